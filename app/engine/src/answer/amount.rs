@@ -1,0 +1,188 @@
+//! Figures as people read them. Pages show these as they are, and do no arithmetic of their own.
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use crate::report::Totals;
+use crate::text::{Text, thousands};
+use crate::time::MONTH_HOURS;
+use crate::units::{Figures, round, round_parts, round_parts_to};
+
+const HUNDREDTH_HOUR: u128 = Figures::GPU_HOUR / 100;
+
+/// How one currency is written.
+#[derive(Clone, Debug)]
+pub struct Money {
+    pub sign: Text,
+    decimals: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amount {
+    /// "unpriced" where none of it has a price.
+    pub cost: String,
+    pub gpu_hours: String,
+    /// Set where some of it has no price.
+    pub unpriced_gpu_hours: Option<String>,
+    /// The cost of 730 such hours, for a run rate.
+    pub monthly: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    Up,
+    Down,
+    Level,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub previous: String,
+    /// With its sign.
+    pub difference: String,
+    /// "+4.2%", or "new" where there was nothing before.
+    pub percent: String,
+    pub direction: Direction,
+}
+
+/// Exact figures beside their rounding: cost, GPU-hours, unpriced GPU-hours and monthly cost.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rounded {
+    pub exact: Figures,
+    steps: [u128; 4],
+}
+
+fn columns(figures: Figures) -> [u128; 4] {
+    [figures.cost, figures.gpu_time, figures.unpriced_time, figures.cost]
+}
+
+fn fixed(steps: u128, decimals: u32) -> String {
+    let unit = 10_u128.pow(decimals);
+    if decimals == 0 {
+        thousands(steps)
+    } else {
+        format!("{}.{:02$}", thousands(steps / unit), steps % unit, decimals as usize)
+    }
+}
+
+impl Rounded {
+    pub fn sum(parts: impl IntoIterator<Item = Rounded>) -> Rounded {
+        parts.into_iter().fold(Rounded::default(), |mut sum, part| {
+            sum.exact += part.exact;
+            sum.steps.iter_mut().zip(part.steps).for_each(|(sum, steps)| *sum += steps);
+            sum
+        })
+    }
+}
+
+impl Money {
+    pub fn of(currency: &str) -> Money {
+        let (sign, decimals) = match currency {
+            "USD" => ("$".into(), 2),
+            "EUR" => ("€".into(), 2),
+            "GBP" => ("£".into(), 2),
+            "INR" => ("₹".into(), 2),
+            "JPY" => ("¥".into(), 0),
+            "KRW" => ("₩".into(), 0),
+            code => (format!("{code}\u{a0}").into(), 2),
+        };
+        Money { sign, decimals }
+    }
+
+    /// The size of one rounded step in each column.
+    fn step_sizes(&self) -> [u128; 4] {
+        let coin = Figures::CURRENCY_UNIT / 10_u128.pow(self.decimals);
+        [coin, HUNDREDTH_HOUR, HUNDREDTH_HOUR, coin / u128::from(MONTH_HOURS)]
+    }
+
+    pub(super) fn round(&self, exact: Figures) -> Rounded {
+        Rounded { exact, steps: std::array::from_fn(|column| round(columns(exact)[column], self.step_sizes()[column])) }
+    }
+
+    /// Rounds the parts of `whole` so that they add up to it as it is shown.
+    pub(super) fn split(&self, whole: Rounded, parts: &[Figures]) -> Vec<Rounded> {
+        let rounded: [Vec<u128>; 4] = std::array::from_fn(|column| {
+            let exact: Vec<u128> = parts.iter().map(|&part| columns(part)[column]).collect();
+            round_parts_to(&exact, self.step_sizes()[column], whole.steps[column])
+        });
+        parts
+            .iter()
+            .enumerate()
+            .map(|(index, &exact)| Rounded { exact, steps: rounded.each_ref().map(|column| column[index]) })
+            .collect()
+    }
+
+    fn coins(&self, coins: u128) -> String {
+        format!("{}{}", self.sign, fixed(coins, self.decimals))
+    }
+
+    pub(super) fn amount(&self, Rounded { exact, steps }: Rounded, is_run_rate: bool) -> Amount {
+        let cost = |coins| match coins {
+            0 if exact.cost > 0 => format!("<{}", self.coins(1)),
+            0 if exact.unpriced_time > 0 && exact.unpriced_time == exact.gpu_time => "unpriced".into(),
+            coins => self.coins(coins),
+        };
+        let hours = |steps, exact| if steps == 0 && exact > 0 { "<0.01".into() } else { fixed(steps, 2) };
+        Amount {
+            cost: cost(steps[0]),
+            gpu_hours: hours(steps[1], exact.gpu_time),
+            unpriced_gpu_hours: (exact.unpriced_time > 0).then(|| hours(steps[2], exact.unpriced_time)),
+            monthly: is_run_rate.then(|| cost(steps[3])),
+        }
+    }
+
+    /// Rows that are already decimals, as a report's are, then their total: rounded so that they add up.
+    pub fn amounts(&self, rows: &[Totals], is_run_rate: bool) -> Vec<Amount> {
+        let exact = |value: f64, unit: u128| (value * 1e9).round() as u128 * (unit / 1_000_000) / 1000;
+        let cost = |value: f64| (value * 1e9).round() as u128 * (Figures::CURRENCY_UNIT / 1_000_000_000);
+        let figures = |row: &Totals| Figures {
+            gpu_time: exact(row.gpu_hours, Figures::GPU_HOUR),
+            cost: cost(row.cost),
+            unpriced_time: exact(row.unpriced_gpu_hours, Figures::GPU_HOUR),
+        };
+        let parts: Vec<Figures> = rows.iter().map(figures).collect();
+        let total = self.round(parts.iter().copied().sum());
+        self.split(total, &parts).into_iter().chain([total]).map(|rounded| self.amount(rounded, is_run_rate)).collect()
+    }
+
+    /// A price, with the decimals that it needs up to six.
+    pub(super) fn rate(&self, price: Decimal) -> String {
+        let price = price.round_dp(6).normalize();
+        let decimals = price.scale().max(self.decimals);
+        format!(
+            "{}{}",
+            self.sign,
+            fixed(price.mantissa().unsigned_abs() * 10_u128.pow(decimals - price.scale()), decimals)
+        )
+    }
+
+    /// Of the cost or, `by_hours`, of the GPU-hours. The difference is that of the figures as shown.
+    pub(super) fn change(&self, now: Rounded, before: Rounded, by_hours: bool) -> Change {
+        let column = usize::from(by_hours);
+        let show = |steps| if by_hours { fixed(steps, 2) } else { self.coins(steps) };
+        let (direction, sign) = match now.steps[column].cmp(&before.steps[column]) {
+            std::cmp::Ordering::Greater => (Direction::Up, "+"),
+            std::cmp::Ordering::Less => (Direction::Down, "−"),
+            std::cmp::Ordering::Equal => (Direction::Level, ""),
+        };
+        let [exact_now, exact_before] = [now, before].map(|rounded| columns(rounded.exact)[column]);
+        let percent = match exact_before {
+            0 if exact_now > 0 => "new".into(),
+            _ => format!("{sign}{:.1}%", 100.0 * fraction(exact_now.abs_diff(exact_before), exact_before)),
+        };
+        let difference = format!("{sign}{}", show(now.steps[column].abs_diff(before.steps[column])));
+        Change { previous: show(before.steps[column]), difference, percent, direction }
+    }
+}
+
+pub(super) fn fraction(part: u128, whole: u128) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+/// Each part of their sum in percent, to one decimal, adding up to 100.
+pub(super) fn percents(parts: &[u128]) -> Vec<String> {
+    let tenth = (parts.iter().sum::<u128>() / 1000).max(1);
+    let show =
+        |(&part, tenths)| if tenths == 0 && part > 0 { "<0.1%".into() } else { format!("{}%", fixed(tenths, 1)) };
+    parts.iter().zip(round_parts(parts, tenth)).map(show).collect()
+}

@@ -1,0 +1,225 @@
+//! Every node at one moment: its cards, who holds them, and what is idle.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::amount::{Money, fraction, percents};
+use super::layout::{self, Card, Tenant};
+use super::overview::{label_keys, owner};
+use super::paint::{Paint, Palette};
+use crate::ledger::{Row, Site, State};
+use crate::price::{CapacityType, Curve, Step};
+use crate::report::scan::OTHER;
+use crate::report::{Dimension, IDLE, Inquiry, NONE, ReportError, SortKey};
+use crate::text::Text;
+use crate::time::{HOUR, Second, Span};
+use crate::units::{Category, Figures, IdleReason, Share};
+
+const NODES_USUAL: usize = 60;
+const NODES_MAX: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fleet {
+    /// The moment that is shown.
+    pub at: String,
+    /// Of all the nodes that match, shown or not.
+    pub matching: usize,
+    pub gpus: String,
+    pub held: String,
+    pub idle: String,
+    pub idle_percent: String,
+    pub idle_hourly: String,
+    /// What holders are coloured by, and each paint's value.
+    pub owner: Dimension,
+    pub legend: Vec<(Text, Paint)>,
+    pub nodes: Vec<FleetNode>,
+    /// The `rows` that would show more nodes, if there are more to show.
+    pub more: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FleetNode {
+    pub cluster: Text,
+    pub pool: Option<Text>,
+    pub name: Text,
+    /// "8 × H100-80GB-SXM", and what told that number.
+    pub hardware: String,
+    pub cards_source: String,
+    pub instance_type: Option<Text>,
+    pub mode: String,
+    /// Spot, cordoned and the like.
+    pub remarks: Vec<String>,
+    pub idle: String,
+    pub idle_fraction: f64,
+    pub idle_hourly: String,
+    pub cards: Vec<Card>,
+    pub tenants: Vec<Tenant>,
+}
+
+struct Standing<'a> {
+    site: &'a Site,
+    step: &'a Step,
+    rows: Vec<(&'a Row, Share)>,
+    idle: [Share; 4],
+}
+
+impl Standing<'_> {
+    fn idle_share(&self) -> Share {
+        self.idle.into_iter().sum()
+    }
+
+    fn idle_hour(&self) -> Figures {
+        let gpu_time = Figures::time(self.idle_share(), HOUR);
+        match self.step.rate(Category::Gpu) {
+            Some(rate) => Figures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 },
+            None => Figures { gpu_time, cost: 0, unpriced_time: gpu_time },
+        }
+    }
+}
+
+/// At the end of the query's period or, if that is earlier, of each cluster's data.
+fn standings<'a>(inquiry: &Inquiry<'a>) -> Vec<Standing<'a>> {
+    let (books, ledger) = (inquiry.books, &inquiry.books.ledger);
+    let standing = |(_, site, curve): (usize, &'a Site, &'a Curve)| {
+        let end = ledger.coverage[&site.machine.cluster].last()?.end.min(inquiry.period.window.end);
+        let moment = site.span.overlap(Span::new(end - 1, end))?;
+        let holds = site.rows_in(moment).map(|(row, _)| (row, ledger.holds.of(row).shares[0]));
+        let mut rows: Vec<_> = holds.filter(|&(_, share)| share > Share::ZERO).collect();
+        rows.sort_by_key(|&(row, share)| (Reverse(share), row.holder));
+        let mut idle = [Share::ZERO; 4];
+        let runs = site.idle.iter().filter(|run| run.category == Category::Gpu && run.span.contains(moment.start));
+        runs.for_each(|run| idle[run.reason as usize] = run.share);
+        idle[IdleReason::Free as usize] = site.supply.cards - rows.iter().map(|&(_, share)| share).chain(idle).sum();
+        Some(Standing { site, step: curve.step_at(moment.start), rows, idle })
+    };
+    books.sites_in(Span::ALWAYS).filter_map(standing).collect()
+}
+
+pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
+    let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
+    let (facts, ledger) = (&books.facts, &books.ledger);
+    let owner = owner(&label_keys(books, inquiry.scope, now)?);
+    let column = owner.field(facts).map(|field| ledger.column(facts, field)).expect("owners are a dimension of pods");
+    let owner_of = |row: &Row| {
+        let code = column.codes[row.holder as usize] as usize;
+        (code.checked_sub(1).map_or(NONE, |value| facts.text(column.values[value])), code)
+    };
+    let pod_of = |row: &Row| &facts.pods[ledger.holders[row.holder as usize].copy as usize];
+
+    let mut standings = standings(inquiry);
+    let mut held: HashMap<(&str, usize), u128> = HashMap::default();
+    standings
+        .iter()
+        .flat_map(|standing| &standing.rows)
+        .for_each(|&(row, share)| *held.entry(owner_of(row)).or_default() += u128::from(share.0));
+    let mut ranked: Vec<_> = held.into_iter().collect();
+    ranked.sort_unstable_by_key(|&(owner, share)| (Reverse(share), owner));
+    let palette = Palette::new(&owner, ranked.iter().map(|&(owner, _)| owner));
+
+    let search = query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+    standings.retain(|Standing { site, rows, .. }| {
+        let machine = &site.machine;
+        let own = [
+            Some(machine.node.as_str()),
+            Some(&machine.cluster),
+            machine.pool.as_deref(),
+            machine.instance_type.as_deref(),
+            machine.model_name(),
+            Some(&site.supply.mode),
+        ];
+        let tenants = rows
+            .iter()
+            .flat_map(|&(row, _)| [owner_of(row).0, facts.text(pod_of(row).namespace), facts.text(pod_of(row).name)]);
+        own.into_iter().flatten().chain(tenants).any(|text| text.to_lowercase().contains(&search))
+    });
+    match query.sort.map(|sort| sort.key) {
+        Some(SortKey::Cost) => {
+            standings.sort_by_key(|standing| Reverse((standing.idle_hour().cost, standing.idle_share())))
+        }
+        _ => standings.sort_by_key(|standing| (&standing.site.machine.cluster, &standing.site.machine.pool)),
+    }
+
+    let money = Money::of(books.prices().currency());
+    let limit = query.rows.unwrap_or(NODES_USUAL).clamp(1, NODES_MAX);
+    let tenant = |&(row, share): &(&Row, Share)| {
+        let (pod, (owner, _)) = (pod_of(row), owner_of(row));
+        let profile = ledger.holds.grant(ledger.holds.of(row)).and_then(|grant| grant.profile.clone());
+        let (namespace, pod) = (facts.text(pod.namespace).into(), facts.text(pod.name).into());
+        (
+            share,
+            Tenant { namespace, pod, owner: owner.into(), paint: palette.of(owner), share: share.to_string(), profile },
+        )
+    };
+    let nodes: Vec<FleetNode> = standings
+        .iter()
+        .take(limit)
+        .map(|standing| node(standing, standing.rows.iter().map(tenant).collect(), &money))
+        .collect();
+
+    let idle: Figures = standings.iter().map(Standing::idle_hour).sum();
+    let billed = Figures {
+        gpu_time: standings.iter().map(|standing| Figures::time(standing.site.supply.cards, HOUR)).sum(),
+        ..idle
+    };
+    let held = Figures { gpu_time: billed.gpu_time - idle.gpu_time, ..Figures::default() };
+    let parts = money.split(money.round(billed), &[held, idle]);
+    let gpus = |rounded| money.amount(rounded, false).gpu_hours.trim_end_matches(".00").to_owned();
+    let end = books.covered().map_or(now, |covered| covered.end.min(period.window.end));
+    Ok(Fleet {
+        at: if books.is_snapshot() {
+            "As the snapshot shows it".into()
+        } else {
+            format!("At {} {}", period.zone.format(end, "%-d %b %Y, %H:%M"), period.zone.name())
+        },
+        matching: standings.len(),
+        gpus: gpus(money.round(billed)),
+        held: gpus(parts[0]),
+        idle: gpus(parts[1]),
+        idle_percent: percents(&[held.gpu_time, idle.gpu_time]).remove(1),
+        idle_hourly: money.amount(parts[1], false).cost,
+        legend: legend(&nodes),
+        owner,
+        nodes,
+        more: (standings.len() > limit && limit < NODES_MAX).then_some((limit * 4).min(NODES_MAX)),
+    })
+}
+
+fn node(standing: &Standing, tenants: Vec<(Share, Tenant)>, money: &Money) -> FleetNode {
+    let (site, machine) = (standing.site, &standing.site.machine);
+    let state = match site.state {
+        State::Ready => None,
+        State::Cordoned => Some("cordoned"),
+        State::NotReady => Some("not ready"),
+        State::Unobserved => Some("unobserved"),
+    };
+    let spot = (machine.capacity_type == CapacityType::Spot).then_some("spot");
+    FleetNode {
+        cluster: machine.cluster.clone(),
+        pool: machine.pool.clone(),
+        name: machine.node.clone(),
+        hardware: site.hardware(),
+        cards_source: site.cards_source.into(),
+        instance_type: machine.instance_type.clone(),
+        mode: site.supply.mode.clone(),
+        remarks: spot.into_iter().chain(state).map(String::from).collect(),
+        idle: money.amount(money.round(standing.idle_hour()), false).gpu_hours.trim_end_matches(".00").into(),
+        idle_fraction: fraction(standing.idle_share().0.into(), site.supply.cards.0.into()),
+        idle_hourly: money.amount(money.round(standing.idle_hour()), false).cost,
+        cards: layout::cards(&site.supply, &tenants, standing.idle),
+        tenants: tenants.into_iter().map(|(_, tenant)| tenant).collect(),
+    }
+}
+
+fn legend(nodes: &[FleetNode]) -> Vec<(Text, Paint)> {
+    let mut legend = BTreeMap::new();
+    for node in nodes {
+        for part in node.cards.iter().flat_map(|card| &card.devices).flat_map(|device| &device.parts) {
+            let owner = part.tenant.map_or(IDLE, |tenant| &node.tenants[tenant].owner);
+            legend.insert(part.paint, if part.paint == Paint::Other { OTHER } else { owner });
+        }
+    }
+    legend.into_iter().map(|(paint, value)| (value.into(), paint)).collect()
+}

@@ -1,0 +1,170 @@
+//! Each node type's price and its source, and the user's own rows.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::amount::Money;
+use crate::books::Books;
+use crate::ledger::Site;
+use crate::note::Problem;
+use crate::price::{CapacityType, Column, Pricer, Selector, Step, USD};
+use crate::text::Text;
+use crate::time::Span;
+use crate::units::{Category, Figures};
+
+/// The page lists this many types and rows. The CSV has all the rows.
+const LISTED_MAX: usize = 500;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PriceList {
+    pub currency: Text,
+    pub exchange_rates: Vec<String>,
+    /// Those with unpriced hours first, then the dearest.
+    pub types: Vec<NodeType>,
+    pub rows: Vec<SetPrice>,
+    pub more_types: usize,
+    pub more_rows: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeType {
+    pub instance_type: Option<Text>,
+    pub region: Option<Text>,
+    pub capacity_type: CapacityType,
+    pub hardware: String,
+    pub nodes: usize,
+    /// Its latest price for a node and for one GPU.
+    pub hourly: Option<[String; 2]>,
+    pub origin: String,
+    pub source: String,
+    /// In all of the data.
+    pub unpriced_gpu_hours: Option<String>,
+    /// The cells of a row that would price it, with a price to start from where there is one.
+    pub form: BTreeMap<Column, String>,
+    /// Where the price to start from is from, if it is not its own.
+    pub borrowed_from: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SetPrice {
+    pub cells: BTreeMap<Column, String>,
+    /// How many nodes it matches. None often means a slip in a name.
+    pub nodes: usize,
+}
+
+struct Kind<'a> {
+    site: &'a Site,
+    step: &'a Step,
+    nodes: BTreeSet<(&'a Text, &'a Text)>,
+    billed: Figures,
+}
+
+pub fn price_list(books: &Books) -> PriceList {
+    let prices = books.prices();
+    let (pricer, money) = (Pricer::new(prices), Money::of(prices.currency()));
+    let mut matched = vec![BTreeSet::new(); prices.rows().len()];
+    let mut kinds: BTreeMap<_, Kind> = BTreeMap::new();
+    let covered = books.covered().unwrap_or(Span::ALWAYS);
+    for (_, site, curve) in books.sites_in(covered) {
+        let (machine, node) = (&site.machine, (&site.machine.cluster, &site.machine.node));
+        pricer.matching(machine).indexes().for_each(|row| _ = matched[row].insert(node));
+        let step = curve.step_at(site.span.end.min(covered.end) - 1);
+        // Nodes of one type stand apart only while a row of their own prices them differently.
+        let own_row = pricer
+            .matching(machine)
+            .indexes()
+            .find(|&row| prices.rows()[row].price.is_some())
+            .map(|row| &prices.rows()[row].selector);
+        let key = (machine.type_name(), machine.model_name(), site.supply.cards, own_row, selector(site));
+        let kind = kinds.entry(key).or_insert(Kind { site, step, nodes: BTreeSet::new(), billed: Figures::default() });
+        if site.span.end > kind.site.span.end {
+            (kind.site, kind.step) = (site, step);
+        }
+        kind.nodes.insert(node);
+        kind.billed += curve
+            .meter(Category::Gpu)
+            .zip(site.span.overlap(covered))
+            .map(|(meter, span)| meter.read(site.supply.cards, span))
+            .unwrap_or_default();
+    }
+    let mut kinds: Vec<Kind> = kinds.into_values().collect();
+    kinds.sort_by_key(|kind| Reverse((kind.billed.unpriced_time, kind.billed.cost)));
+    let rows =
+        prices.rows().iter().zip(matched).map(|(row, nodes)| SetPrice { cells: row.cells(), nodes: nodes.len() });
+    PriceList {
+        currency: prices.currency().into(),
+        exchange_rates: prices.exchange_rates().iter().map(ToString::to_string).collect(),
+        types: kinds.iter().take(LISTED_MAX).map(|kind| node_type(kind, books, &pricer, &money)).collect(),
+        rows: rows.take(LISTED_MAX).collect(),
+        more_types: kinds.len().saturating_sub(LISTED_MAX),
+        more_rows: prices.rows().len().saturating_sub(LISTED_MAX),
+    }
+}
+
+/// The nodes that a price for this one should be for: its type, else its model, else it alone.
+fn selector(site: &Site) -> Selector {
+    let machine = &site.machine;
+    let usual =
+        Selector { capacity_type: Some(machine.capacity_type), region: machine.region.clone(), ..Selector::default() };
+    match (&machine.instance_type, machine.model_name().filter(|name| crate::gpu::unambiguous(name).is_ok())) {
+        (Some(name), _) => Selector { instance_type: Some(name.clone()), ..usual },
+        (None, Some(model)) => Selector { gpu_model: Some(model.into()), ..usual },
+        (None, None) => {
+            Selector { node: Some(machine.node.clone()), cluster: Some(machine.cluster.clone()), ..Selector::default() }
+        }
+    }
+}
+
+fn node_type(kind: &Kind, books: &Books, pricer: &Pricer, money: &Money) -> NodeType {
+    let (site, machine) = (kind.site, &kind.site.machine);
+    let matches = pricer.matching(machine);
+    // A new row must weigh at least as much as the one in force, or it would change nothing.
+    let in_force = matches.indexes().map(|row| &books.prices().rows()[row]).find(|row| row.price.is_some());
+    let selector = in_force
+        .map(|row| row.selector.clone())
+        .filter(|own| own.weight() >= selector(site).weight())
+        .unwrap_or_else(|| selector(site));
+    let mut form: BTreeMap<Column, String> = selector.cells().map(|(column, value)| (column, value.into())).collect();
+    form.extend(in_force.filter(|row| row.selector == selector).map(|row| row.cells()).unwrap_or_default());
+    let elsewhere =
+        matches.price_elsewhere(site.supply.cards).filter(|_| matches!(kind.step.quote, Err(Problem::NoPrice { .. })));
+    let start = match (&kind.step.quote, &elsewhere) {
+        (Ok(quote), _) => Some((quote.node_hourly, books.prices().currency())),
+        (_, Some((_, list))) => Some((list.usd_hourly, USD)),
+        _ => None,
+    };
+    if let Some((hourly, currency)) = start.filter(|_| !Column::PRICES.iter().any(|column| form.contains_key(column))) {
+        form.extend([
+            (Column::NodeHourly, hourly.round_dp(6).normalize().to_string()),
+            (Column::Currency, currency.into()),
+        ]);
+    }
+    let (origin, source) = match &kind.step.quote {
+        Ok(quote) => (quote.origin.clone(), quote.source.clone()),
+        Err(Problem::NoExchangeRate { currency }) => {
+            ("No exchange rate".into(), format!("Its price is in USD, and there is no rate to {currency}"))
+        }
+        Err(_) => ("No price".into(), "No list price is built in for this type and region".into()),
+    };
+    NodeType {
+        instance_type: machine.instance_type.clone(),
+        region: machine.region.clone(),
+        capacity_type: machine.capacity_type,
+        hardware: site.hardware(),
+        nodes: kind.nodes.len(),
+        hourly: kind
+            .step
+            .quote
+            .as_ref()
+            .ok()
+            .map(|quote| [quote.node_hourly, quote.rates[0].to_decimal()].map(|price| money.rate(price.round_dp(4)))),
+        origin,
+        source,
+        unpriced_gpu_hours: money.amount(money.round(kind.billed), false).unpriced_gpu_hours,
+        form,
+        borrowed_from: elsewhere
+            .map(|(region, list)| format!("{} list price in {region} ({})", list.cloud, list.dated)),
+    }
+}

@@ -1,0 +1,46 @@
+//! The values of a dimension to filter by, each with what it came to.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+use super::amount::Amount;
+use super::dashboard::Style;
+use crate::report::{Inquiry, ReportError};
+use crate::text::Text;
+
+const SUGGESTIONS_MAX: usize = 50;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suggestions {
+    /// The dearest first.
+    pub values: Vec<Suggestion>,
+    /// How many more match.
+    pub more: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suggestion {
+    pub value: Text,
+    pub amount: Amount,
+}
+
+/// For the first dimension of `group_by`: the values that contain `search`, in any letter case.
+pub fn suggestions(inquiry: &Inquiry) -> Result<Suggestions, ReportError> {
+    let missing =
+        || ReportError::Parameter { name: "group_by".into(), cause: "name the dimension to suggest values of.".into() };
+    let groups = inquiry.scan(inquiry.query.group_by.get(..1).ok_or_else(missing)?).run()?.groups;
+    let search = inquiry.query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+    let mut found: Vec<_> = groups.iter().map(|group| (group.values[0], group.series.total())).collect();
+    found.retain(|(value, _)| search.is_empty() || value.to_lowercase().contains(&search));
+    let style = Style::of(inquiry, found.iter().map(|&(_, figures)| figures).sum());
+    found.sort_unstable_by_key(|&(value, figures)| (Reverse(style.prominence(figures)), value));
+    let suggestion = |&(value, figures): &(&str, _)| Suggestion {
+        value: value.into(),
+        amount: style.amount(style.money.round(figures)),
+    };
+    Ok(Suggestions {
+        values: found.iter().take(SUGGESTIONS_MAX).map(suggestion).collect(),
+        more: found.len().saturating_sub(SUGGESTIONS_MAX),
+    })
+}

@@ -1,0 +1,266 @@
+//! Every copy of every object seen so far. Which copy counts is settled when the ledger is built,
+//! so neither order nor repetition matters.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashMapExt, HashSet};
+use indexmap::IndexSet;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+
+use super::{Batch, Claim, Labels, Meta, Node, Object, Pod, Requests, Slice};
+use crate::text::Text;
+use crate::time::{HOUR, Second, Span};
+
+/// An interned string. Its number depends on the order of arrival, so never sort by it.
+pub(crate) type Symbol = lasso::Spur;
+
+const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
+
+/// Where and for what period some objects were seen. Made by [`Facts::origin`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin(u32);
+
+#[derive(Debug, thiserror::Error)]
+pub enum FactsError {
+    #[error(
+        "node {node} belongs to cluster `{first}`, so it cannot also be in `{second}`: it would be billed twice. Give these files the cluster name `{first}`."
+    )]
+    NodeInTwoClusters { node: Text, first: Text, second: Text },
+    #[error("a cluster name must have 1 to 100 characters, and no control characters")]
+    BadClusterName,
+}
+
+pub(crate) struct Seen<T> {
+    pub origin: Origin,
+    pub object: T,
+}
+
+/// How a copy says that its pod ended. A later variant outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Ending {
+    Running,
+    /// Asked to go at this time, but not seen to have gone.
+    Terminating(Second),
+    Deleted(Second),
+    Finished(Second),
+}
+
+impl Ending {
+    /// When the pod stopped holding anything, if it has.
+    pub fn time(self) -> Option<Second> {
+        match self {
+            Ending::Running | Ending::Terminating(_) => None,
+            Ending::Deleted(time) | Ending::Finished(time) => Some(time),
+        }
+    }
+}
+
+/// What a pod asks for. Millions of pods share a few of these.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Demand {
+    pub requests: Requests,
+    pub annotations: Labels,
+    /// It only keeps a card for pods that ask for fractions, and those are the ones to charge.
+    pub reserves_for_others: bool,
+}
+
+/// A [`Pod`] in a form small enough to keep millions of.
+pub(crate) struct PodCopy {
+    pub identity: u128,
+    pub origin: Origin,
+    pub resource_version: u64,
+    pub name: Symbol,
+    pub namespace: Symbol,
+    pub node: Symbol,
+    pub workload: Symbol,
+    pub bound: Option<Second>,
+    pub ending: Ending,
+    pub demand: u32,
+    pub claims: Box<[Symbol]>,
+    labels: Range<u32>,
+}
+
+pub struct Facts {
+    /// The hour that a snapshot stands for. `None` for history.
+    snapshot: Option<Span>,
+    /// From the first to the last time at which anything is known to have happened.
+    events: Option<Span>,
+    origins: IndexSet<(Text, Span), RandomState>,
+    node_clusters: HashMap<Text, Origin>,
+    pod_labels: Vec<(Symbol, Symbol)>,
+    pub(crate) symbols: lasso::Rodeo<Symbol, RandomState>,
+    pub(crate) demands: IndexSet<Demand, RandomState>,
+    pub(crate) pods: Vec<PodCopy>,
+    pub(crate) nodes: Vec<Seen<Arc<Node>>>,
+    pub(crate) namespaces: Vec<Seen<Meta>>,
+    pub(crate) slices: Vec<Seen<Slice>>,
+    pub(crate) claims: Vec<Seen<Claim>>,
+}
+
+impl Facts {
+    /// Facts that tell what happened during the periods that they cover.
+    pub fn history() -> Self {
+        Self {
+            snapshot: None,
+            events: None,
+            origins: IndexSet::default(),
+            node_clusters: HashMap::new(),
+            pod_labels: Vec::new(),
+            symbols: lasso::Rodeo::with_hasher(RandomState::default()),
+            demands: IndexSet::default(),
+            pods: Vec::new(),
+            nodes: Vec::new(),
+            namespaces: Vec::new(),
+            slices: Vec::new(),
+            claims: Vec::new(),
+        }
+    }
+
+    /// Facts that show clusters as they stand, and so give a run rate: the hour from `now`.
+    pub fn snapshot(now: Second) -> Self {
+        Self { snapshot: Some(Span::new(now, now + HOUR)), ..Self::history() }
+    }
+
+    /// The hour that these facts stand for, if they are a snapshot.
+    pub fn snapshot_hour(&self) -> Option<Span> {
+        self.snapshot
+    }
+
+    /// Declares that `covered` was observed in `cluster`. A snapshot always covers its own hour.
+    /// [`Span::ALWAYS`] means as far as the objects tell: from their first event to their last.
+    pub fn origin(&mut self, cluster: &str, covered: Span) -> Result<Origin, FactsError> {
+        if !(1..=100).contains(&cluster.trim().chars().count()) || cluster.contains(char::is_control) {
+            return Err(FactsError::BadClusterName);
+        }
+        let (index, _) = self.origins.insert_full((cluster.trim().into(), self.snapshot.unwrap_or(covered)));
+        Ok(Origin(index as u32))
+    }
+
+    pub fn add_batch(&mut self, batch: Batch) -> Result<(), FactsError> {
+        let origin = self.origin(&batch.cluster, batch.covered)?;
+        batch.objects.into_iter().try_for_each(|object| self.add(origin, object))
+    }
+
+    pub fn add(&mut self, origin: Origin, object: Object) -> Result<(), FactsError> {
+        match object {
+            Object::Node(node) => {
+                self.claim_node(origin, &node.meta)?;
+                self.note_events([node.meta.created, node.meta.gone()]);
+                self.symbols.get_or_intern(&node.meta.name);
+                self.nodes.push(Seen { origin, object: Arc::new(node) });
+            }
+            Object::Pod(pod) => self.add_pod(origin, pod),
+            Object::Namespace(meta) => {
+                for text in meta.labels.iter().flat_map(|(key, value)| [key, value]).chain([&meta.name]) {
+                    self.symbols.get_or_intern(text);
+                }
+                self.namespaces.push(Seen { origin, object: meta });
+            }
+            Object::Slice(object) => self.slices.push(Seen { origin, object }),
+            Object::Claim(object) => self.claims.push(Seen { origin, object }),
+        }
+        Ok(())
+    }
+
+    fn note_events(&mut self, times: [Option<Second>; 2]) {
+        self.events =
+            times.into_iter().flatten().map(|time| Span::new(time, time)).chain(self.events).reduce(Span::hull);
+    }
+
+    fn claim_node(&mut self, origin: Origin, node: &Meta) -> Result<(), FactsError> {
+        let first = *self.node_clusters.entry(node.uid.clone()).or_insert(origin);
+        let (first, second) = (self.cluster(first).clone(), self.cluster(origin).clone());
+        if first != second && !node.uid.is_empty() {
+            return Err(FactsError::NodeInTwoClusters { node: node.name.clone(), first, second });
+        }
+        Ok(())
+    }
+
+    fn add_pod(&mut self, origin: Origin, pod: Pod) {
+        let identity = self.identity(origin, &pod.meta);
+        let bound = pod.scheduled.or(pod.meta.created);
+        let ending = match (&pod.finish, pod.meta.deleted) {
+            (Some(finish), _) => {
+                let finished = finish.time().or(pod.meta.gone()).or(bound).unwrap_or(0);
+                Ending::Finished(finished.min(pod.meta.gone().unwrap_or(finished)))
+            }
+            (None, Some(deleted)) if pod.meta.lingering => Ending::Terminating(deleted),
+            (None, Some(deleted)) => Ending::Deleted(deleted),
+            (None, None) => Ending::Running,
+        };
+        self.note_events([bound, ending.time()]);
+        let mut intern = |text: &str| self.symbols.get_or_intern(text);
+        let labels_start = self.pod_labels.len() as u32;
+        self.pod_labels.extend(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
+        let workload = intern(pod.workload());
+        let demand = Demand {
+            reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str()),
+            requests: pod.requests,
+            annotations: pod.meta.annotations,
+        };
+        self.pods.push(PodCopy {
+            identity,
+            origin,
+            resource_version: pod.meta.resource_version,
+            name: intern(&pod.meta.name),
+            namespace: intern(&pod.meta.namespace),
+            node: intern(&pod.node),
+            workload,
+            bound,
+            ending,
+            demand: self.demands.insert_full(demand).0 as u32,
+            claims: pod.claims.iter().map(|claim| intern(claim)).collect(),
+            labels: labels_start..self.pod_labels.len() as u32,
+        });
+    }
+
+    /// Cluster + UID. A manifest written by hand has no UID, and goes by its name and creation.
+    pub(crate) fn identity(&self, origin: Origin, meta: &Meta) -> u128 {
+        if meta.uid.is_empty() {
+            return self.identity_of_uid(origin, &format!("{}/{}/{:?}", meta.namespace, meta.name, meta.created));
+        }
+        self.identity_of_uid(origin, &meta.uid)
+    }
+
+    pub(crate) fn identity_of_uid(&self, origin: Origin, uid: &str) -> u128 {
+        xxh3_128_with_seed(uid.as_bytes(), xxh3_64(self.cluster(origin).as_bytes()))
+    }
+
+    pub(crate) fn cluster(&self, origin: Origin) -> &Text {
+        &self.origins[origin.0 as usize].0
+    }
+
+    pub(crate) fn covered(&self, origin: Origin) -> Span {
+        let (stated, events) = (self.origins[origin.0 as usize].1, self.events.unwrap_or(Span::new(0, 0)));
+        let end = if stated.end == Span::ALWAYS.end { events.end } else { stated.end };
+        Span::new(
+            if stated.start == Span::ALWAYS.start {
+                self.events.map_or(end, |events| events.start)
+            } else {
+                stated.start
+            },
+            end,
+        )
+    }
+
+    pub(crate) fn coverage(&self) -> impl Iterator<Item = (&Text, Span)> {
+        (0..self.origins.len() as u32).map(Origin).map(|origin| (self.cluster(origin), self.covered(origin)))
+    }
+
+    pub(crate) fn labels(&self, pod: &PodCopy) -> &[(Symbol, Symbol)] {
+        &self.pod_labels[pod.labels.start as usize..pod.labels.end as usize]
+    }
+
+    /// Every key that a pod or namespace has.
+    pub(crate) fn label_keys(&self) -> impl Iterator<Item = &str> {
+        let of_pods: HashSet<Symbol> = self.pod_labels.iter().map(|&(key, _)| key).collect();
+        let of_namespaces = self.namespaces.iter().flat_map(|seen| seen.object.labels.keys());
+        of_pods.into_iter().map(|key| self.text(key)).chain(of_namespaces.map(Text::as_str))
+    }
+
+    pub(crate) fn text(&self, symbol: Symbol) -> &str {
+        self.symbols.resolve(&symbol)
+    }
+}

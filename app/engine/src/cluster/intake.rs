@@ -1,0 +1,94 @@
+//! Gathers the files that a user gives into facts, and checks that they make a whole.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use super::read::DUMP_COMMAND;
+use super::{Facts, FactsError, Object, ReadError, read_dump};
+use crate::text::{Text, counted};
+use crate::time::Span;
+
+pub const DEFAULT_CLUSTER: &str = "default";
+
+#[derive(Debug, thiserror::Error)]
+pub enum IntakeError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Facts(#[from] FactsError),
+    #[error(
+        "the files of cluster `{0}` hold {pods} but no nodes, and nodes are what is billed. \
+         Dump both with {DUMP_COMMAND}, or add a file from `kubectl get nodes -o json`.",
+        pods = counted(*.1, "scheduled pod")
+    )]
+    NoNodes(Text, usize),
+    #[error(
+        "the files of cluster `{0}` hold GPU ResourceClaims but no ResourceSlices, which say what each \
+         claimed device is. Add a file from `kubectl get resourceslices -o json`."
+    )]
+    NoSlices(Text),
+}
+
+/// What the files of one cluster held.
+#[derive(Default)]
+struct Census {
+    nodes: usize,
+    pods: usize,
+    slices: usize,
+    gpu_claims: usize,
+}
+
+pub struct Intake {
+    facts: Facts,
+    covered: Span,
+    clusters: BTreeMap<Text, Census>,
+}
+
+impl Intake {
+    /// Adds to `facts` files that tell the whole story of `covered`.
+    pub fn new(facts: Facts, covered: Span) -> Self {
+        Self { facts, covered, clusters: BTreeMap::new() }
+    }
+
+    /// Reads one dump, and shows each object to `observe`. After an error the intake is of no use.
+    pub fn read(
+        &mut self,
+        cluster: &str,
+        source: impl Read,
+        bytes_max: u64,
+        mut observe: impl FnMut(&Object),
+    ) -> Result<(), IntakeError> {
+        let origin = self.facts.origin(cluster, self.covered)?;
+        let census = self.clusters.entry(self.facts.cluster(origin).clone()).or_default();
+        read_dump(source, bytes_max, |object| {
+            match &object {
+                Object::Node(_) => census.nodes += 1,
+                Object::Pod(_) => census.pods += 1,
+                Object::Slice(_) => census.slices += 1,
+                Object::Claim(claim) => {
+                    census.gpu_claims += usize::from(claim.allocation.iter().flatten().next().is_some())
+                }
+                Object::Namespace(_) => {}
+            }
+            observe(&object);
+            Ok(self.facts.add(origin, object)?)
+        })
+    }
+
+    /// "12 nodes and 340 scheduled pods".
+    pub fn summary(&self) -> String {
+        let count = |of: fn(&Census) -> usize, noun| counted(self.clusters.values().map(of).sum(), noun);
+        format!("{} and {}", count(|census| census.nodes, "node"), count(|census| census.pods, "scheduled pod"))
+    }
+
+    pub fn finish(self) -> Result<Facts, IntakeError> {
+        for (cluster, census) in self.clusters {
+            match census {
+                Census { nodes: 0, pods, .. } => return Err(IntakeError::NoNodes(cluster, pods)),
+                Census { slices: 0, gpu_claims: 1.., .. } => return Err(IntakeError::NoSlices(cluster)),
+                _ => {}
+            }
+        }
+        Ok(self.facts)
+    }
+}

@@ -1,0 +1,42 @@
+//! Streams YAML documents.
+
+use std::io::Read;
+
+use super::item::{EXPECTED, Entry};
+use super::{Deliver, ReadError};
+
+/// Deep enough for the `managedFields` of a pod inside a list.
+const DEPTH_MAX: usize = 64;
+/// kubectl writes no aliases. A few in a manifest are fine; a billion laughs are not.
+const ALIASES_MAX: usize = 10_000;
+
+pub fn read(mut source: &mut dyn Read, deliver: Deliver) -> Result<(), ReadError> {
+    // The file's size is limited already, so only what can grow beyond it needs a budget.
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        strict_booleans: true,
+        budget: serde_saphyr::budget! {
+            max_depth: DEPTH_MAX,
+            max_aliases: ALIASES_MAX,
+            max_reader_input_bytes: None,
+            max_documents: usize::MAX,
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_total_scalar_bytes: usize::MAX,
+        },
+    };
+    for document in serde_saphyr::read_with_options::<_, Entry>(&mut source, options) {
+        deliver(document.map_err(describe)?, None)?;
+    }
+    Ok(())
+}
+
+fn describe(error: serde_saphyr::Error) -> ReadError {
+    let message = error.to_string();
+    let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
+    if message.contains(EXPECTED) && line <= 1 {
+        return ReadError::NotKubernetes("it holds other text");
+    }
+    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    ReadError::Malformed { line, column, cause: super::without_values(cause) }
+}

@@ -1,0 +1,257 @@
+//! The demo's cast: made-up clusters, pools, teams and prices, with waste to find.
+
+use std::ops::Range;
+
+use Ask::{Claim, Fraction, Gpus, HamiMib, Mig, Part};
+use Rhythm::{Forgotten, Jobs, Nightly, OfficeHours, Service};
+
+pub struct Cluster {
+    pub name: &'static str,
+    pub region: &'static str,
+    pub pool_label: &'static str,
+    /// When nobody watched it for two days.
+    pub outage_days_ago: Option<i64>,
+    pub pools: &'static [Pool],
+}
+
+pub struct Pool {
+    pub name: &'static str,
+    pub instance_type: &'static str,
+    pub product: &'static str,
+    pub cards: u64,
+    pub cpus: u64,
+    pub gib: u64,
+    pub nodes: u32,
+    pub sharing: Sharing,
+    pub scaling: Scaling,
+    /// What befell its last node, so many days ago.
+    pub mishap: Option<(i64, Mishap)>,
+    pub lanes: &'static [Lane],
+}
+
+pub enum Sharing {
+    Whole,
+    /// Time-slicing or MPS.
+    Replicas(&'static str, u64),
+    MigSingle(&'static str),
+    /// Each profile's count on a card, and its replicas.
+    MigMixed(&'static [(&'static str, u64, u64)]),
+    GkePartitions(&'static str),
+    Hami,
+    Dra,
+}
+
+#[derive(PartialEq)]
+pub enum Scaling {
+    Fixed,
+    AddedDaysAgo(i64),
+    /// Spot nodes that come in the morning and go at night.
+    WithTraffic,
+}
+
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    Cordoned,
+    UnhealthyCard,
+}
+
+/// Some devices on each of some nodes, and who uses them.
+pub struct Lane {
+    pub nodes: Range<u32>,
+    pub copies: usize,
+    pub ask: Ask,
+    pub tenant: &'static Tenant,
+    /// From and to.
+    pub days_ago: (i64, i64),
+}
+
+pub enum Ask {
+    Gpus(u64),
+    /// One of the replicas or partitions that a node calls `gpu`.
+    Part,
+    Mig(&'static str),
+    HamiMib(u64),
+    Fraction(&'static str),
+    Claim,
+}
+
+pub struct Tenant {
+    pub team: Option<&'static str>,
+    pub namespace: &'static str,
+    pub workload: &'static str,
+    pub environment: &'static str,
+    pub rhythm: Rhythm,
+}
+
+#[derive(Clone, Copy)]
+pub enum Rhythm {
+    Service,
+    Jobs { hours: i64, busy_percent: i64 },
+    Nightly,
+    OfficeHours,
+    Forgotten,
+}
+
+const fn tenant(team: &'static str, namespace: &'static str, workload: &'static str, rhythm: Rhythm) -> Tenant {
+    let environment = if matches!(rhythm, Service | Nightly) { "production" } else { "development" };
+    Tenant { team: Some(team), namespace, workload, environment, rhythm }
+}
+
+const fn lane(nodes: Range<u32>, copies: usize, ask: Ask, tenant: &'static Tenant) -> Lane {
+    Lane { nodes, copies, ask, tenant, days_ago: (100, -1) }
+}
+
+impl Lane {
+    const fn between(self, from_days_ago: i64, to_days_ago: i64) -> Lane {
+        Lane { days_ago: (from_days_ago, to_days_ago), ..self }
+    }
+}
+
+const PRETRAIN: Tenant = tenant("research", "research-training", "llm-pretrain", Jobs { hours: 70, busy_percent: 92 });
+const ABLATIONS: Tenant = tenant("research", "research-training", "ablations", Jobs { hours: 6, busy_percent: 70 });
+const RESEARCH_NOTEBOOK: Tenant = tenant("research", "research-notebooks", "notebook", OfficeHours);
+const EVALUATION: Tenant = tenant("research", "research-training", "evaluation", Jobs { hours: 3, busy_percent: 60 });
+const CHAT: Tenant = tenant("assistant", "assistant-serving", "chat-70b", Service);
+const GUARDRAIL: Tenant = tenant("assistant", "assistant-serving", "guardrail", Service);
+const FINETUNE: Tenant = tenant("assistant", "assistant-training", "finetune", Jobs { hours: 14, busy_percent: 72 });
+const RANKER: Tenant = tenant("search", "search", "ranker", Service);
+const EMBEDDER: Tenant = tenant("search", "search", "embedder", Service);
+const REINDEX: Tenant = tenant("search", "search", "reindex", Nightly);
+const DETECTOR: Tenant = tenant("vision", "vision", "detector-train", Jobs { hours: 18, busy_percent: 75 });
+const MODERATION: Tenant = tenant("vision", "vision", "image-moderation", Service);
+const OCR: Tenant = tenant("vision", "vision", "ocr", Service);
+const ACOUSTIC: Tenant = tenant("speech", "speech", "acoustic-train", Jobs { hours: 30, busy_percent: 85 });
+const TRANSCRIBE: Tenant = tenant("speech", "speech", "transcribe", Service);
+const RETRAIN: Tenant = tenant("recommendations", "recommendations", "retrain", Nightly);
+const FEED: Tenant = tenant("recommendations", "recommendations", "feed-scorer", Service);
+const ANALYST_NOTEBOOK: Tenant = tenant("recommendations", "analytics", "notebook", OfficeHours);
+const TESTS: Tenant = tenant("platform", "ci", "gpu-tests", Jobs { hours: 1, busy_percent: 35 });
+const DEBUG_SHELL: Tenant = Tenant { team: None, ..tenant("", "sandbox", "debug-shell", Forgotten) };
+
+const A100_40: &str = "NVIDIA-A100-SXM4-40GB";
+const A100_80: &str = "NVIDIA-A100-SXM4-80GB";
+const H100: &str = "NVIDIA-H100-80GB-HBM3";
+
+const P4D: Pool = Pool {
+    name: "a100-batch",
+    instance_type: "p4d.24xlarge",
+    product: A100_40,
+    cards: 8,
+    cpus: 96,
+    gib: 1152,
+    nodes: 1,
+    sharing: Sharing::Whole,
+    scaling: Scaling::Fixed,
+    mishap: None,
+    lanes: &[],
+};
+const P4DE: Pool = Pool { instance_type: "p4de.24xlarge", product: A100_80, ..P4D };
+const P5: Pool = Pool { instance_type: "p5.48xlarge", product: H100, cpus: 192, gib: 2048, ..P4D };
+const G6: Pool = Pool { instance_type: "g6.12xlarge", product: "NVIDIA-L4", cards: 4, cpus: 48, gib: 192, ..P4D };
+
+#[rustfmt::skip]
+const AWS: &[Pool] = &[
+    Pool { name: "h100-training", nodes: 6, lanes: &[
+        lane(0..2, 1, Gpus(8), &PRETRAIN),
+        lane(2..3, 4, Gpus(2), &ABLATIONS),
+        lane(3..4, 2, Gpus(4), &FINETUNE),
+        lane(4..5, 1, Gpus(4), &FINETUNE),
+        lane(4..5, 1, Gpus(4), &DEBUG_SHELL).between(24, -1),
+        lane(4..5, 2, Gpus(2), &ABLATIONS).between(100, 24),
+        // The project ended, and its node stayed.
+        lane(5..6, 1, Gpus(8), &ACOUSTIC).between(100, 13),
+    ], ..P5 },
+    Pool { name: "h100-serving", nodes: 1, lanes: &[lane(0..1, 2, Gpus(4), &CHAT)], ..P5 },
+    Pool { name: "h100-launch", scaling: Scaling::AddedDaysAgo(19), lanes: &[lane(0..1, 3, Gpus(2), &CHAT)], ..P5 },
+    Pool { nodes: 4, mishap: Some((6, Mishap::Cordoned)), lanes: &[
+        lane(0..2, 2, Gpus(4), &DETECTOR),
+        lane(2..3, 1, Gpus(8), &RETRAIN),
+        lane(3..4, 2, Gpus(4), &ACOUSTIC),
+    ], ..P4D },
+    Pool { name: "mig-serving", nodes: 2, sharing: Sharing::MigMixed(&[("3g.40gb", 1, 1), ("2g.20gb", 1, 1), ("1g.10gb", 2, 1)]), lanes: &[
+        lane(0..2, 7, Mig("3g.40gb"), &RANKER),
+        lane(0..2, 6, Mig("2g.20gb"), &FEED),
+        lane(0..2, 8, Mig("1g.10gb"), &EMBEDDER),
+        lane(0..2, 4, Mig("1g.10gb"), &GUARDRAIL),
+    ], ..P4DE },
+    // Two of each card's seven slices were never cut.
+    Pool { name: "mig-speech", sharing: Sharing::MigMixed(&[("2g.20gb", 2, 1), ("1g.10gb", 1, 2)]), lanes: &[
+        lane(0..1, 13, Mig("2g.20gb"), &TRANSCRIBE),
+        lane(0..1, 10, Mig("1g.10gb"), &EVALUATION),
+    ], ..P4DE },
+    Pool { name: "mig-notebooks", sharing: Sharing::MigSingle("1g.5gb"), lanes: &[
+        lane(0..1, 30, Part, &RESEARCH_NOTEBOOK),
+        lane(0..1, 18, Part, &ANALYST_NOTEBOOK),
+    ], ..P4D },
+    Pool { name: "t4-shared", instance_type: "g4dn.12xlarge", product: "Tesla-T4", nodes: 2, sharing: Sharing::Replicas("time-slicing", 4), lanes: &[
+        lane(0..2, 6, Part, &TESTS),
+        lane(0..2, 7, Part, &OCR),
+    ], ..G6 },
+    Pool { name: "l40s-mps", instance_type: "g6e.12xlarge", product: "NVIDIA-L40S", gib: 384, nodes: 2, sharing: Sharing::Replicas("mps", 2), lanes: &[
+        lane(0..2, 7, Part, &MODERATION),
+    ], ..G6 },
+    Pool { name: "l4-spot", nodes: 5, scaling: Scaling::WithTraffic, lanes: &[
+        lane(0..5, 3, Gpus(1), &RANKER),
+        lane(0..3, 1, Gpus(1), &FEED),
+    ], ..G6 },
+];
+
+#[rustfmt::skip]
+const GKE: &[Pool] = &[
+    Pool { name: "a100-partitions", instance_type: "a2-highgpu-2g", product: "nvidia-tesla-a100", cards: 2, cpus: 24, gib: 170, nodes: 3, sharing: Sharing::GkePartitions("2g.10gb"), lanes: &[
+        lane(0..3, 4, Part, &EMBEDDER),
+        lane(0..2, 2, Part, &REINDEX),
+    ], ..P4D },
+    Pool { name: "h100-dra", instance_type: "a3-highgpu-8g", sharing: Sharing::Dra, lanes: &[
+        lane(0..1, 4, Claim, &FEED),
+        lane(0..1, 4, Claim, &EVALUATION),
+    ], ..P5 },
+];
+
+#[rustfmt::skip]
+const ON_PREMISES: &[Pool] = &[
+    Pool { name: "rack-hami", instance_type: "dgx-a100", nodes: 2, sharing: Sharing::Hami, lanes: &[
+        lane(0..2, 8, HamiMib(40960), &DETECTOR),
+        lane(0..2, 8, HamiMib(20480), &TRANSCRIBE),
+        lane(0..2, 6, HamiMib(20480), &RESEARCH_NOTEBOOK),
+    ], ..P4DE },
+    Pool { name: "rack-kai", instance_type: "l40s-server", product: "NVIDIA-L40S", mishap: Some((11, Mishap::UnhealthyCard)), lanes: &[
+        lane(0..1, 8, Fraction("0.5"), &REINDEX),
+        lane(0..1, 10, Fraction("0.25"), &OCR),
+    ], ..P4D },
+    Pool { name: "lab", instance_type: "h200-loaner", product: "NVIDIA-H200", cards: 2, scaling: Scaling::AddedDaysAgo(8), lanes: &[
+        lane(0..1, 2, Gpus(1), &EVALUATION),
+    ], ..P4D },
+];
+
+pub const CLUSTERS: &[Cluster] = &[
+    Cluster {
+        name: "demo-aws",
+        region: "us-east-1",
+        pool_label: "karpenter.sh/nodepool",
+        outage_days_ago: None,
+        pools: AWS,
+    },
+    Cluster {
+        name: "demo-gke",
+        region: "us-central1",
+        pool_label: "cloud.google.com/gke-nodepool",
+        outage_days_ago: None,
+        pools: GKE,
+    },
+    Cluster {
+        name: "demo-onprem",
+        region: "datacentre-1",
+        pool_label: "kops.k8s.io/instancegroup",
+        outage_days_ago: Some(75),
+        pools: ON_PREMISES,
+    },
+];
+
+/// The rest take list prices, except for the loaner, which shows what having no price looks like.
+pub const PRICES: &str = "\
+instance_type,node_monthly,gpu_hourly,discount_percent
+dgx-a100,7300,,
+l40s-server,,0.65,
+p5.48xlarge,,,25
+";

@@ -1,0 +1,85 @@
+//! One field of every holder as small numbers, so that a query judges each distinct value once.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use lasso::Key;
+
+use super::Holder;
+use crate::cluster::{Facts, Symbol};
+
+/// Columns are built when first asked for, since most label keys never are. This many stay.
+const CACHED_MAX: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Field {
+    Namespace,
+    Workload,
+    Pod,
+    /// The pod's label, else its namespace's. `None` for a key that nothing has.
+    Label(Option<Symbol>),
+}
+
+pub struct Column {
+    /// For each holder, 0 for no value, else one more than the value's place in `values`.
+    pub codes: Vec<u32>,
+    pub values: Vec<Symbol>,
+}
+
+impl Column {
+    pub(super) fn build(facts: &Facts, holders: &[Holder], field: Field) -> Column {
+        let of_namespace = |key| {
+            let value = |seen: &crate::cluster::Seen<crate::cluster::Meta>| {
+                facts.symbols.get(seen.object.label(facts.text(key))?)
+            };
+            facts.namespaces.iter().map(value).collect()
+        };
+        let inherited: Vec<Option<Symbol>> =
+            if let Field::Label(Some(key)) = field { of_namespace(key) } else { Vec::new() };
+        let value = |holder: &Holder| {
+            let pod = &facts.pods[holder.copy as usize];
+            match field {
+                Field::Namespace => Some(pod.namespace),
+                Field::Workload => Some(pod.workload),
+                Field::Pod => Some(pod.name),
+                Field::Label(key) => {
+                    let key = key?;
+                    let own = facts.labels(pod).iter().find(|label| label.0 == key).map(|label| label.1);
+                    own.or_else(|| inherited[holder.namespace? as usize])
+                }
+            }
+        };
+        let mut code_of = vec![0_u32; facts.symbols.len()];
+        let mut values = Vec::new();
+        let code = |holder| {
+            let Some(symbol) = value(holder) else { return 0 };
+            let code = &mut code_of[symbol.into_usize()];
+            if *code == 0 {
+                values.push(symbol);
+                *code = values.len() as u32;
+            }
+            *code
+        };
+        let codes = holders.iter().map(code).collect();
+        Column { codes, values }
+    }
+}
+
+/// The most recently used columns, newest last.
+#[derive(Default)]
+pub struct Cache(Mutex<VecDeque<(Field, Arc<Column>)>>);
+
+impl Cache {
+    pub fn get(&self, field: Field, build: impl FnOnce() -> Column) -> Arc<Column> {
+        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = lock().iter().find(|(known, _)| *known == field).map(|(_, column)| column.clone());
+        let column = cached.unwrap_or_else(|| Arc::new(build()));
+        let mut columns = lock();
+        columns.retain(|(known, _)| *known != field);
+        if columns.len() == CACHED_MAX {
+            columns.pop_front();
+        }
+        columns.push_back((field, column.clone()));
+        column
+    }
+}

@@ -1,0 +1,199 @@
+//! Turns the pods of one node into its sites' rows.
+
+use foldhash::HashMap;
+
+use super::claims::{self, Claims};
+use super::node::NodeLife;
+use super::pod::PodLife;
+use super::settle::{self, peak_cards};
+use super::timeline::Timeline;
+use super::{Holder, Holds, Overcrowded, Row, Site, State, site};
+use crate::cluster::{Demand, Ending, Facts, NVIDIA_PREFIX, PodCopy, Symbol};
+use crate::note::{Flag, Problem};
+use crate::price::Pricer;
+use crate::share::{self, Count, Evidence};
+use crate::text::Text;
+use crate::time::Span;
+use crate::units::Share;
+
+pub struct Tenancies<'a> {
+    facts: &'a Facts,
+    namespaces: HashMap<(&'a Text, Option<Symbol>), Timeline<u32>>,
+    claims: Claims<'a>,
+    holders: Vec<Holder>,
+    holds: Holds,
+}
+
+/// A holder's time on its node.
+struct Tenancy<'a> {
+    span: Span,
+    holder: u32,
+    pod: &'a PodCopy,
+    ending: Ending,
+}
+
+/// What one demand comes to on one site.
+struct Ask {
+    holds: Vec<u32>,
+    has_devices: bool,
+    problems: Vec<Problem>,
+}
+
+impl<'a> Tenancies<'a> {
+    pub fn new(facts: &'a Facts) -> Self {
+        Self {
+            facts,
+            namespaces: namespaces(facts),
+            claims: Claims::new(facts),
+            holders: Vec::new(),
+            holds: Holds::default(),
+        }
+    }
+
+    pub fn finish(self) -> (Vec<Holder>, Holds) {
+        (self.holders, self.holds)
+    }
+
+    /// The settled sites of a node: none if it has no GPUs.
+    pub fn sites(
+        &mut self,
+        node: &NodeLife<'a>,
+        pods: Vec<PodLife>,
+        pricer: &Pricer,
+    ) -> Result<Vec<Site>, Overcrowded> {
+        let epochs = site::epochs(node, pricer, self.facts.snapshot_hour().is_some());
+        let is_counted = epochs[0].count.is_some();
+        let holds_gpu = |life: &PodLife| {
+            let pod = &self.facts.pods[life.last as usize];
+            share::wants_gpu(self.demand(pod))
+                || self.claims.of(pod).devices.iter().any(|(_, devices)| !devices.is_empty())
+        };
+        let shows_nvidia = epochs.iter().any(|epoch| epoch.evidence.shows_nvidia());
+        if !is_counted && !shows_nvidia && !pods.iter().any(holds_gpu) {
+            return Ok(Vec::new());
+        }
+        let tenancies = self.tenancies(node, &pods);
+        let mut least = Count { cards: Share::ONE, source: "the least that fits what it runs", is_weak: true };
+        if !is_counted {
+            let cut = epochs.iter().map(|epoch| share::cut_cards(&epoch.evidence, epoch.machine.known_model())).max();
+            let held = site::sites(&epochs, least).into_iter().map(|(mut site, evidence)| {
+                let (rows, _) = self.rows(&mut site, evidence, &tenancies);
+                peak_cards(site.span, &rows, &self.holds)
+            });
+            least.cards = Share::cards(held.chain(cut).fold(1, u64::max));
+        }
+        let settled = site::sites(&epochs, least).into_iter().map(|(mut site, evidence)| {
+            let (rows, blind) = self.rows(&mut site, evidence, &tenancies);
+            settle::settle(&mut site, rows, &blind, &mut self.holds)?;
+            if let Some(span) = node.terminating.and_then(|since| site.span.overlap(Span::new(since, site.span.end))) {
+                site.flag(Problem::StillTerminating, span);
+            }
+            Ok(site)
+        });
+        settled.collect()
+    }
+
+    fn demand(&self, pod: &PodCopy) -> &'a Demand {
+        &self.facts.demands[pod.demand as usize]
+    }
+
+    fn tenancies(&mut self, node: &NodeLife<'a>, pods: &[PodLife]) -> Vec<Tenancy<'a>> {
+        let mut tenancies = Vec::with_capacity(pods.len());
+        for life in pods {
+            let last = &self.facts.pods[life.last as usize];
+            let namespace = self.namespaces.get(&(node.cluster, Some(last.namespace)));
+            let mut add = |span: Span| {
+                let copy = life.versions.as_ref().map_or(life.last, |versions| versions.at(span.start));
+                let holder = self.holders.len() as u32;
+                self.holders.push(Holder { copy, namespace: namespace.map(|versions| versions.at(span.start)) });
+                tenancies.push(Tenancy { span, holder, pod: &self.facts.pods[copy as usize], ending: last.ending });
+            };
+            let mut changes =
+                life.versions.as_deref().into_iter().chain(namespace).flat_map(Timeline::changes).peekable();
+            if changes.peek().is_some() { life.span.cut(changes).into_iter().for_each(add) } else { add(life.span) }
+        }
+        tenancies
+    }
+
+    /// What pods were allocated on a site, and the times in which that is not fully known.
+    fn rows(&mut self, site: &mut Site, evidence: &Evidence, tenancies: &[Tenancy<'a>]) -> (Vec<Row>, Vec<Span>) {
+        if site.state == State::Unobserved {
+            return (Vec::new(), vec![site.span]);
+        }
+        let (mut rows, mut blind, mut claimed) = (Vec::new(), Vec::new(), Vec::new());
+        let mut asks: HashMap<u32, Ask> = HashMap::default();
+        // Where a device plugin hands out the GPUs, a claim is for something else.
+        let has_plugin = site.node.capacity.iter().any(|(name, &amount)| name.starts_with(NVIDIA_PREFIX) && amount > 0);
+        let may_be_claimed = !has_plugin || !evidence.devices.is_empty();
+        for tenancy in tenancies {
+            let Some(span) = tenancy.span.overlap(site.span) else { continue };
+            let pod = tenancy.pod;
+            let ask = asks.entry(pod.demand).or_insert_with(|| self.ask(site, self.demand(pod)));
+            rows.extend(ask.holds.iter().map(|&hold| Row::new(span, tenancy.holder, hold)));
+            let mut flag = |problem: Problem, span| {
+                let name = || format!("{}/{}", self.facts.text(pod.namespace), self.facts.text(pod.name)).into();
+                let subject = if problem.names_pods() { name() } else { site.machine.node.clone() };
+                site.flags.push(Flag { problem, subject, span });
+            };
+            ask.problems.iter().for_each(|problem| flag(problem.clone(), span));
+            if let (Ending::Terminating(since), None) = (tenancy.ending, self.facts.snapshot_hour()) {
+                span.overlap(Span::new(since, span.end))
+                    .into_iter()
+                    .for_each(|span| flag(Problem::StillTerminating, span));
+            }
+            // A request that the scheduler backs with a claim of its own is charged as the request.
+            if !ask.has_devices {
+                let claims = self.claims.of(pod);
+                if claims.has_unseen && may_be_claimed {
+                    flag(Problem::UnseenClaim, span);
+                    blind.push(span);
+                }
+                claimed.extend(claims.devices.into_iter().map(|claim| (claim, span, tenancy.holder)));
+            }
+        }
+        rows.extend(claims::rows(site, evidence, claimed, &mut self.holds));
+        (rows, Span::union(blind))
+    }
+
+    fn ask(&mut self, site: &Site, demand: &Demand) -> Ask {
+        let (grants, problems) = share::grants(&site.supply, demand);
+        let has_devices = !grants.is_empty();
+        let of_node = |resource| match site.node.capacity.get(resource) {
+            Some(&capacity @ 1..) => Share::ONE.scale(demand.requests.effective(resource), capacity),
+            _ => Share::ZERO,
+        };
+        // CPU and RAM go with the first hold, so that most pods are one row.
+        let mut host = [of_node("cpu"), of_node("memory")];
+        let bare = (!has_devices && host != [Share::ZERO; 2]).then_some(None);
+        let holds = grants
+            .into_iter()
+            .map(Some)
+            .chain(bare)
+            .map(|grant| self.holds.add_grant(grant, std::mem::take(&mut host)));
+        Ask { holds: holds.collect(), has_devices, problems }
+    }
+}
+
+/// For each cluster and name, which of [`Facts::namespaces`] counts when.
+fn namespaces(facts: &Facts) -> HashMap<(&Text, Option<Symbol>), Timeline<u32>> {
+    let meta = |copy: u32| &facts.namespaces[copy as usize].object;
+    let mut copies: HashMap<_, Vec<(Span, u32)>> = HashMap::default();
+    for (seen, copy) in facts.namespaces.iter().zip(0..) {
+        let mut span = facts.covered(seen.origin);
+        // A namespace made anew says nothing of the time before it.
+        span.start = seen
+            .object
+            .created
+            .filter(|&created| span.contains(created) && facts.snapshot_hour().is_none())
+            .unwrap_or(span.start);
+        copies
+            .entry((facts.cluster(seen.origin), facts.symbols.get(&seen.object.name)))
+            .or_default()
+            .push((span, copy));
+    }
+    let timeline = |mut copies: Vec<(Span, u32)>| {
+        copies.sort_by_key(|&(_, copy)| (meta(copy).created, meta(copy).resource_version, meta(copy)));
+        Timeline::of(&copies, |a, b| meta(a).labels == meta(b).labels)
+    };
+    copies.into_iter().map(|(key, copies)| (key, timeline(copies))).collect()
+}

@@ -1,0 +1,21 @@
+//! Slicebook's rules. There is no I/O, clock or async here, so the same code runs in the browser,
+//! the server and the command line.
+//!
+//! ```text
+//! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer
+//!                    price ─────────────┘
+//! ```
+
+pub mod answer;
+pub mod books;
+pub mod cluster;
+pub mod demo;
+pub mod gpu;
+mod ledger;
+pub mod note;
+pub mod price;
+pub mod report;
+mod share;
+pub mod text;
+pub mod time;
+pub mod units;

@@ -1,0 +1,100 @@
+//! Things that are really amiss, each with its subjects and a remedy.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{Text, counted, some_of};
+use crate::time::Span;
+
+/// A note names at most this many of its subjects.
+const SUBJECTS_MAX: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Problem {
+    NoGpus,
+    NoPrice { node_type: Text },
+    NoExchangeRate { currency: Text },
+    NotCovered { covered: Text },
+    Unobserved,
+    NoPods,
+    MissingNodes,
+    UnknownCards,
+    UnverifiedMig { label: Text },
+    InvalidMig,
+    UnknownMigModel { model: Text },
+    UnknownReplicas,
+    UnknownCardMemory,
+    Oversubscribed,
+    BadAnnotation { annotation: Text },
+    UnseenClaim,
+    UnlistedDevice,
+    StillTerminating,
+    SpotAtAnyPrice { node_type: Text },
+    MisspeltLabel { meant: Text },
+}
+
+/// One subject's problem, and when it had it.
+#[derive(Clone, Debug)]
+pub(crate) struct Flag {
+    pub problem: Problem,
+    pub subject: Text,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    #[serde(flatten)]
+    pub problem: Problem,
+    pub message: String,
+    /// The first of the nodes, pods or clusters that it is about.
+    pub subjects: Vec<Text>,
+}
+
+impl Problem {
+    /// Whether its subjects are pods, whose names are their own team's business.
+    pub(crate) fn names_pods(&self) -> bool {
+        matches!(self, Problem::StillTerminating | Problem::BadAnnotation { .. } | Problem::UnseenClaim)
+    }
+
+    fn message(&self, subjects: &[Text], count: usize) -> String {
+        let listed = |noun| format!("{} ({})", counted(count, noun), some_of(subjects, count));
+        let (nodes, pods) = (listed("node"), listed("pod"));
+        match self {
+            Problem::NoPrice { node_type } => format!("There is no price for {node_type}, so the GPU-hours of {nodes} are unpriced. Set one on the Prices page or in a price file."),
+            Problem::NoExchangeRate { currency } => format!("There is no exchange rate from USD to {currency} for part of this period, so the GPU-hours of {nodes} are unpriced. Set one on the Prices page or with --exchange-rate."),
+            Problem::NotCovered { covered } => format!("Part of this period is outside the data of {}, which covers {covered}. Its figures are incomplete.", listed("cluster")),
+            Problem::Unobserved => format!("The pods on {nodes} are not known for part of this period, so that cost is unobserved. Import files that cover it."),
+            Problem::NoPods => format!("The files of {} hold no scheduled pods, so everything is idle. If pods do run there, add `kubectl get pods -A -o json`.", listed("cluster")),
+            Problem::MissingNodes => format!("Some GPU pods ran on {nodes} that the files lack, so they are not counted. Add those nodes to the dump."),
+            Problem::UnknownCards => format!("Nothing says how many cards are in {nodes}, so the count is the least that fits what they run. Set `gpus` in a price row."),
+            Problem::UnverifiedMig { label } => format!("The label {label} is missing or invalid on {nodes}, so each MIG device counts as a whole GPU. Check GPU feature discovery there."),
+            Problem::InvalidMig => format!("The MIG layout of {nodes} is invalid for the single strategy, so the cards are billed but unavailable. Give every card the same profile, or use the mixed strategy."),
+            Problem::UnknownMigModel { model } => format!("The MIG profiles of {model} on {nodes} are not in the built-in table, so their compute slices are read from their names, out of 7. Check the label nvidia.com/gpu.product."),
+            Problem::UnknownReplicas => format!("There are more devices than cards on {nodes}, but no nvidia.com/gpu.replicas label says why, so each counts as a whole GPU. Check GPU feature discovery there."),
+            Problem::UnknownCardMemory => format!("The card memory of {nodes} is not known, so a request in MiB counts as a whole GPU. Add the label nvidia.com/gpu.memory."),
+            Problem::Oversubscribed => format!("The pods on {nodes} held more GPU than is billed, so their shares are scaled down to fit. Check the sharing configuration and the number of cards."),
+            Problem::BadAnnotation { annotation } => format!("The annotation {annotation} of {pods} is not a valid amount, so it holds no GPU. Correct the annotation."),
+            Problem::UnseenClaim => format!("The devices claimed by {pods} were never seen, so idle on their nodes is unobserved meanwhile. Add `kubectl get resourceclaims,resourceslices -A -o json`, taken while they run."),
+            Problem::UnlistedDevice => format!("Claims on {nodes} name devices that no ResourceSlice lists, so their size is read from their names. Add `kubectl get resourceslices -o json`."),
+            Problem::StillTerminating => format!("Still terminating when the files were made, and so charged to their end: {}. A later dump will settle it.", some_of(subjects, count)),
+            Problem::SpotAtAnyPrice { node_type } => format!("Spot capacity of {node_type}, {nodes}, is priced by a row that does not name a capacity_type. Add a row with capacity_type spot if its price differs."),
+            Problem::MisspeltLabel { meant } => format!("Nothing has {}. Did you mean {meant}?", some_of(subjects, count)),
+            Problem::NoGpus => "No node shows an NVIDIA GPU in its labels, capacity or instance type, so there is nothing to report. Check that the files are from a GPU cluster, or set `gpus` in a price row.".into(),
+        }
+    }
+}
+
+/// One note for each problem, most pressing first.
+pub(crate) fn gather<'a>(problems: impl IntoIterator<Item = (&'a Problem, &'a Text)>) -> Vec<Note> {
+    let mut by_problem: BTreeMap<&Problem, BTreeSet<&Text>> = BTreeMap::new();
+    for (problem, subject) in problems {
+        by_problem.entry(problem).or_default().insert(subject);
+    }
+    let note = |(problem, all): (&Problem, BTreeSet<&Text>)| {
+        let subjects: Vec<Text> = all.iter().take(SUBJECTS_MAX).map(|&subject| subject.clone()).collect();
+        Note { problem: problem.clone(), message: problem.message(&subjects, all.len()), subjects }
+    };
+    by_problem.into_iter().map(note).collect()
+}

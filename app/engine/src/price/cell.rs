@@ -1,0 +1,144 @@
+//! Numbers and dates as spreadsheets write them.
+
+use jiff::civil::{Date, DateTime, Time};
+use rust_decimal::Decimal;
+
+use super::RowError;
+use crate::text::{Text, excerpt};
+use crate::time::{DAY, Second, Span, Zone};
+
+const CURRENCY_SIGNS: [(&str, &str); 6] =
+    [("US$", "USD"), ("€", "EUR"), ("£", "GBP"), ("₹", "INR"), ("₩", "KRW"), ("$", "$")];
+
+/// A sheet's habits, as far as its unambiguous cells show them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    pub decimal_mark: Option<char>,
+    pub day_first: Option<bool>,
+    /// The mark that is decimal in a cell such as `1.234` when no other cell settles it.
+    pub usual_mark: Option<char>,
+}
+
+/// The one answer that all the cells with an opinion give.
+pub fn unanimous<T: PartialEq>(mut opinions: impl Iterator<Item = T>) -> Option<T> {
+    opinions.next().filter(|first| opinions.all(|other| other == *first))
+}
+
+/// A cell's digits and marks, and the currency that it names. `$` stands for any dollar.
+fn split_currency(cell: &str) -> (String, Option<Text>) {
+    let in_number = |c: char| c.is_ascii_digit() || matches!(c, '.' | ',' | '-' | '+');
+    let (Some(start), Some(end)) = (cell.find(in_number), cell.rfind(in_number)) else { return (cell.into(), None) };
+    let around = format!("{}{}", cell[..start].trim(), cell[end + 1..].trim());
+    let currency = match CURRENCY_SIGNS.iter().find(|(sign, _)| *sign == around) {
+        Some((_, code)) => Some(Text::from(*code)),
+        None if is_currency_code(&around) => Some(around.to_uppercase().into()),
+        None if around.is_empty() || around == "%" || around == "¥" => None,
+        None => return (cell.into(), None),
+    };
+    let digits: String = cell[start..=end].chars().filter(|c| !c.is_whitespace() && !matches!(c, '\'' | '’')).collect();
+    (digits, currency)
+}
+
+pub fn is_currency_code(text: &str) -> bool {
+    text.len() == 3 && text.bytes().all(|byte| byte.is_ascii_alphabetic())
+}
+
+/// The decimal mark that a cell proves, if it does.
+pub fn decimal_mark(cell: &str) -> Option<char> {
+    let (digits, _) = split_currency(cell);
+    let last = digits.rfind(['.', ','])?;
+    let (whole, mark, fraction) = (&digits[..last], char::from(digits.as_bytes()[last]), &digits[last + 1..]);
+    if whole.contains(mark) {
+        return Some(other_mark(mark));
+    }
+    let could_be_thousands = fraction.len() == 3
+        && (1..=3).contains(&whole.len())
+        && !whole.starts_with('0')
+        && !whole.contains(other_mark(mark));
+    (!could_be_thousands).then_some(mark)
+}
+
+fn other_mark(mark: char) -> char {
+    if mark == '.' { ',' } else { '.' }
+}
+
+/// A number, and the currency written with it.
+pub fn number(cell: &str, habits: Habits) -> Result<(Decimal, Option<Text>), RowError> {
+    let (digits, currency) = split_currency(cell);
+    let unreadable = || RowError::NotANumber(excerpt(cell));
+    let mark = match (digits.chars().rfind(|c| matches!(c, '.' | ',')), decimal_mark(cell).or(habits.decimal_mark)) {
+        (None, _) => '.',
+        (_, Some(mark)) => mark,
+        (written, None) => {
+            written.filter(|_| written == habits.usual_mark).ok_or_else(|| RowError::AmbiguousNumber(excerpt(cell)))?
+        }
+    };
+    let whole = digits.split(mark).next().unwrap_or_default();
+    // `1.2.3` is a slip, not twelve and a bit in groups. The last group has three digits in India too.
+    if whole.rsplit_once(other_mark(mark)).is_some_and(|(_, group)| group.len() != 3) {
+        return Err(unreadable());
+    }
+    let plain = digits.replace(other_mark(mark), "").replace(mark, ".");
+    let value = plain.parse::<Decimal>().or_else(|_| Decimal::from_scientific(&plain)).map_err(|_| unreadable())?;
+    Ok((value.normalize(), currency))
+}
+
+/// The first two numbers of a date such as `02/11/2026`.
+fn day_and_month_in_some_order(cell: &str) -> Option<(u8, u8)> {
+    let mut parts = cell.split(['/', '-']).map(|part| part.parse().ok().filter(|_| part.len() <= 2));
+    parts.next()?.zip(parts.next()?)
+}
+
+/// Whether a date proves that its day comes first.
+pub fn day_first(cell: &str) -> Option<bool> {
+    day_and_month_in_some_order(cell).filter(|(a, b)| (*a > 12) != (*b > 12)).map(|(first, _)| first > 12)
+}
+
+/// A date or time, in UTC unless it has an offset.
+pub fn instant(cell: &str, habits: Habits) -> Result<Second, RowError> {
+    // Excel's count of days, which a date becomes when its cell loses its format.
+    if let Ok(serial @ 36_526..=73_050) = cell.parse::<i64>() {
+        return Ok((serial - 25_569) * DAY);
+    }
+    if let Ok(time) = Zone::UTC.parse(cell) {
+        return Ok(time);
+    }
+    let numeric: &[&str] = match (day_and_month_in_some_order(cell), day_first(cell).or(habits.day_first)) {
+        (None, _) => &[],
+        (Some((a, b)), None) if a != b => return Err(RowError::AmbiguousDate(excerpt(cell))),
+        (_, Some(false)) => &["%m/%d/%Y", "%m-%d-%Y"],
+        _ => &["%d/%m/%Y", "%d-%m-%Y"],
+    };
+    const PLAIN: [&str; 11] = [
+        "%d.%m.%Y",
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%Y-%m-%d",
+        "%d %b %Y",
+        "%d %B %Y",
+        "%d-%b-%Y",
+        "%b %d, %Y",
+        "%B %d, %Y",
+        "%b %d %Y",
+        "%B %d %Y",
+    ];
+    let (date, time) = split_time(cell).ok_or_else(|| RowError::NotADate(excerpt(cell)))?;
+    let read = |pattern: &str| {
+        let local = DateTime::from_parts(Date::strptime(pattern, date).ok()?, time);
+        Some(Zone::UTC.instant(local)).filter(|&time| Span::ALWAYS.contains(time))
+    };
+    let patterns = || numeric.iter().chain(&PLAIN);
+    let found = patterns()
+        .find_map(|pattern| read(pattern))
+        .or_else(|| patterns().find_map(|pattern| read(&pattern.replace("%Y", "%y"))));
+    found.ok_or_else(|| RowError::NotADate(excerpt(cell)))
+}
+
+fn split_time(cell: &str) -> Option<(&str, Time)> {
+    let Some(colon) = cell.find(':') else { return Some((cell, Time::midnight())) };
+    let (date, time) = cell.split_at(cell[..colon].rfind([' ', 'T'])?);
+    let time = time[1..].trim_end_matches("UTC").trim();
+    let read =
+        ["%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p"].iter().find_map(|pattern| Time::strptime(pattern, time).ok());
+    Some((date.trim_end_matches(','), read?))
+}

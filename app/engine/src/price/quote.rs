@@ -1,0 +1,201 @@
+//! Finds the price and the card count in force for a node at a time.
+
+use foldhash::HashMap;
+use rust_decimal::Decimal;
+
+use super::list::ListPrice;
+use super::{CapacityType, Machine, Price, PriceRow, Prices, USD};
+use crate::gpu::Model;
+use crate::note::Problem;
+use crate::time::{MONTH_HOURS, Second, Zone};
+use crate::units::{Rate, Share};
+
+/// The percent of a node's price that is GPU, CPU and RAM.
+const SPLIT_PERCENT: [u32; 3] = [95, 3, 2];
+
+/// A node's price, in the books' currency.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quote {
+    pub node_hourly: Decimal,
+    /// For one card, for all its CPU, and for all its RAM.
+    pub rates: [Rate; 3],
+    /// "Your price", "AWS list price" and the like.
+    pub origin: String,
+    /// Where the price comes from and how the GPU rate follows, for people to check.
+    pub source: String,
+    /// A spot node priced by a row that may have been meant for on-demand ones.
+    pub spot_at_any_price: bool,
+}
+
+struct Rule<'a> {
+    index: usize,
+    row: &'a PriceRow,
+    models: Vec<&'static Model>,
+}
+
+/// The user's rows, indexed by the node or instance type that they name.
+pub struct Pricer<'a> {
+    prices: &'a Prices,
+    by_name: HashMap<Option<String>, Vec<Rule<'a>>>,
+}
+
+/// The rows that match one node, strongest first.
+pub struct Matches<'a> {
+    prices: &'a Prices,
+    machine: &'a Machine,
+    rules: Vec<&'a Rule<'a>>,
+}
+
+impl<'a> Pricer<'a> {
+    pub fn new(prices: &'a Prices) -> Self {
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::default();
+        for (index, row) in prices.rows().iter().enumerate() {
+            let name = row.selector.node.as_ref().or(row.selector.instance_type.as_ref());
+            by_name.entry(name.map(|name| name.to_ascii_lowercase().into())).or_default().push(Rule {
+                index,
+                row,
+                models: row.selector.models(),
+            });
+        }
+        Self { prices, by_name }
+    }
+
+    pub fn matching<'b>(&'b self, machine: &'b Machine) -> Matches<'b> {
+        let mut names: Vec<Option<String>> = [None, Some(&machine.node), machine.instance_type.as_ref()]
+            .map(|name| name.map(|name| name.to_ascii_lowercase().into()))
+            .into();
+        names.sort();
+        names.dedup();
+        let mut rules: Vec<&Rule> = names.iter().filter_map(|name| self.by_name.get(name)).flatten().collect();
+        rules.retain(|rule| rule.row.selector.matches(machine, &rule.models));
+        // Between `h100 80gb` and `h100 pcie`, the words that cover fewer models are the more specific.
+        rules.sort_by_key(|rule| {
+            (std::cmp::Reverse(rule.row.selector.weight()), rule.models.len(), std::cmp::Reverse(rule.row.from))
+        });
+        Matches { prices: self.prices, machine, rules }
+    }
+}
+
+impl Matches<'_> {
+    /// Their places in [`Prices::rows`].
+    pub fn indexes(&self) -> impl Iterator<Item = usize> {
+        self.rules.iter().map(|rule| rule.index)
+    }
+
+    fn in_force(&self, time: Second) -> impl Iterator<Item = &PriceRow> {
+        self.rules.iter().map(|rule| rule.row).filter(move |row| row.from <= Some(time))
+    }
+
+    pub fn cards(&self, time: Second) -> Option<Share> {
+        self.in_force(time).find_map(|row| row.gpus).map(|gpus| Share::ONE.times(gpus))
+    }
+
+    /// The times at which [`Matches::cards`] can change.
+    pub fn card_changes(&self) -> impl Iterator<Item = Second> {
+        self.rules.iter().filter_map(|rule| rule.row.gpus.and(rule.row.from))
+    }
+
+    /// The times at which [`Matches::quote`] can change.
+    pub fn price_changes(&self) -> impl Iterator<Item = Second> {
+        self.rules
+            .iter()
+            .filter_map(|rule| rule.row.from)
+            .chain(self.prices.exchange_rates().iter().filter_map(|rate| rate.from))
+    }
+
+    pub fn quote(&self, cards: Share, time: Second) -> Result<Quote, Problem> {
+        let no_price = || Problem::NoPrice { node_type: self.machine.type_name() };
+        let row = self.in_force(time).find(|row| row.price.is_some());
+        let listed = || self.list_price(self.machine.region.as_deref()?, cards);
+        let (amount, origin, mut source) = match row.and_then(|row| Some((row, row.price?))) {
+            None => listed()
+                .map(|list| (list.usd_hourly, format!("{} list price", list.cloud), describe_list(&list)))
+                .ok_or_else(no_price)?,
+            Some((row, Price::DiscountPercent(percent))) => {
+                let list = listed().ok_or_else(no_price)?;
+                let source = format!("{}: {percent}% off the {}", describe_row(row), describe_list(&list));
+                (
+                    list.usd_hourly * (Decimal::ONE - percent / Decimal::ONE_HUNDRED),
+                    format!("{percent}% off {} list", list.cloud),
+                    source,
+                )
+            }
+            Some((row, price)) => {
+                let (amount, per) = match price {
+                    Price::NodeMonthly(amount) => (amount / Decimal::from(MONTH_HOURS), "a month ÷ 730 hours"),
+                    Price::GpuHourly(amount) => (amount * cards.to_decimal(), "a GPU-hour"),
+                    other => (other.cell().1, "an hour"),
+                };
+                let currency = row.currency.as_deref().unwrap_or(USD);
+                (amount, "Your price".into(), format!("{}: {} {currency} {per}", describe_row(row), price.cell().1))
+            }
+        };
+        let mut node_hourly = amount;
+        if row.and_then(|row| row.currency.as_deref()).unwrap_or(USD) != self.prices.currency() {
+            let per_usd = self
+                .prices
+                .per_usd(time)
+                .ok_or_else(|| Problem::NoExchangeRate { currency: self.prices.currency().into() })?;
+            node_hourly *= per_usd;
+            source += &format!(", at {per_usd} {} to the dollar", self.prices.currency());
+        }
+        let all_gpu = matches!(row.and_then(|row| row.price), Some(Price::GpuHourly(_)));
+        if !all_gpu {
+            source += &format!(
+                "; {}% of it is GPU, over {cards} {}",
+                SPLIT_PERCENT[0],
+                if cards == Share::ONE { "card" } else { "cards" }
+            );
+        }
+        let [gpu, cpu, ram] = if all_gpu { [100, 0, 0] } else { SPLIT_PERCENT }
+            .map(|percent| node_hourly * Decimal::new(percent.into(), 2));
+        let rate = |hourly| Rate::hourly(hourly).ok_or_else(no_price);
+        Ok(Quote {
+            node_hourly,
+            rates: [rate(gpu / cards.to_decimal())?, rate(cpu)?, rate(ram)?],
+            origin,
+            source,
+            spot_at_any_price: self.machine.capacity_type == CapacityType::Spot
+                && row.is_some_and(|row| row.selector.capacity_type.is_none()),
+        })
+    }
+
+    fn list_price(&self, region: &str, cards: Share) -> Option<ListPrice> {
+        self.machine.listed()?.price(region, self.machine.capacity_type, self.machine.known_model(), cards)
+    }
+
+    /// The same type's list price in the region whose name is most like the node's.
+    pub fn price_elsewhere(&self, cards: Share) -> Option<(&'static str, ListPrice)> {
+        let own = self.machine.region.as_deref().unwrap_or_default();
+        let likeness = |region: &str| region.bytes().zip(own.bytes()).take_while(|(a, b)| a == b).count();
+        // Government regions cost more, and the clouds' home regions have the freshest prices.
+        let rank = |region: &'static str| {
+            (
+                !region.contains("gov"),
+                likeness(region).min(3) / 2,
+                ["us-east-1", "eastus", "us-central1"].contains(&region),
+                likeness(region),
+            )
+        };
+        let priced =
+            self.machine.listed()?.regions().filter_map(|region| Some((region, self.list_price(region, cards)?)));
+        priced.max_by_key(|(region, _)| rank(region))
+    }
+}
+
+fn describe_list(list: &ListPrice) -> String {
+    format!(
+        "{} list price of {} USD an hour ({}, from {})",
+        list.cloud,
+        list.usd_hourly.normalize(),
+        list.dated,
+        list.publisher
+    )
+}
+
+fn describe_row(row: &PriceRow) -> String {
+    let named: Vec<&str> = row.selector.cells().map(|(_, value)| value).collect();
+    let nodes = if named.is_empty() { "all nodes".into() } else { named.join(", ") };
+    let from = row.from.map(|from| format!(" from {}", Zone::UTC.spell(from))).unwrap_or_default();
+    format!("Your row for {nodes}{from}")
+}

@@ -1,0 +1,160 @@
+//! Everything that the user has decided about prices. This is also its stored format.
+
+use std::collections::BTreeMap;
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use super::cell::{self, Habits};
+use super::row::{RowKey, currency_code};
+use super::{Column, PriceRow, RowError};
+use crate::text::{Text, excerpt};
+use crate::time::{Second, Zone};
+
+/// The currency of list prices, and of the books unless the user chooses another.
+pub const USD: &str = "USD";
+const DOLLARS: [&str; 8] = [USD, "AUD", "CAD", "HKD", "MXN", "NZD", "SGD", "TWD"];
+const ROWS_MAX: usize = 100_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Prices {
+    currency: Option<Text>,
+    /// In order of time.
+    exchange_rates: Vec<ExchangeRate>,
+    rows: Vec<PriceRow>,
+}
+
+/// What one US dollar is in the books' currency, from a month on until the next rate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExchangeRate {
+    pub from: Option<Second>,
+    pub per_usd: Decimal,
+}
+
+/// A change to the prices, as the page and the API send it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum PriceEdit {
+    /// Adds a row, or replaces the one for the same nodes and time.
+    Set(BTreeMap<Column, String>),
+    Remove(BTreeMap<Column, String>),
+    /// Each rate is `0.92`, or `2026-11=0.92` to hold from that month.
+    Currency {
+        code: String,
+        exchange_rates: Vec<String>,
+    },
+    /// The rows of a price file.
+    #[serde(skip)]
+    Add(Vec<PriceRow>),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum PriceError {
+    #[error(transparent)]
+    Row(#[from] RowError),
+    #[error(
+        "some prices are in {row}, but the books would be in {books}, and only USD is converted. Keep the books in {row}, or remove those prices first."
+    )]
+    ForeignCurrency { row: Text, books: Text },
+    #[error(
+        "`{0}` is not an exchange rate. Write what one US dollar is worth, such as 0.92, or 2026-11=0.92 from a month on."
+    )]
+    BadExchangeRate(String),
+    #[error("two exchange rates are for the same month. Keep one.")]
+    RepeatedExchangeRate,
+    #[error("books in USD need no exchange rate. Choose another currency with it.")]
+    NeedlessExchangeRate,
+    #[error("there would be more than {ROWS_MAX} price rows. Price by instance type rather than by node.")]
+    TooManyRows,
+}
+
+impl ExchangeRate {
+    fn parse(text: &str) -> Option<ExchangeRate> {
+        let (from, amount) = match text.split_once('=') {
+            Some((month, amount)) => (Some(Zone::UTC.parse(&format!("{}-01", month.trim())).ok()?), amount),
+            None => (None, text),
+        };
+        let (per_usd, _) = cell::number(amount.trim(), Habits { usual_mark: Some('.'), ..Habits::default() }).ok()?;
+        (per_usd > Decimal::ZERO && per_usd <= 100_000.into()).then_some(ExchangeRate { from, per_usd })
+    }
+}
+
+impl std::fmt::Display for ExchangeRate {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let month = self.from.map(|from| Zone::UTC.format(from, "%Y-%m=")).unwrap_or_default();
+        write!(out, "{month}{}", self.per_usd)
+    }
+}
+
+impl Prices {
+    pub fn currency(&self) -> &str {
+        self.currency.as_deref().unwrap_or(USD)
+    }
+
+    pub fn exchange_rates(&self) -> &[ExchangeRate] {
+        &self.exchange_rates
+    }
+
+    pub fn rows(&self) -> &[PriceRow] {
+        &self.rows
+    }
+
+    /// What one US dollar is in the books' currency at `time`, if that is known.
+    pub(super) fn per_usd(&self, time: Second) -> Option<Decimal> {
+        let in_force = self.exchange_rates.iter().rfind(|rate| rate.from <= Some(time));
+        if self.currency() == USD { Some(Decimal::ONE) } else { in_force.map(|rate| rate.per_usd) }
+    }
+
+    /// These prices after an edit.
+    pub fn edited(&self, edit: &PriceEdit) -> Result<Prices, PriceError> {
+        let mut prices = self.clone();
+        match edit {
+            PriceEdit::Set(cells) => prices.add(vec![PriceRow::from_form(cells)?]),
+            PriceEdit::Add(rows) => prices.add(rows.clone()),
+            PriceEdit::Remove(cells) => {
+                let key = PriceRow::from_form(cells)?.key();
+                prices.rows.retain(|row| row.key() != key);
+            }
+            PriceEdit::Currency { code, exchange_rates } => prices.set_currency(code, exchange_rates)?,
+        }
+        let mut currencies = prices.rows.iter().filter_map(|row| row.currency.as_ref());
+        match currencies.find(|&currency| currency != USD && currency != prices.currency()) {
+            Some(row) => Err(PriceError::ForeignCurrency { row: row.clone(), books: prices.currency().into() }),
+            None if prices.rows.len() > ROWS_MAX => Err(PriceError::TooManyRows),
+            None => Ok(prices),
+        }
+    }
+
+    fn add(&mut self, rows: Vec<PriceRow>) {
+        // A first sheet in euros means books in euros; nobody has chosen otherwise yet.
+        if self.currency.is_none() && !self.rows.iter().any(PriceRow::has_amount) {
+            self.currency = rows.iter().filter_map(|row| row.currency.clone()).find(|code| code != USD && code != "$");
+        }
+        let books = Text::from(self.currency());
+        let mut by_key: BTreeMap<RowKey, PriceRow> = self.rows.drain(..).map(|row| (row.key(), row)).collect();
+        for mut row in rows {
+            // Each row keeps its currency, so that changing the books' cannot turn dollars into euros.
+            row.currency = row.has_amount().then(|| match row.currency.take() {
+                Some(code) if code != "$" => code,
+                Some(_) if !DOLLARS.contains(&books.as_str()) => USD.into(),
+                _ => books.clone(),
+            });
+            by_key.entry(row.key()).and_modify(|older| older.update(row.clone())).or_insert(row);
+        }
+        self.rows = by_key.into_values().collect();
+    }
+
+    fn set_currency(&mut self, code: &str, rates: &[String]) -> Result<(), PriceError> {
+        self.currency = Some(currency_code(code)?);
+        let parsed = rates
+            .iter()
+            .map(|rate| ExchangeRate::parse(rate).ok_or_else(|| PriceError::BadExchangeRate(excerpt(rate))));
+        self.exchange_rates = parsed.collect::<Result<_, _>>()?;
+        self.exchange_rates.sort_by_key(|rate| rate.from);
+        if self.exchange_rates.windows(2).any(|pair| pair[0].from == pair[1].from) {
+            return Err(PriceError::RepeatedExchangeRate);
+        }
+        if self.currency() == USD && !rates.is_empty() { Err(PriceError::NeedlessExchangeRate) } else { Ok(()) }
+    }
+}

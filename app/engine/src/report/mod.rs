@@ -1,0 +1,78 @@
+//! Questions about the ledger: what to count, how to group it, and the figures that result.
+
+mod dimension;
+mod filter;
+mod marks;
+pub(crate) mod notes;
+mod parse;
+mod period;
+mod query;
+pub(crate) mod scan;
+mod shared_idle;
+mod table;
+mod tally;
+
+pub use dimension::{Dimension, IDLE, NONE};
+pub use filter::{Filter, Matcher, Test};
+pub use parse::FilterError;
+pub use period::Bin;
+pub(crate) use period::Period;
+pub use query::{Metric, Preset, Query, Sort, SortKey};
+pub use table::{Report, ReportRow, Totals};
+
+use crate::books::Books;
+use crate::text::thousands;
+use crate::time::{Second, TimeError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error(transparent)]
+    Time(#[from] TimeError),
+    #[error("{name}: {cause}")]
+    Parameter { name: String, cause: String },
+    #[error("`to` must be after `from`. It is exclusive: one day is from 2026-11-01 to 2026-11-02.")]
+    EmptyPeriod,
+    #[error(
+        "these files are a snapshot, which gives a run rate and has no dates or bins. \
+         If they also hold the pods that have ended, open them as history (--history)."
+    )]
+    SnapshotHasNoDates,
+    #[error("that is more than {} bins. Choose a longer bin or a shorter period.", thousands(period::BINS_MAX as u128))]
+    TooManyBins,
+    #[error(
+        "the report would have more than {} cells. Group by fewer dimensions, choose a longer bin, or add a filter.",
+        thousands(tally::CELLS_MAX as u128)
+    )]
+    TooManyCells,
+}
+
+/// What the one who asks may see.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Scope {
+    #[default]
+    Everything,
+    /// Only what passes this filter, after idle is shared.
+    Confined(Filter),
+}
+
+/// A query, resolved against some books for someone at some time.
+pub(crate) struct Inquiry<'a> {
+    pub books: &'a Books,
+    pub scope: &'a Scope,
+    pub query: &'a Query,
+    /// The query's filter within the scope.
+    pub filter: Filter,
+    pub period: Period,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(books: &'a Books, scope: &'a Scope, query: &'a Query, now: Second) -> Result<Self, ReportError> {
+        let filter = match scope {
+            Scope::Everything => query.filter.clone(),
+            Scope::Confined(allowed) => Filter::All(vec![allowed.clone(), query.filter.clone()]),
+        };
+        Ok(Inquiry { books, scope, query, filter, period: Period::of(query, books, now)? })
+    }
+}

@@ -1,0 +1,94 @@
+//! The notes that bear on one report: those of its window, and of the nodes behind its figures.
+
+use std::collections::BTreeSet;
+
+use super::{Dimension, Inquiry, Scope};
+use crate::note::{self, Note, Problem};
+use crate::text::{Text, closest};
+use crate::time::Span;
+
+impl Inquiry<'_> {
+    pub fn notes(&self, sites: &[usize]) -> Vec<Note> {
+        let (ledger, window) = (&self.books.ledger, self.period.window);
+        let sees_all = *self.scope == Scope::Everything;
+        let mut found: Vec<(&Problem, &Text)> = Vec::new();
+        let mut derived: Vec<(Problem, Text)> = Vec::new();
+        for (site, curve) in sites.iter().map(|&index| (&ledger.sites[index], &self.books.curves[index])) {
+            let flags = site
+                .flags
+                .iter()
+                .filter(|flag| flag.span.overlap(window).is_some() && (sees_all || !flag.problem.names_pods()));
+            found.extend(flags.map(|flag| (&flag.problem, &flag.subject)));
+            for step in curve.steps.iter().filter(|step| step.span.overlap(window).is_some()) {
+                match &step.quote {
+                    Err(problem) => found.push((problem, &site.machine.node)),
+                    Ok(quote) if quote.spot_at_any_price => {
+                        derived.push((
+                            Problem::SpotAtAnyPrice { node_type: site.machine.type_name() },
+                            site.machine.node.clone(),
+                        ));
+                    }
+                    Ok(_) => {}
+                }
+            }
+        }
+        let clusters: BTreeSet<&Text> = sites.iter().map(|&index| &ledger.sites[index].machine.cluster).collect();
+        for (cluster, covered) in ledger
+            .coverage
+            .iter()
+            .filter(|(cluster, _)| clusters.contains(cluster) || (clusters.is_empty() && sees_all))
+        {
+            if !covers(covered, self.period.due) {
+                let spans: Vec<String> = covered.iter().take(3).map(|&span| self.period.describe(span)).collect();
+                let more = if covered.len() > spans.len() { " and later periods" } else { "" };
+                derived.push((
+                    Problem::NotCovered { covered: format!("{}{more}", spans.join("; ")).into() },
+                    cluster.clone(),
+                ));
+            }
+        }
+        if sees_all {
+            found.extend(
+                ledger
+                    .flags
+                    .iter()
+                    .filter(|flag| flag.span.overlap(window).is_some())
+                    .map(|flag| (&flag.problem, &flag.subject)),
+            );
+            derived.extend(self.unused_labels());
+            if ledger.sites.is_empty() {
+                derived.push((Problem::NoGpus, Text::default()));
+            }
+        }
+        note::gather(found.into_iter().chain(derived.iter().map(|(problem, subject)| (problem, subject))))
+    }
+
+    /// Label keys that nothing has, although a very similar one exists: `label:Team` for `label:team`.
+    fn unused_labels(&self) -> Vec<(Problem, Text)> {
+        let facts = &self.books.facts;
+        let tested = self.query.filter.tests().into_iter().map(|test| &test.dimension);
+        let misspelt = |dimension: &Dimension| {
+            let meant = match dimension {
+                Dimension::Label(key) if !facts.symbols.contains(key) => {
+                    Dimension::Label(closest(key, facts.label_keys())?.into())
+                }
+                Dimension::NodeLabel(key) => {
+                    let nodes = || self.books.ledger.sites.iter().map(|site| &site.node.meta.labels);
+                    if nodes().any(|labels| labels.contains_key(key)) {
+                        return None;
+                    }
+                    let keys: BTreeSet<&str> = nodes().flat_map(|labels| labels.keys().map(Text::as_str)).collect();
+                    Dimension::NodeLabel(closest(key, keys)?.into())
+                }
+                _ => return None,
+            };
+            Some((Problem::MisspeltLabel { meant: meant.to_string().into() }, dimension.to_string().into()))
+        };
+        self.query.group_by.iter().chain(tested).filter_map(misspelt).collect()
+    }
+}
+
+/// Whether one of `covered`, which do not touch each other, holds all of `span`.
+pub fn covers(covered: &[Span], span: Span) -> bool {
+    span.seconds() == 0 || covered.iter().any(|covered| covered.overlap(span) == Some(span))
+}

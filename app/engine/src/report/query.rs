@@ -1,0 +1,197 @@
+//! One typed query serves the page's URL, the API, the command line and exports.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{Bin, Dimension, Filter, IDLE, ReportError};
+use crate::text::{Text, excerpt, hint, named_enum};
+use crate::units::IdleReason;
+
+const GROUP_BY_MAX: usize = 8;
+const PARAMETERS: [&str; 14] = [
+    "range",
+    "from",
+    "to",
+    "tz",
+    "filter",
+    "group_by",
+    "bin",
+    "share_idle",
+    "compare",
+    "cumulative",
+    "metric",
+    "sort",
+    "rows",
+    "search",
+];
+
+named_enum! {
+    /// A period that moves with the calendar.
+    Preset {
+        MonthToDate = "mtd",
+        LastMonth = "last-month",
+        Days7 = "7d",
+        Days30 = "30d",
+        Days90 = "90d",
+        All = "all",
+    }
+}
+
+named_enum! {
+    /// What the chart draws.
+    Metric { Cost = "cost", GpuHours = "gpu_hours" }
+}
+
+named_enum! {
+    SortKey { Name = "name", Cost = "cost", GpuHours = "gpu_hours", Previous = "previous", Change = "change" }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Sort {
+    pub key: SortKey,
+    pub descending: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Query {
+    pub range: Option<Preset>,
+    /// As they were written, since a date means nothing before `tz` is known.
+    pub from: Option<Text>,
+    pub to: Option<Text>,
+    pub tz: Option<Text>,
+    pub filter: Filter,
+    pub group_by: Vec<Dimension>,
+    pub bin: Option<Bin>,
+    pub share_idle: bool,
+    // The rest shape a page, and change no figure.
+    pub compare: bool,
+    pub cumulative: bool,
+    pub metric: Option<Metric>,
+    pub sort: Option<Sort>,
+    pub rows: Option<usize>,
+    /// Narrows a list of suggestions or nodes.
+    pub search: Option<Text>,
+}
+
+impl Query {
+    /// Sets one parameter as a URL spells it. A second `filter` or `group_by` adds to the first.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), ReportError> {
+        let refuse = |cause: String| ReportError::Parameter { name: excerpt(name), cause };
+        let flag = || match value {
+            "" | "1" | "true" => Ok(true),
+            "0" | "false" => Ok(false),
+            _ => Err(refuse("write true or false.".into())),
+        };
+        // A `+` that was not escaped arrives as a space.
+        let with_plus =
+            || if value.contains('T') { value.trim().replace(' ', "+").into() } else { value.trim().into() };
+        match name {
+            "share_idle" => self.share_idle = flag()?,
+            "compare" => self.compare = flag()?,
+            "cumulative" => self.cumulative = flag()?,
+            _ if value.trim().is_empty() && PARAMETERS.contains(&name) => {}
+            "range" => self.range = Some(value.parse().map_err(refuse)?),
+            "from" => self.from = Some(with_plus()),
+            "to" => self.to = Some(with_plus()),
+            "tz" => self.tz = Some(value.trim().replace(' ', "+").into()),
+            "filter" if self.filter.parts().is_empty() => self.filter = value.parse()?,
+            // Read once more as a whole, so that the limits hold for both together.
+            "filter" => self.filter = Filter::all([self.filter.clone(), value.parse()?]).to_string().parse()?,
+            "group_by" => value.split(',').try_for_each(|name| self.group(name.parse()?)).map_err(refuse)?,
+            "bin" => self.bin = Some(value.parse().map_err(refuse)?),
+            "metric" => self.metric = Some(value.parse().map_err(refuse)?),
+            "sort" => {
+                self.sort = Some(Sort {
+                    key: value.trim_start_matches('-').parse().map_err(refuse)?,
+                    descending: value.starts_with('-'),
+                })
+            }
+            "rows" => self.rows = Some(value.parse().map_err(|_| refuse("write a whole number.".into()))?),
+            "search" => self.search = Some(value.into()),
+            _ => return Err(refuse(format!("there is no such parameter. {}", hint(name, &PARAMETERS)))),
+        }
+        Ok(())
+    }
+
+    fn group(&mut self, dimension: Dimension) -> Result<(), String> {
+        if !self.group_by.contains(&dimension) {
+            self.group_by.push(dimension);
+        }
+        if self.group_by.len() > GROUP_BY_MAX {
+            Err(format!("at most {GROUP_BY_MAX} dimensions can be combined."))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The same view of other dates.
+    pub fn between(&self, [from, to]: [Text; 2]) -> Query {
+        Query { range: None, from: Some(from), to: Some(to), ..self.clone() }
+    }
+
+    /// One step deeper into a row: owner, workload, pod, and then the pod's arithmetic. `None` at the end.
+    pub fn drilled(&self, group: &[Text]) -> Option<Query> {
+        let replaced = |part: &Filter| matches!(part, Filter::Test(test) if self.group_by.contains(&test.dimension));
+        let kept = self.filter.parts().iter().filter(|part| !replaced(part)).cloned();
+        let pinned = self.group_by.iter().zip(group).map(|(dimension, value)| Filter::is(dimension.clone(), value));
+        let filter = Filter::all(kept.chain(pinned));
+        let is_idle = filter.parts().iter().any(|part| match part {
+            Filter::Test(test) if test.dimension.is_of_pods() => *part == Filter::is(test.dimension.clone(), IDLE),
+            _ => IdleReason::NAMES.iter().any(|reason| *part == Filter::is(Dimension::IdleReason, reason)),
+        });
+        let steps: &[&[Dimension]] = match is_idle {
+            true => &[&[Dimension::IdleReason], &[Dimension::Node, Dimension::GpuModel]],
+            false => &[&[Dimension::Workload, Dimension::Namespace], &[Dimension::Pod]],
+        };
+        let reached = steps.iter().rposition(|step| filter.pins(&step[0])).map_or(0, |step| step + 1);
+        let group_by = match steps.get(reached) {
+            Some(step) => step.iter().filter(|dimension| !filter.pins(dimension)).cloned().collect(),
+            None => steps[steps.len() - 1][..1].to_vec(),
+        };
+        let deeper = Query { filter, group_by, rows: None, sort: None, ..self.clone() };
+        let is_same =
+            self.group_by == deeper.group_by && self.group_by.iter().all(|dimension| self.filter.pins(dimension));
+        (!is_same).then_some(deeper)
+    }
+}
+
+impl FromStr for Query {
+    type Err = ReportError;
+
+    fn from_str(encoded: &str) -> Result<Query, ReportError> {
+        let mut query = Query::default();
+        form_urlencoded::parse(encoded.as_bytes()).try_for_each(|(name, value)| query.set(&name, &value))?;
+        Ok(query)
+    }
+}
+
+/// A URL's query string, without the `?`.
+impl fmt::Display for Query {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let text = |text: &Option<Text>| text.as_deref().unwrap_or_default().to_owned();
+        let name = |name: Option<&str>| name.unwrap_or_default().to_owned();
+        let flag = |is_on: bool| name(is_on.then_some("true"));
+        let values = [
+            name(self.range.map(Preset::name)),
+            text(&self.from),
+            text(&self.to),
+            text(&self.tz),
+            self.filter.to_string(),
+            self.group_by.iter().map(Dimension::to_string).collect::<Vec<_>>().join(","),
+            name(self.bin.map(Bin::name)),
+            flag(self.share_idle),
+            flag(self.compare),
+            flag(self.cumulative),
+            name(self.metric.map(Metric::name)),
+            self.sort
+                .map(|sort| format!("{}{}", if sort.descending { "-" } else { "" }, sort.key.name()))
+                .unwrap_or_default(),
+            self.rows.map(|rows| rows.to_string()).unwrap_or_default(),
+            text(&self.search),
+        ];
+        let pairs = PARAMETERS.iter().zip(values).filter(|(_, value)| !value.is_empty());
+        let encoded = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        // These are legal in a query, and a link that people can read is one that they trust.
+        out.write_str(&encoded.replace("%3A", ":").replace("%2C", ",").replace("%2F", "/"))
+    }
+}

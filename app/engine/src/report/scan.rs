@@ -1,0 +1,228 @@
+//! The one pass over the ledger behind every figure.
+
+use foldhash::HashMap;
+
+pub use super::marks::OTHER;
+use super::marks::{Mark, Marks};
+use super::shared_idle::SharedIdle;
+use super::tally::{Series, Tally};
+use super::{Dimension, Filter, Inquiry, ReportError};
+use crate::books::Books;
+use crate::ledger::{Row, Site};
+use crate::price::{Curve, Meter};
+use crate::time::{Second, Span};
+use crate::units::{Category, Figures, IdleReason, Share};
+
+#[derive(Clone, Copy)]
+pub struct Scan<'a, 'q> {
+    pub books: &'a Books,
+    pub filter: &'a Filter,
+    pub window: Span,
+    pub share_idle: bool,
+    pub group_by: &'q [Dimension],
+    /// Consecutive spans that cover the window, or none for one figure a group.
+    pub bins: &'q [Span],
+    /// Values of the first dimension outside this list are grouped as [`OTHER`].
+    pub fold: Option<&'q [&'q str]>,
+}
+
+pub struct Group<'a> {
+    pub values: Vec<&'a str>,
+    /// A number for the first value that is the same in every view of these books.
+    pub code: usize,
+    pub series: Series,
+}
+
+pub struct Scanned<'a> {
+    pub groups: Vec<Group<'a>>,
+    /// The sites that have a part in the figures.
+    pub sites: Vec<usize>,
+}
+
+impl Inquiry<'_> {
+    /// Its figures for the whole window, grouped by these dimensions.
+    pub fn scan<'q>(&self, group_by: &'q [Dimension]) -> Scan<'_, 'q> {
+        let (books, share_idle) = (self.books, self.query.share_idle);
+        Scan { books, filter: &self.filter, window: self.period.window, share_idle, group_by, bins: &[], fold: None }
+    }
+
+    /// Each row that passes the filter in some category, with its site's place, its part of the window and those categories.
+    pub fn visit_rows(&self, mut visit: impl FnMut(usize, &Row, Span, [bool; 3])) -> Result<(), ReportError> {
+        let marks = Marks::new(self.books, &self.filter, &[], None)?;
+        let mut verdicts: HashMap<Mark, [bool; 3]> = HashMap::default();
+        for (index, site, _) in self.books.sites_in(self.period.window) {
+            for (row, span) in site.rows_in(self.period.window) {
+                let hold = self.books.ledger.holds.of(row);
+                let mark = marks.sites[index] | marks.row(row, hold);
+                let passes = verdicts
+                    .entry(mark)
+                    .or_insert_with(|| marks.categories.map(|category| marks.passes(mark | category)));
+                let passes = std::array::from_fn(|category| passes[category] && hold.shares[category] > Share::ZERO);
+                if passes != [false; 3] {
+                    visit(index, row, span, passes);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Scan<'a, '_> {
+    pub fn run(self) -> Result<Scanned<'a>, ReportError> {
+        let marks = Marks::new(self.books, self.filter, self.group_by, self.fold)?;
+        let inner_edges = self.bins.iter().skip(1).map(|bin| bin.start);
+        let edges: Vec<Second> = [self.window.start].into_iter().chain(inner_edges).chain([self.window.end]).collect();
+        let mut pass = Pass {
+            books: self.books,
+            marks: &marks,
+            free: vec![Default::default(); edges.len() - 1],
+            edges,
+            tally: Tally::new(),
+            slots: HashMap::default(),
+            shared: self.share_idle.then(|| SharedIdle::new(self.books, &marks, self.window)),
+            has_counted: false,
+        };
+        let mut sites = Vec::new();
+        for (index, site, curve) in self.books.sites_in(self.window) {
+            pass.site(index, site, curve)?;
+            if std::mem::take(&mut pass.has_counted) {
+                sites.push(index);
+            }
+        }
+        let Pass { mut tally, shared, .. } = pass;
+        if let Some(shared) = shared {
+            shared.spread(&marks, &mut tally)?;
+        }
+        let filled = tally.groups.into_iter().filter(|(_, series)| series.bins().next().is_some());
+        let group = |(key, series)| Group {
+            values: marks.values(key).map(|(value, _)| value).collect(),
+            code: marks.values(key).next().map_or(0, |(_, code)| code),
+            series,
+        };
+        Ok(Scanned { groups: filled.map(group).collect(), sites })
+    }
+}
+
+struct Pass<'a> {
+    books: &'a Books,
+    marks: &'a Marks<'a>,
+    /// The start of each bin, and the end of the last.
+    edges: Vec<Second>,
+    tally: Tally<u128>,
+    /// For a mark without its category, the group of each category that passes.
+    slots: HashMap<Mark, [Option<u32>; 3]>,
+    shared: Option<SharedIdle>,
+    /// The present site's bill in each bin and category, less what has been accounted for.
+    free: Vec<[Figures; 3]>,
+    has_counted: bool,
+}
+
+impl Pass<'_> {
+    fn window(&self) -> Span {
+        Span::new(self.edges[0], self.edges[self.edges.len() - 1])
+    }
+
+    fn bin_at(&self, time: Second) -> usize {
+        self.edges.partition_point(|&edge| edge <= time) - 1
+    }
+
+    fn piece(&self, bin: usize, span: Span) -> Span {
+        Span::new(span.start.max(self.edges[bin]), span.end.min(self.edges[bin + 1]))
+    }
+
+    #[inline]
+    fn slots(&mut self, mark: Mark) -> [Option<u32>; 3] {
+        *self.slots.entry(mark).or_insert_with(|| {
+            let group = |mark: Mark| self.marks.passes(mark).then(|| self.tally.group(mark.key) as u32);
+            self.marks.categories.map(|category| mark | category).map(group)
+        })
+    }
+
+    fn site(&mut self, index: usize, site: &Site, curve: &Curve) -> Result<(), ReportError> {
+        let meters =
+            Category::ALL.map(|category| curve.meter(category).filter(|_| self.marks.may_pass(index, category)));
+        let Some(span) = site.span.overlap(self.window()).filter(|_| meters.iter().any(Option::is_some)) else {
+            return Ok(());
+        };
+        let bins = self.bin_at(span.start)..=self.bin_at(span.end - 1);
+        for bin in bins.clone() {
+            let bill = |category: usize| {
+                meters[category].map(|meter| meter.read(site.billed()[category], self.piece(bin, span)))
+            };
+            self.free[bin] = std::array::from_fn(|category| bill(category).unwrap_or_default());
+        }
+        for rows in site.rows_near(span) {
+            self.held(self.marks.sites[index], rows, span, meters)?;
+        }
+        for run in &site.idle {
+            let (Some(meter), Some(span)) = (meters[run.category as usize], run.span.overlap(span)) else { continue };
+            for bin in self.bin_at(span.start)..=self.bin_at(span.end - 1) {
+                let figures = meter.read(run.share, self.piece(bin, span));
+                self.free[bin][run.category as usize] -= figures;
+                self.idle(index, run.category, run.reason, bin, figures)?;
+            }
+        }
+        for bin in bins {
+            for category in Category::ALL {
+                self.idle(index, category, IdleReason::Free, bin, self.free[bin][category as usize])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn held(&mut self, site: Mark, rows: &[Row], window: Span, meters: [Option<Meter>; 3]) -> Result<(), ReportError> {
+        let holds = &self.books.ledger.holds;
+        let only_gpu = meters[1].is_none() && meters[2].is_none();
+        let mut first_bin = self.bin_at(window.start);
+        for row in rows {
+            let hold = holds.of(row);
+            let Some(span) = row.span().overlap(window).filter(|_| !only_gpu || hold.shares[0] > Share::ZERO) else {
+                continue;
+            };
+            let slots = self.slots(site | self.marks.row(row, hold));
+            while self.edges[first_bin + 1] <= span.start {
+                first_bin += 1;
+            }
+            for bin in first_bin.. {
+                let piece = self.piece(bin, span);
+                for category in 0..3 {
+                    let Some(meter) = &meters[category] else { continue };
+                    let figures = meter.read(hold.shares[category], piece);
+                    self.free[bin][category] -= figures;
+                    if let Some(group) = slots[category] {
+                        self.has_counted = true;
+                        self.tally.add(group as usize, bin, figures)?;
+                    }
+                }
+                if piece.end == span.end {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn idle(
+        &mut self,
+        site: usize,
+        category: Category,
+        reason: IdleReason,
+        bin: usize,
+        figures: Figures,
+    ) -> Result<(), ReportError> {
+        if figures.is_zero() {
+            return Ok(());
+        }
+        let marks = self.marks;
+        let mark = marks.sites[site] | marks.idle_profiles[site] | marks.reasons[reason as usize];
+        if let Some(shared) =
+            self.shared.as_mut().filter(|shared| reason != IdleReason::Unobserved && shared.has_recipients(site))
+        {
+            self.has_counted = true;
+            return shared.add(site, mark | marks.categories[category as usize], bin, figures);
+        }
+        let Some(group) = self.slots(mark | marks.nobody)[category as usize] else { return Ok(()) };
+        self.has_counted = true;
+        self.tally.add(group as usize, bin, figures)
+    }
+}

@@ -1,0 +1,77 @@
+//! Figures by group and bin, within a bound on their number.
+
+use std::hash::Hash;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::ReportError;
+use crate::units::Figures;
+
+/// About 100 MB of memory, and as many rows as a spreadsheet holds.
+pub const CELLS_MAX: usize = 1_000_000;
+
+/// One group's figures in consecutive bins. Most pods live for a few bins of many.
+#[derive(Default)]
+pub struct Series {
+    first_bin: usize,
+    figures: Vec<Figures>,
+}
+
+impl Series {
+    /// The bins that hold anything.
+    pub fn bins(&self) -> impl Iterator<Item = (usize, Figures)> {
+        (self.first_bin..).zip(self.figures.iter().copied()).filter(|(_, figures)| !figures.is_zero())
+    }
+
+    pub fn total(&self) -> Figures {
+        self.figures.iter().copied().sum()
+    }
+}
+
+pub struct Tally<K> {
+    pub groups: IndexMap<K, Series, RandomState>,
+    cells: usize,
+}
+
+impl<K: Hash + Eq> Tally<K> {
+    pub fn new() -> Self {
+        Self { groups: IndexMap::default(), cells: 0 }
+    }
+
+    /// The place of a group, for [`Tally::add`].
+    pub fn group(&mut self, key: K) -> usize {
+        let entry = self.groups.entry(key);
+        let index = entry.index();
+        entry.or_default();
+        index
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, group: usize, bin: usize, figures: Figures) -> Result<(), ReportError> {
+        let series = &mut self.groups[group];
+        match series.figures.get_mut(bin.wrapping_sub(series.first_bin)) {
+            Some(cell) => *cell += figures,
+            None if figures.is_zero() => {}
+            None => return self.widen(group, bin, figures),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn widen(&mut self, group: usize, bin: usize, figures: Figures) -> Result<(), ReportError> {
+        let series = &mut self.groups[group];
+        let before = series.figures.len();
+        if before == 0 {
+            *series = Series { first_bin: bin, figures: vec![figures] };
+        } else if bin < series.first_bin {
+            series.figures.splice(..0, (bin..series.first_bin).map(|_| Figures::default()));
+            (series.first_bin, series.figures[0]) = (bin, figures);
+        } else {
+            series.figures.resize(bin - series.first_bin, Figures::default());
+            series.figures.push(figures);
+        }
+        self.cells += series.figures.len() - before;
+        if self.cells > CELLS_MAX { Err(ReportError::TooManyCells) } else { Ok(()) }
+    }
+}

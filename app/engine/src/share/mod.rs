@@ -1,0 +1,13 @@
+//! How many cards a node has, and what part of one each request is.
+
+mod cards;
+mod demand;
+mod dra;
+mod evidence;
+mod supply;
+
+pub use cards::Count;
+pub use demand::{Grant, grants, wants_gpu};
+pub use dra::claimed;
+pub use evidence::Evidence;
+pub use supply::{Supply, cut_cards};

@@ -1,0 +1,91 @@
+//! The engine in a Web Worker. It is a module of its own, so that only those who open files download it.
+
+mod file;
+
+use std::error::Error;
+
+use js_sys::Array;
+use slicebook_engine::answer::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Signal};
+use slicebook_engine::answer::{Topic, answer, read_price_edit};
+use slicebook_engine::books::{Books, Provenance};
+use slicebook_engine::cluster::{Facts, Intake, ReadError};
+use slicebook_engine::price::{Prices, SHEET_BYTES_MAX};
+use slicebook_engine::report::Scope;
+use slicebook_engine::time::{Second, Span};
+use wasm_bindgen::prelude::*;
+use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
+
+use file::BlobReader;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+fn scope() -> DedicatedWorkerGlobalScope {
+    js_sys::global().unchecked_into()
+}
+
+fn signal(signal: &Signal) {
+    scope().post_message(&serde_json::to_string(signal).unwrap_throw().into()).unwrap_throw();
+}
+
+fn now() -> Second {
+    (js_sys::Date::now() / 1000.0) as Second
+}
+
+#[wasm_bindgen(start)]
+fn start() {
+    std::panic::set_hook(Box::new(|panic| {
+        console_error_panic_hook::hook(panic);
+        signal(&Signal::Stopped);
+    }));
+    let mut books: Option<Books> = None;
+    let on_message = Closure::<dyn FnMut(MessageEvent)>::new(move |event: MessageEvent| {
+        let message: Array = event.data().unchecked_into();
+        let (number, call): (u32, Call) =
+            serde_json::from_str(&message.get(0).as_string().unwrap_throw()).unwrap_throw();
+        let files: Vec<File> = message.iter().skip(1).map(JsCast::unchecked_into).collect();
+        signal(&Signal::Reply(number, handle(&mut books, call, &files).map_err(|error| error.to_string())));
+    });
+    scope().set_onmessage(Some(on_message.into_js_value().unchecked_ref()));
+    signal(&Signal::Ready);
+}
+
+fn handle(books: &mut Option<Books>, call: Call, files: &[File]) -> Outcome<String> {
+    let changed = match (call, &books) {
+        (Call::Open(opening), _) => open(&opening, files)?,
+        (_, None) => return Err("no files are open".into()),
+        (Call::Ask(url), Some(books)) => {
+            return Ok(answer(books, &Scope::Everything, &url.parse()?, now())?.into_body());
+        }
+        (Call::Edit(topic), Some(books)) => books.repriced(edited(books.prices(), topic, &files[0])?)?,
+    };
+    *books = Some(changed);
+    Ok(String::new())
+}
+
+fn edited(prices: &Prices, topic: Topic, body: &Blob) -> Outcome<Prices> {
+    // One byte more than the limit, so that the reader can tell a file that is over it.
+    let bytes = file::slice(body, 0.0, SHEET_BYTES_MAX as f64 + 1.0)?;
+    Ok(prices.edited(&read_price_edit(topic, &bytes)?)?)
+}
+
+fn open(opening: &Opening, files: &[File]) -> Outcome<Books> {
+    let named = |file: &File, error: &dyn std::fmt::Display| format!("{}: {error}", file.name());
+    if let Some(file) = files.iter().find(|file| file.size() > BROWSER_FILE_BYTES_MAX as f64) {
+        let error = ReadError::TooLarge(BROWSER_FILE_BYTES_MAX);
+        return Err(named(file, &format_args!("{error} The command line takes larger ones.")).into());
+    }
+    let facts = if opening.is_history { Facts::history() } else { Facts::snapshot(now()) };
+    let (mut intake, mut prices) = (Intake::new(facts, Span::ALWAYS), Prices::default());
+    let (mut done, total) = (0.0, files.iter().map(|file| file.size()).sum::<f64>());
+    for (file, cluster) in files.iter().zip(&opening.clusters) {
+        let reader = BlobReader::new(file, |read| signal(&Signal::Progress((done + read) / total)));
+        match cluster {
+            Some(cluster) => {
+                intake.read(cluster, reader, BROWSER_FILE_BYTES_MAX, |_| {}).map_err(|error| named(file, &error))?
+            }
+            None => prices = edited(&prices, Topic::PricesCsv, file).map_err(|error| named(file, &error))?,
+        }
+        done += file.size();
+    }
+    Ok(Books::open(intake.finish()?, prices, Provenance::Files)?)
+}

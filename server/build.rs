@@ -1,0 +1,104 @@
+//! Builds the browser's Wasm modules and embeds them, so that `cargo run` needs no other tool.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+const TARGET: &str = "wasm32-unknown-unknown";
+/// Each module's name on the web, and its crate.
+const MODULES: [(&str, &str); 2] = [("page", "slicebook-ui"), ("worker", "slicebook-worker")];
+/// It must run before the first paint, which Wasm cannot.
+const THEME_SCRIPT: &str = "document.documentElement.dataset.theme = localStorage.getItem('theme') ?? 'system';\n";
+
+fn main() -> Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the server lies in a workspace")?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    for input in ["app", "style", "public", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={}", root.join(input).display());
+    }
+    add_target()?;
+    let built = build_modules(root, &out)?;
+
+    let mut assets =
+        vec![("style.css".to_owned(), stylesheet(&root.join("style"))?), ("theme.js".into(), THEME_SCRIPT.into())];
+    for (name, package) in MODULES {
+        let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
+        bindgen.input_path(built.join(package.replace('-', "_")).with_extension("wasm")).out_name(name).web(true)?;
+        bindgen
+            .omit_default_module_path(false)
+            .remove_name_section(true)
+            .remove_producers_section(true)
+            .generate(&out)?;
+        let script = fs::read_to_string(out.join(format!("{name}.js")))? + "\n__wbg_init();\n";
+        let module = format!("{name}_bg.wasm");
+        assets.extend([(format!("{name}.js"), script.into()), (module.clone(), fs::read(out.join(module))?)]);
+    }
+    for path in files_in(&root.join("public"))? {
+        assets.push((path.file_name().unwrap_or_default().to_string_lossy().into(), fs::read(&path)?));
+    }
+    embed(&out, &assets)
+}
+
+fn add_target() -> Result<()> {
+    let libraries = Command::new(env::var("RUSTC")?).args(["--print", "target-libdir", "--target", TARGET]).output()?;
+    let is_installed = || Path::new(String::from_utf8_lossy(&libraries.stdout).trim()).is_dir();
+    if !is_installed() {
+        // Whether it worked shows in the next check.
+        _ = Command::new("rustup").args(["target", "add", TARGET]).status();
+    }
+    ensure!(
+        is_installed(),
+        "the dashboard needs Rust's Wasm target. Run `rustup target add {TARGET}`, then build again."
+    );
+    Ok(())
+}
+
+/// Returns the folder that holds the modules.
+fn build_modules(root: &Path, out: &Path) -> Result<PathBuf> {
+    let profile = if env::var("PROFILE")? == "release" { "wasm" } else { "wasm-dev" };
+    // The outer build holds the lock of its own folder. Every profile, and clippy, share this one.
+    let target_dir = out.ancestors().nth(4).context("OUT_DIR lies in a target folder")?.join("ui");
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.current_dir(root).args(["build", "--locked", "--target", TARGET, "--profile", profile]);
+    cargo.arg("--target-dir").arg(&target_dir).args(MODULES.iter().flat_map(|(_, package)| ["--package", package]));
+    // The outer build's flags, and clippy's wrapper, are meant for the host.
+    cargo.env_remove("CARGO_ENCODED_RUSTFLAGS").env_remove("RUSTC_WORKSPACE_WRAPPER");
+    if !cargo.status()?.success() {
+        bail!("the dashboard did not build");
+    }
+    Ok(target_dir.join(TARGET).join(profile))
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// The files in order of name, which is the order of their cascade.
+fn stylesheet(folder: &Path) -> Result<Vec<u8>> {
+    Ok(files_in(folder)?.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Writes each asset gzipped, and the table that `http::assets` includes.
+fn embed(out: &Path, assets: &[(String, Vec<u8>)]) -> Result<()> {
+    let level = if env::var("PROFILE")? == "release" { Compression::best() } else { Compression::fast() };
+    let mut table = String::new();
+    for (name, bytes) in assets {
+        let path = out.join(format!("{name}.gz"));
+        let mut gzip = GzEncoder::new(fs::File::create(&path)?, level);
+        gzip.write_all(bytes)?;
+        gzip.finish()?;
+        let mut hasher = DefaultHasher::new();
+        bytes.hash(&mut hasher);
+        let etag = format!("W/\"{:x}\"", hasher.finish());
+        table += &format!("Asset {{ name: {name:?}, etag: {etag:?}, gzipped: include_bytes!({path:?}) }},\n");
+    }
+    Ok(fs::write(out.join("assets.rs"), format!("&[\n{table}]"))?)
+}

@@ -1,0 +1,155 @@
+//! The options that every command shares: files, prices and the database.
+
+use std::fs::File;
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use slicebook_engine::books::{Books, Provenance};
+use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Object, ReadError};
+use slicebook_engine::price::{PriceEdit, Prices, SHEET_BYTES_MAX, looks_like_sheet, read_sheet};
+use slicebook_engine::report::ReportError;
+use slicebook_engine::time::{Span, Zone};
+
+use crate::keeper::Overlay;
+use crate::store::Location;
+
+const FILE_BYTES_MAX: u64 = 2 << 30;
+
+#[derive(Args)]
+pub struct Input {
+    /// Kubernetes JSON or YAML, as from `kubectl get nodes,pods,namespaces -A -o json`.
+    /// `-` is standard input, and NAME=FILE gives one file its own cluster name
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The files also hold the pods that have ended, and so tell a history, not a run rate
+    #[arg(long, env = "SLICEBOOK_HISTORY", value_parser = BoolishValueParser::new())]
+    pub history: bool,
+    /// The cluster that the files are from
+    #[arg(long, env = "SLICEBOOK_CLUSTER", value_name = "NAME", default_value = DEFAULT_CLUSTER)]
+    cluster: String,
+    /// A price file (CSV), whose rows beat the built-in list prices
+    #[arg(long, env = "SLICEBOOK_PRICES", value_name = "FILE")]
+    prices: Option<PathBuf>,
+    /// The currency of the books [default: USD]
+    #[arg(long, env = "SLICEBOOK_CURRENCY", value_name = "CODE")]
+    currency: Option<String>,
+    /// What one US dollar is in that currency: 0.92, or 2026-11=0.92 from a month on
+    #[arg(long, env = "SLICEBOOK_EXCHANGE_RATE", value_name = "RATE", requires = "currency")]
+    exchange_rate: Vec<String>,
+    /// sqlite://PATH [default: slicebook/slicebook.db in your data folder]
+    #[arg(long, env = "SLICEBOOK_DATABASE", value_name = "URL", hide_env_values = true)]
+    database: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Dates {
+    /// The start: a date, or an RFC 3339 time
+    #[arg(long, env = "SLICEBOOK_FROM", value_name = "T")]
+    pub from: Option<String>,
+    /// The end, which is not included
+    #[arg(long, env = "SLICEBOOK_TO", value_name = "T")]
+    pub to: Option<String>,
+    /// The time zone of dates and bins, such as Europe/Berlin [default: UTC]
+    #[arg(long, env = "SLICEBOOK_TZ", value_name = "ZONE")]
+    pub tz: Option<String>,
+}
+
+impl Dates {
+    /// An end that is not given is that of [`Span::ALWAYS`].
+    pub fn span(&self) -> Result<Span> {
+        let zone = Zone::named(self.tz.as_deref())?;
+        let [from, to] = [&self.from, &self.to].map(|text| text.as_deref().map(|text| zone.parse(text)).transpose());
+        let span = Span::new(
+            from.context("--from")?.unwrap_or(Span::ALWAYS.start),
+            to.context("--to")?.unwrap_or(Span::ALWAYS.end),
+        );
+        if span.seconds() > 0 { Ok(span) } else { Err(ReportError::EmptyPeriod.into()) }
+    }
+}
+
+/// One file, and the cluster that it is from.
+pub struct Dump<'a> {
+    pub cluster: &'a str,
+    path: &'a Path,
+}
+
+impl Input {
+    pub fn has_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+
+    pub fn location(&self) -> Result<Location> {
+        Location::of(self.database.as_deref())
+    }
+
+    pub fn dumps(&self) -> impl Iterator<Item = Dump<'_>> {
+        self.files.iter().map(|path| match path.to_str().and_then(|text| text.split_once('=')) {
+            Some((cluster, file)) if !path.exists() && !cluster.contains(std::path::is_separator) => {
+                Dump { cluster, path: Path::new(file) }
+            }
+            _ => Dump { cluster: &self.cluster, path },
+        })
+    }
+
+    pub fn overlay(&self) -> Result<Overlay> {
+        let currency =
+            self.currency.clone().map(|code| PriceEdit::Currency { code, exchange_rates: self.exchange_rate.clone() });
+        let read = |path: &PathBuf| -> Result<PriceEdit> {
+            let mut bytes = Vec::new();
+            File::open(path)?.take(SHEET_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+            Ok(PriceEdit::Add(read_sheet(&bytes)?))
+        };
+        let rows =
+            self.prices.as_ref().map(|path| read(path).with_context(|| path.display().to_string())).transpose()?;
+        Ok(Overlay(currency.into_iter().chain(rows).collect()))
+    }
+
+    /// The books of the files alone. As history they cover `covered`.
+    pub fn books_of_files(&self, covered: Span) -> Result<Books> {
+        let prices = self.overlay()?.over(Prices::default())?;
+        let mut intake =
+            Intake::new(if self.history { Facts::history() } else { Facts::snapshot(crate::now()) }, covered);
+        self.dumps().try_for_each(|dump| dump.read_into(&mut intake, |_| {}))?;
+        Ok(Books::open(intake.finish()?, prices, Provenance::Files)?)
+    }
+}
+
+impl Dump<'_> {
+    pub fn read_into(&self, intake: &mut Intake, observe: impl FnMut(&Object)) -> Result<()> {
+        let name = if self.path == Path::new("-") { "standard input".into() } else { self.path.display().to_string() };
+        let read = || {
+            let (source, progress) = self.open(&name)?;
+            let progress = progress.with_message(super::printable(&name)).with_finish(ProgressFinish::AndClear);
+            anyhow::Ok(intake.read(self.cluster, progress.wrap_read(source), FILE_BYTES_MAX, observe)?)
+        };
+        read().context(name.clone())
+    }
+
+    fn open(&self, name: &str) -> Result<(Box<dyn Read>, ProgressBar)> {
+        if self.path == Path::new("-") {
+            ensure!(
+                !std::io::stdin().is_terminal(),
+                "nothing is piped in. Try `kubectl get nodes,pods,namespaces -A -o json | slicebook report -`"
+            );
+            return Ok((
+                Box::new(std::io::stdin().lock()),
+                ProgressBar::no_length().with_style(ProgressStyle::with_template("{msg} {bytes}")?),
+            ));
+        }
+        ensure!(!looks_like_sheet(name, b""), "this looks like a price file. Give it as --prices {name}");
+        let file = File::open(self.path)?;
+        let length = file.metadata()?.len();
+        if length > FILE_BYTES_MAX {
+            bail!(ReadError::TooLarge(FILE_BYTES_MAX));
+        }
+        Ok((
+            Box::new(file),
+            ProgressBar::new(length)
+                .with_style(ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}")?),
+        ))
+    }
+}

@@ -1,0 +1,49 @@
+//! The command line. Results go to standard output; notes and progress go to standard error.
+
+mod import;
+mod input;
+mod report;
+mod serve;
+mod table;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Who holds your Kubernetes GPUs, and what that costs.
+#[derive(Parser)]
+#[command(name = "slicebook", version, after_help = "Try it with made-up data: slicebook serve --demo")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the dashboard and the API, from the database, from files or from the demo
+    Serve(serve::Serve),
+    /// Print costs, from files, from the database or from a running server
+    Report(report::Report),
+    /// Store files in the database, as the history of a period
+    Import(import::Import),
+}
+
+pub fn run() -> Result<()> {
+    let command = Arguments::parse().command;
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_max_level(tracing::Level::ERROR)
+        .init();
+    tokio::runtime::Runtime::new()?.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Report(report) => report.run().await,
+            Command::Import(import) => import.run().await,
+        }
+    })
+}
+
+/// Text from users' files, without the control characters that would steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
+}

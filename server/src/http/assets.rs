@@ -1,0 +1,49 @@
+//! The dashboard's files, which the build script embeds.
+
+use std::io::Read;
+
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+
+use super::Refusal;
+
+struct Asset {
+    name: &'static str,
+    etag: &'static str,
+    gzipped: &'static [u8],
+}
+
+static ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
+
+pub async fn serve(uri: Uri, request: HeaderMap) -> Result<Response, Refusal> {
+    let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
+    let asset = ASSETS.iter().find(|asset| asset.name == name);
+    let asset =
+        asset.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such page. The dashboard is at /.".into()))?;
+    let media_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        Some("wasm") => "application/wasm",
+        _ => "application/octet-stream",
+    };
+    // Always revalidated, so that a page never meets a newer server's answers.
+    let headers = [
+        (header::CONTENT_TYPE, media_type),
+        (header::ETAG, asset.etag),
+        (header::CACHE_CONTROL, "no-cache"),
+        (header::VARY, "accept-encoding"),
+    ];
+    let mentions =
+        |name, text| request.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(text));
+    Ok(if mentions(header::IF_NONE_MATCH, asset.etag) {
+        (StatusCode::NOT_MODIFIED, headers).into_response()
+    } else if mentions(header::ACCEPT_ENCODING, "gzip") {
+        (headers, [(header::CONTENT_ENCODING, "gzip")], asset.gzipped).into_response()
+    } else {
+        let mut plain = Vec::new();
+        flate2::read::GzDecoder::new(asset.gzipped).read_to_end(&mut plain).expect("the build script wrote it");
+        (headers, plain).into_response()
+    })
+}

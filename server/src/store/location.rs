@@ -1,0 +1,51 @@
+//! Where the database is, and how to connect to it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use etcetera::BaseStrategy;
+use sqlx::any::AnyPoolOptions;
+use sqlx::{AnyPool, Executor};
+use url::Url;
+
+pub struct Location(pub PathBuf);
+
+impl Location {
+    /// From `sqlite://PATH`, else in the user's data folder.
+    pub fn of(url: Option<&str>) -> Result<Location> {
+        let Some(url) = url else {
+            let folders = etcetera::choose_base_strategy()
+                .context("there is no home folder. Name a database with --database sqlite://PATH")?;
+            return Ok(Location(folders.data_dir().join("slicebook").join("slicebook.db")));
+        };
+        // The URL is not quoted, since another database's would hold a password.
+        match url.strip_prefix("sqlite://").filter(|path| !path.is_empty()) {
+            Some(path) => Ok(Location(std::path::absolute(path)?)),
+            None => bail!("--database takes the URL of an SQLite file, such as sqlite://costs.db"),
+        }
+    }
+
+    /// Makes the database if there is none.
+    pub(super) async fn connect(&self) -> Result<AnyPool> {
+        self.0.parent().map(std::fs::create_dir_all).transpose()?;
+        let file = Url::from_file_path(&self.0).ok().context("this is not the path of a file")?;
+        sqlx::any::install_default_drivers();
+        let options = AnyPoolOptions::new().max_connections(4).acquire_timeout(Duration::from_secs(90)).after_connect(
+            |connection, _| {
+                // The write-ahead log lets a server read while an import writes. The wait is for a second import.
+                Box::pin(async move {
+                    connection.execute("PRAGMA busy_timeout = 60000; PRAGMA journal_mode = WAL").await.map(drop)
+                })
+            },
+        );
+        let pool = options.connect(&format!("sqlite://{}?mode=rwc", file.path())).await?;
+        sqlx::migrate!("migrations/sqlite").run(&pool).await.map_err(|error| match error {
+            sqlx::migrate::MigrateError::VersionMissing(_) => {
+                anyhow::anyhow!("a newer Slicebook made it. Upgrade this one.")
+            }
+            other => other.into(),
+        })?;
+        Ok(pool)
+    }
+}
