@@ -143,6 +143,11 @@ fn timestamp(time: Second) -> Timestamp {
     Timestamp::from_second(time.clamp(-400 * DAY, Span::ALWAYS.end + 400 * DAY)).unwrap_or_default()
 }
 
+/// The `to` that includes a last day such as `2026-11-30`.
+pub fn day_after(day: &str) -> Option<String> {
+    Some(day.parse::<Date>().ok()?.tomorrow().ok()?.to_string())
+}
+
 pub fn rfc3339(time: Second) -> String {
     timestamp(time).to_string()
 }

@@ -1,1 +1,22 @@
-//! ui
+//! The dashboard. It shows the engine's answers as they come, and does no arithmetic on money.
+
+mod app;
+mod asking;
+mod files;
+mod fleet;
+mod parts;
+mod place;
+mod prices;
+mod report;
+mod settings;
+mod shell;
+mod source;
+
+use wasm_bindgen::prelude::wasm_bindgen;
+
+#[wasm_bindgen(start)]
+fn start() {
+    console_error_panic_hook::set_once();
+    leptos::prelude::document().get_element_by_id("starting").inspect(|placeholder| placeholder.remove());
+    leptos::mount::mount_to_body(shell::Shell);
+}

@@ -9,13 +9,15 @@ use slicebook_engine::answer::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Sig
 use slicebook_engine::answer::{Topic, answer, read_price_edit};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{Facts, Intake, ReadError};
-use slicebook_engine::price::{Prices, SHEET_BYTES_MAX};
+use slicebook_engine::price::{Prices, SHEET_BYTES_MAX, looks_like_sheet};
 use slicebook_engine::report::Scope;
 use slicebook_engine::time::{Second, Span};
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
 
 use file::BlobReader;
+
+const HEAD_BYTES: f64 = 4096.0;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -78,12 +80,12 @@ fn open(opening: &Opening, files: &[File]) -> Outcome<Books> {
     let (mut intake, mut prices) = (Intake::new(facts, Span::ALWAYS), Prices::default());
     let (mut done, total) = (0.0, files.iter().map(|file| file.size()).sum::<f64>());
     for (file, cluster) in files.iter().zip(&opening.clusters) {
-        let reader = BlobReader::new(file, |read| signal(&Signal::Progress((done + read) / total)));
-        match cluster {
-            Some(cluster) => {
-                intake.read(cluster, reader, BROWSER_FILE_BYTES_MAX, |_| {}).map_err(|error| named(file, &error))?
-            }
-            None => prices = edited(&prices, Topic::PricesCsv, file).map_err(|error| named(file, &error))?,
+        let head = file::slice(file, 0.0, HEAD_BYTES).map_err(|error| named(file, &error))?;
+        if looks_like_sheet(&file.name(), &head) {
+            prices = edited(&prices, Topic::PricesCsv, file).map_err(|error| named(file, &error))?;
+        } else {
+            let reader = BlobReader::new(file, |read| signal(&Signal::Progress((done + read) / total)));
+            intake.read(cluster, reader, BROWSER_FILE_BYTES_MAX, |_| {}).map_err(|error| named(file, &error))?;
         }
         done += file.size();
     }

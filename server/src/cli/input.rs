@@ -10,7 +10,7 @@ use clap::builder::BoolishValueParser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Object, ReadError};
-use slicebook_engine::price::{PriceEdit, Prices, SHEET_BYTES_MAX, looks_like_sheet, read_sheet};
+use slicebook_engine::price::{PriceEdit, Prices, SHEET_BYTES_MAX, is_sheet_name, read_sheet};
 use slicebook_engine::report::ReportError;
 use slicebook_engine::time::{Span, Zone};
 
@@ -140,7 +140,7 @@ impl Dump<'_> {
                 ProgressBar::no_length().with_style(ProgressStyle::with_template("{msg} {bytes}")?),
             ));
         }
-        ensure!(!looks_like_sheet(name, b""), "this looks like a price file. Give it as --prices {name}");
+        ensure!(!is_sheet_name(name), "this looks like a price file. Give it as --prices {name}");
         let file = File::open(self.path)?;
         let length = file.metadata()?.len();
         if length > FILE_BYTES_MAX {

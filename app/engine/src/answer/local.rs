@@ -21,8 +21,8 @@ pub enum Call {
 /// How to read the files that come with it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
-    /// For each file its cluster, or `None` for a price file.
-    pub clusters: Vec<Option<Text>>,
+    /// For each file its cluster, which a price file ignores.
+    pub clusters: Vec<Text>,
     pub is_history: bool,
 }
 

@@ -15,4 +15,4 @@ pub(crate) use machine::{GpuModel, Machine};
 pub(crate) use quote::{Pricer, Quote};
 pub use row::{Column, Price, PriceRow, RowError, Selector};
 pub use settings::{ExchangeRate, PriceEdit, PriceError, Prices, USD};
-pub use sheet::{SHEET_BYTES_MAX, SheetError, looks_like_sheet, read_sheet, write_sheet};
+pub use sheet::{SHEET_BYTES_MAX, SheetError, is_sheet_name, looks_like_sheet, read_sheet, write_sheet};

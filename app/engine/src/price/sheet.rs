@@ -40,10 +40,13 @@ pub enum SheetError {
     Contradiction { line: u64, earlier: u64 },
 }
 
-/// Tells a price file from a dump, where both arrive together.
+pub fn is_sheet_name(name: &str) -> bool {
+    [".csv", ".tsv"].iter().any(|ending| name.to_lowercase().ends_with(ending))
+}
+
+/// Whether a file is a price file, from its name and its first bytes. Excel saves "Unicode text" as `.txt`.
 pub fn looks_like_sheet(name: &str, head: &[u8]) -> bool {
-    let name = name.to_lowercase();
-    name.ends_with(".csv") || name.ends_with(".tsv") || (name.ends_with(".txt") && delimiter(&decode(head)).is_some())
+    is_sheet_name(name) || (name.to_lowercase().ends_with(".txt") && delimiter(&decode(head)).is_some())
 }
 
 fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {

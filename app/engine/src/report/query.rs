@@ -7,7 +7,7 @@ use super::{Bin, Dimension, Filter, IDLE, ReportError};
 use crate::text::{Text, excerpt, hint, named_enum};
 use crate::units::IdleReason;
 
-const GROUP_BY_MAX: usize = 8;
+pub const GROUP_BY_MAX: usize = 8;
 const PARAMETERS: [&str; 14] = [
     "range",
     "from",

@@ -1,0 +1,112 @@
+//! What every part of the page shares: the place, the source of answers, and the status line.
+
+use std::time::Duration;
+
+use leptos::ev;
+use leptos::prelude::*;
+use slicebook_engine::answer::Topic;
+use slicebook_engine::report::Query;
+use wasm_bindgen::{JsCast, JsValue};
+use web_sys::{Blob, Element};
+
+use crate::files::Opened;
+use crate::place::{Page, Place};
+use crate::source::Source;
+
+const STATUS_SHOWN_FOR: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub struct App {
+    pub place: RwSignal<Place>,
+    pub opened: RwSignal<Option<Opened>, LocalStorage>,
+    /// Changes whenever earlier answers no longer hold.
+    pub repriced: RwSignal<()>,
+    pub status: RwSignal<Option<String>>,
+    status_timer: StoredValue<Option<TimeoutHandle>>,
+}
+
+pub fn app() -> App {
+    expect_context()
+}
+
+fn current_place() -> Place {
+    Place::parse(&location().search().unwrap_or_default())
+}
+
+impl App {
+    pub fn start() -> App {
+        let app = App {
+            place: RwSignal::new(current_place()),
+            opened: RwSignal::new_local(None),
+            repriced: RwSignal::new(()),
+            status: RwSignal::new(None),
+            status_timer: StoredValue::new(None),
+        };
+        window_event_listener(ev::popstate, move |_| app.place.set(current_place()));
+        window_event_listener(ev::click, move |event| app.follow_link(&event));
+        provide_context(app);
+        app
+    }
+
+    /// A plain click on a link within the dashboard needs no new page.
+    fn follow_link(self, event: &ev::MouseEvent) {
+        let is_plain = event.button() == 0 && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
+        let link = event.target().and_then(|target| target.dyn_into::<Element>().ok()?.closest("a[href^='?']").ok()?);
+        if let Some(href) = link.and_then(|link| link.get_attribute("href")).filter(|_| is_plain) {
+            event.prevent_default();
+            self.go(Place::parse(&href));
+        }
+    }
+
+    /// Adds a step to the browser's history.
+    pub fn go(self, place: Place) {
+        let before = self.place.get_untracked();
+        if place.page != before.page {
+            window().scroll_to_with_x_and_y(0.0, 0.0);
+        }
+        if place != before {
+            _ = window().history().and_then(|all| all.push_state_with_url(&JsValue::NULL, "", Some(&place.href())));
+            self.place.set(place);
+        }
+    }
+
+    /// Changes the view without a step in the history, as typing should.
+    pub fn settle(self, query: Query) {
+        let place = Place { query: Some(query), ..self.place.get_untracked() };
+        _ = window().history().and_then(|all| all.replace_state_with_url(&JsValue::NULL, "", Some(&place.href())));
+        self.place.set(place);
+    }
+
+    pub fn query(self) -> Query {
+        self.place.with(|place| place.query.clone().unwrap_or_default())
+    }
+
+    pub fn change(self, change: impl FnOnce(&mut Query)) {
+        let mut place = self.place.get_untracked();
+        change(place.query.get_or_insert_default());
+        self.go(place);
+    }
+
+    /// The link to a view of the same source. Without a query it is that page's opening view.
+    pub fn link(self, page: Page, query: Option<Query>) -> String {
+        Place { page, query, is_local: self.place.with_untracked(|place| place.is_local), fault: None }.href()
+    }
+
+    pub fn source(self) -> Source {
+        let opened = self.opened.get_untracked().filter(|_| self.place.with_untracked(|place| place.is_local));
+        opened.map_or(Source::Server, |opened| Source::Files(opened.engine))
+    }
+
+    pub async fn edit_prices(self, topic: Topic, body: Blob) -> Result<(), String> {
+        self.source().edit(topic, body).await?;
+        self.repriced.set(());
+        self.say("Prices saved. Every figure now uses them.");
+        Ok(())
+    }
+
+    pub fn say(self, message: impl Into<String>) {
+        self.status_timer.get_value().inspect(|timer| timer.clear());
+        self.status.set(Some(message.into()));
+        self.status_timer.set_value(set_timeout_with_handle(move || self.status.set(None), STATUS_SHOWN_FOR).ok());
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps an answer up to date with its question. The last one stays while the next is on its way.
+
+use std::sync::Arc;
+
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use serde::de::DeserializeOwned;
+use slicebook_engine::answer::{Request, Topic};
+use slicebook_engine::report::Query;
+use web_sys::AbortController;
+
+use crate::app::app;
+
+/// An answer beside the query that it is for, so that links made from both agree.
+pub struct Answered<T> {
+    pub query: Query,
+    pub answer: T,
+}
+
+#[derive(Clone, Copy)]
+pub struct Progress {
+    pub is_loading: RwSignal<bool>,
+    pub failure: RwSignal<Option<String>>,
+    attempt: RwSignal<()>,
+}
+
+pub type Latest<T> = ReadSignal<Option<Arc<Answered<T>>>>;
+
+pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
+    topic: Topic,
+    query: impl Fn() -> Query + Send + Sync + 'static,
+) -> (Latest<T>, Progress) {
+    let (latest, set_latest) = signal(None);
+    let on_reply = move |query, body: &str| {
+        let answer = serde_json::from_str(body).map_err(|_| "the answer cannot be read. Reload the page.")?;
+        set_latest.set(Some(Arc::new(Answered { query, answer })));
+        Ok(())
+    };
+    (latest, follow(topic, Memo::new(move |_| query()), Arc::new(on_reply)))
+}
+
+type OnReply = Arc<dyn Fn(Query, &str) -> Result<(), &'static str>>;
+
+fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
+    let app = app();
+    let progress = Progress { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) };
+    Effect::new(move |earlier: Option<Option<AbortController>>| {
+        earlier.flatten().inspect(AbortController::abort);
+        app.repriced.track();
+        progress.attempt.track();
+        let controller = AbortController::new().ok()?;
+        let (request, abort, on_reply) = (Request { topic, query: query.get() }, controller.signal(), on_reply.clone());
+        progress.is_loading.set(true);
+        spawn_local(async move {
+            let reply = app.source().ask(&request, Some(&abort)).await;
+            if !abort.aborted() && !progress.failure.is_disposed() {
+                progress.failure.set(reply.and_then(|body| Ok(on_reply(request.query, &body)?)).err());
+                progress.is_loading.set(false);
+            }
+        });
+        Some(controller)
+    });
+    progress
+}
+
+/// Dims its children while a newer answer loads, and gives way to the cause if that fails.
+#[component]
+pub fn Panel(progress: Progress, children: Children) -> impl IntoView {
+    let failure = move |cause| {
+        view! {
+            <div class="notice failure" role="alert">
+                <p class="cause">{cause}</p>
+                <button on:click=move |_| progress.attempt.set(())>"Retry"</button>
+            </div>
+        }
+    };
+    view! {
+        <div class="panel" aria-busy=move || progress.is_loading.get().to_string()>
+            <span class="updating" aria-hidden="true">"Loading…"</span>
+            {move || progress.failure.get().map(failure)}
+            <div class="answer" hidden=move || progress.failure.read().is_some()>{children()}</div>
+        </div>
+    }
+}

@@ -1,0 +1,87 @@
+//! Files that are opened in the browser. Nothing of them is sent anywhere.
+
+mod dialog;
+mod engine;
+mod tray;
+
+use std::rc::Rc;
+
+use leptos::ev;
+use leptos::prelude::*;
+use web_sys::{File, FileList};
+
+pub use engine::Engine;
+pub use tray::Tray;
+
+use crate::app::app;
+use crate::parts::FileButton;
+use crate::place::Place;
+
+pub const DUMP_COMMAND: &str = "kubectl get nodes,pods,namespaces -A -o json > cluster.json";
+
+#[derive(Clone, Default)]
+pub struct Choice {
+    /// Each with its cluster's name.
+    pub files: Vec<(File, ArcRwSignal<String>)>,
+    pub is_history: bool,
+}
+
+#[derive(Clone)]
+pub struct Opened {
+    pub choice: Choice,
+    pub engine: Rc<Engine>,
+}
+
+pub fn listed(list: Option<FileList>) -> Vec<File> {
+    list.iter().flat_map(|list| (0..list.length()).filter_map(|index| list.item(index))).collect()
+}
+
+#[component]
+pub fn OpenButton(#[prop(optional)] is_primary: bool) -> impl IntoView {
+    let tray: Tray = expect_context();
+    let class = if is_primary { "primary" } else { "" };
+    view! { <FileButton label="Open files" class multiple=true on_files=move |files| tray.receive(files) /> }
+}
+
+/// Takes files that are dropped anywhere on the page.
+#[component]
+pub fn DropZone() -> impl IntoView {
+    let tray: Tray = expect_context();
+    // Each element that the pointer crosses is entered before the last one is left.
+    let depth = RwSignal::new(0);
+    let has_files = |event: &ev::DragEvent| event.data_transfer().is_some_and(|data| data.types().includes(&"Files".into(), 0));
+    window_event_listener(ev::dragenter, move |event| depth.update(|depth| *depth += i32::from(has_files(&event))));
+    window_event_listener(ev::dragleave, move |_| depth.update(|depth| *depth = (*depth - 1).max(0)));
+    window_event_listener(ev::dragover, move |event| _ = has_files(&event).then(|| event.prevent_default()));
+    window_event_listener(ev::drop, move |event| {
+        depth.set(0);
+        if has_files(&event) {
+            event.prevent_default();
+            tray.receive(listed(event.data_transfer().and_then(|data| data.files())));
+        }
+    });
+    view! {
+        <div class="drop" hidden=move || depth.get() == 0>
+            <p><strong>"Drop cluster dumps and a price file"</strong>"They are read in this browser, and are not uploaded."</p>
+        </div>
+        <Show when=move || tray.is_shown.get()><dialog::TrayDialog tray /></Show>
+    }
+}
+
+#[component]
+pub fn OpenedBanner() -> impl IntoView {
+    let (app, tray) = (app(), expect_context::<Tray>());
+    let opened = app.opened.get_untracked().filter(|_| app.place.read_untracked().is_local)?;
+    let names = opened.choice.files.iter().map(|(file, _)| file.name()).collect::<Vec<_>>().join(", ");
+    let close = move |_| {
+        app.go(Place::default());
+        app.opened.set(None);
+    };
+    Some(view! {
+        <p class="banner">
+            <span><strong>{names}</strong>" · Read in this browser. Nothing was uploaded."</span>
+            <button class="link" on:click=move |_| tray.show()>"Change files"</button>
+            <button class="link" on:click=close>"Close"</button>
+        </p>
+    })
+}

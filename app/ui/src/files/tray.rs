@@ -1,0 +1,133 @@
+//! The files that are about to be opened, and their opening.
+
+use std::rc::Rc;
+
+use futures_util::future::{AbortHandle, abortable};
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use slicebook_engine::answer::Topic;
+use slicebook_engine::answer::local::{Call, Opening};
+use slicebook_engine::cluster::DEFAULT_CLUSTER;
+use slicebook_engine::price::is_sheet_name;
+use web_sys::{Blob, File};
+
+use super::{Choice, Engine, Opened};
+use crate::app::{App, app};
+use crate::place::Place;
+
+#[derive(Clone, Copy)]
+pub struct Tray {
+    app: App,
+    pub is_shown: RwSignal<bool>,
+    pub choice: RwSignal<Choice, LocalStorage>,
+    /// The part that has been read, while reading.
+    pub progress: RwSignal<Option<f64>>,
+    pub failure: RwSignal<Option<String>>,
+    reading: StoredValue<Option<AbortHandle>>,
+}
+
+impl Tray {
+    pub fn new() -> Tray {
+        Tray {
+            app: app(),
+            is_shown: RwSignal::new(false),
+            choice: RwSignal::new_local(Choice::default()),
+            progress: RwSignal::new(None),
+            failure: RwSignal::new(None),
+            reading: StoredValue::new(None),
+        }
+    }
+
+    fn in_view(self) -> Option<Opened> {
+        self.app.opened.get_untracked().filter(|_| self.app.place.read_untracked().is_local)
+    }
+
+    /// Starts from the files that are in view.
+    pub fn show(self) {
+        if !self.is_shown.get_untracked() {
+            let mut choice = self.in_view().map(|opened| opened.choice).unwrap_or_default();
+            choice.files.iter_mut().for_each(|(_, cluster)| *cluster = ArcRwSignal::new(cluster.get_untracked()));
+            self.choice.set(choice);
+            self.failure.set(None);
+            self.is_shown.set(true);
+        }
+    }
+
+    pub fn hide(self) {
+        self.stop();
+        self.is_shown.set(false);
+    }
+
+    fn stop(self) {
+        self.reading.get_value().inspect(AbortHandle::abort);
+        self.progress.set(None);
+    }
+
+    pub fn receive(self, files: Vec<File>) {
+        if files.is_empty() {
+            return;
+        }
+        self.stop();
+        self.show();
+        let has_dump = files.iter().any(|file| !is_sheet_name(&file.name()));
+        self.choice.update(|choice| {
+            // Clusters' dumps often share a name, so only the same file saved again takes another's place.
+            let is_corrected = |old: &File| {
+                let may_replace = is_sheet_name(&old.name()) || self.failure.read_untracked().is_some();
+                may_replace && files.iter().any(|new| new.name() == old.name())
+            };
+            choice.files.retain(|(old, _)| !is_corrected(old));
+            choice.files.extend(files.iter().map(|file| (file.clone(), ArcRwSignal::new(DEFAULT_CLUSTER.into()))));
+        });
+        self.failure.set(None);
+        // A further dump may be the rest of this cluster, another one, or a later day. Only the user knows.
+        if !has_dump || self.in_view().is_none() {
+            self.open();
+        }
+    }
+
+    pub fn open(self) {
+        let choice = self.choice.get_untracked();
+        if choice.files.iter().all(|(file, _)| is_sheet_name(&file.name())) {
+            let cause = "a price file needs a cluster dump beside it, so add one. \
+                         To price the server's data with it, upload it on the Prices page.";
+            return self.failure.set(Some(cause.into()));
+        }
+        self.failure.set(None);
+        self.progress.set(Some(0.0));
+        let (reading, handle) = abortable(self.read(choice));
+        self.reading.set_value(Some(handle));
+        spawn_local(async move {
+            match reading.await {
+                Ok(Ok(opened)) => self.present(opened),
+                Ok(Err(cause)) => {
+                    self.progress.set(None);
+                    self.failure.set(Some(cause));
+                }
+                Err(_cancelled) => {}
+            }
+        });
+    }
+
+    async fn read(self, choice: Choice) -> Result<Opened, String> {
+        let engine = Engine::start(move |part| self.progress.set(Some(part))).await?;
+        let clusters = choice.files.iter().map(|(_, cluster)| cluster.get_untracked().into()).collect();
+        let files: Vec<Blob> = choice.files.iter().map(|(file, _)| file.clone().into()).collect();
+        engine.call(Call::Open(Opening { clusters, is_history: choice.is_history }), &files).await?;
+        let edits: Vec<(Topic, Blob)> = self.in_view().map(|opened| opened.engine.edits()).unwrap_or_default();
+        for (topic, body) in edits {
+            engine.edit(topic, body).await?;
+        }
+        Ok(Opened { choice, engine: Rc::new(engine) })
+    }
+
+    fn present(self, opened: Opened) {
+        let place = self.app.place.get_untracked();
+        let is_same_kind = self.in_view().is_none_or(|before| before.choice.is_history == opened.choice.is_history);
+        // A view of files is kept, as after a reload. One of the server's data would mean nothing here.
+        let query = place.query.filter(|_| place.is_local && is_same_kind);
+        self.hide();
+        self.app.opened.set(Some(opened));
+        self.app.go(Place { page: place.page, is_local: true, query, fault: None });
+    }
+}

@@ -1,0 +1,62 @@
+//! Buttons that choose, switch, or pick files.
+
+use leptos::html;
+use leptos::prelude::*;
+use web_sys::File;
+
+use super::{Icon, Shape};
+use crate::files::listed;
+
+/// One of a few choices, all in sight.
+#[component]
+pub fn Segments(
+    label: &'static str,
+    titles: Vec<&'static str>,
+    #[prop(into)] chosen: Signal<usize>,
+    #[prop(into)] on_choose: Callback<(usize,)>,
+) -> impl IntoView {
+    let segment = move |(index, title)| {
+        let is_chosen = move || (chosen.get() == index).to_string();
+        view! { <button type="button" aria-pressed=is_chosen on:click=move |_| on_choose.run((index,))>{title}</button> }
+    };
+    view! { <div class="segments" role="group" aria-label=label>{titles.into_iter().enumerate().map(segment).collect_view()}</div> }
+        .into_any()
+}
+
+#[component]
+pub fn Switch(
+    label: &'static str,
+    hint: &'static str,
+    #[prop(into)] is_on: Signal<bool>,
+    #[prop(into)] on_flip: Callback<()>,
+) -> impl IntoView {
+    view! {
+        <button class="switch" role="switch" title=hint aria-checked=move || is_on.get().to_string() on:click=move |_| on_flip.run(())>
+            {label}
+        </button>
+    }
+    .into_any()
+}
+
+#[component]
+pub fn FileButton(
+    label: &'static str,
+    #[prop(optional)] class: &'static str,
+    #[prop(optional)] multiple: bool,
+    on_files: impl Fn(Vec<File>) + 'static,
+) -> impl IntoView {
+    let input = NodeRef::<html::Input>::new();
+    let on_change = move |event| {
+        let input: web_sys::HtmlInputElement = event_target(&event);
+        let files = listed(input.files());
+        // Otherwise choosing the same file again, once corrected, would do nothing.
+        input.set_value("");
+        on_files(files);
+    };
+    view! {
+        <button type="button" class=class aria-label=label on:click=move |_| _ = input.get().map(|input| input.click())>
+            <Icon shape=Shape::Upload /><span>{label}</span>
+        </button>
+        <input type="file" hidden multiple=multiple node_ref=input on:change=on_change />
+    }
+}

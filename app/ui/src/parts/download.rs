@@ -1,0 +1,41 @@
+//! Saves an answer as a CSV file.
+
+use std::time::Duration;
+
+use js_sys::Array;
+use leptos::html;
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use slicebook_engine::answer::Request;
+use wasm_bindgen::JsValue;
+use web_sys::{Blob, Url};
+
+use super::{Icon, Shape};
+use crate::app::app;
+
+/// Without it Excel takes UTF-8 for the system's code page.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+fn save(name: &str, text: &str) -> Result<(), JsValue> {
+    let mark = if text.is_ascii() { "" } else { BYTE_ORDER_MARK };
+    let url = Url::create_object_url_with_blob(&Blob::new_with_str_sequence(&Array::of2(&mark.into(), &text.into()))?)?;
+    html::a().href(url.clone()).download(name.to_owned()).build().click();
+    set_timeout(move || _ = Url::revoke_object_url(&url), Duration::from_secs(60));
+    Ok(())
+}
+
+/// `file` gives the name and the request.
+#[component]
+pub fn Download(label: &'static str, #[prop(into)] file: Callback<(), (String, Request)>) -> impl IntoView {
+    let app = app();
+    let download = move |_| {
+        let (name, request) = file.run(());
+        spawn_local(async move {
+            match app.source().ask(&request, None).await {
+                Ok(text) => _ = save(&name, &text),
+                Err(cause) => app.say(format!("Nothing was saved: {cause}")),
+            }
+        });
+    };
+    view! { <button on:click=download><Icon shape=Shape::Download />{label}</button> }
+}

@@ -1,0 +1,31 @@
+//! The pieces that pages are made of.
+
+mod control;
+mod download;
+mod icon;
+mod name;
+mod overlay;
+
+pub use control::{FileButton, Segments, Switch};
+pub use download::Download;
+pub use icon::{Icon, Shape};
+use leptos::prelude::*;
+pub use name::{Name, Swatch, dimension_title, idle_meaning, paint_class, value_title};
+pub use overlay::{Dialog, Menu};
+
+/// Stands where there is nothing to show. Its children give the cause and the next step.
+#[component]
+pub fn Empty(title: &'static str, children: Children) -> impl IntoView {
+    view! { <section class="card empty"><h2>{title}</h2>{children()}</section> }
+}
+
+/// A table that may be wider than the screen, and can then be scrolled by keyboard too.
+#[component]
+pub fn Scrolls(label: &'static str, children: Children) -> impl IntoView {
+    view! { <div class="scrolls" tabindex="0" role="group" aria-label=label>{children()}</div> }
+}
+
+#[component]
+pub fn Cause(cause: RwSignal<Option<String>>) -> impl IntoView {
+    move || cause.get().map(|cause| view! { <div class="notice failure" role="alert"><p class="cause">{cause}</p></div> })
+}

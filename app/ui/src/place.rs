@@ -1,0 +1,58 @@
+//! Where the user is. All of it is in the URL, so that reload, Back and a link give the same view.
+
+use slicebook_engine::report::Query;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Page {
+    #[default]
+    Report,
+    Fleet,
+    Prices,
+}
+
+impl Page {
+    pub const ALL: [Page; 3] = [Page::Report, Page::Fleet, Page::Prices];
+
+    pub fn title(self) -> &'static str {
+        ["Report", "Fleet", "Prices"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Place {
+    pub page: Page,
+    /// It shows files that were opened in this browser, and not the server's data.
+    pub is_local: bool,
+    /// `None` until the opening view has been chosen, which depends on the data.
+    pub query: Option<Query>,
+    /// What is wrong with the URL. Ignoring a part of it would show other figures than were meant.
+    pub fault: Option<String>,
+}
+
+impl Place {
+    pub fn parse(search: &str) -> Place {
+        let mut place = Place::default();
+        for (name, value) in form_urlencoded::parse(search.trim_start_matches('?').as_bytes()) {
+            if name == "source" && value == "files" {
+                place.is_local = true;
+                continue;
+            }
+            let query = place.query.get_or_insert_default();
+            match Page::ALL.into_iter().find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value)) {
+                Some(page) => place.page = page,
+                None if name == "page" => place.fault = Some("the pages are report, fleet and prices.".into()),
+                None => place.fault = place.fault.or(query.set(&name, &value).err().map(|error| error.to_string())),
+            }
+        }
+        place
+    }
+
+    /// Relative, so that it holds under any path.
+    pub fn href(&self) -> String {
+        let query = self.query.as_ref().map(Query::to_string);
+        let names_page = self.page != Page::Report || query.as_deref() == Some("");
+        let page = names_page.then(|| format!("page={}", self.page.title().to_lowercase()));
+        let parts = [self.is_local.then(|| "source=files".into()), page, query.filter(|query| !query.is_empty())];
+        format!("?{}", parts.into_iter().flatten().collect::<Vec<_>>().join("&"))
+    }
+}

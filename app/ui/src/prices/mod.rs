@@ -1,0 +1,72 @@
+//! The Prices page: what each node type costs and why, and the user's own prices.
+
+mod currency;
+mod row_form;
+mod tables;
+
+use js_sys::Array;
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use slicebook_engine::answer::{Overview, PriceList, Request, Topic};
+use slicebook_engine::books::Provenance;
+use slicebook_engine::price::PriceEdit;
+use slicebook_engine::report::Query;
+use web_sys::{Blob, File};
+
+use crate::app::{App, app};
+use crate::asking::{Panel, ask};
+use crate::parts::{Cause, Download, FileButton, Icon, Shape};
+use row_form::{Draft, RowForm};
+
+/// Sends an edit, and then either runs `on_saved` or shows why it was refused.
+fn save(app: App, edit: &PriceEdit, cause: RwSignal<Option<String>>, on_saved: impl FnOnce() + 'static) {
+    let json = serde_json::to_string(edit).unwrap_or_default();
+    let Ok(body) = Blob::new_with_str_sequence(&Array::of1(&json.into())) else { return };
+    spawn_local(async move {
+        let outcome = app.edit_prices(Topic::Prices, body).await;
+        _ = cause.try_set(outcome.map(|()| on_saved()).err());
+    });
+}
+
+#[component]
+pub fn PricesPage() -> impl IntoView {
+    let app = app();
+    let (latest, progress) = ask::<PriceList>(Topic::Prices, Query::default);
+    let (draft, is_choosing_currency) = (RwSignal::new(None::<Draft>), RwSignal::new(false));
+    let cause = RwSignal::new(None);
+    let upload = move |files: Vec<File>| {
+        let Some(file) = files.into_iter().next() else { return };
+        spawn_local(async move {
+            let outcome = app.edit_prices(Topic::PricesCsv, file.clone().into()).await;
+            _ = cause.try_set(outcome.err().map(|cause| format!("nothing was changed. {}: {cause}", file.name())));
+        });
+    };
+    let keeping = match expect_context::<std::sync::Arc<Overview>>().provenance {
+        Provenance::Database => "A change is stored, and reprices all history at once.",
+        _ => "A change reprices everything at once, but is not stored. Download your prices to keep them.",
+    };
+    let currency = move || latest.get().map(|latest| latest.answer.currency.to_string()).unwrap_or_default();
+    let csv = || ("prices.csv".to_owned(), Request { topic: Topic::PricesCsv, query: Query::default() });
+    let currency_form = move || {
+        let prices = latest.get_untracked().filter(|_| is_choosing_currency.get())?;
+        Some(view! { <currency::CurrencyForm prices=prices.answer.clone() is_open=is_choosing_currency /> })
+    };
+    view! {
+        <div class="heading">
+            <div><h1>"Prices"</h1><p class="muted">{keeping}</p></div>
+            <div class="actions">
+                <button on:click=move |_| is_choosing_currency.set(true)>"Currency: "{currency}</button>
+                <FileButton label="Upload CSV" on_files=upload />
+                <Download label="Download" file=csv />
+                <button class="primary" on:click=move |_| draft.set(Some(Draft::default()))><Icon shape=Shape::Plus />"Add a price"</button>
+            </div>
+        </div>
+        <Cause cause />
+        <Panel progress>
+            {move || latest.get().map(|latest| tables::node_types(&latest.answer, draft))}
+            {move || latest.get().map(|latest| tables::own_rows(&latest.answer, draft, cause))}
+        </Panel>
+        {move || draft.get().map(|start| view! { <RowForm start currency=untrack(currency) on_close=move || draft.set(None) /> })}
+        {move || is_choosing_currency.get().then(|| untrack(currency_form))}
+    }
+}

@@ -1,0 +1,100 @@
+//! Sets one price row. The engine checks it, as it does a price file's.
+
+use std::collections::BTreeMap;
+
+use leptos::prelude::*;
+use slicebook_engine::price::{Column, PriceEdit};
+
+use super::save;
+use crate::app::app;
+use crate::parts::{Cause, Dialog};
+
+pub const MATCHING: [Column; 6] =
+    [Column::InstanceType, Column::GpuModel, Column::Region, Column::CapacityType, Column::Cluster, Column::Node];
+
+#[derive(Clone, Default)]
+pub struct Draft {
+    pub cells: BTreeMap<Column, String>,
+    /// Where its price is from, if that is only a start.
+    pub borrowed_from: Option<String>,
+}
+
+pub fn title(column: Column) -> &'static str {
+    match column {
+        Column::Node => "Node",
+        Column::InstanceType => "Instance type",
+        Column::GpuModel => "GPU model",
+        Column::CapacityType => "Capacity",
+        Column::Region => "Region",
+        Column::Cluster => "Cluster",
+        Column::NodeHourly => "per node-hour",
+        Column::NodeMonthly => "per node-month",
+        Column::GpuHourly => "per GPU-hour",
+        Column::DiscountPercent => "% off the list price",
+        Column::Currency => "Currency",
+        Column::Gpus => "GPUs in a node",
+        Column::From => "From",
+    }
+}
+
+#[component]
+pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<()>) -> impl IntoView {
+    let (app, cause, mut cells) = (app(), RwSignal::new(None), start.cells);
+    let kind = RwSignal::new(Column::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(Column::NodeHourly));
+    let amount = RwSignal::new(cells.remove(&kind.get_untracked()).unwrap_or_default());
+    cells.entry(Column::Currency).or_insert(currency);
+    let cells = RwSignal::new(cells);
+    let field = move |column: Column, placeholder: &'static str| {
+        view! {
+            <label class="field">
+                {title(column)}
+                <input
+                    name=column.name()
+                    placeholder=placeholder
+                    spellcheck="false"
+                    value=cells.read_untracked().get(&column).cloned()
+                    on:input=move |event| _ = cells.write().insert(column, event_target_value(&event))
+                />
+            </label>
+        }
+    };
+    let submit = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        let mut row = cells.get();
+        row.insert(kind.get(), amount.get());
+        row.retain(|_, cell| !cell.trim().is_empty());
+        save(app, &PriceEdit::Set(row), cause, move || _ = on_close.try_run(()));
+    };
+    let option = move |column: Column| view! { <option value=column.name() selected=column == kind.get_untracked()>{title(column)}</option> };
+    let borrowed = start.borrowed_from.map(|from| view! { <div class="notice"><p>{format!("To start from, this is the {from}. Yours may differ.")}</p></div> });
+    view! {
+        <Dialog title="Set a price" on_close>
+            <form on:submit=submit>
+                {borrowed}
+                <div class="fields">
+                    <label class="field">"Amount"<input name="amount" inputmode="decimal" autofocus bind:value=amount /></label>
+                    <label class="field">
+                        "Meaning"
+                        <select on:change=move |event| _ = event_target_value(&event).parse().map(|column| kind.set(column))>
+                            {Column::PRICES.map(option)}
+                        </select>
+                    </label>
+                    {field(Column::Currency, "")}
+                </div>
+                <fieldset>
+                    <legend>"For the nodes that match all of these"</legend>
+                    <div class="fields">{MATCHING.map(|column| field(column, "any"))}</div>
+                </fieldset>
+                <fieldset>
+                    <legend>"Optional"</legend>
+                    <div class="fields">{field(Column::From, "always, or 2026-11-01")}{field(Column::Gpus, "as detected")}</div>
+                </fieldset>
+                <Cause cause />
+                <footer>
+                    <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>
+                    <button class="primary">"Save"</button>
+                </footer>
+            </form>
+        </Dialog>
+    }
+}

@@ -1,0 +1,103 @@
+//! The node types with their prices, and the rows that the user has set.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{NodeType, PriceList, SetPrice};
+use slicebook_engine::price::{CapacityType, Column, PriceEdit};
+use slicebook_engine::text::{Text, counted, thousands};
+
+use super::row_form::{Draft, MATCHING, title};
+use super::save;
+use crate::app::app;
+use crate::parts::Scrolls;
+
+type Drafting = RwSignal<Option<Draft>>;
+
+fn table(title: &'static str, headings: &[(&'static str, &'static str)], rows: AnyView, remark: Option<String>) -> AnyView {
+    let headings = headings.iter().map(|&(title, class)| view! { <th scope="col" class=class>{title}</th> }).collect_view();
+    view! {
+        <section class="card prices" aria-label=title>
+            <header><h2>{title}</h2></header>
+            <Scrolls label=title><table><thead><tr>{headings}<td></td></tr></thead><tbody>{rows}</tbody></table></Scrolls>
+            {remark.map(|remark| view! { <footer class="muted">{remark}</footer> })}
+        </section>
+    }
+    .into_any()
+}
+
+pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
+    let row = |kind: &NodeType| {
+        let name = kind.instance_type.as_deref().map_or_else(|| kind.hardware.clone(), String::from);
+        let details = [kind.instance_type.as_ref().map(|_| kind.hardware.as_str()), kind.region.as_ref().map(Text::as_str)];
+        let start = Draft { cells: kind.form.clone(), borrowed_from: kind.borrowed_from.clone() };
+        let [node_hourly, gpu_hourly] = kind.hourly.clone().unwrap_or(["–".into(), "–".into()]);
+        let (act, class) = if kind.hourly.is_some() { ("Change", "") } else { ("Set a price", "primary") };
+        let unpriced = kind.unpriced_gpu_hours.as_ref().map(|hours| format!("{hours} GPU-hours are unpriced"));
+        view! {
+            <tr>
+                <th scope="row">
+                    {name.clone()}
+                    {(kind.capacity_type == CapacityType::Spot).then(|| view! { " "<span class="tag">"spot"</span> })}
+                    <small>{details.into_iter().flatten().collect::<Vec<_>>().join(" · ")}</small>
+                </th>
+                <td class="number wide-only">{thousands(kind.nodes as u128)}</td>
+                <td class="number cost">{node_hourly}</td>
+                <td class="number wide-only">{gpu_hourly}</td>
+                <td class="source">{kind.origin.clone()}<small>{kind.source.clone()}</small><small class="warning">{unpriced}</small></td>
+                <td class="number">
+                    <button class=class aria-label=format!("{act}: {name}") on:click=move |_| draft.set(Some(start.clone()))>{act}</button>
+                </td>
+            </tr>
+        }
+    };
+    let headings = [
+        ("Node type", ""),
+        ("Nodes", "number wide-only"),
+        ("Node-hour", "number"),
+        ("GPU-hour", "number wide-only"),
+        ("Source", "source"),
+    ];
+    let remark = match prices.more_types {
+        _ if prices.types.is_empty() => "No GPU node is known yet. Prices can be set before there are any.".into(),
+        0 => "Of a price for a whole node, 95% counts as GPU, 3% as CPU and 2% as RAM.".into(),
+        more => format!("{} are not listed.", counted(more, "cheaper type")),
+    };
+    table("Node types", &headings, prices.types.iter().map(row).collect_view().into_any(), Some(remark))
+}
+
+pub fn own_rows(prices: &PriceList, draft: Drafting, cause: RwSignal<Option<String>>) -> AnyView {
+    let app = app();
+    let row = |SetPrice { cells, nodes }: &SetPrice| {
+        let matching = MATCHING.iter().filter_map(|column| Some(format!("{} {}", title(*column), cells.get(column)?)));
+        let matching = matching.reduce(|all, next| format!("{all} · {next}")).unwrap_or("Every node".into());
+        let currency = cells.get(&Column::Currency).map_or("", String::as_str);
+        let sets = Column::PRICES.into_iter().chain([Column::Gpus]).filter_map(|column| {
+            let (amount, unit) = (cells.get(&column)?, title(column));
+            Some(match column {
+                Column::DiscountPercent => format!("{amount}{unit}"),
+                Column::Gpus => format!("{amount} {unit}"),
+                _ => format!("{amount} {currency} {unit}"),
+            })
+        });
+        let (start, removal) = (Draft { cells: cells.clone(), borrowed_from: None }, PriceEdit::Remove(cells.clone()));
+        view! {
+            <tr>
+                <th scope="row">{matching.clone()}</th>
+                <td>{sets.collect::<Vec<_>>().join(", ")}</td>
+                <td>{cells.get(&Column::From).cloned().unwrap_or("Always".into())}</td>
+                <td class="number" class:warning=*nodes == 0>{if *nodes == 0 { "Matches none".into() } else { thousands(*nodes as u128) }}</td>
+                <td class="number">
+                    <button aria-label=format!("Change: {matching}") on:click=move |_| draft.set(Some(start.clone()))>"Change"</button>
+                    " "
+                    <button aria-label=format!("Remove: {matching}") on:click=move |_| save(app, &removal, cause, || {})>"Remove"</button>
+                </td>
+            </tr>
+        }
+    };
+    let remark = match prices.more_rows {
+        _ if prices.rows.is_empty() => "None yet. Add one, or upload a CSV file with columns such as instance_type and node_hourly.".into(),
+        0 => "Your prices beat list prices, and the more specific of two wins.".into(),
+        more => format!("The download also has {}.", counted(more, "further row")),
+    };
+    let headings = [("For", ""), ("Price", ""), ("From", ""), ("Nodes", "number")];
+    table("Your prices", &headings, prices.rows.iter().map(row).collect_view().into_any(), Some(remark))
+}

@@ -1,0 +1,113 @@
+//! The period: presets, a range of days, steps to either side, and the time zone.
+
+use js_sys::Intl;
+use leptos::prelude::*;
+use slicebook_engine::answer::Dates;
+use slicebook_engine::report::{Preset, Query};
+use slicebook_engine::text::Text;
+use slicebook_engine::time::day_after;
+
+use crate::app::app;
+use crate::parts::{Cause, Icon, Menu, Shape};
+use crate::settings::on_shortcut;
+
+const UTC: &str = "UTC";
+
+fn preset_title(preset: Preset) -> &'static str {
+    match preset {
+        Preset::MonthToDate => "Month to date",
+        Preset::LastMonth => "Last month",
+        Preset::Days7 => "Last 7 days",
+        Preset::Days30 => "Last 30 days",
+        Preset::Days90 => "Last 90 days",
+        Preset::All => "All data",
+    }
+}
+
+fn preset_of(query: &Query) -> Option<Preset> {
+    (query.from.is_none() && query.to.is_none()).then_some(query.range.unwrap_or(Preset::All))
+}
+
+#[component]
+pub fn DatePicker(dates: Memo<Option<Dates>>) -> impl IntoView {
+    let (app, is_open) = (app(), RwSignal::new(false));
+    let stepper = move |key, label: &'static str, shape, of: fn(Dates) -> Option<[Text; 2]>| {
+        let target = move || dates.get().and_then(of);
+        let step = move || _ = untrack(target).map(|target| app.change(|query| *query = query.between(target)));
+        on_shortcut(key, step);
+        view! {
+            <button aria-label=label title=label aria-disabled=move || target().is_none().to_string() on:click=move |_| step()>
+                <Icon shape />
+            </button>
+        }
+    };
+    let title = move || match preset_of(&app.query()) {
+        Some(preset) => preset_title(preset).into(),
+        None => dates.get().map_or("Dates".into(), |dates| dates.title),
+    };
+    let face = move || {
+        view! {
+            <Icon shape=Shape::Calendar />
+            <span title=move || dates.get().map(|dates| dates.exact)>{title}</span>
+            <span class="muted zone">{move || dates.get().map(|dates| dates.tz.to_string())}</span>
+        }
+    };
+    let preset = move |preset| {
+        let choose = move |_| {
+            is_open.set(false);
+            app.change(|query| *query = Query { range: Some(preset), from: None, to: None, bin: None, ..query.clone() });
+        };
+        let is_chosen = move || (preset_of(&app.query()) == Some(preset)).to_string();
+        view! { <button class="option" aria-pressed=is_chosen on:click=choose>{preset_title(preset)}</button> }
+    };
+    view! {
+        <div class="period" role="group" aria-label="Period">
+            {stepper("ArrowLeft", "Previous period", Shape::Left, |dates| dates.earlier)}
+            <Menu is_open class="at-end" face>
+                <div class="dates">
+                    <div>{Preset::ALL.map(preset)}</div>
+                    <div><Range days=dates.get_untracked().map(|dates| dates.days).unwrap_or_default() is_open /><ZonePicker /></div>
+                </div>
+            </Menu>
+            {stepper("ArrowRight", "Next period", Shape::Right, |dates| dates.later)}
+        </div>
+    }
+}
+
+#[component]
+fn Range(days: [String; 2], is_open: RwSignal<bool>) -> impl IntoView {
+    let (app, [first, last], cause) = (app(), days.map(RwSignal::new), RwSignal::new(None));
+    let apply = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        match day_after(&last.read()).filter(|_| first.get() <= last.get()) {
+            Some(end) => {
+                let dates = [first.get().into(), end.into()];
+                is_open.set(false);
+                app.change(|query| *query = Query { bin: None, ..query.between(dates) });
+            }
+            None => cause.set(Some("the last day must not be before the first.".into())),
+        }
+    };
+    view! {
+        <form on:submit=apply>
+            <label class="field">"First day"<input type="date" required min="1970-01-02" max="2099-12-30" bind:value=first /></label>
+            <label class="field">"Last day, included"<input type="date" required min="1970-01-02" max="2099-12-30" bind:value=last /></label>
+            <Cause cause />
+            <button class="primary">"Apply dates"</button>
+        </form>
+    }
+}
+
+#[component]
+fn ZonePicker() -> impl IntoView {
+    let app = app();
+    let chosen = untrack(|| app.query()).tz.map_or(UTC.into(), String::from);
+    let known = Intl::supported_values_of(Intl::SupportedValuesKey::TimeZone);
+    let mut zones: Vec<String> = [UTC.into()].into_iter().chain(known.iter().map(String::from)).collect();
+    if !zones.contains(&chosen) {
+        zones.insert(1, chosen.clone());
+    }
+    let option = |zone: String| view! { <option value=zone.clone() selected=zone == chosen>{zone.replace('_', " ")}</option> };
+    let choose = move |event| app.change(|query| query.tz = Some(event_target_value(&event).into()).filter(|zone| zone != UTC));
+    view! { <label class="field">"Time zone"<select on:change=choose>{zones.into_iter().map(option).collect_view()}</select></label> }
+}

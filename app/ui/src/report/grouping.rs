@@ -1,0 +1,46 @@
+//! The dimensions that the table is grouped by. The chart takes the first.
+
+use leptos::prelude::*;
+use slicebook_engine::report::{Dimension, GROUP_BY_MAX};
+
+use super::dimensions::DimensionList;
+use crate::app::app;
+use crate::parts::{Icon, Menu, Shape, dimension_title};
+
+#[component]
+pub fn Grouping() -> impl IntoView {
+    let (app, is_adding) = (app(), RwSignal::new(false));
+    let group_by = Memo::new(move |_| app.query().group_by);
+    let chip = move |index: usize| {
+        let is_open = RwSignal::new(false);
+        let title = move || group_by.read().get(index).map(dimension_title).unwrap_or_default();
+        let replace = move |dimension: Dimension| {
+            is_open.set(false);
+            app.change(|query| query.group_by[index] = dimension);
+        };
+        let remove = move |_| app.change(|query| _ = query.group_by.remove(index));
+        view! {
+            <div class="chip">
+                <Menu is_open face=move || view! { <b>{title}</b><Icon shape=Shape::Down /> }>
+                    <DimensionList except=group_by.get_untracked() on_pick=replace />
+                </Menu>
+                <button aria-label=move || format!("Stop grouping by {}", title()) on:click=remove><Icon shape=Shape::Close /></button>
+            </div>
+        }
+    };
+    let add = move |dimension: Dimension| {
+        is_adding.set(false);
+        app.change(|query| query.group_by.push(dimension));
+    };
+    view! {
+        <div class="chips" role="group" aria-label="Grouping">
+            <span class="caption">"Group by"</span>
+            <For each=move || 0..group_by.read().len() key=|&index| index children=chip />
+            <Show when=move || { group_by.read().len() < GROUP_BY_MAX }>
+                <Menu is_open=is_adding class="add" face=|| view! { <Icon shape=Shape::Plus />"Add group" }>
+                    <DimensionList except=group_by.get_untracked() on_pick=add />
+                </Menu>
+            </Show>
+        </div>
+    }
+}

@@ -1,0 +1,84 @@
+//! What was billed, what workloads held, and what was idle and why.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{Amount, Change, Direction, Paint, Portion};
+use slicebook_engine::report::{Dimension, Filter, Metric, Query};
+use slicebook_engine::text::counted;
+use slicebook_engine::units::IdleReason;
+
+use super::Shown;
+use crate::app::app;
+use crate::parts::{Swatch, idle_meaning, paint_class};
+use crate::place::Page;
+
+pub fn change(change: &Change) -> impl IntoView + use<> {
+    let (class, arrow) = match change.direction {
+        Direction::Up => ("change up", "▲ "),
+        Direction::Down => ("change down", "▼ "),
+        Direction::Level => ("change", ""),
+    };
+    view! { <span class=class><span aria-hidden="true">{arrow}</span>{format!("{} ({})", change.difference, change.percent)}</span> }
+}
+
+fn measured(amount: &Amount, metric: Metric) -> String {
+    if metric == Metric::Cost { amount.cost.clone() } else { amount.gpu_hours.clone() }
+}
+
+fn figure(title: &'static str, portion: &Portion, metric: Metric, is_whole: bool) -> AnyView {
+    let Portion { amount, percent, .. } = portion;
+    let (per_hour, hours) = if amount.monthly.is_some() { (" an hour", "GPUs") } else { ("", "GPU-hours") };
+    let (unit, other) = match metric {
+        Metric::Cost => (per_hour.to_owned(), format!("{} {hours}", amount.gpu_hours)),
+        Metric::GpuHours if amount.cost == "unpriced" => (format!(" {hours}"), "No price".into()),
+        Metric::GpuHours => (format!(" {hours}"), format!("{}{per_hour}", amount.cost)),
+    };
+    let monthly = amount.monthly.as_ref().filter(|monthly| *monthly != "unpriced").map(|monthly| format!(" · {monthly} a month"));
+    let unpriced = amount.unpriced_gpu_hours.as_ref().filter(|_| is_whole).map(|unpriced| {
+        view! { <p><a class="warning" href=app().link(Page::Prices, None)>{format!("{unpriced} {hours} have no price")}</a></p> }
+    });
+    let compared = portion.change.as_ref().map(|to| view! { <p>{change(to)}<span class="muted">{format!(" from {}", to.previous)}</span></p> });
+    view! {
+        <h2>{title}{(!is_whole).then(|| view! { <span class="percent">{percent.clone()}</span> })}</h2>
+        <p class="figure"><strong>{measured(amount, metric)}</strong><small>{unit}</small></p>
+        <p class="muted">{other}{monthly}</p>
+        {compared}
+        {unpriced}
+    }
+    .into_any()
+}
+
+pub fn headline(shown: &Shown) -> AnyView {
+    let (headline, metric) = (&shown.answer.headline, shown.answer.metric);
+    let reason = |(reason, portion): &(IdleReason, Portion)| {
+        let (title, meaning) = idle_meaning(*reason);
+        let own = Filter::is(Dimension::IdleReason, reason.name());
+        let others = shown.query.filter.parts().iter().filter(|&part| *part != own).cloned();
+        let filter = Filter::all(others.chain([own.clone()]));
+        let by_node = Query { filter, group_by: vec![Dimension::Node, Dimension::GpuModel], ..shown.query.clone() };
+        view! {
+            <li>
+                <a href=app().link(Page::Report, Some(by_node)) title=meaning>
+                    <Swatch paint=Paint::Idle(*reason) />{title}<span class="number">{measured(&portion.amount, metric)}</span>
+                </a>
+            </li>
+        }
+    };
+    let idle_parts = headline.reasons.iter().map(|(reason, portion)| (paint_class(Paint::Idle(*reason)), portion));
+    let bar = [("paint-held".to_owned(), &headline.held)].into_iter().chain(idle_parts).filter(|(_, part)| part.fraction > 0.0);
+    let bar = bar.map(|(class, part)| view! { <span class=class style:flex-grow=(part.fraction * 1000.0).to_string()></span> });
+    let notes = shown.answer.notes.len();
+    let to_notes = (notes > 0).then(|| {
+        let scroll = |_| _ = document().get_element_by_id("notes").map(|notes| notes.scroll_into_view());
+        view! { <button class="link warning" on:click=scroll>{counted(notes, "note")}</button> }
+    });
+    view! {
+        <section class="card headline" aria-label="Totals">
+            <div class="billed">{figure("Billed", &headline.billed, metric, true)}{to_notes}</div>
+            <div class="held">{figure("Held by workloads", &headline.held, metric, false)}</div>
+            <div class="idle">{figure("Idle", &headline.idle, metric, false)}</div>
+            <ul class="reasons" aria-label="Idle by reason">{headline.reasons.iter().map(reason).collect_view()}</ul>
+            <div class="split" aria-hidden="true">{bar.collect_view()}</div>
+        </section>
+    }
+    .into_any()
+}

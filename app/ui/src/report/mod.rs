@@ -1,0 +1,161 @@
+//! The report page: what the GPUs cost, and who held them.
+
+mod canvas;
+mod charges;
+mod chart;
+mod dates;
+mod dimensions;
+mod filter_form;
+mod filters;
+mod grouping;
+mod headline;
+mod plot;
+mod table;
+
+use std::sync::Arc;
+
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use slicebook_engine::answer::{Dashboard, Dates, Overview, Request, Topic};
+use slicebook_engine::books::Provenance;
+use slicebook_engine::note::{Note, Problem};
+use slicebook_engine::report::{Dimension, Filter, Preset, Query};
+use wasm_bindgen_futures::JsFuture;
+
+use crate::app::{App, app};
+use crate::asking::{Answered, Panel, ask};
+use crate::parts::{Download, Empty, Icon, Shape, Switch};
+use crate::place::Page;
+use crate::settings::on_shortcut;
+
+type Shown = Arc<Answered<Dashboard>>;
+
+fn overview() -> Arc<Overview> {
+    expect_context()
+}
+
+/// A switch for one of the query's flags.
+fn flag(label: &'static str, hint: &'static str, of: fn(&mut Query) -> &mut bool) -> impl IntoView {
+    let app = app();
+    let is_on = Signal::derive(move || *of(&mut app.query()));
+    view! { <Switch label hint is_on on_flip=move || app.change(|query| *of(query) ^= true) /> }
+}
+
+#[component]
+pub fn ReportPage() -> impl IntoView {
+    let (app, overview) = (app(), overview());
+    let (latest, progress) = ask::<Dashboard>(Topic::Dashboard, move || app.query());
+    let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
+    let (has_dates, is_synthetic) = (!overview.is_snapshot, overview.provenance == Provenance::Demo);
+    if has_dates {
+        on_shortcut("x", move || app.change(|query| query.compare ^= true));
+    }
+    let subtitle = move || match dates.get() {
+        Some(dates) => [format!("{} ({})", dates.title, dates.tz)].into_iter().chain(dates.comparison).collect::<Vec<_>>().join(" · "),
+        None if has_dates => String::new(),
+        None => "Run rate: the cluster as it stands, for one hour. A month is 730 hours.".into(),
+    };
+    let csv = move || {
+        let days = dates.get_untracked().map_or("run-rate".into(), |dates| dates.days.join("-to-"));
+        let name = format!("{}gpu-cost-{days}.csv", if is_synthetic { "synthetic-" } else { "" });
+        (name, Request { topic: Topic::ReportCsv, query: untrack(|| app.query()) })
+    };
+    // The parts stay in place from one answer to the next, so that the focus does too.
+    let has_figures = Memo::new(move |_| latest.get().is_some_and(|shown| !shown.answer.is_empty));
+    let figures = move || {
+        let first = latest.get_untracked().filter(|_| has_figures.get())?;
+        let shown: Signal<Shown> = Signal::derive(move || latest.get().unwrap_or_else(|| first.clone()));
+        let is_one_pod = Memo::new(move |_| shown.read().query.filter.pins(&Dimension::Pod));
+        Some(view! {
+            {move || headline::headline(&shown.get())}
+            <Show when=move || is_one_pod.get()><charges::Arithmetic shown /></Show>
+            <chart::ChartCard shown />
+            <table::TableCard shown />
+        })
+    };
+    view! {
+        <div class="heading">
+            <div><h1>"GPU cost"</h1><p class="muted">{subtitle}</p></div>
+            <div class="actions">
+                <button on:click=move |_| copy_link(app, dates.get())><Icon shape=Shape::Link />"Copy link"</button>
+                <Download label="CSV" file=csv />
+                <button class="wide-only" on:click=|_| _ = window().print()><Icon shape=Shape::Print />"Print"</button>
+            </div>
+        </div>
+        <section class="card controls" aria-label="View">
+            <div class="line">
+                <filters::Filters />
+                {has_dates.then(|| view! { <dates::DatePicker dates /> })}
+            </div>
+            <div class="line">
+                <grouping::Grouping />
+                <div class="switches">
+                    {flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.share_idle)}
+                    {has_dates.then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.compare))}
+                </div>
+            </div>
+        </section>
+        <Panel progress>
+            {move || latest.get().filter(|shown| shown.answer.is_empty).map(|shown| nothing(app, &shown))}
+            {move || has_figures.get().then(|| untrack(figures))}
+            {move || latest.get().map(|shown| notes(app, &shown.answer.notes))}
+            <ul class="basis">
+                {move || latest.get().map(|shown| shown.answer.basis.iter().map(|line| view! { <li>{line.clone()}</li> }).collect_view())}
+            </ul>
+        </Panel>
+        <Show when=move || progress.failure.read().is_some()>
+            <a href=app.link(Page::Report, None)>"Go back to the opening view"</a>
+        </Show>
+    }
+}
+
+/// With its dates fixed, so that it shows the same figures tomorrow.
+fn copy_link(app: App, dates: Option<Dates>) {
+    let query = untrack(|| app.query());
+    let (query, message) = match (dates, app.place.read_untracked().is_local) {
+        (_, true) => (query, "Link copied. It holds the view, so whoever opens it needs the same files."),
+        (Some(dates), _) => (query.between(dates.shown), "Link copied, with its dates fixed."),
+        (None, _) => (query, "Link copied."),
+    };
+    let base = location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
+    let copied = window().navigator().clipboard().write_text(&(base + &app.link(Page::Report, Some(query))));
+    spawn_local(async move {
+        app.say(JsFuture::from(copied).await.map_or("The browser refused to copy. Use the address bar instead.", |_| message));
+    });
+}
+
+fn nothing(app: App, shown: &Shown) -> AnyView {
+    if shown.answer.is_outside_data {
+        let all = Query { range: Some(Preset::All), from: None, to: None, ..shown.query.clone() };
+        return view! {
+            <Empty title="There is no data for these dates">
+                <p>"No GPU node is known in this period, which is not the same as a cost of zero."</p>
+                <a class="button primary" href=app.link(Page::Report, Some(all))>"Jump to the data"</a>
+            </Empty>
+        }
+        .into_any();
+    }
+    let without_last = shown.query.filter.parts().split_last().map(|(last, rest)| {
+        let query = Query { filter: Filter::all(rest.to_vec()), ..shown.query.clone() };
+        view! { <a class="button primary" href=app.link(Page::Report, Some(query))>{format!("Remove “{last}”")}</a> }
+    });
+    view! {
+        <Empty title="Nothing matches these filters">
+            <p>"GPUs were billed in this period, but none of that passes every filter."</p>
+            {without_last}
+        </Empty>
+    }
+    .into_any()
+}
+
+fn notes(app: App, notes: &[Note]) -> impl IntoView + use<> {
+    let note = |note: &Note| {
+        let needs_price = matches!(
+            note.problem,
+            Problem::NoPrice { .. } | Problem::NoExchangeRate { .. } | Problem::UnknownCards | Problem::SpotAtAnyPrice { .. }
+        );
+        let remedy = needs_price.then(|| view! { <a href=app.link(Page::Prices, None)>"Go to Prices"</a> });
+        view! { <li class="notice"><p>{note.message.clone()}</p>{remedy}</li> }
+    };
+    view! { <ul class="notes" id="notes" aria-label="Notes">{notes.iter().map(note).collect_view()}</ul> }
+}

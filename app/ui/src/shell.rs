@@ -1,0 +1,131 @@
+//! The frame around the pages, and the choice of which to show.
+
+use std::sync::Arc;
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{Overview, Topic};
+use slicebook_engine::books::Provenance;
+use slicebook_engine::report::Query;
+
+use crate::app::{App, app};
+use crate::asking::{Panel, ask};
+use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, Tray};
+use crate::fleet::FleetPage;
+use crate::parts::Empty;
+use crate::place::{Page, Place};
+use crate::prices::PricesPage;
+use crate::report::ReportPage;
+use crate::settings::{Help, ThemeMenu};
+
+#[component]
+pub fn Shell() -> impl IntoView {
+    let app = App::start();
+    provide_context(Tray::new());
+    let is_local = Memo::new(move |_| app.place.read().is_local);
+    let fault = Memo::new(move |_| app.place.read().fault.clone());
+    let content = move || match (fault.get(), is_local.get() && app.opened.read().is_none()) {
+        (Some(cause), _) => view! {
+            <Empty title="This link cannot be read">
+                <p class="cause">{cause}</p>
+                <a class="button" href=move || app.place.read().href()>"Open it without that part"</a>
+            </Empty>
+        }
+        .into_any(),
+        (None, true) => view! {
+            <Empty title="Open the same files again">
+                <p>"This view is of files that were read in a browser. They are never uploaded or kept, so drop them here to see it."</p>
+                <OpenButton is_primary=true />
+                <a class="button" href="?">"Show the server's data"</a>
+            </Empty>
+        }
+        .into_any(),
+        (None, false) => view! { <Workspace /> }.into_any(),
+    };
+    view! {
+        <header class="top">
+            <a class="brand" href=move || Place { is_local: is_local.get(), ..Place::default() }.href()>
+                <img src="icon.svg" alt="" width="24" height="24" />
+                <span>"Slicebook"</span>
+            </a>
+            <Tabs />
+            <div class="tools"><OpenButton /><ThemeMenu /><Help /></div>
+        </header>
+        <main>{content}</main>
+        <DropZone />
+        <div class="status" role="status">{move || app.status.get().map(|message| view! { <p>{message}</p> })}</div>
+    }
+}
+
+#[component]
+fn Tabs() -> impl IntoView {
+    let app = app();
+    let tab = move |page: Page| {
+        // Each page is found as it was left, for as long as the source is the same.
+        let left = Memo::new(move |left: Option<&Place>| {
+            let place = app.place.get();
+            match left.filter(|left| left.is_local == place.is_local) {
+                _ if place.page == page => place,
+                Some(left) => left.clone(),
+                None => Place { page, is_local: place.is_local, ..Place::default() },
+            }
+        });
+        let current = move || (app.place.read().page == page).then_some("page");
+        view! { <a href=move || left.read().href() aria-current=current>{page.title()}</a> }
+    };
+    Effect::new(move || document().set_title(&format!("{} · Slicebook", app.place.read().page.title())));
+    view! { <nav aria-label="Pages">{Page::ALL.map(tab)}</nav> }
+}
+
+/// The pages of one source.
+#[component]
+fn Workspace() -> impl IntoView {
+    let (latest, progress) = ask::<Overview>(Topic::Overview, Query::default);
+    let overview = Memo::new(move |_| latest.get().map(|latest| Arc::new(latest.answer.clone())));
+    let first_load = move || overview.read().is_none().then(|| view! { <Panel progress>""</Panel> });
+    view! { {first_load} {move || overview.get().map(|overview| view! { <Pages overview /> })} }
+}
+
+#[component]
+fn Pages(overview: Arc<Overview>) -> impl IntoView {
+    let app = app();
+    provide_context(overview.clone());
+    let opening: Query = overview.opening.parse().unwrap_or_default();
+    let page = Memo::new(move |_| {
+        app.place.with(|place| (place.page != Page::Report || place.query.is_some()).then_some(place.page))
+    });
+    Effect::new(move || page.get().is_none().then(|| app.settle(opening.clone())));
+    let banner = match overview.provenance {
+        Provenance::Demo => view! {
+            <p class="banner"><span><strong>"Demo."</strong>" This fleet, its teams and its usage are synthetic. Drop a cluster dump anywhere to see your own."</span></p>
+        }
+        .into_any(),
+        _ => view! { <OpenedBanner /> }.into_any(),
+    };
+    let content = move || match page.get() {
+        None => ().into_any(),
+        Some(Page::Prices) => view! { <PricesPage /> }.into_any(),
+        Some(_) if !overview.has_nodes => view! { <NoData /> }.into_any(),
+        Some(_) if !overview.has_gpus => view! {
+            <Empty title="These nodes have no GPUs">
+                <p>"No node shows an NVIDIA GPU in its labels, capacity or instance type. Check that the data is from a GPU cluster, or say how many cards a node has in a price row."</p>
+                <a class="button" href=app.link(Page::Prices, None)>"Go to Prices"</a>
+            </Empty>
+        }
+        .into_any(),
+        Some(Page::Report) => view! { <ReportPage /> }.into_any(),
+        Some(Page::Fleet) => view! { <FleetPage /> }.into_any(),
+    };
+    view! { {banner} {content} }
+}
+
+#[component]
+fn NoData() -> impl IntoView {
+    view! {
+        <Empty title="There is no data yet">
+            <p>"Save your cluster's nodes and pods, and drop the file on this page. It is read in your browser, and is not uploaded."</p>
+            <pre>{DUMP_COMMAND}</pre>
+            <OpenButton is_primary=true />
+            <p>"To keep history, use "<code>"slicebook import"</code>". To look around first, run "<code>"slicebook serve --demo"</code>"."</p>
+        </Empty>
+    }
+}
