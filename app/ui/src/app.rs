@@ -50,7 +50,8 @@ impl App {
 
     /// A plain click on a link within the dashboard needs no new page.
     fn follow_link(self, event: &ev::MouseEvent) {
-        let is_plain = event.button() == 0 && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
+        let is_plain =
+            event.button() == 0 && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
         let link = event.target().and_then(|target| target.dyn_into::<Element>().ok()?.closest("a[href^='?']").ok()?);
         if let Some(href) = link.and_then(|link| link.get_attribute("href")).filter(|_| is_plain) {
             event.prevent_default();

@@ -43,7 +43,8 @@ type OnReply = Arc<dyn Fn(Query, &str) -> Result<(), &'static str>>;
 
 fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
     let app = app();
-    let progress = Progress { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) };
+    let progress =
+        Progress { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) };
     Effect::new(move |earlier: Option<Option<AbortController>>| {
         earlier.flatten().inspect(AbortController::abort);
         app.repriced.track();

@@ -16,7 +16,8 @@ const DEAREST_FIRST: Sort = Sort { key: SortKey::Cost, descending: true };
 pub fn FleetPage() -> impl IntoView {
     let app = app();
     let (latest, progress) = ask::<Fleet>(Topic::Fleet, move || app.query());
-    let search = move |event| app.settle(Query { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
+    let search =
+        move |event| app.settle(Query { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
     view! {
         <div class="heading">
             <div><h1>"Fleet"</h1><p class="muted">{move || latest.get().map(|latest| latest.answer.at.clone())}</p></div>
@@ -33,7 +34,7 @@ pub fn FleetPage() -> impl IntoView {
                     label="Order"
                     titles=vec!["By pool", "Dearest idle first"]
                     chosen=Signal::derive(move || usize::from(app.query().sort == Some(DEAREST_FIRST)))
-                    on_choose=move |index| app.change(|query| query.sort = (index == 1).then_some(DEAREST_FIRST))
+                    on_choose=move |index: usize| app.change(|query| query.sort = (index == 1).then_some(DEAREST_FIRST))
                 />
             </div>
         </div>
@@ -112,7 +113,8 @@ fn node(node: &FleetNode, owner: &Dimension) -> impl IntoView + use<> {
     };
     let card = |card: &Card| view! { <div class="gpu">{card.devices.iter().map(device).collect_view()}</div> };
     let tenant = |tenant: &Tenant| {
-        let link = report_of(&[(Dimension::Namespace, &tenant.namespace), (Dimension::Pod, &tenant.pod)], Dimension::Pod);
+        let link =
+            report_of(&[(Dimension::Namespace, &tenant.namespace), (Dimension::Pod, &tenant.pod)], Dimension::Pod);
         let profile = tenant.profile.as_ref().map(|profile| format!("{profile} · ")).unwrap_or_default();
         view! {
             <li>

@@ -23,7 +23,8 @@ pub fn Shell() -> impl IntoView {
     provide_context(Tray::new());
     let is_local = Memo::new(move |_| app.place.read().is_local);
     let fault = Memo::new(move |_| app.place.read().fault.clone());
-    let content = move || match (fault.get(), is_local.get() && app.opened.read().is_none()) {
+    let content = move || {
+        match (fault.get(), is_local.get() && app.opened.read().is_none()) {
         (Some(cause), _) => view! {
             <Empty title="This link cannot be read">
                 <p class="cause">{cause}</p>
@@ -40,6 +41,7 @@ pub fn Shell() -> impl IntoView {
         }
         .into_any(),
         (None, false) => view! { <Workspace /> }.into_any(),
+    }
     };
     view! {
         <header class="top">
@@ -93,7 +95,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     let page = Memo::new(move |_| {
         app.place.with(|place| (place.page != Page::Report || place.query.is_some()).then_some(place.page))
     });
-    Effect::new(move || page.get().is_none().then(|| app.settle(opening.clone())));
+    Effect::new(move || _ = page.get().is_none().then(|| app.settle(opening.clone())));
     let banner = match overview.provenance {
         Provenance::Demo => view! {
             <p class="banner"><span><strong>"Demo."</strong>" This fleet, its teams and its usage are synthetic. Drop a cluster dump anywhere to see your own."</span></p>
@@ -101,7 +103,8 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         .into_any(),
         _ => view! { <OpenedBanner /> }.into_any(),
     };
-    let content = move || match page.get() {
+    let content = move || {
+        match page.get() {
         None => ().into_any(),
         Some(Page::Prices) => view! { <PricesPage /> }.into_any(),
         Some(_) if !overview.has_nodes => view! { <NoData /> }.into_any(),
@@ -114,6 +117,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         .into_any(),
         Some(Page::Report) => view! { <ReportPage /> }.into_any(),
         Some(Page::Fleet) => view! { <FleetPage /> }.into_any(),
+    }
     };
     view! { {banner} {content} }
 }

@@ -19,7 +19,9 @@ impl Source {
     pub async fn ask(&self, request: &Request, abort: Option<&AbortSignal>) -> Result<String, String> {
         match self {
             Source::Files(engine) => engine.call(Call::Ask(request.to_string()), &[]).await,
-            Source::Server => body(http::Request::get(&format!("api/v1/{request}")).abort_signal(abort).send().await).await,
+            Source::Server => {
+                body(http::Request::get(&format!("api/v1/{request}")).abort_signal(abort).send().await).await
+            }
         }
     }
 
@@ -40,7 +42,9 @@ async fn body(response: Result<http::Response, gloo_net::Error>) -> Result<Strin
     let text = response.text().await.map_err(unreachable)?;
     match response.ok() {
         true => Ok(text),
-        false => Err(serde_json::from_str(&text)
-            .map_or_else(|_| format!("the server answered with status {}.", response.status()), |Failure { error }| error)),
+        false => Err(serde_json::from_str(&text).map_or_else(
+            |_| format!("the server answered with status {}.", response.status()),
+            |Failure { error }| error,
+        )),
     }
 }

@@ -13,12 +13,12 @@ mod table;
 mod tally;
 
 pub use dimension::{Dimension, IDLE, NONE};
-pub use scan::OTHER;
 pub use filter::{Filter, Matcher, Test};
 pub use parse::FilterError;
 pub use period::Bin;
 pub(crate) use period::Period;
 pub use query::{GROUP_BY_MAX, Metric, Preset, Query, Sort, SortKey};
+pub use scan::OTHER;
 pub use table::{Report, ReportRow, Totals};
 
 use crate::books::Books;

@@ -51,7 +51,8 @@ impl Engine {
         });
         worker.set_onmessage(Some(listener.as_ref().unchecked_ref()));
         worker.set_onerror(Some(listener.as_ref().unchecked_ref()));
-        let engine = Engine { worker, waiting, calls: Cell::new(START), edits: RefCell::default(), _listener: listener };
+        let engine =
+            Engine { worker, waiting, calls: Cell::new(START), edits: RefCell::default(), _listener: listener };
         started.await.map(|_| engine).map_err(|_| NOT_STARTED.into())
     }
 

@@ -49,7 +49,8 @@ pub fn DropZone() -> impl IntoView {
     let tray: Tray = expect_context();
     // Each element that the pointer crosses is entered before the last one is left.
     let depth = RwSignal::new(0);
-    let has_files = |event: &ev::DragEvent| event.data_transfer().is_some_and(|data| data.types().includes(&"Files".into(), 0));
+    let has_files =
+        |event: &ev::DragEvent| event.data_transfer().is_some_and(|data| data.types().includes(&"Files".into(), 0));
     window_event_listener(ev::dragenter, move |event| depth.update(|depth| *depth += i32::from(has_files(&event))));
     window_event_listener(ev::dragleave, move |_| depth.update(|depth| *depth = (*depth - 1).max(0)));
     window_event_listener(ev::dragover, move |event| _ = has_files(&event).then(|| event.prevent_default()));

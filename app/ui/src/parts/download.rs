@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use js_sys::Array;
-use leptos::html;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_engine::answer::Request;
-use wasm_bindgen::JsValue;
-use web_sys::{Blob, Url};
+use wasm_bindgen::{JsCast, JsValue};
+use web_sys::{Blob, HtmlAnchorElement, Url};
 
 use super::{Icon, Shape};
 use crate::app::app;
@@ -19,7 +18,10 @@ const BYTE_ORDER_MARK: &str = "\u{feff}";
 fn save(name: &str, text: &str) -> Result<(), JsValue> {
     let mark = if text.is_ascii() { "" } else { BYTE_ORDER_MARK };
     let url = Url::create_object_url_with_blob(&Blob::new_with_str_sequence(&Array::of2(&mark.into(), &text.into()))?)?;
-    html::a().href(url.clone()).download(name.to_owned()).build().click();
+    let link: HtmlAnchorElement = document().create_element("a")?.unchecked_into();
+    link.set_href(&url);
+    link.set_download(name);
+    link.click();
     set_timeout(move || _ = Url::revoke_object_url(&url), Duration::from_secs(60));
     Ok(())
 }

@@ -27,5 +27,7 @@ pub fn Scrolls(label: &'static str, children: Children) -> impl IntoView {
 
 #[component]
 pub fn Cause(cause: RwSignal<Option<String>>) -> impl IntoView {
-    move || cause.get().map(|cause| view! { <div class="notice failure" role="alert"><p class="cause">{cause}</p></div> })
+    move || {
+        cause.get().map(|cause| view! { <div class="notice failure" role="alert"><p class="cause">{cause}</p></div> })
+    }
 }

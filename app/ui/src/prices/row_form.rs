@@ -40,7 +40,8 @@ pub fn title(column: Column) -> &'static str {
 #[component]
 pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<()>) -> impl IntoView {
     let (app, cause, mut cells) = (app(), RwSignal::new(None), start.cells);
-    let kind = RwSignal::new(Column::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(Column::NodeHourly));
+    let kind =
+        RwSignal::new(Column::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(Column::NodeHourly));
     let amount = RwSignal::new(cells.remove(&kind.get_untracked()).unwrap_or_default());
     cells.entry(Column::Currency).or_insert(currency);
     let cells = RwSignal::new(cells);

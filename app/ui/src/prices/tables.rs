@@ -12,8 +12,14 @@ use crate::parts::Scrolls;
 
 type Drafting = RwSignal<Option<Draft>>;
 
-fn table(title: &'static str, headings: &[(&'static str, &'static str)], rows: AnyView, remark: Option<String>) -> AnyView {
-    let headings = headings.iter().map(|&(title, class)| view! { <th scope="col" class=class>{title}</th> }).collect_view();
+fn table(
+    title: &'static str,
+    headings: &[(&'static str, &'static str)],
+    rows: AnyView,
+    remark: Option<String>,
+) -> AnyView {
+    let headings =
+        headings.iter().map(|&(title, class)| view! { <th scope="col" class=class>{title}</th> }).collect_view();
     view! {
         <section class="card prices" aria-label=title>
             <header><h2>{title}</h2></header>
@@ -27,7 +33,8 @@ fn table(title: &'static str, headings: &[(&'static str, &'static str)], rows: A
 pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
     let row = |kind: &NodeType| {
         let name = kind.instance_type.as_deref().map_or_else(|| kind.hardware.clone(), String::from);
-        let details = [kind.instance_type.as_ref().map(|_| kind.hardware.as_str()), kind.region.as_ref().map(Text::as_str)];
+        let details =
+            [kind.instance_type.as_ref().map(|_| kind.hardware.as_str()), kind.region.as_ref().map(Text::as_str)];
         let start = Draft { cells: kind.form.clone(), borrowed_from: kind.borrowed_from.clone() };
         let [node_hourly, gpu_hourly] = kind.hourly.clone().unwrap_or(["–".into(), "–".into()]);
         let (act, class) = if kind.hourly.is_some() { ("Change", "") } else { ("Set a price", "primary") };
@@ -94,7 +101,9 @@ pub fn own_rows(prices: &PriceList, draft: Drafting, cause: RwSignal<Option<Stri
         }
     };
     let remark = match prices.more_rows {
-        _ if prices.rows.is_empty() => "None yet. Add one, or upload a CSV file with columns such as instance_type and node_hourly.".into(),
+        _ if prices.rows.is_empty() => {
+            "None yet. Add one, or upload a CSV file with columns such as instance_type and node_hourly.".into()
+        }
         0 => "Your prices beat list prices, and the more specific of two wins.".into(),
         more => format!("The download also has {}.", counted(more, "further row")),
     };

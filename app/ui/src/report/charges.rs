@@ -34,7 +34,8 @@ fn line(charge: Charge) -> impl IntoView {
     let term = |sign: &'static str, figure: String, unit: &'static str, why: String| {
         view! { <div><span class="sign">{sign}</span><p class="figure"><strong>{figure}</strong><small>" "{unit}</small></p><p class="muted">{why}</p></div> }
     };
-    let hours = if charge.category == Category::Gpu { format!("{} GPU-hours", charge.amount.gpu_hours) } else { String::new() };
+    let hours =
+        if charge.category == Category::Gpu { format!("{} GPU-hours", charge.amount.gpu_hours) } else { String::new() };
     view! {
         <li>
             <h3>{format!("{}/{}", charge.namespace, charge.pod)}<span class="muted">{format!(" on {}", charge.node)}</span></h3>

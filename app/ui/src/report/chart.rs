@@ -13,7 +13,9 @@ use crate::parts::{Scrolls, Segments, Swatch, dimension_title, idle_meaning, val
 
 fn series_title(chart: &Chart, series: &ChartSeries) -> String {
     match series.paint {
-        Paint::Idle(reason) if reason == IdleReason::Unobserved || series.value == reason.name() => idle_meaning(reason).0.into(),
+        Paint::Idle(reason) if reason == IdleReason::Unobserved || series.value == reason.name() => {
+            idle_meaning(reason).0.into()
+        }
         _ => value_title(&chart.dimension, &series.value),
     }
 }
@@ -28,7 +30,8 @@ pub fn ChartCard(shown: Signal<Shown>) -> impl IntoView {
         let across = answer.dates.as_ref().map_or("GPU model", |dates| dates.bin.name());
         format!("{measure} by {across} and {}", dimension_title(&answer.chart.dimension).to_lowercase())
     };
-    let bins = Memo::new(move |_| shown.read().answer.dates.as_ref().map(|dates| dates.bins.clone()).unwrap_or_default());
+    let bins =
+        Memo::new(move |_| shown.read().answer.dates.as_ref().map(|dates| dates.bins.clone()).unwrap_or_default());
     let bin_choice = move || {
         let titles = bins.read().iter().map(|&bin| ["Hour", "Day", "Week", "Month"][bin as usize]).collect::<Vec<_>>();
         let bin = move || shown.read().answer.dates.as_ref().map(|dates| dates.bin);
@@ -38,9 +41,14 @@ pub fn ChartCard(shown: Signal<Shown>) -> impl IntoView {
     };
     let legend = move || {
         let chart = &shown.read().answer.chart;
-        let entry = |series: &ChartSeries| view! { <li><Swatch paint=series.paint />{series_title(chart, series)}</li> };
-        let marks = [(Completeness::Partial, "swatch partial", "Paler: incomplete"), (Completeness::Unknown, "swatch unknown", "No data")];
-        let marks = marks.into_iter().filter(|&(mark, ..)| chart.columns.iter().any(|column| column.completeness == mark));
+        let entry =
+            |series: &ChartSeries| view! { <li><Swatch paint=series.paint />{series_title(chart, series)}</li> };
+        let marks = [
+            (Completeness::Partial, "swatch partial", "Paler: incomplete"),
+            (Completeness::Unknown, "swatch unknown", "No data"),
+        ];
+        let marks =
+            marks.into_iter().filter(|&(mark, ..)| chart.columns.iter().any(|column| column.completeness == mark));
         view! {
             {chart.series.iter().map(entry).collect_view()}
             {marks.map(|(_, class, title)| view! { <li class="muted"><span class=class></span>{title}</li> }).collect_view()}
@@ -101,7 +109,13 @@ fn Bars(shown: Signal<Shown>) -> impl IntoView {
     };
     let zoom_target = move || {
         let answer = &shown.read().answer;
-        answer.chart.columns.get(pointed.get()?)?.dates.clone().filter(|_| answer.dates.as_ref().is_some_and(|dates| dates.bin != Bin::Hour))
+        answer
+            .chart
+            .columns
+            .get(pointed.get()?)?
+            .dates
+            .clone()
+            .filter(|_| answer.dates.as_ref().is_some_and(|dates| dates.bin != Bin::Hour))
     };
     let zoom = move || {
         if let Some(dates) = zoom_target() {

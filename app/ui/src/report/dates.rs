@@ -55,7 +55,9 @@ pub fn DatePicker(dates: Memo<Option<Dates>>) -> impl IntoView {
     let preset = move |preset| {
         let choose = move |_| {
             is_open.set(false);
-            app.change(|query| *query = Query { range: Some(preset), from: None, to: None, bin: None, ..query.clone() });
+            app.change(|query| {
+                *query = Query { range: Some(preset), from: None, to: None, bin: None, ..query.clone() }
+            });
         };
         let is_chosen = move || (preset_of(&app.query()) == Some(preset)).to_string();
         view! { <button class="option" aria-pressed=is_chosen on:click=choose>{preset_title(preset)}</button> }
@@ -107,7 +109,9 @@ fn ZonePicker() -> impl IntoView {
     if !zones.contains(&chosen) {
         zones.insert(1, chosen.clone());
     }
-    let option = |zone: String| view! { <option value=zone.clone() selected=zone == chosen>{zone.replace('_', " ")}</option> };
-    let choose = move |event| app.change(|query| query.tz = Some(event_target_value(&event).into()).filter(|zone| zone != UTC));
+    let option =
+        |zone: String| view! { <option value=zone.clone() selected=zone == chosen>{zone.replace('_', " ")}</option> };
+    let choose =
+        move |event| app.change(|query| query.tz = Some(event_target_value(&event).into()).filter(|zone| zone != UTC));
     view! { <label class="field">"Time zone"<select on:change=choose>{zones.into_iter().map(option).collect_view()}</select></label> }
 }

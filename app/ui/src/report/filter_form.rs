@@ -25,7 +25,7 @@ enum Stage {
 
 fn focused() -> NodeRef<html::Input> {
     let input = NodeRef::<html::Input>::new();
-    Effect::new(move || input.get().map(|input| input.focus()));
+    Effect::new(move || _ = input.get().map(|input| input.focus()));
     input
 }
 
@@ -42,7 +42,8 @@ pub fn FilterForm(part: Option<Filter>, others: Query, #[prop(into)] on_apply: O
     let pick = move |dimension: Dimension| {
         stage.set(Stage::Values(Test { dimension, negated: false, matcher: Matcher::OneOf(Vec::new()) }));
     };
-    move || match stage.get() {
+    move || {
+        match stage.get() {
         Stage::Dimension => view! {
             <DimensionList on_pick=pick />
             <button class="option apart" on:click=move |_| stage.set(Stage::Expression(String::new()))>"Write an expression…"</button>
@@ -50,6 +51,7 @@ pub fn FilterForm(part: Option<Filter>, others: Query, #[prop(into)] on_apply: O
         .into_any(),
         Stage::Values(test) => view! { <Values test others=others.clone() on_apply /> }.into_any(),
         Stage::Expression(text) => view! { <Expression text on_apply /> }.into_any(),
+    }
     }
 }
 
@@ -83,7 +85,9 @@ fn Values(test: Test, others: Query, on_apply: OnApply) -> impl IntoView {
     let options = move || {
         let Suggestions { values, more } = latest.get()?.answer.clone();
         // A chosen value stays in the list even if it no longer occurs, so that it can be taken out.
-        let gone = ticked_before.iter().filter(|value| search.read().is_empty() && values.iter().all(|known| known.value != **value));
+        let gone = ticked_before
+            .iter()
+            .filter(|value| search.read().is_empty() && values.iter().all(|known| known.value != **value));
         let listed = values.iter().map(|known| (known.value.clone(), known.amount.cost.clone()));
         let all: Vec<_> = gone.map(|value| (value.clone(), String::new())).chain(listed).collect();
         let remark = match (all.len(), more) {

@@ -29,7 +29,11 @@ fn wording(part: &Filter) -> [String; 3] {
 /// The query with the chip at `index` taken out, and another in its place.
 fn replaced(query: &Query, index: usize, part: Option<Filter>) -> Query {
     let parts = query.filter.parts().iter().cloned();
-    Query { filter: Filter::all(parts.clone().take(index).chain(part).chain(parts.skip(index + 1))), rows: None, ..query.clone() }
+    Query {
+        filter: Filter::all(parts.clone().take(index).chain(part).chain(parts.skip(index + 1))),
+        rows: None,
+        ..query.clone()
+    }
 }
 
 #[component]

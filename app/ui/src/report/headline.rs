@@ -32,11 +32,15 @@ fn figure(title: &'static str, portion: &Portion, metric: Metric, is_whole: bool
         Metric::GpuHours if amount.cost == "unpriced" => (format!(" {hours}"), "No price".into()),
         Metric::GpuHours => (format!(" {hours}"), format!("{}{per_hour}", amount.cost)),
     };
-    let monthly = amount.monthly.as_ref().filter(|monthly| *monthly != "unpriced").map(|monthly| format!(" · {monthly} a month"));
+    let monthly =
+        amount.monthly.as_ref().filter(|monthly| *monthly != "unpriced").map(|monthly| format!(" · {monthly} a month"));
     let unpriced = amount.unpriced_gpu_hours.as_ref().filter(|_| is_whole).map(|unpriced| {
         view! { <p><a class="warning" href=app().link(Page::Prices, None)>{format!("{unpriced} {hours} have no price")}</a></p> }
     });
-    let compared = portion.change.as_ref().map(|to| view! { <p>{change(to)}<span class="muted">{format!(" from {}", to.previous)}</span></p> });
+    let compared = portion
+        .change
+        .as_ref()
+        .map(|to| view! { <p>{change(to)}<span class="muted">{format!(" from {}", to.previous)}</span></p> });
     view! {
         <h2>{title}{(!is_whole).then(|| view! { <span class="percent">{percent.clone()}</span> })}</h2>
         <p class="figure"><strong>{measured(amount, metric)}</strong><small>{unit}</small></p>
@@ -64,8 +68,12 @@ pub fn headline(shown: &Shown) -> AnyView {
         }
     };
     let idle_parts = headline.reasons.iter().map(|(reason, portion)| (paint_class(Paint::Idle(*reason)), portion));
-    let bar = [("paint-held".to_owned(), &headline.held)].into_iter().chain(idle_parts).filter(|(_, part)| part.fraction > 0.0);
-    let bar = bar.map(|(class, part)| view! { <span class=class style:flex-grow=(part.fraction * 1000.0).to_string()></span> });
+    let bar = [("paint-held".to_owned(), &headline.held)]
+        .into_iter()
+        .chain(idle_parts)
+        .filter(|(_, part)| part.fraction > 0.0);
+    let bar = bar
+        .map(|(class, part)| view! { <span class=class style:flex-grow=(part.fraction * 1000.0).to_string()></span> });
     let notes = shown.answer.notes.len();
     let to_notes = (notes > 0).then(|| {
         let scroll = |_| _ = document().get_element_by_id("notes").map(|notes| notes.scroll_into_view());

@@ -51,7 +51,11 @@ pub fn ReportPage() -> impl IntoView {
         on_shortcut("x", move || app.change(|query| query.compare ^= true));
     }
     let subtitle = move || match dates.get() {
-        Some(dates) => [format!("{} ({})", dates.title, dates.tz)].into_iter().chain(dates.comparison).collect::<Vec<_>>().join(" · "),
+        Some(dates) => [format!("{} ({})", dates.title, dates.tz)]
+            .into_iter()
+            .chain(dates.comparison)
+            .collect::<Vec<_>>()
+            .join(" · "),
         None if has_dates => String::new(),
         None => "Run rate: the cluster as it stands, for one hour. A month is 730 hours.".into(),
     };
@@ -120,7 +124,11 @@ fn copy_link(app: App, dates: Option<Dates>) {
     let base = location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
     let copied = window().navigator().clipboard().write_text(&(base + &app.link(Page::Report, Some(query))));
     spawn_local(async move {
-        app.say(JsFuture::from(copied).await.map_or("The browser refused to copy. Use the address bar instead.", |_| message));
+        app.say(
+            JsFuture::from(copied)
+                .await
+                .map_or("The browser refused to copy. Use the address bar instead.", |_| message),
+        );
     });
 }
 
@@ -152,7 +160,10 @@ fn notes(app: App, notes: &[Note]) -> impl IntoView + use<> {
     let note = |note: &Note| {
         let needs_price = matches!(
             note.problem,
-            Problem::NoPrice { .. } | Problem::NoExchangeRate { .. } | Problem::UnknownCards | Problem::SpotAtAnyPrice { .. }
+            Problem::NoPrice { .. }
+                | Problem::NoExchangeRate { .. }
+                | Problem::UnknownCards
+                | Problem::SpotAtAnyPrice { .. }
         );
         let remedy = needs_price.then(|| view! { <a href=app.link(Page::Prices, None)>"Go to Prices"</a> });
         view! { <li class="notice"><p>{note.message.clone()}</p>{remedy}</li> }

@@ -78,7 +78,8 @@ fn draw(canvas: Canvas, chart: &Chart) -> Result<Range<i32>, Box<dyn Error>> {
     }
 
     let style = TextStyle::from(("sans-serif", 12)).pos(Pos::new(HPos::Center, VPos::Top));
-    let widest = chart.columns.iter().map(|column| column.tick.chars().count()).max().unwrap_or(0) as u32 * CHARACTER_WIDTH;
+    let widest =
+        chart.columns.iter().map(|column| column.tick.chars().count()).max().unwrap_or(0) as u32 * CHARACTER_WIDTH;
     // Dates can be thinned out, since the ones between can be told. Names can only be shortened.
     let has_dates = chart.columns.iter().all(|column| column.dates.is_some());
     let every = if has_dates { (f64::from(widest + 20) / slot).ceil() as usize } else { 1 };

@@ -16,9 +16,12 @@ pub fn TableCard(shown: Signal<Shown>) -> impl IntoView {
     let app = app();
     let more = move || {
         let longer = Query { rows: Some(shown.read().answer.breakdown.more?), ..shown.read().query.clone() };
-        Some(view! { <footer><a class="button" href=app.link(Page::Report, Some(longer))>"Show more rows"</a></footer> })
+        Some(
+            view! { <footer><a class="button" href=app.link(Page::Report, Some(longer))>"Show more rows"</a></footer> },
+        )
     };
-    let lines = move || shown.with(|shown| shown.answer.breakdown.lines.iter().map(|line| row(shown, line)).collect_view());
+    let lines =
+        move || shown.with(|shown| shown.answer.breakdown.lines.iter().map(|line| row(shown, line)).collect_view());
     view! {
         <section class="card breakdown" aria-label="Breakdown">
             <Scrolls label="Costs by group">
@@ -56,7 +59,8 @@ fn head(shown: &Shown) -> impl IntoView + use<> {
         (is_compared, "Previous", Some(SortKey::Previous), "number"),
         (is_compared, "Change", Some(SortKey::Change), "number"),
     ];
-    let figures = figures.into_iter().filter(|figure| figure.0).map(|(_, title, key, class)| (title.into(), key, class));
+    let figures =
+        figures.into_iter().filter(|figure| figure.0).map(|(_, title, key, class)| (title.into(), key, class));
     view! { <tr>{names.chain(figures).map(heading).collect_view()}</tr> }
 }
 
@@ -75,7 +79,10 @@ fn row(shown: &Shown, line: &Line) -> impl IntoView + use<> {
     let names = match &line.kind {
         LineKind::Group(values) => {
             let link = shown.query.drilled(values).map(|deeper| app().link(Page::Report, Some(deeper)));
-            let mut names = group_by.iter().zip(values).map(|(of, value)| view! { <Name dimension=of.clone() value=value.clone() /> });
+            let mut names = group_by
+                .iter()
+                .zip(values)
+                .map(|(of, value)| view! { <Name dimension=of.clone() value=value.clone() /> });
             let first = names.next();
             let others = names.map(|name| view! { <td>{name}</td> }).collect_view();
             view! { <th scope="row"><a href=link><Swatch paint />{first}</a></th>{others} }.into_any()
