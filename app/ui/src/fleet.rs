@@ -103,9 +103,14 @@ fn node(node: &FleetNode, owner: &Dimension) -> impl IntoView + use<> {
             (None, Paint::Idle(reason)) => (reason.name().into(), format!("{profile}{}", idle_meaning(reason).1)),
             (None, _) => Default::default(),
         };
-        // A slice is too narrow for a name, which its colour tells anyway.
-        let label = device.profile.as_ref().filter(|_| device.parts.len() == 1).map_or(label, ToString::to_string);
-        view! { <span class=paint_class(part.paint) style:flex-grow=(part.size * 1000.0).to_string() title=title><span>{label}</span></span> }
+        // A slice is too narrow for a name, which its colour tells anyway. The narrowest keep only their "1g".
+        let profile = device.profile.as_deref().filter(|_| device.parts.len() == 1);
+        let (short, long) = profile.map_or(("", label.as_str()), |name| name.split_at(name.find('.').unwrap_or(0)));
+        view! {
+            <span class=paint_class(part.paint) style:flex-grow=(part.size * 1000.0).to_string() title=title>
+                <span>{short.to_owned()}<span class="long">{long.to_owned()}</span></span>
+            </span>
+        }
     };
     let device = |device: &Device| {
         let size: f64 = device.parts.iter().map(|part| part.size).sum();

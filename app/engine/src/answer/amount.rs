@@ -1,6 +1,6 @@
 //! Figures as people read them. Pages show these as they are, and do no arithmetic of their own.
 
-use rust_decimal::Decimal;
+use rust_decimal::{Decimal, RoundingStrategy};
 use serde::{Deserialize, Serialize};
 
 use crate::report::Totals;
@@ -154,6 +154,12 @@ impl Money {
             self.sign,
             fixed(price.mantissa().unsigned_abs() * 10_u128.pow(decimals - price.scale()), decimals)
         )
+    }
+
+    /// A price in a column of prices, to the coin unless it is tiny.
+    pub(super) fn brief_rate(&self, price: Decimal) -> String {
+        let decimals = if price < Decimal::new(10, self.decimals) { self.decimals + 2 } else { self.decimals };
+        self.rate(price.round_dp_with_strategy(decimals, RoundingStrategy::MidpointAwayFromZero))
     }
 
     /// Of the cost or, `by_hours`, of the GPU-hours. The difference is that of the figures as shown.

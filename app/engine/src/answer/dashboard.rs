@@ -222,13 +222,13 @@ fn basis(inquiry: &Inquiry, sites: &[usize], clusters: usize, covered: Span) -> 
         .flat_map(|&site| &books.curves[site].steps)
         .filter(|step| step.span.overlap(period.window).is_some());
     let origins: BTreeSet<&str> =
-        steps.map(|step| step.quote.as_ref().map_or("No price", |quote| &quote.origin)).collect();
+        steps.filter_map(|step| Some(step.quote.as_ref().ok()?.origin.as_str())).collect();
     let data = match books.is_snapshot() {
         true => "A snapshot: the cluster as it stood, for one hour".into(),
         false => format!("Data covers {} ({})", period.describe(covered), period.zone.name()),
     };
     let prices = (!origins.is_empty())
-        .then(|| format!("{} in {}", Vec::from_iter(origins).join(", "), books.prices().currency()));
+        .then(|| format!("In {}: {}", books.prices().currency(), Vec::from_iter(origins).join(" · ")));
     [data, format!("{} in {}", counted(nodes.len(), "node"), counted(clusters, "cluster"))]
         .into_iter()
         .chain(prices)

@@ -106,7 +106,9 @@ fn slots(supply: &Supply) -> Vec<Slot> {
     // Cards are usually cut alike, so where the counts allow that, each takes its turn.
     let cuts = || kinds.iter().filter(|kind| kind.size < supply.whole());
     let cut_cards = (cuts().map(|kind| kind.size.scale(kind.count, 1)).sum::<Share>() - SLIVER).whole_cards().max(1);
-    let turn = if cuts().all(|kind| kind.count.is_multiple_of(cut_cards)) { cut_cards } else { 1 };
+    let uncut_cards: u64 = kinds.iter().filter(|kind| kind.size >= supply.whole()).map(|kind| kind.count).sum();
+    let is_even = |&among: &u64| among >= cut_cards && cuts().all(|kind| kind.count.is_multiple_of(among));
+    let turn = [cards.saturating_sub(uncut_cards), cut_cards].into_iter().find(is_even).unwrap_or(1);
     let mut slots = Vec::new();
     for kind in &kinds {
         let per_card = if kind.size < supply.whole() && turn > 1 { kind.count / turn } else { u64::MAX };

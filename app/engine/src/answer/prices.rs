@@ -159,7 +159,7 @@ fn node_type(kind: &Kind, books: &Books, pricer: &Pricer, money: &Money) -> Node
             .quote
             .as_ref()
             .ok()
-            .map(|quote| [quote.node_hourly, quote.rates[0].to_decimal()].map(|price| money.rate(price.round_dp(4)))),
+            .map(|quote| [quote.node_hourly, quote.rates[0].to_decimal()].map(|price| money.brief_rate(price))),
         origin,
         source,
         unpriced_gpu_hours: money.amount(money.round(kind.billed), false).unpriced_gpu_hours,

@@ -10,7 +10,7 @@ pub use control::{FileButton, Segments, Switch};
 pub use download::Download;
 pub use icon::{Icon, Shape};
 use leptos::prelude::*;
-pub use name::{Name, Swatch, dimension_title, idle_meaning, paint_class, value_title};
+pub use name::{Name, Swatch, dimension_title, dimension_words, idle_meaning, paint_class, value_title};
 pub use overlay::{Dialog, Menu};
 
 /// Stands where there is nothing to show. Its children give the cause and the next step.

@@ -7,19 +7,25 @@ use slicebook_engine::units::IdleReason;
 
 pub fn dimension_title(dimension: &Dimension) -> String {
     match dimension {
-        Dimension::Label(key) => format!("Label {key}"),
-        Dimension::NodeLabel(key) => format!("Node label {key}"),
+        Dimension::Label(key) => format!("{key} label"),
+        Dimension::NodeLabel(key) => format!("{key} node label"),
         fixed => fixed.title().into(),
+    }
+}
+
+/// As it stands within a sentence.
+pub fn dimension_words(dimension: &Dimension) -> String {
+    match dimension {
+        Dimension::Label(_) | Dimension::NodeLabel(_) | Dimension::GpuModel | Dimension::MigProfile => dimension_title(dimension),
+        fixed => fixed.title().to_lowercase(),
     }
 }
 
 pub fn value_title(dimension: &Dimension, value: &str) -> String {
     match (dimension, value) {
         (Dimension::IdleReason, NONE) => "Held, not idle".into(),
-        (Dimension::MigProfile, NONE) => "No MIG profile".into(),
         (Dimension::GpuModel, NONE) => "Unknown model".into(),
-        (Dimension::Label(key) | Dimension::NodeLabel(key), NONE) => format!("No {key} label"),
-        (_, NONE) => format!("No {}", dimension.title().to_lowercase()),
+        (_, NONE) => format!("No {}", dimension_words(dimension)),
         (_, IDLE) => "Idle".into(),
         (_, OTHER) => "Other".into(),
         (_, "") => "(empty)".into(),

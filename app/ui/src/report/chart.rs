@@ -9,7 +9,7 @@ use slicebook_engine::units::IdleReason;
 use super::plot::{HEIGHT, Plot, plot};
 use super::{Shown, flag, overview};
 use crate::app::app;
-use crate::parts::{Scrolls, Segments, Swatch, dimension_title, idle_meaning, value_title};
+use crate::parts::{Scrolls, Segments, Swatch, dimension_words, idle_meaning, value_title};
 
 fn series_title(chart: &Chart, series: &ChartSeries) -> String {
     match series.paint {
@@ -28,7 +28,7 @@ pub fn ChartCard(shown: Signal<Shown>) -> impl IntoView {
         let answer = &shown.read().answer;
         let measure = [if has_dates { "Cost" } else { "Cost an hour" }, hours][answer.metric as usize];
         let across = answer.dates.as_ref().map_or("GPU model", |dates| dates.bin.name());
-        format!("{measure} by {across} and {}", dimension_title(&answer.chart.dimension).to_lowercase())
+        format!("{measure} by {across} and {}", dimension_words(&answer.chart.dimension))
     };
     let bins =
         Memo::new(move |_| shown.read().answer.dates.as_ref().map(|dates| dates.bins.clone()).unwrap_or_default());

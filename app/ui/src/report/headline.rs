@@ -34,9 +34,6 @@ fn figure(title: &'static str, portion: &Portion, metric: Metric, is_whole: bool
     };
     let monthly =
         amount.monthly.as_ref().filter(|monthly| *monthly != "unpriced").map(|monthly| format!(" · {monthly} a month"));
-    let unpriced = amount.unpriced_gpu_hours.as_ref().filter(|_| is_whole).map(|unpriced| {
-        view! { <p><a class="warning" href=app().link(Page::Prices, None)>{format!("{unpriced} {hours} have no price")}</a></p> }
-    });
     let compared = portion
         .change
         .as_ref()
@@ -46,7 +43,6 @@ fn figure(title: &'static str, portion: &Portion, metric: Metric, is_whole: bool
         <p class="figure"><strong>{measured(amount, metric)}</strong><small>{unit}</small></p>
         <p class="muted">{other}{monthly}</p>
         {compared}
-        {unpriced}
     }
     .into_any()
 }
@@ -74,19 +70,33 @@ pub fn headline(shown: &Shown) -> AnyView {
         .filter(|(_, part)| part.fraction > 0.0);
     let bar = bar
         .map(|(class, part)| view! { <span class=class style:flex-grow=(part.fraction * 1000.0).to_string()></span> });
-    let notes = shown.answer.notes.len();
-    let to_notes = (notes > 0).then(|| {
-        let scroll = |_| _ = document().get_element_by_id("notes").map(|notes| notes.scroll_into_view());
-        view! { <button class="link warning" on:click=scroll>{counted(notes, "note")}</button> }
-    });
     view! {
         <section class="card headline" aria-label="Totals">
-            <div class="billed">{figure("Billed", &headline.billed, metric, true)}{to_notes}</div>
+            <div class="billed">{figure("Billed", &headline.billed, metric, true)}</div>
             <div class="held">{figure("Held by workloads", &headline.held, metric, false)}</div>
             <div class="idle">{figure("Idle", &headline.idle, metric, false)}</div>
             <ul class="reasons" aria-label="Idle by reason">{headline.reasons.iter().map(reason).collect_view()}</ul>
             <div class="split" aria-hidden="true">{bar.collect_view()}</div>
+            {caveats(shown)}
         </section>
     }
     .into_any()
+}
+
+/// The notes stand below the table, so what qualifies the totals is also said beside them.
+fn caveats(shown: &Shown) -> impl IntoView + use<> {
+    let (billed, notes) = (&shown.answer.headline.billed.amount, &shown.answer.notes);
+    let first = match &billed.unpriced_gpu_hours {
+        Some(hours) => {
+            let unit = if billed.monthly.is_some() { "GPUs" } else { "GPU-hours" };
+            format!("These costs leave out {hours} {unit} that have no price.")
+        }
+        None => notes.first()?.message.split_inclusive(". ").next()?.trim().into(),
+    };
+    let scroll = |_| _ = document().get_element_by_id("notes").map(|notes| notes.scroll_into_view());
+    Some(view! {
+        <p class="caveats warning">
+            {first}" "<button class="link warning" on:click=scroll>{format!("See {}", counted(notes.len(), "note"))}</button>
+        </p>
+    })
 }
