@@ -95,7 +95,13 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     let page = Memo::new(move |_| {
         app.place.with(|place| (place.page != Page::Report || place.query.is_some()).then_some(place.page))
     });
-    Effect::new(move || _ = page.get().is_none().then(|| app.settle(opening.clone())));
+    // When the source changes, this still runs once before it is replaced.
+    let source = app.source();
+    Effect::new(move || {
+        if page.get().is_none() && app.source() == source {
+            app.settle(opening.clone());
+        }
+    });
     let banner = match overview.provenance {
         Provenance::Demo => view! {
             <p class="banner"><span><strong>"Demo."</strong>" This fleet, its teams and its usage are synthetic. Drop a cluster dump anywhere to see your own."</span></p>

@@ -9,7 +9,7 @@ use web_sys::{AbortSignal, Blob};
 
 use crate::files::Engine;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Source {
     Server,
     Files(Rc<Engine>),

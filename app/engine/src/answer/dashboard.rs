@@ -221,8 +221,7 @@ fn basis(inquiry: &Inquiry, sites: &[usize], clusters: usize, covered: Span) -> 
         .iter()
         .flat_map(|&site| &books.curves[site].steps)
         .filter(|step| step.span.overlap(period.window).is_some());
-    let origins: BTreeSet<&str> =
-        steps.filter_map(|step| Some(step.quote.as_ref().ok()?.origin.as_str())).collect();
+    let origins: BTreeSet<&str> = steps.filter_map(|step| Some(step.quote.as_ref().ok()?.origin.as_str())).collect();
     let data = match books.is_snapshot() {
         true => "A snapshot: the cluster as it stood, for one hour".into(),
         false => format!("Data covers {} ({})", period.describe(covered), period.zone.name()),

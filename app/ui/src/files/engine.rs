@@ -80,6 +80,12 @@ impl Engine {
     }
 }
 
+impl PartialEq for Engine {
+    fn eq(&self, other: &Engine) -> bool {
+        self.worker == other.worker
+    }
+}
+
 impl Drop for Engine {
     fn drop(&mut self) {
         self.worker.set_onmessage(None);

@@ -16,7 +16,9 @@ pub fn dimension_title(dimension: &Dimension) -> String {
 /// As it stands within a sentence.
 pub fn dimension_words(dimension: &Dimension) -> String {
     match dimension {
-        Dimension::Label(_) | Dimension::NodeLabel(_) | Dimension::GpuModel | Dimension::MigProfile => dimension_title(dimension),
+        Dimension::Label(_) | Dimension::NodeLabel(_) | Dimension::GpuModel | Dimension::MigProfile => {
+            dimension_title(dimension)
+        }
         fixed => fixed.title().to_lowercase(),
     }
 }

@@ -31,11 +31,25 @@ pub fn read(mut source: &mut dyn Read, deliver: Deliver) -> Result<(), ReadError
     Ok(())
 }
 
+fn is_over_budget(error: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error::*;
+    match error {
+        AliasError { error, .. } => is_over_budget(error),
+        other => {
+            matches!(other, Budget { .. } | AliasReplayLimitExceeded { .. } | AliasReplayStackDepthExceeded { .. })
+        }
+    }
+}
+
 fn describe(error: serde_saphyr::Error) -> ReadError {
     let message = error.to_string();
     let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
     if message.contains(EXPECTED) && line <= 1 {
         return ReadError::NotKubernetes("it holds other text");
+    }
+    if is_over_budget(&error) {
+        let cause = format!("it nests more than {DEPTH_MAX} deep, or its aliases repeat too much");
+        return ReadError::Malformed { line, column, cause };
     }
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     ReadError::Malformed { line, column, cause: super::without_values(cause) }

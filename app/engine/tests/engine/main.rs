@@ -1,0 +1,14 @@
+//! The accounting rules as scenarios, from kubectl's text to a report.
+
+mod answers;
+mod cards;
+mod dimensions;
+mod dumps;
+mod filters;
+mod idle;
+mod money;
+mod price_files;
+mod properties;
+mod scenario;
+mod shares;
+mod time;

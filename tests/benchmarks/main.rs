@@ -1,0 +1,177 @@
+//! Times the program through its own interfaces. `cargo bench -- NAME` runs only some parts.
+//! It needs Python 3 and GNU time, and about 2 GB of disk.
+
+mod synthetic;
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use slicebook_engine::time::{DAY, rfc3339};
+use synthetic::{DAYS, START};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_slicebook");
+const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
+
+fn main() -> Result<()> {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let parts: [(&str, &dyn Fn() -> Result<()>); 4] = [
+        ("page", &first_page),
+        ("dump", &|| [2, 200].into_iter().try_for_each(dump)),
+        ("small-history", &|| history(200, 20_000)),
+        ("large-history", &|| history(10_000, 2_000_000)),
+    ];
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
+    parts.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, part)| part())
+}
+
+/// A file that is made once, and kept for later runs.
+fn input(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    if !path.exists() {
+        make(&path.with_extension("partial"))?;
+        std::fs::rename(path.with_extension("partial"), &path)?;
+    }
+    Ok(path)
+}
+
+fn median<T: Ord>(runs: usize, run: impl FnMut(usize) -> Result<T>) -> Result<T> {
+    let mut results = (0..runs).map(run).collect::<Result<Vec<T>>>()?;
+    results.sort();
+    Ok(results.swap_remove(runs / 2))
+}
+
+/// A command's time, and its peak memory in MB.
+fn measure(command: &[&str]) -> Result<(Duration, u64)> {
+    let start = Instant::now();
+    let output =
+        Command::new("time").args(["-f", "%M"]).args(command).stdout(Stdio::null()).output().context("GNU time")?;
+    let (elapsed, errors) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
+    ensure!(output.status.success(), "{errors}");
+    Ok((elapsed, errors.lines().last().unwrap_or_default().parse::<u64>()? * 1024 / 1_000_000))
+}
+
+struct Server {
+    process: Child,
+    url: String,
+    agent: ureq::Agent,
+}
+
+impl Server {
+    fn start(arguments: &[&str]) -> Result<Server> {
+        let mut command = Command::new(PROGRAM);
+        let mut process =
+            command.args(["serve", "--listen", "127.0.0.1:0"]).args(arguments).stderr(Stdio::piped()).spawn()?;
+        let mut line = String::new();
+        BufReader::new(process.stderr.as_mut().context("stderr")?).read_line(&mut line)?;
+        let url = line[line.find("http://").context(line.clone())?..].trim().into();
+        Ok(Server { process, url, agent: ureq::Agent::config_builder().proxy(None).build().new_agent() })
+    }
+
+    fn time(&self, request: &str) -> Result<Duration> {
+        let start = Instant::now();
+        let response = self.agent.get(format!("{}api/v1/{request}", self.url)).call()?;
+        std::io::copy(&mut response.into_body().into_reader(), &mut std::io::sink())?;
+        Ok(start.elapsed())
+    }
+
+    /// With its headers, as a browser would get it. The client library would unpack it.
+    fn bytes_on_the_wire(&self, path: &str) -> Result<usize> {
+        let host = self.url.trim_start_matches("http://").trim_end_matches('/');
+        let mut stream = std::net::TcpStream::connect(host)?;
+        let request =
+            format!("GET /{path} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: gzip\r\nConnection: close\r\n\r\n");
+        std::io::Write::write_all(&mut stream, request.as_bytes())?;
+        let mut reply = Vec::new();
+        stream.read_to_end(&mut reply)?;
+        ensure!(reply.starts_with(b"HTTP/1.1 200"), "{path} was refused");
+        Ok(reply.len())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+fn first_page() -> Result<()> {
+    let server = Server::start(&["--demo"])?;
+    let kilobytes = |paths: &[&str]| {
+        paths.iter().map(|path| server.bytes_on_the_wire(path)).sum::<Result<usize>>().map(|bytes| bytes / 1000)
+    };
+    let report = "api/v1/dashboard?range=30d&filter=category%3Dgpu&group_by=label:team";
+    let first =
+        kilobytes(&["", "style.css", "theme.js", "icon.svg", "page.js", "page_bg.wasm", "api/v1/overview", report])?;
+    println!("The first page: {first} kB. Opening files adds {} kB.", kilobytes(&["worker.js", "worker_bg.wasm"])?);
+    Ok(())
+}
+
+fn dump(megabytes: usize) -> Result<()> {
+    let path =
+        input(&format!("snapshot-{megabytes}.json"), |path| synthetic::write_snapshot(path, megabytes * 1_000_000))?;
+    let path = &path.to_string_lossy();
+    let ours =
+        median(5, |_| measure(&[PROGRAM, "report", path, "--filter", "category = gpu", "--group-by", "label:team"]))?;
+    // It exits at once, so that freeing what it read is not held against it.
+    let script = "import json, os, sys; dump = json.load(open(sys.argv[1])); os._exit(0)";
+    let python = median(5, |_| measure(&["python3", "-c", script, path]))?;
+    println!(
+        "A dump of {megabytes} MB: report {:.0?} and {} MB, json.load {:.0?} and {} MB: {:.1}× as fast, in 1/{:.0} of the memory",
+        ours.0,
+        ours.1,
+        python.0,
+        python.1,
+        python.0.div_duration_f64(ours.0),
+        python.1 as f64 / ours.1 as f64
+    );
+    Ok(())
+}
+
+fn history(gpus: usize, pods: usize) -> Result<()> {
+    let path = input(&format!("history-{gpus}-{pods}.json"), |path| synthetic::write_history(path, gpus, pods))?;
+    let folder = tempfile::tempdir()?;
+    let database = &format!("sqlite://{}", folder.path().join("costs.db").display());
+    let [from, to] = [START, START + DAYS * DAY].map(rfc3339);
+    println!("{gpus} GPUs, about {pods} pods, {DAYS} days ({} MB of JSON):", path.metadata()?.len() / 1_000_000);
+    let (time, memory) = measure(&[
+        PROGRAM,
+        "import",
+        &path.to_string_lossy(),
+        "--history",
+        "--from",
+        &from,
+        "--to",
+        &to,
+        "--database",
+        database,
+    ])?;
+    println!(
+        "  import: {time:.1?}, {memory} MB, into {} MB",
+        folder.path().join("costs.db").metadata()?.len() / 1_000_000
+    );
+    let (time, memory) = measure(&[PROGRAM, "report", "--database", database, "--group-by", "label:team"])?;
+    println!("  report from the database, without a server: {time:.1?}, {memory} MB");
+
+    let server = Server::start(&["--database", database])?;
+    for (name, request) in [
+        ("a month by label and day", format!("report?{MONTH}&group_by=label:team&bin=day")),
+        ("the same with shared idle", format!("report?{MONTH}&group_by=label:team&bin=day&share_idle")),
+        ("90 days by workload and namespace, all categories", "report?group_by=workload,namespace".into()),
+        ("a month by pod, as CSV", format!("report.csv?{MONTH}&group_by=pod")),
+        ("the page's overview", "overview".into()),
+        ("the report page", format!("dashboard?{MONTH}&group_by=label:team")),
+        ("the report page, one team by pod", format!("dashboard?{MONTH}&filter=label:team%3Dteam-7&group_by=pod")),
+        ("suggestions of pods", format!("suggestions?{MONTH}&group_by=pod&search=job-7")),
+        ("the Fleet page", "fleet".into()),
+        ("the Prices page", "prices".into()),
+    ] {
+        let first = server.time(&request)?;
+        let runs = if first > Duration::from_secs(1) { 3 } else { 21 };
+        println!("  {name}: {:.1?} (the first time {first:.1?})", median(runs, |_| server.time(&request))?);
+    }
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! Drives Chromium through chromedriver. Every step waits for the page to be ready for it.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use fantoccini::wd::Capabilities;
+use fantoccini::{Client, ClientBuilder, Locator};
+use hyper_util::client::legacy::connect::HttpConnector;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use crate::program::{Process, eventually};
+
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+pub const LEFT: &str = "\u{e012}";
+pub const DOWN: &str = "\u{e015}";
+
+/// Finds the first visible element that matches a selector and holds a text, once nothing is loading.
+const FIND: &str = "const [selector, text] = arguments;
+    if (document.querySelector('[aria-busy=true]')) return null;
+    const found = [...document.querySelectorAll(selector)].filter(each => each.checkVisibility());
+    const name = each => each.ariaLabel ?? each.textContent.trim();
+    return found.find(each => name(each) === text) ?? found.find(each => name(each).includes(text)) ?? null";
+const WATCH: &str = "window.faults = [];
+    console.error = message => faults.push(message);
+    addEventListener('error', event => faults.push(event.message));
+    addEventListener('securitypolicyviolation', event => faults.push(event.violatedDirective));";
+
+pub struct Browser {
+    runtime: Runtime,
+    client: Client,
+    downloads: TempDir,
+    _driver: Process,
+}
+
+impl Browser {
+    pub fn open(url: &str) -> Browser {
+        Browser::with_options(url, json!({}))
+    }
+
+    pub fn on_a_phone(url: &str) -> Browser {
+        Browser::with_options(url, json!({"mobileEmulation": {"deviceMetrics": {"width": 375, "height": 720}}}))
+    }
+
+    fn with_options(url: &str, mut options: Value) -> Browser {
+        let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
+        let mut driver = Process(driver.expect("chromedriver is missing. tests/run installs it"));
+        let mut lines = BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
+
+        let downloads = TempDir::new().unwrap();
+        let mut arguments =
+            vec!["--headless", "--window-size=1360,1400", "--disable-background-networking", "--disable-dev-shm-usage"];
+        // Chromium's sandbox does not start as root, which is who runs tests in a container.
+        arguments.extend((downloads.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+        options["args"] = arguments.into();
+        options["prefs"] = json!({"download.default_directory": downloads.path()});
+        let mut builder = ClientBuilder::new(HttpConnector::new());
+        builder.capabilities(Capabilities::from_iter([("goog:chromeOptions".into(), options)]));
+        let runtime = Runtime::new().unwrap();
+        let client = runtime.block_on(builder.connect(&format!("http://127.0.0.1:{port}"))).unwrap();
+        let browser = Browser { runtime, client, downloads, _driver: driver };
+        browser.visit(url);
+        browser
+    }
+
+    pub fn visit(&self, url: &str) {
+        self.runtime.block_on(self.client.goto(url)).unwrap();
+        self.run(WATCH, &[]);
+    }
+
+    pub fn reload(&self) {
+        self.runtime.block_on(self.client.refresh()).unwrap();
+        self.run(WATCH, &[]);
+    }
+
+    pub fn back(&self) {
+        self.runtime.block_on(self.client.back()).unwrap();
+    }
+
+    pub fn url(&self) -> String {
+        self.runtime.block_on(self.client.current_url()).unwrap().into()
+    }
+
+    pub fn run(&self, script: &str, arguments: &[Value]) -> Value {
+        self.runtime.block_on(self.client.execute(script, arguments.to_vec())).unwrap()
+    }
+
+    #[track_caller]
+    fn act(
+        &self,
+        selector: &str,
+        text: &str,
+        act: impl AsyncFn(fantoccini::elements::Element) -> Result<(), fantoccini::error::CmdError>,
+    ) {
+        eventually(|| {
+            let found = self.run(FIND, &[selector.into(), text.into()]);
+            let id = found.as_object().and_then(|reference| reference.values().next()?.as_str());
+            let id = id.ok_or_else(|| {
+                format!("no {selector} with `{text}` in: {}", self.run("return document.body.innerText", &[]))
+            })?;
+            let element = fantoccini::elements::Element::from_element_id(self.client.clone(), id.to_owned().into());
+            self.runtime.block_on(act(element)).map_err(|error| error.to_string())
+        });
+    }
+
+    #[track_caller]
+    pub fn sees(&self, selector: &str, text: &str) {
+        self.act(selector, text, async |_| Ok(()));
+    }
+
+    /// Clicks the link, button or label with this name.
+    #[track_caller]
+    pub fn click(&self, name: &str) {
+        self.click_on("a[href], button, label, summary", name);
+    }
+
+    #[track_caller]
+    pub fn click_on(&self, selector: &str, text: &str) {
+        self.act(selector, text, async |element| element.click().await);
+    }
+
+    #[track_caller]
+    pub fn fill(&self, selector: &str, text: &str) {
+        self.act(selector, "", async |element| element.clear().await.and(element.send_keys(text).await));
+    }
+
+    /// Types wherever the focus is.
+    #[track_caller]
+    pub fn press(&self, keys: &str) {
+        self.sees("main", "");
+        self.runtime.block_on(async { self.client.active_element().await?.send_keys(keys).await }).unwrap();
+    }
+
+    #[track_caller]
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        self.sees(selector, "");
+        let script = "return [...document.querySelectorAll(arguments[0])].map(each => each.innerText.replace(/\\s+/g, ' ').trim())";
+        serde_json::from_value(self.run(script, &[selector.into()])).unwrap()
+    }
+
+    /// The report's table, a line for each row.
+    #[track_caller]
+    pub fn table(&self) -> Vec<String> {
+        self.texts(".breakdown :is(tbody, tfoot) tr")
+    }
+
+    pub fn choose(&self, selector: &str, files: &[PathBuf]) {
+        let paths: Vec<String> = files.iter().map(|path| path.display().to_string()).collect();
+        self.runtime
+            .block_on(async { self.client.find(Locator::Css(selector)).await?.send_keys(&paths.join("\n")).await })
+            .unwrap();
+    }
+
+    /// Puts real files where scripts can reach them, as `carrier.files`.
+    pub fn carry(&self, files: &[PathBuf]) {
+        self.sees("main", "");
+        let input = "{type: 'file', id: 'carrier', multiple: true, hidden: true}";
+        self.run(&format!("window.carrier?.remove(); document.body.append(Object.assign(document.createElement('input'), {input}))"), &[]);
+        self.choose("#carrier", files);
+    }
+
+    pub fn drop_files(&self, files: &[PathBuf]) {
+        self.carry(files);
+        let drop = "const dataTransfer = new DataTransfer();
+            [...carrier.files].forEach(file => dataTransfer.items.add(file));
+            document.body.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true, cancelable: true}))";
+        self.run(drop, &[]);
+    }
+
+    pub fn downloaded(&self, name: &str) -> String {
+        eventually(|| std::fs::read_to_string(self.downloads.path().join(name)).map_err(|error| error.to_string()))
+    }
+
+    /// The URL of everything that the page has fetched.
+    pub fn fetched(&self) -> Vec<String> {
+        serde_json::from_value(
+            self.run("return performance.getEntriesByType('resource').map(entry => entry.name)", &[]),
+        )
+        .unwrap()
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let faults = self.runtime.block_on(self.client.execute("return faults", Vec::new()));
+        _ = self.runtime.block_on(self.client.clone().close());
+        if !std::thread::panicking() {
+            assert_eq!(faults.unwrap(), json!([]), "the page reported errors");
+        }
+    }
+}

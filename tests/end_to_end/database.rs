@@ -1,0 +1,85 @@
+//! `slicebook import`, and what `report` and `serve` then read.
+
+use serde_json::json;
+use slicebook_test_kit::*;
+
+use crate::program::*;
+
+const DATABASE: &str = ".local/share/slicebook/slicebook.db";
+
+#[test]
+fn stored_facts_report_as_their_files_do_however_often_they_are_imported() {
+    let home = Home::new();
+    let view = "--group-by label:team --group-by category --bin hour";
+    let of_files = home.report(&format!("cluster.json --prices prices.csv {ONE_DAY} {view}"));
+    assert_eq!(of_files["total"]["cost"], 240.0);
+    assert!(home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}")).starts_with("Stored 1 node and 2"));
+    assert!(home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}")).starts_with("Already stored"));
+    assert_eq!(home.report(view), of_files);
+    home.run("import cluster.json --history --from 2026-11-02T12:00:00Z --to 2026-11-03");
+    assert_eq!(home.report(view), of_files);
+}
+
+#[test]
+fn a_failed_import_stores_nothing() {
+    let home = Home::new();
+    home.run(&format!("import cluster.json --cluster east {ONE_DAY}"));
+    let before = home.report("--group-by cluster");
+    home.write("new.json", dump(&[a100_node("n2", 8)]));
+    home.write("cut.json", &dump(&cluster())[..500]);
+    home.refuses(&format!("import new.json cut.json {ONE_DAY}"), &["cut.json"]);
+    home.refuses(
+        &format!("import new.json cluster.json --prices prices.csv --cluster west {ONE_DAY}"),
+        &["n1", "east", "west"],
+    );
+    assert_eq!(home.report("--group-by cluster"), before);
+}
+
+#[test]
+fn a_dump_is_not_taken_for_history_unasked() {
+    let home = Home::new();
+    home.refuses("import cluster.json --from 2026-11-02 --to 2026-11-03", &["--history"]);
+    home.refuses("import cluster.json --history", &["--from"]);
+    home.refuses("import cluster.json --history --from 2026-11-02 --to 2099-01-01", &["future"]);
+    assert!(!home.path(DATABASE).exists());
+}
+
+#[test]
+fn a_running_server_follows_imports_and_its_prices_outlive_it() {
+    let home = Home::new();
+    let server = home.serve("");
+    assert_eq!(server.ask("overview")["has_nodes"], false);
+    home.run(&format!("import cluster.json {ONE_DAY}"));
+    eventually(|| {
+        Some(server.ask("report")["total"].take())
+            .filter(|total| total["gpu_hours"] == 96.0)
+            .ok_or("not followed".into())
+    });
+    let edit = json!({"set": {"instance_type": "box", "gpu_hourly": "1,50"}}).to_string();
+    assert_eq!(server.request("api/v1/prices", &[], Some(&edit)).status(), 204);
+    assert_eq!(server.ask("report")["total"]["cost"], 144.0);
+    assert_eq!(home.report(&format!("--server {} --group-by pod", server.url)), home.report("--group-by pod"));
+    drop(server);
+    assert_eq!(home.report("")["total"]["cost"], 144.0);
+}
+
+#[test]
+fn a_database_may_have_any_name_and_another_file_is_left_alone() {
+    let home = Home::new();
+    home.run(&format!("import cluster.json {ONE_DAY} --database sqlite://new/100%25?#.db"));
+    assert!(home.path("new/100%25?#.db").exists());
+    home.refuses(
+        &format!("import cluster.json {ONE_DAY} --database sqlite://cluster.json"),
+        &["cluster.json", "cannot be opened"],
+    );
+    assert_eq!(std::fs::read_to_string(home.path("cluster.json")).unwrap(), dump(&cluster()));
+}
+
+#[test]
+fn the_demo_never_touches_the_database() {
+    let home = Home::new();
+    let server = home.serve("--demo");
+    assert_eq!(server.request("api/v1/prices.csv", &[], Some("node,gpu_hourly\nlab-01,1")).status(), 204);
+    assert_eq!(server.ask("report")["synthetic"], true);
+    assert!(!home.path(".local").exists());
+}

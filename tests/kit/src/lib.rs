@@ -1,0 +1,189 @@
+//! Synthetic Kubernetes objects, as kubectl prints them.
+//!
+//! Labels and resources are written `"key=value key=value"`. Resources whose names begin with
+//! `gpu` or `mig` get NVIDIA's prefix. A time such as `"09:30"` is on [`DAY`].
+
+use serde_json::{Map, Value, json};
+
+pub const DAY: &str = "2026-11-02";
+pub const A100_80: &str = "NVIDIA-A100-SXM4-80GB";
+pub const A100_40: &str = "NVIDIA-A100-SXM4-40GB";
+pub const H100: &str = "NVIDIA-H100-80GB-HBM3";
+const LONG_AGO: &str = "2026-01-01T00:00:00Z";
+
+#[derive(Clone, Debug)]
+pub struct Object(pub Value);
+
+pub fn at(time: &str) -> String {
+    match time {
+        "24:00" => "2026-11-03T00:00:00Z".into(),
+        _ if time.len() == 5 => format!("{DAY}T{time}:00Z"),
+        _ => time.into(),
+    }
+}
+
+fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split_whitespace().map(|pair| pair.split_once('=').expect("key=value"))
+}
+
+pub fn resources(text: &str) -> Map<String, Value> {
+    let prefix = |name: &str| if name.starts_with("gpu") || name.starts_with("mig") { "nvidia.com/" } else { "" };
+    pairs(text).map(|(name, amount)| (format!("{}{name}", prefix(name)), amount.into())).collect()
+}
+
+fn object(kind: &str, path: &str) -> Object {
+    let (namespace, name) = path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name));
+    let metadata = json!({"name": name, "uid": format!("{kind}-{path}"), "creationTimestamp": LONG_AGO});
+    let object = Object(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}));
+    namespace.into_iter().fold(object, |object, namespace| object.set("metadata namespace", namespace))
+}
+
+/// A ready node of the instance type `box`, with 64 CPUs, 256 GiB and as yet no GPU.
+pub fn node(name: &str) -> Object {
+    object("Node", name)
+        .instance_type("box")
+        .offers("cpu=64 memory=256Gi")
+        .set("status conditions", json!([{"type": "Ready", "status": "True"}]))
+}
+
+/// A node with whole A100 cards, labelled by GPU feature discovery.
+pub fn a100_node(name: &str, cards: u32) -> Object {
+    node(name)
+        .nvidia(&format!("gpu.product={A100_80} gpu.count={cards} gpu.memory=81920"))
+        .offers(&format!("gpu={cards}"))
+}
+
+/// A running pod, `namespace/name`, on the node `n1`.
+pub fn pod(path: &str, asks: &str) -> Object {
+    let container = json!({"name": "main", "resources": {"requests": resources(asks), "limits": resources(asks)}});
+    object("Pod", path)
+        .set("spec containers", json!([container]))
+        .on("n1")
+        .set("status phase", "Running")
+        .bound(LONG_AGO)
+}
+
+pub fn namespace(name: &str) -> Object {
+    object("Namespace", name)
+}
+
+/// The ResourceSlice of `n1`. Each device is a name, its card's UUID and, for a MIG device, its profile.
+pub fn resource_slice(devices: &[(&str, &str, Option<&str>)]) -> Object {
+    let device = |&(name, card, profile): &(&str, &str, Option<&str>)| {
+        let text = |value: &str| json!({"string": value});
+        let mut attributes = match profile {
+            Some(profile) => json!({"type": text("mig"), "profile": text(profile), "parentUUID": text(card)}),
+            None => json!({"type": text("gpu"), "uuid": text(card)}),
+        };
+        attributes["productName"] = text("NVIDIA A100-SXM4-80GB");
+        json!({"name": name, "attributes": attributes})
+    };
+    let devices: Vec<Value> = devices.iter().map(device).collect();
+    let spec = json!({"driver": "gpu.nvidia.com", "nodeName": "n1", "pool": {"name": "n1", "generation": 1}, "devices": devices});
+    object("ResourceSlice", "n1-gpus").set("apiVersion", "resource.k8s.io/v1").set("spec", spec)
+}
+
+/// A ResourceClaim, `namespace/name`, that was allocated one device of `n1`.
+pub fn resource_claim(path: &str, device: &str) -> Object {
+    let result = json!({"request": "gpu", "driver": "gpu.nvidia.com", "pool": "n1", "device": device});
+    object("ResourceClaim", path)
+        .set("apiVersion", "resource.k8s.io/v1")
+        .set("status allocation devices results", json!([result]))
+}
+
+/// The JSON of `kubectl get -o json`.
+pub fn dump(objects: &[Object]) -> String {
+    let items: Vec<&Value> = objects.iter().map(|object| &object.0).collect();
+    serde_json::to_string_pretty(&json!({"apiVersion": "v1", "items": items, "kind": "List"})).expect("JSON")
+}
+
+impl Object {
+    /// Sets the field at a path of keys, which spaces separate.
+    pub fn set(mut self, path: &str, value: impl Into<Value>) -> Object {
+        *path.split(' ').fold(&mut self.0, |parent, key| &mut parent[key]) = value.into();
+        self
+    }
+
+    fn set_all(self, path: &str, fields: Map<String, Value>) -> Object {
+        fields.into_iter().fold(self, |object, (key, value)| object.set(&format!("{path} {key}"), value))
+    }
+
+    pub fn uid(self, uid: &str) -> Object {
+        self.set("metadata uid", uid)
+    }
+
+    pub fn version(self, version: u32) -> Object {
+        self.set("metadata resourceVersion", version.to_string())
+    }
+
+    pub fn labels(self, text: &str) -> Object {
+        self.set_all("metadata labels", pairs(text).map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    pub fn nvidia(self, labels: &str) -> Object {
+        self.set_all("metadata labels", resources(labels))
+    }
+
+    pub fn annotation(self, key: &str, value: &str) -> Object {
+        self.set(&format!("metadata annotations {key}"), value)
+    }
+
+    pub fn instance_type(self, name: &str) -> Object {
+        self.set("metadata labels node.kubernetes.io/instance-type", name)
+    }
+
+    pub fn region(self, name: &str) -> Object {
+        self.set("metadata labels topology.kubernetes.io/region", name)
+    }
+
+    pub fn offers(self, text: &str) -> Object {
+        self.set_all("status capacity", resources(text)).allocatable(text)
+    }
+
+    pub fn allocatable(self, text: &str) -> Object {
+        self.set_all("status allocatable", resources(text))
+    }
+
+    pub fn created(self, time: &str) -> Object {
+        self.set("metadata creationTimestamp", at(time))
+    }
+
+    pub fn deleted(self, time: &str) -> Object {
+        self.set("metadata deletionTimestamp", at(time))
+    }
+
+    pub fn on(self, node: &str) -> Object {
+        self.set("spec nodeName", node)
+    }
+
+    pub fn bound(self, time: &str) -> Object {
+        self.set("status conditions", json!([])).condition("PodScheduled", time)
+    }
+
+    pub fn condition(mut self, kind: &str, time: &str) -> Object {
+        let condition = json!({"type": kind, "status": "True", "lastTransitionTime": at(time)});
+        self.0["status"]["conditions"].as_array_mut().expect("conditions").push(condition);
+        self
+    }
+
+    pub fn finished(self, time: &str) -> Object {
+        self.set("status phase", "Succeeded").set("status containerStatuses", terminated(time, 0))
+    }
+
+    pub fn ran(self, from: &str, to: &str) -> Object {
+        self.bound(from).finished(to)
+    }
+
+    pub fn owner(self, kind: &str, name: &str) -> Object {
+        self.set("metadata ownerReferences", json!([{"kind": kind, "name": name, "controller": true}]))
+    }
+
+    pub fn claims(self, name: &str) -> Object {
+        self.set("spec resourceClaims", json!([{"name": "gpu", "resourceClaimName": name}]))
+    }
+}
+
+/// The statuses of one container that has ended.
+pub fn terminated(time: &str, exit_code: u8) -> Value {
+    json!([{"name": "main", "state": {"terminated": {"exitCode": exit_code, "finishedAt": at(time)}}}])
+}
