@@ -22,8 +22,8 @@ pub const DOWN: &str = "\u{e015}";
 /// Finds the first visible element that matches a selector and holds a text, once nothing is loading.
 const FIND: &str = "const [selector, text] = arguments;
     if (document.querySelector('[aria-busy=true]')) return null;
-    const found = [...document.querySelectorAll(selector)].filter(each => each.checkVisibility());
-    const name = each => each.ariaLabel ?? each.textContent.trim();
+    const found = [...document.querySelectorAll(selector)].filter(each => each.index || each.checkVisibility());
+    const name = each => each.matches('button') && each.ariaLabel || each.textContent.trim();
     return found.find(each => name(each) === text) ?? found.find(each => name(each).includes(text)) ?? null";
 const WATCH: &str = "window.faults = [];
     console.error = message => faults.push(message);

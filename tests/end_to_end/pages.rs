@@ -82,7 +82,7 @@ fn dates_zones_and_bins_change_the_chart_and_the_csv_alike() {
     browser.sees(BILLED, "$490.00");
     browser.click("Day");
     browser.click_on(".plot", "");
-    browser.sees(".heading", "25 Oct 2026");
+    browser.sees(".chart", "Cost by hour");
     browser.back();
     browser.click("The chart's figures");
     assert_eq!(browser.texts(".chart tbody td:last-child"), ["$240.00", "$250.00"]);

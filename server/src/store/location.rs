@@ -31,15 +31,13 @@ impl Location {
         self.0.parent().map(std::fs::create_dir_all).transpose()?;
         let file = Url::from_file_path(&self.0).ok().context("this is not the path of a file")?;
         sqlx::any::install_default_drivers();
+        // The wait is for a second import. The pool retries what fails here, so nothing that reads the file belongs here.
         let options = AnyPoolOptions::new().max_connections(4).acquire_timeout(Duration::from_secs(90)).after_connect(
-            |connection, _| {
-                // The write-ahead log lets a server read while an import writes. The wait is for a second import.
-                Box::pin(async move {
-                    connection.execute("PRAGMA busy_timeout = 60000; PRAGMA journal_mode = WAL").await.map(drop)
-                })
-            },
+            |connection, _| Box::pin(async move { connection.execute("PRAGMA busy_timeout = 60000").await.map(drop) }),
         );
         let pool = options.connect(&format!("sqlite://{}?mode=rwc", file.path())).await?;
+        // The write-ahead log lets a server read while an import writes.
+        pool.execute("PRAGMA journal_mode = WAL").await?;
         sqlx::migrate!("migrations/sqlite").run(&pool).await.map_err(|error| match error {
             sqlx::migrate::MigrateError::VersionMissing(_) => {
                 anyhow::anyhow!("a newer Slicebook made it. Upgrade this one.")

@@ -56,6 +56,10 @@ fn columns(figures: Figures) -> [u128; 4] {
     [figures.cost, figures.gpu_time, figures.unpriced_time, figures.cost]
 }
 
+fn is_unpriced(figures: Figures) -> bool {
+    figures.cost == 0 && figures.unpriced_time > 0 && figures.unpriced_time == figures.gpu_time
+}
+
 fn fixed(steps: u128, decimals: u32) -> String {
     let unit = 10_u128.pow(decimals);
     if decimals == 0 {
@@ -119,7 +123,7 @@ impl Money {
     pub(super) fn amount(&self, Rounded { exact, steps }: Rounded, is_run_rate: bool) -> Amount {
         let cost = |coins| match coins {
             0 if exact.cost > 0 => format!("<{}", self.coins(1)),
-            0 if exact.unpriced_time > 0 && exact.unpriced_time == exact.gpu_time => "unpriced".into(),
+            0 if is_unpriced(exact) => "unpriced".into(),
             coins => self.coins(coins),
         };
         let hours = |steps, exact| if steps == 0 && exact > 0 { "<0.01".into() } else { fixed(steps, 2) };
@@ -164,6 +168,15 @@ impl Money {
 
     /// Of the cost or, `by_hours`, of the GPU-hours. The difference is that of the figures as shown.
     pub(super) fn change(&self, now: Rounded, before: Rounded, by_hours: bool) -> Change {
+        if !by_hours && (is_unpriced(now.exact) || is_unpriced(before.exact)) {
+            let previous = self.amount(before, false).cost;
+            return Change {
+                previous,
+                difference: "–".into(),
+                percent: "unpriced".into(),
+                direction: Direction::Level,
+            };
+        }
         let column = usize::from(by_hours);
         let show = |steps| if by_hours { fixed(steps, 2) } else { self.coins(steps) };
         let (direction, sign) = match now.steps[column].cmp(&before.steps[column]) {
@@ -174,6 +187,9 @@ impl Money {
         let [exact_now, exact_before] = [now, before].map(|rounded| columns(rounded.exact)[column]);
         let percent = match exact_before {
             0 if exact_now > 0 => "new".into(),
+            _ if direction != Direction::Level && exact_now.abs_diff(exact_before) < exact_before / 2000 => {
+                "<0.1%".into()
+            }
             _ => format!("{sign}{:.1}%", 100.0 * fraction(exact_now.abs_diff(exact_before), exact_before)),
         };
         let difference = format!("{sign}{}", show(now.steps[column].abs_diff(before.steps[column])));

@@ -11,7 +11,7 @@ use super::paint::Palette;
 use crate::note::Note;
 use crate::report::notes::covers;
 use crate::report::scan::{Group, Scan};
-use crate::report::{Bin, Dimension, Inquiry, Metric, ReportError};
+use crate::report::{Bin, Dimension, Inquiry, Metric, Query, ReportError};
 use crate::text::{Text, counted};
 use crate::time::Span;
 use crate::units::{Figures, IdleReason};
@@ -38,8 +38,9 @@ pub struct Dates {
     pub title: String,
     pub exact: String,
     pub tz: Text,
-    /// Each as `from` and `to`. `shown` stops where the data does, so that a link to it keeps its figures.
-    pub shown: [Text; 2],
+    /// The query with its dates written out, and stopping where the data does, so that it keeps its figures.
+    pub fixed: String,
+    /// Each as `from` and `to`.
     pub earlier: Option<[Text; 2]>,
     pub later: Option<[Text; 2]>,
     /// The first and the last day, for date fields.
@@ -163,7 +164,11 @@ pub fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
         scanned.sites.iter().map(|&site| &books.ledger.sites[site].machine.cluster).collect();
     let coverage: Vec<&[Span]> = clusters.iter().map(|&cluster| books.ledger.coverage[cluster].as_slice()).collect();
     let covered = books.covered().unwrap_or(period.window);
-    let base = (query.compare && !style.is_run_rate).then(|| period.base(covered.end));
+    let base = match &query.against {
+        _ if !query.compare || style.is_run_rate => None,
+        Some([from, to]) => Some(Span::new(period.zone.parse(from)?, period.zone.parse(to)?)),
+        None => Some(period.base(covered.end)),
+    };
     // Against a period that was not all observed, everything would seem to have grown.
     let comparable = base.filter(|&base| {
         base.seconds() > 0 && !coverage.is_empty() && coverage.iter().all(|covered| covers(covered, base))
@@ -183,7 +188,7 @@ pub fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
             period.zone.format(period.window.end, "%F %T %:z")
         ),
         tz: period.zone.name().into(),
-        shown: period.spell(shown),
+        fixed: Query { against: base.map(|base| period.spell(base)), ..query.between(period.spell(shown)) }.to_string(),
         earlier: (period.window.start > covered.start).then(|| period.spell(period.stepped(-1))),
         later: (period.window.end < covered.end).then(|| period.spell(period.stepped(1))),
         days: [period.window.start, period.window.end - 1].map(|time| period.zone.format(time, "%F")),

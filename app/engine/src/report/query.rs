@@ -8,7 +8,7 @@ use crate::text::{Text, excerpt, hint, named_enum};
 use crate::units::IdleReason;
 
 pub const GROUP_BY_MAX: usize = 8;
-const PARAMETERS: [&str; 14] = [
+const PARAMETERS: [&str; 15] = [
     "range",
     "from",
     "to",
@@ -18,6 +18,7 @@ const PARAMETERS: [&str; 14] = [
     "bin",
     "share_idle",
     "compare",
+    "against",
     "cumulative",
     "metric",
     "sort",
@@ -65,6 +66,8 @@ pub struct Query {
     pub share_idle: bool,
     // The rest shape a page, and change no figure.
     pub compare: bool,
+    /// What to compare with, as `from` and `to`, in place of the period before.
+    pub against: Option<[Text; 2]>,
     pub cumulative: bool,
     pub metric: Option<Metric>,
     pub sort: Option<Sort>,
@@ -83,8 +86,9 @@ impl Query {
             _ => Err(refuse("write true or false.".into())),
         };
         // A `+` that was not escaped arrives as a space.
-        let with_plus =
-            || if value.contains('T') { value.trim().replace(' ', "+").into() } else { value.trim().into() };
+        let with_plus = || -> Text {
+            if value.contains('T') { value.trim().replace(' ', "+").into() } else { value.trim().into() }
+        };
         match name {
             "share_idle" => self.share_idle = flag()?,
             "compare" => self.compare = flag()?,
@@ -93,6 +97,11 @@ impl Query {
             "range" => self.range = Some(value.parse().map_err(refuse)?),
             "from" => self.from = Some(with_plus()),
             "to" => self.to = Some(with_plus()),
+            "against" => {
+                let dates = with_plus();
+                let (from, to) = dates.split_once(',').ok_or_else(|| refuse("write two dates, as from,to.".into()))?;
+                self.against = Some([from.into(), to.into()]);
+            }
             "tz" => self.tz = Some(value.trim().replace(' ', "+").into()),
             "filter" if self.filter.parts().is_empty() => self.filter = value.parse()?,
             // Read once more as a whole, so that the limits hold for both together.
@@ -126,7 +135,11 @@ impl Query {
 
     /// The same view of other dates.
     pub fn between(&self, [from, to]: [Text; 2]) -> Query {
-        Query { range: None, from: Some(from), to: Some(to), ..self.clone() }
+        Query { range: None, from: Some(from), to: Some(to), against: None, ..self.clone() }
+    }
+
+    pub fn over(&self, range: Preset) -> Query {
+        Query { range: Some(range), from: None, to: None, against: None, bin: None, ..self.clone() }
     }
 
     /// One step deeper into a row: owner, workload, pod, and then the pod's arithmetic. `None` at the end.
@@ -181,6 +194,7 @@ impl fmt::Display for Query {
             name(self.bin.map(Bin::name)),
             flag(self.share_idle),
             flag(self.compare),
+            self.against.as_ref().map(|dates| dates.join(",")).unwrap_or_default(),
             flag(self.cumulative),
             name(self.metric.map(Metric::name)),
             self.sort

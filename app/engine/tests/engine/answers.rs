@@ -102,6 +102,24 @@ fn a_comparison_is_of_equal_time_and_never_with_a_period_without_data() {
 }
 
 #[test]
+fn fixing_a_views_dates_keeps_its_figures_and_its_comparison() {
+    let demo = demo();
+    for range in ["mtd", "last-month", "7d", "30d&tz=Asia/Kolkata", "all"] {
+        let rolling: Dashboard = demo.ask(&format!("dashboard?range={range}&compare&group_by=gpu_model"));
+        let fixed: Dashboard = demo.ask(&format!("dashboard?{}", rolling.dates.unwrap().fixed));
+        assert_eq!((fixed.headline, fixed.breakdown), (rolling.headline, rolling.breakdown), "{range}");
+    }
+}
+
+#[test]
+fn an_unpriced_cost_is_not_compared_as_zero() {
+    let books =
+        history(&[("2026-11-01", "2026-11-03", &[a100_node("n1", 1)])]).priced("node,gpu_hourly,from\nn1,2,2026-11-02");
+    let change = books.ask::<Dashboard>("dashboard?from=2026-11-02&compare").headline.billed.change.unwrap();
+    assert_eq!([change.previous, change.percent], ["unpriced", "unpriced"]);
+}
+
+#[test]
 fn the_chart_marks_unfinished_and_unknown_days() {
     let books = history(&[("2026-11-02", "2026-11-03T12:00:00Z", &[a100_node("n1", 1)])]);
     let columns = books.ask::<Dashboard>("dashboard?from=2026-11-02&to=2026-11-05").chart.columns;

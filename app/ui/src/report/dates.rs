@@ -55,9 +55,7 @@ pub fn DatePicker(dates: Memo<Option<Dates>>) -> impl IntoView {
     let preset = move |preset| {
         let choose = move |_| {
             is_open.set(false);
-            app.change(|query| {
-                *query = Query { range: Some(preset), from: None, to: None, bin: None, ..query.clone() }
-            });
+            app.change(|query| *query = query.over(preset));
         };
         let is_chosen = move || (preset_of(&app.query()) == Some(preset)).to_string();
         view! { <button class="option" aria-pressed=is_chosen on:click=choose>{preset_title(preset)}</button> }

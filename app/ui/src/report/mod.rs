@@ -118,7 +118,7 @@ fn copy_link(app: App, dates: Option<Dates>) {
     let query = untrack(|| app.query());
     let (query, message) = match (dates, app.place.read_untracked().is_local) {
         (_, true) => (query, "Link copied. It holds the view, so whoever opens it needs the same files."),
-        (Some(dates), _) => (query.between(dates.shown), "Link copied, with its dates fixed."),
+        (Some(dates), _) => (dates.fixed.parse().unwrap_or(query), "Link copied, with its dates fixed."),
         (None, _) => (query, "Link copied."),
     };
     let base = location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
@@ -134,7 +134,7 @@ fn copy_link(app: App, dates: Option<Dates>) {
 
 fn nothing(app: App, shown: &Shown) -> AnyView {
     if shown.answer.is_outside_data {
-        let all = Query { range: Some(Preset::All), from: None, to: None, ..shown.query.clone() };
+        let all = shown.query.over(Preset::All);
         return view! {
             <Empty title="There is no data for these dates">
                 <p>"No GPU node is known in this period, which is not the same as a cost of zero."</p>
