@@ -120,7 +120,7 @@ fn dump(megabytes: usize) -> Result<()> {
     let script = "import json, os, sys; dump = json.load(open(sys.argv[1])); os._exit(0)";
     let python = median(5, |_| measure(&["python3", "-c", script, path]))?;
     println!(
-        "A dump of {megabytes} MB: report {:.0?} and {} MB, json.load {:.0?} and {} MB: {:.1}× as fast, in 1/{:.0} of the memory",
+        "A dump of {megabytes} MB: report {:.1?} and {} MB, json.load {:.1?} and {} MB: {:.1}× as fast, in 1/{:.0} of the memory",
         ours.0,
         ours.1,
         python.0,

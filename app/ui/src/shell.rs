@@ -45,7 +45,7 @@ pub fn Shell() -> impl IntoView {
     };
     view! {
         <header class="top">
-            <a class="brand" href=move || Place { is_local: is_local.get(), ..Place::default() }.href()>
+            <a class="brand" aria-label="Slicebook" href=move || Place { is_local: is_local.get(), ..Place::default() }.href()>
                 <img src="icon.svg" alt="" width="24" height="24" />
                 <span>"Slicebook"</span>
             </a>

@@ -34,13 +34,16 @@ pub fn suggestions(inquiry: &Inquiry) -> Result<Suggestions, ReportError> {
     let mut found: Vec<_> = groups.iter().map(|group| (group.values[0], group.series.total())).collect();
     found.retain(|(value, _)| search.is_empty() || value.to_lowercase().contains(&search));
     let style = Style::of(inquiry, found.iter().map(|&(_, figures)| figures).sum());
-    found.sort_unstable_by_key(|&(value, figures)| (Reverse(style.prominence(figures)), value));
+    let rank = |&(value, figures): &(_, _)| (Reverse(style.prominence(figures)), value);
+    let more = found.len().saturating_sub(SUGGESTIONS_MAX);
+    if more > 0 {
+        found.select_nth_unstable_by_key(SUGGESTIONS_MAX, rank);
+        found.truncate(SUGGESTIONS_MAX);
+    }
+    found.sort_unstable_by_key(rank);
     let suggestion = |&(value, figures): &(&str, _)| Suggestion {
         value: value.into(),
         amount: style.amount(style.money.round(figures)),
     };
-    Ok(Suggestions {
-        values: found.iter().take(SUGGESTIONS_MAX).map(suggestion).collect(),
-        more: found.len().saturating_sub(SUGGESTIONS_MAX),
-    })
+    Ok(Suggestions { values: found.iter().map(suggestion).collect(), more })
 }

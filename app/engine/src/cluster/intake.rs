@@ -17,9 +17,9 @@ pub enum IntakeError {
     #[error(transparent)]
     Facts(#[from] FactsError),
     #[error(
-        "the files of cluster `{0}` hold {pods} but no nodes, and nodes are what is billed. \
+        "the files of cluster `{0}` hold {pods}no nodes, and nodes are what is billed. \
          Dump both with {DUMP_COMMAND}, or add a file from `kubectl get nodes -o json`.",
-        pods = counted(*.1, "scheduled pod")
+        pods = if *.1 == 0 { String::new() } else { counted(*.1, "scheduled pod") + " but " }
     )]
     NoNodes(Text, usize),
     #[error(

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use super::cell::{self, Habits};
 use super::row::RowKey;
-use super::{Column, PriceRow, RowError};
+use super::{Column, Price, PriceRow, RowError, Selector};
 use crate::gpu::squash;
 use crate::text::{as_spreadsheet_text, excerpt, from_spreadsheet_text, hint};
 
@@ -38,6 +38,10 @@ pub enum SheetError {
         "line {line} contradicts line {earlier}: they are for the same nodes from the same time. Keep one, or give the newer a `from` date."
     )]
     Contradiction { line: u64, earlier: u64 },
+    #[error(
+        "line {line} looks like the total of the rows above, but would price every node. Remove it, or move it up if that is meant."
+    )]
+    Total { line: u64 },
 }
 
 pub fn is_sheet_name(name: &str) -> bool {
@@ -130,7 +134,17 @@ pub fn read_sheet(bytes: &[u8]) -> Result<Vec<PriceRow>, SheetError> {
         Ok(row) => Ok((*line, row)),
         Err(error) => Err(SheetError::Row { line: *line, error }),
     });
-    without_repeats(rows.collect::<Result<_, _>>()?)
+    let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
+    total_line(&rows).map_or_else(|| without_repeats(rows), |line| Err(SheetError::Total { line }))
+}
+
+/// A sum without a caption would be the price of every node.
+fn total_line(rows: &[(u64, PriceRow)]) -> Option<u64> {
+    let ((line, last), above) = rows.split_last()?;
+    let (column, amount) = last.price.filter(|_| last.selector == Selector::default() && last.from.is_none())?.cell();
+    let parts: Vec<_> =
+        above.iter().filter_map(|(_, row)| row.price).map(Price::cell).filter(|part| part.0 == column).collect();
+    (parts.len() > 1 && !amount.is_zero() && amount == parts.iter().map(|part| part.1).sum()).then_some(*line)
 }
 
 fn columns(line: u64, header: &csv::StringRecord) -> Result<Vec<Option<Column>>, SheetError> {

@@ -124,6 +124,11 @@ fn means_model(words: &str, name: &str) -> bool {
 }
 
 impl Matcher {
+    /// The values that it matches, where they can be listed.
+    pub fn values(&self) -> Option<&[Text]> {
+        if let Matcher::OneOf(values) = self { Some(values) } else { None }
+    }
+
     pub fn containing(text: &str) -> Matcher {
         Matcher::Like(format!("%{}%", text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")).into())
     }

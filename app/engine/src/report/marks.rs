@@ -5,11 +5,14 @@ use std::ops::BitOr;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
-use super::{Dimension, Filter, IDLE, NONE, ReportError};
+use super::{Dimension, Filter, IDLE, NONE, ReportError, Test};
 use crate::books::Books;
+use crate::cluster::Facts;
 use crate::ledger::{Column, Hold, Row, Site};
+use crate::text::Text;
 use crate::units::{Category, IdleReason};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -17,7 +20,7 @@ pub struct Mark {
     /// The codes of the grouped values, side by side.
     pub key: u128,
     /// One bit for each of the filter's tests.
-    passed: u128,
+    pub passed: u128,
 }
 
 impl BitOr for Mark {
@@ -31,9 +34,53 @@ impl BitOr for Mark {
 
 /// One grouped dimension's place in a key.
 struct Axis<'a> {
-    values: Vec<&'a str>,
+    values: Values<'a>,
     shift: u32,
     bits: u32,
+}
+
+/// A dimension's values by code. The code after the last is that of [`OTHER`].
+enum Values<'a> {
+    Listed(Vec<&'a str>),
+    /// [`NONE`], the column's values, then [`IDLE`].
+    OfPods(&'a Facts, Arc<Column>),
+}
+
+impl<'a> Values<'a> {
+    fn len(&self) -> usize {
+        match self {
+            Values::Listed(values) => values.len(),
+            Values::OfPods(_, column) => column.values.len() + 2,
+        }
+    }
+
+    fn get(&self, code: usize) -> &'a str {
+        match self {
+            _ if code == self.len() => OTHER,
+            Values::Listed(values) => values[code],
+            Values::OfPods(..) if code == 0 => NONE,
+            Values::OfPods(facts, column) => column.values.get(code - 1).map_or(IDLE, |&value| facts.text(value)),
+        }
+    }
+}
+
+/// What the filter and the fold make of a value: the tests that it passes, and whether it is a group of its own.
+type Class = (u128, bool);
+
+/// The marks of one dimension's values. There may be millions of those, but only a few classes.
+struct Marker {
+    class_of: Vec<u32>,
+    classes: Vec<Class>,
+    /// What a code is multiplied by in a key. Zero if the dimension is not grouped.
+    place: u128,
+}
+
+impl Marker {
+    #[inline(always)]
+    fn mark(&self, code: usize) -> Mark {
+        let (passed, is_own_group) = self.classes[self.class_of[code] as usize];
+        Mark { key: self.place.wrapping_mul(if is_own_group { code } else { self.class_of.len() } as u128), passed }
+    }
 }
 
 /// The name of the group in which a fold gathers values.
@@ -42,7 +89,7 @@ pub const OTHER: &str = "__other__";
 pub struct Marks<'a> {
     filter: &'a Filter,
     axes: Vec<Axis<'a>>,
-    columns: Vec<(Arc<Column>, Vec<Mark>)>,
+    columns: Vec<(Arc<Column>, Marker)>,
     /// By grant. Empty unless `mig_profile` is named.
     grants: Vec<Mark>,
     no_grant: Mark,
@@ -101,10 +148,9 @@ impl<'a> Marks<'a> {
     fn add(&mut self, books: &'a Books, dimension: &Dimension, is_grouped: bool, fold: Option<&[&str]>) {
         let (facts, ledger) = (&books.facts, &books.ledger);
         if let Some(column) = dimension.field(facts).map(|field| ledger.column(facts, field)) {
-            let values = [NONE].into_iter().chain(column.values.iter().map(|&value| facts.text(value))).chain([IDLE]);
-            let table = self.judge(dimension, values.collect(), is_grouped, fold);
-            self.nobody = self.nobody | table[table.len() - 1];
-            self.columns.push((column, table));
+            let marker = self.marker(dimension, Values::OfPods(facts, column.clone()), is_grouped, fold);
+            self.nobody = self.nobody | marker.mark(marker.class_of.len() - 1);
+            self.columns.push((column, marker));
             return;
         }
         let mut targets = Vec::new();
@@ -120,7 +166,7 @@ impl<'a> Marks<'a> {
             }
             _ => ledger.sites.iter().for_each(|site| code(of_site(site, dimension))),
         }
-        let table = self.judge(dimension, values.into_iter().collect(), is_grouped, fold);
+        let marker = self.marker(dimension, Values::Listed(values.into_iter().collect()), is_grouped, fold);
         let marks: Vec<&mut Mark> = match dimension {
             Dimension::Category => self.categories.iter_mut().collect(),
             Dimension::IdleReason => self.reasons.iter_mut().chain([&mut self.held]).collect(),
@@ -129,35 +175,43 @@ impl<'a> Marks<'a> {
             }
             _ => self.sites.iter_mut().collect(),
         };
-        marks.into_iter().zip(targets).for_each(|(mark, code)| *mark = *mark | table[code]);
+        marks.into_iter().zip(targets).for_each(|(mark, code)| *mark = *mark | marker.mark(code));
     }
 
-    /// The mark of each of a dimension's values.
-    fn judge(
-        &mut self,
-        dimension: &Dimension,
-        mut values: Vec<&'a str>,
-        is_grouped: bool,
-        fold: Option<&[&str]>,
-    ) -> Vec<Mark> {
-        let mut table = vec![Mark::default(); values.len()];
-        for (bit, test) in self.filter.tests().into_iter().enumerate().filter(|(_, test)| test.dimension == *dimension)
-        {
-            let passes = test.compile();
-            table.iter_mut().zip(&values).for_each(|(mark, value)| mark.passed |= u128::from(passes(value)) << bit);
-            let is_inner = dimension.is_of_pods() || matches!(dimension, Dimension::IdleReason | Dimension::MigProfile);
-            self.outer_tests |= u128::from(!is_inner) << bit;
-        }
-        if is_grouped {
-            let (shift, other) = (self.key_bits(), values.len());
-            for (code, (mark, value)) in table.iter_mut().zip(&values).enumerate() {
-                let code = if fold.is_none_or(|kept| kept.contains(value)) { code } else { other };
-                mark.key = (code as u128).unbounded_shl(shift);
+    fn marker(&mut self, dimension: &Dimension, values: Values<'a>, is_grouped: bool, fold: Option<&[&str]>) -> Marker {
+        let tests: Vec<(usize, &Test)> =
+            self.filter.tests().into_iter().enumerate().filter(|(_, test)| test.dimension == *dimension).collect();
+        let bits =
+            |of: &dyn Fn(&Test) -> bool| tests.iter().map(|&(bit, test)| u128::from(of(test)) << bit).sum::<u128>();
+        let is_inner = dimension.is_of_pods() || matches!(dimension, Dimension::IdleReason | Dimension::MigProfile);
+        self.outer_tests |= bits(&|_| !is_inner);
+
+        // The first class is that of a value which neither a test nor the fold names.
+        let mut classes = IndexSet::<Class, RandomState>::from_iter([(bits(&|test| test.negated), fold.is_none())]);
+        let mut class_of = vec![0; values.len()];
+        let compiled: Vec<_> = tests.iter().map(|&(bit, test)| (bit, test.compile())).collect();
+        let classify = |code: usize| {
+            let value = values.get(code);
+            let passed = compiled.iter().map(|(bit, passes)| u128::from(passes(value)) << bit).sum();
+            class_of[code] = classes.insert_full((passed, fold.is_none_or(|kept| kept.contains(&value)))).0 as u32;
+        };
+        let named: Option<Vec<&[Text]>> = tests.iter().map(|(_, test)| test.matcher.values()).collect();
+        match (&values, named) {
+            (Values::OfPods(facts, column), Some(named)) => {
+                let named = named.into_iter().flatten().map(Text::as_str).chain(fold.into_iter().flatten().copied());
+                let symbols: HashSet<_> = named.filter_map(|value| facts.symbols.get(value)).collect();
+                let codes = (1..).zip(&column.values).take_while(|_| !symbols.is_empty());
+                let codes = codes.filter(|(_, value)| symbols.contains(value)).map(|(code, _)| code);
+                codes.chain([0, values.len() - 1]).for_each(classify);
             }
-            values.push(OTHER);
-            self.axes.push(Axis { values, shift, bits: usize::BITS - other.leading_zeros() });
+            _ => (0..values.len()).for_each(classify),
         }
-        table
+
+        let shift = self.key_bits();
+        if is_grouped {
+            self.axes.push(Axis { shift, bits: usize::BITS - values.len().leading_zeros(), values });
+        }
+        Marker { class_of, classes: classes.into_iter().collect(), place: u128::from(is_grouped).unbounded_shl(shift) }
     }
 
     /// The pod dimensions of a holder.
@@ -165,7 +219,7 @@ impl<'a> Marks<'a> {
     pub fn holder(&self, holder: u32) -> Mark {
         self.columns
             .iter()
-            .fold(Mark::default(), |mark, (column, table)| mark | table[column.codes[holder as usize] as usize])
+            .fold(Mark::default(), |mark, (column, marker)| mark | marker.mark(column.codes[holder as usize] as usize))
     }
 
     /// All of a row's mark but its site and category.
@@ -193,8 +247,32 @@ impl<'a> Marks<'a> {
     pub fn values(&self, key: u128) -> impl Iterator<Item = (&'a str, usize)> {
         self.axes.iter().map(move |axis| {
             let code = (key.unbounded_shr(axis.shift) & ((1 << axis.bits) - 1)) as usize;
-            (axis.values[code], code)
+            (axis.values.get(code), code)
         })
+    }
+}
+
+/// Remembers in which categories the rows with the same test results pass.
+#[derive(Default)]
+pub struct Verdicts {
+    /// Neighbouring rows mostly have the same results.
+    last: Option<(u128, [bool; 3])>,
+    all: HashMap<u128, [bool; 3]>,
+}
+
+impl Verdicts {
+    /// `mark` is all of a mark but its category.
+    #[inline(always)]
+    pub fn of(&mut self, marks: &Marks, mark: Mark) -> [bool; 3] {
+        match self.last {
+            Some((passed, verdicts)) if passed == mark.passed => verdicts,
+            _ => self.look_up(marks, mark),
+        }
+    }
+
+    fn look_up(&mut self, marks: &Marks, mark: Mark) -> [bool; 3] {
+        let judge = || marks.categories.map(|category| marks.passes(mark | category));
+        self.last.insert((mark.passed, *self.all.entry(mark.passed).or_insert_with(judge))).1
     }
 }
 

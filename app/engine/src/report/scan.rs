@@ -1,9 +1,7 @@
 //! The one pass over the ledger behind every figure.
 
-use foldhash::HashMap;
-
 pub use super::marks::OTHER;
-use super::marks::{Mark, Marks};
+use super::marks::{Mark, Marks, Verdicts};
 use super::shared_idle::SharedIdle;
 use super::tally::{Series, Tally};
 use super::{Dimension, Filter, Inquiry, ReportError};
@@ -49,14 +47,11 @@ impl Inquiry<'_> {
     /// Each row that passes the filter in some category, with its site's place, its part of the window and those categories.
     pub fn visit_rows(&self, mut visit: impl FnMut(usize, &Row, Span, [bool; 3])) -> Result<(), ReportError> {
         let marks = Marks::new(self.books, &self.filter, &[], None)?;
-        let mut verdicts: HashMap<Mark, [bool; 3]> = HashMap::default();
+        let mut verdicts = Verdicts::default();
         for (index, site, _) in self.books.sites_in(self.period.window) {
             for (row, span) in site.rows_in(self.period.window) {
                 let hold = self.books.ledger.holds.of(row);
-                let mark = marks.sites[index] | marks.row(row, hold);
-                let passes = verdicts
-                    .entry(mark)
-                    .or_insert_with(|| marks.categories.map(|category| marks.passes(mark | category)));
+                let passes = verdicts.of(&marks, marks.sites[index] | marks.row(row, hold));
                 let passes = std::array::from_fn(|category| passes[category] && hold.shares[category] > Share::ZERO);
                 if passes != [false; 3] {
                     visit(index, row, span, passes);
@@ -78,7 +73,7 @@ impl<'a> Scan<'a, '_> {
             free: vec![Default::default(); edges.len() - 1],
             edges,
             tally: Tally::new(),
-            slots: HashMap::default(),
+            verdicts: Verdicts::default(),
             shared: self.share_idle.then(|| SharedIdle::new(self.books, &marks, self.window)),
             has_counted: false,
         };
@@ -109,8 +104,7 @@ struct Pass<'a> {
     /// The start of each bin, and the end of the last.
     edges: Vec<Second>,
     tally: Tally<u128>,
-    /// For a mark without its category, the group of each category that passes.
-    slots: HashMap<Mark, [Option<u32>; 3]>,
+    verdicts: Verdicts,
     shared: Option<SharedIdle>,
     /// The present site's bill in each bin and category, less what has been accounted for.
     free: Vec<[Figures; 3]>,
@@ -130,12 +124,12 @@ impl Pass<'_> {
         Span::new(span.start.max(self.edges[bin]), span.end.min(self.edges[bin + 1]))
     }
 
-    #[inline]
-    fn slots(&mut self, mark: Mark) -> [Option<u32>; 3] {
-        *self.slots.entry(mark).or_insert_with(|| {
-            let group = |mark: Mark| self.marks.passes(mark).then(|| self.tally.group(mark.key) as u32);
-            self.marks.categories.map(|category| mark | category).map(group)
-        })
+    /// Whether any of a site's idle can count. If none can, rows that fail the filter need no reading.
+    fn counts_idle(&mut self, site: usize) -> bool {
+        let marks = self.marks;
+        let idle = marks.sites[site] | marks.idle_profiles[site] | marks.nobody;
+        self.shared.is_some()
+            || marks.reasons.iter().any(|&reason| self.verdicts.of(marks, idle | reason) != [false; 3])
     }
 
     fn site(&mut self, index: usize, site: &Site, curve: &Curve) -> Result<(), ReportError> {
@@ -151,8 +145,15 @@ impl Pass<'_> {
             };
             self.free[bin] = std::array::from_fn(|category| bill(category).unwrap_or_default());
         }
+        let counts_idle = self.counts_idle(index);
         for rows in site.rows_near(span) {
-            self.held(self.marks.sites[index], rows, span, meters)?;
+            match meters {
+                [gpu, None, None] => self.held(self.marks.sites[index], rows, span, [gpu], counts_idle)?,
+                all => self.held(self.marks.sites[index], rows, span, all, counts_idle)?,
+            }
+        }
+        if !counts_idle {
+            return Ok(());
         }
         for run in &site.idle {
             let (Some(meter), Some(span)) = (meters[run.category as usize], run.span.overlap(span)) else { continue };
@@ -170,32 +171,40 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn held(&mut self, site: Mark, rows: &[Row], window: Span, meters: [Option<Meter>; 3]) -> Result<(), ReportError> {
-        let holds = &self.books.ledger.holds;
-        let only_gpu = meters[1].is_none() && meters[2].is_none();
+    /// Compiled apart for GPUs alone, which most reports are about.
+    fn held<const CATEGORIES: usize>(
+        &mut self,
+        site: Mark,
+        rows: &[Row],
+        window: Span,
+        meters: [Option<Meter>; CATEGORIES],
+        counts_idle: bool,
+    ) -> Result<(), ReportError> {
+        let (holds, marks) = (&self.books.ledger.holds, self.marks);
         let mut first_bin = self.bin_at(window.start);
         for row in rows {
             let hold = holds.of(row);
-            let Some(span) = row.span().overlap(window).filter(|_| !only_gpu || hold.shares[0] > Share::ZERO) else {
-                continue;
-            };
-            let slots = self.slots(site | self.marks.row(row, hold));
+            let Some(span) = row.span().overlap(window) else { continue };
+            let mark = site | marks.row(row, hold);
+            let passes = self.verdicts.of(marks, mark);
             while self.edges[first_bin + 1] <= span.start {
                 first_bin += 1;
             }
-            for bin in first_bin.. {
-                let piece = self.piece(bin, span);
-                for category in 0..3 {
-                    let Some(meter) = &meters[category] else { continue };
+            for (category, meter) in meters.iter().enumerate() {
+                let is_needed = (counts_idle || passes[category]) && hold.shares[category] > Share::ZERO;
+                let Some(meter) = meter.as_ref().filter(|_| is_needed) else { continue };
+                let group = passes[category].then(|| self.tally.group(mark.key | marks.categories[category].key));
+                self.has_counted |= group.is_some();
+                for bin in first_bin.. {
+                    let piece = self.piece(bin, span);
                     let figures = meter.read(hold.shares[category], piece);
                     self.free[bin][category] -= figures;
-                    if let Some(group) = slots[category] {
-                        self.has_counted = true;
-                        self.tally.add(group as usize, bin, figures)?;
+                    if let Some(group) = group {
+                        self.tally.add(group, bin, figures)?;
                     }
-                }
-                if piece.end == span.end {
-                    break;
+                    if piece.end == span.end {
+                        break;
+                    }
                 }
             }
         }
@@ -221,8 +230,11 @@ impl Pass<'_> {
             self.has_counted = true;
             return shared.add(site, mark | marks.categories[category as usize], bin, figures);
         }
-        let Some(group) = self.slots(mark | marks.nobody)[category as usize] else { return Ok(()) };
+        if !self.verdicts.of(marks, mark | marks.nobody)[category as usize] {
+            return Ok(());
+        }
         self.has_counted = true;
-        self.tally.add(group as usize, bin, figures)
+        let group = self.tally.group((mark | marks.nobody | marks.categories[category as usize]).key);
+        self.tally.add(group, bin, figures)
     }
 }

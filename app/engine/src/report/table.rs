@@ -59,12 +59,13 @@ impl Inquiry<'_> {
     pub fn report(&self) -> Result<Report, ReportError> {
         let (query, window) = (self.query, self.period.window);
         let bins = query.bin.map(|bin| self.period.bins(bin)).transpose()?.unwrap_or_default();
-        let mut scanned = Scan { bins: &bins, ..self.scan(&query.group_by) }.run()?;
-        scanned.groups.sort_unstable_by(|a, b| a.values.cmp(&b.values));
+        let scanned = Scan { bins: &bins, ..self.scan(&query.group_by) }.run()?;
         let groups = scanned.groups.iter();
         let mut cells: Vec<_> =
             groups.flat_map(|group| group.series.bins().map(move |(bin, figures)| (bin, figures, group))).collect();
-        cells.sort_by_key(|&(bin, figures, _)| (bin, Reverse((figures.cost, figures.gpu_time))));
+        cells.sort_unstable_by_key(|&(bin, figures, group)| {
+            (bin, Reverse((figures.cost, figures.gpu_time)), &group.values)
+        });
 
         let column = |of: fn(&Figures) -> u128, step| {
             round_parts(&cells.iter().map(|(_, figures, _)| of(figures)).collect::<Vec<_>>(), step)

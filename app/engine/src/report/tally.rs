@@ -40,11 +40,9 @@ impl<K: Hash + Eq> Tally<K> {
     }
 
     /// The place of a group, for [`Tally::add`].
+    #[inline(always)]
     pub fn group(&mut self, key: K) -> usize {
-        let entry = self.groups.entry(key);
-        let index = entry.index();
-        entry.or_default();
-        index
+        self.groups.get_index_of(&key).unwrap_or_else(|| self.groups.insert_full(key, Series::default()).0)
     }
 
     #[inline(always)]

@@ -33,6 +33,7 @@ fn a_bad_row_is_refused_with_its_line_and_cause() {
         ("node,gpu_hourly,from\nn1,2,03/04/2026", ["line 2", "day first or month first"]),
         ("node,gpu_hourly,node_hourly\nn1,2,16", ["line 2", "Keep one"]),
         ("node,gpu_hourly\nn1,2\nn1,3", ["line 3", "contradicts line 2"]),
+        ("node,gpu_hourly\nn1,2\nn2,3\n,5", ["line 4", "total"]),
         ("regoin,gpu_hourly\nnorth,2", ["regoin", "`region`"]),
         ("gpu_model,gpu_hourly\na100,2", ["A100-40GB", "A100-80GB"]),
         ("region,gpus\nnorth,8", ["line 2", "instance_type"]),

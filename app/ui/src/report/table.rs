@@ -2,7 +2,7 @@
 
 use leptos::prelude::*;
 use slicebook_engine::answer::{Amount, Change, Line, LineKind};
-use slicebook_engine::report::{Query, Sort, SortKey};
+use slicebook_engine::report::{Metric, Query, Sort, SortKey};
 use slicebook_engine::text::counted;
 
 use super::Shown;
@@ -76,6 +76,8 @@ fn figures(amount: &Amount, compared: Option<&Change>) -> impl IntoView + use<> 
 
 fn row(shown: &Shown, line: &Line) -> impl IntoView + use<> {
     let (group_by, paint) = (&shown.query.group_by, line.paint);
+    let is_unknown = shown.answer.metric == Metric::Cost && line.amount.cost == "unpriced";
+    let percent = if is_unknown { "–".into() } else { line.percent.clone() };
     let names = match &line.kind {
         LineKind::Group(values) => {
             let link = shown.query.drilled(values).map(|deeper| app().link(Page::Report, Some(deeper)));
@@ -98,7 +100,7 @@ fn row(shown: &Shown, line: &Line) -> impl IntoView + use<> {
             <td class="share wide-only">
                 <div>
                     <span class="meter"><span class=paint_class(paint) style:width=format!("{:.2}%", line.fraction * 100.0)></span></span>
-                    <span class="number">{line.percent.clone()}</span>
+                    <span class="number">{percent}</span>
                 </div>
             </td>
             {figures(&line.amount, line.change.as_ref())}
