@@ -1,5 +1,7 @@
 //! The one pass over the ledger behind every figure.
 
+use rayon::prelude::*;
+
 pub use super::marks::OTHER;
 use super::marks::{Mark, Marks, Verdicts};
 use super::shared_idle::SharedIdle;
@@ -10,6 +12,9 @@ use crate::ledger::{Row, Site};
 use crate::price::{Curve, Meter};
 use crate::time::{Second, Span};
 use crate::units::{Category, Figures, IdleReason, Share};
+
+/// Below this, a scan is over before threads would have started.
+const PARALLEL_FROM_PODS: usize = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct Scan<'a, 'q> {
@@ -67,26 +72,33 @@ impl<'a> Scan<'a, '_> {
         let marks = Marks::new(self.books, self.filter, self.group_by, self.fold)?;
         let inner_edges = self.bins.iter().skip(1).map(|bin| bin.start);
         let edges: Vec<Second> = [self.window.start].into_iter().chain(inner_edges).chain([self.window.end]).collect();
-        let mut pass = Pass {
-            books: self.books,
-            marks: &marks,
-            free: vec![Default::default(); edges.len() - 1],
-            edges,
-            tally: Tally::new(),
-            verdicts: Verdicts::default(),
-            shared: self.share_idle.then(|| SharedIdle::new(self.books, &marks, self.window)),
-            has_counted: false,
-        };
-        let mut sites = Vec::new();
-        for (index, site, curve) in self.books.sites_in(self.window) {
-            pass.site(index, site, curve)?;
-            if std::mem::take(&mut pass.has_counted) {
-                sites.push(index);
+        let shared = self.share_idle.then(|| SharedIdle::new(self.books, &marks, self.window));
+        let pass_over = |sites: &[(usize, &Site, &Curve)]| {
+            let mut pass = Pass {
+                books: self.books,
+                marks: &marks,
+                edges: &edges,
+                shared: shared.as_ref(),
+                verdicts: Verdicts::default(),
+                free: vec![Default::default(); edges.len() - 1],
+                has_counted: false,
+                counted: Counted::default(),
+            };
+            for &(index, site, curve) in sites {
+                pass.site(index, site, curve)?;
+                pass.counted.sites.extend(std::mem::take(&mut pass.has_counted).then_some(index));
             }
-        }
-        let Pass { mut tally, shared, .. } = pass;
+            Ok(pass.counted)
+        };
+        let sites: Vec<_> = self.books.sites_in(self.window).collect();
+        let Counted { mut tally, to_share, sites } = if self.books.ledger.holders.len() < PARALLEL_FROM_PODS {
+            pass_over(&sites)?
+        } else {
+            let parts = sites.par_chunks(sites.len().div_ceil(rayon::current_num_threads()).max(1));
+            parts.map(pass_over).try_reduce(Counted::default, Counted::join)?
+        };
         if let Some(shared) = shared {
-            shared.spread(&marks, &mut tally)?;
+            shared.spread(&to_share, &marks, &mut tally)?;
         }
         let filled = tally.groups.into_iter().filter(|(_, series)| series.bins().next().is_some());
         let group = |(key, series)| Group {
@@ -98,17 +110,36 @@ impl<'a> Scan<'a, '_> {
     }
 }
 
+/// What a pass over some sites found.
+#[derive(Default)]
+struct Counted {
+    tally: Tally<u128>,
+    /// Idle by its pool, marked with all but the pod dimensions.
+    to_share: Tally<(usize, Mark)>,
+    sites: Vec<usize>,
+}
+
+impl Counted {
+    fn join(self, later: Counted) -> Result<Counted, ReportError> {
+        Ok(Counted {
+            tally: self.tally.join(later.tally)?,
+            to_share: self.to_share.join(later.to_share)?,
+            sites: [self.sites, later.sites].concat(),
+        })
+    }
+}
+
 struct Pass<'a> {
     books: &'a Books,
     marks: &'a Marks<'a>,
     /// The start of each bin, and the end of the last.
-    edges: Vec<Second>,
-    tally: Tally<u128>,
+    edges: &'a [Second],
+    shared: Option<&'a SharedIdle>,
     verdicts: Verdicts,
-    shared: Option<SharedIdle>,
     /// The present site's bill in each bin and category, less what has been accounted for.
     free: Vec<[Figures; 3]>,
     has_counted: bool,
+    counted: Counted,
 }
 
 impl Pass<'_> {
@@ -193,14 +224,15 @@ impl Pass<'_> {
             for (category, meter) in meters.iter().enumerate() {
                 let is_needed = (counts_idle || passes[category]) && hold.shares[category] > Share::ZERO;
                 let Some(meter) = meter.as_ref().filter(|_| is_needed) else { continue };
-                let group = passes[category].then(|| self.tally.group(mark.key | marks.categories[category].key));
+                let group =
+                    passes[category].then(|| self.counted.tally.group(mark.key | marks.categories[category].key));
                 self.has_counted |= group.is_some();
                 for bin in first_bin.. {
                     let piece = self.piece(bin, span);
                     let figures = meter.read(hold.shares[category], piece);
                     self.free[bin][category] -= figures;
                     if let Some(group) = group {
-                        self.tally.add(group, bin, figures)?;
+                        self.counted.tally.add(group, bin, figures)?;
                     }
                     if piece.end == span.end {
                         break;
@@ -224,17 +256,18 @@ impl Pass<'_> {
         }
         let marks = self.marks;
         let mark = marks.sites[site] | marks.idle_profiles[site] | marks.reasons[reason as usize];
-        if let Some(shared) =
-            self.shared.as_mut().filter(|shared| reason != IdleReason::Unobserved && shared.has_recipients(site))
+        if let Some(pool) =
+            self.shared.and_then(|shared| shared.pool(site)).filter(|_| reason != IdleReason::Unobserved)
         {
             self.has_counted = true;
-            return shared.add(site, mark | marks.categories[category as usize], bin, figures);
+            let group = self.counted.to_share.group((pool, mark | marks.categories[category as usize]));
+            return self.counted.to_share.add(group, bin, figures);
         }
         if !self.verdicts.of(marks, mark | marks.nobody)[category as usize] {
             return Ok(());
         }
         self.has_counted = true;
-        let group = self.tally.group((mark | marks.nobody | marks.categories[category as usize]).key);
-        self.tally.add(group, bin, figures)
+        let group = self.counted.tally.group((mark | marks.nobody | marks.categories[category as usize]).key);
+        self.counted.tally.add(group, bin, figures)
     }
 }

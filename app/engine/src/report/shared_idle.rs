@@ -17,7 +17,6 @@ pub struct SharedIdle {
     pool_of_site: Vec<usize>,
     /// For each cluster and model, the GPU time of those who held it, before any filter.
     pools: Vec<IndexMap<Mark, u128, RandomState>>,
-    idle: Tally<(usize, Mark)>,
 }
 
 impl SharedIdle {
@@ -35,27 +34,27 @@ impl SharedIdle {
                 }
             }
         }
-        Self { pool_of_site, pools: pools.into_values().collect(), idle: Tally::new() }
+        Self { pool_of_site, pools: pools.into_values().collect() }
     }
 
-    pub fn has_recipients(&self, site: usize) -> bool {
-        !self.pools[self.pool_of_site[site]].is_empty()
-    }
-
-    /// Sets aside idle that is marked with all but the pod dimensions.
-    pub fn add(&mut self, site: usize, mark: Mark, bin: usize, figures: Figures) -> Result<(), ReportError> {
-        let group = self.idle.group((self.pool_of_site[site], mark));
-        self.idle.add(group, bin, figures)
+    /// The pool of a site's idle, unless nobody held its model.
+    pub fn pool(&self, site: usize) -> Option<usize> {
+        Some(self.pool_of_site[site]).filter(|&pool| !self.pools[pool].is_empty())
     }
 
     /// Each recipient takes what lies between two running fractions, so the parts add up exactly.
-    pub fn spread(self, marks: &Marks, tally: &mut Tally<u128>) -> Result<(), ReportError> {
-        if self.idle.groups.keys().map(|&(pool, _)| self.pools[pool].len() as u64).sum::<u64>() > PAIRS_MAX {
+    pub fn spread(
+        self,
+        idle: &Tally<(usize, Mark)>,
+        marks: &Marks,
+        tally: &mut Tally<u128>,
+    ) -> Result<(), ReportError> {
+        if idle.groups.keys().map(|&(pool, _)| self.pools[pool].len() as u64).sum::<u64>() > PAIRS_MAX {
             return Err(ReportError::TooManyCells);
         }
         let fractions: Vec<Vec<u64>> =
             self.pools.iter().map(|pool| running_fractions(pool.values().copied())).collect();
-        for (&(pool, idle), series) in &self.idle.groups {
+        for (&(pool, idle), series) in &idle.groups {
             for (&recipient, bounds) in self.pools[pool].keys().zip(fractions[pool].windows(2)) {
                 if marks.passes(idle | recipient) {
                     let group = tally.group((idle | recipient).key);

@@ -29,14 +29,22 @@ impl Series {
     }
 }
 
+#[derive(Default)]
 pub struct Tally<K> {
     pub groups: IndexMap<K, Series, RandomState>,
     cells: usize,
 }
 
 impl<K: Hash + Eq> Tally<K> {
-    pub fn new() -> Self {
-        Self { groups: IndexMap::default(), cells: 0 }
+    pub fn join(mut self, other: Self) -> Result<Self, ReportError> {
+        if self.groups.is_empty() {
+            return Ok(other);
+        }
+        for (key, series) in other.groups {
+            let group = self.group(key);
+            series.bins().try_for_each(|(bin, figures)| self.add(group, bin, figures))?;
+        }
+        Ok(self)
     }
 
     /// The place of a group, for [`Tally::add`].

@@ -60,6 +60,18 @@ fn shared_idle_goes_to_holders_of_the_same_model_before_filters_and_keeps_its_no
 }
 
 #[test]
+fn books_that_are_scanned_on_several_threads_add_up_alike() {
+    let nodes = (0..5).map(|index| a100_node(&format!("n{index}"), 4000));
+    let pods = (0..50_000).map(|index| {
+        pod(&format!("ns{}/p{index}", index % 2), "gpu=1").on(&format!("n{}", index % 5)).ran("00:00", "06:00")
+    });
+    let objects: Vec<Object> = nodes.chain(pods).collect();
+    day(&objects)
+        .hours("namespace", &[("ns0", 60_000.0), ("ns1", 60_000.0), ("__idle__", 360_000.0)])
+        .hours("namespace&share_idle", &[("ns0", 240_000.0), ("ns1", 240_000.0)]);
+}
+
+#[test]
 fn shared_idle_is_weighed_over_the_whole_window_and_keeps_its_time() {
     day(&[
         a100_node("n1", 1),
