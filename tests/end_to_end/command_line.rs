@@ -68,5 +68,6 @@ fn bad_input_names_its_file_and_its_remedy() {
     home.refuses("report missing.json", &["missing.json"]);
     home.refuses("report huge.json", &["huge.json", "2048 MiB"]);
     home.refuses("report cluster.json --filter namspace=a", &["`namespace`", "^"]);
+    home.refuses("report cluster.json --history", &["cover no time", "--from"]);
     home.refuses("report", &["nothing to report"]);
 }

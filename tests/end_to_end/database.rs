@@ -36,6 +36,49 @@ fn a_failed_import_stores_nothing() {
 }
 
 #[test]
+fn imports_may_run_at_once_and_each_can_be_taken_back() {
+    let home = Home::new();
+    let day = |day: u8| format!("--from 2026-11-0{day} --to 2026-11-0{}", day + 1);
+    std::thread::scope(|threads| {
+        for arguments in (1..7).map(|each| format!("import cluster.json --history --prices prices.csv {}", day(each))) {
+            let home = &home;
+            threads.spawn(move || home.run(&arguments));
+        }
+    });
+    assert_eq!(home.report("--filter namespace=shop")["total"]["gpu_hours"], 6.0 * 48.0);
+    home.refuses("imports --remove --cluster default --from 2026-11-01 --to 2026-12-01", &["exactly"]);
+    (2..7).for_each(|each| _ = home.run(&format!("imports --remove --cluster default {}", day(each))));
+    assert_eq!(home.run("imports"), "2026-11-01T00:00:00Z  2026-11-02T00:00:00Z  default\n");
+    assert_eq!(home.report("")["total"]["cost"], 240.0);
+    home.run(&format!("imports --remove --cluster default {}", day(1)));
+    home.run(&format!("import cluster.json --history --cluster renamed {}", day(1)));
+}
+
+#[test]
+fn each_months_import_adds_its_exchange_rate_to_the_earlier_ones() {
+    let home = Home::new();
+    home.write("prices.csv", "node,gpu_hourly,currency\nn1,1,USD");
+    home.run("import cluster.json --history --from 2026-10-31 --to 2026-11-01 --prices prices.csv --currency EUR --exchange-rate 0.5");
+    home.run(
+        "import cluster.json --history --from 2026-11-01 --to 2026-11-02 --currency EUR --exchange-rate 2026-11=0.25",
+    );
+    assert_eq!(home.report("--currency EUR")["total"]["cost"], 72.0);
+}
+
+#[test]
+fn a_cluster_whose_imports_have_stopped_is_noted_and_dated() {
+    let home = Home::new();
+    home.write("west.json", dump(&[a100_node("n2", 1)]));
+    home.run("import west.json --cluster west --history --from 2026-10-01 --to 2026-11-01");
+    home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}"));
+    assert_eq!(home.report("--from 2026-11-02")["notes"][0]["subjects"], json!(["west"]));
+    assert_eq!(home.report("--from 2026-11-02 --filter cluster=default")["notes"], json!([]));
+    assert_eq!(home.serve("").ask("fleet")["nodes"][1]["remarks"], json!(["as of 1 Nov 2026, 00:00"]));
+    home.refuses("report --cluster west", &["cluster = NAME"]);
+    home.refuses("report --to 2026-09-01", &["the data runs from 2026-10-01"]);
+}
+
+#[test]
 fn a_dump_is_not_taken_for_history_unasked() {
     let home = Home::new();
     home.refuses("import cluster.json --from 2026-11-02 --to 2026-11-03", &["--history"]);

@@ -50,7 +50,10 @@ fn after_a_reload_the_same_files_bring_back_the_same_view() {
     let server = home.serve("");
     let browser = Browser::open(&server.url);
     let files = [home.path("cluster.json"), home.path("prices.csv")];
+    home.write("cluster.json", dump(&[cluster(), vec![pod("a/done", "cpu=1").ran("01:00", "02:00")]].concat()));
     browser.drop_files(&files);
+    ["Change files", "These files are a history", "Open"].into_iter().for_each(|name| browser.click(name));
+    browser.sees(".period", "All data");
     browser.click_on("tbody a", "search");
     browser.sees(".breakdown", "ranker");
     let table = browser.table();
@@ -96,6 +99,8 @@ fn a_second_cluster_is_named_and_prices_set_meanwhile_are_kept() {
     browser.click("Report");
     browser.sees(".billed", "$19.00");
     browser.sees(".basis", "2 nodes in 2 clusters");
+    browser.drop_files(&[home.write("newer.csv", "instance_type,capacity_type,gpu_hourly\nbox,on-demand,1")]);
+    browser.sees(".billed", "$8.00");
     assert_eq!(server.ask("prices")["rows"], json!([]));
 }
 

@@ -157,6 +157,13 @@ fn prices_are_set_uploaded_and_converted_and_history_follows() {
     browser.click("Save");
     browser.sees("button", "Currency: EUR");
     report_shows("€120.00");
+    browser.click("Change: Node n1");
+    browser.fill("[name=node]", &format!("n2{ENTER}"));
+    browser.sees(".prices", "Matches none");
+    report_shows("€114.00");
+    browser.click("Change: Node n2");
+    browser.click("Remove this price");
+    browser.sees("body:not(:has(dialog, td.warning)) .prices", "box");
 }
 
 #[test]

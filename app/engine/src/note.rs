@@ -66,7 +66,7 @@ impl Problem {
             Problem::NoExchangeRate { currency } => format!("There is no exchange rate from USD to {currency} for part of this period, so the GPU-hours of {nodes} are unpriced. Set one on the Prices page or with --exchange-rate."),
             Problem::NotCovered { covered } => format!("Part of this period is outside the data of {}, which covers {covered}. Its figures are incomplete.", listed("cluster")),
             Problem::Unobserved => format!("The pods on {nodes} are not known for part of this period, so that cost is unobserved. Import files that cover it."),
-            Problem::NoPods => format!("The files of {} hold no scheduled pods, so everything is idle. If pods do run there, add `kubectl get pods -A -o json`.", listed("cluster")),
+            Problem::NoPods => format!("The files of {} hold no scheduled pods for some or all of this period, so everything is idle then. If pods do run there, add `kubectl get pods -A -o json`.", listed("cluster")),
             Problem::MissingNodes => format!("Some GPU pods ran on {nodes} that the files lack, so they are not counted. Add those nodes to the dump."),
             Problem::UnknownCards => format!("Nothing says how many cards are in {nodes}, so the count is the least that fits what they run. Set `gpus` in a price row."),
             Problem::UnverifiedMig { label } => format!("The label {label} is missing or invalid on {nodes}, so each MIG device counts as a whole GPU. Check GPU feature discovery there."),

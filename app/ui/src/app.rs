@@ -88,9 +88,8 @@ impl App {
         self.go(place);
     }
 
-    /// The link to a view of the same source. Without a query it is that page's opening view.
     pub fn link(self, page: Page, query: Option<Query>) -> String {
-        Place { page, query, is_local: self.place.with_untracked(|place| place.is_local), fault: None }.href()
+        self.place.read_untracked().at(page, query).href()
     }
 
     pub fn source(self) -> Source {

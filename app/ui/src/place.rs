@@ -23,6 +23,8 @@ pub struct Place {
     pub page: Page,
     /// It shows files that were opened in this browser, and not the server's data.
     pub is_local: bool,
+    /// Those files were read as a history.
+    pub is_history: bool,
     /// `None` until the opening view has been chosen, which depends on the data.
     pub query: Option<Query>,
     /// What is wrong with the URL. Ignoring a part of it would show other figures than were meant.
@@ -33,8 +35,12 @@ impl Place {
     pub fn parse(search: &str) -> Place {
         let mut place = Place::default();
         for (name, value) in form_urlencoded::parse(search.trim_start_matches('?').as_bytes()) {
-            if name == "source" && value == "files" {
-                place.is_local = true;
+            if name == "source" && (value == "files" || value == "history") {
+                (place.is_local, place.is_history) = (true, value == "history");
+                continue;
+            }
+            // Mail and chat programs add these to links.
+            if name.starts_with("utm_") || name.ends_with("clid") {
                 continue;
             }
             let query = place.query.get_or_insert_default();
@@ -47,12 +53,18 @@ impl Place {
         place
     }
 
+    /// A view of the same source. Without a query it is that page's opening view.
+    pub fn at(&self, page: Page, query: Option<Query>) -> Place {
+        Place { page, query, fault: None, ..*self }
+    }
+
     /// Relative, so that it holds under any path.
     pub fn href(&self) -> String {
         let query = self.query.as_ref().map(Query::to_string);
         let names_page = self.page != Page::Report || query.as_deref() == Some("");
         let page = names_page.then(|| format!("page={}", self.page.title().to_lowercase()));
-        let parts = [self.is_local.then(|| "source=files".into()), page, query.filter(|query| !query.is_empty())];
+        let source = self.is_local.then(|| format!("source={}", if self.is_history { "history" } else { "files" }));
+        let parts = [source, page, query.filter(|query| !query.is_empty())];
         format!("?{}", parts.into_iter().flatten().collect::<Vec<_>>().join("&"))
     }
 }

@@ -45,7 +45,7 @@ pub fn Shell() -> impl IntoView {
     };
     view! {
         <header class="top">
-            <a class="brand" aria-label="Slicebook" href=move || Place { is_local: is_local.get(), ..Place::default() }.href()>
+            <a class="brand" aria-label="Slicebook" href=move || app.place.read().at(Page::Report, None).href()>
                 <img src="icon.svg" alt="" width="24" height="24" />
                 <span>"Slicebook"</span>
             </a>
@@ -65,10 +65,10 @@ fn Tabs() -> impl IntoView {
         // Each page is found as it was left, for as long as the source is the same.
         let left = Memo::new(move |left: Option<&Place>| {
             let place = app.place.get();
-            match left.filter(|left| left.is_local == place.is_local) {
+            match left.filter(|left| left.at(page, None) == place.at(page, None)) {
                 _ if place.page == page => place,
                 Some(left) => left.clone(),
-                None => Place { page, is_local: place.is_local, ..Place::default() },
+                None => place.at(page, None),
             }
         });
         let current = move || (app.place.read().page == page).then_some("page");

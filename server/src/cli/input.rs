@@ -82,6 +82,15 @@ impl Input {
         !self.files.is_empty()
     }
 
+    /// Without files `--cluster` would change nothing, and be taken for a filter.
+    pub fn refuse_stray_cluster(&self) -> Result<()> {
+        ensure!(
+            self.has_files() || self.cluster == DEFAULT_CLUSTER,
+            "--cluster names the cluster of files, and none were given. To see one cluster, filter by `cluster = NAME`"
+        );
+        Ok(())
+    }
+
     pub fn location(&self) -> Result<Location> {
         Location::of(self.database.as_deref())
     }
@@ -97,7 +106,7 @@ impl Input {
 
     pub fn overlay(&self) -> Result<Overlay> {
         let currency =
-            self.currency.clone().map(|code| PriceEdit::Currency { code, exchange_rates: self.exchange_rate.clone() });
+            self.currency.clone().map(|code| PriceEdit::MoreRates { code, exchange_rates: self.exchange_rate.clone() });
         let read = |path: &PathBuf| -> Result<PriceEdit> {
             let mut bytes = Vec::new();
             File::open(path)?.take(SHEET_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;

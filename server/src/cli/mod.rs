@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; notes and progress go to standard error.
 
 mod import;
+mod imports;
 mod input;
 mod report;
 mod serve;
@@ -25,6 +26,8 @@ enum Command {
     Report(report::Report),
     /// Store files in the database, as the history of a period
     Import(import::Import),
+    /// List the periods that were imported, or take one back
+    Imports(imports::Imports),
 }
 
 pub fn run() -> Result<()> {
@@ -39,6 +42,7 @@ pub fn run() -> Result<()> {
             Command::Serve(serve) => serve.run().await,
             Command::Report(report) => report.run().await,
             Command::Import(import) => import.run().await,
+            Command::Imports(imports) => imports.run().await,
         }
     })
 }

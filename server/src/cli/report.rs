@@ -49,6 +49,7 @@ enum Format {
 
 impl Report {
     pub async fn run(self) -> Result<()> {
+        self.input.refuse_stray_cluster()?;
         let request = Request { topic: Topic::Report, query: self.query()? };
         let report = match &self.server {
             Some(server) if !self.input.has_files() => {
@@ -110,7 +111,7 @@ impl Report {
         );
         ensure!(location.0.exists(), nothing);
         let store = Store::open(&location).await?;
-        ensure!(store.revisions().await?.facts > 0, nothing);
+        ensure!(!store.imports().await?.is_empty(), nothing);
         let books = stored_books(&store, &self.input.overlay()?).await;
         store.close().await;
         books

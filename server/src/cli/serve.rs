@@ -30,6 +30,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
+        self.input.refuse_stray_cluster()?;
         let address = self.address()?;
         let listener = TcpListener::bind(address)
             .await

@@ -13,6 +13,7 @@ const OBJECTS_PER_BLOCK: usize = 10_000;
 
 pub struct Block {
     pub cluster: Text,
+    pub covered: Span,
     pub digest: String,
     pub body: Vec<u8>,
     /// The names of its nodes, by UID.
@@ -45,6 +46,7 @@ impl Packer {
         });
         self.blocks.push(Block {
             cluster: self.batch.cluster.clone(),
+            covered: self.batch.covered,
             digest: format!("{:x}", Sha256::digest(&json)),
             body: zstd::bulk::compress(&json, zstd::DEFAULT_COMPRESSION_LEVEL).expect("memory takes any write"),
             nodes: nodes.collect(),

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use etcetera::BaseStrategy;
 use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyPool, Executor};
 use url::Url;
+
+const SET_UP_RETRIES: usize = 20;
 
 pub struct Location(pub PathBuf);
 
@@ -36,14 +38,23 @@ impl Location {
             |connection, _| Box::pin(async move { connection.execute("PRAGMA busy_timeout = 60000").await.map(drop) }),
         );
         let pool = options.connect(&format!("sqlite://{}?mode=rwc", file.path())).await?;
-        // The write-ahead log lets a server read while an import writes.
-        pool.execute("PRAGMA journal_mode = WAL").await?;
-        sqlx::migrate!("migrations/sqlite").run(&pool).await.map_err(|error| match error {
-            sqlx::migrate::MigrateError::VersionMissing(_) => {
-                anyhow::anyhow!("a newer Slicebook made it. Upgrade this one.")
+        // Programs that make a database at the same moment get in each other's way, but only briefly.
+        for _ in 0..SET_UP_RETRIES {
+            match set_up(&pool).await {
+                Ok(()) => return Ok(pool),
+                Err(_) => tokio::time::sleep(Duration::from_millis(25)).await,
             }
-            other => other.into(),
-        })?;
-        Ok(pool)
+        }
+        set_up(&pool).await.map(|()| pool)
     }
+}
+
+async fn set_up(pool: &AnyPool) -> Result<()> {
+    // The write-ahead log lets a server read while an import writes.
+    pool.execute("PRAGMA journal_mode = WAL").await.map_err(|error| anyhow!("{error}"))?;
+    sqlx::migrate!("migrations/sqlite").run(pool).await.map_err(|error| match error {
+        sqlx::migrate::MigrateError::VersionMissing(_) => anyhow!("a newer Slicebook made it. Upgrade this one."),
+        // Its text already holds those of its causes.
+        other => anyhow!("{other}"),
+    })
 }

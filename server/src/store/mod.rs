@@ -3,9 +3,10 @@
 mod block;
 mod location;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use slicebook_engine::cluster::{Batch, Facts, FactsError};
 use slicebook_engine::price::Prices;
+use slicebook_engine::time::Span;
 use sqlx::{AnyConnection, AnyPool};
 
 pub use block::{Block, Packer};
@@ -74,6 +75,29 @@ impl Store {
         tokio::task::spawn_blocking(gather).await?.context("the database cannot be read")
     }
 
+    /// Each cluster with each period that was imported for it.
+    pub async fn imports(&self) -> Result<Vec<(String, Span)>> {
+        let query = sqlx::query_as("SELECT DISTINCT cluster, starts, ends FROM blocks ORDER BY cluster, starts, ends");
+        let rows: Vec<(String, i64, i64)> = query.fetch_all(&self.pool).await?;
+        Ok(rows.into_iter().map(|(cluster, start, end)| (cluster, Span::new(start, end))).collect())
+    }
+
+    /// Returns whether there was such an import.
+    pub async fn remove(&self, cluster: &str, covered: Span) -> Result<bool> {
+        let mut transaction = self.pool.begin().await?;
+        let mut removed = 0;
+        for statement in [
+            "DELETE FROM nodes WHERE block IN (SELECT digest FROM blocks WHERE cluster = $1 AND starts = $2 AND ends = $3)",
+            "DELETE FROM blocks WHERE cluster = $1 AND starts = $2 AND ends = $3",
+        ] {
+            let delete = sqlx::query(statement).bind(cluster).bind(covered.start).bind(covered.end);
+            removed += delete.execute(&mut *transaction).await?.rows_affected();
+        }
+        raise_revision(&mut transaction, cluster).await?;
+        transaction.commit().await?;
+        Ok(removed > 0)
+    }
+
     /// Stores all of it or nothing. Returns whether any block was new.
     pub async fn write(&self, blocks: &[Block], prices: Option<&PriceChange>) -> Result<bool> {
         let mut transaction = self.pool.begin().await?;
@@ -83,7 +107,7 @@ impl Store {
         }
         if let Some(change) = prices {
             let update = sqlx::query(
-                "UPDATE settings SET revision = revision + 1, value = $1 WHERE name = 'prices' AND revision = $2",
+                "UPDATE settings SET revision = revision + 1, value = $1 WHERE name = 'prices' AND (revision = $2 OR value = $1)",
             );
             let done = update
                 .bind(serde_json::to_string(&change.prices)?)
@@ -100,43 +124,37 @@ impl Store {
     }
 }
 
+async fn raise_revision(connection: &mut AnyConnection, cluster: &str) -> Result<()> {
+    sqlx::query("UPDATE clusters SET revision = revision + 1 WHERE name = $1")
+        .bind(cluster)
+        .execute(connection)
+        .await?;
+    Ok(())
+}
+
 async fn add_block(connection: &mut AnyConnection, block: &Block) -> Result<bool> {
     let cluster = block.cluster.as_str();
     let add_cluster = sqlx::query("INSERT INTO clusters (name, revision) VALUES ($1, 0) ON CONFLICT DO NOTHING");
     add_cluster.bind(cluster).execute(&mut *connection).await?;
     let insert = sqlx::query(
-        "INSERT INTO blocks (digest, cluster, revision, format, body) \
-         SELECT $1, name, revision + 1, $2, $3 FROM clusters WHERE name = $4 ON CONFLICT DO NOTHING",
+        "INSERT INTO blocks (digest, cluster, revision, starts, ends, format, body) \
+         SELECT $1, name, revision + 1, $2, $3, $4, $5 FROM clusters WHERE name = $6 ON CONFLICT DO NOTHING",
     );
-    if insert
-        .bind(&block.digest)
-        .bind(Batch::FORMAT)
-        .bind(&block.body)
-        .bind(cluster)
-        .execute(&mut *connection)
-        .await?
-        .rows_affected()
-        == 0
-    {
+    let insert = insert.bind(&block.digest).bind(block.covered.start).bind(block.covered.end);
+    let inserted = insert.bind(Batch::FORMAT).bind(&block.body).bind(cluster).execute(&mut *connection).await?;
+    if inserted.rows_affected() == 0 {
         return Ok(false);
     }
-    sqlx::query("UPDATE clusters SET revision = revision + 1 WHERE name = $1")
-        .bind(cluster)
-        .execute(&mut *connection)
-        .await?;
+    raise_revision(connection, cluster).await?;
     for (uid, name) in &block.nodes {
-        let claim = sqlx::query_scalar(
-            "INSERT INTO nodes (uid, cluster) VALUES ($1, $2) ON CONFLICT (uid) DO UPDATE SET uid = nodes.uid RETURNING cluster",
-        );
-        let owner: String = claim.bind(uid.as_str()).bind(cluster).fetch_one(&mut *connection).await?;
-        if owner != cluster {
-            return Err(FactsError::NodeInTwoClusters {
-                node: name.clone(),
-                first: owner.into(),
-                second: cluster.into(),
-            }
-            .into());
+        let owner =
+            sqlx::query_scalar("SELECT cluster FROM nodes JOIN blocks ON digest = block WHERE uid = $1 LIMIT 1");
+        let owner: Option<String> = owner.bind(uid.as_str()).fetch_optional(&mut *connection).await?;
+        if let Some(owner) = owner.filter(|owner| owner != cluster) {
+            bail!(FactsError::NodeInTwoClusters { node: name.clone(), first: owner.into(), second: cluster.into() });
         }
+        let insert = sqlx::query("INSERT INTO nodes (uid, block) VALUES ($1, $2)");
+        insert.bind(uid.as_str()).bind(&block.digest).execute(&mut *connection).await?;
     }
     Ok(true)
 }

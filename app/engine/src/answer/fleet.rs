@@ -14,7 +14,7 @@ use crate::ledger::{Row, Site, State};
 use crate::price::{CapacityType, Curve, Step};
 use crate::report::scan::OTHER;
 use crate::report::{Dimension, IDLE, Inquiry, NONE, ReportError, SortKey};
-use crate::text::Text;
+use crate::text::{Text, counted};
 use crate::time::{HOUR, Second, Span};
 use crate::units::{Category, Figures, IdleReason, Share};
 
@@ -64,6 +64,7 @@ struct Standing<'a> {
     step: &'a Step,
     rows: Vec<(&'a Row, Share)>,
     idle: [Share; 4],
+    at: Second,
 }
 
 impl Standing<'_> {
@@ -93,7 +94,7 @@ fn standings<'a>(inquiry: &Inquiry<'a>) -> Vec<Standing<'a>> {
         let runs = site.idle.iter().filter(|run| run.category == Category::Gpu && run.span.contains(moment.start));
         runs.for_each(|run| idle[run.reason as usize] = run.share);
         idle[IdleReason::Free as usize] = site.supply.cards - rows.iter().map(|&(_, share)| share).chain(idle).sum();
-        Some(Standing { site, step: curve.step_at(moment.start), rows, idle })
+        Some(Standing { site, step: curve.step_at(moment.start), rows, idle, at: end })
     };
     books.sites_in(Span::ALWAYS).filter_map(standing).collect()
 }
@@ -153,11 +154,17 @@ pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
             Tenant { namespace, pod, owner: owner.into(), paint: palette.of(owner), share: share.to_string(), profile },
         )
     };
-    let nodes: Vec<FleetNode> = standings
-        .iter()
-        .take(limit)
-        .map(|standing| node(standing, standing.rows.iter().map(tenant).collect(), &money))
-        .collect();
+    let end = books.covered().map_or(now, |covered| covered.end.min(period.window.end));
+    let dated = |standing: &Standing| {
+        let mut node = node(standing, standing.rows.iter().map(tenant).collect(), &money);
+        node.remarks
+            .extend((standing.at + HOUR <= end).then(|| period.zone.format(standing.at, "as of %-d %b %Y, %H:%M")));
+        node
+    };
+    let nodes: Vec<FleetNode> = standings.iter().take(limit).map(dated).collect();
+    let stale = standings.iter().filter(|standing| standing.at + HOUR <= end).count();
+    let stale =
+        if stale > 0 { format!(", with {} as last seen before that", counted(stale, "node")) } else { String::new() };
 
     let idle: Figures = standings.iter().map(Standing::idle_hour).sum();
     let billed = Figures {
@@ -167,12 +174,11 @@ pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
     let held = Figures { gpu_time: billed.gpu_time - idle.gpu_time, ..Figures::default() };
     let parts = money.split(money.round(billed), &[held, idle]);
     let gpus = |rounded| money.amount(rounded, false).gpu_hours.trim_end_matches(".00").to_owned();
-    let end = books.covered().map_or(now, |covered| covered.end.min(period.window.end));
     Ok(Fleet {
         at: if books.is_snapshot() {
             "As the snapshot shows it".into()
         } else {
-            format!("At {} {}", period.zone.format(end, "%-d %b %Y, %H:%M"), period.zone.name())
+            format!("At {} {}{stale}", period.zone.format(end, "%-d %b %Y, %H:%M"), period.zone.name())
         },
         matching: standings.len(),
         gpus: gpus(money.round(billed)),

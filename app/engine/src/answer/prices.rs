@@ -128,6 +128,7 @@ fn node_type(kind: &Kind, books: &Books, pricer: &Pricer, money: &Money) -> Node
         .unwrap_or_else(|| selector(site));
     let mut form: BTreeMap<Column, String> = selector.cells().map(|(column, value)| (column, value.into())).collect();
     form.extend(in_force.filter(|row| row.selector == selector).map(|row| row.cells()).unwrap_or_default());
+    form.remove(&Column::Gpus);
     let elsewhere =
         matches.price_elsewhere(site.supply.cards).filter(|_| matches!(kind.step.quote, Err(Problem::NoPrice { .. })));
     let start = match (&kind.step.quote, &elsewhere) {

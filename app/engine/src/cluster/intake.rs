@@ -27,6 +27,11 @@ pub enum IntakeError {
          claimed device is. Add a file from `kubectl get resourceslices -o json`."
     )]
     NoSlices(Text),
+    #[error(
+        "as a history these files cover no time: nothing in them happens between the period's start and its end. \
+         Open them as a snapshot, or give the period with --from and --to on the command line."
+    )]
+    NoPeriod,
 }
 
 /// What the files of one cluster held.
@@ -89,6 +94,10 @@ impl Intake {
                 _ => {}
             }
         }
-        Ok(self.facts)
+        if self.facts.coverage().any(|(_, covered)| covered.seconds() == 0) {
+            Err(IntakeError::NoPeriod)
+        } else {
+            Ok(self.facts)
+        }
     }
 }

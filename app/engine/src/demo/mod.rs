@@ -39,12 +39,14 @@ pub fn batches(now: Second) -> Vec<Batch> {
         .collect()
 }
 
+type DatedMishap = (Second, Mishap);
+
 /// All that happens in one cluster.
 struct World {
     cluster: &'static Cluster,
     drawn: Span,
     random: Rng,
-    nodes: Vec<(Span, Node, Option<(Second, Mishap)>)>,
+    nodes: Vec<(Span, Node, Option<DatedMishap>)>,
     /// Pods, claims and slices, each with its life.
     objects: Vec<(Span, Object)>,
 }

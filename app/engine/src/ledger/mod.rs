@@ -186,15 +186,20 @@ impl Ledger {
         let (holders, holds) = tenancies.finish();
         let coverage = coverage(facts, &sites);
         let mut ledger = Ledger { sites, holders, holds, coverage, flags, columns: column::Cache::default() };
-        ledger.flag_clusters_without_pods(facts);
+        ledger.flag_periods_without_pods(facts);
         Ok(ledger)
     }
 
-    fn flag_clusters_without_pods(&mut self, facts: &Facts) {
-        for cluster in self.coverage.keys() {
-            if !facts.pods.iter().any(|pod| facts.cluster(pod.origin) == cluster) {
-                self.flags.push(Flag { problem: Problem::NoPods, subject: cluster.clone(), span: Span::ALWAYS });
-            }
+    fn flag_periods_without_pods(&mut self, facts: &Facts) {
+        let mut origins: Vec<_> = facts.pods.iter().map(|pod| pod.origin).collect();
+        origins.dedup();
+        for (cluster, covered) in &self.coverage {
+            let own = origins.iter().filter(|&&origin| facts.cluster(origin) == cluster);
+            let with_pods = Span::union(own.map(|&origin| facts.covered(origin)));
+            let pieces =
+                covered.iter().flat_map(|span| span.cut(with_pods.iter().flat_map(|span| [span.start, span.end])));
+            let empty = pieces.filter(|piece| !with_pods.iter().any(|span| span.contains(piece.start)));
+            self.flags.extend(empty.map(|span| Flag { problem: Problem::NoPods, subject: cluster.clone(), span }));
         }
     }
 

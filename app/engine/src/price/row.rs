@@ -198,6 +198,9 @@ impl PriceRow {
             if let Some(earlier) = row.price {
                 return Err(RowError::TwoPrices(earlier.cell().0.name(), column.name()));
             }
+            // Nobody prices a month to a tenth of a cent, and who writes `7.300 €` groups with dots.
+            let may_be_thousands = column == Column::NodeMonthly || written.ends_with('€');
+            let habits = Habits { usual_mark: habits.usual_mark.filter(|_| !may_be_thousands), ..habits };
             let (amount, marked) = cell::number(written, habits)?;
             row.price = Some(Price::checked(column, amount)?);
             row.currency = match (marked, row.currency) {
@@ -222,7 +225,10 @@ impl PriceRow {
     pub fn cells(&self) -> BTreeMap<Column, String> {
         let mut cells: BTreeMap<Column, String> =
             self.selector.cells().map(|(column, value)| (column, value.into())).collect();
-        cells.extend(self.price.map(Price::cell).map(|(column, amount)| (column, amount.to_string())));
+        cells.extend(self.price.map(Price::cell).map(|(column, amount)| {
+            let is_ambiguous = column == Column::NodeMonthly && amount.scale() == 3;
+            (column, format!("{amount}{}", if is_ambiguous { "0" } else { "" }))
+        }));
         cells.extend(self.currency.as_ref().map(|currency| (Column::Currency, currency.to_string())));
         cells.extend(self.gpus.map(|gpus| (Column::Gpus, gpus.to_string())));
         cells.extend(self.from.map(|from| (Column::From, Zone::UTC.spell(from))));

@@ -36,11 +36,19 @@ pub struct ExchangeRate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum PriceEdit {
-    /// Adds a row, or replaces the one for the same nodes and time.
+    /// Adds a row, or changes what it sets in the one for the same nodes and time.
     Set(BTreeMap<Column, String>),
+    /// Puts a new row in an old one's place.
+    Replace([BTreeMap<Column, String>; 2]),
     Remove(BTreeMap<Column, String>),
     /// Each rate is `0.92`, or `2026-11=0.92` to hold from that month.
     Currency {
+        code: String,
+        exchange_rates: Vec<String>,
+    },
+    /// As `Currency`, but the rates of other months stay while the currency does.
+    #[serde(skip)]
+    MoreRates {
         code: String,
         exchange_rates: Vec<String>,
     },
@@ -112,6 +120,15 @@ impl Prices {
         match edit {
             PriceEdit::Set(cells) => prices.add(vec![PriceRow::from_form(cells)?]),
             PriceEdit::Add(rows) => prices.add(rows.clone()),
+            PriceEdit::Replace([old, new]) => {
+                return self.edited(&PriceEdit::Remove(old.clone()))?.edited(&PriceEdit::Set(new.clone()));
+            }
+            PriceEdit::MoreRates { code, exchange_rates } => {
+                prices.set_currency(code, exchange_rates)?;
+                prices.exchange_rates.extend(self.exchange_rates.iter().filter(|_| self.currency == prices.currency));
+                prices.exchange_rates.sort_by_key(|rate| rate.from);
+                prices.exchange_rates.dedup_by_key(|rate| rate.from);
+            }
             PriceEdit::Remove(cells) => {
                 let key = PriceRow::from_form(cells)?.key();
                 prices.rows.retain(|row| row.key() != key);

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::marks::Marks;
 use super::{Dimension, Inquiry, Scope};
+use crate::ledger::Site;
 use crate::note::{self, Note, Problem};
 use crate::text::{Text, closest};
 use crate::time::Span;
+use crate::units::Category;
 
 impl Inquiry<'_> {
     pub fn notes(&self, sites: &[usize]) -> Vec<Note> {
@@ -32,7 +35,8 @@ impl Inquiry<'_> {
                 }
             }
         }
-        let clusters: BTreeSet<&Text> = sites.iter().map(|&index| &ledger.sites[index].machine.cluster).collect();
+        let mut clusters: BTreeSet<&Text> = sites.iter().map(|&index| &ledger.sites[index].machine.cluster).collect();
+        clusters.extend(self.lapsed_clusters().into_iter().filter(|_| sees_all));
         for (cluster, covered) in ledger
             .coverage
             .iter()
@@ -61,6 +65,23 @@ impl Inquiry<'_> {
             }
         }
         note::gather(found.into_iter().chain(derived.iter().map(|(problem, subject)| (problem, subject))))
+    }
+
+    /// Those whose data ends before this period, with nodes that the filter admits still running.
+    fn lapsed_clusters(&self) -> Vec<&Text> {
+        let ledger = &self.books.ledger;
+        let has_lapsed = |site: &Site| {
+            let end = ledger.coverage[&site.machine.cluster].last().map(|covered| covered.end);
+            site.span.end <= self.period.window.start && Some(site.span.end) == end && site.node.meta.gone().is_none()
+        };
+        let mut lapsed = ledger.sites.iter().enumerate().filter(|(_, site)| has_lapsed(site)).peekable();
+        let Some(Ok(marks)) = lapsed.peek().map(|_| Marks::new(self.books, &self.filter, &[], None)) else {
+            return Vec::new();
+        };
+        lapsed
+            .filter(|&(index, _)| marks.may_pass(index, Category::Gpu))
+            .map(|(_, site)| &site.machine.cluster)
+            .collect()
     }
 
     /// Label keys that nothing has, although a very similar one exists: `label:Team` for `label:team`.

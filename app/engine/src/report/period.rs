@@ -58,9 +58,12 @@ impl Period {
         let [from, to] = [&query.from, &query.to].map(|text| text.as_ref().map(|text| zone.parse(text)).transpose());
         match (from?, to?) {
             (Some(from), Some(to)) if to <= from => return Err(ReportError::EmptyPeriod),
-            (Some(from), to) => window = Span::new(from, to.unwrap_or(window.end.max(from + 1))),
-            (None, Some(to)) => window = Span::new(window.start.min(to - 1), to),
-            (None, None) => {}
+            (from, to) => window = Span::new(from.unwrap_or(window.start), to.unwrap_or(window.end)),
+        }
+        if has_dates && window.seconds() == 0 {
+            let [start, end] = [covered.start, covered.end].map(|time| zone.spell(time));
+            let cause = format!("the data runs from {start} to {end}, so nothing lies on that side of this date.");
+            return Err(ReportError::Parameter { name: if query.to.is_some() { "to" } else { "from" }.into(), cause });
         }
         // A period that runs up to now is never complete to the second, and says where its data ends instead.
         let due_end = if window.end >= now { covered.end.clamp(window.start, window.end) } else { window.end };

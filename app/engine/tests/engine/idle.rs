@@ -44,6 +44,15 @@ fn a_gap_between_dumps_is_unobserved_and_is_never_shared() {
 }
 
 #[test]
+fn a_period_whose_files_hold_no_pods_is_noted() {
+    let books = history(&[
+        ("00:00", "06:00", &[a100_node("n1", 2), pod("a/one", "gpu=1")]),
+        ("06:00", "12:00", &[a100_node("n1", 2)]),
+    ]);
+    assert_eq!(books.notes(&["no scheduled pods"]).report("to=2026-11-02T06:00:00Z").notes, []);
+}
+
+#[test]
 fn shared_idle_goes_to_holders_of_the_same_model_before_filters_and_keeps_its_node() {
     snapshot(&[
         a100_node("n1", 4),

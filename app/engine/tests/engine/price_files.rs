@@ -34,6 +34,8 @@ fn a_bad_row_is_refused_with_its_line_and_cause() {
         ("node,gpu_hourly,node_hourly\nn1,2,16", ["line 2", "Keep one"]),
         ("node,gpu_hourly\nn1,2\nn1,3", ["line 3", "contradicts line 2"]),
         ("node,gpu_hourly\nn1,2\nn2,3\n,5", ["line 4", "total"]),
+        ("node,node_monthly\nn1,7.300", ["line 2", "decimal or thousands"]),
+        ("node,node_hourly\nn1,1.250 €", ["line 2", "decimal or thousands"]),
         ("regoin,gpu_hourly\nnorth,2", ["regoin", "`region`"]),
         ("gpu_model,gpu_hourly\na100,2", ["A100-40GB", "A100-80GB"]),
         ("region,gpus\nnorth,8", ["line 2", "instance_type"]),
@@ -46,7 +48,7 @@ fn a_bad_row_is_refused_with_its_line_and_cause() {
 
 #[test]
 fn a_download_reads_back_the_same_and_holds_no_formula() {
-    let rows = read_sheet(format!("{CLEAN}=cmd(),,1.250,2026-11-02T09:30:00Z").as_bytes()).unwrap();
+    let rows = read_sheet(format!("{CLEAN}=cmd(),,1.2340,2026-11-02T09:30:00Z").as_bytes()).unwrap();
     let written = write_sheet(&rows);
     assert!(written.contains(",'=cmd(),"), "{written}");
     assert_eq!(read_sheet(written.as_bytes()).unwrap(), rows);

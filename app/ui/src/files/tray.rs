@@ -45,7 +45,8 @@ impl Tray {
     /// Starts from the files that are in view.
     pub fn show(self) {
         if !self.is_shown.get_untracked() {
-            let mut choice = self.in_view().map(|opened| opened.choice).unwrap_or_default();
+            let fresh = Choice { files: Vec::new(), is_history: self.app.place.read_untracked().is_history };
+            let mut choice = self.in_view().map_or(fresh, |opened| opened.choice);
             choice.files.iter_mut().for_each(|(_, cluster)| *cluster = ArcRwSignal::new(cluster.get_untracked()));
             self.choice.set(choice);
             self.failure.set(None);
@@ -114,20 +115,27 @@ impl Tray {
         let clusters = choice.files.iter().map(|(_, cluster)| cluster.get_untracked().into()).collect();
         let files: Vec<Blob> = choice.files.iter().map(|(file, _)| file.clone().into()).collect();
         engine.call(Call::Open(Opening { clusters, is_history: choice.is_history }), &files).await?;
-        let edits: Vec<(Topic, Blob)> = self.in_view().map(|opened| opened.engine.edits()).unwrap_or_default();
-        for (topic, body) in edits {
-            engine.edit(topic, body).await?;
+        if let Some(before) = self.in_view().filter(|before| !before.engine.edits().is_empty()) {
+            // Prices that were set on the page stay, under those of any file that has come since.
+            let is_new = |file: &&File| before.choice.files.iter().all(|(known, _)| known != *file);
+            let newer =
+                choice.files.iter().map(|(file, _)| file).filter(|file| is_sheet_name(&file.name())).filter(is_new);
+            for (topic, body) in
+                before.engine.edits().into_iter().chain(newer.map(|file| (Topic::PricesCsv, file.clone().into())))
+            {
+                engine.edit(topic, body).await?;
+            }
         }
         Ok(Opened { choice, engine: Rc::new(engine) })
     }
 
     fn present(self, opened: Opened) {
         let place = self.app.place.get_untracked();
-        let is_same_kind = self.in_view().is_none_or(|before| before.choice.is_history == opened.choice.is_history);
+        let is_history = opened.choice.is_history;
         // A view of files is kept, as after a reload. One of the server's data would mean nothing here.
-        let query = place.query.filter(|_| place.is_local && is_same_kind);
+        let query = place.query.filter(|_| place.is_local && place.is_history == is_history);
         self.hide();
         self.app.opened.set(Some(opened));
-        self.app.go(Place { page: place.page, is_local: true, query, fault: None });
+        self.app.go(Place { page: place.page, is_local: true, is_history, query, fault: None });
     }
 }

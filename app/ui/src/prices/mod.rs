@@ -64,7 +64,7 @@ pub fn PricesPage() -> impl IntoView {
         <Cause cause />
         <Panel progress>
             {move || latest.get().map(|latest| tables::node_types(&latest.answer, draft))}
-            {move || latest.get().map(|latest| tables::own_rows(&latest.answer, draft, cause))}
+            {move || latest.get().map(|latest| tables::own_rows(&latest.answer, draft))}
         </Panel>
         {move || draft.get().map(|start| view! { <RowForm start currency=untrack(currency) on_close=move || draft.set(None) /> })}
         {move || is_choosing_currency.get().then(|| untrack(currency_form))}

@@ -17,6 +17,8 @@ pub struct Draft {
     pub cells: BTreeMap<Column, String>,
     /// Where its price is from, if that is only a start.
     pub borrowed_from: Option<String>,
+    /// The cells are those of a stored row, which saving replaces.
+    pub is_stored: bool,
 }
 
 pub fn title(column: Column) -> &'static str {
@@ -39,6 +41,7 @@ pub fn title(column: Column) -> &'static str {
 
 #[component]
 pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<()>) -> impl IntoView {
+    let stored = StoredValue::new(start.is_stored.then(|| start.cells.clone()));
     let (app, cause, mut cells) = (app(), RwSignal::new(None), start.cells);
     let kind =
         RwSignal::new(Column::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(Column::NodeHourly));
@@ -59,13 +62,20 @@ pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<
             </label>
         }
     };
+    let apply = move |edit| save(app, &edit, cause, move || _ = on_close.try_run(()));
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         let mut row = cells.get();
         row.insert(kind.get(), amount.get());
         row.retain(|_, cell| !cell.trim().is_empty());
-        save(app, &PriceEdit::Set(row), cause, move || _ = on_close.try_run(()));
+        apply(match stored.get_value() {
+            Some(old) => PriceEdit::Replace([old, row]),
+            None => PriceEdit::Set(row),
+        });
     };
+    let remove = stored.get_value().map(|old| {
+        view! { <button type="button" class="apart" on:click=move |_| apply(PriceEdit::Remove(old.clone()))>"Remove this price"</button> }
+    });
     let option = move |column: Column| view! { <option value=column.name() selected=column == kind.get_untracked()>{title(column)}</option> };
     let borrowed = start.borrowed_from.map(|from| view! { <div class="notice"><p>{format!("To start from, this is the {from}. Yours may differ.")}</p></div> });
     view! {
@@ -92,6 +102,7 @@ pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<
                 </fieldset>
                 <Cause cause />
                 <footer>
+                    {remove}
                     <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>
                     <button class="primary">"Save"</button>
                 </footer>

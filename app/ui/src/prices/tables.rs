@@ -2,12 +2,10 @@
 
 use leptos::prelude::*;
 use slicebook_engine::answer::{NodeType, PriceList, SetPrice};
-use slicebook_engine::price::{CapacityType, Column, PriceEdit};
+use slicebook_engine::price::{CapacityType, Column};
 use slicebook_engine::text::{Text, counted, thousands};
 
 use super::row_form::{Draft, MATCHING, title};
-use super::save;
-use crate::app::app;
 use crate::parts::Scrolls;
 
 type Drafting = RwSignal<Option<Draft>>;
@@ -35,7 +33,7 @@ pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
         let name = kind.instance_type.as_deref().map_or_else(|| kind.hardware.clone(), String::from);
         let details =
             [kind.instance_type.as_ref().map(|_| kind.hardware.as_str()), kind.region.as_ref().map(Text::as_str)];
-        let start = Draft { cells: kind.form.clone(), borrowed_from: kind.borrowed_from.clone() };
+        let start = Draft { cells: kind.form.clone(), borrowed_from: kind.borrowed_from.clone(), is_stored: false };
         let [node_hourly, gpu_hourly] = kind.hourly.clone().unwrap_or(["–".into(), "–".into()]);
         let (act, class) = if kind.hourly.is_some() { ("Change", "") } else { ("Set a price", "primary") };
         let unpriced = kind.unpriced_gpu_hours.as_ref().map(|hours| format!("{hours} GPU-hours are unpriced"));
@@ -71,8 +69,7 @@ pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
     table("Node types", &headings, prices.types.iter().map(row).collect_view().into_any(), Some(remark))
 }
 
-pub fn own_rows(prices: &PriceList, draft: Drafting, cause: RwSignal<Option<String>>) -> AnyView {
-    let app = app();
+pub fn own_rows(prices: &PriceList, draft: Drafting) -> AnyView {
     let row = |SetPrice { cells, nodes }: &SetPrice| {
         let matching = MATCHING.iter().filter_map(|column| Some(format!("{} {}", title(*column), cells.get(column)?)));
         let matching = matching.reduce(|all, next| format!("{all} · {next}")).unwrap_or("Every node".into());
@@ -85,7 +82,7 @@ pub fn own_rows(prices: &PriceList, draft: Drafting, cause: RwSignal<Option<Stri
                 _ => format!("{amount} {currency} {unit}"),
             })
         });
-        let (start, removal) = (Draft { cells: cells.clone(), borrowed_from: None }, PriceEdit::Remove(cells.clone()));
+        let start = Draft { cells: cells.clone(), borrowed_from: None, is_stored: true };
         view! {
             <tr>
                 <th scope="row">{matching.clone()}</th>
@@ -94,8 +91,6 @@ pub fn own_rows(prices: &PriceList, draft: Drafting, cause: RwSignal<Option<Stri
                 <td class="number" class:warning=*nodes == 0>{if *nodes == 0 { "Matches none".into() } else { thousands(*nodes as u128) }}</td>
                 <td class="number">
                     <button aria-label=format!("Change: {matching}") on:click=move |_| draft.set(Some(start.clone()))>"Change"</button>
-                    " "
-                    <button aria-label=format!("Remove: {matching}") on:click=move |_| save(app, &removal, cause, || {})>"Remove"</button>
                 </td>
             </tr>
         }

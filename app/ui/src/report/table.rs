@@ -55,7 +55,7 @@ fn head(shown: &Shown) -> impl IntoView + use<> {
         (true, "Share", None, "share wide-only"),
         (true, if is_run_rate { "GPUs" } else { "GPU-hours" }, Some(SortKey::GpuHours), "number"),
         (true, if is_run_rate { "Per hour" } else { "Cost" }, Some(SortKey::Cost), "number"),
-        (is_run_rate, "Per month", None, "number"),
+        (is_run_rate, "Per month", None, "number wide-only"),
         (is_compared, "Previous", Some(SortKey::Previous), "number"),
         (is_compared, "Change", Some(SortKey::Change), "number"),
     ];
@@ -69,7 +69,7 @@ fn figures(amount: &Amount, compared: Option<&Change>) -> impl IntoView + use<> 
     view! {
         <td class="number">{amount.gpu_hours.clone()}{unpriced.map(|hours| view! { <small class="warning">{format!("{hours} unpriced")}</small> })}</td>
         <td class="number cost">{amount.cost.clone()}</td>
-        {amount.monthly.clone().map(|monthly| view! { <td class="number">{monthly}</td> })}
+        {amount.monthly.clone().map(|monthly| view! { <td class="number wide-only">{monthly}</td> })}
         {compared.map(|to| view! { <td class="number">{to.previous.clone()}</td><td class="number">{change(to)}</td> })}
     }
 }
@@ -87,7 +87,7 @@ fn row(shown: &Shown, line: &Line) -> impl IntoView + use<> {
                 .map(|(of, value)| view! { <Name dimension=of.clone() value=value.clone() /> });
             let first = names.next();
             let others = names.map(|name| view! { <td>{name}</td> }).collect_view();
-            view! { <th scope="row"><a href=link><Swatch paint />{first}</a></th>{others} }.into_any()
+            view! { <th scope="row"><a tabindex=link.is_none().then_some(-1) href=link.clone()><Swatch paint />{first}</a></th>{others} }.into_any()
         }
         LineKind::Remainder { groups, is_idle } => {
             let title = counted(*groups, if *is_idle { "further idle row" } else { "further row" });
