@@ -118,7 +118,10 @@ fn dump(megabytes: usize) -> Result<()> {
         median(5, |_| measure(&[PROGRAM, "report", path, "--filter", "category = gpu", "--group-by", "label:team"]))?;
     // It exits at once, so that freeing what it read is not held against it.
     let script = "import json, os, sys; dump = json.load(open(sys.argv[1])); os._exit(0)";
-    let python = median(5, |_| measure(&["python3", "-c", script, path]))?;
+    // `python3` is often a wrapper script, whose start would count against it.
+    let interpreter = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output()?.stdout;
+    let interpreter = String::from_utf8(interpreter)?;
+    let python = median(5, |_| measure(&[interpreter.trim(), "-c", script, path]))?;
     println!(
         "A dump of {megabytes} MB: report {:.1?} and {} MB, json.load {:.1?} and {} MB: {:.1}× as fast, in 1/{:.0} of the memory",
         ours.0,
