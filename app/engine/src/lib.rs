@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer
-//!                    price ─────────────┘
+//!                    price ─────────────┘  └─► plan ─────┘
 //! ```
 
 pub mod answer;
@@ -13,9 +13,11 @@ pub mod demo;
 pub mod gpu;
 mod ledger;
 pub mod note;
+pub mod plan;
 pub mod price;
 pub mod report;
 mod share;
+pub mod sheet;
 pub mod text;
 pub mod time;
 pub mod units;

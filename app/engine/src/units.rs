@@ -138,6 +138,15 @@ impl Figures {
         u128::from(share.0) * u128::from(seconds as u64)
     }
 
+    /// A share of a card for some seconds, at a rate or unpriced.
+    pub(crate) fn at(rate: Option<Rate>, share: Share, seconds: Second) -> Figures {
+        let gpu_time = Figures::time(share, seconds);
+        match rate {
+            Some(rate) => Figures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 },
+            None => Figures { gpu_time, cost: 0, unpriced_time: gpu_time },
+        }
+    }
+
     pub fn is_zero(&self) -> bool {
         *self == Figures::default()
     }
@@ -177,6 +186,11 @@ impl std::iter::Sum for Figures {
             sum
         })
     }
+}
+
+/// A count of small steps in whole units.
+pub fn decimal(steps: u64, per_unit: u64) -> Decimal {
+    (Decimal::from(steps) / Decimal::from(per_unit)).normalize()
 }
 
 /// `amount` in whole `step`s, to the nearest.

@@ -9,8 +9,9 @@ use slicebook_engine::answer::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Sig
 use slicebook_engine::answer::{Topic, answer, read_price_edit};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{Facts, Intake, ReadError};
-use slicebook_engine::price::{Prices, SHEET_BYTES_MAX, looks_like_sheet};
+use slicebook_engine::price::{Prices, looks_like_sheet};
 use slicebook_engine::report::Scope;
+use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::time::{Second, Span};
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};

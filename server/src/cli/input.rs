@@ -10,8 +10,9 @@ use clap::builder::BoolishValueParser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Object, ReadError};
-use slicebook_engine::price::{PriceEdit, Prices, SHEET_BYTES_MAX, is_sheet_name, read_sheet};
+use slicebook_engine::price::{PriceEdit, Prices, is_sheet_name, read_sheet};
 use slicebook_engine::report::ReportError;
+use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::time::{Span, Zone};
 
 use crate::keeper::Overlay;
@@ -71,6 +72,13 @@ impl Dates {
     }
 }
 
+/// Reads one byte more than the limit, so that whoever takes it can tell a file that is over that.
+pub fn read_up_to(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 /// One file, and the cluster that it is from.
 pub struct Dump<'a> {
     pub cluster: &'a str,
@@ -80,6 +88,14 @@ pub struct Dump<'a> {
 impl Input {
     pub fn has_files(&self) -> bool {
         !self.files.is_empty()
+    }
+
+    pub fn names_database(&self) -> bool {
+        self.database.is_some()
+    }
+
+    pub fn currency(&self) -> Option<String> {
+        self.currency.as_ref().map(|code| code.to_uppercase())
     }
 
     /// Without files `--cluster` would change nothing, and be taken for a filter.
@@ -107,11 +123,7 @@ impl Input {
     pub fn overlay(&self) -> Result<Overlay> {
         let currency =
             self.currency.clone().map(|code| PriceEdit::MoreRates { code, exchange_rates: self.exchange_rate.clone() });
-        let read = |path: &PathBuf| -> Result<PriceEdit> {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(SHEET_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
-            Ok(PriceEdit::Add(read_sheet(&bytes)?))
-        };
+        let read = |path: &PathBuf| anyhow::Ok(PriceEdit::Add(read_sheet(&read_up_to(path, SHEET_BYTES_MAX)?)?));
         let rows =
             self.prices.as_ref().map(|path| read(path).with_context(|| path.display().to_string())).transpose()?;
         Ok(Overlay(currency.into_iter().chain(rows).collect()))

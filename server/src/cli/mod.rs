@@ -3,11 +3,15 @@
 mod import;
 mod imports;
 mod input;
+mod plan;
 mod report;
 mod serve;
+mod source;
 mod table;
 
-use anyhow::Result;
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 /// Who holds your Kubernetes GPUs, and what that costs.
@@ -24,6 +28,8 @@ enum Command {
     Serve(serve::Serve),
     /// Print costs, from files, from the database or from a running server
     Report(report::Report),
+    /// Find the cheapest fleet and MIG layout for a cluster, or for a sheet of workloads
+    Plan(plan::Plan),
     /// Store files in the database, as the history of a period
     Import(import::Import),
     /// List the periods that were imported, or take one back
@@ -41,10 +47,19 @@ pub fn run() -> Result<()> {
         match command {
             Command::Serve(serve) => serve.run().await,
             Command::Report(report) => report.run().await,
+            Command::Plan(plan) => plan.run().await,
             Command::Import(import) => import.run().await,
             Command::Imports(imports) => imports.run().await,
         }
     })
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("the result cannot be written"),
+        _ => Ok(()),
+    }
 }
 
 /// Text from users' files, without the control characters that would steer a terminal.

@@ -7,8 +7,8 @@ use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use slicebook_engine::answer::{self, AnswerError, Request, answer, read_price_edit};
-use slicebook_engine::price::{SHEET_BYTES_MAX, SheetError};
 use slicebook_engine::report::Scope;
+use slicebook_engine::sheet::{SHEET_BYTES_MAX, ShapeError};
 use tokio::sync::Semaphore;
 
 use super::Refusal;
@@ -22,7 +22,7 @@ impl From<AnswerError> for Refusal {
         let status = match error {
             AnswerError::UnknownTopic(_) => StatusCode::NOT_FOUND,
             AnswerError::OutOfScope => StatusCode::FORBIDDEN,
-            AnswerError::BadEdit(_) | AnswerError::Report(_) => StatusCode::BAD_REQUEST,
+            AnswerError::BadEdit(_) | AnswerError::Report(_) | AnswerError::Plan(_) => StatusCode::BAD_REQUEST,
         };
         Refusal(status, error.to_string())
     }
@@ -56,7 +56,7 @@ pub async fn edit(State(keeper): State<Arc<Keeper>>, uri: Uri, body: Body) -> Re
     let topic = request(&uri)?.topic;
     let body = to_bytes(body, SHEET_BYTES_MAX)
         .await
-        .map_err(|_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, SheetError::TooLarge.to_string()))?;
+        .map_err(|_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, ShapeError::TooLarge.to_string()))?;
     match keeper.edit_prices(&read_price_edit(topic, &body)?).await {
         Ok(()) => Ok(StatusCode::NO_CONTENT),
         Err(EditError::Refused(cause)) => Err(Refusal(StatusCode::BAD_REQUEST, cause)),

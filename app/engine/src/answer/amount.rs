@@ -47,7 +47,7 @@ pub struct Change {
 
 /// Exact figures beside their rounding: cost, GPU-hours, unpriced GPU-hours and monthly cost.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Rounded {
+pub(crate) struct Rounded {
     pub exact: Figures,
     steps: [u128; 4],
 }
@@ -66,6 +66,17 @@ fn fixed(steps: u128, decimals: u32) -> String {
         thousands(steps)
     } else {
         format!("{}.{:02$}", thousands(steps / unit), steps % unit, decimals as usize)
+    }
+}
+
+impl Direction {
+    /// With the sign of the difference.
+    pub(crate) fn of(now: u128, before: u128) -> (Direction, &'static str) {
+        match now.cmp(&before) {
+            std::cmp::Ordering::Greater => (Direction::Up, "+"),
+            std::cmp::Ordering::Less => (Direction::Down, "−"),
+            std::cmp::Ordering::Equal => (Direction::Level, ""),
+        }
     }
 }
 
@@ -99,12 +110,12 @@ impl Money {
         [coin, HUNDREDTH_HOUR, HUNDREDTH_HOUR, coin / u128::from(MONTH_HOURS)]
     }
 
-    pub(super) fn round(&self, exact: Figures) -> Rounded {
+    pub(crate) fn round(&self, exact: Figures) -> Rounded {
         Rounded { exact, steps: std::array::from_fn(|column| round(columns(exact)[column], self.step_sizes()[column])) }
     }
 
     /// Rounds the parts of `whole` so that they add up to it as it is shown.
-    pub(super) fn split(&self, whole: Rounded, parts: &[Figures]) -> Vec<Rounded> {
+    pub(crate) fn split(&self, whole: Rounded, parts: &[Figures]) -> Vec<Rounded> {
         let rounded: [Vec<u128>; 4] = std::array::from_fn(|column| {
             let exact: Vec<u128> = parts.iter().map(|&part| columns(part)[column]).collect();
             round_parts_to(&exact, self.step_sizes()[column], whole.steps[column])
@@ -120,7 +131,7 @@ impl Money {
         format!("{}{}", self.sign, fixed(coins, self.decimals))
     }
 
-    pub(super) fn amount(&self, Rounded { exact, steps }: Rounded, is_run_rate: bool) -> Amount {
+    pub(crate) fn amount(&self, Rounded { exact, steps }: Rounded, is_run_rate: bool) -> Amount {
         let cost = |coins| match coins {
             0 if exact.cost > 0 => format!("<{}", self.coins(1)),
             0 if is_unpriced(exact) => "unpriced".into(),
@@ -161,13 +172,13 @@ impl Money {
     }
 
     /// A price in a column of prices, to the coin unless it is tiny.
-    pub(super) fn brief_rate(&self, price: Decimal) -> String {
+    pub(crate) fn brief_rate(&self, price: Decimal) -> String {
         let decimals = if price < Decimal::new(10, self.decimals) { self.decimals + 2 } else { self.decimals };
         self.rate(price.round_dp_with_strategy(decimals, RoundingStrategy::MidpointAwayFromZero))
     }
 
     /// Of the cost or, `by_hours`, of the GPU-hours. The difference is that of the figures as shown.
-    pub(super) fn change(&self, now: Rounded, before: Rounded, by_hours: bool) -> Change {
+    pub(crate) fn change(&self, now: Rounded, before: Rounded, by_hours: bool) -> Change {
         if !by_hours && (is_unpriced(now.exact) || is_unpriced(before.exact)) {
             let previous = self.amount(before, false).cost;
             return Change {
@@ -179,11 +190,7 @@ impl Money {
         }
         let column = usize::from(by_hours);
         let show = |steps| if by_hours { fixed(steps, 2) } else { self.coins(steps) };
-        let (direction, sign) = match now.steps[column].cmp(&before.steps[column]) {
-            std::cmp::Ordering::Greater => (Direction::Up, "+"),
-            std::cmp::Ordering::Less => (Direction::Down, "−"),
-            std::cmp::Ordering::Equal => (Direction::Level, ""),
-        };
+        let (direction, sign) = Direction::of(now.steps[column], before.steps[column]);
         let [exact_now, exact_before] = [now, before].map(|rounded| columns(rounded.exact)[column]);
         let percent = match exact_before {
             0 if exact_now > 0 => "new".into(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::amount::{Money, fraction, percents};
 use super::layout::{self, Card, Tenant};
-use super::overview::{label_keys, owner};
+use super::overview::owner_column;
 use super::paint::{Paint, Palette};
 use crate::ledger::{Row, Site, State};
 use crate::price::{CapacityType, Curve, Step};
@@ -73,11 +73,7 @@ impl Standing<'_> {
     }
 
     fn idle_hour(&self) -> Figures {
-        let gpu_time = Figures::time(self.idle_share(), HOUR);
-        match self.step.rate(Category::Gpu) {
-            Some(rate) => Figures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 },
-            None => Figures { gpu_time, cost: 0, unpriced_time: gpu_time },
-        }
+        Figures::at(self.step.rate(Category::Gpu), self.idle_share(), HOUR)
     }
 }
 
@@ -102,8 +98,7 @@ fn standings<'a>(inquiry: &Inquiry<'a>) -> Vec<Standing<'a>> {
 pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
     let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
     let (facts, ledger) = (&books.facts, &books.ledger);
-    let owner = owner(&label_keys(books, inquiry.scope, now)?);
-    let column = owner.field(facts).map(|field| ledger.column(facts, field)).expect("owners are a dimension of pods");
+    let (owner, column) = owner_column(inquiry, now)?;
     let owner_of = |row: &Row| {
         let code = column.codes[row.holder as usize] as usize;
         (code.checked_sub(1).map_or(NONE, |value| facts.text(column.values[value])), code)

@@ -5,6 +5,7 @@ mod breakdown;
 mod charges;
 mod chart;
 mod dashboard;
+pub mod desk;
 mod fleet;
 mod layout;
 pub mod local;
@@ -18,6 +19,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
+pub(crate) use amount::Rounded;
 pub use amount::{Amount, Change, Direction, Money};
 pub use breakdown::{Breakdown, Line, LineKind};
 pub use charges::{Charge, Charges};
@@ -26,11 +28,13 @@ pub use dashboard::{Dashboard, Dates, Headline, Portion};
 pub use fleet::{Fleet, FleetNode};
 pub use layout::{Card, Device, Part, Tenant};
 pub use overview::Overview;
+pub(crate) use overview::owner_column;
 pub use paint::Paint;
 pub use prices::{NodeType, PriceList, SetPrice};
 pub use suggest::{Suggestion, Suggestions};
 
 use crate::books::Books;
+use crate::plan::{PlanError, Scenario, survey};
 use crate::price::{PriceEdit, read_sheet, write_sheet};
 use crate::report::{Inquiry, Query, Report, ReportError, Scope};
 use crate::text::named_enum;
@@ -46,6 +50,7 @@ named_enum! {
         Suggestions = "suggestions",
         Charges = "charges",
         Fleet = "fleet",
+        Scenario = "scenario",
         Prices = "prices",
         PricesCsv = "prices.csv",
     }
@@ -67,6 +72,7 @@ pub enum Response {
     Suggestions(Suggestions),
     Charges(Charges),
     Fleet(Fleet),
+    Scenario(Box<Scenario>),
     Prices(PriceList),
 }
 
@@ -80,6 +86,8 @@ pub enum AnswerError {
     OutOfScope,
     #[error(transparent)]
     Report(#[from] ReportError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
 }
 
 /// The one shape in which a failure travels.
@@ -91,7 +99,7 @@ pub struct Failure {
 pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> Result<Response, AnswerError> {
     let inquiry = || Inquiry::new(books, scope, &request.query, now);
     Ok(match request.topic {
-        Topic::Fleet | Topic::Prices | Topic::PricesCsv if *scope != Scope::Everything => {
+        Topic::Fleet | Topic::Scenario | Topic::Prices | Topic::PricesCsv if *scope != Scope::Everything => {
             return Err(AnswerError::OutOfScope);
         }
         Topic::Overview => Response::Overview(overview::overview(books, scope, now)?),
@@ -101,6 +109,7 @@ pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> R
         Topic::Suggestions => Response::Suggestions(suggest::suggestions(&inquiry()?)?),
         Topic::Charges => Response::Charges(charges::charges(&inquiry()?)?),
         Topic::Fleet => Response::Fleet(fleet::fleet(&inquiry()?, now)?),
+        Topic::Scenario => Response::Scenario(Box::new(survey(&inquiry()?, now)?)),
         Topic::Prices => Response::Prices(prices::price_list(books)),
         Topic::PricesCsv => Response::Csv(write_sheet(books.prices().rows())),
     })

@@ -1,12 +1,14 @@
 //! What a page needs before it can ask for figures: what the books hold, and where to open.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::books::{Books, Provenance};
 use crate::cluster::Symbol;
+use crate::ledger::Column;
 use crate::report::{Dimension, Filter, Inquiry, Preset, Query, ReportError, Scope};
 use crate::text::Text;
 use crate::time::{DAY, Second};
@@ -49,9 +51,16 @@ fn only_gpus() -> Filter {
 }
 
 /// The team label where there is one, else the namespace.
-pub fn owner(keys: &[Text]) -> Dimension {
+fn owner(keys: &[Text]) -> Dimension {
     let is_team = |key: &&Text| key.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("team"));
     keys.iter().find(is_team).cloned().map_or(Dimension::Namespace, Dimension::Label)
+}
+
+/// What tells teams apart, and each holder's value of it.
+pub(crate) fn owner_column(inquiry: &Inquiry, now: Second) -> Result<(Dimension, Arc<Column>), ReportError> {
+    let (facts, owner) = (&inquiry.books.facts, owner(&label_keys(inquiry.books, inquiry.scope, now)?));
+    let column = inquiry.books.ledger.column(facts, owner.field(facts).expect("owners are a dimension of pods"));
+    Ok((owner, column))
 }
 
 /// Month to date, else the last 30 days, else whatever there is.
@@ -68,7 +77,7 @@ fn opening_dates(books: &Books, scope: &Scope, now: Second) -> Result<Query, Rep
 }
 
 /// The label keys of the pods in scope that held GPUs, and of their namespaces, the most used first.
-pub fn label_keys(books: &Books, scope: &Scope, now: Second) -> Result<Vec<Text>, ReportError> {
+fn label_keys(books: &Books, scope: &Scope, now: Second) -> Result<Vec<Text>, ReportError> {
     if let Some(keys) = books.label_keys.get().filter(|_| *scope == Scope::Everything) {
         return Ok(keys.clone());
     }

@@ -64,6 +64,8 @@ pub(crate) struct Demand {
     pub annotations: Labels,
     /// It only keeps a card for pods that ask for fractions, and those are the ones to charge.
     pub reserves_for_others: bool,
+    /// A DaemonSet's or a static pod, which any new node would run too.
+    pub is_on_every_node: bool,
 }
 
 /// A [`Pod`] in a form small enough to keep millions of.
@@ -179,6 +181,8 @@ impl Facts {
     }
 
     fn add_pod(&mut self, origin: Origin, pod: Pod) {
+        let is_on_every_node =
+            pod.controller.as_ref().is_some_and(|owner| owner.kind == "DaemonSet" || owner.kind == "Node");
         let identity = self.identity(origin, &pod.meta);
         let bound = pod.scheduled.or(pod.meta.created);
         let ending = match (&pod.finish, pod.meta.deleted) {
@@ -197,6 +201,7 @@ impl Facts {
         let workload = intern(pod.workload());
         let demand = Demand {
             reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str()),
+            is_on_every_node,
             requests: pod.requests,
             annotations: pod.meta.annotations,
         };

@@ -27,6 +27,11 @@ pub struct Quote {
     pub spot_at_any_price: bool,
 }
 
+/// A node's price as that of its GPUs, its CPU and its RAM.
+pub fn category_prices(node_hourly: Decimal, is_all_gpu: bool) -> [Decimal; 3] {
+    if is_all_gpu { [100, 0, 0] } else { SPLIT_PERCENT }.map(|percent| node_hourly * Decimal::new(percent.into(), 2))
+}
+
 struct Rule<'a> {
     index: usize,
     row: &'a PriceRow,
@@ -147,8 +152,7 @@ impl Matches<'_> {
                 if cards == Share::ONE { "card" } else { "cards" }
             );
         }
-        let [gpu, cpu, ram] = if all_gpu { [100, 0, 0] } else { SPLIT_PERCENT }
-            .map(|percent| node_hourly * Decimal::new(percent.into(), 2));
+        let [gpu, cpu, ram] = category_prices(node_hourly, all_gpu);
         let rate = |hourly| Rate::hourly(hourly).ok_or_else(no_price);
         Ok(Quote {
             node_hourly,

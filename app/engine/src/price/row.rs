@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::cell::{self, Habits};
 use super::{CapacityType, Machine};
 use crate::gpu;
+use crate::sheet::{self, CellError, Habits};
 use crate::text::{Text, excerpt, named_enum};
 use crate::time::{Second, Zone};
 use crate::units::Share;
@@ -45,14 +45,8 @@ impl Column {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum RowError {
-    #[error("`{0}` is not a number. Write one such as 2.80 or 2,80.")]
-    NotANumber(String),
-    #[error("`{0}` could be a decimal or thousands. Add a zero for a decimal, or drop the mark for thousands.")]
-    AmbiguousNumber(String),
-    #[error("`{0}` is not a date. Write it as 2026-11-02, or 2026-11-02T12:00:00Z.")]
-    NotADate(String),
-    #[error("`{0}` could be day first or month first. Write it as year-month-day, such as 2026-11-02.")]
-    AmbiguousDate(String),
+    #[error(transparent)]
+    Cell(#[from] CellError),
     #[error("{column} is {value}, but must be {allowed}.")]
     OutOfRange { column: &'static str, value: Decimal, allowed: &'static str },
     #[error("the row has both {0} and {1}. Keep one of them.")]
@@ -170,7 +164,7 @@ pub(super) type RowKey = (Vec<(Column, String)>, Option<Second>);
 impl PriceRow {
     /// Reads a row from a form, whose numbers have a decimal point unless they plainly do not.
     pub fn from_form(cells: &BTreeMap<Column, String>) -> Result<PriceRow, RowError> {
-        PriceRow::from_cells(cells, Habits { usual_mark: Some('.'), ..Habits::default() })
+        PriceRow::from_cells(cells, Habits::OF_FORMS)
     }
 
     pub(super) fn from_cells(cells: &BTreeMap<Column, String>, habits: Habits) -> Result<PriceRow, RowError> {
@@ -186,7 +180,7 @@ impl PriceRow {
             region: text(Column::Region),
             cluster: text(Column::Cluster),
         };
-        let from = cell(Column::From).map(|from| cell::instant(from, habits)).transpose()?;
+        let from = cell(Column::From).map(|from| sheet::instant(from, habits)).transpose()?;
         let mut row = PriceRow {
             selector,
             from,
@@ -201,7 +195,7 @@ impl PriceRow {
             // Nobody prices a month to a tenth of a cent, and who writes `7.300 €` groups with dots.
             let may_be_thousands = column == Column::NodeMonthly || written.ends_with('€');
             let habits = Habits { usual_mark: habits.usual_mark.filter(|_| !may_be_thousands), ..habits };
-            let (amount, marked) = cell::number(written, habits)?;
+            let (amount, marked) = sheet::number(written, habits)?;
             row.price = Some(Price::checked(column, amount)?);
             row.currency = match (marked, row.currency) {
                 (Some(marked), Some(named)) if marked != named && marked != "$" => {
@@ -211,7 +205,7 @@ impl PriceRow {
             };
         }
         if let Some(written) = cell(Column::Gpus) {
-            let (value, _) = cell::number(written, habits)?;
+            let (value, _) = sheet::number(written, habits)?;
             if value < Decimal::new(1, 2) || value > Share::CARDS_MAX.into() {
                 return Err(RowError::OutOfRange { column: "gpus", value, allowed: "from 0.01 to 4096" });
             }
@@ -259,12 +253,12 @@ impl PriceRow {
 
 pub(super) fn currency_code(text: &str) -> Result<Text, RowError> {
     let text = text.trim();
-    cell::is_currency_code(text)
+    sheet::is_currency_code(text)
         .then(|| text.to_uppercase().into())
         .ok_or_else(|| RowError::NotACurrency(excerpt(text)))
 }
 
-fn capacity_type(words: &str) -> Result<CapacityType, RowError> {
+pub(crate) fn capacity_type(words: &str) -> Result<CapacityType, RowError> {
     match gpu::squash(words).as_str() {
         "ondemand" => Ok(CapacityType::OnDemand),
         "spot" | "preemptible" => Ok(CapacityType::Spot),

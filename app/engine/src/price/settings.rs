@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::cell::{self, Habits};
 use super::row::{RowKey, currency_code};
 use super::{Column, PriceRow, RowError};
+use crate::sheet::{self, Habits};
 use crate::text::{Text, excerpt};
 use crate::time::{Second, Zone};
 
@@ -83,7 +83,7 @@ impl ExchangeRate {
             Some((month, amount)) => (Some(Zone::UTC.parse(&format!("{}-01", month.trim())).ok()?), amount),
             None => (None, text),
         };
-        let (per_usd, _) = cell::number(amount.trim(), Habits { usual_mark: Some('.'), ..Habits::default() }).ok()?;
+        let (per_usd, _) = sheet::number(amount.trim(), Habits::OF_FORMS).ok()?;
         (per_usd > Decimal::ZERO && per_usd <= 100_000.into()).then_some(ExchangeRate { from, per_usd })
     }
 }

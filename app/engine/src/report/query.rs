@@ -8,7 +8,7 @@ use crate::text::{Text, excerpt, hint, named_enum};
 use crate::units::IdleReason;
 
 pub const GROUP_BY_MAX: usize = 8;
-const PARAMETERS: [&str; 15] = [
+const PARAMETERS: [&str; 16] = [
     "range",
     "from",
     "to",
@@ -24,6 +24,7 @@ const PARAMETERS: [&str; 15] = [
     "sort",
     "rows",
     "search",
+    "percentile",
 ];
 
 named_enum! {
@@ -74,6 +75,8 @@ pub struct Query {
     pub rows: Option<usize>,
     /// Narrows a list of suggestions or nodes.
     pub search: Option<Text>,
+    /// The concurrent demand that a scenario is sized for. Without it, that at the period's end.
+    pub percentile: Option<u8>,
 }
 
 impl Query {
@@ -116,6 +119,10 @@ impl Query {
                 })
             }
             "rows" => self.rows = Some(value.parse().map_err(|_| refuse("write a whole number.".into()))?),
+            "percentile" => {
+                let percentile = value.parse().ok().filter(|percentile| (1..=100).contains(percentile));
+                self.percentile = Some(percentile.ok_or_else(|| refuse("write a whole number from 1 to 100.".into()))?);
+            }
             "search" => self.search = Some(value.into()),
             _ => return Err(refuse(format!("there is no such parameter. {}", hint(name, &PARAMETERS)))),
         }
@@ -202,6 +209,7 @@ impl fmt::Display for Query {
                 .unwrap_or_default(),
             self.rows.map(|rows| rows.to_string()).unwrap_or_default(),
             text(&self.search),
+            self.percentile.map(|percentile| percentile.to_string()).unwrap_or_default(),
         ];
         let pairs = PARAMETERS.iter().zip(values).filter(|(_, value)| !value.is_empty());
         let encoded = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();

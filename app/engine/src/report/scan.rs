@@ -42,7 +42,14 @@ pub struct Scanned<'a> {
     pub sites: Vec<usize>,
 }
 
-impl Inquiry<'_> {
+impl<'a> Inquiry<'a> {
+    /// The sites in a window of which the filter can pass anything.
+    pub fn admitted_sites(&self, window: Span) -> Result<Vec<(&'a Site, &'a Curve)>, ReportError> {
+        let marks = Marks::new(self.books, &self.filter, &[], None)?;
+        let sites = self.books.sites_in(window).filter(|&(index, ..)| marks.may_pass(index, Category::Gpu));
+        Ok(sites.map(|(_, site, curve)| (site, curve)).collect())
+    }
+
     /// Its figures for the whole window, grouped by these dimensions.
     pub fn scan<'q>(&self, group_by: &'q [Dimension]) -> Scan<'_, 'q> {
         let (books, share_idle) = (self.books, self.query.share_idle);

@@ -10,4 +10,4 @@ pub use cards::Count;
 pub use demand::{Grant, grants, wants_gpu};
 pub use dra::claimed;
 pub use evidence::Evidence;
-pub use supply::{Supply, cut_cards};
+pub use supply::{Supply, charged_slices, cut_cards, equal_share, is_memory_bound};

@@ -87,16 +87,36 @@ fn layout<'a>(evidence: &Evidence<'a>, model: Option<&Model>) -> Vec<Cut<'a>> {
     profiles.into_iter().filter_map(cut).collect()
 }
 
-/// The cards' worth of compute and of memory that a layout uses. Memory is zero if any of it is unknown.
-fn usage(layout: &[Cut]) -> (Share, Share) {
-    let used = |cut: &Cut, (slices, of): (u64, u64)| Share::ONE.scale(slices, of).scale(cut.count, 1);
-    let memory: Option<Share> = layout.iter().map(|cut| Some(used(cut, cut.shape.memory?))).sum();
-    (layout.iter().map(|cut| used(cut, cut.shape.compute)).sum(), memory.unwrap_or_default())
+/// The cards' worth of compute and of memory that so many of each shape use. Memory is zero if any of it is unknown.
+fn usage(layout: impl Iterator<Item = (Shape, u64)> + Clone) -> (Share, Share) {
+    let used = |count, (slices, of): (u64, u64)| Share::ONE.scale(slices, of).scale(count, 1);
+    let memory: Option<Share> = layout.clone().map(|(shape, count)| Some(used(count, shape.memory?))).sum();
+    (layout.map(|(shape, count)| used(count, shape.compute)).sum(), memory.unwrap_or_default())
+}
+
+fn shapes(layout: &[Cut]) -> impl Iterator<Item = (Shape, u64)> + Clone {
+    layout.iter().map(|cut| (cut.shape, cut.count))
+}
+
+/// Whether a mixed node's devices are charged by their memory slices: so where its layout uses more of those.
+pub fn is_memory_bound(layout: impl Iterator<Item = (Shape, u64)> + Clone) -> bool {
+    let (compute, memory) = usage(layout);
+    memory > compute
+}
+
+/// The slices by which a MIG device is charged, those of the card, and their kind.
+pub fn charged_slices(shape: Shape, by_memory: bool) -> ((u64, u64), &'static str) {
+    shape.memory.filter(|_| by_memory).map_or((shape.compute, "compute"), |memory| (memory, "memory"))
+}
+
+/// One of a node's equal devices, as under the single strategy.
+pub fn equal_share(cards: Share, devices: u64) -> Share {
+    cards.scale(1, devices)
 }
 
 /// The fewest cards that can hold a mixed node's MIG devices.
 pub fn cut_cards(evidence: &Evidence, model: Option<&Model>) -> u64 {
-    let (compute, memory) = usage(&layout(evidence, model));
+    let (compute, memory) = usage(shapes(&layout(evidence, model)));
     compute.max(memory).whole_cards()
 }
 
@@ -153,8 +173,7 @@ impl Supply {
     /// A MIG device by its compute slices, or by its memory slices where those run out first.
     pub fn mig_offer(&self, profile: &str, by_memory: bool) -> Option<Offer> {
         let shape = Shape::of(self.model, profile)?;
-        let ((slices, of), kind) =
-            shape.memory.filter(|_| by_memory).map_or((shape.compute, "compute"), |memory| (memory, "memory"));
+        let ((slices, of), kind) = charged_slices(shape, by_memory);
         let name = self.model.and_then(|model| model.profile(profile)).map_or(profile, |known| known.name);
         Some(Offer {
             device: self.whole().scale(slices, of),
@@ -198,9 +217,9 @@ impl Supply {
 
     fn add_mixed(&mut self, evidence: &Evidence, layout: &[Cut]) {
         self.mode = "MIG mixed".into();
-        let (compute, memory) = usage(layout);
+        let (compute, memory) = usage(shapes(layout));
         for cut in layout {
-            let Some(offer) = self.mig_offer(cut.profile, memory > compute) else { continue };
+            let Some(offer) = self.mig_offer(cut.profile, is_memory_bound(shapes(layout))) else { continue };
             self.add_devices(&offer, cut.count);
             self.add_offer(evidence, &format!("{MIG_PREFIX}{}", cut.profile), offer, cut.replicas);
         }
@@ -291,7 +310,7 @@ impl Supply {
     fn equal_part(&self, devices: u64, profile: Option<&str>) -> Offer {
         let cards = if self.cards == Share::ONE { "1 card".into() } else { format!("{} cards", self.cards) };
         Offer {
-            device: self.cards.scale(1, devices),
+            device: equal_share(self.cards, devices),
             replicas: 1,
             profile: profile.map(Text::from),
             why: format!("{cards} ÷ {devices} devices"),

@@ -3,12 +3,23 @@
 use jiff::civil::{Date, DateTime, Time};
 use rust_decimal::Decimal;
 
-use super::RowError;
 use crate::text::{Text, excerpt};
 use crate::time::{DAY, Second, Span, Zone};
 
 const CURRENCY_SIGNS: [(&str, &str); 6] =
     [("US$", "USD"), ("€", "EUR"), ("£", "GBP"), ("₹", "INR"), ("₩", "KRW"), ("$", "$")];
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum CellError {
+    #[error("`{0}` is not a number. Write one such as 2.80 or 2,80.")]
+    NotANumber(String),
+    #[error("`{0}` could be a decimal or thousands. Add a zero for a decimal, or drop the mark for thousands.")]
+    AmbiguousNumber(String),
+    #[error("`{0}` is not a date. Write it as 2026-11-02, or 2026-11-02T12:00:00Z.")]
+    NotADate(String),
+    #[error("`{0}` could be day first or month first. Write it as year-month-day, such as 2026-11-02.")]
+    AmbiguousDate(String),
+}
 
 /// A sheet's habits, as far as its unambiguous cells show them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,6 +28,10 @@ pub struct Habits {
     pub day_first: Option<bool>,
     /// The mark that is decimal in a cell such as `1.234` when no other cell settles it.
     pub usual_mark: Option<char>,
+}
+
+impl Habits {
+    pub const OF_FORMS: Habits = Habits { decimal_mark: None, day_first: None, usual_mark: Some('.') };
 }
 
 /// The one answer that all the cells with an opinion give.
@@ -63,14 +78,14 @@ fn other_mark(mark: char) -> char {
 }
 
 /// A number, and the currency written with it.
-pub fn number(cell: &str, habits: Habits) -> Result<(Decimal, Option<Text>), RowError> {
+pub fn number(cell: &str, habits: Habits) -> Result<(Decimal, Option<Text>), CellError> {
     let (digits, currency) = split_currency(cell);
-    let unreadable = || RowError::NotANumber(excerpt(cell));
+    let unreadable = || CellError::NotANumber(excerpt(cell));
     let mark = match (digits.chars().rfind(|c| matches!(c, '.' | ',')), decimal_mark(cell).or(habits.decimal_mark)) {
         (None, _) => '.',
         (_, Some(mark)) => mark,
         (written, None) => {
-            written.filter(|_| written == habits.usual_mark).ok_or_else(|| RowError::AmbiguousNumber(excerpt(cell)))?
+            written.filter(|_| written == habits.usual_mark).ok_or_else(|| CellError::AmbiguousNumber(excerpt(cell)))?
         }
     };
     let whole = digits.split(mark).next().unwrap_or_default();
@@ -95,7 +110,7 @@ pub fn day_first(cell: &str) -> Option<bool> {
 }
 
 /// A date or time, in UTC unless it has an offset.
-pub fn instant(cell: &str, habits: Habits) -> Result<Second, RowError> {
+pub fn instant(cell: &str, habits: Habits) -> Result<Second, CellError> {
     // Excel's count of days, which a date becomes when its cell loses its format.
     if let Ok(serial @ 36_526..=73_050) = cell.parse::<i64>() {
         return Ok((serial - 25_569) * DAY);
@@ -105,7 +120,7 @@ pub fn instant(cell: &str, habits: Habits) -> Result<Second, RowError> {
     }
     let numeric: &[&str] = match (day_and_month_in_some_order(cell), day_first(cell).or(habits.day_first)) {
         (None, _) => &[],
-        (Some((a, b)), None) if a != b => return Err(RowError::AmbiguousDate(excerpt(cell))),
+        (Some((a, b)), None) if a != b => return Err(CellError::AmbiguousDate(excerpt(cell))),
         (_, Some(false)) => &["%m/%d/%Y", "%m-%d-%Y"],
         _ => &["%d/%m/%Y", "%d-%m-%Y"],
     };
@@ -122,7 +137,7 @@ pub fn instant(cell: &str, habits: Habits) -> Result<Second, RowError> {
         "%b %d %Y",
         "%B %d %Y",
     ];
-    let (date, time) = split_time(cell).ok_or_else(|| RowError::NotADate(excerpt(cell)))?;
+    let (date, time) = split_time(cell).ok_or_else(|| CellError::NotADate(excerpt(cell)))?;
     let read = |pattern: &str| {
         let local = DateTime::from_parts(Date::strptime(pattern, date).ok()?, time);
         Some(Zone::UTC.instant(local)).filter(|&time| Span::ALWAYS.contains(time))
@@ -131,7 +146,7 @@ pub fn instant(cell: &str, habits: Habits) -> Result<Second, RowError> {
     let found = patterns()
         .find_map(|pattern| read(pattern))
         .or_else(|| patterns().find_map(|pattern| read(&pattern.replace("%Y", "%y"))));
-    found.ok_or_else(|| RowError::NotADate(excerpt(cell)))
+    found.ok_or_else(|| CellError::NotADate(excerpt(cell)))
 }
 
 fn split_time(cell: &str) -> Option<(&str, Time)> {

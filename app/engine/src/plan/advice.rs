@@ -1,0 +1,142 @@
+//! What solved plans mean: whether MIG helps, and what a smaller need would save.
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use super::cells::Cells;
+use super::fit::Size;
+use super::outcome::{Tally, compare_costs};
+use super::scenario::{Billing, Scenario, Strategy, Workload};
+use super::{Edit, Effort, PlanError, Solved, solve};
+use crate::answer::Money;
+use crate::text::counted;
+use crate::units::Share;
+
+impl Scenario {
+    /// With the nodes of a solved plan.
+    pub fn adopting(&self, solved: &Solved) -> Scenario {
+        let mut scenario = self.clone();
+        scenario.plan.nodes.clone_from(&solved.nodes);
+        scenario.settled()
+    }
+
+    /// Why a workload gains nothing from MIG, as a place in [`OBSTACLES`]. `None` if it could.
+    fn obstacle(&self, workload: &Workload) -> Option<usize> {
+        let types =
+            || self.plan.types.iter().filter(|kind| kind.admits(workload, self.allow) && !kind.model.cuts.is_empty());
+        let fits = |workload: &Workload| {
+            types().any(|kind| {
+                kind.model.cuts.iter().enumerate().any(|(size, cut)| {
+                    cut.compute_slices < kind.model.model.compute_slices && kind.serves(workload, Size(size)).is_some()
+                })
+            })
+        };
+        let causes = [
+            types().next().is_none(),
+            workload.avoids_mig || workload.whole_gpus > 0,
+            workload.is_unmeasured,
+            fits(&Workload { gpu_mib: 0, ..workload.clone() }),
+            true,
+        ];
+        causes.into_iter().position(|holds| holds).filter(|_| !fits(workload))
+    }
+}
+
+const OBSTACLES: [&str; 5] = [
+    "can run only on GPUs without MIG",
+    "must have whole cards",
+    "hold a whole card and are not measured",
+    "need more memory than any slice has",
+    "need more compute than any slice has",
+];
+
+/// Whether MIG beats whole cards and, if it does not, why.
+pub fn verdict_on_mig(scenario: &Scenario, whole: &Solved, mixed: &Solved) -> String {
+    let [whole, mixed] = [whole, mixed].map(|solved| scenario.adopting(solved));
+    let (before, after, money) =
+        (Tally::of(&whole, &whole.plan), Tally::of(&mixed, &mixed.plan), Money::of(&scenario.currency));
+    let (short_whole, short_mixed) = (whole.misfits(None).1, mixed.misfits(None).1);
+    if short_mixed < short_whole {
+        return format!(
+            "MIG helps: on whole cards, {} more would not fit.",
+            counted(short_whole - short_mixed, "workload")
+        );
+    }
+    let change = money.change(money.round(after.total()), money.round(before.total()), false);
+    if after.total().cost < before.total().cost {
+        return format!("MIG helps: {} a month ({}) against whole cards.", change.difference, change.percent);
+    }
+    let mut blocked = [0; OBSTACLES.len()];
+    let active = || scenario.workloads.iter().filter(|workload| workload.demand() > 0);
+    active().filter_map(|workload| scenario.obstacle(workload)).for_each(|cause| blocked[cause] += 1);
+    let causes = blocked.iter().zip(OBSTACLES).filter(|(count, _)| **count > 0);
+    let mut causes: Vec<String> = causes.map(|(count, cause)| format!("workloads that {cause}: {count}")).collect();
+    if blocked.iter().sum::<usize>() < active().count() {
+        let is_owned = |node: &std::sync::Arc<super::Node>| scenario.plan.types[node.kind].billing == Billing::Owned;
+        let mut without_hosts = scenario.clone();
+        without_hosts.plan.types.iter_mut().for_each(|kind| (kind.cpu_milli, kind.ram_mib) = (None, None));
+        let is_host_bound = solve(&without_hosts, Strategy::Mixed, Effort::BRIEF)
+            .is_ok_and(|solved| solved.hourly < mixed.full_hourly());
+        causes.insert(
+            0,
+            match (is_host_bound, whole.plan.nodes.iter().all(is_owned)) {
+                (true, _) => "the nodes run out of CPU or RAM before they run out of slices".into(),
+                (_, true) => "the nodes are owned or committed, so freeing one saves nothing".into(),
+                _ => "slices would free less than a whole node".into(),
+            },
+        );
+    }
+    format!(
+        "MIG does not help here: {}.",
+        if causes.is_empty() { "nothing needs a GPU".into() } else { causes.join("; ") }
+    )
+}
+
+/// What would follow if a workload fitted a smaller profile.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Smaller {
+    pub profile: String,
+    /// Of the cheapest mixed fleet, a month.
+    pub change: String,
+    pub gpus_freed: String,
+    /// The workload with that profile's memory and compute as its needs.
+    pub cells: Cells,
+}
+
+pub fn smaller_profiles(scenario: &Scenario, place: usize) -> Result<Vec<Smaller>, PlanError> {
+    let workload = scenario.workloads.get(place).ok_or_else(|| PlanError("there is no such workload.".into()))?;
+    let home = scenario
+        .plan
+        .types
+        .iter()
+        .find(|kind| kind.admits(workload, Default::default()) && !kind.model.cuts.is_empty());
+    let Some(kind) = home.filter(|_| workload.rate.is_none() && workload.whole_gpus <= 1) else {
+        return Ok(Vec::new());
+    };
+    let money = Money::of(&scenario.currency);
+    let cheapest = |scenario: &Scenario| {
+        // Its own nodes are opened up, or nothing could change.
+        let mut open = scenario.clone();
+        let holds_it = |node: &super::Node| node.devices().any(|device| device.workload == Some(place));
+        open.plan.nodes.retain(|node| !holds_it(node));
+        let solved = open.adopting(&solve(&open, Strategy::Mixed, Effort::BRIEF)?);
+        Ok(money.round(Tally::of(&solved, &solved.plan).total()))
+    };
+    let before = cheapest(scenario)?;
+    let sizes = kind.model.sizes().take_while(|&size| size.is_mig() && kind.serves(workload, size).is_none());
+    let sizes = sizes.filter(|&size| kind.model.compute(size) < kind.model.compute(Size::WHOLE));
+    let smaller = |size: Size| {
+        let (gpu_mib, compute) = (kind.model.mib(size), kind.model.compute(size));
+        let cells = Workload { gpu_mib, compute, whole_gpus: 0, avoids_mig: false, ..workload.clone() }.cells();
+        let after = cheapest(&scenario.edited(Edit::SetWorkload(Some(place), cells.clone()))?)?;
+        let held = kind.model.sizes().find(|&size| kind.serves(workload, size).is_some()).unwrap_or(Size::WHOLE);
+        let freed = Share::ONE.scale(kind.model.compute(held).saturating_sub(compute), super::MILLION).to_decimal();
+        Ok(Smaller {
+            profile: kind.model.size_name(size).into(),
+            change: compare_costs("", before, after, &money).change,
+            gpus_freed: (freed * Decimal::from(workload.replicas)).round_dp(1).normalize().to_string(),
+            cells,
+        })
+    };
+    sizes.map(smaller).collect()
+}

@@ -1,0 +1,123 @@
+//! What is still free on each node, and a scheduler that takes the smallest device that fits.
+
+use super::fit::Size;
+use super::scenario::{Allow, Billing, Fleet, MILLION, Workload};
+
+/// One replica's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seat {
+    pub node: usize,
+    pub size: Size,
+    /// On a shared card: which, and how much of it.
+    pub card: usize,
+    pub part: u64,
+}
+
+struct Room {
+    cpu_milli: u64,
+    ram_mib: u64,
+    devices: [u32; Size::COUNT],
+    /// Of each shared card.
+    parts: Vec<u64>,
+}
+
+/// The nodes of one type that have one size of device.
+#[derive(Clone, Default)]
+struct Shelf {
+    nodes: Vec<usize>,
+    /// None before this has such a device free.
+    first: usize,
+}
+
+pub struct Rooms<'a> {
+    fleet: &'a Fleet,
+    allow: Allow,
+    rooms: Vec<Room>,
+    shelves: Vec<[Shelf; Size::COUNT]>,
+}
+
+impl<'a> Rooms<'a> {
+    /// With every device free.
+    pub fn new(fleet: &'a Fleet, allow: Allow) -> Self {
+        let mut shelves = vec![<[Shelf; Size::COUNT]>::default(); fleet.types.len()];
+        let mut rooms = Vec::with_capacity(fleet.nodes.len());
+        for (index, node) in fleet.nodes.iter().enumerate() {
+            let kind = &fleet.types[node.kind];
+            let (mut devices, mut parts) = ([0; Size::COUNT], Vec::new());
+            if node.sharing.is_some() {
+                (devices[Size::PART.0], parts) = (1, vec![MILLION; node.cards.len()]);
+            } else {
+                node.devices().filter_map(|device| kind.model.size(device)).for_each(|size| devices[size.0] += 1);
+            }
+            let own = shelves[node.kind].iter_mut().zip(devices).filter(|&(_, count)| count > 0);
+            own.for_each(|(shelf, _)| shelf.nodes.push(index));
+            let [cpu_milli, ram_mib] = [kind.cpu_milli, kind.ram_mib].map(|amount| amount.unwrap_or(u64::MAX));
+            rooms.push(Room { cpu_milli, ram_mib, devices, parts });
+        }
+        Rooms { fleet, allow, rooms, shelves }
+    }
+
+    /// The types and sizes here that a workload fits, the best first. An autoscaled node is the last resort.
+    pub fn choices(&self, workload: &Workload) -> Vec<(usize, Size)> {
+        let mut choices = Vec::new();
+        for (index, kind) in self.fleet.types.iter().enumerate().filter(|(_, kind)| kind.admits(workload, self.allow)) {
+            for size in (0..Size::COUNT).map(Size).filter(|size| !self.shelves[index][size.0].nodes.is_empty()) {
+                let Some(serves) = kind.serves(workload, size) else { continue };
+                let part = if size == Size::PART { kind.part_for(workload) } else { kind.model.compute(size) };
+                choices.push((kind.billing == Billing::Autoscaled, part * MILLION / serves, size, index));
+            }
+        }
+        choices.sort_unstable();
+        choices.into_iter().map(|(.., size, kind)| (kind, size)).collect()
+    }
+
+    /// Seats a replica exactly there, if there is room.
+    pub fn take(&mut self, workload: &Workload, seat: Seat) -> bool {
+        let room = &mut self.rooms[seat.node];
+        let has_device = match seat.size {
+            Size::PART => room.parts[seat.card] >= seat.part,
+            size => room.devices[size.0] >= workload.devices_per_replica(),
+        };
+        let fits = has_device && room.cpu_milli >= workload.cpu_milli && room.ram_mib >= workload.ram_mib;
+        if fits {
+            (room.cpu_milli, room.ram_mib) = (room.cpu_milli - workload.cpu_milli, room.ram_mib - workload.ram_mib);
+            match seat.size {
+                Size::PART => room.parts[seat.card] -= seat.part,
+                size => room.devices[size.0] -= workload.devices_per_replica(),
+            }
+        }
+        fits
+    }
+
+    pub fn give_back(&mut self, workload: &Workload, seat: Seat) {
+        let room = &mut self.rooms[seat.node];
+        (room.cpu_milli, room.ram_mib) = (room.cpu_milli + workload.cpu_milli, room.ram_mib + workload.ram_mib);
+        match seat.size {
+            Size::PART => room.parts[seat.card] += seat.part,
+            size => room.devices[size.0] += workload.devices_per_replica(),
+        }
+        let shelf = &mut self.shelves[self.fleet.nodes[seat.node].kind][seat.size.0];
+        shelf.first = shelf.first.min(shelf.nodes.partition_point(|&node| node < seat.node));
+    }
+
+    pub fn seat_on(&mut self, workload: &Workload, node: usize, size: Size) -> Option<Seat> {
+        let mut seat = Seat { node, size, card: 0, part: 0 };
+        if size == Size::PART {
+            seat.part = self.fleet.types[self.fleet.nodes[node].kind].part_for(workload);
+            let cards = self.rooms[node].parts.iter().zip(0..).filter(|&(&free, _)| free >= seat.part);
+            seat.card = cards.min()?.1;
+        }
+        self.take(workload, seat).then_some(seat)
+    }
+
+    /// Seats a replica on the first node that has room for the best of its choices.
+    pub fn seat(&mut self, workload: &Workload, choices: &[(usize, Size)]) -> Option<Seat> {
+        choices.iter().find_map(|&(kind, size)| {
+            let shelf = &mut self.shelves[kind][size.0];
+            shelf.first +=
+                shelf.nodes[shelf.first..].iter().take_while(|&&node| self.rooms[node].devices[size.0] == 0).count();
+            (shelf.first..shelf.nodes.len())
+                .find_map(|place| self.seat_on(workload, self.shelves[kind][size.0].nodes[place], size))
+        })
+    }
+}

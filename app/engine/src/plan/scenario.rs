@@ -1,0 +1,293 @@
+//! A what-if: some workloads, the fleet that they have today, and the one that is planned for them.
+//!
+//! These types are also the format of links and files. A new field needs a default, and none may be renamed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use super::Geometry;
+use crate::cluster::is_default;
+use crate::price::CapacityType;
+use crate::text::{Text, named_enum};
+use crate::time::Second;
+
+/// Compute, speed, rates and parts of a card are counted in millionths.
+pub const MILLION: u64 = 1_000_000;
+/// The profile of an unpartitioned card.
+pub const WHOLE: &str = "whole";
+/// The profile of a pod's part of a card that is shared in software.
+pub const SHARED: &str = "shared";
+
+named_enum! {
+    #[derive(Default)]
+    Strategy { #[default] None = "none", Single = "single", Mixed = "mixed" }
+}
+
+named_enum! {
+    /// What a node that is no longer needed saves.
+    #[derive(Default)]
+    Billing {
+        /// Its price.
+        #[default]
+        Rented = "rented",
+        /// Nothing: today's nodes are owned or committed.
+        Owned = "owned",
+        /// Its price in the hours in which it would have run.
+        Autoscaled = "autoscaled",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scenario {
+    pub currency: Text,
+    /// Where it is from, and what was left out.
+    pub remarks: Vec<String>,
+    pub synthetic: bool,
+    pub workloads: Arc<Vec<Workload>>,
+    pub today: Arc<Fleet>,
+    /// Its types begin with today's, in the same order.
+    pub plan: Fleet,
+    pub allow: Allow,
+    pub history: Option<Arc<History>>,
+    pub assumptions: Assumptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fleet {
+    pub types: Vec<NodeType>,
+    /// Shared between the steps of an undo history.
+    pub nodes: Vec<Arc<Node>>,
+}
+
+/// An offer, or a pool of a cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeType {
+    pub name: Text,
+    pub model: &'static Geometry,
+    pub gpus: u32,
+    /// What is left for workloads. `None` is no limit.
+    pub cpu_milli: Option<u64>,
+    pub ram_mib: Option<u64>,
+    pub hourly: Option<Decimal>,
+    /// The price is per GPU, and so has no part for CPU and RAM.
+    pub is_all_gpu: bool,
+    pub max_nodes: Option<u32>,
+    pub speed: u64,
+    pub billing: Billing,
+    pub cluster: Option<Text>,
+    pub capacity_type: CapacityType,
+    pub karpenter_pool: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub name: Text,
+    /// Its place among the fleet's types.
+    pub kind: usize,
+    pub strategy: Strategy,
+    /// Each card's devices, in order of start.
+    pub cards: Vec<Vec<Device>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_pinned: bool,
+    /// How it shares its cards other than by plain MIG. Its devices are then its pods' parts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sharing: Option<Text>,
+    /// The recorded hours in which an autoscaler would have removed it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hours_off: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    pub profile: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    pub start: u32,
+    /// Of a [`SHARED`] card.
+    #[serde(skip_serializing_if = "is_default")]
+    pub part: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub workload: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    pub name: Text,
+    pub team: Option<Text>,
+    pub replicas: u64,
+    /// In place of replicas: what all its devices must serve together, and what each profile serves.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rate: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub throughput: BTreeMap<Text, u64>,
+    // What each replica needs.
+    pub gpu_mib: u64,
+    pub compute: u64,
+    pub whole_gpus: u32,
+    pub cpu_milli: u64,
+    pub ram_mib: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub avoids_mig: bool,
+    /// What a replica holds today.
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds: Option<Text>,
+    /// Its needs are only what it holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_unmeasured: bool,
+    // Where it must stay, unless the scenario allows otherwise.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster: Option<Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub capacity_type: Option<CapacityType>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub model: Option<&'static Geometry>,
+}
+
+/// What workloads may change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Allow {
+    pub model: bool,
+    pub capacity_type: bool,
+    pub cluster: bool,
+}
+
+/// The pods that ran.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    pub start: Second,
+    pub seconds: u32,
+    /// Each one's workload, the seconds since the one before arrived, and the seconds that it stayed.
+    pub pods: Vec<(usize, u32, u32)>,
+}
+
+/// In percent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Assumptions {
+    pub mig_overhead: u32,
+    pub time_slicing_overhead: u32,
+    pub mps_overhead: u32,
+    pub batching_gain: u32,
+    pub utilisation: u32,
+    pub target_utilisation: u32,
+}
+
+impl Default for Assumptions {
+    fn default() -> Self {
+        Self {
+            mig_overhead: 9,
+            time_slicing_overhead: 10,
+            mps_overhead: 10,
+            batching_gain: 30,
+            utilisation: 30,
+            target_utilisation: 70,
+        }
+    }
+}
+
+impl Workload {
+    /// Replicas, or its rate.
+    pub fn demand(&self) -> u64 {
+        self.rate.unwrap_or(self.replicas)
+    }
+
+    pub fn devices_per_replica(&self) -> u32 {
+        self.whole_gpus.max(1)
+    }
+}
+
+impl History {
+    pub fn hours(&self) -> u32 {
+        self.seconds.div_ceil(3600).max(1)
+    }
+}
+
+impl Device {
+    pub fn whole() -> Device {
+        Device { profile: WHOLE.into(), ..Device::default() }
+    }
+
+    pub fn instance(geometry: &Geometry, (cut, start): (usize, u32)) -> Device {
+        Device { profile: geometry.cuts[cut].name.into(), start, ..Device::default() }
+    }
+}
+
+impl Node {
+    pub fn uncut(name: Text, kind: usize, gpus: u32) -> Node {
+        Node { name, kind, cards: vec![vec![Device::whole()]; gpus as usize], ..Node::default() }
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &Device> + Clone {
+        self.cards.iter().flatten()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.devices().all(|device| device.workload.is_none())
+    }
+
+    /// Whether going from one to the other leaves the cards alone.
+    pub fn is_cut_like(&self, other: &Node) -> bool {
+        let is_same = |(a, b): (&Vec<Device>, &Vec<Device>)| {
+            a.iter()
+                .map(|device| (&device.profile, device.start))
+                .eq(b.iter().map(|device| (&device.profile, device.start)))
+        };
+        (self.kind, self.strategy, &self.sharing, self.cards.len())
+            == (other.kind, other.strategy, &other.sharing, other.cards.len())
+            && (self.sharing.is_some() || self.cards.iter().zip(&other.cards).all(is_same))
+    }
+}
+
+impl Fleet {
+    /// The number of nodes of each of `types` types.
+    pub fn counts(&self, types: usize) -> Vec<u32> {
+        let mut counts = vec![0; types];
+        self.nodes.iter().for_each(|node| counts[node.kind] += 1);
+        counts
+    }
+}
+
+impl Scenario {
+    /// For each type, the nodes that are paid for whether they are used or not.
+    pub fn committed(&self) -> Vec<u32> {
+        let today = self.today.counts(self.plan.types.len());
+        self.plan
+            .types
+            .iter()
+            .zip(today)
+            .map(|(kind, nodes)| if kind.billing == Billing::Owned { nodes } else { 0 })
+            .collect()
+    }
+
+    /// What the plan's priced nodes cost while all of them run.
+    pub fn full_hourly(&self) -> Decimal {
+        let counts = self.plan.counts(self.plan.types.len()).into_iter().zip(self.committed());
+        self.plan
+            .types
+            .iter()
+            .zip(counts)
+            .filter_map(|(kind, (used, paid))| Some(kind.hourly? * Decimal::from(used.max(paid))))
+            .sum()
+    }
+
+    /// Names for further nodes of a type: today's that the plan has dropped, and then new ones.
+    pub(super) fn unused_names(&self, kind: usize) -> impl Iterator<Item = Text> + use<> {
+        let cluster = |node: &Node| &self.plan.types[node.kind].cluster;
+        let neighbours = self.plan.nodes.iter().filter(|node| *cluster(node) == self.plan.types[kind].cluster);
+        let taken: foldhash::HashSet<Text> = neighbours.map(|node| node.name.clone()).collect();
+        let dropped: Vec<Text> =
+            self.today.nodes.iter().filter(|node| node.kind == kind).map(|node| node.name.clone()).collect();
+        let stem = self.plan.types[kind].name.clone();
+        let fresh = (1..).map(move |number| format!("{stem} (new {number})").into());
+        dropped.into_iter().chain(fresh).filter(move |name| !taken.contains(name))
+    }
+}

@@ -1,0 +1,129 @@
+//! Puts workloads on a fleet's devices. Replicas stay where they are for as long as they fit there.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::fit::Size;
+use super::room::{Rooms, Seat};
+use super::scenario::{Allow, Device, Fleet, Node, NodeType, SHARED, Workload};
+
+/// The workload and the seat of each replica on a node.
+pub fn replicas(index: usize, node: &Node, kind: &NodeType, workloads: &[Workload]) -> Vec<(usize, Seat)> {
+    let mut replicas = Vec::new();
+    let mut whole_cards = Vec::new();
+    for (card, device) in
+        node.cards.iter().enumerate().flat_map(|(card, devices)| devices.iter().map(move |device| (card, device)))
+    {
+        let Some((workload, size)) = device.workload.zip(kind.model.size(device)) else { continue };
+        if workloads[workload].whole_gpus > 1 && size == Size::WHOLE {
+            whole_cards.push(workload);
+            let held = whole_cards.iter().filter(|&&other| other == workload).count() as u32;
+            if !held.is_multiple_of(workloads[workload].whole_gpus) {
+                continue;
+            }
+        }
+        replicas.push((workload, Seat { node: index, size, card, part: device.part }));
+    }
+    replicas
+}
+
+struct Seating {
+    by_node: Vec<Vec<(usize, Seat)>>,
+    left: Vec<u64>,
+}
+
+/// Returns the demand of each workload that found no place.
+pub fn settle(fleet: &mut Fleet, workloads: &[Workload], allow: Allow) -> Vec<u64> {
+    let mut seating = seat(fleet, workloads, allow, |_| true);
+    let waiting = |seating: &Seating| -> u64 {
+        seating
+            .left
+            .iter()
+            .zip(workloads)
+            .map(|(&left, workload)| if workload.rate.is_some() { left.min(1) } else { left })
+            .sum()
+    };
+    // A small replica may sit where only a large one can, so seating everyone anew may fit more.
+    if waiting(&seating) > 0 {
+        let anew = seat(fleet, workloads, allow, |node| node.is_pinned);
+        if waiting(&anew) < waiting(&seating) {
+            seating = anew;
+        }
+    }
+    for (index, (node, seats)) in fleet.nodes.iter_mut().zip(&seating.by_node).enumerate() {
+        let kind = &fleet.types[node.kind];
+        let held: usize = seats.iter().map(|&(workload, _)| workloads[workload].devices_per_replica() as usize).sum();
+        if held != node.devices().filter(|device| device.workload.is_some()).count()
+            || *seats != replicas(index, node, kind, workloads)
+        {
+            occupy(Arc::make_mut(node), kind, seats, workloads);
+        }
+    }
+    seating.left
+}
+
+fn seat(fleet: &Fleet, workloads: &[Workload], allow: Allow, stays: fn(&Node) -> bool) -> Seating {
+    let mut rooms = Rooms::new(fleet, allow);
+    let mut left: Vec<u64> = workloads.iter().map(Workload::demand).collect();
+    let mut by_node = vec![Vec::new(); fleet.nodes.len()];
+    // Where there are now fewer replicas, those on pinned nodes are the ones that stay.
+    let nodes =
+        |is_pinned| fleet.nodes.iter().enumerate().filter(move |(_, node)| node.is_pinned == is_pinned && stays(node));
+    for (index, node) in nodes(true).chain(nodes(false)) {
+        let kind = &fleet.types[node.kind];
+        by_node[index] = replicas(index, node, kind, workloads);
+        by_node[index].retain(|&(number, seat)| {
+            let workload = &workloads[number];
+            let has_part = seat.size != Size::PART || seat.part >= kind.part_for(workload);
+            let serves = kind
+                .serves(workload, seat.size)
+                .filter(|_| left[number] > 0 && has_part && kind.admits(workload, allow));
+            serves
+                .filter(|_| rooms.take(workload, seat))
+                .map(|serves| left[number] = left[number].saturating_sub(serves))
+                .is_some()
+        });
+    }
+
+    let mut pending: Vec<usize> = (0..workloads.len()).filter(|&number| left[number] > 0).collect();
+    pending.sort_by_cached_key(|&number| {
+        let Workload { whole_gpus, avoids_mig, gpu_mib, compute, cpu_milli, .. } = workloads[number];
+        Reverse((whole_gpus, avoids_mig, (gpu_mib * 12).max(compute), cpu_milli))
+    });
+    for number in pending {
+        let (workload, choices) = (&workloads[number], rooms.choices(&workloads[number]));
+        while left[number] > 0
+            && let Some(seat) = rooms.seat(workload, &choices)
+        {
+            let serves = fleet.types[fleet.nodes[seat.node].kind].serves(workload, seat.size);
+            left[number] = left[number].saturating_sub(serves.unwrap_or(0));
+            by_node[seat.node].push((number, seat));
+        }
+    }
+    Seating { by_node, left }
+}
+
+/// Writes seats into a node's devices.
+pub fn occupy(node: &mut Node, kind: &NodeType, seats: &[(usize, Seat)], workloads: &[Workload]) {
+    if node.sharing.is_some() {
+        node.cards.iter_mut().for_each(Vec::clear);
+        for &(workload, Seat { card, part, .. }) in seats {
+            node.cards[card].push(Device { profile: SHARED.into(), start: 0, part, workload: Some(workload) });
+        }
+        return;
+    }
+    let devices_of = |&(workload, seat): &(usize, Seat)| {
+        std::iter::repeat_n((workload, seat.size), workloads[workload].devices_per_replica() as usize)
+    };
+    let mut wanted: Vec<(usize, Size)> = seats.iter().flat_map(devices_of).collect();
+    // First those who have their device already, so that an edit moves nothing else.
+    for may_move in [false, true] {
+        for device in node.cards.iter_mut().flatten().filter(|device| may_move == device.workload.is_none()) {
+            let own = kind.model.size(device);
+            let place = wanted
+                .iter()
+                .position(|&(workload, size)| Some(size) == own && (may_move || Some(workload) == device.workload));
+            device.workload = place.map(|place| wanted.remove(place).0);
+        }
+    }
+}

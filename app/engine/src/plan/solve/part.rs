@@ -1,0 +1,197 @@
+//! The search within one set of node types: first for the least cost, then for the fewest restarts at that cost.
+
+use std::sync::Arc;
+
+use super::Effort;
+use super::branch::Tree;
+use super::model::Model;
+use super::pack::{self, Packing};
+use super::problem::Problem;
+use crate::plan::scenario::{Fleet, Node, Scenario, Strategy};
+use crate::plan::settle::{replicas, settle};
+
+/// A larger tableau would take too long a step. Such a problem gets the greedy plan, and no bound.
+const CELLS_MAX: usize = 4_000_000;
+/// Each try at keeping some of today's nodes is a small search of its own.
+const KEEPING_TRIES: usize = 40;
+const KEEPING_EFFORT: u64 = 10_000_000;
+
+/// The cheapest packing of one problem.
+struct Hunt {
+    problem: Problem,
+    search: Option<(Model, Tree)>,
+    best: Option<Packing>,
+    packing_effort: u64,
+}
+
+impl Hunt {
+    /// It looks only for scores below `to_beat`.
+    fn new(problem: Problem, to_beat: Option<u64>) -> Hunt {
+        let search = (!problem.needs.is_empty())
+            .then(|| Model::new(&problem))
+            .filter(|(_, program)| program.cells() <= CELLS_MAX);
+        let search = search.map(|(model, program)| {
+            let to_beat = to_beat.map_or(f64::INFINITY, |score| score as f64 / model.unit);
+            let tree = Tree::new(program, problem.cost_step() as f64 / model.unit, to_beat);
+            (model, tree)
+        });
+        Hunt { problem, search, best: None, packing_effort: 0 }
+    }
+
+    fn effort(&self) -> u64 {
+        self.packing_effort + self.search.as_ref().map_or(0, |(_, tree)| tree.effort())
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.search.as_ref().is_none_or(|(_, tree)| tree.is_exhausted())
+    }
+
+    fn plunge(&mut self) {
+        let Hunt { problem, search: Some((model, tree)), best, packing_effort } = self else { return };
+        tree.plunge(|values| {
+            let (nodes, items) = model.read(problem, values);
+            let packing = pack::pack(problem, &nodes, items);
+            let found = score(problem, &packing);
+            *packing_effort += packing.effort;
+            if best.as_ref().is_none_or(|best| found < score(problem, best)) {
+                *best = Some(packing);
+            }
+            found as f64 / model.unit
+        });
+    }
+}
+
+fn score(problem: &Problem, packing: &Packing) -> u128 {
+    u128::from(packing.cost) + u128::from(packing.unplaced) * u128::from(problem.penalty())
+}
+
+pub struct Part {
+    kinds: Vec<usize>,
+    pinned: Fleet,
+    hunt: Hunt,
+    effort: Effort,
+    /// Today's nodes that stay as they are, and the others that go with them.
+    kept: Option<(Fleet, Vec<Node>)>,
+    /// Sets of today's nodes that are still to be tried, the next one last. `None` while the cost is sought.
+    to_try: Option<Vec<Vec<Arc<Node>>>>,
+    tries: usize,
+}
+
+impl Part {
+    pub fn new(scenario: &Scenario, strategy: Strategy, kinds: Vec<usize>, left: &[u64], effort: Effort) -> Part {
+        let own = scenario.plan.nodes.iter().filter(|node| node.is_pinned && kinds.contains(&node.kind));
+        let pinned = Fleet { types: scenario.plan.types.clone(), nodes: own.cloned().collect() };
+        let hunt = Hunt::new(Problem::new(scenario, strategy, &kinds, &pinned, left), None);
+        Part { kinds, pinned, hunt, effort, kept: None, to_try: None, tries: 0 }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.to_try.as_ref().is_some_and(|sets| sets.is_empty() || self.tries >= KEEPING_TRIES)
+    }
+
+    /// Does about so much work, and has a plan afterwards.
+    pub fn advance(&mut self, scenario: &Scenario, strategy: Strategy, effort: u64) {
+        if self.to_try.is_some() {
+            return self.try_keeping(scenario, strategy);
+        }
+        let until = self.hunt.effort().saturating_add(effort).min(self.effort.steps);
+        while !self.hunt.is_exhausted() && self.hunt.effort() < until {
+            self.hunt.plunge();
+        }
+        self.hunt.best.get_or_insert_with(|| pack::greedy(&self.hunt.problem));
+        if self.hunt.is_exhausted() || self.hunt.effort() >= self.effort.steps {
+            self.to_try = Some(
+                Some(self.candidates(scenario, strategy))
+                    .into_iter()
+                    .filter(|nodes| self.effort.avoids_restarts && !nodes.is_empty())
+                    .collect(),
+            );
+        }
+    }
+
+    /// Today's nodes that the strategy allows, those with the most pods first.
+    fn candidates(&self, scenario: &Scenario, strategy: Strategy) -> Vec<Arc<Node>> {
+        let is_candidate = |node: &&Arc<Node>| {
+            let (then, now) = (&scenario.today.types[node.kind], &scenario.plan.types[node.kind]);
+            self.kinds.contains(&node.kind)
+                && (then.model, then.gpus) == (now.model, now.gpus)
+                && node.sharing.is_none()
+                && node.strategy <= strategy
+                && !node.is_empty()
+                && self.pinned.nodes.iter().all(|pinned| pinned.name != node.name)
+        };
+        let mut nodes: Vec<Arc<Node>> = scenario.today.nodes.iter().filter(is_candidate).cloned().collect();
+        nodes.sort_by_cached_key(|node| {
+            std::cmp::Reverse(replicas(0, node, &scenario.today.types[node.kind], &scenario.workloads).len())
+        });
+        nodes
+    }
+
+    /// Keeps the next set of nodes if the rest can then be had at no more cost. Otherwise tries its halves.
+    fn try_keeping(&mut self, scenario: &Scenario, strategy: Strategy) {
+        let (Some(sets), Some(best)) = (&mut self.to_try, &self.hunt.best) else { return };
+        let Some(mut nodes) = sets.pop() else { return };
+        self.tries += 1;
+        let mut kept = self.kept.as_ref().map_or(&self.pinned, |(kept, _)| kept).clone();
+        kept.nodes.extend(nodes.iter().cloned());
+        // The settled fleet only tells what is left. Replicas move in at the end, so that none takes another's seat.
+        let left = settle(&mut kept.clone(), &scenario.workloads, scenario.allow);
+        let (before, after) = (self.pinned.counts(kept.types.len()), kept.counts(kept.types.len()));
+        let added = |kind: usize| u64::from(after[kind] - before[kind]);
+        let offers = &self.hunt.problem.offers;
+        let is_allowed = self.kinds.iter().all(|&kind| {
+            offers
+                .iter()
+                .find(|offer| offer.kind == kind)
+                .map_or(Some(0), |offer| offer.most)
+                .is_none_or(|most| added(kind) <= most)
+        });
+        let spent: u64 = offers.iter().map(|offer| offer.cost(added(offer.kind))).sum();
+        let rest = best.cost.checked_sub(spent).filter(|_| is_allowed).and_then(|budget| {
+            let problem = Problem::new(scenario, strategy, &self.kinds, &kept, &left);
+            let is_lost = |need: &super::problem::Need| {
+                left[need.workload] > 0
+                    && problem.needs.binary_search_by_key(&need.workload, |own| own.workload).is_err()
+            };
+            let lost: u64 =
+                self.hunt.problem.needs.iter().filter(|need| is_lost(need)).map(|need| left[need.workload]).sum();
+            let spare = best.unplaced.checked_sub(lost)?;
+            let step = problem.cost_step();
+            let to_beat = (budget / step * step + step).checked_add(spare.checked_mul(problem.penalty())?)?;
+            let mut hunt = Hunt::new(problem, Some(to_beat));
+            let will_do = |packing: &Packing| packing.cost <= budget && packing.unplaced <= spare;
+            while !hunt.best.as_ref().is_some_and(will_do) && !hunt.is_exhausted() && hunt.effort() < KEEPING_EFFORT {
+                hunt.plunge();
+            }
+            let packing = hunt.best.or_else(|| hunt.search.is_none().then(|| pack::greedy(&hunt.problem)));
+            Some(packing.filter(will_do)?.nodes(&hunt.problem, &scenario.workloads))
+        });
+        match rest {
+            Some(rest) => self.kept = Some((kept, rest)),
+            None if nodes.len() > 1 => sets.extend([nodes.split_off(nodes.len() / 2), nodes]),
+            None => {}
+        }
+    }
+
+    /// The nodes that stay as they are, and those that are laid out anew.
+    pub fn nodes(&self, scenario: &Scenario) -> (Vec<Arc<Node>>, Vec<Node>) {
+        let Some((mut kept, rest)) = self.kept.clone() else {
+            let nodes = self.hunt.best.as_ref().map(|best| best.nodes(&self.hunt.problem, &scenario.workloads));
+            return (self.pinned.nodes.clone(), nodes.unwrap_or_default());
+        };
+        settle(&mut kept, &scenario.workloads, scenario.allow);
+        kept.nodes.retain(|node| node.is_pinned || !node.is_empty());
+        (kept.nodes, rest)
+    }
+
+    /// By how many millionths an hour a plan might still be cheaper. `None` if it is proven that none is.
+    pub fn gap(&self) -> Option<u64> {
+        let (best, problem) =
+            (self.hunt.best.as_ref().filter(|_| !self.hunt.problem.needs.is_empty())?, &self.hunt.problem);
+        let Some((model, tree)) = &self.hunt.search else { return Some(best.cost) };
+        let step = problem.cost_step() as f64;
+        let bound = (tree.lower_bound()? * model.unit / step - 1e-3).ceil() * step;
+        Some((score(problem, best) as f64 - bound).max(0.0).min(best.cost as f64) as u64)
+            .filter(|_| score(problem, best) as f64 > bound)
+    }
+}

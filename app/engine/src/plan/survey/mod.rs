@@ -1,0 +1,232 @@
+//! Makes a scenario from the books: the fleet as it stands, and the demand that was concurrent.
+
+mod hardware;
+mod holding;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::check::{GPUS_PER_NODE_MAX, HISTORY_SECONDS_MAX, PODS_MAX};
+use super::room::Rooms;
+use super::scenario::{Billing, Fleet, History, NodeType, Scenario};
+use super::settle::{occupy, settle};
+use super::{Geometry, PlanError};
+use crate::books::Provenance;
+use crate::ledger::{Site, State};
+use crate::price::Curve;
+use crate::report::Inquiry;
+use crate::text::{Text, counted, some_of};
+use crate::time::{Second, Span};
+use crate::units::Share;
+use holding::Holdings;
+
+/// A pool in which so many nodes both came and went is taken to be autoscaled.
+const AUTOSCALED_FROM_NODES: usize = 3;
+
+/// A site that can be planned.
+#[derive(Clone, Copy)]
+struct Ground<'a> {
+    site: &'a Site,
+    curve: &'a Curve,
+    geometry: &'static Geometry,
+    /// The last second that is known of its cluster.
+    last: Second,
+}
+
+impl<'a> Ground<'a> {
+    /// Within this, workloads may move.
+    fn home(&self) -> (&'a Text, &'static str, &'static str) {
+        (&self.site.machine.cluster, self.site.machine.capacity_type.name(), self.geometry.model.name)
+    }
+
+    fn pool(&self) -> (&'a Option<Text>, &'a Option<Text>, Share) {
+        (&self.site.machine.pool, &self.site.machine.instance_type, self.site.supply.cards)
+    }
+}
+
+/// The latest moment at which the GPUs held were at a percentile of their time.
+fn moment_at(grounds: &[Ground], inquiry: &Inquiry, window: Span, percentile: u8) -> Option<Second> {
+    let rows = grounds.iter().flat_map(|ground| ground.site.rows_in(window));
+    let held = rows
+        .map(|(row, span)| (i128::from(inquiry.books.ledger.holds.of(row).shares[0].0), span))
+        .filter(|&(share, _)| share > 0);
+    let mut changes: Vec<(Second, i128)> =
+        held.flat_map(|(share, span)| [(span.start, share), (span.end, -share)]).collect();
+    changes.sort_unstable();
+    let mut level = 0;
+    let with_level = |pair: &[(Second, i128)]| {
+        level += pair[0].1;
+        (level, pair[0].0, pair[1].0 - pair[0].0)
+    };
+    let mut levels: Vec<_> = changes.windows(2).map(with_level).filter(|&(.., seconds)| seconds > 0).collect();
+    levels.sort_unstable();
+    // Counted from the top, since the time before the first pod and after the last has no level.
+    let mut above = window.seconds() * i64::from(100 - percentile.min(100)) / 100;
+    let reached = levels.iter().rev().find(|&&(.., seconds)| {
+        above -= seconds;
+        above < 0
+    });
+    reached.or(levels.first()).map(|&(_, time, _)| time)
+}
+
+pub(crate) fn survey(inquiry: &Inquiry, now: Second) -> Result<Scenario, PlanError> {
+    let books = inquiry.books;
+    let fail = |error: crate::report::ReportError| PlanError(error.to_string());
+    let covered = books.covered().and_then(|covered| covered.overlap(inquiry.period.window));
+    let mut window = covered.ok_or_else(|| PlanError("no GPU node is known in this period.".into()))?;
+    window.start = window.start.max(window.end - i64::from(HISTORY_SECONDS_MAX));
+    let (mut homes, mut left_out) = (BTreeMap::<_, Vec<Ground>>::new(), BTreeSet::new());
+    for (site, curve) in
+        inquiry.admitted_sites(window).map_err(fail)?.into_iter().filter(|(site, _)| site.state != State::Unobserved)
+    {
+        let (cards, covered) = (site.supply.cards, &books.ledger.coverage[&site.machine.cluster]);
+        let last = covered
+            .iter()
+            .filter_map(|covered| covered.overlap(window))
+            .next_back()
+            .map_or(window.end, |span| span.end)
+            - 1;
+        let is_whole = cards == Share::cards(cards.whole_cards()) && cards.whole_cards() <= GPUS_PER_NODE_MAX;
+        match site.machine.known_model().and_then(|model| Geometry::named(model.name)).filter(|_| is_whole) {
+            Some(geometry) => {
+                let ground = Ground { site, curve, geometry, last };
+                homes.entry(ground.home()).or_default().push(ground);
+            }
+            None => _ = left_out.insert(&site.machine.node),
+        }
+    }
+
+    let percentile = inquiry.query.percentile.filter(|_| !books.is_snapshot());
+    let mut holdings = Holdings::new(inquiry, now).map_err(fail)?;
+    let (mut today, mut standing) = (Fleet::default(), Vec::new());
+    for grounds in homes.values_mut() {
+        let last = grounds[0].last;
+        let moment = percentile.and_then(|percentile| moment_at(grounds, inquiry, window, percentile)).unwrap_or(last);
+        grounds.iter().for_each(|ground| holdings.count(ground, moment));
+        grounds.sort_by_key(Ground::pool);
+        for pool in grounds.chunk_by(|a, b| a.pool() == b.pool()) {
+            let is_passing = |ground: &&Ground| {
+                ground.site.node.meta.created > Some(window.start)
+                    && ground.site.span.end <= last
+                    && ground.site.node.meta.gone().is_some()
+            };
+            let is_autoscaled = pool.iter().filter(is_passing).count() >= AUTOSCALED_FROM_NODES;
+            let alive_at = |time| pool.iter().filter(move |ground| ground.site.span.contains(time));
+            // An autoscaled pool is as large as it had to be.
+            let time = if is_autoscaled && alive_at(moment).count() > alive_at(last).count() { moment } else { last };
+            for ground in alive_at(time) {
+                let kind = add_type(&mut today.types, hardware::node_type(ground, books, time, is_autoscaled));
+                today.nodes.push(Arc::new(hardware::node(ground, books, time, kind)));
+                standing.push((*ground, time));
+            }
+        }
+    }
+    name_and_limit(&mut today);
+
+    let seatings: Vec<Vec<_>> = standing.iter().map(|(ground, time)| holdings.on(ground, *time)).collect();
+    let mut remarks = vec![match percentile {
+        None if books.is_snapshot() => "From a snapshot of the cluster.".into(),
+        None => format!(
+            "From the fleet and its demand on {}.",
+            inquiry.period.zone.format(window.end, "%-d %b %Y at %H:%M %Z")
+        ),
+        Some(100) => format!("Sized for the peak of concurrent demand in {}.", inquiry.period.describe(window)),
+        Some(percentile) => format!(
+            "Sized for the demand that sufficed {percentile}% of the time in {}.",
+            inquiry.period.describe(window)
+        ),
+    }];
+    let history = (!books.is_snapshot()).then(|| record(&mut holdings, homes.values().flatten(), window, &mut remarks));
+    let (workloads, places) = holdings.into_workloads();
+    let history = history.map(|mut history| {
+        history.pods.iter_mut().for_each(|pod| pod.0 = places[pod.0]);
+        Arc::new(history)
+    });
+    let mut rooms = Rooms::new(&today, Default::default());
+    let seat_all = |(node, pods): (usize, Vec<(usize, super::Size)>)| {
+        let seat = |(own, size): (usize, _)| Some((places[own], rooms.seat_on(&workloads[places[own]], node, size)?));
+        pods.into_iter().filter_map(seat).collect::<Vec<_>>()
+    };
+    let seatings: Vec<_> = seatings.into_iter().enumerate().map(seat_all).collect();
+    for (node, seats) in today.nodes.iter_mut().zip(seatings) {
+        let kind = &today.types[node.kind];
+        occupy(Arc::make_mut(node), kind, &seats, &workloads);
+    }
+    settle(&mut today, &workloads, Default::default());
+    today.autoscale(&workloads, Default::default(), history.as_deref());
+
+    let names = Vec::from_iter(&left_out);
+    let listed = format!("{} ({})", counted(names.len(), "node"), some_of(&names, names.len()));
+    remarks.extend(
+        (!names.is_empty()).then(|| format!("Left out, for an unknown GPU model or a part of a card: {listed}.")),
+    );
+    let scenario = Scenario {
+        currency: books.prices().currency().into(),
+        remarks,
+        synthetic: books.provenance == Provenance::Demo,
+        workloads: Arc::new(workloads),
+        plan: today.clone(),
+        today: Arc::new(today),
+        history,
+        ..Scenario::default()
+    };
+    scenario
+        .check()
+        .map_err(|cause| PlanError(format!("{cause} Plan one cluster or pool at a time, with a filter.")))?;
+    Ok(scenario)
+}
+
+/// Nodes that differ only in what their DaemonSets leave are one type, with the least of that.
+fn add_type(types: &mut Vec<NodeType>, new: NodeType) -> usize {
+    let is_alike =
+        |known: &NodeType| *known == NodeType { cpu_milli: known.cpu_milli, ram_mib: known.ram_mib, ..new.clone() };
+    let place = types.iter().rposition(is_alike).unwrap_or(types.len());
+    match types.get_mut(place) {
+        Some(known) => {
+            (known.cpu_milli, known.ram_mib) = (known.cpu_milli.min(new.cpu_milli), known.ram_mib.min(new.ram_mib))
+        }
+        None => types.push(new),
+    }
+    place
+}
+
+fn name_and_limit(fleet: &mut Fleet) {
+    let mut uses: BTreeMap<(Option<Text>, Text), u32> = BTreeMap::new();
+    let counts = fleet.counts(fleet.types.len());
+    for (kind, count) in fleet.types.iter_mut().zip(counts) {
+        let number = uses.entry((kind.cluster.clone(), kind.name.clone())).and_modify(|uses| *uses += 1).or_insert(1);
+        if *number > 1 {
+            kind.name = format!("{} #{number}", kind.name).into();
+        }
+        kind.max_nodes = (kind.billing == Billing::Owned).then_some(count);
+    }
+}
+
+/// The pods of the window or, if they are too many, of its end.
+fn record<'a>(
+    holdings: &mut Holdings<'a>,
+    grounds: impl Iterator<Item = &'a Ground<'a>> + Clone,
+    mut window: Span,
+    remarks: &mut Vec<String>,
+) -> History {
+    let whole = window;
+    while grounds.clone().map(|ground| holdings.pods_in(ground, window)).sum::<usize>() > PODS_MAX
+        && window.seconds() > 1
+    {
+        window.start += window.seconds() / 3 + 1;
+    }
+    remarks.extend((window != whole).then(|| {
+        format!(
+            "Only the last {} are replayed, since there were so many pods.",
+            counted(window.seconds() as usize / 3600, "hour")
+        )
+    }));
+    let mut pods: Vec<(Span, usize)> = Vec::new();
+    grounds.for_each(|ground| holdings.visit(ground, window, |workload, _, span| pods.push((span, workload))));
+    pods.sort_unstable();
+    let mut before = window.start;
+    let pod = |(span, workload): (Span, usize)| {
+        (workload, (span.start - std::mem::replace(&mut before, span.start)) as u32, span.seconds() as u32)
+    };
+    History { start: window.start, seconds: window.seconds() as u32, pods: pods.into_iter().map(pod).collect() }
+}

@@ -1,0 +1,176 @@
+//! `slicebook plan`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use clap::{Args, ValueEnum};
+use slicebook_engine::answer::desk::Candidate;
+use slicebook_engine::answer::{Request, Topic};
+use slicebook_engine::plan::{self, Allow, Edit, Effort, PlanReport, Scenario, SheetKind, Solved, Strategy};
+use slicebook_engine::price::USD;
+use slicebook_engine::report::Query;
+use slicebook_engine::sheet::SHEET_BYTES_MAX;
+use slicebook_engine::text::counted;
+
+use super::input::read_up_to;
+use super::printable;
+use super::source::Source;
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    source: Source,
+    /// A sheet of workloads (CSV). Alone it is planned afresh; beside a cluster it gives measured needs
+    #[arg(long, env = "SLICEBOOK_WORKLOADS", value_name = "CSV")]
+    workloads: Option<PathBuf>,
+    /// What each workload that has a rate serves on each profile
+    #[arg(long, env = "SLICEBOOK_THROUGHPUT", value_name = "CSV")]
+    throughput: Option<PathBuf>,
+    /// The node types that can be had, beside a cluster's own
+    #[arg(long, env = "SLICEBOOK_OFFERS", value_name = "CSV")]
+    offers: Option<PathBuf>,
+    /// A scenario that was saved on the Plan page
+    #[arg(long, env = "SLICEBOOK_SCENARIO", value_name = "FILE", conflicts_with = "files")]
+    scenario: Option<PathBuf>,
+    #[arg(long, env = "SLICEBOOK_STRATEGY", default_value = "mixed", value_parser = PossibleValuesParser::new(Strategy::NAMES), ignore_case = true)]
+    strategy: String,
+    /// Of a history, size for the concurrent demand at this percentile of the time. 100 is the peak
+    #[arg(long, env = "SLICEBOOK_PERCENTILE", default_value = "100")]
+    percentile: String,
+    /// Which nodes to plan, such as "cluster = east"
+    #[arg(long, env = "SLICEBOOK_FILTER", value_name = "EXPR")]
+    filter: Vec<String>,
+    /// What a cluster's workloads may change
+    #[arg(long, env = "SLICEBOOK_ALLOW", value_delimiter = ',', ignore_case = true)]
+    allow: Vec<Allowance>,
+    /// Also plan the nodes that share cards in software, which otherwise stay as they are
+    #[arg(long, env = "SLICEBOOK_UNPIN", value_parser = clap::builder::BoolishValueParser::new())]
+    unpin: bool,
+    #[arg(long, env = "SLICEBOOK_FORMAT", default_value = "table", ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Allowance {
+    GpuModel,
+    CapacityType,
+    Cluster,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    MigParted,
+    /// Every file of the export, one after another
+    Export,
+}
+
+impl Plan {
+    pub async fn run(self) -> Result<()> {
+        let scenario = self.scenario().await?;
+        let solved = plan::solve(&scenario, self.strategy.parse().map_err(anyhow::Error::msg)?, Effort::FULL)?;
+        let planned = scenario.adopting(&solved);
+        super::print(&match self.format {
+            Format::Table => printable(&table(&scenario, &planned, &solved)?),
+            Format::Json => serde_json::to_string(&PlanReport::new(&planned, &solved))? + "\n",
+            Format::MigParted => planned.mig_parted_config(),
+            Format::Export => planned
+                .export()
+                .files
+                .iter()
+                .map(|file| format!("# ===== {} =====\n{}\n", file.name, file.text))
+                .collect(),
+        })?;
+        let misfits = planned.misfits(Some(solved.strategy)).0.into_iter();
+        let misfits = misfits.map(|misfit| {
+            format!("{}: {} cannot be placed, since {}.", misfit.workload, misfit.missing, misfit.reason)
+        });
+        scenario.remarks.iter().cloned().chain(misfits).for_each(|note| eprintln!("note: {}", printable(&note)));
+        Ok(())
+    }
+
+    async fn scenario(&self) -> Result<Scenario> {
+        let mut scenario = match &self.scenario {
+            Some(path) => read_up_to(path, plan::SCENARIO_BYTES_MAX)
+                .and_then(|bytes| Ok(Scenario::from_file(&bytes)?))
+                .with_context(|| path.display().to_string())?,
+            None if self.workloads.is_some() && !self.source.is_named() => {
+                ensure!(
+                    self.offers.is_some(),
+                    "say which node types can be had, with --offers CSV (name,gpu_model,gpus,vcpus,memory_gib,node_hourly)"
+                );
+                Scenario { currency: self.source.input.currency().unwrap_or(USD.into()).into(), ..Scenario::default() }
+            }
+            None => serde_json::from_str(
+                &self.source.ask(&Request { topic: Topic::Scenario, query: self.query()? }).await?,
+            )?,
+        };
+        for (kind, path) in SheetKind::ALL.into_iter().zip([&self.offers, &self.workloads, &self.throughput]) {
+            let Some(path) = path else { continue };
+            let added = read_up_to(path, SHEET_BYTES_MAX).and_then(|bytes| Ok(scenario.with_sheet(kind, &bytes)?));
+            scenario = added.with_context(|| path.display().to_string())?;
+        }
+        scenario.plan.nodes.retain(|_| !self.unpin);
+        let allows = |allowance| self.allow.contains(&allowance);
+        let Allow { model, capacity_type, cluster } = scenario.allow;
+        Ok(scenario.edited(Edit::Allow(Allow {
+            model: model || allows(Allowance::GpuModel),
+            capacity_type: capacity_type || allows(Allowance::CapacityType),
+            cluster: cluster || allows(Allowance::Cluster),
+        }))?)
+    }
+
+    fn query(&self) -> Result<Query> {
+        let mut query = self.source.query()?;
+        query.set("percentile", &self.percentile)?;
+        self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
+        Ok(query)
+    }
+}
+
+fn table(scenario: &Scenario, planned: &Scenario, solved: &Solved) -> Result<String> {
+    let mut layouts: BTreeMap<(usize, String), usize> = BTreeMap::new();
+    for node in &planned.plan.nodes {
+        for card in &node.cards {
+            let profiles = card.iter().map(|device| device.profile.as_str()).collect::<Vec<_>>().join(" ");
+            *layouts
+                .entry((node.kind, node.sharing.as_ref().map_or(profiles, |mode| format!("as it is ({mode})"))))
+                .or_default() += 1;
+        }
+    }
+    let nodes = planned.plan.counts(planned.plan.types.len());
+    let mut text = String::new();
+    for (place, kind) in planned.plan.types.iter().enumerate().filter(|&(place, _)| nodes[place] > 0) {
+        let cluster = kind.cluster.as_ref().map(|cluster| format!(" in {cluster}")).unwrap_or_default();
+        text += &format!(
+            "{}{cluster}: {} of {} × {}\n",
+            kind.name,
+            counted(nodes[place] as usize, "node"),
+            kind.gpus,
+            kind.model.model.name
+        );
+        text.extend(
+            layouts
+                .iter()
+                .filter(|((own, _), _)| *own == place)
+                .map(|((_, layout), cards)| format!("{cards:>7} × {layout}\n")),
+        );
+    }
+    let Candidate { cost, fleet, proof, restarts, waited_pod_hours, .. } = Candidate::new(planned, solved);
+    text += &format!("\n{fleet}, {} a month\n{proof}\n", cost.after);
+    if !scenario.today.nodes.is_empty() {
+        text += &format!("Today: {} a month. Change: {}. Pods that restart: {restarts}\n", cost.before, cost.change);
+    }
+    text.extend(
+        waited_pod_hours.map(|hours| format!("In the recorded history, pods would have waited {hours} pod-hours\n")),
+    );
+    text.extend(planned.comparison().remarks.into_iter().map(|remark| remark + "\n"));
+    if solved.strategy == Strategy::Mixed {
+        let whole = plan::solve(scenario, Strategy::None, Effort::BRIEF)?;
+        text += &(plan::verdict_on_mig(scenario, &whole, solved) + "\n");
+    }
+    Ok(text)
+}

@@ -1,0 +1,93 @@
+//! Who answers a command: the files that it names, or else a server, or else the database.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use slicebook_engine::answer::{Failure, Request, answer};
+use slicebook_engine::books::Books;
+use slicebook_engine::report::{Query, Scope};
+
+use super::input::{Dates, Input};
+use crate::keeper::stored_books;
+use crate::store::Store;
+
+#[derive(Args)]
+pub struct Source {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    dates: Dates,
+    /// Ask a running server instead of the database
+    #[arg(long, env = "SLICEBOOK_SERVER", value_name = "URL", hide_env_values = true)]
+    server: Option<String>,
+}
+
+impl Source {
+    /// Whether the user has pointed at any data, beyond the usual database.
+    pub fn is_named(&self) -> bool {
+        self.input.has_files() || self.server.is_some() || self.input.names_database()
+    }
+
+    /// With only its dates and zone set.
+    pub fn query(&self) -> Result<Query> {
+        let (Dates { from, to, tz }, mut query) = (&self.dates, Query::default());
+        for (name, value) in [("from", from), ("to", to), ("tz", tz)] {
+            value.iter().try_for_each(|value| query.set(name, value))?;
+        }
+        Ok(query)
+    }
+
+    /// The body of the answer.
+    pub async fn ask(&self, request: &Request) -> Result<String> {
+        self.input.refuse_stray_cluster()?;
+        if let Some(server) = self.server.as_ref().filter(|_| !self.input.has_files()) {
+            ensure!(
+                self.input.overlay()?.0.is_empty(),
+                "a server uses its own prices. Leave out --prices and --currency, or set them on its Prices page"
+            );
+            return from_server(server, request);
+        }
+        // Freeing millions of pods one by one would only delay the exit.
+        let books = std::mem::ManuallyDrop::new(self.books().await?);
+        Ok(answer(&books, &Scope::Everything, request, crate::now())?.into_body())
+    }
+
+    async fn books(&self) -> Result<Books> {
+        let covered = self.dates.span()?;
+        if self.input.has_files() {
+            return self.input.books_of_files(covered);
+        }
+        let location = self.input.location()?;
+        let nothing = format!(
+            "there is nothing to report: no files were given, and {} holds no data. \
+             Try `kubectl get nodes,pods,namespaces -A -o json | slicebook report -`, or `slicebook import`",
+            location.0.display()
+        );
+        ensure!(location.0.exists(), nothing);
+        let store = Store::open(&location).await?;
+        ensure!(!store.imports().await?.is_empty(), nothing);
+        let books = stored_books(&store, &self.input.overlay()?).await;
+        store.close().await;
+        books
+    }
+}
+
+fn from_server(server: &str, request: &Request) -> Result<String> {
+    let config =
+        ureq::Agent::config_builder().http_status_as_error(false).timeout_global(Some(Duration::from_secs(120)));
+    let url = format!("{}/api/v1/{request}", server.trim_end_matches('/'));
+    let reply = config.build().new_agent().get(&url).call();
+    let mut reply =
+        reply.context("the server cannot be reached. Check --server, which looks like http://127.0.0.1:8080")?;
+    let body = reply.body_mut().with_config().limit(1 << 30).read_to_string()?;
+    if let Ok(Failure { error }) = serde_json::from_str(&body) {
+        bail!(error);
+    }
+    ensure!(
+        reply.status().is_success() && body.starts_with('{'),
+        "the reply ({}) is not Slicebook's. Check --server",
+        reply.status()
+    );
+    Ok(body)
+}
