@@ -1,6 +1,7 @@
 //! Times the program through its own interfaces. `cargo bench -- NAME` runs only some parts.
-//! It needs Python 3 and GNU time, and about 2 GB of disk.
+//! It needs Python 3 with highspy, and GNU time, and about 2 GB of disk.
 
+mod planning;
 mod synthetic;
 
 use std::io::{BufRead, BufReader, Read};
@@ -17,7 +18,8 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 4] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 5] = [
+        ("plans", &planning::run),
         ("page", &first_page),
         ("dump", &|| [2, 200].into_iter().try_for_each(dump)),
         ("small-history", &|| history(200, 20_000)),

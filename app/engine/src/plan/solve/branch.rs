@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 use super::simplex::{Program, Simplex, Verdict};
 
 const WHOLE_WITHIN: f64 = 1e-5;
+const NOISE: f64 = 1e-4;
 
 /// A part of the search that is still to do.
 struct Open {
@@ -68,6 +69,11 @@ impl Tree {
         self.best - self.step + (self.step / 2.0).min(1e-6)
     }
 
+    /// Bounds that differ only by noise are made equal, so that among them the search goes deep.
+    fn coarse(&self, bound: f64) -> f64 {
+        if self.step >= NOISE { (bound / self.step - 1e-6).ceil() * self.step } else { (bound / NOISE).floor() * NOISE }
+    }
+
     fn least_open(&self) -> f64 {
         self.open.iter().filter_map(|open| Some(open.peek()?.bound)).fold(f64::INFINITY, f64::min)
     }
@@ -90,31 +96,37 @@ impl Tree {
         let Simplex { program, bounds, .. } = &mut self.simplex;
         bounds.iter_mut().zip(&program.columns).for_each(|(bounds, column)| *bounds = [0.0, column.most]);
         here.narrowed.iter().for_each(|&(column, narrowed)| bounds[column] = narrowed);
+        let costed: Vec<usize> = (0..program.columns.len()).filter(|&column| program.columns[column].cost > 0.0).collect();
         loop {
             match self.simplex.solve(self.cutoff()) {
                 Verdict::Hopeless => return,
                 Verdict::Unknown => return self.undecided = self.undecided.min(here.bound),
-                Verdict::Solved(bound) => here.bound = here.bound.max(bound),
+                Verdict::Solved(bound) => here.bound = here.bound.max(self.coarse(bound)),
             }
-            let Some(column) = self.most_in_doubt() else { break };
+            let doubtful = self.most_in_doubt();
+            if doubtful.is_none_or(|column| self.simplex.program.columns[column].rank > 0) {
+                // The fleet is whole. Setting smaller ones aside makes its cost an exact bound, whatever the noise.
+                let mut cost = 0.0;
+                for &column in &costed {
+                    let floor = (self.simplex.values[column] + WHOLE_WITHIN).floor();
+                    self.split(&mut here, column, floor, true);
+                    cost += self.simplex.program.columns[column].cost * floor;
+                }
+                here.bound = here.bound.max(cost);
+            }
+            if here.bound > self.cutoff() {
+                return;
+            }
+            let Some(column) = doubtful else { break };
             let value = self.simplex.values[column];
             let goes_up = self.simplex.program.columns[column].rank == 0 || value.fract() >= 0.5;
             self.split(&mut here, column, value.ceil(), goes_up);
         }
-        let values: Vec<f64> =
-            self.simplex.values[..self.simplex.program.columns.len()].iter().map(|value| value.round()).collect();
-        let costed: Vec<usize> =
-            (0..values.len()).filter(|&column| self.simplex.program.columns[column].cost > 0.0).collect();
-        let cost: f64 = costed.iter().map(|&column| self.simplex.program.columns[column].cost * values[column]).sum();
-        if cost <= self.cutoff() {
-            self.best = self.best.min(realise(&values));
-        }
-        // The nudged costs may hide a fleet that is cheaper by a hair, so those with fewer of anything stay open.
-        costed.iter().for_each(|&column| self.split(&mut here, column, values[column], true));
-        if cost <= self.cutoff() {
+        let values: Vec<f64> = self.simplex.values.iter().map(|value| value.round()).collect();
+        self.best = self.best.min(realise(&values));
+        if here.bound <= self.cutoff() {
             // It did not pack. That proves nothing, but a larger fleet may.
-            self.undecided = self.undecided.min(cost);
-            here.bound = cost;
+            self.undecided = self.undecided.min(here.bound);
             costed.iter().for_each(|&column| self.split(&mut here, column, values[column] + 1.0, false));
         }
     }

@@ -28,7 +28,7 @@ impl Effort {
     /// About a second at the most. Nearly every plan is proven long before.
     pub const FULL: Effort = Effort { steps: 3_000_000_000, avoids_restarts: true };
     /// For a question that takes many plans, and only their costs.
-    pub const BRIEF: Effort = Effort { steps: 200_000_000, avoids_restarts: false };
+    pub const BRIEF: Effort = Effort { steps: 500_000_000, avoids_restarts: false };
     const STEP: u64 = 100_000_000;
 }
 

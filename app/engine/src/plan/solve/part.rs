@@ -22,6 +22,8 @@ struct Hunt {
     search: Option<(Model, Tree)>,
     best: Option<Packing>,
     packing_effort: u64,
+    /// The effort at which the best was found.
+    improved_at: u64,
 }
 
 impl Hunt {
@@ -35,7 +37,7 @@ impl Hunt {
             let tree = Tree::new(program, problem.cost_step() as f64 / model.unit, to_beat);
             (model, tree)
         });
-        Hunt { problem, search, best: None, packing_effort: 0 }
+        Hunt { problem, search, best: None, packing_effort: 0, improved_at: 0 }
     }
 
     fn effort(&self) -> u64 {
@@ -46,8 +48,14 @@ impl Hunt {
         self.search.as_ref().is_none_or(|(_, tree)| tree.is_exhausted())
     }
 
+    /// The rest of the effort goes only to a search that is still finding better plans.
+    fn is_spent(&self, effort: Effort) -> bool {
+        self.is_exhausted() || self.effort() >= (3 * self.improved_at).clamp(effort.steps / 5, effort.steps)
+    }
+
     fn plunge(&mut self) {
-        let Hunt { problem, search: Some((model, tree)), best, packing_effort } = self else { return };
+        let Hunt { problem, search: Some((model, tree)), best, packing_effort, .. } = self else { return };
+        let before = tree.best;
         tree.plunge(|values| {
             let (nodes, items) = model.read(problem, values);
             let packing = pack::pack(problem, &nodes, items);
@@ -58,6 +66,9 @@ impl Hunt {
             }
             found as f64 / model.unit
         });
+        if tree.best < before {
+            self.improved_at = self.effort();
+        }
     }
 }
 
@@ -94,12 +105,12 @@ impl Part {
         if self.to_try.is_some() {
             return self.try_keeping(scenario, strategy);
         }
-        let until = self.hunt.effort().saturating_add(effort).min(self.effort.steps);
-        while !self.hunt.is_exhausted() && self.hunt.effort() < until {
+        let until = self.hunt.effort()+ effort;
+        while !self.hunt.is_spent(self.effort) && self.hunt.effort() < until {
             self.hunt.plunge();
         }
         self.hunt.best.get_or_insert_with(|| pack::greedy(&self.hunt.problem));
-        if self.hunt.is_exhausted() || self.hunt.effort() >= self.effort.steps {
+        if self.hunt.is_spent(self.effort) {
             self.to_try = Some(
                 Some(self.candidates(scenario, strategy))
                     .into_iter()
