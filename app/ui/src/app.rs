@@ -7,6 +7,7 @@ use leptos::prelude::*;
 use slicebook_engine::answer::Topic;
 use slicebook_engine::report::Query;
 use wasm_bindgen::{JsCast, JsValue};
+use wasm_bindgen_futures::JsFuture;
 use web_sys::{Blob, Element};
 
 use crate::files::Opened;
@@ -102,6 +103,14 @@ impl App {
         self.repriced.set(());
         self.say("Prices saved. Every figure now uses them.");
         Ok(())
+    }
+
+    pub fn copy_link(self, href: &str, message: &'static str) {
+        let base = location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
+        let copied = JsFuture::from(window().navigator().clipboard().write_text(&(base + href)));
+        leptos::task::spawn_local(async move {
+            self.say(copied.await.map_or("The browser refused to copy. Use the address bar instead.", |_| message));
+        });
     }
 
     pub fn say(self, message: impl Into<String>) {

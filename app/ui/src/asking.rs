@@ -24,6 +24,23 @@ pub struct Progress {
     attempt: RwSignal<()>,
 }
 
+impl Progress {
+    pub fn new() -> Progress {
+        Progress { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) }
+    }
+
+    /// Retry runs the effect that calls this again.
+    pub fn begin(self) {
+        self.attempt.track();
+        self.is_loading.set(true);
+    }
+
+    pub fn end(self, outcome: Result<(), String>) {
+        self.failure.try_set(outcome.err());
+        self.is_loading.try_set(false);
+    }
+}
+
 pub type Latest<T> = ReadSignal<Option<Arc<Answered<T>>>>;
 
 pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
@@ -43,20 +60,17 @@ type OnReply = Arc<dyn Fn(Query, &str) -> Result<(), &'static str>>;
 
 fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
     let app = app();
-    let progress =
-        Progress { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) };
+    let progress = Progress::new();
     Effect::new(move |earlier: Option<Option<AbortController>>| {
         earlier.flatten().inspect(AbortController::abort);
         app.repriced.track();
-        progress.attempt.track();
         let controller = AbortController::new().ok()?;
         let (request, abort, on_reply) = (Request { topic, query: query.get() }, controller.signal(), on_reply.clone());
-        progress.is_loading.set(true);
+        progress.begin();
         spawn_local(async move {
             let reply = app.source().ask(&request, Some(&abort)).await;
             if !abort.aborted() && !progress.failure.is_disposed() {
-                progress.failure.set(reply.and_then(|body| Ok(on_reply(request.query, &body)?)).err());
-                progress.is_loading.set(false);
+                progress.end(reply.and_then(|body| Ok(on_reply(request.query, &body)?)));
             }
         });
         Some(controller)

@@ -2,10 +2,12 @@
 
 mod app;
 mod asking;
+mod chart;
 mod files;
 mod fleet;
 mod parts;
 mod place;
+mod plan;
 mod prices;
 mod report;
 mod settings;

@@ -7,14 +7,15 @@ pub enum Page {
     #[default]
     Report,
     Fleet,
+    Plan,
     Prices,
 }
 
 impl Page {
-    pub const ALL: [Page; 3] = [Page::Report, Page::Fleet, Page::Prices];
+    pub const ALL: [Page; 4] = [Page::Report, Page::Fleet, Page::Plan, Page::Prices];
 
     pub fn title(self) -> &'static str {
-        ["Report", "Fleet", "Prices"][self as usize]
+        ["Report", "Fleet", "Plan", "Prices"][self as usize]
     }
 }
 
@@ -46,7 +47,7 @@ impl Place {
             let query = place.query.get_or_insert_default();
             match Page::ALL.into_iter().find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value)) {
                 Some(page) => place.page = page,
-                None if name == "page" => place.fault = Some("the pages are report, fleet and prices.".into()),
+                None if name == "page" => place.fault = Some("the pages are report, fleet, plan and prices.".into()),
                 None => place.fault = place.fault.or(query.set(&name, &value).err().map(|error| error.to_string())),
             }
         }

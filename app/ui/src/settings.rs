@@ -5,10 +5,11 @@ use leptos::prelude::*;
 use crate::parts::{Dialog, Icon, Menu, Shape};
 
 const THEMES: [(&str, &str); 3] = [("system", "Same as the system"), ("light", "Light"), ("dark", "Dark")];
-const SHORTCUTS: [(&str, &str); 5] = [
+const SHORTCUTS: [(&str, &str); 6] = [
     ("← →", "The period before or after"),
     ("/", "Add a filter"),
     ("x", "Compare with the previous period"),
+    ("Ctrl Z", "Undo in a plan, or with Shift redo"),
     ("?", "Show this list"),
     ("Esc", "Close a menu"),
 ];
@@ -21,12 +22,17 @@ fn store(name: &str, value: &str) {
     _ = window().local_storage().ok().flatten().map(|storage| storage.set_item(name, value));
 }
 
+/// Whether keys are meant for a field or a dialog.
+pub fn is_typing() -> bool {
+    document().query_selector(":is(input, select, textarea):focus, dialog, .popup") != Ok(None)
+}
+
 /// Calls `act` for `key`, unless that is being typed or meant for something else.
 pub fn on_shortcut(key: &'static str, act: impl Fn() + 'static) {
     let listener = window_event_listener(leptos::ev::keydown, move |event| {
-        let is_taken = || document().query_selector(":is(input, select, textarea, .scrolls):focus, dialog, .popup");
+        let is_taken = || is_typing() || document().query_selector(".scrolls:focus") != Ok(None);
         let is_chord = event.ctrl_key() || event.meta_key() || event.alt_key() || event.default_prevented();
-        if event.key() == key && !is_chord && is_taken() == Ok(None) && stored("shortcuts").as_deref() != Some("off") {
+        if event.key() == key && !is_chord && !is_taken() && stored("shortcuts").as_deref() != Some("off") {
             event.prevent_default();
             act();
         }

@@ -13,6 +13,7 @@ use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, Tray};
 use crate::fleet::FleetPage;
 use crate::parts::Empty;
 use crate::place::{Page, Place};
+use crate::plan::{PlanPage, Planner};
 use crate::prices::PricesPage;
 use crate::report::ReportPage;
 use crate::settings::{Help, ThemeMenu};
@@ -20,7 +21,9 @@ use crate::settings::{Help, ThemeMenu};
 #[component]
 pub fn Shell() -> impl IntoView {
     let app = App::start();
+    provide_context(Planner::new());
     provide_context(Tray::new());
+    let is_planning = Memo::new(move |_| app.place.read().page == Page::Plan);
     let is_local = Memo::new(move |_| app.place.read().is_local);
     let fault = Memo::new(move |_| app.place.read().fault.clone());
     let content = move || {
@@ -52,7 +55,8 @@ pub fn Shell() -> impl IntoView {
             <Tabs />
             <div class="tools"><OpenButton /><ThemeMenu /><Help /></div>
         </header>
-        <main>{content}</main>
+        // A plan holds all that it needs, and so waits for no source.
+        <main>{move || if is_planning.get() { view! { <PlanPage /> }.into_any() } else { content.into_any() }}</main>
         <DropZone />
         <div class="status" role="status">{move || app.status.get().map(|message| view! { <p>{message}</p> })}</div>
     }
@@ -111,7 +115,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     };
     let content = move || {
         match page.get() {
-        None => ().into_any(),
+        None | Some(Page::Plan) => ().into_any(),
         Some(Page::Prices) => view! { <PricesPage /> }.into_any(),
         Some(_) if !overview.has_nodes => view! { <NoData /> }.into_any(),
         Some(_) if !overview.has_gpus => view! {

@@ -5,10 +5,12 @@ mod file;
 use std::error::Error;
 
 use js_sys::Array;
+use slicebook_engine::answer::desk::{Desk, Task};
 use slicebook_engine::answer::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Signal};
 use slicebook_engine::answer::{Topic, answer, read_price_edit};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{Facts, Intake, ReadError};
+use slicebook_engine::plan::SCENARIO_BYTES_MAX;
 use slicebook_engine::price::{Prices, looks_like_sheet};
 use slicebook_engine::report::Scope;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
@@ -18,6 +20,8 @@ use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
 
 use file::BlobReader;
 
+/// After this long a search shows its best so far, and can be cancelled.
+const SEARCH_MILLISECONDS: f64 = 100.0;
 const HEAD_BYTES: f64 = 4096.0;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
@@ -40,21 +44,22 @@ fn start() {
         console_error_panic_hook::hook(panic);
         signal(&Signal::Stopped);
     }));
-    let mut books: Option<Books> = None;
+    let (mut books, mut desk): (Option<Books>, _) = (None, Desk::default());
     let on_message = Closure::<dyn FnMut(MessageEvent)>::new(move |event: MessageEvent| {
         let message: Array = event.data().unchecked_into();
         let (number, call): (u32, Call) =
             serde_json::from_str(&message.get(0).as_string().unwrap_throw()).unwrap_throw();
         let files: Vec<File> = message.iter().skip(1).map(JsCast::unchecked_into).collect();
-        signal(&Signal::Reply(number, handle(&mut books, call, &files).map_err(|error| error.to_string())));
+        signal(&Signal::Reply(number, handle(&mut books, &mut desk, call, &files).map_err(|error| error.to_string())));
     });
     scope().set_onmessage(Some(on_message.into_js_value().unchecked_ref()));
     signal(&Signal::Ready);
 }
 
-fn handle(books: &mut Option<Books>, call: Call, files: &[File]) -> Outcome<String> {
+fn handle(books: &mut Option<Books>, desk: &mut Desk, call: Call, files: &[File]) -> Outcome<String> {
     let changed = match (call, &books) {
         (Call::Open(opening), _) => open(&opening, files)?,
+        (Call::Plan(task), _) => return plan(desk, task, files),
         (_, None) => return Err("no files are open".into()),
         (Call::Ask(url), Some(books)) => {
             return Ok(answer(books, &Scope::Everything, &url.parse()?, now())?.into_body());
@@ -63,6 +68,12 @@ fn handle(books: &mut Option<Books>, call: Call, files: &[File]) -> Outcome<Stri
     };
     *books = Some(changed);
     Ok(String::new())
+}
+
+fn plan(desk: &mut Desk, task: Task, files: &[File]) -> Outcome<String> {
+    let read = |file: &File| Ok((file.name(), file::slice(file, 0.0, SCENARIO_BYTES_MAX as f64 + 1.0)?));
+    let (files, start) = (files.iter().map(read).collect::<Outcome<Vec<_>>>()?, js_sys::Date::now());
+    Ok(desk.handle(task, &files, || js_sys::Date::now() - start < SEARCH_MILLISECONDS)?)
 }
 
 fn edited(prices: &Prices, topic: Topic, body: &Blob) -> Outcome<Prices> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Topic;
+use super::desk::Task;
 use crate::text::Text;
 
 /// A browser's memory is tighter than a terminal's.
@@ -16,6 +17,7 @@ pub enum Call {
     Ask(String),
     /// Its one file is the body.
     Edit(Topic),
+    Plan(Task),
 }
 
 /// How to read the files that come with it.

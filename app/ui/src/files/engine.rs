@@ -75,6 +75,10 @@ impl Engine {
         Ok(())
     }
 
+    pub fn has_stopped(&self) -> bool {
+        self.waiting.borrow().is_none()
+    }
+
     pub fn edits(&self) -> Vec<(Topic, Blob)> {
         self.edits.borrow().clone()
     }

@@ -13,11 +13,13 @@ use web_sys::{Blob, File};
 
 use super::{Choice, Engine, Opened};
 use crate::app::{App, app};
-use crate::place::Place;
+use crate::place::{Page, Place};
+use crate::plan::{FILE_ENDING, Planner};
 
 #[derive(Clone, Copy)]
 pub struct Tray {
     app: App,
+    planner: Planner,
     pub is_shown: RwSignal<bool>,
     pub choice: RwSignal<Choice, LocalStorage>,
     /// The part that has been read, while reading.
@@ -30,6 +32,7 @@ impl Tray {
     pub fn new() -> Tray {
         Tray {
             app: app(),
+            planner: expect_context(),
             is_shown: RwSignal::new(false),
             choice: RwSignal::new_local(Choice::default()),
             progress: RwSignal::new(None),
@@ -67,6 +70,15 @@ impl Tray {
     pub fn receive(self, files: Vec<File>) {
         if files.is_empty() {
             return;
+        }
+        let is_planning = self.app.place.read_untracked().page == Page::Plan && !self.is_shown.get_untracked();
+        // A browser that saves a file twice puts a number before its last ending.
+        let is_scenario =
+            |file: &File| file.name().contains(FILE_ENDING.trim_end_matches(".json")) && file.name().ends_with(".json");
+        if files.iter().all(|file| is_scenario(file) || (is_planning && is_sheet_name(&file.name()))) {
+            let place = self.app.place.read_untracked().at(Page::Plan, None);
+            self.app.go(place);
+            return self.planner.open_files(files);
         }
         self.stop();
         self.show();

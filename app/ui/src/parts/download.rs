@@ -1,4 +1,4 @@
-//! Saves an answer as a CSV file.
+//! Saves text as a file.
 
 use std::time::Duration;
 
@@ -15,8 +15,12 @@ use crate::app::app;
 /// Without it Excel takes UTF-8 for the system's code page.
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
+pub fn save_file(name: &str, text: &str) {
+    _ = save(name, text);
+}
+
 fn save(name: &str, text: &str) -> Result<(), JsValue> {
-    let mark = if text.is_ascii() { "" } else { BYTE_ORDER_MARK };
+    let mark = if text.is_ascii() || !name.ends_with(".csv") { "" } else { BYTE_ORDER_MARK };
     let url = Url::create_object_url_with_blob(&Blob::new_with_str_sequence(&Array::of2(&mark.into(), &text.into()))?)?;
     let link: HtmlAnchorElement = document().create_element("a")?.unchecked_into();
     link.set_href(&url);
@@ -34,7 +38,7 @@ pub fn Download(label: &'static str, #[prop(into)] file: Callback<(), (String, R
         let (name, request) = file.run(());
         spawn_local(async move {
             match app.source().ask(&request, None).await {
-                Ok(text) => _ = save(&name, &text),
+                Ok(text) => save_file(&name, &text),
                 Err(cause) => app.say(format!("Nothing was saved: {cause}")),
             }
         });

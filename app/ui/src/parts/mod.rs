@@ -7,7 +7,7 @@ mod name;
 mod overlay;
 
 pub use control::{FileButton, Segments, Switch};
-pub use download::Download;
+pub use download::{Download, save_file};
 pub use icon::{Icon, Shape};
 use leptos::prelude::*;
 pub use name::{Name, Swatch, dimension_title, dimension_words, idle_meaning, paint_class, value_title};
@@ -23,6 +23,18 @@ pub fn Empty(title: &'static str, children: Children) -> impl IntoView {
 #[component]
 pub fn Scrolls(label: &'static str, children: Children) -> impl IntoView {
     view! { <div class="scrolls" tabindex="0" role="group" aria-label=label>{children()}</div> }
+}
+
+/// Rows of a name, some figures, and a cell for buttons.
+#[component]
+pub fn Table(
+    label: &'static str,
+    first: &'static str,
+    figures: &'static [&'static str],
+    children: Children,
+) -> impl IntoView {
+    let headings = figures.iter().map(|&title| view! { <th scope="col" class="number">{title}</th> }).collect_view();
+    view! { <Scrolls label><table><thead><tr><th scope="col">{first}</th>{headings}<td></td></tr></thead><tbody>{children()}</tbody></table></Scrolls> }
 }
 
 #[component]

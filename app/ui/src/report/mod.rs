@@ -1,6 +1,5 @@
 //! The report page: what the GPUs cost, and who held them.
 
-mod canvas;
 mod charges;
 mod chart;
 mod dates;
@@ -9,18 +8,15 @@ mod filter_form;
 mod filters;
 mod grouping;
 mod headline;
-mod plot;
 mod table;
 
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use leptos::task::spawn_local;
 use slicebook_engine::answer::{Dashboard, Dates, Overview, Request, Topic};
 use slicebook_engine::books::Provenance;
 use slicebook_engine::note::{Note, Problem};
 use slicebook_engine::report::{Dimension, Filter, Preset, Query};
-use wasm_bindgen_futures::JsFuture;
 
 use crate::app::{App, app};
 use crate::asking::{Answered, Panel, ask};
@@ -121,15 +117,7 @@ fn copy_link(app: App, dates: Option<Dates>) {
         (Some(dates), _) => (dates.fixed.parse().unwrap_or(query), "Link copied, with its dates fixed."),
         (None, _) => (query, "Link copied."),
     };
-    let base = location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
-    let copied = window().navigator().clipboard().write_text(&(base + &app.link(Page::Report, Some(query))));
-    spawn_local(async move {
-        app.say(
-            JsFuture::from(copied)
-                .await
-                .map_or("The browser refused to copy. Use the address bar instead.", |_| message),
-        );
-    });
+    app.copy_link(&app.link(Page::Report, Some(query)), message);
 }
 
 fn nothing(app: App, shown: &Shown) -> AnyView {

@@ -96,7 +96,8 @@ impl Tree {
         let Simplex { program, bounds, .. } = &mut self.simplex;
         bounds.iter_mut().zip(&program.columns).for_each(|(bounds, column)| *bounds = [0.0, column.most]);
         here.narrowed.iter().for_each(|&(column, narrowed)| bounds[column] = narrowed);
-        let costed: Vec<usize> = (0..program.columns.len()).filter(|&column| program.columns[column].cost > 0.0).collect();
+        let costed: Vec<usize> =
+            (0..program.columns.len()).filter(|&column| program.columns[column].cost > 0.0).collect();
         loop {
             match self.simplex.solve(self.cutoff()) {
                 Verdict::Hopeless => return,

@@ -105,7 +105,7 @@ impl Part {
         if self.to_try.is_some() {
             return self.try_keeping(scenario, strategy);
         }
-        let until = self.hunt.effort()+ effort;
+        let until = self.hunt.effort() + effort;
         while !self.hunt.is_spent(self.effort) && self.hunt.effort() < until {
             self.hunt.plunge();
         }

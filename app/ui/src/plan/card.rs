@@ -1,0 +1,241 @@
+//! The editor of one card and its node. Instances can be clicked, dragged, or moved with keys.
+
+use leptos::ev;
+use leptos::prelude::*;
+use slicebook_engine::plan::{CardEdit, Device, Edit, Geometry, Node, NodeType, Reach, Strategy};
+use wasm_bindgen::JsCast;
+
+use super::layout::{Tenants, extent, node_at};
+use super::planner::{Planner, planner};
+use crate::parts::{Cause, Icon, Segments, Shape, Switch, paint_class};
+
+#[derive(Clone, Copy)]
+struct Editor {
+    planner: Planner,
+    tenants: Tenants,
+    /// Why the last edit was refused.
+    cause: RwSignal<Option<String>>,
+    /// What is being dragged: a cut, where on the card it is from, and by which of its slices it is held.
+    dragged: StoredValue<Option<(usize, Option<u32>, u32)>>,
+}
+
+/// The slice of an element of so many slices that the pointer is over.
+fn slice_under(event: &ev::DragEvent, slices: u32) -> u32 {
+    let Some(element) = event.current_target().and_then(|target| target.dyn_into::<web_sys::Element>().ok()) else {
+        return 0;
+    };
+    let frame = element.get_bounding_client_rect();
+    (((f64::from(event.client_x()) - frame.left()) / frame.width() * f64::from(slices)) as u32)
+        .min(slices.saturating_sub(1))
+}
+
+fn focus_soon(selector: String) {
+    request_animation_frame(move || {
+        _ = document()
+            .query_selector(&selector)
+            .ok()
+            .flatten()
+            .map(|found| found.unchecked_into::<web_sys::HtmlElement>().focus());
+    });
+}
+
+impl Editor {
+    fn apply(self, edit: impl FnOnce(usize, usize) -> Edit) {
+        if let Some((node, card)) = self.planner.selected.get_untracked() {
+            self.cause.set(self.planner.try_edit(edit(node, card)).err());
+        }
+    }
+
+    fn edit_card(self, edit: CardEdit) {
+        self.apply(|node, card| Edit::Card { node, card, edit });
+    }
+
+    fn begin_drag(self, event: &ev::DragEvent, cut: usize, from: Option<u32>, slices: u32) {
+        // Firefox drags nothing that carries no data.
+        _ = event.data_transfer().map(|data| data.set_data("text/plain", ""));
+        self.dragged.set_value(Some((cut, from, slice_under(event, slices))));
+    }
+
+    fn drop_on(self, event: &ev::DragEvent, geometry: &Geometry) {
+        event.prevent_default();
+        let Some((cut, from, held_by)) = self.dragged.write_value().take() else { return };
+        let start = slice_under(event, geometry.units).saturating_sub(held_by);
+        self.edit_card(from.map_or(CardEdit::Add { cut, start }, |from| CardEdit::Move { from, to: start }));
+    }
+
+    fn instance(self, geometry: &'static Geometry, card: &[Device], device: &Device) -> AnyView {
+        let ([left, width], start, holder) = (extent(geometry, device), device.start, self.tenants.name(device));
+        let (class, profile) =
+            (format!("instance {}", paint_class(self.tenants.paint(device))), device.profile.to_string());
+        let Some(cut) = geometry.cut(&device.profile) else {
+            return view! { <div class=class style:width=width title=holder.clone()><b>{profile}</b><small>{holder.clone()}</small></div> }.into_any();
+        };
+        let others: Vec<Device> = card.iter().filter(|other| other.start != start).cloned().collect();
+        let on_key = move |event: ev::KeyboardEvent| {
+            let starts = geometry.cuts[cut].starts.iter().copied();
+            let mut ahead: Vec<u32> = match event.key().as_str() {
+                "ArrowRight" => starts.filter(|&other| other > start).collect(),
+                "ArrowLeft" => starts.filter(|&other| other < start).rev().collect(),
+                "Delete" | "Backspace" => {
+                    self.edit_card(CardEdit::Remove { start });
+                    return focus_soon(".memory".into());
+                }
+                _ => return,
+            };
+            event.prevent_default();
+            // The nearest free place, or else whatever will say why there is none.
+            ahead.sort_by_key(|&to| geometry.obstacle(&others, cut, to).is_some());
+            let to = ahead.first().copied().unwrap_or(if event.key() == "ArrowRight" { start + 1 } else { start });
+            self.edit_card(CardEdit::Move { from: start, to });
+            focus_soon(format!(
+                ".instance[data-start='{}']",
+                if self.cause.read_untracked().is_none() { to } else { start }
+            ));
+        };
+        view! {
+            <div
+                class=class
+                style:left=left
+                style:width=width
+                title=holder.clone()
+                tabindex="0"
+                role="group"
+                draggable="true"
+                data-start=start
+                aria-label=format!("{profile} at {start}, {holder}. Arrow keys move it, and Delete removes it.")
+                on:keydown=on_key
+                on:dragstart=move |event| self.begin_drag(&event, cut, Some(start), geometry.cuts[cut].units)
+            >
+                <b>{if geometry.cuts[cut].units * 6 > geometry.units { profile.clone() } else { profile[..2].to_owned() }}</b>
+                <small>{holder.rsplit('/').next().unwrap_or_default().to_owned()}</small>
+                <button tabindex="-1" aria-label=format!("Remove the {profile} at {start}") on:click=move |_| self.edit_card(CardEdit::Remove { start })>
+                    <Icon shape=Shape::Close />
+                </button>
+            </div>
+        }
+        .into_any()
+    }
+
+    /// Each of a model's legal placements.
+    fn palette(self, geometry: &'static Geometry, card: &[Device]) -> AnyView {
+        let row = |(cut, own): (usize, &'static slicebook_engine::plan::Cut)| {
+            let place = |&start: &u32| {
+                let [left, width] = extent(geometry, &Device::instance(geometry, (cut, start)));
+                view! {
+                    <button
+                        style:left=left
+                        style:width=width
+                        draggable="true"
+                        aria-label=format!("Add {} at {start}", own.name)
+                        aria-disabled=geometry.obstacle(card, cut, start).is_some().to_string()
+                        on:click=move |_| self.edit_card(CardEdit::Add { cut, start })
+                        on:dragstart=move |event| self.begin_drag(&event, cut, None, own.units)
+                    >
+                        <Icon shape=Shape::Plus />
+                    </button>
+                }
+            };
+            view! {
+                <button class="link" title="Fill the card with these" aria-label=format!("Fill with {}", own.name) on:click=move |_| self.edit_card(CardEdit::Set(Some(geometry.uniform(cut))))>
+                    {own.name}
+                </button>
+                <div class="places">{own.starts.iter().map(place).collect_view()}</div>
+            }
+        };
+        geometry.cuts.iter().enumerate().map(row).collect_view().into_any()
+    }
+
+    fn card(self, node: &Node, kind: &NodeType, place: usize) -> Option<AnyView> {
+        let (geometry, card) = (kind.model, node.cards.get(place)?);
+        let slices = |device: &Device| {
+            geometry.cut(&device.profile).map_or(geometry.model.compute_slices, |cut| geometry.cuts[cut].compute_slices)
+        };
+        let used = card
+            .iter()
+            .filter(|_| node.sharing.is_none())
+            .flat_map(|device| std::iter::repeat_n(paint_class(self.tenants.paint(device)), slices(device) as usize));
+        let compute =
+            used.chain(std::iter::repeat("paint-unobserved".into())).take(geometry.model.compute_slices as usize);
+        let has_mig = !geometry.cuts.is_empty();
+        let action = move |title: &'static str, reach| view! { <button on:click=move |_| self.apply(|node, card| Edit::Spread { node, card, reach })>{title}</button> };
+        let view = view! {
+            <div class="slices">
+                <span class="muted" hidden=!has_mig>"Compute"</span>
+                <div class="compute" hidden=!has_mig>{compute.map(|class| view! { <span class=class></span> }).collect_view()}</div>
+                <span class="muted">"Memory"</span>
+                <div class="memory" class:shared=node.sharing.is_some() tabindex="-1" on:dragover=|event| event.prevent_default() on:drop=move |event| self.drop_on(&event, geometry)>
+                    {card.iter().map(|device| self.instance(geometry, card, device)).collect_view()}
+                </div>
+                {self.palette(geometry, card)}
+            </div>
+            <p class="muted" hidden=has_mig>{format!("The {} has no MIG.", geometry.model.name)}</p>
+            <div class="actions" hidden=!has_mig>
+                <button on:click=move |_| self.edit_card(CardEdit::Set(None))>"Whole card"</button>
+                <button on:click=move |_| self.edit_card(CardEdit::Set(Some(Vec::new())))>"Clear"</button>
+                {action("Apply to node", Reach::Node)}
+                {action("Apply to pool", Reach::Pool)}
+            </div>
+        };
+        Some(view.into_any())
+    }
+}
+
+pub fn editor(tenants: Tenants) -> AnyView {
+    let planner = planner();
+    let editor = Editor { planner, tenants, cause: RwSignal::new(None), dragged: StoredValue::new(None) };
+    let own = node_at(move || Some(planner.selected.get()?.0));
+    let of_node = move |of: fn(&Node) -> usize| own.read().as_ref().map_or(0, |(node, _)| of(node));
+    Effect::new(move || {
+        editor.cause.set(None);
+        planner.selected.get().inspect(|_| focus_soon(".editor h2".into()));
+    });
+    let title = move || Some(format!("{}, card {}", own.read().as_ref()?.0.name, planner.selected.get()?.1));
+    let card = move || own.get().and_then(|(node, kind)| editor.card(&node, &kind, planner.selected.get()?.1));
+    let names =
+        Memo::new(move |_| planner.scenario().plan.types.iter().map(super::tables::type_title).collect::<Vec<_>>());
+    let types = move || {
+        let option = |(name, place): (String, usize)| view! { <option value=place prop:selected=move || of_node(|node| node.kind) == place>{name}</option> };
+        names.get().into_iter().zip(0..).map(option).collect_view()
+    };
+    let retype = move |event| {
+        _ = event_target_value(&event).parse().map(|kind| editor.apply(|node, _| Edit::Retype { node, kind }))
+    };
+    let add_alike = move |_| {
+        let kind = of_node(|node| node.kind);
+        editor.apply(|_, _| Edit::SetNodeCount {
+            kind,
+            count: planner.now().plan.nodes.iter().filter(|node| node.kind == kind).count() + 1,
+        });
+    };
+    let is_pinned = Signal::derive(move || of_node(|node| node.is_pinned.into()) == 1);
+    view! {
+        <aside class="card editor" class:vacant=move || own.read().is_none() aria-label="Card editor">
+            <p class="muted" hidden=move || own.read().is_some()>"Choose a card to cut it into MIG instances, or to change its node."</p>
+            <div class="answer" hidden=move || own.read().is_none()>
+                <header>
+                    <h2 class="name" tabindex="-1">{title}</h2>
+                    <button class="quiet" aria-label="Close the editor" on:click=move |_| planner.selected.set(None)><Icon shape=Shape::Close /></button>
+                </header>
+                {card}
+                <Cause cause=editor.cause />
+                <h3>"Its node"</h3>
+                <div class="actions">
+                    <Segments
+                        label="Strategy"
+                        titles=vec!["No MIG", "Single", "Mixed"]
+                        chosen=Signal::derive(move || of_node(|node| node.strategy as usize))
+                        on_choose=move |index: usize| editor.apply(|node, _| Edit::Restrategise { node, strategy: Strategy::ALL[index] })
+                    />
+                    <Switch label="Pinned" hint="The solver leaves a pinned node as it is" is_on=is_pinned on_flip=move || editor.apply(|node, _| Edit::Pin { node, is_pinned: !is_pinned.get() }) />
+                </div>
+                <label class="field">"Type"<select on:change=retype>{types}</select></label>
+                <div class="actions">
+                    <button on:click=move |_| editor.apply(|node, card| Edit::Spread { node, card, reach: Reach::NodeToPool })>"Copy to pool"</button>
+                    <button on:click=add_alike>"Add a node"</button>
+                    <button on:click=move |_| editor.apply(|node, _| Edit::RemoveNode(node))>"Remove node"</button>
+                </div>
+            </div>
+        </aside>
+    }
+    .into_any()
+}

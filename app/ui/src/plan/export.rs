@@ -1,0 +1,60 @@
+//! The steps that carry a plan out, and the files that they need.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::desk::Question;
+use slicebook_engine::plan::{Export, ExportFile, Step};
+use slicebook_engine::text::counted;
+
+use super::planner::planner;
+use crate::asking::Panel;
+use crate::parts::{Icon, Shape, save_file};
+
+/// The downloads have all of it.
+const STEPS_SHOWN_MAX: usize = 60;
+const LINES_SHOWN_MAX: usize = 300;
+
+fn step(step: Step) -> impl IntoView {
+    let restarts: Vec<String> = step.restarts.iter().map(|(workload, pods)| format!("{workload} × {pods}")).collect();
+    view! {
+        <li>
+            <p>{step.text}</p>
+            <p class="warning" hidden=restarts.is_empty()>{format!("Restarts {}", restarts.join(", "))}</p>
+            <pre hidden=step.commands.is_empty()>{step.commands.join("\n")}</pre>
+        </li>
+    }
+}
+
+fn file(file: ExportFile) -> impl IntoView {
+    let cut = (file.text.lines().count() > LINES_SHOWN_MAX).then_some("…");
+    let preview = file.text.lines().take(LINES_SHOWN_MAX).chain(cut).collect::<Vec<_>>().join("\n");
+    let name = file.name.clone();
+    view! {
+        <li>
+            <details><summary>{file.title}</summary><pre>{preview}</pre></details>
+            <button on:click=move |_| save_file(&file.name, &file.text)><Icon shape=Shape::Download />{name}</button>
+        </li>
+    }
+}
+
+pub fn export() -> AnyView {
+    let (latest, progress) = planner().follow::<Export>(Question::Export);
+    let content = move || {
+        let Export { steps, files } = latest.get()?;
+        let remark = match steps.len() {
+            0 => "The plan is today's fleet, so there is nothing to do.".into(),
+            count if count > STEPS_SHOWN_MAX => format!("steps.txt has all {}.", counted(count, "step")),
+            _ => "Run each against its own cluster, and read it first.".into(),
+        };
+        Some(view! {
+            <div class="export">
+                <section class="card" aria-label="Steps">
+                    <header><h2>"Steps, in order"</h2></header>
+                    <ol>{steps.into_iter().take(STEPS_SHOWN_MAX).map(step).collect_view()}</ol>
+                    <footer class="muted">{remark}</footer>
+                </section>
+                <section class="card" aria-label="Files"><header><h2>"Files"</h2></header><ul>{files.into_iter().map(file).collect_view()}</ul></section>
+            </div>
+        })
+    };
+    view! { <Panel progress>{content}</Panel> }.into_any()
+}

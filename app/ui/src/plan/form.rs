@@ -1,0 +1,113 @@
+//! Edits a workload or a node type. The engine checks it, as it does a sheet's row.
+
+use leptos::prelude::*;
+use slicebook_engine::plan::{Billing, Cells, Edit, Geometry, TYPE_COLUMNS, WORKLOAD_COLUMNS};
+use slicebook_engine::price::CapacityType;
+
+use super::planner::planner;
+use crate::parts::{Cause, Dialog};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    Workload(Option<usize>),
+    Type(Option<usize>),
+}
+
+/// A column's title, and what leaving it empty means.
+fn wording(column: &str, is_workload: bool) -> (&'static str, &'static str) {
+    match (column, is_workload) {
+        ("name", _) => ("Name", ""),
+        ("team", _) => ("Team", "none"),
+        ("replicas", _) => ("Replicas", ""),
+        ("rate", _) => ("Or a rate to serve", "with a throughput sheet"),
+        ("gpu_memory_gib", _) => ("GPU memory, GiB", "no need"),
+        ("compute", _) => ("Compute, 0 to 1", "no need"),
+        ("whole_gpus", _) => ("Whole cards on one node", "no need"),
+        ("cpu", _) => ("CPUs", "no need"),
+        ("memory_gib", true) => ("RAM, GiB", "no need"),
+        ("mig", _) => ("May use MIG", ""),
+        ("gpu_model", _) => ("GPU model", ""),
+        ("cluster", _) => ("Cluster", "any"),
+        ("capacity_type", _) => ("Capacity type", ""),
+        ("gpus", _) => ("GPUs in a node", ""),
+        ("vcpus", _) => ("CPUs for pods", "no limit"),
+        ("memory_gib", false) => ("RAM for pods, GiB", "no limit"),
+        ("node_hourly", _) => ("Price of a node-hour", "unpriced"),
+        ("max_nodes", _) => ("Most nodes", "no limit"),
+        ("speed", _) => ("Speed", "1"),
+        _ => ("Billing", ""),
+    }
+}
+
+/// Empty where any text will do.
+fn choices(column: &str, is_workload: bool) -> Vec<&'static str> {
+    let any = is_workload.then_some("").into_iter();
+    match column {
+        "gpu_model" => any.chain(Geometry::all().iter().map(|geometry| geometry.model.name)).collect(),
+        "capacity_type" => any.chain(CapacityType::NAMES).collect(),
+        "billing" => Billing::NAMES.into(),
+        "mig" => vec!["yes", "no"],
+        _ => Vec::new(),
+    }
+}
+
+pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
+    let (planner, cause) = (planner(), RwSignal::new(None));
+    let (scenario, is_workload) = (planner.now(), matches!(subject, Subject::Workload(_)));
+    let start =
+        |pairs: &[(&str, &str)]| pairs.iter().map(|&(column, cell)| (column.into(), cell.into())).collect::<Cells>();
+    let (title, columns, cells) = match subject {
+        Subject::Workload(place) => (
+            "Workload",
+            &WORKLOAD_COLUMNS[..],
+            place.map_or(start(&[("replicas", "1")]), |place| scenario.workloads[place].cells()),
+        ),
+        Subject::Type(place) => (
+            "Node type",
+            &TYPE_COLUMNS[..],
+            place.map_or(start(&[("gpu_model", "A100-80GB"), ("gpus", "8")]), |place| {
+                scenario.plan.types[place].cells()
+            }),
+        ),
+    };
+    let cells = RwSignal::new(cells);
+    let field = move |&column: &&'static str| {
+        let ((title, placeholder), choices) = (wording(column, is_workload), choices(column, is_workload));
+        let (value, set) = (cells.read_untracked().get(column).cloned(), move |event| {
+            _ = cells.write().insert(column.into(), event_target_value(&event))
+        });
+        let option = |choice: &'static str| view! { <option value=choice selected=value.as_deref() == Some(choice)>{if choice.is_empty() { "any" } else { choice }}</option> };
+        let control = match choices.is_empty() {
+            true => view! { <input name=column value=value.clone() placeholder=placeholder spellcheck="false" autofocus=column == "name" on:input=set /> }.into_any(),
+            false => view! { <select name=column on:change=set>{choices.into_iter().map(option).collect_view()}</select> }.into_any(),
+        };
+        view! { <label class="field">{title}{control}</label> }
+    };
+    let apply = move |edit| match planner.try_edit(edit) {
+        Ok(()) => editing.set(None),
+        Err(message) => cause.set(Some(message)),
+    };
+    let submit = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        apply(match subject {
+            Subject::Workload(place) => Edit::SetWorkload(place, cells.get()),
+            Subject::Type(place) => Edit::SetType(place, cells.get()),
+        });
+    };
+    let removable = if let Subject::Workload(place) = subject { place } else { None };
+    view! {
+        <Dialog title on_close=move || editing.set(None)>
+            <form on:submit=submit>
+                <p class="muted">{if is_workload { "Needs are for each replica." } else { "Owned nodes are paid for even when freed. Autoscaled ones count only for the recorded hours in which they are needed." }}</p>
+                <div class="fields">{columns.iter().map(field).collect_view()}</div>
+                <Cause cause />
+                <footer>
+                    {removable.map(|place| view! { <button type="button" class="apart" on:click=move |_| apply(Edit::RemoveWorkload(place))>"Remove"</button> })}
+                    <button type="button" on:click=move |_| editing.set(None)>"Cancel"</button>
+                    <button class="primary">"Save"</button>
+                </footer>
+            </form>
+        </Dialog>
+    }
+    .into_any()
+}

@@ -1,0 +1,113 @@
+//! A scenario in the URL's fragment, which no server sees, and in a file; and one beside another.
+
+use std::time::Duration;
+
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use slicebook_engine::answer::desk::{Question, Task};
+use slicebook_engine::plan::Scenario;
+use wasm_bindgen::JsValue;
+
+use super::planner::{Planner, empty, planner};
+use super::summary::compared_table;
+use crate::parts::{Cause, Dialog, FileButton, Icon, Shape, save_file};
+use crate::place::Page;
+
+pub const FILE_ENDING: &str = ".slicebook.json";
+const WRITTEN_AFTER: Duration = Duration::from_millis(400);
+
+/// Opens the scenario in the fragment, and from then on writes the open one there.
+pub fn follow_fragment(planner: Planner) {
+    let written = StoredValue::new(String::new());
+    let read = move || {
+        let fragment = location().hash().unwrap_or_default().trim_start_matches('#').to_owned();
+        let is_new = !fragment.is_empty() && fragment != written.get_value();
+        is_new.then(|| planner.open(planner.work(Task::OpenLink(fragment), &[])))
+    };
+    // After Back from another page, what is open is newer than what was written.
+    if planner.current.read_untracked().is_none() {
+        read();
+    }
+    let listener = window_event_listener(leptos::ev::hashchange, move |_| _ = read());
+    on_cleanup(move || listener.remove());
+    let write = async move || {
+        let is_open = planner.current.read_untracked().is_some();
+        // One that is too large for a link must not leave an older one there.
+        let link: String = if is_open { planner.ask(Question::Link).await.unwrap_or_default() } else { String::new() };
+        let place = planner.app.place.get_untracked();
+        if place.page == Page::Plan && written.try_set_value(link.clone()).is_none() {
+            let url = [place.href(), link].join("#");
+            _ = window()
+                .history()
+                .and_then(|all| all.replace_state_with_url(&JsValue::NULL, "", Some(url.trim_end_matches('#'))));
+        }
+    };
+    Effect::new(move |earlier: Option<Option<TimeoutHandle>>| {
+        let is_open = planner.current.read().is_some();
+        let has_been_open = earlier.flatten().inspect(TimeoutHandle::clear).is_some();
+        (is_open || has_been_open)
+            .then(|| set_timeout_with_handle(move || spawn_local(async move { write().await }), WRITTEN_AFTER).ok())
+            .flatten()
+    });
+}
+
+pub fn actions() -> AnyView {
+    let (planner, is_comparing) = (planner(), RwSignal::new(false));
+    let with_text = move |question, then: fn(Planner, String)| {
+        spawn_local(async move {
+            match planner.ask(question).await {
+                Ok(text) => then(planner, text),
+                Err(cause) => planner.failure.set(Some(cause)),
+            }
+        });
+    };
+    let copy = move |_| {
+        with_text(Question::Link, |planner, link| {
+            planner.app.copy_link(
+                &format!("?page=plan#{link}"),
+                "Link copied. It holds the whole scenario, with its names and prices.",
+            );
+        })
+    };
+    let save = move |_| with_text(Question::File, |_, text| save_file(&format!("plan{FILE_ENDING}"), &text));
+    view! {
+        <button on:click=copy><Icon shape=Shape::Link />"Copy link"</button>
+        <button on:click=save><Icon shape=Shape::Download />"Save"</button>
+        <button on:click=move |_| is_comparing.set(true)>"Compare"</button>
+        <button on:click=move |_| planner.replace(None)>"New"</button>
+        {move || is_comparing.get().then(|| untrack(|| comparison(is_comparing)))}
+    }
+    .into_any()
+}
+
+fn comparison(is_open: RwSignal<bool>) -> AnyView {
+    let (planner, link, cause, compared) =
+        (planner(), RwSignal::new(String::new()), RwSignal::new(None), RwSignal::new(None));
+    let compare = move |other: Result<Scenario, String>| {
+        let outcome = other.and_then(|other| planner.now().comparison_with(&other).map_err(|error| error.to_string()));
+        compared.try_set(outcome.clone().ok());
+        cause.try_set(outcome.err());
+    };
+    let of_link = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        let fragment = link.get().rsplit('#').next().unwrap_or_default().to_owned();
+        spawn_local(async move { compare(planner.work(Task::OpenLink(fragment), &[]).await) });
+    };
+    let of_file = move |files| spawn_local(async move { compare(planner.read_files(empty(), files).await) });
+    let table = move || {
+        let comparison = compared.get()?;
+        let rows = [comparison.cost].into_iter().chain(comparison.capacity).chain(comparison.charges);
+        Some(compared_table(["", "That plan", "This plan"], rows.collect()))
+    };
+    view! {
+        <Dialog title="Compare with another scenario" on_close=move || is_open.set(false)>
+            <form on:submit=of_link>
+                <label class="field">"Its link"<input name="link" required autofocus spellcheck="false" bind:value=link /></label>
+                <footer><FileButton label="Or its file" on_files=of_file /><button class="primary">"Compare"</button></footer>
+                <Cause cause />
+                {table}
+            </form>
+        </Dialog>
+    }
+    .into_any()
+}

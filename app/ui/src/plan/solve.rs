@@ -1,0 +1,113 @@
+//! The cheapest fleet for each strategy, side by side, as the worker finds them.
+
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use slicebook_engine::answer::desk::{Candidate, Question, Solving, Task};
+use slicebook_engine::plan::{Allow, Edit, Strategy};
+use slicebook_engine::text::counted;
+
+use super::planner::{Planner, planner};
+use super::summary::{change_class, misfit_list};
+use crate::parts::Switch;
+
+const TITLES: [(&str, &str); 3] =
+    [("Whole cards", "No MIG"), ("MIG single", "One profile on each node"), ("MIG mixed", "Any layout on each card")];
+
+/// The worker searches only while it is asked to, so stopping needs no new worker and loses nothing.
+async fn search(planner: Planner) -> Result<(), String> {
+    *planner.search.write_value() += 1;
+    let own = planner.search.get_value();
+    planner.solving.set(Some(Solving::default()));
+    let mut solving: Solving = planner.ask(Question::Solve).await?;
+    while !solving.is_done && planner.search.get_value() == own {
+        solving = planner.work(Task::Advance, &[]).await?;
+        if planner.search.get_value() == own {
+            planner.solving.set(Some(solving.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// `tab` turns to the layout when a plan is taken.
+pub fn solver(tab: RwSignal<usize>) -> AnyView {
+    let planner = planner();
+    let is_running = Memo::new(move |_| planner.solving.read().as_ref().is_some_and(|solving| !solving.is_done));
+    let start_or_stop = move |_| {
+        if is_running.get() {
+            *planner.search.write_value() += 1;
+            planner.solving.write().iter_mut().for_each(|solving| solving.is_done = true);
+        } else if planner.now().workloads.is_empty() || planner.now().plan.types.is_empty() {
+            planner.app.say("Add a node type and a workload first.");
+        } else {
+            spawn_local(async move {
+                if let Err(cause) = search(planner).await {
+                    planner.solving.set(None);
+                    planner.failure.set(Some(cause));
+                }
+            });
+        }
+    };
+    let allowance = move |label, of: fn(&mut Allow) -> &mut bool| {
+        let flip = move || {
+            let mut allow = planner.now().allow;
+            *of(&mut allow) ^= true;
+            planner.edit(Edit::Allow(allow));
+        };
+        view! { <Switch label hint="Let workloads move" is_on=Signal::derive(move || *of(&mut { planner.scenario().allow })) on_flip=flip /> }
+    };
+    let column = move |strategy: Strategy| {
+        let found = Memo::new(move |_| planner.solving.read().as_ref()?.candidates[strategy as usize].clone());
+        let (title, meaning) = TITLES[strategy as usize];
+        let take = move |_| {
+            spawn_local(async move {
+                _ = planner
+                    .work(Task::Take(strategy), &[])
+                    .await
+                    .map(|nodes| planner.edit(Edit::Adopt(nodes)))
+                    .map_err(|cause| planner.app.say(cause));
+                tab.try_update(|tab| *tab = if *tab < 3 { 0 } else { *tab });
+            })
+        };
+        let waiting = move || {
+            view! { <p class="muted">{if is_running.get() { "Searching…" } else { "Cancelled before it had a plan." }}</p> }.into_any()
+        };
+        view! {
+            <div class=format!("candidate {}", strategy.name())>
+                <h3>{title}<small>" "{meaning}</small></h3>
+                {move || found.get().map_or_else(waiting, |found| candidate(found, !planner.now().today.nodes.is_empty(), is_running.get()))}
+                <button hidden=move || found.read().is_none() aria-label=format!("Use the plan: {title}") on:click=take>"Use this plan"</button>
+            </div>
+        }
+    };
+    view! {
+        <section class="card solver" aria-label="Solve" aria-busy=move || is_running.get().to_string()>
+            <header>
+                <button class="primary" on:click=start_or_stop>{move || if is_running.get() { "Cancel" } else { "Find the cheapest fleet" }}</button>
+                <div class="actions" hidden=move || planner.scenario().today.nodes.is_empty()>
+                    <span class="muted">"Workloads may change"</span>
+                    {allowance("GPU model", |allow| &mut allow.model)}
+                    {allowance("Capacity type", |allow| &mut allow.capacity_type)}
+                    {allowance("Cluster", |allow| &mut allow.cluster)}
+                </div>
+            </header>
+            <div hidden=move || planner.solving.read().is_none()>
+                <div class="candidates">{Strategy::ALL.map(column)}</div>
+                <p class="verdict" role="status">{move || planner.solving.read().as_ref().and_then(|solving| solving.verdict.clone())}</p>
+            </div>
+        </section>
+    }
+    .into_any()
+}
+
+fn candidate(found: Candidate, has_today: bool, is_running: bool) -> AnyView {
+    let restarts = has_today.then(|| format!(" · {} would restart", counted(found.restarts, "pod")));
+    view! {
+        <p class="figure"><strong>{found.cost.after}</strong><small>" a month"</small></p>
+        <p hidden=!has_today><b class=change_class(found.cost.direction)>{found.cost.change}</b><span class="muted">" against today"</span></p>
+        <p>{found.fleet}{restarts}</p>
+        <p class="muted proof">{(is_running && !found.is_final).then_some("Best so far. ")}{found.proof}"."</p>
+        <p class="warning">{found.waited_pod_hours.map(|hours| format!("In the replay, pods wait {hours} pod-hours."))}</p>
+        {misfit_list(found.misfits)}
+    }
+    .into_any()
+}

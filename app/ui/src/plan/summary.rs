@@ -1,0 +1,90 @@
+//! The plan beside today. It follows every edit at once.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::Direction;
+use slicebook_engine::plan::{Compared, Misfit};
+use slicebook_engine::text::{counted, thousands};
+
+use super::planner::planner;
+use crate::parts::Scrolls;
+
+pub fn change_class(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Up => "number change up",
+        Direction::Down => "number change down",
+        Direction::Level => "number muted",
+    }
+}
+
+pub fn compared_table([title, before, after]: [&'static str; 3], rows: Vec<Compared>) -> AnyView {
+    // Without a fleet of today there is nothing to stand beside.
+    let is_alone = before.is_empty();
+    let row = move |row: Compared| {
+        view! {
+            <tr>
+                <th scope="row" class="name">{row.title}</th>
+                <td class="number" hidden=is_alone>{row.before}</td>
+                <td class="number cost">{row.after}</td>
+                <td class=change_class(row.direction) hidden=is_alone>{row.change}</td>
+            </tr>
+        }
+    };
+    view! {
+        <Scrolls label=if title.is_empty() { "Comparison" } else { title }>
+            <table class="compared">
+                <thead>
+                    <tr>
+                        <td>{title}</td>
+                        <th scope="col" class="number" hidden=is_alone>{before}</th>
+                        <th scope="col" class="number">{after}</th>
+                        <th scope="col" class="number" hidden=is_alone>"Change"</th>
+                    </tr>
+                </thead>
+                <tbody>{rows.into_iter().map(row).collect_view()}</tbody>
+            </table>
+        </Scrolls>
+    }
+    .into_any()
+}
+
+pub fn misfit_list((misfits, count): (Vec<Misfit>, usize)) -> AnyView {
+    let more = (count > misfits.len())
+        .then(|| view! { <li>{format!("And {}.", counted(count - misfits.len(), "more workload"))}</li> });
+    let line = |misfit: Misfit| view! { <li><b>{misfit.workload.to_string()}</b>{format!(", {}: {}.", misfit.missing, misfit.reason)}</li> };
+    view! { <ul class="misfits">{misfits.into_iter().map(line).collect_view()}{more}</ul> }.into_any()
+}
+
+pub fn summary() -> AnyView {
+    let planner = planner();
+    let comparison = Memo::new(move |_| planner.scenario().comparison());
+    let misfits = Memo::new(move |_| planner.scenario().misfits(None));
+    let has_today = Memo::new(move |_| !planner.scenario().today.nodes.is_empty());
+    let before = move || if has_today.get() { "Today" } else { "" };
+    let cost = move || comparison.read().cost.clone();
+    let verdict = move || match misfits.read().1 {
+        0 => "Everything fits".into(),
+        1 => "1 workload does not fit".into(),
+        count => format!("{} workloads do not fit", thousands(count as u128)),
+    };
+    let restarts =
+        move || has_today.get().then(|| format!(" · {} would restart", counted(planner.scenario().restarts(), "pod")));
+    view! {
+        <section class="card outcome" aria-label="Outcome">
+            <p class="figure"><strong>{move || cost().after}</strong><small>" a month"</small></p>
+            <p hidden=move || !has_today.get()>
+                <b class=move || change_class(cost().direction)>{move || if cost().direction == Direction::Level { "The same as".into() } else { cost().change + " from" }}</b>
+                <span class="muted">{move || format!(" today's {}", cost().before)}</span>
+            </p>
+            <p><b class="fit" class:warning=move || { misfits.read().1 > 0 }>{verdict}</b><span class="muted">{restarts}</span></p>
+        </section>
+        <section class="card summary" aria-label="The plan beside today">
+            <div>
+                {move || compared_table(["Capacity", before(), "Plan"], comparison.read().capacity.clone())}
+                <ul class="remarks">{move || comparison.read().remarks.iter().map(|remark| view! { <li>{remark.clone()}</li> }).collect_view()}</ul>
+                {move || misfit_list(misfits.get())}
+            </div>
+            <div>{move || compared_table(["Charges a month", before(), "Plan"], comparison.read().charges.clone())}</div>
+        </section>
+    }
+    .into_any()
+}

@@ -1,0 +1,73 @@
+//! The ways to share GPUs for the same workloads, each with its assumption.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::desk::Question;
+use slicebook_engine::plan::{Assumptions, Edit, Way};
+
+use super::planner::planner;
+use crate::asking::Panel;
+use crate::parts::Table;
+
+type Assumed = fn(&mut Assumptions) -> &mut u32;
+
+/// Its name, its isolation, and what is assumed of it.
+const WAYS: [(&str, &str, &str, Option<Assumed>); 5] = [
+    ("Whole cards", "Complete: each pod has its own card", "", None),
+    ("MIG", "In hardware: memory, compute and faults", "overhead", Some(|all| &mut all.mig_overhead)),
+    ("Time-slicing", "None: pods share memory, and take turns", "overhead", Some(|all| &mut all.time_slicing_overhead)),
+    ("MPS", "Limits on memory and compute, but a fault can stop all", "overhead", Some(|all| &mut all.mps_overhead)),
+    ("Better batching", "Complete, at the price of latency", "gain", Some(|all| &mut all.batching_gain)),
+];
+
+pub fn ways() -> AnyView {
+    let planner = planner();
+    let (latest, progress) = planner.follow::<[Way; 5]>(Question::Ways);
+    let percent = move |label: String, of: Assumed| {
+        let assume = move |event| {
+            let mut assumptions = planner.now().assumptions;
+            *of(&mut assumptions) = event_target_value(&event).parse().unwrap_or(u32::MAX);
+            planner.edit(Edit::Assume(assumptions));
+        };
+        view! { <input type="number" min="0" aria-label=label prop:value=move || *of(&mut { planner.scenario().assumptions }) on:change=assume />" % " }
+    };
+    let row = move |(place, (name, isolation, meaning, assumed)): (
+        usize,
+        (&'static str, &'static str, &'static str, Option<Assumed>),
+    )| {
+        let figure = move |of: fn(&Way) -> &String| view! { <td class="number">{move || latest.read().as_ref().map(|ways| of(&ways[place]).clone())}</td> };
+        let is_short = move || latest.read().as_ref().is_some_and(|ways| !ways[place].is_all_placed);
+        view! {
+            <tr>
+                <th scope="row"><b>{name}</b><small>{isolation}</small></th>
+                <td class="number">{assumed.map(|of| percent(format!("{name} {meaning}, in percent"), of))}<span class="meaning">{meaning}</span></td>
+                {figure(|way| &way.cards)}{figure(|way| &way.nodes)}{figure(|way| &way.monthly)}
+                <td class="warning">{move || is_short().then_some("Not all fits")}</td>
+            </tr>
+        }
+    };
+    let chosen = RwSignal::new(None::<u32>);
+    let gpus = move || {
+        chosen
+            .get()
+            .map_or_else(|| planner.scenario().plan.nodes.iter().map(|node| node.cards.len() as u64).sum(), u64::from)
+    };
+    view! {
+        <section class="card listing ways" aria-label="Ways to share">
+            <header><h2>"The same workloads, shared in each way"</h2></header>
+            <Panel progress>
+                <Table label="Ways to share" first="Way, and its isolation" figures=&["Assumed", "Cards in use", "Nodes", "A month"]>{WAYS.into_iter().enumerate().map(row).collect_view()}</Table>
+            </Panel>
+            <footer class="muted">"Estimates: each is the cheapest fleet found with no node pinned and all running. Overhead varies widely by model, so put in your own measurements."</footer>
+        </section>
+        <section class="card listing capacity" aria-label="Capacity by target utilisation">
+            <header><h2>"Capacity by target utilisation"</h2></header>
+            <p>
+                <input type="number" min="0" aria-label="GPUs" prop:value=gpus on:change=move |event| chosen.set(event_target_value(&event).parse().ok()) />
+                " GPUs, used "{percent("Utilisation, in percent".into(), |all| &mut all.utilisation)}
+                "today, with a target of "{percent("Target utilisation, in percent".into(), |all| &mut all.target_utilisation)}
+            </p>
+            <p role="status"><b>{move || planner.scenario().assumptions.capacity_sentence(gpus())}</b></p>
+        </section>
+    }
+    .into_any()
+}
