@@ -1,12 +1,19 @@
 //! Times the program through its own interfaces. `cargo bench -- NAME` runs only some parts.
-//! It needs Python 3 with highspy, and GNU time, and about 2 GB of disk.
+//! It needs Chromium, Python 3 with highspy, and GNU time, and about 2 GB of disk.
 
+#[expect(dead_code, reason = "it is the tests' driver")]
+#[path = "../end_to_end/browser.rs"]
+mod browser;
+mod in_browser;
 mod planning;
+#[expect(dead_code, reason = "it is the tests' driver")]
+#[path = "../end_to_end/program.rs"]
+mod program;
 mod synthetic;
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -18,7 +25,8 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 5] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 6] = [
+        ("chromium", &in_browser::run),
         ("plans", &planning::run),
         ("page", &first_page),
         ("dump", &|| [2, 200].into_iter().try_for_each(dump)),
@@ -56,32 +64,26 @@ fn measure(command: &[&str]) -> Result<(Duration, u64)> {
 }
 
 struct Server {
-    process: Child,
-    url: String,
+    running: program::Server,
     agent: ureq::Agent,
 }
 
 impl Server {
-    fn start(arguments: &[&str]) -> Result<Server> {
-        let mut command = Command::new(PROGRAM);
-        let mut process =
-            command.args(["serve", "--listen", "127.0.0.1:0"]).args(arguments).stderr(Stdio::piped()).spawn()?;
-        let mut line = String::new();
-        BufReader::new(process.stderr.as_mut().context("stderr")?).read_line(&mut line)?;
-        let url = line[line.find("http://").context(line.clone())?..].trim().into();
-        Ok(Server { process, url, agent: ureq::Agent::config_builder().proxy(None).build().new_agent() })
+    fn start(arguments: &str) -> Server {
+        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+        Server { running: program::Home::new().serve(arguments), agent }
     }
 
     fn time(&self, request: &str) -> Result<Duration> {
         let start = Instant::now();
-        let response = self.agent.get(format!("{}api/v1/{request}", self.url)).call()?;
+        let response = self.agent.get(format!("{}api/v1/{request}", self.running.url)).call()?;
         std::io::copy(&mut response.into_body().into_reader(), &mut std::io::sink())?;
         Ok(start.elapsed())
     }
 
     /// With its headers, as a browser would get it. The client library would unpack it.
     fn bytes_on_the_wire(&self, path: &str) -> Result<usize> {
-        let host = self.url.trim_start_matches("http://").trim_end_matches('/');
+        let host = self.running.url.trim_start_matches("http://").trim_end_matches('/');
         let mut stream = std::net::TcpStream::connect(host)?;
         let request =
             format!("GET /{path} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: gzip\r\nConnection: close\r\n\r\n");
@@ -93,15 +95,8 @@ impl Server {
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
-
 fn first_page() -> Result<()> {
-    let server = Server::start(&["--demo"])?;
+    let server = Server::start("--demo");
     let kilobytes = |paths: &[&str]| {
         paths.iter().map(|path| server.bytes_on_the_wire(path)).sum::<Result<usize>>().map(|bytes| bytes / 1000)
     };
@@ -161,7 +156,7 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
     let (time, memory) = measure(&[PROGRAM, "report", "--database", database, "--group-by", "label:team"])?;
     println!("  report from the database, without a server: {time:.1?}, {memory} MB");
 
-    let server = Server::start(&["--database", database])?;
+    let server = Server::start(&format!("--database {database}"));
     for (name, request) in [
         ("a month by label and day", format!("report?{MONTH}&group_by=label:team&bin=day")),
         ("the same with shared idle", format!("report?{MONTH}&group_by=label:team&bin=day&share_idle")),
@@ -172,6 +167,7 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
         ("the report page, one team by pod", format!("dashboard?{MONTH}&filter=label:team%3Dteam-7&group_by=pod")),
         ("suggestions of pods", format!("suggestions?{MONTH}&group_by=pod&search=job-7")),
         ("the Fleet page", "fleet".into()),
+        ("a scenario for the peak of a month", format!("scenario?{MONTH}&percentile=100")),
         ("the Prices page", "prices".into()),
     ] {
         let first = server.time(&request)?;

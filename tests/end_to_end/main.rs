@@ -5,5 +5,6 @@ mod command_line;
 mod database;
 mod dropped_files;
 mod pages;
+mod planning;
 mod program;
 mod server;

@@ -29,7 +29,7 @@ pub use fleet::{Fleet, FleetNode};
 pub use layout::{Card, Device, Part, Tenant};
 pub use overview::Overview;
 pub(crate) use overview::owner_column;
-pub use paint::Paint;
+pub use paint::{COLOURS, Paint};
 pub use prices::{NodeType, PriceList, SetPrice};
 pub use suggest::{Suggestion, Suggestions};
 

@@ -319,8 +319,14 @@ impl Scenario {
         let old = &mut Arc::make_mut(&mut self.workloads)[place];
         let is_unmeasured = old.is_unmeasured
             && (old.gpu_mib, old.compute, old.whole_gpus) == (new.gpu_mib, new.compute, new.whole_gpus);
-        *old =
-            Workload { is_unmeasured, holds: old.holds.take(), throughput: std::mem::take(&mut old.throughput), ..new };
+        let colour = old.colour.filter(|_| old.team == new.team);
+        *old = Workload {
+            is_unmeasured,
+            colour,
+            holds: old.holds.take(),
+            throughput: std::mem::take(&mut old.throughput),
+            ..new
+        };
     }
 
     /// One from a cluster is still part of today, so it only loses its replicas.

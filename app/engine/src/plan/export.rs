@@ -267,11 +267,9 @@ impl Exporter<'_> {
         if additions.len() + recuts.len() + removals.len() + moved.len() == 0 {
             return Vec::new();
         }
-        let set_up = self
-            .set_up()
-            .into_iter()
-            .filter(|_| additions.len() + recuts.len() > 0)
-            .map(|(text, commands)| step(text, commands, &[]));
+        let changes_cards = additions.len() + recuts.len() > 0;
+        let set_up =
+            self.set_up().into_iter().filter(|_| changes_cards).map(|(text, commands)| step(text, commands, &[]));
         let set_up: Vec<Step> = set_up.collect();
         let requests = step(
             "Give each workload its request from requests.yaml. Until then, pods whose device is gone stay Pending."
@@ -279,14 +277,21 @@ impl Exporter<'_> {
             Vec::new(),
             &moved,
         );
-        let pools = (!self.karpenter().is_empty()).then(|| {
+        let pools = (changes_cards && !self.karpenter().is_empty()).then(|| {
             step(
                 "Change the NodePools as karpenter.yaml says, so that later nodes are cut alike.".into(),
                 Vec::new(),
                 &[],
             )
         });
-        set_up.into_iter().chain(additions).chain(recuts).chain([requests]).chain(removals).chain(pools).collect()
+        set_up
+            .into_iter()
+            .chain(additions)
+            .chain(recuts)
+            .chain((scenario.restarts() > 0 || changes_cards).then_some(requests))
+            .chain(removals)
+            .chain(pools)
+            .collect()
     }
 
     fn set_up(&self) -> Vec<(String, Vec<String>)> {

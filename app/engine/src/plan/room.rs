@@ -27,6 +27,8 @@ struct Shelf {
     nodes: Vec<usize>,
     /// None before this has such a device free.
     first: usize,
+    /// The needs that were last seated, and before which place there was no room for them.
+    last: ([u64; 5], usize),
 }
 
 pub struct Rooms<'a> {
@@ -98,6 +100,7 @@ impl<'a> Rooms<'a> {
         }
         let shelf = &mut self.shelves[self.fleet.nodes[seat.node].kind][seat.size.0];
         shelf.first = shelf.first.min(shelf.nodes.partition_point(|&node| node < seat.node));
+        self.shelves[self.fleet.nodes[seat.node].kind].iter_mut().for_each(|shelf| shelf.last.1 = 0);
     }
 
     pub fn seat_on(&mut self, workload: &Workload, node: usize, size: Size) -> Option<Seat> {
@@ -116,8 +119,12 @@ impl<'a> Rooms<'a> {
             let shelf = &mut self.shelves[kind][size.0];
             shelf.first +=
                 shelf.nodes[shelf.first..].iter().take_while(|&&node| self.rooms[node].devices[size.0] == 0).count();
-            (shelf.first..shelf.nodes.len())
-                .find_map(|place| self.seat_on(workload, self.shelves[kind][size.0].nodes[place], size))
+            let needs =
+                [workload.cpu_milli, workload.ram_mib, workload.whole_gpus.into(), workload.gpu_mib, workload.compute];
+            let mut places = shelf.first.max(if shelf.last.0 == needs { shelf.last.1 } else { 0 })..shelf.nodes.len();
+            let seat = places.find_map(|place| self.seat_on(workload, self.shelves[kind][size.0].nodes[place], size));
+            self.shelves[kind][size.0].last = (needs, places.start - usize::from(seat.is_some()));
+            seat
         })
     }
 }

@@ -121,6 +121,9 @@ pub struct Device {
 pub struct Workload {
     pub name: Text,
     pub team: Option<Text>,
+    /// Its team's on the other pages.
+    #[serde(skip_serializing_if = "is_default")]
+    pub colour: Option<u8>,
     pub replicas: u64,
     /// In place of replicas: what all its devices must serve together, and what each profile serves.
     #[serde(skip_serializing_if = "is_default")]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::Size;
 use super::outcome::Tally;
-use super::scenario::{Assumptions, MILLION, NodeType, Scenario, Strategy, Workload};
+use super::scenario::{Assumptions, Billing, MILLION, NodeType, Scenario, Strategy, Workload};
 use super::{Effort, PlanError, solve};
 use crate::answer::Money;
 use crate::text::thousands;
@@ -97,6 +97,10 @@ impl Scenario {
     fn way(&self, workloads: Vec<Workload>, strategy: Strategy) -> Result<Way, PlanError> {
         let mut scenario = Scenario { workloads: Arc::new(workloads), history: None, ..self.clone() };
         scenario.plan.nodes.clear();
+        // Nodes that are paid for anyway would make every way cost the same.
+        for kind in scenario.plan.types.iter_mut().filter(|kind| kind.billing == Billing::Owned) {
+            (kind.billing, kind.max_nodes) = (Billing::Rented, None);
+        }
         scenario.plan.nodes = solve(&scenario, strategy, Effort::BRIEF)?.nodes;
         let cards = scenario.plan.nodes.iter().flat_map(|node| &node.cards);
         let money = Money::of(&self.currency);

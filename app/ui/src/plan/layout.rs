@@ -1,10 +1,10 @@
 //! The planned nodes with their cards. Choosing a card opens it in the editor beside them.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::Paint;
+use slicebook_engine::answer::{COLOURS, Paint};
 use slicebook_engine::plan::{Device, Geometry, Node, NodeType, SHARED, Strategy, Workload};
 use slicebook_engine::text::Text;
 use slicebook_engine::units::IdleReason;
@@ -15,26 +15,22 @@ use crate::parts::{Empty, Swatch, paint_class};
 
 /// A page of nodes keeps an edit quick on a fleet of any size.
 const NODES_PER_PAGE: usize = 24;
-const COLOURS: usize = 8;
 
-/// The workloads, and their teams in the order of their colours.
+/// The workloads, and each team's colour.
 #[derive(Clone, Copy)]
 pub struct Tenants {
     pub workloads: Memo<Arc<Vec<Workload>>>,
-    teams: Memo<Vec<Text>>,
+    teams: Memo<BTreeMap<Text, u8>>,
 }
 
 impl Tenants {
     pub fn paint(self, device: &Device) -> Paint {
-        let Some(team) = device.workload.and_then(|own| Some(self.workloads.read().get(own)?.team.clone())) else {
+        let (workloads, teams) = (self.workloads.read(), self.teams.read());
+        let Some(workload) = device.workload.and_then(|own| workloads.get(own)) else {
             return Paint::Idle(IdleReason::Free);
         };
-        let teams = self.teams.read();
-        match team.and_then(|team| teams.binary_search(&team).ok()) {
-            Some(place) => Paint::Colour((place % COLOURS) as u8),
-            None if teams.is_empty() => Paint::Colour(0),
-            None => Paint::Blank,
-        }
+        let colour = workload.team.as_ref().and_then(|team| teams.get(team).copied());
+        colour.or(teams.is_empty().then_some(0)).map_or(Paint::Blank, Paint::Colour)
     }
 
     pub fn name(self, device: &Device) -> String {
@@ -58,7 +54,12 @@ pub fn layout() -> AnyView {
         |old, new| !old.zip(new).is_some_and(|(old, new)| Arc::ptr_eq(old, new)),
     );
     let teams = Memo::new(move |_| {
-        Vec::from_iter(workloads.read().iter().filter_map(|own| own.team.clone()).collect::<BTreeSet<_>>())
+        let mut teams = BTreeMap::new();
+        for (team, colour) in workloads.read().iter().filter_map(|own| Some((own.team.clone()?, own.colour))) {
+            let colour = colour.map_or(teams.len(), usize::from) % COLOURS;
+            teams.entry(team).or_insert(colour as u8);
+        }
+        teams
     });
     let (tenants, search, page) = (Tenants { workloads, teams }, RwSignal::new(String::new()), RwSignal::new(0));
     let found = Memo::new(move |_| {
@@ -74,12 +75,8 @@ pub fn layout() -> AnyView {
     });
     let (pager, shown) = super::tables::pager(found, page, NODES_PER_PAGE, "node");
     let legend = move || {
-        let of_teams = teams
-            .get()
-            .into_iter()
-            .zip(0..)
-            .map(|(team, place)| (team.to_string(), Paint::Colour(place % COLOURS as u8)))
-            .take(3 * COLOURS);
+        let of_teams =
+            teams.get().into_iter().map(|(team, colour)| (team.to_string(), Paint::Colour(colour))).take(3 * COLOURS);
         let idle = [("Free", IdleReason::Free), ("Uncut", IdleReason::Unobserved)]
             .map(|(title, reason)| (title.to_owned(), Paint::Idle(reason)));
         of_teams.chain(idle).map(|(title, paint)| view! { <li><Swatch paint />{title}</li> }).collect_view()

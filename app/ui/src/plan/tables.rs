@@ -113,7 +113,7 @@ pub fn workloads() -> AnyView {
                 </th>
                 {figures.map(|figure| view! { <td class="number">{figure}</td> })}
                 <td class="number">
-                    <button hidden={own.rate.is_some() || own.whole_gpus > 1 || own.replicas == 0} aria-label=format!("If smaller: {}", own.name) on:click=move |_| shrinking.set(Some(place))>"If smaller"</button>
+                    <button hidden={own.rate.is_some() || own.whole_gpus > 1 || own.replicas == 0 || own.model.is_some_and(|model| model.cuts.is_empty())} aria-label=format!("If smaller: {}", own.name) on:click=move |_| shrinking.set(Some(place))>"If smaller"</button>
                     " "
                     <button aria-label=format!("Edit: {}", own.name) on:click=move |_| editing.set(Some(Subject::Workload(Some(place))))>"Edit"</button>
                 </td>

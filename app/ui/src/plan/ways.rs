@@ -57,7 +57,7 @@ pub fn ways() -> AnyView {
             <Panel progress>
                 <Table label="Ways to share" first="Way, and its isolation" figures=&["Assumed", "Cards in use", "Nodes", "A month"]>{WAYS.into_iter().enumerate().map(row).collect_view()}</Table>
             </Panel>
-            <footer class="muted">"Estimates: each is the cheapest fleet found with no node pinned and all running. Overhead varies widely by model, so put in your own measurements."</footer>
+            <footer class="muted">"Estimates: each is the cheapest fleet found with no node pinned or owned, and all of them running. Overhead varies widely by model, so put in your own measurements."</footer>
         </section>
         <section class="card listing capacity" aria-label="Capacity by target utilisation">
             <header><h2>"Capacity by target utilisation"</h2></header>

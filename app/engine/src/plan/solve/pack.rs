@@ -13,6 +13,8 @@ use crate::plan::settle::occupy;
 /// How often a replica may push others out, and how many nodes it looks at each time.
 const SWAPS_MAX: usize = 3000;
 const NODES_TRIED: usize = 16;
+/// A replica looks for room on this many nodes, so that the work grows only with the replicas.
+const NODES_SEEN: usize = 256;
 
 /// One replica.
 #[derive(Clone, Copy)]
@@ -59,6 +61,7 @@ pub fn pack(problem: &Problem, nodes: &[u64], items: Vec<Item>) -> Packing {
     for (group, (items, &nodes)) in by_group.into_iter().zip(nodes).enumerate() {
         packer.deal(group, nodes as usize, items);
     }
+    packer.fill_gaps();
     packer.swap_in();
     packer.waiting.extend(&waiting[..given_up]);
     packer.add_nodes();
@@ -104,70 +107,96 @@ impl Packer<'_> {
         self.items[item].choice = Some(choice);
     }
 
-    /// Lays the group's devices out on the fewest cards, deals those to its nodes, and seats each replica.
+    /// Seats a group's replicas on so many new nodes, the largest first.
     fn deal(&mut self, group: usize, nodes: usize, mut items: Vec<usize>) {
         let (own, first) = (&self.problem.groups[group], self.bins.len());
-        let node = &self.problem.offers[own.offer].node;
         self.bins.extend(vec![Bin { group, used: Load::default(), items: Vec::new() }; nodes]);
-        let host_part = |load: &Load| {
-            (0..HOST).map(|dimension| load[dimension] * 10_000 / own.capacity[dimension].max(1)).max().unwrap_or(0)
-        };
-        let devices = |packer: &Self, item: usize| packer.problem.needs[packer.items[item].need].devices;
-        items.sort_by_cached_key(|&item| Reverse((devices(self, item), host_part(&self.own_load(item)))));
-        let (spanning, items) = items.split_at(items.partition_point(|&item| devices(self, item) > 1));
-        let mut spare_cards = vec![u64::from(node.gpus); nodes];
-        for &item in spanning {
-            match (0..nodes)
-                .find(|bin| self.fits(&self.bins[first + bin], &self.own_load(item)))
-                .zip(self.items[item].choice)
-            {
-                Some((bin, choice)) => {
-                    spare_cards[bin] -= devices(self, item);
-                    self.put(item, first + bin, choice);
-                }
-                None => self.waiting.push(item),
-            }
-        }
-
-        let mut wanted = [0; Size::COUNT];
-        items.iter().filter_map(|&item| self.items[item].choice).for_each(|choice| wanted[choice.size.0] += 1);
-        let mut slots: [Vec<(usize, u64)>; Size::COUNT] = Default::default();
-        if let Some(size) = own.only {
-            let per_card = own.capacity[HOST] / u64::from(node.gpus);
-            slots[size.0] = spare_cards.iter().map(|cards| cards * per_card).enumerate().collect();
-        } else {
-            let mut by_bin = vec![[0; Size::COUNT]; nodes];
-            let mut turns = (0..u64::from(node.gpus))
-                .flat_map(|round| (0..nodes).filter(|&bin| spare_cards[bin] > round).collect::<Vec<_>>());
-            for ((counts, _), bin) in
-                node.model.lay_out(std::array::from_fn(|cut| wanted[cut])).into_iter().zip(&mut turns)
-            {
-                by_bin[bin].iter_mut().zip(counts).for_each(|(slots, &count)| *slots += u64::from(count));
-            }
-            turns.for_each(|bin| by_bin[bin][Size::WHOLE.0] += 1);
-            slots = std::array::from_fn(|size| by_bin.iter().map(|slots| slots[size]).enumerate().collect());
-        }
-        slots.iter_mut().for_each(|slots| {
-            slots.retain(|&(_, free)| free > 0);
-            slots.reverse();
-        });
-        for &item in items {
+        items.sort_by_cached_key(|&item| Reverse((self.devices(item), own.host_part(&self.own_load(item)))));
+        let (spanning, items) = items.split_at(items.partition_point(|&item| self.devices(item) > 1));
+        let spare_cards = self.seat_spanning(group, first, spanning);
+        let mut slots = self.slots(group, &spare_cards, items);
+        for (turn, &item) in items.iter().enumerate() {
             let Some(choice) = self.items[item].choice else { continue };
             let (load, slots) = (self.load(item, choice), &mut slots[choice.size.0]);
-            let mut open = (0..slots.len()).rev().filter(|&place| self.fits(&self.bins[first + slots[place].0], &load));
+            let bin = |place: usize| &self.bins[first + slots[place].0];
             // Needs for CPU and RAM are spread out, so that the last replicas still find some.
-            let place = match host_part(&load) {
-                0 => open.next(),
-                _ => open.min_by_key(|&place| host_part(&self.bins[first + slots[place].0].used)),
-            };
-            self.effort += if host_part(&load) > 0 { 40 * slots.len() as u64 } else { 0 };
+            let is_spread = own.host_part(&load) > 0;
+            let start = if is_spread && slots.len() > NODES_SEEN { turn * NODES_SEEN } else { 0 };
+            let seen = (0..slots.len()).rev().take(NODES_SEEN).map(|place| (start + place) % slots.len());
+            let mut open = seen.filter(|&place| self.fits(bin(place), &load));
+            let place = if is_spread { open.min_by_key(|&place| own.host_part(&bin(place).used)) } else { open.next() };
+            self.effort += if is_spread { 40 * slots.len().min(NODES_SEEN) as u64 } else { 0 };
             let Some(place) = place else {
                 self.waiting.push(item);
                 continue;
             };
             slots[place].1 -= 1;
-            let bin = if slots[place].1 == 0 { slots.remove(place).0 } else { slots[place].0 };
+            let bin = if slots[place].1 == 0 { slots.swap_remove(place).0 } else { slots[place].0 };
             self.put(item, first + bin, choice);
+        }
+    }
+
+    fn devices(&self, item: usize) -> u64 {
+        self.problem.needs[self.items[item].need].devices
+    }
+
+    /// First fit for replicas of several cards. Returns the cards that each node from `first` on has left.
+    fn seat_spanning(&mut self, group: usize, first: usize, items: &[usize]) -> Vec<u64> {
+        let gpus = self.problem.offers[self.problem.groups[group].offer].node.gpus;
+        let (mut spare_cards, mut last) = (vec![u64::from(gpus); self.bins.len() - first], (Load::default(), 0));
+        for &item in items {
+            let load = self.own_load(item);
+            let from = if load == last.0 { last.1 } else { 0 };
+            let bin = (from..spare_cards.len()).find(|bin| self.fits(&self.bins[first + bin], &load));
+            last = (load, bin.unwrap_or(spare_cards.len()));
+            match bin.zip(self.items[item].choice) {
+                Some((bin, choice)) => {
+                    spare_cards[bin] -= self.devices(item);
+                    self.put(item, first + bin, choice);
+                }
+                None => self.waiting.push(item),
+            }
+        }
+        spare_cards
+    }
+
+    /// Lays these replicas' devices out on the fewest cards, and deals those to the nodes in turn.
+    /// Returns for each size the nodes that have some, and how many, the first node last.
+    fn slots(&self, group: usize, spare_cards: &[u64], items: &[usize]) -> [Vec<(usize, u64)>; Size::COUNT] {
+        let own = &self.problem.groups[group];
+        let (node, mut by_bin) = (&self.problem.offers[own.offer].node, vec![[0; Size::COUNT]; spare_cards.len()]);
+        let turn = |round: u64| (0..spare_cards.len()).filter(move |&bin| spare_cards[bin] > round);
+        let mut turns = (0..u64::from(node.gpus)).flat_map(turn);
+        if own.only.is_none() {
+            let mut wanted = Counts::default();
+            let cuts = items.iter().filter_map(|&item| self.items[item].choice).filter(|choice| choice.size.is_mig());
+            cuts.for_each(|choice| wanted[choice.size.0] += 1);
+            for ((counts, _), bin) in node.model.lay_out(wanted).into_iter().zip(&mut turns) {
+                by_bin[bin].iter_mut().zip(counts).for_each(|(slots, &count)| *slots += u64::from(count));
+            }
+        }
+        let (size, per_card) =
+            own.only.map_or((Size::WHOLE, 1), |size| (size, own.capacity[HOST] / u64::from(node.gpus)));
+        turns.for_each(|bin| by_bin[bin][size.0] += per_card);
+        std::array::from_fn(|size| {
+            by_bin.iter().map(|slots| slots[size]).enumerate().filter(|slot| slot.1 > 0).rev().collect()
+        })
+    }
+
+    /// Seats waiting replicas wherever there is room, even if a card has to be cut differently for it.
+    fn fill_gaps(&mut self) {
+        let mut bin = 0;
+        for item in std::mem::take(&mut self.waiting) {
+            let found = (0..self.bins.len().min(4 * NODES_SEEN)).find_map(|tries| {
+                bin = (bin + usize::from(tries > 0)) % self.bins.len();
+                self.effort += 100;
+                let own = &self.bins[bin];
+                self.choices(item).find(|&choice| choice.group == own.group && self.fits(own, &self.load(item, choice)))
+            });
+            match found {
+                Some(choice) => self.put(item, bin, choice),
+                None => self.waiting.push(item),
+            }
         }
     }
 
@@ -176,7 +205,8 @@ impl Packer<'_> {
         let (mut random, mut stubbornness) = (fastrand::Rng::with_seed(1), vec![1_u64; self.items.len()]);
         let mut best = (self.waiting.len(), None);
         for _ in 0..SWAPS_MAX {
-            if self.waiting.len() < best.0 || best.1.is_none() {
+            // Only a few stragglers are worth copying everything for.
+            if self.waiting.len() < best.0.min(NODES_TRIED) || best.1.is_none() {
                 let is_worth_keeping = !self.waiting.is_empty();
                 best = (
                     self.waiting.len(),
@@ -186,7 +216,7 @@ impl Packer<'_> {
             let Some(item) = self.waiting.pop() else { return };
             stubbornness[item] += 1;
             let start = random.usize(..self.bins.len().max(1));
-            let places = (0..self.bins.len()).map(|offset| (start + offset) % self.bins.len());
+            let places = (0..self.bins.len().min(4 * NODES_SEEN)).map(|offset| (start + offset) % self.bins.len());
             let places = places.flat_map(|bin| self.choices(item).map(move |choice| (bin, choice)));
             let places: Vec<(usize, Choice)> =
                 places.filter(|&(bin, choice)| choice.group == self.bins[bin].group).collect();

@@ -10,7 +10,7 @@ use super::problem::Problem;
 use crate::plan::scenario::{Fleet, Node, Scenario, Strategy};
 use crate::plan::settle::{replicas, settle};
 
-/// A larger tableau would take too long a step. Such a problem gets the greedy plan, and no bound.
+/// A larger tableau would take too long a step. Such a problem gets the greedy plan, and a weak bound.
 const CELLS_MAX: usize = 4_000_000;
 /// Each try at keeping some of today's nodes is a small search of its own.
 const KEEPING_TRIES: usize = 40;
@@ -199,7 +199,9 @@ impl Part {
     pub fn gap(&self) -> Option<u64> {
         let (best, problem) =
             (self.hunt.best.as_ref().filter(|_| !self.hunt.problem.needs.is_empty())?, &self.hunt.problem);
-        let Some((model, tree)) = &self.hunt.search else { return Some(best.cost) };
+        let Some((model, tree)) = &self.hunt.search else {
+            return Some(best.cost.saturating_sub(if best.unplaced == 0 { problem.least_cost() } else { 0 }));
+        };
         let step = problem.cost_step() as f64;
         let bound = (tree.lower_bound()? * model.unit / step - 1e-3).ceil() * step;
         Some((score(problem, best) as f64 - bound).max(0.0).min(best.cost as f64) as u64)

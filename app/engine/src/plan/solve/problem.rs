@@ -79,6 +79,11 @@ impl Group {
         })
     }
 
+    /// The ten-thousandths of a node's CPU or RAM that a load takes, whichever is more.
+    pub fn host_part(&self, load: &Load) -> u64 {
+        (0..HOST).map(|dimension| load[dimension] * 10_000 / self.capacity[dimension].max(1)).max().unwrap_or(0)
+    }
+
     /// The part of a node that a load takes of what is scarcest for it.
     pub fn fraction(&self, load: &Load) -> f64 {
         load.iter().zip(self.capacity).map(|(&load, capacity)| load as f64 / capacity.max(1) as f64).fold(0.0, f64::max)
@@ -156,6 +161,20 @@ impl Problem {
     pub fn share_of_price(&self, need: &Need, choice: Choice) -> f64 {
         let group = &self.groups[choice.group];
         group.fraction(&self.load(need, choice)) * self.offers[group.offer].price as f64
+    }
+
+    /// A weak lower bound, for a problem that is too large for a better one: the cheapest share of a card for each.
+    pub fn least_cost(&self) -> u64 {
+        let per_unit = |need: &Need, choice: &Choice| {
+            let (group, load) = (&self.groups[choice.group], self.load(need, *choice));
+            let offer = &self.offers[group.offer];
+            let price = if offer.free > 0 { 0 } else { offer.price };
+            price as f64 * load[HOST] as f64 / group.capacity[HOST] as f64 / choice.serves as f64
+        };
+        let of_need = |need: &Need| {
+            need.choices.iter().map(|choice| per_unit(need, choice)).fold(f64::MAX, f64::min) * need.amount as f64
+        };
+        self.needs.iter().map(of_need).sum::<f64>() as u64
     }
 
     /// What leaving a replica without a place counts as: more than any way of placing it could cost.

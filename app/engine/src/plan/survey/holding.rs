@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::Ground;
-use crate::answer::owner_column;
+use crate::answer::{COLOURS, owner_column};
 use crate::books::Books;
 use crate::cluster::Symbol;
 use crate::ledger::{Column, Row};
@@ -24,6 +24,25 @@ const NAMED_MAX: usize = 300;
 /// What makes pods one workload: its name, team and home, then its device, cards, compute, CPU and RAM.
 type Key<'a> = ([Symbol; 2], u32, (&'a Text, &'static str, &'static str), Size, [u64; 4]);
 
+/// One pod's devices of one size.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Piece {
+    holder: u32,
+    span: Span,
+    size: Size,
+    /// Each replica's, of a shared card.
+    share: Share,
+    replicas: u64,
+    /// Each replica's, where it has several.
+    cards: u64,
+}
+
+impl Piece {
+    fn compute(&self, ground: &Ground) -> u64 {
+        if self.size == Size::PART { self.share.0 * MILLION / Share::ONE.0 } else { ground.geometry.compute(self.size) }
+    }
+}
+
 pub struct Holdings<'a> {
     books: &'a Books,
     owners: Arc<Column>,
@@ -35,66 +54,82 @@ impl<'a> Holdings<'a> {
         Ok(Holdings { books: inquiry.books, owners: owner_column(inquiry, now)?.1, workloads: IndexMap::default() })
     }
 
-    /// A row's size of device, its replicas, and each one's cards and compute. Several instances count as as many replicas.
-    fn shape(&self, ground: &Ground, row: &Row) -> (Size, u64, [u64; 2]) {
-        let hold = self.books.ledger.holds.of(row);
-        match ground.devices_of(hold, self.books) {
-            _ if hold.asked[0] == Share::ZERO => (Size::PART, 0, [0; 2]),
-            Some((Size::WHOLE, cards @ 2..)) => (Size::WHOLE, 1, [cards, MILLION]),
-            Some((size, count)) => (size, count, [0, ground.geometry.compute(size)]),
-            None => {
-                let share = hold.shares[0].max(Share(1));
-                let compute =
-                    u128::from(share.0) * u128::from(MILLION) / u128::from(Share::cards(share.whole_cards()).0);
-                (Size::PART, share.whole_cards(), [0, compute as u64])
-            }
+    /// The replicas of each pod on a node in a window. Several MIG instances count as as many replicas.
+    fn pieces(&self, ground: &Ground, window: Span) -> Vec<Piece> {
+        let holds = &self.books.ledger.holds;
+        let piece = |(row, span): (&Row, Span)| {
+            let hold = Some(holds.of(row)).filter(|hold| hold.asked[0] > Share::ZERO)?;
+            let (size, replicas, share) = match ground.devices_of(hold, self.books) {
+                Some((size, count)) => (size, count, Share::ZERO),
+                None => (Size::PART, hold.shares[0].whole_cards().max(1), hold.shares[0]),
+            };
+            Some(Piece { holder: row.holder, span, size, share: share.scale(1, replicas), replicas, cards: 0 })
+        };
+        let mut pieces: Vec<Piece> = ground.site.rows_in(window).filter_map(piece).collect();
+        // A claim gives a row for each of its devices.
+        pieces.sort_unstable();
+        pieces.dedup_by(|later, first| {
+            let is_alike = (later.holder, later.span, later.size, later.share)
+                == (first.holder, first.span, first.size, first.share);
+            first.replicas += if is_alike { later.replicas } else { 0 };
+            is_alike
+        });
+        for piece in pieces.iter_mut().filter(|piece| piece.size == Size::WHOLE && piece.replicas > 1) {
+            (piece.cards, piece.replicas) = (piece.replicas, 1);
         }
+        pieces
     }
 
     pub fn pods_in(&self, ground: &Ground, window: Span) -> usize {
-        ground.site.rows_in(window).map(|(row, _)| self.shape(ground, row).1 as usize).sum()
+        self.pieces(ground, window).iter().map(|piece| piece.replicas as usize).sum()
+    }
+
+    /// The millionths of a card that are held of each size of device, and when.
+    pub fn held(&self, ground: &Ground, window: Span) -> Vec<(Size, i64, Span)> {
+        let amount = |piece: &Piece| (piece.compute(ground) * piece.replicas * piece.cards.max(1)) as i64;
+        self.pieces(ground, window).iter().map(|piece| (piece.size, amount(piece), piece.span)).collect()
     }
 
     /// Shows each replica in a window, with its workload's number and its size.
     pub fn visit(&mut self, ground: &Ground<'a>, window: Span, mut visit: impl FnMut(usize, Size, Span)) {
         let (facts, ledger) = (&self.books.facts, &self.books.ledger);
-        for (row, span) in ground.site.rows_in(window) {
-            let (size, replicas @ 1.., [cards, compute]) = self.shape(ground, row) else { continue };
-            let (pod, hold) = (&facts.pods[ledger.holders[row.holder as usize].copy as usize], ledger.holds.of(row));
-            // CPU and RAM go with a pod's first hold.
-            let asked = |resource, category: usize| match hold.asked[category] {
-                Share::ZERO => 0,
-                _ => facts.demands[pod.demand as usize].requests.effective(resource) / replicas,
-            };
-            let (cpu_milli, ram_mib, owner) =
-                (asked("cpu", 1), (asked("memory", 2) / 1000) >> 20, self.owners.codes[row.holder as usize]);
-            let entry = self.workloads.entry((
-                [pod.namespace, pod.workload],
-                owner,
-                ground.home(),
-                size,
-                [cards, compute, cpu_milli, ram_mib],
-            ));
-            (0..replicas).for_each(|_| visit(entry.index(), size, span));
-            entry.or_insert_with(|| Workload {
-                name: format!("{}/{}", facts.text(pod.namespace), facts.text(pod.workload)).into(),
-                team: owner.checked_sub(1).map(|code| facts.text(self.owners.values[code as usize]).into()),
-                gpu_mib: ground.geometry.mib(size) * if size == Size::PART { compute } else { MILLION } / MILLION,
-                compute,
-                whole_gpus: cards as u32,
-                cpu_milli,
-                ram_mib,
-                holds: Some(match (size, cards) {
-                    (Size::PART, _) => format!("{} {SHARED}", hold.shares[0].scale(1, replicas)).into(),
-                    (_, 2..) => format!("{cards} {WHOLE}").into(),
-                    _ => ground.geometry.size_name(size).into(),
-                }),
-                is_unmeasured: true,
-                cluster: Some(ground.site.machine.cluster.clone()),
-                capacity_type: Some(ground.site.machine.capacity_type),
-                model: Some(ground.geometry),
-                ..Workload::default()
-            });
+        for of_pod in self.pieces(ground, window).chunk_by(|a, b| (a.holder, a.span) == (b.holder, b.span)) {
+            let holder = of_pod[0].holder as usize;
+            let (pod, owner) = (&facts.pods[ledger.holders[holder].copy as usize], self.owners.codes[holder]);
+            let replicas: u64 = of_pod.iter().map(|piece| piece.replicas).sum();
+            let asked = |resource| facts.demands[pod.demand as usize].requests.effective(resource) / replicas;
+            let (cpu_milli, ram_mib) = (asked("cpu"), (asked("memory") / 1000) >> 20);
+            for piece in of_pod {
+                let (Piece { size, cards, .. }, compute) = (*piece, piece.compute(ground));
+                let entry = self.workloads.entry((
+                    [pod.namespace, pod.workload],
+                    owner,
+                    ground.home(),
+                    size,
+                    [cards, compute, cpu_milli, ram_mib],
+                ));
+                (0..piece.replicas).for_each(|_| visit(entry.index(), size, piece.span));
+                entry.or_insert_with(|| Workload {
+                    name: format!("{}/{}", facts.text(pod.namespace), facts.text(pod.workload)).into(),
+                    team: owner.checked_sub(1).map(|code| facts.text(self.owners.values[code as usize]).into()),
+                    colour: owner.checked_sub(1).map(|code| (code as usize % COLOURS) as u8),
+                    gpu_mib: ground.geometry.mib(size) * if size == Size::PART { compute } else { MILLION } / MILLION,
+                    compute,
+                    whole_gpus: cards as u32,
+                    cpu_milli,
+                    ram_mib,
+                    holds: Some(match (size, cards) {
+                        (Size::PART, _) => format!("{} {SHARED}", piece.share).into(),
+                        (_, 2..) => format!("{cards} {WHOLE}").into(),
+                        _ => ground.geometry.size_name(size).into(),
+                    }),
+                    is_unmeasured: true,
+                    cluster: Some(ground.site.machine.cluster.clone()),
+                    capacity_type: Some(ground.site.machine.capacity_type),
+                    model: Some(ground.geometry),
+                    ..Workload::default()
+                });
+            }
         }
     }
 
@@ -106,9 +141,10 @@ impl<'a> Holdings<'a> {
         replicas
     }
 
-    /// Adds the replicas on a node at a moment to the demand.
-    pub fn count(&mut self, ground: &Ground<'a>, time: Second) {
-        self.on(ground, time).into_iter().for_each(|(workload, _)| self.workloads[workload].replicas += 1);
+    /// Adds a node's replicas of one size at a moment to the demand.
+    pub fn count(&mut self, ground: &Ground<'a>, size: Size, time: Second) {
+        let replicas = self.on(ground, time).into_iter().filter(|replica| replica.1 == size);
+        replicas.for_each(|(workload, _)| self.workloads[workload].replicas += 1);
     }
 
     /// The workloads in order of name, and the place among them of each number given out so far.

@@ -10,7 +10,7 @@ use super::check::{GPUS_PER_NODE_MAX, HISTORY_SECONDS_MAX, PODS_MAX};
 use super::room::Rooms;
 use super::scenario::{Billing, Fleet, History, NodeType, Scenario};
 use super::settle::{occupy, settle};
-use super::{Geometry, PlanError};
+use super::{Geometry, PlanError, Size};
 use crate::books::Provenance;
 use crate::ledger::{Site, State};
 use crate::price::Curve;
@@ -44,23 +44,19 @@ impl<'a> Ground<'a> {
     }
 }
 
-/// The latest moment at which the GPUs held were at a percentile of their time.
-fn moment_at(grounds: &[Ground], inquiry: &Inquiry, window: Span, percentile: u8) -> Option<Second> {
-    let rows = grounds.iter().flat_map(|ground| ground.site.rows_in(window));
-    let held = rows
-        .map(|(row, span)| (i128::from(inquiry.books.ledger.holds.of(row).shares[0].0), span))
-        .filter(|&(share, _)| share > 0);
-    let mut changes: Vec<(Second, i128)> =
-        held.flat_map(|(share, span)| [(span.start, share), (span.end, -share)]).collect();
+/// The latest moment at which the amount held was at a percentile of the time.
+fn moment_at(held: impl Iterator<Item = (i64, Span)>, window: Span, percentile: u8) -> Option<Second> {
+    let mut changes: Vec<(Second, i64)> =
+        held.flat_map(|(amount, span)| [(span.start, amount), (span.end, -amount)]).collect();
+    changes.extend([(window.start, 0), (window.end, 0)]);
     changes.sort_unstable();
     let mut level = 0;
-    let with_level = |pair: &[(Second, i128)]| {
+    let with_level = |pair: &[(Second, i64)]| {
         level += pair[0].1;
         (level, pair[0].0, pair[1].0 - pair[0].0)
     };
     let mut levels: Vec<_> = changes.windows(2).map(with_level).filter(|&(.., seconds)| seconds > 0).collect();
     levels.sort_unstable();
-    // Counted from the top, since the time before the first pod and after the last has no level.
     let mut above = window.seconds() * i64::from(100 - percentile.min(100)) / 100;
     let reached = levels.iter().rev().find(|&&(.., seconds)| {
         above -= seconds;
@@ -101,8 +97,15 @@ pub(crate) fn survey(inquiry: &Inquiry, now: Second) -> Result<Scenario, PlanErr
     let (mut today, mut standing) = (Fleet::default(), Vec::new());
     for grounds in homes.values_mut() {
         let last = grounds[0].last;
-        let moment = percentile.and_then(|percentile| moment_at(grounds, inquiry, window, percentile)).unwrap_or(last);
-        grounds.iter().for_each(|ground| holdings.count(ground, moment));
+        // A layout cannot turn one size of device into another overnight, so each size has its own moment.
+        let held: Vec<_> =
+            percentile.iter().flat_map(|_| grounds.iter()).flat_map(|ground| holdings.held(ground, window)).collect();
+        let moments: [Second; Size::COUNT] = std::array::from_fn(|size| {
+            let own = held.iter().filter(|held| held.0 == Size(size)).map(|&(_, amount, span)| (amount, span));
+            let moment = percentile.and_then(|percentile| moment_at(own, window, percentile)).unwrap_or(last);
+            grounds.iter().for_each(|ground| holdings.count(ground, Size(size), moment));
+            moment
+        });
         grounds.sort_by_key(Ground::pool);
         for pool in grounds.chunk_by(|a, b| a.pool() == b.pool()) {
             let is_passing = |ground: &&Ground| {
@@ -113,7 +116,8 @@ pub(crate) fn survey(inquiry: &Inquiry, now: Second) -> Result<Scenario, PlanErr
             let is_autoscaled = pool.iter().filter(is_passing).count() >= AUTOSCALED_FROM_NODES;
             let alive_at = |time| pool.iter().filter(move |ground| ground.site.span.contains(time));
             // An autoscaled pool is as large as it had to be.
-            let time = if is_autoscaled && alive_at(moment).count() > alive_at(last).count() { moment } else { last };
+            let times = moments.into_iter().filter(|_| is_autoscaled).chain([last]);
+            let time = times.max_by_key(|&time| alive_at(time).count()).unwrap_or(last);
             for ground in alive_at(time) {
                 let kind = add_type(&mut today.types, hardware::node_type(ground, books, time, is_autoscaled));
                 today.nodes.push(Arc::new(hardware::node(ground, books, time, kind)));
@@ -143,7 +147,7 @@ pub(crate) fn survey(inquiry: &Inquiry, now: Second) -> Result<Scenario, PlanErr
         Arc::new(history)
     });
     let mut rooms = Rooms::new(&today, Default::default());
-    let seat_all = |(node, pods): (usize, Vec<(usize, super::Size)>)| {
+    let seat_all = |(node, pods): (usize, Vec<(usize, Size)>)| {
         let seat = |(own, size): (usize, _)| Some((places[own], rooms.seat_on(&workloads[places[own]], node, size)?));
         pods.into_iter().filter_map(seat).collect::<Vec<_>>()
     };

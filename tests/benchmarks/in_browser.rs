@@ -1,0 +1,73 @@
+//! What people wait for in Chromium, by the page's own clock.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::browser::Browser;
+use crate::planning::sheets;
+use crate::program::Home;
+use crate::synthetic;
+
+/// Clicks a button, and gives the milliseconds until each of some selectors matches.
+const UNTIL: &str = "const [button, selectors] = arguments, start = performance.now();
+    document.querySelector(button).click();
+    const until = selector => new Promise(resolve => new MutationObserver(() => document.querySelector(selector) && resolve(performance.now() - start))
+        .observe(document.body, {subtree: true, childList: true, characterData: true, attributes: true}));
+    return Promise.all(selectors.map(until))";
+
+/// Makes edits in turn. Each is timed until the page has changed and been laid out.
+const EDITS: &str = "const [names] = arguments, times = names.map(() => []);
+    const button = name => [...document.querySelectorAll('button')].find(each => (each.ariaLabel ?? each.textContent) === name);
+    return (async () => {
+        for (let round = 0; round < 15; round++) for (const [index, name] of names.entries()) {
+            await new Promise(resolve => setTimeout(resolve, 60));
+            const [target, before] = [button(name), document.querySelector('main').innerHTML], start = performance.now();
+            target.click();
+            await new Promise(resolve => Object.assign(new MessageChannel(), {go() { this.port1.onmessage = resolve; this.port2.postMessage(0) }}).go());
+            document.body.offsetHeight;
+            times[index].push(performance.now() - start);
+            if (document.querySelector('main').innerHTML === before) throw new Error(`${name} changed nothing`);
+        }
+        return times.map(own => own.sort((a, b) => a - b)[7]);
+    })()";
+
+fn milliseconds(times: &Value) -> Vec<f64> {
+    times.as_array().into_iter().flatten().filter_map(Value::as_f64).collect()
+}
+
+pub fn run() -> Result<()> {
+    let home = Home::new();
+    synthetic::write_history(&home.path("history.json"), 1000, 30_000)?;
+    let server = home.serve("history.json --history --from 2026-09-01 --to 2026-11-30");
+    let browser = Browser::open(&format!("{}?page=plan", server.url));
+    browser.click("Plan this fleet");
+    browser.click("node-1 card 0");
+    let edits = ["Fill with 1g.5gb", "Apply to node", "Apply to pool", "Undo", "Whole card", "Apply to pool"];
+    let times = milliseconds(&browser.run(EDITS, &[json!(edits)]));
+    println!("Hand edits on 1,000 GPUs:");
+    edits.iter().zip(times).for_each(|(name, time)| println!("  {name}: {time:.1} ms"));
+
+    let [offers, workloads] = sheets(&mut fastrand::Rng::new(), 3000);
+    browser.click("New");
+    browser.drop_files(&[home.write("offers.csv", offers), home.write("workloads.csv", workloads)]);
+    browser.sees(".outcome", "3,000 workloads");
+    let ends = [
+        ".mixed .figure",
+        ".candidates:has(.none .figure):has(.single .figure):has(.mixed .figure)",
+        ".verdict:not(:empty)",
+    ];
+    let times = milliseconds(&browser.run(UNTIL, &[json!(".solver .primary"), json!(ends)]));
+    println!(
+        "3,000 workloads: mixed {:.0} ms, a plan for each strategy {:.0} ms, every search ended {:.0} ms",
+        times[0], times[1], times[2]
+    );
+
+    let dump = crate::input("snapshot-200.json", |path| synthetic::write_snapshot(path, 200_000_000))?;
+    browser.click("Report");
+    let start = std::time::Instant::now();
+    browser.drop_files(&[dump]);
+    browser.sees(".heading", "Run rate");
+    browser.sees("tfoot", "Total");
+    println!("A dropped dump of 200 MB: {:.1?}", start.elapsed());
+    Ok(())
+}
