@@ -7,6 +7,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use brotli::enc::BrotliEncoderParams;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -67,8 +68,8 @@ fn build_modules(root: &Path, out: &Path) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.current_dir(root).args(["build", "--locked", "--target", TARGET, "--profile", profile]);
     cargo.arg("--target-dir").arg(&target_dir).args(MODULES.iter().flat_map(|(_, package)| ["--package", package]));
-    // The outer build's flags, and clippy's wrapper, are meant for the host.
-    cargo.env_remove("CARGO_ENCODED_RUSTFLAGS").env_remove("RUSTC_WORKSPACE_WRAPPER");
+    // The outer build's flags, and clippy's wrapper, are meant for the host. This flag makes Leptos's code smaller.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "--cfg=erase_components").env_remove("RUSTC_WORKSPACE_WRAPPER");
     if !cargo.status()?.success() {
         bail!("the dashboard did not build");
     }
@@ -86,19 +87,22 @@ fn stylesheet(folder: &Path) -> Result<Vec<u8>> {
     Ok(files_in(folder)?.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
-/// Writes each asset gzipped, and the table that `http::assets` includes.
+/// Writes each asset compressed in both ways, and the table that `http::assets` includes.
 fn embed(out: &Path, assets: &[(String, Vec<u8>)]) -> Result<()> {
-    let level = if env::var("PROFILE")? == "release" { Compression::best() } else { Compression::fast() };
+    let (gzip_level, brotli_level) = if env::var("PROFILE")? == "release" { (9, 11) } else { (1, 0) };
     let mut table = String::new();
     for (name, bytes) in assets {
-        let path = out.join(format!("{name}.gz"));
-        let mut gzip = GzEncoder::new(fs::File::create(&path)?, level);
+        let [gzipped, brotli] = ["gz", "br"].map(|ending| out.join(format!("{name}.{ending}")));
+        let mut gzip = GzEncoder::new(fs::File::create(&gzipped)?, Compression::new(gzip_level));
         gzip.write_all(bytes)?;
         gzip.finish()?;
+        let settings = BrotliEncoderParams { quality: brotli_level, lgwin: 23, ..Default::default() };
+        brotli::BrotliCompress(&mut bytes.as_slice(), &mut fs::File::create(&brotli)?, &settings)?;
         let mut hasher = DefaultHasher::new();
         bytes.hash(&mut hasher);
         let etag = format!("W/\"{:x}\"", hasher.finish());
-        table += &format!("Asset {{ name: {name:?}, etag: {etag:?}, gzipped: include_bytes!({path:?}) }},\n");
+        table += &format!("Asset {{ name: {name:?}, etag: {etag:?}, ");
+        table += &format!("gzipped: include_bytes!({gzipped:?}), brotli: include_bytes!({brotli:?}) }},\n");
     }
     Ok(fs::write(out.join("assets.rs"), format!("&[\n{table}]"))?)
 }

@@ -40,6 +40,9 @@ pub fn run() -> Result<()> {
     synthetic::write_history(&home.path("history.json"), 1000, 30_000)?;
     let server = home.serve("history.json --history --from 2026-09-01 --to 2026-11-30");
     let browser = Browser::open(&format!("{}?page=plan", server.url));
+    browser.sees(".starts", "");
+    let sent = "return performance.getEntriesByType('resource').find(entry => entry.name.endsWith('page_bg.wasm')).transferSize";
+    println!("Chromium fetched the page's module in {} bytes", browser.run(sent, &[]));
     browser.click("Plan this fleet");
     browser.click("node-1 card 0");
     let edits = ["Fill with 1g.5gb", "Apply to node", "Apply to pool", "Undo", "Whole card", "Apply to pool"];

@@ -82,11 +82,12 @@ impl Server {
     }
 
     /// With its headers, as a browser would get it. The client library would unpack it.
-    fn bytes_on_the_wire(&self, path: &str) -> Result<usize> {
+    fn bytes_on_the_wire(&self, path: &str, encodings: &str) -> Result<usize> {
         let host = self.running.url.trim_start_matches("http://").trim_end_matches('/');
         let mut stream = std::net::TcpStream::connect(host)?;
-        let request =
-            format!("GET /{path} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: gzip\r\nConnection: close\r\n\r\n");
+        let request = format!(
+            "GET /{path} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: {encodings}\r\nConnection: close\r\n\r\n"
+        );
         std::io::Write::write_all(&mut stream, request.as_bytes())?;
         let mut reply = Vec::new();
         stream.read_to_end(&mut reply)?;
@@ -97,13 +98,14 @@ impl Server {
 
 fn first_page() -> Result<()> {
     let server = Server::start("--demo");
-    let kilobytes = |paths: &[&str]| {
-        paths.iter().map(|path| server.bytes_on_the_wire(path)).sum::<Result<usize>>().map(|bytes| bytes / 1000)
-    };
     let report = "api/v1/dashboard?range=30d&filter=category%3Dgpu&group_by=label:team";
-    let first =
-        kilobytes(&["", "style.css", "theme.js", "icon.svg", "page.js", "page_bg.wasm", "api/v1/overview", report])?;
-    println!("The first page: {first} kB. Opening files adds {} kB.", kilobytes(&["worker.js", "worker_bg.wasm"])?);
+    let first = ["", "style.css", "theme.js", "icon.svg", "page.js", "page_bg.wasm", "api/v1/overview", report];
+    for encodings in ["gzip, br", "gzip"] {
+        let bytes =
+            |paths: &[&str]| paths.iter().map(|path| server.bytes_on_the_wire(path, encodings)).sum::<Result<usize>>();
+        let [first, worker] = [bytes(&first)?, bytes(&["worker.js", "worker_bg.wasm"])?].map(|bytes| bytes / 1000);
+        println!("The first page with {encodings}: {first} kB. The worker adds {worker} kB.");
+    }
     Ok(())
 }
 

@@ -66,6 +66,7 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     eventually(|| browser.url().contains("#v1.").then_some(()).ok_or("the worker has not started".into()));
     drop(server);
 
+    browser.fill(".find", "mig-serving");
     browser.click("mig-serving-01 card 0");
     browser.click("Clear");
     browser.click("Apply to pool");

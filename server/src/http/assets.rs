@@ -11,6 +11,7 @@ struct Asset {
     name: &'static str,
     etag: &'static str,
     gzipped: &'static [u8],
+    brotli: &'static [u8],
 }
 
 static ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
@@ -39,6 +40,8 @@ pub async fn serve(uri: Uri, request: HeaderMap) -> Result<Response, Refusal> {
         |name, text| request.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(text));
     Ok(if mentions(header::IF_NONE_MATCH, asset.etag) {
         (StatusCode::NOT_MODIFIED, headers).into_response()
+    } else if mentions(header::ACCEPT_ENCODING, "br") {
+        (headers, [(header::CONTENT_ENCODING, "br")], asset.brotli).into_response()
     } else if mentions(header::ACCEPT_ENCODING, "gzip") {
         (headers, [(header::CONTENT_ENCODING, "gzip")], asset.gzipped).into_response()
     } else {

@@ -17,7 +17,7 @@ use crate::text::{Text, counted, thousands};
 use crate::time::{HOUR, MONTH_HOURS};
 use crate::units::{Figures, Rate, Share, decimal};
 
-const MISFITS_LISTED_MAX: usize = 50;
+const MISFITS_LISTED_MAX: usize = 20;
 
 /// Two figures as people read them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

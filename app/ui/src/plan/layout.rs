@@ -14,7 +14,7 @@ use super::planner::planner;
 use crate::parts::{Empty, Swatch, paint_class};
 
 /// A page of nodes keeps an edit quick on a fleet of any size.
-const NODES_PER_PAGE: usize = 24;
+const NODES_PER_PAGE: usize = 12;
 
 /// The workloads, and each team's colour.
 #[derive(Clone, Copy)]
@@ -117,11 +117,16 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
         let (node, kind) = own.get()?;
         let device = |device: &Device| {
             let ([left, width], holder) = (extent(kind.model, device), tenants.name(device));
-            let (short, long) = device.profile.split_at(device.profile.find('.').unwrap_or(0));
-            let long = if short.is_empty() { holder.rsplit('/').next().unwrap_or_default() } else { long };
+            // One plain element for each, since an edit to a pool draws hundreds at once.
+            let label =
+                match kind.model.cut(&device.profile).map(|cut| kind.model.cuts[cut].units * 3 > kind.model.units) {
+                    Some(true) => device.profile.as_str(),
+                    Some(false) => device.profile.split('.').next().unwrap_or_default(),
+                    None => holder.rsplit('/').next().unwrap_or_default(),
+                };
             view! {
                 <span class=paint_class(tenants.paint(device)) style:left=left style:width=width title=format!("{}: {holder}", device.profile)>
-                    <span>{short.to_owned()}<span class="long">{long.to_owned()}</span></span>
+                    {label.to_owned()}
                 </span>
             }
         };
