@@ -2,7 +2,7 @@
 
 use leptos::ev;
 use leptos::prelude::*;
-use slicebook_engine::plan::{CardEdit, Device, Edit, Geometry, Node, NodeType, Reach, Strategy};
+use slicebook_engine::plan::{CardEdit, Device, Edit, Geometry, Node, Reach, Strategy};
 use wasm_bindgen::JsCast;
 
 use super::layout::{Tenants, extent, node_at};
@@ -117,7 +117,7 @@ impl Editor {
     }
 
     /// Each of a model's legal placements.
-    fn palette(self, geometry: &'static Geometry, card: &[Device]) -> AnyView {
+    fn palette(self, geometry: &'static Geometry, card: Memo<Vec<Device>>) -> AnyView {
         let row = |(cut, own): (usize, &'static slicebook_engine::plan::Cut)| {
             let place = |&start: &u32| {
                 let [left, width] = extent(geometry, &Device::instance(geometry, (cut, start)));
@@ -127,11 +127,11 @@ impl Editor {
                         style:width=width
                         draggable="true"
                         aria-label=format!("Add {} at {start}", own.name)
-                        aria-disabled=geometry.obstacle(card, cut, start).is_some().to_string()
+                        aria-disabled=move || geometry.obstacle(&card.read(), cut, start).is_some().to_string()
                         on:click=move |_| self.edit_card(CardEdit::Add { cut, start })
                         on:dragstart=move |event| self.begin_drag(&event, cut, None, own.units)
                     >
-                        <Icon shape=Shape::Plus />
+                        "+"
                     </button>
                 }
             };
@@ -145,26 +145,34 @@ impl Editor {
         geometry.cuts.iter().enumerate().map(row).collect_view().into_any()
     }
 
-    fn card(self, node: &Node, kind: &NodeType, place: usize) -> Option<AnyView> {
-        let (geometry, card) = (kind.model, node.cards.get(place)?);
-        let slices = |device: &Device| {
-            geometry.cut(&device.profile).map_or(geometry.model.compute_slices, |cut| geometry.cuts[cut].compute_slices)
+    fn card(self, geometry: &'static Geometry, is_shared: bool, card: Memo<Vec<Device>>) -> AnyView {
+        let all = geometry.model.compute_slices as usize;
+        let slice = move |place: usize| {
+            let class = move || {
+                let slices = |device: &Device| {
+                    geometry.cut(&device.profile).map_or(all, |cut| geometry.cuts[cut].compute_slices as usize)
+                };
+                let devices = card.read();
+                let owner = devices
+                    .iter()
+                    .filter(|_| !is_shared)
+                    .flat_map(|device| std::iter::repeat_n(device, slices(device)))
+                    .nth(place);
+                owner.map_or("paint-unobserved".into(), |device| paint_class(self.tenants.paint(device)))
+            };
+            view! { <span class=class></span> }
         };
-        let used = card
-            .iter()
-            .filter(|_| node.sharing.is_none())
-            .flat_map(|device| std::iter::repeat_n(paint_class(self.tenants.paint(device)), slices(device) as usize));
-        let compute =
-            used.chain(std::iter::repeat("paint-unobserved".into())).take(geometry.model.compute_slices as usize);
+        let instances =
+            move || card.with(|card| card.iter().map(|device| self.instance(geometry, card, device)).collect_view());
         let has_mig = !geometry.cuts.is_empty();
         let action = move |title: &'static str, reach| view! { <button on:click=move |_| self.apply(|node, card| Edit::Spread { node, card, reach })>{title}</button> };
-        let view = view! {
+        view! {
             <div class="slices">
                 <span class="muted" hidden=!has_mig>"Compute"</span>
-                <div class="compute" hidden=!has_mig>{compute.map(|class| view! { <span class=class></span> }).collect_view()}</div>
+                <div class="compute" hidden=!has_mig>{(0..all).map(slice).collect_view()}</div>
                 <span class="muted">"Memory"</span>
-                <div class="memory" class:shared=node.sharing.is_some() tabindex="-1" on:dragover=|event| event.prevent_default() on:drop=move |event| self.drop_on(&event, geometry)>
-                    {card.iter().map(|device| self.instance(geometry, card, device)).collect_view()}
+                <div class="memory" class:shared=is_shared tabindex="-1" on:dragover=|event| event.prevent_default() on:drop=move |event| self.drop_on(&event, geometry)>
+                    {instances}
                 </div>
                 {self.palette(geometry, card)}
             </div>
@@ -175,8 +183,8 @@ impl Editor {
                 {action("Apply to node", Reach::Node)}
                 {action("Apply to pool", Reach::Pool)}
             </div>
-        };
-        Some(view.into_any())
+        }
+        .into_any()
     }
 }
 
@@ -190,7 +198,10 @@ pub fn editor(tenants: Tenants) -> AnyView {
         planner.selected.get().inspect(|_| focus_soon(".editor h2".into()));
     });
     let title = move || Some(format!("{}, card {}", own.read().as_ref()?.0.name, planner.selected.get()?.1));
-    let card = move || own.get().and_then(|(node, kind)| editor.card(&node, &kind, planner.selected.get()?.1));
+    let hardware = Memo::new(move |_| own.read().as_ref().map(|(node, kind)| (kind.model, node.sharing.is_some())));
+    let devices = move || own.read().as_ref()?.0.cards.get(planner.selected.get()?.1).cloned();
+    let devices = Memo::new(move |_| devices().unwrap_or_default());
+    let card = move || hardware.get().map(|(geometry, is_shared)| editor.card(geometry, is_shared, devices));
     let names =
         Memo::new(move |_| planner.scenario().plan.types.iter().map(super::tables::type_title).collect::<Vec<_>>());
     let types = move || {

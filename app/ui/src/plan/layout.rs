@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use leptos::prelude::*;
 use slicebook_engine::answer::{COLOURS, Paint};
@@ -15,6 +16,7 @@ use crate::parts::{Empty, Swatch, paint_class};
 
 /// A page of nodes keeps an edit quick on a fleet of any size.
 const NODES_PER_PAGE: usize = 12;
+const FOLLOWS_AFTER: Duration = Duration::from_millis(8);
 
 /// The workloads, and each team's colour.
 #[derive(Clone, Copy)]
@@ -112,57 +114,96 @@ pub fn node_at(place: impl Fn() -> Option<usize> + Send + Sync + 'static) -> Mem
 }
 
 fn tile(place: usize, tenants: Tenants) -> AnyView {
-    let (planner, own) = (planner(), node_at(move || Some(place)));
-    let content = move || {
-        let (node, kind) = own.get()?;
-        let device = |device: &Device| {
-            let ([left, width], holder) = (extent(kind.model, device), tenants.name(device));
-            // One plain element for each, since an edit to a pool draws hundreds at once.
-            let label =
-                match kind.model.cut(&device.profile).map(|cut| kind.model.cuts[cut].units * 3 > kind.model.units) {
-                    Some(true) => device.profile.as_str(),
-                    Some(false) => device.profile.split('.').next().unwrap_or_default(),
-                    None => holder.rsplit('/').next().unwrap_or_default(),
-                };
-            view! {
-                <span class=paint_class(tenants.paint(device)) style:left=left style:width=width title=format!("{}: {holder}", device.profile)>
-                    {label.to_owned()}
-                </span>
-            }
+    let (planner, latest) = (planner(), node_at(move || Some(place)));
+    // The node that is being edited follows at once. The others follow in turn, so that no frame has to draw a whole pool.
+    let own = RwSignal::new(latest.get_untracked());
+    Effect::new(move || {
+        let follow = move || {
+            _ = latest
+                .try_get_untracked()
+                .filter(|latest| own.read_untracked() != *latest)
+                .map(|latest| own.set(latest))
         };
-        let card = |(card, devices): (usize, &Vec<Device>)| {
-            let profiles: Vec<&str> = devices.iter().map(|device| device.profile.as_str()).collect();
-            view! {
-                <button
-                    class="planned"
-                    class:shared=node.sharing.is_some()
-                    aria-label=format!("{} card {card}: {}", node.name, profiles.join(" "))
-                    aria-pressed=move || (planner.selected.get() == Some((place, card))).to_string()
-                    on:click=move |_| planner.selected.set(Some((place, card)))
-                >
-                    {devices.iter().map(device).collect_view()}
-                </button>
+        latest.with(|_| ());
+        match planner.selected.get_untracked() {
+            Some((selected, _)) if selected != place => {
+                set_timeout(follow, FOLLOWS_AFTER * (2 + place % NODES_PER_PAGE) as u32)
             }
-        };
-        let mode = node.sharing.as_ref().map_or_else(
-            || {
-                if node.strategy == Strategy::None {
-                    "whole cards".into()
-                } else {
-                    format!("MIG {}", node.strategy.name())
-                }
-            },
-            Text::to_string,
-        );
-        let tags = [node.is_pinned.then_some("pinned"), node.is_empty().then_some("empty")];
-        Some(view! {
-            <header>
-                <h3><span class="name">{node.name.to_string()}</span></h3>
-                {tags.map(|tag| tag.map(|tag| view! { <span class="tag">{tag}</span> }))}
-            </header>
-            <p class="muted">{format!("{} · {} × {} · {mode}", kind.name, kind.gpus, kind.model.model.name)}</p>
-            <div class="gpus">{node.cards.iter().enumerate().map(card).collect_view()}</div>
-        })
+            _ => follow(),
+        }
+    });
+    let of_node = move |of: fn(&Node, &NodeType) -> String| {
+        Memo::new(move |_| own.read().as_ref().map(|(node, kind)| of(node, kind)).unwrap_or_default())
     };
-    view! { <article class="card node">{content}</article> }.into_any()
+    let name = of_node(|node, _| node.name.to_string());
+    let tag = of_node(|node, _| {
+        [(node.is_pinned, "pinned"), (node.is_empty(), "empty")].iter().find(|tag| tag.0).map_or("", |tag| tag.1).into()
+    });
+    let description = of_node(|node, kind| {
+        let mode = if node.strategy == Strategy::None {
+            "whole cards".into()
+        } else {
+            format!("MIG {}", node.strategy.name())
+        };
+        format!(
+            "{} · {} × {} · {}",
+            kind.name,
+            kind.gpus,
+            kind.model.model.name,
+            node.sharing.as_deref().unwrap_or(&mode)
+        )
+    });
+    let card = move |card: usize| {
+        let drawn = Memo::new(move |_| {
+            own.read().as_ref().and_then(|(node, kind)| Some((kind.model, node.cards.get(card)?.clone())))
+        });
+        let profiles = move || {
+            drawn
+                .read()
+                .iter()
+                .flat_map(|(_, devices)| devices)
+                .map(|device| device.profile.as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        let devices = move || {
+            drawn
+                .get()
+                .map(|(geometry, devices)| devices.iter().map(|each| device(geometry, each, tenants)).collect_view())
+        };
+        view! {
+            <button
+                class="planned"
+                class:shared=move || own.read().as_ref().is_some_and(|(node, _)| node.sharing.is_some())
+                aria-label=move || format!("{} card {card}: {}", name.get(), profiles())
+                aria-pressed=move || (planner.selected.get() == Some((place, card))).to_string()
+                on:click=move |_| planner.selected.set(Some((place, card)))
+            >
+                {devices}
+            </button>
+        }
+    };
+    let cards = Memo::new(move |_| own.read().as_ref().map_or(0, |(node, _)| node.cards.len()));
+    view! {
+        <article class="card node">
+            <header><h3><span class="name">{name}</span></h3><span class="tag" hidden=move || tag.read().is_empty()>{tag}</span></header>
+            <p class="muted">{description}</p>
+            <div class="gpus"><For each=move || 0..cards.get() key=|&card| card children=card /></div>
+        </article>
+    }
+    .into_any()
+}
+
+fn device(geometry: &Geometry, device: &Device, tenants: Tenants) -> impl IntoView + use<> {
+    let ([left, width], holder) = (extent(geometry, device), tenants.name(device));
+    let label = match geometry.cut(&device.profile).map(|cut| geometry.cuts[cut].units * 3 > geometry.units) {
+        Some(true) => device.profile.as_str(),
+        Some(false) => device.profile.split('.').next().unwrap_or_default(),
+        None => holder.rsplit('/').next().unwrap_or_default(),
+    };
+    view! {
+        <span class=paint_class(tenants.paint(device)) style:left=left style:width=width title=format!("{}: {holder}", device.profile)>
+            {label.to_owned()}
+        </span>
+    }
 }

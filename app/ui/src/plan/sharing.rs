@@ -96,8 +96,8 @@ fn comparison(is_open: RwSignal<bool>) -> AnyView {
     let of_file = move |files| spawn_local(async move { compare(planner.read_files(empty(), files).await) });
     let table = move || {
         let comparison = compared.get()?;
-        let rows = [comparison.cost].into_iter().chain(comparison.capacity).chain(comparison.charges);
-        Some(compared_table(["", "That plan", "This plan"], rows.collect()))
+        let rows: Vec<_> = [comparison.cost].into_iter().chain(comparison.capacity).chain(comparison.charges).collect();
+        Some(compared_table(["", "That plan", "This plan"], Memo::new(move |_| rows.clone())))
     };
     view! {
         <Dialog title="Compare with another scenario" on_close=move || is_open.set(false)>

@@ -16,19 +16,23 @@ pub fn change_class(direction: Direction) -> &'static str {
     }
 }
 
-pub fn compared_table([title, before, after]: [&'static str; 3], rows: Vec<Compared>) -> AnyView {
-    // Without a fleet of today there is nothing to stand beside.
+/// Only the cells that change are touched. Without a `before` there is nothing to stand beside.
+pub fn compared_table([title, before, after]: [&'static str; 3], rows: Memo<Vec<Compared>>) -> AnyView {
     let is_alone = before.is_empty();
-    let row = move |row: Compared| {
+    let row = move |place: usize| {
+        let own = Memo::new(move |_| rows.read().get(place).cloned());
+        let text = move |of: fn(&Compared) -> &String| move || own.read().as_ref().map(of).cloned().unwrap_or_default();
+        let class = move || change_class(own.read().as_ref().map_or(Direction::Level, |own| own.direction));
         view! {
             <tr>
-                <th scope="row" class="name">{row.title}</th>
-                <td class="number" hidden=is_alone>{row.before}</td>
-                <td class="number cost">{row.after}</td>
-                <td class=change_class(row.direction) hidden=is_alone>{row.change}</td>
+                <th scope="row" class="name">{text(|own| &own.title)}</th>
+                <td class="number" hidden=is_alone>{text(|own| &own.before)}</td>
+                <td class="number cost">{text(|own| &own.after)}</td>
+                <td class=class hidden=is_alone>{text(|own| &own.change)}</td>
             </tr>
         }
     };
+    let count = Memo::new(move |_| rows.read().len());
     view! {
         <Scrolls label=if title.is_empty() { "Comparison" } else { title }>
             <table class="compared">
@@ -40,7 +44,7 @@ pub fn compared_table([title, before, after]: [&'static str; 3], rows: Vec<Compa
                         <th scope="col" class="number" hidden=is_alone>"Change"</th>
                     </tr>
                 </thead>
-                <tbody>{rows.into_iter().map(row).collect_view()}</tbody>
+                <tbody><For each=move || 0..count.get() key=|&place| place children=row /></tbody>
             </table>
         </Scrolls>
     }
@@ -59,6 +63,8 @@ pub fn summary() -> AnyView {
     let comparison = Memo::new(move |_| planner.scenario().comparison());
     let misfits = Memo::new(move |_| planner.scenario().misfits(None));
     let has_today = Memo::new(move |_| !planner.scenario().today.nodes.is_empty());
+    let capacity = Memo::new(move |_| comparison.read().capacity.clone());
+    let charges = Memo::new(move |_| comparison.read().charges.clone());
     let before = move || if has_today.get() { "Today" } else { "" };
     let cost = move || comparison.read().cost.clone();
     let verdict = move || match misfits.read().1 {
@@ -79,11 +85,11 @@ pub fn summary() -> AnyView {
         </section>
         <section class="card summary" aria-label="The plan beside today">
             <div>
-                {move || compared_table(["Capacity", before(), "Plan"], comparison.read().capacity.clone())}
+                {move || compared_table(["Capacity", before(), "Plan"], capacity)}
                 <ul class="remarks">{move || comparison.read().remarks.iter().map(|remark| view! { <li>{remark.clone()}</li> }).collect_view()}</ul>
                 {move || misfit_list(misfits.get())}
             </div>
-            <div>{move || compared_table(["Charges a month", before(), "Plan"], comparison.read().charges.clone())}</div>
+            <div>{move || compared_table(["Charges a month", before(), "Plan"], charges)}</div>
         </section>
     }
     .into_any()
