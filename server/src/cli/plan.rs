@@ -159,11 +159,13 @@ fn table(scenario: &Scenario, planned: &Scenario, solved: &Solved) -> Result<Str
                 .map(|((_, layout), cards)| format!("{cards:>7} × {layout}\n")),
         );
     }
-    let Candidate { cost, fleet, proof, restarts, waited_pod_hours, .. } = Candidate::new(planned, solved);
+    let Candidate { cost, fleet, proof, restarts, waited_pod_hours, misfits: (_, misfits), .. } =
+        Candidate::new(planned, solved);
     text += &format!("\n{fleet}, {} a month\n{proof}\n", cost.after);
     if !scenario.today.nodes.is_empty() {
         text += &format!("Today: {} a month. Change: {}. Pods that restart: {restarts}\n", cost.before, cost.change);
     }
+    text.extend((misfits > 0).then(|| format!("This leaves out some or all of {}\n", counted(misfits, "workload"))));
     text.extend(
         waited_pod_hours.map(|hours| format!("In the recorded history, pods would have waited {hours} pod-hours\n")),
     );

@@ -168,11 +168,12 @@ const AWS: &[Pool] = &[
         lane(2..3, 1, Gpus(8), &RETRAIN),
         lane(3..4, 2, Gpus(4), &ACOUSTIC),
     ], ..P4D },
-    Pool { name: "mig-serving", nodes: 2, sharing: Sharing::MigMixed(&[("3g.40gb", 1, 1), ("2g.20gb", 1, 1), ("1g.10gb", 2, 1)]), lanes: &[
-        lane(0..2, 7, Mig("3g.40gb"), &RANKER),
-        lane(0..2, 6, Mig("2g.20gb"), &FEED),
-        lane(0..2, 8, Mig("1g.10gb"), &EMBEDDER),
-        lane(0..2, 4, Mig("1g.10gb"), &GUARDRAIL),
+    // With more 3g instances to a card, two nodes would do.
+    Pool { name: "mig-serving", nodes: 3, sharing: Sharing::MigMixed(&[("3g.40gb", 1, 1), ("2g.20gb", 1, 1), ("1g.10gb", 2, 1)]), lanes: &[
+        lane(0..3, 6, Mig("3g.40gb"), &RANKER),
+        lane(0..3, 3, Mig("2g.20gb"), &FEED),
+        lane(0..3, 5, Mig("1g.10gb"), &EMBEDDER),
+        lane(0..3, 2, Mig("1g.10gb"), &GUARDRAIL),
     ], ..P4DE },
     // Two of each card's seven slices were never cut.
     Pool { name: "mig-speech", sharing: Sharing::MigMixed(&[("2g.20gb", 2, 1), ("1g.10gb", 1, 2)]), lanes: &[

@@ -32,6 +32,7 @@ impl Scenario {
             })
         };
         let causes = [
+            super::fit::misfit(workload, &self.plan.types, self.allow, Strategy::Mixed).is_some(),
             types().next().is_none(),
             workload.avoids_mig || workload.whole_gpus > 0,
             workload.is_unmeasured,
@@ -42,7 +43,8 @@ impl Scenario {
     }
 }
 
-const OBSTACLES: [&str; 5] = [
+const OBSTACLES: [&str; 6] = [
+    "fit no node type at all",
     "can run only on GPUs without MIG",
     "must have whole cards",
     "hold a whole card and are not measured",

@@ -324,6 +324,7 @@ impl Scenario {
             is_unmeasured,
             colour,
             holds: old.holds.take(),
+            holds_cards: old.holds_cards,
             throughput: std::mem::take(&mut old.throughput),
             ..new
         };

@@ -96,7 +96,8 @@ pub fn misfit(workload: &Workload, types: &[NodeType], allow: Allow, strategy: S
     let mut left: Vec<&NodeType> = types.iter().collect();
     let mut narrow = |keep: &dyn Fn(&NodeType) -> bool, cause: &dyn Fn(&[&NodeType]) -> String| {
         let kept: Vec<_> = left.iter().copied().filter(|kind| keep(kind)).collect();
-        if kept.is_empty() { Err(cause(&left)) } else { Ok(left = kept) }
+        let before = std::mem::replace(&mut left, kept);
+        if left.is_empty() { Err(cause(&before)) } else { Ok(()) }
     };
     let most = |types: &[&NodeType], of: fn(&NodeType) -> u64| types.iter().map(|kind| of(kind)).max().unwrap_or(0);
     let mut judge = || {

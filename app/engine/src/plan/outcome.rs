@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::{Size, misfit};
 use super::scenario::{Fleet, MILLION, Node, NodeType, Scenario, Strategy};
-use super::settle::replicas;
+use super::settle::{replicas, seats};
 use crate::answer::{Direction, Money, Rounded};
 use crate::gpu::Shape;
 use crate::price::category_prices;
@@ -200,6 +200,10 @@ fn compare(before: &Tally, after: &Tally, currency: &str) -> Comparison {
     let mut charges: Vec<Compared> =
         titles.zip(figures).map(|(title, (before, after))| compare_costs(title, before, after, &money)).collect();
 
+    // A node that only loses its price saves nothing.
+    if after.unpriced_nodes > before.unpriced_nodes {
+        charges.iter_mut().for_each(|charge| (charge.change, charge.direction) = ("unknown".into(), Direction::Level));
+    }
     let unpriced = before.unpriced_nodes.max(after.unpriced_nodes);
     let gained_cards = after.empty_cards.saturating_sub(before.empty_cards);
     let remarks = [
@@ -298,16 +302,20 @@ impl Scenario {
     /// For each of today's nodes, the workloads of the pods that restart. Cutting any card anew drains its whole node.
     pub(super) fn restarts_by_node(&self) -> Vec<Vec<usize>> {
         let of_node = |(node, successor): (&std::sync::Arc<Node>, Option<&Node>)| {
-            let pods = |node: &Node| {
-                let seats = replicas(0, node, &self.today.types[node.kind], &self.workloads).into_iter();
-                seats.map(|(workload, seat)| (workload, seat.size)).collect::<Vec<_>>()
+            let kind = &self.today.types[node.kind];
+            let pods = |node: &Node, cards: fn(&super::Workload) -> u32| {
+                let seats = seats(0, node, kind, |workload| cards(&self.workloads[workload])).into_iter();
+                seats
+                    .map(|(workload, seat)| (workload, seat.size, cards(&self.workloads[workload]).max(1)))
+                    .collect::<Vec<_>>()
             };
-            let mut staying = successor.filter(|next| next.is_cut_like(node)).map(pods).unwrap_or_default();
-            let mut leaving = pods(node);
+            let kept = successor.filter(|next| next.is_cut_like(node));
+            let mut staying = kept.map(|next| pods(next, |workload| workload.whole_gpus)).unwrap_or_default();
+            let mut leaving = pods(node, |workload| workload.holds_cards);
             leaving.retain(|pod| {
                 staying.iter().position(|other| other == pod).map(|place| staying.swap_remove(place)).is_none()
             });
-            leaving.into_iter().map(|(workload, _)| workload).collect()
+            leaving.into_iter().map(|(workload, ..)| workload).collect()
         };
         self.today.nodes.iter().zip(self.successors()).map(of_node).collect()
     }

@@ -141,6 +141,9 @@ pub struct Workload {
     /// What a replica holds today.
     #[serde(skip_serializing_if = "is_default")]
     pub holds: Option<Text>,
+    /// How many, where that is several whole cards.
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds_cards: u32,
     /// Its needs are only what it holds.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unmeasured: bool,

@@ -9,16 +9,21 @@ use super::scenario::{Allow, Device, Fleet, Node, NodeType, SHARED, Workload};
 
 /// The workload and the seat of each replica on a node.
 pub fn replicas(index: usize, node: &Node, kind: &NodeType, workloads: &[Workload]) -> Vec<(usize, Seat)> {
+    seats(index, node, kind, |workload| workloads[workload].whole_gpus)
+}
+
+/// `cards` says how many whole cards make one replica of a workload.
+pub fn seats(index: usize, node: &Node, kind: &NodeType, cards: impl Fn(usize) -> u32) -> Vec<(usize, Seat)> {
     let mut replicas = Vec::new();
     let mut whole_cards = Vec::new();
     for (card, device) in
         node.cards.iter().enumerate().flat_map(|(card, devices)| devices.iter().map(move |device| (card, device)))
     {
         let Some((workload, size)) = device.workload.zip(kind.model.size(device)) else { continue };
-        if workloads[workload].whole_gpus > 1 && size == Size::WHOLE {
+        if cards(workload) > 1 && size == Size::WHOLE {
             whole_cards.push(workload);
             let held = whole_cards.iter().filter(|&&other| other == workload).count() as u32;
-            if !held.is_multiple_of(workloads[workload].whole_gpus) {
+            if !held.is_multiple_of(cards(workload)) {
                 continue;
             }
         }

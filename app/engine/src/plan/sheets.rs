@@ -36,6 +36,10 @@ impl SheetKind {
     }
 }
 
+fn is_caption_of_a_sum(name: &str) -> bool {
+    ["total", "totals", "grandtotal", "sum", "summe", "gesamt"].contains(&gpu::squash(name).as_str())
+}
+
 impl Scenario {
     /// A row replaces the one of the same name, and is otherwise added.
     pub fn with_sheet(&self, kind: SheetKind, bytes: &[u8]) -> Result<Scenario, PlanError> {
@@ -48,11 +52,19 @@ impl Scenario {
         let mut scenario = self.clone();
         let mut places: BTreeMap<Text, usize> =
             self.workloads.iter().zip(0..).map(|(workload, place)| (workload.name.clone(), place)).collect();
-        let mut seen = BTreeMap::new();
+        let (mut seen, mut replicas_above) = (BTreeMap::new(), 0);
         for (line, cells) in lines {
             let cells: Cells =
                 cells.into_iter().map(|(column, cell)| (kind.columns()[column].to_owned(), cell)).collect();
             let reader = Reader { cells: &cells, habits };
+            let replicas = reader.steps("replicas", u32::MAX.into(), 1, Decimal::ceil).ok().flatten();
+            if replicas == Some(replicas_above)
+                && !seen.is_empty()
+                && reader.text("name").is_none_or(is_caption_of_a_sum)
+            {
+                continue;
+            }
+            replicas_above += replicas.unwrap_or(0);
             let key = ["name", "workload", "profile", "cluster"].map(|column| {
                 reader.text(column).filter(|_| column != "cluster" || kind == SheetKind::Offers).map(Text::from)
             });
@@ -92,9 +104,13 @@ impl Scenario {
         let mut workload = reader.workload()?;
         match places.get(&workload.name) {
             Some(&place) => {
-                // A sheet of measurements says what a workload needs, and seldom where it lives.
+                // What a sheet of measurements leaves out is unknown, and not zero.
                 let old = &self.workloads[place];
                 let or_old = |column, own, old| if reader.text(column).is_some() { own } else { old };
+                workload.gpu_mib = or_old("gpu_memory_gib", workload.gpu_mib, old.gpu_mib);
+                workload.compute = or_old("compute", workload.compute, old.compute);
+                workload.whole_gpus = or_old("whole_gpus", workload.whole_gpus.into(), old.whole_gpus.into()) as u32;
+                workload.avoids_mig |= old.avoids_mig && reader.text("mig").is_none();
                 workload.cpu_milli = or_old("cpu", workload.cpu_milli, old.cpu_milli);
                 workload.ram_mib = or_old("memory_gib", workload.ram_mib, old.ram_mib);
                 (workload.team, workload.cluster) =

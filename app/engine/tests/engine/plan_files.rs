@@ -19,8 +19,7 @@ fn example() -> Scenario {
 
 #[test]
 fn a_workload_sheet_reads_as_people_save_it() {
-    let european =
-        "Our models;;;\r\n\r\nName;Replicas;GPU memory GiB;Compute\r\napi;2;30,5;25%\r\n;;;\r\nllm;1;70;\r\n";
+    let european = "Our models;;;\r\n\r\nName;Replicas;GPU memory GiB;Compute\r\napi;2;30,5;25%\r\n;;;\r\nllm;1;70;\r\nTotal;3;100,5;\r\n";
     let utf16: Vec<u8> = format!("\u{feff}{european}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(SheetKind::of(&utf16), SheetKind::Workloads);
     assert_eq!(Scenario::default().with_sheet(SheetKind::Workloads, &utf16).unwrap().workloads, example().workloads);
@@ -138,8 +137,19 @@ fn the_export_covers_every_card_and_gives_each_workload_its_request() {
         yaml(&files["requests.yaml"])[0],
         json!({"workload": "api", "replicas": 2, "resources": {"limits": {"nvidia.com/mig-3g.40gb": 1}}})
     );
-    let single = exported(&planned(&sheets(ONE_CARD, "name,replicas\napi,7"), Strategy::Single));
-    assert!(yaml(&single["requests.yaml"])[0]["nodeSelector"]["nvidia.com/mig.config"].is_string());
+}
+
+#[test]
+fn a_selector_tells_apart_devices_that_have_one_resource_name() {
+    let scenario = sheets(
+        &format!("{ONE_CARD}\nsmall,T4,1,8,64,0.5,"),
+        "name,replicas,gpu_memory_gib\napi,7,9\nllm,1,70\nbot,1,12",
+    );
+    let files = exported(&planned(&scenario, Strategy::Single));
+    for (place, devices) in ["A100-80GB-1g.10gb", "A100-80GB", "T4"].into_iter().enumerate() {
+        assert_eq!(yaml(&files["requests.yaml"])[place]["nodeSelector"], json!({"gpu-devices": devices}));
+        assert_mentions(&files["steps.txt"], &[&format!("gpu-devices={devices}")]);
+    }
 }
 
 #[test]

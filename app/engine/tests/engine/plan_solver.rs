@@ -156,13 +156,13 @@ fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven(
 
 /// Whether these replicas fit one node, by trying every layout of every card.
 fn fits_a_node(kind: &NodeType, strategy: Strategy, replicas: &[&Workload]) -> bool {
-    fn seat(kind: &NodeType, free: &mut Vec<Size>, replicas: &[&Workload]) -> bool {
+    fn seat(kind: &NodeType, free: &[Size], replicas: &[&Workload]) -> bool {
         let Some((first, rest)) = replicas.split_first() else { return true };
         kind.model.sizes().filter(|&size| kind.serves(first, size).is_some()).any(|size| {
-            let mut left = free.clone();
+            let mut left = free.to_vec();
             (0..first.devices_per_replica())
                 .all(|_| left.iter().position(|&own| own == size).map(|place| left.remove(place)).is_some())
-                && seat(kind, &mut left, rest)
+                && seat(kind, &left, rest)
         })
     }
     let cuts = Vec::from_iter(0..kind.model.cuts.len());
@@ -176,14 +176,14 @@ fn fits_a_node(kind: &NodeType, strategy: Strategy, replicas: &[&Workload]) -> b
     cards.iter_mut().for_each(|card| card.sort());
     cards.sort();
     cards.dedup();
-    let mut nodes: Vec<Vec<Size>> = match strategy {
+    let nodes: Vec<Vec<Size>> = match strategy {
         Strategy::Mixed if kind.gpus == 2 => (0..cards.len())
             .flat_map(|a| (a..cards.len()).map(|b| [&cards[a][..], &cards[b]].concat()).collect::<Vec<_>>())
             .collect(),
         _ => cards.iter().map(|card| card.repeat(kind.gpus as usize)).collect(),
     };
     Some(replicas.iter().map(|own| own.cpu_milli).sum()) <= kind.cpu_milli
-        && nodes.iter_mut().any(|devices| seat(kind, devices, replicas))
+        && nodes.iter().any(|devices| seat(kind, devices, replicas))
 }
 
 /// The cheapest of all ways to part the replicas into nodes.

@@ -88,6 +88,34 @@ fn among_equally_cheap_plans_the_fewest_pods_restart() {
 }
 
 #[test]
+fn a_sheet_changes_only_the_needs_that_it_names_and_a_pod_of_many_cards_restarts_once() {
+    let scenario = survey(&snapshot(&[rented(a100_node("n", 8), "n1"), pod("a/train", "gpu=4")]), "");
+    let measured = |sheet: &str| {
+        planned(&scenario.with_sheet(plan::SheetKind::Workloads, sheet.as_bytes()).unwrap().settled(), Strategy::Mixed)
+    };
+    let partly = measured("name,replicas,gpu_memory_gib\na/train,1,8");
+    assert_eq!((partly.workloads[0].whole_gpus, partly.restarts()), (4, 0));
+    let wholly = measured("name,replicas,gpu_memory_gib,compute,whole_gpus\na/train,1,8,0.1,0");
+    assert_eq!((wholly.restarts(), wholly.plan.nodes[0].strategy), (1, Strategy::None));
+}
+
+#[test]
+fn what_no_longer_fits_heads_the_steps_and_its_node_is_the_one_to_go() {
+    let too_large =
+        half_empty_nodes().with_sheet(plan::SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nb/app,7,90").unwrap();
+    let plan = planned(&too_large.settled(), Strategy::Mixed);
+    assert_eq!(plan.plan.nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(), ["n3"]);
+    assert_mentions(&plan.export().steps[0].text, &["Stop", "b/app"]);
+}
+
+#[test]
+fn losing_a_price_is_no_saving() {
+    let mut cells = half_empty_nodes().plan.types[0].cells();
+    cells.remove("node_hourly");
+    assert_eq!(half_empty_nodes().edited(Edit::SetType(Some(0), cells)).unwrap().comparison().cost.change, "unknown");
+}
+
+#[test]
 fn a_pinned_node_stays_as_it_is() {
     let scenario = half_empty_nodes().edited(Edit::Pin { node: 0, is_pinned: true }).unwrap();
     let plan = planned(&scenario, Strategy::Mixed);
@@ -209,6 +237,6 @@ fn the_demo_fits_its_own_fleet_and_its_cheapest_plan_keeps_its_pods_running() {
     let scenario = survey(&demo, "range=30d&percentile=100");
     assert_eq!((scenario.misfits(None).1, scenario.restarts()), (0, 0));
     let plan = planned(&scenario, Strategy::Mixed);
-    assert!(plan.full_hourly() <= scenario.full_hourly() && plan.misfits(None).1 == 0);
+    assert!(plan.full_hourly() < scenario.full_hourly() && plan.misfits(None).1 == 0);
     assert!(plan.waits().unwrap().pods * 100 < plan.history.unwrap().pods.len());
 }

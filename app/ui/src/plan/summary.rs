@@ -78,7 +78,7 @@ pub fn summary() -> AnyView {
         <section class="card outcome" aria-label="Outcome">
             <p class="figure"><strong>{move || cost().after}</strong><small>" a month"</small></p>
             <p hidden=move || !has_today.get()>
-                <b class=move || change_class(cost().direction)>{move || if cost().direction == Direction::Level { "The same as".into() } else { cost().change + " from" }}</b>
+                <b class=move || change_class(cost().direction)>{move || match cost().change.as_str() { "–" => "The same as".into(), "unknown" => "Unpriced nodes hide the change from".into(), change => format!("{change} from") }}</b>
                 <span class="muted">{move || format!(" today's {}", cost().before)}</span>
             </p>
             <p><b class="fit" class:warning=move || { misfits.read().1 > 0 }>{verdict}</b><span class="muted">{restarts}</span></p>

@@ -332,14 +332,23 @@ impl Packing {
         let node = |bin: &Bin| {
             let group = &problem.groups[bin.group];
             let (offer, mut counts) = (&problem.offers[group.offer], Counts::default());
+            // MIG is turned on only where it is needed.
+            let need = |item: usize| &problem.needs[self.items[item].need];
+            let fits_whole = |&item: &usize| {
+                offer.node.serves(&workloads[need(item).workload], Size::WHOLE) >= Some(self.items[item].serves)
+            };
+            let cards: u64 = bin.items.iter().map(|&item| need(item).devices).sum();
+            let only = (cards <= offer.node.gpus.into() && bin.items.iter().all(fits_whole))
+                .then_some(Size::WHOLE)
+                .or(group.only);
             let seat = |&item: &usize| {
-                let size = self.items[item].choice?.size;
+                let size = only.unwrap_or(self.items[item].choice?.size);
                 counts.get_mut(size.0).into_iter().for_each(|count| *count += 1);
                 Some((problem.needs[self.items[item].need].workload, Seat { node: 0, size, card: 0, part: 0 }))
             };
             let seats: Vec<(usize, Seat)> = bin.items.iter().filter_map(seat).collect();
             let (geometry, mut node) = (offer.node.model, Node::uncut(Default::default(), offer.kind, offer.node.gpus));
-            let layouts = match group.only {
+            let layouts = match only {
                 Some(Size::WHOLE) => Vec::new(),
                 Some(size) => vec![geometry.uniform(size.0); node.cards.len()],
                 None => geometry.lay_out(counts).into_iter().map(|(_, layout)| layout.clone()).collect(),

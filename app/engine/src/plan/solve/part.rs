@@ -120,7 +120,7 @@ impl Part {
         }
     }
 
-    /// Today's nodes that the strategy allows, those with the most pods first.
+    /// Today's nodes that the strategy allows, those with the most pods that still fit first.
     fn candidates(&self, scenario: &Scenario, strategy: Strategy) -> Vec<Arc<Node>> {
         let is_candidate = |node: &&Arc<Node>| {
             let (then, now) = (&scenario.today.types[node.kind], &scenario.plan.types[node.kind]);
@@ -133,7 +133,12 @@ impl Part {
         };
         let mut nodes: Vec<Arc<Node>> = scenario.today.nodes.iter().filter(is_candidate).cloned().collect();
         nodes.sort_by_cached_key(|node| {
-            std::cmp::Reverse(replicas(0, node, &scenario.today.types[node.kind], &scenario.workloads).len())
+            let kind = &scenario.plan.types[node.kind];
+            let pods = replicas(0, node, kind, &scenario.workloads).into_iter();
+            std::cmp::Reverse(
+                pods.filter(|&(workload, seat)| kind.serves(&scenario.workloads[workload], seat.size).is_some())
+                    .count(),
+            )
         });
         nodes
     }

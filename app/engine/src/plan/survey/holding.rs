@@ -123,6 +123,7 @@ impl<'a> Holdings<'a> {
                         (_, 2..) => format!("{cards} {WHOLE}").into(),
                         _ => ground.geometry.size_name(size).into(),
                     }),
+                    holds_cards: cards as u32,
                     is_unmeasured: true,
                     cluster: Some(ground.site.machine.cluster.clone()),
                     capacity_type: Some(ground.site.machine.capacity_type),
