@@ -79,7 +79,7 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     browser.click("Find the cheapest fleet");
     browser.sees(".verdict", "MIG helps");
     let solved = browser.texts(".mixed .figure");
-    browser.click("Use the plan: MIG mixed");
+    browser.click("Use this plan: MIG mixed");
     browser.sees(".outcome", "−$");
     assert_eq!(browser.texts(".outcome .figure"), solved);
     browser.click("Replay");
@@ -149,11 +149,11 @@ fn a_saved_scenario_opens_again_and_stands_beside_another() {
     browser.click("Find the cheapest fleet");
     browser.sees(".verdict", "MIG helps");
     browser.sees(".mixed", "Optimal");
-    browser.click("Use the plan: Whole cards");
+    browser.click("Use this plan: Whole cards");
     browser.sees(".outcome", "$8,760.00");
     browser.click("Save");
     let saved = home.write("plan.slicebook.json", browser.downloaded("plan.slicebook.json"));
-    browser.click("Use the plan: MIG mixed");
+    browser.click("Use this plan: MIG mixed");
     browser.sees(".outcome", "$2,190.00");
     browser.click("Compare");
     browser.choose("dialog input[type=file]", std::slice::from_ref(&saved));

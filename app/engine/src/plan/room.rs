@@ -59,12 +59,21 @@ impl<'a> Rooms<'a> {
         Rooms { fleet, allow, rooms, shelves }
     }
 
+    /// From now on pinned nodes take no further replicas.
+    pub fn close_pinned(&mut self) {
+        self.shelves
+            .iter_mut()
+            .flatten()
+            .for_each(|shelf| shelf.nodes.retain(|&node| !self.fleet.nodes[node].is_pinned));
+    }
+
     /// The types and sizes here that a workload fits, the best first. An autoscaled node is the last resort.
     pub fn choices(&self, workload: &Workload) -> Vec<(usize, Size)> {
         let mut choices = Vec::new();
         for (index, kind) in self.fleet.types.iter().enumerate().filter(|(_, kind)| kind.admits(workload, self.allow)) {
             for size in (0..Size::COUNT).map(Size).filter(|size| !self.shelves[index][size.0].nodes.is_empty()) {
-                let Some(serves) = kind.serves(workload, size) else { continue };
+                let serves = kind.serves(workload, size).filter(|_| size != Size::PART || workload.shares_today());
+                let Some(serves) = serves else { continue };
                 let part = if size == Size::PART { kind.part_for(workload) } else { kind.model.compute(size) };
                 choices.push((kind.billing == Billing::Autoscaled, part * MILLION / serves, size, index));
             }

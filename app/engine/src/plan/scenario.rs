@@ -206,6 +206,11 @@ impl Workload {
         self.rate.unwrap_or(self.replicas)
     }
 
+    /// Whether it runs on a card that is shared in software. Only then is it set up for such a node.
+    pub fn shares_today(&self) -> bool {
+        self.holds.as_ref().is_some_and(|held| held.ends_with(SHARED))
+    }
+
     pub fn devices_per_replica(&self) -> u32 {
         self.whole_gpus.max(1)
     }

@@ -39,7 +39,16 @@ struct Seating {
 
 /// Returns the demand of each workload that found no place.
 pub fn settle(fleet: &mut Fleet, workloads: &[Workload], allow: Allow) -> Vec<u64> {
-    let mut seating = seat(fleet, workloads, allow, |_| true);
+    settle_among(fleet, workloads, allow, true)
+}
+
+/// As [`settle`], but pinned nodes keep exactly the pods that they have.
+pub fn settle_unpinned(fleet: &mut Fleet, workloads: &[Workload], allow: Allow) -> Vec<u64> {
+    settle_among(fleet, workloads, allow, false)
+}
+
+fn settle_among(fleet: &mut Fleet, workloads: &[Workload], allow: Allow, fills_pinned: bool) -> Vec<u64> {
+    let mut seating = seat(fleet, workloads, allow, fills_pinned, |_| true);
     let waiting = |seating: &Seating| -> u64 {
         seating
             .left
@@ -50,7 +59,7 @@ pub fn settle(fleet: &mut Fleet, workloads: &[Workload], allow: Allow) -> Vec<u6
     };
     // A small replica may sit where only a large one can, so seating everyone anew may fit more.
     if waiting(&seating) > 0 {
-        let anew = seat(fleet, workloads, allow, |node| node.is_pinned);
+        let anew = seat(fleet, workloads, allow, fills_pinned, |node| node.is_pinned);
         if waiting(&anew) < waiting(&seating) {
             seating = anew;
         }
@@ -67,8 +76,11 @@ pub fn settle(fleet: &mut Fleet, workloads: &[Workload], allow: Allow) -> Vec<u6
     seating.left
 }
 
-fn seat(fleet: &Fleet, workloads: &[Workload], allow: Allow, stays: fn(&Node) -> bool) -> Seating {
+fn seat(fleet: &Fleet, workloads: &[Workload], allow: Allow, fills_pinned: bool, stays: fn(&Node) -> bool) -> Seating {
     let mut rooms = Rooms::new(fleet, allow);
+    if !fills_pinned {
+        rooms.close_pinned();
+    }
     let mut left: Vec<u64> = workloads.iter().map(Workload::demand).collect();
     let mut by_node = vec![Vec::new(); fleet.nodes.len()];
     // Where there are now fewer replicas, those on pinned nodes are the ones that stay.

@@ -117,8 +117,7 @@ impl Scenario {
         let mut by_home: BTreeMap<_, (&NodeType, Vec<Workload>)> = BTreeMap::new();
         let mut gathered = Vec::new();
         for workload in self.workloads.iter() {
-            let shares_already =
-                workload.is_unmeasured && workload.holds.as_ref().is_some_and(|held| held.contains(super::SHARED));
+            let shares_already = workload.is_unmeasured && workload.shares_today();
             let slowed = Workload {
                 compute: with_overhead(workload.compute, if shares_already { 0 } else { overhead }),
                 ..workload.clone()

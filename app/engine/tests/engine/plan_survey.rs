@@ -238,5 +238,6 @@ fn the_demo_fits_its_own_fleet_and_its_cheapest_plan_keeps_its_pods_running() {
     assert_eq!((scenario.misfits(None).1, scenario.restarts()), (0, 0));
     let plan = planned(&scenario, Strategy::Mixed);
     assert!(plan.full_hourly() < scenario.full_hourly() && plan.misfits(None).1 == 0);
+    assert!(scenario.plan.nodes.iter().filter(|node| node.is_pinned).all(|node| plan.plan.nodes.contains(node)));
     assert!(plan.waits().unwrap().pods * 100 < plan.history.unwrap().pods.len());
 }

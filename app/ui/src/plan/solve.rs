@@ -73,9 +73,9 @@ pub fn solver(tab: RwSignal<usize>) -> AnyView {
         };
         view! {
             <div class=format!("candidate {}", strategy.name())>
-                <h3>{title}<small>" "{meaning}</small></h3>
+                <h2>{title}<small>" "{meaning}</small></h2>
                 {move || found.get().map_or_else(waiting, |found| candidate(found, !planner.now().today.nodes.is_empty(), is_running.get()))}
-                <button hidden=move || found.read().is_none() aria-label=format!("Use the plan: {title}") on:click=take>"Use this plan"</button>
+                <button hidden=move || found.read().is_none() aria-label=format!("Use this plan: {title}") on:click=take>"Use this plan"</button>
             </div>
         }
     };
@@ -103,7 +103,7 @@ fn candidate(found: Candidate, has_today: bool, is_running: bool) -> AnyView {
     let restarts = has_today.then(|| format!(" · {} would restart", counted(found.restarts, "pod")));
     view! {
         <p class="figure"><strong>{found.cost.after}</strong><small>" a month"</small></p>
-        <p hidden=!has_today><b class=change_class(found.cost.direction)>{found.cost.change}</b><span class="muted">" against today"</span></p>
+        <p hidden=!has_today><b class=change_class(found.cost.direction)>{found.cost.change.replace('–', "No change")}</b><span class="muted">" against today"</span></p>
         <p>{found.fleet}{restarts}</p>
         <p class="muted proof">{(is_running && !found.is_final).then_some("Best so far. ")}{found.proof}"."</p>
         <p class="warning">{found.waited_pod_hours.map(|hours| format!("In the replay, pods wait {hours} pod-hours."))}</p>

@@ -8,7 +8,7 @@ use super::model::Model;
 use super::pack::{self, Packing};
 use super::problem::Problem;
 use crate::plan::scenario::{Fleet, Node, Scenario, Strategy};
-use crate::plan::settle::{replicas, settle};
+use crate::plan::settle::{replicas, settle_unpinned};
 
 /// A larger tableau would take too long a step. Such a problem gets the greedy plan, and a weak bound.
 const CELLS_MAX: usize = 4_000_000;
@@ -151,7 +151,7 @@ impl Part {
         let mut kept = self.kept.as_ref().map_or(&self.pinned, |(kept, _)| kept).clone();
         kept.nodes.extend(nodes.iter().cloned());
         // The settled fleet only tells what is left. Replicas move in at the end, so that none takes another's seat.
-        let left = settle(&mut kept.clone(), &scenario.workloads, scenario.allow);
+        let left = settle_unpinned(&mut kept.clone(), &scenario.workloads, scenario.allow);
         let (before, after) = (self.pinned.counts(kept.types.len()), kept.counts(kept.types.len()));
         let added = |kind: usize| u64::from(after[kind] - before[kind]);
         let offers = &self.hunt.problem.offers;
@@ -195,7 +195,7 @@ impl Part {
             let nodes = self.hunt.best.as_ref().map(|best| best.nodes(&self.hunt.problem, &scenario.workloads));
             return (self.pinned.nodes.clone(), nodes.unwrap_or_default());
         };
-        settle(&mut kept, &scenario.workloads, scenario.allow);
+        settle_unpinned(&mut kept, &scenario.workloads, scenario.allow);
         kept.nodes.retain(|node| node.is_pinned || !node.is_empty());
         (kept.nodes, rest)
     }
