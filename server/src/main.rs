@@ -1,14 +1,16 @@
 //! The `slicebook` program: the command line, the HTTP server and the database around the engine.
 
+mod backfill;
 mod cli;
 mod http;
+mod ingest;
 mod keeper;
+mod metrics;
 mod store;
 
 use std::process::ExitCode;
-use std::time::SystemTime;
 
-use slicebook_engine::time::Second;
+use slicebook_collector::clock::host_time as now;
 
 fn main() -> ExitCode {
     match cli::run() {
@@ -18,8 +20,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn now() -> Second {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as Second)
 }

@@ -50,8 +50,8 @@ impl Browser {
 
     fn with_options(url: &str, mut options: Value) -> Browser {
         let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
-        let mut driver = Process(driver.expect("chromedriver is missing. tests/run installs it"));
-        let mut lines = BufReader::new(driver.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        let mut driver = Process { child: driver.expect("chromedriver is missing. tests/run installs it"), log: None };
+        let mut lines = BufReader::new(driver.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
         let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
 
         let downloads = TempDir::new().unwrap();

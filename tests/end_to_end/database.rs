@@ -48,7 +48,7 @@ fn imports_may_run_at_once_and_each_can_be_taken_back() {
     assert_eq!(home.report("--filter namespace=shop")["total"]["gpu_hours"], 6.0 * 48.0);
     home.refuses("imports --remove --cluster default --from 2026-11-01 --to 2026-12-01", &["exactly"]);
     (2..7).for_each(|each| _ = home.run(&format!("imports --remove --cluster default {}", day(each))));
-    assert_eq!(home.run("imports"), "2026-11-01T00:00:00Z  2026-11-02T00:00:00Z  default\n");
+    assert_eq!(home.run("imports"), "2026-11-01T00:00:00Z  2026-11-02T00:00:00Z  default  files\n");
     assert_eq!(home.report("")["total"]["cost"], 240.0);
     home.run(&format!("imports --remove --cluster default {}", day(1)));
     home.run(&format!("import cluster.json --history --cluster renamed {}", day(1)));

@@ -1,10 +1,18 @@
 //! The program as users meet it: its command line, its database, its server and, in Chromium, its pages.
 
+mod backfill;
 mod browser;
+mod collector;
 mod command_line;
 mod database;
 mod dropped_files;
+mod faults;
+mod ingest;
+mod kubernetes;
+mod live_cluster;
+mod node_collector;
 mod pages;
 mod planning;
 mod program;
+mod scripted_cluster;
 mod server;

@@ -186,7 +186,13 @@ fn the_theme_and_the_choice_of_shortcuts_are_remembered() {
 fn no_page_is_wider_than_a_phone() {
     let server = Home::new().serve("--demo");
     let browser = Browser::on_a_phone(&server.url);
-    for (page, part) in [("Report", ".plot rect"), ("Fleet", ".gpu"), ("Plan", ".starts"), ("Prices", ".prices td")] {
+    for (page, part) in [
+        ("Report", ".plot rect"),
+        ("Fleet", ".gpu"),
+        ("Plan", ".starts"),
+        ("Prices", ".prices td"),
+        ("Sources", ".coverage"),
+    ] {
         browser.click(page);
         browser.sees(part, "");
         assert_eq!(browser.run("return document.documentElement.scrollWidth", &[]), json!(375), "{page}");

@@ -1,13 +1,16 @@
 //! Runs `slicebook` in a home folder of its own.
 
-use std::io::{BufRead, BufReader, Write};
+use std::ffi::OsStr;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+pub use slicebook_test_kit::assert_mentions;
 use slicebook_test_kit::*;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 pub const ONE_DAY: &str = "--history --from 2026-11-02 --to 2026-11-03";
 
@@ -43,16 +46,18 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_slicebook"));
+        self.program(env!("CARGO_BIN_EXE_slicebook"), arguments)
+    }
+
+    pub fn program(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
+        let mut command = Command::new(program);
         command.env_clear().env("HOME", self.0.path()).current_dir(self.0.path()).args(arguments.split_whitespace());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
     pub fn pipe(&self, arguments: &str, input: &[u8]) -> Output {
-        let mut child = self.command(arguments).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input).unwrap();
-        child.wait_with_output().unwrap()
+        feed(self.command(arguments), input)
     }
 
     #[track_caller]
@@ -72,46 +77,106 @@ impl Home {
         let output = self.pipe(arguments, b"");
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && output.stdout.is_empty(), "`{arguments}` was accepted");
-        assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not all in: {message}");
+        assert_mentions(&message, parts);
+    }
+
+    pub fn start(&self, mut command: Command) -> Process {
+        let log = NamedTempFile::new().unwrap();
+        let child = command.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap();
+        Process { child, log: Some(log) }
     }
 
     pub fn serve(&self, arguments: &str) -> Server {
-        let mut process = Process(self.command(&format!("serve --listen 127.0.0.1:0 {arguments}")).spawn().unwrap());
-        let mut line = String::new();
-        BufReader::new(process.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let url = line[line.find("http://").expect(&line)..].trim().to_owned();
-        Server { _process: process, url }
+        let mut command = self.command(&format!("serve {arguments}"));
+        command.env("SLICEBOOK_LISTEN", "127.0.0.1:0");
+        Server::of(self.start(command))
     }
 }
 
-/// Ends with its test.
-pub struct Process(pub Child);
+pub fn feed(mut command: Command, input: &[u8]) -> Output {
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+/// It is killed when it is dropped.
+pub struct Process {
+    pub child: Child,
+    pub log: Option<NamedTempFile>,
+}
+
+impl Process {
+    /// Its standard error so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.as_ref().unwrap()).unwrap()).into()
+    }
+
+    /// The first that it logs.
+    #[track_caller]
+    pub fn url(&self) -> String {
+        let url = |log: &str| Some(log[log.find("http://")?..].split_once('\n')?.0.replace("0.0.0.0", "127.0.0.1"));
+        eventually(|| url(&self.log()).ok_or_else(|| self.log()))
+    }
+
+    #[track_caller]
+    fn succeeds(&mut self) -> bool {
+        eventually(|| self.child.try_wait().unwrap().ok_or_else(|| format!("it does not end: {}", self.log())))
+            .success()
+    }
+
+    /// Expects it to stop cleanly on SIGTERM.
+    #[track_caller]
+    pub fn terminate(&mut self) {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        assert!(self.succeeds(), "{}", self.log());
+    }
+
+    /// Expects it to fail by itself.
+    #[track_caller]
+    pub fn last_words(mut self) -> String {
+        assert!(!self.succeeds());
+        self.log()
+    }
+}
 
 impl Drop for Process {
     fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
+        _ = self.child.kill();
+        _ = self.child.wait();
     }
 }
 
 pub struct Server {
-    _process: Process,
+    pub process: Process,
     pub url: String,
 }
 
 pub type Reply = ureq::http::Response<String>;
 
+/// With a body it is a POST.
+pub fn try_request(url: &str, headers: &[(&str, &str)], body: Option<&[u8]>) -> Result<Reply, ureq::Error> {
+    let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+    let request = ureq::http::Request::builder().uri(url);
+    let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+    let response = match body {
+        Some(body) => agent.run(request.method("POST").body(body)?),
+        None => agent.run(request.body(())?),
+    };
+    let (head, mut body) = response?.into_parts();
+    Ok(Reply::from_parts(head, body.read_to_string()?))
+}
+
+pub fn request(url: &str, headers: &[(&str, &str)], body: Option<&[u8]>) -> Reply {
+    try_request(url, headers, body).unwrap()
+}
+
 impl Server {
-    /// With a body it is a POST.
+    pub fn of(process: Process) -> Server {
+        Server { url: process.url(), process }
+    }
+
     pub fn request(&self, path: &str, headers: &[(&str, &str)], body: Option<&str>) -> Reply {
-        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-        let request = ureq::http::Request::builder().uri(format!("{}{path}", self.url));
-        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
-        let response = match body {
-            Some(body) => agent.run(request.method("POST").body(body).unwrap()),
-            None => agent.run(request.body(()).unwrap()),
-        };
-        response.unwrap().map(|mut body| body.read_to_string().unwrap())
+        request(&format!("{}{path}", self.url), headers, body.map(str::as_bytes))
     }
 
     #[track_caller]
@@ -133,4 +198,13 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
             Err(_) => std::thread::sleep(Duration::from_millis(40)),
         }
     }
+}
+
+/// Waits until the JSON that `look` gives mentions every part.
+#[track_caller]
+pub fn sees(look: impl Fn() -> Value, parts: &[&str]) {
+    eventually(|| {
+        let text = look().to_string();
+        parts.iter().all(|part| text.contains(part)).then_some(()).ok_or(format!("{parts:?} are not all in: {text}"))
+    });
 }

@@ -35,6 +35,7 @@ fn other_websites_are_kept_out() {
         ("host", "localhost.site.example"),
         ("origin", "http://site.example"),
         ("origin", "null"),
+        ("x-forwarded-for", "192.0.2.1"),
     ] {
         assert_eq!(server.request("api/v1/report", &[header], None).status(), 403, "{header:?}");
         assert_eq!(server.request("api/v1/prices.csv", &[header], Some("node,gpu_hourly\nn1,1")).status(), 403);
@@ -44,11 +45,6 @@ fn other_websites_are_kept_out() {
         page.status() == 200
             && page.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'self'")
     );
-}
-
-#[test]
-fn it_listens_on_loopback_only() {
-    Home::new().refuses("serve --demo --listen 0.0.0.0:0", &["loopback"]);
 }
 
 #[test]

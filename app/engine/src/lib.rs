@@ -3,12 +3,14 @@
 //!
 //! ```text
 //! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer
-//!                    price ─────────────┘  └─► plan ─────┘
+//!    │               price ─────────────┘│ └─► plan ─────┘
+//!    └─► usage ─► delivery ──────────────┘
 //! ```
 
 pub mod answer;
 pub mod books;
 pub mod cluster;
+pub mod delivery;
 pub mod demo;
 pub mod gpu;
 mod ledger;
@@ -21,3 +23,4 @@ pub mod sheet;
 pub mod text;
 pub mod time;
 pub mod units;
+pub mod usage;

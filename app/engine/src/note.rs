@@ -17,7 +17,10 @@ pub enum Problem {
     NoPrice { node_type: Text },
     NoExchangeRate { currency: Text },
     NotCovered { covered: Text },
+    Silent { since: Text },
     Unobserved,
+    EstimatedPodEnd,
+    EstimatedNodeEnd,
     NoPods,
     MissingNodes,
     UnknownCards,
@@ -55,7 +58,10 @@ pub struct Note {
 impl Problem {
     /// Whether its subjects are pods, whose names are their own team's business.
     pub(crate) fn names_pods(&self) -> bool {
-        matches!(self, Problem::StillTerminating | Problem::BadAnnotation { .. } | Problem::UnseenClaim)
+        matches!(
+            self,
+            Problem::StillTerminating | Problem::BadAnnotation { .. } | Problem::UnseenClaim | Problem::EstimatedPodEnd
+        )
     }
 
     fn message(&self, subjects: &[Text], count: usize) -> String {
@@ -65,7 +71,10 @@ impl Problem {
             Problem::NoPrice { node_type } => format!("There is no price for {node_type}, so the GPU-hours of {nodes} are unpriced. Set one on the Prices page or in a price file."),
             Problem::NoExchangeRate { currency } => format!("There is no exchange rate from USD to {currency} for part of this period, so the GPU-hours of {nodes} are unpriced. Set one on the Prices page or with --exchange-rate."),
             Problem::NotCovered { covered } => format!("Part of this period is outside the data of {}, which covers {covered}. Its figures are incomplete.", listed("cluster")),
-            Problem::Unobserved => format!("The pods on {nodes} are not known for part of this period, so that cost is unobserved. Import files that cover it."),
+            Problem::Unobserved => format!("The pods on {nodes} are not known for part of this period, so that cost is unobserved. Files or Prometheus can fill it in, through `slicebook import`."),
+            Problem::Silent { since } => format!("The watch of {} has been silent since {since}, so nothing later is counted. The Sources page says what is known of it.", listed("cluster")),
+            Problem::EstimatedPodEnd => format!("The end of {pods} is estimated: nobody was watching when they went, so they are charged until they were last seen."),
+            Problem::EstimatedNodeEnd => format!("The end of {nodes} is estimated: nobody was watching when they went, so they are billed until they were last seen."),
             Problem::NoPods => format!("The files of {} hold no scheduled pods for some or all of this period, so everything is idle then. If pods do run there, add `kubectl get pods -A -o json`.", listed("cluster")),
             Problem::MissingNodes => format!("Some GPU pods ran on {nodes} that the files lack, so they are not counted. Add those nodes to the dump."),
             Problem::UnknownCards => format!("Nothing says how many cards are in {nodes}, so the count is the least that fits what they run. Set `gpus` in a price row."),

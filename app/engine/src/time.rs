@@ -51,7 +51,7 @@ impl Span {
     }
 
     /// The same times as `spans`, in as few as possible, in order.
-    pub(crate) fn union(spans: impl IntoIterator<Item = Span>) -> Vec<Span> {
+    pub fn union(spans: impl IntoIterator<Item = Span>) -> Vec<Span> {
         let mut spans: Vec<Span> = spans.into_iter().filter(|span| span.seconds() > 0).collect();
         spans.sort_unstable();
         spans.dedup_by(|later, earlier| {
@@ -62,6 +62,25 @@ impl Span {
             touches
         });
         spans
+    }
+
+    /// Moved and cut to lie within `bounds`, which may leave it empty.
+    pub fn clamped(self, bounds: Span) -> Span {
+        let start = self.start.min(bounds.end).max(bounds.start);
+        Span::new(start, self.end.min(bounds.end).max(start))
+    }
+
+    /// What is left of it outside `others`, which are in order and do not overlap.
+    pub fn minus(self, others: &[Span]) -> Vec<Span> {
+        let (mut left, mut from) = (Vec::new(), self.start);
+        let first = others.partition_point(|other| other.end <= self.start);
+        for other in others[first..].iter().take_while(|other| other.start < self.end) {
+            left.push(Span::new(from, other.start));
+            from = other.end;
+        }
+        left.push(Span::new(from, self.end));
+        left.retain(|span| span.seconds() > 0);
+        left
     }
 
     /// This span in pieces, cut at each of `times` that falls inside it.

@@ -12,7 +12,7 @@ use web_sys::{Blob, Element};
 
 use crate::files::Opened;
 use crate::place::{Page, Place};
-use crate::source::Source;
+use crate::source::{SIGNED_OUT, Source};
 
 const STATUS_SHOWN_FOR: Duration = Duration::from_secs(5);
 
@@ -22,6 +22,11 @@ pub struct App {
     pub opened: RwSignal<Option<Opened>, LocalStorage>,
     /// Changes whenever earlier answers no longer hold.
     pub repriced: RwSignal<()>,
+    /// Rises when the server has new facts, which pages take in without showing that they load.
+    pub renewals: RwSignal<u32>,
+    /// How many questions are on their way.
+    pub unanswered: StoredValue<u32>,
+    pub is_signed_out: RwSignal<bool>,
     pub status: RwSignal<Option<String>>,
     status_timer: StoredValue<Option<TimeoutHandle>>,
 }
@@ -40,6 +45,9 @@ impl App {
             place: RwSignal::new(current_place()),
             opened: RwSignal::new_local(None),
             repriced: RwSignal::new(()),
+            renewals: RwSignal::new(0),
+            unanswered: StoredValue::new(0),
+            is_signed_out: RwSignal::new(false),
             status: RwSignal::new(None),
             status_timer: StoredValue::new(None),
         };
@@ -96,6 +104,12 @@ impl App {
     pub fn source(self) -> Source {
         let opened = self.opened.get_untracked().filter(|_| self.place.with_untracked(|place| place.is_local));
         opened.map_or(Source::Server, |opened| Source::Files(opened.engine))
+    }
+
+    pub fn notice_sign_out(self, reply: &Result<String, String>) {
+        if reply.as_ref().is_err_and(|cause| cause == SIGNED_OUT) {
+            self.is_signed_out.set(true);
+        }
     }
 
     pub async fn edit_prices(self, topic: Topic, body: Blob) -> Result<(), String> {

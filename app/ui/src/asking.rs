@@ -48,7 +48,13 @@ pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
     query: impl Fn() -> Query + Send + Sync + 'static,
 ) -> (Latest<T>, Progress) {
     let (latest, set_latest) = signal(None);
-    let on_reply = move |query, body: &str| {
+    let last_reply = StoredValue::new(None);
+    let on_reply = move |query: Query, body: &str| {
+        let reply = Some((query.clone(), body.to_owned()));
+        if last_reply.with_value(|last| *last == reply) {
+            return Ok(());
+        }
+        last_reply.set_value(reply);
         let answer = serde_json::from_str(body).map_err(|_| "the answer cannot be read. Reload the page.")?;
         set_latest.set(Some(Arc::new(Answered { query, answer })));
         Ok(())
@@ -61,19 +67,32 @@ type OnReply = Arc<dyn Fn(Query, &str) -> Result<(), &'static str>>;
 fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
     let app = app();
     let progress = Progress::new();
-    Effect::new(move |earlier: Option<Option<AbortController>>| {
-        earlier.flatten().inspect(AbortController::abort);
+    Effect::new(move |earlier: Option<(Option<AbortController>, u32)>| {
+        let renewals = app.renewals.get();
+        let (earlier, renewals_before) = earlier.unwrap_or((None, renewals));
+        earlier.inspect(AbortController::abort);
         app.repriced.track();
-        let controller = AbortController::new().ok()?;
-        let (request, abort, on_reply) = (Request { topic, query: query.get() }, controller.signal(), on_reply.clone());
-        progress.begin();
+        let controller = AbortController::new().ok();
+        let (request, on_reply) = (Request { topic, query: query.get() }, on_reply.clone());
+        let abort = controller.as_ref().map(AbortController::signal);
+        let is_renewal = renewals != renewals_before;
+        if is_renewal {
+            progress.attempt.track()
+        } else {
+            progress.begin()
+        }
+        app.unanswered.update_value(|count| *count += 1);
         spawn_local(async move {
-            let reply = app.source().ask(&request, Some(&abort)).await;
-            if !abort.aborted() && !progress.failure.is_disposed() {
+            let reply = app.source().ask(&request, abort.as_ref()).await;
+            app.unanswered.update_value(|count| *count -= 1);
+            app.notice_sign_out(&reply);
+            // If a renewal fails, what is shown stays.
+            let is_wanted = !abort.is_some_and(|abort| abort.aborted()) && (reply.is_ok() || !is_renewal);
+            if is_wanted && !progress.failure.is_disposed() {
                 progress.end(reply.and_then(|body| Ok(on_reply(request.query, &body)?)));
             }
         });
-        Some(controller)
+        (controller, renewals)
     });
     progress
 }

@@ -5,6 +5,7 @@ mod asking;
 mod chart;
 mod files;
 mod fleet;
+mod live;
 mod parts;
 mod place;
 mod plan;
@@ -12,7 +13,9 @@ mod prices;
 mod report;
 mod settings;
 mod shell;
+mod sign_in;
 mod source;
+mod sources;
 
 use wasm_bindgen::prelude::wasm_bindgen;
 

@@ -9,13 +9,14 @@ pub enum Page {
     Fleet,
     Plan,
     Prices,
+    Sources,
 }
 
 impl Page {
-    pub const ALL: [Page; 4] = [Page::Report, Page::Fleet, Page::Plan, Page::Prices];
+    pub const ALL: [Page; 5] = [Page::Report, Page::Fleet, Page::Plan, Page::Prices, Page::Sources];
 
     pub fn title(self) -> &'static str {
-        ["Report", "Fleet", "Plan", "Prices"][self as usize]
+        ["Report", "Fleet", "Plan", "Prices", "Sources"][self as usize]
     }
 }
 
@@ -47,7 +48,9 @@ impl Place {
             let query = place.query.get_or_insert_default();
             match Page::ALL.into_iter().find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value)) {
                 Some(page) => place.page = page,
-                None if name == "page" => place.fault = Some("the pages are report, fleet, plan and prices.".into()),
+                None if name == "page" => {
+                    place.fault = Some("the pages are report, fleet, plan, prices and sources.".into())
+                }
                 None => place.fault = place.fault.or(query.set(&name, &value).err().map(|error| error.to_string())),
             }
         }

@@ -11,12 +11,15 @@ use crate::app::{App, app};
 use crate::asking::{Panel, ask};
 use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, Tray};
 use crate::fleet::FleetPage;
+use crate::live::Live;
 use crate::parts::Empty;
 use crate::place::{Page, Place};
 use crate::plan::{PlanPage, Planner};
 use crate::prices::PricesPage;
 use crate::report::ReportPage;
 use crate::settings::{Help, ThemeMenu};
+use crate::sign_in::SignIn;
+use crate::sources::SourcesPage;
 
 #[component]
 pub fn Shell() -> impl IntoView {
@@ -25,6 +28,7 @@ pub fn Shell() -> impl IntoView {
     provide_context(Tray::new());
     let is_planning = Memo::new(move |_| app.place.read().page == Page::Plan);
     let is_local = Memo::new(move |_| app.place.read().is_local);
+    let is_locked = Memo::new(move |_| app.is_signed_out.get() && !is_local.get());
     let fault = Memo::new(move |_| app.place.read().fault.clone());
     let content = move || {
         match (fault.get(), is_local.get() && app.opened.read().is_none()) {
@@ -43,6 +47,7 @@ pub fn Shell() -> impl IntoView {
             </Empty>
         }
         .into_any(),
+        (None, false) if is_locked.get() => view! { <SignIn /> }.into_any(),
         (None, false) => view! { <Workspace /> }.into_any(),
     }
     };
@@ -86,7 +91,16 @@ fn Tabs() -> impl IntoView {
 #[component]
 fn Workspace() -> impl IntoView {
     let (latest, progress) = ask::<Overview>(Topic::Overview, Query::default);
-    let overview = Memo::new(move |_| latest.get().map(|latest| Arc::new(latest.answer.clone())));
+    // The pages are made anew when this changes, which a new ranking of labels is not worth.
+    let overview = Memo::new(move |shown: Option<&Option<Arc<Overview>>>| {
+        let latest = latest.get()?;
+        let is_alike = |shown: &Arc<Overview>| {
+            let new = &latest.answer;
+            (shown.has_nodes, shown.has_gpus) == (new.has_nodes, new.has_gpus)
+                && new.labels.iter().all(|label| shown.labels.contains(label))
+        };
+        Some(shown.cloned().flatten().filter(is_alike).unwrap_or_else(|| Arc::new(latest.answer.clone())))
+    });
     let first_load = move || overview.read().is_none().then(|| view! { <Panel progress>""</Panel> });
     view! { {first_load} {move || overview.get().map(|overview| view! { <Pages overview /> })} }
 }
@@ -96,8 +110,10 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     let app = app();
     provide_context(overview.clone());
     let opening: Query = overview.opening.parse().unwrap_or_default();
+    // Without data the opening view is not chosen yet, since data may come while the page is open.
+    let is_empty = !overview.has_gpus;
     let page = Memo::new(move |_| {
-        app.place.with(|place| (place.page != Page::Report || place.query.is_some()).then_some(place.page))
+        app.place.with(|place| (place.page != Page::Report || place.query.is_some() || is_empty).then_some(place.page))
     });
     // When the source changes, this still runs once before it is replaced.
     let source = app.source();
@@ -111,12 +127,14 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
             <p class="banner"><span><strong>"Demo."</strong>" This fleet, its teams and its usage are synthetic. Drop a cluster dump anywhere to see your own."</span></p>
         }
         .into_any(),
-        _ => view! { <OpenedBanner /> }.into_any(),
+        Provenance::Database => view! { <Live /> }.into_any(),
+        Provenance::Files => view! { <OpenedBanner /> }.into_any(),
     };
     let content = move || {
         match page.get() {
         None | Some(Page::Plan) => ().into_any(),
         Some(Page::Prices) => view! { <PricesPage /> }.into_any(),
+        Some(Page::Sources) => view! { <SourcesPage /> }.into_any(),
         Some(_) if !overview.has_nodes => view! { <NoData /> }.into_any(),
         Some(_) if !overview.has_gpus => view! {
             <Empty title="These nodes have no GPUs">
@@ -139,7 +157,7 @@ fn NoData() -> impl IntoView {
             <p>"Save your cluster's nodes and pods, and drop the file on this page. It is read in your browser, and is not uploaded."</p>
             <pre>{DUMP_COMMAND}</pre>
             <OpenButton is_primary=true />
-            <p>"To keep history, use "<code>"slicebook import"</code>". To look around first, run "<code>"slicebook serve --demo"</code>"."</p>
+            <p>"To follow a live cluster, run "<code>"slicebook serve --watch"</code>", or see "<a href=app().link(Page::Sources, None)>"Sources"</a>". To look around first, run "<code>"slicebook serve --demo"</code>"."</p>
         </Empty>
     }
 }

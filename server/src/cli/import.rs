@@ -1,12 +1,17 @@
 //! `slicebook import`
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::cluster::{Facts, Intake};
-use slicebook_engine::time::{DAY, Span, rfc3339};
+use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Source, cluster_name};
+use slicebook_engine::price::Prices;
+use slicebook_engine::time::{DAY, HOUR, Span, rfc3339};
 
 use super::input::{Dates, Input};
+use super::printable;
+use crate::backfill::{self, Backfill};
+use crate::keeper::Overlay;
 use crate::store::{Packer, PriceChange, Store};
 
 #[derive(Args)]
@@ -15,11 +20,54 @@ pub struct Import {
     input: Input,
     #[command(flatten)]
     dates: Dates,
+    #[command(flatten, next_help_heading = "From Prometheus")]
+    backfill: backfill::Options,
+}
+
+/// The prices that the options give, and the change to store if they are new.
+async fn prices(store: &Store, overlay: &Overlay) -> Result<(Prices, Option<PriceChange>)> {
+    let (based_on, stored) = store.prices().await?;
+    let prices = overlay.over(stored.clone())?;
+    Ok((prices.clone(), (prices != stored).then_some(PriceChange { based_on, prices })))
+}
+
+fn spelt(span: Span) -> String {
+    format!("from {} to {}", rfc3339(span.start), rfc3339(span.end))
 }
 
 impl Import {
     pub async fn run(self) -> Result<()> {
-        let (covered, overlay, location) = (self.covered()?, self.input.overlay()?, self.input.location()?);
+        let has_new_prices = match self.backfill.prometheus.as_ref().filter(|_| !self.input.has_files()) {
+            Some(url) => self.of_prometheus(url).await?,
+            None => self.of_files().await?,
+        };
+        if has_new_prices {
+            println!("Stored the prices.");
+        }
+        Ok(())
+    }
+
+    async fn of_files(&self) -> Result<bool> {
+        ensure!(
+            self.input.has_files(),
+            "name the files to import, or `-` for standard input, or give --prometheus URL"
+        );
+        ensure!(self.backfill.prometheus.is_none(), "give files or --prometheus, not both");
+        ensure!(
+            self.input.history,
+            "kubectl lists only the pods that still exist, so a dump is not history by itself. If these files hold \
+             every pod of the period, add --history. For a run rate, use `slicebook report FILE`"
+        );
+        ensure!(
+            self.dates.from.is_some() && self.dates.to.is_some(),
+            "say which period the files cover, with --from and --to"
+        );
+        let (covered, overlay, location) = (self.dates.span()?, self.input.overlay()?, self.input.database.location()?);
+        // A day's grace lets today's dump be imported up to tonight.
+        ensure!(
+            covered.end <= crate::now() + DAY,
+            "--to is in the future, so running pods would be charged for time that has not come"
+        );
         let mut intake = Intake::new(Facts::history(), covered);
         let mut blocks = Vec::new();
         for dump in self.input.dumps() {
@@ -30,44 +78,75 @@ impl Import {
         let (summary, facts) = (intake.summary(), intake.finish()?);
 
         let store = Store::open(&location).await?;
-        let (based_on, stored) = store.prices().await?;
-        let prices = overlay.over(stored.clone())?;
+        let (prices, change) = prices(&store, &overlay).await?;
         // Facts from which no books can be made must never be stored.
-        Books::open(facts, prices.clone(), Provenance::Files)?;
-        let change = (prices != stored).then_some(PriceChange { based_on, prices });
-        let has_new = store.write(&blocks, change.as_ref()).await?;
+        Books::open(facts, prices, Provenance::Files)?;
+        let has_new = store.write(&blocks, &[], change.as_ref()).await?;
         store.close().await;
 
         let verb = if has_new { "Stored" } else { "Already stored:" };
-        println!(
-            "{verb} {summary}, from {} to {}, in {}",
-            rfc3339(covered.start),
-            rfc3339(covered.end),
-            location.0.display()
-        );
-        if change.is_some() {
-            println!("Stored the prices.");
-        }
-        Ok(())
+        println!("{verb} {summary}, {}, in {}", spelt(covered), location.0.display());
+        Ok(change.is_some())
     }
 
-    fn covered(&self) -> Result<Span> {
-        ensure!(self.input.has_files(), "name the files to import, or `-` for standard input");
-        ensure!(
-            self.input.history,
-            "kubectl lists only the pods that still exist, so a dump is not history by itself. If these files hold \
-             every pod of the period, add --history. For a run rate, use `slicebook report FILE`"
+    async fn of_prometheus(&self, url: &str) -> Result<bool> {
+        ensure!(self.dates.from.is_some(), "say how far back to go, with --from");
+        // The latest scrapes may not have reached the store yet, and a pod without them would seem to have ended.
+        let period = self.dates.span()?.overlap(Span::new(backfill::MARGIN, crate::now() - backfill::MARGIN));
+        let period = period.context("--from must be at least five minutes ago")?;
+        let cluster = cluster_name(self.input.named_cluster().unwrap_or(DEFAULT_CLUSTER))?;
+        let (overlay, location) = (self.input.overlay()?, self.input.database.location()?);
+        let store = Store::open(&location).await?;
+        let (_, change) = prices(&store, &overlay).await?;
+
+        let imports = store.imports().await?;
+        let done = Span::union(
+            imports
+                .iter()
+                .filter(|each| each.cluster == cluster && each.source == Source::Prometheus)
+                .map(|each| each.covered),
         );
+        let wanted = period.minus(&done);
+        let seconds = |spans: &[Span]| spans.iter().map(|span| span.seconds()).sum::<i64>();
+        let style = ProgressStyle::with_template("Prometheus {wide_bar} {percent}%, {eta} left")?;
+        let progress =
+            ProgressBar::new(seconds(&wanted) as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        let mut backfill = Backfill::new(&self.backfill, url, cluster, &store).await?;
+        for &span in &wanted {
+            let outcome = backfill.run(&store, span, |seconds| progress.inc(seconds as u64)).await;
+            match backfill.stored.last() {
+                Some(last) => outcome.with_context(|| {
+                    format!("stopped after {}, where the same command will go on", rfc3339(last.end))
+                })?,
+                None => outcome?,
+            }
+        }
+        drop(progress);
+        let missing = period.minus(&Span::union(done.into_iter().chain(backfill.stored.iter().copied())));
         ensure!(
-            self.dates.from.is_some() && self.dates.to.is_some(),
-            "say which period the files cover, with --from and --to"
+            missing != [period],
+            "Prometheus has no kube_node_info and kube_pod_info {}. Check the dates, any --selector, and that it scrapes kube-state-metrics",
+            spelt(period)
         );
-        let covered = self.dates.span()?;
-        // A day's grace lets today's dump be imported up to tonight.
-        ensure!(
-            covered.end <= crate::now() + DAY,
-            "--to is in the future, so running pods would be charged for time that has not come"
-        );
-        Ok(covered)
+        store.write(&[], &[], change.as_ref()).await?;
+        store.close().await;
+
+        match seconds(&backfill.stored) {
+            0 => println!("Already stored: all that Prometheus has {}, in {}", spelt(period), location.0.display()),
+            new => {
+                println!(
+                    "Stored {:.1} hours of the period {}, in {}",
+                    new as f64 / HOUR as f64,
+                    spelt(period),
+                    location.0.display()
+                );
+                backfill.lacks.notes().iter().for_each(|note| eprintln!("note: {}", printable(note)));
+            }
+        }
+        if let [first, rest @ ..] = &missing[..] {
+            let more = if rest.is_empty() { String::new() } else { format!(", nor in {} later periods", rest.len()) };
+            eprintln!("note: Prometheus has no data {}{more}.", spelt(*first));
+        }
+        Ok(change.is_some())
     }
 }

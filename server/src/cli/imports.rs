@@ -1,43 +1,58 @@
 //! `slicebook imports`
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use slicebook_engine::cluster::Source;
 use slicebook_engine::time::rfc3339;
 
-use super::input::Dates;
+use super::input::{Database, Dates};
 use super::printable;
-use crate::store::{Location, Store};
+use crate::store::{Import, Store};
 
 #[derive(Args)]
 pub struct Imports {
-    /// Take back all that was imported for exactly this cluster and period. Prices stay
+    /// Take back all that is stored for exactly this cluster and period. Prices stay
     #[arg(long, requires_all = ["cluster", "from", "to"])]
     remove: bool,
     #[arg(long, env = "SLICEBOOK_CLUSTER", value_name = "NAME")]
     cluster: Option<String>,
+    /// files, prometheus or watch, where several cover the same period
+    #[arg(long, requires = "remove")]
+    source: Option<Source>,
     #[command(flatten)]
     dates: Dates,
-    /// sqlite://PATH [default: slicebook/slicebook.db in your data folder]
-    #[arg(long, env = "SLICEBOOK_DATABASE", value_name = "URL", hide_env_values = true)]
-    database: Option<String>,
+    #[command(flatten)]
+    database: Database,
 }
 
 impl Imports {
     pub async fn run(self) -> Result<()> {
-        let (location, period) = (Location::of(self.database.as_deref())?, self.dates.span()?);
+        let (location, period) = (self.database.location()?, self.dates.span()?);
         ensure!(location.0.exists(), "nothing has been imported into {}", location.0.display());
         let store = Store::open(&location).await?;
-        if let Some(cluster) = self.cluster.as_deref().filter(|_| self.remove) {
-            ensure!(
-                store.remove(cluster, period).await?,
-                "nothing was imported for exactly that cluster and period. `slicebook imports` lists what was"
-            );
+        let mut imports = store.imports().await?;
+        imports.retain(|import| {
+            self.cluster.as_ref().is_none_or(|wanted| *wanted == import.cluster)
+                && import.covered.overlap(period).is_some()
+        });
+        if self.remove {
+            imports
+                .retain(|import| import.covered == period && self.source.is_none_or(|source| source == import.source));
+            ensure!(imports.len() < 2, "several sources cover exactly that period. Name one with --source");
+            let import = imports.pop().context(
+                "nothing was imported for exactly that cluster and period. `slicebook imports` lists what was",
+            )?;
+            store.remove(&import).await?;
             println!("Removed.");
         } else {
-            for (cluster, covered) in store.imports().await? {
-                if self.cluster.as_ref().is_none_or(|wanted| *wanted == cluster) && covered.overlap(period).is_some() {
-                    println!("{}  {}  {}", rfc3339(covered.start), rfc3339(covered.end), printable(&cluster));
-                }
+            for Import { cluster, source, covered } in imports {
+                println!(
+                    "{}  {}  {}  {}",
+                    rfc3339(covered.start),
+                    rfc3339(covered.end),
+                    printable(&cluster),
+                    source.name()
+                );
             }
         }
         store.close().await;

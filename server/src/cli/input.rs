@@ -29,9 +29,9 @@ pub struct Input {
     /// The files also hold the pods that have ended, and so tell a history, not a run rate
     #[arg(long, env = "SLICEBOOK_HISTORY", value_parser = BoolishValueParser::new())]
     pub history: bool,
-    /// The cluster that the files are from
-    #[arg(long, env = "SLICEBOOK_CLUSTER", value_name = "NAME", default_value = DEFAULT_CLUSTER)]
-    cluster: String,
+    /// The name of the cluster that the data is from [default: default; with --watch, its name in the kubeconfig]
+    #[arg(long, env = "SLICEBOOK_CLUSTER", value_name = "NAME")]
+    cluster: Option<String>,
     /// A price file (CSV), whose rows beat the built-in list prices
     #[arg(long, env = "SLICEBOOK_PRICES", value_name = "FILE")]
     prices: Option<PathBuf>,
@@ -41,9 +41,21 @@ pub struct Input {
     /// What one US dollar is in that currency: 0.92, or 2026-11=0.92 from a month on
     #[arg(long, env = "SLICEBOOK_EXCHANGE_RATE", value_name = "RATE", requires = "currency")]
     exchange_rate: Vec<String>,
+    #[command(flatten)]
+    pub database: Database,
+}
+
+#[derive(Args)]
+pub struct Database {
     /// sqlite://PATH [default: slicebook/slicebook.db in your data folder]
-    #[arg(long, env = "SLICEBOOK_DATABASE", value_name = "URL", hide_env_values = true)]
+    #[arg(long, env = "SLICEBOOK_DATABASE", value_name = "URL", hide_env_values = true, global = true)]
     database: Option<String>,
+}
+
+impl Database {
+    pub fn location(&self) -> Result<Location> {
+        Location::of(self.database.as_deref())
+    }
 }
 
 #[derive(Args)]
@@ -91,7 +103,11 @@ impl Input {
     }
 
     pub fn names_database(&self) -> bool {
-        self.database.is_some()
+        self.database.database.is_some()
+    }
+
+    pub fn named_cluster(&self) -> Option<&str> {
+        self.cluster.as_deref()
     }
 
     pub fn currency(&self) -> Option<String> {
@@ -101,14 +117,10 @@ impl Input {
     /// Without files `--cluster` would change nothing, and be taken for a filter.
     pub fn refuse_stray_cluster(&self) -> Result<()> {
         ensure!(
-            self.has_files() || self.cluster == DEFAULT_CLUSTER,
+            self.has_files() || self.cluster.is_none(),
             "--cluster names the cluster of files, and none were given. To see one cluster, filter by `cluster = NAME`"
         );
         Ok(())
-    }
-
-    pub fn location(&self) -> Result<Location> {
-        Location::of(self.database.as_deref())
     }
 
     pub fn dumps(&self) -> impl Iterator<Item = Dump<'_>> {
@@ -116,7 +128,7 @@ impl Input {
             Some((cluster, file)) if !path.exists() && !cluster.contains(std::path::is_separator) => {
                 Dump { cluster, path: Path::new(file) }
             }
-            _ => Dump { cluster: &self.cluster, path },
+            _ => Dump { cluster: self.named_cluster().unwrap_or(DEFAULT_CLUSTER), path },
         })
     }
 

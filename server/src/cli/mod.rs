@@ -8,11 +8,13 @@ mod report;
 mod serve;
 mod source;
 mod table;
+mod token;
 
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use slicebook_collector::service::Logs;
 
 /// Who holds your Kubernetes GPUs, and what that costs.
 #[derive(Parser)]
@@ -20,36 +22,37 @@ use clap::{Parser, Subcommand};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logs: Logs,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve the dashboard and the API, from the database, from files or from the demo
+    /// Serve the dashboard and the API, from the database, a live cluster, files or the demo
     Serve(serve::Serve),
     /// Print costs, from files, from the database or from a running server
     Report(report::Report),
     /// Find the cheapest fleet and MIG layout for a cluster, or for a sheet of workloads
     Plan(plan::Plan),
-    /// Store files in the database, as the history of a period
+    /// Store the history of a period in the database, from files or from Prometheus
     Import(import::Import),
-    /// List the periods that were imported, or take one back
+    /// List the periods that are stored, or take one back
     Imports(imports::Imports),
+    /// Make, list and revoke the tokens of collectors and people
+    Token(token::Token),
 }
 
 pub fn run() -> Result<()> {
-    let command = Arguments::parse().command;
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_max_level(tracing::Level::ERROR)
-        .init();
+    let Arguments { command, logs } = Arguments::parse();
+    logs.start();
     tokio::runtime::Runtime::new()?.block_on(async {
         match command {
-            Command::Serve(serve) => serve.run().await,
+            Command::Serve(serve) => serve.run(logs.log_format).await,
             Command::Report(report) => report.run().await,
             Command::Plan(plan) => plan.run().await,
             Command::Import(import) => import.run().await,
             Command::Imports(imports) => imports.run().await,
+            Command::Token(token) => token.run().await,
         }
     })
 }

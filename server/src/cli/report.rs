@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::builder::{BoolishValueParser, PossibleValuesParser};
 use clap::{Args, ValueEnum};
 use slicebook_engine::answer::{Request, Topic};
-use slicebook_engine::report::{self, Bin, Query};
+use slicebook_engine::report::{self, Bin, Preset, Query};
 
 use super::source::Source;
 use super::{printable, table};
@@ -22,6 +22,9 @@ pub struct Report {
     /// Give each row once for each such period
     #[arg(long, env = "SLICEBOOK_BIN", value_parser = PossibleValuesParser::new(Bin::NAMES), ignore_case = true)]
     bin: Option<String>,
+    /// In place of dates: a period that moves with the calendar, or `now` for the run rate
+    #[arg(long, env = "SLICEBOOK_RANGE", value_parser = PossibleValuesParser::new(Preset::NAMES), ignore_case = true)]
+    range: Option<String>,
     /// Spread idle over the pods that held the same GPU model in the same cluster
     #[arg(long, env = "SLICEBOOK_SHARE_IDLE", value_parser = BoolishValueParser::new())]
     share_idle: bool,
@@ -55,6 +58,7 @@ impl Report {
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
         self.group_by.iter().try_for_each(|dimension| query.set("group_by", dimension))?;
         self.bin.iter().try_for_each(|bin| query.set("bin", bin))?;
+        self.range.iter().try_for_each(|range| query.set("range", range))?;
         Ok(query)
     }
 }

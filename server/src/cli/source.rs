@@ -1,9 +1,11 @@
 //! Who answers a command: the files that it names, or else a server, or else the database.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use slicebook_collector::http;
 use slicebook_engine::answer::{Failure, Request, answer};
 use slicebook_engine::books::Books;
 use slicebook_engine::report::{Query, Scope};
@@ -21,6 +23,12 @@ pub struct Source {
     /// Ask a running server instead of the database
     #[arg(long, env = "SLICEBOOK_SERVER", value_name = "URL", hide_env_values = true)]
     server: Option<String>,
+    /// That server's token, if it needs one. Prefer the variable, which other users cannot see
+    #[arg(long, env = "SLICEBOOK_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// PEM certificates to trust for that server, in place of the public ones
+    #[arg(long, env = "SLICEBOOK_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
 }
 
 impl Source {
@@ -46,7 +54,7 @@ impl Source {
                 self.input.overlay()?.0.is_empty(),
                 "a server uses its own prices. Leave out --prices and --currency, or set them on its Prices page"
             );
-            return from_server(server, request);
+            return self.ask_server(server, request);
         }
         // Freeing millions of pods one by one would only delay the exit.
         let books = std::mem::ManuallyDrop::new(self.books().await?);
@@ -58,7 +66,7 @@ impl Source {
         if self.input.has_files() {
             return self.input.books_of_files(covered);
         }
-        let location = self.input.location()?;
+        let location = self.input.database.location()?;
         let nothing = format!(
             "there is nothing to report: no files were given, and {} holds no data. \
              Try `kubectl get nodes,pods,namespaces -A -o json | slicebook report -`, or `slicebook import`",
@@ -71,23 +79,26 @@ impl Source {
         store.close().await;
         books
     }
-}
 
-fn from_server(server: &str, request: &Request) -> Result<String> {
-    let config =
-        ureq::Agent::config_builder().http_status_as_error(false).timeout_global(Some(Duration::from_secs(120)));
-    let url = format!("{}/api/v1/{request}", server.trim_end_matches('/'));
-    let reply = config.build().new_agent().get(&url).call();
-    let mut reply =
-        reply.context("the server cannot be reached. Check --server, which looks like http://127.0.0.1:8080")?;
-    let body = reply.body_mut().with_config().limit(1 << 30).read_to_string()?;
-    if let Ok(Failure { error }) = serde_json::from_str(&body) {
-        bail!(error);
+    fn ask_server(&self, server: &str, request: &Request) -> Result<String> {
+        let url = format!("{}/api/v1/{request}", http::base_url(server, "--server")?);
+        let call = http::agent(self.ca_file.as_deref(), Duration::from_secs(120))?.get(url);
+        let reply = self
+            .token
+            .iter()
+            .fold(call, |call, token| call.header("authorization", format!("Bearer {}", token.trim())))
+            .call();
+        let mut reply =
+            reply.context("the server cannot be reached. Check --server, which looks like http://127.0.0.1:8080")?;
+        let body = reply.body_mut().with_config().limit(1 << 30).read_to_string()?;
+        if let Ok(Failure { error }) = serde_json::from_str(&body) {
+            bail!(if reply.status() == 401 { error + " Give it in SLICEBOOK_TOKEN." } else { error });
+        }
+        ensure!(
+            reply.status().is_success() && body.starts_with('{'),
+            "the reply ({}) is not Slicebook's. Check --server",
+            reply.status()
+        );
+        Ok(body)
     }
-    ensure!(
-        reply.status().is_success() && body.starts_with('{'),
-        "the reply ({}) is not Slicebook's. Check --server",
-        reply.status()
-    );
-    Ok(body)
 }

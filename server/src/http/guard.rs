@@ -3,13 +3,13 @@
 
 use std::net::IpAddr;
 
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::Refusal;
+use super::{Access, Refusal, Shared};
 
 const POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -20,24 +20,31 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
-pub async fn guard(request: Request, next: Next) -> Response {
-    let mut response = match check(request.headers()) {
+pub async fn guard(State(server): Shared, request: Request, next: Next) -> Response {
+    let mut response = match check(&server.access, request.headers()) {
         Ok(()) => next.run(request).await,
         Err(cause) => Refusal(StatusCode::FORBIDDEN, cause.into()).into_response(),
     };
     response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    server.metrics.count_request(response.status().as_u16());
     response
 }
 
-fn check(headers: &HeaderMap) -> Result<(), &'static str> {
-    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).filter(|host| is_loopback(host));
-    let host = host.ok_or("this server answers only as localhost, 127.0.0.1 or [::1].")?;
+fn check(access: &Access, headers: &HeaderMap) -> Result<(), &'static str> {
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let is_forwarded = [header::FORWARDED.as_str(), "x-forwarded-for"].iter().any(|&name| headers.contains_key(name));
+    if access.is_open && (is_forwarded || !is_loopback(host)) {
+        return Err(
+            "this server answers only as localhost, 127.0.0.1 or [::1]. Behind a proxy, start it with --public-url.",
+        );
+    }
     let is_own = |origin: &HeaderValue| {
-        origin
-            .to_str()
-            .ok()
-            .and_then(|origin| origin.split_once("://"))
-            .is_some_and(|(_, name)| name.eq_ignore_ascii_case(host))
+        let origin = origin.to_str().unwrap_or_default();
+        origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host))
+            || access
+                .public_url
+                .as_ref()
+                .is_some_and(|url| url.has_host() && url.origin().ascii_serialization() == origin && origin != "null")
     };
     if headers.get(header::ORIGIN).is_none_or(is_own) {
         Ok(())

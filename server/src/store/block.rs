@@ -2,22 +2,109 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
-use slicebook_engine::cluster::{Batch, Object};
+use anyhow::{Context, Result, bail, ensure};
+use slicebook_engine::cluster::{Batch, FactsError, Object, Source};
 use slicebook_engine::text::Text;
-use slicebook_engine::time::Span;
+use slicebook_engine::time::{Second, Span};
+use sqlx::AnyConnection;
+
+use super::digest;
 
 /// About 5 MB of JSON: large enough to compress well, small enough to decode one at a time.
 const OBJECTS_PER_BLOCK: usize = 10_000;
 
 pub struct Block {
-    pub cluster: Text,
-    pub covered: Span,
-    pub digest: String,
-    pub body: Vec<u8>,
-    /// The names of its nodes, by UID.
-    pub nodes: BTreeMap<Text, Text>,
+    cluster: Text,
+    source: Source,
+    covered: Span,
+    digest: String,
+    body: Vec<u8>,
+    /// The names of its nodes, by each thing that identifies them.
+    nodes: BTreeMap<Text, Text>,
+}
+
+impl Block {
+    pub fn of(batch: &Batch) -> Block {
+        let json = serde_json::to_vec(batch).expect("a batch has only text keys");
+        let nodes =
+            batch.all_objects().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None });
+        let identities = nodes.flat_map(|node| {
+            // Prometheus knows no UID.
+            let provider = node.provider_id.as_ref().filter(|id| !id.is_empty());
+            let birth = provider.zip(node.meta.created).map(|(id, created)| format!("{id}@{created}").into());
+            let uid = Some(node.meta.uid.clone()).filter(|uid| !uid.is_empty());
+            uid.into_iter().chain(birth).map(|identity| (identity, node.meta.name.clone()))
+        });
+        Block {
+            cluster: batch.cluster.clone(),
+            source: batch.source,
+            covered: batch.covered,
+            digest: digest(&json),
+            body: zstd::bulk::compress(&json, zstd::DEFAULT_COMPRESSION_LEVEL).expect("memory takes any write"),
+            nodes: identities.collect(),
+        }
+    }
+
+    /// Fails with a [`FactsError`] if it holds another cluster's node.
+    pub(super) async fn check(&self, connection: &mut AnyConnection) -> Result<()> {
+        for (identity, name) in &self.nodes {
+            let owner = sqlx::query_scalar(
+                "SELECT cluster FROM nodes JOIN blocks ON digest = block WHERE identity = $1 LIMIT 1",
+            );
+            let owner: Option<String> = owner.bind(identity.as_str()).fetch_optional(&mut *connection).await?;
+            if let Some(owner) = owner.filter(|owner| *owner != self.cluster) {
+                bail!(FactsError::NodeInTwoClusters {
+                    node: name.clone(),
+                    first: owner.into(),
+                    second: self.cluster.clone()
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores it as its cluster's next revision. Returns whether it was new.
+    pub(super) async fn add(&self, connection: &mut AnyConnection, loose_since: Option<Second>) -> Result<bool> {
+        let known = sqlx::query_scalar("SELECT revision FROM clusters WHERE name = $1").bind(self.cluster.as_str());
+        let revision = known.fetch_optional(&mut *connection).await?.unwrap_or(0_i64) + 1;
+        if revision == 1 {
+            let insert = sqlx::query("INSERT INTO clusters (name, revision) VALUES ($1, 0)");
+            insert.bind(self.cluster.as_str()).execute(&mut *connection).await?;
+        }
+        let is_new = self.insert(connection, revision, loose_since).await?;
+        if is_new {
+            let raise = sqlx::query("UPDATE clusters SET revision = $1 WHERE name = $2");
+            raise.bind(revision).bind(self.cluster.as_str()).execute(connection).await?;
+        }
+        Ok(is_new)
+    }
+
+    pub(super) async fn insert(
+        &self,
+        connection: &mut AnyConnection,
+        revision: i64,
+        loose_since: Option<Second>,
+    ) -> Result<bool> {
+        let insert = sqlx::query(
+            "INSERT INTO blocks (digest, cluster, revision, source, starts, ends, loose_since, format, body) \
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
+        );
+        let insert = insert.bind(&self.digest).bind(self.cluster.as_str()).bind(revision).bind(self.source.name());
+        let insert = insert.bind(self.covered.start).bind(self.covered.end).bind(loose_since);
+        if insert.bind(Batch::FORMAT).bind(&self.body).execute(&mut *connection).await?.rows_affected() == 0 {
+            return Ok(false);
+        }
+        for identity in self.nodes.keys() {
+            let insert = sqlx::query("INSERT INTO nodes (identity, block) VALUES ($1, $2)");
+            insert.bind(identity.as_str()).bind(&self.digest).execute(&mut *connection).await?;
+        }
+        Ok(true)
+    }
+}
+
+pub(super) async fn delete(connection: &mut AnyConnection, digest: &str) -> Result<bool> {
+    sqlx::query("DELETE FROM nodes WHERE block = $1").bind(digest).execute(&mut *connection).await?;
+    Ok(sqlx::query("DELETE FROM blocks WHERE digest = $1").bind(digest).execute(connection).await?.rows_affected() == 1)
 }
 
 /// Packs the objects of one file.
@@ -28,42 +115,29 @@ pub struct Packer {
 
 impl Packer {
     pub fn new(cluster: &str, covered: Span) -> Self {
-        Self { batch: Batch { cluster: cluster.trim().into(), covered, objects: Vec::new() }, blocks: Vec::new() }
+        Self { batch: Batch::new(cluster, Source::Files, covered), blocks: Vec::new() }
     }
 
     pub fn add(&mut self, object: &Object) {
         self.batch.objects.push(object.clone());
         if self.batch.objects.len() == OBJECTS_PER_BLOCK {
-            self.seal();
+            self.blocks.push(Block::of(&self.batch));
+            self.batch.objects.clear();
         }
-    }
-
-    fn seal(&mut self) {
-        let json = serde_json::to_vec(&self.batch).expect("a batch has only text keys");
-        let nodes = self.batch.objects.drain(..).filter_map(|object| match object {
-            Object::Node(node) if !node.meta.uid.is_empty() => Some((node.meta.uid, node.meta.name)),
-            _ => None,
-        });
-        self.blocks.push(Block {
-            cluster: self.batch.cluster.clone(),
-            covered: self.batch.covered,
-            digest: format!("{:x}", Sha256::digest(&json)),
-            body: zstd::bulk::compress(&json, zstd::DEFAULT_COMPRESSION_LEVEL).expect("memory takes any write"),
-            nodes: nodes.collect(),
-        });
     }
 
     pub fn finish(mut self) -> Vec<Block> {
-        if !self.batch.objects.is_empty() {
-            self.seal();
-        }
+        self.blocks.extend((!self.batch.objects.is_empty()).then(|| Block::of(&self.batch)));
         self.blocks
     }
 }
 
-pub fn unpack(format: i64, digest: &str, body: &[u8]) -> Result<Batch> {
-    ensure!(format <= Batch::FORMAT, "it holds facts from a newer Slicebook. Upgrade this one.");
-    let json = zstd::decode_all(body).ok().filter(|json| format!("{:x}", Sha256::digest(json)) == digest);
-    let json = json.with_context(|| format!("block {digest} is damaged. Restore the database from a backup."))?;
+/// A row of `blocks`: its revision, format, digest and body.
+pub(super) type Stored = (i64, i64, String, Vec<u8>);
+
+pub(super) fn unpack((_, format, expected, body): &Stored) -> Result<Batch> {
+    ensure!(*format <= Batch::FORMAT, "it holds facts from a newer Slicebook. Upgrade this one.");
+    let json = zstd::decode_all(&body[..]).ok().filter(|json| digest(json) == *expected);
+    let json = json.with_context(|| format!("block {expected} is damaged. Restore the database from a backup."))?;
     Ok(serde_json::from_slice(&json)?)
 }

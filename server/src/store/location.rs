@@ -34,7 +34,7 @@ impl Location {
         let file = Url::from_file_path(&self.0).ok().context("this is not the path of a file")?;
         sqlx::any::install_default_drivers();
         // The wait is for a second import. The pool retries what fails here, so nothing that reads the file belongs here.
-        let options = AnyPoolOptions::new().max_connections(4).acquire_timeout(Duration::from_secs(90)).after_connect(
+        let options = AnyPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(90)).after_connect(
             |connection, _| Box::pin(async move { connection.execute("PRAGMA busy_timeout = 60000").await.map(drop) }),
         );
         let pool = options.connect(&format!("sqlite://{}?mode=rwc", file.path())).await?;

@@ -187,3 +187,8 @@ impl Object {
 pub fn terminated(time: &str, exit_code: u8) -> Value {
     json!([{"name": "main", "state": {"terminated": {"exitCode": exit_code, "finishedAt": at(time)}}}])
 }
+
+#[track_caller]
+pub fn assert_mentions(message: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not all in: {message}");
+}

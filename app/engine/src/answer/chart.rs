@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::amount::fraction;
 use super::dashboard::{Style, reason};
 use super::paint::{Paint, Palette};
-use crate::report::notes::covers;
+use crate::report::notes::nearly_covers;
 use crate::report::scan::{Group, Scan};
 use crate::report::{Bin, Dimension, IDLE, Inquiry, Metric, NONE, ReportError};
 use crate::text::Text;
@@ -179,7 +179,7 @@ fn time_columns(inquiry: &Inquiry, bin: Bin, bins: &[Span]) -> Vec<ChartColumn> 
         };
         let completeness = if covered.iter().all(|covered| covered.overlap(span).is_none()) {
             Completeness::Unknown
-        } else if span == whole && covers(&covered, span) {
+        } else if span == whole && nearly_covers(&covered, span) {
             Completeness::Complete
         } else {
             Completeness::Partial

@@ -9,7 +9,7 @@ use super::breakdown::{self, Breakdown};
 use super::chart::{self, Chart};
 use super::paint::Palette;
 use crate::note::Note;
-use crate::report::notes::covers;
+use crate::report::notes::nearly_covers;
 use crate::report::scan::{Group, Scan};
 use crate::report::{Bin, Dimension, Inquiry, Metric, Query, ReportError};
 use crate::text::{Text, counted};
@@ -171,7 +171,7 @@ pub fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
     };
     // Against a period that was not all observed, everything would seem to have grown.
     let comparable = base.filter(|&base| {
-        base.seconds() > 0 && !coverage.is_empty() && coverage.iter().all(|covered| covers(covered, base))
+        base.seconds() > 0 && !coverage.is_empty() && coverage.iter().all(|covered| nearly_covers(covered, base))
     });
     let earlier = comparable.map(|window| Scan { window, ..scan }.run()).transpose()?;
     let earlier = earlier.map(|earlier| (Bill::of(&earlier.groups, &style.money), earlier.groups));
@@ -228,6 +228,13 @@ fn basis(inquiry: &Inquiry, sites: &[usize], clusters: usize, covered: Span) -> 
         .filter(|step| step.span.overlap(period.window).is_some());
     let origins: BTreeSet<&str> = steps.filter_map(|step| Some(step.quote.as_ref().ok()?.origin.as_str())).collect();
     let data = match books.is_snapshot() {
+        true if books.facts.snapshot_hour().is_none() => {
+            format!(
+                "As last observed, at {} ({})",
+                period.zone.format(period.window.start, "%-d %b %Y, %H:%M:%S"),
+                period.zone.name()
+            )
+        }
         true => "A snapshot: the cluster as it stood, for one hour".into(),
         false => format!("Data covers {} ({})", period.describe(covered), period.zone.name()),
     };

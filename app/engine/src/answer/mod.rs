@@ -12,6 +12,7 @@ pub mod local;
 mod overview;
 mod paint;
 mod prices;
+mod sources;
 mod suggest;
 
 use std::fmt;
@@ -31,12 +32,13 @@ pub use overview::Overview;
 pub(crate) use overview::owner_column;
 pub use paint::{COLOURS, Paint};
 pub use prices::{NodeType, PriceList, SetPrice};
+pub use sources::{ClusterSource, Health, NodeSource, Outage, Presence, Sources};
 pub use suggest::{Suggestion, Suggestions};
 
 use crate::books::Books;
 use crate::plan::{PlanError, Scenario, survey};
 use crate::price::{PriceEdit, read_sheet, write_sheet};
-use crate::report::{Inquiry, Query, Report, ReportError, Scope};
+use crate::report::{Inquiry, Preset, Query, Report, ReportError, Scope};
 use crate::text::named_enum;
 use crate::time::Second;
 
@@ -51,6 +53,7 @@ named_enum! {
         Charges = "charges",
         Fleet = "fleet",
         Scenario = "scenario",
+        Sources = "sources",
         Prices = "prices",
         PricesCsv = "prices.csv",
     }
@@ -73,6 +76,7 @@ pub enum Response {
     Charges(Charges),
     Fleet(Fleet),
     Scenario(Box<Scenario>),
+    Sources(Sources),
     Prices(PriceList),
 }
 
@@ -97,9 +101,12 @@ pub struct Failure {
 }
 
 pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> Result<Response, AnswerError> {
-    let inquiry = || Inquiry::new(books, scope, &request.query, now);
+    let asked = if request.query.range == Some(Preset::Now) { books.standing() } else { books };
+    let inquiry = || Inquiry::new(asked, scope, &request.query, now);
     Ok(match request.topic {
-        Topic::Fleet | Topic::Scenario | Topic::Prices | Topic::PricesCsv if *scope != Scope::Everything => {
+        Topic::Fleet | Topic::Scenario | Topic::Sources | Topic::Prices | Topic::PricesCsv
+            if *scope != Scope::Everything =>
+        {
             return Err(AnswerError::OutOfScope);
         }
         Topic::Overview => Response::Overview(overview::overview(books, scope, now)?),
@@ -110,6 +117,7 @@ pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> R
         Topic::Charges => Response::Charges(charges::charges(&inquiry()?)?),
         Topic::Fleet => Response::Fleet(fleet::fleet(&inquiry()?, now)?),
         Topic::Scenario => Response::Scenario(Box::new(survey(&inquiry()?, now)?)),
+        Topic::Sources => Response::Sources(sources::sources(books, &request.query, now)?),
         Topic::Prices => Response::Prices(prices::price_list(books)),
         Topic::PricesCsv => Response::Csv(write_sheet(books.prices().rows())),
     })

@@ -11,7 +11,7 @@ use crate::cluster::Symbol;
 use crate::ledger::Column;
 use crate::report::{Dimension, Filter, Inquiry, Preset, Query, ReportError, Scope};
 use crate::text::Text;
-use crate::time::{DAY, Second};
+use crate::time::{DAY, Second, Span};
 use crate::units::Category;
 
 const KEYS_MAX: usize = 500;
@@ -63,10 +63,15 @@ pub(crate) fn owner_column(inquiry: &Inquiry, now: Second) -> Result<(Dimension,
     Ok((owner, column))
 }
 
-/// Month to date, else the last 30 days, else whatever there is.
+/// The run rate until a watch has seen a day. Then month to date, else the last 30 days, else whatever there is.
 fn opening_dates(books: &Books, scope: &Scope, now: Second) -> Result<Query, ReportError> {
     let Some(covered) = books.covered().filter(|_| !books.is_snapshot()) else { return Ok(Query::default()) };
     let of = |range| Query { range: Some(range), ..Query::default() };
+    let observed: Second =
+        Span::union(books.ledger.coverage.values().flatten().copied()).iter().map(|span| span.seconds()).sum();
+    if observed < DAY && !books.ledger.watched.is_empty() {
+        return Ok(of(Preset::Now));
+    }
     for query in [of(Preset::MonthToDate), of(Preset::Days30)] {
         let window = Inquiry::new(books, scope, &query, now)?.period.window;
         if covered.start <= window.start && covered.end >= window.start + MONTH_DATA_MIN {

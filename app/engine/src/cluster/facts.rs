@@ -9,31 +9,37 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 use indexmap::IndexSet;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::{Batch, Claim, Labels, Meta, Node, Object, Pod, Requests, Slice};
+use super::origin::{Origin, Origins, View};
+use super::{Batch, Claim, Inventory, Labels, Meta, Node, Object, Pod, Requests, Sighting, Slice, Source};
 use crate::text::Text;
 use crate::time::{HOUR, Second, Span};
 
 /// An interned string. Its number depends on the order of arrival, so never sort by it.
 pub(crate) type Symbol = lasso::Spur;
 
-const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
-
-/// Where and for what period some objects were seen. Made by [`Facts::origin`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin(u32);
+pub const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum FactsError {
     #[error(
-        "node {node} belongs to cluster `{first}`, so it cannot also be in `{second}`: it would be billed twice. Give these files the cluster name `{first}`."
+        "node {node} belongs to cluster `{first}`, so it cannot also be in `{second}`: it would be billed twice. Use the cluster name `{first}`."
     )]
     NodeInTwoClusters { node: Text, first: Text, second: Text },
     #[error("a cluster name must have 1 to 100 characters, and no control characters")]
     BadClusterName,
 }
 
+/// A name as it is stored.
+pub fn cluster_name(name: &str) -> Result<Text, FactsError> {
+    let is_sound = (1..=100).contains(&name.trim().chars().count()) && !name.contains(char::is_control);
+    is_sound.then(|| name.trim().into()).ok_or(FactsError::BadClusterName)
+}
+
+#[derive(Clone)]
 pub(crate) struct Seen<T> {
     pub origin: Origin,
+    /// As its sighting says, before that is cut to its origin's period.
+    pub during: Span,
     pub object: T,
 }
 
@@ -58,7 +64,7 @@ impl Ending {
 }
 
 /// What a pod asks for. Millions of pods share a few of these.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Demand {
     pub requests: Requests,
     pub annotations: Labels,
@@ -69,6 +75,7 @@ pub(crate) struct Demand {
 }
 
 /// A [`Pod`] in a form small enough to keep millions of.
+#[derive(Clone)]
 pub(crate) struct PodCopy {
     pub identity: u128,
     pub origin: Origin,
@@ -82,14 +89,22 @@ pub(crate) struct PodCopy {
     pub demand: u32,
     pub claims: Box<[Symbol]>,
     labels: Range<u32>,
+    during: [u32; 2],
 }
 
+impl PodCopy {
+    pub fn during(&self) -> Span {
+        Span::new(self.during[0].into(), self.during[1].into())
+    }
+}
+
+#[derive(Clone)]
 pub struct Facts {
     /// The hour that a snapshot stands for. `None` for history.
     snapshot: Option<Span>,
     /// From the first to the last time at which anything is known to have happened.
     events: Option<Span>,
-    origins: IndexSet<(Text, Span), RandomState>,
+    origins: Origins,
     node_clusters: HashMap<Text, Origin>,
     pod_labels: Vec<(Symbol, Symbol)>,
     pub(crate) symbols: lasso::Rodeo<Symbol, RandomState>,
@@ -99,6 +114,8 @@ pub struct Facts {
     pub(crate) namespaces: Vec<Seen<Meta>>,
     pub(crate) slices: Vec<Seen<Slice>>,
     pub(crate) claims: Vec<Seen<Claim>>,
+    pub(crate) waiting: Vec<Seen<Arc<Pod>>>,
+    pub(crate) inventories: Vec<Seen<Inventory>>,
 }
 
 impl Facts {
@@ -107,7 +124,7 @@ impl Facts {
         Self {
             snapshot: None,
             events: None,
-            origins: IndexSet::default(),
+            origins: Origins::default(),
             node_clusters: HashMap::new(),
             pod_labels: Vec::new(),
             symbols: lasso::Rodeo::with_hasher(RandomState::default()),
@@ -117,6 +134,8 @@ impl Facts {
             namespaces: Vec::new(),
             slices: Vec::new(),
             claims: Vec::new(),
+            waiting: Vec::new(),
+            inventories: Vec::new(),
         }
     }
 
@@ -130,38 +149,47 @@ impl Facts {
         self.snapshot
     }
 
-    /// Declares that `covered` was observed in `cluster`. A snapshot always covers its own hour.
+    /// Declares that files tell of `covered` in `cluster`. A snapshot always covers its own hour.
     /// [`Span::ALWAYS`] means as far as the objects tell: from their first event to their last.
     pub fn origin(&mut self, cluster: &str, covered: Span) -> Result<Origin, FactsError> {
-        if !(1..=100).contains(&cluster.trim().chars().count()) || cluster.contains(char::is_control) {
-            return Err(FactsError::BadClusterName);
-        }
-        let (index, _) = self.origins.insert_full((cluster.trim().into(), self.snapshot.unwrap_or(covered)));
-        Ok(Origin(index as u32))
+        let covered = self.snapshot.unwrap_or(covered);
+        Ok(self.origins.whole(View { cluster: cluster_name(cluster)?, source: Source::Files, covered }))
     }
 
     pub fn add_batch(&mut self, batch: Batch) -> Result<(), FactsError> {
-        let origin = self.origin(&batch.cluster, batch.covered)?;
-        batch.objects.into_iter().try_for_each(|object| self.add(origin, object))
+        let covered = self.snapshot.unwrap_or(batch.covered);
+        let view = View { cluster: cluster_name(&batch.cluster)?, source: batch.source, covered };
+        let origin = match batch.link {
+            Some(link) => self.origins.linked(view, link),
+            None => self.origins.whole(view),
+        };
+        batch.objects.into_iter().try_for_each(|object| self.add(origin, object))?;
+        batch.sightings.into_iter().try_for_each(|sighting| self.add_sighting(origin, sighting))
     }
 
     pub fn add(&mut self, origin: Origin, object: Object) -> Result<(), FactsError> {
+        self.add_sighting(origin, Sighting { during: Span::ALWAYS, object })
+    }
+
+    fn add_sighting(&mut self, origin: Origin, Sighting { during, object }: Sighting) -> Result<(), FactsError> {
         match object {
             Object::Node(node) => {
                 self.claim_node(origin, &node.meta)?;
                 self.note_events([node.meta.created, node.meta.gone()]);
                 self.symbols.get_or_intern(&node.meta.name);
-                self.nodes.push(Seen { origin, object: Arc::new(node) });
+                self.nodes.push(Seen { origin, during, object: Arc::new(node) });
             }
-            Object::Pod(pod) => self.add_pod(origin, pod),
+            Object::Pod(pod) => self.add_pod(origin, during, pod),
             Object::Namespace(meta) => {
                 for text in meta.labels.iter().flat_map(|(key, value)| [key, value]).chain([&meta.name]) {
                     self.symbols.get_or_intern(text);
                 }
-                self.namespaces.push(Seen { origin, object: meta });
+                self.namespaces.push(Seen { origin, during, object: meta });
             }
-            Object::Slice(object) => self.slices.push(Seen { origin, object }),
-            Object::Claim(object) => self.claims.push(Seen { origin, object }),
+            Object::Slice(object) => self.slices.push(Seen { origin, during, object }),
+            Object::Claim(object) => self.claims.push(Seen { origin, during, object }),
+            Object::Waiting(pod) => self.waiting.push(Seen { origin, during, object: Arc::new(pod) }),
+            Object::Inventory(object) => self.inventories.push(Seen { origin, during, object }),
         }
         Ok(())
     }
@@ -180,7 +208,7 @@ impl Facts {
         Ok(())
     }
 
-    fn add_pod(&mut self, origin: Origin, pod: Pod) {
+    fn add_pod(&mut self, origin: Origin, during: Span, pod: Pod) {
         let is_on_every_node =
             pod.controller.as_ref().is_some_and(|owner| owner.kind == "DaemonSet" || owner.kind == "Node");
         let identity = self.identity(origin, &pod.meta);
@@ -200,7 +228,8 @@ impl Facts {
         self.pod_labels.extend(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
         let workload = intern(pod.workload());
         let demand = Demand {
-            reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str()),
+            reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str())
+                && !pod.stands_for_unknown,
             is_on_every_node,
             requests: pod.requests,
             annotations: pod.meta.annotations,
@@ -218,6 +247,7 @@ impl Facts {
             demand: self.demands.insert_full(demand).0 as u32,
             claims: pod.claims.iter().map(|claim| intern(claim)).collect(),
             labels: labels_start..self.pod_labels.len() as u32,
+            during: [during.start as u32, during.end as u32],
         });
     }
 
@@ -234,11 +264,23 @@ impl Facts {
     }
 
     pub(crate) fn cluster(&self, origin: Origin) -> &Text {
-        &self.origins[origin.0 as usize].0
+        &self.origins.view(origin).cluster
+    }
+
+    pub(crate) fn source(&self, origin: Origin) -> Source {
+        self.origins.view(origin).source
+    }
+
+    /// The period for which a copy holds.
+    pub(crate) fn seen<T>(&self, seen: &Seen<T>) -> Span {
+        seen.during.clamped(self.covered(seen.origin))
     }
 
     pub(crate) fn covered(&self, origin: Origin) -> Span {
-        let (stated, events) = (self.origins[origin.0 as usize].1, self.events.unwrap_or(Span::new(0, 0)));
+        let (stated, events) = (self.origins.view(origin).covered, self.events.unwrap_or(Span::new(0, 0)));
+        if self.source(origin) != Source::Files {
+            return stated;
+        }
         let end = if stated.end == Span::ALWAYS.end { events.end } else { stated.end };
         Span::new(
             if stated.start == Span::ALWAYS.start {
@@ -250,8 +292,8 @@ impl Facts {
         )
     }
 
-    pub(crate) fn coverage(&self) -> impl Iterator<Item = (&Text, Span)> {
-        (0..self.origins.len() as u32).map(Origin).map(|origin| (self.cluster(origin), self.covered(origin)))
+    pub(crate) fn coverage(&self) -> impl Iterator<Item = (&Text, Source, Span)> {
+        self.origins.all().map(|origin| (self.cluster(origin), self.source(origin), self.covered(origin)))
     }
 
     pub(crate) fn labels(&self, pod: &PodCopy) -> &[(Symbol, Symbol)] {
@@ -259,10 +301,15 @@ impl Facts {
     }
 
     /// Every key that a pod or namespace has.
-    pub(crate) fn label_keys(&self) -> impl Iterator<Item = &str> {
+    pub fn label_keys(&self) -> impl Iterator<Item = &str> {
         let of_pods: HashSet<Symbol> = self.pod_labels.iter().map(|&(key, _)| key).collect();
         let of_namespaces = self.namespaces.iter().flat_map(|seen| seen.object.labels.keys());
         of_pods.into_iter().map(|key| self.text(key)).chain(of_namespaces.map(Text::as_str))
+    }
+
+    /// With repeats.
+    pub fn node_label_keys(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().flat_map(|seen| seen.object.meta.labels.keys()).map(Text::as_str)
     }
 
     pub(crate) fn text(&self, symbol: Symbol) -> &str {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use super::read::DUMP_COMMAND;
-use super::{Facts, FactsError, Object, ReadError, read_dump};
+use super::{Facts, FactsError, Object, ReadError, Source, read_dump};
 use crate::text::{Text, counted};
 use crate::time::Span;
 
@@ -73,7 +73,7 @@ impl Intake {
                 Object::Claim(claim) => {
                     census.gpu_claims += usize::from(claim.allocation.iter().flatten().next().is_some())
                 }
-                Object::Namespace(_) => {}
+                Object::Namespace(_) | Object::Waiting(_) | Object::Inventory(_) => {}
             }
             observe(&object);
             Ok(self.facts.add(origin, object)?)
@@ -94,7 +94,7 @@ impl Intake {
                 _ => {}
             }
         }
-        if self.facts.coverage().any(|(_, covered)| covered.seconds() == 0) {
+        if self.facts.coverage().any(|(_, source, covered)| source == Source::Files && covered.seconds() == 0) {
             Err(IntakeError::NoPeriod)
         } else {
             Ok(self.facts)

@@ -6,33 +6,22 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Inventory;
 use crate::text::Text;
-use crate::time::{Second, Span};
+use crate::time::Second;
 
 pub type Labels = BTreeMap<Text, Text>;
 /// Quantities by resource name, in thousandths.
 pub type Resources = BTreeMap<Text, u64>;
 
 pub const GPU: &str = "nvidia.com/gpu";
+pub const GPU_DRIVER: &str = "gpu.nvidia.com";
 pub const MIG_PREFIX: &str = "nvidia.com/mig-";
 pub const NVIDIA_PREFIX: &str = "nvidia.com/";
 pub const HAMI_REGISTER: &str = "hami.io/node-nvidia-register";
 pub const GPU_FRACTION: &str = "gpu-fraction";
 pub const GPU_FRACTION_MEMORY: &str = "gpu-memory";
 pub const GPU_FRACTION_DEVICES: &str = "gpu-fraction-num-devices";
-
-/// Objects from one cluster, and the period for which they tell its whole story.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Batch {
-    pub cluster: Text,
-    pub covered: Span,
-    pub objects: Vec<Object>,
-}
-
-impl Batch {
-    /// Rises when older programs could no longer read a batch rightly.
-    pub const FORMAT: i64 = 1;
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +31,36 @@ pub enum Object {
     Namespace(Meta),
     Slice(Slice),
     Claim(Claim),
+    /// A pod that asks for a GPU and has no node.
+    Waiting(Pod),
+    Inventory(Inventory),
+}
+
+impl Object {
+    pub fn meta_mut(&mut self) -> Option<&mut Meta> {
+        match self {
+            Object::Pod(Pod { meta, .. }) | Object::Waiting(Pod { meta, .. }) | Object::Namespace(meta) => Some(meta),
+            Object::Node(Node { meta, .. }) | Object::Slice(Slice { meta, .. }) | Object::Claim(Claim { meta, .. }) => {
+                Some(meta)
+            }
+            Object::Inventory(_) => None,
+        }
+    }
+
+    /// Every time that the ledger takes from it.
+    pub(crate) fn times(&self) -> impl Iterator<Item = Second> + use<> {
+        let (meta, own) = match self {
+            Object::Node(node) => (Some(&node.meta), [node.unready_since, None]),
+            Object::Pod(pod) | Object::Waiting(pod) => {
+                (Some(&pod.meta), [pod.scheduled, pod.finish.as_ref().and_then(Finish::time)])
+            }
+            Object::Namespace(meta) | Object::Slice(Slice { meta, .. }) | Object::Claim(Claim { meta, .. }) => {
+                (Some(meta), [None; 2])
+            }
+            Object::Inventory(_) => (None, [None; 2]),
+        };
+        meta.map_or([None; 2], |meta| [meta.created, meta.deleted]).into_iter().chain(own).flatten()
+    }
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -93,7 +112,6 @@ pub struct Node {
     pub allocatable: Resources,
 }
 
-/// A pod that is bound to a node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pod {
@@ -110,6 +128,17 @@ pub struct Pod {
     /// The names of its ResourceClaims.
     #[serde(skip_serializing_if = "is_default")]
     pub claims: Vec<Text>,
+    /// It reserves a card for pods whose fractions its source does not tell, and so is charged in their place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stands_for_unknown: bool,
+}
+
+impl Pod {
+    /// By a resource, by a fractional scheduler's annotation, or perhaps by a claim.
+    pub fn asks_for_gpu(&self) -> bool {
+        let is_asked = |name: &Text| name.starts_with(NVIDIA_PREFIX) && self.requests.effective(name) > 0;
+        !self.meta.annotations.is_empty() || !self.claims.is_empty() || self.requests.resource_names().any(is_asked)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,8 @@ use crate::time::DAY;
 /// 2020 in minutes since 1970. A date written as `20261102` is below it, so it is not taken for a schedule.
 const EARLIEST_SCHEDULE_MINUTE: i64 = 26_297_280;
 
+pub const HASH_LABELS: [&str; 2] = ["pod-template-hash", "rollouts-pod-template-hash"];
+
 impl Pod {
     /// The plain name of its Deployment, CronJob or other controller, else its own.
     pub fn workload(&self) -> &str {
@@ -15,9 +17,7 @@ impl Pod {
         };
         let Some((stem, suffix)) = controller.name.rsplit_once('-') else { return &controller.name };
         let generated = match controller.kind.as_str() {
-            "ReplicaSet" => ["pod-template-hash", "rollouts-pod-template-hash"]
-                .iter()
-                .any(|key| self.meta.label(key) == Some(suffix)),
+            "ReplicaSet" => HASH_LABELS.iter().any(|key| self.meta.label(key) == Some(suffix)),
             // A CronJob names each Job after the minute for which it was scheduled.
             "Job" => {
                 let latest = self.meta.created.map_or(99_999_999, |created| (created + 365 * DAY) / 60);

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use crate::books::{Books, Provenance};
-use crate::cluster::{Batch, Facts, Finish, Labels, Meta, Node, Object, Pod};
+use crate::cluster::{Batch, Facts, Finish, Labels, Meta, Node, Object, Pod, Source};
 use crate::price::{PriceEdit, Prices, read_sheet};
 use crate::text::Text;
 use crate::time::{DAY, HOUR, Second, Span};
@@ -158,7 +158,7 @@ impl World {
                         other => other.clone(),
                     }
                 });
-            Batch { cluster: self.cluster.name.into(), covered, objects: nodes.chain(others).collect() }
+            Batch { objects: nodes.chain(others).collect(), ..Batch::new(self.cluster.name, Source::Files, covered) }
         };
         periods
             .into_iter()

@@ -100,6 +100,7 @@ impl World {
         let host = [("cpu".into(), cpus), ("memory".into(), (3 * cpus) << 30)];
         let resources: Resources = devices.into_iter().chain(host).map(|(name, count)| (name, count * 1000)).collect();
         let pod = Pod {
+            stands_for_unknown: false,
             meta,
             node: node.meta.name.clone(),
             controller: Some(Controller { kind: kind.into(), name: owner.into() }),

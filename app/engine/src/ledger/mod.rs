@@ -9,8 +9,10 @@ mod node;
 mod pod;
 mod settle;
 mod site;
+mod standing;
 mod tenancy;
 mod timeline;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::cluster::{Facts, Node};
+use crate::cluster::{Facts, Node, Source};
 use crate::note::{Flag, Problem};
 use crate::price::{Machine, Pricer};
 use crate::share::{Grant, Supply};
@@ -26,6 +28,7 @@ use crate::text::Text;
 use crate::time::{DAY, Span};
 use crate::units::{Category, IdleReason, Share, Shares};
 pub use column::{Column, Field};
+use wait::Wait;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -35,12 +38,17 @@ pub use column::{Column, Field};
 pub struct Overcrowded(Text);
 
 pub struct Ledger {
+    /// The hour that a run rate stands for. `None` for history.
+    pub hour: Option<Span>,
     /// In order of cluster, node name and time.
     pub sites: Vec<Site>,
     pub holders: Vec<Holder>,
     pub holds: Holds,
-    /// For each cluster, the periods that were observed.
+    /// For each cluster that has GPUs, the periods that were observed.
     pub coverage: BTreeMap<Text, Vec<Span>>,
+    /// For each cluster, with GPUs or not, the periods that a watch observed.
+    pub watched: BTreeMap<Text, Vec<Span>>,
+    pub waits: Vec<Wait>,
     /// Problems that belong to no site.
     pub flags: Vec<Flag>,
     columns: column::Cache,
@@ -101,7 +109,7 @@ pub struct Hold {
 }
 
 /// Millions of rows hold the same few things.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Holds {
     pub all: IndexSet<Hold, RandomState>,
     pub grants: IndexSet<Grant, RandomState>,
@@ -176,7 +184,8 @@ impl Site {
 impl Ledger {
     /// Of the prices only `gpus` matters here.
     pub fn build(facts: &Facts, pricer: &Pricer) -> Result<Ledger, Overcrowded> {
-        let nodes = node::lives(facts);
+        let watched = periods(facts, |source| source == Source::Watch);
+        let nodes = node::lives(facts, &watched);
         let (pods, flags) = pod::by_node(facts, &nodes);
         let mut tenancies = tenancy::Tenancies::new(facts);
         let mut sites = Vec::new();
@@ -184,8 +193,10 @@ impl Ledger {
             sites.extend(tenancies.sites(node, pods, pricer)?);
         }
         let (holders, holds) = tenancies.finish();
-        let coverage = coverage(facts, &sites);
-        let mut ledger = Ledger { sites, holders, holds, coverage, flags, columns: column::Cache::default() };
+        let mut coverage = periods(facts, |_| true);
+        coverage.retain(|cluster, _| sites.binary_search_by_key(&cluster, |site: &Site| &site.machine.cluster).is_ok());
+        let (hour, waits, columns) = (facts.snapshot_hour(), wait::waits(facts), column::Cache::default());
+        let mut ledger = Ledger { hour, sites, holders, holds, coverage, watched, waits, flags, columns };
         ledger.flag_periods_without_pods(facts);
         Ok(ledger)
     }
@@ -195,10 +206,11 @@ impl Ledger {
         origins.dedup();
         for (cluster, covered) in &self.coverage {
             let own = origins.iter().filter(|&&origin| facts.cluster(origin) == cluster);
-            let with_pods = Span::union(own.map(|&origin| facts.covered(origin)));
-            let pieces =
-                covered.iter().flat_map(|span| span.cut(with_pods.iter().flat_map(|span| [span.start, span.end])));
-            let empty = pieces.filter(|piece| !with_pods.iter().any(|span| span.contains(piece.start)));
+            // Only files can have been made without pods. Other sources would have seen any.
+            let seeing_all = facts.coverage().filter(|&(name, source, _)| name == cluster && source != Source::Files);
+            let with_pods =
+                Span::union(own.map(|&origin| facts.covered(origin)).chain(seeing_all.map(|(.., span)| span)));
+            let empty = covered.iter().flat_map(|span| span.minus(&with_pods));
             self.flags.extend(empty.map(|span| Flag { problem: Problem::NoPods, subject: cluster.clone(), span }));
         }
     }
@@ -209,12 +221,11 @@ impl Ledger {
     }
 }
 
-/// What was observed of each cluster that has GPUs.
-fn coverage(facts: &Facts, sites: &[Site]) -> BTreeMap<Text, Vec<Span>> {
-    let of_cluster = |sites: &[Site]| {
-        let cluster = &sites[0].machine.cluster;
-        let covered = facts.coverage().filter(|(name, _)| *name == cluster).map(|(_, span)| span);
-        (cluster.clone(), Span::union(covered))
-    };
-    sites.chunk_by(|a, b| a.machine.cluster == b.machine.cluster).map(of_cluster).collect()
+/// What some sources observed of each cluster.
+fn periods(facts: &Facts, counts: impl Fn(Source) -> bool) -> BTreeMap<Text, Vec<Span>> {
+    let mut periods: BTreeMap<Text, Vec<Span>> = BTreeMap::new();
+    for (cluster, _, span) in facts.coverage().filter(|&(_, source, _)| counts(source)) {
+        periods.entry(cluster.clone()).or_default().push(span);
+    }
+    periods.into_iter().map(|(cluster, spans)| (cluster, Span::union(spans))).collect()
 }

@@ -1,12 +1,17 @@
 //! Each node's life, from all the copies of it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::timeline::Timeline;
-use crate::cluster::{Device, Facts, Node, Seen, Slice};
+use crate::cluster::{Device, Facts, Inventory, Node, Seen, Slice, Source};
 use crate::text::Text;
 use crate::time::{Second, Span};
+
+type Copies<'a> = Vec<&'a Seen<Arc<Node>>>;
 
 pub struct NodeLife<'a> {
     pub cluster: &'a Text,
@@ -15,19 +20,24 @@ pub struct NodeLife<'a> {
     pub versions: Timeline<&'a Arc<Node>>,
     /// The periods for which its pods are known.
     pub observed: Vec<Span>,
-    /// When it was asked to go, if it was not seen to have gone.
+    /// For each source, the periods in which it alone says which pods were here.
+    pub ruled: [Vec<Span>; Source::ALL.len()],
+    /// When it was asked to go, if files do not show it gone.
     pub terminating: Option<Second>,
+    /// It went while the watch was away, and ends when it was last seen.
+    pub has_estimated_end: bool,
     created: Option<Second>,
     slices: Vec<(Span, &'a Slice)>,
+    inventories: Option<Timeline<&'a Inventory>>,
 }
 
 /// In order of cluster, name and time. Lives of one name never overlap.
-pub fn lives(facts: &Facts) -> Vec<NodeLife<'_>> {
-    let mut copies: BTreeMap<u128, Vec<&Seen<Arc<Node>>>> = BTreeMap::new();
-    for seen in &facts.nodes {
-        copies.entry(facts.identity(seen.origin, &seen.object.meta)).or_default().push(seen);
-    }
-    let mut lives: Vec<NodeLife> = copies.into_values().map(|copies| life(facts, copies)).collect();
+pub fn lives<'a>(facts: &'a Facts, watched: &BTreeMap<Text, Vec<Span>>) -> Vec<NodeLife<'a>> {
+    let life = |copies: Copies<'a>| {
+        let watched = watched.get(facts.cluster(copies[0].origin));
+        life(facts, copies, watched.map_or(&[], Vec::as_slice))
+    };
+    let mut lives: Vec<NodeLife> = by_identity(facts).into_values().map(life).collect();
     lives.sort_by_key(|life| (life.cluster, life.name, life.created));
     for next in 1..lives.len() {
         if (lives[next - 1].cluster, lives[next - 1].name) == (lives[next].cluster, lives[next].name) {
@@ -35,38 +45,111 @@ pub fn lives(facts: &Facts) -> Vec<NodeLife<'_>> {
         }
     }
     lives.retain(|life| life.span.seconds() > 0);
-
-    let mut slices: BTreeMap<(&Text, &Text), Vec<(Span, &Slice)>> = BTreeMap::new();
-    for Seen { origin, object: slice } in &facts.slices {
-        let mut seen = facts.covered(*origin);
-        seen.end =
-            slice.meta.gone().filter(|_| facts.snapshot_hour().is_none()).map_or(seen.end, |gone| gone.min(seen.end));
-        slices.entry((facts.cluster(*origin), &slice.node)).or_default().push((seen, slice));
-    }
-    for life in &mut lives {
-        life.slices = slices.get(&(life.cluster, life.name)).cloned().unwrap_or_default();
-        life.slices
-            .sort_by_key(|&(_, slice)| std::cmp::Reverse((slice.generation, slice.meta.resource_version, slice)));
-    }
+    add_slices(facts, &mut lives);
+    add_inventories(facts, &mut lives);
     lives
 }
 
-fn life<'a>(facts: &'a Facts, mut copies: Vec<&'a Seen<Arc<Node>>>) -> NodeLife<'a> {
-    copies.sort_by_key(|seen| (seen.object.meta.gone().is_some(), seen.object.meta.resource_version, &seen.object));
-    let last = copies[copies.len() - 1];
+/// Prometheus knows no UID of a node, so its copies join those of the same name and creation.
+fn by_identity(facts: &Facts) -> BTreeMap<u128, Copies<'_>> {
+    let birth = |seen: &Seen<Arc<Node>>| {
+        Some((facts.cluster(seen.origin), seen.object.meta.name.clone(), seen.object.meta.created?))
+    };
+    let identity = |seen: &Seen<Arc<Node>>| facts.identity(seen.origin, &seen.object.meta);
+    let mut known: HashMap<_, u128> = HashMap::default();
+    for seen in facts.nodes.iter().filter(|seen| !seen.object.meta.uid.is_empty()) {
+        let least = known.entry(birth(seen)).or_insert(u128::MAX);
+        *least = identity(seen).min(*least);
+    }
+    let mut copies: BTreeMap<u128, Copies> = BTreeMap::new();
+    for seen in &facts.nodes {
+        let namesake =
+            birth(seen).filter(|_| seen.object.meta.uid.is_empty()).and_then(|birth| known.get(&Some(birth)));
+        copies.entry(namesake.copied().unwrap_or_else(|| identity(seen))).or_default().push(seen);
+    }
+    copies
+}
+
+fn life<'a>(facts: &'a Facts, mut copies: Copies<'a>, watched: &[Span]) -> NodeLife<'a> {
+    copies.sort_by_key(|seen| {
+        let meta = &seen.object.meta;
+        (facts.source(seen.origin), meta.gone().is_some(), seen.during.start, meta.resource_version, &seen.object)
+    });
+    let last = copies.iter().rfind(|seen| seen.object.meta.gone().is_some()).unwrap_or(&copies[copies.len() - 1]);
     let meta = &last.object.meta;
-    let seen: Vec<_> = copies.iter().map(|seen| (facts.covered(seen.origin), &seen.object)).collect();
+    let seen: Vec<_> = copies.iter().map(|seen| (facts.seen(seen), &seen.object)).collect();
     let hull = seen.iter().fold(seen[0].0, |hull, &(span, _)| hull.hull(span));
-    let history = Span::new(meta.created.unwrap_or(hull.start), meta.gone().unwrap_or(hull.end));
+
+    // A watch sees every node, so it also speaks for those that it lacks.
+    let mut ruled = Source::ALL.map(|_| Vec::new());
+    let (mut taken, mut last_seen) = (Vec::new(), hull.start);
+    for source in Source::ALL.into_iter().rev() {
+        let own = || copies.iter().filter(|seen| facts.source(seen.origin) == source);
+        let sighted = Span::union(own().map(|seen| facts.seen(seen)));
+        last_seen =
+            sighted.iter().flat_map(|span| span.minus(&taken)).map(|span| span.end).fold(last_seen, Second::max);
+        let covered = match source {
+            Source::Watch => watched.to_vec(),
+            _ => Span::union(own().map(|seen| facts.covered(seen.origin))),
+        };
+        ruled[source as usize] = covered.iter().flat_map(|span| span.minus(&taken)).collect();
+        taken = Span::union(taken.into_iter().chain(covered));
+    }
+    let history = Span::new(meta.created.unwrap_or(hull.start), meta.gone().unwrap_or(last_seen));
+    let source = facts.source(last.origin);
     NodeLife {
         cluster: facts.cluster(last.origin),
         name: &meta.name,
         span: facts.snapshot_hour().unwrap_or(history),
         versions: Timeline::of(&seen, |a, b| a == b),
-        observed: Span::union(seen.iter().map(|&(span, _)| span)),
-        terminating: meta.deleted.filter(|_| meta.lingering && facts.snapshot_hour().is_none()),
+        observed: Span::union(copies.iter().map(|seen| facts.covered(seen.origin))),
+        ruled,
+        terminating: meta
+            .deleted
+            .filter(|_| meta.lingering && source == Source::Files && facts.snapshot_hour().is_none()),
+        has_estimated_end: source == Source::Watch && meta.gone().is_none() && goes_on(watched, history.end),
         created: meta.created,
         slices: Vec::new(),
+        inventories: None,
+    }
+}
+
+/// Whether anything after `time` was observed.
+pub fn goes_on(covered: &[Span], time: Second) -> bool {
+    covered.last().is_some_and(|last| time < last.end)
+}
+
+fn add_slices<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
+    let identity = |seen: &Seen<Slice>| facts.identity(seen.origin, &seen.object.meta);
+    let mut gone: HashMap<u128, Second> = HashMap::default();
+    for seen in facts.slices.iter().filter(|_| facts.snapshot_hour().is_none()) {
+        if let Some(time) = seen.object.meta.gone() {
+            gone.entry(identity(seen)).and_modify(|known| *known = time.min(*known)).or_insert(time);
+        }
+    }
+    let mut slices: BTreeMap<(&Text, &Text), Vec<(Span, &Slice)>> = BTreeMap::new();
+    for seen in &facts.slices {
+        let mut span = facts.seen(seen);
+        span.end = gone.get(&identity(seen)).map_or(span.end, |&gone| gone.min(span.end));
+        slices.entry((facts.cluster(seen.origin), &seen.object.node)).or_default().push((span, &seen.object));
+    }
+    for life in lives {
+        life.slices = slices.get(&(life.cluster, life.name)).cloned().unwrap_or_default();
+        life.slices.sort_by_key(|&(_, slice)| Reverse((slice.generation, slice.meta.resource_version, slice)));
+    }
+}
+
+/// An inventory names its node only, so it belongs to the one that was alive when it was taken.
+fn add_inventories<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
+    let mut by_node: HashMap<(&Text, &Text), Vec<(Span, &Inventory)>> = HashMap::default();
+    for seen in &facts.inventories {
+        by_node.entry((facts.cluster(seen.origin), &seen.object.node)).or_default().push((seen.during, &seen.object));
+    }
+    for life in lives {
+        let namesakes = by_node.get(&(life.cluster, life.name)).into_iter().flatten();
+        let mut own: Vec<_> = namesakes.filter(|(during, _)| life.span.contains(during.start)).copied().collect();
+        own.sort_unstable();
+        life.inventories = (!own.is_empty()).then(|| Timeline::of(&own, |a, b| a == b));
     }
 }
 
@@ -74,7 +157,12 @@ impl<'a> NodeLife<'a> {
     /// The times at which its labels, devices or coverage can change.
     pub fn changes(&self) -> impl Iterator<Item = Second> {
         let spans = self.observed.iter().chain(self.slices.iter().map(|(seen, _)| seen));
-        self.versions.changes().chain(spans.flat_map(|span| [span.start, span.end]))
+        let of_cards = self.inventories.iter().flat_map(Timeline::changes);
+        self.versions.changes().chain(of_cards).chain(spans.flat_map(|span| [span.start, span.end]))
+    }
+
+    pub fn inventory_at(&self, time: Second) -> Option<&'a Inventory> {
+        self.inventories.as_ref().map(|inventories| inventories.at(time))
     }
 
     /// What the newest generation of each pool lists, with the pool's name.

@@ -5,20 +5,25 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::node::NodeLife;
+use super::node::{NodeLife, goes_on};
 use super::timeline::Timeline;
-use crate::cluster::{Ending, Facts, PodCopy, Symbol};
+use crate::cluster::{Ending, Facts, PodCopy, Source, Symbol};
 use crate::note::{Flag, Problem};
 use crate::share::wants_gpu;
 use crate::text::Text;
 use crate::time::Span;
 
+#[derive(Clone)]
 pub struct PodLife {
     pub span: Span,
     /// The place in [`Facts::pods`] of the copy that says how it ended.
     pub last: u32,
-    /// Set where there are several copies, as few pods have.
+    /// Set where its copies differ, as those of few pods do.
     pub versions: Option<Box<Timeline<u32>>>,
+    /// It went while the watch was away, and ends when it was last seen.
+    pub has_estimated_end: bool,
+    /// Whether each source saw it.
+    sources: [bool; Source::ALL.len()],
 }
 
 /// The pods of each of `nodes`, in order of start, and flags for GPU pods whose node is missing.
@@ -39,11 +44,30 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
         let alive_or_next = namesakes.into_iter().find(|&index| life.span.start < nodes[index].span.end);
         match alive_or_next.and_then(|index| Some((index, life.span.overlap(nodes[index].span)?))) {
             Some((index, span)) => {
-                life.span = span;
-                pods[index].push(life);
+                let ruled = &nodes[index].ruled;
+                life.has_estimated_end &=
+                    life.span.end == span.end && goes_on(&ruled[Source::Watch as usize], span.end);
+                // Where a source that counts for this node did not see the pod, it was not there.
+                let mut denials =
+                    ruled.iter().zip(life.sources).filter(|(spans, saw)| !saw && !spans.is_empty()).peekable();
+                if denials.peek().is_none() {
+                    pods[index].push(PodLife { span, ..life });
+                } else {
+                    let left = denials.fold(vec![span], |left, (denied, _)| {
+                        left.iter().flat_map(|span| span.minus(denied)).collect()
+                    });
+                    pods[index].extend(left.into_iter().map(|piece| PodLife {
+                        span: piece,
+                        has_estimated_end: life.has_estimated_end && piece.end == span.end,
+                        ..life.clone()
+                    }));
+                }
             }
             None if wants_gpu(&facts.demands[pod.demand as usize]) => {
-                missing.entry(pod.node).or_default().push(life.span)
+                // A watch also lists pods that ended long before it, on nodes that have gone.
+                let told =
+                    if facts.source(pod.origin) == Source::Files { Span::ALWAYS } else { facts.covered(pod.origin) };
+                missing.entry(pod.node).or_default().extend(life.span.overlap(told));
             }
             None => {}
         }
@@ -63,15 +87,18 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
 fn life(facts: &Facts, copies: &[(u128, u32)]) -> Option<PodLife> {
     let pod = |copy: u32| &facts.pods[copy as usize];
     let (mut last, mut versions) = (copies[0].1, None);
-    let mut seen = facts.covered(pod(last).origin);
+    let seen_during = |copy| pod(copy).during().clamped(facts.covered(pod(copy).origin));
+    let mut seen = seen_during(last);
     if copies.len() > 1 {
-        let mut ranked: Vec<(Span, u32)> =
-            copies.iter().map(|&(_, copy)| (facts.covered(pod(copy).origin), copy)).collect();
+        let mut ranked: Vec<(Span, u32)> = copies.iter().map(|&(_, copy)| (seen_during(copy), copy)).collect();
         ranked.sort_by(|a, b| rank(facts, pod(a.1), pod(b.1)));
         seen = ranked.iter().fold(seen, |hull, &(span, _)| hull.hull(span));
-        last = ranked[ranked.len() - 1].1;
+        last =
+            ranked.iter().rfind(|&&(_, copy)| pod(copy).ending.time().is_some()).unwrap_or(&ranked[ranked.len() - 1]).1;
         let content = |copy| (facts.labels(pod(copy)), pod(copy).demand, pod(copy).workload);
-        versions = Some(Box::new(Timeline::of(&ranked, |a, b| content(a) == content(b))));
+        if ranked.iter().any(|&(_, copy)| content(copy) != content(last)) {
+            versions = Some(Box::new(Timeline::of(&ranked, |a, b| content(a) == content(b))));
+        }
     }
     let span = match (facts.snapshot_hour(), pod(last).ending) {
         (Some(_), Ending::Finished(_)) => return None,
@@ -79,12 +106,23 @@ fn life(facts: &Facts, copies: &[(u128, u32)]) -> Option<PodLife> {
         (Some(hour), _) => hour,
         (None, ending) => Span::new(pod(last).bound.unwrap_or(seen.start), ending.time().unwrap_or(seen.end)),
     };
-    (span.seconds() > 0).then_some(PodLife { span, last, versions })
+    let sources = Source::ALL.map(|source| copies.iter().any(|&(_, copy)| facts.source(pod(copy).origin) == source));
+    let has_estimated_end = sources[Source::Watch as usize] && pod(last).ending.time().is_none();
+    (span.seconds() > 0).then_some(PodLife { span, last, versions, has_estimated_end, sources })
 }
 
-/// One that has ended wins, then the higher `resourceVersion`. Content breaks ties, so that order never does.
+/// The better source wins, then one that has ended, then the later one. Content breaks ties, so that order never does.
 fn rank(facts: &Facts, a: &PodCopy, b: &PodCopy) -> Ordering {
-    let age = |pod: &PodCopy| (pod.ending.time().is_some(), pod.resource_version, pod.ending, pod.bound);
+    let age = |pod: &PodCopy| {
+        (
+            facts.source(pod.origin),
+            pod.ending.time().is_some(),
+            pod.during().start,
+            pod.resource_version,
+            pod.ending,
+            pod.bound,
+        )
+    };
     let content = |pod: &PodCopy| {
         let labels = facts.labels(pod).iter().flat_map(|&(key, value)| [key, value]);
         let symbols = [pod.name, pod.namespace, pod.node, pod.workload]

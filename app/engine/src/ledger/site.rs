@@ -24,14 +24,21 @@ pub struct Epoch<'a> {
 }
 
 pub fn epochs<'a>(life: &NodeLife<'a>, pricer: &Pricer, is_snapshot: bool) -> Vec<Epoch<'a>> {
-    let uncounted = |span: Span| {
+    let spans = life.span.cut(life.changes());
+    // Prometheus often has no labels, but a node's type and region are the same all its life.
+    let mut labelled: Vec<_> = spans
+        .iter()
+        .map(|span| Some(life.versions.at(span.start)).filter(|node| !node.meta.labels.is_empty()))
+        .collect();
+    fill_gaps(&mut labelled);
+    let uncounted = |(span, labelled): (Span, Option<&Arc<Node>>)| {
         let node = life.versions.at(span.start);
-        let evidence = Evidence::new(node, life.devices_at(span.start));
-        let mut machine = Machine::of(life.cluster, &node.meta);
+        let evidence = Evidence::new(node, life.devices_at(span.start), life.inventory_at(span.start));
+        let mut machine = Machine::of(life.cluster, &labelled.unwrap_or(node).meta);
         machine.model = evidence.model(&machine);
         Epoch { span, node, evidence, machine, state: State::Ready, count: None }
     };
-    let mut by_version: Vec<Epoch> = life.span.cut(life.changes()).into_iter().map(uncounted).collect();
+    let mut by_version: Vec<Epoch> = spans.into_iter().zip(labelled).map(uncounted).collect();
     let mut models: Vec<_> = by_version.iter().map(|epoch| epoch.machine.model.clone()).collect();
     fill_gaps(&mut models);
     by_version.iter_mut().zip(models).for_each(|(epoch, model)| epoch.machine.model = model);

@@ -8,12 +8,12 @@ use super::pod::PodLife;
 use super::settle::{self, peak_cards};
 use super::timeline::Timeline;
 use super::{Holder, Holds, Overcrowded, Row, Site, State, site};
-use crate::cluster::{Demand, Ending, Facts, NVIDIA_PREFIX, PodCopy, Symbol};
+use crate::cluster::{Demand, Ending, Facts, NVIDIA_PREFIX, PodCopy, Seen, Source, Symbol};
 use crate::note::{Flag, Problem};
 use crate::price::Pricer;
 use crate::share::{self, Count, Evidence};
 use crate::text::Text;
-use crate::time::Span;
+use crate::time::{Second, Span};
 use crate::units::Share;
 
 pub struct Tenancies<'a> {
@@ -29,7 +29,9 @@ struct Tenancy<'a> {
     span: Span,
     holder: u32,
     pod: &'a PodCopy,
-    ending: Ending,
+    /// When it was asked to go, if files do not show it gone.
+    terminating: Option<Second>,
+    has_estimated_end: bool,
 }
 
 /// What one demand comes to on one site.
@@ -88,6 +90,9 @@ impl<'a> Tenancies<'a> {
             if let Some(span) = node.terminating.and_then(|since| site.span.overlap(Span::new(since, site.span.end))) {
                 site.flag(Problem::StillTerminating, span);
             }
+            if node.has_estimated_end && site.span.end == node.span.end {
+                site.flag(Problem::EstimatedNodeEnd, Span::new(node.span.end - 1, node.span.end + 1));
+            }
             Ok(site)
         });
         settled.collect()
@@ -102,11 +107,21 @@ impl<'a> Tenancies<'a> {
         for life in pods {
             let last = &self.facts.pods[life.last as usize];
             let namespace = self.namespaces.get(&(node.cluster, Some(last.namespace)));
+            let is_of_files = self.facts.source(last.origin) == Source::Files && self.facts.snapshot_hour().is_none();
+            let terminating =
+                if let (Ending::Terminating(since), true) = (last.ending, is_of_files) { Some(since) } else { None };
             let mut add = |span: Span| {
                 let copy = life.versions.as_ref().map_or(life.last, |versions| versions.at(span.start));
                 let holder = self.holders.len() as u32;
                 self.holders.push(Holder { copy, namespace: namespace.map(|versions| versions.at(span.start)) });
-                tenancies.push(Tenancy { span, holder, pod: &self.facts.pods[copy as usize], ending: last.ending });
+                let has_estimated_end = life.has_estimated_end && span.end == life.span.end;
+                tenancies.push(Tenancy {
+                    span,
+                    holder,
+                    pod: &self.facts.pods[copy as usize],
+                    terminating,
+                    has_estimated_end,
+                });
             };
             let mut changes =
                 life.versions.as_deref().into_iter().chain(namespace).flat_map(Timeline::changes).peekable();
@@ -136,7 +151,11 @@ impl<'a> Tenancies<'a> {
                 site.flags.push(Flag { problem, subject, span });
             };
             ask.problems.iter().for_each(|problem| flag(problem.clone(), span));
-            if let (Ending::Terminating(since), None) = (tenancy.ending, self.facts.snapshot_hour()) {
+            if tenancy.has_estimated_end && span.end == tenancy.span.end && (ask.has_devices || !pod.claims.is_empty())
+            {
+                flag(Problem::EstimatedPodEnd, Span::new(span.end - 1, span.end + 1));
+            }
+            if let Some(since) = tenancy.terminating {
                 span.overlap(Span::new(since, span.end))
                     .into_iter()
                     .for_each(|span| flag(Problem::StillTerminating, span));
@@ -179,7 +198,7 @@ fn namespaces(facts: &Facts) -> HashMap<(&Text, Option<Symbol>), Timeline<u32>> 
     let meta = |copy: u32| &facts.namespaces[copy as usize].object;
     let mut copies: HashMap<_, Vec<(Span, u32)>> = HashMap::default();
     for (seen, copy) in facts.namespaces.iter().zip(0..) {
-        let mut span = facts.covered(seen.origin);
+        let mut span = facts.seen(seen);
         // A namespace made anew says nothing of the time before it.
         span.start = seen
             .object
@@ -192,7 +211,10 @@ fn namespaces(facts: &Facts) -> HashMap<(&Text, Option<Symbol>), Timeline<u32>> 
             .push((span, copy));
     }
     let timeline = |mut copies: Vec<(Span, u32)>| {
-        copies.sort_by_key(|&(_, copy)| (meta(copy).created, meta(copy).resource_version, meta(copy)));
+        copies.sort_by_key(|&(_, copy)| {
+            let Seen { origin, during, object } = &facts.namespaces[copy as usize];
+            (facts.source(*origin), during.start, object.created, object.resource_version, object)
+        });
         Timeline::of(&copies, |a, b| meta(a).labels == meta(b).labels)
     };
     copies.into_iter().map(|(key, copies)| (key, timeline(copies))).collect()

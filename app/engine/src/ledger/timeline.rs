@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use crate::time::{Second, Span};
 
 /// Values, each in force from its time until the next one's. The first reaches back for ever.
+#[derive(Clone)]
 pub struct Timeline<T>(Vec<(Second, T)>);
 
 impl<T: Copy> Timeline<T> {

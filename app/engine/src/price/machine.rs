@@ -9,6 +9,8 @@ named_enum! {
     CapacityType { OnDemand = "on-demand", Spot = "spot" }
 }
 
+const TYPE_LABELS: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+const REGION_LABELS: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
 const SPOT_LABELS: [(&str, &str); 5] = [
     ("karpenter.sh/capacity-type", "spot"),
     ("eks.amazonaws.com/capacityType", "spot"),
@@ -58,6 +60,10 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn label_keys() -> impl Iterator<Item = &'static str> {
+        TYPE_LABELS.into_iter().chain(REGION_LABELS).chain(POOL_LABELS).chain(SPOT_LABELS.map(|(key, _)| key))
+    }
+
     /// Reads all but the model, which takes more than labels to tell.
     pub fn of(cluster: &str, node: &Meta) -> Self {
         let first = |keys: &[&str]| {
@@ -68,8 +74,8 @@ impl Machine {
         Self {
             cluster: cluster.into(),
             node: node.name.clone(),
-            instance_type: first(&["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"]),
-            region: first(&["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"]),
+            instance_type: first(&TYPE_LABELS),
+            region: first(&REGION_LABELS),
             pool: first(&POOL_LABELS),
             capacity_type: if is_spot { CapacityType::Spot } else { CapacityType::OnDemand },
             model: None,

@@ -40,6 +40,8 @@ pub enum ReportError {
          If they also hold the pods that have ended, open them as history (--history)."
     )]
     SnapshotHasNoDates,
+    #[error("the run rate has no dates or bins. Leave those out, or choose a period.")]
+    RunRateHasNoDates,
     #[error("that is more than {} bins. Choose a longer bin or a shorter period.", thousands(period::BINS_MAX as u128))]
     TooManyBins,
     #[error(
@@ -66,6 +68,7 @@ pub(crate) struct Inquiry<'a> {
     /// The query's filter within the scope.
     pub filter: Filter,
     pub period: Period,
+    pub now: Second,
 }
 
 impl<'a> Inquiry<'a> {
@@ -74,6 +77,6 @@ impl<'a> Inquiry<'a> {
             Scope::Everything => query.filter.clone(),
             Scope::Confined(allowed) => Filter::All(vec![allowed.clone(), query.filter.clone()]),
         };
-        Ok(Inquiry { books, scope, query, filter, period: Period::of(query, books, now)? })
+        Ok(Inquiry { books, scope, query, filter, period: Period::of(query, books, now)?, now })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::marks::Marks;
 use super::{Dimension, Inquiry, Scope};
+use crate::delivery::{ROSTER_SECONDS, SILENT_AFTER};
 use crate::ledger::Site;
 use crate::note::{self, Note, Problem};
 use crate::text::{Text, closest};
@@ -42,7 +43,13 @@ impl Inquiry<'_> {
             .iter()
             .filter(|(cluster, _)| clusters.contains(cluster) || (clusters.is_empty() && sees_all))
         {
-            if !covers(covered, self.period.due) {
+            // Live clusters report in turn, so each is a little behind the latest.
+            let own_end = ledger.watched.get(cluster).and_then(|watched| watched.last()).map_or(0, |last| last.end);
+            let due = self.period.due;
+            if !covers(
+                covered,
+                if own_end + SILENT_AFTER > due.end { Span::new(due.start, due.end.min(own_end)) } else { due },
+            ) {
                 let spans: Vec<String> = covered.iter().take(3).map(|&span| self.period.describe(span)).collect();
                 let more = if covered.len() > spans.len() { " and later periods" } else { "" };
                 derived.push((
@@ -59,12 +66,24 @@ impl Inquiry<'_> {
                     .filter(|flag| flag.span.overlap(window).is_some())
                     .map(|flag| (&flag.problem, &flag.subject)),
             );
+            derived.extend(self.silent_clusters());
             derived.extend(self.unused_labels());
             if ledger.sites.is_empty() {
                 derived.push((Problem::NoGpus, Text::default()));
             }
         }
         note::gather(found.into_iter().chain(derived.iter().map(|(problem, subject)| (problem, subject))))
+    }
+
+    /// Those whose watch has lately stopped, if this period runs up to there.
+    fn silent_clusters(&self) -> impl Iterator<Item = (Problem, Text)> {
+        self.books.ledger.watched.iter().filter_map(|(cluster, watched)| {
+            let since = watched.last()?.end;
+            let is_missed =
+                (SILENT_AFTER..ROSTER_SECONDS).contains(&(self.now - since)) && self.period.window.end >= since;
+            let problem = || Problem::Silent { since: self.period.zone.format(since, "%-d %b %Y, %H:%M").into() };
+            is_missed.then(|| (problem(), cluster.clone()))
+        })
     }
 
     /// Those whose data ends before this period, with nodes that the filter admits still running.
@@ -112,4 +131,11 @@ impl Inquiry<'_> {
 /// Whether one of `covered`, which do not touch each other, holds all of `span`.
 pub fn covers(covered: &[Span], span: Span) -> bool {
     span.seconds() == 0 || covered.iter().any(|covered| covered.overlap(span) == Some(span))
+}
+
+/// Whether `covered` spans all of `span` but for short breaks, such as a collector's restarts.
+pub fn nearly_covers(covered: &[Span], span: Span) -> bool {
+    let hull = covered.iter().copied().reduce(Span::hull);
+    let missing: i64 = span.minus(covered).iter().map(|gap| gap.seconds()).sum();
+    covers(hull.as_slice(), span) && missing * 200 <= span.seconds()
 }

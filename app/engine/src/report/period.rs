@@ -28,9 +28,10 @@ impl Period {
     pub fn of(query: &Query, books: &Books, now: Second) -> Result<Period, ReportError> {
         let zone = Zone::named(query.tz.as_deref())?;
         let has_dates = query.from.is_some() || query.to.is_some();
-        if let Some(hour) = books.facts.snapshot_hour() {
-            if has_dates || query.bin.is_some() || query.range.is_some() {
-                return Err(ReportError::SnapshotHasNoDates);
+        if let Some(hour) = books.ledger.hour {
+            if has_dates || query.bin.is_some() || query.range.is_some_and(|range| range != Preset::Now) {
+                let is_of_files = books.facts.snapshot_hour().is_some();
+                return Err(if is_of_files { ReportError::SnapshotHasNoDates } else { ReportError::RunRateHasNoDates });
             }
             return Ok(Period { zone, window: hour, due: hour, is_month_to_date: false });
         }
@@ -53,7 +54,7 @@ impl Period {
             Preset::Days7 => last_days(7),
             Preset::Days30 => last_days(30),
             Preset::Days90 => last_days(90),
-            Preset::All => covered,
+            Preset::All | Preset::Now => covered,
         };
         let [from, to] = [&query.from, &query.to].map(|text| text.as_ref().map(|text| zone.parse(text)).transpose());
         match (from?, to?) {

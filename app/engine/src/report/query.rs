@@ -30,6 +30,8 @@ const PARAMETERS: [&str; 16] = [
 named_enum! {
     /// A period that moves with the calendar.
     Preset {
+        /// The run rate: what was last observed, held for one hour.
+        Now = "now",
         MonthToDate = "mtd",
         LastMonth = "last-month",
         Days7 = "7d",

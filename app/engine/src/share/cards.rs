@@ -7,7 +7,7 @@ use crate::gpu::Shape;
 use crate::price::Machine;
 use crate::units::Share;
 
-const CLOUD_COUNT_LABELS: [(&str, &str); 4] = [
+pub(super) const CLOUD_COUNT_LABELS: [(&str, &str); 4] = [
     ("karpenter.k8s.aws/instance-gpu-count", "karpenter.k8s.aws/instance-gpu-manufacturer"),
     ("eks.amazonaws.com/instance-gpu-count", "eks.amazonaws.com/instance-gpu-manufacturer"),
     ("karpenter.azure.com/sku-gpu-count", "karpenter.azure.com/sku-gpu-manufacturer"),
@@ -38,6 +38,7 @@ impl Count {
         firm(stated, "your price row")
             .or_else(|| firm(Some(machine.listed()?.cards?.1), "its instance type"))
             .or_else(|| firm(cloud_label().map(Share::cards), "the cloud's label"))
+            .or_else(|| firm(Some(Share::cards(evidence.cards().len() as u64)), "its driver's inventory"))
             .or_else(|| firm(Some(Share::cards(dra::cards(evidence).len() as u64)), "its ResourceSlices"))
             .or_else(|| firm(Some(Share::cards(evidence.hami.len() as u64)), "HAMi's register"))
             .or_else(|| firm(by_feature_discovery(evidence, machine), "its nvidia.com/gpu.count label"))

@@ -2,18 +2,29 @@
 
 use serde::Deserialize;
 
-use crate::cluster::{Device, HAMI_REGISTER, NVIDIA_PREFIX, Node, Resources};
+use crate::cluster::{Card, Device, HAMI_REGISTER, Inventory, NVIDIA_PREFIX, Node, Resources};
 use crate::gpu::{self, Model};
 use crate::price::{GpuModel, Machine};
 use crate::text::Text;
 
 pub const GKE_PARTITION: &str = "cloud.google.com/gke-gpu-partition-size";
 const GKE_ACCELERATOR: &str = "cloud.google.com/gke-accelerator";
+const AKS_ACCELERATOR: &str = "kubernetes.azure.com/accelerator";
 const GKE_CLIENTS: &str = "cloud.google.com/gke-max-shared-clients-per-gpu";
 const CLOUD_NAME_LABELS: [&str; 3] =
     ["karpenter.k8s.aws/instance-gpu-name", "eks.amazonaws.com/instance-gpu-name", "karpenter.azure.com/sku-gpu-name"];
 const CLOUD_MEMORY_LABELS: [&str; 2] =
     ["karpenter.k8s.aws/instance-gpu-memory", "eks.amazonaws.com/instance-gpu-memory"];
+
+/// The labels outside `nvidia.com/` that say what cards a node has.
+pub fn label_keys() -> impl Iterator<Item = &'static str> {
+    let of_counts = super::cards::CLOUD_COUNT_LABELS.into_iter().flat_map(|(count, maker)| [count, maker]);
+    [GKE_PARTITION, GKE_CLIENTS, AKS_ACCELERATOR]
+        .into_iter()
+        .chain(CLOUD_NAME_LABELS)
+        .chain(CLOUD_MEMORY_LABELS)
+        .chain(of_counts)
+}
 
 #[derive(Clone)]
 pub struct Evidence<'a> {
@@ -21,6 +32,7 @@ pub struct Evidence<'a> {
     /// What its ResourceSlices list, with each device's pool.
     pub devices: Vec<(&'a Text, &'a Device)>,
     pub hami: Vec<HamiCard>,
+    pub inventory: Option<&'a Inventory>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -48,9 +60,9 @@ pub fn count(resources: &Resources, name: &str) -> u64 {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(node: &'a Node, devices: Vec<(&'a Text, &'a Device)>) -> Self {
+    pub fn new(node: &'a Node, devices: Vec<(&'a Text, &'a Device)>, inventory: Option<&'a Inventory>) -> Self {
         let hami = node.meta.annotations.get(HAMI_REGISTER).map(|register| hami_cards(register)).unwrap_or_default();
-        Self { node, devices, hami }
+        Self { node, devices, hami, inventory }
     }
 
     /// A feature-discovery label, named without its prefix.
@@ -75,6 +87,16 @@ impl<'a> Evidence<'a> {
         gpu::mig_suffix(self.nvidia("gpu.product")?)
     }
 
+    /// As the driver shows them.
+    pub fn cards(&self) -> &'a [Card] {
+        self.inventory.map_or(&[], |inventory| &inventory.cards)
+    }
+
+    /// The one profile of the driver's MIG devices, if there are as many of them as `fits` wants.
+    pub fn verified_profile(&self, fits: impl Fn(u64) -> bool) -> Option<&'a str> {
+        self.inventory?.uniform_layout().filter(|&(_, devices)| fits(devices)).map(|(profile, _)| profile)
+    }
+
     pub fn gke_clients(&self) -> u64 {
         self.positive(GKE_CLIENTS).unwrap_or(1)
     }
@@ -84,7 +106,7 @@ impl<'a> Evidence<'a> {
         let by_label = meta.labels.iter().any(|(key, value)| key.starts_with(NVIDIA_PREFIX) && value != "false");
         by_label
             || meta.label(GKE_ACCELERATOR).is_some_and(|name| name.starts_with("nvidia"))
-            || meta.label("kubernetes.azure.com/accelerator") == Some("nvidia")
+            || meta.label(AKS_ACCELERATOR) == Some("nvidia")
             || self.node.capacity.keys().any(|name| name.starts_with(NVIDIA_PREFIX))
     }
 
@@ -103,6 +125,7 @@ impl<'a> Evidence<'a> {
     pub fn model(&self, machine: &Machine) -> Option<GpuModel> {
         let from_driver = [
             self.nvidia("gpu.product"),
+            self.cards().iter().find_map(|card| card.product.as_deref()),
             self.devices.iter().find_map(|(_, device)| device.product.as_deref()),
             self.hami.first().map(|card| card.product.trim_start_matches("NVIDIA-")),
             self.node.meta.label(GKE_ACCELERATOR),

@@ -75,7 +75,8 @@ fn layout<'a>(evidence: &Evidence<'a>, model: Option<&Model>) -> Vec<Cut<'a>> {
     let profiles: BTreeSet<&str> = labelled.chain(offered).collect();
     let cut = |profile: &'a str| {
         let resource = format!("{MIG_PREFIX}{profile}");
-        let replicas = evidence.positive(&format!("{resource}.replicas")).unwrap_or(1);
+        let labelled = evidence.positive(&format!("{resource}.replicas"));
+        let replicas = labelled.or_else(|| counted_replicas(evidence, profile)).unwrap_or(1);
         let allocatable = match count(&node.allocatable, &format!("{resource}{SHARED_SUFFIX}")) {
             0 => count(&node.allocatable, &resource).div_ceil(replicas),
             renamed => renamed.div_ceil(replicas) + count(&node.allocatable, &resource),
@@ -85,6 +86,24 @@ fn layout<'a>(evidence: &Evidence<'a>, model: Option<&Model>) -> Vec<Cut<'a>> {
         (count > 0).then_some(Cut { profile, shape: Shape::of(model, profile)?, count, replicas })
     };
     profiles.into_iter().filter_map(cut).collect()
+}
+
+/// Without labels, how many times the node offers each instance that its driver shows.
+fn counted_replicas(evidence: &Evidence, profile: &str) -> Option<u64> {
+    let inventory = evidence.inventory.filter(|_| !evidence.has_feature_discovery())?;
+    let is_alike = |name: &Text| name.replace('+', ".") == profile;
+    let instances =
+        inventory.instances().filter(|instance| instance.profile.as_ref().is_some_and(is_alike)).count() as u64;
+    let offered =
+        ["", SHARED_SUFFIX].map(|ending| count(&evidence.node.allocatable, &format!("{MIG_PREFIX}{profile}{ending}")));
+    let offered = offered.into_iter().max()?;
+    // An inventory from before a repartition would make the new devices look like replicas.
+    let is_current = inventory.instances().filter_map(|instance| instance.profile.as_ref()).all(|name| {
+        let resource = format!("{MIG_PREFIX}{}", name.replace('+', "."));
+        count(&evidence.node.allocatable, &resource) + count(&evidence.node.allocatable, &(resource + SHARED_SUFFIX))
+            > 0
+    });
+    offered.checked_div(instances).filter(|&replicas| is_current && replicas > 1 && replicas * instances == offered)
 }
 
 /// The cards' worth of compute and of memory that so many of each shape use. Memory is zero if any of it is unknown.
@@ -256,13 +275,15 @@ impl Supply {
             let devices =
                 if gke_profile.is_some() || evidence.gke_clients() > 1 { advertised.max(expected) } else { advertised };
             if outnumber_cards(devices) && devices > self.cards.whole_cards() {
+                let verified = evidence.verified_profile(|instances| devices.is_multiple_of(instances));
                 self.mode = match (gke_profile, evidence.gke_clients()) {
+                    (None, 1) if verified.is_some() => "MIG single".into(),
                     (None, 1) => "Shared".into(),
                     (None, clients) => format!("GKE sharing ×{clients}"),
                     (Some(_), 1) => "GKE partitions".into(),
                     (Some(_), clients) => format!("GKE partitions, shared ×{clients}"),
                 };
-                let offer = self.equal_part(devices, gke_profile);
+                let offer = self.equal_part(devices, gke_profile.or(verified));
                 self.add_devices(&offer, devices);
                 self.add_offer(evidence, GPU, offer, 1);
             } else if devices > 0 {
@@ -280,9 +301,11 @@ impl Supply {
     /// Whole cards or single-strategy MIG, as feature discovery describes them.
     fn add_discovered(&mut self, evidence: &Evidence, advertised: u64) {
         let replicas = evidence.nvidia_positive("gpu.replicas").unwrap_or(1);
-        let (labelled, profile) = (evidence.nvidia_positive("gpu.count"), evidence.product_profile());
+        let labelled = evidence.nvidia_positive("gpu.count");
         let is_single = evidence.nvidia("mig.strategy") == Some("single");
         let devices = labelled.unwrap_or(advertised.div_ceil(replicas));
+        let verified = evidence.verified_profile(|instances| instances == devices);
+        let profile = evidence.product_profile().or(verified);
         let is_cut = devices > self.cards.whole_cards();
         let doubts = [
             ("mig.strategy", is_single),
@@ -292,7 +315,7 @@ impl Supply {
         let mut offer = Offer { profile: profile.map(Text::from), ..self.whole_offer() };
         if profile.is_some() || (is_single && is_cut) {
             self.mode = "MIG single".into();
-            match doubts.iter().find(|(_, sound)| !sound) {
+            match doubts.iter().find(|(_, sound)| !sound && verified.is_none()) {
                 Some((label, _)) => {
                     self.problems.push(Problem::UnverifiedMig { label: format!("{NVIDIA_PREFIX}{label}").into() });
                     offer.why = format!("counted as {}, since the label {label} is missing or invalid", offer.why);

@@ -16,3 +16,5 @@ mod properties;
 mod scenario;
 mod shares;
 mod time;
+mod usage;
+mod watch;

@@ -9,6 +9,7 @@ use slicebook_engine::cluster::{Facts, Intake};
 use slicebook_engine::price::{PriceEdit, Prices, read_sheet};
 use slicebook_engine::report::{Report, Scope, Totals};
 use slicebook_engine::time::{Second, Span, Zone};
+pub use slicebook_test_kit::assert_mentions;
 use slicebook_test_kit::{Object, at, dump};
 
 /// At this rate a seventh of a card costs a round 0.50.
@@ -61,11 +62,6 @@ fn sheet(text: &str) -> PriceEdit {
 #[track_caller]
 pub fn assert_close(found: f64, expected: f64) {
     assert!((found - expected).abs() <= 1e-7_f64.max(expected * 1e-10), "{found} is not {expected}");
-}
-
-#[track_caller]
-pub fn assert_mentions(message: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not all in: {message}");
 }
 
 impl Scenario {

@@ -27,8 +27,10 @@ async fn survey(source: Source, percentile: Option<u8>, filter: String) -> Resul
         return Err("there is no GPU fleet here yet. Open a cluster dump, or start from sheets.".into());
     }
     // The report opens on all the data exactly where the last weeks have too little.
-    let is_recent =
-        overview.opening.parse::<Query>().is_ok_and(|opening| opening.range.is_some_and(|range| range != Preset::All));
+    let is_recent = overview
+        .opening
+        .parse::<Query>()
+        .is_ok_and(|opening| opening.range.is_some_and(|range| ![Preset::All, Preset::Now].contains(&range)));
     let filter = filter.parse::<Filter>().map_err(|error| error.to_string())?;
     let query = Query { range: is_recent.then_some(Preset::Days30), percentile, filter, ..Query::default() };
     serde_json::from_str(&ask(Topic::Scenario, query).await?).map_err(unreadable)

@@ -3,18 +3,18 @@
 use leptos::prelude::*;
 use slicebook_engine::report::{Bin, Metric};
 
-use super::{Shown, flag, overview};
+use super::{Shown, flag};
 use crate::app::app;
 use crate::chart::ChartView;
 use crate::parts::{Segments, dimension_words};
 
 #[component]
 pub fn ChartCard(shown: Signal<Shown>) -> impl IntoView {
-    let (app, has_dates) = (app(), !overview().is_snapshot);
-    let hours = if has_dates { "GPU-hours" } else { "GPUs" };
+    let (app, has_dates) = (app(), Memo::new(move |_| shown.read().answer.dates.is_some()));
+    let hours = move || if has_dates.get() { "GPU-hours" } else { "GPUs" };
     let title = move || {
         let answer = &shown.read().answer;
-        let measure = [if has_dates { "Cost" } else { "Cost an hour" }, hours][answer.metric as usize];
+        let measure = [if has_dates.get() { "Cost" } else { "Cost an hour" }, hours()][answer.metric as usize];
         let across = answer.dates.as_ref().map_or("GPU model", |dates| dates.bin.name());
         format!("{measure} by {across} and {}", dimension_words(&answer.chart.dimension))
     };
@@ -34,14 +34,14 @@ pub fn ChartCard(shown: Signal<Shown>) -> impl IntoView {
             <header>
                 <h2>{title}</h2>
                 <div class="actions">
-                    {has_dates.then(|| flag("Cumulative", "Add each bar to the ones before it", |query| &mut query.cumulative))}
+                    {move || has_dates.get().then(|| flag("Cumulative", "Add each bar to the ones before it", |query| &mut query.cumulative))}
                     {bin_choice}
-                    <Segments
+                    {move || view! { <Segments
                         label="Measure"
-                        titles=vec!["Cost", hours]
+                        titles=vec!["Cost", hours()]
                         chosen=Signal::derive(move || shown.read().answer.metric as usize)
                         on_choose=move |index: usize| app.change(|query| query.metric = Some(Metric::ALL[index]))
-                    />
+                    /> }}
                 </div>
             </header>
             <ChartView chart=Memo::new(move |_| shown.read().answer.chart.clone()) can_zoom />

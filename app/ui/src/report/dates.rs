@@ -15,6 +15,7 @@ const UTC: &str = "UTC";
 
 fn preset_title(preset: Preset) -> &'static str {
     match preset {
+        Preset::Now => "Run rate",
         Preset::MonthToDate => "Month to date",
         Preset::LastMonth => "Last month",
         Preset::Days7 => "Last 7 days",

@@ -43,6 +43,7 @@ pub fn ReportPage() -> impl IntoView {
     let (latest, progress) = ask::<Dashboard>(Topic::Dashboard, move || app.query());
     let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
     let (has_dates, is_synthetic) = (!overview.is_snapshot, overview.provenance == Provenance::Demo);
+    let is_run_rate = Memo::new(move |_| app.query().range == Some(Preset::Now));
     if has_dates {
         on_shortcut("x", move || app.change(|query| query.compare ^= true));
     }
@@ -52,7 +53,7 @@ pub fn ReportPage() -> impl IntoView {
             .chain(dates.comparison)
             .collect::<Vec<_>>()
             .join(" · "),
-        None if has_dates => String::new(),
+        None if has_dates && !is_run_rate.get() => String::new(),
         None => "Run rate: the cluster as it stands, for one hour. A month is 730 hours.".into(),
     };
     let csv = move || {
@@ -91,7 +92,7 @@ pub fn ReportPage() -> impl IntoView {
                 <grouping::Grouping />
                 <div class="switches">
                     {flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.share_idle)}
-                    {has_dates.then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.compare))}
+                    {move || (has_dates && !is_run_rate.get()).then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.compare))}
                 </div>
             </div>
         </section>
@@ -154,7 +155,9 @@ fn notes(app: App, notes: &[Note]) -> impl IntoView + use<> {
                 | Problem::SpotAtAnyPrice { .. }
         );
         let remedy = needs_price.then(|| view! { <a href=app.link(Page::Prices, None)>"Go to Prices"</a> });
-        view! { <li class="notice"><p>{note.message.clone()}</p>{remedy}</li> }
+        let is_gap = matches!(note.problem, Problem::Silent { .. } | Problem::Unobserved);
+        let cause = is_gap.then(|| view! { <a href=app.link(Page::Sources, None)>"Go to Sources"</a> });
+        view! { <li class="notice"><p>{note.message.clone()}</p>{remedy}{cause}</li> }
     };
     view! { <ul class="notes" id="notes" aria-label="Notes">{notes.iter().map(note).collect_view()}</ul> }
 }

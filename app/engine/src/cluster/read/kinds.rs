@@ -9,8 +9,6 @@ use super::field::{AllLabels, GpuAnnotations, Map, MapRule, Quantities, Scalar, 
 use crate::cluster::object::*;
 use crate::text::Text;
 
-const GPU_DRIVER: &str = "gpu.nvidia.com";
-
 /// Declares API structs. Any of their fields may be missing.
 macro_rules! api {
     ($(struct $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
@@ -141,11 +139,8 @@ pub fn node(metadata: Metadata, spec: NodeSpec, status: NodeStatus) -> Object {
     })
 }
 
-/// `None` for a pod that is not scheduled, since it holds nothing.
+/// `None` for a pod that has no node and asks for no GPU.
 pub fn pod(mut metadata: Metadata, spec: PodSpec, status: PodStatus) -> Option<Object> {
-    if spec.node_name.0.is_empty() {
-        return None;
-    }
     let controller =
         metadata.owner_references.take().into_iter().flatten().find(|owner| owner.controller == Some(true));
     let scheduled =
@@ -165,7 +160,7 @@ pub fn pod(mut metadata: Metadata, spec: PodSpec, status: PodStatus) -> Option<O
     if meta.namespace.is_empty() {
         meta.namespace = "default".into();
     }
-    Some(Object::Pod(Pod {
+    let pod = Pod {
         meta,
         node: spec.node_name.0,
         controller: controller.map(|owner| Controller { kind: owner.kind, name: owner.name }),
@@ -179,7 +174,9 @@ pub fn pod(mut metadata: Metadata, spec: PodSpec, status: PodStatus) -> Option<O
             pod_level: spec.resources.unwrap_or_default().requests.0,
         },
         claims: spec.resource_claims.into_iter().flatten().filter_map(claim_name).collect(),
-    }))
+        stands_for_unknown: false,
+    };
+    if pod.node.is_empty() { pod.asks_for_gpu().then_some(Object::Waiting(pod)) } else { Some(Object::Pod(pod)) }
 }
 
 fn finish(status: &PodStatus) -> Finish {

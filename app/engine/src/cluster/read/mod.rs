@@ -11,6 +11,7 @@ use std::io::{self, Cursor, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::Object;
+use field::{GpuAnnotations, MapRule, Quantities};
 use item::Entry;
 
 pub(super) const DUMP_COMMAND: &str = "`kubectl get nodes,pods,namespaces -A -o json`";
@@ -39,7 +40,7 @@ pub enum ReadError {
     Io(#[from] io::Error),
 }
 
-/// Hands each node, scheduled pod, namespace, GPU slice and claim of a dump to `sink`.
+/// Hands each node, pod, namespace, GPU slice and claim of a dump to `sink`.
 /// Other kinds are passed over. After an error, what `sink` received is only part of the file.
 pub fn read_dump<E: From<ReadError>>(
     source: impl Read,
@@ -54,6 +55,24 @@ pub fn read_dump<E: From<ReadError>>(
         None if source.limit() == 0 => Err(ReadError::TooLarge(bytes_max).into()),
         None => Ok(outcome?),
     }
+}
+
+/// One object as the API server gives it, in a watch or in a list of the kind `list_kind`.
+pub fn read_item(item: &serde_json::Value, list_kind: &str) -> Result<Option<Object>, ReadError> {
+    let malformed = |error: serde_json::Error| ReadError::Malformed {
+        line: 0,
+        column: 0,
+        cause: without_values(&error.to_string()),
+    };
+    Ok(<Entry as serde::Deserialize>::deserialize(item).map_err(malformed)?.into_objects(Some(list_kind))?.pop())
+}
+
+pub fn is_kept_annotation(key: &str) -> bool {
+    GpuAnnotations::keeps(key)
+}
+
+pub fn is_kept_resource(name: &str) -> bool {
+    Quantities::keeps(name)
 }
 
 /// Takes an object, and says whether to go on.

@@ -1,0 +1,106 @@
+//! What one source saw of one cluster in one period. This is the stored format, as the objects are.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Object, is_default};
+use crate::text::{Text, named_enum};
+use crate::time::{Second, Span};
+
+named_enum! {
+    /// Where pods are known from several of these, the later one counts.
+    #[derive(Default)]
+    Source {
+        /// A node's own collector, which tells of cards but not of pods.
+        Node = "node",
+        Prometheus = "prometheus",
+        #[default]
+        Files = "files",
+        Watch = "watch",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub cluster: Text,
+    /// The period for which it tells the cluster's whole story.
+    pub covered: Span,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Source,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub link: Option<Link>,
+    /// Copies that hold for all of the period.
+    #[serde(default)]
+    pub objects: Vec<Object>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sightings: Vec<Sighting>,
+}
+
+/// A copy that holds for a part of its batch's period.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub during: Span,
+    pub object: Object,
+}
+
+impl Sighting {
+    /// It holds until a later copy does, or its source falls silent.
+    pub fn since(time: Second, object: Object) -> Sighting {
+        Sighting { during: Span::new(time, Span::ALWAYS.end), object }
+    }
+}
+
+/// A watch sends only what changed, so its batches count as unbroken chains. A chain tells the whole
+/// story of its period if one of its batches lists every object, wherever in the chain that is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Link {
+    /// Drawn at random whenever a watch begins anew.
+    pub run: u64,
+    pub first: u32,
+    pub last: u32,
+    pub lists_everything: bool,
+}
+
+impl Link {
+    /// Both as one, unless something is missing between them.
+    pub(crate) fn joined(self, other: Link) -> Option<Link> {
+        let touches = self.first.max(other.first) <= self.last.min(other.last).saturating_add(1);
+        (self.run == other.run && touches).then_some(Link {
+            run: self.run,
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+            lists_everything: self.lists_everything || other.lists_everything,
+        })
+    }
+}
+
+impl Batch {
+    /// Rises when older programs could no longer read a batch rightly.
+    pub const FORMAT: i64 = 1;
+
+    pub fn new(cluster: &str, source: Source, covered: Span) -> Batch {
+        Batch { cluster: cluster.trim().into(), covered, source, link: None, objects: vec![], sightings: vec![] }
+    }
+
+    /// The same facts in as few batches as can hold them.
+    pub fn merged(mut batches: Vec<Batch>) -> Vec<Batch> {
+        batches
+            .sort_by(|a, b| (&a.cluster, a.source, a.link, a.covered).cmp(&(&b.cluster, b.source, b.link, b.covered)));
+        batches.dedup_by(|later, earlier| {
+            let link = earlier.link.zip(later.link).and_then(|(a, b)| a.joined(b));
+            let is_alike = (later.link, earlier.link, later.covered) == (None, None, earlier.covered);
+            let joins =
+                (&later.cluster, later.source) == (&earlier.cluster, earlier.source) && (link.is_some() || is_alike);
+            if joins {
+                (earlier.link, earlier.covered) = (link, earlier.covered.hull(later.covered));
+                earlier.objects.append(&mut later.objects);
+                earlier.sightings.append(&mut later.sightings);
+            }
+            joins
+        });
+        batches
+    }
+
+    pub fn all_objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter().chain(self.sightings.iter().map(|sighting| &sighting.object))
+    }
+}

@@ -1,0 +1,67 @@
+//! Which card or instance the kubelet means by a device's name, and which pod a process is in.
+
+use super::{DeviceId, Owner};
+use crate::cluster::{Card, Instance};
+
+const UUID_LENGTH: usize = 36;
+
+fn whole(card: &Card) -> DeviceId {
+    DeviceId { card: card.uuid.clone(), instance: None }
+}
+
+fn part(card: &Card, is_meant: impl Fn(&Instance) -> bool) -> Option<DeviceId> {
+    let instance = card.instances.iter().find(|instance| is_meant(instance))?;
+    Some(DeviceId { instance: Some(instance.id), ..whole(card) })
+}
+
+fn by_minor<'a>(cards: &'a [Card], minor: &str) -> Option<&'a Card> {
+    let minor = Some(minor.parse().ok()?);
+    cards.iter().find(|card| card.minor == minor)
+}
+
+/// From a device plugin's id or a DRA device's name.
+pub fn resolve(granted: &str, cards: &[Card]) -> Option<DeviceId> {
+    // Time-slicing and MPS append the replica.
+    let id = granted.split("::").next()?;
+    let by_uuid = |uuid: &str| cards.iter().find(|card| !uuid.is_empty() && card.uuid == uuid);
+    let numbered = |card, number: &str| part(card, |instance| number.parse() == Ok(instance.id));
+    if let Some(gke) = id.strip_prefix("nvidia") {
+        // nvidia0, nvidia0/gi1, and either with /vgpu2
+        let mut parts = gke.split('/');
+        let card = by_minor(cards, parts.next()?)?;
+        parts.next().and_then(|next| next.strip_prefix("gi")).map_or(Some(whole(card)), |number| numbered(card, number))
+    } else if let Some(dra) = id.strip_prefix("gpu-") {
+        // gpu-0, and gpu-0-mig-1g5gb-19-6, which ends in its placement
+        let Some((minor, cut)) = dra.split_once("-mig-") else { return by_minor(cards, dra).map(whole) };
+        let start = Some(cut.rsplit('-').next()?.parse().ok()?);
+        part(by_minor(cards, minor)?, |instance| instance.placement.map(|placement| placement.start) == start)
+    } else if let Some((card, instances)) = id.strip_prefix("MIG-").and_then(|old| old.split_once('/')) {
+        // Before driver 470: MIG-GPU-<uuid>/<gi>/<ci>
+        numbered(by_uuid(card)?, instances.split('/').next()?)
+    } else if id.starts_with("MIG-") {
+        cards.iter().find_map(|card| part(card, |instance| instance.uuids.iter().any(|uuid| uuid == id)))
+    } else {
+        // HAMi appends a slot, which need not be on the card that it really gives.
+        by_uuid(id).map(whole)
+    }
+}
+
+/// From the text of `/proc/PID/cgroup`, in either version and under either driver.
+pub fn owner(cgroups: &str) -> Owner {
+    let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let in_pod = |line: &str| {
+        line.match_indices("pod").find_map(|(place, _)| {
+            let rest = &line[place + 3..];
+            let uid = rest.split(['/', '.', ':']).next()?.replace('_', "-");
+            // A static pod has a hash of 32 digits in its place.
+            (is_hex(&uid) && [32, UUID_LENGTH].contains(&uid.len())).then(|| Owner::Pod {
+                container_id: rest
+                    .split(['/', '.', ':', '-'])
+                    .find(|word| word.len() == 64 && is_hex(word))
+                    .map(Into::into),
+                uid: uid.into(),
+            })
+        })
+    };
+    cgroups.lines().find_map(in_pod).unwrap_or(if cgroups.trim().is_empty() { Owner::Unknown } else { Owner::Host })
+}

@@ -1,0 +1,245 @@
+//! What GPUs did: readings, and who held and used each device. It explains charges, and never changes one.
+//!
+//! These types are also the stored format. A new field needs a default, and none may be renamed.
+
+pub mod dcgm;
+pub mod device_id;
+pub mod exposition;
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Card;
+use crate::text::{Text, named_enum};
+use crate::time::{Second, Span};
+
+named_enum! {
+    /// Activities are in thousandths of the device that they are read from: a busy 1g slice reads 1000.
+    Gauge {
+        MemoryUsed = "memory_used_mib",
+        /// The time in which any kernel ran, which is what "GPU utilisation" means.
+        Kernel = "kernel_permille",
+        Sm = "sm_permille",
+        Tensor = "tensor_permille",
+        Bandwidth = "bandwidth_permille",
+        /// Of the whole board, so never of an instance.
+        Power = "power_watts",
+    }
+}
+
+impl Gauge {
+    /// An amount in the gauge's unit. `None` for what no hardware reads, such as DCGM's blank markers.
+    pub fn checked(self, amount: f64) -> Option<u32> {
+        // Counters over short times overshoot a little.
+        let (most, believable) = match self {
+            Gauge::MemoryUsed => (1e7, 1e7),
+            Gauge::Power => (1e5, 1e5),
+            _ => (1000.0, 1100.0),
+        };
+        (0.0..=believable).contains(&amount).then(|| amount.min(most).round() as u32)
+    }
+}
+
+/// In the order of [`Gauge::ALL`]. What is not known is `None`, never zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Reading(pub [Option<u32>; Gauge::ALL.len()]);
+
+impl Index<Gauge> for Reading {
+    type Output = Option<u32>;
+    fn index(&self, gauge: Gauge) -> &Option<u32> {
+        &self.0[gauge as usize]
+    }
+}
+
+impl IndexMut<Gauge> for Reading {
+    fn index_mut(&mut self, gauge: Gauge) -> &mut Option<u32> {
+        &mut self.0[gauge as usize]
+    }
+}
+
+impl Reading {
+    /// With what it lacks taken from `other`.
+    pub fn or(self, other: Reading) -> Reading {
+        Reading(Gauge::ALL.map(|gauge| self[gauge].or(other[gauge])))
+    }
+}
+
+/// A card by its UUID, or one of its MIG GPU instances.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeviceId {
+    pub card: Text,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<u32>,
+}
+
+/// A container that was given a device.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holder {
+    pub namespace: Text,
+    pub pod: Text,
+    pub container: Text,
+    /// `None` if the kubelet's name for it matches no device that the driver shows.
+    pub device: Option<DeviceId>,
+    /// The kubelet's name for it.
+    pub granted: Option<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Process {
+    pub device: DeviceId,
+    pub pid: u32,
+    /// The program's short name. Its arguments can hold secrets.
+    pub name: Option<Text>,
+    pub owner: Owner,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    Pod { uid: Text, container_id: Option<Text> },
+    Host,
+    Unknown,
+}
+
+/// Something that a collector could not read, so that its silence on that is not taken for a zero.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Trouble {
+    pub part: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+/// All that was read of one node at one time.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Moment {
+    pub cards: Vec<Card>,
+    pub readings: BTreeMap<DeviceId, Reading>,
+    pub holders: Vec<Holder>,
+    /// Each with its memory in MiB.
+    pub processes: Vec<(Process, Option<u32>)>,
+    pub troubles: Vec<Trouble>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lasting<T> {
+    pub span: Span,
+    pub value: T,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    pub device: DeviceId,
+    /// Set for one process's part of the device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// In order of time.
+    pub samples: Vec<(Second, Reading)>,
+}
+
+/// One node's moments, with what stayed the same written once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub cards: Vec<Lasting<Card>>,
+    pub holders: Vec<Lasting<Holder>>,
+    pub processes: Vec<Lasting<Process>>,
+    pub troubles: Vec<Lasting<Trouble>>,
+    pub series: Vec<Series>,
+}
+
+fn lasting<T>(span: Span, values: impl IntoIterator<Item = T>) -> Vec<Lasting<T>> {
+    values.into_iter().map(|value| Lasting { span, value }).collect()
+}
+
+fn join<T: Ord>(all: &mut Vec<Lasting<T>>) {
+    all.sort_by(|a, b| (&a.value, a.span).cmp(&(&b.value, b.span)));
+    all.dedup_by(|later, earlier| {
+        let goes_on = later.value == earlier.value && later.span.start <= earlier.span.end;
+        if goes_on {
+            earlier.span = earlier.span.hull(later.span);
+        }
+        goes_on
+    });
+}
+
+fn clip<T: Clone>(all: &[Lasting<T>], window: Span) -> Vec<Lasting<T>> {
+    all.iter()
+        .filter_map(|each| Some(Lasting { span: each.span.overlap(window)?, value: each.value.clone() }))
+        .collect()
+}
+
+impl Usage {
+    /// A moment that was read at the start of `span`, and stands for all of it.
+    pub fn of(span: Span, moment: Moment) -> Usage {
+        let of_processes = moment.processes.iter().map(|(process, memory_mib)| {
+            let mut reading = Reading::default();
+            reading[Gauge::MemoryUsed] = *memory_mib;
+            (process.device.clone(), Some(process.pid), reading)
+        });
+        let of_devices = moment.readings.into_iter().map(|(device, reading)| (device, None, reading));
+        let known = of_devices.chain(of_processes).filter(|(.., reading)| *reading != Reading::default());
+        Usage {
+            series: known
+                .map(|(device, pid, reading)| Series { device, pid, samples: vec![(span.start, reading)] })
+                .collect(),
+            cards: lasting(span, moment.cards),
+            holders: lasting(span, moment.holders),
+            processes: lasting(span, moment.processes.into_iter().map(|(process, _)| process)),
+            troubles: lasting(span, moment.troubles),
+        }
+    }
+
+    /// Parts of one node's usage as one, whatever their order. A repeated sample counts once.
+    pub fn merged(parts: impl IntoIterator<Item = Usage>) -> Usage {
+        let mut all = Usage::default();
+        let mut samples: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for part in parts {
+            all.cards.extend(part.cards);
+            all.holders.extend(part.holders);
+            all.processes.extend(part.processes);
+            all.troubles.extend(part.troubles);
+            for series in part.series {
+                samples.entry((series.device, series.pid)).or_default().extend(series.samples);
+            }
+        }
+        join(&mut all.cards);
+        join(&mut all.holders);
+        join(&mut all.processes);
+        join(&mut all.troubles);
+        for ((device, pid), mut samples) in samples {
+            samples.sort();
+            samples.dedup_by_key(|&mut (time, _)| time);
+            all.series.push(Series { device, pid, samples });
+        }
+        all
+    }
+
+    pub fn within(&self, window: Span) -> Usage {
+        let series = self.series.iter().map(|series| Series {
+            device: series.device.clone(),
+            pid: series.pid,
+            samples: series.samples.iter().filter(|(time, _)| window.contains(*time)).copied().collect(),
+        });
+        Usage {
+            cards: clip(&self.cards, window),
+            holders: clip(&self.holders, window),
+            processes: clip(&self.processes, window),
+            troubles: clip(&self.troubles, window),
+            series: series.filter(|series| !series.samples.is_empty()).collect(),
+        }
+    }
+
+    /// What a node's collector read, and what Prometheus holds for the times when it did not.
+    pub fn preferring(collected: Vec<(Span, Usage)>, backfilled: Vec<(Span, Usage)>) -> Usage {
+        let taken = Span::union(collected.iter().map(|&(span, _)| span));
+        let rest =
+            backfilled.iter().flat_map(|(span, usage)| span.minus(&taken).into_iter().map(|free| usage.within(free)));
+        Usage::merged(collected.into_iter().map(|(_, usage)| usage).chain(rest))
+    }
+
+    pub fn sample_count(&self) -> usize {
+        self.series.iter().map(|series| series.samples.len()).sum()
+    }
+}

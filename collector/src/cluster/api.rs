@@ -1,0 +1,173 @@
+//! Lists and watches the kinds that accounting needs. It only reads.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::http;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
+use kube::Client;
+use kube::client::Body;
+use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use kube::core::params::{ListParams, WatchParams};
+use kube::core::{Request, WatchEvent};
+use serde_json::Value;
+use slicebook_engine::cluster::{Object, read_item};
+use slicebook_engine::usage::Trouble;
+
+use crate::clock::Clock;
+
+const PAGE_OBJECTS: u32 = 500;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Kind {
+    pub plural: &'static str,
+    list_kind: &'static str,
+    /// The first that the server has is used.
+    groups: &'static [&'static str],
+    /// Clusters without Dynamic Resource Allocation lack it.
+    pub is_optional: bool,
+}
+
+const CORE: &[&str] = &["api/v1"];
+const DRA: &[&str] = &["apis/resource.k8s.io/v1", "apis/resource.k8s.io/v1beta2", "apis/resource.k8s.io/v1beta1"];
+
+pub static KINDS: [Kind; 5] = [
+    Kind { plural: "nodes", list_kind: "NodeList", groups: CORE, is_optional: false },
+    Kind { plural: "namespaces", list_kind: "NamespaceList", groups: CORE, is_optional: false },
+    Kind { plural: "resourceslices", list_kind: "ResourceSliceList", groups: DRA, is_optional: true },
+    Kind { plural: "resourceclaims", list_kind: "ResourceClaimList", groups: DRA, is_optional: true },
+    Kind { plural: "pods", list_kind: "PodList", groups: CORE, is_optional: false },
+];
+
+/// How far one kind has been read.
+pub struct Cursor {
+    kind: &'static Kind,
+    path: String,
+    pub version: String,
+}
+
+pub struct Change {
+    /// `None` for a bookmark, and for an object that accounting does not keep.
+    pub object: Option<Object>,
+    pub is_deletion: bool,
+    pub version: String,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    pub url: String,
+    /// Its name in the kubeconfig. `None` inside a pod.
+    pub cluster: Option<String>,
+}
+
+pub fn status_code(error: &anyhow::Error) -> Option<u16> {
+    match error.downcast_ref()? {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+impl Api {
+    /// Through the kubeconfig if there is one, else as the pod's service account.
+    pub async fn connect(context: Option<String>) -> Result<Api> {
+        let missing =
+            "there is no Kubernetes cluster to watch. Set KUBECONFIG, or check that `kubectl get nodes` works";
+        let (config, cluster) =
+            match Kubeconfig::read().ok().into_iter().chain(Kubeconfig::from_env().context(missing)?).last() {
+                Some(file) => {
+                    let name = context.as_ref().or(file.current_context.as_ref());
+                    let used = file.contexts.iter().find(|known| Some(&known.name) == name);
+                    let cluster = used.and_then(|used| Some(used.context.as_ref()?.cluster.clone()));
+                    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+                    (Config::from_custom_kubeconfig(file, &options).await.context(missing)?, cluster)
+                }
+                None => (Config::infer().await.map_err(|_| anyhow!(missing))?, None),
+            };
+        Ok(Api { url: config.cluster_url.to_string(), client: config.try_into()?, cluster })
+    }
+
+    /// Objects are dated by the control plane, so observations are too.
+    pub async fn set(&self, clock: &Clock) -> Result<()> {
+        let reply = self.client.send(http::Request::get("/version").body(Body::empty())?);
+        let reply = tokio::time::timeout(REPLY_TIMEOUT, reply).await.context("it does not answer")??;
+        clock.follow(reply.headers());
+        // A connection serves again only once its reply has been read.
+        _ = tokio::time::timeout(REPLY_TIMEOUT, reply.into_body().collect_bytes()).await;
+        Ok(())
+    }
+
+    /// Hands over every object, or with `is_trial` only one. `None` if the server does not have the kind.
+    pub async fn list(
+        &self,
+        kind: &'static Kind,
+        is_trial: bool,
+        mut take: impl FnMut(Object),
+    ) -> Result<Option<Cursor>> {
+        'groups: for group in kind.groups {
+            let path = format!("/{group}/{}", kind.plural);
+            let mut page = ListParams::default().limit(if is_trial { 1 } else { PAGE_OBJECTS });
+            loop {
+                let reply = self.client.request::<Value>(Request::new(&path).list(&page)?);
+                let list = match tokio::time::timeout(PAGE_TIMEOUT, reply).await.context("it does not answer")? {
+                    Err(kube::Error::Api(status)) if status.code == 404 && kind.is_optional => continue 'groups,
+                    reply => reply?,
+                };
+                for item in list["items"].as_array().into_iter().flatten() {
+                    read_item(item, kind.list_kind)?.into_iter().for_each(&mut take);
+                }
+                page.continue_token =
+                    list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
+                if is_trial || page.continue_token.is_none() {
+                    return Ok(Some(Cursor { kind, path, version: version(&list)? }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// What changed after the cursor, until the server ends the watch after `seconds`.
+    pub fn watch(&self, cursor: &Cursor, seconds: u32) -> BoxStream<'static, Result<Change>> {
+        let request = Request::new(&cursor.path).watch(&WatchParams::default().timeout(seconds), &cursor.version);
+        let (client, list_kind) = (self.client.clone(), cursor.kind.list_kind);
+        let events =
+            async move { anyhow::Ok(client.request_events::<Value>(request?).await?.map(|event| anyhow::Ok(event?))) };
+        let change = move |event: WatchEvent<Value>| {
+            let is_deletion = matches!(event, WatchEvent::Deleted(_));
+            match event {
+                WatchEvent::Added(item) | WatchEvent::Modified(item) | WatchEvent::Deleted(item) => {
+                    Ok(Change { object: read_item(&item, list_kind)?, is_deletion, version: version(&item)? })
+                }
+                WatchEvent::Bookmark(mark) => {
+                    Ok(Change { object: None, is_deletion, version: mark.metadata.resource_version })
+                }
+                WatchEvent::Error(status) => Err(kube::Error::Api(status).into()),
+            }
+        };
+        futures_util::stream::once(events).try_flatten().map(move |event| change(event?)).boxed()
+    }
+
+    pub fn trouble(&self, error: &anyhow::Error) -> Trouble {
+        let remedy = match status_code(error) {
+            Some(401) => "Renew the credentials, as for kubectl.",
+            Some(403) => {
+                "Grant list and watch on nodes, pods, namespaces, resourceslices and resourceclaims in all namespaces."
+            }
+            _ => "Check that `kubectl get nodes` works from here.",
+        };
+        let cause = match error.downcast_ref() {
+            Some(kube::Error::Api(status)) => status.message.clone(),
+            _ => error.root_cause().to_string(),
+        };
+        Trouble {
+            part: format!("The Kubernetes API at {}", self.url),
+            cause: format!("{cause}."),
+            remedy: remedy.into(),
+        }
+    }
+}
+
+fn version(object: &Value) -> Result<String> {
+    Ok(object["metadata"]["resourceVersion"].as_str().context("its reply has no resourceVersion")?.into())
+}

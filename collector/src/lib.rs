@@ -1,0 +1,12 @@
+//! Observes clusters and GPU nodes, and hands what it saw to an [`Outlet`](sender::Outlet).
+
+pub mod clock;
+pub mod cluster;
+pub mod http;
+#[cfg(feature = "program")]
+pub mod node;
+#[cfg(feature = "program")]
+pub mod outbox;
+pub mod sender;
+pub mod service;
+pub mod wire;

@@ -1,0 +1,31 @@
+//! The NVML calls that nvml-wrapper lacks. Its function table panics on a missing symbol, so each is looked up first.
+#![expect(unsafe_code, reason = "these functions have no safe wrapper")]
+
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings::nvmlGpuInstanceInfo_t;
+use slicebook_engine::cluster::Placement;
+
+pub fn gpu_instance_id(mig_device: &Device) -> Result<u32, NvmlError> {
+    let get = nvml_sym(mig_device.nvml().lib().nvmlDeviceGetGpuInstanceId.as_ref())?;
+    let mut id = 0;
+    // SAFETY: the handle is of the live library, which writes one integer.
+    nvml_try(unsafe { get(mig_device.handle(), &mut id) })?;
+    Ok(id)
+}
+
+/// It needs privilege.
+pub fn placement(card: &Device, instance_id: u32) -> Result<Placement, NvmlError> {
+    let library = card.nvml().lib();
+    let find = nvml_sym(library.nvmlDeviceGetGpuInstanceById.as_ref())?;
+    let describe = nvml_sym(library.nvmlGpuInstanceGetInfo.as_ref())?;
+    let mut instance = std::ptr::null_mut();
+    // SAFETY: each handle is of the live library, the structure is plain data, and each call writes one value.
+    let info = unsafe {
+        let mut info: nvmlGpuInstanceInfo_t = std::mem::zeroed();
+        nvml_try(find(card.handle(), instance_id, &mut instance))?;
+        nvml_try(describe(instance, &mut info))?;
+        info
+    };
+    Ok(Placement { start: info.placement.start, size: info.placement.size })
+}

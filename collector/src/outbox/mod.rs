@@ -1,0 +1,231 @@
+//! Delivers at least once: a batch is on disk before it is sent, and stays until the server has committed it.
+
+mod courier;
+mod spool;
+
+use std::path::Path;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use slicebook_engine::delivery::{Delivery, Gap, Loss, SKEW_MAX};
+
+use crate::clock::{Backoff, Clock, host_time};
+use crate::sender::Outlet;
+use crate::wire;
+pub use courier::{Courier, Destination, Outcome};
+use spool::{Entry, PushError, Spool};
+
+/// Within Kubernetes' usual 30 s of grace.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
+const FLUSH_RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+struct Metrics {
+    delivered: Counter,
+    failed: Counter,
+    lost: Family<[(&'static str, &'static str); 1], Counter>,
+    spool_bytes: Gauge,
+    spool_batches: Gauge,
+    last_delivery: Gauge,
+    troubles: Gauge,
+}
+
+struct State {
+    spool: Spool,
+    losses: Vec<Gap>,
+    is_closing: bool,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    metrics: Metrics,
+}
+
+pub struct Outbox {
+    shared: Arc<Shared>,
+    /// So that a lasting fault is logged once.
+    last_loss: Option<Loss>,
+}
+
+/// Whose time dates the deliveries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reference {
+    ApiServer,
+    SlicebookServer,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let result = change(&mut state);
+        self.metrics.spool_bytes.set(state.spool.bytes as i64);
+        self.metrics.spool_batches.set(state.spool.waiting().len() as i64);
+        self.changed.notify_all();
+        result
+    }
+
+    /// `false` if the time ran out first.
+    fn wait(&self, timeout: Duration, until: impl Fn(&State) -> bool) -> bool {
+        let waited = self.changed.wait_timeout_while(self.lock(), timeout, |state| !until(state));
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    fn count_loss(&self, cause: Loss) {
+        self.metrics.lost.get_or_create(&[("cause", cause.name())]).inc();
+    }
+
+    fn lose(&self, entry: &Entry, cause: Loss) {
+        self.count_loss(cause);
+        self.change(|state| {
+            state.spool.set_aside(entry);
+            state.losses.push(Gap { span: entry.covered, cause });
+        });
+    }
+}
+
+impl Outbox {
+    /// Starts to deliver whatever an earlier run left in the folder.
+    pub fn open(folder: &Path, bytes_max: u64, courier: Courier, clock: Clock, reference: Reference) -> Result<Outbox> {
+        let spool = Spool::open(folder, bytes_max)?;
+        let own_from = spool.next_order;
+        let state = Mutex::new(State { spool, losses: Vec::new(), is_closing: false });
+        let shared = Arc::new(Shared { state, changed: Condvar::new(), metrics: Metrics::default() });
+        if reference == Reference::SlicebookServer {
+            clock.follow(&courier.greet().1);
+        }
+        let carrier = Carrier { shared: shared.clone(), courier, clock, reference, own_from };
+        std::thread::spawn(move || carrier.run());
+        Ok(Outbox { shared, last_loss: None })
+    }
+
+    pub fn registry(&self) -> Registry {
+        let (mut registry, metrics) = (Registry::with_prefix("slicebook_collector"), &self.shared.metrics);
+        registry.register("batches_delivered", "Batches that the server has committed", metrics.delivered.clone());
+        registry.register("delivery_failures", "Attempts that failed, and will be repeated", metrics.failed.clone());
+        registry.register("batches_lost", "Batches that became a gap", metrics.lost.clone());
+        registry.register("spool_bytes", "The disk that waiting batches take", metrics.spool_bytes.clone());
+        registry.register("spool_batches", "Batches that wait", metrics.spool_batches.clone());
+        registry.register(
+            "last_delivery_timestamp_seconds",
+            "When the server last took a batch",
+            metrics.last_delivery.clone(),
+        );
+        registry.register("troubles", "Sources that cannot be read", metrics.troubles.clone());
+        registry
+    }
+
+    /// A spot node takes its disk with it, so what waits is sent now if at all possible.
+    pub fn flush(self) {
+        self.shared.change(|state| state.is_closing = true);
+        if !self.shared.wait(FLUSH_TIMEOUT, |state| state.spool.waiting().is_empty()) {
+            tracing::warn!(
+                "{} batches could not be delivered, and stay in the spool",
+                self.shared.lock().spool.waiting().len()
+            );
+        }
+    }
+}
+
+impl Outlet for Outbox {
+    async fn put(&mut self, delivery: Delivery) -> Result<(), Loss> {
+        self.shared.metrics.troubles.set(delivery.content.troubles.len() as i64);
+        let packed = wire::pack(&delivery);
+        let Err(error) = self.shared.change(|state| state.spool.push(delivery.content.covered, &packed)) else {
+            self.last_loss = None;
+            return Ok(());
+        };
+        let (loss, cause) = match error {
+            PushError::Full => (Loss::SpoolFull, "the spool is full".into()),
+            PushError::Disk(error) => (Loss::Disk, format!("the spool cannot be written: {error}")),
+        };
+        self.shared.count_loss(loss);
+        if self.last_loss.replace(loss) != Some(loss) {
+            tracing::error!("{cause}. Until there is room, what is observed becomes a gap");
+        }
+        Err(loss)
+    }
+
+    fn losses(&mut self) -> Vec<Gap> {
+        std::mem::take(&mut self.shared.lock().losses)
+    }
+}
+
+/// Empties the spool, the oldest first, on a thread of its own.
+struct Carrier {
+    shared: Arc<Shared>,
+    courier: Courier,
+    clock: Clock,
+    reference: Reference,
+    /// Entries from this one on were dated by `clock`.
+    own_from: u64,
+}
+
+impl Carrier {
+    fn run(&self) {
+        let (mut backoff, mut last_failure) = (Backoff::fresh(), None);
+        loop {
+            self.shared.wait(Duration::from_secs(3600), |state| !state.spool.waiting().is_empty());
+            let Some(entry) = self.shared.lock().spool.waiting().front().copied() else { continue };
+            match self.carry(&entry) {
+                Ok(()) => {
+                    backoff = Backoff::fresh();
+                    last_failure.take().inspect(|_| tracing::info!("the server takes batches again"));
+                }
+                Err(cause) => {
+                    self.shared.metrics.failed.inc();
+                    if last_failure.as_ref() != Some(&cause) {
+                        tracing::error!("batches wait in the spool, since the server does not take them: {cause}");
+                    }
+                    last_failure = Some(cause);
+                    if self.shared.wait(backoff.wait(), |state| state.is_closing) {
+                        std::thread::sleep(FLUSH_RETRY);
+                    }
+                }
+            }
+        }
+    }
+
+    /// After an error the entry is still there.
+    fn carry(&self, entry: &Entry) -> Result<(), String> {
+        let path = self.shared.lock().spool.path(entry);
+        let Some(packed) = std::fs::read(&path).ok().filter(|packed| wire::is_whole(packed)) else {
+            tracing::error!("{} is damaged, and is set aside", path.display());
+            self.shared.lose(entry, Loss::Damaged);
+            return Ok(());
+        };
+        let (outcome, headers) = match packed.len() > wire::PACKED_BYTES_MAX {
+            true => (Outcome::Refused("it is larger than 32 MiB.".into()), Default::default()),
+            false => self.courier.deliver(&packed, self.clock.now()),
+        };
+        if self.reference == Reference::SlicebookServer && self.clock.follow(&headers).abs() > SKEW_MAX {
+            let misdated: Vec<Entry> =
+                self.shared.lock().spool.waiting().iter().filter(|each| each.order >= self.own_from).copied().collect();
+            tracing::error!("the clock was wrong, so {} batches are set aside", misdated.len());
+            misdated.iter().for_each(|entry| self.shared.lose(entry, Loss::WrongClock));
+            return Ok(());
+        }
+        match outcome {
+            Outcome::Taken(_) => {
+                self.shared.metrics.delivered.inc();
+                self.shared.metrics.last_delivery.set(host_time());
+                self.shared.change(|state| state.spool.remove(entry));
+            }
+            Outcome::Refused(cause) => {
+                tracing::error!("the server refused {}, which is set aside: {cause}", path.display());
+                self.shared.lose(entry, Loss::Refused);
+            }
+            Outcome::Failed(cause) => return Err(cause),
+        }
+        Ok(())
+    }
+}

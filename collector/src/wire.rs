@@ -1,0 +1,66 @@
+//! A delivery as it is spooled and sent: JSON in one zstd frame with a checksum.
+
+use std::io::{self, Read};
+
+use serde::{Deserialize, Serialize};
+use slicebook_engine::delivery::Delivery;
+use slicebook_engine::text::Text;
+
+pub const PATH: &str = "/api/v1/ingest";
+/// The sender's time as it sends, in seconds since 1970.
+pub const CLOCK_HEADER: &str = "slicebook-clock";
+pub const PACKED_BYTES_MAX: usize = 32 << 20;
+/// Twice what the largest cluster that Kubernetes supports comes to.
+const JSON_BYTES_MAX: u64 = 256 << 20;
+
+/// The server's reply to a collector that it knows.
+#[derive(Serialize, Deserialize)]
+pub struct Receipt {
+    pub cluster: Text,
+    /// False for a repeat, and for a mere greeting.
+    pub is_new: bool,
+}
+
+pub fn pack(delivery: &Delivery) -> Vec<u8> {
+    let pack = || {
+        let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+        compressor.include_checksum(true)?;
+        compressor.compress(&serde_json::to_vec(delivery)?)
+    };
+    pack().expect("a delivery has only text keys, and memory takes any write")
+}
+
+pub fn is_whole(packed: &[u8]) -> bool {
+    !packed.is_empty() && zstd::stream::copy_decode(packed, io::sink()).is_ok()
+}
+
+#[derive(Debug, PartialEq)]
+pub enum UnpackError {
+    /// A newer server could read it.
+    Newer(u32),
+    Unreadable(String),
+}
+
+pub fn unpack(packed: &[u8]) -> Result<Delivery, UnpackError> {
+    #[derive(Deserialize)]
+    struct Head {
+        format: u32,
+    }
+    let unreadable =
+        |cause: &dyn std::fmt::Display| UnpackError::Unreadable(cause.to_string().chars().take(200).collect());
+    let mut json = Vec::new();
+    let read =
+        zstd::Decoder::with_buffer(packed).and_then(|frame| frame.take(JSON_BYTES_MAX + 1).read_to_end(&mut json));
+    if read.map_err(|error| unreadable(&error))? as u64 > JSON_BYTES_MAX {
+        return Err(unreadable(&format_args!("it unpacks to more than {} MiB", JSON_BYTES_MAX >> 20)));
+    }
+    let delivery = serde_json::from_slice::<Delivery>(&json);
+    let format = delivery
+        .as_ref()
+        .map(|delivery| delivery.format)
+        .or_else(|_| serde_json::from_slice(&json).map(|Head { format }| format));
+    match format {
+        Ok(format) if format > Delivery::FORMAT => Err(UnpackError::Newer(format)),
+        _ => delivery.map_err(|error| unreadable(&error)),
+    }
+}

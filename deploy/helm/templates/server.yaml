@@ -1,0 +1,105 @@
+{{- if .Values.server.enabled }}
+{{- $server := list . "server" }}
+{{- $name := include "slicebook.name" . }}
+{{- $ingress := .Values.server.ingress }}
+{{- $publicUrl := .Values.server.publicUrl }}
+{{- if and $ingress.enabled (not $publicUrl) }}
+  {{- $publicUrl = printf "%s://%s" (empty $ingress.tlsSecret | ternary "http" "https") $ingress.host }}
+{{- end }}
+{{- if not (regexMatch "^[^,=$]{1,100}$" (toString .Values.cluster)) }}
+  {{- fail "cluster must have 1 to 100 characters, and none of , = $" }}
+{{- end }}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
+  annotations:
+    # It holds the books, which an uninstall must not take with it.
+    helm.sh/resource-policy: keep
+spec: {{- include "slicebook.claim" .Values.server.storage | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "slicebook.selector" $server | nindent 6 }}
+  template:
+    metadata: {{- include "slicebook.podMetadata" $server | nindent 6 }}
+    spec:
+      {{- include "slicebook.pod" (list . .Values.server) | nindent 6 }}
+      automountServiceAccountToken: false
+      securityContext: {{- include "slicebook.unprivilegedPod" . | nindent 8 }}
+      containers:
+        - name: server
+          image: {{ include "slicebook.image" . }}
+          command: [slicebook, serve]
+          ports:
+            - {name: http, containerPort: 8080}
+          env:
+            - {name: SLICEBOOK_LISTEN, value: "0.0.0.0:8080"}
+            - {name: SLICEBOOK_DATABASE, value: "sqlite:///data/slicebook.db"}
+            - {name: SQLITE_TMPDIR, value: /data}
+            - {name: SLICEBOOK_LOG_FORMAT, value: json}
+            {{- with $publicUrl }}
+            - {name: SLICEBOOK_PUBLIC_URL, value: {{ quote . }}}
+            {{- end }}
+            - name: SLICEBOOK_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ include "slicebook.secret" . | quote }}, key: admin-token}
+            - name: COLLECTOR_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ include "slicebook.secret" . | quote }}, key: collector-token}
+            - {name: SLICEBOOK_COLLECTOR_TOKENS, value: {{ printf "%v=$(COLLECTOR_TOKEN)" .Values.cluster | quote }}}
+          # It reads the whole database before it answers.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          resources: {{ toJson .Values.server.resources }}
+          securityContext: {{- include "slicebook.unprivilegedContainer" . | nindent 12 }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: {{ $name }}}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
+spec:
+  selector: {{- include "slicebook.selector" $server | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+{{- if $ingress.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
+  annotations: {{ toJson $ingress.annotations }}
+spec:
+  {{- with $ingress.className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- with $ingress.tlsSecret }}
+  tls:
+    - {hosts: [{{ quote $ingress.host }}], secretName: {{ quote . }}}
+  {{- end }}
+  rules:
+    - host: {{ required "with server.ingress.enabled, set server.ingress.host" $ingress.host | quote }}
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service: {name: {{ $name }}, port: {name: http}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,180 @@
+//! Pods from kube-state-metrics. Only their presence and labels are read sample by sample.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use slicebook_engine::cluster::{
+    Controller, Finish, InitContainer, Meta, Object, Pod, RESERVATION_NAMESPACES, Requests, Resources, Sighting,
+};
+use slicebook_engine::time::Second;
+
+use super::series::{Series, grouped, scrapes};
+use super::{Chunk, RESOURCES, as_time};
+
+const ENDED: &str = r#"phase=~"Succeeded|Failed""#;
+const UIDS_PER_QUERY: usize = 200;
+
+/// One metric's series, by their pods' UIDs.
+struct ByPod(BTreeMap<String, Vec<Series>>);
+
+impl ByPod {
+    fn new(all: Vec<Series>) -> ByPod {
+        let mut by_pod: BTreeMap<String, Vec<Series>> = BTreeMap::new();
+        all.into_iter().for_each(|series| by_pod.entry(series.label("uid").into()).or_default().push(series));
+        ByPod(by_pod)
+    }
+
+    fn of(&self, uid: &str) -> &[Series] {
+        self.0.get(uid).map_or(&[], Vec::as_slice)
+    }
+
+    fn time(&self, uid: &str) -> Option<Second> {
+        self.of(uid).iter().filter_map(|series| as_time(series.value())).max()
+    }
+}
+
+struct Details {
+    created: ByPod,
+    scheduled: ByPod,
+    started: ByPod,
+    completed: ByPod,
+    ended: ByPod,
+    requests: ByPod,
+    init_requests: ByPod,
+    sidecars: ByPod,
+    cpu_overhead: ByPod,
+    memory_overhead: ByPod,
+    claims: ByPod,
+    annotations: ByPod,
+    replica_sets: Vec<Series>,
+}
+
+impl Chunk<'_> {
+    pub fn pods(&self, infos: &[Series]) -> Result<Vec<Sighting>> {
+        let fixed = |name, matchers| self.peaks(name, matchers).map(ByPod::new);
+        let details = Details {
+            created: fixed("kube_pod_created", "")?,
+            scheduled: fixed("kube_pod_status_scheduled_time", "")?,
+            started: fixed("kube_pod_start_time", "")?,
+            completed: fixed("kube_pod_completion_time", "")?,
+            ended: fixed("kube_pod_status_phase", ENDED)?,
+            requests: fixed("kube_pod_container_resource_requests", RESOURCES)?,
+            init_requests: fixed("kube_pod_init_container_resource_requests", RESOURCES)?,
+            sidecars: fixed("kube_pod_init_container_info", r#"restart_policy="Always""#)?,
+            cpu_overhead: fixed("kube_pod_overhead_cpu_cores", "")?,
+            memory_overhead: fixed("kube_pod_overhead_memory_bytes", "")?,
+            claims: fixed("kube_pod_resourceclaim_info", "")?,
+            annotations: fixed("kube_pod_annotations", "")?,
+            replica_sets: self.peaks("kube_replicaset_owner", r#"owner_is_controller="true""#)?,
+        };
+        let by_uid = grouped(infos, |info| info.label("uid"));
+        ensure!(
+            !by_uid.contains_key("") && !details.requests.0.contains_key(""),
+            "the pod series have no `uid` label, so pods of one name cannot be told apart. Backfill needs kube-state-metrics 2.1 or later, with that label kept"
+        );
+        ensure!(
+            !details.requests.0.is_empty(),
+            "Prometheus has pods but no kube_pod_container_resource_requests, so every GPU would seem free. Keep that metric when scraping"
+        );
+        let owners = grouped(&details.replica_sets, |owner| (owner.label("namespace"), owner.label("replicaset")));
+        let (labels, cut_short) = (ByPod::new(self.samples("kube_pod_labels", "")?), self.unclean_ends(&details)?);
+        let has_fractions = details.annotations.0.values().any(|own| !self.names.annotations(own).is_empty());
+        let mut sightings = Vec::new();
+        for (uid, infos) in by_uid {
+            let mut pod = self.pod(uid, &infos, &details);
+            pod.stands_for_unknown = !has_fractions && RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
+            if let Some(controller) = pod.controller.as_mut().filter(|controller| controller.kind == "ReplicaSet")
+                && let Some(owner) = owners.get(&(infos[0].label("namespace"), &controller.name.clone()))
+            {
+                *controller =
+                    Controller { kind: owner[0].label("owner_kind").into(), name: owner[0].label("owner_name").into() };
+            }
+            let mut times = scrapes(infos);
+            times.retain(|&time| cut_short.get(uid).is_none_or(|&ended| time < ended));
+            for (during, state) in self.interval.states(&times, &labels.of(uid).iter().collect::<Vec<_>>()) {
+                let labels = self.names.labels(state.into_iter().map(|(series, _)| series));
+                let pod = Pod { meta: Meta { labels, ..pod.meta.clone() }, ..pod.clone() };
+                let object = if pod.node.is_empty() {
+                    pod.asks_for_gpu().then_some(Object::Waiting(pod))
+                } else {
+                    Some(Object::Pod(pod))
+                };
+                sightings.extend(object.map(|object| Sighting { during, object }));
+            }
+        }
+        Ok(sightings)
+    }
+
+    /// When pods that left no completion time, as evicted ones, were first seen to have ended.
+    fn unclean_ends(&self, details: &Details) -> Result<BTreeMap<String, Second>> {
+        let is_plain =
+            |uid: &&String| uid.chars().all(|character| character.is_ascii_alphanumeric() || "-/".contains(character));
+        let unclean = details.ended.0.keys().filter(is_plain).filter(|uid| details.completed.time(uid).is_none());
+        let mut ends = BTreeMap::new();
+        for uids in unclean.map(String::as_str).collect::<Vec<_>>().chunks(UIDS_PER_QUERY) {
+            let phases =
+                ByPod::new(self.samples("kube_pod_status_phase", &format!(r#"{ENDED},uid=~"{}""#, uids.join("|")))?);
+            for (uid, own) in phases.0 {
+                let first = own
+                    .iter()
+                    .flat_map(|series| &series.samples)
+                    .filter(|&&(_, value)| value == 1.0)
+                    .map(|&(time, _)| time)
+                    .min();
+                ends.extend(first.map(|time| (uid, time)));
+            }
+        }
+        Ok(ends)
+    }
+
+    fn pod(&self, uid: &str, infos: &[&Series], details: &Details) -> Pod {
+        // A new series begins whenever the node or an address is set.
+        let info =
+            infos.iter().max_by_key(|info| (!info.label("node").is_empty(), info.times().last())).unwrap_or(&infos[0]);
+        let first_bound =
+            infos.iter().filter(|info| !info.label("node").is_empty()).filter_map(|info| info.times().next()).min();
+        let containers = |all| {
+            let resources =
+                |own: Vec<&Series>| self.names.resources(own.into_iter().map(|series| (series, series.value())));
+            grouped(all, |series| series.label("container")).into_iter().map(move |(name, own)| (name, resources(own)))
+        };
+        let sidecars: BTreeSet<&str> =
+            details.sidecars.of(uid).iter().map(|series| series.label("container")).collect();
+        let mut init_containers: Vec<InitContainer> = containers(details.init_requests.of(uid))
+            .map(|(name, resources)| InitContainer { sidecar: sidecars.contains(name), resources })
+            .collect();
+        // Their order is not exported. Sidecars usually come last.
+        init_containers.sort_by_key(|init| init.sidecar);
+        let overhead = [("cpu", &details.cpu_overhead), ("memory", &details.memory_overhead)]
+            .into_iter()
+            .filter_map(|(name, all)| Some((name.into(), (all.of(uid).first()?.value() * 1000.0).round() as u64)));
+        let claims: BTreeSet<_> = details.claims.of(uid).iter().map(|claim| claim.label("claim_name").into()).collect();
+        let completed = details.completed.time(uid).filter(|_| !details.ended.of(uid).is_empty());
+        Pod {
+            meta: Meta {
+                name: info.label("pod").into(),
+                namespace: info.label("namespace").into(),
+                uid: uid.into(),
+                created: details.created.time(uid),
+                annotations: self.names.annotations(details.annotations.of(uid)),
+                ..Meta::default()
+            },
+            node: info.label("node").into(),
+            controller: Some(Controller {
+                kind: info.label("created_by_kind").into(),
+                name: info.label("created_by_name").into(),
+            })
+            .filter(|controller| !["", "<none>"].contains(&controller.kind.as_str())),
+            scheduled: details.scheduled.time(uid).or(details.started.time(uid)).or(first_bound),
+            finish: completed.map(|time| Finish { containers: Some(time), ..Finish::default() }),
+            requests: Requests {
+                containers: containers(details.requests.of(uid)).map(|(_, resources)| resources).collect(),
+                init_containers,
+                overhead: overhead.collect(),
+                pod_level: Resources::new(),
+            },
+            claims: claims.into_iter().collect(),
+            stands_for_unknown: false,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Series, and the states that their scrapes show.
+
+use std::collections::BTreeMap;
+
+use slicebook_engine::cluster::Labels;
+use slicebook_engine::text::Text;
+use slicebook_engine::time::{Second, Span};
+
+pub struct Series {
+    pub labels: Labels,
+    /// In order of time.
+    pub samples: Vec<(Second, f64)>,
+}
+
+impl Series {
+    /// Where a scrape's own labels clash with its target's, Prometheus renames them.
+    pub fn label(&self, key: &str) -> &str {
+        self.labels.get(format!("exported_{key}").as_str()).or_else(|| self.labels.get(key)).map_or("", Text::as_str)
+    }
+
+    pub fn value(&self) -> f64 {
+        self.samples.last().map_or(0.0, |&(_, value)| value)
+    }
+
+    pub fn times(&self) -> impl Iterator<Item = Second> {
+        self.samples.iter().map(|&(time, _)| time)
+    }
+}
+
+pub fn grouped<'a, K: Ord>(all: &'a [Series], key: impl Fn(&'a Series) -> K) -> BTreeMap<K, Vec<&'a Series>> {
+    let mut groups: BTreeMap<K, Vec<&Series>> = BTreeMap::new();
+    all.iter().for_each(|series| groups.entry(key(series)).or_default().push(series));
+    groups
+}
+
+/// The times at which any of them was scraped, in order.
+pub fn scrapes<'a>(all: impl IntoIterator<Item = &'a Series>) -> Vec<Second> {
+    let mut times: Vec<Second> = all.into_iter().flat_map(Series::times).collect();
+    times.sort_unstable();
+    times.dedup();
+    times
+}
+
+/// The usual time between scrapes.
+#[derive(Clone, Copy)]
+pub struct Interval(pub Second);
+
+impl Interval {
+    pub fn of<'a>(all: impl IntoIterator<Item = &'a Series>) -> Option<Interval> {
+        let longest = all.into_iter().max_by_key(|series| series.samples.len())?;
+        let mut steps: Vec<Second> = longest.samples.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+        steps.sort_unstable();
+        steps.get(steps.len().checked_sub(1)? / 2).map(|&step| Interval(step.max(1)))
+    }
+
+    /// One failed scrape is no break.
+    pub fn bridges(self, earlier: Second, later: Second) -> bool {
+        (later - earlier) * 2 <= self.0 * 5
+    }
+
+    /// The periods through which `times` go on without a break.
+    pub fn unbroken(self, times: &[Second]) -> Vec<Span> {
+        Span::union(
+            times.windows(2).filter(|pair| self.bridges(pair[0], pair[1])).map(|pair| Span::new(pair[0], pair[1])),
+        )
+    }
+
+    /// The value of the scrape at `time`. A store that merges replicas can shift some series a little.
+    pub fn value_at(self, series: &Series, time: Second) -> Option<f64> {
+        let next = series.samples.partition_point(|&(scraped, _)| scraped * 2 <= time * 2 - self.0);
+        series.samples.get(next).filter(|&&(scraped, _)| scraped * 2 <= time * 2 + self.0).map(|&(_, value)| value)
+    }
+
+    /// Each state, from its first scrape until the next state's, or else until its own last.
+    pub fn runs<T: PartialEq>(self, times: &[Second], mut state: impl FnMut(Second) -> T) -> Vec<(Span, T)> {
+        let mut runs: Vec<(Span, T)> = Vec::new();
+        for &time in times {
+            let state = state(time);
+            if let Some((span, last)) = runs.last_mut().filter(|(span, _)| self.bridges(span.end, time)) {
+                span.end = time;
+                if *last == state {
+                    continue;
+                }
+            }
+            runs.push((Span::new(time, time), state));
+        }
+        runs
+    }
+
+    /// For each run of `times`, which of `all` were there and with what values.
+    pub fn states<'a>(self, times: &[Second], all: &[&'a Series]) -> Vec<(Span, Vec<(&'a Series, f64)>)> {
+        let present = |time| {
+            all.iter()
+                .enumerate()
+                .filter_map(|(place, series)| Some((place, self.value_at(series, time)?)))
+                .collect::<Vec<_>>()
+        };
+        let named = |state: Vec<(usize, f64)>| state.into_iter().map(|(place, value)| (all[place], value)).collect();
+        self.runs(times, present).into_iter().map(|(span, state)| (span, named(state))).collect()
+    }
+}

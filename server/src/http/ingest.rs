@@ -1,0 +1,80 @@
+//! `/api/v1/ingest`. Only 422 tells a collector to give a batch up; after any other failure it tries again.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, to_bytes};
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use slicebook_collector::wire::{self, CLOCK_HEADER, PACKED_BYTES_MAX, Receipt, UnpackError};
+use slicebook_engine::delivery::SKEW_MAX;
+use slicebook_engine::text::Text;
+use slicebook_engine::time::Second;
+use tokio::sync::Semaphore;
+
+use super::access::bearer;
+use super::{Refusal, Server, Shared, our_fault};
+use crate::ingest::Prepared;
+use crate::store::{Role, Verdict};
+
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
+/// Each can hold a body. Beyond these, collectors are told to come back.
+static RECEIVING: Semaphore = Semaphore::const_new(256);
+/// A batch can unpack to a large cluster's whole state.
+static UNPACKING: Semaphore = Semaphore::const_new(4);
+
+async fn cluster(server: &Server, headers: &HeaderMap) -> Result<Text, Refusal> {
+    server.database()?;
+    let remedy = "Make one on the server with `slicebook token create --cluster NAME`.";
+    match server.role(bearer(headers)).await? {
+        Some(Role::Collector(cluster)) => Ok(cluster),
+        Some(Role::Admin) => Err(Refusal(StatusCode::FORBIDDEN, format!("this is not a collector's token. {remedy}"))),
+        None => Err(Refusal(StatusCode::UNAUTHORIZED, format!("the token is not known. {remedy}"))),
+    }
+}
+
+pub async fn greet(State(server): Shared, headers: HeaderMap) -> Result<Json<Receipt>, Refusal> {
+    Ok(Json(Receipt { cluster: cluster(&server, &headers).await?, is_new: false }))
+}
+
+pub async fn deliver(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Json<Receipt>, Refusal> {
+    let (cluster, (_, ingest)) = (cluster(&server, &headers).await?, server.database()?);
+    let _turn =
+        RECEIVING.try_acquire().map_err(|_| Refusal(StatusCode::TOO_MANY_REQUESTS, "the server is busy.".into()))?;
+    let sent: Option<Second> = headers.get(CLOCK_HEADER).and_then(|time| time.to_str().ok()?.parse().ok());
+    let sent =
+        sent.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("the header {CLOCK_HEADER} is missing.")))?;
+    let skew = sent.saturating_sub(crate::now());
+    let packed = tokio::time::timeout(UPLOAD_TIMEOUT, to_bytes(body, PACKED_BYTES_MAX)).await.ok().and_then(Result::ok);
+    let packed = packed
+        .ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, "the body did not arrive whole, or is over 32 MiB.".into()))?;
+
+    let (turn, own) = (UNPACKING.acquire().await.map_err(our_fault)?, cluster.clone());
+    let prepare = move || {
+        let _turn = turn;
+        wire::unpack(&packed).map(|delivery| Prepared::new(&own, delivery, &packed))
+    };
+    let prepared = tokio::task::spawn_blocking(prepare).await.map_err(our_fault)?.map_err(|error| match error {
+        UnpackError::Newer(format) => Refusal(
+            StatusCode::CONFLICT,
+            format!("batches of format {format} are from a newer Slicebook. Upgrade the server."),
+        ),
+        UnpackError::Unreadable(cause) => {
+            Refusal(StatusCode::UNPROCESSABLE_ENTITY, format!("it cannot be read: {cause}."))
+        }
+    })?;
+    // The wrong clock may be the server's, so the collector keeps the batch.
+    if skew.unsigned_abs() > SKEW_MAX as u64 {
+        let side = if skew > 0 { "ahead of" } else { "behind" };
+        let cause = format!(
+            "its time is {} min {side} the server's. Batches wait until the clocks agree.",
+            skew.unsigned_abs() / 60
+        );
+        ingest.note_refusal(&cluster, prepared.node(), &cause).await.map_err(our_fault)?;
+        return Err(Refusal(StatusCode::CONFLICT, cause));
+    }
+    match ingest.take(&cluster, prepared).await.map_err(our_fault)? {
+        Verdict::Refused(cause) => Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, cause)),
+        verdict => Ok(Json(Receipt { cluster, is_new: verdict == Verdict::Stored })),
+    }
+}

@@ -1,0 +1,62 @@
+//! The periods that each source has stored, and taking one back.
+
+use anyhow::{Result, anyhow};
+use slicebook_engine::cluster::Source;
+use slicebook_engine::time::Span;
+
+use super::{Store, block};
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Import {
+    pub cluster: String,
+    pub source: Source,
+    pub covered: Span,
+}
+
+impl Store {
+    /// Files by the period that each import named; a watch's and Prometheus's by unbroken periods.
+    pub async fn imports(&self) -> Result<Vec<Import>> {
+        let query = sqlx::query_as(
+            "SELECT DISTINCT cluster, source, starts, ends FROM blocks WHERE starts < ends ORDER BY cluster, source, starts, ends",
+        );
+        let rows: Vec<(String, String, i64, i64)> = query.fetch_all(&self.pool).await?;
+        let import = |(cluster, source, start, end): (String, String, _, _)| {
+            Ok(Import {
+                cluster,
+                source: source.parse().map_err(|cause: String| anyhow!(cause))?,
+                covered: Span::new(start, end),
+            })
+        };
+        let mut imports = rows.into_iter().map(import).collect::<Result<Vec<_>>>()?;
+        imports.dedup_by(|later, earlier| {
+            let is_alike = (&later.cluster, later.source) == (&earlier.cluster, earlier.source);
+            let goes_on = is_alike && later.source != Source::Files && later.covered.start <= earlier.covered.end;
+            if goes_on {
+                earlier.covered = earlier.covered.hull(later.covered);
+            }
+            goes_on
+        });
+        Ok(imports)
+    }
+
+    pub async fn remove(&self, Import { cluster, source, covered }: &Import) -> Result<()> {
+        let mut transaction = self.begin_writing().await?;
+        let within =
+            |statement| sqlx::query(statement).bind(cluster).bind(source.name()).bind(covered.start).bind(covered.end);
+        let listing = "SELECT digest, starts, ends FROM blocks WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4";
+        for row in within(listing).fetch_all(&mut *transaction).await? {
+            let (digest, start, end): (String, i64, i64) = sqlx::FromRow::from_row(&row)?;
+            if *source != Source::Files || Span::new(start, end) == *covered {
+                block::delete(&mut transaction, &digest).await?;
+            }
+        }
+        within("DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4")
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query("UPDATE clusters SET removals = removals + 1 WHERE name = $1")
+            .bind(cluster)
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+}
