@@ -4,6 +4,10 @@
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/browser.rs"]
 mod browser;
+mod collecting;
+#[expect(dead_code, reason = "it is the tests' driver")]
+#[path = "../end_to_end/collector.rs"]
+mod collector;
 mod in_browser;
 mod planning;
 #[expect(dead_code, reason = "it is the tests' driver")]
@@ -25,7 +29,9 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 6] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 8] = [
+        ("node-collector", &collecting::node_collector),
+        ("ingest", &collecting::ingest),
         ("chromium", &in_browser::run),
         ("plans", &planning::run),
         ("page", &first_page),
@@ -158,7 +164,7 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
     let (time, memory) = measure(&[PROGRAM, "report", "--database", database, "--group-by", "label:team"])?;
     println!("  report from the database, without a server: {time:.1?}, {memory} MB");
 
-    let server = Server::start(&format!("--database {database}"));
+    let server = Server::start(&format!("--database {database} {}", collector::KNOWS_TOKEN));
     for (name, request) in [
         ("a month by label and day", format!("report?{MONTH}&group_by=label:team&bin=day")),
         ("the same with shared idle", format!("report?{MONTH}&group_by=label:team&bin=day&share_idle")),
@@ -176,5 +182,11 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
         let runs = if first > Duration::from_secs(1) { 3 } else { 21 };
         println!("  {name}: {:.1?} (the first time {first:.1?})", median(runs, |_| server.time(&request))?);
     }
+    println!("  from a watch's delivery to a report with it: {:.1?}", collecting::freshness(&server.running)?);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.running.process.child.id()))?;
+    println!(
+        "  the server's memory: {}",
+        Vec::from_iter(status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"))).join(", ")
+    );
     Ok(())
 }

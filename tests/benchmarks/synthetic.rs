@@ -20,7 +20,7 @@ fn lanes(node: usize) -> (&'static str, i64) {
     if node.is_multiple_of(5) { ("mig-2g.10gb=1 cpu=2 memory=8Gi", 24) } else { ("gpu=1 cpu=6 memory=24Gi", 8) }
 }
 
-fn gpu_node(index: usize) -> Object {
+pub fn gpu_node(index: usize) -> Object {
     let node = node(&format!("node-{index}")).instance_type("p4d.24xlarge").region("us-east-1");
     let node = node.nvidia(&format!("gpu.product={A100_40} gpu.count=8 gpu.memory=40960"));
     match lanes(index).1 {

@@ -8,6 +8,8 @@ use axum::Router;
 use axum::http::{HeaderMap, Response};
 use bytes::Bytes;
 use serde_json::{Value, json};
+pub use slicebook_collector::clock::host_time as now;
+use sqlx::Connection;
 use tokio::runtime::Runtime;
 
 use crate::program::{Home, Server};
@@ -132,4 +134,12 @@ impl Server {
     }
 }
 
-pub use slicebook_collector::clock::host_time as now;
+/// One number from a database that may be in use.
+pub fn count(database: &Path, query: &'static str) -> i64 {
+    sqlx::any::install_default_drivers();
+    let count = async {
+        let mut connection = sqlx::AnyConnection::connect(&format!("sqlite://{}", database.display())).await?;
+        sqlx::query_scalar(query).fetch_one(&mut connection).await
+    };
+    RUNTIME.block_on(count).unwrap()
+}

@@ -66,18 +66,7 @@ fn repeats_late_batches_and_compaction_change_nothing() {
     fastrand::Rng::with_seed(1).shuffle(&mut all[700..]);
     all.swap(0, 400);
     assert!(all.iter().all(|delivery| server.takes(delivery)));
-    let rows = |table: &'static str| {
-        let count = async {
-            sqlx::any::install_default_drivers();
-            let pool = sqlx::AnyPool::connect(&format!(
-                "sqlite://{}",
-                home.path(".local/share/slicebook/slicebook.db").display()
-            ))
-            .await?;
-            sqlx::query_scalar::<_, i64>(table).fetch_one(&pool).await
-        };
-        RUNTIME.block_on(count).unwrap()
-    };
+    let rows = |query| count(&home.path(".local/share/slicebook/slicebook.db"), query);
     sees(|| json!([rows("SELECT COUNT(*) FROM blocks") < 100, rows("SELECT COUNT(*) FROM inbox")]), &["[true,10]"]);
     assert!(all.iter().step_by(20).all(|delivery| !server.takes(delivery)));
 

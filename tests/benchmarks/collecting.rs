@@ -1,0 +1,209 @@
+//! What the node collector costs its node, and what the server can take in.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use fastrand::Rng;
+use serde_json::{Value, json};
+use slicebook_collector::wire;
+use slicebook_engine::cluster::{Card, Instance, Link, Sighting, read_item};
+use slicebook_engine::delivery::{Content, Delivery};
+use slicebook_engine::time::{HOUR, Span, rfc3339};
+use slicebook_engine::usage::{DeviceId, Gauge, Holder, Moment, Reading, Usage};
+
+use crate::collector::*;
+use crate::program::{Home, Server};
+use crate::synthetic;
+
+const CARDS: u32 = 8;
+const INSTANCES: u32 = 7;
+const MEASURED_FOR: Duration = Duration::from_secs(180);
+const NODES: usize = 100;
+const HOURS: i64 = 4;
+const CONNECTIONS: usize = 32;
+
+fn devices() -> impl Iterator<Item = (u32, u32)> {
+    (0..CARDS).flat_map(|card| (0..INSTANCES).map(move |id| (card, id)))
+}
+
+/// Every source at once, with a pod and a process on each of 56 instances.
+pub fn node_collector() -> Result<()> {
+    let build = [
+        "build",
+        "--release",
+        "--locked",
+        "--quiet",
+        "--package",
+        "slicebook-collector",
+        "--package",
+        "slicebook-test-nvml",
+    ];
+    ensure!(Command::new(env!("CARGO")).args(build).status()?.success(), "the collector did not build");
+    let (home, gpm) = (Home::new(), json!([90.0, 50.0, 20.0, 30.0]));
+    let (mut cut, mut pods, mut page) = (vec![Vec::new(); CARDS as usize], Vec::new(), String::new());
+    for ((card, id), pid) in devices().zip(100..) {
+        let uuid = format!("MIG-{card}-{id}");
+        cut[card as usize]
+            .push(with(instance(id, id, "1g.10gb", id), json!({"uuid": uuid, "gpm": gpm, "processes": [[pid, 900]]})));
+        pods.extend(pod_resources("lab", &format!("server-{pid}"), &[granted("nvidia.com/mig-1g.10gb", &uuid)]));
+        std::fs::create_dir_all(home.path(&format!("proc/{pid}")))?;
+        home.write(&format!("proc/{pid}/cgroup"), format!("0::/kubepods/pod{pid:036}/{pid:064}"));
+        for field in slicebook_engine::usage::dcgm::field_names() {
+            page += &format!(
+                r#"DCGM_FI_{field}{{gpu="{card}",UUID="GPU-{card}",modelName="NVIDIA H100 80GB HBM3",GPU_I_PROFILE="1g.10gb",GPU_I_ID="{id}",Hostname="n1",namespace="lab",pod="server-{pid}"}} 0.5"#
+            );
+            page.push('\n');
+        }
+    }
+    let cards = (0..)
+        .zip(cut)
+        .map(|(minor, own)| with(card("NVIDIA H100 80GB HBM3", minor), json!({"gpm": gpm, "instances": own})));
+    home.set_machine(&json!({"cards": cards.collect::<Value>()}));
+    home.kubelet(pods);
+    let (exporter, server) = (listen(Router::new().fallback(async move || page)), home.serve(KNOWS_TOKEN));
+    let collector =
+        home.start(home.node_collector(&format!("node --dcgm {exporter} --listen 127.0.0.1:0"), &server.url));
+    std::thread::sleep(MEASURED_FOR);
+
+    let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", collector.child.id()));
+    let ticks: f64 = read("stat")?.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
+    let peak: f64 = read("status")?
+        .split_once("VmHWM:")
+        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok())
+        .context("VmHWM")?;
+    let node = server.ask("sources")["clusters"][0]["nodes"][0].clone();
+    ensure!(node["presence"]["health"] == "Live", "{node}");
+    // A tick is a hundredth of a second, so ticks a second are percent.
+    println!(
+        "The node collector, on {}: {:.1} MB at its peak, {:.2}% of a core",
+        node["hardware"],
+        peak * 1.024e-3,
+        ticks / MEASURED_FOR.as_secs_f64()
+    );
+    Ok(())
+}
+
+fn pack(node: &str, sequence: u32, content: Content) -> Vec<u8> {
+    wire::pack(&Delivery {
+        format: Delivery::FORMAT,
+        node: node.into(),
+        epoch: 1,
+        sequence,
+        version: "0".into(),
+        gaps: Vec::new(),
+        content,
+    })
+}
+
+fn deliver(agent: &ureq::Agent, server: &Server, packed: &[u8]) -> Result<()> {
+    let request = agent.post(format!("{}api/v1/ingest", server.url)).header("authorization", format!("Bearer {TOKEN}"));
+    ensure!(request.header(wire::CLOCK_HEADER, now()).send(packed)?.body_mut().read_to_string()?.contains("true"));
+    Ok(())
+}
+
+/// A minute of one node. Every gauge is noise over its whole range, which is the hardest to compress.
+fn minute(node: usize, start: i64, random: &mut Rng) -> Content {
+    let uuid = |card| format!("GPU-{node:08}-0000-0000-0000-{card:012}");
+    let device = |(card, id)| DeviceId { card: uuid(card).into(), instance: Some(id) };
+    let instance = |id| Instance {
+        id,
+        profile: Some("1g.10gb".into()),
+        uuids: vec![format!("MIG-{id:036}").into()],
+        ..Instance::default()
+    };
+    let holder = |(card, id)| Holder {
+        namespace: "lab".into(),
+        pod: format!("server-{node}-{card}-{id}-{}", start / HOUR).into(),
+        container: "main".into(),
+        device: Some(device((card, id))),
+        granted: Some(format!("MIG-{id:036}").into()),
+    };
+    let sample = |time| {
+        let mut reading = || {
+            Reading(Gauge::ALL.map(|gauge| Some(random.u32(..=if gauge == Gauge::MemoryUsed { 9984 } else { 1000 }))))
+        };
+        let moment = Moment {
+            cards: (0..CARDS)
+                .map(|card| Card {
+                    uuid: uuid(card).into(),
+                    instances: (0..INSTANCES).map(instance).collect(),
+                    ..Card::default()
+                })
+                .collect(),
+            readings: devices().map(|each| (device(each), reading())).collect(),
+            holders: devices().map(holder).collect(),
+            ..Moment::default()
+        };
+        Usage::of(Span::new(time, time + 15), moment)
+    };
+    Content {
+        usage: Some(Usage::merged((start..start + 60).step_by(15).map(sample))),
+        ..Content::empty(Span::new(start, start + 60))
+    }
+}
+
+pub fn ingest() -> Result<()> {
+    let (home, mut random, start) = (Home::new(), Rng::with_seed(3), now() - HOURS * HOUR);
+    let turns = (0..HOURS * 60).flat_map(|number| (0..NODES).map(move |node| (number, node)));
+    let all: Vec<_> = turns
+        .map(|(number, node)| {
+            pack(&format!("node-{node}"), number as u32, minute(node, start + number * 60, &mut random))
+        })
+        .collect();
+    let samples = (all.len() * 4 * devices().count()) as f64;
+    let mut server = home.serve(&format!("{KNOWS_TOKEN} --database sqlite://costs.db"));
+    let (next, began) = (AtomicUsize::new(0), Instant::now());
+    std::thread::scope(|scope| {
+        let work = || {
+            let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+            std::iter::from_fn(|| all.get(next.fetch_add(1, Ordering::Relaxed)))
+                .try_for_each(|packed| deliver(&agent, &server, packed))
+        };
+        let senders: Vec<_> = (0..CONNECTIONS).map(|_| scope.spawn(work)).collect();
+        senders.into_iter().try_for_each(|sender| sender.join().expect("no sender panics"))
+    })?;
+    let committed = began.elapsed();
+    while count(&home.path("costs.db"), "SELECT COUNT(*) FROM inbox") > 0 {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let compacted = began.elapsed();
+    server.process.terminate();
+    let [wire, stored] = [
+        all.iter().map(|packed| packed.len() as i64).sum(),
+        count(&home.path("costs.db"), "SELECT SUM(LENGTH(body)) FROM usage"),
+    ];
+    println!(
+        "Ingest of {samples} samples: {:.0} a second committed, {:.0} with their compaction. Bytes a sample: {:.1} sent, {:.1} in blocks, {:.1} in the whole file",
+        samples / committed.as_secs_f64(),
+        samples / compacted.as_secs_f64(),
+        wire as f64 / samples,
+        stored as f64 / samples,
+        home.path("costs.db").metadata()?.len() as f64 / samples
+    );
+    Ok(())
+}
+
+/// From a watch's delivery to the first report with its new pod, on a server that already holds some history.
+pub fn freshness(server: &Server) -> Result<Duration> {
+    let (agent, start) = (ureq::Agent::config_builder().proxy(None).build().new_agent(), now() - 60);
+    crate::median(5, |part| {
+        let covered = Span::new(start + 5 * part as i64, start + 5 * (part as i64 + 1));
+        let pod = slicebook_test_kit::pod(&format!("new-{part}/pod"), "gpu=1")
+            .on("node-1000001")
+            .bound(&rfc3339(covered.start));
+        let sightings = [synthetic::gpu_node(1_000_001), pod]
+            .map(|object| Ok(Sighting::since(covered.start, read_item(&object.0, "List")?.context("kept")?)));
+        let link = Some(Link { run: 1, first: part as u32, last: part as u32, lists_everything: part == 0 });
+        let content =
+            Content { link, sightings: sightings.into_iter().collect::<Result<_>>()?, ..Content::empty(covered) };
+        let began = Instant::now();
+        deliver(&agent, server, &pack("", part as u32, content))?;
+        while !server.ask("report?range=now&group_by=namespace").to_string().contains(&format!("new-{part}")) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(began.elapsed())
+    })
+}
