@@ -18,6 +18,11 @@ pub trait Outlet {
     fn losses(&mut self) -> Vec<Gap> {
         Vec::new()
     }
+
+    /// Whether the server has asked for a full listing since this was last called.
+    fn wants_listing(&mut self) -> bool {
+        false
+    }
 }
 
 pub struct Sender<O> {
@@ -71,6 +76,9 @@ impl<O: Outlet> Sender<O> {
             let wait = if gap.cause == Loss::Refused { RETELL_EVERY } else { 0 };
             self.retell_from.get_or_insert(self.last_told.min(now) + wait);
             self.declare(gap);
+        }
+        if self.outlet.wants_listing() {
+            self.retell_from.get_or_insert(0);
         }
         self.retell_from.is_some_and(|from| from <= now)
     }

@@ -19,6 +19,8 @@ pub struct Receipt {
     pub cluster: Text,
     /// False for a repeat, and for a mere greeting.
     pub is_new: bool,
+    /// It lacks the delivery before this one, and so must be told how everything stands.
+    pub wants_listing: bool,
 }
 
 pub fn pack(delivery: &Delivery) -> Vec<u8> {

@@ -66,8 +66,8 @@ impl Ingest {
             Err(cause) => Verdict::Refused(cause),
         };
         match &verdict {
-            Verdict::Stored => self.metrics.count_delivery("stored", samples),
-            Verdict::Repeated => self.metrics.count_delivery("repeated", 0),
+            Verdict::Taken { is_new: true, .. } => self.metrics.count_delivery("stored", samples),
+            Verdict::Taken { is_new: false, .. } => self.metrics.count_delivery("repeated", 0),
             Verdict::Refused(cause) => self.note_refusal(cluster, &node, cause).await?,
         }
         Ok(verdict)
@@ -113,7 +113,7 @@ impl Outlet for OwnOutlet {
     async fn put(&mut self, delivery: Delivery) -> Result<(), Loss> {
         let packed = wire::pack(&delivery);
         match self.ingest.take(&self.cluster, Prepared::new(&self.cluster, delivery, &packed)).await {
-            Ok(Verdict::Stored | Verdict::Repeated) => Ok(()),
+            Ok(Verdict::Taken { .. }) => Ok(()),
             Ok(Verdict::Refused(cause)) => {
                 _ = self.refusals.try_send(cause);
                 Err(Loss::Refused)

@@ -7,7 +7,7 @@ use slicebook_engine::time::{HOUR, Span, rfc3339};
 use slicebook_test_kit::{A100_80, Object, a100_node, dump, namespace, node, pod};
 
 use crate::collector::{field, now, varint};
-use crate::kubernetes::{free_port, tool};
+use crate::kubernetes::tool;
 use crate::program::*;
 
 const SCRAPE: i64 = 60;
@@ -45,7 +45,7 @@ fn history(period: Span) -> Vec<Life> {
     ];
     for (node, life, resource, lanes) in nodes {
         let name = node.0["metadata"]["name"].as_str().unwrap().to_owned();
-        let node = node.created(&rfc3339(life.start)).set("spec providerID", format!("synthetic://{name}"));
+        let node = node.created(&rfc3339(life.start));
         lives.push(Life { object: node.deleted(&rfc3339(life.end)), listed: life, ended: None });
         for lane in 0..lanes {
             let mut start = life.start + random.i64(0..HOUR);

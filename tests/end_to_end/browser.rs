@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::program::{Process, eventually};
+use crate::program::{Process, eventually, free_port};
 
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
@@ -49,10 +49,12 @@ impl Browser {
     }
 
     fn with_options(url: &str, mut options: Value) -> Browser {
-        let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
+        // With port 0 it takes a free port of IPv6, and fails if the same one of IPv4 is in use.
+        let port = free_port();
+        let driver = Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::piped()).spawn();
         let mut driver = Process { child: driver.expect("chromedriver is missing. tests/run installs it"), log: None };
         let mut lines = BufReader::new(driver.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let port = lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.replace('.', ""))).unwrap();
+        assert!(lines.any(|line| line.contains("started successfully")), "chromedriver did not start");
 
         let downloads = TempDir::new().unwrap();
         let mut arguments =

@@ -1,11 +1,10 @@
 //! A real etcd, API server and scheduler on loopback. There is no kubelet, so nodes are mere objects.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::program::{Home, Process, eventually, feed};
+use crate::program::{Home, Process, eventually, feed, free_port};
 
 const ADMIN_TOKEN: &str = "synthetic-cluster-admin";
 
@@ -14,13 +13,6 @@ pub fn tool(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools/bin").join(name);
     assert!(path.exists(), "{name} is missing. tests/run installs it");
     path
-}
-
-/// Below the range that the system hands out by itself, so that no other test takes it meanwhile.
-pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(15_000..30_000))
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
 }
 
 pub fn kubeconfig(url: &str, token: &str) -> String {

@@ -133,7 +133,7 @@ fn cards_instances_processes_and_holders_arrive() {
         values("processes", "/owner"),
         json!([{"pod": {"uid": POD_UID, "container_id": "ab".repeat(32)}}, "unknown", "host"])
     );
-    assert_eq!(values("troubles", "/part"), json!(["Everything of card 3"]));
+    assert_eq!(values("troubles", "/part"), json!(["Card 3"]));
     sees(
         || status(&server),
         &["Incomplete", "1 × unreadable card", "4 MIG instances", "Xid", "\"is_outside_cluster\":true"],
@@ -169,10 +169,7 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
 fn a_card_that_hangs_silences_no_other() {
     let home = Home::new();
     home.set_machine(&json!({"cards": [with(card(A100, 0), json!({"hangs": true})), card(A100, 1)]}));
-    assert_mentions(
-        &probe(&home, ""),
-        &["Everything of card 0: the driver does not answer", "memory 1024 of 81920 MiB, kernel 40%"],
-    );
+    assert_mentions(&probe(&home, ""), &["Card 0: the driver does not answer", "memory 1024 of 81920 MiB, kernel 40%"]);
 }
 
 #[test]
@@ -266,4 +263,15 @@ fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
             .lines()
             .all(|line| serde_json::from_str::<Value>(line).is_ok_and(|line| line["message"].is_string()))
     );
+}
+
+#[test]
+fn a_server_that_lost_its_database_is_told_everything_again() {
+    let (home, address) = (Home::new(), format!("127.0.0.1:{}", free_port()));
+    home.set_machine(&json!({"cards": [card("NVIDIA H100 80GB HBM3", 0)]}));
+    let _collector = home.start(home.node_collector("node --interval 1", &format!("http://{address}")));
+    for database in ["first.db", "second.db"] {
+        let _server = home.serve(&format!("{KNOWS_TOKEN} --listen {address} --database sqlite://{database}"));
+        sees(|| json!([count(&home.path(database), "SELECT COUNT(*) FROM blocks") > 0]), &["true"]);
+    }
 }

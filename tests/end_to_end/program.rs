@@ -2,8 +2,11 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -91,6 +94,14 @@ impl Home {
         command.env("SLICEBOOK_LISTEN", "127.0.0.1:0");
         Server::of(self.start(command))
     }
+}
+
+/// Below the range from which the system gives ports to connections, and never the same one twice.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(15_000..30_000).into());
+    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 pub fn feed(mut command: Command, input: &[u8]) -> Output {

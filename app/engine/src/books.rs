@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::cluster::{Facts, GPU_FRACTION, GPU_FRACTION_DEVICES, GPU_FRACTION_MEMORY, HAMI_REGISTER, HASH_LABELS};
 use crate::delivery::Collector;
-use crate::ledger::{Ledger, Overcrowded, Site};
+use crate::ledger::{Ledger, Site};
 use crate::price::{Curve, Machine, PriceRow, Pricer, Prices};
 use crate::text::Text;
 use crate::time::{HOUR, Span};
@@ -14,8 +14,6 @@ const BILL_MAX: f64 = 4e12;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BooksError {
-    #[error(transparent)]
-    Overcrowded(#[from] Overcrowded),
     #[error(
         "at these prices all nodes together cost more than 4 trillion {0}, which is the limit. Check the prices, or keep the books in a larger currency."
     )]
@@ -74,7 +72,7 @@ fn checked_curves(ledger: &Ledger, prices: &Prices) -> Result<Arc<[Curve]>, Book
 
 impl Books {
     pub fn open(facts: Facts, prices: Prices, provenance: Provenance) -> Result<Books, BooksError> {
-        let ledger = Ledger::build(&facts, &Pricer::new(&prices))?;
+        let ledger = Ledger::build(&facts, &Pricer::new(&prices));
         let curves = checked_curves(&ledger, &prices)?;
         Ok(Books {
             provenance,
@@ -100,7 +98,7 @@ impl Books {
         };
         let (ledger, label_keys) = match cards(&prices) == cards(&self.prices) {
             true => (self.ledger.clone(), self.label_keys.clone()),
-            false => (Arc::new(Ledger::build(&self.facts, &Pricer::new(&prices))?), OnceLock::new()),
+            false => (Arc::new(Ledger::build(&self.facts, &Pricer::new(&prices))), OnceLock::new()),
         };
         let curves = checked_curves(&ledger, &prices)?;
         Ok(Books { ledger, curves, label_keys, prices, standing: OnceLock::new(), ..self.clone() })

@@ -1,5 +1,7 @@
 //! Lists and watches the kinds that accounting needs. It only reads.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -17,6 +19,7 @@ use slicebook_engine::usage::Trouble;
 use crate::clock::Clock;
 
 const PAGE_OBJECTS: u32 = 500;
+const UNREADABLE_NAMED_MAX: usize = 10;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -60,6 +63,41 @@ pub struct Api {
     pub url: String,
     /// Its name in the kubeconfig. `None` inside a pod.
     pub cluster: Option<String>,
+    pub(super) unreadable: Unreadable,
+}
+
+/// The objects that could not be read, by UID. Anyone who can make a pod could otherwise stop the watch.
+#[derive(Clone, Default)]
+pub struct Unreadable(Arc<Mutex<BTreeMap<String, Trouble>>>);
+
+impl Unreadable {
+    fn all(&self) -> MutexGuard<'_, BTreeMap<String, Trouble>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn read(&self, item: &Value, list_kind: &str, is_deletion: bool) -> Option<Object> {
+        let field = |name: &str| item["metadata"][name].as_str().unwrap_or_default();
+        let read = read_item(item, list_kind);
+        self.all().remove(field("uid"));
+        if let (Err(error), false) = (&read, is_deletion) {
+            let path = format!("{}/{}", field("namespace"), field("name"));
+            let trouble = Trouble {
+                part: format!("{} {}", list_kind.trim_end_matches("List"), path.trim_start_matches('/')),
+                cause: format!("it cannot be read, and is not counted: {error}"),
+                remedy: "Correct or delete it.".into(),
+            };
+            self.all().insert(field("uid").into(), trouble);
+        }
+        read.ok().flatten()
+    }
+
+    pub fn troubles(&self) -> Vec<Trouble> {
+        self.all().values().take(UNREADABLE_NAMED_MAX).cloned().collect()
+    }
+
+    pub fn forget(&self) {
+        self.all().clear();
+    }
 }
 
 pub fn status_code(error: &anyhow::Error) -> Option<u16> {
@@ -85,7 +123,12 @@ impl Api {
                 }
                 None => (Config::infer().await.map_err(|_| anyhow!(missing))?, None),
             };
-        Ok(Api { url: config.cluster_url.to_string(), client: config.try_into()?, cluster })
+        Ok(Api {
+            url: config.cluster_url.to_string(),
+            client: config.try_into()?,
+            cluster,
+            unreadable: Unreadable::default(),
+        })
     }
 
     /// Objects are dated by the control plane, so observations are too.
@@ -115,7 +158,7 @@ impl Api {
                     reply => reply?,
                 };
                 for item in list["items"].as_array().into_iter().flatten() {
-                    read_item(item, kind.list_kind)?.into_iter().for_each(&mut take);
+                    self.unreadable.read(item, kind.list_kind, false).into_iter().for_each(&mut take);
                 }
                 page.continue_token =
                     list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
@@ -130,15 +173,17 @@ impl Api {
     /// What changed after the cursor, until the server ends the watch after `seconds`.
     pub fn watch(&self, cursor: &Cursor, seconds: u32) -> BoxStream<'static, Result<Change>> {
         let request = Request::new(&cursor.path).watch(&WatchParams::default().timeout(seconds), &cursor.version);
-        let (client, list_kind) = (self.client.clone(), cursor.kind.list_kind);
+        let (client, unreadable, list_kind) = (self.client.clone(), self.unreadable.clone(), cursor.kind.list_kind);
         let events =
             async move { anyhow::Ok(client.request_events::<Value>(request?).await?.map(|event| anyhow::Ok(event?))) };
         let change = move |event: WatchEvent<Value>| {
             let is_deletion = matches!(event, WatchEvent::Deleted(_));
             match event {
-                WatchEvent::Added(item) | WatchEvent::Modified(item) | WatchEvent::Deleted(item) => {
-                    Ok(Change { object: read_item(&item, list_kind)?, is_deletion, version: version(&item)? })
-                }
+                WatchEvent::Added(item) | WatchEvent::Modified(item) | WatchEvent::Deleted(item) => Ok(Change {
+                    object: unreadable.read(&item, list_kind, is_deletion),
+                    is_deletion,
+                    version: version(&item)?,
+                }),
                 WatchEvent::Bookmark(mark) => {
                     Ok(Change { object: None, is_deletion, version: mark.metadata.resource_version })
                 }
@@ -170,4 +215,22 @@ impl Api {
 
 fn version(object: &Value) -> Result<String> {
     Ok(object["metadata"]["resourceVersion"].as_str().context("its reply has no resourceVersion")?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Unreadable;
+
+    #[test]
+    fn an_unreadable_object_is_named_until_it_goes() {
+        let metadata = json!({"name": "odd", "namespace": "lab", "uid": "1"});
+        let pod = json!({"metadata": metadata, "spec": {"containers": [{"resources": {"requests": {"cpu": "lots"}}}]}});
+        let unreadable = Unreadable::default();
+        assert!(unreadable.read(&pod, "PodList", false).is_none());
+        assert_eq!(unreadable.troubles()[0].part, "Pod lab/odd");
+        unreadable.read(&pod, "PodList", true);
+        assert_eq!(unreadable.troubles(), []);
+    }
 }

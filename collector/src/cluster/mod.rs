@@ -95,6 +95,7 @@ impl Watch {
         self.api.set(&self.clock).await?;
         let (tracker, cursors, lacking) = (Tracker::default(), Vec::new(), Vec::new());
         let mut run = Run { id: fastrand::u64(..), part: 0, tracker, cursors, lacking, looked: 0, confirmed: 0 };
+        self.api.unreadable.forget();
         let started = self.clock.now();
         for kind in &KINDS {
             self.list(&mut run, kind, |tracker, object| tracker.know(object, started)).await?;
@@ -185,7 +186,10 @@ impl Watch {
         let content = Content {
             link: Some(Link { run: run.id, first: run.part, last: run.part, lists_everything }),
             sightings: run.tracker.take(lists_everything),
-            troubles: forbidden.chain(self.clock.trouble("the API server's")).collect(),
+            troubles: forbidden
+                .chain(self.api.unreadable.troubles())
+                .chain(self.clock.trouble("the API server's"))
+                .collect(),
             ..Content::empty(covered)
         };
         (run.part, run.confirmed) = (run.part + 1, covered.end);

@@ -13,6 +13,9 @@ use slicebook_engine::usage::{DeviceId, Gauge, Reading};
 
 use super::raw;
 
+/// What failed, when nothing of a card could be read.
+pub const WHOLE_CARD: &str = "";
+
 /// GPM wants over 100 ms between its two samples. NVML is open meanwhile, so this is kept short.
 const GPM_WINDOW: Duration = Duration::from_millis(250);
 const GPM_GAUGES: [(GpmMetricId, Gauge); 4] = [
@@ -58,7 +61,7 @@ impl CardReading {
                 this.card.uuid = uuid.into();
                 this.read(&device);
             }
-            Err(error) => this.failures.push(("Everything", error)),
+            Err(error) => this.failures.push((WHOLE_CARD, error)),
         }
         this
     }

@@ -11,7 +11,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use slicebook_engine::usage::{Moment, Trouble};
 
-use super::card::CardReading;
+use super::card::{CardReading, WHOLE_CARD};
 use super::processes::ProcessTable;
 
 /// Without persistence mode, opening sets up every card, which takes seconds each.
@@ -31,6 +31,8 @@ pub struct Driver {
     /// Calls that have not come back. None is made again meanwhile, so that threads do not pile up.
     running: Arc<Mutex<BTreeSet<Task>>>,
     has_worked: bool,
+    /// The kernel had no driver when this started.
+    came_early: bool,
     /// Only a new container gets the files of a driver that was replaced, or installed late.
     pub wants_restart: bool,
 }
@@ -48,9 +50,10 @@ fn explain(error: &NvmlError) -> (String, &'static str) {
             "permission is denied".into(),
             "Run it as root. A container needs the capability SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES=all.",
         ),
-        NvmlError::GpuLost | NvmlError::ResetRequired => {
-            (error.to_string(), "Look for Xid errors in the kernel's log, and reset the card or the node.")
-        }
+        NvmlError::GpuLost | NvmlError::ResetRequired => (
+            "the card has fallen off the bus, or needs a reset".into(),
+            "Look for Xid errors in the kernel's log, and reset the card or the node.",
+        ),
         NvmlError::DriverNotLoaded | NvmlError::LibRmVersionMismatch => {
             (error.to_string(), "If this outlasts a restart of the driver, restart the collector.")
         }
@@ -61,7 +64,14 @@ fn explain(error: &NvmlError) -> (String, &'static str) {
 
 impl Driver {
     pub fn new(library: Option<PathBuf>, processes: ProcessTable) -> Driver {
-        Driver { library, processes, running: Arc::default(), has_worked: false, wants_restart: false }
+        Driver {
+            came_early: !processes.shows_driver(),
+            library,
+            processes,
+            running: Arc::default(),
+            has_worked: false,
+            wants_restart: false,
+        }
     }
 
     /// On a thread of its own, since a call on a failing card can hang for ever.
@@ -93,7 +103,9 @@ impl Driver {
         };
         let opened = self.run(Task::Open, open).await.flatten();
         self.wants_restart = opened.as_ref().is_err_and(|error| {
-            self.has_worked || matches!(error, NvmlError::LibRmVersionMismatch | NvmlError::Timeout)
+            self.has_worked
+                || (self.came_early && self.processes.shows_driver())
+                || matches!(error, NvmlError::LibRmVersionMismatch | NvmlError::Timeout)
         });
         let (count, nvml) = opened.map_err(|error| trouble("NVML".into(), &error))?;
         self.has_worked = true;
@@ -103,8 +115,7 @@ impl Driver {
         };
         let cards = join_all((0..count).map(read)).await;
         _ = self.run(Task::Close, move || drop(nvml)).await;
-        let hung =
-            |index, error| CardReading { failures: vec![("Everything", error)], ..CardReading::unreadable(index) };
+        let hung = |index, error| CardReading { failures: vec![(WHOLE_CARD, error)], ..CardReading::unreadable(index) };
         Ok(self.gather((0..).zip(cards).map(|(index, card)| card.unwrap_or_else(|error| hung(index, error)))))
     }
 
@@ -122,9 +133,10 @@ impl Driver {
             }
         }
         for ((what, _), (error, cards)) in failures {
+            let what = if what == WHOLE_CARD { "Card".into() } else { format!("{what} of card") };
             let numbers: Vec<String> = cards.iter().map(usize::to_string).collect();
             moment.troubles.push(trouble(
-                format!("{what} of card{} {}", if cards.len() > 1 { "s" } else { "" }, numbers.join(", ")),
+                format!("{what}{} {}", if cards.len() > 1 { "s" } else { "" }, numbers.join(", ")),
                 &error,
             ));
         }

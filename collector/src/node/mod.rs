@@ -105,7 +105,7 @@ fn unmeasured_instances(moment: &Moment) -> Option<Trouble> {
     };
     moment.cards.iter().any(is_unmeasured).then(|| Trouble {
         part: "Activity of MIG instances".into(),
-        cause: "it is unknown. Before Hopper, only DCGM measures it.".into(),
+        cause: "nothing here measures it. On cards before Hopper only DCGM can.".into(),
         remedy: "Run dcgm-exporter on this node with its profiling fields, and name it with --dcgm.".into(),
     })
 }

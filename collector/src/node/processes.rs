@@ -29,6 +29,10 @@ impl ProcessTable {
         }
     }
 
+    pub fn shows_driver(&self) -> bool {
+        self.0.as_ref().is_some_and(|proc| proc.join("driver/nvidia/version").exists())
+    }
+
     pub fn trouble(&self) -> Option<Trouble> {
         self.0.is_none().then(|| Trouble {
             part: "The pods of processes".into(),

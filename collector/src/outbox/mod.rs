@@ -38,6 +38,7 @@ struct Metrics {
 struct State {
     spool: Spool,
     losses: Vec<Gap>,
+    wants_listing: bool,
     is_closing: bool,
 }
 
@@ -98,7 +99,7 @@ impl Outbox {
     pub fn open(folder: &Path, bytes_max: u64, courier: Courier, clock: Clock, reference: Reference) -> Result<Outbox> {
         let spool = Spool::open(folder, bytes_max)?;
         let own_from = spool.next_order;
-        let state = Mutex::new(State { spool, losses: Vec::new(), is_closing: false });
+        let state = Mutex::new(State { spool, losses: Vec::new(), wants_listing: false, is_closing: false });
         let shared = Arc::new(Shared { state, changed: Condvar::new(), metrics: Metrics::default() });
         if reference == Reference::SlicebookServer {
             clock.follow(&courier.greet().1);
@@ -158,6 +159,10 @@ impl Outlet for Outbox {
     fn losses(&mut self) -> Vec<Gap> {
         std::mem::take(&mut self.shared.lock().losses)
     }
+
+    fn wants_listing(&mut self) -> bool {
+        std::mem::take(&mut self.shared.lock().wants_listing)
+    }
 }
 
 /// Empties the spool, the oldest first, on a thread of its own.
@@ -215,7 +220,8 @@ impl Carrier {
             return Ok(());
         }
         match outcome {
-            Outcome::Taken(_) => {
+            Outcome::Taken(receipt) => {
+                self.shared.lock().wants_listing |= receipt.wants_listing;
                 self.shared.metrics.delivered.inc();
                 self.shared.metrics.last_delivery.set(host_time());
                 self.shared.change(|state| state.spool.remove(entry));

@@ -21,7 +21,7 @@ CREATE INDEX loose_blocks ON blocks (cluster, loose_since) WHERE loose_since IS 
 
 -- A node stored under two cluster names would be billed twice.
 CREATE TABLE nodes (
-    identity TEXT NOT NULL, -- its UID, or its provider's id with its creation
+    identity TEXT NOT NULL, -- its UID, or its provider's id or name with its creation
     block    TEXT NOT NULL REFERENCES blocks (digest),
     PRIMARY KEY (identity, block)
 );

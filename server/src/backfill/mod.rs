@@ -21,7 +21,7 @@ use lacks::Lacks;
 use names::Names;
 pub use prometheus::Options;
 use prometheus::{Prometheus, TooLarge};
-use series::{Interval, Series, scrapes};
+use series::{Interval, Series, scrapes, without_targets_label};
 
 const CHUNK_USUAL: Second = 6 * HOUR;
 const CHUNK_LEAST: Second = 5 * 60;
@@ -95,7 +95,7 @@ impl Backfill {
         let Some(interval) = Interval::of(&node_infos) else { return Ok(Default::default()) };
         nodes::refuse_several_clusters(&node_infos)?;
         let chunk = Chunk { prometheus: &self.prometheus, names: &self.names, window, interval };
-        let pod_infos = chunk.samples("kube_pod_info", "")?;
+        let pod_infos = without_targets_label(chunk.samples("kube_pod_info", "")?, "node");
         let missing =
             [&node_infos, &pod_infos].into_iter().flat_map(|infos| span.minus(&interval.unbroken(&scrapes(infos))));
         let periods = span.minus(&Span::union(missing));
@@ -103,7 +103,7 @@ impl Backfill {
             return Ok(Default::default());
         }
         let sightings = [chunk.nodes(&node_infos)?, chunk.namespaces()?, chunk.pods(&pod_infos)?].concat();
-        let (devices, has_strays) = chunk.devices(&node_infos, &pod_infos, span)?;
+        let (devices, has_strays) = chunk.devices(&node_infos, &pod_infos, &sightings, span)?;
         sightings.iter().for_each(|sighting| self.lacks.see(&sighting.object));
         self.lacks.has_devices |= !devices.is_empty();
         self.lacks.has_stray_devices |= has_strays;

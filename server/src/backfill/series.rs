@@ -1,6 +1,6 @@
 //! Series, and the states that their scrapes show.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use slicebook_engine::cluster::Labels;
 use slicebook_engine::text::Text;
@@ -25,6 +25,15 @@ impl Series {
     pub fn times(&self) -> impl Iterator<Item = Second> {
         self.samples.iter().map(|&(time, _)| time)
     }
+}
+
+/// An empty label clashes with nothing, so a series that had one gets its target's value in its place.
+pub fn without_targets_label(mut all: Vec<Series>, key: &str) -> Vec<Series> {
+    let (exported, job) = (format!("exported_{key}"), |series: &Series| series.labels.get("job").cloned());
+    let renaming: BTreeSet<_> =
+        all.iter().filter(|series| series.labels.contains_key(exported.as_str())).map(job).collect();
+    all.iter_mut().filter(|series| renaming.contains(&job(series))).for_each(|series| drop(series.labels.remove(key)));
+    all
 }
 
 pub fn grouped<'a, K: Ord>(all: &'a [Series], key: impl Fn(&'a Series) -> K) -> BTreeMap<K, Vec<&'a Series>> {
@@ -97,5 +106,25 @@ impl Interval {
         };
         let named = |state: Vec<(usize, f64)>| state.into_iter().map(|(place, value)| (all[place], value)).collect();
         self.runs(times, present).into_iter().map(|(span, state)| (span, named(state))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unscheduled_pod_does_not_take_the_node_of_its_scrape_target() {
+        let series = |labels: &[(&str, &str)]| Series {
+            labels: labels.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
+            samples: Vec::new(),
+        };
+        let all = vec![
+            series(&[("node", "target"), ("exported_node", "n1")]),
+            series(&[("node", "target")]),
+            series(&[("job", "honoured"), ("node", "n2")]),
+        ];
+        let all = without_targets_label(all, "node");
+        assert_eq!(all.iter().map(|series| series.label("node")).collect::<Vec<_>>(), ["n1", "", "n2"]);
     }
 }

@@ -34,7 +34,7 @@ async fn cluster(server: &Server, headers: &HeaderMap) -> Result<Text, Refusal> 
 }
 
 pub async fn greet(State(server): Shared, headers: HeaderMap) -> Result<Json<Receipt>, Refusal> {
-    Ok(Json(Receipt { cluster: cluster(&server, &headers).await?, is_new: false }))
+    Ok(Json(Receipt { cluster: cluster(&server, &headers).await?, is_new: false, wants_listing: false }))
 }
 
 pub async fn deliver(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Json<Receipt>, Refusal> {
@@ -75,6 +75,6 @@ pub async fn deliver(State(server): Shared, headers: HeaderMap, body: Body) -> R
     }
     match ingest.take(&cluster, prepared).await.map_err(our_fault)? {
         Verdict::Refused(cause) => Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, cause)),
-        verdict => Ok(Json(Receipt { cluster, is_new: verdict == Verdict::Stored })),
+        Verdict::Taken { is_new, follows_hole } => Ok(Json(Receipt { cluster, is_new, wants_listing: follows_hole })),
     }
 }

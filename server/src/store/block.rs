@@ -1,9 +1,9 @@
 //! Facts as they are stored: batches in compressed blocks, since fetching rows one by one is slow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use slicebook_engine::cluster::{Batch, FactsError, Object, Source};
+use slicebook_engine::cluster::{Batch, FactsError, Node, Object, Source};
 use slicebook_engine::text::Text;
 use slicebook_engine::time::{Second, Span};
 use sqlx::AnyConnection;
@@ -19,8 +19,22 @@ pub struct Block {
     covered: Span,
     digest: String,
     body: Vec<u8>,
-    /// The names of its nodes, by each thing that identifies them.
-    nodes: BTreeMap<Text, Text>,
+    identities: BTreeSet<Text>,
+    /// Identities that no other cluster may have, each with its node's name.
+    rivals: BTreeMap<Text, Text>,
+}
+
+/// What a node is stored under, and what the same node may have been stored under.
+/// Prometheus knows no UID, so there a name with its creation must do, unless both copies have UIDs that differ.
+fn identify(node: &Node) -> (Vec<Text>, Vec<Text>) {
+    let birth = |mark: &str, name: &str| Some(Text::from(format!("{mark}{name}@{}", node.meta.created?)));
+    let provided = node.provider_id.as_ref().filter(|id| !id.is_empty()).and_then(|id| birth("", id));
+    let [with_uid, without_uid] = ["named:", "scraped:"].map(|mark| birth(mark, &node.meta.name));
+    let (own, rival) = match node.meta.uid.clone() {
+        uid if uid.is_empty() => ([without_uid.clone(), None], [with_uid, without_uid]),
+        uid => ([Some(uid.clone()), with_uid], [Some(uid), without_uid]),
+    };
+    [own, rival].map(|all| all.into_iter().flatten().chain(provided.clone()).collect()).into()
 }
 
 impl Block {
@@ -28,26 +42,26 @@ impl Block {
         let json = serde_json::to_vec(batch).expect("a batch has only text keys");
         let nodes =
             batch.all_objects().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None });
-        let identities = nodes.flat_map(|node| {
-            // Prometheus knows no UID.
-            let provider = node.provider_id.as_ref().filter(|id| !id.is_empty());
-            let birth = provider.zip(node.meta.created).map(|(id, created)| format!("{id}@{created}").into());
-            let uid = Some(node.meta.uid.clone()).filter(|uid| !uid.is_empty());
-            uid.into_iter().chain(birth).map(|identity| (identity, node.meta.name.clone()))
-        });
+        let (mut identities, mut rivals) = (BTreeSet::new(), BTreeMap::new());
+        for node in nodes {
+            let (own, rival) = identify(node);
+            rivals.extend(rival.into_iter().map(|identity| (identity, node.meta.name.clone())));
+            identities.extend(own);
+        }
         Block {
             cluster: batch.cluster.clone(),
             source: batch.source,
             covered: batch.covered,
             digest: digest(&json),
             body: zstd::bulk::compress(&json, zstd::DEFAULT_COMPRESSION_LEVEL).expect("memory takes any write"),
-            nodes: identities.collect(),
+            identities,
+            rivals,
         }
     }
 
     /// Fails with a [`FactsError`] if it holds another cluster's node.
     pub(super) async fn check(&self, connection: &mut AnyConnection) -> Result<()> {
-        for (identity, name) in &self.nodes {
+        for (identity, name) in &self.rivals {
             let owner = sqlx::query_scalar(
                 "SELECT cluster FROM nodes JOIN blocks ON digest = block WHERE identity = $1 LIMIT 1",
             );
@@ -94,7 +108,7 @@ impl Block {
         if insert.bind(Batch::FORMAT).bind(&self.body).execute(&mut *connection).await?.rows_affected() == 0 {
             return Ok(false);
         }
-        for identity in self.nodes.keys() {
+        for identity in &self.identities {
             let insert = sqlx::query("INSERT INTO nodes (identity, block) VALUES ($1, $2)");
             insert.bind(identity.as_str()).bind(&self.digest).execute(&mut *connection).await?;
         }

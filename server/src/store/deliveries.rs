@@ -30,8 +30,11 @@ pub struct Parcel {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    Stored,
-    Repeated,
+    /// After a hole, as in a restored database, the collector must say again how everything stands.
+    Taken {
+        is_new: bool,
+        follows_hole: bool,
+    },
     Refused(String),
 }
 
@@ -68,7 +71,7 @@ impl Parcel {
             Some((_, last, .., digest)) if last == self.sequence && digest != self.digest => {
                 return Ok(Verdict::Refused("another batch with the same id has been stored.".into()));
             }
-            Some((_, last, ..)) if last >= self.sequence => return Ok(Verdict::Repeated),
+            Some((first, last, ..)) if last >= self.sequence => return self.taken(connection, first, false).await,
             Some((first, last, start, end, _)) if last + 1 == self.sequence && self.covered.seconds() == 0 => {
                 (first, Span::new(start, end))
             }
@@ -106,8 +109,18 @@ impl Parcel {
              status = CASE WHEN collectors.made <= $4 THEN $5 ELSE collectors.status END, \
              made = CASE WHEN collectors.made <= $4 THEN $4 ELSE collectors.made END",
         );
-        hear.bind(now).bind(self.covered.start).bind(&self.status).execute(connection).await?;
-        Ok(Verdict::Stored)
+        hear.bind(now).bind(self.covered.start).bind(&self.status).execute(&mut *connection).await?;
+        self.taken(connection, first, true).await
+    }
+
+    /// `first` begins the run of deliveries that this one is in.
+    async fn taken(&self, connection: &mut AnyConnection, first: i64, is_new: bool) -> Result<Verdict> {
+        let before =
+            self.query("SELECT first FROM receipts WHERE cluster = $1 AND node = $2 AND epoch = $3 AND last = $4");
+        let follows_hole = first == self.sequence
+            && first > 0
+            && before.bind(self.epoch).bind(first - 1).fetch_optional(connection).await?.is_none();
+        Ok(Verdict::Taken { is_new, follows_hole })
     }
 
     async fn add_gap(&self, connection: &mut AnyConnection, gap: &Gap) -> Result<()> {

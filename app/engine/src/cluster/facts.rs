@@ -296,6 +296,13 @@ impl Facts {
         self.origins.all().map(|origin| (self.cluster(origin), self.source(origin), self.covered(origin)))
     }
 
+    /// Only files can have been made without pods. Other sources would have seen any.
+    pub(crate) fn origins_that_tell_of_pods(&self) -> HashSet<Origin> {
+        let mut with_pods: Vec<Origin> = self.pods.iter().map(|pod| pod.origin).collect();
+        with_pods.dedup();
+        self.origins.all().filter(|&origin| self.source(origin) != Source::Files).chain(with_pods).collect()
+    }
+
     pub(crate) fn labels(&self, pod: &PodCopy) -> &[(Symbol, Symbol)] {
         &self.pod_labels[pod.labels.start as usize..pod.labels.end as usize]
     }

@@ -7,7 +7,7 @@ use crate::text::Text;
 use crate::time::Span;
 
 /// Where and for what period some objects were seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Origin(u32);
 
 #[derive(Clone)]

@@ -22,8 +22,14 @@ pub(super) fn thousandths(text: &str) -> Option<u64> {
     let exact = match number.parse::<u64>() {
         Ok(whole) => u128::from(whole).saturating_mul(multiplier).div_ceil(divisor),
         Err(_) => {
-            let decimal = Decimal::from_str_exact(number).or_else(|_| Decimal::from_scientific(number)).ok()?;
-            decimal.checked_mul(Decimal::from(multiplier) / Decimal::from(divisor))?.ceil().to_u128()?
+            let rough = number.parse::<f64>().ok().filter(|&rough| rough >= 0.0)?;
+            let decimal = Decimal::from_str_exact(number).or_else(|_| Decimal::from_scientific(number)).ok();
+            let scaled =
+                decimal.and_then(|decimal| decimal.checked_mul(Decimal::from(multiplier) / Decimal::from(divisor)));
+            // Kubernetes accepts exponents beyond any decimal's.
+            scaled
+                .and_then(|scaled| scaled.ceil().to_u128())
+                .unwrap_or((rough * multiplier as f64 / divisor as f64).ceil() as u128)
         }
     };
     Some(exact.try_into().unwrap_or(u64::MAX))
@@ -45,6 +51,8 @@ mod tests {
             ("1.5Mi", 1_572_864_000),
             ("1n", 1),
             ("+1", 1000),
+            ("1e30", u64::MAX),
+            ("1e-40", 1),
         ];
         for (text, expected) in cases {
             assert_eq!(thousandths(text), Some(expected), "{text}");

@@ -17,10 +17,11 @@ mod wait;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::cluster::{Facts, Node, Source};
+use crate::cluster::{Facts, Node, Origin, Source};
 use crate::note::{Flag, Problem};
 use crate::price::{Machine, Pricer};
 use crate::share::{Grant, Supply};
@@ -29,13 +30,6 @@ use crate::time::{DAY, Span};
 use crate::units::{Category, IdleReason, Share, Shares};
 pub use column::{Column, Field};
 use wait::Wait;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "node {0} has so many pods at once, beyond its capacity, that their shares cannot be scaled. \
-     Check that the pods in the files have their end times."
-)]
-pub struct Overcrowded(Text);
 
 pub struct Ledger {
     /// The hour that a run rate stands for. `None` for history.
@@ -183,33 +177,29 @@ impl Site {
 
 impl Ledger {
     /// Of the prices only `gpus` matters here.
-    pub fn build(facts: &Facts, pricer: &Pricer) -> Result<Ledger, Overcrowded> {
+    pub fn build(facts: &Facts, pricer: &Pricer) -> Ledger {
         let watched = periods(facts, |source| source == Source::Watch);
-        let nodes = node::lives(facts, &watched);
+        let telling_of_pods = facts.origins_that_tell_of_pods();
+        let nodes = node::lives(facts, &watched, &telling_of_pods);
         let (pods, flags) = pod::by_node(facts, &nodes);
         let mut tenancies = tenancy::Tenancies::new(facts);
         let mut sites = Vec::new();
         for (node, pods) in nodes.iter().zip(pods) {
-            sites.extend(tenancies.sites(node, pods, pricer)?);
+            sites.extend(tenancies.sites(node, pods, pricer));
         }
         let (holders, holds) = tenancies.finish();
         let mut coverage = periods(facts, |_| true);
         coverage.retain(|cluster, _| sites.binary_search_by_key(&cluster, |site: &Site| &site.machine.cluster).is_ok());
         let (hour, waits, columns) = (facts.snapshot_hour(), wait::waits(facts), column::Cache::default());
         let mut ledger = Ledger { hour, sites, holders, holds, coverage, watched, waits, flags, columns };
-        ledger.flag_periods_without_pods(facts);
-        Ok(ledger)
+        ledger.flag_periods_without_pods(facts, &telling_of_pods);
+        ledger
     }
 
-    fn flag_periods_without_pods(&mut self, facts: &Facts) {
-        let mut origins: Vec<_> = facts.pods.iter().map(|pod| pod.origin).collect();
-        origins.dedup();
+    fn flag_periods_without_pods(&mut self, facts: &Facts, telling_of_pods: &HashSet<Origin>) {
         for (cluster, covered) in &self.coverage {
-            let own = origins.iter().filter(|&&origin| facts.cluster(origin) == cluster);
-            // Only files can have been made without pods. Other sources would have seen any.
-            let seeing_all = facts.coverage().filter(|&(name, source, _)| name == cluster && source != Source::Files);
-            let with_pods =
-                Span::union(own.map(|&origin| facts.covered(origin)).chain(seeing_all.map(|(.., span)| span)));
+            let own = telling_of_pods.iter().filter(|&&origin| facts.cluster(origin) == cluster);
+            let with_pods = Span::union(own.map(|&origin| facts.covered(origin)));
             let empty = covered.iter().flat_map(|span| span.minus(&with_pods));
             self.flags.extend(empty.map(|span| Flag { problem: Problem::NoPods, subject: cluster.clone(), span }));
         }

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::timeline::Timeline;
-use crate::cluster::{Device, Facts, Inventory, Node, Seen, Slice, Source};
+use crate::cluster::{Device, Facts, Inventory, Node, Origin, Seen, Slice, Source};
 use crate::text::Text;
 use crate::time::{Second, Span};
 
@@ -28,17 +28,23 @@ pub struct NodeLife<'a> {
     pub has_estimated_end: bool,
     created: Option<Second>,
     slices: Vec<(Span, &'a Slice)>,
-    inventories: Option<Timeline<&'a Inventory>>,
+    /// Its collector's inventories, with the time of the first.
+    measured: Option<(Second, Timeline<&'a Inventory>)>,
+    backfilled: Option<Timeline<&'a Inventory>>,
 }
 
 /// In order of cluster, name and time. Lives of one name never overlap.
-pub fn lives<'a>(facts: &'a Facts, watched: &BTreeMap<Text, Vec<Span>>) -> Vec<NodeLife<'a>> {
+pub fn lives<'a>(
+    facts: &'a Facts,
+    watched: &BTreeMap<Text, Vec<Span>>,
+    telling_of_pods: &HashSet<Origin>,
+) -> Vec<NodeLife<'a>> {
     let life = |copies: Copies<'a>| {
         let watched = watched.get(facts.cluster(copies[0].origin));
-        life(facts, copies, watched.map_or(&[], Vec::as_slice))
+        life(facts, copies, watched.map_or(&[], Vec::as_slice), telling_of_pods)
     };
     let mut lives: Vec<NodeLife> = by_identity(facts).into_values().map(life).collect();
-    lives.sort_by_key(|life| (life.cluster, life.name, life.created));
+    lives.sort_by_key(|life| (life.cluster, life.name, life.created.unwrap_or(life.span.start)));
     for next in 1..lives.len() {
         if (lives[next - 1].cluster, lives[next - 1].name) == (lives[next].cluster, lives[next].name) {
             lives[next - 1].span.end = lives[next - 1].span.end.min(lives[next].span.start);
@@ -51,26 +57,35 @@ pub fn lives<'a>(facts: &'a Facts, watched: &BTreeMap<Text, Vec<Span>>) -> Vec<N
 }
 
 /// Prometheus knows no UID of a node, so its copies join those of the same name and creation.
+/// Where it lacks the creation too, they join the namesake that was made last before them.
 fn by_identity(facts: &Facts) -> BTreeMap<u128, Copies<'_>> {
-    let birth = |seen: &Seen<Arc<Node>>| {
-        Some((facts.cluster(seen.origin), seen.object.meta.name.clone(), seen.object.meta.created?))
-    };
     let identity = |seen: &Seen<Arc<Node>>| facts.identity(seen.origin, &seen.object.meta);
-    let mut known: HashMap<_, u128> = HashMap::default();
-    for seen in facts.nodes.iter().filter(|seen| !seen.object.meta.uid.is_empty()) {
-        let least = known.entry(birth(seen)).or_insert(u128::MAX);
-        *least = identity(seen).min(*least);
+    let mut births: HashMap<(&Text, &Text), BTreeMap<Second, (bool, u128)>> = HashMap::default();
+    for seen in &facts.nodes {
+        let meta = &seen.object.meta;
+        if let Some(created) = meta.created {
+            let namesakes = births.entry((facts.cluster(seen.origin), &meta.name)).or_default();
+            let own = (meta.uid.is_empty(), identity(seen));
+            namesakes.entry(created).and_modify(|least| *least = own.min(*least)).or_insert(own);
+        }
     }
     let mut copies: BTreeMap<u128, Copies> = BTreeMap::new();
     for seen in &facts.nodes {
+        let meta = &seen.object.meta;
+        let namesakes = births.get(&(facts.cluster(seen.origin), &meta.name)).filter(|_| meta.uid.is_empty());
         let namesake =
-            birth(seen).filter(|_| seen.object.meta.uid.is_empty()).and_then(|birth| known.get(&Some(birth)));
-        copies.entry(namesake.copied().unwrap_or_else(|| identity(seen))).or_default().push(seen);
+            namesakes.and_then(|all| all.range(..=meta.created.unwrap_or(facts.seen(seen).start)).next_back());
+        copies.entry(namesake.map_or_else(|| identity(seen), |(_, &(_, identity))| identity)).or_default().push(seen);
     }
     copies
 }
 
-fn life<'a>(facts: &'a Facts, mut copies: Copies<'a>, watched: &[Span]) -> NodeLife<'a> {
+fn life<'a>(
+    facts: &'a Facts,
+    mut copies: Copies<'a>,
+    watched: &[Span],
+    telling_of_pods: &HashSet<Origin>,
+) -> NodeLife<'a> {
     copies.sort_by_key(|seen| {
         let meta = &seen.object.meta;
         (facts.source(seen.origin), meta.gone().is_some(), seen.during.start, meta.resource_version, &seen.object)
@@ -90,12 +105,15 @@ fn life<'a>(facts: &'a Facts, mut copies: Copies<'a>, watched: &[Span]) -> NodeL
             sighted.iter().flat_map(|span| span.minus(&taken)).map(|span| span.end).fold(last_seen, Second::max);
         let covered = match source {
             Source::Watch => watched.to_vec(),
-            _ => Span::union(own().map(|seen| facts.covered(seen.origin))),
+            _ => Span::union(
+                own().filter(|seen| telling_of_pods.contains(&seen.origin)).map(|seen| facts.covered(seen.origin)),
+            ),
         };
         ruled[source as usize] = covered.iter().flat_map(|span| span.minus(&taken)).collect();
         taken = Span::union(taken.into_iter().chain(covered));
     }
-    let history = Span::new(meta.created.unwrap_or(hull.start), meta.gone().unwrap_or(last_seen));
+    let created = meta.created.or_else(|| copies.iter().find_map(|seen| seen.object.meta.created));
+    let history = Span::new(created.unwrap_or(hull.start), meta.gone().unwrap_or(last_seen));
     let source = facts.source(last.origin);
     NodeLife {
         cluster: facts.cluster(last.origin),
@@ -108,9 +126,10 @@ fn life<'a>(facts: &'a Facts, mut copies: Copies<'a>, watched: &[Span]) -> NodeL
             .deleted
             .filter(|_| meta.lingering && source == Source::Files && facts.snapshot_hour().is_none()),
         has_estimated_end: source == Source::Watch && meta.gone().is_none() && goes_on(watched, history.end),
-        created: meta.created,
+        created,
         slices: Vec::new(),
-        inventories: None,
+        measured: None,
+        backfilled: None,
     }
 }
 
@@ -141,15 +160,21 @@ fn add_slices<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
 
 /// An inventory names its node only, so it belongs to the one that was alive when it was taken.
 fn add_inventories<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
-    let mut by_node: HashMap<(&Text, &Text), Vec<(Span, &Inventory)>> = HashMap::default();
+    let mut by_node: HashMap<(&Text, &Text), Vec<&Seen<Inventory>>> = HashMap::default();
     for seen in &facts.inventories {
-        by_node.entry((facts.cluster(seen.origin), &seen.object.node)).or_default().push((seen.during, &seen.object));
+        by_node.entry((facts.cluster(seen.origin), &seen.object.node)).or_default().push(seen);
     }
     for life in lives {
         let namesakes = by_node.get(&(life.cluster, life.name)).into_iter().flatten();
-        let mut own: Vec<_> = namesakes.filter(|(during, _)| life.span.contains(during.start)).copied().collect();
-        own.sort_unstable();
-        life.inventories = (!own.is_empty()).then(|| Timeline::of(&own, |a, b| a == b));
+        let of = |source| {
+            let own = namesakes
+                .clone()
+                .filter(|seen| facts.source(seen.origin) == source && life.span.contains(seen.during.start));
+            let mut own: Vec<_> = own.map(|seen| (seen.during, &seen.object)).collect();
+            own.sort_unstable();
+            Some((own.first()?.0.start, Timeline::of(&own, |a, b| a == b)))
+        };
+        (life.measured, life.backfilled) = (of(Source::Node), of(Source::Prometheus).map(|(_, timeline)| timeline));
     }
 }
 
@@ -157,12 +182,17 @@ impl<'a> NodeLife<'a> {
     /// The times at which its labels, devices or coverage can change.
     pub fn changes(&self) -> impl Iterator<Item = Second> {
         let spans = self.observed.iter().chain(self.slices.iter().map(|(seen, _)| seen));
-        let of_cards = self.inventories.iter().flat_map(Timeline::changes);
+        let measured = self.measured.iter().flat_map(|(since, timeline)| timeline.changes().chain([*since]));
+        let of_cards = measured.chain(self.backfilled.iter().flat_map(Timeline::changes));
         self.versions.changes().chain(of_cards).chain(spans.flat_map(|span| [span.start, span.end]))
     }
 
+    /// An exporter may show only some cards, so its word counts only while Prometheus alone knows the node.
     pub fn inventory_at(&self, time: Second) -> Option<&'a Inventory> {
-        self.inventories.as_ref().map(|inventories| inventories.at(time))
+        let is_only_scraped =
+            self.versions.at(time).meta.uid.is_empty() && self.measured.as_ref().is_none_or(|(since, _)| time < *since);
+        let backfilled = self.backfilled.as_ref().filter(|_| is_only_scraped);
+        backfilled.or(self.measured.as_ref().map(|(_, timeline)| timeline)).map(|timeline| timeline.at(time))
     }
 
     /// What the newest generation of each pool lists, with the pool's name.

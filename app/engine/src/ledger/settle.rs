@@ -1,6 +1,6 @@
 //! Balances one site: scales holders down where they exceed the bill, and finds why the rest is idle.
 
-use super::{Hold, Holds, IdleRun, Overcrowded, Row, SHORT_ROW, Site, State};
+use super::{Hold, Holds, IdleRun, Row, SHORT_ROW, Site, State};
 use crate::note::Problem;
 use crate::time::{Second, Span};
 use crate::units::{Category, IdleReason, Share, Shares};
@@ -56,7 +56,7 @@ pub fn peak_cards(span: Span, rows: &[Row], holds: &Holds) -> u64 {
 }
 
 /// Gives a site its rows and idle runs. In `blind` periods some holders are unknown.
-pub fn settle(site: &mut Site, mut rows: Vec<Row>, blind: &[Span], holds: &mut Holds) -> Result<(), Overcrowded> {
+pub fn settle(site: &mut Site, mut rows: Vec<Row>, blind: &[Span], holds: &mut Holds) {
     let levels = levels(site.span, &rows, holds, blind.iter().flat_map(|span| [span.start, span.end]));
     site.idle = idle_runs(site, &levels, blind);
 
@@ -64,7 +64,8 @@ pub fn settle(site: &mut Site, mut rows: Vec<Row>, blind: &[Span], holds: &mut H
     let is_over = |level: &&Level| level.asked.iter().zip(billed).any(|(&asked, billed)| asked > billed.0.into());
     let mut crowds: Vec<Crowd> = levels.iter().filter(is_over).map(|&level| Crowd { level, served: [0; 3] }).collect();
     if crowds.iter().map(|crowd| crowd.level.rows).sum::<u64>() > CUTS_MAX {
-        return Err(Overcrowded(site.machine.node.clone()));
+        site.flag(Problem::Overcrowded, site.span);
+        return settle(site, Vec::new(), &[site.span], holds);
     }
     if !crowds.is_empty() {
         rows = rows.iter().flat_map(|row| scaled(row, &mut crowds, billed, holds)).collect();
@@ -75,7 +76,6 @@ pub fn settle(site: &mut Site, mut rows: Vec<Row>, blind: &[Span], holds: &mut H
     }
     rows.sort_by_key(|row| row.start);
     (site.short_rows, site.long_rows) = rows.into_iter().partition(|row| row.span().seconds() <= SHORT_ROW);
-    Ok(())
 }
 
 /// A row in pieces, scaled by bill ÷ asked in each crowd. Rounding the running sum makes the parts add up exactly.

@@ -7,7 +7,7 @@ use super::node::NodeLife;
 use super::pod::PodLife;
 use super::settle::{self, peak_cards};
 use super::timeline::Timeline;
-use super::{Holder, Holds, Overcrowded, Row, Site, State, site};
+use super::{Holder, Holds, Row, Site, State, site};
 use crate::cluster::{Demand, Ending, Facts, NVIDIA_PREFIX, PodCopy, Seen, Source, Symbol};
 use crate::note::{Flag, Problem};
 use crate::price::Pricer;
@@ -57,12 +57,7 @@ impl<'a> Tenancies<'a> {
     }
 
     /// The settled sites of a node: none if it has no GPUs.
-    pub fn sites(
-        &mut self,
-        node: &NodeLife<'a>,
-        pods: Vec<PodLife>,
-        pricer: &Pricer,
-    ) -> Result<Vec<Site>, Overcrowded> {
+    pub fn sites(&mut self, node: &NodeLife<'a>, pods: Vec<PodLife>, pricer: &Pricer) -> Vec<Site> {
         let epochs = site::epochs(node, pricer, self.facts.snapshot_hour().is_some());
         let is_counted = epochs[0].count.is_some();
         let holds_gpu = |life: &PodLife| {
@@ -72,7 +67,7 @@ impl<'a> Tenancies<'a> {
         };
         let shows_nvidia = epochs.iter().any(|epoch| epoch.evidence.shows_nvidia());
         if !is_counted && !shows_nvidia && !pods.iter().any(holds_gpu) {
-            return Ok(Vec::new());
+            return Vec::new();
         }
         let tenancies = self.tenancies(node, &pods);
         let mut least = Count { cards: Share::ONE, source: "the least that fits what it runs", is_weak: true };
@@ -86,14 +81,14 @@ impl<'a> Tenancies<'a> {
         }
         let settled = site::sites(&epochs, least).into_iter().map(|(mut site, evidence)| {
             let (rows, blind) = self.rows(&mut site, evidence, &tenancies);
-            settle::settle(&mut site, rows, &blind, &mut self.holds)?;
+            settle::settle(&mut site, rows, &blind, &mut self.holds);
             if let Some(span) = node.terminating.and_then(|since| site.span.overlap(Span::new(since, site.span.end))) {
                 site.flag(Problem::StillTerminating, span);
             }
             if node.has_estimated_end && site.span.end == node.span.end {
                 site.flag(Problem::EstimatedNodeEnd, Span::new(node.span.end - 1, node.span.end + 1));
             }
-            Ok(site)
+            site
         });
         settled.collect()
     }

@@ -279,3 +279,44 @@ fn a_silent_cluster_is_named_and_is_left_out_of_the_run_rate() {
         .hours("cluster", &[("default", 24.0), ("other", 24.0)])
         .notes(&["(other) has been silent since 20 Nov 2026, 03:00"]);
 }
+
+#[test]
+fn a_file_of_nodes_alone_denies_no_pod() {
+    books(&[
+        whole(Source::Prometheus, ["00:00", "02:00"], &[two_cards().uid(""), trainer()]),
+        whole(Source::Files, ["00:00", "02:00"], &[two_cards()]),
+    ])
+    .holds(&[("lab", 2.0), ("__idle__", 2.0)])
+    .has_no_notes();
+}
+
+#[test]
+fn a_scraped_node_without_its_creation_joins_its_namesake() {
+    let undated = two_cards().uid("").set("metadata creationTimestamp", serde_json::Value::Null);
+    books(&[
+        whole(Source::Prometheus, ["00:00", "01:00"], &[undated, trainer()]),
+        part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
+    ])
+    .holds(&[("lab", 1.0), ("__idle__", 3.0)]);
+}
+
+#[test]
+fn an_exporters_inventory_yields_to_what_is_seen_later() {
+    let batches = [
+        whole(Source::Prometheus, ["00:00", "01:00"], &[node("n1").offers("gpu=1").created("00:00").uid("")]),
+        Batch { source: Source::Prometheus, covered: span("00:00", "01:00"), ..inventory(1, &[]) },
+        part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
+    ];
+    books(&batches).holds(&[("__idle__", 3.0)]);
+}
+
+#[test]
+fn a_hopelessly_crowded_node_is_unobserved_and_spoils_no_other() {
+    let bound = |number| slicebook_engine::time::rfc3339(second("00:00") + number);
+    let crowd = (0..7000).map(|number| pod(&format!("lab/{number}"), "gpu=1").bound(&bound(number)));
+    let objects: Vec<Object> =
+        crowd.chain([two_cards(), a100_node("n2", 1).created("00:00"), trainer().on("n2")]).collect();
+    books(&[whole(Source::Files, ["00:00", "02:00"], &objects)])
+        .hours("node,idle_reason", &[("n1 unobserved", 4.0), ("n2 __none__", 2.0)])
+        .notes(&["more pods than fit", "(n1)"]);
+}
