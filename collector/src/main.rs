@@ -153,7 +153,7 @@ impl Delivery {
             let registry = Arc::new(outbox.registry());
             let routes = Router::new()
                 .route("/healthz", get(health))
-                .route("/metrics", get(async move || metrics_page(&registry)));
+                .route("/metrics", get(async move || metrics_page(&[&registry])));
             tokio::spawn(async { axum::serve(listener, routes).await });
         }
         Ok(outbox)

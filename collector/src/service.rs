@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use axum::http::header;
 use axum::response::IntoResponse;
 use clap::{Args, ValueEnum};
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -83,9 +84,10 @@ impl Stop {
     }
 }
 
-pub fn metrics_page(registry: &Registry) -> impl IntoResponse + use<> {
+pub fn metrics_page(registries: &[&Registry]) -> impl IntoResponse + use<> {
     let mut page = String::new();
-    prometheus_client::encoding::text::encode(&mut page, registry).expect("a string takes any write");
+    let written = registries.iter().try_for_each(|registry| encode_registry(&mut page, registry));
+    written.and_then(|()| encode_eof(&mut page)).expect("a string takes any write");
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page)
 }
 

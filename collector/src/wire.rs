@@ -14,7 +14,7 @@ pub const PACKED_BYTES_MAX: usize = 32 << 20;
 const JSON_BYTES_MAX: u64 = 256 << 20;
 
 /// The server's reply to a collector that it knows.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Receipt {
     pub cluster: Text,
     /// False for a repeat, and for a mere greeting.

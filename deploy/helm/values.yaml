@@ -17,6 +17,15 @@ server:
   enabled: true
   # Where people reach it. By default the Ingress's host, if there is one.
   publicUrl: ""
+  # Signing in through OpenID Connect. It needs the public URL.
+  oidc:
+    issuer: ""
+    clientId: ""
+    # A Secret of your own, with the key client-secret.
+    secret: ""
+    groupsClaim: groups
+    # Such as finops=admin, engineers=viewer or "search=viewer:owner = search".
+    roles: []
   storage:
     size: 20Gi
     className: ""
@@ -25,7 +34,7 @@ server:
     host: ""
     className: ""
     tlsSecret: ""
-    # Other clusters' collectors send bodies of up to 32 MiB.
+    # Other clusters' collectors send bodies of up to 32 MiB, and a cloud's bill can be far larger.
     annotations: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}

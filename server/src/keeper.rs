@@ -1,17 +1,20 @@
-//! The books that a server answers from. With a database they change only by following its revisions.
+//! The books that a server answers from. They change only by following the database's revisions.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use slicebook_engine::answer::Edit;
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::Facts;
 use slicebook_engine::price::{PriceEdit, PriceError, Prices};
+use slicebook_engine::terms::Terms;
 use slicebook_engine::time::Second;
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
 
-use crate::store::{PriceChange, Revisions, Store};
+use crate::month_end::Decided;
+use crate::store::{Change, Decision, Revisions, Store};
 
 /// Books are brought up to date only while someone asks. Those older than this are waited for.
 const STALE_AFTER: Duration = Duration::from_secs(10);
@@ -25,12 +28,19 @@ impl Overlay {
     pub fn over(&self, prices: Prices) -> Result<Prices, PriceError> {
         self.0.iter().try_fold(prices, |prices, edit| prices.edited(edit))
     }
+
+    fn on(&self, stored: &Terms) -> Result<Terms, PriceError> {
+        Ok(Terms { prices: self.over(stored.prices.clone())?, ..stored.clone() })
+    }
 }
 
+#[derive(Debug, thiserror::Error)]
 pub enum EditError {
     /// The edit itself is at fault.
+    #[error("{0}")]
     Refused(String),
-    Failed(anyhow::Error),
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
 }
 
 pub struct Keeper {
@@ -38,59 +48,79 @@ pub struct Keeper {
     /// When the database was last followed, and when it may be again.
     followed: RwLock<[Instant; 2]>,
     /// Also held during an edit, so that edits take turns.
-    database: Mutex<Option<Database>>,
+    database: Mutex<Database>,
 }
 
 struct Database {
     store: Store,
     overlay: Overlay,
     seen: Revisions,
+    /// As of `seen`, without the overlay.
+    stored: Terms,
 }
 
 pub async fn stored_books(store: &Store, overlay: &Overlay) -> Result<Books> {
-    let (facts, prices) = (store.facts().await?, overlay.over(store.prices().await?.1)?);
-    Ok(block_in_place(|| Books::open(facts, prices, Provenance::Database))?)
+    let (facts, terms) = (store.facts().await?, overlay.on(&store.terms().await?.1)?);
+    Ok(block_in_place(|| Books::open(facts, terms, Provenance::Database))?)
 }
 
 impl Database {
     /// `books` with all that has been stored since.
     async fn followed(&mut self, books: &Books) -> Result<Books> {
         let mut latest = self.store.revisions().await?;
-        let prices = async || anyhow::Ok(self.overlay.over(self.store.prices().await?.1)?);
+        let stored = self.store.renew_terms(self.stored.clone(), &self.seen, &latest).await?;
         let books = if (&latest.facts, latest.removals) != (&self.seen.facts, self.seen.removals) {
             let (facts, seen) = match latest.removals == self.seen.removals {
                 true => (block_in_place(|| books.facts().clone()), &self.seen),
                 false => (Facts::history(), &Revisions::default()),
             };
-            let (facts, prices) = (self.store.add_facts(facts, seen, &mut latest).await?, prices().await?);
-            block_in_place(|| Books::open(facts, prices, Provenance::Database))?
-        } else if latest.prices != self.seen.prices {
-            let prices = prices().await?;
-            block_in_place(|| books.repriced(prices))?
+            let (facts, terms) = (self.store.add_facts(facts, seen, &mut latest).await?, self.overlay.on(&stored)?);
+            block_in_place(|| Books::open(facts, terms, Provenance::Database))?
+        } else if latest.terms != self.seen.terms {
+            let terms = self.overlay.on(&stored)?;
+            block_in_place(|| books.on(terms))?
         } else {
             books.clone()
         };
         let roster = self.store.roster(crate::now()).await?;
-        self.seen = latest;
+        (self.seen, self.stored) = (latest, stored);
         Ok(books.with_roster(roster))
+    }
+
+    fn decide_edit(&self, books: &Books, edit: Edit) -> Result<(Decision, String), Box<dyn std::error::Error>> {
+        let stored = edit.of(&self.stored)?;
+        let after = self.overlay.on(&stored)?;
+        if edit.of(books.terms())?.prices != after.prices {
+            return Err("one of the server's price options sets this. Change it there, and restart.".into());
+        }
+        // Terms on which the books could not be opened again must never be stored.
+        books.on(after)?;
+        let what = edit.to_string();
+        Ok((if let Edit::Rules(rules) = edit { Decision::Rules(rules) } else { Decision::Prices(stored.prices) }, what))
     }
 }
 
 impl Keeper {
-    pub fn in_memory(books: Books) -> Arc<Keeper> {
-        Arc::new(Keeper {
-            books: RwLock::new(Arc::new(books)),
-            followed: RwLock::new([Instant::now(); 2]),
-            database: Mutex::new(None),
-        })
+    /// The books of files or the demo, with an empty store for what people change meanwhile.
+    pub async fn of(books: Books, store: Store) -> Result<Arc<Keeper>> {
+        let (seen, stored) = (store.revisions().await?, books.terms().clone());
+        Ok(Keeper::new(books, Database { store, overlay: Overlay::default(), seen, stored }))
     }
 
     pub async fn following(store: Store, overlay: Overlay) -> Result<Arc<Keeper>> {
-        let keeper = Keeper::in_memory(Books::open(Facts::history(), Prices::default(), Provenance::Database)?);
-        let mut database = Database { store, overlay, seen: Revisions { prices: -1, ..Revisions::default() } };
-        keeper.follow(&mut database).await?;
-        *keeper.database.lock().await = Some(database);
+        let empty = Books::open(Facts::history(), Prices::default(), Provenance::Database)?;
+        let keeper =
+            Keeper::new(empty, Database { store, overlay, seen: Revisions::default(), stored: Terms::default() });
+        keeper.follow(&mut *keeper.database.lock().await).await?;
         Ok(keeper)
+    }
+
+    fn new(books: Books, database: Database) -> Arc<Keeper> {
+        Arc::new(Keeper {
+            books: RwLock::new(Arc::new(books)),
+            followed: RwLock::new([Instant::now(); 2]),
+            database: Mutex::new(database),
+        })
     }
 
     fn books(&self) -> Arc<Books> {
@@ -122,14 +152,14 @@ impl Keeper {
     fn catch_up(self: &Arc<Self>) -> JoinHandle<i64> {
         let keeper = self.clone();
         tokio::spawn(async move {
-            let Some(database) = &mut *keeper.database.lock().await else { return 0 };
+            let database = &mut *keeper.database.lock().await;
             if keeper.followed()[1] <= Instant::now() {
                 _ = keeper
                     .follow(database)
                     .await
                     .inspect_err(|error| tracing::error!("the books are out of date: {error:#}"));
             }
-            database.seen.facts.values().sum::<i64>() + database.seen.removals + database.seen.prices
+            database.seen.facts.values().chain(database.seen.terms.values()).sum::<i64>() + database.seen.removals
         })
     }
 
@@ -152,27 +182,22 @@ impl Keeper {
         outcome
     }
 
-    pub async fn edit_prices(&self, edit: &PriceEdit) -> Result<(), EditError> {
-        let refused = |error: &dyn std::error::Error| EditError::Refused(error.to_string());
-        let edited = |prices: &Prices| prices.edited(edit).map_err(|error| refused(&error));
-        let repriced = |prices| block_in_place(|| self.books().repriced(prices)).map_err(|error| refused(&error));
-        let Some(database) = &mut *self.database.lock().await else {
-            self.replace(repriced(edited(self.books().prices())?)?);
-            return Ok(());
-        };
-        let (based_on, stored) = database.store.prices().await.map_err(EditError::Failed)?;
-        let prices = edited(&stored)?;
-        let [before, after] =
-            [stored, prices.clone()].map(|prices| database.overlay.over(prices).map_err(|error| refused(&error)));
-        let after = after?;
-        if edited(&before?)? != after {
-            return Err(EditError::Refused(
-                "the server's --prices or --currency option sets this. Change it there, and restart.".into(),
-            ));
-        }
-        // Prices at which the books could not be opened again must never be stored.
-        repriced(after)?;
-        database.store.write(&[], &[], Some(&PriceChange { based_on, prices })).await.map_err(EditError::Failed)?;
-        self.follow(database).await.map_err(EditError::Failed)
+    pub async fn edit(&self, by: &str, edit: Edit) -> Result<String, EditError> {
+        self.change(by, |books, database| database.decide_edit(books, edit).map_err(|error| error.to_string())).await
+    }
+
+    /// Stores what is decided from the latest books, and returns its words.
+    pub async fn decide(&self, by: &str, decide: impl FnOnce(&Books) -> Decided) -> Result<String, EditError> {
+        self.change(by, |books, _| decide(books)).await
+    }
+
+    async fn change(&self, by: &str, decide: impl FnOnce(&Books, &Database) -> Decided) -> Result<String, EditError> {
+        let database = &mut *self.database.lock().await;
+        self.follow(database).await?;
+        let (decision, what) = block_in_place(|| decide(&self.books(), database)).map_err(EditError::Refused)?;
+        let change = Change { decision, based_on: database.seen.clone(), by: by.into(), what };
+        database.store.write(&[], &[], Some(&change)).await?;
+        self.follow(database).await?;
+        Ok(change.what)
     }
 }

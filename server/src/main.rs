@@ -1,11 +1,14 @@
 //! The `slicebook` program: the command line, the HTTP server and the database around the engine.
 
+mod access;
 mod backfill;
+mod bill_file;
 mod cli;
 mod http;
 mod ingest;
 mod keeper;
 mod metrics;
+mod month_end;
 mod store;
 
 use std::process::ExitCode;

@@ -1,8 +1,15 @@
-//! The server's own counters. They name no cluster, node or team, so `/metrics` needs no token.
+//! The server's own counters, which name no cluster, node or team, and the run rate, which does.
+
+use std::sync::atomic::AtomicU64;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use slicebook_engine::answer::{AnswerError, Response, answer};
+use slicebook_engine::books::Books;
+use slicebook_engine::report::{NONE, Scope};
+use slicebook_engine::time::Second;
 
 type CountsBy<T> = Family<[(&'static str, T); 1], Counter>;
 
@@ -31,4 +38,38 @@ impl Metrics {
         self.deliveries.get_or_create(&[("outcome", outcome)]).inc();
         self.samples.inc_by(samples as u64);
     }
+}
+
+/// Shared idle tells of the whole fleet, so it is left out for those who are confined.
+pub fn rates(books: &Books, scope: &Scope, now: Second) -> Result<Registry, AnswerError> {
+    let shares_idle = *scope == Scope::Everything;
+    let request =
+        format!("report?range=now&group_by=cluster,namespace,idle_reason&share_idle={shares_idle}").parse()?;
+    let Response::Report(report) = answer(books, scope, &request, now)? else { unreachable!("a report was asked for") };
+    let mut registry = Registry::with_prefix("slicebook_namespace");
+    let mut family = |name, help| {
+        let family = Family::<[(&str, String); 3], Gauge<f64, AtomicU64>>::default();
+        registry.register(name, help, family.clone());
+        family
+    };
+    let held = [
+        family("cost_per_hour", "What its pods hold, of all that has a price"),
+        family("gpus", "The physical GPUs that its pods hold"),
+    ];
+    let idle = [
+        family("idle_cost_per_hour", "Its share of idle, of all that has a price"),
+        family("idle_gpus", "Its share of idle GPUs"),
+    ];
+    let unpriced = family("unpriced_gpus", "The GPUs, held and idle, that the costs leave out");
+    for row in &report.rows {
+        let labels = [("cluster", &row.group[0]), ("namespace", &row.group[1]), ("currency", &report.currency)]
+            .map(|(name, value)| (name, value.to_string()));
+        let [cost, gpus] = if row.group[2] == NONE { &held } else { &idle };
+        let is_priced = row.totals.cost > 0.0 || row.totals.unpriced_gpu_hours == 0.0;
+        let figures = [(gpus, row.totals.gpu_hours), (&unpriced, row.totals.unpriced_gpu_hours)];
+        for (family, figure) in figures.into_iter().chain(is_priced.then_some((cost, row.totals.cost))) {
+            family.get_or_create(&labels).inc_by(figure);
+        }
+    }
+    Ok(registry)
 }

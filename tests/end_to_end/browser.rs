@@ -74,12 +74,23 @@ impl Browser {
 
     pub fn visit(&self, url: &str) {
         self.runtime.block_on(self.client.goto(url)).unwrap();
-        self.run(WATCH, &[]);
+        self.watch();
     }
 
     pub fn reload(&self) {
         self.runtime.block_on(self.client.refresh()).unwrap();
+        self.watch();
+    }
+
+    /// Notes the errors of a page that has just been loaded.
+    pub fn watch(&self) {
         self.run(WATCH, &[]);
+    }
+
+    #[track_caller]
+    pub fn value(&self, selector: &str) -> String {
+        self.sees(selector, "");
+        self.run("return document.querySelector(arguments[0]).value", &[selector.into()]).as_str().unwrap().into()
     }
 
     pub fn back(&self) {

@@ -38,6 +38,7 @@ fn dropped_files_give_the_report_and_nothing_leaves_the_browser() {
     drop(server);
     browser.click_on("tbody a", "search");
     browser.sees(".breakdown", "ranker");
+    browser.click("Export");
     browser.click("CSV");
     assert!(browser.downloaded("gpu-cost-run-rate.csv").ends_with("ranker,shop,2,5,0,USD\n"));
     browser.click("Fleet");

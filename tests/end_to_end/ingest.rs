@@ -157,7 +157,7 @@ fn off_loopback_or_behind_a_proxy_everything_needs_a_token() {
                 status("api/v1/report", &first),
                 status("api/v1/ingest", &first),
                 status("healthz", ""),
-                status("metrics", "")
+                server.request("metrics", &[], None).status()
             ],
             [200, 403, 200, 200]
         );
@@ -172,7 +172,7 @@ fn off_loopback_or_behind_a_proxy_everything_needs_a_token() {
                     .windows(first.len())
                     .any(|bytes| bytes == first.as_bytes())
         );
-        home.run(&format!("token revoke {}", &listed[..8]));
+        home.run(&format!("token revoke {}", &listed[..12]));
         assert_eq!(status("api/v1/report", &first), 401);
         server.process.terminate();
     }

@@ -86,6 +86,7 @@ fn dates_zones_and_bins_change_the_chart_and_the_csv_alike() {
     browser.back();
     browser.click("The chart's figures");
     assert_eq!(browser.texts(".chart tbody td:last-child"), ["$240.00", "$250.00"]);
+    browser.click("Export");
     browser.click("CSV");
     assert!(
         browser.downloaded("gpu-cost-2026-10-24-to-2026-10-25.csv").contains("shop,2026-10-24T22:00:00Z,50,125,0,USD")
@@ -188,6 +189,10 @@ fn no_page_is_wider_than_a_phone() {
     let browser = Browser::on_a_phone(&server.url);
     for (page, part) in [
         ("Report", ".plot rect"),
+        ("Month end", ".breakdown td"),
+        ("Owners", ".register td"),
+        ("Bill", ".empty"),
+        ("Access", ".register footer"),
         ("Fleet", ".gpu"),
         ("Plan", ".starts"),
         ("Prices", ".prices td"),

@@ -164,13 +164,22 @@ pub struct Server {
 
 pub type Reply = ureq::http::Response<String>;
 
+pub fn call(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
+    try_call(method, url, headers, Some(body).filter(|_| method == "POST")).unwrap()
+}
+
 /// With a body it is a POST.
 pub fn try_request(url: &str, headers: &[(&str, &str)], body: Option<&[u8]>) -> Result<Reply, ureq::Error> {
-    let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-    let request = ureq::http::Request::builder().uri(url);
+    try_call(if body.is_some() { "POST" } else { "GET" }, url, headers, body)
+}
+
+fn try_call(method: &str, url: &str, headers: &[(&str, &str)], body: Option<&[u8]>) -> Result<Reply, ureq::Error> {
+    let agent =
+        ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None).build().new_agent();
+    let request = ureq::http::Request::builder().method(method).uri(url);
     let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
     let response = match body {
-        Some(body) => agent.run(request.method("POST").body(body)?),
+        Some(body) => agent.run(request.body(body)?),
         None => agent.run(request.body(())?),
     };
     let (head, mut body) = response?.into_parts();

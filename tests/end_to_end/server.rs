@@ -30,16 +30,22 @@ fn a_bad_request_gets_its_cause_and_changes_nothing() {
 #[test]
 fn other_websites_are_kept_out() {
     let server = Home::new().serve("cluster.json");
-    for header in [
-        ("host", "site.example"),
-        ("host", "localhost.site.example"),
-        ("origin", "http://site.example"),
-        ("origin", "null"),
-        ("x-forwarded-for", "192.0.2.1"),
+    for (header, status) in [
+        (("origin", "http://site.example"), 403),
+        (("origin", "null"), 403),
+        (("host", "site.example"), 401),
+        (("host", "localhost.site.example"), 401),
+        (("x-forwarded-for", "192.0.2.1"), 401),
+        (("x-real-ip", "192.0.2.1"), 401),
+        (("referer", "https://proxy.example/"), 401),
     ] {
-        assert_eq!(server.request("api/v1/report", &[header], None).status(), 403, "{header:?}");
-        assert_eq!(server.request("api/v1/prices.csv", &[header], Some("node,gpu_hourly\nn1,1")).status(), 403);
+        assert_eq!(server.request("api/v1/report", &[header], None).status(), status, "{header:?}");
+        assert_eq!(server.request("api/v1/prices.csv", &[header], Some("node,gpu_hourly\nn1,1")).status(), status);
     }
+    // Those behind a proxy can sign in with the token that their first request made.
+    let log = server.process.log();
+    let token = format!("Bearer {}", log.split_once("again: ").unwrap().1.trim());
+    assert_eq!(server.request("api/v1/report", &[("via", "1.1 proxy"), ("authorization", &token)], None).status(), 200);
     let page = server.request("", &[("origin", server.url.trim_end_matches('/'))], None);
     assert!(
         page.status() == 200

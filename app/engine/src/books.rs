@@ -2,10 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
+use rust_decimal::Decimal;
+
+use crate::bill::Matching;
 use crate::cluster::{Facts, GPU_FRACTION, GPU_FRACTION_DEVICES, GPU_FRACTION_MEMORY, HAMI_REGISTER, HASH_LABELS};
 use crate::delivery::Collector;
-use crate::ledger::{Ledger, Site};
-use crate::price::{Curve, Machine, PriceRow, Pricer, Prices};
+use crate::ledger::{Ledger, Owners, Site};
+use crate::price::{Curve, Machine, PriceRow, Pricer, Prices, USD};
+use crate::terms::Terms;
 use crate::text::Text;
 use crate::time::{HOUR, Span};
 
@@ -18,10 +22,14 @@ pub enum BooksError {
         "at these prices all nodes together cost more than 4 trillion {0}, which is the limit. Check the prices, or keep the books in a larger currency."
     )]
     BillTooLarge(Text),
+    #[error(
+        "a cloud bill is in {bill}, but the books would be in {books}, and only USD is converted. Keep the books in {bill}, or remove that bill."
+    )]
+    ForeignBill { bill: Text, books: Text },
 }
 
 /// Where the facts are from. Only a database keeps what people change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Provenance {
     Database,
@@ -39,7 +47,8 @@ pub struct Books {
     /// The label keys of pods that held GPUs, the most used first.
     pub(crate) label_keys: OnceLock<Vec<Text>>,
     pub(crate) roster: Arc<[Collector]>,
-    prices: Prices,
+    pub(crate) owners: OnceLock<Arc<Owners>>,
+    terms: Terms,
     standing: OnceLock<Arc<Books>>,
 }
 
@@ -49,59 +58,89 @@ pub fn meaningful_keys() -> impl Iterator<Item = &'static str> {
     Machine::label_keys().chain(crate::share::label_keys()).chain(HASH_LABELS).chain(annotations)
 }
 
-fn curves(ledger: &Ledger, prices: &Prices) -> Arc<[Curve]> {
-    let pricer = Pricer::new(prices);
-    let curve = |site: &Site| {
-        let rows = pricer.matching(&site.machine);
-        let steps = site.span.cut(rows.price_changes().filter(|_| ledger.hour.is_none()));
-        Curve::new(steps.into_iter().map(|span| (span, rows.quote(site.supply.cards, span.start))))
+/// What a site's bill makes an hour of it cost, and in which currency.
+type Billed<'a> = (&'a [(Span, Decimal)], &'a str);
+
+fn curves(ledger: &Ledger, terms: &Terms) -> Arc<[Curve]> {
+    let (pricer, is_history) = (Pricer::new(&terms.prices), ledger.hour.is_none());
+    let matching = Matching::new(ledger, if is_history { &terms.bills } else { &[] });
+    let matched = matching.resources.iter().filter(|resource| !resource.sites.is_empty());
+    let spreads: Vec<_> = matched.map(|resource| (resource, matching.spread(resource).hourly)).collect();
+    let mut billed: Vec<Billed> = vec![(&[], USD); ledger.sites.len()];
+    for (resource, hourly) in &spreads {
+        resource.sites.iter().for_each(|&site| billed[site] = (hourly, resource.currency));
+    }
+    let curve = |(site, (hourly, currency)): (&Site, Billed)| {
+        let (rows, size) = (pricer.matching(&site.machine), site.size());
+        let changes = rows
+            .price_changes()
+            .filter(|_| is_history)
+            .chain(hourly.iter().flat_map(|(span, _)| [span.start, span.end]));
+        let quote = |time| match hourly.get(hourly.partition_point(|(span, _)| span.end <= time)) {
+            Some(&(span, amount)) if span.contains(time) => rows.billed((amount, currency), size, time),
+            _ => rows.quote(size, time),
+        };
+        Curve::new(site.span.cut(changes).into_iter().map(|span| (span, quote(span.start))))
     };
-    ledger.sites.iter().map(curve).collect()
+    ledger.sites.iter().zip(billed).map(curve).collect()
 }
 
-fn checked_curves(ledger: &Ledger, prices: &Prices) -> Result<Arc<[Curve]>, BooksError> {
-    let curves = curves(ledger, prices);
+fn checked_curves(ledger: &Ledger, terms: &Terms) -> Result<Arc<[Curve]>, BooksError> {
+    let books = terms.prices.currency();
+    if let Some(bill) = terms.bills.iter().find(|bill| bill.currency != USD && bill.currency != books) {
+        return Err(BooksError::ForeignBill { bill: bill.currency.clone(), books: books.into() });
+    }
+    let curves = curves(ledger, terms);
     let bills = curves.iter().flat_map(|curve| &curve.steps).filter_map(|step| {
         Some(f64::try_from(step.quote.as_ref().ok()?.node_hourly).ok()? * step.span.seconds() as f64 / HOUR as f64)
     });
     if bills.sum::<f64>() > BILL_MAX {
-        return Err(BooksError::BillTooLarge(prices.currency().into()));
+        return Err(BooksError::BillTooLarge(books.into()));
     }
     Ok(curves)
 }
 
+fn ledger(facts: &Facts, terms: &Terms) -> Arc<Ledger> {
+    Arc::new(Ledger::build(facts, &Pricer::new(&terms.prices), &terms.rule_changes()))
+}
+
 impl Books {
-    pub fn open(facts: Facts, prices: Prices, provenance: Provenance) -> Result<Books, BooksError> {
-        let ledger = Ledger::build(&facts, &Pricer::new(&prices));
-        let curves = checked_curves(&ledger, &prices)?;
+    pub fn open(facts: Facts, terms: impl Into<Terms>, provenance: Provenance) -> Result<Books, BooksError> {
+        let terms = terms.into();
+        let ledger = ledger(&facts, &terms);
         Ok(Books {
             provenance,
             facts: Arc::new(facts),
-            ledger: Arc::new(ledger),
-            curves,
+            curves: checked_curves(&ledger, &terms)?,
+            ledger,
             label_keys: OnceLock::new(),
             roster: Arc::default(),
-            prices,
+            owners: OnceLock::new(),
+            terms,
             standing: OnceLock::new(),
         })
     }
 
-    /// The same facts at other prices. Only a change to some node's number of cards rebuilds the ledger.
     pub fn repriced(&self, prices: Prices) -> Result<Books, BooksError> {
-        let cards = |prices: &Prices| -> Vec<PriceRow> {
-            prices
-                .rows()
-                .iter()
-                .filter(|row| row.gpus.is_some())
-                .map(|row| PriceRow { price: None, currency: None, ..row.clone() })
-                .collect()
+        self.on(Terms { prices, ..self.terms.clone() })
+    }
+
+    /// The same facts on other terms. Only a change to some node's number of cards, or to a rule's dates, rebuilds the ledger.
+    pub fn on(&self, terms: Terms) -> Result<Books, BooksError> {
+        let shape = |terms: &Terms| {
+            let with_cards = terms.prices.rows().iter().filter(|row| row.gpus.is_some());
+            let cards: Vec<PriceRow> =
+                with_cards.map(|row| PriceRow { price: None, currency: None, ..row.clone() }).collect();
+            (cards, terms.rule_changes())
         };
-        let (ledger, label_keys) = match cards(&prices) == cards(&self.prices) {
-            true => (self.ledger.clone(), self.label_keys.clone()),
-            false => (Arc::new(Ledger::build(&self.facts, &Pricer::new(&prices))), OnceLock::new()),
-        };
-        let curves = checked_curves(&ledger, &prices)?;
-        Ok(Books { ledger, curves, label_keys, prices, standing: OnceLock::new(), ..self.clone() })
+        let mut books = Books { standing: OnceLock::new(), ..self.clone() };
+        if shape(&terms) != shape(&self.terms) {
+            (books.ledger, books.label_keys) = (ledger(&self.facts, &terms), OnceLock::new());
+        }
+        if terms.rules != self.terms.rules || !Arc::ptr_eq(&books.ledger, &self.ledger) {
+            books.owners = OnceLock::new();
+        }
+        Ok(Books { curves: checked_curves(&books.ledger, &terms)?, terms, ..books })
     }
 
     pub fn with_roster(self, roster: Vec<Collector>) -> Books {
@@ -115,7 +154,14 @@ impl Books {
         }
         self.standing.get_or_init(|| {
             let ledger = Arc::new(self.ledger.standing());
-            Arc::new(Books { curves: curves(&ledger, &self.prices), ledger, standing: OnceLock::new(), ..self.clone() })
+            Arc::new(Books {
+                curves: curves(&ledger, &self.terms),
+                ledger,
+                label_keys: self.label_keys().to_vec().into(),
+                owners: OnceLock::new(),
+                standing: OnceLock::new(),
+                ..self.clone()
+            })
         })
     }
 
@@ -124,7 +170,11 @@ impl Books {
     }
 
     pub fn prices(&self) -> &Prices {
-        &self.prices
+        &self.terms.prices
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
     }
 
     pub fn is_snapshot(&self) -> bool {

@@ -2,24 +2,29 @@
 //! the server and the command line.
 //!
 //! ```text
-//! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer
-//!    │               price ─────────────┘│ └─► plan ─────┘
+//! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer ─► document
+//!    │      price, bill ─► terms ───────┘│          └─► plan, statement ─┘
 //!    └─► usage ─► delivery ──────────────┘
 //! ```
 
 pub mod answer;
+pub mod bill;
 pub mod books;
 pub mod cluster;
 pub mod delivery;
 pub mod demo;
+pub mod document;
 pub mod gpu;
 mod ledger;
 pub mod note;
+pub mod office;
 pub mod plan;
 pub mod price;
 pub mod report;
 mod share;
 pub mod sheet;
+pub mod statement;
+pub mod terms;
 pub mod text;
 pub mod time;
 pub mod units;

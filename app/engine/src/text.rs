@@ -56,7 +56,7 @@ pub fn thousands(number: u128) -> String {
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
 /// A cell that a spreadsheet shows as text instead of running it.
-pub(crate) fn as_spreadsheet_text(cell: &str) -> std::borrow::Cow<'_, str> {
+pub fn as_spreadsheet_text(cell: &str) -> std::borrow::Cow<'_, str> {
     if cell.trim_start_matches(' ').starts_with(FORMULA_STARTS) { format!("'{cell}").into() } else { cell.into() }
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn from_spreadsheet_text(cell: &str) -> &str {
 }
 
 /// Lines of equal length as CSV.
-pub(crate) fn to_csv(lines: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>) -> String {
+pub fn to_csv(lines: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     lines.into_iter().try_for_each(|line| writer.write_record(line)).expect("equal lines go into memory");
     String::from_utf8(writer.into_inner().expect("memory takes any write")).expect("the cells were text")
@@ -75,7 +75,7 @@ pub(crate) fn to_csv(lines: impl IntoIterator<Item = impl IntoIterator<Item = im
 macro_rules! named_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         pub enum $name { $($(#[$variant_meta])* #[serde(rename = $text)] $variant),+ }
 
         impl $name {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use leptos::ev;
 use leptos::prelude::*;
 use slicebook_engine::answer::Topic;
+use slicebook_engine::office::{Identity, Session};
 use slicebook_engine::report::Query;
 use wasm_bindgen::{JsCast, JsValue};
 use wasm_bindgen_futures::JsFuture;
@@ -12,7 +13,7 @@ use web_sys::{Blob, Element};
 
 use crate::files::Opened;
 use crate::place::{Page, Place};
-use crate::source::{SIGNED_OUT, Source};
+use crate::source::{self, SIGNED_OUT, Source};
 
 const STATUS_SHOWN_FOR: Duration = Duration::from_secs(5);
 
@@ -21,11 +22,12 @@ pub struct App {
     pub place: RwSignal<Place>,
     pub opened: RwSignal<Option<Opened>, LocalStorage>,
     /// Changes whenever earlier answers no longer hold.
-    pub repriced: RwSignal<()>,
+    pub changed: RwSignal<()>,
     /// Rises when the server has new facts, which pages take in without showing that they load.
     pub renewals: RwSignal<u32>,
     /// How many questions are on their way.
     pub unanswered: StoredValue<u32>,
+    pub session: RwSignal<Session>,
     pub is_signed_out: RwSignal<bool>,
     pub status: RwSignal<Option<String>>,
     status_timer: StoredValue<Option<TimeoutHandle>>,
@@ -44,15 +46,17 @@ impl App {
         let app = App {
             place: RwSignal::new(current_place()),
             opened: RwSignal::new_local(None),
-            repriced: RwSignal::new(()),
+            changed: RwSignal::new(()),
             renewals: RwSignal::new(0),
             unanswered: StoredValue::new(0),
+            session: RwSignal::new(Session::default()),
             is_signed_out: RwSignal::new(false),
             status: RwSignal::new(None),
             status_timer: StoredValue::new(None),
         };
         window_event_listener(ev::popstate, move |_| app.place.set(current_place()));
         window_event_listener(ev::click, move |event| app.follow_link(&event));
+        leptos::task::spawn_local(app.learn_session());
         provide_context(app);
         app
     }
@@ -106,6 +110,36 @@ impl App {
         opened.map_or(Source::Server, |opened| Source::Files(opened.engine))
     }
 
+    pub async fn learn_session(self) {
+        if let Ok(session) = source::get("session").await.and_then(|body| source::read::<Session>(&body)) {
+            self.is_signed_out.set(session.caller.is_none());
+            self.session.set(session);
+        }
+    }
+
+    fn caller_is(self, test: fn(&Identity) -> bool) -> bool {
+        self.session.read().caller.as_ref().is_some_and(test)
+    }
+
+    // These only spare people controls that would be refused. Files that were opened here are wholly theirs.
+
+    pub fn sees_all(self) -> bool {
+        self.place.read().is_local || !self.caller_is(|caller| caller.is_confined)
+    }
+
+    pub fn may_edit(self) -> bool {
+        self.place.read().is_local || self.caller_is(|caller| caller.is_admin)
+    }
+
+    /// Files that were opened here never go to the server.
+    pub fn may_share(self) -> bool {
+        !self.place.read().is_local && self.caller_is(|caller| caller.is_admin)
+    }
+
+    pub fn is_on_loopback(self) -> bool {
+        self.caller_is(|caller| caller.is_local)
+    }
+
     pub fn notice_sign_out(self, reply: &Result<String, String>) {
         if reply.as_ref().is_err_and(|cause| cause == SIGNED_OUT) {
             self.is_signed_out.set(true);
@@ -114,17 +148,25 @@ impl App {
 
     pub async fn edit_prices(self, topic: Topic, body: Blob) -> Result<(), String> {
         self.source().edit(topic, body).await?;
-        self.repriced.set(());
+        self.changed.set(());
         self.say("Prices saved. Every figure now uses them.");
         Ok(())
     }
 
     pub fn copy_link(self, href: &str, message: &'static str) {
         let base = location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
-        let copied = JsFuture::from(window().navigator().clipboard().write_text(&(base + href)));
-        leptos::task::spawn_local(async move {
-            self.say(copied.await.map_or("The browser refused to copy. Use the address bar instead.", |_| message));
+        self.copy(&(base + href), move |is_done| {
+            self.say(if is_done { message } else { "The browser refused to copy. Use the address bar instead." })
         });
+    }
+
+    /// A page that is neither on loopback nor https has no clipboard.
+    pub fn copy(self, text: &str, then: impl FnOnce(bool) + 'static) {
+        if !window().is_secure_context() {
+            return then(false);
+        }
+        let copied = JsFuture::from(window().navigator().clipboard().write_text(text));
+        leptos::task::spawn_local(async move { then(copied.await.is_ok()) });
     }
 
     pub fn say(self, message: impl Into<String>) {

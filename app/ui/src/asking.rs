@@ -10,6 +10,7 @@ use slicebook_engine::report::Query;
 use web_sys::AbortController;
 
 use crate::app::app;
+use crate::source;
 
 /// An answer beside the query that it is for, so that links made from both agree.
 pub struct Answered<T> {
@@ -55,14 +56,32 @@ pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
             return Ok(());
         }
         last_reply.set_value(reply);
-        let answer = serde_json::from_str(body).map_err(|_| "the answer cannot be read. Reload the page.")?;
+        let answer = source::read(body)?;
         set_latest.set(Some(Arc::new(Answered { query, answer })));
         Ok(())
     };
     (latest, follow(topic, Memo::new(move |_| query()), Arc::new(on_reply)))
 }
 
-type OnReply = Arc<dyn Fn(Query, &str) -> Result<(), &'static str>>;
+/// What only a server has, at a path within the API.
+pub fn fetch<T: DeserializeOwned + Send + Sync + 'static>(
+    path: impl Fn() -> String + 'static,
+) -> (ReadSignal<Option<T>>, Progress) {
+    let (app, progress, (latest, set_latest)) = (app(), Progress::new(), signal(None));
+    Effect::new(move || {
+        app.changed.track();
+        progress.begin();
+        let path = path();
+        spawn_local(async move {
+            let reply = source::get(&path).await;
+            app.notice_sign_out(&reply);
+            progress.end(reply.and_then(|body| source::read(&body)).map(|answer| _ = set_latest.try_set(Some(answer))));
+        });
+    });
+    (latest, progress)
+}
+
+type OnReply = Arc<dyn Fn(Query, &str) -> Result<(), String>>;
 
 fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
     let app = app();
@@ -71,7 +90,7 @@ fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
         let renewals = app.renewals.get();
         let (earlier, renewals_before) = earlier.unwrap_or((None, renewals));
         earlier.inspect(AbortController::abort);
-        app.repriced.track();
+        app.changed.track();
         let controller = AbortController::new().ok();
         let (request, on_reply) = (Request { topic, query: query.get() }, on_reply.clone());
         let abort = controller.as_ref().map(AbortController::signal);
@@ -89,7 +108,7 @@ fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
             // If a renewal fails, what is shown stays.
             let is_wanted = !abort.is_some_and(|abort| abort.aborted()) && (reply.is_ok() || !is_renewal);
             if is_wanted && !progress.failure.is_disposed() {
-                progress.end(reply.and_then(|body| Ok(on_reply(request.query, &body)?)));
+                progress.end(reply.and_then(|body| on_reply(request.query, &body)));
             }
         });
         (controller, renewals)

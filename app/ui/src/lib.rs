@@ -1,19 +1,21 @@
 //! The dashboard. It shows the engine's answers as they come, and does no arithmetic on money.
 
+mod access;
 mod app;
 mod asking;
 mod chart;
 mod files;
 mod fleet;
 mod live;
+mod month_end;
 mod parts;
 mod place;
 mod plan;
 mod prices;
 mod report;
 mod settings;
+mod share;
 mod shell;
-mod sign_in;
 mod source;
 mod sources;
 

@@ -28,7 +28,7 @@ pub fn Live() -> impl IntoView {
         }
         is_waiting.set_value(true);
         spawn_local(async move {
-            let pulse = source::pulse().await;
+            let pulse = source::get("pulse").await;
             let Some(before) = last.try_get_value() else { return };
             is_waiting.set_value(false);
             is_cut_off.set(pulse.is_err());

@@ -6,17 +6,29 @@ use slicebook_engine::report::Query;
 pub enum Page {
     #[default]
     Report,
+    Statements,
+    Owners,
+    Bill,
     Fleet,
     Plan,
     Prices,
     Sources,
+    Access,
 }
 
 impl Page {
-    pub const ALL: [Page; 5] = [Page::Report, Page::Fleet, Page::Plan, Page::Prices, Page::Sources];
+    pub const ALL: [Page; 9] = {
+        use Page::*;
+        [Report, Statements, Owners, Bill, Fleet, Plan, Prices, Sources, Access]
+    };
 
     pub fn title(self) -> &'static str {
-        ["Report", "Fleet", "Plan", "Prices", "Sources"][self as usize]
+        ["Report", "Statements", "Owners", "Bill", "Fleet", "Plan", "Prices", "Sources", "Access"][self as usize]
+    }
+
+    /// The page whose tab it stands under.
+    pub fn tab(self) -> Page {
+        if matches!(self, Page::Owners | Page::Bill) { Page::Statements } else { self }
     }
 }
 
@@ -49,7 +61,8 @@ impl Place {
             match Page::ALL.into_iter().find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value)) {
                 Some(page) => place.page = page,
                 None if name == "page" => {
-                    place.fault = Some("the pages are report, fleet, plan, prices and sources.".into())
+                    place.fault =
+                        Some(format!("the pages are {}.", Page::ALL.map(Page::title).join(", ").to_lowercase()))
                 }
                 None => place.fault = place.fault.or(query.set(&name, &value).err().map(|error| error.to_string())),
             }

@@ -7,18 +7,19 @@ use slicebook_engine::answer::{Overview, Topic};
 use slicebook_engine::books::Provenance;
 use slicebook_engine::report::Query;
 
+use crate::access::{AccessPage, Account, SignIn};
 use crate::app::{App, app};
 use crate::asking::{Panel, ask};
 use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, Tray};
 use crate::fleet::FleetPage;
 use crate::live::Live;
+use crate::month_end::{BillPage, OwnersPage, StatementsPage};
 use crate::parts::Empty;
 use crate::place::{Page, Place};
 use crate::plan::{PlanPage, Planner};
 use crate::prices::PricesPage;
 use crate::report::ReportPage;
 use crate::settings::{Help, ThemeMenu};
-use crate::sign_in::SignIn;
 use crate::sources::SourcesPage;
 
 #[component]
@@ -58,7 +59,7 @@ pub fn Shell() -> impl IntoView {
                 <span>"Slicebook"</span>
             </a>
             <Tabs />
-            <div class="tools"><OpenButton /><ThemeMenu /><Help /></div>
+            <div class="tools"><OpenButton /><ThemeMenu /><Help /><Account /></div>
         </header>
         // A plan holds all that it needs, and so waits for no source.
         <main>{move || if is_planning.get() { view! { <PlanPage /> }.into_any() } else { content.into_any() }}</main>
@@ -80,11 +81,17 @@ fn Tabs() -> impl IntoView {
                 None => place.at(page, None),
             }
         });
-        let current = move || (app.place.read().page == page).then_some("page");
-        view! { <a href=move || left.read().href() aria-current=current>{page.title()}</a> }
+        let current = move || (app.place.read().page.tab() == page).then_some("page");
+        let is_hidden = move || match page {
+            Page::Access => !app.may_share(),
+            Page::Fleet | Page::Prices | Page::Sources => !app.sees_all(),
+            _ => false,
+        };
+        let title = if page == Page::Statements { "Month end" } else { page.title() };
+        view! { <a href=move || left.read().href() hidden=is_hidden aria-current=current>{title}</a> }
     };
     Effect::new(move || document().set_title(&format!("{} · Slicebook", app.place.read().page.title())));
-    view! { <nav aria-label="Pages">{Page::ALL.map(tab)}</nav> }
+    view! { <nav aria-label="Pages">{Page::ALL.into_iter().filter(|&page| page.tab() == page).map(tab).collect_view()}</nav> }
 }
 
 /// The pages of one source.
@@ -135,6 +142,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         None | Some(Page::Plan) => ().into_any(),
         Some(Page::Prices) => view! { <PricesPage /> }.into_any(),
         Some(Page::Sources) => view! { <SourcesPage /> }.into_any(),
+        Some(Page::Access) => view! { <AccessPage /> }.into_any(),
         Some(_) if !overview.has_nodes => view! { <NoData /> }.into_any(),
         Some(_) if !overview.has_gpus => view! {
             <Empty title="These nodes have no GPUs">
@@ -144,6 +152,9 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         }
         .into_any(),
         Some(Page::Report) => view! { <ReportPage /> }.into_any(),
+        Some(Page::Statements) => view! { <StatementsPage /> }.into_any(),
+        Some(Page::Owners) => view! { <OwnersPage /> }.into_any(),
+        Some(Page::Bill) => view! { <BillPage /> }.into_any(),
         Some(Page::Fleet) => view! { <FleetPage /> }.into_any(),
     }
     };

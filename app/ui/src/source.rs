@@ -2,14 +2,20 @@
 
 use std::rc::Rc;
 
-use gloo_net::http;
+use gloo_net::http::{self, Method};
+use js_sys::{Array, Function, Promise};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use slicebook_engine::answer::local::Call;
 use slicebook_engine::answer::{Failure, Request, Topic};
-use web_sys::{AbortSignal, Blob};
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
+use web_sys::{AbortSignal, Blob, File, FormData, ProgressEvent, XmlHttpRequest};
 
 use crate::files::Engine;
 
-pub const SIGNED_OUT: &str = "the server needs a token that it knows. Sign in on the Report page.";
+pub const SIGNED_OUT: &str = "you are not signed in. Sign in on the Report page.";
+const UNREACHABLE: &str = "the server does not answer. Check that Slicebook is still running.";
 
 #[derive(Clone, PartialEq)]
 pub enum Source {
@@ -21,45 +27,70 @@ impl Source {
     pub async fn ask(&self, request: &Request, abort: Option<&AbortSignal>) -> Result<String, String> {
         match self {
             Source::Files(engine) => engine.call(Call::Ask(request.to_string()), &[]).await,
-            Source::Server => {
-                body(http::Request::get(&format!("api/v1/{request}")).abort_signal(abort).send().await).await
-            }
+            Source::Server => call(Method::GET, &request.to_string(), &JsValue::NULL, abort).await,
         }
     }
 
     pub async fn edit(&self, topic: Topic, edit: Blob) -> Result<(), String> {
         match self {
             Source::Files(engine) => engine.edit(topic, edit).await,
-            Source::Server => {
-                let request = http::Request::post(&format!("api/v1/{}", topic.name())).body(edit);
-                body(request.map_err(|error| error.to_string())?.send().await).await.map(drop)
-            }
+            Source::Server => call(Method::POST, topic.name(), &edit, None).await.map(drop),
         }
     }
 }
 
-/// Changes whenever the server's answers may have.
-pub async fn pulse() -> Result<String, String> {
-    body(http::Request::get("api/v1/pulse").send().await).await
+pub fn json(value: &impl Serialize) -> Blob {
+    Blob::new_with_str_sequence(&Array::of1(&serde_json::to_string(value).unwrap_throw().into())).unwrap_throw()
 }
 
-pub async fn sign_in(token: &str) -> Result<(), String> {
-    let request = http::Request::post("api/v1/session").body(token).map_err(|error| error.to_string())?;
-    let refusal =
-        |cause: String| if cause == SIGNED_OUT { "this server does not know that token.".into() } else { cause };
-    body(request.send().await).await.map(drop).map_err(refusal)
+pub fn read<T: DeserializeOwned>(body: &str) -> Result<T, String> {
+    serde_json::from_str(body).map_err(|_| "the answer cannot be read. Reload the page.".into())
 }
 
-async fn body(response: Result<http::Response, gloo_net::Error>) -> Result<String, String> {
-    let unreachable = |_| "the server does not answer. Check that Slicebook is still running.".to_owned();
-    let response = response.map_err(unreachable)?;
-    let text = response.text().await.map_err(unreachable)?;
-    match response.ok() {
-        true => Ok(text),
-        false if response.status() == 401 => Err(SIGNED_OUT.into()),
-        false => Err(serde_json::from_str(&text).map_or_else(
-            |_| format!("the server answered with status {}.", response.status()),
-            |Failure { error }| error,
-        )),
+// These go to the server, whichever source is shown. Paths are within the API.
+
+pub async fn get(path: &str) -> Result<String, String> {
+    call(Method::GET, path, &JsValue::NULL, None).await
+}
+
+pub async fn post(path: &str, body: &JsValue) -> Result<String, String> {
+    call(Method::POST, path, body, None).await
+}
+
+pub async fn delete(path: &str) -> Result<String, String> {
+    call(Method::DELETE, path, &JsValue::NULL, None).await
+}
+
+async fn call(method: Method, path: &str, body: &JsValue, abort: Option<&AbortSignal>) -> Result<String, String> {
+    let request = http::RequestBuilder::new(&format!("api/v1/{path}")).method(method).abort_signal(abort).body(body);
+    let response = request.map_err(|error| error.to_string())?.send().await.map_err(|_| UNREACHABLE)?;
+    outcome(response.status(), response.text().await.map_err(|_| UNREACHABLE)?)
+}
+
+/// `fetch` cannot tell how much has been sent.
+pub async fn upload(path: &str, files: &[File], on_progress: impl Fn(f64) + 'static) -> Result<String, String> {
+    let on_progress = Closure::<dyn Fn(ProgressEvent)>::new(move |event: ProgressEvent| {
+        on_progress(event.loaded() / event.total().max(1.0))
+    });
+    let send = async {
+        let (request, form) = (XmlHttpRequest::new()?, FormData::new()?);
+        files.iter().try_for_each(|file| form.append_with_blob("part", file))?;
+        request.open("POST", &format!("api/v1/{path}"))?;
+        request.upload()?.set_onprogress(Some(on_progress.as_ref().unchecked_ref()));
+        let ended = Promise::new(&mut |resolve: Function, _| request.set_onloadend(Some(&resolve)));
+        request.send_with_opt_form_data(Some(&form))?;
+        JsFuture::from(ended).await?;
+        Ok::<_, JsValue>((request.status()?, request.response_text()?.unwrap_or_default()))
+    };
+    let (status, text) = send.await.ok().filter(|&(status, _)| status != 0).ok_or(UNREACHABLE)?;
+    outcome(status, text)
+}
+
+fn outcome(status: u16, text: String) -> Result<String, String> {
+    match status {
+        200..300 => Ok(text),
+        401 => Err(SIGNED_OUT.into()),
+        _ => Err(serde_json::from_str(&text)
+            .map_or_else(|_| format!("the server answered with status {status}."), |Failure { error }| error)),
     }
 }

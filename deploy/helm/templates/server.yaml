@@ -6,6 +6,9 @@
 {{- if and $ingress.enabled (not $publicUrl) }}
   {{- $publicUrl = printf "%s://%s" (empty $ingress.tlsSecret | ternary "http" "https") $ingress.host }}
 {{- end }}
+{{- if and .Values.server.oidc.issuer (not $publicUrl) }}
+  {{- fail "server.oidc needs server.publicUrl, or the Ingress" }}
+{{- end }}
 {{- if not (regexMatch "^[^,=$]{1,100}$" (toString .Values.cluster)) }}
   {{- fail "cluster must have 1 to 100 characters, and none of , = $" }}
 {{- end }}
@@ -44,6 +47,18 @@ spec:
             - {name: SLICEBOOK_LOG_FORMAT, value: json}
             {{- with $publicUrl }}
             - {name: SLICEBOOK_PUBLIC_URL, value: {{ quote . }}}
+            {{- end }}
+            {{- $oidc := .Values.server.oidc }}
+            {{- if $oidc.issuer }}
+            - {name: SLICEBOOK_OIDC_ISSUER, value: {{ quote $oidc.issuer }}}
+            - {name: SLICEBOOK_OIDC_CLIENT_ID, value: {{ required "set server.oidc.clientId" $oidc.clientId | quote }}}
+            - {name: SLICEBOOK_OIDC_GROUPS_CLAIM, value: {{ quote $oidc.groupsClaim }}}
+            - {name: SLICEBOOK_OIDC_ROLE, value: {{ join "\n" $oidc.roles | required "set server.oidc.roles" | quote }}}
+            {{- with $oidc.secret }}
+            - name: SLICEBOOK_OIDC_CLIENT_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: client-secret}
+            {{- end }}
             {{- end }}
             - name: SLICEBOOK_ADMIN_TOKEN
               valueFrom:

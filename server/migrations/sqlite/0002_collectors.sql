@@ -1,6 +1,7 @@
 CREATE TABLE tokens (
     hash    TEXT PRIMARY KEY, -- SHA-256
-    cluster TEXT, -- a collector's, or none for an admin's
+    name    TEXT NOT NULL,
+    role    TEXT NOT NULL, -- JSON
     created BIGINT NOT NULL
 );
 

@@ -6,13 +6,14 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Source, cluster_name};
 use slicebook_engine::price::Prices;
+use slicebook_engine::terms::Terms;
 use slicebook_engine::time::{DAY, HOUR, Span, rfc3339};
 
 use super::input::{Dates, Input};
-use super::printable;
+use super::{printable, user};
 use crate::backfill::{self, Backfill};
 use crate::keeper::Overlay;
-use crate::store::{Packer, PriceChange, Store};
+use crate::store::{Change, Decision, Packer, Store};
 
 #[derive(Args)]
 pub struct Import {
@@ -25,10 +26,18 @@ pub struct Import {
 }
 
 /// The prices that the options give, and the change to store if they are new.
-async fn prices(store: &Store, overlay: &Overlay) -> Result<(Prices, Option<PriceChange>)> {
-    let (based_on, stored) = store.prices().await?;
-    let prices = overlay.over(stored.clone())?;
-    Ok((prices.clone(), (prices != stored).then_some(PriceChange { based_on, prices })))
+async fn prices(store: &Store, overlay: &Overlay) -> Result<(Prices, Option<Change>)> {
+    let (based_on, stored) = store.terms().await?;
+    let prices = overlay.over(stored.prices.clone())?;
+    Books::open(Facts::history(), Terms { prices: prices.clone(), ..stored.clone() }, Provenance::Files)?;
+    let what = overlay.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(". ");
+    let change = (prices != stored.prices).then(|| Change {
+        decision: Decision::Prices(prices.clone()),
+        based_on,
+        by: user(),
+        what,
+    });
+    Ok((prices, change))
 }
 
 fn spelt(span: Span) -> String {

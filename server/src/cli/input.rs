@@ -10,7 +10,7 @@ use clap::builder::BoolishValueParser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Object, ReadError};
-use slicebook_engine::price::{PriceEdit, Prices, is_sheet_name, read_sheet};
+use slicebook_engine::price::{PriceEdit, Prices, Split, is_sheet_name, read_sheet};
 use slicebook_engine::report::ReportError;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::time::{Span, Zone};
@@ -41,6 +41,9 @@ pub struct Input {
     /// What one US dollar is in that currency: 0.92, or 2026-11=0.92 from a month on
     #[arg(long, env = "SLICEBOOK_EXCHANGE_RATE", value_name = "RATE", requires = "currency")]
     exchange_rate: Vec<String>,
+    /// How a node's price divides into GPU, CPU and RAM: percent, `aws`, or weights:GPU/VCPU/GIB [default: 95/3/2]
+    #[arg(long, env = "SLICEBOOK_SPLIT", value_name = "SPLIT")]
+    split: Option<Split>,
     #[command(flatten)]
     pub database: Database,
 }
@@ -138,7 +141,7 @@ impl Input {
         let read = |path: &PathBuf| anyhow::Ok(PriceEdit::Add(read_sheet(&read_up_to(path, SHEET_BYTES_MAX)?)?));
         let rows =
             self.prices.as_ref().map(|path| read(path).with_context(|| path.display().to_string())).transpose()?;
-        Ok(Overlay(currency.into_iter().chain(rows).collect()))
+        Ok(Overlay(currency.into_iter().chain(self.split.map(PriceEdit::Split)).chain(rows).collect()))
     }
 
     /// The books of the files alone. As history they cover `covered`.

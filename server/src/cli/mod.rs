@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output; notes and progress go to standard error.
 
+mod bill;
 mod import;
 mod imports;
 mod input;
@@ -29,7 +30,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Serve the dashboard and the API, from the database, a live cluster, files or the demo
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Print costs, from files, from the database or from a running server
     Report(report::Report),
     /// Find the cheapest fleet and MIG layout for a cluster, or for a sheet of workloads
@@ -38,6 +39,8 @@ enum Command {
     Import(import::Import),
     /// List the periods that are stored, or take one back
     Imports(imports::Imports),
+    /// Load the cloud's bill, so that nodes cost what was really paid
+    Bill(bill::Bill),
     /// Make, list and revoke the tokens of collectors and people
     Token(token::Token),
 }
@@ -52,6 +55,7 @@ pub fn run() -> Result<()> {
             Command::Plan(plan) => plan.run().await,
             Command::Import(import) => import.run().await,
             Command::Imports(imports) => imports.run().await,
+            Command::Bill(bill) => bill.run().await,
             Command::Token(token) => token.run().await,
         }
     })
@@ -68,4 +72,9 @@ fn print(text: &str) -> Result<()> {
 /// Text from users' files, without the control characters that would steer a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
+}
+
+/// Who made a change, for the record.
+fn user() -> String {
+    std::env::var("USER").map_or("The command line".into(), |name| format!("{name}, on the command line"))
 }

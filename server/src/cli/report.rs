@@ -37,16 +37,28 @@ enum Format {
     Table,
     Csv,
     Json,
+    /// Each node's charges, split among pods and idle
+    Focus,
+    /// One file, with the chart
+    Html,
 }
 
 impl Report {
     pub async fn run(self) -> Result<()> {
-        let body = self.source.ask(&Request { topic: Topic::Report, query: self.query()? }).await?;
+        let topic = match self.format {
+            Format::Focus => Topic::FocusCsv,
+            Format::Html => Topic::ReportHtml,
+            Format::Table | Format::Csv | Format::Json => Topic::Report,
+        };
+        let body = self.source.ask(&Request { topic, query: self.query()? }).await?;
+        if topic != Topic::Report {
+            return super::print(&body);
+        }
         let report: report::Report = serde_json::from_str(&body).context("the answer is not a Slicebook report")?;
         let text = match self.format {
             Format::Table => table::render(&report),
             Format::Csv => report.to_csv(),
-            Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+            _ => serde_json::to_string_pretty(&report)? + "\n",
         };
         super::print(&text)?;
         report.notes.iter().for_each(|note| eprintln!("note: {}", printable(&note.message)));

@@ -15,16 +15,19 @@ use slicebook_collector::sender::Sender;
 use slicebook_collector::service::{LogFormat, Stop};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, cluster_name};
 use slicebook_engine::demo;
+use slicebook_engine::office::Role;
 use slicebook_engine::text::Text;
+use tempfile::TempDir;
 use tokio::net::TcpListener;
 use url::Url;
 
 use super::input::{Dates, Input};
-use crate::http::{Access, Server};
+use crate::access::{self, Access};
+use crate::http::Server;
 use crate::ingest::{Ingest, OwnOutlet};
 use crate::keeper::Keeper;
 use crate::metrics::Metrics;
-use crate::store::{Role, Store, new_token, token_hash};
+use crate::store::{Location, Store, secret_hash};
 
 const TOKEN_LENGTH_MIN: usize = 20;
 /// For requests that are under way. A collector whose delivery is cut off sends it again.
@@ -61,46 +64,54 @@ pub struct Serve {
         hide_env_values = true
     )]
     collector_tokens: Vec<String>,
+    #[command(flatten, next_help_heading = "Signing in through OpenID Connect")]
+    oidc: access::Options,
     #[command(flatten, next_help_heading = "The period that files cover, with --history")]
     dates: Dates,
 }
 
+struct Shown {
+    keeper: Arc<Keeper>,
+    store: Store,
+    /// Holds the store of files or the demo, until the server stops.
+    scratch: Option<TempDir>,
+    words: String,
+}
+
 impl Serve {
     pub async fn run(self, log_format: LogFormat) -> Result<()> {
-        let (address, given) = (self.address()?, self.given_tokens()?);
+        let address = self.address()?;
+        let access = self.access(address)?;
         let watched = self.watched().await?;
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}. Choose another with --listen"))?;
-        let (keeper, store, shown) = self.keeper().await?;
-        let is_open = address.ip().is_loopback() && self.public_url.is_none() && self.admin_token.is_none();
-        let mut access = Access { is_open, public_url: self.public_url, given };
-        let first_token = first_admin_token(&mut access, store.as_ref()).await?;
-
+        let Shown { keeper, store, scratch, words: shown } = self.shown().await?;
         let (stop, metrics) = (Stop::on_signal()?, Arc::new(Metrics::new()));
         let say =
             |line: String| if log_format == LogFormat::Json { tracing::info!("{line}") } else { eprintln!("{line}") };
         let shown =
             watched.as_ref().map_or(shown.clone(), |(_, cluster)| format!("the cluster {cluster}, kept in {shown},"));
         say(format!("Slicebook shows {shown} at http://{}/", listener.local_addr()?));
-        first_token
-            .into_iter()
-            .for_each(|token| say(format!("Sign in with this token, which is not shown again: {token}")));
+        if !access.is_open {
+            access.see_to_an_admin(&store, say).await?;
+        }
 
-        let database = store.clone().map(|store| (store.clone(), Ingest::start(store, metrics.clone())));
-        let watching = watch(watched.zip(database.clone().map(|(_, ingest)| ingest)), stop.clone());
+        let ingest = scratch.is_none().then(|| Ingest::start(store.clone(), metrics.clone()));
+        let watching = watch(watched.zip(ingest.clone()), stop.clone());
         // Without this, a reply that is written in two parts waits 40 ms for the first one's acknowledgement.
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
         let asked = stop.clone();
-        let serving = axum::serve(listener, crate::http::router(Server { keeper, access, metrics, database }))
-            .with_graceful_shutdown(async move { asked.asked().await });
+        let serving = axum::serve(
+            listener,
+            crate::http::router(Server { keeper, access, metrics, store: store.clone(), ingest }),
+        )
+        .with_graceful_shutdown(async move { asked.asked().await });
         tokio::select! {
             outcome = async { tokio::try_join!(async { Ok(serving.await?) }, watching) } => drop(outcome?),
             () = async { stop.asked().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
         }
-        if let Some(store) = store {
-            _ = tokio::time::timeout(DRAIN_TIMEOUT, store.close()).await;
-        }
+        _ = tokio::time::timeout(DRAIN_TIMEOUT, store.close()).await;
         Ok(())
     }
 
@@ -109,10 +120,28 @@ impl Serve {
         address.context("--listen takes an address and a port, such as 127.0.0.1:8080")
     }
 
+    fn access(&self, address: SocketAddr) -> Result<Access> {
+        let mut public_url = self.public_url.clone();
+        if let Some(url) = &mut public_url {
+            ensure!(
+                url.scheme().starts_with("http") && url.query().is_none(),
+                "--public-url takes a URL such as https://slicebook.example.com"
+            );
+            url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+        }
+        Ok(Access {
+            is_open: address.ip().is_loopback() && public_url.is_none() && self.admin_token.is_none(),
+            given: self.given_tokens()?,
+            provider: self.oidc.provider(public_url.as_ref())?,
+            public_url,
+            has_admin: Default::default(),
+        })
+    }
+
     fn given_tokens(&self) -> Result<HashMap<String, Role>> {
         let collector = |pair: &'_ String| {
             let (cluster, token) = pair.split_once('=').context("--collector-tokens takes CLUSTER=TOKEN")?;
-            anyhow::Ok((token.to_owned(), Role::Collector(cluster_name(cluster)?)))
+            anyhow::Ok((token.to_owned(), Role::Collector { cluster: cluster_name(cluster)? }))
         };
         let mut given = HashMap::new();
         for entry in self
@@ -131,7 +160,7 @@ impl Serve {
                 "a token must have at least {TOKEN_LENGTH_MIN} letters or digits. Make one with `openssl rand -hex 24`"
             );
             ensure!(
-                given.insert(token_hash(token.trim()), role).is_none(),
+                given.insert(secret_hash(token.trim()), role).is_none(),
                 "each cluster, and the admin, needs a token of its own"
             );
         }
@@ -151,44 +180,32 @@ impl Serve {
         Ok(Some((api, name.context("name the cluster with --cluster")?)))
     }
 
-    async fn keeper(&self) -> Result<(Arc<Keeper>, Option<Store>, String)> {
+    async fn shown(&self) -> Result<Shown> {
         let has_dates = self.dates.from.is_some() || self.dates.to.is_some();
         ensure!(
             !has_dates || (self.input.history && self.input.has_files()),
             "--from and --to say what files cover, so they need files and --history"
         );
-        if self.demo {
+        let (books, words) = if self.demo {
             ensure!(!self.input.has_files(), "give files or --demo, not both");
             let books = demo::books(crate::now());
-            let books = books.repriced(self.input.overlay()?.over(books.prices().clone())?)?;
-            Ok((Keeper::in_memory(books), None, "a synthetic demo".into()))
+            (books.repriced(self.input.overlay()?.over(books.prices().clone())?)?, "a synthetic demo")
         } else if self.input.has_files() {
-            Ok((Keeper::in_memory(self.input.books_of_files(self.dates.span()?)?), None, "your files".into()))
+            (self.input.books_of_files(self.dates.span()?)?, "your files")
         } else {
             let location = self.input.database.location()?;
             let store = Store::open(&location).await?;
-            Ok((
-                Keeper::following(store.clone(), self.input.overlay()?).await?,
-                Some(store),
-                location.0.display().to_string(),
-            ))
-        }
-    }
-}
-
-/// Makes one if a token is needed and nobody could have any.
-async fn first_admin_token(access: &mut Access, store: Option<&Store>) -> Result<Option<String>> {
-    if access.is_open || access.given.values().any(|role| *role == Role::Admin) {
-        return Ok(None);
-    }
-    let Some(store) = store else {
-        let token = new_token()?;
-        access.given.insert(token_hash(&token), Role::Admin);
-        return Ok(Some(token));
-    };
-    match store.tokens().await?.iter().any(|(_, role, _)| *role == Role::Admin) {
-        true => Ok(None),
-        false => store.create_token(&Role::Admin, crate::now()).await.map(Some),
+            let keeper = Keeper::following(store.clone(), self.input.overlay()?).await?;
+            return Ok(Shown { keeper, store, scratch: None, words: location.0.display().to_string() });
+        };
+        let scratch = TempDir::with_prefix("slicebook-").context("a temporary folder cannot be made")?;
+        let store = Store::open(&Location(scratch.path().join("scratch.db"))).await?;
+        Ok(Shown {
+            keeper: Keeper::of(books, store.clone()).await?,
+            store,
+            scratch: Some(scratch),
+            words: words.into(),
+        })
     }
 }
 

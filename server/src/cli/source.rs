@@ -52,7 +52,7 @@ impl Source {
         if let Some(server) = self.server.as_ref().filter(|_| !self.input.has_files()) {
             ensure!(
                 self.input.overlay()?.0.is_empty(),
-                "a server uses its own prices. Leave out --prices and --currency, or set them on its Prices page"
+                "a server uses its own prices. Leave out --prices, --currency and --split, or set them on its Prices page"
             );
             return self.ask_server(server, request);
         }
@@ -95,7 +95,8 @@ impl Source {
             bail!(if reply.status() == 401 { error + " Give it in SLICEBOOK_TOKEN." } else { error });
         }
         ensure!(
-            reply.status().is_success() && body.starts_with('{'),
+            reply.status().is_success()
+                && reply.headers().get("content-type").is_some_and(|kind| kind == request.topic.media_type()),
             "the reply ({}) is not Slicebook's. Check --server",
             reply.status()
         );

@@ -1,12 +1,12 @@
 //! `slicebook token`
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::{ArgGroup, Args, Subcommand};
-use slicebook_engine::cluster::cluster_name;
-use slicebook_engine::time::rfc3339;
+use slicebook_engine::office::{NewToken, Role};
 
 use super::input::Database;
-use crate::store::{Role, Store};
+use super::{printable, user};
+use crate::store::Store;
 
 #[derive(Args)]
 pub struct Token {
@@ -21,16 +21,25 @@ enum Action {
     /// Print a new token. Only its hash is stored, so it cannot be shown again
     #[command(group = ArgGroup::new("role").required(true))]
     Create {
-        /// For the collectors of this cluster. It can read nothing
-        #[arg(long, value_name = "NAME", group = "role")]
-        cluster: Option<String>,
-        /// For people and scripts. It can read everything, and change prices
+        /// It can read and change everything
         #[arg(long, group = "role")]
         admin: bool,
+        /// It can read
+        #[arg(long, group = "role")]
+        viewer: bool,
+        /// All that the viewer can read, such as "owner = search"
+        #[arg(long, value_name = "EXPR", conflicts_with_all = ["admin", "cluster"])]
+        filter: Option<String>,
+        /// It can deliver for this cluster, and read nothing
+        #[arg(long, value_name = "NAME", group = "role")]
+        cluster: Option<String>,
+        /// Whose it is, or what it is for
+        #[arg(long, default_value = "Unnamed")]
+        name: String,
     },
-    /// List each token's id, creation and role
+    /// List each token's id, creation, name and role
     List,
-    /// End a token at once
+    /// End a token, and its sessions, at once
     Revoke { id: String },
 }
 
@@ -38,22 +47,33 @@ impl Token {
     pub async fn run(self) -> Result<()> {
         let store = Store::open(&self.database.location()?).await?;
         match self.action {
-            Action::Create { cluster, .. } => {
-                let role = cluster.as_deref().map(cluster_name).transpose()?.map_or(Role::Admin, Role::Collector);
-                println!("{}", store.create_token(&role, crate::now()).await?);
+            Action::Create { admin, filter, cluster, name, .. } => {
+                // An unset shell variable must not widen it to everything.
+                ensure!(
+                    filter.as_ref().is_none_or(|filter| !filter.trim().is_empty()),
+                    "--filter is empty. Leave it out for a viewer of everything"
+                );
+                let role = match cluster {
+                    Some(cluster) => Role::Collector { cluster: cluster.into() },
+                    None if admin => Role::Admin,
+                    None => Role::Viewer { filter: filter.unwrap_or_default() },
+                };
+                let token = NewToken { name: name.into(), role: role.checked().map_err(|cause| anyhow!(cause))? };
+                println!("{}", store.create_token(&token, &user()).await?.secret.unwrap_or_default());
             }
             Action::List => {
-                for (id, role, created) in store.tokens().await? {
-                    let role = if let Role::Collector(cluster) = role {
-                        format!("collector of {cluster}")
-                    } else {
-                        "admin".into()
-                    };
-                    println!("{id}  {}  {role}", rfc3339(created));
+                for token in store.tokens().await? {
+                    println!(
+                        "{}",
+                        printable(&format!("{}  {}  {}: {}", token.id, token.created, token.name, token.role))
+                    );
                 }
             }
             Action::Revoke { id } => {
-                ensure!(store.revoke_token(&id).await?, "no token has that id. `slicebook token list` shows them");
+                ensure!(
+                    store.revoke_token(&id, &user()).await?,
+                    "no token has that id. `slicebook token list` shows them"
+                );
                 println!("Revoked.");
             }
         }

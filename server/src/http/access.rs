@@ -1,26 +1,30 @@
-//! Who is asking. Only a server that nobody else can reach answers without a token.
+//! Lets a request through to its route only if its caller has what the route needs.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
-use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use url::Url;
+use axum::response::Response;
+use slicebook_engine::answer::AnswerError;
+use slicebook_engine::office::Role;
+use slicebook_engine::report::Scope;
 
-use super::{Refusal, Server, Shared, our_fault};
-use crate::store::{Role, token_hash};
+use super::guard::is_direct;
+use super::session::{SESSION_COOKIE, cookie};
+use super::{Refusal, Server, our_fault};
+use crate::access::Caller;
+use crate::store::{Principal, secret_hash};
 
-const COOKIE: &str = "slicebook=";
-const TOKEN_BYTES_MAX: usize = 1024;
-
-pub struct Access {
-    /// Reading and editing need no token. Delivering always does.
-    pub is_open: bool,
-    pub public_url: Option<Url>,
-    /// Tokens from the server's options, by their hashes.
-    pub given: HashMap<String, Role>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Nothing,
+    Collector,
+    Viewer,
+    /// A viewer without a filter.
+    WholeFleet,
+    Admin,
 }
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -28,51 +32,69 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-fn cookie(headers: &HeaderMap) -> Option<&str> {
-    let pairs =
-        headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(';'));
-    pairs.into_iter().find_map(|pair| pair.trim().strip_prefix(COOKIE))
+pub fn scope_of(caller: &Caller) -> Result<Scope, Refusal> {
+    let cause = match caller.role {
+        Role::Collector { .. } => "this is a collector's token, which can only deliver.",
+        _ => "the filters that confine you are too long together. Ask an admin to join them.",
+    };
+    caller.role.scope().ok_or_else(|| Refusal(StatusCode::FORBIDDEN, cause.into()))
+}
+
+pub fn unknown_token() -> Refusal {
+    Refusal(StatusCode::UNAUTHORIZED, "this server does not know that token.".into())
 }
 
 impl Server {
-    pub(super) async fn role(&self, token: Option<&str>) -> Result<Option<Role>, Refusal> {
-        let Some(hash) = token.map(token_hash) else { return Ok(None) };
-        match (self.access.given.get(&hash), &self.database) {
-            (None, Some((store, _))) => store.role(&hash).await.map_err(our_fault),
-            (given, _) => Ok(given.cloned()),
+    pub(super) async fn holder_of(&self, token: &str) -> Result<Option<Caller>, Refusal> {
+        self.access.caller(&self.store, Principal::Token { hash: secret_hash(token) }).await.map_err(our_fault)
+    }
+
+    /// By its token, else by its cookie, else by being on the server's own machine.
+    pub(super) async fn caller(&self, request: &Parts) -> Result<Option<Caller>, Refusal> {
+        if let Some(token) = bearer(&request.headers) {
+            return self.holder_of(token).await?.map(Some).ok_or_else(unknown_token);
         }
-    }
-
-    async fn check_admin(&self, token: Option<&str>) -> Result<(), Refusal> {
-        let (status, cause) = match self.role(token).await? {
-            Some(Role::Admin) => return Ok(()),
-            Some(Role::Collector(_)) => (StatusCode::FORBIDDEN, "this is a collector's token, which can only deliver."),
-            None if token.is_some() => (StatusCode::UNAUTHORIZED, "this server does not know that token."),
-            None => (
-                StatusCode::UNAUTHORIZED,
-                "this server needs a token. Make one there with `slicebook token create --admin`.",
-            ),
-        };
-        Err(Refusal(status, cause.into()))
+        if self.access.is_open && is_direct(request) {
+            return Ok(Some(Caller::local()));
+        }
+        self.access.see_to_an_admin(&self.store, |line| tracing::warn!("{line}")).await.map_err(our_fault)?;
+        let Some(secret) = cookie(&request.headers, SESSION_COOKIE) else { return Ok(None) };
+        // Browsers name the origin of every request that can change anything, and the guard has checked it.
+        if !request.method.is_safe() && !request.headers.contains_key(header::ORIGIN) {
+            return Err(Refusal(
+                StatusCode::FORBIDDEN,
+                "a change needs an Origin header, or a token in place of the cookie.".into(),
+            ));
+        }
+        let Some(principal) = self.store.session(secret).await.map_err(our_fault)? else { return Ok(None) };
+        self.access.caller(&self.store, principal).await.map_err(our_fault)
     }
 }
 
-pub async fn admit_admins(State(server): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
-    if !server.access.is_open {
-        let headers = request.headers();
-        server.check_admin(bearer(headers).or_else(|| cookie(headers))).await?;
+pub async fn admit(
+    State((server, need)): State<(Arc<Server>, Need)>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    if need == Need::Nothing {
+        return Ok(next.run(request).await);
     }
-    Ok(next.run(request).await)
-}
-
-/// Puts the token in the body into a cookie, which no script can read.
-pub async fn sign_in(State(server): Shared, headers: HeaderMap, body: Body) -> Result<impl IntoResponse, Refusal> {
-    let body = to_bytes(body, TOKEN_BYTES_MAX).await.unwrap_or_default();
-    let token = str::from_utf8(&body).unwrap_or_default().trim();
-    server.check_admin(Some(token)).await?;
-    let is_https = headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    // Without a path it holds for the API's, wherever the server is mounted.
-    let cookie = format!("{COOKIE}{token}; HttpOnly; SameSite=Strict{}", if is_https { "; Secure" } else { "" });
-    let headers: [(HeaderName, String); 1] = [(header::SET_COOKIE, cookie)];
-    Ok((StatusCode::NO_CONTENT, headers))
+    let (mut head, body) = request.into_parts();
+    let make = if need == Need::Collector { "--cluster NAME" } else { "--viewer" };
+    let remedy = format!("Make one on the server with `slicebook token create {make}`.");
+    let caller = server.caller(&head).await?.filter(|caller| need != Need::Collector || !caller.is_local());
+    let caller =
+        caller.ok_or_else(|| Refusal(StatusCode::UNAUTHORIZED, format!("this server needs a token. {remedy}")))?;
+    let forbid = |cause: String| Err(Refusal(StatusCode::FORBIDDEN, cause));
+    match (need, &caller.role) {
+        (Need::Collector, Role::Collector { .. }) => {}
+        (Need::Collector, _) => return forbid(format!("this is not a collector's token. {remedy}")),
+        _ if scope_of(&caller)? != Scope::Everything && need == Need::WholeFleet => {
+            return Err(AnswerError::OutOfScope.into());
+        }
+        (Need::Admin, role) if *role != Role::Admin => return forbid("only an admin can do this.".into()),
+        _ => {}
+    }
+    head.extensions.insert(caller);
+    Ok(next.run(Request::from_parts(head, body)).await)
 }

@@ -1,19 +1,24 @@
-//! `/api/v1`: a request's URL goes to the engine, and its answer comes back.
+//! A request's URL goes to the engine, and its answer comes back.
 
-use axum::Json;
-use axum::body::{Body, to_bytes};
+use std::sync::Arc;
+
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use slicebook_engine::answer::{self, AnswerError, Request, answer, read_price_edit};
+use axum::{Extension, Json};
+use slicebook_engine::answer::{self, AnswerError, Edit, Request, answer};
+use slicebook_engine::books::Books;
 use slicebook_engine::report::Scope;
-use slicebook_engine::sheet::{SHEET_BYTES_MAX, ShapeError};
-use slicebook_engine::time::{DAY, Span, Zone};
+use slicebook_engine::sheet::SHEET_BYTES_MAX;
+use slicebook_engine::time::{DAY, Second, Span, Zone};
 use slicebook_engine::usage::Usage;
 use tokio::sync::Semaphore;
 
-use super::{Refusal, Shared, our_fault};
-use crate::keeper::EditError;
+use super::access::scope_of;
+use super::page::page;
+use super::{Refusal, Server, Shared, bad_request, input, our_fault};
+use crate::access::Caller;
 
 /// A report can take 100 MB, so further ones wait their turn.
 static ANSWERING: Semaphore = Semaphore::const_new(8);
@@ -29,57 +34,59 @@ impl From<AnswerError> for Refusal {
     }
 }
 
-fn request(uri: &Uri) -> Result<Request, AnswerError> {
+impl Server {
+    /// Runs `work` on the books and the time, in its turn and on a thread of its own.
+    pub(super) async fn work<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (books, now) = (self.keeper.recent_books().await, self.keeper.now());
+        let turn = ANSWERING.acquire().await.map_err(our_fault)?;
+        tokio::task::spawn_blocking(move || (work(&books, now), turn).0).await.map_err(our_fault)?
+    }
+}
+
+pub fn request(uri: &Uri) -> Result<Request, AnswerError> {
     uri.path_and_query().map_or("", |url| url.as_str()).trim_start_matches("/api/v1/").parse()
 }
 
-pub async fn ask(State(server): Shared, uri: Uri) -> Result<Response, Refusal> {
-    let request = request(&uri)?;
-    let books = server.keeper.recent_books().await;
-    let turn = ANSWERING.acquire().await.map_err(our_fault)?;
-    let work = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        let response = answer(&books, &Scope::Everything, &request, server.keeper.now())?;
-        let media_type =
-            if matches!(response, answer::Response::Csv(_)) { "text/csv; charset=utf-8" } else { "application/json" };
-        Ok(([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "no-store")], response.into_body())
-            .into_response())
-    });
-    work.await.map_err(our_fault)?
-}
-
-pub async fn edit(State(server): Shared, uri: Uri, body: Body) -> Result<StatusCode, Refusal> {
-    let topic = request(&uri)?.topic;
-    let body = to_bytes(body, SHEET_BYTES_MAX)
-        .await
-        .map_err(|_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, ShapeError::TooLarge.to_string()))?;
-    match server.keeper.edit_prices(&read_price_edit(topic, &body)?).await {
-        Ok(()) => Ok(StatusCode::NO_CONTENT),
-        Err(EditError::Refused(cause)) => Err(Refusal(StatusCode::BAD_REQUEST, cause)),
-        Err(EditError::Failed(error)) => Err(our_fault(error)),
+pub async fn ask(State(server): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Result<Response, Refusal> {
+    let (request, scope) = (request(&uri)?, scope_of(&caller)?);
+    if request.query.share_idle && scope != Scope::Everything {
+        let cause = "shared idle tells how much others leave unused, which is outside what you may see. An admin can share such a report.";
+        return Err(Refusal(StatusCode::FORBIDDEN, cause.into()));
     }
-}
-
-/// Changes whenever answers may have, so that an open page knows when to ask again.
-pub async fn pulse(State(server): Shared) -> impl IntoResponse {
-    ([(header::CACHE_CONTROL, "no-store")], server.keeper.pulse().await)
-}
-
-/// One node's samples, as they are stored.
-pub async fn usage(State(server): Shared, uri: Uri) -> Result<Json<Usage>, Refusal> {
-    let refuse = |cause: String| Refusal(StatusCode::BAD_REQUEST, cause);
-    let parameter = |name: &str| {
-        let mut pairs = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        pairs
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value)
-            .ok_or_else(|| refuse("give cluster, node, from and to.".into()))
+    let respond = move |books: &Books, now| {
+        Ok(match answer(books, &scope, &request, now)? {
+            answer::Response::Html(html) => page(StatusCode::OK, html),
+            other => ([(header::CONTENT_TYPE, request.topic.media_type())], other.into_body()).into_response(),
+        })
     };
-    let time = |name| Zone::UTC.parse(&parameter(name)?).map_err(|error| refuse(format!("{name}: {error}")));
+    server.work(respond).await
+}
+
+pub async fn edit(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+    body: Body,
+) -> Result<StatusCode, Refusal> {
+    let edit = Edit::read(request(&uri)?.topic, &input::bytes(body, SHEET_BYTES_MAX).await?)?;
+    server.keeper.edit(&caller.name, edit).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn pulse(State(server): Shared) -> String {
+    server.keeper.pulse().await
+}
+
+pub async fn usage(State(server): Shared, uri: Uri) -> Result<Json<Usage>, Refusal> {
+    let parameter = |name| input::parameter(&uri, name).ok_or_else(|| bad_request("give cluster, node, from and to."));
+    let time = |name| Zone::UTC.parse(&parameter(name)?).map_err(|error| bad_request(format_args!("{name}: {error}")));
     let window = Span::new(time("from")?, time("to")?);
     if !(1..=DAY).contains(&window.seconds()) {
-        return Err(refuse("`to` must be after `from`, by at most a day.".into()));
+        return Err(bad_request("`to` must be after `from`, by at most a day."));
     }
     let _turn = ANSWERING.acquire().await.map_err(our_fault)?;
-    server.database()?.0.usage(&parameter("cluster")?, &parameter("node")?, window).await.map(Json).map_err(our_fault)
+    server.store.usage(&parameter("cluster")?, &parameter("node")?, window).await.map(Json).map_err(our_fault)
 }

@@ -16,7 +16,7 @@ struct Asset {
 
 static ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 
-pub async fn serve(uri: Uri, request: HeaderMap) -> Result<Response, Refusal> {
+pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, Refusal> {
     let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
     let asset = ASSETS.iter().find(|asset| asset.name == name);
     let asset =

@@ -2,59 +2,77 @@
 //! can send requests there, or point a name of its own at 127.0.0.1 and read the answers.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use slicebook_engine::document::STYLE;
 
-use super::{Access, Refusal, Shared};
+use super::page::style_source;
+use super::{Refusal, Shared};
+use crate::access::Access;
 
-const POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-const HEADERS: [(HeaderName, &str); 4] = [
-    (header::CONTENT_SECURITY_POLICY, POLICY),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (header::REFERRER_POLICY, "same-origin"),
-    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
-];
+const PROXY_HEADERS: [&str; 6] =
+    ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
+
+/// Each stands unless a route has set its own. The preview of a link is a document within the page, with its style and icon.
+static HEADERS: LazyLock<[(HeaderName, HeaderValue); 5]> = LazyLock::new(|| {
+    let policy = format!(
+        "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' {}; object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+        style_source(STYLE)
+    );
+    [
+        (header::CONTENT_SECURITY_POLICY, policy.as_str()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ]
+    .map(|(name, value)| (name, value.parse().expect("they are plain ASCII")))
+});
 
 pub async fn guard(State(server): Shared, request: Request, next: Next) -> Response {
-    let mut response = match check(&server.access, request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(cause) => Refusal(StatusCode::FORBIDDEN, cause.into()).into_response(),
+    let mut response = match is_from_own_site(&server.access, request.headers()) {
+        true => next.run(request).await,
+        false => {
+            let cause =
+                "this server takes no requests from other websites. Behind a proxy, start it with --public-url.";
+            Refusal(StatusCode::FORBIDDEN, cause.into()).into_response()
+        }
     };
-    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    HEADERS.iter().for_each(|(name, value)| _ = response.headers_mut().entry(name).or_insert_with(|| value.clone()));
     server.metrics.count_request(response.status().as_u16());
     response
 }
 
-fn check(access: &Access, headers: &HeaderMap) -> Result<(), &'static str> {
-    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let is_forwarded = [header::FORWARDED.as_str(), "x-forwarded-for"].iter().any(|&name| headers.contains_key(name));
-    if access.is_open && (is_forwarded || !is_loopback(host)) {
-        return Err(
-            "this server answers only as localhost, 127.0.0.1 or [::1]. Behind a proxy, start it with --public-url.",
-        );
-    }
-    let is_own = |origin: &HeaderValue| {
-        let origin = origin.to_str().unwrap_or_default();
-        origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host))
-            || access
-                .public_url
-                .as_ref()
-                .is_some_and(|url| url.has_host() && url.origin().ascii_serialization() == origin && origin != "null")
-    };
-    if headers.get(header::ORIGIN).is_none_or(is_own) {
-        Ok(())
-    } else {
-        Err("this server takes no requests from other websites.")
-    }
+pub fn host(headers: &HeaderMap) -> &str {
+    headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
 }
 
-fn is_loopback(host: &str) -> bool {
-    let Ok(authority) = host.parse::<Authority>() else { return false };
+fn is_from_own_site(access: &Access, headers: &HeaderMap) -> bool {
+    headers.get(header::ORIGIN).is_none_or(|origin| {
+        let origin = origin.to_str().unwrap_or_default();
+        origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host(headers)))
+            || access.public_url.as_ref().is_some_and(|url| url.origin().ascii_serialization() == origin)
+    })
+}
+
+/// Whether nothing shows a proxy. One that adds no header still gives itself away by the page's address, or as nginx does by HTTP/1.0.
+pub fn is_direct(request: &Parts) -> bool {
+    let headers = &request.headers;
+    let is_local_page =
+        |page: &HeaderValue| Uri::try_from(page.as_bytes()).is_ok_and(|page| page.authority().is_some_and(is_loopback));
+    host(headers).parse().is_ok_and(|host| is_loopback(&host))
+        && request.version != Version::HTTP_10
+        && !PROXY_HEADERS.iter().any(|&name| headers.contains_key(name))
+        && headers.get(header::REFERER).is_none_or(is_local_page)
+}
+
+fn is_loopback(authority: &Authority) -> bool {
     let name = authority.host();
     name.eq_ignore_ascii_case("localhost")
         || name.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())

@@ -2,20 +2,21 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
+use axum::{Extension, Json};
 use slicebook_collector::wire::{self, CLOCK_HEADER, PACKED_BYTES_MAX, Receipt, UnpackError};
 use slicebook_engine::delivery::SKEW_MAX;
+use slicebook_engine::office::Role;
 use slicebook_engine::text::Text;
 use slicebook_engine::time::Second;
 use tokio::sync::Semaphore;
 
-use super::access::bearer;
 use super::{Refusal, Server, Shared, our_fault};
-use crate::ingest::Prepared;
-use crate::store::{Role, Verdict};
+use crate::access::Caller;
+use crate::ingest::{Ingest, Prepared};
+use crate::store::Verdict;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each can hold a body. Beyond these, collectors are told to come back.
@@ -23,22 +24,27 @@ static RECEIVING: Semaphore = Semaphore::const_new(256);
 /// A batch can unpack to a large cluster's whole state.
 static UNPACKING: Semaphore = Semaphore::const_new(4);
 
-async fn cluster(server: &Server, headers: &HeaderMap) -> Result<Text, Refusal> {
-    server.database()?;
-    let remedy = "Make one on the server with `slicebook token create --cluster NAME`.";
-    match server.role(bearer(headers)).await? {
-        Some(Role::Collector(cluster)) => Ok(cluster),
-        Some(Role::Admin) => Err(Refusal(StatusCode::FORBIDDEN, format!("this is not a collector's token. {remedy}"))),
-        None => Err(Refusal(StatusCode::UNAUTHORIZED, format!("the token is not known. {remedy}"))),
+fn destination(server: &Server, caller: Caller) -> Result<(Text, &Ingest), Refusal> {
+    match (caller.role, &server.ingest) {
+        (Role::Collector { cluster }, Some(ingest)) => Ok((cluster, ingest)),
+        _ => Err(Refusal(
+            StatusCode::CONFLICT,
+            "this server shows files or the demo, and has no database. Start it without them.".into(),
+        )),
     }
 }
 
-pub async fn greet(State(server): Shared, headers: HeaderMap) -> Result<Json<Receipt>, Refusal> {
-    Ok(Json(Receipt { cluster: cluster(&server, &headers).await?, is_new: false, wants_listing: false }))
+pub async fn greet(State(server): Shared, Extension(caller): Extension<Caller>) -> Result<Json<Receipt>, Refusal> {
+    Ok(Json(Receipt { cluster: destination(&server, caller)?.0, is_new: false, wants_listing: false }))
 }
 
-pub async fn deliver(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Json<Receipt>, Refusal> {
-    let (cluster, (_, ingest)) = (cluster(&server, &headers).await?, server.database()?);
+pub async fn deliver(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Receipt>, Refusal> {
+    let (cluster, ingest) = destination(&server, caller)?;
     let _turn =
         RECEIVING.try_acquire().map_err(|_| Refusal(StatusCode::TOO_MANY_REQUESTS, "the server is busy.".into()))?;
     let sent: Option<Second> = headers.get(CLOCK_HEADER).and_then(|time| time.to_str().ok()?.parse().ok());

@@ -1,58 +1,84 @@
-//! The HTTP server: the dashboard's files, the engine's answers, and collectors' deliveries.
+//! The HTTP server: the dashboard's files, the API, and shared links.
 
 mod access;
 mod api;
 mod assets;
 mod guard;
 mod ingest;
+mod input;
+mod links;
+mod month_end;
+mod office;
+mod openapi;
+mod page;
+mod rates;
+mod routes;
+mod session;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use slicebook_collector::service::metrics_page;
-use slicebook_collector::wire;
 use slicebook_engine::answer::Failure;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
+use crate::access::Access;
 use crate::ingest::Ingest;
-use crate::keeper::Keeper;
+use crate::keeper::{EditError, Keeper};
 use crate::metrics::Metrics;
 use crate::store::Store;
-pub use access::Access;
 
 pub struct Server {
     pub keeper: Arc<Keeper>,
     pub access: Access,
     pub metrics: Arc<Metrics>,
+    /// A temporary one while it shows files or the demo.
+    pub store: Store,
     /// `None` while it shows files or the demo.
-    pub database: Option<(Store, Ingest)>,
+    pub ingest: Option<Ingest>,
 }
 
 type Shared = State<Arc<Server>>;
 
 pub fn router(server: Server) -> Router {
     let server = Arc::new(server);
-    let for_admins = Router::new()
-        .route("/api/v1/pulse", get(api::pulse))
-        .route("/api/v1/usage", get(api::usage))
-        .route("/api/v1/{topic}", get(api::ask).post(api::edit))
-        .route_layer(from_fn_with_state(server.clone(), access::admit_admins))
-        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest));
-    Router::new()
-        .merge(for_admins)
-        .route("/api/v1/session", post(access::sign_in))
-        .route(wire::PATH, get(ingest::greet).post(ingest::deliver))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/metrics", get(async |State(server): Shared| metrics_page(&server.metrics.registry)))
-        .fallback_service(get(assets::serve))
+    let add = |router: Router<_>, route: routes::Route| {
+        router.route(
+            &route.path,
+            route.handler.route_layer(from_fn_with_state((server.clone(), route.need), access::admit)),
+        )
+    };
+    routes::all()
+        .into_iter()
+        .fold(Router::new(), add)
+        .method_not_allowed_fallback(async || wrong_method())
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
+        // Each handler sets its own limit.
+        .layer(DefaultBodyLimit::disable())
+        .fallback(elsewhere)
         .layer(from_fn_with_state(server.clone(), guard::guard))
         .with_state(server)
+}
+
+async fn elsewhere(method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
+    match uri.path() {
+        path if path.starts_with(links::PREFIX) => Ok(links::gone()),
+        path if path.starts_with("/api/") => {
+            let hint =
+                api::request(&uri).err().map(|error| error.to_string()).filter(|hint| hint.contains("Did you mean"));
+            Err(Refusal(
+                StatusCode::NOT_FOUND,
+                hint.unwrap_or("there is no such route. /api/v1/openapi.json lists them.".into()),
+            ))
+        }
+        _ if method.is_safe() => assets::serve(&uri, &headers),
+        _ => Err(wrong_method()),
+    }
 }
 
 /// Every failure leaves as a status and `{"error": "…"}`.
@@ -64,15 +90,32 @@ impl IntoResponse for Refusal {
     }
 }
 
+impl From<EditError> for Refusal {
+    fn from(error: EditError) -> Refusal {
+        match error {
+            EditError::Refused(cause) => bad_request(cause),
+            EditError::Failed(error) => our_fault(error),
+        }
+    }
+}
+
+fn bad_request(cause: impl Display) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, cause.to_string())
+}
+
+fn wrong_method() -> Refusal {
+    Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.".into())
+}
+
 fn our_fault(error: impl Into<anyhow::Error>) -> Refusal {
     let message = format!("{:#}", error.into());
     tracing::error!("{message}");
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, message)
 }
 
-impl Server {
-    fn database(&self) -> Result<&(Store, Ingest), Refusal> {
-        let cause = "this server shows files or the demo, and has no database. Start it without them.";
-        self.database.as_ref().ok_or_else(|| Refusal(StatusCode::CONFLICT, cause.into()))
-    }
+/// The reply to a deletion.
+fn removed(was_there: bool, what: &str) -> Result<StatusCode, Refusal> {
+    was_there
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("no {what} has that id.")))
 }

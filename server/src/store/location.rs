@@ -50,8 +50,8 @@ impl Location {
 }
 
 async fn set_up(pool: &AnyPool) -> Result<()> {
-    // The write-ahead log lets a server read while an import writes.
-    pool.execute("PRAGMA journal_mode = WAL").await.map_err(|error| anyhow!("{error}"))?;
+    // Vacuuming gives back the room of a backlog once it is packed. The log lets a server read while an import writes.
+    pool.execute("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL").await.map_err(|error| anyhow!("{error}"))?;
     sqlx::migrate!("migrations/sqlite").run(pool).await.map_err(|error| match error {
         sqlx::migrate::MigrateError::VersionMissing(_) => anyhow!("a newer Slicebook made it. Upgrade this one."),
         // Its text already holds those of its causes.

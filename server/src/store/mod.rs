@@ -1,32 +1,42 @@
-//! Keeps facts, samples, prices and tokens. Which copy of an object counts is the engine's business.
+//! Keeps facts, samples and what people decided. Which copy of an object counts is the engine's business.
 
 mod block;
+mod changes;
 mod columns;
 mod compact;
 mod deliveries;
 mod imports;
+mod links;
 mod location;
+mod saved;
+mod secret;
+mod terms;
 mod tokens;
 mod usage;
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use slicebook_engine::cluster::Facts;
-use slicebook_engine::price::Prices;
 use sqlx::{Any, AnyPool, Transaction};
 
 pub use block::{Block, Packer};
 pub use deliveries::{Parcel, Verdict};
 pub use imports::Import;
+pub use links::Shared;
 pub use location::Location;
-pub use tokens::{Role, new_token, token_hash};
+pub use secret::secret_hash;
+pub use terms::{Change, Decision};
+pub use tokens::{Principal, SESSION_SECONDS};
 pub use usage::UsageBlock;
 
 #[derive(Clone)]
 pub struct Store {
     pool: AnyPool,
+    file: Arc<Path>,
 }
 
 /// Each rises with every write of its kind.
@@ -35,13 +45,8 @@ pub struct Revisions {
     /// By cluster.
     pub facts: BTreeMap<String, i64>,
     pub removals: i64,
-    pub prices: i64,
-}
-
-/// Prices to store, if the stored ones are still those that they were made from.
-pub struct PriceChange {
-    pub based_on: i64,
-    pub prices: Prices,
+    /// By part.
+    pub terms: BTreeMap<String, i64>,
 }
 
 fn digest(bytes: &[u8]) -> String {
@@ -54,7 +59,7 @@ impl Store {
             .connect()
             .await
             .with_context(|| format!("the database {} cannot be opened", location.0.display()))?;
-        Ok(Store { pool })
+        Ok(Store { pool, file: location.0.as_path().into() })
     }
 
     pub async fn close(self) {
@@ -74,17 +79,17 @@ impl Store {
         Ok(Revisions {
             removals: clusters.iter().map(|cluster| cluster.2).sum(),
             facts: clusters.into_iter().map(|(name, revision, _)| (name, revision)).collect(),
-            prices: sqlx::query_scalar("SELECT revision FROM settings WHERE name = 'prices'")
-                .fetch_one(&self.pool)
-                .await?,
+            terms: sqlx::query_as("SELECT name, revision FROM settings")
+                .fetch_all(&self.pool)
+                .await?
+                .into_iter()
+                .collect(),
         })
     }
 
-    /// With their revision.
-    pub async fn prices(&self) -> Result<(i64, Prices)> {
-        let (revision, json): (i64, String) =
-            sqlx::query_as("SELECT revision, value FROM settings WHERE name = 'prices'").fetch_one(&self.pool).await?;
-        Ok((revision, serde_json::from_str(&json).context("the stored prices cannot be read")?))
+    /// A place that can be written, for temporary files.
+    pub fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(&self.file)
     }
 
     /// `facts` with all that was stored after `seen`. Raises `latest` to what it found.
@@ -116,7 +121,7 @@ impl Store {
     }
 
     /// Stores all of it or nothing. Returns whether any block was new.
-    pub async fn write(&self, blocks: &[Block], usage: &[UsageBlock], prices: Option<&PriceChange>) -> Result<bool> {
+    pub async fn write(&self, blocks: &[Block], usage: &[UsageBlock], change: Option<&Change>) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
         let mut has_new = false;
         for block in blocks {
@@ -126,19 +131,8 @@ impl Store {
         for block in usage.iter().filter(|_| has_new) {
             block.insert(&mut transaction).await?;
         }
-        if let Some(change) = prices {
-            let update = sqlx::query(
-                "UPDATE settings SET revision = revision + 1, value = $1 WHERE name = 'prices' AND (revision = $2 OR value = $1)",
-            );
-            let done = update
-                .bind(serde_json::to_string(&change.prices)?)
-                .bind(change.based_on)
-                .execute(&mut *transaction)
-                .await?;
-            ensure!(
-                done.rows_affected() == 1,
-                "someone else changed the prices at the same moment, so nothing was stored. Try again."
-            );
+        if let Some(change) = change {
+            change.store(&mut transaction).await?;
         }
         transaction.commit().await?;
         Ok(has_new)

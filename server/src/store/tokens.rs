@@ -1,63 +1,95 @@
-//! Tokens, of which only hashes are kept.
+//! Tokens, and the sessions of those who have signed in.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use slicebook_engine::office::{NewToken, Token};
 use slicebook_engine::text::Text;
-use slicebook_engine::time::Second;
+use slicebook_engine::time::{HOUR, Second, rfc3339};
 
-use super::{Store, digest};
+use super::Store;
+use super::changes::record;
+use super::secret::{ID_LENGTH, id_of, new_secret, secret_hash};
 
-const ID_LENGTH: usize = 8;
+/// So long may it take for a change at the provider to count.
+pub const SESSION_SECONDS: Second = 12 * HOUR;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Role {
-    Admin,
-    /// It can deliver for this cluster, and read nothing.
-    Collector(Text),
+/// Its role is looked up at each request, so that revoking a token or remapping a group counts at once.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Principal {
+    Token { hash: String },
+    Person { id: String, name: Text, groups: Vec<String> },
 }
 
-impl Role {
-    fn of(cluster: Option<String>) -> Role {
-        cluster.map_or(Role::Admin, |cluster| Role::Collector(cluster.into()))
-    }
-}
+type Stored = (String, String, String, i64);
 
-pub fn new_token() -> Result<String> {
-    let mut secret = [0; 24];
-    getrandom::fill(&mut secret).map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
-    Ok(secret.iter().fold("slicebook_".into(), |token, byte| format!("{token}{byte:02x}")))
-}
-
-pub fn token_hash(token: &str) -> String {
-    digest(token.as_bytes())
+fn token((hash, name, role, created): Stored) -> Result<Token> {
+    Ok(Token {
+        id: id_of(&hash),
+        name: name.into(),
+        role: serde_json::from_str(&role)?,
+        created: rfc3339(created),
+        secret: None,
+    })
 }
 
 impl Store {
-    pub async fn create_token(&self, role: &Role, now: Second) -> Result<String> {
-        let token = new_token()?;
-        let cluster = if let Role::Collector(cluster) = role { Some(cluster.as_str()) } else { None };
-        let insert = sqlx::query("INSERT INTO tokens (hash, cluster, created) VALUES ($1, $2, $3)");
-        insert.bind(token_hash(&token)).bind(cluster).bind(now).execute(&self.pool).await?;
-        Ok(token)
+    pub async fn create_token(&self, NewToken { name, role }: &NewToken, by: &str) -> Result<Token> {
+        let secret = format!("slicebook_{}", new_secret()?);
+        let row = (secret_hash(&secret), name.to_string(), serde_json::to_string(role)?, crate::now());
+        let mut transaction = self.begin_writing().await?;
+        let insert = sqlx::query("INSERT INTO tokens (hash, name, role, created) VALUES ($1, $2, $3, $4)");
+        insert.bind(&row.0).bind(&row.1).bind(&row.2).bind(row.3).execute(&mut *transaction).await?;
+        record(&mut transaction, by, &format!("Made the token {} ({name}): {role}", id_of(&row.0))).await?;
+        transaction.commit().await?;
+        Ok(Token { secret: Some(secret), ..token(row)? })
     }
 
-    pub async fn role(&self, hash: &str) -> Result<Option<Role>> {
-        let cluster = sqlx::query_scalar("SELECT cluster FROM tokens WHERE hash = $1").bind(hash);
-        Ok(cluster.fetch_optional(&self.pool).await?.map(Role::of))
+    pub async fn token(&self, hash: &str) -> Result<Option<Token>> {
+        let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens WHERE hash = $1").bind(hash);
+        query.fetch_optional(&self.pool).await?.map(token).transpose()
     }
 
-    /// Each with its id, which is the start of its hash, and its creation.
-    pub async fn tokens(&self) -> Result<Vec<(String, Role, Second)>> {
-        let query = sqlx::query_as("SELECT hash, cluster, created FROM tokens ORDER BY created, hash");
-        let rows: Vec<(String, Option<String>, i64)> = query.fetch_all(&self.pool).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(hash, cluster, created)| (hash.chars().take(ID_LENGTH).collect(), Role::of(cluster), created))
-            .collect())
+    pub async fn tokens(&self) -> Result<Vec<Token>> {
+        let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens ORDER BY created, hash");
+        query.fetch_all(&self.pool).await?.into_iter().map(token).collect()
     }
 
     /// Returns whether there was such a token.
-    pub async fn revoke_token(&self, id: &str) -> Result<bool> {
-        let delete = sqlx::query("DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2").bind(ID_LENGTH as i32).bind(id);
-        Ok(delete.execute(&self.pool).await?.rows_affected() > 0)
+    pub async fn revoke_token(&self, id: &str, by: &str) -> Result<bool> {
+        let mut transaction = self.begin_writing().await?;
+        let delete = sqlx::query_scalar("DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2 RETURNING name");
+        let names: Vec<String> = delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *transaction).await?;
+        for name in &names {
+            record(&mut transaction, by, &format!("Revoked the token {id} ({name})")).await?;
+        }
+        transaction.commit().await?;
+        Ok(!names.is_empty())
+    }
+
+    /// Returns its secret.
+    pub async fn begin_session(&self, principal: &Principal) -> Result<String> {
+        let (secret, now) = (new_secret()?, crate::now());
+        sqlx::query("DELETE FROM sessions WHERE expires <= $1").bind(now).execute(&self.pool).await?;
+        let insert = sqlx::query("INSERT INTO sessions (hash, principal, expires) VALUES ($1, $2, $3)");
+        insert
+            .bind(secret_hash(&secret))
+            .bind(serde_json::to_string(principal)?)
+            .bind(now + SESSION_SECONDS)
+            .execute(&self.pool)
+            .await?;
+        Ok(secret)
+    }
+
+    pub async fn session(&self, secret: &str) -> Result<Option<Principal>> {
+        let query = sqlx::query_scalar("SELECT principal FROM sessions WHERE hash = $1 AND expires > $2");
+        let json: Option<String> =
+            query.bind(secret_hash(secret)).bind(crate::now()).fetch_optional(&self.pool).await?;
+        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
+    }
+
+    pub async fn end_session(&self, secret: &str) -> Result<()> {
+        sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(secret_hash(secret)).execute(&self.pool).await?;
+        Ok(())
     }
 }

@@ -1,9 +1,12 @@
 //! Figures as people read them. Pages show these as they are, and do no arithmetic of their own.
 
+use rust_decimal::prelude::ToPrimitive;
 use rust_decimal::{Decimal, RoundingStrategy};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::report::Totals;
+use crate::terms::Sum;
 use crate::text::{Text, thousands};
 use crate::time::MONTH_HOURS;
 use crate::units::{Figures, round, round_parts, round_parts_to};
@@ -17,7 +20,7 @@ pub struct Money {
     decimals: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Amount {
     /// "unpriced" where none of it has a price.
     pub cost: String,
@@ -28,14 +31,14 @@ pub struct Amount {
     pub monthly: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Direction {
     Up,
     Down,
     Level,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub previous: String,
     /// With its sign.
@@ -43,6 +46,13 @@ pub struct Change {
     /// "+4.2%", or "new" where there was nothing before.
     pub percent: String,
     pub direction: Direction,
+}
+
+/// A rounded number, and how it is written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Figure {
+    pub value: f64,
+    pub shown: String,
 }
 
 /// Exact figures beside their rounding: cost, GPU-hours, unpriced GPU-hours and monthly cost.
@@ -81,6 +91,11 @@ impl Direction {
 }
 
 impl Rounded {
+    pub fn to_sum(self) -> Sum {
+        let [coins, hours, unpriced_hours, _] = self.steps.map(|steps| steps as i64);
+        Sum { coins, hours, unpriced_hours }
+    }
+
     pub fn sum(parts: impl IntoIterator<Item = Rounded>) -> Rounded {
         parts.into_iter().fold(Rounded::default(), |mut sum, part| {
             sum.exact += part.exact;
@@ -129,6 +144,30 @@ impl Money {
 
     fn coins(&self, coins: u128) -> String {
         format!("{}{}", self.sign, fixed(coins, self.decimals))
+    }
+
+    pub(crate) fn figure(&self, coins: i64) -> Figure {
+        let shown = format!("{}{}", if coins < 0 { "−" } else { "" }, self.coins(coins.unsigned_abs().into()));
+        Figure { value: coins as f64 / f64::from(10_u32.pow(self.decimals)), shown }
+    }
+
+    /// With its sign.
+    pub(crate) fn difference(&self, coins: i64) -> Figure {
+        let Figure { value, shown } = self.figure(coins);
+        Figure { value, shown: if coins > 0 { format!("+{shown}") } else { shown } }
+    }
+
+    pub(crate) fn hours(hundredths: i64) -> Figure {
+        Figure { value: hundredths as f64 / 100.0, shown: fixed(hundredths.unsigned_abs().into(), 2) }
+    }
+
+    pub(crate) fn coins_of(&self, amount: Decimal) -> i64 {
+        let coins = amount * Decimal::from(10_u32.pow(self.decimals));
+        coins.round_dp_with_strategy(0, RoundingStrategy::MidpointAwayFromZero).to_i64().unwrap_or(i64::MAX)
+    }
+
+    pub(crate) fn exact_coins(&self, figures: Figures) -> f64 {
+        fraction(figures.cost, self.step_sizes()[0])
     }
 
     pub(crate) fn amount(&self, Rounded { exact, steps }: Rounded, is_run_rate: bool) -> Amount {

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::{Amount, Change, Rounded, fraction, percents};
@@ -18,7 +19,7 @@ const ROWS_USUAL: usize = 25;
 /// More than this is for the CSV.
 const ROWS_MAX: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Breakdown {
     pub sort: Sort,
     /// They add up to the headline.
@@ -27,7 +28,7 @@ pub struct Breakdown {
     pub more: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Line {
     pub kind: LineKind,
     pub paint: Paint,
@@ -38,7 +39,7 @@ pub struct Line {
     pub change: Option<Change>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum LineKind {
     Group(Vec<Text>),
     /// Groups beyond the limit. Idle ones are kept apart, so that idle never vanishes among the rest.

@@ -1,6 +1,7 @@
 //! The arithmetic behind a figure: share × hours × rate, with the reason for each.
 
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::Amount;
@@ -14,7 +15,7 @@ use crate::units::{Category, Figures};
 
 const LINES_MAX: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Charges {
     pub lines: Vec<Charge>,
     /// What else is in the total, by name: further lines, and idle.
@@ -22,7 +23,7 @@ pub struct Charges {
     pub total: Amount,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Charge {
     pub namespace: Text,
     pub pod: Text,
@@ -118,11 +119,10 @@ fn charge(inquiry: &Inquiry, style: &Style, item: &Item, amount: Amount) -> Char
         share_why,
         hours: (Decimal::from(item.span.seconds()) / Decimal::from(HOUR)).round_dp(4).normalize().to_string(),
         rate: item.step.rate(item.category).map(|rate| style.money.rate(rate.to_decimal())),
-        rate_source: item
-            .step
-            .quote
-            .as_ref()
-            .map_or_else(|_| format!("No price for {}", item.site.machine.type_name()), |quote| quote.source.clone()),
+        rate_source: item.step.quote.as_ref().map_or_else(
+            |_| format!("No price for {}", item.site.machine.type_name()),
+            |quote| quote.source.to_string(),
+        ),
         amount,
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::fraction;
@@ -18,7 +19,7 @@ use crate::units::{Figures, IdleReason};
 
 const COLUMNS_MAX: i64 = 400;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Chart {
     pub dimension: Dimension,
     /// What stands before the numbers on the axis.
@@ -28,7 +29,7 @@ pub struct Chart {
     pub series: Vec<ChartSeries>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ChartColumn {
     pub tick: String,
     pub title: String,
@@ -38,7 +39,7 @@ pub struct ChartColumn {
     pub total: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Completeness {
     Complete,
     /// Part of the bin is outside the period or the data.
@@ -47,7 +48,7 @@ pub enum Completeness {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ChartSeries {
     pub value: Text,
     pub paint: Paint,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::{Amount, Change, Money, Rounded, fraction, percents};
@@ -16,7 +17,7 @@ use crate::text::{Text, counted};
 use crate::time::Span;
 use crate::units::{Figures, IdleReason};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Dashboard {
     /// `None` for a snapshot's run rate.
     pub dates: Option<Dates>,
@@ -33,7 +34,7 @@ pub struct Dashboard {
     pub is_outside_data: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Dates {
     pub title: String,
     pub exact: String,
@@ -51,7 +52,7 @@ pub struct Dates {
     pub comparison: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Headline {
     pub billed: Portion,
     pub held: Portion,
@@ -60,7 +61,7 @@ pub struct Headline {
     pub reasons: Vec<(IdleReason, Portion)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Portion {
     pub amount: Amount,
     /// Of what is billed.
@@ -226,7 +227,7 @@ fn basis(inquiry: &Inquiry, sites: &[usize], clusters: usize, covered: Span) -> 
         .iter()
         .flat_map(|&site| &books.curves[site].steps)
         .filter(|step| step.span.overlap(period.window).is_some());
-    let origins: BTreeSet<&str> = steps.filter_map(|step| Some(step.quote.as_ref().ok()?.origin.as_str())).collect();
+    let origins: BTreeSet<&str> = steps.filter_map(|step| Some(&*step.quote.as_ref().ok()?.origin)).collect();
     let data = match books.is_snapshot() {
         true if books.facts.snapshot_hour().is_none() => {
             format!(

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::{Money, fraction, percents};
 use super::layout::{self, Card, Tenant};
-use super::overview::owner_column;
 use super::paint::{Paint, Palette};
 use crate::ledger::{Row, Site, State};
 use crate::price::{CapacityType, Curve, Step};
@@ -21,7 +21,7 @@ use crate::units::{Category, Figures, IdleReason, Share};
 const NODES_USUAL: usize = 60;
 const NODES_MAX: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     /// The moment that is shown.
     pub at: String,
@@ -40,7 +40,7 @@ pub struct Fleet {
     pub more: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FleetNode {
     pub cluster: Text,
     pub pool: Option<Text>,
@@ -98,11 +98,8 @@ fn standings<'a>(inquiry: &Inquiry<'a>) -> Vec<Standing<'a>> {
 pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
     let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
     let (facts, ledger) = (&books.facts, &books.ledger);
-    let (owner, column) = owner_column(inquiry, now)?;
-    let owner_of = |row: &Row| {
-        let code = column.codes[row.holder as usize] as usize;
-        (code.checked_sub(1).map_or(NONE, |value| facts.text(column.values[value])), code)
-    };
+    let owner = books.owner_dimension();
+    let owner_of = |row: &Row| books.owners().of(row.holder).unwrap_or((NONE, 0));
     let pod_of = |row: &Row| &facts.pods[ledger.holders[row.holder as usize].copy as usize];
 
     let mut standings = standings(inquiry);

@@ -1,6 +1,7 @@
 //! Lays a node's devices out on its cards, and its holders on those devices. Kubernetes tells how
 //! many of each there are but not where, so amounts are exact and positions are not.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::paint::Paint;
@@ -13,19 +14,19 @@ const DEVICES_PER_CARD_MAX: u64 = 64;
 /// Shares are rounded up, and what that leaves over is too small to draw.
 const SLIVER: Share = Share(Share::ONE.0 / 1_000_000);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Card {
     pub devices: Vec<Device>,
 }
 
 /// A MIG slice, a whole card, or the part of a card that is in no device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     pub profile: Option<Text>,
     pub parts: Vec<Part>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Part {
     /// Of one card.
     pub size: f64,
@@ -34,7 +35,7 @@ pub struct Part {
     pub tenant: Option<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tenant {
     pub namespace: Text,
     pub pod: Text,

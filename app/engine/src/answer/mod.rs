@@ -6,6 +6,7 @@ mod charges;
 mod chart;
 mod dashboard;
 pub mod desk;
+mod edit;
 mod fleet;
 mod layout;
 pub mod local;
@@ -14,33 +15,42 @@ mod paint;
 mod prices;
 mod sources;
 mod suggest;
+mod words;
 
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub(crate) use amount::Rounded;
-pub use amount::{Amount, Change, Direction, Money};
+pub use amount::{Amount, Change, Direction, Figure, Money};
 pub use breakdown::{Breakdown, Line, LineKind};
 pub use charges::{Charge, Charges};
 pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
+pub(crate) use dashboard::reason;
 pub use dashboard::{Dashboard, Dates, Headline, Portion};
+pub use edit::Edit;
 pub use fleet::{Fleet, FleetNode};
 pub use layout::{Card, Device, Part, Tenant};
-pub use overview::Overview;
-pub(crate) use overview::owner_column;
+pub use overview::{Overview, Ownership};
 pub use paint::{COLOURS, Paint};
 pub use prices::{NodeType, PriceList, SetPrice};
 pub use sources::{ClusterSource, Health, NodeSource, Outage, Presence, Sources};
 pub use suggest::{Suggestion, Suggestions};
+pub use words::{dimension_title, dimension_words, idle_meaning, paint_class, series_title, value_title};
 
-use crate::books::Books;
+use crate::books::{Books, Provenance};
+use crate::document::{self, Document};
 use crate::plan::{PlanError, Scenario, survey};
-use crate::price::{PriceEdit, read_sheet, write_sheet};
-use crate::report::{Inquiry, Preset, Query, Report, ReportError, Scope};
+use crate::price::write_sheet;
+use crate::report::labels::only_gpus;
+use crate::report::{Filter, Inquiry, Preset, Query, Report, ReportError, Scope};
+use crate::statement::{self, Reconciliation, Statements};
 use crate::text::named_enum;
 use crate::time::Second;
+
+const DOCUMENT_ROWS: usize = 100;
 
 named_enum! {
     /// What is asked for: the last part of the URL's path.
@@ -48,6 +58,8 @@ named_enum! {
         Overview = "overview",
         Report = "report",
         ReportCsv = "report.csv",
+        ReportHtml = "report.html",
+        FocusCsv = "focus.csv",
         Dashboard = "dashboard",
         Suggestions = "suggestions",
         Charges = "charges",
@@ -56,6 +68,11 @@ named_enum! {
         Sources = "sources",
         Prices = "prices",
         PricesCsv = "prices.csv",
+        Ownership = "ownership",
+        Statements = "statements",
+        StatementsCsv = "statements.csv",
+        StatementHtml = "statement.html",
+        Reconciliation = "reconciliation",
     }
 }
 
@@ -78,6 +95,10 @@ pub enum Response {
     Scenario(Box<Scenario>),
     Sources(Sources),
     Prices(PriceList),
+    Html(String),
+    Ownership(Ownership),
+    Statements(Box<Statements>),
+    Reconciliation(Box<Reconciliation>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -95,20 +116,81 @@ pub enum AnswerError {
 }
 
 /// The one shape in which a failure travels.
-#[derive(Debug, Serialize, serde::Deserialize)]
+#[derive(Debug, Serialize, serde::Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: String,
 }
 
-pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> Result<Response, AnswerError> {
-    let asked = if request.query.range == Some(Preset::Now) { books.standing() } else { books };
-    let inquiry = || Inquiry::new(asked, scope, &request.query, now);
-    Ok(match request.topic {
-        Topic::Fleet | Topic::Scenario | Topic::Sources | Topic::Prices | Topic::PricesCsv
-            if *scope != Scope::Everything =>
-        {
-            return Err(AnswerError::OutOfScope);
+impl Topic {
+    /// Whether it shows what no scope can be applied to.
+    pub fn is_of_the_whole_fleet(self) -> bool {
+        use Topic::*;
+        matches!(self, Fleet | Scenario | Sources | Prices | PricesCsv | Ownership | Reconciliation)
+    }
+
+    pub fn media_type(self) -> &'static str {
+        match self.name().rsplit('.').next() {
+            Some("csv") => "text/csv; charset=utf-8",
+            Some("html") => "text/html; charset=utf-8",
+            _ => "application/json",
         }
+    }
+}
+
+fn inquiry<'a>(books: &'a Books, scope: &'a Scope, query: &'a Query, now: Second) -> Result<Inquiry<'a>, ReportError> {
+    Inquiry::new(if query.range == Some(Preset::Now) { books.standing() } else { books }, scope, query, now)
+}
+
+/// A report with its chart. Nothing in it comes from outside its own filter, so it can go to anyone who may see that.
+pub fn report_document(books: &Books, scope: &Scope, query: &Query, now: Second) -> Result<Document, ReportError> {
+    let own = match scope {
+        Scope::Everything if query.filter == only_gpus() || query.filter == Filter::default() => Scope::Everything,
+        Scope::Everything => Scope::Confined(Filter::default()),
+        confined => confined.clone(),
+    };
+    let query = Query { rows: query.rows.or(Some(DOCUMENT_ROWS)), ..query.clone() };
+    let inquiry = inquiry(books, &own, &query, now)?;
+    let dashboard = dashboard::dashboard(&inquiry)?;
+    let csv = inquiry.report().ok().map(|report| report.to_csv());
+    Ok(document::report(&dashboard, &query, csv, books.provenance == Provenance::Demo))
+}
+
+pub fn statement_document(books: &Books, scope: &Scope, query: &Query, now: Second) -> Result<Document, ReportError> {
+    let all = one_or_all(statement::statements(books, scope, query, now)?, query)?;
+    let own = all.teams.first().filter(|_| query.team.is_some());
+    let missing =
+        || ReportError::Parameter { name: "team".into(), cause: "name the team whose statement it is.".into() };
+    Ok(document::statement(&all.head, own.ok_or_else(missing)?))
+}
+
+/// One team with its rows, or else every team without them.
+fn one_or_all(mut all: Statements, query: &Query) -> Result<Statements, ReportError> {
+    let Some(team) = &query.team else {
+        all.teams.iter_mut().for_each(|own| own.rows.clear());
+        return Ok(all);
+    };
+    all.teams.retain(|own| own.team == *team);
+    let missing = || ReportError::Parameter {
+        name: "team".into(),
+        cause: format!("it has no statement for {}.", all.head.title),
+    };
+    all.total = all.teams.first().ok_or_else(missing)?.clone();
+    Ok(all)
+}
+
+pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> Result<Response, AnswerError> {
+    let query = &request.query;
+    let inquiry = || inquiry(books, scope, query, now);
+    let statements = || one_or_all(statement::statements(books, scope, query, now)?, query);
+    Ok(match request.topic {
+        topic if topic.is_of_the_whole_fleet() && *scope != Scope::Everything => return Err(AnswerError::OutOfScope),
+        Topic::ReportHtml => Response::Html(report_document(books, scope, query, now)?.to_html(None)),
+        Topic::FocusCsv => Response::Csv(inquiry()?.focus()?),
+        Topic::Ownership => Response::Ownership(overview::ownership(books)),
+        Topic::Statements => Response::Statements(Box::new(statements()?)),
+        Topic::StatementsCsv => Response::Csv(statements()?.to_csv()),
+        Topic::StatementHtml => Response::Html(statement_document(books, scope, query, now)?.to_html(None)),
+        Topic::Reconciliation => Response::Reconciliation(Box::new(statement::reconciliation(books, query, now)?)),
         Topic::Overview => Response::Overview(overview::overview(books, scope, now)?),
         Topic::Report => Response::Report(inquiry()?.report()?),
         Topic::ReportCsv => Response::Csv(inquiry()?.report()?.to_csv()),
@@ -116,30 +198,18 @@ pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> R
         Topic::Suggestions => Response::Suggestions(suggest::suggestions(&inquiry()?)?),
         Topic::Charges => Response::Charges(charges::charges(&inquiry()?)?),
         Topic::Fleet => Response::Fleet(fleet::fleet(&inquiry()?, now)?),
-        Topic::Scenario => Response::Scenario(Box::new(survey(&inquiry()?, now)?)),
+        Topic::Scenario => Response::Scenario(Box::new(survey(&inquiry()?)?)),
         Topic::Sources => Response::Sources(sources::sources(books, &request.query, now)?),
         Topic::Prices => Response::Prices(prices::price_list(books)),
         Topic::PricesCsv => Response::Csv(write_sheet(books.prices().rows())),
     })
 }
 
-/// What is posted to `prices` (an edit as JSON) or to `prices.csv` (a price file).
-pub fn read_price_edit(topic: Topic, body: &[u8]) -> Result<PriceEdit, AnswerError> {
-    match topic {
-        Topic::Prices => serde_json::from_slice(body)
-            .map_err(|error| AnswerError::BadEdit(format!("this is not a price edit: {error}"))),
-        Topic::PricesCsv => {
-            read_sheet(body).map(PriceEdit::Add).map_err(|error| AnswerError::BadEdit(error.to_string()))
-        }
-        other => Err(AnswerError::BadEdit(format!("`{}` can only be read.", other.name()))),
-    }
-}
-
 impl Response {
-    /// CSV, or JSON.
+    /// Of its topic's media type.
     pub fn into_body(self) -> String {
         match self {
-            Response::Csv(text) => text,
+            Response::Csv(text) | Response::Html(text) => text,
             other => serde_json::to_string(&other).expect("responses have only text keys"),
         }
     }

@@ -1,5 +1,6 @@
 //! Which colour a group is drawn in. The stylesheet holds the colours themselves.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::report::scan::OTHER;
@@ -8,7 +9,7 @@ use crate::units::IdleReason;
 
 pub const COLOURS: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Paint {
     Colour(u8),
     /// No value.

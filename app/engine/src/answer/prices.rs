@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::Money;
 use crate::books::Books;
 use crate::ledger::Site;
 use crate::note::Problem;
-use crate::price::{CapacityType, Column, Pricer, Selector, Step, USD};
+use crate::price::{CapacityType, Column, Pricer, Selector, Split, Step, USD};
 use crate::text::Text;
 use crate::time::Span;
 use crate::units::{Category, Figures};
@@ -17,10 +18,11 @@ use crate::units::{Category, Figures};
 /// The page lists this many types and rows. The CSV has all the rows.
 const LISTED_MAX: usize = 500;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PriceList {
     pub currency: Text,
     pub exchange_rates: Vec<String>,
+    pub split: Split,
     /// Those with unpriced hours first, then the dearest.
     pub types: Vec<NodeType>,
     pub rows: Vec<SetPrice>,
@@ -28,7 +30,7 @@ pub struct PriceList {
     pub more_rows: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeType {
     pub instance_type: Option<Text>,
     pub region: Option<Text>,
@@ -47,7 +49,7 @@ pub struct NodeType {
     pub borrowed_from: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SetPrice {
     pub cells: BTreeMap<Column, String>,
     /// How many nodes it matches. None often means a slip in a name.
@@ -96,6 +98,7 @@ pub fn price_list(books: &Books) -> PriceList {
     PriceList {
         currency: prices.currency().into(),
         exchange_rates: prices.exchange_rates().iter().map(ToString::to_string).collect(),
+        split: prices.split(),
         types: kinds.iter().take(LISTED_MAX).map(|kind| node_type(kind, books, &pricer, &money)).collect(),
         rows: rows.take(LISTED_MAX).collect(),
         more_types: kinds.len().saturating_sub(LISTED_MAX),
@@ -143,7 +146,7 @@ fn node_type(kind: &Kind, books: &Books, pricer: &Pricer, money: &Money) -> Node
         ]);
     }
     let (origin, source) = match &kind.step.quote {
-        Ok(quote) => (quote.origin.clone(), quote.source.clone()),
+        Ok(quote) => (quote.origin.to_string(), quote.source.to_string()),
         Err(Problem::NoExchangeRate { currency }) => {
             ("No exchange rate".into(), format!("Its price is in USD, and there is no rate to {currency}"))
         }

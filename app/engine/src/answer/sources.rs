@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::books::Books;
@@ -19,7 +20,7 @@ const NODES_MAX: usize = 1000;
 const LISTED_MAX: usize = 10;
 const STRIP_PIECES_MAX: usize = 200;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sources {
     pub clusters: Vec<ClusterSource>,
     /// The `rows` that would show more nodes, if there are more to show.
@@ -27,7 +28,7 @@ pub struct Sources {
     pub has_collectors: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterSource {
     pub name: Text,
     pub presence: Presence,
@@ -45,7 +46,7 @@ pub struct ClusterSource {
     pub node_summary: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeSource {
     pub name: Text,
     pub hardware: String,
@@ -61,7 +62,7 @@ named_enum! {
     Health { Refused = "Refused", Silent = "Silent", Troubled = "Incomplete", Absent = "No collector", Live = "Live", Gone = "Gone" }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Presence {
     pub health: Health,
     /// "12 s ago", and the exact time.
@@ -76,7 +77,7 @@ pub struct Presence {
     pub troubles: Vec<Trouble>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outage {
     pub period: String,
     pub length: String,

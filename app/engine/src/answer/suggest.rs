@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::amount::Amount;
@@ -11,7 +12,7 @@ use crate::text::Text;
 
 const SUGGESTIONS_MAX: usize = 50;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Suggestions {
     /// The dearest first.
     pub values: Vec<Suggestion>,
@@ -19,7 +20,7 @@ pub struct Suggestions {
     pub more: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Suggestion {
     pub value: Text,
     pub amount: Amount,

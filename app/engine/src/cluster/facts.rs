@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashMapExt, HashSet};
 use indexmap::IndexSet;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::origin::{Origin, Origins, View};
 use super::{Batch, Claim, Inventory, Labels, Meta, Node, Object, Pod, Requests, Sighting, Slice, Source};
@@ -27,6 +27,17 @@ pub enum FactsError {
     NodeInTwoClusters { node: Text, first: Text, second: Text },
     #[error("a cluster name must have 1 to 100 characters, and no control characters")]
     BadClusterName,
+}
+
+const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
+
+fn uuid(uid: &str) -> Option<u128> {
+    let digit = |number: u128, (byte, nil): (u8, u8)| match (byte, nil) {
+        (b'-', b'-') => Some(number),
+        (b'0'..=b'9' | b'a'..=b'f', b'0') => Some(number << 4 | u128::from(char::from(byte).to_digit(16)?)),
+        _ => None,
+    };
+    uid.bytes().zip(NIL_UUID.bytes()).try_fold(0, digit).filter(|_| uid.len() == NIL_UUID.len())
 }
 
 /// A name as it is stored.
@@ -78,6 +89,7 @@ pub(crate) struct Demand {
 #[derive(Clone)]
 pub(crate) struct PodCopy {
     pub identity: u128,
+    has_uuid: bool,
     pub origin: Origin,
     pub resource_version: u64,
     pub name: Symbol,
@@ -236,6 +248,7 @@ impl Facts {
         };
         self.pods.push(PodCopy {
             identity,
+            has_uuid: uuid(&pod.meta.uid).is_some(),
             origin,
             resource_version: pod.meta.resource_version,
             name: intern(&pod.meta.name),
@@ -259,8 +272,16 @@ impl Facts {
         self.identity_of_uid(origin, &meta.uid)
     }
 
+    /// A UUID is only masked, so that it can be told again without being kept twice.
     pub(crate) fn identity_of_uid(&self, origin: Origin, uid: &str) -> u128 {
-        xxh3_128_with_seed(uid.as_bytes(), xxh3_64(self.cluster(origin).as_bytes()))
+        uuid(uid).unwrap_or_else(|| xxh3_128(uid.as_bytes())) ^ xxh3_128(self.cluster(origin).as_bytes()).rotate_left(1)
+    }
+
+    /// A pod's UID or, where that is no UUID, a number that stands for it.
+    pub(crate) fn uid(&self, pod: &PodCopy) -> String {
+        let digits = format!("{:032x}", pod.identity ^ self.identity_of_uid(pod.origin, NIL_UUID));
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
+        groups.join(if pod.has_uuid { "-" } else { "" })
     }
 
     pub(crate) fn cluster(&self, origin: Origin) -> &Text {

@@ -21,7 +21,7 @@ impl Pod {
             // A CronJob names each Job after the minute for which it was scheduled.
             "Job" => {
                 let latest = self.meta.created.map_or(99_999_999, |created| (created + 365 * DAY) / 60);
-                suffix.parse().is_ok_and(|minute| (EARLIEST_SCHEDULE_MINUTE..=latest).contains(&minute))
+                suffix.parse().is_ok_and(|minute: i64| (EARLIEST_SCHEDULE_MINUTE..=latest).contains(&minute))
             }
             _ => false,
         };

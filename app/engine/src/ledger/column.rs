@@ -7,6 +7,7 @@ use lasso::Key;
 
 use super::Holder;
 use crate::cluster::{Facts, Symbol};
+use crate::text::Text;
 
 /// Columns are built when first asked for, since most label keys never are. This many stay.
 const CACHED_MAX: usize = 32;
@@ -24,6 +25,20 @@ pub struct Column {
     /// For each holder, 0 for no value, else one more than the value's place in `values`.
     pub codes: Vec<u32>,
     pub values: Vec<Symbol>,
+}
+
+/// As a column, but of names that facts need not hold.
+pub struct Owners {
+    pub column: Arc<Column>,
+    pub names: Vec<Text>,
+}
+
+impl Owners {
+    /// With its code.
+    pub fn of(&self, holder: u32) -> Option<(&str, usize)> {
+        let code = self.column.codes[holder as usize] as usize;
+        Some((&self.names[code.checked_sub(1)?], code))
+    }
 }
 
 impl Column {

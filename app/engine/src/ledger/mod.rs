@@ -23,12 +23,12 @@ use indexmap::IndexSet;
 
 use crate::cluster::{Facts, Node, Origin, Source};
 use crate::note::{Flag, Problem};
-use crate::price::{Machine, Pricer};
+use crate::price::{Machine, NodeSize, Pricer};
 use crate::share::{Grant, Supply};
 use crate::text::Text;
-use crate::time::{DAY, Span};
-use crate::units::{Category, IdleReason, Share, Shares};
-pub use column::{Column, Field};
+use crate::time::{DAY, Second, Span};
+use crate::units::{Category, IdleReason, Share, Shares, decimal};
+pub use column::{Column, Field, Owners};
 use wait::Wait;
 
 pub struct Ledger {
@@ -153,6 +153,11 @@ impl Site {
         [self.supply.cards, Share::ONE, Share::ONE]
     }
 
+    pub fn size(&self) -> NodeSize {
+        let capacity = |resource, per_unit| decimal(self.node.capacity.get(resource).copied().unwrap_or(0), per_unit);
+        NodeSize { cards: self.supply.cards, cpus: capacity("cpu", 1000), gib: capacity("memory", 1000 << 30) }
+    }
+
     /// "8 × H100-80GB-SXM".
     pub fn hardware(&self) -> String {
         format!("{} × {}", self.supply.cards, self.machine.model_name().unwrap_or("GPU of unknown model"))
@@ -176,13 +181,13 @@ impl Site {
 }
 
 impl Ledger {
-    /// Of the prices only `gpus` matters here.
-    pub fn build(facts: &Facts, pricer: &Pricer) -> Ledger {
+    /// Of the prices only `gpus` matters here. No holder lasts across one of `cuts`.
+    pub fn build(facts: &Facts, pricer: &Pricer, cuts: &[Second]) -> Ledger {
         let watched = periods(facts, |source| source == Source::Watch);
         let telling_of_pods = facts.origins_that_tell_of_pods();
         let nodes = node::lives(facts, &watched, &telling_of_pods);
         let (pods, flags) = pod::by_node(facts, &nodes);
-        let mut tenancies = tenancy::Tenancies::new(facts);
+        let mut tenancies = tenancy::Tenancies::new(facts, if facts.snapshot_hour().is_some() { &[] } else { cuts });
         let mut sites = Vec::new();
         for (node, pods) in nodes.iter().zip(pods) {
             sites.extend(tenancies.sites(node, pods, pricer));

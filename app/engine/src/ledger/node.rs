@@ -60,7 +60,7 @@ pub fn lives<'a>(
 /// Where it lacks the creation too, they join the namesake that was made last before them.
 fn by_identity(facts: &Facts) -> BTreeMap<u128, Copies<'_>> {
     let identity = |seen: &Seen<Arc<Node>>| facts.identity(seen.origin, &seen.object.meta);
-    let mut births: HashMap<(&Text, &Text), BTreeMap<Second, (bool, u128)>> = HashMap::default();
+    let mut births: HashMap<_, BTreeMap<Second, (bool, u128)>> = HashMap::default();
     for seen in &facts.nodes {
         let meta = &seen.object.meta;
         if let Some(created) = meta.created {

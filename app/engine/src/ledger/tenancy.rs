@@ -20,6 +20,7 @@ pub struct Tenancies<'a> {
     facts: &'a Facts,
     namespaces: HashMap<(&'a Text, Option<Symbol>), Timeline<u32>>,
     claims: Claims<'a>,
+    cuts: &'a [Second],
     holders: Vec<Holder>,
     holds: Holds,
 }
@@ -42,11 +43,12 @@ struct Ask {
 }
 
 impl<'a> Tenancies<'a> {
-    pub fn new(facts: &'a Facts) -> Self {
+    pub fn new(facts: &'a Facts, cuts: &'a [Second]) -> Self {
         Self {
             facts,
             namespaces: namespaces(facts),
             claims: Claims::new(facts),
+            cuts,
             holders: Vec::new(),
             holds: Holds::default(),
         }
@@ -118,8 +120,15 @@ impl<'a> Tenancies<'a> {
                     has_estimated_end,
                 });
             };
-            let mut changes =
-                life.versions.as_deref().into_iter().chain(namespace).flat_map(Timeline::changes).peekable();
+            let cuts = self.cuts.iter().copied().filter(|&time| life.span.contains(time));
+            let mut changes = life
+                .versions
+                .as_deref()
+                .into_iter()
+                .chain(namespace)
+                .flat_map(Timeline::changes)
+                .chain(cuts)
+                .peekable();
             if changes.peek().is_some() { life.span.cut(changes).into_iter().for_each(add) } else { add(life.span) }
         }
         tenancies

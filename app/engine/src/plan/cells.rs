@@ -163,7 +163,7 @@ impl Reader<'_> {
             cpu_milli: self.steps("vcpus", AMOUNT_MAX, 1000, Decimal::floor)?,
             ram_mib: self.steps("memory_gib", AMOUNT_MAX, 1024, Decimal::floor)?,
             hourly: self.amount("node_hourly", HOURLY_MAX)?.map(|price| price.round_dp(6)),
-            is_all_gpu: false,
+            gpu_part: NodeType::USUAL_GPU_PART,
             max_nodes: self.count("max_nodes", DEVICES_MAX)?,
             speed: positive("speed", self.steps("speed", AMOUNT_MAX, MILLION, Decimal::floor)?.unwrap_or(MILLION))?,
             billing: billing.transpose().map_err(|cause| PlanError(format!("billing: {cause}")))?.unwrap_or_default(),

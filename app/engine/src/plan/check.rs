@@ -68,9 +68,10 @@ impl Workload {
 
 impl NodeType {
     fn is_sane(&self) -> bool {
-        (1..=GPUS_PER_NODE_MAX).contains(&self.gpus.into())
+        (1..=GPUS_PER_NODE_MAX).contains(&u64::from(self.gpus))
             && (1..=AMOUNT_MAX * MILLION).contains(&self.speed)
             && self.cpu_milli.max(self.ram_mib).is_none_or(|amount| amount <= AMOUNT_MAX * 1024)
+            && (Decimal::ZERO..=Decimal::ONE).contains(&self.gpu_part)
             && self.hourly.is_none_or(|price| (Decimal::ZERO..=HOURLY_MAX.into()).contains(&price))
     }
 }
@@ -138,7 +139,7 @@ impl Scenario {
             let mut arrival = 0;
             let is_within = history.pods.iter().all(|&(workload, gap, stay)| {
                 arrival += u64::from(gap);
-                workload < self.workloads.len() && stay > 0 && arrival + u64::from(stay) <= history.seconds.into()
+                workload < self.workloads.len() && stay > 0 && arrival + u64::from(stay) <= u64::from(history.seconds)
             });
             let has_dates = crate::time::Span::ALWAYS.contains(history.start)
                 && (1..=HISTORY_SECONDS_MAX).contains(&history.seconds);

@@ -296,7 +296,7 @@ impl Scenario {
 
     pub(super) fn set_type(&mut self, place: usize, new: NodeType) {
         let old = &self.plan.types[place];
-        let new = NodeType { is_all_gpu: old.is_all_gpu, karpenter_pool: old.karpenter_pool.clone(), ..new };
+        let new = NodeType { gpu_part: old.gpu_part, karpenter_pool: old.karpenter_pool.clone(), ..new };
         for node in self
             .plan
             .nodes

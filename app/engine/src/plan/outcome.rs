@@ -11,7 +11,6 @@ use super::scenario::{Fleet, MILLION, Node, NodeType, Scenario, Strategy};
 use super::settle::{replicas, seats};
 use crate::answer::{Direction, Money, Rounded};
 use crate::gpu::Shape;
-use crate::price::category_prices;
 use crate::share::{charged_slices, equal_share, is_memory_bound};
 use crate::text::{Text, counted, thousands};
 use crate::time::{HOUR, MONTH_HOURS};
@@ -87,10 +86,10 @@ struct Tariff {
 
 impl Tariff {
     fn of(kind: &NodeType) -> Tariff {
-        let prices = kind.hourly.map(|hourly| category_prices(hourly, kind.is_all_gpu));
+        let prices = kind.hourly.map(|hourly| [hourly * kind.gpu_part, hourly * (Decimal::ONE - kind.gpu_part)]);
         Tariff {
             gpu: prices.and_then(|[gpu, ..]| Rate::hourly(gpu / Decimal::from(kind.gpus))),
-            host: prices.and_then(|[_, cpu, ram]| Rate::hourly(cpu + ram)).unwrap_or_default(),
+            host: prices.and_then(|[_, host]| Rate::hourly(host)).unwrap_or_default(),
             shapes: kind.model.cuts.iter().filter_map(|cut| Shape::of(Some(kind.model.model), cut.name)).collect(),
         }
     }

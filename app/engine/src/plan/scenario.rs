@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Geometry;
@@ -40,7 +41,7 @@ named_enum! {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Scenario {
     pub currency: Text,
@@ -56,7 +57,7 @@ pub struct Scenario {
     pub assumptions: Assumptions,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Fleet {
     pub types: Vec<NodeType>,
@@ -65,17 +66,18 @@ pub struct Fleet {
 }
 
 /// An offer, or a pool of a cluster.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeType {
     pub name: Text,
+    #[schemars(with = "String")]
     pub model: &'static Geometry,
     pub gpus: u32,
     /// What is left for workloads. `None` is no limit.
     pub cpu_milli: Option<u64>,
     pub ram_mib: Option<u64>,
     pub hourly: Option<Decimal>,
-    /// The price is per GPU, and so has no part for CPU and RAM.
-    pub is_all_gpu: bool,
+    /// The part of the price that is not for CPU and RAM.
+    pub gpu_part: Decimal,
     pub max_nodes: Option<u32>,
     pub speed: u64,
     pub billing: Billing,
@@ -84,7 +86,11 @@ pub struct NodeType {
     pub karpenter_pool: Option<Text>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+impl NodeType {
+    pub(super) const USUAL_GPU_PART: Decimal = Decimal::from_parts(95, 0, 0, false, 2);
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Node {
     pub name: Text,
@@ -103,7 +109,7 @@ pub struct Node {
     pub hours_off: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Device {
     pub profile: Text,
@@ -116,7 +122,7 @@ pub struct Device {
     pub workload: Option<usize>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Workload {
     pub name: Text,
@@ -153,11 +159,12 @@ pub struct Workload {
     #[serde(skip_serializing_if = "is_default")]
     pub capacity_type: Option<CapacityType>,
     #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
     pub model: Option<&'static Geometry>,
 }
 
 /// What workloads may change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Allow {
     pub model: bool,
@@ -166,7 +173,7 @@ pub struct Allow {
 }
 
 /// The pods that ran.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct History {
     pub start: Second,
@@ -176,7 +183,7 @@ pub struct History {
 }
 
 /// In percent.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Assumptions {
     pub mig_overhead: u32,

@@ -47,10 +47,16 @@ impl Curve {
     /// From consecutive spans and their prices.
     pub fn new(quotes: impl IntoIterator<Item = (Span, Result<Quote, Problem>)>) -> Curve {
         let mut steps: Vec<Step> = Vec::new();
-        for (span, quote) in quotes {
+        for (span, mut quote) in quotes {
             match steps.last_mut() {
                 Some(last) if last.quote == quote => last.span.end = span.end,
                 Some(last) => {
+                    // A bill can give every hour a step of its own.
+                    if let (Ok(earlier), Ok(quote)) = (&last.quote, &mut quote)
+                        && earlier.source == quote.source
+                    {
+                        (quote.origin, quote.source) = (earlier.origin.clone(), earlier.source.clone());
+                    }
                     let readings = Category::ALL.map(|category| last.reading(category, span.start));
                     steps.push(Step {
                         span,

@@ -7,12 +7,15 @@ mod quote;
 mod row;
 mod settings;
 mod sheet;
+mod split;
 
 pub(crate) use curve::{Curve, Meter, Step};
 pub use machine::CapacityType;
 pub(crate) use machine::{GpuModel, Machine};
-pub(crate) use quote::{Pricer, Quote, category_prices};
+pub(crate) use quote::{Pricer, Quote};
 pub(crate) use row::capacity_type;
 pub use row::{Column, Price, PriceRow, RowError, Selector};
 pub use settings::{ExchangeRate, PriceEdit, PriceError, Prices, USD};
 pub use sheet::{SheetError, is_sheet_name, looks_like_sheet, read_sheet, write_sheet};
+pub(crate) use split::NodeSize;
+pub use split::Split;

@@ -1,17 +1,16 @@
 //! Finds the price and the card count in force for a node at a time.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use rust_decimal::Decimal;
 
 use super::list::ListPrice;
-use super::{CapacityType, Machine, Price, PriceRow, Prices, USD};
+use super::{CapacityType, Machine, NodeSize, Price, PriceRow, Prices, Split, USD};
 use crate::gpu::Model;
 use crate::note::Problem;
 use crate::time::{MONTH_HOURS, Second, Zone};
 use crate::units::{Rate, Share};
-
-/// The percent of a node's price that is GPU, CPU and RAM.
-const SPLIT_PERCENT: [u32; 3] = [95, 3, 2];
 
 /// A node's price, in the books' currency.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,16 +19,13 @@ pub struct Quote {
     /// For one card, for all its CPU, and for all its RAM.
     pub rates: [Rate; 3],
     /// "Your price", "AWS list price" and the like.
-    pub origin: String,
+    pub origin: Arc<str>,
     /// Where the price comes from and how the GPU rate follows, for people to check.
-    pub source: String,
+    pub source: Arc<str>,
     /// A spot node priced by a row that may have been meant for on-demand ones.
     pub spot_at_any_price: bool,
-}
-
-/// A node's price as that of its GPUs, its CPU and its RAM.
-pub fn category_prices(node_hourly: Decimal, is_all_gpu: bool) -> [Decimal; 3] {
-    if is_all_gpu { [100, 0, 0] } else { SPLIT_PERCENT }.map(|percent| node_hourly * Decimal::new(percent.into(), 2))
+    /// It is from the cloud's bill.
+    pub is_billed: bool,
 }
 
 struct Rule<'a> {
@@ -108,11 +104,11 @@ impl Matches<'_> {
             .chain(self.prices.exchange_rates().iter().filter_map(|rate| rate.from))
     }
 
-    pub fn quote(&self, cards: Share, time: Second) -> Result<Quote, Problem> {
-        let no_price = || Problem::NoPrice { node_type: self.machine.type_name() };
+    pub fn quote(&self, size: NodeSize, time: Second) -> Result<Quote, Problem> {
+        let (cards, no_price) = (size.cards, || self.no_price());
         let row = self.in_force(time).find(|row| row.price.is_some());
         let listed = || self.list_price(self.machine.region.as_deref()?, cards);
-        let (amount, origin, mut source) = match row.and_then(|row| Some((row, row.price?))) {
+        let (amount, origin, source) = match row.and_then(|row| Some((row, row.price?))) {
             None => listed()
                 .map(|list| (list.usd_hourly, format!("{} list price", list.cloud), describe_list(&list)))
                 .ok_or_else(no_price)?,
@@ -135,32 +131,57 @@ impl Matches<'_> {
                 (amount, "Your price".into(), format!("{}: {} {currency} {per}", describe_row(row), price.cell().1))
             }
         };
-        let mut node_hourly = amount;
-        if row.and_then(|row| row.currency.as_deref()).unwrap_or(USD) != self.prices.currency() {
-            let per_usd = self
-                .prices
-                .per_usd(time)
-                .ok_or_else(|| Problem::NoExchangeRate { currency: self.prices.currency().into() })?;
-            node_hourly *= per_usd;
-            source += &format!(", at {per_usd} {} to the dollar", self.prices.currency());
+        let is_all_gpu = matches!(row.and_then(|row| row.price), Some(Price::GpuHourly(_)));
+        let split = if is_all_gpu { Split::ALL_GPU } else { self.prices.split() };
+        let currency = row.and_then(|row| row.currency.as_deref()).unwrap_or(USD);
+        Ok(Quote {
+            spot_at_any_price: self.machine.capacity_type == CapacityType::Spot
+                && row.is_some_and(|row| row.selector.capacity_type.is_none()),
+            ..self.divided((amount, currency), split, size, time, [origin, source])?
+        })
+    }
+
+    pub fn billed(&self, hourly: (Decimal, &str), size: NodeSize, time: Second) -> Result<Quote, Problem> {
+        let words = ["Your bill", "The amortised cost of its instance's hours in your bill"].map(String::from);
+        Ok(Quote { is_billed: true, ..self.divided(hourly, self.prices.split(), size, time, words)? })
+    }
+
+    fn no_price(&self) -> Problem {
+        Problem::NoPrice { node_type: self.machine.type_name() }
+    }
+
+    /// An hour of the node in the books' currency, and in its categories.
+    fn divided(
+        &self,
+        (amount, currency): (Decimal, &str),
+        split: Split,
+        size: NodeSize,
+        time: Second,
+        [origin, mut source]: [String; 2],
+    ) -> Result<Quote, Problem> {
+        let books = self.prices.currency();
+        let exchange =
+            self.prices.rate_of(currency, time).ok_or_else(|| Problem::NoExchangeRate { currency: books.into() })?;
+        if currency != books {
+            source += &format!(", at {exchange} {books} to the dollar");
         }
-        let all_gpu = matches!(row.and_then(|row| row.price), Some(Price::GpuHourly(_)));
-        if !all_gpu {
+        let (node_hourly, parts, cards) = (amount * exchange, split.parts(size), size.cards);
+        if split != Split::ALL_GPU {
+            let percent = (parts[0] * Decimal::ONE_HUNDRED).round_dp(2).normalize();
             source += &format!(
-                "; {}% of it is GPU, over {cards} {}",
-                SPLIT_PERCENT[0],
+                "; {percent}% of it is GPU, over {cards} {}",
                 if cards == Share::ONE { "card" } else { "cards" }
             );
         }
-        let [gpu, cpu, ram] = category_prices(node_hourly, all_gpu);
-        let rate = |hourly| Rate::hourly(hourly).ok_or_else(no_price);
+        let [gpu, cpu, ram] = parts.map(|part| node_hourly * part);
+        let rate = |hourly| Rate::hourly(hourly).ok_or_else(|| self.no_price());
         Ok(Quote {
             node_hourly,
             rates: [rate(gpu / cards.to_decimal())?, rate(cpu)?, rate(ram)?],
-            origin,
-            source,
-            spot_at_any_price: self.machine.capacity_type == CapacityType::Spot
-                && row.is_some_and(|row| row.selector.capacity_type.is_none()),
+            origin: origin.into(),
+            source: source.into(),
+            spot_at_any_price: false,
+            is_billed: false,
         })
     }
 

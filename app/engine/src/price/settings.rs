@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::row::{RowKey, currency_code};
-use super::{Column, PriceRow, RowError};
+use super::{Column, PriceRow, RowError, Split};
 use crate::sheet::{self, Habits};
-use crate::text::{Text, excerpt};
+use crate::text::{Text, excerpt, some_of};
 use crate::time::{Second, Zone};
 
 /// The currency of list prices, and of the books unless the user chooses another.
@@ -23,17 +24,18 @@ pub struct Prices {
     /// In order of time.
     exchange_rates: Vec<ExchangeRate>,
     rows: Vec<PriceRow>,
+    split: Split,
 }
 
 /// What one US dollar is in the books' currency, from a month on until the next rate.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExchangeRate {
     pub from: Option<Second>,
     pub per_usd: Decimal,
 }
 
 /// A change to the prices, as the page and the API send it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum PriceEdit {
     /// Adds a row, or changes what it sets in the one for the same nodes and time.
@@ -46,6 +48,7 @@ pub enum PriceEdit {
         code: String,
         exchange_rates: Vec<String>,
     },
+    Split(Split),
     /// As `Currency`, but the rates of other months stay while the currency does.
     #[serde(skip)]
     MoreRates {
@@ -95,6 +98,30 @@ impl std::fmt::Display for ExchangeRate {
     }
 }
 
+/// For the record of changes.
+impl std::fmt::Display for PriceEdit {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let row = |cells: &BTreeMap<Column, String>| {
+            let set = cells.iter().filter(|(_, value)| !value.trim().is_empty());
+            set.map(|(column, value)| format!("{} {}", column.name(), excerpt(value))).collect::<Vec<_>>().join(", ")
+        };
+        match self {
+            PriceEdit::Set(cells) => write!(out, "Set a price: {}", row(cells)),
+            PriceEdit::Replace([old, new]) => write!(out, "Changed a price from {} to {}", row(old), row(new)),
+            PriceEdit::Remove(cells) => write!(out, "Removed a price: {}", row(cells)),
+            PriceEdit::Currency { code, exchange_rates } | PriceEdit::MoreRates { code, exchange_rates } => {
+                write!(out, "Set the currency to {code}")?;
+                exchange_rates.iter().try_for_each(|rate| write!(out, ", rate {rate}"))
+            }
+            PriceEdit::Split(split) => write!(out, "Set the price split to {split}"),
+            PriceEdit::Add(rows) => {
+                let first: Vec<String> = rows.iter().take(3).map(|each| format!("({})", row(&each.cells()))).collect();
+                write!(out, "Loaded a price file: {}", some_of(&first, rows.len()))
+            }
+        }
+    }
+}
+
 impl Prices {
     pub fn currency(&self) -> &str {
         self.currency.as_deref().unwrap_or(USD)
@@ -108,10 +135,14 @@ impl Prices {
         &self.rows
     }
 
-    /// What one US dollar is in the books' currency at `time`, if that is known.
-    pub(super) fn per_usd(&self, time: Second) -> Option<Decimal> {
-        let in_force = self.exchange_rates.iter().rfind(|rate| rate.from <= Some(time));
-        if self.currency() == USD { Some(Decimal::ONE) } else { in_force.map(|rate| rate.per_usd) }
+    pub fn split(&self) -> Split {
+        self.split
+    }
+
+    /// What one unit of a currency is in that of the books at `time`, if that is known.
+    pub(crate) fn rate_of(&self, currency: &str, time: Second) -> Option<Decimal> {
+        let in_force = || self.exchange_rates.iter().rfind(|rate| rate.from <= Some(time)).filter(|_| currency == USD);
+        if currency == self.currency() { Some(Decimal::ONE) } else { in_force().map(|rate| rate.per_usd) }
     }
 
     /// These prices after an edit.
@@ -119,6 +150,7 @@ impl Prices {
         let mut prices = self.clone();
         match edit {
             PriceEdit::Set(cells) => prices.add(vec![PriceRow::from_form(cells)?]),
+            PriceEdit::Split(split) => prices.split = *split,
             PriceEdit::Add(rows) => prices.add(rows.clone()),
             PriceEdit::Replace([old, new]) => {
                 return self.edited(&PriceEdit::Remove(old.clone()))?.edited(&PriceEdit::Set(new.clone()));

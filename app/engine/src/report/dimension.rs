@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Facts;
@@ -14,10 +15,11 @@ pub const NONE: &str = "__none__";
 /// The namespace, workload, pod and labels of capacity that no pod holds.
 pub const IDLE: &str = "__idle__";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub enum Dimension {
     Cluster,
+    Owner,
     Namespace,
     Workload,
     Pod,
@@ -35,7 +37,8 @@ pub enum Dimension {
 }
 
 /// Each with its name in queries and its title on pages.
-const FIXED: [(Dimension, &str, &str); 13] = [
+const FIXED: [(Dimension, &str, &str); 14] = [
+    (Dimension::Owner, "owner", "Owner"),
     (Dimension::Namespace, "namespace", "Namespace"),
     (Dimension::Workload, "workload", "Workload"),
     (Dimension::Pod, "pod", "Pod"),
@@ -64,7 +67,7 @@ impl Dimension {
         }
     }
 
-    /// The ledger's column for a dimension of pods.
+    /// The ledger's column for a dimension of pods that facts alone decide.
     pub(crate) fn field(&self, facts: &Facts) -> Option<Field> {
         match self {
             Dimension::Namespace => Some(Field::Namespace),
@@ -77,7 +80,10 @@ impl Dimension {
 
     /// Whether it describes pods, and so is [`IDLE`] where there are none.
     pub fn is_of_pods(&self) -> bool {
-        matches!(self, Dimension::Namespace | Dimension::Workload | Dimension::Pod | Dimension::Label(_))
+        matches!(
+            self,
+            Dimension::Owner | Dimension::Namespace | Dimension::Workload | Dimension::Pod | Dimension::Label(_)
+        )
     }
 }
 

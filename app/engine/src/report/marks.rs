@@ -147,8 +147,15 @@ impl<'a> Marks<'a> {
 
     fn add(&mut self, books: &'a Books, dimension: &Dimension, is_grouped: bool, fold: Option<&[&str]>) {
         let (facts, ledger) = (&books.facts, &books.ledger);
-        if let Some(column) = dimension.field(facts).map(|field| ledger.column(facts, field)) {
-            let marker = self.marker(dimension, Values::OfPods(facts, column.clone()), is_grouped, fold);
+        let of_pods = match dimension.field(facts).map(|field| ledger.column(facts, field)) {
+            Some(column) => Some((Values::OfPods(facts, column.clone()), column)),
+            None => (*dimension == Dimension::Owner).then(|| {
+                let names = books.owners().names.iter().map(Text::as_str);
+                (Values::Listed([NONE].into_iter().chain(names).chain([IDLE]).collect()), books.owners().column.clone())
+            }),
+        };
+        if let Some((values, column)) = of_pods {
+            let marker = self.marker(dimension, values, is_grouped, fold);
             self.nobody = self.nobody | marker.mark(marker.class_of.len() - 1);
             self.columns.push((column, marker));
             return;

@@ -2,8 +2,11 @@
 
 mod dimension;
 mod filter;
+mod focus;
+pub(crate) mod labels;
 mod marks;
 pub(crate) mod notes;
+mod owner;
 mod parse;
 mod period;
 mod query;
@@ -14,6 +17,7 @@ mod tally;
 
 pub use dimension::{Dimension, IDLE, NONE};
 pub use filter::{Filter, Matcher, Test};
+pub use owner::check_rules;
 pub use parse::FilterError;
 pub use period::Bin;
 pub(crate) use period::Period;
@@ -77,6 +81,10 @@ impl<'a> Inquiry<'a> {
             Scope::Everything => query.filter.clone(),
             Scope::Confined(allowed) => Filter::All(vec![allowed.clone(), query.filter.clone()]),
         };
+        if filter.tests().len() > u128::BITS as usize {
+            let cause = "it has too many conditions, beside those that confine you. Join some with `in (a, b)`.";
+            return Err(ReportError::Parameter { name: "filter".into(), cause: cause.into() });
+        }
         Ok(Inquiry { books, scope, query, filter, period: Period::of(query, books, now)?, now })
     }
 }

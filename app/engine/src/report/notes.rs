@@ -46,7 +46,7 @@ impl Inquiry<'_> {
             // Live clusters report in turn, so each is a little behind the latest.
             let own_end = ledger.watched.get(cluster).and_then(|watched| watched.last()).map_or(0, |last| last.end);
             let due = self.period.due;
-            if !covers(
+            if !nearly_covers(
                 covered,
                 if own_end + SILENT_AFTER > due.end { Span::new(due.start, due.end.min(own_end)) } else { due },
             ) {
@@ -129,7 +129,7 @@ impl Inquiry<'_> {
 }
 
 /// Whether one of `covered`, which do not touch each other, holds all of `span`.
-pub fn covers(covered: &[Span], span: Span) -> bool {
+fn covers(covered: &[Span], span: Span) -> bool {
     span.seconds() == 0 || covered.iter().any(|covered| covered.overlap(span) == Some(span))
 }
 

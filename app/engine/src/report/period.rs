@@ -88,7 +88,7 @@ impl Period {
         Ok(bins)
     }
 
-    fn bin_at(&self, bin: Bin, time: Second) -> Span {
+    pub fn bin_at(&self, bin: Bin, time: Second) -> Span {
         let local = self.zone.local(time);
         let (first, length) = match bin {
             Bin::Hour => {

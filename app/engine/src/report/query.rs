@@ -3,29 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::ToSpan;
+use jiff::civil::Date;
+
 use super::{Bin, Dimension, Filter, IDLE, ReportError};
 use crate::text::{Text, excerpt, hint, named_enum};
 use crate::units::IdleReason;
 
 pub const GROUP_BY_MAX: usize = 8;
-const PARAMETERS: [&str; 16] = [
-    "range",
-    "from",
-    "to",
-    "tz",
-    "filter",
-    "group_by",
-    "bin",
-    "share_idle",
-    "compare",
-    "against",
-    "cumulative",
-    "metric",
-    "sort",
-    "rows",
-    "search",
-    "percentile",
-];
 
 named_enum! {
     /// A period that moves with the calendar.
@@ -50,7 +35,7 @@ named_enum! {
     SortKey { Name = "name", Cost = "cost", GpuHours = "gpu_hours", Previous = "previous", Change = "change" }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct Sort {
     pub key: SortKey,
     pub descending: bool,
@@ -79,12 +64,37 @@ pub struct Query {
     pub search: Option<Text>,
     /// The concurrent demand that a scenario is sized for. Without it, that at the period's end.
     pub percentile: Option<u8>,
+    /// Whose statement it is.
+    pub team: Option<Text>,
 }
 
 impl Query {
+    /// Each with its meaning, in the order in which they are written. `month` is only read.
+    pub const PARAMETERS: [(&str, &str); 18] = [
+        ("range", "In place of dates: mtd, last-month, 7d, 30d, 90d, all, or now for the run rate"),
+        ("from", "A date or an RFC 3339 time"),
+        ("to", "The end, which is not included"),
+        ("tz", "A time zone, such as Europe/Berlin"),
+        ("filter", "What to count, such as `category = gpu and owner = search`"),
+        ("group_by", "Dimensions, separated by commas"),
+        ("bin", "hour, day, week or month"),
+        ("share_idle", "true or false"),
+        ("compare", "Whether a page compares with the period before"),
+        ("against", "What to compare with instead, as from,to"),
+        ("cumulative", "Whether a chart adds each bar to the ones before"),
+        ("metric", "What a chart draws: cost or gpu_hours"),
+        ("sort", "name, cost, gpu_hours, previous or change, after a minus for descending"),
+        ("rows", "How many rows a page shows"),
+        ("search", "Narrows suggestions and nodes"),
+        ("percentile", "The concurrent demand that a scenario is sized for"),
+        ("team", "Whose statement it is"),
+        ("month", "In place of dates: a month, such as 2026-11"),
+    ];
+
     /// Sets one parameter as a URL spells it. A second `filter` or `group_by` adds to the first.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ReportError> {
         let refuse = |cause: String| ReportError::Parameter { name: excerpt(name), cause };
+        let names = Query::PARAMETERS.map(|(name, _)| name);
         let flag = || match value {
             "" | "1" | "true" => Ok(true),
             "0" | "false" => Ok(false),
@@ -98,7 +108,7 @@ impl Query {
             "share_idle" => self.share_idle = flag()?,
             "compare" => self.compare = flag()?,
             "cumulative" => self.cumulative = flag()?,
-            _ if value.trim().is_empty() && PARAMETERS.contains(&name) => {}
+            _ if value.trim().is_empty() && names.contains(&name) => {}
             "range" => self.range = Some(value.parse().map_err(refuse)?),
             "from" => self.from = Some(with_plus()),
             "to" => self.to = Some(with_plus()),
@@ -125,8 +135,15 @@ impl Query {
                 let percentile = value.parse().ok().filter(|percentile| (1..=100).contains(percentile));
                 self.percentile = Some(percentile.ok_or_else(|| refuse("write a whole number from 1 to 100.".into()))?);
             }
+            "team" => self.team = Some(value.into()),
+            "month" => {
+                let first = format!("{}-01", value.trim()).parse::<Date>();
+                let first = first.map_err(|_| refuse("write a year and a month, such as 2026-11.".into()))?;
+                [self.from, self.to] =
+                    [first, first.saturating_add(1.month())].map(|date| Some(date.to_string().into()));
+            }
             "search" => self.search = Some(value.into()),
-            _ => return Err(refuse(format!("there is no such parameter. {}", hint(name, &PARAMETERS)))),
+            _ => return Err(refuse(format!("there is no such parameter. {}", hint(name, &names)))),
         }
         Ok(())
     }
@@ -212,8 +229,9 @@ impl fmt::Display for Query {
             self.rows.map(|rows| rows.to_string()).unwrap_or_default(),
             text(&self.search),
             self.percentile.map(|percentile| percentile.to_string()).unwrap_or_default(),
+            text(&self.team),
         ];
-        let pairs = PARAMETERS.iter().zip(values).filter(|(_, value)| !value.is_empty());
+        let pairs = Query::PARAMETERS.iter().map(|(name, _)| name).zip(values).filter(|(_, value)| !value.is_empty());
         let encoded = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         // These are legal in a query, and a link that people can read is one that they trust.
         out.write_str(&encoded.replace("%3A", ":").replace("%2C", ",").replace("%2F", "/"))

@@ -6,7 +6,7 @@ pub use super::marks::OTHER;
 use super::marks::{Mark, Marks, Verdicts};
 use super::shared_idle::SharedIdle;
 use super::tally::{Series, Tally};
-use super::{Dimension, Filter, Inquiry, ReportError};
+use super::{Dimension, Filter, Inquiry, ReportError, Scope};
 use crate::books::Books;
 use crate::ledger::{Row, Site};
 use crate::price::{Curve, Meter};
@@ -22,6 +22,7 @@ pub struct Scan<'a, 'q> {
     pub filter: &'a Filter,
     pub window: Span,
     pub share_idle: bool,
+    pub scope: &'a Scope,
     pub group_by: &'q [Dimension],
     /// Consecutive spans that cover the window, or none for one figure a group.
     pub bins: &'q [Span],
@@ -53,7 +54,16 @@ impl<'a> Inquiry<'a> {
     /// Its figures for the whole window, grouped by these dimensions.
     pub fn scan<'q>(&self, group_by: &'q [Dimension]) -> Scan<'_, 'q> {
         let (books, share_idle) = (self.books, self.query.share_idle);
-        Scan { books, filter: &self.filter, window: self.period.window, share_idle, group_by, bins: &[], fold: None }
+        Scan {
+            books,
+            scope: self.scope,
+            filter: &self.filter,
+            window: self.period.window,
+            share_idle,
+            group_by,
+            bins: &[],
+            fold: None,
+        }
     }
 
     /// Each row that passes the filter in some category, with its site's place, its part of the window and those categories.
@@ -89,6 +99,7 @@ impl<'a> Scan<'a, '_> {
                 verdicts: Verdicts::default(),
                 free: vec![Default::default(); edges.len() - 1],
                 has_counted: false,
+                sees_all: *self.scope == Scope::Everything,
                 counted: Counted::default(),
             };
             for &(index, site, curve) in sites {
@@ -146,6 +157,7 @@ struct Pass<'a> {
     /// The present site's bill in each bin and category, less what has been accounted for.
     free: Vec<[Figures; 3]>,
     has_counted: bool,
+    sees_all: bool,
     counted: Counted,
 }
 
@@ -266,7 +278,8 @@ impl Pass<'_> {
         if let Some(pool) =
             self.shared.and_then(|shared| shared.pool(site)).filter(|_| reason != IdleReason::Unobserved)
         {
-            self.has_counted = true;
+            // Notes name the sites that count, and this one may be another team's alone.
+            self.has_counted |= self.sees_all;
             let group = self.counted.to_share.group((pool, mark | marks.categories[category as usize]));
             return self.counted.to_share.add(group, bin, figures);
         }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::scan::Scan;
@@ -15,7 +16,7 @@ use crate::units::{Figures, round_parts};
 /// Figures are given to nine decimals, rounded so that the rows add up to the total.
 const PER_UNIT: u128 = 1_000_000_000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub currency: Text,
     /// The figures are the demo's, and no real fleet's.
@@ -37,7 +38,7 @@ pub struct Report {
     pub notes: Vec<Note>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReportRow {
     pub group: Vec<Text>,
     /// Where the bin starts on the calendar, even if the report starts later.
@@ -47,7 +48,7 @@ pub struct ReportRow {
     pub totals: Totals,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
     pub gpu_hours: f64,
     /// Of the priced GPU-hours only.

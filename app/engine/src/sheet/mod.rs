@@ -72,7 +72,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, csv::StringR
 }
 
 /// The most known headings in any row, the delimiter that yields them, and the number of records above.
-fn header(text: &str, names: &[&str]) -> Option<(usize, u8, usize)> {
+pub(crate) fn header(text: &str, names: &[&str]) -> Option<(usize, u8, usize)> {
     let headers = [b',', b';', b'\t', b'|'].into_iter().flat_map(|delimiter| {
         let known = move |(above, (_, record)): (usize, (u64, csv::StringRecord))| {
             (record.iter().filter_map(|heading| column(heading, names)).count(), delimiter, above)

@@ -9,6 +9,7 @@ pub mod exposition;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Card;
@@ -43,7 +44,7 @@ impl Gauge {
 }
 
 /// In the order of [`Gauge::ALL`]. What is not known is `None`, never zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Reading(pub [Option<u32>; Gauge::ALL.len()]);
 
 impl Index<Gauge> for Reading {
@@ -67,7 +68,7 @@ impl Reading {
 }
 
 /// A card by its UUID, or one of its MIG GPU instances.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceId {
     pub card: Text,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -75,7 +76,7 @@ pub struct DeviceId {
 }
 
 /// A container that was given a device.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Holder {
     pub namespace: Text,
     pub pod: Text,
@@ -86,7 +87,7 @@ pub struct Holder {
     pub granted: Option<Text>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
     pub device: DeviceId,
     pub pid: u32,
@@ -95,7 +96,7 @@ pub struct Process {
     pub owner: Owner,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Owner {
     Pod { uid: Text, container_id: Option<Text> },
@@ -104,7 +105,7 @@ pub enum Owner {
 }
 
 /// Something that a collector could not read, so that its silence on that is not taken for a zero.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Trouble {
     pub part: String,
     pub cause: String,
@@ -122,13 +123,13 @@ pub struct Moment {
     pub troubles: Vec<Trouble>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lasting<T> {
     pub span: Span,
     pub value: T,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Series {
     pub device: DeviceId,
     /// Set for one process's part of the device.
@@ -139,7 +140,7 @@ pub struct Series {
 }
 
 /// One node's moments, with what stayed the same written once.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Usage {
     pub cards: Vec<Lasting<Card>>,

@@ -1,12 +1,14 @@
 //! The accounting rules as scenarios, from kubectl's text to a report.
 
 mod answers;
+mod bills;
 mod cards;
 mod dimensions;
 mod dumps;
 mod filters;
 mod idle;
 mod money;
+mod month_end;
 mod plan_edits;
 mod plan_files;
 mod plan_solver;

@@ -72,7 +72,7 @@ fn a_link_and_a_file_hold_the_whole_scenario() {
 
 #[test]
 fn a_file_of_format_1_opens() {
-    let kind = json!({"name": "one", "model": "A30", "gpus": 1, "cpu_milli": 8000, "ram_mib": null, "hourly": "2", "is_all_gpu": false, "max_nodes": null,
+    let kind = json!({"name": "one", "model": "A30", "gpus": 1, "cpu_milli": 8000, "ram_mib": null, "hourly": "2", "gpu_part": "0.95", "max_nodes": null,
         "speed": 1000000, "billing": "rented", "cluster": null, "capacity_type": "on-demand", "karpenter_pool": null});
     let node = json!({"name": "n", "kind": 0, "strategy": "mixed", "cards": [[{"profile": "2g.12gb", "start": 2, "workload": 0}]]});
     let scenario = json!({"currency": "EUR", "workloads": [{"name": "api", "team": "x", "replicas": 1, "gpu_mib": 9000}], "plan": {"types": [kind], "nodes": [node]}});

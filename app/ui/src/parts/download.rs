@@ -32,7 +32,11 @@ fn save(name: &str, text: &str) -> Result<(), JsValue> {
 
 /// `file` gives the name and the request.
 #[component]
-pub fn Download(label: &'static str, #[prop(into)] file: Callback<(), (String, Request)>) -> impl IntoView {
+pub fn Download(
+    label: &'static str,
+    #[prop(optional)] class: &'static str,
+    #[prop(into)] file: Callback<(), (String, Request)>,
+) -> impl IntoView {
     let app = app();
     let download = move |_| {
         let (name, request) = file.run(());
@@ -43,5 +47,5 @@ pub fn Download(label: &'static str, #[prop(into)] file: Callback<(), (String, R
             }
         });
     };
-    view! { <button on:click=download><Icon shape=Shape::Download />{label}</button> }
+    view! { <button class=class on:click=download><Icon shape=Shape::Download />{label}</button> }
 }

@@ -11,10 +11,12 @@ pub enum Shape {
     Keyboard,
     Left,
     Link,
+    Person,
     Plus,
     Print,
     Right,
     Theme,
+    Up,
     Upload,
 }
 
@@ -28,6 +30,8 @@ pub fn Icon(shape: Shape) -> impl IntoView {
         Shape::Keyboard => "M1.5 4h13v8h-13zM4.5 6.75h.01M8 6.75h.01M11.5 6.75h.01M5 9.5h6",
         Shape::Left => "M10 3.5L5.5 8l4.5 4.5",
         Shape::Link => "M6.5 4.5h-2a3.5 3.5 0 000 7h2M9.5 4.5h2a3.5 3.5 0 010 7h-2M5.5 8h5",
+        Shape::Person => "M8 8a2.75 2.75 0 100-5.5A2.75 2.75 0 008 8zM2.75 13.5a5.5 5 0 0110.5 0",
+        Shape::Up => "M4.5 9.5L8 6l3.5 3.5",
         Shape::Plus => "M8 3.5v9M3.5 8h9",
         Shape::Print => "M4.5 5.5v-3h7v3M4.5 11.5H2v-6h12v6h-2.5M4.5 9h7v4.5h-7z",
         Shape::Right => "M6 3.5L10.5 8 6 12.5",

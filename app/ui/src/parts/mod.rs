@@ -1,17 +1,20 @@
 //! The pieces that pages are made of.
 
+mod action;
 mod control;
 mod download;
 mod icon;
 mod name;
 mod overlay;
 
+pub use action::{Confirm, Deed, Secret, Step, Submit};
 pub use control::{FileButton, Segments, Switch};
 pub use download::{Download, save_file};
 pub use icon::{Icon, Shape};
 use leptos::prelude::*;
-pub use name::{Name, Swatch, dimension_title, dimension_words, idle_meaning, paint_class, value_title};
+pub use name::{Name, Swatch};
 pub use overlay::{Dialog, Menu};
+pub use slicebook_engine::answer::{dimension_title, dimension_words, idle_meaning, paint_class, value_title};
 
 /// Stands where there is nothing to show. Its children give the cause and the next step.
 #[component]
@@ -35,6 +38,30 @@ pub fn Table(
 ) -> impl IntoView {
     let headings = figures.iter().map(|&title| view! { <th scope="col" class="number">{title}</th> }).collect_view();
     view! { <Scrolls label><table><thead><tr><th scope="col">{first}</th>{headings}<td></td></tr></thead><tbody>{children()}</tbody></table></Scrolls> }
+}
+
+/// A card with a table. Each heading comes with its class, and an empty one stands over buttons.
+#[component]
+pub fn Listing(
+    title: &'static str,
+    headings: &'static [(&'static str, &'static str)],
+    #[prop(optional, into)] remark: Signal<Option<String>>,
+    #[prop(optional, into)] actions: ViewFn,
+    #[prop(optional)] class: &'static str,
+    children: Children,
+) -> impl IntoView {
+    let heading = |&(title, class): &(&'static str, &'static str)| match title {
+        "" => view! { <td></td> }.into_any(),
+        _ => view! { <th scope="col" class=class>{title}</th> }.into_any(),
+    };
+    view! {
+        <section class=format!("card register {class}") aria-label=title>
+            <header><h2>{title}</h2><div class="actions">{actions.run()}</div></header>
+            <Scrolls label=title><table><thead><tr>{headings.iter().map(heading).collect_view()}</tr></thead><tbody>{children()}</tbody></table></Scrolls>
+            {move || remark.get().map(|remark| view! { <footer class="muted">{remark}</footer> })}
+        </section>
+    }
+    .into_any()
 }
 
 #[component]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_engine::answer::desk::{Question, Task};
+use slicebook_engine::office::Subject;
 use slicebook_engine::plan::Scenario;
 use wasm_bindgen::JsValue;
 
@@ -12,6 +13,7 @@ use super::planner::{Planner, empty, planner};
 use super::summary::compared_table;
 use crate::parts::{Cause, Dialog, FileButton, Icon, Shape, save_file};
 use crate::place::Page;
+use crate::share::{Share, Way};
 
 pub const FILE_ENDING: &str = ".slicebook.json";
 const WRITTEN_AFTER: Duration = Duration::from_millis(400);
@@ -70,11 +72,21 @@ pub fn actions() -> AnyView {
         })
     };
     let save = move |_| with_text(Question::File, |_, text| save_file(&format!("plan{FILE_ENDING}"), &text));
+    let ways = RwSignal::new(Vec::new());
+    let share = move || {
+        spawn_local(async move {
+            match planner.ask(Question::File).await {
+                Ok(file) => _ = ways.try_set(vec![Way::frozen(Subject::Plan(file))]),
+                Err(cause) => planner.failure.set(Some(cause)),
+            }
+        });
+    };
     view! {
-        <button on:click=copy><Icon shape=Shape::Link />"Copy link"</button>
+        <button on:click=copy>"Copy link"</button>
         <button on:click=save><Icon shape=Shape::Download />"Save"</button>
         <button on:click=move |_| is_comparing.set(true)>"Compare"</button>
         <button on:click=move |_| planner.replace(None)>"New"</button>
+        <Share ways on_click=share />
         {move || is_comparing.get().then(|| untrack(|| comparison(is_comparing)))}
     }
     .into_any()

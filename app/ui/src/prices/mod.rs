@@ -2,16 +2,16 @@
 
 mod currency;
 mod row_form;
+mod split;
 mod tables;
 
-use js_sys::Array;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_engine::answer::{Overview, PriceList, Request, Topic};
 use slicebook_engine::books::Provenance;
 use slicebook_engine::price::PriceEdit;
 use slicebook_engine::report::Query;
-use web_sys::{Blob, File};
+use web_sys::File;
 
 use crate::app::{App, app};
 use crate::asking::{Panel, ask};
@@ -20,8 +20,7 @@ use row_form::{Draft, RowForm};
 
 /// Sends an edit, and then either runs `on_saved` or shows why it was refused.
 fn save(app: App, edit: &PriceEdit, cause: RwSignal<Option<String>>, on_saved: impl FnOnce() + 'static) {
-    let json = serde_json::to_string(edit).unwrap_or_default();
-    let Ok(body) = Blob::new_with_str_sequence(&Array::of1(&json.into())) else { return };
+    let body = crate::source::json(edit);
     spawn_local(async move {
         let outcome = app.edit_prices(Topic::Prices, body).await;
         _ = cause.try_set(outcome.map(|()| on_saved()).err());
@@ -33,7 +32,7 @@ pub fn PricesPage() -> impl IntoView {
     let app = app();
     let (latest, progress) = ask::<PriceList>(Topic::Prices, Query::default);
     let (draft, is_choosing_currency) = (RwSignal::new(None::<Draft>), RwSignal::new(false));
-    let cause = RwSignal::new(None);
+    let (cause, is_splitting) = (RwSignal::new(None), RwSignal::new(false));
     let upload = move |files: Vec<File>| {
         let Some(file) = files.into_iter().next() else { return };
         spawn_local(async move {
@@ -55,10 +54,13 @@ pub fn PricesPage() -> impl IntoView {
         <div class="heading">
             <div><h1>"Prices"</h1><p class="muted">{keeping}</p></div>
             <div class="actions">
-                <button on:click=move |_| is_choosing_currency.set(true)>"Currency: "{currency}</button>
-                <FileButton label="Upload CSV" on_files=upload />
                 <Download label="Download" file=csv />
-                <button class="primary" on:click=move |_| draft.set(Some(Draft::default()))><Icon shape=Shape::Plus />"Add a price"</button>
+                <Show when=move || app.may_edit()>
+                    <FileButton label="Upload CSV" on_files=upload />
+                    <button on:click=move |_| is_choosing_currency.set(true)>"Currency: "{currency}</button>
+                    <button on:click=move |_| is_splitting.set(true)>"Split: "{move || latest.get().map(|latest| latest.answer.split.to_string().replace("weights:", "by weight, "))}</button>
+                    <button class="primary" on:click=move |_| draft.set(Some(Draft::default()))><Icon shape=Shape::Plus />"Add a price"</button>
+                </Show>
             </div>
         </div>
         <Cause cause />
@@ -67,6 +69,7 @@ pub fn PricesPage() -> impl IntoView {
             {move || latest.get().map(|latest| tables::own_rows(&latest.answer, draft))}
         </Panel>
         {move || draft.get().map(|start| view! { <RowForm start currency=untrack(currency) on_close=move || draft.set(None) /> })}
+        {move || is_splitting.get().then(|| latest.get_untracked()).flatten().map(|latest| view! { <split::SplitForm split=latest.answer.split is_open=is_splitting /> })}
         {move || is_choosing_currency.get().then(|| untrack(currency_form))}
     }
 }

@@ -2,30 +2,23 @@
 
 use leptos::prelude::*;
 use slicebook_engine::answer::{NodeType, PriceList, SetPrice};
-use slicebook_engine::price::{CapacityType, Column};
+use slicebook_engine::price::{CapacityType, Column, Split};
 use slicebook_engine::text::{Text, counted, thousands};
 
 use super::row_form::{Draft, MATCHING, title};
-use crate::parts::Scrolls;
+use crate::app::app;
+use crate::parts::Listing;
 
 type Drafting = RwSignal<Option<Draft>>;
 
 fn table(
     title: &'static str,
-    headings: &[(&'static str, &'static str)],
+    headings: &'static [(&'static str, &'static str)],
     rows: AnyView,
     remark: Option<String>,
 ) -> AnyView {
-    let headings =
-        headings.iter().map(|&(title, class)| view! { <th scope="col" class=class>{title}</th> }).collect_view();
-    view! {
-        <section class="card prices" aria-label=title>
-            <header><h2>{title}</h2></header>
-            <Scrolls label=title><table><thead><tr>{headings}<td></td></tr></thead><tbody>{rows}</tbody></table></Scrolls>
-            {remark.map(|remark| view! { <footer class="muted">{remark}</footer> })}
-        </section>
-    }
-    .into_any()
+    let class = if app().may_edit() { "prices" } else { "prices read-only" };
+    view! { <Listing title headings remark class>{rows}</Listing> }.into_any()
 }
 
 pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
@@ -54,19 +47,27 @@ pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
             </tr>
         }
     };
-    let headings = [
+    let headings = &[
         ("Node type", ""),
         ("Nodes", "number wide-only"),
         ("Node-hour", "number"),
         ("GPU-hour", "number wide-only"),
         ("Source", "source"),
+        ("", ""),
     ];
     let remark = match prices.more_types {
         _ if prices.types.is_empty() => "No GPU node is known yet. Prices can be set before there are any.".into(),
-        0 => "Of a price for a whole node, 95% counts as GPU, 3% as CPU and 2% as RAM.".into(),
+        0 => match prices.split {
+            Split::Percent([gpu, cpu, ram]) => {
+                format!("Of a price for a whole node, {gpu}% counts as GPU, {cpu}% as CPU and {ram}% as RAM.")
+            }
+            Split::Weights([gpu, cpu, ram]) => format!(
+                "A price for a whole node is divided by weight: {gpu} for each GPU, {cpu} for each vCPU and {ram} for each GiB."
+            ),
+        },
         more => format!("{} are not listed.", counted(more, "cheaper type")),
     };
-    table("Node types", &headings, prices.types.iter().map(row).collect_view().into_any(), Some(remark))
+    table("Node types", headings, prices.types.iter().map(row).collect_view().into_any(), Some(remark))
 }
 
 pub fn own_rows(prices: &PriceList, draft: Drafting) -> AnyView {
@@ -102,6 +103,6 @@ pub fn own_rows(prices: &PriceList, draft: Drafting) -> AnyView {
         0 => "Your prices beat list prices, and the more specific of two wins.".into(),
         more => format!("The download also has {}.", counted(more, "further row")),
     };
-    let headings = [("For", ""), ("Price", ""), ("From", ""), ("Nodes", "number")];
-    table("Your prices", &headings, prices.rows.iter().map(row).collect_view().into_any(), Some(remark))
+    let headings = &[("For", ""), ("Price", ""), ("From", ""), ("Nodes", "number"), ("", "")];
+    table("Your prices", headings, prices.rows.iter().map(row).collect_view().into_any(), Some(remark))
 }

@@ -1,5 +1,6 @@
 //! The report page: what the GPUs cost, and who held them.
 
+mod actions;
 mod charges;
 mod chart;
 mod dates;
@@ -13,14 +14,13 @@ mod table;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Dashboard, Dates, Overview, Request, Topic};
-use slicebook_engine::books::Provenance;
+use slicebook_engine::answer::{Dashboard, Overview, Topic};
 use slicebook_engine::note::{Note, Problem};
 use slicebook_engine::report::{Dimension, Filter, Preset, Query};
 
 use crate::app::{App, app};
 use crate::asking::{Answered, Panel, ask};
-use crate::parts::{Download, Empty, Icon, Shape, Switch};
+use crate::parts::{Empty, Switch};
 use crate::place::Page;
 use crate::settings::on_shortcut;
 
@@ -42,8 +42,9 @@ pub fn ReportPage() -> impl IntoView {
     let (app, overview) = (app(), overview());
     let (latest, progress) = ask::<Dashboard>(Topic::Dashboard, move || app.query());
     let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
-    let (has_dates, is_synthetic) = (!overview.is_snapshot, overview.provenance == Provenance::Demo);
+    let has_dates = !overview.is_snapshot;
     let is_run_rate = Memo::new(move |_| app.query().range == Some(Preset::Now));
+    let sees_all = Memo::new(move |_| app.sees_all());
     if has_dates {
         on_shortcut("x", move || app.change(|query| query.compare ^= true));
     }
@@ -55,11 +56,6 @@ pub fn ReportPage() -> impl IntoView {
             .join(" · "),
         None if has_dates && !is_run_rate.get() => String::new(),
         None => "Run rate: the cluster as it stands, for one hour. A month is 730 hours.".into(),
-    };
-    let csv = move || {
-        let days = dates.get_untracked().map_or("run-rate".into(), |dates| dates.days.join("-to-"));
-        let name = format!("{}gpu-cost-{days}.csv", if is_synthetic { "synthetic-" } else { "" });
-        (name, Request { topic: Topic::ReportCsv, query: untrack(|| app.query()) })
     };
     // The parts stay in place from one answer to the next, so that the focus does too.
     let has_figures = Memo::new(move |_| latest.get().is_some_and(|shown| !shown.answer.is_empty));
@@ -77,11 +73,7 @@ pub fn ReportPage() -> impl IntoView {
     view! {
         <div class="heading">
             <div><h1>"GPU cost"</h1><p class="muted">{subtitle}</p></div>
-            <div class="actions">
-                <button on:click=move |_| copy_link(app, dates.get())><Icon shape=Shape::Link />"Copy link"</button>
-                <Download label="CSV" file=csv />
-                <button class="wide-only" on:click=|_| _ = window().print()><Icon shape=Shape::Print />"Print"</button>
-            </div>
+            <actions::Actions dates />
         </div>
         <section class="card controls" aria-label="View">
             <div class="line">
@@ -91,7 +83,7 @@ pub fn ReportPage() -> impl IntoView {
             <div class="line">
                 <grouping::Grouping />
                 <div class="switches">
-                    {flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.share_idle)}
+                    {move || sees_all.get().then(|| flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.share_idle))}
                     {move || (has_dates && !is_run_rate.get()).then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.compare))}
                 </div>
             </div>
@@ -108,17 +100,6 @@ pub fn ReportPage() -> impl IntoView {
             <a href=app.link(Page::Report, None)>"Go back to the opening view"</a>
         </Show>
     }
-}
-
-/// With its dates fixed, so that it shows the same figures tomorrow.
-fn copy_link(app: App, dates: Option<Dates>) {
-    let query = untrack(|| app.query());
-    let (query, message) = match (dates, app.place.read_untracked().is_local) {
-        (_, true) => (query, "Link copied. It holds the view, so whoever opens it needs the same files."),
-        (Some(dates), _) => (dates.fixed.parse().unwrap_or(query), "Link copied, with its dates fixed."),
-        (None, _) => (query, "Link copied."),
-    };
-    app.copy_link(&app.link(Page::Report, Some(query)), message);
 }
 
 fn nothing(app: App, shown: &Shown) -> AnyView {
@@ -154,9 +135,11 @@ fn notes(app: App, notes: &[Note]) -> impl IntoView + use<> {
                 | Problem::UnknownCards
                 | Problem::SpotAtAnyPrice { .. }
         );
-        let remedy = needs_price.then(|| view! { <a href=app.link(Page::Prices, None)>"Go to Prices"</a> });
+        let remedy = (needs_price && untrack(|| app.sees_all()))
+            .then(|| view! { <a href=app.link(Page::Prices, None)>"Go to Prices"</a> });
         let is_gap = matches!(note.problem, Problem::Silent { .. } | Problem::Unobserved);
-        let cause = is_gap.then(|| view! { <a href=app.link(Page::Sources, None)>"Go to Sources"</a> });
+        let cause = (is_gap && untrack(|| app.sees_all()))
+            .then(|| view! { <a href=app.link(Page::Sources, None)>"Go to Sources"</a> });
         view! { <li class="notice"><p>{note.message.clone()}</p>{remedy}{cause}</li> }
     };
     view! { <ul class="notes" id="notes" aria-label="Notes">{notes.iter().map(note).collect_view()}</ul> }

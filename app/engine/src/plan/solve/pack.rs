@@ -338,7 +338,7 @@ impl Packing {
                 offer.node.serves(&workloads[need(item).workload], Size::WHOLE) >= Some(self.items[item].serves)
             };
             let cards: u64 = bin.items.iter().map(|&item| need(item).devices).sum();
-            let only = (cards <= offer.node.gpus.into() && bin.items.iter().all(fits_whole))
+            let only = (cards <= u64::from(offer.node.gpus) && bin.items.iter().all(fits_whole))
                 .then_some(Size::WHOLE)
                 .or(group.only);
             let seat = |&item: &usize| {

@@ -6,6 +6,7 @@ use crate::ledger::Hold;
 use crate::plan::fit::Size;
 use crate::plan::geometry::Counts;
 use crate::plan::scenario::{Billing, Device, MILLION, Node, NodeType, Strategy};
+use crate::price::Pricer;
 use crate::time::{Second, Span};
 use crate::units::Share;
 
@@ -64,6 +65,14 @@ pub fn node_type(ground: &Ground, books: &Books, time: Second, is_autoscaled: bo
         site.node.allocatable.get(resource).map(|has| has.saturating_sub(taken))
     };
     let quote = ground.curve.step_at(time).quote.as_ref().ok();
+    // A billed hour may be a partial one, or be covered by a commitment that a new node would not have.
+    let offered = quote
+        .filter(|quote| quote.is_billed)
+        .and_then(|_| Pricer::new(books.prices()).matching(machine).quote(site.size(), time).ok());
+    let quote = offered.as_ref().or(quote);
+    let gpu_part = quote.and_then(|quote| {
+        (quote.rates[0].to_decimal() * site.supply.cards.to_decimal()).checked_div(quote.node_hourly)
+    });
     NodeType {
         name: machine
             .pool
@@ -76,7 +85,7 @@ pub fn node_type(ground: &Ground, books: &Books, time: Second, is_autoscaled: bo
         cpu_milli: left_by_daemons("cpu"),
         ram_mib: left_by_daemons("memory").map(|thousandths| (thousandths / 1000) >> 20),
         hourly: quote.map(|quote| quote.node_hourly.round_dp(6)),
-        is_all_gpu: quote.is_some_and(|quote| quote.rates[1].0 == 0),
+        gpu_part: gpu_part.map_or(NodeType::USUAL_GPU_PART, |part| part.round_dp(4).normalize().min(1.into())),
         max_nodes: None,
         speed: MILLION,
         billing: match (is_autoscaled, machine.listed().is_some()) {

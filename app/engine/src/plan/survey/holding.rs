@@ -1,19 +1,17 @@
 //! Real pods as planned workloads. Without measurements, each needs what it holds.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::Ground;
-use crate::answer::{COLOURS, owner_column};
+use crate::answer::COLOURS;
 use crate::books::Books;
 use crate::cluster::Symbol;
-use crate::ledger::{Column, Row};
+use crate::ledger::Row;
 use crate::plan::fit::Size;
 use crate::plan::scenario::{MILLION, SHARED, WHOLE, Workload};
-use crate::report::{Inquiry, ReportError};
 use crate::text::Text;
 use crate::time::{Second, Span};
 use crate::units::Share;
@@ -45,13 +43,12 @@ impl Piece {
 
 pub struct Holdings<'a> {
     books: &'a Books,
-    owners: Arc<Column>,
     workloads: IndexMap<Key<'a>, Workload, RandomState>,
 }
 
 impl<'a> Holdings<'a> {
-    pub fn new(inquiry: &Inquiry<'a>, now: Second) -> Result<Self, ReportError> {
-        Ok(Holdings { books: inquiry.books, owners: owner_column(inquiry, now)?.1, workloads: IndexMap::default() })
+    pub fn new(books: &'a Books) -> Self {
+        Holdings { books, workloads: IndexMap::default() }
     }
 
     /// The replicas of each pod on a node in a window. Several MIG instances count as as many replicas.
@@ -95,7 +92,8 @@ impl<'a> Holdings<'a> {
         let (facts, ledger) = (&self.books.facts, &self.books.ledger);
         for of_pod in self.pieces(ground, window).chunk_by(|a, b| (a.holder, a.span) == (b.holder, b.span)) {
             let holder = of_pod[0].holder as usize;
-            let (pod, owner) = (&facts.pods[ledger.holders[holder].copy as usize], self.owners.codes[holder]);
+            let (pod, owner) =
+                (&facts.pods[ledger.holders[holder].copy as usize], self.books.owners().of(holder as u32));
             let replicas: u64 = of_pod.iter().map(|piece| piece.replicas).sum();
             let asked = |resource| facts.demands[pod.demand as usize].requests.effective(resource) / replicas;
             let (cpu_milli, ram_mib) = (asked("cpu"), (asked("memory") / 1000) >> 20);
@@ -103,7 +101,7 @@ impl<'a> Holdings<'a> {
                 let (Piece { size, cards, .. }, compute) = (*piece, piece.compute(ground));
                 let entry = self.workloads.entry((
                     [pod.namespace, pod.workload],
-                    owner,
+                    owner.map_or(0, |(_, code)| code as u32),
                     ground.home(),
                     size,
                     [cards, compute, cpu_milli, ram_mib],
@@ -111,8 +109,8 @@ impl<'a> Holdings<'a> {
                 (0..piece.replicas).for_each(|_| visit(entry.index(), size, piece.span));
                 entry.or_insert_with(|| Workload {
                     name: format!("{}/{}", facts.text(pod.namespace), facts.text(pod.workload)).into(),
-                    team: owner.checked_sub(1).map(|code| facts.text(self.owners.values[code as usize]).into()),
-                    colour: owner.checked_sub(1).map(|code| (code as usize % COLOURS) as u8),
+                    team: owner.map(|(name, _)| name.into()),
+                    colour: owner.map(|(_, code)| ((code - 1) % COLOURS) as u8),
                     gpu_mib: ground.geometry.mib(size) * if size == Size::PART { compute } else { MILLION } / MILLION,
                     compute,
                     whole_gpus: cards as u32,

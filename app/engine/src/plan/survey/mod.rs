@@ -65,7 +65,7 @@ fn moment_at(held: impl Iterator<Item = (i64, Span)>, window: Span, percentile: 
     reached.or(levels.first()).map(|&(_, time, _)| time)
 }
 
-pub(crate) fn survey(inquiry: &Inquiry, now: Second) -> Result<Scenario, PlanError> {
+pub(crate) fn survey(inquiry: &Inquiry) -> Result<Scenario, PlanError> {
     let books = inquiry.books;
     let fail = |error: crate::report::ReportError| PlanError(error.to_string());
     let covered = books.covered().and_then(|covered| covered.overlap(inquiry.period.window));
@@ -93,7 +93,7 @@ pub(crate) fn survey(inquiry: &Inquiry, now: Second) -> Result<Scenario, PlanErr
     }
 
     let percentile = inquiry.query.percentile.filter(|_| !books.is_snapshot());
-    let mut holdings = Holdings::new(inquiry, now).map_err(fail)?;
+    let mut holdings = Holdings::new(books);
     let (mut today, mut standing) = (Fleet::default(), Vec::new());
     for grounds in homes.values_mut() {
         let last = grounds[0].last;

@@ -3,21 +3,23 @@
 use std::error::Error;
 use std::ops::Range;
 
-use leptos::prelude::AnyView;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
-use slicebook_engine::answer::{Chart, Completeness};
 
 use super::canvas::{CHARACTER_WIDTH, Canvas, ink};
-use crate::parts::paint_class;
+use crate::answer::{Chart, Completeness, paint_class};
 
 pub const HEIGHT: u32 = 280;
 const BAR_WIDTH_MAX: f64 = 96.0;
 /// The classes that come before those of the series.
 const FIXED: [&str; 2] = ["grid", "unknown"];
 
+/// What the stylesheet fills unobserved bars with.
+pub const HATCH: &str = r#"<pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><rect width="2" height="6"/></pattern>"#;
+
 pub struct Plot {
-    pub elements: Vec<AnyView>,
+    /// The content of an `svg` element.
+    pub elements: String,
     /// The pixels that the columns share equally.
     pub across: Range<i32>,
 }
@@ -32,7 +34,7 @@ fn axis_label(sign: &str, value: f64) -> String {
 pub fn plot(chart: &Chart, width: u32) -> Result<Plot, Box<dyn Error>> {
     let paints = |extra| chart.series.iter().map(move |series| format!("bar {} {extra}", paint_class(series.paint)));
     let classes: Vec<String> = FIXED.map(String::from).into_iter().chain(paints("")).chain(paints("partial")).collect();
-    let mut elements = Vec::new();
+    let mut elements = String::new();
     let across = draw(Canvas { size: (width, HEIGHT), classes: &classes, elements: &mut elements }, chart)?;
     Ok(Plot { elements, across })
 }

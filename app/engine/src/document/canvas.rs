@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 
-use leptos::prelude::*;
+use maud::html;
 use plotters::style::RGBColor;
 use plotters_backend::text_anchor::{HPos, VPos};
 use plotters_backend::{BackendColor, BackendCoord, BackendStyle, BackendTextStyle, DrawingBackend, DrawingErrorKind};
@@ -16,7 +16,7 @@ type Drawn = Result<(), DrawingErrorKind<Infallible>>;
 pub struct Canvas<'a> {
     pub size: (u32, u32),
     pub classes: &'a [String],
-    pub elements: &'a mut Vec<AnyView>,
+    pub elements: &'a mut String,
 }
 
 /// The colour that stands for the class at `index`, since plotters knows only colours.
@@ -50,13 +50,13 @@ impl DrawingBackend for Canvas<'_> {
     }
 
     fn draw_line<S: BackendStyle>(&mut self, from: BackendCoord, to: BackendCoord, style: &S) -> Drawn {
-        let line = |class| view! { <line class=class x1=from.0 y1=from.1 x2=to.0 y2=to.1 /> }.into_any();
+        let line = |class| html! { line class=(class) x1=(from.0) y1=(from.1) x2=(to.0) y2=(to.1) {} }.0;
         self.elements.extend(self.class(style.color()).map(line));
         Ok(())
     }
 
     fn draw_rect<S: BackendStyle>(&mut self, (x, y): BackendCoord, end: BackendCoord, style: &S, _: bool) -> Drawn {
-        let rectangle = |class| view! { <rect class=class x=x y=y width=end.0 - x height=end.1 - y /> }.into_any();
+        let rectangle = |class| html! { rect class=(class) x=(x) y=(y) width=(end.0 - x) height=(end.1 - y) {} }.0;
         self.elements.extend(self.class(style.color()).map(rectangle));
         Ok(())
     }
@@ -72,7 +72,7 @@ impl DrawingBackend for Canvas<'_> {
             VPos::Center => "0.35em",
             VPos::Bottom => "0",
         };
-        self.elements.push(view! { <text x=x y=y dy=drop text-anchor=anchor>{text.to_owned()}</text> }.into_any());
+        self.elements.push_str(&html! { text x=(x) y=(y) dy=(drop) text-anchor=(anchor) { (text) } }.0);
         Ok(())
     }
 

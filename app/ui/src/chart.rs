@@ -1,26 +1,13 @@
 //! Stacked bars, with their tooltip, legend and figures.
 
-mod canvas;
-mod plot;
-
 use leptos::prelude::*;
 use leptos::{ev, html};
-use slicebook_engine::answer::{Chart, ChartSeries, Completeness, Paint};
+use slicebook_engine::answer::{Chart, ChartSeries, Completeness, series_title};
+use slicebook_engine::document::{HATCH, HEIGHT, Plot, plot};
 use slicebook_engine::report::Query;
-use slicebook_engine::units::IdleReason;
 
 use crate::app::app;
-use crate::parts::{Scrolls, Swatch, idle_meaning, value_title};
-use plot::{HEIGHT, Plot, plot};
-
-fn series_title(chart: &Chart, series: &ChartSeries) -> String {
-    match series.paint {
-        Paint::Idle(reason) if reason == IdleReason::Unobserved || series.value == reason.name() => {
-            idle_meaning(reason).0.into()
-        }
-        _ => value_title(&chart.dimension, &series.value),
-    }
-}
+use crate::parts::{Scrolls, Swatch};
 
 /// With `can_zoom`, a bar leads to its own dates.
 #[component]
@@ -124,12 +111,7 @@ fn Bars(chart: Memo<Chart>, can_zoom: Signal<bool>) -> impl IntoView {
             on:blur=move |_| _ = pointed.try_set(None)
             on:keydown=on_key
         >
-            <svg viewBox=move || format!("0 0 {} {HEIGHT}", width.get()) aria-hidden="true">
-                <pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">
-                    <rect width="2" height="6" />
-                </pattern>
-                <g>{elements}</g>
-            </svg>
+            <svg viewBox=move || format!("0 0 {} {HEIGHT}", width.get()) aria-hidden="true" inner_html=move || HATCH.to_owned() + &elements().unwrap_or_default()></svg>
             <div aria-live="polite">{pointer}</div>
         </div>
     }

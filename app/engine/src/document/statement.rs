@@ -1,0 +1,123 @@
+//! One team's statement for one month.
+
+use maud::{Markup, html};
+
+use super::{Document, notices, table};
+use crate::answer::{Figure, dimension_title, value_title};
+use crate::statement::{MonthHead, Statement, StatementRow, Subtotal};
+use crate::text::{as_spreadsheet_text, to_csv};
+
+pub fn statement(head: &MonthHead, own: &Statement) -> Document {
+    let state = head.closed.as_ref().map_or("Not closed yet".into(), |closed| format!("Closed on {closed}"));
+    Document {
+        title: format!("{}: GPU statement for {}", own.title, head.title),
+        subtitle: format!("{} ({}) · {state} · In {}", head.title, head.tz, head.currency),
+        is_synthetic: head.synthetic,
+        body: body(head, own),
+        csv: Some(csv(head, own)),
+    }
+}
+
+/// For a page that has a heading of its own.
+pub fn statement_body(head: &MonthHead, own: &Statement) -> String {
+    body(head, own).0
+}
+
+fn csv(head: &MonthHead, own: &Statement) -> String {
+    let dimensions = &head.group_by[1..];
+    let line = |mut names: Vec<String>, figures: [f64; 3]| {
+        names.resize(dimensions.len(), String::new());
+        names
+            .into_iter()
+            .chain(figures.map(|figure| figure.to_string()))
+            .chain([head.currency.to_string()])
+            .collect::<Vec<_>>()
+    };
+    let of_row = |StatementRow { group, title, amount }: &StatementRow| {
+        let names = title.iter().cloned().chain(group.iter().map(|value| as_spreadsheet_text(value).into()));
+        line(names.collect(), [amount.gpu_hours.value, amount.cost.value, amount.unpriced_gpu_hours.value])
+    };
+    let adjustments = own
+        .adjustments
+        .iter()
+        .map(|each| line(vec![format!("Adjustment to {}", each.title)], [0.0, each.amount.value, 0.0]));
+    let header = dimensions
+        .iter()
+        .map(ToString::to_string)
+        .chain(["gpu_hours", "cost", "unpriced_gpu_hours", "currency"].map(String::from));
+    to_csv([header.collect()].into_iter().chain(own.rows.iter().map(of_row)).chain(adjustments))
+}
+
+fn signed(figure: &Figure) -> Markup {
+    html! { span.change.up[figure.value > 0.0].down[figure.value < 0.0] { (figure.shown) } }
+}
+
+fn body(head: &MonthHead, own: &Statement) -> Markup {
+    let (dimensions, unpriced) = (&head.group_by[1..], &own.charged.unpriced_gpu_hours);
+    let figures = |amount: &Subtotal| {
+        html! {
+            td.number { (amount.gpu_hours.shown) @if amount.unpriced_gpu_hours.value > 0.0 { small.warning { (amount.unpriced_gpu_hours.shown) " unpriced" } } }
+            td.number.cost { (amount.cost.shown) }
+        }
+    };
+    let rows = html! {
+        thead { tr {
+            @for dimension in dimensions { th scope="col" { (dimension_title(dimension)) } }
+            th.number scope="col" { "GPU-hours" }
+            th.number scope="col" { "Cost" }
+        } }
+        tbody {
+            @for row in &own.rows {
+                tr {
+                    @if let Some(title) = &row.title { th.ours scope="row" colspan=(dimensions.len()) { (title) } }
+                    @for (dimension, value) in dimensions.iter().zip(&row.group) { td { span.name { (value_title(dimension, value)) } } }
+                    (figures(&row.amount))
+                }
+            }
+        }
+        tfoot {
+            tr { th scope="row" colspan=(dimensions.len()) { (head.title) } (figures(&own.charged)) }
+            @for each in &own.adjustments {
+                tr.adjustment { th scope="row" colspan=(dimensions.len() + 1) { "Adjustment to " (each.title) } td.number { (each.amount.shown) } }
+            }
+            @if !own.adjustments.is_empty() { tr { th scope="row" colspan=(dimensions.len() + 1) { "Due" } td.number { (own.due.shown) } } }
+        }
+    };
+    let changed = own.since_closing.as_ref().map(|by| {
+        format!(
+            "Since this month was closed, its cost has changed by {}. That is an adjustment on a later statement.",
+            by.shown
+        )
+    });
+    html! {
+        section.card.statement aria-label="Totals" {
+            div {
+                h2 { "Due" }
+                p.figure { strong { @if own.adjustments.is_empty() { (own.charged.cost.shown) } @else { (own.due.shown) } } }
+                p.muted { (own.charged.gpu_hours.shown) " GPU-hours" }
+                p.muted {
+                    @if own.idle.gpu_hours.value > 0.0 { (own.idle.cost.shown) " of it is for idle GPUs" }
+                    @else if !head.share_idle { "Idle GPUs are not charged here" }
+                }
+                @if unpriced.value > 0.0 { p.warning { "This leaves out " (unpriced.shown) " GPU-hours that have no price." } }
+            }
+            div {
+                @if let Some((change, base)) = own.change.as_ref().zip(head.compared_with.as_ref()) {
+                    h2 { "Change from " (base) }
+                    dl.bridge {
+                        dt { "Then" } dd { (change.previous.shown) }
+                        dt { "More or fewer hours" } dd { (signed(&change.hours)) }
+                        dt { "Price of an hour" } dd { (signed(&change.price)) }
+                        dt { "Idle" } dd { (signed(&change.idle)) }
+                        dt { (head.title) } dd { (own.charged.cost.shown) }
+                    }
+                } @else {
+                    h2 { "Change" }
+                    p.muted { "The data does not cover the month before." }
+                }
+            }
+        }
+        (notices(changed.iter().chain(&head.remarks)))
+        section.card.breakdown aria-label="Rows" { (table("The statement's rows", &rows)) }
+    }
+}

@@ -1,0 +1,54 @@
+//! Which labels pods have, and which of them tells teams apart.
+
+use foldhash::HashMap;
+
+use super::{Dimension, Filter, Inquiry, Query, ReportError, Scope};
+use crate::books::Books;
+use crate::cluster::Symbol;
+use crate::text::Text;
+use crate::units::Category;
+
+pub const KEYS_MAX: usize = 500;
+
+pub fn only_gpus() -> Filter {
+    Filter::is(Dimension::Category, Category::Gpu.name())
+}
+
+/// The team label where there is one, else the namespace.
+pub fn usual_owner(keys: &[Text]) -> Dimension {
+    let is_team = |key: &&Text| key.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("team"));
+    keys.iter().find(is_team).cloned().map_or(Dimension::Namespace, Dimension::Label)
+}
+
+impl Books {
+    pub(crate) fn label_keys(&self) -> &[Text] {
+        self.label_keys.get_or_init(|| label_keys(self, &Scope::Everything).expect("its query is within every limit"))
+    }
+}
+
+/// The label keys of the pods in scope that held GPUs, and of their namespaces, the most used first.
+pub fn label_keys(books: &Books, scope: &Scope) -> Result<Vec<Text>, ReportError> {
+    let (facts, query) = (&books.facts, Query { filter: only_gpus(), ..Query::default() });
+    let mut of_pods: HashMap<Symbol, u64> = HashMap::default();
+    let mut namespaces: HashMap<u32, u64> = HashMap::default();
+    Inquiry::new(books, scope, &query, 0)?.visit_rows(|_, row, _, _| {
+        let holder = books.ledger.holders[row.holder as usize];
+        facts
+            .labels(&facts.pods[holder.copy as usize])
+            .iter()
+            .for_each(|&(key, _)| *of_pods.entry(key).or_default() += 1);
+        holder.namespace.into_iter().for_each(|namespace| *namespaces.entry(namespace).or_default() += 1);
+    })?;
+    let of_namespaces = namespaces.into_iter().flat_map(|(namespace, uses)| {
+        facts.namespaces[namespace as usize].object.labels.keys().map(move |key| (key.as_str(), uses))
+    });
+    let mut uses: Vec<(&str, u64)> =
+        of_pods.into_iter().map(|(key, uses)| (facts.text(key), uses)).chain(of_namespaces).collect();
+    uses.sort_unstable();
+    let mut ranked: Vec<_> = uses
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|same| (std::cmp::Reverse(same.iter().map(|part| part.1).sum::<u64>()), same[0].0))
+        .collect();
+    ranked.sort_unstable();
+    Ok(ranked.into_iter().take(KEYS_MAX).map(|(_, key)| key.into()).collect())
+}

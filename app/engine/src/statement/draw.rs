@@ -1,0 +1,214 @@
+//! Draws a month from the ledger, in whole coins.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::form::month_name;
+use crate::answer::{Money, Rounded, idle_meaning, reason};
+use crate::books::Books;
+use crate::report::notes::nearly_covers;
+use crate::report::scan::Scan;
+use crate::report::{Dimension, IDLE, Inquiry, Query, ReportError, Scope};
+use crate::terms::{Account, Month, Sum};
+use crate::text::{Text, counted};
+use crate::time::{Second, Span};
+use crate::units::Figures;
+
+const ROWS_MAX: usize = 200;
+/// Changes to months that were closed longer ago than this are shown there, and no longer carried.
+const CARRIED_MONTHS_MAX: usize = 12;
+
+/// Each team's account without rows, beside what it held and what was idle, as they were rounded.
+type Totals = BTreeMap<Text, (Account, [Rounded; 2])>;
+
+/// What a team held and what was idle, and the former by GPU model.
+type Exact<'a> = ([Figures; 2], BTreeMap<&'a str, Figures>);
+
+fn totals(inquiry: &Inquiry, window: Span, money: &Money) -> Result<Totals, ReportError> {
+    let dimensions = [inquiry.query.group_by[0].clone(), Dimension::GpuModel, Dimension::IdleReason];
+    let mut teams: BTreeMap<&str, Exact> = BTreeMap::new();
+    for group in (Scan { window, ..inquiry.scan(&dimensions) }).run()?.groups {
+        let (sides, models) = teams.entry(group.values[0]).or_default();
+        sides[usize::from(reason(&group).is_some())] += group.series.total();
+        if reason(&group).is_none() {
+            *models.entry(group.values[1]).or_default() += group.series.total();
+        }
+    }
+    let exact: Vec<Figures> = teams.values().map(|(sides, _)| sides.iter().copied().sum()).collect();
+    let rounded = money.split(money.round(exact.iter().copied().sum()), &exact);
+    let account = |((team, (sides, models)), whole): ((&str, Exact), Rounded)| {
+        let sides = money.split(whole, &sides);
+        let model = |(model, figures): (&str, Figures)| {
+            (
+                model.into(),
+                (figures.gpu_time - figures.unpriced_time) as f64 / Figures::GPU_HOUR as f64,
+                money.exact_coins(figures),
+            )
+        };
+        let models = models.into_iter().map(model).collect();
+        let account = Account {
+            team: team.into(),
+            held: sides[0].to_sum(),
+            idle: sides[1].to_sum(),
+            models,
+            ..Account::default()
+        };
+        (team.into(), (account, [sides[0], sides[1]]))
+    };
+    Ok(teams.into_iter().zip(rounded).map(account).collect())
+}
+
+fn add_rows(inquiry: &Inquiry, totals: &mut Totals, money: &Money) -> Result<(), ReportError> {
+    let dimensions: Vec<Dimension> = inquiry.query.group_by.iter().cloned().chain([Dimension::IdleReason]).collect();
+    let groups = inquiry.scan(&dimensions).run()?.groups;
+    let mut held: BTreeMap<&str, Vec<(Figures, &[&str])>> = BTreeMap::new();
+    let mut idle: BTreeMap<&str, BTreeMap<String, Figures>> = BTreeMap::new();
+    for group in &groups {
+        let (team, figures) = (group.values[0], group.series.total());
+        let title = match reason(group) {
+            None => {
+                held.entry(team).or_default().push((figures, &group.values[1..dimensions.len() - 1]));
+                continue;
+            }
+            Some(_) if inquiry.query.share_idle && team != IDLE && dimensions[0].is_of_pods() => {
+                "Share of idle GPUs".into()
+            }
+            Some(reason) => format!("Idle: {}", idle_meaning(reason).0.to_lowercase()),
+        };
+        *idle.entry(team).or_default().entry(title).or_default() += figures;
+    }
+    for (team, (account, [whole_held, whole_idle])) in totals {
+        let mut rows = held.remove(team.as_str()).unwrap_or_default();
+        rows.sort_unstable_by_key(|&(figures, values)| (Reverse((figures.cost, figures.gpu_time)), values));
+        let further = rows.split_off(if rows.len() > ROWS_MAX + 1 { ROWS_MAX } else { rows.len() });
+        let own =
+            rows.iter().map(|&(figures, values)| ((values.iter().map(|&value| value.into()).collect(), None), figures));
+        let rest = (!further.is_empty()).then(|| {
+            ((Vec::new(), Some(counted(further.len(), "further row"))), further.iter().map(|row| row.0).sum())
+        });
+        let idle = idle
+            .remove(team.as_str())
+            .into_iter()
+            .flatten()
+            .map(|(title, figures)| ((Vec::new(), Some(title)), figures));
+        for (whole, side) in [(*whole_held, own.chain(rest).collect::<Vec<_>>()), (*whole_idle, idle.collect())] {
+            let (names, parts): (Vec<_>, Vec<_>) = side.into_iter().unzip();
+            account.rows.extend(
+                names
+                    .into_iter()
+                    .zip(money.split(whole, &parts))
+                    .map(|((values, title), part)| (values, title, part.to_sum())),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Hours are valued at the earlier price of their own model, so that moving to dearer cards is no rise in price.
+fn change(now: &Account, before: &Account) -> [i64; 4] {
+    let gone = before.models.iter().filter(|old| now.models.iter().all(|new| new.0 != old.0)).map(|old| -old.2);
+    let kept = now.models.iter().map(|(model, hours, cost)| match before.models.iter().find(|old| old.0 == *model) {
+        Some(&(_, old_hours, old_cost)) if old_hours > 0.0 => (hours - old_hours) * old_cost / old_hours,
+        old => cost - old.map_or(0.0, |old| old.2),
+    });
+    let cost = |account: &Account| account.models.iter().map(|model| model.2).sum::<f64>();
+    let price = (cost(now) - cost(before) - gone.chain(kept).sum::<f64>()).round() as i64;
+    [before.total().coins, now.held.coins - before.held.coins - price, price, now.idle.coins - before.idle.coins]
+}
+
+/// By how much each team's charge for a closed month would differ today.
+pub fn since_closing(books: &Books, closed: &Month, now: Second) -> Result<BTreeMap<Text, i64>, ReportError> {
+    let (query, mut changes) = (closed.query.parse()?, BTreeMap::new());
+    if closed.currency == books.prices().currency() {
+        let inquiry = Inquiry::new(books, &Scope::Everything, &query, now)?;
+        let today = totals(&inquiry, inquiry.period.window, &Money::of(&closed.currency))?;
+        changes.extend(today.into_iter().map(|(team, (account, _))| (team, account.total().coins)));
+        closed
+            .accounts
+            .iter()
+            .for_each(|account| *changes.entry(account.team.clone()).or_default() -= account.total().coins);
+    }
+    changes.retain(|_, coins| *coins != 0);
+    Ok(changes)
+}
+
+/// Adds what has changed in closed months, less what later ones have settled of it.
+fn carry(inquiry: &Inquiry, earlier: &[Month], totals: &mut Totals) -> Result<(), ReportError> {
+    for closed in &earlier[earlier.len().saturating_sub(CARRIED_MONTHS_MAX)..] {
+        let form: Query = closed.query.parse()?;
+        if (form.group_by.first(), &form.filter) != (inquiry.query.group_by.first(), &inquiry.query.filter) {
+            continue;
+        }
+        let mut open = since_closing(inquiry.books, closed, inquiry.now)?;
+        let settling =
+            inquiry.books.terms().closed.iter().filter(|later| later.currency == inquiry.books.prices().currency());
+        for account in settling.flat_map(|later| &later.accounts) {
+            let settled = account.adjustments.iter().filter(|(month, _)| *month == closed.name);
+            settled.for_each(|(_, coins)| *open.entry(account.team.clone()).or_default() -= coins);
+        }
+        for (team, coins) in open.into_iter().filter(|&(_, coins)| coins != 0) {
+            account_of(totals, &team).adjustments.push((closed.name.clone(), coins));
+        }
+    }
+    Ok(())
+}
+
+fn account_of<'a>(totals: &'a mut Totals, team: &Text) -> &'a mut Account {
+    &mut totals
+        .entry(team.clone())
+        .or_insert_with(|| (Account { team: team.clone(), ..Account::default() }, Default::default()))
+        .0
+}
+
+/// The period to compare with and its accounts: as they were closed, if they were drawn alike.
+fn before(inquiry: &Inquiry, earlier: &[Month], money: &Money) -> Result<Option<(Span, Vec<Account>)>, ReportError> {
+    let (books, period) = (inquiry.books, &inquiry.period);
+    let Some(covered) = books.covered().filter(|covered| covered.end > period.window.start) else { return Ok(None) };
+    let base = period.base(covered.end);
+    let alike = inquiry.query.between(period.spell(base)).to_string();
+    if let Some(closed) =
+        earlier.last().filter(|closed| closed.query == alike && closed.currency == books.prices().currency())
+    {
+        return Ok(Some((base, closed.accounts.clone())));
+    }
+    if !nearly_covers(&Span::union(books.ledger.coverage.values().flatten().copied()), base) {
+        return Ok(None);
+    }
+    Ok(Some((base, totals(inquiry, base, money)?.into_values().map(|(account, _)| account).collect())))
+}
+
+pub fn month(inquiry: &Inquiry, earlier: &[Month]) -> Result<Month, ReportError> {
+    let (books, period) = (inquiry.books, &inquiry.period);
+    let money = Money::of(books.prices().currency());
+    let mut totals = totals(inquiry, period.window, &money)?;
+    add_rows(inquiry, &mut totals, &money)?;
+    carry(inquiry, earlier, &mut totals)?;
+    let before = before(inquiry, earlier, &money)?;
+    if let Some((_, accounts)) = &before {
+        // A team that has stopped still has its part in the change.
+        accounts
+            .iter()
+            .filter(|old| old.total() != Sum::default())
+            .for_each(|old| _ = account_of(&mut totals, &old.team));
+        let old: BTreeMap<&Text, &Account> = accounts.iter().map(|old| (&old.team, old)).collect();
+        for (team, (account, _)) in &mut totals {
+            account.change = Some(change(account, old.get(team).unwrap_or(&&Account::default())));
+        }
+    }
+    let has_gaps = books
+        .sites_in(period.window)
+        .any(|(_, site, _)| !nearly_covers(&books.ledger.coverage[&site.machine.cluster], period.due));
+    let remarks = [
+        (period.window.end > inquiry.now, "The month has not ended, so these figures will grow."),
+        (has_gaps, "Part of this month was not observed, so these figures may be incomplete."),
+    ];
+    Ok(Month {
+        name: month_name(period, period.window.start),
+        query: inquiry.query.to_string(),
+        currency: books.prices().currency().into(),
+        closed: None,
+        remarks: remarks.into_iter().filter(|remark| remark.0).map(|remark| remark.1.into()).collect(),
+        compared_with: before.map(|(base, _)| period.describe(base)),
+        accounts: totals.into_values().map(|(account, _)| account).collect(),
+    })
+}

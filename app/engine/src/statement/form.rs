@@ -1,0 +1,102 @@
+//! Which month a query means, and how its statements are drawn.
+
+use super::refusal;
+use crate::books::Books;
+use crate::report::{Bin, Dimension, Filter, Matcher, Period, Preset, Query, ReportError, Scope, Test};
+use crate::terms::Month;
+use crate::text::Text;
+use crate::time::{Second, Span};
+
+pub struct Form<'a> {
+    /// Of one whole month. Its first dimension tells teams apart, and the others their rows.
+    pub query: Query,
+    pub closed: Option<&'a Month>,
+    /// The closed months that lead up to it without a break, the latest last.
+    pub earlier: &'a [Month],
+    /// A scope of whole teams sees just what they are charged, to the cent. So everything is drawn, and they are picked out.
+    pub drawn_in: &'a Scope,
+    pub teams: Option<Vec<Text>>,
+}
+
+pub fn month_name(period: &Period, time: Second) -> Text {
+    period.zone.format(time, "%Y-%m").into()
+}
+
+/// Without dates it is last month or, if that has no data, the latest that has.
+pub fn calendar_month(books: &Books, query: &Query, now: Second) -> Result<(Period, Span), ReportError> {
+    if books.is_snapshot() {
+        return Err(refusal("a run rate has no months. Statements need history."));
+    }
+    let has_dates = query.from.is_some() || query.to.is_some() || query.range.is_some();
+    let period = Period::of(&if has_dates { query.clone() } else { query.over(Preset::LastMonth) }, books, now)?;
+    let latest = books.covered().filter(|covered| !has_dates && covered.overlap(period.window).is_none());
+    let month = period.bin_at(Bin::Month, latest.map_or(period.window.start, |covered| covered.end - 1));
+    if has_dates && month != period.window && query.range != Some(Preset::MonthToDate) {
+        return Err(refusal("a statement is for one calendar month, such as month=2026-11."));
+    }
+    Ok((period, month))
+}
+
+fn whole_teams(filter: &Filter, by: &Dimension) -> Option<Vec<Text>> {
+    match filter {
+        Filter::Test(Test { dimension, negated: false, matcher: Matcher::OneOf(teams) }) if dimension == by => {
+            Some(teams.clone())
+        }
+        Filter::Any(parts) => {
+            Some(parts.iter().map(|part| whole_teams(part, by)).collect::<Option<Vec<_>>>()?.concat())
+        }
+        _ => None,
+    }
+}
+
+impl<'a> Form<'a> {
+    pub fn of(books: &'a Books, scope: &'a Scope, asked: &Query, now: Second) -> Result<Form<'a>, ReportError> {
+        let teams = |query: &Query| match scope {
+            Scope::Everything => None,
+            Scope::Confined(filter) => whole_teams(filter, &query.group_by[0]),
+        };
+        let may_see = |query: &Query| *scope == Scope::Everything || teams(query).is_some();
+        let (period, month) = calendar_month(books, asked, now)?;
+        let (name, all) = (month_name(&period, month.start), &books.terms().closed[..]);
+        let (before, rest) = all.split_at(all.partition_point(|closed| closed.name < name));
+        let closed = rest.first().filter(|closed| closed.name == name);
+
+        // Whoever says nothing of the form gets that of this month's closing, or of the latest before it.
+        let own = Query {
+            tz: asked.tz.clone(),
+            filter: asked.filter.clone(),
+            group_by: asked.group_by.clone(),
+            share_idle: asked.share_idle,
+            ..Query::default()
+        };
+        let inherited = closed.or(before.last()).map(|month| month.query.parse::<Query>()).transpose()?.filter(may_see);
+        let mut query = inherited.clone().filter(|_| own == Query::default()).unwrap_or(own);
+        if query.group_by.is_empty() {
+            query.group_by.push(Dimension::Owner);
+        }
+        if query.group_by.len() == 1 {
+            let rows = [Dimension::Namespace, Dimension::Workload].into_iter().filter(|row| *row != query.group_by[0]);
+            query.group_by.extend(rows.collect::<Vec<_>>());
+        }
+        query.set("month", &name)?;
+        let closed = closed.filter(|_| inherited.is_some());
+        if closed.is_some() && inherited.as_ref() != Some(&query) {
+            return Err(refusal(
+                "it is closed, and so is its form. Leave out the filter, grouping, zone and shared idle.",
+            ));
+        }
+        let is_unbroken = |&(back, earlier): &(usize, &Month)| {
+            let start = (0..=back).fold(month.start, |start, _| period.bin_at(Bin::Month, start - 1).start);
+            earlier.name == month_name(&period, start)
+        };
+        let leading = before.iter().rev().enumerate().take_while(is_unbroken).count();
+        let earlier = &before[before.len() - if may_see(&query) { leading } else { 0 }..];
+        Ok(Form {
+            closed,
+            earlier,
+            drawn_in: if may_see(&query) { &Scope::Everything } else { scope },
+            teams: teams(&query),
+            query,
+        })
+    }
+}

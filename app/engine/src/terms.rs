@@ -1,0 +1,118 @@
+//! What people decided or were billed, which turns the ledger into charges. Each part is also its stored format.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::bill::Bill;
+use crate::price::Prices;
+use crate::text::Text;
+use crate::time::{Second, Span, TimeError, Zone};
+
+#[derive(Clone, Default)]
+pub struct Terms {
+    pub prices: Prices,
+    /// The first that names a team counts.
+    pub rules: Arc<[Rule]>,
+    pub bills: Arc<[Bill]>,
+    /// In order of time.
+    pub closed: Arc<[Month]>,
+}
+
+impl From<Prices> for Terms {
+    fn from(prices: Prices) -> Terms {
+        Terms { prices, ..Terms::default() }
+    }
+}
+
+impl Terms {
+    /// The times at which a pod's owner can change.
+    pub(crate) fn rule_changes(&self) -> Vec<Second> {
+        let spans = self.rules.iter().filter_map(|rule| rule.span().ok());
+        let mut times: Vec<Second> = spans.flat_map(|span| [span.start, span.end]).collect();
+        times.retain(|&time| time > Span::ALWAYS.start && time < Span::ALWAYS.end);
+        times.sort_unstable();
+        times.dedup();
+        times
+    }
+}
+
+/// Who owns the pods that pass a filter. It has either `team` or `first_of`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    /// Empty for every pod.
+    pub filter: String,
+    pub team: Text,
+    /// Dimensions such as `label:team`. The first that a pod has names its team.
+    pub first_of: Vec<Text>,
+    /// A date in UTC, or an RFC 3339 time. Empty for no limit.
+    pub from: Text,
+    /// It is not included.
+    pub to: Text,
+}
+
+impl Rule {
+    pub(crate) fn span(&self) -> Result<Span, TimeError> {
+        let time = |text: &str, otherwise| if text.trim().is_empty() { Ok(otherwise) } else { Zone::UTC.parse(text) };
+        Ok(Span::new(time(&self.from, Span::ALWAYS.start)?, time(&self.to, Span::ALWAYS.end)?))
+    }
+}
+
+/// Every team's charges for one month, rounded so that they add up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Month {
+    /// Such as `2026-11`.
+    pub name: Text,
+    /// The query that draws it again.
+    pub query: String,
+    pub currency: Text,
+    /// When it was closed, and by whom.
+    pub closed: Option<(Second, Text)>,
+    pub remarks: Vec<String>,
+    /// What each account's `change` is against.
+    pub compared_with: Option<String>,
+    pub accounts: Vec<Account>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub team: Text,
+    pub held: Sum,
+    pub idle: Sum,
+    /// What it held: each row's values, or else a title.
+    pub rows: Vec<(Vec<Text>, Option<String>, Sum)>,
+    /// For each GPU model, the priced hours that it held and their cost in coins.
+    pub models: Vec<(Text, f64, f64)>,
+    /// The earlier cost, then the change that is due to hours, to price and to idle. In coins.
+    pub change: Option<[i64; 4]>,
+    /// What it settles of each closed month.
+    pub adjustments: Vec<(Text, i64)>,
+}
+
+/// Coins such as cents, and hundredths of GPU-hours.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sum {
+    pub coins: i64,
+    pub hours: i64,
+    pub unpriced_hours: i64,
+}
+
+impl std::ops::Add for Sum {
+    type Output = Sum;
+
+    fn add(self, other: Sum) -> Sum {
+        Sum {
+            coins: self.coins + other.coins,
+            hours: self.hours + other.hours,
+            unpriced_hours: self.unpriced_hours + other.unpriced_hours,
+        }
+    }
+}
+
+impl Account {
+    pub fn total(&self) -> Sum {
+        self.held + self.idle
+    }
+}

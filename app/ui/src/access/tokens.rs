@@ -1,0 +1,96 @@
+//! The list of tokens, and the making of one.
+
+use leptos::prelude::*;
+use slicebook_engine::office::{NewToken, Role, Token};
+
+use super::minute;
+use crate::asking::{Panel, fetch};
+use crate::parts::{Deed, Dialog, Icon, Listing, Secret, Shape, Step, Submit};
+use crate::source;
+
+const ROLES: [&str; 4] = ["Viewer of a part of the fleet", "Viewer of everything", "Admin", "Collector"];
+
+#[component]
+pub fn Tokens(step: RwSignal<Option<Step>>) -> impl IntoView {
+    let ((all, progress), is_making) = (fetch::<Vec<Token>>(|| "tokens".into()), RwSignal::new(false));
+    let row = move |token: Token| {
+        let text = format!("“{}” will stop working at once, and whoever signed in with it is signed out.", token.name);
+        let revoke = Step {
+            title: "Revoke this token?",
+            text,
+            verb: "Revoke it",
+            path: format!("tokens/{}", token.id),
+            is_deletion: true,
+        };
+        view! {
+            <tr>
+                <th scope="row">{token.name.to_string()}<small>{token.id}</small></th>
+                <td>{token.role.to_string()}</td>
+                <td class="wide-only">{minute(&token.created)}</td>
+                <td class="number"><button aria-label=format!("Revoke {}", token.name) on:click=move |_| step.set(Some(revoke.clone()))>"Revoke"</button></td>
+            </tr>
+        }
+    };
+    let remark = move || {
+        all.read()
+            .as_ref()
+            .is_some_and(Vec::is_empty)
+            .then(|| "There are none, apart from any in the server's options.".to_owned())
+    };
+    view! {
+        <Panel progress>
+            <Listing
+                title="Tokens"
+                headings=&[("Name", ""), ("Role", ""), ("Made", "wide-only"), ("", "")]
+                remark=Signal::derive(remark)
+                actions=move || view! { <button on:click=move |_| is_making.set(true)><Icon shape=Shape::Plus />"New token"</button> }
+            >
+                {move || all.get().into_iter().flatten().map(row).collect_view()}
+            </Listing>
+        </Panel>
+        <Show when=move || is_making.get()>{form(is_making)}</Show>
+    }
+}
+
+fn form(is_open: RwSignal<bool>) -> AnyView {
+    let (name, chosen, filter, cluster) =
+        (RwSignal::new(String::new()), RwSignal::new(0), RwSignal::new(String::new()), RwSignal::new(String::new()));
+    let (deed, secret, close) = (Deed::new(), RwSignal::new(None), move || is_open.set(false));
+    let make = move || {
+        let role = match chosen.get() {
+            0 if filter.read().trim().is_empty() => {
+                return deed.cause.set(Some("give the filter that confines this viewer.".into()));
+            }
+            0 => Role::Viewer { filter: filter.get() },
+            1 => Role::Viewer { filter: String::new() },
+            2 => Role::Admin,
+            _ => Role::Collector { cluster: cluster.get().into() },
+        };
+        let body = source::json(&NewToken { name: name.get().into(), role });
+        deed.run(async move {
+            secret.try_set(source::read::<Token>(&source::post("tokens", &body).await?)?.secret);
+            Ok(())
+        });
+    };
+    let options = ROLES
+        .into_iter()
+        .enumerate()
+        .map(|(index, title)| view! { <option value=index>{title}</option> })
+        .collect_view();
+    view! {
+        <Dialog title="New token" on_close=close>
+            <div hidden=move || secret.read().is_some()>
+                <Submit deed verb="Make the token" on_submit=make on_close=close>
+                    <label class="field">"Whose it is, or what it is for"<input name="name" required maxlength="200" autofocus bind:value=name /></label>
+                    <label class="field">"Role"<select name="role" on:change=move |event| chosen.set(event_target_value(&event).parse().unwrap_or(0))>{options}</select></label>
+                    <label class="field" hidden=move || chosen.get() != 0>
+                        "All that it can see"<input name="filter" spellcheck="false" placeholder="owner = search" bind:value=filter />
+                    </label>
+                    <label class="field" hidden=move || chosen.get() != 3>"Its cluster"<input name="cluster" spellcheck="false" bind:value=cluster /></label>
+                </Submit>
+            </div>
+            {move || secret.get().map(|text| view! { <div class="made"><Secret label="The token" text /></div> })}
+        </Dialog>
+    }
+    .into_any()
+}

@@ -1,0 +1,109 @@
+//! Loads the cloud's bill, and shows it beside what was allocated.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{Figure, Topic};
+use slicebook_engine::report::Query;
+use slicebook_engine::statement::{LoadedBill, Reconciliation, Unmatched};
+use slicebook_engine::text::{counted, thousands};
+use web_sys::File;
+
+use super::{Parts, of_month};
+use crate::app::app;
+use crate::asking::{Panel, ask, fetch};
+use crate::parts::{Cause, Confirm, Deed, Empty, FileButton, Listing, Step};
+use crate::place::Page;
+use crate::source;
+
+#[component]
+pub fn BillPage() -> impl IntoView {
+    let (app, deed, step) = (app(), Deed::new(), RwSignal::new(None));
+    let (latest, progress) = ask::<Reconciliation>(Topic::Reconciliation, move || app.query());
+    let ((bills, _), sent, said) =
+        (fetch::<Vec<LoadedBill>>(|| "bills".into()), RwSignal::new(0.0), RwSignal::new(Vec::<String>::new()));
+    let load = move |files: Vec<File>| {
+        sent.set(0.0);
+        said.set(Vec::new());
+        deed.run(async move {
+            let reply = source::upload("bills", &files, move |part| _ = sent.try_set(part)).await;
+            said.try_set(source::read(&reply.map_err(|cause| format!("nothing was changed. {cause}"))?)?);
+            Ok(())
+        });
+    };
+    let row = move |bill: LoadedBill| {
+        let names = [("account", bill.account.as_str()), ("period", &bill.period)];
+        let path = format!("bills?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(names).finish());
+        let text = format!(
+            "The nodes of account {} go back to their prices for the period from {}.",
+            bill.account, bill.period
+        );
+        let remove = Step { title: "Remove this bill?", text, verb: "Remove it", path, is_deletion: true };
+        let month: Query = of_month(bill.period.get(..7).unwrap_or_default());
+        view! {
+            <tr>
+                <th scope="row"><a href=app.link(Page::Bill, Some(month))>{bill.period.clone()}</a><small>{bill.account.to_string()}</small></th>
+                <td class="number wide-only">{thousands(bill.lines.into())}</td>
+                <td class="number wide-only">{thousands(bill.instances as u128)}</td>
+                <td class="number cost">{bill.invoiced.shown}</td>
+                <td class="number"><button hidden=move || !app.may_edit() aria-label=format!("Remove the bill from {}", bill.period) on:click=move |_| step.set(Some(remove.clone()))>"Remove"</button></td>
+            </tr>
+        }
+    };
+    view! {
+        <Parts />
+        <div class="heading">
+            <div><h1>"Bill"</h1><p class="muted">"Nodes take the amortised cost of their instances' hours, in place of any price."</p></div>
+            <div class="actions" hidden=move || !app.may_edit()><FileButton label="Load a bill" class="primary" multiple=true on_files=load /></div>
+        </div>
+        <Show when=move || deed.is_busy.get()>
+            <label class="reading field">{move || if sent.get() < 1.0 { "Sending the bill…" } else { "Reading the bill…" }}<progress value=move || Some(sent.get()).filter(|&part| part < 1.0)></progress></label>
+        </Show>
+        <Cause cause=deed.cause />
+        {move || said.get().into_iter().map(|line| view! { <p class="banner" role="status">{line}</p> }).collect_view()}
+        <Panel progress>{move || latest.get().map(|latest| reconciled(&latest.answer))}</Panel>
+        <Show when=move || bills.read().as_ref().is_some_and(|bills| !bills.is_empty())>
+            <Listing title="Loaded bills" headings=&[("Period and account", ""), ("Lines", "number wide-only"), ("Instances", "number wide-only"), ("Whole bill", "number"), ("", "")]>
+                {move || bills.get().into_iter().flatten().rev().map(row).collect_view()}
+            </Listing>
+        </Show>
+        <Confirm step />
+    }
+}
+
+fn reconciled(month: &Reconciliation) -> AnyView {
+    if month.bills.is_empty() {
+        let text = format!(
+            "No bill covers {}, so its nodes cost their prices. Load a FOCUS export or an AWS Cost and Usage Report with resource ids, as CSV, gzip or Parquet. Choose all its parts at once: they replace any bill of the same account and period.",
+            month.month
+        );
+        return view! { <Empty title="There is no bill for this month"><p>{text}</p></Empty> }.into_any();
+    }
+    let figure = |title: String, figure: &Figure| view! { <div><h2>{title}</h2><p class="figure"><strong>{figure.shown.clone()}</strong></p></div> };
+    view! {
+        <section class="card statement reconciled" aria-label="Billed and allocated">
+            {figure(format!("Billed for GPU nodes in {}", month.month), &month.matched)}
+            {figure("Allocated to workloads".into(), &month.workloads)}
+            {figure("Allocated to idle".into(), &month.idle)}
+            {figure("Difference".into(), &month.difference)}
+        </section>
+        {unmatched("GPU nodes without lines, at their prices", "node", &month.unmatched_nodes)}
+        {unmatched("Instances that match no GPU node", "instance", &month.unmatched_lines)}
+    }
+    .into_any()
+}
+
+fn unmatched(title: &'static str, noun: &str, Unmatched { count, total, listed }: &Unmatched) -> AnyView {
+    let remark = match count {
+        0 => "There are none.".into(),
+        _ => format!(
+            "{} for {}{}.",
+            total.shown,
+            counted(*count, noun),
+            if *count > listed.len() { ", of which these are the first" } else { "" }
+        ),
+    };
+    let row = |(name, why, cost): &(slicebook_engine::text::Text, String, Figure)| {
+        view! { <tr><th scope="row">{name.to_string()}</th><td class="muted">{why.clone()}</td><td class="number cost">{cost.shown.clone()}</td></tr> }
+    };
+    let rows = listed.iter().map(row).collect_view();
+    view! { <Listing title headings=&[("Name", ""), ("Why", ""), ("Cost", "number")] remark=Some(remark)>{rows}</Listing> }.into_any()
+}

@@ -1,0 +1,32 @@
+//! Month end: each team's statement, who owns what, and the cloud's bill.
+
+mod bill;
+mod links;
+mod owners;
+mod statements;
+mod teams;
+
+use leptos::prelude::*;
+use slicebook_engine::report::Query;
+
+use crate::app::app;
+use crate::place::Page;
+pub use bill::BillPage;
+pub use owners::OwnersPage;
+pub use statements::StatementsPage;
+
+fn of_month(month: &str) -> Query {
+    format!("month={month}").parse().unwrap_or_default()
+}
+
+/// The three pages keep their month among them.
+#[component]
+fn Parts() -> impl IntoView {
+    let app = app();
+    let link = move |page: Page| {
+        let href = move || app.link(page, Some(Query { team: None, ..app.query() }));
+        let is_hidden = move || !app.sees_all() || (page == Page::Bill && app.place.read().is_local);
+        view! { <a href=href hidden=is_hidden aria-current=move || (app.place.read().page == page).then_some("page")>{page.title()}</a> }
+    };
+    view! { <nav class="parts" aria-label="Month end" hidden=move || !app.sees_all()>{[Page::Statements, Page::Owners, Page::Bill].map(link)}</nav> }
+}

@@ -1,0 +1,165 @@
+//! The ownership rules, and the spend that they leave without an owner.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{Ownership, Suggestion, Suggestions, Topic};
+use slicebook_engine::report::{Dimension, Filter, NONE, Query};
+use slicebook_engine::terms::Rule;
+use slicebook_engine::text::{Text, counted};
+
+use super::Parts;
+use crate::app::app;
+use crate::asking::{Panel, ask};
+use crate::parts::{Cause, Deed, Dialog, Icon, Listing, Shape, Submit};
+use crate::source;
+
+/// A rule, and the place of the one that it replaces.
+type Draft = (Option<usize>, Rule);
+
+fn save(deed: Deed, rules: Vec<Rule>, then: impl FnOnce() + 'static) {
+    let source = app().source();
+    deed.run(async move {
+        source.edit(Topic::Ownership, source::json(&Ownership { rules, usual: None })).await.map(|()| then())
+    });
+}
+
+#[component]
+pub fn OwnersPage() -> impl IntoView {
+    let (app, deed, draft) = (app(), Deed::new(), RwSignal::new(None::<Draft>));
+    let (latest, progress) = ask::<Ownership>(Topic::Ownership, Query::default);
+    // What holds without rules stands as the first one, so that adding another takes nothing away.
+    let rules = Memo::new(move |_| {
+        let Some(Ownership { rules, usual }) = latest.get().map(|latest| latest.answer.clone()) else {
+            return Vec::new();
+        };
+        let usual = || Rule { first_of: usual.iter().map(|each| each.to_string().into()).collect(), ..Rule::default() };
+        if rules.is_empty() { vec![usual()] } else { rules }
+    });
+    let row = move |(place, rule): (usize, Rule)| {
+        let change = move |change: &dyn Fn(&mut Vec<Rule>)| {
+            let mut all = rules.get();
+            change(&mut all);
+            save(deed, all, || ());
+        };
+        let (number, count) = (place + 1, rules.read().len());
+        let owner = if rule.team.is_empty() {
+            format!("Named by {}", rule.first_of.join(", else "))
+        } else {
+            rule.team.to_string()
+        };
+        let dates = [("from", &rule.from), ("before", &rule.to)]
+            .map(|(word, date)| if date.is_empty() { String::new() } else { format!("{word} {date} ") });
+        let pods = if rule.filter.trim().is_empty() { "Every pod".into() } else { rule.filter.clone() };
+        view! {
+            <tr>
+                <th scope="row">{format!("{number}. {pods}")}<small>{dates.concat()}</small></th>
+                <td>{owner}</td>
+                <td class="number">
+                    <span class="actions" hidden=move || !app.may_edit()>
+                        <button class="quiet" aria-label=format!("Move rule {number} up") disabled=place == 0 on:click=move |_| change(&|all| all.swap(place, place - 1))><Icon shape=Shape::Up /></button>
+                        <button class="quiet" aria-label=format!("Move rule {number} down") disabled=number == count on:click=move |_| change(&|all| all.swap(place, number))><Icon shape=Shape::Down /></button>
+                        <button aria-label=format!("Change rule {number}") on:click=move |_| draft.set(Some((Some(place), rule.clone())))>"Change"</button>
+                    </span>
+                </td>
+            </tr>
+        }
+    };
+    view! {
+        <Parts />
+        <div class="heading">
+            <div><h1>"Owners"</h1><p class="muted">"The first rule that names a team counts. Rules apply to all history, unless they have dates."</p></div>
+            <div class="actions" hidden=move || !app.may_edit()>
+                <button class="primary" on:click=move |_| draft.set(Some(Draft::default()))><Icon shape=Shape::Plus />"Add a rule"</button>
+            </div>
+        </div>
+        <Cause cause=deed.cause />
+        <Panel progress>
+            <Listing title="Rules" headings=&[("Pods", ""), ("Owner", ""), ("", "")]>{move || rules.get().into_iter().enumerate().map(row).collect_view()}</Listing>
+        </Panel>
+        <Unassigned draft />
+        {move || draft.get().map(|start| untrack(|| form(start, rules.get(), move || _ = draft.try_set(None))))}
+    }
+}
+
+#[component]
+fn Unassigned(draft: RwSignal<Option<Draft>>) -> impl IntoView {
+    let app = app();
+    let unowned = || Query {
+        filter: Filter::is(Dimension::Owner, NONE),
+        group_by: vec![Dimension::Namespace],
+        ..Query::default()
+    };
+    let (latest, progress) = ask::<Suggestions>(Topic::Suggestions, unowned);
+    let row = move |Suggestion { value, amount }: Suggestion| {
+        let rule = Rule { filter: Filter::is(Dimension::Namespace, &value).to_string(), ..Rule::default() };
+        view! {
+            <tr>
+                <th scope="row">{value.to_string()}</th>
+                <td class="number">{amount.gpu_hours}</td>
+                <td class="number cost">{amount.cost}</td>
+                <td class="number"><button hidden=move || !app.may_edit() aria-label=format!("Assign {value}") on:click=move |_| draft.set(Some((None, rule.clone())))>"Assign"</button></td>
+            </tr>
+        }
+    };
+    let remark = move || match &latest.get()?.answer {
+        Suggestions { values, .. } if values.is_empty() => Some("Every pod has an owner.".into()),
+        Suggestions { more, .. } => (*more > 0).then(|| format!("And {}.", counted(*more, "further namespace"))),
+    };
+    view! {
+        <Panel progress>
+            <Listing title="Without an owner, in all the data" headings=&[("Namespace", ""), ("GPU-hours", "number"), ("Cost", "number"), ("", "")] remark=Signal::derive(remark)>
+                {move || latest.get().map(|latest| latest.answer.values.iter().cloned().map(row).collect_view())}
+            </Listing>
+        </Panel>
+    }
+}
+
+fn form((place, rule): Draft, all: Vec<Rule>, close: impl Fn() + Copy + Send + Sync + 'static) -> AnyView {
+    let [filter, team, first_of, from, to] =
+        [&rule.filter, rule.team.as_str(), &rule.first_of.join(", "), &rule.from, &rule.to]
+            .map(|text: &str| RwSignal::new(text.to_owned()));
+    let (deed, all) = (Deed::new(), StoredValue::new(all));
+    let submit = move || {
+        let dimension = |name: &str| -> Text {
+            if name.parse::<Dimension>().is_ok() { name.into() } else { format!("label:{name}").into() }
+        };
+        let first_of =
+            first_of.read().split(',').map(str::trim).filter(|name| !name.is_empty()).map(dimension).collect();
+        let [team, from, to] = [team, from, to].map(|text| text.read().trim().into());
+        let (rule, mut rules) =
+            (Rule { filter: filter.read().trim().into(), team, first_of, from, to }, all.get_value());
+        // A rule behind one that names every pod's team would never count.
+        let takes_all = |rule: &Rule| {
+            rule.filter.is_empty()
+                && rule.from.is_empty()
+                && rule.to.is_empty()
+                && (!rule.team.is_empty() || rule.first_of.iter().any(|name| !name.contains(':')))
+        };
+        match place {
+            Some(place) => rules[place] = rule,
+            None => rules.insert(rules.iter().position(takes_all).unwrap_or(rules.len()), rule),
+        }
+        save(deed, rules, close);
+    };
+    let remove = move |place| {
+        let mut rules = all.get_value();
+        rules.remove(place);
+        save(deed, rules, close);
+    };
+    view! {
+        <Dialog title="Ownership rule" on_close=close>
+            <Submit deed verb="Save" on_submit=submit on_close=close>
+                <label class="field">"Pods"<input name="filter" spellcheck="false" placeholder="namespace like 'ml-%'" bind:value=filter /><small>"A filter, as in reports. Empty for every pod."</small></label>
+                <div class="fields">
+                    <label class="field">"Belong to the team"<input name="team" autofocus maxlength="100" bind:value=team /></label>
+                    <label class="field">"Or to the one in these labels"<input name="first_of" spellcheck="false" placeholder="team, cost-center" bind:value=first_of /></label>
+                </div>
+                <div class="fields">
+                    <label class="field">"From (UTC)"<input name="from" placeholder="2026-11-01" bind:value=from /></label>
+                    <label class="field">"Up to, but not including"<input name="to" bind:value=to /></label>
+                </div>
+                {place.map(|place| view! { <p><button type="button" class="link" on:click=move |_| remove(place)>"Remove this rule"</button></p> })}
+            </Submit>
+        </Dialog>
+    }
+    .into_any()
+}

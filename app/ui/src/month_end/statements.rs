@@ -1,0 +1,187 @@
+//! A month's statements: all teams, or one with its rows.
+
+use std::sync::Arc;
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{Overview, Request, Topic};
+use slicebook_engine::document::statement_body;
+use slicebook_engine::office::Subject;
+use slicebook_engine::report::{Dimension, Preset, Query};
+use slicebook_engine::statement::Statements;
+
+use super::{Parts, links, of_month, teams};
+use crate::app::app;
+use crate::asking::{Answered, Panel, ask};
+use crate::parts::{Confirm, Download, Empty, Icon, Shape, Step, Switch, dimension_title};
+use crate::place::Page;
+use crate::share::{Share, Way};
+
+type Shown = Arc<Answered<Statements>>;
+
+#[component]
+pub fn StatementsPage() -> impl IntoView {
+    let (app, overview) = (app(), expect_context::<Arc<Overview>>());
+    if overview.is_snapshot {
+        return view! {
+            <Parts />
+            <Empty title="A snapshot has no months">
+                <p>"Statements need history: from "<code>"slicebook serve --watch"</code>", the collector, Prometheus, or files that also hold the pods that have ended."</p>
+            </Empty>
+        }
+        .into_any();
+    }
+    let (latest, progress) = ask::<Statements>(Topic::Statements, move || app.query());
+    let (step, ways, is_linking) = (RwSignal::new(None), RwSignal::new(Vec::new()), RwSignal::new(None));
+    let content = move |shown: Shown| {
+        match shown.query.team {
+        Some(_) => one(&shown, ways),
+        None => view! { {heading(&shown, step, is_linking)} {form(&shown.answer, &overview.labels)} {teams::table(&shown.answer)} }.into_any(),
+    }
+    };
+    view! {
+        <Parts />
+        <Panel progress>{move || latest.get().map(&content)}</Panel>
+        <Show when=move || progress.failure.read().is_some()><a href=app.link(Page::Statements, None)>"Go back to the latest month"</a></Show>
+        <Confirm step />
+        {move || is_linking.get().map(|all| untrack(|| links::dialog(all, move || _ = is_linking.try_set(None))))}
+    }
+    .into_any()
+}
+
+fn state(all: &Statements) -> String {
+    let state = all.head.closed.as_ref().map_or("Not closed yet".into(), |closed| format!("Closed on {closed}"));
+    format!("{state} · {} · In {}", all.head.tz, all.head.currency)
+}
+
+fn file_name(all: &Statements, rest: &str) -> String {
+    format!("{}gpu-statement-{}{rest}", if all.head.synthetic { "synthetic-" } else { "" }, all.head.month)
+}
+
+fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Option<Statements>>) -> AnyView {
+    let (app, all, head) = (app(), &shown.answer, &shown.answer.head);
+    let beside = |month: &Option<slicebook_engine::text::Text>, label, shape| {
+        let place = month.as_ref().map(|month| app.place.read_untracked().at(Page::Statements, Some(of_month(month))));
+        view! { <button aria-label=label disabled=place.is_none() on:click=move |_| place.clone().into_iter().for_each(|place| app.go(place))><Icon shape /></button> }
+    };
+    let has_unpriced = all.total.charged.unpriced_gpu_hours.value > 0.0;
+    let (label, turn) = match head.closed {
+        Some(_) => (
+            "Reopen",
+            Step {
+                title: "Reopen this month?",
+                text: format!(
+                    "The frozen statements of {} are discarded, and its figures follow the data again. Frozen links keep theirs.",
+                    head.title
+                ),
+                verb: "Reopen it",
+                path: format!("closings/{}", head.month),
+                is_deletion: true,
+            },
+        ),
+        None => (
+            "Close the month",
+            Step {
+                title: "Close this month?",
+                text: format!(
+                    "The statements of {} are frozen at {}{}. Any later change to them becomes an adjustment in the next open month.",
+                    head.title,
+                    all.total.due.shown,
+                    if has_unpriced { ", which leaves out some hours that have no price" } else { "" }
+                ),
+                verb: "Close it",
+                path: format!("closings?{}", all.query),
+                is_deletion: false,
+            },
+        ),
+    };
+    let csv = (file_name(all, ".csv"), Request { topic: Topic::StatementsCsv, query: shown.query.clone() });
+    let (may_act, has_ended, is_closed, linked) =
+        (app.may_share() && !all.teams.is_empty(), head.has_ended, head.closed.is_some(), all.clone());
+    view! {
+        <div class="heading">
+            <div><h1>{head.title.clone()}</h1><p class="muted">{state(all)}</p></div>
+            <div class="actions">
+                {beside(&all.earlier, "The month before", Shape::Left)}
+                {beside(&all.later, "The month after", Shape::Right)}
+                <Download label="CSV" file=move || csv.clone() />
+                {(may_act && has_ended).then(|| view! { <button class:primary=!is_closed on:click=move |_| step.set(Some(turn.clone()))>{label}</button> })}
+                {may_act.then(|| view! { <button class:primary=is_closed on:click=move |_| is_linking.set(Some(linked.clone()))><Icon shape=Shape::Link />"Link every team"</button> })}
+            </div>
+        </div>
+    }
+    .into_any()
+}
+
+/// What can be chosen until the month is closed.
+fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
+    let (app, head) = (app(), &all.head);
+    let query = StoredValue::new(all.query.parse::<Query>().ok().filter(|_| head.closed.is_none() && app.sees_all())?);
+    let change = move |change: &dyn Fn(&mut Query)| {
+        app.change(|own| {
+            *own = query.get_value();
+            change(own);
+        })
+    };
+    let dimensions = || Dimension::fixed().filter(|each| *each != Dimension::IdleReason).chain(labels.iter().cloned());
+    let select = |label: &'static str, options: Vec<Vec<Dimension>>, chosen: &[Dimension], kept: usize| {
+        let all = options
+            .contains(&chosen.to_vec())
+            .then(Vec::new)
+            .unwrap_or(vec![chosen.to_vec()])
+            .into_iter()
+            .chain(options);
+        let option = |each: Vec<Dimension>| {
+            let words = |of: fn(&Dimension) -> String| each.iter().map(of).collect::<Vec<_>>();
+            view! { <option value=words(Dimension::to_string).join(",") selected=each == chosen>{words(dimension_title).join(" and ")}</option> }
+        };
+        let choose = move |event| {
+            change(&|query| {
+                query.group_by.truncate(kept);
+                _ = query.set("group_by", &event_target_value(&event));
+            })
+        };
+        view! { <label class="field">{label}<select on:change=choose>{all.map(option).collect_view()}</select></label> }
+    };
+    let rows = [vec![Dimension::Namespace, Dimension::Workload]].into_iter().chain(dimensions().map(|each| vec![each]));
+    let (shares_idle, tz) = (head.share_idle, head.tz.to_string());
+    let view = view! {
+        <section class="card month-form" aria-label="Form">
+            {select("A statement for each", dimensions().map(|each| vec![each]).collect(), &head.group_by[..1], 0)}
+            {select("With a row for each", rows.filter(|each| !each.contains(&head.group_by[0])).collect(), &head.group_by[1..], 1)}
+            <label class="field">"Time zone"<input value=tz spellcheck="false" on:change=move |event| change(&|query| query.tz = Some(event_target_value(&event).trim().into()).filter(|tz: &slicebook_engine::text::Text| !tz.is_empty())) /></label>
+            <Switch label="Share idle" hint="Charge idle to the teams that held the same GPU model in the same cluster" is_on=shares_idle on_flip=move || change(&|query| query.share_idle ^= true) />
+        </section>
+    };
+    Some(view.into_any())
+}
+
+fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
+    let (app, all, own) = (app(), &shown.answer, &shown.answer.total);
+    let html = (
+        file_name(all, &format!("-{}.html", own.title)),
+        Request { topic: Topic::StatementHtml, query: shown.query.clone() },
+    );
+    let query = Query { team: shown.query.team.clone(), ..all.query.parse().unwrap_or_default() };
+    let share = move || {
+        let live = |title, query: Query| Way { title, subject: Subject::Statement(query.to_string()), is_live: true };
+        let others = [
+            live("Live, for this month", query.clone()),
+            live("Live, always last month", query.over(Preset::LastMonth)),
+        ];
+        ways.set([Way::frozen(others[0].subject.clone())].into_iter().chain(others).collect());
+    };
+    view! {
+        <div class="heading">
+            <div><h1>{format!("{}: {}", own.title, all.head.title)}</h1><p class="muted">{state(all)}</p></div>
+            <div class="actions">
+                <a class="button" href=app.link(Page::Statements, Some(Query { team: None, ..shown.query.clone() }))><Icon shape=Shape::Left />"All teams"</a>
+                <Download label="HTML" file=move || html.clone() />
+                <button class="wide-only" on:click=|_| _ = window().print()><Icon shape=Shape::Print />"Print"</button>
+                <Share ways on_click=share />
+            </div>
+        </div>
+        // The engine escapes all that it writes.
+        <div class="answer" inner_html=statement_body(&all.head, own)></div>
+    }
+    .into_any()
+}

@@ -1,0 +1,99 @@
+//! Every team's charge for a month, and why it changed.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::Figure;
+use slicebook_engine::report::{Dimension, NONE, Query};
+use slicebook_engine::statement::{Statement, Statements};
+use slicebook_engine::text::counted;
+
+use crate::app::app;
+use crate::parts::{Empty, Name, Scrolls};
+use crate::place::Page;
+
+const TEAMS_SHOWN_MAX: usize = 1000;
+
+fn difference(figure: Option<&Figure>, class: &'static str) -> impl IntoView + use<> {
+    let figure = figure.filter(|figure| figure.value != 0.0);
+    view! { <td class=format!("number {class}") class:muted=figure.is_none()>{figure.map_or("–".into(), |figure| figure.shown.clone())}</td> }
+}
+
+pub fn table(all: &Statements) -> AnyView {
+    let (app, head, total) = (app(), &all.head, &all.total);
+    if all.teams.is_empty() {
+        return view! { <Empty title="There is no data for this month"><p>"No GPU was charged in it, as far as is known."</p></Empty> }.into_any();
+    }
+    let (is_compared, is_adjusted, has_changed) =
+        (total.change.is_some(), !total.adjustments.is_empty(), total.since_closing.is_some());
+    let figures = |own: &Statement| {
+        let unpriced = Some(&own.charged.unpriced_gpu_hours).filter(|hours| hours.value > 0.0);
+        let change = own.change.as_ref();
+        let parts =
+            [change.map(|change| &change.hours), change.map(|change| &change.price), change.map(|change| &change.idle)];
+        view! {
+            <td class="number">{own.charged.gpu_hours.shown.clone()}{unpriced.map(|hours| view! { <small class="warning">{format!("{} unpriced", hours.shown)}</small> })}</td>
+            {is_compared.then(|| view! { <td class="number wide-only">{change.map(|change| change.previous.shown.clone())}</td>{parts.map(|part| difference(part, "wide-only"))} })}
+            <td class="number" class:cost=!is_adjusted>{own.charged.cost.shown.clone()}</td>
+            {is_adjusted.then(|| view! { {difference(Some(&own.adjusted), "")}<td class="number cost">{own.due.shown.clone()}</td> })}
+            {has_changed.then(|| difference(own.since_closing.as_ref(), ""))}
+        }
+    };
+    let query = untrack(|| app.query());
+    let row = |own: &Statement| {
+        let href = app.link(Page::Statements, Some(Query { team: Some(own.team.clone()), ..query.clone() }));
+        view! { <tr><th scope="row"><a href=href><Name dimension=head.group_by[0].clone() value=own.team.clone() /></a></th>{figures(own)}</tr> }
+    };
+    let (rows, total_figures) = (all.teams.iter().take(TEAMS_SHOWN_MAX).map(row).collect_view(), figures(total));
+    let headings = [
+        (true, "GPU-hours", ""),
+        (is_compared, "Before", "wide-only"),
+        (is_compared, "± Hours", "wide-only"),
+        (is_compared, "± Price", "wide-only"),
+        (is_compared, "± Idle", "wide-only"),
+        (true, "Cost", ""),
+        (is_adjusted, "Adjustments", ""),
+        (is_adjusted, "Due", ""),
+        (has_changed, "Since closing", ""),
+    ];
+    let headings = headings
+        .into_iter()
+        .filter(|each| each.0)
+        .map(|(_, title, class)| view! { <th scope="col" class=format!("number {class}")>{title}</th> });
+    let unassigned = all.teams.iter().find(|own| {
+        own.team == NONE && head.group_by[0] == Dimension::Owner && head.closed.is_none() && app.sees_all()
+    });
+    let unassigned = unassigned.map(|own| {
+        let text = format!("{} GPU-hours, at {}, have no owner.", own.charged.gpu_hours.shown, own.charged.cost.shown);
+        view! { <li class="notice"><p>{text}</p><a href=app.link(Page::Owners, Some(query.clone()))>"Assign them"</a></li> }
+    });
+    let changed = has_changed.then(|| {
+        "Some figures have changed since closing. The next open month carries that as adjustments.".to_owned()
+    });
+    let basis = [
+        Some(if head.share_idle {
+            "Idle is shared among the teams".into()
+        } else {
+            "Idle is charged to no team".into()
+        }),
+        head.compared_with.as_ref().map(|base| format!("Compared with {base}")),
+        (all.teams.len() > TEAMS_SHOWN_MAX).then(|| {
+            format!("The total and the CSV also have {}", counted(all.teams.len() - TEAMS_SHOWN_MAX, "further team"))
+        }),
+    ];
+    view! {
+        <ul class="notes" aria-label="Notes">
+            {unassigned}
+            {changed.iter().chain(&head.remarks).map(|remark| view! { <li class="notice"><p>{remark.clone()}</p></li> }).collect_view()}
+        </ul>
+        <section class="card breakdown" aria-label="Teams">
+            <Scrolls label="Each team's charge">
+                <table>
+                    <thead><tr><th scope="col">"Team"</th>{headings.collect_view()}</tr></thead>
+                    <tbody>{rows}</tbody>
+                    <tfoot><tr><th scope="row">"Total"</th>{total_figures}</tr></tfoot>
+                </table>
+            </Scrolls>
+        </section>
+        <ul class="basis">{basis.into_iter().flatten().map(|line| view! { <li>{line}</li> }).collect_view()}</ul>
+    }
+    .into_any()
+}

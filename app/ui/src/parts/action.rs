@@ -1,0 +1,103 @@
+//! Sends what a form or a button asks for, and shows why if it is refused.
+
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+
+use super::{Cause, Dialog};
+use crate::app::{App, app};
+use crate::source;
+
+#[derive(Clone, Copy)]
+pub struct Deed {
+    app: App,
+    pub is_busy: RwSignal<bool>,
+    pub cause: RwSignal<Option<String>>,
+}
+
+impl Deed {
+    pub fn new() -> Deed {
+        Deed { app: app(), is_busy: RwSignal::new(false), cause: RwSignal::new(None) }
+    }
+
+    /// One at a time. Once it is done, the page asks everything again.
+    pub fn run(self, work: impl Future<Output = Result<(), String>> + 'static) {
+        if self.is_busy.try_update(|is_busy| std::mem::replace(is_busy, true)) != Some(false) {
+            return;
+        }
+        spawn_local(async move {
+            let outcome = work.await;
+            self.is_busy.try_set(false);
+            self.cause.try_set(outcome.clone().err());
+            outcome.into_iter().for_each(|()| self.app.changed.set(()));
+        });
+    }
+}
+
+/// A dialog's form, with its buttons and the cause of a refusal.
+#[component]
+pub fn Submit(
+    deed: Deed,
+    verb: &'static str,
+    #[prop(into)] on_submit: Callback<()>,
+    #[prop(into)] on_close: Callback<()>,
+    children: Children,
+) -> impl IntoView {
+    let submit = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        on_submit.run(());
+    };
+    view! {
+        <form on:submit=submit aria-busy=move || deed.is_busy.get().to_string()>
+            {children()}
+            <Cause cause=deed.cause />
+            <footer>
+                <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>
+                <button class="primary">{verb}</button>
+            </footer>
+        </form>
+    }
+    .into_any()
+}
+
+/// A request that cannot be taken back, and so is asked about first.
+#[derive(Clone)]
+pub struct Step {
+    pub title: &'static str,
+    pub text: String,
+    pub verb: &'static str,
+    pub path: String,
+    pub is_deletion: bool,
+}
+
+#[component]
+pub fn Confirm(step: RwSignal<Option<Step>>) -> impl IntoView {
+    let dialog = move |Step { title, text, verb, path, is_deletion }| {
+        let (deed, close) = (Deed::new(), move || _ = step.try_set(None));
+        let send = move || {
+            let path: String = path.clone();
+            deed.run(async move {
+                let reply =
+                    if is_deletion { source::delete(&path).await } else { source::post(&path, &"".into()).await };
+                reply.map(|_| close())
+            });
+        };
+        view! { <Dialog title on_close=close><Submit deed verb on_submit=send on_close=close><p>{text}</p></Submit></Dialog> }
+    };
+    move || step.get().map(|step| untrack(|| dialog(step)))
+}
+
+/// A secret, which is shown this once.
+#[component]
+pub fn Secret(label: &'static str, text: String) -> impl IntoView {
+    let (app, copied) = (app(), text.clone());
+    let (face, select) = (RwSignal::new("Copy"), |event: web_sys::FocusEvent| {
+        event_target::<web_sys::HtmlInputElement>(&event).select()
+    });
+    view! {
+        <div class="secret">
+            <label class="field">{label}<input readonly name="secret" value=text on:focus=select /></label>
+            <button type="button" class="primary" on:click=move |_| app.copy(&copied, move |is_done| _ = face.try_set(if is_done { "Copied" } else { "Copy it by hand" }))>{face}</button>
+        </div>
+        <p class="muted">"Copy it now. Only its hash is kept, so it cannot be shown again."</p>
+    }
+}

@@ -1,0 +1,51 @@
+//! Chooses how a node's price is divided among GPU, CPU and RAM.
+
+use leptos::prelude::*;
+use slicebook_engine::price::{PriceEdit, Split};
+
+use super::save;
+use crate::app::app;
+use crate::parts::{Deed, Dialog, Segments, Submit};
+
+#[component]
+pub fn SplitForm(split: Split, is_open: RwSignal<bool>) -> impl IntoView {
+    let (app, deed, close) = (app(), Deed::new(), move || _ = is_open.try_set(false));
+    let (by_weight, parts) = (RwSignal::new(false), [(); 3].map(|()| RwSignal::new(String::new())));
+    let show = move |split: Split| {
+        let (Split::Percent(numbers) | Split::Weights(numbers)) = split;
+        by_weight.set(matches!(split, Split::Weights(_)));
+        parts.iter().zip(numbers).for_each(|(part, number)| part.set(number.to_string()));
+    };
+    show(split);
+    let submit = move || match format!(
+        "{}{}",
+        if by_weight.get() { "weights:" } else { "" },
+        parts.map(|part| part.get()).join("/")
+    )
+    .parse()
+    {
+        Ok(split) => save(app, &PriceEdit::Split(split), deed.cause, close),
+        Err(cause) => deed.cause.set(Some(cause)),
+    };
+    let field = move |place: usize| {
+        let title = move || {
+            [["GPU, in %", "CPU, in %", "RAM, in %"], ["Each GPU", "Each vCPU", "Each GiB"]]
+                [usize::from(by_weight.get())][place]
+        };
+        view! { <label class="field">{title}<input required inputmode="decimal" bind:value=parts[place] /></label> }
+    };
+    view! {
+        <Dialog title="Price split" on_close=close>
+            <Submit deed verb="Save" on_submit=submit on_close=close>
+                <p class="muted">"It divides a node's price, and its lines in a bill. A price for a GPU-hour is all GPU."</p>
+                <Segments
+                    label="Preset"
+                    titles=vec!["Percent: 95/3/2", "AWS's weights"]
+                    chosen=Signal::derive(move || usize::from(by_weight.get()))
+                    on_choose=move |index: usize| show([Split::USUAL, Split::AWS][index])
+                />
+                <div class="fields">{[0, 1, 2].map(field)}</div>
+            </Submit>
+        </Dialog>
+    }
+}

@@ -1,0 +1,133 @@
+//! Saving, exporting and sharing the report that is shown.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{Dates, Request, Topic};
+use slicebook_engine::books::Provenance;
+use slicebook_engine::office::{NewSavedReport, SavedReport, Subject};
+use slicebook_engine::report::{Bin, Preset, Query};
+use slicebook_engine::time::day_after;
+
+use super::overview;
+use crate::app::{App, app};
+use crate::asking::fetch;
+use crate::parts::{Cause, Deed, Download, Icon, Menu, Shape};
+use crate::place::Page;
+use crate::share::{Share, Way};
+use crate::source;
+
+#[component]
+pub fn Actions(dates: Memo<Option<Dates>>) -> impl IntoView {
+    let (app, ways, is_exporting) = (app(), RwSignal::new(Vec::new()), RwSignal::new(false));
+    let mark = if overview().provenance == Provenance::Demo { "synthetic-" } else { "" };
+    let file = move |topic: Topic, ending: &'static str| {
+        move || {
+            let (days, query) = (
+                dates.get_untracked().map_or("run-rate".into(), |dates| dates.days.join("-to-")),
+                untrack(|| app.query()),
+            );
+            let by_pod = || Query {
+                group_by: Vec::new(),
+                share_idle: false,
+                bin: query.bin.filter(|&bin| bin != Bin::Week),
+                ..query.clone()
+            };
+            is_exporting.set(false);
+            (
+                format!("{mark}gpu-cost-{days}{ending}"),
+                Request { topic, query: if topic == Topic::FocusCsv { by_pod() } else { query } },
+            )
+        }
+    };
+    let print = move |_| {
+        is_exporting.set(false);
+        _ = window().print();
+    };
+    view! {
+        <div class="actions">
+            {(!app.place.read_untracked().is_local).then(|| view! { <Saved /> })}
+            <Menu is_open=is_exporting class="at-end" face=|| view! { "Export"<Icon shape=Shape::Down /> }>
+                <Download class="option" label="CSV" file=file(Topic::ReportCsv, ".csv") />
+                <Download class="option" label="HTML, with the chart" file=file(Topic::ReportHtml, ".html") />
+                {dates.read_untracked().is_some().then(|| view! { <Download class="option" label="FOCUS, by pod" file=file(Topic::FocusCsv, "-focus.csv") /> })}
+                <button class="option" on:click=print><Icon shape=Shape::Print />"Print"</button>
+            </Menu>
+            <button title="For those who can sign in here" on:click=move |_| copy_link(app, dates.get())>"Copy link"</button>
+            <Share ways on_click=move || ways.set(ways_to_share(&app.query(), dates.get())) />
+        </div>
+    }
+}
+
+fn ways_to_share(query: &Query, dates: Option<Dates>) -> Vec<Way> {
+    let live = |title, query: &Query| Way { title, subject: Subject::Report(query.to_string()), is_live: true };
+    let is_rolling = query.from.is_none() || query.to.is_none();
+    let fixed = dates.and_then(|Dates { days: [first, last], .. }| match is_rolling {
+        true => Some(query.between([first.into(), day_after(&last)?.into()])),
+        false => Some(query.clone()),
+    });
+    let rolling = match query.range {
+        _ if fixed.is_none() => "Live, as the cluster stands",
+        Some(Preset::MonthToDate) => "Live, always the month to date",
+        Some(Preset::LastMonth) => "Live, always last month",
+        _ => "Live, with rolling dates",
+    };
+    let others = [fixed.map(|fixed| live("Live, for these dates", &fixed)), is_rolling.then(|| live(rolling, query))];
+    [Way::frozen(Subject::Report(query.to_string()))].into_iter().chain(others.into_iter().flatten()).collect()
+}
+
+/// With its dates fixed, so that it shows the same figures tomorrow.
+fn copy_link(app: App, dates: Option<Dates>) {
+    let query = untrack(|| app.query());
+    let (query, message) = match (dates, app.place.read_untracked().is_local) {
+        (_, true) => (query, "Link copied. It holds the view, so whoever opens it needs the same files."),
+        (Some(dates), _) => (dates.fixed.parse().unwrap_or(query), "Link copied, with its dates fixed."),
+        (None, _) => (query, "Link copied."),
+    };
+    app.copy_link(&app.link(Page::Report, Some(query)), message);
+}
+
+#[component]
+fn Saved() -> impl IntoView {
+    let (app, is_open, deed) = (app(), RwSignal::new(false), Deed::new());
+    let (all, _) = fetch::<Vec<SavedReport>>(|| "saved-reports".into());
+    let (name, opened) = (RwSignal::new(String::new()), RwSignal::new(None::<String>));
+    let shown = Memo::new(move |_| {
+        let query = app.query().to_string();
+        all.read().iter().flatten().find(|saved| saved.query == query).map(|saved| saved.name.to_string())
+    });
+    Effect::new(move || shown.get().into_iter().for_each(|shown| opened.set(Some(shown))));
+    Effect::new(move || name.set(opened.get().unwrap_or_default()));
+    let entry = move |saved: SavedReport| {
+        let (query, path) = (saved.query.parse().ok(), format!("saved-reports/{}", saved.id));
+        let delete = move |_| {
+            let path = path.clone();
+            deed.run(async move { source::delete(&path).await.map(|_| _ = opened.try_set(None)) });
+        };
+        view! {
+            <li>
+                <a class="option" href=app.link(Page::Report, query) title=format!("Saved by {}", saved.saved_by) on:click=move |_| is_open.set(false)>
+                    <span class="name">{saved.name.to_string()}</span>
+                </a>
+                {saved.may_delete.then(|| view! { <button class="quiet" aria-label=format!("Delete {}", saved.name) on:click=delete><Icon shape=Shape::Close /></button> })}
+            </li>
+        }
+    };
+    let save = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        let report = NewSavedReport { name: name.get().into(), query: app.query().to_string() };
+        deed.run(async move {
+            source::post("saved-reports", &source::json(&report)).await.map(|_| _ = is_open.try_set(false))
+        });
+    };
+    let title =
+        move || shown.get().or_else(|| Some(format!("{} (changed)", opened.get()?))).unwrap_or("Saved reports".into());
+    view! {
+        <Menu is_open class="saved" face=move || view! { <span class="name">{title}</span><Icon shape=Shape::Down /> }>
+            <form class="secret" on:submit=save>
+                <label class="field">"Save this view as"<input name="name" required maxlength="200" bind:value=name /></label>
+                <button class="primary">"Save"</button>
+            </form>
+            <Cause cause=deed.cause />
+            <ul class="options">{move || all.get().into_iter().flatten().map(entry).collect_view()}</ul>
+        </Menu>
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads the parts of a cloud's bill from disk: CSV, gzip or Parquet.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use flate2::read::MultiGzDecoder;
+use indicatif::ProgressBar;
+use parquet::basic::{LogicalType, TimeUnit};
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Field;
+use parquet::schema::types::Type;
+use sha2::{Digest, Sha256};
+use slicebook_engine::bill::{Bill, BillError, BillReader, Header};
+use slicebook_engine::time::{DAY, rfc3339};
+
+/// A part is known by its length and this much of each end.
+const END_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Parts {
+    reader: BillReader,
+    seen: HashSet<Vec<u8>>,
+}
+
+impl Parts {
+    /// Advances `progress` by the file's length.
+    pub fn read(&mut self, mut file: File, progress: &ProgressBar) -> Result<()> {
+        let (length, mut ends) = (file.metadata()?.len(), Vec::new());
+        for start in [0, length.saturating_sub(END_BYTES)] {
+            file.seek(SeekFrom::Start(start))?;
+            (&file).take(END_BYTES).read_to_end(&mut ends)?;
+        }
+        file.rewind()?;
+        let is_new =
+            self.seen.insert(Sha256::new().chain_update(&ends).chain_update(length.to_le_bytes()).finalize().to_vec());
+        ensure!(is_new, "it is the same as an earlier part, and would be counted twice.");
+        match ends[..] {
+            [b'P', b'A', b'R', b'1', ..] => self.read_parquet(file, length, progress)?,
+            [b'P', b'K', ..] => bail!("it is a ZIP file or a workbook. Unpack it, or export the bill as CSV."),
+            [0x1f, 0x8b, ..] => self.reader.read_csv(MultiGzDecoder::new(BufReader::new(progress.wrap_read(file))))?,
+            _ => self.reader.read_csv(BufReader::with_capacity(1 << 16, progress.wrap_read(file)))?,
+        }
+        Ok(())
+    }
+
+    fn read_parquet(&mut self, file: File, length: u64, progress: &ProgressBar) -> Result<(), BillError> {
+        let damaged = |error: parquet::errors::ParquetError| BillError::Damaged(error.to_string());
+        let file = SerializedFileReader::new(file).map_err(damaged)?;
+        let (schema, rows) =
+            (file.metadata().file_metadata().schema(), file.metadata().file_metadata().num_rows().max(1) as u64);
+        let all = schema.get_fields();
+        let mut places: Vec<usize> = Header::of(all.iter().map(|field| field.name()))?.columns().collect();
+        places.sort_unstable();
+        let wanted: Vec<Arc<Type>> = places.into_iter().map(|place| all[place].clone()).collect();
+        let header = Header::of(wanted.iter().map(|field| field.name()))?;
+        let projection =
+            Type::group_type_builder(schema.name()).with_fields(wanted.clone()).build().map_err(damaged)?;
+        let (mut cells, start) = (vec![String::new(); wanted.len()], progress.position());
+        for (number, row) in (1..).zip(file.get_row_iter(Some(projection)).map_err(damaged)?) {
+            for ((cell, kind), (_, field)) in cells.iter_mut().zip(&wanted).zip(row.map_err(damaged)?.get_column_iter())
+            {
+                spell(field, kind, cell);
+            }
+            self.reader.read_row(number, &header, |place| &cells[place])?;
+            progress.set_position(start + (length as f64 * number as f64 / rows as f64) as u64);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Vec<Bill>, BillError> {
+        self.reader.finish()
+    }
+}
+
+fn spell(field: &Field, kind: &Type, cell: &mut String) {
+    let counts_nanoseconds = matches!(kind.get_basic_info().logical_type_ref(), Some(LogicalType::Timestamp(time)) if time.unit == TimeUnit::NANOS);
+    cell.clear();
+    match *field {
+        Field::Null => {}
+        Field::Str(ref text) => cell.push_str(text),
+        Field::Bytes(ref bytes) => cell.push_str(&String::from_utf8_lossy(bytes.data())),
+        Field::Date(days) => cell.push_str(&rfc3339(i64::from(days) * DAY)),
+        Field::TimestampMillis(time) => cell.push_str(&rfc3339(time / 1000)),
+        Field::TimestampMicros(time) => cell.push_str(&rfc3339(time / 1_000_000)),
+        Field::Long(time) if counts_nanoseconds => cell.push_str(&rfc3339(time / 1_000_000_000)),
+        Field::Double(number) => _ = write!(cell, "{number:.12}"),
+        Field::Float(number) => _ = write!(cell, "{number}"),
+        ref other => _ = write!(cell, "{other}"),
+    }
+}

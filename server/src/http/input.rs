@@ -1,0 +1,41 @@
+//! Reads the parts of a request, and refuses them in the API's one shape.
+
+use axum::body::{Body, Bytes, to_bytes};
+use axum::http::{StatusCode, Uri};
+use serde::de::DeserializeOwned;
+use slicebook_engine::report::Query;
+
+use super::{Refusal, bad_request};
+
+/// Enough for any request that carries no file.
+pub const SMALL_BYTES_MAX: usize = 1 << 20;
+const NAME_CHARACTERS_MAX: usize = 200;
+
+pub fn parameter(uri: &Uri, name: &str) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(uri.query()?.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into())
+}
+
+pub fn last_part(uri: &Uri) -> &str {
+    uri.path().rsplit('/').next().unwrap_or_default()
+}
+
+pub fn query(text: &str) -> Result<Query, Refusal> {
+    text.trim_start_matches('?').parse().map_err(bad_request)
+}
+
+pub async fn bytes(body: Body, limit: usize) -> Result<Bytes, Refusal> {
+    let cause =
+        |_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("it is larger than the limit of {} MiB.", limit >> 20));
+    to_bytes(body, limit).await.map_err(cause)
+}
+
+pub async fn json<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusal> {
+    serde_json::from_slice(&bytes(body, limit).await?)
+        .map_err(|error| bad_request(format_args!("the body cannot be read: {error}")))
+}
+
+pub fn name(text: &str) -> Result<&str, Refusal> {
+    let is_sound = (1..=NAME_CHARACTERS_MAX).contains(&text.trim().chars().count()) && !text.contains(char::is_control);
+    is_sound.then(|| text.trim()).ok_or_else(|| bad_request("a name or title has 1 to 200 characters, on one line."))
+}

@@ -1,0 +1,201 @@
+//! Shared links. A link has one route, which takes no query and serves one finished page.
+
+use std::num::NonZeroU32;
+use std::sync::{Arc, LazyLock};
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
+use axum::response::Response;
+use axum::{Extension, Json};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use slicebook_engine::answer::{report_document, statement_document};
+use slicebook_engine::books::Books;
+use slicebook_engine::document::{self, Cover, Document};
+use slicebook_engine::office::{Link, NewLink, NewStatementLinks, Subject};
+use slicebook_engine::plan::{SCENARIO_BYTES_MAX, Scenario};
+use slicebook_engine::report::{IDLE, Query, Scope};
+use slicebook_engine::statement::{Statement, statements};
+use slicebook_engine::time::{DAY, Second, Zone};
+use tokio::sync::Semaphore;
+
+use super::guard::host;
+use super::input::{self, SMALL_BYTES_MAX};
+use super::page::{notice, page};
+use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
+use crate::access::Caller;
+use crate::store::{self, secret_hash};
+
+pub const PREFIX: &str = "/s/";
+const DAYS_MAX: u32 = 3660;
+const TEAMS_MAX: usize = 2000;
+const VISITS_A_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
+
+/// By hash, and only of links that exist.
+static VISITS: LazyLock<DefaultKeyedRateLimiter<String>> =
+    LazyLock::new(|| RateLimiter::keyed(Quota::per_minute(VISITS_A_MINUTE)));
+/// However many visit, those who have signed in keep most of the turns.
+static DRAWING: Semaphore = Semaphore::const_new(2);
+
+fn document(books: &Books, subject: &Subject, now: Second) -> Result<Document, Refusal> {
+    match subject {
+        Subject::Report(query) => {
+            report_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
+        }
+        Subject::Statement(query) => {
+            statement_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
+        }
+        Subject::Plan(file) => Ok(document::plan(&Scenario::from_file(file.as_bytes()).map_err(bad_request)?)),
+    }
+}
+
+fn html(document: &Document, title: &str, is_live: bool, expires: Option<Second>) -> String {
+    let day = |time| Zone::UTC.format(time, "%-d %b %Y");
+    let state =
+        if is_live { "Live: these figures follow the data".into() } else { format!("Frozen on {}", day(crate::now())) };
+    let state = expires.into_iter().fold(state, |state, time| format!("{state}. This link ends on {}", day(time)));
+    document.to_html(Some(Cover { title, state: &state }))
+}
+
+fn expiry(days: u32) -> Result<Option<Second>, Refusal> {
+    match days {
+        0..=DAYS_MAX => Ok((days > 0).then(|| crate::now() + i64::from(days) * DAY)),
+        _ => Err(bad_request("a link lasts at most 3,660 days, or with 0 for ever.")),
+    }
+}
+
+/// A new link, and the page that it shows now.
+async fn prepare(server: &Arc<Server>, body: Body) -> Result<(store::Shared, String), Refusal> {
+    let NewLink { subject, title, is_live, days } = input::json(body, SCENARIO_BYTES_MAX).await?;
+    let expires = expiry(days)?;
+    let prepare = move |books: &Books, now| {
+        let document = document(books, &subject, now)?;
+        let title = if title.trim().is_empty() { &document.title } else { input::name(&title)? }.to_owned();
+        let html = html(&document, &title, is_live, expires);
+        let subject = match subject {
+            Subject::Plan(_) if is_live => {
+                return Err(bad_request("a plan does not follow the data, so its link cannot be live."));
+            }
+            Subject::Plan(_) => Subject::Plan(String::new()),
+            Subject::Report(query) => Subject::Report(input::query(&query)?.to_string()),
+            Subject::Statement(query) => Subject::Statement(input::query(&query)?.to_string()),
+        };
+        Ok((store::Shared { title, subject, expires, page: (!is_live).then(|| html.clone()) }, html))
+    };
+    server.work(prepare).await
+}
+
+async fn store_links(
+    server: &Server,
+    all: Vec<store::Shared>,
+    request: &HeaderMap,
+    by: &Caller,
+) -> Result<Vec<Link>, Refusal> {
+    let origin = request
+        .get(header::ORIGIN)
+        .and_then(|origin| origin.to_str().ok())
+        .map_or_else(|| format!("http://{}", host(request)), String::from);
+    let base = server.access.public_url.as_ref().map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
+    server.store.create_links(all, &format!("{base}{PREFIX}"), &by.name).await.map_err(our_fault)
+}
+
+pub async fn preview(State(server): Shared, body: Body) -> Result<Response, Refusal> {
+    Ok(page(StatusCode::OK, prepare(&server, body).await?.1))
+}
+
+pub async fn create(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Link>, Refusal> {
+    let (shared, _) = prepare(&server, body).await?;
+    Ok(Json(store_links(&server, vec![shared], &headers, &caller).await?.remove(0)))
+}
+
+pub async fn create_for_teams(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Vec<Link>>, Refusal> {
+    let NewStatementLinks { query, days } = input::json(body, SMALL_BYTES_MAX).await?;
+    let (query, expires) = (input::query(&query)?, expiry(days)?);
+    let prepare = move |books: &Books, now| {
+        let all = statements(books, &Scope::Everything, &query, now).map_err(bad_request)?;
+        if all.teams.len() > TEAMS_MAX {
+            return Err(bad_request("there are more than 2,000 teams. Group by something coarser."));
+        }
+        let form = input::query(&all.query)?;
+        let shared = |own: &Statement| {
+            let document = document::statement(&all.head, own);
+            let subject = Subject::Statement(Query { team: Some(own.team.clone()), ..form.clone() }.to_string());
+            store::Shared {
+                page: Some(html(&document, &document.title, false, expires)),
+                title: document.title,
+                subject,
+                expires,
+            }
+        };
+        Ok(all.teams.iter().filter(|own| own.team != IDLE).map(shared).collect())
+    };
+    Ok(Json(store_links(&server, server.work(prepare).await?, &headers, &caller).await?))
+}
+
+pub async fn list(State(server): Shared) -> Result<Json<Vec<Link>>, Refusal> {
+    server.store.links().await.map(Json).map_err(our_fault)
+}
+
+pub async fn revoke(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+) -> Result<StatusCode, Refusal> {
+    removed(server.store.revoke_link(input::last_part(&uri), &caller.name).await.map_err(our_fault)?, "link")
+}
+
+pub fn gone() -> Response {
+    notice(
+        StatusCode::NOT_FOUND,
+        "This link does not work",
+        "It may have expired, been revoked or been cut short. Ask whoever sent it for a new one.",
+    )
+}
+
+/// A cause could name what the visitor may not see, so it goes to the log alone.
+pub async fn visit(State(server): Shared, uri: Uri) -> Response {
+    open(&server, secret_hash(input::last_part(&uri))).await.unwrap_or_else(|Refusal(_, cause)| {
+        tracing::warn!("a link cannot be shown: {cause}");
+        notice(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "This cannot be shown just now",
+            "Try again later, or ask whoever sent the link for a new one.",
+        )
+    })
+}
+
+async fn open(server: &Arc<Server>, hash: String) -> Result<Response, Refusal> {
+    let Some(shared) = server.store.shared(&hash).await.map_err(our_fault)? else { return Ok(gone()) };
+    if VISITS.check_key(&hash).is_err() {
+        let mut response = notice(
+            StatusCode::TOO_MANY_REQUESTS,
+            "This link is busy",
+            "It has been opened very often. Try again in a minute.",
+        );
+        response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(60));
+        return Ok(response);
+    }
+    let store::Shared { title, subject, expires, page: frozen } = shared;
+    let html = match frozen {
+        Some(frozen) => frozen,
+        None => {
+            let turn = DRAWING.acquire().await.map_err(our_fault)?;
+            server
+                .work(move |books, now| {
+                    (document(books, &subject, now).map(|document| html(&document, &title, true, expires)), turn).0
+                })
+                .await?
+        }
+    };
+    Ok(page(StatusCode::OK, html))
+}

@@ -1,0 +1,90 @@
+//! Tokens, saved reports and the record of changes.
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::{Extension, Json};
+use slicebook_engine::office::{NewSavedReport, NewToken, Record, Role, SavedReport, Token};
+use slicebook_engine::report::Scope;
+
+use super::input::{self, SMALL_BYTES_MAX};
+use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
+use crate::access::Caller;
+
+const SAVED_BY_ONE_MAX: usize = 500;
+const QUERY_BYTES_MAX: usize = 16 << 10;
+
+pub async fn tokens(State(server): Shared) -> Result<Json<Vec<Token>>, Refusal> {
+    server.store.tokens().await.map(Json).map_err(our_fault)
+}
+
+pub async fn create_token(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    body: Body,
+) -> Result<Json<Token>, Refusal> {
+    let NewToken { name, role } = input::json(body, SMALL_BYTES_MAX).await?;
+    let token = NewToken { name: input::name(&name)?.into(), role: role.checked().map_err(bad_request)? };
+    server.store.create_token(&token, &caller.name).await.map(Json).map_err(our_fault)
+}
+
+pub async fn revoke_token(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+) -> Result<StatusCode, Refusal> {
+    removed(server.store.revoke_token(input::last_part(&uri), &caller.name).await.map_err(our_fault)?, "token")
+}
+
+pub async fn changes(State(server): Shared, uri: Uri) -> Result<Json<Vec<Record>>, Refusal> {
+    let before = input::parameter(&uri, "before").map(|number| number.parse()).transpose();
+    let before = before.map_err(|_| bad_request("before: write a change's number."))?;
+    server.store.changes(before.unwrap_or(i64::MAX)).await.map(Json).map_err(our_fault)
+}
+
+/// Others' names and filters may tell of other teams, so a confined viewer has only their own.
+async fn visible(server: &Server, caller: &Caller) -> Result<Vec<SavedReport>, Refusal> {
+    let mut all = server.store.saved_reports(&caller.id).await.map_err(our_fault)?;
+    let sees_all = caller.role.scope() == Some(Scope::Everything);
+    all.retain(|saved| saved.may_delete || sees_all);
+    all.iter_mut().for_each(|saved| saved.may_delete |= caller.role == Role::Admin);
+    Ok(all)
+}
+
+pub async fn saved_reports(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Vec<SavedReport>>, Refusal> {
+    visible(&server, &caller).await.map(Json)
+}
+
+pub async fn save_report(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    body: Body,
+) -> Result<StatusCode, Refusal> {
+    let NewSavedReport { name, query } = input::json(body, SMALL_BYTES_MAX).await?;
+    let report = NewSavedReport { name: input::name(&name)?.into(), query: input::query(&query)?.to_string() };
+    let all = server.store.saved_reports(&caller.id).await.map_err(our_fault)?;
+    if all.iter().filter(|saved| saved.may_delete && saved.name != report.name).count() >= SAVED_BY_ONE_MAX
+        || report.query.len() > QUERY_BYTES_MAX
+    {
+        return Err(bad_request("you can save 500 reports, each with a query of 16 KiB."));
+    }
+    server.store.save_report(&report, &caller.id, &caller.name).await.map_err(our_fault)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn delete_report(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+) -> Result<StatusCode, Refusal> {
+    let id = input::last_part(&uri);
+    let status = removed(
+        visible(&server, &caller).await?.iter().any(|saved| saved.id == id && saved.may_delete),
+        "report of yours",
+    )?;
+    server.store.delete_report(id).await.map_err(our_fault)?;
+    Ok(status)
+}

@@ -1,0 +1,63 @@
+//! The decisions of a month's end, for the API and the command line alike.
+
+use slicebook_engine::bill::Bill;
+use slicebook_engine::books::Books;
+use slicebook_engine::report::Query;
+use slicebook_engine::statement::{self, LoadedBill};
+use slicebook_engine::terms::Terms;
+use slicebook_engine::text::counted;
+use slicebook_engine::time::{DAY, Second, Zone};
+
+use crate::store::Decision;
+
+/// With its words for the record, or else why it is refused.
+pub type Decided = Result<(Decision, String), String>;
+
+fn is_same(a: &Bill, b: &Bill) -> bool {
+    (&a.account, a.period_start) == (&b.account, b.period_start)
+}
+
+pub fn describe(bill: &Bill) -> String {
+    let LoadedBill { account, period, lines, invoiced, .. } = LoadedBill::of(bill);
+    format!("account {account} from {period}: {}, {}", counted(lines as usize, "line"), invoiced.shown)
+}
+
+pub fn load_bills(books: &Books, bills: Vec<Bill>) -> Decided {
+    let words = |new: &Bill| {
+        let old = books.terms().bills.iter().find(|old| is_same(old, new)).map(LoadedBill::of);
+        let replaced =
+            old.map(|old| format!(", in place of {}, {}", counted(old.lines as usize, "line"), old.invoiced.shown));
+        format!("Loaded the bill of {}{}.", describe(new), replaced.unwrap_or_default())
+    };
+    let what = bills.iter().map(words).collect::<Vec<_>>().join("\n");
+    let kept = books.terms().bills.iter().filter(|old| !bills.iter().any(|new| is_same(old, new)));
+    let terms = Terms { bills: kept.chain(&bills).cloned().collect(), ..books.terms().clone() };
+    books.on(terms).map_err(|error| error.to_string())?;
+    Ok((Decision::Bills(bills), what))
+}
+
+pub fn remove_bill(books: &Books, account: &str, period: &str) -> Decided {
+    let start = Zone::UTC.parse(period).map_err(|error| error.to_string())?;
+    let bill = books.terms().bills.iter().find(|bill| bill.account == account && bill.period_start == start);
+    let bill = bill.ok_or("no bill has that account and period.")?;
+    Ok((Decision::RemoveBill(bill.account.clone(), start), format!("Removed the bill of {}.", describe(bill))))
+}
+
+pub fn close(books: &Books, query: &Query, now: Second, by: &str) -> Decided {
+    let month = statement::close(books, query, now, by).map_err(|error| error.to_string())?;
+    let what = format!("Closed {}, with {}", month.name, counted(month.accounts.len(), "statement"));
+    Ok((Decision::Close(month), what))
+}
+
+pub fn reopen(books: &Books, name: &str) -> Decided {
+    let closed = &books.terms().closed;
+    let month = closed.iter().find(|month| month.name == name).ok_or("that month is not closed.")?;
+    let next = Zone::UTC
+        .parse(&format!("{name}-01"))
+        .map(|start| Zone::UTC.format(start + 31 * DAY, "%Y-%m"))
+        .unwrap_or_default();
+    if closed.iter().any(|month| month.name == next) {
+        return Err(format!("{next} is closed too, and rests on it. Reopen that first."));
+    }
+    Ok((Decision::Reopen(month.name.clone()), format!("Reopened {name}")))
+}

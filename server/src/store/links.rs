@@ -1,0 +1,103 @@
+//! Shared links. A frozen one keeps its finished page, so that no later release can change it.
+
+use anyhow::Result;
+use slicebook_engine::office::{Link, Subject};
+use slicebook_engine::time::{Second, rfc3339};
+
+use super::Store;
+use super::changes::record;
+use super::secret::{ID_LENGTH, id_of, new_secret, secret_hash};
+
+pub struct Shared {
+    pub title: String,
+    pub subject: Subject,
+    pub expires: Option<Second>,
+    /// `None` while it is live.
+    pub page: Option<String>,
+}
+
+type Listed = (String, String, String, i64, String, Option<i64>, i64);
+
+fn link((hash, title, subject, created, by, expires, is_live): Listed) -> Result<Link> {
+    Ok(Link {
+        id: id_of(&hash),
+        title,
+        subject: serde_json::from_str(&subject)?,
+        is_live: is_live == 1,
+        created: rfc3339(created),
+        created_by: by.into(),
+        expires: expires.map(rfc3339),
+        has_expired: expires.is_some_and(|time| time <= crate::now()),
+        url: None,
+    })
+}
+
+impl Store {
+    /// All or none. Each link's `url` is `base` followed by its secret.
+    pub async fn create_links(&self, all: Vec<Shared>, base: &str, by: &str) -> Result<Vec<Link>> {
+        let (mut transaction, mut links) = (self.begin_writing().await?, Vec::new());
+        for Shared { title, subject, expires, page } in all {
+            let (secret, page) = (new_secret()?, page.map(|page| zstd::encode_all(page.as_bytes(), 0)).transpose()?);
+            let row: Listed = (
+                secret_hash(&secret),
+                title,
+                serde_json::to_string(&subject)?,
+                crate::now(),
+                by.into(),
+                expires,
+                page.is_none().into(),
+            );
+            let insert = sqlx::query(
+                "INSERT INTO links (hash, title, subject, created, created_by, expires, page) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            );
+            insert
+                .bind(&row.0)
+                .bind(&row.1)
+                .bind(&row.2)
+                .bind(row.3)
+                .bind(by)
+                .bind(expires)
+                .bind(page)
+                .execute(&mut *transaction)
+                .await?;
+            let link = Link { url: Some(format!("{base}{secret}")), ..link(row)? };
+            let kind = if link.is_live { "live" } else { "frozen" };
+            record(&mut transaction, by, &format!("Made the {kind} link {} ({})", link.id, link.title)).await?;
+            links.push(link);
+        }
+        transaction.commit().await?;
+        Ok(links)
+    }
+
+    /// `None` alike for one that is unknown, has expired or was revoked.
+    pub async fn shared(&self, hash: &str) -> Result<Option<Shared>> {
+        let query = sqlx::query_as(
+            "SELECT title, subject, expires, page FROM links WHERE hash = $1 AND (expires IS NULL OR expires > $2)",
+        );
+        let shared = |(title, subject, expires, page): (String, String, Option<i64>, Option<Vec<u8>>)| {
+            let page = page.map(|page| anyhow::Ok(String::from_utf8(zstd::decode_all(&page[..])?)?)).transpose()?;
+            Ok(Shared { title, subject: serde_json::from_str(&subject)?, expires, page })
+        };
+        query.bind(hash).bind(crate::now()).fetch_optional(&self.pool).await?.map(shared).transpose()
+    }
+
+    /// The latest first.
+    pub async fn links(&self) -> Result<Vec<Link>> {
+        let query = sqlx::query_as(
+            "SELECT hash, title, subject, created, created_by, expires, CASE WHEN page IS NULL THEN 1 ELSE 0 END FROM links ORDER BY created DESC, title",
+        );
+        query.fetch_all(&self.pool).await?.into_iter().map(link).collect()
+    }
+
+    /// Returns whether there was such a link.
+    pub async fn revoke_link(&self, id: &str, by: &str) -> Result<bool> {
+        let mut transaction = self.begin_writing().await?;
+        let delete = sqlx::query_scalar("DELETE FROM links WHERE SUBSTR(hash, 1, $1) = $2 RETURNING title");
+        let titles: Vec<String> = delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *transaction).await?;
+        for title in &titles {
+            record(&mut transaction, by, &format!("Revoked the link {id} ({title})")).await?;
+        }
+        transaction.commit().await?;
+        Ok(!titles.is_empty())
+    }
+}

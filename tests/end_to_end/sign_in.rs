@@ -1,0 +1,120 @@
+//! Signing in, through a real OpenID provider and with tokens.
+
+use serde_json::json;
+
+use crate::browser::Browser;
+use crate::office::*;
+use crate::program::*;
+
+fn with_provider() -> (Office, Process) {
+    let (own, its, home) = (free_port(), free_port(), Home::new());
+    let mut node = home.program(
+        "node",
+        &format!(
+            "{}/../tests/provider/provider.mjs {its} http://127.0.0.1:{own}/api/v1/callback",
+            env!("CARGO_MANIFEST_DIR")
+        ),
+    );
+    node.env("PATH", std::env::var_os("PATH").unwrap()).current_dir("/");
+    let provider = home.start(node);
+    sees(|| provider.log().into(), &["Listening"]);
+    // As `localhost` it is another site than the server.
+    let options = format!(
+        "--public-url http://127.0.0.1:{own} --oidc-issuer http://localhost:{its} --oidc-client-id slicebook --oidc-client-secret synthetic-secret \
+         --oidc-role finance=admin --oidc-role searchers=viewer:owner=search"
+    );
+    (Office::with(own, &options), provider)
+}
+
+fn signed_in(office: &Office, account: &str) -> Browser {
+    let browser = Browser::open(&format!("{}?month=2026-10&group_by=owner", office.server.url));
+    browser.click("Continue with your organisation's account");
+    browser.click(account);
+    eventually(|| browser.url().starts_with(&office.server.url).then_some(()).ok_or(browser.url()));
+    browser.watch();
+    browser
+}
+
+#[test]
+fn groups_give_roles() {
+    let (office, _provider) = with_provider();
+    let admin = signed_in(&office, "finance");
+    admin.sees(".breakdown", MARKER);
+    assert!(admin.url().contains("group_by=owner"));
+    admin.click("Access");
+    admin.click("New token");
+    admin.fill("[name=name]", "A script");
+    admin.fill("[name=filter]", "namespace = shop");
+    admin.click("Make the token");
+    assert_eq!(office.call("GET", "report", &admin.value("[name=secret]"), "").status(), 200);
+    admin.sees("[aria-label=Changes] tr", "finance@example.com");
+    drop(admin);
+
+    let viewer = signed_in(&office, "searchers");
+    assert_eq!(viewer.table(), ["search 100.0% 1,488.00 $3,720.00", "Total 1,488.00 $3,720.00"]);
+    assert_eq!(viewer.texts(".top nav a:not([hidden])"), ["Report", "Month end", "Plan"]);
+    viewer.click("Account");
+    viewer.click("Sign out");
+    viewer.sees("h2", "Sign in");
+    viewer.watch();
+    drop(viewer);
+
+    signed_in(&office, "outsiders").sees("h1", "You have no access");
+}
+
+#[test]
+fn a_callback_counts_only_in_the_browser_that_began_it() {
+    let (office, _provider) = with_provider();
+    let begun = office.server.request("api/v1/sign-in", &[], None);
+    assert_mentions(begun.headers()["location"].to_str().unwrap(), &["code_challenge_method=S256", "nonce=", "groups"]);
+    let cookie = begun.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    for headers in [&[][..], &[("cookie", cookie)]] {
+        let reply = office.server.request("api/v1/callback?code=any&state=another", headers, None);
+        assert!(reply.status() == 400 && !reply.headers().contains_key("set-cookie"));
+    }
+    assert_mentions(&office.server.process.log(), &["not begun in this browser"]);
+    office.home.refuses(
+        "serve --public-url https://a.example --oidc-issuer http://id.example --oidc-client-id a --oidc-role a=admin",
+        &["must be https"],
+    );
+}
+
+#[test]
+fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change() {
+    let office = Office::new();
+    let token = office.token("--admin");
+    let begin = || {
+        let reply = office.server.request(
+            "api/v1/session",
+            &[("origin", &office.origin().replace("http", "https"))],
+            Some(&token),
+        );
+        let cookie = reply.headers()["set-cookie"].to_str().unwrap();
+        assert!(cookie.ends_with("HttpOnly; SameSite=Strict; Secure") && !cookie.contains(&token));
+        cookie.split(';').next().unwrap().to_owned()
+    };
+    let status = |method, path: &str, cookie: &str, origin: Option<&str>| {
+        let headers: Vec<_> = origin.map(|origin| ("origin", origin)).into_iter().chain([("cookie", cookie)]).collect();
+        call(
+            method,
+            &format!("{}api/v1/{path}", office.server.url),
+            &headers,
+            json!({"split": "aws"}).to_string().as_bytes(),
+        )
+        .status()
+    };
+    let [first, second] = [begin(), begin()];
+    assert_eq!(
+        [None, Some("http://site.example"), Some(office.origin())]
+            .map(|origin| status("POST", "prices", &first, origin)),
+        [403, 403, 204]
+    );
+    status("DELETE", "session", &first, Some(office.origin()));
+    assert_eq!([&first, &second].map(|cookie| status("GET", "report", cookie, None)), [401, 200]);
+    office.home.run(&format!("token revoke {}", office.get("tokens")[0]["id"].as_str().unwrap()));
+    assert_eq!(status("GET", "report", &second, None), 401);
+    assert_mentions(
+        &office.get("changes").to_string(),
+        &["Set the price split to weights:9/0.9/0.1", "Revoked the token", "The command line"],
+    );
+}
