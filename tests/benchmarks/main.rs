@@ -1,5 +1,5 @@
 //! Times the program through its own interfaces. `cargo bench -- NAME` runs only some parts.
-//! It needs Chromium, Python 3 with highspy, and GNU time, and about 2 GB of disk.
+//! It needs Chromium, Python 3 with highspy, and GNU time, and about 4 GB of disk.
 
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/browser.rs"]
@@ -9,6 +9,7 @@ mod collecting;
 #[path = "../end_to_end/collector.rs"]
 mod collector;
 mod in_browser;
+mod month_end;
 mod planning;
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/program.rs"]
@@ -140,7 +141,7 @@ fn dump(megabytes: usize) -> Result<()> {
 }
 
 fn history(gpus: usize, pods: usize) -> Result<()> {
-    let path = input(&format!("history-{gpus}-{pods}.json"), |path| synthetic::write_history(path, gpus, pods))?;
+    let path = input(&format!("history-{gpus}x{pods}.json"), |path| synthetic::write_history(path, gpus, pods))?;
     let folder = tempfile::tempdir()?;
     let database = &format!("sqlite://{}", folder.path().join("costs.db").display());
     let [from, to] = [START, START + DAYS * DAY].map(rfc3339);
@@ -188,5 +189,6 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
         "  the server's memory: {}",
         Vec::from_iter(status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"))).join(", ")
     );
-    Ok(())
+    drop(server);
+    month_end::run(database, gpus / 8)
 }

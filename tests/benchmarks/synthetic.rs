@@ -23,6 +23,7 @@ fn lanes(node: usize) -> (&'static str, i64) {
 pub fn gpu_node(index: usize) -> Object {
     let node = node(&format!("node-{index}")).instance_type("p4d.24xlarge").region("us-east-1");
     let node = node.nvidia(&format!("gpu.product={A100_40} gpu.count=8 gpu.memory=40960"));
+    let node = node.set("spec providerID", format!("aws:///us-east-1a/i-{index:017x}"));
     match lanes(index).1 {
         8 => node.offers("gpu=8"),
         _ => node.nvidia("mig.strategy=mixed mig-2g.10gb.count=24").offers("mig-2g.10gb=24"),

@@ -91,11 +91,10 @@ fn unknown_expired_and_revoked_links_look_alike_and_no_secret_is_kept() {
 fn a_frozen_link_outlasts_new_prices_and_a_restart_a_live_one_moves_and_a_revoked_one_is_gone() {
     let mut office = Office::new();
     let sharer = office.browser(ADMIN, &format!("?{OF_SEARCH}&group_by=workload"));
-    let [frozen, live] = [("Frozen", "<b>October</b>"), ("Live, for these dates", "Moving")].map(|(way, title)| {
+    let [frozen, live] = [("Frozen", "<b>October</b>"), ("Live", "Moving")].map(|(way, title)| {
         sharer.sees(".headline", "$3,720.00");
         sharer.click("Share");
-        sharer.click_on("option", way);
-        sharer.fill("[name=title]", &format!("{title}\t"));
+        sharer.fill("[name=title]", &format!("{title}\t{way}"));
         let preview = || sharer.run("return document.querySelector('iframe').srcdoc", &[]);
         sees(preview, &[title.trim_start_matches("<b>").trim_end_matches("</b>"), &way[..4]]);
         sharer.click("Make the link");
@@ -144,7 +143,7 @@ fn a_report_is_saved_and_downloaded_and_a_plan_is_shared() {
     let file = home.write("report.html", browser.downloaded("gpu-cost-run-rate.html"));
 
     browser.click("Plan");
-    browser.click_on(".starts button", "");
+    browser.click("Plan this fleet");
     browser.click("Share");
     browser.click("Make the link");
     browser.visit(&browser.value("[name=secret]"));

@@ -155,7 +155,7 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
 
     home.set_machine(&json!({"cards": [with(card(A100, 0), json!({"instances": [instance(3, 5, "2g.20gb", 0)]}))]}));
     home.kubelet(pod_resources("lab", "second", &[granted("nvidia.com/mig-2g.20gb", "MIG-5-3")]));
-    sees(|| status(&server), &["1 MIG instance", "Activity unknown", "only DCGM measures it"]);
+    sees(|| status(&server), &["1 MIG instance", "Activity unknown", "only DCGM can"]);
     sees(|| server.usage("n1"), &[r#""device":{"card":"GPU-0","instance":5},"granted":"MIG-5-3""#]);
 
     let page = |path| request(&format!("{}{path}", collector.url()), &[], None).into_body();

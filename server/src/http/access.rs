@@ -41,7 +41,7 @@ pub fn scope_of(caller: &Caller) -> Result<Scope, Refusal> {
 }
 
 pub fn unknown_token() -> Refusal {
-    Refusal(StatusCode::UNAUTHORIZED, "this server does not know that token.".into())
+    Refusal(StatusCode::UNAUTHORIZED, "the token is not known. `slicebook token create` makes one on the server.".into())
 }
 
 impl Server {

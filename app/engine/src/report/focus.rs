@@ -20,7 +20,7 @@ const UNIT: &str = "GPU-Hours";
 const DECIMALS: u32 = 9;
 const PER_UNIT: u128 = 10_u128.pow(DECIMALS);
 
-const HEADER: [&str; 39] = [
+const HEADER: [&str; 40] = [
     "BilledCost",
     "EffectiveCost",
     "ContractedCost",
@@ -60,6 +60,7 @@ const HEADER: [&str; 39] = [
     "ResourceName",
     "ResourceType",
     "RegionId",
+"InvoiceId",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -187,7 +188,7 @@ impl Inquiry<'_> {
     }
 
     /// What all the rows of one charge share.
-    fn charge_cells(&self, site: &Site, span: Span) -> [String; 23] {
+    fn charge_cells(&self, site: &Site, span: Span) -> [String; 24] {
         let (machine, month) = (&site.machine, self.period.bin_at(Bin::Month, span.start));
         let id = site
             .node
@@ -214,7 +215,7 @@ impl Inquiry<'_> {
             "Usage",
             "",
             "Usage-Based",
-            &format!("{}{synthetic}", site.hardware())[..],
+            &format!("{}{synthetic}", site.hardware().replace('×', "x"))[..],
             host,
             host,
             host,
@@ -227,6 +228,7 @@ impl Inquiry<'_> {
             &machine.node,
             "Node",
             machine.region.as_deref().unwrap_or_default(),
+"",
         ]
         .map(|cell: &str| as_spreadsheet_text(cell).into_owned())
     }

@@ -63,7 +63,7 @@ fn the_first_rule_that_names_a_team_counts_within_its_dates() {
     scenario
         .ruled(json!([
             {"first_of": ["label:team", "label:owner"]},
-            {"filter": "namespace = lab and gpu_model = a100", "team": "research", "to": at("06:00")},
+            {"filter": "namespace = lab and gpu_model = A100-80GB", "team": "research", "to": at("06:00")},
             {"filter": "namespace in (lab, shop)", "team": "platform"},
         ]))
         .hours(
