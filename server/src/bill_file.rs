@@ -1,44 +1,33 @@
 //! Reads the parts of a cloud's bill from disk: CSV, gzip or Parquet.
 
-use std::collections::HashSet;
 use std::fmt::Write;
 use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 use parquet::basic::{LogicalType, TimeUnit};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
-use sha2::{Digest, Sha256};
 use slicebook_engine::bill::{Bill, BillError, BillReader, Header};
 use slicebook_engine::time::{DAY, rfc3339};
-
-/// A part is known by its length and this much of each end.
-const END_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Parts {
     reader: BillReader,
-    seen: HashSet<Vec<u8>>,
 }
 
 impl Parts {
     /// Advances `progress` by the file's length.
     pub fn read(&mut self, mut file: File, progress: &ProgressBar) -> Result<()> {
-        let (length, mut ends) = (file.metadata()?.len(), Vec::new());
-        for start in [0, length.saturating_sub(END_BYTES)] {
-            file.seek(SeekFrom::Start(start))?;
-            (&file).take(END_BYTES).read_to_end(&mut ends)?;
-        }
+        let (length, mut start) = (file.metadata()?.len(), Vec::new());
+        (&file).take(4).read_to_end(&mut start)?;
         file.rewind()?;
-        let is_new =
-            self.seen.insert(Sha256::new().chain_update(&ends).chain_update(length.to_le_bytes()).finalize().to_vec());
-        ensure!(is_new, "it is the same as an earlier part, and would be counted twice.");
-        match ends[..] {
+        self.reader.begin_part();
+        match start[..] {
             [b'P', b'A', b'R', b'1', ..] => self.read_parquet(file, length, progress)?,
             [b'P', b'K', ..] => bail!("it is a ZIP file or a workbook. Unpack it, or export the bill as CSV."),
             [0x1f, 0x8b, ..] => self.reader.read_csv(MultiGzDecoder::new(BufReader::new(progress.wrap_read(file))))?,

@@ -195,6 +195,12 @@ impl Keeper {
         let database = &mut *self.database.lock().await;
         self.follow(database).await?;
         let (decision, what) = block_in_place(|| decide(&self.books(), database)).map_err(EditError::Refused)?;
+        // The stored terms must also open without this server's options.
+        if let Decision::Bills(bills) = &decision {
+            let stored = Terms { bills: bills.as_slice().into(), ..database.stored.clone() };
+            Books::open(Facts::history(), stored, Provenance::Database)
+                .map_err(|error| EditError::Refused(format!("at the stored prices, {error}")))?;
+        }
         let change = Change { decision, based_on: database.seen.clone(), by: by.into(), what };
         database.store.write(&[], &[], Some(&change)).await?;
         self.follow(database).await?;

@@ -23,6 +23,23 @@ pub fn describe(bill: &Bill) -> String {
 }
 
 pub fn load_bills(books: &Books, bills: Vec<Bill>) -> Decided {
+    for (new, old) in bills.iter().flat_map(|new| books.terms().bills.iter().chain(&bills).map(move |old| (new, old))) {
+        // Bills grow as they are restated. One that shrinks is more likely a part, or another subscription's export.
+        if is_same(new, old) && new.lines * 10 < old.lines * 9 {
+            return Err(format!(
+                "it has only {} for the bill of {}, which it would replace. Load all of that bill's parts at once, or remove it first.",
+                counted(new.lines as usize, "line"),
+                describe(old)
+            ));
+        }
+        let is_rival = new.account != old.account && (new.period_start - old.period_start).abs() <= DAY;
+        if let Some(instance) = is_rival.then(|| new.overlap(old)).flatten() {
+            return Err(format!(
+                "the same hours of {instance} are in the bills of accounts {} and {}, and would be counted twice. Keep one.",
+                old.account, new.account
+            ));
+        }
+    }
     let words = |new: &Bill| {
         let old = books.terms().bills.iter().find(|old| is_same(old, new)).map(LoadedBill::of);
         let replaced =

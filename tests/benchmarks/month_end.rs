@@ -26,8 +26,14 @@ fn write_bill(path: &Path, nodes: usize) -> Result<()> {
     let rest = ",some detail".repeat(OTHER_COLUMNS - 1) + r#","{""team"":""a"",""cost-center"":""b""}""#;
     for hour in 0..31 * 24 {
         let [period, start, end] = [0, hour, hour + 1].map(|hours| rfc3339(OCTOBER + hours * HOUR));
-        for (node, usage) in (0..nodes).flat_map(|node| ["SpotUsage:p4d.24xlarge", "DataTransfer-Out-Bytes"].map(|usage| (node, usage))) {
-            writeln!(file, "1,{period},USD,{start},{end},i-{node:017x},Usage,{usage},{:.10}{rest}", 9.0 + random.f64())?;
+        for (node, usage) in
+            (0..nodes).flat_map(|node| ["SpotUsage:p4d.24xlarge", "DataTransfer-Out-Bytes"].map(|usage| (node, usage)))
+        {
+            writeln!(
+                file,
+                "1,{period},USD,{start},{end},i-{node:017x},Usage,{usage},{:.10}{rest}",
+                9.0 + random.f64()
+            )?;
         }
     }
     Ok(file.flush()?)
@@ -36,7 +42,9 @@ fn write_bill(path: &Path, nodes: usize) -> Result<()> {
 pub fn run(database: &str, nodes: usize) -> Result<()> {
     let path = input(&format!("bill-{nodes}.csv"), |path| write_bill(path, nodes))?;
     let empty = tempfile::tempdir()?;
-    for (name, database) in [("an empty database", &*format!("sqlite://{}/costs.db", empty.path().display())), ("this history", database)] {
+    for (name, database) in
+        [("an empty database", &*format!("sqlite://{}/costs.db", empty.path().display())), ("this history", database)]
+    {
         let (time, memory) = measure(&[PROGRAM, "bill", "load", &path.to_string_lossy(), "--database", database])?;
         println!("  a bill of {} MB into {name}: {time:.1?}, {memory} MB", path.metadata()?.len() / 1_000_000);
     }

@@ -92,8 +92,12 @@ fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_cha
         home.write(name, &whole[..whole.len() - 30]);
         home.refuses(&format!("bill load 1.csv {name}"), &[name]);
     }
-    home.refuses("bill load 1.csv 1.csv", &["counted twice"]);
-    home.write("euros.csv", csv(0..1, 1.0).replace("USD", "EUR"));
+    home.write("1.csv.gz", gzip(&csv(0..200, 4.0)));
+    home.refuses("bill load 1.csv 2.csv.gz 3.parquet 1.csv.gz", &["part 4", "counted twice"]);
+    home.refuses("bill load 1.csv", &["only 200 lines", "remove it first"]);
+    home.write("mangled.csv", csv(0..744, 1.0).replace("42,", "42.0,"));
+    home.refuses("bill load mangled.csv", &["same hours of i-1"]);
+    home.write("euros.csv", csv(0..744, 1.0).replace("USD", "EUR"));
     home.refuses("bill load euros.csv", &["Keep the books in EUR"]);
     assert_eq!(october(), 2766.4);
 

@@ -46,6 +46,7 @@ fn other_websites_are_kept_out() {
     let log = server.process.log();
     let token = format!("Bearer {}", log.split_once("again: ").unwrap().1.trim());
     assert_eq!(server.request("api/v1/report", &[("via", "1.1 proxy"), ("authorization", &token)], None).status(), 200);
+    assert_eq!(server.request("api/v1/report", &[], None).status(), 401);
     let page = server.request("", &[("origin", server.url.trim_end_matches('/'))], None);
     assert!(
         page.status() == 200

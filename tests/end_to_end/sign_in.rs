@@ -118,3 +118,28 @@ fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change
         &["Set the price split to weights:9/0.9/0.1", "Revoked the token", "The command line"],
     );
 }
+
+#[test]
+fn on_loopback_the_first_admins_token_signs_its_maker_in_and_others_out() {
+    let home = Home::new();
+    let server = home.serve("cluster.json");
+    server.request("api/v1/report", &[("referer", "https://site.example/"), ("sec-fetch-site", "cross-site")], None);
+    let make =
+        |role: &str| server.request("api/v1/tokens", &[], Some(&format!(r#"{{"name": "Mine", "role": {role}}}"#)));
+    assert_mentions(make(r#"{"kind": "viewer", "filter": " "}"#).body(), &["filter is empty"]);
+    let made = make(r#"{"kind": "admin"}"#);
+    let cookie = ("cookie", made.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap());
+    let callers = [&[][..], &[cookie], &[cookie, ("authorization", "Bearer of-a-proxy")]];
+    assert_eq!(callers.map(|headers| server.request("api/v1/report", headers, None).status()), [401, 200, 200]);
+}
+
+#[test]
+fn it_works_under_the_path_of_its_public_url() {
+    let port = free_port();
+    let office = Office::with(port, &format!("--public-url http://127.0.0.1:{port}/tools/costs"));
+    let browser = office.browser(ADMIN, "tools/costs/?month=2026-10");
+    browser.click("Share");
+    browser.click("Make the link");
+    let url = browser.value("[name=secret]");
+    assert!(url.contains("/tools/costs/s/") && request(&url, &[], None).status() == 200);
+}

@@ -11,7 +11,7 @@ use crate::ledger::{Ledger, Owners, Site};
 use crate::price::{Curve, Machine, PriceRow, Pricer, Prices, USD};
 use crate::terms::Terms;
 use crate::text::Text;
-use crate::time::{HOUR, Span};
+use crate::time::{HOUR, Span, Zone};
 
 /// Exact costs fit 128 bits up to a little more than this much money.
 const BILL_MAX: f64 = 4e12;
@@ -26,6 +26,8 @@ pub enum BooksError {
         "a cloud bill is in {bill}, but the books would be in {books}, and only USD is converted. Keep the books in {bill}, or remove that bill."
     )]
     ForeignBill { bill: Text, books: Text },
+    #[error("a cloud bill is in USD, and there would be no exchange rate to {0} for {1}. Set one on the Prices page.")]
+    UnconvertedBill(Text, String),
 }
 
 /// Where the facts are from. Only a database keeps what people change.
@@ -47,7 +49,8 @@ pub struct Books {
     /// The label keys of pods that held GPUs, the most used first.
     pub(crate) label_keys: OnceLock<Vec<Text>>,
     pub(crate) roster: Arc<[Collector]>,
-    pub(crate) owners: OnceLock<Arc<Owners>>,
+    /// By rule, and as pages show them without rules.
+    pub(crate) owners: [OnceLock<Arc<Owners>>; 2],
     terms: Terms,
     standing: OnceLock<Arc<Books>>,
 }
@@ -90,6 +93,11 @@ fn checked_curves(ledger: &Ledger, terms: &Terms) -> Result<Arc<[Curve]>, BooksE
     if let Some(bill) = terms.bills.iter().find(|bill| bill.currency != USD && bill.currency != books) {
         return Err(BooksError::ForeignBill { bill: bill.currency.clone(), books: books.into() });
     }
+    let mut starts =
+        terms.bills.iter().filter(|bill| bill.currency != books).filter_map(|bill| Some(bill.span()?.start));
+    if let Some(start) = starts.find(|&start| terms.prices.rate_of(USD, start).is_none()) {
+        return Err(BooksError::UnconvertedBill(books.into(), Zone::UTC.format(start, "%Y-%m")));
+    }
     let curves = curves(ledger, terms);
     let bills = curves.iter().flat_map(|curve| &curve.steps).filter_map(|step| {
         Some(f64::try_from(step.quote.as_ref().ok()?.node_hourly).ok()? * step.span.seconds() as f64 / HOUR as f64)
@@ -115,7 +123,7 @@ impl Books {
             ledger,
             label_keys: OnceLock::new(),
             roster: Arc::default(),
-            owners: OnceLock::new(),
+            owners: Default::default(),
             terms,
             standing: OnceLock::new(),
         })
@@ -138,7 +146,7 @@ impl Books {
             (books.ledger, books.label_keys) = (ledger(&self.facts, &terms), OnceLock::new());
         }
         if terms.rules != self.terms.rules || !Arc::ptr_eq(&books.ledger, &self.ledger) {
-            books.owners = OnceLock::new();
+            books.owners = Default::default();
         }
         Ok(Books { curves: checked_curves(&books.ledger, &terms)?, terms, ..books })
     }
@@ -158,7 +166,7 @@ impl Books {
                 curves: curves(&ledger, &self.terms),
                 ledger,
                 label_keys: self.label_keys().to_vec().into(),
-                owners: OnceLock::new(),
+                owners: Default::default(),
                 standing: OnceLock::new(),
                 ..self.clone()
             })

@@ -17,8 +17,7 @@ pub enum Role {
     Admin,
     /// Reads what passes the filter, or without one everything.
     Viewer {
-        #[serde(default)]
-        filter: String,
+        filter: Option<String>,
     },
     /// Delivers for one cluster, and reads nothing.
     Collector {
@@ -30,9 +29,13 @@ impl Role {
     /// As it is stored.
     pub fn checked(self) -> Result<Role, String> {
         Ok(match self {
-            Role::Admin => Role::Admin,
-            Role::Viewer { filter } => {
-                Role::Viewer { filter: filter.parse::<Filter>().map_err(|error| error.to_string())?.to_string() }
+            Role::Admin | Role::Viewer { filter: None } => self,
+            // An unset variable must not widen it to everything.
+            Role::Viewer { filter: Some(filter) } if filter.trim().is_empty() => {
+                return Err("the filter is empty. Leave it out for a viewer of everything.".into());
+            }
+            Role::Viewer { filter: Some(filter) } => {
+                Role::Viewer { filter: Some(filter.parse::<Filter>().map_err(|error| error.to_string())?.to_string()) }
             }
             Role::Collector { cluster } => {
                 Role::Collector { cluster: cluster_name(&cluster).map_err(|error| error.to_string())? }
@@ -43,7 +46,7 @@ impl Role {
     /// `None` if it may read nothing.
     pub fn scope(&self) -> Option<Scope> {
         match self {
-            Role::Viewer { filter } if !filter.is_empty() => filter.parse().ok().map(Scope::Confined),
+            Role::Viewer { filter: Some(filter) } => filter.parse().ok().map(Scope::Confined),
             Role::Admin | Role::Viewer { .. } => Some(Scope::Everything),
             Role::Collector { .. } => None,
         }
@@ -54,8 +57,8 @@ impl fmt::Display for Role {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Role::Admin => out.write_str("admin"),
-            Role::Viewer { filter } if filter.is_empty() => out.write_str("viewer"),
-            Role::Viewer { filter } => write!(out, "viewer of {filter}"),
+            Role::Viewer { filter: None } => out.write_str("viewer"),
+            Role::Viewer { filter: Some(filter) } => write!(out, "viewer of {filter}"),
             Role::Collector { cluster } => write!(out, "collector of {cluster}"),
         }
     }

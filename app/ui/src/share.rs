@@ -52,13 +52,29 @@ pub fn Reach() -> impl IntoView {
         use_context::<std::sync::Arc<Overview>>().is_some_and(|overview| overview.provenance != Provenance::Database);
     let remarks = [
         (
-            app().is_on_loopback(),
+            untrack(|| app().is_on_loopback()),
             "Only this machine can open it. For others, run the server with --listen or --public-url.",
         ),
         (is_temporary, "This server has no database, so it lasts until the server stops."),
     ];
     let text = remarks.into_iter().filter(|remark| remark.0).map(|remark| remark.1).collect::<Vec<_>>().join(" ");
     (!text.is_empty()).then(|| view! { <div class="notice"><p>{text}</p></div> })
+}
+
+#[component]
+pub fn Preview(draft: Memo<NewLink>) -> impl IntoView {
+    let (preview, fault) = (RwSignal::new(String::new()), RwSignal::new(None));
+    Effect::new(move || {
+        let asked = draft.get();
+        spawn_local(async move {
+            let page = source::post("link-preview", &source::json(&asked)).await;
+            if draft.try_with_untracked(|now| *now == asked) == Some(true) {
+                fault.set(page.clone().err());
+                preview.set(page.unwrap_or_default());
+            }
+        });
+    });
+    view! { <div><Cause cause=fault /><iframe title="What the recipient will see" sandbox="" srcdoc=preview></iframe></div> }
 }
 
 /// The dialog is open while there are `ways`, which `on_click` sets.
@@ -75,23 +91,12 @@ pub fn Share(ways: RwSignal<Vec<Way>>, #[prop(into)] on_click: Callback<()>) -> 
 
 fn dialog(ways: Vec<Way>, close: impl Fn() + Copy + Send + Sync + 'static) -> AnyView {
     let (title, chosen, days) = (RwSignal::new(String::new()), RwSignal::new(0), RwSignal::new(USUAL_LINK_DAYS));
-    let (deed, made, preview, fault) =
-        (Deed::new(), RwSignal::new(None::<Link>), RwSignal::new(String::new()), RwSignal::new(None));
+    let (deed, made) = (Deed::new(), RwSignal::new(None::<Link>));
     let options =
         ways.iter().enumerate().map(|(index, way)| view! { <option value=index>{way.title}</option> }).collect_view();
     let draft = Memo::new(move |_| {
         let Way { subject, is_live, .. } = ways[chosen.get()].clone();
         NewLink { subject, title: title.get(), is_live, days: days.get() }
-    });
-    Effect::new(move || {
-        let asked = draft.get();
-        spawn_local(async move {
-            let page = source::post("link-preview", &source::json(&asked)).await;
-            if draft.try_with_untracked(|now| *now == asked) == Some(true) {
-                fault.set(page.clone().err());
-                preview.set(page.unwrap_or_default());
-            }
-        });
     });
     let make = move || {
         deed.run(async move {
@@ -108,11 +113,10 @@ fn dialog(ways: Vec<Way>, close: impl Fn() + Copy + Send + Sync + 'static) -> An
                         <label class="field">"Title"<input name="title" maxlength="200" autofocus placeholder="As in the preview" on:change=move |event| title.set(event_target_value(&event)) /></label>
                         <label class="field">"Figures"<select name="way" on:change=move |event| chosen.set(event_target_value(&event).parse().unwrap_or(0))>{options}</select></label>
                         <Lifetime days />
-                        <Cause cause=fault />
                     </Submit>
                 </div>
                 {move || made.get().map(|link| view! { <div class="made"><Secret label="The link" text=address(&link) /><Reach /></div> })}
-                <iframe title="What the recipient will see" sandbox="" srcdoc=preview></iframe>
+                <Preview draft />
             </div>
         </Dialog>
     }

@@ -8,11 +8,10 @@ pub struct GroupRoles(Vec<(String, Role)>);
 /// A group's name may hold `=` itself, as a directory's do.
 fn mapping(text: &str) -> Result<(String, Role)> {
     let text = text.trim();
-    let viewer = |(group, filter): (_, &str)| (group, Role::Viewer { filter: filter.into() });
-    let confined = text.split_once("=viewer:").filter(|(_, filter)| !filter.trim().is_empty());
-    let (group, role) = confined
-        .or_else(|| Some((text.strip_suffix("=viewer")?, "")))
-        .map(viewer)
+    let (group, role) = text
+        .split_once("=viewer:")
+        .map(|(group, filter)| (group, Role::Viewer { filter: Some(filter.into()) }))
+        .or_else(|| Some((text.strip_suffix("=viewer")?, Role::Viewer { filter: None })))
         .or_else(|| Some((text.strip_suffix("=admin")?, Role::Admin)))
         .with_context(|| format!("--oidc-role takes GROUP=admin, GROUP=viewer or GROUP=viewer:FILTER, not `{text}`"))?;
     Ok((group.into(), role.checked().map_err(|cause| anyhow!("--oidc-role {group}: {cause}"))?))
@@ -40,9 +39,9 @@ impl GroupRoles {
     pub fn of(&self, groups: &[String]) -> Option<Role> {
         let own = self.0.iter().filter(|(group, _)| groups.contains(group));
         own.map(|(_, role)| role.clone()).reduce(|a, b| match (a, b) {
-            (Role::Viewer { filter: a }, Role::Viewer { filter: b }) => Role::Viewer {
-                filter: if a.is_empty() || b.is_empty() { String::new() } else { format!("{a} or {b}") },
-            },
+            (Role::Viewer { filter: a }, Role::Viewer { filter: b }) => {
+                Role::Viewer { filter: a.zip(b).map(|(a, b)| format!("{a} or {b}")) }
+            }
             _ => Role::Admin,
         })
     }

@@ -8,21 +8,23 @@ use std::collections::HashMap;
 use anyhow::Result;
 use slicebook_engine::office::{NewToken, Role};
 use slicebook_engine::text::Text;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 use url::Url;
 
 use crate::store::{Principal, Store};
 pub use provider::{Attempt, Options, Provider};
 
 pub struct Access {
-    /// Nobody else can reach the server, so those who come straight to it need not sign in. Delivering always needs a token.
+    /// Nobody else can reach the server, so those who come straight to it need not sign in until it has an admin's token.
+    /// Delivering always needs a token.
     pub is_open: bool,
     /// It ends in a slash.
     pub public_url: Option<Url>,
     /// Tokens from the server's options, by their hashes.
     pub given: HashMap<String, Role>,
     pub provider: Option<Provider>,
-    pub has_admin: OnceCell<()>,
+    /// Held while a first admin's token is made.
+    pub making_admin: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -68,19 +70,16 @@ impl Access {
 
     /// Makes an admin's token if nobody could otherwise be one, and tells it to `say`.
     pub async fn see_to_an_admin(&self, store: &Store, say: impl FnOnce(String)) -> Result<()> {
-        let make = async || {
-            let is_admin = |role: &Role| *role == Role::Admin;
-            let has_one = self.given.values().any(is_admin)
-                || self.provider.as_ref().is_some_and(|provider| provider.roles.has_admins())
-                || store.tokens().await?.iter().any(|token| is_admin(&token.role));
-            if !has_one {
-                let token = store
-                    .create_token(&NewToken { name: "First admin".into(), role: Role::Admin }, "The server")
-                    .await?;
-                say(format!("Sign in with this token, which is not shown again: {}", token.secret.unwrap_or_default()));
-            }
-            anyhow::Ok(())
-        };
-        self.has_admin.get_or_try_init(make).await.copied()
+        let _turn = self.making_admin.lock().await;
+        let is_admin = |role: &Role| *role == Role::Admin;
+        let has_one = self.given.values().any(is_admin)
+            || self.provider.as_ref().is_some_and(|provider| provider.roles.has_admins())
+            || store.has_admin().await?;
+        if !has_one {
+            let token =
+                store.create_token(&NewToken { name: "First admin".into(), role: Role::Admin }, "The server").await?;
+            say(format!("Sign in with this token, which is not shown again: {}", token.secret.unwrap_or_default()));
+        }
+        Ok(())
     }
 }

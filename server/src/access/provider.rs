@@ -18,6 +18,7 @@ use openidconnect::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slicebook_collector::http;
+use slicebook_engine::text::Text;
 use url::Url;
 
 use super::groups::GroupRoles;
@@ -43,7 +44,16 @@ pub struct Options {
     /// GROUP=admin, GROUP=viewer or GROUP=viewer:FILTER. Repeat it, or give one a line. Others cannot sign in
     #[arg(long, env = "SLICEBOOK_OIDC_ROLE", value_name = "MAPPING", value_delimiter = '\n', requires = "oidc_issuer")]
     oidc_role: Vec<String>,
-    /// The claim that lists a person's groups
+    /// The scopes to ask for, of which those that the provider does not list are left out
+    #[arg(
+        long,
+        env = "SLICEBOOK_OIDC_SCOPES",
+        value_name = "SCOPES",
+        value_delimiter = ',',
+        default_value = "profile,email,groups"
+    )]
+    oidc_scopes: Vec<String>,
+    /// The claim that lists a person's groups. Dots lead into an object
     #[arg(long, env = "SLICEBOOK_OIDC_GROUPS_CLAIM", value_name = "NAME", default_value = "groups")]
     oidc_groups_claim: String,
     /// PEM certificates to trust for the provider, in place of the public ones
@@ -57,6 +67,7 @@ pub struct Provider {
     client_secret: Option<ClientSecret>,
     callback: RedirectUrl,
     groups_claim: String,
+    scopes: Vec<Scope>,
     agent: ureq::Agent,
     discovered: Mutex<Option<(Instant, CoreProviderMetadata)>>,
     pub roles: GroupRoles,
@@ -94,6 +105,7 @@ impl Options {
             client_secret: self.oidc_client_secret.clone().map(ClientSecret::new),
             callback: RedirectUrl::from_url(public_url.join("api/v1/callback")?),
             groups_claim: self.oidc_groups_claim.clone(),
+            scopes: self.oidc_scopes.iter().map(|name| Scope::new(name.trim().into())).collect(),
             agent: http::agent(self.oidc_ca_file.as_deref(), TIMEOUT)?,
             discovered: Mutex::default(),
             roles: GroupRoles::read(&self.oidc_role)?,
@@ -132,11 +144,8 @@ impl Provider {
     pub fn begin(&self, back: String) -> Result<(Url, Attempt)> {
         let (metadata, (challenge, verifier)) = (self.metadata()?, PkceCodeChallenge::new_random_sha256());
         // Some providers refuse a scope that they do not have.
-        let offered = metadata.scopes_supported().cloned().unwrap_or_default();
-        let scopes = ["profile", "email", "groups"]
-            .map(|name| Scope::new(name.into()))
-            .into_iter()
-            .filter(|scope| offered.contains(scope));
+        let offered = metadata.scopes_supported().cloned();
+        let scopes = self.scopes.iter().filter(|scope| offered.as_ref().is_none_or(|all| all.contains(scope))).cloned();
         let client = self.client(metadata);
         let request =
             client.authorize_url(CoreAuthenticationFlow::AuthorizationCode, CsrfToken::new_random, Nonce::new_random);
@@ -150,34 +159,57 @@ impl Provider {
         let exchange = client.exchange_code(AuthorizationCode::new(code.into()))?.set_pkce_verifier(attempt.verifier);
         let tokens = exchange.request(&fetch).context("the provider refused the code")?;
         let id_token = tokens.id_token().context("the provider gave no ID token")?;
-        let subject = id_token
-            .claims(&client.id_token_verifier(), &attempt.nonce)
-            .context("the ID token is not valid")?
-            .subject()
-            .clone();
+        let verifier = client.id_token_verifier().set_other_audience_verifier_fn(|_| true);
+        let verified = id_token.claims(&verifier, &attempt.nonce).context("the ID token is not valid")?;
+        let is_ours =
+            verified.authorized_party().map_or(verified.audiences().len() == 1, |party| *party == self.client_id);
+        ensure!(is_ours, "the ID token was made for another client");
+        let subject = verified.subject().clone();
         // Now that it is verified, its claims are read by name. Many providers tell some only at their UserInfo endpoint.
         let payload = BASE64_URL_SAFE_NO_PAD.decode(id_token.to_string().split('.').nth(1).unwrap_or_default())?;
         let mut claims: HashMap<String, Value> = serde_json::from_slice(&payload)?;
         if let Ok(request) = client.user_info(tokens.access_token().clone(), Some(subject.clone()))
-            && !claims.contains_key(&self.groups_claim)
+            && self.groups(&claims).is_empty()
         {
             let info: UserInfoClaims<OtherClaims, CoreGenderClaim> =
                 request.request(&fetch).context("the provider does not tell the groups")?;
             claims.extend(serde_json::from_value::<HashMap<String, Value>>(serde_json::to_value(info)?)?);
         }
-        let groups = claims
-            .get(&self.groups_claim)
-            .map_or(&[][..], |claim| claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice));
-        let name = ["email", "preferred_username", "name"].iter().find_map(|&claim| claims.get(claim)?.as_str());
-        Ok(Principal::Person {
-            id: format!("{} {}", self.issuer.as_str(), subject.as_str()),
-            name: name.unwrap_or(&subject).chars().take(200).collect(),
-            groups: groups
-                .iter()
-                .filter_map(Value::as_str)
-                .filter(|group| self.roles.names(group))
-                .map(String::from)
-                .collect(),
-        })
+        let groups = self.groups(&claims);
+        let name = ["email", "preferred_username", "name"].iter().find_map(|&name| claim(&claims, name)?.as_str());
+        let name: Text = name.unwrap_or(&subject).chars().take(200).collect();
+        let known: Vec<String> =
+            groups.iter().filter(|group| self.roles.names(group)).map(ToString::to_string).collect();
+        if known.is_empty() {
+            tracing::warn!(?name, ?groups, claims = ?claims.keys(), "someone has no group that --oidc-role names");
+        }
+        Ok(Principal::Person { id: format!("{} {}", self.issuer.as_str(), subject.as_str()), name, groups: known })
+    }
+
+    fn groups<'a>(&self, claims: &'a HashMap<String, Value>) -> Vec<&'a str> {
+        let found = claim(claims, &self.groups_claim)
+            .map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        found.into_iter().flatten().filter_map(Value::as_str).collect()
+    }
+}
+
+/// An address that its owner merely typed in counts as missing.
+fn claim<'a>(claims: &'a HashMap<String, Value>, name: &str) -> Option<&'a Value> {
+    let is_unverified = name == "email" && claims.get("email_verified").is_some_and(|is| *is == false || is == "false");
+    let mut path = name.split('.');
+    let nested = || path.next().and_then(|first| path.try_fold(claims.get(first)?, |value, key| value.get(key)));
+    claims.get(name).or_else(nested).filter(|_| !is_unverified)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn claims_may_be_nested_and_an_unverified_address_is_none() {
+        let claims = json!({"realm": {"roles": ["a"]}, "https://x.example/g": "b", "email": "a@example.com", "email_verified": "false"});
+        let claims = serde_json::from_value(claims).unwrap();
+        let found = ["realm.roles", "https://x.example/g", "email"].map(|name| super::claim(&claims, name).cloned());
+        assert_eq!(found, [Some(json!(["a"])), Some(json!("b")), None]);
     }
 }

@@ -64,7 +64,7 @@ fn summary(
         workloads.shown,
         idle.shown,
         lines.total.shown,
-        counted(lines.count, "instance"),
+        counted(lines.count, "item"),
         nodes.total.shown,
         counted(nodes.count, "node"),
     )

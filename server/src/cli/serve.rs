@@ -134,7 +134,7 @@ impl Serve {
             given: self.given_tokens()?,
             provider: self.oidc.provider(public_url.as_ref())?,
             public_url,
-            has_admin: Default::default(),
+            making_admin: Default::default(),
         })
     }
 

@@ -48,15 +48,10 @@ impl Token {
         let store = Store::open(&self.database.location()?).await?;
         match self.action {
             Action::Create { admin, filter, cluster, name, .. } => {
-                // An unset shell variable must not widen it to everything.
-                ensure!(
-                    filter.as_ref().is_none_or(|filter| !filter.trim().is_empty()),
-                    "--filter is empty. Leave it out for a viewer of everything"
-                );
                 let role = match cluster {
                     Some(cluster) => Role::Collector { cluster: cluster.into() },
                     None if admin => Role::Admin,
-                    None => Role::Viewer { filter: filter.unwrap_or_default() },
+                    None => Role::Viewer { filter },
                 };
                 let token = NewToken { name: name.into(), role: role.checked().map_err(|cause| anyhow!(cause))? };
                 println!("{}", store.create_token(&token, &user()).await?.secret.unwrap_or_default());

@@ -41,7 +41,10 @@ pub fn scope_of(caller: &Caller) -> Result<Scope, Refusal> {
 }
 
 pub fn unknown_token() -> Refusal {
-    Refusal(StatusCode::UNAUTHORIZED, "the token is not known. `slicebook token create` makes one on the server.".into())
+    Refusal(
+        StatusCode::UNAUTHORIZED,
+        "the token is not known. `slicebook token create` makes one on the server.".into(),
+    )
 }
 
 impl Server {
@@ -51,14 +54,27 @@ impl Server {
 
     /// By its token, else by its cookie, else by being on the server's own machine.
     pub(super) async fn caller(&self, request: &Parts) -> Result<Option<Caller>, Refusal> {
-        if let Some(token) = bearer(&request.headers) {
-            return self.holder_of(token).await?.map(Some).ok_or_else(unknown_token);
+        let (token, secret) = (bearer(&request.headers), cookie(&request.headers, SESSION_COOKIE));
+        // A proxy may add a token of its own to a browser's requests.
+        if let Some(token) = token
+            && let holder = self.holder_of(token).await?
+            && (holder.is_some() || secret.is_none())
+        {
+            return holder.map(Some).ok_or_else(unknown_token);
         }
-        if self.access.is_open && is_direct(request) {
+        // Some proxies pass a script's requests unmarked, so once anyone has needed an admin's token everyone does.
+        if token.is_none()
+            && self.access.is_open
+            && is_direct(request)
+            && !self.store.has_admin().await.map_err(our_fault)?
+        {
             return Ok(Some(Caller::local()));
         }
-        self.access.see_to_an_admin(&self.store, |line| tracing::warn!("{line}")).await.map_err(our_fault)?;
-        let Some(secret) = cookie(&request.headers, SESSION_COOKIE) else { return Ok(None) };
+        // Another website's page must not be able to lock the server.
+        if request.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin") {
+            self.access.see_to_an_admin(&self.store, |line| tracing::warn!("{line}")).await.map_err(our_fault)?;
+        }
+        let Some(secret) = secret else { return Ok(None) };
         // Browsers name the origin of every request that can change anything, and the guard has checked it.
         if !request.method.is_safe() && !request.headers.contains_key(header::ORIGIN) {
             return Err(Refusal(

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::State;
@@ -24,10 +25,11 @@ use super::input::{self, SMALL_BYTES_MAX};
 use super::page::{notice, page};
 use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
 use crate::access::Caller;
-use crate::store::{self, secret_hash};
+use crate::store::{self, Frozen, secret_hash};
 
 pub const PREFIX: &str = "/s/";
 const DAYS_MAX: u32 = 3660;
+const WAIT_MAX: Duration = Duration::from_secs(20);
 const TEAMS_MAX: usize = 2000;
 const VISITS_A_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
 
@@ -80,7 +82,7 @@ async fn prepare(server: &Arc<Server>, body: Body) -> Result<(store::Shared, Str
             Subject::Report(query) => Subject::Report(input::query(&query)?.to_string()),
             Subject::Statement(query) => Subject::Statement(input::query(&query)?.to_string()),
         };
-        Ok((store::Shared { title, subject, expires, page: (!is_live).then(|| html.clone()) }, html))
+        Ok((store::Shared { title, subject, expires, page: (!is_live).then(|| Frozen::pack(&html)) }, html))
     };
     server.work(prepare).await
 }
@@ -91,10 +93,16 @@ async fn store_links(
     request: &HeaderMap,
     by: &Caller,
 ) -> Result<Vec<Link>, Refusal> {
-    let origin = request
-        .get(header::ORIGIN)
-        .and_then(|origin| origin.to_str().ok())
-        .map_or_else(|| format!("http://{}", host(request)), String::from);
+    let origin = request.get(header::ORIGIN).and_then(|origin| origin.to_str().ok()).map_or_else(
+        || {
+            format!(
+                "{}://{}",
+                if request.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https") { "https" } else { "http" },
+                host(request)
+            )
+        },
+        String::from,
+    );
     let base = server.access.public_url.as_ref().map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
     server.store.create_links(all, &format!("{base}{PREFIX}"), &by.name).await.map_err(our_fault)
 }
@@ -131,7 +139,7 @@ pub async fn create_for_teams(
             let document = document::statement(&all.head, own);
             let subject = Subject::Statement(Query { team: Some(own.team.clone()), ..form.clone() }.to_string());
             store::Shared {
-                page: Some(html(&document, &document.title, false, expires)),
+                page: Some(Frozen::pack(&html(&document, &document.title, false, expires))),
                 title: document.title,
                 subject,
                 expires,
@@ -168,8 +176,8 @@ pub async fn visit(State(server): Shared, uri: Uri) -> Response {
         tracing::warn!("a link cannot be shown: {cause}");
         notice(
             StatusCode::SERVICE_UNAVAILABLE,
-            "This cannot be shown just now",
-            "Try again later, or ask whoever sent the link for a new one.",
+            "There is nothing to show just now",
+            "There may be no figures for this period yet. Try again later, or ask whoever sent the link.",
         )
     })
 }
@@ -187,9 +195,10 @@ async fn open(server: &Arc<Server>, hash: String) -> Result<Response, Refusal> {
     }
     let store::Shared { title, subject, expires, page: frozen } = shared;
     let html = match frozen {
-        Some(frozen) => frozen,
+        Some(frozen) => frozen.unpack().map_err(our_fault)?,
         None => {
-            let turn = DRAWING.acquire().await.map_err(our_fault)?;
+            let turn =
+                tokio::time::timeout(WAIT_MAX, DRAWING.acquire()).await.map_err(our_fault)?.map_err(our_fault)?;
             server
                 .work(move |books, now| {
                     (document(books, &subject, now).map(|document| html(&document, &title, true, expires)), turn).0

@@ -53,7 +53,8 @@ pub fn router(server: Server) -> Router {
             route.handler.route_layer(from_fn_with_state((server.clone(), route.need), access::admit)),
         )
     };
-    routes::all()
+    let own_path = server.access.public_url.as_ref().map(|url| url.path().to_owned()).filter(|path| path != "/");
+    let router = routes::all()
         .into_iter()
         .fold(Router::new(), add)
         .method_not_allowed_fallback(async || wrong_method())
@@ -62,7 +63,12 @@ pub fn router(server: Server) -> Router {
         .layer(DefaultBodyLimit::disable())
         .fallback(elsewhere)
         .layer(from_fn_with_state(server.clone(), guard::guard))
-        .with_state(server)
+        .with_state(server);
+    // A proxy may or may not strip the path under which it shows the server.
+    match own_path {
+        Some(path) => Router::new().without_v07_checks().nest_service(&path, router.clone()).fallback_service(router),
+        None => router,
+    }
 }
 
 async fn elsewhere(method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {

@@ -2,7 +2,8 @@
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
 use slicebook_engine::office::{NewSavedReport, NewToken, Record, Role, SavedReport, Token};
 use slicebook_engine::report::Scope;
@@ -10,6 +11,7 @@ use slicebook_engine::report::Scope;
 use super::input::{self, SMALL_BYTES_MAX};
 use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
 use crate::access::Caller;
+use crate::store::{Principal, secret_hash};
 
 const SAVED_BY_ONE_MAX: usize = 500;
 const QUERY_BYTES_MAX: usize = 16 << 10;
@@ -21,11 +23,18 @@ pub async fn tokens(State(server): Shared) -> Result<Json<Vec<Token>>, Refusal> 
 pub async fn create_token(
     State(server): Shared,
     Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
     body: Body,
-) -> Result<Json<Token>, Refusal> {
+) -> Result<impl IntoResponse, Refusal> {
     let NewToken { name, role } = input::json(body, SMALL_BYTES_MAX).await?;
     let token = NewToken { name: input::name(&name)?.into(), role: role.checked().map_err(bad_request)? };
-    server.store.create_token(&token, &caller.name).await.map(Json).map_err(our_fault)
+    let token = server.store.create_token(&token, &caller.name).await.map_err(our_fault)?;
+    // From now on loopback needs a sign-in too, and the page must stay open to show the token.
+    let cookie = match token.secret.as_ref().filter(|_| caller.is_local() && token.role == Role::Admin) {
+        Some(secret) => Some(server.sign_in(&headers, &Principal::Token { hash: secret_hash(secret) }).await?),
+        None => None,
+    };
+    Ok((AppendHeaders(cookie), Json(token)))
 }
 
 pub async fn revoke_token(

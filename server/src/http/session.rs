@@ -1,5 +1,7 @@
 //! Signing in and out. A cookie holds only a random secret, which no script can read.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::State;
@@ -11,6 +13,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use slicebook_engine::office::{Identity, Role, Session};
 use slicebook_engine::report::Scope;
 use slicebook_engine::time::Second;
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::access::{scope_of, unknown_token};
@@ -26,6 +29,8 @@ const ATTEMPT_SECONDS: Second = 600;
 const TOKEN_BYTES_MAX: usize = 1024;
 /// A cookie holds 4 kB.
 const BACK_BYTES_MAX: usize = 2000;
+
+static ASKING: Semaphore = Semaphore::const_new(16);
 
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let pairs =
@@ -44,6 +49,28 @@ impl Server {
         let same_site = if name == ATTEMPT_COOKIE { "Lax" } else { "Strict" };
         let secure = if is_https { "; Secure" } else { "" };
         (header::SET_COOKIE, format!("{name}={value}; Max-Age={seconds}; HttpOnly; SameSite={same_site}{secure}"))
+    }
+
+    /// Begins a session, and gives the header that sets its cookie.
+    pub(super) async fn sign_in(
+        &self,
+        request: &HeaderMap,
+        principal: &Principal,
+    ) -> Result<(HeaderName, String), Refusal> {
+        let secret = self.store.begin_session(principal).await.map_err(our_fault)?;
+        Ok(self.set_cookie(request, SESSION_COOKIE, &secret, SESSION_SECONDS))
+    }
+
+    /// Anyone can cause these calls, so only a few run at once.
+    async fn ask_provider<T: Send + 'static>(
+        self: &Arc<Self>,
+        ask: impl FnOnce(&Provider) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let turn = ASKING
+            .try_acquire()
+            .map_err(|_| Refusal(StatusCode::TOO_MANY_REQUESTS, "many are signing in. Try again.".into()))?;
+        let server = self.clone();
+        spawn_blocking(move || (server.provider().map(ask), turn).0).await.map_err(our_fault)?
     }
 
     fn provider(&self) -> Result<&Provider, Refusal> {
@@ -67,8 +94,7 @@ pub async fn with_token(State(server): Shared, headers: HeaderMap, body: Body) -
     let body = to_bytes(body, TOKEN_BYTES_MAX).await.unwrap_or_default();
     let token = str::from_utf8(&body).unwrap_or_default().trim();
     scope_of(&server.holder_of(token).await?.ok_or_else(unknown_token)?)?;
-    let secret = server.store.begin_session(&Principal::Token { hash: secret_hash(token) }).await.map_err(our_fault)?;
-    Ok((StatusCode::NO_CONTENT, [server.set_cookie(&headers, SESSION_COOKIE, &secret, SESSION_SECONDS)]))
+    Ok((StatusCode::NO_CONTENT, [server.sign_in(&headers, &Principal::Token { hash: secret_hash(token) }).await?]))
 }
 
 pub async fn end(State(server): Shared, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
@@ -89,12 +115,8 @@ fn failed(status: StatusCode, error: &anyhow::Error) -> Response {
 }
 
 pub async fn begin(State(server): Shared, headers: HeaderMap, uri: Uri) -> Result<Response, Refusal> {
-    server.provider()?;
-    let (back, own) =
-        (parameter(&uri, "back").filter(|back| back.len() <= BACK_BYTES_MAX).unwrap_or_default(), server.clone());
-    let begun =
-        spawn_blocking(move || own.provider().map(|provider| provider.begin(back))).await.map_err(our_fault)??;
-    let (url, attempt) = match begun {
+    let back = parameter(&uri, "back").filter(|back| back.len() <= BACK_BYTES_MAX).unwrap_or_default();
+    let (url, attempt) = match server.ask_provider(|provider| provider.begin(back)).await? {
         Ok(begun) => begun,
         Err(error) => return Ok(failed(StatusCode::BAD_GATEWAY, &error)),
     };
@@ -117,11 +139,7 @@ pub async fn finish(State(server): Shared, headers: HeaderMap, uri: Uri) -> Resu
         ));
     };
     back.set_query(Some(attempt.back.trim_start_matches('?')).filter(|query| !query.is_empty()));
-    let own = server.clone();
-    let person = match spawn_blocking(move || own.provider().map(|provider| provider.finish(attempt, &state, &code)))
-        .await
-        .map_err(our_fault)??
-    {
+    let person = match server.ask_provider(move |provider| provider.finish(attempt, &state, &code)).await? {
         Ok(Principal::Person { groups, .. }) if provider.roles.of(&groups).is_none() => {
             return Ok(notice(
                 StatusCode::FORBIDDEN,
@@ -132,10 +150,6 @@ pub async fn finish(State(server): Shared, headers: HeaderMap, uri: Uri) -> Resu
         Ok(person) => person,
         Err(error) => return Ok(failed(StatusCode::BAD_REQUEST, &error)),
     };
-    let secret = server.store.begin_session(&person).await.map_err(our_fault)?;
-    let cookies = [
-        server.set_cookie(&headers, SESSION_COOKIE, &secret, SESSION_SECONDS),
-        server.set_cookie(&headers, ATTEMPT_COOKIE, "", 0),
-    ];
+    let cookies = [server.sign_in(&headers, &person).await?, server.set_cookie(&headers, ATTEMPT_COOKIE, "", 0)];
     Ok((AppendHeaders(cookies), Redirect::to(back.as_str())).into_response())
 }

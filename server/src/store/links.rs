@@ -13,7 +13,20 @@ pub struct Shared {
     pub subject: Subject,
     pub expires: Option<Second>,
     /// `None` while it is live.
-    pub page: Option<String>,
+    pub page: Option<Frozen>,
+}
+
+/// A page, compressed.
+pub struct Frozen(Vec<u8>);
+
+impl Frozen {
+    pub fn pack(html: &str) -> Frozen {
+        Frozen(zstd::encode_all(html.as_bytes(), 0).expect("memory takes any write"))
+    }
+
+    pub fn unpack(&self) -> Result<String> {
+        Ok(String::from_utf8(zstd::decode_all(&self.0[..])?)?)
+    }
 }
 
 type Listed = (String, String, String, i64, String, Option<i64>, i64);
@@ -37,7 +50,7 @@ impl Store {
     pub async fn create_links(&self, all: Vec<Shared>, base: &str, by: &str) -> Result<Vec<Link>> {
         let (mut transaction, mut links) = (self.begin_writing().await?, Vec::new());
         for Shared { title, subject, expires, page } in all {
-            let (secret, page) = (new_secret()?, page.map(|page| zstd::encode_all(page.as_bytes(), 0)).transpose()?);
+            let (secret, page) = (new_secret()?, page.map(|page| page.0));
             let row: Listed = (
                 secret_hash(&secret),
                 title,
@@ -75,8 +88,7 @@ impl Store {
             "SELECT title, subject, expires, page FROM links WHERE hash = $1 AND (expires IS NULL OR expires > $2)",
         );
         let shared = |(title, subject, expires, page): (String, String, Option<i64>, Option<Vec<u8>>)| {
-            let page = page.map(|page| anyhow::Ok(String::from_utf8(zstd::decode_all(&page[..])?)?)).transpose()?;
-            Ok(Shared { title, subject: serde_json::from_str(&subject)?, expires, page })
+            Ok(Shared { title, subject: serde_json::from_str(&subject)?, expires, page: page.map(Frozen) })
         };
         query.bind(hash).bind(crate::now()).fetch_optional(&self.pool).await?.map(shared).transpose()
     }

@@ -26,7 +26,7 @@ use sqlx::{Any, AnyPool, Transaction};
 pub use block::{Block, Packer};
 pub use deliveries::{Parcel, Verdict};
 pub use imports::Import;
-pub use links::Shared;
+pub use links::{Frozen, Shared};
 pub use location::Location;
 pub use secret::secret_hash;
 pub use terms::{Change, Decision};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use slicebook_engine::office::{NewToken, Token};
+use slicebook_engine::office::{NewToken, Role, Token};
 use slicebook_engine::text::Text;
 use slicebook_engine::time::{HOUR, Second, rfc3339};
 
@@ -48,6 +48,12 @@ impl Store {
     pub async fn token(&self, hash: &str) -> Result<Option<Token>> {
         let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens WHERE hash = $1").bind(hash);
         query.fetch_optional(&self.pool).await?.map(token).transpose()
+    }
+
+    pub async fn has_admin(&self) -> Result<bool> {
+        let query =
+            sqlx::query("SELECT hash FROM tokens WHERE role = $1 LIMIT 1").bind(serde_json::to_string(&Role::Admin)?);
+        Ok(query.fetch_optional(&self.pool).await?.is_some())
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>> {

@@ -99,7 +99,7 @@ pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
     let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
     let (facts, ledger) = (&books.facts, &books.ledger);
     let owner = books.owner_dimension();
-    let owner_of = |row: &Row| books.owners().of(row.holder).unwrap_or((NONE, 0));
+    let owner_of = |row: &Row| books.shown_owners().of(row.holder).unwrap_or((NONE, 0));
     let pod_of = |row: &Row| &facts.pods[ledger.holders[row.holder as usize].copy as usize];
 
     let mut standings = standings(inquiry);

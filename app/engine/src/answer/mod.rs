@@ -151,7 +151,9 @@ pub fn report_document(books: &Books, scope: &Scope, query: &Query, now: Second)
     let query = Query { rows: query.rows.or(Some(DOCUMENT_ROWS)), ..query.clone() };
     let inquiry = inquiry(books, &own, &query, now)?;
     let dashboard = dashboard::dashboard(&inquiry)?;
-    let csv = inquiry.report().ok().map(|report| report.to_csv());
+    // The sharer checks the page, so the CSV must name nothing that the page does not.
+    let shows_every_row = dashboard.breakdown.lines.iter().all(|line| matches!(line.kind, LineKind::Group(_)));
+    let csv = shows_every_row.then(|| inquiry.report().ok()).flatten().map(|report| report.to_csv());
     Ok(document::report(&dashboard, &query, csv, books.provenance == Provenance::Demo))
 }
 

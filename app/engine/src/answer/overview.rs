@@ -73,9 +73,9 @@ pub struct Ownership {
     /// They replace all others. With none, `usual` names the owners.
     pub rules: Vec<Rule>,
     #[serde(default)]
-    pub usual: Option<Dimension>,
+    pub usual: Option<Rule>,
 }
 
 pub fn ownership(books: &Books) -> Ownership {
-    Ownership { rules: books.terms().rules.to_vec(), usual: Some(usual_owner(books.label_keys())) }
+    Ownership { rules: books.terms().rules.to_vec(), usual: Some(books.usual_rule()) }
 }

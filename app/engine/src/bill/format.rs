@@ -2,7 +2,7 @@
 
 use rust_decimal::Decimal;
 
-use super::{BillError, instance};
+use super::{BillError, LeftOut, instance};
 use crate::gpu::squash;
 use crate::sheet::{self, CellError, Habits};
 use crate::text::Text;
@@ -27,6 +27,12 @@ pub(super) enum Field {
     ResourceName,
     Service,
     CommitmentStatus,
+    Class,
+    List,
+    UnusedFee,
+    UnusedUpfront,
+    Committed,
+    CommitmentUsed,
     Parent,
 }
 
@@ -51,6 +57,12 @@ const HEADINGS: [[(&str, bool); 2]; FIELDS] = [
     [("ResourceName", false), ("", false)],
     [("ServiceCategory", false), ("", false)],
     [("CommitmentDiscountStatus", false), ("", false)],
+    [("ChargeClass", false), ("", false)],
+    [("ListCost", false), ("", false)],
+    [("", false), ("reservation_unused_recurring_fee", false)],
+    [("", false), ("reservation_unused_amortized_upfront_fee_for_billing_period", false)],
+    [("", false), ("savings_plan_total_commitment_to_date", false)],
+    [("", false), ("savings_plan_used_commitment", false)],
     [("", false), ("split_line_item_parent_resource_id", false)],
 ];
 
@@ -100,6 +112,15 @@ impl Header {
     }
 }
 
+pub(super) enum Meaning {
+    /// An instance's hours, and their amortised cost.
+    Hours(Text, Decimal),
+    /// An instance's hours that the bill shows as free, and their list cost.
+    Covered(Text, Decimal),
+    LeftOut(LeftOut, Decimal),
+    Other,
+}
+
 pub(super) struct Line<'a> {
     header: &'a Header,
     cells: [&'a str; FIELDS],
@@ -137,7 +158,9 @@ impl<'a> Line<'a> {
         };
         let text = Some(self.text(field)).filter(|text| !text.is_empty());
         match text.map(read).transpose().map_err(|error: CellError| self.fault(field, error))? {
-            Some(amount) if amount.abs() > 100_000_000.into() => Err(self.fault(field, "it is above 100 million.")),
+            Some(amount) if amount.abs() > 100_000_000_000_u64.into() => {
+                Err(self.fault(field, "it is above 100 billion."))
+            }
             amount => Ok(amount),
         }
     }
@@ -151,21 +174,47 @@ impl<'a> Line<'a> {
         Ok(self.net(Field::NetInvoiced, Field::Invoiced)?.unwrap_or_default())
     }
 
-    /// The instance and the amortised cost, if it is for an instance's hours.
-    pub fn instance_hours(&self) -> Result<Option<(Text, Decimal)>, String> {
-        let usage = self.text(Field::Usage).to_ascii_lowercase();
+    pub fn meaning(&self) -> Result<Meaning, String> {
+        if let Some(cost) = self.unused()? {
+            return Ok(Meaning::LeftOut(LeftOut::Unused, cost));
+        }
+        let has = |field, part: &str| {
+            self.text(field).as_bytes().windows(part.len()).any(|each| each.eq_ignore_ascii_case(part.as_bytes()))
+        };
         let is_for_hours = match self.header.format {
             Format::Focus => {
-                (usage.contains("hour") || usage == "hrs")
-                    && (self.is(Field::Service, "compute") || self.is(Field::Service, ""))
-                    && !self.is(Field::CommitmentStatus, "unused")
+                let is_unitless_correction = self.is(Field::Usage, "") && self.is(Field::Class, "Correction");
+                (has(Field::Usage, "hour") || self.is(Field::Usage, "hrs") || is_unitless_correction)
+                    && (has(Field::Service, "compute") || self.is(Field::Service, ""))
             }
-            Format::UsageReport => INSTANCE_USAGE.iter().any(|kind| usage.contains(kind)) && self.is(Field::Parent, ""),
+            Format::UsageReport => {
+                INSTANCE_USAGE.iter().any(|kind| has(Field::Usage, kind)) && self.is(Field::Parent, "")
+            }
         };
-        let instance =
-            is_for_hours.then(|| instance::of_resource(self.text(Field::Resource), self.text(Field::ResourceName)));
-        let Some(instance) = instance.flatten() else { return Ok(None) };
-        Ok(self.amortised()?.map(|cost| (instance, cost)))
+        let is_credit = ["Credit", "Refund", "Adjustment"].iter().any(|kind| self.is(Field::Kind, kind));
+        let instance = (is_for_hours || is_credit)
+            .then(|| instance::of_resource(self.text(Field::Resource), self.text(Field::ResourceName)));
+        let Some(instance) = instance.flatten() else { return Ok(Meaning::Other) };
+        if is_credit {
+            return Ok(Meaning::LeftOut(LeftOut::Credited, self.invoiced()?));
+        }
+        Ok(match (self.amortised()?, self.amount(Field::List)?.unwrap_or_default()) {
+            (Some(cost), list) if cost.abs() * Decimal::ONE_HUNDRED < list => Meaning::Covered(instance, list),
+            (Some(cost), _) => Meaning::Hours(instance, cost),
+            (None, _) => Meaning::Other,
+        })
+    }
+
+    /// The cost of a commitment or a reservation that nothing used.
+    fn unused(&self) -> Result<Option<Decimal>, String> {
+        let amount = |field| self.amount(field).map(Option::unwrap_or_default);
+        Ok(Some(match self.text(Field::Kind) {
+            _ if self.is(Field::CommitmentStatus, "unused") => amount(Field::Effective)?,
+            "RIFee" => amount(Field::UnusedFee)? + amount(Field::UnusedUpfront)?,
+            "SavingsPlanRecurringFee" => amount(Field::Committed)? - amount(Field::CommitmentUsed)?,
+            _ if self.text(Field::Usage).contains("UnusedBox") => self.amortised()?.unwrap_or_default(),
+            _ => return Ok(None),
+        }))
     }
 
     fn amortised(&self) -> Result<Option<Decimal>, String> {

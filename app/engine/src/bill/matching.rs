@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use rust_decimal::Decimal;
 
-use super::{Bill, COST_SCALE, Run, instance};
+use super::{Bill, COST_SCALE, Run, decimal, instance};
 use crate::ledger::{Ledger, Site};
 use crate::text::Text;
 use crate::time::{HOUR, Second, Span};
@@ -70,39 +70,38 @@ impl<'a> Matching<'a> {
 
     pub fn spread(&self, resource: &Resource) -> Spread {
         let sites: Vec<&Site> = resource.sites.iter().map(|&index| &self.ledger.sites[index]).collect();
-        let (mut spread, known_until) = (Spread::default(), self.known_until(&sites));
-        let mut changes: Vec<(Second, i128)> = Vec::new();
+        let (mut spread, (known_until, still_running)) = (Spread::default(), self.open_end(&sites));
+        // The change in the hourly cost, and in the number of lines that have a cost.
+        let mut changes: Vec<(Second, i128, i32)> = Vec::new();
         for &run in &resource.runs {
             if node_seconds(&sites, run.span()) == 0 {
-                spread.unmatched.push((run.span(), Decimal::new(run.3, COST_SCALE) * Decimal::from(run.2)));
+                spread.unmatched.push((run.span(), decimal(run.3) * Decimal::from(run.2)));
                 continue;
             }
             for (line, cost) in run.lines() {
                 let known = Span::new(line.start, line.end.min(known_until).max(line.start));
                 let seconds = i128::from(node_seconds(&sites, known));
-                let taken = if seconds == 0 {
-                    0
-                } else {
-                    i128::from(cost) * i128::from(known.seconds()) / i128::from(line.seconds())
-                };
-                if taken != cost.into() {
+                let unknown = i128::from(still_running * (line.end - known.end));
+                let taken = (cost * seconds).checked_div(seconds + unknown).unwrap_or(0);
+                if taken != cost {
                     let rest = if seconds == 0 { line } else { Span::new(known.end, line.end) };
-                    spread.unmatched.push((rest, Decimal::new(cost - taken as i64, COST_SCALE)));
+                    spread.unmatched.push((rest, decimal(cost - taken)));
                 }
-                if let Some(hourly) = (taken * i128::from(HOUR) * 10_i128.pow(FINER_SCALE)).checked_div(seconds) {
-                    changes.extend([(known.start, hourly), (known.end, -hourly)]);
+                if taken != 0 {
+                    let hourly = taken * i128::from(HOUR) * 10_i128.pow(FINER_SCALE) / seconds;
+                    changes.extend([(known.start, hourly, 1), (known.end, -hourly, -1)]);
                 }
             }
         }
         changes.sort_unstable();
-        let mut level = 0;
+        let (mut level, mut lines) = (0, 0);
         for pair in changes.windows(2) {
-            level += pair[0].1;
+            (level, lines) = (level + pair[0].1, lines + pair[0].2);
             let span = Span::new(pair[0].0, pair[1].0);
             let hourly = Decimal::try_from_i128_with_scale(level, COST_SCALE + FINER_SCALE).unwrap_or_default();
             match spread.hourly.last_mut() {
-                // Hours that the bill shows as free were paid for elsewhere, and keep their price.
-                _ if span.seconds() == 0 || level == 0 => {}
+                // Hours that the bill shows as free were paid for elsewhere, and keep their price. Those that a later bill reverses are free.
+                _ if span.seconds() == 0 || lines == 0 => {}
                 _ if !(0..HOURLY_MAX).contains(&level) => {
                     spread
                         .unmatched
@@ -116,11 +115,13 @@ impl<'a> Matching<'a> {
     }
 
     /// Where the data ends while a node still runs, the rest of a line is for time that is not known yet.
-    fn known_until(&self, sites: &[&Site]) -> Second {
+    /// Gives that end, and the number of such nodes.
+    fn open_end(&self, sites: &[&Site]) -> (Second, i64) {
         let open_end = |site: &&Site| {
             let data_end = self.ledger.coverage[&site.machine.cluster].last()?.end;
             (site.span.end >= data_end && site.node.meta.gone().is_none()).then_some(site.span.end)
         };
-        sites.iter().filter_map(open_end).max().unwrap_or(Second::MAX)
+        let ends = || sites.iter().filter_map(open_end);
+        (ends().max().unwrap_or(Second::MAX), ends().count() as i64)
     }
 }

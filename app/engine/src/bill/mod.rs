@@ -14,7 +14,7 @@ pub use format::Header;
 pub(crate) use matching::Matching;
 pub use reader::{BillError, BillReader};
 
-use crate::text::Text;
+use crate::text::{Text, named_enum};
 use crate::time::{Second, Span};
 
 /// Costs are counted in ten-billionths of the currency, as rates are.
@@ -29,20 +29,43 @@ pub struct Bill {
     /// Of all its lines, whatever they are for.
     pub lines: u64,
     pub invoiced: Decimal,
+    /// What GPUs may have cost, but no node's hours can take.
+    pub(crate) left_out: BTreeMap<LeftOut, Decimal>,
     /// Each instance's amortised costs, in order of time.
     instances: BTreeMap<Text, Vec<Run>>,
 }
 
+named_enum! {
+    LeftOut { Unused = "unused", Credited = "credited", PaidElsewhere = "paid_elsewhere" }
+}
+
+impl LeftOut {
+    /// Its title, and why no node takes it.
+    pub(crate) fn words(self) -> [&'static str; 2] {
+        match self {
+            LeftOut::Unused => ["Unused commitments", "Reserved or committed, and used by no instance"],
+            LeftOut::Credited => ["Credits and refunds", "They name an instance, but are not for its hours"],
+            LeftOut::PaidElsewhere => {
+                ["Hours paid for elsewhere", "Most of their cost is missing here, so they keep their price"]
+            }
+        }
+    }
+}
+
+fn decimal(cost: i128) -> Decimal {
+    Decimal::from_i128_with_scale(cost, COST_SCALE)
+}
+
 /// Lines of equal length and cost that follow each other: the first one's start, its seconds, their number, and the cost of each.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Run(u32, u32, u32, i64);
+struct Run(u32, u32, u32, i128);
 
 impl Run {
     fn span(self) -> Span {
         Span::new(self.0.into(), i64::from(self.0) + i64::from(self.1) * i64::from(self.2))
     }
 
-    fn lines(self) -> impl Iterator<Item = (Span, i64)> {
+    fn lines(self) -> impl Iterator<Item = (Span, i128)> {
         let (length, span) = (i64::from(self.1), self.span());
         (span.start..span.end).step_by(length as usize).map(move |start| (Span::new(start, start + length), self.3))
     }
@@ -51,6 +74,13 @@ impl Run {
 impl Bill {
     pub fn instance_count(&self) -> usize {
         self.instances.len()
+    }
+
+    /// An instance for whose same hours both have lines.
+    pub fn overlap(&self, other: &Bill) -> Option<&Text> {
+        let hull = |runs: &[Run]| runs.iter().map(|run| run.span()).reduce(Span::hull);
+        let overlaps = |(name, runs): &(&Text, &Vec<Run>)| hull(runs)?.overlap(hull(other.instances.get(*name)?)?);
+        self.instances.iter().find(|each| overlaps(each).is_some()).map(|(name, _)| name)
     }
 
     /// From its first instance-hour to its last.

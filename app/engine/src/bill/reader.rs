@@ -8,13 +8,13 @@ use foldhash::HashMap;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
-use super::format::{Field, Header, Line, all_headings};
-use super::{Bill, COST_SCALE, Run};
+use super::format::{Field, Header, Line, Meaning, all_headings};
+use super::{Bill, COST_SCALE, LeftOut, Run, decimal};
 use crate::sheet::{self, Habits};
 use crate::text::{Text, excerpt, thousands};
 use crate::time::{DAY, Second};
 
-/// About 320 MB of memory: a month of 27,000 instances by the hour.
+/// About 640 MB of memory: a month of 27,000 instances by the hour.
 const INSTANCE_LINES_MAX: usize = 20_000_000;
 const INSTANCES_MAX: usize = 2_000_000;
 const BILLS_MAX: usize = 1000;
@@ -36,6 +36,10 @@ pub enum BillError {
     Damaged(String),
     #[error("the bill has no line for an instance's hours. Export it with resource ids.")]
     NoInstances,
+    #[error(
+        "part {0} repeats the lines of an earlier one, which would be counted twice. Give each part once, from one version of the bill."
+    )]
+    RepeatedPart(u32),
 }
 
 #[derive(Default)]
@@ -43,8 +47,18 @@ struct Gathered {
     currency: Text,
     lines: u64,
     invoiced: Decimal,
-    /// Each line's start, end and cost.
-    instances: HashMap<Text, Vec<(u32, u32, i64)>>,
+    left_out: BTreeMap<LeftOut, Decimal>,
+    instances: HashMap<Text, Vec<Entry>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    start: u32,
+    end: u32,
+    /// Then `cost` is its list cost.
+    is_covered: bool,
+    cost: i128,
+    part: u32,
 }
 
 #[derive(Default)]
@@ -54,6 +68,7 @@ pub struct BillReader {
     times: HashMap<Text, Second>,
     instance_lines: usize,
     instances: usize,
+    parts: u32,
 }
 
 /// Fails once it has given more than a line may hold. An open quote would otherwise take in the whole file.
@@ -71,6 +86,11 @@ impl<R: Read> Read for Rationed<R> {
 }
 
 impl BillReader {
+    /// Call it before each file.
+    pub fn begin_part(&mut self) {
+        self.parts += 1;
+    }
+
     pub fn read_csv(&mut self, source: impl Read) -> Result<(), BillError> {
         let damaged = |error: &dyn std::fmt::Display| BillError::Damaged(error.to_string());
         let (mut text, mut head) =
@@ -128,7 +148,8 @@ impl BillReader {
         if let Some(&time) = self.times.get(text) {
             return Ok(time);
         }
-        let time = sheet::instant(text, line.habits).map_err(|error| line.fault(field, error))?;
+        let time =
+            sheet::instant(text.trim_end_matches(" UTC"), line.habits).map_err(|error| line.fault(field, error))?;
         if self.times.len() < TIMES_KEPT_MAX {
             self.times.insert(text.into(), time);
         }
@@ -143,10 +164,10 @@ impl BillReader {
         if !(1..=NAME_BYTES_MAX).contains(&account.len()) {
             return Err(line.fault(Field::Account, "it must have 1 to 512 bytes."));
         }
-        let (period, hours) = (self.time(line, Field::Period)?, line.instance_hours()?);
-        let span = match hours {
-            Some(_) => [self.time(line, Field::Start)?, self.time(line, Field::End)?],
-            None => [0, 1],
+        let (period, meaning) = (self.time(line, Field::Period)?, line.meaning()?);
+        let span = match meaning {
+            Meaning::Hours(..) | Meaning::Covered(..) => [self.time(line, Field::Start)?, self.time(line, Field::End)?],
+            Meaning::LeftOut(..) | Meaning::Other => [0, 1],
         };
         if !(1..=366 * DAY).contains(&(span[1] - span[0])) {
             return Err(line.fault(Field::End, "it must be after the start, by at most a year."));
@@ -161,12 +182,18 @@ impl BillReader {
             );
         }
         (bill.lines, bill.invoiced) = (bill.lines + 1, bill.invoiced + line.invoiced()?);
-        if let Some((instance, cost)) = hours.filter(|(instance, _)| instance.len() <= NAME_BYTES_MAX) {
-            let cost = (cost * Decimal::from(10_i64.pow(COST_SCALE))).round().to_i64().expect("amounts are limited");
-            let lines = bill.instances.entry(instance).or_default();
-            self.instances += usize::from(lines.is_empty());
-            self.instance_lines += 1;
-            lines.push((span[0] as u32, span[1] as u32, cost));
+        let is_covered = matches!(meaning, Meaning::Covered(..));
+        match meaning {
+            Meaning::Hours(instance, cost) | Meaning::Covered(instance, cost) if instance.len() <= NAME_BYTES_MAX => {
+                let cost =
+                    (cost * Decimal::from(10_i64.pow(COST_SCALE))).round().to_i128().expect("amounts are limited");
+                let lines = bill.instances.entry(instance).or_default();
+                self.instances += usize::from(lines.is_empty());
+                self.instance_lines += 1;
+                lines.push(Entry { start: span[0] as u32, end: span[1] as u32, is_covered, cost, part: self.parts });
+            }
+            Meaning::LeftOut(why, cost) => *bill.left_out.entry(why).or_default() += cost,
+            _ => {}
         }
         let limits = [
             (self.instance_lines, INSTANCE_LINES_MAX, "lines for instances' hours"),
@@ -181,23 +208,44 @@ impl BillReader {
         })
     }
 
-    pub fn finish(self) -> Result<Vec<Bill>, BillError> {
-        let bill = |((account, period_start), Gathered { currency, lines, invoiced, instances })| {
-            let instances = instances.into_iter().map(|(instance, lines)| (instance, runs(lines))).collect();
-            Bill { account, period_start, currency, lines, invoiced: invoiced.normalize(), instances }
+    pub fn finish(mut self) -> Result<Vec<Bill>, BillError> {
+        // Two lines can be alike by chance, but not most of a part's.
+        let mut balance: BTreeMap<u32, i64> = BTreeMap::new();
+        for lines in self.bills.values_mut().flat_map(|bill| bill.instances.values_mut()) {
+            lines.sort_unstable();
+            for alike in lines
+                .chunk_by(|a, b| (a.start, a.end, a.cost) == (b.start, b.end, b.cost))
+                .filter(|alike| alike[0].cost != 0)
+            {
+                alike.iter().for_each(|line| {
+                    *balance.entry(line.part).or_default() += if line.part == alike[0].part { -1 } else { 1 }
+                });
+            }
+        }
+        if let Some((&part, _)) = balance.iter().find(|&(_, &repeats)| repeats > 0) {
+            return Err(BillError::RepeatedPart(part));
+        }
+        let bill = |((account, period_start), Gathered { currency, lines, invoiced, mut left_out, instances })| {
+            let instances =
+                instances.into_iter().map(|(instance, lines)| (instance, runs(&lines, &mut left_out))).collect();
+            left_out.retain(|_, cost: &mut Decimal| !cost.is_zero());
+            Bill { account, period_start, currency, lines, invoiced: invoiced.normalize(), left_out, instances }
         };
         if self.instances == 0 { Err(BillError::NoInstances) } else { Ok(self.bills.into_iter().map(bill).collect()) }
     }
 }
 
-fn runs(mut lines: Vec<(u32, u32, i64)>) -> Vec<Run> {
-    lines.sort_unstable();
+fn runs(lines: &[Entry], left_out: &mut BTreeMap<LeftOut, Decimal>) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
-    // A Savings Plan may cover a part of an hour, which then has two lines.
-    for same in lines.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-        let (start, length, cost) =
-            (same[0].0, same[0].1 - same[0].0, same.iter().map(|line| line.2).fold(0, i64::saturating_add));
+    // An hour has several lines where its parts are billed apart, or a Savings Plan covers only some of it.
+    for same in lines.chunk_by(|a, b| (a.start, a.end) == (b.start, b.end)) {
+        let [cost, covered] = [false, true].map(|is_covered| {
+            same.iter().filter(|line| line.is_covered == is_covered).map(|line| line.cost).sum::<i128>()
+        });
+        let (start, length) = (same[0].start, same[0].end - same[0].start);
         match runs.last_mut() {
+            // Its cores alone, with the GPU under a commitment that is billed elsewhere, would make it nearly free.
+            _ if covered > cost.abs() => *left_out.entry(LeftOut::PaidElsewhere).or_default() += decimal(cost),
             Some(last) if (last.span().end, last.1, last.3) == (start.into(), length, cost) => last.2 += 1,
             _ => runs.push(Run(start, length, 1, cost)),
         }

@@ -8,10 +8,9 @@ use crate::statement::{MonthHead, Statement, StatementRow, Subtotal};
 use crate::text::{as_spreadsheet_text, to_csv};
 
 pub fn statement(head: &MonthHead, own: &Statement) -> Document {
-    let state = head.closed.as_ref().map_or("Not closed yet".into(), |closed| format!("Closed on {closed}"));
     Document {
         title: format!("{}: GPU statement for {}", own.title, head.title),
-        subtitle: format!("{} ({}) · {state} · In {}", head.title, head.tz, head.currency),
+        subtitle: format!("{} ({}) · {} · In {}", head.title, head.tz, head.state, head.currency),
         is_synthetic: head.synthetic,
         body: body(head, own),
         csv: Some(csv(head, own)),

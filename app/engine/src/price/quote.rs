@@ -185,6 +185,11 @@ impl Matches<'_> {
         })
     }
 
+    /// In the books' currency.
+    pub fn list_hourly(&self, cards: Share, time: Second) -> Option<Decimal> {
+        Some(self.list_price(self.machine.region.as_deref()?, cards)?.usd_hourly * self.prices.rate_of(USD, time)?)
+    }
+
     fn list_price(&self, region: &str, cards: Share) -> Option<ListPrice> {
         self.machine.listed()?.price(region, self.machine.capacity_type, self.machine.known_model(), cards)
     }

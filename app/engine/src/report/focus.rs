@@ -10,9 +10,9 @@ use super::tally::CELLS_MAX;
 use super::{Bin, Inquiry, ReportError};
 use crate::books::Provenance;
 use crate::ledger::Site;
-use crate::price::Curve;
+use crate::price::{Curve, Pricer};
 use crate::text::{as_spreadsheet_text, to_csv};
-use crate::time::{Span, rfc3339};
+use crate::time::{HOUR, Span, rfc3339};
 use crate::units::{Category, Figures, IdleReason, round_parts, round_parts_to};
 
 const METHOD: &str = "slicebook-device-share-v1";
@@ -20,7 +20,7 @@ const UNIT: &str = "GPU-Hours";
 const DECIMALS: u32 = 9;
 const PER_UNIT: u128 = 10_u128.pow(DECIMALS);
 
-const HEADER: [&str; 40] = [
+const HEADER: [&str; 41] = [
     "BilledCost",
     "EffectiveCost",
     "ContractedCost",
@@ -60,7 +60,8 @@ const HEADER: [&str; 40] = [
     "ResourceName",
     "ResourceType",
     "RegionId",
-"InvoiceId",
+    "InvoiceId",
+    "Tags",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,6 +86,7 @@ impl Inquiry<'_> {
         let (marks, bins) =
             (Marks::new(self.books, &self.filter, &[], None)?, self.period.bins(self.query.bin.unwrap_or(Bin::Day))?);
         let (mut verdicts, mut count, mut text) = (Verdicts::default(), 0, to_csv([HEADER]));
+        let pricer = Pricer::new(self.books.prices());
         for (index, site, curve) in self.books.sites_in(self.period.window) {
             for span in bins.iter().filter_map(|bin| bin.overlap(self.period.window)?.overlap(site.span)) {
                 let parts = self.takers(&marks, &mut verdicts, (index, site, curve), span);
@@ -100,7 +102,12 @@ impl Inquiry<'_> {
                         "there would be more than a million rows. Choose a longer bin or a shorter period.".into(),
                     );
                 }
-                text += &self.focus_rows(site, span, &parts);
+                text += &self.focus_rows(
+                    site,
+                    span,
+                    pricer.matching(&site.machine).list_hourly(site.supply.cards, span.start),
+                    &parts,
+                );
             }
         }
         Ok(text)
@@ -148,7 +155,13 @@ impl Inquiry<'_> {
             .collect()
     }
 
-    fn focus_rows(&self, site: &Site, span: Span, parts: &[(Taker, bool, Figures)]) -> String {
+    fn focus_rows(
+        &self,
+        site: &Site,
+        span: Span,
+        list_hourly: Option<Decimal>,
+        parts: &[(Taker, bool, Figures)],
+    ) -> String {
         let column = |of: fn(&Figures) -> u128| parts.iter().map(|part| of(&part.2)).collect::<Vec<_>>();
         let costs = round_parts(&column(|figures| figures.cost), Figures::CURRENCY_UNIT / PER_UNIT);
         let hours = round_parts(&column(|figures| figures.gpu_time * 1000), Figures::GPU_HOUR * 1000 / PER_UNIT);
@@ -162,7 +175,10 @@ impl Inquiry<'_> {
             let details = format!(
                 r#"{{"Elements":[{{"AllocatedRatio":{ratio},"UsageUnit":"{UNIT}","UsageQuantity":{hours}}}]}}"#
             );
-            let amounts = [&cost, &cost, &cost, &cost, &hours, UNIT, &hours, UNIT, METHOD, &details].map(String::from);
+            let list = list_hourly
+                .map(|hourly| hourly * Decimal::from(span.seconds()) / Decimal::from(HOUR) * decimal(ratios[place]));
+            let list = list.map_or(cost.clone(), |list| format!("{:.9}", list.round_dp(DECIMALS)));
+            let amounts = [&cost, &cost, &cost, &list, &hours, UNIT, &hours, UNIT, METHOD, &details].map(String::from);
             let names = self.taker_cells(taker).map(|cell| as_spreadsheet_text(&cell).into_owned());
             amounts.into_iter().chain(names).chain(charge.clone())
         };
@@ -188,7 +204,7 @@ impl Inquiry<'_> {
     }
 
     /// What all the rows of one charge share.
-    fn charge_cells(&self, site: &Site, span: Span) -> [String; 24] {
+    fn charge_cells(&self, site: &Site, span: Span) -> [String; 25] {
         let (machine, month) = (&site.machine, self.period.bin_at(Bin::Month, span.start));
         let id = site
             .node
@@ -228,7 +244,8 @@ impl Inquiry<'_> {
             &machine.node,
             "Node",
             machine.region.as_deref().unwrap_or_default(),
-"",
+            "",
+            "",
         ]
         .map(|cell: &str| as_spreadsheet_text(cell).into_owned())
     }

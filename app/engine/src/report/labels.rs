@@ -14,10 +14,13 @@ pub fn only_gpus() -> Filter {
     Filter::is(Dimension::Category, Category::Gpu.name())
 }
 
+pub fn is_team_key(key: &str) -> bool {
+    key.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("team"))
+}
+
 /// The team label where there is one, else the namespace.
 pub fn usual_owner(keys: &[Text]) -> Dimension {
-    let is_team = |key: &&Text| key.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("team"));
-    keys.iter().find(is_team).cloned().map_or(Dimension::Namespace, Dimension::Label)
+    keys.iter().find(|key| is_team_key(key)).cloned().map_or(Dimension::Namespace, Dimension::Label)
 }
 
 impl Books {

@@ -1,12 +1,13 @@
-//! Who owns each pod: by the ownership rules or, without any, by its team label or else its namespace.
+//! Who owns each pod: by the ownership rules or, without any, by its team label.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use super::labels::usual_owner;
+use super::labels::{is_team_key, usual_owner};
 use super::marks::Marks;
 use super::{Dimension, Filter};
 use crate::books::Books;
@@ -64,9 +65,23 @@ pub fn check_rules(rules: &[Rule]) -> Result<(), String> {
 
 impl Books {
     pub(crate) fn owners(&self) -> &Owners {
-        self.owners.get_or_init(|| {
-            Arc::new(if self.terms().rules.is_empty() { self.usual_owners() } else { self.owners_by_rule() })
-        })
+        self.owners[0].get_or_init(|| Arc::new(self.owners_by_rule()))
+    }
+
+    /// The values of [`Books::owner_dimension`].
+    pub(crate) fn shown_owners(&self) -> &Owners {
+        if self.terms().rules.is_empty() {
+            self.owners[1].get_or_init(|| Arc::new(self.usual_owners()))
+        } else {
+            self.owners()
+        }
+    }
+
+    /// What holds without rules. Access and closed months rest on it, so no pod's labels may change another's owner.
+    pub(crate) fn usual_rule(&self) -> Rule {
+        let others: BTreeSet<&str> = self.facts.label_keys().filter(|&key| key != "team" && is_team_key(key)).collect();
+        let keys = ["team"].into_iter().chain(others).take(FIRST_OF_MAX);
+        Rule { first_of: keys.map(|key| format!("label:{key}").into()).collect(), ..Rule::default() }
     }
 
     /// What a page groups by to show owners.
@@ -84,7 +99,9 @@ impl Books {
     }
 
     fn owners_by_rule(&self) -> Owners {
-        let rules: Vec<Compiled> = self.terms().rules.iter().filter_map(|rule| compile(rule).ok()).collect();
+        let usual = self.terms().rules.is_empty().then(|| self.usual_rule());
+        let rules: Vec<Compiled> =
+            self.terms().rules.iter().chain(&usual).filter_map(|rule| compile(rule).ok()).collect();
         let (mut codes, mut names) = (vec![0; self.ledger.holders.len()], IndexSet::<&str, RandomState>::default());
         // One pass judges as many rules as a mark has bits for.
         let mut rest = &rules[..];

@@ -117,40 +117,54 @@ fn change(now: &Account, before: &Account) -> [i64; 4] {
 }
 
 /// By how much each team's charge for a closed month would differ today.
-pub fn since_closing(books: &Books, closed: &Month, now: Second) -> Result<BTreeMap<Text, i64>, ReportError> {
-    let (query, mut changes) = (closed.query.parse()?, BTreeMap::new());
-    if closed.currency == books.prices().currency() {
-        let inquiry = Inquiry::new(books, &Scope::Everything, &query, now)?;
-        let today = totals(&inquiry, inquiry.period.window, &Money::of(&closed.currency))?;
-        changes.extend(today.into_iter().map(|(team, (account, _))| (team, account.total().coins)));
-        closed
-            .accounts
-            .iter()
-            .for_each(|account| *changes.entry(account.team.clone()).or_default() -= account.total().coins);
+/// `None` if that is unknown: hours that have lost their price must not be refunded.
+pub fn since_closing(books: &Books, closed: &Month, now: Second) -> Result<Option<BTreeMap<Text, i64>>, ReportError> {
+    let query = closed.query.parse()?;
+    let inquiry = Inquiry::new(books, &Scope::Everything, &query, now)?;
+    let today = totals(&inquiry, inquiry.period.window, &Money::of(&closed.currency))?;
+    let signed =
+        today.values().map(|(account, _)| (account, 1)).chain(closed.accounts.iter().map(|account| (account, -1)));
+    let (mut changes, mut newly_unpriced) = (BTreeMap::new(), 0);
+    for (account, sign) in signed {
+        *changes.entry(account.team.clone()).or_default() += sign * account.total().coins;
+        newly_unpriced += sign * account.total().unpriced_hours;
     }
     changes.retain(|_, coins| *coins != 0);
-    Ok(changes)
+    Ok((closed.currency == books.prices().currency() && newly_unpriced <= 0).then_some(changes))
 }
 
-/// Adds what has changed in closed months, less what later ones have settled of it.
-fn carry(inquiry: &Inquiry, earlier: &[Month], totals: &mut Totals) -> Result<(), ReportError> {
+/// What has changed in a closed month, less what later ones have settled of it.
+pub fn unsettled(books: &Books, closed: &Month, now: Second) -> Result<Option<BTreeMap<Text, i64>>, ReportError> {
+    let Some(mut open) = since_closing(books, closed, now)? else { return Ok(None) };
+    for account in books.terms().closed.iter().flat_map(|later| &later.accounts) {
+        let settled = account.adjustments.iter().filter(|(month, _)| *month == closed.name);
+        settled.for_each(|(_, coins)| *open.entry(account.team.clone()).or_default() -= coins);
+    }
+    open.retain(|_, coins| *coins != 0);
+    Ok(Some(open))
+}
+
+/// Whether a closed month's teams are those of a query.
+pub fn is_alike(closed: &Month, query: &Query) -> bool {
+    closed
+        .query
+        .parse()
+        .is_ok_and(|form: Query| (form.group_by.first(), &form.filter) == (query.group_by.first(), &query.filter))
+}
+
+/// Adds the adjustments, and returns the months whose changes cannot be carried.
+fn carry<'a>(inquiry: &Inquiry, earlier: &'a [Month], totals: &mut Totals) -> Result<Vec<&'a str>, ReportError> {
+    let mut held_back = Vec::new();
     for closed in &earlier[earlier.len().saturating_sub(CARRIED_MONTHS_MAX)..] {
-        let form: Query = closed.query.parse()?;
-        if (form.group_by.first(), &form.filter) != (inquiry.query.group_by.first(), &inquiry.query.filter) {
-            continue;
-        }
-        let mut open = since_closing(inquiry.books, closed, inquiry.now)?;
-        let settling =
-            inquiry.books.terms().closed.iter().filter(|later| later.currency == inquiry.books.prices().currency());
-        for account in settling.flat_map(|later| &later.accounts) {
-            let settled = account.adjustments.iter().filter(|(month, _)| *month == closed.name);
-            settled.for_each(|(_, coins)| *open.entry(account.team.clone()).or_default() -= coins);
-        }
-        for (team, coins) in open.into_iter().filter(|&(_, coins)| coins != 0) {
-            account_of(totals, &team).adjustments.push((closed.name.clone(), coins));
+        match unsettled(inquiry.books, closed, inquiry.now)? {
+            Some(open) if open.is_empty() || is_alike(closed, inquiry.query) => {
+                open.into_iter()
+                    .for_each(|(team, coins)| account_of(totals, &team).adjustments.push((closed.name.clone(), coins)));
+            }
+            _ => held_back.push(closed.name.as_str()),
         }
     }
-    Ok(())
+    Ok(held_back)
 }
 
 fn account_of<'a>(totals: &'a mut Totals, team: &Text) -> &'a mut Account {
@@ -182,7 +196,7 @@ pub fn month(inquiry: &Inquiry, earlier: &[Month]) -> Result<Month, ReportError>
     let money = Money::of(books.prices().currency());
     let mut totals = totals(inquiry, period.window, &money)?;
     add_rows(inquiry, &mut totals, &money)?;
-    carry(inquiry, earlier, &mut totals)?;
+    let held_back = carry(inquiry, earlier, &mut totals)?;
     let before = before(inquiry, earlier, &money)?;
     if let Some((_, accounts)) = &before {
         // A team that has stopped still has its part in the change.
@@ -201,6 +215,13 @@ pub fn month(inquiry: &Inquiry, earlier: &[Month]) -> Result<Month, ReportError>
     let remarks = [
         (period.window.end > inquiry.now, "The month has not ended, so these figures will grow."),
         (has_gaps, "Part of this month was not observed, so these figures may be incomplete."),
+        (
+            !held_back.is_empty(),
+            &format!(
+                "Changes to {} are not carried here, for want of a price, or since its teams or currency differ.",
+                held_back.join(", ")
+            ),
+        ),
     ];
     Ok(Month {
         name: month_name(period, period.window.start),

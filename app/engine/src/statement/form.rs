@@ -55,7 +55,10 @@ impl<'a> Form<'a> {
             Scope::Everything => None,
             Scope::Confined(filter) => whole_teams(filter, &query.group_by[0]),
         };
-        let may_see = |query: &Query| *scope == Scope::Everything || teams(query).is_some();
+        // With a filter of their own they could probe for others by how their last cent is rounded.
+        let may_see = |query: &Query| {
+            *scope == Scope::Everything || (teams(query).is_some() && asked.filter == Filter::default())
+        };
         let (period, month) = calendar_month(books, asked, now)?;
         let (name, all) = (month_name(&period, month.start), &books.terms().closed[..]);
         let (before, rest) = all.split_at(all.partition_point(|closed| closed.name < name));
@@ -70,9 +73,19 @@ impl<'a> Form<'a> {
             ..Query::default()
         };
         let inherited = closed.or(before.last()).map(|month| month.query.parse::<Query>()).transpose()?.filter(may_see);
-        let mut query = inherited.clone().filter(|_| own == Query::default()).unwrap_or(own);
+        // A link to one team's statement goes on working when its month is closed with other rows, zone or idle.
+        let is_of_a_closed_team = |form: &Query| {
+            closed.is_some()
+                && asked.team.is_some()
+                && (form.group_by.first(), &form.filter) == (own.group_by.first(), &own.filter)
+        };
+        let mut query =
+            inherited.clone().filter(|form| own == Query::default() || is_of_a_closed_team(form)).unwrap_or(own);
+        query.tz =
+            query.tz.or(inherited.as_ref().and_then(|form| form.tz.clone())).filter(|tz| !tz.is_empty() && tz != "UTC");
         if query.group_by.is_empty() {
-            query.group_by.push(Dimension::Owner);
+            let has_owners = books.owner_dimension() != Dimension::Namespace;
+            query.group_by.push(if has_owners { Dimension::Owner } else { Dimension::Namespace });
         }
         if query.group_by.len() == 1 {
             let rows = [Dimension::Namespace, Dimension::Workload].into_iter().filter(|row| *row != query.group_by[0]);

@@ -18,10 +18,13 @@ use form::Form;
 pub fn statements(books: &Books, scope: &Scope, query: &Query, now: Second) -> Result<Statements, ReportError> {
     let form = Form::of(books, scope, query, now)?;
     let inquiry = Inquiry::new(books, form.drawn_in, &form.query, now)?;
-    let (mut month, mut since_closing) = match form.closed {
+    let (mut month, since_closing) = match form.closed {
         Some(closed) => (closed.clone(), draw::since_closing(books, closed, now)?),
-        None => (draw::month(&inquiry, form.earlier)?, Default::default()),
+        None => (draw::month(&inquiry, form.earlier)?, Some(Default::default())),
     };
+    let unknown = "Later changes are not known, since some hours have lost their price or the currency has changed.";
+    month.remarks.extend(since_closing.is_none().then(|| unknown.into()));
+    let mut since_closing = since_closing.unwrap_or_default();
     if let Some(teams) = &form.teams {
         month.accounts.retain(|account| teams.contains(&account.team));
         since_closing.retain(|team, _| teams.contains(team));
@@ -38,6 +41,22 @@ pub fn close(books: &Books, query: &Query, now: Second, by: &str) -> Result<Mont
     }
     if inquiry.period.window.end > now {
         return Err(refusal("it has not ended yet, so it cannot be closed."));
+    }
+    for other in books.terms().closed.iter() {
+        if other.query.parse::<Query>()?.tz != form.query.tz {
+            return Err(refusal(&format!(
+                "{} was closed in another time zone, so some hours would be charged twice or never.",
+                other.name
+            )));
+        }
+    }
+    if let Some(last) = form.earlier.last().filter(|last| !draw::is_alike(last, &form.query))
+        && draw::unsettled(books, last, now)?.is_some_and(|open| !open.is_empty())
+    {
+        return Err(refusal(&format!(
+            "{} has changed since it was closed with other teams or another filter. Close this month as that one was, so that it is settled.",
+            last.name
+        )));
     }
     let month = draw::month(&inquiry, form.earlier)?;
     if month.accounts.is_empty() {

@@ -15,8 +15,8 @@ use crate::books::Books;
 use crate::ledger::Site;
 use crate::report::{Period, Query, ReportError};
 use crate::text::Text;
-use crate::time::{HOUR, Second, Span, Zone};
-use crate::units::{Category, Figures};
+use crate::time::{DAY, HOUR, Second, Span, Zone};
+use crate::units::{Category, Figures, round};
 
 const LISTED_MAX: usize = 50;
 
@@ -30,7 +30,7 @@ pub struct Reconciliation {
     /// What those hours were charged to. The two add up to `matched`.
     pub workloads: Figure,
     pub idle: Figure,
-    /// `matched` less the two, which is not zero only where an exchange rate is missing.
+    /// `matched` less the two, which are worked out apart from it.
     pub difference: Figure,
     /// Lines that no GPU node took, by instance.
     pub unmatched_lines: Unmatched,
@@ -70,7 +70,7 @@ impl LoadedBill {
 }
 
 /// The matched cost, and the rest by instance.
-fn of_lines(books: &Books, month: Span, money: &Money) -> (i64, Unmatched) {
+fn of_lines(books: &Books, month: Span, money: &Money) -> (Decimal, Unmatched) {
     let matching = Matching::new(&books.ledger, &books.terms().bills);
     let (mut matched, mut left) = (Decimal::ZERO, Vec::new());
     for resource in &matching.resources {
@@ -92,22 +92,31 @@ fn of_lines(books: &Books, month: Span, money: &Money) -> (i64, Unmatched) {
             .unmatched
             .iter()
             .filter_map(|&(span, cost)| Some(converted(cost, span.overlap(month)?, span.seconds())));
+        let (rank, why) = match resource.sites.is_empty() {
+            true => (2, "No GPU node has this id"),
+            false => (1, "Outside its node's known life, or a net refund"),
+        };
+        left.push((rank, Reverse(parts.sum::<Decimal>()), resource.name.as_str(), why));
+    }
+    // A billing period may begin at midnight of another zone.
+    for bill in books.terms().bills.iter().filter(|bill| month.contains(bill.period_start + DAY)) {
+        let rate = books.prices().rate_of(&bill.currency, bill.period_start + DAY).unwrap_or_default();
         left.extend(
-            Some((resource.sites.is_empty(), Reverse(parts.sum::<Decimal>()), resource.name))
-                .filter(|each| !each.1.0.is_zero()),
+            bill.left_out.iter().map(|(kind, cost)| (0, Reverse(cost * rate), kind.words()[0], kind.words()[1])),
         );
     }
+    left.retain(|each| !each.1.0.is_zero());
     left.sort_unstable();
-    let listed = left.iter().take(LISTED_MAX).map(|&(is_unknown, Reverse(cost), name)| {
-        let why = if is_unknown { "No GPU node has this id" } else { "Outside its node's known life, or a net refund" };
-        (name.clone(), why.into(), money.figure(money.coins_of(cost)))
-    });
+    let listed = left
+        .iter()
+        .take(LISTED_MAX)
+        .map(|&(_, Reverse(cost), name, why)| (name.into(), why.into(), money.figure(money.coins_of(cost))));
     let total = money.figure(money.coins_of(left.iter().map(|each| each.1.0).sum()));
-    (money.coins_of(matched), Unmatched { count: left.len(), total, listed: listed.collect() })
+    (matched, Unmatched { count: left.len(), total, listed: listed.collect() })
 }
 
 /// What the ledger charged for billed hours, to workloads and to idle, and the nodes that have other hours.
-fn of_nodes(books: &Books, month: Span, money: &Money) -> ([i64; 2], Unmatched) {
+fn of_nodes(books: &Books, month: Span, money: &Money) -> ([Figures; 2], Unmatched) {
     let (mut billed, mut held) = (Figures::default(), Figures::default());
     let mut left: BTreeMap<(&Text, &Text), (&Site, Figures)> = BTreeMap::new();
     for (_, site, curve) in books.sites_in(month) {
@@ -131,9 +140,6 @@ fn of_nodes(books: &Books, month: Span, money: &Money) -> ([i64; 2], Unmatched) 
             }
         }
     }
-    let mut idle = billed;
-    idle -= held;
-    let sides = money.split(money.round(billed), &[held, idle]);
     let mut left: Vec<(&Site, Figures)> = left.into_values().collect();
     left.sort_by_key(|(_, figures)| Reverse((figures.cost, figures.gpu_time)));
     let amount = |figures| subtotal(money.round(figures).to_sum(), money);
@@ -147,19 +153,22 @@ fn of_nodes(books: &Books, month: Span, money: &Money) -> ([i64; 2], Unmatched) 
         (site.machine.node.clone(), format!("{} GPU-hours {why}", gpu_hours.shown), cost)
     });
     let total = amount(left.iter().map(|node| node.1).sum()).cost;
-    (
-        [sides[0].to_sum().coins, sides[1].to_sum().coins],
-        Unmatched { count: left.len(), total, listed: listed.collect() },
-    )
+    ([billed, held], Unmatched { count: left.len(), total, listed: listed.collect() })
 }
 
 pub fn reconciliation(books: &Books, query: &Query, now: Second) -> Result<Reconciliation, ReportError> {
     let ((period, month), money): ((Period, Span), _) =
         (calendar_month(books, query, now)?, Money::of(books.prices().currency()));
-    let ((matched, unmatched_lines), ([workloads, idle], unmatched_nodes)) =
+    let ((matched, unmatched_lines), ([allocated, held], unmatched_nodes)) =
         (of_lines(books, month, &money), of_nodes(books, month, &money));
+    // Rounded once, since two totals that agree could still fall on either side of half a cent.
+    let allocated =
+        Decimal::from(round(allocated.cost, Figures::CURRENCY_UNIT / 1_000_000) as u64) / Decimal::from(1_000_000);
+    let (matched, difference) = (money.coins_of(matched), money.coins_of(matched - allocated));
+    let workloads = money.round(held).to_sum().coins.min(matched - difference);
+    let idle = matched - difference - workloads;
     let is_of_month = |bill: &&Bill| {
-        month.contains(bill.period_start) || bill.span().is_some_and(|span| span.overlap(month).is_some())
+        month.contains(bill.period_start + DAY) || bill.span().is_some_and(|span| span.overlap(month).is_some())
     };
     Ok(Reconciliation {
         month: month_name(&period, month.start),
@@ -167,7 +176,7 @@ pub fn reconciliation(books: &Books, query: &Query, now: Second) -> Result<Recon
         matched: money.figure(matched),
         workloads: money.figure(workloads),
         idle: money.figure(idle),
-        difference: money.difference(matched - workloads - idle),
+        difference: money.difference(difference),
         unmatched_lines,
         unmatched_nodes,
     })

@@ -36,6 +36,8 @@ pub struct MonthHead {
     pub has_ended: bool,
     /// When it was closed.
     pub closed: Option<String>,
+    /// In words.
+    pub state: String,
     pub compared_with: Option<String>,
     pub remarks: Vec<String>,
 }
@@ -171,19 +173,15 @@ pub(super) fn statements(
             (value_title(&query.group_by[0], &account.team), since_closing.get(&account.team).copied());
         statement(account, title, changed, &money)
     };
-    let remarks = [
-        (query.filter != Filter::default(), "A filter narrows what is charged here."),
-        (
-            inquiry.scope != &Scope::Everything,
-            "These are the live figures of what you may see, whether or not the month is closed.",
-        ),
-        (
-            month.currency != books.prices().currency(),
-            "The books have changed currency since closing, so later changes are not shown.",
-        ),
-    ];
+    let remarks = [(query.filter != Filter::default(), "A filter narrows what is charged here.")];
     month.remarks.extend(remarks.into_iter().filter(|remark| remark.0).map(|remark| remark.1.into()));
     let beside = |time| books.covered()?.overlap(period.bin_at(Bin::Month, time)).map(|_| month_name(period, time));
+    let closed = month.closed.map(|(time, _)| period.zone.format(time, "%-d %b %Y"));
+    let state = match &closed {
+        Some(day) => format!("Closed on {day}"),
+        None if *inquiry.scope == Scope::Everything => "Not closed yet".into(),
+        None => "Live figures of what you may see".into(),
+    };
     Statements {
         // The filter of a closed month may name other teams.
         query: if *scope == Scope::Everything {
@@ -200,7 +198,8 @@ pub(super) fn statements(
             group_by: query.group_by.clone(),
             share_idle: query.share_idle,
             has_ended: period.window.end <= inquiry.now,
-            closed: month.closed.map(|(time, _)| period.zone.format(time, "%-d %b %Y")),
+            closed,
+            state,
             compared_with: month.compared_with,
             remarks: month.remarks,
         },

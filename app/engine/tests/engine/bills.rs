@@ -169,3 +169,34 @@ fn a_bill_as_people_save_it_gives_the_same_and_a_bad_one_its_cause() {
         assert_mentions(&read(text.as_bytes()).unwrap_err(), &[part]);
     }
 }
+
+#[test]
+fn hours_that_are_paid_for_elsewhere_keep_their_price_and_unused_commitments_are_shown() {
+    let lines = [
+        ("00:00", "01:00", "i-1,Usage,hour,0,0,,80,"),
+        ("00:00", "01:00", "i-1,Usage,hour,1,1,,1,"),
+        ("01:00", "02:00", "i-1,Usage,hour,0,0,,1,"),
+        ("01:00", "02:00", "i-1,Usage,hour,9,9,,9,"),
+        ("01:00", "02:00", "i-1,Credit,,-0.5,-0.5,,0,"),
+        ("00:00", "01:00", "plan,Usage,hour,0,700,,0,Unused"),
+    ];
+    let scenario = history(&[("00:00", "02:00", &[instance("n1", "aws:///z/i-1")])])
+        .billed(&file(&format!("{FOCUS},ListCost,CommitmentDiscountStatus"), &lines));
+    assert_eq!(scenario.reconciled(), [9.0, 0.0, 9.0, 700.5, 2.0 * RATE]);
+    let in_euros =
+        scenario.books.prices().edited(&PriceEdit::Currency { code: "EUR".into(), exchange_rates: Vec::new() });
+    assert_mentions(
+        &scenario.books.repriced(in_euros.unwrap()).err().unwrap().to_string(),
+        &["no exchange rate to EUR"],
+    );
+}
+
+#[test]
+fn a_later_bill_corrects_an_earlier_hour_and_a_young_node_takes_its_part_of_a_day() {
+    let first =
+        file(FOCUS, &[("00:00", "01:00", "i-1,Usage,Hours,40,40,"), ("00:00", "24:00", "i-2,Usage,Hours,125,125,")]);
+    let reversal =
+        format!("{first}1,2026-12-01,USD,2026-11-02 00:00:00.000000 UTC,{},i-1,Usage,Hours,-40,-40,\n", at("01:00"));
+    let objects = [instance("n1", "aws:///z/i-1").deleted("01:00"), instance("n2", "aws:///z/i-2").created("11:30")];
+    history(&[("00:00", "12:00", &objects)]).billed(&reversal).costs("node", &[("n1", 0.0), ("n2", 5.0)]);
+}

@@ -264,3 +264,30 @@ fn focus_rows_add_up_to_their_charge_and_their_ratios_to_one() {
     assert_eq!(rows.iter().map(|row| billionths(row["BilledCost"].parse().unwrap())).sum::<u64>(), 2_800_000_000);
     assert_mentions(&scenario.priced("node,gpu_hourly\nother,1").body("focus.csv").unwrap_err(), &["has no price"]);
 }
+
+#[test]
+fn nothing_is_refunded_or_charged_twice_for_a_lost_price_another_zone_or_other_teams() {
+    let refusal = |scenario: &Scenario, query: &str| {
+        statement::close(&scenario.books, &query.parse().unwrap(), now(), "").unwrap_err().to_string()
+    };
+    let scenario =
+        autumn().closing("month=2026-09&tz=Asia/Tokyo").priced("instance_type,gpu_hourly,from\nbox,1,2026-10-01");
+    let october = scenario.statements("month=2026-10&share_idle");
+    assert_eq!((october.total.adjusted.value, october.head.tz.as_str()), (0.0, "Asia/Tokyo"));
+    assert_mentions(&october.head.remarks.concat(), &["2026-09 are not carried"]);
+
+    let scenario = scenario.priced("instance_type,gpu_hourly\nbox,2");
+    assert_mentions(&refusal(&scenario, "month=2026-10&tz=UTC"), &["another time zone"]);
+    assert_mentions(&refusal(&scenario, "month=2026-10&group_by=namespace"), &["so that it is settled"]);
+    assert!(scenario.statements("month=2026-09&team=search&group_by=owner,pod&share_idle").head.closed.is_some());
+}
+
+#[test]
+fn one_pods_label_changes_no_other_pods_owner() {
+    let plain = [a100_node("n1", 3), pod("shop/rank", "gpu=1")];
+    day(&plain).hours("owner&filter=namespace=shop", &[("__none__", 24.0)]);
+    assert_eq!(day(&plain).statements("").teams[0].team, "shop");
+    day(&[&plain[..], &[pod("a/a", "gpu=1").labels("team=red"), pod("b/b", "gpu=1").labels("example.com/team=blue")]]
+        .concat())
+    .hours("owner", &[("__none__", 24.0), ("red", 24.0), ("blue", 24.0)]);
+}

@@ -58,11 +58,8 @@ fn form(is_open: RwSignal<bool>) -> AnyView {
     let (deed, secret, close) = (Deed::new(), RwSignal::new(None), move || is_open.set(false));
     let make = move || {
         let role = match chosen.get() {
-            0 if filter.read().trim().is_empty() => {
-                return deed.cause.set(Some("give the filter that confines this viewer.".into()));
-            }
-            0 => Role::Viewer { filter: filter.get() },
-            1 => Role::Viewer { filter: String::new() },
+            0 => Role::Viewer { filter: Some(filter.get()) },
+            1 => Role::Viewer { filter: None },
             2 => Role::Admin,
             _ => Role::Collector { cluster: cluster.get().into() },
         };

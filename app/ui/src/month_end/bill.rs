@@ -4,7 +4,7 @@ use leptos::prelude::*;
 use slicebook_engine::answer::{Figure, Topic};
 use slicebook_engine::report::Query;
 use slicebook_engine::statement::{LoadedBill, Reconciliation, Unmatched};
-use slicebook_engine::text::{counted, thousands};
+use slicebook_engine::text::{Text, counted, thousands};
 use web_sys::File;
 
 use super::{Parts, of_month};
@@ -86,7 +86,7 @@ fn reconciled(month: &Reconciliation) -> AnyView {
             {figure("Difference".into(), &month.difference)}
         </section>
         {unmatched("GPU nodes without lines, at their prices", "node", &month.unmatched_nodes)}
-        {unmatched("Instances that match no GPU node", "instance", &month.unmatched_lines)}
+        {unmatched("Lines that no GPU node took", "item", &month.unmatched_lines)}
     }
     .into_any()
 }
@@ -101,7 +101,7 @@ fn unmatched(title: &'static str, noun: &str, Unmatched { count, total, listed }
             if *count > listed.len() { ", of which these are the first" } else { "" }
         ),
     };
-    let row = |(name, why, cost): &(slicebook_engine::text::Text, String, Figure)| {
+    let row = |(name, why, cost): &(Text, String, Figure)| {
         view! { <tr><th scope="row">{name.to_string()}</th><td class="muted">{why.clone()}</td><td class="number cost">{cost.shown.clone()}</td></tr> }
     };
     let rows = listed.iter().map(row).collect_view();

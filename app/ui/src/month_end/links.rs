@@ -1,18 +1,30 @@
 //! Makes every team's link at once.
 
 use leptos::prelude::*;
-use slicebook_engine::office::{Link, NewStatementLinks, USUAL_LINK_DAYS};
+use slicebook_engine::office::{Link, NewLink, NewStatementLinks, Subject, USUAL_LINK_DAYS};
+use slicebook_engine::report::{IDLE, Query};
 use slicebook_engine::statement::Statements;
 use slicebook_engine::text::{as_spreadsheet_text, to_csv};
 
 use crate::parts::{Deed, Dialog, Icon, Shape, Submit, save_file};
-use crate::share::{Lifetime, Reach, address};
+use crate::share::{Lifetime, Preview, Reach, address};
 use crate::source;
 
 pub fn dialog(all: Statements, close: impl Fn() + Copy + Send + Sync + 'static) -> AnyView {
     let (deed, days, made) = (Deed::new(), RwSignal::new(USUAL_LINK_DAYS), RwSignal::new(None::<Vec<Link>>));
     let (name, is_open) =
         (StoredValue::new(format!("statement-links-{}.csv", all.head.month)), all.head.closed.is_none());
+    let teams = all.teams.iter().filter(|own| own.team != IDLE);
+    let (form, team) = (
+        all.query.parse::<Query>().unwrap_or_default(),
+        RwSignal::new(teams.clone().next().map(|own| own.team.clone())),
+    );
+    let options =
+        teams.map(|own| view! { <option value=own.team.to_string()>{own.title.clone()}</option> }).collect_view();
+    let draft = Memo::new(move |_| {
+        let subject = Subject::Statement(Query { team: team.get(), ..form.clone() }.to_string());
+        NewLink { subject, title: String::new(), is_live: false, days: days.get() }
+    });
     let make = move || {
         let body = source::json(&NewStatementLinks { query: all.query.clone(), days: days.get() });
         deed.run(async move {
@@ -35,14 +47,18 @@ pub fn dialog(all: Statements, close: impl Fn() + Copy + Send + Sync + 'static) 
     };
     view! {
         <Dialog title="Link every team" on_close=close>
-            <div hidden=move || made.read().is_some()>
-                <Submit deed verb="Make the links" on_submit=make on_close=close>
-                    <p>"Each team gets a frozen link to its own statement, just as you see it when you open that team. It shows nothing of the others."</p>
-                    {is_open.then(|| view! { <div class="notice"><p>"This month is not closed, and the statements will say so."</p></div> })}
-                    <Lifetime days />
-                </Submit>
+            <div class="sharing">
+                <div hidden=move || made.read().is_some()>
+                    <Submit deed verb="Make the links" on_submit=make on_close=close>
+                        <p>"Each team gets a frozen link to its own statement, and sees nothing else."</p>
+                        {is_open.then(|| view! { <div class="notice"><p>"This month is not closed, and the statements will say so."</p></div> })}
+                        <Lifetime days />
+                        <label class="field">"Preview"<select on:change=move |event| team.set(Some(event_target_value(&event).into()))>{options}</select></label>
+                    </Submit>
+                </div>
+                {move || made.get().map(list)}
+                <Preview draft />
             </div>
-            {move || made.get().map(list)}
         </Dialog>
     }
     .into_any()

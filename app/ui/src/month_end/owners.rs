@@ -31,8 +31,7 @@ pub fn OwnersPage() -> impl IntoView {
         let Some(Ownership { rules, usual }) = latest.get().map(|latest| latest.answer.clone()) else {
             return Vec::new();
         };
-        let usual = || Rule { first_of: usual.iter().map(|each| each.to_string().into()).collect(), ..Rule::default() };
-        if rules.is_empty() { vec![usual()] } else { rules }
+        if rules.is_empty() { usual.into_iter().collect() } else { rules }
     });
     let row = move |(place, rule): (usize, Rule)| {
         let change = move |change: &dyn Fn(&mut Vec<Rule>)| {

@@ -8,6 +8,7 @@ use slicebook_engine::document::statement_body;
 use slicebook_engine::office::Subject;
 use slicebook_engine::report::{Dimension, Preset, Query};
 use slicebook_engine::statement::Statements;
+use slicebook_engine::text::Text;
 
 use super::{Parts, links, of_month, teams};
 use crate::app::app;
@@ -49,8 +50,7 @@ pub fn StatementsPage() -> impl IntoView {
 }
 
 fn state(all: &Statements) -> String {
-    let state = all.head.closed.as_ref().map_or("Not closed yet".into(), |closed| format!("Closed on {closed}"));
-    format!("{state} · {} · In {}", all.head.tz, all.head.currency)
+    format!("{} · {} · In {}", all.head.state, all.head.tz, all.head.currency)
 }
 
 fn file_name(all: &Statements, rest: &str) -> String {
@@ -59,7 +59,7 @@ fn file_name(all: &Statements, rest: &str) -> String {
 
 fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Option<Statements>>) -> AnyView {
     let (app, all, head) = (app(), &shown.answer, &shown.answer.head);
-    let beside = |month: &Option<slicebook_engine::text::Text>, label, shape| {
+    let beside = |month: &Option<Text>, label, shape| {
         let place = month.as_ref().map(|month| app.place.read_untracked().at(Page::Statements, Some(of_month(month))));
         view! { <button aria-label=label disabled=place.is_none() on:click=move |_| place.clone().into_iter().for_each(|place| app.go(place))><Icon shape /></button> }
     };
@@ -148,7 +148,7 @@ fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
         <section class="card month-form" aria-label="Form">
             {select("A statement for each", dimensions().map(|each| vec![each]).collect(), &head.group_by[..1], 0)}
             {select("With a row for each", rows.filter(|each| !each.contains(&head.group_by[0])).collect(), &head.group_by[1..], 1)}
-            <label class="field">"Time zone"<input value=tz spellcheck="false" on:change=move |event| change(&|query| query.tz = Some(event_target_value(&event).trim().into()).filter(|tz: &slicebook_engine::text::Text| !tz.is_empty())) /></label>
+            <label class="field">"Time zone"<input value=tz spellcheck="false" on:change=move |event| change(&|query| query.tz = Some(event_target_value(&event).trim().into())) /></label>
             <Switch label="Share idle" hint="Charge idle to the teams that held the same GPU model in the same cluster" is_on=shares_idle on_flip=move || change(&|query| query.share_idle ^= true) />
         </section>
     };

@@ -93,7 +93,7 @@ impl<'a> Holdings<'a> {
         for of_pod in self.pieces(ground, window).chunk_by(|a, b| (a.holder, a.span) == (b.holder, b.span)) {
             let holder = of_pod[0].holder as usize;
             let (pod, owner) =
-                (&facts.pods[ledger.holders[holder].copy as usize], self.books.owners().of(holder as u32));
+                (&facts.pods[ledger.holders[holder].copy as usize], self.books.shown_owners().of(holder as u32));
             let replicas: u64 = of_pod.iter().map(|piece| piece.replicas).sum();
             let asked = |resource| facts.demands[pod.demand as usize].requests.effective(resource) / replicas;
             let (cpu_milli, ram_mib) = (asked("cpu"), (asked("memory") / 1000) >> 20);
