@@ -24,6 +24,7 @@ impl Parts {
     /// Advances `progress` by the file's length.
     pub fn read(&mut self, mut file: File, progress: &ProgressBar) -> Result<()> {
         let (length, mut start) = (file.metadata()?.len(), Vec::new());
+        file.rewind()?;
         (&file).take(4).read_to_end(&mut start)?;
         file.rewind()?;
         self.reader.begin_part();
