@@ -223,11 +223,8 @@ fn basis(inquiry: &Inquiry, sites: &[usize], clusters: usize, covered: Span) -> 
     let (books, period) = (inquiry.books, &inquiry.period);
     let machines = sites.iter().map(|&site| &books.ledger.sites[site].machine);
     let nodes: BTreeSet<_> = machines.map(|machine| (&machine.cluster, &machine.node)).collect();
-    let steps = sites
-        .iter()
-        .flat_map(|&site| &books.curves[site].steps)
-        .filter(|step| step.span.overlap(period.window).is_some());
-    let origins: BTreeSet<&str> = steps.filter_map(|step| Some(&*step.quote.as_ref().ok()?.origin)).collect();
+    let quotes = sites.iter().flat_map(|&site| books.curves[site].origins_in(period.window));
+    let origins: BTreeSet<&str> = quotes.filter_map(|(_, quote)| Some(&*quote.as_ref().ok()?.origin)).collect();
     let data = match books.is_snapshot() {
         true if books.facts.snapshot_hour().is_none() => {
             format!(

@@ -3,20 +3,24 @@
 
 use super::Quote;
 use crate::note::Problem;
-use crate::time::{Second, Span};
+use crate::time::{HOUR, Second, Span};
 use crate::units::{Category, Figures, Rate, Share};
 
 /// A stretch at one price.
 pub struct Step {
     pub span: Span,
     pub quote: Result<Quote, Problem>,
-    /// Rate × seconds of each category before this step.
-    accrued: [u128; 3],
-    unpriced_seconds: Second,
 }
 
+/// A bill gives each hour a step, so what a scan reads of them lies apart, in small arrays.
 pub struct Curve {
     pub steps: Vec<Step>,
+    starts: Vec<u32>,
+    /// For each category and step, rate × seconds before it, and its rate.
+    accrued: [Vec<(u128, u64)>; 3],
+    /// Consecutive steps whose prices have one origin, or that lack one for the same reason: their period and the first of them.
+    stretches: Vec<(Span, usize)>,
+    has_unpriced: bool,
 }
 
 /// Turns a share held for a span into figures, for one node and category.
@@ -33,12 +37,10 @@ impl Step {
         self.quote.as_ref().ok().map(|quote| quote.rates[category as usize])
     }
 
-    /// Rate × seconds, and unpriced seconds, from the curve's start to `time`.
-    fn reading(&self, category: Category, time: Second) -> (u128, Second) {
-        let (accrued, elapsed) = (self.accrued[category as usize], time - self.span.start);
-        match self.rate(category) {
-            Some(rate) => (accrued + u128::from(rate.0) * elapsed as u128, self.unpriced_seconds),
-            None => (accrued, self.unpriced_seconds + elapsed),
+    fn has_the_origin_of(&self, other: &Step) -> bool {
+        match (&self.quote, &other.quote) {
+            (Ok(a), Ok(b)) => (&a.origin, a.spot_at_any_price) == (&b.origin, b.spot_at_any_price),
+            (a, b) => a == b,
         }
     }
 }
@@ -48,38 +50,67 @@ impl Curve {
     pub fn new(quotes: impl IntoIterator<Item = (Span, Result<Quote, Problem>)>) -> Curve {
         let mut steps: Vec<Step> = Vec::new();
         for (span, mut quote) in quotes {
-            match steps.last_mut() {
-                Some(last) if last.quote == quote => last.span.end = span.end,
-                Some(last) => {
-                    // A bill can give every hour a step of its own.
-                    if let (Ok(earlier), Ok(quote)) = (&last.quote, &mut quote)
-                        && earlier.source == quote.source
-                    {
-                        (quote.origin, quote.source) = (earlier.origin.clone(), earlier.source.clone());
-                    }
-                    let readings = Category::ALL.map(|category| last.reading(category, span.start));
-                    steps.push(Step {
-                        span,
-                        quote,
-                        accrued: readings.map(|(accrued, _)| accrued),
-                        unpriced_seconds: readings[0].1,
-                    });
+            match (steps.last_mut(), &mut quote) {
+                (Some(last), quote) if last.quote == *quote => {
+                    last.span.end = span.end;
+                    continue;
                 }
-                None => steps.push(Step { span, quote, accrued: [0; 3], unpriced_seconds: 0 }),
+                (Some(Step { quote: Ok(last), .. }), Ok(quote)) if last.source == quote.source => {
+                    (quote.origin, quote.source) = (last.origin.clone(), last.source.clone());
+                }
+                _ => {}
             }
+            steps.push(Step { span, quote });
         }
-        Curve { steps }
+        steps.shrink_to_fit();
+        let accrued = Category::ALL.map(|category| {
+            let mut sum = 0;
+            let add = |step: &Step| {
+                let (before, rate) = (sum, step.rate(category).unwrap_or_default().0);
+                sum += u128::from(rate) * step.span.seconds() as u128;
+                (before, rate)
+            };
+            steps.iter().map(add).collect()
+        });
+        let mut first = 0;
+        let stretch = |alike: &[Step]| {
+            first += alike.len();
+            (alike[0].span.hull(alike[alike.len() - 1].span), first - alike.len())
+        };
+        Curve {
+            starts: steps.iter().map(|step| step.span.start as u32).collect(),
+            accrued,
+            stretches: steps.chunk_by(Step::has_the_origin_of).map(stretch).collect(),
+            has_unpriced: steps.iter().any(|step| step.quote.is_err()),
+            steps,
+        }
+    }
+
+    #[inline]
+    fn place_at(&self, time: Second) -> usize {
+        let time = time.max(0) as u32;
+        // Right at once where the steps are a bill's hours.
+        let guess = self.starts.get(1).map_or(0, |&second| 1 + time.saturating_sub(second) as usize / HOUR as usize);
+        match self.starts.get(guess..guess + 2) {
+            Some(&[start, end]) if (start..end).contains(&time) => guess,
+            _ => self.starts.partition_point(|&start| start <= time).saturating_sub(1),
+        }
     }
 
     pub fn step_at(&self, time: Second) -> &Step {
-        &self.steps[self.steps.partition_point(|step| step.span.start <= time).saturating_sub(1)]
+        &self.steps[self.place_at(time)]
+    }
+
+    /// The parts of `window` that have one origin, each with one of its prices.
+    pub fn origins_in(&self, window: Span) -> impl Iterator<Item = (Span, &Result<Quote, Problem>)> {
+        self.stretches.iter().filter_map(move |&(span, first)| Some((span.overlap(window)?, &self.steps[first].quote)))
     }
 
     /// `None` for a category in which this node has nothing to report.
     pub fn meter(&self, category: Category) -> Option<Meter<'_>> {
-        let costs = |step: &Step| step.rate(category).is_some_and(|rate| rate.0 > 0);
+        let costs = self.accrued[category as usize].last().is_some_and(|&last| last != (0, 0));
         let flat = (self.steps.len() == 1).then(|| self.steps[0].rate(category));
-        (category == Category::Gpu || self.steps.iter().any(costs)).then_some(Meter { curve: self, category, flat })
+        (category == Category::Gpu || costs).then_some(Meter { curve: self, category, flat })
     }
 }
 
@@ -100,7 +131,16 @@ impl Meter<'_> {
     }
 
     fn across_steps(&self, share: Share, span: Span) -> (u128, u128) {
-        let [start, end] = [span.start, span.end].map(|time| self.curve.step_at(time).reading(self.category, time));
-        (u128::from(share.0) * (end.0 - start.0), Figures::time(share, end.1 - start.1))
+        let (curve, accrued) = (self.curve, &self.curve.accrued[self.category as usize]);
+        let reading = |time: Second| {
+            let place = curve.place_at(time);
+            accrued[place].0 + u128::from(accrued[place].1) * (time - Second::from(curve.starts[place])) as u128
+        };
+        let unpriced =
+            || curve.origins_in(span).filter(|(_, quote)| quote.is_err()).map(|(part, _)| part.seconds()).sum();
+        (
+            u128::from(share.0) * (reading(span.end) - reading(span.start)),
+            if curve.has_unpriced { Figures::time(share, unpriced()) } else { 0 },
+        )
     }
 }

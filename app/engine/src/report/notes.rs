@@ -23,8 +23,8 @@ impl Inquiry<'_> {
                 .iter()
                 .filter(|flag| flag.span.overlap(window).is_some() && (sees_all || !flag.problem.names_pods()));
             found.extend(flags.map(|flag| (&flag.problem, &flag.subject)));
-            for step in curve.steps.iter().filter(|step| step.span.overlap(window).is_some()) {
-                match &step.quote {
+            for (_, quote) in curve.origins_in(window) {
+                match quote {
                     Err(problem) => found.push((problem, &site.machine.node)),
                     Ok(quote) if quote.spot_at_any_price => {
                         derived.push((

@@ -120,10 +120,8 @@ fn of_nodes(books: &Books, month: Span, money: &Money) -> ([Figures; 2], Unmatch
     let (mut billed, mut held) = (Figures::default(), Figures::default());
     let mut left: BTreeMap<(&Text, &Text), (&Site, Figures)> = BTreeMap::new();
     for (_, site, curve) in books.sites_in(month) {
-        let steps = curve.steps.iter().filter_map(|step| {
-            Some((step.span.overlap(month)?, step.quote.as_ref().is_ok_and(|quote| quote.is_billed)))
-        });
-        let from_bill = Span::union(steps.filter(|step| step.1).map(|step| step.0));
+        let origins = curve.origins_in(month).filter(|(_, quote)| quote.as_ref().is_ok_and(|quote| quote.is_billed));
+        let from_bill = Span::union(origins.map(|(span, _)| span));
         for (category, meter) in
             Category::ALL.into_iter().filter_map(|category| Some((category as usize, curve.meter(category)?)))
         {
