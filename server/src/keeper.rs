@@ -88,13 +88,14 @@ impl Database {
     }
 
     fn decide_edit(&self, books: &Books, edit: Edit) -> Result<(Decision, String), Box<dyn std::error::Error>> {
-        let stored = edit.of(&self.stored)?;
-        let after = self.overlay.on(&stored)?;
-        if edit.of(books.terms())?.prices != after.prices {
-            return Err("one of the server's price options sets this. Change it there, and restart.".into());
-        }
+        let shown = edit.of(books.terms())?;
+        let stored = edit
+            .of(&self.stored)
+            .ok()
+            .filter(|stored| self.overlay.on(stored).is_ok_and(|after| after.prices == shown.prices));
+        let stored = stored.ok_or("one of the server's price options sets this. Change it there, and restart.")?;
         // Terms on which the books could not be opened again must never be stored.
-        books.on(after)?;
+        books.on(shown)?;
         let what = edit.to_string();
         Ok((if let Edit::Rules(rules) = edit { Decision::Rules(rules) } else { Decision::Prices(stored.prices) }, what))
     }

@@ -118,6 +118,11 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     let mut office = Office::new();
     let browser = office.browser(ADMIN, "?page=statements&month=2026-09");
     browser.sees(".breakdown tr", "$3,600.00");
+    for (typed, value, row) in [("Namespace", "namespace", "shop"), ("Owner", "owner", "search")] {
+        browser.run("const select = document.querySelector('.month-form select'); select.selectedIndex = [...select.options].findIndex(each => each.text === arguments[0]); select.dispatchEvent(new Event('change', {bubbles: true}))", &[typed.into()]);
+        browser.sees(".breakdown tr", row);
+        assert_eq!(browser.value(".month-form select"), value);
+    }
     browser.click("Owners");
     browser.click("Add a rule");
     browser.fill("[name=filter]", &format!("namespace = {MARKER}"));

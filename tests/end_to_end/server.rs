@@ -18,6 +18,7 @@ fn a_bad_request_gets_its_cause_and_changes_nothing() {
     for (path, body, status, part) in [
         ("api/v1/report?group_by=nod", None, 400, "`node`"),
         ("api/v1/reprot", None, 404, "`report`"),
+        ("api/v1/prices", Some(r#"{"remove": {"node": "typo", "gpu_hourly": "1"}}"#), 400, "no row of yours"),
         ("api/v1/prices", Some("{"), 400, "not a price edit"),
         ("api/v1/prices.csv", Some("node,gpu_hourly\nn1,1\nn2,lots"), 400, "line 3"),
     ] {

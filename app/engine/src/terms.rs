@@ -83,12 +83,20 @@ pub struct Account {
     pub idle: Sum,
     /// What it held: each row's values, or else a title.
     pub rows: Vec<(Vec<Text>, Option<String>, Sum)>,
-    /// For each GPU model, the priced hours that it held and their cost in coins.
-    pub models: Vec<(Text, f64, f64)>,
-    /// The earlier cost, then the change that is due to hours, to price and to idle. In coins.
-    pub change: Option<[i64; 4]>,
+    pub models: Vec<Holding>,
+    /// The earlier cost and its unpriced hours, then the change that is due to hours, to price and to idle.
+    pub change: Option<[i64; 5]>,
     /// What it settles of each closed month.
     pub adjustments: Vec<(Text, i64)>,
+}
+
+/// What a team held of one GPU model, not rounded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub model: Text,
+    pub hours: f64,
+    pub priced_hours: f64,
+    pub coins: f64,
 }
 
 /// Coins such as cents, and hundredths of GPU-hours.

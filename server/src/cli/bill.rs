@@ -8,9 +8,8 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::report::Query;
-use slicebook_engine::statement::{Reconciliation, reconciliation};
+use slicebook_engine::statement::{LoadedBill, Reconciliation, reconciliation};
 use slicebook_engine::text::counted;
-use slicebook_engine::time::{DAY, Zone};
 
 use super::input::Database;
 use super::{printable, user};
@@ -59,7 +58,7 @@ fn summary(
     Reconciliation { month, matched, workloads, idle, unmatched_lines: lines, unmatched_nodes: nodes, .. }: &Reconciliation,
 ) -> String {
     format!(
-        "{month}: GPU nodes took {}, as {} for workloads and {} for idle.\n  Not matched: {} for {}, and {} of {} at other prices.",
+        "{month}: GPU nodes took {}, as {} for workloads and {} for idle.\n  Lines that no node took: {} ({}). Hours without a line: {} ({}).",
         matched.shown,
         workloads.shown,
         idle.shown,
@@ -77,9 +76,7 @@ impl Bill {
         let keeper = async || Keeper::following(store.clone(), Overlay::default()).await;
         match self.action {
             Action::Load { .. } => {
-                // A period may begin at midnight of another zone.
-                let months: BTreeSet<String> =
-                    bills.iter().map(|bill| Zone::UTC.format(bill.period_start + DAY, "%Y-%m")).collect();
+                let months: BTreeSet<String> = bills.iter().map(|bill| LoadedBill::of(bill).month).collect();
                 let keeper = keeper().await?;
                 println!("{}", printable(&keeper.decide(&user(), |books| month_end::load_bills(books, bills)).await?));
                 for month in months {

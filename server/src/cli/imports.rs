@@ -42,7 +42,7 @@ impl Imports {
             let import = imports.pop().context(
                 "nothing was imported for exactly that cluster and period. `slicebook imports` lists what was",
             )?;
-            store.remove(&import).await?;
+            store.remove(&import, &super::user()).await?;
             println!("Removed.");
         } else {
             for Import { cluster, source, covered } in imports {

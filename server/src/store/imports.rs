@@ -2,8 +2,9 @@
 
 use anyhow::{Result, anyhow};
 use slicebook_engine::cluster::Source;
-use slicebook_engine::time::Span;
+use slicebook_engine::time::{Span, rfc3339};
 
+use super::changes::record;
 use super::{Store, block};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -39,7 +40,7 @@ impl Store {
         Ok(imports)
     }
 
-    pub async fn remove(&self, Import { cluster, source, covered }: &Import) -> Result<()> {
+    pub async fn remove(&self, Import { cluster, source, covered }: &Import, by: &str) -> Result<()> {
         let mut transaction = self.begin_writing().await?;
         let within =
             |statement| sqlx::query(statement).bind(cluster).bind(source.name()).bind(covered.start).bind(covered.end);
@@ -57,6 +58,8 @@ impl Store {
             .bind(cluster)
             .execute(&mut *transaction)
             .await?;
+        let [from, to] = [covered.start, covered.end].map(rfc3339);
+        record(&mut transaction, by, &format!("Removed the data of {cluster} from {from} to {to}")).await?;
         Ok(transaction.commit().await?)
     }
 }

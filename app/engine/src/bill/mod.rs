@@ -15,7 +15,7 @@ pub(crate) use matching::Matching;
 pub use reader::{BillError, BillReader};
 
 use crate::text::{Text, named_enum};
-use crate::time::{Second, Span};
+use crate::time::{DAY, Second, Span};
 
 /// Costs are counted in ten-billionths of the currency, as rates are.
 const COST_SCALE: u32 = 10;
@@ -74,6 +74,11 @@ impl Run {
 impl Bill {
     pub fn instance_count(&self) -> usize {
         self.instances.len()
+    }
+
+    /// A time within its month in every zone.
+    pub(crate) fn midst(&self) -> Second {
+        self.period_start + DAY
     }
 
     /// An instance for whose same hours both have lines.

@@ -78,6 +78,8 @@ pub enum PriceError {
     NeedlessExchangeRate,
     #[error("there would be more than {ROWS_MAX} price rows. Price by instance type rather than by node.")]
     TooManyRows,
+    #[error("no row of yours is for those nodes and that date.")]
+    NoSuchRow,
 }
 
 impl ExchangeRate {
@@ -163,7 +165,8 @@ impl Prices {
             }
             PriceEdit::Remove(cells) => {
                 let key = PriceRow::from_form(cells)?.key();
-                prices.rows.retain(|row| row.key() != key);
+                let place = prices.rows.iter().position(|row| row.key() == key).ok_or(PriceError::NoSuchRow)?;
+                prices.rows.remove(place);
             }
             PriceEdit::Currency { code, exchange_rates } => prices.set_currency(code, exchange_rates)?,
         }

@@ -37,6 +37,8 @@ pub enum ReportError {
     Time(#[from] TimeError),
     #[error("{name}: {cause}")]
     Parameter { name: String, cause: String },
+    #[error("{0}")]
+    Month(String),
     #[error("`to` must be after `from`. It is exclusive: one day is from 2026-11-01 to 2026-11-02.")]
     EmptyPeriod,
     #[error(

@@ -9,7 +9,7 @@ use crate::books::Books;
 use crate::report::notes::nearly_covers;
 use crate::report::scan::Scan;
 use crate::report::{Dimension, IDLE, Inquiry, Query, ReportError, Scope};
-use crate::terms::{Account, Month, Sum};
+use crate::terms::{Account, Holding, Month, Sum};
 use crate::text::{Text, counted};
 use crate::time::{Second, Span};
 use crate::units::Figures;
@@ -39,11 +39,9 @@ fn totals(inquiry: &Inquiry, window: Span, money: &Money) -> Result<Totals, Repo
     let account = |((team, (sides, models)), whole): ((&str, Exact), Rounded)| {
         let sides = money.split(whole, &sides);
         let model = |(model, figures): (&str, Figures)| {
-            (
-                model.into(),
-                (figures.gpu_time - figures.unpriced_time) as f64 / Figures::GPU_HOUR as f64,
-                money.exact_coins(figures),
-            )
+            let [hours, priced_hours] = [figures.gpu_time, figures.gpu_time - figures.unpriced_time]
+                .map(|time| time as f64 / Figures::GPU_HOUR as f64);
+            Holding { model: model.into(), hours, priced_hours, coins: money.exact_coins(figures) }
         };
         let models = models.into_iter().map(model).collect();
         let account = Account {
@@ -105,19 +103,26 @@ fn add_rows(inquiry: &Inquiry, totals: &mut Totals, money: &Money) -> Result<(),
 }
 
 /// Hours are valued at the earlier price of their own model, so that moving to dearer cards is no rise in price.
-fn change(now: &Account, before: &Account) -> [i64; 4] {
-    let gone = before.models.iter().filter(|old| now.models.iter().all(|new| new.0 != old.0)).map(|old| -old.2);
-    let kept = now.models.iter().map(|(model, hours, cost)| match before.models.iter().find(|old| old.0 == *model) {
-        Some(&(_, old_hours, old_cost)) if old_hours > 0.0 => (hours - old_hours) * old_cost / old_hours,
-        old => cost - old.map_or(0.0, |old| old.2),
-    });
-    let cost = |account: &Account| account.models.iter().map(|model| model.2).sum::<f64>();
-    let price = (cost(now) - cost(before) - gone.chain(kept).sum::<f64>()).round() as i64;
-    [before.total().coins, now.held.coins - before.held.coins - price, price, now.idle.coins - before.idle.coins]
+/// A model that had no price then is valued at today's.
+fn change(now: &Account, before: &Account) -> [i64; 5] {
+    let of_price = |new: &Holding| {
+        let old = before.models.iter().find(|old| old.model == new.model)?;
+        let rate =
+            [old, new].into_iter().find(|each| each.priced_hours > 0.0).map(|each| each.coins / each.priced_hours)?;
+        Some(new.coins - old.coins - (new.hours - old.hours) * rate)
+    };
+    let (price, then) = (now.models.iter().filter_map(of_price).sum::<f64>().round() as i64, before.total());
+    [
+        then.coins,
+        then.unpriced_hours,
+        now.held.coins - before.held.coins - price,
+        price,
+        now.idle.coins - before.idle.coins,
+    ]
 }
 
 /// By how much each team's charge for a closed month would differ today.
-/// `None` if that is unknown: hours that have lost their price must not be refunded.
+/// `None` if that is unknown: hours that have lost their price or their data must not be refunded.
 pub fn since_closing(books: &Books, closed: &Month, now: Second) -> Result<Option<BTreeMap<Text, i64>>, ReportError> {
     let query = closed.query.parse()?;
     let inquiry = Inquiry::new(books, &Scope::Everything, &query, now)?;
@@ -130,7 +135,7 @@ pub fn since_closing(books: &Books, closed: &Month, now: Second) -> Result<Optio
         newly_unpriced += sign * account.total().unpriced_hours;
     }
     changes.retain(|_, coins| *coins != 0);
-    Ok((closed.currency == books.prices().currency() && newly_unpriced <= 0).then_some(changes))
+    Ok((closed.currency == books.prices().currency() && newly_unpriced <= 0 && !today.is_empty()).then_some(changes))
 }
 
 /// What has changed in a closed month, less what later ones have settled of it.
@@ -152,19 +157,23 @@ pub fn is_alike(closed: &Month, query: &Query) -> bool {
         .is_ok_and(|form: Query| (form.group_by.first(), &form.filter) == (query.group_by.first(), &query.filter))
 }
 
-/// Adds the adjustments, and returns the months whose changes cannot be carried.
-fn carry<'a>(inquiry: &Inquiry, earlier: &'a [Month], totals: &mut Totals) -> Result<Vec<&'a str>, ReportError> {
-    let mut held_back = Vec::new();
+/// Adds the adjustments, and says of which months they cannot be carried.
+fn carry(inquiry: &Inquiry, earlier: &[Month], totals: &mut Totals) -> Result<Vec<String>, ReportError> {
+    let mut remarks = Vec::new();
     for closed in &earlier[earlier.len().saturating_sub(CARRIED_MONTHS_MAX)..] {
-        match unsettled(inquiry.books, closed, inquiry.now)? {
+        let why = match unsettled(inquiry.books, closed, inquiry.now)? {
             Some(open) if open.is_empty() || is_alike(closed, inquiry.query) => {
                 open.into_iter()
                     .for_each(|(team, coins)| account_of(totals, &team).adjustments.push((closed.name.clone(), coins)));
+                continue;
             }
-            _ => held_back.push(closed.name.as_str()),
-        }
+            Some(_) => "it was closed with other teams or another filter",
+            None if closed.currency != inquiry.books.prices().currency() => "it was closed in another currency",
+            None => "its data or some of its prices are gone",
+        };
+        remarks.push(format!("Changes to {} are not carried here, since {why}.", closed.name));
     }
-    Ok(held_back)
+    Ok(remarks)
 }
 
 fn account_of<'a>(totals: &'a mut Totals, team: &Text) -> &'a mut Account {
@@ -215,20 +224,13 @@ pub fn month(inquiry: &Inquiry, earlier: &[Month]) -> Result<Month, ReportError>
     let remarks = [
         (period.window.end > inquiry.now, "The month has not ended, so these figures will grow."),
         (has_gaps, "Part of this month was not observed, so these figures may be incomplete."),
-        (
-            !held_back.is_empty(),
-            &format!(
-                "Changes to {} are not carried here, for want of a price, or since its teams or currency differ.",
-                held_back.join(", ")
-            ),
-        ),
     ];
     Ok(Month {
         name: month_name(period, period.window.start),
         query: inquiry.query.to_string(),
         currency: books.prices().currency().into(),
         closed: None,
-        remarks: remarks.into_iter().filter(|remark| remark.0).map(|remark| remark.1.into()).collect(),
+        remarks: remarks.into_iter().filter(|remark| remark.0).map(|remark| remark.1.into()).chain(held_back).collect(),
         compared_with: before.map(|(base, _)| period.describe(base)),
         accounts: totals.into_values().map(|(account, _)| account).collect(),
     })

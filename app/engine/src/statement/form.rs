@@ -95,7 +95,7 @@ impl<'a> Form<'a> {
         let closed = closed.filter(|_| inherited.is_some());
         if closed.is_some() && inherited.as_ref() != Some(&query) {
             return Err(refusal(
-                "it is closed, and so is its form. Leave out the filter, grouping, zone and shared idle.",
+                "that month is closed, and so is its form. Leave out the filter, grouping, zone and shared idle.",
             ));
         }
         let is_unbroken = |&(back, earlier): &(usize, &Month)| {

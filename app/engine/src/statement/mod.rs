@@ -22,7 +22,7 @@ pub fn statements(books: &Books, scope: &Scope, query: &Query, now: Second) -> R
         Some(closed) => (closed.clone(), draw::since_closing(books, closed, now)?),
         None => (draw::month(&inquiry, form.earlier)?, Some(Default::default())),
     };
-    let unknown = "Later changes are not known, since some hours have lost their price or the currency has changed.";
+    let unknown = "Later changes are not known, since its data or some prices are gone, or the currency has changed.";
     month.remarks.extend(since_closing.is_none().then(|| unknown.into()));
     let mut since_closing = since_closing.unwrap_or_default();
     if let Some(teams) = &form.teams {
@@ -37,10 +37,10 @@ pub fn close(books: &Books, query: &Query, now: Second, by: &str) -> Result<Mont
     let form = Form::of(books, &Scope::Everything, query, now)?;
     let inquiry = Inquiry::new(books, &Scope::Everything, &form.query, now)?;
     if form.closed.is_some() {
-        return Err(refusal("it is closed already."));
+        return Err(refusal("that month is closed already."));
     }
     if inquiry.period.window.end > now {
-        return Err(refusal("it has not ended yet, so it cannot be closed."));
+        return Err(refusal("that month has not ended yet, so it cannot be closed."));
     }
     for other in books.terms().closed.iter() {
         if other.query.parse::<Query>()?.tz != form.query.tz {
@@ -54,17 +54,17 @@ pub fn close(books: &Books, query: &Query, now: Second, by: &str) -> Result<Mont
         && draw::unsettled(books, last, now)?.is_some_and(|open| !open.is_empty())
     {
         return Err(refusal(&format!(
-            "{} has changed since it was closed with other teams or another filter. Close this month as that one was, so that it is settled.",
+            "the changes to {} would never be settled. Close this month with the same teams and filter as that one.",
             last.name
         )));
     }
     let month = draw::month(&inquiry, form.earlier)?;
     if month.accounts.is_empty() {
-        return Err(refusal("nothing was billed in it, so there is nothing to close."));
+        return Err(refusal("nothing was billed in that month, so there is nothing to close."));
     }
     Ok(Month { closed: Some((now, by.into())), ..month })
 }
 
 fn refusal(cause: &str) -> ReportError {
-    ReportError::Parameter { name: "month".into(), cause: cause.into() }
+    ReportError::Month(cause.into())
 }

@@ -15,7 +15,7 @@ use crate::books::Books;
 use crate::ledger::Site;
 use crate::report::{Period, Query, ReportError};
 use crate::text::Text;
-use crate::time::{DAY, HOUR, Second, Span, Zone};
+use crate::time::{HOUR, Second, Span, Zone};
 use crate::units::{Category, Figures, round};
 
 const LISTED_MAX: usize = 50;
@@ -41,7 +41,9 @@ pub struct Reconciliation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadedBill {
     pub account: Text,
+    /// When the billing period begins, and the month that it is.
     pub period: String,
+    pub month: String,
     pub lines: u64,
     pub instances: usize,
     /// Of all its lines, in its own currency.
@@ -62,6 +64,7 @@ impl LoadedBill {
         LoadedBill {
             account: bill.account.clone(),
             period: Zone::UTC.spell(bill.period_start),
+            month: Zone::UTC.format(bill.midst(), "%Y-%m"),
             lines: bill.lines,
             instances: bill.instance_count(),
             invoiced: money.figure(money.coins_of(bill.invoiced)),
@@ -98,9 +101,8 @@ fn of_lines(books: &Books, month: Span, money: &Money) -> (Decimal, Unmatched) {
         };
         left.push((rank, Reverse(parts.sum::<Decimal>()), resource.name.as_str(), why));
     }
-    // A billing period may begin at midnight of another zone.
-    for bill in books.terms().bills.iter().filter(|bill| month.contains(bill.period_start + DAY)) {
-        let rate = books.prices().rate_of(&bill.currency, bill.period_start + DAY).unwrap_or_default();
+    for bill in books.terms().bills.iter().filter(|bill| month.contains(bill.midst())) {
+        let rate = books.prices().rate_of(&bill.currency, bill.midst()).unwrap_or_default();
         left.extend(
             bill.left_out.iter().map(|(kind, cost)| (0, Reverse(cost * rate), kind.words()[0], kind.words()[1])),
         );
@@ -165,9 +167,8 @@ pub fn reconciliation(books: &Books, query: &Query, now: Second) -> Result<Recon
     let (matched, difference) = (money.coins_of(matched), money.coins_of(matched - allocated));
     let workloads = money.round(held).to_sum().coins.min(matched - difference);
     let idle = matched - difference - workloads;
-    let is_of_month = |bill: &&Bill| {
-        month.contains(bill.period_start + DAY) || bill.span().is_some_and(|span| span.overlap(month).is_some())
-    };
+    let is_of_month =
+        |bill: &&Bill| month.contains(bill.midst()) || bill.span().is_some_and(|span| span.overlap(month).is_some());
     Ok(Reconciliation {
         month: month_name(&period, month.start),
         bills: books.terms().bills.iter().filter(is_of_month).map(LoadedBill::of).collect(),

@@ -126,8 +126,8 @@ fn statement(account: Account, title: String, since_closing: Option<i64>, money:
         rows: account.rows.into_iter().map(row).collect(),
         charged: subtotal(total, money),
         idle: subtotal(account.idle, money),
-        change: account.change.map(|[previous, hours, price, idle]| Movement {
-            previous: money.figure(previous),
+        change: account.change.map(|[coins, unpriced_hours, hours, price, idle]| Movement {
+            previous: subtotal(Sum { coins, unpriced_hours, hours: 0 }, money).cost,
             hours: money.difference(hours),
             price: money.difference(price),
             idle: money.difference(idle),

@@ -126,6 +126,9 @@ fn the_change_is_split_into_hours_price_and_idle() {
     assert_eq!(parts("team=search"), [720.0, 768.0, 744.0, 0.0, 1512.0]);
     assert_eq!(parts("team=search&share_idle"), [1440.0, 768.0, 744.0, 24.0, 1536.0]);
     assert_eq!(parts("team=__idle__"), [1440.0, 0.0, 0.0, -324.0, -324.0]);
+    let change =
+        autumn().priced("instance_type,gpu_hourly,from\nbox,1,2026-10-01").statement("team=research").change.unwrap();
+    assert_eq!((change.previous.shown.as_str(), change.hours.value, change.price.value), ("unpriced", 24.0, 720.0));
     assert_eq!(scenario.statement("month=2026-09").change, None);
     assert_eq!(scenario.statements("month=2026-11").head.compared_with.unwrap(), "1 – 10 Oct 2026");
     assert_mentions(&scenario.body("statements?from=2026-10-01&to=2026-10-15").unwrap_err(), &["one calendar month"]);
@@ -278,7 +281,7 @@ fn nothing_is_refunded_or_charged_twice_for_a_lost_price_another_zone_or_other_t
 
     let scenario = scenario.priced("instance_type,gpu_hourly\nbox,2");
     assert_mentions(&refusal(&scenario, "month=2026-10&tz=UTC"), &["another time zone"]);
-    assert_mentions(&refusal(&scenario, "month=2026-10&group_by=namespace"), &["so that it is settled"]);
+    assert_mentions(&refusal(&scenario, "month=2026-10&group_by=namespace"), &["would never be settled"]);
     assert!(scenario.statements("month=2026-09&team=search&group_by=owner,pod&share_idle").head.closed.is_some());
 }
 

@@ -2,7 +2,6 @@
 
 use leptos::prelude::*;
 use slicebook_engine::answer::{Figure, Topic};
-use slicebook_engine::report::Query;
 use slicebook_engine::statement::{LoadedBill, Reconciliation, Unmatched};
 use slicebook_engine::text::{Text, counted, thousands};
 use web_sys::File;
@@ -21,11 +20,18 @@ pub fn BillPage() -> impl IntoView {
     let ((bills, _), sent, said) =
         (fetch::<Vec<LoadedBill>>(|| "bills".into()), RwSignal::new(0.0), RwSignal::new(Vec::<String>::new()));
     let load = move |files: Vec<File>| {
+        let earlier = bills.get_untracked().unwrap_or_default();
         sent.set(0.0);
         said.set(Vec::new());
         deed.run(async move {
             let reply = source::upload("bills", &files, move |part| _ = sent.try_set(part)).await;
             said.try_set(source::read(&reply.map_err(|cause| format!("nothing was changed. {cause}"))?)?);
+            // It goes on to the month that most of the new lines are for.
+            let all: Vec<LoadedBill> = source::read(&source::get("bills").await?)?;
+            let new = all.iter().filter(|bill| !earlier.contains(bill)).max_by_key(|bill| bill.lines);
+            if let Some(bill) = new.filter(|_| !sent.is_disposed()) {
+                app.settle(of_month(&bill.month));
+            }
             Ok(())
         });
     };
@@ -37,7 +43,7 @@ pub fn BillPage() -> impl IntoView {
             bill.account, bill.period
         );
         let remove = Step { title: "Remove this bill?", text, verb: "Remove it", path, is_deletion: true };
-        let month: Query = of_month(bill.period.get(..7).unwrap_or_default());
+        let month = of_month(&bill.month);
         view! {
             <tr>
                 <th scope="row"><a href=app.link(Page::Bill, Some(month))>{bill.period.clone()}</a><small>{bill.account.to_string()}</small></th>

@@ -132,7 +132,7 @@ fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
             .chain(options);
         let option = |each: Vec<Dimension>| {
             let words = |of: fn(&Dimension) -> String| each.iter().map(of).collect::<Vec<_>>();
-            view! { <option value=words(Dimension::to_string).join(",") selected=each == chosen>{words(dimension_title).join(" and ")}</option> }
+            view! { <option value=words(Dimension::to_string).join(",") prop:selected=each == chosen>{words(dimension_title).join(" and ")}</option> }
         };
         let choose = move |event| {
             change(&|query| {
@@ -148,7 +148,7 @@ fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
         <section class="card month-form" aria-label="Form">
             {select("A statement for each", dimensions().map(|each| vec![each]).collect(), &head.group_by[..1], 0)}
             {select("With a row for each", rows.filter(|each| !each.contains(&head.group_by[0])).collect(), &head.group_by[1..], 1)}
-            <label class="field">"Time zone"<input value=tz spellcheck="false" on:change=move |event| change(&|query| query.tz = Some(event_target_value(&event).trim().into())) /></label>
+            <label class="field">"Time zone"<input prop:value=tz spellcheck="false" on:change=move |event| change(&|query| query.tz = Some(event_target_value(&event).trim().into())) /></label>
             <Switch label="Share idle" hint="Charge idle to the teams that held the same GPU model in the same cluster" is_on=shares_idle on_flip=move || change(&|query| query.share_idle ^= true) />
         </section>
     };

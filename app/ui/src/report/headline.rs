@@ -70,6 +70,11 @@ pub fn headline(shown: &Shown) -> AnyView {
         .filter(|(_, part)| part.fraction > 0.0);
     let bar = bar
         .map(|(class, part)| view! { <span class=class style:flex-grow=(part.fraction * 1000.0).to_string()></span> });
+    // Idle is not zero for a confined viewer, but out of sight.
+    if headline.reasons.is_empty() && !app().sees_all() {
+        let total = figure("Your part of the fleet", &headline.billed, metric, true);
+        return view! { <section class="card headline" aria-label="Totals"><div class="billed">{total}</div>{caveats(shown)}</section> }.into_any();
+    }
     view! {
         <section class="card headline" aria-label="Totals">
             <div class="billed">{figure("Billed", &headline.billed, metric, true)}</div>
