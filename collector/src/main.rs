@@ -55,6 +55,9 @@ enum Command {
         /// Seconds between reports
         #[arg(long, env = "SLICEBOOK_INTERVAL", value_name = "SECONDS", default_value_t = USUAL_ROUND.as_secs_f64())]
         interval: f64,
+        /// Do not scrape the pods of vLLM, SGLang, TGI and Triton, as where this host cannot reach pods
+        #[arg(long, env = "SLICEBOOK_NO_INFERENCE", value_parser = clap::builder::BoolishValueParser::new())]
+        no_inference: bool,
         #[command(flatten)]
         delivery: Delivery,
     },
@@ -120,9 +123,10 @@ impl Command {
                 Sampler { node, reader: Reader::new(&sources), clock, every: interval, stop }.run(&mut sender).await;
                 sender
             }
-            Command::Cluster { kubeconfig, interval, delivery } => {
+            Command::Cluster { kubeconfig, interval, no_inference, delivery } => {
                 ensure!((0.001..=60.0).contains(&interval), "--interval takes a number of seconds above 0, up to 60");
-                let (api, stop) = (Api::connect(kubeconfig.context).await?, Stop::on_signal()?);
+                let (api, stop) =
+                    (Api::connect(kubeconfig.context).await?.finding_servers(!no_inference), Stop::on_signal()?);
                 let mut sender = Sender::new(delivery.open("cluster", &clock, Reference::ApiServer).await?, "");
                 Watch { api, clock, round: Duration::from_secs_f64(interval), stop }.run(&mut sender).await;
                 sender

@@ -26,6 +26,9 @@ server:
     groupsClaim: groups
     # Such as finops=admin, engineers=viewer or "search=viewer:owner = search".
     roles: []
+  # Days of single samples, and of all usage with its rollups. Empty keeps rollups for ever. Cost history always stays.
+  keepSamplesDays: 14
+  keepUsageDays: ""
   storage:
     size: 20Gi
     className: ""
@@ -50,6 +53,8 @@ remote:
   caConfigMap: ""
 
 clusterCollector:
+  # Scrape the pods of vLLM, SGLang, TGI and Triton. A network policy must let it reach them.
+  inference: true
   # Its spool. Without a volume, what waits for the server is lost with the pod.
   storage:
     enabled: true

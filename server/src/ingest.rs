@@ -11,7 +11,7 @@ use slicebook_engine::text::Text;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::metrics::Metrics;
-use crate::store::{Parcel, Store, Verdict};
+use crate::store::{Parcel, Retention, Store, Verdict};
 
 const PARCELS_PER_COMMIT: usize = 256;
 const COMPACT_EVERY: Duration = Duration::from_secs(5);
@@ -46,10 +46,10 @@ impl Prepared {
 }
 
 impl Ingest {
-    pub fn start(store: Store, metrics: Arc<Metrics>) -> Ingest {
+    pub fn start(store: Store, retention: Retention, metrics: Arc<Metrics>) -> Ingest {
         let (queue, waiting) = mpsc::channel(PARCELS_PER_COMMIT);
         tokio::spawn(write(store.clone(), waiting));
-        tokio::spawn(compact(store.clone()));
+        tokio::spawn(compact(store.clone(), retention));
         Ingest { store, queue, metrics }
     }
 
@@ -92,9 +92,13 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Waiting>) {
     }
 }
 
-async fn compact(store: Store) {
+async fn compact(store: Store, retention: Retention) {
     loop {
-        let outcome = store.compact(crate::now()).await;
+        let outcome = async {
+            store.expire(retention, crate::now()).await?;
+            store.compact(crate::now()).await
+        }
+        .await;
         if !outcome.inspect_err(|error| tracing::error!("the database cannot be compacted: {error:#}")).unwrap_or(false)
         {
             tokio::time::sleep(COMPACT_EVERY).await;

@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use slicebook_engine::answer::Edit;
+use slicebook_engine::answer::{Edit, Request, measured_from};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::Facts;
 use slicebook_engine::price::{PriceEdit, PriceError, Prices};
@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
 
 use crate::month_end::Decided;
-use crate::store::{Change, Decision, Revisions, Store};
+use crate::store::{Change, Decision, Measured, Revisions, Store};
 
 /// Books are brought up to date only while someone asks. Those older than this are waited for.
 const STALE_AFTER: Duration = Duration::from_secs(10);
@@ -49,6 +49,8 @@ pub struct Keeper {
     followed: RwLock<[Instant; 2]>,
     /// Also held during an edit, so that edits take turns.
     database: Mutex<Database>,
+    /// Read only once someone asks about efficiency, with the time before which it is not read again.
+    measured: Mutex<(Measured, Store, Instant)>,
 }
 
 struct Database {
@@ -120,6 +122,7 @@ impl Keeper {
         Arc::new(Keeper {
             books: RwLock::new(Arc::new(books)),
             followed: RwLock::new([Instant::now(); 2]),
+            measured: Mutex::new((Measured::default(), database.store.clone(), Instant::now())),
             database: Mutex::new(database),
         })
     }
@@ -141,6 +144,22 @@ impl Keeper {
             }
         }
         self.books()
+    }
+
+    /// With the measurements that a request needs. As a task of its own, so that it is never left half done.
+    pub async fn measured_books(self: &Arc<Self>, request: &Request) -> Result<Arc<Books>> {
+        let books = self.recent_books().await;
+        let from = measured_from(&books, request, self.now()).filter(|_| books.provenance == Provenance::Database);
+        let (Some(from), keeper) = (from, self.clone()) else { return Ok(books) };
+        let follow = async move {
+            let ((measured, store, resting_until), start) = (&mut *keeper.measured.lock().await, Instant::now());
+            if *resting_until <= start || !measured.reaches(from) {
+                measured.follow(store, from).await.inspect_err(|_| *measured = Measured::default())?;
+                *resting_until = Instant::now() + (start.elapsed() * 4).min(STALE_AFTER);
+            }
+            anyhow::Ok(measured.all.clone())
+        };
+        Ok(Arc::new(Books::clone(&books).with_measurements(tokio::spawn(follow).await??)))
     }
 
     /// It also changes each minute, since silence is news too.
@@ -203,7 +222,7 @@ impl Keeper {
                 .map_err(|error| EditError::Refused(format!("at the stored prices, {error}")))?;
         }
         let change = Change { decision, based_on: database.seen.clone(), by: by.into(), what };
-        database.store.write(&[], &[], Some(&change)).await?;
+        database.store.write(&[], Vec::new(), Some(&change)).await?;
         self.follow(database).await?;
         Ok(change.what)
     }

@@ -86,7 +86,7 @@ pub fn node_collector() -> Result<()> {
     Ok(())
 }
 
-fn pack(node: &str, sequence: u32, content: Content) -> Vec<u8> {
+pub fn pack(node: &str, sequence: u32, content: Content) -> Vec<u8> {
     wire::pack(&Delivery {
         format: Delivery::FORMAT,
         node: node.into(),
@@ -98,7 +98,7 @@ fn pack(node: &str, sequence: u32, content: Content) -> Vec<u8> {
     })
 }
 
-fn deliver(agent: &ureq::Agent, server: &Server, packed: &[u8]) -> Result<()> {
+pub fn deliver(agent: &ureq::Agent, server: &Server, packed: &[u8]) -> Result<()> {
     let request = agent.post(format!("{}api/v1/ingest", server.url)).header("authorization", format!("Bearer {TOKEN}"));
     ensure!(request.header(wire::CLOCK_HEADER, now()).send(packed)?.body_mut().read_to_string()?.contains("true"));
     Ok(())

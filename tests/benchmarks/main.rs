@@ -1,5 +1,5 @@
 //! Times the program through its own interfaces. `cargo bench -- NAME` runs only some parts.
-//! It needs Chromium, Python 3 with highspy, and GNU time, and about 4 GB of disk.
+//! It needs Chromium, Python 3 with highspy, GNU time, the Prometheus that `tests/run` installs, and about 4 GB of disk.
 
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/browser.rs"]
@@ -8,7 +8,11 @@ mod collecting;
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/collector.rs"]
 mod collector;
+mod efficiency;
 mod in_browser;
+#[expect(dead_code, reason = "it is the tests' driver")]
+#[path = "../end_to_end/kubernetes.rs"]
+mod kubernetes;
 mod month_end;
 mod planning;
 #[expect(dead_code, reason = "it is the tests' driver")]
@@ -30,9 +34,10 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 8] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 9] = [
         ("node-collector", &collecting::node_collector),
         ("ingest", &collecting::ingest),
+        ("efficiency", &efficiency::run),
         ("chromium", &in_browser::run),
         ("plans", &planning::run),
         ("page", &first_page),

@@ -165,6 +165,11 @@ fn series(life: &Life, time: i64, has_labels: bool) -> Vec<(String, String, f64)
             r#"namespace="lab",replicaset="{owner}",owner_kind="Deployment",owner_name="{deployment}",owner_is_controller="true""#
         );
         all.push(("kube_replicaset_owner".into(), labels, 1.0));
+        // Ten tokens a second, scraped by two jobs.
+        for job in ["pods", "services"].into_iter().filter(|_| name.starts_with("brief") && !has_ended) {
+            let labels = format!(r#"namespace="lab",pod="{name}",job="{job}",model_name="synthetic""#);
+            all.push(("vllm:generation_tokens_total".into(), labels, 10.0 * (time - life.listed.start) as f64));
+        }
     }
     all
 }
@@ -292,6 +297,12 @@ fn prometheus_gives_the_history_that_files_do() {
         |_| 1.0,
     );
     assert_eq!(home.report("--database sqlite://labelled --prices prices.csv")["notes"], serde_json::json!([]));
+
+    let efficiency = home.run("efficiency --database sqlite://labelled --prices prices.csv --format json");
+    let efficiency: Value = serde_json::from_str(&efficiency).unwrap();
+    let tokens = &efficiency["inference"]["models"][0];
+    assert!((tokens["cost_per_million_tokens"].as_f64().unwrap() - 2.5 / 0.036).abs() < 1e-4, "{tokens}");
+    assert!(tokens["coverage"].as_f64() > Some(0.9) && efficiency["heatmap"]["mean"] == 0.25, "{efficiency}");
 
     // Without labels a slice is still no card, and what was not scraped is not free.
     assert_mentions(

@@ -17,7 +17,7 @@ use crate::browser::Browser;
 use crate::collector::*;
 use crate::program::*;
 
-fn delivery(node: &str, sequence: u32, content: Content) -> Delivery {
+pub fn delivery(node: &str, sequence: u32, content: Content) -> Delivery {
     Delivery { format: 1, node: node.into(), epoch: 7, sequence, version: "0.1.0".into(), gaps: Vec::new(), content }
 }
 
@@ -46,7 +46,7 @@ impl Server {
     }
 
     #[track_caller]
-    fn takes(&self, delivery: &Delivery) -> bool {
+    pub fn takes(&self, delivery: &Delivery) -> bool {
         let (status, body) = self.post(TOKEN, now(), &wire::pack(delivery));
         assert_eq!(status, 200, "{body}");
         body.contains("\"is_new\":true")

@@ -30,7 +30,7 @@ pub struct Kubernetes {
     api_server: Option<Process>,
     api_options: String,
     _others: [Process; 2],
-    home: Home,
+    pub home: Home,
 }
 
 impl Kubernetes {

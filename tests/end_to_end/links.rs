@@ -20,6 +20,7 @@ fn a_teams_link_receives_no_byte_of_another_team() {
         json!({"report": format!("{OF_SEARCH}&group_by=workload,label:zzmarkes&share_idle&compare")}),
         json!({"report": format!("month=2026-10&filter=namespace not in ({MARKER}, __idle__)&group_by=owner")}),
         json!({"report": "range=now&filter=owner=search&group_by=gpu_model"}),
+        json!({"efficiency": format!("{OF_SEARCH}&group_by=pod")}),
         json!({"statement": "month=2026-10&team=search"}),
         json!({"statement": "month=2026-09&team=search"}),
     ];

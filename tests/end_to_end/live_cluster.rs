@@ -11,7 +11,7 @@ use crate::kubernetes::{Kubernetes, kubeconfig};
 use crate::program::*;
 
 /// Without what the API server fills in.
-fn new(object: Object) -> Value {
+pub fn new(object: Object) -> Value {
     object.set("metadata uid", Value::Null).set("metadata creationTimestamp", Value::Null).0
 }
 

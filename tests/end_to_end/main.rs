@@ -6,6 +6,7 @@ mod collector;
 mod command_line;
 mod database;
 mod dropped_files;
+mod efficiency;
 mod faults;
 mod ingest;
 mod kubernetes;

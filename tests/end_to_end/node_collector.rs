@@ -105,7 +105,7 @@ fn cards_instances_processes_and_holders_arrive() {
             "GPU-1 2 - [200,0,0,0,0,-]",
             "GPU-1 9 - [900,900,500,55,-,-]",
             "GPU-1 9 41 [800,-,-,-,-,-]",
-            "GPU-3 - - [1024,400,300,200,100,200]",
+            "GPU-3 - - [1024,990,300,200,100,200]",
             "GPU-3 - 43 [1000,-,-,-,-,-]",
         ]
     );
@@ -195,7 +195,7 @@ fn no_missing_symbol_stops_it() {
     for (symbol, still) in [
         ("nvmlGpmSampleFree", "kernel 40%, SM unknown"),
         ("nvmlGpmMetricsGet", "kernel 40%, SM unknown"),
-        ("nvmlDeviceGetGpuInstanceId", "kernel 40%, SM 30%"),
+        ("nvmlDeviceGetGpuInstanceId", "kernel 99%, SM 30%"),
         ("nvmlGpuInstanceGetInfo", "Instance 9: 1g.10gb\n"),
         ("nvmlDeviceGetMemoryInfo_v2", "Memory of cards 0, 1, 2: this driver lacks the call"),
         ("nvmlDeviceGetComputeRunningProcesses_v3", "memory 1024 of 81920 MiB"),

@@ -189,6 +189,7 @@ fn no_page_is_wider_than_a_phone() {
     let browser = Browser::on_a_phone(&server.url);
     for (page, part) in [
         ("Report", ".plot rect"),
+        ("Efficiency", ".servers li"),
         ("Month end", ".breakdown td"),
         ("Owners", ".register td"),
         ("Bill", ".empty"),

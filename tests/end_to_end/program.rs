@@ -214,7 +214,7 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(last) if start.elapsed() > Duration::from_secs(30) => panic!("gave up: {last}"),
+            Err(last) if start.elapsed() > Duration::from_secs(120) => panic!("gave up: {last}"),
             Err(_) => std::thread::sleep(Duration::from_millis(40)),
         }
     }

@@ -17,6 +17,7 @@ const EXPECTED: [(&str, &str); 5] = [
     (
         "confined viewer admin",
         "GET overview, GET report, GET report.csv, GET report.html, GET focus.csv, GET dashboard, GET suggestions, GET charges, GET pulse, \
+         GET efficiency, GET efficiency.csv, GET efficiency.html, GET efficiency-page, \
          GET statements, GET statements.csv, GET statement.html, GET saved-reports, POST saved-reports, DELETE saved-reports/{id}",
     ),
     (

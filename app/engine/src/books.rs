@@ -12,6 +12,7 @@ use crate::price::{Curve, Machine, PriceRow, Pricer, Prices, USD};
 use crate::terms::Terms;
 use crate::text::Text;
 use crate::time::{HOUR, Span, Zone};
+use crate::usage::digest::Measurements;
 
 /// Exact costs fit 128 bits up to a little more than this much money.
 const BILL_MAX: f64 = 4e12;
@@ -47,10 +48,11 @@ pub struct Books {
     /// One for each site.
     pub(crate) curves: Arc<[Curve]>,
     /// The label keys of pods that held GPUs, the most used first.
-    pub(crate) label_keys: OnceLock<Vec<Text>>,
+    pub(crate) label_keys: Arc<OnceLock<Vec<Text>>>,
     pub(crate) roster: Arc<[Collector]>,
+    pub(crate) measurements: Arc<Measurements>,
     /// By rule, and as pages show them without rules.
-    pub(crate) owners: [OnceLock<Arc<Owners>>; 2],
+    pub(crate) owners: Arc<[OnceLock<Arc<Owners>>; 2]>,
     terms: Terms,
     standing: OnceLock<Arc<Books>>,
 }
@@ -121,7 +123,8 @@ impl Books {
             facts: Arc::new(facts),
             curves: checked_curves(&ledger, &terms)?,
             ledger,
-            label_keys: OnceLock::new(),
+            label_keys: Arc::default(),
+            measurements: Arc::default(),
             roster: Arc::default(),
             owners: Default::default(),
             terms,
@@ -143,7 +146,7 @@ impl Books {
         };
         let mut books = Books { standing: OnceLock::new(), ..self.clone() };
         if shape(&terms) != shape(&self.terms) {
-            (books.ledger, books.label_keys) = (ledger(&self.facts, &terms), OnceLock::new());
+            (books.ledger, books.label_keys) = (ledger(&self.facts, &terms), Arc::default());
         }
         if terms.rules != self.terms.rules || !Arc::ptr_eq(&books.ledger, &self.ledger) {
             books.owners = Default::default();
@@ -153,6 +156,10 @@ impl Books {
 
     pub fn with_roster(self, roster: Vec<Collector>) -> Books {
         Books { roster: roster.into(), ..self }
+    }
+
+    pub fn with_measurements(self, measurements: Arc<Measurements>) -> Books {
+        Books { measurements, ..self }
     }
 
     /// As a snapshot of the last moment observed.
@@ -165,7 +172,7 @@ impl Books {
             Arc::new(Books {
                 curves: curves(&ledger, &self.terms),
                 ledger,
-                label_keys: self.label_keys().to_vec().into(),
+                label_keys: Arc::new(self.label_keys().to_vec().into()),
                 owners: Default::default(),
                 standing: OnceLock::new(),
                 ..self.clone()

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::{Batch, Card, Link, Object, Sighting, Source};
 use crate::text::{Text, named_enum};
 use crate::time::{DAY, Second, Span, rfc3339};
+use crate::usage::digest::Digest;
+use crate::usage::serving::{Server, Traffic};
+use crate::usage::track::Track;
 use crate::usage::{DeviceId, Gauge, Reading, Trouble, Usage};
 
 /// Clocks that differ by more than this are not believed.
@@ -41,6 +44,9 @@ pub struct Content {
     pub sightings: Vec<Sighting>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// What a cluster's inference servers did since the last delivery.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<Track<Server, Traffic>>,
     /// As things stood at the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub troubles: Vec<Trouble>,
@@ -48,7 +54,15 @@ pub struct Content {
 
 impl Content {
     pub fn empty(covered: Span) -> Content {
-        Content { covered, link: None, sightings: Vec::new(), usage: None, troubles: Vec::new() }
+        Content { covered, link: None, sightings: Vec::new(), usage: None, servers: Vec::new(), troubles: Vec::new() }
+    }
+
+    pub fn has_measurements(&self) -> bool {
+        self.usage.is_some() || !self.servers.is_empty()
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest { servers: self.servers.clone(), ..self.usage.as_ref().map(Digest::of).unwrap_or_default() }
     }
 }
 
@@ -111,6 +125,11 @@ impl Delivery {
         let has_samples_outside = |usage: &Usage| {
             usage.series.iter().flat_map(|series| &series.samples).any(|&(time, _)| !content.covered.contains(time))
         };
+        let lasts_outside = |usage: &Usage| {
+            let mut spans =
+                usage.cards.iter().map(|card| card.span).chain(usage.holders.iter().map(|holder| holder.span));
+            spans.any(|span| span.clamped(content.covered) != span)
+        };
         let listed =
             [self.gaps.len(), content.troubles.len(), content.usage.as_ref().map_or(0, |usage| usage.cards.len())];
         let faults = [
@@ -121,11 +140,16 @@ impl Delivery {
             (!content.sightings.iter().all(is_sound), "an object has an impossible time"),
             (content.link.is_some_and(|link| link.first > link.last), "its place in the watch is impossible"),
             (
-                if is_watch { content.usage.is_some() } else { content.link.is_some() },
+                if is_watch { content.usage.is_some() } else { content.link.is_some() || !content.servers.is_empty() },
                 "it mixes a node's and a cluster's data",
             ),
             (!content.sightings.iter().all(is_its_own), "it holds objects that are not its sender's to tell"),
             (content.usage.as_ref().is_some_and(has_samples_outside), "a sample lies outside its period"),
+            (content.usage.as_ref().is_some_and(lasts_outside), "a card or a holder lies outside its period"),
+            (
+                !content.servers.iter().all(|track| track.is_sound(now + SKEW_MAX)),
+                "an inference server's figures are impossible",
+            ),
         ];
         faults
             .into_iter()

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer ─► document
-//!    │      price, bill ─► terms ───────┘│          └─► plan, statement ─┘
+//!    │      price, bill ─► terms ───────┘│          └─► efficiency, plan, statement
 //!    └─► usage ─► delivery ──────────────┘
 //! ```
 
@@ -14,6 +14,7 @@ pub mod cluster;
 pub mod delivery;
 pub mod demo;
 pub mod document;
+pub mod efficiency;
 pub mod gpu;
 mod ledger;
 pub mod note;

@@ -106,6 +106,8 @@ pub struct Token {
 pub enum Subject {
     /// A report's query string.
     Report(String),
+    /// The efficiency page's query string.
+    Efficiency(String),
     /// A statement's query string, with its `team`.
     Statement(String),
     /// The text of a scenario file. Its link cannot be live.

@@ -4,6 +4,7 @@ mod access;
 mod app;
 mod asking;
 mod chart;
+mod efficiency;
 mod files;
 mod fleet;
 mod live;

@@ -6,6 +6,7 @@ use slicebook_engine::report::Query;
 pub enum Page {
     #[default]
     Report,
+    Efficiency,
     Statements,
     Owners,
     Bill,
@@ -17,13 +18,19 @@ pub enum Page {
 }
 
 impl Page {
-    pub const ALL: [Page; 9] = {
+    pub const ALL: [Page; 10] = {
         use Page::*;
-        [Report, Statements, Owners, Bill, Fleet, Plan, Prices, Sources, Access]
+        [Report, Efficiency, Statements, Owners, Bill, Fleet, Plan, Prices, Sources, Access]
     };
 
     pub fn title(self) -> &'static str {
-        ["Report", "Statements", "Owners", "Bill", "Fleet", "Plan", "Prices", "Sources", "Access"][self as usize]
+        ["Report", "Efficiency", "Statements", "Owners", "Bill", "Fleet", "Plan", "Prices", "Sources", "Access"]
+            [self as usize]
+    }
+
+    /// Whether it opens on a query that depends on the data.
+    pub fn has_an_opening_view(self) -> bool {
+        matches!(self, Page::Report | Page::Efficiency)
     }
 
     /// The page whose tab it stands under.
@@ -57,6 +64,10 @@ impl Place {
             if name.starts_with("utm_") || name.ends_with("clid") {
                 continue;
             }
+            if name == "page" && value.eq_ignore_ascii_case(Page::Efficiency.title()) {
+                place.page = Page::Efficiency;
+                continue;
+            }
             let query = place.query.get_or_insert_default();
             match Page::ALL.into_iter().find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value)) {
                 Some(page) => place.page = page,
@@ -81,7 +92,9 @@ impl Place {
         let names_page = self.page != Page::Report || query.as_deref() == Some("");
         let page = names_page.then(|| format!("page={}", self.page.title().to_lowercase()));
         let source = self.is_local.then(|| format!("source={}", if self.is_history { "history" } else { "files" }));
-        let parts = [source, page, query.filter(|query| !query.is_empty())];
+        // Its name alone leads to its opening view.
+        let is_bare = self.page == Page::Efficiency && query.as_deref() == Some("");
+        let parts = [source, page, query.filter(|query| !query.is_empty()), is_bare.then(|| "filter=".into())];
         format!("?{}", parts.into_iter().flatten().collect::<Vec<_>>().join("&"))
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use leptos::prelude::*;
 use slicebook_engine::answer::{Overview, Topic};
 use slicebook_engine::books::Provenance;
-use slicebook_engine::report::Query;
+use slicebook_engine::report::{Preset, Query};
 
 use crate::access::{AccessPage, Account, SignIn};
 use crate::app::{App, app};
 use crate::asking::{Panel, ask};
+use crate::efficiency::EfficiencyPage;
 use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, Tray};
 use crate::fleet::FleetPage;
 use crate::live::Live;
@@ -120,13 +121,18 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     // Without data the opening view is not chosen yet, since data may come while the page is open.
     let is_empty = !overview.has_gpus;
     let page = Memo::new(move |_| {
-        app.place.with(|place| (place.page != Page::Report || place.query.is_some() || is_empty).then_some(place.page))
+        app.place.with(|place| {
+            (!place.page.has_an_opening_view() || place.query.is_some() || is_empty).then_some(place.page)
+        })
     });
     // When the source changes, this still runs once before it is replaced.
     let source = app.source();
     Effect::new(move || {
         if page.get().is_none() && app.source() == source {
-            app.settle(opening.clone());
+            // A week shows days and nights, which a month blurs.
+            let is_weekly = app.place.read_untracked().page == Page::Efficiency
+                && opening.range.is_some_and(|range| range != Preset::All);
+            app.settle(if is_weekly { opening.over(Preset::Days7) } else { opening.clone() });
         }
     });
     let banner = match overview.provenance {
@@ -152,6 +158,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         }
         .into_any(),
         Some(Page::Report) => view! { <ReportPage /> }.into_any(),
+        Some(Page::Efficiency) => view! { <EfficiencyPage /> }.into_any(),
         Some(Page::Statements) => view! { <StatementsPage /> }.into_any(),
         Some(Page::Owners) => view! { <OwnersPage /> }.into_any(),
         Some(Page::Bill) => view! { <BillPage /> }.into_any(),

@@ -1,6 +1,7 @@
 //! Lists and watches the kinds that accounting needs. It only reads.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use serde_json::Value;
 use slicebook_engine::cluster::{Object, read_item};
 use slicebook_engine::usage::Trouble;
 
+use super::inference::Servers;
 use crate::clock::Clock;
 
 const PAGE_OBJECTS: u32 = 500;
@@ -64,6 +66,8 @@ pub struct Api {
     /// Its name in the kubeconfig. `None` inside a pod.
     pub cluster: Option<String>,
     pub(super) unreadable: Unreadable,
+    /// `None` if inference servers are not scraped.
+    pub(super) servers: Option<Servers>,
 }
 
 /// The objects that could not be read, by UID. Anyone who can make a pod could otherwise stop the watch.
@@ -128,7 +132,25 @@ impl Api {
             client: config.try_into()?,
             cluster,
             unreadable: Unreadable::default(),
+            servers: None,
         })
+    }
+
+    /// With it, a watch also scrapes the inference servers that it finds.
+    pub fn finding_servers(self, is_wanted: bool) -> Api {
+        let host =
+            self.url.parse::<http::Uri>().ok().and_then(|url| Some(url.host()?.trim_matches(['[', ']']).to_owned()));
+        let is_on_this_host = host
+            .is_some_and(|host| host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()));
+        Api { servers: is_wanted.then(|| Servers::new(is_on_this_host)), ..self }
+    }
+
+    fn read(&self, item: &Value, list_kind: &str, is_deletion: bool) -> Option<Object> {
+        let object = self.unreadable.read(item, list_kind, is_deletion);
+        if let Some(servers) = self.servers.as_ref().filter(|_| list_kind == "PodList") {
+            servers.see(item, !is_deletion && matches!(&object, Some(Object::Pod(pod)) if pod.asks_for_gpu()));
+        }
+        object
     }
 
     /// Objects are dated by the control plane, so observations are too.
@@ -158,7 +180,7 @@ impl Api {
                     reply => reply?,
                 };
                 for item in list["items"].as_array().into_iter().flatten() {
-                    self.unreadable.read(item, kind.list_kind, false).into_iter().for_each(&mut take);
+                    self.read(item, kind.list_kind, false).into_iter().for_each(&mut take);
                 }
                 page.continue_token =
                     list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
@@ -173,14 +195,14 @@ impl Api {
     /// What changed after the cursor, until the server ends the watch after `seconds`.
     pub fn watch(&self, cursor: &Cursor, seconds: u32) -> BoxStream<'static, Result<Change>> {
         let request = Request::new(&cursor.path).watch(&WatchParams::default().timeout(seconds), &cursor.version);
-        let (client, unreadable, list_kind) = (self.client.clone(), self.unreadable.clone(), cursor.kind.list_kind);
+        let (client, api, list_kind) = (self.client.clone(), self.clone(), cursor.kind.list_kind);
         let events =
             async move { anyhow::Ok(client.request_events::<Value>(request?).await?.map(|event| anyhow::Ok(event?))) };
         let change = move |event: WatchEvent<Value>| {
             let is_deletion = matches!(event, WatchEvent::Deleted(_));
             match event {
                 WatchEvent::Added(item) | WatchEvent::Modified(item) | WatchEvent::Deleted(item) => Ok(Change {
-                    object: unreadable.read(&item, list_kind, is_deletion),
+                    object: api.read(&item, list_kind, is_deletion),
                     is_deletion,
                     version: version(&item)?,
                 }),

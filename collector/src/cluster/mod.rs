@@ -2,6 +2,7 @@
 //! nothing in its time was missed, which one long watch, silent on a dead connection, never does.
 
 mod api;
+mod inference;
 mod tracker;
 
 use std::time::Duration;
@@ -19,11 +20,13 @@ use crate::sender::{Outlet, Sender};
 use crate::service::{Stop, feel_well};
 pub use api::Api;
 use api::{Cursor, KINDS, Kind, REPLY_TIMEOUT, status_code};
+use inference::Servers;
 use tracker::Tracker;
 
 pub const USUAL_ROUND: Duration = Duration::from_secs(5);
 /// Events that are replayed after a break are dated late. Past this much, the break becomes a gap instead.
 const BREAK_MAX: Second = 30;
+const ROUNDS_PER_SCRAPE: u32 = 3;
 /// Kinds that are missing are looked for again this often.
 const LOOK_AGAIN_AFTER: Second = 600;
 
@@ -64,6 +67,14 @@ impl Api {
 impl Watch {
     /// Until it is asked to stop. It outlasts any outage of the API.
     pub async fn run(&self, sender: &mut Sender<impl Outlet>) {
+        let Some(servers) = &self.api.servers else { return self.watch(sender).await };
+        tokio::select! {
+            () = self.watch(sender) => {}
+            () = servers.scrape_every((self.round * ROUNDS_PER_SCRAPE).max(Duration::from_secs(1)), &self.clock) => {}
+        }
+    }
+
+    async fn watch(&self, sender: &mut Sender<impl Outlet>) {
         let (mut backoff, mut unobserved_since) = (Backoff::fresh(), None);
         while let Some(begun) = self.stop.unless(self.begin()).await {
             let outcome = match begun {
@@ -78,6 +89,7 @@ impl Watch {
             };
             let Err(error) = outcome else { return };
             feel_well();
+            self.api.servers.iter().for_each(Servers::forget);
             let now = self.clock.now();
             let since = unobserved_since.replace(now).unwrap_or(now);
             sender.declare(Gap { span: Span::new(since.min(now), now + 1), cause: Loss::NoApi });
@@ -96,6 +108,7 @@ impl Watch {
         let (tracker, cursors, lacking) = (Tracker::default(), Vec::new(), Vec::new());
         let mut run = Run { id: fastrand::u64(..), part: 0, tracker, cursors, lacking, looked: 0, confirmed: 0 };
         self.api.unreadable.forget();
+        self.api.servers.iter().for_each(Servers::forget);
         let started = self.clock.now();
         for kind in &KINDS {
             self.list(&mut run, kind, |tracker, object| tracker.know(object, started)).await?;
@@ -186,8 +199,10 @@ impl Watch {
         let content = Content {
             link: Some(Link { run: run.id, first: run.part, last: run.part, lists_everything }),
             sightings: run.tracker.take(lists_everything),
+            servers: self.api.servers.as_ref().map(Servers::take).unwrap_or_default(),
             troubles: forbidden
                 .chain(self.api.unreadable.troubles())
+                .chain(self.api.servers.as_ref().and_then(Servers::trouble))
                 .chain(self.clock.trouble("the API server's"))
                 .collect(),
             ..Content::empty(covered)

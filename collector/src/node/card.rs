@@ -95,13 +95,16 @@ impl CardReading {
             }
         } else {
             self.card.memory_mib = self.read_memory(device, None);
-            let rates = self.attempt("Utilisation", device.utilization_rates());
-            self.set(None, Gauge::Kernel, rates.and_then(|rates| Gauge::Kernel.checked(f64::from(rates.gpu) * 10.0)));
             self.read_processes(device, None);
         }
         // A change of mode is waiting for the driver's clients to let go.
         if mode.is_none_or(|mode| mode.current == mode.pending) {
             self.read_activity(device);
+        }
+        // GPM's own figure comes first, since it is of the same window as tensor activity.
+        if !self.card.has_mig_on {
+            let rates = self.attempt("Utilisation", device.utilization_rates());
+            self.set(None, Gauge::Kernel, rates.and_then(|rates| Gauge::Kernel.checked(f64::from(rates.gpu) * 10.0)));
         }
     }
 

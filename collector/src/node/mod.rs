@@ -144,7 +144,7 @@ impl Gathered {
         if !moments.is_empty() {
             sender
                 .send(
-                    Content { covered, link: None, sightings, usage: Some(Usage::merged(moments)), troubles },
+                    Content { sightings, usage: Some(Usage::merged(moments)), troubles, ..Content::empty(covered) },
                     tells_all,
                 )
                 .await;

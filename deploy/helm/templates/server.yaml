@@ -45,6 +45,10 @@ spec:
             - {name: SLICEBOOK_DATABASE, value: "sqlite:///data/slicebook.db"}
             - {name: SQLITE_TMPDIR, value: /data}
             - {name: SLICEBOOK_LOG_FORMAT, value: json}
+            - {name: SLICEBOOK_KEEP_SAMPLES, value: {{ quote .Values.server.keepSamplesDays }}}
+            {{- with .Values.server.keepUsageDays }}
+            - {name: SLICEBOOK_KEEP_USAGE, value: {{ quote . }}}
+            {{- end }}
             {{- with $publicUrl }}
             - {name: SLICEBOOK_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}

@@ -17,6 +17,7 @@ pub struct Lacks {
     flat_keys: BTreeSet<Text>,
     pub has_devices: bool,
     pub has_stray_devices: bool,
+    pub has_stray_servers: bool,
 }
 
 impl Lacks {
@@ -58,6 +59,7 @@ impl Lacks {
             (!lacking.is_empty(), format!("Prometheus lacks {}. To export labels from now on, run kube-state-metrics with {EXPORT_LABELS}", lacking.join("; "))),
             (!self.has_devices, "Prometheus has no dcgm-exporter series for these nodes, so the use of their GPUs is unknown.".into()),
             (self.has_stray_devices, "Some dcgm-exporter series name no node that kube-state-metrics knows, and were left out. Give them a `node` label when scraping.".into()),
+            (self.has_stray_servers, "Some inference servers' series name no pod, and were left out. Give them `namespace` and `pod` labels when scraping.".into()),
             (self.lacks_fractions, "Prometheus lacks the pods' gpu-fraction annotations, so cards that Run:ai or KAI shared are charged to their reservation pods. Run kube-state-metrics with --metric-annotations-allowlist=pods=[gpu-fraction,gpu-memory,gpu-fraction-num-devices]".into()),
             (!flat.is_empty(), format!("Prometheus spells label keys with underscores, as in {}. If Kubernetes spells one otherwise, take this import back with `slicebook imports --remove`, and repeat it with --label KEY.", flat.join(", "))),
         ];

@@ -7,6 +7,7 @@ mod nodes;
 mod pods;
 mod prometheus;
 mod series;
+mod servers;
 
 use std::collections::BTreeSet;
 
@@ -78,7 +79,7 @@ impl Backfill {
                 Err(error) if error.is::<TooLarge>() && span.seconds() > CHUNK_LEAST => length = span.seconds() / 2,
                 read => {
                     let (batches, usage) = read?;
-                    store.write(&batches.iter().map(Block::of).collect::<Vec<_>>(), &usage, None).await?;
+                    store.write(&batches.iter().map(Block::of).collect::<Vec<_>>(), usage, None).await?;
                     self.stored.extend(batches.iter().map(|batch| batch.covered));
                     advance(span.seconds());
                     from = span.end;
@@ -104,6 +105,8 @@ impl Backfill {
         }
         let sightings = [chunk.nodes(&node_infos)?, chunk.namespaces()?, chunk.pods(&pod_infos)?].concat();
         let (devices, has_strays) = chunk.devices(&node_infos, &pod_infos, &sightings, span)?;
+        let (servers, has_stray_servers) = chunk.servers()?;
+        self.lacks.has_stray_servers |= has_stray_servers;
         sightings.iter().for_each(|sighting| self.lacks.see(&sighting.object));
         self.lacks.has_devices |= !devices.is_empty();
         self.lacks.has_stray_devices |= has_strays;
@@ -118,7 +121,9 @@ impl Backfill {
             .collect();
         let inventories =
             devices.iter().filter(|each| !counted.contains(&each.node)).flat_map(|each| &each.inventories);
-        let (mut batches, mut usage) = (Vec::new(), Vec::new());
+        let servers = servers.without(&Span::ALWAYS.minus(&periods));
+        let (mut batches, mut usage) =
+            (Vec::new(), vec![UsageBlock::of_digest(&self.cluster, "", Source::Prometheus, servers)]);
         for covered in periods {
             let own = sightings.iter().chain(inventories.clone()).filter(|sighting| bears_on(sighting, covered));
             batches.push(Batch {

@@ -7,13 +7,16 @@ use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Source, cluster_name};
 use slicebook_engine::price::Prices;
 use slicebook_engine::terms::Terms;
+use slicebook_engine::text::{Text, counted};
 use slicebook_engine::time::{DAY, HOUR, Span, rfc3339};
+use slicebook_engine::usage::digest::Digest;
+use slicebook_engine::usage::sheet::Imported;
 
 use super::input::{Dates, Input};
 use super::{printable, user};
 use crate::backfill::{self, Backfill};
-use crate::keeper::Overlay;
-use crate::store::{Change, Decision, Packer, Store};
+use crate::keeper::{Overlay, stored_books};
+use crate::store::{Change, Decision, Packer, Store, UsageBlock};
 
 #[derive(Args)]
 pub struct Import {
@@ -44,10 +47,37 @@ fn spelt(span: Span) -> String {
     format!("from {} to {}", rfc3339(span.start), rfc3339(span.end))
 }
 
+/// Then closes the store.
+async fn store_usage(store: Store, sheets: Option<Imported>) -> Result<()> {
+    let digests = sheets.iter().flat_map(|sheet| sheet.digests.values());
+    if let Some(period) = digests.filter_map(Digest::hull).reduce(Span::hull) {
+        let what = format!(
+            "Read {}, and stored usage {}",
+            counted(sheets.iter().map(|sheet| sheet.samples).sum(), "sample"),
+            spelt(period)
+        );
+        let block = |((cluster, node), digest): ((Text, Text), _)| {
+            UsageBlock::of_digest(&cluster, &node, Source::Files, digest)
+        };
+        store
+            .add_usage(sheets.into_iter().flat_map(|sheet| sheet.digests).map(block).collect(), &user(), &what)
+            .await?;
+        while store.age().await? {}
+        println!("{what}, in place of what earlier sheets told of the same pods and times.");
+    } else {
+        ensure!(sheets.is_none(), "no sample lies between --from and --to");
+    }
+    store.close().await;
+    Ok(())
+}
+
 impl Import {
     pub async fn run(self) -> Result<()> {
         let has_new_prices = match self.backfill.prometheus.as_ref().filter(|_| !self.input.has_files()) {
             Some(url) => self.of_prometheus(url).await?,
+            None if self.input.sheets().next().is_some() && self.input.dumps().next().is_none() => {
+                self.of_usage().await?
+            }
             None => self.of_files().await?,
         };
         if has_new_prices {
@@ -89,12 +119,31 @@ impl Import {
         let store = Store::open(&location).await?;
         let (prices, change) = prices(&store, &overlay).await?;
         // Facts from which no books can be made must never be stored.
-        Books::open(facts, prices, Provenance::Files)?;
-        let has_new = store.write(&blocks, &[], change.as_ref()).await?;
-        store.close().await;
+        let usage = self.input.read_usage(&Books::open(facts, prices, Provenance::Files)?)?;
+        let has_new = store.write(&blocks, Vec::new(), change.as_ref()).await?;
 
         let verb = if has_new { "Stored" } else { "Already stored:" };
         println!("{verb} {summary}, {}, in {}", spelt(covered), location.0.display());
+        store_usage(store, usage).await?;
+        Ok(change.is_some())
+    }
+
+    /// For pods that are stored already.
+    async fn of_usage(&self) -> Result<bool> {
+        ensure!(self.backfill.prometheus.is_none(), "give files or --prometheus, not both");
+        ensure!(
+            self.dates.tz.is_none(),
+            "a sheet's times are UTC unless they have an offset. Write that in the sheet, in place of --tz"
+        );
+        let (overlay, store) = (self.input.overlay()?, Store::open(&self.input.database.location()?).await?);
+        let (_, change) = prices(&store, &overlay).await?;
+        let books = stored_books(&store, &overlay).await?;
+        let (mut usage, outside) = (self.input.read_usage(&books)?, Span::ALWAYS.minus(&[self.dates.span()?]));
+        for digest in usage.iter_mut().flat_map(|sheet| sheet.digests.values_mut()) {
+            *digest = std::mem::take(digest).without(&outside);
+        }
+        store.write(&[], Vec::new(), change.as_ref()).await?;
+        store_usage(store, usage).await?;
         Ok(change.is_some())
     }
 
@@ -137,7 +186,8 @@ impl Import {
             "Prometheus has no kube_node_info and kube_pod_info {}. Check the dates, any --selector, and that it scrapes kube-state-metrics",
             spelt(period)
         );
-        store.write(&[], &[], change.as_ref()).await?;
+        store.write(&[], Vec::new(), change.as_ref()).await?;
+        while store.age().await? {}
         store.close().await;
 
         match seconds(&backfill.stored) {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::BoolishValueParser;
+use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Object, ReadError};
@@ -14,6 +15,9 @@ use slicebook_engine::price::{PriceEdit, Prices, Split, is_sheet_name, read_shee
 use slicebook_engine::report::ReportError;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::time::{Span, Zone};
+use slicebook_engine::usage;
+use slicebook_engine::usage::digest::Measurements;
+use slicebook_engine::usage::sheet::{Imported, Sheets};
 
 use crate::keeper::Overlay;
 use crate::store::Location;
@@ -23,7 +27,7 @@ const FILE_BYTES_MAX: u64 = 2 << 30;
 #[derive(Args)]
 pub struct Input {
     /// Kubernetes JSON or YAML, as from `kubectl get nodes,pods,namespaces -A -o json`.
-    /// `-` is standard input, and NAME=FILE gives one file its own cluster name
+    /// `-` is standard input, and NAME=FILE gives one file its own cluster name. A .csv or .csv.gz file is usage
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The files also hold the pods that have ended, and so tell a history, not a run rate
@@ -94,6 +98,10 @@ pub fn read_up_to(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+fn is_sheet(path: &Path) -> bool {
+    is_sheet_name(path.to_string_lossy().to_lowercase().trim_end_matches(".gz"))
+}
+
 /// One file, and the cluster that it is from.
 pub struct Dump<'a> {
     pub cluster: &'a str,
@@ -126,12 +134,45 @@ impl Input {
         Ok(())
     }
 
+    /// The files that are sheets of usage.
+    pub fn sheets(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().filter(|path| is_sheet(path))
+    }
+
+    /// `None` without sheets.
+    pub fn read_usage(&self, books: &Books) -> Result<Option<Imported>> {
+        let (mut sheets, mut names) = (Sheets::default(), Vec::new());
+        for path in self.sheets() {
+            let name = path.display().to_string();
+            let mut read = || {
+                let (file, mut bytes) = (File::open(path)?, Vec::new());
+                let is_packed = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gz"));
+                let source: Box<dyn Read> =
+                    if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+                source.take(usage::sheet::BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+                let head = &bytes[..bytes.len().min(1 << 16)];
+                ensure!(!usage::sheet::is_of_prices(head), "this looks like a price file. Give it as --prices {name}");
+                Ok(sheets.add(&bytes)?)
+            };
+            read().context(name.clone())?;
+            names.push(name);
+        }
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let imported = sheets.finish(books, self.named_cluster()).context(names.join(", "))?;
+        imported.remark.iter().for_each(|remark| eprintln!("note: {}", super::printable(remark)));
+        Ok(Some(imported))
+    }
+
     pub fn dumps(&self) -> impl Iterator<Item = Dump<'_>> {
-        self.files.iter().map(|path| match path.to_str().and_then(|text| text.split_once('=')) {
-            Some((cluster, file)) if !path.exists() && !cluster.contains(std::path::is_separator) => {
-                Dump { cluster, path: Path::new(file) }
+        self.files.iter().filter(|path| !is_sheet(path)).map(|path| {
+            match path.to_str().and_then(|text| text.split_once('=')) {
+                Some((cluster, file)) if !path.exists() && !cluster.contains(std::path::is_separator) => {
+                    Dump { cluster, path: Path::new(file) }
+                }
+                _ => Dump { cluster: self.named_cluster().unwrap_or(DEFAULT_CLUSTER), path },
             }
-            _ => Dump { cluster: self.named_cluster().unwrap_or(DEFAULT_CLUSTER), path },
         })
     }
 
@@ -146,11 +187,22 @@ impl Input {
 
     /// The books of the files alone. As history they cover `covered`.
     pub fn books_of_files(&self, covered: Span) -> Result<Books> {
+        if let Some(path) = self.sheets().next().filter(|_| !self.history || self.dumps().next().is_none()) {
+            let name = path.display();
+            bail!(
+                "{name}: if this is a price file, give it as --prices {name}. Usage needs its pods' history: give that beside it with --history, or store it with `slicebook import {name}`"
+            );
+        }
         let prices = self.overlay()?.over(Prices::default())?;
         let mut intake =
             Intake::new(if self.history { Facts::history() } else { Facts::snapshot(crate::now()) }, covered);
         self.dumps().try_for_each(|dump| dump.read_into(&mut intake, |_| {}))?;
-        Ok(Books::open(intake.finish()?, prices, Provenance::Files)?)
+        let (books, mut measurements) =
+            (Books::open(intake.finish()?, prices, Provenance::Files)?, Measurements::default());
+        for ((cluster, node), digest) in self.read_usage(&books)?.into_iter().flat_map(|imported| imported.digests) {
+            measurements.add(&cluster, &node, digest);
+        }
+        Ok(books.with_measurements(measurements.into()))
     }
 }
 
@@ -158,14 +210,14 @@ impl Dump<'_> {
     pub fn read_into(&self, intake: &mut Intake, observe: impl FnMut(&Object)) -> Result<()> {
         let name = if self.path == Path::new("-") { "standard input".into() } else { self.path.display().to_string() };
         let read = || {
-            let (source, progress) = self.open(&name)?;
+            let (source, progress) = self.open()?;
             let progress = progress.with_message(super::printable(&name)).with_finish(ProgressFinish::AndClear);
             anyhow::Ok(intake.read(self.cluster, progress.wrap_read(source), FILE_BYTES_MAX, observe)?)
         };
         read().context(name.clone())
     }
 
-    fn open(&self, name: &str) -> Result<(Box<dyn Read>, ProgressBar)> {
+    fn open(&self) -> Result<(Box<dyn Read>, ProgressBar)> {
         if self.path == Path::new("-") {
             ensure!(
                 !std::io::stdin().is_terminal(),
@@ -176,7 +228,6 @@ impl Dump<'_> {
                 ProgressBar::no_length().with_style(ProgressStyle::with_template("{msg} {bytes}")?),
             ));
         }
-        ensure!(!is_sheet_name(name), "this looks like a price file. Give it as --prices {name}");
         let file = File::open(self.path)?;
         let length = file.metadata()?.len();
         if length > FILE_BYTES_MAX {

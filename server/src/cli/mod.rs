@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; notes and progress go to standard error.
 
 mod bill;
+mod efficiency;
 mod import;
 mod imports;
 mod input;
@@ -33,9 +34,11 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Print costs, from files, from the database or from a running server
     Report(report::Report),
+    /// Print whether held GPUs did real work, what could be saved, and what tokens cost
+    Efficiency(efficiency::Efficiency),
     /// Find the cheapest fleet and MIG layout for a cluster, or for a sheet of workloads
     Plan(plan::Plan),
-    /// Store the history of a period in the database, from files or from Prometheus
+    /// Store the history of a period in the database, from files or from Prometheus, or usage from CSV
     Import(import::Import),
     /// List the periods that are stored, or take one back
     Imports(imports::Imports),
@@ -52,6 +55,7 @@ pub fn run() -> Result<()> {
         match command {
             Command::Serve(serve) => serve.run(logs.log_format).await,
             Command::Report(report) => report.run().await,
+            Command::Efficiency(efficiency) => efficiency.run().await,
             Command::Plan(plan) => plan.run().await,
             Command::Import(import) => import.run().await,
             Command::Imports(imports) => imports.run().await,

@@ -39,6 +39,12 @@ pub struct Plan {
     /// Of a history, size for the concurrent demand at this percentile of the time. 100 is the peak
     #[arg(long, env = "SLICEBOOK_PERCENTILE", default_value = "100")]
     percentile: String,
+    /// Give workloads the needs that were measured, in place of what they hold
+    #[arg(long, env = "SLICEBOOK_MEASURED", value_parser = clap::builder::BoolishValueParser::new())]
+    measured: bool,
+    /// What is then added to each memory peak [default: 15]
+    #[arg(long, env = "SLICEBOOK_HEADROOM", value_name = "PERCENT")]
+    headroom: Option<String>,
     /// Which nodes to plan, such as "cluster = east"
     #[arg(long, env = "SLICEBOOK_FILTER", value_name = "EXPR")]
     filter: Vec<String>,
@@ -124,7 +130,8 @@ impl Plan {
     }
 
     fn query(&self) -> Result<Query> {
-        let mut query = self.source.query()?;
+        let mut query = Query { measured: self.measured, ..self.source.query()? };
+        self.headroom.iter().try_for_each(|percent| query.set("headroom", percent))?;
         query.set("percentile", &self.percentile)?;
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
         Ok(query)

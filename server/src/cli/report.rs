@@ -13,23 +13,39 @@ use super::{printable, table};
 pub struct Report {
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    selection: Selection,
+    /// Give each row once for each such period
+    #[arg(long, env = "SLICEBOOK_BIN", value_parser = PossibleValuesParser::new(Bin::NAMES), ignore_case = true)]
+    bin: Option<String>,
+    /// Spread idle over the pods that held the same GPU model in the same cluster
+    #[arg(long, env = "SLICEBOOK_SHARE_IDLE", value_parser = BoolishValueParser::new())]
+    share_idle: bool,
+    #[arg(long, env = "SLICEBOOK_FORMAT", default_value = "table", ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct Selection {
     /// What to count, such as "category = gpu and namespace like 'ml-%'"
     #[arg(long, env = "SLICEBOOK_FILTER", value_name = "EXPR")]
     filter: Vec<String>,
     /// A dimension, such as namespace, workload, gpu_model or label:team. Repeat it for more
     #[arg(long, env = "SLICEBOOK_GROUP_BY", value_name = "DIM")]
     group_by: Vec<String>,
-    /// Give each row once for each such period
-    #[arg(long, env = "SLICEBOOK_BIN", value_parser = PossibleValuesParser::new(Bin::NAMES), ignore_case = true)]
-    bin: Option<String>,
     /// In place of dates: a period that moves with the calendar, or `now` for the run rate
     #[arg(long, env = "SLICEBOOK_RANGE", value_parser = PossibleValuesParser::new(Preset::NAMES), ignore_case = true)]
     range: Option<String>,
-    /// Spread idle over the pods that held the same GPU model in the same cluster
-    #[arg(long, env = "SLICEBOOK_SHARE_IDLE", value_parser = BoolishValueParser::new())]
-    share_idle: bool,
-    #[arg(long, env = "SLICEBOOK_FORMAT", default_value = "table", ignore_case = true)]
-    format: Format,
+}
+
+impl Selection {
+    pub fn query(&self, source: &Source) -> Result<Query> {
+        let mut query = source.query()?;
+        self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
+        self.group_by.iter().try_for_each(|dimension| query.set("group_by", dimension))?;
+        self.range.iter().try_for_each(|range| query.set("range", range))?;
+        Ok(query)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -66,11 +82,8 @@ impl Report {
     }
 
     fn query(&self) -> Result<Query> {
-        let mut query = Query { share_idle: self.share_idle, ..self.source.query()? };
-        self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
-        self.group_by.iter().try_for_each(|dimension| query.set("group_by", dimension))?;
+        let mut query = Query { share_idle: self.share_idle, ..self.selection.query(&self.source)? };
         self.bin.iter().try_for_each(|bin| query.set("bin", bin))?;
-        self.range.iter().try_for_each(|range| query.set("range", range))?;
         Ok(query)
     }
 }

@@ -27,7 +27,7 @@ use crate::http::Server;
 use crate::ingest::{Ingest, OwnOutlet};
 use crate::keeper::Keeper;
 use crate::metrics::Metrics;
-use crate::store::{Location, Store, secret_hash};
+use crate::store::{Location, Retention, Store, secret_hash};
 
 const TOKEN_LENGTH_MIN: usize = 20;
 /// For requests that are under way. A collector whose delivery is cut off sends it again.
@@ -46,6 +46,9 @@ pub struct Serve {
     /// The kubeconfig's context to watch [default: the current one]
     #[arg(long, env = "SLICEBOOK_CONTEXT", value_name = "NAME")]
     context: Option<String>,
+    /// With --watch, also scrape inference servers. Only where this host can reach the pods' addresses
+    #[arg(long, env = "SLICEBOOK_INFERENCE", requires = "watch", value_parser = BoolishValueParser::new())]
+    inference: bool,
     /// Anywhere but on loopback, every request needs a token
     #[arg(long, env = "SLICEBOOK_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: String,
@@ -64,6 +67,8 @@ pub struct Serve {
         hide_env_values = true
     )]
     collector_tokens: Vec<String>,
+    #[command(flatten, next_help_heading = "Retention")]
+    retention: Retention,
     #[command(flatten, next_help_heading = "Signing in through OpenID Connect")]
     oidc: access::Options,
     #[command(flatten, next_help_heading = "The period that files cover, with --history")]
@@ -97,7 +102,7 @@ impl Serve {
             access.see_to_an_admin(&store, say).await?;
         }
 
-        let ingest = scratch.is_none().then(|| Ingest::start(store.clone(), metrics.clone()));
+        let ingest = scratch.is_none().then(|| Ingest::start(store.clone(), self.retention, metrics.clone()));
         let watching = watch(watched.zip(ingest.clone()), stop.clone());
         // Without this, a reply that is written in two parts waits 40 ms for the first one's acknowledgement.
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
@@ -177,7 +182,7 @@ impl Serve {
         let api = Api::connect(self.context.clone()).await?;
         api.try_reading().await.map_err(|trouble| anyhow!("{}: {} {}", trouble.part, trouble.cause, trouble.remedy))?;
         let name = cluster_name(self.input.named_cluster().or(api.cluster.as_deref()).unwrap_or(DEFAULT_CLUSTER));
-        Ok(Some((api, name.context("name the cluster with --cluster")?)))
+        Ok(Some((api.finding_servers(self.inference), name.context("name the cluster with --cluster")?)))
     }
 
     async fn shown(&self) -> Result<Shown> {
@@ -188,7 +193,7 @@ impl Serve {
         );
         let (books, words) = if self.demo {
             ensure!(!self.input.has_files(), "give files or --demo, not both");
-            let books = demo::books(crate::now());
+            let books = demo::measured(demo::books(crate::now()));
             (books.repriced(self.input.overlay()?.over(books.prices().clone())?)?, "a synthetic demo")
         } else if self.input.has_files() {
             (self.input.books_of_files(self.dates.span()?)?, "your files")

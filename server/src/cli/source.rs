@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use slicebook_collector::http;
-use slicebook_engine::answer::{Failure, Request, answer};
+use slicebook_engine::answer::{Failure, Request, answer, measured_from};
 use slicebook_engine::books::Books;
 use slicebook_engine::report::{Query, Scope};
 
 use super::input::{Dates, Input};
 use crate::keeper::stored_books;
-use crate::store::Store;
+use crate::store::{Measured, Store};
 
 #[derive(Args)]
 pub struct Source {
@@ -57,11 +57,11 @@ impl Source {
             return self.ask_server(server, request);
         }
         // Freeing millions of pods one by one would only delay the exit.
-        let books = std::mem::ManuallyDrop::new(self.books().await?);
+        let books = std::mem::ManuallyDrop::new(self.books(request).await?);
         Ok(answer(&books, &Scope::Everything, request, crate::now())?.into_body())
     }
 
-    async fn books(&self) -> Result<Books> {
+    async fn books(&self, request: &Request) -> Result<Books> {
         let covered = self.dates.span()?;
         if self.input.has_files() {
             return self.input.books_of_files(covered);
@@ -75,9 +75,12 @@ impl Source {
         ensure!(location.0.exists(), nothing);
         let store = Store::open(&location).await?;
         ensure!(!store.imports().await?.is_empty(), nothing);
-        let books = stored_books(&store, &self.input.overlay()?).await;
+        let (books, mut measured) = (stored_books(&store, &self.input.overlay()?).await?, Measured::default());
+        if let Some(from) = measured_from(&books, request, crate::now()) {
+            measured.follow(&store, from).await?;
+        }
         store.close().await;
-        books
+        Ok(books.with_measurements(measured.all))
     }
 
     fn ask_server(&self, server: &str, request: &Request) -> Result<String> {

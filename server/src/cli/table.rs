@@ -1,4 +1,4 @@
-//! A report as a table for people, whose rounded rows add up to its total.
+//! Tables for people. A report's rounded rows add up to its total.
 
 use comfy_table::{CellAlignment, Table, presets};
 use slicebook_engine::answer::{Amount, Money};
@@ -6,6 +6,18 @@ use slicebook_engine::report::{Bin, Report};
 use slicebook_engine::time::Zone;
 
 use super::printable;
+
+/// The first `names` columns are text, and the rest figures. Empty without lines.
+pub fn listing(headings: &[impl ToString], names: usize, lines: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings.iter().map(ToString::to_string));
+    table.add_rows(lines.into_iter().map(|line| line.into_iter().map(|cell| printable(&cell).replace('\n', " "))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 3));
+        column.set_cell_alignment(if index < names { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    if table.is_empty() { String::new() } else { table.trim_fmt() }
+}
 
 pub fn render(report: &Report) -> String {
     let zone = Zone::named(Some(&report.tz)).unwrap_or(Zone::UTC);
@@ -28,9 +40,9 @@ pub fn render(report: &Report) -> String {
         false => &["GPU-hours", "cost", "unpriced GPU-hours"],
     };
 
-    let mut table = Table::new();
     let headings = headings[..headings.len() - usize::from(!has_unpriced)].iter().map(ToString::to_string);
-    table.load_style(presets::NOTHING).set_header(names.iter().cloned().chain(headings));
+    let (headings, mut lines): (Vec<String>, Vec<Vec<String>>) =
+        (names.iter().cloned().chain(headings).collect(), Vec::new());
     let totals: Vec<_> = report.rows.iter().map(|row| row.totals).collect();
     let mut amounts = Money::of(&report.currency).amounts(&totals, report.run_rate);
     let total = amounts.pop().unwrap_or_default();
@@ -39,17 +51,10 @@ pub fn render(report: &Report) -> String {
             .start
             .iter()
             .map(|start| local(start, if report.bin == Some(Bin::Hour) { "%F %H:%M %:z" } else { "%F" }));
-        table.add_row(
-            start.chain(row.group.iter().map(|value| printable(value).replace('\n', " "))).chain(figures(amount)),
-        );
+        lines.push(start.chain(row.group.iter().map(ToString::to_string)).chain(figures(amount)).collect());
     }
-    table.add_row(
-        (0..names.len()).map(|column| if column == 0 { "Total".into() } else { String::new() }).chain(figures(total)),
-    );
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 3));
-        column.set_cell_alignment(if index < names.len() { CellAlignment::Left } else { CellAlignment::Right });
-    }
+    let label = (0..names.len()).map(|column| if column == 0 { "Total".into() } else { String::new() });
+    lines.push(label.chain(figures(total)).collect());
 
     let title = match (&report.from, &report.to) {
         (Some(from), Some(to)) => {
@@ -57,5 +62,9 @@ pub fn render(report: &Report) -> String {
         }
         _ => "Run rate: the cluster as it stands. A month is 730 hours.".into(),
     };
-    format!("{title}{}\n\n{}\n", if report.synthetic { " (synthetic data)" } else { "" }, table.trim_fmt())
+    format!(
+        "{title}{}\n\n{}\n",
+        if report.synthetic { " (synthetic data)" } else { "" },
+        listing(&headings, names.len(), lines)
+    )
 }

@@ -40,7 +40,20 @@ impl Server {
         self: &Arc<Self>,
         work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let (books, now) = (self.keeper.recent_books().await, self.keeper.now());
+        self.work_for(None, work).await
+    }
+
+    /// The same, with the measurements that a request needs.
+    pub(super) async fn work_for<T: Send + 'static>(
+        self: &Arc<Self>,
+        request: Option<Request>,
+        work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let books = match request {
+            Some(request) => self.keeper.measured_books(&request).await.map_err(our_fault)?,
+            None => self.keeper.recent_books().await,
+        };
+        let now = self.keeper.now();
         let turn = ANSWERING.acquire().await.map_err(our_fault)?;
         tokio::task::spawn_blocking(move || (work(&books, now), turn).0).await.map_err(our_fault)?
     }
@@ -56,13 +69,14 @@ pub async fn ask(State(server): Shared, Extension(caller): Extension<Caller>, ur
         let cause = "shared idle tells how much others leave unused, which is outside what you may see. An admin can share such a report.";
         return Err(Refusal(StatusCode::FORBIDDEN, cause.into()));
     }
+    let asked = Some(request.clone());
     let respond = move |books: &Books, now| {
         Ok(match answer(books, &scope, &request, now)? {
             answer::Response::Html(html) => page(StatusCode::OK, html),
             other => ([(header::CONTENT_TYPE, request.topic.media_type())], other.into_body()).into_response(),
         })
     };
-    server.work(respond).await
+    server.work_for(asked, respond).await
 }
 
 pub async fn edit(

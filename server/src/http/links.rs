@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::Response;
 use axum::{Extension, Json};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use slicebook_engine::answer::{report_document, statement_document};
+use slicebook_engine::answer::{Request, Topic, efficiency_document, report_document, statement_document};
 use slicebook_engine::books::Books;
 use slicebook_engine::document::{self, Cover, Document};
 use slicebook_engine::office::{Link, NewLink, NewStatementLinks, Subject};
@@ -44,11 +44,20 @@ fn document(books: &Books, subject: &Subject, now: Second) -> Result<Document, R
         Subject::Report(query) => {
             report_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
         }
+        Subject::Efficiency(query) => {
+            efficiency_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
+        }
         Subject::Statement(query) => {
             statement_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
         }
         Subject::Plan(file) => Ok(document::plan(&Scenario::from_file(file.as_bytes()).map_err(bad_request)?)),
     }
+}
+
+/// What a subject asks of the measurements.
+fn measuring(subject: &Subject) -> Option<Request> {
+    let Subject::Efficiency(query) = subject else { return None };
+    Some(Request { topic: Topic::EfficiencyHtml, query: input::query(query).ok()? })
 }
 
 fn html(document: &Document, title: &str, is_live: bool, expires: Option<Second>) -> String {
@@ -69,7 +78,7 @@ fn expiry(days: u32) -> Result<Option<Second>, Refusal> {
 /// A new link, and the page that it shows now.
 async fn prepare(server: &Arc<Server>, body: Body) -> Result<(store::Shared, String), Refusal> {
     let NewLink { subject, title, is_live, days } = input::json(body, SCENARIO_BYTES_MAX).await?;
-    let expires = expiry(days)?;
+    let (expires, request) = (expiry(days)?, measuring(&subject));
     let prepare = move |books: &Books, now| {
         let document = document(books, &subject, now)?;
         let title = if title.trim().is_empty() { &document.title } else { input::name(&title)? }.to_owned();
@@ -80,11 +89,12 @@ async fn prepare(server: &Arc<Server>, body: Body) -> Result<(store::Shared, Str
             }
             Subject::Plan(_) => Subject::Plan(String::new()),
             Subject::Report(query) => Subject::Report(input::query(&query)?.to_string()),
+            Subject::Efficiency(query) => Subject::Efficiency(input::query(&query)?.to_string()),
             Subject::Statement(query) => Subject::Statement(input::query(&query)?.to_string()),
         };
         Ok((store::Shared { title, subject, expires, page: (!is_live).then(|| Frozen::pack(&html)) }, html))
     };
-    server.work(prepare).await
+    server.work_for(request, prepare).await
 }
 
 async fn store_links(
@@ -200,7 +210,7 @@ async fn open(server: &Arc<Server>, hash: String) -> Result<Response, Refusal> {
             let turn =
                 tokio::time::timeout(WAIT_MAX, DRAWING.acquire()).await.map_err(our_fault)?.map_err(our_fault)?;
             server
-                .work(move |books, now| {
+                .work_for(measuring(&subject), move |books, now| {
                     (document(books, &subject, now).map(|document| html(&document, &title, true, expires)), turn).0
                 })
                 .await?

@@ -8,8 +8,9 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use slicebook_collector::wire::{self, Receipt};
 use slicebook_engine::answer::{
-    Charges, Dashboard, Fleet, Overview, Ownership, PriceList, Sources, Suggestions, Topic,
+    Charges, Dashboard, EfficiencyPage, Fleet, Overview, Ownership, PriceList, Sources, Suggestions, Topic,
 };
+use slicebook_engine::efficiency::Efficiency;
 use slicebook_engine::office::{
     Link, NewLink, NewSavedReport, NewStatementLinks, NewToken, Record, SavedReport, Session, Token,
 };
@@ -84,6 +85,10 @@ fn of_topic(topic: Topic) -> Route {
         Topic::Dashboard => (json::<Dashboard>(), "All that the report page shows"),
         Topic::Suggestions => (json::<Suggestions>(), "The values of a dimension"),
         Topic::Charges => (json::<Charges>(), "The arithmetic behind a figure"),
+        Topic::Efficiency => (json::<Efficiency>(), "What held GPUs did, where the money went, and what tokens cost"),
+        Topic::EfficiencyCsv => (CSV, "Its rows as CSV"),
+        Topic::EfficiencyHtml => (HTML, "The same with its pictures, as one file"),
+        Topic::EfficiencyPage => (json::<EfficiencyPage>(), "All that the efficiency page shows"),
         Topic::Fleet => (json::<Fleet>(), "The nodes, their devices and who holds them"),
         Topic::Scenario => (json::<Scenario>(), "The fleet and its demand, for the planner"),
         Topic::Sources => (json::<Sources>(), "The clusters and their collectors"),

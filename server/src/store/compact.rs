@@ -1,9 +1,11 @@
-//! Merges what collectors delivered piece by piece. It changes no fact, and so raises no revision.
+//! Merges what collectors delivered piece by piece. It changes no fact, and so raises no revision of facts.
 
 use anyhow::Result;
 use slicebook_engine::cluster::{Batch, Source};
+use slicebook_engine::delivery::Content;
 use slicebook_engine::time::{HOUR, Second, Span};
 use slicebook_engine::usage::Usage;
+use slicebook_engine::usage::digest::Digest;
 use tokio::task::spawn_blocking;
 
 use super::Store;
@@ -34,7 +36,7 @@ impl Store {
         for (cluster, node) in &nodes {
             self.merge_usage(cluster, node).await?;
         }
-        Ok(!clusters.is_empty() || !nodes.is_empty())
+        Ok(self.age().await? || !clusters.is_empty() || !nodes.is_empty())
     }
 
     async fn merge_facts(&self, cluster: &str) -> Result<()> {
@@ -73,7 +75,13 @@ impl Store {
         let (Some(&(received, epoch, sequence, _)), count) = (rows.last(), rows.len()) else { return Ok(()) };
         let names = [cluster, node].map(String::from);
         let merge = move || {
-            let mut parts = rows.iter().map(|row| delivered(&row.3)).collect::<Result<Vec<_>>>()?;
+            let contents = rows.iter().map(|row| delivered(&row.3)).collect::<Result<Vec<_>>>()?;
+            if names[1].is_empty() {
+                let digest = Digest::merged(contents.iter().map(Content::digest));
+                return Ok(vec![UsageBlock::of_digest(&names[0], "", Source::Watch, digest)]);
+            }
+            let mut parts: Vec<_> =
+                contents.into_iter().filter_map(|content| Some((content.covered, content.usage?))).collect();
             let periods = Span::union(parts.iter().map(|&(span, _)| span));
             let block = |covered: Span| {
                 let own = parts.extract_if(.., |(span, _)| span.overlap(covered).is_some());

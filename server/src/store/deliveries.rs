@@ -43,7 +43,7 @@ impl Parcel {
         Parcel {
             facts: delivery.take_batch(cluster).map(|batch| Block::of(&batch)),
             status: serde_json::to_string(&delivery.status()).expect("a status has only text keys"),
-            samples: delivery.content.usage.is_some().then(|| packed.to_vec()),
+            samples: delivery.content.has_measurements().then(|| packed.to_vec()),
             digest: digest(packed),
             cluster: cluster.clone(),
             node: delivery.node,

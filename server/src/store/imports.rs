@@ -5,7 +5,7 @@ use slicebook_engine::cluster::Source;
 use slicebook_engine::time::{Span, rfc3339};
 
 use super::changes::record;
-use super::{Store, block};
+use super::{Store, block, rollups};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Import {
@@ -54,6 +54,10 @@ impl Store {
         within("DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4")
             .execute(&mut *transaction)
             .await?;
+        // A sheet of usage was an import of its own, and fits the pods again once they are back.
+        if *source != Source::Files {
+            rollups::cut(&mut transaction, cluster, *source, *covered).await?;
+        }
         sqlx::query("UPDATE clusters SET removals = removals + 1 WHERE name = $1")
             .bind(cluster)
             .execute(&mut *transaction)

@@ -8,6 +8,8 @@ mod deliveries;
 mod imports;
 mod links;
 mod location;
+mod measured;
+mod rollups;
 mod saved;
 mod secret;
 mod terms;
@@ -28,6 +30,8 @@ pub use deliveries::{Parcel, Verdict};
 pub use imports::Import;
 pub use links::{Frozen, Shared};
 pub use location::Location;
+pub use measured::Measured;
+pub use rollups::Retention;
 pub use secret::secret_hash;
 pub use terms::{Change, Decision};
 pub use tokens::{Principal, SESSION_SECONDS};
@@ -121,14 +125,14 @@ impl Store {
     }
 
     /// Stores all of it or nothing. Returns whether any block was new.
-    pub async fn write(&self, blocks: &[Block], usage: &[UsageBlock], change: Option<&Change>) -> Result<bool> {
+    pub async fn write(&self, blocks: &[Block], usage: Vec<UsageBlock>, change: Option<&Change>) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
         let mut has_new = false;
         for block in blocks {
             block.check(&mut transaction).await?;
             has_new |= block.add(&mut transaction, None).await?;
         }
-        for block in usage.iter().filter(|_| has_new) {
+        for block in usage.into_iter().filter(|_| has_new) {
             block.insert(&mut transaction).await?;
         }
         if let Some(change) = change {

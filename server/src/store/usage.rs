@@ -3,42 +3,72 @@
 use anyhow::{Result, anyhow};
 use slicebook_collector::wire;
 use slicebook_engine::cluster::Source;
+use slicebook_engine::delivery::Content;
 use slicebook_engine::time::Span;
 use slicebook_engine::usage::Usage;
+use slicebook_engine::usage::digest::Digest;
 use sqlx::AnyConnection;
 
+use super::changes::record;
+use super::rollups::Shelf;
 use super::{Store, columns};
 
+/// Samples and their digest, made ready so that the writer has only to file them.
 pub struct UsageBlock {
     cluster: String,
     node: String,
     source: Source,
-    covered: Span,
-    body: Vec<u8>,
+    /// With their period.
+    samples: Option<(Span, Vec<u8>)>,
+    digest: Digest,
 }
 
 impl UsageBlock {
     pub fn of(cluster: &str, node: &str, source: Source, covered: Span, usage: Usage) -> Result<UsageBlock> {
-        Ok(UsageBlock { cluster: cluster.into(), node: node.into(), source, covered, body: columns::pack(usage)? })
+        let digest = Digest::of(&usage);
+        Ok(UsageBlock {
+            samples: Some((covered, columns::pack(usage)?)),
+            ..UsageBlock::of_digest(cluster, node, source, digest)
+        })
     }
 
-    pub(super) async fn insert(&self, connection: &mut AnyConnection) -> Result<()> {
-        let insert = sqlx::query(
-            "INSERT INTO usage (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-        );
-        let insert = insert.bind(&self.cluster).bind(&self.node).bind(self.source.name()).bind(self.covered.start);
-        insert.bind(self.covered.end).bind(columns::FORMAT).bind(&self.body).execute(connection).await?;
+    pub fn of_digest(cluster: &str, node: &str, source: Source, digest: Digest) -> UsageBlock {
+        UsageBlock { cluster: cluster.into(), node: node.into(), source, samples: None, digest }
+    }
+
+    /// Where its source has told of the same before, this counts.
+    pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
+        let (cluster, node, source) = (self.cluster.as_str(), self.node.as_str(), self.source.name());
+        if let Some((covered, body)) = self.samples {
+            let insert = sqlx::query(
+                "INSERT INTO usage (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            );
+            let insert = insert.bind(cluster).bind(node).bind(source).bind(covered.start).bind(covered.end);
+            insert.bind(columns::FORMAT).bind(body).execute(&mut *connection).await?;
+        }
+        for (day, new) in self.digest.by_day() {
+            Shelf { cluster, day, node, source }.change(connection, |stored| Digest::merged([new, stored])).await?;
+        }
         Ok(())
     }
 }
 
 /// From a row of `inbox`.
-pub(super) fn delivered(body: &[u8]) -> Result<(Span, Usage)> {
-    let content = wire::unpack(body).map_err(|_| anyhow!("a stored delivery cannot be read"))?.content;
-    Ok((content.covered, content.usage.unwrap_or_default()))
+pub(super) fn delivered(body: &[u8]) -> Result<Content> {
+    Ok(wire::unpack(body).map_err(|_| anyhow!("a stored delivery cannot be read"))?.content)
 }
 
 impl Store {
+    /// Stores all of it or nothing.
+    pub async fn add_usage(&self, blocks: Vec<UsageBlock>, by: &str, what: &str) -> Result<()> {
+        let mut transaction = self.begin_writing().await?;
+        for block in blocks {
+            block.insert(&mut transaction).await?;
+        }
+        record(&mut transaction, by, what).await?;
+        Ok(transaction.commit().await?)
+    }
+
     /// Each second comes from one source.
     pub async fn usage(&self, cluster: &str, node: &str, window: Span) -> Result<Usage> {
         // One statement, since compaction moves rows between the two tables.
@@ -52,7 +82,7 @@ impl Store {
             let (mut collected, mut backfilled) = (Vec::new(), Vec::new());
             for (source, start, end, format, body) in rows {
                 let part = if source.is_empty() {
-                    delivered(&body)?
+                    delivered(&body).map(|content| (content.covered, content.usage.unwrap_or_default()))?
                 } else {
                     (Span::new(start, end), columns::unpack(format, &body)?)
                 };

@@ -151,6 +151,16 @@ impl Money {
         Figure { value: coins as f64 / f64::from(10_u32.pow(self.decimals)), shown }
     }
 
+    /// An estimate of what one of something costs, which may be far less than a coin.
+    pub fn unit_price(&self, price: f64) -> String {
+        self.brief_rate(price.try_into().unwrap_or_default())
+    }
+
+    /// An estimate, to the coin.
+    pub fn about(&self, amount: f64) -> String {
+        self.figure((amount * f64::from(10_u32.pow(self.decimals))).round() as i64).shown
+    }
+
     /// With its sign.
     pub(crate) fn difference(&self, coins: i64) -> Figure {
         let Figure { value, shown } = self.figure(coins);

@@ -180,8 +180,37 @@ pub fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
     let ranked = chart::ranked(&scanned.groups, &style);
     let palette = Palette::new(&dimensions[0], ranked.iter().copied());
     let (bin, bins) = chart::bins(inquiry);
+    let dates = dates(inquiry, (bin, bins), base, comparable);
+    Ok(Dashboard {
+        dates,
+        metric: style.metric,
+        headline: bill.headline(earlier.as_ref().map(|(bill, _)| bill), &style),
+        chart: chart::chart(inquiry, &dimensions[0], bin, &ranked, &palette, &style)?,
+        breakdown: breakdown::breakdown(
+            query,
+            (&bill, &scanned.groups),
+            earlier.as_ref().map(|(bill, groups)| (bill, &groups[..])),
+            &palette,
+            &style,
+        ),
+        notes: inquiry.notes(&scanned.sites),
+        basis: basis(inquiry, &scanned.sites, clusters.len(), covered),
+        is_empty: scanned.groups.is_empty(),
+        is_outside_data: books.sites_in(period.window).next().is_none(),
+    })
+}
+
+/// `base` is what to compare with, and `comparable` the same if the data covers it.
+pub(super) fn dates(
+    inquiry: &Inquiry,
+    (bin, bins): (Bin, Vec<Bin>),
+    base: Option<Span>,
+    comparable: Option<Span>,
+) -> Option<Dates> {
+    let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
+    let covered = books.covered().unwrap_or(period.window);
     let shown = period.window.overlap(Span::new(period.window.start, covered.end)).unwrap_or(period.window);
-    let dates = (!style.is_run_rate).then(|| Dates {
+    (!books.is_snapshot()).then(|| Dates {
         title: period.describe(period.window),
         exact: format!(
             "From {} up to {}",
@@ -199,23 +228,6 @@ pub fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
             Some(_) => format!("Compared with {}", period.describe(base)),
             None => format!("Not compared: the data does not cover {}", period.describe(base)),
         }),
-    });
-    Ok(Dashboard {
-        dates,
-        metric: style.metric,
-        headline: bill.headline(earlier.as_ref().map(|(bill, _)| bill), &style),
-        chart: chart::chart(inquiry, &dimensions[0], bin, &ranked, &palette, &style)?,
-        breakdown: breakdown::breakdown(
-            query,
-            (&bill, &scanned.groups),
-            earlier.as_ref().map(|(bill, groups)| (bill, &groups[..])),
-            &palette,
-            &style,
-        ),
-        notes: inquiry.notes(&scanned.sites),
-        basis: basis(inquiry, &scanned.sites, clusters.len(), covered),
-        is_empty: scanned.groups.is_empty(),
-        is_outside_data: books.sites_in(period.window).next().is_none(),
     })
 }
 

@@ -7,6 +7,7 @@ mod chart;
 mod dashboard;
 pub mod desk;
 mod edit;
+mod efficiency;
 mod fleet;
 mod layout;
 pub mod local;
@@ -31,6 +32,7 @@ pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
 pub(crate) use dashboard::reason;
 pub use dashboard::{Dashboard, Dates, Headline, Portion};
 pub use edit::Edit;
+pub use efficiency::{EfficiencyPage, efficiency_document, measured_from};
 pub use fleet::{Fleet, FleetNode};
 pub use layout::{Card, Device, Part, Tenant};
 pub use overview::{Overview, Ownership};
@@ -42,6 +44,7 @@ pub use words::{dimension_title, dimension_words, idle_meaning, paint_class, ser
 
 use crate::books::{Books, Provenance};
 use crate::document::{self, Document};
+use crate::efficiency::Efficiency;
 use crate::plan::{PlanError, Scenario, survey};
 use crate::price::write_sheet;
 use crate::report::labels::only_gpus;
@@ -63,6 +66,10 @@ named_enum! {
         Dashboard = "dashboard",
         Suggestions = "suggestions",
         Charges = "charges",
+        Efficiency = "efficiency",
+        EfficiencyCsv = "efficiency.csv",
+        EfficiencyHtml = "efficiency.html",
+        EfficiencyPage = "efficiency-page",
         Fleet = "fleet",
         Scenario = "scenario",
         Sources = "sources",
@@ -91,6 +98,8 @@ pub enum Response {
     Dashboard(Box<Dashboard>),
     Suggestions(Suggestions),
     Charges(Charges),
+    Efficiency(Box<Efficiency>),
+    EfficiencyPage(Box<EfficiencyPage>),
     Fleet(Fleet),
     Scenario(Box<Scenario>),
     Sources(Sources),
@@ -141,13 +150,18 @@ fn inquiry<'a>(books: &'a Books, scope: &'a Scope, query: &'a Query, now: Second
     Inquiry::new(if query.range == Some(Preset::Now) { books.standing() } else { books }, scope, query, now)
 }
 
-/// A report with its chart. Nothing in it comes from outside its own filter, so it can go to anyone who may see that.
-pub fn report_document(books: &Books, scope: &Scope, query: &Query, now: Second) -> Result<Document, ReportError> {
-    let own = match scope {
+/// Nothing in a document comes from outside its own filter, so it can go to anyone who may see that.
+fn scope_of_document(scope: &Scope, query: &Query) -> Scope {
+    match scope {
         Scope::Everything if query.filter == only_gpus() || query.filter == Filter::default() => Scope::Everything,
         Scope::Everything => Scope::Confined(Filter::default()),
         confined => confined.clone(),
-    };
+    }
+}
+
+/// A report with its chart.
+pub fn report_document(books: &Books, scope: &Scope, query: &Query, now: Second) -> Result<Document, ReportError> {
+    let own = scope_of_document(scope, query);
     let query = Query { rows: query.rows.or(Some(DOCUMENT_ROWS)), ..query.clone() };
     let inquiry = inquiry(books, &own, &query, now)?;
     let dashboard = dashboard::dashboard(&inquiry)?;
@@ -199,6 +213,10 @@ pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> R
         Topic::Dashboard => Response::Dashboard(Box::new(dashboard::dashboard(&inquiry()?)?)),
         Topic::Suggestions => Response::Suggestions(suggest::suggestions(&inquiry()?)?),
         Topic::Charges => Response::Charges(charges::charges(&inquiry()?)?),
+        Topic::Efficiency => Response::Efficiency(Box::new(efficiency::figures(books, scope, query, now)?)),
+        Topic::EfficiencyCsv => Response::Csv(efficiency::figures(books, scope, query, now)?.to_csv()),
+        Topic::EfficiencyHtml => Response::Html(efficiency_document(books, scope, query, now)?.to_html(None)),
+        Topic::EfficiencyPage => Response::EfficiencyPage(Box::new(efficiency::page(books, scope, query, now)?)),
         Topic::Fleet => Response::Fleet(fleet::fleet(&inquiry()?, now)?),
         Topic::Scenario => Response::Scenario(Box::new(survey(&inquiry()?)?)),
         Topic::Sources => Response::Sources(sources::sources(books, &request.query, now)?),

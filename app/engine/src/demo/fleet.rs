@@ -113,6 +113,11 @@ const RESEARCH_NOTEBOOK: Tenant = tenant("research", "research-notebooks", "note
 const EVALUATION: Tenant = tenant("research", "research-training", "evaluation", Jobs { hours: 3, busy_percent: 60 });
 const CHAT: Tenant = tenant("assistant", "assistant-serving", "chat-70b", Service);
 const GUARDRAIL: Tenant = tenant("assistant", "assistant-serving", "guardrail", Service);
+const AUTOCOMPLETE: Tenant = tenant("assistant", "assistant-serving", "autocomplete", Service);
+const SUMMARISER: Tenant = tenant("search", "search", "summariser", Service);
+const TRANSLATE: Tenant = tenant("speech", "speech", "translate", Service);
+const CAPTIONER: Tenant = tenant("vision", "vision", "captioner", Service);
+const LEGACY: Tenant = tenant("recommendations", "recommendations", "legacy-recommender", Service);
 const FINETUNE: Tenant = tenant("assistant", "assistant-training", "finetune", Jobs { hours: 14, busy_percent: 72 });
 const RANKER: Tenant = tenant("search", "search", "ranker", Service);
 const EMBEDDER: Tenant = tenant("search", "search", "embedder", Service);
@@ -172,6 +177,7 @@ const AWS: &[Pool] = &[
     Pool { name: "mig-serving", nodes: 3, sharing: Sharing::MigMixed(&[("3g.40gb", 1, 1), ("2g.20gb", 1, 1), ("1g.10gb", 2, 1)]), lanes: &[
         lane(0..3, 6, Mig("3g.40gb"), &RANKER),
         lane(0..3, 3, Mig("2g.20gb"), &FEED),
+        lane(0..1, 2, Mig("2g.20gb"), &TRANSLATE).between(4, -1),
         lane(0..3, 5, Mig("1g.10gb"), &EMBEDDER),
         lane(0..3, 2, Mig("1g.10gb"), &GUARDRAIL),
     ], ..P4DE },
@@ -195,6 +201,18 @@ const AWS: &[Pool] = &[
         lane(0..5, 3, Gpus(1), &RANKER),
         lane(0..3, 1, Gpus(1), &FEED),
     ], ..G6 },
+    // One model on two kinds of node, as busy on both.
+    Pool { name: "h100-llm", lanes: &[
+        lane(0..1, 3, Gpus(1), &SUMMARISER),
+        lane(0..1, 4, Gpus(1), &AUTOCOMPLETE),
+    ], ..P5 },
+    Pool { name: "l40s-llm", instance_type: "g6e.12xlarge", product: "NVIDIA-L40S", gib: 384, lanes: &[lane(0..1, 4, Gpus(1), &SUMMARISER)], ..G6 },
+    // Translation moved from whole cards to slices, and became cheaper and slower.
+    Pool { name: "a100-serving", lanes: &[
+        lane(0..1, 2, Gpus(1), &TRANSLATE).between(100, 4),
+        lane(0..1, 3, Gpus(1), &CAPTIONER),
+        lane(0..1, 3, Gpus(1), &LEGACY),
+    ], ..P4DE },
 ];
 
 #[rustfmt::skip]

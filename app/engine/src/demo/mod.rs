@@ -4,6 +4,7 @@
 mod fleet;
 mod hardware;
 mod tenant;
+mod usage;
 
 use std::collections::BTreeSet;
 
@@ -15,6 +16,7 @@ use crate::price::{PriceEdit, Prices, read_sheet};
 use crate::text::Text;
 use crate::time::{DAY, HOUR, Second, Span};
 use fleet::{CLUSTERS, Cluster, Mishap, Pool, Scaling};
+pub use usage::measured;
 
 const DAYS: i64 = 90;
 const SEED: u64 = 7;

@@ -2,6 +2,7 @@
 //! A shared link serves such a file and nothing else, so it discloses just what can be read in it.
 
 mod canvas;
+mod efficiency;
 mod plan;
 mod plot;
 mod report;
@@ -10,6 +11,8 @@ mod statement;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+pub(crate) use efficiency::{efficiency, efficiency_body};
+pub use efficiency::{latency, percent};
 pub use plan::plan;
 pub use plot::{HATCH, HEIGHT, Plot, plot};
 pub(crate) use report::report;
@@ -21,6 +24,7 @@ pub const STYLE: &str = concat!(
     include_str!("../../../../style/2-base.css"),
     include_str!("../../../../style/4-shell.css"),
     include_str!("../../../../style/5-report.css"),
+    include_str!("../../../../style/6-efficiency.css"),
     include_str!("../../../../style/8-documents.css"),
     include_str!("../../../../style/9-media.css"),
 );

@@ -39,7 +39,7 @@ pub fn report(dashboard: &Dashboard, query: &Query, csv: Option<String>, is_synt
 }
 
 /// What a filter leaves out is another's, and so is not named.
-fn conditions(filter: &Filter) -> Option<String> {
+pub(super) fn conditions(filter: &Filter) -> Option<String> {
     fn only_admits(filter: &Filter) -> bool {
         match filter {
             Filter::Test(test) => !test.negated,

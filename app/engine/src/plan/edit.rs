@@ -317,11 +317,11 @@ impl Scenario {
 
     pub(super) fn set_workload(&mut self, place: usize, new: Workload) {
         let old = &mut Arc::make_mut(&mut self.workloads)[place];
-        let is_unmeasured = old.is_unmeasured
-            && (old.gpu_mib, old.compute, old.whole_gpus) == (new.gpu_mib, new.compute, new.whole_gpus);
+        let needs_the_same = (old.gpu_mib, old.compute, old.whole_gpus) == (new.gpu_mib, new.compute, new.whole_gpus);
         let colour = old.colour.filter(|_| old.team == new.team);
         *old = Workload {
-            is_unmeasured,
+            is_unmeasured: old.is_unmeasured && needs_the_same,
+            evidence: old.evidence.take().filter(|_| needs_the_same),
             colour,
             holds: old.holds.take(),
             holds_cards: old.holds_cards,

@@ -153,6 +153,9 @@ pub struct Workload {
     /// Its needs are only what it holds.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unmeasured: bool,
+    /// What its measured needs rest on, or why its samples did not give any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub evidence: Option<String>,
     // Where it must stay, unless the scenario allows otherwise.
     #[serde(skip_serializing_if = "is_default")]
     pub cluster: Option<Text>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::Size;
 use super::outcome::Tally;
-use super::scenario::{Assumptions, Billing, MILLION, NodeType, Scenario, Strategy, Workload};
+use super::scenario::{Assumptions, Billing, MILLION, NodeType, Scenario, Strategy, WHOLE, Workload};
 use super::{Effort, PlanError, solve};
 use crate::answer::Money;
 use crate::text::thousands;
@@ -77,7 +77,8 @@ impl Scenario {
         };
         // What already runs on a slice has paid MIG's overhead.
         let on_mig = changed(&|workload| {
-            if !workload.is_unmeasured {
+            let was_measured_on_one = workload.evidence.is_some() && workload.holds.as_deref() != Some(WHOLE);
+            if !workload.is_unmeasured && !was_measured_on_one {
                 workload.compute = with_overhead(workload.compute, assumed.mig_overhead);
             }
         });

@@ -4,7 +4,7 @@ mod dimension;
 mod filter;
 mod focus;
 pub(crate) mod labels;
-mod marks;
+pub(crate) mod marks;
 pub(crate) mod notes;
 mod owner;
 mod parse;
@@ -21,7 +21,7 @@ pub use owner::check_rules;
 pub use parse::FilterError;
 pub use period::Bin;
 pub(crate) use period::Period;
-pub use query::{GROUP_BY_MAX, Metric, Preset, Query, Sort, SortKey};
+pub use query::{GROUP_BY_MAX, Metric, Preset, Query, Shade, Sort, SortKey};
 pub use scan::OTHER;
 pub use table::{Report, ReportRow, Totals};
 

@@ -5,12 +5,15 @@ use std::str::FromStr;
 
 use jiff::ToSpan;
 use jiff::civil::Date;
+use rust_decimal::Decimal;
 
 use super::{Bin, Dimension, Filter, IDLE, ReportError};
 use crate::text::{Text, excerpt, hint, named_enum};
-use crate::units::IdleReason;
+use crate::units::{IdleReason, decimal};
 
 pub const GROUP_BY_MAX: usize = 8;
+/// In tenths: the cautious end of the two to three times the throughput that continuous batching usually gives.
+const USUAL_BATCHING_GAIN: u16 = 20;
 
 named_enum! {
     /// A period that moves with the calendar.
@@ -29,6 +32,12 @@ named_enum! {
 named_enum! {
     /// What the chart draws.
     Metric { Cost = "cost", GpuHours = "gpu_hours" }
+}
+
+named_enum! {
+    /// What the heatmap draws, in the order of the gauges.
+    #[derive(Default)]
+    Shade { Memory = "memory", #[default] Kernel = "kernel", Sm = "sm", Tensor = "tensor", Bandwidth = "bandwidth" }
 }
 
 named_enum! {
@@ -66,11 +75,18 @@ pub struct Query {
     pub percentile: Option<u8>,
     /// Whose statement it is.
     pub team: Option<Text>,
+    pub gauge: Option<Shade>,
+    /// In tenths.
+    pub batching_gain: Option<u16>,
+    /// In percent.
+    pub headroom: Option<u16>,
+    /// A scenario's workloads need what they were measured to need, and not what they hold.
+    pub measured: bool,
 }
 
 impl Query {
     /// Each with its meaning, in the order in which they are written. `month` is only read.
-    pub const PARAMETERS: [(&str, &str); 18] = [
+    pub const PARAMETERS: [(&str, &str); 22] = [
         ("range", "In place of dates: mtd, last-month, 7d, 30d, 90d, all, or now for the run rate"),
         ("from", "A date or an RFC 3339 time"),
         ("to", "The end, which is not included"),
@@ -88,6 +104,10 @@ impl Query {
         ("search", "Narrows suggestions and nodes"),
         ("percentile", "The concurrent demand that a scenario is sized for"),
         ("team", "Whose statement it is"),
+        ("gauge", "What the heatmap draws: kernel, sm, tensor, bandwidth or memory"),
+        ("batching_gain", "How many times the throughput continuous batching gives, from 1 to 10. Usually 2"),
+        ("headroom", "The percent that is added to a workload's memory peak. Usually 15"),
+        ("measured", "Whether a scenario's workloads need what they were measured to need"),
         ("month", "In place of dates: a month, such as 2026-11"),
     ];
 
@@ -108,6 +128,7 @@ impl Query {
             "share_idle" => self.share_idle = flag()?,
             "compare" => self.compare = flag()?,
             "cumulative" => self.cumulative = flag()?,
+            "measured" => self.measured = flag()?,
             _ if value.trim().is_empty() && names.contains(&name) => {}
             "range" => self.range = Some(value.parse().map_err(refuse)?),
             "from" => self.from = Some(with_plus()),
@@ -135,6 +156,18 @@ impl Query {
                 let percentile = value.parse().ok().filter(|percentile| (1..=100).contains(percentile));
                 self.percentile = Some(percentile.ok_or_else(|| refuse("write a whole number from 1 to 100.".into()))?);
             }
+            "gauge" => self.gauge = Some(value.parse().map_err(refuse)?),
+            "batching_gain" => {
+                let times = value.trim().trim_end_matches(['x', '×']).replace(',', ".").parse::<Decimal>().ok();
+                let times = times.filter(|times| (Decimal::ONE..=Decimal::TEN).contains(times));
+                let tenths = times.and_then(|times| u16::try_from((times * Decimal::TEN).round()).ok());
+                self.batching_gain =
+                    Some(tenths.ok_or_else(|| refuse("write a number from 1 to 10, such as 2.5.".into()))?);
+            }
+            "headroom" => {
+                let percent = value.trim().trim_end_matches('%').parse().ok().filter(|&percent| percent <= 1000);
+                self.headroom = Some(percent.ok_or_else(|| refuse("write a whole percent from 0 to 1000.".into()))?);
+            }
             "team" => self.team = Some(value.into()),
             "month" => {
                 let first = format!("{}-01", value.trim()).parse::<Date>();
@@ -157,6 +190,18 @@ impl Query {
         } else {
             Ok(())
         }
+    }
+
+    pub fn batching_gain(&self) -> f64 {
+        f64::from(self.batching_gain.unwrap_or(USUAL_BATCHING_GAIN)) / 10.0
+    }
+
+    pub fn batching_gain_in_words(&self) -> String {
+        decimal(self.batching_gain.unwrap_or(USUAL_BATCHING_GAIN).into(), 10).to_string()
+    }
+
+    pub fn headroom(&self) -> u16 {
+        self.headroom.unwrap_or(15)
     }
 
     /// The same view of other dates.
@@ -230,6 +275,10 @@ impl fmt::Display for Query {
             text(&self.search),
             self.percentile.map(|percentile| percentile.to_string()).unwrap_or_default(),
             text(&self.team),
+            name(self.gauge.map(Shade::name)),
+            self.batching_gain.map(|_| self.batching_gain_in_words()).unwrap_or_default(),
+            self.headroom.map(|percent| percent.to_string()).unwrap_or_default(),
+            flag(self.measured),
         ];
         let pairs = Query::PARAMETERS.iter().map(|(name, _)| name).zip(values).filter(|(_, value)| !value.is_empty());
         let encoded = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();

@@ -2,7 +2,7 @@
 
 mod cell;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use cell::{CellError, Habits};
 pub(crate) use cell::{instant, is_currency_code, number};
@@ -19,8 +19,8 @@ const REMARK_COLUMNS: [&str; 8] =
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ShapeError {
-    #[error("the sheet is larger than the limit of {} MiB. Keep only the rows that are needed.", SHEET_BYTES_MAX >> 20)]
-    TooLarge,
+    #[error("the sheet is larger than the limit of {} MiB. Keep only the rows that are needed.", .0 >> 20)]
+    TooLarge(usize),
     #[error("this is a workbook or a compressed file. Save the sheet as CSV.")]
     Packed,
     #[error("no header was found. It should be CSV with a header such as `{0}`.")]
@@ -86,47 +86,91 @@ pub(crate) fn known_columns(bytes: &[u8], names: &[&str]) -> usize {
     header(&decode(bytes), names).map_or(0, |(known, ..)| known)
 }
 
-/// `example` is a header to show where there is none.
+/// A sheet whose header has been found, and whose lines can be gone through without being kept.
+pub(crate) struct Table<'a> {
+    text: std::borrow::Cow<'a, str>,
+    names: &'a [&'static str],
+    delimiter: u8,
+    above: usize,
+    header: csv::StringRecord,
+    columns: Vec<Option<usize>>,
+}
+
+impl<'a> Table<'a> {
+    /// `example` is a header to show where there is none.
+    pub fn open(
+        bytes: &'a [u8],
+        limit: usize,
+        names: &'a [&'static str],
+        example: &'static str,
+    ) -> Result<Self, ShapeError> {
+        match bytes {
+            _ if bytes.len() > limit => return Err(ShapeError::TooLarge(limit)),
+            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] | [0x1f, 0x8b, ..] => return Err(ShapeError::Packed),
+            _ => {}
+        }
+        let text = decode(bytes);
+        let (_, delimiter, above) = header(&text, names).ok_or(ShapeError::NoHeader(example))?;
+        let (header_line, header) = records(&text, delimiter).nth(above).ok_or(ShapeError::NoHeader(example))?;
+        Ok(Table { columns: columns(header_line, &header, names)?, text, names, delimiter, above, header })
+    }
+
+    /// Each line that holds anything, with its number and a cell for each of the names.
+    pub fn visit<E: From<ShapeError>>(&self, mut visit: impl FnMut(u64, &[&str]) -> Result<(), E>) -> Result<(), E> {
+        for (line, record) in
+            records(&self.text, self.delimiter).skip(self.above).filter(|(_, record)| *record != self.header)
+        {
+            let mut cells = vec![""; self.names.len()];
+            for (index, cell) in record.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+                if self.header.get(index).is_none_or(str::is_empty) {
+                    return Err(ShapeError::StrayCell { line, cell: excerpt(cell) }.into());
+                }
+                self.columns[index].into_iter().for_each(|column| cells[column] = from_spreadsheet_text(cell));
+            }
+            if cells.iter().any(|cell| !cell.is_empty()) {
+                visit(line, &cells)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn habits(
+        &self,
+        is_number: impl Fn(&str) -> bool,
+        is_date: impl Fn(&str) -> bool,
+    ) -> Result<Habits, ShapeError> {
+        let kinds: Vec<[bool; 2]> = self.names.iter().map(|name| [is_number(name), is_date(name)]).collect();
+        let (mut marks, mut orders) = (BTreeSet::new(), BTreeSet::new());
+        self.visit(|_, cells| {
+            for (cell, &[is_number, is_date]) in cells.iter().zip(&kinds) {
+                marks.extend((is_number && cell.contains(['.', ','])).then(|| cell::decimal_mark(cell)).flatten());
+                orders.extend(is_date.then(|| cell::day_first(cell)).flatten());
+            }
+            Ok(())
+        })?;
+        Ok(Habits {
+            decimal_mark: cell::unanimous(marks.into_iter()),
+            day_first: cell::unanimous(orders.into_iter()),
+            // Spreadsheets turn to semicolons exactly where the comma is the decimal mark.
+            usual_mark: Some(if self.delimiter == b';' { ',' } else { '.' }),
+        })
+    }
+}
+
+/// A small sheet, whole.
 pub(crate) fn read(
     bytes: &[u8],
     names: &[&'static str],
     example: &'static str,
     is_number: impl Fn(&str) -> bool,
 ) -> Result<Sheet, ShapeError> {
-    match bytes {
-        _ if bytes.len() > SHEET_BYTES_MAX => return Err(ShapeError::TooLarge),
-        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] | [0x1f, 0x8b, ..] => return Err(ShapeError::Packed),
-        _ => {}
-    }
-    let text = decode(bytes);
-    let (_, delimiter, above) = header(&text, names).ok_or(ShapeError::NoHeader(example))?;
-    let mut records = records(&text, delimiter).skip(above);
-    let (header_line, header) = records.next().ok_or(ShapeError::NoHeader(example))?;
-    let columns = columns(header_line, &header, names)?;
-
-    let mut lines = Vec::new();
-    for (line, record) in records.filter(|(_, record)| *record != header) {
-        let mut cells = BTreeMap::new();
-        for (index, cell) in record.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
-            if header.get(index).is_none_or(str::is_empty) {
-                return Err(ShapeError::StrayCell { line, cell: excerpt(cell) });
-            }
-            cells.extend(columns[index].map(|column| (column, from_spreadsheet_text(cell).to_owned())));
-        }
-        lines.extend((!cells.is_empty()).then_some((line, cells)));
-    }
-
-    let has_numbers: Vec<bool> = names.iter().map(|name| is_number(name)).collect();
-    let all_cells = || lines.iter().flat_map(|(_, cells)| cells);
-    let numbers = all_cells().filter(|(column, _)| has_numbers[**column]);
-    let dates = all_cells().filter(|(column, _)| names[**column] == "from");
-    let habits = Habits {
-        decimal_mark: cell::unanimous(numbers.filter_map(|(_, cell)| cell::decimal_mark(cell))),
-        day_first: cell::unanimous(dates.filter_map(|(_, cell)| cell::day_first(cell))),
-        // Spreadsheets turn to semicolons exactly where the comma is the decimal mark.
-        usual_mark: Some(if delimiter == b';' { ',' } else { '.' }),
-    };
-    Ok(Sheet { lines, habits })
+    let (table, mut lines) = (Table::open(bytes, SHEET_BYTES_MAX, names, example)?, Vec::new());
+    table.visit(|line, cells| {
+        let filled = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
+        lines.push((line, filled.map(|(column, &cell)| (column, cell.to_owned())).collect()));
+        Ok::<(), ShapeError>(())
+    })?;
+    Ok(Sheet { lines, habits: table.habits(is_number, |name| name == "from")? })
 }
 
 fn columns(line: u64, header: &csv::StringRecord, names: &[&'static str]) -> Result<Vec<Option<usize>>, ShapeError> {

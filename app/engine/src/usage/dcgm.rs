@@ -12,7 +12,8 @@ pub const PREFIX: &str = "DCGM_FI_";
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Meaning {
     Is(Gauge),
-    /// Counts where the gauge itself is absent, as utilisation is under MIG.
+    /// Counts where the gauge itself is absent. Utilisation tells of the last second, and the profiling fields all of
+    /// the same longer time, so only those can be set against each other.
     StandsIn(Gauge),
     /// With what is used, these add up to the device's memory.
     FreeMemory,
@@ -24,10 +25,10 @@ const FIELDS: [(&str, Meaning, f64); 15] = [
     ("DEV_FB_USED", Meaning::Is(Gauge::MemoryUsed), 1.0),
     ("DEV_FB_FREE", Meaning::FreeMemory, 1.0),
     ("DEV_FB_RESERVED", Meaning::ReservedMemory, 1.0),
-    ("DEV_GPU_UTIL", Meaning::Is(Gauge::Kernel), 10.0),
-    ("DEV_GPU_UTIL_RATIO", Meaning::Is(Gauge::Kernel), 10.0),
-    ("PROF_GR_ENGINE_ACTIVE", Meaning::StandsIn(Gauge::Kernel), 1000.0),
-    ("PROF_GR_ENGINE_UTIL_RATIO", Meaning::StandsIn(Gauge::Kernel), 1000.0),
+    ("DEV_GPU_UTIL", Meaning::StandsIn(Gauge::Kernel), 10.0),
+    ("DEV_GPU_UTIL_RATIO", Meaning::StandsIn(Gauge::Kernel), 10.0),
+    ("PROF_GR_ENGINE_ACTIVE", Meaning::Is(Gauge::Kernel), 1000.0),
+    ("PROF_GR_ENGINE_UTIL_RATIO", Meaning::Is(Gauge::Kernel), 1000.0),
     ("PROF_SM_ACTIVE", Meaning::Is(Gauge::Sm), 1000.0),
     ("PROF_SM_UTIL_RATIO", Meaning::Is(Gauge::Sm), 1000.0),
     ("PROF_PIPE_TENSOR_ACTIVE", Meaning::Is(Gauge::Tensor), 1000.0),

@@ -2,9 +2,14 @@
 //!
 //! These types are also the stored format. A new field needs a default, and none may be renamed.
 
+pub mod activity;
 pub mod dcgm;
 pub mod device_id;
+pub mod digest;
 pub mod exposition;
+pub mod serving;
+pub mod sheet;
+pub mod track;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};

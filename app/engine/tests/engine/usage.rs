@@ -41,12 +41,7 @@ fn percents_and_ratios_come_to_one_scale_under_either_name() {
             .into_iter()
             .zip(["87", "0.5", "0.051", "1.002", "250.6 1700000000000"])
             .map(|(name, value)| (name, "", value));
-        let memory = [
-            ("DEV_FB_USED", "", "1000"),
-            ("DEV_FB_FREE", "", "39000"),
-            ("DEV_FB_RESERVED", "", "960"),
-            ("PROF_GR_ENGINE_ACTIVE", "", "0.1"),
-        ];
+        let memory = [("DEV_FB_USED", "", "1000"), ("DEV_FB_FREE", "", "39000"), ("DEV_FB_RESERVED", "", "960")];
         let moment = scrape(&values.chain(memory).collect::<Vec<_>>());
         assert_eq!(
             (reading(&moment, None).as_str(), moment.cards[0].memory_mib),

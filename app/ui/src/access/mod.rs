@@ -36,6 +36,7 @@ fn Links(step: RwSignal<Option<Step>>) -> impl IntoView {
     let row = move |link: &Link| {
         let (kind, query) = match &link.subject {
             Subject::Report(query) => ("report", Some(format!("?page=report&{query}"))),
+            Subject::Efficiency(query) => ("efficiency", Some(format!("?page=efficiency&{query}"))),
             Subject::Statement(query) => ("statement", Some(format!("?page=statements&{query}"))),
             Subject::Plan(_) => ("plan", None),
         };

@@ -19,6 +19,7 @@ use leptos::task::spawn_local;
 pub use planner::Planner;
 use planner::planner;
 pub use sharing::FILE_ENDING;
+pub use start::open_measured;
 
 use crate::parts::{Cause, Segments};
 use crate::settings::is_typing;
@@ -72,8 +73,9 @@ pub fn PlanPage() -> impl IntoView {
 
 fn workbench() -> AnyView {
     let scenario = planner().now();
-    let tab =
-        RwSignal::new(if scenario.plan.types.is_empty() { 2 } else { usize::from(scenario.plan.nodes.is_empty()) });
+    let starts_with_workloads =
+        scenario.plan.nodes.is_empty() || scenario.workloads.iter().any(|workload| workload.evidence.is_some());
+    let tab = RwSignal::new(if scenario.plan.types.is_empty() { 2 } else { usize::from(starts_with_workloads) });
     let content = move || {
         untrack(
             [layout::layout, tables::workloads, tables::types, replay::replay, ways::ways, export::export][tab.get()],

@@ -8,7 +8,8 @@ use slicebook_engine::report::{Filter, Preset, Query};
 use super::planner::{empty, planner};
 use crate::files::OpenButton;
 use crate::parts::FileButton;
-use crate::source::Source;
+use crate::place::Page;
+use crate::source::{Source, read};
 
 const DEMANDS: [(&str, &str); 5] = [
     ("100", "The peak of concurrent demand"),
@@ -18,11 +19,24 @@ const DEMANDS: [(&str, &str); 5] = [
     ("", "What runs at the end of the data"),
 ];
 
+async fn scenario(source: Source, query: Query) -> Result<Scenario, String> {
+    read(&source.ask(&Request { topic: Topic::Scenario, query }, None).await?)
+}
+
+/// Goes to the planner with the nodes of a view, and the needs that were measured in its period.
+pub fn open_measured() -> impl Fn(Query) + Copy {
+    let planner = planner();
+    move |view: Query| {
+        let app = planner.app;
+        planner.replace(None);
+        planner.open(scenario(app.source(), Query { measured: true, percentile: Some(100), ..view }));
+        app.go(app.place.get_untracked().at(Page::Plan, None));
+    }
+}
+
 async fn survey(source: Source, percentile: Option<u8>, filter: String) -> Result<Scenario, String> {
-    let ask = async |topic, query| source.ask(&Request { topic, query }, None).await;
-    let unreadable = |error: serde_json::Error| error.to_string();
     let overview: Overview =
-        serde_json::from_str(&ask(Topic::Overview, Query::default()).await?).map_err(unreadable)?;
+        read(&source.ask(&Request { topic: Topic::Overview, query: Query::default() }, None).await?)?;
     if !overview.has_gpus {
         return Err("there is no GPU fleet here yet. Open a cluster dump, or start from sheets.".into());
     }
@@ -33,7 +47,7 @@ async fn survey(source: Source, percentile: Option<u8>, filter: String) -> Resul
         .is_ok_and(|opening| opening.range.is_some_and(|range| ![Preset::All, Preset::Now].contains(&range)));
     let filter = filter.parse::<Filter>().map_err(|error| error.to_string())?;
     let query = Query { range: is_recent.then_some(Preset::Days30), percentile, filter, ..Query::default() };
-    serde_json::from_str(&ask(Topic::Scenario, query).await?).map_err(unreadable)
+    scenario(source, query).await
 }
 
 pub fn start() -> AnyView {

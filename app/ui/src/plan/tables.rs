@@ -110,6 +110,7 @@ pub fn workloads() -> AnyView {
                 <th scope="row">
                     {own.name.to_string()}" "<span class="tag" hidden=!own.is_unmeasured title="It is taken to need what it holds today">"not measured"</span>
                     <small>{home.into_iter().flatten().collect::<Vec<_>>().join(" · ")}</small>
+                    <small class="evidence">{own.evidence.clone()}</small>
                 </th>
                 {figures.map(|figure| view! { <td class="number">{figure}</td> })}
                 <td class="number">

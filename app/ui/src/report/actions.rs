@@ -16,9 +16,14 @@ use crate::share::{Share, Way};
 use crate::source;
 
 #[component]
-pub fn Actions(dates: Memo<Option<Dates>>) -> impl IntoView {
+pub fn Actions(page: Page, dates: Memo<Option<Dates>>, children: Children) -> impl IntoView {
     let (app, ways, is_exporting) = (app(), RwSignal::new(Vec::new()), RwSignal::new(false));
     let mark = if overview().provenance == Provenance::Demo { "synthetic-" } else { "" };
+    let is_report = page == Page::Report;
+    let (kind, csv, html, subject): (_, _, _, fn(String) -> Subject) = match is_report {
+        true => ("cost", Topic::ReportCsv, Topic::ReportHtml, Subject::Report),
+        false => ("efficiency", Topic::EfficiencyCsv, Topic::EfficiencyHtml, Subject::Efficiency),
+    };
     let file = move |topic: Topic, ending: &'static str| {
         move || {
             let (days, query) = (
@@ -33,7 +38,7 @@ pub fn Actions(dates: Memo<Option<Dates>>) -> impl IntoView {
             };
             is_exporting.set(false);
             (
-                format!("{mark}gpu-cost-{days}{ending}"),
+                format!("{mark}gpu-{kind}-{days}{ending}"),
                 Request { topic, query: if topic == Topic::FocusCsv { by_pod() } else { query } },
             )
         }
@@ -44,21 +49,22 @@ pub fn Actions(dates: Memo<Option<Dates>>) -> impl IntoView {
     };
     view! {
         <div class="actions">
-            {(!app.place.read_untracked().is_local).then(|| view! { <Saved /> })}
+            {children()}
+            {(is_report && !app.place.read_untracked().is_local).then(|| view! { <Saved /> })}
             <Menu is_open=is_exporting class="at-end" face=|| view! { "Export"<Icon shape=Shape::Down /> }>
-                <Download class="option" label="CSV" file=file(Topic::ReportCsv, ".csv") />
-                <Download class="option" label="HTML, with the chart" file=file(Topic::ReportHtml, ".html") />
-                {dates.read_untracked().is_some().then(|| view! { <Download class="option" label="FOCUS, by pod" file=file(Topic::FocusCsv, "-focus.csv") /> })}
+                <Download class="option" label="CSV" file=file(csv, ".csv") />
+                <Download class="option" label="HTML, with the chart" file=file(html, ".html") />
+                {(is_report && dates.read_untracked().is_some()).then(|| view! { <Download class="option" label="FOCUS, by pod" file=file(Topic::FocusCsv, "-focus.csv") /> })}
                 <button class="option" on:click=print><Icon shape=Shape::Print />"Print"</button>
             </Menu>
-            <button title="For those who can sign in here" on:click=move |_| copy_link(app, dates.get())>"Copy link"</button>
-            <Share ways on_click=move || ways.set(ways_to_share(&app.query(), dates.get())) />
+            <button title="For those who can sign in here" on:click=move |_| copy_link(app, page, dates.get())>"Copy link"</button>
+            <Share ways on_click=move || ways.set(ways_to_share(subject, &app.query(), dates.get())) />
         </div>
     }
 }
 
-fn ways_to_share(query: &Query, dates: Option<Dates>) -> Vec<Way> {
-    let live = |title, query: &Query| Way { title, subject: Subject::Report(query.to_string()), is_live: true };
+fn ways_to_share(subject: fn(String) -> Subject, query: &Query, dates: Option<Dates>) -> Vec<Way> {
+    let live = |title, query: &Query| Way { title, subject: subject(query.to_string()), is_live: true };
     let is_rolling = query.from.is_none() || query.to.is_none();
     let fixed = dates.and_then(|Dates { days: [first, last], .. }| match is_rolling {
         true => Some(query.between([first.into(), day_after(&last)?.into()])),
@@ -71,18 +77,18 @@ fn ways_to_share(query: &Query, dates: Option<Dates>) -> Vec<Way> {
         _ => "Live, with rolling dates",
     };
     let others = [fixed.map(|fixed| live("Live, for these dates", &fixed)), is_rolling.then(|| live(rolling, query))];
-    [Way::frozen(Subject::Report(query.to_string()))].into_iter().chain(others.into_iter().flatten()).collect()
+    [Way::frozen(subject(query.to_string()))].into_iter().chain(others.into_iter().flatten()).collect()
 }
 
 /// With its dates fixed, so that it shows the same figures tomorrow.
-fn copy_link(app: App, dates: Option<Dates>) {
+fn copy_link(app: App, page: Page, dates: Option<Dates>) {
     let query = untrack(|| app.query());
     let (query, message) = match (dates, app.place.read_untracked().is_local) {
         (_, true) => (query, "Link copied. It holds the view, so whoever opens it needs the same files."),
         (Some(dates), _) => (dates.fixed.parse().unwrap_or(query), "Link copied, with its dates fixed."),
         (None, _) => (query, "Link copied."),
     };
-    app.copy_link(&app.link(Page::Report, Some(query)), message);
+    app.copy_link(&app.link(page, Some(query)), message);
 }
 
 #[component]

@@ -1,6 +1,6 @@
 //! The report page: what the GPUs cost, and who held them.
 
-mod actions;
+pub mod actions;
 mod charges;
 mod chart;
 mod dates;
@@ -14,7 +14,7 @@ mod table;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Dashboard, Overview, Topic};
+use slicebook_engine::answer::{Dashboard, Dates, Overview, Topic};
 use slicebook_engine::note::{Note, Problem};
 use slicebook_engine::report::{Dimension, Filter, Preset, Query};
 
@@ -35,6 +35,20 @@ fn flag(label: &'static str, hint: &'static str, of: fn(&mut Query) -> &mut bool
     let app = app();
     let is_on = Signal::derive(move || *of(&mut app.query()));
     view! { <Switch label hint is_on on_flip=move || app.change(|query| *of(query) ^= true) /> }
+}
+
+/// The filters, dates and grouping, with a page's own controls after them.
+pub fn controls(dates: Memo<Option<Dates>>, own: AnyView) -> AnyView {
+    view! {
+        <section class="card controls" aria-label="View">
+            <div class="line">
+                <filters::Filters />
+                {(!overview().is_snapshot).then(|| view! { <dates::DatePicker dates /> })}
+            </div>
+            <div class="line"><grouping::Grouping />{own}</div>
+        </section>
+    }
+    .into_any()
 }
 
 #[component]
@@ -70,24 +84,18 @@ pub fn ReportPage() -> impl IntoView {
             <table::TableCard shown />
         })
     };
+    let switches = view! {
+        <div class="switches">
+            {move || sees_all.get().then(|| flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.share_idle))}
+            {move || (has_dates && !is_run_rate.get()).then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.compare))}
+        </div>
+    };
     view! {
         <div class="heading">
             <div><h1>"GPU cost"</h1><p class="muted">{subtitle}</p></div>
-            <actions::Actions dates />
+            <actions::Actions page=Page::Report dates>""</actions::Actions>
         </div>
-        <section class="card controls" aria-label="View">
-            <div class="line">
-                <filters::Filters />
-                {has_dates.then(|| view! { <dates::DatePicker dates /> })}
-            </div>
-            <div class="line">
-                <grouping::Grouping />
-                <div class="switches">
-                    {move || sees_all.get().then(|| flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.share_idle))}
-                    {move || (has_dates && !is_run_rate.get()).then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.compare))}
-                </div>
-            </div>
-        </section>
+        {controls(dates, switches.into_any())}
         <Panel progress>
             {move || latest.get().filter(|shown| shown.answer.is_empty).map(|shown| nothing(app, &shown))}
             {move || has_figures.get().then(|| untrack(figures))}

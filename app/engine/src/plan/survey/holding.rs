@@ -9,6 +9,7 @@ use super::Ground;
 use crate::answer::COLOURS;
 use crate::books::Books;
 use crate::cluster::Symbol;
+use crate::efficiency::{Need, Needs};
 use crate::ledger::Row;
 use crate::plan::fit::Size;
 use crate::plan::scenario::{MILLION, SHARED, WHOLE, Workload};
@@ -41,14 +42,29 @@ impl Piece {
     }
 }
 
+/// It never needs more than it holds, since it ran on that.
+fn measured(held: Workload, need: Option<&Result<Need, String>>) -> Workload {
+    match need {
+        Some(Ok(need)) => Workload {
+            gpu_mib: held.gpu_mib.min(need.gpu_mib.into()),
+            compute: held.compute.min((need.compute * MILLION as f64 + 1e-3) as u64),
+            is_unmeasured: false,
+            evidence: Some(need.evidence.clone()),
+            ..held
+        },
+        other => Workload { evidence: other.and_then(|need| need.as_ref().err().cloned()), ..held },
+    }
+}
+
 pub struct Holdings<'a> {
     books: &'a Books,
+    needs: &'a Needs<'a>,
     workloads: IndexMap<Key<'a>, Workload, RandomState>,
 }
 
 impl<'a> Holdings<'a> {
-    pub fn new(books: &'a Books) -> Self {
-        Holdings { books, workloads: IndexMap::default() }
+    pub fn new(books: &'a Books, needs: &'a Needs<'a>) -> Self {
+        Holdings { books, needs, workloads: IndexMap::default() }
     }
 
     /// The replicas of each pod on a node in a window. Several MIG instances count as as many replicas.
@@ -107,7 +123,7 @@ impl<'a> Holdings<'a> {
                     [cards, compute, cpu_milli, ram_mib],
                 ));
                 (0..piece.replicas).for_each(|_| visit(entry.index(), size, piece.span));
-                entry.or_insert_with(|| Workload {
+                let held = || Workload {
                     name: format!("{}/{}", facts.text(pod.namespace), facts.text(pod.workload)).into(),
                     team: owner.map(|(name, _)| name.into()),
                     colour: owner.map(|(_, code)| ((code - 1) % COLOURS) as u8),
@@ -127,7 +143,12 @@ impl<'a> Holdings<'a> {
                     capacity_type: Some(ground.site.machine.capacity_type),
                     model: Some(ground.geometry),
                     ..Workload::default()
-                });
+                };
+                let profile = size.is_mig().then(|| ground.geometry.size_name(size));
+                let key =
+                    (&ground.site.machine.cluster, pod.namespace, pod.workload, ground.geometry.model.name, profile);
+                let has_one_device = replicas == 1 && cards == 0 && size != Size::PART;
+                entry.or_insert_with(|| measured(held(), self.needs.get(&key).filter(|_| has_one_device)));
             }
         }
     }
@@ -153,9 +174,18 @@ impl<'a> Holdings<'a> {
         for (number, ((_, _, home, size, needs), mut workload)) in self.workloads.into_iter().enumerate() {
             if gathers && workload.replicas == 0 {
                 workload.name = format!("{}: other jobs", workload.team.as_deref().unwrap_or("No team")).into();
+                workload.evidence = None;
             }
             named
-                .entry((workload.name.clone(), workload.team.clone(), home, size, needs))
+                .entry((
+                    workload.name.clone(),
+                    workload.team.clone(),
+                    home,
+                    size,
+                    needs,
+                    workload.gpu_mib,
+                    workload.compute,
+                ))
                 .or_insert((workload, Vec::new()))
                 .1
                 .push(number);

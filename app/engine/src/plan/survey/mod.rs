@@ -12,9 +12,11 @@ use super::scenario::{Billing, Fleet, History, NodeType, Scenario};
 use super::settle::{occupy, settle};
 use super::{Geometry, PlanError, Size};
 use crate::books::Provenance;
+use crate::efficiency;
 use crate::ledger::{Site, State};
 use crate::price::Curve;
-use crate::report::Inquiry;
+use crate::report::labels::only_gpus;
+use crate::report::{Inquiry, Query};
 use crate::text::{Text, counted, some_of};
 use crate::time::{Second, Span};
 use crate::units::Share;
@@ -93,7 +95,11 @@ pub(crate) fn survey(inquiry: &Inquiry) -> Result<Scenario, PlanError> {
     }
 
     let percentile = inquiry.query.percentile.filter(|_| !books.is_snapshot());
-    let mut holdings = Holdings::new(books);
+    // A workload's peak counts wherever it ran, also on nodes that are not planned.
+    let query = Query { filter: only_gpus(), group_by: Vec::new(), ..inquiry.query.clone() };
+    let everywhere = Inquiry::new(books, inquiry.scope, &query, inquiry.now).map_err(fail)?;
+    let needs = if query.measured { efficiency::needs(&everywhere).map_err(fail)? } else { Default::default() };
+    let mut holdings = Holdings::new(books, &needs);
     let (mut today, mut standing) = (Fleet::default(), Vec::new());
     for grounds in homes.values_mut() {
         let last = grounds[0].last;
@@ -142,6 +148,15 @@ pub(crate) fn survey(inquiry: &Inquiry) -> Result<Scenario, PlanError> {
     }];
     let history = (!books.is_snapshot()).then(|| record(&mut holdings, homes.values().flatten(), window, &mut remarks));
     let (workloads, places) = holdings.into_workloads();
+    if query.measured {
+        let running = || workloads.iter().filter(|workload| workload.replicas > 0);
+        remarks.push(format!(
+            "The needs of {} of {} are measured, with {}% of headroom on memory: candidates to benchmark before anything moves.",
+            running().filter(|workload| !workload.is_unmeasured).count(),
+            counted(running().count(), "workload"),
+            query.headroom()
+        ));
+    }
     let history = history.map(|mut history| {
         history.pods.iter_mut().for_each(|pod| pod.0 = places[pod.0]);
         Arc::new(history)

@@ -1,0 +1,356 @@
+//! What inference servers' series mean, whether they are scraped or come from Prometheus.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::exposition::{self, NAME};
+use super::track::{FINE, Subject, Summary, Track, identity};
+use crate::cluster::Labels;
+use crate::text::{Text, named_enum};
+use crate::time::{HOUR, Second, Span};
+
+/// Batches of none, 1, 2 to 3, 4 to 7 and so on, up to 64 and more.
+pub const BATCH_BINS: usize = 8;
+const BUCKETS_MAX: usize = 64;
+const NAME_BYTES_MAX: usize = 253;
+const MODELS_MAX: usize = 100;
+/// Of one model's counters, which are remembered while they are away.
+const SERIES_MAX: usize = 10_000;
+/// No counter comes near this, and sums of such still hold whole tokens.
+const VALUE_MAX: f64 = 1e15;
+
+named_enum! {
+    Runtime { Vllm = "vllm", Sglang = "sglang", Tgi = "tgi", Triton = "triton" }
+}
+
+impl Runtime {
+    pub fn title(self) -> &'static str {
+        ["vLLM", "SGLang", "TGI", "Triton"][self as usize]
+    }
+}
+
+/// Counters come before gauges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Meaning {
+    Generated,
+    Inferences,
+    Executions,
+    LatencyBucket,
+    Running,
+    Waiting,
+    Cache,
+}
+
+/// Some relays write `_` for the colon.
+const METRICS: [(&str, Runtime, Meaning); 18] = [
+    ("vllm:generation_tokens_total", Runtime::Vllm, Meaning::Generated),
+    ("vllm:e2e_request_latency_seconds_bucket", Runtime::Vllm, Meaning::LatencyBucket),
+    ("vllm:num_requests_running", Runtime::Vllm, Meaning::Running),
+    ("vllm:num_requests_waiting", Runtime::Vllm, Meaning::Waiting),
+    ("vllm:kv_cache_usage_perc", Runtime::Vllm, Meaning::Cache),
+    ("vllm:gpu_cache_usage_perc", Runtime::Vllm, Meaning::Cache),
+    ("sglang:generation_tokens_total", Runtime::Sglang, Meaning::Generated),
+    ("sglang:e2e_request_latency_seconds_bucket", Runtime::Sglang, Meaning::LatencyBucket),
+    ("sglang:num_running_reqs", Runtime::Sglang, Meaning::Running),
+    ("sglang:num_queue_reqs", Runtime::Sglang, Meaning::Waiting),
+    ("sglang:token_usage", Runtime::Sglang, Meaning::Cache),
+    ("tgi_request_generated_tokens_sum", Runtime::Tgi, Meaning::Generated),
+    ("tgi_request_duration_bucket", Runtime::Tgi, Meaning::LatencyBucket),
+    ("tgi_batch_current_size", Runtime::Tgi, Meaning::Running),
+    ("tgi_queue_size", Runtime::Tgi, Meaning::Waiting),
+    ("nv_inference_count", Runtime::Triton, Meaning::Inferences),
+    ("nv_inference_exec_count", Runtime::Triton, Meaning::Executions),
+    ("nv_inference_pending_request_count", Runtime::Triton, Meaning::Waiting),
+];
+
+/// A regular expression for the names of the metrics that are read.
+pub fn name_pattern() -> String {
+    METRICS.map(|(name, ..)| name.replace(':', "[:_]")).join("|")
+}
+
+fn metric(name: &str) -> Option<(Runtime, Meaning)> {
+    let is_named = |known: &str| {
+        known.len() == name.len() && known.bytes().zip(name.bytes()).all(|(a, b)| a == b || (a, b) == (b':', b'_'))
+    };
+    METRICS.iter().find(|metric| is_named(metric.0)).map(|&(_, runtime, meaning)| (runtime, meaning))
+}
+
+/// One model in one pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Server {
+    pub namespace: Text,
+    pub pod: Text,
+    /// Empty where the server does not name it.
+    pub model: Text,
+    pub runtime: Runtime,
+    /// The upper bounds of its latency buckets in milliseconds, without the last, which has none.
+    pub bounds: Vec<u32>,
+}
+
+impl Subject for Server {
+    fn identities(&self) -> Vec<u64> {
+        vec![identity((&self.namespace, &self.pod, &self.model))]
+    }
+}
+
+/// What a server did over some time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Generated ones.
+    pub tokens: f64,
+    /// The seconds at each size of batch, and the sum of size × seconds.
+    pub batches: [f64; BATCH_BINS],
+    pub batch_sum: f64,
+    /// The seconds in which the queue was known, those in which it was not empty, and the sum of length × seconds.
+    pub queue_seconds: f64,
+    pub queued_seconds: f64,
+    pub queue_sum: f64,
+    /// Of the KV cache, from 0 to 1.
+    pub cache_peak: Option<f64>,
+    /// The requests in each latency bucket.
+    pub latencies: Vec<f64>,
+}
+
+impl Traffic {
+    /// Of gauges that stood so for some seconds.
+    pub fn standing(batch: Option<f64>, waiting: Option<f64>, cache: Option<f64>, seconds: f64) -> Traffic {
+        let mut traffic = Traffic { cache_peak: cache.map(|part| part.min(1.0)), ..Traffic::default() };
+        if let Some(batch) = batch {
+            let bin = if batch > 0.0 { 1 + (batch.round() as u64).max(1).ilog2() as usize } else { 0 };
+            (traffic.batches[bin.min(BATCH_BINS - 1)], traffic.batch_sum) = (seconds, batch * seconds);
+        }
+        if let Some(waiting) = waiting {
+            (traffic.queue_seconds, traffic.queue_sum) = (seconds, waiting * seconds);
+            traffic.queued_seconds = if waiting > 0.0 { seconds } else { 0.0 };
+        }
+        traffic
+    }
+
+    /// Adds a multiple of another, but for its latencies, which mean nothing without their bounds.
+    pub fn add(&mut self, other: &Traffic, times: f64) {
+        self.tokens += other.tokens * times;
+        self.batches.iter_mut().zip(other.batches).for_each(|(own, other)| *own += other * times);
+        self.batch_sum += other.batch_sum * times;
+        self.queue_seconds += other.queue_seconds * times;
+        self.queued_seconds += other.queued_seconds * times;
+        self.queue_sum += other.queue_sum * times;
+        self.cache_peak = self.cache_peak.into_iter().chain(other.cache_peak).reduce(f64::max);
+    }
+
+    fn is_sound(&self) -> bool {
+        let singles = [self.tokens, self.batch_sum, self.queue_seconds, self.queued_seconds, self.queue_sum];
+        let mut all = singles.iter().chain(&self.batches).chain(&self.cache_peak).chain(&self.latencies);
+        self.latencies.len() <= BUCKETS_MAX + 1 && all.all(|value| (0.0..1e30).contains(value))
+    }
+}
+
+impl Track<Server, Traffic> {
+    /// Whether a [`Follower`] could have made it by some time.
+    pub fn is_sound(&self, latest: Second) -> bool {
+        let Server { namespace, pod, model, bounds, .. } = &self.subject;
+        let is_fine =
+            |span: Span| span.start < span.end && span.end <= latest && span.start / FINE == (span.end - 1) / FINE;
+        [namespace, pod, model].iter().all(|name| name.len() <= NAME_BYTES_MAX)
+            && bounds.len() <= BUCKETS_MAX
+            && bounds.is_sorted()
+            && self.stretches.iter().all(|stretch| is_fine(stretch.span()) && stretch.figures.is_sound())
+            && self.stretches.is_sorted_by(|earlier, later| earlier.span().end <= later.span().start)
+    }
+}
+
+impl Summary for Traffic {
+    fn absorb(&mut self, later: &Traffic, _: bool) {
+        self.add(later, 1.0);
+        self.latencies.resize(self.latencies.len().max(later.latencies.len()), 0.0);
+        self.latencies.iter_mut().zip(&later.latencies).for_each(|(own, later)| *own += later);
+    }
+
+    fn part(&self, fraction: f64) -> Traffic {
+        let mut part =
+            Traffic { latencies: self.latencies.iter().map(|count| count * fraction).collect(), ..Traffic::default() };
+        part.add(self, fraction);
+        part
+    }
+}
+
+/// One series, understood.
+#[derive(Clone)]
+pub struct Field {
+    model: (Runtime, Text),
+    meaning: Meaning,
+    /// In milliseconds, for a latency bucket.
+    bound: u32,
+    /// Counters add up over all their labels. Ranks repeat a gauge, so only its engines are told apart.
+    part: u64,
+}
+
+impl Field {
+    /// `None` for a series that is not read.
+    pub fn of(labels: &Labels) -> Option<Field> {
+        let (runtime, meaning) = metric(labels.get(NAME)?)?;
+        let label = |key: &str| labels.get(key).map(Text::as_str);
+        let model = match runtime {
+            // Within Triton, vLLM takes that server's label.
+            Runtime::Vllm | Runtime::Sglang => label("model_name").or(label("model")),
+            Runtime::Triton => label("model"),
+            Runtime::Tgi => None,
+        };
+        let model = model.unwrap_or_default();
+        let bound = match meaning {
+            Meaning::LatencyBucket => (label("le")?.parse::<f64>().ok()? * 1000.0).round() as u32,
+            _ => 0,
+        };
+        let part = match meaning {
+            Meaning::Running | Meaning::Waiting | Meaning::Cache => {
+                identity([label("engine"), label("dp_rank"), label("version").filter(|_| runtime == Runtime::Triton)])
+            }
+            _ => identity(labels.iter().filter(|(key, _)| *key != NAME).collect::<Vec<_>>()),
+        };
+        Some(Field {
+            model: (runtime, model[..model.floor_char_boundary(NAME_BYTES_MAX)].into()),
+            meaning,
+            bound,
+            part,
+        })
+    }
+}
+
+/// A field's meaning, bound and part.
+type Key = (Meaning, u32, u64);
+type Values = BTreeMap<Key, f64>;
+
+/// One pod's series at one time.
+#[derive(Clone, Default)]
+pub struct Scrape(BTreeMap<(Runtime, Text), Values>);
+
+impl Scrape {
+    pub fn of<'a>(values: impl IntoIterator<Item = (&'a Field, f64)>) -> Scrape {
+        let mut models: BTreeMap<(Runtime, Text), Values> = BTreeMap::new();
+        for (field, value) in values.into_iter().filter(|(_, value)| (0.0..VALUE_MAX).contains(value)) {
+            if models.len() < MODELS_MAX || models.contains_key(&field.model) {
+                let place =
+                    models.entry(field.model.clone()).or_default().entry((field.meaning, field.bound, field.part));
+                place.and_modify(|known| *known = known.max(value)).or_insert(value);
+            }
+        }
+        let within_triton: Vec<Text> =
+            models.keys().filter(|key| key.0 == Runtime::Vllm).map(|key| key.1.clone()).collect();
+        models.retain(|(runtime, model), _| *runtime != Runtime::Triton || !within_triton.contains(model));
+        Scrape(models)
+    }
+
+    /// A server's `/metrics` page.
+    pub fn of_page(page: &str) -> Scrape {
+        let samples = exposition::samples(page, |name| metric(name).is_some());
+        let fields: Vec<(Field, f64)> =
+            samples.filter_map(|(labels, value)| Some((Field::of(&labels)?, value))).collect();
+        Scrape::of(fields.iter().map(|(field, value)| (field, *value)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Turns one pod's scrapes into what happened between them.
+pub struct Follower {
+    namespace: Text,
+    pod: Text,
+    /// Each model's latest values. A scrape that lacks a model changes nothing about it.
+    last: BTreeMap<(Runtime, Text), (Second, Values)>,
+    tracks: Vec<Track<Server, Traffic>>,
+}
+
+impl Follower {
+    pub fn new(namespace: &str, pod: &str) -> Follower {
+        Follower { namespace: namespace.into(), pod: pod.into(), last: BTreeMap::new(), tracks: Vec::new() }
+    }
+
+    pub fn see(&mut self, time: Second, scrape: Scrape) {
+        self.last.retain(|_, (then, _)| (time - *then).abs() <= HOUR);
+        for ((runtime, model), mut values) in scrape.0 {
+            let key = (runtime, model.clone());
+            let is_full = self.last.len() >= MODELS_MAX;
+            match self.last.get_mut(&key) {
+                Some((then, _)) if *then >= time => continue,
+                Some((then, earlier)) => {
+                    let span = Span::new(*then, time);
+                    follow_labels(earlier, &values);
+                    let (bounds, traffic) = between(earlier, &mut values, span.seconds());
+                    let server =
+                        Server { namespace: self.namespace.clone(), pod: self.pod.clone(), model, runtime, bounds };
+                    let place =
+                        self.tracks.iter().position(|track| track.subject == server).unwrap_or(self.tracks.len());
+                    self.tracks.extend((place == self.tracks.len()).then(|| Track::new(server)));
+                    self.tracks[place].push(span, traffic);
+                }
+                None if is_full => continue,
+                None => {}
+            }
+            self.last.insert(key, (time, values));
+        }
+    }
+
+    /// What has happened since the last call.
+    pub fn take(&mut self) -> Vec<Track<Server, Traffic>> {
+        std::mem::take(&mut self.tracks)
+    }
+}
+
+fn counters(values: &Values) -> impl Iterator<Item = (&Key, &f64)> {
+    values.range(..(Meaning::Running, 0, 0))
+}
+
+/// A counter that goes as another of its kind comes has only had its labels changed, as Prometheus copies a pod's.
+fn follow_labels(earlier: &mut Values, later: &Values) {
+    let gone: Vec<Key> = counters(earlier).map(|(key, _)| *key).filter(|key| !later.contains_key(key)).collect();
+    let come: Vec<Key> = counters(later).map(|(key, _)| *key).filter(|key| !earlier.contains_key(key)).collect();
+    let by_size = |keys: &[Key], kind: Key, values: &Values| {
+        let mut alike: Vec<Key> = keys.iter().copied().filter(|key| (key.0, key.1) == (kind.0, kind.1)).collect();
+        alike.sort_by(|a, b| values[b].total_cmp(&values[a]));
+        alike
+    };
+    for alike in gone.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+        for (old, new) in by_size(alike, alike[0], earlier).into_iter().zip(by_size(&come, alike[0], later)) {
+            let value = earlier.remove(&old);
+            earlier.extend(value.map(|value| (new, value)));
+        }
+    }
+}
+
+/// Also carries the counters that `later` lacks over into it, so that they do not come back as new.
+fn between(earlier: &Values, later: &mut Values, seconds: Second) -> (Vec<u32>, Traffic) {
+    // A restart resets them all, although a busy one may already have passed its old value.
+    let has_restarted = counters(later).any(|(key, value)| earlier.get(key).is_some_and(|before| value < before));
+    for (key, value) in counters(earlier).filter(|_| !has_restarted).take(SERIES_MAX) {
+        later.entry(*key).or_insert(*value);
+    }
+    let of = |meaning| later.range((meaning, 0, 0)..=(meaning, u32::MAX, u64::MAX));
+    let rise = |(key, value): (_, &f64)| value - earlier.get(key).filter(|_| !has_restarted).unwrap_or(&0.0);
+    let total = |meaning| of(meaning).map(rise).reduce(|a, b| a + b);
+    let gauge = |meaning| of(meaning).map(|(_, &value)| value).collect::<Vec<f64>>();
+    let sum = |values: &[f64]| values.iter().copied().reduce(|a, b| a + b);
+
+    let running = gauge(Meaning::Running);
+    let batch = match total(Meaning::Inferences).zip(total(Meaning::Executions)) {
+        Some((inferences, executions)) => Some(inferences / executions.max(1.0)),
+        None => sum(&running).map(|all| all / running.iter().filter(|&&count| count > 0.0).count().max(1) as f64),
+    };
+    // Counters tell of all the time between two scrapes, and gauges only of a moment.
+    let standing = if seconds <= FINE { seconds as f64 } else { 0.0 };
+    let cache = gauge(Meaning::Cache).into_iter().reduce(f64::max);
+    let mut traffic = Traffic::standing(batch, sum(&gauge(Meaning::Waiting)), cache, standing);
+    traffic.tokens = total(Meaning::Generated).unwrap_or(0.0);
+
+    let mut buckets: BTreeMap<u32, f64> = BTreeMap::new();
+    of(Meaning::LatencyBucket).for_each(|entry| *buckets.entry(entry.0.1).or_default() += rise(entry));
+    if !buckets.contains_key(&u32::MAX) || buckets.len() > BUCKETS_MAX {
+        return (Vec::new(), traffic);
+    }
+    let counts = buckets
+        .values()
+        .scan(0.0, |below: &mut f64, &up_to| Some((up_to - std::mem::replace(below, up_to.max(*below))).max(0.0)));
+    traffic.latencies = counts.collect();
+    (buckets.into_keys().filter(|&bound| bound != u32::MAX).collect(), traffic)
+}

@@ -1,0 +1,57 @@
+//! The efficiency page: whether held GPUs did real work. The engine draws it, as it draws the page's links.
+
+use leptos::prelude::*;
+use slicebook_engine::answer::{self, Topic};
+use slicebook_engine::report::{Preset, Query};
+
+use crate::app::app;
+use crate::asking::{Panel, ask};
+use crate::place::Page;
+use crate::plan::open_measured;
+use crate::report::actions::Actions;
+use crate::report::controls;
+
+/// A number in the query, which the engine reads and may refuse.
+fn assumption([label, name, unit, step]: [&'static str; 4], shown: fn(&Query) -> String) -> AnyView {
+    let app = app();
+    let change = move |event| {
+        let mut query = untrack(|| app.query());
+        match query.set(name, &event_target_value(&event)) {
+            Ok(()) => app.change(|shown| *shown = query),
+            Err(cause) => app.say(cause.to_string()),
+        }
+    };
+    view! { <label>{label}<input type="number" name=name step=step prop:value=move || shown(&app.query()) on:change=change />{unit}</label> }
+        .into_any()
+}
+
+#[component]
+pub fn EfficiencyPage() -> impl IntoView {
+    let app = app();
+    let (latest, progress) = ask::<answer::EfficiencyPage>(Topic::EfficiencyPage, move || app.query());
+    let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
+    let subtitle = move || dates.get().map(|dates| format!("{} ({})", dates.title, dates.tz));
+    let cannot_plan = move || !app.sees_all() || latest.get().is_none_or(|shown| !shown.answer.is_measured);
+    let open = open_measured();
+    let plan = move |_| {
+        let query = untrack(|| app.query());
+        // One hour would be too little to size anything by.
+        open(if query.range == Some(Preset::Now) { query.over(Preset::Days7) } else { query });
+    };
+    let assumptions = view! {
+        <div class="assumed">
+            {assumption(["Batching gives", "batching_gain", "×", "0.5"], Query::batching_gain_in_words)}
+            {assumption(["Memory headroom", "headroom", "%", "5"], |query| query.headroom().to_string())}
+        </div>
+    };
+    view! {
+        <div class="heading">
+            <div><h1>"GPU efficiency"</h1><p class="muted">{subtitle}</p></div>
+            <Actions page=Page::Efficiency dates>
+                <button hidden=cannot_plan title="Open the planner with what each workload was measured to need" on:click=plan>"Plan by measured needs"</button>
+            </Actions>
+        </div>
+        {controls(dates, assumptions.into_any())}
+        <Panel progress><div class="answer" inner_html=move || latest.get().map(|shown| shown.answer.html.clone()).unwrap_or_default()></div></Panel>
+    }
+}

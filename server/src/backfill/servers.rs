@@ -1,0 +1,40 @@
+//! What inference servers did, from their own series.
+
+use anyhow::Result;
+use slicebook_engine::usage::digest::Digest;
+use slicebook_engine::usage::serving::{Field, Follower, Scrape, name_pattern};
+
+use super::Chunk;
+use super::series::{Interval, Series, grouped, scrapes};
+
+/// Labels that tell apart several scrapes of one pod, as by two jobs or two replicas of Prometheus.
+const TARGET_LABELS: [&str; 7] =
+    ["job", "instance", "service", "endpoint", "prometheus", "prometheus_replica", "replica"];
+
+fn pod(series: &Series) -> Option<(&str, &str)> {
+    let first = |keys: [&str; 2]| keys.into_iter().map(|key| series.label(key)).find(|value| !value.is_empty());
+    first(["namespace", "kubernetes_namespace"]).zip(first(["pod", "kubernetes_pod_name"]))
+}
+
+impl Chunk<'_> {
+    /// Also returns whether some series name no pod.
+    pub fn servers(&self) -> Result<(Digest, bool)> {
+        let all = self.samples("", &format!(r#"__name__=~"{}""#, name_pattern()))?;
+        let targets = grouped(&all, |series| Some((pod(series)?, TARGET_LABELS.map(|key| series.labels.get(key)))));
+        let follow = |(namespace, pod), own: &[&Series]| {
+            let interval = Interval::of(own.iter().copied()).unwrap_or(self.interval);
+            let fields: Vec<_> = own.iter().filter_map(|&series| Some((Field::of(&series.labels)?, series))).collect();
+            let (mut follower, mut times) = (Follower::new(namespace, pod), scrapes(own.iter().copied()));
+            times.dedup_by(|later, earlier| (*later - *earlier) * 4 < interval.0 * 3);
+            for time in times {
+                let values =
+                    fields.iter().filter_map(|(field, series)| Some((field, interval.value_at(series, time)?)));
+                follower.see(time, Scrape::of(values));
+            }
+            Digest { servers: follower.take(), devices: Vec::new() }
+        };
+        // Merging counts each second of a pod once, however many scraped it.
+        let digest = Digest::merged(targets.iter().filter_map(|(key, own)| Some(follow(key.as_ref()?.0, own))));
+        Ok((digest, targets.contains_key(&None)))
+    }
+}

@@ -1,0 +1,151 @@
+//! Digests by node, source and day. They grow coarser with age, and nothing here touches facts.
+//!
+//! A body is a `Digest` in postcard's format, compressed with zstd.
+
+use anyhow::{Result, ensure};
+use clap::{Args, value_parser};
+use slicebook_engine::cluster::Source;
+use slicebook_engine::time::{DAY, HOUR, Second, Span};
+use slicebook_engine::usage::digest::{Day, Digest, HOURLY_DAYS, grain};
+use slicebook_engine::usage::track::FINE;
+use sqlx::AnyConnection;
+use tokio::task::spawn_blocking;
+
+use super::Store;
+
+/// Rises with any change to a digest's types.
+const FORMAT: i64 = 1;
+/// Collectors wait for the writer meanwhile.
+const AGED_PER_COMMIT: i64 = 32;
+
+#[derive(Args, Clone, Copy)]
+pub struct Retention {
+    /// Days of single samples to keep, before a cluster's newest. Their rollups stay
+    #[arg(long, env = "SLICEBOOK_KEEP_SAMPLES", value_name = "DAYS", default_value_t = 14, value_parser = value_parser!(i64).range(1..=36_500))]
+    keep_samples: i64,
+    /// Days after which all usage is deleted, rollups too. Cost history always stays [default: never]
+    #[arg(long, env = "SLICEBOOK_KEEP_USAGE", value_name = "DAYS", value_parser = value_parser!(i64).range(1..=36_500))]
+    keep_usage: Option<i64>,
+}
+
+fn pack(digest: &Digest) -> Result<Vec<u8>> {
+    Ok(zstd::bulk::compress(&postcard::to_stdvec(digest)?, zstd::DEFAULT_COMPRESSION_LEVEL)?)
+}
+
+pub(super) fn unpack(format: i64, body: &[u8]) -> Result<Digest> {
+    ensure!(format <= FORMAT, "it holds usage from a newer Slicebook. Upgrade this one.");
+    Ok(postcard::from_bytes(&zstd::decode_all(body)?)?)
+}
+
+/// Where one digest is filed.
+pub(super) struct Shelf<'a> {
+    pub cluster: &'a str,
+    pub day: Day,
+    pub node: &'a str,
+    pub source: &'a str,
+}
+
+impl Shelf<'_> {
+    /// Replaces its digest with a changed one, as coarse as its age asks.
+    pub async fn change(
+        &self,
+        connection: &mut AnyConnection,
+        change: impl FnOnce(Digest) -> Digest + Send + 'static,
+    ) -> Result<()> {
+        let raise = sqlx::query_as(
+            "INSERT INTO rollup_states (cluster, revision, erasures, newest_day) VALUES ($1, 1, 0, $2) \
+             ON CONFLICT (cluster) DO UPDATE SET revision = rollup_states.revision + 1, \
+             newest_day = CASE WHEN rollup_states.newest_day < $2 THEN $2 ELSE rollup_states.newest_day END \
+             RETURNING revision, newest_day",
+        );
+        let (revision, newest): (i64, Day) =
+            raise.bind(self.cluster).bind(self.day).fetch_one(&mut *connection).await?;
+        let query =
+            |statement| sqlx::query(statement).bind(self.cluster).bind(self.day).bind(self.node).bind(self.source);
+        let read =
+            query("SELECT format, body FROM rollups WHERE cluster = $1 AND day = $2 AND node = $3 AND source = $4");
+        let stored: Option<(i64, Vec<u8>)> =
+            read.fetch_optional(&mut *connection).await?.as_ref().map(sqlx::FromRow::from_row).transpose()?;
+        let grain = grain(newest - self.day);
+        let changed = move || {
+            let stored = stored.map(|(format, body)| unpack(format, &body)).transpose()?;
+            pack(&change(stored.unwrap_or_default()).coarsened(grain))
+        };
+        let write = query(
+            "INSERT INTO rollups (cluster, day, node, source, grain, revision, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
+             ON CONFLICT (cluster, day, node, source) DO UPDATE SET grain = $5, revision = $6, format = $7, body = $8",
+        );
+        write.bind(grain).bind(revision).bind(FORMAT).bind(spawn_blocking(changed).await??).execute(connection).await?;
+        Ok(())
+    }
+}
+
+/// Takes a period out of all that a source measured.
+pub(super) async fn cut(connection: &mut AnyConnection, cluster: &str, source: Source, span: Span) -> Result<()> {
+    let query =
+        sqlx::query_as("SELECT day, node FROM rollups WHERE cluster = $1 AND source = $2 AND day >= $3 AND day <= $4");
+    let query = query.bind(cluster).bind(source.name()).bind(span.start / DAY).bind(span.end / DAY);
+    let shelves: Vec<(Day, String)> = query.fetch_all(&mut *connection).await?;
+    for (day, node) in shelves {
+        let shelf = Shelf { cluster, day, node: &node, source: source.name() };
+        shelf.change(connection, move |digest| digest.without(&[span])).await?;
+    }
+    Ok(())
+}
+
+impl Store {
+    async fn newest_days(&self) -> Result<Vec<(String, Day)>> {
+        Ok(sqlx::query_as("SELECT cluster, newest_day FROM rollup_states").fetch_all(&self.pool).await?)
+    }
+
+    /// Coarsens some rollups that have grown older. Returns whether there were any, and so may be more.
+    pub async fn age(&self) -> Result<bool> {
+        let mut has_aged = false;
+        for (cluster, newest) in self.newest_days().await? {
+            let query = sqlx::query_as(
+                "SELECT day, node, source FROM rollups WHERE cluster = $1 AND grain = $2 AND day < $3 \
+                 UNION ALL SELECT day, node, source FROM rollups WHERE cluster = $1 AND grain = $4 AND day < $5 LIMIT $6",
+            );
+            let query = query.bind(&cluster).bind(FINE).bind(newest).bind(HOUR).bind(newest - HOURLY_DAYS);
+            let due: Vec<(Day, String, String)> = query.bind(AGED_PER_COMMIT).fetch_all(&self.pool).await?;
+            if !due.is_empty() {
+                let mut transaction = self.begin_writing().await?;
+                for (day, node, source) in &due {
+                    Shelf { cluster: &cluster, day: *day, node, source }.change(&mut transaction, |same| same).await?;
+                }
+                transaction.commit().await?;
+                has_aged = true;
+            }
+        }
+        Ok(has_aged)
+    }
+
+    /// Deletes the samples and rollups that are no longer to be kept.
+    pub async fn expire(&self, retention: Retention, now: Second) -> Result<()> {
+        let first_kept = retention.keep_usage.map_or(0, |days| now / DAY - days);
+        for (cluster, newest) in self.newest_days().await? {
+            let sampled_from = first_kept.max(newest - retention.keep_samples) * DAY;
+            let due = sqlx::query(
+                "SELECT 1 FROM usage WHERE cluster = $1 AND ends <= $2 UNION ALL SELECT 1 FROM rollups WHERE cluster = $1 AND day < $3 LIMIT 1",
+            );
+            if due.bind(&cluster).bind(sampled_from).bind(first_kept).fetch_optional(&self.pool).await?.is_none() {
+                continue;
+            }
+            let mut transaction = self.begin_writing().await?;
+            let before = |statement, time: i64| sqlx::query(statement).bind(&cluster).bind(time);
+            before("DELETE FROM usage WHERE cluster = $1 AND ends <= $2", sampled_from)
+                .execute(&mut *transaction)
+                .await?;
+            let erased = before("DELETE FROM rollups WHERE cluster = $1 AND day < $2", first_kept)
+                .execute(&mut *transaction)
+                .await?;
+            let count = before(
+                "UPDATE rollup_states SET erasures = erasures + $2 WHERE cluster = $1",
+                erased.rows_affected() as i64,
+            );
+            count.execute(&mut *transaction).await?;
+            transaction.commit().await?;
+        }
+        Ok(())
+    }
+}

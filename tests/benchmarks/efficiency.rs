@@ -1,0 +1,225 @@
+//! A week of 1,000 GPUs at 15 s, delivered to a server and written to a Prometheus, and then asked of both.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use slicebook_engine::cluster::Card;
+use slicebook_engine::delivery::Content;
+use slicebook_engine::time::{DAY, HOUR, Second, Span, rfc3339};
+use slicebook_engine::usage::serving::{Follower, Scrape};
+use slicebook_engine::usage::{DeviceId, Gauge, Holder, Lasting, Reading, Series, Usage};
+use slicebook_test_kit::{a100_node, dump, pod};
+
+use crate::collecting::{deliver, pack};
+use crate::collector::{KNOWS_TOKEN, count, field, now, varint};
+use crate::kubernetes::tool;
+use crate::program::{Home, free_port, request, sees};
+use crate::{Server, measure, median};
+
+const NODES: usize = 125;
+const CARDS: usize = 8;
+const EVERY: Second = 15;
+/// A server packs sixty deliveries at a time, and a week is three times so many of this length.
+const DELIVERY: Second = 56 * 60;
+
+/// One card's pods, one after another. Every fifth node serves a model.
+struct Lane {
+    node: usize,
+    card: usize,
+    pods: Vec<(Span, String)>,
+}
+
+impl Lane {
+    fn serves(&self) -> bool {
+        self.node.is_multiple_of(5)
+    }
+
+    fn namespace(&self) -> String {
+        format!("team-{}", (self.node + self.card) % 40)
+    }
+
+    fn uuid(&self) -> String {
+        format!("GPU-{:08}-0000-0000-0000-{:012}", self.node, self.card)
+    }
+
+    fn readings(&self, span: Span) -> Vec<(Second, Reading)> {
+        let mut random = Rng::with_seed((span.start as usize + self.node * CARDS + self.card) as u64);
+        let mut reading = || {
+            let kernel = 10 * random.u32(..=10 + 12 * self.card as u32);
+            Reading(
+                [random.u32(20_000..30_000), kernel, kernel / 2, random.u32(..=kernel), random.u32(..=kernel), 300]
+                    .map(Some),
+            )
+        };
+        (span.start..span.end).step_by(EVERY as usize).map(|time| (time, reading())).collect()
+    }
+}
+
+fn lanes(week: Span) -> Vec<Lane> {
+    let mut random = Rng::with_seed(6);
+    let lane = |place: usize| {
+        let (mut lane, mut time) = (Lane { node: place / CARDS, card: place % CARDS, pods: Vec::new() }, week.start);
+        while time < week.end {
+            let end = (time + EVERY * random.i64(20..if lane.serves() { 20_000 } else { 3000 })).min(week.end);
+            lane.pods.push((Span::new(time, end), format!("w{}-{:x}", random.u8(..5), random.u64(..))));
+            time = end;
+        }
+        lane
+    };
+    (0..NODES * CARDS).map(lane).collect()
+}
+
+fn history(lanes: &[Lane]) -> String {
+    let pods = lanes.iter().flat_map(|lane| {
+        lane.pods.iter().map(|(span, name)| {
+            let workload = if lane.serves() { "llm" } else { &name[..2] };
+            let pod = pod(&format!("{}/{name}", lane.namespace()), "gpu=1").on(&format!("node-{}", lane.node));
+            pod.owner("Job", workload).ran(&rfc3339(span.start), &rfc3339(span.end))
+        })
+    });
+    dump(&pods.chain((0..NODES).map(|node| a100_node(&format!("node-{node}"), CARDS as u32))).collect::<Vec<_>>())
+}
+
+fn usage(lanes: &[Lane], span: Span) -> Usage {
+    let mut usage = Usage::default();
+    for lane in lanes {
+        let device = DeviceId { card: lane.uuid().into(), instance: None };
+        usage.cards.push(Lasting {
+            span,
+            value: Card { uuid: device.card.clone(), memory_mib: Some(81920), ..Card::default() },
+        });
+        for (span, name) in lane.pods.iter().filter_map(|(life, name)| Some((life.overlap(span)?, name))) {
+            let (namespace, device) = (lane.namespace().into(), Some(device.clone()));
+            usage.holders.push(Lasting {
+                span,
+                value: Holder { namespace, pod: name.into(), container: "main".into(), device, granted: None },
+            });
+        }
+        usage.series.push(Series { device, pid: None, samples: lane.readings(span) });
+    }
+    usage
+}
+
+fn traffic(lanes: &[Lane], span: Span) -> Content {
+    let mut content = Content::empty(span);
+    for (lane, (life, name)) in
+        lanes.iter().filter(|lane| lane.serves()).flat_map(|lane| lane.pods.iter().map(move |pod| (lane, pod)))
+    {
+        let mut follower = Follower::new(&lane.namespace(), name);
+        for time in life.overlap(span).into_iter().flat_map(|span| (span.start..=span.end).step_by(60)) {
+            let bucket = |bound: i64| {
+                format!(
+                    "vllm:e2e_request_latency_seconds_bucket{{le=\"{}\"}} {}\n",
+                    if bound > 20 { "+Inf".into() } else { bound.to_string() },
+                    (time - life.start) * bound
+                )
+            };
+            let page = format!(
+                "vllm:generation_tokens_total {}\nvllm:num_requests_running {}\nvllm:num_requests_waiting 0\n",
+                (time - life.start) * 900,
+                time % 37
+            );
+            follower.see(time, Scrape::of_page(&(page + &(1..=21).map(bucket).collect::<String>())));
+        }
+        content.servers.extend(follower.take());
+    }
+    content
+}
+
+/// Only kernel activity, in Prometheus's remote-write protocol.
+fn remote_write(lanes: &[Lane], span: Span) -> Result<Vec<u8>> {
+    let series = |lane: &Lane| {
+        let labels = [("UUID", lane.uuid()), ("__name__", "DCGM_FI_DEV_GPU_UTIL".into())];
+        let labels = labels.iter().flat_map(|(name, value)| field(1, [field(1, name), field(2, value)].concat()));
+        let samples = lane.readings(span).into_iter().flat_map(|(time, reading)| {
+            let percent = f64::from(reading[Gauge::Kernel].unwrap_or(0) / 10);
+            field(2, [&[1 << 3 | 1][..], &percent.to_le_bytes(), &[2 << 3], &varint(time as u64 * 1000)].concat())
+        });
+        field(1, labels.chain(samples).collect::<Vec<u8>>())
+    };
+    Ok(snap::raw::Encoder::new().compress_vec(&lanes.iter().flat_map(series).collect::<Vec<u8>>())?)
+}
+
+/// The heatmap's numbers alone: each GPU's mean in each hour.
+fn time_prometheus(home: &Home, lanes: &[Lane], week: Span, parts: &[Span]) -> Result<Duration> {
+    home.write("prometheus.yml", "");
+    let address = format!("127.0.0.1:{}", free_port());
+    let options = format!("--web.listen-address={address} --web.enable-remote-write-receiver");
+    let process = home.start(home.program(tool("prometheus"), &options));
+    sees(|| process.log().into(), &["ready to receive"]);
+    for &span in parts {
+        let reply = request(&format!("http://{address}/api/v1/write"), &[], Some(&remote_write(lanes, span)?));
+        ensure!(reply.status() == 204, "{}", reply.body());
+    }
+    // It writes and merges its blocks in the background, and logs each.
+    let mut logged = 0;
+    while std::mem::replace(&mut logged, process.log().len()) != logged {
+        std::thread::sleep(Duration::from_secs(65));
+    }
+    let query = "query=avg_over_time(DCGM_FI_DEV_GPU_UTIL%5B1h%5D)&step=1h";
+    let url = format!("http://{address}/api/v1/query_range?{query}&start={}&end={}", week.start + HOUR, week.end);
+    median(5, |_| {
+        let start = Instant::now();
+        let reply = request(&url, &[], None);
+        ensure!(reply.body().matches("\"values\"").count() == lanes.len(), "Prometheus lacks series");
+        Ok(start.elapsed())
+    })
+}
+
+pub fn run() -> Result<()> {
+    // It ends at midnight, when the most is still kept by five minutes.
+    let week = Span::new((now() / DAY - 7) * DAY, now() / DAY * DAY);
+    let (home, lanes, dates) =
+        (Home::new(), lanes(week), format!("from={}&to={}", rfc3339(week.start), rfc3339(week.end)));
+    let parts: Vec<Span> =
+        (week.start..week.end).step_by(DELIVERY as usize).map(|start| Span::new(start, start + DELIVERY)).collect();
+    let (file, database) = (home.path("costs.db"), format!("--database sqlite://{}", home.path("costs.db").display()));
+    home.write("history.json", history(&lanes));
+    home.run(&format!(
+        "import history.json --history --cluster lab --prices prices.csv {database} --{}",
+        dates.replace('&', " --")
+    ));
+    let server = Server::start(&format!("{KNOWS_TOKEN} {database}"));
+    for (&span, sequence) in parts.iter().zip(0..) {
+        for own in lanes.chunks(CARDS) {
+            let content = Content { usage: Some(usage(own, span)), ..Content::empty(span) };
+            deliver(&server.agent, &server.running, &pack(&format!("node-{}", own[0].node), sequence, content))?;
+        }
+        deliver(&server.agent, &server.running, &pack("", sequence, traffic(&lanes, span)))?;
+    }
+    let unsettled = "SELECT (SELECT COUNT(*) FROM inbox) + (SELECT COUNT(*) FROM rollups, rollup_states WHERE grain = 300 AND day < newest_day)";
+    while count(&file, unsettled) > 0 {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    let [samples, rollups] = ["SELECT SUM(LENGTH(body)) FROM usage", "SELECT SUM(LENGTH(body)) FROM rollups"]
+        .map(|query| count(&file, query) / 1_000_000);
+    println!("A week of {} GPUs at {EVERY} s: {samples} MB of samples, {rollups} MB of rollups", lanes.len());
+    println!("  the first answer, which reads the rollups: {:.0?}", server.time(&format!("efficiency-page?{dates}"))?);
+    let total = server.running.ask(&format!("efficiency?{dates}"))["total"]["kernel"].clone();
+    ensure!(total["coverage"] == 1.0, "not every sample counts: {total}");
+
+    let views = [
+        "efficiency-page?group_by=namespace",
+        "efficiency-page?group_by=pod&gauge=memory",
+        "efficiency-page?group_by=pod&filter=namespace%3Dteam-7",
+        "efficiency?group_by=workload,namespace",
+        "efficiency.html?group_by=node",
+        "efficiency.csv?group_by=pod",
+        "scenario?measured&percentile=100",
+    ];
+    let times = views
+        .map(|view| median(9, |_| server.time(&format!("{view}&{dates}"))))
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?;
+    let command = format!("{} efficiency {database}", crate::PROGRAM);
+    let (alone, megabytes) = median(3, |_| measure(&command.split(' ').collect::<Vec<_>>()))?;
+    println!("  `efficiency` from the database, without a server: {alone:.0?}, {megabytes} MB");
+    drop(server);
+    let theirs = time_prometheus(&home, &lanes, week, &parts)?;
+    println!("  Prometheus, for the heatmap's numbers alone: {theirs:.0?}");
+    for (view, time) in views.iter().zip(times) {
+        println!("  {view}: {time:.0?}, {:.0}× as fast", theirs.as_secs_f64() / time.as_secs_f64());
+    }
+    Ok(())
+}
