@@ -217,7 +217,7 @@ pub fn run() -> Result<()> {
     println!("  `efficiency` from the database, without a server: {alone:.0?}, {megabytes} MB");
     drop(server);
     let theirs = time_prometheus(&home, &lanes, week, &parts)?;
-    println!("  Prometheus, for the heatmap's numbers alone: {theirs:.0?}");
+    println!("  Prometheus, for the heatmap's numbers alone: {theirs:.2?}");
     for (view, time) in views.iter().zip(times) {
         println!("  {view}: {time:.0?}, {:.0}× as fast", theirs.as_secs_f64() / time.as_secs_f64());
     }

@@ -16,6 +16,7 @@ use slicebook_engine::report::Scope;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::terms::Terms;
 use slicebook_engine::time::{Second, Span};
+use slicebook_engine::usage;
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
 
@@ -95,6 +96,10 @@ fn open(opening: &Opening, files: &[File]) -> Outcome<Books> {
     for (file, cluster) in files.iter().zip(&opening.clusters) {
         let head = file::slice(file, 0.0, HEAD_BYTES).map_err(|error| named(file, &error))?;
         if looks_like_sheet(&file.name(), &head) {
+            if usage::sheet::is_usage(&head) {
+                let cause = "usage is not read in the browser. Give it to `slicebook import` or `slicebook serve`.";
+                return Err(named(file, &cause).into());
+            }
             terms = edited(&terms, Topic::PricesCsv, file).map_err(|error| named(file, &error))?;
         } else {
             let reader = BlobReader::new(file, |read| signal(&Signal::Progress((done + read) / total)));

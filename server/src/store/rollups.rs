@@ -149,3 +149,25 @@ impl Store {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use slicebook_engine::usage::serving::{Follower, Scrape};
+    use slicebook_engine::usage::{Usage, dcgm};
+
+    use super::*;
+
+    /// If this fails, stored rollups no longer open. Raise `FORMAT`, and keep a reader for the old one.
+    #[test]
+    fn the_stored_form_stays_as_it_is() {
+        let page = r#"DCGM_FI_DEV_GPU_UTIL{UUID="GPU-0",namespace="lab",pod="a"} 50"#;
+        let mut follower = Follower::new("lab", "a");
+        [0, 60]
+            .into_iter()
+            .for_each(|time| follower.see(time, Scrape::of_page(&format!("tgi_request_generated_tokens_sum {time}"))));
+        let digest =
+            Digest { servers: follower.take(), ..Digest::of(&Usage::of(Span::new(0, 60), dcgm::read_page(page))) };
+        assert_eq!(unpack(FORMAT, &pack(&digest).unwrap()).unwrap(), digest);
+        assert_eq!(&super::super::digest(&postcard::to_stdvec(&digest).unwrap())[..16], "8bdd86a3a8ab2f13");
+    }
+}

@@ -156,22 +156,22 @@ const G6: Pool = Pool { instance_type: "g6.12xlarge", product: "NVIDIA-L4", card
 
 #[rustfmt::skip]
 const AWS: &[Pool] = &[
-    Pool { name: "h100-training", nodes: 6, lanes: &[
-        lane(0..2, 1, Gpus(8), &PRETRAIN),
-        lane(2..3, 4, Gpus(2), &ABLATIONS),
-        lane(3..4, 2, Gpus(4), &FINETUNE),
-        lane(4..5, 1, Gpus(4), &FINETUNE),
-        lane(4..5, 1, Gpus(4), &DEBUG_SHELL).between(24, -1),
-        lane(4..5, 2, Gpus(2), &ABLATIONS).between(100, 24),
+    Pool { name: "h100-training", nodes: 5, lanes: &[
+        lane(0..1, 1, Gpus(8), &PRETRAIN),
+        lane(1..2, 4, Gpus(2), &ABLATIONS),
+        lane(2..3, 2, Gpus(4), &FINETUNE),
+        lane(3..4, 1, Gpus(4), &FINETUNE),
+        lane(3..4, 1, Gpus(4), &DEBUG_SHELL).between(24, -1),
+        lane(3..4, 2, Gpus(2), &ABLATIONS).between(100, 24),
         // The project ended, and its node stayed.
-        lane(5..6, 1, Gpus(8), &ACOUSTIC).between(100, 13),
+        lane(4..5, 1, Gpus(8), &ACOUSTIC).between(100, 13),
     ], ..P5 },
     Pool { name: "h100-serving", nodes: 1, lanes: &[lane(0..1, 2, Gpus(4), &CHAT)], ..P5 },
     Pool { name: "h100-launch", scaling: Scaling::AddedDaysAgo(19), lanes: &[lane(0..1, 3, Gpus(2), &CHAT)], ..P5 },
-    Pool { nodes: 4, mishap: Some((6, Mishap::Cordoned)), lanes: &[
-        lane(0..2, 2, Gpus(4), &DETECTOR),
-        lane(2..3, 1, Gpus(8), &RETRAIN),
-        lane(3..4, 2, Gpus(4), &ACOUSTIC),
+    Pool { nodes: 3, mishap: Some((6, Mishap::Cordoned)), lanes: &[
+        lane(0..1, 2, Gpus(4), &DETECTOR),
+        lane(1..2, 1, Gpus(8), &RETRAIN),
+        lane(2..3, 2, Gpus(4), &ACOUSTIC),
     ], ..P4D },
     // With more 3g instances to a card, two nodes would do.
     Pool { name: "mig-serving", nodes: 3, sharing: Sharing::MigMixed(&[("3g.40gb", 1, 1), ("2g.20gb", 1, 1), ("1g.10gb", 2, 1)]), lanes: &[

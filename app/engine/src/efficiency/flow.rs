@@ -68,7 +68,7 @@ impl Name {
             Name::UnknownWork => ("Unclassified work", "Tensor or bandwidth activity is not measured"),
             Name::SharingOverhead => ("Sharing overhead", "An estimate, for MIG and shared cards"),
             Name::LightKernels => ("Light kernels", "Busy, without tensor cores or bandwidth"),
-            Name::Useful => ("Useful", "An estimate: the larger of tensor and bandwidth"),
+            Name::Useful => ("Useful", "The larger of tensor and bandwidth activity"),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod change;
 mod flow;
 mod heatmap;
+mod held;
 mod inference;
 mod latency;
 mod need;
@@ -10,6 +11,7 @@ mod pass;
 mod queue;
 mod saving;
 mod sums;
+mod team;
 mod timeline;
 
 use std::cmp::Ordering;
@@ -28,7 +30,7 @@ pub use saving::{Advice, Remedy, Saving};
 pub use sums::{Measure, Row};
 
 use crate::answer::{Money, reason};
-use crate::books::Provenance;
+use crate::books::{Books, Provenance};
 use crate::cluster::Symbol;
 use crate::report::{Dimension, Inquiry, ReportError, Scope};
 use crate::text::{Text, as_spreadsheet_text, to_csv};
@@ -38,7 +40,7 @@ use pass::{Pass, WorkloadKey};
 use sums::Sums;
 
 /// Of the nodes and the workloads with the widest gap.
-const GAPS_SHOWN: usize = 8;
+const USUAL_GAPS: usize = 10;
 const ROWS_MAX: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,9 +84,13 @@ fn keep_first<T>(all: &mut Vec<T>, most: usize, order: impl Fn(&T, &T) -> Orderi
     has_more
 }
 
-fn widest_gaps<'a>(all: impl Iterator<Item = (Vec<&'a str>, &'a Sums)>) -> Vec<Row> {
+fn title<'a>(books: &'a Books, key: &WorkloadKey<'a>) -> [&'a str; 3] {
+    [key.0, books.facts.text(key.1), books.facts.text(key.2)]
+}
+
+fn widest_gaps<'a>(all: impl Iterator<Item = (Vec<&'a str>, &'a Sums)>, most: usize) -> Vec<Row> {
     let mut all: Vec<_> = all.collect();
-    keep_first(&mut all, GAPS_SHOWN, |a, b| descending(a.1.gap_size(), b.1.gap_size()).then_with(|| a.0.cmp(&b.0)));
+    keep_first(&mut all, most, |a, b| descending(a.1.gap_size(), b.1.gap_size()).then_with(|| a.0.cmp(&b.0)));
     all.into_iter().map(|(group, sums)| sums.row(group.into_iter().map(Text::from).collect())).collect()
 }
 
@@ -113,11 +119,9 @@ pub(crate) fn efficiency(inquiry: &Inquiry) -> Result<Efficiency, ReportError> {
 
     // A share of idle tells how much others leave unused.
     let mut economics = inference::economics(inquiry, &pass, &gathered, *inquiry.scope == Scope::Everything)?;
-    let title = |key: &WorkloadKey<'_>| {
-        [key.0.as_str(), books.facts.text(key.1), books.facts.text(key.2)].map(Text::from).to_vec()
-    };
-    let savings =
-        gathered.workloads.iter().filter_map(|(key, own)| saving::saving(|| title(key), own, economics.of(key), query));
+    let savings = gathered.workloads.iter().filter_map(|(key, own)| {
+        saving::saving(|| title(books, key).map(Text::from).into(), own, economics.of(key), query)
+    });
     let mut savings: Vec<Saving> = savings.collect();
     let saved = |saving: &Saving| (saving.cost.unwrap_or(0.0), saving.gpu_hours);
     has_more |= keep_first(&mut savings, most, |a, b| {
@@ -126,6 +130,7 @@ pub(crate) fn efficiency(inquiry: &Inquiry) -> Result<Efficiency, ReportError> {
     has_more |= economics.models.len().max(economics.servers.len()) > most;
     economics.models.truncate(most);
 
+    let gaps = query.rows.unwrap_or(USUAL_GAPS);
     let has_gap = |sums: &Sums| sums.gap_size().1 > 0.0;
     let nodes = gathered.nodes.iter().filter(|(_, sums)| has_gap(sums));
     let workloads = gathered.workloads.iter().filter(|(_, own)| has_gap(&own.sums));
@@ -142,11 +147,11 @@ pub(crate) fn efficiency(inquiry: &Inquiry) -> Result<Efficiency, ReportError> {
         rows: groups.into_iter().map(|(&key, sums)| sums.row(names(key).map(Text::from).collect())).collect(),
         flow: flow::flow(&total, idle, &Money::of(books.prices().currency()), by_cost),
         savings,
-        node_gaps: widest_gaps(nodes.map(|(site, sums)| (vec![&*site.machine.cluster, &site.machine.node], sums))),
-        workload_gaps: widest_gaps(
-            workloads
-                .map(|(key, own)| (vec![key.0.as_str(), books.facts.text(key.1), books.facts.text(key.2)], &own.sums)),
+        node_gaps: widest_gaps(
+            nodes.map(|(site, sums)| (vec![&*site.machine.cluster, &site.machine.node], sums)),
+            gaps,
         ),
+        workload_gaps: widest_gaps(workloads.map(|(key, own)| (title(books, key).into(), &own.sums)), gaps),
         inference: Inference {
             models: economics.models,
             servers: economics.servers.into_values().take(most).collect(),

@@ -3,7 +3,7 @@
 use super::inference::Served;
 use super::sums::{Fate, Sums};
 use crate::gpu::{Model, Profile};
-use crate::text::Text;
+use crate::text::{Text, thousands};
 use crate::time::{HOUR, Second, Span};
 use crate::usage::Gauge;
 use crate::usage::activity::{Activity, TENTHS};
@@ -126,7 +126,11 @@ impl Evidence {
     pub fn need(&self, holding: Holding, served: Option<Served>, headroom_percent: u16) -> Result<Need, String> {
         let (hours, coverage) =
             (self.measured_seconds / HOUR as f64, (self.measured_seconds / self.held_seconds).min(1.0));
-        let basis = format!("{hours:.0} hours of samples, {:.0}% of its time", (coverage * 100.0).floor());
+        let basis = format!(
+            "{} hours of samples, {:.0}% of its time",
+            thousands(hours.round() as u128),
+            (coverage * 100.0 + 1e-3).floor()
+        );
         let on_the_clock: Second = Span::union(self.lives.iter().copied()).into_iter().map(Span::seconds).sum();
         let lasted = on_the_clock.min(self.measured_seconds.round() as Second);
         if served.is_some_and(|served| served.spans_pods) {

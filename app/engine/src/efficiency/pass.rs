@@ -8,21 +8,20 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::heatmap::Lane;
-use super::inference::{Member, Servers};
+use super::held::Held;
 use super::need::{Evidence, Holding};
 use super::sums::{Mean, Sums, Weight, cost_of};
+use super::team::{Member, Servers};
 use super::timeline::Timeline;
 use crate::books::Books;
-use crate::cluster::{PodCopy, Symbol};
-use crate::gpu::Model;
+use crate::cluster::Symbol;
 use crate::ledger::Site;
-use crate::plan::Assumptions;
 use crate::price::Curve;
 use crate::report::marks::{Marks, Verdicts};
 use crate::report::{Inquiry, ReportError, Shade};
 use crate::text::Text;
 use crate::time::{HOUR, Second, Span};
-use crate::units::{Category, Figures, IdleReason, Share};
+use crate::units::{Category, IdleReason, Share};
 use crate::usage::Gauge;
 use crate::usage::activity::{Activity, Extent, Seat};
 use crate::usage::digest::Journal;
@@ -36,10 +35,25 @@ type Place<'a> = (usize, &'a Site, &'a Curve);
 #[derive(Default)]
 pub struct Workload<'a> {
     pub sums: Sums,
+    /// From its first to its last pod, and the seconds of all of them together.
+    life: Option<Span>,
+    pod_seconds: f64,
     /// Of its pods that each had one device to themselves.
     pub evidence: Table<Holding<'a>, Evidence>,
     /// Kernel activity on the finer timeline of verdicts, for inference servers only.
     pub kernel: Vec<Mean>,
+}
+
+impl Workload<'_> {
+    fn lived(&mut self, span: Option<Span>, pod_seconds: f64) {
+        (self.life, self.pod_seconds) =
+            (self.life.into_iter().chain(span).reduce(Span::hull), self.pod_seconds + pod_seconds);
+    }
+
+    /// At least one.
+    pub fn mean_replicas(&self) -> f64 {
+        self.life.map_or(1.0, |life| (self.pod_seconds / life.seconds() as f64).max(1.0))
+    }
 }
 
 #[derive(Default)]
@@ -60,6 +74,7 @@ impl<'a> Gathered<'a> {
         join_tables(&mut self.groups, later.groups, |own, other| own.join(&other));
         join_tables(&mut self.workloads, later.workloads, |own, other| {
             own.sums.join(&other.sums);
+            own.lived(other.life, other.pod_seconds);
             join_tables(&mut own.evidence, other.evidence, |own, other| own.join(&other));
             own.kernel.resize(own.kernel.len().max(other.kernel.len()), Mean::default());
             own.kernel.iter_mut().zip(other.kernel).for_each(|(own, other)| own.join(other));
@@ -68,51 +83,6 @@ impl<'a> Gathered<'a> {
         self.lanes.extend(later.lanes);
         self.members.extend(later.members);
         self
-    }
-}
-
-/// A row of the ledger, within the window.
-struct Held<'a> {
-    site: &'a Site,
-    curve: &'a Curve,
-    span: Span,
-    pod: &'a PodCopy,
-    holder: u32,
-    share: Share,
-    profile: Option<&'a Text>,
-    /// The size of one of its devices, and the share of all the rows that its pod has meanwhile.
-    device: Share,
-    of_pod: Share,
-    /// Its group and its workload's place. `None` if it fails the filter.
-    counts_for: Option<(u128, usize)>,
-    /// Its place among the members, if it may be a part of an inference server.
-    member: Option<usize>,
-    figures: Figures,
-    measured: Option<Box<(Sums, Activity)>>,
-}
-
-impl<'a> Held<'a> {
-    fn model(&self) -> Option<&'static Model> {
-        self.site.machine.known_model()
-    }
-
-    fn memory_mib(&self) -> Option<u32> {
-        match self.profile {
-            Some(profile) => self.model()?.profile(profile)?.usable_mib,
-            None => self.site.supply.card_mib.map(|mib| mib as u32).or(self.model().map(Model::memory_mib)),
-        }
-    }
-
-    /// What its pod holds, if that is one whole device and no more.
-    fn holding(&self) -> Option<Holding<'a>> {
-        let is_one_device = self.share == self.of_pod && self.share.0.abs_diff(self.device.0) < self.device.0 / 1000;
-        Some(Holding { model: self.model().filter(|_| is_one_device)?, profile: self.profile })
-    }
-
-    /// The physical GPUs that it pays for on one of its pod's devices.
-    fn gpus_on(&self, seat: &Seat, (slices, of): (u32, u32)) -> f64 {
-        let most = if seat.extent == Extent::Pod { 1.0 } else { self.device.to_f64() / self.of_pod.to_f64() };
-        self.share.to_f64() * (f64::from(slices) / f64::from(of.max(1))).min(most)
     }
 }
 
@@ -221,6 +191,7 @@ impl<'a> Pass<'a> {
         for row in &rows {
             let Some((group, workload)) = row.counts_for else { continue };
             let workload = &mut gathered.workloads[workload];
+            workload.lived(Some(row.span), row.span.seconds() as f64 * row.share.to_f64() / row.of_pod.to_f64());
             for sums in [gathered.groups.entry(group).or_default(), &mut workload.sums, &mut of_node] {
                 sums.held += row.figures;
                 row.measured.iter().for_each(|measured| sums.join(&measured.0));
@@ -357,7 +328,7 @@ impl<'a> Pass<'a> {
                 allocated: Some(allocated.clamp(1e-6, 1.0))
                     .filter(|&part| part > 0.999 || row.span.minus(unnamed) == [row.span]),
                 memory_mib: row.memory_mib(),
-                overhead: overhead(row, &track.subject),
+                overhead: row.overhead(&track.subject),
             };
             let Some(meter) = row.curve.meter(Category::Gpu) else { continue };
             let priced =
@@ -384,16 +355,4 @@ impl<'a> Pass<'a> {
             total.add(&whole, 1.0);
         }
     }
-}
-
-/// The planner's own assumptions, so that both pages tell one story.
-fn overhead(row: &Held, seat: &Seat) -> f64 {
-    let usual = Assumptions::default();
-    let percent = match (seat.tenants.len(), row.profile) {
-        (2.., _) if row.site.supply.mode.to_lowercase().contains("mps") => usual.mps_overhead,
-        (2.., _) => usual.time_slicing_overhead,
-        (_, Some(_)) => usual.mig_overhead,
-        _ => 0,
-    };
-    f64::from(percent) / 100.0
 }

@@ -10,6 +10,7 @@ use crate::plan::Assumptions;
 use crate::report::Query;
 use crate::text::{Text, named_enum};
 use crate::time::HOUR;
+use crate::usage::Gauge;
 
 /// Advice is given where it saves this much of what a workload holds.
 const WORTH_SAYING: f64 = 0.02;
@@ -81,16 +82,15 @@ pub fn saving(
         }
         all.extend(slice(workload, served, query));
         let (used, target) = (busy[0] / working[0], f64::from(Assumptions::default().target_utilisation) / 100.0);
-        let evidence = format!(
-            "While it had work it was busy {} of the time, where {} is within reach.",
-            percent(used),
-            percent(target)
-        );
+        let evidence =
+            format!("It was busy {} of its working time, and {} is within reach.", percent(used), percent(target));
+        // It can run fewer replicas, or share its devices as far as memory allows.
+        let least = sums.mean(Gauge::MemoryUsed).value().unwrap_or(1.0).min(1.0 / workload.mean_replicas());
         all.push(advice(
             Remedy::Consolidate,
             "Put more work on fewer GPUs",
             evidence,
-            working.map(|amount| amount * (1.0 - used / target).max(0.0)),
+            working.map(|amount| amount * (1.0 - least.max(used / target)).max(0.0)),
         ));
     }
     all.retain(|advice| advice.remedy == Remedy::Batch || advice.gpu_hours * HOUR as f64 >= measured * WORTH_SAYING);

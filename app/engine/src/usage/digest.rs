@@ -88,8 +88,8 @@ impl Digest {
     }
 
     pub fn coarsened(mut self, grain: Second) -> Digest {
-        self.devices.iter_mut().for_each(|track| track.coarsen(grain));
-        self.servers.iter_mut().for_each(|track| track.coarsen(grain));
+        self.devices.iter_mut().for_each(|track| track.coarsen(|_| grain));
+        self.servers.iter_mut().for_each(|track| track.coarsen(|_| grain));
         self
     }
 

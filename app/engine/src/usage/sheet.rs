@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use rust_decimal::prelude::ToPrimitive;
 
 use super::activity::{Activity, Extent, Seat, Tenant};
-use super::digest::{Digest, Pace};
+use super::digest::{Digest, Pace, grain};
 use super::track::Track;
 use super::{Gauge, Reading};
 use crate::books::Books;
@@ -16,7 +16,7 @@ use crate::ledger::Site;
 use crate::price::looks_like_sheet;
 use crate::sheet::{self, CellError, Habits, ShapeError, Table};
 use crate::text::{Text, counted, excerpt, some_of};
-use crate::time::{Second, Span, rfc3339};
+use crate::time::{DAY, Second, Span, rfc3339};
 use crate::units::Share;
 
 pub const BYTES_MAX: usize = 512 << 20;
@@ -72,6 +72,10 @@ pub struct Imported {
 type Samples = Vec<(Second, Reading)>;
 /// By namespace, pod and GPU.
 type Series = IndexMap<[Text; 3], Samples, RandomState>;
+
+pub fn is_usage(head: &[u8]) -> bool {
+    sheet::known_columns(head, &NAMES) >= 3
+}
 
 /// Whether a sheet that was taken for usage is more likely a price file.
 pub fn is_of_prices(head: &[u8]) -> bool {
@@ -183,6 +187,7 @@ fn roll_up(series: Series, books: &Books, cluster: Option<&str>) -> Result<Impor
         gpus_of_pods.entry(&key[..2]).or_default().push(Span::new(samples[0].0, samples[samples.len() - 1].0 + 1));
     }
     let mut imported = Imported { digests: BTreeMap::new(), samples: 0, remark: None };
+    let newest = gpus_of_pods.values().flatten().map(|sampled| sampled.end - 1).max().unwrap_or(0);
     let (mut strays, mut stray_pods) = (0, Vec::new());
     for (key @ [namespace, pod, gpu], samples) in &series {
         let pace = Pace::of(samples.iter().map(|&(time, _)| time).collect());
@@ -214,7 +219,8 @@ fn roll_up(series: Series, books: &Books, cluster: Option<&str>) -> Result<Impor
             tracks.entry((place, gpus)).or_insert_with(|| Track::new(seat())).push(span, activity);
             imported.samples += 1;
         }
-        for (((cluster, node, _), _), track) in tracks {
+        for (((cluster, node, _), _), mut track) in tracks {
+            track.coarsen(|time| grain(newest / DAY - time / DAY));
             imported.digests.entry((cluster.clone(), node.clone())).or_default().devices.push(track);
         }
     }

@@ -109,8 +109,9 @@ impl<S: Subject, F: Summary> Track<S, F> {
         Some(self.stretches.first()?.span().hull(self.stretches.last()?.span()))
     }
 
-    pub(super) fn coarsen(&mut self, grain: Second) {
-        self.stretches.dedup_by(|later, earlier| earlier.joins(later, grain));
+    /// `grain` gets a stretch's start.
+    pub(super) fn coarsen(&mut self, grain: impl Fn(Second) -> Second) {
+        self.stretches.dedup_by(|later, earlier| earlier.joins(later, grain(later.span().start)));
         self.stretches.shrink_to_fit();
     }
 
@@ -164,7 +165,7 @@ pub(super) fn merged<S: Subject, F: Summary>(parts: Vec<Vec<Track<S, F>>>) -> Ve
     let track = |(subject, mut stretches): (S, Vec<Stretch<F>>)| {
         stretches.sort_by_key(|stretch| stretch.start);
         let mut track = Track { subject, stretches };
-        track.coarsen(FINE);
+        track.coarsen(|_| FINE);
         track
     };
     all.into_iter().map(track).collect()

@@ -233,6 +233,16 @@ fn savings_are_ranked_by_money_and_never_by_memory() {
 }
 
 #[test]
+fn one_replica_can_be_consolidated_only_as_far_as_its_memory_allows() {
+    let saved = |page| {
+        let advice = one_card(page).efficiency("").savings.into_iter().flat_map(|saving| saving.advice);
+        advice.filter(|advice| advice.remedy == Remedy::Consolidate).map(|advice| advice.cost).sum::<f64>()
+    };
+    let pages: [fn(i64) -> &'static str; 3] = [|_| "util=7 used=61440", |_| "util=35 used=8192", |_| "util=7"];
+    pages.into_iter().zip([0.25, 0.5, 0.0]).for_each(|(page, part)| assert_near(saved(page), part * CARD_DAY));
+}
+
+#[test]
 fn a_confined_viewer_sees_nothing_of_others() {
     let cluster = [a100_node("n1", 3), pod("lab/a", "gpu=1"), pod("zzsecret/zzsecret", "gpu=1")];
     let page = |_| {

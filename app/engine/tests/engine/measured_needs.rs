@@ -41,7 +41,8 @@ fn a_need_is_the_memory_peak_with_headroom_and_a_high_percentile() {
 
 #[test]
 fn nothing_shrinks_on_too_little_data_or_on_utilisation_alone() {
-    let cases: [(fn(i64) -> &'static str, &str, &str); 5] = [
+    type Page = fn(i64) -> &'static str;
+    let cases: [(Page, &str, &str); 5] = [
         (|_| "util=2 used=900", "&from=2026-11-02T18:00:00Z", "Too little data: 6 hours"),
         (|minute| if minute < 900 { "util=2 used=900" } else { "" }, "", "Too little data: 15 hours"),
         (|_| "util=2", "", "not both known"),

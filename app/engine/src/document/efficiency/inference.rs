@@ -47,16 +47,16 @@ fn token_costs(view: &View) -> Markup {
         };
         html! {
             (measure(own.kernel))
-            td.number { @match own.tokens { Some(tokens) => (count(tokens)), None => span.muted.ours { "not counted" } } }
+            td.number.wide-only { @match own.tokens { Some(tokens) => (count(tokens)), None => span.muted.ours { "not counted" } } }
             td.number { (view.amount(own.cost, own.gpu_hours)) (coverage(own.coverage)) }
             td.number.cost { (per_million(own.cost_per_million_tokens)) }
-            @if has_idle { td.number { (per_million(own.cost_per_million_tokens_with_idle)) } }
+            @if has_idle { td.number.wide-only { (per_million(own.cost_per_million_tokens_with_idle)) } }
         }
     };
     let content = html! {
         thead { tr {
-            th scope="col" { "Model and node group" } th.number scope="col" { "Kernel" } th.number scope="col" { "Tokens" }
-            th.number scope="col" { "Cost" } th.number scope="col" { "Per million" } @if has_idle { th.number scope="col" { "With idle" } }
+            th scope="col" { "Model and node group" } th.number scope="col" { "Kernel" } th.number.wide-only scope="col" { "Tokens" }
+            th.number scope="col" { "Cost" } th.number scope="col" { "Per million" } @if has_idle { th.number.wide-only scope="col" { "With idle" } }
         } }
         tbody { @for model in models {
             @let only = model.node_groups.first().filter(|_| model.node_groups.len() == 1);

@@ -145,7 +145,7 @@ impl View<'_> {
     fn gaps(&self) -> Markup {
         let list = |title: &str, rows: &[Row], name: &dyn Fn(&[Text]) -> Markup| {
             let content = html! {
-                thead { tr { th scope="col" { (title) } th scope="col" { "Tensor, within kernel" } th.number scope="col" { "Bandwidth" } th.number scope="col" { "Gap" } } }
+                thead { tr { th scope="col" { (title) } th scope="col" { "Tensor in kernel" } th.number scope="col" { "Bandwidth" } th.number scope="col" { "Gap" } } }
                 tbody { @for row in rows { tr {
                     th scope="row" { (name(&row.group)) }
                     td.bars { (pictures::nested_bars(row)) }

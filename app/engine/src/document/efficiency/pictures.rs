@@ -168,7 +168,7 @@ pub fn flow(view: &View) -> Markup {
             Kind::Unknown => "paint-unpartitioned",
         };
         rows.push(html! { tr.(step.kind.name()) {
-            th scope="row" { (step.name.words().0) @if step.kind == Kind::Unknown { " " span.tag { "unknown" } } }
+            th scope="row" { (step.name.words().0) @if step.kind == Kind::Unknown { " " span.tag { "unknown" } } @if step.name == Name::Useful { " " span.tag { "estimate" } } }
             td.muted.wide-only { (step.name.words().1) }
             td.bars { (bar(from, to, paint)) }
             @if view.figures.is_known(step.name) {

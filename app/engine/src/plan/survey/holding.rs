@@ -148,7 +148,11 @@ impl<'a> Holdings<'a> {
                 let key =
                     (&ground.site.machine.cluster, pod.namespace, pod.workload, ground.geometry.model.name, profile);
                 let has_one_device = replicas == 1 && cards == 0 && size != Size::PART;
-                entry.or_insert_with(|| measured(held(), self.needs.get(&key).filter(|_| has_one_device)));
+                let not_its_own = || Err("It shares its device or has several, so it keeps what it holds.".into());
+                entry.or_insert_with(|| match has_one_device || self.needs.is_empty() {
+                    true => measured(held(), self.needs.get(&key)),
+                    false => measured(held(), Some(&not_its_own())),
+                });
             }
         }
     }
