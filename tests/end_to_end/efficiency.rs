@@ -148,8 +148,9 @@ fn the_cluster_collector_finds_inference_servers_and_scrapes_only_them() {
     let [scrapes, strays] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
     let counting = |count: &Arc<AtomicU64>| {
         let count = count.clone();
-        // It makes 1,000 tokens between scrapes, restarts once, and falls quiet.
-        let tokens = move || [7000, 8000, 9000, 1000, 2000][count.fetch_add(1, Ordering::Relaxed).min(4) as usize];
+        // It makes 1,000 tokens at a time, restarts once, and falls quiet. Each count stands while a scrape may be lost.
+        let tokens =
+            move || [7000, 8000, 9000, 1000, 2000][(count.fetch_add(1, Ordering::Relaxed) / 3).min(4) as usize];
         get(async move || format!("vllm:generation_tokens_total{{model_name=\"synthetic\"}} {}\n", tokens()))
     };
     let elsewhere = listen(Router::new().fallback(counting(&strays)));

@@ -32,7 +32,7 @@ pub fn nested_bars(row: &Row) -> Markup {
             rect.level-3 width=(across(tensor + gap)) height="100%" {}
             rect.level-9 width=(across(tensor)) height="100%" {}
         }
-        small.muted { (percent(tensor)) " within " (percent((tensor + gap).min(1.0))) }
+        small.muted { (percent(tensor)) " in " (percent((tensor + gap).min(1.0))) }
     }
 }
 
