@@ -104,6 +104,12 @@ impl Run {
         self.server = Some(server);
     }
 
+    /// Another run's server may get its port, and must not get this run's batches.
+    fn kill_server(&mut self) {
+        self.relay.lock().unwrap().server.clear();
+        self.server = None;
+    }
+
     /// It may miss the steps up to its first round.
     fn start_collector(&mut self) {
         self.collector = Some(able_to_fill(
@@ -138,7 +144,7 @@ impl Run {
         match fault {
             Fault::LoseAcknowledgements => self.relay.lock().unwrap().replies_to_lose = 1 + length as u32,
             Fault::KillServer => {
-                self.server = None;
+                self.kill_server();
                 self.advance(length);
                 self.start_server();
             }
@@ -160,7 +166,7 @@ impl Run {
                 self.start_collector();
             }
             Fault::TearSpool => {
-                self.server = None;
+                self.kill_server();
                 self.advance(length + 1);
                 self.collector = None;
                 let torn = self.tear_spool().unwrap_or(self.step());
