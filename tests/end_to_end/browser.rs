@@ -39,6 +39,16 @@ pub struct Browser {
     _driver: Process,
 }
 
+/// Not on port 0, with which it takes a free port of IPv6 and fails if the same one of IPv4 is in use.
+fn start_driver() -> Result<(Process, u16), String> {
+    let port = free_port();
+    let driver = Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::piped()).spawn();
+    let mut driver = Process { child: driver.expect("chromedriver is missing. tests/run installs it"), log: None };
+    let mut lines = BufReader::new(driver.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    let has_started = lines.any(|line| line.contains("started successfully"));
+    has_started.then_some((driver, port)).ok_or(format!("chromedriver did not start on port {port}"))
+}
+
 impl Browser {
     pub fn open(url: &str) -> Browser {
         Browser::with_options(url, json!({}))
@@ -49,13 +59,7 @@ impl Browser {
     }
 
     fn with_options(url: &str, mut options: Value) -> Browser {
-        // With port 0 it takes a free port of IPv6, and fails if the same one of IPv4 is in use.
-        let port = free_port();
-        let driver = Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::piped()).spawn();
-        let mut driver = Process { child: driver.expect("chromedriver is missing. tests/run installs it"), log: None };
-        let mut lines = BufReader::new(driver.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        assert!(lines.any(|line| line.contains("started successfully")), "chromedriver did not start");
-
+        let (driver, port) = eventually(start_driver);
         let downloads = TempDir::new().unwrap();
         let mut arguments =
             vec!["--headless", "--window-size=1360,1400", "--disable-background-networking", "--disable-dev-shm-usage"];

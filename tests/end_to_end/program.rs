@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::LazyLock;
@@ -96,11 +96,12 @@ impl Home {
     }
 }
 
-/// Below the range from which the system gives ports to connections, and never the same one twice.
+/// Below the range from which systems give ports to connections (gVisor's starts at 16,000), and never the same one twice.
+/// It is tried by connecting: a trial listener would live on in any program that another test is starting just then.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(15_000..30_000).into());
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(11_000..14_000).into());
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .find(|&port| ["127.0.0.1", "::1"].iter().all(|&host| TcpStream::connect((host, port)).is_err()))
         .unwrap()
 }
 
