@@ -171,3 +171,15 @@ pub fn day_after(day: &str) -> Option<String> {
 pub fn rfc3339(time: Second) -> String {
     timestamp(time).to_string()
 }
+
+/// The median step between `times`, which are in order.
+pub fn usual_step(times: impl Iterator<Item = Second> + Clone) -> Option<Second> {
+    let mut steps: Vec<Second> = times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier).collect();
+    steps.sort_unstable();
+    steps.get(steps.len().checked_sub(1)? / 2).copied()
+}
+
+/// One missed sample is no break.
+pub fn is_unbroken(step: Second, usual: Second) -> bool {
+    step * 2 <= usual * 5
+}

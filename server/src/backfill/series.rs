@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slicebook_engine::cluster::Labels;
 use slicebook_engine::text::Text;
-use slicebook_engine::time::{Second, Span};
+use slicebook_engine::time::{Second, Span, is_unbroken, usual_step};
 
 pub struct Series {
     pub labels: Labels,
@@ -57,14 +57,11 @@ pub struct Interval(pub Second);
 impl Interval {
     pub fn of<'a>(all: impl IntoIterator<Item = &'a Series>) -> Option<Interval> {
         let longest = all.into_iter().max_by_key(|series| series.samples.len())?;
-        let mut steps: Vec<Second> = longest.samples.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
-        steps.sort_unstable();
-        steps.get(steps.len().checked_sub(1)? / 2).map(|&step| Interval(step.max(1)))
+        usual_step(longest.samples.iter().map(|&(time, _)| time)).map(|step| Interval(step.max(1)))
     }
 
-    /// One failed scrape is no break.
     pub fn bridges(self, earlier: Second, later: Second) -> bool {
-        (later - earlier) * 2 <= self.0 * 5
+        is_unbroken(later - earlier, self.0)
     }
 
     /// The periods through which `times` go on without a break.

@@ -277,8 +277,7 @@ impl<'a> Reckoning<'a> {
 }
 
 fn serving(facts: &Facts, key: WorkloadKey, served: Tally, gathered: &Gathered) -> Serving {
-    let (mut total, mut latencies) = (Traffic::default(), Latencies::default());
-    served.columns.iter().for_each(|column| total.add(column, 1.0));
+    let (total, mut latencies) = (queue::total(&served.columns), Latencies::default());
     served.stints.iter().for_each(|stint| latencies.join(&stint.latencies));
     let seconds = |spans: &[Span]| spans.iter().map(|span| span.seconds() as f64).sum::<f64>();
     let percents = |column: &Traffic| {

@@ -7,6 +7,8 @@ use crate::usage::serving::Traffic;
 const BUSY_FROM: f64 = 0.7;
 /// Batches of up to three are the first two sizes after none.
 const SMALL_BATCHES: std::ops::Range<usize> = 1..3;
+/// With this part of its time in small batches, a server would gain from batching.
+pub const BATCHING_HELPS_FROM: f64 = 0.25;
 
 named_enum! {
     Verdict {
@@ -43,7 +45,7 @@ impl Verdict {
     }
 }
 
-fn total<'a>(columns: impl IntoIterator<Item = &'a Traffic>) -> Traffic {
+pub fn total<'a>(columns: impl IntoIterator<Item = &'a Traffic>) -> Traffic {
     let mut total = Traffic::default();
     columns.into_iter().for_each(|column| total.add(column, 1.0));
     total
@@ -85,7 +87,7 @@ pub fn verdict(columns: &[Traffic], kernel: &[Mean]) -> Verdict {
         () if busy_part >= 0.02 && (stands(&busy) || grows(busy_columns())) => Verdict::NeedsCapacity,
         () if mean_queue(&all) >= Some(1.0) => Verdict::HeldUp,
         () if busy_part < 0.25 => Verdict::Underused,
-        () if small_batches(&busy).is_none_or(|part| part >= 0.25) => Verdict::NeedsBatching,
+        () if small_batches(&busy).is_none_or(|part| part >= BATCHING_HELPS_FROM) => Verdict::NeedsBatching,
         () => Verdict::KeepsUp,
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inference::Served;
 use super::pass::Workload;
+use super::queue::BATCHING_HELPS_FROM;
 use super::sums::{Fate, Row, tidy};
 use crate::plan::Assumptions;
 use crate::report::Query;
@@ -68,8 +69,8 @@ pub fn saving(
     )];
     // A server that cannot keep up has nothing to give back.
     if serving.is_none_or(|serving| !serving.verdict.has_a_queue()) {
-        if let Some((serving, small)) =
-            serving.and_then(|serving| Some((serving, serving.small_batches.filter(|&part| part >= 0.25)?)))
+        if let Some((serving, small)) = serving
+            .and_then(|serving| Some((serving, serving.small_batches.filter(|&part| part >= BATCHING_HELPS_FROM)?)))
         {
             let gain = query.batching_gain();
             let saved = small * serving.coverage * (1.0 - (1.0 / gain).max(1.0 / serving.replicas));

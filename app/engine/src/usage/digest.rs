@@ -14,7 +14,7 @@ use super::{DeviceId, Holder, Usage};
 use crate::cluster::Card;
 use crate::gpu::Shape;
 use crate::text::Text;
-use crate::time::{DAY, HOUR, Second, Span};
+use crate::time::{DAY, HOUR, Second, Span, is_unbroken, usual_step};
 
 /// So that last month can still be seen by the hour.
 pub const HOURLY_DAYS: i64 = 35;
@@ -128,16 +128,14 @@ impl Pace {
     pub fn of(mut times: Vec<Second>) -> Pace {
         times.sort_unstable();
         times.dedup();
-        let mut steps: Vec<Second> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        steps.sort_unstable();
-        Pace { usual: steps.get(steps.len().saturating_sub(1) / 2).copied(), times }
+        Pace { usual: usual_step(times.iter().copied()), times }
     }
 
     /// A sample stands until the next, unless more than one was missed. What follows is then unknown.
     pub fn end_of(&self, time: Second) -> Second {
         let usual = self.usual.unwrap_or(60).min(HOUR);
         let next = self.times.get(self.times.partition_point(|&other| other <= time));
-        next.copied().filter(|next| (next - time) * 2 <= usual * 5).unwrap_or(time + usual)
+        next.copied().filter(|next| is_unbroken(next - time, usual)).unwrap_or(time + usual)
     }
 }
 

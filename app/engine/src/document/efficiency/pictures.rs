@@ -129,7 +129,7 @@ pub fn heatmap(view: &View) -> Markup {
     let content = html! {
         @if let Some(split) = &heatmap.split { div.notice { p { (split) } } }
         div.spread {
-            div.heat.labelled[is_labelled] {
+            div.heat {
                 @if is_labelled { ol.wide-only { @for band in &heatmap.bands { li.name title=(band.names[0]) { (band.names[0]) } } } }
                 svg.cells.paint-unobserved viewBox={ "0 0 " (heatmap.columns) " " (rows) } preserveAspectRatio="none"
                     height=((rows * 24).clamp(72, if is_labelled { 480 } else { 300 })) role="img" aria-label="Devices by time. The table below has each row's average." {
