@@ -131,7 +131,7 @@ fn device(moment: &Moment, id: &DeviceId, memory_mib: Option<u32>, is_cut: bool)
             "process {} ({}) {owner}, {} MiB",
             process.pid,
             process.name.as_ref().map_or("no name", Text::as_str),
-            known(*used)
+            known(used[Gauge::MemoryUsed])
         )
     });
     let lines = [figures.join(", ")].into_iter().filter(|line| !line.is_empty());

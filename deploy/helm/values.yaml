@@ -26,7 +26,13 @@ server:
     groupsClaim: groups
     # Such as finops=admin, engineers=viewer or "search=viewer:owner = search".
     roles: []
-  # Days of single samples, and of all usage with its rollups. Empty keeps rollups for ever. Cost history always stays.
+  # News of findings.
+  webhook:
+    # A Secret of your own, with the key urls (separated by spaces) and, to sign messages, secret.
+    secret: ""
+    # The least that is posted: low, medium or high.
+    severity: medium
+  # Days of single samples, and of all usage with its rollups and audit trail. Empty keeps those for ever. Cost history always stays.
   keepSamplesDays: 14
   keepUsageDays: ""
   storage:

@@ -4,9 +4,10 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use slicebook_engine::answer::{Edit, Request, measured_from};
+use slicebook_engine::answer::{Edit, Request, Topic, measured_from};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::Facts;
+use slicebook_engine::findings::{self, Register};
 use slicebook_engine::price::{PriceEdit, PriceError, Prices};
 use slicebook_engine::terms::Terms;
 use slicebook_engine::time::Second;
@@ -16,8 +17,9 @@ use tokio::task::{JoinHandle, block_in_place};
 use crate::month_end::Decided;
 use crate::store::{Change, Decision, Measured, Revisions, Store};
 
-/// Books are brought up to date only while someone asks. Those older than this are waited for.
+/// Books are brought up to date when someone asks, or findings are due. Those older than this are waited for.
 const STALE_AFTER: Duration = Duration::from_secs(10);
+const FAR_ROLLUPS_KEPT_FOR: Duration = Duration::from_secs(3600);
 const REST_LEAST: Duration = Duration::from_millis(200);
 
 /// The price options of the command line. They lie over stored prices, and are not stored.
@@ -49,8 +51,16 @@ pub struct Keeper {
     followed: RwLock<[Instant; 2]>,
     /// Also held during an edit, so that edits take turns.
     database: Mutex<Database>,
-    /// Read only once someone asks about efficiency, with the time before which it is not read again.
-    measured: Mutex<(Measured, Store, Instant)>,
+    measured: Mutex<Rollups>,
+}
+
+struct Rollups {
+    measured: Measured,
+    store: Store,
+    /// They are not read again before this.
+    resting_until: Instant,
+    /// When more days were last wanted than findings need.
+    far_asked: Instant,
 }
 
 struct Database {
@@ -89,7 +99,7 @@ impl Database {
         Ok(books.with_roster(roster))
     }
 
-    fn decide_edit(&self, books: &Books, edit: Edit) -> Result<(Decision, String), Box<dyn std::error::Error>> {
+    fn decide_edit(&self, books: &Books, edit: Edit) -> Result<Decision, Box<dyn std::error::Error>> {
         let shown = edit.of(books.terms())?;
         let stored = edit
             .of(&self.stored)
@@ -98,8 +108,12 @@ impl Database {
         let stored = stored.ok_or("one of the server's price options sets this. Change it there, and restart.")?;
         // Terms on which the books could not be opened again must never be stored.
         books.on(shown)?;
-        let what = edit.to_string();
-        Ok((if let Edit::Rules(rules) = edit { Decision::Rules(rules) } else { Decision::Prices(stored.prices) }, what))
+        Ok(match edit {
+            Edit::Prices(_) => Decision::Prices(stored.prices),
+            Edit::Rules(rules) => Decision::Rules(rules),
+            Edit::Budgets(budgets) => Decision::Budgets(budgets),
+            Edit::Marks(marks) => Decision::Marks(marks),
+        })
     }
 }
 
@@ -122,7 +136,12 @@ impl Keeper {
         Arc::new(Keeper {
             books: RwLock::new(Arc::new(books)),
             followed: RwLock::new([Instant::now(); 2]),
-            measured: Mutex::new((Measured::default(), database.store.clone(), Instant::now())),
+            measured: Mutex::new(Rollups {
+                measured: Measured::default(),
+                store: database.store.clone(),
+                resting_until: Instant::now(),
+                far_asked: Instant::now(),
+            }),
             database: Mutex::new(database),
         })
     }
@@ -146,20 +165,38 @@ impl Keeper {
         self.books()
     }
 
-    /// With the measurements that a request needs. As a task of its own, so that it is never left half done.
-    pub async fn measured_books(self: &Arc<Self>, request: &Request) -> Result<Arc<Books>> {
-        let books = self.recent_books().await;
-        let from = measured_from(&books, request, self.now()).filter(|_| books.provenance == Provenance::Database);
-        let (Some(from), keeper) = (from, self.clone()) else { return Ok(books) };
+    pub async fn latest_books(self: &Arc<Self>) -> Arc<Books> {
+        _ = self.catch_up().await;
+        self.books()
+    }
+
+    /// With the measurements that a request needs.
+    pub async fn measured_books(self: &Arc<Self>, request: &Request) -> Result<Books> {
+        let books = Books::clone(&*self.recent_books().await);
+        match measured_from(&books, request, self.now()).filter(|_| books.provenance == Provenance::Database) {
+            Some(from) => self.with_measurements(books, from).await,
+            None => Ok(books),
+        }
+    }
+
+    /// As a task of its own, so that it is never left half done.
+    pub async fn with_measurements(self: &Arc<Self>, books: Books, from: Second) -> Result<Books> {
+        let (keeper, usual_from) = (self.clone(), findings::measured_from(&books));
         let follow = async move {
-            let ((measured, store, resting_until), start) = (&mut *keeper.measured.lock().await, Instant::now());
+            let (Rollups { measured, store, resting_until, far_asked }, start) =
+                (&mut *keeper.measured.lock().await, Instant::now());
+            if from < usual_from {
+                *far_asked = start;
+            } else if far_asked.elapsed() > FAR_ROLLUPS_KEPT_FOR {
+                measured.forget_before(usual_from);
+            }
             if *resting_until <= start || !measured.reaches(from) {
                 measured.follow(store, from).await.inspect_err(|_| *measured = Measured::default())?;
                 *resting_until = Instant::now() + (start.elapsed() * 4).min(STALE_AFTER);
             }
             anyhow::Ok(measured.all.clone())
         };
-        Ok(Arc::new(Books::clone(&books).with_measurements(tokio::spawn(follow).await??)))
+        Ok(books.with_measurements(tokio::spawn(follow).await??))
     }
 
     /// It also changes each minute, since silence is news too.
@@ -202,8 +239,19 @@ impl Keeper {
         outcome
     }
 
-    pub async fn edit(&self, by: &str, edit: Edit) -> Result<String, EditError> {
-        self.change(by, |books, database| database.decide_edit(books, edit).map_err(|error| error.to_string())).await
+    pub async fn edit(
+        &self,
+        by: &str,
+        topic: Topic,
+        body: &[u8],
+        register: Option<Arc<Register>>,
+    ) -> Result<String, EditError> {
+        let decide = |books: &Books, database: &Database| {
+            let books = register.into_iter().fold(books.clone(), Books::with_register);
+            let (edit, what) = Edit::read(topic, body, &books, by, self.now()).map_err(|error| error.to_string())?;
+            Ok((database.decide_edit(&books, edit).map_err(|error| error.to_string())?, what))
+        };
+        self.change(by, decide).await
     }
 
     /// Stores what is decided from the latest books, and returns its words.

@@ -4,6 +4,7 @@ mod access;
 mod backfill;
 mod bill_file;
 mod cli;
+mod findings;
 mod http;
 mod ingest;
 mod keeper;
@@ -17,7 +18,7 @@ use slicebook_collector::clock::host_time as now;
 
 fn main() -> ExitCode {
     match cli::run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {}", cli::printable(&format!("{error:#}")));
             ExitCode::FAILURE

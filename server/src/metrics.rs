@@ -1,4 +1,4 @@
-//! The server's own counters, which name no cluster, node or team, and the run rate, which does.
+//! The server's own counters, which name no cluster, node or team, and the run rate and findings, which do.
 
 use std::sync::atomic::AtomicU64;
 
@@ -6,8 +6,9 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use slicebook_engine::answer::{AnswerError, Response, answer};
+use slicebook_engine::answer::{AnswerError, Response, Standing, answer};
 use slicebook_engine::books::Books;
+use slicebook_engine::findings::{Rule, Verdict};
 use slicebook_engine::report::{NONE, Scope};
 use slicebook_engine::time::Second;
 
@@ -18,6 +19,7 @@ pub struct Metrics {
     requests: CountsBy<u16>,
     deliveries: CountsBy<&'static str>,
     samples: Counter,
+    webhooks: CountsBy<&'static str>,
 }
 
 impl Metrics {
@@ -27,11 +29,17 @@ impl Metrics {
         registry.register("http_requests", "Requests that were answered", requests.clone());
         registry.register("ingest_batches", "Collectors' batches, by what became of them", deliveries.clone());
         registry.register("ingest_samples", "Samples that were committed", samples.clone());
-        Metrics { registry, requests, deliveries, samples }
+        let webhooks = CountsBy::default();
+        registry.register("webhook_attempts", "Attempts to post a message, by what became of them", webhooks.clone());
+        Metrics { registry, requests, deliveries, samples, webhooks }
     }
 
     pub fn count_request(&self, status: u16) {
         self.requests.get_or_create(&[("status", status)]).inc();
+    }
+
+    pub fn count_webhook(&self, outcome: &'static str) {
+        self.webhooks.get_or_create(&[("outcome", outcome)]).inc();
     }
 
     pub fn count_delivery(&self, outcome: &'static str, samples: usize) {
@@ -72,4 +80,54 @@ pub fn rates(books: &Books, scope: &Scope, now: Second) -> Result<Registry, Answ
         }
     }
     Ok(registry)
+}
+
+/// Every rule and state has a series, so that none at all never looks like zero.
+pub fn findings(books: &Books, now: Second) -> Registry {
+    let (register, mut registry) = (books.register(now), Registry::with_prefix("slicebook"));
+    let mut family = |name, help| {
+        let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
+        registry.register(name, help, family.clone());
+        move |labels: &[(&'static str, &str)], figure: f64| {
+            family
+                .get_or_create(&labels.iter().map(|&(name, value)| (name, value.to_owned())).collect())
+                .inc_by(figure);
+        }
+    };
+    let count = family("findings", "Findings that have not resolved");
+    let stake = family("findings_cost_per_hour", "What is at stake in them. Rules can overlap");
+    let nodes = family("nodes", "GPU nodes, by whether their three views agree");
+    let amounts = [
+        family("budget_amount", "A budget for this month"),
+        family("budget_spent", "What has been spent of it"),
+        family("budget_forecast", "What will have been by the month's end"),
+    ];
+    family("findings_inspected_timestamp_seconds", "When the rules last ran")(&[], register.inspected as f64);
+    let currency = ("currency", books.prices().currency());
+    let labels = |rule: Rule, state: Standing| {
+        [("rule", rule.name()), ("severity", rule.spec().severity.name()), ("state", state.name())]
+    };
+    for rule in Rule::ALL {
+        [Standing::Open, Standing::Acknowledged, Standing::Muted]
+            .into_iter()
+            .for_each(|state| count(&labels(rule, state), 0.0));
+    }
+    for finding in register.findings.iter().filter(|finding| finding.resolved.is_none()) {
+        let labels = labels(finding.sign.rule, finding.standing(&books.terms().marks, now));
+        count(&labels, 1.0);
+        finding.sign.hourly.into_iter().for_each(|hourly| stake(&[&labels[..], &[currency]].concat(), hourly));
+    }
+    for node in &register.nodes {
+        Verdict::ALL.into_iter().for_each(|state| {
+            nodes(&[("cluster", &node.cluster), ("state", state.name())], f64::from(state == node.state))
+        });
+    }
+    for outlook in &register.budgets {
+        for (family, amount) in amounts.iter().zip([Some(outlook.budget.amount), outlook.spent, outlook.forecast]) {
+            amount.into_iter().for_each(|amount| {
+                family(&[("budget", &outlook.budget.name), ("currency", &outlook.budget.currency)], amount)
+            });
+        }
+    }
+    registry
 }

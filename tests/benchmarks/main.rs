@@ -9,6 +9,7 @@ mod collecting;
 #[path = "../end_to_end/collector.rs"]
 mod collector;
 mod efficiency;
+mod findings;
 mod in_browser;
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/kubernetes.rs"]
@@ -34,10 +35,13 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 9] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 12] = [
         ("node-collector", &collecting::node_collector),
         ("ingest", &collecting::ingest),
         ("efficiency", &efficiency::run),
+        ("findings-inspection", &|| [1000, 10_000].into_iter().try_for_each(findings::inspection)),
+        ("findings-server", &|| [200, 10_000].into_iter().try_for_each(findings::server)),
+        ("findings-month", &findings::month),
         ("chromium", &in_browser::run),
         ("plans", &planning::run),
         ("page", &first_page),
@@ -57,6 +61,11 @@ fn input(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> 
         std::fs::rename(path.with_extension("partial"), &path)?;
     }
     Ok(path)
+}
+
+/// A new one for each run, unless `SEED` repeats one.
+fn seed() -> Result<u64> {
+    Ok(std::env::var("SEED").map_or(Ok(fastrand::u64(..1_000_000)), |seed| seed.parse())?)
 }
 
 fn median<T: Ord>(runs: usize, run: impl FnMut(usize) -> Result<T>) -> Result<T> {

@@ -106,7 +106,7 @@ fn textbook_program(scenario: &Scenario, strategy: Strategy) -> String {
 }
 
 pub fn run() -> Result<()> {
-    let seed = std::env::var("SEED").map_or(Ok(fastrand::u64(..1_000_000)), |seed| seed.parse())?;
+    let seed = crate::seed()?;
     let (mut random, folder, mut all_ratios) = (Rng::with_seed(seed), tempfile::tempdir()?, Vec::new());
     let [program, offers, workloads] =
         ["fleet.lp", "offers.csv", "workloads.csv"].map(|name| folder.path().join(name).display().to_string());

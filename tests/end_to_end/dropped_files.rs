@@ -15,7 +15,7 @@ spec: {nodeName: n1, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}
 #[test]
 fn dropped_files_give_the_report_and_nothing_leaves_the_browser() {
     let home = Home::new();
-    let server = home.serve("--demo");
+    let server = home.serve(DEMO);
     let browser = Browser::open(&server.url);
     browser.sees(".breakdown", "research");
     let fetched_before = browser.fetched().len();

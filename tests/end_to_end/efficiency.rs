@@ -193,7 +193,7 @@ fn the_cluster_collector_finds_inference_servers_and_scrapes_only_them() {
 
 #[test]
 fn the_page_leads_from_the_heatmap_to_a_link_and_a_plan() {
-    let server = Home::new().serve("--demo");
+    let server = Home::new().serve(DEMO);
     let browser = Browser::open(&server.url);
     browser.click("Efficiency");
     browser.sees(".insight .notice", "hides a split fleet");

@@ -64,7 +64,7 @@ fn install_the_chart(cluster: &Kubernetes) {
     let tokens = cluster.get("secret slicebook --namespace costs")["data"].clone();
     cluster.helm(
         "upgrade",
-        "--set server.ingress.enabled=true,server.ingress.host=costs.example,server.ingress.tlsSecret=tls",
+        "--set server.ingress.enabled=true,server.ingress.host=costs.example,server.ingress.tlsSecret=tls,server.webhook.secret=hooks",
     );
     assert_eq!(cluster.get("secret slicebook --namespace costs")["data"], tokens);
 

@@ -8,6 +8,7 @@ mod database;
 mod dropped_files;
 mod efficiency;
 mod faults;
+mod findings;
 mod ingest;
 mod kubernetes;
 mod links;

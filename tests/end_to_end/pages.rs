@@ -8,7 +8,7 @@ use crate::program::*;
 const BILLED: &str = ".billed .figure strong";
 
 fn demo() -> (Server, Browser) {
-    let server = Home::new().serve("--demo");
+    let server = Home::new().serve(DEMO);
     let browser = Browser::open(&server.url);
     browser.sees(".breakdown", "research");
     (server, browser)
@@ -185,11 +185,16 @@ fn the_theme_and_the_choice_of_shortcuts_are_remembered() {
 
 #[test]
 fn no_page_is_wider_than_a_phone() {
-    let server = Home::new().serve("--demo");
+    let server = Home::new().serve(DEMO);
     let browser = Browser::on_a_phone(&server.url);
     for (page, part) in [
         ("Report", ".plot rect"),
         ("Efficiency", ".servers li"),
+        ("Findings", ".findings td.number:last-child"),
+        ("Use without a grant", ".views rect"),
+        ("Audit the whole node", "td.what"),
+        ("Nodes", ".where"),
+        ("Budgets", ".what"),
         ("Month end", ".breakdown td"),
         ("Owners", ".register td"),
         ("Bill", ".empty"),

@@ -59,7 +59,7 @@ fn figures(browser: &Browser) -> Vec<String> {
 #[test]
 fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_opens_elsewhere() {
     let home = home();
-    let server = home.serve("--demo");
+    let server = home.serve(DEMO);
     let browser = Browser::open(&format!("{}?page=plan", server.url));
     browser.click("Plan this fleet");
     browser.sees(".outcome", "Everything fits");
@@ -74,6 +74,7 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     (0..2).for_each(|_| browser.click("Undo"));
     browser.sees(".outcome", "Everything fits");
     browser.click("Workloads");
+    browser.fill("[aria-label='Find workloads']", "ranker");
     browser.click("If smaller: search/ranker #1");
     browser.click("Assume 1g.10gb");
     browser.click("Find the cheapest fleet");

@@ -26,6 +26,9 @@ pub fn cluster() -> Vec<Object> {
     ]
 }
 
+/// Its story differs from day to day, and tests must not.
+pub const DEMO: &str = "--demo --to 2026-11-20T12:00:00Z";
+
 pub const HOSTILE: &str = "=cmd()<script>x</script>";
 
 /// Holds `cluster.json` and `prices.csv` from the start.

@@ -22,12 +22,14 @@ const EXPECTED: [(&str, &str); 5] = [
     ),
     (
         "viewer admin",
-        "GET fleet, GET scenario, GET sources, GET usage, GET prices, GET prices.csv, GET ownership, GET reconciliation, GET bills",
+        "GET fleet, GET scenario, GET sources, GET usage, GET prices, GET prices.csv, GET ownership, GET reconciliation, GET bills, \
+         GET findings, GET findings.csv, GET findings-page, GET budgets, GET audit, GET audit.csv",
     ),
     (
         "admin",
         "POST prices, POST prices.csv, POST ownership, POST bills, DELETE bills, POST closings, DELETE closings/{month}, GET links, POST links, \
-         DELETE links/{id}, POST link-preview, POST statement-links, GET tokens, POST tokens, DELETE tokens/{id}, GET changes",
+         DELETE links/{id}, POST link-preview, POST statement-links, GET tokens, POST tokens, DELETE tokens/{id}, GET changes, \
+         POST findings, POST budgets",
     ),
 ];
 
@@ -150,5 +152,5 @@ fn metrics_give_rates_to_those_who_may_see_them() {
     );
     assert_eq!(all.matches("# EOF").count(), 1);
     let own = page(&[("authorization", &format!("Bearer {}", office.token("--viewer --filter owner=search")))]);
-    assert!(own.contains(labels) && !own.contains("idle_gpus{"), "{own}");
+    assert!(own.contains(labels) && !own.contains("idle_gpus{") && !own.contains("findings"), "{own}");
 }

@@ -7,12 +7,14 @@ use rust_decimal::Decimal;
 use crate::bill::Matching;
 use crate::cluster::{Facts, GPU_FRACTION, GPU_FRACTION_DEVICES, GPU_FRACTION_MEMORY, HAMI_REGISTER, HASH_LABELS};
 use crate::delivery::Collector;
+use crate::findings::Register;
 use crate::ledger::{Ledger, Owners, Site};
 use crate::price::{Curve, Machine, PriceRow, Pricer, Prices, USD};
 use crate::terms::Terms;
 use crate::text::Text;
-use crate::time::{HOUR, Span, Zone};
+use crate::time::{HOUR, Second, Span, Zone};
 use crate::usage::digest::Measurements;
+use crate::usage::trace::Traces;
 
 /// Exact costs fit 128 bits up to a little more than this much money.
 const BILL_MAX: f64 = 4e12;
@@ -51,6 +53,10 @@ pub struct Books {
     pub(crate) label_keys: Arc<OnceLock<Vec<Text>>>,
     pub(crate) roster: Arc<[Collector]>,
     pub(crate) measurements: Arc<Measurements>,
+    /// Of the nodes and the times that a request or an inspection needs.
+    pub(crate) traces: Arc<Traces>,
+    /// Without one, findings are those of one inspection.
+    register: Option<Arc<Register>>,
     /// By rule, and as pages show them without rules.
     pub(crate) owners: Arc<[OnceLock<Arc<Owners>>; 2]>,
     terms: Terms,
@@ -125,6 +131,8 @@ impl Books {
             ledger,
             label_keys: Arc::default(),
             measurements: Arc::default(),
+            traces: Arc::default(),
+            register: None,
             roster: Arc::default(),
             owners: Default::default(),
             terms,
@@ -160,6 +168,31 @@ impl Books {
 
     pub fn with_measurements(self, measurements: Arc<Measurements>) -> Books {
         Books { measurements, ..self }
+    }
+
+    pub fn with_traces(self, traces: Arc<Traces>) -> Books {
+        Books { traces, ..self }
+    }
+
+    pub fn with_register(self, register: Arc<Register>) -> Books {
+        Books { register: Some(register), ..self }
+    }
+
+    pub fn register(&self, now: Second) -> Arc<Register> {
+        self.register.clone().unwrap_or_else(|| {
+            let mut register = Register::default();
+            register.inspect(self, now);
+            register.into()
+        })
+    }
+
+    /// When a cluster was last observed, if it has GPUs.
+    pub fn observed_until(&self, cluster: &str) -> Option<Second> {
+        Some(self.ledger.coverage.get(cluster)?.last()?.end)
+    }
+
+    pub fn roster(&self) -> &[Collector] {
+        &self.roster
     }
 
     /// As a snapshot of the last moment observed.

@@ -125,11 +125,7 @@ impl Delivery {
         let has_samples_outside = |usage: &Usage| {
             usage.series.iter().flat_map(|series| &series.samples).any(|&(time, _)| !content.covered.contains(time))
         };
-        let lasts_outside = |usage: &Usage| {
-            let mut spans =
-                usage.cards.iter().map(|card| card.span).chain(usage.holders.iter().map(|holder| holder.span));
-            spans.any(|span| span.clamped(content.covered) != span)
-        };
+        let lasts_outside = |usage: &Usage| usage.spans().any(|span| span.clamped(content.covered) != span);
         let listed =
             [self.gaps.len(), content.troubles.len(), content.usage.as_ref().map_or(0, |usage| usage.cards.len())];
         let faults = [
@@ -145,7 +141,10 @@ impl Delivery {
             ),
             (!content.sightings.iter().all(is_its_own), "it holds objects that are not its sender's to tell"),
             (content.usage.as_ref().is_some_and(has_samples_outside), "a sample lies outside its period"),
-            (content.usage.as_ref().is_some_and(lasts_outside), "a card or a holder lies outside its period"),
+            (
+                content.usage.as_ref().is_some_and(lasts_outside),
+                "a card, a holder or a process lies outside its period",
+            ),
             (
                 !content.servers.iter().all(|track| track.is_sound(now + SKEW_MAX)),
                 "an inference server's figures are impossible",

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer ─► document
-//!    │      price, bill ─► terms ───────┘│          └─► efficiency, plan, statement
+//!    │      price, bill ─► terms ───────┘│          └─► efficiency, findings, plan, statement
 //!    └─► usage ─► delivery ──────────────┘
 //! ```
 
@@ -15,6 +15,7 @@ pub mod delivery;
 pub mod demo;
 pub mod document;
 pub mod efficiency;
+pub mod findings;
 pub mod gpu;
 mod ledger;
 pub mod note;

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bill::Bill;
+use crate::findings::{Budget, Mark};
 use crate::price::Prices;
 use crate::text::Text;
 use crate::time::{Second, Span, TimeError, Zone};
@@ -18,6 +19,8 @@ pub struct Terms {
     pub bills: Arc<[Bill]>,
     /// In order of time.
     pub closed: Arc<[Month]>,
+    pub budgets: Arc<[Budget]>,
+    pub marks: Arc<[Mark]>,
 }
 
 impl From<Prices> for Terms {

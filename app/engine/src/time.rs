@@ -11,6 +11,7 @@ use crate::text::excerpt;
 /// Seconds since 1970, UTC.
 pub type Second = i64;
 
+pub const MINUTE: Second = 60;
 pub const HOUR: Second = 3600;
 pub const DAY: Second = 24 * HOUR;
 /// The hours in an average month, by which monthly prices and run rates convert.
@@ -82,6 +83,11 @@ impl Span {
         left.push(Span::new(from, self.end));
         left.retain(|span| span.seconds() > 0);
         left
+    }
+
+    /// Its parts within `others`, which are in order and do not overlap.
+    pub fn within(self, others: &[Span]) -> Vec<Span> {
+        others.iter().filter_map(|other| other.overlap(self)).collect()
     }
 
     /// This span in pieces, cut at each of `times` that falls inside it.
@@ -170,6 +176,16 @@ pub fn day_after(day: &str) -> Option<String> {
 
 pub fn rfc3339(time: Second) -> String {
     timestamp(time).to_string()
+}
+
+/// For people, and rounded down.
+pub fn length(seconds: Second) -> String {
+    match seconds.max(0) {
+        short @ ..120 => format!("{short} s"),
+        _ if seconds < 2 * HOUR => format!("{} min", seconds / 60),
+        _ if seconds < 2 * DAY => format!("{} h", seconds / HOUR),
+        _ => format!("{} days", seconds / DAY),
+    }
 }
 
 /// The median step between `times`, which are in order.

@@ -66,10 +66,19 @@ impl App {
         let is_plain =
             event.button() == 0 && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
         let link = event.target().and_then(|target| target.dyn_into::<Element>().ok()?.closest("a[href^='?']").ok()?);
-        if let Some(href) = link.and_then(|link| link.get_attribute("href")).filter(|_| is_plain) {
-            event.prevent_default();
-            self.go(Place::parse(&href));
+        let Some(link) = link.filter(|_| is_plain) else { return };
+        event.prevent_default();
+        let href = link.get_attribute("href").unwrap_or_default();
+        if link.closest(".drawn") == Ok(None) { self.go(Place::parse(&href)) } else { self.go_within(&href) }
+    }
+
+    /// What the engine draws does not know its source, and stays in it.
+    pub fn go_within(self, href: &str) {
+        let (Place { is_local, is_history, query, .. }, place) = (self.place.get_untracked(), Place::parse(href));
+        if query.map(|query| query.finding) != place.query.as_ref().map(|query| query.finding.clone()) {
+            window().scroll_to_with_x_and_y(0.0, 0.0);
         }
+        self.go(Place { is_local, is_history, ..place });
     }
 
     /// Adds a step to the browser's history.

@@ -6,6 +6,7 @@ mod asking;
 mod chart;
 mod efficiency;
 mod files;
+mod findings;
 mod fleet;
 mod live;
 mod month_end;

@@ -14,7 +14,7 @@ const EVERY: Duration = Duration::from_secs(2);
 /// Figures must not move under a reader's hands.
 fn is_in_use() -> bool {
     let has_selection = window().get_selection().ok().flatten().is_some_and(|selection| !selection.is_collapsed());
-    has_selection || document().query_selector("dialog[open], .popup") != Ok(None)
+    has_selection || document().query_selector("dialog[open], .popup, .drawn form:focus-within") != Ok(None)
 }
 
 #[component]

@@ -7,6 +7,7 @@ pub enum Page {
     #[default]
     Report,
     Efficiency,
+    Findings,
     Statements,
     Owners,
     Bill,
@@ -18,14 +19,25 @@ pub enum Page {
 }
 
 impl Page {
-    pub const ALL: [Page; 10] = {
+    pub const ALL: [Page; 11] = {
         use Page::*;
-        [Report, Efficiency, Statements, Owners, Bill, Fleet, Plan, Prices, Sources, Access]
+        [Report, Efficiency, Findings, Statements, Owners, Bill, Fleet, Plan, Prices, Sources, Access]
     };
 
     pub fn title(self) -> &'static str {
-        ["Report", "Efficiency", "Statements", "Owners", "Bill", "Fleet", "Plan", "Prices", "Sources", "Access"]
-            [self as usize]
+        [
+            "Report",
+            "Efficiency",
+            "Findings",
+            "Statements",
+            "Owners",
+            "Bill",
+            "Fleet",
+            "Plan",
+            "Prices",
+            "Sources",
+            "Access",
+        ][self as usize]
     }
 
     /// Whether it opens on a query that depends on the data.

@@ -12,6 +12,7 @@ use crate::app::{App, app};
 use crate::asking::{Panel, ask};
 use crate::efficiency::EfficiencyPage;
 use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, Tray};
+use crate::findings::FindingsPage;
 use crate::fleet::FleetPage;
 use crate::live::Live;
 use crate::month_end::{BillPage, OwnersPage, StatementsPage};
@@ -85,7 +86,7 @@ fn Tabs() -> impl IntoView {
         let current = move || (app.place.read().page.tab() == page).then_some("page");
         let is_hidden = move || match page {
             Page::Access => !app.may_share(),
-            Page::Fleet | Page::Prices | Page::Sources => !app.sees_all(),
+            Page::Findings | Page::Fleet | Page::Prices | Page::Sources => !app.sees_all(),
             _ => false,
         };
         let title = if page == Page::Statements { "Month end" } else { page.title() };
@@ -159,6 +160,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         .into_any(),
         Some(Page::Report) => view! { <ReportPage /> }.into_any(),
         Some(Page::Efficiency) => view! { <EfficiencyPage /> }.into_any(),
+        Some(Page::Findings) => view! { <FindingsPage /> }.into_any(),
         Some(Page::Statements) => view! { <StatementsPage /> }.into_any(),
         Some(Page::Owners) => view! { <OwnersPage /> }.into_any(),
         Some(Page::Bill) => view! { <BillPage /> }.into_any(),

@@ -40,7 +40,11 @@ impl Source {
 }
 
 pub fn json(value: &impl Serialize) -> Blob {
-    Blob::new_with_str_sequence(&Array::of1(&serde_json::to_string(value).unwrap_throw().into())).unwrap_throw()
+    blob(&serde_json::to_string(value).unwrap_throw().into())
+}
+
+pub fn blob(text: &JsValue) -> Blob {
+    Blob::new_with_str_sequence(&Array::of1(text)).unwrap_throw()
 }
 
 pub fn read<T: DeserializeOwned>(body: &str) -> Result<T, String> {

@@ -7,14 +7,13 @@ use std::error::Error;
 use js_sys::Array;
 use slicebook_engine::answer::desk::{Desk, Task};
 use slicebook_engine::answer::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Signal};
-use slicebook_engine::answer::{Edit, Topic, answer};
+use slicebook_engine::answer::{Edit, answer};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{Facts, Intake, ReadError};
 use slicebook_engine::plan::SCENARIO_BYTES_MAX;
-use slicebook_engine::price::looks_like_sheet;
+use slicebook_engine::price::{PriceEdit, Prices, looks_like_sheet, read_sheet};
 use slicebook_engine::report::Scope;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
-use slicebook_engine::terms::Terms;
 use slicebook_engine::time::{Second, Span};
 use slicebook_engine::usage;
 use wasm_bindgen::prelude::*;
@@ -66,7 +65,10 @@ fn handle(books: &mut Option<Books>, desk: &mut Desk, call: Call, files: &[File]
         (Call::Ask(url), Some(books)) => {
             return Ok(answer(books, &Scope::Everything, &url.parse()?, now())?.into_body());
         }
-        (Call::Edit(topic), Some(books)) => books.on(edited(books.terms(), topic, &files[0])?)?,
+        (Call::Edit(topic), Some(books)) => {
+            let (edit, _) = Edit::read(topic, &sheet_bytes(&files[0])?, books, "You, in this browser", now())?;
+            books.on(edit.of(books.terms())?)?
+        }
     };
     *books = Some(changed);
     Ok(String::new())
@@ -78,10 +80,13 @@ fn plan(desk: &mut Desk, task: Task, files: &[File]) -> Outcome<String> {
     Ok(desk.handle(task, &files, || js_sys::Date::now() - start < SEARCH_MILLISECONDS)?)
 }
 
-fn edited(terms: &Terms, topic: Topic, body: &Blob) -> Outcome<Terms> {
-    // One byte more than the limit, so that the reader can tell a file that is over it.
-    let bytes = file::slice(body, 0.0, SHEET_BYTES_MAX as f64 + 1.0)?;
-    Ok(Edit::read(topic, &bytes)?.of(terms)?)
+/// One byte more than the limit, so that the reader can tell a file that is over it.
+fn sheet_bytes(body: &Blob) -> Outcome<Vec<u8>> {
+    Ok(file::slice(body, 0.0, SHEET_BYTES_MAX as f64 + 1.0)?)
+}
+
+fn with_sheet(prices: &Prices, file: &File) -> Outcome<Prices> {
+    Ok(prices.edited(&PriceEdit::Add(read_sheet(&sheet_bytes(file)?)?))?)
 }
 
 fn open(opening: &Opening, files: &[File]) -> Outcome<Books> {
@@ -91,7 +96,7 @@ fn open(opening: &Opening, files: &[File]) -> Outcome<Books> {
         return Err(named(file, &format_args!("{error} The command line takes larger ones.")).into());
     }
     let facts = if opening.is_history { Facts::history() } else { Facts::snapshot(now()) };
-    let (mut intake, mut terms) = (Intake::new(facts, Span::ALWAYS), Terms::default());
+    let (mut intake, mut prices) = (Intake::new(facts, Span::ALWAYS), Prices::default());
     let (mut done, total) = (0.0, files.iter().map(|file| file.size()).sum::<f64>());
     for (file, cluster) in files.iter().zip(&opening.clusters) {
         let head = file::slice(file, 0.0, HEAD_BYTES).map_err(|error| named(file, &error))?;
@@ -100,12 +105,12 @@ fn open(opening: &Opening, files: &[File]) -> Outcome<Books> {
                 let cause = "usage is not read in the browser. Give it to `slicebook import` or `slicebook serve`.";
                 return Err(named(file, &cause).into());
             }
-            terms = edited(&terms, Topic::PricesCsv, file).map_err(|error| named(file, &error))?;
+            prices = with_sheet(&prices, file).map_err(|error| named(file, &error))?;
         } else {
             let reader = BlobReader::new(file, |read| signal(&Signal::Progress((done + read) / total)));
             intake.read(cluster, reader, BROWSER_FILE_BYTES_MAX, |_| {}).map_err(|error| named(file, &error))?;
         }
         done += file.size();
     }
-    Ok(Books::open(intake.finish()?, terms, Provenance::Files)?)
+    Ok(Books::open(intake.finish()?, prices, Provenance::Files)?)
 }

@@ -13,19 +13,22 @@ pub struct Tracker {
     changes: Vec<Sighting>,
 }
 
-/// Without the version, which rises with every heartbeat.
+/// Without what changes with every heartbeat.
 fn kept(object: &Object) -> Object {
     let mut object = object.clone();
     object.meta_mut().into_iter().for_each(|meta| meta.resource_version = 0);
+    if let Object::Node(node) = &mut object {
+        node.heartbeat = None;
+    }
     object
 }
 
-/// Also without any sign of its end.
+/// Also without any sign of its start or its end.
 fn essence(object: &Object) -> Object {
     let mut object = kept(object);
     object.meta_mut().into_iter().for_each(|meta| (meta.deleted, meta.lingering) = (None, false));
     if let Object::Pod(pod) = &mut object {
-        pod.finish = None;
+        (pod.finish, pod.stall) = (None, None);
     }
     object
 }

@@ -1,7 +1,7 @@
 //! Reads one card through NVML: its instances, their readings and their processes.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::enums::gpm::GpmMetricId;
@@ -9,15 +9,19 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::gpm_metrics_get;
 use nvml_wrapper::{Device, Nvml};
 use slicebook_engine::cluster::{Card, Instance};
-use slicebook_engine::usage::{DeviceId, Gauge, Reading};
+use slicebook_engine::usage::{DeviceId, Gauge, Reading, Sight};
 
 use super::raw;
 
 /// What failed, when nothing of a card could be read.
 pub const WHOLE_CARD: &str = "";
+const INSTANCES: &str = "MIG instances";
+const PROCESSES: &str = "Processes";
+const MIG_MODE: &str = "The MIG mode";
 
 /// GPM wants over 100 ms between its two samples. NVML is open meanwhile, so this is kept short.
 const GPM_WINDOW: Duration = Duration::from_millis(250);
+const PROCESS_WINDOW: Duration = Duration::from_secs(5);
 const GPM_GAUGES: [(GpmMetricId, Gauge); 4] = [
     (GpmMetricId::GraphicsUtil, Gauge::Kernel),
     (GpmMetricId::SmUtil, Gauge::Sm),
@@ -31,8 +35,7 @@ const INSTANCE_IDS: u32 = 16;
 pub struct CardReading {
     pub card: Card,
     pub readings: BTreeMap<DeviceId, Reading>,
-    /// Each process's memory in MiB.
-    pub processes: BTreeMap<(DeviceId, u32), Option<u32>>,
+    pub processes: BTreeMap<(DeviceId, u32), Reading>,
     /// What could not be read, and why.
     pub failures: Vec<(&'static str, NvmlError)>,
 }
@@ -48,10 +51,17 @@ fn is_lacking(error: &NvmlError) -> bool {
 
 impl CardReading {
     pub fn unreadable(index: u32) -> CardReading {
-        CardReading {
-            card: Card { uuid: format!("unreadable-{index}").into(), ..Card::default() },
-            ..CardReading::default()
-        }
+        CardReading { card: Card::unreadable(index), ..CardReading::default() }
+    }
+
+    /// A card that cannot be read at all is listed as such, and so hides only its processes.
+    pub fn hides(&self, sight: Sight) -> bool {
+        let hiding: &[&str] = match sight {
+            Sight::Cards => &[MIG_MODE, INSTANCES],
+            Sight::Processes => &[WHOLE_CARD, MIG_MODE, INSTANCES, PROCESSES],
+            Sight::Grants => &[],
+        };
+        self.failures.iter().any(|(what, _)| hiding.contains(what))
     }
 
     pub fn of(nvml: &Nvml, index: u32) -> CardReading {
@@ -85,17 +95,18 @@ impl CardReading {
         self.card.minor = device.minor_number().ok();
         let power = self.attempt("Power", device.power_usage());
         self.set(None, Gauge::Power, power.and_then(|milliwatts| Gauge::Power.checked(f64::from(milliwatts) / 1000.0)));
-        let mode = self.attempt("The MIG mode", device.mig_mode());
+        let mode = self.attempt(MIG_MODE, device.mig_mode());
         self.card.has_mig_on = mode.as_ref().is_some_and(|mode| mode.current == 1);
         if self.card.has_mig_on {
             self.card.memory_mib = device.memory_info().ok().and_then(|memory| mib(memory.total));
             if let Err(error) = self.read_instances(device) {
                 self.card.instances.clear();
-                self.failures.push(("MIG instances", error));
+                self.failures.push((INSTANCES, error));
             }
         } else {
             self.card.memory_mib = self.read_memory(device, None);
             self.read_processes(device, None);
+            self.read_process_activity(device);
         }
         // A change of mode is waiting for the driver's clients to let go.
         if mode.is_none_or(|mode| mode.current == mode.pending) {
@@ -152,15 +163,30 @@ impl CardReading {
     }
 
     fn read_processes(&mut self, device: &Device, instance: Option<u32>) {
-        let compute = device.running_compute_processes().map_err(|error| self.failures.push(("Processes", error)));
+        let compute = device.running_compute_processes().map_err(|error| self.failures.push((PROCESSES, error)));
         let others = [device.running_graphics_processes(), device.mps_running_compute_processes()];
         for process in compute.into_iter().chain(others.into_iter().flatten()).flatten() {
             let used = match process.used_gpu_memory {
                 UsedGpuMemory::Used(bytes) => mib(bytes),
                 UsedGpuMemory::Unavailable => None,
             };
-            let known = self.processes.entry((self.id(instance), process.pid)).or_default();
+            let known = &mut self.processes.entry((self.id(instance), process.pid)).or_default()[Gauge::MemoryUsed];
             *known = used.max(*known);
+        }
+    }
+
+    /// It tells sharers apart. The driver lists only processes that were active, and fails if there are none.
+    fn read_process_activity(&mut self, card: &Device) {
+        if self.processes.len() < 2 {
+            return;
+        }
+        let since = (SystemTime::now() - PROCESS_WINDOW).duration_since(UNIX_EPOCH).unwrap_or_default();
+        let mut samples = card.process_utilization_stats(since.as_micros() as u64).unwrap_or_default();
+        samples.sort_by_key(|sample| sample.timestamp);
+        for sample in samples {
+            if let Some(reading) = self.processes.get_mut(&(self.id(None), sample.pid)) {
+                reading[Gauge::Sm] = Gauge::Sm.checked(f64::from(sample.sm_util) * 10.0);
+            }
         }
     }
 

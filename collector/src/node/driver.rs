@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
-use slicebook_engine::usage::{Moment, Trouble};
+use slicebook_engine::usage::{Moment, Sight, Trouble};
 
 use super::card::{CardReading, WHOLE_CARD};
 use super::processes::ProcessTable;
@@ -120,9 +120,11 @@ impl Driver {
     }
 
     fn gather(&self, cards: impl Iterator<Item = CardReading>) -> Moment {
-        let mut moment = Moment::default();
+        let sights = [Sight::Cards].into_iter().chain(self.processes.trouble().is_none().then_some(Sight::Processes));
+        let mut moment = Moment { sights: sights.collect(), ..Moment::default() };
         let mut failures: BTreeMap<(&str, String), (NvmlError, BTreeSet<usize>)> = BTreeMap::new();
         for (index, card) in cards.enumerate() {
+            moment.sights.retain(|&sight| !card.hides(sight));
             moment.cards.push(card.card);
             moment.readings.extend(card.readings);
             moment.processes.extend(

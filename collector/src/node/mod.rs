@@ -14,7 +14,7 @@ use clap::Args;
 use slicebook_engine::cluster::{Card, Inventory, Object, Sighting};
 use slicebook_engine::delivery::{Content, SKEW_MAX};
 use slicebook_engine::time::{Second, Span};
-use slicebook_engine::usage::{DeviceId, Gauge, Moment, Trouble, Usage};
+use slicebook_engine::usage::{DeviceId, Gauge, Moment, Sight, Trouble, Usage};
 use tokio::time::MissedTickBehavior;
 
 use crate::clock::Clock;
@@ -89,6 +89,7 @@ impl Reader {
         };
         if let Some(listing) = listing {
             moment.holders = listing.holders(&moment.cards);
+            moment.sights.push(Sight::Grants);
         }
         troubles.extend(unmeasured_instances(&moment));
         moment.troubles.splice(0..0, troubles);

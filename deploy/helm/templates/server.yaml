@@ -52,6 +52,15 @@ spec:
             {{- with $publicUrl }}
             - {name: SLICEBOOK_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}
+            {{- with .Values.server.webhook.secret }}
+            - {name: SLICEBOOK_WEBHOOK_SEVERITY, value: {{ quote $.Values.server.webhook.severity }}}
+            - name: SLICEBOOK_WEBHOOK
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: urls}
+            - name: SLICEBOOK_WEBHOOK_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: secret, optional: true}
+            {{- end }}
             {{- $oidc := .Values.server.oidc }}
             {{- if $oidc.issuer }}
             - {name: SLICEBOOK_OIDC_ISSUER, value: {{ quote $oidc.issuer }}}

@@ -80,6 +80,7 @@ impl Chunk<'_> {
             unready_since: (value("kube_node_status_condition") == Some(0.0)).then_some(0),
             capacity: self.names.resources(of("kube_node_status_capacity")),
             allocatable: self.names.resources(of("kube_node_status_allocatable")),
+            ..Node::default()
         }
     }
 

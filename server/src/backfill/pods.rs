@@ -174,7 +174,7 @@ impl Chunk<'_> {
                 pod_level: Resources::new(),
             },
             claims: claims.into_iter().collect(),
-            stands_for_unknown: false,
+            ..Pod::default()
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The command line. Results go to standard output; notes and progress go to standard error.
 
+mod audit;
 mod bill;
 mod efficiency;
+mod findings;
 mod import;
 mod imports;
 mod input;
@@ -13,6 +15,7 @@ mod table;
 mod token;
 
 use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -36,6 +39,10 @@ enum Command {
     Report(report::Report),
     /// Print whether held GPUs did real work, what could be saved, and what tokens cost
     Efficiency(efficiency::Efficiency),
+    /// List where the device plugin, the scheduler and the hardware disagree. It exits with 3 if any finding needs attention
+    Findings(findings::Findings),
+    /// Print who held and who used a device, and when
+    Audit(audit::Audit),
     /// Find the cheapest fleet and MIG layout for a cluster, or for a sheet of workloads
     Plan(plan::Plan),
     /// Store the history of a period in the database, from files or from Prometheus, or usage from CSV
@@ -48,11 +55,13 @@ enum Command {
     Token(token::Token),
 }
 
-pub fn run() -> Result<()> {
+pub fn run() -> Result<ExitCode> {
     let Arguments { command, logs } = Arguments::parse();
     logs.start();
     tokio::runtime::Runtime::new()?.block_on(async {
-        match command {
+        let outcome = match command {
+            Command::Findings(findings) => return findings.run().await,
+            Command::Audit(audit) => audit.run().await,
             Command::Serve(serve) => serve.run(logs.log_format).await,
             Command::Report(report) => report.run().await,
             Command::Efficiency(efficiency) => efficiency.run().await,
@@ -61,7 +70,8 @@ pub fn run() -> Result<()> {
             Command::Imports(imports) => imports.run().await,
             Command::Bill(bill) => bill.run().await,
             Command::Token(token) => token.run().await,
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     })
 }
 

@@ -23,12 +23,14 @@ use url::Url;
 
 use super::input::{Dates, Input};
 use crate::access::{self, Access};
+use crate::findings::{self, Inspector};
 use crate::http::Server;
 use crate::ingest::{Ingest, OwnOutlet};
 use crate::keeper::Keeper;
 use crate::metrics::Metrics;
 use crate::store::{Location, Retention, Store, secret_hash};
 
+const DEMO_ENDS_FROM: i64 = 946_684_800;
 const TOKEN_LENGTH_MIN: usize = 20;
 /// For requests that are under way. A collector whose delivery is cut off sends it again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,7 +39,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Serve {
     #[command(flatten)]
     input: Input,
-    /// Show a synthetic fleet. The database is not touched
+    /// Show a synthetic fleet, as of now or of --to. The database is not touched
     #[arg(long, env = "SLICEBOOK_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
     /// Watch the kubeconfig's cluster, and keep what is seen in the database
@@ -69,6 +71,8 @@ pub struct Serve {
     collector_tokens: Vec<String>,
     #[command(flatten, next_help_heading = "Retention")]
     retention: Retention,
+    #[command(flatten, next_help_heading = "News of findings")]
+    webhooks: findings::Options,
     #[command(flatten, next_help_heading = "Signing in through OpenID Connect")]
     oidc: access::Options,
     #[command(flatten, next_help_heading = "The period that files cover, with --history")]
@@ -91,8 +95,16 @@ impl Serve {
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}. Choose another with --listen"))?;
+        let metrics = Arc::new(Metrics::new());
+        let local_url =
+            format!("http://{}/", listener.local_addr()?).parse().ok().filter(|_| address.ip().is_loopback());
+        let webhooks = self.webhooks.webhooks(access.public_url.clone().or(local_url), metrics.clone())?;
+        ensure!(
+            !self.webhooks.is_given() || !(self.demo || self.input.has_files()),
+            "--webhook tells of a database's findings, so it cannot go with files or --demo"
+        );
         let Shown { keeper, store, scratch, words: shown } = self.shown().await?;
-        let (stop, metrics) = (Stop::on_signal()?, Arc::new(Metrics::new()));
+        let stop = Stop::on_signal()?;
         let say =
             |line: String| if log_format == LogFormat::Json { tracing::info!("{line}") } else { eprintln!("{line}") };
         let shown =
@@ -103,13 +115,14 @@ impl Serve {
         }
 
         let ingest = scratch.is_none().then(|| Ingest::start(store.clone(), self.retention, metrics.clone()));
+        let inspector = scratch.is_none().then(|| Inspector::start(keeper.clone(), store.clone(), webhooks));
         let watching = watch(watched.zip(ingest.clone()), stop.clone());
         // Without this, a reply that is written in two parts waits 40 ms for the first one's acknowledgement.
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
         let asked = stop.clone();
         let serving = axum::serve(
             listener,
-            crate::http::router(Server { keeper, access, metrics, store: store.clone(), ingest }),
+            crate::http::router(Server { keeper, access, metrics, store: store.clone(), ingest, inspector }),
         )
         .with_graceful_shutdown(async move { asked.asked().await });
         tokio::select! {
@@ -186,14 +199,16 @@ impl Serve {
     }
 
     async fn shown(&self) -> Result<Shown> {
-        let has_dates = self.dates.from.is_some() || self.dates.to.is_some();
+        let has_dates = self.dates.from.is_some() || (self.dates.to.is_some() && !self.demo);
         ensure!(
             !has_dates || (self.input.history && self.input.has_files()),
             "--from and --to say what files cover, so they need files and --history"
         );
         let (books, words) = if self.demo {
             ensure!(!self.input.has_files(), "give files or --demo, not both");
-            let books = demo::measured(demo::books(crate::now()));
+            let end = if self.dates.to.is_some() { self.dates.span()?.end } else { crate::now() };
+            ensure!(end >= DEMO_ENDS_FROM, "the demo cannot end before the year 2000");
+            let books = demo::measured(demo::books(end));
             (books.repriced(self.input.overlay()?.over(books.prices().clone())?)?, "a synthetic demo")
         } else if self.input.has_files() {
             (self.input.books_of_files(self.dates.span()?)?, "your files")

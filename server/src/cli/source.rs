@@ -8,9 +8,11 @@ use clap::Args;
 use slicebook_collector::http;
 use slicebook_engine::answer::{Failure, Request, answer, measured_from};
 use slicebook_engine::books::Books;
+use slicebook_engine::findings;
 use slicebook_engine::report::{Query, Scope};
 
 use super::input::{Dates, Input};
+use crate::findings::{inspect_once, with_traces};
 use crate::keeper::stored_books;
 use crate::store::{Measured, Store};
 
@@ -76,11 +78,15 @@ impl Source {
         let store = Store::open(&location).await?;
         ensure!(!store.imports().await?.is_empty(), nothing);
         let (books, mut measured) = (stored_books(&store, &self.input.overlay()?).await?, Measured::default());
-        if let Some(from) = measured_from(&books, request, crate::now()) {
+        let for_findings = request.topic.needs_register().then(|| findings::measured_from(&books));
+        if let Some(from) = measured_from(&books, request, crate::now()).or(for_findings) {
             measured.follow(&store, from).await?;
         }
+        let books = books.with_measurements(measured.all);
+        let books = if request.topic.needs_register() { inspect_once(&store, books).await? } else { books };
+        let books = with_traces(&store, books, request).await?;
         store.close().await;
-        Ok(books.with_measurements(measured.all))
+        Ok(books)
     }
 
     fn ask_server(&self, server: &str, request: &Request) -> Result<String> {

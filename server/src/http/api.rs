@@ -1,13 +1,14 @@
 //! A request's URL goes to the engine, and its answer comes back.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use slicebook_engine::answer::{self, AnswerError, Edit, Request, answer};
+use slicebook_engine::answer::{self, AnswerError, Request, Topic, answer};
 use slicebook_engine::books::Books;
 use slicebook_engine::report::Scope;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
@@ -19,6 +20,7 @@ use super::access::scope_of;
 use super::page::page;
 use super::{Refusal, Server, Shared, bad_request, input, our_fault};
 use crate::access::Caller;
+use crate::findings::with_traces;
 
 /// A report can take 100 MB, so further ones wait their turn.
 static ANSWERING: Semaphore = Semaphore::const_new(8);
@@ -43,14 +45,23 @@ impl Server {
         self.work_for(None, work).await
     }
 
-    /// The same, with the measurements that a request needs.
+    async fn books_for(&self, request: &Request) -> anyhow::Result<Books> {
+        let mut books = self.keeper.measured_books(request).await?;
+        let Some(inspector) = &self.inspector else { return Ok(books) };
+        if request.topic.needs_register() {
+            books = books.with_register(inspector.register().await?);
+        }
+        with_traces(&self.store, books, request).await
+    }
+
+    /// The same, with the measurements, findings and traces that a request needs.
     pub(super) async fn work_for<T: Send + 'static>(
         self: &Arc<Self>,
         request: Option<Request>,
         work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let books = match request {
-            Some(request) => self.keeper.measured_books(&request).await.map_err(our_fault)?,
+            Some(request) => self.books_for(&request).await.map_err(our_fault)?.into(),
             None => self.keeper.recent_books().await,
         };
         let now = self.keeper.now();
@@ -85,13 +96,20 @@ pub async fn edit(
     uri: Uri,
     body: Body,
 ) -> Result<StatusCode, Refusal> {
-    let edit = Edit::read(request(&uri)?.topic, &input::bytes(body, SHEET_BYTES_MAX).await?)?;
-    server.keeper.edit(&caller.name, edit).await?;
+    let (topic, body) = (request(&uri)?.topic, input::bytes(body, SHEET_BYTES_MAX).await?);
+    let register = match server.inspector.as_ref().filter(|_| topic.needs_register()) {
+        Some(inspector) => Some(inspector.register().await.map_err(our_fault)?),
+        None => None,
+    };
+    server.keeper.edit(&caller.name, topic, &body, register).await?;
+    if let Some(inspector) = server.inspector.as_ref().filter(|_| topic == Topic::Budgets) {
+        inspector.inspect(Instant::now()).await.map_err(our_fault)?;
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn pulse(State(server): Shared) -> String {
-    server.keeper.pulse().await
+    server.keeper.pulse().await + &server.inspector.as_ref().map(|inspector| inspector.pulse()).unwrap_or_default()
 }
 
 pub async fn usage(State(server): Shared, uri: Uri) -> Result<Json<Usage>, Refusal> {

@@ -28,6 +28,7 @@ use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
 use crate::access::Access;
+use crate::findings::Inspector;
 use crate::ingest::Ingest;
 use crate::keeper::{EditError, Keeper};
 use crate::metrics::Metrics;
@@ -41,6 +42,8 @@ pub struct Server {
     pub store: Store,
     /// `None` while it shows files or the demo.
     pub ingest: Option<Ingest>,
+    /// `None` then too, since what stands still is inspected for each request.
+    pub inspector: Option<Arc<Inspector>>,
 }
 
 type Shared = State<Arc<Server>>;

@@ -8,9 +8,11 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use slicebook_collector::wire::{self, Receipt};
 use slicebook_engine::answer::{
-    Charges, Dashboard, EfficiencyPage, Fleet, Overview, Ownership, PriceList, Sources, Suggestions, Topic,
+    Audit, Budgets, Charges, Dashboard, EfficiencyPage, Findings, FindingsPage, Fleet, Overview, Ownership, PriceList,
+    Sources, Suggestions, Topic,
 };
 use slicebook_engine::efficiency::Efficiency;
+use slicebook_engine::findings::{BudgetEdit, MarkEdit};
 use slicebook_engine::office::{
     Link, NewLink, NewSavedReport, NewStatementLinks, NewToken, Record, SavedReport, Session, Token,
 };
@@ -89,6 +91,12 @@ fn of_topic(topic: Topic) -> Route {
         Topic::EfficiencyCsv => (CSV, "Its rows as CSV"),
         Topic::EfficiencyHtml => (HTML, "The same with its pictures, as one file"),
         Topic::EfficiencyPage => (json::<EfficiencyPage>(), "All that the efficiency page shows"),
+        Topic::Findings => (json::<Findings>(), "Findings, and each node's state"),
+        Topic::FindingsCsv => (CSV, "A line for each finding"),
+        Topic::FindingsPage => (json::<FindingsPage>(), "All that the Findings page shows"),
+        Topic::Budgets => (json::<Budgets>(), "Each budget, with what is spent and forecast"),
+        Topic::Audit => (json::<Audit>(), "Who held and who used a device"),
+        Topic::AuditCsv => (CSV, "The same as CSV"),
         Topic::Fleet => (json::<Fleet>(), "The nodes, their devices and who holds them"),
         Topic::Scenario => (json::<Scenario>(), "The fleet and its demand, for the planner"),
         Topic::Sources => (json::<Sources>(), "The clusters and their collectors"),
@@ -113,6 +121,8 @@ pub fn all() -> Vec<Route> {
         route("POST prices", Admin, api::edit, "Apply one edit to the prices").takes(json::<PriceEdit>()),
         route("POST prices.csv", Admin, api::edit, "Add a price file's rows").takes(CSV),
         route("POST ownership", Admin, api::edit, "Replace the ownership rules").takes(json::<Ownership>()),
+        route("POST findings", Admin, api::edit, "Acknowledge or mute a finding, or take that back").takes(json::<MarkEdit>()),
+        route("POST budgets", Admin, api::edit, "Set or remove a budget").takes(json::<BudgetEdit>()),
         route("GET pulse", Viewer, api::pulse, "A text that changes whenever answers may have").gives(TEXT),
         route("GET usage", WholeFleet, api::usage, "One node's samples").with(node_day).gives(json::<Usage>()),
 
@@ -152,7 +162,7 @@ pub fn all() -> Vec<Route> {
             .takes(Payload::Other("application/zstd")).gives(json::<Receipt>()),
         route("GET openapi.json", Nothing, openapi::serve, "This document").gives(json::<serde_json::Value>()),
         route("GET /healthz", Nothing, async || "ok\n", "Whether the server runs").gives(TEXT),
-        route("GET /metrics", Nothing, rates::metrics, "Its counters and, with a token, the run rate by namespace")
+        route("GET /metrics", Nothing, rates::metrics, "Its counters and, with a token, the run rate by namespace and findings")
             .gives(Payload::Other("application/openmetrics-text")),
     ];
     Topic::ALL.into_iter().map(of_topic).chain(others).collect()

@@ -54,6 +54,9 @@ impl Store {
         within("DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4")
             .execute(&mut *transaction)
             .await?;
+        within("DELETE FROM traces WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4")
+            .execute(&mut *transaction)
+            .await?;
         // A sheet of usage was an import of its own, and fits the pods again once they are back.
         if *source != Source::Files {
             rollups::cut(&mut transaction, cluster, *source, *covered).await?;

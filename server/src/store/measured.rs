@@ -56,6 +56,14 @@ impl Measured {
         self.from.is_some_and(|own| own / DAY <= from / DAY)
     }
 
+    pub fn forget_before(&mut self, from: Second) {
+        if self.from.is_some_and(|own| own / DAY < from / DAY) {
+            self.from = Some(from);
+            self.clusters.values_mut().for_each(|followed| followed.first_day = from / DAY);
+            Arc::make_mut(&mut self.all).forget_before(from / DAY);
+        }
+    }
+
     /// After an error it must not be used again.
     pub async fn follow(&mut self, store: &Store, from: Second) -> Result<()> {
         // One view of both tables, since compaction moves samples from one to the other.

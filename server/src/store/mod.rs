@@ -5,15 +5,18 @@ mod changes;
 mod columns;
 mod compact;
 mod deliveries;
+mod findings;
 mod imports;
 mod links;
 mod location;
 mod measured;
+mod messages;
 mod rollups;
 mod saved;
 mod secret;
 mod terms;
 mod tokens;
+mod traces;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -21,6 +24,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use slicebook_engine::cluster::Facts;
 use sqlx::{Any, AnyPool, Transaction};
@@ -31,10 +36,12 @@ pub use imports::Import;
 pub use links::{Frozen, Shared};
 pub use location::Location;
 pub use measured::Measured;
+pub use messages::{Due, Message};
 pub use rollups::Retention;
 pub use secret::secret_hash;
 pub use terms::{Change, Decision};
 pub use tokens::{Principal, SESSION_SECONDS};
+pub use traces::Since;
 pub use usage::UsageBlock;
 
 #[derive(Clone)]
@@ -54,7 +61,18 @@ pub struct Revisions {
 }
 
 fn digest(bytes: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
+}
+
+fn packed(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 0)?;
+    encoder.include_checksum(true)?;
+    serde_json::to_writer(std::io::BufWriter::new(&mut encoder), value)?;
+    Ok(encoder.finish()?)
+}
+
+fn unpacked<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    Ok(serde_json::from_slice(&zstd::decode_all(body)?)?)
 }
 
 impl Store {

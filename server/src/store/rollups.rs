@@ -20,10 +20,10 @@ const AGED_PER_COMMIT: i64 = 32;
 
 #[derive(Args, Clone, Copy)]
 pub struct Retention {
-    /// Days of single samples to keep, before a cluster's newest. Their rollups stay
+    /// Days of single samples to keep, before a cluster's newest. Their rollups and the audit trail stay
     #[arg(long, env = "SLICEBOOK_KEEP_SAMPLES", value_name = "DAYS", default_value_t = 14, value_parser = value_parser!(i64).range(1..=36_500))]
     keep_samples: i64,
-    /// Days after which all usage is deleted, rollups too. Cost history always stays [default: never]
+    /// Days after which all usage is deleted, with its rollups and the audit trail. Cost history always stays [default: never]
     #[arg(long, env = "SLICEBOOK_KEEP_USAGE", value_name = "DAYS", value_parser = value_parser!(i64).range(1..=36_500))]
     keep_usage: Option<i64>,
 }
@@ -134,6 +134,9 @@ impl Store {
             let mut transaction = self.begin_writing().await?;
             let before = |statement, time: i64| sqlx::query(statement).bind(&cluster).bind(time);
             before("DELETE FROM usage WHERE cluster = $1 AND ends <= $2", sampled_from)
+                .execute(&mut *transaction)
+                .await?;
+            before("DELETE FROM traces WHERE cluster = $1 AND ends <= $2", first_kept * DAY)
                 .execute(&mut *transaction)
                 .await?;
             let erased = before("DELETE FROM rollups WHERE cluster = $1 AND day < $2", first_kept)

@@ -1,11 +1,11 @@
-//! Prices, ownership rules, bills and closed months.
+//! Prices, ownership rules, bills, closed months, budgets, and what people said of findings.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use slicebook_engine::bill::Bill;
+use slicebook_engine::findings::{Budget, Mark};
 use slicebook_engine::price::Prices;
 use slicebook_engine::terms::{Month, Rule, Terms};
 use slicebook_engine::text::Text;
@@ -13,7 +13,7 @@ use slicebook_engine::time::Second;
 use sqlx::AnyConnection;
 
 use super::changes::record;
-use super::{Revisions, Store};
+use super::{Revisions, Store, packed, unpacked};
 
 /// Of bills and closed months. It rises when older programs could no longer read them rightly.
 const FORMAT: i64 = 1;
@@ -21,6 +21,8 @@ const FORMAT: i64 = 1;
 pub enum Decision {
     Prices(Prices),
     Rules(Vec<Rule>),
+    Budgets(Vec<Budget>),
+    Marks(Vec<Mark>),
     /// Each replaces that of the same account and period.
     Bills(Vec<Bill>),
     RemoveBill(Text, Second),
@@ -40,18 +42,13 @@ fn bill_name(account: &str, period_start: Second) -> String {
     format!("{period_start:010} {account}")
 }
 
-fn packed(paper: &impl Serialize) -> Result<Vec<u8>> {
-    let mut encoder = zstd::Encoder::new(Vec::new(), 0)?;
-    encoder.include_checksum(true)?;
-    serde_json::to_writer(std::io::BufWriter::new(&mut encoder), paper)?;
-    Ok(encoder.finish()?)
-}
-
 impl Decision {
     fn part(&self) -> &'static str {
         match self {
             Decision::Prices(_) => "prices",
             Decision::Rules(_) => "rules",
+            Decision::Budgets(_) => "budgets",
+            Decision::Marks(_) => "marks",
             Decision::Bills(_) | Decision::RemoveBill(..) => "bills",
             Decision::Close(_) | Decision::Reopen(_) => "months",
         }
@@ -63,6 +60,8 @@ impl Change {
         let (value, papers) = match &self.decision {
             Decision::Prices(prices) => (serde_json::to_string(prices)?, Vec::new()),
             Decision::Rules(rules) => (serde_json::to_string(rules)?, Vec::new()),
+            Decision::Budgets(budgets) => (serde_json::to_string(budgets)?, Vec::new()),
+            Decision::Marks(marks) => (serde_json::to_string(marks)?, Vec::new()),
             Decision::Bills(bills) => {
                 let paper = |bill: &Bill| Ok((bill_name(&bill.account, bill.period_start), Some(packed(bill)?)));
                 (String::new(), bills.iter().map(paper).collect::<Result<_>>()?)
@@ -113,7 +112,7 @@ impl Store {
         let query = sqlx::query_as("SELECT format, body FROM papers WHERE kind = $1 ORDER BY name").bind(kind);
         let read = |(format, body): (i64, Vec<u8>)| {
             ensure!(format <= FORMAT, "they are from a newer Slicebook. Upgrade this one.");
-            Ok(serde_json::from_slice(&zstd::decode_all(&body[..])?)?)
+            unpacked(&body)
         };
         let papers: Result<_> = query.fetch_all(&self.pool).await?.into_iter().map(read).collect();
         papers.with_context(|| format!("the stored {kind} cannot be read"))
@@ -125,6 +124,8 @@ impl Store {
             match part.as_str() {
                 "prices" => terms.prices = self.setting(part).await?,
                 "rules" => terms.rules = self.setting(part).await?,
+                "budgets" => terms.budgets = self.setting(part).await?,
+                "marks" => terms.marks = self.setting(part).await?,
                 "bills" => terms.bills = self.papers(part).await?,
                 _ => terms.closed = self.papers(part).await?,
             }

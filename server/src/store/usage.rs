@@ -7,27 +7,28 @@ use slicebook_engine::delivery::Content;
 use slicebook_engine::time::Span;
 use slicebook_engine::usage::Usage;
 use slicebook_engine::usage::digest::Digest;
+use slicebook_engine::usage::trace::Trace;
 use sqlx::AnyConnection;
 
 use super::changes::record;
 use super::rollups::Shelf;
-use super::{Store, columns};
+use super::{Store, columns, packed, traces};
 
 /// Samples and their digest, made ready so that the writer has only to file them.
 pub struct UsageBlock {
     cluster: String,
     node: String,
     source: Source,
-    /// With their period.
-    samples: Option<(Span, Vec<u8>)>,
+    /// Their period, they themselves, and their trace.
+    samples: Option<(Span, [Vec<u8>; 2])>,
     digest: Digest,
 }
 
 impl UsageBlock {
     pub fn of(cluster: &str, node: &str, source: Source, covered: Span, usage: Usage) -> Result<UsageBlock> {
-        let digest = Digest::of(&usage);
+        let (digest, trace) = (Digest::of(&usage), packed(&Trace::of(covered, &usage))?);
         Ok(UsageBlock {
-            samples: Some((covered, columns::pack(usage)?)),
+            samples: Some((covered, [columns::pack(usage)?, trace])),
             ..UsageBlock::of_digest(cluster, node, source, digest)
         })
     }
@@ -39,12 +40,22 @@ impl UsageBlock {
     /// Where its source has told of the same before, this counts.
     pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
         let (cluster, node, source) = (self.cluster.as_str(), self.node.as_str(), self.source.name());
-        if let Some((covered, body)) = self.samples {
-            let insert = sqlx::query(
-                "INSERT INTO usage (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            );
-            let insert = insert.bind(cluster).bind(node).bind(source).bind(covered.start).bind(covered.end);
-            insert.bind(columns::FORMAT).bind(body).execute(&mut *connection).await?;
+        if let Some((covered, bodies)) = self.samples {
+            let inserts = [
+                (
+                    "INSERT INTO usage (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                    columns::FORMAT,
+                ),
+                (
+                    "INSERT INTO traces (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                    traces::FORMAT,
+                ),
+            ];
+            for ((insert, format), body) in inserts.into_iter().zip(bodies) {
+                let insert =
+                    sqlx::query(insert).bind(cluster).bind(node).bind(source).bind(covered.start).bind(covered.end);
+                insert.bind(format).bind(body).execute(&mut *connection).await?;
+            }
         }
         for (day, new) in self.digest.by_day() {
             Shelf { cluster, day, node, source }.change(connection, |stored| Digest::merged([new, stored])).await?;

@@ -3,6 +3,9 @@
 //! Labels and resources are written `"key=value key=value"`. Resources whose names begin with
 //! `gpu` or `mig` get NVIDIA's prefix. A time such as `"09:30"` is on [`DAY`].
 
+pub mod feed;
+pub mod simulation;
+
 use serde_json::{Map, Value, json};
 
 pub const DAY: &str = "2026-11-02";
@@ -176,6 +179,20 @@ impl Object {
 
     pub fn owner(self, kind: &str, name: &str) -> Object {
         self.set("metadata ownerReferences", json!([{"kind": kind, "name": name, "controller": true}]))
+    }
+
+    pub fn privileged(mut self) -> Object {
+        self.0["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
+        self
+    }
+
+    /// It has no node, and has had none since it was created.
+    pub fn waiting(self, since: &str) -> Object {
+        self.set("spec nodeName", Value::Null).set("status", json!({"phase": "Pending"})).created(since)
+    }
+
+    pub fn uid_text(&self) -> &str {
+        self.0["metadata"]["uid"].as_str().expect("a UID")
     }
 
     pub fn claims(self, name: &str) -> Object {

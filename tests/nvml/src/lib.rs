@@ -97,6 +97,17 @@ export! {
         })
     }
 
+    fn nvmlDeviceGetProcessUtilization(device: nvmlDevice_t, samples: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint, since: u64) {
+        let found = find(device)?;
+        let active = &found.card().active;
+        check(found.card().instances.is_none(), NOT_SUPPORTED)?;
+        check(!active.is_empty(), NOT_FOUND)?;
+        check(count.replace(active.len() as c_uint) as usize >= active.len(), INSUFFICIENT_SIZE)?;
+        active.iter().enumerate().try_for_each(|(place, &(pid, percent))| {
+            give(samples.add(place), nvmlProcessUtilizationSample_t { pid, timeStamp: since + 1, smUtil: percent, memUtil: 0, encUtil: 0, decUtil: 0 })
+        })
+    }
+
     fn nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut c_uint, pending: *mut c_uint) {
         let found = find(device)?;
         let card = found.board()?;

@@ -11,7 +11,7 @@ const UNINITIALIZED: Status = 1;
 pub const INVALID_ARGUMENT: Status = 2;
 pub const NOT_SUPPORTED: Status = 3;
 const NO_PERMISSION: Status = 4;
-const NOT_FOUND: Status = 6;
+pub const NOT_FOUND: Status = 6;
 pub const INSUFFICIENT_SIZE: Status = 7;
 const DRIVER_NOT_LOADED: Status = 9;
 const GPU_IS_LOST: Status = 15;
@@ -31,6 +31,8 @@ pub struct Card {
     pub minor: u32,
     pub watts: Option<u32>,
     pub utilisation: u32,
+    /// Each active process, with its SM activity in percent.
+    pub active: Vec<(u32, u32)>,
     pub lacks_mig: bool,
     /// Set while MIG is on.
     pub instances: Option<Vec<Instance>>,

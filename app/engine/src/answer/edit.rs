@@ -1,54 +1,76 @@
 //! What is posted to a topic, in a server and in the browser's worker alike.
 
-use std::fmt;
-
 use super::{AnswerError, Ownership, Topic};
+use crate::books::Books;
+use crate::findings::{Budget, BudgetEdit, Mark, MarkEdit};
 use crate::price::{PriceEdit, PriceError, read_sheet};
 use crate::report::check_rules;
 use crate::terms::{Rule, Terms};
 use crate::text::{counted, excerpt};
+use crate::time::Second;
 
 pub enum Edit {
     Prices(PriceEdit),
     Rules(Vec<Rule>),
+    Budgets(Vec<Budget>),
+    Marks(Vec<Mark>),
+}
+
+fn json<T: serde::de::DeserializeOwned>(body: &[u8], refusal: &str) -> Result<T, String> {
+    serde_json::from_slice(body).map_err(|error| format!("{refusal}: {error}"))
+}
+
+fn rules_in_words(rules: &[Rule]) -> String {
+    let rule = |rule: &Rule| {
+        let pods = if rule.filter.is_empty() { "every pod".into() } else { excerpt(&rule.filter) };
+        format!("; {pods}: {}{}", rule.team, excerpt(&rule.first_of.join(", ")))
+    };
+    format!("Set {}{}", counted(rules.len(), "ownership rule"), rules.iter().take(20).map(rule).collect::<String>())
 }
 
 impl Edit {
-    pub fn read(topic: Topic, body: &[u8]) -> Result<Edit, AnswerError> {
-        let edit = match topic {
-            Topic::Prices => serde_json::from_slice(body)
-                .map(Edit::Prices)
-                .map_err(|error| format!("this is not a price edit: {error}")),
-            Topic::PricesCsv => {
-                read_sheet(body).map(|rows| Edit::Prices(PriceEdit::Add(rows))).map_err(|error| error.to_string())
-            }
-            Topic::Ownership => serde_json::from_slice(body)
-                .map_err(|error| format!("these are not ownership rules: {error}"))
-                .and_then(|Ownership { rules, .. }| check_rules(&rules).map(|()| Edit::Rules(rules))),
-            other => Err(format!("`{}` can only be read.", other.name())),
+    /// With its words for the record of changes.
+    pub fn read(
+        topic: Topic,
+        body: &[u8],
+        books: &Books,
+        by: &str,
+        now: Second,
+    ) -> Result<(Edit, String), AnswerError> {
+        let of_prices = |edit: PriceEdit| (edit.to_string(), Edit::Prices(edit));
+        let read = || {
+            Ok(match topic {
+                Topic::Prices => of_prices(json(body, "this is not a price edit")?),
+                Topic::PricesCsv => of_prices(PriceEdit::Add(read_sheet(body).map_err(|error| error.to_string())?)),
+                Topic::Ownership => {
+                    let Ownership { rules, .. } = json(body, "these are not ownership rules")?;
+                    check_rules(&rules)?;
+                    (rules_in_words(&rules), Edit::Rules(rules))
+                }
+                Topic::Budgets => {
+                    let edit: BudgetEdit = json(body, "this is not a budget")?;
+                    let (budgets, words) = edit.apply(&books.terms().budgets, books.prices().currency())?;
+                    (words, Edit::Budgets(budgets))
+                }
+                Topic::Findings => {
+                    let edit: MarkEdit = json(body, "this is not an action on a finding")?;
+                    let (marks, words) = edit.apply(&books.terms().marks, &books.register(now), by, now)?;
+                    (words, Edit::Marks(marks))
+                }
+                other => return Err(format!("`{}` can only be read.", other.name())),
+            })
         };
-        edit.map_err(AnswerError::BadEdit)
+        read().map(|(words, edit)| (edit, words)).map_err(AnswerError::BadEdit)
     }
 
     pub fn of(&self, terms: &Terms) -> Result<Terms, PriceError> {
-        Ok(match self {
-            Edit::Prices(edit) => Terms { prices: terms.prices.edited(edit)?, ..terms.clone() },
-            Edit::Rules(rules) => Terms { rules: rules.as_slice().into(), ..terms.clone() },
-        })
-    }
-}
-
-/// For the record of changes.
-impl fmt::Display for Edit {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let rules = match self {
-            Edit::Prices(edit) => return edit.fmt(out),
-            Edit::Rules(rules) => rules,
-        };
-        write!(out, "Set {}", counted(rules.len(), "ownership rule"))?;
-        rules.iter().take(20).try_for_each(|rule| {
-            let pods = if rule.filter.is_empty() { "every pod".into() } else { excerpt(&rule.filter) };
-            write!(out, "; {pods}: {}{}", rule.team, excerpt(&rule.first_of.join(", ")))
-        })
+        let mut terms = terms.clone();
+        match self {
+            Edit::Prices(edit) => terms.prices = terms.prices.edited(edit)?,
+            Edit::Rules(rules) => terms.rules = rules.as_slice().into(),
+            Edit::Budgets(budgets) => terms.budgets = budgets.as_slice().into(),
+            Edit::Marks(marks) => terms.marks = marks.as_slice().into(),
+        }
+        Ok(terms)
     }
 }

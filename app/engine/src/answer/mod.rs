@@ -1,6 +1,7 @@
 //! The one way to ask. HTTP, the browser's worker and the command line all come through [`answer`].
 
 mod amount;
+mod audit;
 mod breakdown;
 mod charges;
 mod chart;
@@ -8,6 +9,8 @@ mod dashboard;
 pub mod desk;
 mod edit;
 mod efficiency;
+mod findings;
+mod findings_page;
 mod fleet;
 mod layout;
 pub mod local;
@@ -26,6 +29,7 @@ use serde::Serialize;
 
 pub(crate) use amount::Rounded;
 pub use amount::{Amount, Change, Direction, Figure, Money};
+pub use audit::{Audit, Lookup};
 pub use breakdown::{Breakdown, Line, LineKind};
 pub use charges::{Charge, Charges};
 pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
@@ -33,6 +37,8 @@ pub(crate) use dashboard::reason;
 pub use dashboard::{Dashboard, Dates, Headline, Portion};
 pub use edit::Edit;
 pub use efficiency::{EfficiencyPage, efficiency_document, measured_from};
+pub use findings::{Budgets, Findings, ListedFinding, ListedMark, ListedPod, Standing};
+pub use findings_page::FindingsPage;
 pub use fleet::{Fleet, FleetNode};
 pub use layout::{Card, Device, Part, Tenant};
 pub use overview::{Overview, Ownership};
@@ -70,6 +76,12 @@ named_enum! {
         EfficiencyCsv = "efficiency.csv",
         EfficiencyHtml = "efficiency.html",
         EfficiencyPage = "efficiency-page",
+        Findings = "findings",
+        FindingsCsv = "findings.csv",
+        FindingsPage = "findings-page",
+        Budgets = "budgets",
+        Audit = "audit",
+        AuditCsv = "audit.csv",
         Fleet = "fleet",
         Scenario = "scenario",
         Sources = "sources",
@@ -100,6 +112,10 @@ pub enum Response {
     Charges(Charges),
     Efficiency(Box<Efficiency>),
     EfficiencyPage(Box<EfficiencyPage>),
+    Findings(Findings),
+    FindingsPage(FindingsPage),
+    Budgets(Budgets),
+    Audit(Audit),
     Fleet(Fleet),
     Scenario(Box<Scenario>),
     Sources(Sources),
@@ -134,7 +150,13 @@ impl Topic {
     /// Whether it shows what no scope can be applied to.
     pub fn is_of_the_whole_fleet(self) -> bool {
         use Topic::*;
-        matches!(self, Fleet | Scenario | Sources | Prices | PricesCsv | Ownership | Reconciliation)
+        matches!(self, Fleet | Scenario | Sources | Prices | PricesCsv | Ownership | Reconciliation | Audit | AuditCsv)
+            || self.needs_register()
+    }
+
+    pub fn needs_register(self) -> bool {
+        use Topic::*;
+        matches!(self, Findings | FindingsCsv | FindingsPage | Budgets)
     }
 
     pub fn media_type(self) -> &'static str {
@@ -217,6 +239,12 @@ pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> R
         Topic::EfficiencyCsv => Response::Csv(efficiency::figures(books, scope, query, now)?.to_csv()),
         Topic::EfficiencyHtml => Response::Html(efficiency_document(books, scope, query, now)?.to_html(None)),
         Topic::EfficiencyPage => Response::EfficiencyPage(Box::new(efficiency::page(books, scope, query, now)?)),
+        Topic::Findings => Response::Findings(findings::findings(books, query, now)?),
+        Topic::FindingsCsv => Response::Csv(findings::findings(books, query, now)?.to_csv()),
+        Topic::FindingsPage => Response::FindingsPage(findings_page::page(books, query, now)?),
+        Topic::Budgets => Response::Budgets(findings::budgets(books, now)),
+        Topic::Audit => Response::Audit(audit::audit(books, query, now)?),
+        Topic::AuditCsv => Response::Csv(audit::audit(books, query, now)?.to_csv()),
         Topic::Fleet => Response::Fleet(fleet::fleet(&inquiry()?, now)?),
         Topic::Scenario => Response::Scenario(Box::new(survey(&inquiry()?)?)),
         Topic::Sources => Response::Sources(sources::sources(books, &request.query, now)?),

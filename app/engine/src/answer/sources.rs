@@ -11,7 +11,7 @@ use crate::delivery::{CardStatus, Collector, Gap, ROSTER_SECONDS, SILENT_AFTER};
 use crate::ledger::Site;
 use crate::report::{Period, Query, ReportError};
 use crate::text::{Text, counted, named_enum, thousands};
-use crate::time::{DAY, HOUR, Second, Span};
+use crate::time::{Second, Span, length};
 use crate::usage::Trouble;
 
 const NODES_USUAL: usize = 50;
@@ -82,15 +82,6 @@ pub struct Outage {
     pub period: String,
     pub length: String,
     pub cause: String,
-}
-
-fn length(seconds: Second) -> String {
-    match seconds.max(0) {
-        short @ ..120 => format!("{short} s"),
-        _ if seconds < 2 * HOUR => format!("{} min", seconds / 60),
-        _ if seconds < 2 * DAY => format!("{} h", seconds / HOUR),
-        _ => format!("{} days", seconds / DAY),
-    }
 }
 
 struct Teller<'a> {

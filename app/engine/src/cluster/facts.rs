@@ -1,6 +1,7 @@
 //! Every copy of every object seen so far. Which copy counts is settled when the ledger is built,
 //! so neither order nor repetition matters.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,7 +11,9 @@ use indexmap::IndexSet;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::origin::{Origin, Origins, View};
-use super::{Batch, Claim, Inventory, Labels, Meta, Node, Object, Pod, Requests, Sighting, Slice, Source};
+use super::{
+    Batch, Claim, Inventory, Labels, Meta, Node, Object, Pod, Reach, Requests, Sighting, Slice, Source, Stall,
+};
 use crate::text::Text;
 use crate::time::{HOUR, Second, Span};
 
@@ -75,7 +78,7 @@ impl Ending {
 }
 
 /// What a pod asks for. Millions of pods share a few of these.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Demand {
     pub requests: Requests,
     pub annotations: Labels,
@@ -83,6 +86,9 @@ pub(crate) struct Demand {
     pub reserves_for_others: bool,
     /// A DaemonSet's or a static pod, which any new node would run too.
     pub is_on_every_node: bool,
+    /// Its controller keeps it running, so it has no usual length.
+    pub is_service: bool,
+    pub reach: Reach,
 }
 
 /// A [`Pod`] in a form small enough to keep millions of.
@@ -98,6 +104,9 @@ pub(crate) struct PodCopy {
     pub workload: Symbol,
     pub bound: Option<Second>,
     pub ending: Ending,
+    pub stall: Option<Stall>,
+    /// When the API server dropped it, which for a finished pod is after its end.
+    gone: Option<NonZeroU32>,
     pub demand: u32,
     pub claims: Box<[Symbol]>,
     labels: Range<u32>,
@@ -105,6 +114,10 @@ pub(crate) struct PodCopy {
 }
 
 impl PodCopy {
+    pub fn gone(&self) -> Option<Second> {
+        self.gone.map(|time| time.get().into())
+    }
+
     pub fn during(&self) -> Span {
         Span::new(self.during[0].into(), self.during[1].into())
     }
@@ -116,6 +129,8 @@ pub struct Facts {
     snapshot: Option<Span>,
     /// From the first to the last time at which anything is known to have happened.
     events: Option<Span>,
+    /// The last heartbeat of a node, or creation of a waiting pod.
+    last_stir: Option<Second>,
     origins: Origins,
     node_clusters: HashMap<Text, Origin>,
     pod_labels: Vec<(Symbol, Symbol)>,
@@ -136,6 +151,7 @@ impl Facts {
         Self {
             snapshot: None,
             events: None,
+            last_stir: None,
             origins: Origins::default(),
             node_clusters: HashMap::new(),
             pod_labels: Vec::new(),
@@ -159,6 +175,11 @@ impl Facts {
     /// The hour that these facts stand for, if they are a snapshot.
     pub fn snapshot_hour(&self) -> Option<Span> {
         self.snapshot
+    }
+
+    /// A dump does not say when it was made, but that was no earlier than this.
+    pub(crate) fn last_sign_of_life(&self) -> Option<Second> {
+        self.events.map(|events| events.end).max(self.last_stir)
     }
 
     /// Declares that files tell of `covered` in `cluster`. A snapshot always covers its own hour.
@@ -188,6 +209,7 @@ impl Facts {
             Object::Node(node) => {
                 self.claim_node(origin, &node.meta)?;
                 self.note_events([node.meta.created, node.meta.gone()]);
+                self.last_stir = self.last_stir.max(node.heartbeat);
                 self.symbols.get_or_intern(&node.meta.name);
                 self.nodes.push(Seen { origin, during, object: Arc::new(node) });
             }
@@ -200,7 +222,10 @@ impl Facts {
             }
             Object::Slice(object) => self.slices.push(Seen { origin, during, object }),
             Object::Claim(object) => self.claims.push(Seen { origin, during, object }),
-            Object::Waiting(pod) => self.waiting.push(Seen { origin, during, object: Arc::new(pod) }),
+            Object::Waiting(pod) => {
+                self.last_stir = self.last_stir.max(pod.meta.created);
+                self.waiting.push(Seen { origin, during, object: Arc::new(pod) });
+            }
             Object::Inventory(object) => self.inventories.push(Seen { origin, during, object }),
         }
         Ok(())
@@ -221,8 +246,11 @@ impl Facts {
     }
 
     fn add_pod(&mut self, origin: Origin, during: Span, pod: Pod) {
-        let is_on_every_node =
-            pod.controller.as_ref().is_some_and(|owner| owner.kind == "DaemonSet" || owner.kind == "Node");
+        let is_of = |kinds: &[&str]| pod.controller.as_ref().is_some_and(|owner| kinds.contains(&owner.kind.as_str()));
+        let is_on_every_node = is_of(&["DaemonSet", "Node"]);
+        let is_service =
+            is_on_every_node || is_of(&["ReplicaSet", "Deployment", "StatefulSet", "ReplicationController"]);
+        let gone = pod.meta.gone().and_then(|time| NonZeroU32::new(time as u32));
         let identity = self.identity(origin, &pod.meta);
         let bound = pod.scheduled.or(pod.meta.created);
         let ending = match (&pod.finish, pod.meta.deleted) {
@@ -243,6 +271,8 @@ impl Facts {
             reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str())
                 && !pod.stands_for_unknown,
             is_on_every_node,
+            is_service,
+            reach: pod.reach,
             requests: pod.requests,
             annotations: pod.meta.annotations,
         };
@@ -257,6 +287,8 @@ impl Facts {
             workload,
             bound,
             ending,
+            stall: pod.stall,
+            gone,
             demand: self.demands.insert_full(demand).0 as u32,
             claims: pod.claims.iter().map(|claim| intern(claim)).collect(),
             labels: labels_start..self.pod_labels.len() as u32,

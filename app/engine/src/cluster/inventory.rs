@@ -47,6 +47,33 @@ pub struct Placement {
     pub size: u32,
 }
 
+const UNREADABLE: &str = "unreadable-";
+
+impl Card {
+    pub fn unreadable(index: u32) -> Card {
+        Card { uuid: format!("{UNREADABLE}{index}").into(), ..Card::default() }
+    }
+
+    pub fn is_unreadable(&self) -> bool {
+        self.uuid.starts_with(UNREADABLE)
+    }
+
+    /// What people call it or one of its instances, such as "GPU 3 · 1g.10gb #9".
+    pub fn title(&self, instance: Option<u32>) -> String {
+        let own = self.minor.map_or_else(|| self.uuid.chars().take(12).collect(), |minor| format!("GPU {minor}"));
+        match instance {
+            Some(id) => {
+                format!("{own} · {} #{id}", self.instance(id).and_then(|own| own.profile.as_deref()).unwrap_or("MIG"))
+            }
+            None => own,
+        }
+    }
+
+    pub fn instance(&self, id: u32) -> Option<&Instance> {
+        self.instances.iter().find(|instance| instance.id == id)
+    }
+}
+
 impl Inventory {
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {
         self.cards.iter().flat_map(|card| &card.instances)

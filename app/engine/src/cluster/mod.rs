@@ -8,6 +8,7 @@ mod object;
 mod origin;
 mod quantity;
 mod read;
+mod wishes;
 mod workload;
 
 pub use batch::{Batch, Link, Sighting, Source};
@@ -18,4 +19,5 @@ pub use inventory::{Card, Instance, Inventory, Placement};
 pub use object::*;
 pub use origin::Origin;
 pub use read::{ReadError, is_kept_annotation, is_kept_resource, read_dump, read_item};
+pub use wishes::{Requirement, Taint, Term, Toleration, Wishes};
 pub(crate) use workload::HASH_LABELS;

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Inventory;
-use crate::text::Text;
+use super::{Inventory, Taint, Wishes};
+use crate::text::{Text, named_enum};
 use crate::time::Second;
 
 pub type Labels = BTreeMap<Text, Text>;
@@ -110,6 +110,12 @@ pub struct Node {
     pub unready_since: Option<Second>,
     pub capacity: Resources,
     pub allocatable: Resources,
+    /// Those that keep pods away.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: Vec<Taint>,
+    /// It dates a dump, and is not stored.
+    #[serde(skip)]
+    pub heartbeat: Option<Second>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -131,6 +137,29 @@ pub struct Pod {
     /// It reserves a card for pods whose fractions its source does not tell, and so is charged in their place.
     #[serde(skip_serializing_if = "is_default")]
     pub stands_for_unknown: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reach: Reach,
+    /// Only of a pod that asks for a GPU and has a node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stall: Option<Stall>,
+    /// Only of a pod that has no node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wishes: Option<Box<Wishes>>,
+}
+
+/// Its ways to GPUs, or to their users' memory, that no request shows. Nothing else of the environment is kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reach {
+    pub host_ipc: bool,
+    pub privileged: bool,
+    /// `NVIDIA_VISIBLE_DEVICES=all`
+    pub all_devices: bool,
+}
+
+named_enum! {
+    /// Why a pod that has a node is not running.
+    Stall { Starting = "starting", Crashing = "crashing" }
 }
 
 impl Pod {

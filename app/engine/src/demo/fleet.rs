@@ -137,7 +137,7 @@ const A100_40: &str = "NVIDIA-A100-SXM4-40GB";
 const A100_80: &str = "NVIDIA-A100-SXM4-80GB";
 const H100: &str = "NVIDIA-H100-80GB-HBM3";
 
-const P4D: Pool = Pool {
+pub const P4D: Pool = Pool {
     name: "a100-batch",
     instance_type: "p4d.24xlarge",
     product: A100_40,
@@ -152,7 +152,7 @@ const P4D: Pool = Pool {
 };
 const P4DE: Pool = Pool { instance_type: "p4de.24xlarge", product: A100_80, ..P4D };
 const P5: Pool = Pool { instance_type: "p5.48xlarge", product: H100, cpus: 192, gib: 2048, ..P4D };
-const G6: Pool = Pool { instance_type: "g6.12xlarge", product: "NVIDIA-L4", cards: 4, cpus: 48, gib: 192, ..P4D };
+pub const G6: Pool = Pool { instance_type: "g6.12xlarge", product: "NVIDIA-L4", cards: 4, cpus: 48, gib: 192, ..P4D };
 
 #[rustfmt::skip]
 const AWS: &[Pool] = &[

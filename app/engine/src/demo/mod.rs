@@ -3,6 +3,8 @@
 
 mod fleet;
 mod hardware;
+mod incidents;
+mod machine;
 mod tenant;
 mod usage;
 
@@ -38,6 +40,7 @@ pub fn batches(now: Second) -> Vec<Batch> {
         .iter()
         .zip(SEED..)
         .flat_map(|(cluster, seed)| World::draw(cluster, drawn, Rng::with_seed(seed)).dumps(now))
+        .chain([incidents::batch(Span::new(drawn.start, now))])
         .collect()
 }
 
@@ -55,6 +58,11 @@ struct World {
 
 fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Labels {
     pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+/// In the shape of a UUID, as a process's cgroup has it.
+fn uid(number: u64) -> Text {
+    format!("00000000-0000-0000-{:04x}-{:012x}", number >> 48, number << 16 >> 16).into()
 }
 
 impl World {
@@ -79,12 +87,7 @@ impl World {
     }
 
     fn meta(&mut self, name: Text, created: Second) -> Meta {
-        Meta {
-            name,
-            uid: format!("synthetic-{:016x}", self.random.u64(..)).into(),
-            created: Some(created),
-            ..Meta::default()
-        }
+        Meta { name, uid: uid(self.random.u64(..)), created: Some(created), ..Meta::default() }
     }
 
     /// Characters such as Kubernetes appends to names.

@@ -100,14 +100,13 @@ impl World {
         let host = [("cpu".into(), cpus), ("memory".into(), (3 * cpus) << 30)];
         let resources: Resources = devices.into_iter().chain(host).map(|(name, count)| (name, count * 1000)).collect();
         let pod = Pod {
-            stands_for_unknown: false,
             meta,
             node: node.meta.name.clone(),
             controller: Some(Controller { kind: kind.into(), name: owner.into() }),
             scheduled: Some(life.start),
-            finish: None,
             requests: Requests { containers: vec![resources], ..Requests::default() },
             claims,
+            ..Pod::default()
         };
         self.objects.push((life, Object::Pod(pod)));
     }

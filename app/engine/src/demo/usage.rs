@@ -6,32 +6,26 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::incidents;
+use super::machine::{self, Bench, Turn};
 use super::tenant::is_weekend;
 use crate::books::Books;
-use crate::cluster::PodCopy;
 use crate::ledger::Site;
 use crate::text::Text;
-use crate::time::{DAY, HOUR, Second, Span};
+use crate::time::{DAY, HOUR, MINUTE, Second, Span};
 use crate::units::Share;
 use crate::usage::activity::{Activity, Seat, Tenant};
 use crate::usage::digest::{Digest, Measurements, grain};
 use crate::usage::serving::{Runtime, Server, Traffic};
-use crate::usage::track::Track;
-use crate::usage::{Gauge, Reading};
+use crate::usage::trace::Trace;
+use crate::usage::track::{Stretch, Track};
+use crate::usage::{DeviceId, Gauge, Lasting, Reading};
 
 /// Its collectors came later than its cost history.
 const MEASURED_DAYS: i64 = 31;
+const TRACED_DAYS: i64 = 3;
 const STEP: Second = 20 * 60;
 const BOUNDS: [u32; 9] = [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600];
-
-/// A pod's turn on a device.
-#[derive(Clone, Copy)]
-struct Turn<'a> {
-    span: Span,
-    pod: &'a PodCopy,
-    share: Share,
-    devices: u32,
-}
 
 /// From 0 at night to 1 in the afternoon.
 fn daylight(time: Second) -> f64 {
@@ -40,11 +34,12 @@ fn daylight(time: Second) -> f64 {
 }
 
 /// The part of its memory that is used, its kernel activity, and SM, tensor and bandwidth activity as parts of that.
-fn habit(workload: &str, time: Second, age: Second, random: &mut Rng) -> [f64; 5] {
+fn habit(workload: &str, time: Second, [age, ago]: [Second; 2], random: &mut Rng) -> [f64; 5] {
     let (day, noise) = (daylight(time), random.f64());
     match workload {
         "debug-shell" => [0.0; 5],
         "llm-pretrain" | "finetune" | "acoustic-train" if age < STEP => [0.0; 5],
+        "thumbnailer" => [0.3, if ago < 3 * HOUR { 0.99 } else { 0.04 + 0.08 * day }, 0.9, 0.01, 0.2],
         "llm-pretrain" => [0.94, 0.99, 0.9, 0.62, 0.5],
         "finetune" | "acoustic-train" | "retrain" => [0.8, 0.86 + 0.1 * noise, 0.8, 0.5, 0.45],
         // Busy all the time, in single precision on tiny batches.
@@ -63,37 +58,12 @@ fn habit(workload: &str, time: Second, age: Second, random: &mut Rng) -> [f64; 5
     }
 }
 
-/// Each device of a node, by its profile, with the turns that were taken on it.
-fn seating<'a>(books: &'a Books, site: &'a Site, window: Span) -> Vec<(Option<&'a Text>, Share, Vec<Turn<'a>>)> {
-    let each = site.supply.devices.iter().flat_map(|devices| (0..devices.count).map(move |_| devices));
-    let mut devices: Vec<(_, _, Vec<Turn>)> = each.map(|own| (own.profile.as_ref(), own.size, Vec::new())).collect();
-    let mut rows: Vec<_> = site.rows_in(window).collect();
-    rows.sort_by_key(|&(row, span)| (span, row.holder));
-    for (row, span) in rows {
-        let hold = books.ledger.holds.of(row);
-        let Some(grant) = books.ledger.holds.grant(hold) else { continue };
-        let pod = &books.facts.pods[books.ledger.holders[row.holder as usize].copy as usize];
-        let mut alike = devices.iter_mut().filter(|device| device.0 == grant.profile.as_ref()).peekable();
-        let count = alike.peek().map_or(1, |device| grant.share.0.div_ceil(device.1.0).max(1));
-        let turn = Turn { span, pod, share: Share(grant.share.0 / count), devices: count as u32 };
-        let has_room = |(_, size, turns): &&mut (_, Share, Vec<Turn>)| {
-            let taken: Share = turns.iter().filter(|other| other.span.end > span.start).map(|other| other.share).sum();
-            (taken + turn.share).0 <= size.0 + 1000
-        };
-        alike.filter(has_room).take(count as usize).for_each(|device| device.2.push(turn));
-    }
-    devices
-}
-
-fn devices(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Digest {
-    let (facts, model, mut digest) = (&books.facts, site.machine.known_model(), Digest::default());
+fn devices(books: &Books, site: &Site, benches: &[Bench], window: Span, random: &mut Rng) -> Digest {
+    let (facts, mut digest, now) = (&books.facts, Digest::default(), books.covered().map_or(0, |covered| covered.end));
     // A100s under MIG tell no activity without dcgm-exporter, and the oldest cards no tensor activity.
     let pool = site.machine.pool.as_deref().unwrap_or_default();
     let (tells_kernel, tells_tensor) = (pool != "a100-partitions", pool != "t4-shared");
-    for (number, (profile, size, turns)) in seating(books, site, window).into_iter().enumerate() {
-        let of_profile = profile.and_then(|name| model?.profile(name)?.usable_mib);
-        let memory_mib = of_profile.or(model.map(|model| model.memory_mib())).unwrap_or(0);
-        let name = profile.map_or(format!("GPU {number}"), |profile| format!("{profile} #{number}"));
+    for &Bench { ref id, ref name, memory_mib, size, ref turns, .. } in benches {
         for span in window.cut(turns.iter().flat_map(|turn| [turn.span.start, turn.span.end])) {
             let present: Vec<&Turn> = turns.iter().filter(|turn| turn.span.contains(span.start)).collect();
             let tenant = |turn: &&Turn| Tenant {
@@ -103,8 +73,9 @@ fn devices(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Digest
             };
             let tenants = present.iter().map(tenant).collect();
             let mut track = Track::new(Seat {
-                card: format!("GPU-synthetic-{number}").into(),
-                name: name.as_str().into(),
+                card: id.card.clone(),
+                instance: id.instance,
+                name: name.clone(),
                 tenants,
                 ..Seat::default()
             });
@@ -113,7 +84,7 @@ fn devices(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Digest
                 for turn in &present {
                     let age = step.start - turn.pod.bound.unwrap_or(0);
                     let [memory, kernel, sm, tensor, bandwidth] =
-                        habit(facts.text(turn.pod.workload), step.start, age, random);
+                        habit(facts.text(turn.pod.workload), step.start, [age, now - step.start], random);
                     let own = [memory, kernel, kernel * sm, kernel * tensor, kernel * bandwidth];
                     sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own * turn.share.to_f64() / size.to_f64());
                 }
@@ -155,6 +126,8 @@ fn load(workload: &str, (site, share): (&Site, Share), time: Second, now: Second
             if is_slice { 0.9 } else { 0.4 },
         ],
         "captioner" => [30.0 + 120.0 * day, 3.0 + 5.0 * day, 0.0, 0.05 * day, 0.3],
+        "kiosk-chat" if now - time < 50 * MINUTE => [95.0, 8.0, 2.0, 0.5, 3.0],
+        "kiosk-chat" => [240.0, 8.0, 0.0, 0.4, 1.2],
         _ => [0.0; 5],
     }
 }
@@ -170,6 +143,7 @@ fn servers(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Vec<Tr
             "autocomplete" => (Runtime::Vllm, "demo/code-15B"),
             "translate" => (Runtime::Tgi, ""),
             "captioner" => (Runtime::Vllm, "demo/caption-3B"),
+            "kiosk-chat" => (Runtime::Vllm, "demo/kiosk-3B"),
             "legacy-recommender" => (Runtime::Vllm, "demo/recommend-7B"),
             _ => continue,
         };
@@ -193,15 +167,32 @@ fn servers(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Vec<Tr
     tracks
 }
 
-/// The demo's books, with a month of usage.
+fn idle_times(digest: &Digest) -> impl Iterator<Item = Lasting<DeviceId>> {
+    digest.devices.iter().flat_map(|Track { subject: seat, stretches }| {
+        let kernel = |stretch: &&Stretch<Activity>| stretch.figures.gauge(Gauge::Kernel);
+        let idle = stretches.iter().filter(|stretch| kernel(stretch).seconds > 0.0 && kernel(stretch).sum == 0.0);
+        let device = DeviceId { card: seat.card.clone(), instance: seat.instance };
+        Span::union(idle.map(Stretch::span)).into_iter().map(move |span| Lasting { span, value: device.clone() })
+    })
+}
+
+/// The demo's books, with a month of usage, some days of traces, and budgets.
 pub fn measured(books: Books) -> Books {
     let end = books.covered().map_or(0, |covered| covered.end);
     let window = Span::new((end / DAY - MEASURED_DAYS) * DAY, end);
     let mut days: BTreeMap<(&Text, &str, i64), Digest> = BTreeMap::new();
-    for (index, site, _) in books.sites_in(window) {
+    let mut traces: BTreeMap<(Text, Text), Vec<Trace>> = BTreeMap::new();
+    for (index, site, _) in books.sites_in(window).filter(|(_, site, _)| site.machine.node != incidents::UNCOLLECTED) {
         let (span, random) = (site.span.clamped(window), &mut Rng::with_seed(index as u64));
         let of_servers = Digest { servers: servers(&books, site, window, random), devices: Vec::new() };
-        for (node, digest) in [(site.machine.node.as_str(), devices(&books, site, span, random)), ("", of_servers)] {
+        let benches = machine::seating(&books, site, span);
+        let of_devices = devices(&books, site, &benches, span, random);
+        if let Some(span) = span.overlap(Span::new(end - TRACED_DAYS * DAY, end)) {
+            let trace =
+                Trace { idle: idle_times(&of_devices).collect(), ..machine::trace(&books, site, &benches, span) };
+            traces.entry((site.machine.cluster.clone(), site.machine.node.clone())).or_default().push(trace);
+        }
+        for (node, digest) in [(site.machine.node.as_str(), of_devices), ("", of_servers)] {
             for (day, digest) in digest.by_day() {
                 let (all, digest) = (
                     days.entry((&site.machine.cluster, node, day)).or_default(),
@@ -216,5 +207,10 @@ pub fn measured(books: Books) -> Books {
     for ((cluster, node, day), digest) in days {
         measurements.journal(cluster, node).days.insert(day, Arc::new(digest));
     }
-    books.with_measurements(Arc::new(measurements))
+    let planted = |(key, parts): ((Text, Text), Vec<Trace>)| {
+        let trace = incidents::planted(&key.1, Trace::merged(parts), end);
+        (key, Arc::new(trace))
+    };
+    let traces = traces.into_iter().map(planted).collect();
+    incidents::budgeted(books.with_measurements(Arc::new(measurements)).with_traces(Arc::new(traces)), end)
 }

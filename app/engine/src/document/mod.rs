@@ -3,10 +3,12 @@
 
 mod canvas;
 mod efficiency;
+pub(crate) mod findings;
 mod plan;
 mod plot;
 mod report;
 mod statement;
+mod strip;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -95,6 +97,10 @@ fn page(title: &str, body: &Markup) -> String {
 
 fn notices<'a>(messages: impl IntoIterator<Item = &'a String>) -> Markup {
     html! { ul.notes aria-label="Notes" { @for message in messages { li.notice { p { (message) } } } } }
+}
+
+fn card(title: &str, about: &str, tools: &Markup, content: &Markup) -> Markup {
+    html! { section.card.insight aria-label=(title) { header { div { h2 { (title) } p.muted { (about) } } (tools) } (content) } }
 }
 
 /// A table that can be scrolled by keyboard where it is wider than the screen.

@@ -60,6 +60,8 @@ pub struct Site {
     /// Idle for any reason but being free.
     pub idle: Vec<IdleRun>,
     pub flags: Vec<Flag>,
+    /// The holders that asked for nothing, and so have no rows.
+    pub bystanders: Vec<(Span, u32)>,
     /// Rows of up to [`SHORT_ROW`] apart from longer ones, each by start, so that a window finds its own by search.
     short_rows: Vec<Row>,
     long_rows: Vec<Row>,

@@ -121,6 +121,7 @@ fn rank(facts: &Facts, a: &PodCopy, b: &PodCopy) -> Ordering {
             pod.resource_version,
             pod.ending,
             pod.bound,
+            (pod.gone(), pod.stall),
         )
     };
     let content = |pod: &PodCopy| {

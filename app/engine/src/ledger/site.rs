@@ -100,6 +100,7 @@ pub fn sites<'e, 'a>(epochs: &'e [Epoch<'a>], otherwise: Count) -> Vec<(Site, &'
                     state: epoch.state,
                     idle: Vec::new(),
                     flags: Vec::new(),
+                    bystanders: Vec::new(),
                     short_rows: Vec::new(),
                     long_rows: Vec::new(),
                 };
@@ -120,6 +121,6 @@ fn continues(site: &Site, evidence: &Evidence, epoch: &Epoch, supply: &Supply) -
     let (before, after) = (&site.node, epoch.node);
     (site.state, &site.machine, &site.supply, &evidence.devices)
         == (epoch.state, &epoch.machine, supply, &epoch.evidence.devices)
-        && (&before.meta.labels, &before.capacity, &before.allocatable)
-            == (&after.meta.labels, &after.capacity, &after.allocatable)
+        && (&before.meta.labels, &before.capacity, &before.allocatable, &before.taints)
+            == (&after.meta.labels, &after.capacity, &after.allocatable, &after.taints)
 }

@@ -36,6 +36,7 @@ impl Ledger {
                 supply: site.supply.clone(),
                 idle: idle.map(|run| IdleRun { span: hour, ..*run }).collect(),
                 flags: flags.map(|flag| Flag { span: hour, ..flag.clone() }).collect(),
+                bystanders: Vec::new(),
                 short_rows,
                 long_rows: Vec::new(),
                 ..*site

@@ -149,6 +149,7 @@ impl<'a> Tenancies<'a> {
             let pod = tenancy.pod;
             let ask = asks.entry(pod.demand).or_insert_with(|| self.ask(site, self.demand(pod)));
             rows.extend(ask.holds.iter().map(|&hold| Row::new(span, tenancy.holder, hold)));
+            site.bystanders.extend(ask.holds.is_empty().then_some((span, tenancy.holder)));
             let mut flag = |problem: Problem, span| {
                 let name = || format!("{}/{}", self.facts.text(pod.namespace), self.facts.text(pod.name)).into();
                 let subject = if problem.names_pods() { name() } else { site.machine.node.clone() };

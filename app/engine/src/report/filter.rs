@@ -79,6 +79,13 @@ impl Filter {
         }
     }
 
+    /// For something that is no row of the ledger. `value` gives its value of a dimension.
+    pub(crate) fn admits<'a>(&self, value: impl Fn(&Dimension) -> Option<&'a str>) -> bool {
+        let mut verdicts =
+            self.tests().into_iter().map(|test| test.compile()(value(&test.dimension).unwrap_or(super::NONE)));
+        self.judge(&mut || verdicts.next()) == Some(true)
+    }
+
     /// Its verdict, given those of its tests from left to right. `None` stands for "it depends".
     pub(super) fn judge(&self, next: &mut impl FnMut() -> Option<bool>) -> Option<bool> {
         let mut combine = |parts: &[Filter], decisive: bool| {

@@ -283,7 +283,7 @@ impl Verdicts {
     }
 }
 
-fn of_site<'a>(site: &'a Site, dimension: &Dimension) -> Option<&'a str> {
+pub fn of_site<'a>(site: &'a Site, dimension: &Dimension) -> Option<&'a str> {
     let machine = &site.machine;
     match dimension {
         Dimension::Cluster => Some(&machine.cluster),

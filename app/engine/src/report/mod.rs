@@ -21,7 +21,7 @@ pub use owner::check_rules;
 pub use parse::FilterError;
 pub use period::Bin;
 pub(crate) use period::Period;
-pub use query::{GROUP_BY_MAX, Metric, Preset, Query, Shade, Sort, SortKey};
+pub use query::{GROUP_BY_MAX, Metric, Part, Preset, Query, Shade, Showing, Sort, SortKey};
 pub use scan::OTHER;
 pub use table::{Report, ReportRow, Totals};
 

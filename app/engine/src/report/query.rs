@@ -41,6 +41,16 @@ named_enum! {
 }
 
 named_enum! {
+    /// Which findings are listed. Open ones include those that are acknowledged.
+    Showing { Open = "open", Muted = "muted", Resolved = "resolved", All = "all" }
+}
+
+named_enum! {
+    /// What the Findings page shows in place of findings.
+    Part { Nodes = "nodes", Budgets = "budgets", Audit = "audit" }
+}
+
+named_enum! {
     SortKey { Name = "name", Cost = "cost", GpuHours = "gpu_hours", Previous = "previous", Change = "change" }
 }
 
@@ -82,11 +92,17 @@ pub struct Query {
     pub headroom: Option<u16>,
     /// A scenario's workloads need what they were measured to need, and not what they hold.
     pub measured: bool,
+    pub state: Option<Showing>,
+    pub part: Option<Part>,
+    /// A finding's id.
+    pub finding: Option<Text>,
+    /// What is audited.
+    pub device: Option<Text>,
 }
 
 impl Query {
     /// Each with its meaning, in the order in which they are written. `month` is only read.
-    pub const PARAMETERS: [(&str, &str); 22] = [
+    pub const PARAMETERS: [(&str, &str); 26] = [
         ("range", "In place of dates: mtd, last-month, 7d, 30d, 90d, all, or now for the run rate"),
         ("from", "A date or an RFC 3339 time"),
         ("to", "The end, which is not included"),
@@ -101,20 +117,33 @@ impl Query {
         ("metric", "What a chart draws: cost or gpu_hours"),
         ("sort", "name, cost, gpu_hours, previous or change, after a minus for descending"),
         ("rows", "How many rows a page shows"),
-        ("search", "Narrows suggestions and nodes"),
+        ("search", "Narrows suggestions, nodes and findings"),
         ("percentile", "The concurrent demand that a scenario is sized for"),
         ("team", "Whose statement it is"),
         ("gauge", "What the heatmap draws: kernel, sm, tensor, bandwidth or memory"),
         ("batching_gain", "How many times the throughput continuous batching gives, from 1 to 10. Usually 2"),
         ("headroom", "The percent that is added to a workload's memory peak. Usually 15"),
         ("measured", "Whether a scenario's workloads need what they were measured to need"),
+        ("state", "Which findings: open, muted, resolved or all"),
+        ("part", "What the Findings page shows: nodes, budgets or audit"),
+        ("finding", "One finding's id"),
+        ("device", "What to audit: a node, a card as NODE/0, or the UUID of a card or a MIG device"),
         ("month", "In place of dates: a month, such as 2026-11"),
     ];
+
+    /// Worked out while compiling, so that a page downloads none of the meanings.
+    const NAMES: [&str; Query::PARAMETERS.len()] = {
+        let (mut names, mut place) = ([""; Query::PARAMETERS.len()], 0);
+        while place < names.len() {
+            (names[place], place) = (Query::PARAMETERS[place].0, place + 1);
+        }
+        names
+    };
 
     /// Sets one parameter as a URL spells it. A second `filter` or `group_by` adds to the first.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ReportError> {
         let refuse = |cause: String| ReportError::Parameter { name: excerpt(name), cause };
-        let names = Query::PARAMETERS.map(|(name, _)| name);
+        let names = Query::NAMES;
         let flag = || match value {
             "" | "1" | "true" => Ok(true),
             "0" | "false" => Ok(false),
@@ -175,6 +204,10 @@ impl Query {
                 [self.from, self.to] =
                     [first, first.saturating_add(1.month())].map(|date| Some(date.to_string().into()));
             }
+            "state" => self.state = Some(value.parse().map_err(refuse)?),
+            "part" => self.part = Some(value.parse().map_err(refuse)?),
+            "finding" => self.finding = Some(value.trim().into()),
+            "device" => self.device = Some(value.trim().into()),
             "search" => self.search = Some(value.into()),
             _ => return Err(refuse(format!("there is no such parameter. {}", hint(name, &names)))),
         }
@@ -279,8 +312,12 @@ impl fmt::Display for Query {
             self.batching_gain.map(|_| self.batching_gain_in_words()).unwrap_or_default(),
             self.headroom.map(|percent| percent.to_string()).unwrap_or_default(),
             flag(self.measured),
+            name(self.state.map(Showing::name)),
+            name(self.part.map(Part::name)),
+            text(&self.finding),
+            text(&self.device),
         ];
-        let pairs = Query::PARAMETERS.iter().map(|(name, _)| name).zip(values).filter(|(_, value)| !value.is_empty());
+        let pairs = Query::NAMES.iter().zip(values).filter(|(_, value)| !value.is_empty());
         let encoded = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         // These are legal in a query, and a link that people can read is one that they trust.
         out.write_str(&encoded.replace("%3A", ":").replace("%2C", ",").replace("%2F", "/"))

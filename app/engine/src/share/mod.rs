@@ -9,5 +9,5 @@ mod supply;
 pub use cards::Count;
 pub use demand::{Grant, grants, wants_gpu};
 pub use dra::claimed;
-pub use evidence::{Evidence, label_keys};
-pub use supply::{Supply, charged_slices, cut_cards, equal_share, is_memory_bound};
+pub use evidence::{Evidence, GKE_PARTITION, count, label_keys};
+pub use supply::{SHARED_SUFFIX, Supply, charged_slices, cut_cards, equal_share, is_memory_bound};

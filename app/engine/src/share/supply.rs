@@ -11,7 +11,7 @@ use crate::price::Machine;
 use crate::text::Text;
 use crate::units::Share;
 
-const SHARED_SUFFIX: &str = ".shared";
+pub const SHARED_SUFFIX: &str = ".shared";
 
 /// What one unit of a resource is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -9,6 +9,7 @@ use crate::time::Second;
 
 /// A CUDA context alone takes more, and an empty MIG instance shows less.
 const NOTHING_LOADED_MIB: u32 = 100;
+pub const WHOLE_SLICES: u32 = 7;
 pub const TENTHS: usize = 10;
 
 /// A device while the same pods held it.

@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::activity::{Activity, Seat, Tenant};
+use super::activity::{Activity, Seat, Tenant, WHOLE_SLICES};
 use super::serving::{Server, Traffic};
 use super::track::{self, FINE, Stretch, Subject, Summary, Told, Track};
 use super::{DeviceId, Holder, Usage};
@@ -141,21 +141,19 @@ impl Pace {
 
 /// The devices that pods can hold, each with its memory. A card that is cut is none, since its instances are.
 fn seats<'a>(cards: Vec<&Card>, holders: impl Iterator<Item = &'a Holder>) -> Vec<(DeviceId, Option<u32>, Seat)> {
-    const WHOLE_SLICES: u32 = 7;
     let mut devices = BTreeMap::new();
     for card in cards {
-        let title = card.minor.map_or_else(|| card.uuid.chars().take(12).collect(), |minor| format!("GPU {minor}"));
-        let mut add = |instance, name: String, memory_mib, slices| {
-            let seat = Seat { card: card.uuid.clone(), instance, name: name.into(), ..Seat::default() };
+        let mut add = |instance, memory_mib, slices| {
+            let seat = Seat { card: card.uuid.clone(), instance, name: card.title(instance).into(), ..Seat::default() };
             devices.insert(DeviceId { card: card.uuid.clone(), instance }, (memory_mib, slices, seat));
         };
         if !card.has_mig_on && card.instances.is_empty() {
-            add(None, title.clone(), card.memory_mib, WHOLE_SLICES);
+            add(None, card.memory_mib, WHOLE_SLICES);
         }
         for each in &card.instances {
             let profile = each.profile.as_deref().unwrap_or("MIG");
             let slices = Shape::of(None, profile).map_or(1, |shape| shape.compute.0 as u32);
-            add(Some(each.id), format!("{title} · {profile} #{}", each.id), each.memory_mib, slices);
+            add(Some(each.id), each.memory_mib, slices);
         }
     }
     // A device that the driver does not show is still a part of what its pod holds.
@@ -184,7 +182,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn during(&self, window: Span) -> impl Iterator<Item = &Digest> {
+    pub fn during(&self, window: Span) -> impl DoubleEndedIterator<Item = &Digest> {
         let days = self.days.range(window.start / DAY..=window.end.max(window.start) / DAY);
         days.map(|(_, digest)| &**digest).chain([&*self.latest])
     }
@@ -206,6 +204,13 @@ impl Measurements {
             let earlier = days.remove(&day).map(Arc::unwrap_or_clone);
             days.insert(day, Arc::new(Digest::merged([digest].into_iter().chain(earlier))));
         }
+    }
+
+    pub fn forget_before(&mut self, day: Day) {
+        for journal in self.0.values_mut().filter(|journal| journal.days.range(..day).next().is_some()) {
+            Arc::make_mut(journal).days.retain(|&own, _| own >= day);
+        }
+        self.0.retain(|_, journal| !journal.days.is_empty() || journal.latest.hull().is_some());
     }
 
     pub fn of(&self, cluster: &Text, node: &str) -> Option<&Journal> {

@@ -9,6 +9,7 @@ pub mod digest;
 pub mod exposition;
 pub mod serving;
 pub mod sheet;
+pub mod trace;
 pub mod track;
 
 use std::collections::BTreeMap;
@@ -117,15 +118,28 @@ pub struct Trouble {
     pub remedy: String,
 }
 
+named_enum! {
+    /// What a collector read in full, so that what it does not list was not there.
+    Sight {
+        /// The driver's cards and their instances.
+        Cards = "cards",
+        /// The devices that the kubelet has given to pods.
+        Grants = "grants",
+        /// Every card's processes, with their pods.
+        Processes = "processes",
+    }
+}
+
 /// All that was read of one node at one time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Moment {
     pub cards: Vec<Card>,
     pub readings: BTreeMap<DeviceId, Reading>,
     pub holders: Vec<Holder>,
-    /// Each with its memory in MiB.
-    pub processes: Vec<(Process, Option<u32>)>,
+    /// Each with its memory and its SM activity.
+    pub processes: Vec<(Process, Reading)>,
     pub troubles: Vec<Trouble>,
+    pub sights: Vec<Sight>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -152,6 +166,7 @@ pub struct Usage {
     pub holders: Vec<Lasting<Holder>>,
     pub processes: Vec<Lasting<Process>>,
     pub troubles: Vec<Lasting<Trouble>>,
+    pub sights: Vec<Lasting<Sight>>,
     pub series: Vec<Series>,
 }
 
@@ -179,11 +194,8 @@ fn clip<T: Clone>(all: &[Lasting<T>], window: Span) -> Vec<Lasting<T>> {
 impl Usage {
     /// A moment that was read at the start of `span`, and stands for all of it.
     pub fn of(span: Span, moment: Moment) -> Usage {
-        let of_processes = moment.processes.iter().map(|(process, memory_mib)| {
-            let mut reading = Reading::default();
-            reading[Gauge::MemoryUsed] = *memory_mib;
-            (process.device.clone(), Some(process.pid), reading)
-        });
+        let of_processes =
+            moment.processes.iter().map(|(process, reading)| (process.device.clone(), Some(process.pid), *reading));
         let of_devices = moment.readings.into_iter().map(|(device, reading)| (device, None, reading));
         let known = of_devices.chain(of_processes).filter(|(.., reading)| *reading != Reading::default());
         Usage {
@@ -194,6 +206,7 @@ impl Usage {
             holders: lasting(span, moment.holders),
             processes: lasting(span, moment.processes.into_iter().map(|(process, _)| process)),
             troubles: lasting(span, moment.troubles),
+            sights: lasting(span, moment.sights),
         }
     }
 
@@ -206,6 +219,7 @@ impl Usage {
             all.holders.extend(part.holders);
             all.processes.extend(part.processes);
             all.troubles.extend(part.troubles);
+            all.sights.extend(part.sights);
             for series in part.series {
                 samples.entry((series.device, series.pid)).or_default().extend(series.samples);
             }
@@ -214,6 +228,7 @@ impl Usage {
         join(&mut all.holders);
         join(&mut all.processes);
         join(&mut all.troubles);
+        join(&mut all.sights);
         for ((device, pid), mut samples) in samples {
             samples.sort();
             samples.dedup_by_key(|&mut (time, _)| time);
@@ -233,6 +248,7 @@ impl Usage {
             holders: clip(&self.holders, window),
             processes: clip(&self.processes, window),
             troubles: clip(&self.troubles, window),
+            sights: clip(&self.sights, window),
             series: series.filter(|series| !series.samples.is_empty()).collect(),
         }
     }
@@ -243,6 +259,18 @@ impl Usage {
         let rest =
             backfilled.iter().flat_map(|(span, usage)| span.minus(&taken).into_iter().map(|free| usage.within(free)));
         Usage::merged(collected.into_iter().map(|(_, usage)| usage).chain(rest))
+    }
+
+    /// Of all that lasted.
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        fn of<T>(all: &[Lasting<T>]) -> impl Iterator<Item = Span> {
+            all.iter().map(|each| each.span)
+        }
+        of(&self.cards)
+            .chain(of(&self.holders))
+            .chain(of(&self.processes))
+            .chain(of(&self.troubles))
+            .chain(of(&self.sights))
     }
 
     pub fn sample_count(&self) -> usize {

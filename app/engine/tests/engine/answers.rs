@@ -168,7 +168,7 @@ fn the_demo_is_synthetic_and_has_every_way_of_sharing_and_every_kind_of_idle() {
         &modes.join("\n"),
         &["Whole GPUs", "MIG single", "MIG mixed", "time-slicing", "MPS", "GKE", "HAMi", "DRA"],
     );
-    assert!((180..220).contains(&fleet.gpus.parse::<u32>().unwrap()));
+    assert!((200..250).contains(&fleet.gpus.parse::<u32>().unwrap()));
     let report = demo.report("group_by=idle_reason");
     assert!(report.synthetic && report.rows.len() == 5);
     assert_eq!(report, self::demo().report("group_by=idle_reason"));

@@ -15,7 +15,9 @@ const OCTOBER: &str = "2026-10-01T00:00:00Z";
 
 impl Scenario {
     fn ruled(self, rules: Value) -> Scenario {
-        let edit = Edit::read(Topic::Ownership, json!({"rules": rules}).to_string().as_bytes()).unwrap();
+        let edit = Edit::read(Topic::Ownership, json!({"rules": rules}).to_string().as_bytes(), &self.books, "", now())
+            .unwrap()
+            .0;
         Scenario { books: self.books.on(edit.of(self.books.terms()).unwrap()).unwrap(), ..self }
     }
 
@@ -97,7 +99,13 @@ fn rules_beyond_one_pass_keep_their_order_and_bad_ones_are_refused() {
         (json!({"teem": "a"}), "teem"),
     ] {
         let body = json!({"rules": [{"team": "fine"}, rule]}).to_string();
-        assert_mentions(&Edit::read(Topic::Ownership, body.as_bytes()).err().unwrap().to_string(), &[part]);
+        assert_mentions(
+            &Edit::read(Topic::Ownership, body.as_bytes(), &snapshot(&[node("n1")]).books, "", now())
+                .err()
+                .unwrap()
+                .to_string(),
+            &[part],
+        );
     }
 }
 

@@ -7,7 +7,11 @@ use serde::de::IgnoredAny;
 
 use super::field::{AllLabels, GpuAnnotations, Map, MapRule, Quantities, Scalar, Time};
 use crate::cluster::object::*;
+use crate::cluster::{Requirement, Taint, Term, Toleration, Wishes};
 use crate::text::Text;
+
+/// Fewer restarts than this are an accident, and not a loop.
+const CRASH_LOOP_RESTARTS: u64 = 5;
 
 /// Declares API structs. Any of their fields may be missing.
 macro_rules! api {
@@ -36,9 +40,11 @@ api! {
         owner_references: List<Owner>,
     }
     struct Owner { kind: Text, name: Text, controller: Option<bool> }
-    struct Condition { r#type: Text, status: Scalar, last_transition_time: Time }
+    struct Condition { r#type: Text, status: Scalar, last_transition_time: Time, last_heartbeat_time: Time }
 
-    struct NodeSpec { #[serde(rename = "providerID")] provider_id: Option<Text>, unschedulable: Option<bool> }
+    struct NodeSpec { #[serde(rename = "providerID")] provider_id: Option<Text>, unschedulable: Option<bool>, taints: List<Blemish> }
+    // A taint, or a toleration of one.
+    struct Blemish { key: Scalar, operator: Scalar, value: Scalar, effect: Scalar }
     struct NodeStatus { capacity: Map<Quantities>, allocatable: Option<Map<Quantities>>, conditions: List<Condition> }
 
     struct PodSpec {
@@ -48,8 +54,25 @@ api! {
         overhead: Map<Quantities>,
         resources: Option<Requirements>,
         resource_claims: List<ClaimReference>,
+        #[serde(rename = "hostIPC")] host_ipc: Option<bool>,
+        node_selector: Map<AllLabels>,
+        affinity: Option<Affinity>,
+        tolerations: List<Blemish>,
+        scheduling_gates: List<IgnoredAny>,
     }
-    struct Container { resources: Option<Requirements>, restart_policy: Option<Text> }
+    struct Affinity { node_affinity: Option<NodeAffinity> }
+    struct NodeAffinity { required_during_scheduling_ignored_during_execution: Option<NodeSelector> }
+    struct NodeSelector { node_selector_terms: List<SelectorTerm> }
+    struct SelectorTerm { match_expressions: List<Expression>, match_fields: List<Expression> }
+    struct Expression { key: Scalar, operator: Scalar, values: List<Scalar> }
+    struct Container {
+        resources: Option<Requirements>,
+        restart_policy: Option<Text>,
+        env: List<Variable>,
+        security_context: Option<SecurityContext>,
+    }
+    struct Variable { name: Scalar, value: Scalar }
+    struct SecurityContext { privileged: Option<bool> }
     struct Requirements { requests: Map<Quantities>, limits: Map<Quantities> }
     struct ClaimReference { name: Text, resource_claim_name: Option<Text> }
     struct PodStatus {
@@ -60,8 +83,9 @@ api! {
         init_container_statuses: List<ContainerStatus>,
         resource_claim_statuses: List<ClaimReference>,
     }
-    struct ContainerStatus { state: Option<ContainerState> }
-    struct ContainerState { terminated: Option<Terminated> }
+    struct ContainerStatus { state: Option<ContainerState>, restart_count: Option<u64> }
+    struct ContainerState { terminated: Option<Terminated>, waiting: Option<Waiting> }
+    struct Waiting { reason: Scalar }
     struct Terminated { finished_at: Time, exit_code: i64 }
 
     struct SliceSpec { driver: Text, node_name: Scalar, pool: Pool, devices: List<ListedDevice> }
@@ -136,11 +160,73 @@ pub fn node(metadata: Metadata, spec: NodeSpec, status: NodeStatus) -> Object {
         // The API server's default for allocatable is the capacity.
         allocatable: status.allocatable.map_or_else(|| status.capacity.0.clone(), |allocatable| allocatable.0),
         capacity: status.capacity.0,
+        taints: spec
+            .taints
+            .into_iter()
+            .flatten()
+            .map(Blemish::taint)
+            .filter(|taint| taint.effect != "PreferNoSchedule")
+            .collect(),
+        heartbeat: status.conditions.iter().flatten().filter_map(|condition| condition.last_heartbeat_time.0).max(),
     })
 }
 
+impl Blemish {
+    fn taint(self) -> Taint {
+        Taint { key: self.key.0, value: self.value.0, effect: self.effect.0 }
+    }
+}
+
+fn reach(spec: &PodSpec) -> Reach {
+    let containers = || spec.containers.iter().chain(&spec.init_containers).flatten();
+    let mut variables = containers().flat_map(|container| container.env.iter().flatten());
+    Reach {
+        host_ipc: spec.host_ipc == Some(true),
+        privileged: containers()
+            .any(|each| each.security_context.as_ref().is_some_and(|own| own.privileged == Some(true))),
+        all_devices: variables.any(|Variable { name, value }| name.0 == "NVIDIA_VISIBLE_DEVICES" && value.0 == "all"),
+    }
+}
+
+fn wishes(spec: &mut PodSpec) -> Wishes {
+    let requirements = |expressions: List<Expression>| {
+        let requirement = |Expression { key, operator, values }| Requirement {
+            key: key.0,
+            operator: operator.0,
+            values: values.into_iter().flatten().map(|value| value.0).collect(),
+        };
+        expressions.into_iter().flatten().map(requirement).collect()
+    };
+    let term = |term: SelectorTerm| Term {
+        labels: requirements(term.match_expressions),
+        name: requirements(term.match_fields),
+    };
+    let toleration = |own: Blemish| Toleration { is_of_any_value: own.operator.0 == "Exists", taint: own.taint() };
+    let required =
+        spec.affinity.take().and_then(|own| own.node_affinity?.required_during_scheduling_ignored_during_execution);
+    Wishes {
+        selector: std::mem::take(&mut spec.node_selector.0),
+        terms: required.and_then(|own| own.node_selector_terms).into_iter().flatten().map(term).collect(),
+        tolerations: spec.tolerations.take().into_iter().flatten().map(toleration).collect(),
+        is_gated: spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()),
+    }
+}
+
+fn stall(status: &PodStatus) -> Option<Stall> {
+    let is_in_loop = |container: &ContainerStatus| {
+        let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
+        container.restart_count >= Some(CRASH_LOOP_RESTARTS)
+            && waiting.is_some_and(|own| own.reason.0 == "CrashLoopBackOff")
+    };
+    match status.phase.0.as_str() {
+        "Pending" => Some(Stall::Starting),
+        "Running" => status.container_statuses.iter().flatten().any(is_in_loop).then_some(Stall::Crashing),
+        _ => None,
+    }
+}
+
 /// `None` for a pod that has no node and asks for no GPU.
-pub fn pod(mut metadata: Metadata, spec: PodSpec, status: PodStatus) -> Option<Object> {
+pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Option<Object> {
     let controller =
         metadata.owner_references.take().into_iter().flatten().find(|owner| owner.controller == Some(true));
     let scheduled =
@@ -162,6 +248,9 @@ pub fn pod(mut metadata: Metadata, spec: PodSpec, status: PodStatus) -> Option<O
     }
     let pod = Pod {
         meta,
+        reach: reach(&spec),
+        stall: None,
+        wishes: spec.node_name.0.is_empty().then(|| Box::new(wishes(&mut spec))),
         node: spec.node_name.0,
         controller: controller.map(|owner| Controller { kind: owner.kind, name: owner.name }),
         scheduled: scheduled.and_then(|condition| condition.last_transition_time.0).or(status.start_time.0),
@@ -176,7 +265,10 @@ pub fn pod(mut metadata: Metadata, spec: PodSpec, status: PodStatus) -> Option<O
         claims: spec.resource_claims.into_iter().flatten().filter_map(claim_name).collect(),
         stands_for_unknown: false,
     };
-    if pod.node.is_empty() { pod.asks_for_gpu().then_some(Object::Waiting(pod)) } else { Some(Object::Pod(pod)) }
+    if pod.node.is_empty() {
+        return pod.asks_for_gpu().then_some(Object::Waiting(pod));
+    }
+    Some(Object::Pod(Pod { stall: stall(&status).filter(|_| pod.asks_for_gpu()), ..pod }))
 }
 
 fn finish(status: &PodStatus) -> Finish {

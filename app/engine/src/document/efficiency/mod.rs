@@ -6,7 +6,7 @@ mod pictures;
 use maud::{Markup, html};
 
 use super::report::conditions;
-use super::{Document, notices, table};
+use super::{Document, card, notices, strip, table};
 use crate::answer::{Money, dimension_title, value_title};
 use crate::efficiency::{Efficiency, Measure, Name, Row, Saving};
 use crate::report::{Dimension, Filter, Query, Shade};
@@ -72,10 +72,6 @@ fn measure(measure: Measure) -> Markup {
     html! { td.number { @match measure.value { Some(value) => { (percent(value)) (coverage(measure.coverage)) }, None => (unknown()) } } }
 }
 
-fn card(title: &str, about: &str, tools: &Markup, content: &Markup) -> Markup {
-    html! { section.card.insight aria-label=(title) { header { div { h2 { (title) } p.muted { (about) } } (tools) } (content) } }
-}
-
 impl View<'_> {
     fn amount(&self, cost: Option<f64>, gpu_hours: f64) -> String {
         match cost.filter(|_| self.by_cost) {
@@ -107,7 +103,7 @@ impl View<'_> {
                     div {
                         h2 { (shade.words().0) @if shade == Shade::Memory { " efficiency" } @else { " activity" } }
                         p.figure { @match measure.value { Some(value) => strong { (percent(value)) }, None => strong.muted { "Unknown" } } }
-                        (pictures::bar(0.0, measure.value.unwrap_or(0.0), "paint-held"))
+                        (strip::bar(0.0, measure.value.unwrap_or(0.0), "paint-held"))
                         p.muted { (shade.words().1) "." }
                         p.warning[measure.coverage < 0.9] { (percent(measure.coverage)) " of held time measured" }
                     }

@@ -5,24 +5,15 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::{SHADES, View, card, percent, table};
+use crate::document::strip::{self, across, bar};
 use crate::efficiency::{Band, Heatmap, Kind, Name, Row, Step};
 use crate::report::{Query, Shade};
 use crate::text::{counted, thousands};
-use crate::time::{DAY, HOUR, Second, Zone};
+use crate::time::{Second, Span, Zone};
 use crate::usage::activity::TENTHS;
 
 /// Up to this many devices, each row has room for its name.
 const LABELLED_MAX: usize = 24;
-const TICKS_MAX: Second = 8;
-
-fn across(part: f64) -> String {
-    format!("{:.2}%", part.clamp(0.0, 1.0) * 100.0)
-}
-
-/// From and to a part of the width.
-pub fn bar(from: f64, to: f64, class: &str) -> Markup {
-    html! { svg.strip aria-hidden="true" { @if to > from { rect.(class) x=(across(from)) width=(across((to - from).max(0.002))) height="100%" {} } } }
-}
 
 /// Of the samples that have both, so that the space between them is the gap.
 pub fn nested_bars(row: &Row) -> Markup {
@@ -40,24 +31,7 @@ pub fn nested_bars(row: &Row) -> Markup {
 pub fn time_axis(view: &View) -> Markup {
     let (heatmap, zone) = (&view.figures.heatmap, Zone::named(Some(&view.figures.tz)).unwrap_or(Zone::UTC));
     let (start, length) = (zone.parse(&heatmap.from).unwrap_or(0), heatmap.step_seconds * heatmap.columns as Second);
-    let mut steps =
-        [300, 600, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR].into_iter().chain((1..).map(|days| days * DAY));
-    let every = steps.find(|step| length <= step * TICKS_MAX).unwrap_or(DAY);
-    let offset = |time| Second::from(zone.local(time).offset().seconds());
-    let local = (0..).map(|tick| ((start + offset(start) + every - 1) / every + tick) * every);
-    let times = local.map(|local| local - offset(local - offset(start)));
-    let ticks = times.map(|time| (time, (time - start) as f64 / length as f64)).take_while(|&(_, part)| part < 0.94);
-    html! {
-        svg.axis aria-hidden="true" {
-            @for (place, (time, part)) in ticks.enumerate() {
-                @let is_midnight = zone.format(time, "%H%M") == "0000";
-                g.wide-only[place % 2 == 1] {
-                    line x1=(across(part)) x2=(across(part)) y2="16" {}
-                    text x=(across(part)) dx="4" y="15" { (zone.format(time, if is_midnight { "%-d %b" } else { "%H:%M" })) }
-                }
-            }
-        }
-    }
+    strip::axis(Span::new(start, start + length), &zone)
 }
 
 /// One path for each tenth, since a rectangle for each cell would be thousands.

@@ -1,0 +1,51 @@
+//! What the Findings page shows for a query. It comes drawn, as the Efficiency page does.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Money;
+use super::audit::Lookup;
+use super::findings::{budgets, findings};
+use crate::books::Books;
+use crate::document::findings::{Page, Timeline};
+use crate::report::{Part, Query, ReportError, Showing};
+use crate::time::{Second, Zone};
+
+const ROWS_USUAL: usize = 50;
+const ROWS_MAX: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FindingsPage {
+    pub html: String,
+}
+
+pub fn page(books: &Books, query: &Query, now: Second) -> Result<FindingsPage, ReportError> {
+    let register = books.register(now);
+    let books = &books.clone().with_register(register.clone());
+    let rows = query.rows.unwrap_or(ROWS_USUAL).clamp(1, ROWS_MAX);
+    let (zone, money) = (Zone::named(query.tz.as_deref())?, Money::of(books.prices().currency()));
+    let page = Page { query, zone, money, rows, can_show_more: rows < ROWS_MAX, is_snapshot: books.is_snapshot() };
+    let listed = || findings(books, &Query { rows: Some(rows), ..query.clone() }, now);
+    let timeline = |lookup: Lookup| Timeline { entries: lookup.entries(books), window: lookup.window };
+    let html = match (&query.finding, query.part) {
+        (Some(id), _) => {
+            let listed = findings(books, &Query { finding: Some(id.clone()), ..Query::default() }, now)?;
+            let sign = &register.findings.iter().find(|finding| finding.id == *id).expect("it was just listed").sign;
+            page.finding(&listed.findings[0], sign, Lookup::of_finding(books, sign).map(timeline))
+        }
+        (None, None) => {
+            let marks = &books.terms().marks;
+            let count = |showing: Showing| {
+                register.findings.iter().filter(|finding| showing.shows(finding.standing(marks, now))).count()
+            };
+            page.list(&listed()?, &findings(books, &Query::default(), now)?, Showing::ALL.map(count))
+        }
+        (None, Some(Part::Nodes)) => page.nodes(&listed()?),
+        (None, Some(Part::Budgets)) => page.budgets(&budgets(books, now)),
+        (None, Some(Part::Audit)) => {
+            let lookup = query.device.as_ref().map(|_| Lookup::of_audit(books, query, now));
+            page.audit(lookup.map(|lookup| lookup.map(timeline).map_err(|error| error.to_string())))
+        }
+    };
+    Ok(FindingsPage { html: html.0 })
+}

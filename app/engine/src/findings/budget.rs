@@ -1,0 +1,203 @@
+//! Monthly budgets, and where each is heading.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::mark::Number;
+use super::{BASELINE, Rule, Sign};
+use crate::answer::Money;
+use crate::books::Books;
+use crate::report::scan::Scan;
+use crate::report::{Bin, Filter, Inquiry, Preset, Query, Scope};
+use crate::text::{Text, excerpt, named_enum};
+use crate::time::{DAY, HOUR, MONTH_HOURS, Second, Span, Zone};
+use crate::units::Figures;
+
+const BUDGETS_MAX: usize = 200;
+const NAME_CHARACTERS_MAX: usize = 100;
+const AMOUNT_MAX: f64 = 4e12;
+/// With less than this observed, a forecast raises no finding.
+const FORECAST_FROM: Second = DAY;
+/// A forecast must fall to this part of its budget before its finding resolves.
+const FORECAST_CLEARS_AT: f64 = 0.97;
+
+named_enum! {
+    #[derive(Default)]
+    Idle { #[default] Apart = "apart", Shared = "shared" }
+}
+
+/// This is also the stored format. A new field needs a default, and none may be renamed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Budget {
+    pub name: Text,
+    pub filter: String,
+    /// For each month in UTC.
+    pub amount: f64,
+    pub currency: Text,
+    pub idle: Idle,
+}
+
+named_enum! {
+    #[derive(Default)]
+    Deed { #[default] Set = "set", Remove = "remove" }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BudgetEdit {
+    #[serde(default)]
+    action: Deed,
+    /// It replaces the budget of that name.
+    name: Text,
+    #[serde(default)]
+    filter: String,
+    /// In the books' currency.
+    amount: Option<Number>,
+    #[serde(default)]
+    idle: Idle,
+}
+
+impl BudgetEdit {
+    /// The budgets after it, and what it did in words.
+    pub fn apply(&self, budgets: &[Budget], currency: &str) -> Result<(Vec<Budget>, String), String> {
+        let name = self.name.trim();
+        let mut rest: Vec<Budget> = budgets.iter().filter(|budget| budget.name != name).cloned().collect();
+        if self.action == Deed::Remove {
+            let unknown = format!("no budget is called `{}`.", excerpt(name));
+            return if rest.len() < budgets.len() {
+                Ok((rest, format!("Removed the budget {name}")))
+            } else {
+                Err(unknown)
+            };
+        }
+        if !(1..=NAME_CHARACTERS_MAX).contains(&name.chars().count()) || name.contains(char::is_control) {
+            return Err("a budget's name has 1 to 100 characters, on one line.".into());
+        }
+        let filter = self.filter.parse::<Filter>().map_err(|error| error.to_string())?.to_string();
+        let refusal = "amount: write a number above 0, without separators, such as 12000.";
+        let amount = Number::within(&self.amount, AMOUNT_MAX, refusal)?.ok_or(refusal)?;
+        let words = format!(
+            "Set the budget {name} to {} a month, for {}",
+            Money::of(currency).about(amount),
+            if filter.is_empty() { "everything" } else { &filter }
+        );
+        rest.push(Budget { name: name.into(), filter, amount, currency: currency.into(), idle: self.idle });
+        rest.sort_by(|a, b| a.name.cmp(&b.name));
+        if rest.len() > BUDGETS_MAX {
+            Err("there are already 200 budgets. Remove some.".into())
+        } else {
+            Ok((rest, words))
+        }
+    }
+}
+
+/// A budget in this month.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Outlook {
+    #[serde(flatten)]
+    pub budget: Budget,
+    pub month: Text,
+    /// `None` where it is not known, and the remarks say why.
+    pub spent: Option<f64>,
+    /// What is spent, and the rest of the month at the rate of the last seven days.
+    pub forecast: Option<f64>,
+    pub remarks: Vec<String>,
+    /// The query of its report.
+    pub report: String,
+    #[serde(skip)]
+    is_firm: bool,
+}
+
+pub(crate) fn outlooks(books: &Books, now: Second) -> Vec<Outlook> {
+    books.terms().budgets.iter().map(|budget| outlook(books, budget, now)).collect()
+}
+
+fn outlook(books: &Books, budget: &Budget, now: Second) -> Outlook {
+    let mut outlook = Outlook {
+        budget: budget.clone(),
+        month: Zone::UTC.format(now, "%Y-%m").into(),
+        spent: None,
+        forecast: None,
+        remarks: Vec::new(),
+        report: String::new(),
+        is_firm: false,
+    };
+    if let Err(cause) = outlook.work_out(books, now) {
+        outlook.remarks.push(cause);
+    }
+    outlook
+}
+
+impl Outlook {
+    fn work_out(&mut self, books: &Books, now: Second) -> Result<(), String> {
+        let (budget, currency) = (&self.budget, books.prices().currency());
+        let filter = budget.filter.parse::<Filter>().map_err(|error| error.to_string())?;
+        let range = (!books.is_snapshot()).then_some(Preset::MonthToDate);
+        let query = Query { range, filter, share_idle: budget.idle == Idle::Shared, ..Query::default() };
+        self.report = query.to_string();
+        if budget.currency != currency {
+            return Err(format!("It is in {}, but the books are now in {currency}. Set it again.", budget.currency));
+        }
+        let inquiry = Inquiry::new(books, &Scope::Everything, &query, now).map_err(|error| error.to_string())?;
+        let mut has_unpriced = false;
+        let mut cost = |window: Span| {
+            let scanned = Scan { window, ..inquiry.scan(&[]) }.run().map_err(|error| error.to_string())?;
+            let figures: Figures = scanned.groups.iter().map(|group| group.series.total()).sum();
+            has_unpriced |= figures.unpriced_time > 0;
+            Ok::<_, String>(figures.cost as f64 / Figures::CURRENCY_UNIT as f64)
+        };
+        if books.is_snapshot() {
+            (self.forecast, self.is_firm) = (Some(cost(inquiry.period.window)? * f64::from(MONTH_HOURS)), true);
+            self.remarks
+                .push("A dump tells nothing of what was spent, so the forecast is 730 hours at its run rate.".into());
+        } else {
+            let (month, covered) = (
+                inquiry.period.bin_at(Bin::Month, now),
+                Span::union(books.ledger.coverage.values().flatten().copied()),
+            );
+            let end = month.within(&covered).last().ok_or("Nothing of this month has been observed.")?.end;
+            let (so_far, week) = (Span::new(month.start, end), Span::new(end - BASELINE, end));
+            let observed = |span: Span| span.within(&covered).iter().map(|span| span.seconds()).sum::<Second>();
+            // From where the data begins, since nodes are billed for longer than their pods are known.
+            let recent = Span::new(week.within(&covered)[0].start, end);
+            let spent = cost(so_far)?;
+            self.forecast = Some(spent + cost(recent)? / recent.seconds() as f64 * (month.end - end) as f64);
+            (self.spent, self.is_firm) = (Some(spent), observed(week) >= FORECAST_FROM);
+            if so_far.seconds() - observed(so_far) > HOUR {
+                self.remarks.push("Part of this month was not observed, so more may have been spent.".into());
+            }
+        }
+        self.remarks.extend(has_unpriced.then(|| "Some of its GPU-hours have no price, and are left out.".into()));
+        Ok(())
+    }
+
+    pub(super) fn sign(&self, books: &Books, now: Second) -> Option<Sign> {
+        let (Budget { name, amount, currency, .. }, forecast) = (&self.budget, self.forecast?);
+        let money = Money::of(currency);
+        let [limit, heading] = [*amount, forecast].map(|amount| money.about(amount));
+        let (rule, figure, summary) = match self.spent.filter(|spent| spent > amount) {
+            Some(spent) => (
+                Rule::OverBudget,
+                spent,
+                format!(
+                    "{name} has spent {} of its {limit} for {}, and is heading for {heading}.",
+                    money.about(spent),
+                    self.month
+                ),
+            ),
+            None if forecast > amount * FORECAST_CLEARS_AT => (
+                Rule::BudgetForecast,
+                forecast,
+                format!("{name} is heading for {heading} in {}, against a budget of {limit}.", self.month),
+            ),
+            None => return None,
+        };
+        // Not the clock's, since files are inspected anew for each request, and their findings must keep their ids.
+        let time = books.ledger.hour.map_or(books.covered()?.end.min(now), |hour| hour.start);
+        let sign = Sign::new(rule, Span::new(time, time), summary).about(name.clone());
+        Some(
+            Sign { amount: Some((figure - amount).max(0.0)), ..sign }
+                .ripe_if(figure > *amount && (self.is_firm || rule == Rule::OverBudget)),
+        )
+    }
+}

@@ -1,0 +1,238 @@
+//! One node in its three views: its sites, its pods and its collector's trace.
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::{Device, Rule, Sign, Suspect};
+use crate::books::Books;
+use crate::cluster::{Demand, PodCopy, Symbol};
+use crate::gpu::Shape;
+use crate::ledger::{Site, State};
+use crate::price::{Curve, Step};
+use crate::text::Text;
+use crate::time::{Second, Span};
+use crate::units::{Category, Share};
+use crate::usage::trace::{Trace, when};
+use crate::usage::{DeviceId, Holder, Sight};
+
+static NO_TRACE: std::sync::LazyLock<Trace> = std::sync::LazyLock::new(Trace::default);
+
+pub(super) struct Host<'a> {
+    pub books: &'a Books,
+    /// Of every node that had its name, up to the window's end.
+    pub sites: &'a [Site],
+    /// The last of them.
+    pub site: &'a Site,
+    curve: &'a Curve,
+    /// It ends where the cluster was last observed.
+    pub window: Span,
+    pub trace: &'a Trace,
+    /// The pods that were here in the window, by identity.
+    pub residents: IndexMap<u128, Resident<'a>, RandomState>,
+}
+
+pub(super) struct Resident<'a> {
+    pub pod: &'a PodCopy,
+    pub demand: &'a Demand,
+    pub holder: u32,
+    /// From when it was bound, up to the window's end at most.
+    pub span: Span,
+    pub share: Share,
+    why: Option<&'a str>,
+}
+
+impl Resident<'_> {
+    pub fn asks_for_gpu(&self) -> bool {
+        self.share > Share::ZERO || !self.pod.claims.is_empty()
+    }
+}
+
+/// Each node's sites, with the place of the first in the ledger.
+pub(super) fn by_node(books: &Books) -> impl Iterator<Item = (usize, &[Site])> {
+    let nodes = books
+        .ledger
+        .sites
+        .chunk_by(|a, b| (&a.machine.node, &a.machine.cluster) == (&b.machine.node, &b.machine.cluster));
+    nodes.scan(0, |next, sites| Some((std::mem::replace(next, *next + sites.len()), sites)))
+}
+
+/// When a cluster was last observed. A dump's own times say that better than the clock does.
+pub(super) fn end_of(books: &Books, cluster: &Text) -> Option<Second> {
+    let covered = books.ledger.coverage.get(cluster)?.last()?;
+    Some(match books.ledger.hour {
+        Some(hour) => books.facts.last_sign_of_life().map_or(hour.start, |time| time.min(hour.start)),
+        None => covered.end,
+    })
+}
+
+impl<'a> Host<'a> {
+    /// `None` if it was not there in the window.
+    pub fn new(books: &'a Books, (first, sites): (usize, &'a [Site]), window: Span) -> Option<Host<'a>> {
+        let looked = books.ledger.hour.unwrap_or(window);
+        let sites = &sites[..sites.partition_point(|site| site.span.start < looked.end)];
+        let site = sites.last().filter(|site| site.span.end > looked.start)?;
+        let trace = books.traces.get(&(site.machine.cluster.clone(), site.machine.node.clone()));
+        let (curve, trace) = (&books.curves[first + sites.len() - 1], trace.map_or(&*NO_TRACE, |trace| trace));
+        let mut host = Host { books, sites, site, curve, window, trace, residents: IndexMap::default() };
+        for site in &sites[sites.partition_point(|site| site.span.end <= looked.start)..] {
+            for &(span, holder) in &site.bystanders {
+                span.overlap(looked).into_iter().for_each(|span| host.house(holder, span, Share::ZERO, None));
+            }
+            for (row, span) in site.rows_in(looked) {
+                let hold = books.ledger.holds.of(row);
+                host.house(row.holder, span, hold.shares[0], books.ledger.holds.grant(hold).map(|grant| &*grant.why));
+            }
+        }
+        Some(host)
+    }
+
+    /// A pod is as its last rows have it.
+    fn house(&mut self, holder: u32, span: Span, share: Share, why: Option<&'a str>) {
+        let facts = &self.books.facts;
+        let pod = &facts.pods[self.books.ledger.holders[holder as usize].copy as usize];
+        let end = span.end.min(self.window.end);
+        let span = Span::new(pod.bound.unwrap_or(span.start).min(end), end);
+        let new = |share, why| Resident { pod, demand: &facts.demands[pod.demand as usize], holder, span, share, why };
+        let known = self.residents.entry(pod.identity).or_insert_with(|| new(Share::ZERO, None));
+        match span.end.cmp(&known.span.end) {
+            std::cmp::Ordering::Greater => *known = new(share, why),
+            std::cmp::Ordering::Equal => *known = new(known.share + share, known.why.or(why)),
+            std::cmp::Ordering::Less => {}
+        }
+    }
+
+    pub fn cluster(&self) -> &'a Text {
+        &self.site.machine.cluster
+    }
+
+    pub fn name(&self) -> &'a Text {
+        &self.site.machine.node
+    }
+
+    pub fn text(&self, symbol: Symbol) -> &'a str {
+        self.books.facts.text(symbol)
+    }
+
+    pub fn is_standing(&self) -> bool {
+        self.site.span.end >= self.window.end && self.site.state != State::Unobserved
+    }
+
+    /// The pods that are still here.
+    pub fn present(&self) -> impl Iterator<Item = &Resident<'a>> {
+        self.residents.values().filter(|resident| resident.span.end == self.window.end)
+    }
+
+    pub fn with_uid(&self, uid: &str) -> Option<&Resident<'a>> {
+        let (_, any) = self.residents.first()?;
+        self.residents.get(&self.books.facts.identity_of_uid(any.pod.origin, uid))
+    }
+
+    pub fn is(&self, resident: &Resident, namespace: &str, name: &str) -> bool {
+        self.text(resident.pod.name) == name && self.text(resident.pod.namespace) == namespace
+    }
+
+    /// The pod that the kubelet meant at some time. It tells no UIDs.
+    pub fn holding(&self, holder: &Holder, span: Span) -> Option<&Resident<'a>> {
+        let namesakes = self.residents.values().filter(|each| self.is(each, &holder.namespace, &holder.pod));
+        namesakes.filter(|each| each.span.overlap(span).is_some()).max_by_key(|each| each.span.end)
+    }
+
+    pub fn path(&self, resident: &Resident) -> String {
+        format!("{}/{}", self.text(resident.pod.namespace), self.text(resident.pod.name))
+    }
+
+    /// The times in the window for which its pods are known.
+    pub fn observed(&self) -> Vec<Span> {
+        let recent = self.sites.iter().rev().take_while(|site| site.span.end > self.window.start);
+        Span::union(
+            recent.filter(|site| site.state != State::Unobserved).filter_map(|site| site.span.overlap(self.window)),
+        )
+    }
+
+    /// The times in which both its pods are known and its collector had these sights.
+    pub fn seen(&self, sights: &[Sight]) -> Vec<Span> {
+        let both = |spans: Vec<Span>, others: &[Span]| spans.iter().flat_map(|span| span.within(others)).collect();
+        let collected = both(self.observed(), &self.trace.covered);
+        sights.iter().fold(collected, |spans, sight| both(spans, &when(&self.trace.sights, |own| own == sight)))
+    }
+
+    /// The part of a card that a device is.
+    pub fn size(&self, device: &DeviceId, time: Second) -> Share {
+        let profile = || self.trace.card(device, time)?.instance(device.instance?)?.profile.as_deref();
+        let Some(profile) = profile() else { return self.site.supply.whole() };
+        let offered = self.site.supply.devices.iter().find(|devices| devices.profile.as_deref() == Some(profile));
+        let by_slices = || {
+            Shape::of(self.site.supply.model, profile).map(|shape| Share::ONE.scale(shape.compute.0, shape.compute.1))
+        };
+        offered.map(|devices| devices.size).or_else(by_slices).unwrap_or(Share::ONE)
+    }
+
+    pub fn device(&self, id: &DeviceId, time: Second) -> Device {
+        Device {
+            id: id.clone(),
+            name: self.trace.card(id, time).map_or(id.card.clone(), |card| card.title(id.instance).into()),
+        }
+    }
+
+    pub fn suspect(&self, resident: &Resident) -> Suspect {
+        let (facts, pod) = (&self.books.facts, resident.pod);
+        let namespace = self.books.ledger.holders[resident.holder as usize].namespace;
+        let mut labels =
+            namespace.map(|copy| facts.namespaces[copy as usize].object.labels.clone()).unwrap_or_default();
+        labels.extend(facts.labels(pod).iter().map(|&(key, value)| (self.text(key).into(), self.text(value).into())));
+        Suspect {
+            namespace: self.text(pod.namespace).into(),
+            name: self.text(pod.name).into(),
+            uid: facts.uid(pod).into(),
+            workload: self.text(pod.workload).into(),
+            owner: self.books.owners().of(resident.holder).map(|(owner, _)| owner.into()),
+            labels,
+            bound: pod.bound,
+            allocated: resident.why.map(String::from),
+        }
+    }
+
+    /// A sign on this node, with so many of its cards at stake.
+    pub fn sign(&self, rule: Rule, span: Span, gpus: f64, summary: String) -> Sign {
+        let rate = self.curve.step_at(span.end - 1).rate(Category::Gpu);
+        Sign {
+            cluster: Some(self.cluster().clone()),
+            node: Some(self.name().clone()),
+            gpus,
+            hourly: rate.and_then(|rate| f64::try_from(rate.to_decimal()).ok()).map(|rate| rate * gpus),
+            ..Sign::new(rule, span, summary)
+        }
+    }
+
+    pub fn cards(&self) -> f64 {
+        self.site.supply.cards.to_f64()
+    }
+
+    pub fn price_step(&self) -> &'a Step {
+        self.curve.step_at(self.window.end - 1)
+    }
+
+    /// A sign of how the node stands, dated from the first of its last sites for which `judge` gives a summary and a stake.
+    pub fn standing(&self, rule: Rule, judge: impl Fn(&Site) -> Option<(String, Share)>) -> Option<Sign> {
+        let (summary, stake) = judge(self.site)?;
+        let end = self.window.end;
+        if self.books.is_snapshot() {
+            // A dump does not say since when, but a node that has just come is still being set up.
+            let is_settled = self
+                .site
+                .node
+                .meta
+                .created
+                .is_none_or(|created| end - created >= rule.spec().patience || created == end);
+            return Some(self.sign(rule, Span::new(end, end), stake.to_f64(), summary).ripe_if(is_settled));
+        }
+        let mut start = self.site.span.start;
+        for site in self.sites.iter().rev().skip(1) {
+            if site.span.end != start || site.node.meta.uid != self.site.node.meta.uid || judge(site).is_none() {
+                break;
+            }
+            start = site.span.start;
+        }
+        Some(self.sign(rule, Span::new(start, end), stake.to_f64(), summary))
+    }
+}

@@ -1,0 +1,35 @@
+//! Compares what the device plugin registered, what the scheduler placed and what the hardware did.
+//!
+//! ```text
+//! books + traces ─► scene ─► rules ─► signs ─► register ─► findings
+//! ```
+
+pub mod audit;
+mod budget;
+mod host;
+mod mark;
+mod register;
+mod rule;
+mod rules;
+mod scene;
+mod sign;
+
+pub(crate) use budget::outlooks;
+pub use budget::{Budget, BudgetEdit, Idle, Outlook};
+pub use mark::{Mark, MarkEdit, Marking};
+pub use register::{Finding, News, NodeState, Register, Verdict};
+pub use rule::{Rule, Severity, Spec};
+pub use sign::{Device, Sign, Suspect};
+
+use crate::books::Books;
+use crate::time::{DAY, HOUR, Second, Span};
+
+/// How much of each node's trace the rules need, beyond what is new to them.
+pub const LOOK_BACK: Second = HOUR;
+/// How far back a tenant's, a node's and a budget's usual behaviour is taken from.
+pub const BASELINE: Second = 7 * DAY;
+
+/// From when an inspection needs measurements.
+pub fn measured_from(books: &Books) -> Second {
+    books.covered().map_or(Span::ALWAYS.end, |covered| covered.end - BASELINE)
+}

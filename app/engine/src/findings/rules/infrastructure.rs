@@ -1,0 +1,45 @@
+//! What belongs on a GPU node without a grant. Anyone can name a pod or a program, so a name alone never counts.
+
+use crate::cluster::RESERVATION_NAMESPACES;
+use crate::findings::host::{Host, Resident};
+
+const NAMESPACES: [&str; 8] = [
+    "gpu-operator",
+    "gpu-operator-resources",
+    "nvidia-gpu-operator",
+    "nvidia-device-plugin",
+    "nvidia-dra-driver-gpu",
+    "nvidia-network-operator",
+    "hami-system",
+    "runai",
+];
+const DAEMON_SETS: [&str; 6] = ["nvidia", "dcgm", "gpu-feature-discovery", "gpu-operator", "hami-", "slicebook"];
+/// As `/proc/PID/comm` has them, cut to 15 characters.
+const PROGRAMS: [&str; 9] = [
+    "nvidia-cuda-mps",
+    "nvidia-persiste",
+    "nvidia-gridd",
+    "nvidia-imex",
+    "nvidia-powerd",
+    "nvidia-smi",
+    "nv-hostengine",
+    "nv-fabricmanage",
+    "dcgm-exporter",
+];
+
+pub fn serves_gpus(host: &Host, resident: &Resident) -> bool {
+    let (namespace, workload) = (host.text(resident.pod.namespace), host.text(resident.pod.workload));
+    NAMESPACES.contains(&namespace)
+        || RESERVATION_NAMESPACES.contains(&namespace)
+        || (resident.demand.is_on_every_node && DAEMON_SETS.iter().any(|part| workload.contains(part)))
+}
+
+/// Such as kube-proxy, which is privileged on every node.
+pub fn is_of_kubernetes(host: &Host, resident: &Resident) -> bool {
+    resident.demand.is_on_every_node && host.text(resident.pod.namespace) == "kube-system"
+}
+
+/// Only for a process of the host's, where naming a program takes a login.
+pub fn is_nvidia_daemon(name: Option<&str>) -> bool {
+    name.is_some_and(|name| PROGRAMS.iter().any(|program| name.starts_with(program)))
+}

@@ -1,0 +1,183 @@
+//! Who held and who used a node's devices, as periods and without samples. It is small enough to keep for good.
+//!
+//! These types are also the stored format. A new field needs a default, and none may be renamed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DeviceId, Gauge, Holder, Lasting, Owner, Process, Sight, Trouble, Usage, join};
+use crate::cluster::Card;
+use crate::text::Text;
+use crate::time::{MINUTE, Second, Span};
+
+/// More than NVIDIA's daemons keep on a device, and less than a CUDA context.
+pub const LOADED_FROM_MIB: u32 = 256;
+pub const IDLE_BELOW_PERMILLE: u32 = 10;
+pub const MOST_PERMILLE: u32 = 800;
+/// Shorter pauses are a part of working.
+const IDLE_SECONDS_MIN: Second = 10 * MINUTE;
+
+/// By cluster and node.
+pub type Traces = BTreeMap<(Text, Text), Arc<Trace>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trace {
+    pub covered: Vec<Span>,
+    pub sights: Vec<Lasting<Sight>>,
+    pub troubles: Vec<Lasting<Trouble>>,
+    pub cards: Vec<Lasting<Card>>,
+    pub holders: Vec<Lasting<Holder>>,
+    pub processes: Vec<Lasting<Process>>,
+    /// Devices with something in their memory.
+    pub loaded: Vec<Lasting<DeviceId>>,
+    /// Devices on which hardly a kernel ran.
+    pub idle: Vec<Lasting<DeviceId>>,
+    pub hogs: Vec<Lasting<Hog>>,
+}
+
+/// A pod that took most of the memory, or of the SMs, of a device that several held.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Hog {
+    pub device: DeviceId,
+    pub uid: Text,
+    pub gauge: Gauge,
+}
+
+/// The times of the values that pass, in order and joined.
+pub fn when<T>(all: &[Lasting<T>], passes: impl Fn(&T) -> bool) -> Vec<Span> {
+    Span::union(all.iter().filter(|each| passes(&each.value)).map(|each| each.span))
+}
+
+impl Trace {
+    pub fn of(covered: Span, usage: &Usage) -> Trace {
+        let mut trace = Trace {
+            covered: Span::union([covered]),
+            sights: usage.sights.clone(),
+            troubles: usage.troubles.clone(),
+            cards: usage.cards.clone(),
+            holders: usage.holders.clone(),
+            processes: usage.processes.clone(),
+            ..Trace::default()
+        };
+        // Only a collector's samples follow each other without a hole, and it alone has sights.
+        if !usage.sights.is_empty() {
+            let samples = usage.series.iter().flat_map(|series| &series.samples).map(|&(time, _)| time);
+            let moments = covered.cut(samples.chain(usage.sights.iter().map(|sight| sight.span.end)));
+            let moment = |time| moments.get(moments.partition_point(|moment| moment.start < time)).copied();
+            trace.add_devices(usage, &moment);
+            trace.add_hogs(usage, &moment);
+        }
+        trace.tidy();
+        trace
+    }
+
+    fn add_devices(&mut self, usage: &Usage, moment: &impl Fn(Second) -> Option<Span>) {
+        for series in usage.series.iter().filter(|series| series.pid.is_none()) {
+            let periods = |gauge, passes: fn(u32) -> bool| {
+                let passing = series.samples.iter().filter(|(_, reading)| reading[gauge].is_some_and(passes));
+                let spans = Span::union(passing.filter_map(|&(time, _)| moment(time)));
+                spans.into_iter().map(|span| Lasting { span, value: series.device.clone() })
+            };
+            self.loaded.extend(periods(Gauge::MemoryUsed, |mib| mib >= LOADED_FROM_MIB));
+            self.idle.extend(periods(Gauge::Kernel, |permille| permille < IDLE_BELOW_PERMILLE));
+        }
+    }
+
+    fn add_hogs(&mut self, usage: &Usage, moment: &impl Fn(Second) -> Option<Span>) {
+        let mut pods: BTreeMap<&DeviceId, BTreeSet<_>> = BTreeMap::new();
+        for Holder { namespace, pod, device, .. } in usage.holders.iter().map(|holder| &holder.value) {
+            device.iter().for_each(|device| _ = pods.entry(device).or_default().insert((namespace, pod)));
+        }
+        let mut owners: BTreeMap<_, Vec<(Span, &Text)>> = BTreeMap::new();
+        for Lasting { span, value: process } in &usage.processes {
+            if let (Owner::Pod { uid, .. }, Some(2..)) = (&process.owner, pods.get(&process.device).map(BTreeSet::len))
+            {
+                owners.entry((&process.device, Some(process.pid))).or_default().push((*span, uid));
+            }
+        }
+        let mut sums: BTreeMap<(&DeviceId, &Text, Gauge, Second), u64> = BTreeMap::new();
+        for series in &usage.series {
+            for &(span, uid) in owners.get(&(&series.device, series.pid)).into_iter().flatten() {
+                for &(time, reading) in series.samples.iter().filter(|&&(time, _)| span.contains(time)) {
+                    for gauge in [Gauge::MemoryUsed, Gauge::Sm] {
+                        *sums.entry((&series.device, uid, gauge, time)).or_default() +=
+                            u64::from(reading[gauge].unwrap_or(0));
+                    }
+                }
+            }
+        }
+        for ((device, uid, gauge, time), sum) in sums {
+            let whole = if gauge == Gauge::Sm { Some(1000) } else { self.memory_mib(device, time) };
+            if whole.is_some_and(|whole| sum > 0 && sum * 1000 >= u64::from(whole) * u64::from(MOST_PERMILLE)) {
+                let value = Hog { device: device.clone(), uid: uid.clone(), gauge };
+                self.hogs.extend(moment(time).map(|span| Lasting { span, value }));
+            }
+        }
+    }
+
+    /// A device's card as it was at a time, or else at another.
+    pub fn card(&self, device: &DeviceId, time: Second) -> Option<&Card> {
+        let own = self.cards.iter().filter(|card| card.value.uuid == device.card);
+        own.max_by_key(|card| (card.span.contains(time), card.span.end)).map(|card| &card.value)
+    }
+
+    fn memory_mib(&self, device: &DeviceId, time: Second) -> Option<u32> {
+        let card = self.card(device, time)?;
+        device.instance.map_or(card.memory_mib, |id| card.instance(id)?.memory_mib)
+    }
+
+    /// Whatever their order. What is repeated counts once.
+    pub fn merged(parts: impl IntoIterator<Item = Trace>) -> Trace {
+        let mut all = Trace::default();
+        for part in parts {
+            all.covered.extend(part.covered);
+            all.sights.extend(part.sights);
+            all.troubles.extend(part.troubles);
+            all.cards.extend(part.cards);
+            all.holders.extend(part.holders);
+            all.processes.extend(part.processes);
+            all.loaded.extend(part.loaded);
+            all.idle.extend(part.idle);
+            all.hogs.extend(part.hogs);
+        }
+        all.tidy();
+        all
+    }
+
+    fn tidy(&mut self) {
+        self.covered = Span::union(self.covered.drain(..));
+        join(&mut self.sights);
+        join(&mut self.troubles);
+        join(&mut self.cards);
+        join(&mut self.holders);
+        join(&mut self.processes);
+        join(&mut self.loaded);
+        join(&mut self.idle);
+        join(&mut self.hogs);
+        let may_go_on = |span: Span| self.covered.iter().any(|own| own.start == span.start || own.end == span.end);
+        self.idle.retain(|idle| idle.span.seconds() >= IDLE_SECONDS_MIN || may_go_on(idle.span));
+    }
+
+    /// Drops what had ended by a time. What goes on keeps its start.
+    pub fn forget_before(&mut self, time: Second) {
+        fn forget<T>(all: &mut Vec<Lasting<T>>, time: Second) {
+            all.retain(|each| each.span.end > time);
+        }
+        self.covered = Span::new(time, Span::ALWAYS.end).within(&self.covered);
+        forget(&mut self.sights, time);
+        forget(&mut self.troubles, time);
+        forget(&mut self.cards, time);
+        forget(&mut self.holders, time);
+        forget(&mut self.processes, time);
+        forget(&mut self.loaded, time);
+        forget(&mut self.idle, time);
+        forget(&mut self.hogs, time);
+    }
+
+    pub fn end(&self) -> Option<Second> {
+        self.covered.last().map(|span| span.end)
+    }
+}

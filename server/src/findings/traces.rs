@@ -1,0 +1,75 @@
+//! Reads the traces that an inspection or a request needs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use slicebook_engine::answer::{Lookup, Request};
+use slicebook_engine::books::Books;
+use slicebook_engine::findings::{BASELINE, LOOK_BACK};
+use slicebook_engine::text::Text;
+use slicebook_engine::time::Second;
+use slicebook_engine::usage::trace::{Trace, Traces};
+
+use crate::store::{Since, Store};
+
+/// Each node's last hour, and all that the rules have not seen yet, however late it came.
+#[derive(Default)]
+pub(super) struct Recent {
+    traces: Traces,
+    /// How far each collector had got when it was last read.
+    read: HashMap<(Text, Text), (Second, Option<Second>)>,
+}
+
+impl Recent {
+    /// `inspected` is when the rules last ran, perhaps before a restart.
+    pub async fn follow(&mut self, store: &Store, books: Books, inspected: Second) -> Result<Books> {
+        let mut read = HashMap::new();
+        for collector in books.roster().iter().filter(|collector| !collector.node.is_empty()) {
+            let (key, end) = (
+                (collector.cluster.clone(), collector.node.clone()),
+                collector.covered.iter().map(|span| span.end).max(),
+            );
+            let before = self.read.get(&key).copied();
+            if before != Some((collector.seen, end)) {
+                let first = || {
+                    let known = [end, books.observed_until(&key.0), Some(inspected).filter(|&time| time > 0)];
+                    known.into_iter().flatten().fold(collector.seen, Second::min).max(collector.seen - BASELINE)
+                        - LOOK_BACK
+                };
+                let covered = self.traces.get(&key).and_then(|trace| trace.end()).unwrap_or_else(first);
+                let new = store
+                    .collected_trace(&key.0, &key.1, Since { covered, received: before.map_or(0, |(seen, _)| seen) })
+                    .await?;
+                let old = self.traces.remove(&key).map(Arc::unwrap_or_clone);
+                self.traces.insert(key.clone(), Trace::merged(old.into_iter().chain([new])).into());
+            }
+            read.insert(key, (collector.seen, end));
+        }
+        self.traces.retain(|key, _| read.contains_key(key));
+        self.read = read;
+        Ok(books.with_traces(self.traces.clone().into()))
+    }
+
+    /// What its cluster's watch has not caught up with cannot have been judged, and stays.
+    pub fn forget(&mut self, books: &Books) {
+        for ((cluster, _), trace) in &mut self.traces {
+            let end = trace.end().unwrap_or(0);
+            let judged = books.observed_until(cluster).unwrap_or(end).clamp(end - BASELINE, end);
+            if trace.covered.first().is_some_and(|first| first.start < judged - LOOK_BACK) {
+                Arc::make_mut(trace).forget_before(judged - LOOK_BACK);
+            }
+        }
+    }
+}
+
+/// With those of an audit, or of a finding's timeline.
+pub async fn with_traces(store: &Store, books: Books, request: &Request) -> Result<Books> {
+    let Some(Lookup { targets, window }) = Lookup::of(&books, request, crate::now()) else { return Ok(books) };
+    let mut traces = Traces::new();
+    for target in targets {
+        let trace = store.trace(&target.cluster, &target.node, window).await?;
+        traces.insert((target.cluster, target.node), trace.into());
+    }
+    Ok(books.with_traces(traces.into()))
+}

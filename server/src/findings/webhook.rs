@@ -1,0 +1,189 @@
+//! Delivers messages in order, signed as Standard Webhooks, until each has been taken.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use clap::Args;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use slicebook_collector::http;
+use slicebook_engine::answer::Standing;
+use slicebook_engine::books::Books;
+use slicebook_engine::findings::{Finding, News, Register, Severity};
+use slicebook_engine::time::{DAY, MINUTE, Second};
+use url::Url;
+
+use super::message::{Form, Writer};
+use crate::metrics::Metrics;
+use crate::store::{Due, Message, Store, secret_hash};
+
+const TIMEOUT: Second = 15;
+const FINDINGS_PER_MESSAGE: usize = 100;
+const RETRY_AFTER_MAX: Second = 10 * MINUTE;
+const GIVE_UP_AFTER: Second = 3 * DAY;
+/// Also the most that Slack takes.
+const PACE: Duration = Duration::from_secs(1);
+const KEY_BYTES_MIN: usize = 24;
+
+#[derive(Args)]
+#[group(id = "webhooks")]
+pub struct Options {
+    /// Where news of findings is posted: Slack's webhook, Alertmanager's /api/v2/alerts, or your own. Repeat it for more
+    #[arg(long, env = "SLICEBOOK_WEBHOOK", value_name = "URL", value_delimiter = ' ', hide_env_values = true)]
+    webhook: Vec<String>,
+    /// The key that signs it. Make one with `echo whsec_$(openssl rand -base64 32)`
+    #[arg(long, env = "SLICEBOOK_WEBHOOK_SECRET", value_name = "KEY", hide_env_values = true)]
+    webhook_secret: Option<String>,
+    /// The least severity that is posted: low, medium or high
+    #[arg(long, env = "SLICEBOOK_WEBHOOK_SEVERITY", value_name = "LEVEL", default_value = "medium")]
+    webhook_severity: Severity,
+    /// PEM certificates to trust for webhooks, in place of the public ones
+    #[arg(long, env = "SLICEBOOK_WEBHOOK_CA_FILE", value_name = "FILE")]
+    webhook_ca_file: Option<PathBuf>,
+}
+
+pub struct Webhooks {
+    targets: Vec<Arc<Target>>,
+    least: Severity,
+    dashboard: Option<Url>,
+    metrics: Arc<Metrics>,
+}
+
+struct Target {
+    url: Url,
+    form: Form,
+    key: Option<Vec<u8>>,
+    agent: ureq::Agent,
+}
+
+impl Options {
+    pub fn is_given(&self) -> bool {
+        self.webhook.iter().any(|url| !url.trim().is_empty())
+    }
+
+    /// A URL can be a secret, so none is quoted.
+    pub fn webhooks(&self, dashboard: Option<Url>, metrics: Arc<Metrics>) -> Result<Webhooks> {
+        let key = |secret: &String| {
+            let key = STANDARD
+                .decode(secret.trim().trim_start_matches("whsec_"))
+                .ok()
+                .filter(|key| key.len() >= KEY_BYTES_MIN);
+            key.context("--webhook-secret takes at least 24 bytes in base64. Make one with `echo whsec_$(openssl rand -base64 32)`")
+        };
+        let (key, mut targets) = (self.webhook_secret.as_ref().map(key).transpose()?, Vec::<Arc<Target>>::new());
+        for url in self.webhook.iter().flat_map(|urls| urls.split_whitespace()) {
+            let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            let url = url.context("--webhook takes a URL that begins with http:// or https://")?;
+            let (form, agent) =
+                (Form::of(&url), http::agent(self.webhook_ca_file.as_deref(), Duration::from_secs(TIMEOUT as u64))?);
+            ensure!(
+                form != Form::Plain || key.is_some(),
+                "a webhook of your own needs --webhook-secret, so that it can tell who posts"
+            );
+            if targets.iter().all(|target| target.url != url) {
+                targets.push(Target { url, form, key: key.clone(), agent }.into());
+            }
+        }
+        Ok(Webhooks { targets, least: self.webhook_severity, dashboard, metrics })
+    }
+}
+
+impl Webhooks {
+    pub(super) fn start(&self, store: &Store) {
+        for target in &self.targets {
+            let (target, store, metrics) = (target.clone(), store.clone(), self.metrics.clone());
+            tokio::spawn(async move {
+                loop {
+                    _ = target
+                        .deliver(&store, &metrics)
+                        .await
+                        .inspect_err(|error| tracing::error!("the webhook's queue failed: {error:#}"));
+                    tokio::time::sleep(PACE).await;
+                }
+            });
+        }
+    }
+
+    /// Takes the register's news. Alertmanager forgets when it restarts, so it can be reminded of all that is open.
+    pub(super) fn messages(&self, register: &mut Register, books: &Books, reminds: bool) -> Vec<Message> {
+        let (marks, now) = (&books.terms().marks, register.inspected);
+        let grave =
+            |finding: &&mut Finding| !self.targets.is_empty() && finding.sign.rule.spec().severity >= self.least;
+        let (mut news, mut standing) = (Vec::new(), Vec::new());
+        let reminds = reminds && self.targets.iter().any(|target| target.form == Form::Alertmanager);
+        for finding in register.findings.iter_mut().filter(grave) {
+            news.extend(finding.take_news(marks, now).map(|own| (own, finding.listed(marks, now))));
+            standing.extend(
+                (reminds && finding.standing(marks, now) <= Standing::Acknowledged)
+                    .then(|| (News::Opened, finding.listed(marks, now))),
+            );
+        }
+        news.sort_by_key(|(news, finding)| (*news, std::cmp::Reverse(finding.severity)));
+        let (writer, mut messages) =
+            (Writer { currency: books.prices().currency(), dashboard: self.dashboard.as_ref(), now }, Vec::new());
+        for target in &self.targets {
+            let message = |part, is_reminder| Message {
+                target: target.name(),
+                body: writer.body(target.form, part),
+                is_reminder,
+            };
+            messages.extend(news.chunks(FINDINGS_PER_MESSAGE).map(|part| message(part, false)));
+            messages
+                .extend((target.form == Form::Alertmanager && !standing.is_empty()).then(|| message(&standing, true)));
+        }
+        messages
+    }
+}
+
+fn signature(key: &[u8], id: &str, time: Second, body: &str) -> String {
+    let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    format!("v1,{}", STANDARD.encode(mac.chain_update(format!("{id}.{time}.{body}")).finalize().into_bytes()))
+}
+
+impl Target {
+    fn name(&self) -> String {
+        secret_hash(self.url.as_str())
+    }
+
+    async fn deliver(self: &Arc<Self>, store: &Store, metrics: &Metrics) -> Result<()> {
+        let (now, host) = (crate::now(), self.url.host_str().unwrap_or_default());
+        for _ in 0..store.drop_messages_before(now - GIVE_UP_AFTER).await? {
+            tracing::error!("a webhook message was given up after three days");
+            metrics.count_webhook("dropped");
+        }
+        let Some(due) = store.claim_message(&self.name(), now, now + 2 * TIMEOUT).await? else { return Ok(()) };
+        let own = self.clone();
+        let (reply, due) = tokio::task::spawn_blocking(move || (own.post(&due), due)).await?;
+        let backoff = (2 << due.attempts.min(16)).min(RETRY_AFTER_MAX);
+        let (outcome, wait) = match &reply {
+            Ok((200..300, _)) => ("delivered", None),
+            // The message itself is at fault, and must not hold up the rest.
+            Ok((400 | 413 | 422, _)) => ("dropped", None),
+            Ok((_, asked)) => ("failed", Some(asked.unwrap_or(0).clamp(backoff, RETRY_AFTER_MAX))),
+            Err(_) => ("failed", Some(backoff)),
+        };
+        if outcome != "delivered" {
+            let cause = reply.map_or_else(|cause| cause, |(status, _)| format!("status {status}"));
+            tracing::warn!(host, outcome, "a webhook message was not taken: {cause}");
+        }
+        metrics.count_webhook(outcome);
+        store.settle_message(&due, wait.map(|wait| crate::now() + wait)).await
+    }
+
+    /// The status, and the seconds that the receiver asks to wait.
+    fn post(&self, Due { id, body, .. }: &Due) -> Result<(u16, Option<Second>), String> {
+        let time = crate::now();
+        let mut request = self.agent.post(self.url.as_str()).content_type("application/json");
+        request = request.header("webhook-id", id).header("webhook-timestamp", time.to_string());
+        if let Some(key) = &self.key {
+            request = request.header("webhook-signature", signature(key, id, time, body));
+        }
+        let reply = request.send(body).map_err(|error| error.to_string().replace(self.url.as_str(), "its URL"))?;
+        let asked = reply.headers().get("retry-after").and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        Ok((reply.status().as_u16(), asked))
+    }
+}

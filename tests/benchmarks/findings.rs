@@ -1,0 +1,249 @@
+//! How long the rules take, and how often they are right.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use rayon::prelude::*;
+use slicebook_engine::books::{Books, Provenance};
+use slicebook_engine::cluster::{Batch, Facts, Link, Sighting, Source, read_item};
+use slicebook_engine::delivery::Content;
+use slicebook_engine::findings::{BASELINE, Budget, Idle, Register, Rule};
+use slicebook_engine::terms::Terms;
+use slicebook_engine::time::{DAY, HOUR, MINUTE, Second, Span, rfc3339};
+use slicebook_engine::usage::activity::{Activity, Seat, Tenant};
+use slicebook_engine::usage::digest::{Digest, Measurements, grain};
+use slicebook_engine::usage::serving::{Runtime, Server as Served, Traffic};
+use slicebook_engine::usage::trace::{Trace, Traces};
+use slicebook_engine::usage::track::Track;
+use slicebook_engine::usage::{Owner, Reading, Usage};
+use slicebook_test_kit::feed::Look;
+use slicebook_test_kit::{Object, a100_node, pod, simulation};
+
+use crate::collecting::{deliver, pack};
+use crate::collector::{KNOWS_TOKEN, now};
+use crate::synthetic::{DAYS, START};
+use crate::{PROGRAM, Server, measure, median};
+
+const CARDS: usize = 8;
+const PODS_PER_CARD: i64 = 200;
+const TEAMS: u32 = 40;
+
+/// One node's pods, each with its card and its life. One node in fifty has a fault, and one in five serves a model.
+struct Node {
+    place: usize,
+    runs: Vec<(usize, Span, String)>,
+}
+
+impl Node {
+    fn new(place: usize, period: Span, usual: Second, seed: u64) -> Node {
+        let (mut random, mut runs) = (Rng::with_seed(seed + place as u64), Vec::new());
+        for card in 0..CARDS {
+            let mut time = period.start;
+            while time < period.end {
+                let end = time + MINUTE + (random.f64().powi(3) * 4.0 * usual as f64) as i64;
+                runs.push((
+                    card,
+                    Span::new(time, end),
+                    format!("team-{}/w{}-{:x}", random.u32(..TEAMS), random.u8(..50), random.u64(..)),
+                ));
+                time = end + random.i64(0..10 * MINUTE);
+            }
+        }
+        Node { place, runs }
+    }
+
+    fn name(&self) -> String {
+        format!("node-{}", self.place)
+    }
+
+    fn objects(&self, end: Second) -> impl Iterator<Item = slicebook_engine::cluster::Object> {
+        let run = move |(_, span, path): &(usize, Span, String)| {
+            let (team, name) = path.split_once('/').unwrap_or_default();
+            let pod = pod(path, "gpu=1 cpu=4")
+                .on(&self.name())
+                .labels(&format!("team={team} job={name}"))
+                .bound(&rfc3339(span.start));
+            let pod = pod.owner("Job", name.split('-').next().unwrap_or_default());
+            if span.end < end { pod.finished(&rfc3339(span.end)) } else { pod }
+        };
+        let node = a100_node(&self.name(), CARDS as u32).instance_type("p4de.24xlarge").region("us-east-1");
+        let waiting = pod(&format!("team-0/next-{}", self.place), "gpu=4").waiting(&rfc3339(end - HOUR));
+        let all = self.runs.iter().map(run).chain([node]).chain(self.place.is_multiple_of(10).then_some(waiting));
+        all.filter_map(|object: Object| read_item(&object.0, "List").ok().flatten())
+    }
+
+    fn usage(&self, span: Span) -> Usage {
+        let runs = Vec::from_iter(self.runs.iter().filter(|run| run.1.overlap(span).is_some()));
+        let moment = |time| {
+            let present = runs.iter().filter(|run| run.1.contains(time));
+            let look = present
+                .fold(Look::of(CARDS as u32, &[]), |look, (card, _, path)| look.works(&format!("GPU-{card}"), path));
+            let look = if self.place.is_multiple_of(50) { look.process("GPU-0", "miner", Owner::Host) } else { look };
+            Usage::of(Span::new(time, time + 15), look.0)
+        };
+        Usage::merged((span.start..span.end).step_by(15).map(moment))
+    }
+
+    /// Of its devices and of its servers, as coarse as a server has them.
+    fn digests(&self, week: Span) -> [BTreeMap<i64, Digest>; 2] {
+        let (mut devices, mut servers) = (Vec::new(), Vec::new());
+        for (card, span, path) in
+            self.runs.iter().filter_map(|(card, span, path)| Some((card, span.overlap(week)?, path)))
+        {
+            let (namespace, pod) = path.split_once('/').unwrap_or_default();
+            let tenants = vec![Tenant { namespace: namespace.into(), pod: pod.into(), part: (7, 7) }];
+            let mut track = Track::new(Seat { card: format!("GPU-{card}").into(), tenants, ..Seat::default() });
+            let kernel = if path.ends_with('0') { 0 } else { 700 };
+            track.push(
+                span,
+                Activity::of(Reading([Some(9000), Some(kernel), None, None, None, None]), None, span.seconds()),
+            );
+            devices.push(track);
+            if self.place.is_multiple_of(5) {
+                let mut track = Track::new(Served {
+                    namespace: namespace.into(),
+                    pod: pod.into(),
+                    model: "m".into(),
+                    runtime: Runtime::Vllm,
+                    bounds: vec![],
+                });
+                let seconds = span.seconds() as f64;
+                track.push(
+                    span,
+                    Traffic { tokens: 900.0 * seconds, ..Traffic::standing(Some(8.0), Some(0.0), None, seconds) },
+                );
+                servers.push(track);
+            }
+        }
+        let aged = |digest: Digest| {
+            digest.by_day().into_iter().map(|(day, own)| (day, own.coarsened(grain(week.end / DAY - day)))).collect()
+        };
+        [Digest { devices, servers: vec![] }, Digest { servers, devices: vec![] }].map(aged)
+    }
+}
+
+/// Every rule and ten budgets, on 90 days of pods, a week of rollups and an hour of traces.
+pub fn inspection(gpus: usize) -> Result<()> {
+    let (period, seed) = (Span::new(START, START + DAYS * DAY - HOUR), crate::seed()?);
+    let nodes: Vec<Node> =
+        (0..gpus / CARDS).map(|place| Node::new(place, period, period.seconds() / PODS_PER_CARD, seed)).collect();
+    let (mut facts, mut measurements, mut traces) = (Facts::history(), Measurements::default(), Traces::new());
+    let (hour, week) = (Span::new(period.end - HOUR, period.end), Span::new(period.end - BASELINE, period.end));
+    for some in nodes.chunks(64) {
+        let made = |node: &Node| {
+            (Vec::from_iter(node.objects(period.end)), node.digests(week), Trace::of(hour, &node.usage(hour)))
+        };
+        for (node, (objects, digests, trace)) in some.iter().zip(some.par_iter().map(made).collect::<Vec<_>>()) {
+            facts.add_batch(Batch { objects, ..Batch::new("lab", Source::Files, period) })?;
+            traces.insert(("lab".into(), node.name().into()), trace.into());
+            for (name, days) in [node.name(), String::new()].iter().zip(digests) {
+                for (day, digest) in days {
+                    let all = Arc::make_mut(measurements.journal("lab", name).days.entry(day).or_default());
+                    all.devices.extend(digest.devices);
+                    all.servers.extend(digest.servers);
+                }
+            }
+        }
+    }
+    let budget = |team| Budget {
+        name: format!("Team {team}").into(),
+        filter: format!("owner = team-{team}"),
+        amount: 1e5,
+        currency: "USD".into(),
+        idle: Idle::Apart,
+    };
+    let terms = Terms { budgets: (0..10).map(budget).collect(), ..Terms::default() };
+    let books = Books::open(facts, terms, Provenance::Database)?
+        .with_measurements(measurements.into())
+        .with_traces(traces.into());
+    let mut register = Register::default();
+    let mut inspect = || {
+        let start = Instant::now();
+        register.inspect(&books, period.end);
+        start.elapsed()
+    };
+    let (first, usual) = (inspect(), median(11, |_| Ok(inspect()))?);
+    let mined = register.findings.iter().filter(|finding| finding.sign.rule == Rule::HostUse).count();
+    ensure!(mined == nodes.len().div_ceil(50), "{mined} of the faults were found");
+    let pods: usize = nodes.iter().map(|node| node.runs.len()).sum();
+    println!(
+        "One inspection of {gpus} GPUs and {pods} pods (SEED={seed}): {usual:.0?}, the first {first:.0?}, with {} findings",
+        register.findings.len()
+    );
+    Ok(())
+}
+
+/// Half an hour of deliveries, and then each way to ask.
+pub fn server(gpus: usize) -> Result<()> {
+    let (folder, end, seed) = (tempfile::tempdir()?, now() + 2 * MINUTE, crate::seed()?);
+    let (database, period) =
+        (format!("sqlite://{}", folder.path().join("costs.db").display()), Span::new(end - 30 * MINUTE, end));
+    let nodes: Vec<Node> = (0..gpus / CARDS).map(|place| Node::new(place, period, 4 * HOUR, seed)).collect();
+    let server = Server::start(&format!("--database {database} {KNOWS_TOKEN}"));
+    let sightings =
+        nodes.iter().flat_map(|node| node.objects(end)).map(|object| Sighting::since(period.start, object)).collect();
+    let link = Some(Link { run: 1, first: 0, last: 0, lists_everything: true });
+    deliver(&server.agent, &server.running, &pack("", 0, Content { link, sightings, ..Content::empty(period) }))?;
+    let minutes = |node: &Node| {
+        (0..30).try_for_each(|minute| {
+            let span =
+                Span::new(period.start + i64::from(minute) * MINUTE, period.start + i64::from(minute + 1) * MINUTE);
+            deliver(
+                &server.agent,
+                &server.running,
+                &pack(&node.name(), minute, Content { usage: Some(node.usage(span)), ..Content::empty(span) }),
+            )
+        })
+    };
+    rayon::ThreadPoolBuilder::new().num_threads(16).build()?.install(|| nodes.par_iter().try_for_each(minutes))?;
+    drop(server);
+
+    let server = Server::start(&format!("--database {database}"));
+    println!(
+        "Findings of {gpus} GPUs over HTTP (SEED={seed}). The first after a start: {:.0?}",
+        server.time("findings")?
+    );
+    let id = server.running.ask("findings")["findings"][0]["id"].as_str().unwrap_or_default().to_owned();
+    for request in [
+        "findings",
+        "findings-page",
+        &format!("findings-page?finding={id}"),
+        "findings-page?part=nodes",
+        "audit.csv?device=node-7",
+    ] {
+        println!("  {request}: {:.1?}", median(21, |_| server.time(request))?);
+    }
+    for (name, source) in [("a server", ["--server", &server.running.url]), ("the database", ["--database", &database])]
+    {
+        let (time, memory) = measure(&[PROGRAM, "findings", "--fail-on", "never", source[0], source[1]])?;
+        println!("  slicebook findings, from {name}: {time:.0?}, {memory} MB");
+    }
+    Ok(())
+}
+
+pub fn month() -> Result<()> {
+    let seed = crate::seed()?;
+    let (healthy, faulty) = rayon::join(|| simulation::run(seed, 30, 0), || simulation::run(seed + 1, 30, 10));
+    for (name, outcome) in [("A healthy month", &healthy), ("A month with faults", &faulty)] {
+        let (integrity, others): (Vec<_>, Vec<_>) =
+            outcome.others.iter().partition(|finding| finding.sign.rule.spec().control.is_some());
+        let mut rules: BTreeMap<&str, usize> = BTreeMap::new();
+        others.iter().for_each(|finding| *rules.entry(finding.sign.rule.name()).or_default() += 1);
+        println!(
+            "{name} (SEED={seed}): {:?}\n  {} unplanted integrity findings {integrity:?}; other findings: {rules:?}",
+            outcome.events,
+            integrity.len()
+        );
+    }
+    let delays: Vec<Second> = faulty.faults.iter().filter_map(|fault| Some(fault.found? - fault.due)).collect();
+    let timely = delays.iter().filter(|delay| (0..=5 * MINUTE).contains(delay)).count();
+    println!(
+        "  {timely} of {} faults found within five minutes, the latest after {:?} s",
+        faulty.faults.len(),
+        delays.iter().max()
+    );
+    Ok(())
+}

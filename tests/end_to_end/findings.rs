@@ -1,0 +1,287 @@
+//! Findings from the driver to the page, to a webhook, to scripts and to the audit.
+
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use base64::Engine;
+use hmac::{Hmac, KeyInit, Mac};
+use serde_json::{Value, json};
+use slicebook_engine::cluster::{Link, Sighting, read_item};
+use slicebook_engine::delivery::Content;
+use slicebook_engine::time::{DAY, Span, rfc3339};
+use slicebook_engine::usage::{Owner, Usage};
+use slicebook_test_kit::feed::Look;
+use slicebook_test_kit::{Object, a100_node, dump, pod};
+
+use crate::browser::Browser;
+use crate::collector::*;
+use crate::ingest::delivery;
+use crate::program::*;
+
+const KEY: &str = "synthetic-key-of-a-webhook";
+const UID: &str = "0f3c1a52-7b6e-4d09-8c11-2e5a9b7d4f60";
+
+#[derive(Clone)]
+struct Post {
+    path: String,
+    id: String,
+    body: Value,
+    was_taken: bool,
+}
+
+/// It checks each signature as the Standard Webhooks specification has it.
+#[derive(Clone, Default)]
+struct Receiver(Arc<Mutex<(Vec<Post>, bool)>>);
+
+impl Receiver {
+    /// The server's options for some of its paths.
+    fn options(&self, paths: &[&str]) -> String {
+        let (own, base64) = (self.clone(), base64::engine::general_purpose::STANDARD);
+        let key = base64.encode(KEY);
+        let url = listen(Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
+            let [id, time, signature] =
+                ["id", "timestamp", "signature"].map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
+            let mac =
+                Hmac::<sha2::Sha256>::new_from_slice(KEY.as_bytes()).unwrap().chain_update([id, time, &body].join("."));
+            mac.verify_slice(&base64.decode(signature.strip_prefix("v1,").unwrap()).unwrap()).unwrap();
+            let (posts, is_down) = &mut *own.0.lock().unwrap();
+            posts.push(Post {
+                path: uri.path().into(),
+                id: id.into(),
+                body: serde_json::from_str(&body).unwrap(),
+                was_taken: !*is_down,
+            });
+            if *is_down { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+        }));
+        paths.iter().fold(format!("--webhook-secret whsec_{key}"), |all, path| format!("{all} --webhook {url}{path}"))
+    }
+
+    fn set_down(&self, is_down: bool) {
+        self.0.lock().unwrap().1 = is_down;
+    }
+
+    fn posts(&self, path: &str) -> Vec<Post> {
+        self.0.lock().unwrap().0.iter().filter(|post| post.path == path).cloned().collect()
+    }
+
+    /// Each event that was taken, and its rule.
+    fn news(&self) -> Value {
+        let events = self
+            .posts("/own")
+            .into_iter()
+            .filter(|post| post.was_taken)
+            .flat_map(|post| post.body["events"].as_array().unwrap().clone());
+        events.map(|event| json!([event["event"], event["finding"]["rule"]])).collect()
+    }
+}
+
+/// The watch's next part.
+fn watch(server: &Server, part: u32, covered: Span, objects: &[Object]) {
+    let sightings =
+        objects.iter().map(|object| Sighting::since(covered.start, read_item(&object.0, "List").unwrap().unwrap()));
+    let link = Some(Link { run: 1, first: part, last: part, lists_everything: part == 0 });
+    server.takes(&delivery("", part, Content { link, sightings: sightings.collect(), ..Content::empty(covered) }));
+}
+
+fn two_cards() -> Vec<Object> {
+    vec![a100_node("n1", 2), pod("lab/train", "gpu=1").labels("team=red")]
+}
+
+#[test]
+fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
+    let (home, receiver, start) = (Home::new(), Receiver::default(), now());
+    let intruded =
+        with(card("NVIDIA A100-SXM4-80GB", 1), json!({"processes": [[41, 800], [42, 100]], "active": [[41, 93]]}));
+    home.set_machine(&json!({"cards": [card("NVIDIA A100-SXM4-80GB", 0), intruded]}));
+    for (pid, name, cgroup) in [
+        (41, "miner", format!("0::/kubepods/besteffort/pod{UID}/{}", "ab".repeat(32))),
+        (42, "nvidia-persiste", "0::/system.slice".into()),
+    ] {
+        std::fs::create_dir_all(home.path(&format!("proc/{pid}"))).unwrap();
+        home.write(&format!("proc/{pid}/cgroup"), cgroup);
+        home.write(&format!("proc/{pid}/comm"), name);
+    }
+    home.kubelet(pod_resources("lab", "train", &[granted("nvidia.com/gpu", "GPU-0")]));
+    let server = home.serve(&format!("{KNOWS_TOKEN} --prices prices.csv {}", receiver.options(&["/own"])));
+    let _collector = home.start(home.node_collector("node --interval 2", &server.url));
+    // A watch may be a little ahead of the server's clock, which spares this test a heartbeat.
+    watch(&server, 0, Span::new(start, start + 240), &[two_cards(), vec![pod("ci/build", "").uid(UID)]].concat());
+    let browser = Browser::open(&format!("{}?page=findings", server.url));
+
+    sees(|| receiver.news(), &[r#"[["opened","ungranted_use"]]"#]);
+    sees(|| server.usage("n1"), &["[800,null,930,null,null,null]"]);
+    let told = receiver.posts("/own").remove(0).body;
+    let finding = &told["events"][0]["finding"];
+    assert_eq!(
+        json!([
+            finding["control"],
+            finding["node"],
+            finding["device"]["card"],
+            finding["pod"]["uid"],
+            finding["cost_per_hour"]
+        ]),
+        json!(["AC-6", "n1", "GPU-1", UID, 2.5])
+    );
+    assert_mentions(told["text"].as_str().unwrap(), &["miner (process 41) used GPU 1 from ci/build", "$2.50 an hour"]);
+    browser.sees(".findings", "miner (process 41)");
+    browser.sees(".tally", "Degraded 1");
+
+    browser.visit(told["events"][0]["url"].as_str().unwrap());
+    assert_mentions(
+        &browser.texts(".views").concat(),
+        &["Advertised 2 × gpu", "Placed ci/build: no GPU", "GPU 1 used without a grant by miner of ci/build"],
+    );
+    let exit = || home.pipe(&format!("findings --server {}", server.url), b"").status.code();
+    assert_eq!(exit(), Some(3));
+    browser.fill("form:has([value=acknowledge]) [name=reason]", "Security is on it");
+    browser.click_on("button", "Acknowledge");
+    browser.sees(".marking", "Take it back");
+    assert_eq!(exit(), Some(0));
+    browser.fill("form:has([value=mute]) [name=reason]", "A known test");
+    browser.click_on("button", "Mute");
+    browser.sees(".marking", "Unmute");
+    sees(|| receiver.news(), &[r#"[["opened","ungranted_use"],["muted","ungranted_use"]]"#]);
+    assert_mentions(
+        &server.ask("changes").to_string(),
+        &["Acknowledged: Use without a grant (ci/build in lab), because: Security is on it", "Muted"],
+    );
+    assert_mentions(
+        &home.run("audit --device GPU-1 --format csv"),
+        &[&format!("used_without_grant,GPU-1,,GPU 1,ci,build,{UID},,41,miner")],
+    );
+}
+
+/// Minutes of `n1` from `start`, each as one delivery. The host mines in some of them.
+fn deliver(server: &Server, start: i64, minutes: std::ops::Range<u32>, mined: impl Fn(u32) -> bool) {
+    for minute in minutes {
+        let span = Span::new(start + i64::from(minute) * 60, start + i64::from(minute + 1) * 60);
+        let look = Look::of(2, &[]).works("GPU-0", "lab/train");
+        let look = if mined(minute) { look.process("GPU-1", "<!channel>", Owner::Host) } else { look };
+        server.takes(&delivery("n1", minute, Content { usage: Some(Usage::of(span, look.0)), ..Content::empty(span) }));
+    }
+}
+
+#[test]
+fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
+    let (home, receiver, start) = (Home::new(), Receiver::default(), now() - 29 * 60);
+    let options = format!("{KNOWS_TOKEN} --prices prices.csv {}", receiver.options(&["/own", "/api/v2/alerts"]));
+    receiver.set_down(true);
+    let mut server = home.serve(&options);
+    deliver(&server, start, 0..22, |minute| minute >= 10);
+    watch(&server, 0, Span::new(start, start + 22 * 60), &two_cards());
+    let listed = |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
+    sees(|| listed(&server), &[r#""cost":0.5"#]);
+    sees(|| json!(receiver.posts("/own").len() > 1), &["true"]);
+    server.process.terminate();
+
+    receiver.set_down(false);
+    let server = home.serve(&options);
+    deliver(&server, start, 22..31, |minute| minute < 23);
+    watch(&server, 1, Span::new(start + 22 * 60, start + 31 * 60), &[]);
+    sees(|| listed(&server), &[r#""state":"resolved""#]);
+    sees(|| receiver.news(), &[r#"[["opened","host_use"],["resolved","host_use"]]"#]);
+    let (posts, found) = (receiver.posts("/own"), listed(&server));
+    assert!(
+        posts[..posts.len() - 1].iter().all(|post| post.id == posts[0].id) && posts[posts.len() - 1].id != posts[0].id
+    );
+    assert_mentions(posts[0].body["text"].as_str().unwrap(), &["&lt;!channel&gt;"]);
+    assert_eq!(
+        json!([found.as_array().unwrap().len(), found[0]["first_seen"], found[0]["gpu_hours"]]),
+        json!([1, rfc3339(start + 600), 0.216667])
+    );
+
+    let alerts = || {
+        Vec::from_iter(
+            receiver.posts("/api/v2/alerts").into_iter().filter(|post| post.was_taken).map(|post| post.body[0].clone()),
+        )
+    };
+    sees(|| json!(alerts().last().map(|last| last["endsAt"].as_str().unwrap() <= rfc3339(now()).as_str())), &["true"]);
+    assert!(
+        alerts().iter().all(|alert| alert["labels"] == alerts()[0]["labels"])
+            && alerts()[0]["endsAt"].as_str().unwrap() > rfc3339(now() + DAY).as_str()
+    );
+    assert!(!server.process.log().contains("/own"), "a webhook's path can be a secret");
+    let metrics = server.request("metrics", &[], None).into_body();
+    assert_mentions(
+        &metrics,
+        &[
+            r#"slicebook_findings{rule="host_use",severity="high",state="open"} 0"#,
+            r#"slicebook_nodes{cluster="lab",state="agrees"} 1"#,
+            r#"outcome="delivered""#,
+        ],
+    );
+}
+
+#[test]
+fn the_audit_outlasts_the_samples() {
+    let (home, start) = (Home::new(), now() - 5 * DAY);
+    let server = home.serve(&format!("{KNOWS_TOKEN} --keep-samples 1"));
+    watch(&server, 0, Span::new(start, start + 3600), &two_cards());
+    deliver(&server, start, 0..60, |minute| minute == 30);
+    deliver(&server, start + 4 * DAY, 60..120, |_| false);
+    let rows = |query| count(&home.path(".local/share/slicebook/slicebook.db"), query);
+    sees(|| json!([rows("SELECT COUNT(*) FROM traces"), rows("SELECT COUNT(*) FROM usage")]), &["[2,1]"]);
+    let at =
+        |minute: i64| home.run(&format!("audit --device n1 --at {} --tz Europe/Berlin", rfc3339(start + minute * 60)));
+    assert_mentions(
+        &at(30),
+        &["Gave GPU 0 to lab/train", "red", "GPU 1 used without a grant by <!channel>, on the host"],
+    );
+    assert!(!at(31).contains("without a grant"));
+    home.refuses("audit --device n7", &["`n7` is not known"]);
+}
+
+#[test]
+fn a_dump_is_checked_by_scripts_and_in_the_browser() {
+    let home = Home::new();
+    let objects = [
+        a100_node("n1", 4).allocatable("gpu=3"),
+        pod("lab/train", "gpu=1").bound("12:00"),
+        pod("ci/build", "").privileged(),
+    ];
+    let file = home.write("faulty.json", dump(&objects));
+    let exit = |options: &str| {
+        home.pipe(&format!("findings faulty.json --prices prices.csv {options}"), b"").status.code().unwrap()
+    };
+    assert_eq!(
+        [
+            "",
+            "--fail-on high",
+            "--fail-on never",
+            "--filter namespace=ci",
+            "--filter namespace=ci --fail-on low",
+            "--filter ="
+        ]
+        .map(exit),
+        [3, 0, 0, 0, 3, 1]
+    );
+    assert_mentions(
+        &home.run("findings faulty.json --prices prices.csv --fail-on never"),
+        &["Only 3 of its 4 × gpu", "$2.50 an hour", "1 degraded"],
+    );
+    home.refuses("serve --webhook http://127.0.0.1:1/x", &["--webhook-secret"]);
+    home.refuses("serve --webhook http://127.0.0.1:1/api/v2/alerts --demo", &["database"]);
+
+    let server = home.serve("");
+    let browser = Browser::open(&server.url);
+    browser.drop_files(&[file, home.path("prices.csv")]);
+    browser.sees(".heading", "Run rate");
+    drop(server);
+    browser.click("Findings");
+    browser.click("A pod can reach GPUs");
+    browser.fill("form:has([value=mute]) [name=reason]", "It builds images");
+    browser.click_on("button", "Mute");
+    browser.sees(".marking", "Unmute");
+    browser.click("Budgets");
+    [("name", "Lab"), ("filter", "namespace = lab"), ("amount", "1000")]
+        .into_iter()
+        .for_each(|(name, text)| browser.fill(&format!(".editing [name={name}]"), text));
+    browser.click("Set budget");
+    browser.sees("td", "$1,825.00");
+    browser.click_on(".parts a", "Findings");
+    browser.sees(".findings", "Heading over budget");
+    assert_eq!(browser.texts(".findings tbody th a"), ["Heading over budget", "Unhealthy devices"]);
+    browser.click("Export CSV");
+    assert_mentions(&browser.downloaded("gpu-findings.csv"), &["unhealthy_devices,medium,CM-6,open"]);
+}
