@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use brotli::enc::BrotliEncoderParams;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -14,6 +14,7 @@ use flate2::write::GzEncoder;
 const TARGET: &str = "wasm32-unknown-unknown";
 /// Each module's name on the web, and its crate.
 const MODULES: [(&str, &str); 2] = [("page", "slicebook-ui"), ("worker", "slicebook-worker")];
+const FAST_IN_THE_WORKER: [&str; 2] = ["slicebook-engine", "serde_json"];
 /// It must run before the first paint, which Wasm cannot.
 const THEME_SCRIPT: &str = "document.documentElement.dataset.theme = localStorage.getItem('theme') ?? 'system';\n";
 
@@ -65,13 +66,18 @@ fn build_modules(root: &Path, out: &Path) -> Result<PathBuf> {
     let profile = if env::var("PROFILE")? == "release" { "wasm" } else { "wasm-dev" };
     // The outer build holds the lock of its own folder. Every profile, and clippy, share this one.
     let target_dir = out.ancestors().nth(4).context("OUT_DIR lies in a target folder")?.join("ui");
-    let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.current_dir(root).args(["build", "--locked", "--target", TARGET, "--profile", profile]);
-    cargo.arg("--target-dir").arg(&target_dir).args(MODULES.iter().flat_map(|(_, package)| ["--package", package]));
-    // The outer build's flags, and clippy's wrapper, are meant for the host. This flag makes Leptos's code smaller.
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "--cfg=erase_components").env_remove("RUSTC_WORKSPACE_WRAPPER");
-    if !cargo.status()?.success() {
-        bail!("the dashboard did not build");
+    let [page, worker] = MODULES.map(|(_, package)| format!("--package={package}"));
+    // The page must be small, and the worker, which reads dumps and solves, fast.
+    let fast = FAST_IN_THE_WORKER.map(|package| format!("--config=profile.wasm.package.{package}.opt-level=2"));
+    let builds =
+        if profile == "wasm" { vec![vec![page], [&[worker], &fast[..]].concat()] } else { vec![vec![page, worker]] };
+    for arguments in builds {
+        let mut cargo = Command::new(env::var("CARGO")?);
+        cargo.current_dir(root).args(["build", "--locked", "--target", TARGET, "--profile", profile]);
+        cargo.arg("--target-dir").arg(&target_dir).args(arguments);
+        // The outer build's flags, and clippy's wrapper, are meant for the host. This flag makes Leptos's code smaller.
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", "--cfg=erase_components").env_remove("RUSTC_WORKSPACE_WRAPPER");
+        ensure!(cargo.status()?.success(), "the dashboard did not build");
     }
     Ok(target_dir.join(TARGET).join(profile))
 }
