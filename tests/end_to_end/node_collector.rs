@@ -79,7 +79,11 @@ fn cards_instances_processes_and_holders_arrive() {
                 "small",
                 &[granted("nvidia.com/mig-1g.10gb", "MIG-9-1::2"), granted("nvidia.com/mig-1g.10gb", "MIG-9-1::2")],
             ),
-            pod_resources("lab", "whole", &[granted("nvidia.com/gpu", "nvidia3"), granted("example.com/nic", "eth1")]),
+            pod_resources(
+                "lab",
+                "whole",
+                &[granted("nvidia.com/gpu", "nvidia3"), granted("nvidia.com/hostdev", "eth1")],
+            ),
             pod_resources("shop", "claimed", &[claimed]),
         ]
         .concat(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use prost::Message;
-use slicebook_engine::cluster::{Card, GPU_DRIVER, NVIDIA_PREFIX};
+use slicebook_engine::cluster::{Card, GPU_DRIVER, is_gpu_resource};
 use slicebook_engine::usage::device_id::resolve;
 use slicebook_engine::usage::{Holder, Trouble};
 use tonic::client::Grpc;
@@ -93,7 +93,7 @@ impl Listing {
         for (pod, container) in
             self.pods.iter().flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)))
         {
-            let of_plugin = container.devices.iter().filter(|devices| devices.resource.starts_with(NVIDIA_PREFIX));
+            let of_plugin = container.devices.iter().filter(|devices| is_gpu_resource(&devices.resource));
             let claimed =
                 container.claims.iter().flat_map(|claim| &claim.devices).filter(|device| device.driver == GPU_DRIVER);
             holders.extend(of_plugin.flat_map(|devices| &devices.ids).chain(claimed.map(|device| &device.name)).map(

@@ -27,7 +27,7 @@ INSERT INTO inspections (revision, time) VALUES (0, 0);
 CREATE TABLE messages (
     number   INTEGER PRIMARY KEY,
     id       TEXT NOT NULL,
-    target   TEXT NOT NULL, -- SHA-256 of the URL, which can be a secret
+    target   TEXT NOT NULL, -- not the URL's path, which can be a secret
     body     TEXT NOT NULL,
     created  BIGINT NOT NULL,
     attempts BIGINT NOT NULL,

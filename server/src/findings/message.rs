@@ -8,11 +8,11 @@ use slicebook_engine::findings::{News, Severity};
 use slicebook_engine::time::{DAY, Second, rfc3339};
 use url::Url;
 
-const LINES_MAX: usize = 10;
+pub const LINES_MAX: usize = 10;
 /// Alertmanager ends an alert by itself unless it is told otherwise, and a server that is down must not look like relief.
 const ALERT_LASTS: Second = 7 * DAY;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
     Plain,
     Slack,

@@ -43,7 +43,6 @@ struct State {
     /// As the database has it, with its revision.
     stored: Option<(i64, Register)>,
     began: Option<Instant>,
-    reminded: Second,
 }
 
 /// For a command. It stores nothing, and tells nobody.
@@ -138,8 +137,8 @@ impl Inspector {
     async fn keep(&self, state: &mut State, books: &Books) -> Result<()> {
         let Some((revision, stored)) = &state.stored else { return Ok(()) };
         let (mut register, now) = (state.register.clone(), state.register.inspected);
-        let is_routine = now - stored.inspected >= STORE_EVERY;
-        let messages = self.webhooks.messages(&mut register, books, now - state.reminded >= STORE_EVERY);
+        let is_routine = now / STORE_EVERY != stored.inspected / STORE_EVERY;
+        let messages = self.webhooks.messages(&mut register, books, is_routine);
         let outline = |register: &Register| {
             Vec::from_iter(register.findings.iter().map(|own| (own.id.clone(), own.resolved, own.told)))
         };
@@ -147,7 +146,6 @@ impl Inspector {
             && self.store.replace_register((*revision, stored), &register, &messages).await?
         {
             (state.stored, state.register) = (Some((revision + 1, register.clone())), register);
-            state.reminded = if messages.iter().any(|message| message.is_reminder) { now } else { state.reminded };
         }
         Ok(())
     }

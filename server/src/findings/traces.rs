@@ -13,6 +13,9 @@ use slicebook_engine::usage::trace::{Trace, Traces};
 
 use crate::store::{Since, Store};
 
+/// Another server may have received the next delivery, by a clock of its own.
+const CLOCKS_APART: Second = 10;
+
 /// Each node's last hour, and all that the rules have not seen yet, however late it came.
 #[derive(Default)]
 pub(super) struct Recent {
@@ -39,7 +42,11 @@ impl Recent {
                 };
                 let covered = self.traces.get(&key).and_then(|trace| trace.end()).unwrap_or_else(first);
                 let new = store
-                    .collected_trace(&key.0, &key.1, Since { covered, received: before.map_or(0, |(seen, _)| seen) })
+                    .collected_trace(
+                        &key.0,
+                        &key.1,
+                        Since { covered, received: before.map_or(0, |(seen, _)| seen - CLOCKS_APART) },
+                    )
                     .await?;
                 let old = self.traces.remove(&key).map(Arc::unwrap_or_clone);
                 self.traces.insert(key.clone(), Trace::merged(old.into_iter().chain([new])).into());

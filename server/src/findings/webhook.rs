@@ -17,9 +17,9 @@ use slicebook_engine::findings::{Finding, News, Register, Severity};
 use slicebook_engine::time::{DAY, MINUTE, Second};
 use url::Url;
 
-use super::message::{Form, Writer};
+use super::message::{Form, LINES_MAX, Writer};
 use crate::metrics::Metrics;
-use crate::store::{Due, Message, Store, secret_hash};
+use crate::store::{Due, Message, Store};
 
 const TIMEOUT: Second = 15;
 const FINDINGS_PER_MESSAGE: usize = 100;
@@ -54,6 +54,8 @@ pub struct Webhooks {
 }
 
 struct Target {
+    /// Of its queue. It is not of the whole URL, so that what waits is delivered once a revoked one is replaced.
+    name: String,
     url: Url,
     form: Form,
     key: Option<Vec<u8>>,
@@ -85,7 +87,10 @@ impl Options {
                 "a webhook of your own needs --webhook-secret, so that it can tell who posts"
             );
             if targets.iter().all(|target| target.url != url) {
-                targets.push(Target { url, form, key: key.clone(), agent }.into());
+                let place =
+                    targets.iter().filter(|other| (other.url.origin(), other.form) == (url.origin(), form)).count();
+                let name = format!("{} {form:?} {place}", url.origin().ascii_serialization());
+                targets.push(Target { name, url, form, key: key.clone(), agent }.into());
             }
         }
         Ok(Webhooks { targets, least: self.webhook_severity, dashboard, metrics })
@@ -127,11 +132,14 @@ impl Webhooks {
             (Writer { currency: books.prices().currency(), dashboard: self.dashboard.as_ref(), now }, Vec::new());
         for target in &self.targets {
             let message = |part, is_reminder| Message {
-                target: target.name(),
+                target: target.name.clone(),
                 body: writer.body(target.form, part),
                 is_reminder,
             };
-            messages.extend(news.chunks(FINDINGS_PER_MESSAGE).map(|part| message(part, false)));
+            messages.extend(
+                news.chunks(if target.form == Form::Slack { LINES_MAX } else { FINDINGS_PER_MESSAGE })
+                    .map(|part| message(part, false)),
+            );
             messages
                 .extend((target.form == Form::Alertmanager && !standing.is_empty()).then(|| message(&standing, true)));
         }
@@ -145,17 +153,13 @@ fn signature(key: &[u8], id: &str, time: Second, body: &str) -> String {
 }
 
 impl Target {
-    fn name(&self) -> String {
-        secret_hash(self.url.as_str())
-    }
-
     async fn deliver(self: &Arc<Self>, store: &Store, metrics: &Metrics) -> Result<()> {
         let (now, host) = (crate::now(), self.url.host_str().unwrap_or_default());
         for _ in 0..store.drop_messages_before(now - GIVE_UP_AFTER).await? {
             tracing::error!("a webhook message was given up after three days");
             metrics.count_webhook("dropped");
         }
-        let Some(due) = store.claim_message(&self.name(), now, now + 2 * TIMEOUT).await? else { return Ok(()) };
+        let Some(due) = store.claim_message(&self.name, now, now + 2 * TIMEOUT).await? else { return Ok(()) };
         let own = self.clone();
         let (reply, due) = tokio::task::spawn_blocking(move || (own.post(&due), due)).await?;
         let backoff = (2 << due.attempts.min(16)).min(RETRY_AFTER_MAX);

@@ -23,6 +23,11 @@ pub const GPU_FRACTION: &str = "gpu-fraction";
 pub const GPU_FRACTION_MEMORY: &str = "gpu-memory";
 pub const GPU_FRACTION_DEVICES: &str = "gpu-fraction-num-devices";
 
+/// NVIDIA's network operator uses the same prefix.
+pub fn is_gpu_resource(name: &str) -> bool {
+    name.starts_with(GPU) || name.starts_with(MIG_PREFIX)
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Object {

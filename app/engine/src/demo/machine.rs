@@ -105,7 +105,7 @@ pub fn trace(books: &Books, site: &Site, benches: &[Bench], window: Span) -> Tra
             owner: Owner::Pod { uid, container_id: None },
         };
         trace.processes.extend(pod.stall.is_none().then_some(Lasting { span, value: process }));
-        // The kubelet knows nothing of a fraction, and of HAMi's devices only a slot.
+        // Of HAMi's devices the kubelet knows only a slot.
         let holder = Holder {
             namespace: facts.text(pod.namespace).into(),
             pod: facts.text(pod.name).into(),
@@ -113,9 +113,7 @@ pub fn trace(books: &Books, site: &Site, benches: &[Bench], window: Span) -> Tra
             device: (!site.supply.is_hami).then(|| bench.id.clone()),
             granted: Some(format!("{}::{pid}", bench.id.card).into()),
         };
-        trace.holders.extend(
-            facts.demands[pod.demand as usize].annotations.is_empty().then_some(Lasting { span, value: holder }),
-        );
+        trace.holders.push(Lasting { span, value: holder });
     }
     trace
 }

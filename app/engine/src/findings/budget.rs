@@ -7,11 +7,11 @@ use super::mark::Number;
 use super::{BASELINE, Rule, Sign};
 use crate::answer::Money;
 use crate::books::Books;
-use crate::report::scan::Scan;
-use crate::report::{Bin, Filter, Inquiry, Preset, Query, Scope};
+use crate::report::scan::{Group, Scan};
+use crate::report::{Bin, Dimension, Filter, Inquiry, Preset, Query, Scope};
 use crate::text::{Text, excerpt, named_enum};
 use crate::time::{DAY, HOUR, MONTH_HOURS, Second, Span, Zone};
-use crate::units::Figures;
+use crate::units::{Figures, IdleReason};
 
 const BUDGETS_MAX: usize = 200;
 const NAME_CHARACTERS_MAX: usize = 100;
@@ -140,32 +140,47 @@ impl Outlook {
         }
         let inquiry = Inquiry::new(books, &Scope::Everything, &query, now).map_err(|error| error.to_string())?;
         let mut has_unpriced = false;
-        let mut cost = |window: Span| {
-            let scanned = Scan { window, ..inquiry.scan(&[]) }.run().map_err(|error| error.to_string())?;
-            let figures: Figures = scanned.groups.iter().map(|group| group.series.total()).sum();
-            has_unpriced |= figures.unpriced_time > 0;
-            Ok::<_, String>(figures.cost as f64 / Figures::CURRENCY_UNIT as f64)
+        // Each cluster's cost, and whether that is of a time in which its pods are not known.
+        let mut costs = |window: Span| {
+            let scanned = Scan { window, ..inquiry.scan(&[Dimension::Cluster, Dimension::IdleReason]) }
+                .run()
+                .map_err(|error| error.to_string())?;
+            let cost = |group: &Group| {
+                let figures = group.series.total();
+                has_unpriced |= figures.unpriced_time > 0;
+                (
+                    Text::from(group.values[0]),
+                    group.values[1] == IdleReason::Unobserved.name(),
+                    figures.cost as f64 / Figures::CURRENCY_UNIT as f64,
+                )
+            };
+            Ok::<_, String>(scanned.groups.iter().map(cost).collect::<Vec<_>>())
         };
+        let total = |costs: Vec<(Text, bool, f64)>| costs.iter().fold(0.0, |sum, cost| sum + cost.2);
         if books.is_snapshot() {
-            (self.forecast, self.is_firm) = (Some(cost(inquiry.period.window)? * f64::from(MONTH_HOURS)), true);
+            (self.forecast, self.is_firm) = (Some(total(costs(inquiry.period.window)?) * f64::from(MONTH_HOURS)), true);
             self.remarks
                 .push("A dump tells nothing of what was spent, so the forecast is 730 hours at its run rate.".into());
         } else {
-            let (month, covered) = (
-                inquiry.period.bin_at(Bin::Month, now),
-                Span::union(books.ledger.coverage.values().flatten().copied()),
-            );
-            let end = month.within(&covered).last().ok_or("Nothing of this month has been observed.")?.end;
+            let (month, coverage) = (inquiry.period.bin_at(Bin::Month, now), &books.ledger.coverage);
+            let ends = coverage.values().filter_map(|covered| Some(month.within(covered).last()?.end));
+            let end = ends.max().ok_or("Nothing of this month has been observed.")?;
             let (so_far, week) = (Span::new(month.start, end), Span::new(end - BASELINE, end));
-            let observed = |span: Span| span.within(&covered).iter().map(|span| span.seconds()).sum::<Second>();
-            // From where the data begins, since nodes are billed for longer than their pods are known.
-            let recent = Span::new(week.within(&covered)[0].start, end);
-            let spent = cost(so_far)?;
-            self.forecast = Some(spent + cost(recent)? / recent.seconds() as f64 * (month.end - end) as f64);
-            (self.spent, self.is_firm) = (Some(spent), observed(week) >= FORECAST_FROM);
-            if so_far.seconds() - observed(so_far) > HOUR {
+            let observed = |cluster: &Text, span: Span| {
+                span.within(&coverage[cluster]).iter().map(|span| span.seconds()).sum::<Second>()
+            };
+            // A cluster that has not been seen for a day may be gone.
+            let recent = costs(week)?
+                .into_iter()
+                .filter(|(cluster, is_blind, _)| !is_blind && observed(cluster, Span::new(end - DAY, end)) > 0);
+            let rate = recent.fold(0.0, |sum, (cluster, _, cost)| sum + cost / observed(&cluster, week) as f64);
+            let spending = costs(so_far)?;
+            if spending.iter().any(|(cluster, ..)| so_far.seconds() - observed(cluster, so_far) > HOUR) {
                 self.remarks.push("Part of this month was not observed, so more may have been spent.".into());
             }
+            let spent = total(spending);
+            (self.spent, self.forecast) = (Some(spent), Some(spent + rate * (month.end - end) as f64));
+            self.is_firm = coverage.keys().any(|cluster| observed(cluster, week) >= FORECAST_FROM);
         }
         self.remarks.extend(has_unpriced.then(|| "Some of its GPU-hours have no price, and are left out.".into()));
         Ok(())

@@ -1,11 +1,14 @@
 //! One node in its three views: its sites, its pods and its collector's trace.
 
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::{Device, Rule, Sign, Suspect};
 use crate::books::Books;
-use crate::cluster::{Demand, PodCopy, Symbol};
+use crate::cluster::{Demand, PodCopy, RESERVATION_NAMESPACES, Symbol};
 use crate::gpu::Shape;
 use crate::ledger::{Site, State};
 use crate::price::{Curve, Step};
@@ -13,9 +16,9 @@ use crate::text::Text;
 use crate::time::{Second, Span};
 use crate::units::{Category, Share};
 use crate::usage::trace::{Trace, when};
-use crate::usage::{DeviceId, Holder, Sight};
+use crate::usage::{DeviceId, Holder, Lasting, Sight};
 
-static NO_TRACE: std::sync::LazyLock<Trace> = std::sync::LazyLock::new(Trace::default);
+static NO_TRACE: LazyLock<Trace> = LazyLock::new(Trace::default);
 
 pub(super) struct Host<'a> {
     pub books: &'a Books,
@@ -29,7 +32,20 @@ pub(super) struct Host<'a> {
     pub trace: &'a Trace,
     /// The pods that were here in the window, by identity.
     pub residents: IndexMap<u128, Resident<'a>, RandomState>,
+    index: Index<'a>,
 }
+
+/// An audit of a month can have many thousands of pods.
+#[derive(Default)]
+struct Index<'a> {
+    /// By namespace and name: their places among the residents, and what the kubelet gave them.
+    names: HashMap<(&'a str, &'a str), Namesakes<'a>>,
+    /// What Run:ai's and KAI's reservation pods held.
+    reserved: Vec<&'a Lasting<Holder>>,
+    collected: Vec<Span>,
+}
+
+type Namesakes<'a> = (Vec<usize>, Vec<&'a Lasting<Holder>>);
 
 pub(super) struct Resident<'a> {
     pub pod: &'a PodCopy,
@@ -73,7 +89,8 @@ impl<'a> Host<'a> {
         let site = sites.last().filter(|site| site.span.end > looked.start)?;
         let trace = books.traces.get(&(site.machine.cluster.clone(), site.machine.node.clone()));
         let (curve, trace) = (&books.curves[first + sites.len() - 1], trace.map_or(&*NO_TRACE, |trace| trace));
-        let mut host = Host { books, sites, site, curve, window, trace, residents: IndexMap::default() };
+        let mut host =
+            Host { books, sites, site, curve, window, trace, residents: IndexMap::default(), index: Index::default() };
         for site in &sites[sites.partition_point(|site| site.span.end <= looked.start)..] {
             for &(span, holder) in &site.bystanders {
                 span.overlap(looked).into_iter().for_each(|span| host.house(holder, span, Share::ZERO, None));
@@ -83,7 +100,7 @@ impl<'a> Host<'a> {
                 host.house(row.holder, span, hold.shares[0], books.ledger.holds.grant(hold).map(|grant| &*grant.why));
             }
         }
-        Some(host)
+        Some(Host { index: host.indexed(), ..host })
     }
 
     /// A pod is as its last rows have it.
@@ -131,10 +148,41 @@ impl<'a> Host<'a> {
         self.text(resident.pod.name) == name && self.text(resident.pod.namespace) == namespace
     }
 
-    /// The pod that the kubelet meant at some time. It tells no UIDs.
-    pub fn holding(&self, holder: &Holder, span: Span) -> Option<&Resident<'a>> {
-        let namesakes = self.residents.values().filter(|each| self.is(each, &holder.namespace, &holder.pod));
-        namesakes.filter(|each| each.span.overlap(span).is_some()).max_by_key(|each| each.span.end)
+    fn indexed(&self) -> Index<'a> {
+        let (mut names, holders) = (HashMap::<_, Namesakes>::default(), &self.trace.holders);
+        for (place, Resident { pod, .. }) in self.residents.values().enumerate() {
+            names.entry((self.text(pod.namespace), self.text(pod.name))).or_default().0.push(place);
+        }
+        holders.iter().for_each(|own| names.entry((&own.value.namespace, &own.value.pod)).or_default().1.push(own));
+        let reserved =
+            holders.iter().filter(|own| RESERVATION_NAMESPACES.contains(&own.value.namespace.as_str())).collect();
+        Index {
+            names,
+            reserved,
+            collected: self.observed().iter().flat_map(|span| span.within(&self.trace.covered)).collect(),
+        }
+    }
+
+    /// The kubelet tells no UIDs.
+    pub fn named<'s>(&'s self, holder: &'s Holder) -> impl Iterator<Item = &'s Resident<'a>> {
+        let names: &'s HashMap<(&'s str, &'s str), _> = &self.index.names;
+        names
+            .get(&(&holder.namespace, &holder.pod))
+            .into_iter()
+            .flat_map(|own| &own.0)
+            .map(|&place| &self.residents[place])
+    }
+
+    /// The pod that the kubelet meant at some time.
+    pub fn holding<'s>(&'s self, holder: &'s Holder, span: Span) -> Option<&'s Resident<'a>> {
+        self.named(holder).filter(|each| each.span.overlap(span).is_some()).max_by_key(|each| each.span.end)
+    }
+
+    /// Run:ai and KAI give out fractions of the cards that their reservation pods hold, so those count for such a pod.
+    pub fn grants(&self, resident: &Resident) -> impl Iterator<Item = &'a Lasting<Holder>> + Clone {
+        let (index, is_fraction) = (&self.index, !resident.demand.annotations.is_empty());
+        let own = index.names.get(&(self.text(resident.pod.namespace), self.text(resident.pod.name)));
+        own.into_iter().flat_map(|own| &own.1).chain(index.reserved.iter().take_while(move |_| is_fraction)).copied()
     }
 
     pub fn path(&self, resident: &Resident) -> String {
@@ -152,7 +200,7 @@ impl<'a> Host<'a> {
     /// The times in which both its pods are known and its collector had these sights.
     pub fn seen(&self, sights: &[Sight]) -> Vec<Span> {
         let both = |spans: Vec<Span>, others: &[Span]| spans.iter().flat_map(|span| span.within(others)).collect();
-        let collected = both(self.observed(), &self.trace.covered);
+        let collected = self.index.collected.clone();
         sights.iter().fold(collected, |spans, sight| both(spans, &when(&self.trace.sights, |own| own == sight)))
     }
 
@@ -202,6 +250,13 @@ impl<'a> Host<'a> {
             hourly: rate.and_then(|rate| f64::try_from(rate.to_decimal()).ok()).map(|rate| rate * gpus),
             ..Sign::new(rule, span, summary)
         }
+    }
+
+    /// With all of a device at stake. `summary` gets its name.
+    pub fn device_sign(&self, rule: Rule, span: Span, id: &DeviceId, summary: impl FnOnce(&str) -> String) -> Sign {
+        let device = self.device(id, span.start);
+        let sign = self.sign(rule, span, self.size(id, span.start).to_f64(), summary(&device.name));
+        Sign { subject: device.name.clone(), device: Some(device), ..sign }
     }
 
     pub fn cards(&self) -> f64 {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::host::Host;
-use super::rules::{self, blind::blind_times};
+use super::rules::{self, blind::blind_times, drift::is_settled};
 use super::scene::Scene;
 use super::sign::code;
 use super::{Mark, Marking, Outlook, Rule, Sign, budget};
@@ -16,10 +16,8 @@ use crate::books::Books;
 use crate::delivery::SILENT_AFTER;
 use crate::ledger::State;
 use crate::text::{Text, named_enum};
-use crate::time::{DAY, HOUR, MINUTE, Second, Span, length};
+use crate::time::{DAY, HOUR, Second, Span, length};
 
-/// A finding resolves once it has been seen not to hold for this long.
-const CALM: Second = 5 * MINUTE;
 const RESOLVED_KEPT_FOR: Second = 90 * DAY;
 const RESOLVED_KEPT_MAX: usize = 10_000;
 
@@ -73,8 +71,9 @@ impl Finding {
         let first = Sign { span: Span::new(sign.span.start, sign.span.start), ..sign.clone() };
         let mut finding =
             Finding { id, sign: first, gpu_hours: 0.0, cost: None, resolved: None, told: None, is_new: true };
+        let filled = 1.0 - sign.unfilled;
         finding.follow(sign);
-        finding
+        Finding { gpu_hours: finding.gpu_hours * filled, cost: finding.cost.map(|cost| cost * filled), ..finding }
     }
 
     fn follow(&mut self, sign: Sign) {
@@ -83,7 +82,7 @@ impl Finding {
             let hours = (sign.span.end - sign.span.start.max(seen.end)) as f64 / HOUR as f64;
             let more = sign.hourly.filter(|_| hours > 0.0).map(|hourly| self.cost.unwrap_or(0.0) + hourly * hours);
             (self.gpu_hours, self.cost) = (self.gpu_hours + sign.gpus * hours, sign.amount.or(more).or(self.cost));
-            self.sign = Sign { span: Span::new(seen.start, sign.span.end), is_ripe: false, ..sign };
+            self.sign = Sign { span: Span::new(seen.start, sign.span.end), is_ripe: false, unfilled: 0.0, ..sign };
         }
     }
 
@@ -129,9 +128,11 @@ impl Register {
         signs.sort_by(|a, b| (a.span, a.rule, &a.summary, &a.node).cmp(&(b.span, b.rule, &b.summary, &b.node)));
         self.take(signs);
         for finding in self.findings.iter_mut().filter(|finding| finding.resolved.is_none()) {
-            finding.resolved = scene.horizon(&finding.sign).filter(|&horizon| horizon >= finding.sign.span.end + CALM);
+            let Sign { rule, span, .. } = finding.sign;
+            let is_calm = |vigil: &Span| vigil.end - vigil.start.max(span.end) >= rule.spec().calm;
             // A dump's time stands still, and what it shows holds for as long as it is open.
-            finding.resolved = finding.resolved.filter(|_| !books.is_snapshot());
+            let vigil = scene.vigil(&finding.sign, &self.budgets).filter(|_| !books.is_snapshot());
+            finding.resolved = vigil.filter(is_calm).map(|vigil| vigil.end);
         }
         self.forget(now);
         (self.inspected, self.nodes) = (now, self.node_states(&scene));
@@ -207,6 +208,7 @@ fn doubt(scene: &Scene, host: &Host) -> Option<String> {
             Some(format!("Its cluster was last observed {} ago.", length(now - host.window.end)))
         }
         (State::NotReady, _) => Some("It is not ready.".into()),
+        _ if !is_settled(host.site) => Some("It is being repartitioned, or its driver upgraded.".into()),
         (_, None) => Some("No collector reports from it.".into()),
         (_, Some(end)) if now - end > SILENT_AFTER => {
             Some(format!("Its collector was last heard {} ago.", length(now - end)))

@@ -46,12 +46,15 @@ pub(super) enum Basis {
     Cluster,
     /// The node, while it is ready and not being repartitioned.
     Registration,
+    /// The same, and its cards.
+    Inventory,
     /// What its collector sees.
     Sights(&'static [Sight]),
     Collector,
     Activity,
     Traffic,
     Clock,
+    Budget,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +65,8 @@ pub struct Spec {
     pub control: Option<&'static str>,
     /// How long its condition must last.
     pub patience: Second,
+    /// How long it must have been seen not to hold, without a break, before its finding resolves.
+    pub calm: Second,
     pub next: &'static str,
     /// What the money at stake is.
     pub stake: &'static str,
@@ -77,7 +82,17 @@ const NODE: &str = "The node's cards, whose charges are in doubt";
 
 impl Spec {
     const fn new(title: &'static str, severity: Severity, patience: Second, basis: Basis) -> Spec {
-        Spec { title, severity, control: None, patience, next: "", stake: NODE, basis, spans_nodes: false }
+        Spec {
+            title,
+            severity,
+            control: None,
+            patience,
+            calm: 5 * MINUTE,
+            next: "",
+            stake: NODE,
+            basis,
+            spans_nodes: false,
+        }
     }
 
     const fn under(self, control: &'static str) -> Spec {
@@ -86,6 +101,11 @@ impl Spec {
 
     const fn across_nodes(self) -> Spec {
         Spec { spans_nodes: true, ..self }
+    }
+
+    /// For a condition that comes and goes, or that takes a while to show again after a break.
+    const fn slow_to_resolve(self) -> Spec {
+        Spec { calm: 15 * MINUTE, ..self }
     }
 
     const fn staking(self, stake: &'static str) -> Spec {
@@ -122,7 +142,7 @@ impl Rule {
                 .then("Remove the setting unless the workload needs it. For shared memory, a memory-backed emptyDir at /dev/shm replaces hostIPC. Mute the workloads that you trust."),
             Rule::IdleHold => Spec::new("Held and idle", Medium, 4 * HOUR, Activity).staking("Its idle devices")
                 .then("Ask its owner whether it is still needed. Stop it, scale it to zero, or move it to a slice."),
-            Rule::NeverStarted => Spec::new("Held but not starting", Medium, 30 * MINUTE, Cluster).staking(HELD)
+            Rule::NeverStarted => Spec::new("Held but not starting", Medium, 30 * MINUTE, Cluster).slow_to_resolve().staking(HELD)
                 .then("Run kubectl describe on the pod, and read its last logs. It is charged for as long as it has a node."),
             Rule::Overrun => Spec::new("Held far longer than usual", Medium, 0, Cluster).staking("What the pod holds, beyond its usual run")
                 .then("Check whether it still makes progress. activeDeadlineSeconds ends a job that hangs."),
@@ -130,11 +150,11 @@ impl Rule {
                 .then("Time-slicing limits neither memory nor compute. Give the pod a card of its own, or share through MPS or MIG."),
             Rule::UseLeap => Spec::new("Use far above its baseline", Medium, 0, Activity).across_nodes().staking("The use beyond its baseline")
                 .then("Ask the namespace's owner whether this is planned. A loop of retries, a leaked key and a miner all look like this."),
-            Rule::Slowdown => Spec::new("Throughput dropped under steady demand", Medium, 0, Traffic).staking("The part of the pod's GPUs that the drop wastes")
+            Rule::Slowdown => Spec::new("Throughput dropped under steady demand", Medium, 0, Traffic).slow_to_resolve().staking("The part of the pod's GPUs that the drop wastes")
                 .then("Look for a neighbour on the card, for throttling (nvidia-smi -q -d PERFORMANCE), for a full KV cache and for longer prompts."),
             Rule::CapacityMismatch => Spec::new("Capacity and labels disagree", Medium, 10 * MINUTE, Registration).under("CM-6")
                 .then("Read the logs of the device plugin and of GPU feature discovery on this node, and check that both have the same configuration."),
-            Rule::InventoryMismatch => Spec::new("The driver shows other devices than are registered", High, 10 * MINUTE, Sights(&[Sight::Cards])).under("AU-6")
+            Rule::InventoryMismatch => Spec::new("The driver shows other devices than are registered", High, 10 * MINUTE, Inventory).under("AU-6")
                 .then("On the node, run nvidia-smi -L and look for Xid errors in the kernel's log. If the layout was changed by hand, restart the device plugin and GPU feature discovery."),
             Rule::CapacityFlaps => Spec::new("Capacity flaps", Medium, 0, Cluster).under("CM-6")
                 .then("Check the device plugin's restarts and logs, and the kernel's log for Xid errors."),
@@ -144,13 +164,13 @@ impl Rule {
                 .then("Look for the pod's containers with crictl ps, as after a forced deletion, and stop them. Otherwise restart the kubelet."),
             Rule::MigConfig => Spec::new("The MIG layout is not the wanted one", Medium, 10 * MINUTE, Cluster).under("CM-6")
                 .then("Read the MIG manager's log on this node. A change needs every GPU client stopped, and on some clouds a reboot."),
-            Rule::NeedlessWait => Spec::new("Pods wait while a device that fits is free", Medium, 10 * MINUTE, Cluster).across_nodes().staking("The free devices that they could use")
+            Rule::NeedlessWait => Spec::new("Pods wait while a device that fits is free", Medium, 10 * MINUTE, Cluster).slow_to_resolve().across_nodes().staking("The free devices that they could use")
                 .then("Read the pod's events. Its selector, node affinity, tolerations, CPU and memory all fit, so look at quotas, gang scheduling, volumes, pod affinity and the scheduler itself."),
-            Rule::WrongShape => Spec::new("Pods wait while capacity is free in the wrong shape", Medium, 10 * MINUTE, Cluster).across_nodes().staking("The free capacity that they could use")
+            Rule::WrongShape => Spec::new("Pods wait while capacity is free in the wrong shape", Medium, 10 * MINUTE, Cluster).slow_to_resolve().across_nodes().staking("The free capacity that they could use")
                 .then("Open the planner for a layout or a packing that fits what is asked for."),
             Rule::SilentWatch => Spec::new("The cluster's watch is silent", High, 10 * MINUTE, Clock).staking("The cluster's cards, which nobody is charged for")
                 .then("The Sources page says what was last heard. Check the cluster collector's pod and its token."),
-            Rule::NoCollector => Spec::new("No node collector", Medium, 10 * MINUTE, Collector).staking("The cards whose use is unknown")
+            Rule::NoCollector => Spec::new("No node collector", Medium, 10 * MINUTE, Collector).slow_to_resolve().staking("The cards whose use is unknown")
                 .then("Check that the collector's DaemonSet is installed, and that its affinity and tolerations let it run here. The Sources page says what was last heard."),
             Rule::Unattributed => Spec::new("Use that cannot be attributed", Low, 10 * MINUTE, Collector).staking("The cards whose users are unknown")
                 .then("Run slicebook-collector probe on the node. It says what it cannot see, with the remedy."),
@@ -158,9 +178,9 @@ impl Rule {
                 .then("Set a price or an exchange rate on the Prices page."),
             Rule::Unowned => Spec::new("Spend without an owner", Low, HOUR, Cluster).across_nodes().staking("What those pods hold")
                 .then("Give the namespace or its pods a team label, or add an ownership rule under Month end."),
-            Rule::OverBudget => Spec::new("Over budget", High, 0, Clock).across_nodes().staking("What was spent beyond the budget")
+            Rule::OverBudget => Spec::new("Over budget", High, 0, Budget).across_nodes().staking("What was spent beyond the budget")
                 .then("Open the budget's report to see what grew."),
-            Rule::BudgetForecast => Spec::new("Heading over budget", Medium, 0, Clock).across_nodes().staking("What the forecast is beyond the budget")
+            Rule::BudgetForecast => Spec::new("Heading over budget", Medium, 0, Budget).across_nodes().staking("What the forecast is beyond the budget")
                 .then("Open the budget's report to see what grew."),
         }
     }

@@ -7,12 +7,13 @@ use rayon::prelude::*;
 use super::host::{Host, by_node, end_of};
 use super::rule::Basis;
 use super::rules::drift::is_settled;
-use super::{LOOK_BACK, Sign};
+use super::{LOOK_BACK, Outlook, Sign};
 use crate::books::Books;
 use crate::text::Text;
-use crate::time::{DAY, Second, Span};
-use crate::usage::Gauge;
+use crate::time::{Second, Span};
+use crate::usage::activity::Seat;
 use crate::usage::digest::Digest;
+use crate::usage::{Gauge, Sight};
 
 pub(super) struct Scene<'a> {
     pub books: &'a Books,
@@ -52,40 +53,66 @@ impl<'a> Scene<'a> {
         self.books.measurements.of(cluster, node).into_iter().flat_map(move |journal| journal.during(window).rev())
     }
 
-    /// Up to when the sign would have been seen again if it still held. `None` if nothing tells.
-    pub fn horizon(&self, sign: &Sign) -> Option<Second> {
+    /// The last unbroken time in which the sign would have been seen again if it held.
+    pub fn vigil(&self, sign: &Sign, budgets: &[Outlook]) -> Option<Span> {
         let basis = sign.rule.spec().basis;
-        let Some(cluster) = &sign.cluster else {
-            return Some(self.books.covered().map_or(self.now, |covered| covered.end.min(self.now)));
+        let observed =
+            sign.cluster.as_ref().and_then(|cluster| self.books.ledger.coverage.get(cluster)?.last().copied());
+        let (Some(cluster), Some(observed)) = (&sign.cluster, observed.filter(|_| basis != Basis::Clock)) else {
+            let is_unknown = |outlook: &Outlook| outlook.budget.name == sign.subject && outlook.forecast.is_none();
+            return match basis {
+                Basis::Budget if budgets.iter().any(is_unknown) => None,
+                Basis::Budget => Some(Span::new(0, self.books.covered()?.end.min(self.now))),
+                _ => Some(Span::new(0, self.now)),
+            };
         };
-        let Some(&end) = self.ends.get(cluster).filter(|_| basis != Basis::Clock) else {
-            return Some(self.now);
-        };
-        let Some(host) =
-            sign.node.as_ref().and_then(|node| self.host(cluster, node)).filter(|host| host.site.span.end >= end)
+        let Some(host) = sign
+            .node
+            .as_ref()
+            .and_then(|node| self.host(cluster, node))
+            .filter(|host| host.site.span.end >= observed.end)
         else {
-            return Some(end);
+            return Some(observed);
         };
         let has_left =
             sign.pod.as_ref().is_some_and(|pod| !host.present().any(|each| host.is(each, &pod.namespace, &pod.name)));
-        let digests = |node| self.digests(cluster, node, Span::new(end - DAY, end));
-        let last = match basis {
-            Basis::Cluster | Basis::Clock => host.observed().last().map(|span| span.end),
-            Basis::Activity | Basis::Traffic if has_left => Some(end),
-            Basis::Registration => host.sites.iter().rfind(|site| is_settled(site)).map(|site| site.span.end),
-            Basis::Sights(sights) => host.seen(sights).last().map(|span| span.end),
-            Basis::Collector => host.trace.end(),
+        let settled = || {
+            Span::union(
+                host.sites
+                    .iter()
+                    .rev()
+                    .take_while(|site| site.span.end > host.window.start)
+                    .filter(|site| is_settled(site))
+                    .map(|site| site.span),
+            )
+        };
+        let digests = |node| self.digests(cluster, node, host.window);
+        let spans = match basis {
+            Basis::Cluster | Basis::Clock | Basis::Budget => host.observed(),
+            Basis::Activity | Basis::Traffic if has_left => host.observed(),
+            Basis::Registration => settled(),
+            Basis::Inventory => host.seen(&[Sight::Cards]).iter().flat_map(|span| span.within(&settled())).collect(),
+            Basis::Sights(sights) => host.seen(sights),
+            Basis::Collector => host.seen(&[]),
             Basis::Activity => {
-                let lasts =
-                    digests(host.name()).flat_map(|digest| &digest.devices).filter_map(|track| track.stretches.last());
-                lasts.filter(|last| last.figures.gauge(Gauge::Kernel).seconds > 0.0).map(|last| last.span().end).max()
+                let is_its = |seat: &Seat| {
+                    sign.device
+                        .as_ref()
+                        .is_none_or(|own| (&own.id.card, own.id.instance) == (&seat.card, seat.instance))
+                };
+                let tracks =
+                    digests(host.name()).flat_map(|digest| &digest.devices).filter(|track| is_its(&track.subject));
+                let measured = tracks
+                    .flat_map(|track| track.during(host.window))
+                    .filter(|(stretch, _)| stretch.figures.gauge(Gauge::Kernel).seconds > 0.0);
+                Span::union(measured.map(|(_, span)| span))
             }
             Basis::Traffic => {
                 let is_its = |pod: &Text| sign.pod.as_ref().is_some_and(|own| own.name == *pod);
                 let tracks = digests("").flat_map(|digest| &digest.servers).filter(|track| is_its(&track.subject.pod));
-                tracks.filter_map(|track| Some(track.hull()?.end)).max()
+                Span::union(tracks.flat_map(|track| track.during(host.window)).map(|(_, span)| span))
             }
         };
-        last.map(|last| last.min(end))
+        spans.last()?.overlap(observed)
     }
 }

@@ -32,6 +32,9 @@ pub struct Sign {
     /// It has passed its threshold. One that has not can keep a finding open, but opens none.
     #[serde(skip)]
     pub(super) is_ripe: bool,
+    /// The part of GPUs × span that was not at stake, because some of them came later.
+    #[serde(skip)]
+    pub(super) unfilled: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +76,7 @@ impl Sign {
             gpus: 0.0,
             hourly: None,
             amount: None,
+            unfilled: 0.0,
             is_ripe: span.seconds() >= rule.spec().patience,
         }
     }
@@ -111,12 +115,18 @@ impl Sign {
     /// One sign for the signs of several nodes or pods, with the longest as its example. `tell` gets their number.
     pub(super) fn gathered(mut signs: Vec<Sign>, tell: impl Fn(&Sign, usize) -> String) -> Vec<Sign> {
         signs.sort_by(|a, b| (&a.cluster, &a.subject, a.span).cmp(&(&b.cluster, &b.subject, b.span)));
-        let one = |alike: &[Sign]| Sign {
-            summary: tell(&alike[0], alike.len()),
-            gpus: alike.iter().map(|sign| sign.gpus).sum(),
-            hourly: alike.iter().filter_map(|sign| sign.hourly).reduce(|a, b| a + b),
-            is_ripe: alike.iter().any(|sign| sign.is_ripe),
-            ..alike[0].clone()
+        let one = |alike: &[Sign]| {
+            let gpus: f64 = alike.iter().map(|sign| sign.gpus).sum();
+            let unfilled: f64 =
+                alike.iter().map(|sign| sign.gpus * (sign.span.start - alike[0].span.start) as f64).sum();
+            Sign {
+                summary: tell(&alike[0], alike.len()),
+                gpus,
+                hourly: alike.iter().filter_map(|sign| sign.hourly).reduce(|a, b| a + b),
+                is_ripe: alike.iter().any(|sign| sign.is_ripe),
+                unfilled: (unfilled / (gpus * alike[0].span.seconds() as f64).max(f64::MIN_POSITIVE)).min(1.0),
+                ..alike[0].clone()
+            }
         };
         signs.chunk_by(|a, b| (&a.cluster, &a.subject) == (&b.cluster, &b.subject)).map(one).collect()
     }

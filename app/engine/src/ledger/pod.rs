@@ -97,7 +97,8 @@ fn life(facts: &Facts, copies: &[(u128, u32)]) -> Option<PodLife> {
             ranked.iter().rfind(|&&(_, copy)| pod(copy).ending.time().is_some()).unwrap_or(&ranked[ranked.len() - 1]).1;
         let content = |copy| (facts.labels(pod(copy)), pod(copy).demand, pod(copy).workload);
         if ranked.iter().any(|&(_, copy)| content(copy) != content(last)) {
-            versions = Some(Box::new(Timeline::of(&ranked, |a, b| content(a) == content(b))));
+            let is_same = |a, b| content(a) == content(b) && pod(a).stall == pod(b).stall;
+            versions = Some(Box::new(Timeline::of(&ranked, is_same)));
         }
     }
     let span = match (facts.snapshot_hour(), pod(last).ending) {

@@ -9,6 +9,7 @@ use super::evidence::count;
 use super::supply::Offer;
 use crate::cluster::{
     Demand, GPU, GPU_FRACTION, GPU_FRACTION_DEVICES, GPU_FRACTION_MEMORY, MIG_PREFIX, NVIDIA_PREFIX, Resources,
+    is_gpu_resource,
 };
 use crate::note::Problem;
 use crate::text::Text;
@@ -25,10 +26,6 @@ pub struct Grant {
     pub profile: Option<Text>,
     /// Why the share is that much, for people to check.
     pub why: String,
-}
-
-fn is_gpu_resource(name: &str) -> bool {
-    name.starts_with(GPU) || name.starts_with(MIG_PREFIX)
 }
 
 pub fn wants_gpu(demand: &Demand) -> bool {

@@ -40,6 +40,9 @@ fn use_by_a_pod_that_asked_for_no_gpu() {
     let found = by(pod("ci/build", ""), "ci/build").finds(Rule::UngrantedUse, 1);
     assert_mentions(&found.sign.summary, &["python", "GPU 1", "ci/build", "asked for no GPU"]);
     assert_near(found.cost, RATE * 6.0 / 60.0);
+    // An annotation is no grant, and nor is a claim on something else.
+    by(pod("ci/build", "").annotation("gpu-fraction", "0.001"), "ci/build").finds(Rule::UngrantedUse, 1);
+    by(pod("ci/build", "").claims("nic"), "ci/build").finds(Rule::UngrantedUse, 1);
     // A name that sounds like NVIDIA's excuses no tenant.
     by(pod("ci/nvidia-device-plugin", ""), "ci/nvidia-device-plugin").finds(Rule::UngrantedUse, 1);
     by(pod("gpu-operator/validator", ""), "gpu-operator/validator").finds_nothing(0);
@@ -50,7 +53,7 @@ fn use_of_a_slice_that_its_pod_was_not_given() {
     let found = cut("")
         .seeing(|at| Some(if at < 0 { halves() } else { halves().used("MIG-1-1", "lab/train") }))
         .finds(Rule::UngrantedUse, 1);
-    assert_mentions(&found.sign.summary, &["GPU 1 · 3g.40gb #1", "was given other devices"]);
+    assert_mentions(&found.sign.summary, &["GPU 1 · 3g.40gb #1", "was not given that"]);
     assert_near(found.sign.hourly, RATE / 2.0);
     // The kubelet does not list an init container's device.
     Lab::new()
@@ -97,6 +100,12 @@ fn several_pods_on_a_device_for_one() {
     );
     both(sliced(4), "GPU-0").finds(Rule::CrowdedDevice, 10);
     both(sliced(4), "GPU-0::1").finds_nothing(10);
+    // Sharing that has ended was still meant while it lasted.
+    let ended =
+        both(sliced(4), "GPU-0::1").then(20, pod("shop/rank", "gpu=1").deleted(&time(20))).then(21, a100_node("n1", 2));
+    ended
+        .seeing(|at| Some(if at < 20 { sound().works("GPU-0::1", "shop/rank") } else { sound() }))
+        .finds(Rule::SharingChanged, 31);
 }
 
 #[test]
@@ -176,6 +185,7 @@ fn held_while_never_starting() {
         Lab::new().then(0, pod("lab/train", "gpu=1").set("status containerStatuses", status))
     };
     crashing(5).finds(Rule::NeverStarted, 1);
+    crashing(5).then(-60, pod("lab/train", "gpu=1").labels("relabelled=yes")).finds(Rule::NeverStarted, 1);
     crashing(4).finds_nothing(0);
 }
 
@@ -259,6 +269,10 @@ fn capacity_that_differs_from_the_labels() {
     assert_mentions(&found.sign.summary, &["8 × gpu", "labels say 2"]);
     Lab::new().then(0, a100_node("n1", 2).offers("gpu=0")).finds(Rule::CapacityMismatch, 10);
     Lab::new().then(0, a100_node("n1", 2).offers("gpu=0")).then(8, a100_node("n1", 2)).finds_nothing(10);
+    Lab::new().then(0, a100_node("n1", 2).offers("gpu=0 nvidia.com/hostdev=4")).finds(Rule::CapacityMismatch, 10);
+    Lab::new()
+        .then(0, a100_node("n1", 2).offers("gpu=0").nvidia("gpu-driver-upgrade-state=pod-restart-required"))
+        .finds_nothing(10);
     // A removed profile's capacity goes stale.
     cut("").then(0, mixed("").offers("mig-1g.10gb=14").allocatable("mig-1g.10gb=0")).finds_nothing(10);
 }
@@ -288,6 +302,17 @@ fn an_inventory_that_differs_from_the_labels() {
         &["2 × 2g.20gb", "labels say 0"],
     );
     cut("").finds_nothing(0);
+    // The labels count only one of two models.
+    let two_models = |_| {
+        let mut look = sound();
+        look.0
+            .cards
+            .iter_mut()
+            .zip(["NVIDIA A100-SXM4-80GB", "Tesla T4"])
+            .for_each(|(card, name)| card.product = Some(name.into()));
+        Some(look)
+    };
+    Lab::new().has(a100_node("n1", 1).offers("gpu=2")).seeing(two_models).finds_nothing(0);
 }
 
 #[test]
@@ -355,6 +380,7 @@ fn a_pod_that_waits_beside_a_device_that_fits() {
     };
     let found = Lab::new().has(tainted()).then(0, in_zone("a")).finds(Rule::NeedlessWait, 10);
     assert_mentions(&found.sign.summary, &["shop/next", "1 × gpu", "n1 has room"]);
+    assert_near(found.gpu_hours, 0.25);
     let gated = tolerant("gpu=1").set("spec schedulingGates", json!([{"name": "queue"}]));
     for waiting in [
         next("gpu=1"),
@@ -429,6 +455,11 @@ fn spend_without_an_owner() {
     let lab = || Lab::new().then(0, pod("sandbox/shell", "gpu=1").bound(&time(0)));
     let owned = || lab().has(pod("lab/train", "gpu=1").labels("team=red"));
     assert_mentions(&owned().finds(Rule::Unowned, 60).sign.summary, &["1 GPU pod in sandbox"]);
+    let two = owned()
+        .has(a100_node("n1", 2))
+        .then(30, pod("sandbox/later", "gpumem-percentage=50").bound(&time(30)))
+        .has(pod("lab/train", "cpu=1").labels("team=red"));
+    assert_near(two.seeing(|_| Some(Look::of(2, &[]))).finds(Rule::Unowned, 60).gpu_hours, (65.0 + 35.0 / 2.0) / 60.0);
     owned().has(namespace("sandbox").labels("team=blue")).finds_nothing(60);
     lab().finds_nothing(60);
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use slicebook_engine::answer::{Audit, Budgets, Edit, Findings, FindingsPage, Standing, Topic};
 use slicebook_engine::demo;
 use slicebook_engine::findings::audit::Event;
-use slicebook_engine::findings::{Finding, News, Rule, Verdict};
+use slicebook_engine::findings::{Budget, Finding, News, Rule, Verdict};
 use slicebook_engine::report::Scope;
 use slicebook_engine::time::{MINUTE, Span};
 use slicebook_engine::usage::{Owner, Sight};
@@ -88,7 +88,9 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
             (lab.findings()[0].resolved, lab.findings()[0].sign.span.end, lab.state().0),
             (None, minute(5), Verdict::Degraded)
         );
-        lab.until(110);
+        lab.until(104);
+        assert_eq!(lab.findings()[0].resolved, None);
+        lab.until(116);
         assert!(lab.findings().iter().all(|finding| finding.resolved.is_some()) && lab.state().0 == Verdict::Agrees);
     }
     let unready = a100_node("n1", 2).set("status conditions", json!([{"type": "Ready", "status": "Unknown"}]));
@@ -105,13 +107,48 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
 }
 
 #[test]
+fn a_break_in_the_evidence_opens_nothing_twice() {
+    let idle = || sound().reads("GPU-0", 9000, 0);
+    let unmeasured = move || {
+        let mut look = idle();
+        look.0.readings.pop_first();
+        look
+    };
+    let lost_card = |_| Some(Look::of(1, &[]).works("GPU-0", "lab/train"));
+    let repartitioning = |state: &str| a100_node("n1", 2).nvidia(&format!("mig.config.state={state}"));
+    for (rule, mut lab) in [
+        (Rule::IdleHold, Lab::from(-300).seeing(move |at| (!(10..70).contains(&at)).then(idle))),
+        (
+            Rule::IdleHold,
+            Lab::from(-300).seeing(move |at| Some(if (10..100).contains(&at) { unmeasured() } else { idle() })),
+        ),
+        (
+            Rule::InventoryMismatch,
+            Lab::new().seeing(lost_card).then(10, repartitioning("pending")).then(30, repartitioning("success")),
+        ),
+        (
+            Rule::NeedlessWait,
+            Lab::new()
+                .has(pod("shop/next", "gpu=1").waiting(&time(-120)))
+                .then(10, a100_node("n1", 2).set("spec unschedulable", true))
+                .then(12, a100_node("n1", 2)),
+        ),
+    ] {
+        (0..130).for_each(|at| drop(lab.until(at)));
+        let own: Vec<_> =
+            lab.findings().iter().filter(|finding| finding.sign.rule == rule).map(|finding| finding.resolved).collect();
+        assert_eq!(own, [None], "{rule:?}");
+    }
+}
+
+#[test]
 fn a_finding_resolves_when_its_node_goes() {
     let mut lab = Lab::new()
         .has(a100_node("n2", 1).allocatable("gpu=0"))
         .then(10, a100_node("n2", 1).allocatable("gpu=0").deleted(&time(10)));
     lab.until(0);
     assert!(lab.rules().contains(&Rule::UnhealthyDevices));
-    lab.until(16);
+    lab.until(26);
     assert!(lab.findings().iter().all(|finding| finding.resolved.is_some()));
 }
 
@@ -266,6 +303,12 @@ fn a_budget_is_checked_and_what_is_unknown_is_not_zero() {
     let outlook = lab.until(0).ask::<Budgets>("budgets").budgets.remove(0);
     assert_near(outlook.spent, 2.0 * 2.0 * RATE);
     assert_mentions(&outlook.remarks.join(" "), &["not observed"]);
+    lab.post(0, Topic::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
+    lab.until(0);
+    lab.feed.terms.budgets = [Budget { currency: "EUR".into(), ..lab.feed.terms.budgets[0].clone() }].into();
+    lab.until(60);
+    assert_eq!((lab.rules(), lab.findings()[0].resolved), (vec![Rule::OverBudget], None));
+    lab.post(60, Topic::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
     lab.feed.inspect(minute(40 * 1440));
     assert_eq!((lab.feed.register.budgets[0].spent, lab.feed.register.budgets[0].forecast), (None, None));
 }

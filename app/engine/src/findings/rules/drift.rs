@@ -20,6 +20,8 @@ const FLAPS_MIN: usize = 3;
 const FLAPS_WITHIN: Second = HOUR;
 /// Pods must be evicted first, and some clouds need a reboot.
 const REPARTITION_MAX: Second = 30 * MINUTE;
+/// The states of the GPU operator's driver upgrade in which the plugin may be stopped.
+const DRIVER_AWAY: [&str; 3] = ["drain-required", "pod-restart-required", "validation-required"];
 
 fn evidence(site: &Site) -> Evidence<'_> {
     Evidence::new(&site.node, Vec::new(), None)
@@ -29,6 +31,7 @@ fn evidence(site: &Site) -> Evidence<'_> {
 pub fn is_settled(site: &Site) -> bool {
     matches!(site.state, State::Ready | State::Cordoned)
         && evidence(site).nvidia("mig.config.state").is_none_or(|state| state == "success")
+        && !evidence(site).nvidia("gpu-driver-upgrade-state").is_some_and(|state| DRIVER_AWAY.contains(&state))
         && !site.supply.problems.contains(&Problem::InvalidMig)
 }
 
@@ -86,15 +89,19 @@ fn registered(site: &Site) -> Vec<Registered> {
     resources.into_iter().map(of).collect()
 }
 
+/// The labels then count only one of them.
+fn has_several_models<'a>(cards: impl IntoIterator<Item = &'a Card>) -> bool {
+    cards.into_iter().filter_map(|card| card.product.as_ref()).collect::<BTreeSet<_>>().len() > 1
+}
+
 pub fn capacity_mismatch(host: &Host) -> Option<Sign> {
-    // Under DRA, or where cards go to virtual machines, there is no such capacity.
-    let is_other = |(name, &amount): (&crate::text::Text, &u64)| {
-        amount > 0 && name.starts_with(NVIDIA_PREFIX) && !name.starts_with(GPU) && !name.starts_with(MIG_PREFIX)
-    };
-    if host.site.supply.mode == "DRA"
-        || host.present().any(|each| !each.pod.claims.is_empty())
-        || host.site.node.capacity.iter().any(is_other)
-    {
+    // Under DRA there is no such capacity, and cards for virtual machines go by their products' names.
+    let is_product =
+        |name: &str| name.strip_prefix(NVIDIA_PREFIX).is_some_and(|name| name.starts_with(char::is_uppercase));
+    let is_otherwise = host.site.supply.mode == "DRA"
+        || host.site.flags.iter().any(|flag| flag.problem == Problem::UnseenClaim)
+        || host.site.node.capacity.iter().any(|(name, &amount)| amount > 0 && is_product(name));
+    if is_otherwise || has_several_models(host.trace.cards.iter().map(|card| &card.value)) {
         return None;
     }
     host.standing(Rule::CapacityMismatch, |site| {
@@ -216,7 +223,7 @@ pub fn inventory_mismatch(host: &Host) -> Option<Sign> {
         let site = host.sites.iter().rfind(|site| site.span.contains(piece.start))?;
         let cards: Vec<&Card> =
             host.trace.cards.iter().filter(|card| card.span.contains(piece.start)).map(|card| &card.value).collect();
-        Some((piece.start, difference(site, &cards)?))
+        Some((piece.start, difference(Some(site).filter(|site| is_settled(site))?, &cards)?))
     });
     let (start, summary) = differing.reduce(|(_, latest), (start, _)| (start, latest))?;
     Some(host.sign(Rule::InventoryMismatch, Span::new(start, seen.end), host.cards(), summary))
@@ -231,7 +238,8 @@ fn difference(site: &Site, cards: &[&Card]) -> Option<String> {
                 site.cards_source
             ));
         }
-        0 => is_settled(site).then_some(())?,
+        0 if has_several_models(cards.iter().copied()) => return None,
+        0 => {}
         lost => return Some(format!("The driver cannot read {lost} of its {shown}.")),
     }
     // For each profile, the devices that the driver shows and those that the labels count.
@@ -290,12 +298,7 @@ pub fn stale_grants(scene: &Scene) -> Vec<Sign> {
     for host in &scene.hosts {
         let seen = host.seen(&[Sight::Grants]);
         for Lasting { span, value: holder } in &host.trace.holders {
-            let lives = Span::union(
-                host.residents
-                    .values()
-                    .filter(|each| host.is(each, &holder.namespace, &holder.pod))
-                    .map(|each| each.span),
-            );
+            let lives = Span::union(host.named(holder).map(|each| each.span));
             // The kubelet follows the API by some seconds.
             for span in
                 span.minus(&lives).iter().flat_map(|span| span.within(&seen)).filter(|span| span.seconds() >= MINUTE)

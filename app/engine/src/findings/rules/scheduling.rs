@@ -124,6 +124,10 @@ fn wait(pod: &Pod, count: usize, span: Span, rooms: &[&Room]) -> Option<Sign> {
         length(span.seconds()),
         asks.join(" and ")
     );
+    // Only so much is known of the room, and a dump knows only of the moment.
+    let (waited, patience) = (span.seconds(), Rule::NeedlessWait.spec().patience);
+    let known = if rooms.first()?.host.books.is_snapshot() { 0 } else { patience };
+    let span = Span::new(span.start.max(span.end - known), span.end);
     let sign = if let Some(room) = rooms.iter().find(|room| room.fits(needs.iter()) > 0) {
         let placeable = rooms.iter().map(|room| room.fits(needs.iter())).fold(0, u64::saturating_add).min(count as u64);
         let gpus = wanted(&room.host.site.supply, pod)?.scale(placeable, 1).to_f64();
@@ -157,5 +161,5 @@ fn wait(pod: &Pod, count: usize, span: Span, rooms: &[&Room]) -> Option<Sign> {
         bound: None,
         allocated: None,
     };
-    Some(sign.of(suspect).about(format!("{namespace}/{workload}")))
+    Some(sign.ripe_if(waited >= patience).of(suspect).about(format!("{namespace}/{workload}")))
 }

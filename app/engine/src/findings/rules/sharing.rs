@@ -41,41 +41,51 @@ pub fn sharing(site: &Site) -> Option<String> {
     }
 }
 
+/// Whether pods with different names for a device were meant to have it together at a time.
+fn is_for_several(host: &Host, device: &DeviceId, time: Second) -> bool {
+    let site = host.sites.get(host.sites.partition_point(|site| site.span.end <= time));
+    // Each compute instance of a slice is a device to the plugin.
+    let instance = device.instance.and_then(|id| host.trace.card(device, time)?.instance(id));
+    site.is_none_or(|site| !is_settled(site) || sharing(site).is_some())
+        || instance.is_some_and(|own| own.uuids.len() > 1)
+}
+
 pub fn crowded_devices(host: &Host) -> Vec<Sign> {
     let mut devices: BTreeMap<&DeviceId, Vec<&Lasting<Holder>>> = BTreeMap::new();
     for holder in &host.trace.holders {
         holder.value.device.iter().for_each(|device| devices.entry(device).or_default().push(holder));
     }
-    let (is_shared, mut signs) = (sharing(host.site).is_some(), Vec::new());
-    for (device, holders) in devices.into_iter().filter(|(_, holders)| holders.len() > 1) {
-        // Each compute instance of a slice is a device to the plugin.
-        let is_split = device
-            .instance
-            .and_then(|id| host.trace.card(device, host.window.end)?.instance(id))
-            .is_some_and(|own| own.uuids.len() > 1);
+    let mut signs = Vec::new();
+    for (device, mut holders) in devices {
+        holders.sort_by_key(|holder| holder.span);
         let mut clashes = Vec::new();
         for (place, a) in holders.iter().enumerate() {
-            for b in holders[..place].iter().filter(|b| (!is_shared && !is_split) || a.value.granted == b.value.granted)
-            {
+            for b in holders[place + 1..].iter().take_while(|b| b.span.start < a.span.end) {
                 let Some(span) = a.span.overlap(b.span) else { continue };
-                let Some((a, b)) = host.holding(&a.value, span).zip(host.holding(&b.value, span)) else { continue };
-                // A claim may be meant for several pods.
-                if a.pod.identity != b.pod.identity && a.pod.claims.is_empty() && b.pod.claims.is_empty() {
-                    clashes
-                        .extend(a.span.overlap(b.span).and_then(|both| both.overlap(span)).map(|span| (span, [a, b])));
-                }
+                let Some(pods) = host.holding(&a.value, span).zip(host.holding(&b.value, span)).map(<[_; 2]>::from)
+                else {
+                    continue;
+                };
+                // Claims and fractions may be meant for several pods.
+                let is_plain = pods.iter().all(|each| each.pod.claims.is_empty() && each.demand.annotations.is_empty());
+                let both = pods[0]
+                    .span
+                    .overlap(pods[1].span)
+                    .and_then(|both| both.overlap(span))
+                    .filter(|_| is_plain && pods[0].pod.identity != pods[1].pod.identity);
+                let is_clash = |both: &Span| {
+                    a.value.granted == b.value.granted
+                        || [both.start, both.end - 1].iter().all(|&time| !is_for_several(host, device, time))
+                };
+                clashes.extend(both.filter(is_clash).map(|both| (both, pods)));
             }
         }
         for span in Span::union(clashes.iter().flat_map(|(span, _)| span.within(&host.seen(&[Sight::Grants])))) {
-            let pods = || clashes.iter().filter(|(own, _)| own.overlap(span).is_some()).flat_map(|&(_, pods)| pods);
-            let paths = Vec::from_iter(pods().map(|pod| host.path(pod)).collect::<BTreeSet<_>>());
-            let named = host.device(device, span.start);
+            let pods = clashes.iter().filter(|(own, _)| own.overlap(span).is_some()).flat_map(|&(_, pods)| pods);
+            let paths = Vec::from_iter(pods.map(|pod| host.path(pod)).collect::<BTreeSet<_>>());
             let summary =
-                format!("{} is meant for one pod, but was given to {}.", named.name, some_of(&paths, paths.len()));
-            let sign = host
-                .sign(Rule::CrowdedDevice, span, host.size(device, span.start).to_f64(), summary)
-                .about(&*named.name);
-            signs.push(Sign { device: Some(named), ..sign });
+                |name: &str| format!("{name} is meant for one pod, but was given to {}.", some_of(&paths, paths.len()));
+            signs.push(host.device_sign(Rule::CrowdedDevice, span, device, summary));
         }
     }
     signs
@@ -122,12 +132,9 @@ pub fn leftover_memory(host: &Host) -> Vec<Sign> {
     let of_device = |(device, parts): (&DeviceId, Vec<(Span, String)>)| {
         let sign = |span: Span| {
             let (_, by) = parts.iter().filter(|(own, _)| own.overlap(span).is_some()).max()?;
-            let named = host.device(device, span.start);
-            let summary = format!("Memory on {} is in use{by}.", named.name);
-            let sign = host
-                .sign(Rule::LeftoverMemory, span, host.size(device, span.start).to_f64(), summary)
-                .about(&*named.name);
-            Some(Sign { device: Some(named), ..sign })
+            Some(
+                host.device_sign(Rule::LeftoverMemory, span, device, |name| format!("Memory on {name} is in use{by}.")),
+            )
         };
         Span::union(parts.iter().map(|&(span, _)| span)).into_iter().filter_map(sign).collect::<Vec<_>>()
     };

@@ -3,50 +3,45 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::infrastructure::{is_nvidia_daemon, serves_gpus};
-use crate::cluster::RESERVATION_NAMESPACES;
+use crate::cluster::is_gpu_resource;
 use crate::findings::host::{Host, Resident};
 use crate::findings::{Rule, Sign};
 use crate::text::some_of;
 use crate::time::Span;
 use crate::units::Share;
-use crate::usage::trace::when;
-use crate::usage::{Holder, Lasting, Owner, Process, Sight};
+use crate::usage::{Lasting, Owner, Process, Sight};
 
 /// The times in which a process is known to have had no right to its device.
 pub fn without_grant(host: &Host, Lasting { span, value: process }: &Lasting<Process>) -> Vec<Span> {
     match &process.owner {
         Owner::Host if !is_nvidia_daemon(process.name.as_deref()) => span.within(&host.seen(&[])),
-        Owner::Pod { uid, .. } => {
-            let Some(resident) = host.with_uid(uid).filter(|resident| !serves_gpus(host, resident)) else {
-                return Vec::new();
-            };
-            let Some(span) = span.overlap(resident.span) else { return Vec::new() };
-            if resident.asks_for_gpu() {
-                beyond_its_grant(host, resident, process, span)
-            } else {
-                span.within(&host.seen(&[]))
-            }
-        }
+        Owner::Pod { uid, .. } => match host.with_uid(uid).filter(|resident| !serves_gpus(host, resident)) {
+            Some(resident) => span
+                .overlap(resident.span)
+                .map(|span| beyond_its_grant(host, resident, process, span))
+                .unwrap_or_default(),
+            None => Vec::new(),
+        },
         _ => Vec::new(),
     }
 }
 
-/// The kubelet does not list plain init containers, nor tell HAMi's cards. So only a pod whose devices are all known is judged.
 fn beyond_its_grant(host: &Host, resident: &Resident, process: &Process, span: Span) -> Vec<Span> {
-    // Run:ai and KAI give out fractions of the cards that their reservation pods hold.
-    let is_its_own = |holder: &Holder| {
-        host.is(resident, &holder.namespace, &holder.pod)
-            || (!resident.demand.annotations.is_empty() && RESERVATION_NAMESPACES.contains(&holder.namespace.as_str()))
-    };
-    let holders = &host.trace.holders;
-    let excused =
-        when(holders, |holder| holder.device.as_ref().is_none_or(|own| *own == process.device) && is_its_own(holder));
-    let doubted = span.minus(&excused);
-    if doubted.is_empty() {
-        return doubted;
+    if !resident.asks_for_gpu() {
+        return span.within(&host.seen(&[]));
     }
-    let (listed, seen) = (when(holders, is_its_own), host.seen(&[Sight::Grants]));
-    doubted.iter().flat_map(|span| span.within(&listed)).flat_map(|span| span.within(&seen)).collect()
+    // A holder without a device, as under HAMi, may be on any.
+    let (grants, requests) = (host.grants(resident), &resident.demand.requests);
+    let excused = grants.clone().filter(|grant| grant.value.device.as_ref().is_none_or(|own| *own == process.device));
+    let mut doubted = span.minus(&Span::union(excused.map(|grant| grant.span)));
+    // The kubelet lists no plain init container, and an older one no claim. Anyone can write an annotation or claim something else.
+    let may_be_unlisted = requests.resource_names().any(|name| is_gpu_resource(name) && requests.effective(name) > 0)
+        || (!resident.pod.claims.is_empty() && host.site.supply.mode == "DRA");
+    if may_be_unlisted {
+        let listed = Span::union(grants.map(|grant| grant.span));
+        doubted = doubted.iter().flat_map(|span| span.within(&listed)).collect();
+    }
+    doubted.iter().flat_map(|span| span.within(&host.seen(&[Sight::Grants]))).collect()
 }
 
 pub fn ungranted_use(host: &Host) -> Vec<Sign> {
@@ -73,7 +68,7 @@ pub fn ungranted_use(host: &Host) -> Vec<Sign> {
             let used = format!("{} (process {}) used {names}", first.name.as_deref().unwrap_or("A program"), first.pid);
             let sign = match offender.map(|uid| host.with_uid(uid)) {
                 Ok(Some(resident)) => {
-                    let why = if resident.asks_for_gpu() { "was given other devices" } else { "asked for no GPU" };
+                    let why = if resident.asks_for_gpu() { "was not given that" } else { "asked for no GPU" };
                     let summary = format!("{used} from {}, which {why}.", host.path(resident));
                     host.sign(Rule::UngrantedUse, span, gpus, summary).of(host.suspect(resident))
                 }

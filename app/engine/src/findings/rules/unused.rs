@@ -101,7 +101,10 @@ pub fn idle_holds(scene: &Scene) -> Vec<Sign> {
         }
         let mut idle: BTreeMap<_, Vec<(Span, &Lull)>> = BTreeMap::new();
         for ((path, ..), lull) in &lulls {
-            let span = lull.span(host, pods[path]).filter(|span| span.seconds() >= Rule::IdleHold.spec().patience / 2);
+            // After a gap little of it is known, but a finding must stay open while no work has been seen.
+            let is_long =
+                |span: &Span| span.end - span.start.min(lull.busy_until) >= Rule::IdleHold.spec().patience / 2;
+            let span = lull.span(host, pods[path]).filter(is_long);
             span.into_iter().for_each(|span| idle.entry(path).or_default().push((span, lull)));
         }
         idle.into_iter().filter_map(|(path, lulls)| idle_hold(host, pods[path], &lulls)).collect::<Vec<_>>()
