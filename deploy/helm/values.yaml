@@ -15,6 +15,10 @@ existingSecret: ""
 server:
   # false installs only the collectors, for a server elsewhere.
   enabled: true
+  # A Secret of your own whose key uri is a postgres:// URL. Without it the books are in SQLite, on the volume of `storage`.
+  postgresSecret: ""
+  # More than one needs PostgreSQL.
+  replicas: 1
   # Where people reach it. By default the Ingress's host, if there is one.
   publicUrl: ""
   # Signing in through OpenID Connect. It needs the public URL.

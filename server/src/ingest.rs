@@ -11,7 +11,7 @@ use slicebook_engine::text::Text;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::metrics::Metrics;
-use crate::store::{Parcel, Retention, Store, Verdict};
+use crate::store::{Parcel, Retention, Store, Verdict, in_time};
 
 const PARCELS_PER_COMMIT: usize = 256;
 const COMPACT_EVERY: Duration = Duration::from_secs(5);
@@ -85,7 +85,7 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Waiting>) {
     let mut waiting = Vec::new();
     while queue.recv_many(&mut waiting, PARCELS_PER_COMMIT).await > 0 {
         let (parcels, senders): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-        let verdicts = store.take(&parcels, crate::now()).await;
+        let verdicts = in_time(store.take(&parcels, crate::now())).await;
         for (place, sender) in senders.into_iter().enumerate() {
             _ = sender.send(verdicts.as_ref().map(|all| all[place].clone()).map_err(ToString::to_string));
         }
@@ -94,10 +94,10 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Waiting>) {
 
 async fn compact(store: Store, retention: Retention) {
     loop {
-        let outcome = async {
+        let outcome = in_time(async {
             store.expire(retention, crate::now()).await?;
             store.compact(crate::now()).await
-        }
+        })
         .await;
         if !outcome.inspect_err(|error| tracing::error!("the database cannot be compacted: {error:#}")).unwrap_or(false)
         {

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
 
 use crate::month_end::Decided;
-use crate::store::{Change, Decision, Measured, Revisions, Store};
+use crate::store::{Change, Decision, Measured, Revisions, Store, in_time};
 
 /// Books are brought up to date when someone asks, or findings are due. Those older than this are waited for.
 const STALE_AFTER: Duration = Duration::from_secs(10);
@@ -82,9 +82,9 @@ impl Database {
         let mut latest = self.store.revisions().await?;
         let stored = self.store.renew_terms(self.stored.clone(), &self.seen, &latest).await?;
         let books = if (&latest.facts, latest.removals) != (&self.seen.facts, self.seen.removals) {
-            let (facts, seen) = match latest.removals == self.seen.removals {
-                true => (block_in_place(|| books.facts().clone()), &self.seen),
-                false => (Facts::history(), &Revisions::default()),
+            let (facts, seen) = match latest.has_lost_facts_of(&self.seen) {
+                false => (block_in_place(|| books.facts().clone()), &self.seen),
+                true => (Facts::history(), &Revisions::default()),
             };
             let (facts, terms) = (self.store.add_facts(facts, seen, &mut latest).await?, self.overlay.on(&stored)?);
             block_in_place(|| Books::open(facts, terms, Provenance::Database))?
@@ -191,7 +191,7 @@ impl Keeper {
                 measured.forget_before(usual_from);
             }
             if *resting_until <= start || !measured.reaches(from) {
-                measured.follow(store, from).await.inspect_err(|_| *measured = Measured::default())?;
+                in_time(measured.follow(store, from)).await.inspect_err(|_| *measured = Measured::default())?;
                 *resting_until = Instant::now() + (start.elapsed() * 4).min(STALE_AFTER);
             }
             anyhow::Ok(measured.all.clone())
@@ -233,7 +233,8 @@ impl Keeper {
     /// Rests as long as it took, so that large books leave time for answers.
     async fn follow(&self, database: &mut Database) -> Result<()> {
         let start = Instant::now();
-        let outcome = database.followed(&self.books()).await.map(|books| block_in_place(|| self.replace(books)));
+        let outcome =
+            in_time(database.followed(&self.books())).await.map(|books| block_in_place(|| self.replace(books)));
         let end = Instant::now();
         *self.followed.write().unwrap_or_else(PoisonError::into_inner) = [end, end + REST_LEAST.max(end - start)];
         outcome

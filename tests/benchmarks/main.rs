@@ -17,6 +17,9 @@ mod kubernetes;
 mod month_end;
 mod planning;
 #[expect(dead_code, reason = "it is the tests' driver")]
+#[path = "../end_to_end/postgres.rs"]
+mod postgres;
+#[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/program.rs"]
 mod program;
 mod synthetic;

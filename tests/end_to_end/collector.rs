@@ -136,9 +136,13 @@ impl Server {
 
 /// One number from a database that may be in use.
 pub fn count(database: &Path, query: &'static str) -> i64 {
+    count_in(&format!("sqlite://{}", database.display()), query)
+}
+
+pub fn count_in(url: &str, query: &'static str) -> i64 {
     sqlx::any::install_default_drivers();
     let count = async {
-        let mut connection = sqlx::AnyConnection::connect(&format!("sqlite://{}", database.display())).await?;
+        let mut connection = sqlx::AnyConnection::connect(url).await?;
         sqlx::query_scalar(query).fetch_one(&mut connection).await
     };
     RUNTIME.block_on(count).unwrap()

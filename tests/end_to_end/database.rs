@@ -3,6 +3,8 @@
 use serde_json::json;
 use slicebook_test_kit::*;
 
+use crate::collector::count_in;
+use crate::postgres::{PASSWORD, Postgres};
 use crate::program::*;
 
 const DATABASE: &str = ".local/share/slicebook/slicebook.db";
@@ -119,6 +121,34 @@ fn a_database_may_have_any_name_and_another_file_is_left_alone() {
 }
 
 #[test]
+fn a_newer_database_is_refused_and_left_alone() {
+    let home = Home::new();
+    home.run(&format!("import cluster.json {ONE_DAY}"));
+    let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
+        SELECT 999, 'later', success, checksum, 0 FROM _sqlx_migrations LIMIT 1 RETURNING version";
+    count_in(&home.database(), newer);
+    ["report", "serve", "token list", "backup new.db"]
+        .into_iter()
+        .for_each(|command| home.refuses(command, &["a newer Slicebook", "Upgrade"]));
+    assert_eq!(count_in(&home.database(), "SELECT COUNT(*) FROM blocks"), 1);
+}
+
+#[test]
+fn a_postgresql_that_cannot_be_opened_gives_the_cause_and_not_the_password() {
+    let (home, postgres) = (Home::new(), Postgres::new());
+    for (url, cause) in [
+        (postgres.url().replace(PASSWORD, "synthetic-wrong"), "password authentication failed"),
+        (postgres.url() + "x", "does not exist"),
+        (postgres.url() + "?sslmode=require", "TLS"),
+        (crate::postgres::url(free_port()), "refused"),
+        (postgres.url().replace(PASSWORD, "12/synthetic-"), "Percent-encode"),
+    ] {
+        let message = String::from_utf8(home.pipe(&format!("report --database {url}"), b"").stderr).unwrap();
+        assert!(message.contains(cause) && !message.contains("synthetic-"), "{message}");
+    }
+}
+
+#[test]
 fn the_demo_never_touches_the_database() {
     let home = Home::new();
     let server = home.serve("--demo");
@@ -126,3 +156,11 @@ fn the_demo_never_touches_the_database() {
     assert_eq!(server.ask("report")["synthetic"], true);
     assert!(!home.path(".local").exists());
 }
+
+crate::also_on_postgres!(
+    stored_facts_report_as_their_files_do_however_often_they_are_imported,
+    a_failed_import_stores_nothing,
+    imports_may_run_at_once_and_each_can_be_taken_back,
+    a_running_server_follows_imports_and_its_prices_outlive_it,
+    a_newer_database_is_refused_and_left_alone,
+);

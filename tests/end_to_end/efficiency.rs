@@ -21,8 +21,6 @@ use crate::kubernetes::Kubernetes;
 use crate::live_cluster::new;
 use crate::program::*;
 
-const DATABASE: &str = ".local/share/slicebook/slicebook.db";
-
 /// The whole day of the usual cluster's notebook, a line a minute.
 fn sheet(percent: u32) -> String {
     let start = Zone::UTC.parse("2026-11-02").unwrap();
@@ -112,7 +110,7 @@ fn samples_roll_up_and_expire_without_touching_costs() {
         let total = server.ask("efficiency")["total"].clone();
         json!([(total["kernel"]["coverage"].as_f64().unwrap() * 1440.0).round(), total["kernel"]["value"]])
     };
-    let rows = |query| count(&home.path(DATABASE), query);
+    let rows = |query| count_in(&home.database(), query);
 
     // An hour on each of three days, a minute at a time. The figures never wait for packing, and never count twice.
     for (round, (days_ago, permille)) in [(50, 900), (20, 500), (1, 100)].into_iter().enumerate() {
@@ -127,7 +125,7 @@ fn samples_roll_up_and_expire_without_touching_costs() {
     sees(
         || {
             json!([
-                rows("SELECT COALESCE(SUM(grain), 0) FROM rollups"),
+                rows("SELECT CAST(COALESCE(SUM(grain), 0) AS BIGINT) FROM rollups"),
                 rows("SELECT COUNT(*) FROM usage"),
                 rows("SELECT COUNT(*) FROM inbox")
             ])
@@ -225,3 +223,5 @@ fn the_page_leads_from_the_heatmap_to_a_link_and_a_plan() {
     browser.sees(".heading", "candidates to benchmark");
     browser.sees(".evidence", "vLLM reserves up front");
 }
+
+crate::also_on_postgres!(a_sheet_of_usage_explains_stored_pods, samples_roll_up_and_expire_without_touching_costs,);

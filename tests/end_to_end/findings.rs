@@ -214,13 +214,30 @@ fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
 }
 
 #[test]
+fn two_servers_tell_of_a_finding_once() {
+    let (home, receiver, start) = (Home::new(), Receiver::default(), now() - 29 * 60);
+    let servers = [(); 2].map(|()| home.serve(&format!("{KNOWS_TOKEN} {}", receiver.options(&["/own"]))));
+    let listed = |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
+    deliver(&servers[0], start, 0..15, |minute| minute >= 10);
+    watch(&servers[1], 0, Span::new(start, start + 31 * 60), &two_cards());
+    servers.iter().for_each(|server| sees(|| listed(server), &[r#""state":"open""#]));
+    deliver(&servers[1], start, 15..31, |_| false);
+    servers.iter().for_each(|server| sees(|| listed(server), &[r#""state":"resolved""#]));
+    sees(|| receiver.news(), &[r#"["resolved","host_use"]"#]);
+    sees(|| json!([count_in(&home.database(), "SELECT COUNT(*) FROM messages")]), &["[0]"]);
+    let told = Vec::from_iter(receiver.news().as_array().unwrap().iter().filter(|news| news[1] == "host_use").cloned());
+    assert_eq!(json!(told), json!([["opened", "host_use"], ["resolved", "host_use"]]));
+    assert_eq!(listed(&servers[0])[0]["id"], listed(&servers[1])[0]["id"]);
+}
+
+#[test]
 fn the_audit_outlasts_the_samples() {
     let (home, start) = (Home::new(), now() - 5 * DAY);
     let server = home.serve(&format!("{KNOWS_TOKEN} --keep-samples 1"));
     watch(&server, 0, Span::new(start, start + 3600), &two_cards());
     deliver(&server, start, 0..60, |minute| minute == 30);
     deliver(&server, start + 4 * DAY, 60..120, |_| false);
-    let rows = |query| count(&home.path(".local/share/slicebook/slicebook.db"), query);
+    let rows = |query| count_in(&home.database(), query);
     sees(|| json!([rows("SELECT COUNT(*) FROM traces"), rows("SELECT COUNT(*) FROM usage")]), &["[2,1]"]);
     let at =
         |minute: i64| home.run(&format!("audit --device n1 --at {} --tz Europe/Berlin", rfc3339(start + minute * 60)));
@@ -285,3 +302,9 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
     browser.click("Export CSV");
     assert_mentions(&browser.downloaded("gpu-findings.csv"), &["unhealthy_devices,medium,CM-6,open"]);
 }
+
+crate::also_on_postgres!(
+    news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated,
+    the_audit_outlasts_the_samples,
+    two_servers_tell_of_a_finding_once,
+);

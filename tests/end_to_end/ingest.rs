@@ -22,7 +22,7 @@ pub fn delivery(node: &str, sequence: u32, content: Content) -> Delivery {
 }
 
 /// Ten seconds of a watch that began at `start`.
-fn watched(start: i64, part: u32, objects: &[Object]) -> Delivery {
+pub fn watched(start: i64, part: u32, objects: &[Object]) -> Delivery {
     let covered = Span::new(start + 10 * i64::from(part), start + 10 * i64::from(part + 1));
     let sightings =
         objects.iter().map(|object| Sighting::since(covered.start, read_item(&object.0, "List").unwrap().unwrap()));
@@ -30,7 +30,7 @@ fn watched(start: i64, part: u32, objects: &[Object]) -> Delivery {
     delivery("", part, Content { link, sightings: sightings.collect(), ..Content::empty(covered) })
 }
 
-fn sampled(start: i64, sequence: u32) -> Delivery {
+pub fn sampled(start: i64, sequence: u32) -> Delivery {
     let covered = Span::new(start + i64::from(sequence), start + i64::from(sequence) + 1);
     let reading = Reading([Some(sequence), Some(0), None, Some(1000), None, Some(300 + sequence % 7)]);
     let moment =
@@ -52,7 +52,7 @@ impl Server {
         body.contains("\"is_new\":true")
     }
 
-    fn gpu_seconds(&self) -> Value {
+    pub fn gpu_seconds(&self) -> Value {
         (self.ask("report")["total"]["gpu_hours"].as_f64().unwrap() * 3600.0).round().into()
     }
 }
@@ -66,7 +66,7 @@ fn repeats_late_batches_and_compaction_change_nothing() {
     fastrand::Rng::with_seed(1).shuffle(&mut all[700..]);
     all.swap(0, 400);
     assert!(all.iter().all(|delivery| server.takes(delivery)));
-    let rows = |query| count(&home.path(".local/share/slicebook/slicebook.db"), query);
+    let rows = |query| count_in(&home.database(), query);
     sees(|| json!([rows("SELECT COUNT(*) FROM blocks") < 100, rows("SELECT COUNT(*) FROM inbox")]), &["[true,10]"]);
     assert!(all.iter().step_by(20).all(|delivery| !server.takes(delivery)));
 
@@ -91,6 +91,7 @@ fn only_a_batch_that_can_never_be_taken_gets_422() {
         (TOKEN, now(), packed(Delivery { format: 2, ..watched(start, 1, &[]) }), 409, "Upgrade the server"),
         (TOKEN, now(), packed(watched(start + 3600, 1, &[])), 422, "in the future"),
         (TOKEN, now(), packed(watched(start, 0, &[])), 422, "same id"),
+        (TOKEN, now(), packed(Delivery { node: "n\0".into(), ..sampled(start, 0) }), 422, "control character"),
         (TOKEN, now(), packed(foreign), 422, "mixes"),
         (TOKEN, now(), packed(watched(start, 1, &[]))[..20].to_vec(), 422, "cannot be read"),
         (
@@ -247,3 +248,8 @@ fn an_open_page_signs_in_and_then_follows_what_arrives() {
     drop(server);
     browser.sees(".banner", "Not live");
 }
+
+crate::also_on_postgres!(
+    repeats_late_batches_and_compaction_change_nothing,
+    only_a_batch_that_can_never_be_taken_gets_422,
+);

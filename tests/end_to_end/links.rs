@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::browser::Browser;
-use crate::collector::count;
+use crate::collector::count_in;
 use crate::office::*;
 use crate::program::*;
 
@@ -56,7 +56,7 @@ fn unknown_expired_and_revoked_links_look_alike_and_no_secret_is_kept() {
     let [expired, revoked, busy, calm] = ["expired", "revoked", "busy", "calm"]
         .map(|title| office.post("links", json!({"subject": {"report": OF_SEARCH}, "title": title})));
     let database = office.home.path(".local/share/slicebook/slicebook.db");
-    count(&database, "UPDATE links SET expires = created WHERE title = 'expired' RETURNING 1");
+    count_in(&office.home.database(), "UPDATE links SET expires = created WHERE title = 'expired' RETURNING 1");
     office.delete(&format!("links/{}", revoked["id"].as_str().unwrap()));
     let visit = |url: &str| {
         let mut reply = request(url, &[], None);
@@ -153,3 +153,8 @@ fn a_report_is_saved_and_downloaded_and_a_plan_is_shared() {
     browser.sees(".plot .bar", "");
     browser.sees(".breakdown", HOSTILE);
 }
+
+crate::also_on_postgres!(
+    a_frozen_link_outlasts_new_prices_and_a_restart_a_live_one_moves_and_a_revoked_one_is_gone,
+    a_report_is_saved_and_downloaded_and_a_plan_is_shared,
+);

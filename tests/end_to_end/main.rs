@@ -1,6 +1,7 @@
 //! The program as users meet it: its command line, its database, its server and, in Chromium, its pages.
 
 mod backfill;
+mod backup;
 mod browser;
 mod collector;
 mod command_line;
@@ -18,8 +19,10 @@ mod node_collector;
 mod office;
 mod pages;
 mod planning;
+mod postgres;
 mod program;
 mod routes;
 mod scripted_cluster;
 mod server;
+mod several_servers;
 mod sign_in;

@@ -177,3 +177,8 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     office.delete("closings/2026-10");
     assert!(office.get("statements?month=2026-10")["closed"].is_null());
 }
+
+crate::also_on_postgres!(
+    a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_changes_nothing,
+    a_month_is_assigned_closed_sent_and_adjusted,
+);

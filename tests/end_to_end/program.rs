@@ -15,6 +15,8 @@ pub use slicebook_test_kit::assert_mentions;
 use slicebook_test_kit::*;
 use tempfile::{NamedTempFile, TempDir};
 
+use crate::postgres::{self, Postgres};
+
 pub const ONE_DAY: &str = "--history --from 2026-11-02 --to 2026-11-03";
 
 /// Four cards: `search` holds two, a hostile label one, and one is idle.
@@ -32,11 +34,11 @@ pub const DEMO: &str = "--demo --to 2026-11-20T12:00:00Z";
 pub const HOSTILE: &str = "=cmd()<script>x</script>";
 
 /// Holds `cluster.json` and `prices.csv` from the start.
-pub struct Home(TempDir);
+pub struct Home(TempDir, pub Option<Postgres>);
 
 impl Home {
     pub fn new() -> Home {
-        let home = Home(TempDir::new().unwrap());
+        let home = Home(TempDir::new().unwrap(), postgres::IS_WANTED.get().then(Postgres::new));
         home.write("cluster.json", dump(&cluster()));
         home.write("prices.csv", "instance_type,gpu_hourly\nbox,2.50\n");
         home
@@ -52,7 +54,17 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        self.program(env!("CARGO_BIN_EXE_slicebook"), arguments)
+        let mut command = self.program(env!("CARGO_BIN_EXE_slicebook"), arguments);
+        command.envs(self.1.as_ref().map(|postgres| ("SLICEBOOK_DATABASE", postgres.url())));
+        command
+    }
+
+    /// The URL of the database that its commands use unless they name another.
+    pub fn database(&self) -> String {
+        self.1.as_ref().map_or_else(
+            || format!("sqlite://{}", self.path(".local/share/slicebook/slicebook.db").display()),
+            Postgres::url,
+        )
     }
 
     pub fn program(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {

@@ -144,3 +144,5 @@ fn it_works_under_the_path_of_its_public_url() {
     let url = browser.value("[name=secret]");
     assert!(url.contains("/tools/costs/s/") && request(&url, &[], None).status() == 200);
 }
+
+crate::also_on_postgres!(a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change,);

@@ -130,6 +130,7 @@ impl Delivery {
             [self.gaps.len(), content.troubles.len(), content.usage.as_ref().map_or(0, |usage| usage.cards.len())];
         let faults = [
             (self.node.len().max(self.version.len()) > NAME_BYTES_MAX, "a name is longer than 253 bytes"),
+            (self.node.contains(char::is_control), "its node's name has a control character"),
             (listed.into_iter().any(|count| count > LISTED_MAX), "it lists more than 1,000 gaps, troubles or cards"),
             (!is_span(content.covered) || content.covered.seconds() > DAY, "its period is impossible or over a day"),
             (!self.gaps.iter().all(|gap| is_span(gap.span)), "a gap's period is impossible"),

@@ -12,6 +12,11 @@
 {{- if not (regexMatch "^[^,=$]{1,100}$" (toString .Values.cluster)) }}
   {{- fail "cluster must have 1 to 100 characters, and none of , = $" }}
 {{- end }}
+{{- $postgres := .Values.server.postgresSecret }}
+{{- if and (gt (int .Values.server.replicas) 1) (not $postgres) }}
+  {{- fail "more than one server needs server.postgresSecret" }}
+{{- end }}
+{{- if not $postgres }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
@@ -19,13 +24,14 @@ metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
     # It holds the books, which an uninstall must not take with it.
     helm.sh/resource-policy: keep
 spec: {{- include "slicebook.claim" .Values.server.storage | nindent 2 }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
 spec:
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ int .Values.server.replicas }}
+  strategy: {type: {{ empty $postgres | ternary "Recreate" "RollingUpdate" }}}
   selector:
     matchLabels: {{- include "slicebook.selector" $server | nindent 6 }}
   template:
@@ -42,8 +48,14 @@ spec:
             - {name: http, containerPort: 8080}
           env:
             - {name: SLICEBOOK_LISTEN, value: "0.0.0.0:8080"}
+            {{- if $postgres }}
+            - name: SLICEBOOK_DATABASE
+              valueFrom:
+                secretKeyRef: {name: {{ quote $postgres }}, key: uri}
+            {{- else }}
             - {name: SLICEBOOK_DATABASE, value: "sqlite:///data/slicebook.db"}
-            - {name: SQLITE_TMPDIR, value: /data}
+            {{- end }}
+            - {name: TMPDIR, value: /data}
             - {name: SLICEBOOK_LOG_FORMAT, value: json}
             - {name: SLICEBOOK_KEEP_SAMPLES, value: {{ quote .Values.server.keepSamplesDays }}}
             {{- with .Values.server.keepUsageDays }}
@@ -98,7 +110,11 @@ spec:
             - {name: data, mountPath: /data}
       volumes:
         - name: data
+          {{- if $postgres }}
+          emptyDir: {}
+          {{- else }}
           persistentVolumeClaim: {claimName: {{ $name }}}
+          {{- end }}
 ---
 apiVersion: v1
 kind: Service

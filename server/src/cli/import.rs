@@ -123,7 +123,7 @@ impl Import {
         let has_new = store.write(&blocks, Vec::new(), change.as_ref()).await?;
 
         let verb = if has_new { "Stored" } else { "Already stored:" };
-        println!("{verb} {summary}, {}, in {}", spelt(covered), location.0.display());
+        println!("{verb} {summary}, {}, in {}", spelt(covered), location);
         store_usage(store, usage).await?;
         Ok(change.is_some())
     }
@@ -191,13 +191,13 @@ impl Import {
         store.close().await;
 
         match seconds(&backfill.stored) {
-            0 => println!("Already stored: all that Prometheus has {}, in {}", spelt(period), location.0.display()),
+            0 => println!("Already stored: all that Prometheus has {}, in {}", spelt(period), location),
             new => {
                 println!(
                     "Stored {:.1} hours of the period {}, in {}",
                     new as f64 / HOUR as f64,
                     spelt(period),
-                    location.0.display()
+                    location
                 );
                 backfill.lacks.notes().iter().for_each(|note| eprintln!("note: {}", printable(note)));
             }

@@ -28,7 +28,7 @@ pub struct Imports {
 impl Imports {
     pub async fn run(self) -> Result<()> {
         let (location, period) = (self.database.location()?, self.dates.span()?);
-        ensure!(location.0.exists(), "nothing has been imported into {}", location.0.display());
+        ensure!(!location.is_missing(), "nothing has been imported into {}", location);
         let store = Store::open(&location).await?;
         let mut imports = store.imports().await?;
         imports.retain(|import| {

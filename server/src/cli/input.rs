@@ -54,7 +54,7 @@ pub struct Input {
 
 #[derive(Args)]
 pub struct Database {
-    /// sqlite://PATH [default: slicebook/slicebook.db in your data folder]
+    /// sqlite://PATH or postgres://USER@HOST/NAME [default: slicebook/slicebook.db in your data folder]
     #[arg(long, env = "SLICEBOOK_DATABASE", value_name = "URL", hide_env_values = true, global = true)]
     database: Option<String>,
 }

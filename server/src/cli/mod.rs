@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; notes and progress go to standard error.
 
 mod audit;
+mod backup;
 mod bill;
 mod efficiency;
 mod findings;
@@ -51,6 +52,10 @@ enum Command {
     Imports(imports::Imports),
     /// Load the cloud's bill, so that nodes cost what was really paid
     Bill(bill::Bill),
+    /// Copy the database into a file, while servers go on using it
+    Backup(backup::Backup),
+    /// Put a backup into a database of either kind
+    Restore(backup::Restore),
     /// Make, list and revoke the tokens of collectors and people
     Token(token::Token),
 }
@@ -69,6 +74,8 @@ pub fn run() -> Result<ExitCode> {
             Command::Import(import) => import.run().await,
             Command::Imports(imports) => imports.run().await,
             Command::Bill(bill) => bill.run().await,
+            Command::Backup(backup) => backup.run().await,
+            Command::Restore(restore) => restore.run().await,
             Command::Token(token) => token.run().await,
         };
         outcome.map(|()| ExitCode::SUCCESS)

@@ -216,10 +216,10 @@ impl Serve {
             let location = self.input.database.location()?;
             let store = Store::open(&location).await?;
             let keeper = Keeper::following(store.clone(), self.input.overlay()?).await?;
-            return Ok(Shown { keeper, store, scratch: None, words: location.0.display().to_string() });
+            return Ok(Shown { keeper, store, scratch: None, words: location.to_string() });
         };
         let scratch = TempDir::with_prefix("slicebook-").context("a temporary folder cannot be made")?;
-        let store = Store::open(&Location(scratch.path().join("scratch.db"))).await?;
+        let store = Store::open(&Location::Sqlite(scratch.path().join("scratch.db"))).await?;
         Ok(Shown {
             keeper: Keeper::of(books, store.clone()).await?,
             store,

@@ -72,9 +72,9 @@ impl Source {
         let nothing = format!(
             "there is nothing to report: no files were given, and {} holds no data. \
              Try `kubectl get nodes,pods,namespaces -A -o json | slicebook report -`, or `slicebook import`",
-            location.0.display()
+            location
         );
-        ensure!(location.0.exists(), nothing);
+        ensure!(!location.is_missing(), nothing);
         let store = Store::open(&location).await?;
         ensure!(!store.imports().await?.is_empty(), nothing);
         let (books, mut measured) = (stored_books(&store, &self.input.overlay()?).await?, Measured::default());

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use crate::keeper::Keeper;
-use crate::store::Store;
+use crate::store::{Store, in_time};
 use traces::Recent;
 pub use traces::with_traces;
 pub use webhook::{Options, Webhooks};
@@ -104,14 +104,13 @@ impl Inspector {
             if let Some((register, _)) = own.latest().filter(|_| state.began.is_some_and(|began| began >= asked)) {
                 return Ok(register);
             }
-            let books = own.look(state).await?;
+            let books = in_time(own.look(state)).await?;
             let (register, fresh_for) =
                 (Arc::new(state.register.clone()), (start.elapsed() * 20).clamp(FRESH[0], FRESH[1]));
             *own.latest.write().unwrap_or_else(PoisonError::into_inner) =
                 Some((register.clone(), Instant::now() + fresh_for));
             state.began = Some(start);
-            _ = own
-                .keep(state, &books)
+            _ = in_time(own.keep(state, &books))
                 .await
                 .inspect_err(|error| tracing::error!("findings cannot be stored: {error:#}"));
             Ok(register)

@@ -19,7 +19,7 @@ use url::Url;
 
 use super::message::{Form, LINES_MAX, Writer};
 use crate::metrics::Metrics;
-use crate::store::{Due, Message, Store};
+use crate::store::{Due, Message, Store, in_time};
 
 const TIMEOUT: Second = 15;
 const FINDINGS_PER_MESSAGE: usize = 100;
@@ -103,8 +103,7 @@ impl Webhooks {
             let (target, store, metrics) = (target.clone(), store.clone(), self.metrics.clone());
             tokio::spawn(async move {
                 loop {
-                    _ = target
-                        .deliver(&store, &metrics)
+                    _ = in_time(target.deliver(&store, &metrics))
                         .await
                         .inspect_err(|error| tracing::error!("the webhook's queue failed: {error:#}"));
                     tokio::time::sleep(PACE).await;

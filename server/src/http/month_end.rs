@@ -58,7 +58,7 @@ pub async fn load_bill(
     let _turn = LOADING.try_acquire().map_err(|_| {
         Refusal(StatusCode::TOO_MANY_REQUESTS, "another bill is being loaded. Try again after it.".into())
     })?;
-    let read = read_parts(&mut form, server.store.folder()).await;
+    let read = read_parts(&mut form, &server.store.folder()).await;
     // A browser that is still sending would not read the refusal.
     while let Ok(Some(_)) = form.next_field().await {}
     let parts = read?;

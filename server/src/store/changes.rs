@@ -5,13 +5,15 @@ use slicebook_engine::office::Record;
 use slicebook_engine::time::rfc3339;
 use sqlx::AnyConnection;
 
-use super::Store;
+use super::{Store, storable};
 
 const RECORDS_PER_PAGE: i64 = 200;
 
 pub(super) async fn record(connection: &mut AnyConnection, by: &str, what: &str) -> Result<()> {
-    let insert = sqlx::query("INSERT INTO changes (time, who, what) VALUES ($1, $2, $3)");
-    insert.bind(crate::now()).bind(by).bind(what).execute(connection).await?;
+    let insert = sqlx::query(
+        "INSERT INTO changes (number, time, who, what) SELECT COALESCE(MAX(number), 0) + 1, $1, $2, $3 FROM changes",
+    );
+    insert.bind(crate::now()).bind(storable(by)).bind(storable(what)).execute(connection).await?;
     Ok(())
 }
 

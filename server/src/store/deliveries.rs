@@ -11,7 +11,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection};
 
-use super::{Block, Store, digest};
+use super::{Block, Store, digest, storable};
 
 /// A delivery, made ready so that the one writer has only to write.
 pub struct Parcel {
@@ -155,7 +155,7 @@ impl Store {
             "INSERT INTO collectors (cluster, node, seen, made, status, refused, refusal) VALUES ($1, $2, $3, 0, '{}', $3, $4) \
              ON CONFLICT (cluster, node) DO UPDATE SET seen = $3, refused = $3, refusal = $4",
         );
-        note.bind(cluster).bind(node).bind(now).bind(cause).execute(&self.pool).await?;
+        note.bind(cluster).bind(storable(node)).bind(now).bind(storable(cause)).execute(&self.pool).await?;
         Ok(())
     }
 

@@ -14,7 +14,7 @@ impl Store {
 
     /// With its revision.
     pub async fn register(&self) -> Result<(i64, Register)> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin_reading().await?;
         let (revision, inspected) =
             sqlx::query_as("SELECT revision, time FROM inspections").fetch_one(&mut *transaction).await?;
         let bodies: Vec<String> =

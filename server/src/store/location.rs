@@ -1,59 +1,158 @@
-//! Where the database is, and how to connect to it.
+//! Where the database is, how to connect to it, and all that differs between SQLite and PostgreSQL.
 
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use etcetera::BaseStrategy;
+use slicebook_engine::time::Second;
 use sqlx::any::AnyPoolOptions;
-use sqlx::{AnyPool, Executor};
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
 use url::Url;
 
 const SET_UP_RETRIES: usize = 20;
+const CONNECTIONS_MAX: u32 = 8;
+/// A writer waits this long for another, such as an import. One whose link is cut holds the others up for half of that.
+const POSTGRES_SETTINGS: &str =
+    "SET lock_timeout = '60s'; SET idle_in_transaction_session_timeout = '30s'; SET client_min_messages = warning";
 
-pub struct Location(pub PathBuf);
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    Postgres(Url),
+}
 
-impl Location {
-    /// From `sqlite://PATH`, else in the user's data folder.
-    pub fn of(url: Option<&str>) -> Result<Location> {
-        let Some(url) = url else {
-            let folders = etcetera::choose_base_strategy()
-                .context("there is no home folder. Name a database with --database sqlite://PATH")?;
-            return Ok(Location(folders.data_dir().join("slicebook").join("slicebook.db")));
-        };
-        // The URL is not quoted, since another database's would hold a password.
-        match url.strip_prefix("sqlite://").filter(|path| !path.is_empty()) {
-            Some(path) => Ok(Location(std::path::absolute(path)?)),
-            None => bail!("--database takes the URL of an SQLite file, such as sqlite://costs.db"),
-        }
-    }
-
-    /// Makes the database if there is none.
-    pub(super) async fn connect(&self) -> Result<AnyPool> {
-        self.0.parent().map(std::fs::create_dir_all).transpose()?;
-        let file = Url::from_file_path(&self.0).ok().context("this is not the path of a file")?;
-        sqlx::any::install_default_drivers();
-        // The wait is for a second import. The pool retries what fails here, so nothing that reads the file belongs here.
-        let options = AnyPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(90)).after_connect(
-            |connection, _| Box::pin(async move { connection.execute("PRAGMA busy_timeout = 60000").await.map(drop) }),
-        );
-        let pool = options.connect(&format!("sqlite://{}?mode=rwc", file.path())).await?;
-        // Programs that make a database at the same moment get in each other's way, but only briefly.
-        for _ in 0..SET_UP_RETRIES {
-            match set_up(&pool).await {
-                Ok(()) => return Ok(pool),
-                Err(_) => tokio::time::sleep(Duration::from_millis(25)).await,
+/// Without its password, or any other parameter.
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Location::Sqlite(path) => path.display().fmt(out),
+            Location::Postgres(url) => {
+                write!(out, "postgres://{}", &url[url::Position::BeforeHost..url::Position::AfterPath])
             }
         }
-        set_up(&pool).await.map(|()| pool)
     }
 }
 
-async fn set_up(pool: &AnyPool) -> Result<()> {
-    // Vacuuming gives back the room of a backlog once it is packed. The log lets a server read while an import writes.
-    pool.execute("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL").await.map_err(|error| anyhow!("{error}"))?;
-    sqlx::migrate!("migrations/sqlite").run(pool).await.map_err(|error| match error {
-        sqlx::migrate::MigrateError::VersionMissing(_) => anyhow!("a newer Slicebook made it. Upgrade this one."),
+impl Location {
+    /// From its URL, else in the user's data folder.
+    pub fn of(url: Option<&str>) -> Result<Location> {
+        let Some(url) = url.map(str::trim) else {
+            let folders = etcetera::choose_base_strategy()
+                .context("there is no home folder. Name a database with --database sqlite://PATH")?;
+            return Ok(Location::Sqlite(folders.data_dir().join("slicebook").join("slicebook.db")));
+        };
+        // The URL is never quoted, since it can hold a password.
+        match url.split_once("://") {
+            Some(("sqlite", path)) if !path.is_empty() => Ok(Location::Sqlite(std::path::absolute(path)?)),
+            Some(("postgres" | "postgresql", _)) => {
+                let url = Url::parse(url).ok().filter(|url| !url.path().contains('@') && url.fragment().is_none());
+                Ok(Location::Postgres(url.context("--database is not a valid URL. Percent-encode any / ? # in its password, or give that in PGPASSWORD")?))
+            }
+            _ => bail!("--database takes a URL such as sqlite://costs.db or postgres://user@host/slicebook"),
+        }
+    }
+
+    /// Whether opening it would make a new file.
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Location::Sqlite(path) if !path.exists())
+    }
+
+    /// A place that can be written, for temporary files.
+    pub fn folder(&self) -> PathBuf {
+        match self {
+            Location::Sqlite(path) => path.parent().unwrap_or(path).into(),
+            Location::Postgres(_) => std::env::temp_dir(),
+        }
+    }
+
+    /// Makes the tables if there are none.
+    pub(super) async fn connect(&self) -> Result<AnyPool> {
+        sqlx::any::install_default_drivers();
+        match self {
+            Location::Sqlite(path) => connect_sqlite(path).await,
+            Location::Postgres(url) => connect_postgres(url).await,
+        }
+    }
+
+    /// Writers take turns, each waiting for its own at once. One that read first would fail if another wrote meanwhile.
+    pub(super) async fn begin_writing(&self, pool: &AnyPool) -> Result<Transaction<'static, Any>> {
+        let mut transaction = pool.begin().await?;
+        let lock = match self {
+            Location::Sqlite(_) => "UPDATE settings SET revision = revision WHERE name = ''",
+            // The mode keeps out other writers, and no reader.
+            Location::Postgres(_) => "LOCK TABLE settings IN SHARE ROW EXCLUSIVE MODE",
+        };
+        sqlx::query(lock).execute(&mut *transaction).await?;
+        Ok(transaction)
+    }
+
+    /// Its statements all see the database as it was at the first.
+    pub(super) async fn begin_reading(&self, pool: &AnyPool) -> Result<Transaction<'static, Any>> {
+        Ok(match self {
+            Location::Sqlite(_) => pool.begin().await?,
+            Location::Postgres(_) => {
+                pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '10min'").await?
+            }
+        })
+    }
+}
+
+/// Makes room for samples, traces and rollups of a time.
+pub(super) async fn make_partitions(connection: &mut AnyConnection, time: Second) -> Result<()> {
+    if connection.backend_name() == "PostgreSQL" {
+        sqlx::query("SELECT 1 FROM make_partitions($1)").bind(time).execute(connection).await?;
+    }
+    Ok(())
+}
+
+/// The pool retries what fails in `settings`, so nothing that reads the database belongs there.
+fn pool(wait: Duration, settings: &'static str) -> AnyPoolOptions {
+    let options = AnyPoolOptions::new().max_connections(CONNECTIONS_MAX).acquire_timeout(wait);
+    options.after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
+}
+
+async fn connect_sqlite(path: &Path) -> Result<AnyPool> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    let file = Url::from_file_path(path).ok().context("this is not the path of a file")?;
+    // The wait is for a second import.
+    let pool = pool(Duration::from_secs(90), "PRAGMA busy_timeout = 60000")
+        .connect(&format!("sqlite://{}?mode=rwc", file.path()))
+        .await?;
+    let set_up = async || {
+        // Vacuuming gives back the room of a backlog once it is packed. The log lets a server read while an import writes.
+        pool.execute("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+            .await
+            .map_err(|error| anyhow!("{error}"))?;
+        migrate(sqlx::migrate!("migrations/sqlite"), &mut *pool.acquire().await?).await
+    };
+    // Programs that make a database at the same moment get in each other's way, but only briefly.
+    for _ in 0..SET_UP_RETRIES {
+        match set_up().await {
+            Ok(()) => return Ok(pool),
+            Err(_) => tokio::time::sleep(Duration::from_millis(25)).await,
+        }
+    }
+    set_up().await.map(|()| pool.clone())
+}
+
+async fn connect_postgres(url: &Url) -> Result<AnyPool> {
+    let wait = Duration::from_secs(5);
+    // By itself, since a pool would hide why it cannot connect behind a timeout.
+    let connection =
+        tokio::time::timeout(2 * wait, AnyConnection::connect(url.as_str())).await.context("it does not answer")?;
+    let mut connection = connection.map_err(|error| anyhow!("{error}"))?;
+    connection.execute("SET client_min_messages = warning").await?;
+    migrate(sqlx::migrate!("migrations/postgres"), &mut connection).await?;
+    connection.close().await?;
+    Ok(pool(wait, POSTGRES_SETTINGS).connect_lazy(url.as_str())?)
+}
+
+async fn migrate(migrator: Migrator, connection: &mut AnyConnection) -> Result<()> {
+    migrator.run(connection).await.map_err(|error| match error {
+        MigrateError::VersionMissing(_) => anyhow!("a newer Slicebook made it. Upgrade this one."),
         // Its text already holds those of its causes.
         other => anyhow!("{other}"),
     })

@@ -67,14 +67,14 @@ impl Measured {
     /// After an error it must not be used again.
     pub async fn follow(&mut self, store: &Store, from: Second) -> Result<()> {
         // One view of both tables, since compaction moves samples from one to the other.
-        let mut transaction = store.pool.begin().await?;
+        let mut transaction = store.begin_reading().await?;
         let states: Vec<(String, i64, i64)> = sqlx::query_as("SELECT cluster, revision, erasures FROM rollup_states")
             .fetch_all(&mut *transaction)
             .await?;
-        if states
-            .iter()
-            .any(|(cluster, _, erasures)| self.clusters.get(cluster).is_some_and(|seen| seen.erasures != *erasures))
-        {
+        let is_kept = |(cluster, seen): (&String, &Followed)| {
+            states.iter().any(|state| (&state.0, state.2) == (cluster, seen.erasures))
+        };
+        if !self.clusters.iter().all(is_kept) {
             *self = Measured::default();
         }
         let from = *self.from.insert(self.from.map_or(from, |own| own.min(from)));

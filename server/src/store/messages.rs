@@ -25,7 +25,8 @@ pub struct Due {
 impl Message {
     pub(super) async fn queue(&self, connection: &mut AnyConnection, now: Second) -> Result<()> {
         let insert = sqlx::query(
-            "INSERT INTO messages (id, target, body, created, attempts, due) SELECT $1, $2, $3, $4, 0, 0 \
+            "INSERT INTO messages (number, id, target, body, created, attempts, due) \
+             SELECT (SELECT COALESCE(MAX(number), 0) + 1 FROM messages), $1, $2, $3, $4, 0, 0 \
              WHERE $5 = 0 OR NOT EXISTS (SELECT 1 FROM messages WHERE target = $2)",
         );
         let id = format!("msg_{}", &digest(format!("{now}{}{}", self.target, self.body).as_bytes())[..24]);

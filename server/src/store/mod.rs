@@ -1,5 +1,6 @@
 //! Keeps facts, samples and what people decided. Which copy of an object counts is the engine's business.
 
+mod backup;
 mod block;
 mod changes;
 mod columns;
@@ -20,8 +21,9 @@ mod traces;
 mod usage;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -47,7 +49,7 @@ pub use usage::UsageBlock;
 #[derive(Clone)]
 pub struct Store {
     pool: AnyPool,
-    file: Arc<Path>,
+    location: Arc<Location>,
 }
 
 /// Each rises with every write of its kind.
@@ -58,6 +60,16 @@ pub struct Revisions {
     pub removals: i64,
     /// By part.
     pub terms: BTreeMap<String, i64>,
+}
+
+/// For work that others wait for. On a link that has been cut, a reply may never come.
+pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(Duration::from_secs(300), work).await.context("the database does not answer")?
+}
+
+/// PostgreSQL's text cannot hold a zero byte.
+fn storable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }
 
 fn digest(bytes: &[u8]) -> String {
@@ -75,24 +87,29 @@ fn unpacked<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     Ok(serde_json::from_slice(&zstd::decode_all(body)?)?)
 }
 
+impl Revisions {
+    /// Whether facts were taken back since `earlier`, which a reader cannot follow by adding.
+    pub fn has_lost_facts_of(&self, earlier: &Revisions) -> bool {
+        self.removals != earlier.removals || earlier.facts.keys().any(|cluster| !self.facts.contains_key(cluster))
+    }
+}
+
 impl Store {
     pub async fn open(location: &Location) -> Result<Store> {
-        let pool = location
-            .connect()
-            .await
-            .with_context(|| format!("the database {} cannot be opened", location.0.display()))?;
-        Ok(Store { pool, file: location.0.as_path().into() })
+        let pool = location.connect().await.with_context(|| format!("the database {location} cannot be opened"))?;
+        Ok(Store { pool, location: location.clone().into() })
     }
 
     pub async fn close(self) {
         self.pool.close().await;
     }
 
-    /// It waits for its turn at once. One that read first would fail if another wrote meanwhile.
     async fn begin_writing(&self) -> Result<Transaction<'static, Any>> {
-        let mut transaction = self.pool.begin().await?;
-        sqlx::query("UPDATE settings SET revision = revision WHERE name = ''").execute(&mut *transaction).await?;
-        Ok(transaction)
+        self.location.begin_writing(&self.pool).await
+    }
+
+    async fn begin_reading(&self) -> Result<Transaction<'static, Any>> {
+        self.location.begin_reading(&self.pool).await
     }
 
     pub async fn revisions(&self) -> Result<Revisions> {
@@ -110,8 +127,8 @@ impl Store {
     }
 
     /// A place that can be written, for temporary files.
-    pub fn folder(&self) -> &Path {
-        self.file.parent().unwrap_or(&self.file)
+    pub fn folder(&self) -> PathBuf {
+        self.location.folder()
     }
 
     /// `facts` with all that was stored after `seen`. Raises `latest` to what it found.

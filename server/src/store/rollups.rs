@@ -12,6 +12,7 @@ use sqlx::AnyConnection;
 use tokio::task::spawn_blocking;
 
 use super::Store;
+use super::location::make_partitions;
 
 /// Rises with any change to a digest's types.
 const FORMAT: i64 = 1;
@@ -52,6 +53,7 @@ impl Shelf<'_> {
         connection: &mut AnyConnection,
         change: impl FnOnce(Digest) -> Digest + Send + 'static,
     ) -> Result<()> {
+        make_partitions(connection, self.day * DAY).await?;
         let raise = sqlx::query_as(
             "INSERT INTO rollup_states (cluster, revision, erasures, newest_day) VALUES ($1, 1, 0, $2) \
              ON CONFLICT (cluster) DO UPDATE SET revision = rollup_states.revision + 1, \

@@ -4,7 +4,7 @@ use anyhow::Result;
 use slicebook_engine::office::{NewSavedReport, SavedReport};
 
 use super::secret::id_of;
-use super::{Store, digest};
+use super::{Store, digest, storable};
 
 impl Store {
     pub async fn save_report(
@@ -17,7 +17,7 @@ impl Store {
             "INSERT INTO saved_reports (id, owner, saved_by, name, query) VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET query = $5",
         );
         let id = id_of(&digest(format!("{owner}\n{name}").as_bytes()));
-        insert.bind(id).bind(owner).bind(by).bind(name.as_str()).bind(query).execute(&self.pool).await?;
+        insert.bind(id).bind(owner).bind(storable(by)).bind(name.as_str()).bind(query).execute(&self.pool).await?;
         Ok(())
     }
 

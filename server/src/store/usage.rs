@@ -11,6 +11,7 @@ use slicebook_engine::usage::trace::Trace;
 use sqlx::AnyConnection;
 
 use super::changes::record;
+use super::location::make_partitions;
 use super::rollups::Shelf;
 use super::{Store, columns, packed, traces};
 
@@ -41,6 +42,7 @@ impl UsageBlock {
     pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
         let (cluster, node, source) = (self.cluster.as_str(), self.node.as_str(), self.source.name());
         if let Some((covered, bodies)) = self.samples {
+            make_partitions(connection, covered.end).await?;
             let inserts = [
                 (
                     "INSERT INTO usage (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",

@@ -1,0 +1,87 @@
+//! `slicebook backup` and `slicebook restore`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::input::Database;
+use crate::store::{Location, Store};
+
+#[derive(Args)]
+pub struct Backup {
+    /// A new file. It is an SQLite database, which can also be served as it is
+    file: PathBuf,
+    #[command(flatten)]
+    database: Database,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// From `slicebook backup`
+    file: PathBuf,
+    /// Give up all that the database holds
+    #[arg(long, env = "SLICEBOOK_REPLACE", value_parser = BoolishValueParser::new())]
+    replace: bool,
+    #[command(flatten)]
+    database: Database,
+}
+
+async fn open(path: &Path) -> Result<Store> {
+    Store::open(&Location::Sqlite(path.into())).await
+}
+
+impl Backup {
+    pub async fn run(self) -> Result<()> {
+        let (location, path) = (self.database.location()?, std::path::absolute(&self.file)?);
+        ensure!(!location.is_missing(), "there is no database at {location}");
+        ensure!(!path.exists(), "{} is there already, and a backup never replaces a file", path.display());
+        // Only its owner can read it, and it has its name only once it is whole.
+        let partial = NamedTempFile::new_in(path.parent().unwrap_or(&path))
+            .with_context(|| format!("{} cannot be written", path.display()))?;
+        let (store, backup) = (Store::open(&location).await?, open(partial.path()).await?);
+        let outcome = store.back_up_to(&backup).await;
+        backup.close().await;
+        store.close().await;
+        outcome?;
+        partial.persist_noclobber(&path)?.sync_all()?;
+        println!("Backed up {location} to {}", path.display());
+        Ok(())
+    }
+}
+
+impl Restore {
+    pub async fn run(self) -> Result<()> {
+        let location = self.database.location()?;
+        let named = || format!("{} is not a backup that can be read", self.file.display());
+        let mut log = self.file.clone().into_os_string();
+        log.push("-wal");
+        ensure!(
+            !Path::new(&log).exists(),
+            "{} is in use, so its file may not be whole. Make a backup of it first",
+            self.file.display()
+        );
+        let store = Store::open(&location).await?;
+        // One from an earlier release is brought up to date, which must not change the user's file.
+        let scratch = TempDir::with_prefix_in("restore-", location.folder())?;
+        let copy = scratch.path().join("backup.db");
+        let length = std::io::copy(
+            &mut std::fs::File::open(&self.file).with_context(named)?,
+            &mut std::fs::File::create(&copy)?,
+        )
+        .with_context(named)?;
+        ensure!(length > 0, named());
+        let (backup, blank) = (open(&copy).await.with_context(named)?, open(&scratch.path().join("blank.db")).await?);
+        ensure!(
+            !backup.is_unused().await?,
+            "{} holds nothing of Slicebook's, so nothing was changed",
+            self.file.display()
+        );
+        store.restore(&backup, &blank, self.replace, &super::user()).await?;
+        store.close().await;
+        println!("Restored {} into {location}", self.file.display());
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! `slicebook backup` and `restore`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::collector::*;
+use crate::ingest::sampled;
+use crate::office::*;
+use crate::postgres::Postgres;
+use crate::program::*;
+
+const ASKED: [&str; 9] = [
+    "report?group_by=owner,pod&bin=day",
+    "statements?month=2026-10",
+    "prices",
+    "ownership",
+    "links",
+    "tokens",
+    "saved-reports",
+    "budgets",
+    "usage?cluster=lab&node=n1&from=2026-10-15&to=2026-10-16",
+];
+
+fn answers(server: &Server) -> Vec<String> {
+    let ask =
+        |path: &str| server.request(&format!("api/v1/{path}"), &[("authorization", &format!("Bearer {ADMIN}"))], None);
+    ASKED.map(|path| Some(ask(path)).filter(|reply| reply.status() == 200).expect(path).into_body()).into()
+}
+
+#[test]
+fn a_database_moves_to_postgresql_and_back_whole_while_it_is_served() {
+    let office = Office::with(free_port(), KNOWS_TOKEN);
+    let link = office.link(json!({"subject": {"report": "month=2026-10"}}));
+    office.post("saved-reports", json!({"name": "Ünïcode 'and' quotes", "query": "group_by=pod"}));
+    office.post("closings?month=2026-10", Value::Null);
+    office.post("budgets", json!({"name": "All", "amount": 1}));
+    office.token("--viewer");
+    (0..70).for_each(|second| assert!(office.server.takes(&sampled(1_792_065_600, second))));
+    sees(|| json!([count_in(&office.home.database(), "SELECT COUNT(*) FROM inbox")]), &["[10]"]);
+    let (home, before, postgres) = (&office.home, answers(&office.server), Postgres::new());
+    assert!(before[8].contains("samples"));
+
+    // This server is running before its database has anything in it.
+    let moved = home.serve(&format!("--admin-token {ADMIN} {KNOWS_TOKEN} --database {}", postgres.url()));
+    home.run("backup first.db");
+    assert_eq!(home.path("first.db").metadata().unwrap().permissions().mode() & 0o077, 0);
+    home.run(&format!("restore first.db --database {}", postgres.url()));
+    eventually(|| {
+        Some(answers(&moved)).filter(|after| *after != before).map_or(Ok(()), |after| Err(format!("{after:?}")))
+    });
+    let page = |server: &Server| server.request(&link[link.find("s/").unwrap()..], &[], None).into_body();
+    assert!(page(&moved) == page(&office.server) && page(&moved).contains("$"));
+    assert!(!moved.takes(&sampled(1_792_065_600, 5)), "what was acknowledged is still known");
+    assert_eq!(count_in(&postgres.url(), "SELECT COUNT(*) FROM usage_20260924"), 1);
+
+    home.run(&format!("backup second.db --database {}", postgres.url()));
+    assert_eq!(answers(&home.serve(&format!("--admin-token {ADMIN} --database sqlite://second.db"))), before);
+}
+
+#[test]
+fn a_restore_replaces_data_only_when_told_and_a_running_server_follows() {
+    let home = Home::new();
+    home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}"));
+    home.run("backup good.db");
+    let (server, bytes) = (home.serve(""), std::fs::read(home.path("good.db")).unwrap());
+    home.run("import cluster.json --history --from 2026-11-03 --to 2026-11-04");
+    assert_eq!(server.request("api/v1/prices.csv", &[], Some("instance_type,gpu_hourly\nbox,5")).status(), 204);
+    sees(|| server.ask("report")["total"].take(), &[r#""cost":960.0"#]);
+
+    home.refuses("backup good.db", &["never replaces"]);
+    home.refuses("restore good.db", &["--replace"]);
+    home.write("cut.db", &bytes[..bytes.len() / 2]);
+    home.write("empty.db", "");
+    ["cut.db", "empty.db", "cluster.json", "none.db"]
+        .into_iter()
+        .for_each(|file| home.refuses(&format!("restore {file} --replace"), &[file]));
+    assert_eq!(home.report("")["total"]["cost"], 960.0);
+
+    home.run("restore good.db --replace");
+    sees(|| server.ask("report")["total"].take(), &[r#""cost":240.0"#]);
+    assert_mentions(&server.ask("changes").to_string(), &["Restored a backup"]);
+    assert_eq!(std::fs::read(home.path("good.db")).unwrap(), bytes);
+}
+
+crate::also_on_postgres!(a_restore_replaces_data_only_when_told_and_a_running_server_follows);

@@ -1,0 +1,107 @@
+//! A real PostgreSQL on loopback, and the means to run any test on it in place of SQLite.
+
+use std::cell::Cell;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::program::{eventually, free_port};
+
+pub const PASSWORD: &str = "synthetic-password";
+const NOBODY: u32 = 65_534;
+
+thread_local! {
+    /// Whether each new home of this test gets a PostgreSQL.
+    pub static IS_WANTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs these tests of a module once more, on PostgreSQL.
+#[macro_export]
+macro_rules! also_on_postgres {
+    ($($test:ident),* $(,)?) => {
+        mod on_postgres {
+            $(#[test]
+            fn $test() {
+                $crate::postgres::IS_WANTED.set(true);
+                super::$test()
+            })*
+        }
+    };
+}
+
+pub struct Postgres {
+    pub port: u16,
+    server: Option<Child>,
+    folder: TempDir,
+}
+
+impl Postgres {
+    pub fn new() -> Postgres {
+        let mut postgres = Postgres { port: free_port(), server: None, folder: TempDir::new().unwrap() };
+        std::fs::write(postgres.folder.path().join("password"), PASSWORD).unwrap();
+        if postgres.folder.path().metadata().unwrap().uid() == 0 {
+            std::os::unix::fs::chown(postgres.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let options = "--pgdata data --username slicebook --pwfile password --auth password --encoding UTF8 --no-locale --no-sync";
+        let made = postgres
+            .program("initdb")
+            .args(options.split(' '))
+            .output()
+            .expect("PostgreSQL is missing. tests/run installs it");
+        assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+        postgres.start();
+        postgres
+    }
+
+    /// PostgreSQL does not run as root, which is who runs tests in a container.
+    fn program(&self, name: &str) -> Command {
+        let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let debians =
+            versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
+        let (mut command, owner) =
+            (Command::new(debians.unwrap_or_default().join(name)), self.folder.path().metadata().unwrap());
+        command.current_dir(self.folder.path()).uid(owner.uid()).gid(owner.gid());
+        command
+    }
+
+    pub fn start(&mut self) {
+        let options = format!(
+            "-D data -p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off -c shared_buffers=16MB -c dynamic_shared_memory_type=mmap",
+            self.port
+        );
+        self.server = Some(self.program("postgres").args(options.split(' ')).stderr(Stdio::null()).spawn().unwrap());
+        let is_ready = || {
+            self.program("pg_isready")
+                .args(["-q", "-h", "127.0.0.1", "-U", "slicebook", "-p", &self.port.to_string()])
+                .status()
+                .unwrap()
+                .success()
+        };
+        eventually(|| is_ready().then_some(()).ok_or("PostgreSQL does not start".into()));
+    }
+
+    /// Without a checkpoint, so that it starts again as after a crash.
+    pub fn crash(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            _ = kill_process(Pid::from_child(&server), Signal::QUIT);
+            _ = server.wait();
+        }
+    }
+
+    pub fn url(&self) -> String {
+        url(self.port)
+    }
+}
+
+pub fn url(port: u16) -> String {
+    format!("postgres://slicebook:{PASSWORD}@127.0.0.1:{port}/postgres")
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}

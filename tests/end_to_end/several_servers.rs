@@ -1,0 +1,111 @@
+//! Servers that share one PostgreSQL, while they, it and the links between them fail.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use serde_json::json;
+use slicebook_collector::wire;
+use slicebook_engine::delivery::Delivery;
+use slicebook_engine::usage::Usage;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+
+use crate::collector::*;
+use crate::ingest::{sampled, watched};
+use crate::postgres::{self, Postgres};
+use crate::program::*;
+
+const NODES: usize = 4;
+const DELIVERIES: u32 = 130;
+
+/// Passes connections on to a port. Each change of the sender cuts those that are open, and while it holds true no new one lasts.
+fn link_to(port: u16) -> (u16, watch::Sender<bool>) {
+    let (listener, (sender, is_cut)) =
+        (RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap(), watch::channel(false));
+    let own = listener.local_addr().unwrap().port();
+    RUNTIME.spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let mut is_cut = is_cut.clone();
+            tokio::spawn(async move {
+                let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
+                [&near, &far].into_iter().try_for_each(|stream| stream.set_nodelay(true))?;
+                tokio::select! {
+                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                    _ = is_cut.wait_for(|&is_cut| is_cut) => {}
+                }
+                std::io::Result::Ok(())
+            });
+        }
+    });
+    (own, sender)
+}
+
+#[test]
+fn nothing_acknowledged_is_lost_or_doubled_and_service_resumes_by_itself() {
+    let (home, mut database, start) = (Home::new(), Postgres::new(), now() - 1400);
+    let (port, link) = link_to(database.port);
+    let serve = |url: &str| home.serve(&format!("{KNOWS_TOKEN} --database {url}"));
+    let (mut direct, linked) = (serve(&database.url()), serve(&postgres::url(port)));
+    let (urls, taken, has_failed) =
+        (Mutex::new([direct.url.clone(), linked.url.clone()]), AtomicUsize::new(0), AtomicBool::new(false));
+    // As a collector behind a load balancer: it sends again, to either server, until one acknowledges.
+    let deliver = |delivery: Delivery| {
+        eventually(|| {
+            let url = format!("{}api/v1/ingest", urls.lock().unwrap()[fastrand::usize(..2)]);
+            let headers = [("authorization", &*format!("Bearer {TOKEN}")), (wire::CLOCK_HEADER, &now().to_string())];
+            let reply = try_request(&url, &headers, Some(&wire::pack(&delivery))).map_err(|error| error.to_string());
+            let outcome = reply.and_then(|reply| if reply.status() == 200 { Ok(()) } else { Err(reply.into_body()) });
+            outcome.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
+        });
+        taken.fetch_add(1, Ordering::Relaxed);
+    };
+    let of_node =
+        |node: usize, sequence| Delivery { node: format!("n{node}").into(), ..sampled(start + 1200, sequence) };
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            (0..DELIVERIES)
+                .for_each(|part| deliver(watched(start, part, &if part == 0 { cluster() } else { Vec::new() })))
+        });
+        for node in 0..NODES {
+            let (deliver, of_node) = (&deliver, &of_node);
+            threads.spawn(move || (0..DELIVERIES).for_each(|sequence| deliver(of_node(node, sequence))));
+        }
+        let after = |count| {
+            eventually(|| (taken.load(Ordering::Relaxed) >= count).then_some(()).ok_or("ingest has stopped".into()))
+        };
+        after(50);
+        database.crash();
+        database.start();
+        after(200);
+        link.send_replace(true);
+        after(280);
+        link.send_replace(false);
+        after(400);
+        direct.process.child.kill().unwrap();
+        direct = serve(&database.url());
+        urls.lock().unwrap()[0] = direct.url.clone();
+    });
+    assert!(has_failed.into_inner(), "no fault was felt");
+
+    let rows = |query| count_in(&database.url(), query);
+    sees(
+        || {
+            json!([
+                rows("SELECT COUNT(*) FROM inbox"),
+                rows("SELECT COUNT(*) FROM usage"),
+                rows("SELECT COUNT(*) FROM traces")
+            ])
+        },
+        &["[40,8,8]"],
+    );
+    let expected =
+        Usage::merged((0..DELIVERIES).map(|sequence| sampled(start + 1200, sequence).content.usage.unwrap()));
+    for server in [&direct, &linked] {
+        sees(|| server.gpu_seconds(), &["5200"]);
+        (0..NODES).for_each(|node| {
+            assert_eq!(serde_json::from_value::<Usage>(server.usage(&format!("n{node}"))).unwrap(), expected)
+        });
+    }
+    assert_eq!(direct.request("api/v1/prices.csv", &[], Some("instance_type,gpu_hourly\nbox,3600")).status(), 204);
+    sees(|| linked.ask("report")["total"].take(), &[r#""cost":5200.0"#]);
+}
