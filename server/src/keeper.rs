@@ -83,7 +83,7 @@ impl Database {
         let stored = self.store.renew_terms(self.stored.clone(), &self.seen, &latest).await?;
         let books = if (&latest.facts, latest.removals) != (&self.seen.facts, self.seen.removals) {
             let (facts, seen) = match latest.has_lost_facts_of(&self.seen) {
-                false => (block_in_place(|| books.facts().clone()), &self.seen),
+                false => (books.facts().clone(), &self.seen),
                 true => (Facts::history(), &Revisions::default()),
             };
             let (facts, terms) = (self.store.add_facts(facts, seen, &mut latest).await?, self.overlay.on(&stored)?);

@@ -16,6 +16,10 @@ use std::process::ExitCode;
 
 use slicebook_collector::clock::host_time as now;
 
+/// Books are rebuilt on any thread, and glibc would keep each thread's peak.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match cli::run() {
         Ok(code) => code,

@@ -70,17 +70,13 @@ pub fn node_collector() -> Result<()> {
 
     let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", collector.child.id()));
     let ticks: f64 = read("stat")?.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
-    let peak: f64 = read("status")?
-        .split_once("VmHWM:")
-        .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok())
-        .context("VmHWM")?;
     let node = server.ask("sources")["clusters"][0]["nodes"][0].clone();
     ensure!(node["presence"]["health"] == "Live", "{node}");
     // A tick is a hundredth of a second, so ticks a second are percent.
     println!(
         "The node collector, on {}: {:.1} MB at its peak, {:.2}% of a core",
         node["hardware"],
-        peak * 1.024e-3,
+        crate::peak_megabytes(&collector)?,
         ticks / MEASURED_FOR.as_secs_f64()
     );
     Ok(())
@@ -105,7 +101,7 @@ pub fn deliver(agent: &ureq::Agent, server: &Server, packed: &[u8]) -> Result<()
 }
 
 /// A minute of one node. Every gauge is noise over its whole range, which is the hardest to compress.
-fn minute(node: usize, start: i64, random: &mut Rng) -> Content {
+pub fn minute(node: usize, start: i64, random: &mut Rng) -> Content {
     let uuid = |card| format!("GPU-{node:08}-0000-0000-0000-{card:012}");
     let device = |(card, id)| DeviceId { card: uuid(card).into(), instance: Some(id) };
     let instance = |id| Instance {
@@ -186,21 +182,24 @@ pub fn ingest() -> Result<()> {
     Ok(())
 }
 
+/// Five seconds of a watch, in which a pod starts in the namespace `new-PART`.
+pub fn watch_part(start: i64, part: u32) -> Result<Vec<u8>> {
+    let covered = Span::new(start + 5 * i64::from(part), start + 5 * i64::from(part + 1));
+    let pod =
+        slicebook_test_kit::pod(&format!("new-{part}/pod"), "gpu=1").on("node-1000001").bound(&rfc3339(covered.start));
+    let sightings = [synthetic::gpu_node(1_000_001), pod]
+        .map(|object| Ok(Sighting::since(covered.start, read_item(&object.0, "List")?.context("kept")?)));
+    let link = Some(Link { run: 1, first: part, last: part, lists_everything: part == 0 });
+    let sightings = sightings.into_iter().collect::<Result<_>>()?;
+    Ok(pack("", part, Content { link, sightings, ..Content::empty(covered) }))
+}
+
 /// From a watch's delivery to the first report with its new pod, on a server that already holds some history.
 pub fn freshness(server: &Server) -> Result<Duration> {
     let (agent, start) = (ureq::Agent::config_builder().proxy(None).build().new_agent(), now() - 60);
     crate::median(5, |part| {
-        let covered = Span::new(start + 5 * part as i64, start + 5 * (part as i64 + 1));
-        let pod = slicebook_test_kit::pod(&format!("new-{part}/pod"), "gpu=1")
-            .on("node-1000001")
-            .bound(&rfc3339(covered.start));
-        let sightings = [synthetic::gpu_node(1_000_001), pod]
-            .map(|object| Ok(Sighting::since(covered.start, read_item(&object.0, "List")?.context("kept")?)));
-        let link = Some(Link { run: 1, first: part as u32, last: part as u32, lists_everything: part == 0 });
-        let content =
-            Content { link, sightings: sightings.into_iter().collect::<Result<_>>()?, ..Content::empty(covered) };
-        let began = Instant::now();
-        deliver(&agent, server, &pack("", part as u32, content))?;
+        let (packed, began) = (watch_part(start, part as u32)?, Instant::now());
+        deliver(&agent, server, &packed)?;
         while !server.ask("report?range=now&group_by=namespace").to_string().contains(&format!("new-{part}")) {
             std::thread::sleep(Duration::from_millis(20));
         }

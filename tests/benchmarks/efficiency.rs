@@ -1,6 +1,6 @@
 //! A week of 1,000 GPUs at 15 s, delivered to a server and written to a Prometheus, and then asked of both.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
@@ -12,9 +12,9 @@ use slicebook_engine::usage::{DeviceId, Gauge, Holder, Lasting, Reading, Series,
 use slicebook_test_kit::{a100_node, dump, pod};
 
 use crate::collecting::{deliver, pack};
-use crate::collector::{KNOWS_TOKEN, count, field, now, varint};
-use crate::kubernetes::tool;
-use crate::program::{Home, free_port, request, sees};
+use crate::collector::{KNOWS_TOKEN, count, now};
+use crate::program::Home;
+use crate::prometheus::{Prometheus, series};
 use crate::{Server, measure, median};
 
 const NODES: usize = 125;
@@ -127,44 +127,21 @@ fn traffic(lanes: &[Lane], span: Span) -> Content {
     content
 }
 
-/// Only kernel activity, in Prometheus's remote-write protocol.
-fn remote_write(lanes: &[Lane], span: Span) -> Result<Vec<u8>> {
-    let series = |lane: &Lane| {
-        let labels = [("UUID", lane.uuid()), ("__name__", "DCGM_FI_DEV_GPU_UTIL".into())];
-        let labels = labels.iter().flat_map(|(name, value)| field(1, [field(1, name), field(2, value)].concat()));
-        let samples = lane.readings(span).into_iter().flat_map(|(time, reading)| {
-            let percent = f64::from(reading[Gauge::Kernel].unwrap_or(0) / 10);
-            field(2, [&[1 << 3 | 1][..], &percent.to_le_bytes(), &[2 << 3], &varint(time as u64 * 1000)].concat())
-        });
-        field(1, labels.chain(samples).collect::<Vec<u8>>())
-    };
-    Ok(snap::raw::Encoder::new().compress_vec(&lanes.iter().flat_map(series).collect::<Vec<u8>>())?)
-}
-
-/// The heatmap's numbers alone: each GPU's mean in each hour.
+/// The heatmap's numbers alone: each GPU's mean kernel activity in each hour.
 fn time_prometheus(home: &Home, lanes: &[Lane], week: Span, parts: &[Span]) -> Result<Duration> {
-    home.write("prometheus.yml", "");
-    let address = format!("127.0.0.1:{}", free_port());
-    let options = format!("--web.listen-address={address} --web.enable-remote-write-receiver");
-    let process = home.start(home.program(tool("prometheus"), &options));
-    sees(|| process.log().into(), &["ready to receive"]);
-    for &span in parts {
-        let reply = request(&format!("http://{address}/api/v1/write"), &[], Some(&remote_write(lanes, span)?));
-        ensure!(reply.status() == 204, "{}", reply.body());
-    }
-    // It writes and merges its blocks in the background, and logs each.
-    let mut logged = 0;
-    while std::mem::replace(&mut logged, process.log().len()) != logged {
-        std::thread::sleep(Duration::from_secs(65));
-    }
+    let activity = |lane: &Lane, span| {
+        let percent = |(time, reading): (_, Reading)| (time, f64::from(reading[Gauge::Kernel].unwrap_or(0) / 10));
+        series(
+            &[("UUID", &lane.uuid()), ("__name__", "DCGM_FI_DEV_GPU_UTIL")],
+            lane.readings(span).into_iter().map(percent),
+        )
+    };
+    let writes = parts.iter().map(|&span| lanes.iter().flat_map(|lane| activity(lane, span)).collect());
     let query = "query=avg_over_time(DCGM_FI_DEV_GPU_UTIL%5B1h%5D)&step=1h";
-    let url = format!("http://{address}/api/v1/query_range?{query}&start={}&end={}", week.start + HOUR, week.end);
-    median(5, |_| {
-        let start = Instant::now();
-        let reply = request(&url, &[], None);
-        ensure!(reply.body().matches("\"values\"").count() == lanes.len(), "Prometheus lacks series");
-        Ok(start.elapsed())
-    })
+    let path = format!("query_range?{query}&start={}&end={}", week.start + HOUR, week.end);
+    let (time, found) = Prometheus::filled(home, writes)?.time(&path, 5)?;
+    ensure!(found.len() == lanes.len(), "Prometheus lacks series");
+    Ok(time)
 }
 
 pub fn run() -> Result<()> {

@@ -37,7 +37,7 @@ fn milliseconds(times: &Value) -> Vec<f64> {
 
 pub fn run() -> Result<()> {
     let home = Home::new();
-    synthetic::write_history(&home.path("history.json"), 1000, 30_000)?;
+    synthetic::write_history(&home.path("history.json"), &synthetic::runs(1000, 30_000, 1))?;
     let server = home.serve("history.json --history --from 2026-09-01 --to 2026-11-30");
     let browser = Browser::open(&format!("{}?page=plan", server.url));
     browser.sees(".starts", "");
@@ -73,4 +73,28 @@ pub fn run() -> Result<()> {
     browser.sees("tfoot", "Total");
     println!("A dropped dump of 200 MB: {:.1?}", start.elapsed());
     Ok(())
+}
+
+/// Changes the filter in the page's address, where its controls put it. Each is timed until the frame with the new chart is over.
+const FILTERS: &str =
+    "const [addresses] = arguments, times = [], chart = () => document.querySelector('.plot')?.outerHTML;
+    return (async () => {
+        for (const address of addresses) {
+            await new Promise(resolve => setTimeout(resolve, 300));
+            const before = chart(), start = performance.now();
+            history.pushState(null, '', address);
+            dispatchEvent(new PopStateEvent('popstate'));
+            while ([before, undefined].includes(chart())) await new Promise(requestAnimationFrame);
+            await new Promise(resolve => setTimeout(resolve));
+            times.push(performance.now() - start);
+        }
+        return times.sort((a, b) => a - b);
+    })()";
+
+pub fn filter_changes(server_url: &str) {
+    let address = |team| format!("?{}&filter=label:team%3Dteam-{team}&group_by=workload", crate::MONTH);
+    let browser = Browser::open(&format!("{server_url}{}", address(0)));
+    browser.sees("tfoot", "Total");
+    let times = milliseconds(&browser.run(FILTERS, &[(1..=21).map(address).collect()]));
+    println!("  from a change of filter to the painted chart: {:.0} ms, at most {:.0} ms", times[10], times[20]);
 }

@@ -1,5 +1,5 @@
 //! Times the program through its own interfaces. `cargo bench -- NAME` runs only some parts.
-//! It needs Chromium, Python 3 with highspy, GNU time, the Prometheus that `tests/run` installs, and about 4 GB of disk.
+//! It needs Chromium, Python 3 with duckdb, pandas and highspy, GNU time, the Prometheus that `tests/run` installs, and about 4 GB of disk.
 
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/browser.rs"]
@@ -8,20 +8,23 @@ mod collecting;
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/collector.rs"]
 mod collector;
+mod crowd;
+mod duckdb;
 mod efficiency;
 mod findings;
+mod fleet;
 mod in_browser;
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/kubernetes.rs"]
 mod kubernetes;
 mod month_end;
 mod planning;
-#[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/postgres.rs"]
 mod postgres;
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/program.rs"]
 mod program;
+mod prometheus;
 mod synthetic;
 
 use std::io::Read;
@@ -38,7 +41,9 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 12] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 14] = [
+        ("fleet", &fleet::run),
+        ("allocation", &fleet::beside_prometheus),
         ("node-collector", &collecting::node_collector),
         ("ingest", &collecting::ingest),
         ("efficiency", &efficiency::run),
@@ -85,6 +90,12 @@ fn measure(command: &[&str]) -> Result<(Duration, u64)> {
     let (elapsed, errors) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
     ensure!(output.status.success(), "{errors}");
     Ok((elapsed, errors.lines().last().unwrap_or_default().parse::<u64>()? * 1024 / 1_000_000))
+}
+
+fn peak_megabytes(process: &program::Process) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.child.id()))?;
+    let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next()).context("VmHWM")?;
+    Ok(peak.parse::<f64>()? * 1.024e-3)
 }
 
 struct Server {
@@ -158,7 +169,9 @@ fn dump(megabytes: usize) -> Result<()> {
 }
 
 fn history(gpus: usize, pods: usize) -> Result<()> {
-    let path = input(&format!("history-{gpus}x{pods}.json"), |path| synthetic::write_history(path, gpus, pods))?;
+    let path = input(&format!("history-{gpus}x{pods}.json"), |path| {
+        synthetic::write_history(path, &synthetic::runs(gpus, pods, 1))
+    })?;
     let folder = tempfile::tempdir()?;
     let database = &format!("sqlite://{}", folder.path().join("costs.db").display());
     let [from, to] = [START, START + DAYS * DAY].map(rfc3339);
@@ -201,11 +214,7 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
         println!("  {name}: {:.1?} (the first time {first:.1?})", median(runs, |_| server.time(&request))?);
     }
     println!("  from a watch's delivery to a report with it: {:.1?}", collecting::freshness(&server.running)?);
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.running.process.child.id()))?;
-    println!(
-        "  the server's memory: {}",
-        Vec::from_iter(status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"))).join(", ")
-    );
+    println!("  the server's peak memory: {} MB", peak_megabytes(&server.running.process)?.round());
     drop(server);
     month_end::run(database, gpus / 8)
 }

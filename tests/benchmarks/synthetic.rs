@@ -7,13 +7,13 @@ use std::path::Path;
 use anyhow::Result;
 use fastrand::Rng;
 use serde_json::json;
-use slicebook_engine::time::{DAY, Second, rfc3339};
+use slicebook_engine::time::{DAY, Second, Span, rfc3339};
 use slicebook_test_kit::*;
 
 /// 1 September 2026.
 pub const START: Second = 1_788_220_800;
 pub const DAYS: i64 = 90;
-const TEAMS: u32 = 40;
+pub const TEAMS: u32 = 40;
 
 /// What a pod asks for on a node, and how many such pods fit.
 fn lanes(node: usize) -> (&'static str, i64) {
@@ -30,31 +30,74 @@ pub fn gpu_node(index: usize) -> Object {
     }
 }
 
-/// Like most real pods, it has a label of its own.
-fn job_pod(random: &mut Rng, node: usize, asks: &str) -> Object {
-    let (team, job, id) = (random.u32(..TEAMS), random.u32(..50), random.u64(..));
-    pod(&format!("ns-{team}-{}/job-{job}-{id:x}", job % 3), asks)
-        .on(&format!("node-{node}"))
-        .labels(&format!("team=team-{team} app=job-{job} controller-uid={id:x}"))
-        .owner("Job", &format!("job-{job}"))
+pub struct Job {
+    pub team: u32,
+    pub app: u32,
+    id: u64,
 }
 
-/// About `pods` pods that ran one after another on `gpus` GPUs, an object a line.
-pub fn write_history(path: &Path, gpus: usize, pods: usize) -> Result<()> {
-    let (mut file, mut random) = (BufWriter::new(File::create(path)?), Rng::with_seed(1));
+impl Job {
+    fn new(random: &mut Rng) -> Job {
+        Job { team: random.u32(..TEAMS), app: random.u32(..50), id: random.u64(..) }
+    }
+
+    pub fn namespace(&self) -> String {
+        format!("ns-{}-{}", self.team, self.app % 3)
+    }
+
+    pub fn pod_name(&self) -> String {
+        format!("job-{}-{:x}", self.app, self.id)
+    }
+
+    /// Like most real pods, it has a label of its own.
+    fn pod(&self, node: usize, asks: &str) -> Object {
+        let Job { team, app, id } = self;
+        pod(&format!("{}/{}", self.namespace(), self.pod_name()), asks)
+            .on(&format!("node-{node}"))
+            .labels(&format!("team=team-{team} app=job-{app} controller-uid={id:x}"))
+            .owner("Job", &format!("job-{app}"))
+    }
+}
+
+/// A pod of a history.
+pub struct Run {
+    pub node: usize,
+    pub span: Span,
+    pub job: Job,
+}
+
+impl Run {
+    pub fn is_on_a_slice(&self) -> bool {
+        lanes(self.node).1 > 8
+    }
+}
+
+/// About `pods` pods that ran one after another on `gpus` GPUs, in order of node.
+pub fn runs(gpus: usize, pods: usize, seed: u64) -> Vec<Run> {
+    let (mut runs, mut random) = (Vec::new(), Rng::with_seed(seed));
     let all_lanes: i64 = (0..gpus / 8).map(|node| lanes(node).1).sum();
     let usual_turn = DAYS * DAY * all_lanes / pods as i64;
     for node in 0..gpus / 8 {
-        writeln!(file, "{}", gpu_node(node).0)?;
         for _ in 0..lanes(node).1 {
             let mut time = START;
             while time < START + DAYS * DAY {
                 // Most runs are short, and a few are very long.
                 let turn = 60 + (random.f64().powi(3) * 4.0 * usual_turn as f64) as i64;
-                let pod = job_pod(&mut random, node, lanes(node).0).ran(&rfc3339(time), &rfc3339(time + turn * 4 / 5));
-                writeln!(file, "{}", pod.0)?;
+                runs.push(Run { node, span: Span::new(time, time + turn * 4 / 5), job: Job::new(&mut random) });
                 time += turn;
             }
+        }
+    }
+    runs
+}
+
+/// An object a line.
+pub fn write_history(path: &Path, runs: &[Run]) -> Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    for own in runs.chunk_by(|a, b| a.node == b.node) {
+        writeln!(file, "{}", gpu_node(own[0].node).0)?;
+        for Run { node, span, job } in own {
+            writeln!(file, "{}", job.pod(*node, lanes(*node).0).ran(&rfc3339(span.start), &rfc3339(span.end)).0)?;
         }
     }
     Ok(file.flush()?)
@@ -68,7 +111,7 @@ fn full_pod(random: &mut Rng, node: usize, asks: &str) -> Object {
     let mount = json!({"mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "name": "kube-api-access", "readOnly": true});
     let toleration = |key| json!({"effect": "NoExecute", "key": key, "operator": "Exists", "tolerationSeconds": 300});
     let status = json!({"name": "main", "image": image, "imageID": image, "ready": true, "restartCount": 0, "state": {"running": {"startedAt": at("01:00")}}});
-    let mut pod = job_pod(random, node, asks)
+    let mut pod = Job::new(random).pod(node, asks)
         .annotation("checksum/config", &format!("{:064x}", random.u128(..)))
         .set("spec tolerations", json!(["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].map(toleration)))
         .set("spec volumes", json!([{"name": "kube-api-access", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}]))

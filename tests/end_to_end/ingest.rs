@@ -9,6 +9,8 @@ use slicebook_engine::delivery::{Content, Delivery};
 use slicebook_engine::time::{Span, rfc3339};
 use slicebook_engine::usage::{DeviceId, Moment, Reading, Usage};
 use slicebook_test_kit::Object;
+use slicebook_test_kit::feed::Look;
+use slicebook_test_kit::fuzz::fuzz;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
@@ -249,7 +251,38 @@ fn an_open_page_signs_in_and_then_follows_what_arrives() {
     browser.sees(".banner", "Not live");
 }
 
+/// A spool's files are these same bytes.
+#[test]
+fn no_damaged_batch_that_is_taken_harms_the_books() {
+    let (home, start, mut sequence) = (Home::new(), now() - 600, 0);
+    let mut server = home.serve(KNOWS_TOKEN);
+    let (minute, look) = (Span::new(start, start + 60), Look::of(2, &[]).works("GPU-0", "lab/train"));
+    let samples = delivery("n1", 0, Content { usage: Some(Usage::of(minute, look.0)), ..Content::empty(minute) });
+    let sound = [watched(start, 0, &cluster()), samples].map(|delivery| serde_json::to_string(&delivery).unwrap());
+    fuzz(&[&sound[0], &sound[1]], 1500, |text| {
+        // Or it would only be a repeat.
+        sequence += 1;
+        let text = text.replace(r#""sequence":0,"#, &format!(r#""sequence":{sequence},"#));
+        let (status, body) = server.post(TOKEN, now(), &zstd::encode_all(text.as_bytes(), 1).unwrap());
+        assert!([200, 409, 422].contains(&status), "{body}");
+        status == 200
+    });
+    sees(|| json!(count_in(&home.database(), "SELECT COUNT(*) FROM usage") > 0), &["true"]);
+    for _ in 0..2 {
+        for request in ["report?group_by=pod", "fleet", "sources", "efficiency", "findings", "audit?device=n1"] {
+            server.ask(request);
+        }
+        assert!(
+            !["panicked", "ERROR"].iter().any(|word| server.process.log().contains(word)),
+            "{}",
+            server.process.log()
+        );
+        server = home.serve(KNOWS_TOKEN);
+    }
+}
+
 crate::also_on_postgres!(
+    no_damaged_batch_that_is_taken_harms_the_books,
     repeats_late_batches_and_compaction_change_nothing,
     only_a_batch_that_can_never_be_taken_gets_422,
 );

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use axum::serve::ListenerExt;
 use clap::Args;
 use clap::builder::BoolishValueParser;
+use futures_util::FutureExt;
 use slicebook_collector::clock::Clock;
 use slicebook_collector::cluster::{Api, USUAL_ROUND, Watch};
 use slicebook_collector::sender::Sender;
@@ -24,7 +24,7 @@ use url::Url;
 use super::input::{Dates, Input};
 use crate::access::{self, Access};
 use crate::findings::{self, Inspector};
-use crate::http::Server;
+use crate::http::{Server, connections};
 use crate::ingest::{Ingest, OwnOutlet};
 use crate::keeper::Keeper;
 use crate::metrics::Metrics;
@@ -117,16 +117,10 @@ impl Serve {
         let ingest = scratch.is_none().then(|| Ingest::start(store.clone(), self.retention, metrics.clone()));
         let inspector = scratch.is_none().then(|| Inspector::start(keeper.clone(), store.clone(), webhooks));
         let watching = watch(watched.zip(ingest.clone()), stop.clone());
-        // Without this, a reply that is written in two parts waits 40 ms for the first one's acknowledgement.
-        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        let asked = stop.clone();
-        let serving = axum::serve(
-            listener,
-            crate::http::router(Server { keeper, access, metrics, store: store.clone(), ingest, inspector }),
-        )
-        .with_graceful_shutdown(async move { asked.asked().await });
+        let router = crate::http::router(Server { keeper, access, metrics, store: store.clone(), ingest, inspector });
+        let serving = connections::serve(listener, router, connections::PATIENCE, stop.asked());
         tokio::select! {
-            outcome = async { tokio::try_join!(async { Ok(serving.await?) }, watching) } => drop(outcome?),
+            outcome = async { tokio::try_join!(serving.map(Ok), watching) } => drop(outcome?),
             () = async { stop.asked().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
         }
         _ = tokio::time::timeout(DRAIN_TIMEOUT, store.close()).await;

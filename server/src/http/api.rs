@@ -14,7 +14,7 @@ use slicebook_engine::report::Scope;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::time::{DAY, Second, Span, Zone};
 use slicebook_engine::usage::Usage;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::access::scope_of;
 use super::page::page;
@@ -24,6 +24,13 @@ use crate::findings::with_traces;
 
 /// A report can take 100 MB, so further ones wait their turn.
 static ANSWERING: Semaphore = Semaphore::const_new(8);
+/// Those that are being answered or wait. Any more are told at once to come back.
+static ASKING: Semaphore = Semaphore::const_new(256);
+
+fn place_in_line() -> Result<SemaphorePermit<'static>, Refusal> {
+    let busy = |_| Refusal(StatusCode::TOO_MANY_REQUESTS, "the server is busy. Try again in a moment.".into());
+    ASKING.try_acquire().map_err(busy)
+}
 
 impl From<AnswerError> for Refusal {
     fn from(error: AnswerError) -> Refusal {
@@ -60,6 +67,7 @@ impl Server {
         request: Option<Request>,
         work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
+        let _place = place_in_line()?;
         let books = match request {
             Some(request) => self.books_for(&request).await.map_err(our_fault)?.into(),
             None => self.keeper.recent_books().await,
@@ -119,6 +127,19 @@ pub async fn usage(State(server): Shared, uri: Uri) -> Result<Json<Usage>, Refus
     if !(1..=DAY).contains(&window.seconds()) {
         return Err(bad_request("`to` must be after `from`, by at most a day."));
     }
-    let _turn = ANSWERING.acquire().await.map_err(our_fault)?;
+    let _turn = (place_in_line()?, ANSWERING.acquire().await.map_err(our_fault)?);
     server.store.usage(&parameter("cluster")?, &parameter("node")?, window).await.map(Json).map_err(our_fault)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_line_refuses_at_once_and_takes_more_when_it_moves() {
+        let mut line: Vec<_> = std::iter::from_fn(|| place_in_line().ok()).collect();
+        assert_eq!((line.len(), place_in_line().err().map(|refusal| refusal.0.as_u16())), (256, Some(429)));
+        line.pop();
+        assert!(place_in_line().is_ok());
+    }
 }

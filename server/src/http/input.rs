@@ -25,8 +25,12 @@ pub fn query(text: &str) -> Result<Query, Refusal> {
 }
 
 pub async fn bytes(body: Body, limit: usize) -> Result<Bytes, Refusal> {
-    let cause =
-        |_| Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("it is larger than the limit of {} MiB.", limit >> 20));
+    let cause = |_| {
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("it is larger than the limit of {} MiB, or did not arrive whole.", limit >> 20),
+        )
+    };
     to_bytes(body, limit).await.map_err(cause)
 }
 

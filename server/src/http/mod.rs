@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod assets;
+pub mod connections;
 mod guard;
 mod ingest;
 mod input;

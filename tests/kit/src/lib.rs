@@ -4,6 +4,7 @@
 //! `gpu` or `mig` get NVIDIA's prefix. A time such as `"09:30"` is on [`DAY`].
 
 pub mod feed;
+pub mod fuzz;
 pub mod simulation;
 
 use serde_json::{Map, Value, json};

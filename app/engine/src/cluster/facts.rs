@@ -10,15 +10,14 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 use indexmap::IndexSet;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::chunks::Chunks;
 use super::origin::{Origin, Origins, View};
+use super::symbols::{Symbol, Symbols};
 use super::{
     Batch, Claim, Inventory, Labels, Meta, Node, Object, Pod, Reach, Requests, Sighting, Slice, Source, Stall,
 };
 use crate::text::Text;
 use crate::time::{HOUR, Second, Span};
-
-/// An interned string. Its number depends on the order of arrival, so never sort by it.
-pub(crate) type Symbol = lasso::Spur;
 
 pub const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
 
@@ -133,10 +132,10 @@ pub struct Facts {
     last_stir: Option<Second>,
     origins: Origins,
     node_clusters: HashMap<Text, Origin>,
-    pod_labels: Vec<(Symbol, Symbol)>,
-    pub(crate) symbols: lasso::Rodeo<Symbol, RandomState>,
+    pod_labels: Chunks<(Symbol, Symbol)>,
+    pub(crate) symbols: Symbols,
     pub(crate) demands: IndexSet<Demand, RandomState>,
-    pub(crate) pods: Vec<PodCopy>,
+    pub(crate) pods: Chunks<PodCopy>,
     pub(crate) nodes: Vec<Seen<Arc<Node>>>,
     pub(crate) namespaces: Vec<Seen<Meta>>,
     pub(crate) slices: Vec<Seen<Slice>>,
@@ -154,10 +153,10 @@ impl Facts {
             last_stir: None,
             origins: Origins::default(),
             node_clusters: HashMap::new(),
-            pod_labels: Vec::new(),
-            symbols: lasso::Rodeo::with_hasher(RandomState::default()),
+            pod_labels: Chunks::new(),
+            symbols: Symbols::new(),
             demands: IndexSet::default(),
-            pods: Vec::new(),
+            pods: Chunks::new(),
             nodes: Vec::new(),
             namespaces: Vec::new(),
             slices: Vec::new(),
@@ -264,8 +263,7 @@ impl Facts {
         };
         self.note_events([bound, ending.time()]);
         let mut intern = |text: &str| self.symbols.get_or_intern(text);
-        let labels_start = self.pod_labels.len() as u32;
-        self.pod_labels.extend(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
+        let labels = self.pod_labels.push_run(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
         let workload = intern(pod.workload());
         let demand = Demand {
             reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str())
@@ -276,7 +274,7 @@ impl Facts {
             requests: pod.requests,
             annotations: pod.meta.annotations,
         };
-        self.pods.push(PodCopy {
+        self.pods.push_run([PodCopy {
             identity,
             has_uuid: uuid(&pod.meta.uid).is_some(),
             origin,
@@ -291,9 +289,9 @@ impl Facts {
             gone,
             demand: self.demands.insert_full(demand).0 as u32,
             claims: pod.claims.iter().map(|claim| intern(claim)).collect(),
-            labels: labels_start..self.pod_labels.len() as u32,
+            labels,
             during: [during.start as u32, during.end as u32],
-        });
+        }]);
     }
 
     /// Cluster + UID. A manifest written by hand has no UID, and goes by its name and creation.
@@ -357,7 +355,7 @@ impl Facts {
     }
 
     pub(crate) fn labels(&self, pod: &PodCopy) -> &[(Symbol, Symbol)] {
-        &self.pod_labels[pod.labels.start as usize..pod.labels.end as usize]
+        self.pod_labels.run(&pod.labels)
     }
 
     /// Every key that a pod or namespace has.
@@ -373,6 +371,6 @@ impl Facts {
     }
 
     pub(crate) fn text(&self, symbol: Symbol) -> &str {
-        self.symbols.resolve(&symbol)
+        self.symbols.resolve(symbol)
     }
 }

@@ -1,6 +1,7 @@
 //! What was observed in a cluster: objects as they are read and stored, and all of them gathered.
 
 mod batch;
+mod chunks;
 mod facts;
 mod intake;
 mod inventory;
@@ -8,16 +9,18 @@ mod object;
 mod origin;
 mod quantity;
 mod read;
+mod symbols;
 mod wishes;
 mod workload;
 
 pub use batch::{Batch, Link, Sighting, Source};
-pub(crate) use facts::{Demand, Ending, PodCopy, Seen, Symbol};
+pub(crate) use facts::{Demand, Ending, PodCopy, Seen};
 pub use facts::{Facts, FactsError, RESERVATION_NAMESPACES, cluster_name};
 pub use intake::{DEFAULT_CLUSTER, Intake, IntakeError};
 pub use inventory::{Card, Instance, Inventory, Placement};
 pub use object::*;
 pub use origin::Origin;
 pub use read::{ReadError, is_kept_annotation, is_kept_resource, read_dump, read_item};
+pub(crate) use symbols::Symbol;
 pub use wishes::{Requirement, Taint, Term, Toleration, Wishes};
 pub(crate) use workload::HASH_LABELS;

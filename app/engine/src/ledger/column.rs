@@ -64,7 +64,7 @@ impl Column {
                 }
             }
         };
-        let mut code_of = vec![0_u32; facts.symbols.len()];
+        let mut code_of = vec![0_u32; facts.symbols.count()];
         let mut values = Vec::new();
         let code = |holder| {
             let Some(symbol) = value(holder) else { return 0 };

@@ -32,12 +32,14 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
     for (index, node) in nodes.iter().enumerate() {
         by_name.entry((node.cluster, facts.symbols.get(node.name))).or_insert(index..index).end = index + 1;
     }
-    let mut identities: Vec<(u128, u32)> = facts.pods.iter().zip(0..).map(|(pod, copy)| (pod.identity, copy)).collect();
-    identities.sort_unstable();
+    let (is_repeated, repeated) = repeats(facts);
+    // In the order of memory, which is several times as fast as that of identities.
+    let single = (0..).zip(is_repeated).filter(|&(_, is_repeated)| !is_repeated);
+    let single = single.filter_map(|(copy, _)| life(facts, &[(0, copy)]));
 
     let mut pods: Vec<Vec<PodLife>> = nodes.iter().map(|_| Vec::new()).collect();
     let mut missing: HashMap<Symbol, Vec<Span>> = HashMap::default();
-    for mut life in identities.chunk_by(|a, b| a.0 == b.0).filter_map(|copies| life(facts, copies)) {
+    for mut life in single.chain(repeated.chunk_by(|a, b| a.0 == b.0).filter_map(|copies| life(facts, copies))) {
         let pod = &facts.pods[life.last as usize];
         let namesakes = by_name.get(&(facts.cluster(pod.origin), Some(pod.node))).cloned().unwrap_or_default();
         // Clocks differ a little, so a pod bound just before its node's creation is still that node's.
@@ -72,7 +74,10 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
             None => {}
         }
     }
-    pods.iter_mut().for_each(|pods| pods.sort_by_key(|life| life.span.start));
+    let identity = |life: &PodLife| facts.pods[life.last as usize].identity;
+    for pods in &mut pods {
+        pods.sort_unstable_by(|a, b| a.span.start.cmp(&b.span.start).then_with(|| identity(a).cmp(&identity(b))));
+    }
     let flags = missing.into_iter().flat_map(|(node, spans)| {
         Span::union(spans).into_iter().map(move |span| Flag {
             problem: Problem::MissingNodes,
@@ -81,6 +86,19 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
         })
     });
     (pods, flags.collect())
+}
+
+/// Whether each copy is one of several, and those that are, by identity.
+fn repeats(facts: &Facts) -> (Vec<bool>, Vec<(u128, u32)>) {
+    let mut identities = Vec::with_capacity(facts.pods.next_place());
+    identities.extend(facts.pods.iter().zip(0..).map(|(pod, copy): (_, u32)| (pod.identity, copy)));
+    identities.sort_unstable();
+    let mut is_repeated = vec![false; identities.len()];
+    let several = identities.chunk_by(|a, b| a.0 == b.0).filter(|copies| copies.len() > 1);
+    several.flatten().for_each(|&(_, copy)| is_repeated[copy as usize] = true);
+    identities.retain(|&(_, copy)| is_repeated[copy as usize]);
+    identities.shrink_to_fit();
+    (is_repeated, identities)
 }
 
 /// `None` for a pod that held nothing in the time that the facts tell of.

@@ -29,7 +29,7 @@ pub fn waits(facts: &Facts) -> Vec<Wait> {
     let mut waits: BTreeMap<u128, Wait> =
         copies.into_iter().filter_map(|(identity, copies)| Some((identity, wait(copies)?))).collect();
     if !waits.is_empty() {
-        for pod in &facts.pods {
+        for pod in facts.pods.iter() {
             if let Some((wait, bound)) = waits.get_mut(&pod.identity).zip(pod.bound) {
                 wait.span.end = bound;
             }

@@ -32,6 +32,29 @@ pub struct Meter<'a> {
     flat: Option<Option<Rate>>,
 }
 
+/// The meter of a price that never changes, for which it does not matter when something was held.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FlatMeter {
+    rate: Option<Rate>,
+    category: Category,
+}
+
+impl FlatMeter {
+    /// `time` is share × seconds.
+    #[inline(always)]
+    pub fn read(self, time: u128) -> Figures {
+        figures(self.category, time, self.rate.map_or((0, time), |rate| (time * u128::from(rate.0), 0)))
+    }
+}
+
+#[inline(always)]
+fn figures(category: Category, time: u128, (cost, unpriced_time): (u128, u128)) -> Figures {
+    match category {
+        Category::Gpu => Figures { gpu_time: time, cost, unpriced_time },
+        _ => Figures { cost, ..Figures::default() },
+    }
+}
+
 impl Step {
     pub fn rate(&self, category: Category) -> Option<Rate> {
         self.quote.as_ref().ok().map(|quote| quote.rates[category as usize])
@@ -115,18 +138,18 @@ impl Curve {
 }
 
 impl Meter<'_> {
+    /// `None` if the price changes.
+    #[inline(always)]
+    pub fn flat(&self) -> Option<FlatMeter> {
+        self.flat.map(|rate| FlatMeter { rate, category: self.category })
+    }
+
     #[inline(always)]
     pub fn read(&self, share: Share, span: Span) -> Figures {
         let time = Figures::time(share, span.end - span.start);
-        let (cost, unpriced_time) = match self.flat {
-            Some(Some(rate)) => (time * u128::from(rate.0), 0),
-            Some(None) => (0, time),
-            None => self.across_steps(share, span),
-        };
-        if self.category == Category::Gpu {
-            Figures { gpu_time: time, cost, unpriced_time }
-        } else {
-            Figures { cost, ..Figures::default() }
+        match self.flat() {
+            Some(flat) => flat.read(time),
+            None => figures(self.category, time, self.across_steps(share, span)),
         }
     }
 

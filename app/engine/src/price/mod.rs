@@ -9,7 +9,7 @@ mod settings;
 mod sheet;
 mod split;
 
-pub(crate) use curve::{Curve, Meter, Step};
+pub(crate) use curve::{Curve, FlatMeter, Meter, Step};
 pub use machine::CapacityType;
 pub(crate) use machine::{GpuModel, Machine};
 pub(crate) use quote::{Pricer, Quote};

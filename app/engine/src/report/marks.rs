@@ -7,7 +7,9 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
+use rayon::prelude::*;
 
+use super::scan::PARALLEL_FROM_PODS;
 use super::{Dimension, Filter, IDLE, NONE, ReportError, Test};
 use crate::books::Books;
 use crate::cluster::Facts;
@@ -83,6 +85,24 @@ impl Marker {
     }
 }
 
+/// Numbers the holders, so that those with one number have one mark. Such a *slot* indexes an array, where a mark needs hashing.
+pub struct Slots<'m> {
+    pub count: usize,
+    /// For each column: its codes, their classes unless it is grouped, and what they are multiplied by.
+    parts: Vec<(&'m [u32], Option<&'m [u32]>, usize)>,
+}
+
+impl Slots<'_> {
+    #[inline(always)]
+    pub fn of(&self, holder: u32) -> usize {
+        let part = |&(codes, class_of, stride): &(&[u32], Option<&[u32]>, usize)| {
+            let code = codes[holder as usize];
+            class_of.map_or(code, |class_of| class_of[code as usize]) as usize * stride
+        };
+        self.parts.iter().map(part).sum()
+    }
+}
+
 /// The name of the group in which a fold gathers values.
 pub const OTHER: &str = "__other__";
 
@@ -93,6 +113,7 @@ pub struct Marks<'a> {
     /// By grant. Empty unless `mig_profile` is named.
     grants: Vec<Mark>,
     no_grant: Mark,
+    pub names_profiles: bool,
     pub sites: Vec<Mark>,
     /// What a site's idle has beside the site's own mark.
     pub idle_profiles: Vec<Mark>,
@@ -121,6 +142,7 @@ impl<'a> Marks<'a> {
             columns: Vec::new(),
             grants: Vec::new(),
             no_grant: Mark::default(),
+            names_profiles: false,
             sites: vec![Mark::default(); sites.len()],
             idle_profiles: vec![Mark::default(); sites.len()],
             categories: Default::default(),
@@ -167,6 +189,7 @@ impl<'a> Marks<'a> {
             Dimension::Category => Category::NAMES.map(Some).into_iter().for_each(code),
             Dimension::IdleReason => IdleReason::NAMES.map(Some).into_iter().chain([None]).for_each(code),
             Dimension::MigProfile => {
+                self.names_profiles = true;
                 self.grants.resize(ledger.holds.grants.len(), Mark::default());
                 ledger.holds.grants.iter().for_each(|grant| code(grant.profile.as_deref()));
                 ledger.sites.iter().map(|site| site.supply.profile.as_deref()).chain([None]).for_each(code);
@@ -197,11 +220,13 @@ impl<'a> Marks<'a> {
         let mut classes = IndexSet::<Class, RandomState>::from_iter([(bits(&|test| test.negated), fold.is_none())]);
         let mut class_of = vec![0; values.len()];
         let compiled: Vec<_> = tests.iter().map(|&(bit, test)| (bit, test.compile())).collect();
-        let classify = |code: usize| {
+        let class = |code: usize| -> Class {
             let value = values.get(code);
             let passed = compiled.iter().map(|(bit, passes)| u128::from(passes(value)) << bit).sum();
-            class_of[code] = classes.insert_full((passed, fold.is_none_or(|kept| kept.contains(&value)))).0 as u32;
+            (passed, fold.is_none_or(|kept| kept.contains(&value)))
         };
+        let usual = classes[0];
+        let classify = |code: usize| class_of[code] = classes.insert_full(class(code)).0 as u32;
         let named: Option<Vec<&[Text]>> = tests.iter().map(|(_, test)| test.matcher.values()).collect();
         match (&values, named) {
             (Values::OfPods(facts, column), Some(named)) => {
@@ -210,6 +235,11 @@ impl<'a> Marks<'a> {
                 let codes = (1..).zip(&column.values).take_while(|_| !symbols.is_empty());
                 let codes = codes.filter(|(_, value)| symbols.contains(value)).map(|(code, _)| code);
                 codes.chain([0, values.len() - 1]).for_each(classify);
+            }
+            _ if values.len() >= PARALLEL_FROM_PODS => {
+                let unusual: Vec<usize> =
+                    (0..values.len()).into_par_iter().filter(|&code| class(code) != usual).collect();
+                unusual.into_iter().for_each(classify);
             }
             _ => (0..values.len()).for_each(classify),
         }
@@ -227,6 +257,22 @@ impl<'a> Marks<'a> {
         self.columns
             .iter()
             .fold(Mark::default(), |mark, (column, marker)| mark | marker.mark(column.codes[holder as usize] as usize))
+    }
+
+    /// `None` if there would be more than `most`.
+    pub fn slots(&self, most: usize) -> Option<Slots<'_>> {
+        let mut slots = Slots { count: 1, parts: Vec::new() };
+        for (column, marker) in &self.columns {
+            let class_of = (marker.place == 0).then_some(marker.class_of.as_slice());
+            slots.parts.push((&column.codes, class_of, slots.count));
+            slots.count = slots.count.checked_mul(class_of.map_or(marker.class_of.len(), |_| marker.classes.len()))?;
+        }
+        Some(slots).filter(|slots| slots.count <= most)
+    }
+
+    /// Whether anything tells what is held from what is idle, or one holder from another.
+    pub fn tells_apart(&self) -> bool {
+        !self.columns.is_empty() || self.names_profiles || self.reasons != [self.held; 4]
     }
 
     /// All of a row's mark but its site and category.

@@ -12,6 +12,7 @@ mod period;
 mod query;
 pub(crate) mod scan;
 mod shared_idle;
+mod sums;
 mod table;
 mod tally;
 

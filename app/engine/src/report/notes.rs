@@ -109,7 +109,7 @@ impl Inquiry<'_> {
         let tested = self.query.filter.tests().into_iter().map(|test| &test.dimension);
         let misspelt = |dimension: &Dimension| {
             let meant = match dimension {
-                Dimension::Label(key) if !facts.symbols.contains(key) => {
+                Dimension::Label(key) if facts.symbols.get(key).is_none() => {
                     Dimension::Label(closest(key, facts.label_keys())?.into())
                 }
                 Dimension::NodeLabel(key) => {

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 pub use super::marks::OTHER;
 use super::marks::{Mark, Marks, Verdicts};
 use super::shared_idle::SharedIdle;
+use super::sums::Sums;
 use super::tally::{Series, Tally};
 use super::{Dimension, Filter, Inquiry, ReportError, Scope};
 use crate::books::Books;
@@ -14,7 +15,7 @@ use crate::time::{Second, Span};
 use crate::units::{Category, Figures, IdleReason, Share};
 
 /// Below this, a scan is over before threads would have started.
-const PARALLEL_FROM_PODS: usize = 50_000;
+pub(super) const PARALLEL_FROM_PODS: usize = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct Scan<'a, 'q> {
@@ -96,6 +97,7 @@ impl<'a> Scan<'a, '_> {
                 marks: &marks,
                 edges: &edges,
                 shared: shared.as_ref(),
+                sums: Sums::new(&marks, &edges),
                 verdicts: Verdicts::default(),
                 free: vec![Default::default(); edges.len() - 1],
                 has_counted: false,
@@ -106,6 +108,7 @@ impl<'a> Scan<'a, '_> {
                 pass.site(index, site, curve)?;
                 pass.counted.sites.extend(std::mem::take(&mut pass.has_counted).then_some(index));
             }
+            pass.sums.map_or(Ok(()), |mut sums| sums.empty_into(&mut pass.counted.tally))?;
             Ok(pass.counted)
         };
         let sites: Vec<_> = self.books.sites_in(self.window).collect();
@@ -153,6 +156,7 @@ struct Pass<'a> {
     /// The start of each bin, and the end of the last.
     edges: &'a [Second],
     shared: Option<&'a SharedIdle>,
+    sums: Option<Sums<'a>>,
     verdicts: Verdicts,
     /// The present site's bill in each bin and category, less what has been accounted for.
     free: Vec<[Figures; 3]>,
@@ -195,27 +199,58 @@ impl Pass<'_> {
             };
             self.free[bin] = std::array::from_fn(|category| bill(category).unwrap_or_default());
         }
-        let counts_idle = self.counts_idle(index);
-        for rows in site.rows_near(span) {
-            match meters {
-                [gpu, None, None] => self.held(self.marks.sites[index], rows, span, [gpu], counts_idle)?,
-                all => self.held(self.marks.sites[index], rows, span, all, counts_idle)?,
+        // Otherwise the whole bill falls into one group, and no row needs reading.
+        if self.marks.tells_apart() || self.shared.is_some() {
+            let counts_idle = self.counts_idle(index);
+            self.all_held(index, site, span, meters, counts_idle)?;
+            if !counts_idle {
+                return Ok(());
+            }
+            self.idle_runs(index, site, span, meters)?;
+        }
+        for bin in bins {
+            for category in Category::ALL {
+                self.idle(index, category, IdleReason::Free, bin, self.free[bin][category as usize])?;
             }
         }
-        if !counts_idle {
-            return Ok(());
+        Ok(())
+    }
+
+    fn all_held(
+        &mut self,
+        index: usize,
+        site: &Site,
+        span: Span,
+        meters: [Option<Meter>; 3],
+        counts_idle: bool,
+    ) -> Result<(), ReportError> {
+        let (mark, rows, flat) = (self.marks.sites[index], site.rows_near(span), meters.map(|meter| meter?.flat()));
+        match self.sums.as_mut().filter(|_| flat.iter().any(Option::is_some)) {
+            Some(sums) => {
+                let held = (rows, &self.books.ledger.holds, span);
+                self.has_counted |= sums.add_site((mark, flat), held, &mut self.free, &mut self.counted.tally)?;
+            }
+            None => rows.into_iter().try_for_each(|rows| match meters {
+                [gpu, None, None] => self.held(mark, rows, span, [gpu], counts_idle),
+                all => self.held(mark, rows, span, all, counts_idle),
+            })?,
         }
+        Ok(())
+    }
+
+    fn idle_runs(
+        &mut self,
+        index: usize,
+        site: &Site,
+        span: Span,
+        meters: [Option<Meter>; 3],
+    ) -> Result<(), ReportError> {
         for run in &site.idle {
             let (Some(meter), Some(span)) = (meters[run.category as usize], run.span.overlap(span)) else { continue };
             for bin in self.bin_at(span.start)..=self.bin_at(span.end - 1) {
                 let figures = meter.read(run.share, self.piece(bin, span));
                 self.free[bin][run.category as usize] -= figures;
                 self.idle(index, run.category, run.reason, bin, figures)?;
-            }
-        }
-        for bin in bins {
-            for category in Category::ALL {
-                self.idle(index, category, IdleReason::Free, bin, self.free[bin][category as usize])?;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 
 use super::ReportError;
 use super::marks::{Mark, Marks};
+use super::sums::CELLS_MAX;
 use super::tally::Tally;
 use crate::books::Books;
 use crate::time::Span;
@@ -23,16 +24,25 @@ impl SharedIdle {
     pub fn new(books: &Books, marks: &Marks, window: Span) -> Self {
         let mut pools: IndexMap<_, IndexMap<Mark, u128, RandomState>, RandomState> = IndexMap::default();
         let mut pool_of_site = vec![0; books.ledger.sites.len()];
+        let slots = marks.slots(CELLS_MAX);
+        // By slot, its latest pool and its place there, which spares most rows the hashing.
+        let mut places = vec![(usize::MAX, 0); slots.as_ref().map_or(0, |slots| slots.count)];
         for (index, site, _) in books.sites_in(window) {
             let pool = pools.entry((&site.machine.cluster, site.machine.model_name()));
             pool_of_site[index] = pool.index();
             let recipients = pool.or_default();
-            for (row, span) in site.rows_in(window) {
-                let share = books.ledger.holds.of(row).shares[0];
+            site.rows_in(window).for_each(|(row, span)| {
+                let (share, mut unknown) = (books.ledger.holds.of(row).shares[0], (usize::MAX, 0));
                 if share > Share::ZERO {
-                    *recipients.entry(marks.holder(row.holder)).or_default() += Figures::time(share, span.seconds());
+                    let known = slots.as_ref().map_or(&mut unknown, |slots| &mut places[slots.of(row.holder)]);
+                    if known.0 != pool_of_site[index] {
+                        let recipient = recipients.entry(marks.holder(row.holder));
+                        *known = (pool_of_site[index], recipient.index());
+                        recipient.or_default();
+                    }
+                    recipients[known.1] += Figures::time(share, span.seconds());
                 }
-            }
+            });
         }
         Self { pool_of_site, pools: pools.into_values().collect() }
     }

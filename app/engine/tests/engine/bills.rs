@@ -9,19 +9,19 @@ use slicebook_test_kit::*;
 
 use crate::scenario::*;
 
-const FOCUS: &str = "BillingAccountId,BillingPeriodStart,BillingCurrency,ChargePeriodStart,ChargePeriodEnd,ResourceId,ChargeCategory,PricingUnit,BilledCost,EffectiveCost,ResourceName";
+pub const FOCUS: &str = "BillingAccountId,BillingPeriodStart,BillingCurrency,ChargePeriodStart,ChargePeriodEnd,ResourceId,ChargeCategory,PricingUnit,BilledCost,EffectiveCost,ResourceName";
 const USAGE_REPORT: &str = "bill_payer_account_id,bill_billing_period_start_date,line_item_currency_code,line_item_usage_start_date,line_item_usage_end_date,\
     line_item_resource_id,line_item_line_item_type,line_item_usage_type,line_item_unblended_cost,line_item_net_unblended_cost,\
     savings_plan_savings_plan_effective_cost,reservation_effective_cost";
 
 /// Each line has its period, and its cells from the resource on.
-fn file(header: &str, lines: &[(&str, &str, &str)]) -> String {
+pub fn file(header: &str, lines: &[(&str, &str, &str)]) -> String {
     let line =
         |(from, to, rest): &(&str, &str, &str)| format!("1,2026-11-01T00:00:00Z,USD,{},{},{rest}\n", at(from), at(to));
     format!("{header}\n{}", lines.iter().map(line).collect::<String>())
 }
 
-fn read(bytes: &[u8]) -> Result<Vec<Bill>, String> {
+pub fn read(bytes: &[u8]) -> Result<Vec<Bill>, String> {
     let mut reader = BillReader::default();
     reader.read_csv(bytes).and_then(|()| reader.finish()).map_err(|error| error.to_string())
 }

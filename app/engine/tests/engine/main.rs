@@ -9,6 +9,7 @@ mod efficiency;
 mod filters;
 mod finding_rules;
 mod findings;
+mod fuzz;
 mod idle;
 mod inference;
 mod lab;

@@ -197,7 +197,8 @@ impl View<'_> {
 pub fn efficiency_body(figures: &Efficiency, query: Option<&Query>) -> Markup {
     let billed = &figures.flow[Name::Billed as usize];
     let view = View { figures, money: Money::of(&figures.currency), by_cost: billed.cost > 0.0, query };
-    let more = view.href(|query| Some(Query { rows: Some(query.rows.unwrap_or(10).max(10) * 5), ..query.clone() }));
+    let more = view
+        .href(|query| Some(Query { rows: Some(query.rows.unwrap_or(10).max(10).saturating_mul(5)), ..query.clone() }));
     let holds_any = figures.total.gpu_hours > 0.0;
     html! {
         @if billed.gpu_hours == 0.0 {

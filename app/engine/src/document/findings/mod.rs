@@ -92,7 +92,7 @@ impl Page<'_> {
             @if matching > self.rows {
                 footer.muted {
                     (self.rows) " of " (matching) " are shown. "
-                    @if self.can_show_more { a href=(self.href(Query { rows: Some(self.rows * 4), ..self.query.clone() })) { "Show more" } }
+                    @if self.can_show_more { a href=(self.href(Query { rows: Some(self.rows.saturating_mul(4)), ..self.query.clone() })) { "Show more" } }
                 }
             }
         }

@@ -112,7 +112,7 @@ pub fn unpriced(scene: &Scene) -> Vec<Sign> {
         Some(sign.about(host.site.machine.type_name()))
     };
     Sign::gathered(scene.standing().filter_map(sign).collect(), |sign, nodes| {
-        format!("{} has no price, so the hours of {} are in no cost.", sign.subject, counted(nodes, "node"))
+        format!("There is no price for {}, so the hours of {} are in no cost.", sign.subject, counted(nodes, "node"))
     })
 }
 
