@@ -88,14 +88,16 @@ impl Marker {
 /// Numbers the holders, so that those with one number have one mark. Such a *slot* indexes an array, where a mark needs hashing.
 pub struct Slots<'m> {
     pub count: usize,
-    /// For each column: its codes, their classes unless it is grouped, and what they are multiplied by.
-    parts: Vec<(&'m [u32], Option<&'m [u32]>, usize)>,
+    parts: Vec<SlotPart<'m>>,
 }
+
+/// A column's codes, their classes unless it is grouped, and what they are multiplied by.
+type SlotPart<'m> = (&'m [u32], Option<&'m [u32]>, usize);
 
 impl Slots<'_> {
     #[inline(always)]
     pub fn of(&self, holder: u32) -> usize {
-        let part = |&(codes, class_of, stride): &(&[u32], Option<&[u32]>, usize)| {
+        let part = |&(codes, class_of, stride): &SlotPart| {
             let code = codes[holder as usize];
             class_of.map_or(code, |class_of| class_of[code as usize]) as usize * stride
         };

@@ -167,15 +167,16 @@ impl Machine {
     /// Each resource of a card, with the kubelet's name for it.
     fn slots(&self, now: Second) -> Vec<(String, String)> {
         let profiles = self.profiles(now, self.works.span.end);
-        let names = Look::of(CARDS, profiles).names().into_iter().enumerate();
+        let names = Look::of(CARDS, profiles).names().into_iter();
         match self.kind {
-            Kind::Mixed => {
-                names.map(|(place, name)| (format!("mig-{}", profiles[place % profiles.len()]), name)).collect()
-            }
-            Kind::Sliced => names
-                .flat_map(|(_, name)| (0..REPLICAS).map(move |replica| ("gpu".into(), format!("{name}::{replica}"))))
+            Kind::Mixed => names
+                .enumerate()
+                .map(|(place, name)| (format!("mig-{}", profiles[place % profiles.len()]), name))
                 .collect(),
-            _ => names.map(|(_, name)| ("gpu".into(), name)).collect(),
+            Kind::Sliced => names
+                .flat_map(|name| (0..REPLICAS).map(move |replica| ("gpu".into(), format!("{name}::{replica}"))))
+                .collect(),
+            _ => names.map(|name| ("gpu".into(), name)).collect(),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::findings::{Idle, Outlook};
 impl Page<'_> {
     pub fn budgets(&self, Budgets { currency, budgets }: &Budgets) -> Markup {
         let lines = html! {
-            thead { tr { th scope="col" { "Budget" } td.wide-only {} th.number.wide-only scope="col" { "Spent" } th.number scope="col" { "Forecast" } th.number scope="col" { "A month" } td {} } }
+            thead { tr { th scope="col" { "Budget" } td.wide-only {} th.number.wide-only scope="col" { "Spent" } th.number scope="col" { "Forecast" } th.number scope="col" { "A month" } } }
             tbody { @for outlook in budgets { (self.budget(outlook)) } }
         };
         let content = html! { @if budgets.is_empty() { p.nothing { "There are none yet." } } @else { (table("Budgets", &lines)) } };
@@ -57,8 +57,10 @@ impl Page<'_> {
                 }
                 td.number.wide-only { (amount(spent)) }
                 td.number.cost.high[class == "bad"].medium[class == "partial"] { (amount(forecast)) }
-                td.number { (Money::of(&budget.currency).about(budget.amount)) }
-                td.number { form method="post" name="budgets" { (hidden("name", &budget.name)) (hidden("action", "remove")) button.link aria-label=(format!("Remove {}", budget.name)) { "Remove" } } }
+                td.number {
+                    (Money::of(&budget.currency).about(budget.amount))
+                    form method="post" name="budgets" { (hidden("name", &budget.name)) (hidden("action", "remove")) button.link aria-label=(format!("Remove {}", budget.name)) { "Remove" } }
+                }
             }
         }
     }
