@@ -165,9 +165,10 @@ impl Keeper {
         self.books()
     }
 
-    pub async fn latest_books(self: &Arc<Self>) -> Arc<Books> {
-        _ = self.catch_up().await;
-        self.books()
+    /// Without a rest: judged by older books, what another server has just found would seem to have gone.
+    pub async fn latest_books(&self) -> Result<Arc<Books>> {
+        self.follow(&mut *self.database.lock().await).await?;
+        Ok(self.books())
     }
 
     /// With the measurements that a request needs.

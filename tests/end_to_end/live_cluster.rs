@@ -67,7 +67,7 @@ fn install_the_chart(cluster: &Kubernetes) {
         "--set server.ingress.enabled=true,server.ingress.host=costs.example,server.ingress.tlsSecret=tls,server.webhook.secret=hooks",
     );
     assert_eq!(cluster.get("secret slicebook --namespace costs")["data"], tokens);
-    cluster.helm("upgrade", "--set server.postgresSecret=books,server.replicas=3");
+    cluster.helm("upgrade", "--reuse-values --set server.postgresSecret=books,server.replicas=3");
     let server = cluster.get("deployment slicebook --namespace costs")["spec"].clone();
     assert_mentions(&server.to_string(), &[r#""replicas":3"#, r#"{"key":"uri","name":"books"}"#, "emptyDir"]);
 

@@ -123,7 +123,7 @@ impl Inspector {
             state.register = state.stored.insert(self.store.register().await?).1.clone();
         }
         // Taken first, so that the time that the books take to load does not count as silence.
-        let (now, books) = (crate::now(), Books::clone(&*self.keeper.latest_books().await));
+        let (now, books) = (crate::now(), Books::clone(&*self.keeper.latest_books().await?));
         let from = measured_from(&books);
         let books = self.keeper.with_measurements(books, from).await?;
         let books = state.recent.follow(&self.store, books, state.register.inspected).await?;

@@ -39,7 +39,7 @@ enum Field {
     Other,
 }
 
-#[expect(clippy::large_enum_variant, reason = "only one exists at a time, and most are pods")]
+#[allow(clippy::large_enum_variant, reason = "only one exists at a time, and most are pods")]
 enum Body {
     Node(NodeSpec, NodeStatus),
     Pod(PodSpec, PodStatus),
