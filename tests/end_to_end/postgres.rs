@@ -40,7 +40,8 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn new() -> Postgres {
-        let mut postgres = Postgres { port: free_port(), server: None, folder: TempDir::new().unwrap() };
+        // TMPDIR may be closed to the user that it runs as.
+        let mut postgres = Postgres { port: free_port(), server: None, folder: TempDir::new_in("/tmp").unwrap() };
         std::fs::write(postgres.folder.path().join("password"), PASSWORD).unwrap();
         if postgres.folder.path().metadata().unwrap().uid() == 0 {
             std::os::unix::fs::chown(postgres.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
