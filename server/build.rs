@@ -1,4 +1,4 @@
-//! Builds the browser's Wasm modules and embeds them, so that `cargo run` needs no other tool.
+//! Builds the dashboard and embeds it, so that `cargo run` needs no other tool.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -18,17 +18,30 @@ const FAST_IN_THE_WORKER: [&str; 2] = ["slicebook-engine", "serde_json"];
 /// It must run before the first paint, which Wasm cannot.
 const THEME_SCRIPT: &str = "document.documentElement.dataset.theme = localStorage.getItem('theme') ?? 'system';\n";
 
+/// A file's name on the web, and its content.
+type Asset = (String, Vec<u8>);
+
 fn main() -> Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the server lies in a workspace")?;
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["app", "style", "public", "Cargo.toml", "Cargo.lock"] {
+    let (own, out) = (PathBuf::from(env::var("CARGO_MANIFEST_DIR")?), PathBuf::from(env::var("OUT_DIR")?));
+    // Only a crate that `cargo package` made has this file. It carries the built dashboard, and not its source.
+    let mut assets = match own.join("Cargo.toml.orig").exists() {
+        true => {
+            read_folder(&own.join("built")).context("this crate lacks the dashboard. Package it with deploy/release")?
+        }
+        false => build_dashboard(own.parent().context("the server lies in a workspace")?, &out)?,
+    };
+    assets.extend(read_folder(&own.join("public"))?);
+    embed(&out, &assets)
+}
+
+fn build_dashboard(root: &Path, out: &Path) -> Result<Vec<Asset>> {
+    for input in ["app", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     add_target()?;
-    let built = build_modules(root, &out)?;
+    let built = build_modules(root, out)?;
 
-    let mut assets =
-        vec![("style.css".to_owned(), stylesheet(&root.join("style"))?), ("theme.js".into(), THEME_SCRIPT.into())];
+    let mut assets = vec![("style.css".to_owned(), stylesheet(root)?), ("theme.js".into(), THEME_SCRIPT.into())];
     for (name, package) in MODULES {
         let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
         bindgen.input_path(built.join(package.replace('-', "_")).with_extension("wasm")).out_name(name).web(true)?;
@@ -36,15 +49,12 @@ fn main() -> Result<()> {
             .omit_default_module_path(false)
             .remove_name_section(true)
             .remove_producers_section(true)
-            .generate(&out)?;
+            .generate(out)?;
         let script = fs::read_to_string(out.join(format!("{name}.js")))? + "\n__wbg_init();\n";
         let module = format!("{name}_bg.wasm");
         assets.extend([(format!("{name}.js"), script.into()), (module.clone(), fs::read(out.join(module))?)]);
     }
-    for path in files_in(&root.join("public"))? {
-        assets.push((path.file_name().unwrap_or_default().to_string_lossy().into(), fs::read(&path)?));
-    }
-    embed(&out, &assets)
+    Ok(assets)
 }
 
 fn add_target() -> Result<()> {
@@ -82,19 +92,23 @@ fn build_modules(root: &Path, out: &Path) -> Result<PathBuf> {
     Ok(target_dir.join(TARGET).join(profile))
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
-    Ok(paths)
+fn read_folder(folder: &Path) -> Result<Vec<Asset>> {
+    println!("cargo::rerun-if-changed={}", folder.display());
+    let read = |file: fs::DirEntry| Ok((file.file_name().to_string_lossy().into(), fs::read(file.path())?));
+    let mut files = fs::read_dir(folder)?.map(|file| read(file?)).collect::<Result<Vec<Asset>>>()?;
+    files.sort();
+    Ok(files)
 }
 
-/// The files in order of name, which is the order of their cascade.
-fn stylesheet(folder: &Path) -> Result<Vec<u8>> {
-    Ok(files_in(folder)?.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.concat())
+/// What documents share with the pages, and the pages' own. The order of their names is that of their cascade.
+fn stylesheet(root: &Path) -> Result<Vec<u8>> {
+    let mut files = [read_folder(&root.join("app/engine/style"))?, read_folder(&root.join("app/ui/style"))?].concat();
+    files.sort();
+    Ok(files.into_iter().flat_map(|(_, bytes)| bytes).collect())
 }
 
 /// Writes each asset compressed in both ways, and the table that `http::assets` includes.
-fn embed(out: &Path, assets: &[(String, Vec<u8>)]) -> Result<()> {
+fn embed(out: &Path, assets: &[Asset]) -> Result<()> {
     let (gzip_level, brotli_level) = if env::var("PROFILE")? == "release" { (9, 11) } else { (1, 0) };
     let mut table = String::new();
     for (name, bytes) in assets {

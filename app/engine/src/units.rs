@@ -140,7 +140,11 @@ impl Figures {
 
     /// A share of a card for some seconds, at a rate or unpriced.
     pub(crate) fn at(rate: Option<Rate>, share: Share, seconds: Second) -> Figures {
-        let gpu_time = Figures::time(share, seconds);
+        Figures::of_time(rate, Figures::time(share, seconds))
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_time(rate: Option<Rate>, gpu_time: u128) -> Figures {
         match rate {
             Some(rate) => Figures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 },
             None => Figures { gpu_time, cost: 0, unpriced_time: gpu_time },

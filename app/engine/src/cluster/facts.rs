@@ -58,12 +58,23 @@ pub(crate) struct Seen<T> {
 
 /// How a copy says that its pod ended. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Ending {
+pub(crate) enum Ending<Time = Second> {
     Running,
     /// Asked to go at this time, but not seen to have gone.
-    Terminating(Second),
-    Deleted(Second),
-    Finished(Second),
+    Terminating(Time),
+    Deleted(Time),
+    Finished(Time),
+}
+
+impl<Time> Ending<Time> {
+    fn map<Other>(self, convert: impl Fn(Time) -> Other) -> Ending<Other> {
+        match self {
+            Ending::Running => Ending::Running,
+            Ending::Terminating(time) => Ending::Terminating(convert(time)),
+            Ending::Deleted(time) => Ending::Deleted(convert(time)),
+            Ending::Finished(time) => Ending::Finished(convert(time)),
+        }
+    }
 }
 
 impl Ending {
@@ -101,18 +112,30 @@ pub(crate) struct PodCopy {
     pub namespace: Symbol,
     pub node: Symbol,
     pub workload: Symbol,
-    pub bound: Option<Second>,
-    pub ending: Ending,
+    bound: Option<u32>,
+    ending: Ending<u32>,
     pub stall: Option<Stall>,
     /// When the API server dropped it, which for a finished pod is after its end.
     gone: Option<NonZeroU32>,
     pub demand: u32,
-    pub claims: Box<[Symbol]>,
+    claims: Range<u32>,
     labels: Range<u32>,
     during: [u32; 2],
 }
 
 impl PodCopy {
+    pub fn bound(&self) -> Option<Second> {
+        self.bound.map(Second::from)
+    }
+
+    pub fn ending(&self) -> Ending {
+        self.ending.map(Second::from)
+    }
+
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
     pub fn gone(&self) -> Option<Second> {
         self.gone.map(|time| time.get().into())
     }
@@ -133,6 +156,7 @@ pub struct Facts {
     origins: Origins,
     node_clusters: HashMap<Text, Origin>,
     pod_labels: Chunks<(Symbol, Symbol)>,
+    pod_claims: Chunks<Symbol>,
     pub(crate) symbols: Symbols,
     pub(crate) demands: IndexSet<Demand, RandomState>,
     pub(crate) pods: Chunks<PodCopy>,
@@ -154,6 +178,7 @@ impl Facts {
             origins: Origins::default(),
             node_clusters: HashMap::new(),
             pod_labels: Chunks::new(),
+            pod_claims: Chunks::new(),
             symbols: Symbols::new(),
             demands: IndexSet::default(),
             pods: Chunks::new(),
@@ -283,12 +308,12 @@ impl Facts {
             namespace: intern(&pod.meta.namespace),
             node: intern(&pod.node),
             workload,
-            bound,
-            ending,
+            bound: bound.map(|time| time as u32),
+            ending: ending.map(|time| time as u32),
             stall: pod.stall,
             gone,
             demand: self.demands.insert_full(demand).0 as u32,
-            claims: pod.claims.iter().map(|claim| intern(claim)).collect(),
+            claims: self.pod_claims.push_run(pod.claims.iter().map(|claim| intern(claim))),
             labels,
             during: [during.start as u32, during.end as u32],
         }]);
@@ -356,6 +381,10 @@ impl Facts {
 
     pub(crate) fn labels(&self, pod: &PodCopy) -> &[(Symbol, Symbol)] {
         self.pod_labels.run(&pod.labels)
+    }
+
+    pub(crate) fn claim_names(&self, pod: &PodCopy) -> &[Symbol] {
+        self.pod_claims.run(&pod.claims)
     }
 
     /// Every key that a pod or namespace has.

@@ -82,7 +82,7 @@ fn devices(books: &Books, site: &Site, benches: &[Bench], window: Span, random: 
             for step in span.cut((span.start / STEP..=span.end / STEP).map(|step| step * STEP)) {
                 let mut sums = [0.0; 5];
                 for turn in &present {
-                    let age = step.start - turn.pod.bound.unwrap_or(0);
+                    let age = step.start - turn.pod.bound().unwrap_or(0);
                     let [memory, kernel, sm, tensor, bandwidth] =
                         habit(facts.text(turn.pod.workload), step.start, [age, now - step.start], random);
                     let own = [memory, kernel, kernel * sm, kernel * tensor, kernel * bandwidth];

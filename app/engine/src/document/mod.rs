@@ -22,13 +22,13 @@ pub use statement::{statement, statement_body};
 
 /// The dashboard's own, so that both look alike.
 pub const STYLE: &str = concat!(
-    include_str!("../../../../style/1-theme.css"),
-    include_str!("../../../../style/2-base.css"),
-    include_str!("../../../../style/4-shell.css"),
-    include_str!("../../../../style/5-report.css"),
-    include_str!("../../../../style/6-efficiency.css"),
-    include_str!("../../../../style/8-documents.css"),
-    include_str!("../../../../style/9-media.css"),
+    include_str!("../../style/1-theme.css"),
+    include_str!("../../style/2-base.css"),
+    include_str!("../../style/4-shell.css"),
+    include_str!("../../style/5-report.css"),
+    include_str!("../../style/6-efficiency.css"),
+    include_str!("../../style/8-documents.css"),
+    include_str!("../../style/9-media.css"),
 );
 const CSV_BYTES_MAX: usize = 1 << 20;
 

@@ -59,7 +59,7 @@ pub(super) struct Resident<'a> {
 
 impl Resident<'_> {
     pub fn asks_for_gpu(&self) -> bool {
-        self.share > Share::ZERO || !self.pod.claims.is_empty()
+        self.share > Share::ZERO || self.pod.has_claims()
     }
 }
 
@@ -108,7 +108,7 @@ impl<'a> Host<'a> {
         let facts = &self.books.facts;
         let pod = &facts.pods[self.books.ledger.holders[holder as usize].copy as usize];
         let end = span.end.min(self.window.end);
-        let span = Span::new(pod.bound.unwrap_or(span.start).min(end), end);
+        let span = Span::new(pod.bound().unwrap_or(span.start).min(end), end);
         let new = |share, why| Resident { pod, demand: &facts.demands[pod.demand as usize], holder, span, share, why };
         let known = self.residents.entry(pod.identity).or_insert_with(|| new(Share::ZERO, None));
         match span.end.cmp(&known.span.end) {
@@ -224,7 +224,7 @@ impl<'a> Host<'a> {
 
     pub fn suspect(&self, resident: &Resident) -> Suspect {
         let (facts, pod) = (&self.books.facts, resident.pod);
-        let namespace = self.books.ledger.holders[resident.holder as usize].namespace;
+        let namespace = self.books.ledger.holders[resident.holder as usize].namespace();
         let mut labels =
             namespace.map(|copy| facts.namespaces[copy as usize].object.labels.clone()).unwrap_or_default();
         labels.extend(facts.labels(pod).iter().map(|&(key, value)| (self.text(key).into(), self.text(value).into())));
@@ -235,7 +235,7 @@ impl<'a> Host<'a> {
             workload: self.text(pod.workload).into(),
             owner: self.books.owners().of(resident.holder).map(|(owner, _)| owner.into()),
             labels,
-            bound: pod.bound,
+            bound: pod.bound(),
             allocated: resident.why.map(String::from),
         }
     }

@@ -45,7 +45,7 @@ impl<'a> Claims<'a> {
     }
 
     pub fn of(&self, pod: &PodCopy) -> PodClaims<'a> {
-        if pod.claims.is_empty() && self.by_pod.is_empty() {
+        if !pod.has_claims() && self.by_pod.is_empty() {
             return PodClaims::default();
         }
         let facts = self.facts;
@@ -53,9 +53,9 @@ impl<'a> Claims<'a> {
         for &seen in self.by_pod.get(&pod.identity).into_iter().flatten() {
             by_name.entry(&seen.object.meta.name).or_insert(Some(seen));
         }
-        for name in pod.claims.iter().map(|&name| facts.text(name)) {
+        for name in facts.claim_names(pod).iter().map(|&name| facts.text(name)) {
             // A claim that is now reserved for others may have had other devices when an ended pod held it.
-            let could_be_its_own = |seen: &&Seen<Claim>| seen.object.pods.is_empty() || pod.ending.time().is_none();
+            let could_be_its_own = |seen: &&Seen<Claim>| seen.object.pods.is_empty() || pod.ending().time().is_none();
             let namesakes = self.by_name.get(&[facts.cluster(pod.origin).as_str(), facts.text(pod.namespace), name]);
             by_name.entry(name).or_insert_with(|| namesakes?.iter().copied().find(could_be_its_own));
         }

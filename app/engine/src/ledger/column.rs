@@ -1,9 +1,10 @@
 //! One field of every holder as small numbers, so that a query judges each distinct value once.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use lasso::Key;
+use rayon::prelude::*;
 
 use super::Holder;
 use crate::cluster::{Facts, Symbol};
@@ -11,6 +12,8 @@ use crate::text::Text;
 
 /// Columns are built when first asked for, since most label keys never are. This many stay.
 const CACHED_MAX: usize = 32;
+/// As many values as are worth a thread's turn.
+const PART: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field {
@@ -25,6 +28,12 @@ pub struct Column {
     /// For each holder, 0 for no value, else one more than the value's place in `values`.
     pub codes: Vec<u32>,
     pub values: Vec<Symbol>,
+    heads: OnceLock<Vec<u64>>,
+}
+
+/// The first eight bytes of a text, the earliest lowest.
+fn head(text: &str) -> u64 {
+    text.bytes().take(8).rev().fold(0, |head, byte| head << 8 | u64::from(byte))
 }
 
 /// As a column, but of names that facts need not hold.
@@ -42,6 +51,20 @@ impl Owners {
 }
 
 impl Column {
+    pub fn new(codes: Vec<u32>, values: Vec<Symbol>) -> Column {
+        Column { codes, values, heads: OnceLock::new() }
+    }
+
+    /// The codes of all values that begin with `start`, and of few others. It reads no text but the first time.
+    pub fn codes_from(&self, facts: &Facts, start: &str) -> Vec<usize> {
+        let heads = self.heads.get_or_init(|| self.values.iter().map(|&value| head(facts.text(value))).collect());
+        let (wanted, mask) = (head(start), !u64::MAX.unbounded_shl(8 * start.len().min(8) as u32));
+        let of_part = |(part, heads): (usize, &[u64])| -> Vec<usize> {
+            (part * PART + 1..).zip(heads).filter(|&(_, head)| head & mask == wanted).map(|(code, _)| code).collect()
+        };
+        heads.par_chunks(PART).enumerate().flat_map_iter(of_part).collect()
+    }
+
     pub(super) fn build(facts: &Facts, holders: &[Holder], field: Field) -> Column {
         let of_namespace = |key| {
             let value = |seen: &crate::cluster::Seen<crate::cluster::Meta>| {
@@ -60,7 +83,7 @@ impl Column {
                 Field::Label(key) => {
                     let key = key?;
                     let own = facts.labels(pod).iter().find(|label| label.0 == key).map(|label| label.1);
-                    own.or_else(|| inherited[holder.namespace? as usize])
+                    own.or_else(|| inherited[holder.namespace()? as usize])
                 }
             }
         };
@@ -76,7 +99,7 @@ impl Column {
             *code
         };
         let codes = holders.iter().map(code).collect();
-        Column { codes, values }
+        Column::new(codes, values)
     }
 }
 

@@ -7,6 +7,7 @@ mod claims;
 mod column;
 mod node;
 mod pod;
+mod rows;
 mod settle;
 mod site;
 mod standing;
@@ -15,6 +16,7 @@ mod timeline;
 mod wait;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -26,9 +28,10 @@ use crate::note::{Flag, Problem};
 use crate::price::{Machine, NodeSize, Pricer};
 use crate::share::{Grant, Supply};
 use crate::text::Text;
-use crate::time::{DAY, Second, Span};
+use crate::time::{Second, Span};
 use crate::units::{Category, IdleReason, Share, Shares, decimal};
 pub use column::{Column, Field, Owners};
+pub use rows::{Row, Rows};
 use wait::Wait;
 
 pub struct Ledger {
@@ -62,12 +65,8 @@ pub struct Site {
     pub flags: Vec<Flag>,
     /// The holders that asked for nothing, and so have no rows.
     pub bystanders: Vec<(Span, u32)>,
-    /// Rows of up to [`SHORT_ROW`] apart from longer ones, each by start, so that a window finds its own by search.
-    short_rows: Vec<Row>,
-    long_rows: Vec<Row>,
+    pub rows: Rows,
 }
-
-const SHORT_ROW: i64 = DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -82,17 +81,19 @@ pub enum State {
 pub struct Holder {
     /// Its place in [`Facts::pods`].
     pub copy: u32,
-    /// Its namespace's place in [`Facts::namespaces`].
-    pub namespace: Option<u32>,
+    /// One more than the place, which keeps a holder to eight bytes.
+    namespace: Option<NonZeroU32>,
 }
 
-/// One holder's one hold, for a period. Times fit 32 bits until 2106.
-#[derive(Clone, Copy)]
-pub struct Row {
-    start: u32,
-    end: u32,
-    pub holder: u32,
-    pub hold: u32,
+impl Holder {
+    fn new(copy: u32, namespace: Option<u32>) -> Holder {
+        Holder { copy, namespace: namespace.and_then(|place| NonZeroU32::new(place + 1)) }
+    }
+
+    /// Its namespace's place in [`Facts::namespaces`].
+    pub fn namespace(self) -> Option<u32> {
+        self.namespace.map(|number| number.get() - 1)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -116,17 +117,6 @@ pub struct IdleRun {
     pub category: Category,
     pub reason: IdleReason,
     pub share: Share,
-}
-
-impl Row {
-    fn new(span: Span, holder: u32, hold: u32) -> Row {
-        Row { start: span.start as u32, end: span.end as u32, holder, hold }
-    }
-
-    #[inline]
-    pub fn span(&self) -> Span {
-        Span::new(self.start.into(), self.end.into())
-    }
 }
 
 impl Holds {
@@ -165,16 +155,9 @@ impl Site {
         format!("{} × {}", self.supply.cards, self.machine.model_name().unwrap_or("GPU of unknown model"))
     }
 
-    /// Two runs, each in order of start, that hold every row in `window` and few others.
-    pub fn rows_near(&self, window: Span) -> [&[Row]; 2] {
-        let before = |rows: &[Row], time| rows.partition_point(|row| row.span().start < time);
-        let short = before(&self.short_rows, window.start - SHORT_ROW)..before(&self.short_rows, window.end);
-        [&self.short_rows[short], &self.long_rows[..before(&self.long_rows, window.end)]]
-    }
-
     /// The rows in `window`, each with its part of it.
     pub fn rows_in(&self, window: Span) -> impl Iterator<Item = (&Row, Span)> {
-        self.rows_near(window).into_iter().flatten().filter_map(move |row| Some((row, row.span().overlap(window)?)))
+        self.rows.near(window).into_iter().flatten().filter_map(move |row| Some((row, row.span().overlap(window)?)))
     }
 
     fn flag(&mut self, problem: Problem, span: Span) {
@@ -189,7 +172,8 @@ impl Ledger {
         let telling_of_pods = facts.origins_that_tell_of_pods();
         let nodes = node::lives(facts, &watched, &telling_of_pods);
         let (pods, flags) = pod::by_node(facts, &nodes);
-        let mut tenancies = tenancy::Tenancies::new(facts, if facts.snapshot_hour().is_some() { &[] } else { cuts });
+        let cuts = if facts.snapshot_hour().is_some() { &[] } else { cuts };
+        let mut tenancies = tenancy::Tenancies::new(facts, cuts, pods.iter().map(Vec::len).sum());
         let mut sites = Vec::new();
         for (node, pods) in nodes.iter().zip(pods) {
             sites.extend(tenancies.sites(node, pods, pricer));

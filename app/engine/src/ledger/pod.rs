@@ -1,9 +1,11 @@
 //! Each pod's life, from all the copies of it, and the node that it belongs to.
 
 use std::cmp::Ordering;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 
 use super::node::{NodeLife, goes_on};
 use super::timeline::Timeline;
@@ -88,17 +90,20 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
     (pods, flags.collect())
 }
 
-/// Whether each copy is one of several, and those that are, by identity.
+/// Whether each copy may be one of several, and those that may, by identity.
 fn repeats(facts: &Facts) -> (Vec<bool>, Vec<(u128, u32)>) {
-    let mut identities = Vec::with_capacity(facts.pods.next_place());
-    identities.extend(facts.pods.iter().zip(0..).map(|(pod, copy): (_, u32)| (pod.identity, copy)));
-    identities.sort_unstable();
-    let mut is_repeated = vec![false; identities.len()];
-    let several = identities.chunk_by(|a, b| a.0 == b.0).filter(|copies| copies.len() > 1);
-    several.flatten().for_each(|&(_, copy)| is_repeated[copy as usize] = true);
-    identities.retain(|&(_, copy)| is_repeated[copy as usize]);
-    identities.shrink_to_fit();
-    (is_repeated, identities)
+    // Whole identities would take four times the room, so they only decide among those of one hash.
+    let hasher = FixedState::default();
+    let mut hashed = Vec::with_capacity(facts.pods.next_place());
+    hashed.extend(facts.pods.iter().zip(0..).map(|(pod, copy): (_, u64)| hasher.hash_one(pod.identity) << 32 | copy));
+    hashed.sort_unstable();
+    let alike = hashed.chunk_by(|a, b| a >> 32 == b >> 32).filter(|alike| alike.len() > 1).flatten();
+    let mut repeated: Vec<(u128, u32)> =
+        alike.map(|&both| (facts.pods[both as u32 as usize].identity, both as u32)).collect();
+    repeated.sort_unstable();
+    let mut is_repeated = vec![false; hashed.len()];
+    repeated.iter().for_each(|&(_, copy)| is_repeated[copy as usize] = true);
+    (is_repeated, repeated)
 }
 
 /// `None` for a pod that held nothing in the time that the facts tell of.
@@ -111,22 +116,25 @@ fn life(facts: &Facts, copies: &[(u128, u32)]) -> Option<PodLife> {
         let mut ranked: Vec<(Span, u32)> = copies.iter().map(|&(_, copy)| (seen_during(copy), copy)).collect();
         ranked.sort_by(|a, b| rank(facts, pod(a.1), pod(b.1)));
         seen = ranked.iter().fold(seen, |hull, &(span, _)| hull.hull(span));
-        last =
-            ranked.iter().rfind(|&&(_, copy)| pod(copy).ending.time().is_some()).unwrap_or(&ranked[ranked.len() - 1]).1;
+        last = ranked
+            .iter()
+            .rfind(|&&(_, copy)| pod(copy).ending().time().is_some())
+            .unwrap_or(&ranked[ranked.len() - 1])
+            .1;
         let content = |copy| (facts.labels(pod(copy)), pod(copy).demand, pod(copy).workload);
         if ranked.iter().any(|&(_, copy)| content(copy) != content(last)) {
             let is_same = |a, b| content(a) == content(b) && pod(a).stall == pod(b).stall;
             versions = Some(Box::new(Timeline::of(&ranked, is_same)));
         }
     }
-    let span = match (facts.snapshot_hour(), pod(last).ending) {
+    let span = match (facts.snapshot_hour(), pod(last).ending()) {
         (Some(_), Ending::Finished(_)) => return None,
         // A pod that kubectl lists still exists, whatever its deletionTimestamp says.
         (Some(hour), _) => hour,
-        (None, ending) => Span::new(pod(last).bound.unwrap_or(seen.start), ending.time().unwrap_or(seen.end)),
+        (None, ending) => Span::new(pod(last).bound().unwrap_or(seen.start), ending.time().unwrap_or(seen.end)),
     };
     let sources = Source::ALL.map(|source| copies.iter().any(|&(_, copy)| facts.source(pod(copy).origin) == source));
-    let has_estimated_end = sources[Source::Watch as usize] && pod(last).ending.time().is_none();
+    let has_estimated_end = sources[Source::Watch as usize] && pod(last).ending().time().is_none();
     (span.seconds() > 0).then_some(PodLife { span, last, versions, has_estimated_end, sources })
 }
 
@@ -135,11 +143,11 @@ fn rank(facts: &Facts, a: &PodCopy, b: &PodCopy) -> Ordering {
     let age = |pod: &PodCopy| {
         (
             facts.source(pod.origin),
-            pod.ending.time().is_some(),
+            pod.ending().time().is_some(),
             pod.during().start,
             pod.resource_version,
-            pod.ending,
-            pod.bound,
+            pod.ending(),
+            pod.bound(),
             (pod.gone(), pod.stall),
         )
     };
@@ -148,7 +156,7 @@ fn rank(facts: &Facts, a: &PodCopy, b: &PodCopy) -> Ordering {
         let symbols = [pod.name, pod.namespace, pod.node, pod.workload]
             .into_iter()
             .chain(labels)
-            .chain(pod.claims.iter().copied());
+            .chain(facts.claim_names(pod).iter().copied());
         (symbols.map(|symbol| facts.text(symbol)).collect::<Vec<_>>(), &facts.demands[pod.demand as usize])
     };
     age(a).cmp(&age(b)).then_with(|| content(a).cmp(&content(b)))

@@ -1,6 +1,6 @@
 //! Balances one site: scales holders down where they exceed the bill, and finds why the rest is idle.
 
-use super::{Hold, Holds, IdleRun, Row, SHORT_ROW, Site, State};
+use super::{Hold, Holds, IdleRun, Row, Rows, Site, State};
 use crate::note::Problem;
 use crate::time::{Second, Span};
 use crate::units::{Category, IdleReason, Share, Shares};
@@ -74,8 +74,7 @@ pub fn settle(site: &mut Site, mut rows: Vec<Row>, blind: &[Span], holds: &mut H
             .into_iter()
             .for_each(|span| site.flag(Problem::Oversubscribed, span));
     }
-    rows.sort_by_key(|row| row.start);
-    (site.short_rows, site.long_rows) = rows.into_iter().partition(|row| row.span().seconds() <= SHORT_ROW);
+    site.rows = Rows::new(rows, site.span);
 }
 
 /// A row in pieces, scaled by bill ÷ asked in each crowd. Rounding the running sum makes the parts add up exactly.

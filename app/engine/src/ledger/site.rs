@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::node::NodeLife;
 use super::timeline::fill_gaps;
-use super::{Site, State};
+use super::{Rows, Site, State};
 use crate::cluster::Node;
 use crate::note::Problem;
 use crate::price::{Machine, Pricer};
@@ -101,8 +101,7 @@ pub fn sites<'e, 'a>(epochs: &'e [Epoch<'a>], otherwise: Count) -> Vec<(Site, &'
                     idle: Vec::new(),
                     flags: Vec::new(),
                     bystanders: Vec::new(),
-                    short_rows: Vec::new(),
-                    long_rows: Vec::new(),
+                    rows: Rows::default(),
                 };
                 sites.push((site, &epoch.evidence));
             }

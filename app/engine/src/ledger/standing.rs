@@ -1,6 +1,6 @@
 //! A history's last observed second, held for an hour: its run rate.
 
-use super::{IdleRun, Ledger, Row, Site, column};
+use super::{IdleRun, Ledger, Row, Rows, Site, column};
 use crate::note::Flag;
 use crate::time::{HOUR, Second, Span};
 
@@ -22,9 +22,9 @@ impl Ledger {
             };
             let mut rows: Vec<&Row> = site.rows_in(Span::new(last, last + 1)).map(|(row, _)| row).collect();
             rows.sort_by_key(|row| row.holder);
-            let mut short_rows = Vec::new();
+            let mut held = Vec::new();
             for own in rows.chunk_by(|a, b| a.holder == b.holder) {
-                short_rows.extend(own.iter().map(|row| Row::new(hour, holders.len() as u32, row.hold)));
+                held.extend(own.iter().map(|row| Row::new(hour, holders.len() as u32, row.hold)));
                 holders.push(self.holders[own[0].holder as usize]);
             }
             let idle = site.idle.iter().filter(|run| run.span.contains(last));
@@ -37,8 +37,7 @@ impl Ledger {
                 idle: idle.map(|run| IdleRun { span: hour, ..*run }).collect(),
                 flags: flags.map(|flag| Flag { span: hour, ..flag.clone() }).collect(),
                 bystanders: Vec::new(),
-                short_rows,
-                long_rows: Vec::new(),
+                rows: Rows::new(held, hour),
                 ..*site
             });
         }

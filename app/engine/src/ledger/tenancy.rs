@@ -43,13 +43,13 @@ struct Ask {
 }
 
 impl<'a> Tenancies<'a> {
-    pub fn new(facts: &'a Facts, cuts: &'a [Second]) -> Self {
+    pub fn new(facts: &'a Facts, cuts: &'a [Second], pods: usize) -> Self {
         Self {
             facts,
             namespaces: namespaces(facts),
             claims: Claims::new(facts),
             cuts,
-            holders: Vec::new(),
+            holders: Vec::with_capacity(pods),
             holds: Holds::default(),
         }
     }
@@ -106,11 +106,11 @@ impl<'a> Tenancies<'a> {
             let namespace = self.namespaces.get(&(node.cluster, Some(last.namespace)));
             let is_of_files = self.facts.source(last.origin) == Source::Files && self.facts.snapshot_hour().is_none();
             let terminating =
-                if let (Ending::Terminating(since), true) = (last.ending, is_of_files) { Some(since) } else { None };
+                if let (Ending::Terminating(since), true) = (last.ending(), is_of_files) { Some(since) } else { None };
             let mut add = |span: Span| {
                 let copy = life.versions.as_ref().map_or(life.last, |versions| versions.at(span.start));
                 let holder = self.holders.len() as u32;
-                self.holders.push(Holder { copy, namespace: namespace.map(|versions| versions.at(span.start)) });
+                self.holders.push(Holder::new(copy, namespace.map(|versions| versions.at(span.start))));
                 let has_estimated_end = life.has_estimated_end && span.end == life.span.end;
                 tenancies.push(Tenancy {
                     span,
@@ -156,8 +156,7 @@ impl<'a> Tenancies<'a> {
                 site.flags.push(Flag { problem, subject, span });
             };
             ask.problems.iter().for_each(|problem| flag(problem.clone(), span));
-            if tenancy.has_estimated_end && span.end == tenancy.span.end && (ask.has_devices || !pod.claims.is_empty())
-            {
+            if tenancy.has_estimated_end && span.end == tenancy.span.end && (ask.has_devices || pod.has_claims()) {
                 flag(Problem::EstimatedPodEnd, Span::new(span.end - 1, span.end + 1));
             }
             if let Some(since) = tenancy.terminating {

@@ -30,7 +30,7 @@ pub fn waits(facts: &Facts) -> Vec<Wait> {
         copies.into_iter().filter_map(|(identity, copies)| Some((identity, wait(copies)?))).collect();
     if !waits.is_empty() {
         for pod in facts.pods.iter() {
-            if let Some((wait, bound)) = waits.get_mut(&pod.identity).zip(pod.bound) {
+            if let Some((wait, bound)) = waits.get_mut(&pod.identity).zip(pod.bound()) {
                 wait.span.end = bound;
             }
         }

@@ -43,16 +43,14 @@ impl FlatMeter {
     /// `time` is share × seconds.
     #[inline(always)]
     pub fn read(self, time: u128) -> Figures {
-        figures(self.category, time, self.rate.map_or((0, time), |rate| (time * u128::from(rate.0), 0)))
+        in_category(self.category, Figures::of_time(self.rate, time))
     }
 }
 
+/// CPU and RAM have a cost, but no GPU time.
 #[inline(always)]
-fn figures(category: Category, time: u128, (cost, unpriced_time): (u128, u128)) -> Figures {
-    match category {
-        Category::Gpu => Figures { gpu_time: time, cost, unpriced_time },
-        _ => Figures { cost, ..Figures::default() },
-    }
+fn in_category(category: Category, figures: Figures) -> Figures {
+    if category == Category::Gpu { figures } else { Figures { cost: figures.cost, ..Figures::default() } }
 }
 
 impl Step {
@@ -149,7 +147,10 @@ impl Meter<'_> {
         let time = Figures::time(share, span.end - span.start);
         match self.flat() {
             Some(flat) => flat.read(time),
-            None => figures(self.category, time, self.across_steps(share, span)),
+            None => {
+                let (cost, unpriced_time) = self.across_steps(share, span);
+                in_category(self.category, Figures { gpu_time: time, cost, unpriced_time })
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use foldhash::HashSet;
+use memchr::memmem::Finder;
 
 use super::Dimension;
 use super::dimension::is_word_character;
@@ -113,10 +114,13 @@ impl Test {
             Matcher::OneOf(values) => (values.iter().map(Text::as_str).collect(), None),
             Matcher::Like(pattern) => (HashSet::default(), Some(pattern)),
         };
+        // Most values lack a pattern's longest literal, which is far quicker to tell than a match.
+        let longest = pattern.and_then(|pattern| literals(pattern).into_iter().max_by_key(String::len));
+        let needle = Finder::new(&longest.unwrap_or_default()).into_owned();
         move |value| {
             let found = match (pattern, &self.dimension) {
                 (Some(pattern), Dimension::GpuModel) => like(&pattern.to_lowercase(), &value.to_lowercase()),
-                (Some(pattern), _) => like(pattern, value),
+                (Some(pattern), _) => needle.find(value.as_bytes()).is_some() && like(pattern, value),
                 (None, Dimension::GpuModel) => values.iter().any(|words| means_model(words, value)),
                 (None, _) => values.contains(value),
             };
@@ -136,6 +140,12 @@ impl Matcher {
         if let Matcher::OneOf(values) = self { Some(values) } else { None }
     }
 
+    /// What every value that a pattern matches begins with, if that is anything.
+    pub(super) fn start(&self) -> Option<String> {
+        let Matcher::Like(pattern) = self else { return None };
+        literals(pattern).into_iter().next().filter(|start| !start.is_empty())
+    }
+
     pub fn containing(text: &str) -> Matcher {
         Matcher::Like(format!("%{}%", text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")).into())
     }
@@ -149,6 +159,20 @@ impl Matcher {
                 .collect();
         (Matcher::containing(&text) == *self).then_some(text)
     }
+}
+
+/// What stands before, between and after a pattern's wildcards.
+fn literals(pattern: &str) -> Vec<String> {
+    let (mut literals, mut literal, mut characters) = (Vec::new(), String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '%' | '_' => literals.push(std::mem::take(&mut literal)),
+            '\\' => literal.push(characters.next().unwrap_or('\\')),
+            plain => literal.push(plain),
+        }
+    }
+    literals.push(literal);
+    literals
 }
 
 /// Only the latest `%` is ever retried, so the work is at most pattern × value.

@@ -40,7 +40,7 @@ pub fn label_keys(books: &Books, scope: &Scope) -> Result<Vec<Text>, ReportError
             .labels(&facts.pods[holder.copy as usize])
             .iter()
             .for_each(|&(key, _)| *of_pods.entry(key).or_default() += 1);
-        holder.namespace.into_iter().for_each(|namespace| *namespaces.entry(namespace).or_default() += 1);
+        holder.namespace().into_iter().for_each(|namespace| *namespaces.entry(namespace).or_default() += 1);
     })?;
     let of_namespaces = namespaces.into_iter().flat_map(|(namespace, uses)| {
         facts.namespaces[namespace as usize].object.labels.keys().map(move |key| (key.as_str(), uses))

@@ -9,15 +9,14 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::scan::PARALLEL_FROM_PODS;
-use super::{Dimension, Filter, IDLE, NONE, ReportError, Test};
+use super::{Dimension, Filter, IDLE, ITEMS_PER_TURN, NONE, ReportError, Test};
 use crate::books::Books;
 use crate::cluster::Facts;
 use crate::ledger::{Column, Hold, Row, Site};
 use crate::text::Text;
 use crate::units::{Category, IdleReason};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mark {
     /// The codes of the grouped values, side by side.
     pub key: u128,
@@ -70,11 +69,13 @@ impl<'a> Values<'a> {
 type Class = (u128, bool);
 
 /// The marks of one dimension's values. There may be millions of those, but only a few classes.
-struct Marker {
-    class_of: Vec<u32>,
-    classes: Vec<Class>,
+pub(super) struct Marker {
+    pub class_of: Vec<u32>,
+    pub classes: Vec<Class>,
     /// What a code is multiplied by in a key. Zero if the dimension is not grouped.
-    place: u128,
+    pub place: u128,
+    /// The bits of this dimension's tests.
+    pub tests: u128,
 }
 
 impl Marker {
@@ -85,33 +86,13 @@ impl Marker {
     }
 }
 
-/// Numbers the holders, so that those with one number have one mark. Such a *slot* indexes an array, where a mark needs hashing.
-pub struct Slots<'m> {
-    pub count: usize,
-    parts: Vec<SlotPart<'m>>,
-}
-
-/// A column's codes, their classes unless it is grouped, and what they are multiplied by.
-type SlotPart<'m> = (&'m [u32], Option<&'m [u32]>, usize);
-
-impl Slots<'_> {
-    #[inline(always)]
-    pub fn of(&self, holder: u32) -> usize {
-        let part = |&(codes, class_of, stride): &SlotPart| {
-            let code = codes[holder as usize];
-            class_of.map_or(code, |class_of| class_of[code as usize]) as usize * stride
-        };
-        self.parts.iter().map(part).sum()
-    }
-}
-
 /// The name of the group in which a fold gathers values.
 pub const OTHER: &str = "__other__";
 
 pub struct Marks<'a> {
     filter: &'a Filter,
     axes: Vec<Axis<'a>>,
-    columns: Vec<(Arc<Column>, Marker)>,
+    pub(super) columns: Vec<(Arc<Column>, Marker)>,
     /// By grant. Empty unless `mig_profile` is named.
     grants: Vec<Mark>,
     no_grant: Mark,
@@ -220,37 +201,49 @@ impl<'a> Marks<'a> {
 
         // The first class is that of a value which neither a test nor the fold names.
         let mut classes = IndexSet::<Class, RandomState>::from_iter([(bits(&|test| test.negated), fold.is_none())]);
-        let mut class_of = vec![0; values.len()];
         let compiled: Vec<_> = tests.iter().map(|&(bit, test)| (bit, test.compile())).collect();
-        let class = |code: usize| -> Class {
-            let value = values.get(code);
+        let class = |value: &str| -> Class {
             let passed = compiled.iter().map(|(bit, passes)| u128::from(passes(value)) << bit).sum();
             (passed, fold.is_none_or(|kept| kept.contains(&value)))
         };
         let usual = classes[0];
-        let classify = |code: usize| class_of[code] = classes.insert_full(class(code)).0 as u32;
+        let unusual_among = |codes: &mut dyn Iterator<Item = usize>| {
+            // The texts are found first, so that the waits for memory overlap.
+            let texts: Vec<(usize, &str)> = codes.map(|code| (code, values.get(code))).collect();
+            texts.into_iter().map(|(code, text)| (code, class(text))).filter(|&(_, class)| class != usual)
+        };
         let named: Option<Vec<&[Text]>> = tests.iter().map(|(_, test)| test.matcher.values()).collect();
-        match (&values, named) {
-            (Values::OfPods(facts, column), Some(named)) => {
+        let starts: Option<Vec<String>> = tests.iter().map(|(_, test)| test.matcher.start()).collect();
+        let found: Vec<(usize, Class)> = match (&values, named, starts) {
+            (Values::OfPods(facts, column), Some(named), _) => {
                 let named = named.into_iter().flatten().map(Text::as_str).chain(fold.into_iter().flatten().copied());
                 let symbols: HashSet<_> = named.filter_map(|value| facts.symbols.get(value)).collect();
                 let codes = (1..).zip(&column.values).take_while(|_| !symbols.is_empty());
                 let codes = codes.filter(|(_, value)| symbols.contains(value)).map(|(code, _)| code);
-                codes.chain([0, values.len() - 1]).for_each(classify);
+                unusual_among(&mut codes.chain([0, values.len() - 1])).collect()
             }
-            _ if values.len() >= PARALLEL_FROM_PODS => {
-                let unusual: Vec<usize> =
-                    (0..values.len()).into_par_iter().filter(|&code| class(code) != usual).collect();
-                unusual.into_iter().for_each(classify);
+            (Values::OfPods(facts, column), _, Some(starts)) if fold.is_none() => {
+                let likely = starts.iter().flat_map(|start| column.codes_from(facts, start));
+                let codes: Vec<usize> = likely.chain([0, values.len() - 1]).collect();
+                codes
+                    .par_chunks(ITEMS_PER_TURN)
+                    .flat_map_iter(|part| unusual_among(&mut part.iter().copied()))
+                    .collect()
             }
-            _ => (0..values.len()).for_each(classify),
-        }
+            _ => {
+                let firsts = (0..values.len()).into_par_iter().step_by(ITEMS_PER_TURN);
+                firsts.flat_map_iter(|first| unusual_among(&mut (first..values.len()).take(ITEMS_PER_TURN))).collect()
+            }
+        };
+        let mut class_of = vec![0; values.len()];
+        found.into_iter().for_each(|(code, class)| class_of[code] = classes.insert_full(class).0 as u32);
 
         let shift = self.key_bits();
         if is_grouped {
             self.axes.push(Axis { shift, bits: usize::BITS - values.len().leading_zeros(), values });
         }
-        Marker { class_of, classes: classes.into_iter().collect(), place: u128::from(is_grouped).unbounded_shl(shift) }
+        let place = u128::from(is_grouped).unbounded_shl(shift);
+        Marker { class_of, classes: classes.into_iter().collect(), place, tests: bits(&|_| true) }
     }
 
     /// The pod dimensions of a holder.
@@ -259,17 +252,6 @@ impl<'a> Marks<'a> {
         self.columns
             .iter()
             .fold(Mark::default(), |mark, (column, marker)| mark | marker.mark(column.codes[holder as usize] as usize))
-    }
-
-    /// `None` if there would be more than `most`.
-    pub fn slots(&self, most: usize) -> Option<Slots<'_>> {
-        let mut slots = Slots { count: 1, parts: Vec::new() };
-        for (column, marker) in &self.columns {
-            let class_of = (marker.place == 0).then_some(marker.class_of.as_slice());
-            slots.parts.push((&column.codes, class_of, slots.count));
-            slots.count = slots.count.checked_mul(class_of.map_or(marker.class_of.len(), |_| marker.classes.len()))?;
-        }
-        Some(slots).filter(|slots| slots.count <= most)
     }
 
     /// Whether anything tells what is held from what is idle, or one holder from another.
@@ -293,7 +275,8 @@ impl<'a> Marks<'a> {
         self.verdict(self.sites[site] | self.categories[category as usize], self.outer_tests) != Some(false)
     }
 
-    fn verdict(&self, mark: Mark, decided: u128) -> Option<bool> {
+    /// `None` if the tests outside `decided` matter.
+    pub(super) fn verdict(&self, mark: Mark, decided: u128) -> Option<bool> {
         let mut bits = (0..).map(|bit| 1 << bit);
         self.filter.judge(&mut || bits.next().filter(|bit| decided & bit != 0).map(|bit| mark.passed & bit != 0))
     }

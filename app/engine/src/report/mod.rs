@@ -1,5 +1,7 @@
 //! Questions about the ledger: what to count, how to group it, and the figures that result.
 
+mod bins;
+mod counter;
 mod dimension;
 mod filter;
 mod focus;
@@ -8,10 +10,12 @@ pub(crate) mod marks;
 pub(crate) mod notes;
 mod owner;
 mod parse;
+mod pass;
 mod period;
 mod query;
 pub(crate) mod scan;
 mod shared_idle;
+mod sieve;
 mod sums;
 mod table;
 mod tally;
@@ -29,6 +33,9 @@ pub use table::{Report, ReportRow, Totals};
 use crate::books::Books;
 use crate::text::thousands;
 use crate::time::{Second, TimeError};
+
+/// Fewer values or groups are dealt with before another thread would have started.
+const ITEMS_PER_TURN: usize = 5000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {

@@ -112,10 +112,7 @@ impl Books {
             self.assign(some, &mut codes, &mut names);
             rest = later;
         }
-        Owners {
-            names: names.into_iter().map(Text::from).collect(),
-            column: Arc::new(Column { codes, values: Vec::new() }),
-        }
+        Owners { names: names.into_iter().map(Text::from).collect(), column: Arc::new(Column::new(codes, Vec::new())) }
     }
 
     /// The ledger cuts holders at every rule's dates, so one row speaks for all of a holder's time.

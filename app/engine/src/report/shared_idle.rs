@@ -1,11 +1,10 @@
 //! Spreads idle over the pods that held the same GPU model in the same cluster.
 
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::ReportError;
 use super::marks::{Mark, Marks};
-use super::sums::CELLS_MAX;
 use super::tally::Tally;
 use crate::books::Books;
 use crate::time::Span;
@@ -14,58 +13,60 @@ use crate::units::{Figures, Share};
 /// Each kind of idle is tried against each recipient. This many tries take a few seconds.
 const PAIRS_MAX: u64 = 50_000_000;
 
-pub struct SharedIdle {
-    pool_of_site: Vec<usize>,
-    /// For each cluster and model, the GPU time of those who held it, before any filter.
-    pools: Vec<IndexMap<Mark, u128, RandomState>>,
+/// For each site, a number for its cluster and model, unless nobody held that model there.
+pub fn pools(books: &Books, window: Span) -> Vec<Option<usize>> {
+    let (mut names, mut is_held) = (IndexSet::<_, RandomState>::default(), Vec::new());
+    let mut pools = vec![None; books.ledger.sites.len()];
+    for (index, site, _) in books.sites_in(window) {
+        let pool = names.insert_full((&site.machine.cluster, site.machine.model_name())).0;
+        is_held.resize(names.len(), false);
+        is_held[pool] =
+            is_held[pool] || site.rows_in(window).any(|(row, _)| books.ledger.holds.of(row).shares[0] > Share::ZERO);
+        pools[index] = Some(pool);
+    }
+    pools.into_iter().map(|pool| pool.filter(|&pool| is_held[pool])).collect()
 }
 
-impl SharedIdle {
-    pub fn new(books: &Books, marks: &Marks, window: Span) -> Self {
-        let mut pools: IndexMap<_, IndexMap<Mark, u128, RandomState>, RandomState> = IndexMap::default();
-        let mut pool_of_site = vec![0; books.ledger.sites.len()];
-        let slots = marks.slots(CELLS_MAX);
-        // By slot, its latest pool and its place there, which spares most rows the hashing.
-        let mut places = vec![(usize::MAX, 0); slots.as_ref().map_or(0, |slots| slots.count)];
-        for (index, site, _) in books.sites_in(window) {
-            let pool = pools.entry((&site.machine.cluster, site.machine.model_name()));
-            pool_of_site[index] = pool.index();
-            let recipients = pool.or_default();
-            site.rows_in(window).for_each(|(row, span)| {
-                let (share, mut unknown) = (books.ledger.holds.of(row).shares[0], (usize::MAX, 0));
-                if share > Share::ZERO {
-                    let known = slots.as_ref().map_or(&mut unknown, |slots| &mut places[slots.of(row.holder)]);
-                    if known.0 != pool_of_site[index] {
-                        let recipient = recipients.entry(marks.holder(row.holder));
-                        *known = (pool_of_site[index], recipient.index());
-                        recipient.or_default();
-                    }
-                    recipients[known.1] += Figures::time(share, span.seconds());
-                }
-            });
-        }
-        Self { pool_of_site, pools: pools.into_values().collect() }
+#[derive(Default)]
+pub struct Sharing {
+    /// By pool, and marked with all but the pod dimensions.
+    idle: Tally<(usize, Mark)>,
+    /// By pool and pod dimensions, the GPU time that was held, before any filter.
+    held: IndexMap<(usize, Mark), u128, RandomState>,
+}
+
+impl Sharing {
+    pub fn add_idle(&mut self, pool: usize, mark: Mark, bin: usize, figures: Figures) -> Result<(), ReportError> {
+        let group = self.idle.group((pool, mark));
+        self.idle.add(group, bin, figures)
     }
 
-    /// The pool of a site's idle, unless nobody held its model.
-    pub fn pool(&self, site: usize) -> Option<usize> {
-        Some(self.pool_of_site[site]).filter(|&pool| !self.pools[pool].is_empty())
+    pub fn add_held(&mut self, pool: usize, holder: Mark, time: u128) {
+        if time > 0 {
+            *self.held.entry((pool, holder)).or_default() += time;
+        }
+    }
+
+    pub fn join(mut self, other: Sharing) -> Result<Sharing, ReportError> {
+        other.held.into_iter().for_each(|((pool, holder), time)| self.add_held(pool, holder, time));
+        Ok(Sharing { idle: self.idle.join(other.idle)?, ..self })
     }
 
     /// Each recipient takes what lies between two running fractions, so the parts add up exactly.
-    pub fn spread(
-        self,
-        idle: &Tally<(usize, Mark)>,
-        marks: &Marks,
-        tally: &mut Tally<u128>,
-    ) -> Result<(), ReportError> {
-        if idle.groups.keys().map(|&(pool, _)| self.pools[pool].len() as u64).sum::<u64>() > PAIRS_MAX {
+    pub fn spread(self, marks: &Marks, tally: &mut Tally<u128>) -> Result<(), ReportError> {
+        // In an order that does not depend on how the pass was divided.
+        let mut held: Vec<((usize, Mark), u128)> = self.held.into_iter().collect();
+        held.sort_unstable_by_key(|&(key, _)| key);
+        let pools: IndexMap<_, _, RandomState> = held
+            .chunk_by(|a, b| a.0.0 == b.0.0)
+            .map(|own| (own[0].0.0, (own, running_fractions(own.iter().map(|&(_, time)| time)))))
+            .collect();
+        if self.idle.groups.keys().map(|(pool, _)| pools[pool].0.len() as u64).sum::<u64>() > PAIRS_MAX {
             return Err(ReportError::TooManyCells);
         }
-        let fractions: Vec<Vec<u64>> =
-            self.pools.iter().map(|pool| running_fractions(pool.values().copied())).collect();
-        for (&(pool, idle), series) in &idle.groups {
-            for (&recipient, bounds) in self.pools[pool].keys().zip(fractions[pool].windows(2)) {
+        for (&(pool, idle), series) in &self.idle.groups {
+            let (recipients, fractions) = &pools[&pool];
+            for (&((_, recipient), _), bounds) in recipients.iter().zip(fractions.windows(2)) {
                 if marks.passes(idle | recipient) {
                     let group = tally.group((idle | recipient).key);
                     for (bin, figures) in series.bins() {

@@ -1,138 +1,189 @@
-//! The scan's quick way. Where prices stand still, rows only add their time to an array, which is priced and grouped once.
+//! The pass's quick way. Where prices stand still, rows only add their time to an array, which is priced and grouped
+//! once for all sites that are alike.
+
+use smallvec::SmallVec;
 
 use super::ReportError;
-use super::marks::{Mark, Marks, Slots};
-use super::tally::Tally;
-use crate::ledger::{Holds, Row};
+use super::bins::{Bins, Cell};
+use super::counter::{Counter, Place};
+use super::marks::{Mark, Marks};
+use super::sieve::Slots;
+use crate::ledger::{Holds, Row, Site};
 use crate::price::FlatMeter;
-use crate::time::{Second, Span};
-use crate::units::Figures;
+use crate::time::Span;
+use crate::units::{Category, Figures, IdleReason, Share};
 
 /// Slots × bins. Beyond this the array would no longer stay in a core's cache.
-pub const CELLS_MAX: usize = 1 << 16;
+const CELLS_MAX: usize = 1 << 16;
 const UNJUDGED: u8 = u8::MAX;
 
-/// What sites must have in common for their rows to be added up together.
-pub type Likeness = (Mark, [Option<FlatMeter>; 3]);
+/// What sites must have in common to be added up together.
+pub type Likeness = (Place, [Option<FlatMeter>; 3]);
 
 pub struct Sums<'a> {
     marks: &'a Marks<'a>,
+    holds: &'a Holds,
+    bins: &'a Bins,
     slots: Slots<'a>,
-    edges: &'a [Second],
     likeness: Likeness,
+    /// The slots of the present run of rows.
+    run: Vec<u32>,
     /// By slot: a bit for each category in which it passes.
     verdicts: Vec<u8>,
-    /// The slots that have a verdict, each with its mark.
+    /// The slots that have a verdict, each with its pod dimensions.
     judged: Vec<(usize, Mark)>,
-    /// Share × seconds, by category, slot and bin.
-    times: [Vec<u128>; 3],
-    /// The same of the present site, by category and bin.
-    of_site: [Vec<u128>; 3],
+    /// By category, slot and bin.
+    held: [Vec<Cell>; 3],
+    /// By category, reason and bin. The whole bill stands as free, until all else is taken off.
+    idle: [[Vec<Cell>; 4]; 3],
+    /// What the present site's rows hold, by category.
+    of_site: [u128; 3],
 }
 
 impl<'a> Sums<'a> {
-    pub fn new(marks: &'a Marks<'a>, edges: &'a [Second]) -> Option<Sums<'a>> {
-        let bins = edges.len() - 1;
-        let slots = marks.slots(CELLS_MAX / bins).filter(|_| !marks.names_profiles)?;
+    /// `None` if the query tells too many holders apart, or their grants.
+    pub fn new(marks: &'a Marks<'a>, holds: &'a Holds, bins: &'a Bins) -> Option<Sums<'a>> {
+        let slots = Slots::new(marks, CELLS_MAX / bins.count()).filter(|_| !marks.names_profiles)?;
         Some(Sums {
             marks,
-            edges,
+            holds,
+            bins,
             likeness: Likeness::default(),
+            run: Vec::new(),
             verdicts: vec![UNJUDGED; slots.count],
             judged: Vec::new(),
-            times: std::array::from_fn(|_| vec![0; slots.count * bins]),
-            of_site: std::array::from_fn(|_| vec![0; bins]),
+            held: Default::default(),
+            idle: Category::ALL.map(|_| IdleReason::ALL.map(|_| vec![Cell::default(); bins.count()])),
+            of_site: [0; 3],
             slots,
         })
     }
 
-    /// Adds a site's rows, and takes them off `free`. Says whether any of them counts.
-    pub fn add_site(
-        &mut self,
-        likeness: Likeness,
-        (rows, holds, window): ([&[Row]; 2], &Holds, Span),
-        free: &mut [[Figures; 3]],
-        tally: &mut Tally<u128>,
-    ) -> Result<bool, ReportError> {
+    pub fn begin_site(&mut self, likeness: Likeness, counter: &mut Counter) -> Result<(), ReportError> {
         if likeness != self.likeness {
-            self.empty_into(tally)?;
+            self.empty_into(counter)?;
             self.likeness = likeness;
-        }
-        let mut counted = 0;
-        for rows in rows {
-            counted |= match likeness.1 {
-                [_, None, None] => self.add::<1>(rows, holds, window),
-                _ => self.add::<3>(rows, holds, window),
-            };
-        }
-        let mut counts = false;
-        for (category, meter) in likeness.1.into_iter().enumerate() {
-            let Some(meter) = meter else { continue };
-            counts |= counted & (1 << category) != 0;
-            for (free, &time) in free.iter_mut().zip(&self.of_site[category]) {
-                free[category] -= meter.read(time);
+            for (held, _) in self.held.iter_mut().zip(likeness.1).filter(|(_, meter)| meter.is_some()) {
+                held.resize(self.slots.count * self.bins.count(), Cell::default());
             }
         }
-        self.of_site.iter_mut().for_each(|times| times.fill(0));
-        Ok(counts)
-    }
-
-    #[cold]
-    fn judge(&mut self, slot: usize, row: &Row, holds: &Holds) -> u8 {
-        let mark = self.likeness.0 | self.marks.row(row, holds.of(row));
-        let passes = self.marks.categories.map(|category| u8::from(self.marks.passes(mark | category)));
-        self.judged.push((slot, mark));
-        self.verdicts[slot] = passes[0] | passes[1] << 1 | passes[2] << 2;
-        self.verdicts[slot]
-    }
-
-    /// Returns the categories in which a row passes and holds something.
-    fn add<const CATEGORIES: usize>(&mut self, rows: &[Row], holds: &Holds, window: Span) -> u8 {
-        let (edges, mut counted, mut first_bin) = (self.edges, 0, 0);
-        let bins = edges.len() - 1;
-        for row in rows {
-            let Some(span) = row.span().overlap(window) else { continue };
-            let (slot, shares) = (self.slots.of(row.holder), &holds.of(row).shares);
-            let verdict = match self.verdicts[slot] {
-                UNJUDGED => self.judge(slot, row, holds),
-                known => known,
-            };
-            while edges[first_bin + 1] <= span.start {
-                first_bin += 1;
-            }
-            let (mut bin, mut start) = (first_bin, span.start);
-            loop {
-                let end = span.end.min(edges[bin + 1]);
-                for (category, &share) in shares.iter().enumerate().take(CATEGORIES) {
-                    let time = Figures::time(share, end - start);
-                    self.times[category][slot * bins + bin] += time;
-                    self.of_site[category][bin] += time;
-                    counted |= verdict & (u8::from(share.0 > 0) << category);
-                }
-                if end == span.end {
-                    break;
-                }
-                (bin, start) = (bin + 1, end);
-            }
-        }
-        counted
-    }
-
-    pub fn empty_into(&mut self, tally: &mut Tally<u128>) -> Result<(), ReportError> {
-        let bins = self.edges.len() - 1;
-        let used = if matches!(self.likeness.1, [_, None, None]) { 1 } else { 3 };
-        for (slot, mark) in self.judged.drain(..) {
-            let verdict = std::mem::replace(&mut self.verdicts[slot], UNJUDGED);
-            for (category, meter) in self.likeness.1.into_iter().enumerate().take(used) {
-                let times = &mut self.times[category][slot * bins..][..bins];
-                if let Some(meter) = meter.filter(|_| verdict & (1 << category) != 0) {
-                    let group = tally.group(mark.key | self.marks.categories[category].key);
-                    let mut filled = times.iter().enumerate().filter(|&(_, &time)| time > 0);
-                    filled.try_for_each(|(bin, &time)| tally.add(group, bin, meter.read(time)))?;
-                }
-                times.fill(0);
-            }
-        }
+        self.of_site = [0; 3];
         Ok(())
     }
+
+    /// Says whether any of them counts.
+    pub fn add_rows(&mut self, rows: &[Row]) -> bool {
+        self.slots.of(rows, &mut self.run);
+        let (verdicts, mut passing) = (self.verdicts.as_mut_slice(), 0);
+        for (row, &slot) in rows.iter().zip(&self.run) {
+            let verdict = &mut verdicts[slot as usize];
+            if *verdict == UNJUDGED {
+                *verdict = judge(self.marks, &self.likeness.0, (slot as usize, row), &mut self.judged);
+            }
+            passing |= *verdict;
+        }
+        let mut counts = false;
+        for category in (0..3).filter(|&category| self.likeness.1[category].is_some()) {
+            let add = if self.bins.count() == 1 { add::<false> } else { add::<true> };
+            self.of_site[category] += add(&mut self.held[category], (rows, &self.run), self.holds, category, self.bins);
+            let is_counted = |(row, &slot): (&Row, &u32)| {
+                verdicts[slot as usize] & (1 << category) != 0
+                    && self.holds.of(row).shares[category] > Share::ZERO
+                    && row.span().overlap(self.bins.window()).is_some()
+            };
+            counts = counts || (passing & (1 << category) != 0 && rows.iter().zip(&self.run).any(is_counted));
+        }
+        counts
+    }
+
+    /// After all of the site's rows, or none of them. Says whether any of its idle counts.
+    pub fn add_idle(&mut self, site: &Site, span: Span, with_runs: bool, counter: &mut Counter) -> bool {
+        let (place, meters) = &self.likeness;
+        let mut counts = false;
+        for category in (0..3).filter(|&category| meters[category].is_some()) {
+            let mut add = |reason: IdleReason, share: Share, span: Span| {
+                self.bins.add(&mut self.idle[category][reason as usize], share, span);
+                Figures::time(share, span.seconds())
+            };
+            let mut free = add(IdleReason::Free, site.billed()[category], span) - self.of_site[category];
+            let runs = if with_runs { site.idle.as_slice() } else { &[] };
+            for run in runs.iter().filter(|run| run.category as usize == category) {
+                let Some(span) = run.span.overlap(span) else { continue };
+                free -= add(run.reason, run.share, span);
+                counts = counts || counter.idle_counts(place, run.reason)[category];
+            }
+            counts = counts || (free > 0 && counter.idle_counts(place, IdleReason::Free)[category]);
+        }
+        counts
+    }
+
+    pub fn empty_into(&mut self, counter: &mut Counter) -> Result<(), ReportError> {
+        let ((place, meters), bins) = (self.likeness, self.bins);
+        for (category, meter) in Category::ALL.into_iter().zip(meters) {
+            let Some(meter) = meter else { continue };
+            let (index, [free, others @ ..]) = (category as usize, &mut self.idle[category as usize]);
+            let mut free: SmallVec<[u128; 1]> = bins.take(free).collect();
+            for &(slot, holder) in &self.judged {
+                let line = &mut self.held[index][slot * bins.count()..][..bins.count()];
+                let mark = place.mark | holder | self.marks.held | self.marks.categories[index];
+                let (passes, mut group, mut sum) = (self.verdicts[slot] & (1 << index) != 0, None, 0);
+                for (bin, time) in bins.take(line).enumerate().filter(|&(_, time)| time > 0) {
+                    // Where idle does not count there is no bill, and nothing is free.
+                    (free[bin], sum) = (free[bin].saturating_sub(time), sum + time);
+                    if passes {
+                        let group = *group.get_or_insert_with(|| counter.counted.tally.group(mark.key));
+                        counter.counted.tally.add(group, bin, meter.read(time))?;
+                    }
+                }
+                if let (Some(pool), Category::Gpu) = (place.pool, category) {
+                    counter.counted.sharing.add_held(pool, holder, sum);
+                }
+            }
+            for (line, &reason) in others.iter_mut().zip(&IdleReason::ALL[1..]) {
+                for (bin, time) in bins.take(line).enumerate().filter(|&(_, time)| time > 0) {
+                    free[bin] -= time;
+                    counter.add_idle(&place, (category, reason), bin, meter.read(time))?;
+                }
+            }
+            for (bin, time) in free.into_iter().enumerate() {
+                counter.add_idle(&place, (category, IdleReason::Free), bin, meter.read(time))?;
+            }
+        }
+        self.judged.drain(..).for_each(|(slot, _)| self.verdicts[slot] = UNJUDGED);
+        Ok(())
+    }
+}
+
+/// Returns what the rows hold in all. Its loop has no branch that the processor could guess wrong.
+#[inline(never)]
+fn add<const IS_BINNED: bool>(
+    cells: &mut [Cell],
+    (rows, slots): (&[Row], &[u32]),
+    holds: &Holds,
+    category: usize,
+    bins: &Bins,
+) -> u128 {
+    let (window, count, mut sum) = (bins.window(), bins.count(), 0);
+    for (row, &slot) in rows.iter().zip(slots) {
+        let [start, end] = [row.start, row.end].map(|time| i64::from(time).max(window.start).min(window.end));
+        let share = holds.of(row).shares[category];
+        let time = Figures::time(share, end - start);
+        if IS_BINNED {
+            bins.add(&mut cells[slot as usize * count..], share, Span { start, end });
+        } else {
+            cells[slot as usize].time += time as i128;
+        }
+        sum += time;
+    }
+    sum
+}
+
+#[cold]
+fn judge(marks: &Marks, place: &Place, (slot, row): (usize, &Row), judged: &mut Vec<(usize, Mark)>) -> u8 {
+    let holder = marks.holder(row.holder);
+    judged.push((slot, holder));
+    let passes = |category: usize| {
+        place.may_pass[category] && marks.passes(place.mark | holder | marks.held | marks.categories[category])
+    };
+    (0..3).map(|category| u8::from(passes(category)) << category).sum()
 }

@@ -1,12 +1,13 @@
 //! The report that programs read: JSON and CSV.
 
-use std::cmp::Reverse;
-
+use compact_str::format_compact;
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::scan::Scan;
-use super::{Bin, Dimension, Inquiry, ReportError};
+use super::{Bin, Dimension, ITEMS_PER_TURN, Inquiry, ReportError};
 use crate::books::Provenance;
 use crate::note::Note;
 use crate::text::{Text, as_spreadsheet_text, to_csv};
@@ -64,8 +65,9 @@ impl Inquiry<'_> {
         let groups = scanned.groups.iter();
         let mut cells: Vec<_> =
             groups.flat_map(|group| group.series.bins().map(move |(bin, figures)| (bin, figures, group))).collect();
-        cells.sort_unstable_by_key(|&(bin, figures, group)| {
-            (bin, Reverse((figures.cost, figures.gpu_time)), &group.values)
+        cells.par_sort_unstable_by(|(bin, figures, group), (other_bin, other, other_group)| {
+            let by_figures = (bin, other.cost, other.gpu_time).cmp(&(other_bin, figures.cost, figures.gpu_time));
+            by_figures.then_with(|| group.values.cmp(&other_group.values))
         });
 
         let column = |of: fn(&Figures) -> u128, step| {
@@ -80,11 +82,12 @@ impl Inquiry<'_> {
             Totals { gpu_hours, cost, unpriced_gpu_hours }
         };
         let starts: Vec<Text> = bins.iter().map(|bin| rfc3339(bin.start).into()).collect();
-        let rows = cells.iter().enumerate().map(|(index, &(bin, _, group))| ReportRow {
-            group: group.values.iter().map(|&value| value.into()).collect(),
-            start: starts.get(bin).cloned(),
-            totals: totals([hours[index], costs[index], unpriced[index]]),
-        });
+        let rows =
+            cells.par_iter().with_min_len(ITEMS_PER_TURN).enumerate().map(|(index, &(bin, _, group))| ReportRow {
+                group: group.values.iter().map(|&value| value.into()).collect(),
+                start: starts.get(bin).cloned(),
+                totals: totals([hours[index], costs[index], unpriced[index]]),
+            });
         let run_rate = self.books.is_snapshot();
         Ok(Report {
             currency: self.books.prices().currency().into(),
@@ -108,14 +111,13 @@ impl Report {
         let names = self.group_by.iter().map(Dimension::to_string).chain(self.bin.map(|_| "start".into()));
         let header: Vec<String> =
             names.chain(["gpu_hours", "cost", "unpriced_gpu_hours", "currency"].map(String::from)).collect();
-        let line = |row: &ReportRow| {
+        let line = |row: &ReportRow| -> SmallVec<[Text; 8]> {
             let Totals { gpu_hours, cost, unpriced_gpu_hours } = row.totals;
-            let names = row.group.iter().chain(&row.start).map(|name| as_spreadsheet_text(name).into_owned());
-            names
-                .chain([gpu_hours, cost, unpriced_gpu_hours].map(|figure| figure.to_string()))
-                .chain([self.currency.to_string()])
-                .collect()
+            let names = row.group.iter().chain(&row.start).map(|name| as_spreadsheet_text(name).into());
+            let figures = [gpu_hours, cost, unpriced_gpu_hours].map(|figure| format_compact!("{figure}"));
+            names.chain(figures).chain([self.currency.clone()]).collect()
         };
-        to_csv([header].into_iter().chain(self.rows.iter().map(line)))
+        let parts = self.rows.par_chunks(ITEMS_PER_TURN).map(|rows| to_csv(rows.iter().map(line)));
+        to_csv([header]) + &parts.collect::<Vec<_>>().concat()
     }
 }

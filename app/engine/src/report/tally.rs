@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use super::ReportError;
 use crate::units::Figures;
@@ -15,7 +16,7 @@ pub const CELLS_MAX: usize = 1_000_000;
 #[derive(Default)]
 pub struct Series {
     first_bin: usize,
-    figures: Vec<Figures>,
+    figures: SmallVec<[Figures; 1]>,
 }
 
 impl Series {
@@ -69,9 +70,9 @@ impl<K: Hash + Eq> Tally<K> {
         let series = &mut self.groups[group];
         let before = series.figures.len();
         if before == 0 {
-            *series = Series { first_bin: bin, figures: vec![figures] };
+            *series = Series { first_bin: bin, figures: [figures].into() };
         } else if bin < series.first_bin {
-            series.figures.splice(..0, (bin..series.first_bin).map(|_| Figures::default()));
+            series.figures.insert_many(0, (bin..series.first_bin).map(|_| Figures::default()));
             (series.first_bin, series.figures[0]) = (bin, figures);
         } else {
             series.figures.resize(bin - series.first_bin, Figures::default());

@@ -157,6 +157,35 @@ proptest! {
         assert_same(&sums(&[report(filter.clone()), report(Filter::Not(filter.into()))], 1), &sums([&report(Filter::default())], 1));
     }
 
+    /// Naming `mig_profile` makes the engine read row by row, where it would otherwise add up alike nodes at once.
+    #[test]
+    fn a_finer_grouping_adds_up_to_the_coarser_at_steady_prices(
+        cluster in cluster(),
+        filter in filter(),
+        dimensions in subsequence(vec!["node", "namespace", "label:team", "idle_reason", "category"], 0..3),
+        bin in select(vec!["", "hour", "day"]),
+        share_idle in any::<bool>(),
+        (from, to) in (0..END / 2, END / 2..=END),
+    ) {
+        let books = history(&[(&time(0), &time(END), &cluster.objects)]).priced("instance_type,node_hourly\nbox,31.07");
+        let common = format!("{}&bin={bin}&tz=Asia/Kathmandu&{}", Query { filter, share_idle, ..Query::default() }, between(from, to));
+        let [coarse, fine] = [&[][..], &["mig_profile"]].map(|more| {
+            let mut report = books.report(&format!("{common}&group_by={}", [&dimensions, more].concat().join(",")));
+            report.rows.iter_mut().for_each(|row| row.group.insert(0, row.start.clone().unwrap_or_default()));
+            report
+        });
+        assert_same(&sums([&coarse], dimensions.len() + 1), &sums([&fine], dimensions.len() + 1));
+        prop_assert_eq!(coarse.notes, fine.notes);
+    }
+
+    #[test]
+    fn a_pattern_finds_the_names_that_begin_so(names in prop::collection::btree_set("[ab]{7,10}", 1..30), start in "[ab]{1,10}") {
+        let pods = names.iter().map(|name| pod(&format!("ns/{name}"), "cpu=1").on("n").bound(&time(0)));
+        let books = books(&pods.chain([a100_node("n", 1)]).collect::<Vec<_>>());
+        let found = sums([&books.report(&format!("group_by=pod&filter=pod like '{start}%25'"))], 1);
+        prop_assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(names.iter().filter(|name| name.starts_with(&start))));
+    }
+
     #[test]
     fn order_and_repeats_change_nothing(
         (objects, shuffled) in cluster().prop_flat_map(|cluster| {

@@ -323,7 +323,7 @@ pub fn stale_grants(scene: &Scene) -> Vec<Sign> {
         if let Some(pods) = listed.get_mut(&pod.name).filter(|_| is_suspect()) {
             let seen = pod.during().clamped(facts.covered(pod.origin));
             let (span, gone) =
-                pods.entry(pod.identity).or_insert((Span::new(pod.bound.unwrap_or(seen.start), seen.end), None));
+                pods.entry(pod.identity).or_insert((Span::new(pod.bound().unwrap_or(seen.start), seen.end), None));
             (*span, *gone) = (span.hull(seen), pod.gone().or(*gone));
         }
     }

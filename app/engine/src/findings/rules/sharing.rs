@@ -67,7 +67,7 @@ pub fn crowded_devices(host: &Host) -> Vec<Sign> {
                     continue;
                 };
                 // Claims and fractions may be meant for several pods.
-                let is_plain = pods.iter().all(|each| each.pod.claims.is_empty() && each.demand.annotations.is_empty());
+                let is_plain = pods.iter().all(|each| !each.pod.has_claims() && each.demand.annotations.is_empty());
                 let both = pods[0]
                     .span
                     .overlap(pods[1].span)

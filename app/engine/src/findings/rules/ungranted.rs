@@ -36,7 +36,7 @@ fn beyond_its_grant(host: &Host, resident: &Resident, process: &Process, span: S
     let mut doubted = span.minus(&Span::union(excused.map(|grant| grant.span)));
     // The kubelet lists no plain init container, and an older one no claim. Anyone can write an annotation or claim something else.
     let may_be_unlisted = requests.resource_names().any(|name| is_gpu_resource(name) && requests.effective(name) > 0)
-        || (!resident.pod.claims.is_empty() && host.site.supply.mode == "DRA");
+        || (resident.pod.has_claims() && host.site.supply.mode == "DRA");
     if may_be_unlisted {
         let listed = Span::union(grants.map(|grant| grant.span));
         doubted = doubted.iter().flat_map(|span| span.within(&listed)).collect();

@@ -163,7 +163,7 @@ pub fn overruns(scene: &Scene) -> Vec<Sign> {
         .pods
         .iter()
         .take_while(|_| !long.is_empty())
-        .filter(|pod| matches!(pod.ending, Ending::Finished(time) if time >= since))
+        .filter(|pod| matches!(pod.ending(), Ending::Finished(time) if time >= since))
     {
         runs.get_mut(&(pod.namespace, pod.workload)).into_iter().for_each(|own| own.push(pod));
     }
@@ -175,7 +175,7 @@ pub fn overruns(scene: &Scene) -> Vec<Sign> {
             let own = runs[&key]
                 .iter()
                 .filter(|pod| facts.cluster(pod.origin) == host.cluster() && counted.insert(pod.identity));
-            let mut lengths: Vec<Second> = own.filter_map(|pod| Some(pod.ending.time()? - pod.bound?)).collect();
+            let mut lengths: Vec<Second> = own.filter_map(|pod| Some(pod.ending().time()? - pod.bound()?)).collect();
             lengths.sort_unstable();
             // One run in twenty may itself have hung.
             (lengths.len() >= USUAL_RUNS_MIN)
