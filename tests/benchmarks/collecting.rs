@@ -21,8 +21,6 @@ use crate::synthetic;
 const CARDS: u32 = 8;
 const INSTANCES: u32 = 7;
 const MEASURED_FOR: Duration = Duration::from_secs(180);
-const NODES: usize = 100;
-const HOURS: i64 = 4;
 const CONNECTIONS: usize = 32;
 
 fn devices() -> impl Iterator<Item = (u32, u32)> {
@@ -141,9 +139,10 @@ pub fn minute(node: usize, start: i64, random: &mut Rng) -> Content {
     }
 }
 
-pub fn ingest() -> Result<()> {
-    let (home, mut random, start) = (Home::new(), Rng::with_seed(3), now() - HOURS * HOUR);
-    let turns = (0..HOURS * 60).flat_map(|number| (0..NODES).map(move |node| (number, node)));
+/// Gives the time until all is compacted, and the server's peak memory in MB.
+pub fn ingest(nodes: usize, hours: i64) -> Result<(Duration, u64)> {
+    let (home, mut random, start) = (Home::new(), Rng::with_seed(3), now() - hours * HOUR);
+    let turns = (0..hours * 60).flat_map(|number| (0..nodes).map(move |node| (number, node)));
     let all: Vec<_> = turns
         .map(|(number, node)| {
             pack(&format!("node-{node}"), number as u32, minute(node, start + number * 60, &mut random))
@@ -165,7 +164,7 @@ pub fn ingest() -> Result<()> {
     while count(&home.path("costs.db"), "SELECT COUNT(*) FROM inbox") > 0 {
         std::thread::sleep(Duration::from_millis(100));
     }
-    let compacted = began.elapsed();
+    let (compacted, megabytes) = (began.elapsed(), crate::peak_megabytes(&server.process)?);
     server.process.terminate();
     let [wire, stored] = [
         all.iter().map(|packed| packed.len() as i64).sum(),
@@ -179,7 +178,7 @@ pub fn ingest() -> Result<()> {
         stored as f64 / samples,
         home.path("costs.db").metadata()?.len() as f64 / samples
     );
-    Ok(())
+    Ok((compacted, megabytes as u64))
 }
 
 /// Five seconds of a watch, in which a pod starts in the namespace `new-PART`.

@@ -28,7 +28,7 @@ fn prices(hourly: f64) -> String {
 
 /// A server that holds the runs, and what it took to get there.
 fn served(home: &Home, runs: &[Run]) -> Result<(Server, [(&'static str, f64); 5])> {
-    let (history, database) = (home.path("history.json"), format!("sqlite://{}", home.path("costs.db").display()));
+    let (history, database) = (home.path("history.json"), home.database());
     synthetic::write_history(&history, runs)?;
     let import = format!(
         "{PROGRAM} import {} --history --cluster lab --from {} --to {} --prices {} --database {database}",
@@ -37,6 +37,7 @@ fn served(home: &Home, runs: &[Run]) -> Result<(Server, [(&'static str, f64); 5]
         rfc3339(START + DAYS * DAY),
         home.write("card.csv", prices(CARD_HOURLY)).display()
     );
+    std::fs::create_dir_all(home.path(".local/share/slicebook"))?;
     let (imported, megabytes) = measure(&Vec::from_iter(import.split(' ')))?;
     let (start, server) = (Instant::now(), Server::start(&format!("--database {database} {KNOWS_TOKEN}")));
     let report = format!("report?{MONTH}&group_by=label:team&bin=day");
@@ -70,6 +71,17 @@ pub fn run() -> Result<()> {
     crowd::run(&server, gpus / 8, seed)?;
     println!("  the server's peak memory: {:.0} MB", peak_megabytes(&server.running.process)?);
     Ok(())
+}
+
+/// Reports are answered from memory, so only the rest depends on the database.
+pub fn on_postgres() -> Result<()> {
+    crate::postgres::IS_WANTED.set(true);
+    let (seed, gpus, home) = (crate::seed()?, 10_000, Home::new());
+    crate::postgres::IS_WANTED.set(false);
+    let (server, figures) = served(&home, &synthetic::runs(gpus, gpus * PODS_PER_GPU, seed))?;
+    println!("{gpus} GPUs on PostgreSQL, without fsync (SEED={seed}):");
+    figures.iter().for_each(|(name, figure)| println!("  {name}: {figure:.1}"));
+    crowd::run(&server, gpus / 8, seed)
 }
 
 /// Two of kube-state-metrics' series for each pod, scraped each minute of `hour`.

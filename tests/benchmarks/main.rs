@@ -19,6 +19,7 @@ mod in_browser;
 mod kubernetes;
 mod month_end;
 mod planning;
+#[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/postgres.rs"]
 mod postgres;
 #[expect(dead_code, reason = "it is the tests' driver")]
@@ -26,6 +27,7 @@ mod postgres;
 mod program;
 mod prometheus;
 mod synthetic;
+mod tenfold;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -41,11 +43,13 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 14] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 16] = [
         ("fleet", &fleet::run),
+        ("postgres", &fleet::on_postgres),
+        ("tenfold", &tenfold::run),
         ("allocation", &fleet::beside_prometheus),
         ("node-collector", &collecting::node_collector),
-        ("ingest", &collecting::ingest),
+        ("ingest", &|| collecting::ingest(100, 4).map(drop)),
         ("efficiency", &efficiency::run),
         ("findings-inspection", &|| [1000, 10_000].into_iter().try_for_each(findings::inspection)),
         ("findings-server", &|| [200, 10_000].into_iter().try_for_each(findings::server)),
@@ -109,9 +113,11 @@ impl Server {
         Server { running: program::Home::new().serve(arguments), agent }
     }
 
+    /// Without compression, which gains nothing on loopback.
     fn time(&self, request: &str) -> Result<Duration> {
         let start = Instant::now();
-        let response = self.agent.get(format!("{}api/v1/{request}", self.running.url)).call()?;
+        let request = self.agent.get(format!("{}api/v1/{request}", self.running.url));
+        let response = request.header("accept-encoding", "identity").call()?;
         std::io::copy(&mut response.into_body().into_reader(), &mut std::io::sink())?;
         Ok(start.elapsed())
     }

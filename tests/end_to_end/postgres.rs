@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -57,23 +58,43 @@ impl Postgres {
         postgres
     }
 
-    /// PostgreSQL does not run as root, which is who runs tests in a container.
     fn program(&self, name: &str) -> Command {
         let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
         let debians =
             versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
-        let (mut command, owner) =
-            (Command::new(debians.unwrap_or_default().join(name)), self.folder.path().metadata().unwrap());
+        self.as_owner(debians.unwrap_or_default().join(name))
+    }
+
+    /// PostgreSQL does not run as root, which is who runs tests in a container.
+    fn as_owner(&self, program: PathBuf) -> Command {
+        let (mut command, owner) = (Command::new(program), self.folder.path().metadata().unwrap());
         command.current_dir(self.folder.path()).uid(owner.uid()).gid(owner.gid());
         command
     }
 
-    pub fn start(&mut self) {
+    fn server(&self) -> Command {
         let options = format!(
             "-D data -p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off -c shared_buffers=16MB -c dynamic_shared_memory_type=mmap",
             self.port
         );
-        self.server = Some(self.program("postgres").args(options.split(' ')).stderr(Stdio::null()).spawn().unwrap());
+        let mut server = self.program("postgres");
+        server.args(options.split(' '));
+        server
+    }
+
+    /// Runs until it gives up because no file may grow past `bytes`, as on a full disk. Gives its log.
+    pub fn run_until_full(&self, bytes: i64) -> String {
+        let (server, mut shell) = (self.server(), self.as_owner("/bin/sh".into()));
+        shell.arg("-c").arg(format!(
+            r#"ulimit -f {}; exec timeout --signal=QUIT 120 "$0" "$@" -c restart_after_crash=off"#,
+            bytes / 512
+        ));
+        String::from_utf8_lossy(&shell.arg(server.get_program()).args(server.get_args()).output().unwrap().stderr)
+            .into()
+    }
+
+    pub fn start(&mut self) {
+        self.server = Some(self.server().stderr(Stdio::null()).spawn().unwrap());
         let is_ready = || {
             self.program("pg_isready")
                 .args(["-q", "-h", "127.0.0.1", "-U", "slicebook", "-p", &self.port.to_string()])

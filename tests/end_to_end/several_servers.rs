@@ -1,5 +1,6 @@
 //! Servers that share one PostgreSQL, while they, it and the links between them fail.
 
+use std::io::{BufRead, BufReader, Write};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -40,6 +41,29 @@ fn link_to(port: u16) -> (u16, watch::Sender<bool>) {
     (own, sender)
 }
 
+fn send(server: &Server, text: &str) -> std::net::TcpStream {
+    let mut stream = std::net::TcpStream::connect(server.url["http://".len()..].trim_end_matches('/')).unwrap();
+    stream.write_all(text.as_bytes()).unwrap();
+    stream
+}
+
+fn head_of_a_batch(bytes: u64) -> String {
+    let headers = format!("Host: localhost\r\nAuthorization: Bearer {TOKEN}\r\n{}: {}", wire::CLOCK_HEADER, now());
+    format!("POST /api/v1/ingest HTTP/1.1\r\n{headers}\r\nContent-Length: {bytes}\r\n\r\n")
+}
+
+/// A hundred requests that stop within their head or before their body.
+fn stall(server: &Server) -> Vec<std::net::TcpStream> {
+    (0..50).flat_map(|_| [send(server, "GET / HTTP/1.1\r\n"), send(server, &head_of_a_batch(1000))]).collect()
+}
+
+/// What is huge is refused before any of it has come.
+fn send_nonsense(server: &Server) {
+    for (text, status) in [("\0\r\n\r\n".into(), "400"), (head_of_a_batch(1 << 40), "413")] {
+        assert_mentions(&BufReader::new(send(server, &text)).lines().next().unwrap().unwrap(), &[status]);
+    }
+}
+
 #[test]
 fn nothing_acknowledged_is_lost_or_doubled_and_service_resumes_by_itself() {
     let (home, mut database, start) = (Home::new(), Postgres::new(), now() - 1400);
@@ -61,6 +85,7 @@ fn nothing_acknowledged_is_lost_or_doubled_and_service_resumes_by_itself() {
     };
     let of_node =
         |node: usize, sequence| Delivery { node: format!("n{node}").into(), ..sampled(start + 1200, sequence) };
+    let _stalled = [&direct, &linked].map(stall);
     std::thread::scope(|threads| {
         threads.spawn(|| {
             (0..DELIVERIES)
@@ -73,8 +98,15 @@ fn nothing_acknowledged_is_lost_or_doubled_and_service_resumes_by_itself() {
         let after = |count| {
             eventually(|| (taken.load(Ordering::Relaxed) >= count).then_some(()).ok_or("ingest has stopped".into()))
         };
+        after(10);
+        [&direct, &linked].into_iter().for_each(send_nonsense);
         after(50);
         database.crash();
+        database.start();
+        after(120);
+        let logged = count_in(&database.url(), "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint % (16 << 20)");
+        database.crash();
+        assert_mentions(&database.run_until_full(logged + 100_000), &["PANIC", "File too large"]);
         database.start();
         after(200);
         link.send_replace(true);

@@ -11,6 +11,8 @@ use slicebook_engine::time::Span;
 
 /// A file takes at least this much of a disk.
 const BLOCK_BYTES: u64 = 4096;
+/// No collector counts this far, and one that went on from there could overflow.
+const ORDER_MAX: u64 = 1 << 60;
 const UNFINISHED: &str = "unfinished";
 const REFUSED: &str = "refused";
 
@@ -32,7 +34,7 @@ impl Entry {
         let [order, start, end] = *name.strip_suffix(".batch")?.split('-').collect::<Vec<_>>() else { return None };
         let covered = Span::new(start.parse().ok()?, end.parse().ok()?).clamped(Span::ALWAYS);
         let entry = Entry { order: order.parse().ok()?, covered, bytes: on_disk(file.metadata().ok()?.len()) };
-        (entry.name() == name).then_some(entry)
+        (entry.name() == name && entry.order < ORDER_MAX).then_some(entry)
     }
 }
 
@@ -80,7 +82,7 @@ impl Spool {
             handle,
             bytes_max,
             bytes: waiting.iter().map(|entry| entry.bytes).sum(),
-            next_order: waiting.iter().chain(&refused).map(|entry| entry.order.saturating_add(1)).max().unwrap_or(0),
+            next_order: waiting.iter().chain(&refused).map(|entry| entry.order + 1).max().unwrap_or(0),
             waiting: waiting.into(),
             refused: refused.into(),
         })
@@ -142,5 +144,26 @@ impl Spool {
             _ = fs::remove_file(aside.join(oldest.name()));
             bytes -= oldest.bytes;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use slicebook_test_kit::fuzz::fuzz;
+
+    use super::*;
+
+    #[test]
+    fn a_stray_file_of_any_name_neither_hides_nor_overtakes_a_new_batch() {
+        fuzz(&["000000000007-1790000000-1790000060.batch"], 300, |name| {
+            let folder = tempfile::tempdir().unwrap();
+            _ = fs::write(folder.path().join(name), "stray");
+            let mut spool = Spool::open(folder.path(), 1 << 20).unwrap();
+            assert!([1, 2].into_iter().all(|end| spool.push(Span::new(0, end), b"new").is_ok()));
+            let found = entries(folder.path()).unwrap();
+            assert_eq!(*spool.waiting(), found);
+            assert_eq!(found.last().unwrap().covered, Span::new(0, 2));
+            found.len() == 3
+        });
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
@@ -102,7 +101,7 @@ pub async fn edit(
     State(server): Shared,
     Extension(caller): Extension<Caller>,
     uri: Uri,
-    body: Body,
+    body: input::Upload,
 ) -> Result<StatusCode, Refusal> {
     let (topic, body) = (request(&uri)?.topic, input::bytes(body, SHEET_BYTES_MAX).await?);
     let register = match server.inspector.as_ref().filter(|_| topic.needs_register()) {

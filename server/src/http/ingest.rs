@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
@@ -13,7 +12,7 @@ use slicebook_engine::text::Text;
 use slicebook_engine::time::Second;
 use tokio::sync::Semaphore;
 
-use super::{Refusal, Server, Shared, our_fault};
+use super::{Refusal, Server, Shared, input, our_fault};
 use crate::access::Caller;
 use crate::ingest::{Ingest, Prepared};
 use crate::store::Verdict;
@@ -42,7 +41,7 @@ pub async fn deliver(
     State(server): Shared,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
-    body: Body,
+    body: input::Upload,
 ) -> Result<Json<Receipt>, Refusal> {
     let (cluster, ingest) = destination(&server, caller)?;
     let _turn =
@@ -51,9 +50,9 @@ pub async fn deliver(
     let sent =
         sent.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("the header {CLOCK_HEADER} is missing.")))?;
     let skew = sent.saturating_sub(crate::now());
-    let packed = tokio::time::timeout(UPLOAD_TIMEOUT, to_bytes(body, PACKED_BYTES_MAX)).await.ok().and_then(Result::ok);
-    let packed = packed
-        .ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, "the body did not arrive whole, or is over 32 MiB.".into()))?;
+    let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body took over two minutes to arrive.".into());
+    let packed =
+        tokio::time::timeout(UPLOAD_TIMEOUT, input::bytes(body, PACKED_BYTES_MAX)).await.map_err(too_slow)??;
 
     let (turn, own) = (UNPACKING.acquire().await.map_err(our_fault)?, cluster.clone());
     let prepare = move || {

@@ -1,6 +1,8 @@
 //! Reads the parts of a request, and refuses them in the API's one shape.
 
-use axum::body::{Body, Bytes, to_bytes};
+use axum::body::{Bytes, to_bytes};
+use axum::extract::Request;
+use axum::http::header::CONTENT_LENGTH;
 use axum::http::{StatusCode, Uri};
 use serde::de::DeserializeOwned;
 use slicebook_engine::report::Query;
@@ -10,6 +12,9 @@ use super::{Refusal, bad_request};
 /// Enough for any request that carries no file.
 pub const SMALL_BYTES_MAX: usize = 1 << 20;
 const NAME_CHARACTERS_MAX: usize = 200;
+
+/// A request whose body is yet to be read, by [`bytes`] or [`json`].
+pub type Upload = Request;
 
 pub fn parameter(uri: &Uri, name: &str) -> Option<String> {
     let mut pairs = url::form_urlencoded::parse(uri.query()?.as_bytes());
@@ -24,18 +29,22 @@ pub fn query(text: &str) -> Result<Query, Refusal> {
     text.trim_start_matches('?').parse().map_err(bad_request)
 }
 
-pub async fn bytes(body: Body, limit: usize) -> Result<Bytes, Refusal> {
-    let cause = |_| {
+pub async fn bytes(request: Upload, limit: usize) -> Result<Bytes, Refusal> {
+    let cause = || {
         Refusal(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("it is larger than the limit of {} MiB, or did not arrive whole.", limit >> 20),
         )
     };
-    to_bytes(body, limit).await.map_err(cause)
+    let declared = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if declared > Some(limit as u64) {
+        return Err(cause());
+    }
+    to_bytes(request.into_body(), limit).await.map_err(|_| cause())
 }
 
-pub async fn json<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusal> {
-    serde_json::from_slice(&bytes(body, limit).await?)
+pub async fn json<T: DeserializeOwned>(request: Upload, limit: usize) -> Result<T, Refusal> {
+    serde_json::from_slice(&bytes(request, limit).await?)
         .map_err(|error| bad_request(format_args!("the body cannot be read: {error}")))
 }
 

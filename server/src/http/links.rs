@@ -4,7 +4,6 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::Response;
@@ -76,7 +75,7 @@ fn expiry(days: u32) -> Result<Option<Second>, Refusal> {
 }
 
 /// A new link, and the page that it shows now.
-async fn prepare(server: &Arc<Server>, body: Body) -> Result<(store::Shared, String), Refusal> {
+async fn prepare(server: &Arc<Server>, body: input::Upload) -> Result<(store::Shared, String), Refusal> {
     let NewLink { subject, title, is_live, days } = input::json(body, SCENARIO_BYTES_MAX).await?;
     let (expires, request) = (expiry(days)?, measuring(&subject));
     let prepare = move |books: &Books, now| {
@@ -117,7 +116,7 @@ async fn store_links(
     server.store.create_links(all, &format!("{base}{PREFIX}"), &by.name).await.map_err(our_fault)
 }
 
-pub async fn preview(State(server): Shared, body: Body) -> Result<Response, Refusal> {
+pub async fn preview(State(server): Shared, body: input::Upload) -> Result<Response, Refusal> {
     Ok(page(StatusCode::OK, prepare(&server, body).await?.1))
 }
 
@@ -125,7 +124,7 @@ pub async fn create(
     State(server): Shared,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
-    body: Body,
+    body: input::Upload,
 ) -> Result<Json<Link>, Refusal> {
     let (shared, _) = prepare(&server, body).await?;
     Ok(Json(store_links(&server, vec![shared], &headers, &caller).await?.remove(0)))
@@ -135,7 +134,7 @@ pub async fn create_for_teams(
     State(server): Shared,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
-    body: Body,
+    body: input::Upload,
 ) -> Result<Json<Vec<Link>>, Refusal> {
     let NewStatementLinks { query, days } = input::json(body, SMALL_BYTES_MAX).await?;
     let (query, expires) = (input::query(&query)?, expiry(days)?);

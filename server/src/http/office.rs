@@ -1,6 +1,5 @@
 //! Tokens, saved reports and the record of changes.
 
-use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{AppendHeaders, IntoResponse};
@@ -24,7 +23,7 @@ pub async fn create_token(
     State(server): Shared,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
-    body: Body,
+    body: input::Upload,
 ) -> Result<impl IntoResponse, Refusal> {
     let NewToken { name, role } = input::json(body, SMALL_BYTES_MAX).await?;
     let token = NewToken { name: input::name(&name)?.into(), role: role.checked().map_err(bad_request)? };
@@ -70,7 +69,7 @@ pub async fn saved_reports(
 pub async fn save_report(
     State(server): Shared,
     Extension(caller): Extension<Caller>,
-    body: Body,
+    body: input::Upload,
 ) -> Result<StatusCode, Refusal> {
     let NewSavedReport { name, query } = input::json(body, SMALL_BYTES_MAX).await?;
     let report = NewSavedReport { name: input::name(&name)?.into(), query: input::query(&query)?.to_string() };
