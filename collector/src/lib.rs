@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod cluster;
+pub mod help;
 pub mod http;
 #[cfg(feature = "program")]
 pub mod node;

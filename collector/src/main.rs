@@ -2,6 +2,7 @@
 
 mod probe;
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,10 +13,11 @@ use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 use etcetera::BaseStrategy;
 use slicebook_collector::clock::Clock;
 use slicebook_collector::cluster::{Api, USUAL_ROUND, Watch};
+use slicebook_collector::help::{Completions, with_examples};
 use slicebook_collector::node::{Reader, Sampler, Sources};
 use slicebook_collector::outbox::{Destination, Outbox, Reference};
 use slicebook_collector::sender::Sender;
@@ -25,7 +27,7 @@ const UNWELL_MAX: Duration = Duration::from_secs(180);
 
 /// Watches a Kubernetes cluster and its GPU nodes for Slicebook. It only reads.
 #[derive(Parser)]
-#[command(name = "slicebook-collector", version, after_help = "See what this host can read: slicebook-collector probe")]
+#[command(name = "slicebook-collector", version)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -55,9 +57,9 @@ enum Command {
         /// Seconds between reports
         #[arg(long, env = "SLICEBOOK_INTERVAL", value_name = "SECONDS", default_value_t = USUAL_ROUND.as_secs_f64())]
         interval: f64,
-        /// Do not scrape the pods of vLLM, SGLang, TGI and Triton, as where this host cannot reach pods
-        #[arg(long, env = "SLICEBOOK_NO_INFERENCE", value_parser = clap::builder::BoolishValueParser::new())]
-        no_inference: bool,
+        /// Whether to scrape the pods of vLLM, SGLang, TGI and Triton [default: only from inside the cluster]
+        #[arg(long, env = "SLICEBOOK_INFERENCE", num_args = 0..=1, default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
+        inference: Option<bool>,
         #[command(flatten)]
         delivery: Delivery,
     },
@@ -70,6 +72,8 @@ enum Command {
         #[command(flatten)]
         destination: Destination,
     },
+    /// Print the completions for a shell
+    Completions(Completions),
 }
 
 #[derive(Args)]
@@ -95,7 +99,8 @@ struct Delivery {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, logs } = Arguments::parse();
+    let matches = with_examples(Arguments::command(), include_str!("examples.txt")).get_matches();
+    let Arguments { command, logs } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logs.start();
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -110,6 +115,9 @@ impl Command {
     async fn run(self) -> Result<()> {
         let clock = Clock::default();
         let sender = match self {
+            Command::Completions(completions) => {
+                return Ok(std::io::stdout().write_all(completions.script(Arguments::command()).as_bytes())?);
+            }
             Command::Probe { sources, kubeconfig, destination } => {
                 return probe::run(&sources, &destination, kubeconfig.context).await;
             }
@@ -123,10 +131,12 @@ impl Command {
                 Sampler { node, reader: Reader::new(&sources), clock, every: interval, stop }.run(&mut sender).await;
                 sender
             }
-            Command::Cluster { kubeconfig, interval, no_inference, delivery } => {
+            Command::Cluster { kubeconfig, interval, inference, delivery } => {
                 ensure!((0.001..=60.0).contains(&interval), "--interval takes a number of seconds above 0, up to 60");
-                let (api, stop) =
-                    (Api::connect(kubeconfig.context).await?.finding_servers(!no_inference), Stop::on_signal()?);
+                let api = Api::connect(kubeconfig.context).await?;
+                // Seen from outside, a pod's address may be another machine's.
+                let scrapes = inference.unwrap_or(api.cluster.is_none());
+                let (api, stop) = (api.finding_servers(scrapes), Stop::on_signal()?);
                 let mut sender = Sender::new(delivery.open("cluster", &clock, Reference::ApiServer).await?, "");
                 Watch { api, clock, round: Duration::from_secs_f64(interval), stop }.run(&mut sender).await;
                 sender

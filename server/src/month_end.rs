@@ -32,6 +32,13 @@ pub fn load_bills(books: &Books, bills: Vec<Bill>) -> Decided {
                 describe(old)
             ));
         }
+        if is_same(new, old) && old.lost_in(new) > 0.1 {
+            return Err(format!(
+                "it lacks {:.0}% of the instances' hours in the bill of {}, which it would replace. Load all of that bill's parts at once, or remove it first.",
+                old.lost_in(new) * 100.0,
+                describe(old)
+            ));
+        }
         let is_rival = new.account != old.account && (new.period_start - old.period_start).abs() <= DAY;
         if let Some(instance) = is_rival.then(|| new.overlap(old)).flatten() {
             return Err(format!(

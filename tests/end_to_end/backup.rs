@@ -83,4 +83,42 @@ fn a_restore_replaces_data_only_when_told_and_a_running_server_follows() {
     assert_eq!(std::fs::read(home.path("good.db")).unwrap(), bytes);
 }
 
-crate::also_on_postgres!(a_restore_replaces_data_only_when_told_and_a_running_server_follows);
+#[test]
+fn no_restore_brings_back_a_revoked_token_or_link() {
+    let office = Office::with(free_port(), "");
+    let home = &office.home;
+    home.run("backup earlier.db");
+    let (link, token) = (office.link(json!({"subject": {"report": "month=2026-10"}})), office.token("--viewer"));
+    home.run("backup later.db");
+    let statuses = || {
+        let report = office.server.request("api/v1/report", &[("authorization", &format!("Bearer {token}"))], None);
+        [report, office.server.request(&link[link.find("s/").unwrap()..], &[], None)].map(|reply| reply.status())
+    };
+    assert_eq!(statuses(), [200, 200]);
+    let admin = [("authorization", &*format!("Bearer {ADMIN}"))];
+    for kind in ["tokens", "links"] {
+        let url = format!("{}api/v1/{kind}", office.server.url);
+        let listed: Value = serde_json::from_str(request(&url, &admin, None).body()).unwrap();
+        let id = listed.as_array().unwrap().last().unwrap()["id"].as_str().unwrap();
+        assert_eq!(call("DELETE", &format!("{url}/{id}"), &admin, b"").status(), 204);
+    }
+    for backup in ["later", "earlier", "later"] {
+        home.run(&format!("restore {backup}.db --replace"));
+        assert_eq!(statuses(), [401, 404]);
+    }
+}
+
+#[test]
+fn only_its_owner_can_read_a_new_database() {
+    let home = Home::new();
+    let _server = home.serve("--database sqlite://new.db");
+    assert_eq!(
+        ["new.db", "new.db-wal"].map(|name| home.path(name).metadata().unwrap().permissions().mode() & 0o077),
+        [0; 2]
+    );
+}
+
+crate::also_on_postgres!(
+    no_restore_brings_back_a_revoked_token_or_link,
+    a_restore_replaces_data_only_when_told_and_a_running_server_follows
+);

@@ -175,9 +175,16 @@ fn the_cluster_collector_finds_inference_servers_and_scrapes_only_them() {
         cluster.patch(&format!("pod {name} --subresource status"), json!({"status": status}));
     }
     let server = home.serve(&format!("{KNOWS_TOKEN} --prices prices.csv"));
-    let mut command = home.collector("cluster --interval 0.4 --spool spool", &server.url);
-    command.env("KUBECONFIG", cluster.home.path(".kube/config"));
-    let mut collector = home.start(command);
+    let start = |options: &str| {
+        let mut command = home.collector(&format!("cluster --interval 0.4 --spool spool {options}"), &server.url);
+        command.env("KUBECONFIG", cluster.home.path(".kube/config"));
+        home.start(command)
+    };
+    let mut from_outside = start("");
+    eventually(|| (server.gpu_seconds().as_f64() > Some(8.0 * 4.0)).then_some(()).ok_or("too few rounds".into()));
+    from_outside.terminate();
+    assert_eq!(server.ask("efficiency")["inference"]["models"], json!([]));
+    let mut collector = start("--inference");
     sees(|| server.ask("efficiency")["inference"]["models"].clone(), &["synthetic", "\"tokens\":4000.0"]);
     sees(|| server.ask("sources"), &["Metrics of 2 inference servers"]);
     collector.terminate();

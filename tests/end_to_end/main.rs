@@ -1,5 +1,6 @@
 //! The program as users meet it: its command line, its database, its server and, in Chromium, its pages.
 
+mod architecture;
 mod backfill;
 mod backup;
 mod browser;
@@ -10,6 +11,7 @@ mod dropped_files;
 mod efficiency;
 mod faults;
 mod findings;
+mod help;
 mod ingest;
 mod kubernetes;
 mod links;
@@ -21,8 +23,10 @@ mod pages;
 mod planning;
 mod postgres;
 mod program;
+mod released;
 mod routes;
 mod scripted_cluster;
 mod server;
 mod several_servers;
 mod sign_in;
+mod site;

@@ -95,6 +95,8 @@ fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_cha
     home.write("1.csv.gz", gzip(&csv(0..200, 4.0)));
     home.refuses("bill load 1.csv 2.csv.gz 3.parquet 1.csv.gz", &["part 4", "counted twice"]);
     home.refuses("bill load 1.csv", &["only 200 lines", "remove it first"]);
+    home.write("another-part.csv", csv(0..744, 1.0).replace("i-1", "i-2"));
+    home.refuses("bill load another-part.csv", &["lacks 100%", "all of that bill's parts"]);
     home.write("mangled.csv", csv(0..744, 1.0).replace("42,", "42.0,"));
     home.refuses("bill load mangled.csv", &["same hours of i-1"]);
     home.write("euros.csv", csv(0..744, 1.0).replace("USD", "EUR"));
@@ -130,6 +132,9 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     browser.sees(".cause", "name a team");
     browser.fill("[name=team]", "Research");
     browser.click("Save");
+    browser.sees("[aria-label=Rules] tr", "1. namespace");
+    browser.click("Move rule 1 down");
+    browser.sees("[aria-label=Rules] tr", "2. namespace");
     browser.click("Move rule 2 up");
     browser.sees("[aria-label=Rules] tr", "1. namespace");
 
@@ -138,6 +143,13 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     browser.click("Close the month");
     browser.click("Close it");
     browser.sees(".heading", "Closed on");
+    browser.click_on("tbody a", "search");
+    browser.sees(".statement", "with the CPU and RAM");
+    let charged = browser.texts("[aria-label=Rows] tbody .cost").remove(0);
+    browser.click_on("[aria-label=Rows] tbody a", "ranker");
+    browser.sees(".period", "Sep");
+    browser.sees(".breakdown tfoot", &charged);
+    (0..2).for_each(|_| browser.back());
     browser.click("Link every team");
     browser.click("Make the links");
     browser.click("Download the list");

@@ -7,9 +7,9 @@ use rust_decimal::Decimal;
 use crate::bill::Matching;
 use crate::cluster::{Facts, GPU_FRACTION, GPU_FRACTION_DEVICES, GPU_FRACTION_MEMORY, HAMI_REGISTER, HASH_LABELS};
 use crate::delivery::Collector;
-use crate::findings::Register;
 use crate::ledger::{Ledger, Owners, Site};
 use crate::price::{Curve, Machine, PriceRow, Pricer, Prices, USD};
+use crate::register::Register;
 use crate::terms::Terms;
 use crate::text::Text;
 use crate::time::{HOUR, Second, Span, Zone};
@@ -56,7 +56,7 @@ pub struct Books {
     /// Of the nodes and the times that a request or an inspection needs.
     pub(crate) traces: Arc<Traces>,
     /// Without one, findings are those of one inspection.
-    register: Option<Arc<Register>>,
+    pub(crate) register: Option<Arc<Register>>,
     /// By rule, and as pages show them without rules.
     pub(crate) owners: Arc<[OnceLock<Arc<Owners>>; 2]>,
     terms: Terms,
@@ -176,14 +176,6 @@ impl Books {
 
     pub fn with_register(self, register: Arc<Register>) -> Books {
         Books { register: Some(register), ..self }
-    }
-
-    pub fn register(&self, now: Second) -> Arc<Register> {
-        self.register.clone().unwrap_or_else(|| {
-            let mut register = Register::default();
-            register.inspect(self, now);
-            register.into()
-        })
     }
 
     /// When a cluster was last observed, if it has GPUs.

@@ -2,8 +2,8 @@
 //! the server and the command line.
 //!
 //! ```text
-//! cluster (facts) ─► share ─► ledger ─► books ─► report ─► answer ─► document
-//!    │      price, bill ─► terms ───────┘│          └─► efficiency, findings, plan, statement
+//! cluster (facts) ─► share ─► ledger ─► books ─► report ─► dashboard, efficiency, ─► document ─► answer
+//!    │      price, bill ─► terms ───────┘│                 findings, plan, statement
 //!    └─► usage ─► delivery ──────────────┘
 //! ```
 
@@ -11,8 +11,10 @@ pub mod answer;
 pub mod bill;
 pub mod books;
 pub mod cluster;
+pub mod dashboard;
 pub mod delivery;
 pub mod demo;
+pub mod display;
 pub mod document;
 pub mod efficiency;
 pub mod findings;
@@ -22,6 +24,7 @@ pub mod note;
 pub mod office;
 pub mod plan;
 pub mod price;
+mod register;
 pub mod report;
 mod share;
 pub mod sheet;

@@ -1,4 +1,5 @@
-//! What people decided or were billed, which turns the ledger into charges. Each part is also its stored format.
+//! What people decided or were billed, which turns the ledger into charges. Each part is also its stored format:
+//! a new field needs a default, and none may be renamed.
 
 use std::sync::Arc;
 
@@ -6,9 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bill::Bill;
-use crate::findings::{Budget, Mark};
 use crate::price::Prices;
-use crate::text::Text;
+use crate::text::{Text, named_enum};
 use crate::time::{Second, Span, TimeError, Zone};
 
 #[derive(Clone, Default)]
@@ -125,5 +125,44 @@ impl std::ops::Add for Sum {
 impl Account {
     pub fn total(&self) -> Sum {
         self.held + self.idle
+    }
+}
+
+named_enum! {
+    #[derive(Default)]
+    Idle { #[default] Apart = "apart", Shared = "shared" }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Budget {
+    pub name: Text,
+    pub filter: String,
+    /// For each month in UTC.
+    pub amount: f64,
+    pub currency: Text,
+    pub idle: Idle,
+}
+
+named_enum! {
+    Marking { Acknowledged = "acknowledged", Muted = "muted" }
+}
+
+/// What someone said of a finding.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub marking: Marking,
+    /// An acknowledged finding's id, or a muted one's pattern. Marks are kept in its order.
+    pub target: Text,
+    /// What that is, in words.
+    pub about: String,
+    pub reason: String,
+    pub by: Text,
+    pub at: Second,
+    pub until: Option<Second>,
+}
+
+impl Mark {
+    pub fn holds(&self, now: Second) -> bool {
+        self.until.is_none_or(|until| now < until)
     }
 }

@@ -39,6 +39,11 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
+/// Lower-case letters and digits only.
+pub(crate) fn squash(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
+
 /// "1 node", "2,000 nodes".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", thousands(count as u128), if count == 1 { "" } else { "s" })

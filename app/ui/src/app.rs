@@ -11,9 +11,8 @@ use wasm_bindgen::{JsCast, JsValue};
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{Blob, Element};
 
-use crate::files::Opened;
 use crate::place::{Page, Place};
-use crate::source::{self, SIGNED_OUT, Source};
+use crate::source::{self, Opened, SIGNED_OUT, Source};
 
 const STATUS_SHOWN_FOR: Duration = Duration::from_secs(5);
 

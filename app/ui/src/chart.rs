@@ -2,7 +2,7 @@
 
 use leptos::prelude::*;
 use leptos::{ev, html};
-use slicebook_engine::answer::{Chart, ChartSeries, Completeness, series_title};
+use slicebook_engine::display::{Chart, ChartSeries, Completeness, series_title};
 use slicebook_engine::document::{HATCH, HEIGHT, Plot, plot};
 use slicebook_engine::report::Query;
 

@@ -1,13 +1,14 @@
 //! The Fleet page: each node's cards, who holds them, and what is idle.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Card, Device, Fleet, FleetNode, Overview, Paint, Part, Tenant, Topic};
+use slicebook_engine::answer::{Card, Device, Fleet, FleetNode, Overview, Part, Tenant, Topic};
+use slicebook_engine::display::Paint;
 use slicebook_engine::report::{Dimension, Filter, Query, Sort, SortKey};
 use slicebook_engine::text::{Text, counted};
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
-use crate::parts::{Empty, Segments, Swatch, idle_meaning, paint_class, value_title};
+use crate::parts::{Empty, FindNodes, Segments, Swatch, idle_meaning, paint_class, value_title};
 use crate::place::Page;
 
 const DEAREST_FIRST: Sort = Sort { key: SortKey::Cost, descending: true };
@@ -16,20 +17,11 @@ const DEAREST_FIRST: Sort = Sort { key: SortKey::Cost, descending: true };
 pub fn FleetPage() -> impl IntoView {
     let app = app();
     let (latest, progress) = ask::<Fleet>(Topic::Fleet, move || app.query());
-    let search =
-        move |event| app.settle(Query { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
     view! {
         <div class="heading">
             <div><h1>"Fleet"</h1><p class="muted">{move || latest.get().map(|latest| latest.answer.at.clone())}</p></div>
             <div class="actions">
-                <input
-                    type="search"
-                    class="find"
-                    aria-label="Find nodes"
-                    placeholder="Find a node, model, team or pod"
-                    prop:value=move || app.query().search.map(String::from).unwrap_or_default()
-                    on:input=search
-                />
+                <FindNodes placeholder="Find a node, model, team or pod" />
                 <Segments
                     label="Order"
                     titles=vec!["By pool", "Dearest idle first"]

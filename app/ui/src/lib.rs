@@ -20,6 +20,7 @@ mod share;
 mod shell;
 mod source;
 mod sources;
+mod worker;
 
 use wasm_bindgen::prelude::wasm_bindgen;
 

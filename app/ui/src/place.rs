@@ -64,9 +64,14 @@ pub struct Place {
     pub fault: Option<String>,
 }
 
+/// `slicebook site` marks the page that it writes.
+pub fn has_server() -> bool {
+    leptos::prelude::document().body().is_none_or(|body| !body.has_attribute("data-static"))
+}
+
 impl Place {
     pub fn parse(search: &str) -> Place {
-        let mut place = Place::default();
+        let mut place = Place { is_local: !has_server(), ..Place::default() };
         for (name, value) in form_urlencoded::parse(search.trim_start_matches('?').as_bytes()) {
             if name == "source" && (value == "files" || value == "history") {
                 (place.is_local, place.is_history) = (true, value == "history");

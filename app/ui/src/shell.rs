@@ -17,7 +17,7 @@ use crate::fleet::FleetPage;
 use crate::live::Live;
 use crate::month_end::{BillPage, OwnersPage, StatementsPage};
 use crate::parts::Empty;
-use crate::place::{Page, Place};
+use crate::place::{Page, Place, has_server};
 use crate::plan::{PlanPage, Planner};
 use crate::prices::PricesPage;
 use crate::report::ReportPage;
@@ -27,8 +27,9 @@ use crate::sources::SourcesPage;
 #[component]
 pub fn Shell() -> impl IntoView {
     let app = App::start();
-    provide_context(Planner::new());
-    provide_context(Tray::new());
+    let planner = Planner::new();
+    provide_context(planner);
+    provide_context(Tray::new(move |files, is_shown| planner.takes(files, is_shown)));
     let is_planning = Memo::new(move |_| app.place.read().page == Page::Plan);
     let is_local = Memo::new(move |_| app.place.read().is_local);
     let is_locked = Memo::new(move |_| app.is_signed_out.get() && !is_local.get());
@@ -39,6 +40,13 @@ pub fn Shell() -> impl IntoView {
             <Empty title="This link cannot be read">
                 <p class="cause">{cause}</p>
                 <a class="button" href=move || app.place.read().href()>"Open it without that part"</a>
+            </Empty>
+        }
+        .into_any(),
+        (None, true) if !has_server() => view! {
+            <Empty title="See what your GPUs cost">
+                <DropAdvice />
+                <p>"Or "<a href=app.link(Page::Plan, None)>"plan a fleet"</a>" that does not exist yet."</p>
             </Empty>
         }
         .into_any(),
@@ -174,10 +182,17 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
 fn NoData() -> impl IntoView {
     view! {
         <Empty title="There is no data yet">
-            <p>"Save your cluster's nodes and pods, and drop the file on this page. It is read in your browser, and is not uploaded."</p>
-            <pre>{DUMP_COMMAND}</pre>
-            <OpenButton is_primary=true />
+            <DropAdvice />
             <p>"To follow a live cluster, run "<code>"slicebook serve --watch"</code>", or see "<a href=app().link(Page::Sources, None)>"Sources"</a>". To look around first, run "<code>"slicebook serve --demo"</code>"."</p>
         </Empty>
+    }
+}
+
+#[component]
+fn DropAdvice() -> impl IntoView {
+    view! {
+        <p>"Save your cluster's nodes and pods, and drop the file on this page. It is read in your browser, and is not uploaded."</p>
+        <pre>{DUMP_COMMAND}</pre>
+        <OpenButton is_primary=true />
     }
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use gloo_net::http::{self, Method};
 use js_sys::{Array, Function, Promise};
+use leptos::prelude::ArcRwSignal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use slicebook_engine::answer::local::Call;
@@ -12,10 +13,24 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{AbortSignal, Blob, File, FormData, ProgressEvent, XmlHttpRequest};
 
-use crate::files::Engine;
+use crate::place::has_server;
+use crate::worker::Engine;
 
 pub const SIGNED_OUT: &str = "you are not signed in. Sign in on the Report page.";
 const UNREACHABLE: &str = "the server does not answer. Check that Slicebook is still running.";
+
+#[derive(Clone, Default)]
+pub struct Choice {
+    /// Each with its cluster's name.
+    pub files: Vec<(File, ArcRwSignal<String>)>,
+    pub is_history: bool,
+}
+
+#[derive(Clone)]
+pub struct Opened {
+    pub choice: Choice,
+    pub engine: Rc<Engine>,
+}
 
 #[derive(Clone, PartialEq)]
 pub enum Source {
@@ -66,6 +81,9 @@ pub async fn delete(path: &str) -> Result<String, String> {
 }
 
 async fn call(method: Method, path: &str, body: &JsValue, abort: Option<&AbortSignal>) -> Result<String, String> {
+    if !has_server() {
+        return Err("no cluster is open. Drop a dump on this page first.".into());
+    }
     let request = http::RequestBuilder::new(&format!("api/v1/{path}")).method(method).abort_signal(abort).body(body);
     let response = request.map_err(|error| error.to_string())?.send().await.map_err(|_| UNREACHABLE)?;
     outcome(response.status(), response.text().await.map_err(|_| UNREACHABLE)?)

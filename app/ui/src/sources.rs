@@ -8,28 +8,19 @@ use slicebook_engine::usage::Trouble;
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
-use crate::parts::{Empty, Scrolls};
+use crate::parts::{Empty, FindNodes, Scrolls};
 use crate::place::Page;
 
 #[component]
 pub fn SourcesPage() -> impl IntoView {
     let app = app();
     let (latest, progress) = ask::<Sources>(Topic::Sources, move || app.query());
-    let search =
-        move |event| app.settle(Query { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
     let zone = move || app.query().tz.unwrap_or("UTC".into());
     view! {
         <div class="heading">
             <div><h1>"Sources"</h1><p class="muted">{move || format!("Where the figures come from, and what is missing. Times are in {}.", zone())}</p></div>
             <div class="actions">
-                <input
-                    type="search"
-                    class="find"
-                    aria-label="Find nodes"
-                    placeholder="Find a node"
-                    prop:value=move || app.query().search.map(String::from).unwrap_or_default()
-                    on:input=search
-                />
+                <FindNodes placeholder="Find a node" />
             </div>
         </div>
         <Panel progress>{move || latest.get().map(|latest| sources(&latest.answer, &latest.query))}</Panel>

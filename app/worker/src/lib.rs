@@ -10,12 +10,12 @@ use slicebook_engine::answer::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Sig
 use slicebook_engine::answer::{Edit, answer};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{Facts, Intake, ReadError};
+use slicebook_engine::efficiency;
 use slicebook_engine::plan::SCENARIO_BYTES_MAX;
 use slicebook_engine::price::{PriceEdit, Prices, looks_like_sheet, read_sheet};
 use slicebook_engine::report::Scope;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::time::{Second, Span};
-use slicebook_engine::usage;
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
 
@@ -101,7 +101,7 @@ fn open(opening: &Opening, files: &[File]) -> Outcome<Books> {
     for (file, cluster) in files.iter().zip(&opening.clusters) {
         let head = file::slice(file, 0.0, HEAD_BYTES).map_err(|error| named(file, &error))?;
         if looks_like_sheet(&file.name(), &head) {
-            if usage::sheet::is_usage(&head) {
+            if efficiency::sheet::is_usage(&head) {
                 let cause = "usage is not read in the browser. Give it to `slicebook import` or `slicebook serve`.";
                 return Err(named(file, &cause).into());
             }

@@ -52,7 +52,7 @@ spec:
       securityContext: {{- include "slicebook.unprivilegedPod" . | nindent 8 }}
       containers:
         - name: collector
-          command: [slicebook-collector, cluster{{ if not $own.inference }}, --no-inference{{ end }}]
+          command: [slicebook-collector, cluster{{ if not $own.inference }}, --inference=false{{ end }}]
           {{- include "slicebook.collector" . | nindent 10 }}
           resources: {{ toJson $own.resources }}
           securityContext: {{- include "slicebook.unprivilegedContainer" . | nindent 12 }}

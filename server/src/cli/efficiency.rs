@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use slicebook_engine::answer::{Money, Request, Topic};
+use slicebook_engine::answer::{Request, Topic};
+use slicebook_engine::display::Money;
 use slicebook_engine::document::{latency, percent};
 use slicebook_engine::efficiency::{self, Kind, Measure, Row, Side, TokenCost};
 use slicebook_engine::report::Query;

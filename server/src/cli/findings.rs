@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
-use slicebook_engine::answer::{self, ListedFinding, Money, Request, Standing, Topic};
+use slicebook_engine::answer::{Request, Topic};
+use slicebook_engine::display::Money;
+use slicebook_engine::findings::listing::{self, ListedFinding, Standing};
 use slicebook_engine::findings::{Severity, Verdict};
 use slicebook_engine::report::{Preset, Showing};
 use slicebook_engine::text::counted;
@@ -51,7 +53,7 @@ impl Findings {
         self.range.iter().try_for_each(|range| query.set("range", range))?;
         self.state.iter().try_for_each(|state| query.set("state", state))?;
         let body = self.source.ask(&Request { topic: Topic::Findings, query }).await?;
-        let found: answer::Findings = serde_json::from_str(&body).context("the answer is not Slicebook's")?;
+        let found: listing::Findings = serde_json::from_str(&body).context("the answer is not Slicebook's")?;
         super::print(&match self.format {
             Format::Table => printable(&text(&found)),
             Format::Csv => found.to_csv(),
@@ -66,7 +68,7 @@ impl Findings {
 }
 
 /// A paragraph for each finding, since sentences make a poor table.
-fn text(found: &answer::Findings) -> String {
+fn text(found: &listing::Findings) -> String {
     let money = Money::of(&found.currency);
     let paragraph = |finding: &ListedFinding| {
         let tags = [finding.control.as_deref(), (finding.state != Standing::Open).then(|| finding.state.name())];

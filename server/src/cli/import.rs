@@ -5,12 +5,12 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Source, cluster_name};
+use slicebook_engine::efficiency::sheet::Imported;
 use slicebook_engine::price::Prices;
 use slicebook_engine::terms::Terms;
 use slicebook_engine::text::{Text, counted};
 use slicebook_engine::time::{DAY, HOUR, Span, rfc3339};
 use slicebook_engine::usage::digest::Digest;
-use slicebook_engine::usage::sheet::Imported;
 
 use super::input::{Dates, Input};
 use super::{printable, user};

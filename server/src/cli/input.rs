@@ -11,13 +11,13 @@ use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_engine::books::{Books, Provenance};
 use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Object, ReadError};
+use slicebook_engine::efficiency;
+use slicebook_engine::efficiency::sheet::{Imported, Sheets};
 use slicebook_engine::price::{PriceEdit, Prices, Split, is_sheet_name, read_sheet};
 use slicebook_engine::report::ReportError;
 use slicebook_engine::sheet::SHEET_BYTES_MAX;
 use slicebook_engine::time::{Span, Zone};
-use slicebook_engine::usage;
 use slicebook_engine::usage::digest::Measurements;
-use slicebook_engine::usage::sheet::{Imported, Sheets};
 
 use crate::keeper::Overlay;
 use crate::store::Location;
@@ -149,9 +149,12 @@ impl Input {
                 let is_packed = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gz"));
                 let source: Box<dyn Read> =
                     if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-                source.take(usage::sheet::BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+                source.take(efficiency::sheet::BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
                 let head = &bytes[..bytes.len().min(1 << 16)];
-                ensure!(!usage::sheet::is_of_prices(head), "this looks like a price file. Give it as --prices {name}");
+                ensure!(
+                    !efficiency::sheet::is_of_prices(head),
+                    "this looks like a price file. Give it as --prices {name}"
+                );
                 Ok(sheets.add(&bytes)?)
             };
             read().context(name.clone())?;

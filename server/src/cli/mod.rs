@@ -11,6 +11,7 @@ mod input;
 mod plan;
 mod report;
 mod serve;
+mod site;
 mod source;
 mod table;
 mod token;
@@ -19,12 +20,13 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use slicebook_collector::help::{Completions, with_examples};
 use slicebook_collector::service::Logs;
 
 /// Who holds your Kubernetes GPUs, and what that costs.
 #[derive(Parser)]
-#[command(name = "slicebook", version, after_help = "Try it with made-up data: slicebook serve --demo")]
+#[command(name = "slicebook", version)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -58,10 +60,15 @@ enum Command {
     Restore(backup::Restore),
     /// Make, list and revoke the tokens of collectors and people
     Token(token::Token),
+    /// Write the dashboard as plain files, which report on dumps and plan without any server
+    Site(site::Site),
+    /// Print the completions for a shell
+    Completions(Completions),
 }
 
 pub fn run() -> Result<ExitCode> {
-    let Arguments { command, logs } = Arguments::parse();
+    let matches = with_examples(Arguments::command(), include_str!("examples.txt")).get_matches();
+    let Arguments { command, logs } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logs.start();
     tokio::runtime::Runtime::new()?.block_on(async {
         let outcome = match command {
@@ -77,6 +84,8 @@ pub fn run() -> Result<ExitCode> {
             Command::Backup(backup) => backup.run().await,
             Command::Restore(restore) => restore.run().await,
             Command::Token(token) => token.run().await,
+            Command::Site(site) => site.run(),
+            Command::Completions(completions) => print(&completions.script(Arguments::command())),
         };
         outcome.map(|()| ExitCode::SUCCESS)
     })

@@ -1,7 +1,7 @@
 //! Tables for people. A report's rounded rows add up to its total.
 
 use comfy_table::{CellAlignment, Table, presets};
-use slicebook_engine::answer::{Amount, Money};
+use slicebook_engine::display::{Amount, Money};
 use slicebook_engine::report::{Bin, Report};
 use slicebook_engine::time::Zone;
 

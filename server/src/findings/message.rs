@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use slicebook_engine::answer::{ListedFinding, Money};
+use slicebook_engine::display::Money;
+use slicebook_engine::findings::listing::ListedFinding;
 use slicebook_engine::findings::{News, Severity};
 use slicebook_engine::time::{DAY, Second, rfc3339};
 use url::Url;

@@ -6,6 +6,7 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 
 use super::Refusal;
+use super::guard::content_policy;
 
 struct Asset {
     name: &'static str,
@@ -15,6 +16,26 @@ struct Asset {
 }
 
 static ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
+
+impl Asset {
+    fn plain(&self) -> Vec<u8> {
+        let mut plain = Vec::new();
+        flate2::read::GzDecoder::new(self.gzipped).read_to_end(&mut plain).expect("the build script wrote it");
+        plain
+    }
+}
+
+/// Each file's name and content, for a web host without Slicebook. The page is told so, and carries its own policy.
+pub fn static_site() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
+    ASSETS.iter().map(|asset| match asset.name {
+        "index.html" => {
+            let policy = format!(r#"<meta http-equiv="Content-Security-Policy" content="{}" />"#, content_policy());
+            let page = String::from_utf8_lossy(&asset.plain()).replace("<body>", "<body data-static>");
+            (asset.name, page.replace("<title>", &format!("{policy}\n    <title>")).into())
+        }
+        name => (name, asset.plain()),
+    })
+}
 
 pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, Refusal> {
     let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
@@ -45,8 +66,6 @@ pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, Refusal> {
     } else if mentions(header::ACCEPT_ENCODING, "gzip") {
         (headers, [(header::CONTENT_ENCODING, "gzip")], asset.gzipped).into_response()
     } else {
-        let mut plain = Vec::new();
-        flate2::read::GzDecoder::new(asset.gzipped).read_to_end(&mut plain).expect("the build script wrote it");
-        (headers, plain).into_response()
+        (headers, asset.plain()).into_response()
     })
 }

@@ -19,12 +19,17 @@ use crate::access::Access;
 const PROXY_HEADERS: [&str; 6] =
     ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
 
-/// Each stands unless a route has set its own. The preview of a link is a document within the page, with its style and icon.
-static HEADERS: LazyLock<[(HeaderName, HeaderValue); 5]> = LazyLock::new(|| {
-    let policy = format!(
-        "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' {}; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+/// The preview of a link is a document within the page, with its style and icon.
+pub fn content_policy() -> String {
+    format!(
+        "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' {}; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'",
         style_source(STYLE)
-    );
+    )
+}
+
+/// Each stands unless a route has set its own.
+static HEADERS: LazyLock<[(HeaderName, HeaderValue); 5]> = LazyLock::new(|| {
+    let policy = content_policy() + "; frame-ancestors 'none'";
     [
         (header::CONTENT_SECURITY_POLICY, policy.as_str()),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

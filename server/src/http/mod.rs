@@ -28,6 +28,8 @@ use slicebook_engine::answer::Failure;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
+pub use assets::static_site;
+
 use crate::access::Access;
 use crate::findings::Inspector;
 use crate::ingest::Ingest;

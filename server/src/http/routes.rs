@@ -8,10 +8,11 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use slicebook_collector::wire::{self, Receipt};
 use slicebook_engine::answer::{
-    Audit, Budgets, Charges, Dashboard, EfficiencyPage, Findings, FindingsPage, Fleet, Overview, Ownership, PriceList,
-    Sources, Suggestions, Topic,
+    Audit, Charges, EfficiencyPage, FindingsPage, Fleet, Overview, Ownership, PriceList, Sources, Suggestions, Topic,
 };
+use slicebook_engine::dashboard::Dashboard;
 use slicebook_engine::efficiency::Efficiency;
+use slicebook_engine::findings::listing::{Budgets, Findings};
 use slicebook_engine::findings::{BudgetEdit, MarkEdit};
 use slicebook_engine::office::{
     Link, NewLink, NewSavedReport, NewStatementLinks, NewToken, Record, SavedReport, Session, Token,

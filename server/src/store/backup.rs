@@ -1,5 +1,7 @@
 //! Copies a whole database, of either kind, while others use it. A backup is itself an SQLite database.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use futures_util::TryStreamExt;
 use slicebook_engine::time::DAY;
@@ -9,6 +11,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Column, Row, ValueRef};
 use super::Store;
 use super::changes::record;
 use super::location::make_partitions;
+use super::secret::Revocable;
 
 const ROWS_PER_INSERT: usize = 500;
 const BYTES_PER_INSERT: usize = 4 << 20;
@@ -89,7 +92,9 @@ impl Store {
         for day in days.bind(DAY).fetch_all(&mut *source).await? {
             make_partitions(&mut target, i64::saturating_mul(day, DAY)).await?;
         }
+        let revoked = revocations(&mut target).await?;
         replace(&tables, &mut source, &mut target).await?;
+        revoke_again(&mut target, revoked, by).await?;
         for (table, column) in REVISIONS {
             sqlx::query(AssertSqlSafe(format!("UPDATE {table} SET {column} = {column} + $1")))
                 .bind(seen + 1)
@@ -99,6 +104,25 @@ impl Store {
         record(&mut target, by, "Restored a backup").await?;
         Ok(target.commit().await?)
     }
+}
+
+/// By the record of changes: each one's kind and id.
+async fn revocations(connection: &mut AnyConnection) -> Result<Vec<(Revocable, String)>> {
+    let all: Vec<String> = sqlx::query_scalar("SELECT what FROM changes ORDER BY number").fetch_all(connection).await?;
+    Ok(all.iter().filter_map(|what| Revocable::revoked_by(what)).collect())
+}
+
+/// A backup must let nobody back in who has been shut out or has signed out since.
+async fn revoke_again(connection: &mut AnyConnection, revoked: Vec<(Revocable, String)>, by: &str) -> Result<()> {
+    let on_record: HashSet<_> = revocations(connection).await?.into_iter().collect();
+    for (kind, id) in revoked.into_iter().filter(|each| !on_record.contains(each)) {
+        // It stays on record even if this backup lacks it, since another may have it.
+        if !kind.revoke(connection, &id, by).await? {
+            record(connection, by, &kind.words(&id, "before the backup was restored")).await?;
+        }
+    }
+    sqlx::query("DELETE FROM sessions").execute(connection).await?;
+    Ok(())
 }
 
 async fn replace(tables: &[String], source: &mut AnyConnection, target: &mut AnyConnection) -> Result<()> {

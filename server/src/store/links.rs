@@ -6,7 +6,7 @@ use slicebook_engine::time::{Second, rfc3339};
 
 use super::Store;
 use super::changes::record;
-use super::secret::{ID_LENGTH, id_of, new_secret, secret_hash};
+use super::secret::{Revocable, id_of, new_secret, secret_hash};
 
 pub struct Shared {
     pub title: String,
@@ -104,12 +104,8 @@ impl Store {
     /// Returns whether there was such a link.
     pub async fn revoke_link(&self, id: &str, by: &str) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
-        let delete = sqlx::query_scalar("DELETE FROM links WHERE SUBSTR(hash, 1, $1) = $2 RETURNING title");
-        let titles: Vec<String> = delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *transaction).await?;
-        for title in &titles {
-            record(&mut transaction, by, &format!("Revoked the link {id} ({title})")).await?;
-        }
+        let was_there = Revocable::Link.revoke(&mut transaction, id, by).await?;
         transaction.commit().await?;
-        Ok(!titles.is_empty())
+        Ok(was_there)
     }
 }

@@ -1,6 +1,7 @@
 //! Where the database is, how to connect to it, and all that differs between SQLite and PostgreSQL.
 
 use std::fmt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -116,6 +117,8 @@ fn pool(wait: Duration, settings: &'static str) -> AnyPoolOptions {
 
 async fn connect_sqlite(path: &Path) -> Result<AnyPool> {
     path.parent().map(std::fs::create_dir_all).transpose()?;
+    // SQLite would let everyone read it, and gives its log the same mode. If it cannot be made, connecting says why.
+    _ = std::fs::File::options().write(true).create_new(true).mode(0o600).open(path);
     let file = Url::from_file_path(path).ok().context("this is not the path of a file")?;
     // The wait is for a second import.
     let pool = pool(Duration::from_secs(90), "PRAGMA busy_timeout = 60000")

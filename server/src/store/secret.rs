@@ -3,7 +3,9 @@
 use anyhow::{Result, anyhow};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use sqlx::AnyConnection;
 
+use super::changes::record;
 use super::digest;
 
 /// The start of a hash names its secret in lists.
@@ -22,4 +24,39 @@ pub fn secret_hash(secret: &str) -> String {
 
 pub(super) fn id_of(hash: &str) -> String {
     hash.chars().take(ID_LENGTH).collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Revocable {
+    Token,
+    Link,
+}
+
+impl Revocable {
+    /// How its record begins. A restore reads old records by this, so it is a stored format.
+    fn start(self) -> &'static str {
+        ["Revoked the token ", "Revoked the link "][self as usize]
+    }
+
+    pub(super) fn words(self, id: &str, name: &str) -> String {
+        format!("{}{id} ({name})", self.start())
+    }
+
+    pub(super) fn revoked_by(record: &str) -> Option<(Revocable, String)> {
+        let of_kind = |kind: Revocable| Some((kind, record.strip_prefix(kind.start())?.split(' ').next()?.into()));
+        of_kind(Revocable::Token).or_else(|| of_kind(Revocable::Link))
+    }
+
+    /// Returns whether there was one with that id.
+    pub(super) async fn revoke(self, connection: &mut AnyConnection, id: &str, by: &str) -> Result<bool> {
+        let delete = sqlx::query_scalar(match self {
+            Revocable::Token => "DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2 RETURNING name",
+            Revocable::Link => "DELETE FROM links WHERE SUBSTR(hash, 1, $1) = $2 RETURNING title",
+        });
+        let names: Vec<String> = delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *connection).await?;
+        for name in &names {
+            record(connection, by, &self.words(id, name)).await?;
+        }
+        Ok(!names.is_empty())
+    }
 }

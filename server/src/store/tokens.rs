@@ -8,7 +8,7 @@ use slicebook_engine::time::{HOUR, Second, rfc3339};
 
 use super::Store;
 use super::changes::record;
-use super::secret::{ID_LENGTH, id_of, new_secret, secret_hash};
+use super::secret::{Revocable, id_of, new_secret, secret_hash};
 
 /// So long may it take for a change at the provider to count.
 pub const SESSION_SECONDS: Second = 12 * HOUR;
@@ -64,13 +64,9 @@ impl Store {
     /// Returns whether there was such a token.
     pub async fn revoke_token(&self, id: &str, by: &str) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
-        let delete = sqlx::query_scalar("DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2 RETURNING name");
-        let names: Vec<String> = delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *transaction).await?;
-        for name in &names {
-            record(&mut transaction, by, &format!("Revoked the token {id} ({name})")).await?;
-        }
+        let was_there = Revocable::Token.revoke(&mut transaction, id, by).await?;
         transaction.commit().await?;
-        Ok(!names.is_empty())
+        Ok(was_there)
     }
 
     /// Returns its secret.

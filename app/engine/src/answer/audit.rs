@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::findings::{Column, cell, sheet};
 use super::{Request, Topic};
 use crate::books::{Books, Provenance};
 use crate::findings::Sign;
 use crate::findings::audit::{self, Entry, Target};
+use crate::findings::listing::{Column, cell, sheet};
 use crate::report::{Dimension, Part, Period, Query, ReportError};
 use crate::time::{DAY, MINUTE, Second, Span, rfc3339};
 

@@ -4,8 +4,8 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::amount::Amount;
-use super::dashboard::Style;
+use crate::dashboard::Style;
+use crate::display::Amount;
 use crate::ledger::{Row, Site};
 use crate::price::Step;
 use crate::report::{Inquiry, ReportError};

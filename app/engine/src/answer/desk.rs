@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Money;
+use crate::display::Money;
 use crate::plan::{self, Compared, Effort, Misfit, PlanError, Scenario, Search, SheetKind, Solved, Strategy};
 use crate::text::counted;
 

@@ -2,10 +2,10 @@
 
 use super::{AnswerError, Ownership, Topic};
 use crate::books::Books;
-use crate::findings::{Budget, BudgetEdit, Mark, MarkEdit};
+use crate::findings::{BudgetEdit, MarkEdit};
 use crate::price::{PriceEdit, PriceError, read_sheet};
 use crate::report::check_rules;
-use crate::terms::{Rule, Terms};
+use crate::terms::{Budget, Mark, Rule, Terms};
 use crate::text::{counted, excerpt};
 use crate::time::Second;
 

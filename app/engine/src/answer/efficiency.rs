@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::dashboard::{Dates, dates};
-use super::{Request, Topic, chart, scope_of_document};
+use super::{Request, Topic, scope_of_document};
 use crate::books::Books;
+use crate::dashboard::{Dates, bins, dates};
 use crate::document::{self, Document};
 use crate::efficiency::{self, Efficiency};
 use crate::report::labels::only_gpus;
@@ -49,7 +49,7 @@ pub fn page(books: &Books, scope: &Scope, query: &Query, now: Second) -> Result<
     let dated = Query { filter: query.filter.clone(), ..of_gpus(books, query) };
     let inquiry = Inquiry::new(books, scope, &dated, now)?;
     Ok(EfficiencyPage {
-        dates: dates(&inquiry, chart::bins(&inquiry), None, None),
+        dates: dates(&inquiry, bins(&inquiry), None, None),
         is_measured: figures.is_measured(),
         html: document::efficiency_body(&figures, Some(query)).0,
     })

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Money;
 use super::audit::Lookup;
-use super::findings::{budgets, findings};
 use crate::books::Books;
+use crate::display::Money;
 use crate::document::findings::{Page, Timeline};
+use crate::findings::listing::{budgets, findings};
 use crate::report::{Part, Query, ReportError, Showing};
 use crate::time::{Second, Zone};
 
@@ -44,7 +44,8 @@ pub fn page(books: &Books, query: &Query, now: Second) -> Result<FindingsPage, R
         (None, Some(Part::Budgets)) => page.budgets(&budgets(books, now)),
         (None, Some(Part::Audit)) => {
             let lookup = query.device.as_ref().map(|_| Lookup::of_audit(books, query, now));
-            page.audit(lookup.map(|lookup| lookup.map(timeline).map_err(|error| error.to_string())))
+            let nodes: Vec<&str> = register.nodes.iter().map(|own| own.node.as_str()).take(ROWS_MAX).collect();
+            page.audit(lookup.map(|lookup| lookup.map(timeline).map_err(|error| error.to_string())), &nodes)
         }
     };
     Ok(FindingsPage { html: html.0 })

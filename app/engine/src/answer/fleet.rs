@@ -7,9 +7,8 @@ use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::amount::{Money, fraction, percents};
 use super::layout::{self, Card, Tenant};
-use super::paint::{Paint, Palette};
+use crate::display::{Money, Paint, Palette, fraction, percents};
 use crate::ledger::{Row, Site, State};
 use crate::price::{CapacityType, Curve, Step};
 use crate::report::scan::OTHER;

@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::paint::Paint;
+use crate::display::Paint;
 use crate::share::Supply;
 use crate::text::Text;
 use crate::units::{IdleReason, Share};

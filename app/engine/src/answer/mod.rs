@@ -1,25 +1,18 @@
 //! The one way to ask. HTTP, the browser's worker and the command line all come through [`answer`].
 
-mod amount;
 mod audit;
-mod breakdown;
 mod charges;
-mod chart;
-mod dashboard;
 pub mod desk;
 mod edit;
 mod efficiency;
-mod findings;
 mod findings_page;
 mod fleet;
 mod layout;
 pub mod local;
 mod overview;
-mod paint;
 mod prices;
 mod sources;
 mod suggest;
-mod words;
 
 use std::fmt;
 use std::str::FromStr;
@@ -27,30 +20,23 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub(crate) use amount::Rounded;
-pub use amount::{Amount, Change, Direction, Figure, Money};
 pub use audit::{Audit, Lookup};
-pub use breakdown::{Breakdown, Line, LineKind};
 pub use charges::{Charge, Charges};
-pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
-pub(crate) use dashboard::reason;
-pub use dashboard::{Dashboard, Dates, Headline, Portion};
 pub use edit::Edit;
 pub use efficiency::{EfficiencyPage, efficiency_document, measured_from};
-pub use findings::{Budgets, Findings, ListedFinding, ListedMark, ListedPod, Standing};
 pub use findings_page::FindingsPage;
 pub use fleet::{Fleet, FleetNode};
 pub use layout::{Card, Device, Part, Tenant};
 pub use overview::{Overview, Ownership};
-pub use paint::{COLOURS, Paint};
 pub use prices::{NodeType, PriceList, SetPrice};
 pub use sources::{ClusterSource, Health, NodeSource, Outage, Presence, Sources};
 pub use suggest::{Suggestion, Suggestions};
-pub use words::{dimension_title, dimension_words, idle_meaning, paint_class, series_title, value_title};
 
 use crate::books::{Books, Provenance};
+use crate::dashboard::{self, Dashboard, LineKind};
 use crate::document::{self, Document};
 use crate::efficiency::Efficiency;
+use crate::findings::listing::{self, Budgets, Findings};
 use crate::plan::{PlanError, Scenario, survey};
 use crate::price::write_sheet;
 use crate::report::labels::only_gpus;
@@ -239,10 +225,10 @@ pub fn answer(books: &Books, scope: &Scope, request: &Request, now: Second) -> R
         Topic::EfficiencyCsv => Response::Csv(efficiency::figures(books, scope, query, now)?.to_csv()),
         Topic::EfficiencyHtml => Response::Html(efficiency_document(books, scope, query, now)?.to_html(None)),
         Topic::EfficiencyPage => Response::EfficiencyPage(Box::new(efficiency::page(books, scope, query, now)?)),
-        Topic::Findings => Response::Findings(findings::findings(books, query, now)?),
-        Topic::FindingsCsv => Response::Csv(findings::findings(books, query, now)?.to_csv()),
+        Topic::Findings => Response::Findings(listing::findings(books, query, now)?),
+        Topic::FindingsCsv => Response::Csv(listing::findings(books, query, now)?.to_csv()),
         Topic::FindingsPage => Response::FindingsPage(findings_page::page(books, query, now)?),
-        Topic::Budgets => Response::Budgets(findings::budgets(books, now)),
+        Topic::Budgets => Response::Budgets(listing::budgets(books, now)),
         Topic::Audit => Response::Audit(audit::audit(books, query, now)?),
         Topic::AuditCsv => Response::Csv(audit::audit(books, query, now)?.to_csv()),
         Topic::Fleet => Response::Fleet(fleet::fleet(&inquiry()?, now)?),

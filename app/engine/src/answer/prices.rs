@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::amount::Money;
 use crate::books::Books;
+use crate::display::Money;
 use crate::ledger::Site;
 use crate::note::Problem;
 use crate::price::{CapacityType, Column, Pricer, Selector, Split, Step, USD};

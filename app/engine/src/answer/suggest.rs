@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::amount::Amount;
-use super::dashboard::Style;
+use crate::dashboard::Style;
+use crate::display::Amount;
 use crate::report::{Inquiry, ReportError};
 use crate::text::Text;
 

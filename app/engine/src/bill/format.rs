@@ -3,9 +3,8 @@
 use rust_decimal::Decimal;
 
 use super::{BillError, LeftOut, instance};
-use crate::gpu::squash;
 use crate::sheet::{self, CellError, Habits};
-use crate::text::Text;
+use crate::text::{Text, squash};
 
 #[derive(Clone, Copy)]
 pub(super) enum Field {

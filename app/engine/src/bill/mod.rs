@@ -88,6 +88,20 @@ impl Bill {
         self.instances.iter().find(|each| overlaps(each).is_some()).map(|(name, _)| name)
     }
 
+    /// The part of its instances' hours for which `newer` has no line.
+    pub fn lost_in(&self, newer: &Bill) -> f64 {
+        let spans = |runs: &[Run]| Span::union(runs.iter().map(|run| run.span()));
+        let (mut all, mut lost) = (0, 0);
+        for (name, runs) in &self.instances {
+            let kept = spans(newer.instances.get(name).map_or(&[], Vec::as_slice));
+            for span in spans(runs) {
+                all += span.seconds();
+                lost += span.minus(&kept).into_iter().map(Span::seconds).sum::<Second>();
+            }
+        }
+        lost as f64 / all.max(1) as f64
+    }
+
     /// From its first instance-hour to its last.
     pub(crate) fn span(&self) -> Option<Span> {
         self.instances.values().flatten().map(|run| run.span()).reduce(Span::hull)

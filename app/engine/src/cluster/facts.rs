@@ -2,7 +2,6 @@
 //! so neither order nor repetition matters.
 
 use std::num::NonZeroU32;
-use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
@@ -13,9 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::chunks::Chunks;
 use super::origin::{Origin, Origins, View};
 use super::symbols::{Symbol, Symbols};
-use super::{
-    Batch, Claim, Inventory, Labels, Meta, Node, Object, Pod, Reach, Requests, Sighting, Slice, Source, Stall,
-};
+use super::{Batch, Claim, Demand, Ending, Inventory, Meta, Node, Object, Pod, PodCopy, Sighting, Slice, Source};
 use crate::text::Text;
 use crate::time::{HOUR, Second, Span};
 
@@ -54,95 +51,6 @@ pub(crate) struct Seen<T> {
     /// As its sighting says, before that is cut to its origin's period.
     pub during: Span,
     pub object: T,
-}
-
-/// How a copy says that its pod ended. A later variant outranks an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Ending<Time = Second> {
-    Running,
-    /// Asked to go at this time, but not seen to have gone.
-    Terminating(Time),
-    Deleted(Time),
-    Finished(Time),
-}
-
-impl<Time> Ending<Time> {
-    fn map<Other>(self, convert: impl Fn(Time) -> Other) -> Ending<Other> {
-        match self {
-            Ending::Running => Ending::Running,
-            Ending::Terminating(time) => Ending::Terminating(convert(time)),
-            Ending::Deleted(time) => Ending::Deleted(convert(time)),
-            Ending::Finished(time) => Ending::Finished(convert(time)),
-        }
-    }
-}
-
-impl Ending {
-    /// When the pod stopped holding anything, if it has.
-    pub fn time(self) -> Option<Second> {
-        match self {
-            Ending::Running | Ending::Terminating(_) => None,
-            Ending::Deleted(time) | Ending::Finished(time) => Some(time),
-        }
-    }
-}
-
-/// What a pod asks for. Millions of pods share a few of these.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Demand {
-    pub requests: Requests,
-    pub annotations: Labels,
-    /// It only keeps a card for pods that ask for fractions, and those are the ones to charge.
-    pub reserves_for_others: bool,
-    /// A DaemonSet's or a static pod, which any new node would run too.
-    pub is_on_every_node: bool,
-    /// Its controller keeps it running, so it has no usual length.
-    pub is_service: bool,
-    pub reach: Reach,
-}
-
-/// A [`Pod`] in a form small enough to keep millions of.
-#[derive(Clone)]
-pub(crate) struct PodCopy {
-    pub identity: u128,
-    has_uuid: bool,
-    pub origin: Origin,
-    pub resource_version: u64,
-    pub name: Symbol,
-    pub namespace: Symbol,
-    pub node: Symbol,
-    pub workload: Symbol,
-    bound: Option<u32>,
-    ending: Ending<u32>,
-    pub stall: Option<Stall>,
-    /// When the API server dropped it, which for a finished pod is after its end.
-    gone: Option<NonZeroU32>,
-    pub demand: u32,
-    claims: Range<u32>,
-    labels: Range<u32>,
-    during: [u32; 2],
-}
-
-impl PodCopy {
-    pub fn bound(&self) -> Option<Second> {
-        self.bound.map(Second::from)
-    }
-
-    pub fn ending(&self) -> Ending {
-        self.ending.map(Second::from)
-    }
-
-    pub fn has_claims(&self) -> bool {
-        !self.claims.is_empty()
-    }
-
-    pub fn gone(&self) -> Option<Second> {
-        self.gone.map(|time| time.get().into())
-    }
-
-    pub fn during(&self) -> Span {
-        Span::new(self.during[0].into(), self.during[1].into())
-    }
 }
 
 #[derive(Clone)]
@@ -207,7 +115,7 @@ impl Facts {
     }
 
     /// Declares that files tell of `covered` in `cluster`. A snapshot always covers its own hour.
-    /// [`Span::ALWAYS`] means as far as the objects tell: from their first event to their last.
+    /// [`Span::ALWAYS`] means as far as the objects tell: from their first event to their last sign of life.
     pub fn origin(&mut self, cluster: &str, covered: Span) -> Result<Origin, FactsError> {
         let covered = self.snapshot.unwrap_or(covered);
         Ok(self.origins.whole(View { cluster: cluster_name(cluster)?, source: Source::Files, covered }))
@@ -353,11 +261,11 @@ impl Facts {
     }
 
     pub(crate) fn covered(&self, origin: Origin) -> Span {
-        let (stated, events) = (self.origins.view(origin).covered, self.events.unwrap_or(Span::new(0, 0)));
+        let stated = self.origins.view(origin).covered;
         if self.source(origin) != Source::Files {
             return stated;
         }
-        let end = if stated.end == Span::ALWAYS.end { events.end } else { stated.end };
+        let end = if stated.end == Span::ALWAYS.end { self.last_sign_of_life().unwrap_or(0) } else { stated.end };
         Span::new(
             if stated.start == Span::ALWAYS.start {
                 self.events.map_or(end, |events| events.start)

@@ -10,8 +10,8 @@ use crate::cluster::{
     Batch, Card, Controller, Finish, GPU, Meta, Node, Object, Pod, Reach, Requests, Requirement, Sighting, Source,
     Stall, Term, Wishes,
 };
-use crate::findings::{Budget, Idle, outlooks};
-use crate::terms::Terms;
+use crate::findings::outlooks;
+use crate::terms::{Budget, Idle, Terms};
 use crate::time::{DAY, HOUR, MINUTE, Second, Span};
 use crate::usage::trace::{Hog, Trace, when};
 use crate::usage::{DeviceId, Gauge, Holder, Lasting, Owner, Process};

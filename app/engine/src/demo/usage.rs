@@ -23,7 +23,8 @@ use crate::usage::{DeviceId, Gauge, Lasting, Reading};
 
 /// Its collectors came later than its cost history.
 const MEASURED_DAYS: i64 = 31;
-const TRACED_DAYS: i64 = 3;
+/// So that any night of the last week can be audited.
+const TRACED_DAYS: i64 = 8;
 const STEP: Second = 20 * 60;
 const BOUNDS: [u32; 9] = [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600];
 

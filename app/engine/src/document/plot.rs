@@ -7,7 +7,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::canvas::{CHARACTER_WIDTH, Canvas, ink};
-use crate::answer::{Chart, Completeness, paint_class};
+use crate::display::{Chart, Completeness, paint_class};
 
 pub const HEIGHT: u32 = 280;
 const BAR_WIDTH_MAX: f64 = 96.0;

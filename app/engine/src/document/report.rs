@@ -3,9 +3,10 @@
 use maud::{Markup, PreEscaped, html};
 
 use super::{Document, HATCH, HEIGHT, Plot, notices, plot, table};
-use crate::answer::{
-    Amount, Change, Chart, Completeness, Dashboard, LineKind, Paint, Portion, dimension_title, dimension_words,
-    idle_meaning, paint_class, series_title, value_title,
+use crate::dashboard::{Dashboard, LineKind, Portion};
+use crate::display::{
+    Amount, Change, Chart, Completeness, Paint, dimension_title, dimension_words, idle_meaning, paint_class,
+    series_title, value_title,
 };
 use crate::report::{Filter, Metric, Query};
 use crate::text::counted;

@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::{Document, notices, table};
-use crate::answer::{Figure, dimension_title, value_title};
+use crate::display::{Figure, dimension_title, value_title};
+use crate::report::Filter;
 use crate::statement::{MonthHead, Statement, StatementRow, Subtotal};
 use crate::text::{as_spreadsheet_text, to_csv};
 
@@ -12,14 +13,19 @@ pub fn statement(head: &MonthHead, own: &Statement) -> Document {
         title: format!("{}: GPU statement for {}", own.title, head.title),
         subtitle: format!("{} ({}) · {} · In {}", head.title, head.tz, head.state, head.currency),
         is_synthetic: head.synthetic,
-        body: body(head, own),
+        body: body(head, own, &|_| None),
         csv: Some(csv(head, own)),
     }
 }
 
-/// For a page that has a heading of its own.
-pub fn statement_body(head: &MonthHead, own: &Statement) -> String {
-    body(head, own).0
+/// For a page that has a heading of its own. `link` gives the address of the report on what passes a filter.
+pub fn statement_body(head: &MonthHead, own: &Statement, link: impl Fn(Filter) -> String) -> String {
+    let of_row = |row: &StatementRow| {
+        let values = [&own.team].into_iter().chain(&row.group);
+        let tests = head.group_by.iter().zip(values).map(|(dimension, value)| Filter::is(dimension.clone(), value));
+        row.title.is_none().then(|| link(Filter::all(tests)))
+    };
+    body(head, own, &of_row).0
 }
 
 fn csv(head: &MonthHead, own: &Statement) -> String {
@@ -51,7 +57,7 @@ fn signed(figure: &Figure) -> Markup {
     html! { span.change.up[figure.value > 0.0].down[figure.value < 0.0] { (figure.shown) } }
 }
 
-fn body(head: &MonthHead, own: &Statement) -> Markup {
+fn body(head: &MonthHead, own: &Statement, link: &dyn Fn(&StatementRow) -> Option<String>) -> Markup {
     let (dimensions, unpriced) = (&head.group_by[1..], &own.charged.unpriced_gpu_hours);
     let figures = |amount: &Subtotal| {
         html! {
@@ -69,7 +75,10 @@ fn body(head: &MonthHead, own: &Statement) -> Markup {
             @for row in &own.rows {
                 tr {
                     @if let Some(title) = &row.title { th.ours scope="row" colspan=(dimensions.len()) { (title) } }
-                    @for (dimension, value) in dimensions.iter().zip(&row.group) { td { span.name { (value_title(dimension, value)) } } }
+                    @for (place, (dimension, value)) in dimensions.iter().zip(&row.group).enumerate() {
+                        @let name = html! { span.name { (value_title(dimension, value)) } };
+                        td { @match link(row).filter(|_| place + 1 == dimensions.len()) { Some(href) => a href=(href) { (name) }, None => (name) } }
+                    }
                     (figures(&row.amount))
                 }
             }
@@ -93,7 +102,7 @@ fn body(head: &MonthHead, own: &Statement) -> Markup {
             div {
                 h2 { "Due" }
                 p.figure { strong { @if own.adjustments.is_empty() { (own.charged.cost.shown) } @else { (own.due.shown) } } }
-                p.muted { (own.charged.gpu_hours.shown) " GPU-hours" }
+                p.muted { (own.charged.gpu_hours.shown) " GPU-hours" @if head.has_cpu_and_ram { ", with the CPU and RAM held beside them" } }
                 p.muted {
                     @if own.idle.gpu_hours.value > 0.0 { (own.idle.cost.shown) " of it is for idle GPUs" }
                     @else if !head.share_idle { "Idle GPUs are not charged here" }

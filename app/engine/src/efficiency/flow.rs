@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sums::{FATES, Fate, Sums, cost_of, hours_of, tidy};
-use crate::answer::{Money, Rounded};
+use crate::display::{Money, Rounded};
 use crate::text::named_enum;
 use crate::units::{Figures, IdleReason};
 

@@ -1,11 +1,11 @@
 //! One row of the ledger, as a hold on devices.
 
+use super::Assumptions;
 use super::need::Holding;
 use super::sums::Sums;
 use crate::cluster::PodCopy;
 use crate::gpu::Model;
 use crate::ledger::Site;
-use crate::plan::Assumptions;
 use crate::price::Curve;
 use crate::text::Text;
 use crate::time::Span;

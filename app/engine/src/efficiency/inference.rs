@@ -17,7 +17,7 @@ use crate::cluster::Facts;
 use crate::report::scan::Scan;
 use crate::report::{Dimension, Inquiry, NONE, ReportError};
 use crate::text::Text;
-use crate::time::{HOUR, Span};
+use crate::time::{HOUR, Second, Span};
 use crate::units::Figures;
 use crate::usage::Gauge;
 use crate::usage::serving::{BATCH_BINS, Runtime, Server, Traffic};
@@ -87,6 +87,8 @@ pub struct Serving {
     /// For each column of the heatmap, the percent of the time at batches of none, 1, 2 to 3, and so on up to 64 and more.
     pub batches: Vec<Option<[u8; BATCH_BINS]>>,
     pub queues: Vec<Option<f64>>,
+    /// For each column too.
+    pub costs_per_million_tokens: Vec<Option<f64>>,
     pub changes: Vec<Change>,
 }
 
@@ -143,6 +145,8 @@ struct Tally<'a> {
     models: BTreeSet<&'a str>,
     output: Output,
     columns: Vec<Traffic>,
+    /// By column, only the tokens and their cost.
+    outputs: Vec<Output>,
     /// On the finer timeline of verdicts.
     hours: Vec<Traffic>,
 
@@ -197,12 +201,15 @@ impl<'a> Reckoning<'a> {
         }
         let served = self.workloads.entry(workload).or_default();
         served.columns.resize(self.timeline.columns, Traffic::default());
+        served.outputs.resize(self.timeline.columns, Output::default());
         served.hours.resize(self.hours.columns, Traffic::default());
         served.lives.push(span);
         let mut stint =
             Stint { setup: setup(members), span, output: Output::default(), latencies: Latencies::default() };
         let (all_shares, of_model) =
             (members.iter().map(|member| member.share.to_f64()).sum::<f64>(), 1.0 / models.len() as f64);
+        let passing =
+            members.iter().filter(|member| member.passes).map(|member| member.share.to_f64()).sum::<f64>() / all_shares;
         for (model, tracks) in models {
             let (mut tokens, mut scraped, runtime) = (0.0, Vec::<Span>::new(), tracks[0].subject.runtime);
             for track in tracks {
@@ -212,7 +219,10 @@ impl<'a> Reckoning<'a> {
                     tokens += traffic.tokens * fraction;
                     counts.iter_mut().zip(&traffic.latencies).for_each(|(sum, count)| *sum += count * fraction);
                     let each = 1.0 / stretch.span().seconds() as f64;
-                    self.timeline.spread(piece, |column, seconds| served.columns[column].add(traffic, seconds * each));
+                    self.timeline.spread(piece, |column, seconds| {
+                        served.columns[column].add(traffic, seconds * each);
+                        *served.outputs[column].tokens.get_or_insert(0.0) += traffic.tokens * seconds * each * passing;
+                    });
                     self.hours.spread(piece, |column, seconds| served.hours[column].add(traffic, seconds * each));
                     match scraped.last_mut() {
                         Some(last) if last.end == piece.start => last.end = piece.end,
@@ -225,6 +235,16 @@ impl<'a> Reckoning<'a> {
             served.models.insert(model);
             for member in members.iter().filter(|member| member.passes) {
                 let figures: Figures = scraped.iter().map(|&span| member.figures(span)).sum();
+                for &span in &scraped {
+                    let mut from = span.start;
+                    self.timeline.spread(span, |column, seconds| {
+                        let piece = Span::new(from, from + seconds as Second);
+                        let (figures, own) = (member.figures(piece), &mut served.outputs[column]);
+                        own.cost += cost_of(figures) * of_model;
+                        own.has_unpriced |= figures.unpriced_time > 0;
+                        from = piece.end;
+                    });
+                }
                 let (machine, pod) = (&member.site.machine, member.pod);
                 let pool = [
                     &machine.cluster,
@@ -308,6 +328,7 @@ fn serving(facts: &Facts, key: WorkloadKey, served: Tally, gathered: &Gathered) 
             .iter()
             .map(|column| queue::mean_queue(column).map(|mean| (mean * 100.0).round() / 100.0))
             .collect(),
+        costs_per_million_tokens: served.outputs.iter().map(|own| own.per_million(own.cost)).collect(),
         changes: changes(served.stints),
     }
 }

@@ -1,5 +1,6 @@
 //! Whether held GPUs did real work, in money. It explains charges, and never changes one.
 
+mod assumptions;
 mod change;
 mod flow;
 mod heatmap;
@@ -10,6 +11,7 @@ mod need;
 mod pass;
 mod queue;
 mod saving;
+pub mod sheet;
 mod sums;
 mod team;
 mod timeline;
@@ -19,6 +21,7 @@ use std::cmp::Ordering;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use assumptions::Assumptions;
 pub use change::{Change, Side};
 pub use flow::{Kind, Name, Step};
 pub use heatmap::{Band, Heatmap};
@@ -29,9 +32,9 @@ pub use queue::Verdict;
 pub use saving::{Advice, Remedy, Saving};
 pub use sums::{Measure, Row};
 
-use crate::answer::{Money, reason};
 use crate::books::{Books, Provenance};
 use crate::cluster::Symbol;
+use crate::display::Money;
 use crate::report::{Dimension, Inquiry, ReportError, Scope};
 use crate::text::{Text, as_spreadsheet_text, to_csv};
 use crate::time::rfc3339;
@@ -106,7 +109,7 @@ pub(crate) fn efficiency(inquiry: &Inquiry) -> Result<Efficiency, ReportError> {
     let mut total = Sums::default();
     gathered.groups.values().for_each(|sums| total.join(sums));
     let (bill, mut idle) = (inquiry.scan(&[Dimension::IdleReason]).run()?, [Figures::default(); 4]);
-    for (reason, group) in bill.groups.iter().filter_map(|group| Some((reason(group)?, group))) {
+    for (reason, group) in bill.groups.iter().filter_map(|group| Some((group.idle_reason()?, group))) {
         idle[reason as usize] += group.series.total();
     }
     let by_cost = idle.iter().chain([&total.held]).any(|part| part.cost > 0);

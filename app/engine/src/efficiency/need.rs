@@ -187,8 +187,7 @@ impl Need {
     pub fn smaller(&self, holding: Holding) -> Option<(&'static str, f64)> {
         let model = holding.model;
         let compute = |profile: &Profile| f64::from(profile.compute_slices) / f64::from(model.compute_slices);
-        let taken =
-            |profile: &Profile| compute(profile).max(f64::from(profile.memory_slices) / f64::from(model.memory_slices));
+        let taken = |profile: &Profile| model.part_taken(Some(profile));
         let fits = |profile: &&Profile| {
             let is_plain = !profile.name.contains(['+', '-']);
             is_plain
@@ -196,7 +195,7 @@ impl Need {
                 && compute(profile) + 1e-9 >= self.compute
         };
         let best = model.profiles.iter().filter(fits).min_by(|a, b| taken(a).total_cmp(&taken(b)))?;
-        let today = holding.profile().map_or(1.0, taken);
+        let today = model.part_taken(holding.profile());
         (taken(best) < today).then(|| (best.name, 1.0 - taken(best) / today))
     }
 }

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Assumptions;
 use super::inference::Served;
 use super::pass::Workload;
 use super::queue::BATCHING_HELPS_FROM;
 use super::sums::{Fate, Row, tidy};
-use crate::plan::Assumptions;
 use crate::report::Query;
 use crate::text::{Text, named_enum};
 use crate::time::HOUR;

@@ -311,12 +311,10 @@ impl Clerk<'_> {
             let may_hold =
                 resident.asks_for_gpu() && (self.device.is_none() || !resident.span.within(&unknown).is_empty());
             let pod = self.host.suspect(resident);
-            let entry = self.entry(
-                (View::Scheduler, Event::Placed),
-                resident.span,
-                None,
-                pod.allocated.unwrap_or("no GPU".into()),
-            );
+            let is_only_nearby = self.device.is_some() && !named.contains(&pod.uid);
+            let words = pod.allocated.unwrap_or("no GPU".into())
+                + if is_only_nearby { ", on this node but perhaps another card" } else { "" };
+            let entry = self.entry((View::Scheduler, Event::Placed), resident.span, None, words);
             let has_reach = resident.demand.reach != Default::default() && self.device.is_none();
             entry
                 .filter(|_| may_hold || has_reach || named.contains(&pod.uid))

@@ -1,14 +1,15 @@
 //! Monthly budgets, and where each is heading.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::mark::Number;
-use super::{BASELINE, Rule, Sign};
-use crate::answer::Money;
+use super::{BASELINE, Outlook, Rule, Sign};
 use crate::books::Books;
+use crate::display::Money;
 use crate::report::scan::{Group, Scan};
 use crate::report::{Bin, Dimension, Filter, Inquiry, Preset, Query, Scope};
+use crate::terms::{Budget, Idle};
 use crate::text::{Text, excerpt, named_enum};
 use crate::time::{DAY, HOUR, MONTH_HOURS, Second, Span, Zone};
 use crate::units::{Figures, IdleReason};
@@ -20,22 +21,6 @@ const AMOUNT_MAX: f64 = 4e12;
 const FORECAST_FROM: Second = DAY;
 /// A forecast must fall to this part of its budget before its finding resolves.
 const FORECAST_CLEARS_AT: f64 = 0.97;
-
-named_enum! {
-    #[derive(Default)]
-    Idle { #[default] Apart = "apart", Shared = "shared" }
-}
-
-/// This is also the stored format. A new field needs a default, and none may be renamed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Budget {
-    pub name: Text,
-    pub filter: String,
-    /// For each month in UTC.
-    pub amount: f64,
-    pub currency: Text,
-    pub idle: Idle,
-}
 
 named_enum! {
     #[derive(Default)]
@@ -89,23 +74,6 @@ impl BudgetEdit {
             Ok((rest, words))
         }
     }
-}
-
-/// A budget in this month.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Outlook {
-    #[serde(flatten)]
-    pub budget: Budget,
-    pub month: Text,
-    /// `None` where it is not known, and the remarks say why.
-    pub spent: Option<f64>,
-    /// What is spent, and the rest of the month at the rate of the last seven days.
-    pub forecast: Option<f64>,
-    pub remarks: Vec<String>,
-    /// The query of its report.
-    pub report: String,
-    #[serde(skip)]
-    is_firm: bool,
 }
 
 pub(crate) fn outlooks(books: &Books, now: Second) -> Vec<Outlook> {

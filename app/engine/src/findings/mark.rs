@@ -1,33 +1,16 @@
-//! What people said of findings.
+//! Acknowledges and mutes findings.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Register;
+use crate::terms::{Mark, Marking};
 use crate::text::{Text, excerpt, named_enum};
 use crate::time::{DAY, Second};
 
 const MARKS_MAX: usize = 10_000;
 const REASON_CHARACTERS_MAX: usize = 500;
 const DAYS_MAX: f64 = 3660.0;
-
-named_enum! {
-    Marking { Acknowledged = "acknowledged", Muted = "muted" }
-}
-
-/// This is also the stored format. A new field needs a default, and none may be renamed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub marking: Marking,
-    /// An acknowledged finding's id, or a muted one's pattern. Marks are kept in its order.
-    pub target: Text,
-    /// What that is, in words.
-    pub about: String,
-    pub reason: String,
-    pub by: Text,
-    pub at: Second,
-    pub until: Option<Second>,
-}
 
 named_enum! {
     Action { Acknowledge = "acknowledge", Mute = "mute", Clear = "clear" }
@@ -63,12 +46,6 @@ pub struct MarkEdit {
     reason: String,
     /// How long a mute lasts. Without it, for good.
     days: Option<Number>,
-}
-
-impl Mark {
-    pub fn holds(&self, now: Second) -> bool {
-        self.until.is_none_or(|until| now < until)
-    }
 }
 
 impl MarkEdit {

@@ -7,21 +7,20 @@
 pub mod audit;
 mod budget;
 mod host;
+mod inspection;
+pub mod listing;
 mod mark;
-mod register;
-mod rule;
 mod rules;
 mod scene;
-mod sign;
 
+pub use budget::BudgetEdit;
 pub(crate) use budget::outlooks;
-pub use budget::{Budget, BudgetEdit, Idle, Outlook};
-pub use mark::{Mark, MarkEdit, Marking};
-pub use register::{Finding, News, NodeState, Register, Verdict};
-pub use rule::{Rule, Severity, Spec};
-pub use sign::{Device, Sign, Suspect};
+pub use mark::MarkEdit;
 
 use crate::books::Books;
+pub use crate::register::{
+    Device, Finding, News, NodeState, Outlook, Register, Rule, Severity, Sign, Spec, Suspect, Verdict,
+};
 use crate::time::{DAY, HOUR, Second, Span};
 
 /// How much of each node's trace the rules need, beyond what is new to them.

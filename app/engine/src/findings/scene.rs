@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::host::{Host, by_node, end_of};
-use super::rule::Basis;
 use super::rules::drift::is_settled;
 use super::{LOOK_BACK, Outlook, Sign};
 use crate::books::Books;
+use crate::register::Basis;
 use crate::text::Text;
 use crate::time::{Second, Span};
 use crate::usage::activity::Seat;

@@ -4,8 +4,9 @@ mod recognise;
 
 use std::sync::LazyLock;
 
+use crate::text::squash;
+pub(crate) use recognise::mig_suffix;
 pub use recognise::{AmbiguousModel, candidates, named_by_person, plain_name, unambiguous};
-pub(crate) use recognise::{mig_suffix, squash};
 
 #[derive(Debug)]
 pub struct Model {
@@ -50,6 +51,14 @@ impl Model {
     pub fn profile(&self, name: &str) -> Option<&Profile> {
         let name = squash(name);
         self.profiles.iter().find(|profile| squash(profile.name) == name)
+    }
+
+    /// The part of a card that a profile keeps from others, by compute or by memory. Without one it is the whole card.
+    pub fn part_taken(&self, profile: Option<&Profile>) -> f64 {
+        profile.map_or(1.0, |profile| {
+            let compute = f64::from(profile.compute_slices) / f64::from(self.compute_slices);
+            compute.max(f64::from(profile.memory_slices) / f64::from(self.memory_slices))
+        })
     }
 }
 

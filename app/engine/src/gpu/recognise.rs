@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use super::{Model, models};
+use crate::text::squash;
 
 /// Words that say nothing about which model is meant.
 const FILLER: [&str; 3] = ["nvidia", "tesla", "gpu"];
@@ -80,11 +81,6 @@ pub fn plain_name(product: &str) -> &str {
 /// What follows `-MIG-` in a product label: a profile, or `INVALID`.
 pub(crate) fn mig_suffix(product: &str) -> Option<&str> {
     product.split_once("-MIG-").map(|(_, profile)| profile.trim_end_matches("-SHARED"))
-}
-
-/// Lower-case letters and digits only.
-pub(crate) fn squash(text: &str) -> String {
-    text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 /// The telling words of a name. `80GB`, `80 GiB` and `80g` are all `80`; `SXM4` is `sxm`.

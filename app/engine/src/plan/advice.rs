@@ -1,6 +1,5 @@
 //! What solved plans mean: whether MIG helps, and what a smaller need would save.
 
-use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::cells::Cells;
@@ -8,9 +7,8 @@ use super::fit::Size;
 use super::outcome::{Tally, compare_costs};
 use super::scenario::{Billing, Scenario, Strategy, Workload};
 use super::{Edit, Effort, PlanError, Solved, solve};
-use crate::answer::Money;
+use crate::display::Money;
 use crate::text::counted;
-use crate::units::Share;
 
 impl Scenario {
     /// With the nodes of a solved plan.
@@ -43,6 +41,7 @@ impl Scenario {
     }
 }
 
+const UNMEASURED: usize = 3;
 const OBSTACLES: [&str; 6] = [
     "fit no node type at all",
     "can run only on GPUs without MIG",
@@ -71,6 +70,13 @@ pub fn verdict_on_mig(scenario: &Scenario, whole: &Solved, mixed: &Solved) -> St
     let mut blocked = [0; OBSTACLES.len()];
     let active = || scenario.workloads.iter().filter(|workload| workload.demand() > 0);
     active().filter_map(|workload| scenario.obstacle(workload)).for_each(|cause| blocked[cause] += 1);
+    if blocked[UNMEASURED] > 0 {
+        return format!(
+            "Whether MIG helps is not known, for want of measurements of {} on whole cards. \
+             Try a size under Workloads › If smaller, or give needs with --measured or --workloads.",
+            counted(blocked[UNMEASURED], "workload")
+        );
+    }
     let causes = blocked.iter().zip(OBSTACLES).filter(|(count, _)| **count > 0);
     let mut causes: Vec<String> = causes.map(|(count, cause)| format!("workloads that {cause}: {count}")).collect();
     if blocked.iter().sum::<usize>() < active().count() {
@@ -132,11 +138,12 @@ pub fn smaller_profiles(scenario: &Scenario, place: usize) -> Result<Vec<Smaller
         let cells = Workload { gpu_mib, compute, whole_gpus: 0, avoids_mig: false, ..workload.clone() }.cells();
         let after = cheapest(&scenario.edited(Edit::SetWorkload(Some(place), cells.clone()))?)?;
         let held = kind.model.sizes().find(|&size| kind.serves(workload, size).is_some()).unwrap_or(Size::WHOLE);
-        let freed = Share::ONE.scale(kind.model.compute(held).saturating_sub(compute), super::MILLION).to_decimal();
+        let part = |size| kind.model.model.part_taken(kind.model.model.profile(kind.model.size_name(size)));
+        let freed = (part(held) - part(size)).max(0.0) * workload.replicas as f64;
         Ok(Smaller {
             profile: kind.model.size_name(size).into(),
             change: compare_costs("", before, after, &money).change,
-            gpus_freed: (freed * Decimal::from(workload.replicas)).round_dp(1).normalize().to_string(),
+            gpus_freed: ((freed * 10.0).round() / 10.0).to_string(),
             cells,
         })
     };

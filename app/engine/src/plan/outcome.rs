@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::fit::{Size, misfit};
 use super::scenario::{Fleet, MILLION, Node, NodeType, Scenario, Strategy};
 use super::settle::{replicas, seats};
-use crate::answer::{Direction, Money, Rounded};
+use crate::display::{Direction, Money, Rounded};
 use crate::gpu::Shape;
 use crate::share::{charged_slices, equal_share, is_memory_bound};
 use crate::text::{Text, counted, thousands};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::fit::Size;
 use super::room::{Rooms, Seat};
 use super::scenario::{Allow, Billing, Fleet, History, MILLION, Scenario, Workload};
-use crate::answer::{Chart, ChartColumn, ChartSeries, Completeness, Paint};
+use crate::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint};
 use crate::report::Dimension;
 use crate::text::{Text, thousands};
 use crate::time::{Span, Zone};

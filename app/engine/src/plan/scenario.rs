@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Geometry;
 use crate::cluster::is_default;
+pub use crate::efficiency::Assumptions;
 use crate::price::CapacityType;
 use crate::text::{Text, named_enum};
 use crate::time::Second;
@@ -183,31 +184,6 @@ pub struct History {
     pub seconds: u32,
     /// Each one's workload, the seconds since the one before arrived, and the seconds that it stayed.
     pub pods: Vec<(usize, u32, u32)>,
-}
-
-/// In percent.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Assumptions {
-    pub mig_overhead: u32,
-    pub time_slicing_overhead: u32,
-    pub mps_overhead: u32,
-    pub batching_gain: u32,
-    pub utilisation: u32,
-    pub target_utilisation: u32,
-}
-
-impl Default for Assumptions {
-    fn default() -> Self {
-        Self {
-            mig_overhead: 9,
-            time_slicing_overhead: 10,
-            mps_overhead: 10,
-            batching_gain: 30,
-            utilisation: 30,
-            target_utilisation: 70,
-        }
-    }
 }
 
 impl Workload {

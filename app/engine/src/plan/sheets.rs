@@ -11,7 +11,7 @@ use super::check::RATE_MAX;
 use super::scenario::{MILLION, Scenario, WHOLE};
 use crate::gpu;
 use crate::sheet::{self, Sheet};
-use crate::text::{Text, excerpt, hint, named_enum};
+use crate::text::{Text, excerpt, hint, named_enum, squash};
 
 const THROUGHPUT_COLUMNS: [&str; 3] = ["workload", "profile", "rate"];
 const TEXT_COLUMNS: [&str; 9] =
@@ -37,7 +37,7 @@ impl SheetKind {
 }
 
 fn is_caption_of_a_sum(name: &str) -> bool {
-    ["total", "totals", "grandtotal", "sum", "summe", "gesamt"].contains(&gpu::squash(name).as_str())
+    ["total", "totals", "grandtotal", "sum", "summe", "gesamt"].contains(&squash(name).as_str())
 }
 
 impl Scenario {

@@ -11,7 +11,7 @@ use super::fit::Size;
 use super::outcome::Tally;
 use super::scenario::{Assumptions, Billing, MILLION, NodeType, Scenario, Strategy, WHOLE, Workload};
 use super::{Effort, PlanError, solve};
-use crate::answer::Money;
+use crate::display::Money;
 use crate::text::thousands;
 
 /// A replica looks for room on this many of the latest cards.
@@ -98,6 +98,10 @@ impl Scenario {
     fn way(&self, workloads: Vec<Workload>, strategy: Strategy) -> Result<Way, PlanError> {
         let mut scenario = Scenario { workloads: Arc::new(workloads), history: None, ..self.clone() };
         scenario.plan.nodes.clear();
+        // Today's devices name workloads by their places in the list that was replaced.
+        for node in &mut Arc::make_mut(&mut scenario.today).nodes {
+            Arc::make_mut(node).cards.iter_mut().flatten().for_each(|device| device.workload = None);
+        }
         // Nodes that are paid for anyway would make every way cost the same.
         for kind in scenario.plan.types.iter_mut().filter(|kind| kind.billing == Billing::Owned) {
             (kind.billing, kind.max_nodes) = (Billing::Rented, None);

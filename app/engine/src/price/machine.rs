@@ -3,7 +3,7 @@
 use super::list;
 use crate::cluster::Meta;
 use crate::gpu::{self, Model};
-use crate::text::{Text, named_enum};
+use crate::text::{Text, named_enum, squash};
 
 named_enum! {
     CapacityType { OnDemand = "on-demand", Spot = "spot" }
@@ -43,7 +43,7 @@ impl GpuModel {
 
     /// Whether a person's words, already narrowed to `meant`, cover this model.
     pub fn is_named(&self, words: &str, meant: &[&'static Model]) -> bool {
-        let bare = |name: &str| gpu::squash(gpu::plain_name(name)).replace("nvidia", "");
+        let bare = |name: &str| squash(gpu::plain_name(name)).replace("nvidia", "");
         self.known.map_or_else(|| bare(&self.name) == bare(words), |model| meant.contains(&model))
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{CapacityType, Machine};
 use crate::gpu;
 use crate::sheet::{self, CellError, Habits};
-use crate::text::{Text, excerpt, named_enum};
+use crate::text::{Text, excerpt, named_enum, squash};
 use crate::time::{Second, Zone};
 use crate::units::Share;
 
@@ -259,7 +259,7 @@ pub(super) fn currency_code(text: &str) -> Result<Text, RowError> {
 }
 
 pub(crate) fn capacity_type(words: &str) -> Result<CapacityType, RowError> {
-    match gpu::squash(words).as_str() {
+    match squash(words).as_str() {
         "ondemand" => Ok(CapacityType::OnDemand),
         "spot" | "preemptible" => Ok(CapacityType::Spot),
         _ => Err(RowError::UnknownCapacityType(excerpt(words))),

@@ -13,7 +13,7 @@ use crate::books::Books;
 use crate::ledger::{Row, Site};
 use crate::price::Curve;
 use crate::time::Span;
-use crate::units::{Category, Share};
+use crate::units::{Category, IdleReason, Share};
 
 /// Below this, a scan is over before threads would have started.
 const PARALLEL_FROM_PODS: usize = 50_000;
@@ -37,6 +37,13 @@ pub struct Group<'a> {
     /// A number for the first value that is the same in every view of these books.
     pub code: usize,
     pub series: Series,
+}
+
+impl Group<'_> {
+    /// Where that is the last dimension.
+    pub fn idle_reason(&self) -> Option<IdleReason> {
+        self.values.last().and_then(|name| IdleReason::ALL.into_iter().find(|reason| reason.name() == *name))
+    }
 }
 
 pub struct Scanned<'a> {

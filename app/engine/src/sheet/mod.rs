@@ -7,8 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use cell::{CellError, Habits};
 pub(crate) use cell::{instant, is_currency_code, number};
 
-use crate::gpu::squash;
-use crate::text::{excerpt, from_spreadsheet_text, hint};
+use crate::text::{excerpt, from_spreadsheet_text, hint, squash};
 
 pub const SHEET_BYTES_MAX: usize = 8 << 20;
 /// The header is looked for in this many lines, below any title.

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::form::month_name;
-use crate::answer::{Money, Rounded, idle_meaning, reason};
 use crate::books::Books;
+use crate::display::{Money, Rounded, idle_meaning};
 use crate::report::notes::nearly_covers;
 use crate::report::scan::Scan;
 use crate::report::{Dimension, IDLE, Inquiry, Query, ReportError, Scope};
@@ -29,8 +29,8 @@ fn totals(inquiry: &Inquiry, window: Span, money: &Money) -> Result<Totals, Repo
     let mut teams: BTreeMap<&str, Exact> = BTreeMap::new();
     for group in (Scan { window, ..inquiry.scan(&dimensions) }).run()?.groups {
         let (sides, models) = teams.entry(group.values[0]).or_default();
-        sides[usize::from(reason(&group).is_some())] += group.series.total();
-        if reason(&group).is_none() {
+        sides[usize::from(group.idle_reason().is_some())] += group.series.total();
+        if group.idle_reason().is_none() {
             *models.entry(group.values[1]).or_default() += group.series.total();
         }
     }
@@ -63,7 +63,7 @@ fn add_rows(inquiry: &Inquiry, totals: &mut Totals, money: &Money) -> Result<(),
     let mut idle: BTreeMap<&str, BTreeMap<String, Figures>> = BTreeMap::new();
     for group in &groups {
         let (team, figures) = (group.values[0], group.series.total());
-        let title = match reason(group) {
+        let title = match group.idle_reason() {
             None => {
                 held.entry(team).or_default().push((figures, &group.values[1..dimensions.len() - 1]));
                 continue;

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::form::{calendar_month, month_name};
 use super::view::{Subtotal, subtotal};
-use crate::answer::{Figure, Money};
 use crate::bill::{Bill, Matching};
 use crate::books::Books;
+use crate::display::{Figure, Money};
 use crate::ledger::Site;
 use crate::report::{Period, Query, ReportError};
 use crate::text::Text;

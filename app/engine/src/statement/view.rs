@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::form::month_name;
-use crate::answer::{Figure, Money, value_title};
 use crate::books::Provenance;
+use crate::display::{Figure, Money, value_title};
 use crate::report::{Bin, Dimension, Filter, IDLE, Inquiry, Query, Scope};
 use crate::terms::{Account, Month, Sum};
 use crate::text::{Text, as_spreadsheet_text, to_csv};
@@ -33,6 +33,8 @@ pub struct MonthHead {
     /// The first tells teams apart, and the others their rows.
     pub group_by: Vec<Dimension>,
     pub share_idle: bool,
+    /// Its filter names no category.
+    pub has_cpu_and_ram: bool,
     pub has_ended: bool,
     /// When it was closed.
     pub closed: Option<String>,
@@ -197,6 +199,7 @@ pub(super) fn statements(
             synthetic: books.provenance == Provenance::Demo,
             group_by: query.group_by.clone(),
             share_idle: query.share_idle,
+            has_cpu_and_ram: inquiry.filter.tests().iter().all(|test| test.dimension != Dimension::Category),
             has_ended: period.window.end <= inquiry.now,
             closed,
             state,

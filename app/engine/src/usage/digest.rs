@@ -119,7 +119,7 @@ impl Digest {
 }
 
 /// The times at which something was sampled, and the usual step between them.
-pub(super) struct Pace {
+pub(crate) struct Pace {
     times: Vec<Second>,
     usual: Option<Second>,
 }

@@ -8,7 +8,6 @@ pub mod device_id;
 pub mod digest;
 pub mod exposition;
 pub mod serving;
-pub mod sheet;
 pub mod trace;
 pub mod track;
 

@@ -110,7 +110,7 @@ impl<S: Subject, F: Summary> Track<S, F> {
     }
 
     /// `grain` gets a stretch's start.
-    pub(super) fn coarsen(&mut self, grain: impl Fn(Second) -> Second) {
+    pub(crate) fn coarsen(&mut self, grain: impl Fn(Second) -> Second) {
         self.stretches.dedup_by(|later, earlier| earlier.joins(later, grain(later.span().start)));
         self.stretches.shrink_to_fit();
     }

@@ -1,7 +1,9 @@
 //! What the pages are given: figures that add up as they are shown.
 
-use slicebook_engine::answer::{Charges, Completeness, Dashboard, Fleet, LineKind, Overview, Paint, Suggestions};
+use slicebook_engine::answer::{Charges, Fleet, Overview, Suggestions};
+use slicebook_engine::dashboard::{Dashboard, LineKind};
 use slicebook_engine::demo;
+use slicebook_engine::display::{Completeness, Paint};
 use slicebook_engine::report::{Query, Scope};
 use slicebook_engine::units::IdleReason;
 use slicebook_test_kit::*;

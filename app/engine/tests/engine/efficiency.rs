@@ -27,8 +27,11 @@ fn mig_node() -> Object {
     node("n1").nvidia(&labels).offers("mig-1g.10gb=2 mig-2g.20gb=2")
 }
 
-fn sheets(texts: &[&str], books: &slicebook_engine::books::Books) -> Result<usage::sheet::Imported, String> {
-    let mut sheets = usage::sheet::Sheets::default();
+fn sheets(
+    texts: &[&str],
+    books: &slicebook_engine::books::Books,
+) -> Result<slicebook_engine::efficiency::sheet::Imported, String> {
+    let mut sheets = slicebook_engine::efficiency::sheet::Sheets::default();
     let added = texts.iter().try_for_each(|text| sheets.add(text.as_bytes()));
     added.and_then(|()| sheets.finish(books, None)).map_err(|error| error.to_string())
 }

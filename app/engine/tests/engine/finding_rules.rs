@@ -2,7 +2,8 @@
 
 use serde_json::json;
 use slicebook_engine::cluster::Card;
-use slicebook_engine::findings::{Budget, Idle, Rule};
+use slicebook_engine::findings::Rule;
+use slicebook_engine::terms::{Budget, Idle};
 use slicebook_engine::usage::{Gauge, Owner, Sight};
 use slicebook_test_kit::feed::{CARD_MIB, Look};
 use slicebook_test_kit::*;

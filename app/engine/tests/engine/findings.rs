@@ -1,11 +1,13 @@
 //! The life of findings, nodes' states, dumps, the audit, and a simulated cluster.
 
 use serde_json::{Value, json};
-use slicebook_engine::answer::{Audit, Budgets, Edit, Findings, FindingsPage, Standing, Topic};
+use slicebook_engine::answer::{Audit, Edit, FindingsPage, Topic};
 use slicebook_engine::demo;
 use slicebook_engine::findings::audit::Event;
-use slicebook_engine::findings::{Budget, Finding, News, Rule, Verdict};
+use slicebook_engine::findings::listing::{Budgets, Findings, Standing};
+use slicebook_engine::findings::{Finding, News, Rule, Verdict};
 use slicebook_engine::report::Scope;
+use slicebook_engine::terms::Budget;
 use slicebook_engine::time::{MINUTE, Span};
 use slicebook_engine::usage::{Owner, Sight};
 use slicebook_test_kit::feed::Look;

@@ -1,10 +1,10 @@
 //! Damaged input is refused, or gives something that can be used. It never causes a panic.
 
+use slicebook_engine::efficiency::sheet::Sheets;
 use slicebook_engine::plan::{self, Effort, SheetKind, Strategy, solve};
 use slicebook_engine::price::{PriceEdit, Prices, read_sheet};
 use slicebook_engine::report::{Filter, Scope};
 use slicebook_engine::terms::Terms;
-use slicebook_engine::usage::sheet::Sheets;
 use slicebook_test_kit::fuzz::fuzz;
 use slicebook_test_kit::*;
 

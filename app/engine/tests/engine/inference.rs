@@ -274,3 +274,12 @@ fn a_move_to_a_slice_shows_its_latency_and_its_cost() {
     assert_eq!(changes(replica("new", "gpu=1").bound("12:00"), [100; 3]), []);
     assert_eq!(changes(on_slice("01:00"), [100; 3]), []);
 }
+
+#[test]
+fn the_cost_of_a_token_doubles_over_time_when_throughput_halves() {
+    let counted = |minute: i64| minute.min(720) * 10_000 + (minute - 720).max(0) * 5000;
+    let (serving, _) = server(|_| 80, |minute| vllm("m", &format!("generation_tokens_total={}", counted(minute))));
+    let costs = serving.costs_per_million_tokens;
+    assert_near(costs[0], 3.5 / 0.6);
+    assert_near(costs[costs.len() - 1], 3.5 / 0.3);
+}

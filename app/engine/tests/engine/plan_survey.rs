@@ -172,9 +172,9 @@ fn each_smaller_profile_says_what_it_would_save_in_whole_nodes() {
         found,
         [
             ("1g.10gb", "6", true),
-            ("1g.20gb", "6", false),
+            ("1g.20gb", "5.3", false),
             ("2g.20gb", "5", false),
-            ("3g.40gb", "4", false),
+            ("3g.40gb", "3.5", false),
             ("4g.40gb", "3", false)
         ]
     );
@@ -240,4 +240,30 @@ fn the_demo_fits_its_own_fleet_and_its_cheapest_plan_keeps_its_pods_running() {
     assert!(plan.full_hourly() < scenario.full_hourly() && plan.misfits(None).1 == 0);
     assert!(scenario.plan.nodes.iter().filter(|node| node.is_pinned).all(|node| plan.plan.nodes.contains(node)));
     assert!(plan.waits().unwrap().pods * 100 < plan.history.unwrap().pods.len());
+}
+
+#[test]
+fn ways_to_share_are_found_where_sharing_leaves_fewer_workloads_than_run_today() {
+    let pods = (0..7).map(|index| pod(&format!("team-{index}/small"), "mig-1g.10gb=1").on("n1"));
+    let wholes = (0..8).map(|index| pod(&format!("z-{index}/large"), "gpu=1").on("n2"));
+    let nodes = [rented(mixed(A100_80, 8, "mig-1g.10gb=56"), "n1"), rented(a100_node("n2", 8), "n2")];
+    let ways = survey(&snapshot(&pods.chain(wholes).chain(nodes).collect::<Vec<_>>()), "").ways().unwrap();
+    assert_eq!([&ways[0].cards, &ways[1].cards], ["15", "9"]);
+    assert!(ways.iter().all(|way| way.is_all_placed));
+}
+
+#[test]
+fn whether_mig_helps_is_not_known_of_whole_cards_that_were_not_measured() {
+    let scenario = half_empty_nodes();
+    let [whole, mixed] =
+        [Strategy::None, Strategy::Mixed].map(|each| plan::solve(&scenario, each, Effort::FULL).unwrap());
+    assert_mentions(&plan::verdict_on_mig(&scenario, &whole, &mixed), &["not known", "3 workloads", "If smaller"]);
+}
+
+#[test]
+fn a_filter_that_passes_no_node_is_refused() {
+    assert_mentions(
+        &snapshot(&[a100_node("n1", 1)]).body("scenario?filter=cluster = east").unwrap_err(),
+        &["no GPU node passes"],
+    );
 }

@@ -1,6 +1,8 @@
 //! From when until when things are charged.
 
 use serde_json::json;
+use slicebook_engine::cluster::{Facts, Intake};
+use slicebook_engine::time::Span;
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
@@ -129,4 +131,13 @@ fn bad_periods_name_their_fault() {
     ] {
         assert_mentions(&books.body(&format!("report?{query}")).unwrap_err(), &[part]);
     }
+}
+
+#[test]
+fn a_history_without_an_end_lasts_until_the_last_heartbeat() {
+    let ready = json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": at("10:00")}]);
+    let file = dump(&[a100_node("n1", 1).created("00:00").set("status conditions", ready), one().bound("01:00")]);
+    let mut intake = Intake::new(Facts::history(), Span::ALWAYS);
+    intake.read("lab", file.as_bytes(), u64::MAX, |_| {}).unwrap();
+    Scenario::of(intake.finish().unwrap()).hours("namespace", &[("a", 9.0), ("__idle__", 1.0)]);
 }

@@ -1,7 +1,8 @@
 //! Facts from a watch, from nodes and from Prometheus, and how they combine with files.
 
-use slicebook_engine::answer::{Dashboard, Overview, Sources};
+use slicebook_engine::answer::{Overview, Sources};
 use slicebook_engine::cluster::{self, Batch, Card, Facts, Instance, Inventory, Link, Sighting, Source, read_item};
+use slicebook_engine::dashboard::Dashboard;
 use slicebook_engine::time::Span;
 use slicebook_test_kit::*;
 

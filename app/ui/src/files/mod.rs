@@ -1,40 +1,18 @@
 //! Files that are opened in the browser. Nothing of them is sent anywhere.
 
 mod dialog;
-mod engine;
 mod tray;
-
-use std::rc::Rc;
 
 use leptos::ev;
 use leptos::prelude::*;
-use web_sys::{File, FileList};
 
-pub use engine::Engine;
 pub use tray::Tray;
 
 use crate::app::app;
-use crate::parts::FileButton;
+use crate::parts::{FileButton, listed};
 use crate::place::Place;
 
 pub const DUMP_COMMAND: &str = "kubectl get nodes,pods,namespaces -A -o json > cluster.json";
-
-#[derive(Clone, Default)]
-pub struct Choice {
-    /// Each with its cluster's name.
-    pub files: Vec<(File, ArcRwSignal<String>)>,
-    pub is_history: bool,
-}
-
-#[derive(Clone)]
-pub struct Opened {
-    pub choice: Choice,
-    pub engine: Rc<Engine>,
-}
-
-pub fn listed(list: Option<FileList>) -> Vec<File> {
-    list.iter().flat_map(|list| (0..list.length()).filter_map(|index| list.item(index))).collect()
-}
 
 #[component]
 pub fn OpenButton(#[prop(optional)] is_primary: bool) -> impl IntoView {
@@ -75,7 +53,7 @@ pub fn OpenedBanner() -> impl IntoView {
     let opened = app.opened.get_untracked().filter(|_| app.place.read_untracked().is_local)?;
     let names = opened.choice.files.iter().map(|(file, _)| file.name()).collect::<Vec<_>>().join(", ");
     let close = move |_| {
-        app.go(Place::default());
+        app.go(Place::parse(""));
         app.opened.set(None);
     };
     Some(view! {

@@ -11,15 +11,16 @@ use slicebook_engine::cluster::DEFAULT_CLUSTER;
 use slicebook_engine::price::is_sheet_name;
 use web_sys::{Blob, File};
 
-use super::{Choice, Engine, Opened};
 use crate::app::{App, app};
-use crate::place::{Page, Place};
-use crate::plan::{FILE_ENDING, Planner};
+use crate::place::Place;
+use crate::source::{Choice, Opened};
+use crate::worker::Engine;
 
 #[derive(Clone, Copy)]
 pub struct Tray {
     app: App,
-    planner: Planner,
+    /// Offered files first, with whether the tray is shown. It says whether it takes them.
+    divert: Callback<(Vec<File>, bool), bool>,
     pub is_shown: RwSignal<bool>,
     pub choice: RwSignal<Choice, LocalStorage>,
     /// The part that has been read, while reading.
@@ -29,10 +30,10 @@ pub struct Tray {
 }
 
 impl Tray {
-    pub fn new() -> Tray {
+    pub fn new(divert: impl Fn(Vec<File>, bool) -> bool + Send + Sync + 'static) -> Tray {
         Tray {
             app: app(),
-            planner: expect_context(),
+            divert: Callback::new(move |(files, is_shown)| divert(files, is_shown)),
             is_shown: RwSignal::new(false),
             choice: RwSignal::new_local(Choice::default()),
             progress: RwSignal::new(None),
@@ -68,17 +69,8 @@ impl Tray {
     }
 
     pub fn receive(self, files: Vec<File>) {
-        if files.is_empty() {
+        if files.is_empty() || self.divert.run((files.clone(), self.is_shown.get_untracked())) {
             return;
-        }
-        let is_planning = self.app.place.read_untracked().page == Page::Plan && !self.is_shown.get_untracked();
-        // A browser that saves a file twice puts a number before its last ending.
-        let is_scenario =
-            |file: &File| file.name().contains(FILE_ENDING.trim_end_matches(".json")) && file.name().ends_with(".json");
-        if files.iter().all(|file| is_scenario(file) || (is_planning && is_sheet_name(&file.name()))) {
-            let place = self.app.place.read_untracked().at(Page::Plan, None);
-            self.app.go(place);
-            return self.planner.open_files(files);
         }
         self.stop();
         self.show();

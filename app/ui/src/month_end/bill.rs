@@ -1,7 +1,8 @@
 //! Loads the cloud's bill, and shows it beside what was allocated.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Figure, Topic};
+use slicebook_engine::answer::Topic;
+use slicebook_engine::display::Figure;
 use slicebook_engine::statement::{LoadedBill, Reconciliation, Unmatched};
 use slicebook_engine::text::{Text, counted, thousands};
 use web_sys::File;

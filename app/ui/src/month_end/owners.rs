@@ -116,7 +116,8 @@ fn form((place, rule): Draft, all: Vec<Rule>, close: impl Fn() + Copy + Send + S
     let [filter, team, first_of, from, to] =
         [&rule.filter, rule.team.as_str(), &rule.first_of.join(", "), &rule.from, &rule.to]
             .map(|text: &str| RwSignal::new(text.to_owned()));
-    let (deed, all) = (Deed::new(), StoredValue::new(all));
+    // A draft for pods without an owner comes with its filter, and must take no pod from another rule.
+    let (deed, all, is_for_the_rest) = (Deed::new(), StoredValue::new(all), !rule.filter.is_empty());
     let submit = move || {
         let dimension = |name: &str| -> Text {
             if name.parse::<Dimension>().is_ok() { name.into() } else { format!("label:{name}").into() }
@@ -133,9 +134,11 @@ fn form((place, rule): Draft, all: Vec<Rule>, close: impl Fn() + Copy + Send + S
                 && rule.to.is_empty()
                 && (!rule.team.is_empty() || rule.first_of.iter().any(|name| !name.contains(':')))
         };
+        let is_exception = !rule.filter.is_empty() && !is_for_the_rest;
+        let yields = |other: &Rule| takes_all(other) || (is_exception && other.filter.is_empty());
         match place {
             Some(place) => rules[place] = rule,
-            None => rules.insert(rules.iter().position(takes_all).unwrap_or(rules.len()), rule),
+            None => rules.insert(rules.iter().position(yields).unwrap_or(rules.len()), rule),
         }
         save(deed, rules, close);
     };

@@ -6,7 +6,7 @@ use leptos::prelude::*;
 use slicebook_engine::answer::{Overview, Request, Topic};
 use slicebook_engine::document::statement_body;
 use slicebook_engine::office::Subject;
-use slicebook_engine::report::{Dimension, Preset, Query};
+use slicebook_engine::report::{Dimension, Filter, NONE, Preset, Query};
 use slicebook_engine::statement::Statements;
 use slicebook_engine::text::Text;
 
@@ -64,6 +64,9 @@ fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Opt
         view! { <button aria-label=label disabled=place.is_none() on:click=move |_| place.clone().into_iter().for_each(|place| app.go(place))><Icon shape /></button> }
     };
     let has_unpriced = all.total.charged.unpriced_gpu_hours.value > 0.0;
+    let unowned =
+        all.teams.iter().find(|own| own.team == NONE).map(|own| format!(" {} of that has no owner.", own.due.shown));
+    let unowned = unowned.unwrap_or_default();
     let (label, turn) = match head.closed {
         Some(_) => (
             "Reopen",
@@ -83,7 +86,7 @@ fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Opt
             Step {
                 title: "Close this month?",
                 text: format!(
-                    "The statements of {} are frozen at {}{}. Any later change to them becomes an adjustment in the next open month.",
+                    "The statements of {} are frozen at {}{}.{unowned} Any later change to them becomes an adjustment in the next open month.",
                     head.title,
                     all.total.due.shown,
                     if has_unpriced { ", which leaves out some hours that have no price" } else { "" }
@@ -162,6 +165,11 @@ fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
         Request { topic: Topic::StatementHtml, query: shown.query.clone() },
     );
     let query = Query { team: shown.query.team.clone(), ..all.query.parse().unwrap_or_default() };
+    let form: Query = all.query.parse().unwrap_or_default();
+    let pods = move |filter| {
+        let filter = Filter::all([form.filter.clone(), filter]);
+        app.link(Page::Report, Some(Query { filter, group_by: vec![Dimension::Pod], ..form.clone() }))
+    };
     let share = move || {
         let live = |title, query: Query| Way { title, subject: Subject::Statement(query.to_string()), is_live: true };
         let others = [
@@ -181,7 +189,7 @@ fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
             </div>
         </div>
         // The engine escapes all that it writes.
-        <div class="answer" inner_html=statement_body(&all.head, own)></div>
+        <div class="answer" inner_html=statement_body(&all.head, own, pods)></div>
     }
     .into_any()
 }

@@ -1,7 +1,7 @@
 //! Every team's charge for a month, and why it changed.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::Figure;
+use slicebook_engine::display::Figure;
 use slicebook_engine::report::{Dimension, NONE, Query};
 use slicebook_engine::statement::{Statement, Statements};
 use slicebook_engine::text::counted;

@@ -2,10 +2,12 @@
 
 use leptos::html;
 use leptos::prelude::*;
+use slicebook_engine::report::Query;
 use web_sys::File;
 
+use crate::app::app;
+
 use super::{Icon, Shape};
-use crate::files::listed;
 
 /// One of a few choices, all in sight.
 #[component]
@@ -59,4 +61,17 @@ pub fn FileButton(
         </button>
         <input type="file" hidden multiple=multiple node_ref=input on:change=on_change />
     }
+}
+
+pub fn listed(list: Option<web_sys::FileList>) -> Vec<File> {
+    list.iter().flat_map(|list| (0..list.length()).filter_map(|index| list.item(index))).collect()
+}
+
+#[component]
+pub fn FindNodes(placeholder: &'static str) -> impl IntoView {
+    let app = app();
+    let search =
+        move |event| app.settle(Query { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
+    let typed = move || app.query().search.map(String::from).unwrap_or_default();
+    view! { <input type="search" class="find" aria-label="Find nodes" placeholder=placeholder prop:value=typed on:input=search /> }
 }

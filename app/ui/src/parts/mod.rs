@@ -8,13 +8,13 @@ mod name;
 mod overlay;
 
 pub use action::{Confirm, Deed, Secret, Step, Submit};
-pub use control::{FileButton, Segments, Switch};
+pub use control::{FileButton, FindNodes, Segments, Switch, listed};
 pub use download::{Download, save_file};
 pub use icon::{Icon, Shape};
 use leptos::prelude::*;
 pub use name::{Name, Swatch};
 pub use overlay::{Dialog, Menu};
-pub use slicebook_engine::answer::{dimension_title, dimension_words, idle_meaning, paint_class, value_title};
+pub use slicebook_engine::display::{dimension_title, dimension_words, idle_meaning, paint_class, value_title};
 
 /// Stands where there is nothing to show. Its children give the cause and the next step.
 #[component]

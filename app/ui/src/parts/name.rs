@@ -1,7 +1,7 @@
 //! A value with its name and its paint.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Paint, paint_class, value_title};
+use slicebook_engine::display::{Paint, paint_class, value_title};
 use slicebook_engine::report::Dimension;
 
 #[component]

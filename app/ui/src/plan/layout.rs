@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{COLOURS, Paint};
+use slicebook_engine::display::{COLOURS, Paint};
 use slicebook_engine::plan::{Device, Geometry, Node, NodeType, SHARED, Strategy, Workload};
 use slicebook_engine::text::Text;
 use slicebook_engine::units::IdleReason;
@@ -157,14 +157,9 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
         let drawn = Memo::new(move |_| {
             own.read().as_ref().and_then(|(node, kind)| Some((kind.model, node.cards.get(card)?.clone())))
         });
-        let profiles = move || {
-            drawn
-                .read()
-                .iter()
-                .flat_map(|(_, devices)| devices)
-                .map(|device| device.profile.as_str())
-                .collect::<Vec<_>>()
-                .join(" ")
+        let labels = move || {
+            let Some((geometry, devices)) = drawn.get() else { return String::new() };
+            devices.iter().map(|each| label(geometry, each, tenants)).collect::<Vec<_>>().join(" ")
         };
         let devices = move || {
             drawn
@@ -175,7 +170,7 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
             <button
                 class="planned"
                 class:shared=move || own.read().as_ref().is_some_and(|(node, _)| node.sharing.is_some())
-                aria-label=move || format!("{} card {card}: {}", name.get(), profiles())
+                aria-label=move || format!("{} card {card}: {}", name.get(), labels())
                 aria-pressed=move || (planner.selected.get() == Some((place, card))).to_string()
                 on:click=move |_| planner.selected.set(Some((place, card)))
             >
@@ -194,16 +189,19 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
     .into_any()
 }
 
+fn label(geometry: &Geometry, device: &Device, tenants: Tenants) -> String {
+    match geometry.cut(&device.profile).map(|cut| geometry.cuts[cut].units * 3 > geometry.units) {
+        Some(true) => device.profile.to_string(),
+        Some(false) => device.profile.split('.').next().unwrap_or_default().into(),
+        None => tenants.name(device).rsplit('/').next().unwrap_or_default().into(),
+    }
+}
+
 fn device(geometry: &Geometry, device: &Device, tenants: Tenants) -> impl IntoView + use<> {
     let ([left, width], holder) = (extent(geometry, device), tenants.name(device));
-    let label = match geometry.cut(&device.profile).map(|cut| geometry.cuts[cut].units * 3 > geometry.units) {
-        Some(true) => device.profile.as_str(),
-        Some(false) => device.profile.split('.').next().unwrap_or_default(),
-        None => holder.rsplit('/').next().unwrap_or_default(),
-    };
     view! {
         <span class=paint_class(tenants.paint(device)) style:left=left style:width=width title=format!("{}: {holder}", device.profile)>
-            {label.to_owned()}
+            {label(geometry, device, tenants)}" "
         </span>
     }
 }

@@ -18,7 +18,6 @@ use leptos::task::spawn_local;
 
 pub use planner::Planner;
 use planner::planner;
-pub use sharing::FILE_ENDING;
 pub use start::open_measured;
 
 use crate::parts::{Cause, Segments};

@@ -17,7 +17,7 @@ use web_sys::{Blob, File};
 
 use crate::app::{App, app};
 use crate::asking::Progress;
-use crate::files::Engine;
+use crate::worker::Engine;
 
 const UNDO_STEPS_MAX: usize = 200;
 /// Work that follows an edit waits this long, so that a run of edits stays quick.

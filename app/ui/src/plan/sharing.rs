@@ -15,7 +15,7 @@ use crate::parts::{Cause, Dialog, FileButton, Icon, Shape, save_file};
 use crate::place::Page;
 use crate::share::{Share, Way};
 
-pub const FILE_ENDING: &str = ".slicebook.json";
+pub(super) const FILE_ENDING: &str = ".slicebook.json";
 const WRITTEN_AFTER: Duration = Duration::from_millis(400);
 
 /// Opens the scenario in the fragment, and from then on writes the open one there.

@@ -3,9 +3,12 @@
 use leptos::prelude::*;
 use slicebook_engine::answer::{Overview, Request, Topic};
 use slicebook_engine::plan::Scenario;
+use slicebook_engine::price::is_sheet_name;
 use slicebook_engine::report::{Filter, Preset, Query};
+use web_sys::File;
 
-use super::planner::{empty, planner};
+use super::planner::{Planner, empty, planner};
+use super::sharing::FILE_ENDING;
 use crate::files::OpenButton;
 use crate::parts::FileButton;
 use crate::place::Page;
@@ -31,6 +34,23 @@ pub fn open_measured() -> impl Fn(Query) + Copy {
         planner.replace(None);
         planner.open(scenario(app.source(), Query { measured: true, percentile: Some(100), ..view }));
         app.go(app.place.get_untracked().at(Page::Plan, None));
+    }
+}
+
+impl Planner {
+    /// Takes dropped files if they are scenarios, or sheets on its own page.
+    pub fn takes(self, files: Vec<File>, is_tray_shown: bool) -> bool {
+        let place = self.app.place.get_untracked();
+        // A browser that saves a file twice puts a number before its last ending.
+        let is_scenario = |name: &str| name.contains(FILE_ENDING.trim_end_matches(".json")) && name.ends_with(".json");
+        let is_its_own =
+            |name: String| is_scenario(&name) || (place.page == Page::Plan && !is_tray_shown && is_sheet_name(&name));
+        let takes = files.iter().map(File::name).all(is_its_own);
+        if takes {
+            self.app.go(place.at(Page::Plan, None));
+            self.open_files(files);
+        }
+        takes
     }
 }
 

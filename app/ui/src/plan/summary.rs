@@ -1,7 +1,7 @@
 //! The plan beside today. It follows every edit at once.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::Direction;
+use slicebook_engine::display::Direction;
 use slicebook_engine::plan::{Compared, Misfit};
 use slicebook_engine::text::{counted, thousands};
 

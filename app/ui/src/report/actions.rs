@@ -1,8 +1,9 @@
 //! Saving, exporting and sharing the report that is shown.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Dates, Request, Topic};
+use slicebook_engine::answer::{Request, Topic};
 use slicebook_engine::books::Provenance;
+use slicebook_engine::dashboard::Dates;
 use slicebook_engine::office::{NewSavedReport, SavedReport, Subject};
 use slicebook_engine::report::{Bin, Preset, Query};
 use slicebook_engine::time::day_after;

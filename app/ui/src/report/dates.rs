@@ -2,7 +2,7 @@
 
 use js_sys::Intl;
 use leptos::prelude::*;
-use slicebook_engine::answer::Dates;
+use slicebook_engine::dashboard::Dates;
 use slicebook_engine::report::{Preset, Query};
 use slicebook_engine::text::Text;
 use slicebook_engine::time::day_after;

@@ -1,7 +1,8 @@
 //! What was billed, what workloads held, and what was idle and why.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Amount, Change, Direction, Paint, Portion};
+use slicebook_engine::dashboard::Portion;
+use slicebook_engine::display::{Amount, Change, Direction, Paint};
 use slicebook_engine::report::{Dimension, Filter, Metric, Query};
 use slicebook_engine::text::counted;
 use slicebook_engine::units::IdleReason;

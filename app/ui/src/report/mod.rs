@@ -14,7 +14,8 @@ mod table;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Dashboard, Dates, Overview, Topic};
+use slicebook_engine::answer::{Overview, Topic};
+use slicebook_engine::dashboard::{Dashboard, Dates};
 use slicebook_engine::note::{Note, Problem};
 use slicebook_engine::report::{Dimension, Filter, Preset, Query};
 

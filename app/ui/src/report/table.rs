@@ -1,7 +1,8 @@
 //! The table, whose rows add up to the headline. Each row leads one step deeper.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Amount, Change, Line, LineKind};
+use slicebook_engine::dashboard::{Line, LineKind};
+use slicebook_engine::display::{Amount, Change};
 use slicebook_engine::report::{Metric, Query, Sort, SortKey};
 use slicebook_engine::text::counted;
 

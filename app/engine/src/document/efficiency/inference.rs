@@ -95,18 +95,35 @@ fn batch_chart(serving: &Serving) -> Markup {
     }
 }
 
-fn queue_chart(serving: &Serving) -> Markup {
-    let longest = serving.queues.iter().flatten().copied().fold(0.0, f64::max);
-    let bars = serving
-        .queues
+/// Values above `top` are cut off there.
+fn bars(values: &[Option<f64>], top: f64, paint: &str, label: &str) -> Markup {
+    let height = |value: f64| ((value / top).min(1.0) * 100.0).ceil();
+    let bars = values
         .iter()
         .enumerate()
-        .filter_map(|(column, mean)| Some((column, (mean.filter(|&mean| mean > 0.0)? / longest * 100.0).ceil())));
+        .filter_map(|(column, value)| Some((column, height(value.filter(|&value| value > 0.0)?))));
     let path: String = bars.map(|(column, height)| format!("M{column} 100h1v-{height}h-1z")).collect();
+    html! { svg.cells viewBox={ "0 0 " (values.len()) " 100" } preserveAspectRatio="none" height="32" role="img" aria-label=(label) { path.(paint) d=(path) {} } }
+}
+
+fn queue_chart(serving: &Serving) -> Markup {
+    let longest = serving.queues.iter().flatten().copied().fold(0.0, f64::max);
     html! { @if longest >= 1.0 {
         small.muted { "Queue, up to " (format!("{longest:.0}")) " a replica" }
-        svg.cells viewBox={ "0 0 " (serving.queues.len()) " 100" } preserveAspectRatio="none" height="32" role="img" aria-label="The queue over time" { path.paint-6 d=(path) {} }
+        (bars(&serving.queues, longest, "paint-6", "The queue over time"))
     } }
+}
+
+fn cost_chart(view: &View, serving: &Serving) -> Option<Markup> {
+    let mut known: Vec<f64> = serving.costs_per_million_tokens.iter().flatten().copied().collect();
+    let last = *known.last()?;
+    known.sort_by(f64::total_cmp);
+    // An hour with hardly any request would dwarf all others.
+    let (usual, top) = (known[known.len() / 2], known[known.len() * 19 / 20].max(last));
+    Some(html! {
+        small.muted { "A million tokens: usually " (view.money.unit_price(usual)) ", latest " (view.money.unit_price(last)) }
+        (bars(&serving.costs_per_million_tokens, top, "paint-0", "The cost of a million tokens over time"))
+    })
 }
 
 fn server(view: &View, serving: &Serving) -> Markup {
@@ -133,7 +150,7 @@ fn server(view: &View, serving: &Serving) -> Markup {
         }
         div {
             dl { @for (name, value) in facts { div { dt { (name) } dd { @match value { Some(value) => (value), None => (unknown()) } } } } }
-            (batch_chart(serving)) (queue_chart(serving)) (time_axis(view))
+            (batch_chart(serving)) (queue_chart(serving)) (cost_chart(view, serving).unwrap_or_default()) (time_axis(view))
         }
     } }
 }

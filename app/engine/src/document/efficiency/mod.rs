@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::report::conditions;
 use super::{Document, card, notices, strip, table};
-use crate::answer::{Money, dimension_title, value_title};
+use crate::display::{Money, dimension_title, value_title};
 use crate::efficiency::{Efficiency, Measure, Name, Row, Saving};
 use crate::report::{Dimension, Filter, Query, Shade};
 use crate::text::{Text, thousands};

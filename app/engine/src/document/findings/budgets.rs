@@ -3,10 +3,12 @@
 use maud::{Markup, html};
 
 use super::{Page, hidden};
-use crate::answer::{Budgets, Money};
+use crate::display::Money;
 use crate::document::strip::across;
 use crate::document::{card, table};
-use crate::findings::{Idle, Outlook};
+use crate::findings::Outlook;
+use crate::findings::listing::Budgets;
+use crate::terms::Idle;
 
 impl Page<'_> {
     pub fn budgets(&self, Budgets { currency, budgets }: &Budgets) -> Markup {

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 
 use super::{Page, Timeline, hidden, severity, tags};
-use crate::answer::{ListedFinding, Standing};
 use crate::document::card;
 use crate::findings::audit::{Entry, Event};
+use crate::findings::listing::{ListedFinding, Standing};
 use crate::findings::{Rule, Sign};
 use crate::report::{Dimension, Filter, Part, Query};
 
@@ -78,7 +78,10 @@ impl Page<'_> {
             }
             (Rule::IdleHold | Rule::Overrun | Rule::UseLeap | Rule::Slowdown, Some(pod)) if !self.is_snapshot => {
                 let query = Query {
-                    filter: Filter::is(Dimension::Namespace, &pod.namespace),
+                    filter: Filter::all([
+                        Filter::is(Dimension::Namespace, &pod.namespace),
+                        Filter::is(Dimension::Workload, &pod.workload),
+                    ]),
                     group_by: vec![Dimension::Workload],
                     ..Query::default()
                 };

@@ -3,9 +3,9 @@
 use maud::{Markup, html};
 
 use super::{Page, hidden, severity, tags};
-use crate::answer::{Findings, ListedFinding};
 use crate::document::strip::across;
 use crate::document::{card, table};
+use crate::findings::listing::{Findings, ListedFinding};
 use crate::findings::{Severity, Verdict};
 use crate::report::{Dimension, Filter, Part, Query, Showing};
 use crate::text::{counted, thousands};

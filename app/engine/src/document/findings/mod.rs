@@ -7,8 +7,9 @@ mod timeline;
 
 use maud::{Markup, html};
 
-use crate::answer::{ListedFinding, Money, Standing};
+use crate::display::Money;
 use crate::findings::Severity;
+use crate::findings::listing::{ListedFinding, Standing};
 use crate::report::{Part, Query};
 use crate::time::{Second, Zone};
 pub use timeline::Timeline;

@@ -87,7 +87,7 @@ impl Page<'_> {
         }
     }
 
-    pub fn audit(&self, found: Option<Result<Timeline, String>>) -> Markup {
+    pub fn audit(&self, found: Option<Result<Timeline, String>>, nodes: &[&str]) -> Markup {
         let window = found.as_ref().and_then(|found| Some(found.as_ref().ok()?.window));
         let [from, to] = [window.map(|own| own.start), window.map(|own| own.end + 59)]
             .map(|time| Some(self.zone.format(time?, "%Y-%m-%dT%H:%M")));
@@ -95,7 +95,8 @@ impl Page<'_> {
             (self.parts())
             form.card.month-form.asking aria-label="Audit" {
                 (self.kept(&Query { part: self.query.part, ..Query::default() }))
-                label.field { "Node, NODE/0 or a device's UUID" input name="device" required value=[self.query.device.as_deref()]; }
+                label.field { "Node, NODE/0 or a device's UUID" input name="device" list="nodes" required value=[self.query.device.as_deref()]; }
+                datalist #nodes { @for node in nodes { option value=(node) {} } }
                 @if !self.is_snapshot {
                     label.field { "From" input type="datetime-local" name="from" value=[from.as_deref().or(self.query.from.as_deref())]; }
                     label.field { "To" input type="datetime-local" name="to" value=[to.as_deref().or(self.query.to.as_deref())]; }

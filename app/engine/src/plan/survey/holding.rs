@@ -6,9 +6,9 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::Ground;
-use crate::answer::COLOURS;
 use crate::books::Books;
 use crate::cluster::Symbol;
+use crate::display::COLOURS;
 use crate::efficiency::{Need, Needs};
 use crate::ledger::Row;
 use crate::plan::fit::Size;

@@ -94,6 +94,9 @@ pub(crate) fn survey(inquiry: &Inquiry) -> Result<Scenario, PlanError> {
         }
     }
 
+    if homes.is_empty() && left_out.is_empty() {
+        return Err(PlanError("no GPU node passes the filter in this period.".into()));
+    }
     let percentile = inquiry.query.percentile.filter(|_| !books.is_snapshot());
     // A workload's peak counts wherever it ran, also on nodes that are not planned.
     let query = Query { filter: only_gpus(), group_by: Vec::new(), ..inquiry.query.clone() };

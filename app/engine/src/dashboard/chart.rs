@@ -4,12 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::amount::fraction;
-use super::dashboard::{Style, reason};
-use super::paint::{Paint, Palette};
+use super::Style;
+use crate::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint, Palette, fraction};
 use crate::report::notes::nearly_covers;
 use crate::report::scan::{Group, Scan};
 use crate::report::{Bin, Dimension, IDLE, Inquiry, Metric, NONE, ReportError};
@@ -18,43 +15,6 @@ use crate::time::{DAY, HOUR, Span};
 use crate::units::{Figures, IdleReason};
 
 const COLUMNS_MAX: i64 = 400;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Chart {
-    pub dimension: Dimension,
-    /// What stands before the numbers on the axis.
-    pub sign: Text,
-    pub columns: Vec<ChartColumn>,
-    /// From the bottom of the stack up.
-    pub series: Vec<ChartSeries>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ChartColumn {
-    pub tick: String,
-    pub title: String,
-    /// As `from` and `to`.
-    pub dates: Option<[Text; 2]>,
-    pub completeness: Completeness,
-    pub total: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Completeness {
-    Complete,
-    /// Part of the bin is outside the period or the data.
-    Partial,
-    /// Nothing is known of it, which is not a cost of zero.
-    Unknown,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ChartSeries {
-    pub value: Text,
-    pub paint: Paint,
-    /// For each column, its height and its figure as shown.
-    pub points: Vec<(f64, String)>,
-}
 
 /// The first dimension's values with their codes, the most prominent first.
 pub fn ranked<'a>(groups: &[Group<'a>], style: &Style) -> Vec<(&'a str, usize)> {
@@ -109,7 +69,7 @@ pub fn chart(
     let mut stacks: BTreeMap<_, Vec<Figures>> = BTreeMap::new();
     for group in &groups {
         let value = group.values[0];
-        let is_unobserved = value == IDLE && reason(group) == Some(IdleReason::Unobserved);
+        let is_unobserved = value == IDLE && group.idle_reason() == Some(IdleReason::Unobserved);
         let paint = if is_unobserved { Paint::Idle(IdleReason::Unobserved) } else { palette.of(value) };
         let place = match paint {
             Paint::Colour(_) => (None, ranked.iter().position(|&(known, _)| known == value)),

@@ -31,10 +31,10 @@ pub struct Sign {
     pub amount: Option<f64>,
     /// It has passed its threshold. One that has not can keep a finding open, but opens none.
     #[serde(skip)]
-    pub(super) is_ripe: bool,
+    pub(crate) is_ripe: bool,
     /// The part of GPUs × span that was not at stake, because some of them came later.
     #[serde(skip)]
-    pub(super) unfilled: f64,
+    pub(crate) unfilled: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,12 +58,12 @@ pub struct Suspect {
     pub allocated: Option<String>,
 }
 
-pub(super) fn code(parts: impl Serialize) -> Text {
+pub(crate) fn code(parts: impl Serialize) -> Text {
     format!("{:012x}", xxh3_64(&serde_json::to_vec(&parts).expect("texts and numbers")) >> 16).into()
 }
 
 impl Sign {
-    pub(super) fn new(rule: Rule, span: Span, summary: String) -> Sign {
+    pub(crate) fn new(rule: Rule, span: Span, summary: String) -> Sign {
         Sign {
             rule,
             cluster: None,
@@ -81,20 +81,20 @@ impl Sign {
         }
     }
 
-    pub(super) fn about(self, subject: impl Into<Text>) -> Sign {
+    pub(crate) fn about(self, subject: impl Into<Text>) -> Sign {
         Sign { subject: subject.into(), ..self }
     }
 
-    pub(super) fn of(self, pod: Suspect) -> Sign {
+    pub(crate) fn of(self, pod: Suspect) -> Sign {
         Sign { pod: Some(pod), ..self }
     }
 
-    pub(super) fn ripe_if(self, is_ripe: bool) -> Sign {
+    pub(crate) fn ripe_if(self, is_ripe: bool) -> Sign {
         Sign { is_ripe, ..self }
     }
 
     /// The same for as long as it is the same thing that is wrong.
-    pub(super) fn key(&self) -> Text {
+    pub(crate) fn key(&self) -> Text {
         let place = (&self.node, self.pod.as_ref().map(|pod| &pod.uid));
         code((self.rule, &self.cluster, Some(place).filter(|_| !self.rule.spec().spans_nodes), &self.subject))
     }
@@ -113,7 +113,7 @@ impl Sign {
     }
 
     /// One sign for the signs of several nodes or pods, with the longest as its example. `tell` gets their number.
-    pub(super) fn gathered(mut signs: Vec<Sign>, tell: impl Fn(&Sign, usize) -> String) -> Vec<Sign> {
+    pub(crate) fn gathered(mut signs: Vec<Sign>, tell: impl Fn(&Sign, usize) -> String) -> Vec<Sign> {
         signs.sort_by(|a, b| (&a.cluster, &a.subject, a.span).cmp(&(&b.cluster, &b.subject, b.span)));
         let one = |alike: &[Sign]| {
             let gpus: f64 = alike.iter().map(|sign| sign.gpus).sum();

@@ -7,9 +7,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::amount::{Amount, Change, Rounded, fraction, percents};
-use super::dashboard::{Bill, Style, reason};
-use super::paint::{Paint, Palette};
+use super::{Bill, Style};
+use crate::display::{Amount, Change, Paint, Palette, Rounded, fraction, percents};
 use crate::report::scan::Group;
 use crate::report::{Metric, Query, Sort, SortKey};
 use crate::text::Text;
@@ -76,7 +75,7 @@ pub(super) fn breakdown<'a>(
     let mut entries: IndexMap<&[&str], Entry, RandomState> = IndexMap::default();
     for (period, group) in periods().flat_map(|(period, (_, groups))| groups.iter().map(move |group| (period, group))) {
         let entry = entries.entry(&group.values[..query.group_by.len()]).or_default();
-        (if reason(group).is_some() { &mut entry.idle } else { &mut entry.held })[period] += group.series.total();
+        (if group.idle_reason().is_some() { &mut entry.idle } else { &mut entry.held })[period] += group.series.total();
     }
     let mut entries: Vec<(&[&str], Entry)> = entries.into_iter().collect();
     entries.sort_unstable_by_key(|&(values, _)| values);

@@ -5,11 +5,12 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Device, Finding, NodeState, Outlook, Rule, Severity, Sign};
 use crate::books::{Books, Provenance};
-use crate::findings::{Device, Finding, Mark, Marking, NodeState, Outlook, Rule, Severity, Sign};
 use crate::ledger::Site;
 use crate::report::marks::of_site;
 use crate::report::{Dimension, Filter, Period, Preset, Query, ReportError, Showing};
+use crate::terms::{Mark, Marking};
 use crate::text::{Text, as_spreadsheet_text, excerpt, named_enum, to_csv};
 use crate::time::{Second, rfc3339};
 use crate::units::Category;
@@ -272,7 +273,7 @@ pub fn budgets(books: &Books, now: Second) -> Budgets {
 }
 
 /// A sheet with a heading and a way to fill each column. Its cells stay text in a spreadsheet.
-pub(super) fn sheet<T>(columns: &[Column<T>], rows: &[T]) -> String {
+pub(crate) fn sheet<T>(columns: &[Column<T>], rows: &[T]) -> String {
     let line = |row| {
         columns.iter().map(|(_, cell)| as_spreadsheet_text(&cell(row).unwrap_or_default()).into_owned()).collect()
     };
@@ -281,9 +282,9 @@ pub(super) fn sheet<T>(columns: &[Column<T>], rows: &[T]) -> String {
     )
 }
 
-pub(super) type Column<T> = (&'static str, fn(&T) -> Option<String>);
+pub(crate) type Column<T> = (&'static str, fn(&T) -> Option<String>);
 
-pub(super) fn cell(value: &impl ToString) -> Option<String> {
+pub(crate) fn cell(value: &impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 

@@ -210,7 +210,7 @@ impl Money {
     }
 
     /// A price, with the decimals that it needs up to six.
-    pub(super) fn rate(&self, price: Decimal) -> String {
+    pub(crate) fn rate(&self, price: Decimal) -> String {
         let price = price.round_dp(6).normalize();
         let decimals = price.scale().max(self.decimals);
         format!(
@@ -253,12 +253,12 @@ impl Money {
     }
 }
 
-pub(super) fn fraction(part: u128, whole: u128) -> f64 {
+pub(crate) fn fraction(part: u128, whole: u128) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }
 
 /// Each part of their sum in percent, to one decimal, adding up to 100.
-pub(super) fn percents(parts: &[u128]) -> Vec<String> {
+pub(crate) fn percents(parts: &[u128]) -> Vec<String> {
     let tenth = (parts.iter().sum::<u128>() / 1000).max(1);
     let show =
         |(&part, tenths)| if tenths == 0 && part > 0 { "<0.1%".into() } else { format!("{}%", fixed(tenths, 1)) };

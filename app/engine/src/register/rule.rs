@@ -42,7 +42,7 @@ named_enum! {
 
 /// What must go on being observed before a rule's silence means that all is well.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Basis {
+pub(crate) enum Basis {
     Cluster,
     /// The node, while it is ready and not being repartitioned.
     Registration,
@@ -70,7 +70,7 @@ pub struct Spec {
     pub next: &'static str,
     /// What the money at stake is.
     pub stake: &'static str,
-    pub(super) basis: Basis,
+    pub(crate) basis: Basis,
     /// It is about something that spans nodes, so its node and pod are only examples.
     pub spans_nodes: bool,
 }

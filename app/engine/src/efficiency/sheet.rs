@@ -7,10 +7,6 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use rust_decimal::prelude::ToPrimitive;
 
-use super::activity::{Activity, Extent, Seat, Tenant};
-use super::digest::{Digest, Pace, grain};
-use super::track::Track;
-use super::{Gauge, Reading};
 use crate::books::Books;
 use crate::ledger::Site;
 use crate::price::looks_like_sheet;
@@ -18,6 +14,10 @@ use crate::sheet::{self, CellError, Habits, ShapeError, Table};
 use crate::text::{Text, counted, excerpt, some_of};
 use crate::time::{DAY, Second, Span, rfc3339};
 use crate::units::Share;
+use crate::usage::activity::{Activity, Extent, Seat, Tenant};
+use crate::usage::digest::{Digest, Pace, grain};
+use crate::usage::track::Track;
+use crate::usage::{Gauge, Reading};
 
 pub const BYTES_MAX: usize = 512 << 20;
 const EXAMPLE: &str = "time,namespace,pod,gpu_util_percent,memory_used_mib";

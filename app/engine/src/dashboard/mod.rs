@@ -1,14 +1,17 @@
 //! All that the report page shows, from one query, so that headline, chart and table agree.
 
+mod breakdown;
+mod chart;
+
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::amount::{Amount, Change, Money, Rounded, fraction, percents};
-use super::breakdown::{self, Breakdown};
-use super::chart::{self, Chart};
-use super::paint::Palette;
+pub use breakdown::{Breakdown, Line, LineKind};
+pub(crate) use chart::bins;
+
+use crate::display::{Amount, Change, Chart, Money, Palette, Rounded, fraction, percents};
 use crate::note::Note;
 use crate::report::notes::nearly_covers;
 use crate::report::scan::{Group, Scan};
@@ -71,7 +74,7 @@ pub struct Portion {
 }
 
 /// How one view writes and weighs figures.
-pub struct Style {
+pub(crate) struct Style {
     pub money: Money,
     pub metric: Metric,
     pub is_run_rate: bool,
@@ -97,34 +100,29 @@ impl Style {
         (self.measure(figures), figures.gpu_time)
     }
 
-    pub(super) fn amount(&self, rounded: Rounded) -> Amount {
+    pub(crate) fn amount(&self, rounded: Rounded) -> Amount {
         self.money.amount(rounded, self.is_run_rate)
     }
 
-    pub(super) fn change(&self, now: Rounded, before: Rounded) -> Change {
+    pub(crate) fn change(&self, now: Rounded, before: Rounded) -> Change {
         self.money.change(now, before, self.metric == Metric::GpuHours)
     }
 }
 
 /// A bill, and its parts rounded to add up to it.
-pub(super) struct Bill {
+struct Bill {
     pub billed: Rounded,
     pub held: Rounded,
     pub idle: Rounded,
     reasons: Vec<Rounded>,
 }
 
-/// A group's idle reason, which is its last value.
-pub fn reason(group: &Group) -> Option<IdleReason> {
-    group.values.last().and_then(|name| IdleReason::ALL.into_iter().find(|reason| reason.name() == *name))
-}
-
 impl Bill {
     fn of(groups: &[Group], money: &Money) -> Bill {
         let mut by_reason = [Figures::default(); 5];
-        groups
-            .iter()
-            .for_each(|group| by_reason[reason(group).map_or(4, |reason| reason as usize)] += group.series.total());
+        groups.iter().for_each(|group| {
+            by_reason[group.idle_reason().map_or(4, |reason| reason as usize)] += group.series.total()
+        });
         let billed = money.round(by_reason.into_iter().sum());
         let parts = money.split(billed, &[by_reason[4], by_reason[..4].iter().copied().sum()]);
         Bill { billed, held: parts[0], idle: parts[1], reasons: money.split(parts[1], &by_reason[..4]) }
@@ -153,7 +151,7 @@ impl Bill {
     }
 }
 
-pub fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
+pub(crate) fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
     let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
     let dimensions: Vec<Dimension> = query.group_by.iter().cloned().chain([Dimension::IdleReason]).collect();
     let scan = inquiry.scan(&dimensions);
@@ -201,7 +199,7 @@ pub fn dashboard(inquiry: &Inquiry) -> Result<Dashboard, ReportError> {
 }
 
 /// `base` is what to compare with, and `comparable` the same if the data covers it.
-pub(super) fn dates(
+pub(crate) fn dates(
     inquiry: &Inquiry,
     (bin, bins): (Bin, Vec<Bin>),
     base: Option<Span>,
