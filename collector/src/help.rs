@@ -25,7 +25,8 @@ pub struct Completions {
 impl Completions {
     pub fn script(&self, mut program: Command) -> String {
         let (name, mut script) = (program.get_name().to_owned(), Vec::new());
-        clap_complete::generate(self.shell, &mut program, name, &mut script);
-        String::from_utf8_lossy(&script).into()
+        clap_complete::generate(self.shell, &mut program, &name, &mut script);
+        // For Bash, clap_complete 4.6 spells a hyphen in the program's name in two ways, and then finds no command.
+        String::from_utf8_lossy(&script).replace(&name.replace('-', "__subcmd__"), &name.replace('-', "__"))
     }
 }
