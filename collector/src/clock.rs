@@ -1,7 +1,7 @@
 //! The time by which observations are dated. It follows a server's, and ignores steps of the host's own.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use axum::http::{HeaderMap, header};
 use slicebook_engine::time::Second;
@@ -56,23 +56,5 @@ impl Clock {
             ),
             remedy: "Check time synchronisation on both.".into(),
         })
-    }
-}
-
-/// Waits that double up to a limit. Each is cut at random, so that a fleet does not retry in step.
-pub struct Backoff(Duration);
-
-impl Backoff {
-    const FIRST: Duration = Duration::from_millis(50);
-    const LONGEST: Duration = Duration::from_secs(10);
-
-    pub fn fresh() -> Backoff {
-        Backoff(Backoff::FIRST)
-    }
-
-    pub fn wait(&mut self) -> Duration {
-        let wait = self.0.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.0 = (self.0 * 2).min(Backoff::LONGEST);
-        wait
     }
 }

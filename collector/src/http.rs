@@ -40,3 +40,9 @@ fn roots(path: &Path) -> Result<RootCerts> {
     ensure!(!certificates.is_empty(), "it holds no PEM certificate");
     Ok(certificates.into())
 }
+
+/// `host` is as a URL spells it.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}

@@ -1,5 +1,6 @@
 //! Observes clusters and GPU nodes, and hands what it saw to an [`Outlet`](sender::Outlet).
 
+mod backoff;
 pub mod clock;
 pub mod cluster;
 pub mod help;

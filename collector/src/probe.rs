@@ -7,7 +7,7 @@ use slicebook_collector::clock::Clock;
 use slicebook_collector::cluster::Api;
 use slicebook_collector::node::{Look, Reader, Sources};
 use slicebook_collector::outbox::{Destination, Outcome};
-use slicebook_engine::text::{Text, counted};
+use slicebook_engine::text::{Text, counted, printable};
 use slicebook_engine::usage::{DeviceId, Gauge, Moment, Owner, Trouble};
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub async fn run(sources: &Sources, destination: &Destination, context: Option<S
         }
     }
     // A process chooses its own name, which must not steer the terminal.
-    print!("{}", text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}"));
+    print!("{}", printable(&text));
     ensure!(has_cluster || !moment.cards.is_empty(), "there is neither a GPU nor a cluster to collect from");
     Ok(())
 }

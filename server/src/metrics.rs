@@ -1,17 +1,8 @@
-//! The server's own counters, which name no cluster, node or team, and the run rate and findings, which do.
-
-use std::sync::atomic::AtomicU64;
+//! The server's own counters, which name no cluster, node or team.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use slicebook_engine::answer::{AnswerError, Response, answer};
-use slicebook_engine::books::Books;
-use slicebook_engine::findings::listing::Standing;
-use slicebook_engine::findings::{Rule, Verdict};
-use slicebook_engine::report::{NONE, Scope};
-use slicebook_engine::time::Second;
 
 type CountsBy<T> = Family<[(&'static str, T); 1], Counter>;
 
@@ -47,88 +38,4 @@ impl Metrics {
         self.deliveries.get_or_create(&[("outcome", outcome)]).inc();
         self.samples.inc_by(samples as u64);
     }
-}
-
-/// Shared idle tells of the whole fleet, so it is left out for those who are confined.
-pub fn rates(books: &Books, scope: &Scope, now: Second) -> Result<Registry, AnswerError> {
-    let shares_idle = *scope == Scope::Everything;
-    let request =
-        format!("report?range=now&group_by=cluster,namespace,idle_reason&share_idle={shares_idle}").parse()?;
-    let Response::Report(report) = answer(books, scope, &request, now)? else { unreachable!("a report was asked for") };
-    let mut registry = Registry::with_prefix("slicebook_namespace");
-    let mut family = |name, help| {
-        let family = Family::<[(&str, String); 3], Gauge<f64, AtomicU64>>::default();
-        registry.register(name, help, family.clone());
-        family
-    };
-    let held = [
-        family("cost_per_hour", "What its pods hold, of all that has a price"),
-        family("gpus", "The physical GPUs that its pods hold"),
-    ];
-    let idle = [
-        family("idle_cost_per_hour", "Its share of idle, of all that has a price"),
-        family("idle_gpus", "Its share of idle GPUs"),
-    ];
-    let unpriced = family("unpriced_gpus", "The GPUs, held and idle, that the costs leave out");
-    for row in &report.rows {
-        let labels = [("cluster", &row.group[0]), ("namespace", &row.group[1]), ("currency", &report.currency)]
-            .map(|(name, value)| (name, value.to_string()));
-        let [cost, gpus] = if row.group[2] == NONE { &held } else { &idle };
-        let is_priced = row.totals.cost > 0.0 || row.totals.unpriced_gpu_hours == 0.0;
-        let figures = [(gpus, row.totals.gpu_hours), (&unpriced, row.totals.unpriced_gpu_hours)];
-        for (family, figure) in figures.into_iter().chain(is_priced.then_some((cost, row.totals.cost))) {
-            family.get_or_create(&labels).inc_by(figure);
-        }
-    }
-    Ok(registry)
-}
-
-/// Every rule and state has a series, so that none at all never looks like zero.
-pub fn findings(books: &Books, now: Second) -> Registry {
-    let (register, mut registry) = (books.register(now), Registry::with_prefix("slicebook"));
-    let mut family = |name, help| {
-        let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
-        registry.register(name, help, family.clone());
-        move |labels: &[(&'static str, &str)], figure: f64| {
-            family
-                .get_or_create(&labels.iter().map(|&(name, value)| (name, value.to_owned())).collect())
-                .inc_by(figure);
-        }
-    };
-    let count = family("findings", "Findings that have not resolved");
-    let stake = family("findings_cost_per_hour", "What is at stake in them. Rules can overlap");
-    let nodes = family("nodes", "GPU nodes, by whether their three views agree");
-    let amounts = [
-        family("budget_amount", "A budget for this month"),
-        family("budget_spent", "What has been spent of it"),
-        family("budget_forecast", "What will have been by the month's end"),
-    ];
-    family("findings_inspected_timestamp_seconds", "When the rules last ran")(&[], register.inspected as f64);
-    let currency = ("currency", books.prices().currency());
-    let labels = |rule: Rule, state: Standing| {
-        [("rule", rule.name()), ("severity", rule.spec().severity.name()), ("state", state.name())]
-    };
-    for rule in Rule::ALL {
-        [Standing::Open, Standing::Acknowledged, Standing::Muted]
-            .into_iter()
-            .for_each(|state| count(&labels(rule, state), 0.0));
-    }
-    for finding in register.findings.iter().filter(|finding| finding.resolved.is_none()) {
-        let labels = labels(finding.sign.rule, finding.standing(&books.terms().marks, now));
-        count(&labels, 1.0);
-        finding.sign.hourly.into_iter().for_each(|hourly| stake(&[&labels[..], &[currency]].concat(), hourly));
-    }
-    for node in &register.nodes {
-        Verdict::ALL.into_iter().for_each(|state| {
-            nodes(&[("cluster", &node.cluster), ("state", state.name())], f64::from(state == node.state))
-        });
-    }
-    for outlook in &register.budgets {
-        for (family, amount) in amounts.iter().zip([Some(outlook.budget.amount), outlook.spent, outlook.forecast]) {
-            amount.into_iter().for_each(|amount| {
-                family(&[("budget", &outlook.budget.name), ("currency", &outlook.budget.currency)], amount)
-            });
-        }
-    }
-    registry
 }

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 use rust_decimal::Decimal;
 
 use crate::bill::Matching;
-use crate::cluster::{Facts, GPU_FRACTION, GPU_FRACTION_DEVICES, GPU_FRACTION_MEMORY, HAMI_REGISTER, HASH_LABELS};
+use crate::cluster::{
+    Facts, GPU_FRACTION, GPU_FRACTION_DEVICES, GPU_FRACTION_MEMORY, HAMI_REGISTER, HASH_LABELS, PodCopy,
+};
 use crate::delivery::Collector;
 use crate::ledger::{Ledger, Owners, Site};
 use crate::price::{Curve, Machine, PriceRow, Pricer, Prices, USD};
@@ -205,6 +207,11 @@ impl Books {
         })
     }
 
+    #[inline]
+    pub(crate) fn pod(&self, holder: u32) -> &PodCopy {
+        &self.facts.pods[self.ledger.holders[holder as usize].copy as usize]
+    }
+
     pub fn facts(&self) -> &Facts {
         &self.facts
     }
@@ -224,6 +231,11 @@ impl Books {
     /// From the first to the last second observed in any cluster that has GPUs.
     pub fn covered(&self) -> Option<Span> {
         self.ledger.coverage.values().flatten().copied().reduce(Span::hull)
+    }
+
+    /// The periods in which any cluster that has GPUs was observed.
+    pub(crate) fn observed(&self) -> Vec<Span> {
+        Span::union(self.ledger.coverage.values().flatten().copied())
     }
 
     /// Each site that existed in `window`, with its curve.

@@ -77,7 +77,7 @@ pub struct Identity {
     pub name: Text,
     pub is_admin: bool,
     pub is_confined: bool,
-    /// On loopback nobody has to sign in.
+    /// On loopback nobody has to sign in, until the server has an admin's token.
     pub is_local: bool,
 }
 

@@ -36,6 +36,8 @@ impl Share {
     pub const ONE: Share = Share(1_937_295_360_000);
     /// The most cards that one node or one request can count as. Far larger counts are typing slips.
     pub const CARDS_MAX: u64 = 4096;
+    /// Shares are rounded up, so a sum of them can be over by this much.
+    pub(crate) const CRUMB: Share = Share(Share::ONE.0 / 1_000_000);
 
     pub fn cards(count: u64) -> Share {
         Share::ONE.scale(count, 1)

@@ -1,7 +1,6 @@
 //! Lists and watches the kinds that accounting needs. It only reads.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -138,10 +137,8 @@ impl Api {
 
     /// With it, a watch also scrapes the inference servers that it finds.
     pub fn finding_servers(self, is_wanted: bool) -> Api {
-        let host =
-            self.url.parse::<http::Uri>().ok().and_then(|url| Some(url.host()?.trim_matches(['[', ']']).to_owned()));
-        let is_on_this_host = host
-            .is_some_and(|host| host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()));
+        let is_on_this_host =
+            self.url.parse::<http::Uri>().is_ok_and(|url| url.host().is_some_and(crate::http::is_loopback));
         Api { servers: is_wanted.then(|| Servers::new(is_on_this_host)), ..self }
     }
 

@@ -15,7 +15,8 @@ use slicebook_engine::time::{Second, Span};
 use slicebook_engine::usage::Trouble;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::clock::{Backoff, Clock};
+use crate::backoff::Backoff;
+use crate::clock::Clock;
 use crate::sender::{Outlet, Sender};
 use crate::service::{Stop, feel_well};
 pub use api::Api;

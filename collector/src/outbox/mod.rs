@@ -14,7 +14,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use slicebook_engine::delivery::{Delivery, Gap, Loss, SKEW_MAX};
 
-use crate::clock::{Backoff, Clock, host_time};
+use crate::backoff::Backoff;
+use crate::clock::{Clock, host_time};
 use crate::sender::Outlet;
 use crate::wire;
 pub use courier::{Courier, Destination, Outcome};

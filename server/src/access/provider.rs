@@ -94,7 +94,7 @@ impl Options {
             return Ok(None);
         };
         let issuer = IssuerUrl::new(issuer.clone()).context("--oidc-issuer takes a URL")?;
-        let is_loopback = matches!(issuer.url().host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let is_loopback = issuer.url().host_str().is_some_and(slicebook_collector::http::is_loopback);
         ensure!(
             issuer.url().scheme() == "https" || is_loopback,
             "--oidc-issuer must be https, since its keys decide who is an admin"

@@ -10,7 +10,7 @@ use slicebook_engine::usage::Usage;
 use slicebook_engine::usage::dcgm::{self, Field, PREFIX};
 
 use super::Chunk;
-use super::series::{Interval, Series, grouped, scrapes};
+use super::series::{Interval, Series, grouped};
 
 pub struct Devices {
     pub node: Text,
@@ -75,9 +75,7 @@ fn devices(node: &str, all: &[&Series], births: &BTreeSet<Second>, otherwise: In
     let interval = Interval::of(all.iter().copied()).unwrap_or(otherwise);
     let fields: Vec<(Field, &Series)> =
         all.iter().filter_map(|&series| Some((Field::of(&series.labels)?, series))).collect();
-    let mut times = scrapes(all.iter().copied());
-    // Replicas of Prometheus each scrape the same values.
-    times.dedup_by(|later, earlier| (*later - *earlier) * 4 < interval.0 * 3);
+    let times = interval.scrapes(all);
     let mut layouts: Vec<(Second, Vec<Card>)> = Vec::new();
     let mut moments = Vec::new();
     for (place, &time) in times.iter().enumerate() {

@@ -1,5 +1,6 @@
 //! Asks a store that has Prometheus's query API.
 
+use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -41,14 +42,9 @@ pub struct Options {
 }
 
 /// A shorter period may succeed.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("Prometheus cannot answer even for a few minutes at a time: {0}")]
 pub struct TooLarge(String);
-
-impl std::fmt::Display for TooLarge {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "Prometheus cannot answer even for a few minutes at a time: {}", self.0)
-    }
-}
 
 pub struct Prometheus {
     agent: ureq::Agent,
@@ -140,10 +136,7 @@ impl Prometheus {
             self.headers.iter().fold(self.agent.post(&self.url), |request, (name, value)| request.header(name, value));
         let read = request.send_form([("query", query), ("time", &time.to_string())]).and_then(|mut reply| {
             let mut body = Vec::new();
-            std::io::Read::read_to_end(
-                &mut std::io::Read::take(reply.body_mut().as_reader(), REPLY_BYTES_MAX + 1),
-                &mut body,
-            )?;
+            reply.body_mut().as_reader().take(REPLY_BYTES_MAX + 1).read_to_end(&mut body)?;
             Ok((reply.status(), body))
         });
         let (status, body) = match read {

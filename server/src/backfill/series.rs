@@ -55,6 +55,13 @@ pub fn scrapes<'a>(all: impl IntoIterator<Item = &'a Series>) -> Vec<Second> {
 pub struct Interval(pub Second);
 
 impl Interval {
+    /// One time for each scrape, since replicas of Prometheus each scrape the same values.
+    pub fn scrapes(self, all: &[&Series]) -> Vec<Second> {
+        let mut times = scrapes(all.iter().copied());
+        times.dedup_by(|later, earlier| (*later - *earlier) * 4 < self.0 * 3);
+        times
+    }
+
     pub fn of<'a>(all: impl IntoIterator<Item = &'a Series>) -> Option<Interval> {
         let longest = all.into_iter().max_by_key(|series| series.samples.len())?;
         usual_step(longest.samples.iter().map(|&(time, _)| time)).map(|step| Interval(step.max(1)))

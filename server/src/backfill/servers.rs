@@ -5,7 +5,7 @@ use slicebook_engine::usage::digest::Digest;
 use slicebook_engine::usage::serving::{Field, Follower, Scrape, name_pattern};
 
 use super::Chunk;
-use super::series::{Interval, Series, grouped, scrapes};
+use super::series::{Interval, Series, grouped};
 
 /// Labels that tell apart several scrapes of one pod, as by two jobs or two replicas of Prometheus.
 const TARGET_LABELS: [&str; 7] =
@@ -24,8 +24,7 @@ impl Chunk<'_> {
         let follow = |(namespace, pod), own: &[&Series]| {
             let interval = Interval::of(own.iter().copied()).unwrap_or(self.interval);
             let fields: Vec<_> = own.iter().filter_map(|&series| Some((Field::of(&series.labels)?, series))).collect();
-            let (mut follower, mut times) = (Follower::new(namespace, pod), scrapes(own.iter().copied()));
-            times.dedup_by(|later, earlier| (*later - *earlier) * 4 < interval.0 * 3);
+            let (mut follower, times) = (Follower::new(namespace, pod), interval.scrapes(own));
             for time in times {
                 let values =
                     fields.iter().filter_map(|(field, series)| Some((field, interval.value_at(series, time)?)));

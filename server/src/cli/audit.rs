@@ -1,6 +1,6 @@
 //! `slicebook audit`
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use slicebook_engine::answer::{self, Request, Topic};
 use slicebook_engine::findings::audit::Entry;
@@ -38,7 +38,7 @@ impl Audit {
             query = query.between([time, time + 1].map(|time| rfc3339(time).into()));
         }
         let body = self.source.ask(&Request { topic: Topic::Audit, query }).await?;
-        let audit: answer::Audit = serde_json::from_str(&body).context("the answer is not Slicebook's")?;
+        let audit: answer::Audit = super::source::read(&body)?;
         let local = |time: &String| zone.parse(time).map_or_else(|_| time.clone(), |time| zone.format(time, "%F %T"));
         let line = |entry: &Entry| {
             let owner = entry.owner.as_deref().unwrap_or_default();

@@ -1,6 +1,6 @@
 //! `slicebook efficiency`
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use slicebook_engine::answer::{Request, Topic};
 use slicebook_engine::display::Money;
@@ -57,7 +57,7 @@ impl Efficiency {
         if self.format == Format::Html {
             return super::print(&body);
         }
-        let figures: efficiency::Efficiency = serde_json::from_str(&body).context("the answer is not Slicebook's")?;
+        let figures: efficiency::Efficiency = super::source::read(&body)?;
         super::print(&match self.format {
             Format::Table => Tables { figures: &figures, money: Money::of(&figures.currency) }.all(),
             Format::Csv => figures.to_csv(),

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use slicebook_engine::answer::{Request, Topic};
@@ -53,7 +53,7 @@ impl Findings {
         self.range.iter().try_for_each(|range| query.set("range", range))?;
         self.state.iter().try_for_each(|state| query.set("state", state))?;
         let body = self.source.ask(&Request { topic: Topic::Findings, query }).await?;
-        let found: listing::Findings = serde_json::from_str(&body).context("the answer is not Slicebook's")?;
+        let found: listing::Findings = super::source::read(&body)?;
         super::print(&match self.format {
             Format::Table => printable(&text(&found)),
             Format::Csv => found.to_csv(),

@@ -23,6 +23,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use slicebook_collector::help::{Completions, with_examples};
 use slicebook_collector::service::Logs;
+pub use slicebook_engine::text::printable;
 
 /// Who holds your Kubernetes GPUs, and what that costs.
 #[derive(Parser)]
@@ -97,11 +98,6 @@ fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("the result cannot be written"),
         _ => Ok(()),
     }
-}
-
-/// Text from users' files, without the control characters that would steer a terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
 }
 
 /// Who made a change, for the record.

@@ -110,9 +110,9 @@ impl Plan {
                 );
                 Scenario { currency: self.source.input.currency().unwrap_or(USD.into()).into(), ..Scenario::default() }
             }
-            None => serde_json::from_str(
-                &self.source.ask(&Request { topic: Topic::Scenario, query: self.query()? }).await?,
-            )?,
+            None => {
+                super::source::read(&self.source.ask(&Request { topic: Topic::Scenario, query: self.query()? }).await?)?
+            }
         };
         for (kind, path) in SheetKind::ALL.into_iter().zip([&self.offers, &self.workloads, &self.throughput]) {
             let Some(path) = path else { continue };

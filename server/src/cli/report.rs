@@ -1,6 +1,6 @@
 //! `slicebook report`
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::{BoolishValueParser, PossibleValuesParser};
 use clap::{Args, ValueEnum};
 use slicebook_engine::answer::{Request, Topic};
@@ -70,7 +70,7 @@ impl Report {
         if topic != Topic::Report {
             return super::print(&body);
         }
-        let report: report::Report = serde_json::from_str(&body).context("the answer is not a Slicebook report")?;
+        let report: report::Report = super::source::read(&body)?;
         let text = match self.format {
             Format::Table => table::render(&report),
             Format::Csv => report.to_csv(),

@@ -112,3 +112,7 @@ impl Source {
         Ok(body)
     }
 }
+
+pub fn read<T: serde::de::DeserializeOwned>(body: &str) -> Result<T> {
+    serde_json::from_str(body).context("the answer is not Slicebook's")
+}

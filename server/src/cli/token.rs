@@ -6,7 +6,7 @@ use slicebook_engine::office::{NewToken, Role};
 
 use super::input::Database;
 use super::{printable, user};
-use crate::store::Store;
+use crate::store::{Revocable, Store};
 
 #[derive(Args)]
 pub struct Token {
@@ -66,7 +66,7 @@ impl Token {
             }
             Action::Revoke { id } => {
                 ensure!(
-                    store.revoke_token(&id, &user()).await?,
+                    store.revoke(Revocable::Token, &id, &user()).await?,
                     "no token has that id. `slicebook token list` shows them"
                 );
                 println!("Revoked.");

@@ -1,7 +1,6 @@
 //! Keeps other websites out. Listening on loopback is not enough: any page in the user's browser
 //! can send requests there, or point a name of its own at 127.0.0.1 and read the answers.
 
-use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use axum::extract::{Request, State};
@@ -78,7 +77,5 @@ pub fn is_direct(request: &Parts) -> bool {
 }
 
 fn is_loopback(authority: &Authority) -> bool {
-    let name = authority.host();
-    name.eq_ignore_ascii_case("localhost")
-        || name.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    slicebook_collector::http::is_loopback(authority.host())
 }

@@ -24,7 +24,7 @@ use super::input::{self, SMALL_BYTES_MAX};
 use super::page::{notice, page};
 use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
 use crate::access::Caller;
-use crate::store::{self, Frozen, secret_hash};
+use crate::store::{self, Frozen, Revocable, secret_hash};
 
 pub const PREFIX: &str = "/s/";
 const DAYS_MAX: u32 = 3660;
@@ -168,7 +168,10 @@ pub async fn revoke(
     Extension(caller): Extension<Caller>,
     uri: Uri,
 ) -> Result<StatusCode, Refusal> {
-    removed(server.store.revoke_link(input::last_part(&uri), &caller.name).await.map_err(our_fault)?, "link")
+    removed(
+        server.store.revoke(Revocable::Link, input::last_part(&uri), &caller.name).await.map_err(our_fault)?,
+        "link",
+    )
 }
 
 pub fn gone() -> Response {

@@ -10,7 +10,7 @@ use slicebook_engine::report::Scope;
 use super::input::{self, SMALL_BYTES_MAX};
 use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
 use crate::access::Caller;
-use crate::store::{Principal, secret_hash};
+use crate::store::{Principal, Revocable, secret_hash};
 
 const SAVED_BY_ONE_MAX: usize = 500;
 const QUERY_BYTES_MAX: usize = 16 << 10;
@@ -41,7 +41,10 @@ pub async fn revoke_token(
     Extension(caller): Extension<Caller>,
     uri: Uri,
 ) -> Result<StatusCode, Refusal> {
-    removed(server.store.revoke_token(input::last_part(&uri), &caller.name).await.map_err(our_fault)?, "token")
+    removed(
+        server.store.revoke(Revocable::Token, input::last_part(&uri), &caller.name).await.map_err(our_fault)?,
+        "token",
+    )
 }
 
 pub async fn changes(State(server): Shared, uri: Uri) -> Result<Json<Vec<Record>>, Refusal> {

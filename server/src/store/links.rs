@@ -6,7 +6,7 @@ use slicebook_engine::time::{Second, rfc3339};
 
 use super::Store;
 use super::changes::record;
-use super::secret::{Revocable, id_of, new_secret, secret_hash};
+use super::secret::{id_of, new_secret, secret_hash};
 
 pub struct Shared {
     pub title: String,
@@ -99,13 +99,5 @@ impl Store {
             "SELECT hash, title, subject, created, created_by, expires, CASE WHEN page IS NULL THEN 1 ELSE 0 END FROM links ORDER BY created DESC, title",
         );
         query.fetch_all(&self.pool).await?.into_iter().map(link).collect()
-    }
-
-    /// Returns whether there was such a link.
-    pub async fn revoke_link(&self, id: &str, by: &str) -> Result<bool> {
-        let mut transaction = self.begin_writing().await?;
-        let was_there = Revocable::Link.revoke(&mut transaction, id, by).await?;
-        transaction.commit().await?;
-        Ok(was_there)
     }
 }

@@ -40,7 +40,7 @@ pub use location::Location;
 pub use measured::Measured;
 pub use messages::{Due, Message};
 pub use rollups::Retention;
-pub use secret::secret_hash;
+pub use secret::{Revocable, secret_hash};
 pub use terms::{Change, Decision};
 pub use tokens::{Principal, SESSION_SECONDS};
 pub use traces::Since;

@@ -6,7 +6,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sqlx::AnyConnection;
 
 use super::changes::record;
-use super::digest;
+use super::{Store, digest};
 
 /// The start of a hash names its secret in lists.
 pub const ID_LENGTH: usize = 12;
@@ -58,5 +58,15 @@ impl Revocable {
             record(connection, by, &self.words(id, name)).await?;
         }
         Ok(!names.is_empty())
+    }
+}
+
+impl Store {
+    /// Returns whether there was one with that id.
+    pub async fn revoke(&self, kind: Revocable, id: &str, by: &str) -> Result<bool> {
+        let mut transaction = self.begin_writing().await?;
+        let was_there = kind.revoke(&mut transaction, id, by).await?;
+        transaction.commit().await?;
+        Ok(was_there)
     }
 }

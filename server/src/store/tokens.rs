@@ -8,7 +8,7 @@ use slicebook_engine::time::{HOUR, Second, rfc3339};
 
 use super::Store;
 use super::changes::record;
-use super::secret::{Revocable, id_of, new_secret, secret_hash};
+use super::secret::{id_of, new_secret, secret_hash};
 
 /// So long may it take for a change at the provider to count.
 pub const SESSION_SECONDS: Second = 12 * HOUR;
@@ -59,14 +59,6 @@ impl Store {
     pub async fn tokens(&self) -> Result<Vec<Token>> {
         let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens ORDER BY created, hash");
         query.fetch_all(&self.pool).await?.into_iter().map(token).collect()
-    }
-
-    /// Returns whether there was such a token.
-    pub async fn revoke_token(&self, id: &str, by: &str) -> Result<bool> {
-        let mut transaction = self.begin_writing().await?;
-        let was_there = Revocable::Token.revoke(&mut transaction, id, by).await?;
-        transaction.commit().await?;
-        Ok(was_there)
     }
 
     /// Returns its secret.

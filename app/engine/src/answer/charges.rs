@@ -90,7 +90,7 @@ pub fn charges(inquiry: &Inquiry) -> Result<Charges, ReportError> {
 
 fn charge(inquiry: &Inquiry, style: &Style, item: &Item, amount: Amount) -> Charge {
     let (facts, ledger) = (&inquiry.books.facts, &inquiry.books.ledger);
-    let pod = &facts.pods[ledger.holders[item.row.holder as usize].copy as usize];
+    let pod = inquiry.books.pod(item.row.holder);
     let (hold, category) = (ledger.holds.of(&item.row), item.category as usize);
     let of_node = |resource, per_unit: u64, unit| {
         let number = |thousandths: u64| (Decimal::from(thousandths) / Decimal::from(per_unit)).round_dp(3).normalize();

@@ -99,7 +99,7 @@ pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
     let (facts, ledger) = (&books.facts, &books.ledger);
     let owner = books.owner_dimension();
     let owner_of = |row: &Row| books.shown_owners().of(row.holder).unwrap_or((NONE, 0));
-    let pod_of = |row: &Row| &facts.pods[ledger.holders[row.holder as usize].copy as usize];
+    let pod_of = |row: &Row| books.pod(row.holder);
 
     let mut standings = standings(inquiry);
     let mut held: HashMap<(&str, usize), u128> = HashMap::default();
@@ -111,7 +111,7 @@ pub fn fleet(inquiry: &Inquiry, now: Second) -> Result<Fleet, ReportError> {
     ranked.sort_unstable_by_key(|&(owner, share)| (Reverse(share), owner));
     let palette = Palette::new(&owner, ranked.iter().map(|&(owner, _)| owner));
 
-    let search = query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+    let search = query.sought();
     standings.retain(|Standing { site, rows, .. }| {
         let machine = &site.machine;
         let own = [

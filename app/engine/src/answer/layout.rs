@@ -12,7 +12,7 @@ use crate::units::{IdleReason, Share};
 /// Beyond this many devices a card, only the cards are drawn.
 const DEVICES_PER_CARD_MAX: u64 = 64;
 /// Shares are rounded up, and what that leaves over is too small to draw.
-const SLIVER: Share = Share(Share::ONE.0 / 1_000_000);
+const SLIVER: Share = Share::CRUMB;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Card {

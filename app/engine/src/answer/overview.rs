@@ -10,7 +10,7 @@ use crate::report::labels::{KEYS_MAX, label_keys, only_gpus, usual_owner};
 use crate::report::{Dimension, Inquiry, Preset, Query, ReportError, Scope};
 use crate::terms::Rule;
 use crate::text::Text;
-use crate::time::{DAY, Second, Span};
+use crate::time::{DAY, Second};
 
 /// A month with less data than this says too little to open on.
 const MONTH_DATA_MIN: Second = 3 * DAY;
@@ -54,8 +54,7 @@ pub fn overview(books: &Books, scope: &Scope, now: Second) -> Result<Overview, R
 fn opening_dates(books: &Books, scope: &Scope, now: Second) -> Result<Query, ReportError> {
     let Some(covered) = books.covered().filter(|_| !books.is_snapshot()) else { return Ok(Query::default()) };
     let of = |range| Query { range: Some(range), ..Query::default() };
-    let observed: Second =
-        Span::union(books.ledger.coverage.values().flatten().copied()).iter().map(|span| span.seconds()).sum();
+    let observed: Second = books.observed().iter().map(|span| span.seconds()).sum();
     if observed < DAY && !books.ledger.watched.is_empty() {
         return Ok(of(Preset::Now));
     }

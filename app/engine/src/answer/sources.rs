@@ -96,7 +96,7 @@ pub fn sources(books: &Books, query: &Query, now: Second) -> Result<Sources, Rep
     let of_facts = books.facts.coverage().map(|(cluster, ..)| cluster);
     let names: BTreeSet<&Text> = of_facts.chain(books.roster.iter().map(|each| &each.cluster)).collect();
     let limit = query.rows.unwrap_or(NODES_USUAL).clamp(1, NODES_MAX);
-    let search = query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+    let search = query.sought();
     let mut clusters: Vec<ClusterSource> = names.into_iter().map(|name| teller.cluster(name, &search)).collect();
     let has_more = clusters.iter().any(|cluster| cluster.nodes.len() > limit) && limit < NODES_MAX;
     clusters.iter_mut().for_each(|cluster| cluster.nodes.truncate(limit));

@@ -31,7 +31,7 @@ pub fn suggestions(inquiry: &Inquiry) -> Result<Suggestions, ReportError> {
     let missing =
         || ReportError::Parameter { name: "group_by".into(), cause: "name the dimension to suggest values of.".into() };
     let groups = inquiry.scan(inquiry.query.group_by.get(..1).ok_or_else(missing)?).run()?.groups;
-    let search = inquiry.query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+    let search = inquiry.query.sought();
     let mut found: Vec<_> = groups.iter().map(|group| (group.values[0], group.series.total())).collect();
     found.retain(|(value, _)| search.is_empty() || value.to_lowercase().contains(&search));
     let style = Style::of(inquiry, found.iter().map(|&(_, figures)| figures).sum());

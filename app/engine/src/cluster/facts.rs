@@ -53,14 +53,19 @@ pub(crate) struct Seen<T> {
     pub object: T,
 }
 
+/// What one origin's objects tell of time.
+#[derive(Clone, Copy, Default)]
+struct Life {
+    first_event: Option<Second>,
+    /// A node's heartbeat and a waiting pod's creation count too.
+    last_sign: Option<Second>,
+}
+
 #[derive(Clone)]
 pub struct Facts {
     /// The hour that a snapshot stands for. `None` for history.
     snapshot: Option<Span>,
-    /// From the first to the last time at which anything is known to have happened.
-    events: Option<Span>,
-    /// The last heartbeat of a node, or creation of a waiting pod.
-    last_stir: Option<Second>,
+    lives: HashMap<Origin, Life>,
     origins: Origins,
     node_clusters: HashMap<Text, Origin>,
     pod_labels: Chunks<(Symbol, Symbol)>,
@@ -81,8 +86,7 @@ impl Facts {
     pub fn history() -> Self {
         Self {
             snapshot: None,
-            events: None,
-            last_stir: None,
+            lives: HashMap::new(),
             origins: Origins::default(),
             node_clusters: HashMap::new(),
             pod_labels: Chunks::new(),
@@ -111,7 +115,7 @@ impl Facts {
 
     /// A dump does not say when it was made, but that was no earlier than this.
     pub(crate) fn last_sign_of_life(&self) -> Option<Second> {
-        self.events.map(|events| events.end).max(self.last_stir)
+        self.lives.values().filter_map(|life| life.last_sign).max()
     }
 
     /// Declares that files tell of `covered` in `cluster`. A snapshot always covers its own hour.
@@ -140,8 +144,7 @@ impl Facts {
         match object {
             Object::Node(node) => {
                 self.claim_node(origin, &node.meta)?;
-                self.note_events([node.meta.created, node.meta.gone()]);
-                self.last_stir = self.last_stir.max(node.heartbeat);
+                self.note_times(origin, [node.meta.created, node.meta.gone()], node.heartbeat);
                 self.symbols.get_or_intern(&node.meta.name);
                 self.nodes.push(Seen { origin, during, object: Arc::new(node) });
             }
@@ -155,7 +158,7 @@ impl Facts {
             Object::Slice(object) => self.slices.push(Seen { origin, during, object }),
             Object::Claim(object) => self.claims.push(Seen { origin, during, object }),
             Object::Waiting(pod) => {
-                self.last_stir = self.last_stir.max(pod.meta.created);
+                self.note_times(origin, [None; 2], pod.meta.created);
                 self.waiting.push(Seen { origin, during, object: Arc::new(pod) });
             }
             Object::Inventory(object) => self.inventories.push(Seen { origin, during, object }),
@@ -163,9 +166,10 @@ impl Facts {
         Ok(())
     }
 
-    fn note_events(&mut self, times: [Option<Second>; 2]) {
-        self.events =
-            times.into_iter().flatten().map(|time| Span::new(time, time)).chain(self.events).reduce(Span::hull);
+    fn note_times(&mut self, origin: Origin, events: [Option<Second>; 2], sign: Option<Second>) {
+        let life = self.lives.entry(origin).or_default();
+        life.first_event = events.into_iter().chain([life.first_event]).flatten().min();
+        life.last_sign = events.into_iter().chain([sign, life.last_sign]).flatten().max();
     }
 
     fn claim_node(&mut self, origin: Origin, node: &Meta) -> Result<(), FactsError> {
@@ -194,7 +198,7 @@ impl Facts {
             (None, Some(deleted)) => Ending::Deleted(deleted),
             (None, None) => Ending::Running,
         };
-        self.note_events([bound, ending.time()]);
+        self.note_times(origin, [bound, ending.time()], None);
         let mut intern = |text: &str| self.symbols.get_or_intern(text);
         let labels = self.pod_labels.push_run(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
         let workload = intern(pod.workload());
@@ -262,18 +266,13 @@ impl Facts {
 
     pub(crate) fn covered(&self, origin: Origin) -> Span {
         let stated = self.origins.view(origin).covered;
-        if self.source(origin) != Source::Files {
+        let (has_start, has_end) = (stated.start != Span::ALWAYS.start, stated.end != Span::ALWAYS.end);
+        if self.source(origin) != Source::Files || (has_start && has_end) {
             return stated;
         }
-        let end = if stated.end == Span::ALWAYS.end { self.last_sign_of_life().unwrap_or(0) } else { stated.end };
-        Span::new(
-            if stated.start == Span::ALWAYS.start {
-                self.events.map_or(end, |events| events.start)
-            } else {
-                stated.start
-            },
-            end,
-        )
+        let life = self.lives.get(&origin).copied().unwrap_or_default();
+        let end = if has_end { stated.end } else { life.last_sign.unwrap_or(0) };
+        Span::new(if has_start { stated.start } else { life.first_event.unwrap_or(end) }, end)
     }
 
     pub(crate) fn coverage(&self) -> impl Iterator<Item = (&Text, Source, Span)> {

@@ -128,7 +128,7 @@ fn model_column(model: &str) -> ChartColumn {
 
 fn time_columns(inquiry: &Inquiry, bin: Bin, bins: &[Span]) -> Vec<ChartColumn> {
     let period = &inquiry.period;
-    let covered = Span::union(inquiry.books.ledger.coverage.values().flatten().copied());
+    let covered = inquiry.books.observed();
     let column = |&whole: &Span| {
         let span = whole.overlap(period.window).unwrap_or(whole);
         let starts_day = period.zone.format(whole.start, "%H") == "00";

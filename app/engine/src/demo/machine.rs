@@ -70,7 +70,7 @@ pub fn seating<'a>(books: &'a Books, site: &'a Site, window: Span) -> Vec<Bench<
     for (row, span) in rows {
         let hold = books.ledger.holds.of(row);
         let Some(grant) = books.ledger.holds.grant(hold) else { continue };
-        let pod = &books.facts.pods[books.ledger.holders[row.holder as usize].copy as usize];
+        let pod = books.pod(row.holder);
         let mut alike = benches.iter_mut().filter(|bench| bench.profile == grant.profile.as_ref()).peekable();
         let count = alike.peek().map_or(1, |bench| grant.share.0.div_ceil(bench.size.0).max(1));
         let turn = Turn { span, pod, share: Share(grant.share.0 / count), devices: count as u32 };

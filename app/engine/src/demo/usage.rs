@@ -136,7 +136,7 @@ fn load(workload: &str, (site, share): (&Site, Share), time: Second, now: Second
 fn servers(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Vec<Track<Server, Traffic>> {
     let (facts, mut tracks) = (&books.facts, Vec::new());
     for (row, span) in site.rows_in(window) {
-        let pod = &facts.pods[books.ledger.holders[row.holder as usize].copy as usize];
+        let pod = books.pod(row.holder);
         let (workload, share) = (facts.text(pod.workload), books.ledger.holds.of(row).shares[0]);
         let (runtime, model) = match workload {
             "chat-70b" => (Runtime::Vllm, "demo/chat-70B"),

@@ -61,12 +61,13 @@ fn headline(dashboard: &Dashboard) -> Markup {
     let (headline, by_cost) = (&dashboard.headline, dashboard.metric == Metric::Cost);
     let (per_hour, hours) = if dashboard.dates.is_some() { ("", " GPU-hours") } else { (" an hour", " GPUs") };
     let figure = |title: &str, Portion { amount, change: compared, .. }: &Portion| {
+        let per_hour = if amount.cost == "unpriced" { "" } else { per_hour };
         let mut sides = [(&amount.cost, per_hour), (&amount.gpu_hours, hours)];
         sides.rotate_left(usize::from(!by_cost));
         html! {
             h2 { (title) }
             p.figure { strong { (sides[0].0) } small { (sides[0].1) } }
-            p.muted { (sides[1].0) (sides[1].1) @if let Some(monthly) = &amount.monthly { " · " (monthly) " a month" } }
+            p.muted { (sides[1].0) (sides[1].1) @if let Some(monthly) = amount.monthly.as_ref().filter(|monthly| *monthly != "unpriced") { " · " (monthly) " a month" } }
             @if let Some(compared) = compared { p { (change(compared)) span.muted { " from " (compared.previous) } } }
         }
     };

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::{Document, notices, table};
 use crate::display::{Figure, dimension_title, value_title};
-use crate::report::Filter;
+use crate::report::{Dimension, Filter, NONE};
 use crate::statement::{MonthHead, Statement, StatementRow, Subtotal};
 use crate::text::{as_spreadsheet_text, to_csv};
 
@@ -20,10 +20,12 @@ pub fn statement(head: &MonthHead, own: &Statement) -> Document {
 
 /// For a page that has a heading of its own. `link` gives the address of the report on what passes a filter.
 pub fn statement_body(head: &MonthHead, own: &Statement, link: impl Fn(Filter) -> String) -> String {
+    let held = (!head.group_by.iter().any(Dimension::is_of_pods)).then(|| Filter::is(Dimension::IdleReason, NONE));
     let of_row = |row: &StatementRow| {
         let values = [&own.team].into_iter().chain(&row.group);
         let tests = head.group_by.iter().zip(values).map(|(dimension, value)| Filter::is(dimension.clone(), value));
-        row.title.is_none().then(|| link(Filter::all(tests)))
+        // Idle, shared or not, has rows of its own.
+        row.title.is_none().then(|| link(Filter::all(tests.chain(held.clone()))))
     };
     body(head, own, &of_row).0
 }

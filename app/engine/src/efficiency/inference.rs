@@ -236,7 +236,7 @@ impl<'a> Reckoning<'a> {
             for member in members.iter().filter(|member| member.passes) {
                 let figures: Figures = scraped.iter().map(|&span| member.figures(span)).sum();
                 for &span in &scraped {
-                    let mut from = span.start;
+                    let mut from = span.start.max(self.timeline.start);
                     self.timeline.spread(span, |column, seconds| {
                         let piece = Span::new(from, from + seconds as Second);
                         let (figures, own) = (member.figures(piece), &mut served.outputs[column]);

@@ -214,13 +214,13 @@ impl<'a> Pass<'a> {
         gathered: &mut Gathered<'a>,
         all: &mut Vec<Held<'a>>,
     ) {
-        let (facts, ledger, first) = (&self.books.facts, &self.books.ledger, all.len());
+        let (ledger, first) = (&self.books.ledger, all.len());
         let Some(meter) = curve.meter(Category::Gpu) else { return };
         for (row, span) in site.rows_in(self.window) {
             let hold = ledger.holds.of(row);
             let Some(grant) = ledger.holds.grant(hold).filter(|_| hold.shares[0] > Share::ZERO) else { continue };
             let (mark, share) = (self.marks.sites[index] | self.marks.row(row, hold), hold.shares[0]);
-            let pod = &facts.pods[ledger.holders[row.holder as usize].copy as usize];
+            let pod = self.books.pod(row.holder);
             let passes = verdicts.of(&self.marks, mark)[0];
             let counts_for = passes.then(|| {
                 let entry = gathered.workloads.entry((&site.machine.cluster, pod.namespace, pod.workload));

@@ -157,7 +157,7 @@ fn stays<'a>(
     let mut stays: HashMap<_, Vec<_>> = symbols.map(|symbol| (symbol, Vec::new())).collect();
     for site in ledger.sites.iter().filter(|site| cluster.is_none_or(|name| site.machine.cluster == name)) {
         for (row, span) in site.rows_in(Span::ALWAYS).filter(|(row, _)| ledger.holds.of(row).shares[0] > Share::ZERO) {
-            let pod = &facts.pods[ledger.holders[row.holder as usize].copy as usize];
+            let pod = books.pod(row.holder);
             stays.entry(pod.name).and_modify(|own| own.push((span, site, facts.text(pod.namespace))));
         }
     }

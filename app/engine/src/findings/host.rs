@@ -106,7 +106,7 @@ impl<'a> Host<'a> {
     /// A pod is as its last rows have it.
     fn house(&mut self, holder: u32, span: Span, share: Share, why: Option<&'a str>) {
         let facts = &self.books.facts;
-        let pod = &facts.pods[self.books.ledger.holders[holder as usize].copy as usize];
+        let pod = self.books.pod(holder);
         let end = span.end.min(self.window.end);
         let span = Span::new(pod.bound().unwrap_or(span.start).min(end), end);
         let new = |share, why| Resident { pod, demand: &facts.demands[pod.demand as usize], holder, span, share, why };

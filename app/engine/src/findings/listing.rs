@@ -197,7 +197,7 @@ pub fn findings(books: &Books, query: &Query, now: Second) -> Result<Findings, R
     let window = Some(Period::of(query, books, now)?.window).filter(|_| has_dates);
     let showing =
         query.state.unwrap_or(if has_dates || query.finding.is_some() { Showing::All } else { Showing::Open });
-    let search = query.search.as_deref().unwrap_or_default().trim().to_lowercase();
+    let search = query.sought();
     let mentions = |texts: &[Option<&str>]| {
         search.is_empty() || texts.iter().flatten().any(|text| text.to_lowercase().contains(&search))
     };

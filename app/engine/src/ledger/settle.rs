@@ -5,8 +5,8 @@ use crate::note::Problem;
 use crate::time::{Second, Span};
 use crate::units::{Category, IdleReason, Share, Shares};
 
-/// Shares are rounded up, so a full node can be over by a crumb. That is scaled away without a note.
-const CRUMB: u128 = Share::ONE.0 as u128 / 1_000_000;
+/// A full node's excess of this much is scaled away without a note.
+const CRUMB: u128 = Share::CRUMB.0 as u128;
 /// Scaling cuts each row wherever any other starts or ends. Real nodes stay far below this many cuts.
 const CUTS_MAX: u64 = 20_000_000;
 

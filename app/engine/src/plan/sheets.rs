@@ -91,11 +91,13 @@ impl Scenario {
         let is_same = |kind: &super::NodeType| {
             kind.name == offer.name && (offer.cluster.is_none() || kind.cluster == offer.cluster)
         };
-        match self.plan.types.iter().position(is_same) {
-            Some(kind) => {
-                self.set_type(kind, super::NodeType { cluster: self.plan.types[kind].cluster.clone(), ..offer })
-            }
-            None => self.add_type(offer)?,
+        let same: Vec<usize> = (0..self.plan.types.len()).filter(|&kind| is_same(&self.plan.types[kind])).collect();
+        // `add_type` also refuses a limit that would count once in each cluster.
+        if same.is_empty() || (same.len() > 1 && offer.max_nodes.is_some()) {
+            return self.add_type(offer);
+        }
+        for kind in same {
+            self.set_type(kind, super::NodeType { cluster: self.plan.types[kind].cluster.clone(), ..offer.clone() });
         }
         Ok(())
     }

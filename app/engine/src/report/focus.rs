@@ -190,7 +190,7 @@ impl Inquiry<'_> {
             Taker::Idle(reason) => return ["", "", "", "", "", reason.name()].map(String::from),
             Taker::Holder(holder) => (&self.books.facts, holder),
         };
-        let pod = &facts.pods[self.books.ledger.holders[holder as usize].copy as usize];
+        let pod = self.books.pod(holder);
         let labels: BTreeMap<&str, &str> =
             facts.labels(pod).iter().map(|&(key, value)| (facts.text(key), facts.text(value))).collect();
         [

@@ -128,14 +128,9 @@ impl Inquiry<'_> {
     }
 }
 
-/// Whether one of `covered`, which do not touch each other, holds all of `span`.
-fn covers(covered: &[Span], span: Span) -> bool {
-    span.seconds() == 0 || covered.iter().any(|covered| covered.overlap(span) == Some(span))
-}
-
 /// Whether `covered` spans all of `span` but for short breaks, such as a collector's restarts.
 pub fn nearly_covers(covered: &[Span], span: Span) -> bool {
     let hull = covered.iter().copied().reduce(Span::hull);
     let missing: i64 = span.minus(covered).iter().map(|gap| gap.seconds()).sum();
-    covers(hull.as_slice(), span) && missing * 200 <= span.seconds()
+    (span.seconds() == 0 || hull.and_then(|hull| hull.overlap(span)) == Some(span)) && missing * 200 <= span.seconds()
 }

@@ -71,7 +71,7 @@ pub struct Query {
     pub group_by: Vec<Dimension>,
     pub bin: Option<Bin>,
     pub share_idle: bool,
-    // The rest shape a page, and change no figure.
+    // The rest shape a page or serve one topic, and change no charge.
     pub compare: bool,
     /// What to compare with, as `from` and `to`, in place of the period before.
     pub against: Option<[Text; 2]>,
@@ -101,6 +101,11 @@ pub struct Query {
 }
 
 impl Query {
+    /// `search`, as it is compared with text in lower case.
+    pub(crate) fn sought(&self) -> String {
+        self.search.as_deref().unwrap_or_default().trim().to_lowercase()
+    }
+
     /// Each with its meaning, in the order in which they are written. `month` is only read.
     pub const PARAMETERS: [(&str, &str); 26] = [
         ("range", "In place of dates: mtd, last-month, 7d, 30d, 90d, all, or now for the run rate"),

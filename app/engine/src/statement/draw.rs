@@ -194,7 +194,7 @@ fn before(inquiry: &Inquiry, earlier: &[Month], money: &Money) -> Result<Option<
     {
         return Ok(Some((base, closed.accounts.clone())));
     }
-    if !nearly_covers(&Span::union(books.ledger.coverage.values().flatten().copied()), base) {
+    if !nearly_covers(&books.observed(), base) {
         return Ok(None);
     }
     Ok(Some((base, totals(inquiry, base, money)?.into_values().map(|(account, _)| account).collect())))

@@ -175,8 +175,9 @@ pub(super) fn statements(
             (value_title(&query.group_by[0], &account.team), since_closing.get(&account.team).copied());
         statement(account, title, changed, &money)
     };
-    let remarks = [(query.filter != Filter::default(), "A filter narrows what is charged here.")];
-    month.remarks.extend(remarks.into_iter().filter(|remark| remark.0).map(|remark| remark.1.into()));
+    if query.filter != Filter::default() {
+        month.remarks.push("A filter narrows what is charged here.".into());
+    }
     let beside = |time| books.covered()?.overlap(period.bin_at(Bin::Month, time)).map(|_| month_name(period, time));
     let closed = month.closed.map(|(time, _)| period.zone.format(time, "%-d %b %Y"));
     let state = match &closed {

@@ -1,6 +1,8 @@
 //! Plans that start from a cluster.
 
-use slicebook_engine::plan::{self, Allow, Billing, Edit, Effort, Strategy, smaller_profiles};
+use slicebook_engine::cluster::{Facts, Intake};
+use slicebook_engine::plan::{self, Allow, Billing, Edit, Effort, SheetKind, Strategy, smaller_profiles};
+use slicebook_engine::time::Span;
 use slicebook_test_kit::*;
 
 use crate::plan_solver::planned;
@@ -266,4 +268,18 @@ fn a_filter_that_passes_no_node_is_refused() {
         &snapshot(&[a100_node("n1", 1)]).body("scenario?filter=cluster = east").unwrap_err(),
         &["no GPU node passes"],
     );
+}
+
+#[test]
+fn a_corrected_offer_changes_its_price_in_every_cluster() {
+    let mut intake = Intake::new(Facts::snapshot(now()), Span::ALWAYS);
+    for name in ["east", "west"] {
+        intake.read(name, dump(&[rented(a100_node(name, 8), name)]).as_bytes(), u64::MAX, |_| {}).unwrap();
+    }
+    let offered = [10, 5].into_iter().fold(survey(&Scenario::of(intake.finish().unwrap()), ""), |scenario, price| {
+        let sheet = format!("name,gpu_model,gpus,node_hourly\nnew,A100-80GB,8,{price}");
+        scenario.with_sheet(SheetKind::Offers, sheet.as_bytes()).unwrap()
+    });
+    let own = offered.plan.types.iter().filter(|kind| kind.name == "new");
+    assert_eq!(own.map(|kind| kind.hourly).collect::<Vec<_>>(), [Some(5.into()); 2]);
 }

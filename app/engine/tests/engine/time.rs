@@ -134,10 +134,12 @@ fn bad_periods_name_their_fault() {
 }
 
 #[test]
-fn a_history_without_an_end_lasts_until_the_last_heartbeat() {
+fn a_history_without_an_end_lasts_until_its_own_clusters_last_heartbeat() {
     let ready = json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": at("10:00")}]);
     let file = dump(&[a100_node("n1", 1).created("00:00").set("status conditions", ready), one().bound("01:00")]);
     let mut intake = Intake::new(Facts::history(), Span::ALWAYS);
     intake.read("lab", file.as_bytes(), u64::MAX, |_| {}).unwrap();
-    Scenario::of(intake.finish().unwrap()).hours("namespace", &[("a", 9.0), ("__idle__", 1.0)]);
+    let later = dump(&[a100_node("n2", 1).created("18:00"), pod("b/two", "gpu=1").on("n2").ran("18:00", "20:00")]);
+    intake.read("other", later.as_bytes(), u64::MAX, |_| {}).unwrap();
+    Scenario::of(intake.finish().unwrap()).hours("namespace", &[("a", 9.0), ("b", 2.0), ("__idle__", 1.0)]);
 }

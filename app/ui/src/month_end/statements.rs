@@ -165,7 +165,7 @@ fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
         Request { topic: Topic::StatementHtml, query: shown.query.clone() },
     );
     let query = Query { team: shown.query.team.clone(), ..all.query.parse().unwrap_or_default() };
-    let form: Query = all.query.parse().unwrap_or_default();
+    let form = Query { tz: Some(all.head.tz.clone()), share_idle: false, ..all.query.parse().unwrap_or_default() };
     let pods = move |filter| {
         let filter = Filter::all([form.filter.clone(), filter]);
         app.link(Page::Report, Some(Query { filter, group_by: vec![Dimension::Pod], ..form.clone() }))

@@ -122,7 +122,7 @@ fn cost_chart(view: &View, serving: &Serving) -> Option<Markup> {
     let (usual, top) = (known[known.len() / 2], known[known.len() * 19 / 20].max(last));
     Some(html! {
         small.muted { "A million tokens: usually " (view.money.unit_price(usual)) ", latest " (view.money.unit_price(last)) }
-        (bars(&serving.costs_per_million_tokens, top, "paint-0", "The cost of a million tokens over time"))
+        (bars(&serving.costs_per_million_tokens, top, "paint-2", "The cost of a million tokens over time"))
     })
 }
 

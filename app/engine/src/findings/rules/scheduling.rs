@@ -12,9 +12,6 @@ use crate::text::{Text, counted};
 use crate::time::{Second, Span, length};
 use crate::units::Share;
 
-/// Shares are rounded up, so seven sevenths may be a crumb more than a card.
-const CRUMB: Share = Share(Share::ONE.0 / 1_000_000);
-
 /// What was free on a node for all of the time for which pods must have waited.
 struct Room<'a> {
     host: &'a Host<'a>,
@@ -48,7 +45,7 @@ impl<'a> Room<'a> {
                 .for_each(|(name, free)| *free = free.saturating_sub(resident.demand.requests.effective(name)));
             room.share = room.share - resident.share;
         }
-        (room.share > CRUMB).then_some(room)
+        (room.share > Share::CRUMB).then_some(room)
     }
 
     /// How many pods fit by some of their requests.
@@ -141,7 +138,7 @@ fn wait(pod: &Pod, count: usize, span: Span, rooms: &[&Room]) -> Option<Sign> {
         models.into_values().find_map(|rooms| {
             let (free, largest) =
                 (rooms.iter().map(|room| room.share).sum::<Share>(), rooms.iter().max_by_key(|room| room.share)?.host);
-            let each = wanted(&largest.site.supply, pod).filter(|&each| each <= free + CRUMB)?;
+            let each = wanted(&largest.site.supply, pod).filter(|&each| each <= free + Share::CRUMB)?;
             let summary = format!(
                 "{waiting}, while {:.1} GPUs are free on {} in other shapes.",
                 free.to_f64(),

@@ -56,14 +56,14 @@ pub fn pack(problem: &Problem, nodes: &[u64], items: Vec<Item>) -> Packing {
     for (index, item) in items.iter().enumerate() {
         item.choice.map_or(&mut waiting, |choice| &mut by_group[choice.group]).push(index);
     }
-    let (given_up, effort) = (waiting.len(), 300 * items.len() as u64);
+    let effort = 300 * items.len() as u64;
     let mut packer = Packer { problem, items, bins: Vec::new(), waiting: Vec::new(), effort };
     for (group, (items, &nodes)) in by_group.into_iter().zip(nodes).enumerate() {
         packer.deal(group, nodes as usize, items);
     }
     packer.fill_gaps();
     packer.swap_in();
-    packer.waiting.extend(&waiting[..given_up]);
+    packer.waiting.extend(waiting);
     packer.add_nodes();
     packer.finish()
 }

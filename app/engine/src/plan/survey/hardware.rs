@@ -55,9 +55,7 @@ pub fn node_type(ground: &Ground, books: &Books, time: Second, is_autoscaled: bo
     let left_by_daemons = |resource: &str| {
         let rows =
             site.rows_in(Span::new(time, time + 1)).filter(|(row, _)| ledger.holds.of(row).shares[0] == Share::ZERO);
-        let demands = rows.map(|(row, _)| {
-            &books.facts.demands[books.facts.pods[ledger.holders[row.holder as usize].copy as usize].demand as usize]
-        });
+        let demands = rows.map(|(row, _)| &books.facts.demands[books.pod(row.holder).demand as usize]);
         let taken = demands
             .filter(|demand| demand.is_on_every_node)
             .map(|demand| demand.requests.effective(resource))

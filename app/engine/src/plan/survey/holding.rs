@@ -105,11 +105,10 @@ impl<'a> Holdings<'a> {
 
     /// Shows each replica in a window, with its workload's number and its size.
     pub fn visit(&mut self, ground: &Ground<'a>, window: Span, mut visit: impl FnMut(usize, Size, Span)) {
-        let (facts, ledger) = (&self.books.facts, &self.books.ledger);
+        let facts = &self.books.facts;
         for of_pod in self.pieces(ground, window).chunk_by(|a, b| (a.holder, a.span) == (b.holder, b.span)) {
             let holder = of_pod[0].holder as usize;
-            let (pod, owner) =
-                (&facts.pods[ledger.holders[holder].copy as usize], self.books.shown_owners().of(holder as u32));
+            let (pod, owner) = (self.books.pod(holder as u32), self.books.shown_owners().of(holder as u32));
             let replicas: u64 = of_pod.iter().map(|piece| piece.replicas).sum();
             let asked = |resource| facts.demands[pod.demand as usize].requests.effective(resource) / replicas;
             let (cpu_milli, ram_mib) = (asked("cpu"), (asked("memory") / 1000) >> 20);
