@@ -279,3 +279,21 @@ fn a_server_that_lost_its_database_is_told_everything_again() {
         sees(|| json!([count(&home.path(database), "SELECT COUNT(*) FROM blocks") > 0]), &["true"]);
     }
 }
+
+#[test]
+fn work_in_step_with_the_samples_is_neither_always_nor_never_seen_and_nvml_stays_loaded() {
+    let home = node();
+    let pulsing = with(card("NVIDIA H200", 0), json!({"gpm": [90.0, 90.0, 90.0, 90.0], "pulses": true}));
+    home.set_machine(&json!({"cards": [pulsing]}));
+    let server = home.serve(KNOWS_TOKEN);
+    let collector = home.start(home.node_collector("node --interval 1 --spool spool", &server.url));
+    let has_nvml = || {
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", collector.child.id())).unwrap();
+        maps.contains("libnvidia-ml")
+    };
+    sees(|| server.usage("n1")["series"].take(), &[",900,900,900,900,", ",0,0,0,0,"]);
+    eventually(|| {
+        let is_closed = || std::fs::read_to_string(home.path("machine.json.log")).unwrap().ends_with('-');
+        (is_closed() && has_nvml() && is_closed()).then_some(()).ok_or("it is unloaded between readings".into())
+    });
+}

@@ -9,10 +9,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper_sys::bindings::NvmlLib;
 use slicebook_engine::usage::{Moment, Sight, Trouble};
 
 use super::card::{CardReading, WHOLE_CARD};
 use super::processes::ProcessTable;
+use super::raw;
 
 /// Without persistence mode, opening sets up every card, which takes seconds each.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,7 +28,9 @@ enum Task {
 }
 
 pub struct Driver {
-    library: Option<PathBuf>,
+    library: PathBuf,
+    /// NVML leaks a file descriptor each time that it is loaded anew, so it stays loaded between readings.
+    loaded: Option<NvmlLib>,
     processes: ProcessTable,
     /// Calls that have not come back. None is made again meanwhile, so that threads do not pile up.
     running: Arc<Mutex<BTreeSet<Task>>>,
@@ -66,7 +70,8 @@ impl Driver {
     pub fn new(library: Option<PathBuf>, processes: ProcessTable) -> Driver {
         Driver {
             came_early: !processes.shows_driver(),
-            library,
+            library: library.unwrap_or("libnvidia-ml.so.1".into()),
+            loaded: None,
             processes,
             running: Arc::default(),
             has_worked: false,
@@ -97,11 +102,14 @@ impl Driver {
     /// An error if not even the number of cards is known.
     pub async fn read(&mut self) -> Result<Moment, Trouble> {
         let library = self.library.clone();
+        self.loaded = self.loaded.take().or_else(|| raw::load(&library));
         let open = move || {
-            let nvml = library.map_or_else(Nvml::init, |path| Nvml::builder().lib_path(path.as_os_str()).init())?;
+            let nvml = Nvml::builder().lib_path(library.as_os_str()).init()?;
             Ok((nvml.device_count()?, Arc::new(nvml)))
         };
         let opened = self.run(Task::Open, open).await.flatten();
+        // A new driver has brought a new library.
+        self.loaded.take_if(|_| matches!(opened, Err(NvmlError::LibRmVersionMismatch)));
         self.wants_restart = opened.as_ref().is_err_and(|error| {
             self.has_worked
                 || (self.came_early && self.processes.shows_driver())

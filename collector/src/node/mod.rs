@@ -1,4 +1,4 @@
-//! Reads one GPU node at a steady pace. Each source fails alone.
+//! Reads one GPU node once in each period. Each source fails alone.
 
 mod card;
 mod driver;
@@ -160,7 +160,8 @@ impl Sampler {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut gathered = Gathered::from(self.clock.now());
         let (mut told_cards, mut told_troubles) = (Vec::new(), Vec::new());
-        while self.stop.unless(ticks.tick()).await.is_some() {
+        let mut delay = Duration::ZERO;
+        while let Some(tick) = self.stop.unless(ticks.tick()).await {
             let now = self.clock.now();
             let late = now - gathered.covered.end;
             if late.abs() > self.every.max(3) {
@@ -170,7 +171,13 @@ impl Sampler {
                 }
                 gathered = Gathered::from(now);
             }
-            let Some(Look { mut moment, has_nvml, .. }) = self.stop.unless(self.reader.look()).await else { break };
+            let look = async {
+                tokio::time::sleep_until(tick + delay).await;
+                self.reader.look().await
+            };
+            let Some(Look { mut moment, has_nvml, .. }) = self.stop.unless(look).await else { break };
+            // At a fixed moment of each period, work that comes and goes in step with it would always or never be seen.
+            delay = ticks.period().mul_f64(fastrand::f64());
             if !self.reader.driver.wants_restart {
                 feel_well();
             }

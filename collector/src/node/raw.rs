@@ -1,10 +1,18 @@
 //! The NVML calls that nvml-wrapper lacks. Its function table panics on a missing symbol, so each is looked up first.
 #![expect(unsafe_code, reason = "these functions have no safe wrapper")]
 
+use std::path::Path;
+
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
-use nvml_wrapper_sys::bindings::nvmlGpuInstanceInfo_t;
+use nvml_wrapper_sys::bindings::{NvmlLib, nvmlGpuInstanceInfo_t};
 use slicebook_engine::cluster::Placement;
+
+/// Loads the library without opening the driver.
+pub fn load(path: &Path) -> Option<NvmlLib> {
+    // SAFETY: it is the library that nvml-wrapper is about to load, and none of its functions is called.
+    unsafe { NvmlLib::new(path) }.ok()
+}
 
 pub fn gpu_instance_id(mig_device: &Device) -> Result<u32, NvmlError> {
     let get = nvml_sym(mig_device.nvml().lib().nvmlDeviceGetGpuInstanceId.as_ref())?;

@@ -7,7 +7,7 @@
 mod machine;
 
 use std::ffi::{c_char, c_uint};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use machine::*;
 use nvml_wrapper_sys::bindings::*;
@@ -44,9 +44,9 @@ struct GpmSample {
 }
 
 unsafe fn take_sample(sample: nvmlGpmSample_t, handle: usize, device: &Device) -> Result<(), Status> {
-    unsafe {
-        give(sample.cast(), GpmSample { of: Some((handle, device.gpm.ok_or(NOT_SUPPORTED)?)), taken: Instant::now() })
-    }
+    let rests = device.pulses && UNIX_EPOCH.elapsed().is_ok_and(|time| time.subsec_millis() >= 500);
+    let percents = if rests { [Some(0.0); 4] } else { device.gpm.ok_or(NOT_SUPPORTED)? };
+    unsafe { give(sample.cast(), GpmSample { of: Some((handle, percents)), taken: Instant::now() }) }
 }
 
 export! {

@@ -58,6 +58,8 @@ pub struct Instance {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Device {
+    /// GPM sees work only in the first half of each second.
+    pub pulses: bool,
     pub uuid: String,
     pub total_mib: u64,
     pub used_mib: u64,

@@ -73,7 +73,7 @@ pub fn verdict_on_mig(scenario: &Scenario, whole: &Solved, mixed: &Solved) -> St
     if blocked[UNMEASURED] > 0 {
         return format!(
             "Whether MIG helps is not known, for want of measurements of {} on whole cards. \
-             Try a size under Workloads › If smaller, or give needs with --measured or --workloads.",
+             Try a size under Workloads › If smaller, or bring their needs from usage or a sheet.",
             counted(blocked[UNMEASURED], "workload")
         );
     }
