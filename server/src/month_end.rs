@@ -32,10 +32,10 @@ pub fn load_bills(books: &Books, bills: Vec<Bill>) -> Decided {
                 describe(old)
             ));
         }
-        if is_same(new, old) && old.lost_in(new) > 0.1 {
+        if let Some(lost) = is_same(new, old).then(|| old.lost_in(new)).filter(|&lost| lost > 0.1) {
             return Err(format!(
                 "it lacks {:.0}% of the instances' hours in the bill of {}, which it would replace. Load all of that bill's parts at once, or remove it first.",
-                old.lost_in(new) * 100.0,
+                lost * 100.0,
                 describe(old)
             ));
         }

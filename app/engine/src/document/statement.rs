@@ -79,7 +79,7 @@ fn body(head: &MonthHead, own: &Statement, link: &dyn Fn(&StatementRow) -> Optio
                     @if let Some(title) = &row.title { th.ours scope="row" colspan=(dimensions.len()) { (title) } }
                     @for (place, (dimension, value)) in dimensions.iter().zip(&row.group).enumerate() {
                         @let name = html! { span.name { (value_title(dimension, value)) } };
-                        td { @match link(row).filter(|_| place + 1 == dimensions.len()) { Some(href) => a href=(href) { (name) }, None => (name) } }
+                        td { @match (place + 1 == dimensions.len()).then(|| link(row)).flatten() { Some(href) => a href=(href) { (name) }, None => (name) } }
                     }
                     (figures(&row.amount))
                 }

@@ -78,7 +78,7 @@ impl<'a> Sums<'a> {
         for (row, &slot) in rows.iter().zip(&self.run) {
             let verdict = &mut verdicts[slot as usize];
             if *verdict == UNJUDGED {
-                *verdict = judge(self.marks, &self.likeness.0, (slot as usize, row), &mut self.judged);
+                *verdict = judge(self.marks, self.likeness.0.mark, (slot as usize, row), &mut self.judged);
             }
             passing |= *verdict;
         }
@@ -179,11 +179,9 @@ fn add<const IS_BINNED: bool>(
 }
 
 #[cold]
-fn judge(marks: &Marks, place: &Place, (slot, row): (usize, &Row), judged: &mut Vec<(usize, Mark)>) -> u8 {
+fn judge(marks: &Marks, site: Mark, (slot, row): (usize, &Row), judged: &mut Vec<(usize, Mark)>) -> u8 {
     let holder = marks.holder(row.holder);
     judged.push((slot, holder));
-    let passes = |category: usize| {
-        place.may_pass[category] && marks.passes(place.mark | holder | marks.held | marks.categories[category])
-    };
+    let passes = |category: usize| marks.passes(site | holder | marks.held | marks.categories[category]);
     (0..3).map(|category| u8::from(passes(category)) << category).sum()
 }
