@@ -14,23 +14,28 @@ use flate2::write::GzEncoder;
 const TARGET: &str = "wasm32-unknown-unknown";
 /// Each module's name on the web, and its crate.
 const MODULES: [(&str, &str); 2] = [("page", "slicebook-ui"), ("worker", "slicebook-worker")];
-const FAST_IN_THE_WORKER: [&str; 2] = ["slicebook-engine", "serde_json"];
+const FAST_IN_THE_WORKER: [&str; 5] =
+    ["slicebook-model", "slicebook-accounting", "slicebook-analysis", "slicebook-planner", "serde_json"];
 /// It must run before the first paint, which Wasm cannot.
 const THEME_SCRIPT: &str = "document.documentElement.dataset.theme = localStorage.getItem('theme') ?? 'system';\n";
+
+/// Leaves the dashboard out, for lints and for work on the server alone.
+const SKIP_VARIABLE: &str = "SLICEBOOK_SKIP_DASHBOARD";
 
 /// A file's name on the web, and its content.
 type Asset = (String, Vec<u8>);
 
 fn main() -> Result<()> {
     let (own, out) = (PathBuf::from(env::var("CARGO_MANIFEST_DIR")?), PathBuf::from(env::var("OUT_DIR")?));
-    // Only a crate that `cargo package` made has this file. It carries the built dashboard, and not its source.
-    let mut assets = match own.join("Cargo.toml.orig").exists() {
-        true => {
-            read_folder(&own.join("built")).context("this crate lacks the dashboard. Package it with deploy/release")?
-        }
-        false => build_dashboard(own.parent().context("the server lies in a workspace")?, &out)?,
+    println!("cargo::rerun-if-env-changed={SKIP_VARIABLE}");
+    let assets = if env::var_os(SKIP_VARIABLE).is_some() {
+        Vec::new()
+    } else if own.join("Cargo.toml.orig").exists() {
+        // Only a crate that `cargo package` made has this file. It carries the built dashboard.
+        read_folder(&own.join("built")).context("this crate lacks the dashboard. Package it with deploy/release")?
+    } else {
+        build_dashboard(own.parent().context("the server lies in a workspace")?, &out)?
     };
-    assets.extend(read_folder(&own.join("public"))?);
     embed(&out, &assets)
 }
 
@@ -42,6 +47,7 @@ fn build_dashboard(root: &Path, out: &Path) -> Result<Vec<Asset>> {
     let built = build_modules(root, out)?;
 
     let mut assets = vec![("style.css".to_owned(), stylesheet(root)?), ("theme.js".into(), THEME_SCRIPT.into())];
+    assets.extend(read_folder(&root.join("public"))?);
     for (name, package) in MODULES {
         let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
         bindgen.input_path(built.join(package.replace('-', "_")).with_extension("wasm")).out_name(name).web(true)?;
@@ -100,10 +106,9 @@ fn read_folder(folder: &Path) -> Result<Vec<Asset>> {
     Ok(files)
 }
 
-/// What documents share with the pages, and the pages' own. The order of their names is that of their cascade.
+/// The order of the files' names is that of their cascade.
 fn stylesheet(root: &Path) -> Result<Vec<u8>> {
-    let mut files = [read_folder(&root.join("app/engine/style"))?, read_folder(&root.join("app/ui/style"))?].concat();
-    files.sort();
+    let files = read_folder(&root.join("style"))?;
     Ok(files.into_iter().flat_map(|(_, bytes)| bytes).collect())
 }
 

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use axum::http::{HeaderMap, header};
-use slicebook_engine::time::Second;
-use slicebook_engine::usage::Trouble;
+use slicebook_model::time::Second;
+use slicebook_model::usage::Trouble;
 
 /// A `Date` header has whole seconds, and takes a while to arrive.
 const TOLERANCE: Second = 2;

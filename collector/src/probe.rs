@@ -7,8 +7,8 @@ use slicebook_collector::clock::Clock;
 use slicebook_collector::cluster::Api;
 use slicebook_collector::node::{Look, Reader, Sources};
 use slicebook_collector::outbox::{Destination, Outcome};
-use slicebook_engine::text::{Text, counted, printable};
-use slicebook_engine::usage::{DeviceId, Gauge, Moment, Owner, Trouble};
+use slicebook_model::text::{Text, counted, printable};
+use slicebook_model::usage::{DeviceId, Gauge, Moment, Owner, Trouble};
 
 #[derive(Default)]
 struct Findings {

@@ -1,9 +1,9 @@
 //! Numbers what was observed, and sees to it that every loss is declared.
 
-use slicebook_engine::delivery::{Content, Delivery, Gap, Loss};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::Second;
-use slicebook_engine::usage::Trouble;
+use slicebook_model::delivery::{Content, Delivery, Gap, Loss};
+use slicebook_model::text::Text;
+use slicebook_model::time::Second;
+use slicebook_model::usage::Trouble;
 
 const GAPS_MAX: usize = 100;
 /// What a server refused once it may refuse again, so everything is retold at most this often.

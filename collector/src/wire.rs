@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
-use slicebook_engine::delivery::Delivery;
-use slicebook_engine::text::Text;
+use slicebook_model::delivery::Delivery;
+use slicebook_model::text::Text;
 
 pub const PATH: &str = "/api/v1/ingest";
 /// The sender's time as it sends, in seconds since 1970.

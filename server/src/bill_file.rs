@@ -14,8 +14,8 @@ use parquet::basic::{LogicalType, TimeUnit};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
-use slicebook_engine::bill::{Bill, BillError, BillReader, Header};
-use slicebook_engine::time::{DAY, rfc3339};
+use slicebook_accounting::bill::{Bill, BillError, BillReader, Header};
+use slicebook_model::time::{DAY, rfc3339};
 
 #[derive(Default)]
 pub struct Parts {

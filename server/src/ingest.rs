@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use slicebook_engine::delivery::Delivery;
-use slicebook_engine::text::Text;
+use slicebook_model::delivery::Delivery;
+use slicebook_model::text::Text;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::metrics::Metrics;

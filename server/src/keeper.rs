@@ -4,13 +4,13 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use slicebook_engine::answer::{Edit, Proposal, Request, Topic, measured_from};
-use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::cluster::Facts;
-use slicebook_engine::findings::{self, Register};
-use slicebook_engine::price::{PriceEdit, PriceError, Prices};
-use slicebook_engine::terms::Terms;
-use slicebook_engine::time::Second;
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::price::{PriceEdit, PriceError, Prices};
+use slicebook_accounting::terms::Terms;
+use slicebook_analysis::findings::{self, Register};
+use slicebook_api::{Dataset, Edit, Proposal, Topic};
+use slicebook_model::cluster::Facts;
+use slicebook_model::time::Second;
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
 
@@ -188,15 +188,6 @@ impl Keeper {
         Ok(self.books())
     }
 
-    /// With the measurements that a request needs.
-    pub async fn measured_books(self: &Arc<Self>, request: &Request) -> Result<Books> {
-        let books = Books::clone(&*self.recent_books().await);
-        match measured_from(&books, request, self.now()).filter(|_| books.provenance == Provenance::Database) {
-            Some(from) => self.with_measurements(books, from).await,
-            None => Ok(books),
-        }
-    }
-
     /// As a task of its own, so that it is never left half done.
     pub async fn with_measurements(self: &Arc<Self>, books: Books, from: Second) -> Result<Books> {
         let (keeper, usual_from) = (self.clone(), findings::measured_from(&books));
@@ -281,11 +272,11 @@ impl Keeper {
     ) -> Result<String, EditError> {
         let refused = |error: &dyn std::fmt::Display| EditError::Refused(error.to_string());
         let decide = |books: &Books, database: &Database| {
-            let books = register.into_iter().fold(books.clone(), Books::with_register);
+            let dataset = Dataset { books, tracked_findings: register.as_ref() };
             let Proposal { edit, words, basis, seen } =
-                Proposal::read(topic, body, &books, author.name, self.now()).map_err(|error| refused(&error))?;
+                Proposal::read(topic, body, dataset, author.name, self.now()).map_err(|error| refused(&error))?;
             basis.check(author.seen.or(seen.as_deref())).map_err(EditError::Outdated)?;
-            Ok((database.decide_edit(&books, edit).map_err(|error| refused(&error))?, words))
+            Ok((database.decide_edit(books, edit).map_err(|error| refused(&error))?, words))
         };
         self.change(author.name, decide).await
     }

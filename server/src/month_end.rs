@@ -1,14 +1,14 @@
 //! The decisions of a month's end, for the API and the command line alike.
 
-use slicebook_engine::answer::Basis;
-use slicebook_engine::bill::Bill;
-use slicebook_engine::books::Books;
-use slicebook_engine::display::Money;
-use slicebook_engine::report::Query;
-use slicebook_engine::statement::{self, LoadedBill};
-use slicebook_engine::terms::{Month, Terms};
-use slicebook_engine::text::counted;
-use slicebook_engine::time::{DAY, Second, Zone};
+use slicebook_accounting::bill::Bill;
+use slicebook_accounting::books::Books;
+use slicebook_accounting::display::Money;
+use slicebook_accounting::report::Query;
+use slicebook_accounting::statement::{self, LoadedBill};
+use slicebook_accounting::terms::{Month, Terms};
+use slicebook_api::Basis;
+use slicebook_model::text::counted;
+use slicebook_model::time::{DAY, Second, Zone};
 
 use crate::store::Decision;
 

@@ -1,9 +1,9 @@
 //! Brings closed months up to this release's rules, before anything else can change what they come to.
 
 use anyhow::Result;
-use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::statement::upgraded_months;
-use slicebook_engine::terms::Month;
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::statement::upgraded_months;
+use slicebook_accounting::terms::Month;
 use tokio::task::block_in_place;
 
 use crate::store::{Change, Decision, Revisions, Store};

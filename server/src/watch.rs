@@ -8,8 +8,8 @@ use slicebook_collector::cluster::{Api, USUAL_ROUND, Watch};
 use slicebook_collector::sender::{Outlet, Sender};
 use slicebook_collector::service::Stop;
 use slicebook_collector::wire;
-use slicebook_engine::delivery::{Delivery, Gap, Loss, SKEW_MAX};
-use slicebook_engine::text::Text;
+use slicebook_model::delivery::{Delivery, Gap, Loss, SKEW_MAX};
+use slicebook_model::text::Text;
 use tokio::sync::mpsc;
 
 use crate::ingest::{Ingest, Prepared};

@@ -9,10 +9,10 @@ use axum::Router;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use slicebook_collector::wire;
-use slicebook_engine::cluster::{Card, Instance, Link, Sighting, read_item};
-use slicebook_engine::delivery::{Content, Delivery};
-use slicebook_engine::time::{HOUR, Span, rfc3339};
-use slicebook_engine::usage::{DeviceId, Gauge, Holder, Moment, Reading, Usage};
+use slicebook_model::cluster::{Card, Instance, Link, Sighting, read_item};
+use slicebook_model::delivery::{Content, Delivery};
+use slicebook_model::time::{HOUR, Span, rfc3339};
+use slicebook_model::usage::{DeviceId, Gauge, Holder, Moment, Reading, Usage};
 
 use crate::collector::*;
 use crate::program::{Home, Server};
@@ -49,7 +49,7 @@ pub fn node_collector() -> Result<()> {
         pods.extend(pod_resources("lab", &format!("server-{pid}"), &[granted("nvidia.com/mig-1g.10gb", &uuid)]));
         std::fs::create_dir_all(home.path(&format!("proc/{pid}")))?;
         home.write(&format!("proc/{pid}/cgroup"), format!("0::/kubepods/pod{pid:036}/{pid:064}"));
-        for field in slicebook_engine::usage::dcgm::field_names() {
+        for field in slicebook_model::usage::dcgm::field_names() {
             page += &format!(
                 r#"DCGM_FI_{field}{{gpu="{card}",UUID="GPU-{card}",modelName="NVIDIA H100 80GB HBM3",GPU_I_PROFILE="1g.10gb",GPU_I_ID="{id}",Hostname="n1",namespace="lab",pod="server-{pid}"}} 0.5"#
             );

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use slicebook_engine::time::DAY;
+use slicebook_model::time::DAY;
 
 use crate::fleet::{CARD_HOURLY, cards};
 use crate::program::Home;

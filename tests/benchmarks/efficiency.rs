@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use slicebook_engine::cluster::Card;
-use slicebook_engine::delivery::Content;
-use slicebook_engine::time::{DAY, HOUR, Second, Span, rfc3339};
-use slicebook_engine::usage::serving::{Follower, Scrape};
-use slicebook_engine::usage::{DeviceId, Gauge, Holder, Lasting, Reading, Series, Usage};
+use slicebook_model::cluster::Card;
+use slicebook_model::delivery::Content;
+use slicebook_model::time::{DAY, HOUR, Second, Span, rfc3339};
+use slicebook_model::usage::serving::{Follower, Scrape};
+use slicebook_model::usage::{DeviceId, Gauge, Holder, Lasting, Reading, Series, Usage};
 use slicebook_test_kit::{a100_node, dump, pod};
 
 use crate::collecting::{deliver, pack};

@@ -7,18 +7,18 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use rayon::prelude::*;
-use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::cluster::{Batch, Facts, Link, Sighting, Source, read_item};
-use slicebook_engine::delivery::Content;
-use slicebook_engine::findings::{BASELINE, Register, Rule};
-use slicebook_engine::terms::{Budget, Idle, Terms};
-use slicebook_engine::time::{DAY, HOUR, MINUTE, Second, Span, rfc3339};
-use slicebook_engine::usage::activity::{Activity, Seat, Tenant};
-use slicebook_engine::usage::digest::{Digest, Measurements, grain};
-use slicebook_engine::usage::serving::{Runtime, Server as Served, Traffic};
-use slicebook_engine::usage::trace::{Trace, Traces};
-use slicebook_engine::usage::track::Track;
-use slicebook_engine::usage::{Owner, Reading, Usage};
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::terms::{Budget, Idle, Terms};
+use slicebook_analysis::findings::{BASELINE, Register, Rule};
+use slicebook_model::cluster::{Batch, Facts, Link, Sighting, Source, read_item};
+use slicebook_model::delivery::Content;
+use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span, rfc3339};
+use slicebook_model::usage::activity::{Activity, Seat, Tenant};
+use slicebook_model::usage::digest::{Digest, Measurements, grain};
+use slicebook_model::usage::serving::{Runtime, Server as Served, Traffic};
+use slicebook_model::usage::trace::{Trace, Traces};
+use slicebook_model::usage::track::Track;
+use slicebook_model::usage::{Owner, Reading, Usage};
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::{Object, a100_node, pod, simulation};
 
@@ -59,7 +59,7 @@ impl Node {
         format!("node-{}", self.place)
     }
 
-    fn objects(&self, end: Second) -> impl Iterator<Item = slicebook_engine::cluster::Object> {
+    fn objects(&self, end: Second) -> impl Iterator<Item = slicebook_model::cluster::Object> {
         let run = move |(_, span, path): &(usize, Span, String)| {
             let (team, name) = path.split_once('/').unwrap_or_default();
             let pod = pod(path, "gpu=1 cpu=4")

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use slicebook_engine::time::{DAY, HOUR, MINUTE, Span, rfc3339};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Span, rfc3339};
 
 use crate::collector::KNOWS_TOKEN;
 use crate::program::Home;

@@ -35,7 +35,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use slicebook_engine::time::{DAY, rfc3339};
+use slicebook_model::time::{DAY, rfc3339};
 use synthetic::{DAYS, START};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_slicebook");

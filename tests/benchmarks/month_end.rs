@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use serde_json::json;
-use slicebook_engine::time::{DAY, HOUR, rfc3339};
+use slicebook_model::time::{DAY, HOUR, rfc3339};
 
 use crate::program::request;
 use crate::synthetic::START;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use slicebook_engine::time::Second;
+use slicebook_model::time::Second;
 
 use crate::collector::{field, varint};
 use crate::kubernetes::tool;

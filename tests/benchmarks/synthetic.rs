@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use fastrand::Rng;
 use serde_json::json;
-use slicebook_engine::time::{DAY, Second, Span, rfc3339};
+use slicebook_model::time::{DAY, Second, Span, rfc3339};
 use slicebook_test_kit::*;
 
 /// 1 September 2026.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use slicebook_engine::time::{DAY, HOUR, Span, rfc3339};
+use slicebook_model::time::{DAY, HOUR, Span, rfc3339};
 
 use crate::program::Home;
 use crate::synthetic::{self, START};

@@ -1,7 +1,7 @@
 //! A finding's money follows the prices, and a finding follows the edit that answers it.
 
 use serde_json::{Value, json};
-use slicebook_engine::time::{DAY, rfc3339};
+use slicebook_model::time::{DAY, rfc3339};
 use slicebook_test_kit::*;
 
 use crate::browser::Browser;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use slicebook_engine::time::{HOUR, Span, rfc3339};
+use slicebook_model::time::{HOUR, Span, rfc3339};
 use slicebook_test_kit::{A100_80, Object, a100_node, dump, namespace, node, pod};
 
 use crate::collector::{field, now, varint};
@@ -95,7 +95,7 @@ fn series(life: &Life, time: i64, has_labels: bool) -> Vec<(String, String, f64)
     let (object, text) =
         (&life.object.0, |pointer: &str| life.object.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default());
     let (kind, name) = (text("/kind").to_lowercase(), text("/metadata/name"));
-    let seconds = |pointer| slicebook_engine::time::Zone::UTC.parse(text(pointer)).unwrap() as f64;
+    let seconds = |pointer| slicebook_model::time::Zone::UTC.parse(text(pointer)).unwrap() as f64;
     let amount = |text: &str| {
         text.strip_suffix("Gi")
             .map_or_else(|| text.parse().unwrap(), |gib| gib.parse::<f64>().unwrap() * f64::from(1 << 30))

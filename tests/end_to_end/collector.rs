@@ -129,7 +129,7 @@ pub fn with(mut value: Value, changes: Value) -> Value {
 impl Server {
     /// The last ten minutes of a node in the cluster `lab`.
     pub fn usage(&self, node: &str) -> Value {
-        let [from, to] = [-600, 60].map(|offset| slicebook_engine::time::rfc3339(now() + offset));
+        let [from, to] = [-600, 60].map(|offset| slicebook_model::time::rfc3339(now() + offset));
         self.ask(&format!("usage?cluster=lab&node={node}&from={from}&to={to}"))
     }
 }

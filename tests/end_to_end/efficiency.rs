@@ -8,10 +8,10 @@ use axum::Router;
 use axum::response::Redirect;
 use axum::routing::get;
 use serde_json::{Value, json};
-use slicebook_engine::cluster::Card;
-use slicebook_engine::delivery::Content;
-use slicebook_engine::time::{DAY, HOUR, Span, Zone, rfc3339};
-use slicebook_engine::usage::{DeviceId, Holder, Moment, Reading, Usage};
+use slicebook_model::cluster::Card;
+use slicebook_model::delivery::Content;
+use slicebook_model::time::{DAY, HOUR, Span, Zone, rfc3339};
+use slicebook_model::usage::{DeviceId, Holder, Moment, Reading, Usage};
 use slicebook_test_kit::{a100_node, dump, pod};
 
 use crate::browser::{Browser, SELECT_ALL};

@@ -11,7 +11,7 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::http::{HeaderMap, StatusCode};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use slicebook_engine::time::{HOUR, MINUTE, Zone, rfc3339};
+use slicebook_model::time::{HOUR, MINUTE, Zone, rfc3339};
 use slicebook_test_kit::{a100_node, dump};
 
 use crate::collector::*;

@@ -7,10 +7,10 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::Engine;
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
-use slicebook_engine::cluster::{Link, Sighting, read_item};
-use slicebook_engine::delivery::Content;
-use slicebook_engine::time::{DAY, Span, rfc3339};
-use slicebook_engine::usage::{Owner, Usage};
+use slicebook_model::cluster::{Link, Sighting, read_item};
+use slicebook_model::delivery::Content;
+use slicebook_model::time::{DAY, Span, rfc3339};
+use slicebook_model::usage::{Owner, Usage};
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::{Object, a100_node, dump, pod};
 

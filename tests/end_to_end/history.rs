@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use slicebook_engine::delivery::SKEW_MAX;
-use slicebook_engine::time::{HOUR, Second, rfc3339};
+use slicebook_model::delivery::SKEW_MAX;
+use slicebook_model::time::{HOUR, Second, rfc3339};
 use slicebook_test_kit::*;
 
 use crate::collector::*;

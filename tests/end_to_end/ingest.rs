@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use slicebook_collector::wire;
-use slicebook_engine::cluster::{Link, Sighting, read_item};
-use slicebook_engine::delivery::{Content, Delivery};
-use slicebook_engine::time::{Span, rfc3339};
-use slicebook_engine::usage::{DeviceId, Moment, Reading, Usage};
+use slicebook_model::cluster::{Link, Sighting, read_item};
+use slicebook_model::delivery::{Content, Delivery};
+use slicebook_model::time::{Span, rfc3339};
+use slicebook_model::usage::{DeviceId, Moment, Reading, Usage};
 use slicebook_test_kit::Object;
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::fuzz::fuzz;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use slicebook_engine::time::{Zone, rfc3339};
+use slicebook_model::time::{Zone, rfc3339};
 use slicebook_test_kit::{A100_80, Object, a100_node, node, resource_slice};
 
 use crate::collector::{KNOWS_TOKEN, now};

@@ -1,7 +1,6 @@
 //! The program as users meet it: its command line, its database, its server and, in Chromium, its pages.
 
 mod accelerators;
-mod architecture;
 mod at_stake;
 mod backfill;
 mod backup;

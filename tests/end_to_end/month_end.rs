@@ -7,7 +7,7 @@ use parquet::basic::Compression;
 use parquet::data_type::{ByteArrayType, DoubleType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use slicebook_engine::time::{HOUR, Zone, rfc3339};
+use slicebook_model::time::{HOUR, Zone, rfc3339};
 
 use crate::office::*;
 use crate::program::*;

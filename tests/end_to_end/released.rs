@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use slicebook_engine::plan::Scenario;
+use slicebook_planner::Scenario;
 
 use crate::browser::Browser;
 use crate::collector::listen;

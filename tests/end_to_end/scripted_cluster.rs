@@ -10,7 +10,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use serde_json::json;
-use slicebook_engine::time::rfc3339;
+use slicebook_model::time::rfc3339;
 use slicebook_test_kit::{Object, a100_node, pod};
 
 use crate::collector::{listen, now};

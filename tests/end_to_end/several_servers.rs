@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde_json::json;
 use slicebook_collector::wire;
-use slicebook_engine::delivery::Delivery;
-use slicebook_engine::usage::Usage;
+use slicebook_model::delivery::Delivery;
+use slicebook_model::usage::Usage;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 

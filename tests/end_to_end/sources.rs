@@ -63,7 +63,7 @@ fn a_node_goes_through_every_state() {
     drop(collector);
     execute(&home.database(), "UPDATE collectors SET seen = seen - 600 WHERE node = 'n1'");
     state("Silent");
-    let gone = a100_node("n1", 1).version(2).deleted(&slicebook_engine::time::rfc3339(start + 12));
+    let gone = a100_node("n1", 1).version(2).deleted(&slicebook_model::time::rfc3339(start + 12));
     server.takes(&watched(start, 1, &[gone, a100_node("n2", 1)]));
     state("Gone");
 }

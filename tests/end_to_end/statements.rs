@@ -1,7 +1,7 @@
 //! A link or a statement says what it shows.
 
 use serde_json::{Value, json};
-use slicebook_engine::time::{DAY, Zone};
+use slicebook_model::time::{DAY, Zone};
 
 use crate::browser::Browser;
 use crate::collector::{execute, now};

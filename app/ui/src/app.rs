@@ -1,11 +1,11 @@
 //! What every part of the page shares: the place, the source of answers, and the status line.
 
+use slicebook_render::Address;
 use std::time::Duration;
 
 use leptos::ev;
 use leptos::prelude::*;
-use slicebook_engine::office::{Identity, Session};
-use slicebook_engine::report::Query;
+use slicebook_api::office::{Identity, Session};
 use wasm_bindgen::{JsCast, JsValue};
 use wasm_bindgen_futures::JsFuture;
 use web_sys::Element;
@@ -99,23 +99,23 @@ impl App {
     }
 
     /// Changes the view without a step in the history, as typing should.
-    pub fn settle(self, query: Query) {
+    pub fn settle(self, query: Address) {
         let place = Place { query: Some(query), ..self.place.get_untracked() };
         _ = window().history().and_then(|all| all.replace_state_with_url(&JsValue::NULL, "", Some(&place.href())));
         self.place.set(place);
     }
 
-    pub fn query(self) -> Query {
+    pub fn query(self) -> Address {
         self.place.with(|place| place.query.clone().unwrap_or_default())
     }
 
-    pub fn change(self, change: impl FnOnce(&mut Query)) {
+    pub fn change(self, change: impl FnOnce(&mut Address)) {
         let mut place = self.place.get_untracked();
         change(place.query.get_or_insert_default());
         self.go(place);
     }
 
-    pub fn link(self, page: Page, query: Option<Query>) -> String {
+    pub fn link(self, page: Page, query: Option<Address>) -> String {
         self.place.read_untracked().at(page, query).href()
     }
 

@@ -1,12 +1,12 @@
 //! Keeps an answer up to date with its question. The last one stays while the next is on its way.
 
+use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
-use slicebook_engine::answer::{Request, Topic};
-use slicebook_engine::report::Query;
+use slicebook_api::{RequestUrl, Topic};
 use web_sys::AbortController;
 
 use crate::app::app;
@@ -14,7 +14,7 @@ use crate::source;
 
 /// An answer beside the query that it is for, so that links made from both agree.
 pub struct Answered<T> {
-    pub query: Query,
+    pub query: Address,
     pub answer: T,
 }
 
@@ -58,11 +58,11 @@ pub type Latest<T> = ReadSignal<Option<Arc<Answered<T>>>>;
 
 pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
     topic: Topic,
-    query: impl Fn() -> Query + Send + Sync + 'static,
+    query: impl Fn() -> Address + Send + Sync + 'static,
 ) -> (Latest<T>, Progress) {
     let (latest, set_latest) = signal(None);
     let last_reply = StoredValue::new(None);
-    let on_reply = move |query: Query, body: &str| {
+    let on_reply = move |query: Address, body: &str| {
         let reply = Some((query.clone(), body.to_owned()));
         if last_reply.with_value(|last| *last == reply) {
             return Ok(());
@@ -97,9 +97,9 @@ pub fn is_editing() -> bool {
     document().query_selector("dialog[open], .drawn form:focus-within") != Ok(None)
 }
 
-type OnReply = Arc<dyn Fn(Query, &str) -> Result<(), String>>;
+type OnReply = Arc<dyn Fn(Address, &str) -> Result<(), String>>;
 
-fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
+fn follow(topic: Topic, query: Memo<Address>, on_reply: OnReply) -> Progress {
     let app = app();
     let progress = Progress::new();
     Effect::new(move |earlier: Option<(Option<AbortController>, u32)>| {
@@ -108,7 +108,7 @@ fn follow(topic: Topic, query: Memo<Query>, on_reply: OnReply) -> Progress {
         earlier.inspect(AbortController::abort);
         app.changed.track();
         let controller = AbortController::new().ok();
-        let (request, on_reply) = (Request { topic, query: query.get() }, on_reply.clone());
+        let (request, on_reply) = (RequestUrl { topic, query: query.get() }, on_reply.clone());
         let abort = controller.as_ref().map(AbortController::signal);
         let is_renewal = renewals != renewals_before;
         if is_renewal {

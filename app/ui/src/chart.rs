@@ -2,9 +2,9 @@
 
 use leptos::prelude::*;
 use leptos::{ev, html};
-use slicebook_engine::display::{Chart, ChartSeries, Completeness, series_title};
-use slicebook_engine::document::{HATCH, HEIGHT, Plot, plot};
-use slicebook_engine::report::Query;
+use slicebook_accounting::display::{Chart, ChartSeries, Completeness, series_title};
+use slicebook_accounting::report::Query;
+use slicebook_render::{HATCH, HEIGHT, Plot, plot};
 
 use crate::app::app;
 use crate::parts::{Scrolls, Swatch};
@@ -70,7 +70,7 @@ fn Bars(chart: Memo<Chart>, can_zoom: Signal<bool>) -> impl IntoView {
     let zoom = move || {
         if let Some(dates) = zoom_target() {
             pointed.set(None);
-            app.change(|query| *query = Query { bin: None, ..query.between(dates) });
+            app.change(|query| query.costs = Query { bin: None, ..query.costs.between(dates) });
         }
     };
     let on_key = move |event: ev::KeyboardEvent| {

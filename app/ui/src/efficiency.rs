@@ -1,8 +1,9 @@
 //! The efficiency page: whether held GPUs did real work. The engine draws it, as it draws the page's links.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{self, Topic};
-use slicebook_engine::report::{Preset, Query};
+use slicebook_accounting::report::Preset;
+use slicebook_api::{self as answer, Topic};
+use slicebook_render::Address;
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
@@ -13,7 +14,7 @@ use crate::report::actions::Actions;
 use crate::report::controls;
 
 /// A number in the query, which the engine reads and may refuse.
-fn assumption([label, name, unit, step]: [&'static str; 4], shown: fn(&Query) -> String) -> AnyView {
+fn assumption([label, name, unit, step]: [&'static str; 4], shown: fn(&Address) -> String) -> AnyView {
     let app = app();
     let change = move |typed: String| {
         let mut query = untrack(|| app.query());
@@ -36,12 +37,12 @@ pub fn EfficiencyPage() -> impl IntoView {
     let plan = move |_| {
         let query = untrack(|| app.query());
         // One hour would be too little to size anything by.
-        open(if query.range == Some(Preset::Now) { query.over(Preset::Days7) } else { query });
+        open(if query.costs.range == Some(Preset::Now) { query.over(Preset::Days7) } else { query });
     };
     let assumptions = view! {
         <div class="assumed">
-            {assumption(["Batching gives", "batching_gain", "×", "0.5"], Query::batching_gain_in_words)}
-            {assumption(["Memory headroom", "headroom", "%", "5"], |query| query.headroom().to_string())}
+            {assumption(["Batching gives", "batching_gain", "×", "0.5"], |query| query.efficiency_options().batching_gain_in_words())}
+            {assumption(["Memory headroom", "headroom", "%", "5"], |query| query.efficiency_options().headroom().to_string())}
         </div>
     };
     view! {

@@ -3,8 +3,9 @@
 use js_sys::{JSON, Object};
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
-use slicebook_engine::answer::{self, Request, Topic};
-use slicebook_engine::report::{Part, Query};
+use slicebook_analysis::findings::Part;
+use slicebook_api::{self as answer, RequestUrl, Topic};
+use slicebook_render::Address;
 use wasm_bindgen::{JsValue, UnwrapThrowExt};
 use web_sys::{Element, FormData, HtmlFormElement, UrlSearchParams};
 
@@ -103,9 +104,9 @@ pub fn FindingsPage() -> impl IntoView {
         _ = submit(app, event_target(&event), removal);
     };
     let file = move || {
-        let query = Query { rows: None, ..untrack(|| app.query()) };
+        let query = Address { rows: None, ..untrack(|| app.query()) };
         let topic = if query.device.is_some() { Topic::AuditCsv } else { Topic::FindingsCsv };
-        (format!("gpu-{}", topic.name()), Request { topic, query })
+        (format!("gpu-{}", topic.name()), RequestUrl { topic, query })
     };
     let has_no_export =
         move || app.query().part.is_some_and(|part| part != Part::Audit || app.query().device.is_none());

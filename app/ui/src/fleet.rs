@@ -1,10 +1,13 @@
 //! The Fleet page: each node's cards, who holds them, and what is idle.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Card, Device, Fleet, FleetNode, Overview, Part, Tenant, Topic};
-use slicebook_engine::display::Paint;
-use slicebook_engine::report::{Dimension, Filter, Query, Sort, SortKey};
-use slicebook_engine::text::{Text, counted};
+use slicebook_accounting::dashboard::Sort;
+use slicebook_accounting::dashboard::SortKey;
+use slicebook_accounting::display::Paint;
+use slicebook_accounting::report::{Dimension, Filter, Query};
+use slicebook_api::{Card, Device, Fleet, FleetNode, Overview, Part, Tenant, Topic};
+use slicebook_model::text::{Text, counted};
+use slicebook_render::Address;
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
@@ -34,7 +37,7 @@ pub fn FleetPage() -> impl IntoView {
     }
 }
 
-fn fleet(fleet: &Fleet, query: &Query) -> AnyView {
+fn fleet(fleet: &Fleet, query: &Address) -> AnyView {
     let left_out = (!fleet.left_out.is_empty()).then(|| {
         view! {
             <details>
@@ -68,7 +71,7 @@ fn fleet(fleet: &Fleet, query: &Query) -> AnyView {
         paint => view! { <li><Swatch paint />{value_title(&fleet.owner, value)}</li> }.into_any(),
     };
     let more = fleet.more.map(|rows| {
-        let link = app().link(Page::Fleet, Some(Query { rows: Some(rows), ..query.clone() }));
+        let link = app().link(Page::Fleet, Some(Address { rows: Some(rows), ..query.clone() }));
         view! { <a class="button" href=link>"Show more nodes"</a> }
     });
     view! {
@@ -92,10 +95,13 @@ fn fleet(fleet: &Fleet, query: &Query) -> AnyView {
 
 /// The report's opening view, narrowed to some values.
 fn report_of(values: &[(Dimension, &Text)], group_by: Dimension) -> String {
-    let opening: Query = expect_context::<std::sync::Arc<Overview>>().opening.parse().unwrap_or_default();
+    let opening: Address = expect_context::<std::sync::Arc<Overview>>().opening.parse().unwrap_or_default();
     let pins = values.iter().map(|(dimension, value)| Filter::is(dimension.clone(), value));
-    let filter = Filter::all([opening.filter.clone()].into_iter().chain(pins));
-    app().link(Page::Report, Some(Query { filter, group_by: vec![group_by], ..opening }))
+    let filter = Filter::all([opening.costs.filter.clone()].into_iter().chain(pins));
+    app().link(
+        Page::Report,
+        Some(Address { costs: Query { filter, group_by: vec![group_by], ..opening.costs }, ..opening }),
+    )
 }
 
 fn node(node: &FleetNode, owner: &Dimension) -> impl IntoView + use<> {

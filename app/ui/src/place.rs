@@ -1,6 +1,6 @@
 //! Where the user is. All of it is in the URL, so that reload, Back and a link give the same view.
 
-use slicebook_engine::report::Query;
+use slicebook_render::Address;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Page {
@@ -59,7 +59,7 @@ pub struct Place {
     /// Those files were read as a history.
     pub is_history: bool,
     /// `None` until the opening view has been chosen, which depends on the data.
-    pub query: Option<Query>,
+    pub query: Option<Address>,
     /// What is wrong with the URL. Ignoring a part of it would show other figures than were meant.
     pub fault: Option<String>,
 }
@@ -102,13 +102,13 @@ impl Place {
     }
 
     /// A view of the same source. Without a query it is that page's opening view.
-    pub fn at(&self, page: Page, query: Option<Query>) -> Place {
+    pub fn at(&self, page: Page, query: Option<Address>) -> Place {
         Place { page, query, fault: None, ..*self }
     }
 
     /// Relative, so that it holds under any path.
     pub fn href(&self) -> String {
-        let query = self.query.as_ref().map(Query::to_string);
+        let query = self.query.as_ref().map(Address::to_string);
         let names_page = self.page != Page::Report || query.as_deref() == Some("");
         let page = names_page.then(|| format!("page={}", self.page.title().to_lowercase()));
         let source = self.is_local.then(|| format!("source={}", if self.is_history { "history" } else { "files" }));

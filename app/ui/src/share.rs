@@ -2,9 +2,9 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::answer::Overview;
-use slicebook_engine::books::Provenance;
-use slicebook_engine::office::{Link, NewLink, Subject, USUAL_LINK_DAYS};
+use slicebook_accounting::books::Provenance;
+use slicebook_api::Overview;
+use slicebook_api::office::{Link, NewLink, Subject, USUAL_LINK_DAYS};
 
 use crate::app::app;
 use crate::parts::{Cause, Deed, Dialog, Icon, Secret, Shape, Submit};

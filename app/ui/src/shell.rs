@@ -1,11 +1,12 @@
 //! The frame around the pages, and the choice of which to show.
 
+use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Overview, Topic};
-use slicebook_engine::books::Provenance;
-use slicebook_engine::report::{Preset, Query};
+use slicebook_accounting::books::Provenance;
+use slicebook_accounting::report::Preset;
+use slicebook_api::{Overview, Topic};
 
 use crate::access::{AccessPage, Account, SignIn};
 use crate::app::{App, app};
@@ -107,7 +108,7 @@ fn Tabs() -> impl IntoView {
 /// The pages of one source.
 #[component]
 fn Workspace() -> impl IntoView {
-    let (latest, progress) = ask::<Overview>(Topic::Overview, Query::default);
+    let (latest, progress) = ask::<Overview>(Topic::Overview, Address::default);
     // The pages are made anew when this changes, which a new ranking of labels is not worth.
     let overview = Memo::new(move |shown: Option<&Option<Arc<Overview>>>| {
         let latest = latest.get()?;
@@ -126,7 +127,7 @@ fn Workspace() -> impl IntoView {
 fn Pages(overview: Arc<Overview>) -> impl IntoView {
     let app = app();
     provide_context(overview.clone());
-    let opening: Query = overview.opening.parse().unwrap_or_default();
+    let opening: Address = overview.opening.parse().unwrap_or_default();
     // Without data the opening view is not chosen yet, since data may come while the page is open.
     let is_empty = !overview.has_gpus;
     let page = Memo::new(move |_| {
@@ -140,7 +141,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         if page.get().is_none() && app.source() == source {
             // A week shows days and nights, which a month blurs.
             let is_weekly = app.place.read_untracked().page == Page::Efficiency
-                && opening.range.is_some_and(|range| range != Preset::All);
+                && opening.costs.range.is_some_and(|range| range != Preset::All);
             app.settle(if is_weekly { opening.over(Preset::Days7) } else { opening.clone() });
         }
     });

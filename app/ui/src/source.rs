@@ -8,8 +8,8 @@ use js_sys::{Array, Function, Promise};
 use leptos::prelude::ArcRwSignal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use slicebook_engine::answer::local::Call;
-use slicebook_engine::answer::{Failure, Request, Topic};
+use slicebook_api::local::Call;
+use slicebook_api::{Failure, RequestUrl, Topic};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{AbortSignal, Blob, File, FormData, ProgressEvent, XmlHttpRequest};
@@ -53,7 +53,7 @@ pub enum Source {
 }
 
 impl Source {
-    pub async fn ask(&self, request: &Request, abort: Option<&AbortSignal>) -> Result<String, String> {
+    pub async fn ask(&self, request: &RequestUrl, abort: Option<&AbortSignal>) -> Result<String, String> {
         match self {
             Source::Files(engine) => engine.call(Call::Ask(request.to_string()), &[]).await,
             Source::Server => {

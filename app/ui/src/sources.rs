@@ -1,10 +1,10 @@
 //! The Sources page: each cluster and node, when it was last heard, and what is missing.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{ClusterSource, Health, NodeSource, Outage, Presence, Sources, Topic};
-use slicebook_engine::report::Query;
-use slicebook_engine::text::counted;
-use slicebook_engine::usage::Trouble;
+use slicebook_api::{ClusterSource, Health, NodeSource, Outage, Presence, Sources, Topic};
+use slicebook_model::text::counted;
+use slicebook_model::usage::Trouble;
+use slicebook_render::Address;
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
@@ -15,7 +15,7 @@ use crate::place::Page;
 pub fn SourcesPage() -> impl IntoView {
     let app = app();
     let (latest, progress) = ask::<Sources>(Topic::Sources, move || app.query());
-    let zone = move || app.query().tz.unwrap_or("UTC".into());
+    let zone = move || app.query().costs.tz.unwrap_or("UTC".into());
     view! {
         <div class="heading">
             <div><h1>"Sources"</h1><p class="muted">{move || format!("Where the figures come from, and what is missing. Times are in {}.", zone())}</p></div>
@@ -27,9 +27,9 @@ pub fn SourcesPage() -> impl IntoView {
     }
 }
 
-fn sources(sources: &Sources, query: &Query) -> impl IntoView + use<> {
+fn sources(sources: &Sources, query: &Address) -> impl IntoView + use<> {
     let more = sources.more.map(|rows| {
-        let link = app().link(Page::Sources, Some(Query { rows: Some(rows), ..query.clone() }));
+        let link = app().link(Page::Sources, Some(Address { rows: Some(rows), ..query.clone() }));
         view! { <a class="button" href=link>"Show more nodes"</a> }
     });
     let invitation = (!sources.has_collectors).then(|| {

@@ -5,17 +5,17 @@ mod file;
 use std::error::Error;
 
 use js_sys::Array;
-use slicebook_engine::answer::desk::{Desk, Task};
-use slicebook_engine::answer::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Signal};
-use slicebook_engine::answer::{PageEdits, Proposal, answer};
-use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::cluster::{Facts, Intake, ReadError};
-use slicebook_engine::efficiency;
-use slicebook_engine::plan::SCENARIO_BYTES_MAX;
-use slicebook_engine::price::{looks_like_sheet, read_sheet};
-use slicebook_engine::report::Scope;
-use slicebook_engine::sheet::SHEET_BYTES_MAX;
-use slicebook_engine::time::{Second, Span};
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::price::{looks_like_sheet, read_sheet};
+use slicebook_accounting::report::Scope;
+use slicebook_accounting::sheet::SHEET_BYTES_MAX;
+use slicebook_analysis::efficiency;
+use slicebook_api::desk::{Desk, Task};
+use slicebook_api::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Signal};
+use slicebook_api::{PageEdits, Proposal, answer};
+use slicebook_model::cluster::{Facts, Intake, ReadError};
+use slicebook_model::time::{Second, Span};
+use slicebook_planner::SCENARIO_BYTES_MAX;
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
 
@@ -66,11 +66,11 @@ fn handle(opened: &mut Option<Opened>, desk: &mut Desk, call: Call, files: &[Fil
         (Call::Plan(task), _) => return plan(desk, task, files),
         (_, None) => return Err("no files are open".into()),
         (Call::Ask(url), Some((books, _))) => {
-            return Ok(answer(books, &Scope::Everything, &url.parse()?, now())?.into_body());
+            return Ok(answer(&*books, &Scope::Everything, &url.parse()?, now())?.into_body());
         }
         (Call::Edits, Some((_, edits))) => return Ok(serde_json::to_string(edits)?),
         (Call::Edit(topic), Some((books, edits))) => {
-            let proposal = Proposal::read(topic, &sheet_bytes(&files[0])?, books, "You, in this browser", now())?;
+            let proposal = Proposal::read(topic, &sheet_bytes(&files[0])?, &*books, "You, in this browser", now())?;
             *books = proposal.edit.applied_to(books)?;
             edits.keep(books.terms());
         }

@@ -13,8 +13,8 @@ use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use kube::core::params::{ListParams, WatchParams};
 use kube::core::{Request, WatchEvent};
 use serde_json::Value;
-use slicebook_engine::cluster::{Object, read_item};
-use slicebook_engine::usage::Trouble;
+use slicebook_model::cluster::{Object, read_item};
+use slicebook_model::usage::Trouble;
 
 use super::inference::Servers;
 use crate::clock::Clock;

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::stream::{StreamExt, select_all};
-use slicebook_engine::cluster::{Link, Object};
-use slicebook_engine::delivery::{Content, Gap, Loss};
-use slicebook_engine::time::{Second, Span};
-use slicebook_engine::usage::Trouble;
+use slicebook_model::cluster::{Link, Object};
+use slicebook_model::delivery::{Content, Gap, Loss};
+use slicebook_model::time::{Second, Span};
+use slicebook_model::usage::Trouble;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::backoff::Backoff;

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use slicebook_engine::cluster::{Object, Pod, Sighting};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::Second;
+use slicebook_model::cluster::{Object, Pod, Sighting};
+use slicebook_model::text::Text;
+use slicebook_model::time::Second;
 
 #[derive(Default)]
 pub struct Tracker {
@@ -115,12 +115,12 @@ impl Tracker {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use slicebook_engine::answer::answer;
-    use slicebook_engine::books::{Books, Provenance};
-    use slicebook_engine::cluster::{Batch, Facts, Link, Source, read_item};
-    use slicebook_engine::price::Prices;
-    use slicebook_engine::report::{Report, Scope};
-    use slicebook_engine::time::{Span, rfc3339};
+    use slicebook_accounting::books::{Books, Provenance};
+    use slicebook_accounting::price::Prices;
+    use slicebook_accounting::report::{Report, Scope};
+    use slicebook_api::answer;
+    use slicebook_model::cluster::{Batch, Facts, Link, Source, read_item};
+    use slicebook_model::time::{Span, rfc3339};
     use slicebook_test_kit::{a100_node, pod};
 
     use super::*;

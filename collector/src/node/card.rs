@@ -8,8 +8,8 @@ use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::gpm_metrics_get;
 use nvml_wrapper::{Device, Nvml};
-use slicebook_engine::cluster::{Card, Instance};
-use slicebook_engine::usage::{DeviceId, Gauge, Reading, Sight};
+use slicebook_model::cluster::{Card, Instance};
+use slicebook_model::usage::{DeviceId, Gauge, Reading, Sight};
 
 use super::raw;
 

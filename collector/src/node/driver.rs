@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::NvmlLib;
-use slicebook_engine::usage::{Moment, Sight, Trouble};
+use slicebook_model::usage::{Moment, Sight, Trouble};
 
 use super::card::{CardReading, WHOLE_CARD};
 use super::processes::ProcessTable;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use slicebook_engine::cluster::Card;
-use slicebook_engine::usage::{DeviceId, Gauge, Moment, Trouble, dcgm};
+use slicebook_model::cluster::Card;
+use slicebook_model::usage::{DeviceId, Gauge, Moment, Trouble, dcgm};
 use ureq::Agent;
 
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use prost::Message;
-use slicebook_engine::accelerator::nvidia;
-use slicebook_engine::cluster::Card;
-use slicebook_engine::usage::device_id::resolve;
-use slicebook_engine::usage::{Holder, Trouble};
+use slicebook_model::accelerator::nvidia;
+use slicebook_model::cluster::Card;
+use slicebook_model::usage::device_id::resolve;
+use slicebook_model::usage::{Holder, Trouble};
 use tonic::client::Grpc;
 use tonic::transport::Endpoint;
 use tonic_prost::ProstCodec;

@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use slicebook_engine::cluster::{Card, Inventory, Object, Sighting};
-use slicebook_engine::delivery::{Content, SKEW_MAX};
-use slicebook_engine::time::{Second, Span};
-use slicebook_engine::usage::{DeviceId, Gauge, Moment, Sight, Trouble, Usage};
+use slicebook_model::cluster::{Card, Inventory, Object, Sighting};
+use slicebook_model::delivery::{Content, SKEW_MAX};
+use slicebook_model::time::{Second, Span};
+use slicebook_model::usage::{DeviceId, Gauge, Moment, Sight, Trouble, Usage};
 use tokio::time::MissedTickBehavior;
 
 use crate::clock::Clock;

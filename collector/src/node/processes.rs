@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use slicebook_engine::usage::device_id::owner;
-use slicebook_engine::usage::{DeviceId, Process, Trouble};
+use slicebook_model::usage::device_id::owner;
+use slicebook_model::usage::{DeviceId, Process, Trouble};
 
 /// Linux gives the first PID namespace this fixed number.
 const HOST_NAMESPACE: &str = "pid:[4026531836]";

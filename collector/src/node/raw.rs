@@ -6,7 +6,7 @@ use std::path::Path;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{NvmlLib, nvmlGpuInstanceInfo_t};
-use slicebook_engine::cluster::Placement;
+use slicebook_model::cluster::Placement;
 
 /// Loads the library without opening the driver.
 pub fn load(path: &Path) -> Option<NvmlLib> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::http::{HeaderMap, StatusCode, header};
 use clap::Args;
-use slicebook_engine::answer::Failure;
+use slicebook_api::Failure;
 use ureq::Agent;
 
 use crate::http;

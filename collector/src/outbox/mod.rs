@@ -12,7 +12,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use slicebook_engine::delivery::{Delivery, Gap, Loss, SKEW_MAX};
+use slicebook_model::delivery::{Delivery, Gap, Loss, SKEW_MAX};
 
 use crate::backoff::Backoff;
 use crate::clock::{Clock, host_time};

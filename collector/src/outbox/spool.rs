@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use slicebook_engine::time::Span;
+use slicebook_model::time::Span;
 
 /// A file takes at least this much of a disk.
 const BLOCK_BYTES: u64 = 4096;

@@ -1,7 +1,7 @@
 //! The role that a person's groups give.
 
 use anyhow::{Context, Result, anyhow};
-use slicebook_engine::office::Role;
+use slicebook_api::office::Role;
 
 pub struct GroupRoles(Vec<(String, Role)>);
 

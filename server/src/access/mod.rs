@@ -6,8 +6,8 @@ mod provider;
 use std::collections::HashMap;
 
 use anyhow::Result;
-use slicebook_engine::office::{NewToken, Role};
-use slicebook_engine::text::Text;
+use slicebook_api::office::{NewToken, Role};
+use slicebook_model::text::Text;
 use tokio::sync::Mutex;
 use url::Url;
 

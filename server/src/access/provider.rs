@@ -18,7 +18,7 @@ use openidconnect::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slicebook_collector::http;
-use slicebook_engine::text::Text;
+use slicebook_model::text::Text;
 use url::Url;
 
 use super::groups::GroupRoles;

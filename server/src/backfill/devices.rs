@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use slicebook_engine::cluster::{Card, Inventory, Object, Sighting};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::{Second, Span};
-use slicebook_engine::usage::Usage;
-use slicebook_engine::usage::dcgm::{self, Field, PREFIX};
+use slicebook_model::cluster::{Card, Inventory, Object, Sighting};
+use slicebook_model::text::Text;
+use slicebook_model::time::{Second, Span};
+use slicebook_model::usage::Usage;
+use slicebook_model::usage::dcgm::{self, Field, PREFIX};
 
 use super::Chunk;
 use super::series::{Interval, Series, grouped};
@@ -123,7 +123,7 @@ fn without_memory(cards: &[Card]) -> Vec<Card> {
 
 #[cfg(test)]
 mod tests {
-    use slicebook_engine::usage::exposition::NAME;
+    use slicebook_model::usage::exposition::NAME;
 
     use super::*;
 

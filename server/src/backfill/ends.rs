@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use slicebook_engine::cluster::{Exit, FinalPhase, Finish, Pod};
-use slicebook_engine::time::Second;
+use slicebook_model::cluster::{Exit, FinalPhase, Finish, Pod};
+use slicebook_model::time::Second;
 
 use super::Chunk;
 use super::series::{ByPod, Series};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use slicebook_engine::accelerator::nvidia;
-use slicebook_engine::cluster::Object;
-use slicebook_engine::text::Text;
+use slicebook_model::accelerator::nvidia;
+use slicebook_model::cluster::Object;
+use slicebook_model::text::Text;
 
 const EXPORT_LABELS: &str = "--metric-labels-allowlist=nodes=[*],pods=[*],namespaces=[*]";
 

@@ -13,10 +13,10 @@ mod servers;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use slicebook_engine::cluster::{Batch, Object, Sighting, Source};
-use slicebook_engine::price::Prices;
-use slicebook_engine::text::Text;
-use slicebook_engine::time::{HOUR, Second, Span};
+use slicebook_accounting::price::Prices;
+use slicebook_model::cluster::{Batch, Object, Sighting, Source};
+use slicebook_model::text::Text;
+use slicebook_model::time::{HOUR, Second, Span};
 use tokio::task::block_in_place;
 
 use crate::store::{Block, Store, UsageBlock};

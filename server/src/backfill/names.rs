@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use slicebook_engine::accelerator::{self, nvidia};
-use slicebook_engine::books::meaningful_keys;
-use slicebook_engine::cluster::{Labels, Resources, is_kept_resource};
-use slicebook_engine::text::Text;
+use slicebook_accounting::books::meaningful_keys;
+use slicebook_model::accelerator::{self, nvidia};
+use slicebook_model::cluster::{Labels, Resources, is_kept_resource};
+use slicebook_model::text::Text;
 
 use super::series::Series;
 

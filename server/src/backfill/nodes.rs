@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use slicebook_engine::accelerator::nvidia;
-use slicebook_engine::books::meaningful_keys;
-use slicebook_engine::cluster::{Labels, Meta, Node, Object, Sighting, Taint};
-use slicebook_engine::time::Span;
-use slicebook_engine::usage::exposition::NAME;
+use slicebook_accounting::books::meaningful_keys;
+use slicebook_model::accelerator::nvidia;
+use slicebook_model::cluster::{Labels, Meta, Node, Object, Sighting, Taint};
+use slicebook_model::time::Span;
+use slicebook_model::usage::exposition::NAME;
 
 use super::series::{Series, grouped, scrapes};
 use super::{Chunk, RESOURCES, as_time};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use slicebook_engine::cluster::{
+use slicebook_model::cluster::{
     InitContainer, Meta, Object, OwnerReference, Pod, RESERVATION_NAMESPACES, Requests, Resources, Sighting,
 };
 

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use serde::Deserialize;
 use slicebook_collector::http;
-use slicebook_engine::cluster::Labels;
-use slicebook_engine::text::Text;
-use slicebook_engine::time::{Second, Span};
+use slicebook_model::cluster::Labels;
+use slicebook_model::text::Text;
+use slicebook_model::time::{Second, Span};
 use ureq::http::{HeaderName, HeaderValue, header};
 
 use super::series::Series;

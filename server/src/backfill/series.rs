@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slicebook_engine::cluster::Labels;
-use slicebook_engine::text::Text;
-use slicebook_engine::time::{Second, Span, is_unbroken, usual_step};
+use slicebook_model::cluster::Labels;
+use slicebook_model::text::Text;
+use slicebook_model::time::{Second, Span, is_unbroken, usual_step};
 
 pub struct Series {
     pub labels: Labels,

@@ -1,8 +1,8 @@
 //! What inference servers did, from their own series.
 
 use anyhow::Result;
-use slicebook_engine::usage::digest::Digest;
-use slicebook_engine::usage::serving::{Field, Follower, Scrape, name_pattern};
+use slicebook_model::usage::digest::Digest;
+use slicebook_model::usage::serving::{Field, Follower, Scrape, name_pattern};
 
 use super::Chunk;
 use super::series::{Interval, Series, grouped};

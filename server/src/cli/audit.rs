@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::Args;
-use slicebook_engine::answer::{self, Request, Topic};
-use slicebook_engine::findings::audit::Entry;
-use slicebook_engine::time::{Zone, rfc3339};
+use slicebook_analysis::findings::audit::Entry;
+use slicebook_api::{self as answer, RequestUrl, Topic};
+use slicebook_model::time::{Zone, rfc3339};
 
 use super::findings::Format;
 use super::source::Source;
@@ -32,17 +32,23 @@ impl Audit {
         let mut query = self.source.query()?;
         query.set("device", &self.device)?;
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
-        let zone = Zone::named(query.tz.as_deref())?;
+        let zone = Zone::named(query.costs.tz.as_deref())?;
         if let Some(at) = &self.at {
             let time = zone.parse(at)?;
             query = query.between([time, time + 1].map(|time| rfc3339(time).into()));
         }
-        let body = self.source.ask(&Request { topic: Topic::Audit, query }).await?;
+        let body = self.source.ask(&RequestUrl { topic: Topic::Audit, query }).await?;
         let audit: answer::Audit = super::source::read(&body)?;
         let local = |time: &String| zone.parse(time).map_or_else(|_| time.clone(), |time| zone.format(time, "%F %T"));
         let line = |entry: &Entry| {
             let owner = entry.owner.as_deref().unwrap_or_default();
-            vec![local(&entry.from), local(&entry.to), entry.view.name().into(), owner.into(), entry.words()]
+            vec![
+                local(&entry.from),
+                local(&entry.to),
+                entry.view.name().into(),
+                owner.into(),
+                slicebook_render::findings::entry_words(entry),
+            ]
         };
         super::print(&match self.format {
             Format::Table if audit.entries.is_empty() => "No node of that name is known in this period.\n".into(),

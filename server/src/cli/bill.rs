@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use slicebook_engine::report::Query;
-use slicebook_engine::statement::{LoadedBill, Reconciliation, reconciliation};
-use slicebook_engine::text::counted;
+use slicebook_accounting::report::Query;
+use slicebook_accounting::statement::{LoadedBill, Reconciliation, reconciliation};
+use slicebook_model::text::counted;
 
 use super::input::Database;
 use super::{printable, user};
@@ -40,7 +40,7 @@ enum Action {
     Remove { account: String, period: String },
 }
 
-fn read(paths: &[PathBuf]) -> Result<Vec<slicebook_engine::bill::Bill>> {
+fn read(paths: &[PathBuf]) -> Result<Vec<slicebook_accounting::bill::Bill>> {
     let length = paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
     let style = ProgressStyle::with_template("The bill {wide_bar} {bytes}/{total_bytes}")?;
     let (mut parts, progress) =

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use slicebook_engine::answer::{Request, Topic};
-use slicebook_engine::display::Money;
-use slicebook_engine::document::{latency, percent};
-use slicebook_engine::efficiency::{self, Kind, Measure, Row, Side, TokenCost};
-use slicebook_engine::report::Query;
-use slicebook_engine::text::Text;
+use slicebook_accounting::display::Money;
+use slicebook_analysis::efficiency::{self, Kind, Measure, Row, Side, TokenCost};
+use slicebook_api::{RequestUrl, Topic};
+use slicebook_model::text::Text;
+use slicebook_render::Address;
+use slicebook_render::{latency, percent};
 
 use super::printable;
 use super::report::Selection;
@@ -49,11 +49,11 @@ enum Format {
 impl Efficiency {
     pub async fn run(self) -> Result<()> {
         let rows = self.rows.or((self.format == Format::Table).then_some(TABLE_ROWS));
-        let mut query = Query { rows, ..self.selection.query(&self.source)? };
+        let mut query = Address { rows, ..self.selection.query(&self.source)? };
         self.batching_gain.iter().try_for_each(|times| query.set("batching_gain", times))?;
         self.headroom.iter().try_for_each(|percent| query.set("headroom", percent))?;
         let topic = if self.format == Format::Html { Topic::EfficiencyHtml } else { Topic::Efficiency };
-        let body = self.source.ask(&Request { topic, query }).await?;
+        let body = self.source.ask(&RequestUrl { topic, query }).await?;
         if self.format == Format::Html {
             return super::print(&body);
         }
@@ -175,7 +175,7 @@ impl Tables<'_> {
         let efficiency::Inference { models, servers } = &self.figures.inference;
         let costs = |model: &Text, group: &str, own: &TokenCost| {
             let tokens =
-                own.tokens.map_or("not counted".into(), |tokens| slicebook_engine::text::thousands(tokens as u128));
+                own.tokens.map_or("not counted".into(), |tokens| slicebook_model::text::thousands(tokens as u128));
             let prices =
                 [own.cost_per_million_tokens, own.cost_per_million_tokens_with_idle].map(|price| self.price(price));
             [model.to_string(), group.into(), tokens].into_iter().chain(prices).chain([percent(own.coverage)]).collect()

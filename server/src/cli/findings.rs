@@ -1,16 +1,17 @@
 //! `slicebook findings`
 
+use slicebook_analysis::findings::Showing;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
-use slicebook_engine::answer::{Request, Topic};
-use slicebook_engine::display::Money;
-use slicebook_engine::findings::listing::{self, ListedFinding, Standing};
-use slicebook_engine::findings::{Severity, Verdict};
-use slicebook_engine::report::{Preset, Showing};
-use slicebook_engine::text::counted;
+use slicebook_accounting::display::Money;
+use slicebook_accounting::report::Preset;
+use slicebook_analysis::findings::listing::{self, ListedFinding, Standing};
+use slicebook_analysis::findings::{Severity, Verdict};
+use slicebook_api::{RequestUrl, Topic};
+use slicebook_model::text::counted;
 
 use super::printable;
 use super::source::Source;
@@ -52,7 +53,7 @@ impl Findings {
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
         self.range.iter().try_for_each(|range| query.set("range", range))?;
         self.state.iter().try_for_each(|state| query.set("state", state))?;
-        let body = self.source.ask(&Request { topic: Topic::Findings, query }).await?;
+        let body = self.source.ask(&RequestUrl { topic: Topic::Findings, query }).await?;
         let found: listing::Findings = super::source::read(&body)?;
         super::print(&match self.format {
             Format::Table => printable(&text(&found)),

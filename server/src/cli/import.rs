@@ -3,14 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::cluster::{DEFAULT_CLUSTER, Facts, Intake, Source, cluster_name};
-use slicebook_engine::efficiency::sheet::Imported;
-use slicebook_engine::price::{PriceEdit, Prices};
-use slicebook_engine::terms::Terms;
-use slicebook_engine::text::{Text, counted};
-use slicebook_engine::time::{DAY, HOUR, Span, rfc3339};
-use slicebook_engine::usage::digest::Digest;
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::price::{PriceEdit, Prices};
+use slicebook_accounting::terms::Terms;
+use slicebook_analysis::efficiency::sheet::Imported;
+use slicebook_model::cluster::{DEFAULT_CLUSTER, Facts, Intake, Source, cluster_name};
+use slicebook_model::text::{Text, counted};
+use slicebook_model::time::{DAY, HOUR, Span, rfc3339};
+use slicebook_model::usage::digest::Digest;
 
 use super::input::{Dates, Input};
 use super::{printable, user};

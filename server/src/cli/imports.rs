@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use slicebook_engine::cluster::Source;
-use slicebook_engine::time::rfc3339;
+use slicebook_model::cluster::Source;
+use slicebook_model::time::rfc3339;
 
 use super::input::{Database, Dates};
 use super::printable;

@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use slicebook_collector::help::{Completions, with_examples};
 use slicebook_collector::service::Logs;
-pub use slicebook_engine::text::printable;
+pub use slicebook_model::text::printable;
 
 /// Who holds your Kubernetes GPUs, and what that costs.
 #[derive(Parser)]

@@ -1,18 +1,20 @@
 //! `slicebook plan`
 
+use slicebook_render::Address;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
-use slicebook_engine::answer::desk::Candidate;
-use slicebook_engine::answer::{Request, Topic};
-use slicebook_engine::plan::{self, Allow, Edit, Effort, OverTime, PlanReport, Scenario, SheetKind, Solved, Strategy};
-use slicebook_engine::price::USD;
-use slicebook_engine::report::Query;
-use slicebook_engine::sheet::SHEET_BYTES_MAX;
-use slicebook_engine::text::counted;
+use slicebook_accounting::price::USD;
+use slicebook_accounting::sheet::SHEET_BYTES_MAX;
+use slicebook_api::desk::Candidate;
+use slicebook_api::{RequestUrl, Topic};
+use slicebook_model::text::counted;
+use slicebook_planner::{
+    self as plan, Allow, Edit, Effort, OverTime, PlanReport, Scenario, SheetKind, Solved, Strategy,
+};
 
 use super::input::read_up_to;
 use super::printable;
@@ -110,9 +112,9 @@ impl Plan {
                 );
                 Scenario { currency: self.source.input.currency().unwrap_or(USD.into()).into(), ..Scenario::default() }
             }
-            None => {
-                super::source::read(&self.source.ask(&Request { topic: Topic::Scenario, query: self.query()? }).await?)?
-            }
+            None => super::source::read(
+                &self.source.ask(&RequestUrl { topic: Topic::Scenario, query: self.query()? }).await?,
+            )?,
         };
         for (kind, path) in SheetKind::ALL.into_iter().zip([&self.offers, &self.workloads, &self.throughput]) {
             let Some(path) = path else { continue };
@@ -129,8 +131,8 @@ impl Plan {
         }))?)
     }
 
-    fn query(&self) -> Result<Query> {
-        let mut query = Query { measured: self.measured, ..self.source.query()? };
+    fn query(&self) -> Result<Address> {
+        let mut query = Address { measured: self.measured, ..self.source.query()? };
         self.headroom.iter().try_for_each(|percent| query.set("headroom", percent))?;
         query.set("percentile", &self.percentile)?;
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, PossibleValuesParser};
 use clap::{Args, ValueEnum};
-use slicebook_engine::answer::{Request, Topic};
-use slicebook_engine::report::{self, Bin, Preset, Query};
+use slicebook_accounting::report::{self, Bin, Preset, Query};
+use slicebook_api::{RequestUrl, Topic};
+use slicebook_render::Address;
 
 use super::source::Source;
 use super::{printable, table};
@@ -39,7 +40,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn query(&self, source: &Source) -> Result<Query> {
+    pub fn query(&self, source: &Source) -> Result<Address> {
         let mut query = source.query()?;
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
         self.group_by.iter().try_for_each(|dimension| query.set("group_by", dimension))?;
@@ -66,7 +67,7 @@ impl Report {
             Format::Html => Topic::ReportHtml,
             Format::Table | Format::Csv | Format::Json => Topic::Report,
         };
-        let body = self.source.ask(&Request { topic, query: self.query()? }).await?;
+        let body = self.source.ask(&RequestUrl { topic, query: self.query()? }).await?;
         if topic != Topic::Report {
             return super::print(&body);
         }
@@ -81,8 +82,11 @@ impl Report {
         Ok(())
     }
 
-    fn query(&self) -> Result<Query> {
-        let mut query = Query { share_idle: self.share_idle, ..self.selection.query(&self.source)? };
+    fn query(&self) -> Result<Address> {
+        let mut query = Address {
+            costs: Query { share_idle: self.share_idle, ..self.selection.query(&self.source)?.costs },
+            ..self.selection.query(&self.source)?
+        };
         self.bin.iter().try_for_each(|bin| query.set("bin", bin))?;
         Ok(query)
     }

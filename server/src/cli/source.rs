@@ -1,20 +1,25 @@
 //! Who answers a command: the files that it names, or else a server, or else the database.
 
+use slicebook_render::Address;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use slicebook_accounting::books::Books;
+use slicebook_accounting::report::Scope;
+use slicebook_analysis::findings;
+use slicebook_api::{Failure, Request, RequestUrl, answer};
 use slicebook_collector::http;
-use slicebook_engine::answer::{Failure, Request, answer, measured_from};
-use slicebook_engine::books::Books;
-use slicebook_engine::findings;
-use slicebook_engine::report::{Query, Scope};
 
 use super::input::{Dates, Input};
-use crate::findings::{inspect_once, with_traces};
+use crate::findings::inspect_once;
 use crate::keeper::stored_books;
+use crate::loading::{Loaded, Loader, load};
 use crate::store::{Measured, Store};
+use slicebook_analysis::findings::Register;
+use slicebook_model::time::Second;
+use std::sync::Arc;
 
 #[derive(Args)]
 pub struct Source {
@@ -40,8 +45,8 @@ impl Source {
     }
 
     /// With only its dates and zone set.
-    pub fn query(&self) -> Result<Query> {
-        let (Dates { from, to, tz }, mut query) = (&self.dates, Query::default());
+    pub fn query(&self) -> Result<Address> {
+        let (Dates { from, to, tz }, mut query) = (&self.dates, Address::default());
         for (name, value) in [("from", from), ("to", to), ("tz", tz)] {
             value.iter().try_for_each(|value| query.set(name, value))?;
         }
@@ -49,7 +54,7 @@ impl Source {
     }
 
     /// The body of the answer.
-    pub async fn ask(&self, request: &Request) -> Result<String> {
+    pub async fn ask(&self, request: &RequestUrl) -> Result<String> {
         self.input.refuse_stray_cluster()?;
         if let Some(server) = self.server.as_ref().filter(|_| !self.input.has_files()) {
             ensure!(
@@ -59,14 +64,15 @@ impl Source {
             return self.ask_server(server, request);
         }
         // Freeing millions of pods one by one would only delay the exit.
-        let books = std::mem::ManuallyDrop::new(self.books(request).await?);
-        Ok(answer(&books, &Scope::Everything, request, crate::now())?.into_body())
+        let request = Request::from(request);
+        let loaded = std::mem::ManuallyDrop::new(self.load(&request).await?);
+        Ok(answer(loaded.dataset(), &Scope::Everything, &request, crate::now())?.into_body())
     }
 
-    async fn books(&self, request: &Request) -> Result<Books> {
+    async fn load(&self, request: &Request) -> Result<Loaded> {
         let covered = self.dates.span()?;
         if self.input.has_files() {
-            return self.input.books_of_files(covered, &self.dates.zone()?);
+            return Ok(Arc::new(self.input.books_of_files(covered, &self.dates.zone()?)?).into());
         }
         let location = self.input.database.location()?;
         let nothing = format!(
@@ -77,19 +83,13 @@ impl Source {
         ensure!(!location.is_missing(), nothing);
         let store = Store::open(&location).await?;
         ensure!(!store.imports().await?.is_empty(), nothing);
-        let (books, mut measured) = (stored_books(&store, &self.input.overlay()?).await?, Measured::default());
-        let for_findings = request.topic.needs_register().then(|| findings::measured_from(&books));
-        if let Some(from) = measured_from(&books, request, crate::now()).or(for_findings) {
-            measured.follow(&store, from).await?;
-        }
-        let books = books.with_measurements(measured.all);
-        let books = if request.topic.needs_register() { inspect_once(&store, books).await? } else { books };
-        let books = with_traces(&store, books, request).await?;
+        let books = stored_books(&store, &self.input.overlay()?).await?;
+        let loaded = load(&store, books.into(), request, crate::now()).await?;
         store.close().await;
-        Ok(books)
+        Ok(loaded)
     }
 
-    fn ask_server(&self, server: &str, request: &Request) -> Result<String> {
+    fn ask_server(&self, server: &str, request: &RequestUrl) -> Result<String> {
         let url = format!("{}/api/v1/{request}", http::base_url(server, "--server")?);
         let call = http::agent(self.ca_file.as_deref(), Duration::from_secs(120))?.get(url);
         let reply = self
@@ -115,4 +115,22 @@ impl Source {
 
 pub fn read<T: serde::de::DeserializeOwned>(body: &str) -> Result<T> {
     serde_json::from_str(body).context("the answer is not Slicebook's")
+}
+
+/// A command reads straight from the database.
+impl Loader for Store {
+    async fn with_measurements(&self, books: Books, from: Second) -> Result<Books> {
+        let mut measured = Measured::default();
+        measured.follow(self, from).await?;
+        Ok(books.with_measurements(measured.all))
+    }
+
+    async fn findings(&self, books: &Books) -> Result<Option<Arc<Register>>> {
+        let books = self.with_measurements(books.clone(), findings::measured_from(books)).await?;
+        Ok(Some(inspect_once(self, books).await?.into()))
+    }
+
+    fn trace_store(&self) -> Option<&Store> {
+        Some(self)
+    }
 }

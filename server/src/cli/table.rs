@@ -1,9 +1,9 @@
 //! Tables for people. A report's rounded rows add up to its total.
 
 use comfy_table::{CellAlignment, Table, presets};
-use slicebook_engine::display::{Amount, Money};
-use slicebook_engine::report::{Bin, Report};
-use slicebook_engine::time::Zone;
+use slicebook_accounting::display::{Amount, Money};
+use slicebook_accounting::report::{Bin, Report};
+use slicebook_model::time::Zone;
 
 use super::printable;
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{ArgGroup, Args, Subcommand};
-use slicebook_engine::office::{NewToken, Role};
-use slicebook_engine::report::KnownValues;
+use slicebook_accounting::report::KnownValues;
+use slicebook_api::office::{NewToken, Role};
 
 use super::input::Database;
 use super::{printable, user};

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use slicebook_engine::display::Money;
-use slicebook_engine::findings::listing::ListedFinding;
-use slicebook_engine::findings::{News, Severity};
-use slicebook_engine::time::{DAY, Second, rfc3339};
+use slicebook_accounting::display::Money;
+use slicebook_analysis::findings::listing::ListedFinding;
+use slicebook_analysis::findings::{News, Severity};
+use slicebook_model::time::{DAY, Second, rfc3339};
 use url::Url;
 
 pub const LINES_MAX: usize = 10;

@@ -8,16 +8,15 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use slicebook_engine::books::Books;
-use slicebook_engine::findings::{Register, measured_from};
-use slicebook_engine::time::{MINUTE, Second};
+use slicebook_accounting::books::Books;
+use slicebook_analysis::findings::{Register, measured_from};
+use slicebook_model::time::{MINUTE, Second};
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use crate::keeper::Keeper;
 use crate::store::{Store, in_time};
 use traces::Recent;
-pub use traces::with_traces;
 pub use webhook::{Options, Webhooks};
 
 /// Between inspections it rests ten times as long as one took, within these bounds.
@@ -45,12 +44,12 @@ struct State {
 }
 
 /// For a command. It stores nothing, and tells nobody.
-pub async fn inspect_once(store: &Store, books: Books) -> Result<Books> {
+pub async fn inspect_once(store: &Store, books: Books) -> Result<Register> {
     let (now, (_, mut register)) = (crate::now(), store.register().await?);
     let books = books.with_roster(store.roster(now).await?);
     let books = Recent::default().follow(store, books, register.inspected).await?;
     block_in_place(|| register.inspect(&books, now));
-    Ok(books.with_register(register.into()))
+    Ok(register)
 }
 
 impl Inspector {

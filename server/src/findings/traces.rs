@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use slicebook_engine::answer::{Lookup, Request};
-use slicebook_engine::books::Books;
-use slicebook_engine::findings::{BASELINE, LOOK_BACK};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::Second;
-use slicebook_engine::usage::trace::{Trace, Traces};
+use slicebook_accounting::books::Books;
+use slicebook_analysis::findings::{BASELINE, LOOK_BACK};
+use slicebook_model::text::Text;
+use slicebook_model::time::Second;
+use slicebook_model::usage::trace::{Trace, Traces};
 
 use crate::store::{Since, Store};
 
@@ -71,15 +70,4 @@ impl Recent {
             }
         }
     }
-}
-
-/// With those of an audit, or of a finding's timeline.
-pub async fn with_traces(store: &Store, books: Books, request: &Request) -> Result<Books> {
-    let Some(Lookup { targets, window }) = Lookup::of(&books, request, crate::now()) else { return Ok(books) };
-    let mut traces = Traces::new();
-    for target in targets {
-        let trace = store.trace(&target.cluster, &target.node, window).await?;
-        traces.insert((target.cluster, target.node), trace.into());
-    }
-    Ok(books.with_traces(traces.into()))
 }

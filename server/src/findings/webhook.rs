@@ -10,11 +10,11 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
+use slicebook_accounting::books::Books;
+use slicebook_analysis::findings::listing::Standing;
+use slicebook_analysis::findings::{Finding, News, Register, Severity};
 use slicebook_collector::http;
-use slicebook_engine::books::Books;
-use slicebook_engine::findings::listing::Standing;
-use slicebook_engine::findings::{Finding, News, Register, Severity};
-use slicebook_engine::time::{DAY, MINUTE, Second};
+use slicebook_model::time::{DAY, MINUTE, Second};
 use url::Url;
 
 use super::message::{Form, LINES_MAX, Writer};

@@ -7,9 +7,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use slicebook_engine::answer::AnswerError;
-use slicebook_engine::office::Role;
-use slicebook_engine::report::Scope;
+use slicebook_accounting::report::Scope;
+use slicebook_api::AnswerError;
+use slicebook_api::office::Role;
 
 use super::guard::is_direct;
 use super::session::{SESSION_COOKIE, cookie};

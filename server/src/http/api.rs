@@ -6,19 +6,23 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use slicebook_engine::answer::{self, AnswerError, Request, answer};
-use slicebook_engine::books::Books;
-use slicebook_engine::report::Scope;
-use slicebook_engine::sheet::SHEET_BYTES_MAX;
-use slicebook_engine::time::{DAY, Second, Span, Zone};
-use slicebook_engine::usage::Usage;
+use slicebook_accounting::books::Books;
+use slicebook_accounting::report::Scope;
+use slicebook_accounting::sheet::SHEET_BYTES_MAX;
+use slicebook_api::{self as answer, AnswerError, Request, answer};
+use slicebook_model::time::{DAY, Second, Span, Zone};
+use slicebook_model::usage::Usage;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::access::scope_of;
 use super::page::page;
 use super::{Refusal, Server, Shared, bad_request, input, our_fault};
 use crate::access::Caller;
-use crate::findings::with_traces;
+use crate::loading::{Loader, load};
+use crate::store::Store;
+use slicebook_accounting::books::Provenance;
+use slicebook_analysis::findings::Register;
+use slicebook_api::{Dataset, RequestUrl};
 
 /// A report can take 100 MB, so further ones wait their turn.
 static ANSWERING: Semaphore = Semaphore::const_new(8);
@@ -47,50 +51,63 @@ impl Server {
         self: &Arc<Self>,
         work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        self.work_for(None, work).await
-    }
-
-    async fn books_for(&self, request: &Request) -> anyhow::Result<Books> {
-        let mut books = self.keeper.measured_books(request).await?;
-        let Some(inspector) = &self.inspector else { return Ok(books) };
-        if request.topic.needs_register() {
-            books = books.with_register(inspector.register().await?);
-        }
-        with_traces(&self.store, books, request).await
+        self.work_for(None, |dataset, now| work(dataset.books, now)).await
     }
 
     /// The same, with the measurements, findings and traces that a request needs.
     pub(super) async fn work_for<T: Send + 'static>(
         self: &Arc<Self>,
         request: Option<Request>,
-        work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
+        work: impl FnOnce(Dataset, Second) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let _place = place_in_line()?;
-        let books = match request {
-            Some(request) => self.books_for(&request).await.map_err(our_fault)?.into(),
-            None => self.keeper.recent_books().await,
-        };
+        let books = self.keeper.recent_books().await;
         let now = self.keeper.now();
+        let loaded = match request {
+            Some(request) => load(&**self, books, &request, now).await.map_err(our_fault)?,
+            None => books.into(),
+        };
         let turn = ANSWERING.acquire().await.map_err(our_fault)?;
-        tokio::task::spawn_blocking(move || (work(&books, now), turn).0).await.map_err(our_fault)?
+        tokio::task::spawn_blocking(move || (work(loaded.dataset(), now), turn).0).await.map_err(our_fault)?
     }
 }
 
-pub fn request(uri: &Uri) -> Result<Request, AnswerError> {
+impl Loader for Server {
+    async fn with_measurements(&self, books: Books, from: Second) -> anyhow::Result<Books> {
+        if books.provenance != Provenance::Database {
+            return Ok(books);
+        }
+        self.keeper.with_measurements(books, from).await
+    }
+
+    async fn findings(&self, _: &Books) -> anyhow::Result<Option<Arc<Register>>> {
+        match &self.inspector {
+            Some(inspector) => Ok(Some(inspector.register().await?)),
+            None => Ok(None),
+        }
+    }
+
+    fn trace_store(&self) -> Option<&Store> {
+        self.inspector.is_some().then_some(&self.store)
+    }
+}
+
+pub fn request(uri: &Uri) -> Result<RequestUrl, AnswerError> {
     uri.path_and_query().map_or("", |url| url.as_str()).trim_start_matches("/api/v1/").parse()
 }
 
 pub async fn ask(State(server): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Result<Response, Refusal> {
     let (request, scope) = (request(&uri)?, scope_of(&caller)?);
-    if request.query.share_idle && scope != Scope::Everything {
+    if request.query.costs.share_idle && scope != Scope::Everything {
         let cause = "shared idle tells how much others leave unused, which is outside what you may see. An admin can share such a report.";
         return Err(Refusal(StatusCode::FORBIDDEN, cause.into()));
     }
+    let request = Request::from(&request);
     let asked = Some(request.clone());
-    let respond = move |books: &Books, now| {
-        Ok(match answer(books, &scope, &request, now)? {
+    let respond = move |dataset: Dataset, now| {
+        Ok(match answer(dataset, &scope, &request, now)? {
             answer::Response::Html(html) => page(StatusCode::OK, html),
-            other => ([(header::CONTENT_TYPE, request.topic.media_type())], other.into_body()).into_response(),
+            other => ([(header::CONTENT_TYPE, request.endpoint().media_type())], other.into_body()).into_response(),
         })
     };
     server.work_for(asked, respond).await
@@ -104,7 +121,7 @@ pub async fn edit(
     body: input::Upload,
 ) -> Result<StatusCode, Refusal> {
     let (topic, body) = (request(&uri)?.topic, input::bytes(body, SHEET_BYTES_MAX).await?);
-    let register = match server.inspector.as_ref().filter(|_| topic.needs_register()) {
+    let register = match server.inspector.as_ref().filter(|_| topic.needs_findings()) {
         Some(inspector) => Some(inspector.register().await.map_err(our_fault)?),
         None => None,
     };

@@ -9,7 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use slicebook_engine::document::STYLE;
+use slicebook_render::STYLE;
 
 use super::page::style_source;
 use super::{Refusal, Shared};

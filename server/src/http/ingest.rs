@@ -5,11 +5,11 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
+use slicebook_api::office::Role;
 use slicebook_collector::wire::{self, CLOCK_HEADER, PACKED_BYTES_MAX, Receipt, UnpackError};
-use slicebook_engine::delivery::SKEW_MAX;
-use slicebook_engine::office::Role;
-use slicebook_engine::text::Text;
-use slicebook_engine::time::Second;
+use slicebook_model::delivery::SKEW_MAX;
+use slicebook_model::text::Text;
+use slicebook_model::time::Second;
 use tokio::sync::Semaphore;
 
 use super::{Refusal, Server, Shared, input, our_fault};

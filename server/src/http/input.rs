@@ -5,7 +5,7 @@ use axum::extract::Request;
 use axum::http::header::{CONTENT_LENGTH, IF_MATCH};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use serde::de::DeserializeOwned;
-use slicebook_engine::report::Query;
+use slicebook_render::Address;
 
 use super::{Refusal, bad_request};
 use crate::access::Caller;
@@ -33,7 +33,7 @@ pub fn last_part(uri: &Uri) -> &str {
     uri.path().rsplit('/').next().unwrap_or_default()
 }
 
-pub fn query(text: &str) -> Result<Query, Refusal> {
+pub fn query(text: &str) -> Result<Address, Refusal> {
     text.trim_start_matches('?').parse().map_err(bad_request)
 }
 

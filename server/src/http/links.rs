@@ -1,5 +1,7 @@
 //! Shared links. A link has one route, which takes no query and serves one finished page.
 
+use slicebook_api::Dataset;
+use slicebook_render::Address;
 use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -9,14 +11,14 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::Response;
 use axum::{Extension, Json};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use slicebook_engine::answer::{Basis, Request, Topic, efficiency_document, report_document, statement_document};
-use slicebook_engine::books::Books;
-use slicebook_engine::document::{self, Cover, Document};
-use slicebook_engine::office::{Link, NewLink, NewStatementLinks, Subject};
-use slicebook_engine::plan::{SCENARIO_BYTES_MAX, Scenario};
-use slicebook_engine::report::{IDLE, Preset, Query, Scope};
-use slicebook_engine::statement::{Statement, is_month_title, statements};
-use slicebook_engine::time::{DAY, Second, Zone};
+use slicebook_accounting::books::Books;
+use slicebook_accounting::report::{IDLE, Preset, Scope};
+use slicebook_accounting::statement::{Statement, is_month_title, statements};
+use slicebook_api::office::{Link, NewLink, NewStatementLinks, Subject};
+use slicebook_api::{Basis, Request, Topic, efficiency_document, report_document, statement_document};
+use slicebook_model::time::{DAY, Second, Zone};
+use slicebook_planner::{SCENARIO_BYTES_MAX, Scenario};
+use slicebook_render::{self as document, Cover, Document};
 use tokio::sync::Semaphore;
 
 use super::guard::host;
@@ -42,22 +44,27 @@ static DRAWING: Semaphore = Semaphore::const_new(2);
 fn document(books: &Books, subject: &Subject, now: Second) -> Result<Document, Refusal> {
     match subject {
         Subject::Report(query) => {
-            report_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
+            report_document(books, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
         }
         Subject::Efficiency(query) => {
-            efficiency_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
+            efficiency_document(books, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
         }
         Subject::Statement(query) => {
-            statement_document(books, &Scope::Everything, &input::query(query)?, now).map_err(bad_request)
+            statement_document(books, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
         }
         Subject::Plan(file) => Ok(document::plan(&Scenario::from_file(file.as_bytes()).map_err(bad_request)?)),
     }
 }
 
-/// What a subject asks of the measurements.
-fn measuring(subject: &Subject) -> Option<Request> {
-    let Subject::Efficiency(query) = subject else { return None };
-    Some(Request { topic: Topic::EfficiencyHtml, query: input::query(query).ok()? })
+/// The request whose answer a link shows. A plan comes whole, and asks nothing.
+fn request_of(subject: &Subject) -> Option<Request> {
+    let (topic, query) = match subject {
+        Subject::Report(query) => (Topic::ReportHtml, query),
+        Subject::Efficiency(query) => (Topic::EfficiencyHtml, query),
+        Subject::Statement(query) => (Topic::StatementHtml, query),
+        Subject::Plan(_) => return None,
+    };
+    Some(Request::from(&slicebook_api::RequestUrl { topic, query: input::query(query).ok()? }))
 }
 
 fn html(document: &Document, title: &str, is_live: bool, expires: Option<Second>) -> String {
@@ -91,12 +98,11 @@ fn expiry(days: u32) -> Result<Option<Second>, Refusal> {
 /// A new link, and the page that it shows now.
 async fn prepare(server: &Arc<Server>, body: input::Upload) -> Result<(store::Shared, String), Refusal> {
     let NewLink { subject, title, is_live, days } = input::json(body, SCENARIO_BYTES_MAX).await?;
-    let (expires, request) = (expiry(days)?, measuring(&subject));
-    let prepare = move |books: &Books, now| {
-        let document = document(books, &subject, now)?;
+    let (expires, request) = (expiry(days)?, request_of(&subject));
+    let prepare = move |dataset: Dataset, now| {
+        let document = document(dataset.books, &subject, now)?;
         let mut title = if title.trim().is_empty() { &document.title } else { input::name(&title)? }.to_owned();
-        let moves_on =
-            matches!(&subject, Subject::Statement(query) if input::query(query)?.range == Some(Preset::LastMonth));
+        let moves_on = matches!(&subject, Subject::Statement(query) if input::query(query)?.costs.range == Some(Preset::LastMonth));
         if let Some(stem) = before_month(&title, &document).filter(|_| is_live && moves_on) {
             title = format!("{stem} for {LAST_MONTH}");
         }
@@ -160,7 +166,8 @@ pub async fn create_for_teams(
     let (query, expires) = (input::query(&query)?, expiry(days)?);
     let seen = input::author(&caller, &headers).seen.map(String::from);
     let prepare = move |books: &Books, now| {
-        let all = statements(books, &Scope::Everything, &query, now).map_err(bad_request)?;
+        let all =
+            statements(books, &Scope::Everything, &query.costs, query.team.as_deref(), now).map_err(bad_request)?;
         let refusal = "the statements have changed since you saw them, so no link was made. Check them again.".into();
         let basis = Basis { revision: all.revision.clone().unwrap_or_default(), refusal };
         basis.check(seen.as_deref()).map_err(EditError::Outdated)?;
@@ -170,7 +177,7 @@ pub async fn create_for_teams(
         let form = input::query(&all.query)?;
         let shared = |own: &Statement| {
             let document = document::statement(&all.head, own);
-            let subject = Subject::Statement(Query { team: Some(own.team.clone()), ..form.clone() }.to_string());
+            let subject = Subject::Statement(Address { team: Some(own.team.clone()), ..form.clone() }.to_string());
             store::Shared {
                 page: Some(Frozen::pack(&html(&document, &document.title, false, expires))),
                 title: document.title,
@@ -236,8 +243,9 @@ async fn open(server: &Arc<Server>, hash: String) -> Result<Response, Refusal> {
             let turn =
                 tokio::time::timeout(WAIT_MAX, DRAWING.acquire()).await.map_err(our_fault)?.map_err(our_fault)?;
             server
-                .work_for(measuring(&subject), move |books, now| {
-                    (document(books, &subject, now).map(|document| live_html(&document, &title, expires)), turn).0
+                .work_for(request_of(&subject), move |dataset, now| {
+                    (document(dataset.books, &subject, now).map(|document| live_html(&document, &title, expires)), turn)
+                        .0
                 })
                 .await?
         }

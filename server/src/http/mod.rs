@@ -12,6 +12,7 @@ mod month_end;
 mod office;
 mod openapi;
 mod page;
+mod parameters;
 mod rates;
 mod routes;
 mod session;
@@ -24,7 +25,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use slicebook_engine::answer::Failure;
+use slicebook_api::Failure;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 

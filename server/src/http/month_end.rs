@@ -8,7 +8,7 @@ use axum::extract::multipart::{Multipart, MultipartRejection};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::{Extension, Json};
 use indicatif::ProgressBar;
-use slicebook_engine::statement::LoadedBill;
+use slicebook_accounting::statement::LoadedBill;
 use tokio::sync::Semaphore;
 use tokio::task::{block_in_place, spawn_blocking};
 
@@ -95,12 +95,12 @@ pub async fn close(
     uri: Uri,
 ) -> Result<StatusCode, Refusal> {
     let (query, now) = (input::query(uri.query().unwrap_or_default())?, server.keeper.now());
-    if query.from.is_none() && query.range.is_none() {
+    if query.costs.from.is_none() && query.costs.range.is_none() {
         return Err(bad_request("name the month to close, such as month=2026-11."));
     }
     server
         .keeper
-        .decide(input::author(&caller, &headers), |books| month_end::close(books, &query, now, &caller.name))
+        .decide(input::author(&caller, &headers), |books| month_end::close(books, &query.costs, now, &caller.name))
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -4,9 +4,9 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
-use slicebook_engine::books::Books;
-use slicebook_engine::office::{NewSavedReport, NewToken, Record, Role, SavedReport, Token};
-use slicebook_engine::report::{KnownValues, Scope};
+use slicebook_accounting::books::Books;
+use slicebook_accounting::report::{KnownValues, Scope};
+use slicebook_api::office::{NewSavedReport, NewToken, Record, Role, SavedReport, Token};
 
 use super::input::{self, SMALL_BYTES_MAX};
 use super::{Refusal, Server, Shared, bad_request, our_fault, removed};

@@ -4,7 +4,7 @@ use axum::Json;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use slicebook_engine::answer::Failure;
+use slicebook_api::Failure;
 
 use super::access::Need;
 use super::routes::{self, Payload, Route};

@@ -5,7 +5,7 @@ use axum::response::{Html, IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
-use slicebook_engine::document;
+use slicebook_render as document;
 
 /// How a Content-Security-Policy names one inline style.
 pub fn style_source(style: &str) -> String {

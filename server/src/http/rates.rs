@@ -1,5 +1,7 @@
 //! `/metrics`: the server's counters for anyone, and the run rate and findings for those who may see them.
 
+use slicebook_api::Dataset;
+use slicebook_render::Address;
 use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
@@ -8,13 +10,13 @@ use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use slicebook_accounting::books::Books;
+use slicebook_accounting::report::{NONE, Scope};
+use slicebook_analysis::findings::listing::Standing;
+use slicebook_analysis::findings::{Rule, Verdict};
+use slicebook_api::{self as answer, AnswerError, Request, answer};
 use slicebook_collector::service::metrics_page;
-use slicebook_engine::answer::{self, AnswerError, Request, Topic, answer};
-use slicebook_engine::books::Books;
-use slicebook_engine::findings::listing::Standing;
-use slicebook_engine::findings::{Rule, Verdict};
-use slicebook_engine::report::{NONE, Query, Scope};
-use slicebook_engine::time::Second;
+use slicebook_model::time::Second;
 
 use super::{Refusal, Shared, our_fault};
 
@@ -22,15 +24,13 @@ pub async fn metrics(State(server): Shared, request: Parts) -> Result<Response, 
     let (rates, findings) = match server.caller(&request).await?.and_then(|caller| caller.role.scope()) {
         Some(scope) => {
             let sees_all = scope == Scope::Everything;
-            let figures = move |books: &Books, now| {
+            let figures = move |dataset: Dataset, now| {
                 Ok((
-                    rates(books, &scope, now).map_err(our_fault)?,
-                    if sees_all { findings(books, now) } else { Registry::default() },
+                    rates(dataset.books, &scope, now).map_err(our_fault)?,
+                    if sees_all { findings(dataset, now) } else { Registry::default() },
                 ))
             };
-            server
-                .work_for(sees_all.then(|| Request { topic: Topic::Findings, query: Query::default() }), figures)
-                .await?
+            server.work_for(sees_all.then(|| Request::Findings((&Address::default()).into())), figures).await?
         }
         None => Default::default(),
     };
@@ -74,8 +74,9 @@ fn rates(books: &Books, scope: &Scope, now: Second) -> Result<Registry, AnswerEr
 }
 
 /// Every rule and state has a series, so that none at all never looks like zero.
-fn findings(books: &Books, now: Second) -> Registry {
-    let (register, mut registry) = (books.register(now), Registry::with_prefix("slicebook"));
+fn findings(dataset: Dataset, now: Second) -> Registry {
+    let books = dataset.books;
+    let (register, mut registry) = (dataset.findings(now), Registry::with_prefix("slicebook"));
     let mut family = |name, help| {
         let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
         registry.register(name, help, family.clone());

@@ -1,27 +1,28 @@
 //! Every route, with what it needs and what it carries. The router and the OpenAPI document both follow from this list.
 
+use super::parameters::described;
 use std::sync::Arc;
 
 use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use slicebook_collector::wire::{self, Receipt};
-use slicebook_engine::answer::{
-    Audit, Charges, EfficiencyPage, FindingsPage, Fleet, Overview, Ownership, PriceList, Sources, Suggestions, Topic,
-};
-use slicebook_engine::dashboard::Dashboard;
-use slicebook_engine::efficiency::Efficiency;
-use slicebook_engine::findings::listing::{Budgets, Findings};
-use slicebook_engine::findings::{BudgetEdit, MarkEdit};
-use slicebook_engine::office::{
+use slicebook_accounting::dashboard::Dashboard;
+use slicebook_accounting::price::PriceEdit;
+use slicebook_accounting::report::Report;
+use slicebook_accounting::statement::{LoadedBill, Reconciliation, Statements};
+use slicebook_analysis::efficiency::Efficiency;
+use slicebook_analysis::findings::listing::{Budgets, Findings};
+use slicebook_analysis::findings::{BudgetEdit, MarkEdit};
+use slicebook_api::office::{
     Link, NewLink, NewSavedReport, NewStatementLinks, NewToken, Record, SavedReport, Session, Token,
 };
-use slicebook_engine::plan::Scenario;
-use slicebook_engine::price::PriceEdit;
-use slicebook_engine::report::{Query, Report};
-use slicebook_engine::statement::{LoadedBill, Reconciliation, Statements};
-use slicebook_engine::usage::Usage;
+use slicebook_api::{
+    Audit, Charges, EfficiencyPage, FindingsPage, Fleet, Overview, Ownership, PriceList, Sources, Suggestions, Topic,
+};
+use slicebook_collector::wire::{self, Receipt};
+use slicebook_model::usage::Usage;
+use slicebook_planner::Scenario;
 
 use super::access::Need::{self, Admin, Collector, Nothing, Viewer, WholeFleet};
 use super::{Server, api, ingest, links, month_end, office, openapi, rates, session};
@@ -41,7 +42,7 @@ pub struct Route {
     pub need: Need,
     pub summary: &'static str,
     /// Each with its meaning.
-    pub parameters: &'static [(&'static str, &'static str)],
+    pub parameters: Vec<(&'static str, &'static str)>,
     pub takes: Payload,
     pub gives: Payload,
     pub handler: MethodRouter<Arc<Server>>,
@@ -61,12 +62,12 @@ fn route<T: 'static>(line: &str, need: Need, handler: impl Handler<T, Arc<Server
     let method: Method = method.parse().expect("a method");
     let handler = on(MethodFilter::try_from(method.clone()).expect("a usual method"), handler);
     let path = if path.starts_with('/') { path.into() } else { format!("/api/v1/{path}") };
-    Route { method, path, need, summary, parameters: &[], takes: Payload::Empty, gives: Payload::Empty, handler }
+    Route { method, path, need, summary, parameters: Vec::new(), takes: Payload::Empty, gives: Payload::Empty, handler }
 }
 
 impl Route {
-    fn with(self, parameters: &'static [(&'static str, &'static str)]) -> Route {
-        Route { parameters, ..self }
+    fn with(self, parameters: &[(&'static str, &'static str)]) -> Route {
+        Route { parameters: parameters.to_vec(), ..self }
     }
 
     fn takes(self, takes: Payload) -> Route {
@@ -77,6 +78,9 @@ impl Route {
         Route { gives, ..self }
     }
 }
+
+/// The parameters that say which month is closed, and in what form.
+const CLOSING: &[&str] = &["range", "from", "to", "month", "tz", "filter", "group_by", "share_idle"];
 
 fn of_topic(topic: Topic) -> Route {
     let (gives, summary) = match topic {
@@ -110,7 +114,7 @@ fn of_topic(topic: Topic) -> Route {
         Topic::Reconciliation => (json::<Reconciliation>(), "A month's bill beside what was allocated"),
     };
     let need = if topic.is_of_the_whole_fleet() { WholeFleet } else { Viewer };
-    route(&format!("GET {}", topic.name()), need, api::ask, summary).with(&Query::PARAMETERS).gives(gives)
+    route(&format!("GET {}", topic.name()), need, api::ask, summary).with(&described(&topic.parameters())).gives(gives)
 }
 
 #[rustfmt::skip]
@@ -131,7 +135,7 @@ pub fn all() -> Vec<Route> {
         route("POST bills", Admin, month_end::load_bill, "Load all the parts of a bill, and say what they replace")
             .takes(Payload::Other("multipart/form-data")).gives(json::<Vec<String>>()),
         route("DELETE bills", Admin, month_end::remove_bill, "Remove a bill").with(bill),
-        route("POST closings", Admin, month_end::close, "Close a month").with(&Query::PARAMETERS),
+        route("POST closings", Admin, month_end::close, "Close a month").with(&described(CLOSING)),
         route("DELETE closings/{month}", Admin, month_end::reopen, "Reopen a month"),
 
         route("GET links", Admin, links::list, "The links, without their secrets").gives(json::<Vec<Link>>()),

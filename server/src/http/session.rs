@@ -10,9 +10,9 @@ use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use slicebook_engine::office::{Identity, Role, Session};
-use slicebook_engine::report::Scope;
-use slicebook_engine::time::Second;
+use slicebook_accounting::report::Scope;
+use slicebook_api::office::{Identity, Role, Session};
+use slicebook_model::time::Second;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
-use slicebook_engine::time::DAY;
+use slicebook_model::time::DAY;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Row, ValueRef};
 

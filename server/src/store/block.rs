@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use slicebook_engine::cluster::{Batch, FactsError, Node, Object, Source};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::{Second, Span, rfc3339};
+use slicebook_model::cluster::{Batch, FactsError, Node, Object, Source};
+use slicebook_model::text::Text;
+use slicebook_model::time::{Second, Span, rfc3339};
 use sqlx::AnyConnection;
 
 use super::digest;

@@ -1,8 +1,8 @@
 //! The record of who changed what, and when.
 
 use anyhow::Result;
-use slicebook_engine::office::Record;
-use slicebook_engine::time::rfc3339;
+use slicebook_api::office::Record;
+use slicebook_model::time::rfc3339;
 use sqlx::AnyConnection;
 
 use super::{Store, storable};

@@ -7,7 +7,7 @@
 use anyhow::{Context, Result, ensure};
 use pco::ChunkConfig;
 use pco::standalone::{simple_compress, simple_decompress};
-use slicebook_engine::usage::{Gauge, Reading, Usage};
+use slicebook_model::usage::{Gauge, Reading, Usage};
 
 /// Rises when older programs could no longer read a body rightly.
 pub const FORMAT: i64 = 1;

@@ -1,11 +1,11 @@
 //! Merges what collectors delivered piece by piece. It changes no fact, and so raises no revision of facts.
 
 use anyhow::Result;
-use slicebook_engine::cluster::{Batch, Source};
-use slicebook_engine::delivery::Content;
-use slicebook_engine::time::{HOUR, Second, Span};
-use slicebook_engine::usage::Usage;
-use slicebook_engine::usage::digest::Digest;
+use slicebook_model::cluster::{Batch, Source};
+use slicebook_model::delivery::Content;
+use slicebook_model::time::{HOUR, Second, Span};
+use slicebook_model::usage::Usage;
+use slicebook_model::usage::digest::Digest;
 use tokio::task::spawn_blocking;
 
 use super::Store;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use slicebook_engine::cluster::FactsError;
-use slicebook_engine::delivery::{Collector, Delivery, Gap, ROSTER_SECONDS, SILENT_AFTER};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::{Second, Span};
+use slicebook_model::cluster::FactsError;
+use slicebook_model::delivery::{Collector, Delivery, Gap, ROSTER_SECONDS, SILENT_AFTER};
+use slicebook_model::text::Text;
+use slicebook_model::time::{Second, Span};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use slicebook_engine::findings::{Finding, Register};
+use slicebook_analysis::findings::{Finding, Register};
 
 use super::{Message, Store};
 

@@ -1,8 +1,8 @@
 //! The periods that each source has stored, and taking one back.
 
 use anyhow::{Result, anyhow};
-use slicebook_engine::cluster::Source;
-use slicebook_engine::time::{Span, rfc3339};
+use slicebook_model::cluster::Source;
+use slicebook_model::time::{Span, rfc3339};
 
 use super::changes::record;
 use super::{Store, block, rollups};

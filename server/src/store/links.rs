@@ -1,8 +1,8 @@
 //! Shared links. A frozen one keeps its finished page, so that no later release can change it.
 
 use anyhow::Result;
-use slicebook_engine::office::{Link, Subject};
-use slicebook_engine::time::{Second, rfc3339};
+use slicebook_api::office::{Link, Subject};
+use slicebook_model::time::{Second, rfc3339};
 
 use super::Store;
 use super::changes::record;

@@ -5,9 +5,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::migrations;
 use anyhow::{Context, Result, anyhow, bail};
 use etcetera::BaseStrategy;
-use slicebook_engine::time::Second;
+use slicebook_model::time::Second;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
@@ -130,7 +131,7 @@ async fn connect_sqlite(path: &Path) -> Result<AnyPool> {
             .await
             .map_err(|error| anyhow!("{error}"))?;
         super::seal::remove(&pool).await?;
-        migrate(sqlx::migrate!("migrations/sqlite"), &mut *pool.acquire().await?).await
+        migrate(migrations::for_sqlite(), &mut *pool.acquire().await?).await
     };
     // Programs that make a database at the same moment get in each other's way, but only briefly.
     for _ in 0..SET_UP_RETRIES {
@@ -149,7 +150,7 @@ async fn connect_postgres(url: &Url) -> Result<AnyPool> {
         tokio::time::timeout(2 * wait, AnyConnection::connect(url.as_str())).await.context("it does not answer")?;
     let mut connection = connection.map_err(|error| anyhow!("{error}"))?;
     connection.execute("SET client_min_messages = warning").await?;
-    migrate(sqlx::migrate!("migrations/postgres"), &mut connection).await?;
+    migrate(migrations::for_postgres(), &mut connection).await?;
     connection.close().await?;
     Ok(pool(wait, POSTGRES_SETTINGS).connect_lazy(url.as_str())?)
 }

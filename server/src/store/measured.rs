@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use slicebook_engine::cluster::Source;
-use slicebook_engine::time::{DAY, Second};
-use slicebook_engine::usage::digest::{Day, Digest, Measurements};
+use slicebook_model::cluster::Source;
+use slicebook_model::time::{DAY, Second};
+use slicebook_model::usage::digest::{Day, Digest, Measurements};
 use sqlx::AnyConnection;
 use tokio::task::block_in_place;
 

@@ -1,7 +1,7 @@
 //! Each webhook's queue.
 
 use anyhow::Result;
-use slicebook_engine::time::Second;
+use slicebook_model::time::Second;
 use sqlx::AnyConnection;
 
 use super::{Store, digest};

@@ -12,6 +12,7 @@ mod links;
 mod location;
 mod measured;
 mod messages;
+mod migrations;
 mod rollups;
 mod saved;
 pub mod seal;
@@ -31,7 +32,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-use slicebook_engine::cluster::Facts;
+use slicebook_model::cluster::Facts;
 use sqlx::{Any, AnyPool, Transaction};
 
 pub use block::{Block, Packer};

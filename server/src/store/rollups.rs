@@ -4,10 +4,10 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use slicebook_engine::cluster::Source;
-use slicebook_engine::time::{DAY, HOUR, Second, Span};
-use slicebook_engine::usage::digest::{Day, Digest, HOURLY_DAYS, grain};
-use slicebook_engine::usage::track::FINE;
+use slicebook_model::cluster::Source;
+use slicebook_model::time::{DAY, HOUR, Second, Span};
+use slicebook_model::usage::digest::{Day, Digest, HOURLY_DAYS, grain};
+use slicebook_model::usage::track::FINE;
 use sqlx::AnyConnection;
 use tokio::task::spawn_blocking;
 
@@ -157,8 +157,8 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use slicebook_engine::usage::serving::{Follower, Scrape};
-    use slicebook_engine::usage::{Usage, dcgm};
+    use slicebook_model::usage::serving::{Follower, Scrape};
+    use slicebook_model::usage::{Usage, dcgm};
 
     use super::*;
 

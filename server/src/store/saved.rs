@@ -1,7 +1,7 @@
 //! Reports that people have saved under a name.
 
 use anyhow::Result;
-use slicebook_engine::office::{NewSavedReport, SavedReport};
+use slicebook_api::office::{NewSavedReport, SavedReport};
 
 use super::secret::id_of;
 use super::{Store, digest, storable};

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
-use slicebook_engine::bill::Bill;
-use slicebook_engine::price::Prices;
-use slicebook_engine::terms::{Budget, Mark, Month, Rule, Terms};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::Second;
+use slicebook_accounting::bill::Bill;
+use slicebook_accounting::price::Prices;
+use slicebook_accounting::terms::{Budget, Mark, Month, Rule, Terms};
+use slicebook_model::text::Text;
+use slicebook_model::time::Second;
 use sqlx::AnyConnection;
 
 use super::changes::record;

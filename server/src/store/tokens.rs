@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use slicebook_engine::office::{NewToken, Role, Token};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::{HOUR, Second, rfc3339};
+use slicebook_api::office::{NewToken, Role, Token};
+use slicebook_model::text::Text;
+use slicebook_model::time::{HOUR, Second, rfc3339};
 
 use super::Store;
 use super::changes::record;

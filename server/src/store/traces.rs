@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use slicebook_engine::cluster::Source;
-use slicebook_engine::time::{Second, Span};
-use slicebook_engine::usage::trace::Trace;
+use slicebook_model::cluster::Source;
+use slicebook_model::time::{Second, Span};
+use slicebook_model::usage::trace::Trace;
 use tokio::task::block_in_place;
 
 use super::usage::delivered;

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, anyhow};
 use slicebook_collector::wire;
-use slicebook_engine::cluster::Source;
-use slicebook_engine::delivery::Content;
-use slicebook_engine::time::Span;
-use slicebook_engine::usage::Usage;
-use slicebook_engine::usage::digest::Digest;
-use slicebook_engine::usage::trace::Trace;
+use slicebook_model::cluster::Source;
+use slicebook_model::delivery::Content;
+use slicebook_model::time::Span;
+use slicebook_model::usage::Usage;
+use slicebook_model::usage::digest::Digest;
+use slicebook_model::usage::trace::Trace;
 use sqlx::AnyConnection;
 
 use super::changes::record;

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
-use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::cluster::Facts;
-use slicebook_engine::usage::trace::Trace;
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_model::cluster::Facts;
+use slicebook_model::usage::trace::Trace;
 
 use super::usage::delivered;
 use super::{Store, block, columns, rollups, unpacked};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use slicebook_engine::plan::{MILLION, Scenario, Size, Strategy};
+use slicebook_planner::{MILLION, Scenario, Size, Strategy};
 
 /// Prints the seconds that solving alone took, and the cost.
 const HIGHS: &str = "import highspy, sys, time

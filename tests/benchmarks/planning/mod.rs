@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 pub use shapes::{sheets, with_hosts};
-use slicebook_engine::plan::{Effort, Scenario, SheetKind, Strategy, solve};
+use slicebook_planner::{Effort, Scenario, SheetKind, Strategy, solve};
 
 use crate::{PROGRAM, measure};
 

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use slicebook_engine::books::{Books, Provenance};
-use slicebook_engine::cluster::{Batch, Card, Facts, Instance, Inventory, Link, Sighting, Source, read_item};
-use slicebook_engine::findings::{LOOK_BACK, Register};
-use slicebook_engine::price::{PriceEdit, Prices, read_sheet};
-use slicebook_engine::terms::Terms;
-use slicebook_engine::time::{DAY, HOUR, Second, Span};
-use slicebook_engine::usage::digest::{Digest, Measurements};
-use slicebook_engine::usage::trace::{Trace, Traces};
-use slicebook_engine::usage::{DeviceId, Gauge, Holder, Moment, Owner, Process, Reading, Sight, Usage, device_id};
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::price::{PriceEdit, Prices, read_sheet};
+use slicebook_accounting::terms::Terms;
+use slicebook_analysis::findings::{LOOK_BACK, Register};
+use slicebook_model::cluster::{Batch, Card, Facts, Instance, Inventory, Link, Sighting, Source, read_item};
+use slicebook_model::time::{DAY, HOUR, Second, Span};
+use slicebook_model::usage::digest::{Digest, Measurements};
+use slicebook_model::usage::trace::{Trace, Traces};
+use slicebook_model::usage::{DeviceId, Gauge, Holder, Moment, Owner, Process, Reading, Sight, Usage, device_id};
 
 use crate::Object;
 
@@ -159,7 +159,7 @@ impl Feed {
         let Some(covered) = looks.iter().map(|(span, _)| *span).reduce(Span::hull) else { return };
         for (span, Look(moment)) in looks.iter().filter(|(_, look)| look.0.sights.contains(&Sight::Cards)) {
             if self.cards.insert(node.into(), moment.cards.clone()).as_ref() != Some(&moment.cards) {
-                let inventory = slicebook_engine::cluster::Object::Inventory(Inventory {
+                let inventory = slicebook_model::cluster::Object::Inventory(Inventory {
                     node: node.into(),
                     cards: moment.cards.clone(),
                 });
@@ -200,7 +200,7 @@ impl Feed {
     pub fn inspect(&mut self, now: Second) -> Books {
         let books = self.books();
         self.register.inspect(&books, now);
-        books.with_register(self.register.clone().into())
+        books
     }
 
     /// As a server does after each inspection.

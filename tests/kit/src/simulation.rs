@@ -6,8 +6,8 @@ mod machine;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use slicebook_engine::findings::{Finding, Rule};
-use slicebook_engine::time::{DAY, HOUR, MINUTE, Second, Span};
+use slicebook_analysis::findings::{Finding, Rule};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span};
 
 use crate::Object;
 use crate::feed::Feed;

@@ -4,8 +4,8 @@ mod sign_in;
 mod tokens;
 
 use leptos::prelude::*;
-use slicebook_engine::office::{Link, Record, Subject};
-use slicebook_engine::text::counted;
+use slicebook_api::office::{Link, Record, Subject};
+use slicebook_model::text::counted;
 
 use crate::asking::{Panel, fetch};
 use crate::parts::{Confirm, Listing, Step};

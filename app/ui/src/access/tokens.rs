@@ -1,7 +1,7 @@
 //! The list of tokens, and the making of one.
 
 use leptos::prelude::*;
-use slicebook_engine::office::{NewToken, Role, Token};
+use slicebook_api::office::{NewToken, Role, Token};
 
 use super::minute;
 use crate::asking::{Panel, fetch};

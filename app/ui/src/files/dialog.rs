@@ -1,7 +1,7 @@
 //! Lists the files to open, and shows how their reading goes.
 
 use leptos::prelude::*;
-use slicebook_engine::price::is_sheet_name;
+use slicebook_accounting::price::is_sheet_name;
 use web_sys::File;
 
 use super::{DUMP_COMMAND, Tray};

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use futures_util::future::{AbortHandle, abortable};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::answer::local::{Call, Opening};
-use slicebook_engine::cluster::DEFAULT_CLUSTER;
-use slicebook_engine::price::is_sheet_name;
+use slicebook_accounting::price::is_sheet_name;
+use slicebook_api::local::{Call, Opening};
+use slicebook_model::cluster::DEFAULT_CLUSTER;
 use web_sys::{Blob, File};
 
 use crate::app::{App, app};

@@ -1,10 +1,10 @@
 //! Loads the cloud's bill, and shows it beside what was allocated.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::Topic;
-use slicebook_engine::display::Figure;
-use slicebook_engine::statement::{LoadedBill, Reconciliation, Unmatched};
-use slicebook_engine::text::{Text, counted, thousands};
+use slicebook_accounting::display::Figure;
+use slicebook_accounting::statement::{LoadedBill, Reconciliation, Unmatched};
+use slicebook_api::Topic;
+use slicebook_model::text::{Text, counted, thousands};
 use web_sys::File;
 
 use super::{Parts, of_month};

@@ -1,10 +1,11 @@
 //! Makes every team's link at once.
 
 use leptos::prelude::*;
-use slicebook_engine::office::{Link, NewLink, NewStatementLinks, Subject, USUAL_LINK_DAYS};
-use slicebook_engine::report::{IDLE, Query};
-use slicebook_engine::statement::Statements;
-use slicebook_engine::text::{as_spreadsheet_text, to_csv};
+use slicebook_accounting::report::IDLE;
+use slicebook_accounting::statement::Statements;
+use slicebook_api::office::{Link, NewLink, NewStatementLinks, Subject, USUAL_LINK_DAYS};
+use slicebook_model::text::{as_spreadsheet_text, to_csv};
+use slicebook_render::Address;
 
 use crate::parts::{Deed, Dialog, Icon, Shape, Submit, save_file};
 use crate::share::{Lifetime, Preview, Reach, address};
@@ -16,13 +17,13 @@ pub fn dialog(all: Statements, close: impl Fn() + Copy + Send + Sync + 'static) 
         (StoredValue::new(format!("statement-links-{}.csv", all.head.month)), all.head.closed.is_none());
     let teams = all.teams.iter().filter(|own| own.team != IDLE);
     let (form, team) = (
-        all.query.parse::<Query>().unwrap_or_default(),
+        all.query.parse::<Address>().unwrap_or_default(),
         RwSignal::new(teams.clone().next().map(|own| own.team.clone())),
     );
     let options =
         teams.map(|own| view! { <option value=own.team.to_string()>{own.title.clone()}</option> }).collect_view();
     let draft = Memo::new(move |_| {
-        let subject = Subject::Statement(Query { team: team.get(), ..form.clone() }.to_string());
+        let subject = Subject::Statement(Address { team: team.get(), ..form.clone() }.to_string());
         NewLink { subject, title: String::new(), is_live: false, days: days.get() }
     });
     let make = move || {

@@ -7,7 +7,7 @@ mod statements;
 mod teams;
 
 use leptos::prelude::*;
-use slicebook_engine::report::Query;
+use slicebook_render::Address;
 
 use crate::app::app;
 use crate::place::Page;
@@ -15,7 +15,7 @@ pub use bill::BillPage;
 pub use owners::OwnersPage;
 pub use statements::StatementsPage;
 
-fn of_month(month: &str) -> Query {
+fn of_month(month: &str) -> Address {
     format!("month={month}").parse().unwrap_or_default()
 }
 
@@ -24,7 +24,7 @@ fn of_month(month: &str) -> Query {
 fn Parts() -> impl IntoView {
     let app = app();
     let link = move |page: Page| {
-        let href = move || app.link(page, Some(Query { team: None, ..app.query() }));
+        let href = move || app.link(page, Some(Address { team: None, ..app.query() }));
         let is_hidden = move || !app.sees_all() || (page == Page::Bill && app.place.read().is_local);
         view! { <a href=href hidden=is_hidden aria-current=move || (app.place.read().page == page).then_some("page")>{page.title()}</a> }
     };

@@ -1,10 +1,11 @@
 //! The ownership rules, and the spend that they leave without an owner.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Ownership, Suggestion, Suggestions, Topic};
-use slicebook_engine::report::{Dimension, Filter, NONE, Query};
-use slicebook_engine::terms::Rule;
-use slicebook_engine::text::{Text, counted};
+use slicebook_accounting::report::{Dimension, Filter, NONE, Query};
+use slicebook_accounting::terms::Rule;
+use slicebook_api::{Ownership, Suggestion, Suggestions, Topic};
+use slicebook_model::text::{Text, counted};
+use slicebook_render::Address;
 
 use super::Parts;
 use crate::app::app;
@@ -33,7 +34,7 @@ impl Shown {
 #[component]
 pub fn OwnersPage() -> impl IntoView {
     let (app, deed, draft) = (app(), Deed::new(), RwSignal::new(None::<Draft>));
-    let (latest, progress) = ask::<Ownership>(Topic::Ownership, Query::default);
+    let (latest, progress) = ask::<Ownership>(Topic::Ownership, Address::default);
     // What holds without rules stands as the first one, so that adding another takes nothing away.
     let rules = Memo::new(move |_| {
         let Some(Ownership { rules, usual, .. }) = latest.get().map(|latest| latest.answer.clone()) else {
@@ -92,10 +93,12 @@ pub fn OwnersPage() -> impl IntoView {
 #[component]
 fn Unassigned(draft: RwSignal<Option<Draft>>) -> impl IntoView {
     let app = app();
-    let unowned = || Query {
-        filter: Filter::is(Dimension::Owner, NONE),
-        group_by: vec![Dimension::Namespace],
-        ..Query::default()
+    let unowned = || {
+        Address::from(Query {
+            filter: Filter::is(Dimension::Owner, NONE),
+            group_by: vec![Dimension::Namespace],
+            ..Query::default()
+        })
     };
     let (latest, progress) = ask::<Suggestions>(Topic::Suggestions, unowned);
     let row = move |Suggestion { value, amount }: Suggestion| {

@@ -1,14 +1,15 @@
 //! A month's statements: all teams, or one with its rows.
 
+use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Overview, Request, Topic};
-use slicebook_engine::document::statement_body;
-use slicebook_engine::office::Subject;
-use slicebook_engine::report::{Dimension, Filter, NONE, Preset, Query};
-use slicebook_engine::statement::Statements;
-use slicebook_engine::text::Text;
+use slicebook_accounting::report::{Dimension, Filter, NONE, Preset, Query};
+use slicebook_accounting::statement::Statements;
+use slicebook_api::office::Subject;
+use slicebook_api::{Overview, RequestUrl, Topic};
+use slicebook_model::text::Text;
+use slicebook_render::statement_body;
 
 use super::{Parts, links, of_month, teams};
 use crate::app::app;
@@ -99,7 +100,7 @@ fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Opt
             },
         ),
     };
-    let csv = (file_name(all, ".csv"), Request { topic: Topic::StatementsCsv, query: shown.query.clone() });
+    let csv = (file_name(all, ".csv"), RequestUrl { topic: Topic::StatementsCsv, query: shown.query.clone() });
     let (may_act, has_ended, is_closed, linked) =
         (app.may_share() && !all.teams.is_empty(), head.has_ended, head.closed.is_some(), all.clone());
     view! {
@@ -120,8 +121,9 @@ fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Opt
 /// What can be chosen until the month is closed.
 fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
     let (app, head) = (app(), &all.head);
-    let query = StoredValue::new(all.query.parse::<Query>().ok().filter(|_| head.closed.is_none() && app.sees_all())?);
-    let change = move |change: &dyn Fn(&mut Query)| {
+    let query =
+        StoredValue::new(all.query.parse::<Address>().ok().filter(|_| head.closed.is_none() && app.sees_all())?);
+    let change = move |change: &dyn Fn(&mut Address)| {
         app.change(|own| {
             *own = query.get_value();
             change(own);
@@ -141,7 +143,7 @@ fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
         };
         let choose = move |event| {
             change(&|query| {
-                query.group_by.truncate(kept);
+                query.costs.group_by.truncate(kept);
                 _ = query.set("group_by", &event_target_value(&event));
             })
         };
@@ -153,8 +155,8 @@ fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
         <section class="card month-form" aria-label="Form">
             {select("A statement for each", dimensions().map(|each| vec![each]).collect(), &head.group_by[..1], 0)}
             {select("With a row for each", rows.filter(|each| !each.contains(&head.group_by[0])).collect(), &head.group_by[1..], 1)}
-            <label class="field">"Time zone"<input prop:value=tz spellcheck="false" on:change=move |event| change(&|query| query.tz = Some(event_target_value(&event).trim().into())) /></label>
-            <Switch label="Share idle" hint="Charge idle to the teams that held the same GPU model in the same cluster" is_on=shares_idle on_flip=move || change(&|query| query.share_idle ^= true) />
+            <label class="field">"Time zone"<input prop:value=tz spellcheck="false" on:change=move |event| change(&|query| query.costs.tz = Some(event_target_value(&event).trim().into())) /></label>
+            <Switch label="Share idle" hint="Charge idle to the teams that held the same GPU model in the same cluster" is_on=shares_idle on_flip=move || change(&|query| query.costs.share_idle ^= true) />
         </section>
     };
     Some(view.into_any())
@@ -164,17 +166,22 @@ fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
     let (app, all, own) = (app(), &shown.answer, &shown.answer.total);
     let html = (
         file_name(all, &format!("-{}.html", own.title)),
-        Request { topic: Topic::StatementHtml, query: shown.query.clone() },
+        RequestUrl { topic: Topic::StatementHtml, query: shown.query.clone() },
     );
-    let query = Query { team: shown.query.team.clone(), ..all.query.parse().unwrap_or_default() };
-    let form = Query { tz: Some(all.head.tz.clone()), share_idle: false, ..all.query.parse().unwrap_or_default() };
+    let query = Address { team: shown.query.team.clone(), ..all.query.parse().unwrap_or_default() };
+    let form = Address::from(Query {
+        tz: Some(all.head.tz.clone()),
+        share_idle: false,
+        ..all.query.parse().unwrap_or_default()
+    });
     let pods = move |filter| {
-        let filter = Filter::all([form.filter.clone(), filter]);
-        let query = Query { filter, group_by: vec![Dimension::Pod], ..form.clone() };
+        let filter = Filter::all([form.costs.filter.clone(), filter]);
+        let query =
+            Address { costs: Query { filter, group_by: vec![Dimension::Pod], ..form.costs.clone() }, ..form.clone() };
         all.is_query_whole.then(|| app.link(Page::Report, Some(query)))
     };
     let share = move || {
-        let live = |title, query: Query| Way { title, subject: Subject::Statement(query.to_string()), is_live: true };
+        let live = |title, query: Address| Way { title, subject: Subject::Statement(query.to_string()), is_live: true };
         let others = [
             live("Live, for this month", query.clone()),
             live("Live, always last month", query.over(Preset::LastMonth)),
@@ -185,7 +192,7 @@ fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
         <div class="heading">
             <div><h1>{format!("{}: {}", own.title, all.head.title)}</h1><p class="muted">{state(all)}</p></div>
             <div class="actions">
-                <a class="button" href=app.link(Page::Statements, Some(Query { team: None, ..shown.query.clone() }))><Icon shape=Shape::Left />"All teams"</a>
+                <a class="button" href=app.link(Page::Statements, Some(Address { team: None, ..shown.query.clone() }))><Icon shape=Shape::Left />"All teams"</a>
                 <Download label="HTML" file=move || html.clone() />
                 <button class="wide-only" on:click=|_| _ = window().print()><Icon shape=Shape::Print />"Print"</button>
                 <Share ways on_click=share />

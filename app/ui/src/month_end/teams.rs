@@ -1,10 +1,11 @@
 //! Every team's charge for a month, and why it changed.
 
 use leptos::prelude::*;
-use slicebook_engine::display::Figure;
-use slicebook_engine::report::{Dimension, NONE, Query};
-use slicebook_engine::statement::{Statement, Statements};
-use slicebook_engine::text::counted;
+use slicebook_accounting::display::Figure;
+use slicebook_accounting::report::{Dimension, NONE};
+use slicebook_accounting::statement::{Statement, Statements};
+use slicebook_model::text::counted;
+use slicebook_render::Address;
 
 use crate::app::app;
 use crate::parts::{Empty, Name, Scrolls};
@@ -43,7 +44,7 @@ pub fn table(all: &Statements) -> AnyView {
     };
     let query = untrack(|| app.query());
     let row = |own: &Statement| {
-        let href = app.link(Page::Statements, Some(Query { team: Some(own.team.clone()), ..query.clone() }));
+        let href = app.link(Page::Statements, Some(Address { team: Some(own.team.clone()), ..query.clone() }));
         view! { <tr><th scope="row"><a href=href><Name dimension=head.group_by[0].clone() value=own.team.clone() /></a></th>{figures(own)}</tr> }
     };
     let (rows, total_figures) = (all.teams.iter().take(TEAMS_SHOWN_MAX).map(row).collect_view(), figures(total));

@@ -3,7 +3,7 @@
 use leptos::ev::MouseEvent;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::text::Text;
+use slicebook_model::text::Text;
 
 use super::{Cause, Dialog};
 use crate::app::{App, app};

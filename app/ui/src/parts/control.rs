@@ -2,7 +2,7 @@
 
 use leptos::html;
 use leptos::prelude::*;
-use slicebook_engine::report::Query;
+use slicebook_render::Address;
 use web_sys::File;
 
 use crate::app::app;
@@ -71,7 +71,7 @@ pub fn listed(list: Option<web_sys::FileList>) -> Vec<File> {
 pub fn FindNodes(placeholder: &'static str) -> impl IntoView {
     let app = app();
     let search =
-        move |event| app.settle(Query { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
+        move |event| app.settle(Address { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
     let typed = move || app.query().search.map(String::from).unwrap_or_default();
     view! { <input type="search" class="find" aria-label="Find nodes" placeholder=placeholder prop:value=typed on:input=search /> }
 }

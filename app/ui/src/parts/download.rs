@@ -5,7 +5,7 @@ use std::time::Duration;
 use js_sys::Array;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::answer::Request;
+use slicebook_api::RequestUrl;
 use wasm_bindgen::{JsCast, JsValue};
 use web_sys::{Blob, HtmlAnchorElement, Url};
 
@@ -35,7 +35,7 @@ fn save(name: &str, text: &str) -> Result<(), JsValue> {
 pub fn Download(
     label: &'static str,
     #[prop(optional)] class: &'static str,
-    #[prop(into)] file: Callback<(), (String, Request)>,
+    #[prop(into)] file: Callback<(), (String, RequestUrl)>,
 ) -> impl IntoView {
     let app = app();
     let download = move |_| {

@@ -14,7 +14,7 @@ pub use icon::{Icon, Shape};
 use leptos::prelude::*;
 pub use name::{Name, Swatch};
 pub use overlay::{Dialog, Menu};
-pub use slicebook_engine::display::{dimension_title, dimension_words, idle_meaning, paint_class, value_title};
+pub use slicebook_accounting::display::{dimension_title, dimension_words, idle_meaning, paint_class, value_title};
 
 /// Stands where there is nothing to show. Its children give the cause and the next step.
 #[component]

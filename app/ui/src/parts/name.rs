@@ -1,8 +1,8 @@
 //! A value with its name and its paint.
 
 use leptos::prelude::*;
-use slicebook_engine::display::{Paint, paint_class, value_title};
-use slicebook_engine::report::Dimension;
+use slicebook_accounting::display::{Paint, paint_class, value_title};
+use slicebook_accounting::report::Dimension;
 
 #[component]
 pub fn Swatch(paint: Paint) -> impl IntoView {

@@ -2,7 +2,7 @@
 
 use leptos::ev;
 use leptos::prelude::*;
-use slicebook_engine::plan::{CardEdit, Device, Edit, Geometry, Node, Reach, Strategy};
+use slicebook_planner::{CardEdit, Device, Edit, Geometry, Node, Reach, Strategy};
 use wasm_bindgen::JsCast;
 
 use super::layout::{Tenants, extent, node_at};
@@ -118,7 +118,7 @@ impl Editor {
 
     /// Each of a model's legal placements.
     fn palette(self, geometry: &'static Geometry, card: Memo<Vec<Device>>) -> AnyView {
-        let row = |(cut, own): (usize, &'static slicebook_engine::plan::Cut)| {
+        let row = |(cut, own): (usize, &'static slicebook_planner::Cut)| {
             let place = |&start: &u32| {
                 let [left, width] = extent(geometry, &Device::instance(geometry, (cut, start)));
                 view! {

@@ -1,9 +1,9 @@
 //! The steps that carry a plan out, and the files that they need.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::desk::Question;
-use slicebook_engine::plan::{Export, ExportFile, Step};
-use slicebook_engine::text::counted;
+use slicebook_api::desk::Question;
+use slicebook_model::text::counted;
+use slicebook_planner::{Export, ExportFile, Step};
 
 use super::planner::planner;
 use crate::asking::Panel;

@@ -1,8 +1,8 @@
 //! Edits a workload or a node type. The engine checks it, as it does a sheet's row.
 
 use leptos::prelude::*;
-use slicebook_engine::plan::{Billing, Cells, Edit, Geometry, TYPE_COLUMNS, WORKLOAD_COLUMNS};
-use slicebook_engine::price::CapacityType;
+use slicebook_accounting::price::CapacityType;
+use slicebook_planner::{Billing, Cells, Edit, Geometry, TYPE_COLUMNS, WORKLOAD_COLUMNS};
 
 use super::planner::planner;
 use crate::parts::{Cause, Dialog};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leptos::prelude::*;
-use slicebook_engine::display::{COLOURS, Paint};
-use slicebook_engine::plan::{Device, Geometry, Node, NodeType, SHARED, Strategy, Workload};
-use slicebook_engine::text::Text;
-use slicebook_engine::units::IdleReason;
+use slicebook_accounting::display::{COLOURS, Paint};
+use slicebook_model::text::Text;
+use slicebook_model::units::IdleReason;
+use slicebook_planner::{Device, Geometry, Node, NodeType, SHARED, Strategy, Workload};
 
 use super::card::editor;
 use super::planner::planner;

@@ -1,9 +1,9 @@
 //! Fleets that follow the demand through time, each with its cost, its waits and its picture.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::desk::Question;
-use slicebook_engine::plan::{Edit, OverTime, Schedule};
-use slicebook_engine::text::counted;
+use slicebook_api::desk::Question;
+use slicebook_model::text::counted;
+use slicebook_planner::{Edit, OverTime, Schedule};
 
 use super::planner::planner;
 use super::summary::change_class;

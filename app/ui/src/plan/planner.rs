@@ -9,10 +9,10 @@ use futures_util::future::{LocalBoxFuture, Shared};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
-use slicebook_engine::answer::desk::{Question, Solving, Task};
-use slicebook_engine::answer::local::Call;
-use slicebook_engine::plan::{Edit, Scenario};
-use slicebook_engine::price::{USD, is_sheet_name};
+use slicebook_accounting::price::{USD, is_sheet_name};
+use slicebook_api::desk::{Question, Solving, Task};
+use slicebook_api::local::Call;
+use slicebook_planner::{Edit, Scenario};
 use web_sys::{Blob, File};
 
 use super::start::Survey;

@@ -1,9 +1,9 @@
 //! The recorded pods, run against the plan.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::desk::Question;
-use slicebook_engine::plan::{Replay, Replayed, Waiter};
-use slicebook_engine::text::{counted, thousands};
+use slicebook_api::desk::Question;
+use slicebook_model::text::{counted, thousands};
+use slicebook_planner::{Replay, Replayed, Waiter};
 
 use super::planner::planner;
 use crate::asking::Panel;

@@ -1,13 +1,13 @@
 //! A scenario in the URL's fragment, which no server sees, and in a file; and one beside another.
 
+use slicebook_render::Address;
 use std::time::Duration;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::answer::desk::{Question, Task};
-use slicebook_engine::office::Subject;
-use slicebook_engine::plan::{Comparison, Scenario};
-use slicebook_engine::report::Query;
+use slicebook_api::desk::{Question, Task};
+use slicebook_api::office::Subject;
+use slicebook_planner::{Comparison, Scenario};
 use wasm_bindgen::{JsCast, JsValue};
 
 use super::planner::{Planner, empty, planner};
@@ -53,7 +53,8 @@ pub fn follow_fragment(planner: Planner) {
     };
     // After Back from another page, what is open is newer than what was written.
     if planner.current.read_untracked().is_none() {
-        let is_plain = planner.app.place.read_untracked().query.as_ref().is_none_or(|query| *query == Query::default());
+        let is_plain =
+            planner.app.place.read_untracked().query.as_ref().is_none_or(|query| *query == Address::default());
         let kept = tab_storage().and_then(|storage| storage.get_item(KEPT).ok()?).filter(|link| !link.is_empty());
         if let (None, Some(link), true) = (read(), kept, is_plain && planner.is_untouched()) {
             planner.open(planner.work(Task::OpenLink(link), &[]));

@@ -2,10 +2,10 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::answer::desk::{Candidate, Question, Solving, Task};
-use slicebook_engine::display::Direction;
-use slicebook_engine::plan::{Allow, Compared, Edit, Strategy};
-use slicebook_engine::text::counted;
+use slicebook_accounting::display::Direction;
+use slicebook_api::desk::{Candidate, Question, Solving, Task};
+use slicebook_model::text::counted;
+use slicebook_planner::{Allow, Compared, Edit, Strategy};
 
 use super::planner::{Planner, planner};
 use super::summary::{change_class, misfit_list};

@@ -2,11 +2,12 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::answer::{Overview, Request, Topic};
-use slicebook_engine::plan::Scenario;
-use slicebook_engine::price::is_sheet_name;
-use slicebook_engine::report::{Filter, Preset, Query};
-use slicebook_engine::text::Text;
+use slicebook_accounting::price::is_sheet_name;
+use slicebook_accounting::report::{Filter, Preset, Query};
+use slicebook_api::{Overview, RequestUrl, Topic};
+use slicebook_model::text::Text;
+use slicebook_planner::Scenario;
+use slicebook_render::Address;
 use web_sys::File;
 
 use super::planner::{Planner, empty, planner};
@@ -27,17 +28,17 @@ const DEMANDS: [(&str, &str); 5] = [
 /// What a plan was made from, so that it can say when its prices are out of date.
 #[derive(Clone)]
 pub struct Survey {
-    pub query: Query,
+    pub query: Address,
     pub prices_revision: Text,
 }
 
 pub async fn overview(source: &Source) -> Result<Overview, String> {
-    read(&source.ask(&Request { topic: Topic::Overview, query: Query::default() }, None).await?)
+    read(&source.ask(&RequestUrl { topic: Topic::Overview, query: Address::default() }, None).await?)
 }
 
 impl Planner {
     /// Opens the fleet as the query that `of` gives has it.
-    pub fn survey(self, of: impl FnOnce(&Overview) -> Result<Query, String> + 'static) {
+    pub fn survey(self, of: impl FnOnce(&Overview) -> Result<Address, String> + 'static) {
         let source = self.app.source();
         self.open_surveyed(async move { surveyed(&source, of).await });
     }
@@ -50,13 +51,13 @@ impl Planner {
 
 async fn surveyed(
     source: &Source,
-    of: impl FnOnce(&Overview) -> Result<Query, String>,
+    of: impl FnOnce(&Overview) -> Result<Address, String>,
 ) -> Result<(Scenario, Option<Survey>), String> {
     let overview = overview(source).await?;
     if !overview.has_gpus {
         return Err("there is no GPU fleet here yet. Open a cluster dump, or start from sheets.".into());
     }
-    let request = Request { topic: Topic::Scenario, query: of(&overview)? };
+    let request = RequestUrl { topic: Topic::Scenario, query: of(&overview)? };
     let scenario: Scenario = read(&source.ask(&request, None).await?)?;
     Ok((scenario, Some(Survey { query: request.query, prices_revision: overview.prices_revision })))
 }
@@ -66,10 +67,17 @@ pub fn open_fleet(planner: Planner) -> RwSignal<bool> {
     let (is_looking, source) = (RwSignal::new(planner.is_untouched()), planner.app.source());
     let view = untrack(|| planner.app.query());
     let look = async move {
-        let (percentile, filter) = (view.percentile.or(Some(100)), view.filter.clone());
+        let (percentile, filter) = (view.percentile.or(Some(100)), view.costs.filter.clone());
         let has_fleet = overview(&source).await.is_ok_and(|overview| overview.has_gpus);
         if has_fleet {
-            let found = surveyed(&source, |overview| Ok(Query { percentile, filter, ..period(overview, view) })).await;
+            let found = surveyed(&source, |overview| {
+                Ok(Address {
+                    costs: Query { filter, ..period(overview, view).costs },
+                    percentile,
+                    ..Address::default()
+                })
+            })
+            .await;
             if planner.is_untouched() {
                 planner.open_surveyed(async { found });
             }
@@ -110,12 +118,12 @@ pub fn outdated_prices() -> impl IntoView {
 }
 
 /// Goes to the planner with the nodes of a view, and the needs that were measured in its period.
-pub fn open_measured() -> impl Fn(Query) + Copy {
+pub fn open_measured() -> impl Fn(Address) + Copy {
     let planner = planner();
-    move |view: Query| {
+    move |view: Address| {
         let app = planner.app;
         planner.replace(None);
-        planner.survey(move |_| Ok(Query { measured: true, percentile: Some(100), ..view }));
+        planner.survey(move |_| Ok(Address { measured: true, percentile: Some(100), ..view }));
         app.go(app.place.get_untracked().at(Page::Plan, None));
     }
 }
@@ -138,22 +146,23 @@ impl Planner {
 }
 
 /// The dates of `view` if it has any.
-fn period(overview: &Overview, view: Query) -> Query {
-    let Query { range, from, to, tz, .. } = view;
+fn period(overview: &Overview, view: Address) -> Address {
+    let Query { range, from, to, tz, .. } = view.costs;
     let has_dates = range.is_some() || from.is_some() || to.is_some();
     // The report opens on all the data exactly where the last weeks have too little.
-    let opening = overview.opening.parse::<Query>().ok().and_then(|opening| opening.range);
+    let opening = overview.opening.parse::<Address>().ok().and_then(|opening| opening.costs.range);
     let usual = opening.filter(|range| ![Preset::All, Preset::Now].contains(range)).map(|_| Preset::Days30);
-    Query { range: if has_dates { range } else { usual }, from, to, tz, ..Query::default() }
+    Address::from(Query { range: if has_dates { range } else { usual }, from, to, tz, ..Query::default() })
 }
 
 pub fn start() -> AnyView {
     let planner = planner();
     let view = planner.app.query();
-    let (percentile, filter) = (RwSignal::new(view.percentile.or(Some(100))), RwSignal::new(view.filter.to_string()));
-    let dates =
-        [("From", &view.from), ("up to", &view.to)].map(|(word, date)| Some(format!("{word} {}", date.as_ref()?)));
-    let range = view.range.map(|range| format!("Over {}", range.name()));
+    let (percentile, filter) =
+        (RwSignal::new(view.percentile.or(Some(100))), RwSignal::new(view.costs.filter.to_string()));
+    let dates = [("From", &view.costs.from), ("up to", &view.costs.to)]
+        .map(|(word, date)| Some(format!("{word} {}", date.as_ref()?)));
+    let range = view.costs.range.map(|range| format!("Over {}", range.name()));
     let dates = range.into_iter().chain(dates.into_iter().flatten());
     let dates =
         dates.reduce(|all, next| format!("{all} {next}")).map(|dates| format!(" {dates}, as the address says."));
@@ -161,7 +170,11 @@ pub fn start() -> AnyView {
         event.prevent_default();
         let (view, percentile, filter) = (view.clone(), percentile.get(), filter.get().parse::<Filter>());
         planner.survey(move |overview| {
-            Ok(Query { percentile, filter: filter.map_err(|error| error.to_string())?, ..period(overview, view) })
+            Ok(Address {
+                costs: Query { filter: filter.map_err(|error| error.to_string())?, ..period(overview, view).costs },
+                percentile,
+                ..Address::default()
+            })
         });
     };
     let is_local = move || planner.app.place.read().is_local && planner.app.opened.read().is_some();

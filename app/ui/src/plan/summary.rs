@@ -1,9 +1,9 @@
 //! The plan beside today. It follows every edit at once.
 
 use leptos::prelude::*;
-use slicebook_engine::display::Direction;
-use slicebook_engine::plan::{Compared, Misfit};
-use slicebook_engine::text::{counted, thousands};
+use slicebook_accounting::display::Direction;
+use slicebook_model::text::{counted, thousands};
+use slicebook_planner::{Compared, Misfit};
 
 use super::planner::planner;
 use crate::parts::Scrolls;

@@ -1,9 +1,9 @@
 //! The workloads and the node types.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::desk::Question;
-use slicebook_engine::plan::{Edit, MILLION, NodeType, Smaller, Workload};
-use slicebook_engine::text::{counted, thousands};
+use slicebook_api::desk::Question;
+use slicebook_model::text::{counted, thousands};
+use slicebook_planner::{Edit, MILLION, NodeType, Smaller, Workload};
 
 use super::form::{Subject, form};
 use super::planner::planner;

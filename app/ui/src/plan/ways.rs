@@ -1,8 +1,8 @@
 //! The ways to share GPUs for the same workloads, each with its assumption.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::desk::Question;
-use slicebook_engine::plan::{Assumptions, Edit, Way};
+use slicebook_api::desk::Question;
+use slicebook_planner::{Assumptions, Edit, Way};
 
 use super::planner::planner;
 use crate::asking::Panel;

@@ -1,8 +1,8 @@
 //! Chooses the currency of the books, and what a dollar is worth in it.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::PriceList;
-use slicebook_engine::price::{PriceEdit, USD};
+use slicebook_accounting::price::{PriceEdit, USD};
+use slicebook_api::PriceList;
 
 use super::editor;
 use crate::parts::{Cause, Dialog};

@@ -8,10 +8,10 @@ mod tables;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_engine::answer::{Overview, PriceList, Request, Topic};
-use slicebook_engine::books::Provenance;
-use slicebook_engine::price::PriceEdit;
-use slicebook_engine::report::Query;
+use slicebook_accounting::books::Provenance;
+use slicebook_accounting::price::PriceEdit;
+use slicebook_api::{Overview, PriceList, RequestUrl, Topic};
+use slicebook_render::Address;
 use web_sys::{Blob, File};
 
 use crate::app::{App, app};
@@ -51,7 +51,7 @@ impl Editor {
 #[component]
 pub fn PricesPage() -> impl IntoView {
     let app = app();
-    let (latest, progress) = ask::<PriceList>(Topic::Prices, Query::default);
+    let (latest, progress) = ask::<PriceList>(Topic::Prices, Address::default);
     let editor = Editor { app, latest };
     provide_context(editor);
     let (draft, is_choosing_currency) = (RwSignal::new(None::<Draft>), RwSignal::new(false));
@@ -69,7 +69,7 @@ pub fn PricesPage() -> impl IntoView {
         _ => "A change reprices everything at once, but is not stored. Download your prices to keep them.",
     };
     let currency = move || latest.get().map(|latest| latest.answer.currency.to_string()).unwrap_or_default();
-    let csv = || ("prices.csv".to_owned(), Request { topic: Topic::PricesCsv, query: Query::default() });
+    let csv = || ("prices.csv".to_owned(), RequestUrl { topic: Topic::PricesCsv, query: Address::default() });
     let currency_form = move || {
         let prices = latest.get_untracked().filter(|_| is_choosing_currency.get())?;
         Some(view! { <currency::CurrencyForm prices=prices.answer.clone() is_open=is_choosing_currency /> })

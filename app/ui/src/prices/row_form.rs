@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use leptos::prelude::*;
-use slicebook_engine::price::{Column, PriceEdit};
+use slicebook_accounting::price::{Column, PriceEdit};
 
 use super::editor;
 use crate::parts::{Cause, Dialog};

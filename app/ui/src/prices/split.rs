@@ -1,7 +1,7 @@
 //! Chooses how a node's price is divided among GPU, CPU and RAM.
 
 use leptos::prelude::*;
-use slicebook_engine::price::{PriceEdit, Split};
+use slicebook_accounting::price::{PriceEdit, Split};
 
 use super::editor;
 use crate::parts::{Deed, Dialog, Segments, Submit};

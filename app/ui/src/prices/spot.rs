@@ -1,7 +1,7 @@
 //! Names the node labels that mark spot capacity.
 
 use leptos::prelude::*;
-use slicebook_engine::price::{PriceEdit, SpotLabel};
+use slicebook_accounting::price::{PriceEdit, SpotLabel};
 
 use super::editor;
 use crate::parts::{Deed, Dialog, Submit};

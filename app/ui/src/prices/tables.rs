@@ -1,9 +1,9 @@
 //! The node types with their prices, and the rows that the user has set.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{NodeType, PriceList, SetPrice, Uncounted};
-use slicebook_engine::price::{CapacityType, Column, PriceEdit, Split};
-use slicebook_engine::text::{Text, counted, thousands};
+use slicebook_accounting::price::{CapacityType, Column, PriceEdit, Split};
+use slicebook_api::{NodeType, PriceList, SetPrice, Uncounted};
+use slicebook_model::text::{Text, counted, thousands};
 
 use super::editor;
 use super::row_form::{Draft, MATCHING, title};

@@ -1,12 +1,13 @@
 //! Saving, exporting and sharing the report that is shown.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Request, Topic};
-use slicebook_engine::books::Provenance;
-use slicebook_engine::dashboard::Dates;
-use slicebook_engine::office::{NewSavedReport, SavedReport, Subject};
-use slicebook_engine::report::{Bin, Preset, Query};
-use slicebook_engine::time::day_after;
+use slicebook_accounting::books::Provenance;
+use slicebook_accounting::dashboard::Dates;
+use slicebook_accounting::report::{Bin, Preset, Query};
+use slicebook_api::office::{NewSavedReport, SavedReport, Subject};
+use slicebook_api::{RequestUrl, Topic};
+use slicebook_model::time::day_after;
+use slicebook_render::Address;
 
 use super::overview;
 use crate::app::{App, app};
@@ -31,16 +32,19 @@ pub fn Actions(page: Page, dates: Memo<Option<Dates>>, progress: Progress, child
                 dates.get_untracked().map_or("run-rate".into(), |dates| dates.days.join("-to-")),
                 untrack(|| app.query()),
             );
-            let by_pod = || Query {
-                group_by: Vec::new(),
-                share_idle: false,
-                bin: query.bin.filter(|&bin| bin != Bin::Week),
+            let by_pod = || Address {
+                costs: Query {
+                    group_by: Vec::new(),
+                    share_idle: false,
+                    bin: query.costs.bin.filter(|&bin| bin != Bin::Week),
+                    ..query.costs.clone()
+                },
                 ..query.clone()
             };
             is_exporting.set(false);
             (
                 format!("{mark}gpu-{kind}-{days}{ending}"),
-                Request { topic, query: if topic == Topic::FocusCsv { by_pod() } else { query } },
+                RequestUrl { topic, query: if topic == Topic::FocusCsv { by_pod() } else { query } },
             )
         }
     };
@@ -68,14 +72,14 @@ pub fn Actions(page: Page, dates: Memo<Option<Dates>>, progress: Progress, child
     }
 }
 
-fn ways_to_share(subject: fn(String) -> Subject, query: &Query, dates: Option<Dates>) -> Vec<Way> {
-    let live = |title, query: &Query| Way { title, subject: subject(query.to_string()), is_live: true };
-    let is_rolling = query.from.is_none() || query.to.is_none();
+fn ways_to_share(subject: fn(String) -> Subject, query: &Address, dates: Option<Dates>) -> Vec<Way> {
+    let live = |title, query: &Address| Way { title, subject: subject(query.to_string()), is_live: true };
+    let is_rolling = query.costs.from.is_none() || query.costs.to.is_none();
     let fixed = dates.and_then(|Dates { days: [first, last], .. }| match is_rolling {
         true => Some(query.between([first.into(), day_after(&last)?.into()])),
         false => Some(query.clone()),
     });
-    let rolling = match query.range {
+    let rolling = match query.costs.range {
         _ if fixed.is_none() => "Live, as the cluster stands",
         Some(Preset::MonthToDate) => "Live, always the month to date",
         Some(Preset::LastMonth) => "Live, always last month",

@@ -1,8 +1,8 @@
 //! The end of a drill-down: one pod's cost as share × hours × rate, with the reason for each.
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Charge, Charges, Topic};
-use slicebook_engine::units::Category;
+use slicebook_api::{Charge, Charges, Topic};
+use slicebook_model::units::Category;
 
 use super::Shown;
 use crate::asking::{Panel, ask};

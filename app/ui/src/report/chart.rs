@@ -1,7 +1,8 @@
 //! The report's chart, with its options.
 
 use leptos::prelude::*;
-use slicebook_engine::report::{Bin, Metric};
+use slicebook_accounting::dashboard::Metric;
+use slicebook_accounting::report::Bin;
 
 use super::{Shown, flag};
 use crate::app::app;
@@ -24,7 +25,8 @@ pub fn ChartCard(shown: Signal<Shown>) -> impl IntoView {
         let titles = bins.read().iter().map(|&bin| ["Hour", "Day", "Week", "Month"][bin as usize]).collect::<Vec<_>>();
         let bin = move || shown.read().answer.dates.as_ref().map(|dates| dates.bin);
         let chosen = Signal::derive(move || bins.read().iter().position(|&known| Some(known) == bin()).unwrap_or(0));
-        let on_choose = move |index: usize| app.change(|query| query.bin = bins.read_untracked().get(index).copied());
+        let on_choose =
+            move |index: usize| app.change(|query| query.costs.bin = bins.read_untracked().get(index).copied());
         (titles.len() > 1).then(|| view! { <Segments label="Bin" titles chosen on_choose /> })
     };
     let can_zoom =

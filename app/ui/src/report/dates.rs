@@ -2,10 +2,11 @@
 
 use js_sys::Intl;
 use leptos::prelude::*;
-use slicebook_engine::dashboard::Dates;
-use slicebook_engine::report::{Preset, Query};
-use slicebook_engine::text::Text;
-use slicebook_engine::time::day_after;
+use slicebook_accounting::dashboard::Dates;
+use slicebook_accounting::report::{Preset, Query};
+use slicebook_model::text::Text;
+use slicebook_model::time::day_after;
+use slicebook_render::Address;
 
 use crate::app::app;
 use crate::parts::{Cause, Icon, Menu, Shape};
@@ -25,8 +26,8 @@ fn preset_title(preset: Preset) -> &'static str {
     }
 }
 
-fn preset_of(query: &Query) -> Option<Preset> {
-    (query.from.is_none() && query.to.is_none()).then_some(query.range.unwrap_or(Preset::All))
+fn preset_of(query: &Address) -> Option<Preset> {
+    (query.costs.from.is_none() && query.costs.to.is_none()).then_some(query.costs.range.unwrap_or(Preset::All))
 }
 
 #[component]
@@ -84,7 +85,7 @@ fn Range(days: [String; 2], is_open: RwSignal<bool>) -> impl IntoView {
             Some(end) => {
                 let dates = [first.get().into(), end.into()];
                 is_open.set(false);
-                app.change(|query| *query = Query { bin: None, ..query.between(dates) });
+                app.change(|query| query.costs = Query { bin: None, ..query.costs.between(dates) });
             }
             None => cause.set(Some("the last day must not be before the first.".into())),
         }
@@ -102,7 +103,7 @@ fn Range(days: [String; 2], is_open: RwSignal<bool>) -> impl IntoView {
 #[component]
 fn ZonePicker() -> impl IntoView {
     let app = app();
-    let chosen = untrack(|| app.query()).tz.map_or(UTC.into(), String::from);
+    let chosen = untrack(|| app.query()).costs.tz.map_or(UTC.into(), String::from);
     let known = Intl::supported_values_of(Intl::SupportedValuesKey::TimeZone);
     let mut zones: Vec<String> = [UTC.into()].into_iter().chain(known.iter().map(String::from)).collect();
     if !zones.contains(&chosen) {
@@ -110,7 +111,8 @@ fn ZonePicker() -> impl IntoView {
     }
     let option =
         |zone: String| view! { <option value=zone.clone() selected=zone == chosen>{zone.replace('_', " ")}</option> };
-    let choose =
-        move |event| app.change(|query| query.tz = Some(event_target_value(&event).into()).filter(|zone| zone != UTC));
+    let choose = move |event| {
+        app.change(|query| query.costs.tz = Some(event_target_value(&event).into()).filter(|zone| zone != UTC))
+    };
     view! { <label class="field">"Time zone"<select on:change=choose>{zones.into_iter().map(option).collect_view()}</select></label> }
 }

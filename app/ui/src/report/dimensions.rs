@@ -1,7 +1,7 @@
 //! A searchable list of dimensions, for filters and for grouping.
 
 use leptos::prelude::*;
-use slicebook_engine::report::Dimension;
+use slicebook_accounting::report::Dimension;
 
 use super::overview;
 use crate::parts::dimension_title;

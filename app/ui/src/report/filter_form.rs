@@ -3,9 +3,10 @@
 use leptos::ev::SubmitEvent;
 use leptos::html;
 use leptos::prelude::*;
-use slicebook_engine::answer::{Suggestions, Topic};
-use slicebook_engine::report::{Dimension, Filter, FilterError, Matcher, Query, Test};
-use slicebook_engine::text::{Text, thousands};
+use slicebook_accounting::report::{Dimension, Filter, FilterError, Matcher, Query, Test};
+use slicebook_api::{Suggestions, Topic};
+use slicebook_model::text::{Text, thousands};
+use slicebook_render::Address;
 
 use super::dimensions::DimensionList;
 use crate::asking::{Panel, ask};
@@ -31,7 +32,7 @@ fn focused() -> NodeRef<html::Input> {
 
 /// `others` is the view without this chip, from which values are suggested.
 #[component]
-pub fn FilterForm(part: Option<Filter>, others: Query, #[prop(into)] on_apply: OnApply) -> impl IntoView {
+pub fn FilterForm(part: Option<Filter>, others: Address, #[prop(into)] on_apply: OnApply) -> impl IntoView {
     let stage = RwSignal::new(match part {
         None => Stage::Dimension,
         Some(Filter::Test(test)) if matches!(test.matcher, Matcher::OneOf(_)) || test.matcher.contained().is_some() => {
@@ -56,7 +57,7 @@ pub fn FilterForm(part: Option<Filter>, others: Query, #[prop(into)] on_apply: O
 }
 
 #[component]
-fn Values(test: Test, others: Query, on_apply: OnApply) -> impl IntoView {
+fn Values(test: Test, others: Address, on_apply: OnApply) -> impl IntoView {
     let (contained, dimension) = (test.matcher.contained(), StoredValue::new(test.dimension));
     let verb = RwSignal::new(usize::from(test.negated) + 2 * usize::from(contained.is_some()));
     let is_partial = move || verb.get() >= 2;
@@ -65,13 +66,19 @@ fn Values(test: Test, others: Query, on_apply: OnApply) -> impl IntoView {
     let ticked = RwSignal::new(ticked_before.clone());
     let test = move |matcher| Test { dimension: dimension.get_value(), negated: verb.get() % 2 == 1, matcher };
     let (latest, progress) = ask::<Suggestions>(Topic::Suggestions, move || {
-        let (typed, view) = (search.get(), Query { group_by: vec![dimension.get_value()], ..others.clone() });
+        let (typed, view) = (
+            search.get(),
+            Address {
+                costs: Query { group_by: vec![dimension.get_value()], ..others.costs.clone() },
+                ..others.clone()
+            },
+        );
         if !is_partial() || typed.trim().is_empty() {
-            return Query { search: Some(typed.into()), ..view };
+            return Address { search: Some(typed.into()), ..view };
         }
         // The very condition that would be applied, so that the list is what would pass.
         let condition = Filter::Test(test(Matcher::containing(typed.trim())));
-        Query { filter: Filter::all([view.filter.clone(), condition]), ..view }
+        Address { costs: Query { filter: Filter::all([view.costs.filter.clone(), condition]), ..view.costs }, ..view }
     });
     let option = move |(value, cost): (Text, String)| {
         let value = StoredValue::new(value);

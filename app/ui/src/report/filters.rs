@@ -1,7 +1,8 @@
 //! The filter as chips. All chips must hold; within a chip, any value may.
 
 use leptos::prelude::*;
-use slicebook_engine::report::{Filter, Matcher, Query, Test};
+use slicebook_accounting::report::{Filter, Matcher, Query, Test};
+use slicebook_render::Address;
 
 use super::filter_form::FilterForm;
 use crate::app::app;
@@ -27,10 +28,13 @@ fn wording(part: &Filter) -> [String; 3] {
 }
 
 /// The query with the chip at `index` taken out, and another in its place.
-fn replaced(query: &Query, index: usize, part: Option<Filter>) -> Query {
-    let parts = query.filter.parts().iter().cloned();
-    Query {
-        filter: Filter::all(parts.clone().take(index).chain(part).chain(parts.skip(index + 1))),
+fn replaced(query: &Address, index: usize, part: Option<Filter>) -> Address {
+    let parts = query.costs.filter.parts().iter().cloned();
+    Address {
+        costs: Query {
+            filter: Filter::all(parts.clone().take(index).chain(part).chain(parts.skip(index + 1))),
+            ..query.costs.clone()
+        },
         rows: None,
         ..query.clone()
     }
@@ -40,7 +44,7 @@ fn replaced(query: &Query, index: usize, part: Option<Filter>) -> Query {
 pub fn Filters() -> impl IntoView {
     let (app, is_adding) = (app(), RwSignal::new(false));
     on_shortcut("/", move || is_adding.set(true));
-    let parts = Memo::new(move |_| app.query().filter.parts().to_vec());
+    let parts = Memo::new(move |_| app.query().costs.filter.parts().to_vec());
     let form = move |index: usize, is_open: RwSignal<bool>| {
         let apply = move |part: Option<Filter>| {
             is_open.set(false);

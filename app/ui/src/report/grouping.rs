@@ -1,7 +1,7 @@
 //! The dimensions that the table is grouped by. The chart takes the first.
 
 use leptos::prelude::*;
-use slicebook_engine::report::{Dimension, GROUP_BY_MAX};
+use slicebook_accounting::report::{Dimension, GROUP_BY_MAX};
 
 use super::dimensions::DimensionList;
 use crate::app::app;
@@ -10,15 +10,15 @@ use crate::parts::{Icon, Menu, Shape, dimension_title, single_click};
 #[component]
 pub fn Grouping() -> impl IntoView {
     let (app, is_adding) = (app(), RwSignal::new(false));
-    let group_by = Memo::new(move |_| app.query().group_by);
+    let group_by = Memo::new(move |_| app.query().costs.group_by);
     let chip = move |index: usize| {
         let is_open = RwSignal::new(false);
         let title = move || group_by.read().get(index).map(dimension_title).unwrap_or_default();
         let replace = move |dimension: Dimension| {
             is_open.set(false);
-            app.change(|query| query.group_by[index] = dimension);
+            app.change(|query| query.costs.group_by[index] = dimension);
         };
-        let remove = single_click(move || app.change(|query| _ = query.group_by.remove(index)));
+        let remove = single_click(move || app.change(|query| _ = query.costs.group_by.remove(index)));
         view! {
             <div class="chip">
                 <Menu is_open face=move || view! { <b>{title}</b><Icon shape=Shape::Down /> }>
@@ -30,7 +30,7 @@ pub fn Grouping() -> impl IntoView {
     };
     let add = move |dimension: Dimension| {
         is_adding.set(false);
-        app.change(|query| query.group_by.push(dimension));
+        app.change(|query| query.costs.group_by.push(dimension));
     };
     view! {
         <div class="chips" role="group" aria-label="Grouping">

@@ -1,11 +1,13 @@
 //! What was billed, what workloads held, and what was idle and why.
 
 use leptos::prelude::*;
-use slicebook_engine::dashboard::Portion;
-use slicebook_engine::display::{Amount, Change, Direction, Paint};
-use slicebook_engine::report::{Dimension, Filter, Metric, Query};
-use slicebook_engine::text::counted;
-use slicebook_engine::units::IdleReason;
+use slicebook_accounting::dashboard::Metric;
+use slicebook_accounting::dashboard::Portion;
+use slicebook_accounting::display::{Amount, Change, Direction, Paint};
+use slicebook_accounting::report::{Dimension, Filter, Query};
+use slicebook_model::text::counted;
+use slicebook_model::units::IdleReason;
+use slicebook_render::Address;
 
 use super::Shown;
 use crate::app::app;
@@ -53,9 +55,12 @@ pub fn headline(shown: &Shown) -> AnyView {
     let reason = |(reason, portion): &(IdleReason, Portion)| {
         let (title, meaning) = idle_meaning(*reason);
         let own = Filter::is(Dimension::IdleReason, reason.name());
-        let others = shown.query.filter.parts().iter().filter(|&part| *part != own).cloned();
+        let others = shown.query.costs.filter.parts().iter().filter(|&part| *part != own).cloned();
         let filter = Filter::all(others.chain([own.clone()]));
-        let by_node = Query { filter, group_by: vec![Dimension::Node, Dimension::GpuModel], ..shown.query.clone() };
+        let by_node = Address {
+            costs: Query { filter, group_by: vec![Dimension::Node, Dimension::GpuModel], ..shown.query.costs.clone() },
+            ..shown.query.clone()
+        };
         view! {
             <li>
                 <a href=app().link(Page::Report, Some(by_node)) title=meaning>

@@ -11,13 +11,14 @@ mod grouping;
 mod headline;
 mod table;
 
+use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_engine::answer::{Overview, Topic};
-use slicebook_engine::dashboard::{Dashboard, Dates};
-use slicebook_engine::note::{Note, Problem};
-use slicebook_engine::report::{Dimension, Filter, Preset, Query};
+use slicebook_accounting::dashboard::{Dashboard, Dates};
+use slicebook_accounting::note::{Note, Problem};
+use slicebook_accounting::report::{Dimension, Filter, Preset, Query};
+use slicebook_api::{Overview, Topic};
 
 use crate::app::{App, app};
 use crate::asking::{Answered, Panel, ask};
@@ -32,7 +33,7 @@ fn overview() -> Arc<Overview> {
 }
 
 /// A switch for one of the query's flags.
-fn flag(label: &'static str, hint: &'static str, of: fn(&mut Query) -> &mut bool) -> impl IntoView {
+fn flag(label: &'static str, hint: &'static str, of: fn(&mut Address) -> &mut bool) -> impl IntoView {
     let app = app();
     let is_on = Signal::derive(move || *of(&mut app.query()));
     view! { <Switch label hint is_on on_flip=move || app.change(|query| *of(query) ^= true) /> }
@@ -58,10 +59,10 @@ pub fn ReportPage() -> impl IntoView {
     let (latest, progress) = ask::<Dashboard>(Topic::Dashboard, move || app.query());
     let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
     let has_dates = !overview.is_snapshot;
-    let is_run_rate = Memo::new(move |_| app.query().range == Some(Preset::Now));
+    let is_run_rate = Memo::new(move |_| app.query().costs.range == Some(Preset::Now));
     let sees_all = Memo::new(move |_| app.sees_all());
     if has_dates {
-        on_shortcut("x", move || app.change(|query| query.compare ^= true));
+        on_shortcut("x", move || app.change(|query| query.costs.compare ^= true));
     }
     let subtitle = move || match dates.get() {
         Some(dates) => [format!("{} ({})", dates.title, dates.tz)]
@@ -78,7 +79,7 @@ pub fn ReportPage() -> impl IntoView {
     let figures = move || {
         let first = latest.get_untracked().filter(|_| has_figures.get())?;
         let shown: Signal<Shown> = Signal::derive(move || latest.get().unwrap_or_else(|| first.clone()));
-        let is_one_pod = Memo::new(move |_| shown.read().query.filter.pins(&Dimension::Pod));
+        let is_one_pod = Memo::new(move |_| shown.read().query.costs.filter.pins(&Dimension::Pod));
         Some(view! {
             {move || headline::headline(&shown.get())}
             <Show when=move || is_one_pod.get()><charges::Arithmetic shown /></Show>
@@ -88,8 +89,8 @@ pub fn ReportPage() -> impl IntoView {
     };
     let switches = view! {
         <div class="switches">
-            {move || sees_all.get().then(|| flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.share_idle))}
-            {move || (has_dates && !is_run_rate.get()).then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.compare))}
+            {move || sees_all.get().then(|| flag("Share idle", "Spread idle over the pods that held the same GPU model in the same cluster", |query| &mut query.costs.share_idle))}
+            {move || (has_dates && !is_run_rate.get()).then(|| flag("Compare", "Compare with the previous period (x)", |query| &mut query.costs.compare))}
         </div>
     };
     view! {
@@ -123,8 +124,11 @@ fn nothing(app: App, shown: &Shown) -> AnyView {
         }
         .into_any();
     }
-    let without_last = shown.query.filter.parts().split_last().map(|(last, rest)| {
-        let query = Query { filter: Filter::all(rest.to_vec()), ..shown.query.clone() };
+    let without_last = shown.query.costs.filter.parts().split_last().map(|(last, rest)| {
+        let query = Address {
+            costs: Query { filter: Filter::all(rest.to_vec()), ..shown.query.costs.clone() },
+            ..shown.query.clone()
+        };
         view! { <a class="button primary" href=app.link(Page::Report, Some(query))>{format!("Remove “{last}”")}</a> }
     });
     view! {

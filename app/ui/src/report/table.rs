@@ -1,10 +1,13 @@
 //! The table, whose rows add up to the headline. Each row leads one step deeper.
 
 use leptos::prelude::*;
-use slicebook_engine::dashboard::{Line, LineKind};
-use slicebook_engine::display::{Amount, Change};
-use slicebook_engine::report::{Metric, Query, Sort, SortKey};
-use slicebook_engine::text::counted;
+use slicebook_accounting::dashboard::Metric;
+use slicebook_accounting::dashboard::Sort;
+use slicebook_accounting::dashboard::SortKey;
+use slicebook_accounting::dashboard::{Line, LineKind};
+use slicebook_accounting::display::{Amount, Change};
+use slicebook_model::text::counted;
+use slicebook_render::Address;
 
 use super::Shown;
 use super::headline::change;
@@ -16,7 +19,7 @@ use crate::place::Page;
 pub fn TableCard(shown: Signal<Shown>) -> impl IntoView {
     let app = app();
     let more = move || {
-        let longer = Query { rows: Some(shown.read().answer.breakdown.more?), ..shown.read().query.clone() };
+        let longer = Address { rows: Some(shown.read().answer.breakdown.more?), ..shown.read().query.clone() };
         Some(
             view! { <footer><a class="button" href=app.link(Page::Report, Some(longer))>"Show more rows"</a></footer> },
         )
@@ -28,7 +31,7 @@ pub fn TableCard(shown: Signal<Shown>) -> impl IntoView {
             <Scrolls label="Costs by group">
                 <table>
                     <thead>{move || head(&shown.read())}</thead>
-                    <tbody>{move || (!shown.read().query.group_by.is_empty()).then(lines)}</tbody>
+                    <tbody>{move || (!shown.read().query.costs.group_by.is_empty()).then(lines)}</tbody>
                     <tfoot>{move || total(&shown.read())}</tfoot>
                 </table>
             </Scrolls>
@@ -44,11 +47,11 @@ fn head(shown: &Shown) -> impl IntoView + use<> {
         let order = is_current.then_some(if current.descending { "descending" } else { "ascending" });
         let link = key.map(|key| {
             let descending = if is_current { !current.descending } else { key != SortKey::Name };
-            app().link(Page::Report, Some(Query { sort: Some(Sort { key, descending }), ..shown.query.clone() }))
+            app().link(Page::Report, Some(Address { sort: Some(Sort { key, descending }), ..shown.query.clone() }))
         });
         view! { <th scope="col" class=class aria-sort=order><a href=link>{title}</a></th> }
     };
-    let mut names: Vec<_> = shown.query.group_by.iter().map(dimension_title).collect();
+    let mut names: Vec<_> = shown.query.costs.group_by.iter().map(dimension_title).collect();
     names.resize(names.len().max(1), "Group".into());
     let names = names.into_iter().enumerate().map(|(index, title)| (title, (index == 0).then_some(SortKey::Name), ""));
     let (is_run_rate, is_compared) = (billed.amount.monthly.is_some(), billed.change.is_some());
@@ -76,7 +79,7 @@ fn figures(amount: &Amount, compared: Option<&Change>) -> impl IntoView + use<> 
 }
 
 fn row(shown: &Shown, line: &Line) -> impl IntoView + use<> {
-    let (group_by, paint) = (&shown.query.group_by, line.paint);
+    let (group_by, paint) = (&shown.query.costs.group_by, line.paint);
     let is_unknown = shown.answer.metric == Metric::Cost && line.amount.cost == "unpriced";
     let percent = if is_unknown { "–".into() } else { line.percent.clone() };
     let names = match &line.kind {
@@ -113,7 +116,7 @@ fn total(shown: &Shown) -> impl IntoView + use<> {
     let billed = &shown.answer.headline.billed;
     view! {
         <tr>
-            <th scope="row" colspan=shown.query.group_by.len().max(1)>"Total"</th>
+            <th scope="row" colspan=shown.query.costs.group_by.len().max(1)>"Total"</th>
             <td class="wide-only"></td>
             {figures(&billed.amount, billed.change.as_ref())}
         </tr>

@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::stream::{self, StreamExt};
 use serde_json::Value;
-use slicebook_engine::text::counted;
-use slicebook_engine::usage::Trouble;
-use slicebook_engine::usage::serving::{Follower, Scrape, Server, Traffic};
-use slicebook_engine::usage::track::Track;
+use slicebook_model::text::counted;
+use slicebook_model::usage::Trouble;
+use slicebook_model::usage::serving::{Follower, Scrape, Server, Traffic};
+use slicebook_model::usage::track::Track;
 use tokio::time::{Instant, sleep_until};
 use ureq::Agent;
 

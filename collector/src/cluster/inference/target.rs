@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use serde_json::Value;
-use slicebook_engine::text::Text;
+use slicebook_model::text::Text;
 
 /// What a container's image or command mentions, the option that sets its metrics' port, and its usual ports.
 const RUNTIMES: [(&str, &str, &[u16]); 5] = [

@@ -1,10 +1,10 @@
 //! One simulated node: what is true of it, and what its Node object, its kubelet and its driver say.
 
 use serde_json::json;
-use slicebook_engine::cluster::Card;
-use slicebook_engine::findings::Rule;
-use slicebook_engine::time::{DAY, HOUR, MINUTE, Second, Span, rfc3339};
-use slicebook_engine::usage::{Gauge, Owner, Sight};
+use slicebook_analysis::findings::Rule;
+use slicebook_model::cluster::Card;
+use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span, rfc3339};
+use slicebook_model::usage::{Gauge, Owner, Sight};
 
 use super::{STEP, World};
 use crate::feed::{Feed, Look};

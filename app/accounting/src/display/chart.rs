@@ -1,0 +1,45 @@
+//! Stacked bars, as figures. `document::plot` draws them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Paint;
+use crate::report::Dimension;
+use slicebook_model::text::Text;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Chart {
+    pub dimension: Dimension,
+    /// What stands before the numbers on the axis.
+    pub sign: Text,
+    pub columns: Vec<ChartColumn>,
+    /// From the bottom of the stack up.
+    pub series: Vec<ChartSeries>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChartColumn {
+    pub tick: String,
+    pub title: String,
+    /// As `from` and `to`.
+    pub dates: Option<[Text; 2]>,
+    pub completeness: Completeness,
+    pub total: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Completeness {
+    Complete,
+    /// Part of the bin is outside the period or the data.
+    Partial,
+    /// Nothing is known of it, which is not a cost of zero.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChartSeries {
+    pub value: Text,
+    pub paint: Paint,
+    /// For each column, its height and its figure as shown.
+    pub points: Vec<(f64, String)>,
+}

@@ -1,0 +1,108 @@
+//! Which devices pods hold through ResourceClaims.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{Holds, Row, Site};
+use crate::note::Problem;
+use crate::share::{self, Evidence, Grant};
+use slicebook_model::cluster::{Allocated, Claim, Facts, PodCopy, Seen};
+use slicebook_model::time::Span;
+use slicebook_model::units::Share;
+
+/// A claim's identity, and its devices.
+type Allocation<'a> = (u128, &'a [Allocated]);
+
+/// The copies of claims that show an allocation, newest first.
+pub struct Claims<'a> {
+    facts: &'a Facts,
+    by_pod: HashMap<u128, Vec<&'a Seen<Claim>>>,
+    by_name: HashMap<[&'a str; 3], Vec<&'a Seen<Claim>>>,
+}
+
+#[derive(Default)]
+pub struct PodClaims<'a> {
+    pub devices: Vec<Allocation<'a>>,
+    /// It names a claim whose allocation to it was never seen.
+    pub has_unseen: bool,
+}
+
+impl<'a> Claims<'a> {
+    pub fn new(facts: &'a Facts) -> Self {
+        let mut allocated: Vec<&Seen<Claim>> =
+            facts.claims.iter().filter(|seen| seen.object.allocation.is_some()).collect();
+        allocated.sort_by_key(|seen| {
+            std::cmp::Reverse((seen.object.meta.resource_version, facts.format(seen.origin), &seen.object))
+        });
+        let mut claims = Claims { facts, by_pod: HashMap::default(), by_name: HashMap::default() };
+        for seen in allocated {
+            let meta = &seen.object.meta;
+            claims.by_name.entry([facts.cluster(seen.origin), &meta.namespace, &meta.name]).or_default().push(seen);
+            for uid in &seen.object.pods {
+                claims.by_pod.entry(facts.identity_of_uid(seen.origin, uid)).or_default().push(seen);
+            }
+        }
+        claims
+    }
+
+    pub fn of(&self, pod: &PodCopy) -> PodClaims<'a> {
+        if !pod.has_claims() && self.by_pod.is_empty() {
+            return PodClaims::default();
+        }
+        let facts = self.facts;
+        let mut by_name: BTreeMap<&str, Option<&Seen<Claim>>> = BTreeMap::new();
+        for &seen in self.by_pod.get(&pod.identity).into_iter().flatten() {
+            by_name.entry(&seen.object.meta.name).or_insert(Some(seen));
+        }
+        for name in facts.claim_names(pod).iter().map(|&name| facts.text(name)) {
+            // A claim that is now reserved for others may have had other devices when an ended pod held it.
+            let could_be_its_own = |seen: &&Seen<Claim>| seen.object.pods.is_empty() || pod.ending().time().is_none();
+            let namesakes = self.by_name.get(&[facts.cluster(pod.origin).as_str(), facts.text(pod.namespace), name]);
+            by_name.entry(name).or_insert_with(|| namesakes?.iter().copied().find(could_be_its_own));
+        }
+        let allocation = |seen: &'a Seen<Claim>| {
+            (facts.identity(seen.origin, &seen.object.meta), seen.object.allocation.as_deref().unwrap_or_default())
+        };
+        PodClaims {
+            has_unseen: by_name.values().any(Option::is_none),
+            devices: by_name.into_values().flatten().map(allocation).collect(),
+        }
+    }
+}
+
+/// Charges each claim once, equally to those who hold it at each second.
+pub fn rows(
+    site: &mut Site,
+    evidence: &Evidence,
+    mut held: Vec<(Allocation, Span, u32)>,
+    holds: &mut Holds,
+) -> Vec<Row> {
+    held.sort_by_key(|&(allocation, ..)| allocation);
+    let mut rows = Vec::new();
+    for tenants in held.chunk_by(|a, b| a.0 == b.0) {
+        let ((_, devices), ..) = tenants[0];
+        let pieces = site.span.cut(tenants.iter().flat_map(|(_, span, _)| [span.start, span.end]));
+        let mut holders = vec![Vec::new(); pieces.len()];
+        for &(_, span, holder) in tenants {
+            let place = |time| pieces.partition_point(|piece| piece.start < time);
+            holders[place(span.start)..place(span.end)].iter_mut().for_each(|holders| holders.push(holder));
+        }
+        for device in devices.iter().filter(|device| evidence.selection.counts_driver(&device.driver)) {
+            let (grant, is_listed) = share::claimed(&site.supply, evidence, device);
+            for (&piece, holders) in pieces.iter().zip(&holders).filter(|(_, holders)| !holders.is_empty()) {
+                let hold = holds.add_grant(Some(divided(&grant, holders.len() as u64)), [Share::ZERO; 2]);
+                rows.extend(holders.iter().map(|&holder| Row::new(piece, holder, hold)));
+                if !is_listed {
+                    site.flag(Problem::UnlistedDevice, piece);
+                }
+            }
+        }
+    }
+    rows
+}
+
+fn divided(grant: &Grant, pods: u64) -> Grant {
+    let why = if pods == 1 { grant.why.clone() } else { format!("{}, divided among {pods} pods", grant.why) };
+    Grant { share: grant.share.scale(1, pods), profile: grant.profile.clone(), why }
+}

@@ -1,0 +1,16 @@
+//! What GPUs cost and who is charged: prices, bills, shares, the ledger, reports and statements.
+//!
+//! Allocations plus idle always equal the total cost.
+
+pub mod bill;
+pub mod books;
+pub mod dashboard;
+pub mod display;
+pub mod ledger;
+pub mod note;
+pub mod price;
+pub mod report;
+pub mod share;
+pub mod sheet;
+pub mod statement;
+pub mod terms;

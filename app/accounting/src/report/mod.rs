@@ -1,0 +1,105 @@
+//! Questions about the ledger: what to count, how to group it, and the figures that result.
+
+mod bins;
+mod comparison;
+mod counter;
+mod dimension;
+mod filter;
+mod focus;
+mod known_values;
+pub mod labels;
+pub mod marks;
+pub(crate) mod notes;
+mod owner;
+mod parameter;
+mod parse;
+mod pass;
+mod period;
+mod query;
+pub mod scan;
+mod shared_idle;
+mod sieve;
+mod sums;
+mod table;
+mod tally;
+
+pub use dimension::{Dimension, IDLE, NONE};
+pub use filter::{Filter, Matcher, Test};
+pub use known_values::KnownValues;
+pub use owner::{check_rules, owner_dimension, owners, shown_owners, usual_rule};
+pub use parameter::{Parameter, QueryString};
+pub use parse::FilterError;
+pub use period::Bin;
+pub use period::Period;
+pub use query::{GROUP_BY_MAX, Preset, Query};
+pub use scan::OTHER;
+pub use table::{Report, ReportRow, Totals};
+
+use crate::books::Books;
+use slicebook_model::text::thousands;
+use slicebook_model::time::{Second, TimeError};
+
+/// Fewer values or groups are dealt with before another thread would have started.
+const ITEMS_PER_TURN: usize = 5000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error(transparent)]
+    Time(#[from] TimeError),
+    #[error("{name}: {cause}")]
+    Parameter { name: String, cause: String },
+    #[error("{0}")]
+    Month(String),
+    #[error("`to` must be after `from`. It is exclusive: one day is from 2026-11-01 to 2026-11-02.")]
+    EmptyPeriod,
+    #[error(
+        "these files are a snapshot, which gives a run rate and has no dates or bins. \
+         If they also hold the pods that have ended, open them as history (--history)."
+    )]
+    SnapshotHasNoDates,
+    #[error("the run rate has no dates or bins. Leave those out, or choose a period.")]
+    RunRateHasNoDates,
+    #[error("that is more than {} bins. Choose a longer bin or a shorter period.", thousands(period::BINS_MAX as u128))]
+    TooManyBins,
+    #[error(
+        "the report would have more than {} cells. Group by fewer dimensions, choose a longer bin, or add a filter.",
+        thousands(tally::CELLS_MAX as u128)
+    )]
+    TooManyCells,
+}
+
+/// What the one who asks may see.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Scope {
+    #[default]
+    Everything,
+    /// Only what passes this filter, after idle is shared.
+    Confined(Filter),
+}
+
+/// A query, resolved against some books for someone at some time.
+pub struct Inquiry<'a> {
+    pub books: &'a Books,
+    pub scope: &'a Scope,
+    pub query: &'a Query,
+    /// The query's filter within the scope.
+    pub filter: Filter,
+    pub period: Period,
+    pub now: Second,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(books: &'a Books, scope: &'a Scope, query: &'a Query, now: Second) -> Result<Self, ReportError> {
+        let filter = match scope {
+            Scope::Everything => query.filter.clone(),
+            Scope::Confined(allowed) => Filter::All(vec![allowed.clone(), query.filter.clone()]),
+        };
+        if filter.tests().len() > u128::BITS as usize {
+            let cause = "it has too many conditions, beside those that confine you. Join some with `in (a, b)`.";
+            return Err(ReportError::Parameter { name: "filter".into(), cause: cause.into() });
+        }
+        Ok(Inquiry { books, scope, query, filter, period: Period::of(query, books, now)?, now })
+    }
+}

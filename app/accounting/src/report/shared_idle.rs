@@ -1,0 +1,94 @@
+//! Spreads idle over the pods that held the same GPU model in the same cluster.
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+use super::ReportError;
+use super::marks::{Mark, Marks};
+use super::tally::Tally;
+use crate::books::Books;
+use slicebook_model::time::Span;
+use slicebook_model::units::{Figures, Share};
+
+/// Each kind of idle is tried against each recipient. This many tries take a few seconds.
+const PAIRS_MAX: u64 = 50_000_000;
+
+/// For each site, a number for its cluster and model, unless nobody held that model there.
+pub fn pools(books: &Books, window: Span) -> Vec<Option<usize>> {
+    let (mut names, mut is_held) = (IndexSet::<_, RandomState>::default(), Vec::new());
+    let mut pools = vec![None; books.ledger.sites.len()];
+    for (index, site, _) in books.sites_in(window) {
+        let pool = names.insert_full((&site.machine.cluster, &site.machine.vendor, site.machine.model_name())).0;
+        is_held.resize(names.len(), false);
+        is_held[pool] =
+            is_held[pool] || site.rows_in(window).any(|(row, _)| books.ledger.holds.of(row).shares[0] > Share::ZERO);
+        pools[index] = Some(pool);
+    }
+    pools.into_iter().map(|pool| pool.filter(|&pool| is_held[pool])).collect()
+}
+
+#[derive(Default)]
+pub struct Sharing {
+    /// By pool, and marked with all but the pod dimensions.
+    idle: Tally<(usize, Mark)>,
+    /// By pool and pod dimensions, the GPU time that was held, before any filter.
+    held: IndexMap<(usize, Mark), u128, RandomState>,
+}
+
+impl Sharing {
+    pub fn add_idle(&mut self, pool: usize, mark: Mark, bin: usize, figures: Figures) -> Result<(), ReportError> {
+        let group = self.idle.group((pool, mark));
+        self.idle.add(group, bin, figures)
+    }
+
+    pub fn add_held(&mut self, pool: usize, holder: Mark, time: u128) {
+        if time > 0 {
+            *self.held.entry((pool, holder)).or_default() += time;
+        }
+    }
+
+    pub fn join(mut self, other: Sharing) -> Result<Sharing, ReportError> {
+        other.held.into_iter().for_each(|((pool, holder), time)| self.add_held(pool, holder, time));
+        Ok(Sharing { idle: self.idle.join(other.idle)?, ..self })
+    }
+
+    /// Each recipient takes what lies between two running fractions, so the parts add up exactly.
+    pub fn spread(self, marks: &Marks, tally: &mut Tally<u128>) -> Result<(), ReportError> {
+        // In an order that does not depend on how the pass was divided.
+        let mut held: Vec<((usize, Mark), u128)> = self.held.into_iter().collect();
+        held.sort_unstable_by_key(|&(key, _)| key);
+        let pools: IndexMap<_, _, RandomState> = held
+            .chunk_by(|a, b| a.0.0 == b.0.0)
+            .map(|own| (own[0].0.0, (own, running_fractions(own.iter().map(|&(_, time)| time)))))
+            .collect();
+        if self.idle.groups.keys().map(|(pool, _)| pools[pool].0.len() as u64).sum::<u64>() > PAIRS_MAX {
+            return Err(ReportError::TooManyCells);
+        }
+        for (&(pool, idle), series) in &self.idle.groups {
+            let (recipients, fractions) = &pools[&pool];
+            for (&((_, recipient), _), bounds) in recipients.iter().zip(fractions.windows(2)) {
+                if marks.passes(idle | recipient) {
+                    let group = tally.group((idle | recipient).key);
+                    for (bin, figures) in series.bins() {
+                        let mut part = figures.portion(bounds[1]);
+                        part -= figures.portion(bounds[0]);
+                        tally.add(group, bin, part)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// From 0 to 2⁶³, in steps proportional to the weights.
+fn running_fractions(weights: impl Iterator<Item = u128> + Clone) -> Vec<u64> {
+    let total: u128 = weights.clone().sum();
+    // Only the top 64 bits matter, and they leave room for the shift.
+    let dropped = 64_u32.saturating_sub(total.leading_zeros());
+    let sums = weights.scan(0, |sum, weight| {
+        *sum += weight;
+        Some((((*sum >> dropped) << 63) / (total >> dropped)) as u64)
+    });
+    [0].into_iter().chain(sums).collect()
+}

@@ -1,0 +1,265 @@
+//! Statements as people and programs read them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::form::month_name;
+use super::settlement::Settlement;
+use crate::books::Provenance;
+use crate::display::{Figure, Money, value_title};
+use crate::report::{Bin, Dimension, Filter, IDLE, Inquiry, Query, Scope};
+use crate::terms::{Account, Month, Sum};
+use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
+use slicebook_model::time::Zone;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Subtotal {
+    /// Of the priced GPU-hours only.
+    pub cost: Figure,
+    pub gpu_hours: Figure,
+    pub unpriced_gpu_hours: Figure,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MonthHead {
+    /// Such as `2026-11`.
+    pub month: Text,
+    pub title: String,
+    pub tz: Text,
+    pub currency: Text,
+    pub synthetic: bool,
+    /// The first tells teams apart, and the others their rows.
+    pub group_by: Vec<Dimension>,
+    pub share_idle: bool,
+    /// Its filter names no category.
+    pub has_cpu_and_ram: bool,
+    pub has_ended: bool,
+    /// False where the figures are only of what the viewer may see, or the month was closed in another form.
+    pub is_charged: bool,
+    /// When it was closed.
+    pub closed: Option<String>,
+    /// In words.
+    pub state: String,
+    pub compared_with: Option<String>,
+    pub remarks: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Statements {
+    #[serde(flatten)]
+    pub head: MonthHead,
+    /// The query that gives these statements.
+    pub query: String,
+    /// Whether `query` has all of the filter, so that a row can lead to its pods.
+    pub is_query_whole: bool,
+    /// Of all teams' charges. A viewer who is confined gets none.
+    pub revision: Option<Text>,
+    /// The months beside it that have data.
+    pub earlier: Option<Text>,
+    pub later: Option<Text>,
+    /// The dearest first, and idle last.
+    pub teams: Vec<Statement>,
+    /// The sum of the teams.
+    pub total: Statement,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Statement {
+    pub team: Text,
+    pub title: String,
+    /// They add up to `charged`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rows: Vec<StatementRow>,
+    pub charged: Subtotal,
+    /// The part of `charged` that is idle.
+    pub idle: Subtotal,
+    pub change: Option<Movement>,
+    pub adjustments: Vec<Adjustment>,
+    /// The sum of the adjustments.
+    pub adjusted: Figure,
+    /// `charged` with the adjustments. `None` where the month's `is_charged` is false.
+    pub due: Option<Figure>,
+    /// By how much a closed month would differ today.
+    pub since_closing: Option<Figure>,
+    /// What becomes of that, in words.
+    pub settlement: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StatementRow {
+    /// Empty where it has a title.
+    pub group: Vec<Text>,
+    pub title: Option<String>,
+    #[serde(flatten)]
+    pub amount: Subtotal,
+}
+
+/// `hours`, `price` and `idle` add up to `total`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Movement {
+    pub previous: Figure,
+    pub hours: Figure,
+    pub price: Figure,
+    pub idle: Figure,
+    pub total: Figure,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Adjustment {
+    pub month: Text,
+    pub title: String,
+    pub amount: Figure,
+}
+
+pub(super) fn subtotal(sum: Sum, money: &Money) -> Subtotal {
+    let mut cost = money.figure(sum.coins);
+    if sum.coins == 0 && sum.unpriced_hours > 0 {
+        cost.shown = "unpriced".into();
+    }
+    Subtotal { cost, gpu_hours: Money::hours(sum.hours), unpriced_gpu_hours: Money::hours(sum.unpriced_hours) }
+}
+
+pub(super) fn month_title(name: &str) -> String {
+    Zone::UTC.parse(&format!("{name}-01")).map_or(name.into(), |start| Zone::UTC.format(start, "%B %Y"))
+}
+
+/// Such as "November 2026".
+pub fn is_month_title(text: &str) -> bool {
+    jiff::civil::Date::strptime("%d %B %Y", format!("01 {text}")).is_ok()
+}
+
+fn statement(account: Account, title: String, since_closing: Option<i64>, money: &Money) -> Statement {
+    let (total, adjusted) = (account.total(), account.adjustments.iter().map(|(_, coins)| coins).sum::<i64>());
+    let row = |(group, title, sum)| StatementRow { group, title, amount: subtotal(sum, money) };
+    let adjustment =
+        |(month, coins): (Text, i64)| Adjustment { title: month_title(&month), month, amount: money.difference(coins) };
+    Statement {
+        team: account.team,
+        title,
+        rows: account.rows.into_iter().map(row).collect(),
+        charged: subtotal(total, money),
+        idle: subtotal(account.idle, money),
+        change: account.change.map(|[coins, unpriced_hours, hours, price, idle]| Movement {
+            previous: subtotal(Sum { coins, unpriced_hours, hours: 0 }, money).cost,
+            hours: money.difference(hours),
+            price: money.difference(price),
+            idle: money.difference(idle),
+            total: money.difference(hours + price + idle),
+        }),
+        adjustments: account.adjustments.into_iter().map(adjustment).collect(),
+        adjusted: money.difference(adjusted),
+        due: Some(money.figure(total.coins + adjusted)),
+        since_closing: since_closing.map(|coins| money.difference(coins)),
+        settlement: None,
+    }
+}
+
+fn sum_of(accounts: &[Account]) -> Account {
+    let (mut sum, mut adjustments) = (Account::default(), BTreeMap::new());
+    for account in accounts {
+        (sum.held, sum.idle) = (sum.held + account.held, sum.idle + account.idle);
+        sum.change = account
+            .change
+            .map(|own| std::array::from_fn(|part| own[part] + sum.change.unwrap_or_default()[part]))
+            .or(sum.change);
+        account.adjustments.iter().for_each(|(month, coins)| *adjustments.entry(month.clone()).or_default() += coins);
+    }
+    Account { adjustments: adjustments.into_iter().collect(), ..sum }
+}
+
+pub(super) fn statements(
+    inquiry: &Inquiry,
+    scope: &Scope,
+    mut month: Month,
+    settlement: &Settlement,
+    is_charged: bool,
+) -> Statements {
+    let (since_closing, sees_all) = (&settlement.changes, *scope == Scope::Everything);
+    let revision = sees_all.then(|| month.revision());
+    let (books, period, query, money) = (inquiry.books, &inquiry.period, inquiry.query, Money::of(&month.currency));
+    let newcomers = since_closing.keys().filter(|&team| month.accounts.iter().all(|account| account.team != *team));
+    let newcomers: Vec<Account> = newcomers.map(|team| Account { team: team.clone(), ..Account::default() }).collect();
+    month.accounts.extend(newcomers);
+    month
+        .accounts
+        .sort_by_key(|account| (account.team == IDLE, Reverse((account.total().coins, account.total().hours))));
+    let changed = (!since_closing.is_empty()).then(|| since_closing.values().sum());
+    let settled = |own: Statement, settlement| Statement { due: own.due.filter(|_| is_charged), settlement, ..own };
+    let total = settled(statement(sum_of(&month.accounts), "Total".into(), changed, &money), settlement.of_all());
+    let of_team = |account: Account| {
+        let (title, changed) =
+            (value_title(&query.group_by[0], &account.team), since_closing.get(&account.team).copied());
+        let words = settlement.of_team(&account.team, &money);
+        settled(statement(account, title, changed, &money), words)
+    };
+    if query.filter != Filter::default() {
+        month.remarks.push("A filter narrows what is charged here.".into());
+    }
+    let beside = |time| books.covered()?.overlap(period.bin_at(Bin::Month, time)).map(|_| month_name(period, time));
+    let closed = month.closed.map(|(time, _)| period.zone.format(time, "%-d %b %Y"));
+    let state = match &closed {
+        Some(day) => format!("Closed on {day}"),
+        None if is_charged => "Not closed yet".into(),
+        None if sees_all => "Live figures".into(),
+        None => "Live figures of what you may see".into(),
+    };
+    Statements {
+        revision,
+        is_query_whole: sees_all || query.filter == Filter::default(),
+        // The filter of a closed month may name other teams.
+        query: if sees_all {
+            month.query
+        } else {
+            Query { from: query.from.clone(), to: query.to.clone(), ..Query::default() }.to_string()
+        },
+        head: MonthHead {
+            title: month_title(&month.name),
+            month: month.name,
+            tz: period.zone.name().into(),
+            currency: month.currency,
+            synthetic: books.provenance == Provenance::Demo,
+            group_by: query.group_by.clone(),
+            share_idle: query.share_idle,
+            has_cpu_and_ram: inquiry.filter.tests().iter().all(|test| test.dimension != Dimension::Category),
+            has_ended: period.window.end <= inquiry.now,
+            is_charged,
+            closed,
+            state,
+            compared_with: month.compared_with,
+            remarks: month.remarks,
+        },
+        earlier: beside(period.window.start - 1),
+        later: beside(period.window.end),
+        teams: month.accounts.into_iter().map(of_team).collect(),
+        total,
+    }
+}
+
+impl Statements {
+    /// A line for each team, as a journal entry needs it.
+    pub fn to_csv(&self) -> String {
+        let header = [
+            "month",
+            "team",
+            "gpu_hours",
+            "unpriced_gpu_hours",
+            "cost",
+            "of_which_idle",
+            "adjustments",
+            "due",
+            "currency",
+        ];
+        let line = |own: &Statement| {
+            let Subtotal { cost, gpu_hours, unpriced_gpu_hours } = &own.charged;
+            let figures = [gpu_hours, unpriced_gpu_hours, cost, &own.idle.cost, &own.adjusted]
+                .map(|figure| figure.value.to_string());
+            let due = own.due.as_ref().map(|due| due.value.to_string()).unwrap_or_default();
+            let names = [self.head.month.to_string(), as_spreadsheet_text(&own.team).into()];
+            names.into_iter().chain(figures).chain([due, self.head.currency.to_string()]).collect()
+        };
+        to_csv([header.map(String::from).to_vec()].into_iter().chain(self.teams.iter().map(line)))
+    }
+}

@@ -1,0 +1,45 @@
+//! The columns that every picture over time shares.
+
+use slicebook_model::time::{DAY, HOUR, Second, Span};
+use slicebook_model::usage::digest::HOURLY_DAYS;
+use slicebook_model::usage::track::FINE;
+
+/// A week by the hour, also where it begins within one.
+const COLUMNS_MAX: Second = 7 * 24 + 1;
+const STEPS: [Second; 9] = [FINE, 2 * FINE, 3 * FINE, 6 * FINE, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR];
+
+#[derive(Clone, Copy)]
+pub struct Timeline {
+    pub start: Second,
+    pub step: Second,
+    pub columns: usize,
+}
+
+impl Timeline {
+    /// No column is shorter than `grain`, within which nothing more is known.
+    pub fn over(span: Span, grain: Second) -> Timeline {
+        let columns = |step: Second| (span.end - 1).max(span.start) / step - span.start / step + 1;
+        let mut steps = STEPS.into_iter().chain((1..).map(|days| days * DAY));
+        let step = steps.find(|&step| step >= grain && columns(step) <= COLUMNS_MAX).unwrap_or(DAY);
+        Timeline { start: span.start / step * step, step, columns: columns(step) as usize }
+    }
+
+    /// Its last weeks by the hour or finer, since longer columns would average a daily peak away.
+    pub fn hourly(&self) -> Timeline {
+        let (end, step) = (self.start + self.step * self.columns as Second, self.step.min(HOUR));
+        let start = self.start.max(end - HOURLY_DAYS * DAY);
+        Timeline { start, step, columns: ((end - start) / step) as usize }
+    }
+
+    /// Each column that a span touches, with its seconds in it.
+    #[inline]
+    pub fn spread(&self, span: Span, mut add: impl FnMut(usize, f64)) {
+        let mut column = ((span.start - self.start).max(0) as u32 / self.step as u32) as usize;
+        let mut from = span.start.max(self.start);
+        while from < span.end && column < self.columns {
+            let to = span.end.min(self.start + (column as Second + 1) * self.step);
+            add(column, (to - from) as f64);
+            (from, column) = (to, column + 1);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Why a request is not answered.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use slicebook_accounting::report::ReportError;
+use slicebook_planner::PlanError;
+
+/// The cause of a refusal.
+#[derive(Debug, thiserror::Error)]
+pub enum AnswerError {
+    #[error("{0}")]
+    UnknownTopic(String),
+    #[error("{0}")]
+    BadEdit(String),
+    #[error("this shows the whole fleet, which is outside what you may see.")]
+    OutOfScope,
+    #[error(transparent)]
+    Report(#[from] ReportError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+}
+
+/// The one shape in which a failure travels.
+#[derive(Debug, Serialize, serde::Deserialize, JsonSchema)]
+pub struct Failure {
+    pub error: String,
+}

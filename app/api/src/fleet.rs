@@ -1,0 +1,270 @@
+//! Every node at one moment: its cards, who holds them, and what is idle.
+
+use slicebook_accounting::dashboard::SortKey;
+use slicebook_accounting::report::owner_dimension;
+use slicebook_accounting::report::shown_owners;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::layout::{self, Card, Tenant};
+pub use slicebook_accounting::display::{Money, Paint, Palette, fraction, percents};
+use slicebook_accounting::ledger::{Row, Site, State};
+use slicebook_accounting::note::{self, Flag};
+use slicebook_accounting::price::{CapacityType, Curve, Step};
+use slicebook_accounting::report::scan::OTHER;
+use slicebook_accounting::report::{Dimension, IDLE, Inquiry, NONE, ReportError};
+use slicebook_model::text::{Text, counted, squash};
+use slicebook_model::time::{HOUR, Second, Span};
+use slicebook_model::units::{Category, Figures, IdleReason, Share};
+
+const NODES_USUAL: usize = 60;
+const NODES_MAX: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fleet {
+    /// The moment that is shown.
+    pub at: String,
+    /// Of all the nodes that match, shown or not.
+    pub matching: usize,
+    pub gpus: String,
+    pub held: String,
+    pub idle: String,
+    pub idle_percent: String,
+    pub idle_hourly: String,
+    /// The idle GPUs that `idle_hourly` leaves out.
+    pub idle_unpriced: Option<String>,
+    /// The notes on devices that are not counted at that moment.
+    pub left_out: Vec<String>,
+    /// What holders are coloured by, and each paint's value.
+    pub owner: Dimension,
+    pub legend: Vec<(Text, Paint)>,
+    pub nodes: Vec<FleetNode>,
+    /// The `rows` that would show more nodes, if there are more to show.
+    pub more: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FleetNode {
+    pub cluster: Text,
+    pub pool: Option<Text>,
+    pub name: Text,
+    /// "8 × H100-80GB-SXM", and what told that number.
+    pub hardware: String,
+    pub cards_source: String,
+    pub instance_type: Option<Text>,
+    pub mode: String,
+    /// Spot, cordoned and the like.
+    pub remarks: Vec<String>,
+    /// Why some of its GPUs cannot be given out.
+    pub unavailable: Option<String>,
+    pub idle: String,
+    pub idle_fraction: f64,
+    pub idle_hourly: String,
+    pub cards: Vec<Card>,
+    pub tenants: Vec<Tenant>,
+}
+
+struct Standing<'a> {
+    site: &'a Site,
+    step: &'a Step,
+    rows: Vec<(&'a Row, Share)>,
+    idle: [Share; 4],
+    at: Second,
+}
+
+impl Standing<'_> {
+    fn idle_share(&self) -> Share {
+        self.idle.into_iter().sum()
+    }
+
+    fn has_unavailable(&self) -> bool {
+        self.idle[IdleReason::Unavailable as usize] > Share::CRUMB
+    }
+
+    fn remarks(&self) -> impl Iterator<Item = &'static str> {
+        let state = match self.site.state {
+            State::Ready => self.has_unavailable().then_some("unhealthy"),
+            State::Cordoned => Some("cordoned"),
+            State::NotReady => Some("not ready"),
+            State::Unobserved => Some("unobserved"),
+        };
+        (self.site.machine.capacity_type == CapacityType::Spot).then_some("spot").into_iter().chain(state)
+    }
+
+    /// Every word for how it stands, shown or not.
+    fn states(&self) -> impl Iterator<Item = &'static str> {
+        let reasons = IdleReason::ALL.into_iter().filter(|&reason| self.idle[reason as usize] > Share::CRUMB);
+        let others = [self.step.quote.is_err().then_some("unpriced"), Some(self.site.machine.capacity_type.name())];
+        self.remarks().chain(reasons.map(IdleReason::name)).chain(others.into_iter().flatten())
+    }
+
+    fn why_unavailable(&self) -> Option<String> {
+        let why = match self.site.state {
+            State::Cordoned => "the node is cordoned",
+            State::NotReady => "the node is not ready",
+            State::Ready | State::Unobserved => "its device plugin does not offer that much as allocatable",
+        };
+        self.has_unavailable().then(|| format!("{} unavailable: {why}.", self.idle[IdleReason::Unavailable as usize]))
+    }
+
+    fn idle_hour(&self) -> Figures {
+        Figures::at(self.step.rate(Category::Gpu), self.idle_share(), HOUR)
+    }
+}
+
+/// At the end of the query's period or, if that is earlier, of each cluster's data.
+fn standings<'a>(inquiry: &Inquiry<'a>) -> Vec<Standing<'a>> {
+    let books = inquiry.books;
+    let standing = |(_, site, curve): (usize, &'a Site, &'a Curve)| {
+        let end = books.coverage()[&site.machine.cluster].last()?.end.min(inquiry.period.window.end);
+        let moment = site.span.overlap(Span::new(end - 1, end))?;
+        let holds = site.rows_in(moment).map(|(row, _)| (row, books.allocation(row).shares[0]));
+        let mut rows: Vec<_> = holds.filter(|&(_, share)| share > Share::ZERO).collect();
+        rows.sort_by_key(|&(row, share)| (Reverse(share), row.holder));
+        let mut idle = [Share::ZERO; 4];
+        let runs = site.idle.iter().filter(|run| run.category == Category::Gpu && run.span.contains(moment.start));
+        runs.for_each(|run| idle[run.reason as usize] = run.share);
+        idle[IdleReason::Free as usize] = site.supply.cards - rows.iter().map(|&(_, share)| share).chain(idle).sum();
+        Some(Standing { site, step: curve.step_at(moment.start), rows, idle, at: end })
+    };
+    books.sites_in(Span::ALWAYS).filter_map(standing).collect()
+}
+
+pub fn fleet(inquiry: &Inquiry, request: &crate::request::FleetRequest, now: Second) -> Result<Fleet, ReportError> {
+    let (books, period) = (inquiry.books, &inquiry.period);
+    let facts = books.facts();
+    let owner = owner_dimension(books);
+    let owner_of = |row: &Row| shown_owners(books).of(row.holder).unwrap_or((NONE, 0));
+    let pod_of = |row: &Row| books.pod(row.holder);
+
+    let mut standings = standings(inquiry);
+    let mut held: HashMap<(&str, usize), u128> = HashMap::default();
+    standings
+        .iter()
+        .flat_map(|standing| &standing.rows)
+        .for_each(|&(row, share)| *held.entry(owner_of(row)).or_default() += u128::from(share.0));
+    let mut ranked: Vec<_> = held.into_iter().collect();
+    ranked.sort_unstable_by_key(|&(owner, share)| (Reverse(share), owner));
+    let palette = Palette::new(&owner, ranked.iter().map(|&(owner, _)| owner));
+
+    let search = slicebook_model::text::search_term(request.search.as_deref());
+    let state_sought = squash(&search);
+    standings.retain(|standing| {
+        let Standing { site, rows, .. } = standing;
+        let machine = &site.machine;
+        let own = [
+            Some(machine.node.as_str()),
+            Some(&machine.cluster),
+            machine.pool.as_deref(),
+            machine.instance_type.as_deref(),
+            machine.vendor.as_deref(),
+            machine.model_name(),
+            Some(&site.supply.mode),
+        ];
+        let tenants = rows
+            .iter()
+            .flat_map(|&(row, _)| [owner_of(row).0, facts.text(pod_of(row).namespace), facts.text(pod_of(row).name)]);
+        own.into_iter().flatten().chain(tenants).any(|text| text.to_lowercase().contains(&search))
+            || standing.states().any(|state| squash(state).starts_with(&state_sought) && !state_sought.is_empty())
+    });
+    match request.sort.map(|sort| sort.key) {
+        Some(SortKey::Cost) => {
+            standings.sort_by_key(|standing| Reverse((standing.idle_hour().cost, standing.idle_share())))
+        }
+        _ => standings.sort_by_key(|standing| (&standing.site.machine.cluster, &standing.site.machine.pool)),
+    }
+
+    let money = Money::of(books.prices().currency());
+    let limit = request.rows.unwrap_or(NODES_USUAL).clamp(1, NODES_MAX);
+    let tenant = |&(row, share): &(&Row, Share)| {
+        let (pod, (owner, _)) = (pod_of(row), owner_of(row));
+        let profile = books.grant(books.allocation(row)).and_then(|grant| grant.profile.clone());
+        let (namespace, pod) = (facts.text(pod.namespace).into(), facts.text(pod.name).into());
+        (
+            share,
+            Tenant { namespace, pod, owner: owner.into(), paint: palette.of(owner), share: share.to_string(), profile },
+        )
+    };
+    let end = books.covered().map_or(now, |covered| covered.end.min(period.window.end));
+    let dated = |standing: &Standing| {
+        let mut node = node(standing, standing.rows.iter().map(tenant).collect(), &money);
+        node.remarks
+            .extend((standing.at + HOUR <= end).then(|| period.zone.format(standing.at, "as of %-d %b %Y, %H:%M")));
+        node
+    };
+    let nodes: Vec<FleetNode> = standings.iter().take(limit).map(dated).collect();
+    let stale = standings.iter().filter(|standing| standing.at + HOUR <= end).count();
+    let stale =
+        if stale > 0 { format!(", with {} as last seen before that", counted(stale, "node")) } else { String::new() };
+
+    let idle: Figures = standings.iter().map(Standing::idle_hour).sum();
+    let billed = Figures {
+        gpu_time: standings.iter().map(|standing| Figures::time(standing.site.supply.cards, HOUR)).sum(),
+        ..idle
+    };
+    let held = Figures { gpu_time: billed.gpu_time - idle.gpu_time, ..Figures::default() };
+    let parts = money.split(money.round(billed), &[held, idle]);
+    let gpus = |rounded| money.amount(rounded, false).gpu_hours.trim_end_matches(".00").to_owned();
+    Ok(Fleet {
+        at: if books.is_snapshot() {
+            "As the snapshot shows it".into()
+        } else {
+            format!("At {} {}{stale}", period.zone.format(end, "%-d %b %Y, %H:%M"), period.zone.name())
+        },
+        matching: standings.len(),
+        gpus: gpus(money.round(billed)),
+        held: gpus(parts[0]),
+        idle: gpus(parts[1]),
+        idle_percent: percents(&[held.gpu_time, idle.gpu_time]).remove(1),
+        idle_hourly: money.amount(parts[1], false).cost,
+        idle_unpriced: money.amount(parts[1], false).unpriced_gpu_hours.map(|gpus| gpus.trim_end_matches(".00").into()),
+        left_out: left_out(inquiry, end),
+        legend: legend(&nodes),
+        owner,
+        nodes,
+        more: (standings.len() > limit && limit < NODES_MAX).then_some((limit * 4).min(NODES_MAX)),
+    })
+}
+
+fn left_out(inquiry: &Inquiry, end: Second) -> Vec<String> {
+    let books = inquiry.books;
+    // Without any site there is no moment, and these say why.
+    let stands = |flag: &&Flag| flag.span.contains(end - 1) || books.node_periods().is_empty();
+    let flags = books.cluster_flags().iter().filter(|flag| flag.problem.leaves_out_devices()).filter(stands);
+    note::gather(flags.map(|flag| (&flag.problem, &flag.subject))).into_iter().map(|note| note.message).collect()
+}
+
+fn node(standing: &Standing, tenants: Vec<(Share, Tenant)>, money: &Money) -> FleetNode {
+    let (site, machine) = (standing.site, &standing.site.machine);
+    FleetNode {
+        cluster: machine.cluster.clone(),
+        pool: machine.pool.clone(),
+        name: machine.node.clone(),
+        hardware: site.hardware(),
+        cards_source: site.cards_source.into(),
+        instance_type: machine.instance_type.clone(),
+        mode: site.supply.mode.clone(),
+        remarks: standing.remarks().map(String::from).collect(),
+        unavailable: standing.why_unavailable(),
+        idle: money.amount(money.round(standing.idle_hour()), false).gpu_hours.trim_end_matches(".00").into(),
+        idle_fraction: fraction(standing.idle_share().0.into(), site.supply.cards.0.into()),
+        idle_hourly: money.amount(money.round(standing.idle_hour()), false).cost,
+        cards: layout::cards(&site.supply, &tenants, standing.idle),
+        tenants: tenants.into_iter().map(|(_, tenant)| tenant).collect(),
+    }
+}
+
+fn legend(nodes: &[FleetNode]) -> Vec<(Text, Paint)> {
+    let mut legend = BTreeMap::new();
+    for node in nodes {
+        for part in node.cards.iter().flat_map(|card| &card.devices).flat_map(|device| &device.parts) {
+            let owner = part.tenant.map_or(IDLE, |tenant| &node.tenants[tenant].owner);
+            legend.insert(part.paint, if part.paint == Paint::Other { OTHER } else { owner });
+        }
+    }
+    legend.into_iter().map(|(paint, value)| (value.into(), paint)).collect()
+}

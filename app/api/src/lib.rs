@@ -1,0 +1,47 @@
+//! The one way to ask. HTTP, the browser's worker and the command line all come through [`answer`].
+
+mod audit;
+mod charges;
+mod dataset;
+pub mod desk;
+mod dispatch;
+mod edit;
+mod efficiency;
+mod endpoint;
+mod error;
+mod findings_page;
+mod fleet;
+mod layout;
+pub mod local;
+mod needs;
+pub mod office;
+mod overview;
+mod page_edits;
+mod prices;
+mod report;
+mod request;
+mod response;
+mod sources;
+mod statements;
+mod suggest;
+
+pub use audit::{Audit, Lookup};
+pub use charges::{Charge, Charges};
+pub use dataset::Dataset;
+pub use dispatch::answer;
+pub use edit::{Basis, Edit, Proposal};
+pub use efficiency::{EfficiencyPage, efficiency_document};
+pub use endpoint::{RequestUrl, Topic};
+pub use error::{AnswerError, Failure};
+pub use findings_page::FindingsPage;
+pub use fleet::{Fleet, FleetNode};
+pub use layout::{Card, Device, Part, Tenant};
+pub use overview::{Overview, Ownership};
+pub use page_edits::PageEdits;
+pub use prices::{NodeType, PriceList, SetPrice, Uncounted};
+pub use report::report_document;
+pub use request::*;
+pub use response::Response;
+pub use sources::{ClusterSource, Health, NodeSource, Outage, Presence, Sources};
+pub use statements::statement_document;
+pub use suggest::{Suggestion, Suggestions};

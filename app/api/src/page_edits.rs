@@ -1,0 +1,60 @@
+//! What was set on the page for dropped files. It outlasts a change of those files.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use slicebook_accounting::price::{PriceEdit, PriceFile, Prices};
+use slicebook_accounting::terms::{Budget, Mark, Rule, Terms};
+use slicebook_model::text::Text;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PageEdits {
+    /// What the price files alone come to.
+    of_files: Prices,
+    /// By name, the currency that each file's plain prices were first read in.
+    currencies: BTreeMap<String, Text>,
+    has_own_currency: bool,
+    prices: Prices,
+    rules: Vec<Rule>,
+    budgets: Vec<Budget>,
+    marks: Vec<Mark>,
+}
+
+impl PageEdits {
+    pub fn terms(&self) -> Terms {
+        Terms {
+            rules: self.rules.as_slice().into(),
+            budgets: self.budgets.as_slice().into(),
+            marks: self.marks.as_slice().into(),
+            ..self.prices.clone().into()
+        }
+    }
+
+    /// Takes the terms as an edit has left them.
+    pub fn keep(&mut self, terms: &Terms) {
+        self.has_own_currency |= terms.prices.without_rows() != self.prices.without_rows();
+        self.prices = terms.prices.clone();
+        self.rules = terms.rules.to_vec();
+        self.budgets = terms.budgets.to_vec();
+        self.marks = terms.marks.to_vec();
+    }
+
+    /// The same edits on other price files, each with its name.
+    pub fn on_files(self, files: Vec<(String, PriceFile)>) -> Result<PageEdits, String> {
+        let mut of_files = if self.has_own_currency { self.prices.without_rows() } else { Prices::default() };
+        let mut currencies = BTreeMap::new();
+        for (name, mut file) in files {
+            // Choosing euros on the page must not turn a corrected file's dollars into euros.
+            let first_read_in = self.currencies.get(&name).filter(|_| self.has_own_currency);
+            for row in file.rows.iter_mut().filter(|row| row.currency.is_none()) {
+                row.currency = first_read_in.cloned();
+            }
+            of_files = of_files.edited(&PriceEdit::Add(file)).map_err(|error| format!("{name}: {error}"))?;
+            currencies.insert(name, first_read_in.cloned().unwrap_or(of_files.currency().into()));
+        }
+        let prices = self.prices.rebased(&self.of_files, &of_files);
+        let prices = prices.map_err(|error| format!("with the prices that were set on this page, {error}"))?;
+        Ok(PageEdits { of_files, currencies, prices, ..self })
+    }
+}

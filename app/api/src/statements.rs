@@ -1,0 +1,49 @@
+//! A month's statements, for programs and as a document.
+
+use slicebook_accounting::books::Books;
+use slicebook_accounting::report::{ReportError, Scope};
+use slicebook_accounting::statement::{self, Statements};
+use slicebook_model::time::Second;
+use slicebook_render::{self as render, Document};
+
+use crate::request::StatementsRequest;
+
+fn refuse_team(cause: String) -> ReportError {
+    ReportError::Parameter { name: "team".into(), cause }
+}
+
+/// One team with its rows, or else every team without them.
+pub(crate) fn statements(
+    books: &Books,
+    scope: &Scope,
+    request: &StatementsRequest,
+    now: Second,
+) -> Result<Statements, ReportError> {
+    let mut month = statement::statements(books, scope, &request.costs, request.team.as_deref(), now)?;
+    let Some(team) = &request.team else {
+        for statement in &mut month.teams {
+            statement.rows.clear();
+        }
+        return Ok(month);
+    };
+    month.teams.retain(|statement| statement.team == *team);
+    let Some(statement) = month.teams.first() else {
+        return Err(refuse_team(format!("it has no statement for {}.", month.head.title)));
+    };
+    month.total = statement.clone();
+    Ok(month)
+}
+
+/// One team's statement.
+pub fn statement_document(
+    books: &Books,
+    scope: &Scope,
+    request: &StatementsRequest,
+    now: Second,
+) -> Result<Document, ReportError> {
+    let month = statements(books, scope, request, now)?;
+    match (&request.team, month.teams.first()) {
+        (Some(_), Some(statement)) => Ok(render::statement(&month.head, statement)),
+        _ => Err(refuse_team("name the team whose statement it is.".into())),
+    }
+}

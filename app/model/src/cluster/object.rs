@@ -1,0 +1,122 @@
+//! The parts of Kubernetes objects that accounting needs, close to their source.
+//!
+//! These types are also the stored format. A new field needs a default, and none may be renamed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Claim, Finish, Inventory, Pod, Slice, Taint};
+use crate::accelerator::is_extended_resource;
+use crate::text::Text;
+use crate::time::Second;
+
+pub type Labels = BTreeMap<Text, Text>;
+/// Quantities by resource name, in thousandths.
+pub type Resources = BTreeMap<Text, u64>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Object {
+    Node(Node),
+    Pod(Pod),
+    Namespace(Meta),
+    Slice(Slice),
+    Claim(Claim),
+    /// A pod that wants an accelerator and has no node.
+    Waiting(Pod),
+    Inventory(Inventory),
+}
+
+impl Object {
+    pub fn meta_mut(&mut self) -> Option<&mut Meta> {
+        match self {
+            Object::Pod(Pod { meta, .. }) | Object::Waiting(Pod { meta, .. }) | Object::Namespace(meta) => Some(meta),
+            Object::Node(Node { meta, .. }) | Object::Slice(Slice { meta, .. }) | Object::Claim(Claim { meta, .. }) => {
+                Some(meta)
+            }
+            Object::Inventory(_) => None,
+        }
+    }
+
+    /// Every time that the ledger takes from it.
+    pub(crate) fn times(&self) -> impl Iterator<Item = Second> + use<> {
+        let (meta, own) = match self {
+            Object::Node(node) => (Some(&node.meta), [node.unready_since, None]),
+            Object::Pod(pod) | Object::Waiting(pod) => {
+                (Some(&pod.meta), [pod.scheduled, pod.finish.as_ref().and_then(Finish::time)])
+            }
+            Object::Namespace(meta) | Object::Slice(Slice { meta, .. }) | Object::Claim(Claim { meta, .. }) => {
+                (Some(meta), [None; 2])
+            }
+            Object::Inventory(_) => (None, [None; 2]),
+        };
+        meta.map_or([None; 2], |meta| [meta.created, meta.deleted]).into_iter().chain(own).flatten()
+    }
+}
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meta {
+    pub name: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: Text,
+    pub uid: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    pub resource_version: u64,
+    pub created: Option<Second>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deleted: Option<Second>,
+    /// Finalizers or a grace period were left, so `deleted` is a wish and not yet a fact.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lingering: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// Only those that ask for or list accelerators: others can hold secrets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: Labels,
+}
+
+impl Meta {
+    /// When the object ceased to exist, if it has.
+    pub fn gone(&self) -> Option<Second> {
+        self.deleted.filter(|_| !self.lingering)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(Text::as_str)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub meta: Meta,
+    pub provider_id: Option<Text>,
+    pub cordoned: bool,
+    /// Set while the Ready condition is not true. Zero if it does not say since when.
+    pub unready_since: Option<Second>,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    /// Those that keep pods away.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: Vec<Taint>,
+    /// It dates a dump, and is not stored.
+    #[serde(skip)]
+    pub heartbeat: Option<Second>,
+    /// It is from a batch of format 1, which has no other vendor's resources than NVIDIA's.
+    #[serde(skip)]
+    pub lacks_resources: bool,
+}
+
+impl Node {
+    /// The extended resources of which it has any.
+    pub fn advertised(&self) -> impl Iterator<Item = &Text> {
+        let extended = self.capacity.iter().filter(|&(name, &amount)| amount > 0 && is_extended_resource(name));
+        extended.map(|(name, _)| name)
+    }
+}

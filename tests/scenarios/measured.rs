@@ -1,0 +1,94 @@
+//! Gives a scenario usage, by the same ways that collectors do.
+
+use slicebook_analysis::efficiency::{Efficiency, Name};
+use slicebook_model::time::{Second, Span};
+use slicebook_model::usage::digest::{Digest, Measurements};
+use slicebook_model::usage::serving::{Follower, Scrape};
+use slicebook_model::usage::{Usage, dcgm};
+
+use crate::scenario::{Scenario, second};
+
+/// dcgm-exporter's series for one device. `values` are like `util=100 tensor=0.05 used=1000`.
+pub fn gpu(card: &str, pod: &str, values: &str) -> String {
+    let (card, instance) = card.split_once(' ').map_or((card, String::new()), |(card, cut)| {
+        let (profile, id) = cut.split_once('#').unwrap();
+        (card, format!(r#",GPU_I_PROFILE="{profile}",GPU_I_ID="{id}""#))
+    });
+    let holder = pod
+        .split_once('/')
+        .map_or(String::new(), |(namespace, pod)| format!(r#",namespace="{namespace}",pod="{pod}""#));
+    let series = |pair: &str| {
+        let (name, value) = pair.split_once('=').unwrap();
+        let field = match name {
+            "util" => "DEV_GPU_UTIL",
+            "engine" => "PROF_GR_ENGINE_ACTIVE",
+            "sm" => "PROF_SM_ACTIVE",
+            "tensor" => "PROF_PIPE_TENSOR_ACTIVE",
+            "dram" => "PROF_DRAM_ACTIVE",
+            "used" => "DEV_FB_USED",
+            "watts" => "DEV_POWER_USAGE",
+            other => panic!("{other}"),
+        };
+        format!("DCGM_FI_{field}{{UUID=\"GPU-{card}\"{instance}{holder}}} {value}\n")
+    };
+    values.split_whitespace().map(series).collect()
+}
+
+/// A node's pages, one a minute for the whole day. `page` gets the minute.
+pub fn sampled(page: impl Fn(Second) -> String) -> Digest {
+    let start = second("00:00");
+    let moment =
+        |minute| Usage::of(Span::new(start + minute * 60, start + minute * 60 + 60), dcgm::read_page(&page(minute)));
+    Digest::of(&Usage::merged((0..1440).map(moment)))
+}
+
+/// A pod's pages, one a minute from the day's first to its last moment.
+pub fn scraped(path: &str, page: impl Fn(Second) -> String) -> Digest {
+    let (namespace, pod) = path.split_once('/').unwrap();
+    let mut follower = Follower::new(namespace, pod);
+    (0..=1440).for_each(|minute| follower.see(second("00:00") + minute * 60, Scrape::of_page(&page(minute))));
+    Digest { servers: follower.take(), devices: Vec::new() }
+}
+
+/// A vLLM page. `values` are like `generation_tokens_total=5 num_requests_waiting=0`.
+pub fn vllm(model: &str, values: &str) -> String {
+    let series = |(name, value)| format!("vllm:{name}{{engine=\"0\",model_name=\"{model}\"}} {value}\n");
+    values.split_whitespace().map(|pair| series(pair.split_once('=').unwrap())).collect()
+}
+
+#[track_caller]
+pub fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
+    let found = found.into().expect("it is known");
+    assert!((found - expected).abs() <= 1e-5_f64.max(expected.abs() * 2e-5), "{found} is not {expected}");
+}
+
+impl Scenario {
+    /// By node, and under the empty name for inference servers.
+    pub fn measured<'a>(self, digests: impl IntoIterator<Item = (&'a str, Digest)>) -> Scenario {
+        let mut all = Measurements::default();
+        digests.into_iter().for_each(|(node, digest)| all.add("default", node, digest));
+        Scenario { books: self.books.with_measurements(all.into()), ..self }
+    }
+
+    #[track_caller]
+    pub fn efficiency(&self, query: &str) -> Efficiency {
+        self.ask(&format!("efficiency?{query}"))
+    }
+
+    /// Checks the cost of every step that is no stage, and that they add up to the bill.
+    #[track_caller]
+    pub fn flows(&self, query: &str, expected: &[(Name, f64)]) -> &Self {
+        let flow = self.efficiency(query).flow;
+        let parts =
+            flow.iter().filter(|step| ![Name::Billed, Name::Held, Name::Running, Name::Busy].contains(&step.name));
+        for step in parts.clone() {
+            let cost = expected.iter().find(|(name, _)| *name == step.name).map_or(0.0, |&(_, cost)| cost);
+            assert!((step.cost - cost).abs() < 1e-3, "{:?} costs {}, not {cost}", step.name, step.cost);
+        }
+        assert_near(
+            parts.map(|step| step.cost).sum::<f64>(),
+            self.report(&format!("{query}&filter=category=gpu")).total.cost,
+        );
+        self
+    }
+}

@@ -1,0 +1,162 @@
+//! Sets up books from dumps, and checks their reports.
+
+use std::error::Error;
+
+use serde::de::DeserializeOwned;
+use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::price::{PriceEdit, Prices, read_sheet};
+use slicebook_accounting::report::{Report, Scope, Totals};
+use slicebook_api::answer;
+use slicebook_model::cluster::{Facts, Intake};
+use slicebook_model::time::{Second, Span, Zone};
+pub use slicebook_test_kit::assert_mentions;
+use slicebook_test_kit::{Object, at, dump};
+
+/// At this rate a seventh of a card costs a round 0.50.
+pub const RATE: f64 = 3.5;
+const USUAL_PRICES: &str = "instance_type,gpu_hourly\nbox,3.50";
+
+pub fn second(time: &str) -> Second {
+    Zone::UTC.parse(&at(time)).unwrap()
+}
+
+pub fn now() -> Second {
+    second("2026-11-20T12:00:00Z")
+}
+
+pub struct Scenario {
+    pub books: Books,
+    /// Those that a server has tracked.
+    pub findings: Option<std::sync::Arc<slicebook_analysis::findings::Register>>,
+    pub scope: Scope,
+}
+
+/// A cluster as it stands.
+pub fn snapshot(objects: &[Object]) -> Scenario {
+    open(dump(objects).as_bytes()).unwrap()
+}
+
+pub fn open(file: &[u8]) -> Result<Scenario, Box<dyn Error>> {
+    let mut intake = Intake::new(Facts::snapshot(now()), Span::ALWAYS);
+    intake.read("default", file, 64 << 20, |_| {})?;
+    Ok(Scenario::of(intake.finish()?))
+}
+
+/// The history of one whole day.
+pub fn day(objects: &[Object]) -> Scenario {
+    history(&[("00:00", "24:00", objects)])
+}
+
+/// Dumps of one cluster, each with the period that it covers.
+pub fn history(dumps: &[(&str, &str, &[Object])]) -> Scenario {
+    let add = |facts, &(from, to, objects): &(&str, &str, &[Object])| {
+        let mut intake = Intake::new(facts, Span::new(second(from), second(to)));
+        intake.read("default", dump(objects).as_bytes(), u64::MAX, |_| {}).unwrap();
+        intake.finish().unwrap()
+    };
+    Scenario::of(dumps.iter().fold(Facts::history(), add))
+}
+
+fn sheet(text: &str) -> PriceEdit {
+    PriceEdit::Add(read_sheet(text.as_bytes()).unwrap())
+}
+
+#[track_caller]
+pub fn assert_close(found: f64, expected: f64) {
+    assert!((found - expected).abs() <= 1e-7_f64.max(expected * 1e-10), "{found} is not {expected}");
+}
+
+impl Scenario {
+    pub fn of(facts: Facts) -> Scenario {
+        let prices = Prices::default().edited(&sheet(USUAL_PRICES)).unwrap();
+        Scenario {
+            books: Books::open(facts, prices, Provenance::Files).unwrap(),
+            findings: None,
+            scope: Scope::Everything,
+        }
+    }
+
+    /// With these prices in place of the usual one.
+    pub fn priced(self, text: &str) -> Scenario {
+        Scenario { books: self.books.repriced(Prices::default().edited(&sheet(text)).unwrap()).unwrap(), ..self }
+    }
+
+    /// At the usual price, with the number of cards given.
+    pub fn with_cards(self, cards: u32) -> Scenario {
+        self.priced(&format!("instance_type,gpus,gpu_hourly\nbox,{cards},{RATE}"))
+    }
+
+    pub fn edited(self, edit: PriceEdit) -> Scenario {
+        Scenario { books: self.books.repriced(self.books.prices().edited(&edit).unwrap()).unwrap(), ..self }
+    }
+
+    pub fn dataset(&self) -> slicebook_api::Dataset<'_> {
+        slicebook_api::Dataset { books: &self.books, tracked_findings: self.findings.as_ref() }
+    }
+
+    pub fn body(&self, url: &str) -> Result<String, String> {
+        let response = url.parse().and_then(|request| answer(self.dataset(), &self.scope, &request, now()));
+        response.map(|response| response.into_body()).map_err(|error| error.to_string())
+    }
+
+    #[track_caller]
+    pub fn ask<T: DeserializeOwned>(&self, url: &str) -> T {
+        serde_json::from_str(&self.body(url).unwrap()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn report(&self, query: &str) -> Report {
+        self.ask(&format!("report?{query}"))
+    }
+
+    #[track_caller]
+    fn assert_rows(&self, query: &str, figure: fn(&Totals) -> f64, expected: &[(&str, f64)]) -> &Self {
+        let rows = self.report(query).rows;
+        let name = |row: &slicebook_accounting::report::ReportRow| {
+            row.group.iter().chain(&row.start).cloned().collect::<Vec<_>>().join(" ")
+        };
+        let sorted = |mut rows: Vec<(String, String)>| {
+            rows.sort();
+            rows
+        };
+        let found = rows.iter().map(|row| (name(row), format!("{:.6}", figure(&row.totals)))).collect();
+        let expected = expected.iter().map(|(name, figure)| (name.to_string(), format!("{figure:.6}"))).collect();
+        assert_eq!(sorted(found), sorted(expected), "of {query}");
+        self
+    }
+
+    /// Checks every row's GPU-hours. `by` is a `group_by`, and may go on with further parameters.
+    #[track_caller]
+    pub fn hours(&self, by: &str, expected: &[(&str, f64)]) -> &Self {
+        self.assert_rows(&format!("filter=category = gpu&group_by={by}"), |row| row.gpu_hours, expected)
+    }
+
+    /// Checks every row's cost, in all categories.
+    #[track_caller]
+    pub fn costs(&self, by: &str, expected: &[(&str, f64)]) -> &Self {
+        self.assert_rows(&format!("group_by={by}"), |row| row.cost, expected)
+    }
+
+    /// Checks each namespace's GPU-hours, and that they cost the usual rate.
+    #[track_caller]
+    pub fn holds(&self, expected: &[(&str, f64)]) -> &Self {
+        let costs: Vec<_> = expected.iter().map(|&(name, hours)| (name, hours * RATE)).collect();
+        self.hours("namespace", expected).costs("namespace", &costs)
+    }
+
+    fn messages(&self) -> String {
+        self.report("").notes.iter().map(|note| note.message.as_str()).collect::<Vec<_>>().join("\n")
+    }
+
+    #[track_caller]
+    pub fn notes(&self, parts: &[&str]) -> &Self {
+        assert_mentions(&self.messages(), parts);
+        self
+    }
+
+    #[track_caller]
+    pub fn has_no_notes(&self) -> &Self {
+        assert_eq!(self.messages(), "");
+        self
+    }
+}
