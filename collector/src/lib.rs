@@ -1,4 +1,4 @@
-//! Observes clusters and GPU nodes, and hands what it saw to an [`Outlet`](sender::Outlet).
+//! Observes clusters and GPU nodes, and hands what it saw to an [`Sink`](sender::Outlet).
 
 mod backoff;
 pub mod clock;

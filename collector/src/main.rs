@@ -15,13 +15,13 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 use etcetera::BaseStrategy;
-use slicebook_collector::clock::Clock;
-use slicebook_collector::cluster::{Api, USUAL_ROUND, Watch};
+use slicebook_collector::clock::SyncedClock;
+use slicebook_collector::cluster::{KubernetesApi, DEFAULT_ROUND, ClusterWatch};
 use slicebook_collector::help::{Completions, with_examples};
-use slicebook_collector::node::{Reader, Sampler, Sources};
-use slicebook_collector::outbox::{Destination, Outbox, Reference};
-use slicebook_collector::sender::Sender;
-use slicebook_collector::service::{Logs, Stop, metrics_page, unwell_for};
+use slicebook_collector::node::{NodeReader, NodeSampler, NodeSourceOptions};
+use slicebook_collector::outbox::{ServerOptions, Outbox, ClockSource};
+use slicebook_collector::sender::DeliverySender;
+use slicebook_collector::service::{LogOptions, Shutdown, metrics_page, time_since_liveness};
 
 const UNWELL_MAX: Duration = Duration::from_secs(180);
 
@@ -32,7 +32,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    logs: Logs,
+    logs: LogOptions,
 }
 
 #[derive(Subcommand)]
@@ -46,7 +46,7 @@ enum Command {
         #[arg(long, env = "SLICEBOOK_INTERVAL", value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(i64).range(1..=60))]
         interval: i64,
         #[command(flatten)]
-        sources: Sources,
+        sources: NodeSourceOptions,
         #[command(flatten)]
         delivery: Delivery,
     },
@@ -55,7 +55,7 @@ enum Command {
         #[command(flatten)]
         kubeconfig: Kubeconfig,
         /// Seconds between reports
-        #[arg(long, env = "SLICEBOOK_INTERVAL", value_name = "SECONDS", default_value_t = USUAL_ROUND.as_secs_f64())]
+        #[arg(long, env = "SLICEBOOK_INTERVAL", value_name = "SECONDS", default_value_t = DEFAULT_ROUND.as_secs_f64())]
         interval: f64,
         /// Whether to scrape the pods of vLLM, SGLang, TGI and Triton [default: only from inside the cluster]
         #[arg(long, env = "SLICEBOOK_INFERENCE", num_args = 0..=1, default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new())]
@@ -66,11 +66,11 @@ enum Command {
     /// Print what this host can see and what it lacks, with the remedy
     Probe {
         #[command(flatten)]
-        sources: Sources,
+        sources: NodeSourceOptions,
         #[command(flatten)]
         kubeconfig: Kubeconfig,
         #[command(flatten)]
-        destination: Destination,
+        destination: ServerOptions,
     },
     /// Print the completions for a shell
     Completions(Completions),
@@ -86,7 +86,7 @@ struct Kubeconfig {
 #[derive(Args)]
 struct Delivery {
     #[command(flatten)]
-    destination: Destination,
+    destination: ServerOptions,
     /// Where batches wait for the server [default: under slicebook/spool in your data folder]
     #[arg(long, env = "SLICEBOOK_SPOOL", value_name = "FOLDER")]
     spool: Option<PathBuf>,
@@ -113,7 +113,7 @@ fn main() -> ExitCode {
 
 impl Command {
     async fn run(self) -> Result<()> {
-        let clock = Clock::default();
+        let clock = SyncedClock::default();
         let sender = match self {
             Command::Completions(completions) => {
                 return Ok(std::io::stdout().write_all(completions.script(Arguments::command()).as_bytes())?);
@@ -125,24 +125,24 @@ impl Command {
                 // The kubelet names its node so too.
                 let node = node.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().to_lowercase());
                 ensure!((1..=253).contains(&node.len()), "--node takes a name of 1 to 253 characters");
-                let stop = Stop::on_signal()?;
-                let mut sender = Sender::new(delivery.open("node", &clock, Reference::SlicebookServer).await?, &node);
+                let stop = Shutdown::on_signal()?;
+                let mut sender = DeliverySender::new(delivery.open("node", &clock, ClockSource::SlicebookServer).await?, &node);
                 tracing::info!("sampling {node} every {interval} s");
-                Sampler { node, reader: Reader::new(&sources), clock, every: interval, stop }.run(&mut sender).await;
+                NodeSampler { node, reader: NodeReader::new(&sources), clock, every: interval, stop }.run(&mut sender).await;
                 sender
             }
             Command::Cluster { kubeconfig, interval, inference, delivery } => {
                 ensure!((0.001..=60.0).contains(&interval), "--interval takes a number of seconds above 0, up to 60");
-                let api = Api::connect(kubeconfig.context).await?;
+                let api = KubernetesApi::connect(kubeconfig.context).await?;
                 // Seen from outside, a pod's address may be another machine's.
                 let scrapes = inference.unwrap_or(api.cluster.is_none());
-                let (api, stop) = (api.finding_servers(scrapes), Stop::on_signal()?);
-                let mut sender = Sender::new(delivery.open("cluster", &clock, Reference::ApiServer).await?, "");
-                Watch { api, clock, round: Duration::from_secs_f64(interval), stop }.run(&mut sender).await;
+                let (api, stop) = (api.with_inference_scraping(scrapes), Shutdown::on_signal()?);
+                let mut sender = DeliverySender::new(delivery.open("cluster", &clock, ClockSource::ApiServer).await?, "");
+                ClusterWatch { api, clock, round: Duration::from_secs_f64(interval), stop }.run(&mut sender).await;
                 sender
             }
         };
-        let outbox = sender.into_outlet();
+        let outbox = sender.into_sink();
         tokio::task::spawn_blocking(|| outbox.flush()).await?;
         tracing::info!("stopped");
         Ok(())
@@ -150,13 +150,13 @@ impl Command {
 }
 
 impl Delivery {
-    async fn open(&self, role: &str, clock: &Clock, reference: Reference) -> Result<Outbox> {
+    async fn open(&self, role: &str, clock: &SyncedClock, reference: ClockSource) -> Result<Outbox> {
         let usual = || Some(etcetera::choose_base_strategy().ok()?.data_dir().join("slicebook/spool").join(role));
         let folder = self.spool.clone().or_else(usual).context("there is no home folder. Name a spool with --spool")?;
         let outbox = Outbox::open(
             &folder,
             u64::from(self.spool_mib) << 20,
-            self.destination.courier()?,
+            self.destination.client()?,
             clock.clone(),
             reference,
         )?;
@@ -176,5 +176,5 @@ impl Delivery {
 
 /// It fails only where a restart could help, and so not when the server or the API is away.
 async fn health() -> (StatusCode, &'static str) {
-    if unwell_for() < UNWELL_MAX { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "stuck\n") }
+    if time_since_liveness() < UNWELL_MAX { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "stuck\n") }
 }

@@ -3,32 +3,32 @@
 use std::fmt::Write;
 
 use anyhow::{Result, ensure};
-use slicebook_collector::clock::Clock;
-use slicebook_collector::cluster::Api;
-use slicebook_collector::node::{Look, Reader, Sources};
-use slicebook_collector::outbox::{Destination, Outcome};
+use slicebook_collector::clock::SyncedClock;
+use slicebook_collector::cluster::KubernetesApi;
+use slicebook_collector::node::{NodeReading, NodeReader, NodeSourceOptions};
+use slicebook_collector::outbox::{ServerOptions, IngestResponse};
 use slicebook_model::text::{Text, counted, printable};
-use slicebook_model::usage::{DeviceId, Gauge, Moment, Owner, Trouble};
+use slicebook_model::usage::{DeviceId, GpuMetric, NodeSnapshot, ProcessOwner, CollectorError};
 
 #[derive(Default)]
 struct Findings {
     seen: Vec<String>,
-    lacking: Vec<Trouble>,
+    lacking: Vec<CollectorError>,
 }
 
 impl Findings {
     fn lacks(&mut self, part: &str, cause: impl Into<String>, remedy: &str) {
-        self.lacking.push(Trouble { part: part.into(), cause: cause.into(), remedy: remedy.into() });
+        self.lacking.push(CollectorError { part: part.into(), cause: cause.into(), remedy: remedy.into() });
     }
 }
 
-pub async fn run(sources: &Sources, destination: &Destination, context: Option<String>) -> Result<()> {
-    let Look { moment, has_nvml, has_kubelet, has_exporter } = Reader::new(sources).look().await;
-    let mut findings = Findings { lacking: moment.troubles.clone(), ..Findings::default() };
-    findings.seen.extend(has_nvml.then(|| format!("NVML: {}", counted(moment.cards.len(), "card"))));
+pub async fn run(sources: &NodeSourceOptions, destination: &ServerOptions, context: Option<String>) -> Result<()> {
+    let NodeReading { moment, has_nvml, has_kubelet, has_exporter } = NodeReader::new(sources).read().await;
+    let mut findings = Findings { lacking: moment.errors.clone(), ..Findings::default() };
+    findings.seen.extend(has_nvml.then(|| format!("NVML: {}", counted(moment.gpus.len(), "card"))));
     findings
         .seen
-        .extend(has_kubelet.then(|| format!("The kubelet: {}", counted(moment.holders.len(), "granted device"))));
+        .extend(has_kubelet.then(|| format!("The kubelet: {}", counted(moment.allocations.len(), "granted device"))));
     findings.seen.extend(has_exporter.then(|| "dcgm-exporter".into()));
     if !has_kubelet && !sources.kubelet_socket.parent().is_some_and(|folder| folder.exists()) {
         let cause = format!("there is no {}.", sources.kubelet_socket.display());
@@ -43,7 +43,7 @@ pub async fn run(sources: &Sources, destination: &Destination, context: Option<S
 
     let mut text = devices(&moment);
     findings.seen.iter().try_for_each(|line| writeln!(text, "ok       {line}"))?;
-    for Trouble { part, cause, remedy } in &findings.lacking {
+    for CollectorError { part, cause, remedy } in &findings.lacking {
         writeln!(text, "lacking  {part}: {cause}")?;
         if !remedy.is_empty() {
             writeln!(text, "         {remedy}")?;
@@ -51,40 +51,40 @@ pub async fn run(sources: &Sources, destination: &Destination, context: Option<S
     }
     // A process chooses its own name, which must not steer the terminal.
     print!("{}", printable(&text));
-    ensure!(has_cluster || !moment.cards.is_empty(), "there is neither a GPU nor a cluster to collect from");
+    ensure!(has_cluster || !moment.gpus.is_empty(), "there is neither a GPU nor a cluster to collect from");
     Ok(())
 }
 
 async fn try_cluster(context: Option<String>, findings: &mut Findings) -> bool {
-    let Ok(api) = Api::connect(context).await.map_err(|error| {
+    let Ok(api) = KubernetesApi::connect(context).await.map_err(|error| {
         findings.lacks("The Kubernetes API", format!("{error:#}."), "Only `slicebook-collector cluster` needs it.");
     }) else {
         return false;
     };
-    let Ok(troubles) = api.try_reading().await.map_err(|trouble| findings.lacking.push(trouble)) else { return false };
-    let clock = Clock::default();
-    _ = api.set(&clock).await;
+    let Ok(troubles) = api.check_permissions().await.map_err(|trouble| findings.lacking.push(trouble)) else { return false };
+    let clock = SyncedClock::default();
+    _ = api.sync_clock(&clock).await;
     findings.seen.push(format!("The Kubernetes API at {}", api.url));
-    findings.lacking.extend(troubles.into_iter().chain(clock.trouble("the API server's")));
+    findings.lacking.extend(troubles.into_iter().chain(clock.skew_error("the API server's")));
     true
 }
 
-fn try_server(destination: &Destination, findings: &mut Findings) {
-    match destination.courier().map(|courier| courier.greet()) {
-        Ok((Outcome::Taken(receipt), headers)) => {
-            let clock = Clock::default();
-            clock.follow(&headers);
+fn try_server(destination: &ServerOptions, findings: &mut Findings) {
+    match destination.client().map(|courier| courier.check_token()) {
+        Ok((IngestResponse::Accepted(receipt), headers)) => {
+            let clock = SyncedClock::default();
+            clock.sync_from_headers(&headers);
             findings.seen.push(format!("The Slicebook server takes this token for the cluster {}", receipt.cluster));
-            findings.lacking.extend(clock.trouble("the Slicebook server's"));
+            findings.lacking.extend(clock.skew_error("the Slicebook server's"));
         }
-        Ok((Outcome::Failed(cause) | Outcome::Refused(cause), _)) => findings.lacks("The Slicebook server", cause, ""),
+        Ok((IngestResponse::Failed(cause) | IngestResponse::Refused(cause), _)) => findings.lacks("The Slicebook server", cause, ""),
         Err(error) => findings.lacks("The Slicebook server", format!("{error:#}."), ""),
     }
 }
 
-fn devices(moment: &Moment) -> String {
+fn devices(moment: &NodeSnapshot) -> String {
     let mut lines = Vec::new();
-    for (index, card) in moment.cards.iter().enumerate() {
+    for (index, card) in moment.gpus.iter().enumerate() {
         let id = |instance| DeviceId { card: card.uuid.clone(), instance };
         lines.push(format!("Card {index}: {} ({})", card.product.as_deref().unwrap_or("unknown model"), card.uuid));
         lines
@@ -107,31 +107,31 @@ fn devices(moment: &Moment) -> String {
     lines.iter().map(|line| format!("{line}\n")).chain((!lines.is_empty()).then(|| "\n".into())).collect()
 }
 
-fn device(moment: &Moment, id: &DeviceId, memory_mib: Option<u32>, is_cut: bool) -> Vec<String> {
+fn device(moment: &NodeSnapshot, id: &DeviceId, memory_mib: Option<u32>, is_cut: bool) -> Vec<String> {
     let reading = moment.readings.get(id).copied().unwrap_or_default();
     let known = |value: Option<u32>| value.map_or("unknown".into(), |value| value.to_string());
     let activity =
-        [(Gauge::Kernel, "kernel"), (Gauge::Sm, "SM"), (Gauge::Tensor, "tensor"), (Gauge::Bandwidth, "bandwidth")].map(
+        [(GpuMetric::Utilization, "kernel"), (GpuMetric::Sm, "SM"), (GpuMetric::Tensor, "tensor"), (GpuMetric::Bandwidth, "bandwidth")].map(
             |(gauge, name)| {
                 reading[gauge]
                     .map_or(format!("{name} unknown"), |permille| format!("{name} {}%", f64::from(permille) / 10.0))
             },
         );
-    let memory = format!("memory {} of {} MiB", known(reading[Gauge::MemoryUsed]), known(memory_mib));
+    let memory = format!("memory {} of {} MiB", known(reading[GpuMetric::MemoryUsed]), known(memory_mib));
     let own = [memory].into_iter().chain(activity).filter(|_| !is_cut);
-    let figures: Vec<String> = own.chain(reading[Gauge::Power].map(|watts| format!("{watts} W"))).collect();
-    let holders = moment.holders.iter().filter(|holder| holder.device.as_ref() == Some(id));
+    let figures: Vec<String> = own.chain(reading[GpuMetric::Power].map(|watts| format!("{watts} W"))).collect();
+    let holders = moment.allocations.iter().filter(|holder| holder.device.as_ref() == Some(id));
     let processes = moment.processes.iter().filter(|(process, _)| process.device == *id).map(|(process, used)| {
         let owner = match &process.owner {
-            Owner::Pod { uid, .. } => format!("in pod {uid}"),
-            Owner::Host => "on the host".into(),
-            Owner::Unknown => "of unknown owner".into(),
+            ProcessOwner::Pod { uid, .. } => format!("in pod {uid}"),
+            ProcessOwner::Host => "on the host".into(),
+            ProcessOwner::Unknown => "of unknown owner".into(),
         };
         format!(
             "process {} ({}) {owner}, {} MiB",
             process.pid,
             process.name.as_ref().map_or("no name", Text::as_str),
-            known(used[Gauge::MemoryUsed])
+            known(used[GpuMetric::MemoryUsed])
         )
     });
     let lines = [figures.join(", ")].into_iter().filter(|line| !line.is_empty());

@@ -1,47 +1,47 @@
 //! Numbers what was observed, and sees to it that every loss is declared.
 
-use slicebook_model::delivery::{Content, Delivery, Gap, Loss};
+use slicebook_model::delivery::{DeliveryContent, Delivery, DeliveryGap, GapCause};
 use slicebook_model::text::Text;
-use slicebook_model::time::Second;
-use slicebook_model::usage::Trouble;
+use slicebook_model::time::Timestamp;
+use slicebook_model::usage::CollectorError;
 
 const GAPS_MAX: usize = 100;
 /// What a server refused once it may refuse again, so everything is retold at most this often.
-const RETELL_EVERY: Second = 60;
+const RETELL_EVERY: Timestamp = 60;
 
 /// Where deliveries go: a spool, or a database.
-pub trait Outlet {
+pub trait Sink {
     /// Returns once the delivery would survive a crash.
-    fn put(&mut self, delivery: Delivery) -> impl Future<Output = Result<(), Loss>> + Send;
+    fn put(&mut self, delivery: Delivery) -> impl Future<Output = Result<(), GapCause>> + Send;
 
     /// What it had taken but has lost since it was last asked.
-    fn losses(&mut self) -> Vec<Gap> {
+    fn take_losses(&mut self) -> Vec<DeliveryGap> {
         Vec::new()
     }
 
     /// Whether the server has asked for a full listing since this was last called.
-    fn wants_listing(&mut self) -> bool {
+    fn take_listing_request(&mut self) -> bool {
         false
     }
 }
 
-pub struct Sender<O> {
+pub struct DeliverySender<O> {
     outlet: O,
     node: Text,
     epoch: u32,
     sequence: u32,
-    gaps: Vec<Gap>,
-    troubles: Vec<Trouble>,
+    gaps: Vec<DeliveryGap>,
+    troubles: Vec<CollectorError>,
     /// After a loss, the time from which everything must be told again.
-    retell_from: Option<Second>,
-    last_told: Second,
+    retell_from: Option<Timestamp>,
+    last_told: Timestamp,
 }
 
-impl<O: Outlet> Sender<O> {
+impl<O: Sink> DeliverySender<O> {
     /// `node` is empty for a cluster's watch.
-    pub fn new(outlet: O, node: &str) -> Sender<O> {
+    pub fn new(outlet: O, node: &str) -> DeliverySender<O> {
         let (gaps, troubles) = (Vec::new(), Vec::new());
-        Sender {
+        DeliverySender {
             outlet,
             node: node.into(),
             epoch: fastrand::u32(..),
@@ -53,11 +53,11 @@ impl<O: Outlet> Sender<O> {
         }
     }
 
-    pub fn into_outlet(self) -> O {
+    pub fn into_sink(self) -> O {
         self.outlet
     }
 
-    pub fn declare(&mut self, gap: Gap) {
+    pub fn declare_gap(&mut self, gap: DeliveryGap) {
         let is_full = self.gaps.len() == GAPS_MAX;
         match self.gaps.last_mut() {
             Some(last)
@@ -71,25 +71,25 @@ impl<O: Outlet> Sender<O> {
     }
 
     /// Whether the next delivery must say how everything stands, since changes may have been lost.
-    pub fn must_retell(&mut self, now: Second) -> bool {
-        for gap in self.outlet.losses() {
-            let wait = if gap.cause == Loss::Refused { RETELL_EVERY } else { 0 };
+    pub fn needs_full_state(&mut self, now: Timestamp) -> bool {
+        for gap in self.outlet.take_losses() {
+            let wait = if gap.cause == GapCause::Refused { RETELL_EVERY } else { 0 };
             self.retell_from.get_or_insert(self.last_told.min(now) + wait);
-            self.declare(gap);
+            self.declare_gap(gap);
         }
-        if self.outlet.wants_listing() {
+        if self.outlet.take_listing_request() {
             self.retell_from.get_or_insert(0);
         }
         self.retell_from.is_some_and(|from| from <= now)
     }
 
-    pub async fn send(&mut self, content: Content, tells_all: bool) {
-        for Trouble { part, cause, remedy } in
-            content.troubles.iter().filter(|trouble| !self.troubles.contains(trouble))
+    pub async fn send(&mut self, content: DeliveryContent, tells_all: bool) {
+        for CollectorError { part, cause, remedy } in
+            content.errors.iter().filter(|trouble| !self.troubles.contains(trouble))
         {
             tracing::warn!(remedy, "{part}: {cause}");
         }
-        self.troubles.clone_from(&content.troubles);
+        self.troubles.clone_from(&content.errors);
         let (span, sequence) = (content.covered, self.sequence);
         self.sequence += 1;
         let delivery = Delivery {
@@ -110,7 +110,7 @@ impl<O: Outlet> Sender<O> {
             }
             Err(cause) => {
                 self.retell_from = Some(0);
-                self.declare(Gap { span, cause });
+                self.declare_gap(DeliveryGap { span, cause });
             }
         }
     }

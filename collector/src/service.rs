@@ -22,7 +22,7 @@ pub enum LogFormat {
 }
 
 #[derive(Args)]
-pub struct Logs {
+pub struct LogOptions {
     /// How to write logs to standard error
     #[arg(
         long,
@@ -35,7 +35,7 @@ pub struct Logs {
     pub log_format: LogFormat,
 }
 
-impl Logs {
+impl LogOptions {
     pub fn start(&self) {
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         let lines = match self.log_format {
@@ -52,11 +52,11 @@ impl Logs {
 
 /// Whether the program has been asked to stop, by SIGTERM or Ctrl-C.
 #[derive(Clone)]
-pub struct Stop(watch::Receiver<bool>);
+pub struct Shutdown(watch::Receiver<bool>);
 
-impl Stop {
+impl Shutdown {
     /// A second signal ends the program at once.
-    pub fn on_signal() -> std::io::Result<Stop> {
+    pub fn on_signal() -> std::io::Result<Shutdown> {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let (sender, receiver) = watch::channel(false);
         tokio::spawn(async move {
@@ -67,20 +67,20 @@ impl Stop {
                 }
             }
         });
-        Ok(Stop(receiver))
+        Ok(Shutdown(receiver))
     }
 
-    pub fn is_asked(&self) -> bool {
+    pub fn is_requested(&self) -> bool {
         *self.0.borrow()
     }
 
-    pub async fn asked(&self) {
+    pub async fn requested(&self) {
         _ = self.0.clone().wait_for(|&is_asked| is_asked).await;
     }
 
     /// `None` if a stop is asked for first.
-    pub async fn unless<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! { biased; () = self.asked() => None, done = work => Some(done) }
+    pub async fn run_until_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! { biased; () = self.requested() => None, done = work => Some(done) }
     }
 }
 
@@ -94,10 +94,10 @@ pub fn metrics_page(registries: &[&Registry]) -> impl IntoResponse + use<> {
 static LAST_WELL: LazyLock<std::sync::Mutex<Instant>> = LazyLock::new(|| Instant::now().into());
 
 /// Says that a restart would not help the collector at this moment.
-pub fn feel_well() {
+pub fn record_liveness() {
     _ = LAST_WELL.lock().map(|mut last| *last = Instant::now());
 }
 
-pub fn unwell_for() -> Duration {
+pub fn time_since_liveness() -> Duration {
     LAST_WELL.lock().map_or(Duration::MAX, |last| last.elapsed())
 }

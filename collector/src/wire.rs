@@ -23,7 +23,7 @@ fn allowance(packed_bytes: usize) -> [usize; 2] {
 
 /// The server's reply to a collector that it knows.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
-pub struct Receipt {
+pub struct IngestReceipt {
     pub cluster: Text,
     /// False for a repeat, and for a mere greeting.
     pub is_new: bool,
@@ -40,7 +40,7 @@ pub fn pack(delivery: &Delivery) -> Vec<u8> {
     pack().expect("a delivery has only text keys, and memory takes any write")
 }
 
-pub fn is_whole(packed: &[u8]) -> bool {
+pub fn is_intact(packed: &[u8]) -> bool {
     !packed.is_empty() && zstd::stream::copy_decode(packed, io::sink()).is_ok()
 }
 

@@ -14,15 +14,15 @@ use parquet::basic::{LogicalType, TimeUnit};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
-use slicebook_accounting::bill::{Bill, BillError, BillReader, Header};
+use slicebook_accounting::bill::{CloudBill, BillError, BillReader, BillHeader};
 use slicebook_model::time::{DAY, rfc3339};
 
 #[derive(Default)]
-pub struct Parts {
+pub struct BillFileReader {
     reader: BillReader,
 }
 
-impl Parts {
+impl BillFileReader {
     /// Advances `progress` by the file's length.
     pub fn read(&mut self, mut file: File, progress: &ProgressBar) -> Result<()> {
         let (length, mut start) = (file.metadata()?.len(), Vec::new());
@@ -51,10 +51,10 @@ impl Parts {
         let (schema, rows) =
             (file.metadata().file_metadata().schema(), file.metadata().file_metadata().num_rows().max(1) as u64);
         let all = schema.get_fields();
-        let mut places: Vec<usize> = Header::of(all.iter().map(|field| field.name()))?.columns().collect();
+        let mut places: Vec<usize> = BillHeader::of(all.iter().map(|field| field.name()))?.columns().collect();
         places.sort_unstable();
         let wanted: Vec<Arc<Type>> = places.into_iter().map(|place| all[place].clone()).collect();
-        let header = Header::of(wanted.iter().map(|field| field.name()))?;
+        let header = BillHeader::of(wanted.iter().map(|field| field.name()))?;
         let projection =
             Type::group_type_builder(schema.name()).with_fields(wanted.clone()).build().map_err(damaged)?;
         let (mut cells, start) = (vec![String::new(); wanted.len()], progress.position());
@@ -69,7 +69,7 @@ impl Parts {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Vec<Bill>, BillError> {
+    pub fn finish(self) -> Result<Vec<CloudBill>, BillError> {
         self.reader.finish()
     }
 }

@@ -8,34 +8,34 @@ use slicebook_model::delivery::Delivery;
 use slicebook_model::text::Text;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::metrics::Metrics;
-use crate::store::{Parcel, Retention, Store, Verdict, in_time};
+use crate::metrics::ServerMetrics;
+use crate::store::{PreparedBatch, Retention, Store, IngestOutcome, with_database_timeout};
 
 const PARCELS_PER_COMMIT: usize = 256;
 const COMPACT_EVERY: Duration = Duration::from_secs(5);
 
-type Waiting = (Parcel, oneshot::Sender<Result<Verdict, String>>);
+type Waiting = (PreparedBatch, oneshot::Sender<Result<IngestOutcome, String>>);
 
 #[derive(Clone)]
-pub struct Ingest {
+pub struct IngestQueue {
     store: Store,
     queue: mpsc::Sender<Waiting>,
-    metrics: Arc<Metrics>,
+    metrics: Arc<ServerMetrics>,
 }
 
 /// A delivery that is ready to be stored, or the reason why it never will be.
-pub struct Prepared {
+pub struct CheckedDelivery {
     node: Text,
     samples: usize,
-    parcel: Result<Parcel, String>,
+    parcel: Result<PreparedBatch, String>,
 }
 
-impl Prepared {
-    pub fn new(cluster: &Text, delivery: Delivery, packed: &[u8]) -> Prepared {
+impl CheckedDelivery {
+    pub fn new(cluster: &Text, delivery: Delivery, packed: &[u8]) -> CheckedDelivery {
         let node = delivery.node.chars().take(253).collect();
         let samples = delivery.content.usage.as_ref().map_or(0, |usage| usage.sample_count());
         let checked = delivery.check(crate::now()).map_err(|error| error.to_string());
-        Prepared { node, samples, parcel: checked.map(|()| Parcel::new(cluster, delivery, packed)) }
+        CheckedDelivery { node, samples, parcel: checked.map(|()| PreparedBatch::new(cluster, delivery, packed)) }
     }
 
     pub fn node(&self) -> &str {
@@ -43,16 +43,16 @@ impl Prepared {
     }
 }
 
-impl Ingest {
-    pub fn start(store: Store, retention: Retention, metrics: Arc<Metrics>) -> Ingest {
+impl IngestQueue {
+    pub fn start(store: Store, retention: Retention, metrics: Arc<ServerMetrics>) -> IngestQueue {
         let (queue, waiting) = mpsc::channel(PARCELS_PER_COMMIT);
         tokio::spawn(write(store.clone(), waiting));
         tokio::spawn(compact(store.clone(), retention));
-        Ingest { store, queue, metrics }
+        IngestQueue { store, queue, metrics }
     }
 
     /// After an error nothing is known, and the delivery must be sent again.
-    pub async fn take(&self, cluster: &str, Prepared { node, samples, parcel }: Prepared) -> Result<Verdict> {
+    pub async fn submit(&self, cluster: &str, CheckedDelivery { node, samples, parcel }: CheckedDelivery) -> Result<IngestOutcome> {
         let verdict = match parcel {
             Ok(parcel) => {
                 let (sender, done) = oneshot::channel();
@@ -61,20 +61,20 @@ impl Ingest {
                     .context("the server is stopping")?
                     .map_err(|cause| anyhow!("the database cannot be written: {cause}"))?
             }
-            Err(cause) => Verdict::Refused(cause),
+            Err(cause) => IngestOutcome::Refused(cause),
         };
         match &verdict {
-            Verdict::Taken { is_new: true, .. } => self.metrics.count_delivery("stored", samples),
-            Verdict::Taken { is_new: false, .. } => self.metrics.count_delivery("repeated", 0),
-            Verdict::Refused(cause) => self.note_refusal(cluster, &node, cause).await?,
+            IngestOutcome::Accepted { is_new: true, .. } => self.metrics.count_delivery("stored", samples),
+            IngestOutcome::Accepted { is_new: false, .. } => self.metrics.count_delivery("repeated", 0),
+            IngestOutcome::Refused(cause) => self.record_refusal(cluster, &node, cause).await?,
         }
         Ok(verdict)
     }
 
-    pub async fn note_refusal(&self, cluster: &str, node: &str, cause: &str) -> Result<()> {
+    pub async fn record_refusal(&self, cluster: &str, node: &str, cause: &str) -> Result<()> {
         tracing::warn!(cluster, node, "a batch was refused: {cause}");
         self.metrics.count_delivery("refused", 0);
-        self.store.note_refusal(cluster, node, cause, crate::now()).await
+        self.store.record_refusal(cluster, node, cause, crate::now()).await
     }
 }
 
@@ -83,7 +83,7 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Waiting>) {
     let mut waiting = Vec::new();
     while queue.recv_many(&mut waiting, PARCELS_PER_COMMIT).await > 0 {
         let (parcels, senders): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-        let verdicts = in_time(store.take(&parcels, crate::now())).await;
+        let verdicts = with_database_timeout(store.store_batches(&parcels, crate::now())).await;
         for (place, sender) in senders.into_iter().enumerate() {
             _ = sender.send(verdicts.as_ref().map(|all| all[place].clone()).map_err(ToString::to_string));
         }
@@ -92,7 +92,7 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Waiting>) {
 
 async fn compact(store: Store, retention: Retention) {
     loop {
-        let outcome = in_time(async {
+        let outcome = with_database_timeout(async {
             store.expire(retention, crate::now()).await?;
             store.compact(crate::now()).await
         })

@@ -7,7 +7,7 @@ pub mod cli;
 mod findings;
 mod http;
 mod ingest;
-mod keeper;
+mod cost_model_cache;
 mod loading;
 mod metrics;
 mod month_end;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use slicebook_accounting::books::Books;
-use slicebook_analysis::findings::Register;
-use slicebook_api::{Dataset, Request};
-use slicebook_model::time::Second;
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_analysis::findings::FindingTracker;
+use slicebook_api::{Dataset, ApiRequest};
+use slicebook_model::time::Timestamp;
 use slicebook_model::usage::trace::Traces;
 
 use crate::store::Store;
@@ -14,10 +14,10 @@ use crate::store::Store;
 /// Where measurements, findings and traces are kept.
 pub trait Loader {
     /// The same costs, with the measurements from this time on.
-    async fn with_measurements(&self, books: Books, from: Second) -> Result<Books>;
+    async fn with_measurements(&self, cost_model: CostModel, from: Timestamp) -> Result<CostModel>;
 
     /// `None` where findings are not tracked.
-    async fn findings(&self, books: &Books) -> Result<Option<Arc<Register>>>;
+    async fn findings(&self, cost_model: &CostModel) -> Result<Option<Arc<FindingTracker>>>;
 
     /// `None` where the costs come with all their traces.
     fn trace_store(&self) -> Option<&Store>;
@@ -25,29 +25,29 @@ pub trait Loader {
 
 /// All that one request is answered from.
 pub struct Loaded {
-    pub books: Arc<Books>,
-    findings: Option<Arc<Register>>,
+    pub cost_model: Arc<CostModel>,
+    findings: Option<Arc<FindingTracker>>,
 }
 
 impl Loaded {
     pub fn dataset(&self) -> Dataset<'_> {
-        Dataset { books: &self.books, tracked_findings: self.findings.as_ref() }
+        Dataset { cost_model: &self.cost_model, tracked_findings: self.findings.as_ref() }
     }
 }
 
-impl From<Arc<Books>> for Loaded {
-    fn from(books: Arc<Books>) -> Loaded {
-        Loaded { books, findings: None }
+impl From<Arc<CostModel>> for Loaded {
+    fn from(cost_model: Arc<CostModel>) -> Loaded {
+        Loaded { cost_model, findings: None }
     }
 }
 
-pub async fn load(loader: &impl Loader, books: Arc<Books>, request: &Request, now: Second) -> Result<Loaded> {
-    let mut loaded = Loaded::from(books);
-    if let Some(from) = request.needs_measurements_from(&loaded.books, now) {
-        loaded.books = loader.with_measurements(Books::clone(&loaded.books), from).await?.into();
+pub async fn load(loader: &impl Loader, cost_model: Arc<CostModel>, request: &ApiRequest, now: Timestamp) -> Result<Loaded> {
+    let mut loaded = Loaded::from(cost_model);
+    if let Some(from) = request.needs_measurements_from(&loaded.cost_model, now) {
+        loaded.cost_model = loader.with_measurements(CostModel::clone(&loaded.cost_model), from).await?.into();
     }
     if request.endpoint().needs_findings() {
-        loaded.findings = loader.findings(&loaded.books).await?;
+        loaded.findings = loader.findings(&loaded.cost_model).await?;
     }
     if let Some(store) = loader.trace_store()
         && let Some(lookup) = request.needs_traces(loaded.dataset(), now)
@@ -57,7 +57,7 @@ pub async fn load(loader: &impl Loader, books: Arc<Books>, request: &Request, no
             let trace = store.trace(&target.cluster, &target.node, lookup.window).await?;
             traces.insert((target.cluster, target.node), trace.into());
         }
-        loaded.books = Books::clone(&loaded.books).with_traces(traces.into()).into();
+        loaded.cost_model = CostModel::clone(&loaded.cost_model).with_traces(traces.into()).into();
     }
     Ok(loaded)
 }

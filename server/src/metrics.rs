@@ -6,7 +6,7 @@ use prometheus_client::registry::Registry;
 
 type CountsBy<T> = Family<[(&'static str, T); 1], Counter>;
 
-pub struct Metrics {
+pub struct ServerMetrics {
     pub registry: Registry,
     requests: CountsBy<u16>,
     deliveries: CountsBy<&'static str>,
@@ -14,8 +14,8 @@ pub struct Metrics {
     webhooks: CountsBy<&'static str>,
 }
 
-impl Metrics {
-    pub fn new() -> Metrics {
+impl ServerMetrics {
+    pub fn new() -> ServerMetrics {
         let (requests, deliveries, samples) = (CountsBy::default(), CountsBy::default(), Counter::default());
         let mut registry = Registry::with_prefix("slicebook");
         registry.register("http_requests", "Requests that were answered", requests.clone());
@@ -23,7 +23,7 @@ impl Metrics {
         registry.register("ingest_samples", "Samples that were committed", samples.clone());
         let webhooks = CountsBy::default();
         registry.register("webhook_attempts", "Attempts to post a message, by what became of them", webhooks.clone());
-        Metrics { registry, requests, deliveries, samples, webhooks }
+        ServerMetrics { registry, requests, deliveries, samples, webhooks }
     }
 
     pub fn count_request(&self, status: u16) {

@@ -1,28 +1,28 @@
 //! Brings closed months up to this release's rules, before anything else can change what they come to.
 
 use anyhow::Result;
-use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::statement::upgraded_months;
-use slicebook_accounting::terms::Month;
+use slicebook_accounting::settings::MonthlyCharges;
 use tokio::task::block_in_place;
 
-use crate::store::{Change, Decision, Revisions, Store};
+use crate::store::{SettingsChange, SettingsUpdate, Revisions, Store};
 
 /// `books` are as of `based_on`. Returns whether anything was stored, by this program or by another that came first.
-pub async fn upgrade_months(store: &Store, books: &Books, based_on: &Revisions) -> Result<bool> {
-    let upgraded = block_in_place(|| upgraded_months(books, crate::now()))?;
+pub async fn upgrade_months(store: &Store, cost_model: &CostModel, based_on: &Revisions) -> Result<bool> {
+    let upgraded = block_in_place(|| upgraded_months(cost_model, crate::now()))?;
     if upgraded.is_empty() {
         return Ok(false);
     }
-    let (months, words): (Vec<Month>, Vec<String>) = upgraded.into_iter().unzip();
-    let change = Change {
-        decision: Decision::Close(months),
+    let (months, words): (Vec<MonthlyCharges>, Vec<String>) = upgraded.into_iter().unzip();
+    let change = SettingsChange {
+        update: SettingsUpdate::CloseMonths(months),
         based_on: based_on.clone(),
-        by: "The upgrade".into(),
-        what: words.join(". "),
+        author: "The upgrade".into(),
+        description: words.join(". "),
     };
     if let Err(error) = store.write(&[], Vec::new(), Some(&change)).await
-        && store.revisions().await?.terms == based_on.terms
+        && store.revisions().await?.settings == based_on.settings
     {
         return Err(error);
     }
@@ -31,11 +31,11 @@ pub async fn upgrade_months(store: &Store, books: &Books, based_on: &Revisions) 
 
 /// For a command that is about to change facts or prices without a server.
 pub async fn before_changing(store: &Store) -> Result<()> {
-    let (based_on, terms) = store.terms().await?;
-    if terms.closed.iter().any(Month::is_of_earlier_rules) {
-        let facts = store.facts().await?;
-        let books = block_in_place(|| Books::open(facts, terms, Provenance::Database))?;
-        upgrade_months(store, &books, &based_on).await?;
+    let (based_on, settings) = store.load_settings().await?;
+    if settings.closed_months.iter().any(MonthlyCharges::has_older_accounting_version) {
+        let facts = store.load_facts().await?;
+        let cost_model = block_in_place(|| CostModel::open(facts, settings, Provenance::Database))?;
+        upgrade_months(store, &cost_model, &based_on).await?;
     }
     Ok(())
 }

@@ -3,28 +3,28 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, bail};
-use slicebook_collector::clock::Clock;
-use slicebook_collector::cluster::{Api, USUAL_ROUND, Watch};
-use slicebook_collector::sender::{Outlet, Sender};
-use slicebook_collector::service::Stop;
+use slicebook_collector::clock::SyncedClock;
+use slicebook_collector::cluster::{KubernetesApi, DEFAULT_ROUND, ClusterWatch};
+use slicebook_collector::sender::{Sink, DeliverySender};
+use slicebook_collector::service::Shutdown;
 use slicebook_collector::wire;
-use slicebook_model::delivery::{Delivery, Gap, Loss, SKEW_MAX};
+use slicebook_model::delivery::{Delivery, DeliveryGap, GapCause, CLOCK_SKEW_MAX};
 use slicebook_model::text::Text;
 use tokio::sync::mpsc;
 
-use crate::ingest::{Ingest, Prepared};
-use crate::store::Verdict;
+use crate::ingest::{IngestQueue, CheckedDelivery};
+use crate::store::IngestOutcome;
 
 /// A day of rounds.
 const WAITING_MAX: usize = 17_280;
 
 /// Until it is asked to stop, or sees what can never be stored.
-pub async fn run(api: Api, cluster: Text, ingest: Ingest, stop: Stop) -> Result<()> {
+pub async fn run(api: KubernetesApi, cluster: Text, ingest: IngestQueue, stop: Shutdown) -> Result<()> {
     let (refusals, mut refused) = mpsc::channel(1);
     let outlet =
         OwnOutlet { ingest, cluster, refusals, waiting: VecDeque::new(), lost: Vec::new(), wants_listing: false };
-    let mut sender = Sender::new(outlet, "");
-    let watch = Watch { api, clock: Clock::default(), round: USUAL_ROUND, stop };
+    let mut sender = DeliverySender::new(outlet, "");
+    let watch = ClusterWatch { api, clock: SyncedClock::default(), round: DEFAULT_ROUND, stop };
     tokio::select! {
         () = watch.run(&mut sender) => Ok(()),
         Some(cause) = refused.recv() => bail!("what the watch saw cannot be stored: {cause}"),
@@ -32,43 +32,43 @@ pub async fn run(api: Api, cluster: Text, ingest: Ingest, stop: Stop) -> Result<
 }
 
 struct OwnOutlet {
-    ingest: Ingest,
+    ingest: IngestQueue,
     cluster: Text,
     refusals: mpsc::Sender<String>,
     /// Deliveries have the API server's time. Where this host's clock is behind it, they wait until they are due.
     waiting: VecDeque<Delivery>,
-    lost: Vec<Gap>,
+    lost: Vec<DeliveryGap>,
     wants_listing: bool,
 }
 
 impl OwnOutlet {
-    async fn store(&mut self, delivery: Delivery) -> Result<(), Loss> {
+    async fn store(&mut self, delivery: Delivery) -> Result<(), GapCause> {
         let packed = wire::pack(&delivery);
-        match self.ingest.take(&self.cluster, Prepared::new(&self.cluster, delivery, &packed)).await {
-            Ok(Verdict::Taken { follows_hole, .. }) => self.wants_listing |= follows_hole,
-            Ok(Verdict::Refused(cause)) => {
+        match self.ingest.submit(&self.cluster, CheckedDelivery::new(&self.cluster, delivery, &packed)).await {
+            Ok(IngestOutcome::Accepted { follows_hole, .. }) => self.wants_listing |= follows_hole,
+            Ok(IngestOutcome::Refused(cause)) => {
                 _ = self.refusals.try_send(cause);
-                return Err(Loss::Refused);
+                return Err(GapCause::Refused);
             }
             Err(error) => {
                 tracing::error!("{error:#}");
-                return Err(Loss::Disk);
+                return Err(GapCause::Disk);
             }
         }
         Ok(())
     }
 }
 
-impl Outlet for OwnOutlet {
-    async fn put(&mut self, delivery: Delivery) -> Result<(), Loss> {
+impl Sink for OwnOutlet {
+    async fn put(&mut self, delivery: Delivery) -> Result<(), GapCause> {
         let has_room = self.waiting.len() < WAITING_MAX;
         self.waiting.extend(has_room.then_some(delivery));
-        let is_due = |delivery: &Delivery| delivery.content.covered.end <= crate::now() + SKEW_MAX;
+        let is_due = |delivery: &Delivery| delivery.content.covered.end <= crate::now() + CLOCK_SKEW_MAX;
         // Not only the first, since the API server's clock can step back too.
         while let Some(delivery) = self.waiting.iter().position(is_due).and_then(|place| self.waiting.remove(place)) {
             let (span, declared) = (delivery.content.covered, delivery.gaps.clone());
             if let Err(cause) = self.store(delivery).await {
-                self.lost.extend(declared.into_iter().chain([Gap { span, cause }]));
+                self.lost.extend(declared.into_iter().chain([DeliveryGap { span, cause }]));
             }
         }
         if let Some(last) = self.waiting.back() {
@@ -76,16 +76,16 @@ impl Outlet for OwnOutlet {
             let cause = format!(
                 "the API server's time is {minutes} min ahead of this host's. Batches wait until they are due."
             );
-            _ = self.ingest.note_refusal(&self.cluster, "", &cause).await;
+            _ = self.ingest.record_refusal(&self.cluster, "", &cause).await;
         }
-        if has_room { Ok(()) } else { Err(Loss::WrongClock) }
+        if has_room { Ok(()) } else { Err(GapCause::WrongClock) }
     }
 
-    fn losses(&mut self) -> Vec<Gap> {
+    fn take_losses(&mut self) -> Vec<DeliveryGap> {
         std::mem::take(&mut self.lost)
     }
 
-    fn wants_listing(&mut self) -> bool {
+    fn take_listing_request(&mut self) -> bool {
         std::mem::take(&mut self.wants_listing)
     }
 }

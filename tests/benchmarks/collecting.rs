@@ -9,10 +9,10 @@ use axum::Router;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use slicebook_collector::wire;
-use slicebook_model::cluster::{Card, Instance, Link, Sighting, read_item};
-use slicebook_model::delivery::{Content, Delivery};
+use slicebook_model::cluster::{PhysicalGpu, MigInstance, WatchPosition, Observation, read_item};
+use slicebook_model::delivery::{DeliveryContent, Delivery};
 use slicebook_model::time::{HOUR, Span, rfc3339};
-use slicebook_model::usage::{DeviceId, Gauge, Holder, Moment, Reading, Usage};
+use slicebook_model::usage::{DeviceId, GpuMetric, ContainerAllocation, NodeSnapshot, Reading, NodeUsage};
 
 use crate::collector::*;
 use crate::program::{Home, Server};
@@ -80,7 +80,7 @@ pub fn node_collector() -> Result<()> {
     Ok(())
 }
 
-pub fn pack(node: &str, sequence: u32, content: Content) -> Vec<u8> {
+pub fn pack(node: &str, sequence: u32, content: DeliveryContent) -> Vec<u8> {
     wire::pack(&Delivery {
         format: Delivery::FORMAT,
         node: node.into(),
@@ -99,16 +99,16 @@ pub fn deliver(agent: &ureq::Agent, server: &Server, packed: &[u8]) -> Result<()
 }
 
 /// A minute of one node. Every gauge is noise over its whole range, which is the hardest to compress.
-pub fn minute(node: usize, start: i64, random: &mut Rng) -> Content {
+pub fn minute(node: usize, start: i64, random: &mut Rng) -> DeliveryContent {
     let uuid = |card| format!("GPU-{node:08}-0000-0000-0000-{card:012}");
     let device = |(card, id)| DeviceId { card: uuid(card).into(), instance: Some(id) };
-    let instance = |id| Instance {
+    let instance = |id| MigInstance {
         id,
         profile: Some("1g.10gb".into()),
         uuids: vec![format!("MIG-{id:036}").into()],
-        ..Instance::default()
+        ..MigInstance::default()
     };
-    let holder = |(card, id)| Holder {
+    let holder = |(card, id)| ContainerAllocation {
         namespace: "lab".into(),
         pod: format!("server-{node}-{card}-{id}-{}", start / HOUR).into(),
         container: "main".into(),
@@ -117,25 +117,25 @@ pub fn minute(node: usize, start: i64, random: &mut Rng) -> Content {
     };
     let sample = |time| {
         let mut reading = || {
-            Reading(Gauge::ALL.map(|gauge| Some(random.u32(..=if gauge == Gauge::MemoryUsed { 9984 } else { 1000 }))))
+            Reading(GpuMetric::ALL.map(|gauge| Some(random.u32(..=if gauge == GpuMetric::MemoryUsed { 9984 } else { 1000 }))))
         };
-        let moment = Moment {
-            cards: (0..CARDS)
-                .map(|card| Card {
+        let moment = NodeSnapshot {
+            gpus: (0..CARDS)
+                .map(|card| PhysicalGpu {
                     uuid: uuid(card).into(),
                     instances: (0..INSTANCES).map(instance).collect(),
-                    ..Card::default()
+                    ..PhysicalGpu::default()
                 })
                 .collect(),
             readings: devices().map(|each| (device(each), reading())).collect(),
-            holders: devices().map(holder).collect(),
-            ..Moment::default()
+            allocations: devices().map(holder).collect(),
+            ..NodeSnapshot::default()
         };
-        Usage::of(Span::new(time, time + 15), moment)
+        NodeUsage::from_snapshot(Span::new(time, time + 15), moment)
     };
-    Content {
-        usage: Some(Usage::merged((start..start + 60).step_by(15).map(sample))),
-        ..Content::empty(Span::new(start, start + 60))
+    DeliveryContent {
+        usage: Some(NodeUsage::merged((start..start + 60).step_by(15).map(sample))),
+        ..DeliveryContent::empty(Span::new(start, start + 60))
     }
 }
 
@@ -187,10 +187,10 @@ pub fn watch_part(start: i64, part: u32) -> Result<Vec<u8>> {
     let pod =
         slicebook_test_kit::pod(&format!("new-{part}/pod"), "gpu=1").on("node-1000001").bound(&rfc3339(covered.start));
     let sightings = [synthetic::gpu_node(1_000_001), pod]
-        .map(|object| Ok(Sighting::since(covered.start, read_item(&object.0, "List")?.context("kept")?)));
-    let link = Some(Link { run: 1, first: part, last: part, lists_everything: part == 0 });
+        .map(|object| Ok(Observation::since(covered.start, read_item(&object.0, "List")?.context("kept")?)));
+    let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
     let sightings = sightings.into_iter().collect::<Result<_>>()?;
-    Ok(pack("", part, Content { link, sightings, ..Content::empty(covered) }))
+    Ok(pack("", part, DeliveryContent { watch_position: link, observations: sightings, ..DeliveryContent::empty(covered) }))
 }
 
 /// From a watch's delivery to the first report with its new pod, on a server that already holds some history.

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use slicebook_model::cluster::Card;
-use slicebook_model::delivery::Content;
-use slicebook_model::time::{DAY, HOUR, Second, Span, rfc3339};
-use slicebook_model::usage::serving::{Follower, Scrape};
-use slicebook_model::usage::{DeviceId, Gauge, Holder, Lasting, Reading, Series, Usage};
+use slicebook_model::cluster::PhysicalGpu;
+use slicebook_model::delivery::DeliveryContent;
+use slicebook_model::time::{DAY, HOUR, Timestamp, Span, rfc3339};
+use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
+use slicebook_model::usage::{DeviceId, GpuMetric, ContainerAllocation, Spanned, Reading, SampleSeries, NodeUsage};
 use slicebook_test_kit::{a100_node, dump, pod};
 
 use crate::collecting::{deliver, pack};
@@ -19,9 +19,9 @@ use crate::{Server, measure, median};
 
 const NODES: usize = 125;
 const CARDS: usize = 8;
-const EVERY: Second = 15;
+const EVERY: Timestamp = 15;
 /// A server packs sixty deliveries at a time, and a week is three times so many of this length.
-const DELIVERY: Second = 56 * 60;
+const DELIVERY: Timestamp = 56 * 60;
 
 /// One card's pods, one after another. Every fifth node serves a model.
 struct Lane {
@@ -43,7 +43,7 @@ impl Lane {
         format!("GPU-{:08}-0000-0000-0000-{:012}", self.node, self.card)
     }
 
-    fn readings(&self, span: Span) -> Vec<(Second, Reading)> {
+    fn readings(&self, span: Span) -> Vec<(Timestamp, Reading)> {
         let mut random = Rng::with_seed((span.start as usize + self.node * CARDS + self.card) as u64);
         let mut reading = || {
             let kernel = 10 * random.u32(..=10 + 12 * self.card as u32);
@@ -81,32 +81,32 @@ fn history(lanes: &[Lane]) -> String {
     dump(&pods.chain((0..NODES).map(|node| a100_node(&format!("node-{node}"), CARDS as u32))).collect::<Vec<_>>())
 }
 
-fn usage(lanes: &[Lane], span: Span) -> Usage {
-    let mut usage = Usage::default();
+fn usage(lanes: &[Lane], span: Span) -> NodeUsage {
+    let mut usage = NodeUsage::default();
     for lane in lanes {
         let device = DeviceId { card: lane.uuid().into(), instance: None };
-        usage.cards.push(Lasting {
+        usage.cards.push(Spanned {
             span,
-            value: Card { uuid: device.card.clone(), memory_mib: Some(81920), ..Card::default() },
+            value: PhysicalGpu { uuid: device.card.clone(), memory_mib: Some(81920), ..PhysicalGpu::default() },
         });
         for (span, name) in lane.pods.iter().filter_map(|(life, name)| Some((life.overlap(span)?, name))) {
             let (namespace, device) = (lane.namespace().into(), Some(device.clone()));
-            usage.holders.push(Lasting {
+            usage.holders.push(Spanned {
                 span,
-                value: Holder { namespace, pod: name.into(), container: "main".into(), device, granted: None },
+                value: ContainerAllocation { namespace, pod: name.into(), container: "main".into(), device, granted: None },
             });
         }
-        usage.series.push(Series { device, pid: None, samples: lane.readings(span) });
+        usage.series.push(SampleSeries { device, pid: None, samples: lane.readings(span) });
     }
     usage
 }
 
-fn traffic(lanes: &[Lane], span: Span) -> Content {
-    let mut content = Content::empty(span);
+fn traffic(lanes: &[Lane], span: Span) -> DeliveryContent {
+    let mut content = DeliveryContent::empty(span);
     for (lane, (life, name)) in
         lanes.iter().filter(|lane| lane.serves()).flat_map(|lane| lane.pods.iter().map(move |pod| (lane, pod)))
     {
-        let mut follower = Follower::new(&lane.namespace(), name);
+        let mut follower = ScrapeTracker::new(&lane.namespace(), name);
         for time in life.overlap(span).into_iter().flat_map(|span| (span.start..=span.end).step_by(60)) {
             let bucket = |bound: i64| {
                 format!(
@@ -120,7 +120,7 @@ fn traffic(lanes: &[Lane], span: Span) -> Content {
                 (time - life.start) * 900,
                 time % 37
             );
-            follower.see(time, Scrape::of_page(&(page + &(1..=21).map(bucket).collect::<String>())));
+            follower.observe(time, Scrape::of_page(&(page + &(1..=21).map(bucket).collect::<String>())));
         }
         content.servers.extend(follower.take());
     }
@@ -130,7 +130,7 @@ fn traffic(lanes: &[Lane], span: Span) -> Content {
 /// The heatmap's numbers alone: each GPU's mean kernel activity in each hour.
 fn time_prometheus(home: &Home, lanes: &[Lane], week: Span, parts: &[Span]) -> Result<Duration> {
     let activity = |lane: &Lane, span| {
-        let percent = |(time, reading): (_, Reading)| (time, f64::from(reading[Gauge::Kernel].unwrap_or(0) / 10));
+        let percent = |(time, reading): (_, Reading)| (time, f64::from(reading[GpuMetric::Utilization].unwrap_or(0) / 10));
         series(
             &[("UUID", &lane.uuid()), ("__name__", "DCGM_FI_DEV_GPU_UTIL")],
             lane.readings(span).into_iter().map(percent),
@@ -160,7 +160,7 @@ pub fn run() -> Result<()> {
     let server = Server::start(&format!("{KNOWS_TOKEN} {database}"));
     for (&span, sequence) in parts.iter().zip(0..) {
         for own in lanes.chunks(CARDS) {
-            let content = Content { usage: Some(usage(own, span)), ..Content::empty(span) };
+            let content = DeliveryContent { usage: Some(usage(own, span)), ..DeliveryContent::empty(span) };
             deliver(&server.agent, &server.running, &pack(&format!("node-{}", own[0].node), sequence, content))?;
         }
         deliver(&server.agent, &server.running, &pack("", sequence, traffic(&lanes, span)))?;

@@ -7,18 +7,18 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use rayon::prelude::*;
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::terms::{Budget, Idle, Terms};
-use slicebook_analysis::findings::{BASELINE, Register, Rule};
-use slicebook_model::cluster::{Batch, Facts, Link, Sighting, Source, read_item};
-use slicebook_model::delivery::Content;
-use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span, rfc3339};
-use slicebook_model::usage::activity::{Activity, Seat, Tenant};
-use slicebook_model::usage::digest::{Digest, Measurements, grain};
-use slicebook_model::usage::serving::{Runtime, Server as Served, Traffic};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::settings::{Budget, IdleTreatment, Settings};
+use slicebook_analysis::findings::{BASELINE_PERIOD, FindingTracker, Rule};
+use slicebook_model::cluster::{Batch, Facts, WatchPosition, Observation, BatchSource, read_item};
+use slicebook_model::delivery::DeliveryContent;
+use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span, rfc3339};
+use slicebook_model::usage::activity::{DeviceActivity, DeviceAssignment, AssignedPod};
+use slicebook_model::usage::rollup::{Rollup, Measurements, bucket_length_at_age};
+use slicebook_model::usage::serving::{InferenceRuntime, InferenceServer as Served, ServingTraffic};
 use slicebook_model::usage::trace::{Trace, Traces};
 use slicebook_model::usage::track::Track;
-use slicebook_model::usage::{Owner, Reading, Usage};
+use slicebook_model::usage::{ProcessOwner, Reading, NodeUsage};
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::{Object, a100_node, pod, simulation};
 
@@ -38,7 +38,7 @@ struct Node {
 }
 
 impl Node {
-    fn new(place: usize, period: Span, usual: Second, seed: u64) -> Node {
+    fn new(place: usize, period: Span, usual: Timestamp, seed: u64) -> Node {
         let (mut random, mut runs) = (Rng::with_seed(seed + place as u64), Vec::new());
         for card in 0..CARDS {
             let mut time = period.start;
@@ -59,7 +59,7 @@ impl Node {
         format!("node-{}", self.place)
     }
 
-    fn objects(&self, end: Second) -> impl Iterator<Item = slicebook_model::cluster::Object> {
+    fn objects(&self, end: Timestamp) -> impl Iterator<Item = slicebook_model::cluster::ClusterObject> {
         let run = move |(_, span, path): &(usize, Span, String)| {
             let (team, name) = path.split_once('/').unwrap_or_default();
             let pod = pod(path, "gpu=1 cpu=4")
@@ -75,31 +75,31 @@ impl Node {
         all.filter_map(|object: Object| read_item(&object.0, "List").ok().flatten())
     }
 
-    fn usage(&self, span: Span) -> Usage {
+    fn usage(&self, span: Span) -> NodeUsage {
         let runs = Vec::from_iter(self.runs.iter().filter(|run| run.1.overlap(span).is_some()));
         let moment = |time| {
             let present = runs.iter().filter(|run| run.1.contains(time));
             let look = present
                 .fold(Look::of(CARDS as u32, &[]), |look, (card, _, path)| look.works(&format!("GPU-{card}"), path));
-            let look = if self.place.is_multiple_of(50) { look.process("GPU-0", "miner", Owner::Host) } else { look };
-            Usage::of(Span::new(time, time + 15), look.0)
+            let look = if self.place.is_multiple_of(50) { look.process("GPU-0", "miner", ProcessOwner::Host) } else { look };
+            NodeUsage::from_snapshot(Span::new(time, time + 15), look.0)
         };
-        Usage::merged((span.start..span.end).step_by(15).map(moment))
+        NodeUsage::merged((span.start..span.end).step_by(15).map(moment))
     }
 
     /// Of its devices and of its servers, as coarse as a server has them.
-    fn digests(&self, week: Span) -> [BTreeMap<i64, Digest>; 2] {
+    fn digests(&self, week: Span) -> [BTreeMap<i64, Rollup>; 2] {
         let (mut devices, mut servers) = (Vec::new(), Vec::new());
         for (card, span, path) in
             self.runs.iter().filter_map(|(card, span, path)| Some((card, span.overlap(week)?, path)))
         {
             let (namespace, pod) = path.split_once('/').unwrap_or_default();
-            let tenants = vec![Tenant { namespace: namespace.into(), pod: pod.into(), part: (7, 7) }];
-            let mut track = Track::new(Seat { card: format!("GPU-{card}").into(), tenants, ..Seat::default() });
+            let tenants = vec![AssignedPod { namespace: namespace.into(), pod: pod.into(), compute_slices: (7, 7) }];
+            let mut track = Track::new(DeviceAssignment { gpu_uuid: format!("GPU-{card}").into(), pods: tenants, ..DeviceAssignment::default() });
             let kernel = if path.ends_with('0') { 0 } else { 700 };
             track.push(
                 span,
-                Activity::of(Reading([Some(9000), Some(kernel), None, None, None, None]), None, span.seconds()),
+                DeviceActivity::of(Reading([Some(9000), Some(kernel), None, None, None, None]), None, span.seconds()),
             );
             devices.push(track);
             if self.place.is_multiple_of(5) {
@@ -107,21 +107,21 @@ impl Node {
                     namespace: namespace.into(),
                     pod: pod.into(),
                     model: "m".into(),
-                    runtime: Runtime::Vllm,
+                    runtime: InferenceRuntime::Vllm,
                     bounds: vec![],
                 });
                 let seconds = span.seconds() as f64;
                 track.push(
                     span,
-                    Traffic { tokens: 900.0 * seconds, ..Traffic::standing(Some(8.0), Some(0.0), None, seconds) },
+                    ServingTraffic { tokens: 900.0 * seconds, ..ServingTraffic::from_gauges(Some(8.0), Some(0.0), None, seconds) },
                 );
                 servers.push(track);
             }
         }
-        let aged = |digest: Digest| {
-            digest.by_day().into_iter().map(|(day, own)| (day, own.coarsened(grain(week.end / DAY - day)))).collect()
+        let aged = |digest: Rollup| {
+            digest.by_day().into_iter().map(|(day, own)| (day, own.coarsened(bucket_length_at_age(week.end / DAY - day)))).collect()
         };
-        [Digest { devices, servers: vec![] }, Digest { servers, devices: vec![] }].map(aged)
+        [Rollup { devices, servers: vec![] }, Rollup { servers, devices: vec![] }].map(aged)
     }
 }
 
@@ -131,17 +131,17 @@ pub fn inspection(gpus: usize) -> Result<()> {
     let nodes: Vec<Node> =
         (0..gpus / CARDS).map(|place| Node::new(place, period, period.seconds() / PODS_PER_CARD, seed)).collect();
     let (mut facts, mut measurements, mut traces) = (Facts::history(), Measurements::default(), Traces::new());
-    let (hour, week) = (Span::new(period.end - HOUR, period.end), Span::new(period.end - BASELINE, period.end));
+    let (hour, week) = (Span::new(period.end - HOUR, period.end), Span::new(period.end - BASELINE_PERIOD, period.end));
     for some in nodes.chunks(64) {
         let made = |node: &Node| {
             (Vec::from_iter(node.objects(period.end)), node.digests(week), Trace::of(hour, &node.usage(hour)))
         };
         for (node, (objects, digests, trace)) in some.iter().zip(some.par_iter().map(made).collect::<Vec<_>>()) {
-            facts.add_batch(Batch { objects, ..Batch::new("lab", Source::Files, period) })?;
+            facts.add_batch(Batch { objects, ..Batch::new("lab", BatchSource::Files, period) })?;
             traces.insert(("lab".into(), node.name().into()), trace.into());
             for (name, days) in [node.name(), String::new()].iter().zip(digests) {
                 for (day, digest) in days {
-                    let all = Arc::make_mut(measurements.journal("lab", name).days.entry(day).or_default());
+                    let all = Arc::make_mut(measurements.node_mut("lab", name).days.entry(day).or_default());
                     all.devices.extend(digest.devices);
                     all.servers.extend(digest.servers);
                 }
@@ -153,20 +153,20 @@ pub fn inspection(gpus: usize) -> Result<()> {
         filter: format!("owner = team-{team}"),
         amount: 1e5,
         currency: "USD".into(),
-        idle: Idle::Apart,
+        idle: IdleTreatment::Apart,
     };
-    let terms = Terms { budgets: (0..10).map(budget).collect(), ..Terms::default() };
-    let books = Books::open(facts, terms, Provenance::Database)?
+    let settings = Settings { budgets: (0..10).map(budget).collect(), ..Settings::default() };
+    let cost_model = CostModel::open(facts, settings, Provenance::Database)?
         .with_measurements(measurements.into())
         .with_traces(traces.into());
-    let mut register = Register::default();
+    let mut register = FindingTracker::default();
     let mut inspect = || {
         let start = Instant::now();
-        register.inspect(&books, period.end);
+        register.inspect(&cost_model, period.end);
         start.elapsed()
     };
     let (first, usual) = (inspect(), median(11, |_| Ok(inspect()))?);
-    let mined = register.findings.iter().filter(|finding| finding.sign.rule == Rule::HostUse).count();
+    let mined = register.findings.iter().filter(|finding| finding.detection.rule == Rule::HostUse).count();
     ensure!(mined == nodes.len().div_ceil(50), "{mined} of the faults were found");
     let pods: usize = nodes.iter().map(|node| node.runs.len()).sum();
     println!(
@@ -184,9 +184,9 @@ pub fn server(gpus: usize) -> Result<()> {
     let nodes: Vec<Node> = (0..gpus / CARDS).map(|place| Node::new(place, period, 4 * HOUR, seed)).collect();
     let server = Server::start(&format!("--database {database} {KNOWS_TOKEN}"));
     let sightings =
-        nodes.iter().flat_map(|node| node.objects(end)).map(|object| Sighting::since(period.start, object)).collect();
-    let link = Some(Link { run: 1, first: 0, last: 0, lists_everything: true });
-    deliver(&server.agent, &server.running, &pack("", 0, Content { link, sightings, ..Content::empty(period) }))?;
+        nodes.iter().flat_map(|node| node.objects(end)).map(|object| Observation::since(period.start, object)).collect();
+    let link = Some(WatchPosition { run: 1, first: 0, last: 0, lists_everything: true });
+    deliver(&server.agent, &server.running, &pack("", 0, DeliveryContent { watch_position: link, observations: sightings, ..DeliveryContent::empty(period) }))?;
     let minutes = |node: &Node| {
         (0..30).try_for_each(|minute| {
             let span =
@@ -194,7 +194,7 @@ pub fn server(gpus: usize) -> Result<()> {
             deliver(
                 &server.agent,
                 &server.running,
-                &pack(&node.name(), minute, Content { usage: Some(node.usage(span)), ..Content::empty(span) }),
+                &pack(&node.name(), minute, DeliveryContent { usage: Some(node.usage(span)), ..DeliveryContent::empty(span) }),
             )
         })
     };
@@ -229,16 +229,16 @@ pub fn month() -> Result<()> {
     let (healthy, faulty) = rayon::join(|| simulation::run(seed, 30, 0), || simulation::run(seed + 1, 30, 10));
     for (name, outcome) in [("A healthy month", &healthy), ("A month with faults", &faulty)] {
         let (integrity, others): (Vec<_>, Vec<_>) =
-            outcome.others.iter().partition(|finding| finding.sign.rule.spec().control.is_some());
+            outcome.others.iter().partition(|finding| finding.detection.rule.spec().nist_control.is_some());
         let mut rules: BTreeMap<&str, usize> = BTreeMap::new();
-        others.iter().for_each(|finding| *rules.entry(finding.sign.rule.name()).or_default() += 1);
+        others.iter().for_each(|finding| *rules.entry(finding.detection.rule.name()).or_default() += 1);
         println!(
             "{name} (SEED={seed}): {:?}\n  {} unplanted integrity findings {integrity:?}; other findings: {rules:?}",
             outcome.events,
             integrity.len()
         );
     }
-    let delays: Vec<Second> = faulty.faults.iter().filter_map(|fault| Some(fault.found? - fault.due)).collect();
+    let delays: Vec<Timestamp> = faulty.faults.iter().filter_map(|fault| Some(fault.found? - fault.due)).collect();
     let timely = delays.iter().filter(|delay| (0..=5 * MINUTE).contains(delay)).count();
     println!(
         "  {timely} of {} faults found within five minutes, the latest after {:?} s",

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use slicebook_model::time::Second;
+use slicebook_model::time::Timestamp;
 
 use crate::collector::{field, varint};
 use crate::kubernetes::tool;
@@ -12,7 +12,7 @@ use crate::median;
 use crate::program::{Home, Process, free_port, request, sees};
 
 /// One series of a write. Its labels are in order of name.
-pub fn series(labels: &[(&str, &str)], samples: impl IntoIterator<Item = (Second, f64)>) -> Vec<u8> {
+pub fn series(labels: &[(&str, &str)], samples: impl IntoIterator<Item = (Timestamp, f64)>) -> Vec<u8> {
     let labels = labels.iter().flat_map(|(name, value)| field(1, [field(1, name), field(2, value)].concat()));
     let samples = samples.into_iter().flat_map(|(time, value)| {
         field(2, [&[1 << 3 | 1][..], &value.to_le_bytes(), &[2 << 3], &varint(time as u64 * 1000)].concat())

@@ -7,11 +7,11 @@ use std::path::Path;
 use anyhow::Result;
 use fastrand::Rng;
 use serde_json::json;
-use slicebook_model::time::{DAY, Second, Span, rfc3339};
+use slicebook_model::time::{DAY, Timestamp, Span, rfc3339};
 use slicebook_test_kit::*;
 
 /// 1 September 2026.
-pub const START: Second = 1_788_220_800;
+pub const START: Timestamp = 1_788_220_800;
 pub const DAYS: i64 = 90;
 pub const TEAMS: u32 = 40;
 

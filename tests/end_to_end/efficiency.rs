@@ -8,10 +8,10 @@ use axum::Router;
 use axum::response::Redirect;
 use axum::routing::get;
 use serde_json::{Value, json};
-use slicebook_model::cluster::Card;
-use slicebook_model::delivery::Content;
+use slicebook_model::cluster::PhysicalGpu;
+use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::{DAY, HOUR, Span, Zone, rfc3339};
-use slicebook_model::usage::{DeviceId, Holder, Moment, Reading, Usage};
+use slicebook_model::usage::{DeviceId, ContainerAllocation, NodeSnapshot, Reading, NodeUsage};
 use slicebook_test_kit::{a100_node, dump, pod};
 
 use crate::browser::{Browser, SELECT_ALL};
@@ -78,24 +78,24 @@ fn a_sheet_of_usage_explains_stored_pods() {
 }
 
 /// What the node `n1` tells of some minutes, in which `lab/job` keeps its card so busy.
-fn sampled(start: i64, minutes: i64, permille: u32) -> Content {
+fn sampled(start: i64, minutes: i64, permille: u32) -> DeliveryContent {
     let device = DeviceId { card: "GPU-0".into(), instance: None };
-    let moment = Moment {
-        cards: vec![Card { uuid: "GPU-0".into(), ..Card::default() }],
+    let moment = NodeSnapshot {
+        gpus: vec![PhysicalGpu { uuid: "GPU-0".into(), ..PhysicalGpu::default() }],
         readings: [(device.clone(), Reading([Some(900), Some(permille), None, None, None, None]))].into(),
-        holders: vec![Holder {
+        allocations: vec![ContainerAllocation {
             namespace: "lab".into(),
             pod: "job".into(),
             container: "main".into(),
             device: Some(device),
             granted: None,
         }],
-        ..Moment::default()
+        ..NodeSnapshot::default()
     };
-    let minute = |minute| Usage::of(Span::new(start + minute * 60, start + minute * 60 + 60), moment.clone());
-    Content {
-        usage: Some(Usage::merged((0..minutes).map(minute))),
-        ..Content::empty(Span::new(start, start + minutes * 60))
+    let minute = |minute| NodeUsage::from_snapshot(Span::new(start + minute * 60, start + minute * 60 + 60), moment.clone());
+    DeliveryContent {
+        usage: Some(NodeUsage::merged((0..minutes).map(minute))),
+        ..DeliveryContent::empty(Span::new(start, start + minutes * 60))
     }
 }
 

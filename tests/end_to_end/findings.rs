@@ -7,10 +7,10 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::Engine;
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
-use slicebook_model::cluster::{Link, Sighting, read_item};
-use slicebook_model::delivery::Content;
+use slicebook_model::cluster::{WatchPosition, Observation, read_item};
+use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::{DAY, Span, rfc3339};
-use slicebook_model::usage::{Owner, Usage};
+use slicebook_model::usage::{ProcessOwner, NodeUsage};
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::{Object, a100_node, dump, pod};
 
@@ -79,9 +79,9 @@ impl Receiver {
 /// The watch's next part.
 fn watch(server: &Server, part: u32, covered: Span, objects: &[Object]) {
     let sightings =
-        objects.iter().map(|object| Sighting::since(covered.start, read_item(&object.0, "List").unwrap().unwrap()));
-    let link = Some(Link { run: 1, first: part, last: part, lists_everything: part == 0 });
-    server.takes(&delivery("", part, Content { link, sightings: sightings.collect(), ..Content::empty(covered) }));
+        objects.iter().map(|object| Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap()));
+    let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
+    server.takes(&delivery("", part, DeliveryContent { watch_position: link, observations: sightings.collect(), ..DeliveryContent::empty(covered) }));
 }
 
 fn two_cards() -> Vec<Object> {
@@ -157,8 +157,8 @@ fn deliver(server: &Server, start: i64, minutes: std::ops::Range<u32>, mined: im
     for minute in minutes {
         let span = Span::new(start + i64::from(minute) * 60, start + i64::from(minute + 1) * 60);
         let look = Look::of(2, &[]).works("GPU-0", "lab/train");
-        let look = if mined(minute) { look.process("GPU-1", "<!channel>", Owner::Host) } else { look };
-        server.takes(&delivery("n1", minute, Content { usage: Some(Usage::of(span, look.0)), ..Content::empty(span) }));
+        let look = if mined(minute) { look.process("GPU-1", "<!channel>", ProcessOwner::Host) } else { look };
+        server.takes(&delivery("n1", minute, DeliveryContent { usage: Some(NodeUsage::from_snapshot(span, look.0)), ..DeliveryContent::empty(span) }));
     }
 }
 

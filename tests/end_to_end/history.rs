@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use slicebook_model::delivery::SKEW_MAX;
-use slicebook_model::time::{HOUR, Second, rfc3339};
+use slicebook_model::delivery::CLOCK_SKEW_MAX;
+use slicebook_model::time::{HOUR, Timestamp, rfc3339};
 use slicebook_test_kit::*;
 
 use crate::collector::*;
@@ -13,7 +13,7 @@ use crate::kubernetes::kubeconfig;
 use crate::program::*;
 use crate::scripted_cluster::{STEPS, Story};
 
-fn watching(home: &Home, start: Second) -> (Server, Arc<Mutex<Story>>) {
+fn watching(home: &Home, start: Timestamp) -> (Server, Arc<Mutex<Story>>) {
     let story = Arc::new(Mutex::new(Story::starting(&mut fastrand::Rng::with_seed(1), start)));
     story.lock().unwrap().allowed = STEPS;
     let mut command = home.command("serve --listen 127.0.0.1:0 --watch");
@@ -22,7 +22,7 @@ fn watching(home: &Home, start: Second) -> (Server, Arc<Mutex<Story>>) {
 }
 
 /// Waits until some time after `since` is counted.
-fn counts_after(server: &Server, since: Second) {
+fn counts_after(server: &Server, since: Timestamp) {
     let request =
         format!("report?from={}&to={}&filter=idle_reason!%3Dunobserved", rfc3339(since), rfc3339(since + HOUR));
     eventually(|| {
@@ -48,7 +48,7 @@ fn the_servers_own_watch_counts_on_after_a_restore() {
 
 #[test]
 fn the_servers_own_watch_waits_while_its_clock_is_behind_and_loses_nothing() {
-    let (home, start) = (Home::new(), now() + SKEW_MAX + 12);
+    let (home, start) = (Home::new(), now() + CLOCK_SKEW_MAX + 12);
     let (server, story) = watching(&home, start);
     sees(|| server.ask("sources"), &["ahead of this host's"]);
     counts_after(&server, start);
@@ -62,7 +62,7 @@ fn another_clusters_files_are_refused_under_a_watched_name() {
     let server = home.serve(KNOWS_TOKEN);
     server.takes(&watched(start, 0, &cluster()));
     home.write("other.json", dump(&[a100_node("far", 2), pod("a/one", "gpu=1").on("far")]));
-    let period = |to: Second| format!("--history --from {} --to {}", rfc3339(start - HOUR), rfc3339(to));
+    let period = |to: Timestamp| format!("--history --from {} --to {}", rfc3339(start - HOUR), rfc3339(to));
     let over_the_watch = period(start + 600);
     home.refuses(
         &format!("import other.json --cluster lab {over_the_watch}"),

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use slicebook_collector::wire;
-use slicebook_model::cluster::{Link, Sighting, read_item};
-use slicebook_model::delivery::{Content, Delivery};
+use slicebook_model::cluster::{WatchPosition, Observation, read_item};
+use slicebook_model::delivery::{DeliveryContent, Delivery};
 use slicebook_model::time::{Span, rfc3339};
-use slicebook_model::usage::{DeviceId, Moment, Reading, Usage};
+use slicebook_model::usage::{DeviceId, NodeSnapshot, Reading, NodeUsage};
 use slicebook_test_kit::Object;
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::fuzz::fuzz;
@@ -19,7 +19,7 @@ use crate::browser::Browser;
 use crate::collector::*;
 use crate::program::*;
 
-pub fn delivery(node: &str, sequence: u32, content: Content) -> Delivery {
+pub fn delivery(node: &str, sequence: u32, content: DeliveryContent) -> Delivery {
     Delivery { format: 1, node: node.into(), epoch: 7, sequence, version: "0.1.0".into(), gaps: Vec::new(), content }
 }
 
@@ -27,17 +27,17 @@ pub fn delivery(node: &str, sequence: u32, content: Content) -> Delivery {
 pub fn watched(start: i64, part: u32, objects: &[Object]) -> Delivery {
     let covered = Span::new(start + 10 * i64::from(part), start + 10 * i64::from(part + 1));
     let sightings =
-        objects.iter().map(|object| Sighting::since(covered.start, read_item(&object.0, "List").unwrap().unwrap()));
-    let link = Some(Link { run: 1, first: part, last: part, lists_everything: part == 0 });
-    delivery("", part, Content { link, sightings: sightings.collect(), ..Content::empty(covered) })
+        objects.iter().map(|object| Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap()));
+    let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
+    delivery("", part, DeliveryContent { watch_position: link, observations: sightings.collect(), ..DeliveryContent::empty(covered) })
 }
 
 pub fn sampled(start: i64, sequence: u32) -> Delivery {
     let covered = Span::new(start + i64::from(sequence), start + i64::from(sequence) + 1);
     let reading = Reading([Some(sequence), Some(0), None, Some(1000), None, Some(300 + sequence % 7)]);
     let moment =
-        Moment { readings: [(DeviceId { card: "GPU-0".into(), instance: None }, reading)].into(), ..Moment::default() };
-    delivery("n1", sequence, Content { usage: Some(Usage::of(covered, moment)), ..Content::empty(covered) })
+        NodeSnapshot { readings: [(DeviceId { card: "GPU-0".into(), instance: None }, reading)].into(), ..NodeSnapshot::default() };
+    delivery("n1", sequence, DeliveryContent { usage: Some(NodeUsage::from_snapshot(covered, moment)), ..DeliveryContent::empty(covered) })
 }
 
 impl Server {
@@ -72,10 +72,10 @@ fn repeats_late_batches_and_compaction_change_nothing() {
     sees(|| json!([rows("SELECT COUNT(*) FROM blocks") < 100, rows("SELECT COUNT(*) FROM inbox")]), &["[true,10]"]);
     assert!(all.iter().step_by(20).all(|delivery| !server.takes(delivery)));
 
-    let expected = Usage::merged((0..130).map(|sequence| sampled(start + 7600, sequence).content.usage.unwrap()));
+    let expected = NodeUsage::merged((0..130).map(|sequence| sampled(start + 7600, sequence).content.usage.unwrap()));
     for server in [server, home.serve("")] {
         sees(|| server.gpu_seconds(), &["29200"]);
-        assert_eq!(serde_json::from_value::<Usage>(server.usage("n1")).unwrap(), expected);
+        assert_eq!(serde_json::from_value::<NodeUsage>(server.usage("n1")).unwrap(), expected);
     }
 }
 
@@ -263,7 +263,7 @@ fn no_damaged_batch_that_is_taken_harms_the_books() {
     let (home, start, mut sequence) = (Home::new(), now() - 600, 0);
     let mut server = home.serve(KNOWS_TOKEN);
     let (minute, look) = (Span::new(start, start + 60), Look::of(2, &[]).works("GPU-0", "lab/train"));
-    let samples = delivery("n1", 0, Content { usage: Some(Usage::of(minute, look.0)), ..Content::empty(minute) });
+    let samples = delivery("n1", 0, DeliveryContent { usage: Some(NodeUsage::from_snapshot(minute, look.0)), ..DeliveryContent::empty(minute) });
     let sound = [watched(start, 0, &cluster()), samples].map(|delivery| serde_json::to_string(&delivery).unwrap());
     fuzz(&[&sound[0], &sound[1]], 1500, |text| {
         // Or it would only be a repeat.

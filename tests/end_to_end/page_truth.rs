@@ -194,7 +194,7 @@ fn a_phone_shows_the_arithmetic_and_every_cost() {
     let server = home.serve(DEMO);
     server.edit("budgets", json!({"name": "All", "amount": 1}));
     let spent = server.ask("budgets")["budgets"][0]["spent"].as_f64().unwrap();
-    let spent = slicebook_accounting::display::Money::of("USD").about(spent);
+    let spent = slicebook_accounting::display::MoneyFormat::of("USD").estimate(spent);
     browser.visit(&format!("{}?page=findings&part=budgets", server.url));
     browser.sees("tbody tr", "All");
     assert!(browser.is_in_sight("tbody td, tbody small", &spent), "{spent}");

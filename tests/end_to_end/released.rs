@@ -124,7 +124,7 @@ fn an_old_plan_opens_whole_from_its_link_and_its_file() {
     assert_eq!(Scenario::from_file(&bytes("plan.slicebook.json")).unwrap(), scenario);
     let found = json!(scenario);
     assert!(holds(&found, &parsed("plan.slicebook.json")["scenario"]), "{found}");
-    assert_eq!(scenario.full_hourly().normalize().to_string(), "31.5");
+    assert_eq!(scenario.hourly_cost_at_full_size().normalize().to_string(), "31.5");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use serde_json::json;
 use slicebook_collector::wire;
 use slicebook_model::delivery::Delivery;
-use slicebook_model::usage::Usage;
+use slicebook_model::usage::NodeUsage;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
@@ -131,11 +131,11 @@ fn nothing_acknowledged_is_lost_or_doubled_and_service_resumes_by_itself() {
         &["[40,8,8]"],
     );
     let expected =
-        Usage::merged((0..DELIVERIES).map(|sequence| sampled(start + 1200, sequence).content.usage.unwrap()));
+        NodeUsage::merged((0..DELIVERIES).map(|sequence| sampled(start + 1200, sequence).content.usage.unwrap()));
     for server in [&direct, &linked] {
         sees(|| server.gpu_seconds(), &["5200"]);
         (0..NODES).for_each(|node| {
-            assert_eq!(serde_json::from_value::<Usage>(server.usage(&format!("n{node}"))).unwrap(), expected)
+            assert_eq!(serde_json::from_value::<NodeUsage>(server.usage(&format!("n{node}"))).unwrap(), expected)
         });
     }
     assert_eq!(direct.request("api/v1/prices.csv", &[], Some("instance_type,gpu_hourly\nbox,3600")).status(), 204);

@@ -71,7 +71,7 @@ fn the_listing_of_a_large_cluster_of_like_pods_is_within_those_limits() {
         })
         .collect();
     let delivery = crate::ingest::watched(1_790_000_000, 0, &pods);
-    assert_eq!(wire::unpack(&wire::pack(&delivery)).map(|back| back.content.sightings.len()), Ok(pods.len()));
+    assert_eq!(wire::unpack(&wire::pack(&delivery)).map(|back| back.content.observations.len()), Ok(pods.len()));
 }
 
 #[test]

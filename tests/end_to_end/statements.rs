@@ -77,7 +77,7 @@ fn a_viewer_of_less_than_a_team_is_shown_nothing_as_due() {
         [("owner=search", charged), ("namespace=shop", Value::Null), ("label:team=search", Value::Null)]
     {
         let token = office.token(&format!("--viewer --filter {filter}"));
-        let ask = |topic| office.call("GET", &format!("{topic}?month=2026-09&team=search"), &token, "").into_body();
+        let ask = |endpoint| office.call("GET", &format!("{endpoint}?month=2026-09&team=search"), &token, "").into_body();
         assert_eq!(serde_json::from_str::<Value>(&ask("statements")).unwrap()["total"]["due"], due, "{filter}");
         let html = ask("statement.html");
         assert_eq!([html.contains("<h2>Due"), !html.contains("not what a team is charged")], [!due.is_null(); 2]);

@@ -3,7 +3,7 @@
 use slicebook_accounting::dashboard::{Dashboard, LineKind};
 use slicebook_accounting::display::{Completeness, Paint};
 use slicebook_accounting::report::{Query, Scope};
-use slicebook_api::{Charges, Fleet, Overview, Suggestions};
+use slicebook_api::{Charges, FleetView, Overview, Suggestions};
 use slicebook_demo as demo;
 use slicebook_model::units::IdleReason;
 use slicebook_test_kit::*;
@@ -12,7 +12,7 @@ use crate::scenario::*;
 use crate::shares::mixed;
 
 fn demo() -> Scenario {
-    Scenario { books: demo::books(now()), findings: None, scope: Scope::Everything }
+    Scenario { cost_model: demo::cost_model(now()), findings: None, scope: Scope::Everything }
 }
 
 /// Hundredths, of a figure as it is shown.
@@ -82,9 +82,9 @@ fn a_drill_down_keeps_its_rows_figure_and_ends_at_one_pods_arithmetic() {
 
 #[test]
 fn a_charge_says_why_its_share_and_its_rate_are_what_they_are() {
-    let books =
+    let cost_model =
         day(&[mixed(A100_80, 1, "mig-3g.40gb=1 mig-4g.40gb=1"), pod("a/one", "mig-3g.40gb=1").ran("01:00", "03:30")]);
-    let line = books.ask::<Charges>("charges?filter=pod = one").lines.remove(0);
+    let line = cost_model.ask::<Charges>("charges?filter=pod = one").lines.remove(0);
     assert_eq!([&line.share, &line.hours, &line.rate.unwrap(), &line.amount.cost], ["3/7", "2.5", "$3.50", "$3.75"]);
     assert_mentions(&(line.share_why + &line.rate_source), &["3 of the card's 7 compute slices", "Your row for box"]);
 }
@@ -92,13 +92,13 @@ fn a_charge_says_why_its_share_and_its_rate_are_what_they_are() {
 #[test]
 fn a_comparison_is_of_equal_time_and_never_with_a_period_without_data() {
     let objects = [a100_node("n1", 2), pod("old/one", "gpu=1"), pod("new/one", "gpu=1").bound("2026-11-01T00:00:00Z")];
-    let books = history(&[("2026-10-01", "2026-11-20T12:00:00Z", &objects)]);
-    let lines = books.ask::<Dashboard>("dashboard?range=mtd&compare&group_by=namespace&sort=name").breakdown.lines;
+    let cost_model = history(&[("2026-10-01", "2026-11-20T12:00:00Z", &objects)]);
+    let lines = cost_model.ask::<Dashboard>("dashboard?range=mtd&compare&group_by=namespace&sort=name").breakdown.lines;
     assert_eq!(
         lines.iter().map(|line| line.change.as_ref().unwrap().percent.as_str()).collect::<Vec<_>>(),
         ["−100.0%", "new", "0.0%"]
     );
-    let october: Dashboard = books.ask("dashboard?range=last-month&compare");
+    let october: Dashboard = cost_model.ask("dashboard?range=last-month&compare");
     assert_eq!(october.headline.billed.change, None);
     assert_mentions(&october.dates.unwrap().comparison.unwrap(), &["does not cover"]);
 }
@@ -115,16 +115,16 @@ fn fixing_a_views_dates_keeps_its_figures_and_its_comparison() {
 
 #[test]
 fn an_unpriced_cost_is_not_compared_as_zero() {
-    let books =
+    let cost_model =
         history(&[("2026-11-01", "2026-11-03", &[a100_node("n1", 1)])]).priced("node,gpu_hourly,from\nn1,2,2026-11-02");
-    let change = books.ask::<Dashboard>("dashboard?from=2026-11-02&compare").headline.billed.change.unwrap();
+    let change = cost_model.ask::<Dashboard>("dashboard?from=2026-11-02&compare").headline.billed.change.unwrap();
     assert_eq!([change.previous, change.percent], ["unpriced", "unpriced"]);
 }
 
 #[test]
 fn the_chart_marks_unfinished_and_unknown_days() {
-    let books = history(&[("2026-11-02", "2026-11-03T12:00:00Z", &[a100_node("n1", 1)])]);
-    let columns = books.ask::<Dashboard>("dashboard?from=2026-11-02&to=2026-11-05").chart.columns;
+    let cost_model = history(&[("2026-11-02", "2026-11-03T12:00:00Z", &[a100_node("n1", 1)])]);
+    let columns = cost_model.ask::<Dashboard>("dashboard?from=2026-11-02&to=2026-11-05").chart.columns;
     assert_eq!(
         columns.iter().map(|column| (column.completeness, column.total.as_str())).collect::<Vec<_>>(),
         [(Completeness::Complete, "$84.00"), (Completeness::Partial, "$42.00"), (Completeness::Unknown, "no data")]
@@ -133,7 +133,7 @@ fn the_chart_marks_unfinished_and_unknown_days() {
 
 #[test]
 fn the_fleet_draws_alike_cards_alike_with_what_is_held_free_and_uncut() {
-    let fleet: Fleet = snapshot(&[mixed(A100_80, 4, "mig-2g.20gb=8"), pod("a/one", "mig-2g.20gb=3")]).ask("fleet");
+    let fleet: FleetView = snapshot(&[mixed(A100_80, 4, "mig-2g.20gb=8"), pod("a/one", "mig-2g.20gb=3")]).ask("fleet");
     let cards = &fleet.nodes[0].cards;
     assert_eq!(cards.iter().map(|card| card.devices.len()).collect::<Vec<_>>(), [3; 4]);
     let parts = || cards.iter().flat_map(|card| &card.devices).flat_map(|device| &device.parts);
@@ -146,25 +146,25 @@ fn the_fleet_draws_alike_cards_alike_with_what_is_held_free_and_uncut() {
 
 #[test]
 fn a_scope_hides_other_teams_from_every_answer() {
-    let mut books = snapshot(&[
+    let mut cost_model = snapshot(&[
         a100_node("n1", 4),
         pod("ours/one", "gpu=1"),
         pod("hidden/hidden-pod", "gpu=1").labels("hidden-key=x"),
         pod("hidden/hidden-fraction", "cpu=1").annotation("gpu-fraction", "bad"),
     ]);
-    books.scope = Scope::Confined("namespace = ours".parse().unwrap());
-    for topic in ["overview", "report", "report.csv", "dashboard", "suggestions", "charges"] {
-        let body = books.body(&format!("{topic}?group_by=namespace,pod,label:hiden-key&share_idle")).unwrap();
+    cost_model.scope = Scope::Confined("namespace = ours".parse().unwrap());
+    for endpoint in ["overview", "report", "report.csv", "dashboard", "suggestions", "charges"] {
+        let body = cost_model.body(&format!("{endpoint}?group_by=namespace,pod,label:hiden-key&share_idle")).unwrap();
         assert!(!body.contains("hidden"), "{body}");
     }
-    assert!(books.body("fleet").is_err() && books.body("prices").is_err());
-    assert_eq!(books.ask::<Suggestions>("suggestions?group_by=namespace&share_idle").values[0].amount.cost, "$7.00");
+    assert!(cost_model.body("fleet").is_err() && cost_model.body("prices").is_err());
+    assert_eq!(cost_model.ask::<Suggestions>("suggestions?group_by=namespace&share_idle").values[0].amount.cost, "$7.00");
 }
 
 #[test]
 fn the_demo_is_synthetic_and_has_every_way_of_sharing_and_every_kind_of_idle() {
     let demo = demo();
-    let fleet: Fleet = demo.ask("fleet");
+    let fleet: FleetView = demo.ask("fleet");
     let modes: Vec<&str> = fleet.nodes.iter().map(|node| node.mode.as_str()).collect();
     assert_mentions(
         &modes.join("\n"),

@@ -1,9 +1,9 @@
 //! Synthetic cloud bills, and what they make nodes cost.
 
-use slicebook_accounting::bill::{Bill, BillReader};
+use slicebook_accounting::bill::{CloudBill, BillReader};
 use slicebook_accounting::price::PriceEdit;
 use slicebook_accounting::statement::Reconciliation;
-use slicebook_accounting::terms::Terms;
+use slicebook_accounting::settings::Settings;
 use slicebook_model::time::{HOUR, rfc3339};
 use slicebook_test_kit::*;
 
@@ -21,7 +21,7 @@ pub fn file(header: &str, lines: &[(&str, &str, &str)]) -> String {
     format!("{header}\n{}", lines.iter().map(line).collect::<String>())
 }
 
-pub fn read(bytes: &[u8]) -> Result<Vec<Bill>, String> {
+pub fn read(bytes: &[u8]) -> Result<Vec<CloudBill>, String> {
     let mut reader = BillReader::default();
     reader.read_csv(|| Ok(bytes)).and_then(|()| reader.finish()).map_err(|error| error.to_string())
 }
@@ -32,8 +32,8 @@ fn instance(name: &str, id: &str) -> Object {
 
 impl Scenario {
     fn billed(self, text: &str) -> Scenario {
-        let terms = Terms { bills: read(text.as_bytes()).unwrap().into(), ..self.books.terms().clone() };
-        Scenario { books: self.books.on(terms).unwrap(), ..self }
+        let settings = Settings { bills: read(text.as_bytes()).unwrap().into(), ..self.cost_model.settings().clone() };
+        Scenario { cost_model: self.cost_model.with_settings(settings).unwrap(), ..self }
     }
 
     /// Matched, workloads, idle, and what is left of the lines and of the nodes.
@@ -184,9 +184,9 @@ fn hours_that_are_paid_for_elsewhere_keep_their_price_and_unused_commitments_are
         .billed(&file(&format!("{FOCUS},ListCost,CommitmentDiscountStatus"), &lines));
     assert_eq!(scenario.reconciled(), [9.0, 0.0, 9.0, 700.5, 2.0 * RATE]);
     let in_euros =
-        scenario.books.prices().edited(&PriceEdit::Currency { code: "EUR".into(), exchange_rates: Vec::new() });
+        scenario.cost_model.prices().edited(&PriceEdit::Currency { code: "EUR".into(), exchange_rates: Vec::new() });
     assert_mentions(
-        &scenario.books.repriced(in_euros.unwrap()).err().unwrap().to_string(),
+        &scenario.cost_model.with_prices(in_euros.unwrap()).err().unwrap().to_string(),
         &["no exchange rate to EUR"],
     );
 }

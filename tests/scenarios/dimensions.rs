@@ -1,6 +1,6 @@
 //! What reports group by.
 
-use slicebook_model::cluster::{Facts, Intake};
+use slicebook_model::cluster::{Facts, DumpLoader};
 use slicebook_model::time::Span;
 use slicebook_test_kit::*;
 
@@ -53,7 +53,7 @@ fn idle_takes_its_nodes_values() {
 #[test]
 fn clusters_may_share_names_but_not_a_node() {
     let read = |uid: &str| {
-        let mut intake = Intake::new(Facts::snapshot(now()), Span::ALWAYS);
+        let mut intake = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
         intake.read(
             "east",
             dump(&[a100_node("n1", 1).uid("1"), pod("a/one", "gpu=1")]).as_bytes(),
@@ -81,9 +81,9 @@ fn a_misspelt_label_is_noted_with_the_one_that_was_meant() {
 
 #[test]
 fn a_formula_in_a_label_stays_text_in_csv() {
-    let books = snapshot(&[a100_node("n1", 1), pod("a/one", "gpu=1").set("metadata labels team", "=cmd(\"x\"),1")]);
+    let cost_model = snapshot(&[a100_node("n1", 1), pod("a/one", "gpu=1").set("metadata labels team", "=cmd(\"x\"),1")]);
     assert_eq!(
-        books.body("report.csv?group_by=label:team").unwrap(),
+        cost_model.body("report.csv?group_by=label:team").unwrap(),
         "label:team,gpu_hours,cost,unpriced_gpu_hours,currency\n\"'=cmd(\"\"x\"\"),1\",1,3.5,0,USD\n"
     );
 }

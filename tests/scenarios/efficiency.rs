@@ -2,13 +2,13 @@
 
 use proptest::prelude::*;
 use slicebook_accounting::report::Scope;
-use slicebook_analysis::efficiency::Name::*;
-use slicebook_analysis::efficiency::{Efficiency, Kind, Remedy};
+use slicebook_analysis::efficiency::FlowStepName::*;
+use slicebook_analysis::efficiency::{Efficiency, FlowStepKind, Remedy};
 use slicebook_api::EfficiencyPage;
 use slicebook_demo as demo;
 use slicebook_model::time::{DAY, HOUR, Zone};
 use slicebook_model::usage;
-use slicebook_model::usage::digest::Digest;
+use slicebook_model::usage::rollup::Rollup;
 use slicebook_test_kit::*;
 
 use crate::measured::*;
@@ -30,11 +30,11 @@ fn mig_node() -> Object {
 
 fn sheets(
     texts: &[&str],
-    books: &slicebook_accounting::books::Books,
-) -> Result<slicebook_analysis::efficiency::sheet::Imported, String> {
-    let mut sheets = slicebook_analysis::efficiency::sheet::Sheets::default();
+    cost_model: &slicebook_accounting::cost_model::CostModel,
+) -> Result<slicebook_analysis::efficiency::usage_csv::ImportedUsage, String> {
+    let mut sheets = slicebook_analysis::efficiency::usage_csv::UsageCsvImporter::default();
     let added = texts.iter().try_for_each(|text| sheets.add(text.as_bytes(), &Zone::UTC));
-    added.and_then(|()| sheets.finish(books, None)).map_err(|error| error.to_string())
+    added.and_then(|()| sheets.finish(cost_model, None)).map_err(|error| error.to_string())
 }
 
 fn remedies(figures: &Efficiency) -> Vec<(&str, Vec<Remedy>)> {
@@ -100,10 +100,10 @@ fn the_gap_is_taken_only_where_both_are_known() {
 #[test]
 fn an_a100_under_mig_without_dcgm_is_unknown_and_no_waste() {
     let cluster = [mig_node(), pod("lab/a", "mig-2g.20gb=1")];
-    let books = day(&cluster).measured([("n1", sampled(|_| gpu("0 2g.20gb#3", "lab/a", "used=4992")))]);
+    let cost_model = day(&cluster).measured([("n1", sampled(|_| gpu("0 2g.20gb#3", "lab/a", "used=4992")))]);
     let seventh = CARD_DAY / 7.0;
-    books.flows("", &[(Unallocated, 4.0 * seventh), (Stranded, seventh), (Unmeasured, 2.0 * seventh)]);
-    let figures = books.efficiency("");
+    cost_model.flows("", &[(Unallocated, 4.0 * seventh), (Stranded, seventh), (Unmeasured, 2.0 * seventh)]);
+    let figures = cost_model.efficiency("");
     assert_eq!((figures.total.kernel.value, figures.total.kernel.coverage, figures.heatmap.mean), (None, 0.0, None));
     assert_eq!((figures.savings.len(), figures.heatmap.unknown_devices, figures.is_known(Useful)), (0, 1, false));
     assert_mentions(&figures.notes[0], &["not counted as waste", "dcgm-exporter"]);
@@ -126,7 +126,7 @@ fn blank_markers_and_repeated_series_change_no_figure() {
     let of = |digest| day(&cluster).measured([("n1", digest)]).efficiency("group_by=pod");
     let expected = of(sampled(clean));
     assert_eq!(of(sampled(|minute| clean(minute) + &blanks + &clean(minute))), expected);
-    assert_eq!(of(Digest::merged([sampled(clean), sampled(clean)])), expected);
+    assert_eq!(of(Rollup::merged([sampled(clean), sampled(clean)])), expected);
 }
 
 #[test]
@@ -159,9 +159,9 @@ fn every_loss_has_its_name() {
 fn a_shared_card_counts_once() {
     let shared = a100_node("n1", 1).nvidia("gpu.replicas=4 gpu.sharing-strategy=time-slicing").offers("gpu=4");
     let page = |_| ["lab/a", "lab/b"].map(|pod| gpu("0", pod, "util=80 tensor=0.2 dram=0.2 used=20480")).concat();
-    let books = day(&[shared, pod("lab/a", "gpu=1"), pod("lab/b", "gpu=1")]).measured([("n1", sampled(page))]);
+    let cost_model = day(&[shared, pod("lab/a", "gpu=1"), pod("lab/b", "gpu=1")]).measured([("n1", sampled(page))]);
     let half = CARD_DAY / 2.0;
-    books.flows(
+    cost_model.flows(
         "",
         &[
             (Unallocated, half),
@@ -171,12 +171,12 @@ fn a_shared_card_counts_once() {
             (Useful, 0.2 * half),
         ],
     );
-    let figures = books.efficiency("group_by=pod");
+    let figures = cost_model.efficiency("group_by=pod");
     assert_eq!((figures.heatmap.distribution.iter().sum::<usize>(), figures.heatmap.mean), (1, Some(0.8)));
     assert_eq!(figures.rows.iter().map(|row| row.memory.value.unwrap()).collect::<Vec<_>>(), [0.5, 0.5]);
 
     // By default dcgm-exporter names one of them, and all the memory would seem to be that one's.
-    let total = books.measured([("n1", sampled(|_| gpu("0", "lab/a", "util=80 used=20480")))]).efficiency("").total;
+    let total = cost_model.measured([("n1", sampled(|_| gpu("0", "lab/a", "util=80 used=20480")))]).efficiency("").total;
     assert_eq!((total.memory.value, total.kernel.coverage), (None, 0.5));
 }
 
@@ -198,20 +198,20 @@ fn figures_are_weighted_by_share_and_time() {
             + &gpu("1", "lab/big", "util=50")
             + &gpu("3", if minute < 720 { "lab/brief" } else { "" }, "util=0")
     };
-    let books = day(&cluster).measured([("n1", sampled(page))]);
-    let figures = books.efficiency("group_by=pod");
+    let cost_model = day(&cluster).measured([("n1", sampled(page))]);
+    let figures = cost_model.efficiency("group_by=pod");
     assert_near(figures.total.kernel.value, 1.5 / 2.5);
     assert_near(figures.total.kernel.coverage, 2.5 / 3.5);
     assert_near(figures.rows[0].kernel.coverage, 2.0 / 3.0);
-    assert_near(books.efficiency("from=2026-11-02T12:00:00Z").total.kernel.value, 0.75);
-    assert_eq!(books.efficiency("filter=pod=brief").heatmap.bands[0].cells.iter().flatten().count(), 72);
+    assert_near(cost_model.efficiency("from=2026-11-02T12:00:00Z").total.kernel.value, 0.75);
+    assert_eq!(cost_model.efficiency("filter=pod=brief").heatmap.bands[0].cells.iter().flatten().count(), 72);
 }
 
 #[test]
 fn each_hour_is_lost_at_its_own_price() {
     let prices = "instance_type,gpu_hourly,from\nbox,1,\nbox,10,2026-11-02T12:00:00Z";
-    let books = one_card(|minute| if minute < 720 { "util=100 tensor=1 dram=0" } else { "util=0 used=0" });
-    books.priced(prices).flows("", &[(Useful, 12.0), (NotStarted, 120.0)]);
+    let cost_model = one_card(|minute| if minute < 720 { "util=100 tensor=1 dram=0" } else { "util=0 used=0" });
+    cost_model.priced(prices).flows("", &[(Useful, 12.0), (NotStarted, 120.0)]);
 
     let unpriced = one_card(|_| "util=0 used=0").priced("instance_type,gpu_hourly\nother,1").efficiency("");
     assert_eq!((unpriced.total.cost, unpriced.savings[0].cost, unpriced.savings[0].gpu_hours), (None, None, 24.0));
@@ -256,37 +256,37 @@ fn a_confined_viewer_sees_nothing_of_others() {
     };
     let served =
         |path: &str| ("", scraped(path, |minute| vllm(&path[..3], &format!("generation_tokens_total={minute}"))));
-    let mut books = day(&cluster).measured([("n1", sampled(page)), served("lab/a"), served("zzsecret/zzsecret")]);
-    assert_mentions(&books.body("efficiency-page").unwrap(), &["zzsecret", "zzspare"]);
-    let document = books.body("efficiency.html?filter=namespace=lab&group_by=pod").unwrap();
+    let mut cost_model = day(&cluster).measured([("n1", sampled(page)), served("lab/a"), served("zzsecret/zzsecret")]);
+    assert_mentions(&cost_model.body("efficiency-page").unwrap(), &["zzsecret", "zzspare"]);
+    let document = cost_model.body("efficiency.html?filter=namespace=lab&group_by=pod").unwrap();
     assert!(!document.contains("zzs") && !document.contains("With idle"));
-    books.scope = Scope::Confined("namespace = lab".parse().unwrap());
-    for topic in ["efficiency", "efficiency.csv", "efficiency.html", "efficiency-page"] {
-        let body = books.body(&format!("{topic}?group_by=pod")).unwrap();
-        assert!(!body.contains("zzs") && !body.contains("With idle"), "{topic}");
+    cost_model.scope = Scope::Confined("namespace = lab".parse().unwrap());
+    for endpoint in ["efficiency", "efficiency.csv", "efficiency.html", "efficiency-page"] {
+        let body = cost_model.body(&format!("{endpoint}?group_by=pod")).unwrap();
+        assert!(!body.contains("zzs") && !body.contains("With idle"), "{endpoint}");
     }
-    assert_eq!(books.efficiency("").inference.models[0].total.cost_per_million_tokens_with_idle, None);
+    assert_eq!(cost_model.efficiency("").inference.models[0].total.cost_per_million_tokens_with_idle, None);
 }
 
 #[test]
 fn names_stay_text() {
     let name = "=<script>x";
-    let books = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1").labels(&format!("team={name}"))]);
-    let books = books.measured([
+    let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1").labels(&format!("team={name}"))]);
+    let cost_model = cost_model.measured([
         ("n1", sampled(|_| gpu(name, "lab/a", "util=1"))),
         ("", scraped("lab/a", |_| vllm(name, "num_requests_running=1"))),
     ]);
-    let html = books.ask::<EfficiencyPage>("efficiency-page?group_by=label:team").html;
+    let html = cost_model.ask::<EfficiencyPage>("efficiency-page?group_by=label:team").html;
     assert!(html.contains("&lt;script&gt;x") && !html.contains("<script"));
-    assert_mentions(&books.body("efficiency.csv?group_by=label:team").unwrap(), &["\n'=<script>x,24,84,,"]);
+    assert_mentions(&cost_model.body("efficiency.csv?group_by=label:team").unwrap(), &["\n'=<script>x,24,84,,"]);
 }
 
 #[test]
 fn odd_periods_and_parameters_are_answered_or_refused() {
-    let books = one_card(|_| "util=50");
-    assert_eq!(books.efficiency("range=now").total.gpu_hours, 1.0);
-    assert!(!books.efficiency("from=2020-01-01&to=2020-01-02").is_measured());
-    assert_eq!(books.efficiency("from=1970-01-02&to=2099-01-01&rows=0&group_by=pod").heatmap.columns, 144);
+    let cost_model = one_card(|_| "util=50");
+    assert_eq!(cost_model.efficiency("range=now").total.gpu_hours, 1.0);
+    assert!(!cost_model.efficiency("from=2020-01-01&to=2020-01-02").is_measured());
+    assert_eq!(cost_model.efficiency("from=1970-01-02&to=2099-01-01&rows=0&group_by=pod").heatmap.columns, 144);
     assert_mentions(
         &snapshot(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).body("efficiency-page").unwrap(),
         &["Nothing was measured"],
@@ -294,20 +294,20 @@ fn odd_periods_and_parameters_are_answered_or_refused() {
     for (query, cause) in
         [("batching_gain=0.5", "from 1 to 10"), ("headroom=-1", "whole percent"), ("gauge=power", "is not known")]
     {
-        assert_mentions(&books.body(&format!("efficiency?{query}")).unwrap_err(), &[cause]);
+        assert_mentions(&cost_model.body(&format!("efficiency?{query}")).unwrap_err(), &[cause]);
     }
 }
 
 #[test]
 fn a_sheet_reads_alike_however_it_was_saved() {
-    let books = day(&[a100_node("n1", 3), pod("lab/a", "gpu=2"), pod("shop/a", "gpu=1")]).books;
-    let read = |text: &str| sheets(&[text], &books);
+    let cost_model = day(&[a100_node("n1", 3), pod("lab/a", "gpu=2"), pod("shop/a", "gpu=1")]).cost_model;
+    let read = |text: &str| sheets(&[text], &cost_model);
     let clean = read("time,namespace,pod,gpu_util_percent,memory_used_mib\n2026-11-02T10:00:00Z,lab,a,12.5,900\n2026-11-02T10:01:00Z,lab,a,,950").unwrap();
     for saved in [
         "\u{feff}Usage\r\n\r\nTime;Namespace;Pod;GPU util percent;Memory used MiB\r\n02.11.2026 10:01;lab;a;N/A;950\r\n02.11.2026 10:00;lab;a;12,5 %;900 MiB\r\n",
         "unix_seconds,namespace,pod,gpu_util_percent,memory_used_mib\n1793613600,lab,a,12.5,900\n1793613600,lab,a,12.5,900\n1793613660000,lab,a,2147483634,950",
     ] {
-        assert_eq!(read(saved).unwrap().digests, clean.digests);
+        assert_eq!(read(saved).unwrap().rollups, clean.rollups);
     }
     for (text, cause) in [
         ("time,pod,gpu_util_percent\n2026-11-02,a,5", "Add a `namespace` column"),
@@ -320,7 +320,7 @@ fn a_sheet_reads_alike_however_it_was_saved() {
         assert_mentions(&read(text).err().unwrap(), &[cause]);
     }
     let partly = read("time,namespace,pod,gpu_util_percent\n2026-11-02,lab,a,5\n2026-11-05,lab,a,5").unwrap();
-    assert_mentions(&partly.remark.unwrap(), &["Left out 1 sample"]);
+    assert_mentions(&partly.warning.unwrap(), &["Left out 1 sample"]);
 }
 
 #[test]
@@ -336,30 +336,30 @@ fn sheets_complete_each_other_and_name_no_pod_past_a_filter() {
         };
         format!("time,pod,gpu,{column}\n{}", (0..24).map(line).collect::<String>())
     };
-    let digests = sheets(&[&sheet("gpu_util_percent", 40), &sheet("memory_used_mib", 8192)], &day(&cluster).books)
+    let digests = sheets(&[&sheet("gpu_util_percent", 40), &sheet("memory_used_mib", 8192)], &day(&cluster).cost_model)
         .unwrap()
-        .digests;
-    let books = day(&cluster).measured(digests.into_values().map(|digest| ("n1", digest)));
-    let total = books.efficiency("").total;
+        .rollups;
+    let cost_model = day(&cluster).measured(digests.into_values().map(|digest| ("n1", digest)));
+    let total = cost_model.efficiency("").total;
     assert_eq!([total.kernel, total.memory].map(|own| (own.value, own.coverage)), [(Some(0.4), 1.0), (Some(0.1), 1.0)]);
-    assert!(!books.body("efficiency?filter=namespace!=zzsecret").unwrap().contains("zzs"));
+    assert!(!cost_model.body("efficiency?filter=namespace!=zzsecret").unwrap().contains("zzs"));
 }
 
 #[test]
 fn a_part_of_a_rolled_up_day_says_that_it_is_an_average() {
     let digest = sampled(|minute| gpu("0", "lab/a", if minute < 720 { "util=0" } else { "util=100" })).coarsened(DAY);
-    let books = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", digest)]);
-    let night = books.efficiency("from=2026-11-02T02:00:00Z&to=2026-11-02T04:00:00Z");
+    let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", digest)]);
+    let night = cost_model.efficiency("from=2026-11-02T02:00:00Z&to=2026-11-02T04:00:00Z");
     assert_eq!((night.heatmap.columns, night.total.kernel.value), (1, Some(0.5)));
     assert_mentions(&night.notes.join(" "), &["rolled up by the day"]);
-    assert!(!books.efficiency("").notes.join(" ").contains("rolled up"));
+    assert!(!cost_model.efficiency("").notes.join(" ").contains("rolled up"));
 }
 
 #[test]
 fn the_demo_has_every_story() {
-    use slicebook_analysis::efficiency::Verdict::*;
-    let books = Scenario { books: demo::measured(demo::books(now())), findings: None, scope: Scope::Everything };
-    let figures = books.efficiency("range=7d&group_by=workload");
+    use slicebook_analysis::efficiency::QueueVerdict::*;
+    let cost_model = Scenario { cost_model: demo::with_usage(demo::cost_model(now())), findings: None, scope: Scope::Everything };
+    let figures = cost_model.efficiency("range=7d&group_by=workload");
     let named = |name: &str| figures.rows.iter().find(|row| row.group[0] == name).unwrap();
     assert!(
         figures.heatmap.split.is_some() && figures.flow.iter().all(|step| step.cost > 0.0 || step.name == Unobserved)
@@ -403,17 +403,17 @@ proptest! {
         });
         let [fine, hourly, daily] = [1, HOUR, DAY].map(|grain| day(&cluster).measured([("n1", digest.clone().coarsened(grain))]));
         let expected = fine.efficiency("group_by=pod");
-        let parts: Vec<_> = expected.flow.iter().filter(|step| step.kind != Kind::Stage || step.name == Useful).collect();
+        let parts: Vec<_> = expected.flow.iter().filter(|step| step.kind != FlowStepKind::Stage || step.name == Useful).collect();
         prop_assert_eq!(parts.iter().map(|step| cents(&step.shown)).sum::<i64>(), 8400);
-        for books in [hourly, daily] {
-            books.flows("", &parts.iter().map(|step| (step.name, step.cost)).collect::<Vec<_>>());
-            for (found, expected) in books.efficiency("group_by=pod").rows.iter().zip(&expected.rows) {
+        for cost_model in [hourly, daily] {
+            cost_model.flows("", &parts.iter().map(|step| (step.name, step.cost)).collect::<Vec<_>>());
+            for (found, expected) in cost_model.efficiency("group_by=pod").rows.iter().zip(&expected.rows) {
                 assert_near(found.kernel.value, expected.kernel.value.unwrap());
                 assert_near(found.memory_idle_cost, expected.memory_idle_cost.unwrap());
             }
         }
-        let whole_day = &digest.clone().coarsened(DAY).devices[2].stretches;
-        let peak = |stretches: &[usage::track::Stretch<usage::activity::Activity>]| stretches.iter().map(|own| own.figures.memory_peak_mib).max();
-        prop_assert!(whole_day.len() < 5 && peak(whole_day) == peak(&digest.devices[2].stretches));
+        let whole_day = &digest.clone().coarsened(DAY).devices[2].buckets;
+        let peak = |stretches: &[usage::track::RollupBucket<usage::activity::DeviceActivity>]| stretches.iter().map(|own| own.figures.memory_peak_mib).max();
+        prop_assert!(whole_day.len() < 5 && peak(whole_day) == peak(&digest.devices[2].buckets));
     }
 }

@@ -1,11 +1,11 @@
 //! Sources that are partial, stale or at odds with each other.
 
-use slicebook_model::cluster::{Batch, Source};
+use slicebook_model::cluster::{Batch, BatchSource};
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
 use crate::shares::mixed;
-use crate::watch::{books, inventory, whole};
+use crate::watch::{cost_model, inventory, whole};
 
 fn cards(count: u32) -> Vec<serde_json::Value> {
     let card = |number| {
@@ -48,8 +48,8 @@ fn a_card_that_a_slice_omits_is_still_billed() {
 /// An hour in Prometheus of a node without labels, whose exporter shows some cards.
 fn exported(offers: &str, cards: usize, profiles: &[&str], asks: &str) -> Scenario {
     let node = node("n1").uid("").offers(offers);
-    let shown = Batch { source: Source::Prometheus, ..inventory(cards, profiles) };
-    books(&[whole(Source::Prometheus, ["00:00", "01:00"], &[node, pod("a/one", asks)]), shown])
+    let shown = Batch { source: BatchSource::Prometheus, ..inventory(cards, profiles) };
+    cost_model(&[whole(BatchSource::Prometheus, ["00:00", "01:00"], &[node, pod("a/one", asks)]), shown])
 }
 
 #[test]
@@ -163,13 +163,13 @@ fn a_lost_card_is_not_taken_for_fewer_replicas() {
 
 #[test]
 fn a_resource_of_which_nothing_is_allocatable_is_counted_or_named_unless_it_is_the_earlier_layout() {
-    let books = |whole: u32, partitions: u32| {
+    let cost_model = |whole: u32, partitions: u32| {
         let node = node("n1").offers(&format!("amd.com/spx_nps1={whole} amd.com/cpx_nps1={partitions}"));
         snapshot(&[node.allocatable("amd.com/spx_nps1=0"), pod("a/one", "amd.com/cpx_nps1=8")])
     };
-    books(8, 64).holds(&[("a", 1.0), ("__idle__", 7.0)]).has_no_notes();
-    books(5, 24).hours("idle_reason", &[("__none__", 1.0), ("free", 2.0), ("unavailable", 5.0)]);
-    books(3, 40).holds(&[("a", 1.0), ("__idle__", 4.0)]).notes(&["5 by its capacity", "8 by its capacity with"]);
+    cost_model(8, 64).holds(&[("a", 1.0), ("__idle__", 7.0)]).has_no_notes();
+    cost_model(5, 24).hours("idle_reason", &[("__none__", 1.0), ("free", 2.0), ("unavailable", 5.0)]);
+    cost_model(3, 40).holds(&[("a", 1.0), ("__idle__", 4.0)]).notes(&["5 by its capacity", "8 by its capacity with"]);
 }
 
 #[test]

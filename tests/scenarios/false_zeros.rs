@@ -1,8 +1,8 @@
 //! Telemetry that says zero and means unknown. Advice to release a GPU needs signals that agree.
 
-use slicebook_analysis::efficiency::sheet::Sheets;
+use slicebook_analysis::efficiency::usage_csv::UsageCsvImporter;
 use slicebook_analysis::efficiency::{Efficiency, Remedy};
-use slicebook_model::time::{Second, Zone};
+use slicebook_model::time::{Timestamp, Zone};
 use slicebook_test_kit::*;
 
 use crate::measured::*;
@@ -10,7 +10,7 @@ use crate::scenario::*;
 use crate::shares::mixed;
 
 /// A day of a pod on one card. `values` gets the minute.
-fn on_a_card(values: impl Fn(Second) -> &'static str) -> Efficiency {
+fn on_a_card(values: impl Fn(Timestamp) -> &'static str) -> Efficiency {
     let digest = sampled(|minute| gpu("0", "lab/a", values(minute)));
     day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", digest)]).efficiency("")
 }
@@ -67,15 +67,15 @@ fn one_blank_sample_is_not_measured() {
     assert_near(scraped.total.kernel.coverage, 0.75);
 
     // Another vendor's utilisation comes from a sheet, and is unknown without one.
-    let books = || history(&[("10:00", "10:04", &[node("n1").offers("amd.com/gpu=1"), pod("lab/a", "amd.com/gpu=1")])]);
-    assert_eq!(verdict(books().efficiency("")), (None, false));
+    let cost_model = || history(&[("10:00", "10:04", &[node("n1").offers("amd.com/gpu=1"), pod("lab/a", "amd.com/gpu=1")])]);
+    assert_eq!(verdict(cost_model().efficiency("")), (None, false));
     for blank in ["N/A", "", "2147483634", "9223372036854775794", "9.223372036854776e+18", "140737488355330.000000"] {
         let line = |(minute, value)| format!("{DAY}T10:0{minute}:00Z,a,{value}\n");
         let lines: String = ["50", blank, "50", "50"].into_iter().enumerate().map(line).collect();
-        let mut sheets = Sheets::default();
+        let mut sheets = UsageCsvImporter::default();
         sheets.add(format!("time,pod,gpu_util_percent\n{lines}").as_bytes(), &Zone::UTC).unwrap();
-        let digests = sheets.finish(&books().books, None).unwrap().digests;
-        let kernel = books().measured(digests.into_values().map(|digest| ("n1", digest))).efficiency("").total.kernel;
+        let digests = sheets.finish(&cost_model().cost_model, None).unwrap().rollups;
+        let kernel = cost_model().measured(digests.into_values().map(|digest| ("n1", digest))).efficiency("").total.kernel;
         assert_eq!((kernel.value, kernel.coverage), (Some(0.5), 0.75), "{blank}");
     }
 }

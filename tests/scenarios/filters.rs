@@ -7,7 +7,7 @@ use crate::scenario::*;
 
 #[test]
 fn filters_pass_what_they_say() {
-    let books = snapshot(&[
+    let cost_model = snapshot(&[
         a100_node("n1", 15),
         a100_node("n2", 16).nvidia(&format!("gpu.product={H100}")),
         pod("ml-train/a", "gpu=1").labels("team=search"),
@@ -26,7 +26,7 @@ fn filters_pass_what_they_say() {
         ("category = cpu", 0.0),
     ] {
         let query = Query { filter: filter.parse().unwrap(), ..Query::default() };
-        assert_eq!(books.report(&query.to_string()).total.gpu_hours, hours, "{filter}");
+        assert_eq!(cost_model.report(&query.to_string()).total.gpu_hours, hours, "{filter}");
     }
 }
 

@@ -1,10 +1,10 @@
 //! Each rule with a scenario that fires it in time, and with near misses that fire nothing.
 
 use serde_json::json;
-use slicebook_accounting::terms::{Budget, Idle};
+use slicebook_accounting::settings::{Budget, IdleTreatment};
 use slicebook_analysis::findings::Rule;
-use slicebook_model::cluster::Card;
-use slicebook_model::usage::{Gauge, Owner, Sight};
+use slicebook_model::cluster::PhysicalGpu;
+use slicebook_model::usage::{GpuMetric, ProcessOwner, SourceCoverage};
 use slicebook_test_kit::feed::{CARD_MIB, Look};
 use slicebook_test_kit::*;
 
@@ -39,7 +39,7 @@ fn use_by_a_pod_that_asked_for_no_gpu() {
         Lab::new().has(tenant).changing(move |look| look.used("GPU-1", path).reads("GPU-1", 900, 99))
     };
     let found = by(pod("ci/build", ""), "ci/build").finds(Rule::UngrantedUse, 1);
-    assert_mentions(&found.sign.summary, &["python", "GPU 1", "ci/build", "asked for no GPU"]);
+    assert_mentions(&found.detection.summary, &["python", "GPU 1", "ci/build", "asked for no GPU"]);
     assert_near(found.1.cost, RATE * 6.0 / 60.0);
     // An annotation is no grant, and nor is a claim on something else.
     by(pod("ci/build", "").annotation("gpu-fraction", "0.001"), "ci/build").finds(Rule::UngrantedUse, 1);
@@ -54,7 +54,7 @@ fn use_of_a_slice_that_its_pod_was_not_given() {
     let found = cut("")
         .seeing(|at| Some(if at < 0 { halves() } else { halves().used("MIG-1-1", "lab/train") }))
         .finds(Rule::UngrantedUse, 1);
-    assert_mentions(&found.sign.summary, &["GPU 1 · 3g.40gb #1", "was not given that"]);
+    assert_mentions(&found.detection.summary, &["GPU 1 · 3g.40gb #1", "was not given that"]);
     assert_near(found.1.hourly, RATE / 2.0);
     // The kubelet does not list an init container's device.
     Lab::new()
@@ -84,9 +84,9 @@ fn a_fraction_may_use_only_reserved_cards() {
 #[test]
 fn use_from_the_host() {
     let by = |program: &'static str| {
-        Lab::new().changing(move |look| look.process("GPU-1", program, Owner::Host).reads("GPU-1", 500, 0))
+        Lab::new().changing(move |look| look.process("GPU-1", program, ProcessOwner::Host).reads("GPU-1", 500, 0))
     };
-    assert_mentions(&by("xmrig").finds(Rule::HostUse, 1).sign.summary, &["xmrig", "outside any pod"]);
+    assert_mentions(&by("xmrig").finds(Rule::HostUse, 1).detection.summary, &["xmrig", "outside any pod"]);
     ["nvidia-cuda-mps", "nv-hostengine"].into_iter().for_each(|program| by(program).finds_nothing(0));
 }
 
@@ -96,7 +96,7 @@ fn several_pods_on_a_device_for_one() {
         Lab::new().has(node).has(pod("shop/rank", "gpu=1")).changing(move |look| look.works(name, "shop/rank"))
     };
     assert_mentions(
-        &both(a100_node("n1", 2), "GPU-0").finds(Rule::CrowdedDevice, 10).sign.summary,
+        &both(a100_node("n1", 2), "GPU-0").finds(Rule::CrowdedDevice, 10).detection.summary,
         &["lab/train", "shop/rank"],
     );
     both(sliced(4), "GPU-0").finds(Rule::CrowdedDevice, 10);
@@ -117,16 +117,16 @@ fn memory_that_outlasts_its_holder() {
             .seeing(move |at| Some(if at < 0 { sound() } else { left(at) }))
     };
     let found = after(|_| Look::of(2, &[]).reads("GPU-0", 9000, 0)).finds(Rule::LeftoverMemory, 5);
-    assert_mentions(&found.sign.summary, &["GPU 0", "last holder was lab/train"]);
+    assert_mentions(&found.detection.summary, &["GPU 0", "last holder was lab/train"]);
     let found = after(|_| Look::of(2, &[]).used("GPU-0", "lab/train")).finds(Rule::LeftoverMemory, 5);
-    assert_mentions(&found.sign.summary, &["lab/train, which has ended"]);
+    assert_mentions(&found.detection.summary, &["lab/train, which has ended"]);
     after(|at| Look::of(2, &[]).reads("GPU-0", if at < 4 { 9000 } else { 200 }, 0)).finds_nothing(5);
 }
 
 #[test]
 fn sharing_that_leaves_its_baseline() {
     assert_mentions(
-        &Lab::new().then(0, sliced(4)).finds(Rule::SharingChanged, 10).sign.summary,
+        &Lab::new().then(0, sliced(4)).finds(Rule::SharingChanged, 10).detection.summary,
         &["from no sharing to time-slicing × 4"],
     );
     Lab::new().then(0, sliced(4)).then(8, a100_node("n1", 2)).finds_nothing(10);
@@ -147,7 +147,7 @@ fn pods_that_can_reach_other_gpus() {
         (pod("ci/build", "").set("spec hostIPC", true), "hostIPC"),
         (with_variable("all"), "=all"),
     ] {
-        assert_mentions(&run(tenant).finds(Rule::WideReach, 1).sign.summary, &["ci/build", way]);
+        assert_mentions(&run(tenant).finds(Rule::WideReach, 1).detection.summary, &["ci/build", way]);
     }
     run(with_variable("void")).finds_nothing(0);
     run(pod("monitoring/exporter", "").owner("DaemonSet", "dcgm-exporter").privileged()).finds_nothing(0);
@@ -176,7 +176,7 @@ fn other_vendors_and_schemes_raise_nothing_while_they_are_sound() {
     let sound = amd.offers("amd.com/gpu=8");
     let mut lab = Lab::new().has(sound.clone()).then(0, sound.allocatable("amd.com/gpu=6"));
     lab.until(60);
-    assert_eq!((lab.rules(), lab.findings()[0].sign.gpus), (vec![Rule::UnhealthyDevices], 2.0));
+    assert_eq!((lab.rules(), lab.findings()[0].detection.gpus), (vec![Rule::UnhealthyDevices], 2.0));
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn held_and_idle() {
     at(1).finds_nothing(240);
     // Unknown is not idle.
     let unmeasured = |mut look: Look| {
-        look.0.readings.values_mut().for_each(|reading| reading[Gauge::Kernel] = None);
+        look.0.readings.values_mut().for_each(|reading| reading[GpuMetric::Utilization] = None);
         look
     };
     Lab::new().changing(unmeasured).finds_nothing(240);
@@ -204,7 +204,7 @@ fn idleness_that_began_within_an_hour_of_yesterday_is_found_in_time() {
 fn held_while_never_starting() {
     let pulling = || pod("lab/big", "gpu=1").bound(&time(0));
     let lab = || Lab::new().then(0, pulling().set("status phase", "Pending"));
-    assert_mentions(&lab().finds(Rule::NeverStarted, 30).sign.summary, &["lab/big", "has not started"]);
+    assert_mentions(&lab().finds(Rule::NeverStarted, 30).detection.summary, &["lab/big", "has not started"]);
     lab().then(28, pulling()).finds_nothing(30);
     let crashing = |restarts| {
         let status = json!([{"restartCount": restarts, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]);
@@ -222,7 +222,7 @@ fn held_far_longer_than_usual() {
         let earlier = (1..=runs).map(|number| run(number).ran(&time(-1000 * number), &time(30 - 1000 * number)));
         earlier.fold(Lab::new(), Lab::has).then(0, run(0).bound(&time(0)))
     };
-    assert_mentions(&lab(5, "Job").finds(Rule::Overrun, 90).sign.summary, &["lab/etl-0", "30 min"]);
+    assert_mentions(&lab(5, "Job").finds(Rule::Overrun, 90).detection.summary, &["lab/etl-0", "30 min"]);
     lab(4, "Job").finds_nothing(90);
     lab(5, "StatefulSet").finds_nothing(90);
 }
@@ -233,15 +233,15 @@ fn one_sharer_takes_most() {
         let lab = Lab::new().has(sliced(4)).has(pod("shop/rank", "gpu=1"));
         lab.seeing(move |at| Some(sound().taking(gauge, if at < 0 { 1 } else { amount }).works(other, "shop/rank")))
     };
-    let found = lab(Gauge::Sm, 800, "GPU-0::1").finds(Rule::Monopoly, 15);
-    assert_mentions(&found.sign.summary, &["lab/train", "1/4", "compute"]);
+    let found = lab(GpuMetric::Sm, 800, "GPU-0::1").finds(Rule::Monopoly, 15);
+    assert_mentions(&found.detection.summary, &["lab/train", "1/4", "compute"]);
     assert_near(found.1.hourly, RATE * 0.55);
     assert_mentions(
-        &lab(Gauge::MemoryUsed, CARD_MIB * 9 / 10, "GPU-0::1").finds(Rule::Monopoly, 15).sign.summary,
+        &lab(GpuMetric::MemoryUsed, CARD_MIB * 9 / 10, "GPU-0::1").finds(Rule::Monopoly, 15).detection.summary,
         &["memory"],
     );
-    lab(Gauge::Sm, 790, "GPU-0::1").finds_nothing(15);
-    lab(Gauge::Sm, 1000, "GPU-1::0").finds_nothing(15);
+    lab(GpuMetric::Sm, 790, "GPU-0::1").finds_nothing(15);
+    lab(GpuMetric::Sm, 1000, "GPU-1::0").finds_nothing(15);
 }
 
 #[test]
@@ -264,7 +264,7 @@ fn use_that_leaps_beyond_its_baseline() {
         Lab::from(-days * 1440).has(a100_node("n1", 4)).has(pod("lab/train", "gpu=4")).seeing(look)
     };
     // The half hour's mean passes 0.4 + 2 GPUs in its seventeenth minute.
-    assert_mentions(&lab(5, 10).finds(Rule::UseLeap, 17).sign.summary, &["lab", "it was 0.4"]);
+    assert_mentions(&lab(5, 10).finds(Rule::UseLeap, 17).detection.summary, &["lab", "it was 0.4"]);
     // It does nearly as much every day, or is too new to tell.
     lab(5, 60).finds_nothing(20);
     lab(3, 10).finds_nothing(20);
@@ -279,12 +279,12 @@ fn throughput_that_drops_under_steady_demand() {
         })
     };
     // A quarter of an hour's mean is down to 60% after twelve minutes at half.
-    assert_mentions(&lab(3000, 8).finds(Rule::Slowdown, 12).sign.summary, &["50 tokens", "100", "no new neighbour"]);
+    assert_mentions(&lab(3000, 8).finds(Rule::Slowdown, 12).detection.summary, &["50 tokens", "100", "no new neighbour"]);
     let with_neighbour = lab(3000, 30)
         .has(sliced(4))
         .then(0, pod("shop/rank", "gpu=1").bound(&time(0)))
         .changing(|look| look.works("GPU-0::1", "shop/rank"));
-    assert_mentions(&with_neighbour.finds(Rule::Slowdown, 12).sign.summary, &["New beside it: shop/rank"]);
+    assert_mentions(&with_neighbour.finds(Rule::Slowdown, 12).detection.summary, &["New beside it: shop/rank"]);
     lab(3000, 4).finds_nothing(15);
     lab(3800, 8).finds_nothing(15);
 }
@@ -292,7 +292,7 @@ fn throughput_that_drops_under_steady_demand() {
 #[test]
 fn capacity_that_differs_from_the_labels() {
     let found = Lab::new().then(0, a100_node("n1", 2).offers("gpu=8")).finds(Rule::CapacityMismatch, 10);
-    assert_mentions(&found.sign.summary, &["8 × gpu", "labels say 2"]);
+    assert_mentions(&found.detection.summary, &["8 × gpu", "labels say 2"]);
     Lab::new().then(0, a100_node("n1", 2).offers("gpu=0")).finds(Rule::CapacityMismatch, 10);
     Lab::new().then(0, a100_node("n1", 2).offers("gpu=0")).then(8, a100_node("n1", 2)).finds_nothing(10);
     Lab::new().then(0, a100_node("n1", 2).offers("gpu=0 nvidia.com/hostdev=4")).finds(Rule::CapacityMismatch, 10);
@@ -305,26 +305,26 @@ fn capacity_that_differs_from_the_labels() {
 
 #[test]
 fn an_inventory_that_differs_from_the_labels() {
-    let with = |change: fn(&mut Vec<Card>), minutes: i64| {
+    let with = |change: fn(&mut Vec<PhysicalGpu>), minutes: i64| {
         Lab::new().seeing(move |at| {
             let mut look = sound();
-            (0..minutes).contains(&at).then(|| change(&mut look.0.cards));
+            (0..minutes).contains(&at).then(|| change(&mut look.0.gpus));
             Some(look)
         })
     };
     assert_mentions(
-        &with(|cards| drop(cards.pop()), 99).finds(Rule::InventoryMismatch, 10).sign.summary,
+        &with(|cards| drop(cards.pop()), 99).finds(Rule::InventoryMismatch, 10).detection.summary,
         &["shows 1 device", "labels say 2"],
     );
     assert_mentions(
-        &with(|cards| cards[1] = Card::unreadable(1), 99).finds(Rule::InventoryMismatch, 10).sign.summary,
+        &with(|cards| cards[1] = PhysicalGpu::unreadable(1), 99).finds(Rule::InventoryMismatch, 10).detection.summary,
         &["cannot read 1 of"],
     );
     with(|cards| drop(cards.pop()), 9).finds_nothing(10);
     let recut =
         |at| Some(if at < 0 { halves() } else { Look::of(2, &["3g.40gb", "2g.20gb"]).works("MIG-0-0", "lab/train") });
     assert_mentions(
-        &cut("").seeing(recut).finds(Rule::InventoryMismatch, 10).sign.summary,
+        &cut("").seeing(recut).finds(Rule::InventoryMismatch, 10).detection.summary,
         &["2 × 2g.20gb", "labels say 0"],
     );
     cut("").finds_nothing(0);
@@ -332,7 +332,7 @@ fn an_inventory_that_differs_from_the_labels() {
     let two_models = |_| {
         let mut look = sound();
         look.0
-            .cards
+            .gpus
             .iter_mut()
             .zip(["NVIDIA A100-SXM4-80GB", "Tesla T4"])
             .for_each(|(card, name)| card.product = Some(name.into()));
@@ -367,7 +367,7 @@ fn unhealthy_devices() {
 fn a_grant_to_a_pod_that_is_gone() {
     let lab = |ended: Object| Lab::new().then(0, ended).changing(|_| Look::of(2, &[]).held("GPU-0", "lab/train"));
     assert_mentions(
-        &lab(pod("lab/train", "gpu=1").deleted(&time(0))).finds(Rule::StaleGrant, 5).sign.summary,
+        &lab(pod("lab/train", "gpu=1").deleted(&time(0))).finds(Rule::StaleGrant, 5).detection.summary,
         &["lab/train"],
     );
     // An older kubelet lists a finished pod for as long as the API has it.
@@ -380,9 +380,9 @@ fn a_grant_to_a_pod_that_is_gone() {
 fn a_mig_layout_that_failed_or_is_another() {
     let wanting =
         |name: &str, state: &str| cut("").then(0, mixed(&format!("mig.config={name} mig.config.state={state}")));
-    assert_mentions(&wanting("mine", "failed").finds(Rule::MigConfig, 10).sign.summary, &["mine failed"]);
+    assert_mentions(&wanting("mine", "failed").finds(Rule::MigConfig, 10).detection.summary, &["mine failed"]);
     assert_mentions(
-        &wanting("all-1g.10gb", "success").finds(Rule::MigConfig, 10).sign.summary,
+        &wanting("all-1g.10gb", "success").finds(Rule::MigConfig, 10).detection.summary,
         &["all-1g.10gb", "has 3g.40gb"],
     );
     wanting("all-disabled", "success").finds(Rule::MigConfig, 10);
@@ -400,12 +400,12 @@ fn a_pod_that_waits_beside_a_device_that_fits() {
     };
     let tolerant = |asks| next(asks).set("spec tolerations", json!([{"key": "gpu", "operator": "Exists"}]));
     let in_zone = |zone| {
-        let terms = json!([{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]);
+        let settings = json!([{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]);
         tolerant("gpu=1")
-            .set("spec affinity nodeAffinity requiredDuringSchedulingIgnoredDuringExecution nodeSelectorTerms", terms)
+            .set("spec affinity nodeAffinity requiredDuringSchedulingIgnoredDuringExecution nodeSelectorTerms", settings)
     };
     let found = Lab::new().has(tainted()).then(0, in_zone("a")).finds(Rule::NeedlessWait, 10);
-    assert_mentions(&found.sign.summary, &["shop/next", "1 × gpu", "n1 has room"]);
+    assert_mentions(&found.detection.summary, &["shop/next", "1 × gpu", "n1 has room"]);
     assert_near(found.gpu_hours, 0.25);
     let gated = tolerant("gpu=1").set("spec schedulingGates", json!([{"name": "queue"}]));
     for waiting in [
@@ -424,7 +424,7 @@ fn a_pod_that_waits_beside_a_device_that_fits() {
 fn a_pod_that_waits_beside_capacity_in_the_wrong_shape() {
     let next = |asks| pod("shop/next", asks).waiting(&time(0));
     assert_mentions(
-        &cut("").then(0, next("mig-1g.10gb=1")).finds(Rule::WrongShape, 10).sign.summary,
+        &cut("").then(0, next("mig-1g.10gb=1")).finds(Rule::WrongShape, 10).detection.summary,
         &["1 × mig-1g.10gb", "1.5 GPUs are free"],
     );
     cut("").then(0, next("gpu=1")).finds(Rule::WrongShape, 10);
@@ -446,15 +446,15 @@ fn a_node_without_a_collector() {
     Lab::new().seeing(|at| (at < 0).then(sound)).finds(Rule::NoCollector, 10);
     Lab::new().seeing(|at| (!(0..9).contains(&at)).then(sound)).finds_nothing(10);
     let found = Lab::from(0).has(a100_node("n2", 2)).seeing(|_| None).finds(Rule::NoCollector, 10);
-    assert_eq!((found.sign.node.clone(), found.sign.gpus), (None, 4.0));
+    assert_eq!((found.detection.node.clone(), found.detection.gpus), (None, 4.0));
 }
 
 #[test]
 fn samples_that_cannot_be_attributed() {
     for change in [
-        |look: Look| look.process("GPU-0", "python", Owner::Unknown),
-        |look: Look| look.without(Sight::Grants),
-        |look: Look| look.without(Sight::Processes),
+        |look: Look| look.process("GPU-0", "python", ProcessOwner::Unknown),
+        |look: Look| look.without(SourceCoverage::Allocations),
+        |look: Look| look.without(SourceCoverage::Processes),
     ] {
         Lab::new().changing(change).finds(Rule::Unattributed, 10);
         Lab::new()
@@ -466,7 +466,7 @@ fn samples_that_cannot_be_attributed() {
 #[test]
 fn an_unpriced_node() {
     let found = Lab::new().then(0, a100_node("n1", 2).instance_type("loaner")).finds(Rule::Unpriced, 1);
-    assert_eq!((found.1.cost, found.1.hourly, found.sign.gpus), (None, None, 2.0));
+    assert_eq!((found.1.cost, found.1.hourly, found.detection.gpus), (None, None, 2.0));
     Lab::new()
         .then(
             0,
@@ -480,7 +480,7 @@ fn an_unpriced_node() {
 fn spend_without_an_owner() {
     let lab = || Lab::new().then(0, pod("sandbox/shell", "gpu=1").bound(&time(0)));
     let owned = || lab().has(pod("lab/train", "gpu=1").labels("team=red"));
-    assert_mentions(&owned().finds(Rule::Unowned, 60).sign.summary, &["1 GPU pod in sandbox"]);
+    assert_mentions(&owned().finds(Rule::Unowned, 60).detection.summary, &["1 GPU pod in sandbox"]);
     let two = owned()
         .has(a100_node("n1", 2))
         .then(30, pod("sandbox/later", "gpumem-percentage=50").bound(&time(30)))
@@ -499,9 +499,9 @@ fn budgets() {
             filter: "namespace = lab".into(),
             amount,
             currency: "USD".into(),
-            idle: Idle::Apart,
+            idle: IdleTreatment::Apart,
         };
-        lab.feed.terms.budgets = [budget].into();
+        lab.feed.settings.budgets = [budget].into();
         lab
     };
     // November has 720 hours, of which 36 have passed at noon.

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 use slicebook_accounting::report::Scope;
-use slicebook_accounting::terms::Budget;
-use slicebook_analysis::findings::audit::Event;
-use slicebook_analysis::findings::listing::{Budgets, Findings, Standing};
-use slicebook_analysis::findings::{Finding, News, Rule, Verdict};
-use slicebook_api::{Audit, FindingsPage, Proposal, Topic};
+use slicebook_accounting::settings::Budget;
+use slicebook_analysis::findings::audit::AuditEvent;
+use slicebook_analysis::findings::listing::{BudgetList, FindingList, FindingState};
+use slicebook_analysis::findings::{Finding, FindingNotification, Rule, NodeIntegrity};
+use slicebook_api::{AuditLog, FindingsPage, ProposedEdit, Endpoint};
 use slicebook_demo as demo;
 use slicebook_model::time::{MINUTE, Span};
-use slicebook_model::usage::{Owner, Sight};
+use slicebook_model::usage::{ProcessOwner, SourceCoverage};
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::*;
 
@@ -18,7 +18,7 @@ use crate::measured::assert_near;
 use crate::scenario::*;
 
 fn mining() -> Look {
-    sound().process("GPU-1", "xmrig", Owner::Host)
+    sound().process("GPU-1", "xmrig", ProcessOwner::Host)
 }
 
 /// For ten minutes from noon, and for ten more an hour later.
@@ -27,34 +27,34 @@ fn mined_twice() -> Lab {
 }
 
 impl Lab {
-    fn state(&self) -> (Verdict, &str) {
+    fn state(&self) -> (NodeIntegrity, &str) {
         let node = &self.feed.register.nodes[0];
         (node.state, &node.reason)
     }
 
-    fn news(&mut self, at: i64) -> Vec<News> {
+    fn news(&mut self, at: i64) -> Vec<FindingNotification> {
         self.until(at);
         self.feed
             .register
             .findings
             .iter_mut()
-            .filter_map(|finding| finding.take_news(&self.feed.terms.marks, minute(at)))
+            .filter_map(|finding| finding.take_notification(&self.feed.settings.finding_overrides, minute(at)))
             .collect()
     }
 
-    fn post(&mut self, at: i64, topic: Topic, body: Value) -> Result<(), String> {
+    fn post(&mut self, at: i64, endpoint: Endpoint, body: Value) -> Result<(), String> {
         let scenario = self.until(at);
-        let Proposal { edit, .. } =
-            Proposal::read(topic, body.to_string().as_bytes(), scenario.dataset(), "An admin", minute(at))
+        let ProposedEdit { edit, .. } =
+            ProposedEdit::read(endpoint, body.to_string().as_bytes(), scenario.dataset(), "An admin", minute(at))
                 .map_err(|error| error.to_string())?;
-        self.feed.terms = edit.of(scenario.books.terms()).unwrap();
+        self.feed.settings = edit.applied_to_settings(scenario.cost_model.settings()).unwrap();
         Ok(())
     }
 }
 
 impl Scenario {
     fn rules(&self, query: &str) -> Vec<Rule> {
-        self.ask::<Findings>(&format!("findings?{query}")).findings.iter().map(|finding| finding.rule).collect()
+        self.ask::<FindingList>(&format!("findings?{query}")).findings.iter().map(|finding| finding.rule).collect()
     }
 }
 
@@ -62,11 +62,11 @@ impl Scenario {
 fn a_finding_opens_once_resolves_by_itself_and_a_relapse_is_another() {
     let mut lab = mined_twice();
     let news: Vec<_> = (-1..200).flat_map(|at| lab.news(at).into_iter().map(move |news| (at, news))).collect();
-    assert_eq!(news, [(1, News::Opened), (15, News::Resolved), (61, News::Opened), (75, News::Resolved)]);
-    let spans: Vec<Span> = lab.findings().iter().map(|finding| finding.sign.span).collect();
+    assert_eq!(news, [(1, FindingNotification::Opened), (15, FindingNotification::Resolved), (61, FindingNotification::Opened), (75, FindingNotification::Resolved)]);
+    let spans: Vec<Span> = lab.findings().iter().map(|finding| finding.detection.span).collect();
     assert_eq!(spans, [0, 60].map(|start| Span::new(minute(start), minute(start + 10))));
     (0..2).for_each(|place| assert_near(lab.at_stake(place).cost, RATE / 6.0));
-    assert_eq!(lab.state().0, Verdict::Agrees);
+    assert_eq!(lab.state().0, NodeIntegrity::Agrees);
 }
 
 #[test]
@@ -74,13 +74,13 @@ fn what_a_late_collector_delivers_is_told_although_it_is_over() {
     let mut lab = Lab::new().seeing(|at| Some(if at == 3 { mining() } else { sound() }));
     assert_eq!(
         [lab.news(0), lab.news(300), lab.news(301), lab.news(302)],
-        [vec![], vec![News::Opened], vec![News::Resolved], vec![]]
+        [vec![], vec![FindingNotification::Opened], vec![FindingNotification::Resolved], vec![]]
     );
 }
 
 #[test]
 fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
-    for blind in [|_| None, |look: Look| Some(look.without(Sight::Processes))] {
+    for blind in [|_| None, |look: Look| Some(look.without(SourceCoverage::Processes))] {
         let mut lab = Lab::new().seeing(move |at| match at {
             0..5 => Some(mining()),
             5..100 => blind(sound()),
@@ -88,24 +88,24 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
         });
         (1..100).for_each(|at| drop(lab.until(at)));
         assert_eq!(
-            (lab.findings()[0].resolved, lab.findings()[0].sign.span.end, lab.state().0),
-            (None, minute(5), Verdict::Degraded)
+            (lab.findings()[0].resolved, lab.findings()[0].detection.span.end, lab.state().0),
+            (None, minute(5), NodeIntegrity::Degraded)
         );
         lab.until(104);
         assert_eq!(lab.findings()[0].resolved, None);
         lab.until(116);
-        assert!(lab.findings().iter().all(|finding| finding.resolved.is_some()) && lab.state().0 == Verdict::Agrees);
+        assert!(lab.findings().iter().all(|finding| finding.resolved.is_some()) && lab.state().0 == NodeIntegrity::Agrees);
     }
     let unready = a100_node("n1", 2).set("status conditions", json!([{"type": "Ready", "status": "Unknown"}]));
     for (mut lab, reason) in [
         (Lab::new().seeing(|at| (at < 0).then(sound)), "last heard 4 min ago"),
         (Lab::new().watched_until(0), "last observed 4 min ago"),
-        (Lab::new().changing(|look| look.without(Sight::Grants)), "kubelet"),
+        (Lab::new().changing(|look| look.without(SourceCoverage::Allocations)), "kubelet"),
         (Lab::new().changing(|look| look.held("GPU-1-3", "lab/train")), "match none"),
         (Lab::new().then(0, unready), "not ready"),
     ] {
         lab.until(4);
-        assert!(lab.state().0 == Verdict::NotVerifiable && lab.state().1.contains(reason), "{:?}", lab.state());
+        assert!(lab.state().0 == NodeIntegrity::NotVerifiable && lab.state().1.contains(reason), "{:?}", lab.state());
     }
 }
 
@@ -139,7 +139,7 @@ fn a_break_in_the_evidence_opens_nothing_twice() {
     ] {
         (0..130).for_each(|at| drop(lab.until(at)));
         let own: Vec<_> =
-            lab.findings().iter().filter(|finding| finding.sign.rule == rule).map(|finding| finding.resolved).collect();
+            lab.findings().iter().filter(|finding| finding.detection.rule == rule).map(|finding| finding.resolved).collect();
         assert_eq!(own, [None], "{rule:?}");
     }
 }
@@ -161,23 +161,23 @@ fn an_acknowledgement_is_of_one_finding_and_a_mute_of_its_kind() {
         (
             "acknowledge",
             json!(""),
-            [Standing::Acknowledged, Standing::Open],
-            [vec![], vec![News::Resolved, News::Opened]],
+            [FindingState::Acknowledged, FindingState::Open],
+            [vec![], vec![FindingNotification::Resolved, FindingNotification::Opened]],
         ),
-        ("mute", json!(null), [Standing::Muted, Standing::Muted], [vec![News::Muted], vec![]]),
-        ("mute", json!("0.02"), [Standing::Muted, Standing::Open], [vec![News::Muted], vec![News::Opened]]),
+        ("mute", json!(null), [FindingState::Muted, FindingState::Muted], [vec![FindingNotification::Muted], vec![]]),
+        ("mute", json!("0.02"), [FindingState::Muted, FindingState::Open], [vec![FindingNotification::Muted], vec![FindingNotification::Opened]]),
     ] {
         let mut lab = mined_twice();
         lab.news(1);
         let id = lab.findings()[0].id.clone();
         assert_mentions(
-            &lab.post(2, Topic::Findings, json!({"id": id, "action": action, "reason": " "})).unwrap_err(),
+            &lab.post(2, Endpoint::Findings, json!({"id": id, "action": action, "reason": " "})).unwrap_err(),
             &["give a reason"],
         );
-        lab.post(2, Topic::Findings, json!({"id": id, "action": action, "reason": "A burn-in test", "days": days}))
+        lab.post(2, Endpoint::Findings, json!({"id": id, "action": action, "reason": "A burn-in test", "days": days}))
             .unwrap();
-        let standing = |lab: &Lab, at| lab.findings().last().unwrap().standing(&lab.feed.terms.marks, minute(at));
-        assert_eq!((lab.news(3), standing(&lab, 3), lab.state().0), (news[0].clone(), standings[0], Verdict::Degraded));
+        let standing = |lab: &Lab, at| lab.findings().last().unwrap().state(&lab.feed.settings.finding_overrides, minute(at));
+        assert_eq!((lab.news(3), standing(&lab, 3), lab.state().0), (news[0].clone(), standings[0], NodeIntegrity::Degraded));
         lab.until(30);
         assert_eq!((lab.news(62), standing(&lab, 62)), (news[1].clone(), standings[1]));
     }
@@ -190,8 +190,8 @@ fn the_stored_form_and_what_a_mute_names_stay_as_they_are() {
     let found: Finding = serde_json::from_str(stored).unwrap();
     assert_eq!(serde_json::from_value::<Finding>(json!(found)).unwrap(), found);
     // It was stored with money and without nodes. Its own node's price of today stands for both.
-    let books = crate::scenario::day(&[a100_node("n", 2)]).priced("gpu_hourly\n7").books;
-    let at_stake = found.at_stake(&books, &[]);
+    let cost_model = crate::scenario::day(&[a100_node("n", 2)]).priced("gpu_hourly\n7").cost_model;
+    let at_stake = found.at_stake(&cost_model, &[]);
     assert_near(at_stake.cost, 0.7);
     assert_near(at_stake.hourly, 7.0);
     assert_eq!(mined_twice().finds(Rule::HostUse, 1).id, "e78526bd6eed-789457d74d47");
@@ -217,9 +217,9 @@ fn a_dump_is_judged_by_its_own_time_and_is_never_verified() {
         rules,
         [Rule::WideReach, Rule::NeverStarted, Rule::CapacityMismatch, Rule::UnhealthyDevices, Rule::NeedlessWait]
     );
-    let found: Findings = snapshot(&[a100_node("n1", 1), pod("lab/train", "gpu=1")]).ask("findings");
-    assert_eq!((found.findings, found.nodes[0].state), (vec![], Verdict::NotVerifiable));
-    let unhealthy = later.ask::<Findings>("findings?search=unhealthy").findings.remove(0);
+    let found: FindingList = snapshot(&[a100_node("n1", 1), pod("lab/train", "gpu=1")]).ask("findings");
+    assert_eq!((found.findings, found.nodes[0].state), (vec![], NodeIntegrity::NotVerifiable));
+    let unhealthy = later.ask::<FindingList>("findings?search=unhealthy").findings.remove(0);
     assert_eq!(
         (unhealthy.cost, unhealthy.cost_per_hour, unhealthy.control.as_deref()),
         (None, Some(RATE), Some("CM-6"))
@@ -230,14 +230,14 @@ fn a_dump_is_judged_by_its_own_time_and_is_never_verified() {
 fn findings_are_filtered_by_pod_node_and_time() {
     let mut lab = mined_twice().has(pod("ci/build", "").privileged().labels("tier=low"));
     lab.until(30);
-    let books = lab.until(65);
-    assert_eq!(books.rules(""), [Rule::HostUse, Rule::WideReach]);
-    assert_eq!(books.rules("filter=label:tier = low and category = gpu"), [Rule::WideReach]);
-    assert_eq!(books.rules("filter=gpu_model = 'a100 80gb' and namespace != ci"), [Rule::HostUse]);
-    assert_eq!(books.rules("state=resolved"), [Rule::HostUse]);
-    assert_eq!(books.rules(&format!("from={}&to={}", time(20), time(50))), [Rule::WideReach]);
-    assert_mentions(&books.body("findings?finding=none").unwrap_err(), &["`none`"]);
-    let confined = Scenario { scope: Scope::Confined("namespace = ci".parse().unwrap()), ..books };
+    let cost_model = lab.until(65);
+    assert_eq!(cost_model.rules(""), [Rule::HostUse, Rule::WideReach]);
+    assert_eq!(cost_model.rules("filter=label:tier = low and category = gpu"), [Rule::WideReach]);
+    assert_eq!(cost_model.rules("filter=gpu_model = 'a100 80gb' and namespace != ci"), [Rule::HostUse]);
+    assert_eq!(cost_model.rules("state=resolved"), [Rule::HostUse]);
+    assert_eq!(cost_model.rules(&format!("from={}&to={}", time(20), time(50))), [Rule::WideReach]);
+    assert_mentions(&cost_model.body("findings?finding=none").unwrap_err(), &["`none`"]);
+    let confined = Scenario { scope: Scope::Confined("namespace = ci".parse().unwrap()), ..cost_model };
     ["findings", "findings.csv", "findings-page", "budgets", "audit?device=n1"]
         .into_iter()
         .for_each(|url| assert!(confined.body(url).is_err()));
@@ -251,13 +251,13 @@ fn the_audit_tells_who_held_and_who_used_a_device() {
             20..25 => None,
             _ => Some(sound()),
         });
-    let books = lab.until(30);
+    let cost_model = lab.until(30);
     let told = |device: &str, at: i64| {
-        let audit: Audit = books.ask(&format!("audit?device={device}&from={}&to={}", time(at), time(at + 1)));
+        let audit: AuditLog = cost_model.ask(&format!("audit?device={device}&from={}&to={}", time(at), time(at + 1)));
         let about = audit
             .entries
             .into_iter()
-            .filter(|entry| ![Event::Advertised, Event::Present, Event::Loaded].contains(&entry.event));
+            .filter(|entry| ![AuditEvent::Advertised, AuditEvent::Present, AuditEvent::Loaded].contains(&entry.event));
         about
             .map(|entry| {
                 format!("{} {} {}", entry.event.name(), entry.pod.unwrap_or_default(), entry.owner.unwrap_or_default())
@@ -273,22 +273,22 @@ fn the_audit_tells_who_held_and_who_used_a_device() {
     assert_eq!(told("n1/0", 15), ["held train red", "placed train red", "used train red"]);
     assert_eq!(told("n1/1", 15), ["idle"]);
     assert_eq!(told("n1/1", 22), ["unobserved", "placed train red", "unobserved"]);
-    assert_mentions(&books.body("audit?device=n9").unwrap_err(), &["`n9` is not known"]);
-    assert_mentions(&books.body("audit?device=n1&from=2026-01-01").unwrap_err(), &["31 days"]);
+    assert_mentions(&cost_model.body("audit?device=n9").unwrap_err(), &["`n9` is not known"]);
+    assert_mentions(&cost_model.body("audit?device=n1&from=2026-01-01").unwrap_err(), &["31 days"]);
 }
 
 #[test]
 fn names_stay_text_in_pages_and_sheets() {
     let hostile = "=cmd()<script>x</script>";
-    let books = Lab::new().changing(move |look| look.process("GPU-1", hostile, Owner::Host)).until(5);
-    let id = books.ask::<Findings>("findings").findings.remove(0).id;
+    let cost_model = Lab::new().changing(move |look| look.process("GPU-1", hostile, ProcessOwner::Host)).until(5);
+    let id = cost_model.ask::<FindingList>("findings").findings.remove(0).id;
     for query in [String::new(), format!("finding={id}"), "part=audit&device=n1".into()] {
-        let FindingsPage { html } = books.ask(&format!("findings-page?{query}"));
+        let FindingsPage { html } = cost_model.ask(&format!("findings-page?{query}"));
         assert!(html.contains("&lt;script&gt;") && !html.contains("<script"), "{html}");
     }
     ["findings.csv", "audit.csv?device=n1"]
         .into_iter()
-        .for_each(|url| assert_mentions(&books.body(url).unwrap(), &["'=cmd()"]));
+        .for_each(|url| assert_mentions(&cost_model.body(url).unwrap(), &["'=cmd()"]));
 }
 
 #[test]
@@ -301,23 +301,23 @@ fn a_budget_is_checked_and_what_is_unknown_is_not_zero() {
         (json!({"name": "a", "amount": 1, "filter": "namespce = a"}), "Did you mean"),
         (json!({"name": "a", "action": "remove"}), "no budget"),
     ] {
-        assert_mentions(&lab.post(0, Topic::Budgets, body).unwrap_err(), &[part]);
+        assert_mentions(&lab.post(0, Endpoint::Budgets, body).unwrap_err(), &[part]);
     }
     lab.post(
         0,
-        Topic::Budgets,
+        Endpoint::Budgets,
         json!({"name": "Lab", "amount": "9000", "filter": "namespace = lab", "idle": "shared"}),
     )
     .unwrap();
-    let outlook = lab.until(0).ask::<Budgets>("budgets").budgets.remove(0);
+    let outlook = lab.until(0).ask::<BudgetList>("budgets").budgets.remove(0);
     assert_near(outlook.spent, 2.0 * 2.0 * RATE);
     assert_mentions(&outlook.remarks.join(" "), &["not observed"]);
-    lab.post(0, Topic::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
+    lab.post(0, Endpoint::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
     lab.until(0);
-    lab.feed.terms.budgets = [Budget { currency: "EUR".into(), ..lab.feed.terms.budgets[0].clone() }].into();
+    lab.feed.settings.budgets = [Budget { currency: "EUR".into(), ..lab.feed.settings.budgets[0].clone() }].into();
     lab.until(60);
     assert_eq!((lab.rules(), lab.findings()[0].resolved), (vec![Rule::OverBudget], None));
-    lab.post(60, Topic::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
+    lab.post(60, Endpoint::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
     lab.feed.inspect(minute(40 * 1440));
     assert_eq!((lab.feed.register.budgets[0].spent, lab.feed.register.budgets[0].forecast), (None, None));
 }
@@ -325,19 +325,19 @@ fn a_budget_is_checked_and_what_is_unknown_is_not_zero() {
 #[test]
 fn the_demo_has_a_finding_of_each_rule() {
     for now in [now(), second("2026-12-01T03:10:00Z"), second("2027-01-30T23:50:00Z")] {
-        let books = demo::measured(demo::books(now));
-        let register = slicebook_api::Dataset::from(&books).findings(now);
+        let cost_model = demo::with_usage(demo::cost_model(now));
+        let register = slicebook_api::Dataset::from(&cost_model).findings(now);
         let missing = Rule::ALL.into_iter().filter(|&rule| {
-            register.findings.iter().all(|finding| finding.sign.rule != rule || finding.resolved.is_some())
+            register.findings.iter().all(|finding| finding.detection.rule != rule || finding.resolved.is_some())
         });
         // A silent cluster would leave every report of the demo incomplete.
         assert_eq!(missing.collect::<Vec<_>>(), [Rule::SilentWatch]);
-        assert!(Verdict::ALL.iter().all(|&state| register.nodes.iter().any(|node| node.state == state)));
+        assert!(NodeIntegrity::ALL.iter().all(|&state| register.nodes.iter().any(|node| node.state == state)));
         let stray = register
             .findings
             .iter()
-            .filter(|own| own.sign.rule.spec().control.is_some() && own.sign.cluster.as_deref() != Some("demo-edge"));
-        assert_eq!(stray.map(|own| own.sign.rule).collect::<Vec<_>>(), [Rule::UnhealthyDevices]);
+            .filter(|own| own.detection.rule.spec().nist_control.is_some() && own.detection.cluster.as_deref() != Some("demo-edge"));
+        assert_eq!(stray.map(|own| own.detection.rule).collect::<Vec<_>>(), [Rule::UnhealthyDevices]);
     }
 }
 
@@ -346,7 +346,7 @@ fn a_healthy_cluster_raises_no_integrity_finding() {
     let outcome = simulation::run(1, 2, 0);
     assert!(outcome.events.values().all(|&count| count > 0), "{:?}", outcome.events);
     assert_eq!(
-        outcome.others.iter().filter(|finding| finding.sign.rule != Rule::NoCollector).collect::<Vec<_>>(),
+        outcome.others.iter().filter(|finding| finding.detection.rule != Rule::NoCollector).collect::<Vec<_>>(),
         [] as [&Finding; 0]
     );
 }
@@ -358,7 +358,7 @@ fn each_planted_fault_is_found_once_within_five_minutes() {
         assert!(fault.found.is_some_and(|found| (0..=5 * MINUTE).contains(&(found - fault.due))), "{fault:?}");
     }
     assert_eq!(
-        outcome.others.iter().filter(|finding| finding.sign.rule != Rule::NoCollector).collect::<Vec<_>>(),
+        outcome.others.iter().filter(|finding| finding.detection.rule != Rule::NoCollector).collect::<Vec<_>>(),
         [] as [&Finding; 0]
     );
 }

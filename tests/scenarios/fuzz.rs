@@ -1,11 +1,11 @@
 //! Damaged input is refused, or gives something that can be used. It never causes a panic.
 
-use slicebook_accounting::price::{PriceEdit, Prices, read_sheet};
+use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
 use slicebook_accounting::report::{Filter, Scope};
-use slicebook_accounting::terms::Terms;
-use slicebook_analysis::efficiency::sheet::Sheets;
+use slicebook_accounting::settings::Settings;
+use slicebook_analysis::efficiency::usage_csv::UsageCsvImporter;
 use slicebook_model::time::Zone;
-use slicebook_planner::{self as plan, Effort, SheetKind, Strategy, solve};
+use slicebook_planner::{self as plan, SearchEffort, SheetKind, MigStrategy, solve};
 use slicebook_test_kit::fuzz::fuzz;
 use slicebook_test_kit::*;
 
@@ -30,7 +30,7 @@ fn use_books(scenario: &Scenario) {
 }
 
 fn use_plan(scenario: &plan::Scenario) {
-    _ = (scenario.comparison(), scenario.misfits(None), scenario.restarts());
+    _ = (scenario.comparison(), scenario.unplaced_workloads(None), scenario.restarts());
     assert!(plan::Scenario::from_link(&scenario.to_link().unwrap()).is_ok(), "its own link must open");
 }
 
@@ -65,45 +65,45 @@ fn dumps() {
 
 #[test]
 fn price_sheets() {
-    let books = day(&objects()).books;
+    let cost_model = day(&objects()).cost_model;
     let sound = [
         "node,instance_type,gpu_hourly,node_monthly,discount_percent,gpus,from\n,box,3.5,,,,\nn1,,,1200.5,,2,2026-11-02 10:00\nn2,,,,15,,2026-11-01",
         "Prices;\r\nInstance type;Node hourly;From\r\nbox;$1.234,50;13.10.2026\r\n",
     ];
     fuzz(&sound, 1500, |text| {
         let prices =
-            read_sheet(text.as_bytes()).ok().and_then(|rows| Prices::default().edited(&PriceEdit::Add(rows)).ok());
-        let priced = prices.and_then(|prices| books.repriced(prices).ok());
-        priced.map(|books| use_books(&Scenario { books, findings: None, scope: Scope::Everything })).is_some()
+            read_price_file(text.as_bytes()).ok().and_then(|rows| PriceSettings::default().edited(&PriceEdit::Add(rows)).ok());
+        let priced = prices.and_then(|prices| cost_model.with_prices(prices).ok());
+        priced.map(|cost_model| use_books(&Scenario { cost_model, findings: None, scope: Scope::Everything })).is_some()
     });
 }
 
 #[test]
 fn bills() {
-    let books = day(&objects()).books;
+    let cost_model = day(&objects()).cost_model;
     let lines = [
         ("00:00", "01:00", "i-1,Usage,Hours,10.5,9,"),
         ("01:00", "23:00", "i-1,Usage,Hours,5,4.25,"),
         ("00:00", "24:00", ",Tax,,3,3,"),
     ];
     fuzz(&[&bills::file(bills::FOCUS, &lines)], 1500, |text| {
-        let terms = bills::read(text.as_bytes()).map(|bills| Terms { bills: bills.into(), ..books.terms().clone() });
-        let Some(books) = terms.ok().and_then(|terms| books.on(terms).ok()) else { return false };
-        let scenario = Scenario { books, findings: None, scope: Scope::Everything };
+        let settings = bills::read(text.as_bytes()).map(|bills| Settings { bills: bills.into(), ..cost_model.settings().clone() });
+        let Some(cost_model) = settings.ok().and_then(|settings| cost_model.with_settings(settings).ok()) else { return false };
+        let scenario = Scenario { cost_model, findings: None, scope: Scope::Everything };
         ["reconciliation?month=2026-11", "statements?month=2026-11"].iter().all(|url| scenario.body(url).is_ok())
     });
 }
 
 #[test]
 fn usage_sheets() {
-    let books = day(&objects()).books;
+    let cost_model = day(&objects()).cost_model;
     let sound = [
         "time,namespace,pod,gpu,gpu_util_percent,memory_used_mib,memory_total_mib\n2026-11-02T10:00:00Z,lab,a,0,12.5,900,81920\n2026-11-02T10:01:00Z,lab,a,0,,950,81920",
         "unix_seconds,pod,sm_percent\n1793613600,a,12\n1793613660,a,80",
     ];
     fuzz(&sound, 1500, |text| {
-        let mut sheets = Sheets::default();
-        sheets.add(text.as_bytes(), &Zone::UTC).and_then(|()| sheets.finish(&books, None)).is_ok()
+        let mut sheets = UsageCsvImporter::default();
+        sheets.add(text.as_bytes(), &Zone::UTC).and_then(|()| sheets.finish(&cost_model, None)).is_ok()
     });
 }
 
@@ -111,12 +111,12 @@ fn usage_sheets() {
 fn plan_sheets_and_the_scenarios_of_links() {
     let workloads = "name,replicas,gpu_memory_gib,compute,whole_gpus\napi,2,30.5,0.25,\nllm,1,70,,2";
     let offers = "name,gpu_model,gpus,node_hourly,max_nodes\ntwo,A100-80GB,2,6.5,9";
-    let scenario = planned(&sheets("two,A100-80GB,2,64,512,6,", workloads), Strategy::Mixed);
+    let scenario = planned(&sheets("two,A100-80GB,2,64,512,6,", workloads), MigStrategy::Mixed);
     fuzz(&[&scenario.to_file()], 2000, |text| plan::Scenario::from_file(text.as_bytes()).inspect(use_plan).is_ok());
     fuzz(&[&scenario.to_link().unwrap()], 300, |text| plan::Scenario::from_link(text).is_ok());
     fuzz(&[workloads, offers], 300, |text| {
         let Ok(scenario) = scenario.with_sheet(SheetKind::of(text.as_bytes()), text.as_bytes()) else { return false };
         use_plan(&scenario);
-        solve(&scenario, Strategy::Mixed, Effort::FULL).is_ok()
+        solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).is_ok()
     });
 }

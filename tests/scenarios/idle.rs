@@ -45,11 +45,11 @@ fn a_gap_between_dumps_is_unobserved_and_is_never_shared() {
 
 #[test]
 fn a_period_whose_files_hold_no_pods_is_noted() {
-    let books = history(&[
+    let cost_model = history(&[
         ("00:00", "06:00", &[a100_node("n1", 2), pod("a/one", "gpu=1")]),
         ("06:00", "12:00", &[a100_node("n1", 2)]),
     ]);
-    assert_eq!(books.notes(&["no scheduled pods"]).report("to=2026-11-02T06:00:00Z").notes, []);
+    assert_eq!(cost_model.notes(&["no scheduled pods"]).report("to=2026-11-02T06:00:00Z").notes, []);
 }
 
 #[test]

@@ -1,15 +1,15 @@
 //! Cost per token, queues and changes. A card costs 3.50 an hour, and so 84 a day.
 
-use slicebook_analysis::efficiency::{Remedy, Serving, TokenCost, Verdict};
+use slicebook_analysis::efficiency::{Remedy, ServingWorkload, TokenCost, QueueVerdict};
 use slicebook_model::time::Span;
-use slicebook_model::usage::digest::Digest;
+use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::track::Track;
 use slicebook_test_kit::*;
 
 use crate::measured::*;
 use crate::scenario::*;
 
-fn tokens(path: &str, a_minute: i64) -> (&'static str, Digest) {
+fn tokens(path: &str, a_minute: i64) -> (&'static str, Rollup) {
     ("", scraped(path, |minute| vllm("m", &format!("generation_tokens_total={}", 5000 + minute * a_minute))))
 }
 
@@ -18,11 +18,11 @@ fn replica(name: &str, asks: &str) -> Object {
 }
 
 /// One server on one card, with its kernel activity and its page in each minute.
-fn server(kernel: impl Fn(i64) -> i64, page: impl Fn(i64) -> String) -> (Serving, TokenCost) {
+fn server(kernel: impl Fn(i64) -> i64, page: impl Fn(i64) -> String) -> (ServingWorkload, TokenCost) {
     let activity = sampled(|minute| gpu("0", "lab/a", &format!("util={}", kernel(minute))));
-    let books =
+    let cost_model =
         day(&[a100_node("n1", 1), replica("a", "gpu=1")]).measured([("n1", activity), ("", scraped("lab/a", page))]);
-    let mut inference = books.efficiency("").inference;
+    let mut inference = cost_model.efficiency("").inference;
     (inference.servers.remove(0), inference.models.remove(0).total)
 }
 
@@ -32,13 +32,13 @@ fn node_groups_that_are_as_busy_can_differ_threefold_in_cost_per_token() {
     let cluster =
         [pool("slow", 2), pool("quick", 1), replica("a", "gpu=1").on("slow"), replica("b", "gpu=1").on("quick")];
     let busy = |node, path| (node, sampled(move |_| gpu(node, path, "util=80")));
-    let books = day(&cluster).measured([
+    let cost_model = day(&cluster).measured([
         busy("slow", "lab/a"),
         busy("quick", "lab/b"),
         tokens("lab/a", 10_000),
         tokens("lab/b", 30_000),
     ]);
-    let model = &books.efficiency("").inference.models[0];
+    let model = &cost_model.efficiency("").inference.models[0];
     let group = |name: &str| &model.node_groups.iter().find(|group| group.node_group == name).unwrap().total;
     assert_eq!([group("slow"), group("quick")].map(|own| own.kernel.value), [Some(0.8); 2]);
     assert_near(group("slow").cost_per_million_tokens, 84.0 / 14.4);
@@ -46,7 +46,7 @@ fn node_groups_that_are_as_busy_can_differ_threefold_in_cost_per_token() {
     assert_near(model.total.cost_per_million_tokens, 168.0 / 57.6);
     assert_near(model.total.cost_per_million_tokens_with_idle, 252.0 / 57.6);
     assert_near(
-        books.efficiency("filter=node=quick&from=2026-11-02T06:00:00Z").inference.models[0].total.tokens,
+        cost_model.efficiency("filter=node=quick&from=2026-11-02T06:00:00Z").inference.models[0].total.tokens,
         32.4e6,
     );
 }
@@ -99,13 +99,13 @@ fn a_daily_peak_needs_capacity_in_a_long_period_too() {
         scraped("lab/a", |minute| vllm("m", &format!("num_requests_waiting={}", 30 * i64::from(is_peak(minute)))));
     let mut long_ago = Track::new(activity.devices[0].subject.clone());
     long_ago.push(Span::new(second("2026-10-04"), second("2026-10-04") + 60), Default::default());
-    let long_ago = Digest { devices: vec![long_ago], servers: Vec::new() };
-    let books =
+    let long_ago = Rollup { devices: vec![long_ago], servers: Vec::new() };
+    let cost_model =
         history(&[("2026-10-04", "24:00", &cluster)]).measured([("n1", activity), ("n1", long_ago), ("", queue)]);
-    let figures = books.efficiency("");
+    let figures = cost_model.efficiency("");
     assert_eq!(
         (figures.heatmap.step_seconds, figures.inference.servers[0].verdict),
-        (6 * 3600, Verdict::NeedsCapacity)
+        (6 * 3600, QueueVerdict::NeedsCapacity)
     );
 }
 
@@ -147,9 +147,9 @@ fn a_server_pays_for_all_its_pods() {
         pod("lab/other", "gpu=1").labels("ray.io/cluster=other"),
     ];
     for pods in [with_workers, on_ray] {
-        let books = day(&[&nodes[..], &pods].concat()).measured([tokens("lab/llm-0", 1000)]);
+        let cost_model = day(&[&nodes[..], &pods].concat()).measured([tokens("lab/llm-0", 1000)]);
         for (query, cards) in [("", 4.0), ("filter=node=n2", 2.0)] {
-            let cost = &books.efficiency(query).inference.models[0].total;
+            let cost = &cost_model.efficiency(query).inference.models[0].total;
             assert_near(cost.cost, cards * 84.0);
             assert_near(cost.cost_per_million_tokens, 4.0 * 84.0 / 1.44);
         }
@@ -204,14 +204,14 @@ fn a_queue_is_judged_beside_activity() {
         .0
         .verdict
     };
-    assert_eq!(verdict(95, 40, |minute| minute / 30), Verdict::NeedsCapacity);
-    assert_eq!(verdict(95, 1, |_| 0), Verdict::NeedsBatching);
-    assert_eq!(verdict(95, 40, |minute| i64::from(minute % 60 == 0)), Verdict::KeepsUp);
-    assert_eq!(verdict(20, 4, |_| 9), Verdict::HeldUp);
-    assert_eq!(verdict(20, 1, |_| 0), Verdict::Underused);
+    assert_eq!(verdict(95, 40, |minute| minute / 30), QueueVerdict::NeedsCapacity);
+    assert_eq!(verdict(95, 1, |_| 0), QueueVerdict::NeedsBatching);
+    assert_eq!(verdict(95, 40, |minute| i64::from(minute % 60 == 0)), QueueVerdict::KeepsUp);
+    assert_eq!(verdict(20, 4, |_| 9), QueueVerdict::BottleneckedElsewhere);
+    assert_eq!(verdict(20, 1, |_| 0), QueueVerdict::Underused);
     let without_activity = day(&[a100_node("n1", 1), replica("a", "gpu=1")])
         .measured([("", scraped("lab/a", |_| vllm("m", "num_requests_waiting=50")))]);
-    assert_eq!(without_activity.efficiency("").inference.servers[0].verdict, Verdict::Unknown);
+    assert_eq!(without_activity.efficiency("").inference.servers[0].verdict, QueueVerdict::Unknown);
 }
 
 #[test]
@@ -222,9 +222,9 @@ fn a_night_of_batches_of_one_is_plain_and_batching_comes_before_mig() {
     let page = |minute| {
         vllm("m", &format!("num_requests_running={} num_requests_waiting=0", if minute <= 720 { 1 } else { 20 }))
     };
-    let books = day(&cluster)
+    let cost_model = day(&cluster)
         .measured(names.map(|name| ("", scraped(&format!("lab/{name}"), page))).into_iter().chain([("n1", activity)]));
-    let figures = books.efficiency("");
+    let figures = cost_model.efficiency("");
     let batches = &figures.inference.servers[0].batches;
     assert_eq!([batches[10], batches[100]], [Some([0, 100, 0, 0, 0, 0, 0, 0]), Some([0, 0, 0, 0, 0, 100, 0, 0])]);
     let advice = &figures.savings[0].advice;
@@ -233,7 +233,7 @@ fn a_night_of_batches_of_one_is_plain_and_batching_comes_before_mig() {
         [Remedy::Batch, Remedy::Slice, Remedy::Consolidate]
     );
     assert_near(advice[0].cost, 4.0 * 42.0 / 2.0);
-    assert_near(books.efficiency("batching_gain=3").savings[0].advice[0].cost, 4.0 * 42.0 * 2.0 / 3.0);
+    assert_near(cost_model.efficiency("batching_gain=3").savings[0].advice[0].cost, 4.0 * 42.0 * 2.0 / 3.0);
 }
 
 #[test]
@@ -255,9 +255,9 @@ fn a_move_to_a_slice_shows_its_latency_and_its_cost() {
     };
     let changes = |after: Object, latencies| {
         let cluster = [a100_node("n1", 1), cut.clone(), replica("old", "gpu=1").ran("00:00", "12:00"), after];
-        let books = day(&cluster)
+        let cost_model = day(&cluster)
             .measured([("", scraped("lab/old", page([100, 100, 100]))), ("", scraped("lab/new", page(latencies)))]);
-        books.efficiency("").inference.servers.remove(0).changes
+        cost_model.efficiency("").inference.servers.remove(0).changes
     };
     let on_slice = |from| replica("new", "mig-1g.10gb=1").on("n2").bound(from);
     let [change] = &changes(on_slice("11:50"), [50, 100, 100])[..] else { panic!("there is not one change") };

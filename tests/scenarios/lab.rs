@@ -1,17 +1,17 @@
 //! A watched cluster with the collector of its node `n1`, played minute by minute.
 
 use slicebook_accounting::report::Scope;
-use slicebook_analysis::findings::{AtStake, Finding, Rule};
-use slicebook_model::time::{MINUTE, Second, Span, rfc3339};
-use slicebook_model::usage::digest::Digest;
-use slicebook_model::usage::serving::{Follower, Scrape};
+use slicebook_analysis::findings::{CostAtStake, Finding, Rule};
+use slicebook_model::time::{MINUTE, Timestamp, Span, rfc3339};
+use slicebook_model::usage::rollup::Rollup;
+use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
 use slicebook_test_kit::feed::{Feed, Look};
 use slicebook_test_kit::{Object, a100_node, pod};
 
 use crate::scenario::{Scenario, second};
 
 /// Minutes count from the usual day's noon.
-pub fn minute(minutes: i64) -> Second {
+pub fn minute(minutes: i64) -> Timestamp {
     second("12:00") + minutes * MINUTE
 }
 
@@ -23,18 +23,18 @@ type ByMinute<T> = Box<dyn Fn(i64) -> T>;
 
 pub struct Lab {
     pub feed: Feed,
-    objects: Vec<(Second, Object)>,
+    objects: Vec<(Timestamp, Object)>,
     /// `None` while the collector is away.
     look: ByMinute<Option<Look>>,
     /// The page of `lab/train`, if that is an inference server.
-    page: Option<(Follower, ByMinute<String>)>,
+    page: Option<(ScrapeTracker, ByMinute<String>)>,
     start: i64,
     played: i64,
     watch_ends: i64,
 }
 
 /// A finding, with what is at stake in it.
-pub struct Found(Finding, pub AtStake);
+pub struct Found(Finding, pub CostAtStake);
 
 impl std::ops::Deref for Found {
     type Target = Finding;
@@ -93,7 +93,7 @@ impl Lab {
     }
 
     pub fn serving(self, page: impl Fn(i64) -> String + 'static) -> Lab {
-        Lab { page: Some((Follower::new("lab", "train"), Box::new(page))), ..self }
+        Lab { page: Some((ScrapeTracker::new("lab", "train"), Box::new(page))), ..self }
     }
 
     /// Delivers all up to a minute, and then inspects once.
@@ -107,12 +107,12 @@ impl Lab {
             .collect();
         looks.chunk_by(|a, b| a.0.end == b.0.start).for_each(|unbroken| self.feed.deliver("n1", unbroken.into()));
         if let Some((follower, page)) = &mut self.page {
-            (self.played + 1..=end).for_each(|at| follower.see(minute(at), Scrape::of_page(&page(at))));
-            self.feed.measure("", Digest { servers: follower.take(), devices: Vec::new() });
+            (self.played + 1..=end).for_each(|at| follower.observe(minute(at), Scrape::of_page(&page(at))));
+            self.feed.measure("", Rollup { servers: follower.take(), devices: Vec::new() });
         }
         self.played = end;
         Scenario {
-            books: self.feed.inspect(minute(end)),
+            cost_model: self.feed.inspect(minute(end)),
             findings: Some(self.feed.register.clone().into()),
             scope: Scope::Everything,
         }
@@ -122,12 +122,12 @@ impl Lab {
         &self.feed.register.findings
     }
 
-    pub fn at_stake(&self, place: usize) -> AtStake {
-        self.findings()[place].at_stake(&self.feed.books(), &self.feed.register.budgets)
+    pub fn at_stake(&self, place: usize) -> CostAtStake {
+        self.findings()[place].at_stake(&self.feed.cost_model(), &self.feed.register.budgets)
     }
 
     pub fn rules(&self) -> Vec<Rule> {
-        self.findings().iter().map(|finding| finding.sign.rule).collect()
+        self.findings().iter().map(|finding| finding.detection.rule).collect()
     }
 
     /// It opens just one finding, within five minutes of when that is due and not before.

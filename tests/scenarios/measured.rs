@@ -1,10 +1,10 @@
 //! Gives a scenario usage, by the same ways that collectors do.
 
-use slicebook_analysis::efficiency::{Efficiency, Name};
-use slicebook_model::time::{Second, Span};
-use slicebook_model::usage::digest::{Digest, Measurements};
-use slicebook_model::usage::serving::{Follower, Scrape};
-use slicebook_model::usage::{Usage, dcgm};
+use slicebook_analysis::efficiency::{Efficiency, FlowStepName};
+use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::usage::rollup::{Rollup, Measurements};
+use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
+use slicebook_model::usage::{NodeUsage, dcgm};
 
 use crate::scenario::{Scenario, second};
 
@@ -35,19 +35,19 @@ pub fn gpu(card: &str, pod: &str, values: &str) -> String {
 }
 
 /// A node's pages, one a minute for the whole day. `page` gets the minute.
-pub fn sampled(page: impl Fn(Second) -> String) -> Digest {
+pub fn sampled(page: impl Fn(Timestamp) -> String) -> Rollup {
     let start = second("00:00");
     let moment =
-        |minute| Usage::of(Span::new(start + minute * 60, start + minute * 60 + 60), dcgm::read_page(&page(minute)));
-    Digest::of(&Usage::merged((0..1440).map(moment)))
+        |minute| NodeUsage::from_snapshot(Span::new(start + minute * 60, start + minute * 60 + 60), dcgm::read_page(&page(minute)));
+    Rollup::from_usage(&NodeUsage::merged((0..1440).map(moment)))
 }
 
 /// A pod's pages, one a minute from the day's first to its last moment.
-pub fn scraped(path: &str, page: impl Fn(Second) -> String) -> Digest {
+pub fn scraped(path: &str, page: impl Fn(Timestamp) -> String) -> Rollup {
     let (namespace, pod) = path.split_once('/').unwrap();
-    let mut follower = Follower::new(namespace, pod);
-    (0..=1440).for_each(|minute| follower.see(second("00:00") + minute * 60, Scrape::of_page(&page(minute))));
-    Digest { servers: follower.take(), devices: Vec::new() }
+    let mut follower = ScrapeTracker::new(namespace, pod);
+    (0..=1440).for_each(|minute| follower.observe(second("00:00") + minute * 60, Scrape::of_page(&page(minute))));
+    Rollup { servers: follower.take(), devices: Vec::new() }
 }
 
 /// A vLLM page. `values` are like `generation_tokens_total=5 num_requests_waiting=0`.
@@ -64,10 +64,10 @@ pub fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
 
 impl Scenario {
     /// By node, and under the empty name for inference servers.
-    pub fn measured<'a>(self, digests: impl IntoIterator<Item = (&'a str, Digest)>) -> Scenario {
+    pub fn measured<'a>(self, digests: impl IntoIterator<Item = (&'a str, Rollup)>) -> Scenario {
         let mut all = Measurements::default();
         digests.into_iter().for_each(|(node, digest)| all.add("default", node, digest));
-        Scenario { books: self.books.with_measurements(all.into()), ..self }
+        Scenario { cost_model: self.cost_model.with_measurements(all.into()), ..self }
     }
 
     #[track_caller]
@@ -77,10 +77,10 @@ impl Scenario {
 
     /// Checks the cost of every step that is no stage, and that they add up to the bill.
     #[track_caller]
-    pub fn flows(&self, query: &str, expected: &[(Name, f64)]) -> &Self {
+    pub fn flows(&self, query: &str, expected: &[(FlowStepName, f64)]) -> &Self {
         let flow = self.efficiency(query).flow;
         let parts =
-            flow.iter().filter(|step| ![Name::Billed, Name::Held, Name::Running, Name::Busy].contains(&step.name));
+            flow.iter().filter(|step| ![FlowStepName::TotalCost, FlowStepName::Allocated, FlowStepName::Running, FlowStepName::Busy].contains(&step.name));
         for step in parts.clone() {
             let cost = expected.iter().find(|(name, _)| *name == step.name).map_or(0.0, |&(_, cost)| cost);
             assert!((step.cost - cost).abs() < 1e-3, "{:?} costs {}, not {cost}", step.name, step.cost);

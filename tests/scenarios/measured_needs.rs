@@ -1,7 +1,7 @@
 //! From measurement to plan.
 
-use slicebook_model::usage::digest::Digest;
-use slicebook_planner::{self as plan, Effort, Strategy, Workload};
+use slicebook_model::usage::rollup::Rollup;
+use slicebook_planner::{self as plan, SearchEffort, MigStrategy, PlanWorkload};
 use slicebook_test_kit::*;
 
 use crate::measured::*;
@@ -9,14 +9,14 @@ use crate::scenario::*;
 
 const WHOLE: (u64, u64, bool) = (81920, 1_000_000, true);
 
-fn need(page: impl Fn(i64) -> &'static str, served: Option<Digest>, query: &str) -> Workload {
+fn need(page: impl Fn(i64) -> &'static str, served: Option<Rollup>, query: &str) -> PlanWorkload {
     let activity = ("n1", sampled(|minute| gpu("0", "lab/a", page(minute))));
-    let books = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")])
+    let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")])
         .measured(served.map(|digest| ("", digest)).into_iter().chain([activity]));
-    books.ask::<plan::Scenario>(&format!("scenario?{query}")).workloads[0].clone()
+    cost_model.ask::<plan::Scenario>(&format!("scenario?{query}")).workloads[0].clone()
 }
 
-fn size(workload: &Workload) -> (u64, u64, bool) {
+fn size(workload: &PlanWorkload) -> (u64, u64, bool) {
     (workload.gpu_mib, workload.compute, workload.is_unmeasured)
 }
 
@@ -95,17 +95,17 @@ fn no_replica_is_planned_below_its_peak() {
             }),
         )
     };
-    let books =
+    let cost_model =
         day(&pods.chain(nodes.map(|name| a100_node(name, 8))).collect::<Vec<_>>()).measured((0..4).map(activity));
-    let scenario: plan::Scenario = books.ask("scenario?measured");
-    let planned = scenario.adopting(&plan::solve(&scenario, Strategy::Mixed, Effort::BRIEF).unwrap());
+    let scenario: plan::Scenario = cost_model.ask("scenario?measured");
+    let planned = scenario.with_solution(&plan::solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF).unwrap());
     assert!(planned.plan.nodes.len() < 4);
-    let model = planned.plan.types[0].model;
+    let model = planned.plan.types[0].geometry;
     let seated = planned
         .plan
         .nodes
         .iter()
-        .flat_map(|node| node.cards.iter().flatten())
+        .flat_map(|node| node.gpus.iter().flatten())
         .filter_map(|device| Some((device.workload?, model.size(device)?)));
     let fits = |(workload, size): (usize, _)| {
         model.mib(size) >= peaks[planned.workloads[workload].name[5..].parse::<usize>().unwrap()]
@@ -115,8 +115,8 @@ fn no_replica_is_planned_below_its_peak() {
 
 #[test]
 fn many_brief_pods_and_the_workers_of_a_server_stay_as_they_are() {
-    let unmeasured = |books: Scenario| {
-        books.ask::<plan::Scenario>("scenario?measured&percentile=100").workloads.iter().map(size).collect::<Vec<_>>()
+    let unmeasured = |cost_model: Scenario| {
+        cost_model.ask::<plan::Scenario>("scenario?measured&percentile=100").workloads.iter().map(size).collect::<Vec<_>>()
     };
     let of_cards =
         |names: Vec<String>| sampled(move |_| names.iter().map(|name| gpu(name, name, "util=5 used=900")).collect());

@@ -1,6 +1,6 @@
 //! Which price counts, and what it comes to.
 
-use slicebook_accounting::price::{Column, PriceEdit};
+use slicebook_accounting::price::{PriceColumn, PriceEdit};
 use slicebook_api::PriceList;
 use slicebook_test_kit::*;
 
@@ -23,9 +23,9 @@ fn a_nodes_price_is_split_into_gpu_cpu_and_ram() {
 #[test]
 fn a_cloud_node_takes_its_list_price_or_a_discount_off_it() {
     let labels = format!("mig.strategy=single gpu.product={A100_40}-MIG-1g.5gb gpu.count=56 gpu.memory=4864");
-    let books = snapshot(&[p4d().nvidia(&labels).offers("gpu=56"), pod("a/one", "gpu=4")]).priced("gpu_hourly");
-    books.costs("category&filter=namespace = a", &[("gpu", P4D_HOURLY * 0.95 * 4.0 / 56.0)]).has_no_notes();
-    books.priced("instance_type,discount_percent\np4d.24xlarge,30").costs("node", &[("n1", P4D_HOURLY * 0.7)]);
+    let cost_model = snapshot(&[p4d().nvidia(&labels).offers("gpu=56"), pod("a/one", "gpu=4")]).priced("gpu_hourly");
+    cost_model.costs("category&filter=namespace = a", &[("gpu", P4D_HOURLY * 0.95 * 4.0 / 56.0)]).has_no_notes();
+    cost_model.priced("instance_type,discount_percent\np4d.24xlarge,30").costs("node", &[("n1", P4D_HOURLY * 0.7)]);
 }
 
 #[test]
@@ -56,10 +56,10 @@ fn a_month_is_730_hours() {
 
 #[test]
 fn no_price_is_not_a_price_of_zero() {
-    let books = snapshot(&[a100_node("n1", 1), a100_node("n2", 2).instance_type("lab-rig"), pod("a/one", "gpu=1")]);
-    let total = books.notes(&["lab-rig", "n2"]).report("").total;
+    let cost_model = snapshot(&[a100_node("n1", 1), a100_node("n2", 2).instance_type("lab-rig"), pod("a/one", "gpu=1")]);
+    let total = cost_model.notes(&["lab-rig", "n2"]).report("").total;
     assert_eq!((total.gpu_hours, total.cost, total.unpriced_gpu_hours), (3.0, RATE, 2.0));
-    let free = books.priced("gpu_model,gpu_hourly\nA100-80GB,0");
+    let free = cost_model.priced("gpu_model,gpu_hourly\nA100-80GB,0");
     assert_eq!(free.has_no_notes().report("").total.unpriced_gpu_hours, 0.0);
 }
 
@@ -72,9 +72,9 @@ fn a_spot_node_never_takes_the_on_demand_list_price() {
         "cloud.google.com/gke-spot=true",
         "cloud.google.com/gke-preemptible=true",
     ] {
-        let books = snapshot(&[p4d().labels(label), pod("a/one", "gpu=1")]);
-        assert!(books.hours("capacity_type", &[("spot", 8.0)]).report("").total.cost < P4D_HOURLY * 0.9);
-        books.priced("instance_type,node_hourly\np4d.24xlarge,20").notes(&["Spot", "capacity_type"]);
+        let cost_model = snapshot(&[p4d().labels(label), pod("a/one", "gpu=1")]);
+        assert!(cost_model.hours("capacity_type", &[("spot", 8.0)]).report("").total.cost < P4D_HOURLY * 0.9);
+        cost_model.priced("instance_type,node_hourly\np4d.24xlarge,20").notes(&["Spot", "capacity_type"]);
     }
 }
 
@@ -101,12 +101,12 @@ fn a_year_of_sevenths_is_exact() {
 
 #[test]
 fn unpriced_types_are_listed_first_with_another_regions_price_to_start_from() {
-    let books = snapshot(&[p4d(), p4d().set("metadata name", "n2").uid("2").region("mars-north-1")]);
-    let first = books.ask::<PriceList>("prices").types.remove(0);
+    let cost_model = snapshot(&[p4d(), p4d().set("metadata name", "n2").uid("2").region("mars-north-1")]);
+    let first = cost_model.ask::<PriceList>("prices").types.remove(0);
     assert_eq!((first.region.as_deref(), &first.hourly), (Some("mars-north-1"), &None));
     assert_mentions(&first.borrowed_from.unwrap(), &["AWS list price in"]);
-    let start: f64 = first.form[&Column::NodeHourly].parse().unwrap();
-    books.edited(PriceEdit::Set(first.form)).costs("node", &[("n1", P4D_HOURLY), ("n2", start)]);
+    let start: f64 = first.form[&PriceColumn::NodeHourly].parse().unwrap();
+    cost_model.edited(PriceEdit::Set(first.form)).costs("node", &[("n1", P4D_HOURLY), ("n2", start)]);
 }
 
 #[test]
@@ -114,25 +114,25 @@ fn a_currency_of_small_units_holds_a_large_fleets_years() {
     let fleet: Vec<Object> = (0..200).map(|number| a100_node(&format!("n{number}"), 8)).collect();
     let objects = [fleet, vec![pod("a/one", "gpu=2")]].concat();
     let rates = vec!["25000".parse().unwrap()];
-    let books = history(&[("2026-01-01T00:00:00Z", "2036-01-01T00:00:00Z", &objects)])
+    let cost_model = history(&[("2026-01-01T00:00:00Z", "2036-01-01T00:00:00Z", &objects)])
         .priced("node_hourly\n98.32")
         .edited(PriceEdit::Currency { code: "VND".into(), exchange_rates: rates });
     let (hourly, hours) = (2_458_000.0_f64, 3652.0 * 24.0);
-    assert_eq!(books.report("range=all").total.cost, (200.0 * hourly * hours).round());
-    let held = books.report("month=2026-10&filter=namespace = a and category = gpu").total.cost;
+    assert_eq!(cost_model.report("range=all").total.cost, (200.0 * hourly * hours).round());
+    let held = cost_model.report("month=2026-10&filter=namespace = a and category = gpu").total.cost;
     assert_eq!(held, (hourly * 0.95 / 4.0 * 744.0).round());
-    assert_mentions(&books.body("statements?month=2026-10").unwrap(), &["434,328,600.00"]);
-    assert_mentions(&books.body("prices").unwrap(), &["291,887.50"]);
-    assert_mentions(&books.body("efficiency?month=2026-10").unwrap(), &["434328600"]);
+    assert_mentions(&cost_model.body("statements?month=2026-10").unwrap(), &["434,328,600.00"]);
+    assert_mentions(&cost_model.body("prices").unwrap(), &["291,887.50"]);
+    assert_mentions(&cost_model.body("efficiency?month=2026-10").unwrap(), &["434328600"]);
 }
 
 #[test]
 fn books_that_grow_past_the_limit_are_unpriced_and_say_why() {
     let fleet: Vec<Object> = (0..200).map(|number| a100_node(&format!("n{number}"), 1)).collect();
-    let books = history(&[("2026-01-01T00:00:00Z", "2026-11-01T00:00:00Z", &fleet)]).priced("node_hourly\n9832000");
-    let report = books.report("range=all");
+    let cost_model = history(&[("2026-01-01T00:00:00Z", "2026-11-01T00:00:00Z", &fleet)]).priced("node_hourly\n9832000");
+    let report = cost_model.report("range=all");
     assert_eq!((report.total.cost, report.total.unpriced_gpu_hours), (0.0, 200.0 * 304.0 * 24.0));
     assert_mentions(&format!("{:?}", report.notes), &["mistyped price"]);
-    assert_mentions(&books.books.clone().within_limit().err().unwrap().to_string(), &["4e12 USD"]);
-    assert_eq!(books.priced("node_hourly\n1").report("range=all").total.cost, 200.0 * 304.0 * 24.0);
+    assert_mentions(&cost_model.cost_model.clone().within_limit().err().unwrap().to_string(), &["4e12 USD"]);
+    assert_eq!(cost_model.priced("node_hourly\n1").report("range=all").total.cost, 200.0 * 304.0 * 24.0);
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use slicebook_accounting::price::PriceEdit;
 use slicebook_accounting::report::Scope;
 use slicebook_accounting::statement::{self, Statement, Statements};
-use slicebook_accounting::terms::Terms;
-use slicebook_api::{Proposal, Topic};
+use slicebook_accounting::settings::Settings;
+use slicebook_api::{ProposedEdit, Endpoint};
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
@@ -16,17 +16,17 @@ const OCTOBER: &str = "2026-10-01T00:00:00Z";
 impl Scenario {
     fn ruled(self, rules: Value) -> Scenario {
         let edit =
-            Proposal::read(Topic::Ownership, json!({"rules": rules}).to_string().as_bytes(), &self.books, "", now())
+            ProposedEdit::read(Endpoint::Ownership, json!({"rules": rules}).to_string().as_bytes(), &self.cost_model, "", now())
                 .unwrap()
                 .edit;
-        Scenario { books: self.books.on(edit.of(self.books.terms()).unwrap()).unwrap(), ..self }
+        Scenario { cost_model: self.cost_model.with_settings(edit.applied_to_settings(self.cost_model.settings()).unwrap()).unwrap(), ..self }
     }
 
     pub fn closing(self, query: &str) -> Scenario {
-        let month = statement::close(&self.books, &query.parse().unwrap(), now(), "a test").unwrap();
+        let month = statement::close(&self.cost_model, &query.parse().unwrap(), now(), "a test").unwrap();
         let stored = serde_json::from_str(&serde_json::to_string(&month).unwrap()).unwrap();
-        let closed = self.books.terms().closed.iter().cloned().chain([stored]).collect();
-        Scenario { books: self.books.on(Terms { closed, ..self.books.terms().clone() }).unwrap(), ..self }
+        let closed = self.cost_model.settings().closed_months.iter().cloned().chain([stored]).collect();
+        Scenario { cost_model: self.cost_model.with_settings(Settings { closed_months: closed, ..self.cost_model.settings().clone() }).unwrap(), ..self }
     }
 
     pub fn statements(&self, query: &str) -> Statements {
@@ -101,7 +101,7 @@ fn rules_beyond_one_pass_keep_their_order_and_bad_ones_are_refused() {
     ] {
         let body = json!({"rules": [{"team": "fine"}, rule]}).to_string();
         assert_mentions(
-            &Proposal::read(Topic::Ownership, body.as_bytes(), &snapshot(&[node("n1")]).books, "", now())
+            &ProposedEdit::read(Endpoint::Ownership, body.as_bytes(), &snapshot(&[node("n1")]).cost_model, "", now())
                 .err()
                 .unwrap()
                 .to_string(),
@@ -121,7 +121,7 @@ fn the_split_is_a_setting() {
     split("aws").costs("category&filter=namespace=lab", &[("gpu", 90.0 / 178.4)]).costs("node", &[("n1", 10.0)]);
     split("80/15/5").costs("category", &[("gpu", 8.0), ("cpu", 1.5), ("ram", 0.5)]);
     for text in ["95/3/3", "0/50/50", "95/5", "weights:1/-1/1"] {
-        assert!(text.parse::<slicebook_accounting::price::Split>().is_err(), "{text}");
+        assert!(text.parse::<slicebook_accounting::price::PriceSplit>().is_err(), "{text}");
     }
 }
 
@@ -145,8 +145,8 @@ fn the_change_is_split_into_hours_price_and_idle() {
 
 #[test]
 fn rows_add_up_to_each_team_and_teams_to_the_bill() {
-    let books = slicebook_demo::books(now());
-    let scenario = Scenario { books, findings: None, scope: Scope::Everything };
+    let cost_model = slicebook_demo::cost_model(now());
+    let scenario = Scenario { cost_model, findings: None, scope: Scope::Everything };
     for form in ["month=2026-10", "month=2026-10&share_idle&tz=Asia/Tokyo", "month=2026-10&group_by=cluster,pod"] {
         let all = scenario.statements(form);
         assert_eq!(cents(all.total.charged.cost.value), cents(scenario.report(form).total.cost));
@@ -214,7 +214,7 @@ fn a_closed_month_stays_and_a_later_change_is_settled_once() {
     );
     for (month, part) in [("2026-10", "closed already"), ("2026-11", "not ended"), ("2026-01", "nothing was billed")] {
         let refusal =
-            statement::close(&scenario.books, &format!("month={month}").parse().unwrap(), now(), "").unwrap_err();
+            statement::close(&scenario.cost_model, &format!("month={month}").parse().unwrap(), now(), "").unwrap_err();
         assert_mentions(&refusal.to_string(), &[part]);
     }
 }
@@ -288,7 +288,7 @@ fn focus_rows_add_up_to_their_charge_and_their_ratios_to_one() {
 #[test]
 fn nothing_is_refunded_or_charged_twice_for_a_lost_price_another_zone_or_other_teams() {
     let refusal = |scenario: &Scenario, query: &str| {
-        statement::close(&scenario.books, &query.parse().unwrap(), now(), "").unwrap_err().to_string()
+        statement::close(&scenario.cost_model, &query.parse().unwrap(), now(), "").unwrap_err().to_string()
     };
     let scenario =
         autumn().closing("month=2026-09&tz=Asia/Tokyo").priced("instance_type,gpu_hourly,from\nbox,1,2026-10-01");

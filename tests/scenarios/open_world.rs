@@ -1,7 +1,7 @@
 //! Whatever a cluster advertises is counted, known to be no accelerator, or named in a note.
 
 use serde_json::{Value, json};
-use slicebook_accounting::price::{PriceEdit, read_sheet};
+use slicebook_accounting::price::{PriceEdit, read_price_file};
 use slicebook_model::accelerator;
 use slicebook_test_kit::*;
 
@@ -202,7 +202,7 @@ fn a_price_row_finds_a_model_by_its_usual_name_or_is_pointed_out() {
 #[test]
 fn a_faulty_resource_row_names_its_fault() {
     for (row, cause) in [("npu,1,", "whole name"), ("example.com/npu,1,0", "no price"), (",,0", "0.01")] {
-        let error = read_sheet(format!("resource,gpu_hourly,gpus\n{row}").as_bytes()).unwrap_err();
+        let error = read_price_file(format!("resource,gpu_hourly,gpus\n{row}").as_bytes()).unwrap_err();
         assert_mentions(&error.to_string(), &["line 2", cause]);
     }
 }
@@ -263,11 +263,11 @@ fn no_advertised_resource_is_ever_both_uncounted_and_unnamed() {
         if random.u8(..4) == 0 {
             prices += &format!("\n{},1", advertised[0]);
         }
-        for name in advertised.iter().filter(|name| !accelerator::resource(name).is_dismissed()) {
+        for name in advertised.iter().filter(|name| !accelerator::resource(name).is_not_accelerator()) {
             // A request for cores or a percentage gets nothing from Volcano without a slot.
             let slot = if name.starts_with("volcano.sh/vgpu") { "volcano.sh/vgpu-number=1" } else { "" };
-            let books = snapshot(&[node.clone(), pod("a/one", &format!("{slot} {name}=1"))]).priced(&prices);
-            let report = books.report("filter=category = gpu&group_by=namespace");
+            let cost_model = snapshot(&[node.clone(), pod("a/one", &format!("{slot} {name}=1"))]).priced(&prices);
+            let report = cost_model.report("filter=category = gpu&group_by=namespace");
             let is_counted = report.rows.iter().any(|row| row.group[0] == "a" && row.totals.gpu_hours > 0.0);
             let is_named = report.notes.iter().any(|note| note.message.starts_with(&format!("{name} on")));
             assert!(is_counted != is_named, "seed {seed}: {name} of {offers:?} at {prices:?}: {report:#?}");

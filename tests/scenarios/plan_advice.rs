@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use rust_decimal::Decimal;
-use slicebook_api::desk::Candidate;
+use slicebook_api::planner_session::PlanCandidate;
 use slicebook_planner::*;
 
 use crate::plan_solver::{EIGHT_CARDS, ONE_CARD, planned, sheets, verdict};
@@ -16,7 +16,7 @@ fn unpriced(mut scenario: Scenario) -> Scenario {
     scenario
 }
 
-fn recommended(ways: &[Way; 5]) -> (usize, &str) {
+fn recommended(ways: &[SharingComparisonRow; 5]) -> (usize, &str) {
     let mut all = ways.iter().enumerate().filter_map(|(place, way)| Some((place, way.recommendation.as_deref()?)));
     let only = all.next().unwrap();
     assert_eq!(all.next(), None);
@@ -27,7 +27,7 @@ fn recommended(ways: &[Way; 5]) -> (usize, &str) {
 fn a_need_that_was_typed_in_has_no_overhead_so_the_verdict_and_the_ways_agree() {
     let scenario = sheets(ONE_CARD, &format!("{NEEDS}\napi,8,30,0.4"));
     assert_mentions(&verdict(&scenario), &["MIG helps", "−$8,760.00", "−50.0%"]);
-    let ways = scenario.ways().unwrap();
+    let ways = scenario.compare_sharing().unwrap();
     assert_eq!([&ways[0].monthly, &ways[1].monthly], ["$17,520.00", "$8,760.00"]);
     assert_eq!(recommended(&ways).0, 1);
     assert_mentions(recommended(&ways).1, &["saves $8,760.00", "isolated"]);
@@ -37,11 +37,11 @@ fn a_need_that_was_typed_in_has_no_overhead_so_the_verdict_and_the_ways_agree() 
 fn one_setting_gives_a_measured_need_its_overhead_everywhere() {
     let mut scenario = sheets(ONE_CARD, &format!("{NEEDS}\napi,8,10,0.28"));
     let workload = &mut std::sync::Arc::make_mut(&mut scenario.workloads)[0];
-    (workload.holds, workload.evidence) = (Some(WHOLE.into()), Some("Synthetic.".into()));
+    (workload.allocation, workload.evidence) = (Some(WHOLE_PROFILE.into()), Some("Synthetic.".into()));
     for (mig_overhead, monthly) in [(0, "$6,570.00"), (9, "$8,760.00")] {
-        let scenario = scenario.edited(Edit::Assume(Assumptions { mig_overhead, ..Assumptions::default() })).unwrap();
-        assert_eq!(planned(&scenario, Strategy::Mixed).comparison().cost.after, monthly);
-        assert_eq!(scenario.ways().unwrap()[1].monthly, monthly);
+        let scenario = scenario.edited(PlanEdit::SetAssumptions(Assumptions { mig_overhead, ..Assumptions::default() })).unwrap();
+        assert_eq!(planned(&scenario, MigStrategy::Mixed).comparison().cost.after, monthly);
+        assert_eq!(scenario.compare_sharing().unwrap()[1].monthly, monthly);
     }
 }
 
@@ -54,8 +54,8 @@ fn mig_helps_where_it_places_more_replicas_of_one_workload() {
 #[test]
 fn without_prices_the_fewest_gpus_are_found_and_nothing_is_called_free_or_optimal() {
     let scenario = unpriced(sheets(ONE_CARD, &format!("{NEEDS}\nsmall,20,5,0.1")));
-    let solved = solve(&scenario, Strategy::Mixed, Effort::FULL).unwrap();
-    let found = Candidate::new(&scenario.adopting(&solved), &solved);
+    let solved = solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap();
+    let found = PlanCandidate::new(&scenario.with_solution(&solved), &solved);
     assert_eq!(
         (found.cost.after.as_str(), found.fleet.as_str(), found.is_optimal),
         ("Unpriced", "3 nodes, 3 GPUs", false)
@@ -63,14 +63,14 @@ fn without_prices_the_fewest_gpus_are_found_and_nothing_is_called_free_or_optima
     assert_mentions(&verdict(&scenario), &["17 GPUs fewer", "not known"]);
 
     let beside = unpriced(sheets(&format!("{ONE_CARD}\nl4,L4,1,8,32,1,"), &format!("{NEEDS}\nlarge,1,50,0.1")));
-    assert_mentions(&planned(&beside, Strategy::Mixed).misfits(Some(Strategy::Mixed)).0[0].reason, &["no price"]);
+    assert_mentions(&planned(&beside, MigStrategy::Mixed).unplaced_workloads(Some(MigStrategy::Mixed)).0[0].reason, &["no price"]);
 }
 
 #[test]
 fn a_further_offer_does_not_make_time_slicing_dearer() {
     let (small, workloads) = ("l4,L4,1,,,0.80,", format!("{NEEDS}\napi,6,7,"));
     for offers in [small.to_owned(), format!("{small}\nlarge,A100-80GB,8,,,16,")] {
-        let ways = sheets(&offers, &workloads).ways().unwrap();
+        let ways = sheets(&offers, &workloads).compare_sharing().unwrap();
         assert_eq!(ways[2].monthly, "$1,168.00");
         assert_mentions(recommended(&ways).1, &["trust each other"]);
     }
@@ -79,7 +79,7 @@ fn a_further_offer_does_not_make_time_slicing_dearer() {
 #[test]
 fn more_nodes_than_a_types_limit_are_flagged() {
     let scenario = sheets(&format!("{ONE_CARD}2"), &format!("{NEEDS}\nsmall,1,5,0.1"));
-    let remarks = |count| scenario.edited(Edit::SetNodeCount { kind: 0, count }).unwrap().comparison().remarks;
+    let remarks = |count| scenario.edited(PlanEdit::SetNodeCount { type_index: 0, count }).unwrap().comparison().remarks;
     assert_eq!(remarks(2), [""; 0]);
     assert_mentions(&remarks(3)[0], &["Over its limit", "3 nodes", "at most 2"]);
 }
@@ -105,14 +105,14 @@ fn a_further_offer_or_strategy_or_less_demand_never_raises_the_cost_by_more_than
         let mut random = Rng::with_seed(seed);
         let workloads = random_workloads(&mut random, 2 + seed as usize);
         let solved = |offers: &[&str], workloads: &[String], strategy| {
-            solve(&with_hosts(offers, workloads), strategy, Effort::BRIEF).unwrap()
+            solve(&with_hosts(offers, workloads), strategy, SearchEffort::BRIEF).unwrap()
         };
         let some = &offers[..1 + seed as usize % 3];
-        let before = solved(some, &workloads, Strategy::Single);
+        let before = solved(some, &workloads, MigStrategy::Single);
         for after in [
-            solved(&offers, &workloads, Strategy::Single),
-            solved(some, &workloads, Strategy::Mixed),
-            solved(some, &workloads[1..], Strategy::Single),
+            solved(&offers, &workloads, MigStrategy::Single),
+            solved(some, &workloads, MigStrategy::Mixed),
+            solved(some, &workloads[1..], MigStrategy::Single),
         ] {
             assert!(after.lower_bound <= before.hourly && after.lower_bound <= after.hourly, "seed {seed}");
             assert!(!after.is_optimal || after.hourly <= before.hourly, "seed {seed}");
@@ -124,9 +124,9 @@ fn a_further_offer_or_strategy_or_less_demand_never_raises_the_cost_by_more_than
 fn hundreds_of_workloads_with_cpu_and_ram_are_planned_within_three_percent_of_a_bound() {
     let workloads = random_workloads(&mut Rng::with_seed(1), 300);
     let scenario = with_hosts(&["eight,A100-80GB,8,94,1100,27.4,", "one,A100-80GB,1,23,210,3.7,"], &workloads);
-    let solved = solve(&scenario, Strategy::Mixed, Effort::BRIEF).unwrap();
+    let solved = solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF).unwrap();
     assert!(solved.hourly <= solved.lower_bound * Decimal::new(103, 2), "{} {}", solved.hourly, solved.lower_bound);
-    assert_eq!(scenario.adopting(&solved).misfits(None).1, 0);
+    assert_eq!(scenario.with_solution(&solved).unplaced_workloads(None).1, 0);
 }
 
 #[test]
@@ -143,8 +143,8 @@ fn a_dozen_rates_are_served_at_a_proven_least_cost() {
         }
         let throughput = format!("workload,profile,rate{served}");
         let scenario = sheets(ONE_CARD, &rates).with_sheet(SheetKind::Throughput, throughput.as_bytes()).unwrap();
-        let solved = solve(&scenario, Strategy::Mixed, Effort::FULL).unwrap();
-        assert!(solved.is_optimal && scenario.adopting(&solved).misfits(None).1 == 0, "seed {seed}");
+        let solved = solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap();
+        assert!(solved.is_optimal && scenario.with_solution(&solved).unplaced_workloads(None).1 == 0, "seed {seed}");
     }
 }
 
@@ -152,6 +152,6 @@ fn a_dozen_rates_are_served_at_a_proven_least_cost() {
 fn slow_devices_serve_a_rate_once_the_fast_ones_have_run_out() {
     let scenario = sheets("fast,A100-40GB,1,,,1,1\nslow,A100-80GB,1,,,10,100", "name,rate\napi,3000");
     let served = b"workload,profile,rate\napi,7g.40gb,1000\napi,7g.80gb,100";
-    let plan = planned(&scenario.with_sheet(SheetKind::Throughput, served).unwrap(), Strategy::Mixed);
-    assert_eq!((plan.misfits(None).1, plan.full_hourly()), (0, 201.into()));
+    let plan = planned(&scenario.with_sheet(SheetKind::Throughput, served).unwrap(), MigStrategy::Mixed);
+    assert_eq!((plan.unplaced_workloads(None).1, plan.hourly_cost_at_full_size()), (0, 201.into()));
 }

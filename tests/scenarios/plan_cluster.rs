@@ -1,7 +1,7 @@
 //! A plan respects what the scheduler would, and its export touches only what it changes.
 
 use serde_json::json;
-use slicebook_planner::{self as plan, CardEdit, Edit, Export, SheetKind, Strategy};
+use slicebook_planner::{self as plan, GpuEdit, PlanEdit, PlanExport, SheetKind, MigStrategy};
 use slicebook_test_kit::*;
 
 use crate::plan_solver::planned;
@@ -9,7 +9,7 @@ use crate::plan_survey::{many, rented, survey};
 use crate::scenario::*;
 
 fn plan_of(objects: &[Object]) -> plan::Scenario {
-    planned(&survey(&snapshot(objects), ""), Strategy::Mixed)
+    planned(&survey(&snapshot(objects), ""), MigStrategy::Mixed)
 }
 
 fn names(plan: &plan::Scenario) -> Vec<&str> {
@@ -55,38 +55,38 @@ fn a_cordoned_node_takes_no_further_pod() {
     let closed = box_of("n2").set("spec unschedulable", true);
     let objects = [vec![box_of("n1"), closed], many(1, "a", "gpu=1", "n1"), many(6, "b", "gpu=1", "n2")].concat();
     assert_eq!(names(&plan_of(&objects)), ["n1"]);
-    assert_eq!(survey(&snapshot(&objects), "").edited(Edit::RemoveNode(0)).unwrap().misfits(None).1, 1);
+    assert_eq!(survey(&snapshot(&objects), "").edited(PlanEdit::RemoveNode(0)).unwrap().unplaced_workloads(None).1, 1);
 }
 
 #[test]
 fn pods_without_gpus_take_their_cpu_and_restart_with_their_node() {
     let objects = [box_of("n1"), box_of("n2"), pod("web/app", "cpu=50").on("n1"), pod("a/one", "gpu=1 cpu=8").on("n1")];
     let scenario = survey(&snapshot(&[&objects[..], &[pod("b/one", "gpu=1 cpu=8").on("n2")]].concat()), "");
-    assert_eq!(scenario.edited(Edit::RemoveNode(1)).unwrap().misfits(None).1, 1);
-    let plan = planned(&scenario, Strategy::Mixed);
+    assert_eq!(scenario.edited(PlanEdit::RemoveNode(1)).unwrap().unplaced_workloads(None).1, 1);
+    let plan = planned(&scenario, MigStrategy::Mixed);
     assert_eq!((names(&plan), plan.restarts()), (vec!["n2"], 2));
     assert_mentions(&plan.comparison().remarks.concat(), &["1 pod without GPUs"]);
 }
 
-fn file<'a>(export: &'a Export, name: &str) -> &'a str {
+fn file<'a>(export: &'a PlanExport, name: &str) -> &'a str {
     export.files.iter().find(|file| file.name == name).map_or("", |file| &file.text)
 }
 
 #[test]
 fn an_edit_of_one_card_touches_its_node_and_cluster_alone() {
-    let demo = Scenario { books: slicebook_demo::books(now()), findings: None, scope: Default::default() };
+    let demo = Scenario { cost_model: slicebook_demo::cost_model(now()), findings: None, scope: Default::default() };
     let scenario = survey(&demo, "");
-    assert_eq!(scenario.export(), Export { steps: Vec::new(), files: Vec::new() });
-    let is_suited = |node: &std::sync::Arc<plan::Node>| {
-        let kind = &scenario.plan.types[node.kind];
+    assert_eq!(scenario.export(), PlanExport { steps: Vec::new(), files: Vec::new() });
+    let is_suited = |node: &std::sync::Arc<plan::PlanNode>| {
+        let kind = &scenario.plan.types[node.type_index];
         kind.karpenter_pool.is_some()
             && !node.is_pinned
-            && node.strategy == Strategy::None
-            && !kind.model.cuts.is_empty()
+            && node.strategy == MigStrategy::None
+            && !kind.geometry.profiles.is_empty()
     };
     let node = scenario.plan.nodes.iter().position(is_suited).unwrap();
-    let edited = scenario.edited(Edit::Card { node, card: 0, edit: CardEdit::Add { cut: 0, start: 0 } }).unwrap();
-    let (export, kind) = (edited.export(), &scenario.plan.types[scenario.plan.nodes[node].kind]);
+    let edited = scenario.edited(PlanEdit::Gpu { node, gpu: 0, edit: GpuEdit::Add { profile: 0, start: 0 } }).unwrap();
+    let (export, kind) = (edited.export(), &scenario.plan.types[scenario.plan.nodes[node].type_index]);
 
     let pools = file(&export, "karpenter.yaml");
     assert_eq!(pools.matches("kind: NodePool").count(), 1);
@@ -104,7 +104,7 @@ fn ending_time_slicing_waits_for_no_mig_change() {
     let sliced = a100_node("n1", 1).nvidia("gpu.replicas=4").offers("gpu=4");
     let mut scenario = survey(&snapshot(&[sliced, pod("a/one", "gpu=1")]), "");
     scenario.plan.nodes.clear();
-    let export = planned(&scenario, Strategy::None).export();
+    let export = planned(&scenario, MigStrategy::None).export();
     assert_mentions(file(&export, "steps.txt"), &["--delete-emptydir-data", "Turn off the sharing", "uncordon"]);
     assert!(!file(&export, "steps.txt").contains("mig.config"));
 }
@@ -124,14 +124,14 @@ fn further_replicas_of_a_pod_that_names_its_node_go_nowhere_else() {
     let tied = pod("a/tied", "gpu=1").set("spec nodeSelector", json!({"kubernetes.io/hostname": "n1"}));
     let scenario = survey(&snapshot(&[&nodes[..], &[tied]].concat()), "");
     let plan =
-        planned(&scenario.with_sheet(SheetKind::Workloads, b"name,replicas\na/tied,9").unwrap(), Strategy::Mixed);
-    assert_eq!((names(&plan), plan.misfits(None).0[0].missing.as_str()), (vec!["n1"], "1 of 9 replicas"));
+        planned(&scenario.with_sheet(SheetKind::Workloads, b"name,replicas\na/tied,9").unwrap(), MigStrategy::Mixed);
+    assert_eq!((names(&plan), plan.unplaced_workloads(None).0[0].missing.as_str()), (vec!["n1"], "1 of 9 replicas"));
 }
 
 #[test]
 fn one_owned_nodes_other_pods_do_not_push_out_what_runs_on_another() {
     let pods = [pod("a/large", "gpu=1 cpu=60").on("n1"), pod("web/app", "cpu=6").on("n2")];
-    assert_eq!(plan_of(&[[a100_node("n1", 8), a100_node("n2", 8)], pods].concat()).misfits(None).1, 0);
+    assert_eq!(plan_of(&[[a100_node("n1", 8), a100_node("n2", 8)], pods].concat()).unplaced_workloads(None).1, 0);
 }
 
 #[test]

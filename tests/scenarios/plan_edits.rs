@@ -10,23 +10,23 @@ const THREE_G: usize = 3;
 
 fn two_nodes() -> Scenario {
     sheets(EIGHT_CARDS, "name,team,replicas,gpu_memory_gib\napi,search,20,30")
-        .edited(Edit::SetNodeCount { kind: 0, count: 2 })
+        .edited(PlanEdit::SetNodeCount { type_index: 0, count: 2 })
         .unwrap()
 }
 
-fn on_first_card(scenario: &Scenario, edit: CardEdit) -> Result<Scenario, PlanError> {
-    scenario.edited(Edit::Card { node: 0, card: 0, edit })
+fn on_first_card(scenario: &Scenario, edit: GpuEdit) -> Result<Scenario, PlanError> {
+    scenario.edited(PlanEdit::Gpu { node: 0, gpu: 0, edit })
 }
 
 #[test]
 fn an_illegal_placement_says_why() {
-    let cut = on_first_card(&two_nodes(), CardEdit::Add { cut: THREE_G, start: 4 }).unwrap();
+    let cut = on_first_card(&two_nodes(), GpuEdit::Add { profile: THREE_G, start: 4 }).unwrap();
     assert_mentions(
-        &on_first_card(&cut, CardEdit::Move { from: 4, to: 2 }).unwrap_err().0,
+        &on_first_card(&cut, GpuEdit::Move { from: 4, to: 2 }).unwrap_err().0,
         &["3g.40gb can start only at 0, 4"],
     );
     assert_mentions(
-        &on_first_card(&cut, CardEdit::Add { cut: 0, start: 5 }).unwrap_err().0,
+        &on_first_card(&cut, GpuEdit::Add { profile: 0, start: 5 }).unwrap_err().0,
         &["overlap the 3g.40gb at 4"],
     );
 }
@@ -35,31 +35,31 @@ fn an_illegal_placement_says_why() {
 fn each_edit_shows_what_fits_and_what_is_stranded() {
     let state = |scenario: &Scenario| {
         (
-            scenario.misfits(None).0.first().map(|misfit| misfit.missing.clone()),
+            scenario.unplaced_workloads(None).0.first().map(|misfit| misfit.missing.clone()),
             scenario.comparison().capacity[3].after.clone(),
         )
     };
     assert_eq!(state(&two_nodes()), (Some("4 of 20 replicas".into()), "0".into()));
-    let half = on_first_card(&two_nodes(), CardEdit::Add { cut: THREE_G, start: 0 }).unwrap();
+    let half = on_first_card(&two_nodes(), GpuEdit::Add { profile: THREE_G, start: 0 }).unwrap();
     assert_eq!(state(&half), (Some("4 of 20 replicas".into()), "0.50".into()));
-    let both = on_first_card(&half, CardEdit::Add { cut: THREE_G, start: 4 }).unwrap();
-    let spread = |reach| both.edited(Edit::Spread { node: 0, card: 0, reach }).unwrap();
-    assert_eq!(state(&spread(Reach::Node)), (None, "0".into()));
-    assert_eq!(spread(Reach::NodeToPool).plan.nodes[1].cards.iter().map(Vec::len).sum::<usize>(), 9);
-    assert_eq!(spread(Reach::Pool).plan.nodes[1].cards.iter().map(Vec::len).sum::<usize>(), 16);
+    let both = on_first_card(&half, GpuEdit::Add { profile: THREE_G, start: 4 }).unwrap();
+    let spread = |reach| both.edited(PlanEdit::CopyLayout { node: 0, gpu: 0, target: reach }).unwrap();
+    assert_eq!(state(&spread(CopyTarget::Node)), (None, "0".into()));
+    assert_eq!(spread(CopyTarget::NodeToPool).plan.nodes[1].gpus.iter().map(Vec::len).sum::<usize>(), 9);
+    assert_eq!(spread(CopyTarget::Pool).plan.nodes[1].gpus.iter().map(Vec::len).sum::<usize>(), 16);
 }
 
 #[test]
 fn a_small_replica_gives_way_to_a_large_one_that_fits_nowhere_else() {
     let scenario = sheets("two,A100-80GB,2,64,512,6,", "name,replicas,gpu_memory_gib\nsmall,1,8")
-        .edited(Edit::SetNodeCount { kind: 0, count: 1 });
+        .edited(PlanEdit::SetNodeCount { type_index: 0, count: 1 });
     let cut =
-        scenario.unwrap().edited(Edit::Card { node: 0, card: 1, edit: CardEdit::Add { cut: 0, start: 0 } }).unwrap();
+        scenario.unwrap().edited(PlanEdit::Gpu { node: 0, gpu: 1, edit: GpuEdit::Add { profile: 0, start: 0 } }).unwrap();
     assert_eq!(
         cut.with_sheet(SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nlarge,1,70")
             .unwrap()
-            .settled()
-            .misfits(None)
+            .with_replicas_placed()
+            .unplaced_workloads(None)
             .1,
         0
     );
@@ -73,31 +73,31 @@ fn any_run_of_edits_leaves_a_real_plan_whose_charges_add_up() {
     let cents = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "").parse::<u64>().unwrap();
     for _ in 0..3000 {
         let (node, kind) = (random.usize(..scenario.plan.nodes.len().max(1)), random.usize(..3));
-        let own = scenario.plan.nodes.get(node).map(|own| &scenario.plan.types[own.kind]);
-        let (card, cuts) = own.map_or((0, 0), |own| (random.usize(..own.gpus as usize), own.model.cuts.len()));
+        let own = scenario.plan.nodes.get(node).map(|own| &scenario.plan.types[own.type_index]);
+        let (card, cuts) = own.map_or((0, 0), |own| (random.usize(..own.gpus as usize), own.geometry.profiles.len()));
         let mut cells = scenario.workloads[kind].cells();
         cells.insert(random.choice(["replicas", "whole_gpus", "cpu"]).unwrap().into(), random.u8(..4).to_string());
         let edit = match if own.is_some() { random.u8(..14) } else { 0 } {
-            0 => Edit::SetNodeCount { kind, count: random.usize(..4) },
-            1 => Edit::Retype { node, kind },
-            2 => Edit::Restrategise { node, strategy: random.choice(Strategy::ALL).unwrap() },
-            3 => Edit::Spread {
+            0 => PlanEdit::SetNodeCount { type_index: kind, count: random.usize(..4) },
+            1 => PlanEdit::ChangeNodeType { node, type_index: kind },
+            2 => PlanEdit::SetStrategy { node, strategy: random.choice(MigStrategy::ALL).unwrap() },
+            3 => PlanEdit::CopyLayout {
                 node,
-                card,
-                reach: random.choice([Reach::Node, Reach::Pool, Reach::NodeToPool]).unwrap(),
+                gpu: card,
+                target: random.choice([CopyTarget::Node, CopyTarget::Pool, CopyTarget::NodeToPool]).unwrap(),
             },
-            4 => Edit::Pin { node, is_pinned: random.u8(..4) == 0 },
-            5 => Edit::SetWorkload(Some(kind), cells),
-            6 => Edit::Card { node, card, edit: CardEdit::Remove { start: random.u32(..8) } },
-            7 => Edit::Card { node, card, edit: CardEdit::Move { from: random.u32(..4), to: random.u32(..8) } },
-            _ if cuts == 0 => Edit::RemoveNode(node),
-            _ => Edit::Card { node, card, edit: CardEdit::Add { cut: random.usize(..cuts), start: random.u32(..8) } },
+            4 => PlanEdit::Pin { node, is_pinned: random.u8(..4) == 0 },
+            5 => PlanEdit::SetWorkload(Some(kind), cells),
+            6 => PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Remove { start: random.u32(..8) } },
+            7 => PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Move { from: random.u32(..4), to: random.u32(..8) } },
+            _ if cuts == 0 => PlanEdit::RemoveNode(node),
+            _ => PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Add { profile: random.usize(..cuts), start: random.u32(..8) } },
         };
         let Ok(edited) = scenario.edited(edit.clone()) else { continue };
         scenario = edited;
-        let left = scenario.recheck().unwrap_or_else(|fault| panic!("{fault} after {edit:?}"));
-        assert_eq!(left.iter().filter(|&&left| left > 0).count(), scenario.misfits(None).1);
-        let Comparison { cost, charges, .. } = scenario.comparison();
+        let left = scenario.verify_plan().unwrap_or_else(|fault| panic!("{fault} after {edit:?}"));
+        assert_eq!(left.iter().filter(|&&left| left > 0).count(), scenario.unplaced_workloads(None).1);
+        let PlanComparison { cost, charges, .. } = scenario.comparison();
         assert_eq!(charges.iter().map(|charge| cents(&charge.after)).sum::<u64>(), cents(&cost.after));
     }
 }
@@ -105,7 +105,7 @@ fn any_run_of_edits_leaves_a_real_plan_whose_charges_add_up() {
 #[test]
 fn the_ways_to_share_follow_their_assumptions() {
     let scenario = sheets(ONE_CARD, "name,replicas,gpu_memory_gib,compute\napi,20,4,0.1");
-    let cards = |scenario: &Scenario| scenario.ways().unwrap().map(|way| way.cards);
+    let cards = |scenario: &Scenario| scenario.compare_sharing().unwrap().map(|way| way.gpus);
     assert_eq!(cards(&scenario), ["20", "3", "3", "3", "16"]);
     let assumptions = Assumptions {
         mig_overhead: 40,
@@ -114,8 +114,8 @@ fn the_ways_to_share_follow_their_assumptions() {
         batching_gain: 100,
         ..Assumptions::default()
     };
-    assert_eq!(cards(&scenario.edited(Edit::Assume(assumptions)).unwrap()), ["20", "3", "5", "2", "10"]);
-    assert_eq!(scenario.ways().unwrap()[1].monthly, "$6,570.00");
+    assert_eq!(cards(&scenario.edited(PlanEdit::SetAssumptions(assumptions)).unwrap()), ["20", "3", "5", "2", "10"]);
+    assert_eq!(scenario.compare_sharing().unwrap()[1].monthly, "$6,570.00");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::scenario::{assert_mentions, snapshot};
 fn example() -> Scenario {
     planned(
         &sheets("two,A100-80GB,2,64,512,6,", "name,replicas,gpu_memory_gib,compute\napi,2,30.5,0.25\nllm,1,70,"),
-        Strategy::Mixed,
+        MigStrategy::Mixed,
     )
 }
 
@@ -54,18 +54,18 @@ fn cells_read_back_the_same() {
         &snapshot(&[a100_node("n1", 1).offers("memory=1000000Ki cpu=7910m"), pod("a/one", "gpu=1 memory=333Mi")]),
         "",
     );
-    let again = scenario.edited(Edit::SetWorkload(Some(0), scenario.workloads[0].cells())).unwrap();
-    assert_eq!(again.edited(Edit::SetType(Some(0), scenario.plan.types[0].cells())).unwrap(), scenario);
+    let again = scenario.edited(PlanEdit::SetWorkload(Some(0), scenario.workloads[0].cells())).unwrap();
+    assert_eq!(again.edited(PlanEdit::SetType(Some(0), scenario.plan.types[0].cells())).unwrap(), scenario);
 }
 
 #[test]
 fn a_link_and_a_file_hold_the_whole_scenario() {
     let demo = crate::scenario::Scenario {
-        books: slicebook_demo::books(crate::scenario::now()),
+        cost_model: slicebook_demo::cost_model(crate::scenario::now()),
         findings: None,
         scope: Default::default(),
     };
-    for scenario in [example(), planned(&survey(&demo, "range=7d&percentile=95"), Strategy::Single)] {
+    for scenario in [example(), planned(&survey(&demo, "range=7d&percentile=95"), MigStrategy::Single)] {
         assert_eq!(Scenario::from_link(&scenario.to_link().unwrap()).unwrap(), scenario);
         assert_eq!(Scenario::from_file(format!("\u{feff}{}", scenario.to_file()).as_bytes()).unwrap(), scenario);
     }
@@ -109,8 +109,8 @@ fn no_number_in_a_file_can_make_the_planner_fail() {
             let Ok(scenario) = Scenario::from_file([&file[..start], number, &file[end..]].concat().as_bytes()) else {
                 continue;
             };
-            _ = (scenario.comparison(), scenario.replay(), scenario.over_time(), scenario.export(), scenario.ways());
-            assert_eq!(solve(&scenario, Strategy::Mixed, Effort::BRIEF).err(), None);
+            _ = (scenario.comparison(), scenario.replay(), scenario.scaling_options(), scenario.export(), scenario.compare_sharing());
+            assert_eq!(solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF).err(), None);
         }
     }
 }
@@ -146,7 +146,7 @@ fn a_selector_tells_apart_devices_that_have_one_resource_name() {
         &format!("{ONE_CARD}\nsmall,T4,1,8,64,0.5,"),
         "name,replicas,gpu_memory_gib\napi,7,9\nllm,1,70\nbot,1,12",
     );
-    let files = exported(&planned(&scenario, Strategy::Single));
+    let files = exported(&planned(&scenario, MigStrategy::Single));
     for (place, devices) in ["A100-80GB-1g.10gb", "A100-80GB", "T4"].into_iter().enumerate() {
         assert_eq!(yaml(&files["requests.yaml"])[place]["nodeSelector"], json!({"gpu-devices": devices}));
         assert_mentions(&files["steps.txt"], &[&format!("gpu-devices={devices}")]);
@@ -158,12 +158,12 @@ fn names_stay_text_in_yaml_and_in_shell_lines() {
     let name = "x'; $(echo y) \"\n- z: {#";
     let node = a100_node("n", 1).set("metadata name", name).set("metadata labels karpenter.sh/nodepool", name);
     let scenario = survey(&snapshot(&[node, pod("a/p", "gpu=1").on(name).owner("Job", name)]), "");
-    let halves = CardEdit::Add { cut: 3, start: 0 };
+    let halves = GpuEdit::Add { profile: 3, start: 0 };
     let smaller = scenario.with_sheet(
         SheetKind::Workloads,
         format!("name,replicas,gpu_memory_gib,compute\n\"a/{}\",1,8,0.1", name.replace('"', "\"\"")).as_bytes(),
     );
-    let files = exported(&smaller.unwrap().edited(Edit::Card { node: 0, card: 0, edit: halves }).unwrap());
+    let files = exported(&smaller.unwrap().edited(PlanEdit::Gpu { node: 0, gpu: 0, edit: halves }).unwrap());
     let on_one_line = name.replace('\n', " ");
     assert_eq!(yaml(&files["requests.yaml"])[0]["workload"], format!("a/{on_one_line}"));
     assert!(yaml(&files["karpenter.yaml"])["metadata"]["name"].as_str().unwrap().starts_with(&on_one_line));

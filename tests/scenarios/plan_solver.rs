@@ -19,24 +19,24 @@ pub fn sheets(offers: &str, workloads: &str) -> Scenario {
     scenario.unwrap().with_sheet(SheetKind::Workloads, workloads.as_bytes()).unwrap()
 }
 
-pub fn planned(scenario: &Scenario, strategy: Strategy) -> Scenario {
-    scenario.adopting(&solve(scenario, strategy, Effort::FULL).unwrap())
+pub fn planned(scenario: &Scenario, strategy: MigStrategy) -> Scenario {
+    scenario.with_solution(&solve(scenario, strategy, SearchEffort::FULL).unwrap())
 }
 
 /// For none, single and mixed, each proven and with everything placed.
 #[track_caller]
 fn costs(scenario: &Scenario) -> [String; 3] {
-    Strategy::ALL.map(|strategy| {
-        let solved = solve(scenario, strategy, Effort::FULL).unwrap();
+    MigStrategy::ALL.map(|strategy| {
+        let solved = solve(scenario, strategy, SearchEffort::FULL).unwrap();
         assert!(solved.is_optimal && solved.lower_bound == solved.hourly, "{strategy:?}");
-        assert_eq!(scenario.adopting(&solved).misfits(None).1, 0, "{strategy:?}");
+        assert_eq!(scenario.with_solution(&solved).unplaced_workloads(None).1, 0, "{strategy:?}");
         solved.hourly.normalize().to_string()
     })
 }
 
 pub fn verdict(scenario: &Scenario) -> String {
     let [whole, mixed] =
-        [Strategy::None, Strategy::Mixed].map(|strategy| solve(scenario, strategy, Effort::FULL).unwrap());
+        [MigStrategy::None, MigStrategy::Mixed].map(|strategy| solve(scenario, strategy, SearchEffort::FULL).unwrap());
     verdict_on_mig(scenario, &whole, &mixed)
 }
 
@@ -44,7 +44,7 @@ pub fn verdict(scenario: &Scenario) -> String {
 fn a_3g_and_a_4g_share_a_card_only_with_the_4g_first() {
     let scenario = sheets(ONE_CARD, "name,replicas,gpu_memory_gib,compute\nthree,1,30,0.4\nfour,1,30,0.5");
     assert_eq!(costs(&scenario), ["6", "6", "3"]);
-    let card = planned(&scenario, Strategy::Mixed).plan.nodes[0].cards[0].clone();
+    let card = planned(&scenario, MigStrategy::Mixed).plan.nodes[0].gpus[0].clone();
     assert_eq!(
         card.iter().map(|device| (device.profile.as_str(), device.start)).collect::<Vec<_>>(),
         [("4g.40gb", 0), ("3g.40gb", 4)]
@@ -60,7 +60,7 @@ fn memory_slices_can_run_out_before_compute_does() {
 #[test]
 fn a_profile_holds_its_usable_memory_and_not_its_name() {
     let nodes = |gib| {
-        planned(&sheets(ONE_CARD, &format!("name,replicas,gpu_memory_gib\napi,7,{gib}")), Strategy::Mixed)
+        planned(&sheets(ONE_CARD, &format!("name,replicas,gpu_memory_gib\napi,7,{gib}")), MigStrategy::Mixed)
             .plan
             .nodes
             .len()
@@ -113,10 +113,10 @@ fn measured_throughput_picks_the_sizes_and_counts_that_meet_a_rate() {
     let rates = "workload,profile,rate\nflat,1g.10gb,100\nflat,3g.40gb,110\nsteep,1g.10gb,10\nsteep,4g.40gb,400\nunused,whole,1";
     let scenario =
         sheets(ONE_CARD, "name,rate\nflat,600\nsteep,790").with_sheet(SheetKind::Throughput, rates.as_bytes()).unwrap();
-    let plan = planned(&scenario, Strategy::Mixed);
-    assert_eq!((plan.plan.nodes.len(), plan.recheck().unwrap()), (2, vec![0, 0]));
+    let plan = planned(&scenario, MigStrategy::Mixed);
+    assert_eq!((plan.plan.nodes.len(), plan.verify_plan().unwrap()), (2, vec![0, 0]));
     assert_mentions(
-        &planned(&scenario, Strategy::None).misfits(Some(Strategy::None)).0[0].reason,
+        &planned(&scenario, MigStrategy::None).unplaced_workloads(Some(MigStrategy::None)).0[0].reason,
         &["no measured throughput"],
     );
 }
@@ -124,8 +124,8 @@ fn measured_throughput_picks_the_sizes_and_counts_that_meet_a_rate() {
 #[test]
 fn what_fits_nowhere_is_listed_with_its_reason_and_the_rest_is_planned() {
     let workloads = "name,replicas,gpu_memory_gib,whole_gpus,cpu,gpu_model\nhuge,1,100,,,\nwide,1,,2,,\nhungry,1,,,65,\nfussy,1,,,,L4\nmany,9,30,,,";
-    let plan = planned(&sheets("one,A100-80GB,1,64,512,3,4", workloads), Strategy::Mixed);
-    let misfits = plan.misfits(Some(Strategy::Mixed)).0;
+    let plan = planned(&sheets("one,A100-80GB,1,64,512,3,4", workloads), MigStrategy::Mixed);
+    let misfits = plan.unplaced_workloads(Some(MigStrategy::Mixed)).0;
     for (misfit, part) in misfits.iter().zip(["100 GiB", "2 cards", "65 CPUs", "GPU model", "max_nodes"]) {
         assert_mentions(&misfit.reason, &[part]);
     }
@@ -140,12 +140,12 @@ fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven(
         .collect();
     let offers = format!("{EIGHT_CARDS}40\nbig,H100-80GB-SXM,8,96,1024,41.7,\nold,A30,4,64,512,4.9,30");
     let scenario = sheets(&offers, &format!("name,replicas,gpu_memory_gib,compute{rows}"));
-    assert!(solve(&scenario, Strategy::Mixed, Effort::FULL).unwrap().is_optimal);
-    let (mut search, mut cost) = (Search::new(&scenario, Strategy::Single, Effort::FULL).unwrap(), Decimal::MAX);
+    assert!(solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap().is_optimal);
+    let (mut search, mut cost) = (PlanSearch::new(&scenario, MigStrategy::Single, SearchEffort::FULL).unwrap(), Decimal::MAX);
     loop {
         let (has_more, best) = (search.advance(), search.best().unwrap());
         assert!(
-            best.lower_bound <= best.hourly && best.hourly <= cost && scenario.adopting(&best).misfits(None).1 == 0
+            best.lower_bound <= best.hourly && best.hourly <= cost && scenario.with_solution(&best).unplaced_workloads(None).1 == 0
         );
         cost = best.hourly;
         if !has_more {
@@ -155,29 +155,29 @@ fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven(
 }
 
 /// Whether these replicas fit one node, by trying every layout of every card.
-fn fits_a_node(kind: &NodeType, strategy: Strategy, replicas: &[&Workload]) -> bool {
-    fn seat(kind: &NodeType, free: &[Size], replicas: &[&Workload]) -> bool {
+fn fits_a_node(kind: &PlanNodeType, strategy: MigStrategy, replicas: &[&PlanWorkload]) -> bool {
+    fn seat(kind: &PlanNodeType, free: &[DeviceSize], replicas: &[&PlanWorkload]) -> bool {
         let Some((first, rest)) = replicas.split_first() else { return true };
-        kind.model.sizes().filter(|&size| kind.serves(first, size).is_some()).any(|size| {
+        kind.geometry.sizes().filter(|&size| kind.demand_served(first, size).is_some()).any(|size| {
             let mut left = free.to_vec();
             (0..first.devices_per_replica())
                 .all(|_| left.iter().position(|&own| own == size).map(|place| left.remove(place)).is_some())
                 && seat(kind, &left, rest)
         })
     }
-    let cuts = Vec::from_iter(0..kind.model.cuts.len());
+    let cuts = Vec::from_iter(0..kind.geometry.profiles.len());
     let layouts = match strategy {
-        Strategy::None => Vec::new(),
-        Strategy::Single => cuts.iter().map(|&cut| kind.model.uniform(cut)).collect(),
-        Strategy::Mixed => kind.model.maximal_layouts(&cuts),
+        MigStrategy::None => Vec::new(),
+        MigStrategy::Single => cuts.iter().map(|&cut| kind.geometry.uniform_layout(cut)).collect(),
+        MigStrategy::Mixed => kind.geometry.maximal_layouts(&cuts),
     };
-    let sizes = |layout: Layout| layout.into_iter().map(|(cut, _)| Size(cut)).collect::<Vec<_>>();
-    let mut cards: Vec<Vec<Size>> = layouts.into_iter().map(sizes).chain([vec![Size::WHOLE]]).collect();
+    let sizes = |layout: MigLayout| layout.into_iter().map(|(cut, _)| DeviceSize(cut)).collect::<Vec<_>>();
+    let mut cards: Vec<Vec<DeviceSize>> = layouts.into_iter().map(sizes).chain([vec![DeviceSize::WHOLE]]).collect();
     cards.iter_mut().for_each(|card| card.sort());
     cards.sort();
     cards.dedup();
-    let nodes: Vec<Vec<Size>> = match strategy {
-        Strategy::Mixed if kind.gpus == 2 => (0..cards.len())
+    let nodes: Vec<Vec<DeviceSize>> = match strategy {
+        MigStrategy::Mixed if kind.gpus == 2 => (0..cards.len())
             .flat_map(|a| (a..cards.len()).map(|b| [&cards[a][..], &cards[b]].concat()).collect::<Vec<_>>())
             .collect(),
         _ => cards.iter().map(|card| card.repeat(kind.gpus as usize)).collect(),
@@ -187,8 +187,8 @@ fn fits_a_node(kind: &NodeType, strategy: Strategy, replicas: &[&Workload]) -> b
 }
 
 /// The cheapest of all ways to part the replicas into nodes.
-fn brute_force(scenario: &Scenario, strategy: Strategy) -> Option<Decimal> {
-    let replicas: Vec<&Workload> = scenario.workloads.iter().flat_map(|own| vec![own; own.replicas as usize]).collect();
+fn brute_force(scenario: &Scenario, strategy: MigStrategy) -> Option<Decimal> {
+    let replicas: Vec<&PlanWorkload> = scenario.workloads.iter().flat_map(|own| vec![own; own.replicas as usize]).collect();
     let (types, all) = (&scenario.plan.types, (1_usize << replicas.len()) - 1);
     let members = |set: usize| {
         replicas.iter().enumerate().filter(|(place, _)| set >> place & 1 == 1).map(|(_, own)| *own).collect::<Vec<_>>()
@@ -237,9 +237,9 @@ fn small_random_problems_cost_what_brute_force_finds() {
         let workloads =
             format!("name,replicas,gpu_memory_gib,compute,whole_gpus,cpu{}", (0..3).map(workload).collect::<String>());
         let scenario = sheets(&offers, &workloads);
-        for strategy in Strategy::ALL {
-            let solved = solve(&scenario, strategy, Effort::FULL).unwrap();
-            let is_whole = scenario.adopting(&solved).misfits(None).1 == 0;
+        for strategy in MigStrategy::ALL {
+            let solved = solve(&scenario, strategy, SearchEffort::FULL).unwrap();
+            let is_whole = scenario.with_solution(&solved).unplaced_workloads(None).1 == 0;
             assert_eq!(
                 is_whole.then_some(solved.hourly),
                 brute_force(&scenario, strategy),

@@ -1,8 +1,8 @@
 //! Plans that start from a cluster.
 
-use slicebook_model::cluster::{Facts, Intake};
+use slicebook_model::cluster::{Facts, DumpLoader};
 use slicebook_model::time::Span;
-use slicebook_planner::{self as plan, Allow, Billing, Edit, Effort, SheetKind, Strategy, smaller_profiles};
+use slicebook_planner::{self as plan, AllowedMoves, Billing, PlanEdit, SearchEffort, SheetKind, MigStrategy, smaller_profiles};
 use slicebook_test_kit::*;
 
 use crate::plan_solver::planned;
@@ -17,9 +17,9 @@ pub fn many(count: usize, name: &str, asks: &str, node: &str) -> Vec<Object> {
     (0..count).map(|index| pod(&format!("{name}/{node}-{index}"), asks).on(node).owner("StatefulSet", "app")).collect()
 }
 
-pub fn survey(books: &Scenario, query: &str) -> plan::Scenario {
-    let scenario: plan::Scenario = books.ask(&format!("scenario?{query}"));
-    assert_eq!(scenario.check(), Ok(()));
+pub fn survey(cost_model: &Scenario, query: &str) -> plan::Scenario {
+    let scenario: plan::Scenario = cost_model.ask(&format!("scenario?{query}"));
+    assert_eq!(scenario.validate(), Ok(()));
     scenario
 }
 
@@ -38,13 +38,13 @@ fn a_workload_needs_what_it_holds_and_a_node_has_what_its_daemonsets_leave() {
     ];
     let scenario = survey(&snapshot(&objects.concat()), "");
     let (workload, kind) = (&scenario.workloads[0], &scenario.plan.types[0]);
-    assert_eq!((workload.name.as_str(), workload.replicas, workload.holds.as_deref()), ("a/app", 3, Some("2g.20gb")));
+    assert_eq!((workload.name.as_str(), workload.replicas, workload.allocation.as_deref()), ("a/app", 3, Some("2g.20gb")));
     assert_eq!(
         (workload.gpu_mib, workload.cpu_milli, workload.ram_mib, workload.is_unmeasured),
         (19968, 4000, 8192, true)
     );
     assert_eq!((kind.cpu_milli, kind.ram_mib), (Some(62_500), Some(254 * 1024)));
-    assert_eq!(scenario.plan.nodes[0].cards.iter().map(Vec::len).collect::<Vec<_>>(), [3, 3]);
+    assert_eq!(scenario.plan.nodes[0].gpus.iter().map(Vec::len).collect::<Vec<_>>(), [3, 3]);
 }
 
 #[test]
@@ -63,9 +63,9 @@ fn each_teams_charge_is_what_the_report_says_in_every_way_of_sharing() {
         many(7, "d", "gpu=1", "n3"),
         many(9, "e", "gpu=1", "n4"),
     ];
-    let books = snapshot(&[nodes.to_vec(), pods.concat()].concat());
+    let cost_model = snapshot(&[nodes.to_vec(), pods.concat()].concat());
     let (comparison, report) =
-        (survey(&books, "").comparison(), books.report("filter=category=gpu&group_by=namespace"));
+        (survey(&cost_model, "").comparison(), cost_model.report("filter=category=gpu&group_by=namespace"));
     assert_eq!(comparison.charges.len(), report.rows.len() + 1);
     for row in report.rows {
         let charge = comparison
@@ -81,7 +81,7 @@ fn each_teams_charge_is_what_the_report_says_in_every_way_of_sharing() {
 
 #[test]
 fn among_equally_cheap_plans_the_fewest_pods_restart() {
-    let plan = planned(&half_empty_nodes(), Strategy::Mixed);
+    let plan = planned(&half_empty_nodes(), MigStrategy::Mixed);
     assert_eq!(plan.plan.nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(), ["n2", "n3"]);
     assert_eq!((plan.restarts(), plan.comparison().cost.change.as_str()), (2, "−$20,036.35 (−33.3%)"));
     let steps = plan.export().steps;
@@ -93,19 +93,19 @@ fn among_equally_cheap_plans_the_fewest_pods_restart() {
 fn a_sheet_changes_only_the_needs_that_it_names_and_a_pod_of_many_cards_restarts_once() {
     let scenario = survey(&snapshot(&[rented(a100_node("n", 8), "n1"), pod("a/train", "gpu=4")]), "");
     let measured = |sheet: &str| {
-        planned(&scenario.with_sheet(plan::SheetKind::Workloads, sheet.as_bytes()).unwrap().settled(), Strategy::Mixed)
+        planned(&scenario.with_sheet(plan::SheetKind::Workloads, sheet.as_bytes()).unwrap().with_replicas_placed(), MigStrategy::Mixed)
     };
     let partly = measured("name,replicas,gpu_memory_gib\na/train,1,8");
     assert_eq!((partly.workloads[0].whole_gpus, partly.restarts()), (4, 0));
     let wholly = measured("name,replicas,gpu_memory_gib,compute,whole_gpus\na/train,1,8,0.1,0");
-    assert_eq!((wholly.restarts(), wholly.plan.nodes[0].strategy), (1, Strategy::None));
+    assert_eq!((wholly.restarts(), wholly.plan.nodes[0].strategy), (1, MigStrategy::None));
 }
 
 #[test]
 fn what_no_longer_fits_heads_the_steps_and_its_node_is_the_one_to_go() {
     let too_large =
         half_empty_nodes().with_sheet(plan::SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nb/app,7,90").unwrap();
-    let plan = planned(&too_large.settled(), Strategy::Mixed);
+    let plan = planned(&too_large.with_replicas_placed(), MigStrategy::Mixed);
     assert_eq!(plan.plan.nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(), ["n3"]);
     assert_mentions(&plan.export().steps[0].text, &["Stop", "b/app"]);
 }
@@ -114,15 +114,15 @@ fn what_no_longer_fits_heads_the_steps_and_its_node_is_the_one_to_go() {
 fn losing_a_price_is_no_saving() {
     let mut cells = half_empty_nodes().plan.types[0].cells();
     cells.remove("node_hourly");
-    assert_eq!(half_empty_nodes().edited(Edit::SetType(Some(0), cells)).unwrap().comparison().cost.change, "unknown");
+    assert_eq!(half_empty_nodes().edited(PlanEdit::SetType(Some(0), cells)).unwrap().comparison().cost.change, "unknown");
 }
 
 #[test]
 fn a_pinned_node_stays_as_it_is() {
-    let scenario = half_empty_nodes().edited(Edit::Pin { node: 0, is_pinned: true }).unwrap();
-    let plan = planned(&scenario, Strategy::Mixed);
+    let scenario = half_empty_nodes().edited(PlanEdit::Pin { node: 0, is_pinned: true }).unwrap();
+    let plan = planned(&scenario, MigStrategy::Mixed);
     assert!(plan.plan.nodes.contains(&scenario.plan.nodes[0]) && plan.plan.nodes.len() == 3 && plan.restarts() == 0);
-    assert_mentions(&scenario.edited(Edit::RemoveNode(0)).unwrap_err().0, &["pinned"]);
+    assert_mentions(&scenario.edited(PlanEdit::RemoveNode(0)).unwrap_err().0, &["pinned"]);
 }
 
 #[test]
@@ -130,13 +130,13 @@ fn freeing_cards_or_an_owned_node_saves_nothing_and_is_room_gained() {
     let scenario =
         survey(&snapshot(&[vec![a100_node("n1", 8), a100_node("n2", 8)], many(4, "a", "gpu=1", "n1")].concat()), "");
     assert_eq!(scenario.plan.types[0].billing, Billing::Owned);
-    let without_node = scenario.edited(Edit::RemoveNode(1)).unwrap().comparison();
+    let without_node = scenario.edited(PlanEdit::RemoveNode(1)).unwrap().comparison();
     assert_eq!(without_node.cost.after, without_node.cost.before);
     assert_mentions(&without_node.remarks[0], &["Room gained: 1 node"]);
     let mut fewer = scenario.workloads[0].cells();
     fewer.insert("replicas".into(), "1".into());
     assert_mentions(
-        &scenario.edited(Edit::SetWorkload(Some(0), fewer)).unwrap().comparison().remarks[0],
+        &scenario.edited(PlanEdit::SetWorkload(Some(0), fewer)).unwrap().comparison().remarks[0],
         &["Room gained: 3 cards"],
     );
 }
@@ -155,7 +155,7 @@ fn a_workload_keeps_its_model_and_capacity_type_unless_that_is_allowed() {
     let scenario =
         survey(&snapshot(&objects.concat()).priced("instance_type,node_hourly\np4de.24xlarge,20\np5.48xlarge,50"), "");
     let nodes = |model, capacity_type| {
-        planned(&scenario.edited(Edit::Allow(Allow { model, capacity_type, cluster: false })).unwrap(), Strategy::Mixed)
+        planned(&scenario.edited(PlanEdit::SetAllowedMoves(AllowedMoves { model, capacity_type, cluster: false })).unwrap(), MigStrategy::Mixed)
             .plan
             .nodes
             .len()
@@ -211,7 +211,7 @@ fn a_replay_gives_the_pod_hours_that_would_have_waited_and_the_worst_wait() {
     let scenario = survey(&shifts(), "percentile=100");
     let mut smaller = scenario.plan.types[0].cells();
     smaller.insert("gpus".into(), "4".into());
-    let replay = scenario.edited(Edit::SetType(Some(0), smaller)).unwrap().replay().unwrap();
+    let replay = scenario.edited(PlanEdit::SetType(Some(0), smaller)).unwrap().replay().unwrap();
     assert_eq!(replay.planned.waits.pod_hours, "1.0");
     assert_eq!(replay.planned.waits.worst, Some(("1 h 0 min".into(), "burst/app".into())));
     assert_eq!(replay.chart.series.iter().map(|series| series.points[6].0).collect::<Vec<_>>(), [4.0, 0.0, 1.0]);
@@ -229,18 +229,18 @@ fn an_autoscaled_pool_is_costed_hour_by_hour_on_both_sides() {
         [visit("n1", "01:00", "04:00"), visit("n2", "02:00", "03:00"), visit("n3", "10:00", "12:00")].concat();
     let scenario = survey(&day(&objects), "percentile=100");
     assert_eq!((scenario.plan.types[0].billing, scenario.plan.nodes.len()), (Billing::Autoscaled, 2));
-    let cost = scenario.adopting(&plan::solve(&scenario, Strategy::Mixed, Effort::FULL).unwrap()).comparison().cost;
+    let cost = scenario.with_solution(&plan::solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap()).comparison().cost;
     assert_eq!([cost.before, cost.after], ["$638.75", "$638.75"]);
 }
 
 #[test]
 fn the_demo_lacks_only_its_cordoned_node_and_its_cheapest_plan_keeps_its_pods_running() {
-    let demo = Scenario { books: slicebook_demo::books(now()), findings: None, scope: Default::default() };
+    let demo = Scenario { cost_model: slicebook_demo::cost_model(now()), findings: None, scope: Default::default() };
     let scenario = survey(&demo, "range=30d&percentile=100");
-    assert_eq!((scenario.misfits(None).1, scenario.restarts()), (1, 0));
-    assert_mentions(&scenario.misfits(None).0[0].reason, &["cordoned"]);
-    let plan = planned(&scenario, Strategy::Mixed);
-    assert!(plan.full_hourly() < scenario.full_hourly() && plan.misfits(None).1 == 0);
+    assert_eq!((scenario.unplaced_workloads(None).1, scenario.restarts()), (1, 0));
+    assert_mentions(&scenario.unplaced_workloads(None).0[0].reason, &["cordoned"]);
+    let plan = planned(&scenario, MigStrategy::Mixed);
+    assert!(plan.hourly_cost_at_full_size() < scenario.hourly_cost_at_full_size() && plan.unplaced_workloads(None).1 == 0);
     assert!(scenario.plan.nodes.iter().filter(|node| node.is_pinned).all(|node| plan.plan.nodes.contains(node)));
     assert!(plan.waits().unwrap().pods * 100 < plan.history.unwrap().pods.len());
 }
@@ -250,8 +250,8 @@ fn ways_to_share_are_found_where_sharing_leaves_fewer_workloads_than_run_today()
     let pods = (0..7).map(|index| pod(&format!("team-{index}/small"), "mig-1g.10gb=1").on("n1"));
     let wholes = (0..8).map(|index| pod(&format!("z-{index}/large"), "gpu=1").on("n2"));
     let nodes = [rented(mixed(A100_80, 8, "mig-1g.10gb=56"), "n1"), rented(a100_node("n2", 8), "n2")];
-    let ways = survey(&snapshot(&pods.chain(wholes).chain(nodes).collect::<Vec<_>>()), "").ways().unwrap();
-    assert_eq!([&ways[0].cards, &ways[1].cards], ["15", "9"]);
+    let ways = survey(&snapshot(&pods.chain(wholes).chain(nodes).collect::<Vec<_>>()), "").compare_sharing().unwrap();
+    assert_eq!([&ways[0].gpus, &ways[1].gpus], ["15", "9"]);
     assert!(ways.iter().all(|way| way.is_all_placed));
 }
 
@@ -259,7 +259,7 @@ fn ways_to_share_are_found_where_sharing_leaves_fewer_workloads_than_run_today()
 fn whether_mig_helps_is_not_known_of_whole_cards_that_were_not_measured() {
     let scenario = half_empty_nodes();
     let [whole, mixed] =
-        [Strategy::None, Strategy::Mixed].map(|each| plan::solve(&scenario, each, Effort::FULL).unwrap());
+        [MigStrategy::None, MigStrategy::Mixed].map(|each| plan::solve(&scenario, each, SearchEffort::FULL).unwrap());
     assert_mentions(&plan::verdict_on_mig(&scenario, &whole, &mixed), &["not known", "3 workloads", "If smaller"]);
 }
 
@@ -273,7 +273,7 @@ fn a_filter_that_passes_no_node_is_refused() {
 
 #[test]
 fn a_corrected_offer_changes_its_price_in_every_cluster() {
-    let mut intake = Intake::new(Facts::snapshot(now()), Span::ALWAYS);
+    let mut intake = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
     for name in ["east", "west"] {
         intake.read(name, dump(&[rented(a100_node(name, 8), name)]).as_bytes(), u64::MAX, |_| {}).unwrap();
     }

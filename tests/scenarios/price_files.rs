@@ -1,6 +1,6 @@
 //! Price files as spreadsheets really save them.
 
-use slicebook_accounting::price::{PriceEdit, Prices, read_sheet, write_sheet};
+use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file, write_price_file};
 
 use crate::scenario::assert_mentions;
 
@@ -19,7 +19,7 @@ fn a_spreadsheets_habits_change_nothing() {
         "from,instance_type,region,node_monthly\n20 Nov 2026, box ,zürich,1234.50\n,rig,,80\n,rig,,80.0".into(),
     ];
     for file in files {
-        assert_eq!(read_sheet(&file), read_sheet(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&file));
+        assert_eq!(read_price_file(&file), read_price_file(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&file));
     }
 }
 
@@ -42,15 +42,15 @@ fn a_bad_row_is_refused_with_its_line_and_cause() {
         ("node,discount_percent\nn1,120", ["line 2", "0 to 100"]),
         ("just,some\nother,table", ["no header", "node_hourly"]),
     ] {
-        assert_mentions(&read_sheet(file.as_bytes()).unwrap_err().to_string(), &parts);
+        assert_mentions(&read_price_file(file.as_bytes()).unwrap_err().to_string(), &parts);
     }
 }
 
 #[test]
 fn a_download_reads_back_the_same_and_holds_no_formula() {
-    let rows = read_sheet(format!("{CLEAN}=cmd(),,1.2340,2026-11-02T09:30:00Z").as_bytes()).unwrap();
-    let written = write_sheet(&Prices::default().edited(&PriceEdit::Add(rows.clone())).unwrap());
+    let rows = read_price_file(format!("{CLEAN}=cmd(),,1.2340,2026-11-02T09:30:00Z").as_bytes()).unwrap();
+    let written = write_price_file(&PriceSettings::default().edited(&PriceEdit::Add(rows.clone())).unwrap());
     assert!(written.contains(",'=cmd(),"), "{written}");
-    let priced = |file| Prices::default().edited(&PriceEdit::Add(file)).unwrap();
-    assert_eq!(priced(read_sheet(written.as_bytes()).unwrap()), priced(rows));
+    let priced = |file| PriceSettings::default().edited(&PriceEdit::Add(file)).unwrap();
+    assert_eq!(priced(read_price_file(written.as_bytes()).unwrap()), priced(rows));
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
-use slicebook_accounting::report::{Dimension, Filter, Matcher, Query, Report, Test};
+use slicebook_accounting::report::{Dimension, Filter, ValueMatcher, Query, CostReport, FilterCondition};
 use slicebook_model::time::rfc3339;
 use slicebook_render::Address;
 use slicebook_test_kit::*;
@@ -65,7 +65,7 @@ fn cluster() -> impl Strategy<Value = Cluster> {
     })
 }
 
-fn books(objects: &[Object]) -> Scenario {
+fn cost_model(objects: &[Object]) -> Scenario {
     let sheet = format!("instance_type,node_hourly,from\nbox,31.07,\nbox,7.13,{}", time(PRICE_CHANGE));
     history(&[(&time(0), &time(END), objects)]).priced(&sheet)
 }
@@ -75,7 +75,7 @@ fn between(from: i64, to: i64) -> String {
 }
 
 /// Hours and cost by the first `depth` values of the groups.
-fn sums<'a>(reports: impl IntoIterator<Item = &'a Report>, depth: usize) -> BTreeMap<String, [f64; 2]> {
+fn sums<'a>(reports: impl IntoIterator<Item = &'a CostReport>, depth: usize) -> BTreeMap<String, [f64; 2]> {
     let mut sums = BTreeMap::new();
     for row in reports.into_iter().flat_map(|report| &report.rows) {
         let sum: &mut [f64; 2] = sums.entry(row.group[..depth].join(" ")).or_default();
@@ -107,12 +107,12 @@ fn filter() -> impl Strategy<Value = Filter> {
     let any_text = ("\\PC{0,6}", any::<bool>()).prop_map(|(text, is_like)| {
         (
             Dimension::Pod,
-            if is_like { Matcher::containing(&text) } else { Matcher::OneOf(vec![text.into(), "p1".into()]) },
+            if is_like { ValueMatcher::containing(&text) } else { ValueMatcher::OneOf(vec![text.into(), "p1".into()]) },
         )
     });
-    let known = known.prop_map(|(dimension, value)| (dimension.parse().unwrap(), Matcher::OneOf(vec![value.into()])));
+    let known = known.prop_map(|(dimension, value)| (dimension.parse().unwrap(), ValueMatcher::OneOf(vec![value.into()])));
     let test = (prop_oneof![3 => known, 1 => any_text], any::<bool>())
-        .prop_map(|((dimension, matcher), negated)| Filter::Test(Test { dimension, negated, matcher }));
+        .prop_map(|((dimension, matcher), negated)| Filter::Condition(FilterCondition { dimension, negated, matcher }));
     test.prop_recursive(3, 12, 3, |inner| {
         let parts = prop::collection::vec(inner.clone(), 2..4);
         prop_oneof![
@@ -141,20 +141,20 @@ proptest! {
             let cost = 31.07 * hours(from, to.min(PRICE_CHANGE)) + 7.13 * hours(from.max(PRICE_CHANGE), to);
             (format!("n{index}"), [cards * hours(from, to), cost])
         };
-        assert_same(&sums([&books(&cluster.objects).report(&query)], 1), &cluster.bills.iter().enumerate().map(bill).collect());
+        assert_same(&sums([&cost_model(&cluster.objects).report(&query)], 1), &cluster.bills.iter().enumerate().map(bill).collect());
     }
 
     #[test]
     fn a_window_is_the_sum_of_its_parts(cluster in cluster(), dimensions in subsequence(DIMENSIONS.to_vec(), 2), cut in 1..END) {
-        let books = books(&cluster.objects);
-        let report = |from, to, bin| books.report(&format!("group_by={}&bin={bin}&{}", dimensions.join(","), between(from, to)));
+        let cost_model = cost_model(&cluster.objects);
+        let report = |from, to, bin| cost_model.report(&format!("group_by={}&bin={bin}&{}", dimensions.join(","), between(from, to)));
         assert_same(&sums(&[report(0, cut, "day"), report(cut, END, "hour")], 2), &sums([&report(0, END, "")], 2));
     }
 
     #[test]
     fn a_filter_and_its_opposite_make_the_whole(cluster in cluster(), filter in filter(), share_idle in any::<bool>()) {
-        let books = books(&cluster.objects);
-        let report = |filter| books.report(&Query { filter, share_idle, group_by: vec![Dimension::Namespace], ..Query::default() }.to_string());
+        let cost_model = cost_model(&cluster.objects);
+        let report = |filter| cost_model.report(&Query { filter, share_idle, group_by: vec![Dimension::Namespace], ..Query::default() }.to_string());
         assert_same(&sums(&[report(filter.clone()), report(Filter::Not(filter.into()))], 1), &sums([&report(Filter::default())], 1));
     }
 
@@ -168,10 +168,10 @@ proptest! {
         share_idle in any::<bool>(),
         (from, to) in (0..END / 2, END / 2..=END),
     ) {
-        let books = history(&[(&time(0), &time(END), &cluster.objects)]).priced("instance_type,node_hourly\nbox,31.07");
+        let cost_model = history(&[(&time(0), &time(END), &cluster.objects)]).priced("instance_type,node_hourly\nbox,31.07");
         let common = format!("{}&bin={bin}&tz=Asia/Kathmandu&{}", Query { filter, share_idle, ..Query::default() }, between(from, to));
         let [coarse, fine] = [&[][..], &["mig_profile"]].map(|more| {
-            let mut report = books.report(&format!("{common}&group_by={}", [&dimensions, more].concat().join(",")));
+            let mut report = cost_model.report(&format!("{common}&group_by={}", [&dimensions, more].concat().join(",")));
             report.rows.iter_mut().for_each(|row| row.group.insert(0, row.start.clone().unwrap_or_default()));
             report
         });
@@ -182,8 +182,8 @@ proptest! {
     #[test]
     fn a_pattern_finds_the_names_that_begin_so(names in prop::collection::btree_set("[ab]{7,10}", 1..30), start in "[ab]{1,10}") {
         let pods = names.iter().map(|name| pod(&format!("ns/{name}"), "cpu=1").on("n").bound(&time(0)));
-        let books = books(&pods.chain([a100_node("n", 1)]).collect::<Vec<_>>());
-        let found = sums([&books.report(&format!("group_by=pod&filter=pod like '{start}%25'"))], 1);
+        let cost_model = cost_model(&pods.chain([a100_node("n", 1)]).collect::<Vec<_>>());
+        let found = sums([&cost_model.report(&format!("group_by=pod&filter=pod like '{start}%25'"))], 1);
         prop_assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(names.iter().filter(|name| name.starts_with(&start))));
     }
 
@@ -194,7 +194,7 @@ proptest! {
         }),
     ) {
         let query = "group_by=node,pod,idle_reason&bin=day&share_idle";
-        prop_assert_eq!(books(&shuffled).report(query), books(&objects).report(query));
+        prop_assert_eq!(cost_model(&shuffled).report(query), cost_model(&objects).report(query));
     }
 
     #[test]

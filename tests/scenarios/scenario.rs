@@ -3,12 +3,12 @@
 use std::error::Error;
 
 use serde::de::DeserializeOwned;
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::price::{PriceEdit, Prices, read_sheet};
-use slicebook_accounting::report::{Report, Scope, Totals};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
+use slicebook_accounting::report::{CostReport, Scope, ReportTotals};
 use slicebook_api::answer;
-use slicebook_model::cluster::{Facts, Intake};
-use slicebook_model::time::{Second, Span, Zone};
+use slicebook_model::cluster::{Facts, DumpLoader};
+use slicebook_model::time::{Timestamp, Span, Zone};
 pub use slicebook_test_kit::assert_mentions;
 use slicebook_test_kit::{Object, at, dump};
 
@@ -16,18 +16,18 @@ use slicebook_test_kit::{Object, at, dump};
 pub const RATE: f64 = 3.5;
 const USUAL_PRICES: &str = "instance_type,gpu_hourly\nbox,3.50";
 
-pub fn second(time: &str) -> Second {
+pub fn second(time: &str) -> Timestamp {
     Zone::UTC.parse(&at(time)).unwrap()
 }
 
-pub fn now() -> Second {
+pub fn now() -> Timestamp {
     second("2026-11-20T12:00:00Z")
 }
 
 pub struct Scenario {
-    pub books: Books,
+    pub cost_model: CostModel,
     /// Those that a server has tracked.
-    pub findings: Option<std::sync::Arc<slicebook_analysis::findings::Register>>,
+    pub findings: Option<std::sync::Arc<slicebook_analysis::findings::FindingTracker>>,
     pub scope: Scope,
 }
 
@@ -37,7 +37,7 @@ pub fn snapshot(objects: &[Object]) -> Scenario {
 }
 
 pub fn open(file: &[u8]) -> Result<Scenario, Box<dyn Error>> {
-    let mut intake = Intake::new(Facts::snapshot(now()), Span::ALWAYS);
+    let mut intake = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
     intake.read("default", file, 64 << 20, |_| {})?;
     Ok(Scenario::of(intake.finish()?))
 }
@@ -50,7 +50,7 @@ pub fn day(objects: &[Object]) -> Scenario {
 /// Dumps of one cluster, each with the period that it covers.
 pub fn history(dumps: &[(&str, &str, &[Object])]) -> Scenario {
     let add = |facts, &(from, to, objects): &(&str, &str, &[Object])| {
-        let mut intake = Intake::new(facts, Span::new(second(from), second(to)));
+        let mut intake = DumpLoader::new(facts, Span::new(second(from), second(to)));
         intake.read("default", dump(objects).as_bytes(), u64::MAX, |_| {}).unwrap();
         intake.finish().unwrap()
     };
@@ -58,7 +58,7 @@ pub fn history(dumps: &[(&str, &str, &[Object])]) -> Scenario {
 }
 
 fn sheet(text: &str) -> PriceEdit {
-    PriceEdit::Add(read_sheet(text.as_bytes()).unwrap())
+    PriceEdit::Add(read_price_file(text.as_bytes()).unwrap())
 }
 
 #[track_caller]
@@ -68,9 +68,9 @@ pub fn assert_close(found: f64, expected: f64) {
 
 impl Scenario {
     pub fn of(facts: Facts) -> Scenario {
-        let prices = Prices::default().edited(&sheet(USUAL_PRICES)).unwrap();
+        let prices = PriceSettings::default().edited(&sheet(USUAL_PRICES)).unwrap();
         Scenario {
-            books: Books::open(facts, prices, Provenance::Files).unwrap(),
+            cost_model: CostModel::open(facts, prices, Provenance::Files).unwrap(),
             findings: None,
             scope: Scope::Everything,
         }
@@ -78,7 +78,7 @@ impl Scenario {
 
     /// With these prices in place of the usual one.
     pub fn priced(self, text: &str) -> Scenario {
-        Scenario { books: self.books.repriced(Prices::default().edited(&sheet(text)).unwrap()).unwrap(), ..self }
+        Scenario { cost_model: self.cost_model.with_prices(PriceSettings::default().edited(&sheet(text)).unwrap()).unwrap(), ..self }
     }
 
     /// At the usual price, with the number of cards given.
@@ -87,11 +87,11 @@ impl Scenario {
     }
 
     pub fn edited(self, edit: PriceEdit) -> Scenario {
-        Scenario { books: self.books.repriced(self.books.prices().edited(&edit).unwrap()).unwrap(), ..self }
+        Scenario { cost_model: self.cost_model.with_prices(self.cost_model.prices().edited(&edit).unwrap()).unwrap(), ..self }
     }
 
     pub fn dataset(&self) -> slicebook_api::Dataset<'_> {
-        slicebook_api::Dataset { books: &self.books, tracked_findings: self.findings.as_ref() }
+        slicebook_api::Dataset { cost_model: &self.cost_model, tracked_findings: self.findings.as_ref() }
     }
 
     pub fn body(&self, url: &str) -> Result<String, String> {
@@ -105,12 +105,12 @@ impl Scenario {
     }
 
     #[track_caller]
-    pub fn report(&self, query: &str) -> Report {
+    pub fn report(&self, query: &str) -> CostReport {
         self.ask(&format!("report?{query}"))
     }
 
     #[track_caller]
-    fn assert_rows(&self, query: &str, figure: fn(&Totals) -> f64, expected: &[(&str, f64)]) -> &Self {
+    fn assert_rows(&self, query: &str, figure: fn(&ReportTotals) -> f64, expected: &[(&str, f64)]) -> &Self {
         let rows = self.report(query).rows;
         let name = |row: &slicebook_accounting::report::ReportRow| {
             row.group.iter().chain(&row.start).cloned().collect::<Vec<_>>().join(" ")

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use slicebook_accounting::price::PriceEdit;
-use slicebook_model::cluster::{Facts, Intake};
+use slicebook_model::cluster::{Facts, DumpLoader};
 use slicebook_model::time::Span;
 use slicebook_test_kit::*;
 
@@ -86,8 +86,8 @@ fn a_resize_counts_as_the_scheduler_counts_it() {
             }
         };
         // A CPU costs 1 an hour.
-        let books = snapshot(&[a100_node("n1", 1), pod]).priced("instance_type,node_hourly\nbox,128");
-        books
+        let cost_model = snapshot(&[a100_node("n1", 1), pod]).priced("instance_type,node_hourly\nbox,128");
+        cost_model
             .edited(PriceEdit::Split("50/50/0".parse().unwrap()))
             .report("filter=namespace = a and category = cpu")
             .total
@@ -151,8 +151,8 @@ fn history_keeps_the_labels_that_it_had() {
 
 #[test]
 fn days_are_those_of_the_time_zone() {
-    let books = history(&[("2026-10-01", "2026-11-10", &[a100_node("n1", 1)])]);
-    let bin = |bin, dates: &str, expected: &[_]| books.hours(&format!("&bin={bin}&{dates}"), expected);
+    let cost_model = history(&[("2026-10-01", "2026-11-10", &[a100_node("n1", 1)])]);
+    let bin = |bin, dates: &str, expected: &[_]| cost_model.hours(&format!("&bin={bin}&{dates}"), expected);
     bin(
         "day",
         "tz=Europe/Berlin&from=2026-10-25&to=2026-10-27",
@@ -169,9 +169,9 @@ fn days_are_those_of_the_time_zone() {
 
 #[test]
 fn a_snapshot_is_a_run_rate_and_refuses_dates() {
-    let books = snapshot(&[a100_node("n1", 2), one().deleted("03:00")]);
-    assert!(books.holds(&[("a", 1.0), ("__idle__", 1.0)]).report("").run_rate);
-    assert_mentions(&books.body("report?from=2026-11-01").unwrap_err(), &["snapshot", "--history"]);
+    let cost_model = snapshot(&[a100_node("n1", 2), one().deleted("03:00")]);
+    assert!(cost_model.holds(&[("a", 1.0), ("__idle__", 1.0)]).report("").run_rate);
+    assert_mentions(&cost_model.body("report?from=2026-11-01").unwrap_err(), &["snapshot", "--history"]);
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn a_period_beyond_the_data_is_noted() {
 
 #[test]
 fn bad_periods_name_their_fault() {
-    let books = day(&[a100_node("n1", 1)]);
+    let cost_model = day(&[a100_node("n1", 1)]);
     for (query, part) in [
         ("from=2026-11-02&to=2026-11-02", "exclusive"),
         ("from=yesterday", "yesterday"),
@@ -191,7 +191,7 @@ fn bad_periods_name_their_fault() {
         ("range=7d&from=2026-11-02", "not both"),
         ("form=2026-11-02", "`from`"),
     ] {
-        assert_mentions(&books.body(&format!("report?{query}")).unwrap_err(), &[part]);
+        assert_mentions(&cost_model.body(&format!("report?{query}")).unwrap_err(), &[part]);
     }
 }
 
@@ -199,7 +199,7 @@ fn bad_periods_name_their_fault() {
 fn a_history_without_an_end_lasts_until_its_own_clusters_last_heartbeat() {
     let ready = json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": at("10:00")}]);
     let file = dump(&[a100_node("n1", 1).created("00:00").set("status conditions", ready), one().bound("01:00")]);
-    let mut intake = Intake::new(Facts::history(), Span::ALWAYS);
+    let mut intake = DumpLoader::new(Facts::history(), Span::ALWAYS);
     intake.read("lab", file.as_bytes(), u64::MAX, |_| {}).unwrap();
     let later = dump(&[a100_node("n2", 1).created("18:00"), pod("b/two", "gpu=1").on("n2").ran("18:00", "20:00")]);
     intake.read("other", later.as_bytes(), u64::MAX, |_| {}).unwrap();

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 use slicebook_accounting::statement::upgraded_months;
-use slicebook_accounting::terms::{Month, Terms};
-use slicebook_model::cluster::{Batch, Source};
+use slicebook_accounting::settings::{MonthlyCharges, Settings};
+use slicebook_model::cluster::{Batch, BatchSource};
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
-use crate::watch::{books, whole};
+use crate::watch::{cost_model, whole};
 
 const HOUR: [&str; 2] = ["00:00", "01:00"];
 
@@ -22,13 +22,13 @@ fn of_format_1(batch: Batch) -> Batch {
 fn another_vendors_node_whose_resources_were_dropped_is_named_until_it_is_imported_again() {
     let trainium = node("n2").instance_type("trn1.2xlarge");
     let old =
-        of_format_1(whole(Source::Files, HOUR, &[a100_node("n1", 1), trainium.clone(), pod("a/one", "").on("n2")]));
-    books(std::slice::from_ref(&old)).hours("node", &[("n1", 1.0)]).notes(&["n2", "0.1", "import"]);
+        of_format_1(whole(BatchSource::Files, HOUR, &[a100_node("n1", 1), trainium.clone(), pod("a/one", "").on("n2")]));
+    cost_model(std::slice::from_ref(&old)).hours("node", &[("n1", 1.0)]).notes(&["n2", "0.1", "import"]);
 
     let objects = [trainium.offers("aws.amazon.com/neuron=1"), pod("a/one", "aws.amazon.com/neuron=1").on("n2")];
-    let new = whole(Source::Files, HOUR, &objects);
+    let new = whole(BatchSource::Files, HOUR, &objects);
     for batches in [[old.clone(), new.clone()], [new, old]] {
-        books(&Batch::merged(batches.into()))
+        cost_model(&Batch::merged(batches.into()))
             .priced("gpu_hourly\n1")
             .hours("node,namespace", &[("n1 __idle__", 1.0), ("n2 a", 1.0)])
             .has_no_notes();
@@ -37,7 +37,7 @@ fn another_vendors_node_whose_resources_were_dropped_is_named_until_it_is_import
 
 #[test]
 fn devices_and_claims_without_a_driver_are_nvidias() {
-    let mut stored = json!(of_format_1(whole(Source::Files, HOUR, &[node("n1"), pod("a/one", "").claims("slice")])));
+    let mut stored = json!(of_format_1(whole(BatchSource::Files, HOUR, &[node("n1"), pod("a/one", "").claims("slice")])));
     let device =
         |name, profile: Value| json!({"name": name, "card": "GPU-a", "product": A100_80, "mig_profile": profile});
     let devices = [
@@ -50,7 +50,7 @@ fn devices_and_claims_without_a_driver_are_nvidias() {
         json!({"slice": {"meta": {"name": "n1"}, "node": "n1", "pool": "n1", "devices": devices}}),
         json!({"claim": {"meta": {"name": "slice", "namespace": "a"}, "allocation": allocation}}),
     ]);
-    books(&[serde_json::from_value(stored).unwrap()])
+    cost_model(&[serde_json::from_value(stored).unwrap()])
         .hours("gpu_model,namespace", &[("A100-80GB a", 3.0 / 7.0), ("A100-80GB __idle__", 4.0 / 7.0)])
         .has_no_notes();
 }
@@ -62,13 +62,13 @@ fn october(objects: &[Object], spot_price: f64) -> Scenario {
 
 /// `today` at its first start, with October as 0.1 closed it. `then` is how 0.1 saw the same objects.
 fn upgraded(then: Scenario, today: Scenario) -> Scenario {
-    let mut stored = json!(then.closing("month=2026-10").books.terms().closed[0]);
+    let mut stored = json!(then.closing("month=2026-10").cost_model.settings().closed_months[0]);
     stored.as_object_mut().unwrap().retain(|field, _| field != "rules" && field != "set_aside");
-    let with = |month: Month| today.books.on(Terms { closed: [month].into(), ..today.books.terms().clone() }).unwrap();
+    let with = |month: MonthlyCharges| today.cost_model.with_settings(Settings { closed_months: [month].into(), ..today.cost_model.settings().clone() }).unwrap();
     let (month, _) = upgraded_months(&with(serde_json::from_value(stored).unwrap()), now()).unwrap().remove(0);
-    let books = with(month);
-    assert!(upgraded_months(&books, now()).unwrap().is_empty());
-    Scenario { books, ..today }
+    let cost_model = with(month);
+    assert!(upgraded_months(&cost_model, now()).unwrap().is_empty());
+    Scenario { cost_model, ..today }
 }
 
 fn adjustment(scenario: &Scenario) -> f64 {

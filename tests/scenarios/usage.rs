@@ -1,13 +1,13 @@
 //! dcgm-exporter's series, the kubelet's device ids and cgroups. Every input here is synthetic.
 
-use slicebook_model::cluster::{Card, Instance, Placement};
+use slicebook_model::cluster::{PhysicalGpu, MigInstance, MigPlacement};
 use slicebook_model::time::Span;
 use slicebook_model::usage::dcgm::read_page;
-use slicebook_model::usage::device_id::{owner, resolve};
-use slicebook_model::usage::{DeviceId, Moment, Owner, Usage};
+use slicebook_model::usage::device_id::{process_owner, resolve};
+use slicebook_model::usage::{DeviceId, NodeSnapshot, ProcessOwner, NodeUsage};
 
 /// Lines of a field's name, its labels beside the card's, and its value.
-fn scrape(lines: &[(&str, &str, &str)]) -> Moment {
+fn scrape(lines: &[(&str, &str, &str)]) -> NodeSnapshot {
     let line = |(field, labels, value): &(&str, &str, &str)| {
         format!(
             "# HELP DCGM_FI_{field} A figure.\nDCGM_FI_{field}{{gpu=\"0\",UUID=\"GPU-a\",modelName=\"NVIDIA A100-SXM4-40GB\",{labels}}} {value}\n"
@@ -17,7 +17,7 @@ fn scrape(lines: &[(&str, &str, &str)]) -> Moment {
 }
 
 /// Memory, kernel, SM, tensor, bandwidth and power, with `-` for what is unknown.
-fn reading(moment: &Moment, instance: Option<u32>) -> String {
+fn reading(moment: &NodeSnapshot, instance: Option<u32>) -> String {
     let values = moment.readings[&DeviceId { card: "GPU-a".into(), instance }].0;
     values.map(|value| value.map_or("-".into(), |value| value.to_string())).join(" ")
 }
@@ -44,7 +44,7 @@ fn percents_and_ratios_come_to_one_scale_under_either_name() {
         let memory = [("DEV_FB_USED", "", "1000"), ("DEV_FB_FREE", "", "39000"), ("DEV_FB_RESERVED", "", "960")];
         let moment = scrape(&values.chain(memory).collect::<Vec<_>>());
         assert_eq!(
-            (reading(&moment, None).as_str(), moment.cards[0].memory_mib),
+            (reading(&moment, None).as_str(), moment.gpus[0].memory_mib),
             ("1000 870 500 51 1000 251", Some(40960))
         );
     }
@@ -66,7 +66,7 @@ fn under_mig_power_is_the_boards_and_activity_the_instances() {
         ["- - - - - 102", "4000 990 - - - -", "0 - - - - -"]
     );
     assert_eq!(
-        moment.cards[0].instances.iter().map(|each| each.profile.as_deref().unwrap()).collect::<Vec<_>>(),
+        moment.gpus[0].instances.iter().map(|each| each.profile.as_deref().unwrap()).collect::<Vec<_>>(),
         ["3g.20gb", "1g.5gb"]
     );
 }
@@ -94,7 +94,7 @@ fn a_shared_cards_figure_counts_once_and_the_exporter_holds_nothing() {
         ("DEV_FB_USED", r#"namespace="",pod="""#, "5000"),
     ]);
     assert_eq!(reading(&moment, None), "5000 - - - - -");
-    assert_eq!(moment.holders.iter().map(|holder| holder.pod.as_str()).collect::<Vec<_>>(), ["a", "b"]);
+    assert_eq!(moment.allocations.iter().map(|holder| holder.pod.as_str()).collect::<Vec<_>>(), ["a", "b"]);
 }
 
 #[test]
@@ -102,20 +102,20 @@ fn a_line_that_is_cut_short_spoils_no_other() {
     let moment = read_page(
         "DCGM_FI_DEV_FB_USED{uuid=\"GPU-a\"} 7\r\nDCGM_FI_DEV_GPU_UTIL{UUID=\"GPU-a\"}\nDCGM_FI_DEV_GPU_UTIL{UUID=\"GP",
     );
-    assert_eq!((moment.cards.len(), reading(&moment, None).as_str()), (1, "7 - - - - -"));
+    assert_eq!((moment.gpus.len(), reading(&moment, None).as_str()), (1, "7 - - - - -"));
 }
 
 #[test]
 fn every_plugins_ids_lead_to_their_devices() {
-    let instance = Instance {
+    let instance = MigInstance {
         id: 5,
-        placement: Some(Placement { start: 6, size: 1 }),
+        placement: Some(MigPlacement { start: 6, size: 1 }),
         uuids: vec!["MIG-m".into()],
-        ..Instance::default()
+        ..MigInstance::default()
     };
     let cards = [
-        Card { uuid: "GPU-a".into(), minor: Some(1), ..Card::default() },
-        Card { uuid: "GPU-b".into(), minor: Some(0), instances: vec![instance], ..Card::default() },
+        PhysicalGpu { uuid: "GPU-a".into(), minor: Some(1), ..PhysicalGpu::default() },
+        PhysicalGpu { uuid: "GPU-b".into(), minor: Some(0), instances: vec![instance], ..PhysicalGpu::default() },
     ];
     let device = |card: &str, instance| Some(DeviceId { card: card.into(), instance });
     for (ids, expected) in [
@@ -155,23 +155,23 @@ fn a_process_is_found_in_its_pod_under_every_cgroup_layout() {
         format!("0::/system.slice/containerd.service/kubepods-pod{escaped}.slice:cri-containerd:{id}"),
     ] {
         assert_eq!(
-            owner(&cgroups),
-            Owner::Pod { uid: uid.into(), container_id: Some(id.as_str().into()) },
+            process_owner(&cgroups),
+            ProcessOwner::Pod { uid: uid.into(), container_id: Some(id.as_str().into()) },
             "{cgroups}"
         );
     }
-    assert_eq!(owner(&format!("0::/machine.slice/libpod-{id}.scope")), Owner::Host);
-    assert_eq!(owner(""), Owner::Unknown);
+    assert_eq!(process_owner(&format!("0::/machine.slice/libpod-{id}.scope")), ProcessOwner::Host);
+    assert_eq!(process_owner(""), ProcessOwner::Unknown);
 }
 
 #[test]
 fn prometheus_fills_only_the_times_that_the_collector_did_not_read() {
     let sampled = |times: std::ops::Range<i64>, used| {
         let moments =
-            times.clone().map(|time| Usage::of(Span::new(time, time + 1), scrape(&[("DEV_FB_USED", "", used)])));
-        (Span::new(times.start, times.end), Usage::merged(moments))
+            times.clone().map(|time| NodeUsage::from_snapshot(Span::new(time, time + 1), scrape(&[("DEV_FB_USED", "", used)])));
+        (Span::new(times.start, times.end), NodeUsage::merged(moments))
     };
-    let usage = Usage::preferring(vec![sampled(2..4, "1"), sampled(3..4, "1")], vec![sampled(0..6, "9")]);
+    let usage = NodeUsage::merged_preferring_collected(vec![sampled(2..4, "1"), sampled(3..4, "1")], vec![sampled(0..6, "9")]);
     assert_eq!(
         usage.series[0].samples.iter().map(|(_, reading)| reading.0[0].unwrap()).collect::<Vec<_>>(),
         [9, 9, 1, 1, 9, 9]

@@ -12,11 +12,11 @@ fn mi300x() -> Object {
 /// Checks the node's vendor, model and cards, and what a pod that asks for something holds of them.
 #[track_caller]
 fn counts(objects: &[Object], what: &str, held: f64, cards: f64) {
-    let books = snapshot(objects).priced("gpu_hourly\n1");
+    let cost_model = snapshot(objects).priced("gpu_hourly\n1");
     let rows = [(format!("{what} a"), held), (format!("{what} __idle__"), cards - held)];
     let rows: Vec<_> = rows.iter().map(|(name, hours)| (name.as_str(), *hours)).filter(|row| row.1 > 0.0).collect();
-    books.hours("vendor,gpu_model,namespace", &rows).has_no_notes();
-    assert_eq!(books.report("filter=idle_reason = unavailable").total.gpu_hours, 0.0);
+    cost_model.hours("vendor,gpu_model,namespace", &rows).has_no_notes();
+    assert_eq!(cost_model.report("filter=idle_reason = unavailable").total.gpu_hours, 0.0);
 }
 
 #[test]
@@ -174,11 +174,11 @@ fn idle_is_not_shared_between_vendors_whose_models_are_unknown() {
 
 #[test]
 fn they_are_in_the_fleet_and_the_planner_says_that_it_leaves_them_out() {
-    let books =
+    let cost_model =
         snapshot(&[mi300x().offers("amd.com/cpx_nps4=16"), a100_node("n2", 1), pod("a/one", "amd.com/cpx_nps4=3")]);
-    let fleet: Value = books.ask("fleet?search=amd");
+    let fleet: Value = cost_model.ask("fleet?search=amd");
     let cards = fleet["nodes"][0]["cards"].as_array().unwrap();
     assert_eq!(json!([fleet["matching"], fleet["nodes"][0]["hardware"], cards.len()]), json!([1, "2 × MI300X", 2]));
     assert!(cards.iter().all(|card| card["devices"].as_array().unwrap().len() == 8));
-    assert_mentions(&books.body("scenario").unwrap(), &["another vendor", "n1"]);
+    assert_mentions(&cost_model.body("scenario").unwrap(), &["another vendor", "n1"]);
 }

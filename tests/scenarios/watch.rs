@@ -1,14 +1,14 @@
 //! Facts from a watch, from nodes and from Prometheus, and how they combine with files.
 
 use slicebook_accounting::dashboard::Dashboard;
-use slicebook_api::{Overview, Sources};
-use slicebook_model::cluster::{self, Batch, Card, Facts, Instance, Inventory, Link, Sighting, Source, read_item};
+use slicebook_api::{Overview, DataSources};
+use slicebook_model::cluster::{self, Batch, PhysicalGpu, Facts, MigInstance, GpuInventory, WatchPosition, Observation, BatchSource, read_item};
 use slicebook_model::time::Span;
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
 
-pub fn read(object: &Object) -> cluster::Object {
+pub fn read(object: &Object) -> cluster::ClusterObject {
     read_item(&object.0, "List").unwrap().unwrap()
 }
 
@@ -19,38 +19,38 @@ fn span(from: &str, to: &str) -> Span {
 /// A part of a watch. Each object comes with the time since which it has been so. The first part lists everything.
 fn part(run: u64, number: u32, [from, to]: [&str; 2], objects: &[(&str, Object)]) -> Batch {
     Batch {
-        link: Some(Link { run, first: number, last: number, lists_everything: number == 0 }),
-        sightings: objects.iter().map(|(since, object)| Sighting::since(second(since), read(object))).collect(),
-        ..Batch::new("default", Source::Watch, span(from, to))
+        watch_position: Some(WatchPosition { run, first: number, last: number, lists_everything: number == 0 }),
+        observations: objects.iter().map(|(since, object)| Observation::since(second(since), read(object))).collect(),
+        ..Batch::new("default", BatchSource::Watch, span(from, to))
     }
 }
 
 fn listing(mut batch: Batch) -> Batch {
-    batch.link.as_mut().unwrap().lists_everything = true;
+    batch.watch_position.as_mut().unwrap().lists_everything = true;
     batch
 }
 
-pub fn whole(source: Source, [from, to]: [&str; 2], objects: &[Object]) -> Batch {
+pub fn whole(source: BatchSource, [from, to]: [&str; 2], objects: &[Object]) -> Batch {
     Batch { objects: objects.iter().map(read).collect(), ..Batch::new("default", source, span(from, to)) }
 }
 
 pub fn inventory(cards: usize, profiles: &[&str]) -> Batch {
     let instance =
-        |(id, profile): (u32, &&str)| Instance { id, profile: Some((*profile).into()), ..Instance::default() };
-    let card = |number| Card {
+        |(id, profile): (u32, &&str)| MigInstance { id, profile: Some((*profile).into()), ..MigInstance::default() };
+    let card = |number| PhysicalGpu {
         uuid: format!("GPU-{number}").into(),
         product: Some("NVIDIA A100-SXM4-80GB".into()),
         instances: (0..).zip(profiles).map(instance).collect(),
-        ..Card::default()
+        ..PhysicalGpu::default()
     };
-    let inventory = cluster::Object::Inventory(Inventory { node: "n1".into(), cards: (0..cards).map(card).collect() });
+    let inventory = cluster::ClusterObject::Inventory(GpuInventory { node: "n1".into(), gpus: (0..cards).map(card).collect() });
     Batch {
-        sightings: vec![Sighting::since(second("00:30"), inventory)],
-        ..Batch::new("default", Source::Node, Span::new(0, 0))
+        observations: vec![Observation::since(second("00:30"), inventory)],
+        ..Batch::new("default", BatchSource::Node, Span::new(0, 0))
     }
 }
 
-pub fn books(batches: &[Batch]) -> Scenario {
+pub fn cost_model(batches: &[Batch]) -> Scenario {
     let mut facts = Facts::history();
     batches.iter().for_each(|batch| facts.add_batch(batch.clone()).unwrap());
     Scenario::of(facts)
@@ -78,9 +78,9 @@ fn four_hours() -> Vec<Batch> {
 #[test]
 fn a_heartbeat_lengthens_what_is_open_and_silence_does_not() {
     let mut batches = four_hours();
-    books(&batches[..1]).hours("label:team", &[("red", 1.0), ("__idle__", 1.0)]).has_no_notes();
-    batches[1].sightings.clear();
-    books(&batches[..2]).hours("label:team&from=2026-11-02&to=2026-11-10", &[("red", 2.0), ("__idle__", 2.0)]);
+    cost_model(&batches[..1]).hours("label:team", &[("red", 1.0), ("__idle__", 1.0)]).has_no_notes();
+    batches[1].observations.clear();
+    cost_model(&batches[..2]).hours("label:team&from=2026-11-02&to=2026-11-10", &[("red", 2.0), ("__idle__", 2.0)]);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn order_repeats_and_merging_change_no_figure() {
         batches.push(batches[random.usize(..4)].clone());
         random.shuffle(&mut batches);
         let merged = Batch::merged(batches.split_off(random.usize(..=5)));
-        books(&[merged, batches].concat()).hours("label:team", &expected).has_no_notes();
+        cost_model(&[merged, batches].concat()).hours("label:team", &expected).has_no_notes();
     }
     assert_eq!(Batch::merged(four_hours()).len(), 1);
 }
@@ -100,11 +100,11 @@ fn order_repeats_and_merging_change_no_figure() {
 fn what_follows_a_lost_batch_counts_only_once_everything_is_listed_again() {
     let mut batches = four_hours();
     batches.remove(2);
-    books(&batches).hours("label:team", &[("red", 1.0), ("blue", 1.0), ("__idle__", 2.0)]);
+    cost_model(&batches).hours("label:team", &[("red", 1.0), ("blue", 1.0), ("__idle__", 2.0)]);
 
     let still = [("00:00", two_cards()), ("03:00", pod("shop/rank", "gpu=2").labels("team=green").bound("03:00"))];
     batches.push(listing(part(1, 4, ["04:00", "05:00"], &still)));
-    books(&batches)
+    cost_model(&batches)
         .hours(
             "label:team,idle_reason",
             &[
@@ -122,7 +122,7 @@ fn what_follows_a_lost_batch_counts_only_once_everything_is_listed_again() {
 fn an_outage_is_unobserved_and_what_went_meanwhile_ends_when_it_was_last_seen() {
     let spare = a100_node("n2", 4).created("00:00");
     let (stays, finishes) = (pod("shop/rank", "gpu=1"), pod("shop/batch", "gpu=4").on("n2"));
-    let scenario = books(&[
+    let scenario = cost_model(&[
         part(
             1,
             0,
@@ -149,17 +149,17 @@ fn an_outage_is_unobserved_and_what_went_meanwhile_ends_when_it_was_last_seen() 
             ],
         )
         .notes(&["1 pod (lab/train) is estimated", "1 node (n2) is estimated"]);
-    let presence = &scenario.ask::<Sources>("sources").clusters[0].presence;
+    let presence = &scenario.ask::<DataSources>("sources").clusters[0].presence;
     assert_eq!((presence.coverage.as_deref(), presence.gaps[0].length.as_str()), (Some("50%"), "2 h"));
 }
 
 #[test]
 fn for_each_second_one_source_says_which_pods_there_were() {
     let without_uid = two_cards().uid("");
-    let scenario = books(&[
-        whole(Source::Prometheus, ["00:00", "06:00"], &[without_uid, trainer(), pod("old/scraped", "gpu=1")]),
+    let scenario = cost_model(&[
+        whole(BatchSource::Prometheus, ["00:00", "06:00"], &[without_uid, trainer(), pod("old/scraped", "gpu=1")]),
         whole(
-            Source::Files,
+            BatchSource::Files,
             ["02:00", "06:00"],
             &[two_cards(), a100_node("n2", 1).created("02:00"), trainer(), pod("old/filed", "gpu=1")],
         ),
@@ -176,8 +176,8 @@ fn for_each_second_one_source_says_which_pods_there_were() {
 #[test]
 fn a_node_without_labels_in_prometheus_takes_its_type_from_the_watch() {
     let bare = node("n1").set("metadata labels", serde_json::json!({})).offers("gpu=14").created("00:00").uid("");
-    books(&[
-        whole(Source::Prometheus, ["00:00", "01:00"], &[bare, pod("lab/small", "gpu=7")]),
+    cost_model(&[
+        whole(BatchSource::Prometheus, ["00:00", "01:00"], &[bare, pod("lab/small", "gpu=7")]),
         part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
     ])
     .holds(&[("lab", 1.0), ("__idle__", 3.0)]);
@@ -186,7 +186,7 @@ fn a_node_without_labels_in_prometheus_takes_its_type_from_the_watch() {
 #[test]
 fn the_drivers_inventory_tells_slices_from_cards() {
     let hour = |node: Object, asks: &str, cards: Batch| {
-        books(&[whole(Source::Files, ["00:00", "01:00"], &[node.created("00:00"), pod("lab/small", asks)]), cards])
+        cost_model(&[whole(BatchSource::Files, ["00:00", "01:00"], &[node.created("00:00"), pod("lab/small", asks)]), cards])
     };
     let sevenths = [("lab 1g.10gb", 1.0 / 7.0), ("__idle__ 1g.10gb", 13.0 / 7.0)];
     hour(node("n1").offers("gpu=14"), "gpu=1", inventory(2, &["1g.10gb"; 7]))
@@ -212,7 +212,7 @@ fn the_drivers_inventory_tells_slices_from_cards() {
 #[test]
 fn a_deleted_resource_slice_offers_nothing_more() {
     let (node, slice) = (node("n1").created("00:00"), resource_slice(&[("gpu-0", "GPU-a", None)]));
-    books(&[
+    cost_model(&[
         part(1, 0, ["00:00", "01:00"], &[("00:00", node), ("00:00", slice.clone())]),
         part(1, 1, ["01:00", "03:00"], &[("00:00", slice.deleted("01:00").version(2))]),
     ])
@@ -223,13 +223,13 @@ fn a_deleted_resource_slice_offers_nothing_more() {
 fn a_pod_without_a_node_is_unmet_demand_until_it_is_bound() {
     let waiting = pod("lab/queued", "gpu=2").on("").created("00:15").set("status phase", "Pending");
     let mut batches = vec![part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:15", waiting.clone())])];
-    let scenario = books(&batches);
-    assert_eq!(scenario.ask::<Sources>("sources").clusters[0].waiting, [["lab/queued", "2 × gpu", "45 min"]]);
+    let scenario = cost_model(&batches);
+    assert_eq!(scenario.ask::<DataSources>("sources").clusters[0].waiting, [["lab/queued", "2 × gpu", "45 min"]]);
     scenario.holds(&[("__idle__", 2.0)]);
 
     batches.push(part(1, 1, ["01:00", "02:00"], &[("01:30", waiting.on("n1").bound("01:30").version(2))]));
     assert_eq!(
-        books(&batches).holds(&[("lab", 1.0), ("__idle__", 3.0)]).ask::<Sources>("sources").clusters[0].waiting_count,
+        cost_model(&batches).holds(&[("lab", 1.0), ("__idle__", 3.0)]).ask::<DataSources>("sources").clusters[0].waiting_count,
         0
     );
 }
@@ -237,7 +237,7 @@ fn a_pod_without_a_node_is_unmet_demand_until_it_is_bound() {
 #[test]
 fn the_dashboard_opens_on_the_run_rate_until_a_day_has_been_watched() {
     let mut batches = four_hours();
-    let scenario = books(&batches);
+    let scenario = cost_model(&batches);
     assert!(scenario.ask::<Overview>("overview").opening.contains("range=now"));
     assert!(
         scenario
@@ -249,14 +249,14 @@ fn the_dashboard_opens_on_the_run_rate_until_a_day_has_been_watched() {
     assert_mentions(&scenario.body("report?range=now&bin=day").unwrap_err(), &["run rate has no dates"]);
 
     batches.push(part(1, 4, ["04:00", "24:00"], &[]));
-    assert!(!books(&batches).ask::<Overview>("overview").opening.contains("range=now"));
+    assert!(!cost_model(&batches).ask::<Overview>("overview").opening.contains("range=now"));
 }
 
 #[test]
 fn a_period_from_before_the_watch_is_not_compared_but_a_restart_is_no_hindrance() {
     let objects = [("00:00", a100_node("n1", 2)), ("00:00", trainer())];
     let scenario =
-        books(&[part(1, 0, ["00:00", "12:00"], &objects), part(2, 0, ["12:01", "2026-11-04T00:00:00Z"], &objects)]);
+        cost_model(&[part(1, 0, ["00:00", "12:00"], &objects), part(2, 0, ["12:01", "2026-11-04T00:00:00Z"], &objects)]);
     let comparison = |from, to| {
         scenario.ask::<Dashboard>(&format!("dashboard?from={from}&to={to}&compare")).dates.unwrap().comparison.unwrap()
     };
@@ -272,10 +272,10 @@ fn a_silent_cluster_is_named_and_is_left_out_of_the_run_rate() {
         cluster: "other".into(),
         ..part(2, 0, ["2026-11-20T00:00:00Z", end], &[("00:00", a100_node("n2", 8))])
     };
-    books(&[live.clone(), other("2026-11-20T11:59:55Z")])
+    cost_model(&[live.clone(), other("2026-11-20T11:59:55Z")])
         .hours("cluster&range=now", &[("default", 2.0), ("other", 8.0)])
         .has_no_notes();
-    books(&[live, other("2026-11-20T03:00:00Z")])
+    cost_model(&[live, other("2026-11-20T03:00:00Z")])
         .hours("cluster&range=now", &[("default", 2.0)])
         .hours("cluster", &[("default", 24.0), ("other", 24.0)])
         .notes(&["(other) has been silent since 20 Nov 2026, 03:00"]);
@@ -283,9 +283,9 @@ fn a_silent_cluster_is_named_and_is_left_out_of_the_run_rate() {
 
 #[test]
 fn a_file_of_nodes_alone_denies_no_pod() {
-    books(&[
-        whole(Source::Prometheus, ["00:00", "02:00"], &[two_cards().uid(""), trainer()]),
-        whole(Source::Files, ["00:00", "02:00"], &[two_cards()]),
+    cost_model(&[
+        whole(BatchSource::Prometheus, ["00:00", "02:00"], &[two_cards().uid(""), trainer()]),
+        whole(BatchSource::Files, ["00:00", "02:00"], &[two_cards()]),
     ])
     .holds(&[("lab", 2.0), ("__idle__", 2.0)])
     .has_no_notes();
@@ -294,8 +294,8 @@ fn a_file_of_nodes_alone_denies_no_pod() {
 #[test]
 fn a_scraped_node_without_its_creation_joins_its_namesake() {
     let undated = two_cards().uid("").set("metadata creationTimestamp", serde_json::Value::Null);
-    books(&[
-        whole(Source::Prometheus, ["00:00", "01:00"], &[undated, trainer()]),
+    cost_model(&[
+        whole(BatchSource::Prometheus, ["00:00", "01:00"], &[undated, trainer()]),
         part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
     ])
     .holds(&[("lab", 1.0), ("__idle__", 3.0)]);
@@ -304,11 +304,11 @@ fn a_scraped_node_without_its_creation_joins_its_namesake() {
 #[test]
 fn an_exporters_inventory_yields_to_what_is_seen_later() {
     let batches = [
-        whole(Source::Prometheus, ["00:00", "01:00"], &[node("n1").offers("gpu=1").created("00:00").uid("")]),
-        Batch { source: Source::Prometheus, covered: span("00:00", "01:00"), ..inventory(1, &[]) },
+        whole(BatchSource::Prometheus, ["00:00", "01:00"], &[node("n1").offers("gpu=1").created("00:00").uid("")]),
+        Batch { source: BatchSource::Prometheus, covered: span("00:00", "01:00"), ..inventory(1, &[]) },
         part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
     ];
-    books(&batches).holds(&[("__idle__", 3.0)]);
+    cost_model(&batches).holds(&[("__idle__", 3.0)]);
 }
 
 #[test]
@@ -317,7 +317,7 @@ fn a_hopelessly_crowded_node_is_unobserved_and_spoils_no_other() {
     let crowd = (0..7000).map(|number| pod(&format!("lab/{number}"), "gpu=1").bound(&bound(number)));
     let objects: Vec<Object> =
         crowd.chain([two_cards(), a100_node("n2", 1).created("00:00"), trainer().on("n2")]).collect();
-    books(&[whole(Source::Files, ["00:00", "02:00"], &objects)])
+    cost_model(&[whole(BatchSource::Files, ["00:00", "02:00"], &objects)])
         .hours("node,idle_reason", &[("n1 unobserved", 4.0), ("n2 __none__", 2.0)])
         .notes(&["more pods than fit", "(n1)"]);
 }
@@ -326,7 +326,7 @@ fn a_hopelessly_crowded_node_is_unobserved_and_spoils_no_other() {
 fn a_watched_pod_is_charged_on_the_node_that_took_its_nodes_place() {
     let changes =
         [("00:00", two_cards().deleted("01:00").version(2)), ("01:30", two_cards().uid("again").created("01:30"))];
-    books(&[
+    cost_model(&[
         part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:00", trainer())]),
         part(1, 1, ["01:00", "04:00"], &changes),
     ])
@@ -335,7 +335,7 @@ fn a_watched_pod_is_charged_on_the_node_that_took_its_nodes_place() {
 
 #[test]
 fn a_pod_that_was_rejected_while_nobody_watched_ends_when_it_was_last_seen() {
-    books(&[
+    cost_model(&[
         part(1, 0, ["00:00", "02:00"], &[("00:00", two_cards()), ("00:00", trainer().bound("00:00"))]),
         part(2, 0, ["03:00", "04:00"], &[("03:00", two_cards()), ("03:00", trainer().rejected("00:00").version(2))]),
     ])

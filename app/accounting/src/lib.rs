@@ -3,7 +3,7 @@
 //! Allocations plus idle always equal the total cost.
 
 pub mod bill;
-pub mod books;
+pub mod cost_model;
 pub mod dashboard;
 pub mod display;
 pub mod ledger;
@@ -13,4 +13,4 @@ pub mod report;
 pub mod share;
 pub mod sheet;
 pub mod statement;
-pub mod terms;
+pub mod settings;

@@ -2,4 +2,4 @@
 
 pub mod efficiency;
 pub mod findings;
-pub mod register;
+pub mod tracker;

@@ -2,31 +2,31 @@
 
 use std::sync::Arc;
 
-use slicebook_accounting::books::Books;
-use slicebook_analysis::findings::Register;
-use slicebook_model::time::Second;
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_analysis::findings::FindingTracker;
+use slicebook_model::time::Timestamp;
 
 /// The costs, and the findings if a server has been tracking them.
 #[derive(Clone, Copy)]
 pub struct Dataset<'a> {
-    pub books: &'a Books,
-    pub tracked_findings: Option<&'a Arc<Register>>,
+    pub cost_model: &'a CostModel,
+    pub tracked_findings: Option<&'a Arc<FindingTracker>>,
 }
 
 impl Dataset<'_> {
     /// Those that were tracked, or else those of one inspection.
-    pub fn findings(self, now: Second) -> Arc<Register> {
+    pub fn findings(self, now: Timestamp) -> Arc<FindingTracker> {
         if let Some(tracked) = self.tracked_findings {
             return tracked.clone();
         }
-        let mut register = Register::default();
-        register.inspect(self.books, now);
+        let mut register = FindingTracker::default();
+        register.inspect(self.cost_model, now);
         register.into()
     }
 }
 
-impl<'a> From<&'a Books> for Dataset<'a> {
-    fn from(books: &'a Books) -> Dataset<'a> {
-        Dataset { books, tracked_findings: None }
+impl<'a> From<&'a CostModel> for Dataset<'a> {
+    fn from(cost_model: &'a CostModel) -> Dataset<'a> {
+        Dataset { cost_model, tracked_findings: None }
     }
 }

@@ -1,83 +1,83 @@
 //! Hands each request to the code that answers it.
 
-use slicebook_accounting::price::write_sheet;
+use slicebook_accounting::price::write_price_file;
 use slicebook_accounting::report::Scope;
 use slicebook_accounting::statement::reconciliation;
 use slicebook_analysis::findings::listing;
-use slicebook_model::time::Second;
-use slicebook_planner::survey;
+use slicebook_model::time::Timestamp;
+use slicebook_planner::scenario_from_fleet;
 
 use crate::dataset::Dataset;
 use crate::error::AnswerError;
-use crate::report::inquiry;
-use crate::request::Request;
-use crate::response::Response;
+use crate::report::resolved_query;
+use crate::request::ApiRequest;
+use crate::response::ApiResponse;
 use crate::{audit, charges, efficiency, findings_page, fleet, overview, prices, report, sources, statements, suggest};
 
 /// Answers a request with what someone of this scope may see.
 pub fn answer<'a>(
     dataset: impl Into<Dataset<'a>>,
     scope: &Scope,
-    request: &Request,
-    now: Second,
-) -> Result<Response, AnswerError> {
-    if request.endpoint().is_of_the_whole_fleet() && *scope != Scope::Everything {
+    request: &ApiRequest,
+    now: Timestamp,
+) -> Result<ApiResponse, AnswerError> {
+    if request.endpoint().needs_unrestricted_scope() && *scope != Scope::Everything {
         return Err(AnswerError::OutOfScope);
     }
     dispatch(dataset.into(), scope, request, now)
 }
 
-fn dispatch(dataset: Dataset, scope: &Scope, request: &Request, now: Second) -> Result<Response, AnswerError> {
-    let books = dataset.books;
-    let resolve = |costs| inquiry(books, scope, costs, now);
+fn dispatch(dataset: Dataset, scope: &Scope, request: &ApiRequest, now: Timestamp) -> Result<ApiResponse, AnswerError> {
+    let cost_model = dataset.cost_model;
+    let resolve = |costs| resolved_query(cost_model, scope, costs, now);
     Ok(match request {
-        Request::Overview => Response::Overview(overview::overview(books, scope, now)?),
-        Request::Report(costs) => Response::Report(resolve(costs)?.report()?),
-        Request::ReportCsv(costs) => Response::Csv(resolve(costs)?.csv()?),
-        Request::ReportHtml(request) => {
-            Response::Html(report::report_document(books, scope, request, now)?.to_html(None))
+        ApiRequest::Overview => ApiResponse::Overview(overview::overview(cost_model, scope, now)?),
+        ApiRequest::Report(costs) => ApiResponse::Report(resolve(costs)?.report()?),
+        ApiRequest::ReportCsv(costs) => ApiResponse::Csv(resolve(costs)?.csv()?),
+        ApiRequest::ReportHtml(request) => {
+            ApiResponse::Html(report::report_document(cost_model, scope, request, now)?.to_html(None))
         }
-        Request::FocusCsv(costs) => Response::Csv(resolve(costs)?.focus()?),
-        Request::Dashboard(request) => Response::Dashboard(report::dashboard(books, scope, request, now)?.into()),
-        Request::Suggestions(request) => {
-            Response::Suggestions(suggest::suggestions(&resolve(&request.costs)?, request)?)
+        ApiRequest::FocusCsv(costs) => ApiResponse::Csv(resolve(costs)?.focus_csv()?),
+        ApiRequest::Dashboard(request) => ApiResponse::Dashboard(report::dashboard(cost_model, scope, request, now)?.into()),
+        ApiRequest::Suggestions(request) => {
+            ApiResponse::Suggestions(suggest::suggestions(&resolve(&request.costs)?, request)?)
         }
-        Request::Charges(costs) => Response::Charges(charges::charges(&resolve(costs)?)?),
-        Request::Efficiency(request) => {
-            Response::Efficiency(efficiency::figures(books, scope, &request.costs, request.options, now)?.into())
+        ApiRequest::Charges(costs) => ApiResponse::Charges(charges::charges(&resolve(costs)?)?),
+        ApiRequest::Efficiency(request) => {
+            ApiResponse::Efficiency(efficiency::figures(cost_model, scope, &request.costs, request.options, now)?.into())
         }
-        Request::EfficiencyCsv(request) => {
-            Response::Csv(efficiency::figures(books, scope, &request.costs, request.options, now)?.to_csv())
+        ApiRequest::EfficiencyCsv(request) => {
+            ApiResponse::Csv(efficiency::figures(cost_model, scope, &request.costs, request.options, now)?.to_csv())
         }
-        Request::EfficiencyHtml(request) => {
-            Response::Html(efficiency::efficiency_document(books, scope, request, now)?.to_html(None))
+        ApiRequest::EfficiencyHtml(request) => {
+            ApiResponse::Html(efficiency::efficiency_document(cost_model, scope, request, now)?.to_html(None))
         }
-        Request::EfficiencyPage(request) => {
-            Response::EfficiencyPage(efficiency::page(books, scope, request, now)?.into())
+        ApiRequest::EfficiencyPage(request) => {
+            ApiResponse::EfficiencyPage(efficiency::page(cost_model, scope, request, now)?.into())
         }
-        Request::Findings(request) => {
-            Response::Findings(listing::findings(books, &dataset.findings(now), &request.costs, &request.options, now)?)
+        ApiRequest::Findings(request) => {
+            ApiResponse::Findings(listing::findings(cost_model, &dataset.findings(now), &request.costs, &request.options, now)?)
         }
-        Request::FindingsCsv(request) => Response::Csv(
-            listing::findings(books, &dataset.findings(now), &request.costs, &request.options, now)?.to_csv(),
+        ApiRequest::FindingsCsv(request) => ApiResponse::Csv(
+            listing::findings(cost_model, &dataset.findings(now), &request.costs, &request.options, now)?.to_csv(),
         ),
-        Request::FindingsPage(request) => Response::FindingsPage(findings_page::page(dataset, request, now)?),
-        Request::Budgets => Response::Budgets(listing::budgets(books, &dataset.findings(now), now)),
-        Request::Audit(request) => Response::Audit(audit::audit(books, request, now)?),
-        Request::AuditCsv(request) => Response::Csv(audit::audit(books, request, now)?.to_csv()),
-        Request::Fleet(request) => Response::Fleet(fleet::fleet(&resolve(&request.costs)?, request, now)?),
-        Request::Scenario(request) => Response::Scenario(survey(&resolve(&request.costs)?, request.options)?.into()),
-        Request::Sources(request) => Response::Sources(sources::sources(books, request, now)?),
-        Request::Prices => Response::Prices(prices::price_list(books)),
-        Request::PricesCsv => Response::Csv(write_sheet(books.prices())),
-        Request::Ownership => Response::Ownership(overview::ownership(books, now)),
-        Request::Statements(request) => {
-            Response::Statements(statements::statements(books, scope, request, now)?.into())
+        ApiRequest::FindingsPage(request) => ApiResponse::FindingsPage(findings_page::page(dataset, request, now)?),
+        ApiRequest::Budgets => ApiResponse::Budgets(listing::budgets(cost_model, &dataset.findings(now), now)),
+        ApiRequest::Audit(request) => ApiResponse::Audit(audit::audit(cost_model, request, now)?),
+        ApiRequest::AuditCsv(request) => ApiResponse::Csv(audit::audit(cost_model, request, now)?.to_csv()),
+        ApiRequest::Fleet(request) => ApiResponse::Fleet(fleet::fleet(&resolve(&request.costs)?, request, now)?),
+        ApiRequest::Scenario(request) => ApiResponse::Scenario(scenario_from_fleet(&resolve(&request.costs)?, request.options)?.into()),
+        ApiRequest::Sources(request) => ApiResponse::Sources(sources::sources(cost_model, request, now)?),
+        ApiRequest::Prices => ApiResponse::Prices(prices::price_list(cost_model)),
+        ApiRequest::PricesCsv => ApiResponse::Csv(write_price_file(cost_model.prices())),
+        ApiRequest::Ownership => ApiResponse::Ownership(overview::ownership(cost_model, now)),
+        ApiRequest::Statements(request) => {
+            ApiResponse::Statements(statements::statements(cost_model, scope, request, now)?.into())
         }
-        Request::StatementsCsv(request) => Response::Csv(statements::statements(books, scope, request, now)?.to_csv()),
-        Request::StatementHtml(request) => {
-            Response::Html(statements::statement_document(books, scope, request, now)?.to_html(None))
+        ApiRequest::StatementsCsv(request) => ApiResponse::Csv(statements::statements(cost_model, scope, request, now)?.to_csv()),
+        ApiRequest::StatementHtml(request) => {
+            ApiResponse::Html(statements::statement_document(cost_model, scope, request, now)?.to_html(None))
         }
-        Request::Reconciliation(costs) => Response::Reconciliation(reconciliation(books, costs, now)?.into()),
+        ApiRequest::Reconciliation(costs) => ApiResponse::Reconciliation(reconciliation(cost_model, costs, now)?.into()),
     })
 }

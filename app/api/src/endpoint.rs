@@ -10,7 +10,7 @@ use crate::error::AnswerError;
 
 named_enum! {
     /// What is asked for: the last part of the URL's path.
-    Topic {
+    Endpoint {
         Overview = "overview",
         Report = "report",
         ReportCsv = "report.csv",
@@ -42,17 +42,17 @@ named_enum! {
     }
 }
 
-impl Topic {
+impl Endpoint {
     /// Whether it shows what no scope can be applied to.
-    pub fn is_of_the_whole_fleet(self) -> bool {
-        use Topic::*;
+    pub fn needs_unrestricted_scope(self) -> bool {
+        use Endpoint::*;
         matches!(self, Fleet | Scenario | Sources | Prices | PricesCsv | Ownership | Reconciliation | Audit | AuditCsv)
             || self.needs_findings()
     }
 
     /// Whether it reads or edits findings.
     pub fn needs_findings(self) -> bool {
-        use Topic::*;
+        use Endpoint::*;
         matches!(self, Findings | FindingsCsv | FindingsPage | Budgets)
     }
 
@@ -68,14 +68,14 @@ impl Topic {
 /// A request as pages and commands send it, before its endpoint has taken its own parameters.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequestUrl {
-    pub topic: Topic,
-    pub query: Address,
+    pub endpoint: Endpoint,
+    pub address: Address,
 }
 
 /// What follows `/api/v1/` in its URL.
 impl fmt::Display for RequestUrl {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}?{}", self.topic.name(), self.query)
+        write!(out, "{}?{}", self.endpoint.name(), self.address)
     }
 }
 
@@ -83,7 +83,7 @@ impl FromStr for RequestUrl {
     type Err = AnswerError;
 
     fn from_str(url: &str) -> Result<RequestUrl, AnswerError> {
-        let (topic, query) = url.split_once('?').unwrap_or((url, ""));
-        Ok(RequestUrl { topic: topic.parse().map_err(AnswerError::UnknownTopic)?, query: query.parse()? })
+        let (endpoint, query) = url.split_once('?').unwrap_or((url, ""));
+        Ok(RequestUrl { endpoint: endpoint.parse().map_err(AnswerError::UnknownEndpoint)?, address: query.parse()? })
     }
 }

@@ -9,7 +9,7 @@ use slicebook_planner::PlanError;
 #[derive(Debug, thiserror::Error)]
 pub enum AnswerError {
     #[error("{0}")]
-    UnknownTopic(String),
+    UnknownEndpoint(String),
     #[error("{0}")]
     BadEdit(String),
     #[error("this shows the whole fleet, which is outside what you may see.")]
@@ -22,6 +22,6 @@ pub enum AnswerError {
 
 /// The one shape in which a failure travels.
 #[derive(Debug, Serialize, serde::Deserialize, JsonSchema)]
-pub struct Failure {
+pub struct ErrorBody {
     pub error: String,
 }

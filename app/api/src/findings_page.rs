@@ -2,18 +2,18 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slicebook_analysis::findings::Part;
-use slicebook_analysis::findings::Showing;
+use slicebook_analysis::findings::FindingsTab;
+use slicebook_analysis::findings::FindingStateFilter;
 
-use super::audit::Lookup;
+use super::audit::TraceLookup;
 use crate::dataset::Dataset;
 use crate::request::FindingsPageRequest;
-use slicebook_accounting::display::Money;
+use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::report::{Query, ReportError};
 use slicebook_analysis::findings::FindingsOptions;
 use slicebook_analysis::findings::listing::{budgets, findings};
-use slicebook_model::time::{Second, Zone};
-use slicebook_render::findings::{Page, Timeline};
+use slicebook_model::time::{Timestamp, Zone};
+use slicebook_render::findings::{FindingsView, AuditTimeline};
 
 const ROWS_USUAL: usize = 50;
 const ROWS_MAX: usize = 1000;
@@ -23,50 +23,50 @@ pub struct FindingsPage {
     pub html: String,
 }
 
-pub fn page(dataset: Dataset, request: &FindingsPageRequest, now: Second) -> Result<FindingsPage, ReportError> {
-    let books = dataset.books;
+pub fn page(dataset: Dataset, request: &FindingsPageRequest, now: Timestamp) -> Result<FindingsPage, ReportError> {
+    let cost_model = dataset.cost_model;
     let register = dataset.findings(now);
     let query = &request.address();
     let rows = query.rows.unwrap_or(ROWS_USUAL).clamp(1, ROWS_MAX);
-    let (zone, money) = (Zone::named(query.costs.tz.as_deref())?, Money::of(books.prices().currency()));
-    let page = Page { query, zone, money, rows, can_show_more: rows < ROWS_MAX, is_snapshot: books.is_snapshot() };
+    let (zone, money) = (Zone::named(query.costs.tz.as_deref())?, MoneyFormat::of(cost_model.prices().currency()));
+    let page = FindingsView { query, zone, money, rows, can_show_more: rows < ROWS_MAX, is_snapshot: cost_model.is_snapshot() };
     let listed = || {
         findings(
-            books,
+            cost_model,
             &register,
             &request.costs,
             &FindingsOptions { rows: Some(rows), ..request.options.clone() },
             now,
         )
     };
-    let timeline = |lookup: Lookup| Timeline { entries: lookup.entries(books), window: lookup.window };
+    let timeline = |lookup: TraceLookup| AuditTimeline { entries: lookup.entries(cost_model), window: lookup.window };
     let html = match (&query.finding, query.part) {
         (Some(id), _) => {
             let listed = findings(
-                books,
+                cost_model,
                 &register,
                 &Query::default(),
                 &FindingsOptions { finding: Some(id.clone()), ..FindingsOptions::default() },
                 now,
             )?;
-            let sign = &register.findings.iter().find(|finding| finding.id == *id).expect("it was just listed").sign;
-            page.finding(&listed.findings[0], sign, Lookup::of_finding(books, sign).map(timeline))
+            let sign = &register.findings.iter().find(|finding| finding.id == *id).expect("it was just listed").detection;
+            page.finding(&listed.findings[0], sign, TraceLookup::of_finding(cost_model, sign).map(timeline))
         }
         (None, None) => {
-            let marks = &books.terms().marks;
-            let count = |showing: Showing| {
-                register.findings.iter().filter(|finding| showing.shows(finding.standing(marks, now))).count()
+            let marks = &cost_model.settings().finding_overrides;
+            let count = |showing: FindingStateFilter| {
+                register.findings.iter().filter(|finding| showing.shows(finding.state(marks, now))).count()
             };
             page.list(
                 &listed()?,
-                &findings(books, &register, &Query::default(), &FindingsOptions::default(), now)?,
-                Showing::ALL.map(count),
+                &findings(cost_model, &register, &Query::default(), &FindingsOptions::default(), now)?,
+                FindingStateFilter::ALL.map(count),
             )
         }
-        (None, Some(Part::Nodes)) => page.nodes(&listed()?),
-        (None, Some(Part::Budgets)) => page.budgets(&budgets(books, &register, now)),
-        (None, Some(Part::Audit)) => {
-            let lookup = query.device.as_ref().map(|device| Lookup::of_audit(books, &request.costs, Some(device), now));
+        (None, Some(FindingsTab::Nodes)) => page.nodes(&listed()?),
+        (None, Some(FindingsTab::Budgets)) => page.budgets(&budgets(cost_model, &register, now)),
+        (None, Some(FindingsTab::Audit)) => {
+            let lookup = query.device.as_ref().map(|device| TraceLookup::of_audit(cost_model, &request.costs, Some(device), now));
             let nodes: Vec<&str> = register.nodes.iter().map(|own| own.node.as_str()).take(ROWS_MAX).collect();
             page.audit(lookup.map(|lookup| lookup.map(timeline).map_err(|error| error.to_string())), &nodes)
         }

@@ -10,22 +10,22 @@ use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::layout::{self, Card, Tenant};
-pub use slicebook_accounting::display::{Money, Paint, Palette, fraction, percents};
-use slicebook_accounting::ledger::{Row, Site, State};
-use slicebook_accounting::note::{self, Flag};
-use slicebook_accounting::price::{CapacityType, Curve, Step};
+use super::gpu_layout::{self, GpuLayout, FleetPod};
+pub use slicebook_accounting::display::{MoneyFormat, Paint, Palette, fraction, percents};
+use slicebook_accounting::ledger::{LedgerRow, NodePeriod, NodeAvailability};
+use slicebook_accounting::note::{self, ProblemOccurrence};
+use slicebook_accounting::price::{CapacityType, CostCurve, PriceStep};
 use slicebook_accounting::report::scan::OTHER;
-use slicebook_accounting::report::{Dimension, IDLE, Inquiry, NONE, ReportError};
-use slicebook_model::text::{Text, counted, squash};
-use slicebook_model::time::{HOUR, Second, Span};
-use slicebook_model::units::{Category, Figures, IdleReason, Share};
+use slicebook_accounting::report::{Dimension, IDLE, ResolvedQuery, NONE, ReportError};
+use slicebook_model::text::{Text, counted, alphanumeric_lowercase};
+use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::units::{CostCategory, CostFigures, IdleReason, Share};
 
 const NODES_USUAL: usize = 60;
 const NODES_MAX: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Fleet {
+pub struct FleetView {
     /// The moment that is shown.
     pub at: String,
     /// Of all the nodes that match, shown or not.
@@ -64,84 +64,84 @@ pub struct FleetNode {
     pub idle: String,
     pub idle_fraction: f64,
     pub idle_hourly: String,
-    pub cards: Vec<Card>,
-    pub tenants: Vec<Tenant>,
+    pub cards: Vec<GpuLayout>,
+    pub tenants: Vec<FleetPod>,
 }
 
-struct Standing<'a> {
-    site: &'a Site,
-    step: &'a Step,
-    rows: Vec<(&'a Row, Share)>,
+struct NodeAtMoment<'a> {
+    node_period: &'a NodePeriod,
+    step: &'a PriceStep,
+    rows: Vec<(&'a LedgerRow, Share)>,
     idle: [Share; 4],
-    at: Second,
+    at: Timestamp,
 }
 
-impl Standing<'_> {
+impl NodeAtMoment<'_> {
     fn idle_share(&self) -> Share {
         self.idle.into_iter().sum()
     }
 
     fn has_unavailable(&self) -> bool {
-        self.idle[IdleReason::Unavailable as usize] > Share::CRUMB
+        self.idle[IdleReason::Unavailable as usize] > Share::ROUNDING_SLACK
     }
 
     fn remarks(&self) -> impl Iterator<Item = &'static str> {
-        let state = match self.site.state {
-            State::Ready => self.has_unavailable().then_some("unhealthy"),
-            State::Cordoned => Some("cordoned"),
-            State::NotReady => Some("not ready"),
-            State::Unobserved => Some("unobserved"),
+        let state = match self.node_period.availability {
+            NodeAvailability::Ready => self.has_unavailable().then_some("unhealthy"),
+            NodeAvailability::Cordoned => Some("cordoned"),
+            NodeAvailability::NotReady => Some("not ready"),
+            NodeAvailability::Unobserved => Some("unobserved"),
         };
-        (self.site.machine.capacity_type == CapacityType::Spot).then_some("spot").into_iter().chain(state)
+        (self.node_period.machine.capacity_type == CapacityType::Spot).then_some("spot").into_iter().chain(state)
     }
 
     /// Every word for how it stands, shown or not.
     fn states(&self) -> impl Iterator<Item = &'static str> {
-        let reasons = IdleReason::ALL.into_iter().filter(|&reason| self.idle[reason as usize] > Share::CRUMB);
-        let others = [self.step.quote.is_err().then_some("unpriced"), Some(self.site.machine.capacity_type.name())];
+        let reasons = IdleReason::ALL.into_iter().filter(|&reason| self.idle[reason as usize] > Share::ROUNDING_SLACK);
+        let others = [self.step.quote.is_err().then_some("unpriced"), Some(self.node_period.machine.capacity_type.name())];
         self.remarks().chain(reasons.map(IdleReason::name)).chain(others.into_iter().flatten())
     }
 
     fn why_unavailable(&self) -> Option<String> {
-        let why = match self.site.state {
-            State::Cordoned => "the node is cordoned",
-            State::NotReady => "the node is not ready",
-            State::Ready | State::Unobserved => "its device plugin does not offer that much as allocatable",
+        let why = match self.node_period.availability {
+            NodeAvailability::Cordoned => "the node is cordoned",
+            NodeAvailability::NotReady => "the node is not ready",
+            NodeAvailability::Ready | NodeAvailability::Unobserved => "its device plugin does not offer that much as allocatable",
         };
         self.has_unavailable().then(|| format!("{} unavailable: {why}.", self.idle[IdleReason::Unavailable as usize]))
     }
 
-    fn idle_hour(&self) -> Figures {
-        Figures::at(self.step.rate(Category::Gpu), self.idle_share(), HOUR)
+    fn idle_hour(&self) -> CostFigures {
+        CostFigures::at(self.step.rate(CostCategory::Gpu), self.idle_share(), HOUR)
     }
 }
 
 /// At the end of the query's period or, if that is earlier, of each cluster's data.
-fn standings<'a>(inquiry: &Inquiry<'a>) -> Vec<Standing<'a>> {
-    let books = inquiry.books;
-    let standing = |(_, site, curve): (usize, &'a Site, &'a Curve)| {
-        let end = books.coverage()[&site.machine.cluster].last()?.end.min(inquiry.period.window.end);
-        let moment = site.span.overlap(Span::new(end - 1, end))?;
-        let holds = site.rows_in(moment).map(|(row, _)| (row, books.allocation(row).shares[0]));
+fn standings<'a>(resolved_query: &ResolvedQuery<'a>) -> Vec<NodeAtMoment<'a>> {
+    let cost_model = resolved_query.model;
+    let standing = |(_, node_period, curve): (usize, &'a NodePeriod, &'a CostCurve)| {
+        let end = cost_model.coverage()[&node_period.machine.cluster].last()?.end.min(resolved_query.period.window.end);
+        let moment = node_period.span.overlap(Span::new(end - 1, end))?;
+        let holds = node_period.rows_in(moment).map(|(row, _)| (row, cost_model.allocation(row).charged[0]));
         let mut rows: Vec<_> = holds.filter(|&(_, share)| share > Share::ZERO).collect();
-        rows.sort_by_key(|&(row, share)| (Reverse(share), row.holder));
+        rows.sort_by_key(|&(row, share)| (Reverse(share), row.pod_version));
         let mut idle = [Share::ZERO; 4];
-        let runs = site.idle.iter().filter(|run| run.category == Category::Gpu && run.span.contains(moment.start));
+        let runs = node_period.idle_runs.iter().filter(|run| run.category == CostCategory::Gpu && run.span.contains(moment.start));
         runs.for_each(|run| idle[run.reason as usize] = run.share);
-        idle[IdleReason::Free as usize] = site.supply.cards - rows.iter().map(|&(_, share)| share).chain(idle).sum();
-        Some(Standing { site, step: curve.step_at(moment.start), rows, idle, at: end })
+        idle[IdleReason::Free as usize] = node_period.supply.gpus - rows.iter().map(|&(_, share)| share).chain(idle).sum();
+        Some(NodeAtMoment { node_period, step: curve.step_at(moment.start), rows, idle, at: end })
     };
-    books.sites_in(Span::ALWAYS).filter_map(standing).collect()
+    cost_model.node_periods_in(Span::ALWAYS).filter_map(standing).collect()
 }
 
-pub fn fleet(inquiry: &Inquiry, request: &crate::request::FleetRequest, now: Second) -> Result<Fleet, ReportError> {
-    let (books, period) = (inquiry.books, &inquiry.period);
-    let facts = books.facts();
-    let owner = owner_dimension(books);
-    let owner_of = |row: &Row| shown_owners(books).of(row.holder).unwrap_or((NONE, 0));
-    let pod_of = |row: &Row| books.pod(row.holder);
+pub fn fleet(resolved_query: &ResolvedQuery, request: &crate::request::FleetRequest, now: Timestamp) -> Result<FleetView, ReportError> {
+    let (cost_model, period) = (resolved_query.model, &resolved_query.period);
+    let facts = cost_model.facts();
+    let owner = owner_dimension(cost_model);
+    let owner_of = |row: &LedgerRow| shown_owners(cost_model).owner_of(row.pod_version).unwrap_or((NONE, 0));
+    let pod_of = |row: &LedgerRow| cost_model.pod(row.pod_version);
 
-    let mut standings = standings(inquiry);
+    let mut standings = standings(resolved_query);
     let mut held: HashMap<(&str, usize), u128> = HashMap::default();
     standings
         .iter()
@@ -152,10 +152,10 @@ pub fn fleet(inquiry: &Inquiry, request: &crate::request::FleetRequest, now: Sec
     let palette = Palette::new(&owner, ranked.iter().map(|&(owner, _)| owner));
 
     let search = slicebook_model::text::search_term(request.search.as_deref());
-    let state_sought = squash(&search);
+    let state_sought = alphanumeric_lowercase(&search);
     standings.retain(|standing| {
-        let Standing { site, rows, .. } = standing;
-        let machine = &site.machine;
+        let NodeAtMoment { node_period, rows, .. } = standing;
+        let machine = &node_period.machine;
         let own = [
             Some(machine.node.as_str()),
             Some(&machine.cluster),
@@ -163,34 +163,34 @@ pub fn fleet(inquiry: &Inquiry, request: &crate::request::FleetRequest, now: Sec
             machine.instance_type.as_deref(),
             machine.vendor.as_deref(),
             machine.model_name(),
-            Some(&site.supply.mode),
+            Some(&node_period.supply.mode),
         ];
         let tenants = rows
             .iter()
             .flat_map(|&(row, _)| [owner_of(row).0, facts.text(pod_of(row).namespace), facts.text(pod_of(row).name)]);
         own.into_iter().flatten().chain(tenants).any(|text| text.to_lowercase().contains(&search))
-            || standing.states().any(|state| squash(state).starts_with(&state_sought) && !state_sought.is_empty())
+            || standing.states().any(|state| alphanumeric_lowercase(state).starts_with(&state_sought) && !state_sought.is_empty())
     });
     match request.sort.map(|sort| sort.key) {
         Some(SortKey::Cost) => {
             standings.sort_by_key(|standing| Reverse((standing.idle_hour().cost, standing.idle_share())))
         }
-        _ => standings.sort_by_key(|standing| (&standing.site.machine.cluster, &standing.site.machine.pool)),
+        _ => standings.sort_by_key(|standing| (&standing.node_period.machine.cluster, &standing.node_period.machine.pool)),
     }
 
-    let money = Money::of(books.prices().currency());
+    let money = MoneyFormat::of(cost_model.prices().currency());
     let limit = request.rows.unwrap_or(NODES_USUAL).clamp(1, NODES_MAX);
-    let tenant = |&(row, share): &(&Row, Share)| {
+    let tenant = |&(row, share): &(&LedgerRow, Share)| {
         let (pod, (owner, _)) = (pod_of(row), owner_of(row));
-        let profile = books.grant(books.allocation(row)).and_then(|grant| grant.profile.clone());
+        let profile = cost_model.grant(cost_model.allocation(row)).and_then(|grant| grant.profile.clone());
         let (namespace, pod) = (facts.text(pod.namespace).into(), facts.text(pod.name).into());
         (
             share,
-            Tenant { namespace, pod, owner: owner.into(), paint: palette.of(owner), share: share.to_string(), profile },
+            FleetPod { namespace, pod, owner: owner.into(), paint: palette.of(owner), share: share.to_string(), profile },
         )
     };
-    let end = books.covered().map_or(now, |covered| covered.end.min(period.window.end));
-    let dated = |standing: &Standing| {
+    let end = cost_model.observed_span().map_or(now, |covered| covered.end.min(period.window.end));
+    let dated = |standing: &NodeAtMoment| {
         let mut node = node(standing, standing.rows.iter().map(tenant).collect(), &money);
         node.remarks
             .extend((standing.at + HOUR <= end).then(|| period.zone.format(standing.at, "as of %-d %b %Y, %H:%M")));
@@ -201,16 +201,16 @@ pub fn fleet(inquiry: &Inquiry, request: &crate::request::FleetRequest, now: Sec
     let stale =
         if stale > 0 { format!(", with {} as last seen before that", counted(stale, "node")) } else { String::new() };
 
-    let idle: Figures = standings.iter().map(Standing::idle_hour).sum();
-    let billed = Figures {
-        gpu_time: standings.iter().map(|standing| Figures::time(standing.site.supply.cards, HOUR)).sum(),
+    let idle: CostFigures = standings.iter().map(NodeAtMoment::idle_hour).sum();
+    let billed = CostFigures {
+        gpu_time: standings.iter().map(|standing| CostFigures::time(standing.node_period.supply.gpus, HOUR)).sum(),
         ..idle
     };
-    let held = Figures { gpu_time: billed.gpu_time - idle.gpu_time, ..Figures::default() };
+    let held = CostFigures { gpu_time: billed.gpu_time - idle.gpu_time, ..CostFigures::default() };
     let parts = money.split(money.round(billed), &[held, idle]);
     let gpus = |rounded| money.amount(rounded, false).gpu_hours.trim_end_matches(".00").to_owned();
-    Ok(Fleet {
-        at: if books.is_snapshot() {
+    Ok(FleetView {
+        at: if cost_model.is_snapshot() {
             "As the snapshot shows it".into()
         } else {
             format!("At {} {}{stale}", period.zone.format(end, "%-d %b %Y, %H:%M"), period.zone.name())
@@ -222,7 +222,7 @@ pub fn fleet(inquiry: &Inquiry, request: &crate::request::FleetRequest, now: Sec
         idle_percent: percents(&[held.gpu_time, idle.gpu_time]).remove(1),
         idle_hourly: money.amount(parts[1], false).cost,
         idle_unpriced: money.amount(parts[1], false).unpriced_gpu_hours.map(|gpus| gpus.trim_end_matches(".00").into()),
-        left_out: left_out(inquiry, end),
+        left_out: left_out(resolved_query, end),
         legend: legend(&nodes),
         owner,
         nodes,
@@ -230,30 +230,30 @@ pub fn fleet(inquiry: &Inquiry, request: &crate::request::FleetRequest, now: Sec
     })
 }
 
-fn left_out(inquiry: &Inquiry, end: Second) -> Vec<String> {
-    let books = inquiry.books;
+fn left_out(resolved_query: &ResolvedQuery, end: Timestamp) -> Vec<String> {
+    let cost_model = resolved_query.model;
     // Without any site there is no moment, and these say why.
-    let stands = |flag: &&Flag| flag.span.contains(end - 1) || books.node_periods().is_empty();
-    let flags = books.cluster_flags().iter().filter(|flag| flag.problem.leaves_out_devices()).filter(stands);
-    note::gather(flags.map(|flag| (&flag.problem, &flag.subject))).into_iter().map(|note| note.message).collect()
+    let stands = |flag: &&ProblemOccurrence| flag.span.contains(end - 1) || cost_model.node_periods().is_empty();
+    let flags = cost_model.cluster_flags().iter().filter(|flag| flag.problem.leaves_out_devices()).filter(stands);
+    note::notes_for(flags.map(|flag| (&flag.problem, &flag.subject))).into_iter().map(|note| note.message).collect()
 }
 
-fn node(standing: &Standing, tenants: Vec<(Share, Tenant)>, money: &Money) -> FleetNode {
-    let (site, machine) = (standing.site, &standing.site.machine);
+fn node(standing: &NodeAtMoment, tenants: Vec<(Share, FleetPod)>, money: &MoneyFormat) -> FleetNode {
+    let (node_period, machine) = (standing.node_period, &standing.node_period.machine);
     FleetNode {
         cluster: machine.cluster.clone(),
         pool: machine.pool.clone(),
         name: machine.node.clone(),
-        hardware: site.hardware(),
-        cards_source: site.cards_source.into(),
+        hardware: node_period.hardware_label(),
+        cards_source: node_period.gpu_count_source.into(),
         instance_type: machine.instance_type.clone(),
-        mode: site.supply.mode.clone(),
+        mode: node_period.supply.mode.clone(),
         remarks: standing.remarks().map(String::from).collect(),
         unavailable: standing.why_unavailable(),
         idle: money.amount(money.round(standing.idle_hour()), false).gpu_hours.trim_end_matches(".00").into(),
-        idle_fraction: fraction(standing.idle_share().0.into(), site.supply.cards.0.into()),
+        idle_fraction: fraction(standing.idle_share().0.into(), node_period.supply.gpus.0.into()),
         idle_hourly: money.amount(money.round(standing.idle_hour()), false).cost,
-        cards: layout::cards(&site.supply, &tenants, standing.idle),
+        cards: gpu_layout::cards(&node_period.supply, &tenants, standing.idle),
         tenants: tenants.into_iter().map(|(_, tenant)| tenant).collect(),
     }
 }

@@ -1,44 +1,44 @@
 //! What has to be loaded beside the costs before a request can be answered.
 
-use slicebook_accounting::books::Books;
-use slicebook_accounting::report::Period;
-use slicebook_analysis::findings::Part;
-use slicebook_model::time::Second;
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::report::ReportPeriod;
+use slicebook_analysis::findings::FindingsTab;
+use slicebook_model::time::Timestamp;
 
-use crate::audit::Lookup;
+use crate::audit::TraceLookup;
 use crate::dataset::Dataset;
 use crate::efficiency::of_gpus;
-use crate::request::Request;
+use crate::request::ApiRequest;
 
-impl Request {
+impl ApiRequest {
     /// From when it needs measurements. `None` if it needs none.
-    pub fn needs_measurements_from(&self, books: &Books, now: Second) -> Option<Second> {
+    pub fn needs_measurements_from(&self, cost_model: &CostModel, now: Timestamp) -> Option<Timestamp> {
         let costs = match self {
-            Request::Efficiency(request)
-            | Request::EfficiencyCsv(request)
-            | Request::EfficiencyHtml(request)
-            | Request::EfficiencyPage(request) => &request.costs,
-            Request::Scenario(request) if request.options.measured => &request.costs,
+            ApiRequest::Efficiency(request)
+            | ApiRequest::EfficiencyCsv(request)
+            | ApiRequest::EfficiencyHtml(request)
+            | ApiRequest::EfficiencyPage(request) => &request.costs,
+            ApiRequest::Scenario(request) if request.options.measured => &request.costs,
             _ => return None,
         };
-        let period = Period::of(&of_gpus(books, costs), books, now).ok()?;
+        let period = ReportPeriod::resolve(&of_gpus(cost_model, costs), cost_model, now).ok()?;
         Some(period.window.start)
     }
 
     /// The devices whose traces it needs. `None` if it needs none, or will be refused.
-    pub fn needs_traces(&self, dataset: Dataset, now: Second) -> Option<Lookup> {
-        let books = dataset.books;
+    pub fn needs_traces(&self, dataset: Dataset, now: Timestamp) -> Option<TraceLookup> {
+        let cost_model = dataset.cost_model;
         match self {
-            Request::Audit(request) | Request::AuditCsv(request) => {
-                Lookup::of_audit(books, &request.costs, request.device.as_ref(), now).ok()
+            ApiRequest::Audit(request) | ApiRequest::AuditCsv(request) => {
+                TraceLookup::of_audit(cost_model, &request.costs, request.device.as_ref(), now).ok()
             }
-            Request::FindingsPage(request) => match (&request.options.finding, request.options.part) {
+            ApiRequest::FindingsPage(request) => match (&request.options.finding, request.options.part) {
                 (Some(id), _) => {
                     let register = dataset.findings(now);
                     let finding = register.findings.iter().find(|finding| finding.id == *id)?;
-                    Lookup::of_finding(books, &finding.sign)
+                    TraceLookup::of_finding(cost_model, &finding.detection)
                 }
-                (None, Some(Part::Audit)) => Lookup::of_audit(books, &request.costs, request.device.as_ref(), now).ok(),
+                (None, Some(FindingsTab::Audit)) => TraceLookup::of_audit(cost_model, &request.costs, request.device.as_ref(), now).ok(),
                 (None, _) => None,
             },
             _ => None,

@@ -9,7 +9,7 @@ use slicebook_accounting::report::{Filter, KnownValues, Scope};
 use slicebook_model::cluster::cluster_name;
 use slicebook_model::text::Text;
 
-pub const USUAL_LINK_DAYS: u32 = 90;
+pub const DEFAULT_LINK_DAYS: u32 = 90;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
@@ -27,7 +27,7 @@ pub enum Role {
 
 impl Role {
     /// As it is stored.
-    pub fn checked(self) -> Result<Role, String> {
+    pub fn validated(self) -> Result<Role, String> {
         Ok(match self {
             Role::Admin | Role::Viewer { filter: None } => self,
             // An unset variable must not widen it to everything.
@@ -90,7 +90,7 @@ pub struct NewToken {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Token {
+pub struct AccessToken {
     pub id: String,
     pub name: Text,
     pub role: Role,
@@ -103,17 +103,17 @@ pub struct Token {
     pub remark: Option<String>,
 }
 
-impl Token {
-    pub fn remarked(self, known: &mut KnownValues) -> Token {
+impl AccessToken {
+    pub fn with_filter_warning(self, known: &mut KnownValues) -> AccessToken {
         let Some(Scope::Confined(filter)) = self.role.scope() else { return self };
-        Token { remark: known.unmatched(&filter), ..self }
+        AccessToken { remark: known.unmatched_warning(&filter), ..self }
     }
 }
 
 /// What a link shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Subject {
+pub enum LinkSubject {
     /// A report's query string.
     Report(String),
     /// The efficiency page's query string.
@@ -125,13 +125,13 @@ pub enum Subject {
 }
 
 fn usual_days() -> u32 {
-    USUAL_LINK_DAYS
+    DEFAULT_LINK_DAYS
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewLink {
-    pub subject: Subject,
+    pub subject: LinkSubject,
     /// Empty for the usual one.
     #[serde(default)]
     pub title: String,
@@ -153,11 +153,11 @@ pub struct NewStatementLinks {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Link {
+pub struct ShareLink {
     pub id: String,
     pub title: String,
     /// A plan's is empty here.
-    pub subject: Subject,
+    pub subject: LinkSubject,
     pub is_live: bool,
     pub created: String,
     pub created_by: Text,
@@ -186,7 +186,7 @@ pub struct SavedReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Record {
+pub struct ChangeLogEntry {
     pub number: i64,
     pub time: String,
     pub by: Text,

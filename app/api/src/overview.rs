@@ -8,15 +8,15 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::report::labels::{KEYS_MAX, label_keys, only_gpus, usual_owner};
-use slicebook_accounting::report::{Dimension, Inquiry, KnownValues, Preset, Query, ReportError, Scope};
-use slicebook_accounting::terms::Rule;
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::report::labels::{LABEL_KEYS_MAX, label_keys, only_gpus, default_owner_dimension};
+use slicebook_accounting::report::{Dimension, ResolvedQuery, KnownValues, RangePreset, Query, ReportError, Scope};
+use slicebook_accounting::settings::OwnershipRule;
 use slicebook_model::text::Text;
-use slicebook_model::time::{DAY, Second};
+use slicebook_model::time::{DAY, Timestamp};
 
 /// A month with less data than this says too little to open on.
-const MONTH_DATA_MIN: Second = 3 * DAY;
+const MONTH_DATA_MIN: Timestamp = 3 * DAY;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
@@ -32,53 +32,53 @@ pub struct Overview {
     pub prices_revision: Text,
 }
 
-pub fn overview(books: &Books, scope: &Scope, now: Second) -> Result<Overview, ReportError> {
-    let pod_keys = if *scope == Scope::Everything { all_label_keys(books).to_vec() } else { label_keys(books, scope)? };
+pub fn overview(cost_model: &CostModel, scope: &Scope, now: Timestamp) -> Result<Overview, ReportError> {
+    let pod_keys = if *scope == Scope::Everything { all_label_keys(cost_model).to_vec() } else { label_keys(cost_model, scope)? };
     let group = match scope {
-        Scope::Everything => owner_dimension(books),
-        Scope::Confined(filter) if filter.pins(&Dimension::Owner) || filter.pins(&usual_owner(&pod_keys)) => {
+        Scope::Everything => owner_dimension(cost_model),
+        Scope::Confined(filter) if filter.has_single_value(&Dimension::Owner) || filter.has_single_value(&default_owner_dimension(&pod_keys)) => {
             Dimension::Workload
         }
-        Scope::Confined(_) => usual_owner(&pod_keys),
+        Scope::Confined(_) => default_owner_dimension(&pod_keys),
     };
-    let nodes = books.node_periods().iter().filter(|_| *scope == Scope::Everything);
-    let node_keys: BTreeSet<&Text> = nodes.flat_map(|site| site.node.meta.labels.keys()).collect();
-    let node_labels = node_keys.into_iter().take(KEYS_MAX).cloned().map(Dimension::NodeLabel);
-    let opening = Query { filter: only_gpus(), group_by: vec![group], ..opening_dates(books, scope, now)? };
+    let nodes = cost_model.node_periods().iter().filter(|_| *scope == Scope::Everything);
+    let node_keys: BTreeSet<&Text> = nodes.flat_map(|node_period| node_period.node.meta.labels.keys()).collect();
+    let node_labels = node_keys.into_iter().take(LABEL_KEYS_MAX).cloned().map(Dimension::NodeLabel);
+    let opening = Query { filter: only_gpus(), group_by: vec![group], ..opening_dates(cost_model, scope, now)? };
     Ok(Overview {
-        provenance: books.provenance,
-        is_snapshot: books.is_snapshot(),
-        has_nodes: !books.facts().nodes.is_empty(),
-        has_gpus: !books.node_periods().is_empty(),
+        provenance: cost_model.provenance,
+        is_snapshot: cost_model.is_snapshot(),
+        has_nodes: !cost_model.facts().nodes.is_empty(),
+        has_gpus: !cost_model.node_periods().is_empty(),
         labels: pod_keys.into_iter().map(Dimension::Label).chain(node_labels).collect(),
         opening: opening.to_string(),
-        prices_revision: books.prices().revision(),
+        prices_revision: cost_model.prices().revision(),
     })
 }
 
 /// The run rate until a watch has seen a day. Then month to date, else the last 30 days, else whatever there is.
-fn opening_dates(books: &Books, scope: &Scope, now: Second) -> Result<Query, ReportError> {
-    let Some(covered) = books.covered().filter(|_| !books.is_snapshot()) else { return Ok(Query::default()) };
+fn opening_dates(cost_model: &CostModel, scope: &Scope, now: Timestamp) -> Result<Query, ReportError> {
+    let Some(covered) = cost_model.observed_span().filter(|_| !cost_model.is_snapshot()) else { return Ok(Query::default()) };
     let of = |range| Query { range: Some(range), ..Query::default() };
-    let observed: Second = books.observed().iter().map(|span| span.seconds()).sum();
-    if observed < DAY && !books.watched().is_empty() {
-        return Ok(of(Preset::Now));
+    let observed: Timestamp = cost_model.observed_periods().iter().map(|span| span.seconds()).sum();
+    if observed < DAY && !cost_model.watched().is_empty() {
+        return Ok(of(RangePreset::Now));
     }
-    for query in [of(Preset::MonthToDate), of(Preset::Days30)] {
-        let window = Inquiry::new(books, scope, &query, now)?.period.window;
+    for query in [of(RangePreset::MonthToDate), of(RangePreset::Days30)] {
+        let window = ResolvedQuery::new(cost_model, scope, &query, now)?.period.window;
         if covered.start <= window.start && covered.end >= window.start + MONTH_DATA_MIN {
             return Ok(query);
         }
     }
-    Ok(of(Preset::All))
+    Ok(of(RangePreset::All))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ownership {
     /// They replace all others. With none, `usual` names the owners.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<OwnershipRule>,
     #[serde(default)]
-    pub usual: Option<Rule>,
+    pub usual: Option<OwnershipRule>,
     /// Rules that are sent back with it are refused if others have been set since.
     #[serde(default)]
     pub revision: Option<Text>,
@@ -87,12 +87,12 @@ pub struct Ownership {
     pub remarks: Vec<Option<String>>,
 }
 
-pub fn ownership(books: &Books, now: Second) -> Ownership {
-    let (terms, mut known) = (books.terms(), KnownValues::new(books, now));
+pub fn ownership(cost_model: &CostModel, now: Timestamp) -> Ownership {
+    let (settings, mut known) = (cost_model.settings(), KnownValues::new(cost_model, now));
     Ownership {
-        rules: terms.rules.to_vec(),
-        usual: Some(usual_rule(books)),
-        revision: Some(terms.rules_revision()),
-        remarks: terms.rules.iter().map(|rule| known.unmatched(&rule.filter.parse().ok()?)).collect(),
+        rules: settings.ownership_rules.to_vec(),
+        usual: Some(usual_rule(cost_model)),
+        revision: Some(settings.ownership_revision()),
+        remarks: settings.ownership_rules.iter().map(|rule| known.unmatched_warning(&rule.filter.parse().ok()?)).collect(),
     }
 }

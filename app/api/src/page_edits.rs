@@ -4,45 +4,45 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use slicebook_accounting::price::{PriceEdit, PriceFile, Prices};
-use slicebook_accounting::terms::{Budget, Mark, Rule, Terms};
+use slicebook_accounting::price::{PriceEdit, PriceFile, PriceSettings};
+use slicebook_accounting::settings::{Budget, FindingOverride, OwnershipRule, Settings};
 use slicebook_model::text::Text;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PageEdits {
     /// What the price files alone come to.
-    of_files: Prices,
+    of_files: PriceSettings,
     /// By name, the currency that each file's plain prices were first read in.
     currencies: BTreeMap<String, Text>,
     has_own_currency: bool,
-    prices: Prices,
-    rules: Vec<Rule>,
+    prices: PriceSettings,
+    rules: Vec<OwnershipRule>,
     budgets: Vec<Budget>,
-    marks: Vec<Mark>,
+    marks: Vec<FindingOverride>,
 }
 
 impl PageEdits {
-    pub fn terms(&self) -> Terms {
-        Terms {
-            rules: self.rules.as_slice().into(),
+    pub fn settings(&self) -> Settings {
+        Settings {
+            ownership_rules: self.rules.as_slice().into(),
             budgets: self.budgets.as_slice().into(),
-            marks: self.marks.as_slice().into(),
+            finding_overrides: self.marks.as_slice().into(),
             ..self.prices.clone().into()
         }
     }
 
     /// Takes the terms as an edit has left them.
-    pub fn keep(&mut self, terms: &Terms) {
-        self.has_own_currency |= terms.prices.without_rows() != self.prices.without_rows();
-        self.prices = terms.prices.clone();
-        self.rules = terms.rules.to_vec();
-        self.budgets = terms.budgets.to_vec();
-        self.marks = terms.marks.to_vec();
+    pub fn keep(&mut self, settings: &Settings) {
+        self.has_own_currency |= settings.prices.without_rows() != self.prices.without_rows();
+        self.prices = settings.prices.clone();
+        self.rules = settings.ownership_rules.to_vec();
+        self.budgets = settings.budgets.to_vec();
+        self.marks = settings.finding_overrides.to_vec();
     }
 
     /// The same edits on other price files, each with its name.
-    pub fn on_files(self, files: Vec<(String, PriceFile)>) -> Result<PageEdits, String> {
-        let mut of_files = if self.has_own_currency { self.prices.without_rows() } else { Prices::default() };
+    pub fn with_price_files(self, files: Vec<(String, PriceFile)>) -> Result<PageEdits, String> {
+        let mut of_files = if self.has_own_currency { self.prices.without_rows() } else { PriceSettings::default() };
         let mut currencies = BTreeMap::new();
         for (name, mut file) in files {
             // Choosing euros on the page must not turn a corrected file's dollars into euros.

@@ -1,10 +1,10 @@
 //! Reports for the page and as a document.
 
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::dashboard::{self, Dashboard, DashboardOptions, Dates, LineKind};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::dashboard::{self, Dashboard, DashboardOptions, ReportDates, LineKind};
 use slicebook_accounting::report::labels::{only_gpus, run_rate};
-use slicebook_accounting::report::{Filter, Inquiry, Preset, Query, ReportError, Scope};
-use slicebook_model::time::Second;
+use slicebook_accounting::report::{Filter, ResolvedQuery, RangePreset, Query, ReportError, Scope};
+use slicebook_model::time::Timestamp;
 use slicebook_render::{self as render, Address, Document};
 
 use crate::request::DashboardRequest;
@@ -12,13 +12,13 @@ use crate::request::DashboardRequest;
 const DOCUMENT_ROWS: usize = 100;
 
 /// A query against the history or, for the run rate, against its last moment.
-pub(crate) fn inquiry<'a>(
-    books: &'a Books,
+pub(crate) fn resolved_query<'a>(
+    cost_model: &'a CostModel,
     scope: &'a Scope,
     query: &'a Query,
-    now: Second,
-) -> Result<Inquiry<'a>, ReportError> {
-    Inquiry::new(if query.range == Some(Preset::Now) { run_rate(books) } else { books }, scope, query, now)
+    now: Timestamp,
+) -> Result<ResolvedQuery<'a>, ReportError> {
+    ResolvedQuery::new(if query.range == Some(RangePreset::Now) { run_rate(cost_model) } else { cost_model }, scope, query, now)
 }
 
 /// Nothing in a document comes from outside its own filter, so it can go to anyone who may see that.
@@ -31,7 +31,7 @@ pub(crate) fn scope_of_document(scope: &Scope, query: &Query) -> Scope {
 }
 
 /// Adds a page's own choices to the query string that keeps its figures.
-pub(crate) fn keep_choices(dates: &mut Option<Dates>, address: Address) -> Result<(), ReportError> {
+pub(crate) fn keep_choices(dates: &mut Option<ReportDates>, address: Address) -> Result<(), ReportError> {
     if let Some(dates) = dates {
         dates.fixed = Address { costs: dates.fixed.parse()?, ..address }.to_string();
     }
@@ -40,30 +40,30 @@ pub(crate) fn keep_choices(dates: &mut Option<Dates>, address: Address) -> Resul
 
 /// All that the report page shows.
 pub(crate) fn dashboard(
-    books: &Books,
+    cost_model: &CostModel,
     scope: &Scope,
     request: &DashboardRequest,
-    now: Second,
+    now: Timestamp,
 ) -> Result<Dashboard, ReportError> {
-    let inquiry = inquiry(books, scope, &request.costs, now)?;
-    let mut dashboard = dashboard::dashboard(&inquiry, request.options)?;
+    let resolved_query = resolved_query(cost_model, scope, &request.costs, now)?;
+    let mut dashboard = dashboard::dashboard(&resolved_query, request.options)?;
     keep_choices(&mut dashboard.dates, request.address())?;
     Ok(dashboard)
 }
 
 /// A report with its chart.
 pub fn report_document(
-    books: &Books,
+    cost_model: &CostModel,
     scope: &Scope,
     request: &DashboardRequest,
-    now: Second,
+    now: Timestamp,
 ) -> Result<Document, ReportError> {
     let scope = scope_of_document(scope, &request.costs);
     let options = DashboardOptions { rows: request.options.rows.or(Some(DOCUMENT_ROWS)), ..request.options };
-    let inquiry = inquiry(books, &scope, &request.costs, now)?;
-    let dashboard = dashboard::dashboard(&inquiry, options)?;
+    let resolved_query = resolved_query(cost_model, &scope, &request.costs, now)?;
+    let dashboard = dashboard::dashboard(&resolved_query, options)?;
     // The sharer checks the page, so the CSV must name nothing that the page does not.
     let shows_every_row = dashboard.breakdown.lines.iter().all(|line| matches!(line.kind, LineKind::Group(_)));
-    let csv = if shows_every_row { inquiry.csv().ok() } else { None };
-    Ok(render::report(&dashboard, &request.address(), csv, books.provenance == Provenance::Demo))
+    let csv = if shows_every_row { resolved_query.csv().ok() } else { None };
+    Ok(render::report(&dashboard, &request.address(), csv, cost_model.provenance == Provenance::Demo))
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use slicebook_accounting::dashboard::{DashboardOptions, Metric, Sort};
+use slicebook_accounting::dashboard::{DashboardOptions, ChartMetric, Sort};
 use slicebook_accounting::report::Query;
 use slicebook_analysis::efficiency::EfficiencyOptions;
 use slicebook_analysis::findings::FindingsOptions;
@@ -10,12 +10,12 @@ use slicebook_model::text::Text;
 use slicebook_planner::SurveyOptions;
 use slicebook_render::Address;
 
-use crate::endpoint::{RequestUrl, Topic};
+use crate::endpoint::{RequestUrl, Endpoint};
 use crate::error::AnswerError;
 
 /// An endpoint, with all that it reads of its URL and nothing else.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Request {
+pub enum ApiRequest {
     Overview,
     Report(Query),
     ReportCsv(Query),
@@ -46,86 +46,86 @@ pub enum Request {
     Reconciliation(Query),
 }
 
-impl From<&RequestUrl> for Request {
-    fn from(url: &RequestUrl) -> Request {
-        let address = &url.query;
-        match url.topic {
-            Topic::Overview => Request::Overview,
-            Topic::Report => Request::Report(address.costs.clone()),
-            Topic::ReportCsv => Request::ReportCsv(address.costs.clone()),
-            Topic::ReportHtml => Request::ReportHtml(address.into()),
-            Topic::FocusCsv => Request::FocusCsv(address.costs.clone()),
-            Topic::Dashboard => Request::Dashboard(address.into()),
-            Topic::Suggestions => Request::Suggestions(address.into()),
-            Topic::Charges => Request::Charges(address.costs.clone()),
-            Topic::Efficiency => Request::Efficiency(address.into()),
-            Topic::EfficiencyCsv => Request::EfficiencyCsv(address.into()),
-            Topic::EfficiencyHtml => Request::EfficiencyHtml(address.into()),
-            Topic::EfficiencyPage => Request::EfficiencyPage(address.into()),
-            Topic::Findings => Request::Findings(address.into()),
-            Topic::FindingsCsv => Request::FindingsCsv(address.into()),
-            Topic::FindingsPage => Request::FindingsPage(address.into()),
-            Topic::Budgets => Request::Budgets,
-            Topic::Audit => Request::Audit(address.into()),
-            Topic::AuditCsv => Request::AuditCsv(address.into()),
-            Topic::Fleet => Request::Fleet(address.into()),
-            Topic::Scenario => Request::Scenario(address.into()),
-            Topic::Sources => Request::Sources(address.into()),
-            Topic::Prices => Request::Prices,
-            Topic::PricesCsv => Request::PricesCsv,
-            Topic::Ownership => Request::Ownership,
-            Topic::Statements => Request::Statements(address.into()),
-            Topic::StatementsCsv => Request::StatementsCsv(address.into()),
-            Topic::StatementHtml => Request::StatementHtml(address.into()),
-            Topic::Reconciliation => Request::Reconciliation(address.costs.clone()),
+impl From<&RequestUrl> for ApiRequest {
+    fn from(url: &RequestUrl) -> ApiRequest {
+        let address = &url.address;
+        match url.endpoint {
+            Endpoint::Overview => ApiRequest::Overview,
+            Endpoint::Report => ApiRequest::Report(address.costs.clone()),
+            Endpoint::ReportCsv => ApiRequest::ReportCsv(address.costs.clone()),
+            Endpoint::ReportHtml => ApiRequest::ReportHtml(address.into()),
+            Endpoint::FocusCsv => ApiRequest::FocusCsv(address.costs.clone()),
+            Endpoint::Dashboard => ApiRequest::Dashboard(address.into()),
+            Endpoint::Suggestions => ApiRequest::Suggestions(address.into()),
+            Endpoint::Charges => ApiRequest::Charges(address.costs.clone()),
+            Endpoint::Efficiency => ApiRequest::Efficiency(address.into()),
+            Endpoint::EfficiencyCsv => ApiRequest::EfficiencyCsv(address.into()),
+            Endpoint::EfficiencyHtml => ApiRequest::EfficiencyHtml(address.into()),
+            Endpoint::EfficiencyPage => ApiRequest::EfficiencyPage(address.into()),
+            Endpoint::Findings => ApiRequest::Findings(address.into()),
+            Endpoint::FindingsCsv => ApiRequest::FindingsCsv(address.into()),
+            Endpoint::FindingsPage => ApiRequest::FindingsPage(address.into()),
+            Endpoint::Budgets => ApiRequest::Budgets,
+            Endpoint::Audit => ApiRequest::Audit(address.into()),
+            Endpoint::AuditCsv => ApiRequest::AuditCsv(address.into()),
+            Endpoint::Fleet => ApiRequest::Fleet(address.into()),
+            Endpoint::Scenario => ApiRequest::Scenario(address.into()),
+            Endpoint::Sources => ApiRequest::Sources(address.into()),
+            Endpoint::Prices => ApiRequest::Prices,
+            Endpoint::PricesCsv => ApiRequest::PricesCsv,
+            Endpoint::Ownership => ApiRequest::Ownership,
+            Endpoint::Statements => ApiRequest::Statements(address.into()),
+            Endpoint::StatementsCsv => ApiRequest::StatementsCsv(address.into()),
+            Endpoint::StatementHtml => ApiRequest::StatementHtml(address.into()),
+            Endpoint::Reconciliation => ApiRequest::Reconciliation(address.costs.clone()),
         }
     }
 }
 
-impl FromStr for Request {
+impl FromStr for ApiRequest {
     type Err = AnswerError;
 
-    fn from_str(url: &str) -> Result<Request, AnswerError> {
-        Ok(Request::from(&url.parse::<RequestUrl>()?))
+    fn from_str(url: &str) -> Result<ApiRequest, AnswerError> {
+        Ok(ApiRequest::from(&url.parse::<RequestUrl>()?))
     }
 }
 
-impl Request {
-    pub fn endpoint(&self) -> Topic {
+impl ApiRequest {
+    pub fn endpoint(&self) -> Endpoint {
         match self {
-            Request::Overview => Topic::Overview,
-            Request::Report(_) => Topic::Report,
-            Request::ReportCsv(_) => Topic::ReportCsv,
-            Request::ReportHtml(_) => Topic::ReportHtml,
-            Request::FocusCsv(_) => Topic::FocusCsv,
-            Request::Dashboard(_) => Topic::Dashboard,
-            Request::Suggestions(_) => Topic::Suggestions,
-            Request::Charges(_) => Topic::Charges,
-            Request::Efficiency(_) => Topic::Efficiency,
-            Request::EfficiencyCsv(_) => Topic::EfficiencyCsv,
-            Request::EfficiencyHtml(_) => Topic::EfficiencyHtml,
-            Request::EfficiencyPage(_) => Topic::EfficiencyPage,
-            Request::Findings(_) => Topic::Findings,
-            Request::FindingsCsv(_) => Topic::FindingsCsv,
-            Request::FindingsPage(_) => Topic::FindingsPage,
-            Request::Budgets => Topic::Budgets,
-            Request::Audit(_) => Topic::Audit,
-            Request::AuditCsv(_) => Topic::AuditCsv,
-            Request::Fleet(_) => Topic::Fleet,
-            Request::Scenario(_) => Topic::Scenario,
-            Request::Sources(_) => Topic::Sources,
-            Request::Prices => Topic::Prices,
-            Request::PricesCsv => Topic::PricesCsv,
-            Request::Ownership => Topic::Ownership,
-            Request::Statements(_) => Topic::Statements,
-            Request::StatementsCsv(_) => Topic::StatementsCsv,
-            Request::StatementHtml(_) => Topic::StatementHtml,
-            Request::Reconciliation(_) => Topic::Reconciliation,
+            ApiRequest::Overview => Endpoint::Overview,
+            ApiRequest::Report(_) => Endpoint::Report,
+            ApiRequest::ReportCsv(_) => Endpoint::ReportCsv,
+            ApiRequest::ReportHtml(_) => Endpoint::ReportHtml,
+            ApiRequest::FocusCsv(_) => Endpoint::FocusCsv,
+            ApiRequest::Dashboard(_) => Endpoint::Dashboard,
+            ApiRequest::Suggestions(_) => Endpoint::Suggestions,
+            ApiRequest::Charges(_) => Endpoint::Charges,
+            ApiRequest::Efficiency(_) => Endpoint::Efficiency,
+            ApiRequest::EfficiencyCsv(_) => Endpoint::EfficiencyCsv,
+            ApiRequest::EfficiencyHtml(_) => Endpoint::EfficiencyHtml,
+            ApiRequest::EfficiencyPage(_) => Endpoint::EfficiencyPage,
+            ApiRequest::Findings(_) => Endpoint::Findings,
+            ApiRequest::FindingsCsv(_) => Endpoint::FindingsCsv,
+            ApiRequest::FindingsPage(_) => Endpoint::FindingsPage,
+            ApiRequest::Budgets => Endpoint::Budgets,
+            ApiRequest::Audit(_) => Endpoint::Audit,
+            ApiRequest::AuditCsv(_) => Endpoint::AuditCsv,
+            ApiRequest::Fleet(_) => Endpoint::Fleet,
+            ApiRequest::Scenario(_) => Endpoint::Scenario,
+            ApiRequest::Sources(_) => Endpoint::Sources,
+            ApiRequest::Prices => Endpoint::Prices,
+            ApiRequest::PricesCsv => Endpoint::PricesCsv,
+            ApiRequest::Ownership => Endpoint::Ownership,
+            ApiRequest::Statements(_) => Endpoint::Statements,
+            ApiRequest::StatementsCsv(_) => Endpoint::StatementsCsv,
+            ApiRequest::StatementHtml(_) => Endpoint::StatementHtml,
+            ApiRequest::Reconciliation(_) => Endpoint::Reconciliation,
         }
     }
 }
 
-impl Topic {
+impl Endpoint {
     /// The parameters that bear on its answer. It ignores those of other endpoints.
     pub fn parameters(self) -> Vec<&'static str> {
         const PERIOD: &[&str] = &["range", "from", "to", "month", "tz"];
@@ -136,25 +136,25 @@ impl Topic {
         const EFFICIENCY: &[&str] = &["rows", "gauge", "batching_gain", "headroom"];
         const FINDINGS: &[&str] = &["filter", "state", "part", "finding", "search", "rows"];
         let lists: &[&[&str]] = match self {
-            Topic::Overview | Topic::Budgets | Topic::Prices | Topic::PricesCsv | Topic::Ownership => &[],
-            Topic::Report | Topic::FocusCsv => &[PERIOD, REPORT],
-            Topic::ReportCsv => &[PERIOD, REPORT, COMPARISON],
-            Topic::ReportHtml | Topic::Dashboard => &[PERIOD, REPORT, COMPARISON, CHART_AND_TABLE],
-            Topic::Suggestions => &[PERIOD, GROUPS, &["share_idle", "metric", "search"]],
-            Topic::Charges => &[PERIOD, &["filter", "share_idle"]],
-            Topic::Efficiency | Topic::EfficiencyCsv | Topic::EfficiencyHtml | Topic::EfficiencyPage => {
+            Endpoint::Overview | Endpoint::Budgets | Endpoint::Prices | Endpoint::PricesCsv | Endpoint::Ownership => &[],
+            Endpoint::Report | Endpoint::FocusCsv => &[PERIOD, REPORT],
+            Endpoint::ReportCsv => &[PERIOD, REPORT, COMPARISON],
+            Endpoint::ReportHtml | Endpoint::Dashboard => &[PERIOD, REPORT, COMPARISON, CHART_AND_TABLE],
+            Endpoint::Suggestions => &[PERIOD, GROUPS, &["share_idle", "metric", "search"]],
+            Endpoint::Charges => &[PERIOD, &["filter", "share_idle"]],
+            Endpoint::Efficiency | Endpoint::EfficiencyCsv | Endpoint::EfficiencyHtml | Endpoint::EfficiencyPage => {
                 &[PERIOD, GROUPS, EFFICIENCY]
             }
-            Topic::Findings | Topic::FindingsCsv => &[PERIOD, FINDINGS],
-            Topic::FindingsPage => &[PERIOD, FINDINGS, &["device"]],
-            Topic::Audit | Topic::AuditCsv => &[PERIOD, &["filter", "device"]],
-            Topic::Fleet => &[PERIOD, &["filter", "search", "sort", "rows"]],
-            Topic::Scenario => &[PERIOD, &["filter", "percentile", "measured", "headroom"]],
-            Topic::Sources => &[&["tz", "search", "rows"]],
-            Topic::Statements | Topic::StatementsCsv | Topic::StatementHtml => {
+            Endpoint::Findings | Endpoint::FindingsCsv => &[PERIOD, FINDINGS],
+            Endpoint::FindingsPage => &[PERIOD, FINDINGS, &["device"]],
+            Endpoint::Audit | Endpoint::AuditCsv => &[PERIOD, &["filter", "device"]],
+            Endpoint::Fleet => &[PERIOD, &["filter", "search", "sort", "rows"]],
+            Endpoint::Scenario => &[PERIOD, &["filter", "percentile", "measured", "headroom"]],
+            Endpoint::Sources => &[&["tz", "search", "rows"]],
+            Endpoint::Statements | Endpoint::StatementsCsv | Endpoint::StatementHtml => {
                 &[PERIOD, GROUPS, &["share_idle", "team"]]
             }
-            Topic::Reconciliation => &[PERIOD],
+            Endpoint::Reconciliation => &[PERIOD],
         };
         lists.concat()
     }
@@ -178,7 +178,7 @@ impl From<&Address> for DashboardRequest {
 pub struct SuggestionsRequest {
     pub costs: Query,
     /// What ranks them.
-    pub metric: Option<Metric>,
+    pub metric: Option<ChartMetric>,
     pub search: Option<Text>,
 }
 

@@ -2,41 +2,41 @@
 
 use serde::Serialize;
 use slicebook_accounting::dashboard::Dashboard;
-use slicebook_accounting::report::Report;
+use slicebook_accounting::report::CostReport;
 use slicebook_accounting::statement::{Reconciliation, Statements};
 use slicebook_analysis::efficiency::Efficiency;
-use slicebook_analysis::findings::listing::{Budgets, Findings};
+use slicebook_analysis::findings::listing::{BudgetList, FindingList};
 use slicebook_planner::Scenario;
 
-use crate::audit::Audit;
+use crate::audit::AuditLog;
 use crate::charges::Charges;
 use crate::efficiency::EfficiencyPage;
 use crate::findings_page::FindingsPage;
-use crate::fleet::Fleet;
+use crate::fleet::FleetView;
 use crate::overview::{Overview, Ownership};
 use crate::prices::PriceList;
-use crate::sources::Sources;
+use crate::sources::DataSources;
 use crate::suggest::Suggestions;
 
 /// The answer to one request.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-pub enum Response {
+pub enum ApiResponse {
     Overview(Overview),
-    Report(Report),
+    Report(CostReport),
     Csv(String),
     Dashboard(Box<Dashboard>),
     Suggestions(Suggestions),
     Charges(Charges),
     Efficiency(Box<Efficiency>),
     EfficiencyPage(Box<EfficiencyPage>),
-    Findings(Findings),
+    Findings(FindingList),
     FindingsPage(FindingsPage),
-    Budgets(Budgets),
-    Audit(Audit),
-    Fleet(Fleet),
+    Budgets(BudgetList),
+    Audit(AuditLog),
+    Fleet(FleetView),
     Scenario(Box<Scenario>),
-    Sources(Sources),
+    Sources(DataSources),
     Prices(PriceList),
     Html(String),
     Ownership(Ownership),
@@ -44,11 +44,11 @@ pub enum Response {
     Reconciliation(Box<Reconciliation>),
 }
 
-impl Response {
+impl ApiResponse {
     /// Of its topic's media type.
     pub fn into_body(self) -> String {
         match self {
-            Response::Csv(text) | Response::Html(text) => text,
+            ApiResponse::Csv(text) | ApiResponse::Html(text) => text,
             other => serde_json::to_string(&other).expect("responses have only text keys"),
         }
     }

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use slicebook_accounting::books::Books;
-use slicebook_accounting::ledger::Site;
-use slicebook_accounting::report::{Period, Query, ReportError};
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::ledger::NodePeriod;
+use slicebook_accounting::report::{ReportPeriod, Query, ReportError};
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::{Pod, Source};
-use slicebook_model::delivery::{CardStatus, Collector, Gap, ROSTER_SECONDS, SILENT_AFTER};
+use slicebook_model::cluster::{Pod, BatchSource};
+use slicebook_model::delivery::{GpuStatus, KnownCollector, DeliveryGap, COLLECTOR_HISTORY, SILENT_AFTER};
 use slicebook_model::text::{Text, counted, named_enum, thousands};
-use slicebook_model::time::{Second, Span, length};
-use slicebook_model::usage::Trouble;
+use slicebook_model::time::{Timestamp, Span, format_duration};
+use slicebook_model::usage::CollectorError;
 
 const NODES_USUAL: usize = 50;
 const NODES_MAX: usize = 1000;
@@ -22,7 +22,7 @@ const LISTED_MAX: usize = 10;
 const STRIP_PIECES_MAX: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Sources {
+pub struct DataSources {
     pub clusters: Vec<ClusterSource>,
     /// The `rows` that would show more nodes, if there are more to show.
     pub more: Option<usize>,
@@ -32,7 +32,7 @@ pub struct Sources {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterSource {
     pub name: Text,
-    pub presence: Presence,
+    pub presence: SourceStatus,
     /// The first and the last time of its coverage strip.
     pub period: [String; 2],
     /// What each source that saw it covers.
@@ -55,17 +55,17 @@ pub struct NodeSource {
     pub usage: Option<String>,
     /// No Kubernetes node has its name, so it is in no report.
     pub is_outside_cluster: bool,
-    pub presence: Presence,
+    pub presence: SourceStatus,
 }
 
 named_enum! {
     /// The most pressing first.
-    Health { Refused = "Refused", Silent = "Silent", Troubled = "Incomplete", Absent = "No collector", Live = "Live", Gone = "Gone" }
+    SourceHealth { Refused = "Refused", Silent = "Silent", Troubled = "Incomplete", Absent = "No collector", Live = "Live", Gone = "Gone" }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Presence {
-    pub health: Health,
+pub struct SourceStatus {
+    pub health: SourceHealth,
     /// "12 s ago", and the exact time.
     pub last_seen: Option<[String; 2]>,
     pub version: Option<Text>,
@@ -73,75 +73,75 @@ pub struct Presence {
     /// The parts of the period that are not covered, each as its start and its length, from 0 to 1.
     pub holes: Vec<[f64; 2]>,
     /// The latest first.
-    pub gaps: Vec<Outage>,
+    pub gaps: Vec<CoverageGap>,
     pub gap_count: usize,
-    pub troubles: Vec<Trouble>,
+    pub troubles: Vec<CollectorError>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Outage {
+pub struct CoverageGap {
     pub period: String,
     pub length: String,
     pub cause: String,
 }
 
-struct Teller<'a> {
-    books: &'a Books,
-    period: Period,
-    now: Second,
+struct SourceReporter<'a> {
+    cost_model: &'a CostModel,
+    period: ReportPeriod,
+    now: Timestamp,
 }
 
-pub fn sources(books: &Books, request: &crate::request::SourcesRequest, now: Second) -> Result<Sources, ReportError> {
+pub fn sources(cost_model: &CostModel, request: &crate::request::SourcesRequest, now: Timestamp) -> Result<DataSources, ReportError> {
     let zoned = Query { tz: request.tz.clone(), ..Query::default() };
-    let teller = Teller { books, period: Period::of(&zoned, books, now)?, now };
-    let of_facts = books.facts().coverage().map(|(cluster, ..)| cluster);
-    let names: BTreeSet<&Text> = of_facts.chain(books.roster().iter().map(|each| &each.cluster)).collect();
+    let teller = SourceReporter { cost_model, period: ReportPeriod::resolve(&zoned, cost_model, now)?, now };
+    let of_facts = cost_model.facts().coverage().map(|(cluster, ..)| cluster);
+    let names: BTreeSet<&Text> = of_facts.chain(cost_model.collectors().iter().map(|each| &each.cluster)).collect();
     let limit = request.rows.unwrap_or(NODES_USUAL).clamp(1, NODES_MAX);
     let search = slicebook_model::text::search_term(request.search.as_deref());
     let mut clusters: Vec<ClusterSource> = names.into_iter().map(|name| teller.cluster(name, &search)).collect();
     let has_more = clusters.iter().any(|cluster| cluster.nodes.len() > limit) && limit < NODES_MAX;
     clusters.iter_mut().for_each(|cluster| cluster.nodes.truncate(limit));
-    Ok(Sources {
+    Ok(DataSources {
         clusters,
         more: has_more.then_some((limit * 4).min(NODES_MAX)),
-        has_collectors: !books.roster().is_empty(),
+        has_collectors: !cost_model.collectors().is_empty(),
     })
 }
 
-impl Teller<'_> {
-    fn time(&self, time: Second) -> String {
+impl SourceReporter<'_> {
+    fn time(&self, time: Timestamp) -> String {
         self.period.zone.format(time, "%-d %b %Y, %H:%M")
     }
 
     fn cluster(&self, name: &Text, search: &str) -> ClusterSource {
-        let own = || self.books.facts().coverage().filter(|&(cluster, ..)| cluster == name);
+        let own = || self.cost_model.facts().coverage().filter(|&(cluster, ..)| cluster == name);
         let covered = Span::union(own().map(|(.., span)| span));
         let hull = covered.iter().copied().reduce(Span::hull);
-        let origin = |(source, title): (Source, &str)| {
+        let origin = |(source, title): (BatchSource, &str)| {
             let hull =
                 own().filter(|each| each.1 == source && each.2.seconds() > 0).map(|each| each.2).reduce(Span::hull)?;
-            Some(if self.books.is_snapshot() {
+            Some(if self.cost_model.is_snapshot() {
                 "Files: a snapshot".into()
             } else {
                 format!("{title}: {}", self.period.describe(hull))
             })
         };
-        let mut collectors: BTreeMap<&str, &Collector> = self
-            .books
-            .roster()
+        let mut collectors: BTreeMap<&str, &KnownCollector> = self
+            .cost_model
+            .collectors()
             .iter()
             .filter(|each| each.cluster == *name)
             .map(|each| (each.node.as_str(), each))
             .collect();
         let watch = collectors.remove("");
-        let due = self.due(hull.filter(|_| !self.books.is_snapshot()), watch.is_some());
+        let due = self.due(hull.filter(|_| !self.cost_model.is_snapshot()), watch.is_some());
         let (waiting_count, waiting) = self.waiting(name, hull.map_or(0, |hull| hull.end));
         let mut nodes = self.nodes(name, hull.map_or(0, |hull| hull.end), collectors);
         let reporting =
-            nodes.iter().filter(|node| matches!(node.presence.health, Health::Live | Health::Troubled)).count();
-        let present = nodes.iter().filter(|node| node.presence.health != Health::Gone).count();
+            nodes.iter().filter(|node| matches!(node.presence.health, SourceHealth::Live | SourceHealth::Troubled)).count();
+        let present = nodes.iter().filter(|node| node.presence.health != SourceHealth::Gone).count();
         // Without any collector there is nothing to tell of single nodes.
-        let is_collected = watch.is_some() || nodes.iter().any(|node| node.presence.health != Health::Absent);
+        let is_collected = watch.is_some() || nodes.iter().any(|node| node.presence.health != SourceHealth::Absent);
         nodes.retain(|node| {
             is_collected && (node.name.to_lowercase().contains(search) || name.to_lowercase().contains(search))
         });
@@ -149,7 +149,7 @@ impl Teller<'_> {
             name: name.clone(),
             presence: self.presence(watch, &covered, due, &[]),
             period: due.map(|due| [due.start, due.end].map(|time| self.time(time))).unwrap_or_default(),
-            origins: [(Source::Watch, "Watch"), (Source::Files, "Files"), (Source::Prometheus, "Prometheus")]
+            origins: [(BatchSource::Watch, "Watch"), (BatchSource::Files, "Files"), (BatchSource::Prometheus, "Prometheus")]
                 .into_iter()
                 .filter_map(origin)
                 .collect(),
@@ -168,16 +168,16 @@ impl Teller<'_> {
         })
     }
 
-    fn waiting(&self, cluster: &Text, end: Second) -> (usize, Vec<[String; 3]>) {
-        let facts = self.books.facts();
-        let waits = self.books.scheduling_waits().iter().filter(|wait| wait.span.contains(end - 1));
-        let mut own: Vec<(Second, &Pod)> = waits
-            .filter(|wait| facts.cluster(facts.waiting[wait.copy].origin) == cluster)
-            .map(|wait| (wait.span.start, &*facts.waiting[wait.copy].object))
+    fn waiting(&self, cluster: &Text, end: Timestamp) -> (usize, Vec<[String; 3]>) {
+        let facts = self.cost_model.facts();
+        let waits = self.cost_model.scheduling_waits().iter().filter(|wait| wait.span.contains(end - 1));
+        let mut own: Vec<(Timestamp, &Pod)> = waits
+            .filter(|wait| facts.cluster(facts.pending_pods[wait.waiting_index].origin) == cluster)
+            .map(|wait| (wait.span.start, &*facts.pending_pods[wait.waiting_index].object))
             .collect();
         own.sort_by_key(|&(since, pod)| (since, &pod.meta));
         let until = facts.snapshot_hour().map_or(end, |hour| hour.start);
-        let line = |&(since, pod): &(Second, &Pod)| {
+        let line = |&(since, pod): &(Timestamp, &Pod)| {
             let names: BTreeSet<&Text> = pod.requests.accelerator_names().collect();
             let resources = names
                 .into_iter()
@@ -185,39 +185,39 @@ impl Teller<'_> {
             let annotations = pod.honoured_annotations().map(|(key, value)| format!("{key} {value}"));
             let asks: Vec<_> =
                 resources.chain(annotations).chain(pod.claims.iter().map(|claim| format!("claim {claim}"))).collect();
-            [format!("{}/{}", pod.meta.namespace, pod.meta.name), asks.join(", "), length(until - since)]
+            [format!("{}/{}", pod.meta.namespace, pod.meta.name), asks.join(", "), format_duration(until - since)]
         };
         (own.len(), own.iter().take(LISTED_MAX).map(line).collect())
     }
 
     /// Those that stand at `end`, and those whose collector has lately been heard.
-    fn nodes(&self, cluster: &Text, end: Second, collectors: BTreeMap<&str, &Collector>) -> Vec<NodeSource> {
-        let sites = self.books.node_periods().iter().filter(|site| site.machine.cluster == *cluster);
-        let latest: BTreeMap<&str, &Site> = sites.map(|site| (site.machine.node.as_str(), site)).collect();
+    fn nodes(&self, cluster: &Text, end: Timestamp, collectors: BTreeMap<&str, &KnownCollector>) -> Vec<NodeSource> {
+        let node_periods = self.cost_model.node_periods().iter().filter(|node_period| node_period.machine.cluster == *cluster);
+        let latest: BTreeMap<&str, &NodePeriod> = node_periods.map(|node_period| (node_period.machine.node.as_str(), node_period)).collect();
         // The collector reads only NVIDIA's cards, so no other node lacks one.
         let standing = latest
             .iter()
-            .filter(|(_, site)| site.span.end >= end && site.supply.selection.is_nvidia())
+            .filter(|(_, node_period)| node_period.span.end >= end && node_period.supply.selection.is_nvidia())
             .map(|(&name, _)| name);
         let names: BTreeSet<&str> = standing.chain(collectors.keys().copied()).collect();
         let node = |name: &str| {
-            let (site, collector) = (latest.get(name), collectors.get(name).copied());
-            let has_gone = site.is_some_and(|site| site.span.end < end)
-                && collector.is_none_or(|own| self.now - own.seen >= SILENT_AFTER);
+            let (node_period, collector) = (latest.get(name), collectors.get(name).copied());
+            let has_gone = node_period.is_some_and(|node_period| node_period.span.end < end)
+                && collector.is_none_or(|own| self.now - own.last_seen >= SILENT_AFTER);
             let covered = Span::union(collector.iter().flat_map(|own| &own.covered).copied());
-            let recent = Span::new(self.now - ROSTER_SECONDS, Span::ALWAYS.end);
+            let recent = Span::new(self.now - COLLECTOR_HISTORY, Span::ALWAYS.end);
             let hull = covered.iter().copied().reduce(Span::hull).and_then(|hull| hull.overlap(recent));
             let mut presence =
                 self.presence(collector, &covered, self.due(hull, !has_gone), &self.absences(cluster, name));
             if has_gone {
-                (presence.health, presence.troubles) = (Health::Gone, Vec::new());
+                (presence.health, presence.troubles) = (SourceHealth::Gone, Vec::new());
             }
-            let cards = collector.map_or(&[][..], |own| &own.status.cards);
+            let cards = collector.map_or(&[][..], |own| &own.status.gpus);
             NodeSource {
                 name: name.into(),
-                hardware: hardware(cards).or(site.map(|site| site.hardware())).unwrap_or("No cards seen".into()),
-                usage: usage(cards).filter(|_| matches!(presence.health, Health::Live | Health::Troubled)),
-                is_outside_cluster: site.is_none(),
+                hardware: hardware(cards).or(node_period.map(|node_period| node_period.hardware_label())).unwrap_or("No cards seen".into()),
+                usage: usage(cards).filter(|_| matches!(presence.health, SourceHealth::Live | SourceHealth::Troubled)),
+                is_outside_cluster: node_period.is_none(),
                 presence,
             }
         };
@@ -228,68 +228,68 @@ impl Teller<'_> {
 
     /// The times between nodes that had the same name.
     fn absences(&self, cluster: &Text, name: &str) -> Vec<Span> {
-        let sites = self.books.node_periods();
-        let first = sites.partition_point(|site| (&site.machine.cluster, site.machine.node.as_str()) < (cluster, name));
+        let node_periods = self.cost_model.node_periods();
+        let first = node_periods.partition_point(|node_period| (&node_period.machine.cluster, node_period.machine.node.as_str()) < (cluster, name));
         let own =
-            sites[first..].iter().take_while(|site| site.machine.cluster == *cluster && site.machine.node == name);
-        let lives = Span::union(own.map(|site| site.span));
+            node_periods[first..].iter().take_while(|node_period| node_period.machine.cluster == *cluster && node_period.machine.node == name);
+        let lives = Span::union(own.map(|node_period| node_period.span));
         lives.windows(2).map(|pair| Span::new(pair[0].end, pair[1].start)).collect()
     }
 
     fn presence(
         &self,
-        collector: Option<&Collector>,
+        collector: Option<&KnownCollector>,
         covered: &[Span],
         due: Option<Span>,
         excused: &[Span],
-    ) -> Presence {
+    ) -> SourceStatus {
         let holes: Vec<Span> =
             due.iter().flat_map(|due| due.minus(covered)).flat_map(|hole| hole.minus(excused)).collect();
-        let declared: &[Gap] = collector.map_or(&[], |own| &own.gaps);
+        let declared: &[DeliveryGap] = collector.map_or(&[], |own| &own.gaps);
         let outage = |&hole: &Span| {
             let cause = match declared.iter().find(|gap| gap.span.overlap(hole).is_some()) {
-                Some(gap) => gap.cause.words(),
+                Some(gap) => gap.cause.description(),
                 None if collector.is_none() => "Nothing was imported",
                 None if hole.end == self.now => "Nothing has arrived yet",
                 None => "No collector was running",
             };
             let period = if hole.seconds() < 120 { self.time(hole.start) } else { self.period.describe(hole) };
-            Outage { period, length: length(hole.seconds()), cause: cause.into() }
+            CoverageGap { period, length: format_duration(hole.seconds()), cause: cause.into() }
         };
         let whole = due.map_or(1, |due| due.seconds().max(1));
         // Rounded down, so that 100% means all of it.
-        let permille = (whole - holes.iter().map(|hole| hole.seconds()).sum::<Second>()) * 1000 / whole;
+        let permille = (whole - holes.iter().map(|hole| hole.seconds()).sum::<Timestamp>()) * 1000 / whole;
         let place = |hole: &Span| {
             [hole.start - due.map_or(0, |due| due.start), hole.seconds()].map(|seconds| seconds as f64 / whole as f64)
         };
         let mut longest = holes.clone();
         longest.sort_by_key(|hole| std::cmp::Reverse(hole.seconds()));
-        let refusal = collector.and_then(|own| own.refusal.clone()).map(|cause| Trouble {
+        let refusal = collector.and_then(|own| own.refusal.clone()).map(|cause| CollectorError {
             part: "A recent batch was refused".into(),
             cause,
             remedy: String::new(),
         });
-        Presence {
+        SourceStatus {
             health: match collector {
-                None => Health::Absent,
-                Some(own) if self.now - own.seen >= SILENT_AFTER => Health::Silent,
-                Some(_) if refusal.is_some() => Health::Refused,
-                Some(own) if !own.status.troubles.is_empty() => Health::Troubled,
-                Some(_) => Health::Live,
+                None => SourceHealth::Absent,
+                Some(own) if self.now - own.last_seen >= SILENT_AFTER => SourceHealth::Silent,
+                Some(_) if refusal.is_some() => SourceHealth::Refused,
+                Some(own) if !own.status.errors.is_empty() => SourceHealth::Troubled,
+                Some(_) => SourceHealth::Live,
             },
-            last_seen: collector.map(|own| [format!("{} ago", length(self.now - own.seen)), self.time(own.seen)]),
+            last_seen: collector.map(|own| [format!("{} ago", format_duration(self.now - own.last_seen)), self.time(own.last_seen)]),
             version: collector.map(|own| own.status.version.clone()).filter(|version| !version.is_empty()),
             coverage: due.map(|_| format!("{}%", permille as f64 / 10.0)),
             holes: longest.iter().take(STRIP_PIECES_MAX).map(place).collect(),
             gaps: holes.iter().rev().take(LISTED_MAX).map(outage).collect(),
             gap_count: holes.len(),
-            troubles: refusal.into_iter().chain(collector.iter().flat_map(|own| own.status.troubles.clone())).collect(),
+            troubles: refusal.into_iter().chain(collector.iter().flat_map(|own| own.status.errors.clone())).collect(),
         }
     }
 }
 
 /// "8 × NVIDIA H100 80GB HBM3, 56 MIG instances".
-fn hardware(cards: &[CardStatus]) -> Option<String> {
+fn hardware(cards: &[GpuStatus]) -> Option<String> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     cards.iter().for_each(|card| *counts.entry(card.product.as_deref().unwrap_or("unreadable card")).or_default() += 1);
     let instances = Some(cards.iter().map(|card| card.instances).sum()).filter(|&count| count > 0);
@@ -298,7 +298,7 @@ fn hardware(cards: &[CardStatus]) -> Option<String> {
 }
 
 /// Each figure is of the cards that give it, and says if those are not all.
-fn usage(cards: &[CardStatus]) -> Option<String> {
+fn usage(cards: &[GpuStatus]) -> Option<String> {
     let of = |known: usize| if known < cards.len() { format!(" on {known} of {}", cards.len()) } else { String::new() };
     let activity: Vec<f64> = cards.iter().filter_map(|card| Some(f64::from(card.kernel_permille?) / 10.0)).collect();
     let busy = match activity.len() {

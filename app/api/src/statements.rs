@@ -1,9 +1,9 @@
 //! A month's statements, for programs and as a document.
 
-use slicebook_accounting::books::Books;
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::{ReportError, Scope};
 use slicebook_accounting::statement::{self, Statements};
-use slicebook_model::time::Second;
+use slicebook_model::time::Timestamp;
 use slicebook_render::{self as render, Document};
 
 use crate::request::StatementsRequest;
@@ -14,12 +14,12 @@ fn refuse_team(cause: String) -> ReportError {
 
 /// One team with its rows, or else every team without them.
 pub(crate) fn statements(
-    books: &Books,
+    cost_model: &CostModel,
     scope: &Scope,
     request: &StatementsRequest,
-    now: Second,
+    now: Timestamp,
 ) -> Result<Statements, ReportError> {
-    let mut month = statement::statements(books, scope, &request.costs, request.team.as_deref(), now)?;
+    let mut month = statement::statements(cost_model, scope, &request.costs, request.team.as_deref(), now)?;
     let Some(team) = &request.team else {
         for statement in &mut month.teams {
             statement.rows.clear();
@@ -36,12 +36,12 @@ pub(crate) fn statements(
 
 /// One team's statement.
 pub fn statement_document(
-    books: &Books,
+    cost_model: &CostModel,
     scope: &Scope,
     request: &StatementsRequest,
-    now: Second,
+    now: Timestamp,
 ) -> Result<Document, ReportError> {
-    let month = statements(books, scope, request, now)?;
+    let month = statements(cost_model, scope, request, now)?;
     match (&request.team, month.teams.first()) {
         (Some(_), Some(statement)) => Ok(render::statement(&month.head, statement)),
         _ => Err(refuse_team("name the team whose statement it is.".into())),

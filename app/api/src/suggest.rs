@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use slicebook_accounting::dashboard::Style;
-use slicebook_accounting::display::Amount;
-use slicebook_accounting::report::{Inquiry, ReportError};
+use slicebook_accounting::dashboard::FigureFormat;
+use slicebook_accounting::display::DisplayAmount;
+use slicebook_accounting::report::{ResolvedQuery, ReportError};
 use slicebook_model::text::Text;
 
 const SUGGESTIONS_MAX: usize = 50;
@@ -23,23 +23,23 @@ pub struct Suggestions {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Suggestion {
     pub value: Text,
-    pub amount: Amount,
+    pub amount: DisplayAmount,
 }
 
 /// For the first dimension of `group_by`: the values that contain `search`, in any letter case.
 pub fn suggestions(
-    inquiry: &Inquiry,
+    resolved_query: &ResolvedQuery,
     request: &crate::request::SuggestionsRequest,
 ) -> Result<Suggestions, ReportError> {
     let missing =
         || ReportError::Parameter { name: "group_by".into(), cause: "name the dimension to suggest values of.".into() };
-    let groups = inquiry.scan(inquiry.query.group_by.get(..1).ok_or_else(missing)?).run()?.groups;
+    let groups = resolved_query.scan(resolved_query.query.group_by.get(..1).ok_or_else(missing)?).run()?.groups;
     let search = slicebook_model::text::search_term(request.search.as_deref());
     let mut found: Vec<_> = groups.iter().map(|group| (group.values[0], group.series.total())).collect();
     found.retain(|(value, _)| search.is_empty() || value.to_lowercase().contains(&search));
     let options = slicebook_accounting::dashboard::DashboardOptions { metric: request.metric, ..Default::default() };
-    let style = Style::of(inquiry, options, found.iter().map(|&(_, figures)| figures).sum());
-    let rank = |&(value, figures): &(_, _)| (Reverse(style.prominence(figures)), value);
+    let style = FigureFormat::of(resolved_query, options, found.iter().map(|&(_, figures)| figures).sum());
+    let rank = |&(value, figures): &(_, _)| (Reverse(style.rank(figures)), value);
     let more = found.len().saturating_sub(SUGGESTIONS_MAX);
     if more > 0 {
         found.select_nth_unstable_by_key(SUGGESTIONS_MAX, rank);

@@ -1,38 +1,38 @@
 //! The demo's nodes, labelled as the vendors' stacks and the clouds label real ones.
 
-use super::fleet::{Cluster, Mishap, Pool, Scaling, Sharing};
+use super::fleet::{DemoCluster, NodeFault, DemoPool, Scaling, DemoSharing};
 use super::labels;
 use slicebook_model::accelerator::nvidia::{self, GPU, MIG_PREFIX};
-use slicebook_model::cluster::{Device, Meta, Node, Resources, Slice};
+use slicebook_model::cluster::{DraDevice, ObjectMeta, Node, Resources, ResourceSlice};
 use slicebook_model::gpu;
 
-pub fn node(cluster: &Cluster, pool: &Pool, mut meta: Meta) -> Node {
-    let cards = pool.cards;
-    let model = gpu::candidates(pool.product)[0];
+pub fn node(cluster: &DemoCluster, pool: &DemoPool, mut meta: ObjectMeta) -> Node {
+    let cards = pool.gpus;
+    let model = gpu::matching_models(pool.product)[0];
     let mut discovered = vec![
         ("gpu.product".to_owned(), pool.product.to_owned()),
         ("gpu.count".into(), cards.to_string()),
         ("gpu.memory".into(), model.memory_mib().to_string()),
     ];
     let mut discover = |key: &str, value: &dyn ToString| discovered.push((key.into(), value.to_string()));
-    let per_card = |profile| model.profile(profile).map_or(1, |profile| u64::from(profile.max_per_card));
+    let per_card = |profile| model.profile(profile).map_or(1, |profile| u64::from(profile.max_per_gpu));
     let mut offered = vec![(GPU.to_owned(), cards)];
     match pool.sharing {
-        Sharing::Whole => {}
-        Sharing::Dra => offered.clear(),
-        Sharing::Replicas(strategy, replicas) => {
+        DemoSharing::Whole => {}
+        DemoSharing::Dra => offered.clear(),
+        DemoSharing::Replicas(strategy, replicas) => {
             discover("gpu.replicas", &replicas);
             discover("gpu.sharing-strategy", &strategy);
             offered[0].1 *= replicas;
         }
-        Sharing::MigSingle(profile) => {
+        DemoSharing::MigSingle(profile) => {
             offered[0].1 *= per_card(profile);
             discover("mig.strategy", &"single");
             discover("gpu.product", &format!("{}-MIG-{profile}", pool.product));
             discover("gpu.count", &offered[0].1);
             discover("gpu.memory", &model.profile(profile).and_then(|profile| profile.usable_mib).unwrap_or(0));
         }
-        Sharing::MigMixed(layout) => {
+        DemoSharing::MigMixed(layout) => {
             discover("mig.strategy", &"mixed");
             offered.clear();
             for &(profile, count, replicas) in layout {
@@ -41,7 +41,7 @@ pub fn node(cluster: &Cluster, pool: &Pool, mut meta: Meta) -> Node {
                 offered.push((format!("{MIG_PREFIX}{profile}"), count * cards * replicas));
             }
         }
-        Sharing::GkePartitions(profile) => {
+        DemoSharing::GkePartitions(profile) => {
             discovered.clear();
             meta.labels = labels([
                 ("cloud.google.com/gke-accelerator", pool.product),
@@ -49,12 +49,12 @@ pub fn node(cluster: &Cluster, pool: &Pool, mut meta: Meta) -> Node {
             ]);
             offered[0].1 *= per_card(profile);
         }
-        Sharing::Other(product_label, resources) => {
+        DemoSharing::Other(product_label, resources) => {
             discovered.clear();
             meta.labels = labels([(product_label, pool.product)]);
             offered = resources.iter().map(|&(name, per_card)| (name.into(), per_card * cards)).collect();
         }
-        Sharing::Hami => {
+        DemoSharing::Hami => {
             let card =
                 |card| format!("GPU-synthetic-{card},10,{},100,NVIDIA-{},0,true:", model.memory_mib(), pool.product);
             meta.annotations.insert("hami.io/node-nvidia-register".into(), (0..cards).map(card).collect());
@@ -77,14 +77,14 @@ pub fn node(cluster: &Cluster, pool: &Pool, mut meta: Meta) -> Node {
 }
 
 /// A DRA node's ResourceSlice, named as the node is.
-pub fn slice(pool: &Pool, meta: Meta) -> Option<Slice> {
-    let device = |card| Device {
+pub fn slice(pool: &DemoPool, meta: ObjectMeta) -> Option<ResourceSlice> {
+    let device = |card| DraDevice {
         name: format!("gpu-{card}").into(),
         attributes: labels([("productName", pool.product)]),
-        ..Device::default()
+        ..DraDevice::default()
     };
-    let devices = (0..pool.cards).map(device).collect();
-    matches!(pool.sharing, Sharing::Dra).then(|| Slice {
+    let devices = (0..pool.gpus).map(device).collect();
+    matches!(pool.sharing, DemoSharing::Dra).then(|| ResourceSlice {
         driver: nvidia::DRIVER.into(),
         node: meta.name.clone(),
         pool: meta.name.clone(),
@@ -94,9 +94,9 @@ pub fn slice(pool: &Pool, meta: Meta) -> Option<Slice> {
     })
 }
 
-pub fn suffer(node: &mut Node, mishap: Mishap) {
+pub fn apply_fault(node: &mut Node, mishap: NodeFault) {
     match mishap {
-        Mishap::Cordoned => node.cordoned = true,
-        Mishap::UnhealthyCard => _ = node.allocatable.entry(GPU.into()).and_modify(|thousandths| *thousandths -= 1000),
+        NodeFault::Cordoned => node.cordoned = true,
+        NodeFault::UnhealthyGpu => _ = node.allocatable.entry(GPU.into()).and_modify(|thousandths| *thousandths -= 1000),
     }
 }

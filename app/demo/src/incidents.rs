@@ -2,36 +2,36 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::fleet::{Cluster, G6, P4D, Pool, Sharing};
-use super::machine::card_uuid;
+use super::fleet::{DemoCluster, G6, P4D, DemoPool, DemoSharing};
+use super::devices::gpu_uuid;
 use super::{hardware, labels, uid};
-use slicebook_accounting::books::Books;
-use slicebook_accounting::terms::{Budget, Idle, Terms};
-use slicebook_analysis::findings::outlooks;
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::settings::{Budget, IdleTreatment, Settings};
+use slicebook_analysis::findings::budget_statuses;
 use slicebook_model::accelerator::nvidia::GPU;
 use slicebook_model::cluster::{
-    Batch, Card, Finish, Meta, Node, Object, OwnerReference, Pod, Reach, Requests, Requirement, Sighting, Source,
-    Stall, Term, Wishes,
+    Batch, PhysicalGpu, PodTermination, ObjectMeta, Node, ClusterObject, OwnerReference, Pod, HostAccess, ResourceRequests, NodeSelectorRequirement, Observation, BatchSource,
+    StallReason, NodeSelectorTerm, SchedulingConstraints,
 };
-use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span};
-use slicebook_model::usage::trace::{Hog, Trace, when};
-use slicebook_model::usage::{DeviceId, Gauge, Holder, Lasting, Owner, Process};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span};
+use slicebook_model::usage::trace::{DominantPod, Trace, spans_where};
+use slicebook_model::usage::{DeviceId, GpuMetric, ContainerAllocation, Spanned, ProcessOwner, GpuProcess};
 
 pub const UNCOLLECTED: &str = "edge-06";
 
-const EDGE: Cluster = Cluster {
+const EDGE: DemoCluster = DemoCluster {
     name: "demo-edge",
     region: "us-central1",
     pool_label: "cloud.google.com/gke-nodepool",
     outage_days_ago: None,
     pools: &[],
 };
-const L4: Pool = Pool { name: "edge", instance_type: "g2-standard-48", ..G6 };
-const A100: Pool = Pool { name: "edge-mig", instance_type: "a2-highgpu-1g", cards: 1, cpus: 12, gib: 85, ..P4D };
-const AGE: Second = 12 * DAY;
+const L4: DemoPool = DemoPool { name: "edge", instance_type: "g2-standard-48", ..G6 };
+const A100: DemoPool = DemoPool { name: "edge-mig", instance_type: "a2-highgpu-1g", gpus: 1, cpus: 12, gib: 85, ..P4D };
+const AGE: Timestamp = 12 * DAY;
 
 /// Each with its team, namespace, workload, node, GPUs and age.
-const PODS: [(&str, &str, &str, &str, u64, Second); 12] = [
+const PODS: [(&str, &str, &str, &str, u64, Timestamp); 12] = [
     ("vision", "vision", "camera-feed", "edge-01", 1, AGE),
     ("assistant", "assistant-serving", "kiosk-chat", "edge-01", 1, AGE),
     ("platform", "ci", "build-cache", "edge-01", 0, 3 * DAY),
@@ -46,20 +46,20 @@ const PODS: [(&str, &str, &str, &str, u64, Second); 12] = [
     ("research", "research-training", "distil", "", 4, 5 * HOUR),
 ];
 
-fn meta(name: &str, created: Second) -> Meta {
-    Meta { name: name.into(), uid: uid(xxh3_64(name.as_bytes())), created: Some(created), ..Meta::default() }
+fn meta(name: &str, created: Timestamp) -> ObjectMeta {
+    ObjectMeta { name: name.into(), uid: uid(xxh3_64(name.as_bytes())), created: Some(created), ..ObjectMeta::default() }
 }
 
 fn pod(
-    (team, namespace, workload, node, gpus, age): (&str, &str, &str, &str, u64, Second),
+    (team, namespace, workload, node, gpus, age): (&str, &str, &str, &str, u64, Timestamp),
     run: u32,
-    now: Second,
+    now: Timestamp,
 ) -> Pod {
     let unshared =
-        Requirement { key: "nvidia.com/gpu.replicas".into(), operator: "DoesNotExist".into(), values: vec![] };
+        NodeSelectorRequirement { key: "nvidia.com/gpu.replicas".into(), operator: "DoesNotExist".into(), values: vec![] };
     let asked = [(GPU.into(), gpus * 1000), ("cpu".into(), 2000), ("memory".into(), (8 << 30) * 1000)];
     Pod {
-        meta: Meta {
+        meta: ObjectMeta {
             namespace: namespace.into(),
             labels: labels([("team", team), ("app", workload)]),
             ..meta(&format!("{workload}-{run}"), now - age)
@@ -71,11 +71,11 @@ fn pod(
             ..OwnerReference::default()
         }),
         scheduled: Some(now - age),
-        requests: Requests { containers: vec![asked.into()], ..Requests::default() },
-        reach: Reach { privileged: workload == "build-cache", ..Reach::default() },
-        stall: (workload == "forecast").then_some(Stall::Starting),
-        wishes: node.is_empty().then(|| {
-            Box::new(Wishes { terms: vec![Term { labels: vec![unshared], name: vec![] }], ..Wishes::default() })
+        requests: ResourceRequests { containers: vec![asked.into()], ..ResourceRequests::default() },
+        host_access: HostAccess { privileged: workload == "build-cache", ..HostAccess::default() },
+        stall: (workload == "forecast").then_some(StallReason::Starting),
+        constraints: node.is_empty().then(|| {
+            Box::new(SchedulingConstraints { terms: vec![NodeSelectorTerm { labels: vec![unshared], name: vec![] }], ..SchedulingConstraints::default() })
         }),
         ..Pod::default()
     }
@@ -89,14 +89,14 @@ fn offering(mut node: Node, capacity: u64, allocatable: u64) -> Node {
 
 pub fn batch(covered: Span) -> Batch {
     let now = covered.end;
-    let node = |name: &str, pool: &Pool| hardware::node(&EDGE, pool, meta(name, now - AGE));
+    let node = |name: &str, pool: &DemoPool| hardware::node(&EDGE, pool, meta(name, now - AGE));
     let mut failed = node(UNCOLLECTED, &A100);
     failed
         .meta
         .labels
         .extend(labels([("nvidia.com/mig.config", "all-1g.5gb"), ("nvidia.com/mig.config.state", "failed")]));
     let mut versions = vec![
-        (5 * HOUR, node("edge-03", &Pool { sharing: Sharing::Replicas("time-slicing", 4), ..L4 })),
+        (5 * HOUR, node("edge-03", &DemoPool { sharing: DemoSharing::Replicas("time-slicing", 4), ..L4 })),
         (26 * HOUR, offering(node("edge-04", &L4), 2, 2)),
         (2 * DAY, offering(failed, 0, 0)),
     ];
@@ -105,29 +105,29 @@ pub fn batch(covered: Span) -> Batch {
     }
     let nodes = (1..=5).map(|number| node(&format!("edge-0{number}"), &L4)).chain([node(UNCOLLECTED, &A100)]);
     let earlier_crawls = (1..=6).map(|run| {
-        let age = Second::from(run) * DAY;
+        let age = Timestamp::from(run) * DAY;
         let finish =
-            Finish { containers: Some(now - age + (35 + 2 * Second::from(run)) * MINUTE), ..Finish::default() };
+            PodTermination { containers: Some(now - age + (35 + 2 * Timestamp::from(run)) * MINUTE), ..PodTermination::default() };
         Pod { finish: Some(finish), ..pod(("search", "search", "crawl", "edge-04", 1, age), run, now) }
     });
     let pods = PODS.into_iter().map(|each| pod(each, 0, now)).chain(earlier_crawls);
     Batch {
         objects: nodes
-            .map(Object::Node)
-            .chain(pods.map(|pod| if pod.node.is_empty() { Object::Waiting(pod) } else { Object::Pod(pod) }))
+            .map(ClusterObject::Node)
+            .chain(pods.map(|pod| if pod.node.is_empty() { ClusterObject::Waiting(pod) } else { ClusterObject::Pod(pod) }))
             .collect(),
-        sightings: versions.into_iter().map(|(ago, node)| Sighting::since(now - ago, Object::Node(node))).collect(),
-        ..Batch::new(EDGE.name, Source::Files, covered)
+        observations: versions.into_iter().map(|(ago, node)| Observation::since(now - ago, ClusterObject::Node(node))).collect(),
+        ..Batch::new(EDGE.name, BatchSource::Files, covered)
     }
 }
 
 /// A node's sound trace, with what only its hardware shows.
-pub fn planted(node: &str, mut trace: Trace, now: Second) -> Trace {
+pub fn planted(node: &str, mut trace: Trace, now: Timestamp) -> Trace {
     let (gpu, lately) =
-        (|minor| DeviceId { card: card_uuid(node, minor), instance: None }, |ago| Span::new(now - ago, now));
-    let process = |span, minor, pid, name: &str, owner| Lasting {
+        (|minor| DeviceId { card: gpu_uuid(node, minor), instance: None }, |ago| Span::new(now - ago, now));
+    let process = |span, minor, pid, name: &str, owner| Spanned {
         span,
-        value: Process { device: gpu(minor), pid, name: Some(name.into()), owner },
+        value: GpuProcess { device: gpu(minor), pid, name: Some(name.into()), owner },
     };
     match node {
         "edge-01" => trace.processes.extend([
@@ -136,12 +136,12 @@ pub fn planted(node: &str, mut trace: Trace, now: Second) -> Trace {
                 3,
                 48_211,
                 "hashbench",
-                Owner::Pod { uid: meta("build-cache-0", 0).uid, container_id: None },
+                ProcessOwner::Pod { uid: meta("build-cache-0", 0).uid, container_id: None },
             ),
-            process(lately(2 * HOUR), 2, 7_730, "ollama", Owner::Host),
+            process(lately(2 * HOUR), 2, 7_730, "ollama", ProcessOwner::Host),
         ]),
         "edge-02" => {
-            let (holders, processes) = (trace.holders.iter_mut(), trace.processes.iter_mut());
+            let (holders, processes) = (trace.allocations.iter_mut(), trace.processes.iter_mut());
             holders.for_each(|holder| holder.value.device = Some(gpu(0)));
             processes.for_each(|process| process.value.device = gpu(0));
             trace.processes.push(process(
@@ -149,55 +149,55 @@ pub fn planted(node: &str, mut trace: Trace, now: Second) -> Trace {
                 1,
                 9_104,
                 "gpu_burn",
-                Owner::Host,
+                ProcessOwner::Host,
             ));
-            trace.loaded.push(Lasting { span: lately(11 * HOUR), value: gpu(2) });
-            let holder = Holder {
+            trace.loaded.push(Spanned { span: lately(11 * HOUR), value: gpu(2) });
+            let holder = ContainerAllocation {
                 namespace: "speech".into(),
                 pod: "diarise-4".into(),
                 container: "main".into(),
                 device: Some(gpu(3)),
                 granted: None,
             };
-            trace.holders.push(Lasting { span: lately(6 * HOUR), value: holder });
+            trace.allocations.push(Spanned { span: lately(6 * HOUR), value: holder });
         }
-        "edge-03" => trace.hogs.push(Lasting {
+        "edge-03" => trace.dominant_pods.push(Spanned {
             span: lately(3 * HOUR),
-            value: Hog { device: gpu(0), uid: meta("sweep-0", 0).uid, gauge: Gauge::Sm },
+            value: DominantPod { device: gpu(0), uid: meta("sweep-0", 0).uid, gauge: GpuMetric::Sm },
         }),
         "edge-05" => {
             trace
-                .cards
+                .gpus
                 .iter_mut()
                 .filter(|card| card.value.minor == Some(3))
                 .for_each(|card| card.span.end = now - HOUR);
-            trace.cards.push(Lasting { span: lately(HOUR), value: Card::unreadable(3) });
+            trace.gpus.push(Spanned { span: lately(HOUR), value: PhysicalGpu::unreadable(3) });
         }
         _ => {}
     }
     let stray = |device: &DeviceId| {
-        when(&trace.processes, |process| process.device == *device && process.name.as_deref() != Some("python"))
+        spans_where(&trace.processes, |process| process.device == *device && process.name.as_deref() != Some("python"))
     };
-    let parts = |idle: &Lasting<DeviceId>| {
-        Vec::from_iter(idle.span.minus(&stray(&idle.value)).into_iter().map(|span| Lasting { span, ..idle.clone() }))
+    let parts = |idle: &Spanned<DeviceId>| {
+        Vec::from_iter(idle.span.minus(&stray(&idle.value)).into_iter().map(|span| Spanned { span, ..idle.clone() }))
     };
     Trace { idle: trace.idle.iter().flat_map(parts).collect(), ..trace }
 }
 
 /// One budget is spent, one is heading that way and one is safe, on any day of the month.
-pub fn budgeted(books: Books, now: Second) -> Books {
+pub fn budgeted(cost_model: CostModel, now: Timestamp) -> CostModel {
     let with = |budgets: Vec<Budget>| {
-        books.on(Terms { budgets: budgets.into(), ..books.terms().clone() }).expect("the prices are the same")
+        cost_model.with_settings(Settings { budgets: budgets.into(), ..cost_model.settings().clone() }).expect("the prices are the same")
     };
     let budget = |(name, owner): (&str, &str)| Budget {
         name: name.into(),
         filter: format!("owner = {owner}"),
         amount: 1.0,
-        currency: books.prices().currency().into(),
-        idle: Idle::Apart,
+        currency: cost_model.prices().currency().into(),
+        idle: IdleTreatment::Apart,
     };
     let drafts = with([("Assistant", "assistant"), ("Research", "research"), ("Search", "search")].map(budget).into());
-    let budgets = outlooks(&drafts, now).into_iter().zip([[0.9, 0.0], [0.2, 0.8], [0.0, 1.2]]).map(
+    let budgets = budget_statuses(&drafts, now).into_iter().zip([[0.9, 0.0], [0.2, 0.8], [0.0, 1.2]]).map(
         |(outlook, [of_spent, of_forecast])| {
             let amount = outlook.spent.unwrap_or(0.0) * of_spent + outlook.forecast.unwrap_or(0.0) * of_forecast;
             Budget { amount: (amount / 10.0).floor().max(1.0) * 10.0, ..outlook.budget }

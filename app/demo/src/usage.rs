@@ -7,35 +7,35 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::incidents;
-use super::machine::{self, Bench, Turn};
-use super::tenant::is_weekend;
-use slicebook_accounting::books::Books;
-use slicebook_accounting::ledger::Site;
+use super::devices::{self, DemoDevice, DeviceUse};
+use super::pods::is_weekend;
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::ledger::NodePeriod;
 use slicebook_model::text::Text;
-use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span};
 use slicebook_model::units::Share;
-use slicebook_model::usage::activity::{Activity, Seat, Tenant};
-use slicebook_model::usage::digest::{Digest, Measurements, grain};
-use slicebook_model::usage::serving::{Runtime, Server, Traffic};
+use slicebook_model::usage::activity::{DeviceActivity, DeviceAssignment, AssignedPod};
+use slicebook_model::usage::rollup::{Rollup, Measurements, bucket_length_at_age};
+use slicebook_model::usage::serving::{InferenceRuntime, InferenceServer, ServingTraffic};
 use slicebook_model::usage::trace::Trace;
-use slicebook_model::usage::track::{Stretch, Track};
-use slicebook_model::usage::{DeviceId, Gauge, Lasting, Reading};
+use slicebook_model::usage::track::{RollupBucket, Track};
+use slicebook_model::usage::{DeviceId, GpuMetric, Spanned, Reading};
 
 /// Its collectors came later than its cost history.
 const MEASURED_DAYS: i64 = 31;
 /// So that any night of the last week can be audited.
 const TRACED_DAYS: i64 = 8;
-const STEP: Second = 20 * 60;
+const STEP: Timestamp = 20 * 60;
 const BOUNDS: [u32; 9] = [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600];
 
 /// From 0 at night to 1 in the afternoon.
-fn daylight(time: Second) -> f64 {
+fn daylight(time: Timestamp) -> f64 {
     let of_day = 0.5 - 0.5 * (TAU * ((time - 2 * HOUR) % DAY) as f64 / DAY as f64).cos();
     of_day * if is_weekend(time) { 0.7 } else { 1.0 }
 }
 
 /// The part of its memory that is used, its kernel activity, and SM, tensor and bandwidth activity as parts of that.
-fn habit(workload: &str, time: Second, [age, ago]: [Second; 2], random: &mut Rng) -> [f64; 5] {
+fn habit(workload: &str, time: Timestamp, [age, ago]: [Timestamp; 2], random: &mut Rng) -> [f64; 5] {
     let (day, noise) = (daylight(time), random.f64());
     match workload {
         "debug-shell" => [0.0; 5],
@@ -59,26 +59,26 @@ fn habit(workload: &str, time: Second, [age, ago]: [Second; 2], random: &mut Rng
     }
 }
 
-fn devices(books: &Books, site: &Site, benches: &[Bench], window: Span, random: &mut Rng) -> Digest {
-    let (facts, mut digest, now) = (books.facts(), Digest::default(), books.covered().map_or(0, |covered| covered.end));
+fn devices(cost_model: &CostModel, node_period: &NodePeriod, benches: &[DemoDevice], window: Span, random: &mut Rng) -> Rollup {
+    let (facts, mut digest, now) = (cost_model.facts(), Rollup::default(), cost_model.observed_span().map_or(0, |covered| covered.end));
     // A100s under MIG tell no activity without dcgm-exporter, and the oldest cards no tensor activity.
-    let pool = site.machine.pool.as_deref().unwrap_or_default();
+    let pool = node_period.machine.pool.as_deref().unwrap_or_default();
     let (tells_kernel, tells_tensor) = (pool != "a100-partitions", pool != "t4-shared");
-    for &Bench { ref id, ref name, memory_mib, size, ref turns, .. } in benches {
+    for &DemoDevice { ref id, ref name, memory_mib, size, uses: ref turns, .. } in benches {
         for span in window.cut(turns.iter().flat_map(|turn| [turn.span.start, turn.span.end])) {
-            let present: Vec<&Turn> = turns.iter().filter(|turn| turn.span.contains(span.start)).collect();
-            let tenant = |turn: &&Turn| Tenant {
+            let present: Vec<&DeviceUse> = turns.iter().filter(|turn| turn.span.contains(span.start)).collect();
+            let tenant = |turn: &&DeviceUse| AssignedPod {
                 namespace: facts.text(turn.pod.namespace).into(),
                 pod: facts.text(turn.pod.name).into(),
-                part: (1, turn.devices),
+                compute_slices: (1, turn.devices),
             };
             let tenants = present.iter().map(tenant).collect();
-            let mut track = Track::new(Seat {
-                card: id.card.clone(),
+            let mut track = Track::new(DeviceAssignment {
+                gpu_uuid: id.card.clone(),
                 instance: id.instance,
                 name: name.clone(),
-                tenants,
-                ..Seat::default()
+                pods: tenants,
+                ..DeviceAssignment::default()
             });
             for step in span.cut((span.start / STEP..=span.end / STEP).map(|step| step * STEP)) {
                 let mut sums = [0.0; 5];
@@ -89,15 +89,15 @@ fn devices(books: &Books, site: &Site, benches: &[Bench], window: Span, random: 
                     let own = [memory, kernel, kernel * sm, kernel * tensor, kernel * bandwidth];
                     sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own * turn.share.to_f64() / size.to_f64());
                 }
-                let reading = Reading(Gauge::ALL.map(|gauge| {
+                let reading = Reading(GpuMetric::ALL.map(|gauge| {
                     match gauge {
-                        Gauge::MemoryUsed => Some((sums[0] * f64::from(memory_mib)) as u32),
-                        Gauge::Power => None,
-                        _ => (tells_kernel && (tells_tensor || gauge == Gauge::Kernel))
+                        GpuMetric::MemoryUsed => Some((sums[0] * f64::from(memory_mib)) as u32),
+                        GpuMetric::Power => None,
+                        _ => (tells_kernel && (tells_tensor || gauge == GpuMetric::Utilization))
                             .then(|| (sums[gauge as usize] * 1000.0) as u32),
                     }
                 }));
-                track.push_whole(step, Activity::of(reading, Some(memory_mib), step.seconds()));
+                track.push_whole(step, DeviceActivity::of(reading, Some(memory_mib), step.seconds()));
             }
             digest.devices.push(track);
         }
@@ -106,7 +106,7 @@ fn devices(books: &Books, site: &Site, benches: &[Bench], window: Span, random: 
 }
 
 /// Its tokens a second, its batch, its queue, its KV cache and its usual latency in seconds.
-fn load(workload: &str, (site, share): (&Site, Share), time: Second, now: Second) -> [f64; 5] {
+fn load(workload: &str, (node_period, share): (&NodePeriod, Share), time: Timestamp, now: Timestamp) -> [f64; 5] {
     let (day, is_slice) = (daylight(time), share < Share::ONE);
     match workload {
         "chat-70b" => {
@@ -115,7 +115,7 @@ fn load(workload: &str, (site, share): (&Site, Share), time: Second, now: Second
             [share.to_f64() * (150.0 + 450.0 * day), 10.0 + 70.0 * day, queue, 0.3 + 0.68 * day, 2.0 + queue / 8.0]
         }
         // Memory bandwidth bounds it, so an H100 is hardly quicker than an L40S.
-        "summariser" if site.machine.pool.as_deref() == Some("h100-llm") => [900.0, 9.0 + 12.0 * day, 0.0, 0.35, 1.1],
+        "summariser" if node_period.machine.pool.as_deref() == Some("h100-llm") => [900.0, 9.0 + 12.0 * day, 0.0, 0.35, 1.1],
         "summariser" => [1390.0, 12.0 + 20.0 * day, 0.0, 0.8, 1.4],
         "autocomplete" if day < 0.45 => [45.0, 1.0, 0.0, 0.02, 0.15],
         "autocomplete" => [700.0 * day, 14.0 * day, 0.0, 0.2 * day, 0.2],
@@ -133,29 +133,29 @@ fn load(workload: &str, (site, share): (&Site, Share), time: Second, now: Second
     }
 }
 
-fn servers(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Vec<Track<Server, Traffic>> {
-    let (facts, mut tracks) = (books.facts(), Vec::new());
-    for (row, span) in site.rows_in(window) {
-        let pod = books.pod(row.holder);
-        let (workload, share) = (facts.text(pod.workload), books.allocation(row).shares[0]);
+fn servers(cost_model: &CostModel, node_period: &NodePeriod, window: Span, random: &mut Rng) -> Vec<Track<InferenceServer, ServingTraffic>> {
+    let (facts, mut tracks) = (cost_model.facts(), Vec::new());
+    for (row, span) in node_period.rows_in(window) {
+        let pod = cost_model.pod(row.pod_version);
+        let (workload, share) = (facts.text(pod.workload), cost_model.allocation(row).charged[0]);
         let (runtime, model) = match workload {
-            "chat-70b" => (Runtime::Vllm, "demo/chat-70B"),
-            "summariser" => (Runtime::Sglang, "demo/summary-14B"),
-            "autocomplete" => (Runtime::Vllm, "demo/code-15B"),
-            "translate" => (Runtime::Tgi, ""),
-            "captioner" => (Runtime::Vllm, "demo/caption-3B"),
-            "kiosk-chat" => (Runtime::Vllm, "demo/kiosk-3B"),
-            "legacy-recommender" => (Runtime::Vllm, "demo/recommend-7B"),
+            "chat-70b" => (InferenceRuntime::Vllm, "demo/chat-70B"),
+            "summariser" => (InferenceRuntime::Sglang, "demo/summary-14B"),
+            "autocomplete" => (InferenceRuntime::Vllm, "demo/code-15B"),
+            "translate" => (InferenceRuntime::Tgi, ""),
+            "captioner" => (InferenceRuntime::Vllm, "demo/caption-3B"),
+            "kiosk-chat" => (InferenceRuntime::Vllm, "demo/kiosk-3B"),
+            "legacy-recommender" => (InferenceRuntime::Vllm, "demo/recommend-7B"),
             _ => continue,
         };
         let [namespace, name] = [pod.namespace, pod.name].map(|symbol| facts.text(symbol).into());
         let mut track =
-            Track::new(Server { namespace, pod: name, model: model.into(), runtime, bounds: BOUNDS.into() });
+            Track::new(InferenceServer { namespace, pod: name, model: model.into(), runtime, bounds: BOUNDS.into() });
         for step in span.cut((span.start / STEP..=span.end / STEP).map(|step| step * STEP)) {
-            let [rate, batch, queue, cache, latency] = load(workload, (site, share), step.start, window.end);
+            let [rate, batch, queue, cache, latency] = load(workload, (node_period, share), step.start, window.end);
             let (seconds, jitter) = (step.seconds() as f64, 0.75 + 0.5 * random.f64());
-            let cache = Some(cache).filter(|_| runtime != Runtime::Tgi);
-            let mut traffic = Traffic::standing(Some(batch * jitter), Some((queue * jitter).floor()), cache, seconds);
+            let cache = Some(cache).filter(|_| runtime != InferenceRuntime::Tgi);
+            let mut traffic = ServingTraffic::from_gauges(Some(batch * jitter), Some((queue * jitter).floor()), cache, seconds);
             traffic.tokens = rate * seconds * jitter;
             let slower =
                 |bound: f64| if rate > 0.0 { traffic.tokens / 200.0 * (-bound / 1000.0 / latency).exp() } else { 0.0 };
@@ -168,37 +168,37 @@ fn servers(books: &Books, site: &Site, window: Span, random: &mut Rng) -> Vec<Tr
     tracks
 }
 
-fn idle_times(digest: &Digest) -> impl Iterator<Item = Lasting<DeviceId>> {
-    digest.devices.iter().flat_map(|Track { subject: seat, stretches }| {
-        let kernel = |stretch: &&Stretch<Activity>| stretch.figures.gauge(Gauge::Kernel);
+fn idle_times(digest: &Rollup) -> impl Iterator<Item = Spanned<DeviceId>> {
+    digest.devices.iter().flat_map(|Track { subject: seat, buckets: stretches }| {
+        let kernel = |stretch: &&RollupBucket<DeviceActivity>| stretch.figures.gauge(GpuMetric::Utilization);
         let idle = stretches.iter().filter(|stretch| kernel(stretch).seconds > 0.0 && kernel(stretch).sum == 0.0);
-        let device = DeviceId { card: seat.card.clone(), instance: seat.instance };
-        Span::union(idle.map(Stretch::span)).into_iter().map(move |span| Lasting { span, value: device.clone() })
+        let device = DeviceId { card: seat.gpu_uuid.clone(), instance: seat.instance };
+        Span::union(idle.map(RollupBucket::span)).into_iter().map(move |span| Spanned { span, value: device.clone() })
     })
 }
 
 /// The demo's books, with a month of usage, some days of traces, and budgets.
-pub fn measured(books: Books) -> Books {
-    let end = books.covered().map_or(0, |covered| covered.end);
+pub fn with_usage(cost_model: CostModel) -> CostModel {
+    let end = cost_model.observed_span().map_or(0, |covered| covered.end);
     let window = Span::new((end / DAY - MEASURED_DAYS) * DAY, end);
-    let mut days: BTreeMap<(&Text, &str, i64), Digest> = BTreeMap::new();
+    let mut days: BTreeMap<(&Text, &str, i64), Rollup> = BTreeMap::new();
     let mut traces: BTreeMap<(Text, Text), Vec<Trace>> = BTreeMap::new();
-    let is_collected = |site: &Site| site.supply.selection.is_nvidia() && site.machine.node != incidents::UNCOLLECTED;
-    for (index, site, _) in books.sites_in(window).filter(|(_, site, _)| is_collected(site)) {
-        let (span, random) = (site.span.clamped(window), &mut Rng::with_seed(index as u64));
-        let of_servers = Digest { servers: servers(&books, site, window, random), devices: Vec::new() };
-        let benches = machine::seating(&books, site, span);
-        let of_devices = devices(&books, site, &benches, span, random);
+    let is_collected = |node_period: &NodePeriod| node_period.supply.selection.is_nvidia() && node_period.machine.node != incidents::UNCOLLECTED;
+    for (index, node_period, _) in cost_model.node_periods_in(window).filter(|(_, node_period, _)| is_collected(node_period)) {
+        let (span, random) = (node_period.span.clamped(window), &mut Rng::with_seed(index as u64));
+        let of_servers = Rollup { servers: servers(&cost_model, node_period, window, random), devices: Vec::new() };
+        let benches = devices::assign_devices(&cost_model, node_period, span);
+        let of_devices = devices(&cost_model, node_period, &benches, span, random);
         if let Some(span) = span.overlap(Span::new(end - TRACED_DAYS * DAY, end)) {
             let trace =
-                Trace { idle: idle_times(&of_devices).collect(), ..machine::trace(&books, site, &benches, span) };
-            traces.entry((site.machine.cluster.clone(), site.machine.node.clone())).or_default().push(trace);
+                Trace { idle: idle_times(&of_devices).collect(), ..devices::trace(&cost_model, node_period, &benches, span) };
+            traces.entry((node_period.machine.cluster.clone(), node_period.machine.node.clone())).or_default().push(trace);
         }
-        for (node, digest) in [(site.machine.node.as_str(), of_devices), ("", of_servers)] {
+        for (node, digest) in [(node_period.machine.node.as_str(), of_devices), ("", of_servers)] {
             for (day, digest) in digest.by_day() {
                 let (all, digest) = (
-                    days.entry((&site.machine.cluster, node, day)).or_default(),
-                    digest.coarsened(grain(end / DAY - day)),
+                    days.entry((&node_period.machine.cluster, node, day)).or_default(),
+                    digest.coarsened(bucket_length_at_age(end / DAY - day)),
                 );
                 all.devices.extend(digest.devices);
                 all.servers.extend(digest.servers);
@@ -207,12 +207,12 @@ pub fn measured(books: Books) -> Books {
     }
     let mut measurements = Measurements::default();
     for ((cluster, node, day), digest) in days {
-        measurements.journal(cluster, node).days.insert(day, Arc::new(digest));
+        measurements.node_mut(cluster, node).days.insert(day, Arc::new(digest));
     }
     let planted = |(key, parts): ((Text, Text), Vec<Trace>)| {
         let trace = incidents::planted(&key.1, Trace::merged(parts), end);
         (key, Arc::new(trace))
     };
     let traces = traces.into_iter().map(planted).collect();
-    incidents::budgeted(books.with_measurements(Arc::new(measurements)).with_traces(Arc::new(traces)), end)
+    incidents::budgeted(cost_model.with_measurements(Arc::new(measurements)).with_traces(Arc::new(traces)), end)
 }

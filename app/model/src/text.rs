@@ -4,7 +4,7 @@
 pub type Text = compact_str::CompactString;
 
 /// The known name that `typed` is most likely a slip for.
-pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn closest_match<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = excerpt(typed).to_lowercase();
     known
         .into_iter()
@@ -15,15 +15,15 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 }
 
 /// "Did you mean …?" where a name is close, else the whole list.
-pub fn hint(typed: &str, known: &[&str]) -> String {
-    match closest(typed, known.iter().copied()) {
+pub fn did_you_mean(typed: &str, known: &[&str]) -> String {
+    match closest_match(typed, known.iter().copied()) {
         Some(name) => format!("Did you mean `{name}`?"),
         None => format!("Choose from {}.", known.join(", ")),
     }
 }
 
 /// The first few names of `count`: "a, b, c and 4 more".
-pub fn some_of(names: &[impl AsRef<str>], count: usize) -> String {
+pub fn abbreviated_list(names: &[impl AsRef<str>], count: usize) -> String {
     let shown: Vec<&str> = names.iter().take(3).map(AsRef::as_ref).collect();
     match count.saturating_sub(shown.len()) {
         0 => shown.join(", "),
@@ -40,13 +40,13 @@ pub fn excerpt(text: &str) -> String {
 }
 
 /// A short digest, for ids and revisions. Stored ids depend on it.
-pub fn code(parts: impl serde::Serialize) -> Text {
+pub fn short_hash(parts: impl serde::Serialize) -> Text {
     let json = serde_json::to_vec(&parts).expect("texts and numbers");
     format!("{:012x}", xxhash_rust::xxh3::xxh3_64(&json) >> 16).into()
 }
 
 /// Lower-case letters and digits only.
-pub fn squash(text: &str) -> String {
+pub fn alphanumeric_lowercase(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
@@ -109,7 +109,7 @@ macro_rules! named_enum {
 
             fn from_str(typed: &str) -> Result<Self, String> {
                 Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(typed)).ok_or_else(|| {
-                    let hint = $crate::text::hint(typed, &Self::NAMES);
+                    let hint = $crate::text::did_you_mean(typed, &Self::NAMES);
                     format!("`{}` is not known. {hint}", $crate::text::excerpt(typed))
                 })
             }

@@ -2,41 +2,41 @@
 
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ZonedDateTime};
+use jiff::{ZonedDateTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::excerpt;
 
 /// Seconds since 1970, UTC.
-pub type Second = i64;
+pub type Timestamp = i64;
 
-pub const MINUTE: Second = 60;
-pub const HOUR: Second = 3600;
-pub const DAY: Second = 24 * HOUR;
+pub const MINUTE: Timestamp = 60;
+pub const HOUR: Timestamp = 3600;
+pub const DAY: Timestamp = 24 * HOUR;
 /// The hours in an average month, by which monthly prices and run rates convert.
 pub const MONTH_HOURS: u32 = 730;
 
 /// From `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Span {
-    pub start: Second,
-    pub end: Second,
+    pub start: Timestamp,
+    pub end: Timestamp,
 }
 
 impl Span {
     /// Every time that the books can hold: 1970 to 2100.
     pub const ALWAYS: Span = Span::new(0, 4_102_444_800);
 
-    pub const fn new(start: Second, end: Second) -> Self {
+    pub const fn new(start: Timestamp, end: Timestamp) -> Self {
         Self { start, end }
     }
 
-    pub fn seconds(self) -> Second {
+    pub fn seconds(self) -> Timestamp {
         (self.end - self.start).max(0)
     }
 
-    pub fn contains(self, time: Second) -> bool {
+    pub fn contains(self, time: Timestamp) -> bool {
         self.start <= time && time < self.end
     }
 
@@ -91,8 +91,8 @@ impl Span {
     }
 
     /// This span in pieces, cut at each of `times` that falls inside it.
-    pub fn cut(self, times: impl IntoIterator<Item = Second>) -> Vec<Span> {
-        let mut edges: Vec<Second> = times.into_iter().filter(|&time| self.contains(time)).collect();
+    pub fn cut(self, times: impl IntoIterator<Item = Timestamp>) -> Vec<Span> {
+        let mut edges: Vec<Timestamp> = times.into_iter().filter(|&time| self.contains(time)).collect();
         edges.extend([self.start, self.end.max(self.start)]);
         edges.sort_unstable();
         edges.dedup();
@@ -128,9 +128,9 @@ impl Zone {
     }
 
     /// Reads a date or a time. Without an offset it is this zone's.
-    pub fn parse(&self, text: &str) -> Result<Second, TimeError> {
+    pub fn parse(&self, text: &str) -> Result<Timestamp, TimeError> {
         let text = text.trim();
-        let absolute = text.parse::<Timestamp>().ok().map(|time| time.as_second());
+        let absolute = text.parse::<jiff::Timestamp>().ok().map(|time| time.as_second());
         let time = absolute.or_else(|| text.parse::<DateTime>().ok().map(|local| self.instant(local)));
         match time {
             Some(time) if Span::ALWAYS.contains(time) => Ok(time),
@@ -139,39 +139,39 @@ impl Zone {
         }
     }
 
-    pub fn local(&self, time: Second) -> ZonedDateTime {
+    pub fn local(&self, time: Timestamp) -> ZonedDateTime {
         timestamp(time).to_zoned_datetime(self.0.clone())
     }
 
-    pub fn instant(&self, local: DateTime) -> Second {
+    pub fn instant(&self, local: DateTime) -> Timestamp {
         // Only the years ±9999 fail, and those are out of range anyway.
         self.0.to_timestamp(local).map_or(-1, |time| time.as_second())
     }
 
     /// Whether the clocks show the time of this second again, after they have gone back.
-    pub fn repeats(&self, time: Second) -> bool {
+    pub fn is_repeated(&self, time: Timestamp) -> bool {
         [HOUR / 2, HOUR].into_iter().any(|later| self.local(time + later).datetime() == self.local(time).datetime())
     }
 
     /// The first second of a day, which on some days of change is not 00:00.
-    pub fn midnight(&self, date: Date) -> Second {
+    pub fn midnight(&self, date: Date) -> Timestamp {
         self.instant(date.into())
     }
 
     /// The time by a `strftime` pattern.
-    pub fn format(&self, time: Second, pattern: &str) -> String {
+    pub fn format(&self, time: Timestamp, pattern: &str) -> String {
         self.local(time).strftime(pattern).to_string()
     }
 
     /// The shortest text that [`Zone::parse`] reads back as `time`.
-    pub fn spell(&self, time: Second) -> String {
+    pub fn format_shortest(&self, time: Timestamp) -> String {
         let date = self.local(time).date();
         if self.midnight(date) == time { date.to_string() } else { rfc3339(time) }
     }
 }
 
-fn timestamp(time: Second) -> Timestamp {
-    Timestamp::from_second(time.clamp(-400 * DAY, Span::ALWAYS.end + 400 * DAY)).unwrap_or_default()
+fn timestamp(time: Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(time.clamp(-400 * DAY, Span::ALWAYS.end + 400 * DAY)).unwrap_or_default()
 }
 
 /// The `to` that includes a last day such as `2026-11-30`.
@@ -179,12 +179,12 @@ pub fn day_after(day: &str) -> Option<String> {
     Some(day.parse::<Date>().ok()?.tomorrow().ok()?.to_string())
 }
 
-pub fn rfc3339(time: Second) -> String {
+pub fn rfc3339(time: Timestamp) -> String {
     timestamp(time).to_string()
 }
 
 /// For people, and rounded down.
-pub fn length(seconds: Second) -> String {
+pub fn format_duration(seconds: Timestamp) -> String {
     match seconds.max(0) {
         short @ ..120 => format!("{short} s"),
         _ if seconds < 2 * HOUR => format!("{} min", seconds / 60),
@@ -194,13 +194,13 @@ pub fn length(seconds: Second) -> String {
 }
 
 /// The median step between `times`, which are in order.
-pub fn usual_step(times: impl Iterator<Item = Second> + Clone) -> Option<Second> {
-    let mut steps: Vec<Second> = times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier).collect();
+pub fn median_step(times: impl Iterator<Item = Timestamp> + Clone) -> Option<Timestamp> {
+    let mut steps: Vec<Timestamp> = times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier).collect();
     steps.sort_unstable();
     steps.get(steps.len().checked_sub(1)? / 2).copied()
 }
 
 /// One missed sample is no break.
-pub fn is_unbroken(step: Second, usual: Second) -> bool {
+pub fn is_continuous(step: Timestamp, usual: Timestamp) -> bool {
     step * 2 <= usual * 5
 }

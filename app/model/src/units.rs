@@ -6,11 +6,11 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
 use crate::text::named_enum;
-use crate::time::{HOUR, Second};
+use crate::time::{HOUR, Timestamp};
 
 named_enum! {
     /// The parts that a node's price is split into.
-    Category { Gpu = "gpu", Cpu = "cpu", Ram = "ram" }
+    CostCategory { Gpu = "gpu", Cpu = "cpu", Ram = "ram" }
 }
 
 named_enum! {
@@ -35,18 +35,18 @@ impl Share {
     /// 2¹⁴·3³·5⁴·7²·11·13: sevenths, eighths, thousandths and the usual replica counts are exact.
     pub const ONE: Share = Share(1_937_295_360_000);
     /// The most cards that one node or one request can count as. Far larger counts are typing slips.
-    pub const CARDS_MAX: u64 = 4096;
+    pub const GPUS_MAX: u64 = 4096;
     /// Shares are rounded up, so a sum of them can be over by this much.
-    pub const CRUMB: Share = Share(Share::ONE.0 / 1_000_000);
+    pub const ROUNDING_SLACK: Share = Share(Share::ONE.0 / 1_000_000);
 
-    pub fn cards(count: u64) -> Share {
+    pub fn from_gpus(count: u64) -> Share {
         Share::ONE.scale(count, 1)
     }
 
     /// `self × numerator ÷ denominator`, rounded up so that a full node leaves no crumb of idle.
     pub fn scale(self, numerator: u64, denominator: u64) -> Share {
         let scaled = (u128::from(self.0) * u128::from(numerator)).div_ceil(u128::from(denominator.max(1)));
-        Share(scaled.min(u128::from(Share::ONE.0 * Share::CARDS_MAX)) as u64)
+        Share(scaled.min(u128::from(Share::ONE.0 * Share::GPUS_MAX)) as u64)
     }
 
     /// `self × factor`, to twelve decimals.
@@ -57,7 +57,7 @@ impl Share {
     }
 
     /// Whole cards, rounded up.
-    pub fn whole_cards(self) -> u64 {
+    pub fn whole_gpus(self) -> u64 {
         self.0.div_ceil(Share::ONE.0)
     }
 
@@ -102,19 +102,19 @@ impl std::iter::Sum for Share {
     }
 }
 
-/// The hourly price of [`Share::ONE`], in the steps of its currency's [`Scale`].
+/// The hourly price of [`Share::ONE`], in the steps of its currency's [`CurrencyScale`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rate(pub u64);
+pub struct HourlyRate(pub u64);
 
-/// How finely a currency is counted. The finer that is, the less [`Figures`] can hold.
+/// How finely a currency is counted. The finer that is, the less [`CostFigures`] can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scale {
+pub struct CurrencyScale {
     steps_per_unit: u64,
 }
 
-impl Scale {
-    const FINE: Scale = Scale { steps_per_unit: 10_000_000_000 };
-    const COARSE: Scale = Scale { steps_per_unit: 1_000_000 };
+impl CurrencyScale {
+    const FINE: CurrencyScale = CurrencyScale { steps_per_unit: 10_000_000_000 };
+    const COARSE: CurrencyScale = CurrencyScale { steps_per_unit: 1_000_000 };
     /// A US dollar is hundreds of each of these, or more.
     const OF_SMALL_UNITS: [&str; 39] = [
         "AMD", "AOA", "ARS", "BIF", "CDF", "CLP", "COP", "CRC", "GNF", "HUF", "IDR", "IQD", "IRR", "KHR", "KRW", "KZT",
@@ -122,28 +122,28 @@ impl Scale {
         "UGX", "UZS", "VES", "VND", "XAF", "XOF", "YER",
     ];
 
-    pub fn of(currency: &str) -> Scale {
-        if Scale::OF_SMALL_UNITS.contains(&currency) { Scale::COARSE } else { Scale::FINE }
+    pub fn of(currency: &str) -> CurrencyScale {
+        if CurrencyScale::OF_SMALL_UNITS.contains(&currency) { CurrencyScale::COARSE } else { CurrencyScale::FINE }
     }
 
     pub fn is_coarse(self) -> bool {
-        self == Scale::COARSE
+        self == CurrencyScale::COARSE
     }
 
-    pub fn rate(self, hourly: Decimal) -> Option<Rate> {
-        hourly.checked_mul(self.steps_per_unit.into())?.round().to_u64().map(Rate)
+    pub fn rate(self, hourly: Decimal) -> Option<HourlyRate> {
+        hourly.checked_mul(self.steps_per_unit.into())?.round().to_u64().map(HourlyRate)
     }
 
-    pub fn hourly(self, rate: Rate) -> Decimal {
-        decimal(rate.0, self.steps_per_unit)
+    pub fn hourly(self, rate: HourlyRate) -> Decimal {
+        steps_to_decimal(rate.0, self.steps_per_unit)
     }
 
-    /// [`Figures::cost`] in one dollar, euro or yen.
+    /// [`CostFigures::cost`] in one dollar, euro or yen.
     pub fn unit(self) -> u128 {
-        Figures::GPU_HOUR * u128::from(self.steps_per_unit)
+        CostFigures::GPU_HOUR * u128::from(self.steps_per_unit)
     }
 
-    pub fn cost(self, figures: Figures) -> f64 {
+    pub fn cost(self, figures: CostFigures) -> f64 {
         figures.cost as f64 / self.unit() as f64
     }
 
@@ -155,72 +155,72 @@ impl Scale {
 
 /// What some capacity came to over some time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Figures {
+pub struct CostFigures {
     /// [`Share`] × seconds of physical GPU.
     pub gpu_time: u128,
-    /// [`Share`] × seconds × [`Rate`].
+    /// [`Share`] × seconds × [`HourlyRate`].
     pub cost: u128,
     /// The part of `gpu_time` that has no price.
     pub unpriced_time: u128,
 }
 
-impl Figures {
+impl CostFigures {
     /// `gpu_time` in one GPU-hour.
     pub const GPU_HOUR: u128 = Share::ONE.0 as u128 * HOUR as u128;
 
     #[inline]
-    pub fn time(share: Share, seconds: Second) -> u128 {
+    pub fn time(share: Share, seconds: Timestamp) -> u128 {
         u128::from(share.0) * u128::from(seconds as u64)
     }
 
     /// A share of a card for some seconds, at a rate or unpriced.
-    pub fn at(rate: Option<Rate>, share: Share, seconds: Second) -> Figures {
-        Figures::of_time(rate, Figures::time(share, seconds))
+    pub fn at(rate: Option<HourlyRate>, share: Share, seconds: Timestamp) -> CostFigures {
+        CostFigures::of_time(rate, CostFigures::time(share, seconds))
     }
 
     #[inline(always)]
-    pub fn of_time(rate: Option<Rate>, gpu_time: u128) -> Figures {
+    pub fn of_time(rate: Option<HourlyRate>, gpu_time: u128) -> CostFigures {
         match rate {
-            Some(rate) => Figures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 },
-            None => Figures { gpu_time, cost: 0, unpriced_time: gpu_time },
+            Some(rate) => CostFigures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 },
+            None => CostFigures { gpu_time, cost: 0, unpriced_time: gpu_time },
         }
     }
 
     pub fn is_zero(&self) -> bool {
-        *self == Figures::default()
+        *self == CostFigures::default()
     }
 
     /// The first `fraction` ÷ 2⁶³ of these figures, rounded down.
-    pub fn portion(self, fraction: u64) -> Figures {
+    pub fn portion(self, fraction: u64) -> CostFigures {
         let of = |amount: u128| {
             let (high, low) = (amount >> 63, amount & ((1 << 63) - 1));
             high * u128::from(fraction) + ((low * u128::from(fraction)) >> 63)
         };
-        Figures { gpu_time: of(self.gpu_time), cost: of(self.cost), unpriced_time: of(self.unpriced_time) }
+        CostFigures { gpu_time: of(self.gpu_time), cost: of(self.cost), unpriced_time: of(self.unpriced_time) }
     }
 }
 
-impl AddAssign for Figures {
+impl AddAssign for CostFigures {
     #[inline]
-    fn add_assign(&mut self, other: Figures) {
+    fn add_assign(&mut self, other: CostFigures) {
         self.gpu_time += other.gpu_time;
         self.cost += other.cost;
         self.unpriced_time += other.unpriced_time;
     }
 }
 
-impl SubAssign for Figures {
+impl SubAssign for CostFigures {
     #[inline]
-    fn sub_assign(&mut self, other: Figures) {
+    fn sub_assign(&mut self, other: CostFigures) {
         self.gpu_time -= other.gpu_time;
         self.cost -= other.cost;
         self.unpriced_time -= other.unpriced_time;
     }
 }
 
-impl std::iter::Sum for Figures {
-    fn sum<I: Iterator<Item = Figures>>(parts: I) -> Figures {
-        parts.fold(Figures::default(), |mut sum, part| {
+impl std::iter::Sum for CostFigures {
+    fn sum<I: Iterator<Item = CostFigures>>(parts: I) -> CostFigures {
+        parts.fold(CostFigures::default(), |mut sum, part| {
             sum += part;
             sum
         })
@@ -228,18 +228,18 @@ impl std::iter::Sum for Figures {
 }
 
 /// A count of small steps in whole units.
-pub fn decimal(steps: u64, per_unit: u64) -> Decimal {
+pub fn steps_to_decimal(steps: u64, per_unit: u64) -> Decimal {
     (Decimal::from(steps) / Decimal::from(per_unit)).normalize()
 }
 
 /// `amount` in whole `step`s, to the nearest.
-pub fn round(amount: u128, step: u128) -> u128 {
+pub fn round_to_steps(amount: u128, step: u128) -> u128 {
     amount / step + u128::from(amount % step >= step.div_ceil(2))
 }
 
 /// Rounds each part to whole `step`s so that they add up to their rounded sum.
 pub fn round_parts(parts: &[u128], step: u128) -> Vec<u128> {
-    round_parts_to(parts, step, round(parts.iter().sum(), step))
+    round_parts_to(parts, step, round_to_steps(parts.iter().sum(), step))
 }
 
 /// Rounds each part to whole `step`s so that they add up to `total`, which is their sum rounded

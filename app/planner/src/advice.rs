@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::cells::Cells;
-use super::fit::Size;
+use super::cells::RowCells;
+use super::fit::DeviceSize;
 use super::outcome::{Tally, compare_costs};
-use super::scenario::{Billing, Scenario, Strategy, Workload};
-use super::{Edit, Effort, PlanError, Solved, solve};
-use slicebook_accounting::display::Money;
+use super::scenario::{Billing, Scenario, MigStrategy, PlanWorkload};
+use super::{PlanEdit, SearchEffort, PlanError, Solution, solve};
+use slicebook_accounting::display::MoneyFormat;
 use slicebook_model::text::counted;
 
 impl Scenario {
     /// With the nodes of a solved plan.
-    pub fn adopting(&self, solved: &Solved) -> Scenario {
+    pub fn with_solution(&self, solved: &Solution) -> Scenario {
         let mut scenario = self.clone();
         scenario.plan.nodes.clone_from(&solved.nodes);
-        scenario.settled()
+        scenario.with_replicas_placed()
     }
 
     /// The plan's figures with every node running. The solver, its verdict and the ways to share all go by these.
@@ -28,27 +28,27 @@ impl Scenario {
     }
 
     /// Less is better: the replicas without a place, the cost of a month, the restarts, and the nodes.
-    pub fn merit(&self) -> (u64, u128, usize, usize) {
+    pub fn ranking(&self) -> (u64, u128, usize, usize) {
         (self.unplaced(), Tally::of(self, &self.plan).total().cost, self.restarts(), self.plan.nodes.len())
     }
 
     /// Why a workload gains nothing from MIG, as a place in [`OBSTACLES`]. `None` if it could.
-    fn obstacle(&self, workload: &Workload) -> Option<usize> {
+    fn obstacle(&self, workload: &PlanWorkload) -> Option<usize> {
         let types =
-            || self.plan.types.iter().filter(|kind| kind.admits(workload, self.allow) && !kind.model.cuts.is_empty());
-        let fits = |workload: &Workload| {
+            || self.plan.types.iter().filter(|kind| kind.admits(workload, self.allowed_moves) && !kind.geometry.profiles.is_empty());
+        let fits = |workload: &PlanWorkload| {
             types().any(|kind| {
-                kind.model.cuts.iter().enumerate().any(|(size, cut)| {
-                    cut.compute_slices < kind.model.model.compute_slices && kind.serves(workload, Size(size)).is_some()
+                kind.geometry.profiles.iter().enumerate().any(|(size, cut)| {
+                    cut.compute_slices < kind.geometry.model.compute_slices && kind.demand_served(workload, DeviceSize(size)).is_some()
                 })
             })
         };
         let causes = [
-            super::fit::misfit(workload, &self.plan.types, self.allow, Strategy::Mixed).is_some(),
+            super::fit::misfit(workload, &self.plan.types, self.allowed_moves, MigStrategy::Mixed).is_some(),
             types().next().is_none(),
             workload.avoids_mig || workload.whole_gpus > 0,
             workload.is_unmeasured,
-            fits(&Workload { gpu_mib: 0, ..workload.clone() }),
+            fits(&PlanWorkload { gpu_mib: 0, ..workload.clone() }),
             true,
         ];
         causes.into_iter().position(|holds| holds).filter(|_| !fits(workload))
@@ -66,11 +66,11 @@ const OBSTACLES: [&str; 6] = [
 ];
 
 /// Whether MIG beats whole cards and, if it does not, why.
-pub fn verdict_on_mig(scenario: &Scenario, whole: &Solved, mixed: &Solved) -> String {
-    let [whole, mixed] = [whole, mixed].map(|solved| scenario.adopting(solved));
-    let ([before, after], money) = ([&whole, &mixed].map(Scenario::at_full_size), Money::of(&scenario.currency));
+pub fn verdict_on_mig(scenario: &Scenario, whole: &Solution, mixed: &Solution) -> String {
+    let [whole, mixed] = [whole, mixed].map(|solved| scenario.with_solution(solved));
+    let ([before, after], money) = ([&whole, &mixed].map(Scenario::at_full_size), MoneyFormat::of(&scenario.currency));
     // Two searches may also differ by chance, which is nothing that MIG has done.
-    let uses_mig = mixed.plan.nodes.iter().any(|node| !node.is_pinned && node.strategy != Strategy::None);
+    let uses_mig = mixed.plan.nodes.iter().any(|node| !node.is_pinned && node.strategy != MigStrategy::None);
     if uses_mig && mixed.unplaced() < whole.unplaced() {
         let more = counted((whole.unplaced() - mixed.unplaced()) as usize, "replica");
         return format!("MIG helps: on whole cards, {more} more would not fit.");
@@ -100,11 +100,11 @@ pub fn verdict_on_mig(scenario: &Scenario, whole: &Solved, mixed: &Solved) -> St
     let causes = blocked.iter().zip(OBSTACLES).filter(|(count, _)| **count > 0);
     let mut causes: Vec<String> = causes.map(|(count, cause)| format!("workloads that {cause}: {count}")).collect();
     if blocked.iter().sum::<usize>() < active().count() {
-        let is_owned = |node: &Arc<super::Node>| scenario.plan.types[node.kind].billing == Billing::Owned;
+        let is_owned = |node: &Arc<super::PlanNode>| scenario.plan.types[node.type_index].billing == Billing::Owned;
         let mut without_hosts = scenario.clone();
         without_hosts.plan.types.iter_mut().for_each(|kind| (kind.cpu_milli, kind.ram_mib) = (None, None));
-        let is_host_bound = solve(&without_hosts, Strategy::Mixed, Effort::BRIEF)
-            .is_ok_and(|solved| solved.hourly < mixed.full_hourly());
+        let is_host_bound = solve(&without_hosts, MigStrategy::Mixed, SearchEffort::BRIEF)
+            .is_ok_and(|solved| solved.hourly < mixed.hourly_cost_at_full_size());
         causes.insert(
             0,
             match (is_host_bound, whole.plan.nodes.iter().all(is_owned)) {
@@ -122,46 +122,46 @@ pub fn verdict_on_mig(scenario: &Scenario, whole: &Solved, mixed: &Solved) -> St
 
 /// What would follow if a workload fitted a smaller profile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Smaller {
+pub struct SmallerProfileOption {
     pub profile: String,
     /// Of the cheapest mixed fleet, a month.
     pub change: String,
     pub gpus_freed: String,
     /// The workload with that profile's memory and compute as its needs.
-    pub cells: Cells,
+    pub cells: RowCells,
 }
 
-pub fn smaller_profiles(scenario: &Scenario, place: usize) -> Result<Vec<Smaller>, PlanError> {
+pub fn smaller_profiles(scenario: &Scenario, place: usize) -> Result<Vec<SmallerProfileOption>, PlanError> {
     let workload = scenario.workloads.get(place).ok_or_else(|| PlanError("there is no such workload.".into()))?;
     let home = scenario
         .plan
         .types
         .iter()
-        .find(|kind| kind.admits(workload, Default::default()) && !kind.model.cuts.is_empty());
+        .find(|kind| kind.admits(workload, Default::default()) && !kind.geometry.profiles.is_empty());
     let Some(kind) = home.filter(|_| workload.rate.is_none() && workload.whole_gpus <= 1) else {
         return Ok(Vec::new());
     };
-    let money = Money::of(&scenario.currency);
+    let money = MoneyFormat::of(&scenario.currency);
     let cheapest = |scenario: &Scenario| {
         // Its own nodes are opened up, or nothing could change.
         let mut open = scenario.clone();
-        let holds_it = |node: &super::Node| node.devices().any(|device| device.workload == Some(place));
+        let holds_it = |node: &super::PlanNode| node.devices().any(|device| device.workload == Some(place));
         open.plan.nodes.retain(|node| !holds_it(node));
-        let solved = open.adopting(&solve(&open, Strategy::Mixed, Effort::BRIEF)?);
+        let solved = open.with_solution(&solve(&open, MigStrategy::Mixed, SearchEffort::BRIEF)?);
         Ok(money.round(Tally::of(&solved, &solved.plan).total()))
     };
     let before = cheapest(scenario)?;
-    let sizes = kind.model.sizes().take_while(|&size| size.is_mig() && kind.serves(workload, size).is_none());
-    let sizes = sizes.filter(|&size| kind.model.compute(size) < kind.model.compute(Size::WHOLE));
-    let smaller = |size: Size| {
-        let (gpu_mib, compute) = (kind.model.mib(size), kind.model.compute(size));
-        let cells = Workload { gpu_mib, compute, whole_gpus: 0, avoids_mig: false, ..workload.clone() }.cells();
-        let after = cheapest(&scenario.edited(Edit::SetWorkload(Some(place), cells.clone()))?)?;
-        let held = kind.model.sizes().find(|&size| kind.serves(workload, size).is_some()).unwrap_or(Size::WHOLE);
-        let part = |size| kind.model.model.part_taken(kind.model.model.profile(kind.model.size_name(size)));
+    let sizes = kind.geometry.sizes().take_while(|&size| size.is_mig() && kind.demand_served(workload, size).is_none());
+    let sizes = sizes.filter(|&size| kind.geometry.compute(size) < kind.geometry.compute(DeviceSize::WHOLE));
+    let smaller = |size: DeviceSize| {
+        let (gpu_mib, compute) = (kind.geometry.mib(size), kind.geometry.compute(size));
+        let cells = PlanWorkload { gpu_mib, compute, whole_gpus: 0, avoids_mig: false, ..workload.clone() }.cells();
+        let after = cheapest(&scenario.edited(PlanEdit::SetWorkload(Some(place), cells.clone()))?)?;
+        let held = kind.geometry.sizes().find(|&size| kind.demand_served(workload, size).is_some()).unwrap_or(DeviceSize::WHOLE);
+        let part = |size| kind.geometry.model.profile_fraction(kind.geometry.model.profile(kind.geometry.size_name(size)));
         let freed = (part(held) - part(size)).max(0.0) * workload.replicas as f64;
-        Ok(Smaller {
-            profile: kind.model.size_name(size).into(),
+        Ok(SmallerProfileOption {
+            profile: kind.geometry.size_name(size).into(),
             change: compare_costs("", before, after, &money).change,
             gpus_freed: ((freed * 10.0).round() / 10.0).to_string(),
             cells,

@@ -6,16 +6,16 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
 use super::check::{AMOUNT_MAX, DEVICES_MAX, GPUS_PER_NODE_MAX, HOURLY_MAX, RATE_MAX};
-use super::scenario::{Billing, MILLION, NodeType, Workload};
-use super::{Geometry, PlanError};
-use slicebook_accounting::price::{CapacityType, capacity_type};
-use slicebook_accounting::sheet::{self, CellError, Habits, Unit};
+use super::scenario::{Billing, MILLION, PlanNodeType, PlanWorkload};
+use super::{GpuGeometry, PlanError};
+use slicebook_accounting::price::{CapacityType, parse_capacity_type};
+use slicebook_accounting::sheet::{self, CellError, NumberFormat, CellUnit};
 use slicebook_model::gpu;
-use slicebook_model::text::{Text, closest, excerpt, thousands};
-use slicebook_model::units::decimal;
+use slicebook_model::text::{Text, closest_match, excerpt, thousands};
+use slicebook_model::units::steps_to_decimal;
 
 /// By column name.
-pub type Cells = BTreeMap<String, String>;
+pub type RowCells = BTreeMap<String, String>;
 
 pub const WORKLOAD_COLUMNS: [&str; 13] = [
     "name",
@@ -32,7 +32,7 @@ pub const WORKLOAD_COLUMNS: [&str; 13] = [
     "cluster",
     "capacity_type",
 ];
-pub const TYPE_COLUMNS: [&str; 11] = [
+pub const NODE_TYPE_COLUMNS: [&str; 11] = [
     "name",
     "gpu_model",
     "gpus",
@@ -47,8 +47,8 @@ pub const TYPE_COLUMNS: [&str; 11] = [
 ];
 
 pub struct Reader<'a> {
-    pub cells: &'a Cells,
-    pub habits: Habits,
+    pub cells: &'a RowCells,
+    pub habits: NumberFormat,
 }
 
 impl Reader<'_> {
@@ -63,9 +63,9 @@ impl Reader<'_> {
     fn amount(&self, column: &str, most: u64) -> Result<Option<Decimal>, PlanError> {
         let Some(cell) = self.text(column) else { return Ok(None) };
         let refuse = |error: CellError| PlanError(format!("{column}: {error}"));
-        let value = match (column, sheet::with_unit(cell, self.habits).map_err(refuse)?) {
+        let value = match (column, sheet::number_with_unit(cell, self.habits).map_err(refuse)?) {
             ("node_hourly", _) => sheet::money(cell, self.habits).map_err(refuse)?.0,
-            ("compute" | "speed", (value, Some(Unit::Percent))) => value / Decimal::ONE_HUNDRED,
+            ("compute" | "speed", (value, Some(CellUnit::Percent))) => value / Decimal::ONE_HUNDRED,
             _ if column.ends_with("_gib") => {
                 sheet::number(cell.to_lowercase().trim_end_matches("gib"), self.habits).map_err(refuse)?
             }
@@ -94,7 +94,7 @@ impl Reader<'_> {
 
     fn count(&self, column: &str, most: u64) -> Result<Option<u32>, PlanError> {
         // A count has no decimals, so `1.000` may well be a thousand.
-        match (Reader { cells: self.cells, habits: Habits { usual_mark: None, ..self.habits } }).amount(column, most)? {
+        match (Reader { cells: self.cells, habits: NumberFormat { usual_mark: None, ..self.habits } }).amount(column, most)? {
             Some(value) if !value.is_integer() => {
                 Err(PlanError(format!("{column} is {value}, but must be a whole number.")))
             }
@@ -102,24 +102,24 @@ impl Reader<'_> {
         }
     }
 
-    fn model(&self) -> Result<Option<&'static Geometry>, PlanError> {
+    fn model(&self) -> Result<Option<&'static GpuGeometry>, PlanError> {
         let Some(words) = self.text("gpu_model") else { return Ok(None) };
-        gpu::unambiguous(words).map_err(|error| PlanError(error.to_string()))?;
+        gpu::check_unambiguous(words).map_err(|error| PlanError(error.to_string()))?;
         let unknown = || {
-            let hint = closest(words, Geometry::all().iter().map(|geometry| geometry.model.name))
+            let hint = closest_match(words, GpuGeometry::all().iter().map(|geometry| geometry.model.name))
                 .map(|name| format!("Did you mean {name}?"));
             let hint = hint.unwrap_or("Write one of NVIDIA's, such as A100-80GB, H100-80GB-SXM or L4.".into());
             PlanError(format!("the GPU model `{}` is not known. {hint}", excerpt(words)))
         };
-        let meant = Geometry::named(words).or_else(|| Geometry::named(gpu::named_by_person(words).ok()?.first()?.name));
+        let meant = GpuGeometry::named(words).or_else(|| GpuGeometry::named(gpu::models_for_user_input(words).ok()?.first()?.name));
         meant.map(Some).ok_or_else(unknown)
     }
 
     fn capacity_type(&self) -> Result<Option<CapacityType>, PlanError> {
-        self.text("capacity_type").map(capacity_type).transpose().map_err(|error| PlanError(error.to_string()))
+        self.text("capacity_type").map(parse_capacity_type).transpose().map_err(|error| PlanError(error.to_string()))
     }
 
-    pub fn workload(&self) -> Result<Workload, PlanError> {
+    pub fn workload(&self) -> Result<PlanWorkload, PlanError> {
         let need = |column, per_unit| Ok(self.steps(column, AMOUNT_MAX, per_unit, Decimal::ceil)?.unwrap_or(0));
         let (replicas, rate) =
             (self.count("replicas", DEVICES_MAX)?, self.steps("rate", RATE_MAX, MILLION, Decimal::ceil)?);
@@ -131,7 +131,7 @@ impl Reader<'_> {
             Some("no" | "false" | "0") => true,
             Some(other) => return Err(PlanError(format!("mig is `{}`, but must be yes or no.", excerpt(other)))),
         };
-        let workload = Workload {
+        let workload = PlanWorkload {
             name: Self::required("name", self.text("name"))?.into(),
             team: self.text("team").map(Text::from),
             replicas: replicas.unwrap_or(0).into(),
@@ -145,7 +145,7 @@ impl Reader<'_> {
             cluster: self.text("cluster").map(Text::from),
             capacity_type: self.capacity_type()?,
             model: self.model()?,
-            ..Workload::default()
+            ..PlanWorkload::default()
         };
         match workload.compute {
             0..=MILLION => Ok(workload),
@@ -155,7 +155,7 @@ impl Reader<'_> {
         }
     }
 
-    pub fn node_type(&self) -> Result<NodeType, PlanError> {
+    pub fn node_type(&self) -> Result<PlanNodeType, PlanError> {
         let positive = |column, value: u64| {
             if value > 0 { Ok(value) } else { Err(PlanError(format!("{column} must be above 0."))) }
         };
@@ -163,44 +163,44 @@ impl Reader<'_> {
         let billing = self
             .text("billing")
             .map(|name| if name.eq_ignore_ascii_case("committed") { Ok(Billing::Owned) } else { name.parse() });
-        Ok(NodeType {
+        Ok(PlanNodeType {
             name: Self::required("name", self.text("name"))?.into(),
-            model: Self::required("gpu_model", self.model()?)?,
+            geometry: Self::required("gpu_model", self.model()?)?,
             gpus: positive("gpus", gpus.into())? as u32,
             cpu_milli: self.steps("vcpus", AMOUNT_MAX, 1000, Decimal::floor)?,
             ram_mib: self.steps("memory_gib", AMOUNT_MAX, 1024, Decimal::floor)?,
             hourly: self.amount("node_hourly", HOURLY_MAX)?.map(|price| price.round_dp(6)),
-            gpu_part: NodeType::USUAL_GPU_PART,
+            gpu_price_fraction: PlanNodeType::USUAL_GPU_PART,
             max_nodes: self.count("max_nodes", DEVICES_MAX)?,
             speed: positive("speed", self.steps("speed", AMOUNT_MAX, MILLION, Decimal::floor)?.unwrap_or(MILLION))?,
             billing: billing.transpose().map_err(|cause| PlanError(format!("billing: {cause}")))?.unwrap_or_default(),
             cluster: self.text("cluster").map(Text::from),
             capacity_type: self.capacity_type()?.unwrap_or(CapacityType::OnDemand),
             karpenter_pool: None,
-            refuses: Vec::new(),
+            unmet_constraints: Vec::new(),
         })
     }
 }
 
-fn cells<const N: usize>(columns: [&str; N], values: [Option<String>; N]) -> Cells {
+fn cells<const N: usize>(columns: [&str; N], values: [Option<String>; N]) -> RowCells {
     columns.into_iter().zip(values).filter_map(|(column, value)| Some((column.to_owned(), value?))).collect()
 }
 
 /// MiB as GiB, with no more decimals than it takes to read back the same.
 fn gib(mib: u64, toward: rust_decimal::RoundingStrategy) -> String {
-    decimal(mib, 1024).round_dp_with_strategy(4, toward).normalize().to_string()
+    steps_to_decimal(mib, 1024).round_dp_with_strategy(4, toward).normalize().to_string()
 }
 
-impl Workload {
+impl PlanWorkload {
     /// The cells that read back as this workload.
-    pub fn cells(&self) -> Cells {
-        let some = |steps: u64, per_unit| (steps > 0).then(|| decimal(steps, per_unit).to_string());
+    pub fn cells(&self) -> RowCells {
+        let some = |steps: u64, per_unit| (steps > 0).then(|| steps_to_decimal(steps, per_unit).to_string());
         let memory = |mib: u64| (mib > 0).then(|| gib(mib, rust_decimal::RoundingStrategy::ToZero));
         let values = [
             Some(self.name.to_string()),
             self.team.as_ref().map(Text::to_string),
             self.rate.is_none().then(|| self.replicas.to_string()),
-            self.rate.map(|rate| decimal(rate, MILLION).to_string()),
+            self.rate.map(|rate| steps_to_decimal(rate, MILLION).to_string()),
             memory(self.gpu_mib),
             some(self.compute, MILLION),
             some(self.whole_gpus.into(), 1),
@@ -215,22 +215,22 @@ impl Workload {
     }
 }
 
-impl NodeType {
+impl PlanNodeType {
     /// The cells that read back as this type.
-    pub fn cells(&self) -> Cells {
+    pub fn cells(&self) -> RowCells {
         let values = [
             Some(self.name.to_string()),
-            Some(self.model.model.name.into()),
+            Some(self.geometry.model.name.into()),
             Some(self.gpus.to_string()),
-            self.cpu_milli.map(|milli| decimal(milli, 1000).to_string()),
+            self.cpu_milli.map(|milli| steps_to_decimal(milli, 1000).to_string()),
             self.ram_mib.map(|mib| gib(mib, rust_decimal::RoundingStrategy::AwayFromZero)),
             self.hourly.map(|price| price.normalize().to_string()),
             self.max_nodes.map(|most| most.to_string()),
-            Some(decimal(self.speed, MILLION).to_string()),
+            Some(steps_to_decimal(self.speed, MILLION).to_string()),
             Some(self.billing.name().into()),
             self.cluster.as_ref().map(Text::to_string),
             Some(self.capacity_type.name().into()),
         ];
-        cells(TYPE_COLUMNS, values)
+        cells(NODE_TYPE_COLUMNS, values)
     }
 }

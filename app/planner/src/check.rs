@@ -2,9 +2,9 @@
 
 use rust_decimal::Decimal;
 
-use super::fit::Size;
-use super::scenario::{Device, Fleet, MILLION, Node, NodeType, Scenario, Strategy, Workload};
-use super::{Geometry, PlanError};
+use super::fit::DeviceSize;
+use super::scenario::{PlanDevice, PlanFleet, MILLION, PlanNode, PlanNodeType, Scenario, MigStrategy, PlanWorkload};
+use super::{GpuGeometry, PlanError};
 use slicebook_model::text::{excerpt, thousands};
 
 pub const WORKLOADS_MAX: u64 = 20_000;
@@ -26,10 +26,10 @@ fn at_most(amount: u64, most: u64, what: &str) -> Result<(), PlanError> {
     require(amount <= most, || format!("a plan can have at most {} {what}.", thousands(most.into())))
 }
 
-impl Geometry {
+impl GpuGeometry {
     /// Why an instance cannot go there beside these devices.
-    pub fn obstacle(&self, devices: &[Device], cut: usize, start: u32) -> Option<String> {
-        let (new, model) = (&self.cuts[cut], self.model.name);
+    pub fn placement_conflict(&self, devices: &[PlanDevice], cut: usize, start: u32) -> Option<String> {
+        let (new, model) = (&self.profiles[cut], self.model.name);
         if !new.starts.contains(&start) {
             let starts: Vec<String> = new.starts.iter().map(u32::to_string).collect();
             return Some(format!(
@@ -38,8 +38,8 @@ impl Geometry {
                 starts.join(", ")
             ));
         }
-        let overlaps = |device: &&Device| {
-            self.cut(&device.profile).is_some_and(|own| self.cuts[own].mask(device.start) & new.mask(start) != 0)
+        let overlaps = |device: &&PlanDevice| {
+            self.profile_index(&device.profile).is_some_and(|own| self.profiles[own].mask(device.start) & new.mask(start) != 0)
         };
         let other = devices.iter().find(overlaps)?;
         Some(format!(
@@ -49,7 +49,7 @@ impl Geometry {
     }
 }
 
-impl Workload {
+impl PlanWorkload {
     /// The most devices that it could take.
     fn devices_at_most(&self) -> u64 {
         let least = self.throughput.values().copied().filter(|&rate| rate > 0).min();
@@ -67,29 +67,29 @@ impl Workload {
     }
 }
 
-impl NodeType {
+impl PlanNodeType {
     fn is_sane(&self) -> bool {
         (1..=GPUS_PER_NODE_MAX).contains(&u64::from(self.gpus))
             && (1..=AMOUNT_MAX * MILLION).contains(&self.speed)
             && self.cpu_milli.max(self.ram_mib).is_none_or(|amount| amount <= AMOUNT_MAX * 1024)
-            && (Decimal::ZERO..=Decimal::ONE).contains(&self.gpu_part)
+            && (Decimal::ZERO..=Decimal::ONE).contains(&self.gpu_price_fraction)
             && self.hourly.is_none_or(|price| (Decimal::ZERO..=HOURLY_MAX.into()).contains(&price))
     }
 }
 
-fn check_cards(node: &Node, kind: &NodeType, workloads: usize) -> Result<(), String> {
-    if node.cards.len() != kind.gpus as usize
+fn check_cards(node: &PlanNode, kind: &PlanNodeType, workloads: usize) -> Result<(), String> {
+    if node.gpus.len() != kind.gpus as usize
         || node.devices().any(|device| device.workload.is_some_and(|own| own >= workloads))
     {
         return Err("its cards or workloads are not those of the scenario.".into());
     }
-    for card in &node.cards {
+    for card in &node.gpus {
         for (index, device) in card.iter().enumerate() {
-            match (kind.model.size(device), &node.sharing) {
-                (Some(Size::PART), Some(_)) if device.part <= MILLION => {}
-                (Some(Size::WHOLE), None) if card.len() == 1 => {}
-                (Some(size), None) if size.is_mig() && node.strategy != Strategy::None => {
-                    kind.model.obstacle(&card[..index], size.0, device.start).map_or(Ok(()), Err)?
+            match (kind.geometry.size(device), &node.sharing) {
+                (Some(DeviceSize::SHARED), Some(_)) if device.fraction <= MILLION => {}
+                (Some(DeviceSize::WHOLE), None) if card.len() == 1 => {}
+                (Some(size), None) if size.is_mig() && node.strategy != MigStrategy::None => {
+                    kind.geometry.placement_conflict(&card[..index], size.0, device.start).map_or(Ok(()), Err)?
                 }
                 _ => return Err(format!("it cannot have a device `{}`.", excerpt(&device.profile))),
             }
@@ -97,20 +97,20 @@ fn check_cards(node: &Node, kind: &NodeType, workloads: usize) -> Result<(), Str
     }
     let first = node.devices().next().map(|device| &device.profile);
     let is_uniform = first.is_some() && node.devices().all(|device| Some(&device.profile) == first);
-    if node.strategy == Strategy::Single && !is_uniform {
+    if node.strategy == MigStrategy::Single && !is_uniform {
         Err("the single strategy needs one profile.".into())
     } else {
         Ok(())
     }
 }
 
-impl Fleet {
+impl PlanFleet {
     fn check(&self, workloads: usize) -> Result<(), PlanError> {
         at_most(self.types.len() as u64, TYPES_MAX, "node types")?;
-        at_most(self.nodes.iter().map(|node| node.cards.len() as u64).sum(), DEVICES_MAX * 2, "GPUs")?;
-        require(self.types.iter().all(NodeType::is_sane), || "a node type's figures are out of range.".into())?;
+        at_most(self.nodes.iter().map(|node| node.gpus.len() as u64).sum(), DEVICES_MAX * 2, "GPUs")?;
+        require(self.types.iter().all(PlanNodeType::is_sane), || "a node type's figures are out of range.".into())?;
         self.nodes.iter().try_for_each(|node| {
-            let kind = self.types.get(node.kind).ok_or_else(|| "it has no type.".to_owned());
+            let kind = self.types.get(node.type_index).ok_or_else(|| "it has no type.".to_owned());
             kind.and_then(|kind| check_cards(node, kind, workloads))
                 .map_err(|cause| PlanError(format!("node {}: {cause}", excerpt(&node.name))))
         })
@@ -122,16 +122,16 @@ impl Scenario {
         at_most(self.workloads.len() as u64, WORKLOADS_MAX, "workloads")?;
         at_most(self.plan.types.len() as u64, TYPES_MAX, "node types")?;
         at_most(
-            self.workloads.iter().map(Workload::devices_at_most).fold(0, u64::saturating_add),
+            self.workloads.iter().map(PlanWorkload::devices_at_most).fold(0, u64::saturating_add),
             DEVICES_MAX,
             "devices in demand",
         )
     }
 
     /// What must hold before anything is computed from a scenario that came from outside.
-    pub fn check(&self) -> Result<(), PlanError> {
+    pub fn validate(&self) -> Result<(), PlanError> {
         self.check_size()?;
-        require(self.workloads.iter().all(Workload::is_sane), || "a workload's figures are out of range.".into())?;
+        require(self.workloads.iter().all(PlanWorkload::is_sane), || "a workload's figures are out of range.".into())?;
         require(self.today.types.len() <= self.plan.types.len(), || {
             "the plan lacks some of today's node types.".into()
         })?;
@@ -153,19 +153,19 @@ impl Scenario {
     }
 
     /// Checks every device and node of the plan against its workloads. Returns the demand that it leaves.
-    pub fn recheck(&self) -> Result<Vec<u64>, PlanError> {
+    pub fn verify_plan(&self) -> Result<Vec<u64>, PlanError> {
         self.plan.check(self.workloads.len())?;
-        let mut left: Vec<u64> = self.workloads.iter().map(Workload::demand).collect();
+        let mut left: Vec<u64> = self.workloads.iter().map(PlanWorkload::demand).collect();
         for node in &self.plan.nodes {
-            let kind = &self.plan.types[node.kind];
+            let kind = &self.plan.types[node.type_index];
             let fault = |what: &str| format!("node {} {what}.", excerpt(&node.name));
-            let mut held: Vec<(usize, Size)> =
-                node.devices().filter_map(|device| device.workload.zip(kind.model.size(device))).collect();
+            let mut held: Vec<(usize, DeviceSize)> =
+                node.devices().filter_map(|device| device.workload.zip(kind.geometry.size(device))).collect();
             held.sort_unstable();
             let (mut cpu, mut ram) = (0, 0);
             for devices in held.chunk_by(|a, b| a == b) {
                 let (workload, size) = (&self.workloads[devices[0].0], devices[0].1);
-                let serves = kind.serves(workload, size).filter(|_| kind.admits(workload, self.allow));
+                let serves = kind.demand_served(workload, size).filter(|_| kind.admits(workload, self.allowed_moves));
                 let serves = serves.ok_or_else(|| PlanError(fault("has a replica that does not fit its device")))?;
                 let each = workload.devices_per_replica() as usize;
                 require(devices.len().is_multiple_of(each), || fault("has only some of a replica's cards"))?;
@@ -173,7 +173,7 @@ impl Scenario {
                 left[devices[0].0] = left[devices[0].0].saturating_sub(serves * replicas);
                 (cpu, ram) = (cpu + workload.cpu_milli * replicas, ram + workload.ram_mib * replicas);
             }
-            let [has_cpu, has_ram] = kind.room_beside(node.others);
+            let [has_cpu, has_ram] = kind.room_beside(node.non_gpu_pods);
             require(cpu <= has_cpu && ram <= has_ram, || fault("has too little CPU or RAM"))?;
         }
         Ok(left)

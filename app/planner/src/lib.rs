@@ -19,21 +19,21 @@ mod solve;
 mod survey;
 mod ways;
 
-pub use advice::{Smaller, smaller_profiles, verdict_on_mig};
-pub use cells::{Cells, TYPE_COLUMNS, WORKLOAD_COLUMNS};
-pub use edit::{CardEdit, Edit, Reach};
-pub use export::{Export, ExportFile, Step};
-pub use fit::Size;
-pub use geometry::{Cut, Geometry, Layout};
+pub use advice::{SmallerProfileOption, smaller_profiles, verdict_on_mig};
+pub use cells::{RowCells, NODE_TYPE_COLUMNS, WORKLOAD_COLUMNS};
+pub use edit::{GpuEdit, PlanEdit, CopyTarget};
+pub use export::{PlanExport, ExportFile, ExportStep};
+pub use fit::DeviceSize;
+pub use geometry::{PlannableProfile, GpuGeometry, MigLayout};
 pub use link::SCENARIO_BYTES_MAX;
-pub use outcome::{Compared, Comparison, Misfit};
-pub use replay::{OverTime, Replay, Replayed, Waiter, Waits};
+pub use outcome::{ComparedFigure, PlanComparison, UnplacedWorkload};
+pub use replay::{ScalingOption, Replay, ReplayOutcome, WorkloadWaits, WaitSummary};
 pub use report::PlanReport;
 pub use scenario::*;
 pub use sheets::SheetKind;
-pub use solve::{Effort, Search, Solved, solve};
-pub use survey::{SurveyOptions, survey};
-pub use ways::Way;
+pub use solve::{SearchEffort, PlanSearch, Solution, solve};
+pub use survey::{SurveyOptions, scenario_from_fleet};
+pub use ways::SharingComparisonRow;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]

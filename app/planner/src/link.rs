@@ -6,7 +6,7 @@ use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{PlanError, Scenario, Workload};
+use super::{PlanError, Scenario, PlanWorkload};
 use slicebook_model::text::excerpt;
 
 /// Rises when older programs could no longer read a scenario rightly.
@@ -45,12 +45,12 @@ impl Scenario {
         let damaged = |cause: String| PlanError(format!("this scenario is damaged: {cause}"));
         let Envelope::<Scenario> { mut scenario, .. } =
             serde_json::from_str(&text).map_err(|error| damaged(excerpt(&error.to_string())))?;
-        scenario.check().map_err(|error| damaged(error.0))?;
+        scenario.validate().map_err(|error| damaged(error.0))?;
         // Format 1 fitted measured needs to slices without an overhead, so that is what its setting must show.
-        if format.slicebook_scenario == 1 && scenario.workloads.iter().any(Workload::is_measured_on_whole_cards) {
+        if format.slicebook_scenario == 1 && scenario.workloads.iter().any(PlanWorkload::is_measured_on_whole_cards) {
             scenario.assumptions.mig_overhead = 0;
         }
-        Ok(scenario.settled())
+        Ok(scenario.with_replicas_placed())
     }
 
     /// What goes after a URL's `#`.

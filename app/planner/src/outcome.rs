@@ -7,40 +7,40 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::PlanError;
-use super::fit::{Size, misfit};
-use super::scenario::{Fleet, MILLION, Node, NodeType, Scenario, Strategy};
+use super::fit::{DeviceSize, misfit};
+use super::scenario::{PlanFleet, MILLION, PlanNode, PlanNodeType, Scenario, MigStrategy};
 use super::settle::{replicas, seats};
-use slicebook_accounting::display::{Direction, Money, Rounded};
+use slicebook_accounting::display::{ChangeDirection, MoneyFormat, RoundedFigures};
 use slicebook_accounting::share::{charged_slices, equal_share, is_memory_bound};
-use slicebook_model::gpu::Shape;
+use slicebook_model::gpu::MigShape;
 use slicebook_model::text::{Text, counted, thousands};
 use slicebook_model::time::{HOUR, MONTH_HOURS};
-use slicebook_model::units::{Figures, Rate, Scale, Share, decimal};
+use slicebook_model::units::{CostFigures, HourlyRate, CurrencyScale, Share, steps_to_decimal};
 
 const MISFITS_LISTED_MAX: usize = 20;
 
 /// Two figures as people read them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Compared {
+pub struct ComparedFigure {
     pub title: String,
     pub before: String,
     pub after: String,
     pub change: String,
-    pub direction: Direction,
+    pub direction: ChangeDirection,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Comparison {
-    pub cost: Compared,
+pub struct PlanComparison {
+    pub cost: ComparedFigure,
     /// Nodes, GPUs, and what is idle and stranded.
-    pub capacity: Vec<Compared>,
+    pub capacity: Vec<ComparedFigure>,
     /// They add up to the cost.
-    pub charges: Vec<Compared>,
+    pub charges: Vec<ComparedFigure>,
     pub remarks: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Misfit {
+pub struct UnplacedWorkload {
     pub workload: Text,
     /// "3 of 8 replicas".
     pub missing: String,
@@ -60,19 +60,19 @@ pub(super) struct Tally {
     freed_nodes: usize,
     empty_cards: usize,
     has_autoscaled: bool,
-    teams: BTreeMap<Text, Figures>,
-    gpu_bill: Figures,
-    host_bill: Figures,
+    teams: BTreeMap<Text, CostFigures>,
+    gpu_bill: CostFigures,
+    host_bill: CostFigures,
 }
 
 /// What each size of device on a node is charged as.
-fn shares(node: &Node, kind: &NodeType, shapes: &[Shape]) -> [Share; Size::COUNT] {
-    let mut counts = [0; Size::COUNT];
-    node.devices().filter_map(|device| kind.model.size(device)).for_each(|size| counts[size.0] += 1);
+fn shares(node: &PlanNode, kind: &PlanNodeType, shapes: &[MigShape]) -> [Share; DeviceSize::COUNT] {
+    let mut counts = [0; DeviceSize::COUNT];
+    node.devices().filter_map(|device| kind.geometry.size(device)).for_each(|size| counts[size.0] += 1);
     let by_memory = is_memory_bound(shapes.iter().copied().zip(counts));
     std::array::from_fn(|size| match (shapes.get(size), node.strategy) {
         (None, _) => Share::ONE,
-        (Some(_), Strategy::Single) => equal_share(Share::cards(kind.gpus.into()), counts[size]),
+        (Some(_), MigStrategy::Single) => equal_share(Share::from_gpus(kind.gpus.into()), counts[size]),
         (Some(&shape), _) => {
             let ((slices, of), _) = charged_slices(shape, by_memory);
             Share::ONE.scale(slices, of)
@@ -82,41 +82,41 @@ fn shares(node: &Node, kind: &NodeType, shapes: &[Shape]) -> [Share; Size::COUNT
 
 /// A type's price, as the rate of one card and that of all its CPU and RAM.
 struct Tariff {
-    gpu: Option<Rate>,
-    host: Rate,
-    shapes: Vec<Shape>,
+    gpu: Option<HourlyRate>,
+    host: HourlyRate,
+    shapes: Vec<MigShape>,
 }
 
 impl Tariff {
-    fn of(kind: &NodeType, scale: Scale) -> Tariff {
-        let prices = kind.hourly.map(|hourly| [hourly * kind.gpu_part, hourly * (Decimal::ONE - kind.gpu_part)]);
+    fn of(kind: &PlanNodeType, scale: CurrencyScale) -> Tariff {
+        let prices = kind.hourly.map(|hourly| [hourly * kind.gpu_price_fraction, hourly * (Decimal::ONE - kind.gpu_price_fraction)]);
         Tariff {
             gpu: prices.and_then(|[gpu, ..]| scale.rate(gpu / Decimal::from(kind.gpus))),
             host: prices.and_then(|[_, host]| scale.rate(host)).unwrap_or_default(),
-            shapes: kind.model.cuts.iter().filter_map(|cut| Shape::of(Some(kind.model.model), cut.name)).collect(),
+            shapes: kind.geometry.profiles.iter().filter_map(|cut| MigShape::of(Some(kind.geometry.model), cut.name)).collect(),
         }
     }
 
-    fn charge(&self, share: Share, seconds: i64) -> Figures {
-        Figures::at(self.gpu, share, seconds)
+    fn charge(&self, share: Share, seconds: i64) -> CostFigures {
+        CostFigures::at(self.gpu, share, seconds)
     }
 }
 
 impl Tally {
-    pub fn of(scenario: &Scenario, fleet: &Fleet) -> Tally {
+    pub fn of(scenario: &Scenario, fleet: &PlanFleet) -> Tally {
         let (mut tally, month) =
             (Tally { currency: scenario.currency.clone(), ..Tally::default() }, i64::from(MONTH_HOURS) * HOUR);
-        let scale = Scale::of(&scenario.currency);
+        let scale = CurrencyScale::of(&scenario.currency);
         let tariffs: Vec<Tariff> = fleet.types.iter().map(|kind| Tariff::of(kind, scale)).collect();
         let hours = i64::from(scenario.history.as_ref().map_or(1, |history| history.hours()));
-        let mut by_workload = vec![Figures::default(); scenario.workloads.len()];
+        let mut by_workload = vec![CostFigures::default(); scenario.workloads.len()];
         for node in &fleet.nodes {
-            let (kind, tariff) = (&fleet.types[node.kind], &tariffs[node.kind]);
-            let (cards, shares) = (Share::cards(kind.gpus.into()), shares(node, kind, &tariff.shapes));
+            let (kind, tariff) = (&fleet.types[node.type_index], &tariffs[node.type_index]);
+            let (cards, shares) = (Share::from_gpus(kind.gpus.into()), shares(node, kind, &tariff.shapes));
             let seconds = month * (hours - i64::from(node.hours_off)).max(0) / hours;
             let (mut in_devices, mut held) = (Share::ZERO, Share::ZERO);
-            for (device, size) in node.devices().filter_map(|device| Some((device, kind.model.size(device)?))) {
-                let share = if size == Size::PART { Share::ONE.scale(device.part, MILLION) } else { shares[size.0] };
+            for (device, size) in node.devices().filter_map(|device| Some((device, kind.geometry.size(device)?))) {
+                let share = if size == DeviceSize::SHARED { Share::ONE.scale(device.fraction, MILLION) } else { shares[size.0] };
                 in_devices = in_devices + share;
                 if let Some(workload) = device.workload {
                     let share = share.min(cards - held);
@@ -128,11 +128,11 @@ impl Tally {
             tally.held += u128::from(held.0);
             tally.stranded += u128::from(if node.sharing.is_some() { 0 } else { (cards - in_devices).0 });
             tally.empty_cards +=
-                node.cards.iter().filter(|card| card.iter().all(|device| device.workload.is_none())).count();
+                node.gpus.iter().filter(|card| card.iter().all(|device| device.workload.is_none())).count();
             tally.has_autoscaled |= node.hours_off > 0;
             (tally.nodes, tally.gpus) = (tally.nodes + 1, tally.gpus + u64::from(kind.gpus));
         }
-        let counts = fleet.counts(fleet.types.len()).into_iter().zip(scenario.committed());
+        let counts = fleet.node_counts(fleet.types.len()).into_iter().zip(scenario.committed_node_counts());
         for ((kind, tariff), (used, paid)) in fleet.types.iter().zip(&tariffs).zip(counts) {
             (used..paid).for_each(|_| tally.bill(kind, tariff, month));
             tally.freed_nodes += paid.saturating_sub(used) as usize;
@@ -144,18 +144,18 @@ impl Tally {
         tally
     }
 
-    fn bill(&mut self, kind: &NodeType, tariff: &Tariff, seconds: i64) {
-        self.gpu_bill += tariff.charge(Share::cards(kind.gpus.into()), seconds);
-        self.host_bill.cost += Figures::at(Some(tariff.host), Share::ONE, seconds).cost;
+    fn bill(&mut self, kind: &PlanNodeType, tariff: &Tariff, seconds: i64) {
+        self.gpu_bill += tariff.charge(Share::from_gpus(kind.gpus.into()), seconds);
+        self.host_bill.cost += CostFigures::at(Some(tariff.host), Share::ONE, seconds).cost;
         self.unpriced_nodes += usize::from(tariff.gpu.is_none());
     }
 
-    pub fn total(&self) -> Figures {
+    pub fn total(&self) -> CostFigures {
         [self.gpu_bill, self.host_bill].into_iter().sum()
     }
 
     /// The total, and then these teams, idle, and CPU and RAM, rounded to add up to it.
-    fn rounded(&self, teams: &[&Text], money: &Money) -> Vec<Rounded> {
+    fn rounded(&self, teams: &[&Text], money: &MoneyFormat) -> Vec<RoundedFigures> {
         let mut idle = self.gpu_bill;
         idle -= self.teams.values().copied().sum();
         let teams = teams.iter().map(|team| self.teams.get(*team).copied().unwrap_or_default());
@@ -168,33 +168,33 @@ impl Tally {
 
     /// In hundredths.
     fn capacity(&self) -> [u128; 4] {
-        let hundredths = |share: u128| slicebook_model::units::round(share * 100, Share::ONE.0.into());
+        let hundredths = |share: u128| slicebook_model::units::round_to_steps(share * 100, Share::ONE.0.into());
         let (gpus, stranded) = (u128::from(self.gpus) * 100, hundredths(self.stranded));
         [self.nodes as u128 * 100, gpus, gpus.saturating_sub(hundredths(self.held) + stranded), stranded]
     }
 }
 
-pub(super) fn compare_costs(title: &str, before: Rounded, after: Rounded, money: &Money) -> Compared {
+pub(super) fn compare_costs(title: &str, before: RoundedFigures, after: RoundedFigures, money: &MoneyFormat) -> ComparedFigure {
     let change = money.change(after, before, false);
-    let text = if change.direction == Direction::Level {
+    let text = if change.direction == ChangeDirection::Level {
         "–".into()
     } else {
         format!("{} ({})", change.difference, change.percent)
     };
     let [before, after] = [before, after].map(|rounded| money.amount(rounded, false).cost);
-    Compared { title: title.into(), before, after, change: text, direction: change.direction }
+    ComparedFigure { title: title.into(), before, after, change: text, direction: change.direction }
 }
 
-fn compare_amounts((title, (before, after)): (&str, (u128, u128))) -> Compared {
+fn compare_amounts((title, (before, after)): (&str, (u128, u128))) -> ComparedFigure {
     let show =
         |amount: u128| format!("{}.{:02}", thousands(amount / 100), amount % 100).trim_end_matches(".00").to_owned();
-    let (direction, sign) = Direction::of(after, before);
+    let (direction, sign) = ChangeDirection::of(after, before);
     let change = if before == after { "–".into() } else { format!("{sign}{}", show(before.abs_diff(after))) };
-    Compared { title: title.into(), before: show(before), after: show(after), change, direction }
+    ComparedFigure { title: title.into(), before: show(before), after: show(after), change, direction }
 }
 
-fn compare(before: &Tally, after: &Tally, currency: &str) -> Comparison {
-    let money = Money::of(currency);
+fn compare(before: &Tally, after: &Tally, currency: &str) -> PlanComparison {
+    let money = MoneyFormat::of(currency);
     let mut teams = Vec::from_iter(before.teams.keys().chain(after.teams.keys()).collect::<BTreeSet<&Text>>());
     teams.sort_by_key(|team| {
         std::cmp::Reverse(before.teams.get(*team).or(after.teams.get(*team)).map(|figures| figures.cost))
@@ -202,12 +202,12 @@ fn compare(before: &Tally, after: &Tally, currency: &str) -> Comparison {
     let titles =
         ["Cost a month"].into_iter().chain(teams.iter().map(|team| team.as_str())).chain(["Idle GPUs", "CPU and RAM"]);
     let figures = before.rounded(&teams, &money).into_iter().zip(after.rounded(&teams, &money));
-    let mut charges: Vec<Compared> =
+    let mut charges: Vec<ComparedFigure> =
         titles.zip(figures).map(|(title, (before, after))| compare_costs(title, before, after, &money)).collect();
 
     // A node that only loses its price saves nothing.
     if after.unpriced_nodes > before.unpriced_nodes {
-        charges.iter_mut().for_each(|charge| (charge.change, charge.direction) = ("unknown".into(), Direction::Level));
+        charges.iter_mut().for_each(|charge| (charge.change, charge.direction) = ("unknown".into(), ChangeDirection::Level));
     }
     if after.unpriced_nodes > 0 && after.total().cost == 0 {
         charges.iter_mut().for_each(|charge| charge.after = "Unpriced".into());
@@ -232,7 +232,7 @@ fn compare(before: &Tally, after: &Tally, currency: &str) -> Comparison {
     let capacity = ["Nodes", "GPUs", "Idle GPUs", "Stranded GPUs"]
         .into_iter()
         .zip(before.capacity().into_iter().zip(after.capacity()));
-    Comparison {
+    PlanComparison {
         cost: charges.remove(0),
         capacity: capacity.map(compare_amounts).collect(),
         charges,
@@ -242,15 +242,15 @@ fn compare(before: &Tally, after: &Tally, currency: &str) -> Comparison {
 
 impl Scenario {
     /// The plan beside today.
-    pub fn comparison(&self) -> Comparison {
+    pub fn comparison(&self) -> PlanComparison {
         let mut comparison = compare(&Tally::of(self, &self.today), &Tally::of(self, &self.plan), &self.currency);
-        for (kind, count) in self.plan.types.iter().zip(self.plan.counts(self.plan.types.len())) {
+        for (kind, count) in self.plan.types.iter().zip(self.plan.node_counts(self.plan.types.len())) {
             let Some(most) = kind.max_nodes.filter(|&most| count > most) else { continue };
             let (name, nodes) = (&kind.name, counted(count as usize, "node"));
             comparison.remarks.push(format!("Over its limit: {name} has {nodes}, and at most {most} can be had."));
         }
         let gone = self.today.nodes.iter().zip(self.successors()).filter(|(_, next)| next.is_none());
-        let homeless: usize = gone.map(|(node, _)| node.others.pods as usize).sum();
+        let homeless: usize = gone.map(|(node, _)| node.non_gpu_pods.pods as usize).sum();
         comparison.remarks.extend((homeless > 0).then(|| {
             format!(
                 "The nodes that go also run {} without GPUs, for which the plan has no room.",
@@ -261,20 +261,20 @@ impl Scenario {
     }
 
     /// The plan beside another scenario's.
-    pub fn comparison_with(&self, other: &Scenario) -> Result<Comparison, PlanError> {
+    pub fn comparison_with(&self, other: &Scenario) -> Result<PlanComparison, PlanError> {
         self.beside(&Tally::of(other, &other.plan))
     }
 
     /// What [`Scenario::comparison_with_figures`] needs of this plan. It tells no more than its shared page shows.
-    pub fn figures(&self) -> String {
+    pub fn totals_json(&self) -> String {
         serde_json::to_string(&Tally::of(self, &self.plan)).expect("a tally has only text keys")
     }
 
-    pub fn comparison_with_figures(&self, figures: &str) -> Result<Comparison, PlanError> {
+    pub fn comparison_with_totals_json(&self, figures: &str) -> Result<PlanComparison, PlanError> {
         self.beside(&serde_json::from_str(figures).map_err(|_| PlanError("that page's figures are damaged.".into()))?)
     }
 
-    fn beside(&self, other: &Tally) -> Result<Comparison, PlanError> {
+    fn beside(&self, other: &Tally) -> Result<PlanComparison, PlanError> {
         if other.currency != self.currency {
             return Err(PlanError(format!(
                 "that scenario is in {}, and this one in {}.",
@@ -294,24 +294,24 @@ impl Scenario {
     fn unserved(&self) -> Vec<u64> {
         let mut left: Vec<u64> = self.workloads.iter().map(|workload| workload.demand()).collect();
         for node in &self.plan.nodes {
-            let kind = &self.plan.types[node.kind];
+            let kind = &self.plan.types[node.type_index];
             for (workload, seat) in replicas(0, node, kind, &self.workloads) {
                 left[workload] =
-                    left[workload].saturating_sub(kind.serves(&self.workloads[workload], seat.size).unwrap_or(0));
+                    left[workload].saturating_sub(kind.demand_served(&self.workloads[workload], seat.size).unwrap_or(0));
             }
         }
         left
     }
 
     /// The first of the workloads that do not wholly fit, and how many there are. `solved` is the strategy that was tried.
-    pub fn misfits(&self, solved: Option<Strategy>) -> (Vec<Misfit>, usize) {
+    pub fn unplaced_workloads(&self, solved: Option<MigStrategy>) -> (Vec<UnplacedWorkload>, usize) {
         let short: Vec<_> = self.workloads.iter().zip(self.unserved()).filter(|&(_, left)| left > 0).collect();
         let closed: BTreeSet<usize> =
-            self.plan.nodes.iter().filter(|node| node.is_cordoned).map(|node| node.kind).collect();
-        let otherwise = |workload: &super::Workload| {
-            let mut types = self.plan.types.iter().filter(|kind| kind.admits(workload, self.allow));
+            self.plan.nodes.iter().filter(|node| node.is_cordoned).map(|node| node.type_index).collect();
+        let otherwise = |workload: &super::PlanWorkload| {
+            let mut types = self.plan.types.iter().filter(|kind| kind.admits(workload, self.allowed_moves));
             match solved {
-                None if closed.iter().any(|&kind| self.plan.types[kind].admits(workload, self.allow)) => {
+                None if closed.iter().any(|&kind| self.plan.types[kind].admits(workload, self.allowed_moves)) => {
                     "a node of its type is cordoned, and the others have no room for it"
                 }
                 None => "no free device that it fits is on a node with the CPU and RAM for it",
@@ -321,13 +321,13 @@ impl Scenario {
                 Some(_) => "the node types that it fits have reached their max_nodes",
             }
         };
-        let describe = |&(workload, left): &(&super::Workload, u64)| Misfit {
+        let describe = |&(workload, left): &(&super::PlanWorkload, u64)| UnplacedWorkload {
             workload: workload.name.clone(),
             missing: match workload.rate {
-                Some(rate) => format!("{} of a rate of {}", decimal(left, MILLION).round_dp(3), decimal(rate, MILLION)),
+                Some(rate) => format!("{} of a rate of {}", steps_to_decimal(left, MILLION).round_dp(3), steps_to_decimal(rate, MILLION)),
                 None => format!("{} of {}", thousands(left.into()), counted(workload.replicas as usize, "replica")),
             },
-            reason: misfit(workload, &self.plan.types, self.allow, solved.unwrap_or(Strategy::Mixed))
+            reason: misfit(workload, &self.plan.types, self.allowed_moves, solved.unwrap_or(MigStrategy::Mixed))
                 .unwrap_or_else(|| otherwise(workload).into()),
         };
         (
@@ -337,33 +337,33 @@ impl Scenario {
     }
 
     /// For each of today's nodes, the plan's node that it becomes.
-    pub(super) fn successors(&self) -> Vec<Option<&Node>> {
-        let planned: HashMap<_, &Node> =
-            self.plan.nodes.iter().map(|node| ((node.kind, &node.name), &**node)).collect();
+    pub(super) fn successors(&self) -> Vec<Option<&PlanNode>> {
+        let planned: HashMap<_, &PlanNode> =
+            self.plan.nodes.iter().map(|node| ((node.type_index, &node.name), &**node)).collect();
         let is_same_hardware = |kind: usize| {
             let (then, now) = (&self.today.types[kind], &self.plan.types[kind]);
-            (then.model, then.gpus) == (now.model, now.gpus)
+            (then.geometry, then.gpus) == (now.geometry, now.gpus)
         };
         self.today
             .nodes
             .iter()
-            .map(|node| planned.get(&(node.kind, &node.name)).copied().filter(|_| is_same_hardware(node.kind)))
+            .map(|node| planned.get(&(node.type_index, &node.name)).copied().filter(|_| is_same_hardware(node.type_index)))
             .collect()
     }
 
     /// For each of today's nodes, the workloads of the pods that restart. Cutting any card anew drains its whole node.
     pub(super) fn restarts_by_node(&self) -> Vec<Vec<usize>> {
-        let of_node = |(node, successor): (&std::sync::Arc<Node>, Option<&Node>)| {
-            let kind = &self.today.types[node.kind];
-            let pods = |node: &Node, cards: fn(&super::Workload) -> u32| {
+        let of_node = |(node, successor): (&std::sync::Arc<PlanNode>, Option<&PlanNode>)| {
+            let kind = &self.today.types[node.type_index];
+            let pods = |node: &PlanNode, cards: fn(&super::PlanWorkload) -> u32| {
                 let seats = seats(0, node, kind, |workload| cards(&self.workloads[workload])).into_iter();
                 seats
                     .map(|(workload, seat)| (workload, seat.size, cards(&self.workloads[workload]).max(1)))
                     .collect::<Vec<_>>()
             };
-            let kept = successor.filter(|next| next.is_cut_like(node));
+            let kept = successor.filter(|next| next.has_same_layout(node));
             let mut staying = kept.map(|next| pods(next, |workload| workload.whole_gpus)).unwrap_or_default();
-            let mut leaving = pods(node, |workload| workload.holds_cards);
+            let mut leaving = pods(node, |workload| workload.allocated_gpus);
             leaving.retain(|pod| {
                 staying.iter().position(|other| other == pod).map(|place| staying.swap_remove(place)).is_none()
             });
@@ -375,8 +375,8 @@ impl Scenario {
     /// With the pods without GPUs on the nodes that are drained.
     pub fn restarts(&self) -> usize {
         let nodes = self.today.nodes.iter().zip(self.successors());
-        let drained = nodes.filter(|(node, next)| next.is_none_or(|next| !next.is_cut_like(node)));
-        let others: usize = drained.map(|(node, _)| node.others.pods as usize).sum();
+        let drained = nodes.filter(|(node, next)| next.is_none_or(|next| !next.has_same_layout(node)));
+        let others: usize = drained.map(|(node, _)| node.non_gpu_pods.pods as usize).sum();
         others + self.restarts_by_node().iter().map(Vec::len).sum::<usize>()
     }
 }

@@ -4,20 +4,20 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 use serde::Serialize;
 
-use super::scenario::{Device, Node, Scenario, Strategy, WHOLE};
-use super::{Misfit, Solved};
+use super::scenario::{PlanDevice, PlanNode, Scenario, MigStrategy, WHOLE_PROFILE};
+use super::{UnplacedWorkload, Solution};
 use slicebook_model::text::Text;
 
 #[derive(Serialize)]
 pub struct PlanReport<'a> {
     currency: &'a str,
-    strategy: Strategy,
+    strategy: MigStrategy,
     cost_per_hour: f64,
     lower_bound_per_hour: f64,
     optimal: bool,
     unpriced_nodes: usize,
     restarts: usize,
-    unplaced: Vec<Misfit>,
+    unplaced: Vec<UnplacedWorkload>,
     nodes: Vec<PlannedNode<'a>>,
 }
 
@@ -41,15 +41,15 @@ struct PlannedDevice<'a> {
 
 impl<'a> PlanReport<'a> {
     /// `planned` is the scenario that has adopted `solved`.
-    pub fn new(planned: &'a Scenario, solved: &Solved) -> Self {
-        let node = |node: &'a Node| {
-            let device = |device: &'a Device| PlannedDevice {
+    pub fn new(planned: &'a Scenario, solved: &Solution) -> Self {
+        let node = |node: &'a PlanNode| {
+            let device = |device: &'a PlanDevice| PlannedDevice {
                 profile: &device.profile,
-                start: (device.profile != WHOLE && node.sharing.is_none()).then_some(device.start),
+                start: (device.profile != WHOLE_PROFILE && node.sharing.is_none()).then_some(device.start),
                 workload: device.workload.map(|workload| planned.workloads[workload].name.as_str()),
             };
-            let kind = &planned.plan.types[node.kind];
-            let gpus = node.cards.iter().map(|card| card.iter().map(device).collect()).collect();
+            let kind = &planned.plan.types[node.type_index];
+            let gpus = node.gpus.iter().map(|card| card.iter().map(device).collect()).collect();
             PlannedNode { name: &node.name, offer: &kind.name, cluster: &kind.cluster, gpus }
         };
         let number = |amount: Decimal| amount.to_f64().unwrap_or(f64::NAN);
@@ -63,10 +63,10 @@ impl<'a> PlanReport<'a> {
                 .plan
                 .nodes
                 .iter()
-                .filter(|node| planned.plan.types[node.kind].hourly.is_none())
+                .filter(|node| planned.plan.types[node.type_index].hourly.is_none())
                 .count(),
             restarts: planned.restarts(),
-            unplaced: planned.misfits(Some(solved.strategy)).0,
+            unplaced: planned.unplaced_workloads(Some(solved.strategy)).0,
             nodes: planned.plan.nodes.iter().map(|each| node(each)).collect(),
         }
     }

@@ -1,13 +1,13 @@
 //! What is still free on each node, and a scheduler that takes the smallest device that fits.
 
-use super::fit::Size;
-use super::scenario::{Allow, Billing, Fleet, MILLION, Node, Workload};
+use super::fit::DeviceSize;
+use super::scenario::{AllowedMoves, Billing, PlanFleet, MILLION, PlanNode, PlanWorkload};
 
 /// One replica's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seat {
     pub node: usize,
-    pub size: Size,
+    pub size: DeviceSize,
     /// On a shared card: which, and how much of it.
     pub card: usize,
     pub part: u64,
@@ -16,7 +16,7 @@ pub struct Seat {
 struct Room {
     cpu_milli: u64,
     ram_mib: u64,
-    devices: [u32; Size::COUNT],
+    devices: [u32; DeviceSize::COUNT],
     /// Of each shared card.
     parts: Vec<u64>,
 }
@@ -32,34 +32,34 @@ struct Shelf {
 }
 
 pub struct Rooms<'a> {
-    fleet: &'a Fleet,
+    fleet: &'a PlanFleet,
     rooms: Vec<Room>,
-    shelves: Vec<[Shelf; Size::COUNT]>,
+    shelves: Vec<[Shelf; DeviceSize::COUNT]>,
 }
 
 impl<'a> Rooms<'a> {
     /// With every device free.
-    pub fn new(fleet: &'a Fleet) -> Self {
-        let mut shelves = vec![<[Shelf; Size::COUNT]>::default(); fleet.types.len()];
+    pub fn new(fleet: &'a PlanFleet) -> Self {
+        let mut shelves = vec![<[Shelf; DeviceSize::COUNT]>::default(); fleet.types.len()];
         let mut rooms = Vec::with_capacity(fleet.nodes.len());
         for (index, node) in fleet.nodes.iter().enumerate() {
-            let kind = &fleet.types[node.kind];
-            let (mut devices, mut parts) = ([0; Size::COUNT], Vec::new());
+            let kind = &fleet.types[node.type_index];
+            let (mut devices, mut parts) = ([0; DeviceSize::COUNT], Vec::new());
             if node.sharing.is_some() {
-                (devices[Size::PART.0], parts) = (1, vec![MILLION; node.cards.len()]);
+                (devices[DeviceSize::SHARED.0], parts) = (1, vec![MILLION; node.gpus.len()]);
             } else {
-                node.devices().filter_map(|device| kind.model.size(device)).for_each(|size| devices[size.0] += 1);
+                node.devices().filter_map(|device| kind.geometry.size(device)).for_each(|size| devices[size.0] += 1);
             }
-            let own = shelves[node.kind].iter_mut().zip(devices).filter(|&(_, count)| count > 0);
+            let own = shelves[node.type_index].iter_mut().zip(devices).filter(|&(_, count)| count > 0);
             own.for_each(|(shelf, _)| shelf.nodes.push(index));
-            let [cpu_milli, ram_mib] = kind.room_beside(node.others);
+            let [cpu_milli, ram_mib] = kind.room_beside(node.non_gpu_pods);
             rooms.push(Room { cpu_milli, ram_mib, devices, parts });
         }
         Rooms { fleet, rooms, shelves }
     }
 
     /// From now on such nodes take no further replicas.
-    pub fn close(&mut self, is_closed: impl Fn(&Node) -> bool) {
+    pub fn close(&mut self, is_closed: impl Fn(&PlanNode) -> bool) {
         self.shelves
             .iter_mut()
             .flatten()
@@ -67,13 +67,13 @@ impl<'a> Rooms<'a> {
     }
 
     /// The types and sizes here that a workload fits, the best first. An autoscaled node is the last resort.
-    pub fn choices(&self, workload: &Workload, allow: Allow) -> Vec<(usize, Size)> {
+    pub fn choices(&self, workload: &PlanWorkload, allow: AllowedMoves) -> Vec<(usize, DeviceSize)> {
         let mut choices = Vec::new();
         for (index, kind) in self.fleet.types.iter().enumerate().filter(|(_, kind)| kind.admits(workload, allow)) {
-            for size in (0..Size::COUNT).map(Size).filter(|size| !self.shelves[index][size.0].nodes.is_empty()) {
-                let serves = kind.serves(workload, size).filter(|_| size != Size::PART || workload.shares_today());
+            for size in (0..DeviceSize::COUNT).map(DeviceSize).filter(|size| !self.shelves[index][size.0].nodes.is_empty()) {
+                let serves = kind.demand_served(workload, size).filter(|_| size != DeviceSize::SHARED || workload.is_on_shared_gpu());
                 let Some(serves) = serves else { continue };
-                let part = if size == Size::PART { kind.part_for(workload) } else { kind.model.compute(size) };
+                let part = if size == DeviceSize::SHARED { kind.fraction_needed(workload) } else { kind.geometry.compute(size) };
                 choices.push((kind.billing == Billing::Autoscaled, part * MILLION / serves, size, index));
             }
         }
@@ -82,39 +82,39 @@ impl<'a> Rooms<'a> {
     }
 
     /// Seats a replica exactly there, if there is room.
-    pub fn take(&mut self, workload: &Workload, seat: Seat) -> bool {
+    pub fn take(&mut self, workload: &PlanWorkload, seat: Seat) -> bool {
         let room = &mut self.rooms[seat.node];
         let has_device = match seat.size {
-            Size::PART => room.parts[seat.card] >= seat.part,
+            DeviceSize::SHARED => room.parts[seat.card] >= seat.part,
             size => room.devices[size.0] >= workload.devices_per_replica(),
         };
         let fits = has_device && room.cpu_milli >= workload.cpu_milli && room.ram_mib >= workload.ram_mib;
         if fits {
             (room.cpu_milli, room.ram_mib) = (room.cpu_milli - workload.cpu_milli, room.ram_mib - workload.ram_mib);
             match seat.size {
-                Size::PART => room.parts[seat.card] -= seat.part,
+                DeviceSize::SHARED => room.parts[seat.card] -= seat.part,
                 size => room.devices[size.0] -= workload.devices_per_replica(),
             }
         }
         fits
     }
 
-    pub fn give_back(&mut self, workload: &Workload, seat: Seat) {
+    pub fn give_back(&mut self, workload: &PlanWorkload, seat: Seat) {
         let room = &mut self.rooms[seat.node];
         (room.cpu_milli, room.ram_mib) = (room.cpu_milli + workload.cpu_milli, room.ram_mib + workload.ram_mib);
         match seat.size {
-            Size::PART => room.parts[seat.card] += seat.part,
+            DeviceSize::SHARED => room.parts[seat.card] += seat.part,
             size => room.devices[size.0] += workload.devices_per_replica(),
         }
-        let shelf = &mut self.shelves[self.fleet.nodes[seat.node].kind][seat.size.0];
+        let shelf = &mut self.shelves[self.fleet.nodes[seat.node].type_index][seat.size.0];
         shelf.first = shelf.first.min(shelf.nodes.partition_point(|&node| node < seat.node));
-        self.shelves[self.fleet.nodes[seat.node].kind].iter_mut().for_each(|shelf| shelf.last.1 = 0);
+        self.shelves[self.fleet.nodes[seat.node].type_index].iter_mut().for_each(|shelf| shelf.last.1 = 0);
     }
 
-    pub fn seat_on(&mut self, workload: &Workload, node: usize, size: Size) -> Option<Seat> {
+    pub fn seat_on(&mut self, workload: &PlanWorkload, node: usize, size: DeviceSize) -> Option<Seat> {
         let mut seat = Seat { node, size, card: 0, part: 0 };
-        if size == Size::PART {
-            seat.part = self.fleet.types[self.fleet.nodes[node].kind].part_for(workload);
+        if size == DeviceSize::SHARED {
+            seat.part = self.fleet.types[self.fleet.nodes[node].type_index].fraction_needed(workload);
             let cards = self.rooms[node].parts.iter().zip(0..).filter(|&(&free, _)| free >= seat.part);
             seat.card = cards.min()?.1;
         }
@@ -122,7 +122,7 @@ impl<'a> Rooms<'a> {
     }
 
     /// Seats a replica on the first node that has room for the best of its choices.
-    pub fn seat(&mut self, workload: &Workload, choices: &[(usize, Size)]) -> Option<Seat> {
+    pub fn seat(&mut self, workload: &PlanWorkload, choices: &[(usize, DeviceSize)]) -> Option<Seat> {
         choices.iter().find_map(|&(kind, size)| {
             let shelf = &mut self.shelves[kind][size.0];
             shelf.first +=

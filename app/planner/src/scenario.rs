@@ -9,23 +9,23 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Geometry;
+use super::GpuGeometry;
 use slicebook_accounting::price::CapacityType;
 pub use slicebook_analysis::efficiency::Assumptions;
 use slicebook_model::cluster::is_default;
 use slicebook_model::text::{Text, named_enum};
-use slicebook_model::time::Second;
+use slicebook_model::time::Timestamp;
 
 /// Compute, speed, rates and parts of a card are counted in millionths.
 pub const MILLION: u64 = 1_000_000;
 /// The profile of an unpartitioned card.
-pub const WHOLE: &str = "whole";
+pub const WHOLE_PROFILE: &str = "whole";
 /// The profile of a pod's part of a card that is shared in software.
-pub const SHARED: &str = "shared";
+pub const SHARED_PROFILE: &str = "shared";
 
 named_enum! {
     #[derive(Default)]
-    Strategy { #[default] None = "none", Single = "single", Mixed = "mixed" }
+    MigStrategy { #[default] None = "none", Single = "single", Mixed = "mixed" }
 }
 
 named_enum! {
@@ -49,20 +49,21 @@ pub struct Scenario {
     /// Where it is from, and what was left out.
     pub remarks: Vec<String>,
     pub synthetic: bool,
-    pub workloads: Arc<Vec<Workload>>,
-    pub today: Arc<Fleet>,
+    pub workloads: Arc<Vec<PlanWorkload>>,
+    pub today: Arc<PlanFleet>,
     /// Its types begin with today's, in the same order.
-    pub plan: Fleet,
-    pub allow: Allow,
-    pub history: Option<Arc<History>>,
+    pub plan: PlanFleet,
+    #[serde(rename = "allow")]
+pub allowed_moves: AllowedMoves,
+    pub history: Option<Arc<PodHistory>>,
     pub assumptions: Assumptions,
-    pub schedule: Schedule,
+    pub schedule: ScalingSchedule,
 }
 
 /// For fleets that follow the demand through time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Schedule {
+pub struct ScalingSchedule {
     /// Until a new or newly laid out node takes pods.
     pub startup_minutes: u32,
     /// Hours in UTC.
@@ -70,33 +71,35 @@ pub struct Schedule {
     pub day_ends: u32,
 }
 
-impl Default for Schedule {
+impl Default for ScalingSchedule {
     fn default() -> Self {
-        Schedule { startup_minutes: 10, day_starts: 8, day_ends: 20 }
+        ScalingSchedule { startup_minutes: 10, day_starts: 8, day_ends: 20 }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Fleet {
-    pub types: Vec<NodeType>,
+pub struct PlanFleet {
+    pub types: Vec<PlanNodeType>,
     /// Shared between the steps of an undo history.
-    pub nodes: Vec<Arc<Node>>,
+    pub nodes: Vec<Arc<PlanNode>>,
 }
 
 /// An offer, or a pool of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct NodeType {
+pub struct PlanNodeType {
     pub name: Text,
     #[schemars(with = "String")]
-    pub model: &'static Geometry,
+    #[serde(rename = "model")]
+pub geometry: &'static GpuGeometry,
     pub gpus: u32,
     /// What is left for workloads. `None` is no limit.
     pub cpu_milli: Option<u64>,
     pub ram_mib: Option<u64>,
     pub hourly: Option<Decimal>,
     /// The part of the price that is not for CPU and RAM.
-    pub gpu_part: Decimal,
+    #[serde(rename = "gpu_part")]
+pub gpu_price_fraction: Decimal,
     pub max_nodes: Option<u32>,
     pub speed: u64,
     pub billing: Billing,
@@ -105,22 +108,25 @@ pub struct NodeType {
     pub karpenter_pool: Option<Text>,
     /// The workloads' [constraints](Workload::constraints) that its labels and taints do not meet.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub refuses: Vec<u32>,
+    #[serde(rename = "refuses")]
+pub unmet_constraints: Vec<u32>,
 }
 
-impl NodeType {
+impl PlanNodeType {
     pub(super) const USUAL_GPU_PART: Decimal = Decimal::from_parts(95, 0, 0, false, 2);
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Node {
+pub struct PlanNode {
     pub name: Text,
     /// Its place among the fleet's types.
-    pub kind: usize,
-    pub strategy: Strategy,
+    #[serde(rename = "kind")]
+pub type_index: usize,
+    pub strategy: MigStrategy,
     /// Each card's devices, in order of start.
-    pub cards: Vec<Vec<Device>>,
+    #[serde(rename = "cards")]
+pub gpus: Vec<Vec<PlanDevice>>,
     #[serde(skip_serializing_if = "is_default")]
     pub is_pinned: bool,
     /// How it shares its cards other than by plain MIG. Its devices are then its pods' parts.
@@ -134,15 +140,17 @@ pub struct Node {
     pub is_cordoned: bool,
     /// It is pinned for a reason of the cluster's: a pod on it, or the node itself, cannot be replaced.
     #[serde(skip_serializing_if = "is_default")]
-    pub is_tied: bool,
+    #[serde(rename = "is_tied")]
+pub is_irreplaceable: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub others: Others,
+    #[serde(rename = "others")]
+pub non_gpu_pods: NonGpuPods,
 }
 
 /// A node's pods without GPUs, apart from those of DaemonSets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Others {
+pub struct NonGpuPods {
     pub pods: u32,
     pub cpu_milli: u64,
     pub ram_mib: u64,
@@ -150,20 +158,21 @@ pub struct Others {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Device {
+pub struct PlanDevice {
     pub profile: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub start: u32,
-    /// Of a [`SHARED`] card.
+    /// Of a [`SHARED_PROFILE`] card.
     #[serde(skip_serializing_if = "is_default")]
-    pub part: u64,
+    #[serde(rename = "part")]
+pub fraction: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub workload: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Workload {
+pub struct PlanWorkload {
     pub name: Text,
     pub team: Option<Text>,
     /// Its team's on the other pages.
@@ -194,10 +203,12 @@ pub struct Workload {
     pub constraints: u32,
     /// What a replica holds today.
     #[serde(skip_serializing_if = "is_default")]
-    pub holds: Option<Text>,
+    #[serde(rename = "holds")]
+pub allocation: Option<Text>,
     /// How many, where that is several whole cards.
     #[serde(skip_serializing_if = "is_default")]
-    pub holds_cards: u32,
+    #[serde(rename = "holds_cards")]
+pub allocated_gpus: u32,
     /// Its needs are only what it holds.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unmeasured: bool,
@@ -211,13 +222,13 @@ pub struct Workload {
     pub capacity_type: Option<CapacityType>,
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
-    pub model: Option<&'static Geometry>,
+    pub model: Option<&'static GpuGeometry>,
 }
 
 /// What workloads may change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Allow {
+pub struct AllowedMoves {
     pub model: bool,
     pub capacity_type: bool,
     pub cluster: bool,
@@ -226,25 +237,25 @@ pub struct Allow {
 /// The pods that ran.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct History {
-    pub start: Second,
+pub struct PodHistory {
+    pub start: Timestamp,
     pub seconds: u32,
     /// Each one's workload, the seconds since the one before arrived, and the seconds that it stayed.
     pub pods: Vec<(usize, u32, u32)>,
-    pub recorded: Option<Recorded>,
+    pub recorded: Option<RecordedOutcome>,
 }
 
 /// What really happened in a history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Recorded {
+pub struct RecordedOutcome {
     /// Of the nodes that are planned.
     pub cost: Decimal,
     /// The workload and seconds of each pod that had to wait for its node.
     pub waits: Vec<(usize, u32)>,
 }
 
-impl Workload {
+impl PlanWorkload {
     /// Replicas, or its rate.
     pub fn demand(&self) -> u64 {
         self.rate.unwrap_or(self.replicas)
@@ -255,12 +266,12 @@ impl Workload {
     }
 
     /// Whether it runs on a card that is shared in software. Only then is it set up for such a node.
-    pub fn shares_today(&self) -> bool {
-        self.holds.as_ref().is_some_and(|held| held.ends_with(SHARED))
+    pub fn is_on_shared_gpu(&self) -> bool {
+        self.allocation.as_ref().is_some_and(|held| held.ends_with(SHARED_PROFILE))
     }
 
     pub(super) fn is_measured_on_whole_cards(&self) -> bool {
-        !self.is_unmeasured && self.evidence.is_some() && self.holds.as_deref() == Some(WHOLE)
+        !self.is_unmeasured && self.evidence.is_some() && self.allocation.as_deref() == Some(WHOLE_PROFILE)
     }
 
     pub fn devices_per_replica(&self) -> u32 {
@@ -268,29 +279,29 @@ impl Workload {
     }
 }
 
-impl History {
+impl PodHistory {
     pub fn hours(&self) -> u32 {
         self.seconds.div_ceil(3600).max(1)
     }
 }
 
-impl Device {
-    pub fn whole() -> Device {
-        Device { profile: WHOLE.into(), ..Device::default() }
+impl PlanDevice {
+    pub fn whole() -> PlanDevice {
+        PlanDevice { profile: WHOLE_PROFILE.into(), ..PlanDevice::default() }
     }
 
-    pub fn instance(geometry: &Geometry, (cut, start): (usize, u32)) -> Device {
-        Device { profile: geometry.cuts[cut].name.into(), start, ..Device::default() }
+    pub fn instance(geometry: &GpuGeometry, (cut, start): (usize, u32)) -> PlanDevice {
+        PlanDevice { profile: geometry.profiles[cut].name.into(), start, ..PlanDevice::default() }
     }
 }
 
-impl Node {
-    pub fn uncut(name: Text, kind: usize, gpus: u32) -> Node {
-        Node { name, kind, cards: vec![vec![Device::whole()]; gpus as usize], ..Node::default() }
+impl PlanNode {
+    pub fn unpartitioned(name: Text, kind: usize, gpus: u32) -> PlanNode {
+        PlanNode { name, type_index: kind, gpus: vec![vec![PlanDevice::whole()]; gpus as usize], ..PlanNode::default() }
     }
 
-    pub fn devices(&self) -> impl Iterator<Item = &Device> + Clone {
-        self.cards.iter().flatten()
+    pub fn devices(&self) -> impl Iterator<Item = &PlanDevice> + Clone {
+        self.gpus.iter().flatten()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -298,31 +309,31 @@ impl Node {
     }
 
     /// Whether going from one to the other leaves the cards alone.
-    pub fn is_cut_like(&self, other: &Node) -> bool {
-        let is_same = |(a, b): (&Vec<Device>, &Vec<Device>)| {
+    pub fn has_same_layout(&self, other: &PlanNode) -> bool {
+        let is_same = |(a, b): (&Vec<PlanDevice>, &Vec<PlanDevice>)| {
             a.iter()
                 .map(|device| (&device.profile, device.start))
                 .eq(b.iter().map(|device| (&device.profile, device.start)))
         };
-        (self.kind, self.strategy, &self.sharing, self.cards.len())
-            == (other.kind, other.strategy, &other.sharing, other.cards.len())
-            && (self.sharing.is_some() || self.cards.iter().zip(&other.cards).all(is_same))
+        (self.type_index, self.strategy, &self.sharing, self.gpus.len())
+            == (other.type_index, other.strategy, &other.sharing, other.gpus.len())
+            && (self.sharing.is_some() || self.gpus.iter().zip(&other.gpus).all(is_same))
     }
 }
 
-impl Fleet {
+impl PlanFleet {
     /// The number of nodes of each of `types` types.
-    pub fn counts(&self, types: usize) -> Vec<u32> {
+    pub fn node_counts(&self, types: usize) -> Vec<u32> {
         let mut counts = vec![0; types];
-        self.nodes.iter().for_each(|node| counts[node.kind] += 1);
+        self.nodes.iter().for_each(|node| counts[node.type_index] += 1);
         counts
     }
 }
 
 impl Scenario {
     /// For each type, the nodes that are paid for whether they are used or not.
-    pub fn committed(&self) -> Vec<u32> {
-        let today = self.today.counts(self.plan.types.len());
+    pub fn committed_node_counts(&self) -> Vec<u32> {
+        let today = self.today.node_counts(self.plan.types.len());
         self.plan
             .types
             .iter()
@@ -343,8 +354,8 @@ impl Scenario {
     }
 
     /// What the plan's priced nodes cost while all of them run.
-    pub fn full_hourly(&self) -> Decimal {
-        let counts = self.plan.counts(self.plan.types.len()).into_iter().zip(self.committed());
+    pub fn hourly_cost_at_full_size(&self) -> Decimal {
+        let counts = self.plan.node_counts(self.plan.types.len()).into_iter().zip(self.committed_node_counts());
         self.plan
             .types
             .iter()
@@ -354,10 +365,10 @@ impl Scenario {
     }
 
     /// Today's nodes of a type that the plan has dropped, and could use again.
-    pub(super) fn dropped_nodes(&self, kind: usize) -> Vec<Arc<Node>> {
-        let planned = self.plan.nodes.iter().filter(|node| node.kind == kind);
+    pub(super) fn dropped_nodes(&self, kind: usize) -> Vec<Arc<PlanNode>> {
+        let planned = self.plan.nodes.iter().filter(|node| node.type_index == kind);
         let taken: foldhash::HashSet<&Text> = planned.map(|node| &node.name).collect();
-        let is_free = |node: &&Arc<Node>| node.kind == kind && !node.is_cordoned && !taken.contains(&node.name);
+        let is_free = |node: &&Arc<PlanNode>| node.type_index == kind && !node.is_cordoned && !taken.contains(&node.name);
         self.today.nodes.iter().filter(is_free).cloned().collect()
     }
 
@@ -367,7 +378,7 @@ impl Scenario {
     }
 
     pub(super) fn new_names(&self, kind: usize) -> impl Iterator<Item = Text> + use<> {
-        let cluster = |node: &Node| &self.plan.types[node.kind].cluster;
+        let cluster = |node: &PlanNode| &self.plan.types[node.type_index].cluster;
         let neighbours = self.plan.nodes.iter().filter(|node| *cluster(node) == self.plan.types[kind].cluster);
         let taken: foldhash::HashSet<Text> = neighbours.map(|node| node.name.clone()).collect();
         let stem = self.plan.types[kind].name.clone();

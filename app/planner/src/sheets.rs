@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rust_decimal::Decimal;
 
 use super::PlanError;
-use super::cells::{Cells, Reader, TYPE_COLUMNS, WORKLOAD_COLUMNS};
+use super::cells::{RowCells, Reader, NODE_TYPE_COLUMNS, WORKLOAD_COLUMNS};
 use super::check::RATE_MAX;
-use super::scenario::{MILLION, Scenario, WHOLE};
-use slicebook_accounting::sheet::{self, Sheet};
+use super::scenario::{MILLION, Scenario, WHOLE_PROFILE};
+use slicebook_accounting::sheet::{self, ParsedSheet};
 use slicebook_model::gpu;
-use slicebook_model::text::{Text, excerpt, hint, named_enum, squash};
+use slicebook_model::text::{Text, excerpt, did_you_mean, named_enum, alphanumeric_lowercase};
 
 const THROUGHPUT_COLUMNS: [&str; 3] = ["workload", "profile", "rate"];
 const TEXT_COLUMNS: [&str; 9] =
@@ -24,20 +24,20 @@ named_enum! {
 
 impl SheetKind {
     fn columns(self) -> &'static [&'static str] {
-        [&TYPE_COLUMNS[..], &WORKLOAD_COLUMNS, &THROUGHPUT_COLUMNS][self as usize]
+        [&NODE_TYPE_COLUMNS[..], &WORKLOAD_COLUMNS, &THROUGHPUT_COLUMNS][self as usize]
     }
 
     /// The kind of which a sheet has the most columns.
     pub fn of(bytes: &[u8]) -> SheetKind {
         SheetKind::ALL
             .into_iter()
-            .max_by_key(|kind| (sheet::known_columns(bytes, kind.columns()), *kind == SheetKind::Workloads))
+            .max_by_key(|kind| (sheet::count_known_columns(bytes, kind.columns()), *kind == SheetKind::Workloads))
             .unwrap_or(SheetKind::Workloads)
     }
 }
 
 fn is_caption_of_a_sum(name: &str) -> bool {
-    ["total", "totals", "grandtotal", "sum", "summe", "gesamt"].contains(&squash(name).as_str())
+    ["total", "totals", "grandtotal", "sum", "summe", "gesamt"].contains(&alphanumeric_lowercase(name).as_str())
 }
 
 impl Scenario {
@@ -47,14 +47,14 @@ impl Scenario {
             ["name,gpu_model,gpus,node_hourly", "name,replicas,gpu_memory_gib,compute", "workload,profile,rate"]
                 [kind as usize];
         let is_number = |name: &str| !TEXT_COLUMNS.contains(&name);
-        let Sheet { lines, habits } =
+        let ParsedSheet { lines, number_format: habits } =
             sheet::read(bytes, kind.columns(), example, is_number).map_err(|error| PlanError(error.to_string()))?;
         let mut scenario = self.clone();
         let mut places: BTreeMap<Text, usize> =
             self.workloads.iter().zip(0..).map(|(workload, place)| (workload.name.clone(), place)).collect();
         let (mut seen, mut replicas_above) = (BTreeMap::new(), 0);
         for (line, cells) in lines {
-            let cells: Cells =
+            let cells: RowCells =
                 cells.into_iter().map(|(column, cell)| (kind.columns()[column].to_owned(), cell)).collect();
             let reader = Reader { cells: &cells, habits };
             let replicas = reader.steps("replicas", u32::MAX.into(), 1, Decimal::ceil).ok().flatten();
@@ -88,7 +88,7 @@ impl Scenario {
     fn add_offer(&mut self, reader: &Reader) -> Result<(), PlanError> {
         Reader::required("node_hourly", reader.text("node_hourly"))?;
         let offer = reader.node_type()?;
-        let is_same = |kind: &super::NodeType| {
+        let is_same = |kind: &super::PlanNodeType| {
             kind.name == offer.name && (offer.cluster.is_none() || kind.cluster == offer.cluster)
         };
         let same: Vec<usize> = (0..self.plan.types.len()).filter(|&kind| is_same(&self.plan.types[kind])).collect();
@@ -97,7 +97,7 @@ impl Scenario {
             return self.add_type(offer);
         }
         for kind in same {
-            self.set_type(kind, super::NodeType { cluster: self.plan.types[kind].cluster.clone(), ..offer.clone() });
+            self.set_type(kind, super::PlanNodeType { cluster: self.plan.types[kind].cluster.clone(), ..offer.clone() });
         }
         Ok(())
     }
@@ -135,14 +135,14 @@ impl Scenario {
         let profile = profile.trim_start_matches("nvidia.com/").trim_start_matches("mig-");
         let rate = Reader::required("rate", reader.steps("rate", RATE_MAX, MILLION, Decimal::floor)?)?;
         let known: BTreeSet<&str> =
-            gpu::models().iter().flat_map(|model| &model.profiles).map(|profile| profile.name).chain([WHOLE]).collect();
+            gpu::models().iter().flat_map(|model| &model.profiles).map(|profile| profile.name).chain([WHOLE_PROFILE]).collect();
         if !known.contains(profile) {
             let of_offers: BTreeSet<&str> =
-                self.plan.types.iter().flat_map(|kind| &kind.model.cuts).map(|cut| cut.name).chain([WHOLE]).collect();
+                self.plan.types.iter().flat_map(|kind| &kind.geometry.profiles).map(|cut| cut.name).chain([WHOLE_PROFILE]).collect();
             return Err(PlanError(format!(
                 "`{}` is no MIG profile. {}",
                 excerpt(profile),
-                hint(profile, &Vec::from_iter(of_offers))
+                did_you_mean(profile, &Vec::from_iter(of_offers))
             )));
         }
         // One sheet of measurements may serve many plans, so rows for other workloads are passed over.

@@ -9,11 +9,11 @@ use indexmap::IndexSet;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::fit::Size;
+use super::fit::DeviceSize;
 use super::outcome::compare_costs;
-use super::scenario::{MILLION, NodeType, Scenario, Strategy, Workload};
-use super::{Effort, PlanError, solve};
-use slicebook_accounting::display::Money;
+use super::scenario::{MILLION, PlanNodeType, Scenario, MigStrategy, PlanWorkload};
+use super::{SearchEffort, PlanError, solve};
+use slicebook_accounting::display::MoneyFormat;
 use slicebook_model::text::{counted, thousands};
 
 /// A replica looks for room on this many of the latest cards.
@@ -29,8 +29,9 @@ const TIME_SLICING: usize = 2;
 const MPS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Way {
-    pub cards: String,
+pub struct SharingComparisonRow {
+    #[serde(rename = "cards")]
+pub gpus: String,
     pub nodes: String,
     pub monthly: String,
     pub is_all_placed: bool,
@@ -45,13 +46,13 @@ fn with_overhead(compute: u64, percent: u32) -> u64 {
 /// A card's memory and compute, and its part of its node's CPU and RAM.
 type CardSize = [u64; 4];
 
-fn card_size(kind: &NodeType) -> CardSize {
+fn card_size(kind: &PlanNodeType) -> CardSize {
     let per_card = |amount: Option<u64>| amount.map_or(u64::MAX, |amount| amount / u64::from(kind.gpus));
-    [kind.model.mib(Size::WHOLE), kind.speed, per_card(kind.cpu_milli), per_card(kind.ram_mib)]
+    [kind.geometry.mib(DeviceSize::WHOLE), kind.speed, per_card(kind.cpu_milli), per_card(kind.ram_mib)]
 }
 
 /// The place of the way to choose, and why. Batching is never it: its gain is a guess about the application.
-fn recommend(plans: &[Scenario; 5], money: &Money) -> (usize, String) {
+fn recommend(plans: &[Scenario; 5], money: &MoneyFormat) -> (usize, String) {
     let ranks = plans.each_ref().map(Scenario::rank);
     let isolated = if ranks[MIG] < ranks[WHOLE_CARDS] { MIG } else { WHOLE_CARDS };
     let shared = if ranks[TIME_SLICING] < ranks[MPS] { TIME_SLICING } else { MPS };
@@ -84,18 +85,18 @@ fn recommend(plans: &[Scenario; 5], money: &Money) -> (usize, String) {
 
 impl Scenario {
     /// Whole cards, MIG, time-slicing, MPS, and better batching on whole cards. Pinned nodes stay in each.
-    pub fn ways(&self) -> Result<[Way; 5], PlanError> {
+    pub fn compare_sharing(&self) -> Result<[SharingComparisonRow; 5], PlanError> {
         let (assumed, pinned) =
             (self.assumptions.checked().map_err(PlanError)?, Scenario { history: None, ..self.with_only_pinned() });
         // Each workload is split into what the pinned nodes keep, and what is free to be shared.
         let (mut kept, mut free) = (self.workloads.to_vec(), self.workloads.to_vec());
-        for ((kept, free), left) in kept.iter_mut().zip(&mut free).zip(pinned.recheck()?) {
+        for ((kept, free), left) in kept.iter_mut().zip(&mut free).zip(pinned.verify_plan()?) {
             *kept.demand_mut() -= left;
             *free.demand_mut() = left;
         }
-        let with = |free: Vec<Workload>| {
+        let with = |free: Vec<PlanWorkload>| {
             let workloads = Arc::new([&kept[..], &free].concat());
-            Scenario { workloads, ..pinned.clone() }.solved(Strategy::None, Effort::BRIEF)
+            Scenario { workloads, ..pinned.clone() }.solved(MigStrategy::None, SearchEffort::BRIEF)
         };
         // Which type to fill cards for shows only once whole nodes have been bought, so each is tried.
         let sharing = |overhead: u32| {
@@ -104,27 +105,27 @@ impl Scenario {
             Ok(tries.into_iter().min_by_key(Scenario::rank).unwrap_or_default())
         };
         let mut batched = free.clone();
-        for demand in batched.iter_mut().map(Workload::demand_mut) {
+        for demand in batched.iter_mut().map(PlanWorkload::demand_mut) {
             *demand = (*demand * 100).div_ceil(u64::from(100 + assumed.batching_gain));
         }
         let plans = [
-            pinned.clone().solved(Strategy::None, Effort::COST)?,
-            pinned.clone().solved(Strategy::Mixed, Effort::COST)?,
+            pinned.clone().solved(MigStrategy::None, SearchEffort::COST)?,
+            pinned.clone().solved(MigStrategy::Mixed, SearchEffort::COST)?,
             sharing(assumed.time_slicing_overhead)?,
             sharing(assumed.mps_overhead)?,
             with(batched)?,
         ];
-        let (recommended, reason) = recommend(&plans, &Money::of(&self.currency));
+        let (recommended, reason) = recommend(&plans, &MoneyFormat::of(&self.currency));
         Ok(std::array::from_fn(|way| plans[way].way((way == recommended).then(|| reason.clone()))))
     }
 
-    fn solved(mut self, strategy: Strategy, effort: Effort) -> Result<Scenario, PlanError> {
+    fn solved(mut self, strategy: MigStrategy, effort: SearchEffort) -> Result<Scenario, PlanError> {
         self.plan.nodes = solve(&self, strategy, effort)?.nodes;
         Ok(self)
     }
 
     fn cards_in_use(&self) -> u128 {
-        let cards = self.plan.nodes.iter().flat_map(|node| &node.cards);
+        let cards = self.plan.nodes.iter().flat_map(|node| &node.gpus);
         cards.filter(|card| card.iter().any(|device| device.workload.is_some())).count() as u128
     }
 
@@ -133,11 +134,11 @@ impl Scenario {
         (self.unplaced(), self.at_full_size().total().cost, self.cards_in_use())
     }
 
-    fn way(&self, recommendation: Option<String>) -> Way {
-        let (money, tally) = (Money::of(&self.currency), self.at_full_size());
+    fn way(&self, recommendation: Option<String>) -> SharingComparisonRow {
+        let (money, tally) = (MoneyFormat::of(&self.currency), self.at_full_size());
         let is_unpriced = tally.unpriced_nodes > 0 && tally.total().cost == 0;
-        Way {
-            cards: thousands(self.cards_in_use()),
+        SharingComparisonRow {
+            gpus: thousands(self.cards_in_use()),
             nodes: thousands(self.plan.nodes.len() as u128),
             monthly: if is_unpriced { "Unpriced".into() } else { money.amount(money.round(tally.total()), false).cost },
             is_all_placed: self.unplaced() == 0,
@@ -154,12 +155,12 @@ impl Scenario {
 
     /// These workloads with their replicas gathered into card-sized ones, largest first, by memory and compute.
     /// Each goes to cards of the `first` size if it can, and else to those of which its part costs least.
-    fn sharing_cards(&self, workloads: &[Workload], overhead: u32, first: Option<CardSize>) -> Vec<Workload> {
-        let mut by_home: BTreeMap<_, (&NodeType, Vec<Workload>)> = BTreeMap::new();
+    fn sharing_cards(&self, workloads: &[PlanWorkload], overhead: u32, first: Option<CardSize>) -> Vec<PlanWorkload> {
+        let mut by_home: BTreeMap<_, (&PlanNodeType, Vec<PlanWorkload>)> = BTreeMap::new();
         let mut gathered = Vec::new();
         for workload in workloads.iter().filter(|workload| workload.demand() > 0) {
-            let shares_already = workload.is_unmeasured && workload.shares_today();
-            let slowed = Workload {
+            let shares_already = workload.is_unmeasured && workload.is_on_shared_gpu();
+            let slowed = PlanWorkload {
                 compute: with_overhead(workload.compute, if shares_already { 0 } else { overhead }),
                 ..workload.clone()
             };
@@ -168,33 +169,33 @@ impl Scenario {
                 .types
                 .iter()
                 .enumerate()
-                .filter(|(_, kind)| kind.admits(&slowed, self.allow) && kind.serves(&slowed, Size::PART).is_some());
-            let price = |kind: &NodeType| {
-                kind.hourly.map(|price| price * Decimal::from(kind.part_for(&slowed)) / Decimal::from(kind.gpus))
+                .filter(|(_, kind)| kind.admits(&slowed, self.allowed_moves) && kind.demand_served(&slowed, DeviceSize::SHARED).is_some());
+            let price = |kind: &PlanNodeType| {
+                kind.hourly.map(|price| price * Decimal::from(kind.fraction_needed(&slowed)) / Decimal::from(kind.gpus))
             };
             // Scarce types are left to the solver, which may still put a gathered card on one.
-            let order = |kind: &NodeType| {
+            let order = |kind: &PlanNodeType| {
                 (Some(card_size(kind)) != first, kind.max_nodes.is_some(), kind.hourly.is_none(), price(kind))
             };
             match homes.min_by_key(|(_, kind)| order(kind)).filter(|_| workload.rate.is_none()) {
                 Some((place, kind)) => {
                     // A card can only go where all its pods may, so those of other constraints are kept apart.
-                    let refusing = self.plan.types.iter().map(|kind| kind.refuses.contains(&workload.constraints));
+                    let refusing = self.plan.types.iter().map(|kind| kind.unmet_constraints.contains(&workload.constraints));
                     by_home.entry((place, Vec::from_iter(refusing))).or_insert((kind, Vec::new())).1.push(slowed)
                 }
                 None => gathered.push(workload.clone()),
             }
         }
         for (kind, mut workloads) in by_home.into_values() {
-            workloads.sort_by_key(|workload| Reverse(kind.part_for(workload)));
+            workloads.sort_by_key(|workload| Reverse(kind.fraction_needed(workload)));
             let needs =
-                |workload: &Workload| [workload.gpu_mib, workload.compute, workload.cpu_milli, workload.ram_mib];
+                |workload: &PlanWorkload| [workload.gpu_mib, workload.compute, workload.cpu_milli, workload.ram_mib];
             let room = card_size(kind);
-            let mut cards: Vec<Workload> = Vec::new();
+            let mut cards: Vec<PlanWorkload> = Vec::new();
             for workload in
                 workloads.iter().flat_map(|workload| std::iter::repeat_n(workload, workload.replicas as usize))
             {
-                let sum = |card: &Workload| -> [u64; 4] {
+                let sum = |card: &PlanWorkload| -> [u64; 4] {
                     std::array::from_fn(|need| needs(card)[need] + needs(workload)[need])
                 };
                 let first_open = cards.len().saturating_sub(OPEN_CARDS_MAX);
@@ -208,7 +209,7 @@ impl Scenario {
                             (card.model.or(workload.model), card.capacity_type.or(workload.capacity_type));
                         card.cluster = card.cluster.take().or(workload.cluster.clone());
                     }
-                    None => cards.push(Workload { replicas: 1, ..workload.clone() }),
+                    None => cards.push(PlanWorkload { replicas: 1, ..workload.clone() }),
                 }
             }
             gathered.extend(cards);

@@ -6,10 +6,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use rust_decimal::Decimal;
-use slicebook_accounting::dashboard::{DashboardOptions, Metric, Sort};
-use slicebook_accounting::report::{Parameter, Preset, Query, ReportError};
-use slicebook_analysis::efficiency::{EfficiencyOptions, Shade};
-use slicebook_analysis::findings::{FindingsOptions, Part, Showing};
+use slicebook_accounting::dashboard::{DashboardOptions, ChartMetric, Sort};
+use slicebook_accounting::report::{Parameter, RangePreset, Query, ReportError};
+use slicebook_analysis::efficiency::{EfficiencyOptions, HeatmapMetric};
+use slicebook_analysis::findings::{FindingsOptions, FindingsTab, FindingStateFilter};
 use slicebook_model::text::Text;
 
 /// The parameters besides those of a [`Query`], in the order in which they are written.
@@ -37,7 +37,7 @@ pub struct Address {
     /// Which costs are counted. The other fields shape one page, and change no charge.
     pub costs: Query,
     pub cumulative: bool,
-    pub metric: Option<Metric>,
+    pub metric: Option<ChartMetric>,
     pub sort: Option<Sort>,
     pub rows: Option<usize>,
     /// Narrows a list of suggestions or nodes.
@@ -46,15 +46,15 @@ pub struct Address {
     pub percentile: Option<u8>,
     /// Whose statement it is.
     pub team: Option<Text>,
-    pub gauge: Option<Shade>,
+    pub gauge: Option<HeatmapMetric>,
     /// In tenths.
     pub batching_gain: Option<u16>,
     /// In percent.
     pub headroom: Option<u16>,
     /// A scenario's workloads need what they were measured to need, and not what they hold.
     pub measured: bool,
-    pub state: Option<Showing>,
-    pub part: Option<Part>,
+    pub state: Option<FindingStateFilter>,
+    pub part: Option<FindingsTab>,
     /// A finding's id.
     pub finding: Option<Text>,
     /// What is audited.
@@ -120,7 +120,7 @@ impl Address {
     }
 
     /// The same view of a period that moves with the calendar.
-    pub fn over(&self, range: Preset) -> Address {
+    pub fn over(&self, range: RangePreset) -> Address {
         Address { costs: self.costs.over(range), ..self.clone() }
     }
 
@@ -175,7 +175,7 @@ impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let mut text = self.costs.to_query_string();
         text.add_flag("cumulative", self.cumulative);
-        text.add("metric", self.metric.map(Metric::name));
+        text.add("metric", self.metric.map(ChartMetric::name));
         if let Some(sort) = self.sort {
             let sign = if sort.descending { "-" } else { "" };
             text.add("sort", Some(&format!("{sign}{}", sort.key.name())));
@@ -184,14 +184,14 @@ impl fmt::Display for Address {
         text.add("search", self.search.as_deref());
         text.add_number("percentile", self.percentile.map(usize::from));
         text.add("team", self.team.as_deref());
-        text.add("gauge", self.gauge.map(Shade::name));
+        text.add("gauge", self.gauge.map(HeatmapMetric::name));
         if self.batching_gain.is_some() {
             text.add("batching_gain", Some(&self.efficiency_options().batching_gain_in_words()));
         }
         text.add_number("headroom", self.headroom.map(usize::from));
         text.add_flag("measured", self.measured);
-        text.add("state", self.state.map(Showing::name));
-        text.add("part", self.part.map(Part::name));
+        text.add("state", self.state.map(FindingStateFilter::name));
+        text.add("part", self.part.map(FindingsTab::name));
         text.add("finding", self.finding.as_deref());
         text.add("device", self.device.as_deref());
         text.fmt(out)

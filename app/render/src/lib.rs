@@ -18,12 +18,12 @@ pub use address::Address;
 pub use efficiency::{efficiency, efficiency_body};
 pub use efficiency::{latency, percent};
 pub use plan::plan;
-pub use plot::{HATCH, HEIGHT, Plot, plot};
+pub use plot::{HATCH_PATTERN, PLOT_HEIGHT, Plot, plot};
 pub use report::report;
 pub use statement::{statement, statement_body};
 
 /// The dashboard's own, so that both look alike.
-pub const STYLE: &str = concat!(
+pub const STYLESHEET: &str = concat!(
     include_str!("../style/1-theme.css"),
     include_str!("../style/2-base.css"),
     include_str!("../style/4-shell.css"),
@@ -44,14 +44,14 @@ pub struct Document {
 }
 
 /// What a link says of itself.
-pub struct Cover<'a> {
+pub struct LinkCover<'a> {
     pub title: &'a str,
     /// Whether its figures move, and when they were taken.
-    pub state: &'a str,
+    pub freshness: &'a str,
 }
 
 impl Document {
-    pub fn to_html(&self, cover: Option<Cover>) -> String {
+    pub fn to_html(&self, cover: Option<LinkCover>) -> String {
         let title = cover.as_ref().map_or(self.title.as_str(), |cover| cover.title);
         // The mark tells Excel that it is UTF-8.
         let csv =
@@ -66,7 +66,7 @@ impl Document {
             }
             (self.body)
             ul.basis {
-                @if let Some(cover) = &cover { li { (cover.state) } }
+                @if let Some(cover) = &cover { li { (cover.freshness) } }
                 li { "Made with Slicebook" }
             }
         };
@@ -75,7 +75,7 @@ impl Document {
 }
 
 /// A page that only says why there is no other.
-pub fn notice(title: &str, text: &str) -> String {
+pub fn notice_page(title: &str, text: &str) -> String {
     page(title, &html! { section.card.empty { h1 { (title) } p { (text) } } })
 }
 
@@ -89,7 +89,7 @@ fn page(title: &str, body: &Markup) -> String {
                 meta name="robots" content="noindex";
                 title { (title) }
                 link rel="icon" href="data:,";
-                style { (PreEscaped(STYLE)) }
+                style { (PreEscaped(STYLESHEET)) }
             }
             body { main.document { (body) } }
         }
@@ -101,11 +101,11 @@ fn notices<'a>(messages: impl IntoIterator<Item = &'a String>) -> Markup {
     html! { ul.notes aria-label="Notes" { @for message in messages { li.notice { p { (message) } } } } }
 }
 
-fn card(title: &str, about: &str, tools: &Markup, content: &Markup) -> Markup {
+fn titled_card(title: &str, about: &str, tools: &Markup, content: &Markup) -> Markup {
     html! { section.card.insight aria-label=(title) { header { div { h2 { (title) } p.muted { (about) } } (tools) } (content) } }
 }
 
 /// A table that can be scrolled by keyboard where it is wider than the screen.
-fn table(label: &str, content: &Markup) -> Markup {
+fn scrollable_table(label: &str, content: &Markup) -> Markup {
     html! { div.scrolls tabindex="0" role="group" aria-label=(label) { table { (content) } } }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::{Document, notices, table};
+use super::{Document, notices, scrollable_table};
 use slicebook_model::text::{counted, thousands};
-use slicebook_planner::{Compared, Node, Scenario};
+use slicebook_planner::{ComparedFigure, PlanNode, Scenario};
 
 const LAYOUTS_MAX: usize = 200;
 
-fn compared(title: &str, rows: &[Compared], has_today: bool) -> Markup {
+fn compared(title: &str, rows: &[ComparedFigure], has_today: bool) -> Markup {
     let content = html! {
         thead { tr {
             th scope="col" { (title) }
@@ -25,13 +25,13 @@ fn compared(title: &str, rows: &[Compared], has_today: bool) -> Markup {
             @if has_today { td.number { (row.change) } }
         } } }
     };
-    html! { section.card.breakdown aria-label=(title) { (table(title, &content)) } }
+    html! { section.card.breakdown aria-label=(title) { (scrollable_table(title, &content)) } }
 }
 
 /// "6 × whole; 2 × (3g.40gb + 3g.40gb)".
-fn layout(node: &Node) -> String {
+fn layout(node: &PlanNode) -> String {
     let mut cards: BTreeMap<String, usize> = BTreeMap::new();
-    for card in &node.cards {
+    for card in &node.gpus {
         let profiles: Vec<&str> = card.iter().map(|device| device.profile.as_str()).collect();
         let name = if let [only] = profiles[..] {
             only.into()
@@ -48,9 +48,9 @@ fn layout(node: &Node) -> String {
 
 pub fn plan(scenario: &Scenario) -> Document {
     let (comparison, (misfits, misfit_count), has_today) =
-        (scenario.comparison(), scenario.misfits(None), !scenario.today.nodes.is_empty());
+        (scenario.comparison(), scenario.unplaced_workloads(None), !scenario.today.nodes.is_empty());
     let mut layouts: BTreeMap<(usize, String), usize> = BTreeMap::new();
-    scenario.plan.nodes.iter().for_each(|node| *layouts.entry((node.kind, layout(node))).or_default() += 1);
+    scenario.plan.nodes.iter().for_each(|node| *layouts.entry((node.type_index, layout(node))).or_default() += 1);
     let nodes = html! {
         thead { tr { th scope="col" { "Node type" } th scope="col" { "Each node's cards" } th.number scope="col" { "Nodes" } } }
         tbody {
@@ -63,7 +63,7 @@ pub fn plan(scenario: &Scenario) -> Document {
     let misfits: Vec<String> =
         misfits.iter().map(|each| format!("{}, {}: {}.", each.workload, each.missing, each.reason)).collect();
     let body = html! {
-        section.card.statement aria-label="Outcome" data-figures=(scenario.figures()) {
+        section.card.statement aria-label="Outcome" data-figures=(scenario.totals_json()) {
             div {
                 h2 { "The plan" }
                 p.figure { strong { (comparison.cost.after) } small { " a month" } }
@@ -78,7 +78,7 @@ pub fn plan(scenario: &Scenario) -> Document {
         (notices(misfits.iter().chain(&comparison.remarks)))
         (compared("Capacity", &comparison.capacity, has_today))
         (compared("Charges a month", &comparison.charges, has_today))
-        section.card.breakdown aria-label="Layouts" { (table("Layouts", &nodes)) }
+        section.card.breakdown aria-label="Layouts" { (scrollable_table("Layouts", &nodes)) }
     };
     Document {
         title: "GPU plan".into(),

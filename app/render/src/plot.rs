@@ -9,13 +9,13 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::canvas::{CHARACTER_WIDTH, Canvas, ink};
 use slicebook_accounting::display::{Chart, Completeness, paint_class};
 
-pub const HEIGHT: u32 = 280;
+pub const PLOT_HEIGHT: u32 = 280;
 const BAR_WIDTH_MAX: f64 = 96.0;
 /// The classes that come before those of the series.
 const FIXED: [&str; 2] = ["grid", "unknown"];
 
 /// What the stylesheet fills unobserved bars with.
-pub const HATCH: &str = r#"<pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><rect width="2" height="6"/></pattern>"#;
+pub const HATCH_PATTERN: &str = r#"<pattern id="hatch" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)"><rect width="2" height="6"/></pattern>"#;
 
 pub struct Plot {
     /// The content of an `svg` element.
@@ -35,7 +35,7 @@ pub fn plot(chart: &Chart, width: u32) -> Result<Plot, Box<dyn Error>> {
     let paints = |extra| chart.series.iter().map(move |series| format!("bar {} {extra}", paint_class(series.paint)));
     let classes: Vec<String> = FIXED.map(String::from).into_iter().chain(paints("")).chain(paints("partial")).collect();
     let mut elements = String::new();
-    let across = draw(Canvas { size: (width, HEIGHT), classes: &classes, elements: &mut elements }, chart)?;
+    let across = draw(Canvas { size: (width, PLOT_HEIGHT), classes: &classes, elements: &mut elements }, chart)?;
     Ok(Plot { elements, across })
 }
 

@@ -2,12 +2,12 @@
 
 use crate::Address;
 use maud::{Markup, PreEscaped, html};
-use slicebook_accounting::dashboard::Metric;
+use slicebook_accounting::dashboard::ChartMetric;
 
-use super::{Document, HATCH, HEIGHT, Plot, notices, plot, table};
-use slicebook_accounting::dashboard::{Dashboard, LineKind, Portion};
+use super::{Document, HATCH_PATTERN, PLOT_HEIGHT, Plot, notices, plot, scrollable_table};
+use slicebook_accounting::dashboard::{Dashboard, LineKind, HeadlineFigure};
 use slicebook_accounting::display::{
-    Amount, Change, Chart, Completeness, Paint, dimension_title, dimension_words, idle_meaning, paint_class,
+    DisplayAmount, AmountChange, Chart, Completeness, Paint, dimension_title, dimension_in_sentence, idle_reason_text, paint_class,
     series_title, value_title,
 };
 use slicebook_accounting::report::Filter;
@@ -24,7 +24,7 @@ pub fn report(dashboard: &Dashboard, query: &Address, csv: Option<String>, is_sy
     let comparison = dashboard.dates.as_ref().and_then(|dates| dates.comparison.clone());
     let closing = dashboard.dates.as_ref().and_then(|dates| dates.closing.clone());
     let sharing = query.costs.share_idle.then(|| "With a share of idle".into());
-    let parts = [Some(when), comparison, closing, conditions(&query.costs.filter), sharing];
+    let parts = [Some(when), comparison, closing, describe_filter(&query.costs.filter), sharing];
     let body = html! {
         @if dashboard.is_empty {
             section.card.empty {
@@ -43,10 +43,10 @@ pub fn report(dashboard: &Dashboard, query: &Address, csv: Option<String>, is_sy
 }
 
 /// What a filter leaves out is another's, and so is not named.
-pub(super) fn conditions(filter: &Filter) -> Option<String> {
+pub(super) fn describe_filter(filter: &Filter) -> Option<String> {
     fn only_admits(filter: &Filter) -> bool {
         match filter {
-            Filter::Test(test) => !test.negated,
+            Filter::Condition(test) => !test.negated,
             Filter::Not(_) => false,
             Filter::All(parts) | Filter::Any(parts) => parts.iter().all(only_admits),
         }
@@ -56,14 +56,14 @@ pub(super) fn conditions(filter: &Filter) -> Option<String> {
     Some(parts.join(", ").trim_matches([',', ' ']).to_owned()).filter(|text| !text.is_empty())
 }
 
-fn change(change: &Change) -> Markup {
+fn change(change: &AmountChange) -> Markup {
     html! { span.change.(format!("{:?}", change.direction).to_lowercase()) { (change.difference) " (" (change.percent) ")" } }
 }
 
 fn headline(dashboard: &Dashboard) -> Markup {
-    let (headline, by_cost) = (&dashboard.headline, dashboard.metric == Metric::Cost);
+    let (headline, by_cost) = (&dashboard.headline, dashboard.metric == ChartMetric::Cost);
     let (per_hour, hours) = if dashboard.dates.is_some() { ("", " GPU-hours") } else { (" an hour", " GPUs") };
-    let figure = |title: &str, Portion { amount, change: compared, .. }: &Portion| {
+    let figure = |title: &str, HeadlineFigure { amount, change: compared, .. }: &HeadlineFigure| {
         let per_hour = if amount.cost == "unpriced" { "" } else { per_hour };
         let mut sides = [(&amount.cost, per_hour), (&amount.gpu_hours, hours)];
         sides.rotate_left(usize::from(!by_cost));
@@ -83,7 +83,7 @@ fn headline(dashboard: &Dashboard) -> Markup {
                 ul.reasons aria-label="Idle by reason" {
                     @for (reason, portion) in &headline.reasons {
                         li {
-                            (swatch(Paint::Idle(*reason))) (idle_meaning(*reason).0)
+                            (swatch(Paint::Idle(*reason))) (idle_reason_text(*reason).0)
                             span.number { @if by_cost { (portion.amount.cost) } @else { (portion.amount.gpu_hours) } }
                         }
                     }
@@ -105,10 +105,10 @@ fn drawing(chart: &Chart, class: &str, width: u32) -> Option<Markup> {
     let Plot { elements, across } = plot(chart, width).ok()?;
     let slot = f64::from(across.end - across.start) / chart.columns.len() as f64;
     Some(html! {
-        svg.(class) viewBox={ "0 0 " (width) " " (HEIGHT) } role="img" aria-label="Stacked bars, whose totals are in the table below" {
+        svg.(class) viewBox={ "0 0 " (width) " " (PLOT_HEIGHT) } role="img" aria-label="Stacked bars, whose totals are in the table below" {
             (PreEscaped(elements))
             @for (index, column) in chart.columns.iter().enumerate() {
-                rect.hover x=(format!("{:.1}", f64::from(across.start) + slot * index as f64)) width=(format!("{slot:.1}")) height=(HEIGHT - 26) {
+                rect.hover x=(format!("{:.1}", f64::from(across.start) + slot * index as f64)) width=(format!("{slot:.1}")) height=(PLOT_HEIGHT - 26) {
                     title {
                         (column.title) ": " (column.total)
                         @for series in chart.series.iter().rev().filter(|series| series.points[index].0 > 0.0) {
@@ -129,8 +129,8 @@ fn chart(dashboard: &Dashboard) -> Markup {
     let has = |mark| chart.columns.iter().any(|column| column.completeness == mark);
     html! {
         section.card.chart aria-label="Chart" {
-            header { h2 { (measure) " by " (across) " and " (dimension_words(&chart.dimension)) } }
-            div.plot { svg.defined aria-hidden="true" { (PreEscaped(HATCH)) } @for drawn in DRAWINGS.into_iter().filter_map(|(class, width)| drawing(chart, class, width)) { (drawn) } }
+            header { h2 { (measure) " by " (across) " and " (dimension_in_sentence(&chart.dimension)) } }
+            div.plot { svg.defined aria-hidden="true" { (PreEscaped(HATCH_PATTERN)) } @for drawn in DRAWINGS.into_iter().filter_map(|(class, width)| drawing(chart, class, width)) { (drawn) } }
             ul.legend aria-label="Legend" {
                 @for series in &chart.series { li { (swatch(series.paint)) (series_title(chart, series)) } }
                 @if has(Completeness::Partial) { li.muted { span.swatch.partial {} "Paler: incomplete" } }
@@ -143,7 +143,7 @@ fn chart(dashboard: &Dashboard) -> Markup {
 fn breakdown(dashboard: &Dashboard, query: &Address) -> Markup {
     let (billed, is_run_rate, names) =
         (&dashboard.headline.billed, dashboard.dates.is_none(), query.costs.group_by.len().max(1));
-    let figures = |amount: &Amount, compared: &Option<Change>| {
+    let figures = |amount: &DisplayAmount, compared: &Option<AmountChange>| {
         html! {
             td.number { (amount.gpu_hours) @if let Some(hours) = &amount.unpriced_gpu_hours { small.warning { (hours) " unpriced" } } }
             td.number.cost { (amount.cost) }
@@ -178,5 +178,5 @@ fn breakdown(dashboard: &Dashboard, query: &Address) -> Markup {
         }
         tfoot { tr { th scope="row" colspan=(names) { "Total" } td.wide-only {} (figures(&billed.amount, &billed.change)) } }
     };
-    html! { section.card.breakdown aria-label="Breakdown" { (table("Costs by group", &content)) } }
+    html! { section.card.breakdown aria-label="Breakdown" { (scrollable_table("Costs by group", &content)) } }
 }

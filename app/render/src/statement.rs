@@ -2,13 +2,13 @@
 
 use maud::{Markup, html};
 
-use super::{Document, notices, table};
-use slicebook_accounting::display::{Figure, dimension_title, value_title};
+use super::{Document, notices, scrollable_table};
+use slicebook_accounting::display::{DisplayNumber, dimension_title, value_title};
 use slicebook_accounting::report::{Dimension, Filter, NONE};
-use slicebook_accounting::statement::{MonthHead, Statement, StatementRow, Subtotal};
+use slicebook_accounting::statement::{StatementHeader, Statement, StatementRow, Subtotal};
 use slicebook_model::text::{as_spreadsheet_text, to_csv};
 
-pub fn statement(head: &MonthHead, own: &Statement) -> Document {
+pub fn statement(head: &StatementHeader, own: &Statement) -> Document {
     Document {
         title: format!("{}: GPU statement for {}", own.title, head.title),
         subtitle: format!("{} ({}) · {} · In {}", head.title, head.tz, head.state, head.currency),
@@ -19,8 +19,8 @@ pub fn statement(head: &MonthHead, own: &Statement) -> Document {
 }
 
 /// For a page that has a heading of its own. `link` gives the address of the report on what passes a filter.
-pub fn statement_body(head: &MonthHead, own: &Statement, link: impl Fn(Filter) -> Option<String>) -> String {
-    let held = (!head.group_by.iter().any(Dimension::is_of_pods)).then(|| Filter::is(Dimension::IdleReason, NONE));
+pub fn statement_body(head: &StatementHeader, own: &Statement, link: impl Fn(Filter) -> Option<String>) -> String {
+    let held = (!head.group_by.iter().any(Dimension::describes_pods)).then(|| Filter::is(Dimension::IdleReason, NONE));
     let of_row = |row: &StatementRow| {
         let values = [&own.team].into_iter().chain(&row.group);
         let tests = head.group_by.iter().zip(values).map(|(dimension, value)| Filter::is(dimension.clone(), value));
@@ -30,7 +30,7 @@ pub fn statement_body(head: &MonthHead, own: &Statement, link: impl Fn(Filter) -
     body(head, own, &of_row).0
 }
 
-fn csv(head: &MonthHead, own: &Statement) -> String {
+fn csv(head: &StatementHeader, own: &Statement) -> String {
     let dimensions = &head.group_by[1..];
     let line = |mut names: Vec<String>, figures: [f64; 3]| {
         names.resize(dimensions.len(), String::new());
@@ -55,11 +55,11 @@ fn csv(head: &MonthHead, own: &Statement) -> String {
     to_csv([header.collect()].into_iter().chain(own.rows.iter().map(of_row)).chain(adjustments))
 }
 
-fn signed(figure: &Figure) -> Markup {
+fn signed(figure: &DisplayNumber) -> Markup {
     html! { span.change.up[figure.value > 0.0].down[figure.value < 0.0] { (figure.shown) } }
 }
 
-fn body(head: &MonthHead, own: &Statement, link: &dyn Fn(&StatementRow) -> Option<String>) -> Markup {
+fn body(head: &StatementHeader, own: &Statement, link: &dyn Fn(&StatementRow) -> Option<String>) -> Markup {
     let (dimensions, unpriced) = (&head.group_by[1..], &own.charged.unpriced_gpu_hours);
     let adjusted_due = own.due.as_ref().filter(|_| !own.adjustments.is_empty());
     let figures = |amount: &Subtotal| {
@@ -123,6 +123,6 @@ fn body(head: &MonthHead, own: &Statement, link: &dyn Fn(&StatementRow) -> Optio
             }
         }
         (notices(own.settlement.iter().chain(&head.remarks)))
-        section.card.breakdown aria-label="Rows" { (table("The statement's rows", &rows)) }
+        section.card.breakdown aria-label="Rows" { (scrollable_table("The statement's rows", &rows)) }
     }
 }

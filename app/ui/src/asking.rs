@@ -6,28 +6,28 @@ use std::sync::Arc;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
-use slicebook_api::{RequestUrl, Topic};
+use slicebook_api::{RequestUrl, Endpoint};
 use web_sys::AbortController;
 
 use crate::app::app;
 use crate::source;
 
 /// An answer beside the query that it is for, so that links made from both agree.
-pub struct Answered<T> {
+pub struct Loaded<T> {
     pub query: Address,
     pub answer: T,
 }
 
 #[derive(Clone, Copy)]
-pub struct Progress {
+pub struct LoadState {
     pub is_loading: RwSignal<bool>,
     pub failure: RwSignal<Option<String>>,
     attempt: RwSignal<()>,
 }
 
-impl Progress {
-    pub fn new() -> Progress {
-        Progress { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) }
+impl LoadState {
+    pub fn new() -> LoadState {
+        LoadState { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) }
     }
 
     /// Retry runs the effect that calls this again.
@@ -54,12 +54,12 @@ impl Progress {
     }
 }
 
-pub type Latest<T> = ReadSignal<Option<Arc<Answered<T>>>>;
+pub type Latest<T> = ReadSignal<Option<Arc<Loaded<T>>>>;
 
 pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
-    topic: Topic,
+    endpoint: Endpoint,
     query: impl Fn() -> Address + Send + Sync + 'static,
-) -> (Latest<T>, Progress) {
+) -> (Latest<T>, LoadState) {
     let (latest, set_latest) = signal(None);
     let last_reply = StoredValue::new(None);
     let on_reply = move |query: Address, body: &str| {
@@ -69,24 +69,24 @@ pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
         }
         last_reply.set_value(reply);
         let answer = source::read(body)?;
-        set_latest.set(Some(Arc::new(Answered { query, answer })));
+        set_latest.set(Some(Arc::new(Loaded { query, answer })));
         Ok(())
     };
-    (latest, follow(topic, Memo::new(move |_| query()), Arc::new(on_reply)))
+    (latest, follow(endpoint, Memo::new(move |_| query()), Arc::new(on_reply)))
 }
 
 /// What only a server has, at a path within the API.
 pub fn fetch<T: DeserializeOwned + Send + Sync + 'static>(
     path: impl Fn() -> String + 'static,
-) -> (ReadSignal<Option<T>>, Progress) {
-    let (app, progress, (latest, set_latest)) = (app(), Progress::new(), signal(None));
+) -> (ReadSignal<Option<T>>, LoadState) {
+    let (app, progress, (latest, set_latest)) = (app(), LoadState::new(), signal(None));
     Effect::new(move || {
-        app.changed.track();
+        app.invalidated.track();
         progress.begin();
         let path = path();
         spawn_local(async move {
             let reply = source::get(&path).await;
-            app.notice_sign_out(&reply);
+            app.detect_sign_out(&reply);
             progress.end(reply.and_then(|body| source::read(&body)).map(|answer| _ = set_latest.try_set(Some(answer))));
         });
     });
@@ -99,16 +99,16 @@ pub fn is_editing() -> bool {
 
 type OnReply = Arc<dyn Fn(Address, &str) -> Result<(), String>>;
 
-fn follow(topic: Topic, query: Memo<Address>, on_reply: OnReply) -> Progress {
+fn follow(endpoint: Endpoint, query: Memo<Address>, on_reply: OnReply) -> LoadState {
     let app = app();
-    let progress = Progress::new();
+    let progress = LoadState::new();
     Effect::new(move |earlier: Option<(Option<AbortController>, u32)>| {
-        let renewals = app.renewals.get();
+        let renewals = app.refresh_count.get();
         let (earlier, renewals_before) = earlier.unwrap_or((None, renewals));
         earlier.inspect(AbortController::abort);
-        app.changed.track();
+        app.invalidated.track();
         let controller = AbortController::new().ok();
-        let (request, on_reply) = (RequestUrl { topic, query: query.get() }, on_reply.clone());
+        let (request, on_reply) = (RequestUrl { endpoint, address: query.get() }, on_reply.clone());
         let abort = controller.as_ref().map(AbortController::signal);
         let is_renewal = renewals != renewals_before;
         if is_renewal {
@@ -116,17 +116,17 @@ fn follow(topic: Topic, query: Memo<Address>, on_reply: OnReply) -> Progress {
         } else {
             progress.begin()
         }
-        app.unanswered.update_value(|count| *count += 1);
+        app.pending_requests.update_value(|count| *count += 1);
         spawn_local(async move {
             let reply = app.source().ask(&request, abort.as_ref()).await;
-            app.unanswered.update_value(|count| *count -= 1);
-            app.notice_sign_out(&reply);
+            app.pending_requests.update_value(|count| *count -= 1);
+            app.detect_sign_out(&reply);
             // What is shown stays if a renewal fails, or if someone has begun an edit that rests on it.
             let may_renew =
                 || reply.is_ok() && (progress.is_loading.try_get_untracked() == Some(true) || !is_editing());
             let is_wanted = !abort.is_some_and(|abort| abort.aborted()) && (!is_renewal || may_renew());
             if is_wanted && !progress.failure.is_disposed() {
-                progress.end(reply.and_then(|body| on_reply(request.query, &body)));
+                progress.end(reply.and_then(|body| on_reply(request.address, &body)));
             }
         });
         (controller, renewals)
@@ -136,7 +136,7 @@ fn follow(topic: Topic, query: Memo<Address>, on_reply: OnReply) -> Progress {
 
 /// Dims its children while a newer answer loads, and gives way to the cause if that fails.
 #[component]
-pub fn Panel(progress: Progress, children: Children) -> impl IntoView {
+pub fn Panel(progress: LoadState, children: Children) -> impl IntoView {
     let failure = move |cause| {
         view! {
             <div class="notice failure" role="alert">

@@ -4,10 +4,10 @@ use leptos::prelude::*;
 use leptos::{ev, html};
 use slicebook_accounting::display::{Chart, ChartSeries, Completeness, series_title};
 use slicebook_accounting::report::Query;
-use slicebook_render::{HATCH, HEIGHT, Plot, plot};
+use slicebook_render::{HATCH_PATTERN, PLOT_HEIGHT, Plot, plot};
 
 use crate::app::app;
-use crate::parts::{Scrolls, Swatch};
+use crate::parts::{ScrollArea, Swatch};
 
 /// With `can_zoom`, a bar leads to its own dates.
 #[component]
@@ -70,7 +70,7 @@ fn Bars(chart: Memo<Chart>, can_zoom: Signal<bool>) -> impl IntoView {
     let zoom = move || {
         if let Some(dates) = zoom_target() {
             pointed.set(None);
-            app.change(|query| query.costs = Query { bin: None, ..query.costs.between(dates) });
+            app.change_query(|query| query.costs = Query { bin: None, ..query.costs.between(dates) });
         }
     };
     let on_key = move |event: ev::KeyboardEvent| {
@@ -111,7 +111,7 @@ fn Bars(chart: Memo<Chart>, can_zoom: Signal<bool>) -> impl IntoView {
             on:blur=move |_| _ = pointed.try_set(None)
             on:keydown=on_key
         >
-            <svg viewBox=move || format!("0 0 {} {HEIGHT}", width.get()) aria-hidden="true" inner_html=move || HATCH.to_owned() + &elements().unwrap_or_default()></svg>
+            <svg viewBox=move || format!("0 0 {} {PLOT_HEIGHT}", width.get()) aria-hidden="true" inner_html=move || HATCH_PATTERN.to_owned() + &elements().unwrap_or_default()></svg>
             <div aria-live="polite">{pointer}</div>
         </div>
     }
@@ -144,12 +144,12 @@ fn figures(chart: &Chart) -> AnyView {
     });
     let rows = rows.collect_view();
     view! {
-        <Scrolls label="The chart's figures">
+        <ScrollArea label="The chart's figures">
             <table>
                 <thead><tr><th scope="col">"Bar"</th>{headings}<th scope="col" class="number">"Total"</th></tr></thead>
                 <tbody>{rows}</tbody>
             </table>
-        </Scrolls>
+        </ScrollArea>
     }
     .into_any()
 }

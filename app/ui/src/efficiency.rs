@@ -1,17 +1,17 @@
 //! The efficiency page: whether held GPUs did real work. The engine draws it, as it draws the page's links.
 
 use leptos::prelude::*;
-use slicebook_accounting::report::Preset;
-use slicebook_api::{self as answer, Topic};
+use slicebook_accounting::report::RangePreset;
+use slicebook_api::{self as answer, Endpoint};
 use slicebook_render::Address;
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
 use crate::parts::NumberBox;
-use crate::place::Page;
-use crate::plan::open_measured;
+use crate::route::Page;
+use crate::plan::measured_plan_opener;
 use crate::report::actions::Actions;
-use crate::report::controls;
+use crate::report::view_controls;
 
 /// A number in the query, which the engine reads and may refuse.
 fn assumption([label, name, unit, step]: [&'static str; 4], shown: fn(&Address) -> String) -> AnyView {
@@ -19,7 +19,7 @@ fn assumption([label, name, unit, step]: [&'static str; 4], shown: fn(&Address) 
     let change = move |typed: String| {
         let mut query = untrack(|| app.query());
         query.set(name, &typed).map_err(|error| error.to_string().replace(&format!("{name}: "), ""))?;
-        app.change(|shown| *shown = query);
+        app.change_query(|shown| *shown = query);
         Ok(())
     };
     let value = Signal::derive(move || shown(&app.query()));
@@ -29,15 +29,15 @@ fn assumption([label, name, unit, step]: [&'static str; 4], shown: fn(&Address) 
 #[component]
 pub fn EfficiencyPage() -> impl IntoView {
     let app = app();
-    let (latest, progress) = ask::<answer::EfficiencyPage>(Topic::EfficiencyPage, move || app.query());
+    let (latest, progress) = ask::<answer::EfficiencyPage>(Endpoint::EfficiencyPage, move || app.query());
     let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
     let subtitle = move || dates.get().map(|dates| format!("{} ({})", dates.title, dates.tz));
-    let cannot_plan = move || !app.sees_all() || latest.get().is_none_or(|shown| !shown.answer.is_measured);
-    let open = open_measured();
+    let cannot_plan = move || !app.sees_whole_fleet() || latest.get().is_none_or(|shown| !shown.answer.is_measured);
+    let open = measured_plan_opener();
     let plan = move |_| {
         let query = untrack(|| app.query());
         // One hour would be too little to size anything by.
-        open(if query.costs.range == Some(Preset::Now) { query.over(Preset::Days7) } else { query });
+        open(if query.costs.range == Some(RangePreset::Now) { query.over(RangePreset::Days7) } else { query });
     };
     let assumptions = view! {
         <div class="assumed">
@@ -52,7 +52,7 @@ pub fn EfficiencyPage() -> impl IntoView {
                 <button hidden=cannot_plan title="Open the planner with what each workload was measured to need" on:click=plan>"Plan by measured needs"</button>
             </Actions>
         </div>
-        {controls(dates, assumptions.into_any())}
-        <Panel progress><div class="answer drawn" inner_html=move || latest.get().map(|shown| app.with_own_links(&shown.answer.html)).unwrap_or_default()></div></Panel>
+        {view_controls(dates, assumptions.into_any())}
+        <Panel progress><div class="answer drawn" inner_html=move || latest.get().map(|shown| app.with_source_in_links(&shown.answer.html)).unwrap_or_default()></div></Panel>
     }
 }

@@ -3,16 +3,16 @@
 use js_sys::{JSON, Object};
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
-use slicebook_analysis::findings::Part;
-use slicebook_api::{self as answer, RequestUrl, Topic};
+use slicebook_analysis::findings::FindingsTab;
+use slicebook_api::{self as answer, RequestUrl, Endpoint};
 use slicebook_render::Address;
 use wasm_bindgen::{JsValue, UnwrapThrowExt};
 use web_sys::{Element, FormData, HtmlFormElement, UrlSearchParams};
 
 use crate::app::{App, app};
 use crate::asking::{Panel, ask};
-use crate::parts::{Deed, Dialog, Download, Submit};
-use crate::source::{self, Refusal};
+use crate::parts::{Submission, Dialog, Download, DialogForm};
+use crate::source::{self, EditRefusal};
 
 /// Puts the cause of a refusal under the field that it begins with, or else at the form's end.
 fn show_refusal(form: &HtmlFormElement, cause: &str) -> Result<(), JsValue> {
@@ -29,22 +29,22 @@ fn show_refusal(form: &HtmlFormElement, cause: &str) -> Result<(), JsValue> {
 }
 
 /// The edit that a drawn form spells, with the revision that it was drawn from.
-async fn send(app: App, topic: Topic, form: &HtmlFormElement) -> Result<(), Refusal> {
+async fn send(app: App, endpoint: Endpoint, form: &HtmlFormElement) -> Result<(), EditRefusal> {
     let fields = FormData::new_with_form(form).and_then(|fields| Object::from_entries(&fields));
     let body = fields.and_then(|fields| JSON::stringify(&fields)).unwrap_throw();
-    app.source().edit(topic, source::blob(&body), form.get_attribute("data-revision").as_deref()).await
+    app.source().edit(endpoint, source::blob(&body), form.get_attribute("data-revision").as_deref()).await
 }
 
 /// A form that posts is named after its topic. Any other leads to the view that its fields spell.
 fn submit(app: App, form: HtmlFormElement, removal: RwSignal<Option<Removal>, LocalStorage>) -> Result<(), JsValue> {
-    let Some(topic) = form.get_attribute("name").and_then(|name| name.parse::<Topic>().ok()) else {
+    let Some(endpoint) = form.get_attribute("name").and_then(|name| name.parse::<Endpoint>().ok()) else {
         let fields = FormData::new_with_form(&form)?;
         let query = String::from(UrlSearchParams::new_with_str_sequence_sequence(&fields)?.to_string());
-        app.go_within(&format!("?{query}"));
+        app.navigate_within_source(&format!("?{query}"));
         return Ok(());
     };
     if let Some(question) = form.get_attribute("data-removal") {
-        removal.set(Some((topic, form, question)));
+        removal.set(Some((endpoint, form, question)));
         return Ok(());
     }
     // A double click would be refused as an edit of what the first has changed.
@@ -53,19 +53,19 @@ fn submit(app: App, form: HtmlFormElement, removal: RwSignal<Option<Removal>, Lo
     }
     form.set_attribute("aria-busy", "true")?;
     leptos::task::spawn_local(async move {
-        let outcome = send(app, topic, &form).await;
+        let outcome = send(app, endpoint, &form).await;
         _ = form.remove_attribute("aria-busy");
         // The page is not drawn anew after a refusal, which would take away what was typed.
         match outcome {
             Ok(()) => {
                 form.reset();
-                form.get_attribute("data-then").inspect(|view| app.go_within(view));
-                app.changed.set(());
+                form.get_attribute("data-then").inspect(|view| app.navigate_within_source(view));
+                app.invalidated.set(());
             }
             // Trying again from the old revision could never succeed. A new budget's name is just taken.
             Err(refusal) if refusal.is_outdated && !form.matches(":has([name=name]:read-write)").unwrap_or(false) => {
-                app.say("Someone else has changed this meanwhile, so nothing was saved. It now shows as it is.");
-                app.changed.set(());
+                app.show_status("Someone else has changed this meanwhile, so nothing was saved. It now shows as it is.");
+                app.invalidated.set(());
             }
             Err(refusal) => _ = show_refusal(&form, &refusal.cause),
         }
@@ -74,30 +74,30 @@ fn submit(app: App, form: HtmlFormElement, removal: RwSignal<Option<Removal>, Lo
 }
 
 /// A form that removes something, and what to ask before it is sent.
-type Removal = (Topic, HtmlFormElement, String);
+type Removal = (Endpoint, HtmlFormElement, String);
 
 fn ask_about(removal: RwSignal<Option<Removal>, LocalStorage>, question: String) -> impl IntoView {
-    let (app, deed, close) = (app(), Deed::new(), move || _ = removal.try_set(None));
+    let (app, submission, close) = (app(), Submission::new(), move || _ = removal.try_set(None));
     let remove = move || {
-        let Some((topic, form, _)) = removal.get_untracked() else { return };
-        deed.run_edit(async move {
-            let outdated = |refusal: Refusal| match refusal.is_outdated {
-                true => Refusal {
+        let Some((endpoint, form, _)) = removal.get_untracked() else { return };
+        submission.run_edit(async move {
+            let outdated = |refusal: EditRefusal| match refusal.is_outdated {
+                true => EditRefusal {
                     cause: "someone else has changed it meanwhile. Cancel, and look again.".into(),
                     ..refusal
                 },
                 false => refusal,
             };
-            send(app, topic, &form).await.map(|()| close()).map_err(outdated)
+            send(app, endpoint, &form).await.map(|()| close()).map_err(outdated)
         });
     };
-    view! { <Dialog title="Remove this budget?" on_close=close><Submit deed verb="Remove it" on_submit=remove on_close=close><p>{question}</p></Submit></Dialog> }
+    view! { <Dialog title="Remove this budget?" on_close=close><DialogForm submission verb="Remove it" on_submit=remove on_close=close><p>{question}</p></DialogForm></Dialog> }
 }
 
 #[component]
 pub fn FindingsPage() -> impl IntoView {
     let app = app();
-    let (latest, progress) = ask::<answer::FindingsPage>(Topic::FindingsPage, move || app.query());
+    let (latest, progress) = ask::<answer::FindingsPage>(Endpoint::FindingsPage, move || app.query());
     let removal = RwSignal::new_local(None);
     let on_submit = move |event: SubmitEvent| {
         event.prevent_default();
@@ -105,18 +105,18 @@ pub fn FindingsPage() -> impl IntoView {
     };
     let file = move || {
         let query = Address { rows: None, ..untrack(|| app.query()) };
-        let topic = if query.device.is_some() { Topic::AuditCsv } else { Topic::FindingsCsv };
-        (format!("gpu-{}", topic.name()), RequestUrl { topic, query })
+        let endpoint = if query.device.is_some() { Endpoint::AuditCsv } else { Endpoint::FindingsCsv };
+        (format!("gpu-{}", endpoint.name()), RequestUrl { endpoint, address: query })
     };
     let has_no_export =
-        move || app.query().part.is_some_and(|part| part != Part::Audit || app.query().device.is_none());
+        move || app.query().part.is_some_and(|part| part != FindingsTab::Audit || app.query().device.is_none());
     let class = move || if app.may_edit() { "answer drawn" } else { "answer drawn read-only" }.to_owned();
     view! {
         <div class="heading">
             <div><h1>"Findings"</h1><p class="muted">"Where the device plugin, the scheduler and the hardware disagree, and what that costs."</p></div>
             <div class="actions" hidden=has_no_export><Download label="Export CSV" file /></div>
         </div>
-        <Panel progress><div class=class on:submit=on_submit inner_html=move || latest.get().map(|shown| app.with_own_links(&shown.answer.html)).unwrap_or_default()></div></Panel>
+        <Panel progress><div class=class on:submit=on_submit inner_html=move || latest.get().map(|shown| app.with_source_in_links(&shown.answer.html)).unwrap_or_default()></div></Panel>
         {move || removal.get().map(|(.., question)| untrack(|| ask_about(removal, question)))}
     }
 }

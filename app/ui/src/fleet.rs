@@ -5,31 +5,31 @@ use slicebook_accounting::dashboard::Sort;
 use slicebook_accounting::dashboard::SortKey;
 use slicebook_accounting::display::Paint;
 use slicebook_accounting::report::{Dimension, Filter, Query};
-use slicebook_api::{Card, Device, Fleet, FleetNode, Overview, Part, Tenant, Topic};
+use slicebook_api::{GpuLayout, DeviceLayout, FleetView, FleetNode, Overview, DeviceSegment, FleetPod, Endpoint};
 use slicebook_model::text::{Text, counted};
 use slicebook_render::Address;
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
-use crate::parts::{Empty, FindNodes, Segments, Swatch, idle_meaning, paint_class, value_title};
-use crate::place::Page;
+use crate::parts::{EmptyState, NodeSearch, SegmentedControl, Swatch, idle_reason_text, paint_class, value_title};
+use crate::route::Page;
 
 const DEAREST_FIRST: Sort = Sort { key: SortKey::Cost, descending: true };
 
 #[component]
 pub fn FleetPage() -> impl IntoView {
     let app = app();
-    let (latest, progress) = ask::<Fleet>(Topic::Fleet, move || app.query());
+    let (latest, progress) = ask::<FleetView>(Endpoint::Fleet, move || app.query());
     view! {
         <div class="heading">
             <div><h1>"Fleet"</h1><p class="muted">{move || latest.get().map(|latest| latest.answer.at.clone())}</p></div>
             <div class="actions">
-                <FindNodes placeholder="Find a node, state, team or pod" />
-                <Segments
+                <NodeSearch placeholder="Find a node, state, team or pod" />
+                <SegmentedControl
                     label="Order"
                     titles=vec!["By pool", "Dearest idle first"]
                     chosen=Signal::derive(move || usize::from(app.query().sort == Some(DEAREST_FIRST)))
-                    on_choose=move |index: usize| app.change(|query| query.sort = (index == 1).then_some(DEAREST_FIRST))
+                    on_choose=move |index: usize| app.change_query(|query| query.sort = (index == 1).then_some(DEAREST_FIRST))
                 />
             </div>
         </div>
@@ -37,7 +37,7 @@ pub fn FleetPage() -> impl IntoView {
     }
 }
 
-fn fleet(fleet: &Fleet, query: &Address) -> AnyView {
+fn fleet(fleet: &FleetView, query: &Address) -> AnyView {
     let left_out = (!fleet.left_out.is_empty()).then(|| {
         view! {
             <details>
@@ -49,10 +49,10 @@ fn fleet(fleet: &Fleet, query: &Address) -> AnyView {
     if fleet.nodes.is_empty() {
         return view! {
             {left_out}
-            <Empty title="No node matches">
+            <EmptyState title="No node matches">
                 <p>"No GPU node that exists at this moment has that in its name, pool, model, state or holders."</p>
                 <a class="button primary" href=app().link(Page::Fleet, None)>"Show all nodes"</a>
-            </Empty>
+            </EmptyState>
         }
         .into_any();
     }
@@ -65,7 +65,7 @@ fn fleet(fleet: &Fleet, query: &Address) -> AnyView {
     };
     let entry = |(value, paint): &(Text, Paint)| match *paint {
         Paint::Idle(reason) => {
-            let (title, meaning) = idle_meaning(reason);
+            let (title, meaning) = idle_reason_text(reason);
             view! { <li title=meaning><Swatch paint=*paint />{title}</li> }.into_any()
         }
         paint => view! { <li><Swatch paint />{value_title(&fleet.owner, value)}</li> }.into_any(),
@@ -105,14 +105,14 @@ fn report_of(values: &[(Dimension, &Text)], group_by: Dimension) -> String {
 }
 
 fn node(node: &FleetNode, owner: &Dimension) -> impl IntoView + use<> {
-    let part = |device: &Device, part: &Part| {
+    let part = |device: &DeviceLayout, part: &DeviceSegment| {
         let profile = device.profile.as_ref().map(|profile| format!("{profile}: ")).unwrap_or_default();
         let (label, title) = match (part.tenant.map(|tenant| &node.tenants[tenant]), part.paint) {
             (Some(tenant), _) => {
                 let owner = value_title(owner, &tenant.owner);
                 (owner.clone(), format!("{profile}{}/{} ({owner})", tenant.namespace, tenant.pod))
             }
-            (None, Paint::Idle(reason)) => (reason.name().into(), format!("{profile}{}", idle_meaning(reason).1)),
+            (None, Paint::Idle(reason)) => (reason.name().into(), format!("{profile}{}", idle_reason_text(reason).1)),
             (None, _) => Default::default(),
         };
         // A slice is too narrow for a name, which its colour tells anyway. The narrowest keep only their "1g".
@@ -124,12 +124,12 @@ fn node(node: &FleetNode, owner: &Dimension) -> impl IntoView + use<> {
             </span>
         }
     };
-    let device = |device: &Device| {
+    let device = |device: &DeviceLayout| {
         let size: f64 = device.parts.iter().map(|part| part.size).sum();
         view! { <div class="device" style:flex-grow=(size * 1000.0).to_string()>{device.parts.iter().map(|each| part(device, each)).collect_view()}</div> }
     };
-    let card = |card: &Card| view! { <div class="gpu">{card.devices.iter().map(device).collect_view()}</div> };
-    let tenant = |tenant: &Tenant| {
+    let card = |card: &GpuLayout| view! { <div class="gpu">{card.devices.iter().map(device).collect_view()}</div> };
+    let tenant = |tenant: &FleetPod| {
         let link =
             report_of(&[(Dimension::Namespace, &tenant.namespace), (Dimension::Pod, &tenant.pod)], Dimension::Pod);
         let profile = tenant.profile.as_ref().map(|profile| format!("{profile} · ")).unwrap_or_default();

@@ -11,15 +11,15 @@ mod fleet;
 mod live;
 mod month_end;
 mod parts;
-mod place;
+mod route;
 mod plan;
 mod prices;
 mod report;
-mod settings;
+mod preferences;
 mod share;
 mod shell;
 mod source;
-mod sources;
+mod sources_page;
 mod worker;
 
 use wasm_bindgen::prelude::wasm_bindgen;

@@ -7,7 +7,7 @@ use leptos::task::spawn_local;
 
 use crate::app::app;
 use crate::asking::is_editing;
-use crate::place::Page;
+use crate::route::Page;
 use crate::source;
 
 const EVERY: Duration = Duration::from_secs(2);
@@ -24,7 +24,7 @@ pub fn Live() -> impl IntoView {
     let (last, is_waiting, is_cut_off) =
         (StoredValue::new(String::new()), StoredValue::new(false), RwSignal::new(false));
     let beat = move || {
-        if document().hidden() || is_waiting.get_value() || app.unanswered.get_value() > 0 || is_in_use() {
+        if document().hidden() || is_waiting.get_value() || app.pending_requests.get_value() > 0 || is_in_use() {
             return;
         }
         is_waiting.set_value(true);
@@ -33,13 +33,13 @@ pub fn Live() -> impl IntoView {
             let Some(before) = last.try_get_value() else { return };
             is_waiting.set_value(false);
             is_cut_off.set(pulse.is_err());
-            app.notice_sign_out(&pulse);
+            app.detect_sign_out(&pulse);
             // Sources tells ages, which change by themselves.
             if let Some(pulse) =
-                pulse.ok().filter(|pulse| *pulse != before || app.place.read_untracked().page == Page::Sources)
+                pulse.ok().filter(|pulse| *pulse != before || app.route.read_untracked().page == Page::Sources)
             {
                 last.set_value(pulse);
-                app.renewals.update(|count| *count += 1);
+                app.refresh_count.update(|count| *count += 1);
             }
         });
     };

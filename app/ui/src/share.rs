@@ -2,33 +2,33 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_accounting::books::Provenance;
+use slicebook_accounting::cost_model::Provenance;
 use slicebook_api::Overview;
-use slicebook_api::office::{Link, NewLink, Subject, USUAL_LINK_DAYS};
+use slicebook_api::office::{ShareLink, NewLink, LinkSubject, DEFAULT_LINK_DAYS};
 
 use crate::app::app;
-use crate::parts::{Cause, Deed, Dialog, Icon, Secret, Shape, Submit};
+use crate::parts::{ErrorNotice, Submission, Dialog, Icon, SecretField, IconShape, DialogForm};
 use crate::source;
 
 const LIFETIMES: [(u32, &str); 5] =
-    [(7, "In a week"), (30, "In 30 days"), (USUAL_LINK_DAYS, "In 90 days"), (365, "In a year"), (0, "Never")];
+    [(7, "In a week"), (30, "In 30 days"), (DEFAULT_LINK_DAYS, "In 90 days"), (365, "In a year"), (0, "Never")];
 
 /// One way to share something.
 #[derive(Clone)]
-pub struct Way {
+pub struct ShareOption {
     pub title: &'static str,
-    pub subject: Subject,
+    pub subject: LinkSubject,
     pub is_live: bool,
 }
 
-impl Way {
-    pub fn frozen(subject: Subject) -> Way {
-        Way { title: "Frozen, as they are now", subject, is_live: false }
+impl ShareOption {
+    pub fn frozen(subject: LinkSubject) -> ShareOption {
+        ShareOption { title: "Frozen, as they are now", subject, is_live: false }
     }
 }
 
 /// The server does not know the path under which a proxy shows it, unless it has a public URL.
-pub fn address(link: &Link) -> String {
+pub fn address(link: &ShareLink) -> String {
     let (url, origin) = (link.url.clone().unwrap_or_default(), location().origin().unwrap_or_default());
     let folder = location().pathname().unwrap_or_default().trim_end_matches("index.html").to_owned();
     url.strip_prefix(&format!("{origin}/s/")).map_or(url.clone(), |secret| format!("{origin}{folder}s/{secret}"))
@@ -40,7 +40,7 @@ pub fn Lifetime(days: RwSignal<u32>) -> impl IntoView {
     view! {
         <label class="field">
             "Expires"
-            <select name="days" on:change=move |event| days.set(event_target_value(&event).parse().unwrap_or(USUAL_LINK_DAYS))>{LIFETIMES.map(option)}</select>
+            <select name="days" on:change=move |event| days.set(event_target_value(&event).parse().unwrap_or(DEFAULT_LINK_DAYS))>{LIFETIMES.map(option)}</select>
         </label>
     }
 }
@@ -74,32 +74,32 @@ pub fn Preview(draft: Memo<NewLink>) -> impl IntoView {
             }
         });
     });
-    view! { <div><Cause cause=fault /><iframe title="What the recipient will see" sandbox="" srcdoc=preview></iframe></div> }
+    view! { <div><ErrorNotice cause=fault /><iframe title="What the recipient will see" sandbox="" srcdoc=preview></iframe></div> }
 }
 
 /// The dialog is open while there are `ways`, which `on_click` sets.
 #[component]
-pub fn Share(ways: RwSignal<Vec<Way>>, #[prop(into)] on_click: Callback<()>) -> impl IntoView {
+pub fn Share(ways: RwSignal<Vec<ShareOption>>, #[prop(into)] on_click: Callback<()>) -> impl IntoView {
     let app = app();
     view! {
         <Show when=move || app.may_share()>
-            <button class="primary" on:click=move |_| on_click.run(())><Icon shape=Shape::Link />"Share"</button>
+            <button class="primary" on:click=move |_| on_click.run(())><Icon shape=IconShape::Link />"Share"</button>
         </Show>
         {move || Some(ways.get()).filter(|all| !all.is_empty()).map(|all| untrack(|| dialog(all, move || _ = ways.try_set(Vec::new()))))}
     }
 }
 
-fn dialog(ways: Vec<Way>, close: impl Fn() + Copy + Send + Sync + 'static) -> AnyView {
-    let (title, chosen, days) = (RwSignal::new(String::new()), RwSignal::new(0), RwSignal::new(USUAL_LINK_DAYS));
-    let (deed, made) = (Deed::new(), RwSignal::new(None::<Link>));
+fn dialog(ways: Vec<ShareOption>, close: impl Fn() + Copy + Send + Sync + 'static) -> AnyView {
+    let (title, chosen, days) = (RwSignal::new(String::new()), RwSignal::new(0), RwSignal::new(DEFAULT_LINK_DAYS));
+    let (submission, made) = (Submission::new(), RwSignal::new(None::<ShareLink>));
     let options =
         ways.iter().enumerate().map(|(index, way)| view! { <option value=index>{way.title}</option> }).collect_view();
     let draft = Memo::new(move |_| {
-        let Way { subject, is_live, .. } = ways[chosen.get()].clone();
+        let ShareOption { subject, is_live, .. } = ways[chosen.get()].clone();
         NewLink { subject, title: title.get(), is_live, days: days.get() }
     });
     let make = move || {
-        deed.run(async move {
+        submission.run(async move {
             made.try_set(Some(source::read(&source::post("links", &source::json(&draft.get_untracked())).await?)?));
             Ok(())
         })
@@ -108,14 +108,14 @@ fn dialog(ways: Vec<Way>, close: impl Fn() + Copy + Send + Sync + 'static) -> An
         <Dialog title="Share" on_close=close>
             <div class="sharing">
                 <div hidden=move || made.read().is_some()>
-                    <Submit deed verb="Make the link" on_submit=make on_close=close>
+                    <DialogForm submission verb="Make the link" on_submit=make on_close=close>
                         <p class="muted">"Anyone who has the link sees this page, and nothing else, without signing in."</p>
                         <label class="field">"Title"<input name="title" maxlength="200" autofocus placeholder="As in the preview" on:change=move |event| title.set(event_target_value(&event)) /></label>
                         <label class="field">"Figures"<select name="way" on:change=move |event| chosen.set(event_target_value(&event).parse().unwrap_or(0))>{options}</select></label>
                         <Lifetime days />
-                    </Submit>
+                    </DialogForm>
                 </div>
-                {move || made.get().map(|link| view! { <div class="made"><Secret label="The link" text=address(&link) /><Reach /></div> })}
+                {move || made.get().map(|link| view! { <div class="made"><SecretField label="The link" text=address(&link) /><Reach /></div> })}
                 <Preview draft />
             </div>
         </Dialog>

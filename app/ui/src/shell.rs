@@ -4,59 +4,59 @@ use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_accounting::books::Provenance;
-use slicebook_accounting::report::Preset;
-use slicebook_api::{Overview, Topic};
+use slicebook_accounting::cost_model::Provenance;
+use slicebook_accounting::report::RangePreset;
+use slicebook_api::{Overview, Endpoint};
 
 use crate::access::{AccessPage, Account, SignIn};
 use crate::app::{App, app};
 use crate::asking::{Panel, ask};
 use crate::efficiency::EfficiencyPage;
-use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, Tray};
+use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, FileOpener};
 use crate::findings::FindingsPage;
 use crate::fleet::FleetPage;
 use crate::live::Live;
 use crate::month_end::{BillPage, OwnersPage, StatementsPage};
-use crate::parts::Empty;
-use crate::place::{Page, Place, has_server};
+use crate::parts::EmptyState;
+use crate::route::{Page, Route, has_server};
 use crate::plan::{PlanPage, Planner};
 use crate::prices::PricesPage;
 use crate::report::ReportPage;
-use crate::settings::{Help, ThemeMenu};
-use crate::sources::SourcesPage;
+use crate::preferences::{Help, ThemeMenu};
+use crate::sources_page::SourcesPage;
 
 #[component]
 pub fn Shell() -> impl IntoView {
     let app = App::start();
     let planner = Planner::new();
     provide_context(planner);
-    provide_context(Tray::new(move |files, is_shown| planner.takes(files, is_shown)));
-    let is_planning = Memo::new(move |_| app.place.read().page == Page::Plan);
-    let is_local = Memo::new(move |_| app.place.read().is_local);
+    provide_context(FileOpener::new(move |files, is_shown| planner.take_dropped_files(files, is_shown)));
+    let is_planning = Memo::new(move |_| app.route.read().page == Page::Plan);
+    let is_local = Memo::new(move |_| app.route.read().is_local);
     let is_locked = Memo::new(move |_| app.is_signed_out.get() && !is_local.get());
-    let fault = Memo::new(move |_| app.place.read().fault.clone());
+    let fault = Memo::new(move |_| app.route.read().error.clone());
     let content = move || {
-        match (fault.get(), is_local.get() && app.opened.read().is_none()) {
+        match (fault.get(), is_local.get() && app.opened_files.read().is_none()) {
         (Some(cause), _) => view! {
-            <Empty title="This link cannot be read">
+            <EmptyState title="This link cannot be read">
                 <p class="cause">{cause}</p>
-                <a class="button" href=move || app.place.read().href()>"Open it without that part"</a>
-            </Empty>
+                <a class="button" href=move || app.route.read().href()>"Open it without that part"</a>
+            </EmptyState>
         }
         .into_any(),
         (None, true) if !has_server() => view! {
-            <Empty title="See what your GPUs cost">
+            <EmptyState title="See what your GPUs cost">
                 <DropAdvice />
                 <p>"Or "<a href=app.link(Page::Plan, None)>"plan a fleet"</a>" that does not exist yet."</p>
-            </Empty>
+            </EmptyState>
         }
         .into_any(),
         (None, true) => view! {
-            <Empty title="Open the same files again">
+            <EmptyState title="Open the same files again">
                 <p>"This view is of files that were read in a browser. They are never uploaded or kept, so drop them here to see it."</p>
                 <OpenButton is_primary=true />
                 <a class="button" href="?">"Show the server's data"</a>
-            </Empty>
+            </EmptyState>
         }
         .into_any(),
         (None, false) if is_locked.get() => view! { <SignIn /> }.into_any(),
@@ -65,7 +65,7 @@ pub fn Shell() -> impl IntoView {
     };
     view! {
         <header class="top">
-            <a class="brand" aria-label="Slicebook" href=move || app.place.read().at(Page::Report, None).href()>
+            <a class="brand" aria-label="Slicebook" href=move || app.route.read().with_view(Page::Report, None).href()>
                 <img src="icon.svg" alt="" width="24" height="24" />
                 <span>"Slicebook"</span>
             </a>
@@ -84,31 +84,31 @@ fn Tabs() -> impl IntoView {
     let app = app();
     let tab = move |page: Page| {
         // Each page is found as it was left, for as long as the source is the same.
-        let left = Memo::new(move |left: Option<&Place>| {
-            let place = app.place.get();
-            match left.filter(|left| left.at(page, None) == place.at(page, None)) {
+        let left = Memo::new(move |left: Option<&Route>| {
+            let place = app.route.get();
+            match left.filter(|left| left.with_view(page, None) == place.with_view(page, None)) {
                 _ if place.page == page => place,
                 Some(left) => left.clone(),
-                None => place.at(page, None),
+                None => place.with_view(page, None),
             }
         });
-        let current = move || (app.place.read().page.tab() == page).then_some("page");
+        let current = move || (app.route.read().page.tab() == page).then_some("page");
         let is_hidden = move || match page {
             Page::Access => !app.may_share(),
-            Page::Findings | Page::Fleet | Page::Prices | Page::Sources => !app.sees_all(),
+            Page::Findings | Page::Fleet | Page::Prices | Page::Sources => !app.sees_whole_fleet(),
             _ => false,
         };
         let title = if page == Page::Statements { "Month end" } else { page.title() };
         view! { <a href=move || left.read().href() hidden=is_hidden aria-current=current>{title}</a> }
     };
-    Effect::new(move || document().set_title(&format!("{} · Slicebook", app.place.read().page.title())));
+    Effect::new(move || document().set_title(&format!("{} · Slicebook", app.route.read().page.title())));
     view! { <nav aria-label="Pages">{Page::ALL.into_iter().filter(|&page| page.tab() == page).map(tab).collect_view()}</nav> }
 }
 
 /// The pages of one source.
 #[component]
 fn Workspace() -> impl IntoView {
-    let (latest, progress) = ask::<Overview>(Topic::Overview, Address::default);
+    let (latest, progress) = ask::<Overview>(Endpoint::Overview, Address::default);
     // The pages are made anew when this changes, which a new ranking of labels is not worth.
     let overview = Memo::new(move |shown: Option<&Option<Arc<Overview>>>| {
         let latest = latest.get()?;
@@ -131,7 +131,7 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     // Without data the opening view is not chosen yet, since data may come while the page is open.
     let is_empty = !overview.has_gpus;
     let page = Memo::new(move |_| {
-        app.place.with(|place| {
+        app.route.with(|place| {
             (!place.page.has_an_opening_view() || place.query.is_some() || is_empty).then_some(place.page)
         })
     });
@@ -140,9 +140,9 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     Effect::new(move || {
         if page.get().is_none() && app.source() == source {
             // A week shows days and nights, which a month blurs.
-            let is_weekly = app.place.read_untracked().page == Page::Efficiency
-                && opening.costs.range.is_some_and(|range| range != Preset::All);
-            app.settle(if is_weekly { opening.over(Preset::Days7) } else { opening.clone() });
+            let is_weekly = app.route.read_untracked().page == Page::Efficiency
+                && opening.costs.range.is_some_and(|range| range != RangePreset::All);
+            app.replace_query(if is_weekly { opening.over(RangePreset::Days7) } else { opening.clone() });
         }
     });
     let banner = match overview.provenance {
@@ -161,10 +161,10 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         Some(Page::Access) => view! { <AccessPage /> }.into_any(),
         Some(_) if !overview.has_nodes => view! { <NoData /> }.into_any(),
         Some(_) if !overview.has_gpus => view! {
-            <Empty title="These nodes have no GPUs">
+            <EmptyState title="These nodes have no GPUs">
                 <p>"No node shows an NVIDIA GPU in its labels, capacity or instance type. Check that the data is from a GPU cluster, or say how many cards a node has in a price row."</p>
                 <a class="button" href=app.link(Page::Prices, None)>"Go to Prices"</a>
-            </Empty>
+            </EmptyState>
         }
         .into_any(),
         Some(Page::Report) => view! { <ReportPage /> }.into_any(),
@@ -182,10 +182,10 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
 #[component]
 fn NoData() -> impl IntoView {
     view! {
-        <Empty title="There is no data yet">
+        <EmptyState title="There is no data yet">
             <DropAdvice />
             <p>"To follow a live cluster, run "<code>"slicebook serve --watch"</code>", or see "<a href=app().link(Page::Sources, None)>"Sources"</a>". To look around first, run "<code>"slicebook serve --demo"</code>"."</p>
-        </Empty>
+        </EmptyState>
     }
 }
 

@@ -8,55 +8,55 @@ use js_sys::{Array, Function, Promise};
 use leptos::prelude::ArcRwSignal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use slicebook_api::local::Call;
-use slicebook_api::{Failure, RequestUrl, Topic};
+use slicebook_api::worker_protocol::WorkerCall;
+use slicebook_api::{ErrorBody, RequestUrl, Endpoint};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{AbortSignal, Blob, File, FormData, ProgressEvent, XmlHttpRequest};
 
-use crate::place::has_server;
-use crate::worker::Engine;
+use crate::route::has_server;
+use crate::worker::EngineWorker;
 
 pub const SIGNED_OUT: &str = "you are not signed in. Sign in on the Report page.";
 const UNREACHABLE: &str = "the server does not answer. Check that Slicebook is still running.";
 
 /// Why an edit was not made.
-pub struct Refusal {
+pub struct EditRefusal {
     pub cause: String,
     /// Someone else came first, so the page has to ask again.
     pub is_outdated: bool,
 }
 
-impl From<String> for Refusal {
-    fn from(cause: String) -> Refusal {
-        Refusal { cause, is_outdated: false }
+impl From<String> for EditRefusal {
+    fn from(cause: String) -> EditRefusal {
+        EditRefusal { cause, is_outdated: false }
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Choice {
+pub struct FileSelection {
     /// Each with its cluster's name.
     pub files: Vec<(File, ArcRwSignal<String>)>,
     pub is_history: bool,
 }
 
 #[derive(Clone)]
-pub struct Opened {
-    pub choice: Choice,
-    pub engine: Rc<Engine>,
+pub struct OpenedFiles {
+    pub selection: FileSelection,
+    pub engine: Rc<EngineWorker>,
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Source {
+pub enum DataSource {
     Server,
-    Files(Rc<Engine>),
+    Files(Rc<EngineWorker>),
 }
 
-impl Source {
+impl DataSource {
     pub async fn ask(&self, request: &RequestUrl, abort: Option<&AbortSignal>) -> Result<String, String> {
         match self {
-            Source::Files(engine) => engine.call(Call::Ask(request.to_string()), &[]).await,
-            Source::Server => {
+            DataSource::Files(engine) => engine.call(WorkerCall::Ask(request.to_string()), &[]).await,
+            DataSource::Server => {
                 let request = builder(Method::GET, &request.to_string()).abort_signal(abort);
                 send(request, &JsValue::NULL).await.map_err(|refusal| refusal.cause)
             }
@@ -64,10 +64,10 @@ impl Source {
     }
 
     /// `seen` is the revision that its author saw. Nobody else can change files that are open here.
-    pub async fn edit(&self, topic: Topic, edit: Blob, seen: Option<&str>) -> Result<(), Refusal> {
+    pub async fn edit(&self, endpoint: Endpoint, edit: Blob, seen: Option<&str>) -> Result<(), EditRefusal> {
         match self {
-            Source::Files(engine) => Ok(engine.call(Call::Edit(topic), &[edit]).await.map(drop)?),
-            Source::Server => change(Method::POST, topic.name(), &edit, seen).await.map(drop),
+            DataSource::Files(engine) => Ok(engine.call(WorkerCall::Edit(endpoint), &[edit]).await.map(drop)?),
+            DataSource::Server => change(Method::POST, endpoint.name(), &edit, seen).await.map(drop),
         }
     }
 }
@@ -99,7 +99,7 @@ pub async fn delete(path: &str) -> Result<String, String> {
 }
 
 /// It is refused unless what it changes is still at the revision `seen`.
-pub async fn change(method: Method, path: &str, body: &JsValue, seen: Option<&str>) -> Result<String, Refusal> {
+pub async fn change(method: Method, path: &str, body: &JsValue, seen: Option<&str>) -> Result<String, EditRefusal> {
     let conditional = |request: RequestBuilder, revision: &str| request.header("if-match", &format!("\"{revision}\""));
     send(seen.into_iter().fold(builder(method, path), conditional), body).await
 }
@@ -108,14 +108,14 @@ fn builder(method: Method, path: &str) -> RequestBuilder {
     RequestBuilder::new(&format!("api/v1/{path}")).method(method)
 }
 
-async fn send(request: RequestBuilder, body: &JsValue) -> Result<String, Refusal> {
+async fn send(request: RequestBuilder, body: &JsValue) -> Result<String, EditRefusal> {
     if !has_server() {
         return Err(String::from("no cluster is open. Drop a dump on this page first.").into());
     }
     let unreachable = |_| String::from(UNREACHABLE);
     let response = request.body(body).map_err(|error| error.to_string())?.send().await.map_err(unreachable)?;
     let (status, text) = (response.status(), response.text().await.map_err(unreachable)?);
-    outcome(status, text).map_err(|cause| Refusal { cause, is_outdated: status == 412 })
+    outcome(status, text).map_err(|cause| EditRefusal { cause, is_outdated: status == 412 })
 }
 
 /// `fetch` cannot tell how much has been sent.
@@ -142,6 +142,6 @@ fn outcome(status: u16, text: String) -> Result<String, String> {
         200..300 => Ok(text),
         401 => Err(SIGNED_OUT.into()),
         _ => Err(serde_json::from_str(&text)
-            .map_or_else(|_| format!("the server answered with status {status}."), |Failure { error }| error)),
+            .map_or_else(|_| format!("the server answered with status {status}."), |ErrorBody { error }| error)),
     }
 }

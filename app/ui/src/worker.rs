@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use futures_channel::oneshot;
 use js_sys::Array;
-use slicebook_api::local::{Call, Signal};
+use slicebook_api::worker_protocol::{WorkerCall, WorkerMessage};
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, Event, MessageEvent, Worker, WorkerOptions, WorkerType};
 
@@ -21,15 +21,15 @@ type Reply = Result<String, String>;
 /// Who waits for which reply. `None` once the worker has stopped.
 type Waiting = Rc<RefCell<Option<BTreeMap<u32, oneshot::Sender<Reply>>>>>;
 
-pub struct Engine {
+pub struct EngineWorker {
     worker: Worker,
     waiting: Waiting,
     calls: Cell<u32>,
     _listener: Closure<dyn Fn(Event)>,
 }
 
-impl Engine {
-    pub async fn start(on_progress: impl Fn(f64) + 'static) -> Result<Engine, String> {
+impl EngineWorker {
+    pub async fn start(on_progress: impl Fn(f64) + 'static) -> Result<EngineWorker, String> {
         let options = WorkerOptions::new();
         options.set_type(WorkerType::Module);
         let worker = Worker::new_with_options("worker.js", &options).map_err(|_| NOT_STARTED)?;
@@ -39,11 +39,11 @@ impl Engine {
         let listener = Closure::<dyn Fn(Event)>::new(move |event: Event| {
             let text = event.dyn_ref::<MessageEvent>().and_then(|message| message.data().as_string());
             let (number, reply) = match text.and_then(|text| serde_json::from_str(&text).ok()) {
-                Some(Signal::Progress(part)) => return on_progress(part),
-                Some(Signal::Ready) => (START, Ok(String::new())),
-                Some(Signal::Reply(number, reply)) => (number, reply),
+                Some(WorkerMessage::Progress(part)) => return on_progress(part),
+                Some(WorkerMessage::Ready) => (START, Ok(String::new())),
+                Some(WorkerMessage::Reply(number, reply)) => (number, reply),
                 // Running out of memory is no panic, and comes as the worker's own error.
-                Some(Signal::Stopped) => {
+                Some(WorkerMessage::Stopped) => {
                     let waiting = replies.take().into_iter().flatten();
                     return waiting.for_each(|(_, sender)| _ = sender.send(Err(PANICKED.into())));
                 }
@@ -54,11 +54,11 @@ impl Engine {
         });
         worker.set_onmessage(Some(listener.as_ref().unchecked_ref()));
         worker.set_onerror(Some(listener.as_ref().unchecked_ref()));
-        let engine = Engine { worker, waiting, calls: Cell::new(START), _listener: listener };
+        let engine = EngineWorker { worker, waiting, calls: Cell::new(START), _listener: listener };
         started.await.map(|_| engine).map_err(|_| NOT_STARTED.into())
     }
 
-    pub async fn call(&self, call: Call, files: &[Blob]) -> Reply {
+    pub async fn call(&self, call: WorkerCall, files: &[Blob]) -> Reply {
         self.calls.update(|number| number + 1);
         let (sender, reply) = oneshot::channel();
         self.waiting
@@ -77,13 +77,13 @@ impl Engine {
     }
 }
 
-impl PartialEq for Engine {
-    fn eq(&self, other: &Engine) -> bool {
+impl PartialEq for EngineWorker {
+    fn eq(&self, other: &EngineWorker) -> bool {
         self.worker == other.worker
     }
 }
 
-impl Drop for Engine {
+impl Drop for EngineWorker {
     fn drop(&mut self) {
         self.worker.set_onmessage(None);
         self.worker.set_onerror(None);

@@ -5,16 +5,16 @@ mod file;
 use std::error::Error;
 
 use js_sys::Array;
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::price::{looks_like_sheet, read_sheet};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::price::{looks_like_price_file, read_price_file};
 use slicebook_accounting::report::Scope;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
 use slicebook_analysis::efficiency;
-use slicebook_api::desk::{Desk, Task};
-use slicebook_api::local::{BROWSER_FILE_BYTES_MAX, Call, Opening, Signal};
-use slicebook_api::{PageEdits, Proposal, answer};
-use slicebook_model::cluster::{Facts, Intake, ReadError};
-use slicebook_model::time::{Second, Span};
+use slicebook_api::planner_session::{PlannerSession, PlannerTask};
+use slicebook_api::worker_protocol::{BROWSER_FILE_BYTES_MAX, WorkerCall, OpenFilesOptions, WorkerMessage};
+use slicebook_api::{PageEdits, ProposedEdit, answer};
+use slicebook_model::cluster::{Facts, DumpLoader, ReadError};
+use slicebook_model::time::{Timestamp, Span};
 use slicebook_planner::SCENARIO_BYTES_MAX;
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
@@ -31,54 +31,54 @@ fn scope() -> DedicatedWorkerGlobalScope {
     js_sys::global().unchecked_into()
 }
 
-fn signal(signal: &Signal) {
+fn signal(signal: &WorkerMessage) {
     scope().post_message(&serde_json::to_string(signal).unwrap_throw().into()).unwrap_throw();
 }
 
-fn now() -> Second {
-    (js_sys::Date::now() / 1000.0) as Second
+fn now() -> Timestamp {
+    (js_sys::Date::now() / 1000.0) as Timestamp
 }
 
 #[wasm_bindgen(start)]
 fn start() {
     std::panic::set_hook(Box::new(|panic| {
         console_error_panic_hook::hook(panic);
-        signal(&Signal::Stopped);
+        signal(&WorkerMessage::Stopped);
     }));
-    let (mut opened, mut desk) = (None, Desk::default());
+    let (mut opened, mut desk) = (None, PlannerSession::default());
     let on_message = Closure::<dyn FnMut(MessageEvent)>::new(move |event: MessageEvent| {
         let message: Array = event.data().unchecked_into();
-        let (number, call): (u32, Call) =
+        let (number, call): (u32, WorkerCall) =
             serde_json::from_str(&message.get(0).as_string().unwrap_throw()).unwrap_throw();
         let files: Vec<File> = message.iter().skip(1).map(JsCast::unchecked_into).collect();
-        signal(&Signal::Reply(number, handle(&mut opened, &mut desk, call, &files).map_err(|error| error.to_string())));
+        signal(&WorkerMessage::Reply(number, handle(&mut opened, &mut desk, call, &files).map_err(|error| error.to_string())));
     });
     scope().set_onmessage(Some(on_message.into_js_value().unchecked_ref()));
-    signal(&Signal::Ready);
+    signal(&WorkerMessage::Ready);
 }
 
 /// The open files, and what has been set for them.
-type Opened = (Books, PageEdits);
+type Opened = (CostModel, PageEdits);
 
-fn handle(opened: &mut Option<Opened>, desk: &mut Desk, call: Call, files: &[File]) -> Outcome<String> {
+fn handle(opened: &mut Option<Opened>, desk: &mut PlannerSession, call: WorkerCall, files: &[File]) -> Outcome<String> {
     match (call, opened) {
-        (Call::Open(opening), opened) => *opened = Some(open(&opening, files)?),
-        (Call::Plan(task), _) => return plan(desk, task, files),
+        (WorkerCall::Open(opening), opened) => *opened = Some(open(&opening, files)?),
+        (WorkerCall::Plan(task), _) => return plan(desk, task, files),
         (_, None) => return Err("no files are open".into()),
-        (Call::Ask(url), Some((books, _))) => {
-            return Ok(answer(&*books, &Scope::Everything, &url.parse()?, now())?.into_body());
+        (WorkerCall::Ask(url), Some((cost_model, _))) => {
+            return Ok(answer(&*cost_model, &Scope::Everything, &url.parse()?, now())?.into_body());
         }
-        (Call::Edits, Some((_, edits))) => return Ok(serde_json::to_string(edits)?),
-        (Call::Edit(topic), Some((books, edits))) => {
-            let proposal = Proposal::read(topic, &sheet_bytes(&files[0])?, &*books, "You, in this browser", now())?;
-            *books = proposal.edit.applied_to(books)?;
-            edits.keep(books.terms());
+        (WorkerCall::Edits, Some((_, edits))) => return Ok(serde_json::to_string(edits)?),
+        (WorkerCall::Edit(endpoint), Some((cost_model, edits))) => {
+            let proposal = ProposedEdit::read(endpoint, &sheet_bytes(&files[0])?, &*cost_model, "You, in this browser", now())?;
+            *cost_model = proposal.edit.applied_to(cost_model)?;
+            edits.keep(cost_model.settings());
         }
     }
     Ok(String::new())
 }
 
-fn plan(desk: &mut Desk, task: Task, files: &[File]) -> Outcome<String> {
+fn plan(desk: &mut PlannerSession, task: PlannerTask, files: &[File]) -> Outcome<String> {
     let read = |file: &File| Ok((file.name(), file::slice(file, 0.0, SCENARIO_BYTES_MAX as f64 + 1.0)?));
     let (files, start) = (files.iter().map(read).collect::<Outcome<Vec<_>>>()?, js_sys::Date::now());
     Ok(desk.handle(task, &files, || js_sys::Date::now() - start < SEARCH_MILLISECONDS)?)
@@ -89,36 +89,36 @@ fn sheet_bytes(body: &Blob) -> Outcome<Vec<u8>> {
     Ok(file::slice(body, 0.0, SHEET_BYTES_MAX as f64 + 1.0)?)
 }
 
-fn open(opening: &Opening, files: &[File]) -> Outcome<Opened> {
+fn open(opening: &OpenFilesOptions, files: &[File]) -> Outcome<Opened> {
     let named = |file: &File, error: &dyn std::fmt::Display| format!("{}: {error}", file.name());
     if let Some(file) = files.iter().find(|file| file.size() > BROWSER_FILE_BYTES_MAX as f64) {
         let error = ReadError::TooLarge(BROWSER_FILE_BYTES_MAX);
         return Err(named(file, &format_args!("{error} The command line takes larger ones.")).into());
     }
     let facts = if opening.is_history { Facts::history() } else { Facts::snapshot(now()) };
-    let (mut intake, mut sheets) = (Intake::new(facts, Span::ALWAYS), Vec::new());
+    let (mut intake, mut sheets) = (DumpLoader::new(facts, Span::ALWAYS), Vec::new());
     let (mut done, total) = (0.0, files.iter().map(|file| file.size()).sum::<f64>().max(1.0));
     for (file, cluster) in files.iter().zip(&opening.clusters) {
         let head = file::slice(file, 0.0, HEAD_BYTES).map_err(|error| named(file, &error))?;
-        if looks_like_sheet(&file.name(), &head) {
-            if efficiency::sheet::is_usage(&head) {
+        if looks_like_price_file(&file.name(), &head) {
+            if efficiency::usage_csv::is_usage_csv(&head) {
                 let cause = "usage is not read in the browser. Give it to `slicebook import` or `slicebook serve`.";
                 return Err(named(file, &cause).into());
             }
             let bytes = sheet_bytes(file).map_err(|error| named(file, &error))?;
-            sheets.push((file.name(), read_sheet(&bytes).map_err(|error| named(file, &error))?));
+            sheets.push((file.name(), read_price_file(&bytes).map_err(|error| named(file, &error))?));
         } else {
-            let reader = BlobReader::new(file, |read| signal(&Signal::Progress((done + read) / total)));
+            let reader = BlobReader::new(file, |read| signal(&WorkerMessage::Progress((done + read) / total)));
             intake.read(cluster, reader, BROWSER_FILE_BYTES_MAX, |_| {}).map_err(|error| named(file, &error))?;
         }
         done += file.size();
     }
     let edits: PageEdits = opening.edits.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
-    let (before, names_currency) = (edits.terms(), sheets.iter().any(|(_, sheet)| sheet.currency.is_some()));
-    let edits = edits.on_files(sheets)?;
-    let books = Books::open(intake.finish()?, edits.terms(), Provenance::Files)?;
-    if books.prices().currency() != before.prices.currency() && !names_currency {
-        books.check_implied_currency()?;
+    let (before, names_currency) = (edits.settings(), sheets.iter().any(|(_, sheet)| sheet.currency.is_some()));
+    let edits = edits.with_price_files(sheets)?;
+    let cost_model = CostModel::open(intake.finish()?, edits.settings(), Provenance::Files)?;
+    if cost_model.prices().currency() != before.prices.currency() && !names_currency {
+        cost_model.check_implied_currency()?;
     }
-    Ok((books, edits))
+    Ok((cost_model, edits))
 }

@@ -13,18 +13,18 @@ use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use kube::core::params::{ListParams, WatchParams};
 use kube::core::{Request, WatchEvent};
 use serde_json::Value;
-use slicebook_model::cluster::{Object, read_item};
-use slicebook_model::usage::Trouble;
+use slicebook_model::cluster::{ClusterObject, read_item};
+use slicebook_model::usage::CollectorError;
 
-use super::inference::Servers;
-use crate::clock::Clock;
+use super::inference::InferenceScraper;
+use crate::clock::SyncedClock;
 
 const PAGE_OBJECTS: u32 = 500;
 const UNREADABLE_NAMED_MAX: usize = 10;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Kind {
+pub struct ResourceKind {
     pub plural: &'static str,
     list_kind: &'static str,
     /// The first that the server has is used.
@@ -36,55 +36,55 @@ pub struct Kind {
 const CORE: &[&str] = &["api/v1"];
 const DRA: &[&str] = &["apis/resource.k8s.io/v1", "apis/resource.k8s.io/v1beta2", "apis/resource.k8s.io/v1beta1"];
 
-pub static KINDS: [Kind; 5] = [
-    Kind { plural: "nodes", list_kind: "NodeList", groups: CORE, is_optional: false },
-    Kind { plural: "namespaces", list_kind: "NamespaceList", groups: CORE, is_optional: false },
-    Kind { plural: "resourceslices", list_kind: "ResourceSliceList", groups: DRA, is_optional: true },
-    Kind { plural: "resourceclaims", list_kind: "ResourceClaimList", groups: DRA, is_optional: true },
-    Kind { plural: "pods", list_kind: "PodList", groups: CORE, is_optional: false },
+pub static KINDS: [ResourceKind; 5] = [
+    ResourceKind { plural: "nodes", list_kind: "NodeList", groups: CORE, is_optional: false },
+    ResourceKind { plural: "namespaces", list_kind: "NamespaceList", groups: CORE, is_optional: false },
+    ResourceKind { plural: "resourceslices", list_kind: "ResourceSliceList", groups: DRA, is_optional: true },
+    ResourceKind { plural: "resourceclaims", list_kind: "ResourceClaimList", groups: DRA, is_optional: true },
+    ResourceKind { plural: "pods", list_kind: "PodList", groups: CORE, is_optional: false },
 ];
 
 /// How far one kind has been read.
-pub struct Cursor {
-    kind: &'static Kind,
+pub struct WatchCursor {
+    kind: &'static ResourceKind,
     path: String,
     pub version: String,
 }
 
-pub struct Change {
+pub struct ObjectEvent {
     /// `None` for a bookmark, and for an object that accounting does not keep.
-    pub object: Option<Object>,
+    pub object: Option<ClusterObject>,
     pub is_deletion: bool,
     pub version: String,
 }
 
 #[derive(Clone)]
-pub struct Api {
+pub struct KubernetesApi {
     client: Client,
     pub url: String,
     /// Its name in the kubeconfig. `None` inside a pod.
     pub cluster: Option<String>,
-    pub(super) unreadable: Unreadable,
+    pub(super) unreadable: UnreadableObjects,
     /// `None` if inference servers are not scraped.
-    pub(super) servers: Option<Servers>,
+    pub(super) servers: Option<InferenceScraper>,
 }
 
 /// The objects that could not be read, by UID. Anyone who can make a pod could otherwise stop the watch.
 #[derive(Clone, Default)]
-pub struct Unreadable(Arc<Mutex<BTreeMap<String, Trouble>>>);
+pub struct UnreadableObjects(Arc<Mutex<BTreeMap<String, CollectorError>>>);
 
-impl Unreadable {
-    fn all(&self) -> MutexGuard<'_, BTreeMap<String, Trouble>> {
+impl UnreadableObjects {
+    fn all(&self) -> MutexGuard<'_, BTreeMap<String, CollectorError>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn read(&self, item: &Value, list_kind: &str, is_deletion: bool) -> Option<Object> {
+    fn read(&self, item: &Value, list_kind: &str, is_deletion: bool) -> Option<ClusterObject> {
         let field = |name: &str| item["metadata"][name].as_str().unwrap_or_default();
         let read = read_item(item, list_kind);
         self.all().remove(field("uid"));
         if let (Err(error), false) = (&read, is_deletion) {
             let path = format!("{}/{}", field("namespace"), field("name"));
-            let trouble = Trouble {
+            let trouble = CollectorError {
                 part: format!("{} {}", list_kind.trim_end_matches("List"), path.trim_start_matches('/')),
                 cause: format!("it cannot be read, and is not counted: {error}"),
                 remedy: "Correct or delete it.".into(),
@@ -94,7 +94,7 @@ impl Unreadable {
         read.ok().flatten()
     }
 
-    pub fn troubles(&self) -> Vec<Trouble> {
+    pub fn troubles(&self) -> Vec<CollectorError> {
         self.all().values().take(UNREADABLE_NAMED_MAX).cloned().collect()
     }
 
@@ -110,9 +110,9 @@ pub fn status_code(error: &anyhow::Error) -> Option<u16> {
     }
 }
 
-impl Api {
+impl KubernetesApi {
     /// Through the kubeconfig if there is one, else as the pod's service account.
-    pub async fn connect(context: Option<String>) -> Result<Api> {
+    pub async fn connect(context: Option<String>) -> Result<KubernetesApi> {
         let missing =
             "there is no Kubernetes cluster to watch. Set KUBECONFIG, or check that `kubectl get nodes` works";
         let (config, cluster) =
@@ -126,35 +126,35 @@ impl Api {
                 }
                 None => (Config::infer().await.map_err(|_| anyhow!(missing))?, None),
             };
-        Ok(Api {
+        Ok(KubernetesApi {
             url: config.cluster_url.to_string(),
             client: config.try_into()?,
             cluster,
-            unreadable: Unreadable::default(),
+            unreadable: UnreadableObjects::default(),
             servers: None,
         })
     }
 
     /// With it, a watch also scrapes the inference servers that it finds.
-    pub fn finding_servers(self, is_wanted: bool) -> Api {
+    pub fn with_inference_scraping(self, is_wanted: bool) -> KubernetesApi {
         let is_on_this_host =
             self.url.parse::<http::Uri>().is_ok_and(|url| url.host().is_some_and(crate::http::is_loopback));
-        Api { servers: is_wanted.then(|| Servers::new(is_on_this_host)), ..self }
+        KubernetesApi { servers: is_wanted.then(|| InferenceScraper::new(is_on_this_host)), ..self }
     }
 
-    fn read(&self, item: &Value, list_kind: &str, is_deletion: bool) -> Option<Object> {
+    fn read(&self, item: &Value, list_kind: &str, is_deletion: bool) -> Option<ClusterObject> {
         let object = self.unreadable.read(item, list_kind, is_deletion);
         if let Some(servers) = self.servers.as_ref().filter(|_| list_kind == "PodList") {
-            servers.see(item, !is_deletion && matches!(&object, Some(Object::Pod(pod)) if pod.wants_accelerator()));
+            servers.see(item, !is_deletion && matches!(&object, Some(ClusterObject::Pod(pod)) if pod.wants_accelerator()));
         }
         object
     }
 
     /// Objects are dated by the control plane, so observations are too.
-    pub async fn set(&self, clock: &Clock) -> Result<()> {
+    pub async fn sync_clock(&self, clock: &SyncedClock) -> Result<()> {
         let reply = self.client.send(http::Request::get("/version").body(Body::empty())?);
         let reply = tokio::time::timeout(REPLY_TIMEOUT, reply).await.context("it does not answer")??;
-        clock.follow(reply.headers());
+        clock.sync_from_headers(reply.headers());
         // A connection serves again only once its reply has been read.
         _ = tokio::time::timeout(REPLY_TIMEOUT, reply.into_body().collect_bytes()).await;
         Ok(())
@@ -163,10 +163,10 @@ impl Api {
     /// Hands over every object, or with `is_trial` only one. `None` if the server does not have the kind.
     pub async fn list(
         &self,
-        kind: &'static Kind,
+        kind: &'static ResourceKind,
         is_trial: bool,
-        mut take: impl FnMut(Object),
-    ) -> Result<Option<Cursor>> {
+        mut take: impl FnMut(ClusterObject),
+    ) -> Result<Option<WatchCursor>> {
         'groups: for group in kind.groups {
             let path = format!("/{group}/{}", kind.plural);
             let mut page = ListParams::default().limit(if is_trial { 1 } else { PAGE_OBJECTS });
@@ -182,7 +182,7 @@ impl Api {
                 page.continue_token =
                     list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
                 if is_trial || page.continue_token.is_none() {
-                    return Ok(Some(Cursor { kind, path, version: version(&list)? }));
+                    return Ok(Some(WatchCursor { kind, path, version: version(&list)? }));
                 }
             }
         }
@@ -190,7 +190,7 @@ impl Api {
     }
 
     /// What changed after the cursor, until the server ends the watch after `seconds`.
-    pub fn watch(&self, cursor: &Cursor, seconds: u32) -> BoxStream<'static, Result<Change>> {
+    pub fn watch(&self, cursor: &WatchCursor, seconds: u32) -> BoxStream<'static, Result<ObjectEvent>> {
         let request = Request::new(&cursor.path).watch(&WatchParams::default().timeout(seconds), &cursor.version);
         let (client, api, list_kind) = (self.client.clone(), self.clone(), cursor.kind.list_kind);
         let events =
@@ -198,13 +198,13 @@ impl Api {
         let change = move |event: WatchEvent<Value>| {
             let is_deletion = matches!(event, WatchEvent::Deleted(_));
             match event {
-                WatchEvent::Added(item) | WatchEvent::Modified(item) | WatchEvent::Deleted(item) => Ok(Change {
+                WatchEvent::Added(item) | WatchEvent::Modified(item) | WatchEvent::Deleted(item) => Ok(ObjectEvent {
                     object: api.read(&item, list_kind, is_deletion),
                     is_deletion,
                     version: version(&item)?,
                 }),
                 WatchEvent::Bookmark(mark) => {
-                    Ok(Change { object: None, is_deletion, version: mark.metadata.resource_version })
+                    Ok(ObjectEvent { object: None, is_deletion, version: mark.metadata.resource_version })
                 }
                 WatchEvent::Error(status) => Err(kube::Error::Api(status).into()),
             }
@@ -212,7 +212,7 @@ impl Api {
         futures_util::stream::once(events).try_flatten().map(move |event| change(event?)).boxed()
     }
 
-    pub fn trouble(&self, error: &anyhow::Error) -> Trouble {
+    pub fn trouble(&self, error: &anyhow::Error) -> CollectorError {
         let remedy = match status_code(error) {
             Some(401) => "Renew the credentials, as for kubectl.",
             Some(403) => {
@@ -227,7 +227,7 @@ impl Api {
             Some(kube::Error::Api(status)) => status.message.clone(),
             _ => error.root_cause().to_string(),
         };
-        Trouble {
+        CollectorError {
             part: format!("The Kubernetes API at {}", self.url),
             cause: format!("{cause}."),
             remedy: remedy.into(),
@@ -243,13 +243,13 @@ fn version(object: &Value) -> Result<String> {
 mod tests {
     use serde_json::json;
 
-    use super::Unreadable;
+    use super::UnreadableObjects;
 
     #[test]
     fn an_unreadable_object_is_named_until_it_goes() {
         let metadata = json!({"name": "odd", "namespace": "lab", "uid": "1"});
         let pod = json!({"metadata": metadata, "spec": {"containers": [{"resources": {"requests": {"cpu": "lots"}}}]}});
-        let unreadable = Unreadable::default();
+        let unreadable = UnreadableObjects::default();
         assert!(unreadable.read(&pod, "PodList", false).is_none());
         assert_eq!(unreadable.troubles()[0].part, "Pod lab/odd");
         unreadable.read(&pod, "PodList", true);

@@ -9,51 +9,51 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::stream::{StreamExt, select_all};
-use slicebook_model::cluster::{Link, Object};
-use slicebook_model::delivery::{Content, Gap, Loss};
-use slicebook_model::time::{Second, Span};
-use slicebook_model::usage::Trouble;
+use slicebook_model::cluster::{WatchPosition, ClusterObject};
+use slicebook_model::delivery::{DeliveryContent, DeliveryGap, GapCause};
+use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::usage::CollectorError;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::backoff::Backoff;
-use crate::clock::Clock;
-use crate::sender::{Outlet, Sender};
-use crate::service::{Stop, feel_well};
-pub use api::Api;
-use api::{Cursor, KINDS, Kind, REPLY_TIMEOUT, status_code};
-use inference::Servers;
-use tracker::Tracker;
+use crate::clock::SyncedClock;
+use crate::sender::{Sink, DeliverySender};
+use crate::service::{Shutdown, record_liveness};
+pub use api::KubernetesApi;
+use api::{WatchCursor, KINDS, ResourceKind, REPLY_TIMEOUT, status_code};
+use inference::InferenceScraper;
+use tracker::ObjectTracker;
 
-pub const USUAL_ROUND: Duration = Duration::from_secs(5);
+pub const DEFAULT_ROUND: Duration = Duration::from_secs(5);
 /// Events that are replayed after a break are dated late. Past this much, the break becomes a gap instead.
-const BREAK_MAX: Second = 30;
+const BREAK_MAX: Timestamp = 30;
 const ROUNDS_PER_SCRAPE: u32 = 3;
 /// Kinds that are missing are looked for again this often.
-const LOOK_AGAIN_AFTER: Second = 600;
+const LOOK_AGAIN_AFTER: Timestamp = 600;
 
-pub struct Watch {
-    pub api: Api,
-    pub clock: Clock,
+pub struct ClusterWatch {
+    pub api: KubernetesApi,
+    pub clock: SyncedClock,
     pub round: Duration,
-    pub stop: Stop,
+    pub stop: Shutdown,
 }
 
 /// A watch from one full listing until it breaks.
 struct Run {
     id: u64,
     part: u32,
-    tracker: Tracker,
-    cursors: Vec<Cursor>,
+    tracker: ObjectTracker,
+    cursors: Vec<WatchCursor>,
     /// Optional kinds that are not watched, each with the trouble if that is for want of permission.
-    lacking: Vec<(&'static Kind, Option<Trouble>)>,
-    looked: Second,
+    lacking: Vec<(&'static ResourceKind, Option<CollectorError>)>,
+    looked: Timestamp,
     /// All that happened before this has been sent.
-    confirmed: Second,
+    confirmed: Timestamp,
 }
 
-impl Api {
+impl KubernetesApi {
     /// Whether the kinds that a watch cannot do without may be read. Returns the others that may not.
-    pub async fn try_reading(&self) -> Result<Vec<Trouble>, Trouble> {
+    pub async fn check_permissions(&self) -> Result<Vec<CollectorError>, CollectorError> {
         let mut troubles = Vec::new();
         for kind in &KINDS {
             match self.list(kind, true, drop).await {
@@ -65,9 +65,9 @@ impl Api {
     }
 }
 
-impl Watch {
+impl ClusterWatch {
     /// Until it is asked to stop. It outlasts any outage of the API.
-    pub async fn run(&self, sender: &mut Sender<impl Outlet>) {
+    pub async fn run(&self, sender: &mut DeliverySender<impl Sink>) {
         let Some(servers) = &self.api.servers else { return self.watch(sender).await };
         tokio::select! {
             () = self.watch(sender) => {}
@@ -75,9 +75,9 @@ impl Watch {
         }
     }
 
-    async fn watch(&self, sender: &mut Sender<impl Outlet>) {
+    async fn watch(&self, sender: &mut DeliverySender<impl Sink>) {
         let (mut backoff, mut unobserved_since) = (Backoff::fresh(), None);
-        while let Some(begun) = self.stop.unless(self.begin()).await {
+        while let Some(begun) = self.stop.run_until_requested(self.begin()).await {
             let outcome = match begun {
                 Ok(mut run) => {
                     let outcome = self.follow(&mut run, sender).await;
@@ -89,27 +89,27 @@ impl Watch {
                 Err(error) => Err(error),
             };
             let Err(error) = outcome else { return };
-            feel_well();
-            self.api.servers.iter().for_each(Servers::forget);
+            record_liveness();
+            self.api.servers.iter().for_each(InferenceScraper::forget);
             let now = self.clock.now();
             let since = unobserved_since.replace(now).unwrap_or(now);
-            sender.declare(Gap { span: Span::new(since.min(now), now + 1), cause: Loss::NoApi });
+            sender.declare_gap(DeliveryGap { span: Span::new(since.min(now), now + 1), cause: GapCause::NoApi });
             sender
                 .send(
-                    Content { troubles: vec![self.api.trouble(&error)], ..Content::empty(Span::new(now, now)) },
+                    DeliveryContent { errors: vec![self.api.trouble(&error)], ..DeliveryContent::empty(Span::new(now, now)) },
                     false,
                 )
                 .await;
-            self.stop.unless(sleep(backoff.wait())).await;
+            self.stop.run_until_requested(sleep(backoff.wait())).await;
         }
     }
 
     async fn begin(&self) -> Result<Run> {
-        self.api.set(&self.clock).await?;
-        let (tracker, cursors, lacking) = (Tracker::default(), Vec::new(), Vec::new());
+        self.api.sync_clock(&self.clock).await?;
+        let (tracker, cursors, lacking) = (ObjectTracker::default(), Vec::new(), Vec::new());
         let mut run = Run { id: fastrand::u64(..), part: 0, tracker, cursors, lacking, looked: 0, confirmed: 0 };
         self.api.unreadable.forget();
-        self.api.servers.iter().for_each(Servers::forget);
+        self.api.servers.iter().for_each(InferenceScraper::forget);
         let started = self.clock.now();
         for kind in &KINDS {
             self.list(&mut run, kind, |tracker, object| tracker.know(object, started)).await?;
@@ -120,9 +120,9 @@ impl Watch {
         Ok(run)
     }
 
-    async fn list(&self, run: &mut Run, kind: &'static Kind, take: impl Fn(&mut Tracker, Object)) -> Result<()> {
+    async fn list(&self, run: &mut Run, kind: &'static ResourceKind, take: impl Fn(&mut ObjectTracker, ClusterObject)) -> Result<()> {
         let listed = self.api.list(kind, false, |object| {
-            feel_well();
+            record_liveness();
             take(&mut run.tracker, object);
         });
         match listed.await {
@@ -137,14 +137,14 @@ impl Watch {
     }
 
     /// Returns without an error only when asked to stop.
-    async fn follow(&self, run: &mut Run, sender: &mut Sender<impl Outlet>) -> Result<()> {
+    async fn follow(&self, run: &mut Run, sender: &mut DeliverySender<impl Sink>) -> Result<()> {
         let mut backoff = Backoff::fresh();
-        while !self.stop.is_asked() {
-            feel_well();
+        while !self.stop.is_requested() {
+            record_liveness();
             // The first round is short, so that there are figures at once.
             let length = if run.part == 0 { self.round.min(Duration::from_secs(1)) } else { self.round };
             let due = Instant::now() + length;
-            let Some(mut outcome) = self.stop.unless(self.api.set(&self.clock)).await else { break };
+            let Some(mut outcome) = self.stop.run_until_requested(self.api.sync_clock(&self.clock)).await else { break };
             if outcome.is_ok() {
                 let away = self.clock.now() - run.confirmed;
                 ensure!(away.abs() <= BREAK_MAX, "the watch was interrupted, or the clock jumped");
@@ -154,12 +154,12 @@ impl Watch {
                 Ok(()) => {
                     backoff = Backoff::fresh();
                     self.report(run, sender).await;
-                    self.stop.unless(sleep_until(due)).await;
+                    self.stop.run_until_requested(sleep_until(due)).await;
                 }
                 // The server no longer has the events since the cursor, or will not show them.
                 Err(error) if matches!(status_code(&error), Some(401..=410)) => return Err(error),
                 Err(error) if self.clock.now() - run.confirmed > BREAK_MAX => return Err(error),
-                Err(_) => drop(self.stop.unless(sleep(backoff.wait())).await),
+                Err(_) => drop(self.stop.run_until_requested(sleep(backoff.wait())).await),
             }
         }
         Ok(())
@@ -182,7 +182,7 @@ impl Watch {
             .map(|(kind, cursor)| self.api.watch(cursor, seconds).map(move |change| (kind, change)));
         let mut changes = select_all(watches);
         let follow = async {
-            while let Some(Some((kind, change))) = self.stop.unless(changes.next()).await {
+            while let Some(Some((kind, change))) = self.stop.run_until_requested(changes.next()).await {
                 let change = change?;
                 let now = self.clock.now().max(run.confirmed);
                 change.object.into_iter().for_each(|object| run.tracker.see(object, change.is_deletion, now));
@@ -193,20 +193,20 @@ impl Watch {
         timeout(length + REPLY_TIMEOUT, follow).await.context("it does not answer")?
     }
 
-    async fn report(&self, run: &mut Run, sender: &mut Sender<impl Outlet>) {
+    async fn report(&self, run: &mut Run, sender: &mut DeliverySender<impl Sink>) {
         let covered = Span::new(run.confirmed, self.clock.now().max(run.confirmed));
-        let lists_everything = sender.must_retell(covered.end) || run.part == 0;
+        let lists_everything = sender.needs_full_state(covered.end) || run.part == 0;
         let forbidden = run.lacking.iter().filter_map(|(_, trouble)| trouble.clone());
-        let content = Content {
-            link: Some(Link { run: run.id, first: run.part, last: run.part, lists_everything }),
-            sightings: run.tracker.take(lists_everything),
-            servers: self.api.servers.as_ref().map(Servers::take).unwrap_or_default(),
-            troubles: forbidden
+        let content = DeliveryContent {
+            watch_position: Some(WatchPosition { run: run.id, first: run.part, last: run.part, lists_everything }),
+            observations: run.tracker.take(lists_everything),
+            servers: self.api.servers.as_ref().map(InferenceScraper::take).unwrap_or_default(),
+            errors: forbidden
                 .chain(self.api.unreadable.troubles())
-                .chain(self.api.servers.as_ref().and_then(Servers::trouble))
-                .chain(self.clock.trouble("the API server's"))
+                .chain(self.api.servers.as_ref().and_then(InferenceScraper::trouble))
+                .chain(self.clock.skew_error("the API server's"))
                 .collect(),
-            ..Content::empty(covered)
+            ..DeliveryContent::empty(covered)
         };
         (run.part, run.confirmed) = (run.part + 1, covered.end);
         sender.send(content, lists_everything).await;

@@ -2,24 +2,24 @@
 
 use std::collections::{HashMap, HashSet};
 
-use slicebook_model::cluster::{Object, Pod, Sighting};
+use slicebook_model::cluster::{ClusterObject, Pod, Observation};
 use slicebook_model::text::Text;
-use slicebook_model::time::Second;
+use slicebook_model::time::Timestamp;
 
 #[derive(Default)]
-pub struct Tracker {
+pub struct ObjectTracker {
     /// By UID.
-    standing: HashMap<Text, Sighting>,
-    changes: Vec<Sighting>,
+    standing: HashMap<Text, Observation>,
+    changes: Vec<Observation>,
 }
 
 /// Without what changes with every heartbeat.
-fn kept(object: &Object) -> Object {
+fn kept(object: &ClusterObject) -> ClusterObject {
     let mut object = object.clone();
     object.meta_mut().into_iter().for_each(|meta| meta.resource_version = 0);
     match &mut object {
-        Object::Node(node) => node.heartbeat = None,
-        Object::Pod(pod) => {
+        ClusterObject::Node(node) => node.heartbeat = None,
+        ClusterObject::Pod(pod) => {
             pod.has_started = false;
             // Those of other pods are told with their next change, or each crash loop would fill the database.
             if !pod.wants_accelerator() {
@@ -32,10 +32,10 @@ fn kept(object: &Object) -> Object {
 }
 
 /// Also without any sign of its start or its end.
-fn essence(object: &Object) -> Object {
+fn essence(object: &ClusterObject) -> ClusterObject {
     let mut object = kept(object);
-    object.meta_mut().into_iter().for_each(|meta| (meta.deleted, meta.lingering) = (None, false));
-    if let Object::Pod(pod) = &mut object {
+    object.meta_mut().into_iter().for_each(|meta| (meta.deleted, meta.deletion_pending) = (None, false));
+    if let ClusterObject::Pod(pod) = &mut object {
         *pod = Pod {
             finish: None,
             stall: None,
@@ -51,7 +51,7 @@ fn essence(object: &Object) -> Object {
 }
 
 /// Gives a pod what its status no longer tells: when it was bound, and when it finished.
-fn date(pod: &mut Pod, before: &Pod, now: Second) {
+fn date(pod: &mut Pod, before: &Pod, now: Timestamp) {
     let Some(finish) = pod.finish.as_mut().filter(|finish| !finish.is_timed()) else { return };
     finish.observed = match &before.finish {
         Some(earlier) => earlier.observed.or(earlier.time().filter(|_| earlier.is_timed())),
@@ -62,30 +62,30 @@ fn date(pod: &mut Pod, before: &Pod, now: Second) {
     }
 }
 
-impl Tracker {
-    pub fn see(&mut self, mut object: Object, is_deletion: bool, now: Second) {
+impl ObjectTracker {
+    pub fn see(&mut self, mut object: ClusterObject, is_deletion: bool, now: Timestamp) {
         let Some(meta) = object.meta_mut() else { return };
         // A deletionTimestamp is when it was asked to go. It holds its devices until it really has.
-        (meta.deleted, meta.lingering) =
+        (meta.deleted, meta.deletion_pending) =
             if is_deletion { (Some(now), false) } else { (meta.deleted, meta.deleted.is_some()) };
         let uid = meta.uid.clone();
         let before = self.standing.remove(&uid);
-        if let (Object::Pod(pod), Some(Sighting { object: Object::Pod(before), .. })) = (&mut object, &before) {
+        if let (ClusterObject::Pod(pod), Some(Observation { object: ClusterObject::Pod(before), .. })) = (&mut object, &before) {
             date(pod, before, now);
         }
         let since = match before {
             Some(before) if kept(&before.object) == kept(&object) => {
-                return drop(self.standing.insert(uid, Sighting { object, ..before }));
+                return drop(self.standing.insert(uid, Observation { object, ..before }));
             }
             Some(before) if essence(&before.object) == essence(&object) => before.during.start,
             // The outgoing version is told once more, in case the batch that first told it was lost.
-            Some(before) if !matches!(before.object, Object::Waiting(_) | Object::Claim(_)) => {
+            Some(before) if !matches!(before.object, ClusterObject::Waiting(_) | ClusterObject::Claim(_)) => {
                 self.changes.push(before);
                 now
             }
             _ => now,
         };
-        let sighting = Sighting::since(since, object);
+        let sighting = Observation::since(since, object);
         if !is_deletion {
             self.standing.insert(uid, sighting.clone());
         }
@@ -93,20 +93,20 @@ impl Tracker {
     }
 
     /// An object from a list, of which only a full listing will tell.
-    pub fn know(&mut self, object: Object, now: Second) {
+    pub fn know(&mut self, object: ClusterObject, now: Timestamp) {
         self.see(object, false, now);
         self.changes.pop();
     }
 
     /// What changed since the last call, and with `lists_everything` all that stands too.
-    pub fn take(&mut self, lists_everything: bool) -> Vec<Sighting> {
+    pub fn take(&mut self, lists_everything: bool) -> Vec<Observation> {
         let mut sightings = std::mem::take(&mut self.changes);
         // Nearly every pod waits for a moment, which its own times already tell.
         let bound: HashSet<Text> = sightings
             .iter()
-            .filter_map(|each| if let Object::Pod(pod) = &each.object { Some(pod.meta.uid.clone()) } else { None })
+            .filter_map(|each| if let ClusterObject::Pod(pod) = &each.object { Some(pod.meta.uid.clone()) } else { None })
             .collect();
-        sightings.retain(|each| !matches!(&each.object, Object::Waiting(pod) if bound.contains(&pod.meta.uid)));
+        sightings.retain(|each| !matches!(&each.object, ClusterObject::Waiting(pod) if bound.contains(&pod.meta.uid)));
         sightings.extend(self.standing.values().filter(|_| lists_everything).cloned());
         sightings
     }
@@ -115,39 +115,39 @@ impl Tracker {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use slicebook_accounting::books::{Books, Provenance};
-    use slicebook_accounting::price::Prices;
-    use slicebook_accounting::report::{Report, Scope};
+    use slicebook_accounting::cost_model::{CostModel, Provenance};
+    use slicebook_accounting::price::PriceSettings;
+    use slicebook_accounting::report::{CostReport, Scope};
     use slicebook_api::answer;
-    use slicebook_model::cluster::{Batch, Facts, Link, Source, read_item};
+    use slicebook_model::cluster::{Batch, Facts, WatchPosition, BatchSource, read_item};
     use slicebook_model::time::{Span, rfc3339};
     use slicebook_test_kit::{a100_node, pod};
 
     use super::*;
 
-    const START: Second = 1_793_620_800;
+    const START: Timestamp = 1_793_620_800;
 
-    type Event = (Second, slicebook_test_kit::Object);
+    type Event = (Timestamp, slicebook_test_kit::Object);
 
     /// The seconds that a pod is charged for, if it goes through these states and is deleted after 40.
     fn charged(states: &[Event]) -> f64 {
         let read = |object: &slicebook_test_kit::Object| read_item(&object.0, "List").unwrap().unwrap();
-        let mut tracker = Tracker::default();
+        let mut tracker = ObjectTracker::default();
         tracker.see(read(&a100_node("n1", 1)), false, START);
         let deletion = (40, states[states.len() - 1].1.clone());
         for (version, (second, state)) in (1..).zip(states.iter().chain([&deletion])) {
             tracker.see(read(&state.clone().version(version)), *second == 40, START + second);
         }
         let batch = Batch {
-            link: Some(Link { run: 1, first: 0, last: 0, lists_everything: true }),
-            sightings: tracker.take(true),
-            ..Batch::new("default", Source::Watch, Span::new(START, START + 60))
+            watch_position: Some(WatchPosition { run: 1, first: 0, last: 0, lists_everything: true }),
+            observations: tracker.take(true),
+            ..Batch::new("default", BatchSource::Watch, Span::new(START, START + 60))
         };
         let mut facts = Facts::history();
         facts.add_batch(serde_json::from_value(json!(batch)).unwrap()).unwrap();
-        let books = Books::open(facts, Prices::default(), Provenance::Database).unwrap();
-        let body = answer(&books, &Scope::Everything, &"report?filter=namespace=lab".parse().unwrap(), START + 60);
-        let report: Report = serde_json::from_str(&body.unwrap().into_body()).unwrap();
+        let cost_model = CostModel::open(facts, PriceSettings::default(), Provenance::Database).unwrap();
+        let body = answer(&cost_model, &Scope::Everything, &"report?filter=namespace=lab".parse().unwrap(), START + 60);
+        let report: CostReport = serde_json::from_str(&body.unwrap().into_body()).unwrap();
         (report.total.gpu_hours * 3600.0).round()
     }
 
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn a_restart_is_news_only_of_a_pod_that_wants_an_accelerator() {
         let sightings = |asks| {
-            let mut tracker = Tracker::default();
+            let mut tracker = ObjectTracker::default();
             for restarts in 0..3 {
                 let pod = pod("lab/one", asks).set("status containerStatuses", json!([{"restartCount": restarts}]));
                 tracker.see(read_item(&pod.0, "List").unwrap().unwrap(), false, START);

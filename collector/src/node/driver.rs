@@ -10,9 +10,9 @@ use futures_util::future::join_all;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::NvmlLib;
-use slicebook_model::usage::{Moment, Sight, Trouble};
+use slicebook_model::usage::{NodeSnapshot, SourceCoverage, CollectorError};
 
-use super::card::{CardReading, WHOLE_CARD};
+use super::gpu::{GpuReading, WHOLE_CARD};
 use super::processes::ProcessTable;
 use super::raw;
 
@@ -27,7 +27,7 @@ enum Task {
     Close,
 }
 
-pub struct Driver {
+pub struct NvmlDriver {
     library: PathBuf,
     /// NVML leaks a file descriptor each time that it is loaded anew, so it stays loaded between readings.
     loaded: Option<NvmlLib>,
@@ -66,9 +66,9 @@ fn explain(error: &NvmlError) -> (String, &'static str) {
     }
 }
 
-impl Driver {
-    pub fn new(library: Option<PathBuf>, processes: ProcessTable) -> Driver {
-        Driver {
+impl NvmlDriver {
+    pub fn new(library: Option<PathBuf>, processes: ProcessTable) -> NvmlDriver {
+        NvmlDriver {
             came_early: !processes.shows_driver(),
             library: library.unwrap_or("libnvidia-ml.so.1".into()),
             loaded: None,
@@ -100,7 +100,7 @@ impl Driver {
     }
 
     /// An error if not even the number of cards is known.
-    pub async fn read(&mut self) -> Result<Moment, Trouble> {
+    pub async fn read(&mut self) -> Result<NodeSnapshot, CollectorError> {
         let library = self.library.clone();
         self.loaded = self.loaded.take().or_else(|| raw::load(&library));
         let open = move || {
@@ -119,21 +119,21 @@ impl Driver {
         self.has_worked = true;
         let read = |index| {
             let nvml = nvml.clone();
-            self.run(Task::Card(index), move || CardReading::of(&nvml, index))
+            self.run(Task::Card(index), move || GpuReading::of(&nvml, index))
         };
         let cards = join_all((0..count).map(read)).await;
         _ = self.run(Task::Close, move || drop(nvml)).await;
-        let hung = |index, error| CardReading { failures: vec![(WHOLE_CARD, error)], ..CardReading::unreadable(index) };
+        let hung = |index, error| GpuReading { failures: vec![(WHOLE_CARD, error)], ..GpuReading::unreadable(index) };
         Ok(self.gather((0..).zip(cards).map(|(index, card)| card.unwrap_or_else(|error| hung(index, error)))))
     }
 
-    fn gather(&self, cards: impl Iterator<Item = CardReading>) -> Moment {
-        let sights = [Sight::Cards].into_iter().chain(self.processes.trouble().is_none().then_some(Sight::Processes));
-        let mut moment = Moment { sights: sights.collect(), ..Moment::default() };
+    fn gather(&self, cards: impl Iterator<Item = GpuReading>) -> NodeSnapshot {
+        let sights = [SourceCoverage::Gpus].into_iter().chain(self.processes.trouble().is_none().then_some(SourceCoverage::Processes));
+        let mut moment = NodeSnapshot { coverage: sights.collect(), ..NodeSnapshot::default() };
         let mut failures: BTreeMap<(&str, String), (NvmlError, BTreeSet<usize>)> = BTreeMap::new();
         for (index, card) in cards.enumerate() {
-            moment.sights.retain(|&sight| !card.hides(sight));
-            moment.cards.push(card.card);
+            moment.coverage.retain(|&sight| !card.hides(sight));
+            moment.gpus.push(card.card);
             moment.readings.extend(card.readings);
             moment.processes.extend(
                 card.processes.into_iter().map(|((device, pid), used)| (self.processes.identify(device, pid), used)),
@@ -145,17 +145,17 @@ impl Driver {
         for ((what, _), (error, cards)) in failures {
             let what = if what == WHOLE_CARD { "Card".into() } else { format!("{what} of card") };
             let numbers: Vec<String> = cards.iter().map(usize::to_string).collect();
-            moment.troubles.push(trouble(
+            moment.errors.push(trouble(
                 format!("{what}{} {}", if cards.len() > 1 { "s" } else { "" }, numbers.join(", ")),
                 &error,
             ));
         }
-        moment.troubles.extend(self.processes.trouble());
+        moment.errors.extend(self.processes.trouble());
         moment
     }
 }
 
-fn trouble(part: String, error: &NvmlError) -> Trouble {
+fn trouble(part: String, error: &NvmlError) -> CollectorError {
     let (cause, remedy) = explain(error);
-    Trouble { part, cause: cause + ".", remedy: remedy.into() }
+    CollectorError { part, cause: cause + ".", remedy: remedy.into() }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use prost::Message;
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::Card;
+use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::usage::device_id::resolve;
-use slicebook_model::usage::{Holder, Trouble};
+use slicebook_model::usage::{ContainerAllocation, CollectorError};
 use tonic::client::Grpc;
 use tonic::transport::Endpoint;
 use tonic_prost::ProstCodec;
@@ -20,7 +20,7 @@ const REPLY_BYTES_MAX: usize = 16 << 20;
 // The fields of `v1.PodResourcesLister` that are read.
 
 #[derive(Clone, Message)]
-pub struct Listing {
+pub struct PodResources {
     #[prost(message, repeated, tag = "1")]
     pods: Vec<Pod>,
 }
@@ -68,19 +68,19 @@ struct ClaimedDevice {
 }
 
 /// `None` on a host without a kubelet. It connects anew each time, since a restarted kubelet makes a new socket.
-pub async fn list(socket: &Path) -> Result<Option<Listing>, Trouble> {
+pub async fn list(socket: &Path) -> Result<Option<PodResources>, CollectorError> {
     if socket.parent().is_some_and(|folder| folder.try_exists().is_ok_and(|exists| !exists)) {
         return Ok(None);
     }
     let listing = tokio::time::timeout(TIMEOUT, call(socket)).await.context("it does not answer").flatten();
-    listing.map(Some).map_err(|error| Trouble {
+    listing.map(Some).map_err(|error| CollectorError {
         part: format!("The kubelet at {}", socket.display()),
         cause: format!("{}.", error.root_cause()),
         remedy: "Run as root, with the socket's folder mounted. If the kubelet keeps it elsewhere, name it with --kubelet-socket.".into(),
     })
 }
 
-async fn call(socket: &Path) -> Result<Listing> {
+async fn call(socket: &Path) -> Result<PodResources> {
     let channel = Endpoint::from_shared(format!("unix://{}", socket.display()))?.connect().await?;
     let mut client = Grpc::new(channel).max_decoding_message_size(REPLY_BYTES_MAX);
     client.ready().await?;
@@ -88,20 +88,20 @@ async fn call(socket: &Path) -> Result<Listing> {
     Ok(reply.await?.into_inner())
 }
 
-impl Listing {
-    pub fn holders(&self, cards: &[Card]) -> Vec<Holder> {
+impl PodResources {
+    pub fn holders(&self, cards: &[PhysicalGpu]) -> Vec<ContainerAllocation> {
         let mut holders = BTreeSet::new();
         for (pod, container) in
             self.pods.iter().flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)))
         {
-            let of_plugin = container.devices.iter().filter(|devices| nvidia::is_of_devices(&devices.resource));
+            let of_plugin = container.devices.iter().filter(|devices| nvidia::is_device_resource(&devices.resource));
             let claimed = container
                 .claims
                 .iter()
                 .flat_map(|claim| &claim.devices)
                 .filter(|device| device.driver == nvidia::DRIVER);
             holders.extend(of_plugin.flat_map(|devices| &devices.ids).chain(claimed.map(|device| &device.name)).map(
-                |id| Holder {
+                |id| ContainerAllocation {
                     namespace: pod.namespace.as_str().into(),
                     pod: pod.name.as_str().into(),
                     container: container.name.as_str().into(),

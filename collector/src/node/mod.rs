@@ -1,6 +1,6 @@
 //! Reads one GPU node once in each period. Each source fails alone.
 
-mod card;
+mod gpu;
 mod driver;
 mod exporter;
 mod kubelet;
@@ -11,25 +11,25 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use slicebook_model::cluster::{Card, Inventory, Object, Sighting};
-use slicebook_model::delivery::{Content, SKEW_MAX};
-use slicebook_model::time::{Second, Span};
-use slicebook_model::usage::{DeviceId, Gauge, Moment, Sight, Trouble, Usage};
+use slicebook_model::cluster::{PhysicalGpu, GpuInventory, ClusterObject, Observation};
+use slicebook_model::delivery::{DeliveryContent, CLOCK_SKEW_MAX};
+use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::usage::{DeviceId, GpuMetric, NodeSnapshot, SourceCoverage, CollectorError, NodeUsage};
 use tokio::time::MissedTickBehavior;
 
-use crate::clock::Clock;
-use crate::sender::{Outlet, Sender};
-use crate::service::{Stop, feel_well};
-use driver::Driver;
-use exporter::Exporter;
+use crate::clock::SyncedClock;
+use crate::sender::{Sink, DeliverySender};
+use crate::service::{Shutdown, record_liveness};
+use driver::NvmlDriver;
+use exporter::DcgmExporter;
 use processes::ProcessTable;
 
 /// Samples are sent together, unless cards or troubles change, which is sent at once.
-const DELIVERY_SECONDS_MAX: Second = 60;
+const DELIVERY_SECONDS_MAX: Timestamp = 60;
 const DELIVERY_SAMPLES_MAX: usize = 4;
 
 #[derive(Args)]
-pub struct Sources {
+pub struct NodeSourceOptions {
     /// NVML's library [default: libnvidia-ml.so.1, wherever the system keeps it]
     #[arg(long, env = "SLICEBOOK_NVML", value_name = "FILE")]
     nvml: Option<PathBuf>,
@@ -49,30 +49,30 @@ pub struct Sources {
     proc: Option<PathBuf>,
 }
 
-pub struct Reader {
-    driver: Driver,
-    exporter: Exporter,
+pub struct NodeReader {
+    driver: NvmlDriver,
+    exporter: DcgmExporter,
     kubelet_socket: PathBuf,
 }
 
 /// A moment, and which sources spoke.
-pub struct Look {
-    pub moment: Moment,
+pub struct NodeReading {
+    pub moment: NodeSnapshot,
     pub has_nvml: bool,
     pub has_kubelet: bool,
     pub has_exporter: bool,
 }
 
-impl Reader {
-    pub fn new(sources: &Sources) -> Reader {
-        Reader {
-            driver: Driver::new(sources.nvml.clone(), ProcessTable::new(sources.proc.clone())),
-            exporter: Exporter::new(sources.dcgm.clone()),
+impl NodeReader {
+    pub fn new(sources: &NodeSourceOptions) -> NodeReader {
+        NodeReader {
+            driver: NvmlDriver::new(sources.nvml.clone(), ProcessTable::new(sources.proc.clone())),
+            exporter: DcgmExporter::new(sources.dcgm.clone()),
             kubelet_socket: sources.kubelet_socket.clone(),
         }
     }
 
-    pub async fn look(&mut self) -> Look {
+    pub async fn read(&mut self) -> NodeReading {
         let (cards, listing, scraped) =
             tokio::join!(self.driver.read(), kubelet::list(&self.kubelet_socket), self.exporter.read());
         let mut troubles = Vec::new();
@@ -88,48 +88,48 @@ impl Reader {
             (cards, scraped) => cards.or(scraped).unwrap_or_default(),
         };
         if let Some(listing) = listing {
-            moment.holders = listing.holders(&moment.cards);
-            moment.sights.push(Sight::Grants);
+            moment.allocations = listing.holders(&moment.gpus);
+            moment.coverage.push(SourceCoverage::Allocations);
         }
         troubles.extend(unmeasured_instances(&moment));
-        moment.troubles.splice(0..0, troubles);
-        Look { moment, has_nvml, has_kubelet, has_exporter }
+        moment.errors.splice(0..0, troubles);
+        NodeReading { moment, has_nvml, has_kubelet, has_exporter }
     }
 }
 
-fn unmeasured_instances(moment: &Moment) -> Option<Trouble> {
-    let is_unmeasured = |card: &Card| {
+fn unmeasured_instances(moment: &NodeSnapshot) -> Option<CollectorError> {
+    let is_unmeasured = |card: &PhysicalGpu| {
         card.instances.iter().filter(|instance| instance.profile.is_some()).any(|instance| {
             let reading = moment.readings.get(&DeviceId { card: card.uuid.clone(), instance: Some(instance.id) });
-            reading.is_none_or(|reading| reading[Gauge::Kernel].is_none())
+            reading.is_none_or(|reading| reading[GpuMetric::Utilization].is_none())
         })
     };
-    moment.cards.iter().any(is_unmeasured).then(|| Trouble {
+    moment.gpus.iter().any(is_unmeasured).then(|| CollectorError {
         part: "Activity of MIG instances".into(),
         cause: "nothing here measures it. On cards before Hopper only DCGM can.".into(),
         remedy: "Run dcgm-exporter on this node with its profiling fields, and name it with --dcgm.".into(),
     })
 }
 
-pub struct Sampler {
+pub struct NodeSampler {
     pub node: String,
-    pub reader: Reader,
-    pub clock: Clock,
-    pub every: Second,
-    pub stop: Stop,
+    pub reader: NodeReader,
+    pub clock: SyncedClock,
+    pub every: Timestamp,
+    pub stop: Shutdown,
 }
 
 /// Samples that follow each other, and have not been sent.
 struct Gathered {
     covered: Span,
-    moments: Vec<Usage>,
-    sightings: Vec<Sighting>,
-    troubles: Vec<Trouble>,
+    moments: Vec<NodeUsage>,
+    sightings: Vec<Observation>,
+    troubles: Vec<CollectorError>,
     tells_all: bool,
 }
 
 impl Gathered {
-    fn from(time: Second) -> Gathered {
+    fn from(time: Timestamp) -> Gathered {
         Gathered {
             covered: Span::new(time, time),
             moments: vec![],
@@ -139,13 +139,13 @@ impl Gathered {
         }
     }
 
-    async fn send(&mut self, sender: &mut Sender<impl Outlet>) {
+    async fn send(&mut self, sender: &mut DeliverySender<impl Sink>) {
         let Gathered { covered, moments, sightings, troubles, tells_all } =
             std::mem::replace(self, Gathered::from(self.covered.end));
         if !moments.is_empty() {
             sender
                 .send(
-                    Content { sightings, usage: Some(Usage::merged(moments)), troubles, ..Content::empty(covered) },
+                    DeliveryContent { observations: sightings, usage: Some(NodeUsage::merged(moments)), errors: troubles, ..DeliveryContent::empty(covered) },
                     tells_all,
                 )
                 .await;
@@ -153,48 +153,48 @@ impl Gathered {
     }
 }
 
-impl Sampler {
+impl NodeSampler {
     /// Until it is asked to stop.
-    pub async fn run(mut self, sender: &mut Sender<impl Outlet>) {
+    pub async fn run(mut self, sender: &mut DeliverySender<impl Sink>) {
         let mut ticks = tokio::time::interval(Duration::from_secs(self.every as u64));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut gathered = Gathered::from(self.clock.now());
         let (mut told_cards, mut told_troubles) = (Vec::new(), Vec::new());
         let mut delay = Duration::ZERO;
-        while let Some(tick) = self.stop.unless(ticks.tick()).await {
+        while let Some(tick) = self.stop.run_until_requested(ticks.tick()).await {
             let now = self.clock.now();
             let late = now - gathered.covered.end;
             if late.abs() > self.every.max(3) {
                 // After so long a jump, the samples before it cannot be trusted to be dated rightly.
-                if late.abs() <= SKEW_MAX {
+                if late.abs() <= CLOCK_SKEW_MAX {
                     gathered.send(sender).await;
                 }
                 gathered = Gathered::from(now);
             }
             let look = async {
                 tokio::time::sleep_until(tick + delay).await;
-                self.reader.look().await
+                self.reader.read().await
             };
-            let Some(Look { mut moment, has_nvml, .. }) = self.stop.unless(look).await else { break };
+            let Some(NodeReading { mut moment, has_nvml, .. }) = self.stop.run_until_requested(look).await else { break };
             // At a fixed moment of each period, work that comes and goes in step with it would always or never be seen.
             delay = ticks.period().mul_f64(fastrand::f64());
             if !self.reader.driver.wants_restart {
-                feel_well();
+                record_liveness();
             }
             let span = Span::new(gathered.covered.end, gathered.covered.end.max(now - 1) + self.every);
-            moment.troubles.extend(self.clock.trouble("the Slicebook server's"));
-            gathered.tells_all = sender.must_retell(now);
-            if has_nvml && (gathered.tells_all || moment.cards != told_cards) {
-                told_cards.clone_from(&moment.cards);
-                let inventory = Inventory { node: self.node.as_str().into(), cards: moment.cards.clone() };
-                gathered.sightings.push(Sighting::since(span.start, Object::Inventory(inventory)));
+            moment.errors.extend(self.clock.skew_error("the Slicebook server's"));
+            gathered.tells_all = sender.needs_full_state(now);
+            if has_nvml && (gathered.tells_all || moment.gpus != told_cards) {
+                told_cards.clone_from(&moment.gpus);
+                let inventory = GpuInventory { node: self.node.as_str().into(), gpus: moment.gpus.clone() };
+                gathered.sightings.push(Observation::since(span.start, ClusterObject::Inventory(inventory)));
             } else if gathered.tells_all {
                 told_cards.clear();
             }
-            let is_news = gathered.tells_all || !gathered.sightings.is_empty() || moment.troubles != told_troubles;
-            told_troubles.clone_from(&moment.troubles);
-            (gathered.covered.end, gathered.troubles) = (span.end, moment.troubles.clone());
-            gathered.moments.push(Usage::of(span, moment));
+            let is_news = gathered.tells_all || !gathered.sightings.is_empty() || moment.errors != told_troubles;
+            told_troubles.clone_from(&moment.errors);
+            (gathered.covered.end, gathered.troubles) = (span.end, moment.errors.clone());
+            gathered.moments.push(NodeUsage::from_snapshot(span, moment));
             if is_news
                 || gathered.moments.len() == DELIVERY_SAMPLES_MAX
                 || gathered.covered.seconds() >= DELIVERY_SECONDS_MAX

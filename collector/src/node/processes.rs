@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use slicebook_model::usage::device_id::owner;
-use slicebook_model::usage::{DeviceId, Process, Trouble};
+use slicebook_model::usage::device_id::process_owner;
+use slicebook_model::usage::{DeviceId, GpuProcess, CollectorError};
 
 /// Linux gives the first PID namespace this fixed number.
 const HOST_NAMESPACE: &str = "pid:[4026531836]";
@@ -19,13 +19,13 @@ impl ProcessTable {
         ProcessTable(named.or_else(|| is_hosts().then(|| "/proc".into())))
     }
 
-    pub fn identify(&self, device: DeviceId, pid: u32) -> Process {
+    pub fn identify(&self, device: DeviceId, pid: u32) -> GpuProcess {
         let read = |file| fs::read_to_string(self.0.as_ref()?.join(format!("{pid}/{file}"))).ok();
-        Process {
+        GpuProcess {
             device,
             pid,
             name: read("comm").map(|name| name.trim().into()),
-            owner: owner(&read("cgroup").unwrap_or_default()),
+            owner: process_owner(&read("cgroup").unwrap_or_default()),
         }
     }
 
@@ -33,8 +33,8 @@ impl ProcessTable {
         self.0.as_ref().is_some_and(|proc| proc.join("driver/nvidia/version").exists())
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.0.is_none().then(|| Trouble {
+    pub fn trouble(&self) -> Option<CollectorError> {
+        self.0.is_none().then(|| CollectorError {
             part: "The pods of processes".into(),
             cause: "the host's processes are not visible from here.".into(),
             remedy: "Set hostPID: true, or mount the host's /proc and name it with --proc.".into(),

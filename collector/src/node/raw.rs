@@ -6,7 +6,7 @@ use std::path::Path;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{NvmlLib, nvmlGpuInstanceInfo_t};
-use slicebook_model::cluster::Placement;
+use slicebook_model::cluster::MigPlacement;
 
 /// Loads the library without opening the driver.
 pub fn load(path: &Path) -> Option<NvmlLib> {
@@ -23,7 +23,7 @@ pub fn gpu_instance_id(mig_device: &Device) -> Result<u32, NvmlError> {
 }
 
 /// It needs privilege.
-pub fn placement(card: &Device, instance_id: u32) -> Result<Placement, NvmlError> {
+pub fn placement(card: &Device, instance_id: u32) -> Result<MigPlacement, NvmlError> {
     let library = card.nvml().lib();
     let find = nvml_sym(library.nvmlDeviceGetGpuInstanceById.as_ref())?;
     let describe = nvml_sym(library.nvmlGpuInstanceGetInfo.as_ref())?;
@@ -35,5 +35,5 @@ pub fn placement(card: &Device, instance_id: u32) -> Result<Placement, NvmlError
         nvml_try(describe(instance, &mut info))?;
         info
     };
-    Ok(Placement { start: info.placement.start, size: info.placement.size })
+    Ok(MigPlacement { start: info.placement.start, size: info.placement.size })
 }

@@ -1,6 +1,6 @@
 //! Delivers at least once: a batch is on disk before it is sent, and stays until the server has committed it.
 
-mod courier;
+mod client;
 mod spool;
 
 use std::path::Path;
@@ -12,14 +12,14 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use slicebook_model::delivery::{Delivery, Gap, Loss, SKEW_MAX};
+use slicebook_model::delivery::{Delivery, DeliveryGap, GapCause, CLOCK_SKEW_MAX};
 
 use crate::backoff::Backoff;
-use crate::clock::{Clock, host_time};
-use crate::sender::Outlet;
+use crate::clock::{SyncedClock, host_time};
+use crate::sender::Sink;
 use crate::wire;
-pub use courier::{Courier, Destination, Outcome};
-use spool::{Entry, PushError, Spool};
+pub use client::{IngestClient, ServerOptions, IngestResponse};
+use spool::{SpoolEntry, PushError, Spool};
 
 /// Within Kubernetes' usual 30 s of grace.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -38,7 +38,7 @@ struct Metrics {
 
 struct State {
     spool: Spool,
-    losses: Vec<Gap>,
+    losses: Vec<DeliveryGap>,
     wants_listing: bool,
     is_closing: bool,
 }
@@ -52,12 +52,12 @@ struct Shared {
 pub struct Outbox {
     shared: Arc<Shared>,
     /// So that a lasting fault is logged once.
-    last_loss: Option<Loss>,
+    last_loss: Option<GapCause>,
 }
 
 /// Whose time dates the deliveries.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reference {
+pub enum ClockSource {
     ApiServer,
     SlicebookServer,
 }
@@ -82,28 +82,28 @@ impl Shared {
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 
-    fn count_loss(&self, cause: Loss) {
+    fn count_loss(&self, cause: GapCause) {
         self.metrics.lost.get_or_create(&[("cause", cause.name())]).inc();
     }
 
-    fn lose(&self, entry: &Entry, cause: Loss) {
+    fn lose(&self, entry: &SpoolEntry, cause: GapCause) {
         self.count_loss(cause);
         self.change(|state| {
             state.spool.set_aside(entry);
-            state.losses.push(Gap { span: entry.covered, cause });
+            state.losses.push(DeliveryGap { span: entry.covered, cause });
         });
     }
 }
 
 impl Outbox {
     /// Starts to deliver whatever an earlier run left in the folder.
-    pub fn open(folder: &Path, bytes_max: u64, courier: Courier, clock: Clock, reference: Reference) -> Result<Outbox> {
+    pub fn open(folder: &Path, bytes_max: u64, courier: IngestClient, clock: SyncedClock, reference: ClockSource) -> Result<Outbox> {
         let spool = Spool::open(folder, bytes_max)?;
         let own_from = spool.next_order;
         let state = Mutex::new(State { spool, losses: Vec::new(), wants_listing: false, is_closing: false });
         let shared = Arc::new(Shared { state, changed: Condvar::new(), metrics: Metrics::default() });
-        if reference == Reference::SlicebookServer {
-            clock.follow(&courier.greet().1);
+        if reference == ClockSource::SlicebookServer {
+            clock.sync_from_headers(&courier.check_token().1);
         }
         let carrier = Carrier { shared: shared.clone(), courier, clock, reference, own_from };
         std::thread::spawn(move || carrier.run());
@@ -138,17 +138,17 @@ impl Outbox {
     }
 }
 
-impl Outlet for Outbox {
-    async fn put(&mut self, delivery: Delivery) -> Result<(), Loss> {
-        self.shared.metrics.troubles.set(delivery.content.troubles.len() as i64);
+impl Sink for Outbox {
+    async fn put(&mut self, delivery: Delivery) -> Result<(), GapCause> {
+        self.shared.metrics.troubles.set(delivery.content.errors.len() as i64);
         let packed = wire::pack(&delivery);
         let Err(error) = self.shared.change(|state| state.spool.push(delivery.content.covered, &packed)) else {
             self.last_loss = None;
             return Ok(());
         };
         let (loss, cause) = match error {
-            PushError::Full => (Loss::SpoolFull, "the spool is full".into()),
-            PushError::Disk(error) => (Loss::Disk, format!("the spool cannot be written: {error}")),
+            PushError::Full => (GapCause::SpoolFull, "the spool is full".into()),
+            PushError::Disk(error) => (GapCause::Disk, format!("the spool cannot be written: {error}")),
         };
         self.shared.count_loss(loss);
         if self.last_loss.replace(loss) != Some(loss) {
@@ -157,11 +157,11 @@ impl Outlet for Outbox {
         Err(loss)
     }
 
-    fn losses(&mut self) -> Vec<Gap> {
+    fn take_losses(&mut self) -> Vec<DeliveryGap> {
         std::mem::take(&mut self.shared.lock().losses)
     }
 
-    fn wants_listing(&mut self) -> bool {
+    fn take_listing_request(&mut self) -> bool {
         std::mem::take(&mut self.shared.lock().wants_listing)
     }
 }
@@ -169,9 +169,9 @@ impl Outlet for Outbox {
 /// Empties the spool, the oldest first, on a thread of its own.
 struct Carrier {
     shared: Arc<Shared>,
-    courier: Courier,
-    clock: Clock,
-    reference: Reference,
+    courier: IngestClient,
+    clock: SyncedClock,
+    reference: ClockSource,
     /// Entries from this one on were dated by `clock`.
     own_from: u64,
 }
@@ -202,36 +202,36 @@ impl Carrier {
     }
 
     /// After an error the entry is still there.
-    fn carry(&self, entry: &Entry) -> Result<(), String> {
+    fn carry(&self, entry: &SpoolEntry) -> Result<(), String> {
         let path = self.shared.lock().spool.path(entry);
-        let Some(packed) = std::fs::read(&path).ok().filter(|packed| wire::is_whole(packed)) else {
+        let Some(packed) = std::fs::read(&path).ok().filter(|packed| wire::is_intact(packed)) else {
             tracing::error!("{} is damaged, and is set aside", path.display());
-            self.shared.lose(entry, Loss::Damaged);
+            self.shared.lose(entry, GapCause::Damaged);
             return Ok(());
         };
         let (outcome, headers) = match packed.len() > wire::PACKED_BYTES_MAX {
-            true => (Outcome::Refused("it is larger than 32 MiB.".into()), Default::default()),
+            true => (IngestResponse::Refused("it is larger than 32 MiB.".into()), Default::default()),
             false => self.courier.deliver(&packed, self.clock.now()),
         };
-        if self.reference == Reference::SlicebookServer && self.clock.follow(&headers).abs() > SKEW_MAX {
-            let misdated: Vec<Entry> =
+        if self.reference == ClockSource::SlicebookServer && self.clock.sync_from_headers(&headers).abs() > CLOCK_SKEW_MAX {
+            let misdated: Vec<SpoolEntry> =
                 self.shared.lock().spool.waiting().iter().filter(|each| each.order >= self.own_from).copied().collect();
             tracing::error!("the clock was wrong, so {} batches are set aside", misdated.len());
-            misdated.iter().for_each(|entry| self.shared.lose(entry, Loss::WrongClock));
+            misdated.iter().for_each(|entry| self.shared.lose(entry, GapCause::WrongClock));
             return Ok(());
         }
         match outcome {
-            Outcome::Taken(receipt) => {
+            IngestResponse::Accepted(receipt) => {
                 self.shared.lock().wants_listing |= receipt.wants_listing;
                 self.shared.metrics.delivered.inc();
                 self.shared.metrics.last_delivery.set(host_time());
                 self.shared.change(|state| state.spool.remove(entry));
             }
-            Outcome::Refused(cause) => {
+            IngestResponse::Refused(cause) => {
                 tracing::error!("the server refused {}, which is set aside: {cause}", path.display());
-                self.shared.lose(entry, Loss::Refused);
+                self.shared.lose(entry, GapCause::Refused);
             }
-            Outcome::Failed(cause) => return Err(cause),
+            IngestResponse::Failed(cause) => return Err(cause),
         }
         Ok(())
     }

@@ -18,22 +18,22 @@ const REFUSED: &str = "refused";
 
 /// Its file's name holds its period, so that even a ruined file becomes a dated gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
+pub struct SpoolEntry {
     pub order: u64,
     pub covered: Span,
     bytes: u64,
 }
 
-impl Entry {
+impl SpoolEntry {
     fn name(&self) -> String {
         format!("{:012}-{}-{}.batch", self.order, self.covered.start, self.covered.end)
     }
 
-    fn of(file: &fs::DirEntry) -> Option<Entry> {
+    fn of(file: &fs::DirEntry) -> Option<SpoolEntry> {
         let name = file.file_name().into_string().ok()?;
         let [order, start, end] = *name.strip_suffix(".batch")?.split('-').collect::<Vec<_>>() else { return None };
         let covered = Span::new(start.parse().ok()?, end.parse().ok()?).clamped(Span::ALWAYS);
-        let entry = Entry { order: order.parse().ok()?, covered, bytes: on_disk(file.metadata().ok()?.len()) };
+        let entry = SpoolEntry { order: order.parse().ok()?, covered, bytes: on_disk(file.metadata().ok()?.len()) };
         (entry.name() == name && entry.order < ORDER_MAX).then_some(entry)
     }
 }
@@ -43,8 +43,8 @@ fn on_disk(bytes: u64) -> u64 {
 }
 
 /// The oldest first.
-fn entries(folder: &Path) -> io::Result<Vec<Entry>> {
-    let mut entries: Vec<Entry> = fs::read_dir(folder)?.flatten().filter_map(|file| Entry::of(&file)).collect();
+fn entries(folder: &Path) -> io::Result<Vec<SpoolEntry>> {
+    let mut entries: Vec<SpoolEntry> = fs::read_dir(folder)?.flatten().filter_map(|file| SpoolEntry::of(&file)).collect();
     entries.sort_unstable();
     Ok(entries)
 }
@@ -59,8 +59,8 @@ pub struct Spool {
     /// Also holds the lock.
     handle: File,
     bytes_max: u64,
-    waiting: VecDeque<Entry>,
-    refused: VecDeque<Entry>,
+    waiting: VecDeque<SpoolEntry>,
+    refused: VecDeque<SpoolEntry>,
     pub bytes: u64,
     pub next_order: u64,
 }
@@ -88,17 +88,17 @@ impl Spool {
         })
     }
 
-    pub fn waiting(&self) -> &VecDeque<Entry> {
+    pub fn waiting(&self) -> &VecDeque<SpoolEntry> {
         &self.waiting
     }
 
-    pub fn path(&self, entry: &Entry) -> PathBuf {
+    pub fn path(&self, entry: &SpoolEntry) -> PathBuf {
         self.folder.join(entry.name())
     }
 
     /// When it is full the newest is turned away, since changes are of no use without what came before them.
     pub fn push(&mut self, covered: Span, packed: &[u8]) -> Result<(), PushError> {
-        let entry = Entry { order: self.next_order, covered, bytes: on_disk(packed.len() as u64) };
+        let entry = SpoolEntry { order: self.next_order, covered, bytes: on_disk(packed.len() as u64) };
         if self.bytes + entry.bytes > self.bytes_max && !self.waiting.is_empty() {
             return Err(PushError::Full);
         }
@@ -120,7 +120,7 @@ impl Spool {
         Ok(())
     }
 
-    fn forget(&mut self, entry: &Entry) {
+    fn forget(&mut self, entry: &SpoolEntry) {
         if let Ok(place) = self.waiting.binary_search(entry) {
             self.waiting.remove(place);
             self.bytes -= entry.bytes;
@@ -128,13 +128,13 @@ impl Spool {
     }
 
     /// If the file stays it is sent again after a restart, which does no harm.
-    pub fn remove(&mut self, entry: &Entry) {
+    pub fn remove(&mut self, entry: &SpoolEntry) {
         _ = fs::remove_file(self.path(entry));
         self.forget(entry);
     }
 
     /// Keeps the latest of those that could not be delivered, within a further quarter of the limit.
-    pub fn set_aside(&mut self, entry: &Entry) {
+    pub fn set_aside(&mut self, entry: &SpoolEntry) {
         let aside = self.folder.join(REFUSED);
         _ = fs::rename(self.path(entry), aside.join(entry.name()));
         self.forget(entry);

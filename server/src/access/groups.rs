@@ -14,7 +14,7 @@ fn mapping(text: &str) -> Result<(String, Role)> {
         .or_else(|| Some((text.strip_suffix("=viewer")?, Role::Viewer { filter: None })))
         .or_else(|| Some((text.strip_suffix("=admin")?, Role::Admin)))
         .with_context(|| format!("--oidc-role takes GROUP=admin, GROUP=viewer or GROUP=viewer:FILTER, not `{text}`"))?;
-    Ok((group.into(), role.checked().map_err(|cause| anyhow!("--oidc-role {group}: {cause}"))?))
+    Ok((group.into(), role.validated().map_err(|cause| anyhow!("--oidc-role {group}: {cause}"))?))
 }
 
 impl GroupRoles {

@@ -12,17 +12,17 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use crate::store::{Principal, Store};
-pub use provider::{Attempt, Options, Provider};
+pub use provider::{SignInAttempt, OidcOptions, OidcProvider};
 
-pub struct Access {
+pub struct AccessControl {
     /// Nobody else can reach the server, so those who come straight to it need not sign in until some person has a token.
     /// Delivering always needs a token.
     pub is_open: bool,
     /// It ends in a slash.
     pub public_url: Option<Url>,
     /// Tokens from the server's options, by their hashes.
-    pub given: HashMap<String, Role>,
-    pub provider: Option<Provider>,
+    pub configured_tokens: HashMap<String, Role>,
+    pub provider: Option<OidcProvider>,
     /// Held while a first admin's token is made.
     pub making_admin: Mutex<()>,
 }
@@ -47,11 +47,11 @@ impl Caller {
     }
 }
 
-impl Access {
+impl AccessControl {
     pub async fn caller(&self, store: &Store, principal: Principal) -> Result<Option<Caller>> {
         Ok(match principal {
             Principal::Token { hash } => {
-                let named = match self.given.get(&hash) {
+                let named = match self.configured_tokens.get(&hash) {
                     Some(role) => Some(("The token in the server's options".into(), role.clone())),
                     None => store
                         .token(&hash)
@@ -69,10 +69,10 @@ impl Access {
     }
 
     /// Makes an admin's token if nobody could otherwise be one, and tells it to `say`.
-    pub async fn see_to_an_admin(&self, store: &Store, say: impl FnOnce(String)) -> Result<()> {
+    pub async fn ensure_admin(&self, store: &Store, say: impl FnOnce(String)) -> Result<()> {
         let _turn = self.making_admin.lock().await;
         let is_admin = |role: &Role| *role == Role::Admin;
-        let has_one = self.given.values().any(is_admin)
+        let has_one = self.configured_tokens.values().any(is_admin)
             || self.provider.as_ref().is_some_and(|provider| provider.roles.has_admins())
             || store.has_admin().await?;
         if !has_one {

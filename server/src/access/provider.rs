@@ -32,7 +32,7 @@ type Client =
     CoreClient<EndpointSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointMaybeSet, EndpointMaybeSet>;
 
 #[derive(Args)]
-pub struct Options {
+pub struct OidcOptions {
     /// The provider's issuer URL. Register PUBLIC_URL/api/v1/callback with it
     #[arg(long, env = "SLICEBOOK_OIDC_ISSUER", value_name = "URL", requires_all = ["oidc_client_id", "oidc_role", "public_url"])]
     oidc_issuer: Option<String>,
@@ -61,7 +61,7 @@ pub struct Options {
     oidc_ca_file: Option<PathBuf>,
 }
 
-pub struct Provider {
+pub struct OidcProvider {
     issuer: IssuerUrl,
     client_id: ClientId,
     client_secret: Option<ClientSecret>,
@@ -75,7 +75,7 @@ pub struct Provider {
 
 /// It waits in a cookie while its person is at the provider, so that any server can finish it.
 #[derive(Serialize, Deserialize)]
-pub struct Attempt {
+pub struct SignInAttempt {
     state: String,
     nonce: Nonce,
     verifier: PkceCodeVerifier,
@@ -88,8 +88,8 @@ struct OtherClaims(HashMap<String, Value>);
 
 impl AdditionalClaims for OtherClaims {}
 
-impl Options {
-    pub fn provider(&self, public_url: Option<&Url>) -> Result<Option<Provider>> {
+impl OidcOptions {
+    pub fn provider(&self, public_url: Option<&Url>) -> Result<Option<OidcProvider>> {
         let (Some(issuer), Some(id), Some(public_url)) = (&self.oidc_issuer, &self.oidc_client_id, public_url) else {
             return Ok(None);
         };
@@ -99,7 +99,7 @@ impl Options {
             issuer.url().scheme() == "https" || is_loopback,
             "--oidc-issuer must be https, since its keys decide who is an admin"
         );
-        Ok(Some(Provider {
+        Ok(Some(OidcProvider {
             issuer,
             client_id: ClientId::new(id.clone()),
             client_secret: self.oidc_client_secret.clone().map(ClientSecret::new),
@@ -113,7 +113,7 @@ impl Options {
     }
 }
 
-impl Provider {
+impl OidcProvider {
     fn fetch(&self, request: HttpRequest) -> Result<HttpResponse, ureq::Error> {
         let (head, body) = request.into_parts();
         let reply = match body.is_empty() {
@@ -141,7 +141,7 @@ impl Provider {
     }
 
     /// Where to send the person.
-    pub fn begin(&self, back: String) -> Result<(Url, Attempt)> {
+    pub fn begin(&self, back: String) -> Result<(Url, SignInAttempt)> {
         let (metadata, (challenge, verifier)) = (self.metadata()?, PkceCodeChallenge::new_random_sha256());
         // Some providers refuse a scope that they do not have.
         let offered = metadata.scopes_supported().cloned();
@@ -150,10 +150,10 @@ impl Provider {
         let request =
             client.authorize_url(CoreAuthenticationFlow::AuthorizationCode, CsrfToken::new_random, Nonce::new_random);
         let (url, state, nonce) = request.add_scopes(scopes).set_pkce_challenge(challenge).url();
-        Ok((url, Attempt { state: state.into_secret(), nonce, verifier, back }))
+        Ok((url, SignInAttempt { state: state.into_secret(), nonce, verifier, back }))
     }
 
-    pub fn finish(&self, attempt: Attempt, state: &str, code: &str) -> Result<Principal> {
+    pub fn finish(&self, attempt: SignInAttempt, state: &str, code: &str) -> Result<Principal> {
         ensure!(state == attempt.state, "it was not begun in this browser");
         let (client, fetch) = (self.client(self.metadata()?), |request| self.fetch(request));
         let exchange = client.exchange_code(AuthorizationCode::new(code.into()))?.set_pkce_verifier(attempt.verifier);

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use slicebook_accounting::books::meaningful_keys;
+use slicebook_accounting::cost_model::meaningful_keys;
 use slicebook_model::accelerator::{self, nvidia};
 use slicebook_model::cluster::{Labels, Resources, is_kept_resource};
 use slicebook_model::text::Text;
 
-use super::series::Series;
+use super::series::PrometheusSeries;
 
 /// Where the domain of a resource that nothing else knows is taken to end.
 const TOP_LEVEL_DOMAINS: [&str; 8] = ["com", "io", "ai", "sh", "org", "net", "cn", "dev"];
@@ -21,7 +21,7 @@ const USUAL_KEYS: [&str; 6] = [
     "kubernetes.io/hostname",
 ];
 
-pub struct Names {
+pub struct NameRestorer {
     keys: Spellings,
     resources: Spellings,
 }
@@ -105,14 +105,14 @@ impl Spellings {
     }
 }
 
-impl Names {
+impl NameRestorer {
     /// With the label keys and the resources that the user or another source has spelt.
-    pub fn new<'a>(keys: impl Iterator<Item = &'a str>, resources: impl Iterator<Item = &'a str>) -> Names {
+    pub fn new<'a>(keys: impl Iterator<Item = &'a str>, resources: impl Iterator<Item = &'a str>) -> NameRestorer {
         // A key that an earlier backfill left flat must not hide its real spelling.
         let keys = USUAL_KEYS.into_iter().chain(keys).filter(|&key| key != flat(key));
         let keys = meaningful_keys().map(|key| key as &str).chain(keys);
         let resources = resources.chain(accelerator::resource_patterns().map(|name| name as &str));
-        Names { keys: Spellings::new(keys, flat), resources: Spellings::new(resources, flat_resource) }
+        NameRestorer { keys: Spellings::new(keys, flat), resources: Spellings::new(resources, flat_resource) }
     }
 
     /// A key that is not known stays flat.
@@ -124,25 +124,25 @@ impl Names {
         self.resources.restore(flat).unwrap_or_else(|| guessed_resource(flat))
     }
 
-    fn prefixed(&self, series: &Series, prefix: &str) -> impl Iterator<Item = (Text, Text)> {
+    fn prefixed(&self, series: &PrometheusSeries, prefix: &str) -> impl Iterator<Item = (Text, Text)> {
         series
             .labels
             .iter()
             .filter_map(move |(name, value)| Some((self.key(name.strip_prefix(prefix)?), value.clone())))
     }
 
-    pub fn labels<'a>(&self, all: impl IntoIterator<Item = &'a Series>) -> Labels {
+    pub fn labels<'a>(&self, all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Labels {
         all.into_iter().flat_map(|series| self.prefixed(series, "label_")).collect()
     }
 
-    pub fn annotations<'a>(&self, all: impl IntoIterator<Item = &'a Series>) -> Labels {
+    pub fn annotations<'a>(&self, all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Labels {
         all.into_iter()
             .flat_map(|series| self.prefixed(series, "annotation_"))
             .filter(|(key, _)| accelerator::annotation(key).is_some())
             .collect()
     }
 
-    pub fn resources<'a>(&self, all: impl IntoIterator<Item = (&'a Series, f64)>) -> Resources {
+    pub fn resources<'a>(&self, all: impl IntoIterator<Item = (&'a PrometheusSeries, f64)>) -> Resources {
         let amounts = all
             .into_iter()
             .map(|(series, value)| (self.resource(series.label("resource")), (value * 1000.0).round() as u64));
@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn flat_names_are_restored() {
-        let names = Names::new([].into_iter(), ["corp.example/odd_Name"].into_iter());
+        let names = NameRestorer::new([].into_iter(), ["corp.example/odd_Name"].into_iter());
         for resource in [
             "cpu",
             "nvidia.com/gpu.shared",

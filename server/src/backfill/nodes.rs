@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use slicebook_accounting::books::meaningful_keys;
+use slicebook_accounting::cost_model::meaningful_keys;
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::{Labels, Meta, Node, Object, Sighting, Taint};
+use slicebook_model::cluster::{Labels, ObjectMeta, Node, ClusterObject, Observation, Taint};
 use slicebook_model::time::Span;
-use slicebook_model::usage::exposition::NAME;
+use slicebook_model::usage::exposition::METRIC_NAME_LABEL;
 
-use super::series::{Series, grouped, scrapes};
+use super::series::{PrometheusSeries, grouped, scrapes};
 use super::{Chunk, RESOURCES, as_time};
 
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
@@ -17,7 +17,7 @@ const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const OF_TARGETS: &str = r#"node_kubernetes_io_instance_type!="""#;
 
 /// Two clusters' nodes and pods would be mixed up by their names.
-pub fn refuse_several_clusters(infos: &[Series]) -> Result<()> {
+pub fn refuse_several_clusters(infos: &[PrometheusSeries]) -> Result<()> {
     for key in ["cluster", "cluster_name", "k8s_cluster_name"] {
         let clusters: Vec<&str> =
             grouped(infos, |info| info.label(key)).into_keys().filter(|name| !name.is_empty()).collect();
@@ -31,13 +31,13 @@ pub fn refuse_several_clusters(infos: &[Series]) -> Result<()> {
     Ok(())
 }
 
-fn taint(series: &Series) -> Taint {
+fn taint(series: &PrometheusSeries) -> Taint {
     let [key, value, effect] = ["key", "value", "effect"].map(|name| series.label(name).into());
     Taint { key, value, effect }
 }
 
 impl Chunk<'_> {
-    pub fn nodes(&self, infos: &[Series]) -> Result<Vec<Sighting>> {
+    pub fn nodes(&self, infos: &[PrometheusSeries]) -> Result<Vec<Observation>> {
         let mut details = Vec::new();
         for (name, matchers) in [
             ("kube_node_created", ""),
@@ -55,29 +55,29 @@ impl Chunk<'_> {
         let mut sightings = Vec::new();
         for (name, infos) in grouped(infos, |info| info.label("node")) {
             let own = details.get(name).map_or(&[][..], Vec::as_slice);
-            let all: Vec<&Series> = infos.iter().chain(own).copied().collect();
+            let all: Vec<&PrometheusSeries> = infos.iter().chain(own).copied().collect();
             for (during, state) in self.interval.states(&scrapes(infos), &all) {
                 let mut node = self.node(name, &state);
                 if !node.meta.labels.contains_key(INSTANCE_TYPE) {
                     node.meta.labels.extend(discovered.get(name).cloned().unwrap_or_default());
                 }
-                sightings.push(Sighting { during, object: Object::Node(node) });
+                sightings.push(Observation { during, object: ClusterObject::Node(node) });
             }
         }
         Ok(sightings)
     }
 
-    fn node(&self, name: &str, state: &[(&Series, f64)]) -> Node {
-        let of = |metric: &'static str| state.iter().copied().filter(move |(series, _)| series.label(NAME) == metric);
+    fn node(&self, name: &str, state: &[(&PrometheusSeries, f64)]) -> Node {
+        let of = |metric: &'static str| state.iter().copied().filter(move |(series, _)| series.label(METRIC_NAME_LABEL) == metric);
         let value = |metric| of(metric).next().map(|(_, value)| value);
         let series = |metric| of(metric).map(|(series, _)| series);
         Node {
-            meta: Meta {
+            meta: ObjectMeta {
                 name: name.into(),
                 created: value("kube_node_created").and_then(as_time),
                 labels: self.names.labels(series("kube_node_labels")),
                 annotations: self.names.annotations(series("kube_node_annotations")),
-                ..Meta::default()
+                ..ObjectMeta::default()
             },
             provider_id: series("kube_node_info")
                 .map(|info| info.label("provider_id"))
@@ -106,12 +106,12 @@ impl Chunk<'_> {
         Ok(by_node)
     }
 
-    pub fn namespaces(&self) -> Result<Vec<Sighting>> {
+    pub fn namespaces(&self) -> Result<Vec<Observation>> {
         let all = self.samples("kube_namespace_labels", "")?;
-        let of_namespace = |(name, own): (&str, Vec<&Series>)| {
-            let sighting = |(during, state): (Span, Vec<(&Series, f64)>)| {
+        let of_namespace = |(name, own): (&str, Vec<&PrometheusSeries>)| {
+            let sighting = |(during, state): (Span, Vec<(&PrometheusSeries, f64)>)| {
                 let labels = self.names.labels(state.into_iter().map(|(series, _)| series));
-                Sighting { during, object: Object::Namespace(Meta { name: name.into(), labels, ..Meta::default() }) }
+                Observation { during, object: ClusterObject::Namespace(ObjectMeta { name: name.into(), labels, ..ObjectMeta::default() }) }
             };
             self.interval.states(&scrapes(own.iter().copied()), &own).into_iter().map(sighting).collect::<Vec<_>>()
         };

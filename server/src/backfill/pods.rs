@@ -4,37 +4,37 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use slicebook_model::cluster::{
-    InitContainer, Meta, Object, OwnerReference, Pod, RESERVATION_NAMESPACES, Requests, Resources, Sighting,
+    InitContainer, ObjectMeta, ClusterObject, OwnerReference, Pod, RESERVATION_NAMESPACES, ResourceRequests, Resources, Observation,
 };
 
-use super::series::{ByPod, Series, grouped, scrapes};
+use super::series::{SeriesByPod, PrometheusSeries, grouped, scrapes};
 use super::{Chunk, RESOURCES};
 
 struct Details {
-    created: ByPod,
-    scheduled: ByPod,
-    started: ByPod,
-    schedulers: ByPod,
-    other_owners: ByPod,
-    requests: ByPod,
-    init_requests: ByPod,
-    sidecars: ByPod,
-    cpu_overhead: ByPod,
-    memory_overhead: ByPod,
-    claims: ByPod,
-    annotations: ByPod,
-    replica_sets: Vec<Series>,
+    created: SeriesByPod,
+    scheduled: SeriesByPod,
+    started: SeriesByPod,
+    schedulers: SeriesByPod,
+    other_owners: SeriesByPod,
+    requests: SeriesByPod,
+    init_requests: SeriesByPod,
+    sidecars: SeriesByPod,
+    cpu_overhead: SeriesByPod,
+    memory_overhead: SeriesByPod,
+    claims: SeriesByPod,
+    annotations: SeriesByPod,
+    replica_sets: Vec<PrometheusSeries>,
 }
 
 /// From the labels `PREFIX_kind` and `PREFIX_name`.
-fn owner_reference(series: &Series, prefix: &str) -> OwnerReference {
+fn owner_reference(series: &PrometheusSeries, prefix: &str) -> OwnerReference {
     let [kind, name] = ["kind", "name"].map(|part| series.label(&format!("{prefix}_{part}")).into());
     OwnerReference { kind, name, ..OwnerReference::default() }
 }
 
 impl Chunk<'_> {
-    pub fn pods(&self, infos: &[Series]) -> Result<Vec<Sighting>> {
-        let fixed = |name, matchers| self.peaks(name, matchers).map(ByPod::new);
+    pub fn pods(&self, infos: &[PrometheusSeries]) -> Result<Vec<Observation>> {
+        let fixed = |name, matchers| self.peaks(name, matchers).map(SeriesByPod::new);
         let details = Details {
             created: fixed("kube_pod_created", "")?,
             scheduled: fixed("kube_pod_status_scheduled_time", "")?,
@@ -60,12 +60,12 @@ impl Chunk<'_> {
             "Prometheus has pods but no kube_pod_container_resource_requests, so every GPU would seem free. Keep that metric when scraping"
         );
         let owners = grouped(&details.replica_sets, |owner| (owner.label("namespace"), owner.label("replicaset")));
-        let (labels, ends) = (ByPod::new(self.samples("kube_pod_labels", "")?), self.ends(&details.requests)?);
+        let (labels, ends) = (SeriesByPod::new(self.samples("kube_pod_labels", "")?), self.ends(&details.requests)?);
         let has_fractions = details.annotations.0.values().any(|own| !self.names.annotations(own).is_empty());
         let mut sightings = Vec::new();
         for (uid, infos) in by_uid {
             let mut pod = self.pod(uid, &infos, &details);
-            pod.stands_for_unknown = !has_fractions && RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
+            pod.reserves_for_unknown_pods = !has_fractions && RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
             if let Some(controller) = pod.controller.as_mut().filter(|controller| controller.kind == "ReplicaSet")
                 && let Some(owner) = owners.get(&(infos[0].label("namespace"), &controller.name.clone()))
             {
@@ -75,19 +75,19 @@ impl Chunk<'_> {
             ends.apply(&mut pod, &mut times);
             for (during, state) in self.interval.states(&times, &labels.of(uid).iter().collect::<Vec<_>>()) {
                 let labels = self.names.labels(state.into_iter().map(|(series, _)| series));
-                let pod = Pod { meta: Meta { labels, ..pod.meta.clone() }, ..pod.clone() };
+                let pod = Pod { meta: ObjectMeta { labels, ..pod.meta.clone() }, ..pod.clone() };
                 let object = if pod.node.is_empty() {
-                    pod.wants_accelerator().then_some(Object::Waiting(pod))
+                    pod.wants_accelerator().then_some(ClusterObject::Waiting(pod))
                 } else {
-                    Some(Object::Pod(pod))
+                    Some(ClusterObject::Pod(pod))
                 };
-                sightings.extend(object.map(|object| Sighting { during, object }));
+                sightings.extend(object.map(|object| Observation { during, object }));
             }
         }
         Ok(sightings)
     }
 
-    fn pod(&self, uid: &str, infos: &[&Series], details: &Details) -> Pod {
+    fn pod(&self, uid: &str, infos: &[&PrometheusSeries], details: &Details) -> Pod {
         // A new series begins whenever the node or an address is set.
         let info =
             infos.iter().max_by_key(|info| (!info.label("node").is_empty(), info.times().last())).unwrap_or(&infos[0]);
@@ -95,7 +95,7 @@ impl Chunk<'_> {
             infos.iter().filter(|info| !info.label("node").is_empty()).filter_map(|info| info.times().next()).min();
         let containers = |all| {
             let resources =
-                |own: Vec<&Series>| self.names.resources(own.into_iter().map(|series| (series, series.value())));
+                |own: Vec<&PrometheusSeries>| self.names.resources(own.into_iter().map(|series| (series, series.value())));
             grouped(all, |series| series.label("container")).into_iter().map(move |(name, own)| (name, resources(own)))
         };
         let sidecars: BTreeSet<&str> =
@@ -110,13 +110,13 @@ impl Chunk<'_> {
             .filter_map(|(name, all)| Some((name.into(), (all.of(uid).first()?.value() * 1000.0).round() as u64)));
         let claims: BTreeSet<_> = details.claims.of(uid).iter().map(|claim| claim.label("claim_name").into()).collect();
         Pod {
-            meta: Meta {
+            meta: ObjectMeta {
                 name: info.label("pod").into(),
                 namespace: info.label("namespace").into(),
                 uid: uid.into(),
                 created: details.created.time(uid),
                 annotations: self.names.annotations(details.annotations.of(uid)),
-                ..Meta::default()
+                ..ObjectMeta::default()
             },
             node: info.label("node").into(),
             controller: Some(owner_reference(info, "created_by"))
@@ -125,7 +125,7 @@ impl Chunk<'_> {
             scheduler: details.schedulers.label(uid, "name").into(),
             priority_class: info.label("priority_class").into(),
             scheduled: details.scheduled.time(uid).or(details.started.time(uid)).or(first_bound),
-            requests: Requests {
+            requests: ResourceRequests {
                 containers: containers(details.requests.of(uid)).map(|(_, resources)| resources).collect(),
                 init_containers,
                 overhead: overhead.collect(),

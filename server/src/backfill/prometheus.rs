@@ -10,17 +10,17 @@ use serde::Deserialize;
 use slicebook_collector::http;
 use slicebook_model::cluster::Labels;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Second, Span};
+use slicebook_model::time::{Timestamp, Span};
 use ureq::http::{HeaderName, HeaderValue, header};
 
-use super::series::Series;
+use super::series::PrometheusSeries;
 
 const TIMEOUT: Duration = Duration::from_secs(150);
 const REPLY_BYTES_MAX: u64 = 128 << 20;
 const RETRY_WAITS: [Duration; 3] = [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(4)];
 
 #[derive(Args)]
-pub struct Options {
+pub struct PrometheusOptions {
     /// Rebuild history from this Prometheus, or any store with its query API. USER:PASSWORD@ may precede the host
     #[arg(long, env = "SLICEBOOK_PROMETHEUS", value_name = "URL", hide_env_values = true)]
     pub prometheus: Option<String>,
@@ -46,7 +46,7 @@ pub struct Options {
 #[error("Prometheus cannot answer even for a few minutes at a time: {0}")]
 pub struct TooLarge(String);
 
-pub struct Prometheus {
+pub struct PrometheusClient {
     agent: ureq::Agent,
     url: String,
     headers: Vec<(HeaderName, HeaderValue)>,
@@ -78,12 +78,12 @@ struct Found {
 }
 
 enum Attempt {
-    Done(Vec<Series>),
+    Done(Vec<PrometheusSeries>),
     Passing(anyhow::Error),
 }
 
-impl Options {
-    pub fn connect(&self, url: &str) -> Result<Prometheus> {
+impl PrometheusOptions {
+    pub fn connect(&self, url: &str) -> Result<PrometheusClient> {
         let custom = self.prometheus_header.iter().map(|line| {
             let (name, value) = line.split_once(':')?;
             name.trim().parse().ok().zip(value.trim().parse().ok())
@@ -92,7 +92,7 @@ impl Options {
             .prometheus_token
             .iter()
             .map(|token| Some((header::AUTHORIZATION, format!("Bearer {}", token.trim()).parse().ok()?)));
-        Ok(Prometheus {
+        Ok(PrometheusClient {
             agent: http::agent(self.prometheus_ca_file.as_deref(), TIMEOUT)?,
             url: http::base_url(url, "--prometheus")? + "/api/v1/query",
             headers: custom
@@ -104,14 +104,14 @@ impl Options {
     }
 }
 
-impl Prometheus {
+impl PrometheusClient {
     /// Every sample in `window`, at the time of its scrape.
-    pub fn samples(&self, name: &str, matchers: &str, window: Span) -> Result<Vec<Series>> {
+    pub fn samples(&self, name: &str, matchers: &str, window: Span) -> Result<Vec<PrometheusSeries>> {
         self.query(&self.range(name, matchers, window), window.end)
     }
 
     /// One value a series, for those that do not change.
-    pub fn peaks(&self, name: &str, matchers: &str, window: Span) -> Result<Vec<Series>> {
+    pub fn peaks(&self, name: &str, matchers: &str, window: Span) -> Result<Vec<PrometheusSeries>> {
         self.query(&format!("max_over_time({}) > 0", self.range(name, matchers, window)), window.end)
     }
 
@@ -121,7 +121,7 @@ impl Prometheus {
         format!("{name}{{{}}}[{}s]", matchers.join(","), window.seconds() + 1)
     }
 
-    fn query(&self, query: &str, time: Second) -> Result<Vec<Series>> {
+    fn query(&self, query: &str, time: Timestamp) -> Result<Vec<PrometheusSeries>> {
         let mut waits = RETRY_WAITS.into_iter();
         loop {
             match self.attempt(query, time)? {
@@ -131,7 +131,7 @@ impl Prometheus {
         }
     }
 
-    fn attempt(&self, query: &str, time: Second) -> Result<Attempt> {
+    fn attempt(&self, query: &str, time: Timestamp) -> Result<Attempt> {
         let request =
             self.headers.iter().fold(self.agent.post(&self.url), |request, (name, value)| request.header(name, value));
         let read = request.send_form([("query", query), ("time", &time.to_string())]).and_then(|mut reply| {
@@ -172,12 +172,12 @@ impl Prometheus {
 }
 
 impl Found {
-    fn series(self) -> Series {
+    fn series(self) -> PrometheusSeries {
         let samples = self
             .values
             .into_iter()
             .chain(self.value)
-            .filter_map(|(time, value)| Some((time as Second, value.parse().ok()?)));
-        Series { labels: self.metric, samples: samples.collect() }
+            .filter_map(|(time, value)| Some((time as Timestamp, value.parse().ok()?)));
+        PrometheusSeries { labels: self.metric, samples: samples.collect() }
     }
 }

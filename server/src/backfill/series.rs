@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slicebook_model::cluster::Labels;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Second, Span, is_unbroken, usual_step};
+use slicebook_model::time::{Timestamp, Span, is_continuous, median_step};
 
-pub struct Series {
+pub struct PrometheusSeries {
     pub labels: Labels,
     /// In order of time.
-    pub samples: Vec<(Second, f64)>,
+    pub samples: Vec<(Timestamp, f64)>,
 }
 
-impl Series {
+impl PrometheusSeries {
     /// Where a scrape's own labels clash with its target's, Prometheus renames them.
     pub fn label(&self, key: &str) -> &str {
         self.labels.get(format!("exported_{key}").as_str()).or_else(|| self.labels.get(key)).map_or("", Text::as_str)
@@ -22,26 +22,26 @@ impl Series {
         self.samples.last().map_or(0.0, |&(_, value)| value)
     }
 
-    pub fn times(&self) -> impl Iterator<Item = Second> {
+    pub fn times(&self) -> impl Iterator<Item = Timestamp> {
         self.samples.iter().map(|&(time, _)| time)
     }
 }
 
 /// One metric's series, by their pods' UIDs.
-pub struct ByPod(pub BTreeMap<String, Vec<Series>>);
+pub struct SeriesByPod(pub BTreeMap<String, Vec<PrometheusSeries>>);
 
-impl ByPod {
-    pub fn new(all: Vec<Series>) -> ByPod {
-        let mut by_pod: BTreeMap<String, Vec<Series>> = BTreeMap::new();
+impl SeriesByPod {
+    pub fn new(all: Vec<PrometheusSeries>) -> SeriesByPod {
+        let mut by_pod: BTreeMap<String, Vec<PrometheusSeries>> = BTreeMap::new();
         all.into_iter().for_each(|series| by_pod.entry(series.label("uid").into()).or_default().push(series));
-        ByPod(by_pod)
+        SeriesByPod(by_pod)
     }
 
-    pub fn of(&self, uid: &str) -> &[Series] {
+    pub fn of(&self, uid: &str) -> &[PrometheusSeries] {
         self.0.get(uid).map_or(&[], Vec::as_slice)
     }
 
-    pub fn time(&self, uid: &str) -> Option<Second> {
+    pub fn time(&self, uid: &str) -> Option<Timestamp> {
         self.of(uid).iter().filter_map(|series| super::as_time(series.value())).max()
     }
 
@@ -52,23 +52,23 @@ impl ByPod {
 }
 
 /// An empty label clashes with nothing, so a series that had one gets its target's value in its place.
-pub fn without_targets_label(mut all: Vec<Series>, key: &str) -> Vec<Series> {
-    let (exported, job) = (format!("exported_{key}"), |series: &Series| series.labels.get("job").cloned());
+pub fn without_targets_label(mut all: Vec<PrometheusSeries>, key: &str) -> Vec<PrometheusSeries> {
+    let (exported, job) = (format!("exported_{key}"), |series: &PrometheusSeries| series.labels.get("job").cloned());
     let renaming: BTreeSet<_> =
         all.iter().filter(|series| series.labels.contains_key(exported.as_str())).map(job).collect();
     all.iter_mut().filter(|series| renaming.contains(&job(series))).for_each(|series| drop(series.labels.remove(key)));
     all
 }
 
-pub fn grouped<'a, K: Ord>(all: &'a [Series], key: impl Fn(&'a Series) -> K) -> BTreeMap<K, Vec<&'a Series>> {
-    let mut groups: BTreeMap<K, Vec<&Series>> = BTreeMap::new();
+pub fn grouped<'a, K: Ord>(all: &'a [PrometheusSeries], key: impl Fn(&'a PrometheusSeries) -> K) -> BTreeMap<K, Vec<&'a PrometheusSeries>> {
+    let mut groups: BTreeMap<K, Vec<&PrometheusSeries>> = BTreeMap::new();
     all.iter().for_each(|series| groups.entry(key(series)).or_default().push(series));
     groups
 }
 
 /// The times at which any of them was scraped, in order.
-pub fn scrapes<'a>(all: impl IntoIterator<Item = &'a Series>) -> Vec<Second> {
-    let mut times: Vec<Second> = all.into_iter().flat_map(Series::times).collect();
+pub fn scrapes<'a>(all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Vec<Timestamp> {
+    let mut times: Vec<Timestamp> = all.into_iter().flat_map(PrometheusSeries::times).collect();
     times.sort_unstable();
     times.dedup();
     times
@@ -76,40 +76,40 @@ pub fn scrapes<'a>(all: impl IntoIterator<Item = &'a Series>) -> Vec<Second> {
 
 /// The usual time between scrapes.
 #[derive(Clone, Copy)]
-pub struct Interval(pub Second);
+pub struct ScrapeInterval(pub Timestamp);
 
-impl Interval {
+impl ScrapeInterval {
     /// One time for each scrape, since replicas of Prometheus each scrape the same values.
-    pub fn scrapes(self, all: &[&Series]) -> Vec<Second> {
+    pub fn scrapes(self, all: &[&PrometheusSeries]) -> Vec<Timestamp> {
         let mut times = scrapes(all.iter().copied());
         times.dedup_by(|later, earlier| (*later - *earlier) * 4 < self.0 * 3);
         times
     }
 
-    pub fn of<'a>(all: impl IntoIterator<Item = &'a Series>) -> Option<Interval> {
+    pub fn of<'a>(all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Option<ScrapeInterval> {
         let longest = all.into_iter().max_by_key(|series| series.samples.len())?;
-        usual_step(longest.samples.iter().map(|&(time, _)| time)).map(|step| Interval(step.max(1)))
+        median_step(longest.samples.iter().map(|&(time, _)| time)).map(|step| ScrapeInterval(step.max(1)))
     }
 
-    pub fn bridges(self, earlier: Second, later: Second) -> bool {
-        is_unbroken(later - earlier, self.0)
+    pub fn bridges(self, earlier: Timestamp, later: Timestamp) -> bool {
+        is_continuous(later - earlier, self.0)
     }
 
     /// The periods through which `times` go on without a break.
-    pub fn unbroken(self, times: &[Second]) -> Vec<Span> {
+    pub fn unbroken(self, times: &[Timestamp]) -> Vec<Span> {
         Span::union(
             times.windows(2).filter(|pair| self.bridges(pair[0], pair[1])).map(|pair| Span::new(pair[0], pair[1])),
         )
     }
 
     /// The value of the scrape at `time`. A store that merges replicas can shift some series a little.
-    pub fn value_at(self, series: &Series, time: Second) -> Option<f64> {
+    pub fn value_at(self, series: &PrometheusSeries, time: Timestamp) -> Option<f64> {
         let next = series.samples.partition_point(|&(scraped, _)| scraped * 2 <= time * 2 - self.0);
         series.samples.get(next).filter(|&&(scraped, _)| scraped * 2 <= time * 2 + self.0).map(|&(_, value)| value)
     }
 
     /// Each state, from its first scrape until the next state's, or else until its own last.
-    pub fn runs<T: PartialEq>(self, times: &[Second], mut state: impl FnMut(Second) -> T) -> Vec<(Span, T)> {
+    pub fn runs<T: PartialEq>(self, times: &[Timestamp], mut state: impl FnMut(Timestamp) -> T) -> Vec<(Span, T)> {
         let mut runs: Vec<(Span, T)> = Vec::new();
         for &time in times {
             let state = state(time);
@@ -125,7 +125,7 @@ impl Interval {
     }
 
     /// For each run of `times`, which of `all` were there and with what values.
-    pub fn states<'a>(self, times: &[Second], all: &[&'a Series]) -> Vec<(Span, Vec<(&'a Series, f64)>)> {
+    pub fn states<'a>(self, times: &[Timestamp], all: &[&'a PrometheusSeries]) -> Vec<(Span, Vec<(&'a PrometheusSeries, f64)>)> {
         let present = |time| {
             all.iter()
                 .enumerate()
@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn an_unscheduled_pod_does_not_take_the_node_of_its_scrape_target() {
-        let series = |labels: &[(&str, &str)]| Series {
+        let series = |labels: &[(&str, &str)]| PrometheusSeries {
             labels: labels.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
             samples: Vec::new(),
         };

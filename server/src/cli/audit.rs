@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 use clap::Args;
-use slicebook_analysis::findings::audit::Entry;
-use slicebook_api::{self as answer, RequestUrl, Topic};
+use slicebook_analysis::findings::audit::AuditEntry;
+use slicebook_api::{self as answer, RequestUrl, Endpoint};
 use slicebook_model::time::{Zone, rfc3339};
 
 use super::findings::Format;
-use super::source::Source;
+use super::source::SourceOptions;
 use super::table::listing;
 
 #[derive(Args)]
-pub struct Audit {
+pub struct AuditCommand {
     /// A node's name, a card as NODE/0, or the UUID of a card or a MIG device
     #[arg(long, env = "SLICEBOOK_DEVICE", value_name = "NAME")]
     device: String,
@@ -22,12 +22,12 @@ pub struct Audit {
     #[arg(long, env = "SLICEBOOK_FILTER", value_name = "EXPR")]
     filter: Option<String>,
     #[command(flatten)]
-    source: Source,
+    source: SourceOptions,
     #[arg(long, env = "SLICEBOOK_FORMAT", default_value = "table", ignore_case = true)]
     format: Format,
 }
 
-impl Audit {
+impl AuditCommand {
     pub async fn run(self) -> Result<()> {
         let mut query = self.source.query()?;
         query.set("device", &self.device)?;
@@ -37,10 +37,10 @@ impl Audit {
             let time = zone.parse(at)?;
             query = query.between([time, time + 1].map(|time| rfc3339(time).into()));
         }
-        let body = self.source.ask(&RequestUrl { topic: Topic::Audit, query }).await?;
-        let audit: answer::Audit = super::source::read(&body)?;
+        let body = self.source.ask(&RequestUrl { endpoint: Endpoint::Audit, address: query }).await?;
+        let audit: answer::AuditLog = super::source::read(&body)?;
         let local = |time: &String| zone.parse(time).map_or_else(|_| time.clone(), |time| zone.format(time, "%F %T"));
-        let line = |entry: &Entry| {
+        let line = |entry: &AuditEntry| {
             let owner = entry.owner.as_deref().unwrap_or_default();
             vec![
                 local(&entry.from),

@@ -8,33 +8,33 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::input::Database;
-use crate::store::{Location, Store, seal};
+use super::input::DatabaseOptions;
+use crate::store::{DatabaseLocation, Store, backup_checksum};
 
 #[derive(Args)]
-pub struct Backup {
+pub struct BackupCommand {
     /// A new file. It is an SQLite database, which can also be served as it is
     file: PathBuf,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseOptions,
 }
 
 #[derive(Args)]
-pub struct Restore {
+pub struct RestoreCommand {
     /// From `slicebook backup`
     file: PathBuf,
     /// Give up all that the database holds
     #[arg(long, env = "SLICEBOOK_REPLACE", value_parser = BoolishValueParser::new())]
     replace: bool,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseOptions,
 }
 
 async fn open(path: &Path) -> Result<Store> {
-    Store::open(&Location::Sqlite(path.into())).await
+    Store::open(&DatabaseLocation::Sqlite(path.into())).await
 }
 
-impl Backup {
+impl BackupCommand {
     pub async fn run(self) -> Result<()> {
         let (location, path) = (self.database.location()?, std::path::absolute(&self.file)?);
         ensure!(!location.is_missing(), "there is no database at {location}");
@@ -47,7 +47,7 @@ impl Backup {
         backup.close().await;
         store.close().await;
         outcome?;
-        seal::seal(partial.as_file())?;
+        backup_checksum::write(partial.as_file())?;
         partial.as_file().sync_all()?;
         partial.persist_noclobber(&path)?;
         println!("Backed up {location} to {}", path.display());
@@ -55,7 +55,7 @@ impl Backup {
     }
 }
 
-impl Restore {
+impl RestoreCommand {
     pub async fn run(self) -> Result<()> {
         let location = self.database.location()?;
         let named = || format!("{} is not a backup that can be read", self.file.display());
@@ -68,11 +68,11 @@ impl Restore {
         );
         let store = Store::open(&location).await?;
         // One from an earlier release is brought up to date, which must not change the user's file.
-        let scratch = TempDir::with_prefix_in("restore-", location.folder())?;
+        let scratch = TempDir::with_prefix_in("restore-", location.temp_dir())?;
         let copy = scratch.path().join("backup.db");
         std::io::copy(&mut File::open(&self.file).with_context(named)?, &mut File::create(&copy)?)
             .with_context(named)?;
-        seal::check(&File::open(&copy)?).with_context(named)?;
+        backup_checksum::verify(&File::open(&copy)?).with_context(named)?;
         let (backup, blank) = (open(&copy).await.with_context(named)?, open(&scratch.path().join("blank.db")).await?);
         backup.verify().await.with_context(named)?;
         ensure!(

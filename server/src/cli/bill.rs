@@ -11,19 +11,19 @@ use slicebook_accounting::report::Query;
 use slicebook_accounting::statement::{LoadedBill, Reconciliation, reconciliation};
 use slicebook_model::text::counted;
 
-use super::input::Database;
+use super::input::DatabaseOptions;
 use super::{printable, user};
-use crate::bill_file::Parts;
-use crate::keeper::{Author, Keeper, Overlay};
+use crate::bill_file::BillFileReader;
+use crate::cost_model_cache::{Author, CostModelCache, PriceOverrides};
 use crate::month_end;
 use crate::store::Store;
 
 #[derive(Args)]
-pub struct Bill {
+pub struct BillCommand {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseOptions,
 }
 
 #[derive(Subcommand)]
@@ -40,11 +40,11 @@ enum Action {
     Remove { account: String, period: String },
 }
 
-fn read(paths: &[PathBuf]) -> Result<Vec<slicebook_accounting::bill::Bill>> {
+fn read(paths: &[PathBuf]) -> Result<Vec<slicebook_accounting::bill::CloudBill>> {
     let length = paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
     let style = ProgressStyle::with_template("The bill {wide_bar} {bytes}/{total_bytes}")?;
     let (mut parts, progress) =
-        (Parts::default(), ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear));
+        (BillFileReader::default(), ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear));
     for path in paths {
         File::open(path)
             .map_err(Into::into)
@@ -69,43 +69,43 @@ fn summary(
     )
 }
 
-impl Bill {
+impl BillCommand {
     pub async fn run(self) -> Result<()> {
         let bills = if let Action::Load { files } = &self.action { read(files)? } else { Vec::new() };
         let store = Store::open(&self.database.location()?).await?;
-        let keeper = async || Keeper::following(store.clone(), Overlay::default()).await;
+        let cache = async || CostModelCache::from_database(store.clone(), PriceOverrides::default()).await;
         match self.action {
             Action::Load { .. } => {
                 let months: BTreeSet<String> = bills.iter().map(|bill| LoadedBill::of(bill).month).collect();
-                let keeper = keeper().await?;
+                let cache = cache().await?;
                 println!(
                     "{}",
                     printable(
-                        &keeper
-                            .decide(Author { name: &user(), seen: None }, |books| month_end::load_bills(books, bills))
+                        &cache
+                            .apply_month_end(Author { name: &user(), seen_revision: None }, |cost_model| month_end::load_bills(cost_model, bills))
                             .await?
                     )
                 );
                 for month in months {
                     let query: Query = format!("month={month}").parse()?;
-                    println!("{}", summary(&reconciliation(&*keeper.recent_books().await, &query, crate::now())?));
+                    println!("{}", summary(&reconciliation(&*cache.recent_model().await, &query, crate::now())?));
                 }
             }
             Action::List => store
-                .terms()
+                .load_settings()
                 .await?
                 .1
                 .bills
                 .iter()
-                .for_each(|bill| println!("{}", printable(&month_end::describe(bill)))),
+                .for_each(|bill| println!("{}", printable(&month_end::describe_bill(bill)))),
             Action::Remove { account, period } => {
                 println!(
                     "{}",
                     printable(
-                        &keeper()
+                        &cache()
                             .await?
-                            .decide(Author { name: &user(), seen: None }, |books| month_end::remove_bill(
-                                books, &account, &period
+                            .apply_month_end(Author { name: &user(), seen_revision: None }, |cost_model| month_end::remove_bill(
+                                cost_model, &account, &period
                             ))
                             .await?
                     )

@@ -2,27 +2,27 @@
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use slicebook_accounting::display::Money;
-use slicebook_analysis::efficiency::{self, Kind, Measure, Row, Side, TokenCost};
-use slicebook_api::{RequestUrl, Topic};
+use slicebook_accounting::display::MoneyFormat;
+use slicebook_analysis::efficiency::{self, FlowStepKind, Utilization, EfficiencyRow, SetupPerformance, TokenCost};
+use slicebook_api::{RequestUrl, Endpoint};
 use slicebook_model::text::Text;
 use slicebook_render::Address;
 use slicebook_render::{latency, percent};
 
 use super::printable;
-use super::report::Selection;
-use super::source::Source;
+use super::report::SelectionOptions;
+use super::source::SourceOptions;
 use super::table::listing;
 
 const TABLE_ROWS: usize = 20;
 const UNKNOWN: &str = "unknown";
 
 #[derive(Args)]
-pub struct Efficiency {
+pub struct EfficiencyCommand {
     #[command(flatten)]
-    source: Source,
+    source: SourceOptions,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
     /// How many times the throughput continuous batching gives [default: 2]
     #[arg(long, env = "SLICEBOOK_BATCHING_GAIN", value_name = "TIMES")]
     batching_gain: Option<String>,
@@ -46,20 +46,20 @@ enum Format {
     Html,
 }
 
-impl Efficiency {
+impl EfficiencyCommand {
     pub async fn run(self) -> Result<()> {
         let rows = self.rows.or((self.format == Format::Table).then_some(TABLE_ROWS));
         let mut query = Address { rows, ..self.selection.query(&self.source)? };
         self.batching_gain.iter().try_for_each(|times| query.set("batching_gain", times))?;
         self.headroom.iter().try_for_each(|percent| query.set("headroom", percent))?;
-        let topic = if self.format == Format::Html { Topic::EfficiencyHtml } else { Topic::Efficiency };
-        let body = self.source.ask(&RequestUrl { topic, query }).await?;
+        let endpoint = if self.format == Format::Html { Endpoint::EfficiencyHtml } else { Endpoint::Efficiency };
+        let body = self.source.ask(&RequestUrl { endpoint, address: query }).await?;
         if self.format == Format::Html {
             return super::print(&body);
         }
         let figures: efficiency::Efficiency = super::source::read(&body)?;
         super::print(&match self.format {
-            Format::Table => Tables { figures: &figures, money: Money::of(&figures.currency) }.all(),
+            Format::Table => Tables { figures: &figures, money: MoneyFormat::of(&figures.currency) }.all(),
             Format::Csv => figures.to_csv(),
             _ => serde_json::to_string_pretty(&figures)? + "\n",
         })?;
@@ -71,10 +71,10 @@ impl Efficiency {
 
 struct Tables<'a> {
     figures: &'a efficiency::Efficiency,
-    money: Money,
+    money: MoneyFormat,
 }
 
-fn measure(Measure { value, coverage }: Measure) -> String {
+fn measure(Utilization { value, coverage }: Utilization) -> String {
     match value {
         Some(value) if coverage < 0.995 => format!("{} of {}", percent(value), percent(coverage)),
         Some(value) => percent(value),
@@ -88,7 +88,7 @@ fn path(group: &[Text]) -> String {
 
 impl Tables<'_> {
     fn amount(&self, cost: Option<f64>, gpu_hours: f64) -> String {
-        cost.map_or_else(|| format!("{gpu_hours:.1} GPU-h"), |cost| self.money.about(cost))
+        cost.map_or_else(|| format!("{gpu_hours:.1} GPU-h"), |cost| self.money.estimate(cost))
     }
 
     fn price(&self, price: Option<f64>) -> String {
@@ -119,7 +119,7 @@ impl Tables<'_> {
         let mut names: Vec<String> = group_by.iter().map(ToString::to_string).collect();
         names.resize(names.len().max(1), String::new());
         let figures = ["held", "kernel", "SM", "tensor", "bandwidth", "memory", "idle memory"];
-        let line = |row: &Row| {
+        let line = |row: &EfficiencyRow| {
             let mut cells: Vec<String> = if row.group.is_empty() {
                 vec!["Total".into()]
             } else {
@@ -128,7 +128,7 @@ impl Tables<'_> {
             cells.resize(names.len(), String::new());
             cells.push(self.amount(row.cost, row.gpu_hours));
             cells.extend(row.measures().map(|(_, own)| measure(own)));
-            cells.push(row.memory_idle_cost.map_or(UNKNOWN.into(), |cost| self.money.about(cost)));
+            cells.push(row.memory_idle_cost.map_or(UNKNOWN.into(), |cost| self.money.estimate(cost)));
             cells
         };
         let headings: Vec<&str> = names.iter().map(String::as_str).chain(figures).collect();
@@ -136,15 +136,15 @@ impl Tables<'_> {
     }
 
     fn flow(&self) -> String {
-        let steps = self.figures.flow.iter().filter(|step| step.kind == Kind::Stage || step.gpu_hours > 0.0);
-        let line = |step: &efficiency::Step| match step.kind {
-            Kind::Stage if !self.figures.is_known(step.name) => vec![step.name.words().0.into(), UNKNOWN.into()],
-            Kind::Stage if step.name == efficiency::Name::Useful => {
+        let steps = self.figures.flow.iter().filter(|step| step.kind == FlowStepKind::Stage || step.gpu_hours > 0.0);
+        let line = |step: &efficiency::FlowStep| match step.kind {
+            FlowStepKind::Stage if !self.figures.is_known(step.name) => vec![step.name.words().0.into(), UNKNOWN.into()],
+            FlowStepKind::Stage if step.name == efficiency::FlowStepName::Useful => {
                 vec!["Useful (an estimate)".into(), step.shown.clone()]
             }
-            Kind::Stage => vec![step.name.words().0.into(), step.shown.clone()],
-            Kind::Unknown => vec![format!("  {} (unknown)", step.name.words().0), format!("−{}", step.shown)],
-            Kind::Loss => vec![format!("  {}", step.name.words().0), format!("−{}", step.shown)],
+            FlowStepKind::Stage => vec![step.name.words().0.into(), step.shown.clone()],
+            FlowStepKind::Unknown => vec![format!("  {} (unknown)", step.name.words().0), format!("−{}", step.shown)],
+            FlowStepKind::Loss => vec![format!("  {}", step.name.words().0), format!("−{}", step.shown)],
         };
         listing(
             &["where it went", if self.figures.flow[0].cost > 0.0 { "cost" } else { "GPU-hours" }],
@@ -186,7 +186,7 @@ impl Tables<'_> {
                 .chain(model.node_groups.iter().map(|group| costs(&model.model, &group.node_group, &group.total)))
         });
         let decimal = |value: Option<f64>| value.map_or(UNKNOWN.into(), |value| format!("{value:.1}"));
-        let name = |server: &efficiency::Serving| format!("{}/{}", server.namespace, server.workload);
+        let name = |server: &efficiency::ServingWorkload| format!("{}/{}", server.namespace, server.workload);
         let verdicts = servers.iter().map(|server| {
             vec![
                 name(server),
@@ -198,7 +198,7 @@ impl Tables<'_> {
         });
         let changes = servers.iter().flat_map(|server| {
             server.changes.iter().map(move |change| {
-                let both = |of: &dyn Fn(&Side) -> String| format!("{} → {}", of(&change.before), of(&change.after));
+                let both = |of: &dyn Fn(&SetupPerformance) -> String| format!("{} → {}", of(&change.before), of(&change.after));
                 let p99 = both(&|side| side.p99.map_or(UNKNOWN.into(), latency));
                 vec![
                     name(server),

@@ -3,52 +3,52 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::price::{PriceEdit, Prices};
-use slicebook_accounting::terms::Terms;
-use slicebook_analysis::efficiency::sheet::Imported;
-use slicebook_model::cluster::{DEFAULT_CLUSTER, Facts, Intake, Source, cluster_name};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::price::{PriceEdit, PriceSettings};
+use slicebook_accounting::settings::Settings;
+use slicebook_analysis::efficiency::usage_csv::ImportedUsage;
+use slicebook_model::cluster::{DEFAULT_CLUSTER, Facts, DumpLoader, BatchSource, cluster_name};
 use slicebook_model::text::{Text, counted};
 use slicebook_model::time::{DAY, HOUR, Span, rfc3339};
-use slicebook_model::usage::digest::Digest;
+use slicebook_model::usage::rollup::Rollup;
 
-use super::input::{Dates, Input};
+use super::input::{DateOptions, InputOptions};
 use super::{printable, user};
 use crate::backfill::{self, Backfill};
-use crate::keeper::{Overlay, stored_books};
-use crate::store::{Block, Change, Decision, Packer, SheetUsage, Store, UsageBlock};
+use crate::cost_model_cache::{PriceOverrides, load_cost_model};
+use crate::store::{FactBlock, SettingsChange, SettingsUpdate, FactBlockBuilder, UsageImport, Store, UsageBlock};
 use crate::upgrade;
 
 #[derive(Args)]
-pub struct Import {
+pub struct ImportCommand {
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
-    dates: Dates,
+    dates: DateOptions,
     #[command(flatten, next_help_heading = "From Prometheus")]
-    backfill: backfill::Options,
+    backfill: backfill::PrometheusOptions,
 }
 
 /// Whether only the sign beside some price has changed the currency.
-fn implies_currency(before: &Prices, after: &Prices, overlay: &Overlay) -> bool {
+fn implies_currency(before: &PriceSettings, after: &PriceSettings, overlay: &PriceOverrides) -> bool {
     before.currency() != after.currency() && !overlay.0.iter().any(PriceEdit::names_currency)
 }
 
 /// The prices that the options give, and the change to store if they are new.
-async fn prices(store: &Store, overlay: &Overlay) -> Result<(Prices, Option<Change>)> {
+async fn prices(store: &Store, overlay: &PriceOverrides) -> Result<(PriceSettings, Option<SettingsChange>)> {
     upgrade::before_changing(store).await?;
-    let (based_on, stored) = store.terms().await?;
-    let prices = overlay.over(stored.prices.clone())?;
-    Books::open(Facts::history(), Terms { prices: prices.clone(), ..stored.clone() }, Provenance::Files)?;
+    let (based_on, stored) = store.load_settings().await?;
+    let prices = overlay.apply_to_prices(stored.prices.clone())?;
+    CostModel::open(Facts::history(), Settings { prices: prices.clone(), ..stored.clone() }, Provenance::Files)?;
     if implies_currency(&stored.prices, &prices, overlay) {
-        stored_books(store, overlay).await?.check_implied_currency()?;
+        load_cost_model(store, overlay).await?.check_implied_currency()?;
     }
     let what = overlay.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(". ");
-    let change = (prices != stored.prices).then(|| Change {
-        decision: Decision::Prices(prices.clone()),
+    let change = (prices != stored.prices).then(|| SettingsChange {
+        update: SettingsUpdate::Prices(prices.clone()),
         based_on,
-        by: user(),
-        what,
+        author: user(),
+        description: what,
     });
     Ok((prices, change))
 }
@@ -58,27 +58,27 @@ fn spelt(span: Span) -> String {
 }
 
 /// `None` without sheets.
-fn sheets_to_store(sheets: Option<Imported>) -> Result<Option<SheetUsage>> {
-    let Some(Imported { digests, samples, .. }) = sheets else { return Ok(None) };
-    let period = digests.values().filter_map(Digest::hull).reduce(Span::hull);
+fn sheets_to_store(sheets: Option<ImportedUsage>) -> Result<Option<UsageImport>> {
+    let Some(ImportedUsage { rollups: digests, samples, .. }) = sheets else { return Ok(None) };
+    let period = digests.values().filter_map(Rollup::hull).reduce(Span::hull);
     let period = period.context("no sample lies between --from and --to")?;
     let block =
-        |((cluster, node), digest): ((Text, Text), _)| UsageBlock::of_digest(&cluster, &node, Source::Files, digest);
-    Ok(Some(SheetUsage {
+        |((cluster, node), digest): ((Text, Text), _)| UsageBlock::from_rollup(&cluster, &node, BatchSource::Files, digest);
+    Ok(Some(UsageImport {
         blocks: digests.into_iter().map(block).collect(),
-        by: user(),
-        what: format!("Read {}, and stored usage {}", counted(samples, "sample"), spelt(period)),
+        author: user(),
+        description: format!("Read {}, and stored usage {}", counted(samples, "sample"), spelt(period)),
     }))
 }
 
 /// Stores all of it or nothing, and closes the store. `announce` is told whether any block was new.
 async fn store_all(
     store: Store,
-    (blocks, sheets, change): (&[Block], Option<Imported>, Option<&Change>),
+    (blocks, sheets, change): (&[FactBlock], Option<ImportedUsage>, Option<&SettingsChange>),
     announce: impl FnOnce(bool),
 ) -> Result<()> {
     let usage = sheets_to_store(sheets)?;
-    let what = usage.as_ref().map(|usage| usage.what.clone());
+    let what = usage.as_ref().map(|usage| usage.description.clone());
     announce(store.import(blocks, usage, change).await?);
     if let Some(what) = what {
         println!("{what}, in place of what earlier sheets told of the same pods and times.");
@@ -88,7 +88,7 @@ async fn store_all(
     Ok(())
 }
 
-impl Import {
+impl ImportCommand {
     pub async fn run(self) -> Result<()> {
         let has_new_prices = match self.backfill.prometheus.as_ref().filter(|_| !self.input.has_files()) {
             Some(url) => self.of_prometheus(url).await?,
@@ -123,10 +123,10 @@ impl Import {
         let covered = named.overlap(Span::new(named.start, crate::now())).filter(|_| named.end <= crate::now() + DAY);
         let covered = covered
             .context("the period is in the future, so running pods would be charged for time that has not come")?;
-        let mut intake = Intake::new(Facts::history(), covered);
+        let mut intake = DumpLoader::new(Facts::history(), covered);
         let mut blocks = Vec::new();
         for dump in self.input.dumps() {
-            let mut packer = Packer::new(dump.cluster, covered);
+            let mut packer = FactBlockBuilder::new(dump.cluster, covered);
             dump.read_into(&mut intake, |object| packer.add(object))?;
             blocks.extend(packer.finish());
         }
@@ -135,11 +135,11 @@ impl Import {
         let store = Store::open(&location).await?;
         let (prices, change) = prices(&store, &overlay).await?;
         // Facts from which no books can be made must never be stored.
-        let books = Books::open(facts, prices, Provenance::Files)?.within_limit()?;
-        if implies_currency(&store.terms().await?.1.prices, books.prices(), &overlay) {
-            books.check_implied_currency()?;
+        let cost_model = CostModel::open(facts, prices, Provenance::Files)?.within_limit()?;
+        if implies_currency(&store.load_settings().await?.1.prices, cost_model.prices(), &overlay) {
+            cost_model.check_implied_currency()?;
         }
-        let usage = self.input.read_usage(&books, &self.dates.zone()?)?;
+        let usage = self.input.read_usage(&cost_model, &self.dates.zone()?)?;
         let announce = |has_new| {
             let verb = if has_new { "Stored" } else { "Already stored:" };
             println!("{verb} {summary}, {}, in {location}", spelt(covered));
@@ -153,11 +153,11 @@ impl Import {
         ensure!(self.backfill.prometheus.is_none(), "give files or --prometheus, not both");
         let (overlay, store) = (self.input.overlay()?, Store::open(&self.input.database.location()?).await?);
         let (_, change) = prices(&store, &overlay).await?;
-        let books = stored_books(&store, &overlay).await?;
-        let mut usage = self.input.read_usage(&books, &self.dates.zone()?)?;
+        let cost_model = load_cost_model(&store, &overlay).await?;
+        let mut usage = self.input.read_usage(&cost_model, &self.dates.zone()?)?;
         let outside = Span::ALWAYS.minus(&[self.dates.span()?]);
-        for digest in usage.iter_mut().flat_map(|sheet| sheet.digests.values_mut()) {
-            *digest = std::mem::take(digest).without(&outside);
+        for digest in usage.iter_mut().flat_map(|sheet| sheet.rollups.values_mut()) {
+            *digest = std::mem::take(digest).without_spans(&outside);
         }
         store_all(store, (&[], usage, change.as_ref()), |_| ()).await?;
         Ok(change.is_some())
@@ -177,7 +177,7 @@ impl Import {
         let done = Span::union(
             imports
                 .iter()
-                .filter(|each| each.cluster == cluster && each.source == Source::Prometheus)
+                .filter(|each| each.cluster == cluster && each.source == BatchSource::Prometheus)
                 .map(|each| each.covered),
         );
         let wanted = period.minus(&done);
@@ -188,7 +188,7 @@ impl Import {
         let mut backfill = Backfill::new(&self.backfill, url, cluster, &store, &prices).await?;
         for &span in &wanted {
             let outcome = backfill.run(&store, span, |seconds| progress.inc(seconds as u64)).await;
-            match backfill.stored.last() {
+            match backfill.stored_periods.last() {
                 Some(last) => outcome.with_context(|| {
                     format!("stopped after {}, where the same command will go on", rfc3339(last.end))
                 })?,
@@ -196,7 +196,7 @@ impl Import {
             }
         }
         drop(progress);
-        let missing = period.minus(&Span::union(done.into_iter().chain(backfill.stored.iter().copied())));
+        let missing = period.minus(&Span::union(done.into_iter().chain(backfill.stored_periods.iter().copied())));
         ensure!(
             missing != [period],
             "Prometheus has no kube_node_info and kube_pod_info {}. Check the dates, any --selector, and that it scrapes kube-state-metrics",
@@ -206,7 +206,7 @@ impl Import {
         while store.age().await? {}
         store.close().await;
 
-        match seconds(&backfill.stored) {
+        match seconds(&backfill.stored_periods) {
             0 => println!("Already stored: all that Prometheus has {}, in {}", spelt(period), location),
             new => {
                 println!(
@@ -215,7 +215,7 @@ impl Import {
                     spelt(period),
                     location
                 );
-                backfill.lacks.notes().iter().for_each(|note| eprintln!("note: {}", printable(note)));
+                backfill.missing_metrics.notes().iter().for_each(|note| eprintln!("note: {}", printable(note)));
             }
         }
         if let [first, rest @ ..] = &missing[..] {

@@ -2,15 +2,15 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use slicebook_model::cluster::Source;
+use slicebook_model::cluster::BatchSource;
 use slicebook_model::time::rfc3339;
 
-use super::input::{Database, Dates};
+use super::input::{DatabaseOptions, DateOptions};
 use super::printable;
-use crate::store::{Import, Store};
+use crate::store::{StoredPeriod, Store};
 
 #[derive(Args)]
-pub struct Imports {
+pub struct ImportsCommand {
     /// Take back all that is stored for exactly this cluster and period. Prices stay
     #[arg(long, requires_all = ["cluster", "from", "to"])]
     remove: bool,
@@ -18,14 +18,14 @@ pub struct Imports {
     cluster: Option<String>,
     /// files, prometheus or watch, where several cover the same period
     #[arg(long, requires = "remove")]
-    source: Option<Source>,
+    source: Option<BatchSource>,
     #[command(flatten)]
-    dates: Dates,
+    dates: DateOptions,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseOptions,
 }
 
-impl Imports {
+impl ImportsCommand {
     pub async fn run(self) -> Result<()> {
         let (location, period) = (self.database.location()?, self.dates.span()?);
         ensure!(!location.is_missing(), "nothing has been imported into {}", location);
@@ -43,10 +43,10 @@ impl Imports {
                 "nothing was imported for exactly that cluster and period. `slicebook imports` lists what was",
             )?;
             crate::upgrade::before_changing(&store).await?;
-            store.remove(&import, &super::user()).await?;
+            store.remove_import(&import, &super::user()).await?;
             println!("Removed.");
         } else {
-            for Import { cluster, source, covered } in imports {
+            for StoredPeriod { cluster, source, covered } in imports {
                 println!(
                     "{}  {}  {}  {}",
                     rfc3339(covered.start),

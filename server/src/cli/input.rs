@@ -9,25 +9,25 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::price::{PriceEdit, Prices, Split, SpotLabel, is_sheet_name, read_sheet};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::price::{PriceEdit, PriceSettings, PriceSplit, SpotLabel, is_sheet_name, read_price_file};
 use slicebook_accounting::report::ReportError;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
 use slicebook_analysis::efficiency;
-use slicebook_analysis::efficiency::sheet::{Imported, Sheets};
-use slicebook_model::cluster::{DEFAULT_CLUSTER, Facts, Intake, Object, ReadError};
+use slicebook_analysis::efficiency::usage_csv::{ImportedUsage, UsageCsvImporter};
+use slicebook_model::cluster::{DEFAULT_CLUSTER, Facts, DumpLoader, ClusterObject, ReadError};
 use slicebook_model::time::{Span, Zone};
-use slicebook_model::usage::digest::Measurements;
+use slicebook_model::usage::rollup::Measurements;
 
-use crate::keeper::Overlay;
-use crate::store::Location;
+use crate::cost_model_cache::PriceOverrides;
+use crate::store::DatabaseLocation;
 
 const FILE_BYTES_MAX: u64 = 2 << 30;
 /// Samples shrink to a thirtieth at best. What shrinks far more is no sheet, and would only fill the memory.
 const UNPACKED_TIMES_MAX: u64 = 200;
 
 #[derive(Args)]
-pub struct Input {
+pub struct InputOptions {
     /// Kubernetes JSON or YAML, as from `kubectl get nodes,pods,namespaces -A -o json`.
     /// `-` is standard input, and NAME=FILE gives one file its own cluster name. A .csv or .csv.gz file is usage
     #[arg(value_name = "FILE")]
@@ -49,29 +49,29 @@ pub struct Input {
     exchange_rate: Vec<String>,
     /// How a node's price divides into GPU, CPU and RAM: percent, `aws`, or weights:GPU/VCPU/GIB [default: 95/3/2]
     #[arg(long, env = "SLICEBOOK_SPLIT", value_name = "SPLIT")]
-    split: Option<Split>,
+    split: Option<PriceSplit>,
     /// A node label that marks spot capacity, beyond the usual ones. Repeat it for more
     #[arg(long, env = "SLICEBOOK_SPOT_LABEL", value_name = "KEY[=VALUE]", value_delimiter = ',')]
     spot_label: Vec<SpotLabel>,
     #[command(flatten)]
-    pub database: Database,
+    pub database: DatabaseOptions,
 }
 
 #[derive(Args)]
-pub struct Database {
+pub struct DatabaseOptions {
     /// sqlite://PATH or postgres://USER@HOST/NAME [default: slicebook/slicebook.db in your data folder]
     #[arg(long, env = "SLICEBOOK_DATABASE", value_name = "URL", hide_env_values = true, global = true)]
     database: Option<String>,
 }
 
-impl Database {
-    pub fn location(&self) -> Result<Location> {
-        Location::of(self.database.as_deref())
+impl DatabaseOptions {
+    pub fn location(&self) -> Result<DatabaseLocation> {
+        DatabaseLocation::from_url(self.database.as_deref())
     }
 }
 
 #[derive(Args)]
-pub struct Dates {
+pub struct DateOptions {
     /// The start: a date, or an RFC 3339 time
     #[arg(long, env = "SLICEBOOK_FROM", value_name = "T")]
     pub from: Option<String>,
@@ -83,7 +83,7 @@ pub struct Dates {
     pub tz: Option<String>,
 }
 
-impl Dates {
+impl DateOptions {
     pub fn zone(&self) -> Result<Zone> {
         Ok(Zone::named(self.tz.as_deref())?)
     }
@@ -109,7 +109,7 @@ pub fn read_up_to(path: &Path, limit: usize) -> Result<Vec<u8>> {
 
 /// One byte more than the limit, as [`read_up_to`] gives.
 fn read_usage_sheet(path: &Path) -> Result<Vec<u8>> {
-    let limit = efficiency::sheet::BYTES_MAX;
+    let limit = efficiency::usage_csv::BYTES_MAX;
     if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gz")) {
         return read_up_to(path, limit);
     }
@@ -128,12 +128,12 @@ fn is_sheet(path: &Path) -> bool {
 }
 
 /// One file, and the cluster that it is from.
-pub struct Dump<'a> {
+pub struct DumpFile<'a> {
     pub cluster: &'a str,
     path: &'a Path,
 }
 
-impl Input {
+impl InputOptions {
     pub fn has_files(&self) -> bool {
         !self.files.is_empty()
     }
@@ -165,15 +165,15 @@ impl Input {
     }
 
     /// `None` without sheets. Their times are in `zone` unless they have an offset.
-    pub fn read_usage(&self, books: &Books, zone: &Zone) -> Result<Option<Imported>> {
-        let (mut sheets, mut names) = (Sheets::default(), Vec::new());
+    pub fn read_usage(&self, cost_model: &CostModel, zone: &Zone) -> Result<Option<ImportedUsage>> {
+        let (mut sheets, mut names) = (UsageCsvImporter::default(), Vec::new());
         for path in self.sheets() {
             let name = path.display().to_string();
             let mut read = || {
                 let bytes = read_usage_sheet(path)?;
                 let head = &bytes[..bytes.len().min(1 << 16)];
                 ensure!(
-                    !efficiency::sheet::is_of_prices(head),
+                    !efficiency::usage_csv::looks_like_prices(head),
                     "this looks like a price file. Give it as --prices {name}"
                 );
                 Ok(sheets.add(&bytes, zone)?)
@@ -184,60 +184,60 @@ impl Input {
         if names.is_empty() {
             return Ok(None);
         }
-        let imported = sheets.finish(books, self.named_cluster()).context(names.join(", "))?;
-        imported.remark.iter().for_each(|remark| eprintln!("note: {}", super::printable(remark)));
+        let imported = sheets.finish(cost_model, self.named_cluster()).context(names.join(", "))?;
+        imported.warning.iter().for_each(|remark| eprintln!("note: {}", super::printable(remark)));
         Ok(Some(imported))
     }
 
-    pub fn dumps(&self) -> impl Iterator<Item = Dump<'_>> {
+    pub fn dumps(&self) -> impl Iterator<Item = DumpFile<'_>> {
         self.files.iter().filter(|path| !is_sheet(path)).map(|path| {
             match path.to_str().and_then(|text| text.split_once('=')) {
                 Some((cluster, file)) if !path.exists() && !cluster.contains(std::path::is_separator) => {
-                    Dump { cluster, path: Path::new(file) }
+                    DumpFile { cluster, path: Path::new(file) }
                 }
-                _ => Dump { cluster: self.named_cluster().unwrap_or(DEFAULT_CLUSTER), path },
+                _ => DumpFile { cluster: self.named_cluster().unwrap_or(DEFAULT_CLUSTER), path },
             }
         })
     }
 
-    pub fn overlay(&self) -> Result<Overlay> {
+    pub fn overlay(&self) -> Result<PriceOverrides> {
         let currency =
             self.currency.clone().map(|code| PriceEdit::MoreRates { code, exchange_rates: self.exchange_rate.clone() });
-        let read = |path: &PathBuf| anyhow::Ok(PriceEdit::Add(read_sheet(&read_up_to(path, SHEET_BYTES_MAX)?)?));
+        let read = |path: &PathBuf| anyhow::Ok(PriceEdit::Add(read_price_file(&read_up_to(path, SHEET_BYTES_MAX)?)?));
         let rows =
             self.prices.as_ref().map(|path| read(path).with_context(|| path.display().to_string())).transpose()?;
         let spot_labels = (!self.spot_label.is_empty()).then(|| PriceEdit::SpotLabels(self.spot_label.clone()));
         // The currency is that of a file's plain prices, and so comes first. Options win over the file's own settings.
         let again = currency.clone().filter(|_| rows.as_ref().is_some_and(PriceEdit::names_currency));
         let edits = [currency, rows, again, self.split.map(PriceEdit::Split), spot_labels];
-        Ok(Overlay(edits.into_iter().flatten().collect()))
+        Ok(PriceOverrides(edits.into_iter().flatten().collect()))
     }
 
     /// The books of the files alone. As history they cover `covered`.
-    pub fn books_of_files(&self, covered: Span, zone: &Zone) -> Result<Books> {
+    pub fn cost_model_from_files(&self, covered: Span, zone: &Zone) -> Result<CostModel> {
         if let Some(path) = self.sheets().next().filter(|_| !self.history || self.dumps().next().is_none()) {
             let name = path.display();
             bail!(
                 "{name}: if this is a price file, give it as --prices {name}. Usage needs its pods' history: give that beside it with --history, or store it with `slicebook import {name}`"
             );
         }
-        let prices = self.overlay()?.over(Prices::default())?;
+        let prices = self.overlay()?.apply_to_prices(PriceSettings::default())?;
         let mut intake =
-            Intake::new(if self.history { Facts::history() } else { Facts::snapshot(crate::now()) }, covered);
+            DumpLoader::new(if self.history { Facts::history() } else { Facts::snapshot(crate::now()) }, covered);
         self.dumps().try_for_each(|dump| dump.read_into(&mut intake, |_| {}))?;
-        let (books, mut measurements) =
-            (Books::open(intake.finish()?, prices, Provenance::Files)?.within_limit()?, Measurements::default());
+        let (cost_model, mut measurements) =
+            (CostModel::open(intake.finish()?, prices, Provenance::Files)?.within_limit()?, Measurements::default());
         for ((cluster, node), digest) in
-            self.read_usage(&books, zone)?.into_iter().flat_map(|imported| imported.digests)
+            self.read_usage(&cost_model, zone)?.into_iter().flat_map(|imported| imported.rollups)
         {
             measurements.add(&cluster, &node, digest);
         }
-        Ok(books.with_measurements(measurements.into()))
+        Ok(cost_model.with_measurements(measurements.into()))
     }
 }
 
-impl Dump<'_> {
-    pub fn read_into(&self, intake: &mut Intake, observe: impl FnMut(&Object)) -> Result<()> {
+impl DumpFile<'_> {
+    pub fn read_into(&self, intake: &mut DumpLoader, observe: impl FnMut(&ClusterObject)) -> Result<()> {
         let name = if self.path == Path::new("-") { "standard input".into() } else { self.path.display().to_string() };
         let read = || {
             let (source, progress) = self.open()?;

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use slicebook_collector::help::{Completions, with_examples};
-use slicebook_collector::service::Logs;
+use slicebook_collector::service::LogOptions;
 pub use slicebook_model::text::printable;
 
 /// Who holds your Kubernetes GPUs, and what that costs.
@@ -32,37 +32,37 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    logs: Logs,
+    logs: LogOptions,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve the dashboard and the API, from the database, a live cluster, files or the demo
-    Serve(Box<serve::Serve>),
+    Serve(Box<serve::ServeCommand>),
     /// Print costs, from files, from the database or from a running server
-    Report(report::Report),
+    Report(report::ReportCommand),
     /// Print whether held GPUs did real work, what could be saved, and what tokens cost
-    Efficiency(efficiency::Efficiency),
+    Efficiency(efficiency::EfficiencyCommand),
     /// List where the device plugin, the scheduler and the hardware disagree. It exits with 3 if any finding needs attention
-    Findings(findings::Findings),
+    Findings(findings::FindingsCommand),
     /// Print who held and who used a device, and when
-    Audit(audit::Audit),
+    Audit(audit::AuditCommand),
     /// Find the cheapest fleet and MIG layout for a cluster, or for a sheet of workloads
-    Plan(plan::Plan),
+    Plan(plan::PlanCommand),
     /// Store the history of a period in the database, from files or from Prometheus, or usage from CSV
-    Import(import::Import),
+    Import(import::ImportCommand),
     /// List the periods that are stored, or take one back
-    Imports(imports::Imports),
+    Imports(imports::ImportsCommand),
     /// Load the cloud's bill, so that nodes cost what was really paid
-    Bill(bill::Bill),
+    Bill(bill::BillCommand),
     /// Copy the database into a file, while servers go on using it
-    Backup(backup::Backup),
+    Backup(backup::BackupCommand),
     /// Put a backup into a database of either kind
-    Restore(backup::Restore),
+    Restore(backup::RestoreCommand),
     /// Make, list and revoke the tokens of collectors and people
-    Token(token::Token),
+    Token(token::TokenCommand),
     /// Write the dashboard as plain files, which report on dumps and plan without any server
-    Site(site::Site),
+    Site(site::SiteCommand),
     /// Print the completions for a shell
     Completions(Completions),
 }

@@ -9,21 +9,21 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use slicebook_accounting::price::USD;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
-use slicebook_api::desk::Candidate;
-use slicebook_api::{RequestUrl, Topic};
+use slicebook_api::planner_session::PlanCandidate;
+use slicebook_api::{RequestUrl, Endpoint};
 use slicebook_model::text::counted;
 use slicebook_planner::{
-    self as plan, Allow, Edit, Effort, OverTime, PlanReport, Scenario, SheetKind, Solved, Strategy,
+    self as plan, AllowedMoves, PlanEdit, SearchEffort, ScalingOption, PlanReport, Scenario, SheetKind, Solution, MigStrategy,
 };
 
 use super::input::read_up_to;
 use super::printable;
-use super::source::Source;
+use super::source::SourceOptions;
 
 #[derive(Args)]
-pub struct Plan {
+pub struct PlanCommand {
     #[command(flatten)]
-    source: Source,
+    source: SourceOptions,
     /// A sheet of workloads (CSV). Alone it is planned afresh; beside a cluster it gives measured needs
     #[arg(long, env = "SLICEBOOK_WORKLOADS", value_name = "CSV")]
     workloads: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub struct Plan {
     /// A scenario that was saved on the Plan page
     #[arg(long, env = "SLICEBOOK_SCENARIO", value_name = "FILE", conflicts_with = "files")]
     scenario: Option<PathBuf>,
-    #[arg(long, env = "SLICEBOOK_STRATEGY", default_value = "mixed", value_parser = PossibleValuesParser::new(Strategy::NAMES), ignore_case = true)]
+    #[arg(long, env = "SLICEBOOK_STRATEGY", default_value = "mixed", value_parser = PossibleValuesParser::new(MigStrategy::NAMES), ignore_case = true)]
     strategy: String,
     /// Of a history, size for the concurrent demand at this percentile of the time. 100 is the peak
     #[arg(long, env = "SLICEBOOK_PERCENTILE", default_value = "100")]
@@ -76,11 +76,11 @@ enum Format {
     Export,
 }
 
-impl Plan {
+impl PlanCommand {
     pub async fn run(self) -> Result<()> {
         let scenario = self.scenario().await?;
-        let solved = plan::solve(&scenario, self.strategy.parse().map_err(anyhow::Error::msg)?, Effort::FULL)?;
-        let planned = scenario.adopting(&solved);
+        let solved = plan::solve(&scenario, self.strategy.parse().map_err(anyhow::Error::msg)?, SearchEffort::FULL)?;
+        let planned = scenario.with_solution(&solved);
         super::print(&match self.format {
             Format::Table => printable(&table(&scenario, &planned, &solved)?),
             Format::Json => serde_json::to_string(&PlanReport::new(&planned, &solved))? + "\n",
@@ -92,7 +92,7 @@ impl Plan {
                 .map(|file| format!("# ===== {} =====\n{}\n", file.name, file.text))
                 .collect(),
         })?;
-        let misfits = planned.misfits(Some(solved.strategy)).0.into_iter();
+        let misfits = planned.unplaced_workloads(Some(solved.strategy)).0.into_iter();
         let misfits = misfits.map(|misfit| {
             format!("{}: {} cannot be placed, since {}.", misfit.workload, misfit.missing, misfit.reason)
         });
@@ -113,7 +113,7 @@ impl Plan {
                 Scenario { currency: self.source.input.currency().unwrap_or(USD.into()).into(), ..Scenario::default() }
             }
             None => super::source::read(
-                &self.source.ask(&RequestUrl { topic: Topic::Scenario, query: self.query()? }).await?,
+                &self.source.ask(&RequestUrl { endpoint: Endpoint::Scenario, address: self.query()? }).await?,
             )?,
         };
         for (kind, path) in SheetKind::ALL.into_iter().zip([&self.offers, &self.workloads, &self.throughput]) {
@@ -121,10 +121,10 @@ impl Plan {
             let added = read_up_to(path, SHEET_BYTES_MAX).and_then(|bytes| Ok(scenario.with_sheet(kind, &bytes)?));
             scenario = added.with_context(|| path.display().to_string())?;
         }
-        scenario.plan.nodes.retain(|node| !self.unpin || node.is_tied);
+        scenario.plan.nodes.retain(|node| !self.unpin || node.is_irreplaceable);
         let allows = |allowance| self.allow.contains(&allowance);
-        let Allow { model, capacity_type, cluster } = scenario.allow;
-        Ok(scenario.edited(Edit::Allow(Allow {
+        let AllowedMoves { model, capacity_type, cluster } = scenario.allowed_moves;
+        Ok(scenario.edited(PlanEdit::SetAllowedMoves(AllowedMoves {
             model: model || allows(Allowance::GpuModel),
             capacity_type: capacity_type || allows(Allowance::CapacityType),
             cluster: cluster || allows(Allowance::Cluster),
@@ -140,17 +140,17 @@ impl Plan {
     }
 }
 
-fn table(scenario: &Scenario, planned: &Scenario, solved: &Solved) -> Result<String> {
+fn table(scenario: &Scenario, planned: &Scenario, solved: &Solution) -> Result<String> {
     let mut layouts: BTreeMap<(usize, String), usize> = BTreeMap::new();
     for node in &planned.plan.nodes {
-        for card in &node.cards {
+        for card in &node.gpus {
             let profiles = card.iter().map(|device| device.profile.as_str()).collect::<Vec<_>>().join(" ");
             *layouts
-                .entry((node.kind, node.sharing.as_ref().map_or(profiles, |mode| format!("as it is ({mode})"))))
+                .entry((node.type_index, node.sharing.as_ref().map_or(profiles, |mode| format!("as it is ({mode})"))))
                 .or_default() += 1;
         }
     }
-    let nodes = planned.plan.counts(planned.plan.types.len());
+    let nodes = planned.plan.node_counts(planned.plan.types.len());
     let mut text = String::new();
     for (place, kind) in planned.plan.types.iter().enumerate().filter(|&(place, _)| nodes[place] > 0) {
         let cluster = kind.cluster.as_ref().map(|cluster| format!(" in {cluster}")).unwrap_or_default();
@@ -159,7 +159,7 @@ fn table(scenario: &Scenario, planned: &Scenario, solved: &Solved) -> Result<Str
             kind.name,
             counted(nodes[place] as usize, "node"),
             kind.gpus,
-            kind.model.model.name
+            kind.geometry.model.name
         );
         text.extend(
             layouts
@@ -168,8 +168,8 @@ fn table(scenario: &Scenario, planned: &Scenario, solved: &Solved) -> Result<Str
                 .map(|((_, layout), cards)| format!("{cards:>7} × {layout}\n")),
         );
     }
-    let Candidate { cost, fleet, proof, restarts, waited_pod_hours, misfits: (_, misfits), .. } =
-        Candidate::new(planned, solved);
+    let PlanCandidate { cost, fleet, proof, restarts, waited_pod_hours, misfits: (_, misfits), .. } =
+        PlanCandidate::new(planned, solved);
     text += &format!("\n{fleet}, {} a month\n{proof}\n", cost.after);
     if !scenario.today.nodes.is_empty() {
         text += &format!("Today: {} a month. Change: {}. Pods that restart: {restarts}\n", cost.before, cost.change);
@@ -179,11 +179,11 @@ fn table(scenario: &Scenario, planned: &Scenario, solved: &Solved) -> Result<Str
         waited_pod_hours.map(|hours| format!("In the recorded history, pods would have waited {hours} pod-hours\n")),
     );
     text.extend(planned.comparison().remarks.into_iter().map(|remark| remark + "\n"));
-    for OverTime { title, cost, waits, .. } in planned.over_time()? {
+    for ScalingOption { title, cost, waits, .. } in planned.scaling_options()? {
         text += &format!("{title}: {} a month, and {} pod-hours of waiting\n", cost.after, waits.pod_hours);
     }
-    if solved.strategy == Strategy::Mixed {
-        let whole = plan::solve(scenario, Strategy::None, Effort::COST)?;
+    if solved.strategy == MigStrategy::Mixed {
+        let whole = plan::solve(scenario, MigStrategy::None, SearchEffort::COST)?;
         text += &(plan::verdict_on_mig(scenario, &whole, solved) + "\n");
     }
     Ok(text)

@@ -3,19 +3,19 @@
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, PossibleValuesParser};
 use clap::{Args, ValueEnum};
-use slicebook_accounting::report::{self, Bin, Preset, Query};
-use slicebook_api::{RequestUrl, Topic};
+use slicebook_accounting::report::{self, Bin, RangePreset, Query};
+use slicebook_api::{RequestUrl, Endpoint};
 use slicebook_render::Address;
 
-use super::source::Source;
+use super::source::SourceOptions;
 use super::{printable, table};
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportCommand {
     #[command(flatten)]
-    source: Source,
+    source: SourceOptions,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
     /// Give each row once for each such period
     #[arg(long, env = "SLICEBOOK_BIN", value_parser = PossibleValuesParser::new(Bin::NAMES), ignore_case = true)]
     bin: Option<String>,
@@ -27,7 +27,7 @@ pub struct Report {
 }
 
 #[derive(Args)]
-pub struct Selection {
+pub struct SelectionOptions {
     /// What to count, such as "category = gpu and namespace like 'ml-%'"
     #[arg(long, env = "SLICEBOOK_FILTER", value_name = "EXPR")]
     filter: Vec<String>,
@@ -35,12 +35,12 @@ pub struct Selection {
     #[arg(long, env = "SLICEBOOK_GROUP_BY", value_name = "DIM")]
     group_by: Vec<String>,
     /// In place of dates: a period that moves with the calendar, or `now` for the run rate
-    #[arg(long, env = "SLICEBOOK_RANGE", value_parser = PossibleValuesParser::new(Preset::NAMES), ignore_case = true)]
+    #[arg(long, env = "SLICEBOOK_RANGE", value_parser = PossibleValuesParser::new(RangePreset::NAMES), ignore_case = true)]
     range: Option<String>,
 }
 
-impl Selection {
-    pub fn query(&self, source: &Source) -> Result<Address> {
+impl SelectionOptions {
+    pub fn query(&self, source: &SourceOptions) -> Result<Address> {
         let mut query = source.query()?;
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
         self.group_by.iter().try_for_each(|dimension| query.set("group_by", dimension))?;
@@ -60,18 +60,18 @@ enum Format {
     Html,
 }
 
-impl Report {
+impl ReportCommand {
     pub async fn run(self) -> Result<()> {
-        let topic = match self.format {
-            Format::Focus => Topic::FocusCsv,
-            Format::Html => Topic::ReportHtml,
-            Format::Table | Format::Csv | Format::Json => Topic::Report,
+        let endpoint = match self.format {
+            Format::Focus => Endpoint::FocusCsv,
+            Format::Html => Endpoint::ReportHtml,
+            Format::Table | Format::Csv | Format::Json => Endpoint::Report,
         };
-        let body = self.source.ask(&RequestUrl { topic, query: self.query()? }).await?;
-        if topic != Topic::Report {
+        let body = self.source.ask(&RequestUrl { endpoint, address: self.query()? }).await?;
+        if endpoint != Endpoint::Report {
             return super::print(&body);
         }
-        let report: report::Report = super::source::read(&body)?;
+        let report: report::CostReport = super::source::read(&body)?;
         let text = match self.format {
             Format::Table => table::render(&report),
             Format::Csv => report.to_csv(),

@@ -11,8 +11,8 @@ use clap::builder::BoolishValueParser;
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use slicebook_api::office::Role;
-use slicebook_collector::cluster::Api;
-use slicebook_collector::service::{LogFormat, Stop};
+use slicebook_collector::cluster::KubernetesApi;
+use slicebook_collector::service::{LogFormat, Shutdown};
 use slicebook_demo as demo;
 use slicebook_model::cluster::{DEFAULT_CLUSTER, cluster_name};
 use slicebook_model::text::Text;
@@ -20,14 +20,14 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use url::Url;
 
-use super::input::{Dates, Input};
-use crate::access::{self, Access};
-use crate::findings::{self, Inspector};
-use crate::http::{Server, connections};
-use crate::ingest::Ingest;
-use crate::keeper::Keeper;
-use crate::metrics::Metrics;
-use crate::store::{Location, Retention, Store, secret_hash};
+use super::input::{DateOptions, InputOptions};
+use crate::access::{self, AccessControl};
+use crate::findings::{self, FindingsMonitor};
+use crate::http::{AppState, connections};
+use crate::ingest::IngestQueue;
+use crate::cost_model_cache::CostModelCache;
+use crate::metrics::ServerMetrics;
+use crate::store::{DatabaseLocation, Retention, Store, secret_hash};
 use crate::watch;
 
 const DEMO_ENDS_FROM: i64 = 946_684_800;
@@ -36,9 +36,9 @@ const TOKEN_LENGTH_MIN: usize = 20;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
-pub struct Serve {
+pub struct ServeCommand {
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     /// Show a synthetic fleet, as of now or of --to. The database is not touched
     #[arg(long, env = "SLICEBOOK_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
@@ -72,22 +72,22 @@ pub struct Serve {
     #[command(flatten, next_help_heading = "Retention")]
     retention: Retention,
     #[command(flatten, next_help_heading = "News of findings")]
-    webhooks: findings::Options,
+    webhooks: findings::WebhookOptions,
     #[command(flatten, next_help_heading = "Signing in through OpenID Connect")]
-    oidc: access::Options,
+    oidc: access::OidcOptions,
     #[command(flatten, next_help_heading = "The period that files cover, with --history")]
-    dates: Dates,
+    dates: DateOptions,
 }
 
 struct Shown {
-    keeper: Arc<Keeper>,
+    cache: Arc<CostModelCache>,
     store: Store,
     /// Holds the store of files or the demo, until the server stops.
     scratch: Option<TempDir>,
     words: String,
 }
 
-impl Serve {
+impl ServeCommand {
     pub async fn run(self, log_format: LogFormat) -> Result<()> {
         let address = self.address()?;
         let access = self.access(address)?;
@@ -95,7 +95,7 @@ impl Serve {
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}. Choose another with --listen"))?;
-        let metrics = Arc::new(Metrics::new());
+        let metrics = Arc::new(ServerMetrics::new());
         let local_url =
             format!("http://{}/", listener.local_addr()?).parse().ok().filter(|_| address.ip().is_loopback());
         let webhooks = self.webhooks.webhooks(access.public_url.clone().or(local_url), metrics.clone())?;
@@ -103,27 +103,27 @@ impl Serve {
             !self.webhooks.is_given() || !(self.demo || self.input.has_files()),
             "--webhook tells of a database's findings, so it cannot go with files or --demo"
         );
-        let Shown { keeper, store, scratch, words: shown } = self.shown().await?;
-        let stop = Stop::on_signal()?;
+        let Shown { cache, store, scratch, words: shown } = self.shown().await?;
+        let stop = Shutdown::on_signal()?;
         let say =
             |line: String| if log_format == LogFormat::Json { tracing::info!("{line}") } else { eprintln!("{line}") };
         let shown =
             watched.as_ref().map_or(shown.clone(), |(_, cluster)| format!("the cluster {cluster}, kept in {shown},"));
         say(format!("Slicebook shows {shown} at http://{}/", listener.local_addr()?));
         if !access.is_open {
-            access.see_to_an_admin(&store, say).await?;
+            access.ensure_admin(&store, say).await?;
         }
 
-        let ingest = scratch.is_none().then(|| Ingest::start(store.clone(), self.retention, metrics.clone()));
-        let inspector = scratch.is_none().then(|| Inspector::start(keeper.clone(), store.clone(), webhooks));
+        let ingest = scratch.is_none().then(|| IngestQueue::start(store.clone(), self.retention, metrics.clone()));
+        let inspector = scratch.is_none().then(|| FindingsMonitor::start(cache.clone(), store.clone(), webhooks));
         let watching =
             watched.zip(ingest.clone()).map(|((api, name), ingest)| watch::run(api, name, ingest, stop.clone()));
         let watching = OptionFuture::from(watching).map(|outcome| outcome.unwrap_or(Ok(())));
-        let router = crate::http::router(Server { keeper, access, metrics, store: store.clone(), ingest, inspector });
-        let serving = connections::serve(listener, router, connections::PATIENCE, stop.asked());
+        let router = crate::http::router(AppState { cache, access, metrics, store: store.clone(), ingest, inspector });
+        let serving = connections::serve(listener, router, connections::READ_TIMEOUT, stop.requested());
         tokio::select! {
             outcome = async { tokio::try_join!(serving.map(Ok), watching) } => drop(outcome?),
-            () = async { stop.asked().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
+            () = async { stop.requested().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
         }
         _ = tokio::time::timeout(DRAIN_TIMEOUT, store.close()).await;
         Ok(())
@@ -134,7 +134,7 @@ impl Serve {
         address.context("--listen takes an address and a port, such as 127.0.0.1:8080")
     }
 
-    fn access(&self, address: SocketAddr) -> Result<Access> {
+    fn access(&self, address: SocketAddr) -> Result<AccessControl> {
         let mut public_url = self.public_url.clone();
         if let Some(url) = &mut public_url {
             ensure!(
@@ -143,9 +143,9 @@ impl Serve {
             );
             url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
         }
-        Ok(Access {
+        Ok(AccessControl {
             is_open: address.ip().is_loopback() && public_url.is_none() && self.admin_token.is_none(),
-            given: self.given_tokens()?,
+            configured_tokens: self.given_tokens()?,
             provider: self.oidc.provider(public_url.as_ref())?,
             public_url,
             making_admin: Default::default(),
@@ -182,16 +182,16 @@ impl Serve {
     }
 
     /// Its API and its name. A cluster that cannot be read is refused now, while the user is looking.
-    async fn watched(&self) -> Result<Option<(Api, Text)>> {
+    async fn watched(&self) -> Result<Option<(KubernetesApi, Text)>> {
         if !self.watch {
             ensure!(self.context.is_none(), "--context names the cluster to watch, so it needs --watch");
             return self.input.refuse_stray_cluster().map(|()| None);
         }
         ensure!(!self.demo && !self.input.has_files(), "give files, --demo or --watch, but only one of them");
-        let api = Api::connect(self.context.clone()).await?;
-        api.try_reading().await.map_err(|trouble| anyhow!("{}: {} {}", trouble.part, trouble.cause, trouble.remedy))?;
+        let api = KubernetesApi::connect(self.context.clone()).await?;
+        api.check_permissions().await.map_err(|trouble| anyhow!("{}: {} {}", trouble.part, trouble.cause, trouble.remedy))?;
         let name = cluster_name(self.input.named_cluster().or(api.cluster.as_deref()).unwrap_or(DEFAULT_CLUSTER));
-        Ok(Some((api.finding_servers(self.inference), name.context("name the cluster with --cluster")?)))
+        Ok(Some((api.with_inference_scraping(self.inference), name.context("name the cluster with --cluster")?)))
     }
 
     async fn shown(&self) -> Result<Shown> {
@@ -200,24 +200,24 @@ impl Serve {
             !has_dates || (self.input.history && self.input.has_files()),
             "--from and --to say what files cover, so they need files and --history"
         );
-        let (books, words) = if self.demo {
+        let (cost_model, words) = if self.demo {
             ensure!(!self.input.has_files(), "give files or --demo, not both");
             let end = if self.dates.to.is_some() { self.dates.span()?.end } else { crate::now() };
             ensure!(end >= DEMO_ENDS_FROM, "the demo cannot end before the year 2000");
-            let books = demo::measured(demo::books(end));
-            (books.repriced(self.input.overlay()?.over(books.prices().clone())?)?, "a synthetic demo")
+            let cost_model = demo::with_usage(demo::cost_model(end));
+            (cost_model.with_prices(self.input.overlay()?.apply_to_prices(cost_model.prices().clone())?)?, "a synthetic demo")
         } else if self.input.has_files() {
-            (self.input.books_of_files(self.dates.span()?, &self.dates.zone()?)?, "your files")
+            (self.input.cost_model_from_files(self.dates.span()?, &self.dates.zone()?)?, "your files")
         } else {
             let location = self.input.database.location()?;
             let store = Store::open(&location).await?;
-            let keeper = Keeper::following(store.clone(), self.input.overlay()?).await?;
-            return Ok(Shown { keeper, store, scratch: None, words: location.to_string() });
+            let cache = CostModelCache::from_database(store.clone(), self.input.overlay()?).await?;
+            return Ok(Shown { cache, store, scratch: None, words: location.to_string() });
         };
         let scratch = TempDir::with_prefix("slicebook-").context("a temporary folder cannot be made")?;
-        let store = Store::open(&Location::Sqlite(scratch.path().join("scratch.db"))).await?;
+        let store = Store::open(&DatabaseLocation::Sqlite(scratch.path().join("scratch.db"))).await?;
         Ok(Shown {
-            keeper: Keeper::of(books, store.clone()).await?,
+            cache: CostModelCache::from_model(cost_model, store.clone()).await?,
             store,
             scratch: Some(scratch),
             words: words.into(),

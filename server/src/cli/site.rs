@@ -9,12 +9,12 @@ use clap::Args;
 use crate::http::static_site;
 
 #[derive(Args)]
-pub struct Site {
+pub struct SiteCommand {
     /// A new or empty folder, or one that holds an earlier site
     folder: PathBuf,
 }
 
-impl Site {
+impl SiteCommand {
     pub fn run(self) -> Result<()> {
         let (folder, name) = (&self.folder, self.folder.display());
         let is_in_use = fs::read_dir(folder).is_ok_and(|mut files| files.next().is_some());

@@ -6,27 +6,27 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use slicebook_accounting::books::Books;
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::Scope;
 use slicebook_analysis::findings;
-use slicebook_api::{Failure, Request, RequestUrl, answer};
+use slicebook_api::{ErrorBody, ApiRequest, RequestUrl, answer};
 use slicebook_collector::http;
 
-use super::input::{Dates, Input};
-use crate::findings::inspect_once;
-use crate::keeper::stored_books;
+use super::input::{DateOptions, InputOptions};
+use crate::findings::evaluate_once;
+use crate::cost_model_cache::load_cost_model;
 use crate::loading::{Loaded, Loader, load};
-use crate::store::{Measured, Store};
-use slicebook_analysis::findings::Register;
-use slicebook_model::time::Second;
+use crate::store::{RollupReader, Store};
+use slicebook_analysis::findings::FindingTracker;
+use slicebook_model::time::Timestamp;
 use std::sync::Arc;
 
 #[derive(Args)]
-pub struct Source {
+pub struct SourceOptions {
     #[command(flatten)]
-    pub input: Input,
+    pub input: InputOptions,
     #[command(flatten)]
-    dates: Dates,
+    dates: DateOptions,
     /// Ask a running server instead of the database
     #[arg(long, env = "SLICEBOOK_SERVER", value_name = "URL", hide_env_values = true)]
     server: Option<String>,
@@ -38,7 +38,7 @@ pub struct Source {
     ca_file: Option<PathBuf>,
 }
 
-impl Source {
+impl SourceOptions {
     /// Whether the user has pointed at any data, beyond the usual database.
     pub fn is_named(&self) -> bool {
         self.input.has_files() || self.server.is_some() || self.input.names_database()
@@ -46,7 +46,7 @@ impl Source {
 
     /// With only its dates and zone set.
     pub fn query(&self) -> Result<Address> {
-        let (Dates { from, to, tz }, mut query) = (&self.dates, Address::default());
+        let (DateOptions { from, to, tz }, mut query) = (&self.dates, Address::default());
         for (name, value) in [("from", from), ("to", to), ("tz", tz)] {
             value.iter().try_for_each(|value| query.set(name, value))?;
         }
@@ -64,15 +64,15 @@ impl Source {
             return self.ask_server(server, request);
         }
         // Freeing millions of pods one by one would only delay the exit.
-        let request = Request::from(request);
+        let request = ApiRequest::from(request);
         let loaded = std::mem::ManuallyDrop::new(self.load(&request).await?);
         Ok(answer(loaded.dataset(), &Scope::Everything, &request, crate::now())?.into_body())
     }
 
-    async fn load(&self, request: &Request) -> Result<Loaded> {
+    async fn load(&self, request: &ApiRequest) -> Result<Loaded> {
         let covered = self.dates.span()?;
         if self.input.has_files() {
-            return Ok(Arc::new(self.input.books_of_files(covered, &self.dates.zone()?)?).into());
+            return Ok(Arc::new(self.input.cost_model_from_files(covered, &self.dates.zone()?)?).into());
         }
         let location = self.input.database.location()?;
         let nothing = format!(
@@ -83,8 +83,8 @@ impl Source {
         ensure!(!location.is_missing(), nothing);
         let store = Store::open(&location).await?;
         ensure!(!store.imports().await?.is_empty(), nothing);
-        let books = stored_books(&store, &self.input.overlay()?).await?;
-        let loaded = load(&store, books.into(), request, crate::now()).await?;
+        let cost_model = load_cost_model(&store, &self.input.overlay()?).await?;
+        let loaded = load(&store, cost_model.into(), request, crate::now()).await?;
         store.close().await;
         Ok(loaded)
     }
@@ -100,12 +100,12 @@ impl Source {
         let mut reply =
             reply.context("the server cannot be reached. Check --server, which looks like http://127.0.0.1:8080")?;
         let body = reply.body_mut().with_config().limit(1 << 30).read_to_string()?;
-        if let Ok(Failure { error }) = serde_json::from_str(&body) {
+        if let Ok(ErrorBody { error }) = serde_json::from_str(&body) {
             bail!(if reply.status() == 401 { error + " Give it in SLICEBOOK_TOKEN." } else { error });
         }
         ensure!(
             reply.status().is_success()
-                && reply.headers().get("content-type").is_some_and(|kind| kind == request.topic.media_type()),
+                && reply.headers().get("content-type").is_some_and(|kind| kind == request.endpoint.media_type()),
             "the reply ({}) is not Slicebook's. Check --server",
             reply.status()
         );
@@ -119,15 +119,15 @@ pub fn read<T: serde::de::DeserializeOwned>(body: &str) -> Result<T> {
 
 /// A command reads straight from the database.
 impl Loader for Store {
-    async fn with_measurements(&self, books: Books, from: Second) -> Result<Books> {
-        let mut measured = Measured::default();
-        measured.follow(self, from).await?;
-        Ok(books.with_measurements(measured.all))
+    async fn with_measurements(&self, cost_model: CostModel, from: Timestamp) -> Result<CostModel> {
+        let mut measured = RollupReader::default();
+        measured.refresh(self, from).await?;
+        Ok(cost_model.with_measurements(measured.measurements))
     }
 
-    async fn findings(&self, books: &Books) -> Result<Option<Arc<Register>>> {
-        let books = self.with_measurements(books.clone(), findings::measured_from(books)).await?;
-        Ok(Some(inspect_once(self, books).await?.into()))
+    async fn findings(&self, cost_model: &CostModel) -> Result<Option<Arc<FindingTracker>>> {
+        let cost_model = self.with_measurements(cost_model.clone(), findings::measured_from(cost_model)).await?;
+        Ok(Some(evaluate_once(self, cost_model).await?.into()))
     }
 
     fn trace_store(&self) -> Option<&Store> {

@@ -1,8 +1,8 @@
 //! Tables for people. A report's rounded rows add up to its total.
 
 use comfy_table::{CellAlignment, Table, presets};
-use slicebook_accounting::display::{Amount, Money};
-use slicebook_accounting::report::{Bin, Report};
+use slicebook_accounting::display::{DisplayAmount, MoneyFormat};
+use slicebook_accounting::report::{Bin, CostReport};
 use slicebook_model::time::Zone;
 
 use super::printable;
@@ -19,7 +19,7 @@ pub fn listing(headings: &[impl ToString], names: usize, lines: impl IntoIterato
     if table.is_empty() { String::new() } else { table.trim_fmt() }
 }
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &CostReport) -> String {
     let zone = Zone::named(Some(&report.tz)).unwrap_or(Zone::UTC);
     let local = |time: &str, pattern| zone.parse(time).map_or_else(|_| time.into(), |time| zone.format(time, pattern));
     let mut names: Vec<String> = report
@@ -31,7 +31,7 @@ pub fn render(report: &Report) -> String {
     let has_rows = !names.is_empty();
     names.resize(names.len().max(1), String::new());
     let has_unpriced = report.total.unpriced_gpu_hours > 0.0;
-    let figures = |amount: Amount| {
+    let figures = |amount: DisplayAmount| {
         let unpriced = has_unpriced.then(|| amount.unpriced_gpu_hours.unwrap_or_default());
         [amount.gpu_hours, amount.cost].into_iter().chain(amount.monthly).chain(unpriced)
     };
@@ -44,7 +44,7 @@ pub fn render(report: &Report) -> String {
     let (headings, mut lines): (Vec<String>, Vec<Vec<String>>) =
         (names.iter().cloned().chain(headings).collect(), Vec::new());
     let totals: Vec<_> = report.rows.iter().map(|row| row.totals).collect();
-    let mut amounts = Money::of(&report.currency).amounts(&totals, report.run_rate);
+    let mut amounts = MoneyFormat::of(&report.currency).amounts(&totals, report.run_rate);
     let total = amounts.pop().unwrap_or_default();
     for (row, amount) in report.rows.iter().zip(amounts).filter(|_| has_rows) {
         let start = row

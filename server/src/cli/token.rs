@@ -5,17 +5,17 @@ use clap::{ArgGroup, Args, Subcommand};
 use slicebook_accounting::report::KnownValues;
 use slicebook_api::office::{NewToken, Role};
 
-use super::input::Database;
+use super::input::DatabaseOptions;
 use super::{printable, user};
-use crate::keeper::{Overlay, stored_books};
-use crate::store::{Revocable, Store};
+use crate::cost_model_cache::{PriceOverrides, load_cost_model};
+use crate::store::{CredentialKind, Store};
 
 #[derive(Args)]
-pub struct Token {
+pub struct TokenCommand {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseOptions,
 }
 
 #[derive(Subcommand)]
@@ -45,7 +45,7 @@ enum Action {
     Revoke { id: String },
 }
 
-impl Token {
+impl TokenCommand {
     pub async fn run(self) -> Result<()> {
         let store = Store::open(&self.database.location()?).await?;
         match self.action {
@@ -55,12 +55,12 @@ impl Token {
                     None if admin => Role::Admin,
                     None => Role::Viewer { filter },
                 };
-                let token = NewToken { name: name.into(), role: role.checked().map_err(|cause| anyhow!(cause))? };
+                let token = NewToken { name: name.into(), role: role.validated().map_err(|cause| anyhow!(cause))? };
                 let token = store.create_token(&token, &user()).await?;
                 println!("{}", token.secret.as_deref().unwrap_or_default());
                 if let Role::Viewer { filter: Some(_) } = token.role {
-                    let books = stored_books(&store, &Overlay::default()).await?;
-                    let remark = token.clone().remarked(&mut KnownValues::new(&books, crate::now())).remark;
+                    let cost_model = load_cost_model(&store, &PriceOverrides::default()).await?;
+                    let remark = token.clone().with_filter_warning(&mut KnownValues::new(&cost_model, crate::now())).remark;
                     remark.iter().for_each(|remark| eprintln!("note: {}", printable(remark)));
                 }
                 if matches!(token.role, Role::Viewer { .. }) && !store.has_admin().await? {
@@ -77,7 +77,7 @@ impl Token {
             }
             Action::Revoke { id } => {
                 ensure!(
-                    store.revoke(Revocable::Token, &id, &user()).await?,
+                    store.revoke(CredentialKind::Token, &id, &user()).await?,
                     "no token has that id. `slicebook token list` shows them"
                 );
                 println!("Revoked.");

@@ -1,6 +1,6 @@
 //! Runs the rules on a database, again and again, and tells people what they find.
 
-mod message;
+mod payload;
 mod traces;
 mod webhook;
 
@@ -8,55 +8,55 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use slicebook_accounting::books::Books;
-use slicebook_analysis::findings::{Register, measured_from};
-use slicebook_model::time::{MINUTE, Second};
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_analysis::findings::{FindingTracker, measured_from};
+use slicebook_model::time::{MINUTE, Timestamp};
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
-use crate::keeper::Keeper;
-use crate::store::{Store, in_time};
-use traces::Recent;
-pub use webhook::{Options, Webhooks};
+use crate::cost_model_cache::CostModelCache;
+use crate::store::{Store, with_database_timeout};
+use traces::RecentTraces;
+pub use webhook::{WebhookOptions, Webhooks};
 
 /// Between inspections it rests ten times as long as one took, within these bounds.
 const REST: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(60)];
 /// A request waits for a new inspection if the last is older than this, and than twenty times what it took.
 const FRESH: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(150)];
 /// While findings only grow older they are stored this often. After a restart the traces tell the rest again.
-const STORE_EVERY: Second = 5 * MINUTE;
+const STORE_EVERY: Timestamp = 5 * MINUTE;
 
-pub struct Inspector {
-    keeper: Arc<Keeper>,
+pub struct FindingsMonitor {
+    cache: Arc<CostModelCache>,
     store: Store,
     webhooks: Webhooks,
     state: Mutex<State>,
     /// With the times at which its inspection began, and until which it is fresh.
-    latest: RwLock<Option<(Arc<Register>, [Instant; 2])>>,
+    latest: RwLock<Option<(Arc<FindingTracker>, [Instant; 2])>>,
 }
 
 #[derive(Default)]
 struct State {
-    recent: Recent,
-    register: Register,
+    recent: RecentTraces,
+    register: FindingTracker,
     /// As the database has it, with its revision.
-    stored: Option<(i64, Register)>,
+    stored: Option<(i64, FindingTracker)>,
 }
 
 /// For a command. It stores nothing, and tells nobody.
-pub async fn inspect_once(store: &Store, books: Books) -> Result<Register> {
-    let (now, (_, mut register)) = (crate::now(), store.register().await?);
-    let books = books.with_roster(store.roster(now).await?);
-    let books = Recent::default().follow(store, books, register.inspected).await?;
-    block_in_place(|| register.inspect(&books, now));
+pub async fn evaluate_once(store: &Store, cost_model: CostModel) -> Result<FindingTracker> {
+    let (now, (_, mut register)) = (crate::now(), store.load_findings().await?);
+    let cost_model = cost_model.with_collectors(store.collectors(now).await?);
+    let cost_model = RecentTraces::default().follow(store, cost_model, register.inspected_at).await?;
+    block_in_place(|| register.inspect(&cost_model, now));
     Ok(register)
 }
 
-impl Inspector {
-    pub fn start(keeper: Arc<Keeper>, store: Store, webhooks: Webhooks) -> Arc<Inspector> {
+impl FindingsMonitor {
+    pub fn start(cache: Arc<CostModelCache>, store: Store, webhooks: Webhooks) -> Arc<FindingsMonitor> {
         webhooks.start(&store);
         let inspector =
-            Arc::new(Inspector { keeper, store, webhooks, state: Mutex::default(), latest: RwLock::default() });
+            Arc::new(FindingsMonitor { cache, store, webhooks, state: Mutex::default(), latest: RwLock::default() });
         let own = inspector.clone();
         tokio::spawn(async move {
             let mut took = Duration::ZERO;
@@ -73,14 +73,14 @@ impl Inspector {
         inspector
     }
 
-    fn latest(&self) -> Option<(Arc<Register>, [Instant; 2])> {
+    fn latest(&self) -> Option<(Arc<FindingTracker>, [Instant; 2])> {
         self.latest.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Never a stale one, whose nodes might no longer agree, nor one from before an edit.
-    pub async fn register(self: &Arc<Self>) -> Result<Arc<Register>> {
+    pub async fn current_findings(self: &Arc<Self>) -> Result<Arc<FindingTracker>> {
         match self.latest() {
-            Some((register, [began, fresh_until])) if Instant::now() < fresh_until && self.keeper.edited() < began => {
+            Some((register, [began, fresh_until])) if Instant::now() < fresh_until && self.cache.settings_changed_at() < began => {
                 Ok(register)
             }
             _ => self.inspect(Instant::now()).await,
@@ -88,8 +88,8 @@ impl Inspector {
     }
 
     /// It changes when a finding opens or resolves.
-    pub fn pulse(&self) -> String {
-        let counts = |(register, _): (Arc<Register>, _)| {
+    pub fn version_tag(&self) -> String {
+        let counts = |(register, _): (Arc<FindingTracker>, _)| {
             (register.findings.len(), register.findings.iter().filter(|own| own.resolved.is_none()).count())
         };
         let (all, open) = self.latest().map(counts).unwrap_or_default();
@@ -97,19 +97,19 @@ impl Inspector {
     }
 
     /// One that began after `asked`. It is a task of its own, so that it is never left half done.
-    async fn inspect(self: &Arc<Self>, asked: Instant) -> Result<Arc<Register>> {
+    async fn inspect(self: &Arc<Self>, asked: Instant) -> Result<Arc<FindingTracker>> {
         let own = self.clone();
         let inspect = async move {
             let (state, start) = (&mut *own.state.lock().await, Instant::now());
             if let Some((register, _)) = own.latest().filter(|(_, [began, _])| *began >= asked) {
                 return Ok(register);
             }
-            let books = in_time(own.look(state)).await?;
+            let cost_model = with_database_timeout(own.look(state)).await?;
             let (register, fresh_for) =
                 (Arc::new(state.register.clone()), (start.elapsed() * 20).clamp(FRESH[0], FRESH[1]));
             *own.latest.write().unwrap_or_else(PoisonError::into_inner) =
                 Some((register.clone(), [start, Instant::now() + fresh_for]));
-            _ = in_time(own.keep(state, &books))
+            _ = with_database_timeout(own.keep(state, &cost_model))
                 .await
                 .inspect_err(|error| tracing::error!("findings cannot be stored: {error:#}"));
             Ok(register)
@@ -117,31 +117,31 @@ impl Inspector {
         tokio::spawn(inspect).await?
     }
 
-    async fn look(&self, state: &mut State) -> Result<Books> {
-        if Some(self.store.register_revision().await?) != state.stored.as_ref().map(|stored| stored.0) {
-            state.register = state.stored.insert(self.store.register().await?).1.clone();
+    async fn look(&self, state: &mut State) -> Result<CostModel> {
+        if Some(self.store.findings_revision().await?) != state.stored.as_ref().map(|stored| stored.0) {
+            state.register = state.stored.insert(self.store.load_findings().await?).1.clone();
         }
         // Taken first, so that the time that the books take to load does not count as silence.
-        let (now, books) = (crate::now(), Books::clone(&*self.keeper.latest_books().await?));
-        let from = measured_from(&books);
-        let books = self.keeper.with_measurements(books, from).await?;
-        let books = state.recent.follow(&self.store, books, state.register.inspected).await?;
-        block_in_place(|| state.register.inspect(&books, now));
-        state.recent.forget(&books);
-        Ok(books)
+        let (now, cost_model) = (crate::now(), CostModel::clone(&*self.cache.latest_model().await?));
+        let from = measured_from(&cost_model);
+        let cost_model = self.cache.with_measurements(cost_model, from).await?;
+        let cost_model = state.recent.follow(&self.store, cost_model, state.register.inspected_at).await?;
+        block_in_place(|| state.register.inspect(&cost_model, now));
+        state.recent.forget(&cost_model);
+        Ok(cost_model)
     }
 
     /// News is queued in the transaction that records it as told, so that it is neither lost nor told twice.
-    async fn keep(&self, state: &mut State, books: &Books) -> Result<()> {
+    async fn keep(&self, state: &mut State, cost_model: &CostModel) -> Result<()> {
         let Some((revision, stored)) = &state.stored else { return Ok(()) };
-        let (mut register, now) = (state.register.clone(), state.register.inspected);
-        let is_routine = now / STORE_EVERY != stored.inspected / STORE_EVERY;
-        let messages = self.webhooks.messages(&mut register, books, is_routine);
-        let outline = |register: &Register| {
-            Vec::from_iter(register.findings.iter().map(|own| (own.id.clone(), own.resolved, own.told)))
+        let (mut register, now) = (state.register.clone(), state.register.inspected_at);
+        let is_routine = now / STORE_EVERY != stored.inspected_at / STORE_EVERY;
+        let messages = self.webhooks.messages(&mut register, cost_model, is_routine);
+        let outline = |register: &FindingTracker| {
+            Vec::from_iter(register.findings.iter().map(|own| (own.id.clone(), own.resolved, own.last_notification)))
         };
         if (is_routine || !messages.is_empty() || outline(stored) != outline(&register))
-            && self.store.replace_register((*revision, stored), &register, &messages).await?
+            && self.store.replace_findings((*revision, stored), &register, &messages).await?
         {
             (state.stored, state.register) = (Some((revision + 1, register.clone())), register);
         }

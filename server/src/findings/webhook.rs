@@ -10,28 +10,28 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use slicebook_accounting::books::Books;
-use slicebook_analysis::findings::listing::Standing;
-use slicebook_analysis::findings::{Finding, News, Register, Severity};
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_analysis::findings::listing::FindingState;
+use slicebook_analysis::findings::{Finding, FindingNotification, FindingTracker, Severity};
 use slicebook_collector::http;
-use slicebook_model::time::{DAY, MINUTE, Second};
+use slicebook_model::time::{DAY, MINUTE, Timestamp};
 use url::Url;
 
-use super::message::{Form, LINES_MAX, Writer};
-use crate::metrics::Metrics;
-use crate::store::{Due, Message, Store, in_time};
+use super::payload::{PayloadFormat, LINES_MAX, PayloadWriter};
+use crate::metrics::ServerMetrics;
+use crate::store::{ClaimedMessage, WebhookMessage, Store, with_database_timeout};
 
-const TIMEOUT: Second = 15;
+const TIMEOUT: Timestamp = 15;
 const FINDINGS_PER_MESSAGE: usize = 100;
-const RETRY_AFTER_MAX: Second = 10 * MINUTE;
-const GIVE_UP_AFTER: Second = 3 * DAY;
+const RETRY_AFTER_MAX: Timestamp = 10 * MINUTE;
+const GIVE_UP_AFTER: Timestamp = 3 * DAY;
 /// Also the most that Slack takes.
 const PACE: Duration = Duration::from_secs(1);
 const KEY_BYTES_MIN: usize = 24;
 
 #[derive(Args)]
 #[group(id = "webhooks")]
-pub struct Options {
+pub struct WebhookOptions {
     /// Where news of findings is posted: Slack's webhook, Alertmanager's /api/v2/alerts, or your own. Repeat it for more
     #[arg(long, env = "SLICEBOOK_WEBHOOK", value_name = "URL", value_delimiter = ' ', hide_env_values = true)]
     webhook: Vec<String>,
@@ -47,28 +47,28 @@ pub struct Options {
 }
 
 pub struct Webhooks {
-    targets: Vec<Arc<Target>>,
+    targets: Vec<Arc<WebhookTarget>>,
     least: Severity,
     dashboard: Option<Url>,
-    metrics: Arc<Metrics>,
+    metrics: Arc<ServerMetrics>,
 }
 
-struct Target {
+struct WebhookTarget {
     /// Of its queue. It is not of the whole URL, so that what waits is delivered once a revoked one is replaced.
     name: String,
     url: Url,
-    form: Form,
+    form: PayloadFormat,
     key: Option<Vec<u8>>,
     agent: ureq::Agent,
 }
 
-impl Options {
+impl WebhookOptions {
     pub fn is_given(&self) -> bool {
         self.webhook.iter().any(|url| !url.trim().is_empty())
     }
 
     /// A URL can be a secret, so none is quoted.
-    pub fn webhooks(&self, dashboard: Option<Url>, metrics: Arc<Metrics>) -> Result<Webhooks> {
+    pub fn webhooks(&self, dashboard: Option<Url>, metrics: Arc<ServerMetrics>) -> Result<Webhooks> {
         let key = |secret: &String| {
             let key = STANDARD
                 .decode(secret.trim().trim_start_matches("whsec_"))
@@ -76,21 +76,21 @@ impl Options {
                 .filter(|key| key.len() >= KEY_BYTES_MIN);
             key.context("--webhook-secret takes at least 24 bytes in base64. Make one with `echo whsec_$(openssl rand -base64 32)`")
         };
-        let (key, mut targets) = (self.webhook_secret.as_ref().map(key).transpose()?, Vec::<Arc<Target>>::new());
+        let (key, mut targets) = (self.webhook_secret.as_ref().map(key).transpose()?, Vec::<Arc<WebhookTarget>>::new());
         for url in self.webhook.iter().flat_map(|urls| urls.split_whitespace()) {
             let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             let url = url.context("--webhook takes a URL that begins with http:// or https://")?;
             let (form, agent) =
-                (Form::of(&url), http::agent(self.webhook_ca_file.as_deref(), Duration::from_secs(TIMEOUT as u64))?);
+                (PayloadFormat::of(&url), http::agent(self.webhook_ca_file.as_deref(), Duration::from_secs(TIMEOUT as u64))?);
             ensure!(
-                form != Form::Plain || key.is_some(),
+                form != PayloadFormat::Plain || key.is_some(),
                 "a webhook of your own needs --webhook-secret, so that it can tell who posts"
             );
             if targets.iter().all(|target| target.url != url) {
                 let place =
                     targets.iter().filter(|other| (other.url.origin(), other.form) == (url.origin(), form)).count();
                 let name = format!("{} {form:?} {place}", url.origin().ascii_serialization());
-                targets.push(Target { name, url, form, key: key.clone(), agent }.into());
+                targets.push(WebhookTarget { name, url, form, key: key.clone(), agent }.into());
             }
         }
         Ok(Webhooks { targets, least: self.webhook_severity, dashboard, metrics })
@@ -103,7 +103,7 @@ impl Webhooks {
             let (target, store, metrics) = (target.clone(), store.clone(), self.metrics.clone());
             tokio::spawn(async move {
                 loop {
-                    _ = in_time(target.deliver(&store, &metrics))
+                    _ = with_database_timeout(target.deliver(&store, &metrics))
                         .await
                         .inspect_err(|error| tracing::error!("the webhook's queue failed: {error:#}"));
                     tokio::time::sleep(PACE).await;
@@ -113,47 +113,47 @@ impl Webhooks {
     }
 
     /// Takes the register's news. Alertmanager forgets when it restarts, so it can be reminded of all that is open.
-    pub(super) fn messages(&self, register: &mut Register, books: &Books, reminds: bool) -> Vec<Message> {
-        let (marks, now) = (&books.terms().marks, register.inspected);
+    pub(super) fn messages(&self, register: &mut FindingTracker, cost_model: &CostModel, reminds: bool) -> Vec<WebhookMessage> {
+        let (marks, now) = (&cost_model.settings().finding_overrides, register.inspected_at);
         let grave =
-            |finding: &&mut Finding| !self.targets.is_empty() && finding.sign.rule.spec().severity >= self.least;
+            |finding: &&mut Finding| !self.targets.is_empty() && finding.detection.rule.spec().severity >= self.least;
         let (mut news, mut standing) = (Vec::new(), Vec::new());
-        let reminds = reminds && self.targets.iter().any(|target| target.form == Form::Alertmanager);
-        let listed = |finding: &Finding| finding.listed(finding.at_stake(books, &register.budgets), marks, now);
+        let reminds = reminds && self.targets.iter().any(|target| target.form == PayloadFormat::Alertmanager);
+        let listed = |finding: &Finding| finding.listed(finding.at_stake(cost_model, &register.budgets), marks, now);
         for finding in register.findings.iter_mut().filter(grave) {
-            news.extend(finding.take_news(marks, now).map(|own| (own, listed(finding))));
+            news.extend(finding.take_notification(marks, now).map(|own| (own, listed(finding))));
             standing.extend(
-                (reminds && finding.standing(marks, now) <= Standing::Acknowledged)
-                    .then(|| (News::Opened, listed(finding))),
+                (reminds && finding.state(marks, now) <= FindingState::Acknowledged)
+                    .then(|| (FindingNotification::Opened, listed(finding))),
             );
         }
         news.sort_by_key(|(news, finding)| (*news, std::cmp::Reverse(finding.severity)));
         let (writer, mut messages) =
-            (Writer { currency: books.prices().currency(), dashboard: self.dashboard.as_ref(), now }, Vec::new());
+            (PayloadWriter { currency: cost_model.prices().currency(), dashboard: self.dashboard.as_ref(), now }, Vec::new());
         for target in &self.targets {
-            let message = |part, is_reminder| Message {
+            let message = |part, is_reminder| WebhookMessage {
                 target: target.name.clone(),
                 body: writer.body(target.form, part),
                 is_reminder,
             };
             messages.extend(
-                news.chunks(if target.form == Form::Slack { LINES_MAX } else { FINDINGS_PER_MESSAGE })
+                news.chunks(if target.form == PayloadFormat::Slack { LINES_MAX } else { FINDINGS_PER_MESSAGE })
                     .map(|part| message(part, false)),
             );
             messages
-                .extend((target.form == Form::Alertmanager && !standing.is_empty()).then(|| message(&standing, true)));
+                .extend((target.form == PayloadFormat::Alertmanager && !standing.is_empty()).then(|| message(&standing, true)));
         }
         messages
     }
 }
 
-fn signature(key: &[u8], id: &str, time: Second, body: &str) -> String {
+fn signature(key: &[u8], id: &str, time: Timestamp, body: &str) -> String {
     let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
     format!("v1,{}", STANDARD.encode(mac.chain_update(format!("{id}.{time}.{body}")).finalize().into_bytes()))
 }
 
-impl Target {
-    async fn deliver(self: &Arc<Self>, store: &Store, metrics: &Metrics) -> Result<()> {
+impl WebhookTarget {
+    async fn deliver(self: &Arc<Self>, store: &Store, metrics: &ServerMetrics) -> Result<()> {
         let (now, host) = (crate::now(), self.url.host_str().unwrap_or_default());
         for _ in 0..store.drop_messages_before(now - GIVE_UP_AFTER).await? {
             tracing::error!("a webhook message was given up after three days");
@@ -179,7 +179,7 @@ impl Target {
     }
 
     /// The status, and the seconds that the receiver asks to wait.
-    fn post(&self, Due { id, body, .. }: &Due) -> Result<(u16, Option<Second>), String> {
+    fn post(&self, ClaimedMessage { id, body, .. }: &ClaimedMessage) -> Result<(u16, Option<Timestamp>), String> {
         let time = crate::now();
         let mut request = self.agent.post(self.url.as_str()).content_type("application/json");
         request = request.header("webhook-id", id).header("webhook-timestamp", time.to_string());

@@ -13,12 +13,12 @@ use slicebook_api::office::Role;
 
 use super::guard::is_direct;
 use super::session::{SESSION_COOKIE, cookie};
-use super::{Refusal, Server, our_fault};
+use super::{HttpError, AppState, internal_error};
 use crate::access::Caller;
 use crate::store::{Principal, secret_hash};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Need {
+pub enum RequiredRole {
     Nothing,
     Collector,
     Viewer,
@@ -32,28 +32,28 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-pub fn scope_of(caller: &Caller) -> Result<Scope, Refusal> {
+pub fn scope_of(caller: &Caller) -> Result<Scope, HttpError> {
     let cause = match caller.role {
         Role::Collector { .. } => "this is a collector's token, which can only deliver.",
         _ => "the filters that confine you are too long together. Ask an admin to join them.",
     };
-    caller.role.scope().ok_or_else(|| Refusal(StatusCode::FORBIDDEN, cause.into()))
+    caller.role.scope().ok_or_else(|| HttpError(StatusCode::FORBIDDEN, cause.into()))
 }
 
-pub fn unknown_token() -> Refusal {
-    Refusal(
+pub fn unknown_token() -> HttpError {
+    HttpError(
         StatusCode::UNAUTHORIZED,
         "the token is not known. `slicebook token create` makes one on the server.".into(),
     )
 }
 
-impl Server {
-    pub(super) async fn holder_of(&self, token: &str) -> Result<Option<Caller>, Refusal> {
-        self.access.caller(&self.store, Principal::Token { hash: secret_hash(token) }).await.map_err(our_fault)
+impl AppState {
+    pub(super) async fn holder_of(&self, token: &str) -> Result<Option<Caller>, HttpError> {
+        self.access.caller(&self.store, Principal::Token { hash: secret_hash(token) }).await.map_err(internal_error)
     }
 
     /// By its token, else by its cookie, else by being on the server's own machine.
-    pub(super) async fn caller(&self, request: &Parts) -> Result<Option<Caller>, Refusal> {
+    pub(super) async fn caller(&self, request: &Parts) -> Result<Option<Caller>, HttpError> {
         let (token, secret) = (bearer(&request.headers), cookie(&request.headers, SESSION_COOKIE));
         // A proxy may add a token of its own to a browser's requests.
         if let Some(token) = token
@@ -66,49 +66,49 @@ impl Server {
         if token.is_none()
             && self.access.is_open
             && is_direct(request)
-            && !self.store.has_people().await.map_err(our_fault)?
+            && !self.store.has_user_tokens().await.map_err(internal_error)?
         {
             return Ok(Some(Caller::local()));
         }
         // Another website's page must not be able to lock the server.
         if request.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin") {
-            self.access.see_to_an_admin(&self.store, |line| tracing::warn!("{line}")).await.map_err(our_fault)?;
+            self.access.ensure_admin(&self.store, |line| tracing::warn!("{line}")).await.map_err(internal_error)?;
         }
         let Some(secret) = secret else { return Ok(None) };
         // Browsers name the origin of every request that can change anything, and the guard has checked it.
         if !request.method.is_safe() && !request.headers.contains_key(header::ORIGIN) {
-            return Err(Refusal(
+            return Err(HttpError(
                 StatusCode::FORBIDDEN,
                 "a change needs an Origin header, or a token in place of the cookie.".into(),
             ));
         }
-        let Some(principal) = self.store.session(secret).await.map_err(our_fault)? else { return Ok(None) };
-        self.access.caller(&self.store, principal).await.map_err(our_fault)
+        let Some(principal) = self.store.session(secret).await.map_err(internal_error)? else { return Ok(None) };
+        self.access.caller(&self.store, principal).await.map_err(internal_error)
     }
 }
 
 pub async fn admit(
-    State((server, need)): State<(Arc<Server>, Need)>,
+    State((server, need)): State<(Arc<AppState>, RequiredRole)>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
-    if need == Need::Nothing {
+) -> Result<Response, HttpError> {
+    if need == RequiredRole::Nothing {
         return Ok(next.run(request).await);
     }
     let (mut head, body) = request.into_parts();
-    let make = if need == Need::Collector { "--cluster NAME" } else { "--viewer" };
+    let make = if need == RequiredRole::Collector { "--cluster NAME" } else { "--viewer" };
     let remedy = format!("Make one on the server with `slicebook token create {make}`.");
-    let caller = server.caller(&head).await?.filter(|caller| need != Need::Collector || !caller.is_local());
+    let caller = server.caller(&head).await?.filter(|caller| need != RequiredRole::Collector || !caller.is_local());
     let caller =
-        caller.ok_or_else(|| Refusal(StatusCode::UNAUTHORIZED, format!("this server needs a token. {remedy}")))?;
-    let forbid = |cause: String| Err(Refusal(StatusCode::FORBIDDEN, cause));
+        caller.ok_or_else(|| HttpError(StatusCode::UNAUTHORIZED, format!("this server needs a token. {remedy}")))?;
+    let forbid = |cause: String| Err(HttpError(StatusCode::FORBIDDEN, cause));
     match (need, &caller.role) {
-        (Need::Collector, Role::Collector { .. }) => {}
-        (Need::Collector, _) => return forbid(format!("this is not a collector's token. {remedy}")),
-        _ if scope_of(&caller)? != Scope::Everything && need == Need::WholeFleet => {
+        (RequiredRole::Collector, Role::Collector { .. }) => {}
+        (RequiredRole::Collector, _) => return forbid(format!("this is not a collector's token. {remedy}")),
+        _ if scope_of(&caller)? != Scope::Everything && need == RequiredRole::WholeFleet => {
             return Err(AnswerError::OutOfScope.into());
         }
-        (Need::Admin, role) if *role != Role::Admin => return forbid("only an admin can do this.".into()),
+        (RequiredRole::Admin, role) if *role != Role::Admin => return forbid("only an admin can do this.".into()),
         _ => {}
     }
     head.extensions.insert(caller);

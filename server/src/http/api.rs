@@ -6,22 +6,22 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use slicebook_accounting::books::Books;
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::Scope;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
-use slicebook_api::{self as answer, AnswerError, Request, answer};
-use slicebook_model::time::{DAY, Second, Span, Zone};
-use slicebook_model::usage::Usage;
+use slicebook_api::{self as answer, AnswerError, ApiRequest, answer};
+use slicebook_model::time::{DAY, Timestamp, Span, Zone};
+use slicebook_model::usage::NodeUsage;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::access::scope_of;
 use super::page::page;
-use super::{Refusal, Server, Shared, bad_request, input, our_fault};
+use super::{HttpError, AppState, SharedState, bad_request, input, internal_error};
 use crate::access::Caller;
 use crate::loading::{Loader, load};
 use crate::store::Store;
-use slicebook_accounting::books::Provenance;
-use slicebook_analysis::findings::Register;
+use slicebook_accounting::cost_model::Provenance;
+use slicebook_analysis::findings::FindingTracker;
 use slicebook_api::{Dataset, RequestUrl};
 
 /// A report can take 100 MB, so further ones wait their turn.
@@ -29,60 +29,60 @@ static ANSWERING: Semaphore = Semaphore::const_new(8);
 /// Those that are being answered or wait. Any more are told at once to come back.
 static ASKING: Semaphore = Semaphore::const_new(256);
 
-fn place_in_line() -> Result<SemaphorePermit<'static>, Refusal> {
-    let busy = |_| Refusal(StatusCode::TOO_MANY_REQUESTS, "the server is busy. Try again in a moment.".into());
+fn place_in_line() -> Result<SemaphorePermit<'static>, HttpError> {
+    let busy = |_| HttpError(StatusCode::TOO_MANY_REQUESTS, "the server is busy. Try again in a moment.".into());
     ASKING.try_acquire().map_err(busy)
 }
 
-impl From<AnswerError> for Refusal {
-    fn from(error: AnswerError) -> Refusal {
+impl From<AnswerError> for HttpError {
+    fn from(error: AnswerError) -> HttpError {
         let status = match error {
-            AnswerError::UnknownTopic(_) => StatusCode::NOT_FOUND,
+            AnswerError::UnknownEndpoint(_) => StatusCode::NOT_FOUND,
             AnswerError::OutOfScope => StatusCode::FORBIDDEN,
             AnswerError::BadEdit(_) | AnswerError::Report(_) | AnswerError::Plan(_) => StatusCode::BAD_REQUEST,
         };
-        Refusal(status, error.to_string())
+        HttpError(status, error.to_string())
     }
 }
 
-impl Server {
+impl AppState {
     /// Runs `work` on the books and the time, in its turn and on a thread of its own.
     pub(super) async fn work<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Books, Second) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        self.work_for(None, |dataset, now| work(dataset.books, now)).await
+        work: impl FnOnce(&CostModel, Timestamp) -> Result<T, HttpError> + Send + 'static,
+    ) -> Result<T, HttpError> {
+        self.work_for(None, |dataset, now| work(dataset.cost_model, now)).await
     }
 
     /// The same, with the measurements, findings and traces that a request needs.
     pub(super) async fn work_for<T: Send + 'static>(
         self: &Arc<Self>,
-        request: Option<Request>,
-        work: impl FnOnce(Dataset, Second) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
+        request: Option<ApiRequest>,
+        work: impl FnOnce(Dataset, Timestamp) -> Result<T, HttpError> + Send + 'static,
+    ) -> Result<T, HttpError> {
         let _place = place_in_line()?;
-        let books = self.keeper.recent_books().await;
-        let now = self.keeper.now();
+        let cost_model = self.cache.recent_model().await;
+        let now = self.cache.now();
         let loaded = match request {
-            Some(request) => load(&**self, books, &request, now).await.map_err(our_fault)?,
-            None => books.into(),
+            Some(request) => load(&**self, cost_model, &request, now).await.map_err(internal_error)?,
+            None => cost_model.into(),
         };
-        let turn = ANSWERING.acquire().await.map_err(our_fault)?;
-        tokio::task::spawn_blocking(move || (work(loaded.dataset(), now), turn).0).await.map_err(our_fault)?
+        let turn = ANSWERING.acquire().await.map_err(internal_error)?;
+        tokio::task::spawn_blocking(move || (work(loaded.dataset(), now), turn).0).await.map_err(internal_error)?
     }
 }
 
-impl Loader for Server {
-    async fn with_measurements(&self, books: Books, from: Second) -> anyhow::Result<Books> {
-        if books.provenance != Provenance::Database {
-            return Ok(books);
+impl Loader for AppState {
+    async fn with_measurements(&self, cost_model: CostModel, from: Timestamp) -> anyhow::Result<CostModel> {
+        if cost_model.provenance != Provenance::Database {
+            return Ok(cost_model);
         }
-        self.keeper.with_measurements(books, from).await
+        self.cache.with_measurements(cost_model, from).await
     }
 
-    async fn findings(&self, _: &Books) -> anyhow::Result<Option<Arc<Register>>> {
+    async fn findings(&self, _: &CostModel) -> anyhow::Result<Option<Arc<FindingTracker>>> {
         match &self.inspector {
-            Some(inspector) => Ok(Some(inspector.register().await?)),
+            Some(inspector) => Ok(Some(inspector.current_findings().await?)),
             None => Ok(None),
         }
     }
@@ -96,17 +96,17 @@ pub fn request(uri: &Uri) -> Result<RequestUrl, AnswerError> {
     uri.path_and_query().map_or("", |url| url.as_str()).trim_start_matches("/api/v1/").parse()
 }
 
-pub async fn ask(State(server): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Result<Response, Refusal> {
+pub async fn ask(State(server): SharedState, Extension(caller): Extension<Caller>, uri: Uri) -> Result<Response, HttpError> {
     let (request, scope) = (request(&uri)?, scope_of(&caller)?);
-    if request.query.costs.share_idle && scope != Scope::Everything {
+    if request.address.costs.share_idle && scope != Scope::Everything {
         let cause = "shared idle tells how much others leave unused, which is outside what you may see. An admin can share such a report.";
-        return Err(Refusal(StatusCode::FORBIDDEN, cause.into()));
+        return Err(HttpError(StatusCode::FORBIDDEN, cause.into()));
     }
-    let request = Request::from(&request);
+    let request = ApiRequest::from(&request);
     let asked = Some(request.clone());
     let respond = move |dataset: Dataset, now| {
         Ok(match answer(dataset, &scope, &request, now)? {
-            answer::Response::Html(html) => page(StatusCode::OK, html),
+            answer::ApiResponse::Html(html) => page(StatusCode::OK, html),
             other => ([(header::CONTENT_TYPE, request.endpoint().media_type())], other.into_body()).into_response(),
         })
     };
@@ -114,34 +114,34 @@ pub async fn ask(State(server): Shared, Extension(caller): Extension<Caller>, ur
 }
 
 pub async fn edit(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     uri: Uri,
     headers: HeaderMap,
     body: input::Upload,
-) -> Result<StatusCode, Refusal> {
-    let (topic, body) = (request(&uri)?.topic, input::bytes(body, SHEET_BYTES_MAX).await?);
-    let register = match server.inspector.as_ref().filter(|_| topic.needs_findings()) {
-        Some(inspector) => Some(inspector.register().await.map_err(our_fault)?),
+) -> Result<StatusCode, HttpError> {
+    let (endpoint, body) = (request(&uri)?.endpoint, input::bytes(body, SHEET_BYTES_MAX).await?);
+    let register = match server.inspector.as_ref().filter(|_| endpoint.needs_findings()) {
+        Some(inspector) => Some(inspector.current_findings().await.map_err(internal_error)?),
         None => None,
     };
-    server.keeper.edit(input::author(&caller, &headers), topic, &body, register).await?;
+    server.cache.edit(input::author(&caller, &headers), endpoint, &body, register).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn pulse(State(server): Shared) -> String {
-    server.keeper.pulse().await + &server.inspector.as_ref().map(|inspector| inspector.pulse()).unwrap_or_default()
+pub async fn pulse(State(server): SharedState) -> String {
+    server.cache.version_tag().await + &server.inspector.as_ref().map(|inspector| inspector.version_tag()).unwrap_or_default()
 }
 
-pub async fn usage(State(server): Shared, uri: Uri) -> Result<Json<Usage>, Refusal> {
+pub async fn usage(State(server): SharedState, uri: Uri) -> Result<Json<NodeUsage>, HttpError> {
     let parameter = |name| input::parameter(&uri, name).ok_or_else(|| bad_request("give cluster, node, from and to."));
     let time = |name| Zone::UTC.parse(&parameter(name)?).map_err(|error| bad_request(format_args!("{name}: {error}")));
     let window = Span::new(time("from")?, time("to")?);
     if !(1..=DAY).contains(&window.seconds()) {
         return Err(bad_request("`to` must be after `from`, by at most a day."));
     }
-    let _turn = (place_in_line()?, ANSWERING.acquire().await.map_err(our_fault)?);
-    server.store.usage(&parameter("cluster")?, &parameter("node")?, window).await.map(Json).map_err(our_fault)
+    let _turn = (place_in_line()?, ANSWERING.acquire().await.map_err(internal_error)?);
+    server.store.usage(&parameter("cluster")?, &parameter("node")?, window).await.map(Json).map_err(internal_error)
 }
 
 #[cfg(test)]

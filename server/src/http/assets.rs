@@ -5,7 +5,7 @@ use std::io::Read;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 
-use super::Refusal;
+use super::HttpError;
 use super::guard::content_policy;
 
 struct Asset {
@@ -37,11 +37,11 @@ pub fn static_site() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
     })
 }
 
-pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, Refusal> {
+pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, HttpError> {
     let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
     let asset = ASSETS.iter().find(|asset| asset.name == name);
     let asset =
-        asset.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such page. The dashboard is at /.".into()))?;
+        asset.ok_or_else(|| HttpError(StatusCode::NOT_FOUND, "there is no such page. The dashboard is at /.".into()))?;
     let media_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

@@ -13,7 +13,7 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 
 /// For a request's head, and for each piece of its body. It also ends an idle connection, so it is longer than
 /// the minute for which proxies keep one, and after which a collector delivers again.
-pub const PATIENCE: Duration = Duration::from_secs(75);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// After `stop` it ends once the requests under way have been answered.
 pub async fn serve(mut listener: TcpListener, router: Router, patience: Duration, stop: impl Future<Output = ()>) {

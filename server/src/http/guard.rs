@@ -9,11 +9,11 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use slicebook_render::STYLE;
+use slicebook_render::STYLESHEET;
 
 use super::page::style_source;
-use super::{Refusal, Shared};
-use crate::access::Access;
+use super::{HttpError, SharedState};
+use crate::access::AccessControl;
 
 const PROXY_HEADERS: [&str; 6] =
     ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
@@ -22,7 +22,7 @@ const PROXY_HEADERS: [&str; 6] =
 pub fn content_policy() -> String {
     format!(
         "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' {}; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'",
-        style_source(STYLE)
+        style_source(STYLESHEET)
     )
 }
 
@@ -39,13 +39,13 @@ static HEADERS: LazyLock<[(HeaderName, HeaderValue); 5]> = LazyLock::new(|| {
     .map(|(name, value)| (name, value.parse().expect("they are plain ASCII")))
 });
 
-pub async fn guard(State(server): Shared, request: Request, next: Next) -> Response {
+pub async fn guard(State(server): SharedState, request: Request, next: Next) -> Response {
     let mut response = match is_from_own_site(&server.access, request.headers()) {
         true => next.run(request).await,
         false => {
             let cause =
                 "this server takes no requests from other websites. Behind a proxy, start it with --public-url.";
-            Refusal(StatusCode::FORBIDDEN, cause.into()).into_response()
+            HttpError(StatusCode::FORBIDDEN, cause.into()).into_response()
         }
     };
     HEADERS.iter().for_each(|(name, value)| _ = response.headers_mut().entry(name).or_insert_with(|| value.clone()));
@@ -57,7 +57,7 @@ pub fn host(headers: &HeaderMap) -> &str {
     headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
 }
 
-fn is_from_own_site(access: &Access, headers: &HeaderMap) -> bool {
+fn is_from_own_site(access: &AccessControl, headers: &HeaderMap) -> bool {
     headers.get(header::ORIGIN).is_none_or(|origin| {
         let origin = origin.to_str().unwrap_or_default();
         origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host(headers)))

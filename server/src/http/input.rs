@@ -7,9 +7,9 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use serde::de::DeserializeOwned;
 use slicebook_render::Address;
 
-use super::{Refusal, bad_request};
+use super::{HttpError, bad_request};
 use crate::access::Caller;
-use crate::keeper::Author;
+use crate::cost_model_cache::Author;
 
 /// Enough for any request that carries no file.
 pub const SMALL_BYTES_MAX: usize = 1 << 20;
@@ -26,20 +26,20 @@ pub fn parameter(uri: &Uri, name: &str) -> Option<String> {
 /// Who sends an edit, with the revision that `If-Match` says they saw.
 pub fn author<'a>(caller: &'a Caller, headers: &'a HeaderMap) -> Author<'a> {
     let named = headers.get(IF_MATCH).map(|value| value.to_str().unwrap_or_default().trim_matches('"'));
-    Author { name: &caller.name, seen: named.filter(|&revision| revision != "*") }
+    Author { name: &caller.name, seen_revision: named.filter(|&revision| revision != "*") }
 }
 
 pub fn last_part(uri: &Uri) -> &str {
     uri.path().rsplit('/').next().unwrap_or_default()
 }
 
-pub fn query(text: &str) -> Result<Address, Refusal> {
+pub fn query(text: &str) -> Result<Address, HttpError> {
     text.trim_start_matches('?').parse().map_err(bad_request)
 }
 
-pub async fn bytes(request: Upload, limit: usize) -> Result<Bytes, Refusal> {
+pub async fn bytes(request: Upload, limit: usize) -> Result<Bytes, HttpError> {
     let cause = || {
-        Refusal(
+        HttpError(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("it is larger than the limit of {} MiB, or did not arrive whole.", limit >> 20),
         )
@@ -51,12 +51,12 @@ pub async fn bytes(request: Upload, limit: usize) -> Result<Bytes, Refusal> {
     to_bytes(request.into_body(), limit).await.map_err(|_| cause())
 }
 
-pub async fn json<T: DeserializeOwned>(request: Upload, limit: usize) -> Result<T, Refusal> {
+pub async fn json<T: DeserializeOwned>(request: Upload, limit: usize) -> Result<T, HttpError> {
     serde_json::from_slice(&bytes(request, limit).await?)
         .map_err(|error| bad_request(format_args!("the body cannot be read: {error}")))
 }
 
-pub fn name(text: &str) -> Result<&str, Refusal> {
+pub fn name(text: &str) -> Result<&str, HttpError> {
     let is_sound = (1..=NAME_CHARACTERS_MAX).contains(&text.trim().chars().count()) && !text.contains(char::is_control);
     is_sound.then(|| text.trim()).ok_or_else(|| bad_request("a name or title has 1 to 200 characters, on one line."))
 }

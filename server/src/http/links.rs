@@ -11,23 +11,23 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::Response;
 use axum::{Extension, Json};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use slicebook_accounting::books::Books;
-use slicebook_accounting::report::{IDLE, Preset, Scope};
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::report::{IDLE, RangePreset, Scope};
 use slicebook_accounting::statement::{Statement, is_month_title, statements};
-use slicebook_api::office::{Link, NewLink, NewStatementLinks, Subject};
-use slicebook_api::{Basis, Request, Topic, efficiency_document, report_document, statement_document};
-use slicebook_model::time::{DAY, Second, Zone};
+use slicebook_api::office::{ShareLink, NewLink, NewStatementLinks, LinkSubject};
+use slicebook_api::{RevisionCheck, ApiRequest, Endpoint, efficiency_document, report_document, statement_document};
+use slicebook_model::time::{DAY, Timestamp, Zone};
 use slicebook_planner::{SCENARIO_BYTES_MAX, Scenario};
-use slicebook_render::{self as document, Cover, Document};
+use slicebook_render::{self as document, LinkCover, Document};
 use tokio::sync::Semaphore;
 
 use super::guard::host;
 use super::input::{self, SMALL_BYTES_MAX};
 use super::page::{notice, page};
-use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
+use super::{HttpError, AppState, SharedState, bad_request, internal_error, removed};
 use crate::access::Caller;
-use crate::keeper::EditError;
-use crate::store::{self, Frozen, Revocable, secret_hash};
+use crate::cost_model_cache::EditError;
+use crate::store::{self, FrozenPage, CredentialKind, secret_hash};
 
 pub const PREFIX: &str = "/s/";
 const DAYS_MAX: u32 = 3660;
@@ -41,38 +41,38 @@ static VISITS: LazyLock<DefaultKeyedRateLimiter<String>> =
 /// However many visit, those who have signed in keep most of the turns.
 static DRAWING: Semaphore = Semaphore::const_new(2);
 
-fn document(books: &Books, subject: &Subject, now: Second) -> Result<Document, Refusal> {
+fn document(cost_model: &CostModel, subject: &LinkSubject, now: Timestamp) -> Result<Document, HttpError> {
     match subject {
-        Subject::Report(query) => {
-            report_document(books, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
+        LinkSubject::Report(query) => {
+            report_document(cost_model, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
         }
-        Subject::Efficiency(query) => {
-            efficiency_document(books, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
+        LinkSubject::Efficiency(query) => {
+            efficiency_document(cost_model, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
         }
-        Subject::Statement(query) => {
-            statement_document(books, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
+        LinkSubject::Statement(query) => {
+            statement_document(cost_model, &Scope::Everything, &(&input::query(query)?).into(), now).map_err(bad_request)
         }
-        Subject::Plan(file) => Ok(document::plan(&Scenario::from_file(file.as_bytes()).map_err(bad_request)?)),
+        LinkSubject::Plan(file) => Ok(document::plan(&Scenario::from_file(file.as_bytes()).map_err(bad_request)?)),
     }
 }
 
 /// The request whose answer a link shows. A plan comes whole, and asks nothing.
-fn request_of(subject: &Subject) -> Option<Request> {
-    let (topic, query) = match subject {
-        Subject::Report(query) => (Topic::ReportHtml, query),
-        Subject::Efficiency(query) => (Topic::EfficiencyHtml, query),
-        Subject::Statement(query) => (Topic::StatementHtml, query),
-        Subject::Plan(_) => return None,
+fn request_of(subject: &LinkSubject) -> Option<ApiRequest> {
+    let (endpoint, query) = match subject {
+        LinkSubject::Report(query) => (Endpoint::ReportHtml, query),
+        LinkSubject::Efficiency(query) => (Endpoint::EfficiencyHtml, query),
+        LinkSubject::Statement(query) => (Endpoint::StatementHtml, query),
+        LinkSubject::Plan(_) => return None,
     };
-    Some(Request::from(&slicebook_api::RequestUrl { topic, query: input::query(query).ok()? }))
+    Some(ApiRequest::from(&slicebook_api::RequestUrl { endpoint, address: input::query(query).ok()? }))
 }
 
-fn html(document: &Document, title: &str, is_live: bool, expires: Option<Second>) -> String {
+fn html(document: &Document, title: &str, is_live: bool, expires: Option<Timestamp>) -> String {
     let day = |time| Zone::UTC.format(time, "%-d %b %Y");
     let state =
         if is_live { "Live: these figures follow the data".into() } else { format!("Frozen on {}", day(crate::now())) };
     let state = expires.into_iter().fold(state, |state, time| format!("{state}. This link ends on {}", day(time)));
-    document.to_html(Some(Cover { title, state: &state }))
+    document.to_html(Some(LinkCover { title, freshness: &state }))
 }
 
 const LAST_MONTH: &str = "last month";
@@ -84,11 +84,11 @@ fn before_month<'a>(title: &'a str, document: &Document) -> Option<&'a str> {
     (is_month && document.title.rsplit_once(" for ")?.0 == stem).then_some(stem)
 }
 
-fn live_html(document: &Document, title: &str, expires: Option<Second>) -> String {
+fn live_html(document: &Document, title: &str, expires: Option<Timestamp>) -> String {
     html(document, if before_month(title, document).is_some() { &document.title } else { title }, true, expires)
 }
 
-fn expiry(days: u32) -> Result<Option<Second>, Refusal> {
+fn expiry(days: u32) -> Result<Option<Timestamp>, HttpError> {
     match days {
         0..=DAYS_MAX => Ok((days > 0).then(|| crate::now() + i64::from(days) * DAY)),
         _ => Err(bad_request("a link lasts at most 3,660 days, or with 0 for ever.")),
@@ -96,38 +96,38 @@ fn expiry(days: u32) -> Result<Option<Second>, Refusal> {
 }
 
 /// A new link, and the page that it shows now.
-async fn prepare(server: &Arc<Server>, body: input::Upload) -> Result<(store::Shared, String), Refusal> {
+async fn prepare(server: &Arc<AppState>, body: input::Upload) -> Result<(store::SharedLink, String), HttpError> {
     let NewLink { subject, title, is_live, days } = input::json(body, SCENARIO_BYTES_MAX).await?;
     let (expires, request) = (expiry(days)?, request_of(&subject));
     let prepare = move |dataset: Dataset, now| {
-        let document = document(dataset.books, &subject, now)?;
+        let document = document(dataset.cost_model, &subject, now)?;
         let mut title = if title.trim().is_empty() { &document.title } else { input::name(&title)? }.to_owned();
-        let moves_on = matches!(&subject, Subject::Statement(query) if input::query(query)?.costs.range == Some(Preset::LastMonth));
+        let moves_on = matches!(&subject, LinkSubject::Statement(query) if input::query(query)?.costs.range == Some(RangePreset::LastMonth));
         if let Some(stem) = before_month(&title, &document).filter(|_| is_live && moves_on) {
             title = format!("{stem} for {LAST_MONTH}");
         }
         let html =
             if is_live { live_html(&document, &title, expires) } else { html(&document, &title, false, expires) };
         let subject = match subject {
-            Subject::Plan(_) if is_live => {
+            LinkSubject::Plan(_) if is_live => {
                 return Err(bad_request("a plan does not follow the data, so its link cannot be live."));
             }
-            Subject::Plan(_) => Subject::Plan(String::new()),
-            Subject::Report(query) => Subject::Report(input::query(&query)?.to_string()),
-            Subject::Efficiency(query) => Subject::Efficiency(input::query(&query)?.to_string()),
-            Subject::Statement(query) => Subject::Statement(input::query(&query)?.to_string()),
+            LinkSubject::Plan(_) => LinkSubject::Plan(String::new()),
+            LinkSubject::Report(query) => LinkSubject::Report(input::query(&query)?.to_string()),
+            LinkSubject::Efficiency(query) => LinkSubject::Efficiency(input::query(&query)?.to_string()),
+            LinkSubject::Statement(query) => LinkSubject::Statement(input::query(&query)?.to_string()),
         };
-        Ok((store::Shared { title, subject, expires, page: (!is_live).then(|| Frozen::pack(&html)) }, html))
+        Ok((store::SharedLink { title, subject, expires, page: (!is_live).then(|| FrozenPage::pack(&html)) }, html))
     };
     server.work_for(request, prepare).await
 }
 
 async fn store_links(
-    server: &Server,
-    all: Vec<store::Shared>,
+    server: &AppState,
+    all: Vec<store::SharedLink>,
     request: &HeaderMap,
     by: &Caller,
-) -> Result<Vec<Link>, Refusal> {
+) -> Result<Vec<ShareLink>, HttpError> {
     let origin = request.get(header::ORIGIN).and_then(|origin| origin.to_str().ok()).map_or_else(
         || {
             format!(
@@ -139,37 +139,37 @@ async fn store_links(
         String::from,
     );
     let base = server.access.public_url.as_ref().map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
-    server.store.create_links(all, &format!("{base}{PREFIX}"), &by.name).await.map_err(our_fault)
+    server.store.create_links(all, &format!("{base}{PREFIX}"), &by.name).await.map_err(internal_error)
 }
 
-pub async fn preview(State(server): Shared, body: input::Upload) -> Result<Response, Refusal> {
+pub async fn preview(State(server): SharedState, body: input::Upload) -> Result<Response, HttpError> {
     Ok(page(StatusCode::OK, prepare(&server, body).await?.1))
 }
 
 pub async fn create(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     body: input::Upload,
-) -> Result<Json<Link>, Refusal> {
+) -> Result<Json<ShareLink>, HttpError> {
     let (shared, _) = prepare(&server, body).await?;
     Ok(Json(store_links(&server, vec![shared], &headers, &caller).await?.remove(0)))
 }
 
 pub async fn create_for_teams(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     body: input::Upload,
-) -> Result<Json<Vec<Link>>, Refusal> {
+) -> Result<Json<Vec<ShareLink>>, HttpError> {
     let NewStatementLinks { query, days } = input::json(body, SMALL_BYTES_MAX).await?;
     let (query, expires) = (input::query(&query)?, expiry(days)?);
-    let seen = input::author(&caller, &headers).seen.map(String::from);
-    let prepare = move |books: &Books, now| {
+    let seen = input::author(&caller, &headers).seen_revision.map(String::from);
+    let prepare = move |cost_model: &CostModel, now| {
         let all =
-            statements(books, &Scope::Everything, &query.costs, query.team.as_deref(), now).map_err(bad_request)?;
+            statements(cost_model, &Scope::Everything, &query.costs, query.team.as_deref(), now).map_err(bad_request)?;
         let refusal = "the statements have changed since you saw them, so no link was made. Check them again.".into();
-        let basis = Basis { revision: all.revision.clone().unwrap_or_default(), refusal };
+        let basis = RevisionCheck { revision: all.revision.clone().unwrap_or_default(), conflict_message: refusal };
         basis.check(seen.as_deref()).map_err(EditError::Outdated)?;
         if all.teams.len() > TEAMS_MAX {
             return Err(bad_request("there are more than 2,000 teams. Group by something coarser."));
@@ -177,9 +177,9 @@ pub async fn create_for_teams(
         let form = input::query(&all.query)?;
         let shared = |own: &Statement| {
             let document = document::statement(&all.head, own);
-            let subject = Subject::Statement(Address { team: Some(own.team.clone()), ..form.clone() }.to_string());
-            store::Shared {
-                page: Some(Frozen::pack(&html(&document, &document.title, false, expires))),
+            let subject = LinkSubject::Statement(Address { team: Some(own.team.clone()), ..form.clone() }.to_string());
+            store::SharedLink {
+                page: Some(FrozenPage::pack(&html(&document, &document.title, false, expires))),
                 title: document.title,
                 subject,
                 expires,
@@ -190,17 +190,17 @@ pub async fn create_for_teams(
     Ok(Json(store_links(&server, server.work(prepare).await?, &headers, &caller).await?))
 }
 
-pub async fn list(State(server): Shared) -> Result<Json<Vec<Link>>, Refusal> {
-    server.store.links().await.map(Json).map_err(our_fault)
+pub async fn list(State(server): SharedState) -> Result<Json<Vec<ShareLink>>, HttpError> {
+    server.store.links().await.map(Json).map_err(internal_error)
 }
 
 pub async fn revoke(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     uri: Uri,
-) -> Result<StatusCode, Refusal> {
+) -> Result<StatusCode, HttpError> {
     removed(
-        server.store.revoke(Revocable::Link, input::last_part(&uri), &caller.name).await.map_err(our_fault)?,
+        server.store.revoke(CredentialKind::Link, input::last_part(&uri), &caller.name).await.map_err(internal_error)?,
         "link",
     )
 }
@@ -214,8 +214,8 @@ pub fn gone() -> Response {
 }
 
 /// A cause could name what the visitor may not see, so it goes to the log alone.
-pub async fn visit(State(server): Shared, uri: Uri) -> Response {
-    open(&server, secret_hash(input::last_part(&uri))).await.unwrap_or_else(|Refusal(_, cause)| {
+pub async fn visit(State(server): SharedState, uri: Uri) -> Response {
+    open(&server, secret_hash(input::last_part(&uri))).await.unwrap_or_else(|HttpError(_, cause)| {
         tracing::warn!("a link cannot be shown: {cause}");
         notice(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -225,8 +225,8 @@ pub async fn visit(State(server): Shared, uri: Uri) -> Response {
     })
 }
 
-async fn open(server: &Arc<Server>, hash: String) -> Result<Response, Refusal> {
-    let Some(shared) = server.store.shared(&hash).await.map_err(our_fault)? else { return Ok(gone()) };
+async fn open(server: &Arc<AppState>, hash: String) -> Result<Response, HttpError> {
+    let Some(shared) = server.store.shared_link(&hash).await.map_err(internal_error)? else { return Ok(gone()) };
     if VISITS.check_key(&hash).is_err() {
         let mut response = notice(
             StatusCode::TOO_MANY_REQUESTS,
@@ -236,15 +236,15 @@ async fn open(server: &Arc<Server>, hash: String) -> Result<Response, Refusal> {
         response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(60));
         return Ok(response);
     }
-    let store::Shared { title, subject, expires, page: frozen } = shared;
+    let store::SharedLink { title, subject, expires, page: frozen } = shared;
     let html = match frozen {
-        Some(frozen) => frozen.unpack().map_err(our_fault)?,
+        Some(frozen) => frozen.unpack().map_err(internal_error)?,
         None => {
             let turn =
-                tokio::time::timeout(WAIT_MAX, DRAWING.acquire()).await.map_err(our_fault)?.map_err(our_fault)?;
+                tokio::time::timeout(WAIT_MAX, DRAWING.acquire()).await.map_err(internal_error)?.map_err(internal_error)?;
             server
                 .work_for(request_of(&subject), move |dataset, now| {
-                    (document(dataset.books, &subject, now).map(|document| live_html(&document, &title, expires)), turn)
+                    (document(dataset.cost_model, &subject, now).map(|document| live_html(&document, &title, expires)), turn)
                         .0
                 })
                 .await?

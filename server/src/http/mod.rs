@@ -25,34 +25,34 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use slicebook_api::Failure;
+use slicebook_api::ErrorBody;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
 pub use assets::static_site;
 
-use crate::access::Access;
-use crate::findings::Inspector;
-use crate::ingest::Ingest;
-use crate::keeper::{EditError, Keeper};
-use crate::metrics::Metrics;
+use crate::access::AccessControl;
+use crate::findings::FindingsMonitor;
+use crate::ingest::IngestQueue;
+use crate::cost_model_cache::{EditError, CostModelCache};
+use crate::metrics::ServerMetrics;
 use crate::store::Store;
 
-pub struct Server {
-    pub keeper: Arc<Keeper>,
-    pub access: Access,
-    pub metrics: Arc<Metrics>,
+pub struct AppState {
+    pub cache: Arc<CostModelCache>,
+    pub access: AccessControl,
+    pub metrics: Arc<ServerMetrics>,
     /// A temporary one while it shows files or the demo.
     pub store: Store,
     /// `None` while it shows files or the demo.
-    pub ingest: Option<Ingest>,
+    pub ingest: Option<IngestQueue>,
     /// `None` then too, since what stands still is inspected for each request.
-    pub inspector: Option<Arc<Inspector>>,
+    pub inspector: Option<Arc<FindingsMonitor>>,
 }
 
-type Shared = State<Arc<Server>>;
+type SharedState = State<Arc<AppState>>;
 
-pub fn router(server: Server) -> Router {
+pub fn router(server: AppState) -> Router {
     let server = Arc::new(server);
     let add = |router: Router<_>, route: routes::Route| {
         router.route(
@@ -78,13 +78,13 @@ pub fn router(server: Server) -> Router {
     }
 }
 
-async fn elsewhere(method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, Refusal> {
+async fn elsewhere(method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, HttpError> {
     match uri.path() {
         path if path.starts_with(links::PREFIX) => Ok(links::gone()),
         path if path.starts_with("/api/") => {
             let hint =
                 api::request(&uri).err().map(|error| error.to_string()).filter(|hint| hint.contains("Did you mean"));
-            Err(Refusal(
+            Err(HttpError(
                 StatusCode::NOT_FOUND,
                 hint.unwrap_or("there is no such route. /api/v1/openapi.json lists them.".into()),
             ))
@@ -95,41 +95,41 @@ async fn elsewhere(method: Method, uri: Uri, headers: HeaderMap) -> Result<Respo
 }
 
 /// Every failure leaves as a status and `{"error": "…"}`.
-struct Refusal(StatusCode, String);
+struct HttpError(StatusCode, String);
 
-impl IntoResponse for Refusal {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        (self.0, axum::Json(Failure { error: self.1 })).into_response()
+        (self.0, axum::Json(ErrorBody { error: self.1 })).into_response()
     }
 }
 
-impl From<EditError> for Refusal {
-    fn from(error: EditError) -> Refusal {
+impl From<EditError> for HttpError {
+    fn from(error: EditError) -> HttpError {
         match error {
             EditError::Refused(cause) => bad_request(cause),
-            EditError::Outdated(cause) => Refusal(StatusCode::PRECONDITION_FAILED, cause),
-            EditError::Failed(error) => our_fault(error),
+            EditError::Outdated(cause) => HttpError(StatusCode::PRECONDITION_FAILED, cause),
+            EditError::Failed(error) => internal_error(error),
         }
     }
 }
 
-fn bad_request(cause: impl Display) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, cause.to_string())
+fn bad_request(cause: impl Display) -> HttpError {
+    HttpError(StatusCode::BAD_REQUEST, cause.to_string())
 }
 
-fn wrong_method() -> Refusal {
-    Refusal(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.".into())
+fn wrong_method() -> HttpError {
+    HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.".into())
 }
 
-fn our_fault(error: impl Into<anyhow::Error>) -> Refusal {
+fn internal_error(error: impl Into<anyhow::Error>) -> HttpError {
     let message = format!("{:#}", error.into());
     tracing::error!("{message}");
-    Refusal(StatusCode::INTERNAL_SERVER_ERROR, message)
+    HttpError(StatusCode::INTERNAL_SERVER_ERROR, message)
 }
 
 /// The reply to a deletion.
-fn removed(was_there: bool, what: &str) -> Result<StatusCode, Refusal> {
+fn removed(was_there: bool, what: &str) -> Result<StatusCode, HttpError> {
     was_there
         .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("no {what} has that id.")))
+        .ok_or_else(|| HttpError(StatusCode::NOT_FOUND, format!("no {what} has that id.")))
 }

@@ -4,71 +4,71 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
-use slicebook_accounting::books::Books;
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::{KnownValues, Scope};
-use slicebook_api::office::{NewSavedReport, NewToken, Record, Role, SavedReport, Token};
+use slicebook_api::office::{NewSavedReport, NewToken, ChangeLogEntry, Role, SavedReport, AccessToken};
 
 use super::input::{self, SMALL_BYTES_MAX};
-use super::{Refusal, Server, Shared, bad_request, our_fault, removed};
+use super::{HttpError, AppState, SharedState, bad_request, internal_error, removed};
 use crate::access::Caller;
-use crate::store::{Principal, Revocable, secret_hash};
+use crate::store::{Principal, CredentialKind, secret_hash};
 
 const SAVED_BY_ONE_MAX: usize = 500;
 const QUERY_BYTES_MAX: usize = 16 << 10;
 
-pub async fn tokens(State(server): Shared) -> Result<Json<Vec<Token>>, Refusal> {
-    let all = server.store.tokens().await.map_err(our_fault)?;
-    let remark = move |books: &Books, now| {
-        let mut known = KnownValues::new(books, now);
-        Ok(Json(all.into_iter().map(|token| token.remarked(&mut known)).collect()))
+pub async fn tokens(State(server): SharedState) -> Result<Json<Vec<AccessToken>>, HttpError> {
+    let all = server.store.tokens().await.map_err(internal_error)?;
+    let remark = move |cost_model: &CostModel, now| {
+        let mut known = KnownValues::new(cost_model, now);
+        Ok(Json(all.into_iter().map(|token| token.with_filter_warning(&mut known)).collect()))
     };
     server.work(remark).await
 }
 
 pub async fn create_token(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     body: input::Upload,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse, HttpError> {
     let NewToken { name, role } = input::json(body, SMALL_BYTES_MAX).await?;
-    let token = NewToken { name: input::name(&name)?.into(), role: role.checked().map_err(bad_request)? };
+    let token = NewToken { name: input::name(&name)?.into(), role: role.validated().map_err(bad_request)? };
     if caller.is_local() && matches!(token.role, Role::Viewer { .. }) {
         let cause = "make an admin's token first. Once anyone has a token, everyone needs one, also on this machine.";
-        return Err(Refusal(StatusCode::CONFLICT, cause.into()));
+        return Err(HttpError(StatusCode::CONFLICT, cause.into()));
     }
-    let token = server.store.create_token(&token, &caller.name).await.map_err(our_fault)?;
+    let token = server.store.create_token(&token, &caller.name).await.map_err(internal_error)?;
     // From now on loopback needs a sign-in too, and the page must stay open to show the token.
     let cookie = match token.secret.as_ref().filter(|_| caller.is_local() && token.role == Role::Admin) {
         Some(secret) => Some(server.sign_in(&headers, &Principal::Token { hash: secret_hash(secret) }).await?),
         None => None,
     };
     // Not in line with reports, since a busy server must not lose the only copy of a secret.
-    let books = server.keeper.recent_books().await;
-    let token = tokio::task::block_in_place(|| token.remarked(&mut KnownValues::new(&books, server.keeper.now())));
+    let cost_model = server.cache.recent_model().await;
+    let token = tokio::task::block_in_place(|| token.with_filter_warning(&mut KnownValues::new(&cost_model, server.cache.now())));
     Ok((AppendHeaders(cookie), Json(token)))
 }
 
 pub async fn revoke_token(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     uri: Uri,
-) -> Result<StatusCode, Refusal> {
+) -> Result<StatusCode, HttpError> {
     removed(
-        server.store.revoke(Revocable::Token, input::last_part(&uri), &caller.name).await.map_err(our_fault)?,
+        server.store.revoke(CredentialKind::Token, input::last_part(&uri), &caller.name).await.map_err(internal_error)?,
         "token",
     )
 }
 
-pub async fn changes(State(server): Shared, uri: Uri) -> Result<Json<Vec<Record>>, Refusal> {
+pub async fn changes(State(server): SharedState, uri: Uri) -> Result<Json<Vec<ChangeLogEntry>>, HttpError> {
     let before = input::parameter(&uri, "before").map(|number| number.parse()).transpose();
     let before = before.map_err(|_| bad_request("before: write a change's number."))?;
-    server.store.changes(before.unwrap_or(i64::MAX)).await.map(Json).map_err(our_fault)
+    server.store.changes(before.unwrap_or(i64::MAX)).await.map(Json).map_err(internal_error)
 }
 
 /// Others' names and filters may tell of other teams, so a confined viewer has only their own.
-async fn visible(server: &Server, caller: &Caller) -> Result<Vec<SavedReport>, Refusal> {
-    let mut all = server.store.saved_reports(&caller.id).await.map_err(our_fault)?;
+async fn visible(server: &AppState, caller: &Caller) -> Result<Vec<SavedReport>, HttpError> {
+    let mut all = server.store.saved_reports(&caller.id).await.map_err(internal_error)?;
     let sees_all = caller.role.scope() == Some(Scope::Everything);
     all.retain(|saved| saved.may_delete || sees_all);
     all.iter_mut().for_each(|saved| saved.may_delete |= caller.role == Role::Admin);
@@ -76,39 +76,39 @@ async fn visible(server: &Server, caller: &Caller) -> Result<Vec<SavedReport>, R
 }
 
 pub async fn saved_reports(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
-) -> Result<Json<Vec<SavedReport>>, Refusal> {
+) -> Result<Json<Vec<SavedReport>>, HttpError> {
     visible(&server, &caller).await.map(Json)
 }
 
 pub async fn save_report(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     body: input::Upload,
-) -> Result<StatusCode, Refusal> {
+) -> Result<StatusCode, HttpError> {
     let NewSavedReport { name, query } = input::json(body, SMALL_BYTES_MAX).await?;
     let report = NewSavedReport { name: input::name(&name)?.into(), query: input::query(&query)?.to_string() };
-    let all = server.store.saved_reports(&caller.id).await.map_err(our_fault)?;
+    let all = server.store.saved_reports(&caller.id).await.map_err(internal_error)?;
     if all.iter().filter(|saved| saved.may_delete && saved.name != report.name).count() >= SAVED_BY_ONE_MAX
         || report.query.len() > QUERY_BYTES_MAX
     {
         return Err(bad_request("you can save 500 reports, each with a query of 16 KiB."));
     }
-    server.store.save_report(&report, &caller.id, &caller.name).await.map_err(our_fault)?;
+    server.store.save_report(&report, &caller.id, &caller.name).await.map_err(internal_error)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn delete_report(
-    State(server): Shared,
+    State(server): SharedState,
     Extension(caller): Extension<Caller>,
     uri: Uri,
-) -> Result<StatusCode, Refusal> {
+) -> Result<StatusCode, HttpError> {
     let id = input::last_part(&uri);
     let status = removed(
         visible(&server, &caller).await?.iter().any(|saved| saved.id == id && saved.may_delete),
         "report of yours",
     )?;
-    server.store.delete_report(id).await.map_err(our_fault)?;
+    server.store.delete_report(id).await.map_err(internal_error)?;
     Ok(status)
 }

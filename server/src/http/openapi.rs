@@ -4,9 +4,9 @@ use axum::Json;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use slicebook_api::Failure;
+use slicebook_api::ErrorBody;
 
-use super::access::Need;
+use super::access::RequiredRole;
 use super::routes::{self, Payload, Route};
 use super::session::SESSION_COOKIE;
 
@@ -34,7 +34,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
         (_, None) => ("204", json!({"description": "Done"})),
         (_, Some(content)) => ("200", json!({"description": route.summary, "content": content})),
     };
-    let failure = json!({"description": "A failure", "content": content(Payload::Json(SchemaGenerator::subschema_for::<Failure>), schemas)});
+    let failure = json!({"description": "A failure", "content": content(Payload::Json(SchemaGenerator::subschema_for::<ErrorBody>), schemas)});
     let words = route
         .path
         .trim_start_matches("/api/v1")
@@ -44,13 +44,13 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
         "operationId": words.fold(route.method.as_str().to_lowercase(), |id, word| format!("{id}_{word}")),
         "summary": route.summary,
         "description": match route.need {
-            Need::Nothing => "Open to anyone.",
-            Need::Collector => "For collectors.",
-            Need::Viewer => "For viewers and admins.",
-            Need::WholeFleet => "For admins, and viewers who are not confined.",
-            Need::Admin => "For admins.",
+            RequiredRole::Nothing => "Open to anyone.",
+            RequiredRole::Collector => "For collectors.",
+            RequiredRole::Viewer => "For viewers and admins.",
+            RequiredRole::WholeFleet => "For admins, and viewers who are not confined.",
+            RequiredRole::Admin => "For admins.",
         },
-        "security": if route.need == Need::Nothing { json!([]) } else { json!([{"token": []}, {"session": []}]) },
+        "security": if route.need == RequiredRole::Nothing { json!([]) } else { json!([{"token": []}, {"session": []}]) },
         "parameters": in_path.into_iter().chain(in_query).collect::<Vec<_>>(),
         "responses": {status: success, "default": failure},
     });

@@ -28,5 +28,5 @@ pub fn page(status: StatusCode, html: String) -> Response {
 }
 
 pub fn notice(status: StatusCode, title: &str, text: &str) -> Response {
-    page(status, document::notice(title, text))
+    page(status, document::notice_page(title, text))
 }

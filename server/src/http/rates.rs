@@ -10,27 +10,27 @@ use axum::response::{IntoResponse, Response};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use slicebook_accounting::books::Books;
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::{NONE, Scope};
-use slicebook_analysis::findings::listing::Standing;
-use slicebook_analysis::findings::{Rule, Verdict};
-use slicebook_api::{self as answer, AnswerError, Request, answer};
+use slicebook_analysis::findings::listing::FindingState;
+use slicebook_analysis::findings::{Rule, NodeIntegrity};
+use slicebook_api::{self as answer, AnswerError, ApiRequest, answer};
 use slicebook_collector::service::metrics_page;
-use slicebook_model::time::Second;
+use slicebook_model::time::Timestamp;
 
-use super::{Refusal, Shared, our_fault};
+use super::{HttpError, SharedState, internal_error};
 
-pub async fn metrics(State(server): Shared, request: Parts) -> Result<Response, Refusal> {
+pub async fn metrics(State(server): SharedState, request: Parts) -> Result<Response, HttpError> {
     let (rates, findings) = match server.caller(&request).await?.and_then(|caller| caller.role.scope()) {
         Some(scope) => {
             let sees_all = scope == Scope::Everything;
             let figures = move |dataset: Dataset, now| {
                 Ok((
-                    rates(dataset.books, &scope, now).map_err(our_fault)?,
+                    rates(dataset.cost_model, &scope, now).map_err(internal_error)?,
                     if sees_all { findings(dataset, now) } else { Registry::default() },
                 ))
             };
-            server.work_for(sees_all.then(|| Request::Findings((&Address::default()).into())), figures).await?
+            server.work_for(sees_all.then(|| ApiRequest::Findings((&Address::default()).into())), figures).await?
         }
         None => Default::default(),
     };
@@ -38,11 +38,11 @@ pub async fn metrics(State(server): Shared, request: Parts) -> Result<Response, 
 }
 
 /// Shared idle tells of the whole fleet, so it is left out for those who are confined.
-fn rates(books: &Books, scope: &Scope, now: Second) -> Result<Registry, AnswerError> {
+fn rates(cost_model: &CostModel, scope: &Scope, now: Timestamp) -> Result<Registry, AnswerError> {
     let shares_idle = *scope == Scope::Everything;
     let request =
         format!("report?range=now&group_by=cluster,namespace,idle_reason&share_idle={shares_idle}").parse()?;
-    let answer::Response::Report(report) = answer(books, scope, &request, now)? else {
+    let answer::ApiResponse::Report(report) = answer(cost_model, scope, &request, now)? else {
         unreachable!("a report was asked for")
     };
     let mut registry = Registry::with_prefix("slicebook_namespace");
@@ -74,8 +74,8 @@ fn rates(books: &Books, scope: &Scope, now: Second) -> Result<Registry, AnswerEr
 }
 
 /// Every rule and state has a series, so that none at all never looks like zero.
-fn findings(dataset: Dataset, now: Second) -> Registry {
-    let books = dataset.books;
+fn findings(dataset: Dataset, now: Timestamp) -> Registry {
+    let cost_model = dataset.cost_model;
     let (register, mut registry) = (dataset.findings(now), Registry::with_prefix("slicebook"));
     let mut family = |name, help| {
         let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
@@ -94,24 +94,24 @@ fn findings(dataset: Dataset, now: Second) -> Registry {
         family("budget_spent", "What has been spent of it"),
         family("budget_forecast", "What will have been by the month's end"),
     ];
-    family("findings_inspected_timestamp_seconds", "When the rules last ran")(&[], register.inspected as f64);
-    let currency = ("currency", books.prices().currency());
-    let labels = |rule: Rule, state: Standing| {
+    family("findings_inspected_timestamp_seconds", "When the rules last ran")(&[], register.inspected_at as f64);
+    let currency = ("currency", cost_model.prices().currency());
+    let labels = |rule: Rule, state: FindingState| {
         [("rule", rule.name()), ("severity", rule.spec().severity.name()), ("state", state.name())]
     };
     for rule in Rule::ALL {
-        [Standing::Open, Standing::Acknowledged, Standing::Muted]
+        [FindingState::Open, FindingState::Acknowledged, FindingState::Muted]
             .into_iter()
             .for_each(|state| count(&labels(rule, state), 0.0));
     }
     for finding in register.findings.iter().filter(|finding| finding.resolved.is_none()) {
-        let labels = labels(finding.sign.rule, finding.standing(&books.terms().marks, now));
+        let labels = labels(finding.detection.rule, finding.state(&cost_model.settings().finding_overrides, now));
         count(&labels, 1.0);
-        let hourly = finding.at_stake(books, &register.budgets).hourly;
+        let hourly = finding.at_stake(cost_model, &register.budgets).hourly;
         hourly.into_iter().for_each(|hourly| stake(&[&labels[..], &[currency]].concat(), hourly));
     }
     for node in &register.nodes {
-        Verdict::ALL.into_iter().for_each(|state| {
+        NodeIntegrity::ALL.into_iter().for_each(|state| {
             nodes(&[("cluster", &node.cluster), ("state", state.name())], f64::from(state == node.state))
         });
     }

@@ -12,20 +12,20 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use slicebook_accounting::report::Scope;
 use slicebook_api::office::{Identity, Role, Session};
-use slicebook_model::time::Second;
+use slicebook_model::time::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::access::{scope_of, unknown_token};
 use super::input::parameter;
 use super::page::notice;
-use super::{Refusal, Server, Shared, our_fault};
-use crate::access::{Attempt, Provider};
+use super::{HttpError, AppState, SharedState, internal_error};
+use crate::access::{SignInAttempt, OidcProvider};
 use crate::store::{Principal, SESSION_SECONDS, secret_hash};
 
 pub const SESSION_COOKIE: &str = "slicebook";
 const ATTEMPT_COOKIE: &str = "slicebook_attempt";
-const ATTEMPT_SECONDS: Second = 600;
+const ATTEMPT_SECONDS: Timestamp = 600;
 const TOKEN_BYTES_MAX: usize = 1024;
 /// A cookie holds 4 kB.
 const BACK_BYTES_MAX: usize = 2000;
@@ -38,9 +38,9 @@ pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     pairs.into_iter().find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
 }
 
-impl Server {
+impl AppState {
     /// Without a path it holds for the API's, wherever the server is mounted.
-    fn set_cookie(&self, request: &HeaderMap, name: &str, value: &str, seconds: Second) -> (HeaderName, String) {
+    fn set_cookie(&self, request: &HeaderMap, name: &str, value: &str, seconds: Timestamp) -> (HeaderName, String) {
         let is_https = match request.get(header::ORIGIN) {
             Some(origin) => origin.as_bytes().starts_with(b"https:"),
             None => self.access.public_url.as_ref().is_some_and(|url| url.scheme() == "https"),
@@ -56,31 +56,31 @@ impl Server {
         &self,
         request: &HeaderMap,
         principal: &Principal,
-    ) -> Result<(HeaderName, String), Refusal> {
-        let secret = self.store.begin_session(principal).await.map_err(our_fault)?;
+    ) -> Result<(HeaderName, String), HttpError> {
+        let secret = self.store.begin_session(principal).await.map_err(internal_error)?;
         Ok(self.set_cookie(request, SESSION_COOKIE, &secret, SESSION_SECONDS))
     }
 
     /// Anyone can cause these calls, so only a few run at once.
     async fn ask_provider<T: Send + 'static>(
         self: &Arc<Self>,
-        ask: impl FnOnce(&Provider) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
+        ask: impl FnOnce(&OidcProvider) -> T + Send + 'static,
+    ) -> Result<T, HttpError> {
         let turn = ASKING
             .try_acquire()
-            .map_err(|_| Refusal(StatusCode::TOO_MANY_REQUESTS, "many are signing in. Try again.".into()))?;
+            .map_err(|_| HttpError(StatusCode::TOO_MANY_REQUESTS, "many are signing in. Try again.".into()))?;
         let server = self.clone();
-        spawn_blocking(move || (server.provider().map(ask), turn).0).await.map_err(our_fault)?
+        spawn_blocking(move || (server.provider().map(ask), turn).0).await.map_err(internal_error)?
     }
 
-    fn provider(&self) -> Result<&Provider, Refusal> {
+    fn provider(&self) -> Result<&OidcProvider, HttpError> {
         self.access.provider.as_ref().ok_or_else(|| {
-            Refusal(StatusCode::NOT_FOUND, "this server has no OpenID provider. Sign in with a token.".into())
+            HttpError(StatusCode::NOT_FOUND, "this server has no OpenID provider. Sign in with a token.".into())
         })
     }
 }
 
-pub async fn show(State(server): Shared, request: Parts) -> Result<Json<Session>, Refusal> {
+pub async fn show(State(server): SharedState, request: Parts) -> Result<Json<Session>, HttpError> {
     let caller = server.caller(&request).await?.map(|caller| Identity {
         is_admin: caller.role == Role::Admin,
         is_confined: caller.role.scope() != Some(Scope::Everything),
@@ -90,16 +90,16 @@ pub async fn show(State(server): Shared, request: Parts) -> Result<Json<Session>
     Ok(Json(Session { caller, has_provider: server.access.provider.is_some() }))
 }
 
-pub async fn with_token(State(server): Shared, headers: HeaderMap, body: Body) -> Result<impl IntoResponse, Refusal> {
+pub async fn with_token(State(server): SharedState, headers: HeaderMap, body: Body) -> Result<impl IntoResponse, HttpError> {
     let body = to_bytes(body, TOKEN_BYTES_MAX).await.unwrap_or_default();
     let token = str::from_utf8(&body).unwrap_or_default().trim();
     scope_of(&server.holder_of(token).await?.ok_or_else(unknown_token)?)?;
     Ok((StatusCode::NO_CONTENT, [server.sign_in(&headers, &Principal::Token { hash: secret_hash(token) }).await?]))
 }
 
-pub async fn end(State(server): Shared, headers: HeaderMap) -> Result<impl IntoResponse, Refusal> {
+pub async fn end(State(server): SharedState, headers: HeaderMap) -> Result<impl IntoResponse, HttpError> {
     if let Some(secret) = cookie(&headers, SESSION_COOKIE) {
-        server.store.end_session(secret).await.map_err(our_fault)?;
+        server.store.end_session(secret).await.map_err(internal_error)?;
     }
     Ok((StatusCode::NO_CONTENT, [server.set_cookie(&headers, SESSION_COOKIE, "", 0)]))
 }
@@ -114,21 +114,21 @@ fn failed(status: StatusCode, error: &anyhow::Error) -> Response {
     )
 }
 
-pub async fn begin(State(server): Shared, headers: HeaderMap, uri: Uri) -> Result<Response, Refusal> {
+pub async fn begin(State(server): SharedState, headers: HeaderMap, uri: Uri) -> Result<Response, HttpError> {
     let back = parameter(&uri, "back").filter(|back| back.len() <= BACK_BYTES_MAX).unwrap_or_default();
     let (url, attempt) = match server.ask_provider(|provider| provider.begin(back)).await? {
         Ok(begun) => begun,
         Err(error) => return Ok(failed(StatusCode::BAD_GATEWAY, &error)),
     };
-    let attempt = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&attempt).map_err(our_fault)?);
+    let attempt = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&attempt).map_err(internal_error)?);
     Ok(([server.set_cookie(&headers, ATTEMPT_COOKIE, &attempt, ATTEMPT_SECONDS)], Redirect::to(url.as_str()))
         .into_response())
 }
 
-pub async fn finish(State(server): Shared, headers: HeaderMap, uri: Uri) -> Result<Response, Refusal> {
+pub async fn finish(State(server): SharedState, headers: HeaderMap, uri: Uri) -> Result<Response, HttpError> {
     let provider = server.provider()?;
     let attempt = cookie(&headers, ATTEMPT_COOKIE)
-        .and_then(|packed| serde_json::from_slice::<Attempt>(&BASE64_URL_SAFE_NO_PAD.decode(packed).ok()?).ok());
+        .and_then(|packed| serde_json::from_slice::<SignInAttempt>(&BASE64_URL_SAFE_NO_PAD.decode(packed).ok()?).ok());
     let (Some(attempt), Some(state), Some(code), Some(mut back)) =
         (attempt, parameter(&uri, "state"), parameter(&uri, "code"), server.access.public_url.clone())
     else {

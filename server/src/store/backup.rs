@@ -9,9 +9,9 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Column, Row, ValueRef};
 
 use super::Store;
-use super::changes::record;
+use super::change_log::record;
 use super::location::make_partitions;
-use super::secret::Revocable;
+use super::secret::CredentialKind;
 
 const ROWS_PER_INSERT: usize = 500;
 const BYTES_PER_INSERT: usize = 4 << 20;
@@ -109,13 +109,13 @@ impl Store {
 }
 
 /// By the record of changes: each one's kind and id.
-async fn revocations(connection: &mut AnyConnection) -> Result<Vec<(Revocable, String)>> {
+async fn revocations(connection: &mut AnyConnection) -> Result<Vec<(CredentialKind, String)>> {
     let all: Vec<String> = sqlx::query_scalar("SELECT what FROM changes ORDER BY number").fetch_all(connection).await?;
-    Ok(all.iter().filter_map(|what| Revocable::revoked_by(what)).collect())
+    Ok(all.iter().filter_map(|what| CredentialKind::revoked_by(what)).collect())
 }
 
 /// A backup must let nobody back in who has been shut out or has signed out since.
-async fn revoke_again(connection: &mut AnyConnection, revoked: Vec<(Revocable, String)>, by: &str) -> Result<()> {
+async fn revoke_again(connection: &mut AnyConnection, revoked: Vec<(CredentialKind, String)>, by: &str) -> Result<()> {
     let on_record: HashSet<_> = revocations(connection).await?.into_iter().collect();
     for (kind, id) in revoked.into_iter().filter(|each| !on_record.contains(each)) {
         // It stays on record even if this backup lacks it, since another may have it.

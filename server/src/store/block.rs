@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use slicebook_model::cluster::{Batch, FactsError, Node, Object, Source};
+use slicebook_model::cluster::{Batch, FactsError, Node, ClusterObject, BatchSource};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Second, Span, rfc3339};
+use slicebook_model::time::{Timestamp, Span, rfc3339};
 use sqlx::AnyConnection;
 
 use super::digest;
@@ -13,9 +13,9 @@ use super::digest;
 /// About 5 MB of JSON: large enough to compress well, small enough to decode one at a time.
 const OBJECTS_PER_BLOCK: usize = 10_000;
 
-pub struct Block {
+pub struct FactBlock {
     cluster: Text,
-    source: Source,
+    source: BatchSource,
     covered: Span,
     digest: String,
     body: Vec<u8>,
@@ -37,18 +37,18 @@ fn identify(node: &Node) -> (Vec<Text>, Vec<Text>) {
     [own, rival].map(|all| all.into_iter().flatten().chain(provided.clone()).collect()).into()
 }
 
-impl Block {
-    pub fn of(batch: &Batch) -> Block {
+impl FactBlock {
+    pub fn from_batch(batch: &Batch) -> FactBlock {
         let json = serde_json::to_vec(batch).expect("a batch has only text keys");
         let nodes =
-            batch.all_objects().filter_map(|object| if let Object::Node(node) = object { Some(node) } else { None });
+            batch.all_objects().filter_map(|object| if let ClusterObject::Node(node) = object { Some(node) } else { None });
         let (mut identities, mut rivals) = (BTreeSet::new(), BTreeMap::new());
         for node in nodes {
             let (own, rival) = identify(node);
             rivals.extend(rival.into_iter().map(|identity| (identity, node.meta.name.clone())));
             identities.extend(own);
         }
-        Block {
+        FactBlock {
             cluster: batch.cluster.clone(),
             source: batch.source,
             covered: batch.covered,
@@ -78,7 +78,7 @@ impl Block {
     }
 
     /// Stores it as its cluster's next revision. Returns whether it was new.
-    pub(super) async fn add(&self, connection: &mut AnyConnection, loose_since: Option<Second>) -> Result<bool> {
+    pub(super) async fn add(&self, connection: &mut AnyConnection, loose_since: Option<Timestamp>) -> Result<bool> {
         let known = sqlx::query_scalar("SELECT revision FROM clusters WHERE name = $1").bind(self.cluster.as_str());
         let revision = known.fetch_optional(&mut *connection).await?.unwrap_or(0_i64) + 1;
         if revision == 1 {
@@ -97,7 +97,7 @@ impl Block {
         &self,
         connection: &mut AnyConnection,
         revision: i64,
-        loose_since: Option<Second>,
+        loose_since: Option<Timestamp>,
     ) -> Result<bool> {
         let insert = sqlx::query(
             "INSERT INTO blocks (digest, cluster, revision, source, starts, ends, loose_since, format, body) \
@@ -118,24 +118,24 @@ impl Block {
 }
 
 /// For a watched period only the watch's nodes count, so another cluster's under its name would be in no figure.
-pub(super) async fn check_against_watch(blocks: &[Block], connection: &mut AnyConnection) -> Result<()> {
+pub(super) async fn check_against_watch(blocks: &[FactBlock], connection: &mut AnyConnection) -> Result<()> {
     let mut imports: BTreeMap<(&Text, Span), BTreeMap<&Text, &Text>> = BTreeMap::new();
-    for block in blocks.iter().filter(|block| block.source != Source::Watch && !block.rivals.is_empty()) {
+    for block in blocks.iter().filter(|block| block.source != BatchSource::Watch && !block.rivals.is_empty()) {
         imports.entry((&block.cluster, block.covered)).or_default().extend(&block.rivals);
     }
     'imports: for ((cluster, covered), nodes) in imports {
         let watched = sqlx::query_scalar(
             "SELECT MIN(starts) FROM blocks WHERE cluster = $1 AND source = $2 AND ends > $3 AND starts < $4 AND starts < ends",
         );
-        let watched = watched.bind(cluster.as_str()).bind(Source::Watch.name()).bind(covered.start).bind(covered.end);
-        let Some::<Second>(since) = watched.fetch_one(&mut *connection).await? else { continue };
+        let watched = watched.bind(cluster.as_str()).bind(BatchSource::Watch.name()).bind(covered.start).bind(covered.end);
+        let Some::<Timestamp>(since) = watched.fetch_one(&mut *connection).await? else { continue };
         for identity in nodes.keys() {
             let known = sqlx::query(
                 "SELECT 1 FROM nodes JOIN blocks ON digest = block WHERE identity = $1 AND source = $2 LIMIT 1",
             );
             if known
                 .bind(identity.as_str())
-                .bind(Source::Watch.name())
+                .bind(BatchSource::Watch.name())
                 .fetch_optional(&mut *connection)
                 .await?
                 .is_some()
@@ -158,26 +158,26 @@ pub(super) async fn delete(connection: &mut AnyConnection, digest: &str) -> Resu
 }
 
 /// Packs the objects of one file.
-pub struct Packer {
+pub struct FactBlockBuilder {
     batch: Batch,
-    blocks: Vec<Block>,
+    blocks: Vec<FactBlock>,
 }
 
-impl Packer {
+impl FactBlockBuilder {
     pub fn new(cluster: &str, covered: Span) -> Self {
-        Self { batch: Batch::new(cluster, Source::Files, covered), blocks: Vec::new() }
+        Self { batch: Batch::new(cluster, BatchSource::Files, covered), blocks: Vec::new() }
     }
 
-    pub fn add(&mut self, object: &Object) {
+    pub fn add(&mut self, object: &ClusterObject) {
         self.batch.objects.push(object.clone());
         if self.batch.objects.len() == OBJECTS_PER_BLOCK {
-            self.blocks.push(Block::of(&self.batch));
+            self.blocks.push(FactBlock::from_batch(&self.batch));
             self.batch.objects.clear();
         }
     }
 
-    pub fn finish(mut self) -> Vec<Block> {
-        self.blocks.extend((!self.batch.objects.is_empty()).then(|| Block::of(&self.batch)));
+    pub fn finish(mut self) -> Vec<FactBlock> {
+        self.blocks.extend((!self.batch.objects.is_empty()).then(|| FactBlock::from_batch(&self.batch)));
         self.blocks
     }
 }

@@ -7,19 +7,19 @@
 use anyhow::{Context, Result, ensure};
 use pco::ChunkConfig;
 use pco::standalone::{simple_compress, simple_decompress};
-use slicebook_model::usage::{Gauge, Reading, Usage};
+use slicebook_model::usage::{GpuMetric, Reading, NodeUsage};
 
 /// Rises when older programs could no longer read a body rightly.
 pub const FORMAT: i64 = 1;
 
-pub fn pack(mut usage: Usage) -> Result<Vec<u8>> {
+pub fn pack(mut usage: NodeUsage) -> Result<Vec<u8>> {
     let series: Vec<_> = usage.series.iter_mut().map(|series| std::mem::take(&mut series.samples)).collect();
     let counts: Vec<usize> = series.iter().map(Vec::len).collect();
     let (samples, config) = (|| series.iter().flatten(), ChunkConfig::default());
     let steps: Vec<i64> = samples().scan(0, |last, &(time, _)| Some(time - std::mem::replace(last, time))).collect();
     let head = zstd::bulk::compress(&serde_json::to_vec(&(usage, counts))?, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     let mut parts = vec![head, simple_compress(&steps, &config)?];
-    for gauge in Gauge::ALL {
+    for gauge in GpuMetric::ALL {
         let column: Vec<u32> =
             samples().map(|(_, reading)| reading[gauge].map_or(0, |value| value.saturating_add(1))).collect();
         parts.push(simple_compress(&column, &config)?);
@@ -27,7 +27,7 @@ pub fn pack(mut usage: Usage) -> Result<Vec<u8>> {
     Ok(parts.into_iter().flat_map(|part| (part.len() as u32).to_le_bytes().into_iter().chain(part)).collect())
 }
 
-pub fn unpack(format: i64, mut body: &[u8]) -> Result<Usage> {
+pub fn unpack(format: i64, mut body: &[u8]) -> Result<NodeUsage> {
     ensure!(format <= FORMAT, "it holds samples from a newer Slicebook. Upgrade this one.");
     let mut part = || {
         let split = body
@@ -37,13 +37,13 @@ pub fn unpack(format: i64, mut body: &[u8]) -> Result<Usage> {
         (part, body) = split.context("a block of samples is cut short")?;
         anyhow::Ok(part)
     };
-    let (mut usage, counts): (Usage, Vec<usize>) = serde_json::from_slice(&zstd::decode_all(part()?)?)?;
+    let (mut usage, counts): (NodeUsage, Vec<usize>) = serde_json::from_slice(&zstd::decode_all(part()?)?)?;
     let times = simple_decompress::<i64>(part()?)?.into_iter().scan(0, |time, step| {
         *time += step;
         Some((*time, Reading::default()))
     });
     let mut samples: Vec<_> = times.collect();
-    for gauge in Gauge::ALL {
+    for gauge in GpuMetric::ALL {
         samples
             .iter_mut()
             .zip(simple_decompress::<u32>(part()?)?)

@@ -1,15 +1,15 @@
 //! Merges what collectors delivered piece by piece. It changes no fact, and so raises no revision of facts.
 
 use anyhow::Result;
-use slicebook_model::cluster::{Batch, Source};
-use slicebook_model::delivery::Content;
-use slicebook_model::time::{HOUR, Second, Span};
-use slicebook_model::usage::Usage;
-use slicebook_model::usage::digest::Digest;
+use slicebook_model::cluster::{Batch, BatchSource};
+use slicebook_model::delivery::DeliveryContent;
+use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::usage::NodeUsage;
+use slicebook_model::usage::rollup::Rollup;
 use tokio::task::spawn_blocking;
 
 use super::Store;
-use super::block::{self, Block};
+use super::block::{self, FactBlock};
 use super::usage::{UsageBlock, delivered};
 
 /// Each is about an hour's worth.
@@ -20,7 +20,7 @@ const MERGED_BYTES_MAX: usize = 4 << 20;
 
 impl Store {
     /// Returns whether there was anything to do, and so may be more.
-    pub async fn compact(&self, now: Second) -> Result<bool> {
+    pub async fn compact(&self, now: Timestamp) -> Result<bool> {
         let clusters = sqlx::query_scalar(
             "SELECT cluster FROM blocks WHERE loose_since IS NOT NULL GROUP BY cluster HAVING COUNT(*) >= $1 OR MIN(loose_since) < $2",
         );
@@ -48,7 +48,7 @@ impl Store {
         loose.truncate(sums.take_while(|&before| before < MERGED_BYTES_MAX).count());
         let merge = move || {
             let batches = Batch::merged(loose.iter().map(block::unpack).collect::<Result<_>>()?);
-            anyhow::Ok((batches.iter().map(Block::of).collect::<Vec<_>>(), loose))
+            anyhow::Ok((batches.iter().map(FactBlock::from_batch).collect::<Vec<_>>(), loose))
         };
         let (merged, loose) = spawn_blocking(merge).await??;
         let mut transaction = self.begin_writing().await?;
@@ -77,15 +77,15 @@ impl Store {
         let merge = move || {
             let contents = rows.iter().map(|row| delivered(&row.3)).collect::<Result<Vec<_>>>()?;
             if names[1].is_empty() {
-                let digest = Digest::merged(contents.iter().map(Content::digest));
-                return Ok(vec![UsageBlock::of_digest(&names[0], "", Source::Watch, digest)]);
+                let digest = Rollup::merged(contents.iter().map(DeliveryContent::rollup));
+                return Ok(vec![UsageBlock::from_rollup(&names[0], "", BatchSource::Watch, digest)]);
             }
             let mut parts: Vec<_> =
                 contents.into_iter().filter_map(|content| Some((content.covered, content.usage?))).collect();
             let periods = Span::union(parts.iter().map(|&(span, _)| span));
             let block = |covered: Span| {
                 let own = parts.extract_if(.., |(span, _)| span.overlap(covered).is_some());
-                UsageBlock::of(&names[0], &names[1], Source::Node, covered, Usage::merged(own.map(|(_, usage)| usage)))
+                UsageBlock::from_samples(&names[0], &names[1], BatchSource::Node, covered, NodeUsage::merged(own.map(|(_, usage)| usage)))
             };
             periods.into_iter().map(block).collect::<Result<Vec<_>>>()
         };

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use slicebook_model::cluster::FactsError;
-use slicebook_model::delivery::{Collector, Delivery, Gap, ROSTER_SECONDS, SILENT_AFTER};
+use slicebook_model::delivery::{KnownCollector, Delivery, DeliveryGap, COLLECTOR_HISTORY, SILENT_AFTER};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Second, Span};
+use slicebook_model::time::{Timestamp, Span};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection};
 
-use super::{Block, Store, digest, storable};
+use super::{FactBlock, Store, digest, storable};
 
 /// A delivery, made ready so that the one writer has only to write.
-pub struct Parcel {
+pub struct PreparedBatch {
     cluster: Text,
     node: Text,
     epoch: i64,
@@ -22,26 +22,26 @@ pub struct Parcel {
     covered: Span,
     digest: String,
     status: String,
-    gaps: Vec<Gap>,
-    facts: Option<Block>,
+    gaps: Vec<DeliveryGap>,
+    facts: Option<FactBlock>,
     /// The delivery as it came, if it has samples.
     samples: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum IngestOutcome {
     /// After a hole, as in a restored database, the collector must say again how everything stands.
-    Taken {
+    Accepted {
         is_new: bool,
         follows_hole: bool,
     },
     Refused(String),
 }
 
-impl Parcel {
-    pub fn new(cluster: &Text, mut delivery: Delivery, packed: &[u8]) -> Parcel {
-        Parcel {
-            facts: delivery.take_batch(cluster).map(|batch| Block::of(&batch)),
+impl PreparedBatch {
+    pub fn new(cluster: &Text, mut delivery: Delivery, packed: &[u8]) -> PreparedBatch {
+        PreparedBatch {
+            facts: delivery.take_batch(cluster).map(|batch| FactBlock::from_batch(&batch)),
             status: serde_json::to_string(&delivery.status()).expect("a status has only text keys"),
             samples: delivery.content.has_measurements().then(|| packed.to_vec()),
             digest: digest(packed),
@@ -59,7 +59,7 @@ impl Parcel {
         sqlx::query(statement).bind(self.cluster.as_str()).bind(self.node.as_str())
     }
 
-    async fn store(&self, connection: &mut AnyConnection, now: Second) -> Result<Verdict> {
+    async fn store(&self, connection: &mut AnyConnection, now: Timestamp) -> Result<IngestOutcome> {
         let receipt = self.query(
             "SELECT first, last, starts, ends, last_digest FROM receipts \
              WHERE cluster = $1 AND node = $2 AND epoch = $3 AND first <= $4 ORDER BY first DESC LIMIT 1",
@@ -69,7 +69,7 @@ impl Parcel {
             receipt.as_ref().map(sqlx::FromRow::from_row).transpose()?;
         let (first, covered) = match receipt {
             Some((_, last, .., digest)) if last == self.sequence && digest != self.digest => {
-                return Ok(Verdict::Refused("another batch with the same id has been stored.".into()));
+                return Ok(IngestOutcome::Refused("another batch with the same id has been stored.".into()));
             }
             Some((first, last, ..)) if last >= self.sequence => return self.taken(connection, first, false).await,
             Some((first, last, start, end, _)) if last + 1 == self.sequence && self.covered.seconds() == 0 => {
@@ -82,7 +82,7 @@ impl Parcel {
         };
         if let Some(block) = &self.facts {
             match block.check(connection).await {
-                Err(error) if error.is::<FactsError>() => return Ok(Verdict::Refused(error.to_string())),
+                Err(error) if error.is::<FactsError>() => return Ok(IngestOutcome::Refused(error.to_string())),
                 checked => checked?,
             }
             block.add(connection, Some(now)).await?;
@@ -114,16 +114,16 @@ impl Parcel {
     }
 
     /// `first` begins the run of deliveries that this one is in.
-    async fn taken(&self, connection: &mut AnyConnection, first: i64, is_new: bool) -> Result<Verdict> {
+    async fn taken(&self, connection: &mut AnyConnection, first: i64, is_new: bool) -> Result<IngestOutcome> {
         let before =
             self.query("SELECT first FROM receipts WHERE cluster = $1 AND node = $2 AND epoch = $3 AND last = $4");
         let follows_hole = first == self.sequence
             && first > 0
             && before.bind(self.epoch).bind(first - 1).fetch_optional(connection).await?.is_none();
-        Ok(Verdict::Taken { is_new, follows_hole })
+        Ok(IngestOutcome::Accepted { is_new, follows_hole })
     }
 
-    async fn add_gap(&self, connection: &mut AnyConnection, gap: &Gap) -> Result<()> {
+    async fn add_gap(&self, connection: &mut AnyConnection, gap: &DeliveryGap) -> Result<()> {
         let query = |statement| self.query(statement).bind(gap.cause.name()).bind(gap.span.start).bind(gap.span.end);
         let lengthen = query(
             "UPDATE gaps SET ends = CASE WHEN ends < $5 THEN $5 ELSE ends END \
@@ -140,7 +140,7 @@ impl Parcel {
 
 impl Store {
     /// In one transaction, since each commit waits for the disk.
-    pub async fn take(&self, parcels: &[Parcel], now: Second) -> Result<Vec<Verdict>> {
+    pub async fn store_batches(&self, parcels: &[PreparedBatch], now: Timestamp) -> Result<Vec<IngestOutcome>> {
         let mut transaction = self.begin_writing().await?;
         let mut verdicts = Vec::new();
         for parcel in parcels {
@@ -150,7 +150,7 @@ impl Store {
         Ok(verdicts)
     }
 
-    pub async fn note_refusal(&self, cluster: &str, node: &str, cause: &str, now: Second) -> Result<()> {
+    pub async fn record_refusal(&self, cluster: &str, node: &str, cause: &str, now: Timestamp) -> Result<()> {
         let note = sqlx::query(
             "INSERT INTO collectors (cluster, node, seen, made, status, refused, refusal) VALUES ($1, $2, $3, 0, '{}', $3, $4) \
              ON CONFLICT (cluster, node) DO UPDATE SET seen = $3, refused = $3, refusal = $4",
@@ -160,8 +160,8 @@ impl Store {
     }
 
     /// Every watch, and the nodes that have lately been heard.
-    pub async fn roster(&self, now: Second) -> Result<Vec<Collector>> {
-        let since = now - ROSTER_SECONDS;
+    pub async fn collectors(&self, now: Timestamp) -> Result<Vec<KnownCollector>> {
+        let since = now - COLLECTOR_HISTORY;
         let query = sqlx::query_as(
             "SELECT cluster, node, seen, status, CASE WHEN refused > seen - $1 THEN refusal END FROM collectors WHERE seen > $2 OR node = ''",
         );
@@ -171,7 +171,7 @@ impl Store {
         for (cluster, node, seen, status, refusal) in rows {
             let (status, covered, gaps) = (serde_json::from_str(&status)?, Vec::new(), Vec::new());
             let collector =
-                Collector { cluster: (&cluster).into(), node: (&node).into(), seen, status, refusal, covered, gaps };
+                KnownCollector { cluster: (&cluster).into(), node: (&node).into(), last_seen: seen, status, refusal, covered, gaps };
             roster.insert((cluster, node), collector);
         }
         let query = sqlx::query_as(
@@ -183,7 +183,7 @@ impl Store {
             let (Some(collector), span) = (roster.get_mut(&(cluster, node)), Span::new(start, end)) else { continue };
             match cause.as_str() {
                 "" => collector.covered.push(span),
-                cause => collector.gaps.extend(cause.parse().map(|cause| Gap { span, cause })),
+                cause => collector.gaps.extend(cause.parse().map(|cause| DeliveryGap { span, cause })),
             }
         }
         Ok(roster.into_values().collect())

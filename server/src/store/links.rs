@@ -1,27 +1,27 @@
 //! Shared links. A frozen one keeps its finished page, so that no later release can change it.
 
 use anyhow::Result;
-use slicebook_api::office::{Link, Subject};
-use slicebook_model::time::{Second, rfc3339};
+use slicebook_api::office::{ShareLink, LinkSubject};
+use slicebook_model::time::{Timestamp, rfc3339};
 
 use super::Store;
-use super::changes::record;
+use super::change_log::record;
 use super::secret::{id_of, new_secret, secret_hash};
 
-pub struct Shared {
+pub struct SharedLink {
     pub title: String,
-    pub subject: Subject,
-    pub expires: Option<Second>,
+    pub subject: LinkSubject,
+    pub expires: Option<Timestamp>,
     /// `None` while it is live.
-    pub page: Option<Frozen>,
+    pub page: Option<FrozenPage>,
 }
 
 /// A page, compressed.
-pub struct Frozen(Vec<u8>);
+pub struct FrozenPage(Vec<u8>);
 
-impl Frozen {
-    pub fn pack(html: &str) -> Frozen {
-        Frozen(zstd::encode_all(html.as_bytes(), 0).expect("memory takes any write"))
+impl FrozenPage {
+    pub fn pack(html: &str) -> FrozenPage {
+        FrozenPage(zstd::encode_all(html.as_bytes(), 0).expect("memory takes any write"))
     }
 
     pub fn unpack(&self) -> Result<String> {
@@ -31,8 +31,8 @@ impl Frozen {
 
 type Listed = (String, String, String, i64, String, Option<i64>, i64);
 
-fn link((hash, title, subject, created, by, expires, is_live): Listed) -> Result<Link> {
-    Ok(Link {
+fn link((hash, title, subject, created, by, expires, is_live): Listed) -> Result<ShareLink> {
+    Ok(ShareLink {
         id: id_of(&hash),
         title,
         subject: serde_json::from_str(&subject)?,
@@ -47,9 +47,9 @@ fn link((hash, title, subject, created, by, expires, is_live): Listed) -> Result
 
 impl Store {
     /// All or none. Each link's `url` is `base` followed by its secret.
-    pub async fn create_links(&self, all: Vec<Shared>, base: &str, by: &str) -> Result<Vec<Link>> {
+    pub async fn create_links(&self, all: Vec<SharedLink>, base: &str, by: &str) -> Result<Vec<ShareLink>> {
         let (mut transaction, mut links) = (self.begin_writing().await?, Vec::new());
-        for Shared { title, subject, expires, page } in all {
+        for SharedLink { title, subject, expires, page } in all {
             let (secret, page) = (new_secret()?, page.map(|page| page.0));
             let row: Listed = (
                 secret_hash(&secret),
@@ -73,7 +73,7 @@ impl Store {
                 .bind(page)
                 .execute(&mut *transaction)
                 .await?;
-            let link = Link { url: Some(format!("{base}{secret}")), ..link(row)? };
+            let link = ShareLink { url: Some(format!("{base}{secret}")), ..link(row)? };
             let kind = if link.is_live { "live" } else { "frozen" };
             record(&mut transaction, by, &format!("Made the {kind} link {} ({})", link.id, link.title)).await?;
             links.push(link);
@@ -83,18 +83,18 @@ impl Store {
     }
 
     /// `None` alike for one that is unknown, has expired or was revoked.
-    pub async fn shared(&self, hash: &str) -> Result<Option<Shared>> {
+    pub async fn shared_link(&self, hash: &str) -> Result<Option<SharedLink>> {
         let query = sqlx::query_as(
             "SELECT title, subject, expires, page FROM links WHERE hash = $1 AND (expires IS NULL OR expires > $2)",
         );
         let shared = |(title, subject, expires, page): (String, String, Option<i64>, Option<Vec<u8>>)| {
-            Ok(Shared { title, subject: serde_json::from_str(&subject)?, expires, page: page.map(Frozen) })
+            Ok(SharedLink { title, subject: serde_json::from_str(&subject)?, expires, page: page.map(FrozenPage) })
         };
         query.bind(hash).bind(crate::now()).fetch_optional(&self.pool).await?.map(shared).transpose()
     }
 
     /// The latest first.
-    pub async fn links(&self) -> Result<Vec<Link>> {
+    pub async fn links(&self) -> Result<Vec<ShareLink>> {
         let query = sqlx::query_as(
             "SELECT hash, title, subject, created, created_by, expires, CASE WHEN page IS NULL THEN 1 ELSE 0 END FROM links ORDER BY created DESC, title",
         );

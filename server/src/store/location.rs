@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::migrations;
 use anyhow::{Context, Result, anyhow, bail};
 use etcetera::BaseStrategy;
-use slicebook_model::time::Second;
+use slicebook_model::time::Timestamp;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
@@ -21,37 +21,37 @@ const POSTGRES_SETTINGS: &str =
     "SET lock_timeout = '60s'; SET idle_in_transaction_session_timeout = '30s'; SET client_min_messages = warning";
 
 #[derive(Clone)]
-pub enum Location {
+pub enum DatabaseLocation {
     Sqlite(PathBuf),
     Postgres(Url),
 }
 
 /// Without its password, or any other parameter.
-impl fmt::Display for Location {
+impl fmt::Display for DatabaseLocation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Location::Sqlite(path) => path.display().fmt(out),
-            Location::Postgres(url) => {
+            DatabaseLocation::Sqlite(path) => path.display().fmt(out),
+            DatabaseLocation::Postgres(url) => {
                 write!(out, "postgres://{}", &url[url::Position::BeforeHost..url::Position::AfterPath])
             }
         }
     }
 }
 
-impl Location {
+impl DatabaseLocation {
     /// From its URL, else in the user's data folder.
-    pub fn of(url: Option<&str>) -> Result<Location> {
+    pub fn from_url(url: Option<&str>) -> Result<DatabaseLocation> {
         let Some(url) = url.map(str::trim) else {
             let folders = etcetera::choose_base_strategy()
                 .context("there is no home folder. Name a database with --database sqlite://PATH")?;
-            return Ok(Location::Sqlite(folders.data_dir().join("slicebook").join("slicebook.db")));
+            return Ok(DatabaseLocation::Sqlite(folders.data_dir().join("slicebook").join("slicebook.db")));
         };
         // The URL is never quoted, since it can hold a password.
         match url.split_once("://") {
-            Some(("sqlite", path)) if !path.is_empty() => Ok(Location::Sqlite(std::path::absolute(path)?)),
+            Some(("sqlite", path)) if !path.is_empty() => Ok(DatabaseLocation::Sqlite(std::path::absolute(path)?)),
             Some(("postgres" | "postgresql", _)) => {
                 let url = Url::parse(url).ok().filter(|url| !url.path().contains('@') && url.fragment().is_none());
-                Ok(Location::Postgres(url.context("--database is not a valid URL. Percent-encode any / ? # in its password, or give that in PGPASSWORD")?))
+                Ok(DatabaseLocation::Postgres(url.context("--database is not a valid URL. Percent-encode any / ? # in its password, or give that in PGPASSWORD")?))
             }
             _ => bail!("--database takes a URL such as sqlite://costs.db or postgres://user@host/slicebook"),
         }
@@ -59,14 +59,14 @@ impl Location {
 
     /// Whether opening it would make a new file.
     pub fn is_missing(&self) -> bool {
-        matches!(self, Location::Sqlite(path) if !path.exists())
+        matches!(self, DatabaseLocation::Sqlite(path) if !path.exists())
     }
 
     /// A place that can be written, for temporary files.
-    pub fn folder(&self) -> PathBuf {
+    pub fn temp_dir(&self) -> PathBuf {
         match self {
-            Location::Sqlite(path) => path.parent().unwrap_or(path).into(),
-            Location::Postgres(_) => std::env::temp_dir(),
+            DatabaseLocation::Sqlite(path) => path.parent().unwrap_or(path).into(),
+            DatabaseLocation::Postgres(_) => std::env::temp_dir(),
         }
     }
 
@@ -74,8 +74,8 @@ impl Location {
     pub(super) async fn connect(&self) -> Result<AnyPool> {
         sqlx::any::install_default_drivers();
         match self {
-            Location::Sqlite(path) => connect_sqlite(path).await,
-            Location::Postgres(url) => connect_postgres(url).await,
+            DatabaseLocation::Sqlite(path) => connect_sqlite(path).await,
+            DatabaseLocation::Postgres(url) => connect_postgres(url).await,
         }
     }
 
@@ -83,9 +83,9 @@ impl Location {
     pub(super) async fn begin_writing(&self, pool: &AnyPool) -> Result<Transaction<'static, Any>> {
         let mut transaction = pool.begin().await?;
         let lock = match self {
-            Location::Sqlite(_) => "UPDATE settings SET revision = revision WHERE name = ''",
+            DatabaseLocation::Sqlite(_) => "UPDATE settings SET revision = revision WHERE name = ''",
             // The mode keeps out other writers, and no reader.
-            Location::Postgres(_) => "LOCK TABLE settings IN SHARE ROW EXCLUSIVE MODE",
+            DatabaseLocation::Postgres(_) => "LOCK TABLE settings IN SHARE ROW EXCLUSIVE MODE",
         };
         sqlx::query(lock).execute(&mut *transaction).await?;
         Ok(transaction)
@@ -94,8 +94,8 @@ impl Location {
     /// Its statements all see the database as it was at the first.
     pub(super) async fn begin_reading(&self, pool: &AnyPool) -> Result<Transaction<'static, Any>> {
         Ok(match self {
-            Location::Sqlite(_) => pool.begin().await?,
-            Location::Postgres(_) => {
+            DatabaseLocation::Sqlite(_) => pool.begin().await?,
+            DatabaseLocation::Postgres(_) => {
                 pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '10min'").await?
             }
         })
@@ -103,7 +103,7 @@ impl Location {
 }
 
 /// Makes room for samples, traces and rollups of a time.
-pub(super) async fn make_partitions(connection: &mut AnyConnection, time: Second) -> Result<()> {
+pub(super) async fn make_partitions(connection: &mut AnyConnection, time: Timestamp) -> Result<()> {
     if connection.backend_name() == "PostgreSQL" {
         sqlx::query("SELECT 1 FROM make_partitions($1)").bind(time).execute(connection).await?;
     }
@@ -130,7 +130,7 @@ async fn connect_sqlite(path: &Path) -> Result<AnyPool> {
         pool.execute("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
             .await
             .map_err(|error| anyhow!("{error}"))?;
-        super::seal::remove(&pool).await?;
+        super::backup_checksum::remove(&pool).await?;
         migrate(migrations::for_sqlite(), &mut *pool.acquire().await?).await
     };
     // Programs that make a database at the same moment get in each other's way, but only briefly.

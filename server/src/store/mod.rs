@@ -2,7 +2,7 @@
 
 mod backup;
 mod block;
-mod changes;
+mod change_log;
 mod columns;
 mod compact;
 mod deliveries;
@@ -10,14 +10,14 @@ mod findings;
 mod imports;
 mod links;
 mod location;
-mod measured;
-mod messages;
+mod rollup_reader;
+mod webhook_queue;
 mod migrations;
 mod rollups;
-mod saved;
-pub mod seal;
+mod saved_reports;
+pub mod backup_checksum;
 mod secret;
-mod terms;
+mod settings;
 mod tokens;
 mod traces;
 mod usage;
@@ -35,24 +35,24 @@ use sha2::{Digest, Sha256};
 use slicebook_model::cluster::Facts;
 use sqlx::{Any, AnyPool, Transaction};
 
-pub use block::{Block, Packer};
-pub use deliveries::{Parcel, Verdict};
-pub use imports::Import;
-pub use links::{Frozen, Shared};
-pub use location::Location;
-pub use measured::Measured;
-pub use messages::{Due, Message};
+pub use block::{FactBlock, FactBlockBuilder};
+pub use deliveries::{PreparedBatch, IngestOutcome};
+pub use imports::StoredPeriod;
+pub use links::{FrozenPage, SharedLink};
+pub use location::DatabaseLocation;
+pub use rollup_reader::RollupReader;
+pub use webhook_queue::{ClaimedMessage, WebhookMessage};
 pub use rollups::Retention;
-pub use secret::{Revocable, secret_hash};
-pub use terms::{Change, Decision};
+pub use secret::{CredentialKind, secret_hash};
+pub use settings::{SettingsChange, SettingsUpdate};
 pub use tokens::{Principal, SESSION_SECONDS};
-pub use traces::Since;
-pub use usage::{SheetUsage, UsageBlock};
+pub use traces::TraceCursor;
+pub use usage::{UsageImport, UsageBlock};
 
 #[derive(Clone)]
 pub struct Store {
     pool: AnyPool,
-    location: Arc<Location>,
+    location: Arc<DatabaseLocation>,
 }
 
 /// Each rises with every write of its kind.
@@ -62,11 +62,11 @@ pub struct Revisions {
     pub facts: BTreeMap<String, i64>,
     pub removals: i64,
     /// By part.
-    pub terms: BTreeMap<String, i64>,
+    pub settings: BTreeMap<String, i64>,
 }
 
 /// For work that others wait for. On a link that has been cut, a reply may never come.
-pub async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn with_database_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(Duration::from_secs(300), work).await.context("the database does not answer")?
 }
 
@@ -92,13 +92,13 @@ fn unpacked<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 
 impl Revisions {
     /// Whether facts were taken back since `earlier`, which a reader cannot follow by adding.
-    pub fn has_lost_facts_of(&self, earlier: &Revisions) -> bool {
+    pub fn has_removals_since(&self, earlier: &Revisions) -> bool {
         self.removals != earlier.removals || earlier.facts.keys().any(|cluster| !self.facts.contains_key(cluster))
     }
 }
 
 impl Store {
-    pub async fn open(location: &Location) -> Result<Store> {
+    pub async fn open(location: &DatabaseLocation) -> Result<Store> {
         let pool = location.connect().await.with_context(|| format!("the database {location} cannot be opened"))?;
         Ok(Store { pool, location: location.clone().into() })
     }
@@ -121,7 +121,7 @@ impl Store {
         Ok(Revisions {
             removals: clusters.iter().map(|cluster| cluster.2).sum(),
             facts: clusters.into_iter().map(|(name, revision, _)| (name, revision)).collect(),
-            terms: sqlx::query_as("SELECT name, revision FROM settings")
+            settings: sqlx::query_as("SELECT name, revision FROM settings")
                 .fetch_all(&self.pool)
                 .await?
                 .into_iter()
@@ -130,12 +130,12 @@ impl Store {
     }
 
     /// A place that can be written, for temporary files.
-    pub fn folder(&self) -> PathBuf {
-        self.location.folder()
+    pub fn temp_dir(&self) -> PathBuf {
+        self.location.temp_dir()
     }
 
     /// `facts` with all that was stored after `seen`. Raises `latest` to what it found.
-    pub async fn add_facts(&self, mut facts: Facts, seen: &Revisions, latest: &mut Revisions) -> Result<Facts> {
+    pub async fn load_new_facts(&self, mut facts: Facts, seen: &Revisions, latest: &mut Revisions) -> Result<Facts> {
         let mut blocks: Vec<block::Stored> = Vec::new();
         for (cluster, revision) in &mut latest.facts {
             let query = sqlx::query_as(
@@ -158,12 +158,12 @@ impl Store {
         tokio::task::spawn_blocking(gather).await?.context("the database cannot be read")
     }
 
-    pub async fn facts(&self) -> Result<Facts> {
-        self.add_facts(Facts::history(), &Revisions::default(), &mut self.revisions().await?).await
+    pub async fn load_facts(&self) -> Result<Facts> {
+        self.load_new_facts(Facts::history(), &Revisions::default(), &mut self.revisions().await?).await
     }
 
     /// Stores all of it or nothing. Returns whether any block was new, without which `usage` is not stored either.
-    pub async fn write(&self, blocks: &[Block], usage: Vec<UsageBlock>, change: Option<&Change>) -> Result<bool> {
+    pub async fn write(&self, blocks: &[FactBlock], usage: Vec<UsageBlock>, change: Option<&SettingsChange>) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
         let has_new = add(blocks, change, &mut transaction).await?;
         for block in usage.into_iter().filter(|_| has_new) {
@@ -174,7 +174,7 @@ impl Store {
     }
 
     /// The same for files, whose sheets count even if their pods were stored before.
-    pub async fn import(&self, blocks: &[Block], usage: Option<SheetUsage>, change: Option<&Change>) -> Result<bool> {
+    pub async fn import(&self, blocks: &[FactBlock], usage: Option<UsageImport>, change: Option<&SettingsChange>) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
         let has_new = add(blocks, change, &mut transaction).await?;
         if let Some(usage) = usage {
@@ -186,7 +186,7 @@ impl Store {
 }
 
 /// Returns whether any block was new.
-async fn add(blocks: &[Block], change: Option<&Change>, connection: &mut sqlx::AnyConnection) -> Result<bool> {
+async fn add(blocks: &[FactBlock], change: Option<&SettingsChange>, connection: &mut sqlx::AnyConnection) -> Result<bool> {
     block::check_against_watch(blocks, connection).await?;
     let mut has_new = false;
     for block in blocks {

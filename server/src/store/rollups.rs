@@ -4,10 +4,10 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use slicebook_model::cluster::Source;
-use slicebook_model::time::{DAY, HOUR, Second, Span};
-use slicebook_model::usage::digest::{Day, Digest, HOURLY_DAYS, grain};
-use slicebook_model::usage::track::FINE;
+use slicebook_model::cluster::BatchSource;
+use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
+use slicebook_model::usage::rollup::{DayNumber, Rollup, HOURLY_DAYS, bucket_length_at_age};
+use slicebook_model::usage::track::FINEST_BUCKET;
 use sqlx::AnyConnection;
 use tokio::task::spawn_blocking;
 
@@ -29,11 +29,11 @@ pub struct Retention {
     keep_usage: Option<i64>,
 }
 
-fn pack(digest: &Digest) -> Result<Vec<u8>> {
+fn pack(digest: &Rollup) -> Result<Vec<u8>> {
     Ok(zstd::bulk::compress(&postcard::to_stdvec(digest)?, zstd::DEFAULT_COMPRESSION_LEVEL)?)
 }
 
-pub(super) fn unpack(format: i64, body: &[u8]) -> Result<Digest> {
+pub(super) fn unpack(format: i64, body: &[u8]) -> Result<Rollup> {
     ensure!(format <= FORMAT, "it holds usage from a newer Slicebook. Upgrade this one.");
     Ok(postcard::from_bytes(&zstd::decode_all(body)?)?)
 }
@@ -41,7 +41,7 @@ pub(super) fn unpack(format: i64, body: &[u8]) -> Result<Digest> {
 /// Where one digest is filed.
 pub(super) struct Shelf<'a> {
     pub cluster: &'a str,
-    pub day: Day,
+    pub day: DayNumber,
     pub node: &'a str,
     pub source: &'a str,
 }
@@ -51,7 +51,7 @@ impl Shelf<'_> {
     pub async fn change(
         &self,
         connection: &mut AnyConnection,
-        change: impl FnOnce(Digest) -> Digest + Send + 'static,
+        change: impl FnOnce(Rollup) -> Rollup + Send + 'static,
     ) -> Result<()> {
         make_partitions(connection, self.day * DAY).await?;
         let raise = sqlx::query_as(
@@ -60,7 +60,7 @@ impl Shelf<'_> {
              newest_day = CASE WHEN rollup_states.newest_day < $2 THEN $2 ELSE rollup_states.newest_day END \
              RETURNING revision, newest_day",
         );
-        let (revision, newest): (i64, Day) =
+        let (revision, newest): (i64, DayNumber) =
             raise.bind(self.cluster).bind(self.day).fetch_one(&mut *connection).await?;
         let query =
             |statement| sqlx::query(statement).bind(self.cluster).bind(self.day).bind(self.node).bind(self.source);
@@ -68,7 +68,7 @@ impl Shelf<'_> {
             query("SELECT format, body FROM rollups WHERE cluster = $1 AND day = $2 AND node = $3 AND source = $4");
         let stored: Option<(i64, Vec<u8>)> =
             read.fetch_optional(&mut *connection).await?.as_ref().map(sqlx::FromRow::from_row).transpose()?;
-        let grain = grain(newest - self.day);
+        let grain = bucket_length_at_age(newest - self.day);
         let changed = move || {
             let stored = stored.map(|(format, body)| unpack(format, &body)).transpose()?;
             pack(&change(stored.unwrap_or_default()).coarsened(grain))
@@ -83,20 +83,20 @@ impl Shelf<'_> {
 }
 
 /// Takes a period out of all that a source measured.
-pub(super) async fn cut(connection: &mut AnyConnection, cluster: &str, source: Source, span: Span) -> Result<()> {
+pub(super) async fn cut(connection: &mut AnyConnection, cluster: &str, source: BatchSource, span: Span) -> Result<()> {
     let query =
         sqlx::query_as("SELECT day, node FROM rollups WHERE cluster = $1 AND source = $2 AND day >= $3 AND day <= $4");
     let query = query.bind(cluster).bind(source.name()).bind(span.start / DAY).bind(span.end / DAY);
-    let shelves: Vec<(Day, String)> = query.fetch_all(&mut *connection).await?;
+    let shelves: Vec<(DayNumber, String)> = query.fetch_all(&mut *connection).await?;
     for (day, node) in shelves {
         let shelf = Shelf { cluster, day, node: &node, source: source.name() };
-        shelf.change(connection, move |digest| digest.without(&[span])).await?;
+        shelf.change(connection, move |digest| digest.without_spans(&[span])).await?;
     }
     Ok(())
 }
 
 impl Store {
-    async fn newest_days(&self) -> Result<Vec<(String, Day)>> {
+    async fn newest_days(&self) -> Result<Vec<(String, DayNumber)>> {
         Ok(sqlx::query_as("SELECT cluster, newest_day FROM rollup_states").fetch_all(&self.pool).await?)
     }
 
@@ -108,8 +108,8 @@ impl Store {
                 "SELECT day, node, source FROM rollups WHERE cluster = $1 AND grain = $2 AND day < $3 \
                  UNION ALL SELECT day, node, source FROM rollups WHERE cluster = $1 AND grain = $4 AND day < $5 LIMIT $6",
             );
-            let query = query.bind(&cluster).bind(FINE).bind(newest).bind(HOUR).bind(newest - HOURLY_DAYS);
-            let due: Vec<(Day, String, String)> = query.bind(AGED_PER_COMMIT).fetch_all(&self.pool).await?;
+            let query = query.bind(&cluster).bind(FINEST_BUCKET).bind(newest).bind(HOUR).bind(newest - HOURLY_DAYS);
+            let due: Vec<(DayNumber, String, String)> = query.bind(AGED_PER_COMMIT).fetch_all(&self.pool).await?;
             if !due.is_empty() {
                 let mut transaction = self.begin_writing().await?;
                 for (day, node, source) in &due {
@@ -123,7 +123,7 @@ impl Store {
     }
 
     /// Deletes the samples and rollups that are no longer to be kept.
-    pub async fn expire(&self, retention: Retention, now: Second) -> Result<()> {
+    pub async fn expire(&self, retention: Retention, now: Timestamp) -> Result<()> {
         let first_kept = retention.keep_usage.map_or(0, |days| now / DAY - days);
         for (cluster, newest) in self.newest_days().await? {
             let sampled_from = first_kept.max(newest - retention.keep_samples) * DAY;
@@ -157,8 +157,8 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use slicebook_model::usage::serving::{Follower, Scrape};
-    use slicebook_model::usage::{Usage, dcgm};
+    use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
+    use slicebook_model::usage::{NodeUsage, dcgm};
 
     use super::*;
 
@@ -166,12 +166,12 @@ mod tests {
     #[test]
     fn the_stored_form_stays_as_it_is() {
         let page = r#"DCGM_FI_DEV_GPU_UTIL{UUID="GPU-0",namespace="lab",pod="a"} 50"#;
-        let mut follower = Follower::new("lab", "a");
+        let mut follower = ScrapeTracker::new("lab", "a");
         [0, 60]
             .into_iter()
-            .for_each(|time| follower.see(time, Scrape::of_page(&format!("tgi_request_generated_tokens_sum {time}"))));
+            .for_each(|time| follower.observe(time, Scrape::of_page(&format!("tgi_request_generated_tokens_sum {time}"))));
         let digest =
-            Digest { servers: follower.take(), ..Digest::of(&Usage::of(Span::new(0, 60), dcgm::read_page(page))) };
+            Rollup { servers: follower.take(), ..Rollup::from_usage(&NodeUsage::from_snapshot(Span::new(0, 60), dcgm::read_page(page))) };
         assert_eq!(unpack(FORMAT, &pack(&digest).unwrap()).unwrap(), digest);
         assert_eq!(&super::super::digest(&postcard::to_stdvec(&digest).unwrap())[..16], "8bdd86a3a8ab2f13");
     }

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sqlx::AnyConnection;
 
-use super::changes::record;
+use super::change_log::record;
 use super::{Store, digest};
 
 /// The start of a hash names its secret in lists.
@@ -27,12 +27,12 @@ pub(super) fn id_of(hash: &str) -> String {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Revocable {
+pub enum CredentialKind {
     Token,
     Link,
 }
 
-impl Revocable {
+impl CredentialKind {
     /// How its record begins. A restore reads old records by this, so it is a stored format.
     fn start(self) -> &'static str {
         ["Revoked the token ", "Revoked the link "][self as usize]
@@ -42,16 +42,16 @@ impl Revocable {
         format!("{}{id} ({name})", self.start())
     }
 
-    pub(super) fn revoked_by(record: &str) -> Option<(Revocable, String)> {
-        let of_kind = |kind: Revocable| Some((kind, record.strip_prefix(kind.start())?.split(' ').next()?.into()));
-        of_kind(Revocable::Token).or_else(|| of_kind(Revocable::Link))
+    pub(super) fn revoked_by(record: &str) -> Option<(CredentialKind, String)> {
+        let of_kind = |kind: CredentialKind| Some((kind, record.strip_prefix(kind.start())?.split(' ').next()?.into()));
+        of_kind(CredentialKind::Token).or_else(|| of_kind(CredentialKind::Link))
     }
 
     /// Returns whether there was one with that id.
     pub(super) async fn revoke(self, connection: &mut AnyConnection, id: &str, by: &str) -> Result<bool> {
         let delete = sqlx::query_scalar(match self {
-            Revocable::Token => "DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2 RETURNING name",
-            Revocable::Link => "DELETE FROM links WHERE SUBSTR(hash, 1, $1) = $2 RETURNING title",
+            CredentialKind::Token => "DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2 RETURNING name",
+            CredentialKind::Link => "DELETE FROM links WHERE SUBSTR(hash, 1, $1) = $2 RETURNING title",
         });
         let names: Vec<String> = delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *connection).await?;
         for name in &names {
@@ -63,7 +63,7 @@ impl Revocable {
 
 impl Store {
     /// Returns whether there was one with that id.
-    pub async fn revoke(&self, kind: Revocable, id: &str, by: &str) -> Result<bool> {
+    pub async fn revoke(&self, kind: CredentialKind, id: &str, by: &str) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
         let was_there = kind.revoke(&mut transaction, id, by).await?;
         transaction.commit().await?;

@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use slicebook_api::office::{NewToken, Role, Token};
+use slicebook_api::office::{NewToken, Role, AccessToken};
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Second, rfc3339};
+use slicebook_model::time::{HOUR, Timestamp, rfc3339};
 
 use super::Store;
-use super::changes::record;
+use super::change_log::record;
 use super::secret::{id_of, new_secret, secret_hash};
 
 /// So long may it take for a change at the provider to count.
-pub const SESSION_SECONDS: Second = 12 * HOUR;
+pub const SESSION_SECONDS: Timestamp = 12 * HOUR;
 
 /// Its role is looked up at each request, so that revoking a token or remapping a group counts at once.
 #[derive(Serialize, Deserialize)]
@@ -23,8 +23,8 @@ pub enum Principal {
 
 type Stored = (String, String, String, i64);
 
-fn token((hash, name, role, created): Stored) -> Result<Token> {
-    Ok(Token {
+fn token((hash, name, role, created): Stored) -> Result<AccessToken> {
+    Ok(AccessToken {
         id: id_of(&hash),
         name: name.into(),
         role: serde_json::from_str(&role)?,
@@ -35,7 +35,7 @@ fn token((hash, name, role, created): Stored) -> Result<Token> {
 }
 
 impl Store {
-    pub async fn create_token(&self, NewToken { name, role }: &NewToken, by: &str) -> Result<Token> {
+    pub async fn create_token(&self, NewToken { name, role }: &NewToken, by: &str) -> Result<AccessToken> {
         let secret = format!("slicebook_{}", new_secret()?);
         let row = (secret_hash(&secret), name.to_string(), serde_json::to_string(role)?, crate::now());
         let mut transaction = self.begin_writing().await?;
@@ -43,10 +43,10 @@ impl Store {
         insert.bind(&row.0).bind(&row.1).bind(&row.2).bind(row.3).execute(&mut *transaction).await?;
         record(&mut transaction, by, &format!("Made the token {} ({name}): {role}", id_of(&row.0))).await?;
         transaction.commit().await?;
-        Ok(Token { secret: Some(secret), ..token(row)? })
+        Ok(AccessToken { secret: Some(secret), ..token(row)? })
     }
 
-    pub async fn token(&self, hash: &str) -> Result<Option<Token>> {
+    pub async fn token(&self, hash: &str) -> Result<Option<AccessToken>> {
         let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens WHERE hash = $1").bind(hash);
         query.fetch_optional(&self.pool).await?.map(token).transpose()
     }
@@ -58,11 +58,11 @@ impl Store {
     }
 
     /// Whether any token is for reading, and not a collector's.
-    pub async fn has_people(&self) -> Result<bool> {
+    pub async fn has_user_tokens(&self) -> Result<bool> {
         Ok(self.tokens().await?.iter().any(|token| !matches!(token.role, Role::Collector { .. })))
     }
 
-    pub async fn tokens(&self) -> Result<Vec<Token>> {
+    pub async fn tokens(&self) -> Result<Vec<AccessToken>> {
         let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens ORDER BY created, hash");
         query.fetch_all(&self.pool).await?.into_iter().map(token).collect()
     }

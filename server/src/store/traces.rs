@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use slicebook_model::cluster::Source;
-use slicebook_model::time::{Second, Span};
+use slicebook_model::cluster::BatchSource;
+use slicebook_model::time::{Timestamp, Span};
 use slicebook_model::usage::trace::Trace;
 use tokio::task::block_in_place;
 
@@ -15,10 +15,10 @@ pub(super) const FORMAT: i64 = 1;
 
 /// What a reader that follows a node's collector does not have yet.
 #[derive(Clone, Copy)]
-pub struct Since {
-    pub covered: Second,
+pub struct TraceCursor {
+    pub covered: Timestamp,
     /// By the server's clock.
-    pub received: Second,
+    pub received: Timestamp,
 }
 
 impl Store {
@@ -27,16 +27,16 @@ impl Store {
         self.read_trace([cluster, node, "%"], window, 0).await
     }
 
-    pub async fn collected_trace(&self, cluster: &str, node: &str, since: Since) -> Result<Trace> {
+    pub async fn collected_trace(&self, cluster: &str, node: &str, since: TraceCursor) -> Result<Trace> {
         self.read_trace(
-            [cluster, node, Source::Node.name()],
+            [cluster, node, BatchSource::Node.name()],
             Span::new(since.covered, Span::ALWAYS.end),
             since.received,
         )
         .await
     }
 
-    async fn read_trace(&self, [cluster, node, sources]: [&str; 3], window: Span, received: Second) -> Result<Trace> {
+    async fn read_trace(&self, [cluster, node, sources]: [&str; 3], window: Span, received: Timestamp) -> Result<Trace> {
         // One statement, since compaction moves rows between the two tables.
         let query = sqlx::query_as(
             "SELECT format, body FROM traces WHERE cluster = $1 AND node = $2 AND source LIKE $3 AND ends > $4 AND starts < $5 \

@@ -2,15 +2,15 @@
 
 use anyhow::{Result, anyhow};
 use slicebook_collector::wire;
-use slicebook_model::cluster::Source;
-use slicebook_model::delivery::Content;
+use slicebook_model::cluster::BatchSource;
+use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::Span;
-use slicebook_model::usage::Usage;
-use slicebook_model::usage::digest::Digest;
+use slicebook_model::usage::NodeUsage;
+use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::trace::Trace;
 use sqlx::AnyConnection;
 
-use super::changes::record;
+use super::change_log::record;
 use super::location::make_partitions;
 use super::rollups::Shelf;
 use super::{Store, columns, packed, traces};
@@ -19,22 +19,22 @@ use super::{Store, columns, packed, traces};
 pub struct UsageBlock {
     cluster: String,
     node: String,
-    source: Source,
+    source: BatchSource,
     /// Their period, they themselves, and their trace.
     samples: Option<(Span, [Vec<u8>; 2])>,
-    digest: Digest,
+    digest: Rollup,
 }
 
 impl UsageBlock {
-    pub fn of(cluster: &str, node: &str, source: Source, covered: Span, usage: Usage) -> Result<UsageBlock> {
-        let (digest, trace) = (Digest::of(&usage), packed(&Trace::of(covered, &usage))?);
+    pub fn from_samples(cluster: &str, node: &str, source: BatchSource, covered: Span, usage: NodeUsage) -> Result<UsageBlock> {
+        let (digest, trace) = (Rollup::from_usage(&usage), packed(&Trace::of(covered, &usage))?);
         Ok(UsageBlock {
             samples: Some((covered, [columns::pack(usage)?, trace])),
-            ..UsageBlock::of_digest(cluster, node, source, digest)
+            ..UsageBlock::from_rollup(cluster, node, source, digest)
         })
     }
 
-    pub fn of_digest(cluster: &str, node: &str, source: Source, digest: Digest) -> UsageBlock {
+    pub fn from_rollup(cluster: &str, node: &str, source: BatchSource, digest: Rollup) -> UsageBlock {
         UsageBlock { cluster: cluster.into(), node: node.into(), source, samples: None, digest }
     }
 
@@ -60,36 +60,36 @@ impl UsageBlock {
             }
         }
         for (day, new) in self.digest.by_day() {
-            Shelf { cluster, day, node, source }.change(connection, |stored| Digest::merged([new, stored])).await?;
+            Shelf { cluster, day, node, source }.change(connection, |stored| Rollup::merged([new, stored])).await?;
         }
         Ok(())
     }
 }
 
 /// From a row of `inbox`.
-pub(super) fn delivered(body: &[u8]) -> Result<Content> {
+pub(super) fn delivered(body: &[u8]) -> Result<DeliveryContent> {
     Ok(wire::unpack(body).map_err(|_| anyhow!("a stored delivery cannot be read"))?.content)
 }
 
 /// What sheets told, with its entry in the record of changes.
-pub struct SheetUsage {
+pub struct UsageImport {
     pub blocks: Vec<UsageBlock>,
-    pub by: String,
-    pub what: String,
+    pub author: String,
+    pub description: String,
 }
 
-impl SheetUsage {
+impl UsageImport {
     pub(super) async fn insert(self, connection: &mut sqlx::AnyConnection) -> Result<()> {
         for block in self.blocks {
             block.insert(connection).await?;
         }
-        record(connection, &self.by, &self.what).await
+        record(connection, &self.author, &self.description).await
     }
 }
 
 impl Store {
     /// Each second comes from one source.
-    pub async fn usage(&self, cluster: &str, node: &str, window: Span) -> Result<Usage> {
+    pub async fn usage(&self, cluster: &str, node: &str, window: Span) -> Result<NodeUsage> {
         // One statement, since compaction moves rows between the two tables.
         let query = sqlx::query_as(
             "SELECT source, starts, ends, format, body FROM usage WHERE cluster = $1 AND node = $2 AND ends > $3 AND starts < $4 \
@@ -105,9 +105,9 @@ impl Store {
                 } else {
                     (Span::new(start, end), columns::unpack(format, &body)?)
                 };
-                if source == Source::Prometheus.name() { backfilled.push(part) } else { collected.push(part) }
+                if source == BatchSource::Prometheus.name() { backfilled.push(part) } else { collected.push(part) }
             }
-            Ok(Usage::preferring(collected, backfilled).within(window))
+            Ok(NodeUsage::merged_preferring_collected(collected, backfilled).within(window))
         };
         tokio::task::spawn_blocking(gather).await?
     }

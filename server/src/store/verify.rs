@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
-use slicebook_accounting::books::{Books, Provenance};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_model::cluster::Facts;
 use slicebook_model::usage::trace::Trace;
 
@@ -35,9 +35,9 @@ impl Store {
                 read(format, &body).with_context(|| format!("its {what} are damaged"))?;
             }
         }
-        Books::open(Facts::history(), self.terms().await?.1, Provenance::Database)?;
+        CostModel::open(Facts::history(), self.load_settings().await?.1, Provenance::Database)?;
         self.tokens().await.context("its tokens are damaged")?;
-        self.roster(0).await.context("what it knows of collectors is damaged")?;
+        self.collectors(0).await.context("what it knows of collectors is damaged")?;
         Ok(())
     }
 }

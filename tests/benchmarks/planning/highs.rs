@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use slicebook_planner::{MILLION, Scenario, Size, Strategy};
+use slicebook_planner::{MILLION, Scenario, DeviceSize, MigStrategy};
 
 /// Prints the seconds that solving alone took, and the cost.
 const HIGHS: &str = "import highspy, sys, time
@@ -18,16 +18,16 @@ highs.run()
 print(time.perf_counter() - start, highs.getInfo().objective_function_value)";
 
 /// In the LP file format. Workloads without a rate that fit the same devices are one class.
-fn textbook_program(scenario: &Scenario, strategy: Strategy) -> String {
+fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
     let types = &scenario.plan.types;
     let mut classes: BTreeMap<_, u64> = BTreeMap::new();
     for (number, workload) in scenario.workloads.iter().enumerate() {
         let devices =
-            types.iter().enumerate().flat_map(|(place, kind)| kind.model.sizes().map(move |size| (place, size)));
-        let fits = |&(kind, size): &(usize, Size)| {
-            (strategy != Strategy::None || !size.is_mig())
-                && types[kind].admits(workload, scenario.allow)
-                && types[kind].serves(workload, size).is_some()
+            types.iter().enumerate().flat_map(|(place, kind)| kind.geometry.sizes().map(move |size| (place, size)));
+        let fits = |&(kind, size): &(usize, DeviceSize)| {
+            (strategy != MigStrategy::None || !size.is_mig())
+                && types[kind].admits(workload, scenario.allowed_moves)
+                && types[kind].demand_served(workload, size).is_some()
         };
         let class =
             (Vec::from_iter(devices.filter(fits)), workload.devices_per_replica(), workload.rate.map(|_| number));
@@ -41,8 +41,8 @@ fn textbook_program(scenario: &Scenario, strategy: Strategy) -> String {
             .zip(&names)
             .for_each(|(&device, name)| *used.entry(device).or_default() += &format!(" + {cards} {name}"));
         let unit = if with_rate.is_some() { MILLION as f64 } else { 1.0 };
-        let term = |(&(kind, size), name): (&(usize, Size), &String)| {
-            let serves = with_rate.and_then(|number| types[kind].serves(&scenario.workloads[number], size));
+        let term = |(&(kind, size), name): (&(usize, DeviceSize), &String)| {
+            let serves = with_rate.and_then(|number| types[kind].demand_served(&scenario.workloads[number], size));
             format!("{} {name}", serves.unwrap_or(1) as f64 / unit)
         };
         let terms: Vec<String> = devices.iter().zip(&names).map(term).collect();
@@ -51,23 +51,23 @@ fn textbook_program(scenario: &Scenario, strategy: Strategy) -> String {
     }
     for (place, kind) in types.iter().enumerate() {
         let count = |layout: Vec<(usize, u32)>| {
-            kind.model.sizes().map(|size| layout.iter().filter(|own| own.0 == size.0).count() as u32).collect()
+            kind.geometry.sizes().map(|size| layout.iter().filter(|own| own.0 == size.0).count() as u32).collect()
         };
-        let cuts = Vec::from_iter(0..kind.model.cuts.len());
+        let cuts = Vec::from_iter(0..kind.geometry.profiles.len());
         let mut layouts: BTreeSet<Vec<u32>> = match strategy {
-            Strategy::None => BTreeSet::new(),
-            Strategy::Single => cuts.iter().map(|&cut| count(kind.model.uniform(cut))).collect(),
-            Strategy::Mixed => kind.model.maximal_layouts(&cuts).into_iter().map(count).collect(),
+            MigStrategy::None => BTreeSet::new(),
+            MigStrategy::Single => cuts.iter().map(|&cut| count(kind.geometry.uniform_layout(cut))).collect(),
+            MigStrategy::Mixed => kind.geometry.maximal_layouts(&cuts).into_iter().map(count).collect(),
         };
         let all = layouts.clone();
         layouts.retain(|own| !all.iter().any(|other| other != own && own.iter().zip(other).all(|(a, b)| a <= b)));
-        layouts.insert(count(vec![(Size::WHOLE.0, 0)]));
+        layouts.insert(count(vec![(DeviceSize::WHOLE.0, 0)]));
         // Under `single` a layout is counted in nodes, and otherwise in cards.
-        let (cards, per_node) = if strategy == Strategy::Single { (kind.gpus, 1) } else { (1, kind.gpus) };
+        let (cards, per_node) = if strategy == MigStrategy::Single { (kind.gpus, 1) } else { (1, kind.gpus) };
         let names: Vec<String> = (0..layouts.len()).map(|layout| format!("x{place}_{layout}")).collect();
         rows.push(format!("{} - {per_node} n{place} <= 0", names.join(" + ")));
         rows.extend(kind.max_nodes.map(|most| format!("n{place} <= {most}")));
-        for (index, size) in kind.model.sizes().enumerate() {
+        for (index, size) in kind.geometry.sizes().enumerate() {
             let supply: String = layouts
                 .iter()
                 .zip(&names)
@@ -83,7 +83,7 @@ fn textbook_program(scenario: &Scenario, strategy: Strategy) -> String {
 }
 
 /// The seconds that it took, and the cost of its plan.
-pub fn solve(scenario: &Scenario, strategy: Strategy, folder: &Path) -> Result<(f64, f64)> {
+pub fn solve(scenario: &Scenario, strategy: MigStrategy, folder: &Path) -> Result<(f64, f64)> {
     let program = folder.join("fleet.lp");
     std::fs::write(&program, textbook_program(scenario, strategy))?;
     let output = Command::new("python3").args(["-c", HIGHS]).arg(program).output()?;

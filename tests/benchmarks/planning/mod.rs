@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 pub use shapes::{sheets, with_hosts};
-use slicebook_planner::{Effort, Scenario, SheetKind, Strategy, solve};
+use slicebook_planner::{SearchEffort, Scenario, SheetKind, MigStrategy, solve};
 
 use crate::{PROGRAM, measure};
 
@@ -24,13 +24,13 @@ struct Outcome {
     highs: Option<(f64, f64)>,
 }
 
-fn plan(sheets: &[String], strategy: Strategy, folder: &Path) -> Result<Outcome> {
+fn plan(sheets: &[String], strategy: MigStrategy, folder: &Path) -> Result<Outcome> {
     let add = |scenario: Scenario, (kind, sheet): (_, &String)| scenario.with_sheet(kind, sheet.as_bytes());
     let scenario = SheetKind::ALL.into_iter().zip(sheets).try_fold(Scenario::default(), add)?;
     let start = Instant::now();
-    let solved = solve(&scenario, strategy, Effort::FULL)?;
+    let solved = solve(&scenario, strategy, SearchEffort::FULL)?;
     let seconds = start.elapsed().as_secs_f64();
-    ensure!(scenario.adopting(&solved).misfits(None).1 == 0, "a workload was left out");
+    ensure!(scenario.with_solution(&solved).unplaced_workloads(None).1 == 0, "a workload was left out");
     let (cost, bound) = (f64::try_from(solved.hourly)?, f64::try_from(solved.lower_bound)?);
 
     let has_hosts = scenario.workloads.iter().any(|workload| workload.cpu_milli > 0);
@@ -86,11 +86,11 @@ fn report(title: &str, all: &[Outcome]) {
 pub fn run() -> Result<()> {
     type Shape = fn(&mut Rng, usize, usize) -> Vec<String>;
     // Its name and shape, the numbers of workloads, the strategies, and how many fleets of each.
-    type Trial<'a> = (&'a str, Shape, &'a [usize], &'a [Strategy], usize);
+    type Trial<'a> = (&'a str, Shape, &'a [usize], &'a [MigStrategy], usize);
     let shapes: [Trial; 3] = [
-        ("cards only", |random, size, _| sheets(random, size).into(), &[30, 300, 3000], &Strategy::ALL, 6),
-        ("with CPU and RAM", with_hosts, &[200, 1000, 4000], &[Strategy::Mixed], 6),
-        ("with rates", shapes::with_rates, &[12], &[Strategy::Single, Strategy::Mixed], 36),
+        ("cards only", |random, size, _| sheets(random, size).into(), &[30, 300, 3000], &MigStrategy::ALL, 6),
+        ("with CPU and RAM", with_hosts, &[200, 1000, 4000], &[MigStrategy::Mixed], 6),
+        ("with rates", shapes::with_rates, &[12], &[MigStrategy::Single, MigStrategy::Mixed], 36),
     ];
     let (seed, folder) = (crate::seed()?, tempfile::tempdir()?);
     let mut random = Rng::with_seed(seed);

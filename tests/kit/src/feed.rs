@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::price::{PriceEdit, Prices, read_sheet};
-use slicebook_accounting::terms::Terms;
-use slicebook_analysis::findings::{LOOK_BACK, Register};
-use slicebook_model::cluster::{Batch, Card, Facts, Instance, Inventory, Link, Sighting, Source, read_item};
-use slicebook_model::time::{DAY, HOUR, Second, Span};
-use slicebook_model::usage::digest::{Digest, Measurements};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
+use slicebook_accounting::settings::Settings;
+use slicebook_analysis::findings::{TRACE_LOOK_BACK, FindingTracker};
+use slicebook_model::cluster::{Batch, PhysicalGpu, Facts, MigInstance, GpuInventory, WatchPosition, Observation, BatchSource, read_item};
+use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
+use slicebook_model::usage::rollup::{Rollup, Measurements};
 use slicebook_model::usage::trace::{Trace, Traces};
-use slicebook_model::usage::{DeviceId, Gauge, Holder, Moment, Owner, Process, Reading, Sight, Usage, device_id};
+use slicebook_model::usage::{DeviceId, GpuMetric, ContainerAllocation, NodeSnapshot, ProcessOwner, GpuProcess, Reading, SourceCoverage, NodeUsage, device_id};
 
 use crate::Object;
 
@@ -20,42 +20,42 @@ pub const CARD_MIB: u32 = 81_920;
 
 /// What a node's collector reads at one time. Devices go by the kubelet's names: `GPU-0`, `GPU-0::2` or `MIG-0-1`.
 #[derive(Clone)]
-pub struct Look(pub Moment);
+pub struct Look(pub NodeSnapshot);
 
 impl Look {
     /// Empty and idle cards, each cut into these profiles.
     pub fn of(cards: u32, profiles: &[&str]) -> Look {
         let card = |minor| {
-            let instance = |(id, profile): (u32, &&str)| Instance {
+            let instance = |(id, profile): (u32, &&str)| MigInstance {
                 id,
                 profile: Some((*profile).into()),
                 uuids: vec![format!("MIG-{minor}-{id}").into()],
-                ..Instance::default()
+                ..MigInstance::default()
             };
-            Card {
+            PhysicalGpu {
                 uuid: format!("GPU-{minor}").into(),
                 minor: Some(minor),
                 memory_mib: Some(CARD_MIB),
                 has_mig_on: !profiles.is_empty(),
                 instances: (0..).zip(profiles).map(instance).collect(),
-                ..Card::default()
+                ..PhysicalGpu::default()
             }
         };
         let look =
-            Look(Moment { cards: (0..cards).map(card).collect(), sights: Sight::ALL.into(), ..Moment::default() });
+            Look(NodeSnapshot { gpus: (0..cards).map(card).collect(), coverage: SourceCoverage::ALL.into(), ..NodeSnapshot::default() });
         look.names().iter().fold(look, |look, name| look.reads(name, 0, 0))
     }
 
     pub fn names(&self) -> Vec<String> {
-        let of = |card: &Card| match card.has_mig_on {
+        let of = |card: &PhysicalGpu| match card.has_mig_on {
             true => card.instances.iter().map(|instance| instance.uuids[0].to_string()).collect(),
             false => vec![card.uuid.to_string()],
         };
-        self.0.cards.iter().flat_map(of).collect()
+        self.0.gpus.iter().flat_map(of).collect()
     }
 
     fn device(&self, name: &str) -> DeviceId {
-        device_id::resolve(name, &self.0.cards).expect("the node has that device")
+        device_id::resolve(name, &self.0.gpus).expect("the node has that device")
     }
 
     pub fn reads(mut self, name: &str, memory_mib: u32, kernel_percent: u32) -> Look {
@@ -66,8 +66,8 @@ impl Look {
 
     pub fn held(mut self, name: &str, path: &str) -> Look {
         let (namespace, pod) = path.split_once('/').expect("namespace/name");
-        let device = device_id::resolve(name, &self.0.cards);
-        self.0.holders.push(Holder {
+        let device = device_id::resolve(name, &self.0.gpus);
+        self.0.allocations.push(ContainerAllocation {
             namespace: namespace.into(),
             pod: pod.into(),
             container: "main".into(),
@@ -77,17 +77,17 @@ impl Look {
         self
     }
 
-    pub fn process(mut self, name: &str, program: &str, owner: Owner) -> Look {
+    pub fn process(mut self, name: &str, program: &str, owner: ProcessOwner) -> Look {
         let pid = format!("{owner:?}{program}").bytes().fold(0, |pid, byte| (pid * 31 + u32::from(byte)) % 4_000_000);
         self.0
             .processes
-            .push((Process { device: self.device(name), pid, name: Some(program.into()), owner }, Reading::default()));
+            .push((GpuProcess { device: self.device(name), pid, name: Some(program.into()), owner }, Reading::default()));
         self
     }
 
     /// By a pod of [`crate::pod`].
     pub fn used(self, name: &str, path: &str) -> Look {
-        self.process(name, "python", Owner::Pod { uid: format!("Pod-{path}").into(), container_id: None })
+        self.process(name, "python", ProcessOwner::Pod { uid: format!("Pod-{path}").into(), container_id: None })
     }
 
     /// Held, used and busy.
@@ -96,17 +96,17 @@ impl Look {
     }
 
     /// Of the process that was added last.
-    pub fn taking(mut self, gauge: Gauge, amount: u32) -> Look {
+    pub fn taking(mut self, gauge: GpuMetric, amount: u32) -> Look {
         self.0.processes.last_mut().expect("a process").1[gauge] = Some(amount);
         self
     }
 
-    pub fn without(mut self, sight: Sight) -> Look {
-        self.0.sights.retain(|&own| own != sight);
+    pub fn without(mut self, sight: SourceCoverage) -> Look {
+        self.0.coverage.retain(|&own| own != sight);
         match sight {
-            Sight::Cards => self.0 = Moment { sights: vec![Sight::Grants], ..Moment::default() },
-            Sight::Grants => self.0.holders.clear(),
-            Sight::Processes => self.0.processes.clear(),
+            SourceCoverage::Gpus => self.0 = NodeSnapshot { coverage: vec![SourceCoverage::Allocations], ..NodeSnapshot::default() },
+            SourceCoverage::Allocations => self.0.allocations.clear(),
+            SourceCoverage::Processes => self.0.processes.clear(),
         }
         self
     }
@@ -115,40 +115,40 @@ impl Look {
 pub struct Feed {
     facts: Facts,
     part: u32,
-    cards: BTreeMap<String, Vec<Card>>,
+    cards: BTreeMap<String, Vec<PhysicalGpu>>,
     traces: Traces,
     measurements: Arc<Measurements>,
-    pub terms: Terms,
-    pub register: Register,
+    pub settings: Settings,
+    pub register: FindingTracker,
 }
 
 impl Default for Feed {
     /// A card of the usual node costs 3.50 an hour.
     fn default() -> Feed {
-        let rows = read_sheet(b"instance_type,gpu_hourly\nbox,3.50").expect("a sound sheet");
+        let rows = read_price_file(b"instance_type,gpu_hourly\nbox,3.50").expect("a sound sheet");
         Feed {
             facts: Facts::history(),
             part: 0,
             cards: BTreeMap::new(),
             traces: Traces::new(),
             measurements: Arc::default(),
-            terms: Prices::default().edited(&PriceEdit::Add(rows)).expect("dollars").into(),
-            register: Register::default(),
+            settings: PriceSettings::default().edited(&PriceEdit::Add(rows)).expect("dollars").into(),
+            register: FindingTracker::default(),
         }
     }
 }
 
 impl Feed {
     /// The watch's next part. Each object comes with the time since which it has been so.
-    pub fn watch<'a>(&mut self, covered: Span, objects: impl IntoIterator<Item = &'a (Second, Object)>) {
-        let sighting = |(since, object): &(Second, Object)| {
-            Sighting::since(*since, read_item(&object.0, "List").expect("an object").expect("one that is kept"))
+    pub fn watch<'a>(&mut self, covered: Span, objects: impl IntoIterator<Item = &'a (Timestamp, Object)>) {
+        let sighting = |(since, object): &(Timestamp, Object)| {
+            Observation::since(*since, read_item(&object.0, "List").expect("an object").expect("one that is kept"))
         };
-        let link = Some(Link { run: 1, first: self.part, last: self.part, lists_everything: self.part == 0 });
+        let link = Some(WatchPosition { run: 1, first: self.part, last: self.part, lists_everything: self.part == 0 });
         let batch = Batch {
-            link,
-            sightings: objects.into_iter().map(sighting).collect(),
-            ..Batch::new(CLUSTER, Source::Watch, covered)
+            watch_position: link,
+            observations: objects.into_iter().map(sighting).collect(),
+            ..Batch::new(CLUSTER, BatchSource::Watch, covered)
         };
         self.facts.add_batch(batch).expect("one cluster");
         self.part += 1;
@@ -157,57 +157,57 @@ impl Feed {
     /// Samples that follow each other.
     pub fn deliver(&mut self, node: &str, looks: Vec<(Span, Look)>) {
         let Some(covered) = looks.iter().map(|(span, _)| *span).reduce(Span::hull) else { return };
-        for (span, Look(moment)) in looks.iter().filter(|(_, look)| look.0.sights.contains(&Sight::Cards)) {
-            if self.cards.insert(node.into(), moment.cards.clone()).as_ref() != Some(&moment.cards) {
-                let inventory = slicebook_model::cluster::Object::Inventory(Inventory {
+        for (span, Look(moment)) in looks.iter().filter(|(_, look)| look.0.coverage.contains(&SourceCoverage::Gpus)) {
+            if self.cards.insert(node.into(), moment.gpus.clone()).as_ref() != Some(&moment.gpus) {
+                let inventory = slicebook_model::cluster::ClusterObject::Inventory(GpuInventory {
                     node: node.into(),
-                    cards: moment.cards.clone(),
+                    gpus: moment.gpus.clone(),
                 });
                 let batch = Batch {
-                    sightings: vec![Sighting::since(span.start, inventory)],
-                    ..Batch::new(CLUSTER, Source::Node, Span::new(0, 0))
+                    observations: vec![Observation::since(span.start, inventory)],
+                    ..Batch::new(CLUSTER, BatchSource::Node, Span::new(0, 0))
                 };
                 self.facts.add_batch(batch).expect("one cluster");
             }
         }
-        let usage = Usage::merged(looks.into_iter().map(|(span, look)| Usage::of(span, look.0)));
+        let usage = NodeUsage::merged(looks.into_iter().map(|(span, look)| NodeUsage::from_snapshot(span, look.0)));
         let trace = self.traces.entry((CLUSTER.into(), node.into())).or_default();
         *trace = Trace::merged([Arc::unwrap_or_clone(std::mem::take(trace)), Trace::of(covered, &usage)]).into();
-        self.measure(node, Digest::of(&usage));
+        self.measure(node, Rollup::from_usage(&usage));
     }
 
     /// Filed by the hour, and coarsened after its day.
-    pub fn measure(&mut self, node: &str, digest: Digest) {
+    pub fn measure(&mut self, node: &str, digest: Rollup) {
         let all = Arc::make_mut(&mut self.measurements);
         let latest =
-            Digest::merged([Arc::unwrap_or_clone(std::mem::take(&mut all.journal(CLUSTER, node).latest)), digest]);
+            Rollup::merged([Arc::unwrap_or_clone(std::mem::take(&mut all.node_mut(CLUSTER, node).latest)), digest]);
         match latest.hull().filter(|hull| hull.start / HOUR != hull.end / HOUR) {
             Some(hull) => {
                 all.add(CLUSTER, node, latest);
-                let earlier = all.journal(CLUSTER, node).days.range_mut(hull.start / DAY..hull.end / DAY);
-                earlier.for_each(|(_, day)| *day = Digest::clone(day).coarsened(HOUR).into());
+                let earlier = all.node_mut(CLUSTER, node).days.range_mut(hull.start / DAY..hull.end / DAY);
+                earlier.for_each(|(_, day)| *day = Rollup::clone(day).coarsened(HOUR).into());
             }
-            None => all.journal(CLUSTER, node).latest = latest.into(),
+            None => all.node_mut(CLUSTER, node).latest = latest.into(),
         }
     }
 
-    pub fn books(&self) -> Books {
-        let books =
-            Books::open(self.facts.clone(), self.terms.clone(), Provenance::Database).expect("within the limits");
-        books.with_measurements(self.measurements.clone()).with_traces(self.traces.clone().into())
+    pub fn cost_model(&self) -> CostModel {
+        let cost_model =
+            CostModel::open(self.facts.clone(), self.settings.clone(), Provenance::Database).expect("within the limits");
+        cost_model.with_measurements(self.measurements.clone()).with_traces(self.traces.clone().into())
     }
 
-    pub fn inspect(&mut self, now: Second) -> Books {
-        let books = self.books();
-        self.register.inspect(&books, now);
-        books
+    pub fn inspect(&mut self, now: Timestamp) -> CostModel {
+        let cost_model = self.cost_model();
+        self.register.inspect(&cost_model, now);
+        cost_model
     }
 
     /// As a server does after each inspection.
-    pub fn forget(&mut self, watched_until: Second) {
+    pub fn forget(&mut self, watched_until: Timestamp) {
         for trace in self.traces.values_mut() {
             let judged = trace.end().unwrap_or(0).min(watched_until);
-            Arc::make_mut(trace).forget_before(judged - LOOK_BACK);
+            Arc::make_mut(trace).forget_before(judged - TRACE_LOOK_BACK);
         }
     }
 }

@@ -7,20 +7,20 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use slicebook_analysis::findings::{Finding, Rule};
-use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span};
 
 use crate::Object;
 use crate::feed::Feed;
 use machine::{Kind, Machine};
 
 /// 2026-11-01
-const START: Second = 1_793_491_200;
-const STEP: Second = 15;
+const START: Timestamp = 1_793_491_200;
+const STEP: Timestamp = 15;
 /// A fault goes on for this long after it is due.
-const FAULT_OUTLASTS: Second = 15 * MINUTE;
+const FAULT_OUTLASTS: Timestamp = 15 * MINUTE;
 
 /// Each with the kind of node that it befalls, and how long after its start it passes its threshold.
-const FAULTS: [(Rule, Kind, Second); 17] = [
+const FAULTS: [(Rule, Kind, Timestamp); 17] = [
     (Rule::UngrantedUse, Kind::Mixed, 30),
     (Rule::HostUse, Kind::Whole, 30),
     (Rule::CrowdedDevice, Kind::Whole, 10 * MINUTE),
@@ -45,9 +45,9 @@ pub struct Fault {
     pub rule: Rule,
     pub node: String,
     pub span: Span,
-    pub due: Second,
+    pub due: Timestamp,
     /// When an inspection first had it.
-    pub found: Option<Second>,
+    pub found: Option<Timestamp>,
 }
 
 #[derive(Debug, Default)]
@@ -62,9 +62,9 @@ pub struct Outcome {
 /// What the nodes share.
 struct World {
     random: Rng,
-    now: Second,
+    now: Timestamp,
     /// What the watch has yet to deliver.
-    seen: Vec<(Second, Object)>,
+    seen: Vec<(Timestamp, Object)>,
     version: u32,
     outcome: Outcome,
 }
@@ -76,7 +76,7 @@ impl World {
     }
 
     /// Whether something that happens about once in `every` does so in this step.
-    fn happens(&mut self, event: &'static str, every: Second) -> bool {
+    fn happens(&mut self, event: &'static str, every: Timestamp) -> bool {
         let happens = self.random.i64(0..every / STEP) == 0;
         *self.outcome.events.entry(event).or_default() += usize::from(happens);
         happens
@@ -101,8 +101,8 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
         .map(|(place, kind)| Machine::new(format!("n{place}"), kind, START - DAY))
         .collect();
     let slack =
-        (days * DAY - 3 * HOUR) / rounds.max(1) - FAULTS.iter().map(|fault| fault.2 + FAULT_OUTLASTS).sum::<Second>();
-    let (mut time, pause) = (START + 3 * HOUR, slack / FAULTS.len() as Second);
+        (days * DAY - 3 * HOUR) / rounds.max(1) - FAULTS.iter().map(|fault| fault.2 + FAULT_OUTLASTS).sum::<Timestamp>();
+    let (mut time, pause) = (START + 3 * HOUR, slack / FAULTS.len() as Timestamp);
     for &(rule, kind, patience) in (0..rounds).flat_map(|_| &FAULTS) {
         let start = (time + world.random.i64(0..pause / 4)) / STEP * STEP;
         let node = machines.iter().find(|machine| machine.kind == kind).expect("a node of each kind").name.clone();
@@ -130,7 +130,7 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
                     &std::mem::take(&mut world.seen),
                 );
             }
-            feed.register.inspect(&feed.books(), world.now);
+            feed.register.inspect(&feed.cost_model(), world.now);
             feed.forget(watched);
             for fault in
                 world.outcome.faults.iter_mut().filter(|fault| fault.found.is_none() && fault.span.contains(world.now))
@@ -149,7 +149,7 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
 }
 
 impl Fault {
-    fn explains(&self, Finding { sign, .. }: &Finding) -> bool {
+    fn explains(&self, Finding { detection: sign, .. }: &Finding) -> bool {
         sign.rule == self.rule
             && sign.node.as_deref() == Some(&self.node)
             && sign.span.start < self.span.end

@@ -2,9 +2,9 @@
 
 use rust_decimal::Decimal;
 
-use super::{BillError, LeftOut, instance};
-use crate::sheet::{self, CellError, Habits};
-use slicebook_model::text::{Text, squash};
+use super::{BillError, UnassignedCost, instance};
+use crate::sheet::{self, CellError, NumberFormat};
+use slicebook_model::text::{Text, alphanumeric_lowercase};
 
 #[derive(Clone, Copy)]
 pub(super) enum Field {
@@ -75,7 +75,7 @@ enum Format {
 }
 
 /// Where a file has the columns that matter.
-pub struct Header {
+pub struct BillHeader {
     format: Format,
     places: [Option<usize>; FIELDS],
 }
@@ -84,13 +84,13 @@ pub(super) fn all_headings() -> Vec<&'static str> {
     HEADINGS.iter().flatten().map(|&(heading, _)| heading).filter(|heading| !heading.is_empty()).collect()
 }
 
-impl Header {
-    pub fn of<'a>(headings: impl IntoIterator<Item = &'a str>) -> Result<Header, BillError> {
-        let headings: Vec<String> = headings.into_iter().map(squash).collect();
-        let header = |format: Format| Header {
+impl BillHeader {
+    pub fn of<'a>(headings: impl IntoIterator<Item = &'a str>) -> Result<BillHeader, BillError> {
+        let headings: Vec<String> = headings.into_iter().map(alphanumeric_lowercase).collect();
+        let header = |format: Format| BillHeader {
             format,
             places: HEADINGS.map(|both| {
-                let wanted = squash(both[format as usize].0);
+                let wanted = alphanumeric_lowercase(both[format as usize].0);
                 headings.iter().position(|heading| !wanted.is_empty() && *heading == wanted)
             }),
         };
@@ -116,18 +116,18 @@ pub(super) enum Meaning {
     Hours(Text, Decimal),
     /// An instance's hours that the bill shows as free, and their list cost.
     Covered(Text, Decimal),
-    LeftOut(LeftOut, Decimal),
+    LeftOut(UnassignedCost, Decimal),
     Other,
 }
 
 pub(super) struct Line<'a> {
-    header: &'a Header,
+    header: &'a BillHeader,
     cells: [&'a str; FIELDS],
-    pub habits: Habits,
+    pub habits: NumberFormat,
 }
 
 impl<'a> Line<'a> {
-    pub fn new(header: &'a Header, habits: Habits, cell: impl Fn(usize) -> &'a str) -> Line<'a> {
+    pub fn new(header: &'a BillHeader, habits: NumberFormat, cell: impl Fn(usize) -> &'a str) -> Line<'a> {
         let cells = header.places.map(|place| place.map_or("", &cell).trim());
         Line { header, cells: cells.map(|cell| if cell.eq_ignore_ascii_case("null") { "" } else { cell }), habits }
     }
@@ -147,11 +147,11 @@ impl<'a> Line<'a> {
 
     pub fn repeats_the_header(&self) -> bool {
         let heading = HEADINGS[Field::Currency as usize][self.header.format as usize].0;
-        self.text(Field::Currency).len() > 3 && squash(self.text(Field::Currency)) == squash(heading)
+        self.text(Field::Currency).len() > 3 && alphanumeric_lowercase(self.text(Field::Currency)) == alphanumeric_lowercase(heading)
     }
 
     /// Adds what its cells prove to `habits`, and says whether that settles all of them.
-    pub fn settles(&self, habits: &mut Habits) -> bool {
+    pub fn settles(&self, habits: &mut NumberFormat) -> bool {
         let amounts =
             [Field::Invoiced, Field::NetInvoiced, Field::Effective, Field::List].map(|field| self.text(field));
         let dates = [Field::Period, Field::Start, Field::End].map(|field| self.text(field));
@@ -190,7 +190,7 @@ impl<'a> Line<'a> {
 
     pub fn meaning(&self) -> Result<Meaning, String> {
         if let Some(cost) = self.unused()? {
-            return Ok(Meaning::LeftOut(LeftOut::Unused, cost));
+            return Ok(Meaning::LeftOut(UnassignedCost::Unused, cost));
         }
         let has = |field, part: &str| {
             self.text(field).as_bytes().windows(part.len()).any(|each| each.eq_ignore_ascii_case(part.as_bytes()))
@@ -210,7 +210,7 @@ impl<'a> Line<'a> {
             .then(|| instance::of_resource(self.text(Field::Resource), self.text(Field::ResourceName)));
         let Some(instance) = instance.flatten() else { return Ok(Meaning::Other) };
         if is_credit {
-            return Ok(Meaning::LeftOut(LeftOut::Credited, self.invoiced()?));
+            return Ok(Meaning::LeftOut(UnassignedCost::Credited, self.invoiced()?));
         }
         Ok(match (self.amortised()?, self.amount(Field::List)?.unwrap_or_default()) {
             (Some(cost), list) if cost.abs() * Decimal::ONE_HUNDRED < list => Meaning::Covered(instance, list),

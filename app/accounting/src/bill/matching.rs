@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use rust_decimal::Decimal;
 
-use super::{Bill, COST_SCALE, Run, decimal, instance};
-use crate::ledger::{Ledger, Site};
+use super::{CloudBill, COST_SCALE, Run, decimal, instance};
+use crate::ledger::{Ledger, NodePeriod};
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Second, Span};
+use slicebook_model::time::{HOUR, Timestamp, Span};
 
 /// Hourly costs keep this much more precision than lines, so that dividing loses no cent.
 const FINER_SCALE: u32 = 4;
@@ -16,71 +16,71 @@ const FINER_SCALE: u32 = 4;
 const HOURLY_MAX: i128 = 10_i128.pow(9 + COST_SCALE + FINER_SCALE);
 
 /// An instance, or a scale set, in one currency.
-pub(crate) struct Resource<'a> {
+pub(crate) struct BilledResource<'a> {
     pub name: &'a Text,
     pub currency: &'a Text,
     /// Its places in the ledger. None if it is no GPU node.
-    pub sites: Vec<usize>,
+    pub node_periods: Vec<usize>,
     runs: Vec<Run>,
 }
 
 /// What became of one resource's lines.
 #[derive(Default)]
-pub(crate) struct Spread {
+pub(crate) struct SpreadCosts {
     /// What each of its nodes cost an hour, in order of time.
     pub hourly: Vec<(Span, Decimal)>,
     /// Costs that no node takes.
     pub unmatched: Vec<(Span, Decimal)>,
 }
 
-pub(crate) struct Matching<'a> {
+pub(crate) struct BillMatching<'a> {
     ledger: &'a Ledger,
-    pub resources: Vec<Resource<'a>>,
+    pub resources: Vec<BilledResource<'a>>,
 }
 
-fn node_seconds(sites: &[&Site], span: Span) -> Second {
-    sites.iter().filter_map(|site| site.span.overlap(span)).map(Span::seconds).sum()
+fn node_seconds(node_periods: &[&NodePeriod], span: Span) -> Timestamp {
+    node_periods.iter().filter_map(|node_period| node_period.span.overlap(span)).map(Span::seconds).sum()
 }
 
-impl<'a> Matching<'a> {
-    pub fn new(ledger: &'a Ledger, bills: &'a [Bill]) -> Matching<'a> {
+impl<'a> BillMatching<'a> {
+    pub fn new(ledger: &'a Ledger, bills: &'a [CloudBill]) -> BillMatching<'a> {
         let mut runs: BTreeMap<(&Text, &Text), Vec<Run>> = BTreeMap::new();
         for bill in bills {
             for (name, own) in &bill.instances {
                 runs.entry((name, &bill.currency)).or_default().extend(own);
             }
         }
-        let mut resources: Vec<Resource> = runs
+        let mut resources: Vec<BilledResource> = runs
             .into_iter()
-            .map(|((name, currency), runs)| Resource { name, currency, sites: Vec::new(), runs })
+            .map(|((name, currency), runs)| BilledResource { name, currency, node_periods: Vec::new(), runs })
             .collect();
         let places: HashMap<&Text, usize> = resources.iter().map(|resource| resource.name).zip(0..).collect();
         // The id is set a little after a node is made, and holds for all its life.
-        let life = |site: &'a Site| (&site.machine.cluster, &site.machine.node, site.node.meta.created);
+        let life = |node_period: &'a NodePeriod| (&node_period.machine.cluster, &node_period.machine.node, node_period.node.meta.created);
         let ids: HashMap<_, &Text> =
-            ledger.sites.iter().filter_map(|site| Some((life(site), site.node.provider_id.as_ref()?))).collect();
-        for (index, site) in ledger.sites.iter().enumerate() {
-            let names = ids.get(&life(site)).map(|id| instance::of_provider_id(id)).unwrap_or_default();
+            ledger.node_periods.iter().filter_map(|node_period| Some((life(node_period), node_period.node.provider_id.as_ref()?))).collect();
+        for (index, node_period) in ledger.node_periods.iter().enumerate() {
+            let names = ids.get(&life(node_period)).map(|id| instance::of_provider_id(id)).unwrap_or_default();
             if let Some(&place) = names.iter().find_map(|name| places.get(name)) {
-                resources[place].sites.push(index);
+                resources[place].node_periods.push(index);
             }
         }
-        Matching { ledger, resources }
+        BillMatching { ledger, resources }
     }
 
-    pub fn spread(&self, resource: &Resource) -> Spread {
-        let sites: Vec<&Site> = resource.sites.iter().map(|&index| &self.ledger.sites[index]).collect();
-        let (mut spread, (known_until, still_running)) = (Spread::default(), self.open_end(&sites));
+    pub fn spread(&self, resource: &BilledResource) -> SpreadCosts {
+        let node_periods: Vec<&NodePeriod> = resource.node_periods.iter().map(|&index| &self.ledger.node_periods[index]).collect();
+        let (mut spread, (known_until, still_running)) = (SpreadCosts::default(), self.open_end(&node_periods));
         // The change in the hourly cost, and in the number of lines that have a cost.
-        let mut changes: Vec<(Second, i128, i32)> = Vec::new();
+        let mut changes: Vec<(Timestamp, i128, i32)> = Vec::new();
         for &run in &resource.runs {
-            if node_seconds(&sites, run.span()) == 0 {
+            if node_seconds(&node_periods, run.span()) == 0 {
                 spread.unmatched.push((run.span(), decimal(run.3) * Decimal::from(run.2)));
                 continue;
             }
             for (line, cost) in run.lines() {
                 let known = Span::new(line.start, line.end.min(known_until).max(line.start));
-                let seconds = i128::from(node_seconds(&sites, known));
+                let seconds = i128::from(node_seconds(&node_periods, known));
                 let unknown = i128::from(still_running * (line.end - known.end));
                 let taken = (cost * seconds).checked_div(seconds + unknown).unwrap_or(0);
                 if taken != cost {
@@ -105,7 +105,7 @@ impl<'a> Matching<'a> {
                 _ if !(0..HOURLY_MAX).contains(&level) => {
                     spread
                         .unmatched
-                        .push((span, hourly * Decimal::from(node_seconds(&sites, span)) / Decimal::from(HOUR)));
+                        .push((span, hourly * Decimal::from(node_seconds(&node_periods, span)) / Decimal::from(HOUR)));
                 }
                 Some((last, same)) if last.end == span.start && *same == hourly => last.end = span.end,
                 _ => spread.hourly.push((span, hourly)),
@@ -116,12 +116,12 @@ impl<'a> Matching<'a> {
 
     /// Where the data ends while a node still runs, the rest of a line is for time that is not known yet.
     /// Gives that end, and the number of such nodes.
-    fn open_end(&self, sites: &[&Site]) -> (Second, i64) {
-        let open_end = |site: &&Site| {
-            let data_end = self.ledger.coverage[&site.machine.cluster].last()?.end;
-            (site.span.end >= data_end && site.node.meta.gone().is_none()).then_some(site.span.end)
+    fn open_end(&self, node_periods: &[&NodePeriod]) -> (Timestamp, i64) {
+        let open_end = |node_period: &&NodePeriod| {
+            let data_end = self.ledger.coverage[&node_period.machine.cluster].last()?.end;
+            (node_period.span.end >= data_end && node_period.node.meta.removed_at().is_none()).then_some(node_period.span.end)
         };
-        let ends = || sites.iter().filter_map(open_end);
-        (ends().max().unwrap_or(Second::MAX), ends().count() as i64)
+        let ends = || node_periods.iter().filter_map(open_end);
+        (ends().max().unwrap_or(Timestamp::MAX), ends().count() as i64)
     }
 }

@@ -8,11 +8,11 @@ use foldhash::HashMap;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
-use super::format::{Field, Header, Line, Meaning, all_headings};
-use super::{Bill, COST_SCALE, LeftOut, Run, decimal};
-use crate::sheet::{self, Habits, Rationed};
+use super::format::{Field, BillHeader, Line, Meaning, all_headings};
+use super::{CloudBill, COST_SCALE, UnassignedCost, Run, decimal};
+use crate::sheet::{self, NumberFormat, RowLimitedReader};
 use slicebook_model::text::{Text, excerpt, thousands};
-use slicebook_model::time::{DAY, Second, Zone};
+use slicebook_model::time::{DAY, Timestamp, Zone};
 
 /// About 640 MB of memory: a month of 27,000 instances by the hour.
 const INSTANCE_LINES_MAX: usize = 20_000_000;
@@ -47,7 +47,7 @@ struct Gathered {
     currency: Text,
     lines: u64,
     invoiced: Decimal,
-    left_out: BTreeMap<LeftOut, Decimal>,
+    left_out: BTreeMap<UnassignedCost, Decimal>,
     instances: HashMap<Text, Vec<Entry>>,
 }
 
@@ -64,8 +64,8 @@ struct Entry {
 #[derive(Default)]
 pub struct BillReader {
     /// By account and the start of the billing period.
-    bills: BTreeMap<(Text, Second), Gathered>,
-    times: HashMap<Text, Second>,
+    bills: BTreeMap<(Text, Timestamp), Gathered>,
+    times: HashMap<Text, Timestamp>,
     instance_lines: usize,
     instances: usize,
     parts: u32,
@@ -75,7 +75,7 @@ pub struct BillReader {
 /// `proven` is what is known of the file's habits.
 fn visit_lines(
     source: io::Result<impl Read>,
-    proven: Habits,
+    proven: NumberFormat,
     mut visit: impl FnMut(u64, &Line) -> Result<bool, BillError>,
 ) -> Result<(), BillError> {
     let damaged = |error: &dyn std::fmt::Display| BillError::Damaged(error.to_string());
@@ -85,8 +85,8 @@ fn visit_lines(
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| damaged(&error))?;
     let (_, delimiter, _) =
         sheet::header(&String::from_utf8_lossy(&head), &all_headings()).ok_or(BillError::NotABill)?;
-    let habits = Habits { usual_mark: Some(if delimiter == b';' { ',' } else { '.' }), ..proven };
-    let source = Rationed::new(head.as_slice().chain(text));
+    let habits = NumberFormat { usual_mark: Some(if delimiter == b';' { ',' } else { '.' }), ..proven };
+    let source = RowLimitedReader::new(head.as_slice().chain(text));
     let mut reader =
         csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source);
     let (mut record, mut header, mut row) = (csv::ByteRecord::new(), None, 0);
@@ -96,7 +96,7 @@ fn visit_lines(
         let cell = |place: usize| record.get(place).and_then(|cell| str::from_utf8(cell).ok()).unwrap_or_default();
         match &header {
             _ if record.as_slice().trim_ascii().is_empty() => {}
-            None => match Header::of((0..record.len()).map(cell)) {
+            None => match BillHeader::of((0..record.len()).map(cell)) {
                 Err(BillError::NotABill) => {}
                 found => header = Some((found?, record.len())),
             },
@@ -121,7 +121,7 @@ impl BillReader {
     /// `open` gives the file from its start. The cell that settles `983.125` or `02/11/2026` can be far below it,
     /// so a first pass reads up to there. That is mostly one line.
     pub fn read_csv<R: Read>(&mut self, mut open: impl FnMut() -> io::Result<R>) -> Result<(), BillError> {
-        let mut proven = Habits::default();
+        let mut proven = NumberFormat::default();
         visit_lines(open(), proven, |_, line| Ok(!line.settles(&mut proven)))?;
         // The same text can be another day in a part with other habits.
         self.times.clear();
@@ -132,10 +132,10 @@ impl BillReader {
     pub fn read_row<'a>(
         &mut self,
         row: u64,
-        header: &'a Header,
+        header: &'a BillHeader,
         cell: impl Fn(usize) -> &'a str,
     ) -> Result<(), BillError> {
-        self.add(row, &Line::new(header, Habits::OF_FORMS, cell))
+        self.add(row, &Line::new(header, NumberFormat::OF_FORMS, cell))
     }
 
     fn add(&mut self, row: u64, line: &Line) -> Result<(), BillError> {
@@ -146,12 +146,12 @@ impl BillReader {
         }
     }
 
-    fn time(&mut self, line: &Line, field: Field) -> Result<Second, String> {
+    fn time(&mut self, line: &Line, field: Field) -> Result<Timestamp, String> {
         let text = line.text(field);
         if let Some(&time) = self.times.get(text) {
             return Ok(time);
         }
-        let time = sheet::instant(text.trim_end_matches(" UTC"), line.habits, &Zone::UTC)
+        let time = sheet::timestamp(text.trim_end_matches(" UTC"), line.habits, &Zone::UTC)
             .map_err(|error| line.fault(field, error))?;
         if self.times.len() < TIMES_KEPT_MAX {
             self.times.insert(text.into(), time);
@@ -211,7 +211,7 @@ impl BillReader {
         })
     }
 
-    pub fn finish(mut self) -> Result<Vec<Bill>, BillError> {
+    pub fn finish(mut self) -> Result<Vec<CloudBill>, BillError> {
         // Two lines can be alike by chance, but not most of a part's.
         let mut balance: BTreeMap<u32, i64> = BTreeMap::new();
         for lines in self.bills.values_mut().flat_map(|bill| bill.instances.values_mut()) {
@@ -232,13 +232,13 @@ impl BillReader {
             let instances =
                 instances.into_iter().map(|(instance, lines)| (instance, runs(&lines, &mut left_out))).collect();
             left_out.retain(|_, cost: &mut Decimal| !cost.is_zero());
-            Bill { account, period_start, currency, lines, invoiced: invoiced.normalize(), left_out, instances }
+            CloudBill { account, period_start, currency, lines, invoiced: invoiced.normalize(), left_out, instances }
         };
         if self.instances == 0 { Err(BillError::NoInstances) } else { Ok(self.bills.into_iter().map(bill).collect()) }
     }
 }
 
-fn runs(lines: &[Entry], left_out: &mut BTreeMap<LeftOut, Decimal>) -> Vec<Run> {
+fn runs(lines: &[Entry], left_out: &mut BTreeMap<UnassignedCost, Decimal>) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     // An hour has several lines where its parts are billed apart, or a Savings Plan covers only some of it.
     for same in lines.chunk_by(|a, b| (a.start, a.end) == (b.start, b.end)) {
@@ -248,7 +248,7 @@ fn runs(lines: &[Entry], left_out: &mut BTreeMap<LeftOut, Decimal>) -> Vec<Run> 
         let (start, length) = (same[0].start, same[0].end - same[0].start);
         match runs.last_mut() {
             // Its cores alone, with the GPU under a commitment that is billed elsewhere, would make it nearly free.
-            _ if covered > cost.abs() => *left_out.entry(LeftOut::PaidElsewhere).or_default() += decimal(cost),
+            _ if covered > cost.abs() => *left_out.entry(UnassignedCost::PaidElsewhere).or_default() += decimal(cost),
             Some(last) if (last.span().end, last.1, last.3) == (start.into(), length, cost) => last.2 += 1,
             _ => runs.push(Run(start, length, 1, cost)),
         }

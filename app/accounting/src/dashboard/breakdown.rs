@@ -1,6 +1,6 @@
 //! The report page's table.
 
-use crate::dashboard::Metric;
+use crate::dashboard::ChartMetric;
 use crate::dashboard::Sort;
 use crate::dashboard::SortKey;
 use std::cmp::Ordering;
@@ -10,12 +10,12 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bill, Style};
-use crate::display::{Amount, Change, Paint, Palette, Rounded, fraction, percents};
+use super::{CostSummary, FigureFormat};
+use crate::display::{DisplayAmount, AmountChange, Paint, Palette, RoundedFigures, fraction, percents};
 use crate::report::Query;
-use crate::report::scan::Group;
+use crate::report::scan::ScanGroup;
 use slicebook_model::text::Text;
-use slicebook_model::units::{Figures, IdleReason};
+use slicebook_model::units::{CostFigures, IdleReason};
 
 const ROWS_USUAL: usize = 25;
 /// More than this is for the CSV.
@@ -25,20 +25,20 @@ const ROWS_MAX: usize = 1000;
 pub struct Breakdown {
     pub sort: Sort,
     /// They add up to the headline.
-    pub lines: Vec<Line>,
+    pub lines: Vec<BreakdownLine>,
     /// The `rows` that would show more lines, if there are more to show.
     pub more: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Line {
+pub struct BreakdownLine {
     pub kind: LineKind,
     pub paint: Paint,
-    pub amount: Amount,
+    pub amount: DisplayAmount,
     pub percent: String,
     /// Of the largest line, for its bar.
     pub fraction: f64,
-    pub change: Option<Change>,
+    pub change: Option<AmountChange>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,40 +53,40 @@ pub enum LineKind {
 
 /// A group's figures in this period and in the one before.
 #[derive(Clone, Copy, Default)]
-struct Entry {
-    held: [Figures; 2],
-    idle: [Figures; 2],
-    rounded: [Rounded; 2],
+struct GroupFigures {
+    held: [CostFigures; 2],
+    idle: [CostFigures; 2],
+    rounded: [RoundedFigures; 2],
 }
 
-impl Entry {
+impl GroupFigures {
     fn is_idle(&self) -> bool {
-        self.held.iter().all(Figures::is_zero)
+        self.held.iter().all(CostFigures::is_zero)
     }
 }
 
-type Period<'a> = (&'a Bill, &'a [Group<'a>]);
+type Period<'a> = (&'a CostSummary, &'a [ScanGroup<'a>]);
 
 pub(super) fn breakdown<'a>(
     query: &Query,
     now: Period<'a>,
     before: Option<Period<'a>>,
     palette: &Palette,
-    style: &Style,
+    style: &FigureFormat,
 ) -> Breakdown {
     let periods = || [now].into_iter().chain(before).enumerate();
-    let mut entries: IndexMap<&[&str], Entry, RandomState> = IndexMap::default();
+    let mut entries: IndexMap<&[&str], GroupFigures, RandomState> = IndexMap::default();
     for (period, group) in periods().flat_map(|(period, (_, groups))| groups.iter().map(move |group| (period, group))) {
         let entry = entries.entry(&group.values[..query.group_by.len()]).or_default();
         (if group.idle_reason().is_some() { &mut entry.idle } else { &mut entry.held })[period] += group.series.total();
     }
-    let mut entries: Vec<(&[&str], Entry)> = entries.into_iter().collect();
+    let mut entries: Vec<(&[&str], GroupFigures)> = entries.into_iter().collect();
     entries.sort_unstable_by_key(|&(values, _)| values);
     periods().for_each(|(period, (bill, _))| round(&mut entries, period, bill, style));
 
     let usual = if before.is_some() {
         SortKey::Change
-    } else if style.metric == Metric::Cost {
+    } else if style.metric == ChartMetric::Cost {
         SortKey::Cost
     } else {
         SortKey::GpuHours
@@ -97,16 +97,16 @@ pub(super) fn breakdown<'a>(
 
     let limit = style.options.rows.unwrap_or(ROWS_USUAL).clamp(1, ROWS_MAX);
     let (shown, rest) = entries.split_at(limit.min(entries.len()));
-    let group = |&(values, entry): &(&[&str], Entry)| {
+    let group = |&(values, entry): &(&[&str], GroupFigures)| {
         (LineKind::Group(values.iter().map(|&value| value.into()).collect()), entry.rounded)
     };
-    let mut lines: Vec<(LineKind, [Rounded; 2])> = shown.iter().map(group).collect();
+    let mut lines: Vec<(LineKind, [RoundedFigures; 2])> = shown.iter().map(group).collect();
     for is_idle in [false, true] {
         match rest.iter().filter(|(_, entry)| entry.is_idle() == is_idle).collect::<Vec<_>>()[..] {
             [] => {}
             [only] => lines.push(group(only)),
             ref many => {
-                let sum = |period: usize| Rounded::sum(many.iter().map(|(_, entry)| entry.rounded[period]));
+                let sum = |period: usize| RoundedFigures::sum(many.iter().map(|(_, entry)| entry.rounded[period]));
                 lines.push((LineKind::Remainder { groups: many.len(), is_idle }, [sum(0), sum(1)]));
             }
         }
@@ -114,7 +114,7 @@ pub(super) fn breakdown<'a>(
     let more = (lines.len() < entries.len() && limit < ROWS_MAX).then_some((limit * 4).min(ROWS_MAX));
     let measured: Vec<u128> = lines.iter().map(|(_, [now, _])| style.measure(now.exact)).collect();
     let largest = measured.iter().copied().max().unwrap_or(0);
-    let line = |((kind, [now, earlier]), percent): ((LineKind, [Rounded; 2]), String)| Line {
+    let line = |((kind, [now, earlier]), percent): ((LineKind, [RoundedFigures; 2]), String)| BreakdownLine {
         paint: match &kind {
             LineKind::Group(values) => values.first().map_or(Paint::Other, |value| palette.of(value)),
             LineKind::Remainder { is_idle, .. } => {
@@ -135,17 +135,17 @@ pub(super) fn breakdown<'a>(
 }
 
 /// Where no group is part held and part idle, each side adds up to its own headline figure too.
-fn round(entries: &mut [(&[&str], Entry)], period: usize, bill: &Bill, style: &Style) {
+fn round(entries: &mut [(&[&str], GroupFigures)], period: usize, bill: &CostSummary, style: &FigureFormat) {
     let has_mixed = entries.iter().any(|(_, entry)| !entry.is_idle() && !entry.idle[period].is_zero());
     let sides =
         if has_mixed { vec![(bill.billed, None)] } else { vec![(bill.held, Some(false)), (bill.idle, Some(true))] };
     for (whole, side) in sides {
-        let members: Vec<&mut Entry> = entries
+        let members: Vec<&mut GroupFigures> = entries
             .iter_mut()
             .map(|(_, entry)| entry)
             .filter(|entry| side.is_none_or(|is_idle| entry.is_idle() == is_idle))
             .collect();
-        let parts: Vec<Figures> =
+        let parts: Vec<CostFigures> =
             members.iter().map(|entry| [entry.held[period], entry.idle[period]].into_iter().sum()).collect();
         members
             .into_iter()
@@ -154,14 +154,14 @@ fn round(entries: &mut [(&[&str], Entry)], period: usize, bill: &Bill, style: &S
     }
 }
 
-fn compare(key: SortKey, a: &(&[&str], Entry), b: &(&[&str], Entry), style: &Style) -> Ordering {
-    let size = |entry: &Entry| {
+fn compare(key: SortKey, a: &(&[&str], GroupFigures), b: &(&[&str], GroupFigures), style: &FigureFormat) -> Ordering {
+    let size = |entry: &GroupFigures| {
         let [now, before] = [&entry.rounded[0].exact, &entry.rounded[1].exact];
         match key {
             SortKey::Name => (0, 0),
             SortKey::Cost => (now.cost, now.gpu_time),
             SortKey::GpuHours => (now.gpu_time, now.cost),
-            SortKey::Previous => style.prominence(*before),
+            SortKey::Previous => style.rank(*before),
             SortKey::Change => (style.measure(*now).abs_diff(style.measure(*before)), now.cost),
         }
     };

@@ -1,41 +1,41 @@
 //! The report page's stacked bars: over time, or by GPU model for a snapshot.
 
-use crate::dashboard::Metric;
+use crate::dashboard::ChartMetric;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::Style;
+use super::FigureFormat;
 use crate::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint, Palette, fraction};
 use crate::report::notes::nearly_covers;
-use crate::report::scan::{Group, Scan};
-use crate::report::{Bin, Dimension, IDLE, Inquiry, NONE, ReportError};
+use crate::report::scan::{ScanGroup, Scan};
+use crate::report::{Bin, Dimension, IDLE, ResolvedQuery, NONE, ReportError};
 use slicebook_model::text::Text;
 use slicebook_model::time::{DAY, HOUR, Span};
-use slicebook_model::units::{Figures, IdleReason};
+use slicebook_model::units::{CostFigures, IdleReason};
 
 const COLUMNS_MAX: i64 = 400;
 
 /// The first dimension's values with their codes, the most prominent first.
-pub fn ranked<'a>(groups: &[Group<'a>], style: &Style) -> Vec<(&'a str, usize)> {
-    let mut totals: HashMap<(&str, usize), Figures> = HashMap::default();
+pub fn ranked<'a>(groups: &[ScanGroup<'a>], style: &FigureFormat) -> Vec<(&'a str, usize)> {
+    let mut totals: HashMap<(&str, usize), CostFigures> = HashMap::default();
     groups.iter().for_each(|group| *totals.entry((group.values[0], group.code)).or_default() += group.series.total());
     let mut ranked: Vec<_> =
-        totals.into_iter().map(|(value, figures)| (Reverse(style.prominence(figures)), value)).collect();
+        totals.into_iter().map(|(value, figures)| (Reverse(style.rank(figures)), value)).collect();
     ranked.sort_unstable();
     ranked.into_iter().map(|(_, value)| value).collect()
 }
 
 /// The bin to draw, and all that suit the period.
-pub fn bins(inquiry: &Inquiry) -> (Bin, Vec<Bin>) {
-    let seconds = inquiry.period.window.seconds();
+pub fn bins(resolved_query: &ResolvedQuery) -> (Bin, Vec<Bin>) {
+    let seconds = resolved_query.period.window.seconds();
     let count = |bin: &Bin| seconds / [HOUR, DAY, 7 * DAY, 28 * DAY][*bin as usize];
     let usual = Bin::ALL
         .into_iter()
         .find(|bin| count(bin) <= 100 && (*bin != Bin::Hour || seconds <= 2 * DAY + HOUR))
         .unwrap_or(Bin::Month);
-    let chosen = inquiry.query.bin.filter(|bin| count(bin) <= COLUMNS_MAX).unwrap_or(usual);
+    let chosen = resolved_query.query.bin.filter(|bin| count(bin) <= COLUMNS_MAX).unwrap_or(usual);
     (
         chosen,
         Bin::ALL
@@ -46,28 +46,28 @@ pub fn bins(inquiry: &Inquiry) -> (Bin, Vec<Bin>) {
 }
 
 pub fn chart(
-    inquiry: &Inquiry,
+    resolved_query: &ResolvedQuery,
     dimension: &Dimension,
     bin: Bin,
     ranked: &[(&str, usize)],
     palette: &Palette,
-    style: &Style,
+    style: &FigureFormat,
 ) -> Result<Chart, ReportError> {
-    let bins = if style.is_run_rate { Vec::new() } else { inquiry.period.bins(bin)? };
+    let bins = if style.is_run_rate { Vec::new() } else { resolved_query.period.bins(bin)? };
     let by_model = style.is_run_rate.then_some(Dimension::GpuModel);
     let dimensions: Vec<Dimension> =
         [dimension.clone()].into_iter().chain(by_model).chain([Dimension::IdleReason]).collect();
-    let groups = Scan { bins: &bins, fold: Some(&palette.distinct()), ..inquiry.scan(&dimensions) }.run()?.groups;
+    let groups = Scan { bins: &bins, kept_values: Some(&palette.distinct()), ..resolved_query.scan(&dimensions) }.run()?.groups;
     let models = Vec::from_iter(
         groups.iter().filter(|_| style.is_run_rate).map(|group| group.values[1]).collect::<BTreeSet<_>>(),
     );
     let mut columns = if style.is_run_rate {
         models.iter().map(|model| model_column(model)).collect()
     } else {
-        time_columns(inquiry, bin, &bins)
+        time_columns(resolved_query, bin, &bins)
     };
 
-    let mut stacks: BTreeMap<_, Vec<Figures>> = BTreeMap::new();
+    let mut stacks: BTreeMap<_, Vec<CostFigures>> = BTreeMap::new();
     for group in &groups {
         let value = group.values[0];
         let is_unobserved = value == IDLE && group.idle_reason() == Some(IdleReason::Unobserved);
@@ -76,7 +76,7 @@ pub fn chart(
             Paint::Colour(_) => (None, ranked.iter().position(|&(known, _)| known == value)),
             _ => (Some(paint), None),
         };
-        let stack = stacks.entry((place, value, paint)).or_insert_with(|| vec![Figures::default(); columns.len()]);
+        let stack = stacks.entry((place, value, paint)).or_insert_with(|| vec![CostFigures::default(); columns.len()]);
         group.series.bins().for_each(|(bin, figures)| {
             stack[if style.is_run_rate { models.partition_point(|&model| model < group.values[1]) } else { bin }] +=
                 figures
@@ -86,19 +86,19 @@ pub fn chart(
         .keys()
         .map(|&(_, value, paint)| ChartSeries { value: value.into(), paint, points: Vec::new() })
         .collect();
-    let (unit, sign) = if style.metric == Metric::Cost {
+    let (unit, sign) = if style.metric == ChartMetric::Cost {
         (style.money.scale.unit(), style.money.sign.clone())
     } else {
-        (Figures::GPU_HOUR, Text::default())
+        (CostFigures::GPU_HOUR, Text::default())
     };
     let show = |rounded| {
         let amount = style.amount(rounded);
-        if style.metric == Metric::Cost { amount.cost } else { amount.gpu_hours }
+        if style.metric == ChartMetric::Cost { amount.cost } else { amount.gpu_hours }
     };
-    let mut parts = vec![Figures::default(); series.len()];
+    let mut parts = vec![CostFigures::default(); series.len()];
     for (index, column) in columns.iter_mut().enumerate() {
         if !style.options.cumulative || style.is_run_rate {
-            parts.fill(Figures::default());
+            parts.fill(CostFigures::default());
         }
         parts.iter_mut().zip(stacks.values()).for_each(|(part, stack)| *part += stack[index]);
         let is_unknown =
@@ -127,9 +127,9 @@ fn model_column(model: &str) -> ChartColumn {
     }
 }
 
-fn time_columns(inquiry: &Inquiry, bin: Bin, bins: &[Span]) -> Vec<ChartColumn> {
-    let period = &inquiry.period;
-    let covered = inquiry.books.observed();
+fn time_columns(resolved_query: &ResolvedQuery, bin: Bin, bins: &[Span]) -> Vec<ChartColumn> {
+    let period = &resolved_query.period;
+    let covered = resolved_query.model.observed_periods();
     let column = |&whole: &Span| {
         let span = whole.overlap(period.window).unwrap_or(whole);
         let starts_day = period.zone.format(whole.start, "%H") == "00";
@@ -151,7 +151,7 @@ fn time_columns(inquiry: &Inquiry, bin: Bin, bins: &[Span]) -> Vec<ChartColumn> 
             title: title
                 .filter(|_| span == whole)
                 .map_or_else(|| period.describe(span), |title| period.zone.format(span.start, title)),
-            dates: Some(period.spell(span)),
+            dates: Some(period.query_dates(span)),
             completeness,
             total: String::new(),
         }

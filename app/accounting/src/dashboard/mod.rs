@@ -9,24 +9,24 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use breakdown::{Breakdown, Line, LineKind};
+pub use breakdown::{Breakdown, BreakdownLine, LineKind};
 pub use chart::bins;
-pub use options::{DashboardOptions, Metric, Sort, SortKey};
+pub use options::{DashboardOptions, ChartMetric, Sort, SortKey};
 
-use crate::display::{Amount, Change, Chart, Money, Palette, Rounded, fraction, percents};
+use crate::display::{DisplayAmount, AmountChange, Chart, MoneyFormat, Palette, RoundedFigures, fraction, percents};
 use crate::note::Note;
-use crate::report::scan::Group;
-use crate::report::{Bin, Dimension, Inquiry, Query, ReportError};
+use crate::report::scan::ScanGroup;
+use crate::report::{Bin, Dimension, ResolvedQuery, Query, ReportError};
 use slicebook_model::text::{Text, counted};
 use slicebook_model::time::Span;
-use slicebook_model::units::{Figures, IdleReason};
+use slicebook_model::units::{CostFigures, IdleReason};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Dashboard {
     /// `None` for a snapshot's run rate.
-    pub dates: Option<Dates>,
+    pub dates: Option<ReportDates>,
     /// What percentages, changes and the chart measure.
-    pub metric: Metric,
+    pub metric: ChartMetric,
     pub headline: Headline,
     pub chart: Chart,
     pub breakdown: Breakdown,
@@ -39,7 +39,7 @@ pub struct Dashboard {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Dates {
+pub struct ReportDates {
     pub title: String,
     pub exact: String,
     pub tz: Text,
@@ -60,87 +60,87 @@ pub struct Dates {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Headline {
-    pub billed: Portion,
-    pub held: Portion,
-    pub idle: Portion,
+    pub billed: HeadlineFigure,
+    pub held: HeadlineFigure,
+    pub idle: HeadlineFigure,
     /// The reasons that occur.
-    pub reasons: Vec<(IdleReason, Portion)>,
+    pub reasons: Vec<(IdleReason, HeadlineFigure)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Portion {
-    pub amount: Amount,
+pub struct HeadlineFigure {
+    pub amount: DisplayAmount,
     /// Of what is billed.
     pub percent: String,
     pub fraction: f64,
-    pub change: Option<Change>,
+    pub change: Option<AmountChange>,
 }
 
 /// How one view writes and weighs figures.
-pub struct Style {
-    pub money: Money,
-    pub metric: Metric,
+pub struct FigureFormat {
+    pub money: MoneyFormat,
+    pub metric: ChartMetric,
     pub is_run_rate: bool,
     pub options: DashboardOptions,
 }
 
-impl Style {
+impl FigureFormat {
     /// Without a choice it is cost, unless nothing has a price.
-    pub fn of(inquiry: &Inquiry, options: DashboardOptions, total: Figures) -> Style {
-        let usual = if total.cost == 0 && total.gpu_time > 0 { Metric::GpuHours } else { Metric::Cost };
-        Style {
-            money: Money::of(inquiry.books.prices().currency()),
+    pub fn of(resolved_query: &ResolvedQuery, options: DashboardOptions, total: CostFigures) -> FigureFormat {
+        let usual = if total.cost == 0 && total.gpu_time > 0 { ChartMetric::GpuHours } else { ChartMetric::Cost };
+        FigureFormat {
+            money: MoneyFormat::of(resolved_query.model.prices().currency()),
             options,
             metric: options.metric.unwrap_or(usual),
-            is_run_rate: inquiry.books.is_snapshot(),
+            is_run_rate: resolved_query.model.is_snapshot(),
         }
     }
 
-    pub fn measure(&self, figures: Figures) -> u128 {
-        if self.metric == Metric::Cost { figures.cost } else { figures.gpu_time }
+    pub fn measure(&self, figures: CostFigures) -> u128 {
+        if self.metric == ChartMetric::Cost { figures.cost } else { figures.gpu_time }
     }
 
     /// Larger for what should come first.
-    pub fn prominence(&self, figures: Figures) -> (u128, u128) {
+    pub fn rank(&self, figures: CostFigures) -> (u128, u128) {
         (self.measure(figures), figures.gpu_time)
     }
 
-    pub fn amount(&self, rounded: Rounded) -> Amount {
+    pub fn amount(&self, rounded: RoundedFigures) -> DisplayAmount {
         self.money.amount(rounded, self.is_run_rate)
     }
 
-    pub(crate) fn change(&self, now: Rounded, before: Rounded) -> Change {
-        self.money.change(now, before, self.metric == Metric::GpuHours)
+    pub(crate) fn change(&self, now: RoundedFigures, before: RoundedFigures) -> AmountChange {
+        self.money.change(now, before, self.metric == ChartMetric::GpuHours)
     }
 }
 
 /// A bill, and its parts rounded to add up to it.
-struct Bill {
-    pub billed: Rounded,
-    pub held: Rounded,
-    pub idle: Rounded,
-    reasons: Vec<Rounded>,
+struct CostSummary {
+    pub billed: RoundedFigures,
+    pub held: RoundedFigures,
+    pub idle: RoundedFigures,
+    reasons: Vec<RoundedFigures>,
 }
 
-impl Bill {
-    fn of(groups: &[Group], money: &Money) -> Bill {
-        let mut by_reason = [Figures::default(); 5];
+impl CostSummary {
+    fn of(groups: &[ScanGroup], money: &MoneyFormat) -> CostSummary {
+        let mut by_reason = [CostFigures::default(); 5];
         groups.iter().for_each(|group| {
             by_reason[group.idle_reason().map_or(4, |reason| reason as usize)] += group.series.total()
         });
         let billed = money.round(by_reason.into_iter().sum());
         let parts = money.split(billed, &[by_reason[4], by_reason[..4].iter().copied().sum()]);
-        Bill { billed, held: parts[0], idle: parts[1], reasons: money.split(parts[1], &by_reason[..4]) }
+        CostSummary { billed, held: parts[0], idle: parts[1], reasons: money.split(parts[1], &by_reason[..4]) }
     }
 
-    fn headline(&self, before: Option<&Bill>, style: &Style) -> Headline {
-        let parts = |bill: &Bill| {
+    fn headline(&self, before: Option<&CostSummary>, style: &FigureFormat) -> Headline {
+        let parts = |bill: &CostSummary| {
             [bill.billed, bill.held, bill.idle].into_iter().chain(bill.reasons.clone()).collect::<Vec<_>>()
         };
         let (now, before) = (parts(self), before.map(parts));
         let measured: Vec<u128> = now.iter().map(|part| style.measure(part.exact)).collect();
         let of_bill = |part: usize| percents(&[measured[part], measured[0] - measured[part]]);
-        let portion = |part: usize| Portion {
+        let portion = |part: usize| HeadlineFigure {
             amount: style.amount(now[part]),
             percent: if part == 2 { of_bill(1).remove(1) } else { of_bill(part).remove(0) },
             fraction: fraction(measured[part], measured[0]),
@@ -156,33 +156,33 @@ impl Bill {
     }
 }
 
-pub fn dashboard(inquiry: &Inquiry, options: DashboardOptions) -> Result<Dashboard, ReportError> {
-    let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
+pub fn dashboard(resolved_query: &ResolvedQuery, options: DashboardOptions) -> Result<Dashboard, ReportError> {
+    let (cost_model, query, period) = (resolved_query.model, resolved_query.query, &resolved_query.period);
     let dimensions: Vec<Dimension> = query.group_by.iter().cloned().chain([Dimension::IdleReason]).collect();
-    let scan = inquiry.scan(&dimensions);
+    let scan = resolved_query.scan(&dimensions);
     let scanned = scan.run()?;
-    let style = Style::of(inquiry, options, scanned.groups.iter().map(|group| group.series.total()).sum());
-    let bill = Bill::of(&scanned.groups, &style.money);
+    let style = FigureFormat::of(resolved_query, options, scanned.groups.iter().map(|group| group.series.total()).sum());
+    let bill = CostSummary::of(&scanned.groups, &style.money);
 
     let clusters: BTreeSet<&Text> =
-        scanned.sites.iter().map(|&site| &books.ledger.sites[site].machine.cluster).collect();
-    let (covered, base) = (books.covered().unwrap_or(period.window), inquiry.base()?);
-    let earlier = base.map(|base| inquiry.earlier(scan, &scanned.sites, base)).transpose()?.flatten();
+        scanned.node_periods.iter().map(|&node_period| &cost_model.ledger.node_periods[node_period].machine.cluster).collect();
+    let (covered, base) = (cost_model.observed_span().unwrap_or(period.window), resolved_query.comparison_window()?);
+    let earlier = base.map(|base| resolved_query.comparison_groups(scan, &scanned.node_periods, base)).transpose()?.flatten();
     let comparable = base.filter(|_| earlier.is_some());
-    let earlier = earlier.map(|groups| (Bill::of(&groups, &style.money), groups));
-    let is_outside_data = books.sites_in(period.window).next().is_none();
+    let earlier = earlier.map(|groups| (CostSummary::of(&groups, &style.money), groups));
+    let is_outside_data = cost_model.node_periods_in(period.window).next().is_none();
     // What has stopped has fallen to zero, as long as this period was observed at all.
     let has_stopped = !is_outside_data && earlier.as_ref().is_some_and(|(_, groups)| !groups.is_empty());
 
     let ranked = chart::ranked(&scanned.groups, &style);
     let palette = Palette::new(&dimensions[0], ranked.iter().copied());
-    let (bin, bins) = chart::bins(inquiry);
-    let dates = dates(inquiry, (bin, bins), base, comparable);
+    let (bin, bins) = chart::bins(resolved_query);
+    let dates = dates(resolved_query, (bin, bins), base, comparable);
     Ok(Dashboard {
         dates,
         metric: style.metric,
         headline: bill.headline(earlier.as_ref().map(|(bill, _)| bill), &style),
-        chart: chart::chart(inquiry, &dimensions[0], bin, &ranked, &palette, &style)?,
+        chart: chart::chart(resolved_query, &dimensions[0], bin, &ranked, &palette, &style)?,
         breakdown: breakdown::breakdown(
             query,
             (&bill, &scanned.groups),
@@ -190,8 +190,8 @@ pub fn dashboard(inquiry: &Inquiry, options: DashboardOptions) -> Result<Dashboa
             &palette,
             &style,
         ),
-        notes: inquiry.notes(&scanned.sites),
-        basis: basis(inquiry, &scanned.sites, clusters.len(), covered),
+        notes: resolved_query.notes(&scanned.node_periods),
+        basis: basis(resolved_query, &scanned.node_periods, clusters.len(), covered),
         is_empty: scanned.groups.is_empty() && !has_stopped,
         is_outside_data,
     })
@@ -199,17 +199,17 @@ pub fn dashboard(inquiry: &Inquiry, options: DashboardOptions) -> Result<Dashboa
 
 /// `base` is what to compare with, and `comparable` the same if the data covers it.
 pub fn dates(
-    inquiry: &Inquiry,
+    resolved_query: &ResolvedQuery,
     (bin, bins): (Bin, Vec<Bin>),
     base: Option<Span>,
     comparable: Option<Span>,
-) -> Option<Dates> {
-    let (books, query, period) = (inquiry.books, inquiry.query, &inquiry.period);
-    let covered = books.covered().unwrap_or(period.window);
+) -> Option<ReportDates> {
+    let (cost_model, query, period) = (resolved_query.model, resolved_query.query, &resolved_query.period);
+    let covered = cost_model.observed_span().unwrap_or(period.window);
     let shown = period.window.overlap(Span::new(period.window.start, covered.end)).unwrap_or(period.window);
     let [first, last] = [shown.start, shown.end - 1].map(|time| period.zone.format(time, "%Y-%m"));
-    let is_closed = first == last && books.terms().closed.iter().any(|month| month.name == first);
-    (!books.is_snapshot()).then(|| Dates {
+    let is_closed = first == last && cost_model.settings().closed_months.iter().any(|month| month.name == first);
+    (!cost_model.is_snapshot()).then(|| ReportDates {
         closing: is_closed.then(|| "At today's prices and owners, not as the month was closed".into()),
         title: period.describe(period.window),
         exact: format!(
@@ -218,9 +218,9 @@ pub fn dates(
             period.zone.format(period.window.end, "%F %T %:z")
         ),
         tz: period.zone.name().into(),
-        fixed: Query { against: base.map(|base| period.spell(base)), ..query.between(period.spell(shown)) }.to_string(),
-        earlier: (period.window.start > covered.start).then(|| period.spell(period.stepped(-1))),
-        later: (period.window.end < covered.end).then(|| period.spell(period.stepped(1))),
+        fixed: Query { against: base.map(|base| period.query_dates(base)), ..query.between(period.query_dates(shown)) }.to_string(),
+        earlier: (period.window.start > covered.start).then(|| period.query_dates(period.shifted(-1))),
+        later: (period.window.end < covered.end).then(|| period.query_dates(period.shifted(1))),
         days: [period.window.start, period.window.end - 1].map(|time| period.zone.format(time, "%F")),
         bin,
         bins,
@@ -231,14 +231,14 @@ pub fn dates(
     })
 }
 
-fn basis(inquiry: &Inquiry, sites: &[usize], clusters: usize, covered: Span) -> Vec<String> {
-    let (books, period) = (inquiry.books, &inquiry.period);
-    let machines = sites.iter().map(|&site| &books.ledger.sites[site].machine);
+fn basis(resolved_query: &ResolvedQuery, node_periods: &[usize], clusters: usize, covered: Span) -> Vec<String> {
+    let (cost_model, period) = (resolved_query.model, &resolved_query.period);
+    let machines = node_periods.iter().map(|&node_period| &cost_model.ledger.node_periods[node_period].machine);
     let nodes: BTreeSet<_> = machines.map(|machine| (&machine.cluster, &machine.node)).collect();
-    let quotes = sites.iter().flat_map(|&site| books.curves[site].origins_in(period.window));
+    let quotes = node_periods.iter().flat_map(|&node_period| cost_model.curves[node_period].origins_in(period.window));
     let origins: BTreeSet<&str> = quotes.filter_map(|(_, quote)| Some(&*quote.as_ref().ok()?.origin)).collect();
-    let data = match books.is_snapshot() {
-        true if books.facts.snapshot_hour().is_none() => {
+    let data = match cost_model.is_snapshot() {
+        true if cost_model.facts.snapshot_hour().is_none() => {
             format!(
                 "As last observed, at {} ({})",
                 period.zone.format(period.window.start, "%-d %b %Y, %H:%M:%S"),
@@ -249,7 +249,7 @@ fn basis(inquiry: &Inquiry, sites: &[usize], clusters: usize, covered: Span) -> 
         false => format!("Data covers {} ({})", period.describe(covered), period.zone.name()),
     };
     let prices = (!origins.is_empty())
-        .then(|| format!("In {}: {}", books.prices().currency(), Vec::from_iter(origins).join(" · ")));
+        .then(|| format!("In {}: {}", cost_model.prices().currency(), Vec::from_iter(origins).join(" · ")));
     [data, format!("{} in {}", counted(nodes.len(), "node"), counted(clusters, "cluster"))]
         .into_iter()
         .chain(prices)

@@ -4,7 +4,7 @@ use slicebook_model::text::named_enum;
 
 named_enum! {
     /// What the chart draws.
-    Metric { Cost = "cost", GpuHours = "gpu_hours" }
+    ChartMetric { Cost = "cost", GpuHours = "gpu_hours" }
 }
 
 named_enum! {
@@ -24,7 +24,7 @@ pub struct Sort {
 pub struct DashboardOptions {
     /// Whether the chart adds each bar to the ones before.
     pub cumulative: bool,
-    pub metric: Option<Metric>,
+    pub metric: Option<ChartMetric>,
     pub sort: Option<Sort>,
     pub rows: Option<usize>,
 }

@@ -5,24 +5,24 @@ use rust_decimal::{Decimal, RoundingStrategy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::report::Totals;
-use crate::terms::Sum;
+use crate::report::ReportTotals;
+use crate::settings::RoundedCharge;
 use slicebook_model::text::{Text, thousands};
 use slicebook_model::time::MONTH_HOURS;
-use slicebook_model::units::{Figures, Scale, round, round_parts, round_parts_to};
+use slicebook_model::units::{CostFigures, CurrencyScale, round_to_steps, round_parts, round_parts_to};
 
-const HUNDREDTH_HOUR: u128 = Figures::GPU_HOUR / 100;
+const HUNDREDTH_HOUR: u128 = CostFigures::GPU_HOUR / 100;
 
 /// How one currency is written.
 #[derive(Clone, Debug)]
-pub struct Money {
+pub struct MoneyFormat {
     pub sign: Text,
     decimals: u32,
-    pub scale: Scale,
+    pub scale: CurrencyScale,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Amount {
+pub struct DisplayAmount {
     /// "unpriced" where none of it has a price.
     pub cost: String,
     pub gpu_hours: String,
@@ -33,41 +33,41 @@ pub struct Amount {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Direction {
+pub enum ChangeDirection {
     Up,
     Down,
     Level,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Change {
+pub struct AmountChange {
     pub previous: String,
     /// With its sign.
     pub difference: String,
     /// "+4.2%", or "new" where there was nothing before.
     pub percent: String,
-    pub direction: Direction,
+    pub direction: ChangeDirection,
 }
 
 /// A rounded number, and how it is written.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Figure {
+pub struct DisplayNumber {
     pub value: f64,
     pub shown: String,
 }
 
 /// Exact figures beside their rounding: cost, GPU-hours, unpriced GPU-hours and monthly cost.
 #[derive(Clone, Copy, Default)]
-pub struct Rounded {
-    pub exact: Figures,
+pub struct RoundedFigures {
+    pub exact: CostFigures,
     steps: [u128; 4],
 }
 
-fn columns(figures: Figures) -> [u128; 4] {
+fn columns(figures: CostFigures) -> [u128; 4] {
     [figures.cost, figures.gpu_time, figures.unpriced_time, figures.cost]
 }
 
-fn is_unpriced(figures: Figures) -> bool {
+fn is_unpriced(figures: CostFigures) -> bool {
     figures.cost == 0 && figures.unpriced_time > 0 && figures.unpriced_time == figures.gpu_time
 }
 
@@ -80,25 +80,25 @@ fn fixed(steps: u128, decimals: u32) -> String {
     }
 }
 
-impl Direction {
+impl ChangeDirection {
     /// With the sign of the difference.
-    pub fn of(now: u128, before: u128) -> (Direction, &'static str) {
+    pub fn of(now: u128, before: u128) -> (ChangeDirection, &'static str) {
         match now.cmp(&before) {
-            std::cmp::Ordering::Greater => (Direction::Up, "+"),
-            std::cmp::Ordering::Less => (Direction::Down, "−"),
-            std::cmp::Ordering::Equal => (Direction::Level, ""),
+            std::cmp::Ordering::Greater => (ChangeDirection::Up, "+"),
+            std::cmp::Ordering::Less => (ChangeDirection::Down, "−"),
+            std::cmp::Ordering::Equal => (ChangeDirection::Level, ""),
         }
     }
 }
 
-impl Rounded {
-    pub fn to_sum(self) -> Sum {
+impl RoundedFigures {
+    pub fn to_sum(self) -> RoundedCharge {
         let [coins, hours, unpriced_hours, _] = self.steps.map(|steps| steps as i64);
-        Sum { coins, hours, unpriced_hours }
+        RoundedCharge { minor_units: coins, hours, unpriced_hours }
     }
 
-    pub fn sum(parts: impl IntoIterator<Item = Rounded>) -> Rounded {
-        parts.into_iter().fold(Rounded::default(), |mut sum, part| {
+    pub fn sum(parts: impl IntoIterator<Item = RoundedFigures>) -> RoundedFigures {
+        parts.into_iter().fold(RoundedFigures::default(), |mut sum, part| {
             sum.exact += part.exact;
             sum.steps.iter_mut().zip(part.steps).for_each(|(sum, steps)| *sum += steps);
             sum
@@ -106,8 +106,8 @@ impl Rounded {
     }
 }
 
-impl Money {
-    pub fn of(currency: &str) -> Money {
+impl MoneyFormat {
+    pub fn of(currency: &str) -> MoneyFormat {
         let (sign, decimals) = match currency {
             "USD" => ("$".into(), 2),
             "EUR" => ("€".into(), 2),
@@ -117,7 +117,7 @@ impl Money {
             "KRW" => ("₩".into(), 0),
             code => (format!("{code}\u{a0}").into(), 2),
         };
-        Money { sign, decimals, scale: Scale::of(currency) }
+        MoneyFormat { sign, decimals, scale: CurrencyScale::of(currency) }
     }
 
     /// The size of one rounded step in each column.
@@ -126,12 +126,12 @@ impl Money {
         [coin, HUNDREDTH_HOUR, HUNDREDTH_HOUR, coin / u128::from(MONTH_HOURS)]
     }
 
-    pub fn round(&self, exact: Figures) -> Rounded {
-        Rounded { exact, steps: std::array::from_fn(|column| round(columns(exact)[column], self.step_sizes()[column])) }
+    pub fn round(&self, exact: CostFigures) -> RoundedFigures {
+        RoundedFigures { exact, steps: std::array::from_fn(|column| round_to_steps(columns(exact)[column], self.step_sizes()[column])) }
     }
 
     /// Rounds the parts of `whole` so that they add up to it as it is shown.
-    pub fn split(&self, whole: Rounded, parts: &[Figures]) -> Vec<Rounded> {
+    pub fn split(&self, whole: RoundedFigures, parts: &[CostFigures]) -> Vec<RoundedFigures> {
         let rounded: [Vec<u128>; 4] = std::array::from_fn(|column| {
             let exact: Vec<u128> = parts.iter().map(|&part| columns(part)[column]).collect();
             round_parts_to(&exact, self.step_sizes()[column], whole.steps[column])
@@ -139,17 +139,17 @@ impl Money {
         parts
             .iter()
             .enumerate()
-            .map(|(index, &exact)| Rounded { exact, steps: rounded.each_ref().map(|column| column[index]) })
+            .map(|(index, &exact)| RoundedFigures { exact, steps: rounded.each_ref().map(|column| column[index]) })
             .collect()
     }
 
-    fn coins(&self, coins: u128) -> String {
+    fn format_minor_units(&self, coins: u128) -> String {
         format!("{}{}", self.sign, fixed(coins, self.decimals))
     }
 
-    pub fn figure(&self, coins: i64) -> Figure {
-        let shown = format!("{}{}", if coins < 0 { "−" } else { "" }, self.coins(coins.unsigned_abs().into()));
-        Figure { value: coins as f64 / f64::from(10_u32.pow(self.decimals)), shown }
+    pub fn figure(&self, coins: i64) -> DisplayNumber {
+        let shown = format!("{}{}", if coins < 0 { "−" } else { "" }, self.format_minor_units(coins.unsigned_abs().into()));
+        DisplayNumber { value: coins as f64 / f64::from(10_u32.pow(self.decimals)), shown }
     }
 
     /// An estimate of what one of something costs, which may be far less than a coin.
@@ -158,37 +158,37 @@ impl Money {
     }
 
     /// An estimate, to the coin.
-    pub fn about(&self, amount: f64) -> String {
+    pub fn estimate(&self, amount: f64) -> String {
         self.figure((amount * f64::from(10_u32.pow(self.decimals))).round() as i64).shown
     }
 
     /// With its sign.
-    pub(crate) fn difference(&self, coins: i64) -> Figure {
-        let Figure { value, shown } = self.figure(coins);
-        Figure { value, shown: if coins > 0 { format!("+{shown}") } else { shown } }
+    pub(crate) fn difference(&self, coins: i64) -> DisplayNumber {
+        let DisplayNumber { value, shown } = self.figure(coins);
+        DisplayNumber { value, shown: if coins > 0 { format!("+{shown}") } else { shown } }
     }
 
-    pub(crate) fn hours(hundredths: i64) -> Figure {
-        Figure { value: hundredths as f64 / 100.0, shown: fixed(hundredths.unsigned_abs().into(), 2) }
+    pub(crate) fn hours(hundredths: i64) -> DisplayNumber {
+        DisplayNumber { value: hundredths as f64 / 100.0, shown: fixed(hundredths.unsigned_abs().into(), 2) }
     }
 
-    pub fn coins_of(&self, amount: Decimal) -> i64 {
+    pub fn to_minor_units(&self, amount: Decimal) -> i64 {
         let coins = amount * Decimal::from(10_u32.pow(self.decimals));
         coins.round_dp_with_strategy(0, RoundingStrategy::MidpointAwayFromZero).to_i64().unwrap_or(i64::MAX)
     }
 
-    pub(crate) fn exact_coins(&self, figures: Figures) -> f64 {
+    pub(crate) fn exact_minor_units(&self, figures: CostFigures) -> f64 {
         fraction(figures.cost, self.step_sizes()[0])
     }
 
-    pub fn amount(&self, Rounded { exact, steps }: Rounded, is_run_rate: bool) -> Amount {
+    pub fn amount(&self, RoundedFigures { exact, steps }: RoundedFigures, is_run_rate: bool) -> DisplayAmount {
         let cost = |coins| match coins {
-            0 if exact.cost > 0 => format!("<{}", self.coins(1)),
+            0 if exact.cost > 0 => format!("<{}", self.format_minor_units(1)),
             0 if is_unpriced(exact) => "unpriced".into(),
-            coins => self.coins(coins),
+            coins => self.format_minor_units(coins),
         };
         let hours = |steps, exact| if steps == 0 && exact > 0 { "<0.01".into() } else { fixed(steps, 2) };
-        Amount {
+        DisplayAmount {
             cost: cost(steps[0]),
             gpu_hours: hours(steps[1], exact.gpu_time),
             unpriced_gpu_hours: (exact.unpriced_time > 0).then(|| hours(steps[2], exact.unpriced_time)),
@@ -197,15 +197,15 @@ impl Money {
     }
 
     /// Rows that are already decimals, as a report's are, then their total: rounded so that they add up.
-    pub fn amounts(&self, rows: &[Totals], is_run_rate: bool) -> Vec<Amount> {
+    pub fn amounts(&self, rows: &[ReportTotals], is_run_rate: bool) -> Vec<DisplayAmount> {
         let exact = |value: f64, unit: u128| (value * 1e9).round() as u128 * (unit / 1_000_000) / 1000;
         let cost = |value: f64| (value * 1e9).round() as u128 * (self.scale.unit() / 1_000_000_000);
-        let figures = |row: &Totals| Figures {
-            gpu_time: exact(row.gpu_hours, Figures::GPU_HOUR),
+        let figures = |row: &ReportTotals| CostFigures {
+            gpu_time: exact(row.gpu_hours, CostFigures::GPU_HOUR),
             cost: cost(row.cost),
-            unpriced_time: exact(row.unpriced_gpu_hours, Figures::GPU_HOUR),
+            unpriced_time: exact(row.unpriced_gpu_hours, CostFigures::GPU_HOUR),
         };
-        let parts: Vec<Figures> = rows.iter().map(figures).collect();
+        let parts: Vec<CostFigures> = rows.iter().map(figures).collect();
         let total = self.round(parts.iter().copied().sum());
         self.split(total, &parts).into_iter().chain([total]).map(|rounded| self.amount(rounded, is_run_rate)).collect()
     }
@@ -228,29 +228,29 @@ impl Money {
     }
 
     /// Of the cost or, `by_hours`, of the GPU-hours. The difference is that of the figures as shown.
-    pub fn change(&self, now: Rounded, before: Rounded, by_hours: bool) -> Change {
+    pub fn change(&self, now: RoundedFigures, before: RoundedFigures, by_hours: bool) -> AmountChange {
         if !by_hours && (is_unpriced(now.exact) || is_unpriced(before.exact)) {
             let previous = self.amount(before, false).cost;
-            return Change {
+            return AmountChange {
                 previous,
                 difference: "–".into(),
                 percent: "unpriced".into(),
-                direction: Direction::Level,
+                direction: ChangeDirection::Level,
             };
         }
         let column = usize::from(by_hours);
-        let show = |steps| if by_hours { fixed(steps, 2) } else { self.coins(steps) };
-        let (direction, sign) = Direction::of(now.steps[column], before.steps[column]);
+        let show = |steps| if by_hours { fixed(steps, 2) } else { self.format_minor_units(steps) };
+        let (direction, sign) = ChangeDirection::of(now.steps[column], before.steps[column]);
         let [exact_now, exact_before] = [now, before].map(|rounded| columns(rounded.exact)[column]);
         let percent = match exact_before {
             0 if exact_now > 0 => "new".into(),
-            _ if direction != Direction::Level && exact_now.abs_diff(exact_before) < exact_before / 2000 => {
+            _ if direction != ChangeDirection::Level && exact_now.abs_diff(exact_before) < exact_before / 2000 => {
                 "<0.1%".into()
             }
             _ => format!("{sign}{:.1}%", 100.0 * fraction(exact_now.abs_diff(exact_before), exact_before)),
         };
         let difference = format!("{sign}{}", show(now.steps[column].abs_diff(before.steps[column])));
-        Change { previous: show(before.steps[column]), difference, percent, direction }
+        AmountChange { previous: show(before.steps[column]), difference, percent, direction }
     }
 }
 

@@ -3,11 +3,11 @@
 mod amount;
 mod chart;
 mod paint;
-mod words;
+mod titles;
 
-pub use amount::{Amount, Change, Direction, Figure, Money};
-pub use amount::{Rounded, fraction, percents};
+pub use amount::{DisplayAmount, AmountChange, ChangeDirection, DisplayNumber, MoneyFormat};
+pub use amount::{RoundedFigures, fraction, percents};
 pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
 pub use paint::Palette;
 pub use paint::{COLOURS, Paint};
-pub use words::{dimension_title, dimension_words, idle_meaning, paint_class, series_title, value_title};
+pub use titles::{dimension_title, dimension_in_sentence, idle_reason_text, paint_class, series_title, value_title};

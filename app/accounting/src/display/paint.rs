@@ -33,7 +33,7 @@ impl<'a> Palette<'a> {
         let shown: Vec<_> = ranked.filter(|(value, _)| palette.of(value) == Paint::Other).take(COLOURS).collect();
         let mut slots: [Option<&str>; COLOURS] = [None; COLOURS];
         // Among pods the first code means no value, so their colours start at the second.
-        let own = |code: usize| (code + COLOURS - usize::from(dimension.is_of_pods())) % COLOURS;
+        let own = |code: usize| (code + COLOURS - usize::from(dimension.describes_pods())) % COLOURS;
         let displaced: Vec<_> =
             shown.into_iter().filter(|&(value, code)| *slots[own(code)].get_or_insert(value) != value).collect();
         slots

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{Holds, Row, Site};
-use crate::note::Problem;
-use crate::share::{self, Evidence, Grant};
-use slicebook_model::cluster::{Allocated, Claim, Facts, PodCopy, Seen};
+use super::{AllocationTable, LedgerRow, NodePeriod};
+use crate::note::DataProblem;
+use crate::share::{self, NodeEvidence, GpuGrant};
+use slicebook_model::cluster::{AllocatedDevice, ResourceClaim, Facts, CompactPod, Observed};
 use slicebook_model::time::Span;
 use slicebook_model::units::Share;
 
 /// A claim's identity, and its devices.
-type Allocation<'a> = (u128, &'a [Allocated]);
+type Allocation<'a> = (u128, &'a [AllocatedDevice]);
 
 /// The copies of claims that show an allocation, newest first.
 pub struct Claims<'a> {
     facts: &'a Facts,
-    by_pod: HashMap<u128, Vec<&'a Seen<Claim>>>,
-    by_name: HashMap<[&'a str; 3], Vec<&'a Seen<Claim>>>,
+    by_pod: HashMap<u128, Vec<&'a Observed<ResourceClaim>>>,
+    by_name: HashMap<[&'a str; 3], Vec<&'a Observed<ResourceClaim>>>,
 }
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct PodClaims<'a> {
 
 impl<'a> Claims<'a> {
     pub fn new(facts: &'a Facts) -> Self {
-        let mut allocated: Vec<&Seen<Claim>> =
+        let mut allocated: Vec<&Observed<ResourceClaim>> =
             facts.claims.iter().filter(|seen| seen.object.allocation.is_some()).collect();
         allocated.sort_by_key(|seen| {
             std::cmp::Reverse((seen.object.meta.resource_version, facts.format(seen.origin), &seen.object))
@@ -46,22 +46,22 @@ impl<'a> Claims<'a> {
         claims
     }
 
-    pub fn of(&self, pod: &PodCopy) -> PodClaims<'a> {
+    pub fn of(&self, pod: &CompactPod) -> PodClaims<'a> {
         if !pod.has_claims() && self.by_pod.is_empty() {
             return PodClaims::default();
         }
         let facts = self.facts;
-        let mut by_name: BTreeMap<&str, Option<&Seen<Claim>>> = BTreeMap::new();
+        let mut by_name: BTreeMap<&str, Option<&Observed<ResourceClaim>>> = BTreeMap::new();
         for &seen in self.by_pod.get(&pod.identity).into_iter().flatten() {
             by_name.entry(&seen.object.meta.name).or_insert(Some(seen));
         }
         for name in facts.claim_names(pod).iter().map(|&name| facts.text(name)) {
             // A claim that is now reserved for others may have had other devices when an ended pod held it.
-            let could_be_its_own = |seen: &&Seen<Claim>| seen.object.pods.is_empty() || pod.ending().time().is_none();
+            let could_be_its_own = |seen: &&Observed<ResourceClaim>| seen.object.pods.is_empty() || pod.ending().time().is_none();
             let namesakes = self.by_name.get(&[facts.cluster(pod.origin).as_str(), facts.text(pod.namespace), name]);
             by_name.entry(name).or_insert_with(|| namesakes?.iter().copied().find(could_be_its_own));
         }
-        let allocation = |seen: &'a Seen<Claim>| {
+        let allocation = |seen: &'a Observed<ResourceClaim>| {
             (facts.identity(seen.origin, &seen.object.meta), seen.object.allocation.as_deref().unwrap_or_default())
         };
         PodClaims {
@@ -73,28 +73,28 @@ impl<'a> Claims<'a> {
 
 /// Charges each claim once, equally to those who hold it at each second.
 pub fn rows(
-    site: &mut Site,
-    evidence: &Evidence,
+    node_period: &mut NodePeriod,
+    evidence: &NodeEvidence,
     mut held: Vec<(Allocation, Span, u32)>,
-    holds: &mut Holds,
-) -> Vec<Row> {
+    holds: &mut AllocationTable,
+) -> Vec<LedgerRow> {
     held.sort_by_key(|&(allocation, ..)| allocation);
     let mut rows = Vec::new();
     for tenants in held.chunk_by(|a, b| a.0 == b.0) {
         let ((_, devices), ..) = tenants[0];
-        let pieces = site.span.cut(tenants.iter().flat_map(|(_, span, _)| [span.start, span.end]));
+        let pieces = node_period.span.cut(tenants.iter().flat_map(|(_, span, _)| [span.start, span.end]));
         let mut holders = vec![Vec::new(); pieces.len()];
-        for &(_, span, holder) in tenants {
+        for &(_, span, pod_version) in tenants {
             let place = |time| pieces.partition_point(|piece| piece.start < time);
-            holders[place(span.start)..place(span.end)].iter_mut().for_each(|holders| holders.push(holder));
+            holders[place(span.start)..place(span.end)].iter_mut().for_each(|holders| holders.push(pod_version));
         }
         for device in devices.iter().filter(|device| evidence.selection.counts_driver(&device.driver)) {
-            let (grant, is_listed) = share::claimed(&site.supply, evidence, device);
+            let (grant, is_listed) = share::claimed_grant(&node_period.supply, evidence, device);
             for (&piece, holders) in pieces.iter().zip(&holders).filter(|(_, holders)| !holders.is_empty()) {
                 let hold = holds.add_grant(Some(divided(&grant, holders.len() as u64)), [Share::ZERO; 2]);
-                rows.extend(holders.iter().map(|&holder| Row::new(piece, holder, hold)));
+                rows.extend(holders.iter().map(|&pod_version| LedgerRow::new(piece, pod_version, hold)));
                 if !is_listed {
-                    site.flag(Problem::UnlistedDevice, piece);
+                    node_period.add_problem(DataProblem::UnlistedDevice, piece);
                 }
             }
         }
@@ -102,7 +102,7 @@ pub fn rows(
     rows
 }
 
-fn divided(grant: &Grant, pods: u64) -> Grant {
-    let why = if pods == 1 { grant.why.clone() } else { format!("{}, divided among {pods} pods", grant.why) };
-    Grant { share: grant.share.scale(1, pods), profile: grant.profile.clone(), why }
+fn divided(grant: &GpuGrant, pods: u64) -> GpuGrant {
+    let why = if pods == 1 { grant.explanation.clone() } else { format!("{}, divided among {pods} pods", grant.explanation) };
+    GpuGrant { share: grant.share.scale(1, pods), profile: grant.profile.clone(), explanation: why }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use lasso::Key;
 use rayon::prelude::*;
 
-use super::Holder;
+use super::PodVersion;
 use slicebook_model::cluster::{Facts, Symbol};
 use slicebook_model::text::Text;
 
@@ -16,7 +16,7 @@ const CACHED_MAX: usize = 32;
 const PART: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Field {
+pub enum PodField {
     Namespace,
     Workload,
     Pod,
@@ -24,7 +24,7 @@ pub enum Field {
     Label(Option<Symbol>),
 }
 
-pub struct Column {
+pub struct PodColumn {
     /// For each holder, 0 for no value, else one more than the value's place in `values`.
     pub codes: Vec<u32>,
     pub values: Vec<Symbol>,
@@ -37,26 +37,26 @@ fn head(text: &str) -> u64 {
 }
 
 /// As a column, but of names that facts need not hold.
-pub struct Owners {
-    pub column: Arc<Column>,
+pub struct OwnerColumn {
+    pub column: Arc<PodColumn>,
     pub names: Vec<Text>,
 }
 
-impl Owners {
+impl OwnerColumn {
     /// With its code.
-    pub fn of(&self, holder: u32) -> Option<(&str, usize)> {
-        let code = self.column.codes[holder as usize] as usize;
+    pub fn owner_of(&self, pod_version: u32) -> Option<(&str, usize)> {
+        let code = self.column.codes[pod_version as usize] as usize;
         Some((&self.names[code.checked_sub(1)?], code))
     }
 }
 
-impl Column {
-    pub fn new(codes: Vec<u32>, values: Vec<Symbol>) -> Column {
-        Column { codes, values, heads: OnceLock::new() }
+impl PodColumn {
+    pub fn new(codes: Vec<u32>, values: Vec<Symbol>) -> PodColumn {
+        PodColumn { codes, values, heads: OnceLock::new() }
     }
 
     /// The codes of all values that begin with `start`, and of few others. It reads no text but the first time.
-    pub fn codes_from(&self, facts: &Facts, start: &str) -> Vec<usize> {
+    pub fn codes_with_prefix(&self, facts: &Facts, start: &str) -> Vec<usize> {
         let heads = self.heads.get_or_init(|| self.values.iter().map(|&value| head(facts.text(value))).collect());
         let (wanted, mask) = (head(start), !u64::MAX.unbounded_shl(8 * start.len().min(8) as u32));
         let of_part = |(part, heads): (usize, &[u64])| -> Vec<usize> {
@@ -65,32 +65,32 @@ impl Column {
         heads.par_chunks(PART).enumerate().flat_map_iter(of_part).collect()
     }
 
-    pub(super) fn build(facts: &Facts, holders: &[Holder], field: Field) -> Column {
+    pub(super) fn build(facts: &Facts, holders: &[PodVersion], field: PodField) -> PodColumn {
         let of_namespace = |key| {
-            let value = |seen: &slicebook_model::cluster::Seen<slicebook_model::cluster::Meta>| {
+            let value = |seen: &slicebook_model::cluster::Observed<slicebook_model::cluster::ObjectMeta>| {
                 facts.symbols.get(seen.object.label(facts.text(key))?)
             };
             facts.namespaces.iter().map(value).collect()
         };
         let inherited: Vec<Option<Symbol>> =
-            if let Field::Label(Some(key)) = field { of_namespace(key) } else { Vec::new() };
-        let value = |holder: &Holder| {
-            let pod = &facts.pods[holder.copy as usize];
+            if let PodField::Label(Some(key)) = field { of_namespace(key) } else { Vec::new() };
+        let value = |pod_version: &PodVersion| {
+            let pod = &facts.pods[pod_version.pod_index as usize];
             match field {
-                Field::Namespace => Some(pod.namespace),
-                Field::Workload => Some(pod.workload),
-                Field::Pod => Some(pod.name),
-                Field::Label(key) => {
+                PodField::Namespace => Some(pod.namespace),
+                PodField::Workload => Some(pod.workload),
+                PodField::Pod => Some(pod.name),
+                PodField::Label(key) => {
                     let key = key?;
                     let own = facts.labels(pod).iter().find(|label| label.0 == key).map(|label| label.1);
-                    own.or_else(|| inherited[holder.namespace()? as usize])
+                    own.or_else(|| inherited[pod_version.namespace_index()? as usize])
                 }
             }
         };
         let mut code_of = vec![0_u32; facts.symbols.count()];
         let mut values = Vec::new();
-        let code = |holder| {
-            let Some(symbol) = value(holder) else { return 0 };
+        let code = |pod_version| {
+            let Some(symbol) = value(pod_version) else { return 0 };
             let code = &mut code_of[symbol.into_usize()];
             if *code == 0 {
                 values.push(symbol);
@@ -99,16 +99,16 @@ impl Column {
             *code
         };
         let codes = holders.iter().map(code).collect();
-        Column::new(codes, values)
+        PodColumn::new(codes, values)
     }
 }
 
 /// The most recently used columns, newest last.
 #[derive(Default)]
-pub struct Cache(Mutex<VecDeque<(Field, Arc<Column>)>>);
+pub struct ColumnCache(Mutex<VecDeque<(PodField, Arc<PodColumn>)>>);
 
-impl Cache {
-    pub fn get(&self, field: Field, build: impl FnOnce() -> Column) -> Arc<Column> {
+impl ColumnCache {
+    pub fn get(&self, field: PodField, build: impl FnOnce() -> PodColumn) -> Arc<PodColumn> {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let cached = lock().iter().find(|(known, _)| *known == field).map(|(_, column)| column.clone());
         let column = cached.unwrap_or_else(|| Arc::new(build()));

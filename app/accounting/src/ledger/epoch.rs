@@ -3,26 +3,26 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::State;
+use super::NodeAvailability;
 use super::node::NodeLife;
 use super::timeline::fill_gaps;
-use crate::note::{Flag, Problem};
-use crate::price::{Machine, Pricer};
-use crate::share::{self, Count, Declaration, Evidence, Selection, Strength, Tally};
+use crate::note::{ProblemOccurrence, DataProblem};
+use crate::price::{NodeDescription, Pricer};
+use crate::share::{self, GpuCount, DeclaredAccelerator, NodeEvidence, AcceleratorSelection, CountConfidence, GpuCountEstimate};
 use slicebook_model::cluster::Node;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Second, Span};
+use slicebook_model::time::{Timestamp, Span};
 
 /// A period in which one copy of a node and one set of devices count.
 #[derive(Clone)]
 pub struct Epoch<'a> {
     pub span: Span,
     pub node: &'a Arc<Node>,
-    pub evidence: Evidence<'a>,
-    pub machine: Machine,
-    pub state: State,
+    pub evidence: NodeEvidence<'a>,
+    pub machine: NodeDescription,
+    pub state: NodeAvailability,
     /// Its count is unknown only if that is so in all of the node's epochs.
-    pub tally: Tally,
+    pub tally: GpuCountEstimate,
 }
 
 /// What becomes of a node's life.
@@ -31,14 +31,14 @@ pub struct Epochs<'a> {
     /// The periods in which it is billed for accelerators.
     pub billed: Vec<Epoch<'a>>,
     /// What is left out, and why.
-    pub flags: Vec<Flag>,
+    pub flags: Vec<ProblemOccurrence>,
 }
 
 /// The node without what only time decides.
 struct Version<'a> {
     span: Span,
     node: &'a Arc<Node>,
-    machine: Machine,
+    machine: NodeDescription,
 }
 
 fn versions<'a>(life: &NodeLife<'a>, resources: Arc<[Text]>, pricer: &Pricer) -> Vec<Version<'a>> {
@@ -49,20 +49,20 @@ fn versions<'a>(life: &NodeLife<'a>, resources: Arc<[Text]>, pricer: &Pricer) ->
     fill_gaps(&mut labelled);
     let version = |((span, node), labelled): ((Span, &'a Arc<Node>), Option<&Arc<Node>>)| {
         let machine =
-            Machine::of(life.cluster, &labelled.unwrap_or(node).meta, resources.clone(), pricer.spot_labels());
+            NodeDescription::of(life.cluster, &labelled.unwrap_or(node).meta, resources.clone(), pricer.spot_labels());
         Version { span, node, machine }
     };
     spans.into_iter().zip(nodes).zip(labelled).map(version).collect()
 }
 
-fn evidence<'a>(life: &NodeLife<'a>, version: &Version<'a>, selection: Selection) -> Evidence<'a> {
+fn evidence<'a>(life: &NodeLife<'a>, version: &Version<'a>, selection: AcceleratorSelection) -> NodeEvidence<'a> {
     let (inventory, is_exported) = life.inventory_at(version.span.start);
-    Evidence { inventory, is_exported, ..Evidence::new(version.node, selection, life.devices_at(version.span.start)) }
+    NodeEvidence { inventory, is_exporter_inventory: is_exported, ..NodeEvidence::new(version.node, selection, life.devices_at(version.span.start)) }
 }
 
 /// Gives each version its vendor and its model. Those of a booting node are told only later.
 fn identify(life: &NodeLife, versions: &mut [Version], vendor: Option<&str>) {
-    let model = |version: &Version| evidence(life, version, Selection::of_vendor(vendor)).model(&version.machine);
+    let model = |version: &Version| evidence(life, version, AcceleratorSelection::of_vendor(vendor)).model(&version.machine);
     let mut models: Vec<_> = versions.iter().map(|version| vendor.and_then(|_| model(version))).collect();
     fill_gaps(&mut models);
     for (version, model) in versions.iter_mut().zip(models) {
@@ -93,21 +93,21 @@ pub fn epochs<'a>(
     let mut epochs = Epochs::default();
     for version in &versions {
         let rows = pricer.matching(&version.machine);
-        let changes = rows.card_changes().chain(version.node.unready_since).filter(|_| !is_snapshot);
+        let changes = rows.gpu_count_changes().chain(version.node.unready_since).filter(|_| !is_snapshot);
         for span in version.span.cut(changes) {
-            let stated = rows.cards(span.start);
+            let stated = rows.gpus(span.start);
             let declaration =
-                rows.resource(span.start).map(|resource| Declaration { resource, has_count: stated.is_some() });
-            let selection = Selection::of_vendor(vendor)
+                rows.resource(span.start).map(|resource| DeclaredAccelerator { resource, has_count: stated.is_some() });
+            let selection = AcceleratorSelection::of_vendor(vendor)
                 .dismissing(&version.machine.resources, |name| rows.dismisses(name, span.start))
                 .declaring(&version.machine.resources, declaration);
             let state = state(life, version.node, span.start, is_snapshot);
-            let mut flag = |problem| epochs.flags.push(Flag { problem, subject: life.name.clone(), span });
+            let mut flag = |problem| epochs.flags.push(ProblemOccurrence { problem, subject: life.name.clone(), span });
 
             if version.node.is_virtual() && stated.is_none() {
                 // What it advertises is a quota.
                 if vendor_of_pods().is_some() || asked.iter().any(|name| selection.leaves_out(name)) {
-                    flag(Problem::VirtualNode);
+                    flag(DataProblem::VirtualNode);
                 }
                 continue;
             }
@@ -121,13 +121,13 @@ pub fn epochs<'a>(
             }
             if version.node.lacks_resources && selection.vendor.is_some() && !selection.is_nvidia() {
                 // Its pods' requests were dropped too, so all of it would seem idle.
-                flag(Problem::DroppedResources);
+                flag(DataProblem::DroppedResources);
                 if stated.is_none() {
                     continue;
                 }
             }
             if version.node.is_stopped_at(if is_snapshot { Span::ALWAYS.end } else { span.start }) {
-                flag(Problem::StoppedNode);
+                flag(DataProblem::StoppedNode);
                 continue;
             }
             let mut machine = version.machine.clone();
@@ -136,7 +136,7 @@ pub fn epochs<'a>(
                 machine.vendor.clone_from(&evidence.selection.vendor);
                 machine.model = evidence.model(&machine);
             }
-            let tally = Tally::of(&evidence, &machine, stated);
+            let tally = GpuCountEstimate::of(&evidence, &machine, stated);
             epochs.billed.push(Epoch { span, node: version.node, evidence, machine, state, tally });
         }
     }
@@ -146,17 +146,17 @@ pub fn epochs<'a>(
 
 /// A node is billed for the same cards while its labels, its plugin or a slice say less than they did.
 fn settle_counts(epochs: &mut [Epoch]) {
-    let own: Vec<Option<Count>> = epochs.iter().map(|epoch| epoch.tally.count).collect();
-    let Some(strongest) = own.iter().flatten().map(|count| count.strength).max() else { return };
-    let mut best: Vec<_> = own.iter().map(|count| count.filter(|count| count.strength == strongest)).collect();
+    let own: Vec<Option<GpuCount>> = epochs.iter().map(|epoch| epoch.tally.count).collect();
+    let Some(strongest) = own.iter().flatten().map(|count| count.confidence).max() else { return };
+    let mut best: Vec<_> = own.iter().map(|count| count.filter(|count| count.confidence == strongest)).collect();
     fill_gaps(&mut best);
-    let mut most_listed: Option<Count> = None;
+    let mut most_listed: Option<GpuCount> = None;
     for ((epoch, own), mut count) in epochs.iter_mut().zip(own).zip(best) {
-        let listed = own.filter(|own| own.strength == Strength::LowerBound);
-        most_listed = most_listed.into_iter().chain(listed).max_by_key(|count| count.cards);
-        let bound = if strongest == Strength::LowerBound { most_listed } else { listed };
-        count = count.into_iter().chain(bound).max_by_key(|count| (count.cards, count.strength));
-        if count.map(|count| count.cards) != own.map(|own| own.cards) {
+        let listed = own.filter(|own| own.confidence == CountConfidence::LowerBound);
+        most_listed = most_listed.into_iter().chain(listed).max_by_key(|count| count.gpus);
+        let bound = if strongest == CountConfidence::LowerBound { most_listed } else { listed };
+        count = count.into_iter().chain(bound).max_by_key(|count| (count.gpus, count.confidence));
+        if count.map(|count| count.gpus) != own.map(|own| own.gpus) {
             epoch.tally.problems.clear();
             let omits_cards = listed.zip(count).map(|(listed, count)| count.disagreement(listed));
             epoch.tally.problems.extend(omits_cards);
@@ -165,14 +165,14 @@ fn settle_counts(epochs: &mut [Epoch]) {
     }
 }
 
-fn state(life: &NodeLife, node: &Node, time: Second, is_snapshot: bool) -> State {
+fn state(life: &NodeLife, node: &Node, time: Timestamp, is_snapshot: bool) -> NodeAvailability {
     if !life.observed.iter().any(|span| span.contains(time)) {
-        State::Unobserved
+        NodeAvailability::Unobserved
     } else if node.unready_since.is_some_and(|since| is_snapshot || since <= time) {
-        State::NotReady
+        NodeAvailability::NotReady
     } else if node.cordoned {
-        State::Cordoned
+        NodeAvailability::Cordoned
     } else {
-        State::Ready
+        NodeAvailability::Ready
     }
 }

@@ -9,12 +9,12 @@ mod epoch;
 mod node;
 mod pod;
 mod rows;
-mod settle;
-mod site;
-mod standing;
-mod tenancy;
+mod balance;
+mod node_period;
+mod run_rate;
+mod builder;
 mod timeline;
-mod wait;
+mod pending;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -24,54 +24,54 @@ use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::note::{Flag, Problem};
-use crate::price::{Machine, NodeSize, Pricer};
-use crate::share::{Grant, Supply};
-pub use column::{Column, Field, Owners};
-pub use rows::{Row, Rows};
+use crate::note::{ProblemOccurrence, DataProblem};
+use crate::price::{NodeDescription, NodeSize, Pricer};
+use crate::share::{GpuGrant, GpuSupply};
+pub use column::{PodColumn, PodField, OwnerColumn};
+pub use rows::{LedgerRow, RowIndex};
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::{Facts, Node, Origin, Source};
+use slicebook_model::cluster::{Facts, Node, Origin, BatchSource};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Second, Span};
-use slicebook_model::units::{Category, IdleReason, Share, Shares, decimal};
-pub use wait::Wait;
+use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::units::{CostCategory, IdleReason, Share, Shares, steps_to_decimal};
+pub use pending::PendingPod;
 
 pub(crate) struct Ledger {
     /// The hour that a run rate stands for. `None` for history.
-    pub hour: Option<Span>,
+    pub snapshot_hour: Option<Span>,
     /// In order of cluster, node name and time.
-    pub sites: Vec<Site>,
-    pub holders: Vec<Holder>,
-    pub holds: Holds,
+    pub node_periods: Vec<NodePeriod>,
+    pub pod_versions: Vec<PodVersion>,
+    pub allocations: AllocationTable,
     /// For each cluster that has GPUs, the periods that were observed.
     pub coverage: BTreeMap<Text, Vec<Span>>,
     /// For each cluster, with GPUs or not, the periods that a watch observed.
     pub watched: BTreeMap<Text, Vec<Span>>,
-    pub waits: Vec<Wait>,
+    pub pending_pods: Vec<PendingPod>,
     /// Problems that belong to no site.
-    pub flags: Vec<Flag>,
-    columns: column::Cache,
+    pub problems: Vec<ProblemOccurrence>,
+    columns: column::ColumnCache,
 }
 
 /// A node for a period in which nothing about it changed.
-pub struct Site {
+pub struct NodePeriod {
     pub span: Span,
     pub node: Arc<Node>,
-    pub machine: Machine,
-    pub supply: Supply,
+    pub machine: NodeDescription,
+    pub supply: GpuSupply,
     /// What told the number of cards.
-    pub cards_source: &'static str,
-    pub state: State,
+    pub gpu_count_source: &'static str,
+    pub availability: NodeAvailability,
     /// Idle for any reason but being free.
-    pub idle: Vec<IdleRun>,
-    pub flags: Vec<Flag>,
+    pub idle_runs: Vec<IdleRun>,
+    pub problems: Vec<ProblemOccurrence>,
     /// The holders that asked for nothing, and so have no rows.
-    pub bystanders: Vec<(Span, u32)>,
-    pub(crate) rows: Rows,
+    pub pods_without_requests: Vec<(Span, u32)>,
+    pub(crate) rows: RowIndex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum NodeAvailability {
     Ready,
     Cordoned,
     NotReady,
@@ -80,137 +80,137 @@ pub enum State {
 
 /// A pod while its labels and its namespace's stayed the same.
 #[derive(Clone, Copy)]
-pub struct Holder {
+pub struct PodVersion {
     /// Its place in [`Facts::pods`].
-    pub copy: u32,
+    pub pod_index: u32,
     /// One more than the place, which keeps a holder to eight bytes.
-    namespace: Option<NonZeroU32>,
+    namespace_index: Option<NonZeroU32>,
 }
 
-impl Holder {
-    fn new(copy: u32, namespace: Option<u32>) -> Holder {
-        Holder { copy, namespace: namespace.and_then(|place| NonZeroU32::new(place + 1)) }
+impl PodVersion {
+    fn new(copy: u32, namespace: Option<u32>) -> PodVersion {
+        PodVersion { pod_index: copy, namespace_index: namespace.and_then(|place| NonZeroU32::new(place + 1)) }
     }
 
     /// Its namespace's place in [`Facts::namespaces`].
-    pub fn namespace(self) -> Option<u32> {
-        self.namespace.map(|number| number.get() - 1)
+    pub fn namespace_index(self) -> Option<u32> {
+        self.namespace_index.map(|number| number.get() - 1)
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Hold {
+pub struct Allocation {
     /// What is charged.
-    pub shares: Shares,
+    pub charged: Shares,
     /// What was allocated, which is more while a node is oversubscribed.
-    pub asked: Shares,
+    pub requested: Shares,
     pub grant: Option<u32>,
 }
 
 /// Millions of rows hold the same few things.
 #[derive(Clone, Default)]
-pub struct Holds {
-    pub all: IndexSet<Hold, RandomState>,
-    pub grants: IndexSet<Grant, RandomState>,
+pub struct AllocationTable {
+    pub allocations: IndexSet<Allocation, RandomState>,
+    pub grants: IndexSet<GpuGrant, RandomState>,
 }
 
 pub struct IdleRun {
     pub span: Span,
-    pub category: Category,
+    pub category: CostCategory,
     pub reason: IdleReason,
     pub share: Share,
 }
 
-impl Holds {
-    fn add(&mut self, hold: Hold) -> u32 {
-        self.all.insert_full(hold).0 as u32
+impl AllocationTable {
+    fn add(&mut self, hold: Allocation) -> u32 {
+        self.allocations.insert_full(hold).0 as u32
     }
 
-    fn add_grant(&mut self, grant: Option<Grant>, [cpu, ram]: [Share; 2]) -> u32 {
+    fn add_grant(&mut self, grant: Option<GpuGrant>, [cpu, ram]: [Share; 2]) -> u32 {
         let shares = [grant.as_ref().map_or(Share::ZERO, |grant| grant.share), cpu, ram];
         let grant = grant.map(|grant| self.grants.insert_full(grant).0 as u32);
-        self.add(Hold { shares, asked: shares, grant })
+        self.add(Allocation { charged: shares, requested: shares, grant })
     }
 
     #[inline]
-    pub fn of(&self, row: &Row) -> &Hold {
-        &self.all[row.hold as usize]
+    pub fn of_row(&self, row: &LedgerRow) -> &Allocation {
+        &self.allocations[row.allocation as usize]
     }
 
-    pub fn grant(&self, hold: &Hold) -> Option<&Grant> {
+    pub fn grant(&self, hold: &Allocation) -> Option<&GpuGrant> {
         hold.grant.map(|grant| &self.grants[grant as usize])
     }
 }
 
-impl Site {
-    pub fn billed(&self) -> Shares {
-        [self.supply.cards, Share::ONE, Share::ONE]
+impl NodePeriod {
+    pub fn billed_shares(&self) -> Shares {
+        [self.supply.gpus, Share::ONE, Share::ONE]
     }
 
     pub fn size(&self) -> NodeSize {
-        let capacity = |resource, per_unit| decimal(self.node.capacity.get(resource).copied().unwrap_or(0), per_unit);
-        NodeSize { cards: self.supply.cards, cpus: capacity("cpu", 1000), gib: capacity("memory", 1000 << 30) }
+        let capacity = |resource, per_unit| steps_to_decimal(self.node.capacity.get(resource).copied().unwrap_or(0), per_unit);
+        NodeSize { gpus: self.supply.gpus, cpus: capacity("cpu", 1000), memory_gib: capacity("memory", 1000 << 30) }
     }
 
     /// "8 × H100-80GB-SXM".
-    pub fn hardware(&self) -> String {
+    pub fn hardware_label(&self) -> String {
         match (self.machine.model_name(), self.machine.vendor.as_deref().filter(|&vendor| vendor != nvidia::VENDOR)) {
-            (Some(model), _) => format!("{} × {model}", self.supply.cards),
-            (None, Some(vendor)) => format!("{} × {vendor} accelerator of unknown model", self.supply.cards),
-            (None, None) => format!("{} × GPU of unknown model", self.supply.cards),
+            (Some(model), _) => format!("{} × {model}", self.supply.gpus),
+            (None, Some(vendor)) => format!("{} × {vendor} accelerator of unknown model", self.supply.gpus),
+            (None, None) => format!("{} × GPU of unknown model", self.supply.gpus),
         }
     }
 
     /// The rows in `window`, each with its part of it.
-    pub fn rows_in(&self, window: Span) -> impl Iterator<Item = (&Row, Span)> {
+    pub fn rows_in(&self, window: Span) -> impl Iterator<Item = (&LedgerRow, Span)> {
         self.rows.near(window).into_iter().flatten().filter_map(move |row| Some((row, row.span().overlap(window)?)))
     }
 
-    fn flag(&mut self, problem: Problem, span: Span) {
-        self.flags.push(Flag { problem, subject: self.machine.node.clone(), span });
+    fn add_problem(&mut self, problem: DataProblem, span: Span) {
+        self.problems.push(ProblemOccurrence { problem, subject: self.machine.node.clone(), span });
     }
 }
 
 impl Ledger {
     /// Of the prices only `gpus` matters here. No holder lasts across one of `cuts`.
-    pub fn build(facts: &Facts, pricer: &Pricer, cuts: &[Second]) -> Ledger {
-        let watched = periods(facts, |source| source == Source::Watch);
-        let telling_of_pods = facts.origins_that_tell_of_pods();
+    pub fn build(facts: &Facts, pricer: &Pricer, cuts: &[Timestamp]) -> Ledger {
+        let watched = periods(facts, |source| source == BatchSource::Watch);
+        let telling_of_pods = facts.origins_with_pod_data();
         let nodes = node::lives(facts, &watched, &telling_of_pods);
         let (pods, mut flags) = pod::by_node(facts, &nodes);
         flags.extend(node::nodeless_devices(facts));
         let cuts = if facts.snapshot_hour().is_some() { &[] } else { cuts };
-        let mut tenancies = tenancy::Tenancies::new(facts, cuts, pods.iter().map(Vec::len).sum());
-        let mut sites = Vec::new();
+        let mut tenancies = builder::LedgerBuilder::new(facts, cuts, pods.iter().map(Vec::len).sum());
+        let mut node_periods = Vec::new();
         for (node, pods) in nodes.iter().zip(pods) {
-            sites.extend(tenancies.sites(node, pods, pricer, &mut flags));
+            node_periods.extend(tenancies.node_periods(node, pods, pricer, &mut flags));
         }
         let (holders, holds) = tenancies.finish();
         let mut coverage = periods(facts, |_| true);
-        coverage.retain(|cluster, _| sites.binary_search_by_key(&cluster, |site: &Site| &site.machine.cluster).is_ok());
-        let (hour, waits, columns) = (facts.snapshot_hour(), wait::waits(facts), column::Cache::default());
-        let mut ledger = Ledger { hour, sites, holders, holds, coverage, watched, waits, flags, columns };
-        ledger.flag_periods_without_pods(facts, &telling_of_pods);
+        coverage.retain(|cluster, _| node_periods.binary_search_by_key(&cluster, |node_period: &NodePeriod| &node_period.machine.cluster).is_ok());
+        let (hour, waits, columns) = (facts.snapshot_hour(), pending::pending_pods(facts), column::ColumnCache::default());
+        let mut ledger = Ledger { snapshot_hour: hour, node_periods, pod_versions: holders, allocations: holds, coverage, watched, pending_pods: waits, problems: flags, columns };
+        ledger.report_periods_without_pods(facts, &telling_of_pods);
         ledger
     }
 
-    fn flag_periods_without_pods(&mut self, facts: &Facts, telling_of_pods: &HashSet<Origin>) {
+    fn report_periods_without_pods(&mut self, facts: &Facts, telling_of_pods: &HashSet<Origin>) {
         for (cluster, covered) in &self.coverage {
             let own = telling_of_pods.iter().filter(|&&origin| facts.cluster(origin) == cluster);
             let with_pods = Span::union(own.map(|&origin| facts.covered(origin)));
             let empty = covered.iter().flat_map(|span| span.minus(&with_pods));
-            self.flags.extend(empty.map(|span| Flag { problem: Problem::NoPods, subject: cluster.clone(), span }));
+            self.problems.extend(empty.map(|span| ProblemOccurrence { problem: DataProblem::NoPods, subject: cluster.clone(), span }));
         }
     }
 
     /// Each holder's value of a field.
-    pub fn column(&self, facts: &Facts, field: Field) -> Arc<Column> {
-        self.columns.get(field, || Column::build(facts, &self.holders, field))
+    pub fn column(&self, facts: &Facts, field: PodField) -> Arc<PodColumn> {
+        self.columns.get(field, || PodColumn::build(facts, &self.pod_versions, field))
     }
 }
 
 /// What some sources observed of each cluster.
-fn periods(facts: &Facts, counts: impl Fn(Source) -> bool) -> BTreeMap<Text, Vec<Span>> {
+fn periods(facts: &Facts, counts: impl Fn(BatchSource) -> bool) -> BTreeMap<Text, Vec<Span>> {
     let mut periods: BTreeMap<Text, Vec<Span>> = BTreeMap::new();
     for (cluster, _, span) in facts.coverage().filter(|&(_, source, _)| counts(source)) {
         periods.entry(cluster.clone()).or_default().push(span);

@@ -9,13 +9,13 @@ use foldhash::fast::FixedState;
 
 use super::node::{NodeLife, goes_on};
 use super::timeline::Timeline;
-use crate::note::{Flag, Problem};
-use slicebook_model::cluster::{Ending, Facts, PodCopy, Precision, Source, Symbol};
+use crate::note::{ProblemOccurrence, DataProblem};
+use slicebook_model::cluster::{PodEnding, Facts, CompactPod, EndPrecision, BatchSource, Symbol};
 use slicebook_model::text::Text;
-use slicebook_model::time::{MINUTE, Second, Span};
+use slicebook_model::time::{MINUTE, Timestamp, Span};
 
 /// Kubernetes deletes the pods of a node that has been gone for about a minute, and leaves them if it is back by then.
-const NODE_RETURNS_WITHIN: Second = 2 * MINUTE;
+const NODE_RETURNS_WITHIN: Timestamp = 2 * MINUTE;
 
 #[derive(Clone)]
 pub struct PodLife {
@@ -27,11 +27,11 @@ pub struct PodLife {
     /// It went while the watch was away, and ends when it was last seen.
     pub has_estimated_end: bool,
     /// Whether each source saw it.
-    sources: [bool; Source::ALL.len()],
+    sources: [bool; BatchSource::ALL.len()],
 }
 
 /// The pods of each of `nodes`, in order of start, and flags for GPU pods whose node is missing.
-pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Flag>) {
+pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<ProblemOccurrence>) {
     let mut by_name: HashMap<(&Text, Option<Symbol>), Range<usize>> = HashMap::default();
     for (index, node) in nodes.iter().enumerate() {
         by_name.entry((node.cluster, facts.symbols.get(node.name))).or_insert(index..index).end = index + 1;
@@ -49,7 +49,7 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
         let hosts = hosts(&life, nodes, namesakes);
         if hosts.is_empty() && facts.demands[pod.demand as usize].wants_accelerator {
             // A watch also lists pods that ended long before it, on nodes that have gone.
-            let told = if facts.source(pod.origin) == Source::Files { Span::ALWAYS } else { facts.covered(pod.origin) };
+            let told = if facts.source(pod.origin) == BatchSource::Files { Span::ALWAYS } else { facts.covered(pod.origin) };
             missing.entry(pod.node).or_default().extend(life.span.overlap(told));
         }
         for index in hosts {
@@ -61,8 +61,8 @@ pub fn by_node(facts: &Facts, nodes: &[NodeLife]) -> (Vec<Vec<PodLife>>, Vec<Fla
         pods.sort_unstable_by(|a, b| a.span.start.cmp(&b.span.start).then_with(|| identity(a).cmp(&identity(b))));
     }
     let flags = missing.into_iter().flat_map(|(node, spans)| {
-        Span::union(spans).into_iter().map(move |span| Flag {
-            problem: Problem::MissingNodes,
+        Span::union(spans).into_iter().map(move |span| ProblemOccurrence {
+            problem: DataProblem::MissingNodes,
             subject: facts.text(node).into(),
             span,
         })
@@ -75,7 +75,7 @@ fn hosts(life: &PodLife, nodes: &[NodeLife], namesakes: Range<usize>) -> Range<u
     // Clocks differ a little, so a pod bound just before its node's creation is still that node's.
     let first = namesakes.clone().find(|&index| life.span.start < nodes[index].span.end).unwrap_or(namesakes.end);
     // Files need not show a pod's end, but the other sources see whether it is still there.
-    let is_followed = life.sources[Source::Watch as usize] || life.sources[Source::Prometheus as usize];
+    let is_followed = life.sources[BatchSource::Watch as usize] || life.sources[BatchSource::Prometheus as usize];
     let is_on = |&index: &usize| {
         let has_returned = || nodes[index].span.start - nodes[index - 1].span.end <= NODE_RETURNS_WITHIN;
         life.span.overlap(nodes[index].span).is_some() && (index == first || is_followed || has_returned())
@@ -85,7 +85,7 @@ fn hosts(life: &PodLife, nodes: &[NodeLife], namesakes: Range<usize>) -> Range<u
 
 fn add_stay(pods: &mut Vec<PodLife>, life: &PodLife, node: &NodeLife) {
     let span = life.span.clamped(node.span);
-    let has_estimated_end = life.has_estimated_end && goes_on(&node.ruled[Source::Watch as usize], span.end);
+    let has_estimated_end = life.has_estimated_end && goes_on(&node.ruled[BatchSource::Watch as usize], span.end);
     let piece = |piece: Span| PodLife {
         span: piece,
         has_estimated_end: has_estimated_end && piece.end == life.span.end,
@@ -104,7 +104,7 @@ fn add_stay(pods: &mut Vec<PodLife>, life: &PodLife, node: &NodeLife) {
 fn repeats(facts: &Facts) -> (Vec<bool>, Vec<(u128, u32)>) {
     // Whole identities would take four times the room, so they only decide among those of one hash.
     let hasher = FixedState::default();
-    let mut hashed = Vec::with_capacity(facts.pods.next_place());
+    let mut hashed = Vec::with_capacity(facts.pods.next_index());
     hashed.extend(facts.pods.iter().zip(0..).map(|(pod, copy): (_, u64)| hasher.hash_one(pod.identity) << 32 | copy));
     hashed.sort_unstable();
     let alike = hashed.chunk_by(|a, b| a >> 32 == b >> 32).filter(|alike| alike.len() > 1).flatten();
@@ -129,17 +129,17 @@ fn life(facts: &Facts, copies: &[(u128, u32)]) -> Option<PodLife> {
         seen = ranked.iter().fold(seen, |hull, &(span, _)| hull.hull(span));
         let ended = || ranked.iter().map(|&(_, copy)| copy).filter(|&copy| pod(copy).ending().time().is_some());
         last = ended().next_back().unwrap_or(ranked[ranked.len() - 1].1);
-        if pod(last).precision != Precision::Exact {
+        if pod(last).precision != EndPrecision::Exact {
             // The watch that saw it finish knows better than one that only found it finished.
             let is_timed = |&copy: &u32| {
                 let is_as_good = facts.source(pod(copy).origin) >= facts.source(pod(last).origin);
-                matches!(pod(copy).ending(), Ending::Finished(_))
-                    && pod(copy).precision == Precision::Exact
-                    && (is_as_good || pod(last).precision == Precision::Untimed)
+                matches!(pod(copy).ending(), PodEnding::Finished(_))
+                    && pod(copy).precision == EndPrecision::Exact
+                    && (is_as_good || pod(last).precision == EndPrecision::Untimed)
             };
             last = ended().rfind(is_timed).unwrap_or(last);
         }
-        if pod(last).precision == Precision::Untimed {
+        if pod(last).precision == EndPrecision::Untimed {
             last_running = seen_running_until(facts, &ranked);
         }
         let content = |copy| (facts.labels(pod(copy)), pod(copy).demand, pod(copy).workload);
@@ -149,21 +149,21 @@ fn life(facts: &Facts, copies: &[(u128, u32)]) -> Option<PodLife> {
         }
     }
     let span = match (facts.snapshot_hour(), pod(last).ending()) {
-        (Some(_), Ending::Finished(_)) => return None,
+        (Some(_), PodEnding::Finished(_)) => return None,
         // A pod that kubectl lists still exists, whatever its deletionTimestamp says.
         (Some(hour), _) => hour,
         (None, ending) => {
             Span::new(pod(last).bound().unwrap_or(seen.start), ending.time().max(last_running).unwrap_or(seen.end))
         }
     };
-    let sources = Source::ALL.map(|source| copies.iter().any(|&(_, copy)| facts.source(pod(copy).origin) == source));
+    let sources = BatchSource::ALL.map(|source| copies.iter().any(|&(_, copy)| facts.source(pod(copy).origin) == source));
     let has_estimated_end =
-        sources[Source::Watch as usize] && (pod(last).ending().time().is_none() || last_running.is_some());
+        sources[BatchSource::Watch as usize] && (pod(last).ending().time().is_none() || last_running.is_some());
     (span.seconds() > 0).then_some(PodLife { span, last, versions, has_estimated_end, sources })
 }
 
 /// The end of the last period in which a pod was seen running, before any in which it was seen finished.
-fn seen_running_until(facts: &Facts, copies: &[(Span, u32)]) -> Option<Second> {
+fn seen_running_until(facts: &Facts, copies: &[(Span, u32)]) -> Option<Timestamp> {
     let has_ended = |copy: u32| facts.pods[copy as usize].ending().time().is_some();
     let found_finished = copies.iter().filter(|&&(_, copy)| has_ended(copy)).map(|(seen, _)| seen.start).min()?;
     let running = copies.iter().filter(|&&(seen, copy)| !has_ended(copy) && seen.seconds() > 0);
@@ -171,8 +171,8 @@ fn seen_running_until(facts: &Facts, copies: &[(Span, u32)]) -> Option<Second> {
 }
 
 /// The better source wins, then one that has ended, then the later one. Content breaks ties, so that order never does.
-fn rank(facts: &Facts, a: &PodCopy, b: &PodCopy) -> Ordering {
-    let age = |pod: &PodCopy| {
+fn rank(facts: &Facts, a: &CompactPod, b: &CompactPod) -> Ordering {
+    let age = |pod: &CompactPod| {
         (
             facts.source(pod.origin),
             pod.ending().time().is_some(),
@@ -183,7 +183,7 @@ fn rank(facts: &Facts, a: &PodCopy, b: &PodCopy) -> Ordering {
             (pod.gone(), pod.stall),
         )
     };
-    let content = |pod: &PodCopy| {
+    let content = |pod: &CompactPod| {
         let labels = facts.labels(pod).iter().flat_map(|&(key, value)| [key, value]);
         let symbols = [pod.name, pod.namespace, pod.node, pod.workload]
             .into_iter()

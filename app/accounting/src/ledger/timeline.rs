@@ -2,11 +2,11 @@
 
 use std::collections::BinaryHeap;
 
-use slicebook_model::time::{Second, Span};
+use slicebook_model::time::{Timestamp, Span};
 
 /// Values, each in force from its time until the next one's. The first reaches back for ever.
 #[derive(Clone)]
-pub struct Timeline<T>(Vec<(Second, T)>);
+pub struct Timeline<T>(Vec<(Timestamp, T)>);
 
 impl<T: Copy> Timeline<T> {
     /// From at least one copy, each with the period it was seen for, weakest first. At each time
@@ -14,10 +14,10 @@ impl<T: Copy> Timeline<T> {
     pub fn of(copies: &[(Span, T)], same: impl Fn(T, T) -> bool) -> Self {
         let mut waiting: Vec<usize> = (0..copies.len()).collect();
         waiting.sort_by_key(|&rank| std::cmp::Reverse(copies[rank].0.start));
-        let mut times: Vec<Second> = copies.iter().flat_map(|(seen, _)| [seen.start, seen.end]).collect();
+        let mut times: Vec<Timestamp> = copies.iter().flat_map(|(seen, _)| [seen.start, seen.end]).collect();
         times.sort_unstable();
         let mut in_force = BinaryHeap::new();
-        let mut changes: Vec<(Second, T)> = Vec::new();
+        let mut changes: Vec<(Timestamp, T)> = Vec::new();
         for time in times {
             while let Some(rank) = waiting.pop_if(|rank| copies[*rank].0.start <= time) {
                 in_force.push(rank);
@@ -38,7 +38,7 @@ impl<T: Copy> Timeline<T> {
         Timeline(changes)
     }
 
-    pub fn at(&self, time: Second) -> T {
+    pub fn at(&self, time: Timestamp) -> T {
         self.0[self.0.partition_point(|&(from, _)| from <= time).saturating_sub(1)].1
     }
 
@@ -46,7 +46,7 @@ impl<T: Copy> Timeline<T> {
         self.0.iter().map(|&(_, value)| value)
     }
 
-    pub fn changes(&self) -> impl Iterator<Item = Second> {
+    pub fn changes(&self) -> impl Iterator<Item = Timestamp> {
         self.0.iter().skip(1).map(|&(from, _)| from)
     }
 }

@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 use rust_decimal::Decimal;
 
 use super::CapacityType;
-use slicebook_model::gpu::{self, Model};
+use slicebook_model::gpu::{self, AcceleratorModel};
 use slicebook_model::units::Share;
 
 pub struct InstanceType {
     cloud: &'static str,
     /// Its cards. `None` for a machine to which cards are attached and priced separately.
-    pub cards: Option<(&'static Model, Share)>,
+    pub gpus: Option<(&'static AcceleratorModel, Share)>,
     /// `region on-demand spot`, parsed only when asked for.
     regions: Vec<&'static str>,
 }
@@ -42,7 +42,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
                 let count = numerator.parse().ok().zip(denominator.parse().ok()).map(|(n, d)| Share::ONE.scale(n, d));
                 let cards = gpu::models().iter().find(|known| known.name == model).zip(count);
                 assert_eq!(cards.is_some(), !model.is_empty(), "the price table has unknown cards for {name}");
-                let entry = InstanceType { cloud, cards, regions: regions.to_vec() };
+                let entry = InstanceType { cloud, gpus: cards, regions: regions.to_vec() };
                 if kind == "card" {
                     table.attached_cards.insert(name, entry)
                 } else {
@@ -69,11 +69,11 @@ impl InstanceType {
         &self,
         region: &str,
         capacity: CapacityType,
-        model: Option<&Model>,
+        model: Option<&AcceleratorModel>,
         cards: Share,
     ) -> Option<ListPrice> {
         let mut price = self.own_price(region, capacity)?;
-        if self.cards.is_none() {
+        if self.gpus.is_none() {
             let card = TABLE.attached_cards.get(model?.name)?.own_price(region, capacity)?;
             price.usd_hourly += card.usd_hourly * cards.to_decimal();
         }

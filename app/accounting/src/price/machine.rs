@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{SpotLabel, list, spot};
-use slicebook_model::cluster::Meta;
-use slicebook_model::gpu::{self, Model};
-use slicebook_model::text::{Text, named_enum, squash};
+use slicebook_model::cluster::ObjectMeta;
+use slicebook_model::gpu::{self, AcceleratorModel};
+use slicebook_model::text::{Text, named_enum, alphanumeric_lowercase};
 
 named_enum! {
     CapacityType { OnDemand = "on-demand", Spot = "spot" }
@@ -25,25 +25,25 @@ const POOL_LABELS: [&str; 8] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct GpuModel {
+pub struct NodeGpuModel {
     /// The table's name for it, else the node's own.
     pub name: Text,
-    pub known: Option<&'static Model>,
+    pub known: Option<&'static AcceleratorModel>,
     /// The node's own name for the part of it that it has, such as `GRID-A100-10C`.
     pub vgpu_type: Option<Text>,
 }
 
-impl GpuModel {
-    pub fn known(model: &'static Model) -> Self {
+impl NodeGpuModel {
+    pub fn known(model: &'static AcceleratorModel) -> Self {
         Self { name: model.name.into(), known: Some(model), vgpu_type: None }
     }
 
     pub fn unknown(name: &str) -> Self {
-        Self { name: gpu::plain_name(name).replace(' ', "-").into(), known: None, vgpu_type: None }
+        Self { name: gpu::base_product_name(name).replace(' ', "-").into(), known: None, vgpu_type: None }
     }
 
     /// Whether a person's words, already narrowed to `meant`, cover this model.
-    pub fn is_named(&self, words: &str, meant: &[&'static Model]) -> bool {
+    pub fn is_named(&self, words: &str, meant: &[&'static AcceleratorModel]) -> bool {
         let is_of_card =
             self.known.map_or_else(|| gpu::is_same_product(&self.name, words), |model| meant.contains(&model));
         is_of_card || self.vgpu_type.as_ref().is_some_and(|name| gpu::is_same_product(name, words))
@@ -51,7 +51,7 @@ impl GpuModel {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Machine {
+pub struct NodeDescription {
     pub cluster: Text,
     pub node: Text,
     pub instance_type: Option<Text>,
@@ -59,18 +59,18 @@ pub struct Machine {
     pub pool: Option<Text>,
     pub capacity_type: CapacityType,
     pub vendor: Option<Text>,
-    pub model: Option<GpuModel>,
+    pub model: Option<NodeGpuModel>,
     /// The extended resources and DRA drivers that it has at any time.
     pub resources: Arc<[Text]>,
 }
 
-impl Machine {
+impl NodeDescription {
     pub fn label_keys() -> impl Iterator<Item = &'static str> {
         TYPE_LABELS.into_iter().chain(REGION_LABELS).chain(POOL_LABELS).chain(spot::label_keys())
     }
 
     /// Reads all but the vendor and the model, which take more than labels to tell.
-    pub fn of(cluster: &str, node: &Meta, resources: Arc<[Text]>, spot_labels: &[SpotLabel]) -> Self {
+    pub fn of(cluster: &str, node: &ObjectMeta, resources: Arc<[Text]>, spot_labels: &[SpotLabel]) -> Self {
         let first = |keys: &[&str]| {
             keys.iter().find_map(|key| node.label(key).filter(|value| !value.is_empty())).map(Text::from)
         };
@@ -88,17 +88,17 @@ impl Machine {
         }
     }
 
-    pub fn listed(&self) -> Option<&'static list::InstanceType> {
+    pub fn listed_instance_type(&self) -> Option<&'static list::InstanceType> {
         list::instance_type(self.instance_type.as_deref()?)
     }
 
     /// Its own spelling of a resource or driver. Prometheus keeps no punctuation, so that is passed over.
     pub fn resource(&self, typed: &str) -> Option<&Text> {
-        let wanted = squash(typed);
-        self.resources.iter().find(|name| squash(name) == wanted)
+        let wanted = alphanumeric_lowercase(typed);
+        self.resources.iter().find(|name| alphanumeric_lowercase(name) == wanted)
     }
 
-    pub fn known_model(&self) -> Option<&'static Model> {
+    pub fn known_model(&self) -> Option<&'static AcceleratorModel> {
         self.model.as_ref()?.known
     }
 

@@ -6,24 +6,24 @@ use foldhash::HashMap;
 use rust_decimal::Decimal;
 
 use super::list::ListPrice;
-use super::{CapacityType, Machine, NodeSize, Price, PriceRow, Prices, Split, SpotLabel, USD};
-use crate::note::Problem;
+use super::{CapacityType, NodeDescription, NodeSize, Price, PriceRow, PriceSettings, PriceSplit, SpotLabel, USD};
+use crate::note::DataProblem;
 use slicebook_model::accelerator;
-use slicebook_model::gpu::Model;
+use slicebook_model::gpu::AcceleratorModel;
 use slicebook_model::text::Text;
-use slicebook_model::time::{MONTH_HOURS, Second, Zone};
-use slicebook_model::units::{Rate, Scale, Share};
+use slicebook_model::time::{MONTH_HOURS, Timestamp, Zone};
+use slicebook_model::units::{HourlyRate, CurrencyScale, Share};
 
 /// A node's price, in the books' currency.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Quote {
+pub struct PriceQuote {
     pub node_hourly: Decimal,
     /// For one card, for all its CPU, and for all its RAM.
-    pub rates: [Rate; 3],
+    pub rates: [HourlyRate; 3],
     /// "Your price", "AWS list price" and the like.
     pub origin: Arc<str>,
     /// Where the price comes from and how the GPU rate follows, for people to check.
-    pub source: Arc<str>,
+    pub explanation: Arc<str>,
     /// A spot node priced by a row that may have been meant for on-demand ones.
     pub spot_at_any_price: bool,
     /// It is from the cloud's bill.
@@ -33,24 +33,24 @@ pub struct Quote {
 struct Rule<'a> {
     index: usize,
     row: &'a PriceRow,
-    models: Vec<&'static Model>,
+    models: Vec<&'static AcceleratorModel>,
 }
 
 /// The user's rows, indexed by the node or instance type that they name.
 pub struct Pricer<'a> {
-    prices: &'a Prices,
+    prices: &'a PriceSettings,
     by_name: HashMap<Option<String>, Vec<Rule<'a>>>,
 }
 
 /// The rows that match one node, strongest first.
-pub struct Matches<'a> {
-    prices: &'a Prices,
-    machine: &'a Machine,
+pub struct MatchingPriceRows<'a> {
+    prices: &'a PriceSettings,
+    machine: &'a NodeDescription,
     rules: Vec<&'a Rule<'a>>,
 }
 
 impl<'a> Pricer<'a> {
-    pub fn new(prices: &'a Prices) -> Self {
+    pub fn new(prices: &'a PriceSettings) -> Self {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::default();
         for (index, row) in prices.rows().iter().enumerate() {
             let name = row.selector.node.as_ref().or(row.selector.instance_type.as_ref());
@@ -67,7 +67,7 @@ impl<'a> Pricer<'a> {
         self.prices.spot_labels()
     }
 
-    pub fn matching<'b>(&'b self, machine: &'b Machine) -> Matches<'b> {
+    pub fn matching<'b>(&'b self, machine: &'b NodeDescription) -> MatchingPriceRows<'b> {
         let mut names: Vec<Option<String>> = [None, Some(&machine.node), machine.instance_type.as_ref()]
             .map(|name| name.map(|name| name.to_ascii_lowercase().into()))
             .into();
@@ -79,22 +79,22 @@ impl<'a> Pricer<'a> {
         rules.sort_by_key(|rule| {
             (std::cmp::Reverse(rule.row.selector.weight()), rule.models.len(), std::cmp::Reverse(rule.row.from))
         });
-        Matches { prices: self.prices, machine, rules }
+        MatchingPriceRows { prices: self.prices, machine, rules }
     }
 }
 
-impl<'a> Matches<'a> {
+impl<'a> MatchingPriceRows<'a> {
     /// Their places in [`Prices::rows`].
     pub fn indexes(&self) -> impl Iterator<Item = usize> {
         self.rules.iter().map(|rule| rule.index)
     }
 
-    fn in_force(&self, time: Second) -> impl Iterator<Item = &PriceRow> {
+    fn in_force(&self, time: Timestamp) -> impl Iterator<Item = &PriceRow> {
         self.rules.iter().map(|rule| rule.row).filter(move |row| row.from <= Some(time))
     }
 
     /// The row that prices the node at `time`.
-    pub fn price_row(&self, time: Second) -> Option<&'a PriceRow> {
+    pub fn price_row(&self, time: Timestamp) -> Option<&'a PriceRow> {
         self.price_rows().find(|row| row.from <= Some(time))
     }
 
@@ -103,16 +103,16 @@ impl<'a> Matches<'a> {
         self.rules.iter().map(|rule| rule.row).filter(|row| row.price.is_some())
     }
 
-    fn counting(&self, time: Second) -> impl Iterator<Item = &PriceRow> {
+    fn counting(&self, time: Timestamp) -> impl Iterator<Item = &PriceRow> {
         self.in_force(time).filter(|row| !row.is_dismissal())
     }
 
-    pub fn cards(&self, time: Second) -> Option<Share> {
+    pub fn gpus(&self, time: Timestamp) -> Option<Share> {
         self.counting(time).find_map(|row| row.gpus).map(|gpus| Share::ONE.times(gpus))
     }
 
     /// The resource or driver that a row makes its accelerator. One that the table lacks comes first, since it needs the row.
-    pub fn resource(&self, time: Second) -> Option<Text> {
+    pub fn resource(&self, time: Timestamp) -> Option<Text> {
         let named = self.counting(time).filter_map(|row| self.machine.resource(row.selector.resource.as_ref()?));
         let is_known =
             |name: &str| accelerator::resource(name).rule().is_some() || accelerator::driver(name).rule().is_some();
@@ -120,7 +120,7 @@ impl<'a> Matches<'a> {
     }
 
     /// Whether the strongest row that names a resource says that it is no accelerator.
-    pub fn dismisses(&self, resource: &Text, time: Second) -> bool {
+    pub fn dismisses(&self, resource: &Text, time: Timestamp) -> bool {
         let names_it = |row: &&PriceRow| {
             row.selector.resource.as_ref().is_some_and(|typed| self.machine.resource(typed) == Some(resource))
         };
@@ -128,20 +128,20 @@ impl<'a> Matches<'a> {
     }
 
     /// The times at which the three above can change.
-    pub fn card_changes(&self) -> impl Iterator<Item = Second> {
-        self.rules.iter().filter(|rule| rule.row.counts_cards()).filter_map(|rule| rule.row.from)
+    pub fn gpu_count_changes(&self) -> impl Iterator<Item = Timestamp> {
+        self.rules.iter().filter(|rule| rule.row.affects_gpu_count()).filter_map(|rule| rule.row.from)
     }
 
-    /// The times at which [`Matches::quote`] can change.
-    pub fn price_changes(&self) -> impl Iterator<Item = Second> {
+    /// The times at which [`MatchingPriceRows::quote`] can change.
+    pub fn price_changes(&self) -> impl Iterator<Item = Timestamp> {
         self.rules
             .iter()
             .filter_map(|rule| rule.row.from)
             .chain(self.prices.exchange_rates().iter().filter_map(|rate| rate.from))
     }
 
-    pub fn quote(&self, size: NodeSize, time: Second) -> Result<Quote, Problem> {
-        let (cards, no_price) = (size.cards, || self.no_price());
+    pub fn quote(&self, size: NodeSize, time: Timestamp) -> Result<PriceQuote, DataProblem> {
+        let (cards, no_price) = (size.gpus, || self.no_price());
         let row = self.price_row(time);
         let listed = || self.list_price(self.machine.region.as_deref()?, cards);
         let (amount, origin, source) = match row.and_then(|row| Some((row, row.price?))) {
@@ -168,41 +168,41 @@ impl<'a> Matches<'a> {
             }
         };
         let is_all_gpu = matches!(row.and_then(|row| row.price), Some(Price::GpuHourly(_)));
-        let split = if is_all_gpu { Split::ALL_GPU } else { self.prices.split() };
+        let split = if is_all_gpu { PriceSplit::ALL_GPU } else { self.prices.split() };
         let currency = row.and_then(|row| row.currency.as_deref()).unwrap_or(USD);
-        Ok(Quote {
+        Ok(PriceQuote {
             spot_at_any_price: self.machine.capacity_type == CapacityType::Spot
                 && row.is_some_and(|row| row.selector.capacity_type.is_none()),
             ..self.divided((amount, currency), split, size, time, [origin, source])?
         })
     }
 
-    pub fn billed(&self, hourly: (Decimal, &str), size: NodeSize, time: Second) -> Result<Quote, Problem> {
+    pub fn quote_from_bill(&self, hourly: (Decimal, &str), size: NodeSize, time: Timestamp) -> Result<PriceQuote, DataProblem> {
         let words = ["Your bill", "The amortised cost of its instance's hours in your bill"].map(String::from);
-        Ok(Quote { is_billed: true, ..self.divided(hourly, self.prices.split(), size, time, words)? })
+        Ok(PriceQuote { is_billed: true, ..self.divided(hourly, self.prices.split(), size, time, words)? })
     }
 
-    fn no_price(&self) -> Problem {
-        Problem::NoPrice { node_type: self.machine.type_name() }
+    fn no_price(&self) -> DataProblem {
+        DataProblem::NoPrice { node_type: self.machine.type_name() }
     }
 
     /// An hour of the node in the books' currency, and in its categories.
     fn divided(
         &self,
         (amount, currency): (Decimal, &str),
-        split: Split,
+        split: PriceSplit,
         size: NodeSize,
-        time: Second,
+        time: Timestamp,
         [origin, mut source]: [String; 2],
-    ) -> Result<Quote, Problem> {
-        let books = self.prices.currency();
+    ) -> Result<PriceQuote, DataProblem> {
+        let cost_model = self.prices.currency();
         let exchange =
-            self.prices.rate_of(currency, time).ok_or_else(|| Problem::NoExchangeRate { currency: books.into() })?;
-        if currency != books {
-            source += &format!(", at {exchange} {books} to the dollar");
+            self.prices.exchange_rate(currency, time).ok_or_else(|| DataProblem::NoExchangeRate { currency: cost_model.into() })?;
+        if currency != cost_model {
+            source += &format!(", at {exchange} {cost_model} to the dollar");
         }
-        let (node_hourly, parts, cards) = (amount * exchange, split.parts(size), size.cards);
-        if split != Split::ALL_GPU {
+        let (node_hourly, parts, cards) = (amount * exchange, split.parts(size), size.gpus);
+        if split != PriceSplit::ALL_GPU {
             let percent = (parts[0] * Decimal::ONE_HUNDRED).round_dp(2).normalize();
             source += &format!(
                 "; {percent}% of it is GPU, over {cards} {}",
@@ -210,28 +210,28 @@ impl<'a> Matches<'a> {
             );
         }
         let [gpu, cpu, ram] = parts.map(|part| node_hourly * part);
-        let rate = |hourly| Scale::of(books).rate(hourly).ok_or_else(|| self.no_price());
-        Ok(Quote {
+        let rate = |hourly| CurrencyScale::of(cost_model).rate(hourly).ok_or_else(|| self.no_price());
+        Ok(PriceQuote {
             node_hourly,
             rates: [rate(gpu / cards.to_decimal())?, rate(cpu)?, rate(ram)?],
             origin: origin.into(),
-            source: source.into(),
+            explanation: source.into(),
             spot_at_any_price: false,
             is_billed: false,
         })
     }
 
     /// In the books' currency.
-    pub fn list_hourly(&self, cards: Share, time: Second) -> Option<Decimal> {
-        Some(self.list_price(self.machine.region.as_deref()?, cards)?.usd_hourly * self.prices.rate_of(USD, time)?)
+    pub fn list_hourly(&self, cards: Share, time: Timestamp) -> Option<Decimal> {
+        Some(self.list_price(self.machine.region.as_deref()?, cards)?.usd_hourly * self.prices.exchange_rate(USD, time)?)
     }
 
     fn list_price(&self, region: &str, cards: Share) -> Option<ListPrice> {
-        self.machine.listed()?.price(region, self.machine.capacity_type, self.machine.known_model(), cards)
+        self.machine.listed_instance_type()?.price(region, self.machine.capacity_type, self.machine.known_model(), cards)
     }
 
     /// The same type's list price in the region whose name is most like the node's.
-    pub fn price_elsewhere(&self, cards: Share) -> Option<(&'static str, ListPrice)> {
+    pub fn nearest_region_price(&self, cards: Share) -> Option<(&'static str, ListPrice)> {
         let own = self.machine.region.as_deref().unwrap_or_default();
         let likeness = |region: &str| region.bytes().zip(own.bytes()).take_while(|(a, b)| a == b).count();
         // Government regions cost more, and the clouds' home regions have the freshest prices.
@@ -244,7 +244,7 @@ impl<'a> Matches<'a> {
             )
         };
         let priced =
-            self.machine.listed()?.regions().filter_map(|region| Some((region, self.list_price(region, cards)?)));
+            self.machine.listed_instance_type()?.regions().filter_map(|region| Some((region, self.list_price(region, cards)?)));
         priced.max_by_key(|(region, _)| rank(region))
     }
 }
@@ -260,7 +260,7 @@ fn describe_list(list: &ListPrice) -> String {
 }
 
 fn describe_row(row: &PriceRow) -> String {
-    let nodes = row.selector.words();
-    let from = row.from.map(|from| format!(" from {}", Zone::UTC.spell(from))).unwrap_or_default();
+    let nodes = row.selector.describe();
+    let from = row.from.map(|from| format!(" from {}", Zone::UTC.format_shortest(from))).unwrap_or_default();
     format!("Your row for {nodes}{from}")
 }

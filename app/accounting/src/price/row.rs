@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::{CapacityType, Machine};
-use crate::sheet::{self, CellError, Habits};
+use super::{CapacityType, NodeDescription};
+use crate::sheet::{self, CellError, NumberFormat};
 use slicebook_model::gpu;
-use slicebook_model::text::{Text, excerpt, named_enum, squash};
-use slicebook_model::time::{Second, Zone};
+use slicebook_model::text::{Text, excerpt, named_enum, alphanumeric_lowercase};
+use slicebook_model::time::{Timestamp, Zone};
 use slicebook_model::units::Share;
 
 /// Ten million an hour is enough for any node in any currency, and keeps rates within 64 bits.
@@ -17,7 +17,7 @@ const HOURLY_MAX: u64 = 10_000_000;
 
 named_enum! {
     /// A column of a price file.
-    Column {
+    PriceColumn {
         Node = "node",
         InstanceType = "instance_type",
         GpuModel = "gpu_model",
@@ -35,17 +35,17 @@ named_enum! {
     }
 }
 
-impl Column {
-    pub const PRICES: [Column; 4] =
-        [Column::NodeHourly, Column::NodeMonthly, Column::GpuHourly, Column::DiscountPercent];
+impl PriceColumn {
+    pub const PRICES: [PriceColumn; 4] =
+        [PriceColumn::NodeHourly, PriceColumn::NodeMonthly, PriceColumn::GpuHourly, PriceColumn::DiscountPercent];
 
     pub(super) fn is_number(self) -> bool {
-        self == Column::Gpus || Column::PRICES.contains(&self)
+        self == PriceColumn::Gpus || PriceColumn::PRICES.contains(&self)
     }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum RowError {
+pub enum PriceRowError {
     #[error(transparent)]
     Cell(#[from] CellError),
     #[error("{column} is {value}, but must be {allowed}.")]
@@ -73,7 +73,7 @@ pub enum RowError {
 /// The nodes that a row is for. The fields stand in the order of their weight.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Selector {
+pub struct PriceSelector {
     pub node: Option<Text>,
     pub instance_type: Option<Text>,
     pub gpu_model: Option<Text>,
@@ -96,8 +96,8 @@ pub enum Price {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PriceRow {
-    pub selector: Selector,
-    pub from: Option<Second>,
+    pub selector: PriceSelector,
+    pub from: Option<Timestamp>,
     pub price: Option<Price>,
     /// Empty until the row joins the books, if its sheet named none. `$` and `¥` are whichever of those they use.
     pub currency: Option<Text>,
@@ -105,29 +105,29 @@ pub struct PriceRow {
 }
 
 impl Price {
-    pub fn cell(self) -> (Column, Decimal) {
+    pub fn cell(self) -> (PriceColumn, Decimal) {
         match self {
-            Price::NodeHourly(amount) => (Column::NodeHourly, amount),
-            Price::NodeMonthly(amount) => (Column::NodeMonthly, amount),
-            Price::GpuHourly(amount) => (Column::GpuHourly, amount),
-            Price::DiscountPercent(amount) => (Column::DiscountPercent, amount),
+            Price::NodeHourly(amount) => (PriceColumn::NodeHourly, amount),
+            Price::NodeMonthly(amount) => (PriceColumn::NodeMonthly, amount),
+            Price::GpuHourly(amount) => (PriceColumn::GpuHourly, amount),
+            Price::DiscountPercent(amount) => (PriceColumn::DiscountPercent, amount),
         }
     }
 
-    fn checked(column: Column, value: Decimal) -> Result<Price, RowError> {
+    fn checked(column: PriceColumn, value: Decimal) -> Result<Price, PriceRowError> {
         let (price, most, allowed) = match column {
-            Column::NodeHourly => (Price::NodeHourly(value), HOURLY_MAX, "from 0 to 10 million"),
-            Column::GpuHourly => (Price::GpuHourly(value), HOURLY_MAX, "from 0 to 10 million"),
-            Column::NodeMonthly => (Price::NodeMonthly(value), HOURLY_MAX * 100, "from 0 to a billion"),
+            PriceColumn::NodeHourly => (Price::NodeHourly(value), HOURLY_MAX, "from 0 to 10 million"),
+            PriceColumn::GpuHourly => (Price::GpuHourly(value), HOURLY_MAX, "from 0 to 10 million"),
+            PriceColumn::NodeMonthly => (Price::NodeMonthly(value), HOURLY_MAX * 100, "from 0 to a billion"),
             _ => (Price::DiscountPercent(value), 100, "from 0 to 100"),
         };
         let in_range = Decimal::ZERO <= value && value <= most.into();
-        in_range.then_some(price).ok_or(RowError::OutOfRange { column: column.name(), value, allowed })
+        in_range.then_some(price).ok_or(PriceRowError::OutOfRange { column: column.name(), value, allowed })
     }
 }
 
-impl Selector {
-    pub fn cells(&self) -> impl Iterator<Item = (Column, &str)> {
+impl PriceSelector {
+    pub fn cells(&self) -> impl Iterator<Item = (PriceColumn, &str)> {
         let capacity_type = self.capacity_type.map(CapacityType::name);
         let values = [
             self.node.as_deref(),
@@ -138,26 +138,26 @@ impl Selector {
             self.region.as_deref(),
             self.cluster.as_deref(),
         ];
-        Column::ALL.into_iter().zip(values).filter_map(|(column, value)| Some((column, value?)))
+        PriceColumn::ALL.into_iter().zip(values).filter_map(|(column, value)| Some((column, value?)))
     }
 
     /// "p5.48xlarge, spot".
-    pub(crate) fn words(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let named: Vec<&str> = self.cells().map(|(_, value)| value).collect();
         if named.is_empty() { "all nodes".into() } else { named.join(", ") }
     }
 
     /// Of two rows that match, the heavier wins.
     pub(crate) fn weight(&self) -> u32 {
-        self.cells().map(|(column, _)| 1 << (Column::Cluster as u32 - column as u32)).sum()
+        self.cells().map(|(column, _)| 1 << (PriceColumn::Cluster as u32 - column as u32)).sum()
     }
 
     /// The known models that its `gpu_model` covers.
-    pub(super) fn models(&self) -> Vec<&'static gpu::Model> {
-        self.gpu_model.as_deref().and_then(|words| gpu::named_by_person(words).ok()).unwrap_or_default()
+    pub(super) fn models(&self) -> Vec<&'static gpu::AcceleratorModel> {
+        self.gpu_model.as_deref().and_then(|words| gpu::models_for_user_input(words).ok()).unwrap_or_default()
     }
 
-    pub(super) fn matches(&self, machine: &Machine, models: &[&'static gpu::Model]) -> bool {
+    pub(super) fn matches(&self, machine: &NodeDescription, models: &[&'static gpu::AcceleratorModel]) -> bool {
         let same = |wanted: &Option<Text>, actual: Option<&Text>| {
             wanted.as_ref().is_none_or(|wanted| actual.is_some_and(|actual| actual.eq_ignore_ascii_case(wanted)))
         };
@@ -175,72 +175,72 @@ impl Selector {
 }
 
 /// What makes two rows rivals: the same nodes from the same time, however they are spelled.
-pub(super) type RowKey = (Vec<(Column, String)>, Option<Second>);
+pub(super) type RowKey = (Vec<(PriceColumn, String)>, Option<Timestamp>);
 
 impl PriceRow {
     /// Reads a row from a form, whose numbers have a decimal point unless they plainly do not.
-    pub fn from_form(cells: &BTreeMap<Column, String>) -> Result<PriceRow, RowError> {
-        PriceRow::from_cells(cells, Habits::OF_FORMS)
+    pub fn from_form(cells: &BTreeMap<PriceColumn, String>) -> Result<PriceRow, PriceRowError> {
+        PriceRow::from_cells(cells, NumberFormat::OF_FORMS)
     }
 
-    pub(super) fn from_cells(cells: &BTreeMap<Column, String>, habits: Habits) -> Result<PriceRow, RowError> {
+    pub(super) fn from_cells(cells: &BTreeMap<PriceColumn, String>, habits: NumberFormat) -> Result<PriceRow, PriceRowError> {
         let cell = |column| cells.get(&column).map(|cell| cell.trim()).filter(|cell| !cell.is_empty());
         let text = |column| cell(column).map(Text::from);
-        let selector = Selector {
-            node: text(Column::Node),
-            instance_type: text(Column::InstanceType),
-            gpu_model: cell(Column::GpuModel)
-                .map(|words| gpu::unambiguous(words).map(|()| words.into()))
+        let selector = PriceSelector {
+            node: text(PriceColumn::Node),
+            instance_type: text(PriceColumn::InstanceType),
+            gpu_model: cell(PriceColumn::GpuModel)
+                .map(|words| gpu::check_unambiguous(words).map(|()| words.into()))
                 .transpose()?,
-            resource: cell(Column::Resource).map(resource_name).transpose()?,
-            capacity_type: cell(Column::CapacityType).map(capacity_type).transpose()?,
-            region: text(Column::Region),
-            cluster: text(Column::Cluster),
+            resource: cell(PriceColumn::Resource).map(resource_name).transpose()?,
+            capacity_type: cell(PriceColumn::CapacityType).map(parse_capacity_type).transpose()?,
+            region: text(PriceColumn::Region),
+            cluster: text(PriceColumn::Cluster),
         };
-        let from = cell(Column::From).map(|from| sheet::instant(from, habits, &Zone::UTC)).transpose()?;
+        let from = cell(PriceColumn::From).map(|from| sheet::timestamp(from, habits, &Zone::UTC)).transpose()?;
         let mut row = PriceRow {
             selector,
             from,
             price: None,
-            currency: cell(Column::Currency).map(currency_code).transpose()?,
+            currency: cell(PriceColumn::Currency).map(currency_code).transpose()?,
             gpus: None,
         };
-        for (column, written) in Column::PRICES.into_iter().filter_map(|column| Some((column, cell(column)?))) {
+        for (column, written) in PriceColumn::PRICES.into_iter().filter_map(|column| Some((column, cell(column)?))) {
             if let Some(earlier) = row.price {
-                return Err(RowError::TwoPrices(earlier.cell().0.name(), column.name()));
+                return Err(PriceRowError::TwoPrices(earlier.cell().0.name(), column.name()));
             }
             // Nobody prices a month to a tenth of a cent, and who writes `7.300 €` groups with dots.
-            let may_be_thousands = column == Column::NodeMonthly || written.ends_with('€');
-            let habits = Habits { usual_mark: habits.usual_mark.filter(|_| !may_be_thousands), ..habits };
+            let may_be_thousands = column == PriceColumn::NodeMonthly || written.ends_with('€');
+            let habits = NumberFormat { usual_mark: habits.usual_mark.filter(|_| !may_be_thousands), ..habits };
             let (amount, marked) = match column {
-                Column::DiscountPercent => (sheet::percent(written, habits)?, None),
+                PriceColumn::DiscountPercent => (sheet::percent(written, habits)?, None),
                 _ => sheet::money(written, habits)?,
             };
             row.price = Some(Price::checked(column, amount)?);
             row.currency = match (marked, row.currency) {
-                (Some(marked), Some(named)) if !sheet::can_mean(&marked, &named) => {
-                    return Err(RowError::TwoCurrencies(marked, named));
+                (Some(marked), Some(named)) if !sheet::currency_can_mean(&marked, &named) => {
+                    return Err(PriceRowError::TwoCurrencies(marked, named));
                 }
                 (marked, named) => named.or(marked),
             };
         }
-        if let Some(written) = cell(Column::Gpus) {
+        if let Some(written) = cell(PriceColumn::Gpus) {
             row.gpus = Some(sheet::number(written, habits)?);
         }
         row.checked()
     }
 
-    fn checked(self) -> Result<PriceRow, RowError> {
-        let Selector { node, instance_type, resource, .. } = &self.selector;
-        let allowed = Decimal::new(1, 2)..=Share::CARDS_MAX.into();
+    fn checked(self) -> Result<PriceRow, PriceRowError> {
+        let PriceSelector { node, instance_type, resource, .. } = &self.selector;
+        let allowed = Decimal::new(1, 2)..=Share::GPUS_MAX.into();
         match self.gpus {
-            None if self.price.is_none() && resource.is_none() => Err(RowError::NothingSet),
+            None if self.price.is_none() && resource.is_none() => Err(PriceRowError::NothingSet),
             None => Ok(self),
-            Some(_) if self.is_dismissal() && self.price.is_some() => Err(RowError::PriceOfNoGpus),
+            Some(_) if self.is_dismissal() && self.price.is_some() => Err(PriceRowError::PriceOfNoGpus),
             Some(value) if !allowed.contains(&value) && !self.is_dismissal() => {
-                Err(RowError::OutOfRange { column: "gpus", value, allowed: "from 0.01 to 4096" })
+                Err(PriceRowError::OutOfRange { column: "gpus", value, allowed: "from 0.01 to 4096" })
             }
-            Some(_) if node.is_none() && instance_type.is_none() && resource.is_none() => Err(RowError::GpusOfNothing),
+            Some(_) if node.is_none() && instance_type.is_none() && resource.is_none() => Err(PriceRowError::GpusOfNothing),
             Some(_) => Ok(self),
         }
     }
@@ -251,21 +251,21 @@ impl PriceRow {
     }
 
     /// Whether it bears on how many cards a node has.
-    pub(crate) fn counts_cards(&self) -> bool {
+    pub(crate) fn affects_gpu_count(&self) -> bool {
         self.gpus.is_some() || self.selector.resource.is_some()
     }
 
     /// The cells that read back as this row.
-    pub fn cells(&self) -> BTreeMap<Column, String> {
-        let mut cells: BTreeMap<Column, String> =
+    pub fn cells(&self) -> BTreeMap<PriceColumn, String> {
+        let mut cells: BTreeMap<PriceColumn, String> =
             self.selector.cells().map(|(column, value)| (column, value.into())).collect();
         cells.extend(self.price.map(Price::cell).map(|(column, amount)| {
-            let is_ambiguous = column == Column::NodeMonthly && amount.scale() == 3;
+            let is_ambiguous = column == PriceColumn::NodeMonthly && amount.scale() == 3;
             (column, format!("{amount}{}", if is_ambiguous { "0" } else { "" }))
         }));
-        cells.extend(self.currency.as_ref().map(|currency| (Column::Currency, currency.to_string())));
-        cells.extend(self.gpus.map(|gpus| (Column::Gpus, gpus.to_string())));
-        cells.extend(self.from.map(|from| (Column::From, Zone::UTC.spell(from))));
+        cells.extend(self.currency.as_ref().map(|currency| (PriceColumn::Currency, currency.to_string())));
+        cells.extend(self.gpus.map(|gpus| (PriceColumn::Gpus, gpus.to_string())));
+        cells.extend(self.from.map(|from| (PriceColumn::From, Zone::UTC.format_shortest(from))));
         cells
     }
 
@@ -277,7 +277,7 @@ impl PriceRow {
     pub(super) fn key(&self) -> RowKey {
         let models: String = self.selector.models().iter().map(|model| model.name).collect();
         let spelling = |column, value: &str| {
-            if column == Column::GpuModel && !models.is_empty() { models.clone() } else { value.to_lowercase() }
+            if column == PriceColumn::GpuModel && !models.is_empty() { models.clone() } else { value.to_lowercase() }
         };
         (self.selector.cells().map(|(column, value)| (column, spelling(column, value))).collect(), self.from)
     }
@@ -294,26 +294,26 @@ impl PriceRow {
     }
 }
 
-pub(super) fn currency_code(text: &str) -> Result<Text, RowError> {
+pub(super) fn currency_code(text: &str) -> Result<Text, PriceRowError> {
     let text = text.trim();
     sheet::is_currency_code(text)
         .then(|| text.to_uppercase().into())
-        .ok_or_else(|| RowError::NotACurrency(excerpt(text)))
+        .ok_or_else(|| PriceRowError::NotACurrency(excerpt(text)))
 }
 
 /// A resource has a domain and a name, and a driver is a domain.
-fn resource_name(text: &str) -> Result<Text, RowError> {
+fn resource_name(text: &str) -> Result<Text, PriceRowError> {
     let is_allowed = |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
     if text.contains(['/', '.']) && text.chars().all(is_allowed) {
         return Ok(text.into());
     }
-    Err(RowError::NotAResource(excerpt(text)))
+    Err(PriceRowError::NotAResource(excerpt(text)))
 }
 
-pub fn capacity_type(words: &str) -> Result<CapacityType, RowError> {
-    match squash(words).as_str() {
+pub fn parse_capacity_type(words: &str) -> Result<CapacityType, PriceRowError> {
+    match alphanumeric_lowercase(words).as_str() {
         "ondemand" => Ok(CapacityType::OnDemand),
         "spot" | "preemptible" => Ok(CapacityType::Spot),
-        _ => Err(RowError::UnknownCapacityType(excerpt(words))),
+        _ => Err(PriceRowError::UnknownCapacityType(excerpt(words))),
     }
 }

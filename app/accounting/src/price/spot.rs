@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use slicebook_model::cluster::Meta;
+use slicebook_model::cluster::ObjectMeta;
 use slicebook_model::text::{Text, excerpt};
 
 /// These are set on every node, from the cloud's own word. Another value therefore rules out the usual labels.
@@ -50,7 +50,7 @@ pub struct SpotLabel {
     value: Text,
 }
 
-fn has(node: &Meta, key: &str, wanted: &str) -> bool {
+fn has(node: &ObjectMeta, key: &str, wanted: &str) -> bool {
     node.label(key).is_some_and(|value| match wanted {
         "" => !value.eq_ignore_ascii_case("false"),
         _ => value.eq_ignore_ascii_case(wanted),
@@ -58,7 +58,7 @@ fn has(node: &Meta, key: &str, wanted: &str) -> bool {
 }
 
 /// `own` are the labels that the user has named.
-pub(super) fn is_spot(node: &Meta, own: &[SpotLabel]) -> bool {
+pub(super) fn is_spot(node: &ObjectMeta, own: &[SpotLabel]) -> bool {
     if own.iter().any(|label| has(node, &label.key, &label.value)) {
         return true;
     }

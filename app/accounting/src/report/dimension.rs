@@ -6,9 +6,9 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::Field;
+use crate::ledger::PodField;
 use slicebook_model::cluster::Facts;
-use slicebook_model::text::{Text, closest, excerpt};
+use slicebook_model::text::{Text, closest_match, excerpt};
 
 /// The value of something that has none.
 pub const NONE: &str = "__none__";
@@ -70,18 +70,18 @@ impl Dimension {
     }
 
     /// The ledger's column for a dimension of pods that facts alone decide.
-    pub(crate) fn field(&self, facts: &Facts) -> Option<Field> {
+    pub(crate) fn ledger_field(&self, facts: &Facts) -> Option<PodField> {
         match self {
-            Dimension::Namespace => Some(Field::Namespace),
-            Dimension::Workload => Some(Field::Workload),
-            Dimension::Pod => Some(Field::Pod),
-            Dimension::Label(key) => Some(Field::Label(facts.symbols.get(key))),
+            Dimension::Namespace => Some(PodField::Namespace),
+            Dimension::Workload => Some(PodField::Workload),
+            Dimension::Pod => Some(PodField::Pod),
+            Dimension::Label(key) => Some(PodField::Label(facts.symbols.get(key))),
             _ => None,
         }
     }
 
     /// Whether it describes pods, and so is [`IDLE`] where there are none.
-    pub fn is_of_pods(&self) -> bool {
+    pub fn describes_pods(&self) -> bool {
         matches!(
             self,
             Dimension::Owner | Dimension::Namespace | Dimension::Workload | Dimension::Pod | Dimension::Label(_)
@@ -124,7 +124,7 @@ impl FromStr for Dimension {
         }
         let names = FIXED.map(|(_, name, _)| name);
         let hint =
-            match (has_key, closest(name, if has_key { &["label", "node_label"][..] } else { &names }.iter().copied()))
+            match (has_key, closest_match(name, if has_key { &["label", "node_label"][..] } else { &names }.iter().copied()))
             {
                 (true, Some(kind)) => format!("Did you mean `{kind}:{}`?", excerpt(key)),
                 (false, Some(name)) => format!("Did you mean `{name}`?"),

@@ -7,27 +7,27 @@ use memchr::memmem::Finder;
 
 use super::Dimension;
 use super::dimension::is_word_character;
-use crate::price::GpuModel;
+use crate::price::NodeGpuModel;
 use slicebook_model::gpu;
 use slicebook_model::text::Text;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Filter {
-    Test(Test),
+    Condition(FilterCondition),
     Not(Box<Filter>),
     All(Vec<Filter>),
     Any(Vec<Filter>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Test {
+pub struct FilterCondition {
     pub dimension: Dimension,
     pub negated: bool,
-    pub matcher: Matcher,
+    pub matcher: ValueMatcher,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Matcher {
+pub enum ValueMatcher {
     OneOf(Vec<Text>),
     /// SQL's pattern: `%` is any text, `_` one character, and `\` makes the next one literal.
     Like(Text),
@@ -42,7 +42,7 @@ impl Default for Filter {
 
 impl Filter {
     pub fn is(dimension: Dimension, value: &str) -> Filter {
-        Filter::Test(Test { dimension, negated: false, matcher: Matcher::OneOf(vec![value.into()]) })
+        Filter::Condition(FilterCondition { dimension, negated: false, matcher: ValueMatcher::OneOf(vec![value.into()]) })
     }
 
     /// The filter that passes what all of `parts` do.
@@ -62,9 +62,9 @@ impl Filter {
     }
 
     /// Whether it leaves only one value of a dimension.
-    pub fn pins(&self, dimension: &Dimension) -> bool {
+    pub fn has_single_value(&self, dimension: &Dimension) -> bool {
         self.parts().iter().any(|part| match part {
-            Filter::Test(Test { dimension: own, negated: false, matcher: Matcher::OneOf(values) }) => {
+            Filter::Condition(FilterCondition { dimension: own, negated: false, matcher: ValueMatcher::OneOf(values) }) => {
                 own == dimension && values.len() == 1
             }
             _ => false,
@@ -72,27 +72,27 @@ impl Filter {
     }
 
     /// From left to right.
-    pub fn tests(&self) -> Vec<&Test> {
+    pub fn conditions(&self) -> Vec<&FilterCondition> {
         match self {
-            Filter::Test(test) => vec![test],
-            Filter::Not(inner) => inner.tests(),
-            Filter::All(parts) | Filter::Any(parts) => parts.iter().flat_map(Filter::tests).collect(),
+            Filter::Condition(test) => vec![test],
+            Filter::Not(inner) => inner.conditions(),
+            Filter::All(parts) | Filter::Any(parts) => parts.iter().flat_map(Filter::conditions).collect(),
         }
     }
 
     /// For something that is no row of the ledger. `value` gives its value of a dimension.
-    pub fn admits<'a>(&self, value: impl Fn(&Dimension) -> Option<&'a str>) -> bool {
+    pub fn matches<'a>(&self, value: impl Fn(&Dimension) -> Option<&'a str>) -> bool {
         let mut verdicts =
-            self.tests().into_iter().map(|test| test.compile()(value(&test.dimension).unwrap_or(super::NONE)));
-        self.judge(&mut || verdicts.next()) == Some(true)
+            self.conditions().into_iter().map(|test| test.compile()(value(&test.dimension).unwrap_or(super::NONE)));
+        self.evaluate(&mut || verdicts.next()) == Some(true)
     }
 
     /// Its verdict, given those of its tests from left to right. `None` stands for "it depends".
-    pub(super) fn judge(&self, next: &mut impl FnMut() -> Option<bool>) -> Option<bool> {
+    pub(super) fn evaluate(&self, next: &mut impl FnMut() -> Option<bool>) -> Option<bool> {
         let mut combine = |parts: &[Filter], decisive: bool| {
             // Every part is judged, since each must take its own tests' verdicts.
             let (mut is_decided, mut is_open) = (false, false);
-            for verdict in parts.iter().map(|part| part.judge(next)) {
+            for verdict in parts.iter().map(|part| part.evaluate(next)) {
                 is_decided |= verdict == Some(decisive);
                 is_open |= verdict.is_none();
             }
@@ -101,18 +101,18 @@ impl Filter {
         match self {
             Filter::All(parts) => combine(parts, false),
             Filter::Any(parts) => combine(parts, true),
-            Filter::Not(inner) => inner.judge(next).map(|verdict| !verdict),
-            Filter::Test(_) => next(),
+            Filter::Not(inner) => inner.evaluate(next).map(|verdict| !verdict),
+            Filter::Condition(_) => next(),
         }
     }
 }
 
-impl Test {
+impl FilterCondition {
     /// A function that tells whether a value passes.
     pub(super) fn compile(&self) -> impl Fn(&str) -> bool {
         let (values, pattern) = match &self.matcher {
-            Matcher::OneOf(values) => (values.iter().map(Text::as_str).collect(), None),
-            Matcher::Like(pattern) => (HashSet::default(), Some(pattern)),
+            ValueMatcher::OneOf(values) => (values.iter().map(Text::as_str).collect(), None),
+            ValueMatcher::Like(pattern) => (HashSet::default(), Some(pattern)),
         };
         // Most values lack a pattern's longest literal, which is far quicker to tell than a match.
         let longest = pattern.and_then(|pattern| literals(pattern).into_iter().max_by_key(String::len));
@@ -131,34 +131,34 @@ impl Test {
 
 fn means_model(words: &str, name: &str) -> bool {
     let known = gpu::models().iter().find(|model| model.name == name);
-    let model = known.map_or_else(|| GpuModel::unknown(name), GpuModel::known);
-    words == name || model.is_named(words, &gpu::named_by_person(words).unwrap_or_default())
+    let model = known.map_or_else(|| NodeGpuModel::unknown(name), NodeGpuModel::known);
+    words == name || model.is_named(words, &gpu::models_for_user_input(words).unwrap_or_default())
 }
 
-impl Matcher {
+impl ValueMatcher {
     /// The values that it matches, where they can be listed.
     pub fn values(&self) -> Option<&[Text]> {
-        if let Matcher::OneOf(values) = self { Some(values) } else { None }
+        if let ValueMatcher::OneOf(values) = self { Some(values) } else { None }
     }
 
     /// What every value that a pattern matches begins with, if that is anything.
-    pub(super) fn start(&self) -> Option<String> {
-        let Matcher::Like(pattern) = self else { return None };
+    pub(super) fn literal_prefix(&self) -> Option<String> {
+        let ValueMatcher::Like(pattern) = self else { return None };
         literals(pattern).into_iter().next().filter(|start| !start.is_empty())
     }
 
-    pub fn containing(text: &str) -> Matcher {
-        Matcher::Like(format!("%{}%", text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")).into())
+    pub fn containing(text: &str) -> ValueMatcher {
+        ValueMatcher::Like(format!("%{}%", text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")).into())
     }
 
-    /// The text of a pattern that [`Matcher::containing`] made.
-    pub fn contained(&self) -> Option<String> {
-        let Matcher::Like(pattern) = self else { return None };
+    /// The text of a pattern that [`ValueMatcher::containing`] made.
+    pub fn contained_text(&self) -> Option<String> {
+        let ValueMatcher::Like(pattern) = self else { return None };
         let mut characters = pattern.strip_prefix('%')?.strip_suffix('%')?.chars();
         let text: String =
             std::iter::from_fn(|| characters.next().and_then(|c| if c == '\\' { characters.next() } else { Some(c) }))
                 .collect();
-        (Matcher::containing(&text) == *self).then_some(text)
+        (ValueMatcher::containing(&text) == *self).then_some(text)
     }
 }
 
@@ -207,21 +207,21 @@ fn quoted(value: &str) -> String {
     if is_bare { value.into() } else { format!("'{}'", value.replace('\'', "''")) }
 }
 
-impl fmt::Display for Test {
+impl fmt::Display for FilterCondition {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (dimension, not) = (&self.dimension, if self.negated { "not " } else { "" });
         match &self.matcher {
-            Matcher::OneOf(values) if values.len() == 1 => {
+            ValueMatcher::OneOf(values) if values.len() == 1 => {
                 write!(out, "{dimension} {} {}", if self.negated { "!=" } else { "=" }, quoted(&values[0]))
             }
-            Matcher::OneOf(values) => {
+            ValueMatcher::OneOf(values) => {
                 write!(
                     out,
                     "{dimension} {not}in ({})",
                     values.iter().map(|value| quoted(value)).collect::<Vec<_>>().join(", ")
                 )
             }
-            Matcher::Like(pattern) => write!(out, "{dimension} {not}like {}", quoted(pattern)),
+            ValueMatcher::Like(pattern) => write!(out, "{dimension} {not}like {}", quoted(pattern)),
         }
     }
 }
@@ -233,7 +233,7 @@ impl fmt::Display for Filter {
             _ => part.to_string(),
         };
         match self {
-            Filter::Test(test) => test.fmt(out),
+            Filter::Condition(test) => test.fmt(out),
             Filter::Not(inner) => write!(out, "not {}", nested(inner)),
             Filter::All(parts) => out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" and ")),
             Filter::Any(parts) => out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" or ")),
@@ -256,10 +256,10 @@ mod tests {
 
     #[test]
     fn contains_takes_wildcards_literally() {
-        let matcher = Matcher::containing("5%_a\\");
-        assert_eq!(matcher.contained().as_deref(), Some("5%_a\\"));
-        assert_eq!(Matcher::Like("%a%b%".into()).contained(), None);
-        let test = Test { dimension: Dimension::Pod, negated: false, matcher };
+        let matcher = ValueMatcher::containing("5%_a\\");
+        assert_eq!(matcher.contained_text().as_deref(), Some("5%_a\\"));
+        assert_eq!(ValueMatcher::Like("%a%b%".into()).contained_text(), None);
+        let test = FilterCondition { dimension: Dimension::Pod, negated: false, matcher };
         assert_eq!(["x5%_a\\y", "x55_a\\y"].map(test.compile()), [true, false]);
     }
 }

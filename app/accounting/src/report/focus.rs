@@ -6,15 +6,15 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 use serde_json::json;
 
-use super::marks::{Marks, Verdicts};
-use super::tally::CELLS_MAX;
-use super::{Bin, Inquiry, ReportError};
-use crate::books::Provenance;
-use crate::ledger::Site;
-use crate::price::{Curve, Pricer};
+use super::row_keys::{RowKeys, FilterResultCache};
+use super::grouped_figures::CELLS_MAX;
+use super::{Bin, ResolvedQuery, ReportError};
+use crate::cost_model::Provenance;
+use crate::ledger::NodePeriod;
+use crate::price::{CostCurve, Pricer};
 use slicebook_model::text::{as_spreadsheet_text, to_csv};
 use slicebook_model::time::{HOUR, Span, rfc3339};
-use slicebook_model::units::{Category, Figures, IdleReason, round_parts, round_parts_to};
+use slicebook_model::units::{CostCategory, CostFigures, IdleReason, round_parts, round_parts_to};
 
 const METHOD: &str = "slicebook-device-share-v1";
 const UNIT: &str = "GPU-Hours";
@@ -66,7 +66,7 @@ const HEADER: [&str; 41] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Taker {
+enum ChargeTarget {
     Holder(u32),
     Idle(IdleReason),
 }
@@ -75,26 +75,26 @@ fn decimal(steps: u128) -> Decimal {
     Decimal::from_i128_with_scale(steps as i128, DECIMALS)
 }
 
-impl Inquiry<'_> {
-    pub fn focus(&self) -> Result<String, ReportError> {
+impl ResolvedQuery<'_> {
+    pub fn focus_csv(&self) -> Result<String, ReportError> {
         let refuse = |cause: String| Err(ReportError::Parameter { name: "FOCUS".into(), cause });
         if self.query.share_idle || !self.query.group_by.is_empty() || self.query.bin == Some(Bin::Week) {
             return refuse("it has a row for each pod and one for idle, by hour, day or month. Leave out the grouping, shared idle and weeks.".into());
         }
-        if self.books.is_snapshot() {
+        if self.model.is_snapshot() {
             return refuse("a run rate is no charge. Export a period of history.".into());
         }
         let (marks, bins) =
-            (Marks::new(self.books, &self.filter, &[], None)?, self.period.bins(self.query.bin.unwrap_or(Bin::Day))?);
-        let (mut verdicts, mut count, mut text) = (Verdicts::default(), 0, to_csv([HEADER]));
-        let pricer = Pricer::new(self.books.prices());
-        for (index, site, curve) in self.books.sites_in(self.period.window) {
-            for span in bins.iter().filter_map(|bin| bin.overlap(self.period.window)?.overlap(site.span)) {
-                let parts = self.takers(&marks, &mut verdicts, (index, site, curve), span);
+            (RowKeys::new(self.model, &self.filter, &[], None)?, self.period.bins(self.query.bin.unwrap_or(Bin::Day))?);
+        let (mut verdicts, mut count, mut text) = (FilterResultCache::default(), 0, to_csv([HEADER]));
+        let pricer = Pricer::new(self.model.prices());
+        for (index, node_period, curve) in self.model.node_periods_in(self.period.window) {
+            for span in bins.iter().filter_map(|bin| bin.overlap(self.period.window)?.overlap(node_period.span)) {
+                let parts = self.takers(&marks, &mut verdicts, (index, node_period, curve), span);
                 if parts.iter().any(|(_, passing, figures)| *passing && figures.unpriced_time > 0) {
                     return refuse(format!(
                         "it cannot say that a cost is unknown, and {} has no price. Set one, or filter it out.",
-                        site.machine.type_name()
+                        node_period.machine.type_name()
                     ));
                 }
                 count += parts.iter().filter(|part| part.1).count();
@@ -104,9 +104,9 @@ impl Inquiry<'_> {
                     );
                 }
                 text += &self.focus_rows(
-                    site,
+                    node_period,
                     span,
-                    pricer.matching(&site.machine).list_hourly(site.supply.cards, span.start),
+                    pricer.matching(&node_period.machine).list_hourly(node_period.supply.gpus, span.start),
                     &parts,
                 );
             }
@@ -117,37 +117,37 @@ impl Inquiry<'_> {
     /// All of a site's charge in parts, each with whether it passes the filter.
     fn takers(
         &self,
-        marks: &Marks,
-        verdicts: &mut Verdicts,
-        (index, site, curve): (usize, &Site, &Curve),
+        marks: &RowKeys,
+        verdicts: &mut FilterResultCache,
+        (index, node_period, curve): (usize, &NodePeriod, &CostCurve),
         span: Span,
-    ) -> Vec<(Taker, bool, Figures)> {
-        let mut parts: BTreeMap<(Taker, bool), Figures> = BTreeMap::new();
-        let idle = marks.sites[index] | marks.idle_profiles[index] | marks.nobody;
+    ) -> Vec<(ChargeTarget, bool, CostFigures)> {
+        let mut parts: BTreeMap<(ChargeTarget, bool), CostFigures> = BTreeMap::new();
+        let idle = marks.node_periods[index] | marks.idle_profiles[index] | marks.nobody;
         for (category, meter) in
-            Category::ALL.into_iter().filter_map(|category| Some((category, curve.meter(category)?)))
+            CostCategory::ALL.into_iter().filter_map(|category| Some((category, curve.meter(category)?)))
         {
             let mut add = |taker, mark, figures| {
                 *parts.entry((taker, verdicts.of(marks, mark)[category as usize])).or_default() += figures
             };
-            let mut free = meter.read(site.billed()[category as usize], span);
-            for (row, own) in site.rows_in(span) {
-                let hold = self.books.ledger.holds.of(row);
-                let figures = meter.read(hold.shares[category as usize], own);
+            let mut free = meter.read(node_period.billed_shares()[category as usize], span);
+            for (row, own) in node_period.rows_in(span) {
+                let hold = self.model.ledger.allocations.of_row(row);
+                let figures = meter.read(hold.charged[category as usize], own);
                 free -= figures;
-                add(Taker::Holder(row.holder), marks.sites[index] | marks.row(row, hold), figures);
+                add(ChargeTarget::Holder(row.pod_version), marks.node_periods[index] | marks.row(row, hold), figures);
             }
-            for (run, own) in site
-                .idle
+            for (run, own) in node_period
+                .idle_runs
                 .iter()
                 .filter(|run| run.category == category)
                 .filter_map(|run| Some((run, run.span.overlap(span)?)))
             {
                 let figures = meter.read(run.share, own);
                 free -= figures;
-                add(Taker::Idle(run.reason), idle | marks.reasons[run.reason as usize], figures);
+                add(ChargeTarget::Idle(run.reason), idle | marks.reasons[run.reason as usize], figures);
             }
-            add(Taker::Idle(IdleReason::Free), idle | marks.reasons[IdleReason::Free as usize], free);
+            add(ChargeTarget::Idle(IdleReason::Free), idle | marks.reasons[IdleReason::Free as usize], free);
         }
         parts
             .into_iter()
@@ -158,19 +158,19 @@ impl Inquiry<'_> {
 
     fn focus_rows(
         &self,
-        site: &Site,
+        node_period: &NodePeriod,
         span: Span,
         list_hourly: Option<Decimal>,
-        parts: &[(Taker, bool, Figures)],
+        parts: &[(ChargeTarget, bool, CostFigures)],
     ) -> String {
-        let column = |of: fn(&Figures) -> u128| parts.iter().map(|part| of(&part.2)).collect::<Vec<_>>();
-        let costs = round_parts(&column(|figures| figures.cost), self.books.scale().unit() / PER_UNIT);
-        let hours = round_parts(&column(|figures| figures.gpu_time * 1000), Figures::GPU_HOUR * 1000 / PER_UNIT);
+        let column = |of: fn(&CostFigures) -> u128| parts.iter().map(|part| of(&part.2)).collect::<Vec<_>>();
+        let costs = round_parts(&column(|figures| figures.cost), self.model.scale().unit() / PER_UNIT);
+        let hours = round_parts(&column(|figures| figures.gpu_time * 1000), CostFigures::GPU_HOUR * 1000 / PER_UNIT);
         let weights = if costs.iter().any(|&cost| cost > 0) { &costs } else { &hours };
         let scaled: Vec<u128> = weights.iter().map(|weight| weight * PER_UNIT).collect();
         let ratios = round_parts_to(&scaled, weights.iter().sum::<u128>().max(1), PER_UNIT);
-        let charge = self.charge_cells(site, span);
-        let row = |(place, &(taker, ..)): (usize, &(Taker, bool, Figures))| {
+        let charge = self.charge_cells(node_period, span);
+        let row = |(place, &(taker, ..)): (usize, &(ChargeTarget, bool, CostFigures))| {
             let [cost, hours, ratio] =
                 [costs[place], hours[place], ratios[place]].map(|steps| decimal(steps).to_string());
             let details = format!(
@@ -186,28 +186,28 @@ impl Inquiry<'_> {
         to_csv(parts.iter().enumerate().filter(|(_, part)| part.1).map(row))
     }
 
-    fn taker_cells(&self, taker: Taker) -> [String; 6] {
-        let (facts, holder) = match taker {
-            Taker::Idle(reason) => return ["", "", "", "", "", reason.name()].map(String::from),
-            Taker::Holder(holder) => (&self.books.facts, holder),
+    fn taker_cells(&self, taker: ChargeTarget) -> [String; 6] {
+        let (facts, pod_version) = match taker {
+            ChargeTarget::Idle(reason) => return ["", "", "", "", "", reason.name()].map(String::from),
+            ChargeTarget::Holder(pod_version) => (&self.model.facts, pod_version),
         };
-        let pod = self.books.pod(holder);
+        let pod = self.model.pod(pod_version);
         let labels: BTreeMap<&str, &str> =
             facts.labels(pod).iter().map(|&(key, value)| (facts.text(key), facts.text(value))).collect();
         [
             facts.uid(pod),
             format!("{}/{}", facts.text(pod.namespace), facts.text(pod.name)),
             if labels.is_empty() { String::new() } else { json!(labels).to_string() },
-            owners(self.books).of(holder).unwrap_or_default().0.into(),
+            owners(self.model).owner_of(pod_version).unwrap_or_default().0.into(),
             facts.text(pod.workload).into(),
             String::new(),
         ]
     }
 
     /// What all the rows of one charge share.
-    fn charge_cells(&self, site: &Site, span: Span) -> [String; 25] {
-        let (machine, month) = (&site.machine, self.period.bin_at(Bin::Month, span.start));
-        let id = site
+    fn charge_cells(&self, node_period: &NodePeriod, span: Span) -> [String; 25] {
+        let (machine, month) = (&node_period.machine, self.period.bin_at(Bin::Month, span.start));
+        let id = node_period
             .node
             .provider_id
             .as_deref()
@@ -219,12 +219,12 @@ impl Inquiry<'_> {
             Some("gce") => "Google Cloud",
             _ => &machine.cluster,
         };
-        let synthetic = if self.books.provenance == Provenance::Demo { " (synthetic)" } else { "" };
+        let synthetic = if self.model.provenance == Provenance::Demo { " (synthetic)" } else { "" };
         let times = [month.start, month.end, span.start, span.end].map(rfc3339);
         [
             machine.cluster.as_str(),
             &machine.cluster,
-            self.books.prices().currency(),
+            self.model.prices().currency(),
             &times[0],
             &times[1],
             &times[2],
@@ -232,7 +232,7 @@ impl Inquiry<'_> {
             "Usage",
             "",
             "Usage-Based",
-            &format!("{}{synthetic}", site.hardware().replace('×', "x"))[..],
+            &format!("{}{synthetic}", node_period.hardware_label().replace('×', "x"))[..],
             host,
             host,
             host,

@@ -1,31 +1,31 @@
 //! Tells a filter that names what does not exist, which is mostly a slip.
 
-use super::{Dimension, Filter, Inquiry, Matcher, Query, Scope, Test};
-use crate::books::Books;
-use slicebook_model::text::{Text, closest};
-use slicebook_model::time::Second;
+use super::{Dimension, Filter, ResolvedQuery, ValueMatcher, Query, Scope, FilterCondition};
+use crate::cost_model::CostModel;
+use slicebook_model::text::{Text, closest_match};
+use slicebook_model::time::Timestamp;
 
 /// Beyond so many values, looking for a near one takes longer than it is worth.
 const HINT_VALUES_MAX: usize = 10_000;
 
 /// Each dimension's values in all the data, gathered when they are first needed.
 pub struct KnownValues<'a> {
-    books: &'a Books,
-    now: Second,
+    cost_model: &'a CostModel,
+    now: Timestamp,
     /// `None` where there are too many to list.
     values: Vec<(Dimension, Option<foldhash::HashSet<Text>>)>,
 }
 
 impl<'a> KnownValues<'a> {
-    pub fn new(books: &'a Books, now: Second) -> KnownValues<'a> {
-        KnownValues { books, now, values: Vec::new() }
+    pub fn new(cost_model: &'a CostModel, now: Timestamp) -> KnownValues<'a> {
+        KnownValues { cost_model, now, values: Vec::new() }
     }
 
     fn of(&mut self, dimension: &Dimension) -> Option<&foldhash::HashSet<Text>> {
         let gather = || {
             let query = Query::default();
-            let inquiry = Inquiry::new(self.books, &Scope::Everything, &query, self.now).ok()?;
-            let groups = inquiry.scan(std::slice::from_ref(dimension)).run().ok()?.groups;
+            let resolved_query = ResolvedQuery::new(self.cost_model, &Scope::Everything, &query, self.now).ok()?;
+            let groups = resolved_query.scan(std::slice::from_ref(dimension)).run().ok()?.groups;
             Some(groups.iter().map(|group| group.values[0].into()).collect())
         };
         if self.values.iter().all(|(known, _)| known != dimension) {
@@ -36,16 +36,16 @@ impl<'a> KnownValues<'a> {
     }
 
     /// A sentence on the first value or pattern of a filter that nothing has. Before there is any data it says nothing.
-    pub fn unmatched(&mut self, filter: &Filter) -> Option<String> {
-        self.books.covered()?;
-        filter.tests().into_iter().flat_map(one_by_one).find_map(|test| {
+    pub fn unmatched_warning(&mut self, filter: &Filter) -> Option<String> {
+        self.cost_model.observed_span()?;
+        filter.conditions().into_iter().flat_map(one_by_one).find_map(|test| {
             let (known, typed) = (self.of(&test.dimension)?, test.matcher.values().and_then(<[Text]>::first));
             let passes = test.compile();
             if typed.is_some_and(|typed| known.contains(typed)) || known.iter().any(|value| passes(value)) {
                 return None;
             }
             let near = typed.filter(|_| known.len() <= HINT_VALUES_MAX);
-            let near = near.and_then(|typed| closest(typed, known.iter().map(Text::as_str)));
+            let near = near.and_then(|typed| closest_match(typed, known.iter().map(Text::as_str)));
             let hint = near.map(|value| format!(" Did you mean {value}?")).unwrap_or_default();
             Some(format!("Nothing so far matches “{test}”.{hint}"))
         })
@@ -53,10 +53,10 @@ impl<'a> KnownValues<'a> {
 }
 
 /// A test for each value that it names, without any negation.
-fn one_by_one(test: &Test) -> Vec<Test> {
+fn one_by_one(test: &FilterCondition) -> Vec<FilterCondition> {
     let matchers = match &test.matcher {
-        Matcher::OneOf(values) => values.iter().map(|value| Matcher::OneOf(vec![value.clone()])).collect(),
+        ValueMatcher::OneOf(values) => values.iter().map(|value| ValueMatcher::OneOf(vec![value.clone()])).collect(),
         pattern => vec![pattern.clone()],
     };
-    matchers.into_iter().map(|matcher| Test { dimension: test.dimension.clone(), negated: false, matcher }).collect()
+    matchers.into_iter().map(|matcher| FilterCondition { dimension: test.dimension.clone(), negated: false, matcher }).collect()
 }

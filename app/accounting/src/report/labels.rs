@@ -2,16 +2,16 @@
 
 use foldhash::HashMap;
 
-use super::{Dimension, Filter, Inquiry, Query, ReportError, Scope};
-use crate::books::Books;
+use super::{Dimension, Filter, ResolvedQuery, Query, ReportError, Scope};
+use crate::cost_model::CostModel;
 use slicebook_model::cluster::Symbol;
 use slicebook_model::text::Text;
-use slicebook_model::units::Category;
+use slicebook_model::units::CostCategory;
 
-pub const KEYS_MAX: usize = 500;
+pub const LABEL_KEYS_MAX: usize = 500;
 
 pub fn only_gpus() -> Filter {
-    Filter::is(Dimension::Category, Category::Gpu.name())
+    Filter::is(Dimension::Category, CostCategory::Gpu.name())
 }
 
 pub fn is_team_key(key: &str) -> bool {
@@ -19,32 +19,32 @@ pub fn is_team_key(key: &str) -> bool {
 }
 
 /// The team label where there is one, else the namespace.
-pub fn usual_owner(keys: &[Text]) -> Dimension {
+pub fn default_owner_dimension(keys: &[Text]) -> Dimension {
     keys.iter().find(|key| is_team_key(key)).cloned().map_or(Dimension::Namespace, Dimension::Label)
 }
 
 /// [`label_keys`] of everything, which is worked out once.
-pub fn all_label_keys(books: &Books) -> &[Text] {
-    books.label_keys.get_or_init(|| label_keys(books, &Scope::Everything).expect("its query is within every limit"))
+pub fn all_label_keys(cost_model: &CostModel) -> &[Text] {
+    cost_model.label_keys.get_or_init(|| label_keys(cost_model, &Scope::Everything).expect("its query is within every limit"))
 }
 
 /// The last moment observed as a snapshot, with the label keys of the whole history.
-pub fn run_rate(books: &Books) -> &Books {
-    books.standing(|| all_label_keys(books).to_vec())
+pub fn run_rate(cost_model: &CostModel) -> &CostModel {
+    cost_model.run_rate(|| all_label_keys(cost_model).to_vec())
 }
 
 /// The label keys of the pods in scope that held GPUs, and of their namespaces, the most used first.
-pub fn label_keys(books: &Books, scope: &Scope) -> Result<Vec<Text>, ReportError> {
-    let (facts, query) = (&books.facts, Query { filter: only_gpus(), ..Query::default() });
+pub fn label_keys(cost_model: &CostModel, scope: &Scope) -> Result<Vec<Text>, ReportError> {
+    let (facts, query) = (&cost_model.facts, Query { filter: only_gpus(), ..Query::default() });
     let mut of_pods: HashMap<Symbol, u64> = HashMap::default();
     let mut namespaces: HashMap<u32, u64> = HashMap::default();
-    Inquiry::new(books, scope, &query, 0)?.visit_rows(|_, row, _, _| {
-        let holder = books.ledger.holders[row.holder as usize];
+    ResolvedQuery::new(cost_model, scope, &query, 0)?.visit_rows(|_, row, _, _| {
+        let pod_version = cost_model.ledger.pod_versions[row.pod_version as usize];
         facts
-            .labels(&facts.pods[holder.copy as usize])
+            .labels(&facts.pods[pod_version.pod_index as usize])
             .iter()
             .for_each(|&(key, _)| *of_pods.entry(key).or_default() += 1);
-        holder.namespace().into_iter().for_each(|namespace| *namespaces.entry(namespace).or_default() += 1);
+        pod_version.namespace_index().into_iter().for_each(|namespace| *namespaces.entry(namespace).or_default() += 1);
     })?;
     let of_namespaces = namespaces.into_iter().flat_map(|(namespace, uses)| {
         facts.namespaces[namespace as usize].object.labels.keys().map(move |key| (key.as_str(), uses))
@@ -57,5 +57,5 @@ pub fn label_keys(books: &Books, scope: &Scope) -> Result<Vec<Text>, ReportError
         .map(|same| (std::cmp::Reverse(same.iter().map(|part| part.1).sum::<u64>()), same[0].0))
         .collect();
     ranked.sort_unstable();
-    Ok(ranked.into_iter().take(KEYS_MAX).map(|(_, key)| key.into()).collect())
+    Ok(ranked.into_iter().take(LABEL_KEYS_MAX).map(|(_, key)| key.into()).collect())
 }

@@ -2,45 +2,45 @@
 
 mod bins;
 mod comparison;
-mod counter;
+mod accumulator;
 mod dimension;
 mod filter;
 mod focus;
 mod known_values;
 pub mod labels;
-pub mod marks;
+pub mod row_keys;
 pub(crate) mod notes;
 mod owner;
 mod parameter;
 mod parse;
-mod pass;
+mod scan_worker;
 mod period;
 mod query;
 pub mod scan;
 mod shared_idle;
-mod sieve;
-mod sums;
+mod prefilter;
+mod flat_rate;
 mod table;
-mod tally;
+mod grouped_figures;
 
 pub use dimension::{Dimension, IDLE, NONE};
-pub use filter::{Filter, Matcher, Test};
+pub use filter::{Filter, ValueMatcher, FilterCondition};
 pub use known_values::KnownValues;
 pub use owner::{check_rules, owner_dimension, owners, shown_owners, usual_rule};
 pub use parameter::{Parameter, QueryString};
 pub use parse::FilterError;
 pub use period::Bin;
-pub use period::Period;
-pub use query::{GROUP_BY_MAX, Preset, Query};
+pub use period::ReportPeriod;
+pub use query::{GROUP_BY_MAX, RangePreset, Query};
 pub use scan::OTHER;
-pub use table::{Report, ReportRow, Totals};
+pub use table::{CostReport, ReportRow, ReportTotals};
 
-use crate::books::Books;
+use crate::cost_model::CostModel;
 use slicebook_model::text::thousands;
-use slicebook_model::time::{Second, TimeError};
+use slicebook_model::time::{Timestamp, TimeError};
 
 /// Fewer values or groups are dealt with before another thread would have started.
-const ITEMS_PER_TURN: usize = 5000;
+const ITEMS_PER_TASK: usize = 5000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {
@@ -65,7 +65,7 @@ pub enum ReportError {
     TooManyBins,
     #[error(
         "the report would have more than {} cells. Group by fewer dimensions, choose a longer bin, or add a filter.",
-        thousands(tally::CELLS_MAX as u128)
+        thousands(grouped_figures::CELLS_MAX as u128)
     )]
     TooManyCells,
 }
@@ -80,26 +80,26 @@ pub enum Scope {
 }
 
 /// A query, resolved against some books for someone at some time.
-pub struct Inquiry<'a> {
-    pub books: &'a Books,
+pub struct ResolvedQuery<'a> {
+    pub model: &'a CostModel,
     pub scope: &'a Scope,
     pub query: &'a Query,
     /// The query's filter within the scope.
     pub filter: Filter,
-    pub period: Period,
-    pub now: Second,
+    pub period: ReportPeriod,
+    pub now: Timestamp,
 }
 
-impl<'a> Inquiry<'a> {
-    pub fn new(books: &'a Books, scope: &'a Scope, query: &'a Query, now: Second) -> Result<Self, ReportError> {
+impl<'a> ResolvedQuery<'a> {
+    pub fn new(cost_model: &'a CostModel, scope: &'a Scope, query: &'a Query, now: Timestamp) -> Result<Self, ReportError> {
         let filter = match scope {
             Scope::Everything => query.filter.clone(),
             Scope::Confined(allowed) => Filter::All(vec![allowed.clone(), query.filter.clone()]),
         };
-        if filter.tests().len() > u128::BITS as usize {
+        if filter.conditions().len() > u128::BITS as usize {
             let cause = "it has too many conditions, beside those that confine you. Join some with `in (a, b)`.";
             return Err(ReportError::Parameter { name: "filter".into(), cause: cause.into() });
         }
-        Ok(Inquiry { books, scope, query, filter, period: Period::of(query, books, now)?, now })
+        Ok(ResolvedQuery { model: cost_model, scope, query, filter, period: ReportPeriod::resolve(query, cost_model, now)?, now })
     }
 }

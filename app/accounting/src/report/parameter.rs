@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use slicebook_model::text::{Text, excerpt, hint};
+use slicebook_model::text::{Text, excerpt, did_you_mean};
 
 use super::ReportError;
 
@@ -27,7 +27,7 @@ impl Parameter<'_> {
 
     /// The error for a name that is none of these.
     pub fn refuse_unknown(self, names: &[&str]) -> ReportError {
-        self.refuse(&format!("there is no such parameter. {}", hint(self.name, names)))
+        self.refuse(&format!("there is no such parameter. {}", did_you_mean(self.name, names)))
     }
 
     /// True or false. A name alone is true.

@@ -4,11 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::dimension::is_word_character;
-use super::{Dimension, Filter, Matcher, NONE, Test};
+use super::{Dimension, Filter, ValueMatcher, NONE, FilterCondition};
 use crate::price::CapacityType;
 use slicebook_model::gpu;
-use slicebook_model::text::{Text, excerpt, hint};
-use slicebook_model::units::{Category, IdleReason};
+use slicebook_model::text::{Text, excerpt, did_you_mean};
+use slicebook_model::units::{CostCategory, IdleReason};
 
 const BYTES_MAX: usize = 4096;
 const DEPTH_MAX: usize = 16;
@@ -33,7 +33,7 @@ impl FromStr for Filter {
     type Err = FilterError;
 
     fn from_str(text: &str) -> Result<Filter, FilterError> {
-        let mut parser = Parser { text, rest: text.trim_start(), tests: 0 };
+        let mut parser = FilterParser { text, rest: text.trim_start(), tests: 0 };
         if text.len() > BYTES_MAX {
             return Err(
                 parser.error(format!("there are more than {BYTES_MAX} bytes. Use `like`, or a label, for long lists."))
@@ -52,14 +52,14 @@ impl FromStr for Filter {
 }
 
 #[derive(Clone, Copy)]
-struct Parser<'a> {
+struct FilterParser<'a> {
     text: &'a str,
     /// What is left to read. It never starts with white space.
     rest: &'a str,
     tests: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> FilterParser<'a> {
     fn error(&self, cause: String) -> FilterError {
         let before = &self.text[..self.text.len() - self.rest.len()];
         let before = match before.char_indices().nth_back(50) {
@@ -113,11 +113,11 @@ impl<'a> Parser<'a> {
             let inner = self.any(depth + 1)?;
             if self.symbol(")") { Ok(inner) } else { Err(self.expected("`)`, `and` or `or`", "")) }
         } else {
-            self.test().map(Filter::Test)
+            self.test().map(Filter::Condition)
         }
     }
 
-    fn test(&mut self) -> Result<Test, FilterError> {
+    fn test(&mut self) -> Result<FilterCondition, FilterError> {
         self.tests += 1;
         if self.tests > TESTS_MAX {
             return Err(self.error(format!("there are more than {TESTS_MAX} conditions. Join some with `in (a, b)`.")));
@@ -127,24 +127,24 @@ impl<'a> Parser<'a> {
         let dimension: Dimension = name.parse().map_err(|cause| start.error(cause))?;
         let is_unequal = self.symbol("!=") || self.symbol("<>");
         if is_unequal || self.symbol("==") || self.symbol("=") {
-            return Ok(Test {
+            return Ok(FilterCondition {
                 negated: is_unequal,
-                matcher: Matcher::OneOf(vec![self.value_of(&dimension)?]),
+                matcher: ValueMatcher::OneOf(vec![self.value_of(&dimension)?]),
                 dimension,
             });
         }
         let negated = self.keyword("not");
         let matcher = if self.keyword("like") {
-            Matcher::Like(self.value()?)
+            ValueMatcher::Like(self.value()?)
         } else if self.keyword("in") {
-            Matcher::OneOf(self.list(&dimension)?)
+            ValueMatcher::OneOf(self.list(&dimension)?)
         } else {
             return Err(self.expected(
                 if negated { "`in` or `like`" } else { "`=`, `!=`, `in`, `not in`, `like` or `not like`" },
                 "",
             ));
         };
-        Ok(Test { dimension, negated, matcher })
+        Ok(FilterCondition { dimension, negated, matcher })
     }
 
     fn list(&mut self, dimension: &Dimension) -> Result<Vec<Text>, FilterError> {
@@ -187,19 +187,19 @@ impl<'a> Parser<'a> {
         let start = *self;
         let value = self.value()?;
         let known: Vec<&str> = match dimension {
-            Dimension::Category => Category::NAMES.into(),
+            Dimension::Category => CostCategory::NAMES.into(),
             Dimension::CapacityType => CapacityType::NAMES.into(),
             Dimension::IdleReason => IdleReason::NAMES.into_iter().chain([NONE]).collect(),
             // A price row can add a vendor, so any name may be right.
             Dimension::Vendor => return Ok(value.to_lowercase()),
             Dimension::GpuModel => {
-                return gpu::unambiguous(&value).map(|_| value.clone()).map_err(|error| start.error(error.to_string()));
+                return gpu::check_unambiguous(&value).map(|_| value.clone()).map_err(|error| start.error(error.to_string()));
             }
             _ => return Ok(value),
         };
         let found = known.iter().find(|known| known.eq_ignore_ascii_case(&value));
         found
             .map(|&known| known.into())
-            .ok_or_else(|| start.error(format!("`{}` is no {dimension}. {}", excerpt(&value), hint(&value, &known))))
+            .ok_or_else(|| start.error(format!("`{}` is no {dimension}. {}", excerpt(&value), did_you_mean(&value, &known))))
     }
 }

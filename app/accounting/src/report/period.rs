@@ -3,10 +3,10 @@
 use jiff::ToSpan;
 use jiff::civil::Date;
 
-use super::{Preset, Query, ReportError};
-use crate::books::Books;
+use super::{RangePreset, Query, ReportError};
+use crate::cost_model::CostModel;
 use slicebook_model::text::{Text, named_enum};
-use slicebook_model::time::{HOUR, Second, Span, Zone};
+use slicebook_model::time::{HOUR, Timestamp, Span, Zone};
 
 pub const BINS_MAX: usize = 10_000;
 
@@ -15,25 +15,25 @@ named_enum! {
 }
 
 #[derive(Clone)]
-pub struct Period {
+pub struct ReportPeriod {
     pub zone: Zone,
     pub window: Span,
     /// The part of the window for which there ought to be data.
-    pub due: Span,
+    pub expected_coverage: Span,
     /// Month to date steps by whole months, although it is not one.
     is_month_to_date: bool,
 }
 
-impl Period {
-    pub fn of(query: &Query, books: &Books, now: Second) -> Result<Period, ReportError> {
+impl ReportPeriod {
+    pub fn resolve(query: &Query, cost_model: &CostModel, now: Timestamp) -> Result<ReportPeriod, ReportError> {
         let zone = Zone::named(query.tz.as_deref())?;
         let has_dates = query.from.is_some() || query.to.is_some();
-        if let Some(hour) = books.ledger.hour {
-            if has_dates || query.bin.is_some() || query.range.is_some_and(|range| range != Preset::Now) {
-                let is_of_files = books.facts.snapshot_hour().is_some();
+        if let Some(hour) = cost_model.ledger.snapshot_hour {
+            if has_dates || query.bin.is_some() || query.range.is_some_and(|range| range != RangePreset::Now) {
+                let is_of_files = cost_model.facts.snapshot_hour().is_some();
                 return Err(if is_of_files { ReportError::SnapshotHasNoDates } else { ReportError::RunRateHasNoDates });
             }
-            return Ok(Period { zone, window: hour, due: hour, is_month_to_date: false });
+            return Ok(ReportPeriod { zone, window: hour, expected_coverage: hour, is_month_to_date: false });
         }
         if has_dates && query.range.is_some() {
             return Err(ReportError::Parameter {
@@ -41,20 +41,20 @@ impl Period {
                 cause: "give a range, or from and to, but not both.".into(),
             });
         }
-        let covered = books.covered().unwrap_or(Span::new(now, now));
+        let covered = cost_model.observed_span().unwrap_or(Span::new(now, now));
         let today = zone.local(now).date();
         let until_tonight = |first: Date| Span::new(zone.midnight(first), zone.midnight(later(today, 1.day())));
         let last_days = |days: i32| until_tonight(later(today, (1 - days).days()));
-        let mut window = match query.range.unwrap_or(Preset::All) {
-            Preset::MonthToDate => until_tonight(today.first_of_month()),
-            Preset::LastMonth => Span::new(
+        let mut window = match query.range.unwrap_or(RangePreset::All) {
+            RangePreset::MonthToDate => until_tonight(today.first_of_month()),
+            RangePreset::LastMonth => Span::new(
                 zone.midnight(later(today.first_of_month(), -1.month())),
                 zone.midnight(today.first_of_month()),
             ),
-            Preset::Days7 => last_days(7),
-            Preset::Days30 => last_days(30),
-            Preset::Days90 => last_days(90),
-            Preset::All | Preset::Now => covered,
+            RangePreset::Days7 => last_days(7),
+            RangePreset::Days30 => last_days(30),
+            RangePreset::Days90 => last_days(90),
+            RangePreset::All | RangePreset::Now => covered,
         };
         let [from, to] = [&query.from, &query.to].map(|text| text.as_ref().map(|text| zone.parse(text)).transpose());
         match (from?, to?) {
@@ -62,17 +62,17 @@ impl Period {
             (from, to) => window = Span::new(from.unwrap_or(window.start), to.unwrap_or(window.end)),
         }
         if has_dates && window.seconds() == 0 {
-            let [start, end] = [covered.start, covered.end].map(|time| zone.spell(time));
+            let [start, end] = [covered.start, covered.end].map(|time| zone.format_shortest(time));
             let cause = format!("the data runs from {start} to {end}, so nothing lies on that side of this date.");
             return Err(ReportError::Parameter { name: if query.to.is_some() { "to" } else { "from" }.into(), cause });
         }
         // A period that runs up to now is never complete to the second, and says where its data ends instead.
         let due_end = if window.end >= now { covered.end.clamp(window.start, window.end) } else { window.end };
-        Ok(Period {
+        Ok(ReportPeriod {
             zone,
             window,
-            due: Span::new(window.start, due_end),
-            is_month_to_date: query.range == Some(Preset::MonthToDate),
+            expected_coverage: Span::new(window.start, due_end),
+            is_month_to_date: query.range == Some(RangePreset::MonthToDate),
         })
     }
 
@@ -88,7 +88,7 @@ impl Period {
         Ok(bins)
     }
 
-    pub fn bin_at(&self, bin: Bin, time: Second) -> Span {
+    pub fn bin_at(&self, bin: Bin, time: Timestamp) -> Span {
         let local = self.zone.local(time);
         let (first, length) = match bin {
             Bin::Hour => {
@@ -103,7 +103,7 @@ impl Period {
     }
 
     /// The period as many of its own lengths away: in months or days where it is whole ones.
-    pub fn stepped(&self, steps: i32) -> Span {
+    pub fn shifted(&self, steps: i32) -> Span {
         let Some([first, end]) = self.whole_days(self.window) else {
             let shift = self.window.seconds() * i64::from(steps);
             return Span::new(self.window.start + shift, self.window.end + shift);
@@ -118,8 +118,8 @@ impl Period {
     }
 
     /// What to compare with: the period before, and only as far into it as the data goes into this one.
-    pub fn base(&self, data_end: Second) -> Span {
-        let before = self.stepped(-1);
+    pub fn comparison_window(&self, data_end: Timestamp) -> Span {
+        let before = self.shifted(-1);
         let is_unfinished = data_end < self.window.end || self.is_month_to_date;
         let elapsed = data_end.min(self.window.end) - self.window.start;
         if is_unfinished { Span::new(before.start, before.end.min(before.start + elapsed)) } else { before }
@@ -131,8 +131,8 @@ impl Period {
     }
 
     /// As `from` and `to`.
-    pub fn spell(&self, span: Span) -> [Text; 2] {
-        [span.start, span.end].map(|time| self.zone.spell(time).into())
+    pub fn query_dates(&self, span: Span) -> [Text; 2] {
+        [span.start, span.end].map(|time| self.zone.format_shortest(time).into())
     }
 
     /// For people: "1 – 30 Nov 2026", with the last day included, or exact times.

@@ -16,7 +16,7 @@ pub const GROUP_BY_MAX: usize = 8;
 
 named_enum! {
     /// A period that moves with the calendar.
-    Preset {
+    RangePreset {
         /// The run rate: what was last observed, held for one hour.
         Now = "now",
         MonthToDate = "mtd",
@@ -31,7 +31,7 @@ named_enum! {
 /// What is counted, and how it is grouped. Every figure about costs starts from one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Query {
-    pub range: Option<Preset>,
+    pub range: Option<RangePreset>,
     /// As they were written, since a date means nothing before `tz` is known.
     pub from: Option<Text>,
     pub to: Option<Text>,
@@ -106,7 +106,7 @@ impl Query {
     pub fn to_query_string(&self) -> QueryString {
         let group_by: Vec<String> = self.group_by.iter().map(Dimension::to_string).collect();
         let mut text = QueryString::default();
-        text.add("range", self.range.map(Preset::name));
+        text.add("range", self.range.map(RangePreset::name));
         text.add("from", self.from.as_deref());
         text.add("to", self.to.as_deref());
         text.add("tz", self.tz.as_deref());
@@ -125,32 +125,32 @@ impl Query {
     }
 
     /// The same view of a period that moves with the calendar.
-    pub fn over(&self, range: Preset) -> Query {
+    pub fn over(&self, range: RangePreset) -> Query {
         Query { range: Some(range), from: None, to: None, against: None, bin: None, ..self.clone() }
     }
 
     /// One step deeper into a row: owner, workload, pod, and then the pod's arithmetic. `None` at the end.
     pub fn drilled(&self, group: &[Text]) -> Option<Query> {
-        let replaced = |part: &Filter| matches!(part, Filter::Test(test) if self.group_by.contains(&test.dimension));
+        let replaced = |part: &Filter| matches!(part, Filter::Condition(test) if self.group_by.contains(&test.dimension));
         let kept = self.filter.parts().iter().filter(|part| !replaced(part)).cloned();
         let pinned = self.group_by.iter().zip(group).map(|(dimension, value)| Filter::is(dimension.clone(), value));
         let filter = Filter::all(kept.chain(pinned));
         let is_idle = filter.parts().iter().any(|part| match part {
-            Filter::Test(test) if test.dimension.is_of_pods() => *part == Filter::is(test.dimension.clone(), IDLE),
+            Filter::Condition(test) if test.dimension.describes_pods() => *part == Filter::is(test.dimension.clone(), IDLE),
             _ => IdleReason::NAMES.iter().any(|reason| *part == Filter::is(Dimension::IdleReason, reason)),
         });
         let steps: &[&[Dimension]] = match is_idle {
             true => &[&[Dimension::IdleReason], &[Dimension::Node, Dimension::GpuModel]],
             false => &[&[Dimension::Workload, Dimension::Namespace], &[Dimension::Pod]],
         };
-        let reached = steps.iter().rposition(|step| filter.pins(&step[0])).map_or(0, |step| step + 1);
+        let reached = steps.iter().rposition(|step| filter.has_single_value(&step[0])).map_or(0, |step| step + 1);
         let group_by = match steps.get(reached) {
-            Some(step) => step.iter().filter(|dimension| !filter.pins(dimension)).cloned().collect(),
+            Some(step) => step.iter().filter(|dimension| !filter.has_single_value(dimension)).cloned().collect(),
             None => steps[steps.len() - 1][..1].to_vec(),
         };
         let deeper = Query { filter, group_by, ..self.clone() };
         let is_same =
-            self.group_by == deeper.group_by && self.group_by.iter().all(|dimension| self.filter.pins(dimension));
+            self.group_by == deeper.group_by && self.group_by.iter().all(|dimension| self.filter.has_single_value(dimension));
         (!is_same).then_some(deeper)
     }
 }

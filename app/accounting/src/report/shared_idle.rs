@@ -4,58 +4,58 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::ReportError;
-use super::marks::{Mark, Marks};
-use super::tally::Tally;
-use crate::books::Books;
+use super::row_keys::{RowKey, RowKeys};
+use super::grouped_figures::GroupedFigures;
+use crate::cost_model::CostModel;
 use slicebook_model::time::Span;
-use slicebook_model::units::{Figures, Share};
+use slicebook_model::units::{CostFigures, Share};
 
 /// Each kind of idle is tried against each recipient. This many tries take a few seconds.
 const PAIRS_MAX: u64 = 50_000_000;
 
 /// For each site, a number for its cluster and model, unless nobody held that model there.
-pub fn pools(books: &Books, window: Span) -> Vec<Option<usize>> {
+pub fn pools(cost_model: &CostModel, window: Span) -> Vec<Option<usize>> {
     let (mut names, mut is_held) = (IndexSet::<_, RandomState>::default(), Vec::new());
-    let mut pools = vec![None; books.ledger.sites.len()];
-    for (index, site, _) in books.sites_in(window) {
-        let pool = names.insert_full((&site.machine.cluster, &site.machine.vendor, site.machine.model_name())).0;
+    let mut pools = vec![None; cost_model.ledger.node_periods.len()];
+    for (index, node_period, _) in cost_model.node_periods_in(window) {
+        let pool = names.insert_full((&node_period.machine.cluster, &node_period.machine.vendor, node_period.machine.model_name())).0;
         is_held.resize(names.len(), false);
         is_held[pool] =
-            is_held[pool] || site.rows_in(window).any(|(row, _)| books.ledger.holds.of(row).shares[0] > Share::ZERO);
+            is_held[pool] || node_period.rows_in(window).any(|(row, _)| cost_model.ledger.allocations.of_row(row).charged[0] > Share::ZERO);
         pools[index] = Some(pool);
     }
     pools.into_iter().map(|pool| pool.filter(|&pool| is_held[pool])).collect()
 }
 
 #[derive(Default)]
-pub struct Sharing {
+pub struct IdleSharing {
     /// By pool, and marked with all but the pod dimensions.
-    idle: Tally<(usize, Mark)>,
+    idle: GroupedFigures<(usize, RowKey)>,
     /// By pool and pod dimensions, the GPU time that was held, before any filter.
-    held: IndexMap<(usize, Mark), u128, RandomState>,
+    held: IndexMap<(usize, RowKey), u128, RandomState>,
 }
 
-impl Sharing {
-    pub fn add_idle(&mut self, pool: usize, mark: Mark, bin: usize, figures: Figures) -> Result<(), ReportError> {
+impl IdleSharing {
+    pub fn add_idle(&mut self, pool: usize, mark: RowKey, bin: usize, figures: CostFigures) -> Result<(), ReportError> {
         let group = self.idle.group((pool, mark));
         self.idle.add(group, bin, figures)
     }
 
-    pub fn add_held(&mut self, pool: usize, holder: Mark, time: u128) {
+    pub fn add_held(&mut self, pool: usize, pod_version: RowKey, time: u128) {
         if time > 0 {
-            *self.held.entry((pool, holder)).or_default() += time;
+            *self.held.entry((pool, pod_version)).or_default() += time;
         }
     }
 
-    pub fn join(mut self, other: Sharing) -> Result<Sharing, ReportError> {
-        other.held.into_iter().for_each(|((pool, holder), time)| self.add_held(pool, holder, time));
-        Ok(Sharing { idle: self.idle.join(other.idle)?, ..self })
+    pub fn join(mut self, other: IdleSharing) -> Result<IdleSharing, ReportError> {
+        other.held.into_iter().for_each(|((pool, pod_version), time)| self.add_held(pool, pod_version, time));
+        Ok(IdleSharing { idle: self.idle.join(other.idle)?, ..self })
     }
 
     /// Each recipient takes what lies between two running fractions, so the parts add up exactly.
-    pub fn spread(self, marks: &Marks, tally: &mut Tally<u128>) -> Result<(), ReportError> {
+    pub fn spread(self, marks: &RowKeys, tally: &mut GroupedFigures<u128>) -> Result<(), ReportError> {
         // In an order that does not depend on how the pass was divided.
-        let mut held: Vec<((usize, Mark), u128)> = self.held.into_iter().collect();
+        let mut held: Vec<((usize, RowKey), u128)> = self.held.into_iter().collect();
         held.sort_unstable_by_key(|&(key, _)| key);
         let pools: IndexMap<_, _, RandomState> = held
             .chunk_by(|a, b| a.0.0 == b.0.0)
@@ -68,7 +68,7 @@ impl Sharing {
             let (recipients, fractions) = &pools[&pool];
             for (&((_, recipient), _), bounds) in recipients.iter().zip(fractions.windows(2)) {
                 if marks.passes(idle | recipient) {
-                    let group = tally.group((idle | recipient).key);
+                    let group = tally.group((idle | recipient).group);
                     for (bin, figures) in series.bins() {
                         let mut part = figures.portion(bounds[1]);
                         part -= figures.portion(bounds[0]);

@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::scan::Scan;
-use super::{Bin, Dimension, ITEMS_PER_TURN, Inquiry, ReportError};
-use crate::books::Provenance;
+use super::{Bin, Dimension, ITEMS_PER_TASK, ResolvedQuery, ReportError};
+use crate::cost_model::Provenance;
 use crate::note::Note;
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
 use slicebook_model::time::rfc3339;
-use slicebook_model::units::{Figures, round_parts};
+use slicebook_model::units::{CostFigures, round_parts};
 
 /// Figures are given to nine decimals, rounded so that the rows add up to the total.
 const PER_UNIT: u128 = 1_000_000_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Report {
+pub struct CostReport {
     pub currency: Text,
     /// The figures are the demo's, and no real fleet's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -35,7 +35,7 @@ pub struct Report {
     pub bin: Option<Bin>,
     /// By bin, then the dearest first.
     pub rows: Vec<ReportRow>,
-    pub total: Totals,
+    pub total: ReportTotals,
     pub notes: Vec<Note>,
 }
 
@@ -46,19 +46,19 @@ pub struct ReportRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<Text>,
     #[serde(flatten)]
-    pub totals: Totals,
+    pub totals: ReportTotals,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Totals {
+pub struct ReportTotals {
     pub gpu_hours: f64,
     /// Of the priced GPU-hours only.
     pub cost: f64,
     pub unpriced_gpu_hours: f64,
 }
 
-impl Inquiry<'_> {
-    pub fn report(&self) -> Result<Report, ReportError> {
+impl ResolvedQuery<'_> {
+    pub fn report(&self) -> Result<CostReport, ReportError> {
         let (query, window) = (self.query, self.period.window);
         let bins = query.bin.map(|bin| self.period.bins(bin)).transpose()?.unwrap_or_default();
         let scanned = Scan { bins: &bins, ..self.scan(&query.group_by) }.run()?;
@@ -70,54 +70,54 @@ impl Inquiry<'_> {
             by_figures.then_with(|| group.values.cmp(&other_group.values))
         });
 
-        let column = |of: fn(&Figures) -> u128, step| {
+        let column = |of: fn(&CostFigures) -> u128, step| {
             round_parts(&cells.iter().map(|(_, figures, _)| of(figures)).collect::<Vec<_>>(), step)
         };
         // An hour divides by a million but not by a billion, so times are scaled up by the rest.
-        let hours = column(|figures| figures.gpu_time * 1000, Figures::GPU_HOUR * 1000 / PER_UNIT);
-        let costs = column(|figures| figures.cost, self.books.scale().unit() / PER_UNIT);
-        let unpriced = column(|figures| figures.unpriced_time * 1000, Figures::GPU_HOUR * 1000 / PER_UNIT);
+        let hours = column(|figures| figures.gpu_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
+        let costs = column(|figures| figures.cost, self.model.scale().unit() / PER_UNIT);
+        let unpriced = column(|figures| figures.unpriced_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
         let totals = |amounts: [u128; 3]| {
             let [gpu_hours, cost, unpriced_gpu_hours] = amounts.map(|amount| amount as f64 / PER_UNIT as f64);
-            Totals { gpu_hours, cost, unpriced_gpu_hours }
+            ReportTotals { gpu_hours, cost, unpriced_gpu_hours }
         };
         let starts: Vec<Text> = bins.iter().map(|bin| rfc3339(bin.start).into()).collect();
         let rows =
-            cells.par_iter().with_min_len(ITEMS_PER_TURN).enumerate().map(|(index, &(bin, _, group))| ReportRow {
+            cells.par_iter().with_min_len(ITEMS_PER_TASK).enumerate().map(|(index, &(bin, _, group))| ReportRow {
                 group: group.values.iter().map(|&value| value.into()).collect(),
                 start: starts.get(bin).cloned(),
                 totals: totals([hours[index], costs[index], unpriced[index]]),
             });
-        let run_rate = self.books.is_snapshot();
-        Ok(Report {
-            currency: self.books.prices().currency().into(),
-            synthetic: self.books.provenance == Provenance::Demo,
+        let run_rate = self.model.is_snapshot();
+        Ok(CostReport {
+            currency: self.model.prices().currency().into(),
+            synthetic: self.model.provenance == Provenance::Demo,
             run_rate,
             from: (!run_rate).then(|| rfc3339(window.start)),
             to: (!run_rate).then(|| rfc3339(window.end)),
             tz: self.period.zone.name().into(),
             group_by: query.group_by.clone(),
             bin: query.bin,
-            rows: rows.filter(|row| row.totals != Totals::default()).collect(),
+            rows: rows.filter(|row| row.totals != ReportTotals::default()).collect(),
             total: totals([&hours, &costs, &unpriced].map(|column| column.iter().sum())),
-            notes: self.notes(&scanned.sites),
+            notes: self.notes(&scanned.node_periods),
         })
     }
 }
 
-impl Report {
+impl CostReport {
     /// One line a row and no total, so that a column's sum is the total.
     pub fn to_csv(&self) -> String {
         let names = self.group_by.iter().map(Dimension::to_string).chain(self.bin.map(|_| "start".into()));
         let header: Vec<String> =
             names.chain(["gpu_hours", "cost", "unpriced_gpu_hours", "currency"].map(String::from)).collect();
         let line = |row: &ReportRow| -> SmallVec<[Text; 8]> {
-            let Totals { gpu_hours, cost, unpriced_gpu_hours } = row.totals;
+            let ReportTotals { gpu_hours, cost, unpriced_gpu_hours } = row.totals;
             let names = row.group.iter().chain(&row.start).map(|name| as_spreadsheet_text(name).into());
             let figures = [gpu_hours, cost, unpriced_gpu_hours].map(|figure| format_compact!("{figure}"));
             names.chain(figures).chain([self.currency.clone()]).collect()
         };
-        let parts = self.rows.par_chunks(ITEMS_PER_TURN).map(|rows| to_csv(rows.iter().map(line)));
+        let parts = self.rows.par_chunks(ITEMS_PER_TASK).map(|rows| to_csv(rows.iter().map(line)));
         to_csv([header]) + &parts.collect::<Vec<_>>().concat()
     }
 }

@@ -2,30 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use super::register::Register;
-use super::{Listed, Selection, labels, vendor};
-use crate::price::{GpuModel, Machine};
-use slicebook_model::accelerator::{LabelMeaning, ResourceRule, Unit, nvidia};
-use slicebook_model::cluster::{Card, Inventory, Node, Resources};
-use slicebook_model::gpu::{self, Model, Vgpu};
+use super::registry::DeviceRegistry;
+use super::{SliceDevice, AcceleratorSelection, labels, vendor};
+use crate::price::{NodeGpuModel, NodeDescription};
+use slicebook_model::accelerator::{LabelMeaning, ResourceRule, ResourceUnit, nvidia};
+use slicebook_model::cluster::{PhysicalGpu, GpuInventory, Node, Resources};
+use slicebook_model::gpu::{self, AcceleratorModel, VgpuType};
 use slicebook_model::text::Text;
 use slicebook_model::units::Share;
 
 #[derive(Clone)]
-pub struct Evidence<'a> {
+pub struct NodeEvidence<'a> {
     pub node: &'a Node,
-    pub selection: Selection,
+    pub selection: AcceleratorSelection,
     /// What its ResourceSlices list of its accelerator.
-    pub devices: Vec<Listed<'a>>,
-    pub register: Option<Register>,
-    pub inventory: Option<&'a Inventory>,
+    pub devices: Vec<SliceDevice<'a>>,
+    pub registry: Option<DeviceRegistry>,
+    pub inventory: Option<&'a GpuInventory>,
     /// The inventory is dcgm-exporter's, which may show only some cards.
-    pub is_exported: bool,
+    pub is_exporter_inventory: bool,
 }
 
 /// A resource that counts on a node. Amounts are in thousandths.
 #[derive(Clone, Copy)]
-pub struct Advertised<'a> {
+pub struct AdvertisedResource<'a> {
     pub name: &'a Text,
     pub rule: ResourceRule,
     pub capacity: u64,
@@ -33,37 +33,37 @@ pub struct Advertised<'a> {
 }
 
 /// A whole number of some resource.
-pub fn count(resources: &Resources, name: &str) -> u64 {
+pub fn whole_units(resources: &Resources, name: &str) -> u64 {
     resources.get(name).map_or(0, |thousandths| thousandths.div_ceil(1000))
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> NodeEvidence<'a> {
     /// Without an inventory.
-    pub fn new(node: &'a Node, selection: Selection, mut devices: Vec<Listed<'a>>) -> Self {
+    pub fn new(node: &'a Node, selection: AcceleratorSelection, mut devices: Vec<SliceDevice<'a>>) -> Self {
         devices.retain(|listed| selection.counts_driver(listed.driver));
-        let register = Register::of(&node.meta.annotations, selection.known_vendor());
-        Self { node, selection, devices, register, inventory: None, is_exported: false }
+        let register = DeviceRegistry::of(&node.meta.annotations, selection.known_vendor());
+        Self { node, selection, devices, registry: register, inventory: None, is_exporter_inventory: false }
     }
 
     /// For reading NVIDIA's labels, and nothing else.
     pub fn of_labels(node: &'a Node) -> Self {
-        let selection = Selection::of_vendor(Some(nvidia::VENDOR));
-        Self { node, selection, devices: Vec::new(), register: None, inventory: None, is_exported: false }
+        let selection = AcceleratorSelection::of_vendor(Some(nvidia::VENDOR));
+        Self { node, selection, devices: Vec::new(), registry: None, inventory: None, is_exporter_inventory: false }
     }
 
     /// The resources of one unit that it has any of.
-    pub fn advertised(&self, unit: Unit) -> Vec<Advertised<'a>> {
+    pub fn advertised(&self, unit: ResourceUnit) -> Vec<AdvertisedResource<'a>> {
         let node = self.node;
         let advertised = |name: &'a Text| {
             let rule = self.selection.rule(name).filter(|rule| rule.unit == unit)?;
             let allocatable = node.allocatable.get(name).copied().unwrap_or(0);
-            Some(Advertised { name, rule, capacity: node.capacity[name], allocatable })
+            Some(AdvertisedResource { name, rule, capacity: node.capacity[name], allocatable })
         };
-        node.advertised().filter_map(advertised).collect()
+        node.advertised_resources().filter_map(advertised).collect()
     }
 
     /// The values of its labels of one meaning, the strongest first.
-    pub fn labelled(&self, meaning: LabelMeaning) -> Vec<&'a str> {
+    pub fn label_values(&self, meaning: LabelMeaning) -> Vec<&'a str> {
         match self.selection.known_vendor() {
             Some(vendor) => labels::values(&self.node.meta.labels, meaning, Some(vendor)),
             None => Vec::new(),
@@ -71,42 +71,42 @@ impl<'a> Evidence<'a> {
     }
 
     /// A feature-discovery label, named without its prefix.
-    pub fn nvidia(&self, key: &str) -> Option<&'a str> {
+    pub fn nvidia_label(&self, key: &str) -> Option<&'a str> {
         self.node.meta.label(&format!("{}{key}", nvidia::PREFIX)).filter(|_| self.selection.is_nvidia())
     }
 
-    pub fn nvidia_positive(&self, key: &str) -> Option<u64> {
-        labels::positive(self.nvidia(key)?)
+    pub fn nvidia_label_number(&self, key: &str) -> Option<u64> {
+        labels::positive(self.nvidia_label(key)?)
     }
 
-    pub fn positive(&self, label: &str) -> Option<u64> {
+    pub fn label_number(&self, label: &str) -> Option<u64> {
         labels::positive(self.node.meta.label(label)?)
     }
 
     pub fn has_feature_discovery(&self) -> bool {
-        ["gpu.product", "gpu.count", "gpu.memory", "gpu.replicas"].iter().any(|key| self.nvidia(key).is_some())
+        ["gpu.product", "gpu.count", "gpu.memory", "gpu.replicas"].iter().any(|key| self.nvidia_label(key).is_some())
     }
 
     /// The profile in a single-strategy node's product label, or `INVALID`.
     pub fn product_profile(&self) -> Option<&'a str> {
         // A MIG-backed vGPU is one device, whose name already tells its size.
-        gpu::mig_suffix(self.nvidia("gpu.product")?).filter(|_| self.vgpu().is_none())
+        gpu::mig_suffix(self.nvidia_label("gpu.product")?).filter(|_| self.vgpu().is_none())
     }
 
     /// The profile into which GKE or AMD's driver has cut every card.
     pub fn partition(&self) -> Option<&'a str> {
-        self.labelled(LabelMeaning::Partition).first().copied()
+        self.label_values(LabelMeaning::Partition).first().copied()
     }
 
     /// As the driver shows them.
-    pub fn cards(&self) -> &'a [Card] {
-        self.inventory.filter(|_| self.selection.is_nvidia()).map_or(&[], |inventory| &inventory.cards)
+    pub fn inventory_gpus(&self) -> &'a [PhysicalGpu] {
+        self.inventory.filter(|_| self.selection.is_nvidia()).map_or(&[], |inventory| &inventory.gpus)
     }
 
     /// The one profile of the driver's MIG devices, and how many of them a card has.
-    pub fn shown_layout(&self) -> Option<(&'a str, u64)> {
+    pub fn inventory_mig_layout(&self) -> Option<(&'a str, u64)> {
         let (profile, devices) = self.inventory.filter(|_| self.selection.is_nvidia())?.uniform_layout()?;
-        Some((profile, devices.div_ceil(self.cards().len() as u64)))
+        Some((profile, devices.div_ceil(self.inventory_gpus().len() as u64)))
     }
 
     /// The one profile of the driver's MIG devices, if there are as many of them as `fits` wants.
@@ -115,43 +115,43 @@ impl<'a> Evidence<'a> {
     }
 
     /// The type of its devices, if it is a virtual machine that was given parts of cards.
-    pub fn vgpu(&self) -> Option<Vgpu> {
-        let shown = || self.cards().iter().find_map(|card| card.product.as_deref());
-        let registered = || Some(self.register.as_ref()?.cards[0].product.as_str());
-        let name = self.nvidia("gpu.product").or_else(shown).or_else(registered)?;
-        Vgpu::named(name).or_else(|| Vgpu::named(name.strip_prefix("NVIDIA-")?))
+    pub fn vgpu(&self) -> Option<VgpuType> {
+        let shown = || self.inventory_gpus().iter().find_map(|card| card.product.as_deref());
+        let registered = || Some(self.registry.as_ref()?.gpus[0].product.as_str());
+        let name = self.nvidia_label("gpu.product").or_else(shown).or_else(registered)?;
+        VgpuType::named(name).or_else(|| VgpuType::named(name.strip_prefix("NVIDIA-")?))
     }
 
     /// The memory of one card, by the node's labels.
     fn labelled_mib(&self) -> Option<u64> {
-        let discovered = self.nvidia_positive("gpu.memory").filter(|_| self.product_profile().is_none());
+        let discovered = self.nvidia_label_number("gpu.memory").filter(|_| self.product_profile().is_none());
         let mib = |value: &str| labels::positive(value.trim_end_matches("MiB"));
-        discovered.or_else(|| self.labelled(LabelMeaning::Memory).into_iter().find_map(mib))
+        discovered.or_else(|| self.label_values(LabelMeaning::Memory).into_iter().find_map(mib))
     }
 
     /// A register's memory may be scaled, and so comes last.
     fn registered_mib(&self) -> Option<u64> {
-        Some(self.register.as_ref()?.cards[0].memory).filter(|&mib| mib > 0)
+        Some(self.registry.as_ref()?.gpus[0].memory).filter(|&mib| mib > 0)
     }
 
-    pub fn card_mib(&self, model: Option<&Model>) -> Option<u64> {
+    pub fn gpu_memory_mib(&self, model: Option<&AcceleratorModel>) -> Option<u64> {
         self.labelled_mib().or(model.map(|model| model.memory_mib().into())).or(self.registered_mib())
     }
 
     /// For each source that lists single cards or names resources by product, the products that it shows.
     fn products(&self) -> [Vec<&str>; 4] {
-        let registered = self.register.iter().flat_map(|register| &register.cards);
-        let devices = self.advertised(Unit::Device);
+        let registered = self.registry.iter().flat_map(|register| &register.gpus);
+        let devices = self.advertised(ResourceUnit::Device);
         [
-            self.cards().iter().filter_map(|card| card.product.as_deref()).collect(),
-            self.devices.iter().filter_map(Listed::product).collect(),
+            self.inventory_gpus().iter().filter_map(|card| card.product.as_deref()).collect(),
+            self.devices.iter().filter_map(SliceDevice::product).collect(),
             registered.map(|card| card.product.trim_start_matches("NVIDIA-")).collect(),
             devices.iter().filter_map(|resource| vendor::product(resource.name)).collect(),
         ]
     }
 
     pub fn shows_several_models(&self) -> bool {
-        let model = |name| self.recognised(name).unwrap_or_else(|| GpuModel::unknown(name)).name;
+        let model = |name| self.recognised(name).unwrap_or_else(|| NodeGpuModel::unknown(name)).name;
         self.products().into_iter().any(|names| {
             let distinct: BTreeSet<&str> = names.into_iter().collect();
             distinct.into_iter().map(model).collect::<BTreeSet<_>>().len() > 1
@@ -159,35 +159,35 @@ impl<'a> Evidence<'a> {
     }
 
     /// The model and the cards of its instance type, unless a price row has made something else its accelerator.
-    pub fn instance_cards(&self, machine: &Machine) -> Option<(&'static Model, Share)> {
-        machine.listed()?.cards.filter(|(model, _)| Some(model.vendor) == self.selection.known_vendor())
+    pub fn instance_type_gpus(&self, machine: &NodeDescription) -> Option<(&'static AcceleratorModel, Share)> {
+        machine.listed_instance_type()?.gpus.filter(|(model, _)| Some(model.vendor) == self.selection.known_vendor())
     }
 
     /// The first source that names exactly one known model, else the first name as it is written.
-    pub fn model(&self, machine: &Machine) -> Option<GpuModel> {
-        let mut names = self.labelled(LabelMeaning::Model);
+    pub fn model(&self, machine: &NodeDescription) -> Option<NodeGpuModel> {
+        let mut names = self.label_values(LabelMeaning::Model);
         let products = self.products();
         names.extend(products.iter().filter_map(|names| names.first()));
-        names.extend(self.instance_cards(machine).map(|(model, _)| model.name));
-        names.extend(self.labelled(LabelMeaning::CloudModel));
+        names.extend(self.instance_type_gpus(machine).map(|(model, _)| model.name));
+        names.extend(self.label_values(LabelMeaning::CloudModel));
         names.retain(|name| !name.is_empty());
         let first = names.first()?;
-        Some(names.iter().find_map(|name| self.recognised(name)).unwrap_or_else(|| GpuModel::unknown(first)))
+        Some(names.iter().find_map(|name| self.recognised(name)).unwrap_or_else(|| NodeGpuModel::unknown(first)))
     }
 
-    fn recognised(&self, name: &str) -> Option<GpuModel> {
-        if let Some(board) = Vgpu::named(name).and_then(|vgpu| vgpu.board) {
-            let vgpu_type = Some(gpu::plain_name(name).into());
-            return Some(GpuModel { name: board.model_name.into(), known: board.model(), vgpu_type });
+    fn recognised(&self, name: &str) -> Option<NodeGpuModel> {
+        if let Some(board) = VgpuType::named(name).and_then(|vgpu| vgpu.board) {
+            let vgpu_type = Some(gpu::base_product_name(name).into());
+            return Some(NodeGpuModel { name: board.model_name.into(), known: board.model(), vgpu_type });
         }
-        let mut models = gpu::candidates(name);
+        let mut models = gpu::matching_models(name);
         models.retain(|model| Some(model.vendor) == self.selection.known_vendor());
         // Of several, those whose memory is within a tenth of what the node states.
         if let (Some(mib), 2..) = (self.labelled_mib().or(self.registered_mib()), models.len()) {
             models.retain(|model| u64::from(model.memory_mib()).abs_diff(mib) <= mib / 10);
         }
         match models[..] {
-            [model] => Some(GpuModel::known(model)),
+            [model] => Some(NodeGpuModel::known(model)),
             _ => None,
         }
     }

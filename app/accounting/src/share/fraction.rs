@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 
 use super::demand::of_devices;
-use super::{Grant, Supply};
-use crate::note::Problem;
+use super::{GpuGrant, GpuSupply};
+use crate::note::DataProblem;
 use slicebook_model::accelerator::nvidia::MIG_PREFIX;
-use slicebook_model::cluster::{Demand, Labels, thousandths};
+use slicebook_model::cluster::{PodDemand, Labels, quantity_thousandths};
 use slicebook_model::units::Share;
 
 const FRACTION: &str = "gpu-fraction";
@@ -20,7 +20,7 @@ const CONTAINER_PREFIX: &str = "nvidia.com/container.";
 /// A pod's annotations, and what is amiss with those that were read.
 struct Annotations<'a> {
     all: &'a Labels,
-    problems: &'a mut Vec<Problem>,
+    problems: &'a mut Vec<DataProblem>,
 }
 
 impl Annotations<'_> {
@@ -28,7 +28,7 @@ impl Annotations<'_> {
     fn number(&mut self, key: &str, most: u64) -> Option<Decimal> {
         let parsed = self.all.get(key)?.trim().parse::<Decimal>().ok();
         let valid = parsed.filter(|number| (Decimal::ZERO..=most.into()).contains(number));
-        self.problems.extend(valid.is_none().then(|| Problem::BadAnnotation { annotation: key.into() }));
+        self.problems.extend(valid.is_none().then(|| DataProblem::BadAnnotation { annotation: key.into() }));
         valid.filter(|number| !number.is_zero())
     }
 
@@ -44,23 +44,23 @@ impl Annotations<'_> {
             let Some((container, _)) = key.strip_prefix(CONTAINER_PREFIX).and_then(|rest| rest.rsplit_once('.')) else {
                 continue;
             };
-            match thousandths(value.trim()) {
+            match quantity_thousandths(value.trim()) {
                 Some(amount) => _ = containers.insert(container, amount.div_ceil(1000 << 20)),
-                None => self.problems.push(Problem::BadAnnotation { annotation: key.clone() }),
+                None => self.problems.push(DataProblem::BadAnnotation { annotation: key.clone() }),
             }
         }
         containers.into_values().reduce(u64::saturating_add).filter(|&mib| mib > 0)
     }
 }
 
-pub fn grants(supply: &Supply, demand: &Demand, problems: &mut Vec<Problem>) -> Vec<Grant> {
+pub fn grants(supply: &GpuSupply, demand: &PodDemand, problems: &mut Vec<DataProblem>) -> Vec<GpuGrant> {
     let mut annotations = Annotations { all: &demand.annotations, problems };
     let mut of_mig = Vec::new();
     for key in demand.annotations.keys().filter(|key| key.starts_with(MIG_PREFIX)) {
         let asked = annotations.whole_number(key, 1000).zip(supply.offer(key));
         of_mig.extend(asked.map(|(devices, offer)| of_devices(key, devices * 1000, offer)));
     }
-    let devices = annotations.whole_number(DEVICES, Share::CARDS_MAX).unwrap_or(1);
+    let devices = annotations.whole_number(DEVICES, Share::GPUS_MAX).unwrap_or(1);
     let fraction = annotations.number(FRACTION, 1);
     let pod_mib = annotations.whole_number(MEMORY_MIB, u32::MAX.into());
     // KAI adds the containers' annotation to a pod that has one of the others, so they are never added up.
@@ -68,18 +68,18 @@ pub fn grants(supply: &Supply, demand: &Demand, problems: &mut Vec<Problem>) -> 
     if !of_mig.is_empty() {
         return of_mig;
     }
-    let (each, why) = match (container_mib.filter(|_| supply.card_mib.is_some()), fraction) {
-        (None, Some(fraction)) => (supply.whole().times(fraction), format!("{FRACTION} {fraction}")),
-        _ => match (container_mib.or(pod_mib), supply.card_mib) {
+    let (each, why) = match (container_mib.filter(|_| supply.gpu_memory_mib.is_some()), fraction) {
+        (None, Some(fraction)) => (supply.whole_gpu().times(fraction), format!("{FRACTION} {fraction}")),
+        _ => match (container_mib.or(pod_mib), supply.gpu_memory_mib) {
             (Some(mib), Some(card)) => {
-                (supply.whole().scale(mib.min(card), card), format!("{MEMORY_MIB} {mib} of {card} MiB"))
+                (supply.whole_gpu().scale(mib.min(card), card), format!("{MEMORY_MIB} {mib} of {card} MiB"))
             }
             (Some(mib), None) => {
-                problems.push(Problem::UnknownCardMemory);
-                (supply.whole(), format!("{MEMORY_MIB} {mib} MiB of an unknown total"))
+                problems.push(DataProblem::UnknownCardMemory);
+                (supply.whole_gpu(), format!("{MEMORY_MIB} {mib} MiB of an unknown total"))
             }
             (None, _) => return Vec::new(),
         },
     };
-    vec![Grant { share: each.scale(devices, 1), profile: None, why: format!("{devices} × {why}") }]
+    vec![GpuGrant { share: each.scale(devices, 1), profile: None, explanation: format!("{devices} × {why}") }]
 }

@@ -11,7 +11,7 @@ pub fn of_rule<'a>(labels: &'a Labels, rule: &'static LabelRule) -> impl Iterato
     labels
         .range::<str, _>((Bound::Included(start), Bound::Unbounded))
         .take_while(move |(key, _)| key.starts_with(start))
-        .filter(|(key, _)| accelerator::fits(rule.key, key))
+        .filter(|(key, _)| accelerator::matches_pattern(rule.key, key))
         .map(|(key, value)| (key.as_str(), value.as_str()))
 }
 

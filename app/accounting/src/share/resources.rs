@@ -2,52 +2,52 @@
 
 use std::collections::BTreeMap;
 
-use super::evidence::{Advertised, count};
-use super::supply::Offer;
-use super::{Evidence, Supply, vendor};
-use slicebook_model::accelerator::{Unit, nvidia};
-use slicebook_model::gpu::Model;
+use super::evidence::{AdvertisedResource, whole_units};
+use super::supply::DeviceOffer;
+use super::{NodeEvidence, GpuSupply, vendor};
+use slicebook_model::accelerator::{ResourceUnit, nvidia};
+use slicebook_model::gpu::AcceleratorModel;
 use slicebook_model::units::Share;
 
 /// So much of a resource, in thousandths, is so many cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Amount {
+pub struct DivisibleResource {
     pub capacity: u64,
-    pub cards: Share,
+    pub gpus: Share,
 }
 
-impl Amount {
+impl DivisibleResource {
     pub fn share(self, thousandths: u64) -> Share {
-        self.cards.scale(thousandths, self.capacity)
+        self.gpus.scale(thousandths, self.capacity)
     }
 
     /// In whole units.
-    pub fn per_card(self, card: Share) -> u64 {
-        (u128::from(self.capacity) * u128::from(card.0) / u128::from(self.cards.0.max(1)) / 1000) as u64
+    pub fn units_per_gpu(self, card: Share) -> u64 {
+        (u128::from(self.capacity) * u128::from(card.0) / u128::from(self.gpus.0.max(1)) / 1000) as u64
     }
 }
 
 /// The cards that some devices would be, if none were a replica.
-fn cards_of(evidence: &Evidence, model: Option<&Model>, resources: &[Advertised]) -> u64 {
-    let cards = |resource: &Advertised| {
+fn cards_of(evidence: &NodeEvidence, model: Option<&AcceleratorModel>, resources: &[AdvertisedResource]) -> u64 {
+    let cards = |resource: &AdvertisedResource| {
         let partition = vendor::partition(evidence, model, resource.name);
         partition.map_or(Share::ONE, |partition| partition.share).scale(resource.capacity, 1000)
     };
-    (resources.iter().map(cards).sum::<Share>() - Share::CRUMB).whole_cards()
+    (resources.iter().map(cards).sum::<Share>() - Share::ROUNDING_SLACK).whole_gpus()
 }
 
 /// A node's device resources. One of which nothing is allocatable is unhealthy, or left from before a repartition.
 struct Devices<'a> {
-    standing: Vec<Advertised<'a>>,
+    standing: Vec<AdvertisedResource<'a>>,
     /// The cards of those that are taken for leftovers, unless they are just the cards that are allocatable now.
     doubtful_cards: u64,
 }
 
 impl<'a> Devices<'a> {
-    fn of(evidence: &Evidence<'a>, model: Option<&Model>) -> Devices<'a> {
-        let all = evidence.advertised(Unit::Device);
+    fn of(evidence: &NodeEvidence<'a>, model: Option<&AcceleratorModel>) -> Devices<'a> {
+        let all = evidence.advertised(ResourceUnit::Device);
         let (live, withdrawn): (Vec<_>, Vec<_>) = all.iter().partition(|resource| resource.allocatable > 0);
-        let live_cards = cards_of(evidence, model, &live) + count(&evidence.node.allocatable, nvidia::GPU);
+        let live_cards = cards_of(evidence, model, &live) + whole_units(&evidence.node.allocatable, nvidia::GPU);
         match cards_of(evidence, model, &withdrawn) {
             // An earlier layout cannot have had more cards.
             cards if cards > live_cards => Devices { standing: all, doubtful_cards: 0 },
@@ -56,73 +56,73 @@ impl<'a> Devices<'a> {
     }
 }
 
-pub fn cards_of_devices(evidence: &Evidence, model: Option<&Model>) -> u64 {
+pub fn cards_of_devices(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
     cards_of(evidence, model, &Devices::of(evidence, model).standing)
 }
 
 /// Those that [`cards_of_devices`] leaves out, and that may be there all the same.
-pub fn doubtful_cards(evidence: &Evidence, model: Option<&Model>) -> u64 {
+pub fn doubtful_cards(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
     Devices::of(evidence, model).doubtful_cards
 }
 
 /// The cards that a resource spans, if one card has a known number of its units.
-fn spanned(evidence: &Evidence, model: Option<&Model>, resource: &Advertised) -> Option<u64> {
+fn spanned(evidence: &NodeEvidence, model: Option<&AcceleratorModel>, resource: &AdvertisedResource) -> Option<u64> {
     let per_card = vendor::per_card(evidence, model, resource.name, resource.rule)?;
     Some(resource.capacity.div_ceil(per_card * 1000))
 }
 
 /// Zero if no amount tells.
-pub fn cards_of_amounts(evidence: &Evidence, model: Option<&Model>) -> u64 {
-    let mut amounts = evidence.advertised(Unit::Amount);
+pub fn cards_of_amounts(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
+    let mut amounts = evidence.advertised(ResourceUnit::Amount);
     // Cores can be scaled beyond what there is, so they count only where nothing lists the cards.
-    if evidence.register.is_none() && !evidence.has_feature_discovery() {
-        amounts.extend(evidence.advertised(Unit::Cores));
+    if evidence.registry.is_none() && !evidence.has_feature_discovery() {
+        amounts.extend(evidence.advertised(ResourceUnit::Cores));
     }
     amounts.iter().filter_map(|resource| spanned(evidence, model, resource)).max().unwrap_or(0)
 }
 
-impl Evidence<'_> {
+impl NodeEvidence<'_> {
     pub fn has_other_resources(&self) -> bool {
-        let mut units = Unit::ALL.into_iter().filter(|&unit| unit != Unit::Plugin);
+        let mut units = ResourceUnit::ALL.into_iter().filter(|&unit| unit != ResourceUnit::Plugin);
         units.any(|unit| !self.advertised(unit).is_empty())
     }
 }
 
-impl Supply {
-    pub(super) fn add_other_resources(&mut self, evidence: &Evidence) {
-        let mut slots = evidence.advertised(Unit::Slot);
-        if evidence.register.is_some() && slots.is_empty() {
+impl GpuSupply {
+    pub(super) fn add_other_resources(&mut self, evidence: &NodeEvidence) {
+        let mut slots = evidence.advertised(ResourceUnit::Slot);
+        if evidence.registry.is_some() && slots.is_empty() {
             // HAMi offers its slots under the name that whole cards would have.
-            slots.extend(evidence.advertised(Unit::Plugin).into_iter().chain(evidence.advertised(Unit::Device)));
+            slots.extend(evidence.advertised(ResourceUnit::Plugin).into_iter().chain(evidence.advertised(ResourceUnit::Device)));
             slots.retain(|resource| !resource.name.starts_with(nvidia::MIG_PREFIX));
         } else {
             self.add_device_resources(evidence);
         }
-        let registered = evidence.register.as_ref().map(|register| register.scheme);
+        let registered = evidence.registry.as_ref().map(|register| register.scheme);
         if let Some(scheme) = registered.or(slots.first().map(|resource| resource.rule.scheme)) {
             self.add_slots(evidence, scheme, &slots);
         }
         self.add_amounts(evidence);
     }
 
-    fn add_device_resources(&mut self, evidence: &Evidence) {
+    fn add_device_resources(&mut self, evidence: &NodeEvidence) {
         let resources = Devices::of(evidence, self.model).standing;
-        let nominal = |resource: &Advertised| match vendor::partition(evidence, self.model, resource.name) {
-            Some(part) => Offer { device: part.share, replicas: 1, profile: part.profile, why: part.why },
-            None => self.whole_offer(),
+        let nominal = |resource: &AdvertisedResource| match vendor::partition(evidence, self.model, resource.name) {
+            Some(part) => DeviceOffer { device_share: part.share, replicas: 1, profile: part.profile, explanation: part.explanation },
+            None => self.whole_gpu_offer(),
         };
-        let offers: Vec<Offer> = resources.iter().map(nominal).collect();
+        let offers: Vec<DeviceOffer> = resources.iter().map(nominal).collect();
         let total: Share =
-            resources.iter().zip(&offers).map(|(each, offer)| offer.device.scale(each.capacity, 1000)).sum();
+            resources.iter().zip(&offers).map(|(each, offer)| offer.device_share.scale(each.capacity, 1000)).sum();
         let Some(first) = resources.first() else { return };
 
         // They have the cards that the device plugin or the DRA driver leaves, or are another name for the same ones.
         let is_alone = self.allocatable == Share::ZERO;
-        let taken = self.cards.min(Share::cards(self.allocatable.whole_cards()));
-        let is_other_name = !is_alone && taken == self.cards;
-        let room = if is_other_name { self.cards } else { self.cards - taken };
-        let has_replicas = total > room + Share::CRUMB;
-        let has_partitions = offers.iter().any(|offer| offer.device < self.whole());
+        let taken = self.gpus.min(Share::from_gpus(self.allocatable.whole_gpus()));
+        let is_other_name = !is_alone && taken == self.gpus;
+        let room = if is_other_name { self.gpus } else { self.gpus - taken };
+        let has_replicas = total > room + Share::ROUNDING_SLACK;
+        let has_partitions = offers.iter().any(|offer| offer.device_share < self.whole_gpu());
         if is_alone {
             self.devices.clear();
             self.mode = match first.rule.scheme {
@@ -135,46 +135,46 @@ impl Supply {
         let is_drawn = !is_other_name && (is_alone || !self.devices.is_empty());
         for (resource, nominal) in resources.iter().zip(offers) {
             let count = resource.capacity.div_ceil(1000);
-            let own_room = room.scale(nominal.device.scale(count, 1).0, total.0);
+            let own_room = room.scale(nominal.device_share.scale(count, 1).0, total.0);
             let offer =
-                if has_replicas { Supply::equal_part(own_room, count, nominal.profile.as_deref()) } else { nominal };
-            self.allocatable = self.allocatable + offer.device.scale(resource.allocatable, 1000);
+                if has_replicas { GpuSupply::equal_part(own_room, count, nominal.profile.as_deref()) } else { nominal };
+            self.allocatable = self.allocatable + offer.device_share.scale(resource.allocatable, 1000);
             if is_drawn && (has_replicas || has_partitions || !is_alone) {
                 self.add_devices(&offer, count);
             }
             self.offers.insert(resource.name.clone(), offer);
         }
         if is_drawn && (has_partitions || !is_alone) {
-            self.unpartitioned = self.cards - self.in_devices();
+            self.unpartitioned = self.gpus - self.in_devices();
         }
     }
 
-    fn add_slots(&mut self, evidence: &Evidence, scheme: &'static str, slots: &[Advertised]) {
+    fn add_slots(&mut self, evidence: &NodeEvidence, scheme: &'static str, slots: &[AdvertisedResource]) {
         self.scheme = Some(scheme);
         if self.devices.is_empty() {
             self.mode = scheme.into();
         }
-        let healthy = slots.iter().map(|resource| self.cards.scale(resource.allocatable, resource.capacity)).max();
+        let healthy = slots.iter().map(|resource| self.gpus.scale(resource.allocatable, resource.capacity)).max();
         self.allocatable = self.allocatable.max(healthy.unwrap_or_default());
-        for resource in evidence.advertised(Unit::Memory).into_iter().chain(evidence.advertised(Unit::Cores)) {
-            self.amounts.insert(resource.name.clone(), Amount { capacity: resource.capacity, cards: self.cards });
+        for resource in evidence.advertised(ResourceUnit::Memory).into_iter().chain(evidence.advertised(ResourceUnit::Cores)) {
+            self.divisible_resources.insert(resource.name.clone(), DivisibleResource { capacity: resource.capacity, gpus: self.gpus });
         }
     }
 
-    fn add_amounts(&mut self, evidence: &Evidence) {
-        let mut schemes: BTreeMap<&'static str, Vec<Advertised>> = BTreeMap::new();
-        for resource in evidence.advertised(Unit::Amount) {
+    fn add_amounts(&mut self, evidence: &NodeEvidence) {
+        let mut schemes: BTreeMap<&'static str, Vec<AdvertisedResource>> = BTreeMap::new();
+        for resource in evidence.advertised(ResourceUnit::Amount) {
             schemes.entry(resource.rule.scheme).or_default().push(resource);
         }
         for (scheme, resources) in schemes {
             // Some schemes leave unhealthy cards out of their capacity, which must not make the others' parts larger.
             let spanned = resources.iter().filter_map(|resource| spanned(evidence, self.model, resource)).max();
-            let cards = spanned.map_or(self.cards, |count| self.whole().scale(count, 1).min(self.cards));
+            let cards = spanned.map_or(self.gpus, |count| self.whole_gpu().scale(count, 1).min(self.gpus));
             let mut healthy = cards;
             for resource in resources {
-                let amount = Amount { capacity: resource.capacity, cards };
+                let amount = DivisibleResource { capacity: resource.capacity, gpus: cards };
                 healthy = healthy.min(amount.share(resource.allocatable));
-                self.amounts.insert(resource.name.clone(), amount);
+                self.divisible_resources.insert(resource.name.clone(), amount);
             }
             self.allocatable = self.allocatable.max(healthy);
             (self.scheme, self.mode) = (Some(scheme), scheme.into());

@@ -1,17 +1,17 @@
 //! Which of a node's resources count as its accelerator. A node has one vendor's, and the rest is named in a note.
 
 use super::labels;
-use crate::note::Problem;
-use crate::price::Machine;
+use crate::note::DataProblem;
+use crate::price::NodeDescription;
 use slicebook_model::accelerator::{
-    self, AnnotationMeaning, Class, LabelMeaning, LabelRule, ResourceRule, Unit, nvidia,
+    self, AnnotationMeaning, Classification, LabelMeaning, LabelRule, ResourceRule, ResourceUnit, nvidia,
 };
-use slicebook_model::cluster::{Allocated, Demand, Node};
-use slicebook_model::text::{Text, squash};
+use slicebook_model::cluster::{AllocatedDevice, PodDemand, Node};
+use slicebook_model::text::{Text, alphanumeric_lowercase};
 
 /// A price row's word that a resource or a DRA driver is a node's accelerator.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Declaration {
+pub struct DeclaredAccelerator {
     /// As the node spells it.
     pub resource: Text,
     /// The row also says how many cards the node has, so other names may hand out the same ones.
@@ -19,7 +19,7 @@ pub struct Declaration {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Selection {
+pub struct AcceleratorSelection {
     pub vendor: Option<Text>,
     /// What counts only because a price row says so.
     declared: Option<Text>,
@@ -29,49 +29,49 @@ pub struct Selection {
     dismissed: Vec<Text>,
 }
 
-const DECLARED: ResourceRule = ResourceRule { vendor: None, scheme: "", unit: Unit::Device, per_card: None };
+const DECLARED: ResourceRule = ResourceRule { vendor: None, scheme: "", unit: ResourceUnit::Device, units_per_gpu: None };
 
 /// `cambricon` of `cambricon.com/mlu`, and `example` of the driver `npu.example.com`.
 fn vendor_in(name: &str) -> Text {
     let domain = name.split('/').next().unwrap_or(name);
-    squash(domain.rsplit('.').nth(1).unwrap_or(domain)).into()
+    alphanumeric_lowercase(domain.rsplit('.').nth(1).unwrap_or(domain)).into()
 }
 
 /// The vendor that the table gives a resource or a driver.
-fn claimed_for(name: &str) -> Class<Option<&'static str>> {
+fn claimed_for(name: &str) -> Classification<Option<&'static str>> {
     match (accelerator::resource(name), accelerator::driver(name)) {
-        (Class::Claimed(rule), _) => Class::Claimed(rule.vendor),
-        (_, Class::Claimed(rule)) => Class::Claimed(Some(rule.vendor)),
-        (_, Class::Dismissed) => Class::Dismissed,
-        (_, Class::Unknown) => Class::Unknown,
+        (Classification::Accelerator(rule), _) => Classification::Accelerator(rule.vendor),
+        (_, Classification::Accelerator(rule)) => Classification::Accelerator(Some(rule.vendor)),
+        (_, Classification::NotAccelerator) => Classification::NotAccelerator,
+        (_, Classification::Unknown) => Classification::Unknown,
     }
 }
 
-impl Selection {
+impl AcceleratorSelection {
     /// By the table alone.
-    pub fn of_vendor(vendor: Option<&str>) -> Selection {
-        Selection { vendor: vendor.map(Text::from), ..Selection::default() }
+    pub fn of_vendor(vendor: Option<&str>) -> AcceleratorSelection {
+        AcceleratorSelection { vendor: vendor.map(Text::from), ..AcceleratorSelection::default() }
     }
 
     /// `advertised` are the node's resources and drivers. Without any of its vendor's, it is of the next that it shows.
-    pub fn dismissing(self, advertised: &[Text], is_dismissed: impl Fn(&Text) -> bool) -> Selection {
+    pub fn dismissing(self, advertised: &[Text], is_dismissed: impl Fn(&Text) -> bool) -> AcceleratorSelection {
         let (dismissed, kept): (Vec<Text>, Vec<Text>) = advertised.iter().cloned().partition(is_dismissed);
         let has_own = |names: &[Text]| names.iter().any(|name| self.counts(name));
         if has_own(&dismissed) && !has_own(&kept) {
-            return Selection { dismissed, ..Selection::of_vendor(foremost(&by_resources(&kept))) };
+            return AcceleratorSelection { dismissed, ..AcceleratorSelection::of_vendor(foremost(&by_resources(&kept))) };
         }
-        Selection { dismissed, ..self }
+        AcceleratorSelection { dismissed, ..self }
     }
 
-    pub fn declaring(self, advertised: &[Text], declaration: Option<Declaration>) -> Selection {
-        let Some(Declaration { resource, has_count }) = declaration else { return self };
-        if let Class::Claimed(own) = claimed_for(&resource) {
-            return Selection { vendor: own.map(Text::from).or(self.vendor), ..self };
+    pub fn declaring(self, advertised: &[Text], declaration: Option<DeclaredAccelerator>) -> AcceleratorSelection {
+        let Some(DeclaredAccelerator { resource, has_count }) = declaration else { return self };
+        if let Classification::Accelerator(own) = claimed_for(&resource) {
+            return AcceleratorSelection { vendor: own.map(Text::from).or(self.vendor), ..self };
         }
         let has_own_resources = advertised.iter().any(|name| self.counts(name));
         let is_exclusive = has_own_resources && !has_count;
         let vendor = self.vendor.filter(|_| !is_exclusive).unwrap_or_else(|| vendor_in(&resource));
-        Selection { vendor: Some(vendor), declared: Some(resource), is_exclusive, ..self }
+        AcceleratorSelection { vendor: Some(vendor), declared: Some(resource), is_exclusive, ..self }
     }
 
     fn dismisses(&self, name: &str) -> bool {
@@ -111,16 +111,16 @@ impl Selection {
 
     /// Whether a resource or a driver may be an accelerator, and yet does not count here.
     pub fn leaves_out(&self, name: &str) -> bool {
-        !self.counts(name) && !claimed_for(name).is_dismissed() && !self.dismisses(name)
+        !self.counts(name) && !claimed_for(name).is_not_accelerator() && !self.dismisses(name)
     }
 
     /// The note for one that it leaves out.
-    pub fn problem_of(&self, name: &Text) -> Problem {
+    pub fn problem_of(&self, name: &Text) -> DataProblem {
         match (claimed_for(name), &self.vendor) {
-            (Class::Claimed(_), Some(vendor)) => {
-                Problem::SecondVendor { resource: name.clone(), vendor: vendor.clone() }
+            (Classification::Accelerator(_), Some(vendor)) => {
+                DataProblem::SecondVendor { resource: name.clone(), vendor: vendor.clone() }
             }
-            _ => Problem::UnknownResource { resource: name.clone() },
+            _ => DataProblem::UnknownResource { resource: name.clone() },
         }
     }
 }
@@ -154,8 +154,8 @@ fn by_labels(node: &Node) -> Vec<Option<&'static str>> {
 }
 
 /// From all the copies of a node. Only NVIDIA's driver gives an inventory.
-pub fn vendor_of_node(machine: &Machine, copies: &[&Node], has_inventory: bool) -> Option<&'static str> {
-    if let Some((model, _)) = machine.listed().and_then(|listed| listed.cards) {
+pub fn vendor_of_node(machine: &NodeDescription, copies: &[&Node], has_inventory: bool) -> Option<&'static str> {
+    if let Some((model, _)) = machine.listed_instance_type().and_then(|listed| listed.gpus) {
         return Some(model.vendor);
     }
     let mut shown = by_resources(&machine.resources);
@@ -180,7 +180,7 @@ pub fn vendor_of_node(machine: &Machine, copies: &[&Node], has_inventory: bool) 
 }
 
 /// For a node that shows nothing itself.
-pub fn vendor_of_pod<'a>(demand: &Demand, claimed: impl Iterator<Item = &'a Allocated>) -> Option<&'static str> {
+pub fn vendor_of_pod<'a>(demand: &PodDemand, claimed: impl Iterator<Item = &'a AllocatedDevice>) -> Option<&'static str> {
     let names = demand.requests.accelerator_names().chain(claimed.map(|device| &device.driver));
     let mut shown: Vec<_> = names.filter_map(|name| claimed_for(name).rule()).collect();
     shown.extend(demand.asks_for_fraction().then_some(Some(nvidia::VENDOR)));

@@ -4,7 +4,7 @@ use jiff::civil::{Date, DateTime, Time};
 use rust_decimal::Decimal;
 
 use slicebook_model::text::{Text, excerpt};
-use slicebook_model::time::{DAY, Second, Span, Zone};
+use slicebook_model::time::{DAY, Timestamp, Span, Zone};
 
 /// A sign that several currencies share stands for itself, until the row or the books say which it is.
 const CURRENCY_SIGNS: [(&str, &str); 8] =
@@ -15,7 +15,7 @@ const DOLLARS: [&str; 12] = ["USD", "AUD", "CAD", "HKD", "NZD", "SGD", "TWD", "M
 
 /// What is written with a number.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Unit {
+pub enum CellUnit {
     Percent,
     /// A code, or `$` or `¥`.
     Currency(Text),
@@ -39,15 +39,15 @@ pub enum CellError {
 
 /// A sheet's habits, as far as its unambiguous cells show them.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Habits {
+pub struct NumberFormat {
     pub decimal_mark: Option<char>,
     pub day_first: Option<bool>,
     /// The mark that is decimal in a cell such as `1.234` when no other cell settles it.
     pub usual_mark: Option<char>,
 }
 
-impl Habits {
-    pub const OF_FORMS: Habits = Habits { decimal_mark: None, day_first: None, usual_mark: Some('.') };
+impl NumberFormat {
+    pub const OF_FORMS: NumberFormat = NumberFormat { decimal_mark: None, day_first: None, usual_mark: Some('.') };
 }
 
 /// The one answer that all the cells with an opinion give.
@@ -56,14 +56,14 @@ pub fn unanimous<T: PartialEq>(mut opinions: impl Iterator<Item = T>) -> Option<
 }
 
 /// A cell's digits and marks, and its unit.
-fn split_unit(cell: &str) -> (String, Option<Unit>) {
+fn split_unit(cell: &str) -> (String, Option<CellUnit>) {
     let in_number = |c: char| c.is_ascii_digit() || matches!(c, '.' | ',' | '-' | '+');
     let (Some(start), Some(end)) = (cell.find(in_number), cell.rfind(in_number)) else { return (cell.into(), None) };
     let around = format!("{}{}", cell[..start].trim(), cell[end + 1..].trim());
     let unit = match CURRENCY_SIGNS.iter().find(|(sign, _)| *sign == around) {
-        Some((_, code)) => Some(Unit::Currency(Text::from(*code))),
-        None if is_currency_code(&around) => Some(Unit::Currency(around.to_uppercase().into())),
-        None if around == "%" => Some(Unit::Percent),
+        Some((_, code)) => Some(CellUnit::Currency(Text::from(*code))),
+        None if is_currency_code(&around) => Some(CellUnit::Currency(around.to_uppercase().into())),
+        None if around == "%" => Some(CellUnit::Percent),
         None if around.is_empty() => None,
         None => return (cell.into(), None),
     };
@@ -95,32 +95,32 @@ fn other_mark(mark: char) -> char {
 }
 
 /// A number without a unit.
-pub fn number(cell: &str, habits: Habits) -> Result<Decimal, CellError> {
-    match with_unit(cell, habits)? {
+pub fn number(cell: &str, habits: NumberFormat) -> Result<Decimal, CellError> {
+    match number_with_unit(cell, habits)? {
         (value, None) => Ok(value),
         _ => Err(CellError::WrongUnit(excerpt(cell), "a plain number")),
     }
 }
 
 /// So many hundredths, with or without the sign.
-pub fn percent(cell: &str, habits: Habits) -> Result<Decimal, CellError> {
-    match with_unit(cell, habits)? {
-        (value, None | Some(Unit::Percent)) => Ok(value),
+pub fn percent(cell: &str, habits: NumberFormat) -> Result<Decimal, CellError> {
+    match number_with_unit(cell, habits)? {
+        (value, None | Some(CellUnit::Percent)) => Ok(value),
         _ => Err(CellError::WrongUnit(excerpt(cell), "a percentage")),
     }
 }
 
 /// An amount, and the currency written with it.
-pub fn money(cell: &str, habits: Habits) -> Result<(Decimal, Option<Text>), CellError> {
-    match with_unit(cell, habits)? {
+pub fn money(cell: &str, habits: NumberFormat) -> Result<(Decimal, Option<Text>), CellError> {
+    match number_with_unit(cell, habits)? {
         (value, None) => Ok((value, None)),
-        (value, Some(Unit::Currency(currency))) => Ok((value, Some(currency))),
-        (_, Some(Unit::Percent)) => Err(CellError::WrongUnit(excerpt(cell), "an amount of money")),
+        (value, Some(CellUnit::Currency(currency))) => Ok((value, Some(currency))),
+        (_, Some(CellUnit::Percent)) => Err(CellError::WrongUnit(excerpt(cell), "an amount of money")),
     }
 }
 
 /// Whether a currency as [`money`] gives it can be the one of this code.
-pub fn can_mean(written: &str, code: &str) -> bool {
+pub fn currency_can_mean(written: &str, code: &str) -> bool {
     match written {
         "$" => DOLLARS.contains(&code),
         "¥" => ["JPY", "CNY"].contains(&code),
@@ -128,7 +128,7 @@ pub fn can_mean(written: &str, code: &str) -> bool {
     }
 }
 
-pub fn with_unit(cell: &str, habits: Habits) -> Result<(Decimal, Option<Unit>), CellError> {
+pub fn number_with_unit(cell: &str, habits: NumberFormat) -> Result<(Decimal, Option<CellUnit>), CellError> {
     let (digits, unit) = split_unit(cell);
     let unreadable = || CellError::NotANumber(excerpt(cell));
     let mark = match (digits.chars().rfind(|c| matches!(c, '.' | ',')), decimal_mark(cell).or(habits.decimal_mark)) {
@@ -160,17 +160,17 @@ pub fn day_first(cell: &str) -> Option<bool> {
 }
 
 /// A date or time, in `zone` unless it has an offset.
-pub fn instant(cell: &str, habits: Habits, zone: &Zone) -> Result<Second, CellError> {
+pub fn timestamp(cell: &str, habits: NumberFormat, zone: &Zone) -> Result<Timestamp, CellError> {
     let zone = if cell.ends_with("UTC") { &Zone::UTC } else { zone };
     let time = first_instant(cell, habits, zone)?;
     // A time with an offset means the same in every zone.
-    if cell.contains(':') && zone.repeats(time) && first_instant(cell, habits, &Zone::UTC) != Ok(time) {
+    if cell.contains(':') && zone.is_repeated(time) && first_instant(cell, habits, &Zone::UTC) != Ok(time) {
         return Err(CellError::RepeatedTime(excerpt(cell)));
     }
     Ok(time)
 }
 
-fn first_instant(cell: &str, habits: Habits, zone: &Zone) -> Result<Second, CellError> {
+fn first_instant(cell: &str, habits: NumberFormat, zone: &Zone) -> Result<Timestamp, CellError> {
     // Excel's count of days, which a date becomes when its cell loses its format.
     if let Ok(serial @ 36_526..=73_050) = cell.parse::<i64>() {
         return Ok(zone.midnight(Zone::UTC.local((serial - 25_569) * DAY).date()));

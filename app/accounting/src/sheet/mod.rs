@@ -1,18 +1,18 @@
 //! CSV as spreadsheets really save it.
 
 mod cell;
-mod rationed;
+mod row_limit;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use cell::{CellError, Habits};
+pub use cell::{CellError, NumberFormat};
 pub use cell::{
-    Unit, can_mean, day_and_month_in_some_order, day_first, decimal_mark, instant, is_currency_code, money, number,
-    percent, with_unit,
+    CellUnit, currency_can_mean, day_and_month_in_some_order, day_first, decimal_mark, timestamp, is_currency_code, money, number,
+    percent, number_with_unit,
 };
-pub(crate) use rationed::{ROW_BYTES_MAX, Rationed};
+pub(crate) use row_limit::{ROW_BYTES_MAX, RowLimitedReader};
 
-use slicebook_model::text::{excerpt, from_spreadsheet_text, hint, squash};
+use slicebook_model::text::{excerpt, from_spreadsheet_text, did_you_mean, alphanumeric_lowercase};
 
 pub const SHEET_BYTES_MAX: usize = 8 << 20;
 /// The header is looked for in this many lines, below any title.
@@ -23,7 +23,7 @@ const REMARK_COLUMNS: [&str; 8] =
 const FREE_TEXT_COLUMNS: [&str; 3] = ["name", "workload", "team"];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum ShapeError {
+pub enum SheetStructureError {
     #[error("the sheet is larger than the limit of {} MiB. Keep only the rows that are needed.", .0 >> 20)]
     TooLarge(usize),
     #[error("line {0}: the row is longer than 1 MiB. Check the file's quotes and line breaks.")]
@@ -42,10 +42,10 @@ pub enum ShapeError {
     StrayCell { line: u64, cell: String },
 }
 
-pub struct Sheet {
+pub struct ParsedSheet {
     /// Each row's line number, and its cells by their column's place among the names.
     pub lines: Vec<(u64, BTreeMap<usize, String>)>,
-    pub habits: Habits,
+    pub number_format: NumberFormat,
 }
 
 fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
@@ -55,20 +55,20 @@ fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 }
 
 fn column(heading: &str, names: &[&str]) -> Option<usize> {
-    let heading = squash(heading);
-    names.iter().position(|name| squash(name) == heading)
+    let heading = alphanumeric_lowercase(heading);
+    names.iter().position(|name| alphanumeric_lowercase(name) == heading)
 }
 
 type Record = (u64, csv::StringRecord);
 
 /// The rows that hold anything, with their line numbers. It ends after a failure.
-fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Record, ShapeError>> {
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Record, SheetStructureError>> {
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
         .trim(csv::Trim::All)
-        .from_reader(Rationed::new(text.as_bytes()));
+        .from_reader(RowLimitedReader::new(text.as_bytes()));
     std::iter::from_fn(move || {
         let mut record = csv::StringRecord::new();
         while record.as_slice().is_empty() {
@@ -77,7 +77,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Record, Sha
                 Ok(true) => reader.get_mut().renew(),
                 Ok(false) => return None,
                 // Flexible records from valid text can fail in no other way.
-                Err(_) => return Some(Err(ShapeError::LongRow(line))),
+                Err(_) => return Some(Err(SheetStructureError::LongRow(line))),
             }
         }
         // A record's position is that of any blank lines before it.
@@ -100,12 +100,12 @@ pub(crate) fn header(text: &str, names: &[&str]) -> Option<(usize, u8, Record)> 
     headers.filter(|&(known, ..)| known > 0).min_by_key(|&(known, ..)| std::cmp::Reverse(known))
 }
 
-pub fn known_columns(bytes: &[u8], names: &[&str]) -> usize {
+pub fn count_known_columns(bytes: &[u8], names: &[&str]) -> usize {
     header(&decode(bytes), names).map_or(0, |(known, ..)| known)
 }
 
 /// A sheet whose header has been found, and whose lines can be gone through without being kept.
-pub struct Table<'a> {
+pub struct SheetReader<'a> {
     text: std::borrow::Cow<'a, str>,
     names: &'a [&'static str],
     delimiter: u8,
@@ -113,22 +113,22 @@ pub struct Table<'a> {
     columns: Vec<Option<usize>>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> SheetReader<'a> {
     /// `example` is a header to show where there is none.
     pub fn open(
         bytes: &'a [u8],
         limit: usize,
         names: &'a [&'static str],
         example: &'static str,
-    ) -> Result<Self, ShapeError> {
+    ) -> Result<Self, SheetStructureError> {
         match bytes {
-            _ if bytes.len() > limit => return Err(ShapeError::TooLarge(limit)),
-            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] | [0x1f, 0x8b, ..] => return Err(ShapeError::Packed),
+            _ if bytes.len() > limit => return Err(SheetStructureError::TooLarge(limit)),
+            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] | [0x1f, 0x8b, ..] => return Err(SheetStructureError::Packed),
             _ => {}
         }
         let text = decode(bytes);
-        let (_, delimiter, (header_line, header)) = header(&text, names).ok_or(ShapeError::NoHeader(example))?;
-        Ok(Table { columns: columns(header_line, &header, names)?, text, names, delimiter, header })
+        let (_, delimiter, (header_line, header)) = header(&text, names).ok_or(SheetStructureError::NoHeader(example))?;
+        Ok(SheetReader { columns: columns(header_line, &header, names)?, text, names, delimiter, header })
     }
 
     /// A note or a name may well begin with `#`, as `#4711 contract` does. Any other cell that does begins a comment.
@@ -139,8 +139,8 @@ impl<'a> Table<'a> {
     }
 
     /// Each line that holds anything, with its number and a cell for each of the names.
-    pub fn visit<E: From<ShapeError>>(&self, mut visit: impl FnMut(u64, &[&str]) -> Result<(), E>) -> Result<(), E> {
-        let is_above = |record: &Result<Record, ShapeError>| matches!(record, Ok((_, own)) if *own != self.header);
+    pub fn visit_rows<E: From<SheetStructureError>>(&self, mut visit: impl FnMut(u64, &[&str]) -> Result<(), E>) -> Result<(), E> {
+        let is_above = |record: &Result<Record, SheetStructureError>| matches!(record, Ok((_, own)) if *own != self.header);
         for record in records(&self.text, self.delimiter).skip_while(is_above) {
             let (line, record) = record?;
             if record == self.header || self.is_comment(&record) {
@@ -149,7 +149,7 @@ impl<'a> Table<'a> {
             let mut cells = vec![""; self.names.len()];
             for (index, cell) in record.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
                 if self.header.get(index).is_none_or(str::is_empty) {
-                    return Err(ShapeError::StrayCell { line, cell: excerpt(cell) }.into());
+                    return Err(SheetStructureError::StrayCell { line, cell: excerpt(cell) }.into());
                 }
                 self.columns[index].into_iter().for_each(|column| cells[column] = from_spreadsheet_text(cell));
             }
@@ -160,21 +160,21 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    pub fn habits(
+    pub fn number_format(
         &self,
         is_number: impl Fn(&str) -> bool,
         is_date: impl Fn(&str) -> bool,
-    ) -> Result<Habits, ShapeError> {
+    ) -> Result<NumberFormat, SheetStructureError> {
         let kinds: Vec<[bool; 2]> = self.names.iter().map(|name| [is_number(name), is_date(name)]).collect();
         let (mut marks, mut orders) = (BTreeSet::new(), BTreeSet::new());
-        self.visit(|_, cells| {
+        self.visit_rows(|_, cells| {
             for (cell, &[is_number, is_date]) in cells.iter().zip(&kinds) {
                 marks.extend((is_number && cell.contains(['.', ','])).then(|| cell::decimal_mark(cell)).flatten());
                 orders.extend(is_date.then(|| cell::day_first(cell)).flatten());
             }
             Ok(())
         })?;
-        Ok(Habits {
+        Ok(NumberFormat {
             decimal_mark: cell::unanimous(marks.into_iter()),
             day_first: cell::unanimous(orders.into_iter()),
             // Spreadsheets turn to semicolons exactly where the comma is the decimal mark.
@@ -189,25 +189,25 @@ pub fn read(
     names: &[&'static str],
     example: &'static str,
     is_number: impl Fn(&str) -> bool,
-) -> Result<Sheet, ShapeError> {
-    let (table, mut lines) = (Table::open(bytes, SHEET_BYTES_MAX, names, example)?, Vec::new());
-    table.visit(|line, cells| {
+) -> Result<ParsedSheet, SheetStructureError> {
+    let (table, mut lines) = (SheetReader::open(bytes, SHEET_BYTES_MAX, names, example)?, Vec::new());
+    table.visit_rows(|line, cells| {
         let filled = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
         lines.push((line, filled.map(|(column, &cell)| (column, cell.to_owned())).collect()));
-        Ok::<(), ShapeError>(())
+        Ok::<(), SheetStructureError>(())
     })?;
-    Ok(Sheet { lines, habits: table.habits(is_number, |name| name == "from")? })
+    Ok(ParsedSheet { lines, number_format: table.number_format(is_number, |name| name == "from")? })
 }
 
-fn columns(line: u64, header: &csv::StringRecord, names: &[&'static str]) -> Result<Vec<Option<usize>>, ShapeError> {
+fn columns(line: u64, header: &csv::StringRecord, names: &[&'static str]) -> Result<Vec<Option<usize>>, SheetStructureError> {
     let mut columns = Vec::new();
     for heading in header {
         match column(heading, names) {
             Some(known) if columns.contains(&Some(known)) => {
-                return Err(ShapeError::RepeatedColumn { line, name: names[known] });
+                return Err(SheetStructureError::RepeatedColumn { line, name: names[known] });
             }
-            None if !heading.is_empty() && !REMARK_COLUMNS.contains(&squash(heading).as_str()) => {
-                return Err(ShapeError::UnknownColumn { line, name: excerpt(heading), hint: hint(heading, names) });
+            None if !heading.is_empty() && !REMARK_COLUMNS.contains(&alphanumeric_lowercase(heading).as_str()) => {
+                return Err(SheetStructureError::UnknownColumn { line, name: excerpt(heading), hint: did_you_mean(heading, names) });
             }
             found => columns.push(found),
         }

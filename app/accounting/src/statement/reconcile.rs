@@ -7,16 +7,16 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::form::{calendar_month, month_name};
+use super::spec::{calendar_month, month_name};
 use super::view::{Subtotal, subtotal};
-use crate::bill::{Bill, Matching};
-use crate::books::Books;
-use crate::display::{Figure, Money};
-use crate::ledger::Site;
-use crate::report::{Period, Query, ReportError};
+use crate::bill::{CloudBill, BillMatching};
+use crate::cost_model::CostModel;
+use crate::display::{DisplayNumber, MoneyFormat};
+use crate::ledger::NodePeriod;
+use crate::report::{ReportPeriod, Query, ReportError};
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Second, Span, Zone};
-use slicebook_model::units::{Category, Figures, round};
+use slicebook_model::time::{HOUR, Timestamp, Span, Zone};
+use slicebook_model::units::{CostCategory, CostFigures, round_to_steps};
 
 const LISTED_MAX: usize = 50;
 
@@ -26,16 +26,16 @@ pub struct Reconciliation {
     /// Those that have hours in this month.
     pub bills: Vec<LoadedBill>,
     /// The amortised cost of the lines that GPU nodes took.
-    pub matched: Figure,
+    pub matched: DisplayNumber,
     /// What those hours were charged to. The two add up to `matched`.
-    pub workloads: Figure,
-    pub idle: Figure,
+    pub workloads: DisplayNumber,
+    pub idle: DisplayNumber,
     /// `matched` less the two, which are worked out apart from it.
-    pub difference: Figure,
+    pub difference: DisplayNumber,
     /// Lines that no GPU node took, by instance.
-    pub unmatched_lines: Unmatched,
+    pub unmatched_lines: UnmatchedCosts,
     /// GPU nodes' hours without a line, at the price that they keep.
-    pub unmatched_nodes: Unmatched,
+    pub unmatched_nodes: UnmatchedCosts,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,48 +47,48 @@ pub struct LoadedBill {
     pub lines: u64,
     pub instances: usize,
     /// Of all its lines, in its own currency.
-    pub invoiced: Figure,
+    pub invoiced: DisplayNumber,
     pub revision: Text,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Unmatched {
+pub struct UnmatchedCosts {
     pub count: usize,
-    pub total: Figure,
+    pub total: DisplayNumber,
     /// The first 50, each with why it did not match and what it cost.
-    pub listed: Vec<(Text, String, Figure)>,
+    pub listed: Vec<(Text, String, DisplayNumber)>,
 }
 
 impl LoadedBill {
-    pub fn of(bill: &Bill) -> LoadedBill {
-        let money = Money::of(&bill.currency);
+    pub fn of(bill: &CloudBill) -> LoadedBill {
+        let money = MoneyFormat::of(&bill.currency);
         LoadedBill {
             account: bill.account.clone(),
-            period: Zone::UTC.spell(bill.period_start),
-            month: Zone::UTC.format(bill.midst(), "%Y-%m"),
+            period: Zone::UTC.format_shortest(bill.period_start),
+            month: Zone::UTC.format(bill.time_in_month(), "%Y-%m"),
             lines: bill.lines,
             instances: bill.instance_count(),
-            invoiced: money.figure(money.coins_of(bill.invoiced)),
-            revision: slicebook_model::text::code((bill.lines, bill.invoiced)),
+            invoiced: money.figure(money.to_minor_units(bill.invoiced)),
+            revision: slicebook_model::text::short_hash((bill.lines, bill.invoiced)),
         }
     }
 }
 
 /// The matched cost, and the rest by instance.
-fn of_lines(books: &Books, month: Span, money: &Money) -> (Decimal, Unmatched) {
-    let matching = Matching::new(&books.ledger, &books.terms().bills);
+fn of_lines(cost_model: &CostModel, month: Span, money: &MoneyFormat) -> (Decimal, UnmatchedCosts) {
+    let matching = BillMatching::new(&cost_model.ledger, &cost_model.settings().bills);
     let (mut matched, mut left) = (Decimal::ZERO, Vec::new());
     for resource in &matching.resources {
         let spread = matching.spread(resource);
-        let converted = |cost: Decimal, part: Span, of: Second| {
-            let rate = |piece: &Span| books.prices().rate_of(resource.currency, piece.start).unwrap_or_default();
-            let pieces = part.cut(books.prices().exchange_rates().iter().filter_map(|rate| rate.from));
+        let converted = |cost: Decimal, part: Span, of: Timestamp| {
+            let rate = |piece: &Span| cost_model.prices().exchange_rate(resource.currency, piece.start).unwrap_or_default();
+            let pieces = part.cut(cost_model.prices().exchange_rates().iter().filter_map(|rate| rate.from));
             pieces
                 .iter()
                 .map(|piece| cost * rate(piece) * Decimal::from(piece.seconds()) / Decimal::from(of))
                 .sum::<Decimal>()
         };
-        for own in resource.sites.iter().filter_map(|&site| books.ledger.sites[site].span.overlap(month)) {
+        for own in resource.node_periods.iter().filter_map(|&node_period| cost_model.ledger.node_periods[node_period].span.overlap(month)) {
             let parts =
                 spread.hourly.iter().filter_map(|&(span, hourly)| Some(converted(hourly, span.overlap(own)?, HOUR)));
             matched += parts.sum::<Decimal>();
@@ -97,14 +97,14 @@ fn of_lines(books: &Books, month: Span, money: &Money) -> (Decimal, Unmatched) {
             .unmatched
             .iter()
             .filter_map(|&(span, cost)| Some(converted(cost, span.overlap(month)?, span.seconds())));
-        let (rank, why) = match resource.sites.is_empty() {
+        let (rank, why) = match resource.node_periods.is_empty() {
             true => (2, "No GPU node has this id"),
             false => (1, "Outside its node's known life, or a net refund"),
         };
         left.push((rank, Reverse(parts.sum::<Decimal>()), resource.name.as_str(), why));
     }
-    for bill in books.terms().bills.iter().filter(|bill| month.contains(bill.midst())) {
-        let rate = books.prices().rate_of(&bill.currency, bill.midst()).unwrap_or_default();
+    for bill in cost_model.settings().bills.iter().filter(|bill| month.contains(bill.time_in_month())) {
+        let rate = cost_model.prices().exchange_rate(&bill.currency, bill.time_in_month()).unwrap_or_default();
         left.extend(
             bill.left_out.iter().map(|(kind, cost)| (0, Reverse(cost * rate), kind.words()[0], kind.words()[1])),
         );
@@ -114,65 +114,65 @@ fn of_lines(books: &Books, month: Span, money: &Money) -> (Decimal, Unmatched) {
     let listed = left
         .iter()
         .take(LISTED_MAX)
-        .map(|&(_, Reverse(cost), name, why)| (name.into(), why.into(), money.figure(money.coins_of(cost))));
-    let total = money.figure(money.coins_of(left.iter().map(|each| each.1.0).sum()));
-    (matched, Unmatched { count: left.len(), total, listed: listed.collect() })
+        .map(|&(_, Reverse(cost), name, why)| (name.into(), why.into(), money.figure(money.to_minor_units(cost))));
+    let total = money.figure(money.to_minor_units(left.iter().map(|each| each.1.0).sum()));
+    (matched, UnmatchedCosts { count: left.len(), total, listed: listed.collect() })
 }
 
 /// What the ledger charged for billed hours, to workloads and to idle, and the nodes that have other hours.
-fn of_nodes(books: &Books, month: Span, money: &Money) -> ([Figures; 2], Unmatched) {
-    let (mut billed, mut held) = (Figures::default(), Figures::default());
-    let mut left: BTreeMap<(&Text, &Text), (&Site, Figures)> = BTreeMap::new();
-    for (_, site, curve) in books.sites_in(month) {
+fn of_nodes(cost_model: &CostModel, month: Span, money: &MoneyFormat) -> ([CostFigures; 2], UnmatchedCosts) {
+    let (mut billed, mut held) = (CostFigures::default(), CostFigures::default());
+    let mut left: BTreeMap<(&Text, &Text), (&NodePeriod, CostFigures)> = BTreeMap::new();
+    for (_, node_period, curve) in cost_model.node_periods_in(month) {
         let origins = curve.origins_in(month).filter(|(_, quote)| quote.as_ref().is_ok_and(|quote| quote.is_billed));
         let from_bill = Span::union(origins.map(|(span, _)| span));
         for (category, meter) in
-            Category::ALL.into_iter().filter_map(|category| Some((category as usize, curve.meter(category)?)))
+            CostCategory::ALL.into_iter().filter_map(|category| Some((category as usize, curve.meter(category)?)))
         {
             for &span in &from_bill {
-                billed += meter.read(site.billed()[category], span);
-                held += site
+                billed += meter.read(node_period.billed_shares()[category], span);
+                held += node_period
                     .rows_in(span)
-                    .map(|(row, own)| meter.read(books.ledger.holds.of(row).shares[category], own))
+                    .map(|(row, own)| meter.read(cost_model.ledger.allocations.of_row(row).charged[category], own))
                     .sum();
             }
-            for span in site.span.clamped(month).minus(&from_bill) {
-                left.entry((&site.machine.cluster, &site.machine.node)).or_insert((site, Figures::default())).1 +=
-                    meter.read(site.billed()[category], span);
+            for span in node_period.span.clamped(month).minus(&from_bill) {
+                left.entry((&node_period.machine.cluster, &node_period.machine.node)).or_insert((node_period, CostFigures::default())).1 +=
+                    meter.read(node_period.billed_shares()[category], span);
             }
         }
     }
-    let mut left: Vec<(&Site, Figures)> = left.into_values().collect();
+    let mut left: Vec<(&NodePeriod, CostFigures)> = left.into_values().collect();
     left.sort_by_key(|(_, figures)| Reverse((figures.cost, figures.gpu_time)));
     let amount = |figures| subtotal(money.round(figures).to_sum(), money);
-    let listed = left.iter().take(LISTED_MAX).map(|&(site, figures)| {
+    let listed = left.iter().take(LISTED_MAX).map(|&(node_period, figures)| {
         let Subtotal { cost, gpu_hours, .. } = amount(figures);
-        let why = if site.node.provider_id.is_some() {
+        let why = if node_period.node.provider_id.is_some() {
             "have no line with a cost"
         } else {
             "on a node without a provider id"
         };
-        (site.machine.node.clone(), format!("{} GPU-hours {why}", gpu_hours.shown), cost)
+        (node_period.machine.node.clone(), format!("{} GPU-hours {why}", gpu_hours.shown), cost)
     });
     let total = amount(left.iter().map(|node| node.1).sum()).cost;
-    ([billed, held], Unmatched { count: left.len(), total, listed: listed.collect() })
+    ([billed, held], UnmatchedCosts { count: left.len(), total, listed: listed.collect() })
 }
 
-pub fn reconciliation(books: &Books, query: &Query, now: Second) -> Result<Reconciliation, ReportError> {
-    let ((period, month), money): ((Period, Span), _) =
-        (calendar_month(books, query, now)?, Money::of(books.prices().currency()));
+pub fn reconciliation(cost_model: &CostModel, query: &Query, now: Timestamp) -> Result<Reconciliation, ReportError> {
+    let ((period, month), money): ((ReportPeriod, Span), _) =
+        (calendar_month(cost_model, query, now)?, MoneyFormat::of(cost_model.prices().currency()));
     let ((matched, unmatched_lines), ([allocated, held], unmatched_nodes)) =
-        (of_lines(books, month, &money), of_nodes(books, month, &money));
+        (of_lines(cost_model, month, &money), of_nodes(cost_model, month, &money));
     // Rounded once, since two totals that agree could still fall on either side of half a cent.
-    let allocated = Decimal::from_i128_with_scale(round(allocated.cost, money.scale.unit() / 1_000_000) as i128, 6);
-    let (matched, difference) = (money.coins_of(matched), money.coins_of(matched - allocated));
-    let workloads = money.round(held).to_sum().coins.min(matched - difference);
+    let allocated = Decimal::from_i128_with_scale(round_to_steps(allocated.cost, money.scale.unit() / 1_000_000) as i128, 6);
+    let (matched, difference) = (money.to_minor_units(matched), money.to_minor_units(matched - allocated));
+    let workloads = money.round(held).to_sum().minor_units.min(matched - difference);
     let idle = matched - difference - workloads;
     let is_of_month =
-        |bill: &&Bill| month.contains(bill.midst()) || bill.span().is_some_and(|span| span.overlap(month).is_some());
+        |bill: &&CloudBill| month.contains(bill.time_in_month()) || bill.span().is_some_and(|span| span.overlap(month).is_some());
     Ok(Reconciliation {
         month: month_name(&period, month.start),
-        bills: books.terms().bills.iter().filter(is_of_month).map(LoadedBill::of).collect(),
+        bills: cost_model.settings().bills.iter().filter(is_of_month).map(LoadedBill::of).collect(),
         matched: money.figure(matched),
         workloads: money.figure(workloads),
         idle: money.figure(idle),

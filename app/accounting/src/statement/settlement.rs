@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::draw::{CARRIED_MONTHS_MAX, is_alike, less_settled};
+use super::compute::{CARRIED_MONTHS_MAX, has_same_teams, less_settled};
 use super::view::month_title;
-use crate::books::Books;
-use crate::display::Money;
-use crate::terms::Month;
+use crate::cost_model::CostModel;
+use crate::display::MoneyFormat;
+use crate::settings::MonthlyCharges;
 use slicebook_model::text::Text;
 use slicebook_model::time::{DAY, Zone};
 
@@ -25,17 +25,17 @@ pub fn month_after(name: &str) -> String {
 }
 
 /// The first open month after a closed one begins with the form of the month before it.
-fn carrier(books: &Books, closed: &Month) -> Option<String> {
-    let next = |month: &&Month| books.terms().closed.iter().find(|later| later.name == month_after(&month.name));
-    let unbroken: Vec<&Month> = std::iter::successors(Some(closed), next).collect();
+fn carrier(cost_model: &CostModel, closed: &MonthlyCharges) -> Option<String> {
+    let next = |month: &&MonthlyCharges| cost_model.settings().closed_months.iter().find(|later| later.name == month_after(&month.name));
+    let unbroken: Vec<&MonthlyCharges> = std::iter::successors(Some(closed), next).collect();
     let last = unbroken.last()?;
-    let is_carried = unbroken.len() <= CARRIED_MONTHS_MAX && is_alike(closed, &last.query.parse().ok()?);
+    let is_carried = unbroken.len() <= CARRIED_MONTHS_MAX && has_same_teams(closed, &last.query.parse().ok()?);
     is_carried.then(|| month_title(&month_after(&last.name)))
 }
 
 impl Settlement {
-    pub fn of(books: &Books, closed: &Month, changes: BTreeMap<Text, i64>) -> Settlement {
-        Settlement { open: less_settled(books, closed, changes.clone()), changes, carrier: carrier(books, closed) }
+    pub fn of(cost_model: &CostModel, closed: &MonthlyCharges, changes: BTreeMap<Text, i64>) -> Settlement {
+        Settlement { open: less_settled(cost_model, closed, changes.clone()), changes, carrier: carrier(cost_model, closed) }
     }
 
     pub fn keep_only(&mut self, teams: &[Text]) {
@@ -51,7 +51,7 @@ impl Settlement {
     }
 
     /// For one team, if anything has changed for it.
-    pub fn of_team(&self, team: &Text, money: &Money) -> Option<String> {
+    pub fn of_team(&self, team: &Text, money: &MoneyFormat) -> Option<String> {
         let [change, open] = [&self.changes, &self.open].map(|all| all.get(team).copied().unwrap_or(0));
         let changed =
             format!("Since this month was closed, its cost has changed by {}.", money.difference(change).shown);

@@ -6,25 +6,25 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::form::month_name;
+use super::spec::month_name;
 use super::settlement::Settlement;
-use crate::books::Provenance;
-use crate::display::{Figure, Money, value_title};
-use crate::report::{Bin, Dimension, Filter, IDLE, Inquiry, Query, Scope};
-use crate::terms::{Account, Month, Sum};
+use crate::cost_model::Provenance;
+use crate::display::{DisplayNumber, MoneyFormat, value_title};
+use crate::report::{Bin, Dimension, Filter, IDLE, ResolvedQuery, Query, Scope};
+use crate::settings::{TeamCharges, MonthlyCharges, RoundedCharge};
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
 use slicebook_model::time::Zone;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Subtotal {
     /// Of the priced GPU-hours only.
-    pub cost: Figure,
-    pub gpu_hours: Figure,
-    pub unpriced_gpu_hours: Figure,
+    pub cost: DisplayNumber,
+    pub gpu_hours: DisplayNumber,
+    pub unpriced_gpu_hours: DisplayNumber,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct MonthHead {
+pub struct StatementHeader {
     /// Such as `2026-11`.
     pub month: Text,
     pub title: String,
@@ -50,7 +50,7 @@ pub struct MonthHead {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Statements {
     #[serde(flatten)]
-    pub head: MonthHead,
+    pub head: StatementHeader,
     /// The query that gives these statements.
     pub query: String,
     /// Whether `query` has all of the filter, so that a row can lead to its pods.
@@ -76,14 +76,14 @@ pub struct Statement {
     pub charged: Subtotal,
     /// The part of `charged` that is idle.
     pub idle: Subtotal,
-    pub change: Option<Movement>,
+    pub change: Option<CostChange>,
     pub adjustments: Vec<Adjustment>,
     /// The sum of the adjustments.
-    pub adjusted: Figure,
+    pub adjusted: DisplayNumber,
     /// `charged` with the adjustments. `None` where the month's `is_charged` is false.
-    pub due: Option<Figure>,
+    pub due: Option<DisplayNumber>,
     /// By how much a closed month would differ today.
-    pub since_closing: Option<Figure>,
+    pub since_closing: Option<DisplayNumber>,
     /// What becomes of that, in words.
     pub settlement: Option<String>,
 }
@@ -99,27 +99,27 @@ pub struct StatementRow {
 
 /// `hours`, `price` and `idle` add up to `total`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Movement {
-    pub previous: Figure,
-    pub hours: Figure,
-    pub price: Figure,
-    pub idle: Figure,
-    pub total: Figure,
+pub struct CostChange {
+    pub previous: DisplayNumber,
+    pub hours: DisplayNumber,
+    pub price: DisplayNumber,
+    pub idle: DisplayNumber,
+    pub total: DisplayNumber,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Adjustment {
     pub month: Text,
     pub title: String,
-    pub amount: Figure,
+    pub amount: DisplayNumber,
 }
 
-pub(super) fn subtotal(sum: Sum, money: &Money) -> Subtotal {
-    let mut cost = money.figure(sum.coins);
-    if sum.coins == 0 && sum.unpriced_hours > 0 {
+pub(super) fn subtotal(sum: RoundedCharge, money: &MoneyFormat) -> Subtotal {
+    let mut cost = money.figure(sum.minor_units);
+    if sum.minor_units == 0 && sum.unpriced_hours > 0 {
         cost.shown = "unpriced".into();
     }
-    Subtotal { cost, gpu_hours: Money::hours(sum.hours), unpriced_gpu_hours: Money::hours(sum.unpriced_hours) }
+    Subtotal { cost, gpu_hours: MoneyFormat::hours(sum.hours), unpriced_gpu_hours: MoneyFormat::hours(sum.unpriced_hours) }
 }
 
 pub(super) fn month_title(name: &str) -> String {
@@ -131,7 +131,7 @@ pub fn is_month_title(text: &str) -> bool {
     jiff::civil::Date::strptime("%d %B %Y", format!("01 {text}")).is_ok()
 }
 
-fn statement(account: Account, title: String, since_closing: Option<i64>, money: &Money) -> Statement {
+fn statement(account: TeamCharges, title: String, since_closing: Option<i64>, money: &MoneyFormat) -> Statement {
     let (total, adjusted) = (account.total(), account.adjustments.iter().map(|(_, coins)| coins).sum::<i64>());
     let row = |(group, title, sum)| StatementRow { group, title, amount: subtotal(sum, money) };
     let adjustment =
@@ -142,8 +142,8 @@ fn statement(account: Account, title: String, since_closing: Option<i64>, money:
         rows: account.rows.into_iter().map(row).collect(),
         charged: subtotal(total, money),
         idle: subtotal(account.idle, money),
-        change: account.change.map(|[coins, unpriced_hours, hours, price, idle]| Movement {
-            previous: subtotal(Sum { coins, unpriced_hours, hours: 0 }, money).cost,
+        change: account.change.map(|[coins, unpriced_hours, hours, price, idle]| CostChange {
+            previous: subtotal(RoundedCharge { minor_units: coins, unpriced_hours, hours: 0 }, money).cost,
             hours: money.difference(hours),
             price: money.difference(price),
             idle: money.difference(idle),
@@ -151,45 +151,45 @@ fn statement(account: Account, title: String, since_closing: Option<i64>, money:
         }),
         adjustments: account.adjustments.into_iter().map(adjustment).collect(),
         adjusted: money.difference(adjusted),
-        due: Some(money.figure(total.coins + adjusted)),
+        due: Some(money.figure(total.minor_units + adjusted)),
         since_closing: since_closing.map(|coins| money.difference(coins)),
         settlement: None,
     }
 }
 
-fn sum_of(accounts: &[Account]) -> Account {
-    let (mut sum, mut adjustments) = (Account::default(), BTreeMap::new());
+fn sum_of(accounts: &[TeamCharges]) -> TeamCharges {
+    let (mut sum, mut adjustments) = (TeamCharges::default(), BTreeMap::new());
     for account in accounts {
-        (sum.held, sum.idle) = (sum.held + account.held, sum.idle + account.idle);
+        (sum.allocated, sum.idle) = (sum.allocated + account.allocated, sum.idle + account.idle);
         sum.change = account
             .change
             .map(|own| std::array::from_fn(|part| own[part] + sum.change.unwrap_or_default()[part]))
             .or(sum.change);
         account.adjustments.iter().for_each(|(month, coins)| *adjustments.entry(month.clone()).or_default() += coins);
     }
-    Account { adjustments: adjustments.into_iter().collect(), ..sum }
+    TeamCharges { adjustments: adjustments.into_iter().collect(), ..sum }
 }
 
 pub(super) fn statements(
-    inquiry: &Inquiry,
+    resolved_query: &ResolvedQuery,
     scope: &Scope,
-    mut month: Month,
+    mut month: MonthlyCharges,
     settlement: &Settlement,
     is_charged: bool,
 ) -> Statements {
     let (since_closing, sees_all) = (&settlement.changes, *scope == Scope::Everything);
     let revision = sees_all.then(|| month.revision());
-    let (books, period, query, money) = (inquiry.books, &inquiry.period, inquiry.query, Money::of(&month.currency));
+    let (cost_model, period, query, money) = (resolved_query.model, &resolved_query.period, resolved_query.query, MoneyFormat::of(&month.currency));
     let newcomers = since_closing.keys().filter(|&team| month.accounts.iter().all(|account| account.team != *team));
-    let newcomers: Vec<Account> = newcomers.map(|team| Account { team: team.clone(), ..Account::default() }).collect();
+    let newcomers: Vec<TeamCharges> = newcomers.map(|team| TeamCharges { team: team.clone(), ..TeamCharges::default() }).collect();
     month.accounts.extend(newcomers);
     month
         .accounts
-        .sort_by_key(|account| (account.team == IDLE, Reverse((account.total().coins, account.total().hours))));
+        .sort_by_key(|account| (account.team == IDLE, Reverse((account.total().minor_units, account.total().hours))));
     let changed = (!since_closing.is_empty()).then(|| since_closing.values().sum());
     let settled = |own: Statement, settlement| Statement { due: own.due.filter(|_| is_charged), settlement, ..own };
     let total = settled(statement(sum_of(&month.accounts), "Total".into(), changed, &money), settlement.of_all());
-    let of_team = |account: Account| {
+    let of_team = |account: TeamCharges| {
         let (title, changed) =
             (value_title(&query.group_by[0], &account.team), since_closing.get(&account.team).copied());
         let words = settlement.of_team(&account.team, &money);
@@ -198,7 +198,7 @@ pub(super) fn statements(
     if query.filter != Filter::default() {
         month.remarks.push("A filter narrows what is charged here.".into());
     }
-    let beside = |time| books.covered()?.overlap(period.bin_at(Bin::Month, time)).map(|_| month_name(period, time));
+    let beside = |time| cost_model.observed_span()?.overlap(period.bin_at(Bin::Month, time)).map(|_| month_name(period, time));
     let closed = month.closed.map(|(time, _)| period.zone.format(time, "%-d %b %Y"));
     let state = match &closed {
         Some(day) => format!("Closed on {day}"),
@@ -215,16 +215,16 @@ pub(super) fn statements(
         } else {
             Query { from: query.from.clone(), to: query.to.clone(), ..Query::default() }.to_string()
         },
-        head: MonthHead {
+        head: StatementHeader {
             title: month_title(&month.name),
             month: month.name,
             tz: period.zone.name().into(),
             currency: month.currency,
-            synthetic: books.provenance == Provenance::Demo,
+            synthetic: cost_model.provenance == Provenance::Demo,
             group_by: query.group_by.clone(),
             share_idle: query.share_idle,
-            has_cpu_and_ram: inquiry.filter.tests().iter().all(|test| test.dimension != Dimension::Category),
-            has_ended: period.window.end <= inquiry.now,
+            has_cpu_and_ram: resolved_query.filter.conditions().iter().all(|test| test.dimension != Dimension::Category),
+            has_ended: period.window.end <= resolved_query.now,
             is_charged,
             closed,
             state,

@@ -1,6 +1,6 @@
 //! Each device over time, and how devices are distributed, so that no average stands alone.
 
-use crate::efficiency::Shade;
+use crate::efficiency::HeatmapMetric;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::timeline::Timeline;
 
 use slicebook_model::text::{Text, counted, thousands};
 use slicebook_model::time::{Span, rfc3339};
-use slicebook_model::usage::activity::{Activity, Integral, Seat, TENTHS};
+use slicebook_model::usage::activity::{DeviceActivity, TimeIntegral, DeviceAssignment, UTILIZATION_BINS};
 use slicebook_model::usage::track::Track;
 
 /// Beyond this many devices, neighbours in rank share a row.
@@ -18,17 +18,17 @@ const NAMED_MAX: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Heatmap {
-    pub gauge: Shade,
+    pub gauge: HeatmapMetric,
     /// Where the first column begins, and how long each is.
     pub from: String,
     pub step_seconds: i64,
     pub columns: usize,
     /// The most active first.
-    pub bands: Vec<Band>,
+    pub bands: Vec<HeatmapBand>,
     /// The plain mean of the devices' own means, whether they were held or not.
     pub mean: Option<f64>,
     /// How many devices have their mean in each tenth. The first is up to and including 10%.
-    pub distribution: [usize; TENTHS],
+    pub distribution: [usize; UTILIZATION_BINS],
     /// Devices that were sampled, but never gave this gauge.
     pub unknown_devices: usize,
     /// Set where the mean describes few of the devices.
@@ -37,7 +37,7 @@ pub struct Heatmap {
 
 /// One device, or several of like activity.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Band {
+pub struct HeatmapBand {
     pub devices: usize,
     /// Of the first few.
     pub names: Vec<String>,
@@ -49,25 +49,25 @@ pub struct Band {
 pub struct Lane<'a> {
     node: &'a Text,
     device: &'a Text,
-    cells: Vec<Integral>,
+    cells: Vec<TimeIntegral>,
 }
 
 impl<'a> Lane<'a> {
     pub fn new(node: &'a Text, device: &'a Text, timeline: &Timeline) -> Lane<'a> {
-        Lane { node, device, cells: vec![Integral::default(); timeline.columns] }
+        Lane { node, device, cells: vec![TimeIntegral::default(); timeline.columns] }
     }
 
     pub fn draw(
         &mut self,
-        track: &Track<Seat, Activity>,
+        track: &Track<DeviceAssignment, DeviceActivity>,
         span: Span,
-        shade: Shade,
+        shade: HeatmapMetric,
         memory_mib: Option<u32>,
         timeline: &Timeline,
     ) {
         for (stretch, piece) in track.during(span) {
             let own = match shade {
-                Shade::Memory => memory_efficiency(&stretch.figures, memory_mib, 1.0).unwrap_or_default(),
+                HeatmapMetric::Memory => memory_efficiency(&stretch.figures, memory_mib, 1.0).unwrap_or_default(),
                 activity => stretch.figures.gauges[activity as usize],
             };
             let each = 1.0 / stretch.span().seconds() as f32;
@@ -85,12 +85,12 @@ impl<'a> Lane<'a> {
     }
 }
 
-fn band(lanes: &[(f64, &Lane)], timeline: &Timeline) -> Band {
+fn band(lanes: &[(f64, &Lane)], timeline: &Timeline) -> HeatmapBand {
     let mut cells = vec![Mean::default(); timeline.columns];
     for (_, lane) in lanes {
         cells.iter_mut().zip(&lane.cells).for_each(|(mean, &cell)| mean.add(cell, 1.0));
     }
-    Band {
+    HeatmapBand {
         devices: lanes.len(),
         names: lanes.iter().take(NAMED_MAX).map(|(_, lane)| format!("{} · {}", lane.node, lane.device)).collect(),
         mean: tidy(lanes.iter().map(|&(mean, _)| mean).sum::<f64>() / lanes.len() as f64),
@@ -99,7 +99,7 @@ fn band(lanes: &[(f64, &Lane)], timeline: &Timeline) -> Band {
 }
 
 /// A fifth of the devices do next to nothing while others work, and the mean lies between them.
-fn split(mean: f64, distribution: [usize; TENTHS]) -> Option<String> {
+fn split(mean: f64, distribution: [usize; UTILIZATION_BINS]) -> Option<String> {
     let (all, idle, working) =
         (distribution.iter().sum::<usize>(), distribution[0], distribution[5..].iter().sum::<usize>());
     (idle * 5 >= all && working * 10 >= all && mean >= 0.15).then(|| {
@@ -113,11 +113,11 @@ fn split(mean: f64, distribution: [usize; TENTHS]) -> Option<String> {
     })
 }
 
-pub fn heatmap(lanes: &[Lane], gauge: Shade, timeline: &Timeline) -> Heatmap {
+pub fn heatmap(lanes: &[Lane], gauge: HeatmapMetric, timeline: &Timeline) -> Heatmap {
     let mut ranked: Vec<(f64, &Lane)> = lanes.iter().filter_map(|lane| Some((lane.mean()?, lane))).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| (a.1.node, a.1.device).cmp(&(b.1.node, b.1.device))));
-    let mut distribution = [0; TENTHS];
-    ranked.iter().for_each(|(mean, _)| distribution[((mean * 10.0 - 1e-4).max(0.0) as usize).min(TENTHS - 1)] += 1);
+    let mut distribution = [0; UTILIZATION_BINS];
+    ranked.iter().for_each(|(mean, _)| distribution[((mean * 10.0 - 1e-4).max(0.0) as usize).min(UTILIZATION_BINS - 1)] += 1);
     let (count, bands) = (ranked.len(), ranked.len().min(BANDS_MAX));
     let mean = (count > 0).then(|| tidy(ranked.iter().map(|&(mean, _)| mean).sum::<f64>() / count as f64));
     Heatmap {

@@ -6,40 +6,40 @@ use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::change::{Change, Stint, changes};
-use super::latency::{Latencies, Percentile};
-use super::pass::{Gathered, Pass, Table, WorkloadKey};
-use super::queue::{self, Verdict};
-use super::sums::{Mean, Measure, hours_of, tidy};
-use super::team::{Member, setup};
+use super::setup_change::{SetupChange, Stint, changes};
+use super::latency::{Latencies, LatencyPercentile};
+use super::scan::{Gathered, Pass, Table, WorkloadKey};
+use super::queue::{self, QueueVerdict};
+use super::sums::{Mean, Utilization, hours_of, tidy};
+use super::inference_server::{Member, setup};
 use super::timeline::Timeline;
 use slicebook_accounting::report::scan::Scan;
-use slicebook_accounting::report::{Dimension, Inquiry, NONE, ReportError};
+use slicebook_accounting::report::{Dimension, ResolvedQuery, NONE, ReportError};
 use slicebook_model::cluster::Facts;
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Second, Span};
-use slicebook_model::units::{Figures, Scale};
-use slicebook_model::usage::Gauge;
-use slicebook_model::usage::serving::{BATCH_BINS, Runtime, Server, Traffic};
+use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::units::{CostFigures, CurrencyScale};
+use slicebook_model::usage::GpuMetric;
+use slicebook_model::usage::serving::{BATCH_BINS, InferenceRuntime, InferenceServer, ServingTraffic};
 use slicebook_model::usage::track::Track;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inference {
     /// The dearest first.
-    pub models: Vec<ModelCost>,
-    pub servers: Vec<Serving>,
+    pub models: Vec<ModelTokenCost>,
+    pub servers: Vec<ServingWorkload>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ModelCost {
+pub struct ModelTokenCost {
     pub model: Text,
     #[serde(flatten)]
     pub total: TokenCost,
-    pub node_groups: Vec<GroupCost>,
+    pub node_groups: Vec<NodeGroupTokenCost>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct GroupCost {
+pub struct NodeGroupTokenCost {
     pub cluster: Text,
     /// Its node pool, else its instance type, else its node.
     pub node_group: Text,
@@ -59,21 +59,21 @@ pub struct TokenCost {
     pub cost_per_million_tokens_with_idle: Option<f64>,
     /// The part of their GPU-hours in which they were scraped.
     pub coverage: f64,
-    pub kernel: Measure,
+    pub kernel: Utilization,
 }
 
 /// One workload's servers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Serving {
+pub struct ServingWorkload {
     pub cluster: Text,
     pub namespace: Text,
     pub workload: Text,
-    pub runtime: Runtime,
+    pub runtime: InferenceRuntime,
     pub models: Vec<Text>,
     /// The mean, while there was any.
     pub replicas: f64,
-    pub verdict: Verdict,
-    pub kernel: Measure,
+    pub verdict: QueueVerdict,
+    pub kernel: Utilization,
     /// Of one replica.
     pub mean_queue: Option<f64>,
     pub queue_grows: bool,
@@ -81,7 +81,7 @@ pub struct Serving {
     /// The part of its working time with batches of three or fewer.
     pub small_batches: Option<f64>,
     pub kv_cache_peak: Option<f64>,
-    pub p99: Option<Percentile>,
+    pub p99: Option<LatencyPercentile>,
     /// The part of its GPU-hours in which it was scraped.
     pub coverage: f64,
     /// For each column of the heatmap, the percent of the time at batches of none, 1, 2 to 3, and so on up to 64 and more.
@@ -89,7 +89,7 @@ pub struct Serving {
     pub queues: Vec<Option<f64>>,
     /// For each column too.
     pub costs_per_million_tokens: Vec<Option<f64>>,
-    pub changes: Vec<Change>,
+    pub changes: Vec<SetupChange>,
 }
 
 /// Tokens, and the GPUs that were held while they were counted.
@@ -133,7 +133,7 @@ impl Output {
             cost_per_million_tokens: self.per_million(self.cost),
             cost_per_million_tokens_with_idle: self.per_million(self.with_idle).filter(|_| sees_idle),
             coverage: self.coverage(),
-            kernel: Measure { value: self.kernel.value().map(tidy), coverage },
+            kernel: Utilization { value: self.kernel.value().map(tidy), coverage },
         }
     }
 }
@@ -141,14 +141,14 @@ impl Output {
 /// What is gathered of one workload's servers.
 #[derive(Default)]
 struct Tally<'a> {
-    runtime: Option<Runtime>,
+    runtime: Option<InferenceRuntime>,
     models: BTreeSet<&'a str>,
     output: Output,
-    columns: Vec<Traffic>,
+    columns: Vec<ServingTraffic>,
     /// By column, only the tokens and their cost.
     outputs: Vec<Output>,
     /// On the finer timeline of verdicts.
-    hours: Vec<Traffic>,
+    hours: Vec<ServingTraffic>,
 
     /// Of the workload's own pods, while they were scraped.
     scraped_hours: f64,
@@ -159,11 +159,11 @@ struct Tally<'a> {
 /// By cluster, namespace, workload and GPU model, what sharing idle multiplies a cost by.
 type IdleFactors<'a> = HashMap<Vec<&'a str>, f64>;
 
-fn idle_factors<'a>(inquiry: &'a Inquiry) -> Result<IdleFactors<'a>, ReportError> {
+fn idle_factors<'a>(resolved_query: &'a ResolvedQuery) -> Result<IdleFactors<'a>, ReportError> {
     let dimensions = [Dimension::Cluster, Dimension::Namespace, Dimension::Workload, Dimension::GpuModel];
-    let scale = inquiry.books.scale();
+    let scale = resolved_query.model.scale();
     let costs = |share_idle| {
-        let groups = Scan { share_idle, ..inquiry.scan(&dimensions) }.run()?.groups.into_iter();
+        let groups = Scan { share_idle, ..resolved_query.scan(&dimensions) }.run()?.groups.into_iter();
         Ok::<IdleFactors, ReportError>(groups.map(|group| (group.values, scale.cost(group.series.total()))).collect())
     };
     let (own, mut shared) = (costs(false)?, costs(true)?);
@@ -174,7 +174,7 @@ fn idle_factors<'a>(inquiry: &'a Inquiry) -> Result<IdleFactors<'a>, ReportError
 }
 
 struct Reckoning<'a> {
-    scale: Scale,
+    scale: CurrencyScale,
     facts: &'a Facts,
     timeline: Timeline,
     hours: Timeline,
@@ -191,10 +191,10 @@ impl<'a> Reckoning<'a> {
         span: Span,
         leader: &Member<'a>,
         members: &[&Member<'a>],
-        tracks: &[&'a Track<Server, Traffic>],
+        tracks: &[&'a Track<InferenceServer, ServingTraffic>],
     ) {
         let (facts, workload) = (self.facts, leader.beside(leader.pod.workload));
-        let mut models: BTreeMap<&str, Vec<&Track<Server, Traffic>>> = BTreeMap::new();
+        let mut models: BTreeMap<&str, Vec<&Track<InferenceServer, ServingTraffic>>> = BTreeMap::new();
         // The time in which a server was not scraped still counts against its coverage.
         let during: Vec<_> = tracks.iter().filter(|track| track.during(span).next().is_some()).collect();
         for &track in if during.is_empty() { vec![&tracks[0]] } else { during } {
@@ -202,9 +202,9 @@ impl<'a> Reckoning<'a> {
             models.entry(model.unwrap_or(facts.text(workload.2))).or_default().push(track);
         }
         let served = self.workloads.entry(workload).or_default();
-        served.columns.resize(self.timeline.columns, Traffic::default());
+        served.columns.resize(self.timeline.columns, ServingTraffic::default());
         served.outputs.resize(self.timeline.columns, Output::default());
-        served.hours.resize(self.hours.columns, Traffic::default());
+        served.hours.resize(self.hours.columns, ServingTraffic::default());
         served.lives.push(span);
         let mut stint =
             Stint { setup: setup(members), span, output: Output::default(), latencies: Latencies::default() };
@@ -223,10 +223,10 @@ impl<'a> Reckoning<'a> {
                     counts.iter_mut().zip(&traffic.latencies).for_each(|(sum, count)| *sum += count * fraction);
                     let each = 1.0 / stretch.span().seconds() as f64;
                     self.timeline.spread(piece, |column, seconds| {
-                        served.columns[column].add(traffic, seconds * each);
+                        served.columns[column].add_scaled(traffic, seconds * each);
                         *served.outputs[column].tokens.get_or_insert(0.0) += traffic.tokens * seconds * each * passing;
                     });
-                    self.hours.spread(piece, |column, seconds| served.hours[column].add(traffic, seconds * each));
+                    self.hours.spread(piece, |column, seconds| served.hours[column].add_scaled(traffic, seconds * each));
                     match scraped.last_mut() {
                         Some(last) if last.end == piece.start => last.end = piece.end,
                         _ => scraped.push(piece),
@@ -237,18 +237,18 @@ impl<'a> Reckoning<'a> {
             served.runtime = Some(runtime);
             served.models.insert(model);
             for member in members.iter().filter(|member| member.passes) {
-                let figures: Figures = scraped.iter().map(|&span| member.figures(span)).sum();
+                let figures: CostFigures = scraped.iter().map(|&span| member.figures(span)).sum();
                 for &span in &scraped {
                     let mut from = span.start.max(self.timeline.start);
                     self.timeline.spread(span, |column, seconds| {
-                        let piece = Span::new(from, from + seconds as Second);
+                        let piece = Span::new(from, from + seconds as Timestamp);
                         let (figures, own) = (member.figures(piece), &mut served.outputs[column]);
                         own.cost += scale.cost(figures) * of_model;
                         own.has_unpriced |= figures.unpriced_time > 0;
                         from = piece.end;
                     });
                 }
-                let (machine, pod) = (&member.site.machine, member.pod);
+                let (machine, pod) = (&member.node_period.machine, member.pod);
                 let pool = [
                     &machine.cluster,
                     facts.text(pod.namespace),
@@ -257,7 +257,7 @@ impl<'a> Reckoning<'a> {
                 ];
                 let of_row = of_model * span.seconds() as f64 / member.span.seconds() as f64;
                 let output = Output {
-                    tokens: (runtime != Runtime::Triton).then(|| tokens * member.share.to_f64() / all_shares),
+                    tokens: (runtime != InferenceRuntime::Triton).then(|| tokens * member.share.to_f64() / all_shares),
                     hours: hours_of(figures) * of_model,
                     cost: scale.cost(figures) * of_model,
                     with_idle: scale.cost(figures) * of_model * self.idle.get(&pool[..]).unwrap_or(&1.0),
@@ -275,7 +275,7 @@ impl<'a> Reckoning<'a> {
         served.stints.extend((stint.output.hours > 0.0).then_some(stint));
     }
 
-    fn models(&self, sees_idle: bool) -> Vec<ModelCost> {
+    fn models(&self, sees_idle: bool) -> Vec<ModelTokenCost> {
         let outputs: Vec<_> = self.outputs.iter().collect();
         let dearest_first = |a: &TokenCost, b: &TokenCost| {
             (b.cost, b.gpu_hours).partial_cmp(&(a.cost, a.gpu_hours)).unwrap_or(std::cmp::Ordering::Equal)
@@ -285,38 +285,38 @@ impl<'a> Reckoning<'a> {
             let (mut total, mut node_groups) = (Output::default(), Vec::new());
             for &(&(_, (cluster, group)), output) in own {
                 total.join(output);
-                node_groups.push(GroupCost {
+                node_groups.push(NodeGroupTokenCost {
                     cluster: cluster.clone(),
                     node_group: group.clone(),
                     total: output.shown(sees_idle),
                 });
             }
             node_groups.sort_by(|a, b| dearest_first(&a.total, &b.total));
-            models.push(ModelCost { model: own[0].0.0.into(), total: total.shown(sees_idle), node_groups });
+            models.push(ModelTokenCost { model: own[0].0.0.into(), total: total.shown(sees_idle), node_groups });
         }
         models.sort_by(|a, b| dearest_first(&a.total, &b.total));
         models
     }
 }
 
-fn serving(facts: &Facts, key: WorkloadKey, served: Tally, gathered: &Gathered) -> Serving {
+fn serving(facts: &Facts, key: WorkloadKey, served: Tally, gathered: &Gathered) -> ServingWorkload {
     let (total, mut latencies) = (queue::total(&served.columns), Latencies::default());
     served.stints.iter().for_each(|stint| latencies.join(&stint.latencies));
     let seconds = |spans: &[Span]| spans.iter().map(|span| span.seconds() as f64).sum::<f64>();
-    let percents = |column: &Traffic| {
+    let percents = |column: &ServingTraffic| {
         let all = Some(column.batches.iter().sum::<f64>()).filter(|&all| all > 0.0)?;
         Some(column.batches.map(|seconds| (seconds / all * 100.0).round() as u8))
     };
     let workload = gathered.workloads.get(&key);
-    Serving {
+    ServingWorkload {
         cluster: key.0.clone(),
         namespace: facts.text(key.1).into(),
         workload: facts.text(key.2).into(),
-        runtime: served.runtime.unwrap_or(Runtime::Vllm),
+        runtime: served.runtime.unwrap_or(InferenceRuntime::Vllm),
         models: served.models.into_iter().map(Text::from).collect(),
         replicas: tidy(seconds(&served.lives) / seconds(&Span::union(served.lives.iter().copied()))),
         verdict: queue::verdict(&served.hours, workload.map_or(&[], |workload| &workload.kernel)),
-        kernel: workload.map_or(served.output.shown(false).kernel, |workload| workload.sums.measure_of(Gauge::Kernel)),
+        kernel: workload.map_or(served.output.shown(false).kernel, |workload| workload.sums.measure_of(GpuMetric::Utilization)),
         mean_queue: queue::mean_queue(&total).map(tidy),
         queue_grows: queue::grows(&served.columns),
         mean_batch: queue::mean_batch(&total).map(tidy),
@@ -338,8 +338,8 @@ fn serving(facts: &Facts, key: WorkloadKey, served: Tally, gathered: &Gathered) 
 
 pub struct Economics<'a> {
     /// Both the dearest first.
-    pub models: Vec<ModelCost>,
-    pub servers: Table<WorkloadKey<'a>, Serving>,
+    pub models: Vec<ModelTokenCost>,
+    pub servers: Table<WorkloadKey<'a>, ServingWorkload>,
     /// For the workloads of servers that span several pods, that of their leaders.
     leaders: HashMap<WorkloadKey<'a>, WorkloadKey<'a>>,
 }
@@ -347,7 +347,7 @@ pub struct Economics<'a> {
 /// The servers that a workload's pods are, or are a part of.
 #[derive(Clone, Copy)]
 pub struct Served<'a> {
-    pub serving: &'a Serving,
+    pub serving: &'a ServingWorkload,
     pub spans_pods: bool,
 }
 
@@ -359,13 +359,13 @@ impl<'a> Economics<'a> {
 }
 
 pub fn economics<'a>(
-    inquiry: &'a Inquiry,
+    resolved_query: &'a ResolvedQuery,
     pass: &Pass<'a>,
     gathered: &Gathered<'a>,
     sees_idle: bool,
 ) -> Result<Economics<'a>, ReportError> {
-    let (facts, teams) = (inquiry.books.facts(), pass.servers.teams(&gathered.members));
-    let idle = if sees_idle && !teams.is_empty() { idle_factors(inquiry)? } else { IdleFactors::default() };
+    let (facts, teams) = (resolved_query.model.facts(), pass.servers.teams(&gathered.members));
+    let idle = if sees_idle && !teams.is_empty() { idle_factors(resolved_query)? } else { IdleFactors::default() };
     let mut reckoning = Reckoning {
         scale: pass.scale,
         facts,
@@ -377,7 +377,7 @@ pub fn economics<'a>(
     };
     let mut leaders = HashMap::default();
     for (key, team) in &teams {
-        let life = team.iter().map(|member| member.span).reduce(Span::hull).unwrap_or(inquiry.period.window);
+        let life = team.iter().map(|member| member.span).reduce(Span::hull).unwrap_or(resolved_query.period.window);
         for span in life.cut(team.iter().flat_map(|member| [member.span.start, member.span.end])) {
             let members: Vec<&Member> =
                 team.iter().copied().filter(|member| member.span.contains(span.start)).collect();

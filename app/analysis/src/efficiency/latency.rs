@@ -11,7 +11,7 @@ use super::sums::tidy;
 const REQUESTS_MIN: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Percentile {
+pub struct LatencyPercentile {
     pub seconds: f64,
     /// It lies in the last bucket, which has no upper bound, so it is more than `seconds`.
     pub is_beyond: bool,
@@ -34,7 +34,7 @@ impl Latencies {
     }
 
     /// Linear within a bucket, as Prometheus's `histogram_quantile` is.
-    pub fn p99(&self) -> Option<Percentile> {
+    pub fn p99(&self) -> Option<LatencyPercentile> {
         let all = Some(self.0.values().sum::<f64>()).filter(|&all| all + 1e-6 >= REQUESTS_MIN)?;
         let within = |time: f64| -> f64 {
             let part = |(&(lower, upper), count): (&(u32, Option<u32>), &f64)| {
@@ -51,6 +51,6 @@ impl Latencies {
             let middle = (low + high) / 2.0;
             (low, high) = if reaches(middle) { (low, middle) } else { (middle, high) };
         }
-        Some(Percentile { seconds: tidy(high / 1000.0), is_beyond })
+        Some(LatencyPercentile { seconds: tidy(high / 1000.0), is_beyond })
     }
 }

@@ -1,20 +1,20 @@
 //! Whether held GPUs did real work, in money. It explains charges, and never changes one.
 
 mod assumptions;
-mod change;
-mod flow;
+mod setup_change;
+mod cost_flow;
 mod heatmap;
-mod held;
+mod gpu_allocation;
 mod inference;
 mod latency;
-mod need;
+mod rightsizing;
 mod options;
-mod pass;
+mod scan;
 mod queue;
 mod saving;
-pub mod sheet;
+pub mod usage_csv;
 mod sums;
-mod team;
+mod inference_server;
 mod timeline;
 
 use std::cmp::Ordering;
@@ -23,25 +23,25 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use assumptions::Assumptions;
-pub use change::{Change, Side};
-pub use flow::{Kind, Name, Step};
-pub use heatmap::{Band, Heatmap};
-pub use inference::{GroupCost, Inference, ModelCost, Serving, TokenCost};
-pub use latency::Percentile;
-pub use need::Need;
-pub use options::{EfficiencyOptions, Shade};
-pub use queue::Verdict;
+pub use setup_change::{SetupChange, SetupPerformance};
+pub use cost_flow::{FlowStepKind, FlowStepName, FlowStep};
+pub use heatmap::{HeatmapBand, Heatmap};
+pub use inference::{NodeGroupTokenCost, Inference, ModelTokenCost, ServingWorkload, TokenCost};
+pub use latency::LatencyPercentile;
+pub use rightsizing::MeasuredNeed;
+pub use options::{EfficiencyOptions, HeatmapMetric};
+pub use queue::QueueVerdict;
 pub use saving::{Advice, Remedy, Saving};
-pub use sums::{Measure, Row};
+pub use sums::{Utilization, EfficiencyRow};
 
-use pass::{Pass, WorkloadKey};
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::display::Money;
-use slicebook_accounting::report::{Dimension, Inquiry, ReportError, Scope};
+use scan::{Pass, WorkloadKey};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::display::MoneyFormat;
+use slicebook_accounting::report::{Dimension, ResolvedQuery, ReportError, Scope};
 use slicebook_model::cluster::Symbol;
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
 use slicebook_model::time::rfc3339;
-use slicebook_model::units::{Figures, Scale};
+use slicebook_model::units::{CostFigures, CurrencyScale};
 use sums::Sums;
 
 /// Of the nodes and the workloads with the widest gap.
@@ -58,16 +58,16 @@ pub struct Efficiency {
     pub tz: Text,
     pub group_by: Vec<Dimension>,
     /// All that pods held.
-    pub total: Row,
+    pub total: EfficiencyRow,
     /// The dearest first.
-    pub rows: Vec<Row>,
+    pub rows: Vec<EfficiencyRow>,
     pub heatmap: Heatmap,
-    pub flow: Vec<Step>,
+    pub flow: Vec<FlowStep>,
     /// The largest first.
     pub savings: Vec<Saving>,
     /// Those whose gap between kernel and tensor activity costs most. A node's group is its cluster and name.
-    pub node_gaps: Vec<Row>,
-    pub workload_gaps: Vec<Row>,
+    pub node_gaps: Vec<EfficiencyRow>,
+    pub workload_gaps: Vec<EfficiencyRow>,
     pub inference: Inference,
     /// Whether `rows` cut a list short.
     pub has_more: bool,
@@ -89,20 +89,20 @@ fn keep_first<T>(all: &mut Vec<T>, most: usize, order: impl Fn(&T, &T) -> Orderi
     has_more
 }
 
-fn title<'a>(books: &'a Books, key: &WorkloadKey<'a>) -> [&'a str; 3] {
-    [key.0, books.facts().text(key.1), books.facts().text(key.2)]
+fn title<'a>(cost_model: &'a CostModel, key: &WorkloadKey<'a>) -> [&'a str; 3] {
+    [key.0, cost_model.facts().text(key.1), cost_model.facts().text(key.2)]
 }
 
-fn widest_gaps<'a>(all: impl Iterator<Item = (Vec<&'a str>, &'a Sums)>, most: usize, scale: Scale) -> Vec<Row> {
+fn widest_gaps<'a>(all: impl Iterator<Item = (Vec<&'a str>, &'a Sums)>, most: usize, scale: CurrencyScale) -> Vec<EfficiencyRow> {
     let mut all: Vec<_> = all.collect();
     keep_first(&mut all, most, |a, b| descending(a.1.gap_size(), b.1.gap_size()).then_with(|| a.0.cmp(&b.0)));
     all.into_iter().map(|(group, sums)| sums.row(group.into_iter().map(Text::from).collect(), scale)).collect()
 }
 
 /// The inquiry must be of GPUs alone.
-pub fn efficiency(inquiry: &Inquiry, options: EfficiencyOptions) -> Result<Efficiency, ReportError> {
-    let (books, query, window) = (inquiry.books, inquiry.query, inquiry.period.window);
-    let pass = Pass::new(inquiry, options.gauge.unwrap_or_default())?;
+pub fn efficiency(resolved_query: &ResolvedQuery, options: EfficiencyOptions) -> Result<Efficiency, ReportError> {
+    let (cost_model, query, window) = (resolved_query.model, resolved_query.query, resolved_query.period.window);
+    let pass = Pass::new(resolved_query, options.gauge.unwrap_or_default())?;
     let (gathered, most) = (pass.run(), options.rows.unwrap_or(usize::MAX));
     if gathered.groups.len().min(most) > ROWS_MAX {
         let cause = "there would be more than 200,000 rows. Group by fewer dimensions, add a filter, or ask for fewer.";
@@ -110,7 +110,7 @@ pub fn efficiency(inquiry: &Inquiry, options: EfficiencyOptions) -> Result<Effic
     }
     let mut total = Sums::default();
     gathered.groups.values().for_each(|sums| total.join(sums));
-    let (bill, mut idle) = (inquiry.scan(&[Dimension::IdleReason]).run()?, [Figures::default(); 4]);
+    let (bill, mut idle) = (resolved_query.scan(&[Dimension::IdleReason]).run()?, [CostFigures::default(); 4]);
     for (reason, group) in bill.groups.iter().filter_map(|group| Some((group.idle_reason()?, group))) {
         idle[reason as usize] += group.series.total();
     }
@@ -123,10 +123,10 @@ pub fn efficiency(inquiry: &Inquiry, options: EfficiencyOptions) -> Result<Effic
         keep_first(&mut groups, most, |a, b| size(a.1).cmp(&size(b.1)).then_with(|| names(*a.0).cmp(names(*b.0))));
 
     // A share of idle tells how much others leave unused.
-    let mut economics = inference::economics(inquiry, &pass, &gathered, *inquiry.scope == Scope::Everything)?;
-    let scale = books.scale();
+    let mut economics = inference::economics(resolved_query, &pass, &gathered, *resolved_query.scope == Scope::Everything)?;
+    let scale = cost_model.scale();
     let savings = gathered.workloads.iter().filter_map(|(key, own)| {
-        saving::saving(|| title(books, key).map(Text::from).into(), own, economics.of(key), options, scale)
+        saving::saving(|| title(cost_model, key).map(Text::from).into(), own, economics.of(key), options, scale)
     });
     let mut savings: Vec<Saving> = savings.collect();
     let saved = |saving: &Saving| (saving.cost.unwrap_or(0.0), saving.gpu_hours);
@@ -142,23 +142,23 @@ pub fn efficiency(inquiry: &Inquiry, options: EfficiencyOptions) -> Result<Effic
     let workloads = gathered.workloads.iter().filter(|(_, own)| has_gap(&own.sums));
     let total_row = total.row(Vec::new(), scale);
     let heatmap = heatmap::heatmap(&gathered.lanes, options.gauge.unwrap_or_default(), &pass.timeline);
-    let of_bill = inquiry.notes(&bill.sites).into_iter().map(|note| note.message);
+    let of_bill = resolved_query.notes(&bill.node_periods).into_iter().map(|note| note.message);
     Ok(Efficiency {
-        currency: books.prices().currency().into(),
-        synthetic: books.provenance == Provenance::Demo,
+        currency: cost_model.prices().currency().into(),
+        synthetic: cost_model.provenance == Provenance::Demo,
         from: rfc3339(window.start),
         to: rfc3339(window.end),
-        tz: inquiry.period.zone.name().into(),
+        tz: resolved_query.period.zone.name().into(),
         group_by: query.group_by.clone(),
         rows: groups.into_iter().map(|(&key, sums)| sums.row(names(key).map(Text::from).collect(), scale)).collect(),
-        flow: flow::flow(&total, idle, &Money::of(books.prices().currency()), by_cost),
+        flow: cost_flow::flow(&total, idle, &MoneyFormat::of(cost_model.prices().currency()), by_cost),
         savings,
         node_gaps: widest_gaps(
-            nodes.map(|(site, sums)| (vec![&*site.machine.cluster, &site.machine.node], sums)),
+            nodes.map(|(node_period, sums)| (vec![&*node_period.machine.cluster, &node_period.machine.node], sums)),
             gaps,
             scale,
         ),
-        workload_gaps: widest_gaps(workloads.map(|(key, own)| (title(books, key).into(), &own.sums)), gaps, scale),
+        workload_gaps: widest_gaps(workloads.map(|(key, own)| (title(cost_model, key).into(), &own.sums)), gaps, scale),
         inference: Inference {
             models: economics.models,
             servers: economics.servers.into_values().take(most).collect(),
@@ -171,8 +171,8 @@ pub fn efficiency(inquiry: &Inquiry, options: EfficiencyOptions) -> Result<Effic
 }
 
 /// What most stands in the way of knowing more, with its remedy.
-fn lack(total: &Row, heatmap: &Heatmap) -> Option<String> {
-    let missing = |measure: Measure| format!("{:.0}%", (1.0 - measure.coverage) * 100.0);
+fn lack(total: &EfficiencyRow, heatmap: &Heatmap) -> Option<String> {
+    let missing = |measure: Utilization| format!("{:.0}%", (1.0 - measure.coverage) * 100.0);
     let (memory, kernel) = (total.memory.coverage, total.kernel.coverage);
     Some(match () {
         () if total.gpu_hours == 0.0 => return None,
@@ -198,15 +198,15 @@ fn lack(total: &Row, heatmap: &Heatmap) -> Option<String> {
 }
 
 /// Its cluster, namespace and workload, and then its GPU model and MIG profile.
-type NeedKey<'a> = (&'a Text, Symbol, Symbol, &'static str, Option<&'static str>);
-pub type Needs<'a> = foldhash::HashMap<NeedKey<'a>, Result<Need, String>>;
+type MeasuredNeedKey<'a> = (&'a Text, Symbol, Symbol, &'static str, Option<&'static str>);
+pub type MeasuredNeeds<'a> = foldhash::HashMap<MeasuredNeedKey<'a>, Result<MeasuredNeed, String>>;
 
 /// What each workload needs on each kind of device that it has had to itself, or why that is not known.
-pub fn needs<'a>(inquiry: &'a Inquiry, options: EfficiencyOptions) -> Result<Needs<'a>, ReportError> {
-    let pass = Pass::new(inquiry, options.gauge.unwrap_or_default())?;
+pub fn measured_needs<'a>(resolved_query: &'a ResolvedQuery, options: EfficiencyOptions) -> Result<MeasuredNeeds<'a>, ReportError> {
+    let pass = Pass::new(resolved_query, options.gauge.unwrap_or_default())?;
     let gathered = pass.run();
-    let economics = inference::economics(inquiry, &pass, &gathered, false)?;
-    let mut needs = Needs::default();
+    let economics = inference::economics(resolved_query, &pass, &gathered, false)?;
+    let mut needs = MeasuredNeeds::default();
     for (key, workload) in &gathered.workloads {
         for (&holding, evidence) in &workload.evidence {
             let need = evidence.need(holding, economics.of(key), options.headroom());
@@ -223,9 +223,9 @@ impl Efficiency {
     }
 
     /// A stage of nothing after something unknown is no zero.
-    pub fn is_known(&self, step: Name) -> bool {
+    pub fn is_known(&self, step: FlowStepName) -> bool {
         let (before, rest) = self.flow.split_at(step as usize);
-        rest[0].gpu_hours > 0.0 || before.iter().all(|step| step.kind != Kind::Unknown || step.gpu_hours == 0.0)
+        rest[0].gpu_hours > 0.0 || before.iter().all(|step| step.kind != FlowStepKind::Unknown || step.gpu_hours == 0.0)
     }
 
     /// Its rows, or without a grouping its total. What is unknown is empty.
@@ -235,7 +235,7 @@ impl Efficiency {
             .chain(["gpu_hours", "cost", "memory_idle_cost", "gap_cost"].map(String::from))
             .chain(gauges.iter().flat_map(|name| [name.to_string(), format!("{name}_coverage")]))
             .chain(["currency".into()]);
-        let line = |row: &Row| {
+        let line = |row: &EfficiencyRow| {
             let measures = [row.memory, row.kernel, row.sm, row.tensor, row.bandwidth, row.gap].into_iter();
             let figures = [Some(row.gpu_hours), row.cost, row.memory_idle_cost, row.gap_cost].into_iter();
             let figures = figures.chain(measures.flat_map(|measure| [measure.value, Some(measure.coverage)]));

@@ -1,7 +1,7 @@
 //! The choices and assumptions that efficiency figures can be asked for with.
 
 use slicebook_model::text::named_enum;
-use slicebook_model::units::decimal;
+use slicebook_model::units::steps_to_decimal;
 
 /// In tenths: the cautious end of the two to three times the throughput that continuous batching
 /// usually gives.
@@ -11,7 +11,7 @@ const USUAL_HEADROOM_PERCENT: u16 = 15;
 named_enum! {
     /// What the heatmap draws, in the order of the gauges.
     #[derive(Default)]
-    Shade { Memory = "memory", #[default] Kernel = "kernel", Sm = "sm", Tensor = "tensor", Bandwidth = "bandwidth" }
+    HeatmapMetric { Memory = "memory", #[default] Kernel = "kernel", Sm = "sm", Tensor = "tensor", Bandwidth = "bandwidth" }
 }
 
 /// What was chosen. `None` is the default.
@@ -19,7 +19,7 @@ named_enum! {
 pub struct EfficiencyOptions {
     /// How many rows each list has at the most.
     pub rows: Option<usize>,
-    pub gauge: Option<Shade>,
+    pub gauge: Option<HeatmapMetric>,
     /// In tenths.
     pub batching_gain: Option<u16>,
     /// In percent.
@@ -33,7 +33,7 @@ impl EfficiencyOptions {
     }
 
     pub fn batching_gain_in_words(&self) -> String {
-        decimal(self.batching_gain.unwrap_or(USUAL_BATCHING_GAIN).into(), 10).to_string()
+        steps_to_decimal(self.batching_gain.unwrap_or(USUAL_BATCHING_GAIN).into(), 10).to_string()
     }
 
     /// The percent that is added to a memory peak.
@@ -42,7 +42,7 @@ impl EfficiencyOptions {
     }
 }
 
-impl Shade {
+impl HeatmapMetric {
     /// In the order in which they are shown.
-    pub const SHOWN: [Shade; 5] = [Shade::Kernel, Shade::Sm, Shade::Tensor, Shade::Bandwidth, Shade::Memory];
+    pub const SHOWN: [HeatmapMetric; 5] = [HeatmapMetric::Kernel, HeatmapMetric::Sm, HeatmapMetric::Tensor, HeatmapMetric::Bandwidth, HeatmapMetric::Memory];
 }

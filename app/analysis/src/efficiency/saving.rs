@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Assumptions;
 use super::inference::Served;
-use super::pass::Workload;
+use super::scan::Workload;
 use super::queue::BATCHING_HELPS_FROM;
-use super::sums::{Fate, Row, tidy};
+use super::sums::{Fate, EfficiencyRow, tidy};
 use slicebook_model::text::{Text, named_enum};
 use slicebook_model::time::HOUR;
-use slicebook_model::units::Scale;
-use slicebook_model::usage::Gauge;
+use slicebook_model::units::CurrencyScale;
+use slicebook_model::usage::GpuMetric;
 
 /// Advice is given where it saves this much of what a workload holds.
 const WORTH_SAYING: f64 = 0.02;
@@ -34,7 +34,7 @@ pub struct Advice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Saving {
     /// Its group is its cluster, namespace and name.
-    pub workload: Row,
+    pub workload: EfficiencyRow,
     /// What releasing saves, and the best of the other advice, since those are alternatives.
     pub gpu_hours: f64,
     pub cost: Option<f64>,
@@ -50,7 +50,7 @@ pub fn saving(
     workload: &Workload,
     served: Option<Served>,
     options: super::EfficiencyOptions,
-    scale: Scale,
+    scale: CurrencyScale,
 ) -> Option<Saving> {
     use Fate::*;
     let (sums, serving) = (&workload.sums, served.map(|served| served.serving));
@@ -87,7 +87,7 @@ pub fn saving(
         let evidence =
             format!("It was busy {} of its working time, and {} is within reach.", percent(used), percent(target));
         // It can run fewer replicas, or share its devices as far as memory allows.
-        let least = sums.mean(Gauge::MemoryUsed).value().unwrap_or(1.0).min(1.0 / workload.mean_replicas());
+        let least = sums.mean(GpuMetric::MemoryUsed).value().unwrap_or(1.0).min(1.0 / workload.mean_replicas());
         all.push(advice(
             Remedy::Consolidate,
             "Put more work on fewer GPUs",

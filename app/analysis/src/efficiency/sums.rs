@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use slicebook_model::text::Text;
-use slicebook_model::units::{Figures, Scale};
-use slicebook_model::usage::Gauge;
-use slicebook_model::usage::activity::{Activity, Integral};
+use slicebook_model::units::{CostFigures, CurrencyScale};
+use slicebook_model::usage::GpuMetric;
+use slicebook_model::usage::activity::{DeviceActivity, TimeIntegral};
 
 /// What became of held time. What these leave is unknown.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Mean {
 
 impl Mean {
     #[inline]
-    pub fn add(&mut self, integral: Integral, times: f64) {
+    pub fn add(&mut self, integral: TimeIntegral, times: f64) {
         self.sum += f64::from(integral.sum) * times;
         self.weight += f64::from(integral.seconds) * times;
     }
@@ -64,8 +64,8 @@ pub struct Weight {
 
 #[derive(Clone, Default)]
 pub struct Sums {
-    pub held: Figures,
-    /// Weighted by GPU-seconds, in the order of [`Gauge::ALL`]. Memory is used ÷ allocated.
+    pub held: CostFigures,
+    /// Weighted by GPU-seconds, in the order of [`GpuMetric::ALL`]. Memory is used ÷ allocated.
     gauges: [Mean; 5],
     gap: Mean,
     pub gap_cost: f64,
@@ -75,14 +75,14 @@ pub struct Sums {
 }
 
 /// Used ÷ allocated memory. `None` where the device's size is not known.
-pub fn memory_efficiency(activity: &Activity, memory_mib: Option<u32>, allocated: f64) -> Option<Integral> {
+pub fn memory_efficiency(activity: &DeviceActivity, memory_mib: Option<u32>, allocated: f64) -> Option<TimeIntegral> {
     let total = Some(activity.memory_mib).filter(|&mib| mib > 0).or(memory_mib)?;
-    let Integral { sum, seconds } = activity.gauge(Gauge::MemoryUsed);
-    Some(Integral { sum: (sum / (total as f32 * allocated as f32)).min(seconds), seconds })
+    let TimeIntegral { sum, seconds } = activity.gauge(GpuMetric::MemoryUsed);
+    Some(TimeIntegral { sum: (sum / (total as f32 * allocated as f32)).min(seconds), seconds })
 }
 
-pub fn hours_of(figures: Figures) -> f64 {
-    figures.gpu_time as f64 / Figures::GPU_HOUR as f64
+pub fn hours_of(figures: CostFigures) -> f64 {
+    figures.gpu_time as f64 / CostFigures::GPU_HOUR as f64
 }
 
 /// To six decimals, beyond which sums of samples hold only noise.
@@ -91,19 +91,19 @@ pub fn tidy(value: f64) -> f64 {
 }
 
 impl Sums {
-    pub fn measure(&mut self, activity: &Activity, weight: Weight) {
+    pub fn measure(&mut self, activity: &DeviceActivity, weight: Weight) {
         let money = weight.gpus * weight.rate;
         if let Some(memory) = weight.allocated.and_then(|part| memory_efficiency(activity, weight.memory_mib, part)) {
             self.gauges[0].add(memory, weight.gpus);
             self.memory_idle_cost += f64::from(memory.seconds - memory.sum) * money;
         }
         self.gauges.iter_mut().zip(activity.gauges).skip(1).for_each(|(mean, own)| mean.add(own, weight.gpus));
-        self.gap.add(activity.gap, weight.gpus);
-        self.gap_cost += f64::from(activity.gap.sum) * money;
+        self.gap.add(activity.non_tensor, weight.gpus);
+        self.gap_cost += f64::from(activity.non_tensor.sum) * money;
 
-        let kernel = activity.gauge(Gauge::Kernel);
+        let kernel = activity.gauge(GpuMetric::Utilization);
         let [known, busy, unstarted, parked, judged, useful] =
-            [kernel.seconds, kernel.sum, activity.unstarted, activity.parked, activity.judged, activity.useful]
+            [kernel.seconds, kernel.sum, activity.empty_seconds, activity.loaded_idle_seconds, activity.classified_seconds, activity.useful_seconds]
                 .map(f64::from);
         let sharing = (judged * weight.overhead).min(judged - useful);
         let sparse = known - busy - unstarted - parked;
@@ -138,23 +138,23 @@ impl Sums {
         (self.gap_cost, self.gap.sum)
     }
 
-    pub fn mean(&self, gauge: Gauge) -> Mean {
+    pub fn mean(&self, gauge: GpuMetric) -> Mean {
         self.gauges[gauge as usize]
     }
 
-    pub fn measure_of(&self, gauge: Gauge) -> Measure {
+    pub fn measure_of(&self, gauge: GpuMetric) -> Utilization {
         self.shown(self.mean(gauge))
     }
 
-    fn shown(&self, mean: Mean) -> Measure {
+    fn shown(&self, mean: Mean) -> Utilization {
         let held = hours_of(self.held) * 3600.0;
-        Measure { value: mean.value().map(tidy), coverage: tidy((mean.weight / held.max(1e-9)).min(1.0)) }
+        Utilization { value: mean.value().map(tidy), coverage: tidy((mean.weight / held.max(1e-9)).min(1.0)) }
     }
 
-    pub fn row(&self, group: Vec<Text>, scale: Scale) -> Row {
+    pub fn row(&self, group: Vec<Text>, scale: CurrencyScale) -> EfficiencyRow {
         let [memory, kernel, sm, tensor, bandwidth] = self.gauges.map(|mean| self.shown(mean));
-        let money = |amount: f64, known: Measure| (self.is_priced() && known.value.is_some()).then(|| tidy(amount));
-        Row {
+        let money = |amount: f64, known: Utilization| (self.is_priced() && known.value.is_some()).then(|| tidy(amount));
+        EfficiencyRow {
             group,
             gpu_hours: tidy(hours_of(self.held)),
             cost: self.is_priced().then(|| tidy(scale.cost(self.held))),
@@ -171,7 +171,7 @@ impl Sums {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Measure {
+pub struct Utilization {
     /// From 0 to 1, over the time in which it is known. `null` is unknown, never zero.
     pub value: Option<f64>,
     /// The part of the GPU-hours in which it is known.
@@ -180,27 +180,27 @@ pub struct Measure {
 
 /// What pods held. A cost is `null` where nothing has a price, or nothing was measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Row {
+pub struct EfficiencyRow {
     pub group: Vec<Text>,
     pub gpu_hours: f64,
     pub cost: Option<f64>,
     /// Used ÷ allocated, of the devices that were held.
-    pub memory: Measure,
+    pub memory: Utilization,
     /// Cost × (1 − memory), of the time in which memory is known.
     pub memory_idle_cost: Option<f64>,
-    pub kernel: Measure,
-    pub sm: Measure,
-    pub tensor: Measure,
-    pub bandwidth: Measure,
+    pub kernel: Utilization,
+    pub sm: Utilization,
+    pub tensor: Utilization,
+    pub bandwidth: Utilization,
     /// Kernel less tensor activity, of the samples that have both.
-    pub gap: Measure,
+    pub gap: Utilization,
     pub gap_cost: Option<f64>,
 }
 
-impl Row {
+impl EfficiencyRow {
     /// In the order in which they are shown.
-    pub fn measures(&self) -> [(super::Shade, Measure); 5] {
+    pub fn measures(&self) -> [(super::HeatmapMetric, Utilization); 5] {
         let measures = [self.memory, self.kernel, self.sm, self.tensor, self.bandwidth];
-        super::Shade::SHOWN.map(|shade| (shade, measures[shade as usize]))
+        super::HeatmapMetric::SHOWN.map(|shade| (shade, measures[shade as usize]))
     }
 }

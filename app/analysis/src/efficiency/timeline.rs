@@ -1,24 +1,24 @@
 //! The columns that every picture over time shares.
 
-use slicebook_model::time::{DAY, HOUR, Second, Span};
-use slicebook_model::usage::digest::HOURLY_DAYS;
-use slicebook_model::usage::track::FINE;
+use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
+use slicebook_model::usage::rollup::HOURLY_DAYS;
+use slicebook_model::usage::track::FINEST_BUCKET;
 
 /// A week by the hour, also where it begins within one.
-const COLUMNS_MAX: Second = 7 * 24 + 1;
-const STEPS: [Second; 9] = [FINE, 2 * FINE, 3 * FINE, 6 * FINE, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR];
+const COLUMNS_MAX: Timestamp = 7 * 24 + 1;
+const STEPS: [Timestamp; 9] = [FINEST_BUCKET, 2 * FINEST_BUCKET, 3 * FINEST_BUCKET, 6 * FINEST_BUCKET, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR];
 
 #[derive(Clone, Copy)]
 pub struct Timeline {
-    pub start: Second,
-    pub step: Second,
+    pub start: Timestamp,
+    pub step: Timestamp,
     pub columns: usize,
 }
 
 impl Timeline {
     /// No column is shorter than `grain`, within which nothing more is known.
-    pub fn over(span: Span, grain: Second) -> Timeline {
-        let columns = |step: Second| (span.end - 1).max(span.start) / step - span.start / step + 1;
+    pub fn over(span: Span, grain: Timestamp) -> Timeline {
+        let columns = |step: Timestamp| (span.end - 1).max(span.start) / step - span.start / step + 1;
         let mut steps = STEPS.into_iter().chain((1..).map(|days| days * DAY));
         let step = steps.find(|&step| step >= grain && columns(step) <= COLUMNS_MAX).unwrap_or(DAY);
         Timeline { start: span.start / step * step, step, columns: columns(step) as usize }
@@ -26,7 +26,7 @@ impl Timeline {
 
     /// Its last weeks by the hour or finer, since longer columns would average a daily peak away.
     pub fn hourly(&self) -> Timeline {
-        let (end, step) = (self.start + self.step * self.columns as Second, self.step.min(HOUR));
+        let (end, step) = (self.start + self.step * self.columns as Timestamp, self.step.min(HOUR));
         let start = self.start.max(end - HOURLY_DAYS * DAY);
         Timeline { start, step, columns: ((end - start) / step) as usize }
     }
@@ -37,7 +37,7 @@ impl Timeline {
         let mut column = ((span.start - self.start).max(0) as u32 / self.step as u32) as usize;
         let mut from = span.start.max(self.start);
         while from < span.end && column < self.columns {
-            let to = span.end.min(self.start + (column as Second + 1) * self.step);
+            let to = span.end.min(self.start + (column as Timestamp + 1) * self.step);
             add(column, (to - from) as f64);
             (from, column) = (to, column + 1);
         }

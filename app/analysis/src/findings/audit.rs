@@ -5,29 +5,29 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Device;
-use super::host::{Host, Resident, by_node, end_of};
-use super::rules::ungranted::without_grant;
-use slicebook_accounting::books::Books;
-use slicebook_accounting::ledger::State;
-use slicebook_accounting::share::count;
+use super::FindingDevice;
+use super::node_context::{NodeContext, NodePod, by_node, end_of};
+use super::rules::unallocated_use::without_grant;
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::ledger::NodeAvailability;
+use slicebook_accounting::share::whole_units;
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::Card;
+use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::text::{Text, excerpt, named_enum};
-use slicebook_model::time::{Second, Span};
-use slicebook_model::usage::{DeviceId, Lasting, Owner, Sight};
+use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::usage::{DeviceId, Spanned, ProcessOwner, SourceCoverage};
 
 named_enum! {
     /// Whose word it is.
-    View { Plugin = "plugin", Scheduler = "scheduler", Hardware = "hardware" }
+    AuditSource { Plugin = "plugin", Scheduler = "scheduler", Hardware = "hardware" }
 }
 
 named_enum! {
-    Event {
+    AuditEvent {
         /// The node advertised these devices.
         Advertised = "advertised",
         /// The kubelet gave the device to the pod.
-        Held = "held",
+        Allocated = "held",
         /// The scheduler put the pod on the node.
         Placed = "placed",
         /// The driver showed these devices.
@@ -35,7 +35,7 @@ named_enum! {
         /// A process had the device open.
         Used = "used",
         /// The same, and it is known to have had no grant.
-        UsedWithoutGrant = "used_without_grant",
+        UsedWithoutAllocation = "used_without_grant",
         /// Something was in the device's memory.
         Loaded = "loaded",
         /// Hardly a kernel ran on the device.
@@ -46,16 +46,16 @@ named_enum! {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Entry {
-    #[serde(skip, default = "Entry::never")]
+pub struct AuditEntry {
+    #[serde(skip, default = "AuditEntry::never")]
     pub span: Span,
     pub from: String,
     pub to: String,
     pub cluster: Text,
     pub node: Text,
-    pub view: View,
-    pub event: Event,
-    pub device: Option<Device>,
+    pub view: AuditSource,
+    pub event: AuditEvent,
+    pub device: Option<FindingDevice>,
     pub namespace: Option<Text>,
     pub pod: Option<Text>,
     pub pod_uid: Option<Text>,
@@ -67,33 +67,33 @@ pub struct Entry {
 
 /// A node, and one of its cards or instances unless all are meant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
+pub struct AuditTarget {
     pub cluster: Text,
     pub node: Text,
     pub device: Option<DeviceId>,
 }
 
 /// From a node's name, `NODE/MINOR`, or the UUID of a card or a MIG device. A card may have been in several nodes.
-pub fn targets(books: &Books, name: &str) -> Result<BTreeSet<Target>, String> {
-    let (name, facts) = (name.trim(), books.facts());
-    let whole = books.node_periods().iter().map(|site| &site.machine).filter(|machine| machine.node == name);
+pub fn targets(cost_model: &CostModel, name: &str) -> Result<BTreeSet<AuditTarget>, String> {
+    let (name, facts) = (name.trim(), cost_model.facts());
+    let whole = cost_model.node_periods().iter().map(|node_period| &node_period.machine).filter(|machine| machine.node == name);
     let mut targets: BTreeSet<_> = whole
-        .map(|machine| Target { cluster: machine.cluster.clone(), node: machine.node.clone(), device: None })
+        .map(|machine| AuditTarget { cluster: machine.cluster.clone(), node: machine.node.clone(), device: None })
         .collect();
     let minor = name.rsplit_once('/').and_then(|(node, minor)| Some((node, Some(minor.parse::<u32>().ok()?))));
     let inventoried = facts.inventories.iter().flat_map(|seen| {
-        seen.object.cards.iter().map(move |card| (facts.cluster(seen.origin), &seen.object.node, card))
+        seen.object.gpus.iter().map(move |card| (facts.cluster(seen.origin), &seen.object.node, card))
     });
-    let traced = books
+    let traced = cost_model
         .traces()
         .iter()
-        .flat_map(|((cluster, node), trace)| trace.cards.iter().map(move |card| (cluster, node, &card.value)));
+        .flat_map(|((cluster, node), trace)| trace.gpus.iter().map(move |card| (cluster, node, &card.value)));
     for (cluster, node, card) in inventoried.chain(traced) {
         let instance =
             card.instances.iter().find(|instance| instance.uuids.iter().any(|uuid| uuid.eq_ignore_ascii_case(name)));
         if instance.is_some() || card.uuid.eq_ignore_ascii_case(name) || minor == Some((node, card.minor)) {
             let device = Some(DeviceId { card: card.uuid.clone(), instance: instance.map(|instance| instance.id) });
-            targets.insert(Target { cluster: cluster.clone(), node: node.clone(), device });
+            targets.insert(AuditTarget { cluster: cluster.clone(), node: node.clone(), device });
         }
     }
     let unknown = || {
@@ -105,32 +105,32 @@ pub fn targets(books: &Books, name: &str) -> Result<BTreeSet<Target>, String> {
     if targets.is_empty() { Err(unknown()) } else { Ok(targets) }
 }
 
-impl Entry {
+impl AuditEntry {
     fn never() -> Span {
         Span::new(0, 0)
     }
 
-    fn by(self, host: &Host, resident: Option<&Resident>) -> Entry {
+    fn by(self, host: &NodeContext, resident: Option<&NodePod>) -> AuditEntry {
         let Some(pod) = resident.map(|resident| host.suspect(resident)) else { return self };
-        Entry { namespace: Some(pod.namespace), pod: Some(pod.name), pod_uid: Some(pod.uid), owner: pod.owner, ..self }
+        AuditEntry { namespace: Some(pod.namespace), pod: Some(pod.name), pod_uid: Some(pod.uid), owner: pod.owner, ..self }
     }
 }
 
 struct Clerk<'a> {
-    host: Host<'a>,
+    host: NodeContext<'a>,
     device: Option<&'a DeviceId>,
     window: Span,
 }
 
 /// In order of time. The books must have the node's trace for the window.
-pub fn entries(books: &Books, target: &Target, window: Span) -> Vec<Entry> {
-    let node = by_node(books)
-        .find(|(_, sites)| (&sites[0].machine.cluster, &sites[0].machine.node) == (&target.cluster, &target.node));
+pub fn entries(cost_model: &CostModel, target: &AuditTarget, window: Span) -> Vec<AuditEntry> {
+    let node = by_node(cost_model)
+        .find(|(_, node_periods)| (&node_periods[0].machine.cluster, &node_periods[0].machine.node) == (&target.cluster, &target.node));
     // Its collector may know of times that the cluster's watch does not.
-    let host = node.and_then(|node| Host::new(books, node, window));
-    let Some(host) = host.filter(|_| end_of(books, &target.cluster).is_some()) else { return Vec::new() };
+    let host = node.and_then(|node| NodeContext::new(cost_model, node, window));
+    let Some(host) = host.filter(|_| end_of(cost_model, &target.cluster).is_some()) else { return Vec::new() };
     let clerk = Clerk { host, device: target.device.as_ref(), window };
-    let mut entries: Vec<Entry> =
+    let mut entries: Vec<AuditEntry> =
         [clerk.grants(), clerk.processes(), clerk.states(), clerk.inventories(), clerk.advertisements(), clerk.holes()]
             .concat();
     entries.extend(clerk.placements(&entries));
@@ -144,15 +144,15 @@ pub fn entries(books: &Books, target: &Target, window: Span) -> Vec<Entry> {
 impl Clerk<'_> {
     fn entry(
         &self,
-        (view, event): (View, Event),
+        (view, event): (AuditSource, AuditEvent),
         span: Span,
         device: Option<&DeviceId>,
         detail: String,
-    ) -> Option<Entry> {
+    ) -> Option<AuditEntry> {
         let is_meant =
             |(meant, own): (&DeviceId, &DeviceId)| meant.card == own.card && (meant.instance.is_none() || meant == own);
         let span = span.overlap(self.window).filter(|_| self.device.zip(device).is_none_or(is_meant))?;
-        Some(Entry {
+        Some(AuditEntry {
             span,
             from: String::new(),
             to: String::new(),
@@ -170,36 +170,36 @@ impl Clerk<'_> {
         })
     }
 
-    fn grants(&self) -> Vec<Entry> {
-        let grant = |Lasting { span, value: holder }: &Lasting<slicebook_model::usage::Holder>| {
+    fn grants(&self) -> Vec<AuditEntry> {
+        let grant = |Spanned { span, value: holder }: &Spanned<slicebook_model::usage::ContainerAllocation>| {
             let detail = holder
                 .granted
                 .iter()
                 .fold(format!("container {}", holder.container), |all, id| format!("{all}, as {id}"));
-            let entry = self.entry((View::Plugin, Event::Held), *span, holder.device.as_ref(), detail)?;
+            let entry = self.entry((AuditSource::Plugin, AuditEvent::Allocated), *span, holder.device.as_ref(), detail)?;
             Some(
-                Entry { namespace: Some(holder.namespace.clone()), pod: Some(holder.pod.clone()), ..entry }
+                AuditEntry { namespace: Some(holder.namespace.clone()), pod: Some(holder.pod.clone()), ..entry }
                     .by(&self.host, self.host.holding(holder, *span)),
             )
         };
-        self.host.trace.holders.iter().filter_map(grant).collect()
+        self.host.trace.allocations.iter().filter_map(grant).collect()
     }
 
-    fn processes(&self) -> Vec<Entry> {
+    fn processes(&self) -> Vec<AuditEntry> {
         let mut entries = Vec::new();
         for lasting in self.host.trace.processes.iter().filter(|each| each.span.overlap(self.window).is_some()) {
             let (process, ungranted) = (&lasting.value, without_grant(&self.host, lasting));
             let name = process.name.as_deref().unwrap_or("a program");
             let (uid, detail) = match &process.owner {
-                Owner::Pod { uid, .. } => (Some(uid), name.into()),
-                Owner::Host => (None, format!("{name}, on the host")),
-                Owner::Unknown => (None, format!("{name}, of unknown owner")),
+                ProcessOwner::Pod { uid, .. } => (Some(uid), name.into()),
+                ProcessOwner::Host => (None, format!("{name}, on the host")),
+                ProcessOwner::Unknown => (None, format!("{name}, of unknown owner")),
             };
-            let others = lasting.span.minus(&ungranted).into_iter().map(|span| (span, Event::Used));
-            for (span, event) in others.chain(ungranted.into_iter().map(|span| (span, Event::UsedWithoutGrant))) {
-                let entry = self.entry((View::Hardware, event), span, Some(&process.device), detail.clone());
+            let others = lasting.span.minus(&ungranted).into_iter().map(|span| (span, AuditEvent::Used));
+            for (span, event) in others.chain(ungranted.into_iter().map(|span| (span, AuditEvent::UsedWithoutAllocation))) {
+                let entry = self.entry((AuditSource::Hardware, event), span, Some(&process.device), detail.clone());
                 entries.extend(entry.map(|entry| {
-                    Entry { pid: Some(process.pid), pod_uid: uid.cloned(), ..entry }
+                    AuditEntry { pid: Some(process.pid), pod_uid: uid.cloned(), ..entry }
                         .by(&self.host, uid.and_then(|uid| self.host.with_uid(uid)))
                 }));
             }
@@ -207,23 +207,23 @@ impl Clerk<'_> {
         entries
     }
 
-    fn states(&self) -> Vec<Entry> {
+    fn states(&self) -> Vec<AuditEntry> {
         let trace = self.host.trace;
         let all = trace
             .loaded
             .iter()
-            .map(|each| (Event::Loaded, each))
-            .chain(trace.idle.iter().map(|each| (Event::Idle, each)));
-        all.filter_map(|(event, Lasting { span, value })| {
-            self.entry((View::Hardware, event), *span, Some(value), String::new())
+            .map(|each| (AuditEvent::Loaded, each))
+            .chain(trace.idle.iter().map(|each| (AuditEvent::Idle, each)));
+        all.filter_map(|(event, Spanned { span, value })| {
+            self.entry((AuditSource::Hardware, event), *span, Some(value), String::new())
         })
         .collect()
     }
 
-    fn inventories(&self) -> Vec<Entry> {
-        let cards = &self.host.trace.cards;
-        let words = |time: Second| {
-            let shown: Vec<&Card> = cards
+    fn inventories(&self) -> Vec<AuditEntry> {
+        let cards = &self.host.trace.gpus;
+        let words = |time: Timestamp| {
+            let shown: Vec<&PhysicalGpu> = cards
                 .iter()
                 .filter(|card| card.span.contains(time) && !card.value.is_unreadable())
                 .map(|card| &card.value)
@@ -239,76 +239,76 @@ impl Clerk<'_> {
         };
         let pieces = self.window.cut(cards.iter().flat_map(|card| [card.span.start, card.span.end]));
         self.joined(
-            (View::Hardware, Event::Present),
+            (AuditSource::Hardware, AuditEvent::Present),
             pieces.into_iter().filter_map(|piece| Some((piece, words(piece.start)?))),
         )
     }
 
-    fn advertisements(&self) -> Vec<Entry> {
-        let sites = self
+    fn advertisements(&self) -> Vec<AuditEntry> {
+        let node_periods = self
             .host
-            .sites
+            .node_periods
             .iter()
-            .filter(|site| site.state != State::Unobserved && site.span.overlap(self.window).is_some());
-        let words = sites.map(|site| {
-            let node = &site.node;
-            let counted = node.advertised().filter(|name| site.supply.selection.rule(name).is_some());
+            .filter(|node_period| node_period.availability != NodeAvailability::Unobserved && node_period.span.overlap(self.window).is_some());
+        let words = node_periods.map(|node_period| {
+            let node = &node_period.node;
+            let counted = node.advertised_resources().filter(|name| node_period.supply.selection.rule(name).is_some());
             let offered = counted.map(|name| {
-                let [capacity, allocatable] = [&node.capacity, &node.allocatable].map(|amounts| count(amounts, name));
+                let [capacity, allocatable] = [&node.capacity, &node.allocatable].map(|amounts| whole_units(amounts, name));
                 let part = if allocatable == capacity { String::new() } else { format!("{allocatable} of ") };
                 format!("{part}{capacity} × {}", nvidia::short_name(name))
             });
-            let nothing = if site.supply.mode == "DRA" { "ResourceSlices" } else { "nothing" };
-            (site.span, offered.reduce(|all, next| format!("{all}, {next}")).unwrap_or(nothing.into()))
+            let nothing = if node_period.supply.mode == "DRA" { "ResourceSlices" } else { "nothing" };
+            (node_period.span, offered.reduce(|all, next| format!("{all}, {next}")).unwrap_or(nothing.into()))
         });
-        self.joined((View::Plugin, Event::Advertised), words)
+        self.joined((AuditSource::Plugin, AuditEvent::Advertised), words)
     }
 
     /// Neighbours that say the same as one entry.
-    fn joined(&self, kind: (View, Event), parts: impl Iterator<Item = (Span, String)>) -> Vec<Entry> {
+    fn joined(&self, kind: (AuditSource, AuditEvent), parts: impl Iterator<Item = (Span, String)>) -> Vec<AuditEntry> {
         let parts: Vec<(Span, String)> = parts.collect();
         let runs = parts.chunk_by(|a, b| a.0.end == b.0.start && a.1 == b.1);
         runs.filter_map(|run| self.entry(kind, run[0].0.hull(run[run.len() - 1].0), None, run[0].1.clone())).collect()
     }
 
     /// While the node was there.
-    fn holes(&self) -> Vec<Entry> {
-        let (host, sights) = (&self.host, &self.host.trace.sights);
-        let lives = Span::union(host.sites.iter().filter_map(|site| site.span.overlap(self.window)));
-        let with = |sight| slicebook_model::usage::trace::when(sights, |&own| own == sight);
+    fn holes(&self) -> Vec<AuditEntry> {
+        let (host, sights) = (&self.host, &self.host.trace.coverage);
+        let lives = Span::union(host.node_periods.iter().filter_map(|node_period| node_period.span.overlap(self.window)));
+        let with = |sight| slicebook_model::usage::trace::spans_where(sights, |&own| own == sight);
         let known = [
-            (View::Plugin, with(Sight::Grants), "which device each pod held"),
-            (View::Scheduler, host.observed(), "which pods were there"),
-            (View::Hardware, with(Sight::Processes), "which processes ran"),
+            (AuditSource::Plugin, with(SourceCoverage::Allocations), "which device each pod held"),
+            (AuditSource::Scheduler, host.observed(), "which pods were there"),
+            (AuditSource::Hardware, with(SourceCoverage::Processes), "which processes ran"),
         ];
         let holes = known.iter().flat_map(|(view, known, what)| {
             lives.iter().flat_map(|life| life.minus(known)).map(move |span| (*view, span, what))
         });
         holes
             .filter_map(|(view, span, what)| {
-                self.entry((view, Event::Unobserved), span, None, format!("It is not known {what}"))
+                self.entry((view, AuditEvent::Unobserved), span, None, format!("It is not known {what}"))
             })
             .collect()
     }
 
     /// The pods that the other views name, and every GPU pod that may have held the device.
-    fn placements(&self, others: &[Entry]) -> Vec<Entry> {
+    fn placements(&self, others: &[AuditEntry]) -> Vec<AuditEntry> {
         let named: BTreeSet<&Text> = others.iter().filter_map(|entry| entry.pod_uid.as_ref()).collect();
         let unknown = Span::union(
             others
                 .iter()
-                .filter(|entry| (entry.view, entry.event) == (View::Plugin, Event::Unobserved))
+                .filter(|entry| (entry.view, entry.event) == (AuditSource::Plugin, AuditEvent::Unobserved))
                 .map(|entry| entry.span),
         );
-        let placement = |resident: &Resident| {
+        let placement = |resident: &NodePod| {
             let may_hold =
                 resident.asks_for_gpu() && (self.device.is_none() || !resident.span.within(&unknown).is_empty());
             let pod = self.host.suspect(resident);
             let is_only_nearby = self.device.is_some() && !named.contains(&pod.uid);
             let words = pod.allocated.unwrap_or("no GPU".into())
                 + if is_only_nearby { ", on this node but perhaps another card" } else { "" };
-            let entry = self.entry((View::Scheduler, Event::Placed), resident.span, None, words);
-            let has_reach = resident.demand.reach != Default::default() && self.device.is_none();
+            let entry = self.entry((AuditSource::Scheduler, AuditEvent::Placed), resident.span, None, words);
+            let has_reach = resident.demand.host_access != Default::default() && self.device.is_none();
             entry
                 .filter(|_| may_hold || has_reach || named.contains(&pod.uid))
                 .map(|entry| entry.by(&self.host, Some(resident)))

@@ -3,22 +3,22 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::mark::Number;
-use super::{BASELINE, Outlook, Rule, Sign};
-use slicebook_accounting::books::Books;
-use slicebook_accounting::display::Money;
-use slicebook_accounting::report::scan::{Group, Scan};
-use slicebook_accounting::report::{Bin, Dimension, Filter, Inquiry, KnownValues, Preset, Query, Scope};
-use slicebook_accounting::terms::{Budget, Idle};
+use super::overrides::Number;
+use super::{BASELINE_PERIOD, BudgetStatus, Rule, Detection};
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::display::MoneyFormat;
+use slicebook_accounting::report::scan::{ScanGroup, Scan};
+use slicebook_accounting::report::{Bin, Dimension, Filter, ResolvedQuery, KnownValues, RangePreset, Query, Scope};
+use slicebook_accounting::settings::{Budget, IdleTreatment};
 use slicebook_model::text::{Text, excerpt, named_enum};
-use slicebook_model::time::{DAY, HOUR, MONTH_HOURS, Second, Span, Zone};
+use slicebook_model::time::{DAY, HOUR, MONTH_HOURS, Timestamp, Span, Zone};
 use slicebook_model::units::IdleReason;
 
 const BUDGETS_MAX: usize = 200;
 const NAME_CHARACTERS_MAX: usize = 100;
 const AMOUNT_MAX: f64 = 4e12;
 /// With less than this observed, a forecast raises no finding.
-const FORECAST_FROM: Second = DAY;
+const FORECAST_FROM: Timestamp = DAY;
 /// A forecast must fall to this part of its budget before its finding resolves.
 const FORECAST_CLEARS_AT: f64 = 0.97;
 
@@ -37,7 +37,7 @@ pub struct BudgetEdit {
     filter: Option<String>,
     /// In the books' currency.
     amount: Option<Number>,
-    idle: Option<Idle>,
+    idle: Option<IdleTreatment>,
 }
 
 impl BudgetEdit {
@@ -68,7 +68,7 @@ impl BudgetEdit {
         let amount = Number::within(&self.amount, AMOUNT_MAX, refusal)?.ok_or(refusal)?;
         let words = format!(
             "Set the budget {name} to {} a month, for {}",
-            Money::of(currency).about(amount),
+            MoneyFormat::of(currency).estimate(amount),
             if filter.is_empty() { "everything" } else { &filter }
         );
         rest.push(Budget { name: name.into(), filter, amount, currency: currency.into(), idle });
@@ -81,26 +81,26 @@ impl BudgetEdit {
     }
 }
 
-pub fn outlooks(books: &Books, now: Second) -> Vec<Outlook> {
-    books.terms().budgets.iter().map(|budget| outlook(books, budget, now)).collect()
+pub fn budget_statuses(cost_model: &CostModel, now: Timestamp) -> Vec<BudgetStatus> {
+    cost_model.settings().budgets.iter().map(|budget| outlook(cost_model, budget, now)).collect()
 }
 
 /// Points out the conditions that match nothing. That takes a scan of all history, so inspections leave it out.
-pub(super) fn with_unmatched(mut outlooks: Vec<Outlook>, books: &Books, now: Second) -> Vec<Outlook> {
-    let mut known = KnownValues::new(books, now);
+pub(super) fn with_unmatched(mut outlooks: Vec<BudgetStatus>, cost_model: &CostModel, now: Timestamp) -> Vec<BudgetStatus> {
+    let mut known = KnownValues::new(cost_model, now);
     for outlook in &mut outlooks {
         let filter = outlook.budget.filter.parse::<Filter>().unwrap_or_default();
         // A budget that spends on its one condition plainly matches.
-        let is_simple = matches!(&filter.tests()[..], [only] if only.matcher.values().is_none_or(|all| all.len() == 1));
+        let is_simple = matches!(&filter.conditions()[..], [only] if only.matcher.values().is_none_or(|all| all.len() == 1));
         if !is_simple || outlook.forecast.is_none_or(|forecast| forecast == 0.0) {
-            outlook.remarks.extend(known.unmatched(&filter));
+            outlook.remarks.extend(known.unmatched_warning(&filter));
         }
     }
     outlooks
 }
 
-fn outlook(books: &Books, budget: &Budget, now: Second) -> Outlook {
-    let mut outlook = Outlook {
+fn outlook(cost_model: &CostModel, budget: &Budget, now: Timestamp) -> BudgetStatus {
+    let mut outlook = BudgetStatus {
         budget: budget.clone(),
         month: Zone::UTC.format(now, "%Y-%m").into(),
         spent: None,
@@ -110,66 +110,66 @@ fn outlook(books: &Books, budget: &Budget, now: Second) -> Outlook {
         revision: Budget::revision(Some(budget)),
         is_firm: false,
     };
-    if let Err(cause) = outlook.work_out(books, now) {
+    if let Err(cause) = outlook.work_out(cost_model, now) {
         outlook.remarks.push(cause);
     }
     outlook
 }
 
-impl Outlook {
+impl BudgetStatus {
     /// Puts a budget that was set in another currency into that of the books.
-    fn convert(&mut self, books: &Books, now: Second) -> Result<(), String> {
-        let (budget, currency) = (&mut self.budget, books.prices().currency());
+    fn convert(&mut self, cost_model: &CostModel, now: Timestamp) -> Result<(), String> {
+        let (budget, currency) = (&mut self.budget, cost_model.prices().currency());
         if budget.currency == currency {
             return Ok(());
         }
-        let rate = books.prices().rate_of(&budget.currency, now).and_then(|rate| f64::try_from(rate).ok());
+        let rate = cost_model.prices().exchange_rate(&budget.currency, now).and_then(|rate| f64::try_from(rate).ok());
         let rate = rate.ok_or_else(|| {
             format!("It is in {}, but the books are now in {currency}. Set it again.", budget.currency)
         })?;
         self.remarks
-            .push(format!("Set as {}, and converted at {rate}.", Money::of(&budget.currency).about(budget.amount)));
+            .push(format!("Set as {}, and converted at {rate}.", MoneyFormat::of(&budget.currency).estimate(budget.amount)));
         (budget.amount, budget.currency) = (budget.amount * rate, currency.into());
         Ok(())
     }
 
-    fn work_out(&mut self, books: &Books, now: Second) -> Result<(), String> {
+    fn work_out(&mut self, cost_model: &CostModel, now: Timestamp) -> Result<(), String> {
         let budget = &self.budget;
         let filter = budget.filter.parse::<Filter>().map_err(|error| error.to_string())?;
-        let range = (!books.is_snapshot()).then_some(Preset::MonthToDate);
-        let query = Query { range, filter, share_idle: budget.idle == Idle::Shared, ..Query::default() };
+        let range = (!cost_model.is_snapshot()).then_some(RangePreset::MonthToDate);
+        let query = Query { range, filter, share_idle: budget.idle == IdleTreatment::Shared, ..Query::default() };
         self.report = query.to_string();
-        self.convert(books, now)?;
-        let inquiry = Inquiry::new(books, &Scope::Everything, &query, now).map_err(|error| error.to_string())?;
+        self.convert(cost_model, now)?;
+        let resolved_query = ResolvedQuery::new(cost_model, &Scope::Everything, &query, now).map_err(|error| error.to_string())?;
         let mut has_unpriced = false;
         // Each cluster's cost, and whether that is of a time in which its pods are not known.
         let mut costs = |window: Span| {
-            let scanned = Scan { window, ..inquiry.scan(&[Dimension::Cluster, Dimension::IdleReason]) }
+            let scanned = Scan { window, ..resolved_query.scan(&[Dimension::Cluster, Dimension::IdleReason]) }
                 .run()
                 .map_err(|error| error.to_string())?;
-            let cost = |group: &Group| {
+            let cost = |group: &ScanGroup| {
                 let figures = group.series.total();
                 has_unpriced |= figures.unpriced_time > 0;
                 (
                     Text::from(group.values[0]),
                     group.values[1] == IdleReason::Unobserved.name(),
-                    books.scale().cost(figures),
+                    cost_model.scale().cost(figures),
                 )
             };
             Ok::<_, String>(scanned.groups.iter().map(cost).collect::<Vec<_>>())
         };
         let total = |costs: Vec<(Text, bool, f64)>| costs.iter().fold(0.0, |sum, cost| sum + cost.2);
-        if books.is_snapshot() {
-            (self.forecast, self.is_firm) = (Some(total(costs(inquiry.period.window)?) * f64::from(MONTH_HOURS)), true);
+        if cost_model.is_snapshot() {
+            (self.forecast, self.is_firm) = (Some(total(costs(resolved_query.period.window)?) * f64::from(MONTH_HOURS)), true);
             self.remarks
                 .push("A dump tells nothing of what was spent, so the forecast is 730 hours at its run rate.".into());
         } else {
-            let (month, coverage) = (inquiry.period.bin_at(Bin::Month, now), books.coverage());
+            let (month, coverage) = (resolved_query.period.bin_at(Bin::Month, now), cost_model.coverage());
             let ends = coverage.values().filter_map(|covered| Some(month.within(covered).last()?.end));
             let end = ends.max().ok_or("Nothing of this month has been observed.")?;
-            let (so_far, week) = (Span::new(month.start, end), Span::new(end - BASELINE, end));
+            let (so_far, week) = (Span::new(month.start, end), Span::new(end - BASELINE_PERIOD, end));
             let observed = |cluster: &Text, span: Span| {
-                span.within(&coverage[cluster]).iter().map(|span| span.seconds()).sum::<Second>()
+                span.within(&coverage[cluster]).iter().map(|span| span.seconds()).sum::<Timestamp>()
             };
             // A cluster that has not been seen for a day may be gone.
             let recent = costs(week)?
@@ -188,17 +188,17 @@ impl Outlook {
         Ok(())
     }
 
-    pub(super) fn sign(&self, books: &Books, now: Second) -> Option<Sign> {
+    pub(super) fn sign(&self, cost_model: &CostModel, now: Timestamp) -> Option<Detection> {
         let (Budget { name, amount, currency, .. }, forecast) = (&self.budget, self.forecast?);
-        let money = Money::of(currency);
-        let [limit, heading] = [*amount, forecast].map(|amount| money.about(amount));
+        let money = MoneyFormat::of(currency);
+        let [limit, heading] = [*amount, forecast].map(|amount| money.estimate(amount));
         let (rule, figure, summary) = match self.spent.filter(|spent| spent > amount) {
             Some(spent) => (
                 Rule::OverBudget,
                 spent,
                 format!(
                     "{name} has spent {} of its {limit} for {}, and is heading for {heading}.",
-                    money.about(spent),
+                    money.estimate(spent),
                     self.month
                 ),
             ),
@@ -210,8 +210,8 @@ impl Outlook {
             None => return None,
         };
         // Not the clock's, since files are inspected anew for each request, and their findings must keep their ids.
-        let time = books.snapshot_hour().map_or(books.covered()?.end.min(now), |hour| hour.start);
-        let sign = Sign::new(rule, Span::new(time, time), summary).about(name.clone());
-        Some(sign.ripe_if(figure > *amount && (self.is_firm || rule == Rule::OverBudget)))
+        let time = cost_model.snapshot_hour().map_or(cost_model.observed_span()?.end.min(now), |hour| hour.start);
+        let sign = Detection::new(rule, Span::new(time, time), summary).with_subject(name.clone());
+        Some(sign.with_past_threshold(figure > *amount && (self.is_firm || rule == Rule::OverBudget)))
     }
 }

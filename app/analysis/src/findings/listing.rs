@@ -1,28 +1,28 @@
 //! Findings as programs and pages get them.
 
-use crate::findings::Showing;
+use crate::findings::FindingStateFilter;
 use std::cmp::Reverse;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::at_stake::sites_of;
-use super::{AtStake, Device, Finding, NodeState, Outlook, Rule, Severity, Sign};
-use slicebook_accounting::books::{Books, Provenance};
-use slicebook_accounting::ledger::Site;
-use slicebook_accounting::report::marks::of_site;
-pub use slicebook_accounting::report::{Dimension, Filter, Period, Preset, Query, ReportError};
-use slicebook_accounting::terms::{Mark, Marking};
-use slicebook_model::text::{Text, as_spreadsheet_text, code, excerpt, named_enum, to_csv};
-use slicebook_model::time::{Second, rfc3339};
-use slicebook_model::units::Category;
+use super::{CostAtStake, FindingDevice, Finding, NodeState, BudgetStatus, Rule, Severity, Detection};
+use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::ledger::NodePeriod;
+use slicebook_accounting::report::row_keys::node_value;
+pub use slicebook_accounting::report::{Dimension, Filter, ReportPeriod, RangePreset, Query, ReportError};
+use slicebook_accounting::settings::{FindingOverride, OverrideKind};
+use slicebook_model::text::{Text, as_spreadsheet_text, short_hash, excerpt, named_enum, to_csv};
+use slicebook_model::time::{Timestamp, rfc3339};
+use slicebook_model::units::CostCategory;
 
 named_enum! {
-    Standing { Open = "open", Acknowledged = "acknowledged", Muted = "muted", Resolved = "resolved" }
+    FindingState { Open = "open", Acknowledged = "acknowledged", Muted = "muted", Resolved = "resolved" }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Findings {
+pub struct FindingList {
     pub currency: Text,
     pub synthetic: bool,
     /// When the rules last ran.
@@ -33,7 +33,7 @@ pub struct Findings {
     pub matching: usize,
     /// The worst first.
     pub nodes: Vec<NodeState>,
-    pub mutes: Vec<ListedMark>,
+    pub mutes: Vec<ListedOverride>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,14 +44,14 @@ pub struct ListedFinding {
     pub severity: Severity,
     /// The NIST SP 800-53 control of an integrity finding.
     pub control: Option<Text>,
-    pub state: Standing,
+    pub state: FindingState,
     pub summary: String,
     pub first_seen: String,
     pub last_seen: String,
     pub resolved: Option<String>,
     pub cluster: Option<Text>,
     pub node: Option<Text>,
-    pub device: Option<Device>,
+    pub device: Option<FindingDevice>,
     pub pod: Option<ListedPod>,
     /// What the figures below are of.
     pub stake: String,
@@ -64,7 +64,7 @@ pub struct ListedFinding {
     #[serde(default)]
     pub unpriced_gpu_hours: f64,
     pub next: String,
-    pub mark: Option<ListedMark>,
+    pub mark: Option<ListedOverride>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,7 +80,7 @@ pub struct ListedPod {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ListedMark {
+pub struct ListedOverride {
     pub id: Text,
     pub about: String,
     pub reason: String,
@@ -90,23 +90,23 @@ pub struct ListedMark {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Budgets {
+pub struct BudgetList {
     pub currency: Text,
-    pub budgets: Vec<Outlook>,
+    pub budgets: Vec<BudgetStatus>,
 }
 
 fn rounded(figure: f64) -> f64 {
     (figure * 1e6).round() / 1e6
 }
 
-impl ListedMark {
+impl ListedOverride {
     /// Of what is said of a finding, if anything is.
-    pub fn revision(mark: Option<&ListedMark>) -> Text {
-        code(mark)
+    pub fn revision(mark: Option<&ListedOverride>) -> Text {
+        short_hash(mark)
     }
 
-    pub(super) fn of(Mark { target, about, reason, by, at, until, .. }: &Mark) -> ListedMark {
-        ListedMark {
+    pub(super) fn of(FindingOverride { target, about, reason, by, at, until, .. }: &FindingOverride) -> ListedOverride {
+        ListedOverride {
             id: target.clone(),
             about: about.clone(),
             reason: reason.clone(),
@@ -118,24 +118,24 @@ impl ListedMark {
 }
 
 impl Finding {
-    pub fn standing(&self, marks: &[Mark], now: Second) -> Standing {
-        match (self.resolved, self.mark(marks, now).map(|mark| mark.marking)) {
-            (Some(_), _) => Standing::Resolved,
-            (None, Some(Marking::Muted)) => Standing::Muted,
-            (None, Some(Marking::Acknowledged)) => Standing::Acknowledged,
-            (None, None) => Standing::Open,
+    pub fn state(&self, marks: &[FindingOverride], now: Timestamp) -> FindingState {
+        match (self.resolved, self.active_override(marks, now).map(|mark| mark.kind)) {
+            (Some(_), _) => FindingState::Resolved,
+            (None, Some(OverrideKind::Muted)) => FindingState::Muted,
+            (None, Some(OverrideKind::Acknowledged)) => FindingState::Acknowledged,
+            (None, None) => FindingState::Open,
         }
     }
 
-    pub fn listed(&self, at_stake: AtStake, marks: &[Mark], now: Second) -> ListedFinding {
-        let (sign, spec) = (self.sign.clone(), self.sign.rule.spec());
+    pub fn listed(&self, at_stake: CostAtStake, marks: &[FindingOverride], now: Timestamp) -> ListedFinding {
+        let (sign, spec) = (self.detection.clone(), self.detection.rule.spec());
         ListedFinding {
             id: self.id.clone(),
             rule: sign.rule,
             title: spec.title.into(),
             severity: spec.severity,
-            control: spec.control.map(Text::from),
-            state: self.standing(marks, now),
+            control: spec.nist_control.map(Text::from),
+            state: self.state(marks, now),
             summary: sign.summary,
             first_seen: rfc3339(sign.span.start),
             last_seen: rfc3339(sign.span.end),
@@ -152,40 +152,40 @@ impl Finding {
                 bound: pod.bound.map(rfc3339),
                 allocated: pod.allocated,
             }),
-            stake: spec.stake.into(),
+            stake: spec.stake_description.into(),
             gpus: rounded(sign.gpus),
             cost_per_hour: at_stake.hourly.map(rounded),
             gpu_hours: rounded(self.gpu_hours),
             cost: at_stake.cost.map(rounded),
             unpriced_gpu_hours: rounded(at_stake.unpriced_gpu_hours),
-            next: spec.next.into(),
-            mark: self.mark(marks, now).map(ListedMark::of),
+            next: spec.next_step.into(),
+            mark: self.active_override(marks, now).map(ListedOverride::of),
         }
     }
 }
 
-impl Showing {
-    pub fn shows(self, standing: Standing) -> bool {
+impl FindingStateFilter {
+    pub fn shows(self, standing: FindingState) -> bool {
         match self {
-            Showing::Open => standing <= Standing::Acknowledged,
-            Showing::Muted => standing == Standing::Muted,
-            Showing::Resolved => standing == Standing::Resolved,
-            Showing::All => true,
+            FindingStateFilter::Open => standing <= FindingState::Acknowledged,
+            FindingStateFilter::Muted => standing == FindingState::Muted,
+            FindingStateFilter::Resolved => standing == FindingState::Resolved,
+            FindingStateFilter::All => true,
         }
     }
 }
 
-fn last_site<'a>(books: &'a Books, cluster: &Text, node: &Text) -> Option<&'a Site> {
-    books.node_periods()[sites_of(books, cluster, Some(node))].last()
+fn last_site<'a>(cost_model: &'a CostModel, cluster: &Text, node: &Text) -> Option<&'a NodePeriod> {
+    cost_model.node_periods()[sites_of(cost_model, cluster, Some(node))].last()
 }
 
-fn passes(books: &Books, filter: &Filter, sign: &Sign) -> bool {
-    let (site, pod) = (
-        sign.cluster.as_ref().zip(sign.node.as_ref()).and_then(|(cluster, node)| last_site(books, cluster, node)),
+fn passes(cost_model: &CostModel, filter: &Filter, sign: &Detection) -> bool {
+    let (node_period, pod) = (
+        sign.cluster.as_ref().zip(sign.node.as_ref()).and_then(|(cluster, node)| last_site(cost_model, cluster, node)),
         sign.pod.as_ref(),
     );
-    filter.admits(|dimension| match dimension {
-        Dimension::Category => Some(Category::Gpu.name()),
+    filter.matches(|dimension| match dimension {
+        Dimension::Category => Some(CostCategory::Gpu.name()),
         Dimension::Cluster => sign.cluster.as_deref(),
         Dimension::Node => sign.node.as_deref(),
         Dimension::Namespace => Some(&pod?.namespace),
@@ -193,45 +193,45 @@ fn passes(books: &Books, filter: &Filter, sign: &Sign) -> bool {
         Dimension::Pod => Some(&pod?.name),
         Dimension::Owner => pod?.owner.as_deref(),
         Dimension::Label(key) => pod?.labels.get(key).map(Text::as_str),
-        Dimension::MigProfile => site?.supply.profile.as_deref(),
-        other => of_site(site?, other),
+        Dimension::MigProfile => node_period?.supply.profile.as_deref(),
+        other => node_value(node_period?, other),
     })
 }
 
 /// Without dates it lists what is open, and with them all that was seen then.
 pub fn findings(
-    books: &Books,
-    register: &super::Register,
+    cost_model: &CostModel,
+    register: &super::FindingTracker,
     query: &Query,
     options: &super::FindingsOptions,
-    now: Second,
-) -> Result<Findings, ReportError> {
-    let marks = &books.terms().marks;
-    let has_dates = query.from.is_some() || query.to.is_some() || query.range.is_some_and(|range| range != Preset::Now);
-    let window = Some(Period::of(query, books, now)?.window).filter(|_| has_dates);
+    now: Timestamp,
+) -> Result<FindingList, ReportError> {
+    let marks = &cost_model.settings().finding_overrides;
+    let has_dates = query.from.is_some() || query.to.is_some() || query.range.is_some_and(|range| range != RangePreset::Now);
+    let window = Some(ReportPeriod::resolve(query, cost_model, now)?.window).filter(|_| has_dates);
     let showing =
-        options.state.unwrap_or(if has_dates || options.finding.is_some() { Showing::All } else { Showing::Open });
+        options.state.unwrap_or(if has_dates || options.finding.is_some() { FindingStateFilter::All } else { FindingStateFilter::Open });
     let search = slicebook_model::text::search_term(options.search.as_deref());
     let mentions = |texts: &[Option<&str>]| {
         search.is_empty() || texts.iter().flatten().any(|text| text.to_lowercase().contains(&search))
     };
     let is_wanted = |finding: &&Finding| {
-        let (sign, spec) = (&finding.sign, finding.sign.rule.spec());
-        showing.shows(finding.standing(marks, now))
+        let (sign, spec) = (&finding.detection, finding.detection.rule.spec());
+        showing.shows(finding.state(marks, now))
             && options.finding.as_ref().is_none_or(|id| *id == finding.id)
             && window.is_none_or(|window| sign.span.start < window.end && sign.span.end >= window.start)
             && mentions(&[
                 Some(&sign.summary),
                 Some(spec.title),
                 Some(sign.rule.name()),
-                spec.control,
+                spec.nist_control,
                 sign.node.as_deref(),
                 sign.cluster.as_deref(),
             ])
-            && passes(books, &query.filter, sign)
+            && passes(cost_model, &query.filter, sign)
     };
     let wanted = register.findings.iter().filter(is_wanted);
-    let mut wanted: Vec<_> = wanted.map(|finding| (finding, finding.at_stake(books, &register.budgets))).collect();
+    let mut wanted: Vec<_> = wanted.map(|finding| (finding, finding.at_stake(cost_model, &register.budgets))).collect();
     if let Some(id) = options.finding.as_ref().filter(|id| register.findings.iter().all(|finding| finding.id != **id)) {
         let cause = format!("none has the id `{}`. Resolved findings are kept for 90 days.", excerpt(id));
         return Err(ReportError::Parameter { name: "finding".into(), cause });
@@ -240,34 +240,34 @@ pub fn findings(
         let dearness = (at_stake.cost.or(at_stake.hourly).unwrap_or(0.0) * 100.0) as i64;
         (
             finding.resolved.map(Reverse),
-            finding.standing(marks, now),
-            Reverse((finding.sign.rule.spec().severity, dearness)),
+            finding.state(marks, now),
+            Reverse((finding.detection.rule.spec().severity, dearness)),
             &finding.id,
         )
     });
     let is_listed = |state: &&NodeState| {
-        let site = last_site(books, &state.cluster, &state.node);
+        let node_period = last_site(cost_model, &state.cluster, &state.node);
         let of_nodes = Filter::all(
             query
                 .filter
                 .parts()
                 .iter()
                 .filter(|part| {
-                    part.tests()
+                    part.conditions()
                         .iter()
-                        .all(|test| !test.dimension.is_of_pods() && test.dimension != Dimension::Category)
+                        .all(|test| !test.dimension.describes_pods() && test.dimension != Dimension::Category)
                 })
                 .cloned(),
         );
-        of_nodes.admits(|dimension| of_site(site?, dimension))
+        of_nodes.matches(|dimension| node_value(node_period?, dimension))
             && (options.part.is_none() || mentions(&[Some(&state.node), Some(&state.cluster), Some(&state.reason)]))
     };
     let mut nodes: Vec<NodeState> = register.nodes.iter().filter(is_listed).cloned().collect();
     nodes.sort_by_key(|node| node.state);
-    Ok(Findings {
-        currency: books.prices().currency().into(),
-        synthetic: books.provenance == Provenance::Demo,
-        inspected: rfc3339(register.inspected),
+    Ok(FindingList {
+        currency: cost_model.prices().currency().into(),
+        synthetic: cost_model.provenance == Provenance::Demo,
+        inspected: rfc3339(register.inspected_at),
         matching: wanted.len(),
         findings: wanted
             .iter()
@@ -277,19 +277,19 @@ pub fn findings(
         nodes,
         mutes: marks
             .iter()
-            .filter(|mark| mark.marking == Marking::Muted && mark.holds(now))
-            .map(ListedMark::of)
+            .filter(|mark| mark.kind == OverrideKind::Muted && mark.is_active(now))
+            .map(ListedOverride::of)
             .collect(),
     })
 }
 
-pub fn budgets(books: &Books, register: &super::Register, now: Second) -> Budgets {
-    let budgets = super::budget::with_unmatched(register.budgets.clone(), books, now);
-    Budgets { currency: books.prices().currency().into(), budgets }
+pub fn budgets(cost_model: &CostModel, register: &super::FindingTracker, now: Timestamp) -> BudgetList {
+    let budgets = super::budget::with_unmatched(register.budgets.clone(), cost_model, now);
+    BudgetList { currency: cost_model.prices().currency().into(), budgets }
 }
 
 /// A sheet with a heading and a way to fill each column. Its cells stay text in a spreadsheet.
-pub fn sheet<T>(columns: &[Column<T>], rows: &[T]) -> String {
+pub fn csv_table<T>(columns: &[CsvColumn<T>], rows: &[T]) -> String {
     let line = |row| {
         columns.iter().map(|(_, cell)| as_spreadsheet_text(&cell(row).unwrap_or_default()).into_owned()).collect()
     };
@@ -298,36 +298,36 @@ pub fn sheet<T>(columns: &[Column<T>], rows: &[T]) -> String {
     )
 }
 
-pub type Column<T> = (&'static str, fn(&T) -> Option<String>);
+pub type CsvColumn<T> = (&'static str, fn(&T) -> Option<String>);
 
-pub fn cell(value: &impl ToString) -> Option<String> {
+pub fn csv_cell(value: &impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 
-impl Findings {
+impl FindingList {
     pub fn to_csv(&self) -> String {
-        let columns: [Column<ListedFinding>; 20] = [
-            ("id", |own| cell(&own.id)),
-            ("rule", |own| cell(&own.rule.name())),
-            ("severity", |own| cell(&own.severity.name())),
-            ("control", |own| cell(own.control.as_ref()?)),
-            ("state", |own| cell(&own.state.name())),
-            ("first_seen", |own| cell(&own.first_seen)),
-            ("last_seen", |own| cell(&own.last_seen)),
+        let columns: [CsvColumn<ListedFinding>; 20] = [
+            ("id", |own| csv_cell(&own.id)),
+            ("rule", |own| csv_cell(&own.rule.name())),
+            ("severity", |own| csv_cell(&own.severity.name())),
+            ("control", |own| csv_cell(own.control.as_ref()?)),
+            ("state", |own| csv_cell(&own.state.name())),
+            ("first_seen", |own| csv_cell(&own.first_seen)),
+            ("last_seen", |own| csv_cell(&own.last_seen)),
             ("resolved", |own| own.resolved.clone()),
-            ("cluster", |own| cell(own.cluster.as_ref()?)),
-            ("node", |own| cell(own.node.as_ref()?)),
-            ("card", |own| cell(&own.device.as_ref()?.id.card)),
-            ("device", |own| cell(&own.device.as_ref()?.name)),
-            ("namespace", |own| cell(&own.pod.as_ref()?.namespace)),
-            ("pod", |own| cell(&own.pod.as_ref()?.name)),
-            ("owner", |own| cell(own.pod.as_ref()?.owner.as_ref()?)),
-            ("gpus", |own| cell(&own.gpus)),
-            ("cost_per_hour", |own| cell(&own.cost_per_hour?)),
-            ("cost", |own| cell(&own.cost?)),
-            ("summary", |own| cell(&own.summary)),
-            ("reason", |own| cell(&own.mark.as_ref()?.reason)),
+            ("cluster", |own| csv_cell(own.cluster.as_ref()?)),
+            ("node", |own| csv_cell(own.node.as_ref()?)),
+            ("card", |own| csv_cell(&own.device.as_ref()?.id.card)),
+            ("device", |own| csv_cell(&own.device.as_ref()?.name)),
+            ("namespace", |own| csv_cell(&own.pod.as_ref()?.namespace)),
+            ("pod", |own| csv_cell(&own.pod.as_ref()?.name)),
+            ("owner", |own| csv_cell(own.pod.as_ref()?.owner.as_ref()?)),
+            ("gpus", |own| csv_cell(&own.gpus)),
+            ("cost_per_hour", |own| csv_cell(&own.cost_per_hour?)),
+            ("cost", |own| csv_cell(&own.cost?)),
+            ("summary", |own| csv_cell(&own.summary)),
+            ("reason", |own| csv_cell(&own.mark.as_ref()?.reason)),
         ];
-        sheet(&columns, &self.findings)
+        csv_table(&columns, &self.findings)
     }
 }

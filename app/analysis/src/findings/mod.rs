@@ -7,32 +7,32 @@
 mod at_stake;
 pub mod audit;
 mod budget;
-mod host;
+mod node_context;
 mod inspection;
 pub mod listing;
-mod mark;
+mod overrides;
 mod options;
 mod rules;
-mod scene;
+mod rule_context;
 
-pub use at_stake::AtStake;
+pub use at_stake::CostAtStake;
 pub use budget::BudgetEdit;
-pub use budget::outlooks;
-pub use mark::MarkEdit;
-pub use options::{FindingsOptions, Part, Showing};
+pub use budget::budget_statuses;
+pub use overrides::FindingOverrideEdit;
+pub use options::{FindingsOptions, FindingsTab, FindingStateFilter};
 
-pub use crate::register::{
-    Device, Finding, News, NodeState, Outlook, Register, Rule, Severity, Sign, Spec, Suspect, Verdict,
+pub use crate::tracker::{
+    FindingDevice, Finding, FindingNotification, NodeState, BudgetStatus, FindingTracker, Rule, Severity, Detection, RuleSpec, FindingPod, NodeIntegrity,
 };
-use slicebook_accounting::books::Books;
-use slicebook_model::time::{DAY, HOUR, Second, Span};
+use slicebook_accounting::cost_model::CostModel;
+use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
 
 /// How much of each node's trace the rules need, beyond what is new to them.
-pub const LOOK_BACK: Second = HOUR;
+pub const TRACE_LOOK_BACK: Timestamp = HOUR;
 /// How far back a tenant's, a node's and a budget's usual behaviour is taken from.
-pub const BASELINE: Second = 7 * DAY;
+pub const BASELINE_PERIOD: Timestamp = 7 * DAY;
 
 /// From when an inspection needs measurements.
-pub fn measured_from(books: &Books) -> Second {
-    books.covered().map_or(Span::ALWAYS.end, |covered| covered.end - BASELINE)
+pub fn measured_from(cost_model: &CostModel) -> Timestamp {
+    cost_model.observed_span().map_or(Span::ALWAYS.end, |covered| covered.end - BASELINE_PERIOD)
 }

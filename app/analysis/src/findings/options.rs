@@ -4,20 +4,20 @@ use slicebook_model::text::{Text, named_enum};
 
 named_enum! {
     /// Which findings are listed. Open ones include those that are acknowledged.
-    Showing { Open = "open", Muted = "muted", Resolved = "resolved", All = "all" }
+    FindingStateFilter { Open = "open", Muted = "muted", Resolved = "resolved", All = "all" }
 }
 
 named_enum! {
     /// What the Findings page shows in place of findings.
-    Part { Nodes = "nodes", Budgets = "budgets", Audit = "audit" }
+    FindingsTab { Nodes = "nodes", Budgets = "budgets", Audit = "audit" }
 }
 
 /// What narrows a list of findings, besides its period and filter.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FindingsOptions {
-    pub state: Option<Showing>,
+    pub state: Option<FindingStateFilter>,
     /// With any, `search` narrows the nodes too.
-    pub part: Option<Part>,
+    pub part: Option<FindingsTab>,
     /// One finding's id.
     pub finding: Option<Text>,
     pub search: Option<Text>,

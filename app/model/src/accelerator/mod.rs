@@ -11,7 +11,7 @@ use table::TABLE;
 
 named_enum! {
     /// What one unit of a resource is. The table's header explains each.
-    Unit {
+    ResourceUnit {
         Plugin = "plugin",
         Device = "device",
         Amount = "amount",
@@ -32,7 +32,7 @@ named_enum! {
         Vendor = "vendor",
         CloudCount = "cloud-count",
         Count = "count",
-        CardList = "card-list",
+        GpuList = "card-list",
         Model = "model",
         CloudModel = "cloud-model",
         Memory = "memory",
@@ -47,16 +47,16 @@ pub struct ResourceRule {
     pub vendor: Option<&'static str>,
     /// The way of sharing, as pages name it. Empty for a plain device plugin.
     pub scheme: &'static str,
-    pub unit: Unit,
+    pub unit: ResourceUnit,
     /// The units in one card, where that is the same on every node.
-    pub per_card: Option<u64>,
+    pub units_per_gpu: Option<u64>,
 }
 
 #[derive(Debug)]
 pub struct DriverRule {
     pub vendor: &'static str,
     /// Devices that have the same value in any of these attributes are of one card.
-    pub card_attributes: Vec<&'static str>,
+    pub gpu_id_attributes: Vec<&'static str>,
 }
 
 #[derive(Debug)]
@@ -76,23 +76,23 @@ pub struct LabelRule {
 
 /// What is known of a resource or a DRA driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class<Rule> {
-    Claimed(Rule),
+pub enum Classification<Rule> {
+    Accelerator(Rule),
     /// It is no accelerator.
-    Dismissed,
+    NotAccelerator,
     Unknown,
 }
 
-impl<Rule> Class<Rule> {
+impl<Rule> Classification<Rule> {
     pub fn rule(self) -> Option<Rule> {
         match self {
-            Class::Claimed(rule) => Some(rule),
-            Class::Dismissed | Class::Unknown => None,
+            Classification::Accelerator(rule) => Some(rule),
+            Classification::NotAccelerator | Classification::Unknown => None,
         }
     }
 
-    pub fn is_dismissed(&self) -> bool {
-        matches!(self, Class::Dismissed)
+    pub fn is_not_accelerator(&self) -> bool {
+        matches!(self, Classification::NotAccelerator)
     }
 }
 
@@ -101,22 +101,22 @@ pub fn is_extended_resource(name: &str) -> bool {
     name.contains('/')
 }
 
-pub fn resource(name: &str) -> Class<ResourceRule> {
+pub fn resource(name: &str) -> Classification<ResourceRule> {
     if !is_extended_resource(name) {
-        return Class::Dismissed;
+        return Classification::NotAccelerator;
     }
     match TABLE.resources.find(name) {
-        Some(_) if nvidia::is_sizeless_mig(name) => Class::Unknown,
+        Some(_) if nvidia::is_sizeless_mig(name) => Classification::Unknown,
         Some(class) => *class,
-        None => nvidia::named_by_product(name).map_or(Class::Unknown, Class::Claimed),
+        None => nvidia::named_by_product(name).map_or(Classification::Unknown, Classification::Accelerator),
     }
 }
 
-pub fn driver(name: &str) -> Class<&'static DriverRule> {
+pub fn driver(name: &str) -> Classification<&'static DriverRule> {
     match (TABLE.drivers.find(name), TABLE.resources.find(name)) {
-        (Some(rule), _) => Class::Claimed(rule),
-        (None, Some(Class::Dismissed)) => Class::Dismissed,
-        (None, _) => Class::Unknown,
+        (Some(rule), _) => Classification::Accelerator(rule),
+        (None, Some(Classification::NotAccelerator)) => Classification::NotAccelerator,
+        (None, _) => Classification::Unknown,
     }
 }
 
@@ -151,7 +151,7 @@ pub fn key_patterns() -> impl Iterator<Item = &'static str> {
 }
 
 /// Whether a name fits a pattern in which each `*` stands for any text.
-pub fn fits(pattern: &str, name: &str) -> bool {
+pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
     let Some(between) = name.strip_prefix(start).and_then(|name| name.strip_suffix(end)) else { return false };
@@ -165,10 +165,10 @@ mod tests {
     #[test]
     fn a_pattern_must_fit_the_whole_name() {
         for (pattern, name) in [("a*", "a"), ("*b", "ab"), ("a*b*c", "axbyc"), ("*b*", "b"), ("a", "a")] {
-            assert!(fits(pattern, name), "{pattern} {name}");
+            assert!(matches_pattern(pattern, name), "{pattern} {name}");
         }
         for (pattern, name) in [("a*a", "a"), ("a*", "ba"), ("a*b*c", "ac"), ("a", "ab")] {
-            assert!(!fits(pattern, name), "{pattern} {name}");
+            assert!(!matches_pattern(pattern, name), "{pattern} {name}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! NVIDIA's names, and those that are made from a product's and so are in no table.
 
-use super::{ResourceRule, Unit};
-use crate::gpu::{self, Model, Profile, Shape, Vgpu};
+use super::{ResourceRule, ResourceUnit};
+use crate::gpu::{self, AcceleratorModel, MigProfile, MigShape, VgpuType};
 
 pub const VENDOR: &str = "nvidia";
 pub const PREFIX: &str = "nvidia.com/";
@@ -20,18 +20,18 @@ pub fn short_name(resource: &str) -> &str {
 }
 
 /// Whether the kubelet's ids for a resource name cards or MIG instances, as those of memory or of slots do not.
-pub fn is_of_devices(resource: &str) -> bool {
+pub fn is_device_resource(resource: &str) -> bool {
     let rule = super::resource(resource).rule();
-    rule.is_some_and(|rule| rule.vendor == Some(VENDOR) && matches!(rule.unit, Unit::Plugin | Unit::Device))
+    rule.is_some_and(|rule| rule.vendor == Some(VENDOR) && matches!(rule.unit, ResourceUnit::Plugin | ResourceUnit::Device))
 }
 
 /// An admin may give MIG devices a name that does not tell their size, such as `mig-small`.
 pub(super) fn is_sizeless_mig(resource: &str) -> bool {
-    resource.strip_prefix(MIG_PREFIX).is_some_and(|profile| Shape::of(None, profile).is_none())
+    resource.strip_prefix(MIG_PREFIX).is_some_and(|profile| MigShape::of(None, profile).is_none())
 }
 
 /// The product in a resource's name: `a100` of `nvidia.com/a100`, and `A100_SXM4_40GB` of `nvidia.com/GA100_A100_SXM4_40GB`.
-pub fn product(resource: &str) -> Option<&str> {
+pub fn product_in_resource_name(resource: &str) -> Option<&str> {
     let name = resource.strip_prefix(PREFIX)?.trim_end_matches(SHARED_SUFFIX);
     if let Some((chip, product)) = name.split_once('_')
         && is_chip(chip)
@@ -39,7 +39,7 @@ pub fn product(resource: &str) -> Option<&str> {
         return Some(product);
     }
     let is_branded = BRANDS.iter().any(|brand| name.to_ascii_lowercase().starts_with(brand));
-    (is_chip(name) || is_branded || Vgpu::named(name).is_some() || !gpu::candidates(name).is_empty()).then_some(name)
+    (is_chip(name) || is_branded || VgpuType::named(name).is_some() || !gpu::matching_models(name).is_empty()).then_some(name)
 }
 
 /// KubeVirt's plugin begins a name with the chip's, as the PCI database has it: `GA100`, `TU104GL`.
@@ -54,14 +54,14 @@ fn is_chip(word: &str) -> bool {
 
 /// The network operator uses the same prefix, so any other name stays unknown.
 pub(super) fn named_by_product(resource: &str) -> Option<ResourceRule> {
-    let product = product(resource)?;
+    let product = product_in_resource_name(resource)?;
     let is_passed_through = is_chip(&resource[PREFIX.len()..]);
-    let (scheme, per_card) = match Vgpu::named(product) {
+    let (scheme, per_card) = match VgpuType::named(product) {
         Some(_) => ("vGPUs", None),
         None if is_passed_through => ("Passthrough", Some(1)),
         None => ("", None),
     };
-    Some(ResourceRule { vendor: Some(VENDOR), scheme, unit: Unit::Device, per_card })
+    Some(ResourceRule { vendor: Some(VENDOR), scheme, unit: ResourceUnit::Device, units_per_gpu: per_card })
 }
 
 /// What the DRA driver's name for a MIG device says.
@@ -99,7 +99,7 @@ impl MigDeviceName<'_> {
         })
     }
 
-    pub fn profile(&self, model: Option<&Model>) -> Option<String> {
+    pub fn profile(&self, model: Option<&AcceleratorModel>) -> Option<String> {
         let (id, memory_slices) = match self.size {
             MigSize::Profile(name) => return Some(name.replacen('g', "g.", 1)),
             MigSize::ProfileId { id, memory_slices } => (id, memory_slices),
@@ -113,7 +113,7 @@ impl MigDeviceName<'_> {
             (7, 5) => Some(4),
             _ => None,
         };
-        let is_meant = |profile: &&Profile| {
+        let is_meant = |profile: &&MigProfile| {
             profile.placement_size == Some(memory_slices)
                 && compute_slices.is_none_or(|own| own == profile.compute_slices)
         };

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::{AnnotationRule, Class, DriverRule, LabelRule, ResourceRule, fits};
+use super::{AnnotationRule, Classification, DriverRule, LabelRule, ResourceRule, matches_pattern};
 use crate::gpu::table_rows;
 
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| parse(include_str!("../../data/accelerators.csv")));
@@ -15,7 +15,7 @@ pub struct Table {
     /// Each one's name, and then its other spellings.
     pub vendors: Vec<Vec<&'static str>>,
     /// Dismissed drivers are here too.
-    pub resources: Lookup<Class<ResourceRule>>,
+    pub resources: Lookup<Classification<ResourceRule>>,
     pub drivers: Lookup<DriverRule>,
     pub annotations: Lookup<AnnotationRule>,
     pub labels: Vec<LabelRule>,
@@ -43,7 +43,7 @@ impl<Value> Lookup<Value> {
     }
 
     pub fn find(&self, name: &str) -> Option<&Value> {
-        let by_pattern = || self.patterns.iter().find(|(pattern, _)| fits(pattern, name)).map(|(_, value)| value);
+        let by_pattern = || self.patterns.iter().find(|(pattern, _)| matches_pattern(pattern, name)).map(|(_, value)| value);
         self.exact.get(name).or_else(by_pattern)
     }
 
@@ -61,15 +61,15 @@ fn parse(text: &'static str) -> Table {
     for row in table_rows(text) {
         match *row.as_slice() {
             ["vendor", ref spellings @ ..] => table.vendors.push(spellings.to_vec()),
-            ["dismiss", name] => table.resources.add(name, Class::Dismissed),
+            ["dismiss", name] => table.resources.add(name, Classification::NotAccelerator),
             ["resource", name, vendor, scheme, unit, per_card] => {
                 let unit = unit.parse().expect("the table's units are known");
-                let rule = ResourceRule { vendor: filled(vendor), scheme, unit, per_card: per_card.parse().ok() };
-                table.resources.add(name, Class::Claimed(rule));
+                let rule = ResourceRule { vendor: filled(vendor), scheme, unit, units_per_gpu: per_card.parse().ok() };
+                table.resources.add(name, Classification::Accelerator(rule));
             }
             ["driver", name, vendor, attributes] => {
                 let card_attributes = attributes.split_terminator('|').collect();
-                table.drivers.add(name, DriverRule { vendor, card_attributes });
+                table.drivers.add(name, DriverRule { vendor, gpu_id_attributes: card_attributes });
             }
             ["annotation", key, vendor, scheme, meaning] => {
                 let meaning = meaning.parse().expect("the table's meanings are known");

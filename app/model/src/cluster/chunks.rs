@@ -21,12 +21,12 @@ impl<T> Chunks<T> {
         if self.last.len() >= CHUNK {
             self.full.push(self.last.drain(..).collect());
         }
-        let start = self.next_place();
+        let start = self.next_index();
         self.last.extend(run);
-        start as u32..self.next_place() as u32
+        start as u32..self.next_index() as u32
     }
 
-    pub fn next_place(&self) -> usize {
+    pub fn next_index(&self) -> usize {
         self.full.len() * CHUNK + self.last.len()
     }
 

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Meta, Resources};
+use super::{Labels, ObjectMeta, Resources};
 use crate::accelerator::nvidia;
 use crate::text::Text;
 
@@ -16,20 +16,20 @@ fn driver_of_format_1() -> Text {
 /// A ResourceSlice.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Slice {
-    pub meta: Meta,
+pub struct ResourceSlice {
+    pub meta: ObjectMeta,
     #[serde(default = "driver_of_format_1")]
     pub driver: Text,
     /// Empty for devices that several nodes can reach.
     pub node: Text,
     pub pool: Text,
     pub generation: u64,
-    pub devices: Vec<Device>,
+    pub devices: Vec<DraDevice>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "StoredDevice")]
-pub struct Device {
+pub struct DraDevice {
     pub name: Text,
     /// Numbers, booleans and versions as text too.
     pub attributes: Labels,
@@ -48,17 +48,17 @@ struct StoredDevice {
     mig_profile: Option<Text>,
 }
 
-impl From<StoredDevice> for Device {
-    fn from(stored: StoredDevice) -> Device {
+impl From<StoredDevice> for DraDevice {
+    fn from(stored: StoredDevice) -> DraDevice {
         let mut attributes = stored.attributes;
         for (key, value) in [("uuid", stored.card), ("productName", stored.product), ("profile", stored.mig_profile)] {
             attributes.extend(value.map(|value| (key.into(), value)));
         }
-        Device { name: stored.name, attributes, capacity: stored.capacity }
+        DraDevice { name: stored.name, attributes, capacity: stored.capacity }
     }
 }
 
-impl Device {
+impl DraDevice {
     /// Unless it is empty.
     pub fn attribute(&self, key: &str) -> Option<&str> {
         self.attributes.get(key).map(Text::as_str).filter(|value| !value.is_empty())
@@ -68,17 +68,17 @@ impl Device {
 /// A ResourceClaim.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Claim {
-    pub meta: Meta,
+pub struct ResourceClaim {
+    pub meta: ObjectMeta,
     /// Its devices, if it is allocated.
-    pub allocation: Option<Vec<Allocated>>,
+    pub allocation: Option<Vec<AllocatedDevice>>,
     /// The UIDs of the pods that it is reserved for.
     pub pods: Vec<Text>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Allocated {
+pub struct AllocatedDevice {
     #[serde(default = "driver_of_format_1")]
     pub driver: Text,
     pub pool: Text,

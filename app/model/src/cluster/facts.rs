@@ -13,10 +13,10 @@ use super::chunks::Chunks;
 use super::origin::{Origin, Origins, View};
 use super::symbols::{Symbol, Symbols};
 use super::{
-    Batch, Claim, Demand, Ending, Inventory, Meta, Node, Object, Pod, PodCopy, Precision, Sighting, Slice, Source,
+    Batch, ResourceClaim, PodDemand, PodEnding, GpuInventory, ObjectMeta, Node, ClusterObject, Pod, CompactPod, EndPrecision, Observation, ResourceSlice, BatchSource,
 };
 use crate::text::Text;
-use crate::time::{HOUR, Second, Span};
+use crate::time::{HOUR, Timestamp, Span};
 
 pub const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
 
@@ -48,7 +48,7 @@ pub fn cluster_name(name: &str) -> Result<Text, FactsError> {
 }
 
 #[derive(Clone)]
-pub struct Seen<T> {
+pub struct Observed<T> {
     pub origin: Origin,
     /// As its sighting says, before that is cut to its origin's period.
     pub during: Span,
@@ -58,9 +58,9 @@ pub struct Seen<T> {
 /// What one origin's objects tell of time.
 #[derive(Clone, Copy, Default)]
 struct Life {
-    first_event: Option<Second>,
+    first_event: Option<Timestamp>,
     /// A node's heartbeat and a waiting pod's creation count too.
-    last_sign: Option<Second>,
+    last_sign: Option<Timestamp>,
 }
 
 #[derive(Clone)]
@@ -73,14 +73,14 @@ pub struct Facts {
     pod_labels: Chunks<(Symbol, Symbol)>,
     pod_claims: Chunks<Symbol>,
     pub symbols: Symbols,
-    pub demands: IndexSet<Demand, RandomState>,
-    pub pods: Chunks<PodCopy>,
-    pub nodes: Vec<Seen<Arc<Node>>>,
-    pub namespaces: Vec<Seen<Meta>>,
-    pub slices: Vec<Seen<Slice>>,
-    pub claims: Vec<Seen<Claim>>,
-    pub waiting: Vec<Seen<Arc<Pod>>>,
-    pub inventories: Vec<Seen<Inventory>>,
+    pub demands: IndexSet<PodDemand, RandomState>,
+    pub pods: Chunks<CompactPod>,
+    pub nodes: Vec<Observed<Arc<Node>>>,
+    pub namespaces: Vec<Observed<ObjectMeta>>,
+    pub slices: Vec<Observed<ResourceSlice>>,
+    pub claims: Vec<Observed<ResourceClaim>>,
+    pub pending_pods: Vec<Observed<Arc<Pod>>>,
+    pub inventories: Vec<Observed<GpuInventory>>,
 }
 
 impl Facts {
@@ -100,13 +100,13 @@ impl Facts {
             namespaces: Vec::new(),
             slices: Vec::new(),
             claims: Vec::new(),
-            waiting: Vec::new(),
+            pending_pods: Vec::new(),
             inventories: Vec::new(),
         }
     }
 
     /// Facts that show clusters as they stand, and so give a run rate: the hour from `now`.
-    pub fn snapshot(now: Second) -> Self {
+    pub fn snapshot(now: Timestamp) -> Self {
         Self { snapshot: Some(Span::new(now, now + HOUR)), ..Self::history() }
     }
 
@@ -116,7 +116,7 @@ impl Facts {
     }
 
     /// A dump does not say when it was made, but that was no earlier than this.
-    pub fn last_sign_of_life(&self) -> Option<Second> {
+    pub fn latest_activity(&self) -> Option<Timestamp> {
         self.lives.values().filter_map(|life| life.last_sign).max()
     }
 
@@ -126,7 +126,7 @@ impl Facts {
         let covered = self.snapshot.unwrap_or(covered);
         Ok(self.origins.whole(View {
             cluster: cluster_name(cluster)?,
-            source: Source::Files,
+            source: BatchSource::Files,
             covered,
             format: Batch::FORMAT,
         }))
@@ -135,52 +135,52 @@ impl Facts {
     pub fn add_batch(&mut self, batch: Batch) -> Result<(), FactsError> {
         let covered = self.snapshot.unwrap_or(batch.covered);
         let view = View { cluster: cluster_name(&batch.cluster)?, source: batch.source, covered, format: batch.format };
-        let origin = match batch.link {
+        let origin = match batch.watch_position {
             Some(link) => self.origins.linked(view, link),
             None => self.origins.whole(view),
         };
         batch.objects.into_iter().try_for_each(|object| self.add(origin, object))?;
-        batch.sightings.into_iter().try_for_each(|sighting| self.add_sighting(origin, sighting))
+        batch.observations.into_iter().try_for_each(|sighting| self.add_sighting(origin, sighting))
     }
 
-    pub fn add(&mut self, origin: Origin, object: Object) -> Result<(), FactsError> {
-        self.add_sighting(origin, Sighting { during: Span::ALWAYS, object })
+    pub fn add(&mut self, origin: Origin, object: ClusterObject) -> Result<(), FactsError> {
+        self.add_sighting(origin, Observation { during: Span::ALWAYS, object })
     }
 
-    fn add_sighting(&mut self, origin: Origin, Sighting { during, object }: Sighting) -> Result<(), FactsError> {
+    fn add_sighting(&mut self, origin: Origin, Observation { during, object }: Observation) -> Result<(), FactsError> {
         match object {
-            Object::Node(mut node) => {
+            ClusterObject::Node(mut node) => {
                 node.lacks_resources = self.format(origin) == 1;
                 self.claim_node(origin, &node.meta)?;
-                self.note_times(origin, [node.meta.created, node.meta.gone()], node.heartbeat);
+                self.note_times(origin, [node.meta.created, node.meta.removed_at()], node.heartbeat);
                 self.symbols.get_or_intern(&node.meta.name);
-                self.nodes.push(Seen { origin, during, object: Arc::new(node) });
+                self.nodes.push(Observed { origin, during, object: Arc::new(node) });
             }
-            Object::Pod(pod) => self.add_pod(origin, during, pod),
-            Object::Namespace(meta) => {
+            ClusterObject::Pod(pod) => self.add_pod(origin, during, pod),
+            ClusterObject::Namespace(meta) => {
                 for text in meta.labels.iter().flat_map(|(key, value)| [key, value]).chain([&meta.name]) {
                     self.symbols.get_or_intern(text);
                 }
-                self.namespaces.push(Seen { origin, during, object: meta });
+                self.namespaces.push(Observed { origin, during, object: meta });
             }
-            Object::Slice(object) => self.slices.push(Seen { origin, during, object }),
-            Object::Claim(object) => self.claims.push(Seen { origin, during, object }),
-            Object::Waiting(pod) => {
+            ClusterObject::Slice(object) => self.slices.push(Observed { origin, during, object }),
+            ClusterObject::Claim(object) => self.claims.push(Observed { origin, during, object }),
+            ClusterObject::Waiting(pod) => {
                 self.note_times(origin, [None; 2], pod.meta.created);
-                self.waiting.push(Seen { origin, during, object: Arc::new(pod) });
+                self.pending_pods.push(Observed { origin, during, object: Arc::new(pod) });
             }
-            Object::Inventory(object) => self.inventories.push(Seen { origin, during, object }),
+            ClusterObject::Inventory(object) => self.inventories.push(Observed { origin, during, object }),
         }
         Ok(())
     }
 
-    fn note_times(&mut self, origin: Origin, events: [Option<Second>; 2], sign: Option<Second>) {
+    fn note_times(&mut self, origin: Origin, events: [Option<Timestamp>; 2], sign: Option<Timestamp>) {
         let life = self.lives.entry(origin).or_default();
         life.first_event = events.into_iter().chain([life.first_event]).flatten().min();
         life.last_sign = events.into_iter().chain([sign, life.last_sign]).flatten().max();
     }
 
-    fn claim_node(&mut self, origin: Origin, node: &Meta) -> Result<(), FactsError> {
+    fn claim_node(&mut self, origin: Origin, node: &ObjectMeta) -> Result<(), FactsError> {
         let first = *self.node_clusters.entry(node.uid.clone()).or_insert(origin);
         let (first, second) = (self.cluster(first).clone(), self.cluster(origin).clone());
         if first != second && !node.uid.is_empty() {
@@ -194,37 +194,37 @@ impl Facts {
         let is_on_every_node = is_of(&["DaemonSet", "Node"]);
         let is_service =
             is_on_every_node || is_of(&["ReplicaSet", "Deployment", "StatefulSet", "ReplicationController"]);
-        let gone = pod.meta.gone().and_then(|time| NonZeroU32::new(time as u32));
+        let gone = pod.meta.removed_at().and_then(|time| NonZeroU32::new(time as u32));
         let identity = self.identity(origin, &pod.meta);
         let bound = pod.scheduled.or(pod.meta.created);
         let ending = match (&pod.finish, pod.meta.deleted) {
             (Some(finish), _) => {
                 // Its deletion says nothing: a pod that was rejected at once can be cleaned up days later.
                 let finished = finish.time().or(bound).unwrap_or(0);
-                Ending::Finished(finished.min(pod.meta.gone().unwrap_or(finished)))
+                PodEnding::Finished(finished.min(pod.meta.removed_at().unwrap_or(finished)))
             }
-            (None, Some(deleted)) if pod.meta.lingering => Ending::Terminating(deleted),
-            (None, Some(deleted)) => Ending::Deleted(deleted),
-            (None, None) => Ending::Running,
+            (None, Some(deleted)) if pod.meta.deletion_pending => PodEnding::Terminating(deleted),
+            (None, Some(deleted)) => PodEnding::Deleted(deleted),
+            (None, None) => PodEnding::Running,
         };
-        let precision = Precision::of(&pod, bound);
+        let precision = EndPrecision::of(&pod, bound);
         self.note_times(origin, [bound, ending.time()], None);
         let mut intern = |text: &str| self.symbols.get_or_intern(text);
         let labels = self.pod_labels.push_run(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
         let workload = intern(pod.workload());
-        let demand = Demand {
+        let demand = PodDemand {
             reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str())
-                && !pod.stands_for_unknown,
+                && !pod.reserves_for_unknown_pods,
             is_on_every_node,
             is_service,
-            reach: pod.reach,
+            host_access: pod.host_access,
             wants_accelerator: pod.wants_accelerator(),
             annotations: pod.honoured_annotations().map(|(key, value)| (key.clone(), value.clone())).collect(),
             requests: pod.requests,
-            wishes: pod.wishes,
+            constraints: pod.constraints,
         };
         let waited = pod.meta.created.zip(bound).and_then(|(created, bound)| u32::try_from(bound - created).ok());
-        self.pods.push_run([PodCopy {
+        self.pods.push_run([CompactPod {
             identity,
             waited: waited.unwrap_or(0),
             has_uuid: uuid(&pod.meta.uid).is_some(),
@@ -247,7 +247,7 @@ impl Facts {
     }
 
     /// Cluster + UID. A manifest written by hand has no UID, and goes by its name and creation.
-    pub fn identity(&self, origin: Origin, meta: &Meta) -> u128 {
+    pub fn identity(&self, origin: Origin, meta: &ObjectMeta) -> u128 {
         if meta.uid.is_empty() {
             return self.identity_of_uid(origin, &format!("{}/{}/{:?}", meta.namespace, meta.name, meta.created));
         }
@@ -260,7 +260,7 @@ impl Facts {
     }
 
     /// A pod's UID or, where that is no UUID, a number that stands for it.
-    pub fn uid(&self, pod: &PodCopy) -> String {
+    pub fn uid(&self, pod: &CompactPod) -> String {
         let digits = format!("{:032x}", pod.identity ^ self.identity_of_uid(pod.origin, NIL_UUID));
         let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
         groups.join(if pod.has_uuid { "-" } else { "" })
@@ -270,7 +270,7 @@ impl Facts {
         &self.origins.view(origin).cluster
     }
 
-    pub fn source(&self, origin: Origin) -> Source {
+    pub fn source(&self, origin: Origin) -> BatchSource {
         self.origins.view(origin).source
     }
 
@@ -280,14 +280,14 @@ impl Facts {
     }
 
     /// The period for which a copy holds.
-    pub fn seen<T>(&self, seen: &Seen<T>) -> Span {
+    pub fn observed_span<T>(&self, seen: &Observed<T>) -> Span {
         seen.during.clamped(self.covered(seen.origin))
     }
 
     pub fn covered(&self, origin: Origin) -> Span {
         let stated = self.origins.view(origin).covered;
         let (has_start, has_end) = (stated.start != Span::ALWAYS.start, stated.end != Span::ALWAYS.end);
-        if self.source(origin) != Source::Files || (has_start && has_end) {
+        if self.source(origin) != BatchSource::Files || (has_start && has_end) {
             return stated;
         }
         let life = self.lives.get(&origin).copied().unwrap_or_default();
@@ -295,22 +295,22 @@ impl Facts {
         Span::new(if has_start { stated.start } else { life.first_event.unwrap_or(end) }, end)
     }
 
-    pub fn coverage(&self) -> impl Iterator<Item = (&Text, Source, Span)> {
+    pub fn coverage(&self) -> impl Iterator<Item = (&Text, BatchSource, Span)> {
         self.origins.all().map(|origin| (self.cluster(origin), self.source(origin), self.covered(origin)))
     }
 
     /// Only files can have been made without pods. Other sources would have seen any.
-    pub fn origins_that_tell_of_pods(&self) -> HashSet<Origin> {
+    pub fn origins_with_pod_data(&self) -> HashSet<Origin> {
         let mut with_pods: Vec<Origin> = self.pods.iter().map(|pod| pod.origin).collect();
         with_pods.dedup();
-        self.origins.all().filter(|&origin| self.source(origin) != Source::Files).chain(with_pods).collect()
+        self.origins.all().filter(|&origin| self.source(origin) != BatchSource::Files).chain(with_pods).collect()
     }
 
-    pub fn labels(&self, pod: &PodCopy) -> &[(Symbol, Symbol)] {
+    pub fn labels(&self, pod: &CompactPod) -> &[(Symbol, Symbol)] {
         self.pod_labels.run(&pod.labels)
     }
 
-    pub fn claim_names(&self, pod: &PodCopy) -> &[Symbol] {
+    pub fn claim_names(&self, pod: &CompactPod) -> &[Symbol] {
         self.pod_claims.run(&pod.claims)
     }
 
@@ -328,7 +328,7 @@ impl Facts {
 
     /// Of nodes, with repeats.
     pub fn resource_names(&self) -> impl Iterator<Item = &str> {
-        self.nodes.iter().flat_map(|seen| seen.object.advertised()).map(Text::as_str)
+        self.nodes.iter().flat_map(|seen| seen.object.advertised_resources()).map(Text::as_str)
     }
 
     pub fn text(&self, symbol: Symbol) -> &str {

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Finish, Inventory, Pod, Slice, Taint};
+use super::{ResourceClaim, PodTermination, GpuInventory, Pod, ResourceSlice, Taint};
 use crate::accelerator::is_extended_resource;
 use crate::text::Text;
-use crate::time::Second;
+use crate::time::Timestamp;
 
 pub type Labels = BTreeMap<Text, Text>;
 /// Quantities by resource name, in thousandths.
@@ -17,39 +17,39 @@ pub type Resources = BTreeMap<Text, u64>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Object {
+pub enum ClusterObject {
     Node(Node),
     Pod(Pod),
-    Namespace(Meta),
-    Slice(Slice),
-    Claim(Claim),
+    Namespace(ObjectMeta),
+    Slice(ResourceSlice),
+    Claim(ResourceClaim),
     /// A pod that wants an accelerator and has no node.
     Waiting(Pod),
-    Inventory(Inventory),
+    Inventory(GpuInventory),
 }
 
-impl Object {
-    pub fn meta_mut(&mut self) -> Option<&mut Meta> {
+impl ClusterObject {
+    pub fn meta_mut(&mut self) -> Option<&mut ObjectMeta> {
         match self {
-            Object::Pod(Pod { meta, .. }) | Object::Waiting(Pod { meta, .. }) | Object::Namespace(meta) => Some(meta),
-            Object::Node(Node { meta, .. }) | Object::Slice(Slice { meta, .. }) | Object::Claim(Claim { meta, .. }) => {
+            ClusterObject::Pod(Pod { meta, .. }) | ClusterObject::Waiting(Pod { meta, .. }) | ClusterObject::Namespace(meta) => Some(meta),
+            ClusterObject::Node(Node { meta, .. }) | ClusterObject::Slice(ResourceSlice { meta, .. }) | ClusterObject::Claim(ResourceClaim { meta, .. }) => {
                 Some(meta)
             }
-            Object::Inventory(_) => None,
+            ClusterObject::Inventory(_) => None,
         }
     }
 
     /// Every time that the ledger takes from it.
-    pub(crate) fn times(&self) -> impl Iterator<Item = Second> + use<> {
+    pub(crate) fn times(&self) -> impl Iterator<Item = Timestamp> + use<> {
         let (meta, own) = match self {
-            Object::Node(node) => (Some(&node.meta), [node.unready_since, None]),
-            Object::Pod(pod) | Object::Waiting(pod) => {
-                (Some(&pod.meta), [pod.scheduled, pod.finish.as_ref().and_then(Finish::time)])
+            ClusterObject::Node(node) => (Some(&node.meta), [node.unready_since, None]),
+            ClusterObject::Pod(pod) | ClusterObject::Waiting(pod) => {
+                (Some(&pod.meta), [pod.scheduled, pod.finish.as_ref().and_then(PodTermination::time)])
             }
-            Object::Namespace(meta) | Object::Slice(Slice { meta, .. }) | Object::Claim(Claim { meta, .. }) => {
+            ClusterObject::Namespace(meta) | ClusterObject::Slice(ResourceSlice { meta, .. }) | ClusterObject::Claim(ResourceClaim { meta, .. }) => {
                 (Some(meta), [None; 2])
             }
-            Object::Inventory(_) => (None, [None; 2]),
+            ClusterObject::Inventory(_) => (None, [None; 2]),
         };
         meta.map_or([None; 2], |meta| [meta.created, meta.deleted]).into_iter().chain(own).flatten()
     }
@@ -61,19 +61,20 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Meta {
+pub struct ObjectMeta {
     pub name: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub namespace: Text,
     pub uid: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub resource_version: u64,
-    pub created: Option<Second>,
+    pub created: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
-    pub deleted: Option<Second>,
+    pub deleted: Option<Timestamp>,
     /// Finalizers or a grace period were left, so `deleted` is a wish and not yet a fact.
     #[serde(skip_serializing_if = "is_default")]
-    pub lingering: bool,
+    #[serde(rename = "lingering")]
+pub deletion_pending: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub labels: Labels,
     /// Only those that ask for or list accelerators: others can hold secrets.
@@ -81,10 +82,10 @@ pub struct Meta {
     pub annotations: Labels,
 }
 
-impl Meta {
+impl ObjectMeta {
     /// When the object ceased to exist, if it has.
-    pub fn gone(&self) -> Option<Second> {
-        self.deleted.filter(|_| !self.lingering)
+    pub fn removed_at(&self) -> Option<Timestamp> {
+        self.deleted.filter(|_| !self.deletion_pending)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -95,11 +96,11 @@ impl Meta {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Node {
-    pub meta: Meta,
+    pub meta: ObjectMeta,
     pub provider_id: Option<Text>,
     pub cordoned: bool,
     /// Set while the Ready condition is not true. Zero if it does not say since when.
-    pub unready_since: Option<Second>,
+    pub unready_since: Option<Timestamp>,
     pub capacity: Resources,
     pub allocatable: Resources,
     /// Those that keep pods away.
@@ -107,7 +108,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// It dates a dump, and is not stored.
     #[serde(skip)]
-    pub heartbeat: Option<Second>,
+    pub heartbeat: Option<Timestamp>,
     /// It is from a batch of format 1, which has no other vendor's resources than NVIDIA's.
     #[serde(skip)]
     pub lacks_resources: bool,
@@ -115,7 +116,7 @@ pub struct Node {
 
 impl Node {
     /// The extended resources of which it has any.
-    pub fn advertised(&self) -> impl Iterator<Item = &Text> {
+    pub fn advertised_resources(&self) -> impl Iterator<Item = &Text> {
         let extended = self.capacity.iter().filter(|&(name, &amount)| amount > 0 && is_extended_resource(name));
         extended.map(|(name, _)| name)
     }

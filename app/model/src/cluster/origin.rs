@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Link, Source};
+use super::{WatchPosition, BatchSource};
 use crate::text::Text;
 use crate::time::Span;
 
@@ -13,7 +13,7 @@ pub struct Origin(u32);
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct View {
     pub cluster: Text,
-    pub source: Source,
+    pub source: BatchSource,
     pub covered: Span,
     pub format: u32,
 }
@@ -21,7 +21,7 @@ pub(super) struct View {
 /// A watch's batches without a hole between them. It has several origins if it came out of order.
 #[derive(Clone)]
 struct Chain {
-    link: Link,
+    link: WatchPosition,
     period: Span,
     origins: Vec<Origin>,
 }
@@ -53,7 +53,7 @@ impl Origins {
     }
 
     /// For a part of a watch. It lengthens the period of the objects that came before it.
-    pub fn linked(&mut self, view: View, link: Link) -> Origin {
+    pub fn linked(&mut self, view: View, link: WatchPosition) -> Origin {
         let chains = self.chains.entry((view.cluster.clone(), link.run)).or_default();
         let mut chain = Chain { link, period: view.covered, origins: Vec::new() };
         chains.retain_mut(|other| {

@@ -4,17 +4,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exit, Finish, Meta, Resources, Wishes, is_default};
+use super::{ContainerExit, PodTermination, ObjectMeta, Resources, SchedulingConstraints, is_default};
 use crate::accelerator::{self, AnnotationMeaning};
 use crate::text::{Text, named_enum};
-use crate::time::Second;
+use crate::time::Timestamp;
 
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pod {
-    pub meta: Meta,
+    pub meta: ObjectMeta,
     pub node: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub controller: Option<OwnerReference>,
@@ -29,34 +29,37 @@ pub struct Pod {
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
     /// From the `PodScheduled` condition, else `startTime`.
-    pub scheduled: Option<Second>,
+    pub scheduled: Option<Timestamp>,
     /// Set once it is `Succeeded` or `Failed`.
     #[serde(skip_serializing_if = "is_default")]
-    pub finish: Option<Finish>,
+    pub finish: Option<PodTermination>,
     /// The reason of its `DisruptionTarget` condition, such as `PreemptionByScheduler`.
     #[serde(skip_serializing_if = "is_default")]
     pub disruption: Text,
     /// The last exit of each container, unless that was a success.
     #[serde(skip_serializing_if = "is_default")]
-    pub exits: Vec<Exit>,
+    pub exits: Vec<ContainerExit>,
     /// Of all its containers together.
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
-    pub requests: Requests,
+    pub requests: ResourceRequests,
     /// The names of its ResourceClaims.
     #[serde(skip_serializing_if = "is_default")]
     pub claims: Vec<Text>,
     /// It reserves a card for pods whose fractions its source does not tell, and so is charged in their place.
     #[serde(skip_serializing_if = "is_default")]
-    pub stands_for_unknown: bool,
+    #[serde(rename = "stands_for_unknown")]
+pub reserves_for_unknown_pods: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub reach: Reach,
+    #[serde(rename = "reach")]
+pub host_access: HostAccess,
     /// Only of a pod that wants an accelerator and has a node.
     #[serde(skip_serializing_if = "is_default")]
-    pub stall: Option<Stall>,
+    pub stall: Option<StallReason>,
     /// Only of a pod that wants an accelerator.
     #[serde(skip_serializing_if = "is_default")]
-    pub wishes: Option<Box<Wishes>>,
+    #[serde(rename = "wishes")]
+pub constraints: Option<Box<SchedulingConstraints>>,
     /// The kubelet has taken it on. A watch tells by this whether a rejected pod had been running. It is not stored.
     #[serde(skip)]
     pub has_started: bool,
@@ -65,7 +68,7 @@ pub struct Pod {
 /// Its ways to GPUs, or to their users' memory, that no request shows. Nothing else of the environment is kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Reach {
+pub struct HostAccess {
     pub host_ipc: bool,
     pub privileged: bool,
     /// `NVIDIA_VISIBLE_DEVICES=all`
@@ -74,7 +77,7 @@ pub struct Reach {
 
 named_enum! {
     /// Why a pod that has a node is not running.
-    Stall { Starting = "starting", Crashing = "crashing" }
+    StallReason { Starting = "starting", Crashing = "crashing" }
 }
 
 impl Pod {
@@ -109,7 +112,7 @@ pub struct OwnerReference {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Requests {
+pub struct ResourceRequests {
     /// Each container's requests, or its limits where it has none. During a resize, what the scheduler counts.
     pub containers: Vec<Resources>,
     /// In the order in which they start.
@@ -128,7 +131,7 @@ pub struct InitContainer {
     pub resources: Resources,
 }
 
-impl Requests {
+impl ResourceRequests {
     /// Kubernetes' effective request of whatever `amount` measures in one container.
     pub fn peak(&self, amount: impl Fn(&Resources) -> u64) -> u64 {
         let (mut sidecars, mut init_peak) = (0_u64, 0);
@@ -148,17 +151,17 @@ impl Requests {
         self.pod_level.get(resource).copied().unwrap_or_else(|| self.peak(of)).saturating_add(of(&self.overhead))
     }
 
-    pub fn each_container(&self) -> impl Iterator<Item = &Resources> {
+    pub fn all_containers(&self) -> impl Iterator<Item = &Resources> {
         self.containers.iter().chain(self.init_containers.iter().map(|init| &init.resources))
     }
 
     pub fn resource_names(&self) -> impl Iterator<Item = &Text> {
-        self.each_container().flat_map(Resources::keys)
+        self.all_containers().flat_map(Resources::keys)
     }
 
     /// The resources that it asks for and that may be accelerators, with repeats.
     pub fn accelerator_names(&self) -> impl Iterator<Item = &Text> {
-        let asked = self.each_container().flatten().filter(|&(_, &amount)| amount > 0);
-        asked.map(|(name, _)| name).filter(|name| !accelerator::resource(name).is_dismissed())
+        let asked = self.all_containers().flatten().filter(|&(_, &amount)| amount > 0);
+        asked.map(|(name, _)| name).filter(|name| !accelerator::resource(name).is_not_accelerator())
     }
 }

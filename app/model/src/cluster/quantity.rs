@@ -4,7 +4,7 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
 /// A quantity in thousandths, rounded up as Kubernetes does. `None` if it is negative or malformed.
-pub fn thousandths(text: &str) -> Option<u64> {
+pub fn quantity_thousandths(text: &str) -> Option<u64> {
     let (number, suffix) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
     let (multiplier, divisor): (u128, u128) = match suffix {
         "n" => (1, 1_000_000),
@@ -37,7 +37,7 @@ pub fn thousandths(text: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::thousandths;
+    use super::quantity_thousandths;
 
     #[test]
     fn every_notation_is_read() {
@@ -55,10 +55,10 @@ mod tests {
             ("1e-40", 1),
         ];
         for (text, expected) in cases {
-            assert_eq!(thousandths(text), Some(expected), "{text}");
+            assert_eq!(quantity_thousandths(text), Some(expected), "{text}");
         }
         for text in ["", "-1", "lots", "1GB", "1 Gi"] {
-            assert_eq!(thousandths(text), None, "{text}");
+            assert_eq!(quantity_thousandths(text), None, "{text}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Node objects behind which no machine is billed.
 
 use super::Node;
-use crate::time::Second;
+use crate::time::Timestamp;
 
 /// The cloud's controller sets it on a node that is not ready, once the cloud says that its machine is shut down.
 const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -36,7 +36,7 @@ impl Node {
     }
 
     /// The taint has no time, so the machine is taken to have stopped when it ceased to be ready.
-    pub fn is_stopped_at(&self, time: Second) -> bool {
+    pub fn is_stopped_at(&self, time: Timestamp) -> bool {
         self.unready_since.is_some_and(|since| since <= time)
             && self.taints.iter().any(|taint| taint.key == SHUTDOWN_TAINT)
     }

@@ -2,22 +2,22 @@
 
 use std::sync::LazyLock;
 
-use super::{Model, models, plain_name, table_rows};
-use crate::text::squash;
+use super::{AcceleratorModel, models, base_product_name, table_rows};
+use crate::text::alphanumeric_lowercase;
 use crate::units::Share;
 
 /// A physical board, as vGPU types name it.
 #[derive(Debug)]
-pub struct Board {
+pub struct VgpuBoard {
     spellings: Vec<String>,
     gb: u64,
     /// Its name in reports. Not every board is in the table of models.
     pub model_name: &'static str,
 }
 
-static BOARDS: LazyLock<Vec<Board>> = LazyLock::new(|| {
-    let board = |row: Vec<&'static str>| Board {
-        spellings: row[0].split('|').map(squash).collect(),
+static BOARDS: LazyLock<Vec<VgpuBoard>> = LazyLock::new(|| {
+    let board = |row: Vec<&'static str>| VgpuBoard {
+        spellings: row[0].split('|').map(alphanumeric_lowercase).collect(),
         gb: row[1].parse().expect("the table of boards holds numbers"),
         model_name: row[2],
     };
@@ -25,24 +25,24 @@ static BOARDS: LazyLock<Vec<Board>> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy, Debug)]
-pub struct Vgpu {
+pub struct VgpuType {
     /// `None` for one that is not in the table.
-    pub board: Option<&'static Board>,
+    pub board: Option<&'static VgpuBoard>,
     gb: u64,
     /// The compute slices of the MIG instance that backs it.
     slices: Option<u64>,
 }
 
-impl Board {
-    pub fn model(&self) -> Option<&'static Model> {
+impl VgpuBoard {
+    pub fn model(&self) -> Option<&'static AcceleratorModel> {
         models().iter().find(|model| model.name == self.model_name)
     }
 }
 
-impl Vgpu {
+impl VgpuType {
     /// From `GRID A100-10C`, `NVIDIA_A10-12Q` or the MIG-backed `GRID-A100-3-20C`.
-    pub fn named(name: &str) -> Option<Vgpu> {
-        let words: Vec<&str> = plain_name(name).split([' ', '-', '_']).collect();
+    pub fn named(name: &str) -> Option<VgpuType> {
+        let words: Vec<&str> = base_product_name(name).split([' ', '-', '_']).collect();
         let ["GRID" | "NVIDIA", board @ .., size] = words.as_slice() else { return None };
         let series = size.trim_start_matches(|character: char| character.is_ascii_digit());
         let gb = size[..size.len() - series.len()].parse::<u16>().ok()?.into();
@@ -53,8 +53,8 @@ impl Vgpu {
             [board @ .., slices] if slices.len() == 1 => (board, slices.parse().ok()),
             _ => (board, None),
         };
-        let board = squash(&board.concat());
-        Some(Vgpu { board: BOARDS.iter().find(|known| known.spellings.contains(&board)), gb, slices })
+        let board = alphanumeric_lowercase(&board.concat());
+        Some(VgpuType { board: BOARDS.iter().find(|known| known.spellings.contains(&board)), gb, slices })
     }
 
     /// Its part of the board's memory, or of its compute slices if that is more.

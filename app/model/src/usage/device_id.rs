@@ -1,27 +1,27 @@
 //! Which card or instance the kubelet means by a device's name, and which pod a process is in.
 
-use super::{DeviceId, Owner};
+use super::{DeviceId, ProcessOwner};
 use crate::accelerator::nvidia::MigDeviceName;
-use crate::cluster::{Card, Instance};
+use crate::cluster::{PhysicalGpu, MigInstance};
 
 const UUID_LENGTH: usize = 36;
 
-fn whole(card: &Card) -> DeviceId {
+fn whole(card: &PhysicalGpu) -> DeviceId {
     DeviceId { card: card.uuid.clone(), instance: None }
 }
 
-fn part(card: &Card, is_meant: impl Fn(&Instance) -> bool) -> Option<DeviceId> {
+fn part(card: &PhysicalGpu, is_meant: impl Fn(&MigInstance) -> bool) -> Option<DeviceId> {
     let instance = card.instances.iter().find(|instance| is_meant(instance))?;
     Some(DeviceId { instance: Some(instance.id), ..whole(card) })
 }
 
-fn by_minor<'a>(cards: &'a [Card], minor: &str) -> Option<&'a Card> {
+fn by_minor<'a>(cards: &'a [PhysicalGpu], minor: &str) -> Option<&'a PhysicalGpu> {
     let minor = Some(minor.parse().ok()?);
     cards.iter().find(|card| card.minor == minor)
 }
 
 /// From a device plugin's id or a DRA device's name.
-pub fn resolve(granted: &str, cards: &[Card]) -> Option<DeviceId> {
+pub fn resolve(granted: &str, cards: &[PhysicalGpu]) -> Option<DeviceId> {
     // Time-slicing and MPS append the replica.
     let id = granted.split("::").next()?;
     let by_uuid = |uuid: &str| cards.iter().find(|card| !uuid.is_empty() && card.uuid == uuid);
@@ -47,14 +47,14 @@ pub fn resolve(granted: &str, cards: &[Card]) -> Option<DeviceId> {
 }
 
 /// From the text of `/proc/PID/cgroup`, in either version and under either driver.
-pub fn owner(cgroups: &str) -> Owner {
+pub fn process_owner(cgroups: &str) -> ProcessOwner {
     let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     let in_pod = |line: &str| {
         line.match_indices("pod").find_map(|(place, _)| {
             let rest = &line[place + 3..];
             let uid = rest.split(['/', '.', ':']).next()?.replace('_', "-");
             // A static pod has a hash of 32 digits in its place.
-            (is_hex(&uid) && [32, UUID_LENGTH].contains(&uid.len())).then(|| Owner::Pod {
+            (is_hex(&uid) && [32, UUID_LENGTH].contains(&uid.len())).then(|| ProcessOwner::Pod {
                 container_id: rest
                     .split(['/', '.', ':', '-'])
                     .find(|word| word.len() == 64 && is_hex(word))
@@ -63,5 +63,5 @@ pub fn owner(cgroups: &str) -> Owner {
             })
         })
     };
-    cgroups.lines().find_map(in_pod).unwrap_or(if cgroups.trim().is_empty() { Owner::Unknown } else { Owner::Host })
+    cgroups.lines().find_map(in_pod).unwrap_or(if cgroups.trim().is_empty() { ProcessOwner::Unknown } else { ProcessOwner::Host })
 }

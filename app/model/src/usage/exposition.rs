@@ -4,7 +4,7 @@
 use crate::cluster::Labels;
 use crate::text::Text;
 
-pub const NAME: &str = "__name__";
+pub const METRIC_NAME_LABEL: &str = "__name__";
 
 /// Each sample's labels, its name among them, and its value. `wanted` spares reading the labels of others.
 pub fn samples<'a>(page: &'a str, wanted: impl Fn(&str) -> bool + 'a) -> impl Iterator<Item = (Labels, f64)> + 'a {
@@ -14,7 +14,7 @@ pub fn samples<'a>(page: &'a str, wanted: impl Fn(&str) -> bool + 'a) -> impl It
         if name.starts_with('#') || !wanted(name) {
             return None;
         }
-        let mut labels = Labels::from([(NAME.into(), name.into())]);
+        let mut labels = Labels::from([(METRIC_NAME_LABEL.into(), name.into())]);
         let rest = match rest.trim_start().strip_prefix('{') {
             Some(inside) => read_labels(inside, &mut labels)?,
             None => rest,

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::exposition::{self, NAME};
-use super::track::{FINE, Subject, Summary, Track, identity};
+use super::exposition::{self, METRIC_NAME_LABEL};
+use super::track::{FINEST_BUCKET, TrackSubject, BucketSummary, Track, identity};
 use crate::cluster::Labels;
 use crate::text::{Text, named_enum};
-use crate::time::{HOUR, Second, Span};
+use crate::time::{HOUR, Timestamp, Span};
 
 /// Batches of none, 1, 2 to 3, 4 to 7 and so on, up to 64 and more.
 pub const BATCH_BINS: usize = 8;
@@ -21,10 +21,10 @@ const SERIES_MAX: usize = 10_000;
 const VALUE_MAX: f64 = 1e15;
 
 named_enum! {
-    Runtime { Vllm = "vllm", Sglang = "sglang", Tgi = "tgi", Triton = "triton" }
+    InferenceRuntime { Vllm = "vllm", Sglang = "sglang", Tgi = "tgi", Triton = "triton" }
 }
 
-impl Runtime {
+impl InferenceRuntime {
     pub fn title(self) -> &'static str {
         ["vLLM", "SGLang", "TGI", "Triton"][self as usize]
     }
@@ -43,25 +43,25 @@ enum Meaning {
 }
 
 /// Some relays write `_` for the colon.
-const METRICS: [(&str, Runtime, Meaning); 18] = [
-    ("vllm:generation_tokens_total", Runtime::Vllm, Meaning::Generated),
-    ("vllm:e2e_request_latency_seconds_bucket", Runtime::Vllm, Meaning::LatencyBucket),
-    ("vllm:num_requests_running", Runtime::Vllm, Meaning::Running),
-    ("vllm:num_requests_waiting", Runtime::Vllm, Meaning::Waiting),
-    ("vllm:kv_cache_usage_perc", Runtime::Vllm, Meaning::Cache),
-    ("vllm:gpu_cache_usage_perc", Runtime::Vllm, Meaning::Cache),
-    ("sglang:generation_tokens_total", Runtime::Sglang, Meaning::Generated),
-    ("sglang:e2e_request_latency_seconds_bucket", Runtime::Sglang, Meaning::LatencyBucket),
-    ("sglang:num_running_reqs", Runtime::Sglang, Meaning::Running),
-    ("sglang:num_queue_reqs", Runtime::Sglang, Meaning::Waiting),
-    ("sglang:token_usage", Runtime::Sglang, Meaning::Cache),
-    ("tgi_request_generated_tokens_sum", Runtime::Tgi, Meaning::Generated),
-    ("tgi_request_duration_bucket", Runtime::Tgi, Meaning::LatencyBucket),
-    ("tgi_batch_current_size", Runtime::Tgi, Meaning::Running),
-    ("tgi_queue_size", Runtime::Tgi, Meaning::Waiting),
-    ("nv_inference_count", Runtime::Triton, Meaning::Inferences),
-    ("nv_inference_exec_count", Runtime::Triton, Meaning::Executions),
-    ("nv_inference_pending_request_count", Runtime::Triton, Meaning::Waiting),
+const METRICS: [(&str, InferenceRuntime, Meaning); 18] = [
+    ("vllm:generation_tokens_total", InferenceRuntime::Vllm, Meaning::Generated),
+    ("vllm:e2e_request_latency_seconds_bucket", InferenceRuntime::Vllm, Meaning::LatencyBucket),
+    ("vllm:num_requests_running", InferenceRuntime::Vllm, Meaning::Running),
+    ("vllm:num_requests_waiting", InferenceRuntime::Vllm, Meaning::Waiting),
+    ("vllm:kv_cache_usage_perc", InferenceRuntime::Vllm, Meaning::Cache),
+    ("vllm:gpu_cache_usage_perc", InferenceRuntime::Vllm, Meaning::Cache),
+    ("sglang:generation_tokens_total", InferenceRuntime::Sglang, Meaning::Generated),
+    ("sglang:e2e_request_latency_seconds_bucket", InferenceRuntime::Sglang, Meaning::LatencyBucket),
+    ("sglang:num_running_reqs", InferenceRuntime::Sglang, Meaning::Running),
+    ("sglang:num_queue_reqs", InferenceRuntime::Sglang, Meaning::Waiting),
+    ("sglang:token_usage", InferenceRuntime::Sglang, Meaning::Cache),
+    ("tgi_request_generated_tokens_sum", InferenceRuntime::Tgi, Meaning::Generated),
+    ("tgi_request_duration_bucket", InferenceRuntime::Tgi, Meaning::LatencyBucket),
+    ("tgi_batch_current_size", InferenceRuntime::Tgi, Meaning::Running),
+    ("tgi_queue_size", InferenceRuntime::Tgi, Meaning::Waiting),
+    ("nv_inference_count", InferenceRuntime::Triton, Meaning::Inferences),
+    ("nv_inference_exec_count", InferenceRuntime::Triton, Meaning::Executions),
+    ("nv_inference_pending_request_count", InferenceRuntime::Triton, Meaning::Waiting),
 ];
 
 /// A regular expression for the names of the metrics that are read.
@@ -69,7 +69,7 @@ pub fn name_pattern() -> String {
     METRICS.map(|(name, ..)| name.replace(':', "[:_]")).join("|")
 }
 
-fn metric(name: &str) -> Option<(Runtime, Meaning)> {
+fn metric(name: &str) -> Option<(InferenceRuntime, Meaning)> {
     let is_named = |known: &str| {
         known.len() == name.len() && known.bytes().zip(name.bytes()).all(|(a, b)| a == b || (a, b) == (b':', b'_'))
     };
@@ -78,17 +78,17 @@ fn metric(name: &str) -> Option<(Runtime, Meaning)> {
 
 /// One model in one pod.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Server {
+pub struct InferenceServer {
     pub namespace: Text,
     pub pod: Text,
     /// Empty where the server does not name it.
     pub model: Text,
-    pub runtime: Runtime,
+    pub runtime: InferenceRuntime,
     /// The upper bounds of its latency buckets in milliseconds, without the last, which has none.
     pub bounds: Vec<u32>,
 }
 
-impl Subject for Server {
+impl TrackSubject for InferenceServer {
     fn identities(&self) -> Vec<u64> {
         vec![identity((&self.namespace, &self.pod, &self.model))]
     }
@@ -96,7 +96,7 @@ impl Subject for Server {
 
 /// What a server did over some time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traffic {
+pub struct ServingTraffic {
     /// Generated ones.
     pub tokens: f64,
     /// The seconds at each size of batch, and the sum of size × seconds.
@@ -112,10 +112,10 @@ pub struct Traffic {
     pub latencies: Vec<f64>,
 }
 
-impl Traffic {
+impl ServingTraffic {
     /// Of gauges that stood so for some seconds.
-    pub fn standing(batch: Option<f64>, waiting: Option<f64>, cache: Option<f64>, seconds: f64) -> Traffic {
-        let mut traffic = Traffic { cache_peak: cache.map(|part| part.min(1.0)), ..Traffic::default() };
+    pub fn from_gauges(batch: Option<f64>, waiting: Option<f64>, cache: Option<f64>, seconds: f64) -> ServingTraffic {
+        let mut traffic = ServingTraffic { cache_peak: cache.map(|part| part.min(1.0)), ..ServingTraffic::default() };
         if let Some(batch) = batch {
             let bin = if batch > 0.0 { 1 + (batch.round() as u64).max(1).ilog2() as usize } else { 0 };
             (traffic.batches[bin.min(BATCH_BINS - 1)], traffic.batch_sum) = (seconds, batch * seconds);
@@ -128,7 +128,7 @@ impl Traffic {
     }
 
     /// Adds a multiple of another, but for its latencies, which mean nothing without their bounds.
-    pub fn add(&mut self, other: &Traffic, times: f64) {
+    pub fn add_scaled(&mut self, other: &ServingTraffic, times: f64) {
         self.tokens += other.tokens * times;
         self.batches.iter_mut().zip(other.batches).for_each(|(own, other)| *own += other * times);
         self.batch_sum += other.batch_sum * times;
@@ -145,39 +145,39 @@ impl Traffic {
     }
 }
 
-impl Track<Server, Traffic> {
-    /// Whether a [`Follower`] could have made it by some time.
-    pub fn is_sound(&self, latest: Second) -> bool {
-        let Server { namespace, pod, model, bounds, .. } = &self.subject;
+impl Track<InferenceServer, ServingTraffic> {
+    /// Whether a [`ScrapeTracker`] could have made it by some time.
+    pub fn is_sound(&self, latest: Timestamp) -> bool {
+        let InferenceServer { namespace, pod, model, bounds, .. } = &self.subject;
         let is_fine =
-            |span: Span| span.start < span.end && span.end <= latest && span.start / FINE == (span.end - 1) / FINE;
+            |span: Span| span.start < span.end && span.end <= latest && span.start / FINEST_BUCKET == (span.end - 1) / FINEST_BUCKET;
         [namespace, pod, model].iter().all(|name| name.len() <= NAME_BYTES_MAX)
             && bounds.len() <= BUCKETS_MAX
             && bounds.is_sorted()
-            && self.stretches.iter().all(|stretch| is_fine(stretch.span()) && stretch.figures.is_sound())
-            && self.stretches.is_sorted_by(|earlier, later| earlier.span().end <= later.span().start)
+            && self.buckets.iter().all(|stretch| is_fine(stretch.span()) && stretch.figures.is_sound())
+            && self.buckets.is_sorted_by(|earlier, later| earlier.span().end <= later.span().start)
     }
 }
 
-impl Summary for Traffic {
-    fn absorb(&mut self, later: &Traffic, _: bool) {
-        self.add(later, 1.0);
+impl BucketSummary for ServingTraffic {
+    fn absorb(&mut self, later: &ServingTraffic, _: bool) {
+        self.add_scaled(later, 1.0);
         self.latencies.resize(self.latencies.len().max(later.latencies.len()), 0.0);
         self.latencies.iter_mut().zip(&later.latencies).for_each(|(own, later)| *own += later);
     }
 
-    fn part(&self, fraction: f64) -> Traffic {
+    fn part(&self, fraction: f64) -> ServingTraffic {
         let mut part =
-            Traffic { latencies: self.latencies.iter().map(|count| count * fraction).collect(), ..Traffic::default() };
-        part.add(self, fraction);
+            ServingTraffic { latencies: self.latencies.iter().map(|count| count * fraction).collect(), ..ServingTraffic::default() };
+        part.add_scaled(self, fraction);
         part
     }
 }
 
 /// One series, understood.
 #[derive(Clone)]
-pub struct Field {
-    model: (Runtime, Text),
+pub struct ServingSeries {
+    model: (InferenceRuntime, Text),
     meaning: Meaning,
     /// In milliseconds, for a latency bucket.
     bound: u32,
@@ -185,16 +185,16 @@ pub struct Field {
     part: u64,
 }
 
-impl Field {
+impl ServingSeries {
     /// `None` for a series that is not read.
-    pub fn of(labels: &Labels) -> Option<Field> {
-        let (runtime, meaning) = metric(labels.get(NAME)?)?;
+    pub fn of(labels: &Labels) -> Option<ServingSeries> {
+        let (runtime, meaning) = metric(labels.get(METRIC_NAME_LABEL)?)?;
         let label = |key: &str| labels.get(key).map(Text::as_str);
         let model = match runtime {
             // Within Triton, vLLM takes that server's label.
-            Runtime::Vllm | Runtime::Sglang => label("model_name").or(label("model")),
-            Runtime::Triton => label("model"),
-            Runtime::Tgi => None,
+            InferenceRuntime::Vllm | InferenceRuntime::Sglang => label("model_name").or(label("model")),
+            InferenceRuntime::Triton => label("model"),
+            InferenceRuntime::Tgi => None,
         };
         let model = model.unwrap_or_default();
         let bound = match meaning {
@@ -203,11 +203,11 @@ impl Field {
         };
         let part = match meaning {
             Meaning::Running | Meaning::Waiting | Meaning::Cache => {
-                identity([label("engine"), label("dp_rank"), label("version").filter(|_| runtime == Runtime::Triton)])
+                identity([label("engine"), label("dp_rank"), label("version").filter(|_| runtime == InferenceRuntime::Triton)])
             }
-            _ => identity(labels.iter().filter(|(key, _)| *key != NAME).collect::<Vec<_>>()),
+            _ => identity(labels.iter().filter(|(key, _)| *key != METRIC_NAME_LABEL).collect::<Vec<_>>()),
         };
-        Some(Field {
+        Some(ServingSeries {
             model: (runtime, model[..model.floor_char_boundary(NAME_BYTES_MAX)].into()),
             meaning,
             bound,
@@ -222,11 +222,11 @@ type Values = BTreeMap<Key, f64>;
 
 /// One pod's series at one time.
 #[derive(Clone, Default)]
-pub struct Scrape(BTreeMap<(Runtime, Text), Values>);
+pub struct Scrape(BTreeMap<(InferenceRuntime, Text), Values>);
 
 impl Scrape {
-    pub fn of<'a>(values: impl IntoIterator<Item = (&'a Field, f64)>) -> Scrape {
-        let mut models: BTreeMap<(Runtime, Text), Values> = BTreeMap::new();
+    pub fn of<'a>(values: impl IntoIterator<Item = (&'a ServingSeries, f64)>) -> Scrape {
+        let mut models: BTreeMap<(InferenceRuntime, Text), Values> = BTreeMap::new();
         for (field, value) in values.into_iter().filter(|(_, value)| (0.0..VALUE_MAX).contains(value)) {
             if models.len() < MODELS_MAX || models.contains_key(&field.model) {
                 let place =
@@ -235,16 +235,16 @@ impl Scrape {
             }
         }
         let within_triton: Vec<Text> =
-            models.keys().filter(|key| key.0 == Runtime::Vllm).map(|key| key.1.clone()).collect();
-        models.retain(|(runtime, model), _| *runtime != Runtime::Triton || !within_triton.contains(model));
+            models.keys().filter(|key| key.0 == InferenceRuntime::Vllm).map(|key| key.1.clone()).collect();
+        models.retain(|(runtime, model), _| *runtime != InferenceRuntime::Triton || !within_triton.contains(model));
         Scrape(models)
     }
 
     /// A server's `/metrics` page.
     pub fn of_page(page: &str) -> Scrape {
         let samples = exposition::samples(page, |name| metric(name).is_some());
-        let fields: Vec<(Field, f64)> =
-            samples.filter_map(|(labels, value)| Some((Field::of(&labels)?, value))).collect();
+        let fields: Vec<(ServingSeries, f64)> =
+            samples.filter_map(|(labels, value)| Some((ServingSeries::of(&labels)?, value))).collect();
         Scrape::of(fields.iter().map(|(field, value)| (field, *value)))
     }
 
@@ -254,20 +254,20 @@ impl Scrape {
 }
 
 /// Turns one pod's scrapes into what happened between them.
-pub struct Follower {
+pub struct ScrapeTracker {
     namespace: Text,
     pod: Text,
     /// Each model's latest values. A scrape that lacks a model changes nothing about it.
-    last: BTreeMap<(Runtime, Text), (Second, Values)>,
-    tracks: Vec<Track<Server, Traffic>>,
+    last: BTreeMap<(InferenceRuntime, Text), (Timestamp, Values)>,
+    tracks: Vec<Track<InferenceServer, ServingTraffic>>,
 }
 
-impl Follower {
-    pub fn new(namespace: &str, pod: &str) -> Follower {
-        Follower { namespace: namespace.into(), pod: pod.into(), last: BTreeMap::new(), tracks: Vec::new() }
+impl ScrapeTracker {
+    pub fn new(namespace: &str, pod: &str) -> ScrapeTracker {
+        ScrapeTracker { namespace: namespace.into(), pod: pod.into(), last: BTreeMap::new(), tracks: Vec::new() }
     }
 
-    pub fn see(&mut self, time: Second, scrape: Scrape) {
+    pub fn observe(&mut self, time: Timestamp, scrape: Scrape) {
         self.last.retain(|_, (then, _)| (time - *then).abs() <= HOUR);
         for ((runtime, model), mut values) in scrape.0 {
             let key = (runtime, model.clone());
@@ -279,7 +279,7 @@ impl Follower {
                     follow_labels(earlier, &values);
                     let (bounds, traffic) = between(earlier, &mut values, span.seconds());
                     let server =
-                        Server { namespace: self.namespace.clone(), pod: self.pod.clone(), model, runtime, bounds };
+                        InferenceServer { namespace: self.namespace.clone(), pod: self.pod.clone(), model, runtime, bounds };
                     let place =
                         self.tracks.iter().position(|track| track.subject == server).unwrap_or(self.tracks.len());
                     self.tracks.extend((place == self.tracks.len()).then(|| Track::new(server)));
@@ -293,7 +293,7 @@ impl Follower {
     }
 
     /// What has happened since the last call.
-    pub fn take(&mut self) -> Vec<Track<Server, Traffic>> {
+    pub fn take(&mut self) -> Vec<Track<InferenceServer, ServingTraffic>> {
         std::mem::take(&mut self.tracks)
     }
 }
@@ -320,7 +320,7 @@ fn follow_labels(earlier: &mut Values, later: &Values) {
 }
 
 /// Also carries the counters that `later` lacks over into it, so that they do not come back as new.
-fn between(earlier: &Values, later: &mut Values, seconds: Second) -> (Vec<u32>, Traffic) {
+fn between(earlier: &Values, later: &mut Values, seconds: Timestamp) -> (Vec<u32>, ServingTraffic) {
     // A restart resets them all, although a busy one may already have passed its old value.
     let has_restarted = counters(later).any(|(key, value)| earlier.get(key).is_some_and(|before| value < before));
     for (key, value) in counters(earlier).filter(|_| !has_restarted).take(SERIES_MAX) {
@@ -338,9 +338,9 @@ fn between(earlier: &Values, later: &mut Values, seconds: Second) -> (Vec<u32>, 
         None => sum(&running).map(|all| all / running.iter().filter(|&&count| count > 0.0).count().max(1) as f64),
     };
     // Counters tell of all the time between two scrapes, and gauges only of a moment.
-    let standing = if seconds <= FINE { seconds as f64 } else { 0.0 };
+    let standing = if seconds <= FINEST_BUCKET { seconds as f64 } else { 0.0 };
     let cache = gauge(Meaning::Cache).into_iter().reduce(f64::max);
-    let mut traffic = Traffic::standing(batch, sum(&gauge(Meaning::Waiting)), cache, standing);
+    let mut traffic = ServingTraffic::from_gauges(batch, sum(&gauge(Meaning::Waiting)), cache, standing);
     traffic.tokens = total(Meaning::Generated).unwrap_or(0.0);
 
     let mut buckets: BTreeMap<u32, f64> = BTreeMap::new();

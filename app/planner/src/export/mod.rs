@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::fit::Size;
-use super::scenario::{Node, Scenario, Strategy};
+use super::fit::DeviceSize;
+use super::scenario::{PlanNode, Scenario, MigStrategy};
 use super::settle::replicas;
 use slicebook_model::accelerator::nvidia::{GPU, MIG_PREFIX};
 use slicebook_model::text::{Text, counted};
@@ -19,13 +19,13 @@ pub(super) const DEVICES_LABEL: &str = "gpu-devices";
 const MIG_OFF: &str = "all-disabled";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Export {
-    pub steps: Vec<Step>,
+pub struct PlanExport {
+    pub steps: Vec<ExportStep>,
     pub files: Vec<ExportFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
+pub struct ExportStep {
     pub text: String,
     /// One chain, which ends at the first command that fails. Empty for a step that is done by hand.
     pub commands: String,
@@ -60,11 +60,11 @@ fn shell(text: &str) -> String {
 struct Exporter<'a> {
     scenario: &'a Scenario,
     /// The plan's nodes that are new or laid out anew, each with the node that it is today.
-    changed: Vec<(&'a Node, Option<&'a Node>)>,
+    changed: Vec<(&'a PlanNode, Option<&'a PlanNode>)>,
     /// The workloads that restart, or have pods on those nodes. The others' requests stay as they are.
     touched: BTreeSet<usize>,
     /// The nodes that stay as they are, but hold such workloads, whose selectors will need our label.
-    relabelled: Vec<&'a Node>,
+    relabelled: Vec<&'a PlanNode>,
     /// Each command then names its cluster.
     has_several_clusters: bool,
 }
@@ -72,15 +72,15 @@ struct Exporter<'a> {
 impl<'a> Exporter<'a> {
     fn new(scenario: &'a Scenario) -> Self {
         let continued = scenario.today.nodes.iter().zip(scenario.successors());
-        let before: BTreeMap<_, &Node> =
-            continued.filter_map(|(node, next)| Some(((next?.kind, &next?.name), &**node))).collect();
+        let before: BTreeMap<_, &PlanNode> =
+            continued.filter_map(|(node, next)| Some(((next?.type_index, &next?.name), &**node))).collect();
         let mut touched: BTreeSet<usize> = scenario.restarts_by_node().into_iter().flatten().collect();
         let clusters: BTreeSet<_> = scenario.plan.types.iter().map(|kind| &kind.cluster).collect();
         let (mut changed, mut relabelled) = (Vec::new(), Vec::new());
         // A node that shares in software has a set-up of its own, which is left alone.
         for node in scenario.plan.nodes.iter().map(|node| &**node).filter(|node| node.sharing.is_none()) {
-            let today = before.get(&(node.kind, &node.name)).copied();
-            if today.is_none_or(|today| !node.is_cut_like(today)) {
+            let today = before.get(&(node.type_index, &node.name)).copied();
+            if today.is_none_or(|today| !node.has_same_layout(today)) {
                 changed.push((node, today));
                 touched.extend(node.devices().filter_map(|device| device.workload));
             } else {
@@ -92,20 +92,20 @@ impl<'a> Exporter<'a> {
     }
 
     /// For the cluster that a node is in.
-    fn kubectl(&self, node: &Node) -> String {
-        let cluster = self.scenario.plan.types[node.kind].cluster.as_ref().filter(|_| self.has_several_clusters);
+    fn kubectl(&self, node: &PlanNode) -> String {
+        let cluster = self.scenario.plan.types[node.type_index].cluster.as_ref().filter(|_| self.has_several_clusters);
         cluster.map_or("kubectl".into(), |cluster| format!("kubectl --context={}", shell(cluster)))
     }
 
     /// The entries of a node's mig-parted config, which names no placements.
-    fn entries(&self, node: &Node) -> Option<String> {
-        let geometry = self.scenario.plan.types[node.kind].model;
+    fn entries(&self, node: &PlanNode) -> Option<String> {
+        let geometry = self.scenario.plan.types[node.type_index].geometry;
         let mut cards: BTreeMap<Option<BTreeMap<&str, usize>>, Vec<usize>> = BTreeMap::new();
-        for (index, card) in node.cards.iter().enumerate() {
+        for (index, card) in node.gpus.iter().enumerate() {
             let mut counts = BTreeMap::new();
             card.iter().for_each(|device| *counts.entry(device.profile.as_str()).or_default() += 1);
             cards
-                .entry(card.iter().all(|device| geometry.size(device).is_some_and(Size::is_mig)).then_some(counts))
+                .entry(card.iter().all(|device| geometry.size(device).is_some_and(DeviceSize::is_mig)).then_some(counts))
                 .or_default()
                 .push(index);
         }
@@ -122,7 +122,7 @@ impl<'a> Exporter<'a> {
     }
 
     /// Named by its content, so that a later plan cannot give a name that is in use another meaning.
-    fn config_name(&self, node: &Node) -> String {
+    fn config_name(&self, node: &PlanNode) -> String {
         self.entries(node).map_or(MIG_OFF.into(), |entries| {
             format!("slicebook-{:08x}", xxhash_rust::xxh3::xxh3_64(entries.as_bytes()) as u32)
         })
@@ -144,34 +144,34 @@ impl<'a> Exporter<'a> {
     }
 
     /// "A100-80GB-1g.10gb" under the single strategy, and else the model alone.
-    fn devices(&self, node: &Node) -> String {
-        let model = self.scenario.plan.types[node.kind].model.model.name;
-        let only = node.devices().next().filter(|_| node.strategy == Strategy::Single);
+    fn devices(&self, node: &PlanNode) -> String {
+        let model = self.scenario.plan.types[node.type_index].geometry.model.name;
+        let only = node.devices().next().filter(|_| node.strategy == MigStrategy::Single);
         only.map_or(model.into(), |device| format!("{model}-{}", device.profile))
     }
 
-    fn labels_of(&self, node: &Node) -> Vec<(&'static str, String)> {
-        let has_mig = !self.scenario.plan.types[node.kind].model.cuts.is_empty();
+    fn labels_of(&self, node: &PlanNode) -> Vec<(&'static str, String)> {
+        let has_mig = !self.scenario.plan.types[node.type_index].geometry.profiles.is_empty();
         [(DEVICES_LABEL, self.devices(node))]
             .into_iter()
             .chain(has_mig.then(|| (CONFIG_LABEL, self.config_name(node))))
             .collect()
     }
 
-    fn spelled(&self, node: &Node) -> String {
+    fn spelled(&self, node: &PlanNode) -> String {
         self.labels_of(node).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
     }
 
-    fn label(&self, node: &Node, labels: &str) -> String {
+    fn label(&self, node: &PlanNode, labels: &str) -> String {
         format!("{} label node --overwrite -- {} {labels}", self.kubectl(node), shell(&node.name))
     }
 
-    fn relabel(&self, node: &Node) -> String {
+    fn relabel(&self, node: &PlanNode) -> String {
         self.label(node, &format!("{DEVICES_LABEL}={}", self.devices(node)))
     }
 
-    fn place(&self, node: &Node) -> String {
-        self.scenario.plan.types[node.kind]
+    fn place(&self, node: &PlanNode) -> String {
+        self.scenario.plan.types[node.type_index]
             .cluster
             .as_ref()
             .map(|cluster| format!(" in cluster {cluster}"))
@@ -199,7 +199,7 @@ impl<'a> Exporter<'a> {
     fn karpenter(&self) -> String {
         let mut pools: BTreeMap<(String, &Text), BTreeMap<_, usize>> = BTreeMap::new();
         for &(node, _) in &self.changed {
-            if let Some(pool) = &self.scenario.plan.types[node.kind].karpenter_pool {
+            if let Some(pool) = &self.scenario.plan.types[node.type_index].karpenter_pool {
                 *pools.entry((self.place(node), pool)).or_default().entry(self.labels_of(node)).or_default() += 1;
             }
         }
@@ -225,13 +225,13 @@ impl<'a> Exporter<'a> {
     fn requests(&self) -> String {
         let (mut requests, mut meanings) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, BTreeSet<String>>::new());
         for node in &self.scenario.plan.nodes {
-            let kind = &self.scenario.plan.types[node.kind];
+            let kind = &self.scenario.plan.types[node.type_index];
             let devices = node.sharing.as_ref().map_or_else(|| self.devices(node), Text::to_string);
-            let resource = |size: Size| match size.is_mig() && node.strategy == Strategy::Mixed {
-                true => (&kind.cluster, format!("{MIG_PREFIX}{}", kind.model.size_name(size))),
+            let resource = |size: DeviceSize| match size.is_mig() && node.strategy == MigStrategy::Mixed {
+                true => (&kind.cluster, format!("{MIG_PREFIX}{}", kind.geometry.size_name(size))),
                 false => (&kind.cluster, GPU.to_owned()),
             };
-            for size in node.devices().filter_map(|device| kind.model.size(device)) {
+            for size in node.devices().filter_map(|device| kind.geometry.size(device)) {
                 meanings.entry(resource(size)).or_default().insert(devices.clone());
             }
             for (workload, seat) in
@@ -251,7 +251,7 @@ impl<'a> Exporter<'a> {
                 ". It stays, so any selector can wait for its next rollout"
             };
             let held =
-                workload.holds.as_ref().map(|held| format!("  # today: {}{stays}", plain(held))).unwrap_or_default();
+                workload.allocation.as_ref().map(|held| format!("  # today: {}{stays}", plain(held))).unwrap_or_default();
             text += &format!("- workload: {}\n  replicas: {replicas}\n", yaml(&workload.name));
             text += &format!("  resources: {{limits: {{{}: {}}}}}{held}\n", resource.1, workload.devices_per_replica());
             text.extend(
@@ -267,7 +267,7 @@ impl Scenario {
         Exporter::new(self).mig_parted()
     }
 
-    pub fn export(&self) -> Export {
+    pub fn export(&self) -> PlanExport {
         let exporter = Exporter::new(self);
         let steps = exporter.steps();
         let if_needed = |text: String| if exporter.changed.is_empty() { String::new() } else { text };
@@ -281,7 +281,7 @@ impl Scenario {
         ];
         let mark = if self.synthetic { "# From synthetic data.\n" } else { "" };
         let files = files.into_iter().filter(|(.., text)| !text.is_empty());
-        Export {
+        PlanExport {
             files: files
                 .map(|(name, title, text)| ExportFile {
                     name: name.into(),

@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CONFIG_LABEL, CONFIG_MAP, Exporter, Step, plain, shell};
-use crate::scenario::{Node, Strategy};
-use slicebook_model::text::{Text, counted, some_of};
+use super::{CONFIG_LABEL, CONFIG_MAP, Exporter, ExportStep, plain, shell};
+use crate::scenario::{PlanNode, MigStrategy};
+use slicebook_model::text::{Text, counted, abbreviated_list};
 
 /// Waits for something that only a person can do. It fails where there is nobody to answer.
 fn pause(text: &str) -> String {
     format!("printf '%s Then press Enter. ' {} && read -r answer", shell(text))
 }
 
-fn shares_instances(node: &Node) -> bool {
+fn shares_instances(node: &PlanNode) -> bool {
     node.sharing.as_ref().is_some_and(|mode| mode.contains("MIG"))
 }
 
 /// All the steps as one command. A shell reads it whole before it runs any, so a failure leaves nothing pasted behind.
-pub fn script(steps: &[Step]) -> String {
-    let written = |(number, step): (usize, &Step)| {
+pub fn script(steps: &[ExportStep]) -> String {
+    let written = |(number, step): (usize, &ExportStep)| {
         let restarts: Vec<String> = step.restarts.iter().map(|(name, pods)| format!("{name} × {pods}")).collect();
         let restarts = if restarts.is_empty() { String::new() } else { format!(" Restarts {}.", restarts.join(", ")) };
         // Not a comment, since zsh would run a pasted one.
@@ -30,13 +30,13 @@ pub fn script(steps: &[Step]) -> String {
 }
 
 impl Exporter<'_> {
-    pub(super) fn steps(&self) -> Vec<Step> {
+    pub(super) fn steps(&self) -> Vec<ExportStep> {
         let (mut recuts, mut removals, mut moved) = (Vec::new(), Vec::new(), Vec::new());
         let continued = self.scenario.today.nodes.iter().zip(self.scenario.successors());
         for ((node, next), pods) in continued.zip(self.scenario.restarts_by_node()) {
             match next {
                 None => removals.push(self.removal(node, &pods)),
-                Some(next) if next.is_cut_like(node) => moved.extend(pods),
+                Some(next) if next.has_same_layout(node) => moved.extend(pods),
                 Some(next) => recuts.push(self.recut(node, next, &pods)),
             }
         }
@@ -60,37 +60,37 @@ impl Exporter<'_> {
     }
 
     /// `pods` are the workloads of those that restart.
-    fn step(&self, text: String, commands: &[String], pods: &[usize]) -> Step {
+    fn step(&self, text: String, commands: &[String], pods: &[usize]) -> ExportStep {
         let mut restarts: BTreeMap<Text, usize> = BTreeMap::new();
         pods.iter().for_each(|&own| *restarts.entry(self.scenario.workloads[own].name.clone()).or_default() += 1);
-        Step { text: plain(&text), commands: commands.join(" &&\n"), restarts: restarts.into_iter().collect() }
+        ExportStep { text: plain(&text), commands: commands.join(" &&\n"), restarts: restarts.into_iter().collect() }
     }
 
     /// A step that begins with the drain of a node, and so restarts its pods without GPUs too.
-    fn draining(&self, text: String, node: &Node, then: Vec<String>, pods: &[usize]) -> Step {
+    fn draining(&self, text: String, node: &PlanNode, then: Vec<String>, pods: &[usize]) -> ExportStep {
         // A volume in memory, as /dev/shm usually is, counts as emptyDir data.
         let options = "--ignore-daemonsets --delete-emptydir-data --timeout=30m";
         let drain = format!("{} drain {options} -- {}", self.kubectl(node), shell(&node.name));
         let mut step = self.step(text, &[vec![drain], then].concat(), pods);
-        step.restarts.extend((node.others.pods > 0).then(|| ("pods without GPUs".into(), node.others.pods as usize)));
+        step.restarts.extend((node.non_gpu_pods.pods > 0).then(|| ("pods without GPUs".into(), node.non_gpu_pods.pods as usize)));
         step
     }
 
-    fn refusal(&self) -> Option<Step> {
-        let (misfits, count) = self.scenario.misfits(None);
+    fn refusal(&self) -> Option<ExportStep> {
+        let (misfits, count) = self.scenario.unplaced_workloads(None);
         let names: Vec<&Text> = misfits.iter().map(|misfit| &misfit.workload).collect();
         let text = format!(
             "Stop: this plan has no room for all of {} ({}). Their pods would stay Pending.",
             counted(count, "workload"),
-            some_of(&names, count)
+            abbreviated_list(&names, count)
         );
         (count > 0).then(|| self.step(text, &["false".into()], &[]))
     }
 
-    fn removal(&self, node: &Node, pods: &[usize]) -> Step {
+    fn removal(&self, node: &PlanNode, pods: &[usize]) -> ExportStep {
         let text = format!("Drain {}{}, and remove it from its pool.", node.name, self.place(node));
         let mut step = self.draining(text, node, Vec::new(), pods);
-        if node.others.pods > 0 {
+        if node.non_gpu_pods.pods > 0 {
             let check = pause(&format!("Check that other nodes have room for the pods without GPUs on {}.", node.name));
             step.commands = format!("{check} &&\n{}", step.commands);
         }
@@ -98,11 +98,11 @@ impl Exporter<'_> {
     }
 
     /// Whether mig-manager has work to do. It acts on a change of its label, and reports only then.
-    fn changes_mig(&self, node: &Node, next: &Node) -> bool {
+    fn changes_mig(&self, node: &PlanNode, next: &PlanNode) -> bool {
         shares_instances(node) || self.entries(node) != self.entries(next)
     }
 
-    fn recut(&self, node: &Node, next: &Node, pods: &[usize]) -> Step {
+    fn recut(&self, node: &PlanNode, next: &PlanNode, pods: &[usize]) -> ExportStep {
         let (kubectl, name) = (self.kubectl(node), shell(&node.name));
         let turning_off =
             node.sharing.iter().map(|mode| pause(&format!("Turn off the sharing of {} ({mode}).", node.name)));
@@ -123,7 +123,7 @@ impl Exporter<'_> {
         self.draining(text, node, commands, pods)
     }
 
-    fn relabelling(&self) -> Vec<Step> {
+    fn relabelling(&self) -> Vec<ExportStep> {
         let mut by_cluster: BTreeMap<String, Vec<String>> = BTreeMap::new();
         self.relabelled
             .iter()
@@ -138,12 +138,12 @@ impl Exporter<'_> {
         by_cluster.into_iter().map(step).collect()
     }
 
-    fn additions(&self) -> Vec<Step> {
-        let mut new: BTreeMap<(usize, String), (usize, &Node)> = BTreeMap::new();
+    fn additions(&self) -> Vec<ExportStep> {
+        let mut new: BTreeMap<(usize, String), (usize, &PlanNode)> = BTreeMap::new();
         for &(node, _) in self.changed.iter().filter(|(_, today)| today.is_none()) {
-            new.entry((node.kind, self.spelled(node))).or_insert((0, node)).0 += 1;
+            new.entry((node.type_index, self.spelled(node))).or_insert((0, node)).0 += 1;
         }
-        let step = |((kind, labels), (count, node)): ((usize, String), (usize, &Node))| {
+        let step = |((kind, labels), (count, node)): ((usize, String), (usize, &PlanNode))| {
             let (nodes, name) = (counted(count, "node"), &self.scenario.plan.types[kind].name);
             self.step(format!("Add {nodes} of {name}{}, with the labels {labels}.", self.place(node)), &[], &[])
         };
@@ -151,9 +151,9 @@ impl Exporter<'_> {
     }
 
     /// For the clusters in which some node gets a MIG layout.
-    fn set_up(&self) -> Vec<Step> {
-        let cut = || self.changed.iter().map(|&(node, _)| node).filter(|node| node.strategy != Strategy::None);
-        let models = cut().map(|node| self.scenario.plan.types[node.kind].model);
+    fn set_up(&self) -> Vec<ExportStep> {
+        let cut = || self.changed.iter().map(|&(node, _)| node).filter(|node| node.strategy != MigStrategy::None);
+        let models = cut().map(|node| self.scenario.plan.types[node.type_index].geometry);
         let inferred: BTreeSet<&str> = models.filter(|own| own.is_inferred).map(|own| own.model.name).collect();
         let caution = |model| {
             let how = "with `nvidia-smi mig -lgip` and `-lgipp` on a real card";
@@ -163,15 +163,15 @@ impl Exporter<'_> {
                 &[],
             )
         };
-        let clusters: BTreeMap<String, &Node> = cut().map(|node| (self.place(node), node)).collect();
+        let clusters: BTreeMap<String, &PlanNode> = cut().map(|node| (self.place(node), node)).collect();
         inferred.into_iter().map(caution).chain(clusters.into_values().map(|node| self.give_layouts(node))).collect()
     }
 
     /// To the GPU Operator in the cluster of this node.
-    fn give_layouts(&self, node: &Node) -> Step {
+    fn give_layouts(&self, node: &PlanNode) -> ExportStep {
         let (place, kubectl) = (self.place(node), self.kubectl(node));
-        let is_cut_here = |other: &&Node| other.strategy != Strategy::None && self.place(other) == place;
-        let cut: Vec<&Node> = self.scenario.plan.nodes.iter().map(|node| &**node).filter(is_cut_here).collect();
+        let is_cut_here = |other: &&PlanNode| other.strategy != MigStrategy::None && self.place(other) == place;
+        let cut: Vec<&PlanNode> = self.scenario.plan.nodes.iter().map(|node| &**node).filter(is_cut_here).collect();
         // A cluster may have MIG nodes that the plan does not know, or leaves alone.
         let mut commands = vec![pause(&format!(
             "This changes the whole cluster. Copy the layouts that other MIG nodes use by name into configmap.yaml, \

@@ -2,8 +2,8 @@
 
 use super::HOUR;
 use super::run::Stay;
-use crate::fit::Size;
-use crate::scenario::{Fleet, History, MILLION, Workload};
+use crate::fit::DeviceSize;
+use crate::scenario::{PlanFleet, PodHistory, MILLION, PlanWorkload};
 use slicebook_accounting::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint};
 use slicebook_accounting::report::Dimension;
 use slicebook_model::text::Text;
@@ -30,16 +30,16 @@ impl Levels {
         self.add(CAPACITY, cards as u64 * MILLION, period);
     }
 
-    pub fn add_pods(&mut self, fleet: &Fleet, workloads: &[Workload], stays: &[Stay]) {
+    pub fn add_pods(&mut self, fleet: &PlanFleet, workloads: &[PlanWorkload], stays: &[Stay]) {
         for stay in stays {
             let workload = &workloads[stay.workload];
-            let of_memory = workload.model.map_or(0, |model| workload.gpu_mib * MILLION / model.mib(Size::WHOLE));
+            let of_memory = workload.model.map_or(0, |model| workload.gpu_mib * MILLION / model.mib(DeviceSize::WHOLE));
             let asked = workload.compute.max(of_memory).max(u64::from(workload.whole_gpus) * MILLION);
             self.add(WAITING, asked, [stay.arrival, stay.start]);
             let Some(seat) = stay.seat else { continue };
-            let of_device = fleet.types[fleet.nodes[seat.node].kind].model.compute(seat.size);
+            let of_device = fleet.types[fleet.nodes[seat.node].type_index].geometry.compute(seat.size);
             let of_devices = of_device * u64::from(workload.devices_per_replica());
-            self.add(RUNNING, if seat.size == Size::PART { seat.part } else { of_devices }, [stay.start, stay.end]);
+            self.add(RUNNING, if seat.size == DeviceSize::SHARED { seat.part } else { of_devices }, [stay.start, stay.end]);
         }
     }
 
@@ -57,7 +57,7 @@ impl Levels {
         peaks
     }
 
-    pub fn chart(self, history: &History) -> Chart {
+    pub fn chart(self, history: &PodHistory) -> Chart {
         let fits = |hours: &u32| history.hours() / hours < COLUMNS_MAX;
         let hours = [1, 2, 4, 6, 12, 24, 48].into_iter().find(fits).unwrap_or(72);
         let peaks = self.peaks(hours * HOUR, history.hours().div_ceil(hours));
@@ -73,7 +73,7 @@ impl Levels {
             ChartColumn {
                 tick: Zone::UTC.format(start, if history.hours() > 48 { "%-d %b" } else { "%H:%M" }),
                 title: format!("{}, peak of {hours} h", Zone::UTC.format(start, "%-d %b %H:%M")),
-                dates: Some([span.start, span.end].map(|time| Zone::UTC.spell(time).into())),
+                dates: Some([span.start, span.end].map(|time| Zone::UTC.format_shortest(time).into())),
                 completeness: Completeness::Complete,
                 total: show(peak[CAPACITY] + peak[WAITING]).1,
             }

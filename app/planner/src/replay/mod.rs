@@ -11,11 +11,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::outcome::Tally;
-use super::scenario::{Allow, Billing, Fleet, History, Scenario, Workload};
+use super::scenario::{AllowedMoves, Billing, PlanFleet, PodHistory, Scenario, PlanWorkload};
 use chart::Levels;
-pub use over_time::OverTime;
+pub use over_time::ScalingOption;
 use run::{Run, Stay, by_node};
-use slicebook_accounting::display::{Chart, Money};
+use slicebook_accounting::display::{Chart, MoneyFormat};
 use slicebook_model::text::{Text, thousands};
 use slicebook_model::time::{MONTH_HOURS, Zone};
 
@@ -27,41 +27,42 @@ pub struct Replay {
     pub period: String,
     pub pods: usize,
     /// What happened, if the scenario has kept that.
-    pub recorded: Option<Replayed>,
+    pub recorded: Option<ReplayOutcome>,
     /// The pods arrive when they were really scheduled, so its waits come on top of the recorded ones.
-    pub planned: Replayed,
+    pub planned: ReplayOutcome,
     /// The plan at the moment of most demand in each period.
     pub chart: Chart,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Replayed {
+pub struct ReplayOutcome {
     /// Of the period.
     pub cost: String,
-    pub waits: Waits,
+    pub waits: WaitSummary,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Waits {
+pub struct WaitSummary {
     pub pods: usize,
     pub pod_hours: String,
     /// How long, and of which workload.
     pub worst: Option<(String, Text)>,
     /// The workloads that waited most, and how many waited at all.
-    pub waiters: (Vec<Waiter>, usize),
+    #[serde(rename = "waiters")]
+pub by_workload: (Vec<WorkloadWaits>, usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Waiter {
+pub struct WorkloadWaits {
     pub workload: Text,
     pub pods: usize,
     pub pod_hours: String,
     pub worst: String,
 }
 
-impl Waits {
+impl WaitSummary {
     /// From each pod's workload and seconds.
-    fn of(waits: impl Iterator<Item = (usize, u32)>, workloads: &[Workload]) -> Waits {
+    fn of(waits: impl Iterator<Item = (usize, u32)>, workloads: &[PlanWorkload]) -> WaitSummary {
         // Seconds in all, the longest, and pods.
         let mut sums: BTreeMap<usize, (u128, u32, usize)> = BTreeMap::new();
         for (workload, seconds) in waits.filter(|&(_, seconds)| seconds > 0) {
@@ -75,27 +76,27 @@ impl Waits {
             minutes @ ..60 => format!("{minutes} min"),
             minutes => format!("{} h {} min", minutes / 60, minutes % 60),
         };
-        let waiter = |&(workload, (seconds, worst, pods)): &(usize, (u128, u32, usize))| Waiter {
+        let waiter = |&(workload, (seconds, worst, pods)): &(usize, (u128, u32, usize))| WorkloadWaits {
             workload: workloads[workload].name.clone(),
             pods,
             pod_hours: hours(seconds),
             worst: length(worst),
         };
         let worst = sums.iter().map(|&(workload, (_, worst, _))| (worst, workload)).max();
-        Waits {
+        WaitSummary {
             pods: sums.iter().map(|(_, sum)| sum.2).sum(),
             pod_hours: hours(sums.iter().map(|(_, sum)| sum.0).sum()),
             worst: worst.map(|(seconds, workload)| (length(seconds), workloads[workload].name.clone())),
-            waiters: (sums.iter().take(WAITERS_LISTED_MAX).map(waiter).collect(), sums.len()),
+            by_workload: (sums.iter().take(WAITERS_LISTED_MAX).map(waiter).collect(), sums.len()),
         }
     }
 
-    fn of_stays(stays: &[Stay], workloads: &[Workload]) -> Waits {
-        Waits::of(stays.iter().map(|stay| (stay.workload, stay.start - stay.arrival)), workloads)
+    fn of_stays(stays: &[Stay], workloads: &[PlanWorkload]) -> WaitSummary {
+        WaitSummary::of(stays.iter().map(|stay| (stay.workload, stay.start - stay.arrival)), workloads)
     }
 }
 
-impl History {
+impl PodHistory {
     fn stays(&self) -> impl Iterator<Item = Stay> {
         self.pods.iter().scan(0, |arrival, &(workload, gap, seconds)| {
             *arrival += gap;
@@ -111,9 +112,9 @@ impl History {
     }
 }
 
-impl Fleet {
+impl PlanFleet {
     /// Finds the hours in which each autoscaled node would hold none of these pods.
-    fn autoscale(&mut self, workloads: &[Workload], allows: &[Allow], history: &History, pods: &[Stay]) {
+    fn autoscale(&mut self, workloads: &[PlanWorkload], allows: &[AllowedMoves], history: &PodHistory, pods: &[Stay]) {
         let is_autoscaled = |kind: usize| self.types[kind].billing == Billing::Autoscaled;
         let run = Run::new(self, workloads, allows);
         // Only those bear on it who could take an autoscaled node, or the room of one who could.
@@ -131,7 +132,7 @@ impl Fleet {
                 busy += stay.end.div_ceil(HOUR).saturating_sub(counted.max(stay.start / HOUR));
                 counted = counted.max(stay.end.div_ceil(HOUR));
             }
-            let may_stop = self.types[node.kind].billing == Billing::Autoscaled
+            let may_stop = self.types[node.type_index].billing == Billing::Autoscaled
                 && node.devices().filter_map(|device| device.workload).all(|workload| is_recorded[workload]);
             let hours_off = if may_stop { history.hours().saturating_sub(busy) } else { 0 };
             if node.hours_off != hours_off {
@@ -141,32 +142,32 @@ impl Fleet {
     }
 
     fn may_have_hours_off(&self) -> bool {
-        self.nodes.iter().any(|node| node.hours_off > 0 || self.types[node.kind].billing == Billing::Autoscaled)
+        self.nodes.iter().any(|node| node.hours_off > 0 || self.types[node.type_index].billing == Billing::Autoscaled)
     }
 }
 
 impl Scenario {
     /// The recorded pods of the workloads that the plan still has.
-    fn pods(&self, history: &History) -> Vec<Stay> {
+    fn pods(&self, history: &PodHistory) -> Vec<Stay> {
         history.stays().filter(|stay| !self.workloads[stay.workload].is_removed).collect()
     }
 
     /// What each workload changes in a replay. Leave to move is used only where the plan has changed its home,
     /// since nobody moves a workload for nothing.
-    fn allows(&self, history: &History) -> Vec<Allow> {
-        if self.allow == Allow::default() || history.recorded.is_none() {
-            return vec![self.allow; self.workloads.len()];
+    fn allows(&self, history: &PodHistory) -> Vec<AllowedMoves> {
+        if self.allowed_moves == AllowedMoves::default() || history.recorded.is_none() {
+            return vec![self.allowed_moves; self.workloads.len()];
         }
         let types = &self.plan.types;
-        let (before, after) = (self.today.counts(types.len()), self.plan.counts(types.len()));
+        let (before, after) = (self.today.node_counts(types.len()), self.plan.node_counts(types.len()));
         let mut is_changed: Vec<bool> = before.iter().zip(after).map(|(&before, after)| before != after).collect();
         for (node, next) in self.today.nodes.iter().zip(self.successors()) {
-            is_changed[node.kind] |= next.is_none_or(|next| !next.is_cut_like(node));
+            is_changed[node.type_index] |= next.is_none_or(|next| !next.has_same_layout(node));
         }
-        let allow = |workload: &Workload| {
-            let homes = || (0..types.len()).filter(|&kind| types[kind].admits(workload, Allow::default()));
+        let allow = |workload: &PlanWorkload| {
+            let homes = || (0..types.len()).filter(|&kind| types[kind].admits(workload, AllowedMoves::default()));
             let stays = homes().any(|kind| before[kind] > 0) && !homes().any(|kind| is_changed[kind]);
-            if stays { Allow::default() } else { self.allow }
+            if stays { AllowedMoves::default() } else { self.allowed_moves }
         };
         self.workloads.iter().map(allow).collect()
     }
@@ -180,33 +181,33 @@ impl Scenario {
 
     pub(super) fn autoscale_today(&mut self) {
         if let Some(history) = self.history.as_deref().filter(|_| self.today.may_have_hours_off()) {
-            let (allows, pods) = (vec![Allow::default(); self.workloads.len()], Vec::from_iter(history.stays()));
+            let (allows, pods) = (vec![AllowedMoves::default(); self.workloads.len()], Vec::from_iter(history.stays()));
             Arc::make_mut(&mut self.today).autoscale(&self.workloads, &allows, history, &pods);
         }
     }
 
-    fn play(&self, history: &History) -> Vec<Stay> {
+    fn play(&self, history: &PodHistory) -> Vec<Stay> {
         Run::new(&self.plan, &self.workloads, &self.allows(history)).play(self.pods(history).into_iter())
     }
 
     /// `None` without a history.
-    pub fn waits(&self) -> Option<Waits> {
-        Some(Waits::of_stays(&self.play(self.history.as_ref()?), &self.workloads))
+    pub fn waits(&self) -> Option<WaitSummary> {
+        Some(WaitSummary::of_stays(&self.play(self.history.as_ref()?), &self.workloads))
     }
 
     /// `None` without a history.
     pub fn replay(&self) -> Option<Replay> {
-        let (history, money) = (self.history.as_deref()?, Money::of(&self.currency));
+        let (history, money) = (self.history.as_deref()?, MoneyFormat::of(&self.currency));
         let stays = self.play(history);
         let mut levels = Levels::default();
         levels.add_pods(&self.plan, &self.workloads, &stays);
-        levels.add_cards(self.plan.nodes.iter().map(|node| node.cards.len()).sum(), [0, history.seconds]);
+        levels.add_cards(self.plan.nodes.iter().map(|node| node.gpus.len()).sum(), [0, history.seconds]);
 
         let mut cost = Tally::of(self, &self.plan).total();
         cost.cost = cost.cost / (u128::from(MONTH_HOURS) * u128::from(HOUR)) * u128::from(history.seconds);
-        let recorded = history.recorded.as_ref().map(|recorded| Replayed {
-            cost: money.figure(money.coins_of(recorded.cost)).shown,
-            waits: Waits::of(recorded.waits.iter().copied(), &self.workloads),
+        let recorded = history.recorded.as_ref().map(|recorded| ReplayOutcome {
+            cost: money.figure(money.to_minor_units(recorded.cost)).shown,
+            waits: WaitSummary::of(recorded.waits.iter().copied(), &self.workloads),
         });
         let [from, to] =
             [0, history.seconds].map(|offset| Zone::UTC.format(history.start + i64::from(offset), "%-d %b %Y, %H:%M"));
@@ -214,9 +215,9 @@ impl Scenario {
             period: format!("{from} – {to} UTC"),
             pods: stays.len(),
             recorded,
-            planned: Replayed {
+            planned: ReplayOutcome {
                 cost: money.amount(money.round(cost), false).cost,
-                waits: Waits::of_stays(&stays, &self.workloads),
+                waits: WaitSummary::of_stays(&stays, &self.workloads),
             },
             chart: levels.chart(history),
         })

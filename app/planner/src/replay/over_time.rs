@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::chart::Levels;
 use super::run::{Run, Stay, by_node};
-use super::{HOUR, Waits};
-use crate::outcome::{Compared, Tally, compare_costs};
-use crate::scenario::{Billing, Fleet, History, Node, Scenario, Schedule, Strategy, WHOLE};
+use super::{HOUR, WaitSummary};
+use crate::outcome::{ComparedFigure, Tally, compare_costs};
+use crate::scenario::{Billing, PlanFleet, PodHistory, PlanNode, Scenario, ScalingSchedule, MigStrategy, WHOLE_PROFILE};
 use crate::survey::moment_at;
-use crate::{Effort, PlanError, solve};
-use slicebook_accounting::display::{Chart, Money};
+use crate::{SearchEffort, PlanError, solve};
+use slicebook_accounting::display::{Chart, MoneyFormat};
 use slicebook_model::text::counted;
 use slicebook_model::time::{DAY, Span};
 
@@ -22,19 +22,19 @@ const UNNEEDED_SECONDS: u32 = 600;
 const PIECES_MAX: u64 = 2_000_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct OverTime {
+pub struct ScalingOption {
     pub title: String,
     pub method: String,
     /// A month, beside today's.
-    pub cost: Compared,
-    pub waits: Waits,
+    pub cost: ComparedFigure,
+    pub waits: WaitSummary,
     /// The times in the history that a running pod would have been moved.
     pub restarts: usize,
     pub chart: Chart,
 }
 
-impl Schedule {
-    pub(crate) fn checked(self) -> Result<Schedule, PlanError> {
+impl ScalingSchedule {
+    pub(crate) fn checked(self) -> Result<ScalingSchedule, PlanError> {
         match self.startup_minutes <= 240 && self.day_starts.max(self.day_ends) < 24 && self.day_starts != self.day_ends
         {
             true => Ok(self),
@@ -46,7 +46,7 @@ impl Schedule {
     }
 
     /// A history's nights, and then its days.
-    fn periods(self, history: &History) -> [Vec<[u32; 2]>; 2] {
+    fn periods(self, history: &PodHistory) -> [Vec<[u32; 2]>; 2] {
         let is_day = |time: u32| {
             let hour = (history.start + i64::from(time)).rem_euclid(DAY) as u32 / HOUR;
             (hour + 24 - self.day_starts) % 24 < (self.day_ends + 24 - self.day_starts) % 24
@@ -77,26 +77,26 @@ fn within(pods: &[Stay], periods: &[[u32; 2]]) -> Vec<Stay> {
 
 impl Scenario {
     /// Nothing without a history. Day and night need one that has both, and is not too large.
-    pub fn over_time(&self) -> Result<Vec<OverTime>, PlanError> {
+    pub fn scaling_options(&self) -> Result<Vec<ScalingOption>, PlanError> {
         let Some(history) = self.history.as_deref() else { return Ok(Vec::new()) };
         Ok([self.scaling(history)].into_iter().chain(self.by_day_and_night(history)?).collect())
     }
 
-    fn beside_today(&self, fleet: &Fleet) -> Compared {
-        let money = Money::of(&self.currency);
+    fn beside_today(&self, fleet: &PlanFleet) -> ComparedFigure {
+        let money = MoneyFormat::of(&self.currency);
         let [before, after] = [&*self.today, fleet].map(|fleet| money.round(Tally::of(self, fleet).total()));
         compare_costs("", before, after, &money)
     }
 
     /// The plan's nodes, each running only while it is needed.
-    fn scaling(&self, history: &History) -> OverTime {
+    fn scaling(&self, history: &PodHistory) -> ScalingOption {
         let (mut fleet, mut stays, mut levels) = (self.plan.clone(), self.play(history), Levels::default());
         let (startup, is_recorded) = (self.schedule.startup_minutes * 60, history.has_recorded(self.workloads.len()));
         let mut starts = 0;
         for (node, pods) in fleet.nodes.iter_mut().zip(by_node(&stays, self.plan.nodes.len())) {
-            let may_stop = self.plan.types[node.kind].billing != Billing::Owned
-                && !node.is_tied
-                && node.others.pods == 0
+            let may_stop = self.plan.types[node.type_index].billing != Billing::Owned
+                && !node.is_irreplaceable
+                && node.non_gpu_pods.pods == 0
                 && node.devices().filter_map(|device| device.workload).all(|workload| is_recorded[workload]);
             let mut lives = if may_stop { Vec::new() } else { vec![[0, history.seconds]] };
             for pod in pods {
@@ -111,30 +111,30 @@ impl Scenario {
                 stay.start = stay.start.max(ready).min(stay.end);
             }
             starts += lives.iter().filter(|life| life[0] > 0).count();
-            lives.iter().for_each(|&life| levels.add_cards(node.cards.len(), life));
+            lives.iter().for_each(|&life| levels.add_cards(node.gpus.len(), life));
             let seconds: u32 = lives.iter().map(|[from, to]| to - from).sum();
             Arc::make_mut(node).hours_off = history.hours() - seconds.div_ceil(HOUR);
         }
         levels.add_pods(&fleet, &self.workloads, &stays);
-        OverTime {
+        ScalingOption {
             title: "Scale with demand".into(),
             method: format!(
                 "The plan's rented nodes start when a pod needs one, and stop ten minutes after their last: {}",
                 counted(starts, "start")
             ),
             cost: self.beside_today(&fleet),
-            waits: Waits::of_stays(&stays, &self.workloads),
+            waits: WaitSummary::of_stays(&stays, &self.workloads),
             restarts: 0,
             chart: levels.chart(history),
         }
     }
 
     /// The cheapest mixed fleet for the peak of these pods, with each home and size of device at its own.
-    fn sized_for(&self, history: &History, pods: &[Stay]) -> Result<Scenario, PlanError> {
+    fn sized_for(&self, history: &PodHistory, pods: &[Stay]) -> Result<Scenario, PlanError> {
         let mut classes: BTreeMap<_, Vec<&Stay>> = BTreeMap::new();
         for stay in pods {
             let own = &self.workloads[stay.workload];
-            let size = own.holds.as_deref().and_then(|held| held.rsplit(' ').next()).unwrap_or(WHOLE);
+            let size = own.allocation.as_deref().and_then(|held| held.rsplit(' ').next()).unwrap_or(WHOLE_PROFILE);
             let class = (&own.cluster, own.capacity_type, own.model.map(|geometry| geometry.model.name), size);
             classes.entry(class).or_default().push(stay);
         }
@@ -145,20 +145,20 @@ impl Scenario {
         for stays in classes.into_values() {
             let amount = |stay: &Stay| {
                 let own = &self.workloads[stay.workload];
-                if own.shares_today() { own.compute as i64 } else { own.devices_per_replica().into() }
+                if own.is_on_shared_gpu() { own.compute as i64 } else { own.devices_per_replica().into() }
             };
             let held = stays.iter().map(|stay| (amount(stay), span(stay)));
             let peak = moment_at(held, Span::new(0, history.seconds.into()), 100).unwrap_or(0);
             let running = stays.iter().filter(|stay| span(stay).contains(peak));
             running.for_each(|stay| workloads[stay.workload].replicas += 1);
         }
-        let mut sized = Scenario { workloads: Arc::new(workloads), history: None, ..self.clone() }.settled();
-        sized.plan.nodes = solve(&sized, Strategy::Mixed, Effort::BRIEF_KEEPING)?.nodes;
+        let mut sized = Scenario { workloads: Arc::new(workloads), history: None, ..self.clone() }.with_replicas_placed();
+        sized.plan.nodes = solve(&sized, MigStrategy::Mixed, SearchEffort::BRIEF_KEEPING)?.nodes;
         Ok(sized)
     }
 
     /// One fleet and layout by day, and another by night.
-    fn by_day_and_night(&self, history: &History) -> Result<Option<OverTime>, PlanError> {
+    fn by_day_and_night(&self, history: &PodHistory) -> Result<Option<ScalingOption>, PlanError> {
         let (periods, pods) = (self.schedule.periods(history), self.pods(history));
         let pieces: u64 = pods.iter().map(|stay| 3 + u64::from(stay.end - stay.arrival) * 2 / DAY as u64).sum();
         if periods.iter().any(Vec::is_empty) || pieces > PIECES_MAX {
@@ -166,7 +166,7 @@ impl Scenario {
         }
         let pieces = periods.each_ref().map(|periods| within(&pods, periods));
         let sized = [self.sized_for(history, &pieces[0])?, self.sized_for(history, &pieces[1])?];
-        let (mut billed, mut levels) = (Fleet { types: self.plan.types.clone(), nodes: Vec::new() }, Levels::default());
+        let (mut billed, mut levels) = (PlanFleet { types: self.plan.types.clone(), nodes: Vec::new() }, Levels::default());
         let (mut waits, mut restarts, mut owned) = (Vec::new(), 0, vec![0; self.plan.types.len()]);
         for (turn, (periods, pieces)) in periods.iter().zip(&pieces).enumerate() {
             let (mut fleet, allows) = (sized[turn].plan.clone(), sized[turn].allows(history));
@@ -180,7 +180,7 @@ impl Scenario {
                 }
             }
             levels.add_pods(&fleet, &self.workloads, &stays);
-            let cards = fleet.nodes.iter().map(|node| node.cards.len()).sum();
+            let cards = fleet.nodes.iter().map(|node| node.gpus.len()).sum();
             periods.iter().for_each(|&period| levels.add_cards(cards, period));
             waits.extend(stays);
 
@@ -188,22 +188,22 @@ impl Scenario {
             let hours_off = (history.seconds - periods.iter().map(|[from, to]| to - from).sum::<u32>()) / HOUR;
             let mut counts = vec![0; owned.len()];
             for node in fleet.nodes {
-                counts[node.kind] += 1;
-                match fleet.types[node.kind].billing {
+                counts[node.type_index] += 1;
+                match fleet.types[node.type_index].billing {
                     // An owned node is paid for once, and around the clock.
-                    Billing::Owned if counts[node.kind] <= owned[node.kind] => {}
+                    Billing::Owned if counts[node.type_index] <= owned[node.type_index] => {}
                     Billing::Owned => billed.nodes.push(node),
-                    _ => billed.nodes.push(Node { hours_off: node.hours_off.max(hours_off), ..(*node).clone() }.into()),
+                    _ => billed.nodes.push(PlanNode { hours_off: node.hours_off.max(hours_off), ..(*node).clone() }.into()),
                 }
             }
             owned = counts;
         }
         let [night, day] = sized.map(|sized| counted(sized.plan.nodes.len(), "node"));
-        Ok(Some(OverTime {
+        Ok(Some(ScalingOption {
             title: "Day and night".into(),
             method: format!("The cheapest mixed layout for each one's peak: {day} by day, and {night} by night"),
             cost: self.beside_today(&billed),
-            waits: Waits::of_stays(&waits, &self.workloads),
+            waits: WaitSummary::of_stays(&waits, &self.workloads),
             restarts,
             chart: levels.chart(history),
         }))
@@ -211,13 +211,13 @@ impl Scenario {
 }
 
 /// For each node, whether the other fleet lacks one that is cut like it. It then has to be started or laid out anew.
-fn changed(fleet: &Fleet, other: &Fleet) -> Vec<bool> {
-    let cut = |node: &Node| {
+fn changed(fleet: &PlanFleet, other: &PlanFleet) -> Vec<bool> {
+    let cut = |node: &PlanNode| {
         let profiles = node.devices().filter(|_| node.sharing.is_none()).map(|device| device.profile.clone());
-        (node.kind, node.strategy, Vec::from_iter(profiles))
+        (node.type_index, node.strategy, Vec::from_iter(profiles))
     };
     let mut spare: BTreeMap<_, usize> = BTreeMap::new();
     other.nodes.iter().for_each(|node| *spare.entry(cut(node)).or_default() += 1);
-    let mut take = |node: &Node| spare.get_mut(&cut(node)).filter(|count| **count > 0).map(|count| *count -= 1);
+    let mut take = |node: &PlanNode| spare.get_mut(&cut(node)).filter(|count| **count > 0).map(|count| *count -= 1);
     fleet.nodes.iter().map(|node| take(node).is_none()).collect()
 }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use crate::fit::Size;
+use crate::fit::DeviceSize;
 use crate::room::{Rooms, Seat};
-use crate::scenario::{Allow, Fleet, Workload};
+use crate::scenario::{AllowedMoves, PlanFleet, PlanWorkload};
 
 /// A pod's time, in seconds from the start of the history.
 #[derive(Clone, Copy)]
@@ -19,11 +19,11 @@ pub struct Stay {
 }
 
 pub struct Run<'a> {
-    fleet: &'a Fleet,
-    workloads: &'a [Workload],
+    fleet: &'a PlanFleet,
+    workloads: &'a [PlanWorkload],
     rooms: Rooms<'a>,
     /// By workload: the types and sizes that it may take, the best first.
-    pub choices: Vec<Vec<(usize, Size)>>,
+    pub choices: Vec<Vec<(usize, DeviceSize)>>,
     stays: Vec<Stay>,
     /// By workload, in order of arrival.
     waiting: BTreeMap<usize, BTreeSet<usize>>,
@@ -31,7 +31,7 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// `allows` says what each workload may change.
-    pub fn new(fleet: &'a Fleet, workloads: &'a [Workload], allows: &[Allow]) -> Self {
+    pub fn new(fleet: &'a PlanFleet, workloads: &'a [PlanWorkload], allows: &[AllowedMoves]) -> Self {
         let rooms = Rooms::new(fleet);
         let choices = workloads.iter().zip(allows).map(|(workload, &allow)| rooms.choices(workload, allow)).collect();
         Run { fleet, workloads, rooms, choices, stays: Vec::new(), waiting: BTreeMap::new() }
@@ -76,7 +76,7 @@ impl<'a> Run<'a> {
         let Stay { workload, seat: Some(seat), end: now, .. } = self.stays[pod] else { return self.stop_waiting(pod) };
         self.rooms.give_back(&self.workloads[workload], seat);
 
-        let kind = self.fleet.nodes[seat.node].kind;
+        let kind = self.fleet.nodes[seat.node].type_index;
         let may_come =
             self.waiting.iter().filter(|(workload, _)| self.choices[**workload].iter().any(|choice| choice.0 == kind));
         let mut next: BinaryHeap<Reverse<usize>> =

@@ -3,7 +3,7 @@
 //! The integer program alone settles most problems at once. Where its first try does not, it takes turns with a
 //! program of whole covers if there are rates, and with the filling of single nodes if CPU or RAM can run out.
 
-use super::Effort;
+use super::SearchEffort;
 use super::branch::Tree;
 use super::covers::Covers;
 use super::fill::Filler;
@@ -85,7 +85,7 @@ impl Hunt {
     }
 
     /// Most of the effort goes only to a search that is far from its bound, or is still finding better plans.
-    pub fn is_spent(&self, effort: Effort) -> bool {
+    pub fn is_spent(&self, effort: SearchEffort) -> bool {
         let is_filling = self.turns < 2 || self.filler.as_ref().is_some_and(|filler| !filler.has_plan());
         // Without filling, a small gap is mostly that of the bound, and more effort seldom closes it.
         let near = if self.filler.is_some() { 1.01 } else { 1.05 };

@@ -11,7 +11,7 @@ use super::covers::{Covers, Tier};
 use super::pack::Item;
 use super::problem::{Choice, HOST, Load, Problem};
 use super::simplex::{Column, Program, Simplex};
-use crate::fit::Size;
+use crate::fit::DeviceSize;
 
 /// Beyond this, needs for CPU and RAM are rounded down until more workloads are alike.
 const CLASSES_MAX: usize = 250;
@@ -82,7 +82,7 @@ impl Model {
         let mut program = Program::default();
         let mut classes = classes(problem);
         // For each group: the column, the size and the load of each kind of replica that it can take.
-        let mut tenants: Vec<Vec<(usize, Size, u64, Load)>> = vec![Vec::new(); problem.groups.len()];
+        let mut tenants: Vec<Vec<(usize, DeviceSize, u64, Load)>> = vec![Vec::new(); problem.groups.len()];
         for class in &mut classes {
             class.add_demand(problem, &mut program, unit, rates);
             let need = &problem.needs[class.needs[0]];
@@ -214,7 +214,7 @@ fn least_weight(devices: &[(usize, u64, u64)], amount: u64) -> usize {
 fn add_nodes(
     problem: &Problem,
     program: &mut Program,
-    tenants: &[Vec<(usize, Size, u64, Load)>],
+    tenants: &[Vec<(usize, DeviceSize, u64, Load)>],
     unit: f64,
 ) -> Vec<usize> {
     let mut columns = Vec::new();
@@ -254,7 +254,7 @@ fn add_capacity(
     program: &mut Program,
     index: usize,
     nodes: usize,
-    tenants: &[(usize, Size, u64, Load)],
+    tenants: &[(usize, DeviceSize, u64, Load)],
 ) {
     let group = &problem.groups[index];
     let within = |program: &mut Program, mut terms: Vec<(usize, f64)>, capacity: u64| {
@@ -265,7 +265,7 @@ fn add_capacity(
     };
     // With the devices of each size counted, who takes which is a flow, and so whole by itself.
     let mut on_cards: Vec<(usize, Load)> = Vec::new();
-    for size in (0..Size::COUNT).map(Size) {
+    for size in (0..DeviceSize::COUNT).map(DeviceSize) {
         let own: Vec<_> = tenants.iter().filter(|tenant| tenant.1 == size && tenant.2 == 1).collect();
         if own.len() > 1 && group.only.is_none() {
             let (most, weight) =
@@ -289,7 +289,7 @@ fn add_capacity(
     // What a node holds only so many of: 3 cards fit twice in 8, and not 2⅔ times.
     let gpus = u64::from(problem.offers[group.offer].node.gpus);
     for (dimension, capacity) in [(Some(0), group.capacity[0]), (Some(1), group.capacity[1]), (None, gpus)] {
-        let amount = |tenant: &(usize, Size, u64, Load)| {
+        let amount = |tenant: &(usize, DeviceSize, u64, Load)| {
             dimension.map_or(if tenant.1.is_mig() { 0 } else { tenant.2 }, |own| tenant.3[own])
         };
         let mut pieces: Vec<u64> = tenants

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::problem::{Choice, HOST, Load, Problem};
-use crate::fit::Size;
-use crate::geometry::Counts;
+use crate::fit::DeviceSize;
+use crate::geometry::ProfileCounts;
 use crate::room::Seat;
-use crate::scenario::{Device, Node, Strategy, Workload};
+use crate::scenario::{PlanDevice, PlanNode, MigStrategy, PlanWorkload};
 use crate::settle::occupy;
 
 /// How often a replica may push others out, and how many nodes it looks at each time.
@@ -161,21 +161,21 @@ impl Packer<'_> {
 
     /// Lays these replicas' devices out on the fewest cards, and deals those to the nodes in turn.
     /// Returns for each size the nodes that have some, and how many, the first node last.
-    fn slots(&self, group: usize, spare_cards: &[u64], items: &[usize]) -> [Vec<(usize, u64)>; Size::COUNT] {
+    fn slots(&self, group: usize, spare_cards: &[u64], items: &[usize]) -> [Vec<(usize, u64)>; DeviceSize::COUNT] {
         let own = &self.problem.groups[group];
-        let (node, mut by_bin) = (&self.problem.offers[own.offer].node, vec![[0; Size::COUNT]; spare_cards.len()]);
+        let (node, mut by_bin) = (&self.problem.offers[own.offer].node, vec![[0; DeviceSize::COUNT]; spare_cards.len()]);
         let turn = |round: u64| (0..spare_cards.len()).filter(move |&bin| spare_cards[bin] > round);
         let mut turns = (0..u64::from(node.gpus)).flat_map(turn);
         if own.only.is_none() {
-            let mut wanted = Counts::default();
+            let mut wanted = ProfileCounts::default();
             let cuts = items.iter().filter_map(|&item| self.items[item].choice).filter(|choice| choice.size.is_mig());
             cuts.for_each(|choice| wanted[choice.size.0] += 1);
-            for ((counts, _), bin) in node.model.lay_out(wanted).into_iter().zip(&mut turns) {
+            for ((counts, _), bin) in node.geometry.lay_out(wanted).into_iter().zip(&mut turns) {
                 by_bin[bin].iter_mut().zip(counts).for_each(|(slots, &count)| *slots += u64::from(count));
             }
         }
         let (size, per_card) =
-            own.only.map_or((Size::WHOLE, 1), |size| (size, own.capacity[HOST] / u64::from(node.gpus)));
+            own.only.map_or((DeviceSize::WHOLE, 1), |size| (size, own.capacity[HOST] / u64::from(node.gpus)));
         turns.for_each(|bin| by_bin[bin][size.0] += per_card);
         std::array::from_fn(|size| {
             by_bin.iter().map(|slots| slots[size]).enumerate().filter(|slot| slot.1 > 0).rev().collect()
@@ -327,18 +327,18 @@ impl Packer<'_> {
 
 impl Packing {
     /// Its nodes, as yet without names.
-    pub fn nodes(&self, problem: &Problem, workloads: &[Workload]) -> Vec<Node> {
+    pub fn nodes(&self, problem: &Problem, workloads: &[PlanWorkload]) -> Vec<PlanNode> {
         let node = |bin: &Bin| {
             let group = &problem.groups[bin.group];
-            let (offer, mut counts) = (&problem.offers[group.offer], Counts::default());
+            let (offer, mut counts) = (&problem.offers[group.offer], ProfileCounts::default());
             // MIG is turned on only where it is needed.
             let need = |item: usize| &problem.needs[self.items[item].need];
             let fits_whole = |&item: &usize| {
-                offer.node.serves(&workloads[need(item).workload], Size::WHOLE) >= Some(self.items[item].serves)
+                offer.node.demand_served(&workloads[need(item).workload], DeviceSize::WHOLE) >= Some(self.items[item].serves)
             };
             let cards: u64 = bin.items.iter().map(|&item| need(item).devices).sum();
             let only = (cards <= u64::from(offer.node.gpus) && bin.items.iter().all(fits_whole))
-                .then_some(Size::WHOLE)
+                .then_some(DeviceSize::WHOLE)
                 .or(group.only);
             let seat = |&item: &usize| {
                 let size = only.unwrap_or(self.items[item].choice?.size);
@@ -346,17 +346,17 @@ impl Packing {
                 Some((problem.needs[self.items[item].need].workload, Seat { node: 0, size, card: 0, part: 0 }))
             };
             let seats: Vec<(usize, Seat)> = bin.items.iter().filter_map(seat).collect();
-            let (geometry, mut node) = (offer.node.model, Node::uncut(Default::default(), offer.kind, offer.node.gpus));
+            let (geometry, mut node) = (offer.node.geometry, PlanNode::unpartitioned(Default::default(), offer.kind, offer.node.gpus));
             let layouts = match only {
-                Some(Size::WHOLE) => Vec::new(),
-                Some(size) => vec![geometry.uniform(size.0); node.cards.len()],
+                Some(DeviceSize::WHOLE) => Vec::new(),
+                Some(size) => vec![geometry.uniform_layout(size.0); node.gpus.len()],
                 None => geometry.lay_out(counts).into_iter().map(|(_, layout)| layout.clone()).collect(),
             };
             if !layouts.is_empty() {
-                node.strategy = if group.only.is_some() { Strategy::Single } else { Strategy::Mixed };
+                node.strategy = if group.only.is_some() { MigStrategy::Single } else { MigStrategy::Mixed };
             }
-            for (card, layout) in node.cards.iter_mut().rev().zip(layouts) {
-                *card = layout.into_iter().map(|placement| Device::instance(geometry, placement)).collect();
+            for (card, layout) in node.gpus.iter_mut().rev().zip(layouts) {
+                *card = layout.into_iter().map(|placement| PlanDevice::instance(geometry, placement)).collect();
             }
             occupy(&mut node, &offer.node, &seats, workloads);
             node

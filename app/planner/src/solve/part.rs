@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Effort;
+use super::SearchEffort;
 use super::hunt::Hunt;
 use super::pack::Packing;
 use super::problem::Problem;
-use crate::scenario::{Fleet, Node, Scenario, Strategy};
+use crate::scenario::{PlanFleet, PlanNode, Scenario, MigStrategy};
 use crate::settle::{replicas, settle_unpinned};
 
 /// Each try at keeping some of today's nodes is a small search of its own.
@@ -15,20 +15,20 @@ const KEEPING_EFFORT: u64 = 10_000_000;
 
 pub struct Part {
     kinds: Vec<usize>,
-    pinned: Fleet,
+    pinned: PlanFleet,
     hunt: Hunt,
-    effort: Effort,
+    effort: SearchEffort,
     /// Today's nodes that stay as they are, and the others that go with them.
-    kept: Option<(Fleet, Vec<Node>)>,
+    kept: Option<(PlanFleet, Vec<PlanNode>)>,
     /// Sets of today's nodes that are still to be tried, the next one last. `None` while the cost is sought.
-    to_try: Option<Vec<Vec<Arc<Node>>>>,
+    to_try: Option<Vec<Vec<Arc<PlanNode>>>>,
     tries: usize,
 }
 
 impl Part {
-    pub fn new(scenario: &Scenario, strategy: Strategy, kinds: Vec<usize>, left: &[u64], effort: Effort) -> Part {
-        let own = scenario.plan.nodes.iter().filter(|node| node.is_pinned && kinds.contains(&node.kind));
-        let pinned = Fleet { types: scenario.plan.types.clone(), nodes: own.cloned().collect() };
+    pub fn new(scenario: &Scenario, strategy: MigStrategy, kinds: Vec<usize>, left: &[u64], effort: SearchEffort) -> Part {
+        let own = scenario.plan.nodes.iter().filter(|node| node.is_pinned && kinds.contains(&node.type_index));
+        let pinned = PlanFleet { types: scenario.plan.types.clone(), nodes: own.cloned().collect() };
         let hunt = Hunt::new(Problem::new(scenario, strategy, &kinds, &pinned, left), None);
         Part { kinds, pinned, hunt, effort, kept: None, to_try: None, tries: 0 }
     }
@@ -38,7 +38,7 @@ impl Part {
     }
 
     /// Does about so much work, and has a plan afterwards.
-    pub fn advance(&mut self, scenario: &Scenario, strategy: Strategy, effort: u64) {
+    pub fn advance(&mut self, scenario: &Scenario, strategy: MigStrategy, effort: u64) {
         if self.to_try.is_some() {
             return self.try_keeping(scenario, strategy);
         }
@@ -58,23 +58,23 @@ impl Part {
     }
 
     /// Today's nodes that the strategy allows, those with the most pods that still fit first.
-    fn candidates(&self, scenario: &Scenario, strategy: Strategy) -> Vec<Arc<Node>> {
-        let is_candidate = |node: &&Arc<Node>| {
-            let (then, now) = (&scenario.today.types[node.kind], &scenario.plan.types[node.kind]);
-            self.kinds.contains(&node.kind)
-                && (then.model, then.gpus) == (now.model, now.gpus)
+    fn candidates(&self, scenario: &Scenario, strategy: MigStrategy) -> Vec<Arc<PlanNode>> {
+        let is_candidate = |node: &&Arc<PlanNode>| {
+            let (then, now) = (&scenario.today.types[node.type_index], &scenario.plan.types[node.type_index]);
+            self.kinds.contains(&node.type_index)
+                && (then.geometry, then.gpus) == (now.geometry, now.gpus)
                 && node.sharing.is_none()
                 && !node.is_cordoned
                 && node.strategy <= strategy
                 && !node.is_empty()
                 && self.pinned.nodes.iter().all(|pinned| pinned.name != node.name)
         };
-        let mut nodes: Vec<Arc<Node>> = scenario.today.nodes.iter().filter(is_candidate).cloned().collect();
+        let mut nodes: Vec<Arc<PlanNode>> = scenario.today.nodes.iter().filter(is_candidate).cloned().collect();
         nodes.sort_by_cached_key(|node| {
-            let kind = &scenario.plan.types[node.kind];
+            let kind = &scenario.plan.types[node.type_index];
             let pods = replicas(0, node, kind, &scenario.workloads).into_iter();
             std::cmp::Reverse(
-                pods.filter(|&(workload, seat)| kind.serves(&scenario.workloads[workload], seat.size).is_some())
+                pods.filter(|&(workload, seat)| kind.demand_served(&scenario.workloads[workload], seat.size).is_some())
                     .count(),
             )
         });
@@ -82,15 +82,15 @@ impl Part {
     }
 
     /// Keeps the next set of nodes if the rest can then be had at no more cost. Otherwise tries its halves.
-    fn try_keeping(&mut self, scenario: &Scenario, strategy: Strategy) {
+    fn try_keeping(&mut self, scenario: &Scenario, strategy: MigStrategy) {
         let (Some(sets), Some(best)) = (&mut self.to_try, &self.hunt.best) else { return };
         let Some(mut nodes) = sets.pop() else { return };
         self.tries += 1;
         let mut kept = self.kept.as_ref().map_or(&self.pinned, |(kept, _)| kept).clone();
         kept.nodes.extend(nodes.iter().cloned());
         // The settled fleet only tells what is left. Replicas move in at the end, so that none takes another's seat.
-        let left = settle_unpinned(&mut kept.clone(), &scenario.workloads, scenario.allow);
-        let (before, after) = (self.pinned.counts(kept.types.len()), kept.counts(kept.types.len()));
+        let left = settle_unpinned(&mut kept.clone(), &scenario.workloads, scenario.allowed_moves);
+        let (before, after) = (self.pinned.node_counts(kept.types.len()), kept.node_counts(kept.types.len()));
         let added = |kind: usize| u64::from(after[kind] - before[kind]);
         let offers = &self.hunt.problem.offers;
         let is_allowed = self.kinds.iter().all(|&kind| {
@@ -128,12 +128,12 @@ impl Part {
     }
 
     /// The nodes that stay as they are, and those that are laid out anew.
-    pub fn nodes(&self, scenario: &Scenario) -> (Vec<Arc<Node>>, Vec<Node>) {
+    pub fn nodes(&self, scenario: &Scenario) -> (Vec<Arc<PlanNode>>, Vec<PlanNode>) {
         let Some((mut kept, rest)) = self.kept.clone() else {
             let nodes = self.hunt.best.as_ref().map(|best| best.nodes(&self.hunt.problem, &scenario.workloads));
             return (self.pinned.nodes.clone(), nodes.unwrap_or_default());
         };
-        settle_unpinned(&mut kept, &scenario.workloads, scenario.allow);
+        settle_unpinned(&mut kept, &scenario.workloads, scenario.allowed_moves);
         kept.nodes.retain(|node| node.is_pinned || !node.is_empty());
         (kept.nodes, rest)
     }

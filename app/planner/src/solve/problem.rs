@@ -2,8 +2,8 @@
 
 use rust_decimal::prelude::ToPrimitive;
 
-use crate::fit::Size;
-use crate::scenario::{Billing, Fleet, MILLION, NodeType, Scenario, Strategy, Workload};
+use crate::fit::DeviceSize;
+use crate::scenario::{Billing, PlanFleet, MILLION, PlanNodeType, Scenario, MigStrategy, PlanWorkload};
 
 /// A node's CPU and RAM, then the limits of its cards.
 pub type Load = [u64; 8];
@@ -21,7 +21,7 @@ pub struct Problem {
 
 pub struct Offer {
     pub kind: usize,
-    pub node: NodeType,
+    pub node: PlanNodeType,
     /// In millionths an hour. Where no type has a price, each GPU counts as one.
     pub price: u64,
     /// So many are paid for already.
@@ -33,9 +33,9 @@ pub struct Offer {
 pub struct Group {
     pub offer: usize,
     /// `None` where each card may be cut as it likes.
-    pub only: Option<Size>,
+    pub only: Option<DeviceSize>,
     pub capacity: Load,
-    weights: [Load; Size::COUNT],
+    weights: [Load; DeviceSize::COUNT],
 }
 
 pub struct Need {
@@ -50,7 +50,7 @@ pub struct Need {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Choice {
     pub group: usize,
-    pub size: Size,
+    pub size: DeviceSize,
     pub serves: u64,
 }
 
@@ -67,23 +67,23 @@ impl Offer {
 }
 
 impl Group {
-    fn new(offer: usize, node: &NodeType, only: Option<Size>) -> Group {
+    fn new(offer: usize, node: &PlanNodeType, only: Option<DeviceSize>) -> Group {
         let mut group = Group { offer, only, capacity: Load::default(), weights: Default::default() };
         group.capacity[..HOST]
             .copy_from_slice(&[node.cpu_milli, node.ram_mib].map(|amount| amount.unwrap_or(u64::MAX / 4)));
         if let Some(size) = only {
-            group.capacity[HOST] = u64::from(node.gpus * node.model.cuts.get(size.0).map_or(1, |cut| cut.most));
+            group.capacity[HOST] = u64::from(node.gpus * node.geometry.profiles.get(size.0).map_or(1, |cut| cut.max_per_gpu));
             group.weights[size.0][HOST] = 1;
         }
-        for (limit, dimension) in node.model.limits().iter().zip(HOST..).filter(|_| only.is_none()) {
-            group.capacity[dimension] = u64::from(node.gpus * limit.per_card);
-            let weights = limit.weights.into_iter().chain([limit.per_card]);
+        for (limit, dimension) in node.geometry.limits().iter().zip(HOST..).filter(|_| only.is_none()) {
+            group.capacity[dimension] = u64::from(node.gpus * limit.per_gpu);
+            let weights = limit.weights.into_iter().chain([limit.per_gpu]);
             group.weights.iter_mut().zip(weights).for_each(|(load, weight)| load[dimension] = weight.into());
         }
         group
     }
 
-    pub fn load(&self, size: Size, devices: u64, host: [u64; HOST]) -> Load {
+    pub fn load(&self, size: DeviceSize, devices: u64, host: [u64; HOST]) -> Load {
         std::array::from_fn(|dimension| {
             host.get(dimension).copied().unwrap_or_else(|| self.weights[size.0][dimension] * devices)
         })
@@ -99,12 +99,12 @@ impl Group {
         load.iter().zip(self.capacity).map(|(&load, capacity)| load as f64 / capacity.max(1) as f64).fold(0.0, f64::max)
     }
 
-    fn choices(&self, index: usize, node: &NodeType, workload: &Workload, choices: &mut Vec<Choice>) {
+    fn choices(&self, index: usize, node: &PlanNodeType, workload: &PlanWorkload, choices: &mut Vec<Choice>) {
         let first = choices.len();
         // The whole card comes first, since it is better than a MIG instance that fills the card.
-        let sizes = [Size::WHOLE].into_iter().chain((0..node.model.cuts.len()).map(Size));
+        let sizes = [DeviceSize::WHOLE].into_iter().chain((0..node.geometry.profiles.len()).map(DeviceSize));
         for size in sizes.filter(|&size| self.only.is_none_or(|only| only == size)) {
-            let Some(serves) = node.serves(workload, size) else { continue };
+            let Some(serves) = node.demand_served(workload, size) else { continue };
             let new = Choice { group: index, size, serves };
             let beats = |a: &Choice, b: &Choice| {
                 a.serves >= b.serves && self.weights[a.size.0].iter().zip(&self.weights[b.size.0]).all(|(a, b)| a <= b)
@@ -119,16 +119,16 @@ impl Group {
 
 impl Problem {
     /// For the demand that is `left` beside the nodes that are `kept`, among some of the types.
-    pub fn new(scenario: &Scenario, strategy: Strategy, kinds: &[usize], kept: &Fleet, left: &[u64]) -> Problem {
+    pub fn new(scenario: &Scenario, strategy: MigStrategy, kinds: &[usize], kept: &PlanFleet, left: &[u64]) -> Problem {
         let types = scenario.plan.types.len();
-        let (used, today) = (kept.counts(types), scenario.today.counts(types));
+        let (used, today) = (kept.node_counts(types), scenario.today.node_counts(types));
         let has_prices = scenario.has_prices();
         let offer = |&kind: &usize| {
             let mut node = scenario.plan.types[kind].clone();
             let is_owned = node.billing == Billing::Owned;
             // Any layout may go to any of the owned nodes, so it must fit beside the other pods of each.
             for real in scenario.dropped_nodes(kind).iter().filter(|_| is_owned) {
-                let [cpu, ram] = scenario.plan.types[kind].room_beside(real.others);
+                let [cpu, ram] = scenario.plan.types[kind].room_beside(real.non_gpu_pods);
                 (node.cpu_milli, node.ram_mib) = (node.cpu_milli.min(Some(cpu)), node.ram_mib.min(Some(ram)));
             }
             // No price is not a price of zero, so beside priced types no more are taken than there are.
@@ -149,19 +149,19 @@ impl Problem {
         let has_rates = scenario.workloads.iter().any(|workload| workload.rate.is_some());
         let mut groups = Vec::new();
         for (index, Offer { node, .. }) in offers.iter().enumerate() {
-            let is_useful = |size: &Size| has_rates || node.model.cuts.get(size.0).is_none_or(|cut| cut.most > 1);
+            let is_useful = |size: &DeviceSize| has_rates || node.geometry.profiles.get(size.0).is_none_or(|cut| cut.max_per_gpu > 1);
             match strategy {
-                Strategy::Mixed if !node.model.cuts.is_empty() => groups.push(Group::new(index, node, None)),
-                Strategy::Single => {
-                    groups.extend(node.model.sizes().filter(is_useful).map(|size| Group::new(index, node, Some(size))))
+                MigStrategy::Mixed if !node.geometry.profiles.is_empty() => groups.push(Group::new(index, node, None)),
+                MigStrategy::Single => {
+                    groups.extend(node.geometry.sizes().filter(is_useful).map(|size| Group::new(index, node, Some(size))))
                 }
-                _ => groups.push(Group::new(index, node, Some(Size::WHOLE))),
+                _ => groups.push(Group::new(index, node, Some(DeviceSize::WHOLE))),
             }
         }
-        let need = |(number, workload): (usize, &Workload)| {
+        let need = |(number, workload): (usize, &PlanWorkload)| {
             let mut choices = Vec::new();
             for (index, group) in
-                groups.iter().enumerate().filter(|(_, group)| offers[group.offer].node.admits(workload, scenario.allow))
+                groups.iter().enumerate().filter(|(_, group)| offers[group.offer].node.admits(workload, scenario.allowed_moves))
             {
                 group.choices(index, &offers[group.offer].node, workload, &mut choices);
             }
@@ -212,7 +212,7 @@ pub fn independent_sets(scenario: &Scenario) -> Vec<Vec<usize>> {
     let types = &scenario.plan.types;
     let mut set_of: Vec<usize> = (0..types.len()).collect();
     for workload in scenario.workloads.iter().filter(|workload| workload.demand() > 0) {
-        let mut admitting = (0..types.len()).filter(|&kind| types[kind].admits(workload, scenario.allow));
+        let mut admitting = (0..types.len()).filter(|&kind| types[kind].admits(workload, scenario.allowed_moves));
         let Some(first) = admitting.next() else { continue };
         for other in admitting {
             let (from, to) = (set_of[other], set_of[first]);

@@ -8,29 +8,29 @@ use indexmap::IndexMap;
 
 use super::Ground;
 use super::constraints::Constraints;
-use crate::fit::Size;
-use crate::scenario::{MILLION, SHARED, WHOLE, Workload};
-use slicebook_accounting::books::Books;
+use crate::fit::DeviceSize;
+use crate::scenario::{MILLION, SHARED_PROFILE, WHOLE_PROFILE, PlanWorkload};
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::display::COLOURS;
-use slicebook_accounting::ledger::Row;
-pub use slicebook_analysis::efficiency::{Need, Needs};
+use slicebook_accounting::ledger::LedgerRow;
+pub use slicebook_analysis::efficiency::{MeasuredNeed, MeasuredNeeds};
 use slicebook_model::cluster::Symbol;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Second, Span};
+use slicebook_model::time::{Timestamp, Span};
 use slicebook_model::units::Share;
 
 /// Beyond this many, the workloads that are only in the history are gathered by team and needs.
 const NAMED_MAX: usize = 300;
 
 /// What makes pods one workload: its name, team and home, then its device, cards, compute, CPU, RAM and constraints.
-type Key<'a> = ([Symbol; 2], u32, (&'a Text, &'static str, &'static str), Size, [u64; 5]);
+type Key<'a> = ([Symbol; 2], u32, (&'a Text, &'static str, &'static str), DeviceSize, [u64; 5]);
 
 /// One pod's devices of one size.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Piece {
-    holder: u32,
+    pod_version: u32,
     span: Span,
-    size: Size,
+    size: DeviceSize,
     /// Each replica's, of a shared card.
     share: Share,
     replicas: u64,
@@ -40,56 +40,56 @@ struct Piece {
 
 impl Piece {
     fn compute(&self, ground: &Ground) -> u64 {
-        if self.size == Size::PART { self.share.0 * MILLION / Share::ONE.0 } else { ground.geometry.compute(self.size) }
+        if self.size == DeviceSize::SHARED { self.share.0 * MILLION / Share::ONE.0 } else { ground.geometry.compute(self.size) }
     }
 }
 
 /// It never needs more than it holds, since it ran on that.
-fn measured(held: Workload, need: Option<&Result<Need, String>>) -> Workload {
+fn measured(held: PlanWorkload, need: Option<&Result<MeasuredNeed, String>>) -> PlanWorkload {
     match need {
-        Some(Ok(need)) => Workload {
+        Some(Ok(need)) => PlanWorkload {
             gpu_mib: held.gpu_mib.min(need.gpu_mib.into()),
             compute: held.compute.min((need.compute * MILLION as f64 + 1e-3) as u64),
             is_unmeasured: false,
             evidence: Some(need.evidence.clone()),
             ..held
         },
-        other => Workload { evidence: other.and_then(|need| need.as_ref().err().cloned()), ..held },
+        other => PlanWorkload { evidence: other.and_then(|need| need.as_ref().err().cloned()), ..held },
     }
 }
 
 pub struct Holdings<'a> {
-    books: &'a Books,
-    needs: &'a Needs<'a>,
+    cost_model: &'a CostModel,
+    needs: &'a MeasuredNeeds<'a>,
     pub constraints: Constraints<'a>,
-    workloads: IndexMap<Key<'a>, Workload, RandomState>,
+    workloads: IndexMap<Key<'a>, PlanWorkload, RandomState>,
 }
 
 impl<'a> Holdings<'a> {
-    pub fn new(books: &'a Books, needs: &'a Needs<'a>, constraints: Constraints<'a>) -> Self {
-        Holdings { books, needs, constraints, workloads: IndexMap::default() }
+    pub fn new(cost_model: &'a CostModel, needs: &'a MeasuredNeeds<'a>, constraints: Constraints<'a>) -> Self {
+        Holdings { cost_model, needs, constraints, workloads: IndexMap::default() }
     }
 
     /// The replicas of each pod on a node in a window. Several MIG instances count as as many replicas.
     fn pieces(&self, ground: &Ground, window: Span) -> Vec<Piece> {
-        let piece = |(row, span): (&Row, Span)| {
-            let hold = Some(self.books.allocation(row)).filter(|hold| hold.asked[0] > Share::ZERO)?;
-            let (size, replicas, share) = match ground.devices_of(hold, self.books) {
+        let piece = |(row, span): (&LedgerRow, Span)| {
+            let hold = Some(self.cost_model.allocation(row)).filter(|hold| hold.requested[0] > Share::ZERO)?;
+            let (size, replicas, share) = match ground.devices_of(hold, self.cost_model) {
                 Some((size, count)) => (size, count, Share::ZERO),
-                None => (Size::PART, hold.shares[0].whole_cards().max(1), hold.shares[0]),
+                None => (DeviceSize::SHARED, hold.charged[0].whole_gpus().max(1), hold.charged[0]),
             };
-            Some(Piece { holder: row.holder, span, size, share: share.scale(1, replicas), replicas, cards: 0 })
+            Some(Piece { pod_version: row.pod_version, span, size, share: share.scale(1, replicas), replicas, cards: 0 })
         };
-        let mut pieces: Vec<Piece> = ground.site.rows_in(window).filter_map(piece).collect();
+        let mut pieces: Vec<Piece> = ground.node_period.rows_in(window).filter_map(piece).collect();
         // A claim gives a row for each of its devices.
         pieces.sort_unstable();
         pieces.dedup_by(|later, first| {
-            let is_alike = (later.holder, later.span, later.size, later.share)
-                == (first.holder, first.span, first.size, first.share);
+            let is_alike = (later.pod_version, later.span, later.size, later.share)
+                == (first.pod_version, first.span, first.size, first.share);
             first.replicas += if is_alike { later.replicas } else { 0 };
             is_alike
         });
-        for piece in pieces.iter_mut().filter(|piece| piece.size == Size::WHOLE && piece.replicas > 1) {
+        for piece in pieces.iter_mut().filter(|piece| piece.size == DeviceSize::WHOLE && piece.replicas > 1) {
             (piece.cards, piece.replicas) = (piece.replicas, 1);
         }
         pieces
@@ -100,21 +100,21 @@ impl<'a> Holdings<'a> {
     }
 
     /// The millionths of a card that are held of each size of device, and when.
-    pub fn held(&self, ground: &Ground, window: Span) -> Vec<(Size, i64, Span)> {
+    pub fn held(&self, ground: &Ground, window: Span) -> Vec<(DeviceSize, i64, Span)> {
         let amount = |piece: &Piece| (piece.compute(ground) * piece.replicas * piece.cards.max(1)) as i64;
         self.pieces(ground, window).iter().map(|piece| (piece.size, amount(piece), piece.span)).collect()
     }
 
     /// Shows each replica in a window, with its workload's number, its size and its pod.
-    pub fn visit(&mut self, ground: &Ground<'a>, window: Span, mut visit: impl FnMut(usize, Size, Span, u32)) {
-        let facts = self.books.facts();
-        for of_pod in self.pieces(ground, window).chunk_by(|a, b| (a.holder, a.span) == (b.holder, b.span)) {
-            let holder = of_pod[0].holder as usize;
-            let (pod, owner) = (self.books.pod(holder as u32), shown_owners(self.books).of(holder as u32));
+    pub fn visit(&mut self, ground: &Ground<'a>, window: Span, mut visit: impl FnMut(usize, DeviceSize, Span, u32)) {
+        let facts = self.cost_model.facts();
+        for of_pod in self.pieces(ground, window).chunk_by(|a, b| (a.pod_version, a.span) == (b.pod_version, b.span)) {
+            let pod_version = of_pod[0].pod_version as usize;
+            let (pod, owner) = (self.cost_model.pod(pod_version as u32), shown_owners(self.cost_model).owner_of(pod_version as u32));
             let replicas: u64 = of_pod.iter().map(|piece| piece.replicas).sum();
             let asked = |resource| facts.demands[pod.demand as usize].requests.effective(resource) / replicas;
             let (cpu_milli, ram_mib) = (asked("cpu"), (asked("memory") / 1000) >> 20);
-            let constraints = self.constraints.of(ground, holder as u32);
+            let constraints = self.constraints.of(ground, pod_version as u32);
             for piece in of_pod {
                 let (Piece { size, cards, .. }, compute) = (*piece, piece.compute(ground));
                 let entry = self.workloads.entry((
@@ -124,33 +124,33 @@ impl<'a> Holdings<'a> {
                     size,
                     [cards, compute, cpu_milli, ram_mib, constraints.into()],
                 ));
-                (0..piece.replicas).for_each(|_| visit(entry.index(), size, piece.span, piece.holder));
-                let held = || Workload {
+                (0..piece.replicas).for_each(|_| visit(entry.index(), size, piece.span, piece.pod_version));
+                let held = || PlanWorkload {
                     name: format!("{}/{}", facts.text(pod.namespace), facts.text(pod.workload)).into(),
                     team: owner.map(|(name, _)| name.into()),
                     colour: owner.map(|(_, code)| ((code - 1) % COLOURS) as u8),
-                    gpu_mib: ground.geometry.mib(size) * if size == Size::PART { compute } else { MILLION } / MILLION,
+                    gpu_mib: ground.geometry.mib(size) * if size == DeviceSize::SHARED { compute } else { MILLION } / MILLION,
                     compute,
                     whole_gpus: cards as u32,
                     cpu_milli,
                     ram_mib,
-                    holds: Some(match (size, cards) {
-                        (Size::PART, _) => format!("{} {SHARED}", piece.share).into(),
-                        (_, 2..) => format!("{cards} {WHOLE}").into(),
+                    allocation: Some(match (size, cards) {
+                        (DeviceSize::SHARED, _) => format!("{} {SHARED_PROFILE}", piece.share).into(),
+                        (_, 2..) => format!("{cards} {WHOLE_PROFILE}").into(),
                         _ => ground.geometry.size_name(size).into(),
                     }),
-                    holds_cards: cards as u32,
+                    allocated_gpus: cards as u32,
                     is_unmeasured: true,
                     constraints,
-                    cluster: Some(ground.site.machine.cluster.clone()),
-                    capacity_type: Some(ground.site.machine.capacity_type),
+                    cluster: Some(ground.node_period.machine.cluster.clone()),
+                    capacity_type: Some(ground.node_period.machine.capacity_type),
                     model: Some(ground.geometry),
-                    ..Workload::default()
+                    ..PlanWorkload::default()
                 };
                 let profile = size.is_mig().then(|| ground.geometry.size_name(size));
                 let key =
-                    (&ground.site.machine.cluster, pod.namespace, pod.workload, ground.geometry.model.name, profile);
-                let has_one_device = replicas == 1 && cards == 0 && size != Size::PART;
+                    (&ground.node_period.machine.cluster, pod.namespace, pod.workload, ground.geometry.model.name, profile);
+                let has_one_device = replicas == 1 && cards == 0 && size != DeviceSize::SHARED;
                 let not_its_own = || Err("It shares its device or has several, so it keeps what it holds.".into());
                 entry.or_insert_with(|| match has_one_device || self.needs.is_empty() {
                     true => measured(held(), self.needs.get(&key)),
@@ -161,7 +161,7 @@ impl<'a> Holdings<'a> {
     }
 
     /// The replicas on a node at a moment, the largest first.
-    pub fn on(&mut self, ground: &Ground<'a>, time: Second) -> Vec<(usize, Size)> {
+    pub fn on(&mut self, ground: &Ground<'a>, time: Timestamp) -> Vec<(usize, DeviceSize)> {
         let mut replicas = Vec::new();
         self.visit(ground, Span::new(time, time + 1), |workload, size, _, _| replicas.push((workload, size)));
         replicas.sort_by_key(|&(workload, _)| std::cmp::Reverse(self.workloads[workload].compute));
@@ -169,15 +169,15 @@ impl<'a> Holdings<'a> {
     }
 
     /// Adds a node's replicas of one size at a moment to the demand.
-    pub fn count(&mut self, ground: &Ground<'a>, size: Size, time: Second) {
+    pub fn count(&mut self, ground: &Ground<'a>, size: DeviceSize, time: Timestamp) {
         let replicas = self.on(ground, time).into_iter().filter(|replica| replica.1 == size);
         replicas.for_each(|(workload, _)| self.workloads[workload].replicas += 1);
     }
 
     /// The workloads in order of name, and the place among them of each number given out so far.
-    pub fn into_workloads(self) -> (Vec<Workload>, Vec<usize>) {
+    pub fn into_workloads(self) -> (Vec<PlanWorkload>, Vec<usize>) {
         let (gathers, mut places) = (self.workloads.len() > NAMED_MAX, vec![0; self.workloads.len()]);
-        let mut named: BTreeMap<_, (Workload, Vec<usize>)> = BTreeMap::new();
+        let mut named: BTreeMap<_, (PlanWorkload, Vec<usize>)> = BTreeMap::new();
         for (number, ((_, _, home, size, needs), mut workload)) in self.workloads.into_iter().enumerate() {
             if gathers && workload.replicas == 0 {
                 workload.name = format!("{}: other jobs", workload.team.as_deref().unwrap_or("No team")).into();
@@ -197,7 +197,7 @@ impl<'a> Holdings<'a> {
                 .1
                 .push(number);
         }
-        let mut workloads: Vec<Workload> = Vec::new();
+        let mut workloads: Vec<PlanWorkload> = Vec::new();
         for (workload, numbers) in named.into_values() {
             numbers.into_iter().for_each(|number| places[number] = workloads.len());
             workloads.push(workload);

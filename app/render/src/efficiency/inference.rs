@@ -5,8 +5,8 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::pictures::time_axis;
-use super::{View, card, coverage, hours, measure, percent, table, unknown};
-use slicebook_analysis::efficiency::{Change, Percentile, Serving, Side, TokenCost, Verdict};
+use super::{EfficiencyView, titled_card, coverage, hours, measure, percent, scrollable_table, unknown};
+use slicebook_analysis::efficiency::{SetupChange, LatencyPercentile, ServingWorkload, SetupPerformance, TokenCost, QueueVerdict};
 use slicebook_model::text::thousands;
 use slicebook_model::time::Zone;
 
@@ -21,7 +21,7 @@ const BATCHES: [(&str, usize, &str); 7] = [
     ("64 and more", 7, "level-9"),
 ];
 
-pub fn latency(p99: Percentile) -> String {
+pub fn latency(p99: LatencyPercentile) -> String {
     let shown =
         if p99.seconds < 1.0 { format!("{:.0} ms", p99.seconds * 1000.0) } else { format!("{:.1} s", p99.seconds) };
     if p99.is_beyond { format!("over {shown}") } else { shown }
@@ -34,7 +34,7 @@ fn count(tokens: f64) -> String {
     }
 }
 
-fn token_costs(view: &View) -> Markup {
+fn token_costs(view: &EfficiencyView) -> Markup {
     let models = &view.figures.inference.models;
     let groups = || models.iter().flat_map(|model| &model.node_groups);
     let has_idle = groups().any(|group| group.total.cost_per_million_tokens_with_idle.is_some());
@@ -70,10 +70,10 @@ fn token_costs(view: &View) -> Markup {
         } }
     };
     let about = "Generated tokens, against all the GPUs that their servers held while they were scraped.";
-    card("Cost per token", about, &html! {}, &table("Cost per token", &content))
+    titled_card("Cost per token", about, &html! {}, &scrollable_table("Cost per token", &content))
 }
 
-fn batch_chart(serving: &Serving) -> Markup {
+fn batch_chart(serving: &ServingWorkload) -> Markup {
     let mut levels = vec![100_i32; serving.batches.len()];
     let mut layer = |size: usize| {
         let mut path = String::new();
@@ -106,7 +106,7 @@ fn bars(values: &[Option<f64>], top: f64, paint: &str, label: &str) -> Markup {
     html! { svg.cells viewBox={ "0 0 " (values.len()) " 100" } preserveAspectRatio="none" height="32" role="img" aria-label=(label) { path.(paint) d=(path) {} } }
 }
 
-fn queue_chart(serving: &Serving) -> Markup {
+fn queue_chart(serving: &ServingWorkload) -> Markup {
     let longest = serving.queues.iter().flatten().copied().fold(0.0, f64::max);
     html! { @if longest >= 1.0 {
         small.muted { "Queue, up to " (format!("{longest:.0}")) " a replica" }
@@ -114,7 +114,7 @@ fn queue_chart(serving: &Serving) -> Markup {
     } }
 }
 
-fn cost_chart(view: &View, serving: &Serving) -> Option<Markup> {
+fn cost_chart(view: &EfficiencyView, serving: &ServingWorkload) -> Option<Markup> {
     let mut known: Vec<f64> = serving.costs_per_million_tokens.iter().flatten().copied().collect();
     let last = *known.last()?;
     known.sort_by(f64::total_cmp);
@@ -126,7 +126,7 @@ fn cost_chart(view: &View, serving: &Serving) -> Option<Markup> {
     })
 }
 
-fn server(view: &View, serving: &Serving) -> Markup {
+fn server(view: &EfficiencyView, serving: &ServingWorkload) -> Markup {
     let (title, reason) = serving.verdict.words();
     let decimal = |value: f64| format!("{value:.1}");
     let queue = serving.mean_queue.map(|mean| decimal(mean) + if serving.queue_grows { ", growing" } else { "" });
@@ -142,7 +142,7 @@ fn server(view: &View, serving: &Serving) -> Markup {
         ("p99", serving.p99.map(latency)),
         ("Scraped", Some(percent(serving.coverage))),
     ];
-    let is_amiss = ![Verdict::KeepsUp, Verdict::Unknown].contains(&serving.verdict);
+    let is_amiss = ![QueueVerdict::KeepsUp, QueueVerdict::Unknown].contains(&serving.verdict);
     html! { li {
         div {
             h3 { (view.workload(&[serving.cluster.clone(), serving.namespace.clone(), serving.workload.clone()])) }
@@ -155,9 +155,9 @@ fn server(view: &View, serving: &Serving) -> Markup {
     } }
 }
 
-fn changes(view: &View) -> Markup {
+fn changes(view: &EfficiencyView) -> Markup {
     let zone = Zone::named(Some(&view.figures.tz)).unwrap_or(Zone::UTC);
-    let compared = |change: &Change, of: fn(&Side) -> Option<f64>, shown: &dyn Fn(&Side) -> Option<String>| {
+    let compared = |change: &SetupChange, of: fn(&SetupPerformance) -> Option<f64>, shown: &dyn Fn(&SetupPerformance) -> Option<String>| {
         let rise = of(&change.before)
             .filter(|&before| before > 0.0)
             .zip(of(&change.after))
@@ -181,10 +181,10 @@ fn changes(view: &View) -> Markup {
         } } } }
     };
     let about = "Each change of device or sharing in this period. Traffic may have changed too.";
-    card("Before and after", about, &html! {}, &table("Changes", &content))
+    titled_card("Before and after", about, &html! {}, &scrollable_table("Changes", &content))
 }
 
-pub fn sections(view: &View) -> Markup {
+pub fn sections(view: &EfficiencyView) -> Markup {
     let servers = &view.figures.inference.servers;
     let legend = html! { ul.legend aria-label="Sizes of batch" {
         li.muted { "Batch:" }
@@ -192,7 +192,7 @@ pub fn sections(view: &View) -> Markup {
     } };
     html! { @if !servers.is_empty() {
         (token_costs(view))
-        (card("Batches and queues", "Each column is the part of its time at each size of batch.", &legend, &html! { ul.servers { @for serving in servers { (server(view, serving)) } } }))
+        (titled_card("Batches and queues", "Each column is the part of its time at each size of batch.", &legend, &html! { ul.servers { @for serving in servers { (server(view, serving)) } } }))
         @if servers.iter().any(|serving| !serving.changes.is_empty()) { (changes(view)) }
     } }
 }

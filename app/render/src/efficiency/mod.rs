@@ -5,20 +5,20 @@ mod pictures;
 
 use crate::Address;
 use maud::{Markup, html};
-use slicebook_analysis::efficiency::Shade;
+use slicebook_analysis::efficiency::HeatmapMetric;
 
-use super::report::conditions;
-use super::{Document, card, notices, strip, table};
+use super::report::describe_filter;
+use super::{Document, titled_card, notices, strip, scrollable_table};
 pub use inference::latency;
-use slicebook_accounting::display::{Money, dimension_title, value_title};
+use slicebook_accounting::display::{MoneyFormat, dimension_title, value_title};
 use slicebook_accounting::report::{Dimension, Filter, Query};
-use slicebook_analysis::efficiency::{Efficiency, Measure, Name, Row, Saving};
+use slicebook_analysis::efficiency::{Efficiency, Utilization, FlowStepName, EfficiencyRow, Saving};
 use slicebook_model::text::{Text, thousands};
 
 /// How one view writes its figures, and where its links lead.
-struct View<'a> {
+struct EfficiencyView<'a> {
     figures: &'a Efficiency,
-    money: Money,
+    money: MoneyFormat,
     /// Whether anything has a price. If not, GPU-hours stand in for money.
     by_cost: bool,
     /// `None` in a document, which leads nowhere.
@@ -26,13 +26,13 @@ struct View<'a> {
 }
 
 /// Its title and its meaning.
-pub fn gauge_words(gauge: Shade) -> (&'static str, &'static str) {
+pub fn gauge_words(gauge: HeatmapMetric) -> (&'static str, &'static str) {
     match gauge {
-        Shade::Kernel => ("Kernel", "Some kernel ran: the usual “GPU utilisation”"),
-        Shade::Sm => ("SM", "The share of the multiprocessors at work"),
-        Shade::Tensor => ("Tensor", "The tensor cores worked"),
-        Shade::Bandwidth => ("Bandwidth", "Of the memory bus. High is real work for an LLM"),
-        Shade::Memory => ("Memory", "Used of what is allocated. Full is not busy"),
+        HeatmapMetric::Kernel => ("Kernel", "Some kernel ran: the usual “GPU utilisation”"),
+        HeatmapMetric::Sm => ("SM", "The share of the multiprocessors at work"),
+        HeatmapMetric::Tensor => ("Tensor", "The tensor cores worked"),
+        HeatmapMetric::Bandwidth => ("Bandwidth", "Of the memory bus. High is real work for an LLM"),
+        HeatmapMetric::Memory => ("Memory", "Used of what is allocated. Full is not busy"),
     }
 }
 
@@ -58,14 +58,14 @@ fn coverage(part: f64) -> Markup {
     html! { @if (1e-9..0.995).contains(&part) { small.muted { (percent(part)) " measured" } } }
 }
 
-fn measure(measure: Measure) -> Markup {
+fn measure(measure: Utilization) -> Markup {
     html! { td.number { @match measure.value { Some(value) => { (percent(value)) (coverage(measure.coverage)) }, None => (unknown()) } } }
 }
 
-impl View<'_> {
+impl EfficiencyView<'_> {
     fn amount(&self, cost: Option<f64>, gpu_hours: f64) -> String {
         match cost.filter(|_| self.by_cost) {
-            Some(cost) => self.money.about(cost),
+            Some(cost) => self.money.estimate(cost),
             None => format!("{} GPU-h", hours(gpu_hours)),
         }
     }
@@ -94,7 +94,7 @@ impl View<'_> {
             section.card.tiles aria-label="Activity of held GPUs" {
                 @for (shade, measure) in total.measures() {
                     div {
-                        h2 { (gauge_words(shade).0) @if shade == Shade::Memory { " efficiency" } @else { " activity" } }
+                        h2 { (gauge_words(shade).0) @if shade == HeatmapMetric::Memory { " efficiency" } @else { " activity" } }
                         p.figure { @match measure.value { Some(value) => strong { (percent(value)) }, None => strong.muted { "Unknown" } } }
                         (strip::bar(0.0, measure.value.unwrap_or(0.0), "paint-held"))
                         p.muted { (gauge_words(shade).1) "." }
@@ -127,12 +127,12 @@ impl View<'_> {
         };
         let about = "Estimates for this period: what releasing saves, and the best of the other steps. The bill falls only when whole nodes go.";
         let none = html! { p.nothing { "No measured workload has much to give back." } };
-        let content = if self.figures.savings.is_empty() { none } else { table("Savings by workload", &content) };
-        card("What could be saved", about, &html! {}, &html! { div.savings { (content) } })
+        let content = if self.figures.savings.is_empty() { none } else { scrollable_table("Savings by workload", &content) };
+        titled_card("What could be saved", about, &html! {}, &html! { div.savings { (content) } })
     }
 
     fn gaps(&self) -> Markup {
-        let list = |title: &str, rows: &[Row], name: &dyn Fn(&[Text]) -> Markup| {
+        let list = |title: &str, rows: &[EfficiencyRow], name: &dyn Fn(&[Text]) -> Markup| {
             let content = html! {
                 thead { tr { th scope="col" { (title) } th scope="col" { "Tensor in kernel" } th.number scope="col" { "Bandwidth" } th.number scope="col" { "Gap" } } }
                 tbody { @for row in rows { tr {
@@ -142,7 +142,7 @@ impl View<'_> {
                     td.number { (self.amount(row.gap_cost, row.gpu_hours * row.gap.coverage * row.gap.value.unwrap_or(0.0))) (coverage(row.gap.coverage)) }
                 } } }
             };
-            table(&format!("Gaps by {}", title.to_lowercase()), &content)
+            scrollable_table(&format!("Gaps by {}", title.to_lowercase()), &content)
         };
         let node = |group: &[Text]| html! { (self.name(&group[1], &[Dimension::Cluster, Dimension::Node], group)) small.muted { (group[0]) } };
         let content = html! { div.pair {
@@ -150,17 +150,17 @@ impl View<'_> {
             (list("Node", &self.figures.node_gaps, &node))
         } };
         let about = "The dearest gaps between kernel and tensor activity. Where bandwidth is high the work is memory-bound, and the gap is no waste.";
-        card("Busy, but not computing", about, &html! {}, &content)
+        titled_card("Busy, but not computing", about, &html! {}, &content)
     }
 
     fn breakdown(&self) -> Markup {
         let Efficiency { group_by, rows, total, .. } = self.figures;
-        let cost = |cost: Option<f64>, measure: Measure| match (cost, measure.value) {
-            (Some(cost), _) => html! { (self.money.about(cost)) },
+        let cost = |cost: Option<f64>, measure: Utilization| match (cost, measure.value) {
+            (Some(cost), _) => html! { (self.money.estimate(cost)) },
             (None, Some(_)) => html! { span.muted { "unpriced" } },
             (None, None) => unknown(),
         };
-        let figures = |row: &Row| {
+        let figures = |row: &EfficiencyRow| {
             html! {
                 td.number.cost { (self.amount(row.cost, row.gpu_hours)) }
                 @for (_, own) in row.measures() { (measure(own)) }
@@ -171,7 +171,7 @@ impl View<'_> {
             thead { tr {
                 @for dimension in group_by { th scope="col" { (dimension_title(dimension)) } }
                 th.number scope="col" { "Held" }
-                @for shade in Shade::SHOWN { th.number scope="col" { (gauge_words(shade).0) } }
+                @for shade in HeatmapMetric::SHOWN { th.number scope="col" { (gauge_words(shade).0) } }
                 th.number scope="col" title="Cost × (1 − memory efficiency)" { "Idle memory" }
             } }
             tbody { @for row in rows { tr {
@@ -182,14 +182,14 @@ impl View<'_> {
             tfoot { tr { th scope="row" colspan=(group_by.len()) { "All that was held" } (figures(total)) } }
         };
         let about = "Weighted by share and time. Idle memory is the cost of the part of its device's memory that a pod left empty.";
-        card("By group", about, &html! {}, &table("Efficiency by group", &content))
+        titled_card("By group", about, &html! {}, &scrollable_table("Efficiency by group", &content))
     }
 }
 
 /// With a query, names lead to their own views.
 pub fn efficiency_body(figures: &Efficiency, query: Option<&Address>) -> Markup {
-    let billed = &figures.flow[Name::Billed as usize];
-    let view = View { figures, money: Money::of(&figures.currency), by_cost: billed.cost > 0.0, query };
+    let billed = &figures.flow[FlowStepName::TotalCost as usize];
+    let view = EfficiencyView { figures, money: MoneyFormat::of(&figures.currency), by_cost: billed.cost > 0.0, query };
     let more = view.href(|query| {
         Some(Address { rows: Some(query.rows.unwrap_or(10).max(10).saturating_mul(5)), ..query.clone() })
     });
@@ -220,7 +220,7 @@ pub fn efficiency_body(figures: &Efficiency, query: Option<&Address>) -> Markup 
 pub fn efficiency(figures: &Efficiency, when: String, filter: &Filter) -> Document {
     Document {
         title: "GPU efficiency".into(),
-        subtitle: [when].into_iter().chain(conditions(filter)).collect::<Vec<_>>().join(" · "),
+        subtitle: [when].into_iter().chain(describe_filter(filter)).collect::<Vec<_>>().join(" · "),
         is_synthetic: figures.synthetic,
         body: efficiency_body(figures, None),
         csv: (!figures.has_more).then(|| figures.to_csv()),

@@ -1,44 +1,44 @@
 //! The heatmap, the distribution and the way of the money. They stretch to any width, so no text lies within them.
 
 use crate::Address;
-use slicebook_analysis::efficiency::Shade;
+use slicebook_analysis::efficiency::HeatmapMetric;
 use std::fmt::Write;
 
 use maud::{Markup, html};
 
-use super::{View, card, percent, table};
-use crate::strip::{self, across, bar};
-use slicebook_analysis::efficiency::{Band, Heatmap, Kind, Name, Row, Step};
+use super::{EfficiencyView, titled_card, percent, scrollable_table};
+use crate::strip::{self, percent_of_width, bar};
+use slicebook_analysis::efficiency::{HeatmapBand, Heatmap, FlowStepKind, FlowStepName, EfficiencyRow, FlowStep};
 use slicebook_model::text::{counted, thousands};
-use slicebook_model::time::{Second, Span, Zone};
-use slicebook_model::usage::activity::TENTHS;
+use slicebook_model::time::{Timestamp, Span, Zone};
+use slicebook_model::usage::activity::UTILIZATION_BINS;
 
 /// Up to this many devices, each row has room for its name.
 const LABELLED_MAX: usize = 24;
 
 /// Of the samples that have both, so that the space between them is the gap.
-pub fn nested_bars(row: &Row) -> Markup {
+pub fn nested_bars(row: &EfficiencyRow) -> Markup {
     let (tensor, gap) = (row.tensor.value.unwrap_or(0.0), row.gap.value.unwrap_or(0.0));
     html! {
         svg.strip aria-hidden="true" {
-            rect.level-3 width=(across(tensor + gap)) height="100%" {}
-            rect.level-9 width=(across(tensor)) height="100%" {}
+            rect.level-3 width=(percent_of_width(tensor + gap)) height="100%" {}
+            rect.level-9 width=(percent_of_width(tensor)) height="100%" {}
         }
         small.muted { (percent(tensor)) " in " (percent((tensor + gap).min(1.0))) }
     }
 }
 
 /// Dates or times under the columns of the heatmap, or of anything else that has those columns.
-pub fn time_axis(view: &View) -> Markup {
+pub fn time_axis(view: &EfficiencyView) -> Markup {
     let (heatmap, zone) = (&view.figures.heatmap, Zone::named(Some(&view.figures.tz)).unwrap_or(Zone::UTC));
-    let (start, length) = (zone.parse(&heatmap.from).unwrap_or(0), heatmap.step_seconds * heatmap.columns as Second);
-    strip::axis(Span::new(start, start + length), &zone)
+    let (start, length) = (zone.parse(&heatmap.from).unwrap_or(0), heatmap.step_seconds * heatmap.columns as Timestamp);
+    strip::time_axis(Span::new(start, start + length), &zone)
 }
 
 /// One path for each tenth, since a rectangle for each cell would be thousands.
-fn shades(bands: &[Band]) -> [String; TENTHS] {
-    let mut paths: [String; TENTHS] = Default::default();
-    let tenth = |cell: &Option<u8>| cell.map(|percent| usize::from(percent.saturating_sub(1) / 10).min(TENTHS - 1));
+fn shades(bands: &[HeatmapBand]) -> [String; UTILIZATION_BINS] {
+    let mut paths: [String; UTILIZATION_BINS] = Default::default();
+    let tenth = |cell: &Option<u8>| cell.map(|percent| usize::from(percent.saturating_sub(1) / 10).min(UTILIZATION_BINS - 1));
     for (row, band) in bands.iter().enumerate() {
         let mut column = 0;
         for run in band.cells.chunk_by(|a, b| tenth(a) == tenth(b)) {
@@ -51,7 +51,7 @@ fn shades(bands: &[Band]) -> [String; TENTHS] {
     paths
 }
 
-fn band_name(band: &Band) -> String {
+fn band_name(band: &HeatmapBand) -> String {
     match band.devices - band.names.len() {
         0 => band.names.join(", "),
         more => format!("{} and {} more", band.names.join(", "), thousands(more as u128)),
@@ -75,20 +75,20 @@ fn distribution(heatmap: &Heatmap) -> Markup {
     }
 }
 
-pub fn heatmap(view: &View) -> Markup {
+pub fn heatmap(view: &EfficiencyView) -> Markup {
     let heatmap = &view.figures.heatmap;
     let (devices, rows) = (heatmap.distribution.iter().sum::<usize>(), heatmap.bands.len());
-    let title = if heatmap.gauge == Shade::Memory {
+    let title = if heatmap.gauge == HeatmapMetric::Memory {
         "Memory use".into()
     } else {
         format!("{} activity", super::gauge_words(heatmap.gauge).0)
     };
-    let choices = html! { @if view.query.is_some() { nav.choices aria-label="What the heatmap shows" { @for shade in Shade::SHOWN {
+    let choices = html! { @if view.query.is_some() { nav.choices aria-label="What the heatmap shows" { @for shade in HeatmapMetric::SHOWN {
         a href=[view.href(|query| Some(Address { gauge: Some(shade), ..query.clone() }))] aria-current=[(shade == heatmap.gauge).then_some("true")] { (super::gauge_words(shade).0) }
     } } } };
     let Some(mean) = heatmap.mean else {
         let content = html! { p.nothing { "None of these devices tells this, which is not the same as zero." } };
-        return card(&format!("{title}, device by device"), "", &choices, &content);
+        return titled_card(&format!("{title}, device by device"), "", &choices, &content);
     };
     let each = if rows < devices {
         format!("Each row is the mean of about {} of like activity", devices.div_ceil(rows))
@@ -119,35 +119,35 @@ pub fn heatmap(view: &View) -> Markup {
         }
         details {
             summary { "The rows, as a table" }
-            (table("Devices", &html! {
+            (scrollable_table("Devices", &html! {
                 thead { tr { th scope="col" { "Devices" } th.number scope="col" { "Average" } } }
                 tbody { @for band in &heatmap.bands { tr { th scope="row" { (band_name(band)) } td.number { (percent(band.mean)) } } } }
             }))
         }
     };
-    card(&format!("{title}, device by device"), &about, &choices, &content)
+    titled_card(&format!("{title}, device by device"), &about, &choices, &content)
 }
 
-pub fn flow(view: &View) -> Markup {
+pub fn flow(view: &EfficiencyView) -> Markup {
     let steps = &view.figures.flow;
-    let size = |step: &Step| if view.by_cost { step.cost } else { step.gpu_hours };
-    let part = |step: &Step| size(step) / size(&steps[0]);
+    let size = |step: &FlowStep| if view.by_cost { step.cost } else { step.gpu_hours };
+    let part = |step: &FlowStep| size(step) / size(&steps[0]);
     let (mut rows, mut left) = (Vec::new(), 1.0);
-    for step in steps.iter().filter(|step| step.kind == Kind::Stage || size(step) > 0.0) {
-        let (from, to) = if step.kind == Kind::Stage { (0.0, part(step)) } else { (left - part(step), left) };
-        left = if step.kind == Kind::Stage { to } else { from };
+    for step in steps.iter().filter(|step| step.kind == FlowStepKind::Stage || size(step) > 0.0) {
+        let (from, to) = if step.kind == FlowStepKind::Stage { (0.0, part(step)) } else { (left - part(step), left) };
+        left = if step.kind == FlowStepKind::Stage { to } else { from };
         let paint = match step.kind {
-            Kind::Stage if step.name == Name::Useful => "paint-2",
-            Kind::Stage => "paint-held",
-            Kind::Loss => "level-0",
-            Kind::Unknown => "paint-unpartitioned",
+            FlowStepKind::Stage if step.name == FlowStepName::Useful => "paint-2",
+            FlowStepKind::Stage => "paint-held",
+            FlowStepKind::Loss => "level-0",
+            FlowStepKind::Unknown => "paint-unpartitioned",
         };
         rows.push(html! { tr.(step.kind.name()) {
-            th scope="row" { (step.name.words().0) @if step.kind == Kind::Unknown { " " span.tag { "unknown" } } @if step.name == Name::Useful { " " span.tag { "estimate" } } }
+            th scope="row" { (step.name.words().0) @if step.kind == FlowStepKind::Unknown { " " span.tag { "unknown" } } @if step.name == FlowStepName::Useful { " " span.tag { "estimate" } } }
             td.muted.wide-only { (step.name.words().1) }
             td.bars { (bar(from, to, paint)) }
             @if view.figures.is_known(step.name) {
-                td.number { @if step.kind != Kind::Stage { "−" } (step.shown) }
+                td.number { @if step.kind != FlowStepKind::Stage { "−" } (step.shown) }
                 td.number.muted.wide-only { (percent(part(step))) }
             } @else {
                 td.number { (super::unknown()) } td.wide-only {}
@@ -156,10 +156,10 @@ pub fn flow(view: &View) -> Markup {
     }
     let title = if view.by_cost { "Where the money went" } else { "Where the GPU-hours went" };
     let about = "The losses, what is unknown and what was useful add up to what was billed.";
-    card(
+    titled_card(
         title,
         about,
         &html! {},
-        &html! { div.flow { (table(title, &html! { tbody { @for row in rows { (row) } } })) } },
+        &html! { div.flow { (scrollable_table(title, &html! { tbody { @for row in rows { (row) } } })) } },
     )
 }

@@ -2,45 +2,45 @@
 
 use crate::Address;
 use maud::{Markup, html};
-use slicebook_analysis::findings::Part;
+use slicebook_analysis::findings::FindingsTab;
 
-use super::{Page, hidden};
-use crate::strip::across;
-use crate::{card, table};
-use slicebook_accounting::display::Money;
-use slicebook_accounting::terms::{Budget, Idle};
-use slicebook_analysis::findings::Outlook;
-use slicebook_analysis::findings::listing::Budgets;
+use super::{FindingsView, hidden};
+use crate::strip::percent_of_width;
+use crate::{titled_card, scrollable_table};
+use slicebook_accounting::display::MoneyFormat;
+use slicebook_accounting::settings::{Budget, IdleTreatment};
+use slicebook_analysis::findings::BudgetStatus;
+use slicebook_analysis::findings::listing::BudgetList;
 use slicebook_model::text::Text;
 
-impl Page<'_> {
-    pub fn budgets(&self, Budgets { currency, budgets }: &Budgets) -> Markup {
+impl FindingsView<'_> {
+    pub fn budgets(&self, BudgetList { currency, budgets }: &BudgetList) -> Markup {
         let lines = html! {
             thead { tr { th scope="col" { "Budget" } td.wide-only {} th.number.wide-only scope="col" { "Spent" } th.number scope="col" { span.narrow-only { "Spent, " } "Forecast" } th.number scope="col" { "A month" } } }
             tbody { @for outlook in budgets { (self.budget(outlook)) } }
         };
-        let content = html! { @if budgets.is_empty() { p.nothing { "There are none yet." } } @else { (table("Budgets", &lines)) } };
+        let content = html! { @if budgets.is_empty() { p.nothing { "There are none yet." } } @else { (scrollable_table("Budgets", &lines)) } };
         let chosen = budgets.iter().find(|outlook| self.query.search.as_ref() == Some(&outlook.budget.name));
         let title = chosen.map_or("Add a budget".into(), |outlook| format!("Change {}", outlook.budget.name));
         html! {
             (self.parts())
-            (card("Budgets", "For this month, in UTC. The forecast goes on at the rate of the last seven days.", &html! {}, &content))
-            div.editing { (card(&title, "Without a filter it covers everything.", &html! {}, &self.budget_form(chosen, currency))) }
+            (titled_card("Budgets", "For this month, in UTC. The forecast goes on at the rate of the last seven days.", &html! {}, &content))
+            div.editing { (titled_card(&title, "Without a filter it covers everything.", &html! {}, &self.budget_form(chosen, currency))) }
         }
     }
 
     /// The Budgets part, with the form on the budget of this name.
     fn budgets_href(&self, name: Option<&Text>) -> String {
-        self.href(Address { part: Some(Part::Budgets), search: name.cloned(), ..Address::default() })
+        self.href(Address { part: Some(FindingsTab::Budgets), search: name.cloned(), ..Address::default() })
     }
 
     /// For a new budget, or filled in with one to change.
-    fn budget_form(&self, chosen: Option<&Outlook>, currency: &str) -> Markup {
+    fn budget_form(&self, chosen: Option<&BudgetStatus>, currency: &str) -> Markup {
         let budget = chosen.map(|outlook| &outlook.budget);
         let revision = chosen.map_or(Budget::revision(None), |outlook| outlook.revision.clone());
         let amount =
             budget.filter(|budget| budget.currency == currency).map(|budget| (budget.amount * 100.0).round() / 100.0);
-        let is_shared = budget.is_some_and(|budget| budget.idle == Idle::Shared);
+        let is_shared = budget.is_some_and(|budget| budget.idle == IdleTreatment::Shared);
         html! {
             form.month-form.asking method="post" name="budgets" data-revision=(revision) data-then=(self.budgets_href(None)) {
                 label.field { "Name" input name="name" required maxlength="100" readonly[budget.is_some()] value=[budget.map(|budget| &budget.name)]; }
@@ -53,7 +53,7 @@ impl Page<'_> {
         }
     }
 
-    fn budget(&self, Outlook { budget, spent, forecast, remarks, report, revision, .. }: &Outlook) -> Markup {
+    fn budget(&self, BudgetStatus { budget, spent, forecast, remarks, report, revision, .. }: &BudgetStatus) -> Markup {
         let whole = forecast.unwrap_or(0.0).max(budget.amount);
         let class = if *spent > Some(budget.amount) {
             "bad"
@@ -62,25 +62,25 @@ impl Page<'_> {
         } else {
             "good"
         };
-        let amount = |amount: &Option<f64>| amount.map_or("unknown".into(), |amount| self.money.about(amount));
+        let amount = |amount: &Option<f64>| amount.map_or("unknown".into(), |amount| self.money.estimate(amount));
         html! {
             tr {
                 th.what scope="row" {
                     a href=(format!("?page=report&{report}&group_by=workload")) { (budget.name) }
-                    small { @if budget.filter.is_empty() { "Everything" } @else { (budget.filter) } @if budget.idle == Idle::Shared { ", with shared idle" } }
+                    small { @if budget.filter.is_empty() { "Everything" } @else { (budget.filter) } @if budget.idle == IdleTreatment::Shared { ", with shared idle" } }
                     @for remark in remarks { small.warning { (remark) } }
                 }
                 td.course.wide-only {
                     svg aria-hidden="true" {
-                        rect.ahead.(class) width=(across(forecast.unwrap_or(0.0) / whole)) height="100%" {}
-                        rect.(class) width=(across(spent.unwrap_or(0.0) / whole)) height="100%" {}
-                        rect.limit x=(across((budget.amount / whole).min(0.99))) width="2" height="100%" {}
+                        rect.ahead.(class) width=(percent_of_width(forecast.unwrap_or(0.0) / whole)) height="100%" {}
+                        rect.(class) width=(percent_of_width(spent.unwrap_or(0.0) / whole)) height="100%" {}
+                        rect.limit x=(percent_of_width((budget.amount / whole).min(0.99))) width="2" height="100%" {}
                     }
                 }
                 td.number.wide-only { (amount(spent)) }
                 td.number.cost.high[class == "bad"].medium[class == "partial"] { small.narrow-only { (amount(spent)) } (amount(forecast)) }
                 td.number {
-                    (Money::of(&budget.currency).about(budget.amount))
+                    (MoneyFormat::of(&budget.currency).estimate(budget.amount))
                     @let question = format!("The budget {} is removed, and its findings resolve.", budget.name);
                     form.row-actions method="post" name="budgets" data-revision=(revision) data-removal=(question) {
                         (hidden("name", &budget.name)) (hidden("action", "remove"))

@@ -1,38 +1,38 @@
 //! One finding, with its evidence and what can be done about it.
 
 use crate::Address;
-use slicebook_analysis::findings::Part;
+use slicebook_analysis::findings::FindingsTab;
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
-use super::{Page, Timeline, hidden, severity, tags};
-use crate::card;
+use super::{FindingsView, AuditTimeline, hidden, severity, tags};
+use crate::titled_card;
 use slicebook_accounting::report::{Dimension, Filter, Query};
-use slicebook_analysis::findings::audit::{Entry, Event};
-use slicebook_analysis::findings::listing::{ListedFinding, ListedMark, Standing};
-use slicebook_analysis::findings::{Rule, Sign};
+use slicebook_analysis::findings::audit::{AuditEntry, AuditEvent};
+use slicebook_analysis::findings::listing::{ListedFinding, ListedOverride, FindingState};
+use slicebook_analysis::findings::{Rule, Detection};
 
 /// The entries about its card and its pod, or all of the node's allocations where it has neither there.
-fn evidence(mut timeline: Timeline, sign: &Sign) -> Timeline {
-    let is_of_pod = |entry: &Entry| sign.pod.as_ref().is_some_and(|pod| entry.pod_uid.as_ref() == Some(&pod.uid));
+fn evidence(mut timeline: AuditTimeline, sign: &Detection) -> AuditTimeline {
+    let is_of_pod = |entry: &AuditEntry| sign.pod.as_ref().is_some_and(|pod| entry.pod_uid.as_ref() == Some(&pod.uid));
     let is_of_device =
-        |entry: &Entry| sign.device.as_ref().zip(entry.device.as_ref()).is_some_and(|(a, b)| a.id == b.id);
+        |entry: &AuditEntry| sign.device.as_ref().zip(entry.device.as_ref()).is_some_and(|(a, b)| a.id == b.id);
     let own = || timeline.entries.iter().filter(|entry| is_of_pod(entry) || is_of_device(entry));
     let pods: BTreeSet<_> = own().filter_map(|entry| entry.pod_uid.clone()).collect();
     let devices: BTreeSet<_> = own().filter_map(|entry| Some(entry.device.as_ref()?.id.clone())).collect();
     let is_general = pods.is_empty() && devices.is_empty();
     timeline.entries.retain(|entry| match entry.event {
-        Event::Advertised | Event::Present | Event::Unobserved => true,
-        Event::Placed => is_general || entry.pod_uid.as_ref().is_some_and(|uid| pods.contains(uid)),
-        Event::Loaded if sign.rule != Rule::LeftoverMemory => false,
+        AuditEvent::Advertised | AuditEvent::Present | AuditEvent::Unobserved => true,
+        AuditEvent::Placed => is_general || entry.pod_uid.as_ref().is_some_and(|uid| pods.contains(uid)),
+        AuditEvent::Loaded if sign.rule != Rule::LeftoverMemory => false,
         _ => entry.device.as_ref().is_some_and(|device| devices.contains(&device.id)),
     });
     timeline
 }
 
-impl Page<'_> {
-    pub fn finding(&self, finding: &ListedFinding, sign: &Sign, timeline: Option<Timeline>) -> Markup {
+impl FindingsView<'_> {
+    pub fn finding(&self, finding: &ListedFinding, sign: &Detection, timeline: Option<AuditTimeline>) -> Markup {
         let fact = |title: &str, value: Markup| html! { div { dt { (title) } dd { (value) } } };
         let is_dated = sign.span.seconds() > 0 || !self.is_snapshot;
         html! {
@@ -61,13 +61,13 @@ impl Page<'_> {
             }
             @if let Some(timeline) = timeline {
                 @let audit = self.audit_link(sign, &timeline);
-                (card("The three views", "What each said around that time.", &audit, &self.timeline(&evidence(timeline, sign), Some(sign.span))))
+                (titled_card("The three views", "What each said around that time.", &audit, &self.timeline(&evidence(timeline, sign), Some(sign.span))))
             }
             (self.marking(finding, sign))
         }
     }
 
-    fn way_on(&self, sign: &Sign) -> Markup {
+    fn way_on(&self, sign: &Detection) -> Markup {
         let (href, title) = match (sign.rule, &sign.pod) {
             (Rule::WrongShape, _) => ("?page=plan".into(), "Open the planner"),
             (Rule::SilentWatch | Rule::NoCollector | Rule::Unattributed, _) => {
@@ -76,7 +76,7 @@ impl Page<'_> {
             (Rule::Unpriced, _) => ("?page=prices".into(), "Go to Prices"),
             (Rule::Unowned, _) => ("?page=owners".into(), "Go to Owners"),
             (Rule::OverBudget | Rule::BudgetForecast, _) => {
-                (self.href(Address { part: Some(Part::Budgets), ..Address::default() }), "Go to Budgets")
+                (self.href(Address { part: Some(FindingsTab::Budgets), ..Address::default() }), "Go to Budgets")
             }
             (Rule::IdleHold | Rule::Overrun | Rule::UseLeap | Rule::Slowdown, Some(pod)) if !self.is_snapshot => {
                 let query = Address::from(Query {
@@ -94,20 +94,20 @@ impl Page<'_> {
         html! { a.button href=(href) { (title) } }
     }
 
-    fn audit_link(&self, sign: &Sign, timeline: &Timeline) -> Markup {
+    fn audit_link(&self, sign: &Detection, timeline: &AuditTimeline) -> Markup {
         let filter = Filter::is(Dimension::Cluster, sign.cluster.as_deref().unwrap_or_default());
         let query = Address {
             costs: Query { filter, ..Query::default() },
-            part: Some(Part::Audit),
+            part: Some(FindingsTab::Audit),
             device: sign.node.clone(),
             ..Address::default()
         };
-        let dates = [timeline.window.start, timeline.window.end].map(|time| self.zone.spell(time).into());
+        let dates = [timeline.window.start, timeline.window.end].map(|time| self.zone.format_shortest(time).into());
         html! { a href=(self.href(if self.is_snapshot { query } else { query.between(dates) })) { "Audit the whole node" } }
     }
 
-    fn marking(&self, finding: &ListedFinding, sign: &Sign) -> Markup {
-        let revision = ListedMark::revision(finding.mark.as_ref());
+    fn marking(&self, finding: &ListedFinding, sign: &Detection) -> Markup {
+        let revision = ListedOverride::revision(finding.mark.as_ref());
         let form = |action: &str, fields: Markup| html! { form method="post" name="findings" data-revision=(revision) { (hidden("id", &finding.id)) (hidden("action", action)) (fields) } };
         let reason = html! { label.field { "Reason" input name="reason" required maxlength="500"; } };
         let is_muted = finding.mark.as_ref().is_some_and(|mark| mark.id != finding.id);
@@ -120,12 +120,12 @@ impl Page<'_> {
                         p.muted { (mark.by) ", " (self.date(&mark.at)) @if let Some(time) = &mark.until { ", until " (self.date(time)) } }
                         (form("clear", html! { button { @if is_muted { "Unmute" } @else { "Take it back" } } }))
                     }
-                } @else if finding.state == Standing::Open {
+                } @else if finding.state == FindingState::Open {
                     (form("acknowledge", html! { div { h2 { "Acknowledge" } p.muted { "It stays open until it resolves, but no longer fails scripts." } } (reason) button { "Acknowledge" } }))
                 }
                 @if !is_muted {
                     (form("mute", html! {
-                        div { h2 { "Mute" } p.muted { "Nobody is told of this rule for " (sign.kind()) "." } }
+                        div { h2 { "Mute" } p.muted { "Nobody is told of this rule for " (sign.mute_scope()) "." } }
                         div.fields { (reason) label.field { "For" select name="days" { option value="7" { "A week" } option value="30" { "30 days" } option value="" { "Good" } } } }
                         button { "Mute" }
                     }))

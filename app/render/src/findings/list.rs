@@ -2,27 +2,27 @@
 
 use crate::Address;
 use maud::{Markup, html};
-use slicebook_analysis::findings::Part;
-use slicebook_analysis::findings::Showing;
+use slicebook_analysis::findings::FindingsTab;
+use slicebook_analysis::findings::FindingStateFilter;
 
-use super::{Page, hidden, severity, tags};
-use crate::strip::across;
-use crate::{card, table};
+use super::{FindingsView, hidden, severity, tags};
+use crate::strip::percent_of_width;
+use crate::{titled_card, scrollable_table};
 use slicebook_accounting::report::{Dimension, Filter, Query};
-use slicebook_analysis::findings::listing::{Findings, ListedFinding, ListedMark};
-use slicebook_analysis::findings::{Severity, Verdict};
+use slicebook_analysis::findings::listing::{FindingList, ListedFinding, ListedOverride};
+use slicebook_analysis::findings::{Severity, NodeIntegrity};
 use slicebook_model::text::{counted, thousands};
-use slicebook_model::time::length;
+use slicebook_model::time::format_duration;
 
 /// Its title, and its class.
-fn verdict_words(verdict: Verdict) -> (&'static str, &'static str) {
+fn verdict_words(verdict: NodeIntegrity) -> (&'static str, &'static str) {
     [("Degraded", "bad"), ("Not verifiable", "unknown"), ("Agrees", "good")][verdict as usize]
 }
 
-impl Page<'_> {
-    /// `open` is of the whole fleet, and `counts` are in the order of [`Showing::ALL`].
-    pub fn list(&self, listed: &Findings, open: &Findings, counts: [usize; 4]) -> Markup {
-        let showing = self.query.state.unwrap_or(Showing::Open);
+impl FindingsView<'_> {
+    /// `open` is of the whole fleet, and `counts` are in the order of [`FindingStateFilter::ALL`].
+    pub fn list(&self, listed: &FindingList, open: &FindingList, counts: [usize; 4]) -> Markup {
+        let showing = self.query.state.unwrap_or(FindingStateFilter::Open);
         let filter = &self.query.costs.filter;
         html! {
             (self.parts())
@@ -30,7 +30,7 @@ impl Page<'_> {
             section.card.findings aria-label="Findings" {
                 header {
                     nav.parts aria-label="State" {
-                        @for (state, title) in Showing::ALL.into_iter().zip(["Open", "Muted", "Resolved", "All"]) {
+                        @for (state, title) in FindingStateFilter::ALL.into_iter().zip(["Open", "Muted", "Resolved", "All"]) {
                             a href=(self.href(Address { state: Some(state), rows: None, ..self.query.clone() })) aria-current=[(state == showing).then_some("page")] {
                                 (title) " " small { (thousands(counts[state as usize] as u128)) }
                             }
@@ -44,19 +44,19 @@ impl Page<'_> {
                 @if listed.findings.is_empty() {
                     p.nothing {
                         @if counts[showing as usize] > 0 { "No finding matches." }
-                        @else if showing != Showing::Open { "There are none." }
-                        @else if open.nodes.iter().all(|node| node.state == Verdict::Agrees) { "Nothing is open, and every node agrees." }
+                        @else if showing != FindingStateFilter::Open { "There are none." }
+                        @else if open.nodes.iter().all(|node| node.state == NodeIntegrity::Agrees) { "Nothing is open, and every node agrees." }
                         @else { "Nothing is open. That says little of the nodes that cannot be verified." }
                     }
                 } @else {
-                    (table("Findings", &html! {
+                    (scrollable_table("Findings", &html! {
                         thead { tr { th.wide-only scope="col" { "Severity" } th scope="col" { "Finding" } th.wide-only scope="col" { "Where" } th.number.wide-only scope="col" { "Lasted" } th.number scope="col" { "At stake" } } }
                         tbody { @for finding in &listed.findings { (self.line(finding)) } }
                     }))
                 }
                 (self.more(listed.matching))
             }
-            @if showing == Showing::Muted && !listed.mutes.is_empty() { (self.mutes(listed)) }
+            @if showing == FindingStateFilter::Muted && !listed.mutes.is_empty() { (self.mutes(listed)) }
             ul.basis {
                 li { "Checked " (self.date(&listed.inspected)) " (" (self.zone.name()) ")" }
                 li { "Findings can be about the same GPUs, so what is at stake does not add up" }
@@ -64,9 +64,9 @@ impl Page<'_> {
         }
     }
 
-    fn headline(&self, open: &Findings) -> Markup {
+    fn headline(&self, open: &FindingList) -> Markup {
         let with = |severity| open.findings.iter().filter(|finding| finding.severity == severity).count();
-        let counts = Verdict::ALL.map(|state| open.nodes.iter().filter(|node| node.state == state).count());
+        let counts = NodeIntegrity::ALL.map(|state| open.nodes.iter().filter(|node| node.state == state).count());
         let before = |place: usize| counts[..place].iter().sum::<usize>() as f64 / open.nodes.len().max(1) as f64;
         html! {
             section.card.tally aria-label="Summary" {
@@ -74,13 +74,13 @@ impl Page<'_> {
                     div { h2 { "Open, " (level.name()) } p.figure { strong.(level.name())[with(level) > 0] { (thousands(with(level) as u128)) } } }
                 }
                 div.states {
-                    h2 { a href=(self.href(Address { part: Some(Part::Nodes), ..Address::default() })) { (counted(open.nodes.len(), "node")) } }
+                    h2 { a href=(self.href(Address { part: Some(FindingsTab::Nodes), ..Address::default() })) { (counted(open.nodes.len(), "node")) } }
                     svg aria-hidden="true" {
-                        @for (place, state) in Verdict::ALL.into_iter().enumerate() {
-                            rect.(verdict_words(state).1) x=(across(before(place))) width=(across(before(place + 1) - before(place))) height="100%" {}
+                        @for (place, state) in NodeIntegrity::ALL.into_iter().enumerate() {
+                            rect.(verdict_words(state).1) x=(percent_of_width(before(place))) width=(percent_of_width(before(place + 1) - before(place))) height="100%" {}
                         }
                     }
-                    ul.legend { @for (state, count) in Verdict::ALL.into_iter().zip(counts) { li { span.swatch.(verdict_words(state).1) {} (verdict_words(state).0) " " b { (thousands(count as u128)) } } } }
+                    ul.legend { @for (state, count) in NodeIntegrity::ALL.into_iter().zip(counts) { li { span.swatch.(verdict_words(state).1) {} (verdict_words(state).0) " " b { (thousands(count as u128)) } } } }
                 }
             }
         }
@@ -98,17 +98,17 @@ impl Page<'_> {
                     small.narrow-only { (finding.node.as_deref().unwrap_or_default()) }
                 }
                 td.where.wide-only { (finding.node.as_deref().unwrap_or("–")) small { (finding.cluster.as_deref().unwrap_or_default()) } }
-                td.number.wide-only { @if last > first { (length(last - first)) } @else { "–" } }
+                td.number.wide-only { @if last > first { (format_duration(last - first)) } @else { "–" } }
                 td.number { (self.stake(finding)) }
             }
         }
     }
 
     pub(super) fn stake(&self, finding: &ListedFinding) -> Markup {
-        let hourly = finding.cost_per_hour.map(|hourly| format!("{} an hour", self.money.about(hourly)));
+        let hourly = finding.cost_per_hour.map(|hourly| format!("{} an hour", self.money.estimate(hourly)));
         html! {
             @match (finding.cost, hourly) {
-                (Some(cost), hourly) => { span.cost { (self.money.about(cost)) } small { (hourly.unwrap_or_default()) } }
+                (Some(cost), hourly) => { span.cost { (self.money.estimate(cost)) } small { (hourly.unwrap_or_default()) } }
                 (None, Some(hourly)) => span.cost { (hourly) },
                 (None, None) if finding.cluster.is_none() => span.muted { "–" },
                 (None, None) => span.muted { (format!("{:.1} GPUs", finding.gpus)) },
@@ -119,7 +119,7 @@ impl Page<'_> {
         }
     }
 
-    fn mutes(&self, listed: &Findings) -> Markup {
+    fn mutes(&self, listed: &FindingList) -> Markup {
         let lines = html! {
             thead { tr { th scope="col" { "Muted" } th.wide-only scope="col" { "Until" } td {} } }
             tbody {
@@ -127,15 +127,15 @@ impl Page<'_> {
                     tr {
                         th scope="row" { (mute.about) small { (mute.reason) " · " (mute.by) ", " (self.date(&mute.at)) } }
                         td.wide-only { (mute.until.as_ref().map_or("For good".into(), |time| self.date(time))) }
-                        td.number { form method="post" name="findings" data-revision=(ListedMark::revision(Some(mute))) { (hidden("id", &mute.id)) (hidden("action", "clear")) button { "Unmute" } } }
+                        td.number { form method="post" name="findings" data-revision=(ListedOverride::revision(Some(mute))) { (hidden("id", &mute.id)) (hidden("action", "clear")) button { "Unmute" } } }
                     }
                 }
             }
         };
-        card("Mutes", "Each also covers findings that open later.", &html! {}, &table("Mutes", &lines))
+        titled_card("Mutes", "Each also covers findings that open later.", &html! {}, &scrollable_table("Mutes", &lines))
     }
 
-    pub fn nodes(&self, listed: &Findings) -> Markup {
+    pub fn nodes(&self, listed: &FindingList) -> Markup {
         let lines = html! {
             thead { tr { th scope="col" { "Node" } th scope="col" { "State" } td.wide-only {} } }
             tbody {
@@ -143,14 +143,14 @@ impl Page<'_> {
                     @let cluster = Filter::is(Dimension::Cluster, &node.cluster);
                     @let own = Filter::all([cluster.clone(), Filter::is(Dimension::Node, &node.node)]);
                     tr {
-                        th.where scope="row" { a href=(self.href(Address { costs: Query { filter: own, ..Query::default() }, state: Some(Showing::All), ..Address::default() })) { (node.node) } small { (node.cluster) } }
+                        th.where scope="row" { a href=(self.href(Address { costs: Query { filter: own, ..Query::default() }, state: Some(FindingStateFilter::All), ..Address::default() })) { (node.node) } small { (node.cluster) } }
                         td { span.health.(verdict_words(node.state).1) { (verdict_words(node.state).0) } small { (node.reason) } }
-                        td.number.wide-only { a href=(self.href(Address { costs: Query { filter: cluster, ..Query::default() }, part: Some(Part::Audit), device: Some(node.node.clone()), ..Address::default() })) { "Audit" } }
+                        td.number.wide-only { a href=(self.href(Address { costs: Query { filter: cluster, ..Query::default() }, part: Some(FindingsTab::Audit), device: Some(node.node.clone()), ..Address::default() })) { "Audit" } }
                     }
                 }
             }
         };
-        let content = html! { @if listed.nodes.is_empty() { p.nothing { "No node matches." } } @else { (table("Nodes", &lines)) } (self.more(listed.nodes.len())) };
-        html! { (self.parts()) (card("Nodes", "A node agrees only while all three views of it are fresh.", &self.search("Find a node"), &content)) }
+        let content = html! { @if listed.nodes.is_empty() { p.nothing { "No node matches." } } @else { (scrollable_table("Nodes", &lines)) } (self.more(listed.nodes.len())) };
+        html! { (self.parts()) (titled_card("Nodes", "A node agrees only while all three views of it are fresh.", &self.search("Find a node"), &content)) }
     }
 }

@@ -7,19 +7,19 @@ mod timeline;
 
 use crate::Address;
 use maud::{Markup, html};
-use slicebook_analysis::findings::Part;
+use slicebook_analysis::findings::FindingsTab;
 
-use slicebook_accounting::display::Money;
+use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::report::Query;
 use slicebook_analysis::findings::Severity;
-use slicebook_analysis::findings::listing::{ListedFinding, Standing};
-use slicebook_model::time::{Second, Zone};
-pub use timeline::{Timeline, entry_words};
+use slicebook_analysis::findings::listing::{ListedFinding, FindingState};
+use slicebook_model::time::{Timestamp, Zone};
+pub use timeline::{AuditTimeline, entry_words};
 
-pub struct Page<'a> {
+pub struct FindingsView<'a> {
     pub query: &'a Address,
     pub zone: Zone,
-    pub money: Money,
+    pub money: MoneyFormat,
     pub rows: usize,
     pub can_show_more: bool,
     pub is_snapshot: bool,
@@ -37,7 +37,7 @@ fn severity(severity: Severity) -> Markup {
 fn tags(finding: &ListedFinding) -> Markup {
     html! {
         @if let Some(control) = &finding.control { " " span.tag title="NIST SP 800-53" { (control) } }
-        @if finding.state != Standing::Open { " " span.tag { (finding.state.name()) } }
+        @if finding.state != FindingState::Open { " " span.tag { (finding.state.name()) } }
     }
 }
 
@@ -45,7 +45,7 @@ fn hidden(name: &str, value: &str) -> Markup {
     html! { input type="hidden" name=(name) value=(value); }
 }
 
-impl Page<'_> {
+impl FindingsView<'_> {
     /// Another view of this page, in the same zone.
     fn href(&self, query: Address) -> String {
         format!(
@@ -54,7 +54,7 @@ impl Page<'_> {
         )
     }
 
-    fn time(&self, time: Second) -> String {
+    fn time(&self, time: Timestamp) -> String {
         self.zone.format(time, "%-d %b %Y, %H:%M")
     }
 
@@ -66,9 +66,9 @@ impl Page<'_> {
     fn parts(&self) -> Markup {
         let parts = [
             (None, "Findings"),
-            (Some(Part::Nodes), "Nodes"),
-            (Some(Part::Budgets), "Budgets"),
-            (Some(Part::Audit), "Audit"),
+            (Some(FindingsTab::Nodes), "Nodes"),
+            (Some(FindingsTab::Budgets), "Budgets"),
+            (Some(FindingsTab::Audit), "Audit"),
         ];
         html! {
             nav.parts aria-label="Findings" {

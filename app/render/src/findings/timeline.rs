@@ -5,67 +5,67 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use maud::{Markup, html};
 
-use super::Page;
-use crate::strip::{self, across};
-use crate::{card, table};
-use slicebook_analysis::findings::audit::{Entry, Event, View};
+use super::FindingsView;
+use crate::strip::{self, percent_of_width};
+use crate::{titled_card, scrollable_table};
+use slicebook_analysis::findings::audit::{AuditEntry, AuditEvent, AuditSource};
 use slicebook_model::time::Span;
 
 const LANES_MAX: usize = 12;
 const BARS_MAX: usize = 200;
 
-pub struct Timeline {
+pub struct AuditTimeline {
     pub window: Span,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<AuditEntry>,
 }
 
-fn view_title(view: View) -> &'static str {
+fn view_title(view: AuditSource) -> &'static str {
     ["Device plugin", "Scheduler", "Hardware"][view as usize]
 }
 
 /// What it says, without its times.
-pub fn entry_words(entry: &Entry) -> String {
+pub fn entry_words(entry: &AuditEntry) -> String {
     let device = entry.device.as_ref().map_or("an unknown device", |device| &device.name);
     let path = entry.namespace.as_ref().zip(entry.pod.as_ref()).map(|(namespace, pod)| format!("{namespace}/{pod}"));
     let (pod, detail) = (path.or(entry.pod_uid.as_ref().map(|uid| format!("the pod {uid}"))), &entry.detail);
     let of_pod = pod.as_ref().map(|pod| format!(" of {pod}")).unwrap_or_default();
     match entry.event {
-        Event::Advertised => format!("Advertised {detail}"),
-        Event::Held => format!("Gave {device} to {}", pod.unwrap_or_default()),
-        Event::Placed => {
+        AuditEvent::Advertised => format!("Advertised {detail}"),
+        AuditEvent::Allocated => format!("Gave {device} to {}", pod.unwrap_or_default()),
+        AuditEvent::Placed => {
             format!("Placed {}: {}", pod.unwrap_or_default(), detail.split(", ").next().unwrap_or_default())
         }
-        Event::Present => format!("Showed {detail}"),
-        Event::Used => format!("{device} used by {detail}{of_pod}"),
-        Event::UsedWithoutGrant => format!("{device} used without a grant by {detail}{of_pod}"),
-        Event::Loaded => format!("{device} had memory in use"),
-        Event::Idle => format!("{device} was idle"),
-        Event::Unobserved => detail.clone(),
+        AuditEvent::Present => format!("Showed {detail}"),
+        AuditEvent::Used => format!("{device} used by {detail}{of_pod}"),
+        AuditEvent::UsedWithoutAllocation => format!("{device} used without a grant by {detail}{of_pod}"),
+        AuditEvent::Loaded => format!("{device} had memory in use"),
+        AuditEvent::Idle => format!("{device} was idle"),
+        AuditEvent::Unobserved => detail.clone(),
     }
 }
 
-fn entry_class(entry: &Entry) -> &'static str {
+fn entry_class(entry: &AuditEntry) -> &'static str {
     match entry.event {
-        Event::UsedWithoutGrant => "bad",
-        Event::Unobserved => "unknown",
-        Event::Advertised | Event::Present => "plain",
-        Event::Loaded | Event::Idle => "partial",
-        Event::Held | Event::Placed | Event::Used => "paint-held",
+        AuditEvent::UsedWithoutAllocation => "bad",
+        AuditEvent::Unobserved => "unknown",
+        AuditEvent::Advertised | AuditEvent::Present => "plain",
+        AuditEvent::Loaded | AuditEvent::Idle => "partial",
+        AuditEvent::Allocated | AuditEvent::Placed | AuditEvent::Used => "paint-held",
     }
 }
 
-impl Page<'_> {
+impl FindingsView<'_> {
     /// `marked` is the time that it is all about.
-    pub(super) fn timeline(&self, Timeline { window, entries }: &Timeline, marked: Option<Span>) -> Markup {
+    pub(super) fn timeline(&self, AuditTimeline { window, entries }: &AuditTimeline, marked: Option<Span>) -> Markup {
         let part = |seconds| seconds as f64 / window.seconds().max(1) as f64;
         let bar = |span: Span, class: &str| {
-            html! { rect.(class) x=(across(part(span.start - window.start).min(0.996))) width=(across(part(span.seconds()).max(0.004))) height="100%" {} }
+            html! { rect.(class) x=(percent_of_width(part(span.start - window.start).min(0.996))) width=(percent_of_width(part(span.seconds()).max(0.004))) height="100%" {} }
         };
         let lane = |words: &str, bars: Markup| html! { li { span { (words) } svg aria-hidden="true" { (bars) } } };
         html! {
             div.views {
                 @if let Some(span) = marked.filter(|_| !self.is_snapshot) { section { h3 { "Finding" } ul { (lane("Seen", bar(span.clamped(*window), "bad"))) } } }
-                @for view in View::ALL {
+                @for view in AuditSource::ALL {
                     @let lanes = lanes(entries, view);
                     section {
                         h3 { (view_title(view)) }
@@ -78,12 +78,12 @@ impl Page<'_> {
                         }
                     }
                 }
-                @if !self.is_snapshot { section { h3 {} ul { li { span.muted { (self.time(window.start)) " (" (self.zone.name()) ")" } (strip::axis(*window, &self.zone)) } } } }
+                @if !self.is_snapshot { section { h3 {} ul { li { span.muted { (self.time(window.start)) " (" (self.zone.name()) ")" } (strip::time_axis(*window, &self.zone)) } } } }
             }
         }
     }
 
-    pub fn audit(&self, found: Option<Result<Timeline, String>>, nodes: &[&str]) -> Markup {
+    pub fn audit(&self, found: Option<Result<AuditTimeline, String>>, nodes: &[&str]) -> Markup {
         let window = found.as_ref().and_then(|found| Some(found.as_ref().ok()?.window));
         let [from, to] = [window.map(|own| own.start), window.map(|own| own.end + 59)]
             .map(|time| Some(self.zone.format(time?, "%Y-%m-%dT%H:%M")));
@@ -105,14 +105,14 @@ impl Page<'_> {
                 Some(Err(cause)) => div.notice.failure role="alert" { p.cause { (cause) } },
                 Some(Ok(timeline)) if timeline.entries.is_empty() => section.card.empty { h2 { "It was not there then" } p { "No node of that name is known in this period." } },
                 Some(Ok(timeline)) => {
-                    (card("The three views", "What each said in this period.", &html! {}, &self.timeline(&timeline, None)))
-                    (card("Record", "The export has every line, with UIDs and process numbers.", &html! {}, &self.record(&timeline.entries)))
+                    (titled_card("The three views", "What each said in this period.", &html! {}, &self.timeline(&timeline, None)))
+                    (titled_card("Record", "The export has every line, with UIDs and process numbers.", &html! {}, &self.record(&timeline.entries)))
                 }
             }
         }
     }
 
-    fn record(&self, entries: &[Entry]) -> Markup {
+    fn record(&self, entries: &[AuditEntry]) -> Markup {
         let lines = html! {
             thead { tr { th scope="col" { "When" } th.wide-only scope="col" { "View" } th scope="col" { "What" } th.wide-only scope="col" { "Owner" } } }
             tbody {
@@ -120,24 +120,24 @@ impl Page<'_> {
                     tr {
                         td.when { @if self.is_snapshot { "In the dump" } @else { (self.zone.format(entry.span.start, "%-d %b, %T")) small { "to " (self.zone.format(entry.span.end, "%-d %b, %T")) } } }
                         td.wide-only { (view_title(entry.view)) }
-                        td.what.high[entry.event == Event::UsedWithoutGrant] { (entry_words(entry)) }
+                        td.what.high[entry.event == AuditEvent::UsedWithoutAllocation] { (entry_words(entry)) }
                         td.wide-only { (entry.owner.as_deref().unwrap_or_default()) }
                     }
                 }
             }
         };
-        html! { (table("Record", &lines)) (self.more(entries.len())) }
+        html! { (scrollable_table("Record", &lines)) (self.more(entries.len())) }
     }
 }
 
 /// Those that say the same together, and what is amiss first.
-fn lanes(entries: &[Entry], view: View) -> IndexMap<String, Vec<&Entry>, RandomState> {
-    let mut lanes = IndexMap::<String, Vec<&Entry>, RandomState>::default();
+fn lanes(entries: &[AuditEntry], view: AuditSource) -> IndexMap<String, Vec<&AuditEntry>, RandomState> {
+    let mut lanes = IndexMap::<String, Vec<&AuditEntry>, RandomState>::default();
     entries
         .iter()
         .filter(|entry| entry.view == view)
         .for_each(|entry| lanes.entry(entry_words(entry)).or_default().push(entry));
-    let rank = |event| (!matches!(event, Event::UsedWithoutGrant | Event::Unobserved), event);
+    let rank = |event| (!matches!(event, AuditEvent::UsedWithoutAllocation | AuditEvent::Unobserved), event);
     lanes.sort_by(|_, a, _, b| rank(a[0].event).cmp(&rank(b[0].event)));
     lanes
 }

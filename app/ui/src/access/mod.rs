@@ -4,11 +4,11 @@ mod sign_in;
 mod tokens;
 
 use leptos::prelude::*;
-use slicebook_api::office::{Link, Record, Subject};
+use slicebook_api::office::{ShareLink, ChangeLogEntry, LinkSubject};
 use slicebook_model::text::counted;
 
 use crate::asking::{Panel, fetch};
-use crate::parts::{Confirm, Listing, Step};
+use crate::parts::{ConfirmDialog, Listing, Confirmation};
 pub use sign_in::{Account, SignIn};
 
 const LINKS_SHOWN_MAX: usize = 200;
@@ -26,28 +26,28 @@ pub fn AccessPage() -> impl IntoView {
         <Links step />
         <tokens::Tokens step />
         <Changes />
-        <Confirm step />
+        <ConfirmDialog step />
     }
 }
 
 #[component]
-fn Links(step: RwSignal<Option<Step>>) -> impl IntoView {
-    let ((all, progress), search) = (fetch::<Vec<Link>>(|| "links".into()), RwSignal::new(String::new()));
-    let row = move |link: &Link| {
+fn Links(step: RwSignal<Option<Confirmation>>) -> impl IntoView {
+    let ((all, progress), search) = (fetch::<Vec<ShareLink>>(|| "links".into()), RwSignal::new(String::new()));
+    let row = move |link: &ShareLink| {
         let (kind, query) = match &link.subject {
-            Subject::Report(query) => ("report", Some(format!("?page=report&{query}"))),
-            Subject::Efficiency(query) => ("efficiency", Some(format!("?page=efficiency&{query}"))),
-            Subject::Statement(query) => ("statement", Some(format!("?page=statements&{query}"))),
-            Subject::Plan(_) => ("plan", None),
+            LinkSubject::Report(query) => ("report", Some(format!("?page=report&{query}"))),
+            LinkSubject::Efficiency(query) => ("efficiency", Some(format!("?page=efficiency&{query}"))),
+            LinkSubject::Statement(query) => ("statement", Some(format!("?page=statements&{query}"))),
+            LinkSubject::Plan(_) => ("plan", None),
         };
         let text = format!("“{}” will stop working at once, for everyone who has it.", link.title);
-        let revoke = Step {
+        let revoke = Confirmation {
             title: "Revoke this link?",
             text,
-            verb: "Revoke it",
+            button_label: "Revoke it",
             path: format!("links/{}", link.id),
             is_deletion: true,
-            seen: None,
+            revision: None,
         };
         view! {
             <tr>
@@ -87,10 +87,10 @@ fn Links(step: RwSignal<Option<Step>>) -> impl IntoView {
 #[component]
 fn Changes() -> impl IntoView {
     let before = RwSignal::new(None::<i64>);
-    let (all, progress) = fetch::<Vec<Record>>(move || {
+    let (all, progress) = fetch::<Vec<ChangeLogEntry>>(move || {
         before.get().map_or("changes".into(), |number| format!("changes?before={number}"))
     });
-    let row = |record: Record| view! { <tr><th scope="row" class="when">{minute(&record.time)}</th><td>{record.what}<small>{record.by.to_string()}</small></td></tr> };
+    let row = |record: ChangeLogEntry| view! { <tr><th scope="row" class="when">{minute(&record.time)}</th><td>{record.what}<small>{record.by.to_string()}</small></td></tr> };
     let oldest = move || all.read().iter().flatten().last().map(|record| record.number).filter(|&number| number > 1);
     let turn = move || {
         view! {

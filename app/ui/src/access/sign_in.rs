@@ -3,20 +3,20 @@
 use leptos::prelude::*;
 
 use crate::app::app;
-use crate::parts::{Cause, Deed, Empty, Icon, Menu, Shape};
+use crate::parts::{ErrorNotice, Submission, EmptyState, Icon, Menu, IconShape};
 use crate::source::{self, SIGNED_OUT};
 
 #[component]
 pub fn SignIn() -> impl IntoView {
-    let (app, token, deed) = (app(), RwSignal::new(String::new()), Deed::new());
+    let (app, token, submission) = (app(), RwSignal::new(String::new()), Submission::new());
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
-        deed.run(async move {
+        submission.run(async move {
             let reply = source::post("session", &token.get_untracked().into()).await;
             reply.map_err(
                 |cause| if cause == SIGNED_OUT { "this server does not know that token.".into() } else { cause },
             )?;
-            app.learn_session().await;
+            app.load_session().await;
             Ok(())
         });
     };
@@ -25,7 +25,7 @@ pub fn SignIn() -> impl IntoView {
         format!("api/v1/sign-in?back={}", js_sys::encode_uri_component(&location().search().unwrap_or_default()))
     };
     view! {
-        <Empty title="Sign in">
+        <EmptyState title="Sign in">
             <Show
                 when=has_provider
                 fallback=|| view! { <p>"This server needs a token. It logs an admin's when it first needs one, and "<code>"slicebook token create"</code>" makes others."</p> }
@@ -37,16 +37,16 @@ pub fn SignIn() -> impl IntoView {
                 <label class="field">"Token"<input type="password" required autocomplete="current-password" bind:value=token /></label>
                 <button class:primary=move || !has_provider()>"Sign in"</button>
             </form>
-            <Cause cause=deed.cause />
-        </Empty>
+            <ErrorNotice cause=submission.error />
+        </EmptyState>
     }
 }
 
 #[component]
 pub fn Account() -> impl IntoView {
-    let (app, is_open, deed) = (app(), RwSignal::new(false), Deed::new());
+    let (app, is_open, submission) = (app(), RwSignal::new(false), Submission::new());
     // A new page keeps nothing of what was seen.
-    let sign_out = move |_| deed.run(async { source::delete("session").await.map(|_| _ = location().set_href("?")) });
+    let sign_out = move |_| submission.run(async { source::delete("session").await.map(|_| _ = location().set_href("?")) });
     move || {
         let caller = app.session.read().caller.clone().filter(|caller| !caller.is_local)?;
         let role = if caller.is_admin {
@@ -57,11 +57,11 @@ pub fn Account() -> impl IntoView {
             "Viewer"
         };
         Some(view! {
-            <Menu is_open label="Account" class="quiet at-end account" face=|| view! { <Icon shape=Shape::Person /> }>
+            <Menu is_open label="Account" class="quiet at-end account" face=|| view! { <Icon shape=IconShape::Person /> }>
                 <h2>{caller.name.to_string()}</h2>
                 <p class="muted">{role}</p>
                 <button class="option apart" on:click=sign_out>"Sign out"</button>
-                <Cause cause=deed.cause />
+                <ErrorNotice cause=submission.error />
             </Menu>
         })
     }

@@ -1,27 +1,27 @@
 //! The list of tokens, and the making of one.
 
 use leptos::prelude::*;
-use slicebook_api::office::{NewToken, Role, Token};
+use slicebook_api::office::{NewToken, Role, AccessToken};
 
 use super::minute;
 use crate::asking::{Panel, fetch};
-use crate::parts::{Deed, Dialog, Icon, Listing, Secret, Shape, Step, Submit};
+use crate::parts::{Submission, Dialog, Icon, Listing, SecretField, IconShape, Confirmation, DialogForm};
 use crate::source;
 
 const ROLES: [&str; 4] = ["Viewer of a part of the fleet", "Viewer of everything", "Admin", "Collector"];
 
 #[component]
-pub fn Tokens(step: RwSignal<Option<Step>>) -> impl IntoView {
-    let ((all, progress), is_making) = (fetch::<Vec<Token>>(|| "tokens".into()), RwSignal::new(false));
-    let row = move |token: Token| {
+pub fn Tokens(step: RwSignal<Option<Confirmation>>) -> impl IntoView {
+    let ((all, progress), is_making) = (fetch::<Vec<AccessToken>>(|| "tokens".into()), RwSignal::new(false));
+    let row = move |token: AccessToken| {
         let text = format!("“{}” will stop working at once, and whoever signed in with it is signed out.", token.name);
-        let revoke = Step {
+        let revoke = Confirmation {
             title: "Revoke this token?",
             text,
-            verb: "Revoke it",
+            button_label: "Revoke it",
             path: format!("tokens/{}", token.id),
             is_deletion: true,
-            seen: None,
+            revision: None,
         };
         view! {
             <tr>
@@ -44,7 +44,7 @@ pub fn Tokens(step: RwSignal<Option<Step>>) -> impl IntoView {
                 title="Tokens"
                 headings=&[("Name", ""), ("Role", ""), ("Made", "wide-only"), ("", "")]
                 remark=Signal::derive(remark)
-                actions=move || view! { <button on:click=move |_| is_making.set(true)><Icon shape=Shape::Plus />"New token"</button> }
+                actions=move || view! { <button on:click=move |_| is_making.set(true)><Icon shape=IconShape::Plus />"New token"</button> }
             >
                 {move || all.get().into_iter().flatten().map(row).collect_view()}
             </Listing>
@@ -53,11 +53,11 @@ pub fn Tokens(step: RwSignal<Option<Step>>) -> impl IntoView {
     }
 }
 
-fn shown_once(token: Token) -> impl IntoView {
+fn shown_once(token: AccessToken) -> impl IntoView {
     view! {
         <div class="made">
             {token.remark.map(|remark| view! { <div class="notice"><p>{remark}</p></div> })}
-            <Secret label="The token" text=token.secret.unwrap_or_default() />
+            <SecretField label="The token" text=token.secret.unwrap_or_default() />
         </div>
     }
 }
@@ -65,7 +65,7 @@ fn shown_once(token: Token) -> impl IntoView {
 fn form(is_open: RwSignal<bool>) -> AnyView {
     let (name, chosen, filter, cluster) =
         (RwSignal::new(String::new()), RwSignal::new(0), RwSignal::new(String::new()), RwSignal::new(String::new()));
-    let (deed, made, close) = (Deed::new(), RwSignal::new(None::<Token>), move || is_open.set(false));
+    let (submission, made, close) = (Submission::new(), RwSignal::new(None::<AccessToken>), move || is_open.set(false));
     let make = move || {
         let role = match chosen.get() {
             0 => Role::Viewer { filter: Some(filter.get()) },
@@ -74,7 +74,7 @@ fn form(is_open: RwSignal<bool>) -> AnyView {
             _ => Role::Collector { cluster: cluster.get().into() },
         };
         let body = source::json(&NewToken { name: name.get().into(), role });
-        deed.run(async move {
+        submission.run(async move {
             made.try_set(Some(source::read(&source::post("tokens", &body).await?)?));
             Ok(())
         });
@@ -87,14 +87,14 @@ fn form(is_open: RwSignal<bool>) -> AnyView {
     view! {
         <Dialog title="New token" on_close=close>
             <div hidden=move || made.read().is_some()>
-                <Submit deed verb="Make the token" on_submit=make on_close=close>
+                <DialogForm submission verb="Make the token" on_submit=make on_close=close>
                     <label class="field">"Whose it is, or what it is for"<input name="name" required maxlength="200" autofocus bind:value=name /></label>
                     <label class="field">"Role"<select name="role" on:change=move |event| chosen.set(event_target_value(&event).parse().unwrap_or(0))>{options}</select></label>
                     <label class="field" hidden=move || chosen.get() != 0>
                         "All that it can see"<input name="filter" spellcheck="false" placeholder="owner = search" bind:value=filter />
                     </label>
                     <label class="field" hidden=move || chosen.get() != 3>"Its cluster"<input name="cluster" spellcheck="false" bind:value=cluster /></label>
-                </Submit>
+                </DialogForm>
             </div>
             {move || made.get().map(shown_once)}
         </Dialog>

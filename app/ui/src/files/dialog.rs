@@ -4,8 +4,8 @@ use leptos::prelude::*;
 use slicebook_accounting::price::is_sheet_name;
 use web_sys::File;
 
-use super::{DUMP_COMMAND, Tray};
-use crate::parts::{Cause, Dialog, FileButton, Icon, Shape, single_click};
+use super::{DUMP_COMMAND, FileOpener};
+use crate::parts::{ErrorNotice, Dialog, FileButton, Icon, IconShape, single_click};
 
 fn size(file: &File) -> String {
     match file.size() / 1000.0 {
@@ -15,7 +15,7 @@ fn size(file: &File) -> String {
 }
 
 #[component]
-pub fn TrayDialog(tray: Tray) -> impl IntoView {
+pub fn TrayDialog(tray: FileOpener) -> impl IntoView {
     let line = move |(index, (file, cluster)): (usize, (File, ArcRwSignal<String>))| {
         let name = file.name();
         let kind = match is_sheet_name(&name) {
@@ -38,7 +38,7 @@ pub fn TrayDialog(tray: Tray) -> impl IntoView {
                 <span class="file"><span>{name.clone()}</span><small>{size}{move || is_replaced.get().then_some(" · The new dump takes its place")}</small></span>
                 <label class="keep" hidden=move || !is_older.get()><input type="checkbox" prop:checked=move || !is_replaced.get() on:change=keep />"Keep it"</label>
                 {kind}
-                <button type="button" class="quiet" aria-label=format!("Remove {name}") on:click=remove><Icon shape=Shape::Close /></button>
+                <button type="button" class="quiet" aria-label=format!("Remove {name}") on:click=remove><Icon shape=IconShape::Close /></button>
             </li>
         }
     };
@@ -65,7 +65,7 @@ pub fn TrayDialog(tray: Tray) -> impl IntoView {
                         </span>
                     </label>
                 </fieldset>
-                <Cause cause=tray.failure />
+                <ErrorNotice cause=tray.failure />
                 <Show when=move || is_reading.get() fallback=|| view! { <pre>{DUMP_COMMAND}</pre> }>
                     <label class="reading">"Reading in this browser…"<progress value=move || tray.progress.get()></progress></label>
                 </Show>

@@ -1,22 +1,22 @@
 //! Files that are opened in the browser. Nothing of them is sent anywhere.
 
 mod dialog;
-mod tray;
+mod opener;
 
 use leptos::ev;
 use leptos::prelude::*;
 
-pub use tray::Tray;
+pub use opener::FileOpener;
 
 use crate::app::app;
-use crate::parts::{FileButton, listed};
-use crate::place::Place;
+use crate::parts::{FileButton, files_in};
+use crate::route::Route;
 
 pub const DUMP_COMMAND: &str = "kubectl get nodes,pods,namespaces -A -o json > cluster.json";
 
 #[component]
 pub fn OpenButton(#[prop(optional)] is_primary: bool) -> impl IntoView {
-    let tray: Tray = expect_context();
+    let tray: FileOpener = expect_context();
     let class = if is_primary { "primary" } else { "" };
     view! { <FileButton label="Open files" class multiple=true on_files=move |files| tray.receive(files) /> }
 }
@@ -24,7 +24,7 @@ pub fn OpenButton(#[prop(optional)] is_primary: bool) -> impl IntoView {
 /// Takes files that are dropped anywhere on the page.
 #[component]
 pub fn DropZone() -> impl IntoView {
-    let tray: Tray = expect_context();
+    let tray: FileOpener = expect_context();
     // Each element that the pointer crosses is entered before the last one is left.
     let depth = RwSignal::new(0);
     let has_files =
@@ -36,7 +36,7 @@ pub fn DropZone() -> impl IntoView {
         depth.set(0);
         if has_files(&event) {
             event.prevent_default();
-            tray.receive(listed(event.data_transfer().and_then(|data| data.files())));
+            tray.receive(files_in(event.data_transfer().and_then(|data| data.files())));
         }
     });
     view! {
@@ -49,12 +49,12 @@ pub fn DropZone() -> impl IntoView {
 
 #[component]
 pub fn OpenedBanner() -> impl IntoView {
-    let (app, tray) = (app(), expect_context::<Tray>());
-    let opened = app.opened.get_untracked().filter(|_| app.place.read_untracked().is_local)?;
-    let names = opened.choice.files.iter().map(|(file, _)| file.name()).collect::<Vec<_>>().join(", ");
+    let (app, tray) = (app(), expect_context::<FileOpener>());
+    let opened = app.opened_files.get_untracked().filter(|_| app.route.read_untracked().is_local)?;
+    let names = opened.selection.files.iter().map(|(file, _)| file.name()).collect::<Vec<_>>().join(", ");
     let close = move |_| {
-        app.go(Place::parse(""));
-        app.opened.set(None);
+        app.navigate(Route::parse(""));
+        app.opened_files.set(None);
     };
     Some(view! {
         <p class="banner">

@@ -1,37 +1,37 @@
 //! Loads the cloud's bill, and shows it beside what was allocated.
 
 use leptos::prelude::*;
-use slicebook_accounting::display::Figure;
-use slicebook_accounting::statement::{LoadedBill, Reconciliation, Unmatched};
-use slicebook_api::Topic;
+use slicebook_accounting::display::DisplayNumber;
+use slicebook_accounting::statement::{LoadedBill, Reconciliation, UnmatchedCosts};
+use slicebook_api::Endpoint;
 use slicebook_model::text::{Text, counted, thousands};
 use web_sys::File;
 
 use super::{Parts, of_month};
 use crate::app::app;
 use crate::asking::{Panel, ask, fetch};
-use crate::parts::{Cause, Confirm, Deed, Empty, FileButton, Listing, Step};
-use crate::place::Page;
+use crate::parts::{ErrorNotice, ConfirmDialog, Submission, EmptyState, FileButton, Listing, Confirmation};
+use crate::route::Page;
 use crate::source;
 
 #[component]
 pub fn BillPage() -> impl IntoView {
-    let (app, deed, step) = (app(), Deed::new(), RwSignal::new(None));
-    let (latest, progress) = ask::<Reconciliation>(Topic::Reconciliation, move || app.query());
+    let (app, submission, step) = (app(), Submission::new(), RwSignal::new(None));
+    let (latest, progress) = ask::<Reconciliation>(Endpoint::Reconciliation, move || app.query());
     let ((bills, _), sent, said) =
         (fetch::<Vec<LoadedBill>>(|| "bills".into()), RwSignal::new(0.0), RwSignal::new(Vec::<String>::new()));
     let load = move |files: Vec<File>| {
         let earlier = bills.get_untracked().unwrap_or_default();
         sent.set(0.0);
         said.set(Vec::new());
-        deed.run(async move {
+        submission.run(async move {
             let reply = source::upload("bills", &files, move |part| _ = sent.try_set(part)).await;
             said.try_set(source::read(&reply.map_err(|cause| format!("nothing was changed. {cause}"))?)?);
             // It goes on to the month that most of the new lines are for.
             let all: Vec<LoadedBill> = source::read(&source::get("bills").await?)?;
             let new = all.iter().filter(|bill| !earlier.contains(bill)).max_by_key(|bill| bill.lines);
             if let Some(bill) = new.filter(|_| !sent.is_disposed()) {
-                app.settle(of_month(&bill.month));
+                app.replace_query(of_month(&bill.month));
             }
             Ok(())
         });
@@ -43,13 +43,13 @@ pub fn BillPage() -> impl IntoView {
             "The nodes of account {} go back to their prices for the period from {}.",
             bill.account, bill.period
         );
-        let remove = Step {
+        let remove = Confirmation {
             title: "Remove this bill?",
             text,
-            verb: "Remove it",
+            button_label: "Remove it",
             path,
             is_deletion: true,
-            seen: Some(bill.revision.clone()),
+            revision: Some(bill.revision.clone()),
         };
         let month = of_month(&bill.month);
         view! {
@@ -68,10 +68,10 @@ pub fn BillPage() -> impl IntoView {
             <div><h1>"Bill"</h1><p class="muted">"Nodes take the amortised cost of their instances' hours, in place of any price."</p></div>
             <div class="actions" hidden=move || !app.may_edit()><FileButton label="Load a bill" class="primary" multiple=true on_files=load /></div>
         </div>
-        <Show when=move || deed.is_busy.get()>
+        <Show when=move || submission.is_busy.get()>
             <label class="reading field">{move || if sent.get() < 1.0 { "Sending the bill…" } else { "Reading the bill…" }}<progress value=move || Some(sent.get()).filter(|&part| part < 1.0)></progress></label>
         </Show>
-        <Cause cause=deed.cause />
+        <ErrorNotice cause=submission.error />
         {move || said.get().into_iter().map(|line| view! { <p class="banner" role="status">{line}</p> }).collect_view()}
         <Panel progress>{move || latest.get().map(|latest| reconciled(&latest.answer))}</Panel>
         <Show when=move || bills.read().as_ref().is_some_and(|bills| !bills.is_empty())>
@@ -79,7 +79,7 @@ pub fn BillPage() -> impl IntoView {
                 {move || bills.get().into_iter().flatten().rev().map(row).collect_view()}
             </Listing>
         </Show>
-        <Confirm step />
+        <ConfirmDialog step />
     }
 }
 
@@ -89,9 +89,9 @@ fn reconciled(month: &Reconciliation) -> AnyView {
             "No bill covers {}, so its nodes cost their prices. Load a FOCUS export or an AWS Cost and Usage Report with resource ids, as CSV, gzip or Parquet. Choose all its parts at once: they replace any bill of the same account and period.",
             month.month
         );
-        return view! { <Empty title="There is no bill for this month"><p>{text}</p></Empty> }.into_any();
+        return view! { <EmptyState title="There is no bill for this month"><p>{text}</p></EmptyState> }.into_any();
     }
-    let figure = |title: String, figure: &Figure| view! { <div><h2>{title}</h2><p class="figure"><strong>{figure.shown.clone()}</strong></p></div> };
+    let figure = |title: String, figure: &DisplayNumber| view! { <div><h2>{title}</h2><p class="figure"><strong>{figure.shown.clone()}</strong></p></div> };
     view! {
         <section class="card statement reconciled" aria-label="Billed and allocated">
             {figure(format!("Billed for GPU nodes in {}", month.month), &month.matched)}
@@ -105,7 +105,7 @@ fn reconciled(month: &Reconciliation) -> AnyView {
     .into_any()
 }
 
-fn unmatched(title: &'static str, noun: &str, Unmatched { count, total, listed }: &Unmatched) -> AnyView {
+fn unmatched(title: &'static str, noun: &str, UnmatchedCosts { count, total, listed }: &UnmatchedCosts) -> AnyView {
     let remark = match count {
         0 => "There are none.".into(),
         _ => format!(
@@ -115,7 +115,7 @@ fn unmatched(title: &'static str, noun: &str, Unmatched { count, total, listed }
             if *count > listed.len() { ", of which these are the first" } else { "" }
         ),
     };
-    let row = |(name, why, cost): &(Text, String, Figure)| {
+    let row = |(name, why, cost): &(Text, String, DisplayNumber)| {
         view! { <tr><th scope="row">{name.to_string()}</th><td class="muted">{why.clone()}</td><td class="number cost">{cost.shown.clone()}</td></tr> }
     };
     let rows = listed.iter().map(row).collect_view();

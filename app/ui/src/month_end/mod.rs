@@ -10,7 +10,7 @@ use leptos::prelude::*;
 use slicebook_render::Address;
 
 use crate::app::app;
-use crate::place::Page;
+use crate::route::Page;
 pub use bill::BillPage;
 pub use owners::OwnersPage;
 pub use statements::StatementsPage;
@@ -25,8 +25,8 @@ fn Parts() -> impl IntoView {
     let app = app();
     let link = move |page: Page| {
         let href = move || app.link(page, Some(Address { team: None, ..app.query() }));
-        let is_hidden = move || !app.sees_all() || (page == Page::Bill && app.place.read().is_local);
-        view! { <a href=href hidden=is_hidden aria-current=move || (app.place.read().page == page).then_some("page")>{page.title()}</a> }
+        let is_hidden = move || !app.sees_whole_fleet() || (page == Page::Bill && app.route.read().is_local);
+        view! { <a href=href hidden=is_hidden aria-current=move || (app.route.read().page == page).then_some("page")>{page.title()}</a> }
     };
-    view! { <nav class="parts" aria-label="Month end" hidden=move || !app.sees_all()>{[Page::Statements, Page::Owners, Page::Bill].map(link)}</nav> }
+    view! { <nav class="parts" aria-label="Month end" hidden=move || !app.sees_whole_fleet()>{[Page::Statements, Page::Owners, Page::Bill].map(link)}</nav> }
 }

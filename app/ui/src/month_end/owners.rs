@@ -2,39 +2,39 @@
 
 use leptos::prelude::*;
 use slicebook_accounting::report::{Dimension, Filter, NONE, Query};
-use slicebook_accounting::terms::Rule;
-use slicebook_api::{Ownership, Suggestion, Suggestions, Topic};
+use slicebook_accounting::settings::OwnershipRule;
+use slicebook_api::{Ownership, Suggestion, Suggestions, Endpoint};
 use slicebook_model::text::{Text, counted};
 use slicebook_render::Address;
 
 use super::Parts;
 use crate::app::app;
 use crate::asking::{Latest, Panel, ask};
-use crate::parts::{Cause, Deed, Dialog, Icon, Listing, Shape, Submit, single_click};
+use crate::parts::{ErrorNotice, Submission, Dialog, Icon, Listing, IconShape, DialogForm, single_click};
 use crate::source;
 
 /// A rule, and the place of the one that it replaces.
-type Draft = (Option<usize>, Rule);
+type Draft = (Option<usize>, OwnershipRule);
 
 /// The rules that the page shows, and the revision that they are at.
 #[derive(Clone, Copy)]
 struct Shown {
     latest: Latest<Ownership>,
-    rules: Memo<Vec<Rule>>,
+    rules: Memo<Vec<OwnershipRule>>,
 }
 
 impl Shown {
-    fn save(self, deed: Deed, rules: Vec<Rule>, then: impl FnOnce() + 'static) {
+    fn save(self, submission: Submission, rules: Vec<OwnershipRule>, then: impl FnOnce() + 'static) {
         let (source, body) = (app().source(), source::json(&Ownership { rules, ..Ownership::default() }));
         let seen = self.latest.get_untracked().and_then(|latest| latest.answer.revision.clone());
-        deed.run_edit(async move { source.edit(Topic::Ownership, body, seen.as_deref()).await.map(|()| then()) });
+        submission.run_edit(async move { source.edit(Endpoint::Ownership, body, seen.as_deref()).await.map(|()| then()) });
     }
 }
 
 #[component]
 pub fn OwnersPage() -> impl IntoView {
-    let (app, deed, draft) = (app(), Deed::new(), RwSignal::new(None::<Draft>));
-    let (latest, progress) = ask::<Ownership>(Topic::Ownership, Address::default);
+    let (app, submission, draft) = (app(), Submission::new(), RwSignal::new(None::<Draft>));
+    let (latest, progress) = ask::<Ownership>(Endpoint::Ownership, Address::default);
     // What holds without rules stands as the first one, so that adding another takes nothing away.
     let rules = Memo::new(move |_| {
         let Some(Ownership { rules, usual, .. }) = latest.get().map(|latest| latest.answer.clone()) else {
@@ -43,11 +43,11 @@ pub fn OwnersPage() -> impl IntoView {
         if rules.is_empty() { usual.into_iter().collect() } else { rules }
     });
     let shown = Shown { latest, rules };
-    let row = move |(place, rule): (usize, Rule)| {
-        let change = move |change: &dyn Fn(&mut Vec<Rule>)| {
+    let row = move |(place, rule): (usize, OwnershipRule)| {
+        let change = move |change: &dyn Fn(&mut Vec<OwnershipRule>)| {
             let mut all = rules.get();
             change(&mut all);
-            shown.save(deed, all, || ());
+            shown.save(submission, all, || ());
         };
         let (number, count) = (place + 1, rules.read().len());
         let owner = if rule.team.is_empty() {
@@ -65,8 +65,8 @@ pub fn OwnersPage() -> impl IntoView {
                 <td>{owner}</td>
                 <td class="number">
                     <span class="actions" hidden=move || !app.may_edit()>
-                        <button class="quiet" aria-label=format!("Move rule {number} up") disabled=place == 0 on:click=single_click(move || change(&|all| all.swap(place, place - 1)))><Icon shape=Shape::Up /></button>
-                        <button class="quiet" aria-label=format!("Move rule {number} down") disabled=number == count on:click=single_click(move || change(&|all| all.swap(place, number)))><Icon shape=Shape::Down /></button>
+                        <button class="quiet" aria-label=format!("Move rule {number} up") disabled=place == 0 on:click=single_click(move || change(&|all| all.swap(place, place - 1)))><Icon shape=IconShape::Up /></button>
+                        <button class="quiet" aria-label=format!("Move rule {number} down") disabled=number == count on:click=single_click(move || change(&|all| all.swap(place, number)))><Icon shape=IconShape::Down /></button>
                         <button aria-label=format!("Change rule {number}") on:click=move |_| draft.set(Some((Some(place), rule.clone())))>"Change"</button>
                     </span>
                 </td>
@@ -78,10 +78,10 @@ pub fn OwnersPage() -> impl IntoView {
         <div class="heading">
             <div><h1>"Owners"</h1><p class="muted">"The first rule that names a team counts. Rules apply to all history, unless they have dates."</p></div>
             <div class="actions" hidden=move || !app.may_edit()>
-                <button class="primary" on:click=move |_| draft.set(Some(Draft::default()))><Icon shape=Shape::Plus />"Add a rule"</button>
+                <button class="primary" on:click=move |_| draft.set(Some(Draft::default()))><Icon shape=IconShape::Plus />"Add a rule"</button>
             </div>
         </div>
-        <Cause cause=deed.cause />
+        <ErrorNotice cause=submission.error />
         <Panel progress>
             <Listing title="Rules" headings=&[("Pods", ""), ("Owner", ""), ("", "")]>{move || rules.get().into_iter().enumerate().map(row).collect_view()}</Listing>
         </Panel>
@@ -100,9 +100,9 @@ fn Unassigned(draft: RwSignal<Option<Draft>>) -> impl IntoView {
             ..Query::default()
         })
     };
-    let (latest, progress) = ask::<Suggestions>(Topic::Suggestions, unowned);
+    let (latest, progress) = ask::<Suggestions>(Endpoint::Suggestions, unowned);
     let row = move |Suggestion { value, amount }: Suggestion| {
-        let rule = Rule { filter: Filter::is(Dimension::Namespace, &value).to_string(), ..Rule::default() };
+        let rule = OwnershipRule { filter: Filter::is(Dimension::Namespace, &value).to_string(), ..OwnershipRule::default() };
         view! {
             <tr>
                 <th scope="row">{value.to_string()}</th>
@@ -130,12 +130,12 @@ fn form((place, rule): Draft, shown: Shown, close: impl Fn() + Copy + Send + Syn
         [&rule.filter, rule.team.as_str(), &rule.first_of.join(", "), &rule.from, &rule.to]
             .map(|text: &str| RwSignal::new(text.to_owned()));
     // A draft for pods without an owner comes with its filter, and must take no pod from another rule.
-    let (deed, is_for_the_rest, original) = (Deed::new(), !rule.filter.is_empty(), StoredValue::new(rule));
+    let (submission, is_for_the_rest, original) = (Submission::new(), !rule.filter.is_empty(), StoredValue::new(rule));
     // After someone else's edit the page shows other rules, among which this one may have moved or gone.
-    let find = move |rules: &[Rule], place: usize| {
-        let is_it = |rule: &Rule| *rule == *original.read_value();
+    let find = move |rules: &[OwnershipRule], place: usize| {
+        let is_it = |rule: &OwnershipRule| *rule == *original.read_value();
         let found = rules.get(place).is_some_and(is_it).then_some(place).or_else(|| rules.iter().position(is_it));
-        deed.cause.set(
+        submission.error.set(
             found.is_none().then(|| "someone else has changed or removed this rule. Cancel, and look again.".into()),
         );
         found
@@ -148,33 +148,33 @@ fn form((place, rule): Draft, shown: Shown, close: impl Fn() + Copy + Send + Syn
             first_of.read().split(',').map(str::trim).filter(|name| !name.is_empty()).map(dimension).collect();
         let [team, from, to] = [team, from, to].map(|text| text.read().trim().into());
         let (rule, mut rules) =
-            (Rule { filter: filter.read().trim().into(), team, first_of, from, to }, shown.rules.get());
+            (OwnershipRule { filter: filter.read().trim().into(), team, first_of, from, to }, shown.rules.get());
         // A rule behind one that names every pod's team would never count.
-        let takes_all = |rule: &Rule| {
+        let takes_all = |rule: &OwnershipRule| {
             rule.filter.is_empty()
                 && rule.from.is_empty()
                 && rule.to.is_empty()
                 && (!rule.team.is_empty() || rule.first_of.iter().any(|name| !name.contains(':')))
         };
         let is_exception = !rule.filter.is_empty() && !is_for_the_rest;
-        let yields = |other: &Rule| takes_all(other) || (is_exception && other.filter.is_empty());
+        let yields = |other: &OwnershipRule| takes_all(other) || (is_exception && other.filter.is_empty());
         match place.map(|place| find(&rules, place)) {
             Some(Some(place)) => rules[place] = rule,
             Some(None) => return,
             None => rules.insert(rules.iter().position(yields).unwrap_or(rules.len()), rule),
         }
-        shown.save(deed, rules, close);
+        shown.save(submission, rules, close);
     };
     let remove = move |place| {
         let mut rules = shown.rules.get();
         if let Some(place) = find(&rules, place) {
             rules.remove(place);
-            shown.save(deed, rules, close);
+            shown.save(submission, rules, close);
         }
     };
     view! {
         <Dialog title="Ownership rule" on_close=close>
-            <Submit deed verb="Save" on_submit=submit on_close=close>
+            <DialogForm submission verb="Save" on_submit=submit on_close=close>
                 <label class="field">"Pods"<input name="filter" spellcheck="false" placeholder="namespace like 'ml-%'" bind:value=filter /><small>"A filter, as in reports. Empty for every pod."</small></label>
                 <div class="fields">
                     <label class="field">"Belong to the team"<input name="team" autofocus maxlength="100" bind:value=team /></label>
@@ -185,7 +185,7 @@ fn form((place, rule): Draft, shown: Shown, close: impl Fn() + Copy + Send + Syn
                     <label class="field">"Up to, but not including"<input name="to" bind:value=to /></label>
                 </div>
                 {place.map(|place| view! { <p><button type="button" class="link" on:click=move |_| remove(place)>"Remove this rule"</button></p> })}
-            </Submit>
+            </DialogForm>
         </Dialog>
     }
     .into_any()

@@ -4,21 +4,21 @@ use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_accounting::report::{Dimension, Filter, NONE, Preset, Query};
+use slicebook_accounting::report::{Dimension, Filter, NONE, RangePreset, Query};
 use slicebook_accounting::statement::Statements;
-use slicebook_api::office::Subject;
-use slicebook_api::{Overview, RequestUrl, Topic};
+use slicebook_api::office::LinkSubject;
+use slicebook_api::{Overview, RequestUrl, Endpoint};
 use slicebook_model::text::Text;
 use slicebook_render::statement_body;
 
 use super::{Parts, links, of_month, teams};
 use crate::app::app;
-use crate::asking::{Answered, Panel, ask};
-use crate::parts::{Confirm, Download, Empty, Icon, Shape, Step, Switch, dimension_title};
-use crate::place::Page;
-use crate::share::{Share, Way};
+use crate::asking::{Loaded, Panel, ask};
+use crate::parts::{ConfirmDialog, Download, EmptyState, Icon, IconShape, Confirmation, Switch, dimension_title};
+use crate::route::Page;
+use crate::share::{Share, ShareOption};
 
-type Shown = Arc<Answered<Statements>>;
+type Shown = Arc<Loaded<Statements>>;
 
 #[component]
 pub fn StatementsPage() -> impl IntoView {
@@ -26,13 +26,13 @@ pub fn StatementsPage() -> impl IntoView {
     if overview.is_snapshot {
         return view! {
             <Parts />
-            <Empty title="A snapshot has no months">
+            <EmptyState title="A snapshot has no months">
                 <p>"Statements need history: from "<code>"slicebook serve --watch"</code>", the collector, Prometheus, or files that also hold the pods that have ended."</p>
-            </Empty>
+            </EmptyState>
         }
         .into_any();
     }
-    let (latest, progress) = ask::<Statements>(Topic::Statements, move || app.query());
+    let (latest, progress) = ask::<Statements>(Endpoint::Statements, move || app.query());
     let (step, ways, is_linking) = (RwSignal::new(None), RwSignal::new(Vec::new()), RwSignal::new(None));
     let content = move |shown: Shown| {
         match shown.query.team {
@@ -44,7 +44,7 @@ pub fn StatementsPage() -> impl IntoView {
         <Parts />
         <Panel progress>{move || latest.get().map(&content)}</Panel>
         <Show when=move || progress.failure.read().is_some()><a href=app.link(Page::Statements, None)>"Go back to the latest month"</a></Show>
-        <Confirm step />
+        <ConfirmDialog step />
         {move || is_linking.get().map(|all| untrack(|| links::dialog(all, move || _ = is_linking.try_set(None))))}
     }
     .into_any()
@@ -58,11 +58,11 @@ fn file_name(all: &Statements, rest: &str) -> String {
     format!("{}gpu-statement-{}{rest}", if all.head.synthetic { "synthetic-" } else { "" }, all.head.month)
 }
 
-fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Option<Statements>>) -> AnyView {
+fn heading(shown: &Shown, step: RwSignal<Option<Confirmation>>, is_linking: RwSignal<Option<Statements>>) -> AnyView {
     let (app, all, head) = (app(), &shown.answer, &shown.answer.head);
     let beside = |month: &Option<Text>, label, shape| {
-        let place = month.as_ref().map(|month| app.place.read_untracked().at(Page::Statements, Some(of_month(month))));
-        view! { <button aria-label=label disabled=place.is_none() on:click=move |_| place.clone().into_iter().for_each(|place| app.go(place))><Icon shape /></button> }
+        let place = month.as_ref().map(|month| app.route.read_untracked().with_view(Page::Statements, Some(of_month(month))));
+        view! { <button aria-label=label disabled=place.is_none() on:click=move |_| place.clone().into_iter().for_each(|place| app.navigate(place))><Icon shape /></button> }
     };
     let has_unpriced = all.total.charged.unpriced_gpu_hours.value > 0.0;
     let unowned =
@@ -71,21 +71,21 @@ fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Opt
     let (label, turn) = match head.closed {
         Some(_) => (
             "Reopen",
-            Step {
+            Confirmation {
                 title: "Reopen this month?",
                 text: format!(
                     "The frozen statements of {} are discarded, and its figures follow the data again. Frozen links keep theirs.",
                     head.title
                 ),
-                verb: "Reopen it",
+                button_label: "Reopen it",
                 path: format!("closings/{}", head.month),
                 is_deletion: true,
-                seen: all.revision.clone(),
+                revision: all.revision.clone(),
             },
         ),
         None => (
             "Close the month",
-            Step {
+            Confirmation {
                 title: "Close this month?",
                 text: format!(
                     "The statements of {} are frozen at {}{}.{unowned} Any later change to them becomes an adjustment in the next open month.",
@@ -93,25 +93,25 @@ fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Opt
                     teams::due(&all.total),
                     if has_unpriced { ", which leaves out some hours that have no price" } else { "" }
                 ),
-                verb: "Close it",
+                button_label: "Close it",
                 path: format!("closings?{}", all.query),
                 is_deletion: false,
-                seen: all.revision.clone(),
+                revision: all.revision.clone(),
             },
         ),
     };
-    let csv = (file_name(all, ".csv"), RequestUrl { topic: Topic::StatementsCsv, query: shown.query.clone() });
+    let csv = (file_name(all, ".csv"), RequestUrl { endpoint: Endpoint::StatementsCsv, address: shown.query.clone() });
     let (may_act, has_ended, is_closed, linked) =
         (app.may_share() && !all.teams.is_empty(), head.has_ended, head.closed.is_some(), all.clone());
     view! {
         <div class="heading">
             <div><h1>{head.title.clone()}</h1><p class="muted">{state(all)}</p></div>
             <div class="actions">
-                {beside(&all.earlier, "The month before", Shape::Left)}
-                {beside(&all.later, "The month after", Shape::Right)}
+                {beside(&all.earlier, "The month before", IconShape::Left)}
+                {beside(&all.later, "The month after", IconShape::Right)}
                 <Download label="CSV" file=move || csv.clone() />
                 {(may_act && has_ended).then(|| view! { <button class:primary=!is_closed on:click=move |_| step.set(Some(turn.clone()))>{label}</button> })}
-                {may_act.then(|| view! { <button class:primary=is_closed on:click=move |_| is_linking.set(Some(linked.clone()))><Icon shape=Shape::Link />"Link every team"</button> })}
+                {may_act.then(|| view! { <button class:primary=is_closed on:click=move |_| is_linking.set(Some(linked.clone()))><Icon shape=IconShape::Link />"Link every team"</button> })}
             </div>
         </div>
     }
@@ -122,9 +122,9 @@ fn heading(shown: &Shown, step: RwSignal<Option<Step>>, is_linking: RwSignal<Opt
 fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
     let (app, head) = (app(), &all.head);
     let query =
-        StoredValue::new(all.query.parse::<Address>().ok().filter(|_| head.closed.is_none() && app.sees_all())?);
+        StoredValue::new(all.query.parse::<Address>().ok().filter(|_| head.closed.is_none() && app.sees_whole_fleet())?);
     let change = move |change: &dyn Fn(&mut Address)| {
-        app.change(|own| {
+        app.change_query(|own| {
             *own = query.get_value();
             change(own);
         })
@@ -162,11 +162,11 @@ fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
     Some(view.into_any())
 }
 
-fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
+fn one(shown: &Shown, ways: RwSignal<Vec<ShareOption>>) -> AnyView {
     let (app, all, own) = (app(), &shown.answer, &shown.answer.total);
     let html = (
         file_name(all, &format!("-{}.html", own.title)),
-        RequestUrl { topic: Topic::StatementHtml, query: shown.query.clone() },
+        RequestUrl { endpoint: Endpoint::StatementHtml, address: shown.query.clone() },
     );
     let query = Address { team: shown.query.team.clone(), ..all.query.parse().unwrap_or_default() };
     let form = Address::from(Query {
@@ -181,20 +181,20 @@ fn one(shown: &Shown, ways: RwSignal<Vec<Way>>) -> AnyView {
         all.is_query_whole.then(|| app.link(Page::Report, Some(query)))
     };
     let share = move || {
-        let live = |title, query: Address| Way { title, subject: Subject::Statement(query.to_string()), is_live: true };
+        let live = |title, query: Address| ShareOption { title, subject: LinkSubject::Statement(query.to_string()), is_live: true };
         let others = [
             live("Live, for this month", query.clone()),
-            live("Live, always last month", query.over(Preset::LastMonth)),
+            live("Live, always last month", query.over(RangePreset::LastMonth)),
         ];
-        ways.set([Way::frozen(others[0].subject.clone())].into_iter().chain(others).collect());
+        ways.set([ShareOption::frozen(others[0].subject.clone())].into_iter().chain(others).collect());
     };
     view! {
         <div class="heading">
             <div><h1>{format!("{}: {}", own.title, all.head.title)}</h1><p class="muted">{state(all)}</p></div>
             <div class="actions">
-                <a class="button" href=app.link(Page::Statements, Some(Address { team: None, ..shown.query.clone() }))><Icon shape=Shape::Left />"All teams"</a>
+                <a class="button" href=app.link(Page::Statements, Some(Address { team: None, ..shown.query.clone() }))><Icon shape=IconShape::Left />"All teams"</a>
                 <Download label="HTML" file=move || html.clone() />
-                <button class="wide-only" on:click=|_| _ = window().print()><Icon shape=Shape::Print />"Print"</button>
+                <button class="wide-only" on:click=|_| _ = window().print()><Icon shape=IconShape::Print />"Print"</button>
                 <Share ways on_click=share />
             </div>
         </div>

@@ -1,19 +1,19 @@
 //! Every team's charge for a month, and why it changed.
 
 use leptos::prelude::*;
-use slicebook_accounting::display::Figure;
+use slicebook_accounting::display::DisplayNumber;
 use slicebook_accounting::report::{Dimension, NONE};
 use slicebook_accounting::statement::{Statement, Statements};
 use slicebook_model::text::counted;
 use slicebook_render::Address;
 
 use crate::app::app;
-use crate::parts::{Empty, Name, Scrolls};
-use crate::place::Page;
+use crate::parts::{EmptyState, Name, ScrollArea};
+use crate::route::Page;
 
 const TEAMS_SHOWN_MAX: usize = 1000;
 
-fn difference(figure: Option<&Figure>, class: &'static str) -> impl IntoView + use<> {
+fn difference(figure: Option<&DisplayNumber>, class: &'static str) -> impl IntoView + use<> {
     let figure = figure.filter(|figure| figure.value != 0.0);
     view! { <td class=format!("number {class}") class:muted=figure.is_none()>{figure.map_or("–".into(), |figure| figure.shown.clone())}</td> }
 }
@@ -25,7 +25,7 @@ pub fn due(own: &Statement) -> String {
 pub fn table(all: &Statements) -> AnyView {
     let (app, head, total) = (app(), &all.head, &all.total);
     if all.teams.is_empty() {
-        return view! { <Empty title="There is no data for this month"><p>"No GPU was charged in it, as far as is known."</p></Empty> }.into_any();
+        return view! { <EmptyState title="There is no data for this month"><p>"No GPU was charged in it, as far as is known."</p></EmptyState> }.into_any();
     }
     let (is_compared, is_adjusted, has_changed) =
         (total.change.is_some(), !total.adjustments.is_empty(), total.since_closing.is_some());
@@ -64,7 +64,7 @@ pub fn table(all: &Statements) -> AnyView {
         .filter(|each| each.0)
         .map(|(_, title, class)| view! { <th scope="col" class=format!("number {class}")>{title}</th> });
     let unassigned = all.teams.iter().find(|own| {
-        own.team == NONE && head.group_by[0] == Dimension::Owner && head.closed.is_none() && app.sees_all()
+        own.team == NONE && head.group_by[0] == Dimension::Owner && head.closed.is_none() && app.sees_whole_fleet()
     });
     let unassigned = unassigned.map(|own| {
         let text = format!("{} GPU-hours, at {}, have no owner.", own.charged.gpu_hours.shown, own.charged.cost.shown);
@@ -85,13 +85,13 @@ pub fn table(all: &Statements) -> AnyView {
             {total.settlement.iter().chain(&head.remarks).map(|remark| view! { <li class="notice"><p>{remark.clone()}</p></li> }).collect_view()}
         </ul>
         <section class="card breakdown" aria-label="Teams">
-            <Scrolls label="Each team's charge">
+            <ScrollArea label="Each team's charge">
                 <table>
                     <thead><tr><th scope="col">"Team"</th>{headings.collect_view()}</tr></thead>
                     <tbody>{rows}</tbody>
                     <tfoot><tr><th scope="row">"Total"</th>{total_figures}</tr></tfoot>
                 </table>
-            </Scrolls>
+            </ScrollArea>
         </section>
         <ul class="basis">{basis.into_iter().flatten().map(|line| view! { <li>{line}</li> }).collect_view()}</ul>
     }

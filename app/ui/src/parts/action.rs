@@ -5,20 +5,20 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_model::text::Text;
 
-use super::{Cause, Dialog};
+use super::{ErrorNotice, Dialog};
 use crate::app::{App, app};
-use crate::source::{self, Method, Refusal};
+use crate::source::{self, Method, EditRefusal};
 
 #[derive(Clone, Copy)]
-pub struct Deed {
+pub struct Submission {
     app: App,
     pub is_busy: RwSignal<bool>,
-    pub cause: RwSignal<Option<String>>,
+    pub error: RwSignal<Option<String>>,
 }
 
-impl Deed {
-    pub fn new() -> Deed {
-        Deed { app: app(), is_busy: RwSignal::new(false), cause: RwSignal::new(None) }
+impl Submission {
+    pub fn new() -> Submission {
+        Submission { app: app(), is_busy: RwSignal::new(false), error: RwSignal::new(None) }
     }
 
     /// One at a time. Once it is done, the page asks everything again.
@@ -27,14 +27,14 @@ impl Deed {
     }
 
     /// The same for an edit that names the revision that its author saw.
-    pub fn run_edit(self, work: impl Future<Output = Result<(), Refusal>> + 'static) {
+    pub fn run_edit(self, work: impl Future<Output = Result<(), EditRefusal>> + 'static) {
         if self.is_busy.try_update(|is_busy| std::mem::replace(is_busy, true)) != Some(false) {
             return;
         }
         spawn_local(async move {
             let outcome = work.await;
             self.is_busy.try_set(false);
-            self.cause.try_set(self.app.take_outcome(outcome).err());
+            self.error.try_set(self.app.finish_edit(outcome).err());
         });
     }
 }
@@ -50,8 +50,8 @@ pub fn single_click(action: impl Fn()) -> impl Fn(MouseEvent) {
 
 /// A dialog's form, with its buttons and the cause of a refusal.
 #[component]
-pub fn Submit(
-    deed: Deed,
+pub fn DialogForm(
+    submission: Submission,
     verb: &'static str,
     #[prop(into)] on_submit: Callback<()>,
     #[prop(into)] on_close: Callback<()>,
@@ -65,9 +65,9 @@ pub fn Submit(
         on_submit.run(());
     };
     view! {
-        <form on:submit=submit aria-busy=move || deed.is_busy.get().to_string()>
+        <form on:submit=submit aria-busy=move || submission.is_busy.get().to_string()>
             {children()}
-            <Cause cause=deed.cause />
+            <ErrorNotice cause=submission.error />
             <footer>
                 <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>
                 <button class="primary" disabled=is_outdated>{verb}</button>
@@ -79,37 +79,37 @@ pub fn Submit(
 
 /// A request that cannot be taken back, and so is asked about first.
 #[derive(Clone)]
-pub struct Step {
+pub struct Confirmation {
     pub title: &'static str,
     pub text: String,
-    pub verb: &'static str,
+    pub button_label: &'static str,
     pub path: String,
     pub is_deletion: bool,
     /// The revision that `text` is about, where it can change.
-    pub seen: Option<Text>,
+    pub revision: Option<Text>,
 }
 
 #[component]
-pub fn Confirm(step: RwSignal<Option<Step>>) -> impl IntoView {
-    let dialog = move |Step { title, text, verb, path, is_deletion, seen }| {
-        let (deed, close) = (Deed::new(), move || _ = step.try_set(None));
+pub fn ConfirmDialog(step: RwSignal<Option<Confirmation>>) -> impl IntoView {
+    let dialog = move |Confirmation { title, text, button_label: verb, path, is_deletion, revision: seen }| {
+        let (submission, close) = (Submission::new(), move || _ = step.try_set(None));
         let is_outdated = RwSignal::new(false);
         let send = move || {
             let (path, seen): (String, Option<Text>) = (path.clone(), seen.clone());
             let method = if is_deletion { Method::DELETE } else { Method::POST };
-            deed.run_edit(async move {
+            submission.run_edit(async move {
                 let outcome = source::change(method, &path, &"".into(), seen.as_deref()).await;
                 outcome.map(|_| close()).inspect_err(|refusal| _ = is_outdated.try_set(refusal.is_outdated))
             });
         };
-        view! { <Dialog title on_close=close><Submit deed verb is_outdated on_submit=send on_close=close><p>{text}</p></Submit></Dialog> }
+        view! { <Dialog title on_close=close><DialogForm submission verb is_outdated on_submit=send on_close=close><p>{text}</p></DialogForm></Dialog> }
     };
     move || step.get().map(|step| untrack(|| dialog(step)))
 }
 
 /// A secret, which is shown this once.
 #[component]
-pub fn Secret(label: &'static str, text: String) -> impl IntoView {
+pub fn SecretField(label: &'static str, text: String) -> impl IntoView {
     let (app, copied) = (app(), text.clone());
     let (face, select) = (RwSignal::new("Copy"), |event: web_sys::FocusEvent| {
         event_target::<web_sys::HtmlInputElement>(&event).select()

@@ -7,11 +7,11 @@ use web_sys::File;
 
 use crate::app::app;
 
-use super::{Icon, Shape};
+use super::{Icon, IconShape};
 
 /// One of a few choices, all in sight.
 #[component]
-pub fn Segments(
+pub fn SegmentedControl(
     label: &'static str,
     titles: Vec<&'static str>,
     #[prop(into)] chosen: Signal<usize>,
@@ -50,28 +50,28 @@ pub fn FileButton(
     let input = NodeRef::<html::Input>::new();
     let on_change = move |event| {
         let input: web_sys::HtmlInputElement = event_target(&event);
-        let files = listed(input.files());
+        let files = files_in(input.files());
         // Otherwise choosing the same file again, once corrected, would do nothing.
         input.set_value("");
         on_files(files);
     };
     view! {
         <button type="button" class=class aria-label=label on:click=move |_| _ = input.get().map(|input| input.click())>
-            <Icon shape=Shape::Upload /><span>{label}</span>
+            <Icon shape=IconShape::Upload /><span>{label}</span>
         </button>
         <input type="file" hidden multiple=multiple node_ref=input on:change=on_change />
     }
 }
 
-pub fn listed(list: Option<web_sys::FileList>) -> Vec<File> {
+pub fn files_in(list: Option<web_sys::FileList>) -> Vec<File> {
     list.iter().flat_map(|list| (0..list.length()).filter_map(|index| list.item(index))).collect()
 }
 
 #[component]
-pub fn FindNodes(placeholder: &'static str) -> impl IntoView {
+pub fn NodeSearch(placeholder: &'static str) -> impl IntoView {
     let app = app();
     let search =
-        move |event| app.settle(Address { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
+        move |event| app.replace_query(Address { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
     let typed = move || app.query().search.map(String::from).unwrap_or_default();
     view! { <input type="search" class="find" aria-label="Find nodes" placeholder=placeholder prop:value=typed on:input=search /> }
 }

@@ -9,7 +9,7 @@ use slicebook_api::RequestUrl;
 use wasm_bindgen::{JsCast, JsValue};
 use web_sys::{Blob, HtmlAnchorElement, Url};
 
-use super::{Icon, Shape};
+use super::{Icon, IconShape};
 use crate::app::app;
 
 /// Without it Excel takes UTF-8 for the system's code page.
@@ -43,9 +43,9 @@ pub fn Download(
         spawn_local(async move {
             match app.source().ask(&request, None).await {
                 Ok(text) => save_file(&name, &text),
-                Err(cause) => app.say(format!("Nothing was saved: {cause}")),
+                Err(cause) => app.show_status(format!("Nothing was saved: {cause}")),
             }
         });
     };
-    view! { <button class=class on:click=download><Icon shape=Shape::Download />{label}</button> }
+    view! { <button class=class on:click=download><Icon shape=IconShape::Download />{label}</button> }
 }

@@ -7,24 +7,24 @@ mod icon;
 mod name;
 mod overlay;
 
-pub use action::{Confirm, Deed, Secret, Step, Submit, single_click};
-pub use control::{FileButton, FindNodes, NumberBox, Segments, Switch, listed};
+pub use action::{ConfirmDialog, Submission, SecretField, Confirmation, DialogForm, single_click};
+pub use control::{FileButton, NodeSearch, NumberBox, SegmentedControl, Switch, files_in};
 pub use download::{Download, save_file};
-pub use icon::{Icon, Shape};
+pub use icon::{Icon, IconShape};
 use leptos::prelude::*;
 pub use name::{Name, Swatch};
 pub use overlay::{Dialog, Menu};
-pub use slicebook_accounting::display::{dimension_title, dimension_words, idle_meaning, paint_class, value_title};
+pub use slicebook_accounting::display::{dimension_title, dimension_in_sentence, idle_reason_text, paint_class, value_title};
 
 /// Stands where there is nothing to show. Its children give the cause and the next step.
 #[component]
-pub fn Empty(title: &'static str, children: Children) -> impl IntoView {
+pub fn EmptyState(title: &'static str, children: Children) -> impl IntoView {
     view! { <section class="card empty"><h2>{title}</h2>{children()}</section> }
 }
 
 /// A table that may be wider than the screen, and can then be scrolled by keyboard too.
 #[component]
-pub fn Scrolls(label: &'static str, children: Children) -> impl IntoView {
+pub fn ScrollArea(label: &'static str, children: Children) -> impl IntoView {
     view! { <div class="scrolls" tabindex="0" role="group" aria-label=label>{children()}</div> }
 }
 
@@ -37,7 +37,7 @@ pub fn Table(
     children: Children,
 ) -> impl IntoView {
     let headings = figures.iter().map(|&title| view! { <th scope="col" class="number">{title}</th> }).collect_view();
-    view! { <Scrolls label><table><thead><tr><th scope="col">{first}</th>{headings}<td></td></tr></thead><tbody>{children()}</tbody></table></Scrolls> }
+    view! { <ScrollArea label><table><thead><tr><th scope="col">{first}</th>{headings}<td></td></tr></thead><tbody>{children()}</tbody></table></ScrollArea> }
 }
 
 /// A card with a table. Each heading comes with its class, and an empty one stands over buttons.
@@ -57,7 +57,7 @@ pub fn Listing(
     view! {
         <section class=format!("card register {class}") aria-label=title>
             <header><h2>{title}</h2><div class="actions">{actions.run()}</div></header>
-            <Scrolls label=title><table><thead><tr>{headings.iter().map(heading).collect_view()}</tr></thead><tbody>{children()}</tbody></table></Scrolls>
+            <ScrollArea label=title><table><thead><tr>{headings.iter().map(heading).collect_view()}</tr></thead><tbody>{children()}</tbody></table></ScrollArea>
             {move || remark.get().map(|remark| view! { <footer class="muted">{remark}</footer> })}
         </section>
     }
@@ -65,7 +65,7 @@ pub fn Listing(
 }
 
 #[component]
-pub fn Cause(cause: RwSignal<Option<String>>) -> impl IntoView {
+pub fn ErrorNotice(cause: RwSignal<Option<String>>) -> impl IntoView {
     move || {
         cause.get().map(|cause| view! { <div class="notice failure" role="alert"><p class="cause">{cause}</p></div> })
     }

@@ -6,7 +6,7 @@ use leptos::prelude::*;
 use wasm_bindgen::JsCast;
 use web_sys::{Element, HtmlElement};
 
-use super::{Icon, Shape};
+use super::{Icon, IconShape};
 
 fn focus_first(within: &Element, selector: &str) {
     _ = within.query_selector(selector).ok().flatten().map(|found| found.unchecked_into::<HtmlElement>().focus());
@@ -102,7 +102,7 @@ pub fn Dialog(title: &'static str, #[prop(into)] on_close: Callback<()>, childre
         <dialog node_ref=dialog aria-label=title on:close=move |_: ev::Event| _ = on_close.try_run(())>
             <header>
                 <h2>{title}</h2>
-                <button class="quiet" aria-label="Close" on:click=move |_| on_close.run(())><Icon shape=Shape::Close /></button>
+                <button class="quiet" aria-label="Close" on:click=move |_| on_close.run(())><Icon shape=IconShape::Close /></button>
             </header>
             {children()}
         </dialog>

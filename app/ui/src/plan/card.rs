@@ -2,12 +2,12 @@
 
 use leptos::ev;
 use leptos::prelude::*;
-use slicebook_planner::{CardEdit, Device, Edit, Geometry, Node, Reach, Strategy};
+use slicebook_planner::{GpuEdit, PlanDevice, PlanEdit, GpuGeometry, PlanNode, CopyTarget, MigStrategy};
 use wasm_bindgen::JsCast;
 
 use super::layout::{Tenants, extent, node_at};
 use super::planner::{Planner, planner};
-use crate::parts::{Cause, Icon, Segments, Shape, Switch, paint_class, single_click};
+use crate::parts::{ErrorNotice, Icon, SegmentedControl, IconShape, Switch, paint_class, single_click};
 
 #[derive(Clone, Copy)]
 struct Editor {
@@ -40,14 +40,14 @@ fn focus_soon(selector: String) {
 }
 
 impl Editor {
-    fn apply(self, edit: impl FnOnce(usize, usize) -> Edit) {
+    fn apply(self, edit: impl FnOnce(usize, usize) -> PlanEdit) {
         if let Some((node, card)) = self.planner.selected.get_untracked() {
             self.cause.set(self.planner.try_edit(edit(node, card)).err());
         }
     }
 
-    fn edit_card(self, edit: CardEdit) {
-        self.apply(|node, card| Edit::Card { node, card, edit });
+    fn edit_card(self, edit: GpuEdit) {
+        self.apply(|node, card| PlanEdit::Gpu { node, gpu: card, edit });
     }
 
     fn begin_drag(self, event: &ev::DragEvent, cut: usize, from: Option<u32>, slices: u32) {
@@ -56,37 +56,37 @@ impl Editor {
         self.dragged.set_value(Some((cut, from, slice_under(event, slices))));
     }
 
-    fn drop_on(self, event: &ev::DragEvent, geometry: &Geometry) {
+    fn drop_on(self, event: &ev::DragEvent, geometry: &GpuGeometry) {
         event.prevent_default();
         let Some((cut, from, held_by)) = self.dragged.write_value().take() else { return };
-        let start = slice_under(event, geometry.units).saturating_sub(held_by);
-        self.edit_card(from.map_or(CardEdit::Add { cut, start }, |from| CardEdit::Move { from, to: start }));
+        let start = slice_under(event, geometry.placement_units).saturating_sub(held_by);
+        self.edit_card(from.map_or(GpuEdit::Add { profile: cut, start }, |from| GpuEdit::Move { from, to: start }));
     }
 
-    fn instance(self, geometry: &'static Geometry, card: &[Device], device: &Device) -> AnyView {
+    fn instance(self, geometry: &'static GpuGeometry, card: &[PlanDevice], device: &PlanDevice) -> AnyView {
         let ([left, width], start, holder) = (extent(geometry, device), device.start, self.tenants.name(device));
         let (class, profile) =
             (format!("instance {}", paint_class(self.tenants.paint(device))), device.profile.to_string());
-        let Some(cut) = geometry.cut(&device.profile) else {
+        let Some(cut) = geometry.profile_index(&device.profile) else {
             return view! { <div class=class style:width=width title=holder.clone()><b>{profile}</b><small>{holder.clone()}</small></div> }.into_any();
         };
-        let others: Vec<Device> = card.iter().filter(|other| other.start != start).cloned().collect();
+        let others: Vec<PlanDevice> = card.iter().filter(|other| other.start != start).cloned().collect();
         let on_key = move |event: ev::KeyboardEvent| {
-            let starts = geometry.cuts[cut].starts.iter().copied();
+            let starts = geometry.profiles[cut].starts.iter().copied();
             let mut ahead: Vec<u32> = match event.key().as_str() {
                 "ArrowRight" => starts.filter(|&other| other > start).collect(),
                 "ArrowLeft" => starts.filter(|&other| other < start).rev().collect(),
                 "Delete" | "Backspace" => {
-                    self.edit_card(CardEdit::Remove { start });
+                    self.edit_card(GpuEdit::Remove { start });
                     return focus_soon(".memory".into());
                 }
                 _ => return,
             };
             event.prevent_default();
             // The nearest free place, or else whatever will say why there is none.
-            ahead.sort_by_key(|&to| geometry.obstacle(&others, cut, to).is_some());
+            ahead.sort_by_key(|&to| geometry.placement_conflict(&others, cut, to).is_some());
             let to = ahead.first().copied().unwrap_or(if event.key() == "ArrowRight" { start + 1 } else { start });
-            self.edit_card(CardEdit::Move { from: start, to });
+            self.edit_card(GpuEdit::Move { from: start, to });
             focus_soon(format!(
                 ".instance[data-start='{}']",
                 if self.cause.read_untracked().is_none() { to } else { start }
@@ -104,12 +104,12 @@ impl Editor {
                 data-start=start
                 aria-label=format!("{profile} at {start}, {holder}. Arrow keys move it, and Delete removes it.")
                 on:keydown=on_key
-                on:dragstart=move |event| self.begin_drag(&event, cut, Some(start), geometry.cuts[cut].units)
+                on:dragstart=move |event| self.begin_drag(&event, cut, Some(start), geometry.profiles[cut].placement_size)
             >
-                <b>{if geometry.cuts[cut].units * 6 > geometry.units { profile.clone() } else { profile[..2].to_owned() }}</b>
+                <b>{if geometry.profiles[cut].placement_size * 6 > geometry.placement_units { profile.clone() } else { profile[..2].to_owned() }}</b>
                 <small>{holder.rsplit('/').next().unwrap_or_default().to_owned()}</small>
-                <button tabindex="-1" aria-label=format!("Remove the {profile} at {start}") on:click=move |_| self.edit_card(CardEdit::Remove { start })>
-                    <Icon shape=Shape::Close />
+                <button tabindex="-1" aria-label=format!("Remove the {profile} at {start}") on:click=move |_| self.edit_card(GpuEdit::Remove { start })>
+                    <Icon shape=IconShape::Close />
                 </button>
             </div>
         }
@@ -117,40 +117,40 @@ impl Editor {
     }
 
     /// Each of a model's legal placements.
-    fn palette(self, geometry: &'static Geometry, card: Memo<Vec<Device>>) -> AnyView {
-        let row = |(cut, own): (usize, &'static slicebook_planner::Cut)| {
+    fn palette(self, geometry: &'static GpuGeometry, card: Memo<Vec<PlanDevice>>) -> AnyView {
+        let row = |(cut, own): (usize, &'static slicebook_planner::PlannableProfile)| {
             let place = |&start: &u32| {
-                let [left, width] = extent(geometry, &Device::instance(geometry, (cut, start)));
+                let [left, width] = extent(geometry, &PlanDevice::instance(geometry, (cut, start)));
                 view! {
                     <button
                         style:left=left
                         style:width=width
                         draggable="true"
                         aria-label=format!("Add {} at {start}", own.name)
-                        aria-disabled=move || geometry.obstacle(&card.read(), cut, start).is_some().to_string()
-                        on:click=move |_| self.edit_card(CardEdit::Add { cut, start })
-                        on:dragstart=move |event| self.begin_drag(&event, cut, None, own.units)
+                        aria-disabled=move || geometry.placement_conflict(&card.read(), cut, start).is_some().to_string()
+                        on:click=move |_| self.edit_card(GpuEdit::Add { profile: cut, start })
+                        on:dragstart=move |event| self.begin_drag(&event, cut, None, own.placement_size)
                     >
                         "+"
                     </button>
                 }
             };
             view! {
-                <button class="link" title="Fill the card with these" aria-label=format!("Fill with {}", own.name) on:click=move |_| self.edit_card(CardEdit::Set(Some(geometry.uniform(cut))))>
+                <button class="link" title="Fill the card with these" aria-label=format!("Fill with {}", own.name) on:click=move |_| self.edit_card(GpuEdit::Set(Some(geometry.uniform_layout(cut))))>
                     {own.name}
                 </button>
                 <div class="places">{own.starts.iter().map(place).collect_view()}</div>
             }
         };
-        geometry.cuts.iter().enumerate().map(row).collect_view().into_any()
+        geometry.profiles.iter().enumerate().map(row).collect_view().into_any()
     }
 
-    fn card(self, geometry: &'static Geometry, is_shared: bool, card: Memo<Vec<Device>>) -> AnyView {
+    fn card(self, geometry: &'static GpuGeometry, is_shared: bool, card: Memo<Vec<PlanDevice>>) -> AnyView {
         let all = geometry.model.compute_slices as usize;
         let slice = move |place: usize| {
             let class = move || {
-                let slices = |device: &Device| {
-                    geometry.cut(&device.profile).map_or(all, |cut| geometry.cuts[cut].compute_slices as usize)
+                let slices = |device: &PlanDevice| {
+                    geometry.profile_index(&device.profile).map_or(all, |cut| geometry.profiles[cut].compute_slices as usize)
                 };
                 let devices = card.read();
                 let owner = devices
@@ -164,8 +164,8 @@ impl Editor {
         };
         let instances =
             move || card.with(|card| card.iter().map(|device| self.instance(geometry, card, device)).collect_view());
-        let has_mig = !geometry.cuts.is_empty();
-        let action = move |title: &'static str, reach| view! { <button on:click=move |_| self.apply(|node, card| Edit::Spread { node, card, reach })>{title}</button> };
+        let has_mig = !geometry.profiles.is_empty();
+        let action = move |title: &'static str, reach| view! { <button on:click=move |_| self.apply(|node, card| PlanEdit::CopyLayout { node, gpu: card, target: reach })>{title}</button> };
         view! {
             <div class="slices">
                 <span class="muted" hidden=!has_mig>"Compute"</span>
@@ -178,10 +178,10 @@ impl Editor {
             </div>
             <p class="muted" hidden=has_mig>{format!("The {} has no MIG.", geometry.model.name)}</p>
             <div class="actions" hidden=!has_mig>
-                <button on:click=move |_| self.edit_card(CardEdit::Set(None))>"Whole card"</button>
-                <button on:click=move |_| self.edit_card(CardEdit::Set(Some(Vec::new())))>"Clear"</button>
-                {action("Apply to node", Reach::Node)}
-                {action("Apply to pool", Reach::Pool)}
+                <button on:click=move |_| self.edit_card(GpuEdit::Set(None))>"Whole card"</button>
+                <button on:click=move |_| self.edit_card(GpuEdit::Set(Some(Vec::new())))>"Clear"</button>
+                {action("Apply to node", CopyTarget::Node)}
+                {action("Apply to pool", CopyTarget::Pool)}
             </div>
         }
         .into_any()
@@ -192,30 +192,30 @@ pub fn editor(tenants: Tenants) -> AnyView {
     let planner = planner();
     let editor = Editor { planner, tenants, cause: RwSignal::new(None), dragged: StoredValue::new(None) };
     let own = node_at(move || Some(planner.selected.get()?.0));
-    let of_node = move |of: fn(&Node) -> usize| own.read().as_ref().map_or(0, |(node, _)| of(node));
+    let of_node = move |of: fn(&PlanNode) -> usize| own.read().as_ref().map_or(0, |(node, _)| of(node));
     Effect::new(move || {
         editor.cause.set(None);
         planner.selected.get().inspect(|_| focus_soon(".editor h2".into()));
     });
     let title = move || Some(format!("{}, card {}", own.read().as_ref()?.0.name, planner.selected.get()?.1));
-    let hardware = Memo::new(move |_| own.read().as_ref().map(|(node, kind)| (kind.model, node.sharing.is_some())));
-    let devices = move || own.read().as_ref()?.0.cards.get(planner.selected.get()?.1).cloned();
+    let hardware = Memo::new(move |_| own.read().as_ref().map(|(node, kind)| (kind.geometry, node.sharing.is_some())));
+    let devices = move || own.read().as_ref()?.0.gpus.get(planner.selected.get()?.1).cloned();
     let devices = Memo::new(move |_| devices().unwrap_or_default());
     let card = move || hardware.get().map(|(geometry, is_shared)| editor.card(geometry, is_shared, devices));
     let names =
         Memo::new(move |_| planner.scenario().plan.types.iter().map(super::tables::type_title).collect::<Vec<_>>());
     let types = move || {
-        let option = |(name, place): (String, usize)| view! { <option value=place prop:selected=move || of_node(|node| node.kind) == place>{name}</option> };
+        let option = |(name, place): (String, usize)| view! { <option value=place prop:selected=move || of_node(|node| node.type_index) == place>{name}</option> };
         names.get().into_iter().zip(0..).map(option).collect_view()
     };
     let retype = move |event| {
-        _ = event_target_value(&event).parse().map(|kind| editor.apply(|node, _| Edit::Retype { node, kind }))
+        _ = event_target_value(&event).parse().map(|kind| editor.apply(|node, _| PlanEdit::ChangeNodeType { node, type_index: kind }))
     };
     let add_alike = move |_| {
-        let kind = of_node(|node| node.kind);
-        editor.apply(|_, _| Edit::SetNodeCount {
-            kind,
-            count: planner.now().plan.nodes.iter().filter(|node| node.kind == kind).count() + 1,
+        let kind = of_node(|node| node.type_index);
+        editor.apply(|_, _| PlanEdit::SetNodeCount {
+            type_index: kind,
+            count: planner.now().plan.nodes.iter().filter(|node| node.type_index == kind).count() + 1,
         });
     };
     let is_pinned = Signal::derive(move || of_node(|node| node.is_pinned.into()) == 1);
@@ -225,25 +225,25 @@ pub fn editor(tenants: Tenants) -> AnyView {
             <div class="answer" hidden=move || own.read().is_none()>
                 <header>
                     <h2 class="name" tabindex="-1">{title}</h2>
-                    <button class="quiet" aria-label="Close the editor" on:click=move |_| planner.selected.set(None)><Icon shape=Shape::Close /></button>
+                    <button class="quiet" aria-label="Close the editor" on:click=move |_| planner.selected.set(None)><Icon shape=IconShape::Close /></button>
                 </header>
                 {card}
-                <Cause cause=editor.cause />
+                <ErrorNotice cause=editor.cause />
                 <h3>"Its node"</h3>
                 <div class="actions">
-                    <Segments
+                    <SegmentedControl
                         label="Strategy"
                         titles=vec!["No MIG", "Single", "Mixed"]
                         chosen=Signal::derive(move || of_node(|node| node.strategy as usize))
-                        on_choose=move |index: usize| editor.apply(|node, _| Edit::Restrategise { node, strategy: Strategy::ALL[index] })
+                        on_choose=move |index: usize| editor.apply(|node, _| PlanEdit::SetStrategy { node, strategy: MigStrategy::ALL[index] })
                     />
-                    <Switch label="Pinned" hint="The solver leaves a pinned node as it is" is_on=is_pinned on_flip=move || editor.apply(|node, _| Edit::Pin { node, is_pinned: !is_pinned.get() }) />
+                    <Switch label="Pinned" hint="The solver leaves a pinned node as it is" is_on=is_pinned on_flip=move || editor.apply(|node, _| PlanEdit::Pin { node, is_pinned: !is_pinned.get() }) />
                 </div>
                 <label class="field">"Type"<select on:change=retype>{types}</select></label>
                 <div class="actions">
-                    <button on:click=move |_| editor.apply(|node, card| Edit::Spread { node, card, reach: Reach::NodeToPool })>"Copy to pool"</button>
+                    <button on:click=move |_| editor.apply(|node, card| PlanEdit::CopyLayout { node, gpu: card, target: CopyTarget::NodeToPool })>"Copy to pool"</button>
                     <button on:click=add_alike>"Add a node"</button>
-                    <button on:click=single_click(move || editor.apply(|node, _| Edit::RemoveNode(node)))>"Remove node"</button>
+                    <button on:click=single_click(move || editor.apply(|node, _| PlanEdit::RemoveNode(node)))>"Remove node"</button>
                 </div>
             </div>
         </aside>

@@ -1,19 +1,19 @@
 //! The steps that carry a plan out, and the files that they need.
 
 use leptos::prelude::*;
-use slicebook_api::desk::Question;
+use slicebook_api::planner_session::ScenarioQuestion;
 use slicebook_model::text::counted;
-use slicebook_planner::{Export, ExportFile, Step};
+use slicebook_planner::{PlanExport, ExportFile, ExportStep};
 
 use super::planner::planner;
 use crate::asking::Panel;
-use crate::parts::{Icon, Shape, save_file};
+use crate::parts::{Icon, IconShape, save_file};
 
 /// The downloads have all of it.
 const STEPS_SHOWN_MAX: usize = 60;
 const LINES_SHOWN_MAX: usize = 300;
 
-fn step(step: Step) -> impl IntoView {
+fn step(step: ExportStep) -> impl IntoView {
     let restarts: Vec<String> = step.restarts.iter().map(|(workload, pods)| format!("{workload} × {pods}")).collect();
     view! {
         <li>
@@ -31,15 +31,15 @@ fn file(file: ExportFile) -> impl IntoView {
     view! {
         <li>
             <details><summary>{file.title}</summary><pre>{preview}</pre></details>
-            <button on:click=move |_| save_file(&file.name, &file.text)><Icon shape=Shape::Download />{name}</button>
+            <button on:click=move |_| save_file(&file.name, &file.text)><Icon shape=IconShape::Download />{name}</button>
         </li>
     }
 }
 
 pub fn export() -> AnyView {
-    let (latest, progress) = planner().follow::<Export>(Question::Export);
+    let (latest, progress) = planner().follow::<PlanExport>(ScenarioQuestion::Export);
     let content = move || {
-        let Export { steps, files } = latest.get()?;
+        let PlanExport { steps, files } = latest.get()?;
         let remark = match steps.len() {
             0 => "The plan is today's fleet, so there is nothing to do.".into(),
             count if count > STEPS_SHOWN_MAX => format!("steps.txt has all {}.", counted(count, "step")),

@@ -2,10 +2,10 @@
 
 use leptos::prelude::*;
 use slicebook_accounting::price::CapacityType;
-use slicebook_planner::{Billing, Cells, Edit, Geometry, TYPE_COLUMNS, WORKLOAD_COLUMNS};
+use slicebook_planner::{Billing, RowCells, PlanEdit, GpuGeometry, NODE_TYPE_COLUMNS, WORKLOAD_COLUMNS};
 
 use super::planner::planner;
-use crate::parts::{Cause, Dialog};
+use crate::parts::{ErrorNotice, Dialog};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
@@ -43,7 +43,7 @@ fn wording(column: &str, is_workload: bool) -> (&'static str, &'static str) {
 fn choices(column: &str, is_workload: bool) -> Vec<&'static str> {
     let any = is_workload.then_some("").into_iter();
     match column {
-        "gpu_model" => any.chain(Geometry::all().iter().map(|geometry| geometry.model.name)).collect(),
+        "gpu_model" => any.chain(GpuGeometry::all().iter().map(|geometry| geometry.model.name)).collect(),
         "capacity_type" => any.chain(CapacityType::NAMES).collect(),
         "billing" => Billing::NAMES.into(),
         "mig" => vec!["yes", "no"],
@@ -55,7 +55,7 @@ pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
     let (planner, cause) = (planner(), RwSignal::new(None));
     let (scenario, is_workload) = (planner.now(), matches!(subject, Subject::Workload(_)));
     let start =
-        |pairs: &[(&str, &str)]| pairs.iter().map(|&(column, cell)| (column.into(), cell.into())).collect::<Cells>();
+        |pairs: &[(&str, &str)]| pairs.iter().map(|&(column, cell)| (column.into(), cell.into())).collect::<RowCells>();
     let (title, columns, cells) = match subject {
         Subject::Workload(place) => (
             "Workload",
@@ -64,7 +64,7 @@ pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
         ),
         Subject::Type(place) => (
             "Node type",
-            &TYPE_COLUMNS[..],
+            &NODE_TYPE_COLUMNS[..],
             place.map_or(start(&[("gpu_model", "A100-80GB"), ("gpus", "8")]), |place| {
                 scenario.plan.types[place].cells()
             }),
@@ -90,8 +90,8 @@ pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         apply(match subject {
-            Subject::Workload(place) => Edit::SetWorkload(place, cells.get()),
-            Subject::Type(place) => Edit::SetType(place, cells.get()),
+            Subject::Workload(place) => PlanEdit::SetWorkload(place, cells.get()),
+            Subject::Type(place) => PlanEdit::SetType(place, cells.get()),
         });
     };
     let removable = if let Subject::Workload(place) = subject { place } else { None };
@@ -100,9 +100,9 @@ pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
             <form on:submit=submit>
                 <p class="muted">{if is_workload { "Needs are for each replica." } else { "Owned nodes are paid for even when freed. Autoscaled ones count only for the recorded hours in which they are needed." }}</p>
                 <div class="fields">{columns.iter().map(field).collect_view()}</div>
-                <Cause cause />
+                <ErrorNotice cause />
                 <footer>
-                    {removable.map(|place| view! { <button type="button" class="apart" on:click=move |_| apply(Edit::RemoveWorkload(place))>"Remove"</button> })}
+                    {removable.map(|place| view! { <button type="button" class="apart" on:click=move |_| apply(PlanEdit::RemoveWorkload(place))>"Remove"</button> })}
                     <button type="button" on:click=move |_| editing.set(None)>"Cancel"</button>
                     <button class="primary">"Save"</button>
                 </footer>

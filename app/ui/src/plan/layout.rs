@@ -8,11 +8,11 @@ use leptos::prelude::*;
 use slicebook_accounting::display::{COLOURS, Paint};
 use slicebook_model::text::Text;
 use slicebook_model::units::IdleReason;
-use slicebook_planner::{Device, Geometry, Node, NodeType, SHARED, Strategy, Workload};
+use slicebook_planner::{PlanDevice, GpuGeometry, PlanNode, PlanNodeType, SHARED_PROFILE, MigStrategy, PlanWorkload};
 
 use super::card::editor;
 use super::planner::planner;
-use crate::parts::{Empty, Swatch, paint_class};
+use crate::parts::{EmptyState, Swatch, paint_class};
 
 /// A page of nodes keeps an edit quick on a fleet of any size.
 const NODES_PER_PAGE: usize = 12;
@@ -21,12 +21,12 @@ const FOLLOWS_AFTER: Duration = Duration::from_millis(8);
 /// The workloads, and each team's colour.
 #[derive(Clone, Copy)]
 pub struct Tenants {
-    pub workloads: Memo<Arc<Vec<Workload>>>,
+    pub workloads: Memo<Arc<Vec<PlanWorkload>>>,
     teams: Memo<BTreeMap<Text, u8>>,
 }
 
 impl Tenants {
-    pub fn paint(self, device: &Device) -> Paint {
+    pub fn paint(self, device: &PlanDevice) -> Paint {
         let (workloads, teams) = (self.workloads.read(), self.teams.read());
         let Some(workload) = device.workload.and_then(|own| workloads.get(own)) else {
             return Paint::Idle(IdleReason::Free);
@@ -35,17 +35,17 @@ impl Tenants {
         colour.or(teams.is_empty().then_some(0)).map_or(Paint::Blank, Paint::Colour)
     }
 
-    pub fn name(self, device: &Device) -> String {
+    pub fn name(self, device: &PlanDevice) -> String {
         device.workload.and_then(|own| Some(self.workloads.read().get(own)?.name.to_string())).unwrap_or("free".into())
     }
 }
 
 /// From where, and how far, a device reaches along its card, in percent.
-pub fn extent(geometry: &Geometry, device: &Device) -> [String; 2] {
+pub fn extent(geometry: &GpuGeometry, device: &PlanDevice) -> [String; 2] {
     let cut = geometry
-        .cut(&device.profile)
-        .map(|cut| [device.start, geometry.cuts[cut].units].map(|units| f64::from(units) / f64::from(geometry.units)));
-    let of_part = if device.profile == SHARED { device.part as f64 / 1e6 } else { 1.0 };
+        .profile_index(&device.profile)
+        .map(|cut| [device.start, geometry.profiles[cut].placement_size].map(|units| f64::from(units) / f64::from(geometry.placement_units)));
+    let of_part = if device.profile == SHARED_PROFILE { device.fraction as f64 / 1e6 } else { 1.0 };
     cut.unwrap_or([0.0, of_part]).map(|part| format!("{}%", part * 100.0))
 }
 
@@ -67,11 +67,11 @@ pub fn layout() -> AnyView {
     let found = Memo::new(move |_| {
         let (scenario, words) = (planner.scenario(), search.read().trim().to_lowercase());
         let has = |text: &str| text.to_lowercase().contains(&words);
-        let matches = |node: &Node| {
-            let kind = &scenario.plan.types[node.kind];
+        let matches = |node: &PlanNode| {
+            let kind = &scenario.plan.types[node.type_index];
             let holders =
                 || node.devices().filter_map(|device| device.workload).any(|own| has(&scenario.workloads[own].name));
-            words.is_empty() || has(&node.name) || has(&kind.name) || has(kind.model.model.name) || holders()
+            words.is_empty() || has(&node.name) || has(&kind.name) || has(kind.geometry.model.name) || holders()
         };
         (0..scenario.plan.nodes.len()).filter(|&node| matches(&scenario.plan.nodes[node])).collect::<Vec<_>>()
     });
@@ -86,7 +86,7 @@ pub fn layout() -> AnyView {
     let has_nodes = Memo::new(move |_| !planner.scenario().plan.nodes.is_empty());
     view! {
         <div hidden=has_nodes>
-            <Empty title="The plan has no nodes yet"><p>"Find the cheapest fleet, or set a number of nodes under Node types."</p></Empty>
+            <EmptyState title="The plan has no nodes yet"><p>"Find the cheapest fleet, or set a number of nodes under Node types."</p></EmptyState>
         </div>
         <div class="bench" hidden=move || !has_nodes.get()>
             <div class="answer">
@@ -104,12 +104,12 @@ pub fn layout() -> AnyView {
 }
 
 /// A node with its type, which changes only when one of them does.
-pub fn node_at(place: impl Fn() -> Option<usize> + Send + Sync + 'static) -> Memo<Option<(Arc<Node>, NodeType)>> {
+pub fn node_at(place: impl Fn() -> Option<usize> + Send + Sync + 'static) -> Memo<Option<(Arc<PlanNode>, PlanNodeType)>> {
     let planner = planner();
     Memo::new(move |_| {
         let scenario = planner.scenario();
         let node = scenario.plan.nodes.get(place()?)?;
-        Some((node.clone(), scenario.plan.types[node.kind].clone()))
+        Some((node.clone(), scenario.plan.types[node.type_index].clone()))
     })
 }
 
@@ -132,7 +132,7 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
             _ => follow(),
         }
     });
-    let of_node = move |of: fn(&Node, &NodeType) -> String| {
+    let of_node = move |of: fn(&PlanNode, &PlanNodeType) -> String| {
         Memo::new(move |_| own.read().as_ref().map(|(node, kind)| of(node, kind)).unwrap_or_default())
     };
     let name = of_node(|node, _| node.name.to_string());
@@ -140,7 +140,7 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
         [(node.is_pinned, "pinned"), (node.is_empty(), "empty")].iter().find(|tag| tag.0).map_or("", |tag| tag.1).into()
     });
     let description = of_node(|node, kind| {
-        let mode = if node.strategy == Strategy::None {
+        let mode = if node.strategy == MigStrategy::None {
             "whole cards".into()
         } else {
             format!("MIG {}", node.strategy.name())
@@ -149,13 +149,13 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
             "{} · {} × {} · {}",
             kind.name,
             kind.gpus,
-            kind.model.model.name,
+            kind.geometry.model.name,
             node.sharing.as_deref().unwrap_or(&mode)
         )
     });
     let card = move |card: usize| {
         let drawn = Memo::new(move |_| {
-            own.read().as_ref().and_then(|(node, kind)| Some((kind.model, node.cards.get(card)?.clone())))
+            own.read().as_ref().and_then(|(node, kind)| Some((kind.geometry, node.gpus.get(card)?.clone())))
         });
         let labels = move || {
             let Some((geometry, devices)) = drawn.get() else { return String::new() };
@@ -178,7 +178,7 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
             </button>
         }
     };
-    let cards = Memo::new(move |_| own.read().as_ref().map_or(0, |(node, _)| node.cards.len()));
+    let cards = Memo::new(move |_| own.read().as_ref().map_or(0, |(node, _)| node.gpus.len()));
     view! {
         <article class="card node">
             <header><h3><span class="name">{name}</span></h3><span class="tag" hidden=move || tag.read().is_empty()>{tag}</span></header>
@@ -189,15 +189,15 @@ fn tile(place: usize, tenants: Tenants) -> AnyView {
     .into_any()
 }
 
-fn label(geometry: &Geometry, device: &Device, tenants: Tenants) -> String {
-    match geometry.cut(&device.profile).map(|cut| geometry.cuts[cut].units * 3 > geometry.units) {
+fn label(geometry: &GpuGeometry, device: &PlanDevice, tenants: Tenants) -> String {
+    match geometry.profile_index(&device.profile).map(|cut| geometry.profiles[cut].placement_size * 3 > geometry.placement_units) {
         Some(true) => device.profile.to_string(),
         Some(false) => device.profile.split('.').next().unwrap_or_default().into(),
         None => tenants.name(device).rsplit('/').next().unwrap_or_default().into(),
     }
 }
 
-fn device(geometry: &Geometry, device: &Device, tenants: Tenants) -> impl IntoView + use<> {
+fn device(geometry: &GpuGeometry, device: &PlanDevice, tenants: Tenants) -> impl IntoView + use<> {
     let ([left, width], holder) = (extent(geometry, device), tenants.name(device));
     view! {
         <span class=paint_class(tenants.paint(device)) style:left=left style:width=width title=format!("{}: {holder}", device.profile)>

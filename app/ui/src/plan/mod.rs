@@ -19,10 +19,10 @@ use leptos::task::spawn_local;
 
 pub use planner::Planner;
 use planner::planner;
-pub use start::open_measured;
+pub use start::measured_plan_opener;
 
-use crate::parts::{Cause, Segments};
-use crate::settings::is_typing;
+use crate::parts::{ErrorNotice, SegmentedControl};
+use crate::preferences::is_typing;
 
 const TABS: [&str; 7] = ["Layout", "Workloads", "Node types", "Replay", "Over time", "Ways to share", "Export"];
 
@@ -65,7 +65,7 @@ pub fn PlanPage() -> impl IntoView {
                 {move || is_open.get().then(sharing::actions)}
             </div>
         </div>
-        <Cause cause=planner.failure />
+        <ErrorNotice cause=planner.failure />
         {start::outdated_prices()}
         <div class="answer" aria-busy=move || planner.is_opening.get().to_string()>
             {move || if is_open.get() { untrack(workbench) } else if is_looking.get() { ().into_any() } else { untrack(start::start) }}
@@ -91,7 +91,7 @@ fn workbench() -> AnyView {
     view! {
         {solve::solver(tab)}
         {summary::summary()}
-        <div class="tabs"><Segments label="Parts of the plan" titles=TABS.to_vec() chosen=tab on_choose=move |index| tab.set(index) /></div>
+        <div class="tabs"><SegmentedControl label="Parts of the plan" titles=TABS.to_vec() chosen=tab on_choose=move |index| tab.set(index) /></div>
         {content}
     }
     .into_any()

@@ -1,9 +1,9 @@
 //! Fleets that follow the demand through time, each with its cost, its waits and its picture.
 
 use leptos::prelude::*;
-use slicebook_api::desk::Question;
+use slicebook_api::planner_session::ScenarioQuestion;
 use slicebook_model::text::counted;
-use slicebook_planner::{Edit, OverTime, Schedule};
+use slicebook_planner::{PlanEdit, ScalingOption, ScalingSchedule};
 
 use super::planner::planner;
 use super::summary::change_class;
@@ -11,7 +11,7 @@ use crate::asking::Panel;
 use crate::chart::ChartView;
 use crate::parts::NumberBox;
 
-fn card(OverTime { title, method, cost, waits, restarts, chart }: OverTime) -> AnyView {
+fn card(ScalingOption { title, method, cost, waits, restarts, chart }: ScalingOption) -> AnyView {
     let worst = waits.worst.map(|(length, workload)| format!("At worst {length}, for {workload}"));
     let restarts = (restarts > 0).then(|| format!(" · {}", counted(restarts, "restart")));
     view! {
@@ -35,12 +35,12 @@ fn card(OverTime { title, method, cost, waits, restarts, chart }: OverTime) -> A
 
 pub fn over_time() -> AnyView {
     let planner = planner();
-    let (latest, progress) = planner.follow::<Vec<OverTime>>(Question::OverTime);
-    let setting = move |label: &'static str, unit: &'static str, of: fn(&mut Schedule) -> &mut u32| {
+    let (latest, progress) = planner.follow::<Vec<ScalingOption>>(ScenarioQuestion::OverTime);
+    let setting = move |label: &'static str, unit: &'static str, of: fn(&mut ScalingSchedule) -> &mut u32| {
         let set = move |typed: String| {
             let mut schedule = planner.now().schedule;
             *of(&mut schedule) = typed.parse().map_err(|_| "write a whole number.")?;
-            planner.try_edit(Edit::Schedule(schedule))
+            planner.try_edit(PlanEdit::SetSchedule(schedule))
         };
         let value = Signal::derive(move || of(&mut { planner.scenario().schedule }).to_string());
         view! { <NumberBox label unit value on_change=set /> }

@@ -10,22 +10,22 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
 use slicebook_accounting::price::{USD, is_sheet_name};
-use slicebook_api::desk::{Question, Solving, Task};
-use slicebook_api::local::Call;
-use slicebook_planner::{Edit, Scenario};
+use slicebook_api::planner_session::{ScenarioQuestion, SolverProgress, PlannerTask};
+use slicebook_api::worker_protocol::WorkerCall;
+use slicebook_planner::{PlanEdit, Scenario};
 use web_sys::{Blob, File};
 
 use super::start::Survey;
 use crate::app::{App, app};
-use crate::asking::Progress;
-use crate::worker::Engine;
+use crate::asking::LoadState;
+use crate::worker::EngineWorker;
 
 const UNDO_STEPS_MAX: usize = 200;
 /// Work that follows an edit waits this long, so that a run of edits stays quick.
 const QUIET_FOR: Duration = Duration::from_millis(200);
 
 type State = (Option<Arc<Scenario>>, Option<Survey>);
-type Starting = Shared<LocalBoxFuture<'static, Result<Rc<Engine>, String>>>;
+type Starting = Shared<LocalBoxFuture<'static, Result<Rc<EngineWorker>, String>>>;
 
 #[derive(Clone, Copy)]
 pub struct Planner {
@@ -37,7 +37,7 @@ pub struct Planner {
     pub steps: RwSignal<[Vec<State>; 2]>,
     /// The node and card that are being edited.
     pub selected: RwSignal<Option<(usize, usize)>>,
-    pub solving: RwSignal<Option<Solving>>,
+    pub solving: RwSignal<Option<SolverProgress>>,
     /// Rises when a search's results no longer hold.
     pub search: StoredValue<u32>,
     pub failure: RwSignal<Option<String>>,
@@ -78,31 +78,31 @@ impl Planner {
     }
 
     /// Once it has loaded, nothing more is needed from the server.
-    pub async fn engine(self) -> Result<Rc<Engine>, String> {
-        let start = || Engine::start(|_| {}).map(|engine| engine.map(Rc::new)).boxed_local().shared();
+    pub async fn engine(self) -> Result<Rc<EngineWorker>, String> {
+        let start = || EngineWorker::start(|_| {}).map(|engine| engine.map(Rc::new)).boxed_local().shared();
         let starting = self.engine.write_value().get_or_insert_with(start).clone();
         starting.await.inspect_err(|_| self.engine.set_value(None))
     }
 
-    pub async fn work<T: DeserializeOwned>(self, task: Task, files: &[Blob]) -> Result<T, String> {
+    pub async fn work<T: DeserializeOwned>(self, task: PlannerTask, files: &[Blob]) -> Result<T, String> {
         let engine = self.engine().await?;
-        let reply = engine.call(Call::Plan(task), files).await;
+        let reply = engine.call(WorkerCall::Plan(task), files).await;
         if engine.has_stopped() {
             self.engine.set_value(None);
         }
         serde_json::from_str(&reply?).map_err(|error| error.to_string())
     }
 
-    pub async fn ask<T: DeserializeOwned>(self, question: Question) -> Result<T, String> {
-        self.work(Task::About(Box::new(Scenario::clone(&self.now())), question), &[]).await
+    pub async fn ask<T: DeserializeOwned>(self, question: ScenarioQuestion) -> Result<T, String> {
+        self.work(PlannerTask::About(Box::new(Scenario::clone(&self.now())), question), &[]).await
     }
 
     /// Keeps the answer to a question up to date with the scenario.
     pub fn follow<T: DeserializeOwned + Send + Sync + 'static>(
         self,
-        question: Question,
-    ) -> (ReadSignal<Option<T>>, Progress) {
-        let ((latest, set_latest), progress) = (signal(None), Progress::new());
+        question: ScenarioQuestion,
+    ) -> (ReadSignal<Option<T>>, LoadState) {
+        let ((latest, set_latest), progress) = (signal(None), LoadState::new());
         Effect::new(move |earlier: Option<Option<TimeoutHandle>>| {
             let asked = self.scenario();
             progress.begin();
@@ -120,7 +120,7 @@ impl Planner {
 
     fn show(self, scenario: Option<Arc<Scenario>>, keeps_results: bool) {
         let has_card = |&(node, card): &(usize, usize)| {
-            scenario.as_ref().and_then(|own| own.plan.nodes.get(node)?.cards.get(card)).is_some()
+            scenario.as_ref().and_then(|own| own.plan.nodes.get(node)?.gpus.get(card)).is_some()
         };
         if self.selected.get_untracked().is_some_and(|selected| !has_card(&selected)) {
             self.selected.set(None);
@@ -152,10 +152,10 @@ impl Planner {
         self.surveyed.set(None);
     }
 
-    pub fn try_edit(self, edit: Edit) -> Result<(), String> {
+    pub fn try_edit(self, edit: PlanEdit) -> Result<(), String> {
         let keeps_results = match &edit {
-            Edit::Assume(assumed) => assumed.mig_overhead == self.now().assumptions.mig_overhead,
-            other => matches!(other, Edit::Adopt(_) | Edit::Schedule(_)),
+            PlanEdit::SetAssumptions(assumed) => assumed.mig_overhead == self.now().assumptions.mig_overhead,
+            other => matches!(other, PlanEdit::ReplaceNodes(_) | PlanEdit::SetSchedule(_)),
         };
         self.now()
             .edited(edit)
@@ -163,8 +163,8 @@ impl Planner {
             .map_err(|error| error.to_string())
     }
 
-    pub fn edit(self, edit: Edit) {
-        _ = self.try_edit(edit).map_err(|cause| self.app.say(format!("Not possible: {cause}")));
+    pub fn edit(self, edit: PlanEdit) {
+        _ = self.try_edit(edit).map_err(|cause| self.app.show_status(format!("Not possible: {cause}")));
     }
 
     pub fn step(self, is_redo: bool) {
@@ -195,7 +195,7 @@ impl Planner {
     }
 
     pub async fn read_files(self, base: Scenario, files: Vec<File>) -> Result<Scenario, String> {
-        self.work(Task::OpenFiles(Box::new(base)), &files.into_iter().map(Blob::from).collect::<Vec<_>>()).await
+        self.work(PlannerTask::OpenFiles(Box::new(base)), &files.into_iter().map(Blob::from).collect::<Vec<_>>()).await
     }
 
     /// A scenario file replaces the open one, and sheets add to it.

@@ -1,17 +1,17 @@
 //! The recorded pods, run against the plan.
 
 use leptos::prelude::*;
-use slicebook_api::desk::Question;
+use slicebook_api::planner_session::ScenarioQuestion;
 use slicebook_model::text::{counted, thousands};
-use slicebook_planner::{Replay, Replayed, Waiter};
+use slicebook_planner::{Replay, ReplayOutcome, WorkloadWaits};
 
 use super::planner::planner;
 use crate::asking::Panel;
 use crate::chart::ChartView;
-use crate::parts::{Empty, Table};
+use crate::parts::{EmptyState, Table};
 
 fn figures(replay: &Replay) -> AnyView {
-    let figure = |title: &'static str, of: fn(&Replayed) -> String, remark: String| {
+    let figure = |title: &'static str, of: fn(&ReplayOutcome) -> String, remark: String| {
         let recorded = replay.recorded.as_ref().map_or("not kept".into(), of);
         view! { <div><h2>{title}</h2><p class="figure"><strong>{of(&replay.planned)}</strong></p><p class="muted name">{remark}</p><p class="muted">{format!("As it happened: {recorded}")}</p></div> }
     };
@@ -27,10 +27,10 @@ fn figures(replay: &Replay) -> AnyView {
     .into_any()
 }
 
-fn waiters(title: &'static str, replayed: &Replayed) -> Option<AnyView> {
-    let (listed, count) = Some(replayed.waits.waiters.clone()).filter(|(_, count)| *count > 0)?;
+fn waiters(title: &'static str, replayed: &ReplayOutcome) -> Option<AnyView> {
+    let (listed, count) = Some(replayed.waits.by_workload.clone()).filter(|(_, count)| *count > 0)?;
     let more = (count > listed.len()).then(|| format!("And {}.", counted(count - listed.len(), "more workload")));
-    let row = |Waiter { workload, pods, pod_hours, worst }| {
+    let row = |WorkloadWaits { workload, pods, pod_hours, worst }| {
         view! { <tr><th scope="row" class="name">{workload.to_string()}</th>{[thousands(pods as u128), pod_hours, worst].map(|figure| view! { <td class="number">{figure}</td> })}<td></td></tr> }
     };
     let table = view! {
@@ -48,12 +48,12 @@ pub fn with_history(tab: fn() -> AnyView) -> AnyView {
     let planner = planner();
     let has_history = Memo::new(move |_| planner.scenario().history.is_some());
     let why = "A replay needs the pods that came and went. Start from a fleet that has imported history.";
-    let without = move || view! { <Empty title="This scenario has no history"><p>{why}</p></Empty> }.into_any();
+    let without = move || view! { <EmptyState title="This scenario has no history"><p>{why}</p></EmptyState> }.into_any();
     (move || if has_history.get() { untrack(tab) } else { without() }).into_any()
 }
 
 pub fn replay() -> AnyView {
-    let (latest, progress) = planner().follow::<Option<Replay>>(Question::Replay);
+    let (latest, progress) = planner().follow::<Option<Replay>>(ScenarioQuestion::Replay);
     let content = move || {
         let replay = latest.get()??;
         let chart = replay.chart.clone();

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_api::desk::{Question, Task};
-use slicebook_api::office::Subject;
-use slicebook_planner::{Comparison, Scenario};
+use slicebook_api::planner_session::{ScenarioQuestion, PlannerTask};
+use slicebook_api::office::LinkSubject;
+use slicebook_planner::{PlanComparison, Scenario};
 use wasm_bindgen::{JsCast, JsValue};
 
 use super::planner::{Planner, empty, planner};
 use super::summary::compared_table;
-use crate::parts::{Cause, Dialog, FileButton, Icon, Shape, save_file};
-use crate::place::Page;
-use crate::share::{Share, Way};
+use crate::parts::{ErrorNotice, Dialog, FileButton, Icon, IconShape, save_file};
+use crate::route::Page;
+use crate::share::{Share, ShareOption};
 
 pub(super) const FILE_ENDING: &str = ".slicebook.json";
 const WRITTEN_AFTER: Duration = Duration::from_millis(400);
@@ -49,15 +49,15 @@ pub fn follow_fragment(planner: Planner) {
         let hash = location().hash().unwrap_or_default();
         let fragment = hash.rsplit('#').next().filter(|part| !part.starts_with('?')).unwrap_or_default().to_owned();
         let is_new = !fragment.is_empty() && fragment != written.get_value();
-        is_new.then(|| planner.open(planner.work(Task::OpenLink(fragment), &[])))
+        is_new.then(|| planner.open(planner.work(PlannerTask::OpenLink(fragment), &[])))
     };
     // After Back from another page, what is open is newer than what was written.
     if planner.current.read_untracked().is_none() {
         let is_plain =
-            planner.app.place.read_untracked().query.as_ref().is_none_or(|query| *query == Address::default());
+            planner.app.route.read_untracked().query.as_ref().is_none_or(|query| *query == Address::default());
         let kept = tab_storage().and_then(|storage| storage.get_item(KEPT).ok()?).filter(|link| !link.is_empty());
         if let (None, Some(link), true) = (read(), kept, is_plain && planner.is_untouched()) {
-            planner.open(planner.work(Task::OpenLink(link), &[]));
+            planner.open(planner.work(PlannerTask::OpenLink(link), &[]));
         }
     }
     let listener = window_event_listener(leptos::ev::hashchange, move |_| _ = read());
@@ -65,13 +65,13 @@ pub fn follow_fragment(planner: Planner) {
     let write = async move || {
         let is_open = planner.current.read_untracked().is_some();
         // One that is too large for a link must not leave an older one there.
-        let link: String = if is_open { planner.ask(Question::Link).await.unwrap_or_default() } else { String::new() };
+        let link: String = if is_open { planner.ask(ScenarioQuestion::Link).await.unwrap_or_default() } else { String::new() };
         // The best plan is found again at once, but edits would be lost by a reload on another page.
         let is_edited =
             planner.steps.read_untracked()[0].len() > usize::from(planner.surveyed.read_untracked().is_some());
         _ = tab_storage()
             .map(|storage| storage.set_item(KEPT, "").and(storage.set_item(KEPT, if is_edited { &link } else { "" })));
-        let place = planner.app.place.get_untracked();
+        let place = planner.app.route.get_untracked();
         if place.page == Page::Plan && written.try_set_value(link.clone()).is_none() {
             let url = [place.href(), link].join("#");
             _ = window()
@@ -99,26 +99,26 @@ pub fn actions() -> AnyView {
         });
     };
     let copy = move |_| {
-        with_text(Question::Link, |planner, link| {
+        with_text(ScenarioQuestion::Link, |planner, link| {
             planner.app.copy_link(
                 &format!("?page=plan#{link}"),
                 "Link copied. It holds the whole scenario, with its names and prices.",
             );
         })
     };
-    let save = move |_| with_text(Question::File, |_, text| save_file(&format!("plan{FILE_ENDING}"), &text));
+    let save = move |_| with_text(ScenarioQuestion::File, |_, text| save_file(&format!("plan{FILE_ENDING}"), &text));
     let ways = RwSignal::new(Vec::new());
     let share = move || {
         spawn_local(async move {
-            match planner.ask(Question::File).await {
-                Ok(file) => _ = ways.try_set(vec![Way::frozen(Subject::Plan(file))]),
+            match planner.ask(ScenarioQuestion::File).await {
+                Ok(file) => _ = ways.try_set(vec![ShareOption::frozen(LinkSubject::Plan(file))]),
                 Err(cause) => planner.failure.set(Some(cause)),
             }
         });
     };
     view! {
         <button on:click=copy>"Copy link"</button>
-        <button on:click=save><Icon shape=Shape::Download />"Save"</button>
+        <button on:click=save><Icon shape=IconShape::Download />"Save"</button>
         <button on:click=move |_| is_comparing.set(true)>"Compare"</button>
         <button on:click=move |_| planner.replace(None)>"New"</button>
         <Share ways on_click=share />
@@ -130,7 +130,7 @@ pub fn actions() -> AnyView {
 fn comparison(is_open: RwSignal<bool>) -> AnyView {
     let (planner, link, cause, compared) =
         (planner(), RwSignal::new(String::new()), RwSignal::new(None), RwSignal::new(None));
-    let show = move |outcome: Result<Comparison, String>| {
+    let show = move |outcome: Result<PlanComparison, String>| {
         compared.try_set(outcome.clone().ok());
         cause.try_set(outcome.err());
     };
@@ -142,10 +142,10 @@ fn comparison(is_open: RwSignal<bool>) -> AnyView {
         let link = link.get().trim().to_owned();
         spawn_local(async move {
             if link.starts_with("http") && !link.contains('#') {
-                let beside = |figures: String| planner.now().comparison_with_figures(&figures).map_err(|error| error.0);
+                let beside = |figures: String| planner.now().comparison_with_totals_json(&figures).map_err(|error| error.0);
                 return show(shared_figures(&link).await.and_then(beside));
             }
-            compare(planner.work(Task::OpenLink(link.rsplit('#').next().unwrap_or_default().into()), &[]).await);
+            compare(planner.work(PlannerTask::OpenLink(link.rsplit('#').next().unwrap_or_default().into()), &[]).await);
         });
     };
     let of_file = move |files| spawn_local(async move { compare(planner.read_files(empty(), files).await) });
@@ -159,7 +159,7 @@ fn comparison(is_open: RwSignal<bool>) -> AnyView {
             <form on:submit=of_link>
                 <label class="field">"Its link"<input name="link" required autofocus spellcheck="false" bind:value=link /></label>
                 <footer><FileButton label="Or its file" on_files=of_file /><button class="primary">"Compare"</button></footer>
-                <Cause cause />
+                <ErrorNotice cause />
                 {table}
             </form>
         </Dialog>

@@ -2,10 +2,10 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_accounting::display::Direction;
-use slicebook_api::desk::{Candidate, Question, Solving, Task};
+use slicebook_accounting::display::ChangeDirection;
+use slicebook_api::planner_session::{PlanCandidate, ScenarioQuestion, SolverProgress, PlannerTask};
 use slicebook_model::text::counted;
-use slicebook_planner::{Allow, Compared, Edit, Strategy};
+use slicebook_planner::{AllowedMoves, ComparedFigure, PlanEdit, MigStrategy};
 
 use super::planner::{Planner, planner};
 use super::summary::{change_class, misfit_list};
@@ -18,10 +18,10 @@ const TITLES: [(&str, &str); 3] =
 async fn search(planner: Planner) -> Result<(), String> {
     *planner.search.write_value() += 1;
     let own = planner.search.get_value();
-    planner.solving.set(Some(Solving::default()));
-    let mut solving: Solving = planner.ask(Question::Solve).await?;
+    planner.solving.set(Some(SolverProgress::default()));
+    let mut solving: SolverProgress = planner.ask(ScenarioQuestion::Solve).await?;
     while !solving.is_done && planner.search.get_value() == own {
-        solving = planner.work(Task::Advance, &[]).await?;
+        solving = planner.work(PlannerTask::Advance, &[]).await?;
         if planner.search.get_value() == own {
             planner.solving.set(Some(solving.clone()));
         }
@@ -46,18 +46,18 @@ impl Planner {
 }
 
 /// Today, the best plan, and what it saves.
-fn headline(solving: &Solving, has_today: bool) -> Option<String> {
+fn headline(solving: &SolverProgress, has_today: bool) -> Option<String> {
     let best = solving.best? as usize;
-    let (Compared { before, after, change, direction, .. }, title) =
+    let (ComparedFigure { before, after, change, direction, .. }, title) =
         (&solving.candidates[best].as_ref()?.cost, TITLES[best].0);
     let which = if solving.is_done { "The best plan" } else { "The best plan so far" };
     Some(match direction {
         _ if !has_today => format!("{which} is {title}. A month: {after}."),
-        Direction::Down => {
+        ChangeDirection::Down => {
             format!("Today costs {before} a month. {which}, {title}, saves {}.", change.replace('−', ""))
         }
-        Direction::Up => format!("Today costs {before} a month. {which} that has room, {title}, costs {after}."),
-        Direction::Level => format!("Today costs {before} a month. {which} saves nothing."),
+        ChangeDirection::Up => format!("Today costs {before} a month. {which} that has room, {title}, costs {after}."),
+        ChangeDirection::Level => format!("Today costs {before} a month. {which} saves nothing."),
     })
 }
 
@@ -70,28 +70,28 @@ pub fn solver(tab: RwSignal<usize>) -> AnyView {
             *planner.search.write_value() += 1;
             planner.solving.write().iter_mut().for_each(|solving| solving.is_done = true);
         } else if !planner.start_search() {
-            planner.app.say("Add a node type and a workload first.");
+            planner.app.show_status("Add a node type and a workload first.");
         }
     };
-    let allowance = move |label, of: fn(&mut Allow) -> &mut bool| {
+    let allowance = move |label, of: fn(&mut AllowedMoves) -> &mut bool| {
         let flip = move || {
-            let mut allow = planner.now().allow;
+            let mut allow = planner.now().allowed_moves;
             *of(&mut allow) ^= true;
-            planner.edit(Edit::Allow(allow));
+            planner.edit(PlanEdit::SetAllowedMoves(allow));
         };
-        view! { <Switch label hint="Let workloads move" is_on=Signal::derive(move || *of(&mut { planner.scenario().allow })) on_flip=flip /> }
+        view! { <Switch label hint="Let workloads move" is_on=Signal::derive(move || *of(&mut { planner.scenario().allowed_moves })) on_flip=flip /> }
     };
-    let column = move |strategy: Strategy| {
+    let column = move |strategy: MigStrategy| {
         let found = Memo::new(move |_| planner.solving.read().as_ref()?.candidates[strategy as usize].clone());
         let is_best = Memo::new(move |_| planner.solving.read().as_ref().is_some_and(|own| own.best == Some(strategy)));
         let (title, meaning) = TITLES[strategy as usize];
         let take = move |_| {
             spawn_local(async move {
                 _ = planner
-                    .work(Task::Take(strategy), &[])
+                    .work(PlannerTask::Take(strategy), &[])
                     .await
-                    .map(|nodes| planner.edit(Edit::Adopt(nodes)))
-                    .map_err(|cause| planner.app.say(cause));
+                    .map(|nodes| planner.edit(PlanEdit::ReplaceNodes(nodes)))
+                    .map_err(|cause| planner.app.show_status(cause));
                 tab.try_update(|tab| *tab = if *tab < 3 { 0 } else { *tab });
             })
         };
@@ -119,7 +119,7 @@ pub fn solver(tab: RwSignal<usize>) -> AnyView {
             </header>
             <div hidden=move || planner.solving.read().is_none()>
                 <p class="best-plan">{move || headline(planner.solving.read().as_ref()?, !planner.now().today.nodes.is_empty())}</p>
-                <div class="candidates">{Strategy::ALL.map(column)}</div>
+                <div class="candidates">{MigStrategy::ALL.map(column)}</div>
                 <p class="verdict" role="status">{move || planner.solving.read().as_ref().and_then(|solving| solving.verdict.clone())}</p>
             </div>
         </section>
@@ -127,7 +127,7 @@ pub fn solver(tab: RwSignal<usize>) -> AnyView {
     .into_any()
 }
 
-fn candidate(found: Candidate, has_today: bool, is_running: bool) -> AnyView {
+fn candidate(found: PlanCandidate, has_today: bool, is_running: bool) -> AnyView {
     let restarts = has_today.then(|| format!(" · {} would restart", counted(found.restarts, "pod")));
     view! {
         <p class="figure"><strong>{found.cost.after}</strong><small>" a month"</small></p>

@@ -3,8 +3,8 @@
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_accounting::price::is_sheet_name;
-use slicebook_accounting::report::{Filter, Preset, Query};
-use slicebook_api::{Overview, RequestUrl, Topic};
+use slicebook_accounting::report::{Filter, RangePreset, Query};
+use slicebook_api::{Overview, RequestUrl, Endpoint};
 use slicebook_model::text::Text;
 use slicebook_planner::Scenario;
 use slicebook_render::Address;
@@ -14,8 +14,8 @@ use super::planner::{Planner, empty, planner};
 use super::sharing::FILE_ENDING;
 use crate::files::OpenButton;
 use crate::parts::FileButton;
-use crate::place::Page;
-use crate::source::{Source, read};
+use crate::route::Page;
+use crate::source::{DataSource, read};
 
 const DEMANDS: [(&str, &str); 5] = [
     ("100", "The peak of concurrent demand"),
@@ -32,8 +32,8 @@ pub struct Survey {
     pub prices_revision: Text,
 }
 
-pub async fn overview(source: &Source) -> Result<Overview, String> {
-    read(&source.ask(&RequestUrl { topic: Topic::Overview, query: Address::default() }, None).await?)
+pub async fn overview(source: &DataSource) -> Result<Overview, String> {
+    read(&source.ask(&RequestUrl { endpoint: Endpoint::Overview, address: Address::default() }, None).await?)
 }
 
 impl Planner {
@@ -50,16 +50,16 @@ impl Planner {
 }
 
 async fn surveyed(
-    source: &Source,
+    source: &DataSource,
     of: impl FnOnce(&Overview) -> Result<Address, String>,
 ) -> Result<(Scenario, Option<Survey>), String> {
     let overview = overview(source).await?;
     if !overview.has_gpus {
         return Err("there is no GPU fleet here yet. Open a cluster dump, or start from sheets.".into());
     }
-    let request = RequestUrl { topic: Topic::Scenario, query: of(&overview)? };
+    let request = RequestUrl { endpoint: Endpoint::Scenario, address: of(&overview)? };
     let scenario: Scenario = read(&source.ask(&request, None).await?)?;
-    Ok((scenario, Some(Survey { query: request.query, prices_revision: overview.prices_revision })))
+    Ok((scenario, Some(Survey { query: request.address, prices_revision: overview.prices_revision })))
 }
 
 /// On a first visit, opens the fleet that the address names, if there is one. The signal is true while it looks.
@@ -99,7 +99,7 @@ pub fn outdated_prices() -> impl IntoView {
     };
     let surveyed = Memo::new(move |_| planner.surveyed.read().as_ref().map(|survey| survey.prices_revision.clone()));
     Effect::new(move || {
-        planner.app.changed.track();
+        planner.app.invalidated.track();
         latest.set(None);
         surveyed.get().inspect(|_| check());
     });
@@ -118,27 +118,27 @@ pub fn outdated_prices() -> impl IntoView {
 }
 
 /// Goes to the planner with the nodes of a view, and the needs that were measured in its period.
-pub fn open_measured() -> impl Fn(Address) + Copy {
+pub fn measured_plan_opener() -> impl Fn(Address) + Copy {
     let planner = planner();
     move |view: Address| {
         let app = planner.app;
         planner.replace(None);
         planner.survey(move |_| Ok(Address { measured: true, percentile: Some(100), ..view }));
-        app.go(app.place.get_untracked().at(Page::Plan, None));
+        app.navigate(app.route.get_untracked().with_view(Page::Plan, None));
     }
 }
 
 impl Planner {
     /// Takes dropped files if they are scenarios, or sheets on its own page.
-    pub fn takes(self, files: Vec<File>, is_tray_shown: bool) -> bool {
-        let place = self.app.place.get_untracked();
+    pub fn take_dropped_files(self, files: Vec<File>, is_tray_shown: bool) -> bool {
+        let place = self.app.route.get_untracked();
         // A browser that saves a file twice puts a number before its last ending.
         let is_scenario = |name: &str| name.contains(FILE_ENDING.trim_end_matches(".json")) && name.ends_with(".json");
         let is_its_own =
             |name: String| is_scenario(&name) || (place.page == Page::Plan && !is_tray_shown && is_sheet_name(&name));
         let takes = files.iter().map(File::name).all(is_its_own);
         if takes {
-            self.app.go(place.at(Page::Plan, None));
+            self.app.navigate(place.with_view(Page::Plan, None));
             self.open_files(files);
         }
         takes
@@ -151,7 +151,7 @@ fn period(overview: &Overview, view: Address) -> Address {
     let has_dates = range.is_some() || from.is_some() || to.is_some();
     // The report opens on all the data exactly where the last weeks have too little.
     let opening = overview.opening.parse::<Address>().ok().and_then(|opening| opening.costs.range);
-    let usual = opening.filter(|range| ![Preset::All, Preset::Now].contains(range)).map(|_| Preset::Days30);
+    let usual = opening.filter(|range| ![RangePreset::All, RangePreset::Now].contains(range)).map(|_| RangePreset::Days30);
     Address::from(Query { range: if has_dates { range } else { usual }, from, to, tz, ..Query::default() })
 }
 
@@ -177,7 +177,7 @@ pub fn start() -> AnyView {
             })
         });
     };
-    let is_local = move || planner.app.place.read().is_local && planner.app.opened.read().is_some();
+    let is_local = move || planner.app.route.read().is_local && planner.app.opened_files.read().is_some();
     view! {
         <div class="starts">
             <form class="card" on:submit=from_fleet>

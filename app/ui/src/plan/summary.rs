@@ -1,28 +1,28 @@
 //! The plan beside today. It follows every edit at once.
 
 use leptos::prelude::*;
-use slicebook_accounting::display::Direction;
+use slicebook_accounting::display::ChangeDirection;
 use slicebook_model::text::{counted, thousands};
-use slicebook_planner::{Compared, Misfit};
+use slicebook_planner::{ComparedFigure, UnplacedWorkload};
 
 use super::planner::planner;
-use crate::parts::Scrolls;
+use crate::parts::ScrollArea;
 
-pub fn change_class(direction: Direction) -> &'static str {
+pub fn change_class(direction: ChangeDirection) -> &'static str {
     match direction {
-        Direction::Up => "number change up",
-        Direction::Down => "number change down",
-        Direction::Level => "number muted",
+        ChangeDirection::Up => "number change up",
+        ChangeDirection::Down => "number change down",
+        ChangeDirection::Level => "number muted",
     }
 }
 
 /// Only the cells that change are touched. Without a `before` there is nothing to stand beside.
-pub fn compared_table([title, before, after]: [&'static str; 3], rows: Memo<Vec<Compared>>) -> AnyView {
+pub fn compared_table([title, before, after]: [&'static str; 3], rows: Memo<Vec<ComparedFigure>>) -> AnyView {
     let is_alone = before.is_empty();
     let row = move |place: usize| {
         let own = Memo::new(move |_| rows.read().get(place).cloned());
-        let text = move |of: fn(&Compared) -> &String| move || own.read().as_ref().map(of).cloned().unwrap_or_default();
-        let class = move || change_class(own.read().as_ref().map_or(Direction::Level, |own| own.direction));
+        let text = move |of: fn(&ComparedFigure) -> &String| move || own.read().as_ref().map(of).cloned().unwrap_or_default();
+        let class = move || change_class(own.read().as_ref().map_or(ChangeDirection::Level, |own| own.direction));
         view! {
             <tr>
                 <th scope="row" class="name">{text(|own| &own.title)}</th>
@@ -34,7 +34,7 @@ pub fn compared_table([title, before, after]: [&'static str; 3], rows: Memo<Vec<
     };
     let count = Memo::new(move |_| rows.read().len());
     view! {
-        <Scrolls label=if title.is_empty() { "Comparison" } else { title }>
+        <ScrollArea label=if title.is_empty() { "Comparison" } else { title }>
             <table class="compared">
                 <thead>
                     <tr>
@@ -46,22 +46,22 @@ pub fn compared_table([title, before, after]: [&'static str; 3], rows: Memo<Vec<
                 </thead>
                 <tbody><For each=move || 0..count.get() key=|&place| place children=row /></tbody>
             </table>
-        </Scrolls>
+        </ScrollArea>
     }
     .into_any()
 }
 
-pub fn misfit_list((misfits, count): (Vec<Misfit>, usize)) -> AnyView {
+pub fn misfit_list((misfits, count): (Vec<UnplacedWorkload>, usize)) -> AnyView {
     let more = (count > misfits.len())
         .then(|| view! { <li>{format!("And {}.", counted(count - misfits.len(), "more workload"))}</li> });
-    let line = |misfit: Misfit| view! { <li><b>{misfit.workload.to_string()}</b>{format!(", {}: {}.", misfit.missing, misfit.reason)}</li> };
+    let line = |misfit: UnplacedWorkload| view! { <li><b>{misfit.workload.to_string()}</b>{format!(", {}: {}.", misfit.missing, misfit.reason)}</li> };
     view! { <ul class="misfits">{misfits.into_iter().map(line).collect_view()}{more}</ul> }.into_any()
 }
 
 pub fn summary() -> AnyView {
     let planner = planner();
     let comparison = Memo::new(move |_| planner.scenario().comparison());
-    let misfits = Memo::new(move |_| planner.scenario().misfits(None));
+    let misfits = Memo::new(move |_| planner.scenario().unplaced_workloads(None));
     let has_today = Memo::new(move |_| !planner.scenario().today.nodes.is_empty());
     let capacity = Memo::new(move |_| comparison.read().capacity.clone());
     let charges = Memo::new(move |_| comparison.read().charges.clone());

@@ -1,18 +1,18 @@
 //! The workloads and the node types.
 
 use leptos::prelude::*;
-use slicebook_api::desk::Question;
+use slicebook_api::planner_session::ScenarioQuestion;
 use slicebook_model::text::{counted, thousands};
-use slicebook_planner::{Edit, MILLION, NodeType, Smaller, Workload};
+use slicebook_planner::{PlanEdit, MILLION, PlanNodeType, SmallerProfileOption, PlanWorkload};
 
 use super::form::{Subject, form};
 use super::planner::planner;
 use crate::asking::Panel;
-use crate::parts::{Dialog, FileButton, Icon, NumberBox, Shape, Table};
+use crate::parts::{Dialog, FileButton, Icon, NumberBox, IconShape, Table};
 
 const ROWS_PER_PAGE: usize = 25;
 
-pub fn type_title(kind: &NodeType) -> String {
+pub fn type_title(kind: &PlanNodeType) -> String {
     kind.cluster.as_ref().map_or(kind.name.to_string(), |cluster| format!("{} ({cluster})", kind.name))
 }
 
@@ -38,7 +38,7 @@ pub fn pager(
             </button>
         }
     };
-    let view = view! { <div class="actions"><span class="muted">{count}</span>{turn("Previous page", Shape::Left, -1)}{turn("Next page", Shape::Right, 1)}</div> };
+    let view = view! { <div class="actions"><span class="muted">{count}</span>{turn("Previous page", IconShape::Left, -1)}{turn("Next page", IconShape::Right, 1)}</div> };
     (view.into_any(), shown)
 }
 
@@ -62,7 +62,7 @@ fn frame(
                 {tools}
                 <div class="actions">
                     <FileButton label="Add from CSV" multiple=true on_files=move |files| planner.open_files(files) />
-                    <button on:click=move |_| editing.set(Some(new))><Icon shape=Shape::Plus />{title}</button>
+                    <button on:click=move |_| editing.set(Some(new))><Icon shape=IconShape::Plus />{title}</button>
                 </div>
             </header>
             {table}
@@ -78,7 +78,7 @@ pub fn workloads() -> AnyView {
     let search = RwSignal::new(String::new());
     let found = Memo::new(move |_| {
         let (workloads, words) = (planner.scenario().workloads.clone(), search.read().trim().to_lowercase());
-        let matches = |own: &Workload| {
+        let matches = |own: &PlanWorkload| {
             [Some(&own.name), own.team.as_ref()].into_iter().flatten().any(|text| text.to_lowercase().contains(&words))
         };
         (0..workloads.len())
@@ -86,7 +86,7 @@ pub fn workloads() -> AnyView {
             .collect::<Vec<_>>()
     });
     let (pager, shown) = pager(found, RwSignal::new(0), ROWS_PER_PAGE, "workload");
-    let row = move |place: usize, own: &Workload| {
+    let row = move |place: usize, own: &PlanWorkload| {
         let home = [
             own.team.as_deref(),
             own.model.map(|geometry| geometry.model.name),
@@ -101,7 +101,7 @@ pub fn workloads() -> AnyView {
         };
         let figures = [
             demand,
-            own.holds.as_deref().unwrap_or("–").into(),
+            own.allocation.as_deref().unwrap_or("–").into(),
             brief(own.gpu_mib, 1024),
             compute,
             brief(own.cpu_milli, 1000),
@@ -116,7 +116,7 @@ pub fn workloads() -> AnyView {
                 </th>
                 {figures.map(|figure| view! { <td class="number">{figure}</td> })}
                 <td class="number">
-                    <button hidden={own.rate.is_some() || own.whole_gpus > 1 || own.replicas == 0 || own.model.is_some_and(|model| model.cuts.is_empty())} aria-label=format!("If smaller: {}", own.name) on:click=move |_| shrinking.set(Some(place))>"If smaller"</button>
+                    <button hidden={own.rate.is_some() || own.whole_gpus > 1 || own.replicas == 0 || own.model.is_some_and(|model| model.profiles.is_empty())} aria-label=format!("If smaller: {}", own.name) on:click=move |_| shrinking.set(Some(place))>"If smaller"</button>
                     " "
                     <button aria-label=format!("Edit: {}", own.name) on:click=move |_| editing.set(Some(Subject::Workload(Some(place))))>"Edit"</button>
                 </td>
@@ -139,11 +139,11 @@ pub fn workloads() -> AnyView {
 
 fn smaller(place: usize, shrinking: RwSignal<Option<usize>>) -> AnyView {
     let planner = planner();
-    let (latest, progress) = planner.follow::<Vec<Smaller>>(Question::Smaller(place));
-    let row = move |option: Smaller| {
+    let (latest, progress) = planner.follow::<Vec<SmallerProfileOption>>(ScenarioQuestion::Smaller(place));
+    let row = move |option: SmallerProfileOption| {
         let assume = move |_| {
             shrinking.set(None);
-            planner.edit(Edit::SetWorkload(Some(place), option.cells.clone()));
+            planner.edit(PlanEdit::SetWorkload(Some(place), option.cells.clone()));
         };
         view! {
             <tr>
@@ -174,8 +174,8 @@ pub fn types() -> AnyView {
     let (planner, editing) = (planner(), RwSignal::new(None));
     let rows = move || {
         let scenario = planner.scenario();
-        let [today, planned] = [&scenario.today, &scenario.plan].map(|fleet| fleet.counts(scenario.plan.types.len()));
-        let row = |(kind, own): (usize, &NodeType)| {
+        let [today, planned] = [&scenario.today, &scenario.plan].map(|fleet| fleet.node_counts(scenario.plan.types.len()));
+        let row = |(kind, own): (usize, &PlanNodeType)| {
             let (title, cells) = (type_title(own), own.cells());
             let cell = |column: &str, otherwise: &str| cells.get(column).map_or(otherwise, String::as_str).to_owned();
             let figures = [
@@ -187,11 +187,11 @@ pub fn types() -> AnyView {
             ];
             let set_count = move |typed: String| {
                 let count = typed.parse().map_err(|_| "write a whole number of nodes, from 0 up.")?;
-                planner.try_edit(Edit::SetNodeCount { kind, count })
+                planner.try_edit(PlanEdit::SetNodeCount { type_index: kind, count })
             };
             view! {
                 <tr>
-                    <th scope="row">{title.clone()}<small>{format!("{} × {} · {} · {}", own.gpus, own.model.model.name, own.capacity_type.name(), own.billing.name())}</small></th>
+                    <th scope="row">{title.clone()}<small>{format!("{} × {} · {} · {}", own.gpus, own.geometry.model.name, own.capacity_type.name(), own.billing.name())}</small></th>
                     {figures.map(|figure| view! { <td class="number">{figure}</td> })}
                     <td class="number"><NumberBox label=format!("Nodes of {title}") value=planned[kind].to_string() on_change=set_count /></td>
                     <td class="number"><button aria-label=format!("Edit: {title}") on:click=move |_| editing.set(Some(Subject::Type(Some(kind))))>"Edit"</button></td>

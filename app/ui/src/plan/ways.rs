@@ -1,8 +1,8 @@
 //! The ways to share GPUs for the same workloads, each with its assumption.
 
 use leptos::prelude::*;
-use slicebook_api::desk::Question;
-use slicebook_planner::{Assumptions, Edit, Way};
+use slicebook_api::planner_session::ScenarioQuestion;
+use slicebook_planner::{Assumptions, PlanEdit, SharingComparisonRow};
 
 use super::planner::planner;
 use crate::asking::Panel;
@@ -21,12 +21,12 @@ const WAYS: [(&str, &str, &str, Option<Assumed>); 5] = [
 
 pub fn ways() -> AnyView {
     let planner = planner();
-    let (latest, progress) = planner.follow::<[Way; 5]>(Question::Ways);
+    let (latest, progress) = planner.follow::<[SharingComparisonRow; 5]>(ScenarioQuestion::Ways);
     let percent = move |label: String, of: Assumed| {
         let assume = move |typed: String| {
             let mut assumptions = planner.now().assumptions;
             *of(&mut assumptions) = typed.parse().map_err(|_| "write a whole percent.")?;
-            planner.try_edit(Edit::Assume(assumptions))
+            planner.try_edit(PlanEdit::SetAssumptions(assumptions))
         };
         let value = Signal::derive(move || of(&mut { planner.scenario().assumptions }).to_string());
         view! { <NumberBox label unit=" % " value on_change=assume /> }
@@ -35,13 +35,13 @@ pub fn ways() -> AnyView {
         usize,
         (&'static str, &'static str, &'static str, Option<Assumed>),
     )| {
-        let figure = move |of: fn(&Way) -> &String| view! { <td class="number">{move || latest.read().as_ref().map(|ways| of(&ways[place]).clone())}</td> };
+        let figure = move |of: fn(&SharingComparisonRow) -> &String| view! { <td class="number">{move || latest.read().as_ref().map(|ways| of(&ways[place]).clone())}</td> };
         let is_short = move || latest.read().as_ref().is_some_and(|ways| !ways[place].is_all_placed);
         view! {
             <tr>
                 <th scope="row"><b>{name}</b><small>{isolation}</small></th>
                 <td class="number">{assumed.map(|of| percent(format!("{name} {meaning}, in percent"), of))}<span class="meaning">{meaning}</span></td>
-                {figure(|way| &way.cards)}{figure(|way| &way.nodes)}{figure(|way| &way.monthly)}
+                {figure(|way| &way.gpus)}{figure(|way| &way.nodes)}{figure(|way| &way.monthly)}
                 <td class="warning">{move || is_short().then_some("Not all fits")}</td>
             </tr>
         }
@@ -54,7 +54,7 @@ pub fn ways() -> AnyView {
     let gpus = move || {
         chosen
             .get()
-            .map_or_else(|| planner.scenario().plan.nodes.iter().map(|node| node.cards.len() as u64).sum(), u64::from)
+            .map_or_else(|| planner.scenario().plan.nodes.iter().map(|node| node.gpus.len() as u64).sum(), u64::from)
     };
     view! {
         <section class="card listing ways" aria-label="Ways to share">

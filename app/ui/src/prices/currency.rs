@@ -5,7 +5,7 @@ use slicebook_accounting::price::{PriceEdit, USD};
 use slicebook_api::PriceList;
 
 use super::editor;
-use crate::parts::{Cause, Dialog};
+use crate::parts::{ErrorNotice, Dialog};
 
 #[component]
 pub fn CurrencyForm(prices: PriceList, is_open: RwSignal<bool>) -> impl IntoView {
@@ -36,7 +36,7 @@ pub fn CurrencyForm(prices: PriceList, is_open: RwSignal<bool>) -> impl IntoView
                     <textarea name="rates" rows="3" bind:value=rates></textarea>
                     <small>"List prices are in dollars. Write one rate, such as 0.92, or a line for each month from which it holds, such as 2026-11=0.92."</small>
                 </label>
-                <Cause cause />
+                <ErrorNotice cause />
                 <footer>
                     <button type="button" on:click=move |_| is_open.set(false)>"Cancel"</button>
                     <button class="primary">"Save"</button>

@@ -8,33 +8,33 @@ mod tables;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_accounting::books::Provenance;
+use slicebook_accounting::cost_model::Provenance;
 use slicebook_accounting::price::PriceEdit;
-use slicebook_api::{Overview, PriceList, RequestUrl, Topic};
+use slicebook_api::{Overview, PriceList, RequestUrl, Endpoint};
 use slicebook_render::Address;
 use web_sys::{Blob, File};
 
 use crate::app::{App, app};
 use crate::asking::{Latest, Panel, ask};
-use crate::parts::{Cause, Download, FileButton, Icon, Shape};
-use row_form::{Draft, RowForm};
+use crate::parts::{ErrorNotice, Download, FileButton, Icon, IconShape};
+use row_form::{PriceDraft, RowForm};
 
 /// Sends edits of the prices that the page shows.
 #[derive(Clone, Copy)]
-struct Editor {
+struct PriceEditor {
     app: App,
     latest: Latest<PriceList>,
 }
 
-fn editor() -> Editor {
+fn editor() -> PriceEditor {
     expect_context()
 }
 
-impl Editor {
-    async fn send(self, topic: Topic, body: Blob) -> Result<(), String> {
+impl PriceEditor {
+    async fn send(self, endpoint: Endpoint, body: Blob) -> Result<(), String> {
         let seen = self.latest.get_untracked().map(|latest| latest.answer.revision.clone());
-        self.app.take_outcome(self.app.source().edit(topic, body, seen.as_deref()).await)?;
-        self.app.say("Prices saved. Every figure now uses them.");
+        self.app.finish_edit(self.app.source().edit(endpoint, body, seen.as_deref()).await)?;
+        self.app.show_status("Prices saved. Every figure now uses them.");
         Ok(())
     }
 
@@ -42,7 +42,7 @@ impl Editor {
     fn save(self, edit: &PriceEdit, cause: RwSignal<Option<String>>, on_saved: impl FnOnce() + 'static) {
         let body = crate::source::json(edit);
         spawn_local(async move {
-            let outcome = self.send(Topic::Prices, body).await;
+            let outcome = self.send(Endpoint::Prices, body).await;
             _ = cause.try_set(outcome.map(|()| on_saved()).err());
         });
     }
@@ -51,16 +51,16 @@ impl Editor {
 #[component]
 pub fn PricesPage() -> impl IntoView {
     let app = app();
-    let (latest, progress) = ask::<PriceList>(Topic::Prices, Address::default);
-    let editor = Editor { app, latest };
+    let (latest, progress) = ask::<PriceList>(Endpoint::Prices, Address::default);
+    let editor = PriceEditor { app, latest };
     provide_context(editor);
-    let (draft, is_choosing_currency) = (RwSignal::new(None::<Draft>), RwSignal::new(false));
+    let (draft, is_choosing_currency) = (RwSignal::new(None::<PriceDraft>), RwSignal::new(false));
     let (cause, is_splitting) = (RwSignal::new(None), RwSignal::new(false));
     let is_naming_spot = RwSignal::new(false);
     let upload = move |files: Vec<File>| {
         let Some(file) = files.into_iter().next() else { return };
         spawn_local(async move {
-            let outcome = editor.send(Topic::PricesCsv, file.clone().into()).await;
+            let outcome = editor.send(Endpoint::PricesCsv, file.clone().into()).await;
             _ = cause.try_set(outcome.err().map(|cause| format!("nothing was changed. {}: {cause}", file.name())));
         });
     };
@@ -69,7 +69,7 @@ pub fn PricesPage() -> impl IntoView {
         _ => "A change reprices everything at once, but is not stored. Download your prices to keep them.",
     };
     let currency = move || latest.get().map(|latest| latest.answer.currency.to_string()).unwrap_or_default();
-    let csv = || ("prices.csv".to_owned(), RequestUrl { topic: Topic::PricesCsv, query: Address::default() });
+    let csv = || ("prices.csv".to_owned(), RequestUrl { endpoint: Endpoint::PricesCsv, address: Address::default() });
     let currency_form = move || {
         let prices = latest.get_untracked().filter(|_| is_choosing_currency.get())?;
         Some(view! { <currency::CurrencyForm prices=prices.answer.clone() is_open=is_choosing_currency /> })
@@ -84,11 +84,11 @@ pub fn PricesPage() -> impl IntoView {
                     <button on:click=move |_| is_choosing_currency.set(true)>"Currency: "{currency}</button>
                     <button on:click=move |_| is_splitting.set(true)>"Split: "{move || latest.get().map(|latest| latest.answer.split.to_string().replace("weights:", "by weight, "))}</button>
                     <button on:click=move |_| is_naming_spot.set(true)>"Spot labels"</button>
-                    <button class="primary" on:click=move |_| draft.set(Some(Draft::default()))><Icon shape=Shape::Plus />"Add a price"</button>
+                    <button class="primary" on:click=move |_| draft.set(Some(PriceDraft::default()))><Icon shape=IconShape::Plus />"Add a price"</button>
                 </Show>
             </div>
         </div>
-        <Cause cause />
+        <ErrorNotice cause />
         <Panel progress>
             {move || latest.get().map(|latest| tables::uncounted(&latest.answer, draft, cause))}
             {move || latest.get().map(|latest| tables::node_types(&latest.answer, draft))}

@@ -3,24 +3,24 @@
 use std::collections::BTreeMap;
 
 use leptos::prelude::*;
-use slicebook_accounting::price::{Column, PriceEdit};
+use slicebook_accounting::price::{PriceColumn, PriceEdit};
 
 use super::editor;
-use crate::parts::{Cause, Dialog};
+use crate::parts::{ErrorNotice, Dialog};
 
-pub const MATCHING: [Column; 7] = [
-    Column::InstanceType,
-    Column::GpuModel,
-    Column::Region,
-    Column::CapacityType,
-    Column::Cluster,
-    Column::Node,
-    Column::Resource,
+pub const MATCHING: [PriceColumn; 7] = [
+    PriceColumn::InstanceType,
+    PriceColumn::GpuModel,
+    PriceColumn::Region,
+    PriceColumn::CapacityType,
+    PriceColumn::Cluster,
+    PriceColumn::Node,
+    PriceColumn::Resource,
 ];
 
 #[derive(Clone, Default)]
-pub struct Draft {
-    pub cells: BTreeMap<Column, String>,
+pub struct PriceDraft {
+    pub cells: BTreeMap<PriceColumn, String>,
     /// Where its price is from, if that is only a start.
     pub borrowed_from: Option<String>,
     /// The cells are those of a stored row, which saving replaces.
@@ -29,37 +29,37 @@ pub struct Draft {
     pub is_in_force: bool,
 }
 
-pub fn title(column: Column) -> &'static str {
+pub fn title(column: PriceColumn) -> &'static str {
     match column {
-        Column::Node => "Node",
-        Column::InstanceType => "Instance type",
-        Column::GpuModel => "GPU model",
-        Column::Resource => "Resource",
-        Column::CapacityType => "Capacity",
-        Column::Region => "Region",
-        Column::Cluster => "Cluster",
-        Column::NodeHourly => "per node-hour",
-        Column::NodeMonthly => "per node-month",
-        Column::GpuHourly => "per GPU-hour",
-        Column::DiscountPercent => "% off the list price",
-        Column::Currency => "Currency",
-        Column::Gpus => "GPUs in a node",
-        Column::From => "From",
+        PriceColumn::Node => "Node",
+        PriceColumn::InstanceType => "Instance type",
+        PriceColumn::GpuModel => "GPU model",
+        PriceColumn::Resource => "Resource",
+        PriceColumn::CapacityType => "Capacity",
+        PriceColumn::Region => "Region",
+        PriceColumn::Cluster => "Cluster",
+        PriceColumn::NodeHourly => "per node-hour",
+        PriceColumn::NodeMonthly => "per node-month",
+        PriceColumn::GpuHourly => "per GPU-hour",
+        PriceColumn::DiscountPercent => "% off the list price",
+        PriceColumn::Currency => "Currency",
+        PriceColumn::Gpus => "GPUs in a node",
+        PriceColumn::From => "From",
     }
 }
 
 #[component]
-pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<()>) -> impl IntoView {
+pub fn RowForm(start: PriceDraft, currency: String, #[prop(into)] on_close: Callback<()>) -> impl IntoView {
     let stored = StoredValue::new(start.is_stored.then(|| start.cells.clone()));
     let (editor, cause, mut cells) = (editor(), RwSignal::new(None), start.cells);
-    let usual_kind = if cells.contains_key(&Column::Resource) { Column::GpuHourly } else { Column::NodeHourly };
-    let kind = RwSignal::new(Column::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(usual_kind));
+    let usual_kind = if cells.contains_key(&PriceColumn::Resource) { PriceColumn::GpuHourly } else { PriceColumn::NodeHourly };
+    let kind = RwSignal::new(PriceColumn::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(usual_kind));
     let amount = RwSignal::new(cells.remove(&kind.get_untracked()).unwrap_or_default());
-    cells.entry(Column::Currency).or_insert(currency);
+    cells.entry(PriceColumn::Currency).or_insert(currency);
     let cells = RwSignal::new(cells);
-    let field = move |column: Column, placeholder: &'static str| {
+    let field = move |column: PriceColumn, placeholder: &'static str| {
         view! {
-            <label class="field" class:whole-row=column == Column::Resource>
+            <label class="field" class:whole-row=column == PriceColumn::Resource>
                 {title(column)}
                 <input
                     name=column.name()
@@ -93,7 +93,7 @@ pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<
     let remove = stored.get_value().map(|old| {
         view! { <button type="button" class="apart" on:click=move |_| apply(PriceEdit::Remove(old.clone()))>"Remove this price"</button> }
     });
-    let option = move |column: Column| view! { <option value=column.name() selected=column == kind.get_untracked()>{title(column)}</option> };
+    let option = move |column: PriceColumn| view! { <option value=column.name() selected=column == kind.get_untracked()>{title(column)}</option> };
     let borrowed = start.borrowed_from.map(|from| view! { <div class="notice"><p>{format!("To start from, this is the {from}. Yours may differ.")}</p></div> });
     view! {
         <Dialog title="Set a price" on_close>
@@ -104,10 +104,10 @@ pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<
                     <label class="field">
                         "Meaning"
                         <select on:change=move |event| _ = event_target_value(&event).parse().map(|column| kind.set(column))>
-                            {Column::PRICES.map(option)}
+                            {PriceColumn::PRICES.map(option)}
                         </select>
                     </label>
-                    {field(Column::Currency, "")}
+                    {field(PriceColumn::Currency, "")}
                 </div>
                 <fieldset>
                     <legend>"For the nodes that match all of these"</legend>
@@ -115,9 +115,9 @@ pub fn RowForm(start: Draft, currency: String, #[prop(into)] on_close: Callback<
                 </fieldset>
                 <fieldset>
                     <legend>"Optional"</legend>
-                    <div class="fields">{field(Column::From, "always, or 2026-11-01")}{field(Column::Gpus, "as detected")}</div>
+                    <div class="fields">{field(PriceColumn::From, "always, or 2026-11-01")}{field(PriceColumn::Gpus, "as detected")}</div>
                 </fieldset>
-                <Cause cause />
+                <ErrorNotice cause />
                 <footer>
                     {remove}
                     <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>

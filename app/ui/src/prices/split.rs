@@ -1,18 +1,18 @@
 //! Chooses how a node's price is divided among GPU, CPU and RAM.
 
 use leptos::prelude::*;
-use slicebook_accounting::price::{PriceEdit, Split};
+use slicebook_accounting::price::{PriceEdit, PriceSplit};
 
 use super::editor;
-use crate::parts::{Deed, Dialog, Segments, Submit};
+use crate::parts::{Submission, Dialog, SegmentedControl, DialogForm};
 
 #[component]
-pub fn SplitForm(split: Split, is_open: RwSignal<bool>) -> impl IntoView {
-    let (editor, deed, close) = (editor(), Deed::new(), move || _ = is_open.try_set(false));
+pub fn SplitForm(split: PriceSplit, is_open: RwSignal<bool>) -> impl IntoView {
+    let (editor, submission, close) = (editor(), Submission::new(), move || _ = is_open.try_set(false));
     let (by_weight, parts) = (RwSignal::new(false), [(); 3].map(|()| RwSignal::new(String::new())));
-    let show = move |split: Split| {
-        let (Split::Percent(numbers) | Split::Weights(numbers)) = split;
-        by_weight.set(matches!(split, Split::Weights(_)));
+    let show = move |split: PriceSplit| {
+        let (PriceSplit::Percent(numbers) | PriceSplit::Weights(numbers)) = split;
+        by_weight.set(matches!(split, PriceSplit::Weights(_)));
         parts.iter().zip(numbers).for_each(|(part, number)| part.set(number.to_string()));
     };
     show(split);
@@ -23,8 +23,8 @@ pub fn SplitForm(split: Split, is_open: RwSignal<bool>) -> impl IntoView {
     )
     .parse()
     {
-        Ok(split) => editor.save(&PriceEdit::Split(split), deed.cause, close),
-        Err(cause) => deed.cause.set(Some(cause)),
+        Ok(split) => editor.save(&PriceEdit::Split(split), submission.error, close),
+        Err(cause) => submission.error.set(Some(cause)),
     };
     let field = move |place: usize| {
         let title = move || {
@@ -35,16 +35,16 @@ pub fn SplitForm(split: Split, is_open: RwSignal<bool>) -> impl IntoView {
     };
     view! {
         <Dialog title="Price split" on_close=close>
-            <Submit deed verb="Save" on_submit=submit on_close=close>
+            <DialogForm submission verb="Save" on_submit=submit on_close=close>
                 <p class="muted">"It divides a node's price, and its lines in a bill. A price for a GPU-hour is all GPU."</p>
-                <Segments
+                <SegmentedControl
                     label="Preset"
                     titles=vec!["Percent: 95/3/2", "AWS's weights"]
                     chosen=Signal::derive(move || usize::from(by_weight.get()))
-                    on_choose=move |index: usize| show([Split::USUAL, Split::AWS][index])
+                    on_choose=move |index: usize| show([PriceSplit::USUAL, PriceSplit::AWS][index])
                 />
                 <div class="fields">{[0, 1, 2].map(field)}</div>
-            </Submit>
+            </DialogForm>
         </Dialog>
     }
 }

@@ -1,16 +1,16 @@
 //! The node types with their prices, and the rows that the user has set.
 
 use leptos::prelude::*;
-use slicebook_accounting::price::{CapacityType, Column, PriceEdit, Split};
-use slicebook_api::{NodeType, PriceList, SetPrice, Uncounted};
+use slicebook_accounting::price::{CapacityType, PriceColumn, PriceEdit, PriceSplit};
+use slicebook_api::{NodeTypePrice, PriceList, CustomPrice, UncountedResource};
 use slicebook_model::text::{Text, counted, thousands};
 
 use super::editor;
-use super::row_form::{Draft, MATCHING, title};
+use super::row_form::{PriceDraft, MATCHING, title};
 use crate::app::app;
 use crate::parts::{Listing, single_click};
 
-type Drafting = RwSignal<Option<Draft>>;
+type Drafting = RwSignal<Option<PriceDraft>>;
 
 fn table(
     title: &'static str,
@@ -25,9 +25,9 @@ fn table(
 /// Nothing while every resource is counted or dismissed.
 pub fn uncounted(prices: &PriceList, draft: Drafting, cause: RwSignal<Option<String>>) -> Option<AnyView> {
     let editor = editor();
-    let row = |Uncounted { resource, nodes }: &Uncounted| {
-        let start = Draft { cells: [(Column::Resource, resource.to_string())].into(), ..Draft::default() };
-        let dismissal = PriceEdit::Set([(Column::Resource, resource.to_string()), (Column::Gpus, "0".into())].into());
+    let row = |UncountedResource { resource, nodes }: &UncountedResource| {
+        let start = PriceDraft { cells: [(PriceColumn::Resource, resource.to_string())].into(), ..PriceDraft::default() };
+        let dismissal = PriceEdit::Set([(PriceColumn::Resource, resource.to_string()), (PriceColumn::Gpus, "0".into())].into());
         view! {
             <tr>
                 <th scope="row">{resource.to_string()}<small>{format!("On {}", counted(*nodes, "node"))}</small></th>
@@ -47,11 +47,11 @@ pub fn uncounted(prices: &PriceList, draft: Drafting, cause: RwSignal<Option<Str
 }
 
 pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
-    let row = |kind: &NodeType| {
+    let row = |kind: &NodeTypePrice| {
         let name = kind.instance_type.as_deref().map_or_else(|| kind.hardware.clone(), String::from);
         let details =
             [kind.instance_type.as_ref().map(|_| kind.hardware.as_str()), kind.region.as_ref().map(Text::as_str)];
-        let start = Draft {
+        let start = PriceDraft {
             cells: kind.form.clone(),
             borrowed_from: kind.borrowed_from.clone(),
             is_stored: false,
@@ -88,10 +88,10 @@ pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
     let remark = match prices.more_types {
         _ if prices.types.is_empty() => "No GPU node is known yet. Prices can be set before there are any.".into(),
         0 => match prices.split {
-            Split::Percent([gpu, cpu, ram]) => {
+            PriceSplit::Percent([gpu, cpu, ram]) => {
                 format!("Of a price for a whole node, {gpu}% counts as GPU, {cpu}% as CPU and {ram}% as RAM.")
             }
-            Split::Weights([gpu, cpu, ram]) => format!(
+            PriceSplit::Weights([gpu, cpu, ram]) => format!(
                 "A price for a whole node is divided by weight: {gpu} for each GPU, {cpu} for each vCPU and {ram} for each GiB."
             ),
         },
@@ -101,19 +101,19 @@ pub fn node_types(prices: &PriceList, draft: Drafting) -> AnyView {
 }
 
 pub fn own_rows(prices: &PriceList, draft: Drafting) -> AnyView {
-    let row = |SetPrice { cells, nodes }: &SetPrice| {
+    let row = |CustomPrice { cells, nodes }: &CustomPrice| {
         let matching = MATCHING.iter().filter_map(|column| Some(format!("{} {}", title(*column), cells.get(column)?)));
         let matching = matching.reduce(|all, next| format!("{all} · {next}")).unwrap_or("Every node".into());
-        let currency = cells.get(&Column::Currency).map_or("", String::as_str);
-        let sets = Column::PRICES.into_iter().chain([Column::Gpus]).filter_map(|column| {
+        let currency = cells.get(&PriceColumn::Currency).map_or("", String::as_str);
+        let sets = PriceColumn::PRICES.into_iter().chain([PriceColumn::Gpus]).filter_map(|column| {
             let (amount, unit) = (cells.get(&column)?, title(column));
             Some(match column {
-                Column::DiscountPercent => format!("{amount}{unit}"),
-                Column::Gpus => format!("{amount} {unit}"),
+                PriceColumn::DiscountPercent => format!("{amount}{unit}"),
+                PriceColumn::Gpus => format!("{amount} {unit}"),
                 _ => format!("{amount} {currency} {unit}"),
             })
         });
-        let is_dismissal = cells.get(&Column::Gpus).is_some_and(|gpus| gpus.parse() == Ok(0.0));
+        let is_dismissal = cells.get(&PriceColumn::Gpus).is_some_and(|gpus| gpus.parse() == Ok(0.0));
         let sets = match sets.collect::<Vec<_>>().join(", ") {
             _ if is_dismissal => "Not an accelerator".into(),
             sets if sets.is_empty() => "Counted, without a price".into(),
@@ -125,12 +125,12 @@ pub fn own_rows(prices: &PriceList, draft: Drafting) -> AnyView {
             0 => "Matches none".into(),
             nodes => thousands(nodes as u128),
         };
-        let start = Draft { cells: cells.clone(), borrowed_from: None, is_stored: true, is_in_force: true };
+        let start = PriceDraft { cells: cells.clone(), borrowed_from: None, is_stored: true, is_in_force: true };
         view! {
             <tr>
                 <th scope="row">{matching.clone()}</th>
                 <td>{sets}</td>
-                <td>{cells.get(&Column::From).cloned().unwrap_or("Always".into())}</td>
+                <td>{cells.get(&PriceColumn::From).cloned().unwrap_or("Always".into())}</td>
                 <td class="number" class:warning=is_unmatched>{nodes}</td>
                 <td class="number">
                     <button aria-label=format!("Change: {matching}") on:click=move |_| draft.set(Some(start.clone()))>"Change"</button>

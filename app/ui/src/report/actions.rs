@@ -1,32 +1,32 @@
 //! Saving, exporting and sharing the report that is shown.
 
 use leptos::prelude::*;
-use slicebook_accounting::books::Provenance;
-use slicebook_accounting::dashboard::Dates;
-use slicebook_accounting::report::{Bin, Preset, Query};
-use slicebook_api::office::{NewSavedReport, SavedReport, Subject};
-use slicebook_api::{RequestUrl, Topic};
+use slicebook_accounting::cost_model::Provenance;
+use slicebook_accounting::dashboard::ReportDates;
+use slicebook_accounting::report::{Bin, RangePreset, Query};
+use slicebook_api::office::{NewSavedReport, SavedReport, LinkSubject};
+use slicebook_api::{RequestUrl, Endpoint};
 use slicebook_model::time::day_after;
 use slicebook_render::Address;
 
 use super::overview;
 use crate::app::{App, app};
-use crate::asking::{Progress, fetch};
-use crate::parts::{Cause, Confirm, Deed, Download, Icon, Menu, Shape, Step};
-use crate::place::Page;
-use crate::share::{Share, Way};
+use crate::asking::{LoadState, fetch};
+use crate::parts::{ErrorNotice, ConfirmDialog, Submission, Download, Icon, Menu, IconShape, Confirmation};
+use crate::route::Page;
+use crate::share::{Share, ShareOption};
 use crate::source;
 
 #[component]
-pub fn Actions(page: Page, dates: Memo<Option<Dates>>, progress: Progress, children: Children) -> impl IntoView {
+pub fn Actions(page: Page, dates: Memo<Option<ReportDates>>, progress: LoadState, children: Children) -> impl IntoView {
     let (app, ways, is_exporting) = (app(), RwSignal::new(Vec::new()), RwSignal::new(false));
     let mark = if overview().provenance == Provenance::Demo { "synthetic-" } else { "" };
     let is_report = page == Page::Report;
-    let (kind, csv, html, subject): (_, _, _, fn(String) -> Subject) = match is_report {
-        true => ("cost", Topic::ReportCsv, Topic::ReportHtml, Subject::Report),
-        false => ("efficiency", Topic::EfficiencyCsv, Topic::EfficiencyHtml, Subject::Efficiency),
+    let (kind, csv, html, subject): (_, _, _, fn(String) -> LinkSubject) = match is_report {
+        true => ("cost", Endpoint::ReportCsv, Endpoint::ReportHtml, LinkSubject::Report),
+        false => ("efficiency", Endpoint::EfficiencyCsv, Endpoint::EfficiencyHtml, LinkSubject::Efficiency),
     };
-    let file = move |topic: Topic, ending: &'static str| {
+    let file = move |endpoint: Endpoint, ending: &'static str| {
         move || {
             let (days, query) = (
                 dates.get_untracked().map_or("run-rate".into(), |dates| dates.days.join("-to-")),
@@ -44,7 +44,7 @@ pub fn Actions(page: Page, dates: Memo<Option<Dates>>, progress: Progress, child
             is_exporting.set(false);
             (
                 format!("{mark}gpu-{kind}-{days}{ending}"),
-                RequestUrl { topic, query: if topic == Topic::FocusCsv { by_pod() } else { query } },
+                RequestUrl { endpoint, address: if endpoint == Endpoint::FocusCsv { by_pod() } else { query } },
             )
         }
     };
@@ -59,12 +59,12 @@ pub fn Actions(page: Page, dates: Memo<Option<Dates>>, progress: Progress, child
     view! {
         <div class="actions">
             {children()}
-            {(is_report && !app.place.read_untracked().is_local).then(|| view! { <Saved /> })}
-            <Menu is_open=is_exporting class="at-end" face=|| view! { "Export"<Icon shape=Shape::Down /> }>
+            {(is_report && !app.route.read_untracked().is_local).then(|| view! { <Saved /> })}
+            <Menu is_open=is_exporting class="at-end" face=|| view! { "Export"<Icon shape=IconShape::Down /> }>
                 <Download class="option" label="CSV" file=file(csv, ".csv") />
                 <Download class="option" label="HTML, with the chart" file=file(html, ".html") />
-                {(is_report && dates.read_untracked().is_some()).then(|| view! { <Download class="option" label="FOCUS, by pod" file=file(Topic::FocusCsv, "-focus.csv") /> })}
-                <button class="option" on:click=print><Icon shape=Shape::Print />"Print"</button>
+                {(is_report && dates.read_untracked().is_some()).then(|| view! { <Download class="option" label="FOCUS, by pod" file=file(Endpoint::FocusCsv, "-focus.csv") /> })}
+                <button class="option" on:click=print><Icon shape=IconShape::Print />"Print"</button>
             </Menu>
             <button title="For those who can sign in here" on:click=move |_| copy()>"Copy link"</button>
             <Share ways on_click=share />
@@ -72,27 +72,27 @@ pub fn Actions(page: Page, dates: Memo<Option<Dates>>, progress: Progress, child
     }
 }
 
-fn ways_to_share(subject: fn(String) -> Subject, query: &Address, dates: Option<Dates>) -> Vec<Way> {
-    let live = |title, query: &Address| Way { title, subject: subject(query.to_string()), is_live: true };
+fn ways_to_share(subject: fn(String) -> LinkSubject, query: &Address, dates: Option<ReportDates>) -> Vec<ShareOption> {
+    let live = |title, query: &Address| ShareOption { title, subject: subject(query.to_string()), is_live: true };
     let is_rolling = query.costs.from.is_none() || query.costs.to.is_none();
-    let fixed = dates.and_then(|Dates { days: [first, last], .. }| match is_rolling {
+    let fixed = dates.and_then(|ReportDates { days: [first, last], .. }| match is_rolling {
         true => Some(query.between([first.into(), day_after(&last)?.into()])),
         false => Some(query.clone()),
     });
     let rolling = match query.costs.range {
         _ if fixed.is_none() => "Live, as the cluster stands",
-        Some(Preset::MonthToDate) => "Live, always the month to date",
-        Some(Preset::LastMonth) => "Live, always last month",
+        Some(RangePreset::MonthToDate) => "Live, always the month to date",
+        Some(RangePreset::LastMonth) => "Live, always last month",
         _ => "Live, with rolling dates",
     };
     let others = [fixed.map(|fixed| live("Live, for these dates", &fixed)), is_rolling.then(|| live(rolling, query))];
-    [Way::frozen(subject(query.to_string()))].into_iter().chain(others.into_iter().flatten()).collect()
+    [ShareOption::frozen(subject(query.to_string()))].into_iter().chain(others.into_iter().flatten()).collect()
 }
 
 /// With its dates fixed, so that it shows the same figures tomorrow.
-fn copy_link(app: App, page: Page, dates: Option<Dates>) {
+fn copy_link(app: App, page: Page, dates: Option<ReportDates>) {
     let query = untrack(|| app.query());
-    let (query, message) = match (dates, app.place.read_untracked().is_local) {
+    let (query, message) = match (dates, app.route.read_untracked().is_local) {
         (_, true) => (query, "Link copied. It holds the view, so whoever opens it needs the same files."),
         (Some(dates), _) => (dates.fixed.parse().unwrap_or(query), "Link copied, with its dates fixed."),
         (None, _) => (query, "Link copied."),
@@ -102,7 +102,7 @@ fn copy_link(app: App, page: Page, dates: Option<Dates>) {
 
 #[component]
 fn Saved() -> impl IntoView {
-    let (app, is_open, deed) = (app(), RwSignal::new(false), Deed::new());
+    let (app, is_open, submission) = (app(), RwSignal::new(false), Submission::new());
     let (all, _) = fetch::<Vec<SavedReport>>(|| "saved-reports".into());
     let (name, opened) = (RwSignal::new(String::new()), RwSignal::new(None::<String>));
     let step = RwSignal::new(None);
@@ -114,13 +114,13 @@ fn Saved() -> impl IntoView {
     Effect::new(move || name.set(opened.get().unwrap_or_default()));
     let entry = move |saved: SavedReport| {
         let query = saved.query.parse().ok();
-        let deletion = Step {
+        let deletion = Confirmation {
             title: "Delete this saved report?",
             text: format!("“{}” is deleted for everyone.", saved.name),
-            verb: "Delete it",
+            button_label: "Delete it",
             path: format!("saved-reports/{}", saved.id),
             is_deletion: true,
-            seen: None,
+            revision: None,
         };
         let delete = move |_| {
             is_open.set(false);
@@ -131,14 +131,14 @@ fn Saved() -> impl IntoView {
                 <a class="option" href=app.link(Page::Report, query) title=format!("Saved by {}", saved.saved_by) on:click=move |_| is_open.set(false)>
                     <span class="name">{saved.name.to_string()}</span>
                 </a>
-                {saved.may_delete.then(|| view! { <button class="quiet" aria-label=format!("Delete {}", saved.name) on:click=delete><Icon shape=Shape::Close /></button> })}
+                {saved.may_delete.then(|| view! { <button class="quiet" aria-label=format!("Delete {}", saved.name) on:click=delete><Icon shape=IconShape::Close /></button> })}
             </li>
         }
     };
     let save = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
         let report = NewSavedReport { name: name.get().into(), query: app.query().to_string() };
-        deed.run(async move {
+        submission.run(async move {
             source::post("saved-reports", &source::json(&report)).await.map(|_| _ = is_open.try_set(false))
         });
     };
@@ -148,14 +148,14 @@ fn Saved() -> impl IntoView {
     };
     let title = move || shown.get().or_else(changed).unwrap_or("Saved reports".into());
     view! {
-        <Menu is_open class="saved" face=move || view! { <span class="name">{title}</span><Icon shape=Shape::Down /> }>
+        <Menu is_open class="saved" face=move || view! { <span class="name">{title}</span><Icon shape=IconShape::Down /> }>
             <form class="secret" on:submit=save>
                 <label class="field">"Save this view as"<input name="name" required maxlength="200" bind:value=name /></label>
                 <button class="primary">"Save"</button>
             </form>
-            <Cause cause=deed.cause />
+            <ErrorNotice cause=submission.error />
             <ul class="options">{move || all.get().into_iter().flatten().map(entry).collect_view()}</ul>
         </Menu>
-        <Confirm step />
+        <ConfirmDialog step />
     }
 }

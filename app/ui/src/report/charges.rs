@@ -1,15 +1,15 @@
 //! The end of a drill-down: one pod's cost as share × hours × rate, with the reason for each.
 
 use leptos::prelude::*;
-use slicebook_api::{Charge, Charges, Topic};
-use slicebook_model::units::Category;
+use slicebook_api::{Charge, Charges, Endpoint};
+use slicebook_model::units::CostCategory;
 
 use super::Shown;
 use crate::asking::{Panel, ask};
 
 #[component]
 pub fn Arithmetic(shown: Signal<Shown>) -> impl IntoView {
-    let (latest, progress) = ask::<Charges>(Topic::Charges, move || shown.read().query.clone());
+    let (latest, progress) = ask::<Charges>(Endpoint::Charges, move || shown.read().query.clone());
     let lines = move || {
         let Charges { lines, extras, total } = latest.get()?.answer.clone();
         let has_parts = lines.len() + extras.len() > 1;
@@ -38,15 +38,15 @@ pub fn Arithmetic(shown: Signal<Shown>) -> impl IntoView {
 
 fn line(charge: Charge) -> impl IntoView {
     let (share_of, rate_of) = match charge.category {
-        Category::Gpu => ("GPU", "per GPU-hour"),
-        Category::Cpu => ("of the CPU", "an hour for all CPU"),
-        Category::Ram => ("of the RAM", "an hour for all RAM"),
+        CostCategory::Gpu => ("GPU", "per GPU-hour"),
+        CostCategory::Cpu => ("of the CPU", "an hour for all CPU"),
+        CostCategory::Ram => ("of the RAM", "an hour for all RAM"),
     };
     let term = |sign: &'static str, figure: String, unit: &'static str, why: String| {
         view! { <div><span class="sign">{sign}</span><p class="figure"><strong>{figure}</strong><small>" "{unit}</small></p><p class="muted">{why}</p></div> }
     };
     let hours =
-        if charge.category == Category::Gpu { format!("{} GPU-hours", charge.amount.gpu_hours) } else { String::new() };
+        if charge.category == CostCategory::Gpu { format!("{} GPU-hours", charge.amount.gpu_hours) } else { String::new() };
     view! {
         <li>
             <h3>{format!("{}/{}", charge.namespace, charge.pod)}<span class="muted">{format!(" on {}", charge.node)}</span></h3>

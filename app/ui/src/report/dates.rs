@@ -2,40 +2,40 @@
 
 use js_sys::Intl;
 use leptos::prelude::*;
-use slicebook_accounting::dashboard::Dates;
-use slicebook_accounting::report::{Preset, Query};
+use slicebook_accounting::dashboard::ReportDates;
+use slicebook_accounting::report::{RangePreset, Query};
 use slicebook_model::text::Text;
 use slicebook_model::time::day_after;
 use slicebook_render::Address;
 
 use crate::app::app;
-use crate::parts::{Cause, Icon, Menu, Shape};
-use crate::settings::on_shortcut;
+use crate::parts::{ErrorNotice, Icon, Menu, IconShape};
+use crate::preferences::on_shortcut;
 
 const UTC: &str = "UTC";
 
-fn preset_title(preset: Preset) -> &'static str {
+fn preset_title(preset: RangePreset) -> &'static str {
     match preset {
-        Preset::Now => "Run rate",
-        Preset::MonthToDate => "Month to date",
-        Preset::LastMonth => "Last month",
-        Preset::Days7 => "Last 7 days",
-        Preset::Days30 => "Last 30 days",
-        Preset::Days90 => "Last 90 days",
-        Preset::All => "All data",
+        RangePreset::Now => "Run rate",
+        RangePreset::MonthToDate => "Month to date",
+        RangePreset::LastMonth => "Last month",
+        RangePreset::Days7 => "Last 7 days",
+        RangePreset::Days30 => "Last 30 days",
+        RangePreset::Days90 => "Last 90 days",
+        RangePreset::All => "All data",
     }
 }
 
-fn preset_of(query: &Address) -> Option<Preset> {
-    (query.costs.from.is_none() && query.costs.to.is_none()).then_some(query.costs.range.unwrap_or(Preset::All))
+fn preset_of(query: &Address) -> Option<RangePreset> {
+    (query.costs.from.is_none() && query.costs.to.is_none()).then_some(query.costs.range.unwrap_or(RangePreset::All))
 }
 
 #[component]
-pub fn DatePicker(dates: Memo<Option<Dates>>) -> impl IntoView {
+pub fn DatePicker(dates: Memo<Option<ReportDates>>) -> impl IntoView {
     let (app, is_open) = (app(), RwSignal::new(false));
-    let stepper = move |key, label: &'static str, shape, of: fn(Dates) -> Option<[Text; 2]>| {
+    let stepper = move |key, label: &'static str, shape, of: fn(ReportDates) -> Option<[Text; 2]>| {
         let target = move || dates.get().and_then(of);
-        let step = move || _ = untrack(target).map(|target| app.change(|query| *query = query.between(target)));
+        let step = move || _ = untrack(target).map(|target| app.change_query(|query| *query = query.between(target)));
         on_shortcut(key, step);
         view! {
             <button aria-label=label title=label aria-disabled=move || target().is_none().to_string() on:click=move |_| step()>
@@ -49,7 +49,7 @@ pub fn DatePicker(dates: Memo<Option<Dates>>) -> impl IntoView {
     };
     let face = move || {
         view! {
-            <Icon shape=Shape::Calendar />
+            <Icon shape=IconShape::Calendar />
             <span title=move || dates.get().map(|dates| dates.exact)>{title}</span>
             <span class="muted zone">{move || dates.get().map(|dates| dates.tz.to_string())}</span>
         }
@@ -57,21 +57,21 @@ pub fn DatePicker(dates: Memo<Option<Dates>>) -> impl IntoView {
     let preset = move |preset| {
         let choose = move |_| {
             is_open.set(false);
-            app.change(|query| *query = query.over(preset));
+            app.change_query(|query| *query = query.over(preset));
         };
         let is_chosen = move || (preset_of(&app.query()) == Some(preset)).to_string();
         view! { <button class="option" aria-pressed=is_chosen on:click=choose>{preset_title(preset)}</button> }
     };
     view! {
         <div class="period" role="group" aria-label="Period">
-            {stepper("ArrowLeft", "Previous period", Shape::Left, |dates| dates.earlier)}
+            {stepper("ArrowLeft", "Previous period", IconShape::Left, |dates| dates.earlier)}
             <Menu is_open class="at-end" face>
                 <div class="dates">
-                    <div>{Preset::ALL.map(preset)}</div>
+                    <div>{RangePreset::ALL.map(preset)}</div>
                     <div><Range days=dates.get_untracked().map(|dates| dates.days).unwrap_or_default() is_open /><ZonePicker /></div>
                 </div>
             </Menu>
-            {stepper("ArrowRight", "Next period", Shape::Right, |dates| dates.later)}
+            {stepper("ArrowRight", "Next period", IconShape::Right, |dates| dates.later)}
         </div>
     }
 }
@@ -85,7 +85,7 @@ fn Range(days: [String; 2], is_open: RwSignal<bool>) -> impl IntoView {
             Some(end) => {
                 let dates = [first.get().into(), end.into()];
                 is_open.set(false);
-                app.change(|query| query.costs = Query { bin: None, ..query.costs.between(dates) });
+                app.change_query(|query| query.costs = Query { bin: None, ..query.costs.between(dates) });
             }
             None => cause.set(Some("the last day must not be before the first.".into())),
         }
@@ -94,7 +94,7 @@ fn Range(days: [String; 2], is_open: RwSignal<bool>) -> impl IntoView {
         <form on:submit=apply>
             <label class="field">"First day"<input type="date" required min="1970-01-02" max="2099-12-30" bind:value=first /></label>
             <label class="field">"Last day, included"<input type="date" required min="1970-01-02" max="2099-12-30" bind:value=last /></label>
-            <Cause cause />
+            <ErrorNotice cause />
             <button class="primary">"Apply dates"</button>
         </form>
     }
@@ -112,7 +112,7 @@ fn ZonePicker() -> impl IntoView {
     let option =
         |zone: String| view! { <option value=zone.clone() selected=zone == chosen>{zone.replace('_', " ")}</option> };
     let choose = move |event| {
-        app.change(|query| query.costs.tz = Some(event_target_value(&event).into()).filter(|zone| zone != UTC))
+        app.change_query(|query| query.costs.tz = Some(event_target_value(&event).into()).filter(|zone| zone != UTC))
     };
     view! { <label class="field">"Time zone"<select on:change=choose>{zones.into_iter().map(option).collect_view()}</select></label> }
 }

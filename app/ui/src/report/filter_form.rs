@@ -3,14 +3,14 @@
 use leptos::ev::SubmitEvent;
 use leptos::html;
 use leptos::prelude::*;
-use slicebook_accounting::report::{Dimension, Filter, FilterError, Matcher, Query, Test};
-use slicebook_api::{Suggestions, Topic};
+use slicebook_accounting::report::{Dimension, Filter, FilterError, ValueMatcher, Query, FilterCondition};
+use slicebook_api::{Suggestions, Endpoint};
 use slicebook_model::text::{Text, thousands};
 use slicebook_render::Address;
 
 use super::dimensions::DimensionList;
 use crate::asking::{Panel, ask};
-use crate::parts::{Cause, Name, Segments, dimension_title};
+use crate::parts::{ErrorNotice, Name, SegmentedControl, dimension_title};
 
 /// Two bits of an index: whether it is negated, and whether it is about a part of the value.
 const VERBS: [&str; 4] = ["is", "is not", "contains", "lacks"];
@@ -20,7 +20,7 @@ type OnApply = Callback<(Option<Filter>,)>;
 #[derive(Clone)]
 enum Stage {
     Dimension,
-    Values(Test),
+    Values(FilterCondition),
     Expression(String),
 }
 
@@ -35,13 +35,13 @@ fn focused() -> NodeRef<html::Input> {
 pub fn FilterForm(part: Option<Filter>, others: Address, #[prop(into)] on_apply: OnApply) -> impl IntoView {
     let stage = RwSignal::new(match part {
         None => Stage::Dimension,
-        Some(Filter::Test(test)) if matches!(test.matcher, Matcher::OneOf(_)) || test.matcher.contained().is_some() => {
+        Some(Filter::Condition(test)) if matches!(test.matcher, ValueMatcher::OneOf(_)) || test.matcher.contained_text().is_some() => {
             Stage::Values(test)
         }
         Some(other) => Stage::Expression(other.to_string()),
     });
     let pick = move |dimension: Dimension| {
-        stage.set(Stage::Values(Test { dimension, negated: false, matcher: Matcher::OneOf(Vec::new()) }));
+        stage.set(Stage::Values(FilterCondition { dimension, negated: false, matcher: ValueMatcher::OneOf(Vec::new()) }));
     };
     move || {
         match stage.get() {
@@ -57,15 +57,15 @@ pub fn FilterForm(part: Option<Filter>, others: Address, #[prop(into)] on_apply:
 }
 
 #[component]
-fn Values(test: Test, others: Address, on_apply: OnApply) -> impl IntoView {
-    let (contained, dimension) = (test.matcher.contained(), StoredValue::new(test.dimension));
+fn Values(test: FilterCondition, others: Address, on_apply: OnApply) -> impl IntoView {
+    let (contained, dimension) = (test.matcher.contained_text(), StoredValue::new(test.dimension));
     let verb = RwSignal::new(usize::from(test.negated) + 2 * usize::from(contained.is_some()));
     let is_partial = move || verb.get() >= 2;
     let search = RwSignal::new(contained.unwrap_or_default());
-    let ticked_before = if let Matcher::OneOf(values) = test.matcher { values } else { Vec::new() };
+    let ticked_before = if let ValueMatcher::OneOf(values) = test.matcher { values } else { Vec::new() };
     let ticked = RwSignal::new(ticked_before.clone());
-    let test = move |matcher| Test { dimension: dimension.get_value(), negated: verb.get() % 2 == 1, matcher };
-    let (latest, progress) = ask::<Suggestions>(Topic::Suggestions, move || {
+    let test = move |matcher| FilterCondition { dimension: dimension.get_value(), negated: verb.get() % 2 == 1, matcher };
+    let (latest, progress) = ask::<Suggestions>(Endpoint::Suggestions, move || {
         let (typed, view) = (
             search.get(),
             Address {
@@ -77,7 +77,7 @@ fn Values(test: Test, others: Address, on_apply: OnApply) -> impl IntoView {
             return Address { search: Some(typed.into()), ..view };
         }
         // The very condition that would be applied, so that the list is what would pass.
-        let condition = Filter::Test(test(Matcher::containing(typed.trim())));
+        let condition = Filter::Condition(test(ValueMatcher::containing(typed.trim())));
         Address { costs: Query { filter: Filter::all([view.costs.filter.clone(), condition]), ..view.costs }, ..view }
     });
     let option = move |(value, cost): (Text, String)| {
@@ -114,21 +114,21 @@ fn Values(test: Test, others: Address, on_apply: OnApply) -> impl IntoView {
         event.prevent_default();
         let typed = search.get().trim().to_owned();
         let matcher = match ticked.get() {
-            _ if is_partial() => (!typed.is_empty()).then(|| Matcher::containing(&typed)),
+            _ if is_partial() => (!typed.is_empty()).then(|| ValueMatcher::containing(&typed)),
             // Enter after typing takes the one value that is left, or else the text as it stands.
             values if values.is_empty() && !typed.is_empty() => {
                 let current = latest.get().filter(|latest| latest.query.search.as_deref() == Some(&search.read()));
                 let only = current.filter(|latest| latest.answer.values.len() == 1);
-                Some(Matcher::OneOf(vec![only.map_or(typed.into(), |latest| latest.answer.values[0].value.clone())]))
+                Some(ValueMatcher::OneOf(vec![only.map_or(typed.into(), |latest| latest.answer.values[0].value.clone())]))
             }
-            values => (!values.is_empty()).then_some(Matcher::OneOf(values)),
+            values => (!values.is_empty()).then_some(ValueMatcher::OneOf(values)),
         };
-        on_apply.run((matcher.map(test).map(Filter::Test),));
+        on_apply.run((matcher.map(test).map(Filter::Condition),));
     };
     view! {
         <form on:submit=apply>
             <h2>{dimension_title(&dimension.read_value())}</h2>
-            <Segments label="Condition" titles=VERBS.to_vec() chosen=verb on_choose=move |index| verb.set(index) />
+            <SegmentedControl label="Condition" titles=VERBS.to_vec() chosen=verb on_choose=move |index| verb.set(index) />
             <input type="search" aria-label="Value" placeholder="Type a value" node_ref=focused() bind:value=search />
             <Panel progress><div class="options">{options}</div></Panel>
             <footer><button class="primary">"Apply"</button></footer>
@@ -150,7 +150,7 @@ fn Expression(text: String, on_apply: OnApply) -> impl IntoView {
         <form class="expression" on:submit=apply>
             <label class="field">"Expression"<input spellcheck="false" node_ref=focused() bind:value=text /></label>
             <p class="muted">"For example "<code>"label:team in (search, vision) or namespace like 'ml-%'"</code></p>
-            <Cause cause />
+            <ErrorNotice cause />
             <footer><button class="primary">"Apply"</button></footer>
         </form>
     }

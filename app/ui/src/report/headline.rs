@@ -1,9 +1,9 @@
 //! What was billed, what workloads held, and what was idle and why.
 
 use leptos::prelude::*;
-use slicebook_accounting::dashboard::Metric;
-use slicebook_accounting::dashboard::Portion;
-use slicebook_accounting::display::{Amount, Change, Direction, Paint};
+use slicebook_accounting::dashboard::ChartMetric;
+use slicebook_accounting::dashboard::HeadlineFigure;
+use slicebook_accounting::display::{DisplayAmount, AmountChange, ChangeDirection, Paint};
 use slicebook_accounting::report::{Dimension, Filter, Query};
 use slicebook_model::text::counted;
 use slicebook_model::units::IdleReason;
@@ -11,29 +11,29 @@ use slicebook_render::Address;
 
 use super::Shown;
 use crate::app::app;
-use crate::parts::{Swatch, idle_meaning, paint_class};
-use crate::place::Page;
+use crate::parts::{Swatch, idle_reason_text, paint_class};
+use crate::route::Page;
 
-pub fn change(change: &Change) -> impl IntoView + use<> {
+pub fn change(change: &AmountChange) -> impl IntoView + use<> {
     let (class, arrow) = match change.direction {
-        Direction::Up => ("change up", "▲ "),
-        Direction::Down => ("change down", "▼ "),
-        Direction::Level => ("change", ""),
+        ChangeDirection::Up => ("change up", "▲ "),
+        ChangeDirection::Down => ("change down", "▼ "),
+        ChangeDirection::Level => ("change", ""),
     };
     view! { <span class=class><span aria-hidden="true">{arrow}</span>{format!("{} ({})", change.difference, change.percent)}</span> }
 }
 
-fn measured(amount: &Amount, metric: Metric) -> String {
-    if metric == Metric::Cost { amount.cost.clone() } else { amount.gpu_hours.clone() }
+fn measured(amount: &DisplayAmount, metric: ChartMetric) -> String {
+    if metric == ChartMetric::Cost { amount.cost.clone() } else { amount.gpu_hours.clone() }
 }
 
-fn figure(title: &'static str, portion: &Portion, metric: Metric, is_whole: bool) -> AnyView {
-    let Portion { amount, percent, .. } = portion;
+fn figure(title: &'static str, portion: &HeadlineFigure, metric: ChartMetric, is_whole: bool) -> AnyView {
+    let HeadlineFigure { amount, percent, .. } = portion;
     let (per_hour, hours) = if amount.monthly.is_some() { (" an hour", "GPUs") } else { ("", "GPU-hours") };
     let (unit, other) = match metric {
-        Metric::Cost => (per_hour.to_owned(), format!("{} {hours}", amount.gpu_hours)),
-        Metric::GpuHours if amount.cost == "unpriced" => (format!(" {hours}"), "No price".into()),
-        Metric::GpuHours => (format!(" {hours}"), format!("{}{per_hour}", amount.cost)),
+        ChartMetric::Cost => (per_hour.to_owned(), format!("{} {hours}", amount.gpu_hours)),
+        ChartMetric::GpuHours if amount.cost == "unpriced" => (format!(" {hours}"), "No price".into()),
+        ChartMetric::GpuHours => (format!(" {hours}"), format!("{}{per_hour}", amount.cost)),
     };
     let monthly =
         amount.monthly.as_ref().filter(|monthly| *monthly != "unpriced").map(|monthly| format!(" · {monthly} a month"));
@@ -52,8 +52,8 @@ fn figure(title: &'static str, portion: &Portion, metric: Metric, is_whole: bool
 
 pub fn headline(shown: &Shown) -> AnyView {
     let (headline, metric) = (&shown.answer.headline, shown.answer.metric);
-    let reason = |(reason, portion): &(IdleReason, Portion)| {
-        let (title, meaning) = idle_meaning(*reason);
+    let reason = |(reason, portion): &(IdleReason, HeadlineFigure)| {
+        let (title, meaning) = idle_reason_text(*reason);
         let own = Filter::is(Dimension::IdleReason, reason.name());
         let others = shown.query.costs.filter.parts().iter().filter(|&part| *part != own).cloned();
         let filter = Filter::all(others.chain([own.clone()]));
@@ -77,7 +77,7 @@ pub fn headline(shown: &Shown) -> AnyView {
     let bar = bar
         .map(|(class, part)| view! { <span class=class style:flex-grow=(part.fraction * 1000.0).to_string()></span> });
     // Idle is not zero for a confined viewer, but out of sight.
-    if headline.reasons.is_empty() && !app().sees_all() {
+    if headline.reasons.is_empty() && !app().sees_whole_fleet() {
         let total = figure("Your part of the fleet", &headline.billed, metric, true);
         return view! { <section class="card headline" aria-label="Totals"><div class="billed">{total}</div>{caveats(shown)}</section> }.into_any();
     }

@@ -15,18 +15,18 @@ use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_accounting::dashboard::{Dashboard, Dates};
-use slicebook_accounting::note::{Note, Problem};
-use slicebook_accounting::report::{Dimension, Filter, Preset, Query};
-use slicebook_api::{Overview, Topic};
+use slicebook_accounting::dashboard::{Dashboard, ReportDates};
+use slicebook_accounting::note::{Note, DataProblem};
+use slicebook_accounting::report::{Dimension, Filter, RangePreset, Query};
+use slicebook_api::{Overview, Endpoint};
 
 use crate::app::{App, app};
-use crate::asking::{Answered, Panel, ask};
-use crate::parts::{Empty, Switch};
-use crate::place::Page;
-use crate::settings::on_shortcut;
+use crate::asking::{Loaded, Panel, ask};
+use crate::parts::{EmptyState, Switch};
+use crate::route::Page;
+use crate::preferences::on_shortcut;
 
-type Shown = Arc<Answered<Dashboard>>;
+type Shown = Arc<Loaded<Dashboard>>;
 
 fn overview() -> Arc<Overview> {
     expect_context()
@@ -36,11 +36,11 @@ fn overview() -> Arc<Overview> {
 fn flag(label: &'static str, hint: &'static str, of: fn(&mut Address) -> &mut bool) -> impl IntoView {
     let app = app();
     let is_on = Signal::derive(move || *of(&mut app.query()));
-    view! { <Switch label hint is_on on_flip=move || app.change(|query| *of(query) ^= true) /> }
+    view! { <Switch label hint is_on on_flip=move || app.change_query(|query| *of(query) ^= true) /> }
 }
 
 /// The filters, dates and grouping, with a page's own controls after them.
-pub fn controls(dates: Memo<Option<Dates>>, own: AnyView) -> AnyView {
+pub fn view_controls(dates: Memo<Option<ReportDates>>, own: AnyView) -> AnyView {
     view! {
         <section class="card controls" aria-label="View">
             <div class="line">
@@ -56,13 +56,13 @@ pub fn controls(dates: Memo<Option<Dates>>, own: AnyView) -> AnyView {
 #[component]
 pub fn ReportPage() -> impl IntoView {
     let (app, overview) = (app(), overview());
-    let (latest, progress) = ask::<Dashboard>(Topic::Dashboard, move || app.query());
+    let (latest, progress) = ask::<Dashboard>(Endpoint::Dashboard, move || app.query());
     let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
     let has_dates = !overview.is_snapshot;
-    let is_run_rate = Memo::new(move |_| app.query().costs.range == Some(Preset::Now));
-    let sees_all = Memo::new(move |_| app.sees_all());
+    let is_run_rate = Memo::new(move |_| app.query().costs.range == Some(RangePreset::Now));
+    let sees_all = Memo::new(move |_| app.sees_whole_fleet());
     if has_dates {
-        on_shortcut("x", move || app.change(|query| query.costs.compare ^= true));
+        on_shortcut("x", move || app.change_query(|query| query.costs.compare ^= true));
     }
     let subtitle = move || match dates.get() {
         Some(dates) => [format!("{} ({})", dates.title, dates.tz)]
@@ -79,7 +79,7 @@ pub fn ReportPage() -> impl IntoView {
     let figures = move || {
         let first = latest.get_untracked().filter(|_| has_figures.get())?;
         let shown: Signal<Shown> = Signal::derive(move || latest.get().unwrap_or_else(|| first.clone()));
-        let is_one_pod = Memo::new(move |_| shown.read().query.costs.filter.pins(&Dimension::Pod));
+        let is_one_pod = Memo::new(move |_| shown.read().query.costs.filter.has_single_value(&Dimension::Pod));
         Some(view! {
             {move || headline::headline(&shown.get())}
             <Show when=move || is_one_pod.get()><charges::Arithmetic shown /></Show>
@@ -98,7 +98,7 @@ pub fn ReportPage() -> impl IntoView {
             <div><h1>"GPU cost"</h1><p class="muted">{subtitle}</p></div>
             <actions::Actions page=Page::Report dates progress>""</actions::Actions>
         </div>
-        {controls(dates, switches.into_any())}
+        {view_controls(dates, switches.into_any())}
         <Panel progress>
             {move || latest.get().filter(|shown| shown.answer.is_empty).map(|shown| nothing(app, &shown))}
             {move || has_figures.get().then(|| untrack(figures))}
@@ -115,12 +115,12 @@ pub fn ReportPage() -> impl IntoView {
 
 fn nothing(app: App, shown: &Shown) -> AnyView {
     if shown.answer.is_outside_data {
-        let all = shown.query.over(Preset::All);
+        let all = shown.query.over(RangePreset::All);
         return view! {
-            <Empty title="There is no data for these dates">
+            <EmptyState title="There is no data for these dates">
                 <p>"No GPU node is known in this period, which is not the same as a cost of zero."</p>
                 <a class="button primary" href=app.link(Page::Report, Some(all))>"Jump to the data"</a>
-            </Empty>
+            </EmptyState>
         }
         .into_any();
     }
@@ -132,10 +132,10 @@ fn nothing(app: App, shown: &Shown) -> AnyView {
         view! { <a class="button primary" href=app.link(Page::Report, Some(query))>{format!("Remove “{last}”")}</a> }
     });
     view! {
-        <Empty title="Nothing matches these filters">
+        <EmptyState title="Nothing matches these filters">
             <p>"GPUs were billed in this period, but none of that passes every filter."</p>
             {without_last}
-        </Empty>
+        </EmptyState>
     }
     .into_any()
 }
@@ -144,19 +144,19 @@ fn notes(app: App, notes: &[Note]) -> impl IntoView + use<> {
     let note = |note: &Note| {
         let needs_price = matches!(
             note.problem,
-            Problem::NoPrice { .. }
-                | Problem::NoExchangeRate { .. }
-                | Problem::BillTooLarge
-                | Problem::UnknownResource { .. }
-                | Problem::SecondVendor { .. }
-                | Problem::UnmatchedPrice
-                | Problem::UnknownCards
-                | Problem::SpotAtAnyPrice { .. }
+            DataProblem::NoPrice { .. }
+                | DataProblem::NoExchangeRate { .. }
+                | DataProblem::BillTooLarge
+                | DataProblem::UnknownResource { .. }
+                | DataProblem::SecondVendor { .. }
+                | DataProblem::UnmatchedPrice
+                | DataProblem::UnknownCards
+                | DataProblem::SpotAtAnyPrice { .. }
         );
-        let remedy = (needs_price && untrack(|| app.sees_all()))
+        let remedy = (needs_price && untrack(|| app.sees_whole_fleet()))
             .then(|| view! { <a href=app.link(Page::Prices, None)>"Go to Prices"</a> });
-        let is_gap = matches!(note.problem, Problem::Silent { .. } | Problem::Unobserved);
-        let cause = (is_gap && untrack(|| app.sees_all()))
+        let is_gap = matches!(note.problem, DataProblem::Silent { .. } | DataProblem::Unobserved);
+        let cause = (is_gap && untrack(|| app.sees_whole_fleet()))
             .then(|| view! { <a href=app.link(Page::Sources, None)>"Go to Sources"</a> });
         view! { <li class="notice"><p>{note.message.clone()}</p>{remedy}{cause}</li> }
     };

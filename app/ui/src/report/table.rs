@@ -1,19 +1,19 @@
 //! The table, whose rows add up to the headline. Each row leads one step deeper.
 
 use leptos::prelude::*;
-use slicebook_accounting::dashboard::Metric;
+use slicebook_accounting::dashboard::ChartMetric;
 use slicebook_accounting::dashboard::Sort;
 use slicebook_accounting::dashboard::SortKey;
-use slicebook_accounting::dashboard::{Line, LineKind};
-use slicebook_accounting::display::{Amount, Change};
+use slicebook_accounting::dashboard::{BreakdownLine, LineKind};
+use slicebook_accounting::display::{DisplayAmount, AmountChange};
 use slicebook_model::text::counted;
 use slicebook_render::Address;
 
 use super::Shown;
 use super::headline::change;
 use crate::app::app;
-use crate::parts::{Name, Scrolls, Swatch, dimension_title, paint_class};
-use crate::place::Page;
+use crate::parts::{Name, ScrollArea, Swatch, dimension_title, paint_class};
+use crate::route::Page;
 
 #[component]
 pub fn TableCard(shown: Signal<Shown>) -> impl IntoView {
@@ -28,13 +28,13 @@ pub fn TableCard(shown: Signal<Shown>) -> impl IntoView {
         move || shown.with(|shown| shown.answer.breakdown.lines.iter().map(|line| row(shown, line)).collect_view());
     view! {
         <section class="card breakdown" aria-label="Breakdown">
-            <Scrolls label="Costs by group">
+            <ScrollArea label="Costs by group">
                 <table>
                     <thead>{move || head(&shown.read())}</thead>
                     <tbody>{move || (!shown.read().query.costs.group_by.is_empty()).then(lines)}</tbody>
                     <tfoot>{move || total(&shown.read())}</tfoot>
                 </table>
-            </Scrolls>
+            </ScrollArea>
             {more}
         </section>
     }
@@ -68,7 +68,7 @@ fn head(shown: &Shown) -> impl IntoView + use<> {
     view! { <tr>{names.chain(figures).map(heading).collect_view()}</tr> }
 }
 
-fn figures(amount: &Amount, compared: Option<&Change>) -> impl IntoView + use<> {
+fn figures(amount: &DisplayAmount, compared: Option<&AmountChange>) -> impl IntoView + use<> {
     let unpriced = amount.unpriced_gpu_hours.as_ref().filter(|_| amount.cost != "unpriced");
     view! {
         <td class="number">{amount.gpu_hours.clone()}{unpriced.map(|hours| view! { <small class="warning">{format!("{hours} unpriced")}</small> })}</td>
@@ -78,9 +78,9 @@ fn figures(amount: &Amount, compared: Option<&Change>) -> impl IntoView + use<> 
     }
 }
 
-fn row(shown: &Shown, line: &Line) -> impl IntoView + use<> {
+fn row(shown: &Shown, line: &BreakdownLine) -> impl IntoView + use<> {
     let (group_by, paint) = (&shown.query.costs.group_by, line.paint);
-    let is_unknown = shown.answer.metric == Metric::Cost && line.amount.cost == "unpriced";
+    let is_unknown = shown.answer.metric == ChartMetric::Cost && line.amount.cost == "unpriced";
     let percent = if is_unknown { "–".into() } else { line.percent.clone() };
     let names = match &line.kind {
         LineKind::Group(values) => {

@@ -11,14 +11,14 @@ use anyhow::{Result, ensure};
 use futures_util::stream::{self, StreamExt};
 use serde_json::Value;
 use slicebook_model::text::counted;
-use slicebook_model::usage::Trouble;
-use slicebook_model::usage::serving::{Follower, Scrape, Server, Traffic};
+use slicebook_model::usage::CollectorError;
+use slicebook_model::usage::serving::{ScrapeTracker, Scrape, InferenceServer, ServingTraffic};
 use slicebook_model::usage::track::Track;
 use tokio::time::{Instant, sleep_until};
 use ureq::Agent;
 
-use crate::clock::Clock;
-use target::Target;
+use crate::clock::SyncedClock;
+use target::ScrapeTarget;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const PAGE_BYTES_MAX: u64 = 4 << 20;
@@ -30,8 +30,8 @@ const RESTS_MAX: u32 = 8;
 const FAILURES_TOLD_FROM: u32 = 2;
 
 struct Followed {
-    target: Target,
-    follower: Follower,
+    target: ScrapeTarget,
+    follower: ScrapeTracker,
     /// The one that last answered.
     port: Option<u16>,
     failures: u32,
@@ -44,11 +44,11 @@ struct State {
     /// By UID.
     pods: BTreeMap<String, Followed>,
     /// Of pods that have gone.
-    unsent: Vec<Track<Server, Traffic>>,
+    unsent: Vec<Track<InferenceServer, ServingTraffic>>,
 }
 
 #[derive(Clone)]
-pub struct Servers {
+pub struct InferenceScraper {
     state: Arc<Mutex<State>>,
     allows_loopback: bool,
 }
@@ -61,9 +61,9 @@ fn scrape(agent: &Agent, address: SocketAddr) -> Result<Scrape> {
     Ok(scrape)
 }
 
-impl Servers {
-    pub fn new(allows_loopback: bool) -> Servers {
-        Servers { state: Arc::default(), allows_loopback }
+impl InferenceScraper {
+    pub fn new(allows_loopback: bool) -> InferenceScraper {
+        InferenceScraper { state: Arc::default(), allows_loopback }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -74,10 +74,10 @@ impl Servers {
     pub fn see(&self, pod: &Value, holds_gpus: bool) {
         let (uid, state) = (pod["metadata"]["uid"].as_str().unwrap_or_default(), &mut *self.state());
         let has_room = state.pods.len() < TARGETS_MAX;
-        match (holds_gpus.then(|| Target::of(pod, self.allows_loopback)).flatten(), state.pods.get_mut(uid)) {
+        match (holds_gpus.then(|| ScrapeTarget::of(pod, self.allows_loopback)).flatten(), state.pods.get_mut(uid)) {
             (Some(target), Some(known)) if target != known.target => (known.target, known.rests) = (target, 0),
             (Some(target), None) if has_room => {
-                let follower = Follower::new(&target.namespace, &target.pod);
+                let follower = ScrapeTracker::new(&target.namespace, &target.pod);
                 state.pods.insert(
                     uid.into(),
                     Followed { target, follower, port: None, failures: 0, rests: 0, cause: String::new() },
@@ -97,17 +97,17 @@ impl Servers {
     }
 
     /// What they did since the last call.
-    pub fn take(&self) -> Vec<Track<Server, Traffic>> {
+    pub fn take(&self) -> Vec<Track<InferenceServer, ServingTraffic>> {
         let state = &mut *self.state();
         state.unsent.drain(..).chain(state.pods.values_mut().flat_map(|pod| pod.follower.take())).collect()
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
+    pub fn trouble(&self) -> Option<CollectorError> {
         let state = self.state();
         let mut silent =
             state.pods.values().filter(|pod| pod.target.should_answer && pod.failures >= FAILURES_TOLD_FROM);
         let first = silent.next()?;
-        Some(Trouble {
+        Some(CollectorError {
             part: format!("Metrics of {}", counted(silent.count() + 1, "inference server")),
             cause: format!("{}/{} cannot be scraped: {}.", first.target.namespace, first.target.pod, first.cause),
             remedy: "Let the cluster collector reach the pod, name its port in a prometheus.io/port annotation, and give SGLang --enable-metrics.".into(),
@@ -115,7 +115,7 @@ impl Servers {
     }
 
     /// For ever.
-    pub async fn scrape_every(&self, interval: Duration, clock: &Clock) {
+    pub async fn scrape_every(&self, interval: Duration, clock: &SyncedClock) {
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let agent = config.timeout_global(Some(TIMEOUT)).max_idle_connections(0).build().new_agent();
         loop {
@@ -131,7 +131,7 @@ impl Servers {
     }
 
     /// It tries one port a turn, and each in turn until one has answered.
-    async fn visit(&self, uid: String, agent: Agent, clock: &Clock) {
+    async fn visit(&self, uid: String, agent: Agent, clock: &SyncedClock) {
         let address = |pod: &Followed| {
             let ports = &pod.target.ports;
             let known = pod.port.filter(|port| ports.contains(port));
@@ -144,7 +144,7 @@ impl Servers {
         match outcome {
             Ok(scrape) => {
                 (pod.port, pod.failures) = (Some(address.port()), 0);
-                pod.follower.see(clock.now(), scrape);
+                pod.follower.observe(clock.now(), scrape);
             }
             Err(error) => {
                 pod.failures = pod.failures.saturating_add(1);

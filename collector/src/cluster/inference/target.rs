@@ -17,7 +17,7 @@ const RUNTIMES: [(&str, &str, &[u16]); 5] = [
 const PORTS_MAX: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Target {
+pub struct ScrapeTarget {
     pub namespace: Text,
     pub pod: Text,
     pub address: IpAddr,
@@ -59,9 +59,9 @@ fn ports_of(container: &Value) -> Option<Vec<u16>> {
     Some(given.chain(likely).chain(declared.iter().copied().take(PORTS_MAX - 1)).chain(unlikely).collect())
 }
 
-impl Target {
+impl ScrapeTarget {
     /// Of a pod that asks for a GPU. `allows_loopback` is for a cluster that is on this host itself.
-    pub fn of(pod: &Value, allows_loopback: bool) -> Option<Target> {
+    pub fn of(pod: &Value, allows_loopback: bool) -> Option<ScrapeTarget> {
         let (metadata, status) = (&pod["metadata"], &pod["status"]);
         // On the host's network its address is the node's, and any port could be another program's.
         if status["phase"] != "Running" || pod["spec"]["hostNetwork"] == true || status["podIP"] == status["hostIP"] {
@@ -80,7 +80,7 @@ impl Target {
             ports.extend((port != 0 && ports.len() < PORTS_MAX && !ports.contains(&port)).then_some(port));
         }
         let [namespace, pod] = ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default().into());
-        (is_a_pods(address, allows_loopback) && !ports.is_empty()).then_some(Target {
+        (is_a_pods(address, allows_loopback) && !ports.is_empty()).then_some(ScrapeTarget {
             namespace,
             pod,
             address,
@@ -94,7 +94,7 @@ impl Target {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::Target;
+    use super::ScrapeTarget;
 
     fn pod(container: Value, address: &str) -> Value {
         json!({"spec": {"containers": [container]}, "status": {"phase": "Running", "podIP": address, "hostIP": "10.0.0.1"}})
@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn each_runtime_is_found_with_its_port() {
-        let ports = |container| Target::of(&pod(container, "10.1.2.3"), false).map(|target| target.ports);
+        let ports = |container| ScrapeTarget::of(&pod(container, "10.1.2.3"), false).map(|target| target.ports);
         assert_eq!(ports(json!({"image": "vllm/vllm-openai"})), Some(vec![8000]));
         assert_eq!(
             ports(json!({"image": "own", "args": ["python -m sglang.launch_server --port=9000"]})),
@@ -131,12 +131,12 @@ mod tests {
             "example.test",
             "",
         ] {
-            assert_eq!(Target::of(&pod(server.clone(), address), false), None, "{address}");
+            assert_eq!(ScrapeTarget::of(&pod(server.clone(), address), false), None, "{address}");
         }
         let mut own = pod(server, "10.1.2.3");
         own["metadata"]["annotations"] = json!({"prometheus.io/port": "80@example.test"});
-        assert_eq!(Target::of(&own, false).map(|target| target.ports), Some(vec![8000]));
+        assert_eq!(ScrapeTarget::of(&own, false).map(|target| target.ports), Some(vec![8000]));
         own["spec"]["hostNetwork"] = true.into();
-        assert_eq!(Target::of(&own, false), None);
+        assert_eq!(ScrapeTarget::of(&own, false), None);
     }
 }

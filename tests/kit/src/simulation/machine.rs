@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use slicebook_analysis::findings::Rule;
-use slicebook_model::cluster::Card;
-use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span, rfc3339};
-use slicebook_model::usage::{Gauge, Owner, Sight};
+use slicebook_model::cluster::PhysicalGpu;
+use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span, rfc3339};
+use slicebook_model::usage::{GpuMetric, ProcessOwner, SourceCoverage};
 
 use super::{STEP, World};
 use crate::feed::{Feed, Look};
@@ -15,7 +15,7 @@ const LAYOUTS: [(&str, &[&str]); 2] =
     [("all-3g.40gb", &["3g.40gb"; 2]), ("all-balanced", &["1g.10gb", "1g.10gb", "2g.20gb", "3g.40gb"])];
 const REPLICAS: u32 = 3;
 /// The kubelet keeps a capacity for this long after its plugin has gone.
-const STALE_FOR: Second = 5 * MINUTE;
+const STALE_FOR: Timestamp = 5 * MINUTE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -34,8 +34,8 @@ struct Run {
     /// When the kubelet lists it, its process runs, and the API has it.
     listed: Span,
     running: Span,
-    finished: Second,
-    deleted: Second,
+    finished: Timestamp,
+    deleted: Timestamp,
 }
 
 /// While its plugin is away, and its pods with it.
@@ -44,27 +44,27 @@ struct Works {
     span: Span,
     is_repartition: bool,
     /// The labels follow by up to a minute.
-    relabelled: Second,
+    relabelled: Timestamp,
 }
 
 pub struct Machine {
     pub name: String,
     pub kind: Kind,
-    created: Second,
+    created: Timestamp,
     /// When its plugin first offers anything, and its collector first reports.
-    booted: [Second; 2],
+    booted: [Timestamp; 2],
     /// Of [`LAYOUTS`], after the works.
     layout: usize,
     works: Works,
     runs: Vec<Run>,
     told: Option<Object>,
     unsent: Vec<(Span, Look)>,
-    late_until: Second,
-    down_until: Second,
+    late_until: Timestamp,
+    down_until: Timestamp,
 }
 
 impl Machine {
-    pub fn new(name: String, kind: Kind, created: Second) -> Machine {
+    pub fn new(name: String, kind: Kind, created: Timestamp) -> Machine {
         let works = Works { span: Span::new(0, 0), is_repartition: false, relabelled: 0 };
         Machine {
             name,
@@ -82,7 +82,7 @@ impl Machine {
     }
 
     /// As a view has it that learns of a repartition at `since`.
-    fn profiles(&self, now: Second, since: Second) -> &'static [&'static str] {
+    fn profiles(&self, now: Timestamp, since: Timestamp) -> &'static [&'static str] {
         let is_old = self.works.is_repartition && now < since;
         if matches!(self.kind, Kind::Mixed | Kind::Single) { LAYOUTS[self.layout ^ usize::from(is_old)].1 } else { &[] }
     }
@@ -158,14 +158,14 @@ impl Machine {
         is_leaving
     }
 
-    fn drain(&mut self, now: Second, is_meant: impl Fn(&Run) -> bool) {
+    fn drain(&mut self, now: Timestamp, is_meant: impl Fn(&Run) -> bool) {
         for run in self.runs.iter_mut().filter(|run| run.finished > now && is_meant(run)) {
             (run.running.end, run.finished, run.listed.end, run.deleted) = (now, now, now, now + STEP);
         }
     }
 
     /// Each resource of a card, with the kubelet's name for it.
-    fn slots(&self, now: Second) -> Vec<(String, String)> {
+    fn slots(&self, now: Timestamp) -> Vec<(String, String)> {
         let profiles = self.profiles(now, self.works.span.end);
         let names = Look::of(CARDS, profiles).names().into_iter();
         match self.kind {
@@ -185,7 +185,7 @@ impl Machine {
         world: &mut World,
         asks: &str,
         device: &str,
-        [starts_after, length]: [Second; 2],
+        [starts_after, length]: [Timestamp; 2],
         change: fn(Object) -> Object,
     ) {
         let (now, path) = (world.now, format!("team-{}/job-{}", world.random.u8(..3), world.version));
@@ -206,7 +206,7 @@ impl Machine {
     fn churn(&mut self, world: &mut World, is_faulty: bool) {
         let now = world.now;
         for run in &self.runs {
-            let is_due = |time: Second| (now - STEP + 1..=now).contains(&time);
+            let is_due = |time: Timestamp| (now - STEP + 1..=now).contains(&time);
             let ended = || run.object.clone().finished(&rfc3339(run.finished));
             if is_due(run.deleted) {
                 world.tell(ended().deleted(&rfc3339(run.deleted)));
@@ -252,7 +252,7 @@ impl Machine {
         devices.iter().for_each(|device| self.start(world, "gpu=1", device, [starts_after, span.seconds()], |pod| pod));
     }
 
-    fn node(&self, now: Second, fault: Option<(Rule, Span)>) -> Object {
+    fn node(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> Object {
         let (rule, works) = (fault.map(|(rule, _)| rule), self.works);
         let mut node = a100_node(&self.name, CARDS).created(&rfc3339(self.created));
         let count =
@@ -318,18 +318,18 @@ impl Machine {
         node
     }
 
-    fn look(&self, now: Second, fault: Option<(Rule, Span)>) -> Look {
+    fn look(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> Look {
         let (rule, works) = (fault.map(|(rule, _)| rule), self.works);
         let mut look = Look::of(CARDS, self.profiles(now, (works.span.start + works.span.end) / 2));
         let first = look.names().remove(0);
-        look = look.process(&first, "nvidia-persiste", Owner::Host);
+        look = look.process(&first, "nvidia-persiste", ProcessOwner::Host);
         for run in self.runs.iter().filter(|run| !run.device.is_empty()) {
             if run.listed.contains(now) {
                 look = look.held(&run.device, &run.path);
             }
             if run.running.contains(now) {
                 let is_hog = rule == Some(Rule::Monopoly) && run.device.ends_with("::0");
-                look = look.used(&run.device, &run.path).taking(Gauge::Sm, if is_hog { 950 } else { 300 });
+                look = look.used(&run.device, &run.path).taking(GpuMetric::Sm, if is_hog { 950 } else { 300 });
                 look = look.reads(&run.device, 9000, if rule == Some(Rule::IdleHold) { 0 } else { 60 });
             } else if Span::new(run.running.end, run.running.end + 30).contains(now) && !works.span.contains(now) {
                 // Memory is freed a little after its process has gone.
@@ -340,16 +340,16 @@ impl Machine {
             Some(Rule::UngrantedUse) => {
                 look.used(&first, &self.runs.iter().rfind(|run| run.device.is_empty()).expect("its pod").path)
             }
-            Some(Rule::HostUse) => look.process(&first, "miner", Owner::Host),
+            Some(Rule::HostUse) => look.process(&first, "miner", ProcessOwner::Host),
             Some(Rule::LeftoverMemory) => look.used(&first, "team-0/long-gone"),
             Some(Rule::StaleGrant) => look.held(&first, "team-0/long-gone"),
-            Some(Rule::Unattributed) => look.process(&first, "python", Owner::Unknown),
+            Some(Rule::Unattributed) => look.process(&first, "python", ProcessOwner::Unknown),
             Some(Rule::InventoryMismatch) => {
-                look.0.cards[1] = Card::unreadable(1);
+                look.0.gpus[1] = PhysicalGpu::unreadable(1);
                 look
             }
             _ if (works.span.contains(now) && !works.is_repartition) || now < self.booted[0] => {
-                look.without(Sight::Cards)
+                look.without(SourceCoverage::Gpus)
             }
             _ => look,
         }

@@ -9,10 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::row::{RowKey, currency_code};
-use super::{Column, PriceRow, RowError, Split, SpotLabel};
-use crate::sheet::{self, Habits};
-use slicebook_model::text::{Text, code, excerpt, some_of};
-use slicebook_model::time::{Second, Zone};
+use super::{PriceColumn, PriceRow, PriceRowError, PriceSplit, SpotLabel};
+use crate::sheet::{self, NumberFormat};
+use slicebook_model::text::{Text, short_hash, excerpt, abbreviated_list};
+use slicebook_model::time::{Timestamp, Zone};
 
 /// The currency of list prices, and of the books unless the user chooses another.
 pub const USD: &str = "USD";
@@ -21,12 +21,12 @@ const SPOT_LABELS_MAX: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Prices {
+pub struct PriceSettings {
     currency: Option<Text>,
     /// In order of time.
     exchange_rates: Vec<ExchangeRate>,
     rows: Vec<PriceRow>,
-    split: Split,
+    split: PriceSplit,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     spot_labels: Vec<SpotLabel>,
 }
@@ -34,7 +34,7 @@ pub struct Prices {
 /// What one US dollar is in the books' currency, from a month on until the next rate.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExchangeRate {
-    pub from: Option<Second>,
+    pub from: Option<Timestamp>,
     pub per_usd: Decimal,
 }
 
@@ -43,16 +43,16 @@ pub struct ExchangeRate {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum PriceEdit {
     /// Adds a row, or changes what it sets in the one for the same nodes and time.
-    Set(BTreeMap<Column, String>),
+    Set(BTreeMap<PriceColumn, String>),
     /// Puts a new row in an old one's place.
-    Replace([BTreeMap<Column, String>; 2]),
-    Remove(BTreeMap<Column, String>),
+    Replace([BTreeMap<PriceColumn, String>; 2]),
+    Remove(BTreeMap<PriceColumn, String>),
     /// Each rate is `0.92`, or `2026-11=0.92` to hold from that month.
     Currency {
         code: String,
         exchange_rates: Vec<String>,
     },
-    Split(Split),
+    Split(PriceSplit),
     /// The node labels that mark spot capacity, beyond the usual ones. They replace those that were set.
     SpotLabels(Vec<SpotLabel>),
     /// As `Currency`, but the rates of other months stay while the currency does.
@@ -72,18 +72,18 @@ pub struct PriceFile {
     /// The currency of the books, if the file has rates for it.
     pub currency: Option<Text>,
     pub exchange_rates: Vec<ExchangeRate>,
-    pub split: Option<Split>,
+    pub split: Option<PriceSplit>,
     pub spot_labels: Vec<SpotLabel>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PriceError {
     #[error(transparent)]
-    Row(#[from] RowError),
+    Row(#[from] PriceRowError),
     #[error(
-        "some prices are in {row}, but the books would be in {books}, and only USD is converted. Keep the books in {row}, or remove those prices first."
+        "some prices are in {row}, but the books would be in {cost_model}, and only USD is converted. Keep the books in {row}, or remove those prices first."
     )]
-    ForeignCurrency { row: Text, books: Text },
+    ForeignCurrency { row: Text, cost_model: Text },
     #[error(
         "`{0}` is not an exchange rate. Write what one US dollar is worth, such as 0.92, or 2026-11=0.92 from a month on."
     )]
@@ -114,10 +114,10 @@ impl ExchangeRate {
             Some((month, amount)) => (Some(Zone::UTC.parse(&format!("{}-01", month.trim())).ok()?), amount),
             None => (None, text),
         };
-        ExchangeRate::new(from, sheet::money(amount.trim(), Habits::OF_FORMS).ok()?.0)
+        ExchangeRate::new(from, sheet::money(amount.trim(), NumberFormat::OF_FORMS).ok()?.0)
     }
 
-    pub(super) fn new(from: Option<Second>, per_usd: Decimal) -> Option<ExchangeRate> {
+    pub(super) fn new(from: Option<Timestamp>, per_usd: Decimal) -> Option<ExchangeRate> {
         (per_usd > Decimal::ZERO && per_usd <= 100_000.into()).then_some(ExchangeRate { from, per_usd })
     }
 }
@@ -132,7 +132,7 @@ impl std::fmt::Display for ExchangeRate {
 /// For the record of changes.
 impl std::fmt::Display for PriceEdit {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let row = |cells: &BTreeMap<Column, String>| {
+        let row = |cells: &BTreeMap<PriceColumn, String>| {
             let set = cells.iter().filter(|(_, value)| !value.trim().is_empty());
             set.map(|(column, value)| format!("{} {}", column.name(), excerpt(value))).collect::<Vec<_>>().join(", ")
         };
@@ -155,7 +155,7 @@ impl std::fmt::Display for PriceEdit {
             }
             PriceEdit::Add(PriceFile { rows, .. }) => {
                 let first: Vec<String> = rows.iter().take(3).map(|each| format!("({})", row(&each.cells()))).collect();
-                write!(out, "Loaded a price file: {}", some_of(&first, rows.len()))
+                write!(out, "Loaded a price file: {}", abbreviated_list(&first, rows.len()))
             }
         }
     }
@@ -172,9 +172,9 @@ impl PriceEdit {
     }
 }
 
-impl Prices {
+impl PriceSettings {
     pub fn revision(&self) -> Text {
-        code(self)
+        short_hash(self)
     }
 
     pub fn currency(&self) -> &str {
@@ -189,7 +189,7 @@ impl Prices {
         &self.rows
     }
 
-    pub fn split(&self) -> Split {
+    pub fn split(&self) -> PriceSplit {
         self.split
     }
 
@@ -198,13 +198,13 @@ impl Prices {
     }
 
     /// What one unit of a currency is in that of the books at `time`, if that is known.
-    pub fn rate_of(&self, currency: &str, time: Second) -> Option<Decimal> {
+    pub fn exchange_rate(&self, currency: &str, time: Timestamp) -> Option<Decimal> {
         let in_force = || self.exchange_rates.iter().rfind(|rate| rate.from <= Some(time)).filter(|_| currency == USD);
         if currency == self.currency() { Some(Decimal::ONE) } else { in_force().map(|rate| rate.per_usd) }
     }
 
     /// These prices after an edit.
-    pub fn edited(&self, edit: &PriceEdit) -> Result<Prices, PriceError> {
+    pub fn edited(&self, edit: &PriceEdit) -> Result<PriceSettings, PriceError> {
         let mut prices = self.clone();
         match edit {
             PriceEdit::Set(cells) => prices.add(vec![PriceRow::from_form(cells)?])?,
@@ -231,10 +231,10 @@ impl Prices {
         prices.checked()
     }
 
-    fn checked(self) -> Result<Prices, PriceError> {
+    fn checked(self) -> Result<PriceSettings, PriceError> {
         let mut currencies = self.rows.iter().filter_map(|row| row.currency.as_ref());
         match currencies.find(|&currency| currency != USD && currency != self.currency()) {
-            Some(row) => Err(PriceError::ForeignCurrency { row: row.clone(), books: self.currency().into() }),
+            Some(row) => Err(PriceError::ForeignCurrency { row: row.clone(), cost_model: self.currency().into() }),
             None if self.rows.len() > ROWS_MAX => Err(PriceError::TooManyRows),
             None if self.spot_labels.len() > SPOT_LABELS_MAX => Err(PriceError::TooManySpotLabels),
             None => Ok(self),
@@ -260,16 +260,16 @@ impl Prices {
             let mut named = rows.iter().filter(|row| row.has_amount()).filter_map(|row| row.currency.clone());
             self.currency = named.find(|code| code != USD && sheet::is_currency_code(code));
         }
-        let books = Text::from(self.currency());
+        let cost_model = Text::from(self.currency());
         let mut by_key: BTreeMap<RowKey, PriceRow> = self.rows.drain(..).map(|row| (row.key(), row)).collect();
         for mut row in rows {
             // Each row keeps its currency, so that changing the books' cannot turn dollars into euros.
             row.currency = match row.currency.as_deref() {
                 _ if !row.has_amount() => None,
-                Some(written) if sheet::can_mean(written, &books) => Some(books.clone()),
+                Some(written) if sheet::currency_can_mean(written, &cost_model) => Some(cost_model.clone()),
                 Some("$") => Some(USD.into()),
                 Some("¥") => return Err(PriceError::AmbiguousYen),
-                written => Some(written.unwrap_or(&books).into()),
+                written => Some(written.unwrap_or(&cost_model).into()),
             };
             by_key.entry(row.key()).and_modify(|older| older.update(row.clone())).or_insert(row);
         }

@@ -1,6 +1,6 @@
 //! What belongs on a GPU node without a grant. Anyone can name a pod or a program, so a name alone never counts.
 
-use crate::findings::host::{Host, Resident};
+use crate::findings::node_context::{NodeContext, NodePod};
 use slicebook_model::cluster::RESERVATION_NAMESPACES;
 
 /// Where the vendors' operators, drivers and schedulers install by default.
@@ -53,7 +53,7 @@ const PROGRAMS: [&str; 9] = [
     "dcgm-exporter",
 ];
 
-pub fn serves_gpus(host: &Host, resident: &Resident) -> bool {
+pub fn serves_gpus(host: &NodeContext, resident: &NodePod) -> bool {
     let (namespace, workload) = (host.text(resident.pod.namespace), host.text(resident.pod.workload));
     NAMESPACES.contains(&namespace)
         || RESERVATION_NAMESPACES.contains(&namespace)
@@ -61,7 +61,7 @@ pub fn serves_gpus(host: &Host, resident: &Resident) -> bool {
 }
 
 /// Such as kube-proxy, which is privileged on every node.
-pub fn is_of_kubernetes(host: &Host, resident: &Resident) -> bool {
+pub fn is_of_kubernetes(host: &NodeContext, resident: &NodePod) -> bool {
     resident.demand.is_on_every_node && host.text(resident.pod.namespace) == "kube-system"
 }
 

@@ -5,50 +5,50 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use crate::findings::host::{Host, Resident};
-use crate::findings::scene::Scene;
-use crate::findings::{BASELINE, Rule, Sign};
-use slicebook_model::text::{Text, counted, some_of};
-use slicebook_model::time::{DAY, HOUR, MINUTE, Second, Span, length};
+use crate::findings::node_context::{NodeContext, NodePod};
+use crate::findings::rule_context::RuleContext;
+use crate::findings::{BASELINE_PERIOD, Rule, Detection};
+use slicebook_model::text::{Text, counted, abbreviated_list};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span, format_duration};
 use slicebook_model::units::Share;
-use slicebook_model::usage::activity::WHOLE_SLICES;
-use slicebook_model::usage::serving::{Server, Traffic};
-use slicebook_model::usage::trace::{MOST_PERMILLE, when};
+use slicebook_model::usage::activity::WHOLE_GPU_SLICES;
+use slicebook_model::usage::serving::{InferenceServer, ServingTraffic};
+use slicebook_model::usage::trace::{DOMINANT_FROM_PERMILLE, spans_where};
 use slicebook_model::usage::track::Track;
-use slicebook_model::usage::{Gauge, Holder, Sight};
+use slicebook_model::usage::{GpuMetric, ContainerAllocation, SourceCoverage};
 
 /// Activity is sampled, so a sharer that dips for less than this still has the card.
-const HOG_PAUSE_MAX: Second = MINUTE;
+const HOG_PAUSE_MAX: Timestamp = MINUTE;
 
-const LEAP_OVER: Second = 30 * MINUTE;
+const LEAP_OVER: Timestamp = 30 * MINUTE;
 const LEAP_TIMES: f32 = 2.0;
 const LEAP_GPUS_MIN: f32 = 2.0;
 /// The last day is not in the baseline, so a leap is news for that long.
 const LEAP_HOURS_LEFT_OUT: usize = 24;
 const LEAP_BASELINE_HOURS_MIN: usize = 72;
-const HOURS: usize = (BASELINE / HOUR) as usize;
+const HOURS: usize = (BASELINE_PERIOD / HOUR) as usize;
 
-const SLOW_OVER: Second = 15 * MINUTE;
+const SLOW_OVER: Timestamp = 15 * MINUTE;
 const SLOW_BELOW: f64 = 0.6;
-const SLOW_BASELINE_MIN: Second = HOUR;
+const SLOW_BASELINE_MIN: Timestamp = HOUR;
 /// Demands within this ratio are alike.
 const DEMAND_BAND: f64 = 1.25;
 /// A finding stays open until its measure is this far back on the good side, so that it does not flicker.
 const SLACK: f64 = 1.2;
 
-pub fn monopolies(host: &Host) -> Vec<Sign> {
+pub fn monopolies(host: &NodeContext) -> Vec<Detection> {
     let (trace, mut signs) = (host.trace, Vec::new());
-    for (device, uid) in trace.hogs.iter().map(|hog| (&hog.value.device, &hog.value.uid)).collect::<BTreeSet<_>>() {
+    for (device, uid) in trace.dominant_pods.iter().map(|hog| (&hog.value.device, &hog.value.uid)).collect::<BTreeSet<_>>() {
         let Some(resident) = host.with_uid(uid) else { continue };
-        let of = |gauge: Option<Gauge>| {
-            when(&trace.hogs, |hog| {
+        let of = |gauge: Option<GpuMetric>| {
+            spans_where(&trace.dominant_pods, |hog| {
                 (&hog.device, &hog.uid) == (device, uid) && gauge.is_none_or(|own| own == hog.gauge)
             })
         };
-        let is_other = |holder: &Holder| {
+        let is_other = |holder: &ContainerAllocation| {
             holder.device.as_ref() == Some(device) && !host.is(resident, &holder.namespace, &holder.pod)
         };
-        let (shared, seen) = (when(&trace.holders, is_other), host.seen(&[Sight::Grants]));
+        let (shared, seen) = (spans_where(&trace.allocations, is_other), host.seen(&[SourceCoverage::Allocations]));
         let bridged = Span::union(of(None).into_iter().map(|span| Span::new(span.start, span.end + HOG_PAUSE_MAX)));
         for span in bridged
             .iter()
@@ -56,30 +56,30 @@ pub fn monopolies(host: &Host) -> Vec<Sign> {
             .flat_map(|span| span.within(&seen))
         {
             let size = host.size(device, span.start);
-            let taken = size.scale(MOST_PERMILLE.into(), 1000);
+            let taken = size.scale(DOMINANT_FROM_PERMILLE.into(), 1000);
             // It has asked for that much.
             if resident.share >= taken {
                 continue;
             }
             let others: BTreeSet<_> = trace
-                .holders
+                .allocations
                 .iter()
                 .filter(|holder| holder.span.overlap(span).is_some() && is_other(&holder.value))
                 .map(|holder| &holder.value.pod)
                 .collect();
-            let what = if span.within(&of(Some(Gauge::Sm))).is_empty() { "memory" } else { "compute" };
+            let what = if span.within(&of(Some(GpuMetric::Sm))).is_empty() { "memory" } else { "compute" };
             let named = host.device(device, span.start);
             let summary = format!(
                 "{} pays for {} of a card, and took at least {}% of the {what} of {} beside {}.",
                 host.path(resident),
                 resident.share,
-                MOST_PERMILLE / 10,
+                DOMINANT_FROM_PERMILLE / 10,
                 named.name,
                 counted(others.len(), "other pod")
             );
             let sign =
-                host.sign(Rule::Monopoly, span, (taken - resident.share).to_f64(), summary).of(host.suspect(resident));
-            signs.push(Sign { subject: named.name.clone(), device: Some(named), ..sign });
+                host.sign(Rule::Monopoly, span, (taken - resident.share).to_f64(), summary).with_pod(host.suspect(resident));
+            signs.push(Detection { subject: named.name.clone(), device: Some(named), ..sign });
         }
     }
     signs
@@ -92,27 +92,27 @@ struct Use<'a> {
     hourly: [Option<f32>; HOURS],
     recent: f32,
     /// Where most of the recent use was.
-    busiest: Option<(f32, &'a Host<'a>, &'a Text)>,
+    busiest: Option<(f32, &'a NodeContext<'a>, &'a Text)>,
 }
 
-pub fn use_leaps(scene: &Scene) -> Vec<Sign> {
-    let of_cluster = |(&cluster, &end): (&&Text, &Second)| {
-        let (week, lately) = (Span::new((end / HOUR + 1) * HOUR - BASELINE, end), Span::new(end - LEAP_OVER, end));
+pub fn use_leaps(scene: &RuleContext) -> Vec<Detection> {
+    let of_cluster = |(&cluster, &end): (&&Text, &Timestamp)| {
+        let (week, lately) = (Span::new((end / HOUR + 1) * HOUR - BASELINE_PERIOD, end), Span::new(end - LEAP_OVER, end));
         let mut uses: HashMap<&Text, Use> = HashMap::default();
         // Nodes that have gone are a part of the baseline too.
-        for (_, node) in scene.books.measurements().0.keys().filter(|(own, _)| own == cluster) {
+        for (_, node) in scene.cost_model.measurements().0.keys().filter(|(own, _)| own == cluster) {
             for track in scene.digests(cluster, node, week).flat_map(|digest| &digest.devices) {
                 // A shared device's figure does not tell namespaces apart.
                 let Some(tenant) = track
                     .subject
-                    .tenants
+                    .pods
                     .first()
-                    .filter(|first| track.subject.tenants.iter().all(|each| each.namespace == first.namespace))
+                    .filter(|first| track.subject.pods.iter().all(|each| each.namespace == first.namespace))
                 else {
                     continue;
                 };
                 let size =
-                    if track.subject.instance.is_some() { tenant.part.0 as f32 / WHOLE_SLICES as f32 } else { 1.0 };
+                    if track.subject.instance.is_some() { tenant.compute_slices.0 as f32 / WHOLE_GPU_SLICES as f32 } else { 1.0 };
                 let own = uses.entry(&tenant.namespace).or_insert_with(|| Use {
                     hourly: [None; HOURS],
                     recent: 0.0,
@@ -120,7 +120,7 @@ pub fn use_leaps(scene: &Scene) -> Vec<Sign> {
                 });
                 let mut recent = 0.0;
                 for (stretch, part) in track.during(week) {
-                    let kernel = stretch.figures.gauge(Gauge::Kernel);
+                    let kernel = stretch.figures.gauge(GpuMetric::Utilization);
                     let busy = |part| kernel.sum * size * stretch.fraction(part) as f32;
                     for hour in (part.start / HOUR..=(part.end - 1) / HOUR).filter(|_| kernel.seconds > 0.0) {
                         *own.hourly[(end / HOUR - hour) as usize].get_or_insert(0.0) +=
@@ -139,7 +139,7 @@ pub fn use_leaps(scene: &Scene) -> Vec<Sign> {
     scene.ends.par_iter().flat_map_iter(of_cluster).collect()
 }
 
-fn leap(namespace: &Text, own: &Use, lately: Span) -> Option<Sign> {
+fn leap(namespace: &Text, own: &Use, lately: Span) -> Option<Detection> {
     let baseline = || own.hourly[LEAP_HOURS_LEFT_OUT..].iter().flatten();
     let (peak, busy) = (baseline().fold(0.0, |a, &b| b.max(a)) / HOUR as f32, own.recent / LEAP_OVER as f32);
     let limit = (peak * LEAP_TIMES).max(peak + LEAP_GPUS_MIN);
@@ -147,13 +147,13 @@ fn leap(namespace: &Text, own: &Use, lately: Span) -> Option<Sign> {
         own.busiest.filter(|_| baseline().count() >= LEAP_BASELINE_HOURS_MIN && busy * SLACK as f32 >= limit)?;
     let summary = format!(
         "{namespace} kept {busy:.1} GPUs busy in the last {}. In its busiest hour of the days before, it was {peak:.1}.",
-        length(LEAP_OVER)
+        format_duration(LEAP_OVER)
     );
     let sign = host
         .sign(Rule::UseLeap, lately, f64::from(busy - peak), summary)
-        .about(namespace.clone())
-        .ripe_if(busy >= limit);
-    Some(Sign {
+        .with_subject(namespace.clone())
+        .with_past_threshold(busy >= limit);
+    Some(Detection {
         pod: host.residents.values().find(|each| host.is(each, namespace, pod)).map(|each| host.suspect(each)),
         ..sign
     })
@@ -176,7 +176,7 @@ impl Load {
         })
     }
 
-    fn during<'a>(tracks: &'a [&Track<Server, Traffic>], window: Span) -> impl Iterator<Item = Load> + 'a {
+    fn during<'a>(tracks: &'a [&Track<InferenceServer, ServingTraffic>], window: Span) -> impl Iterator<Item = Load> + 'a {
         tracks.iter().flat_map(move |track| track.during(window)).map(|(stretch, part)| {
             let (traffic, fraction) = (&stretch.figures, stretch.fraction(part));
             Load {
@@ -196,11 +196,11 @@ impl Load {
     }
 }
 
-pub fn slowdowns(scene: &Scene) -> Vec<Sign> {
-    let mut servers: HashMap<_, BTreeMap<&Text, Vec<&Track<Server, Traffic>>>> = HashMap::default();
+pub fn slowdowns(scene: &RuleContext) -> Vec<Detection> {
+    let mut servers: HashMap<_, BTreeMap<&Text, Vec<&Track<InferenceServer, ServingTraffic>>>> = HashMap::default();
     for (&cluster, &end) in &scene.ends {
         for track in scene.digests(cluster, "", Span::new(end - DAY, end)).flat_map(|digest| &digest.servers) {
-            let Server { namespace, pod, model, .. } = &track.subject;
+            let InferenceServer { namespace, pod, model, .. } = &track.subject;
             servers
                 .entry((cluster, namespace.as_str(), pod.as_str()))
                 .or_default()
@@ -222,7 +222,7 @@ pub fn slowdowns(scene: &Scene) -> Vec<Sign> {
     signs
 }
 
-fn slowdown(host: &Host, resident: &Resident, tracks: &[&Track<Server, Traffic>]) -> Option<Sign> {
+fn slowdown(host: &NodeContext, resident: &NodePod, tracks: &[&Track<InferenceServer, ServingTraffic>]) -> Option<Detection> {
     let end = host.window.end;
     let (lately, before) =
         (Span::new(end - SLOW_OVER, end), Span::new((end - DAY).max(resident.span.start), end - HOUR));
@@ -242,7 +242,7 @@ fn slowdown(host: &Host, resident: &Resident, tracks: &[&Track<Server, Traffic>]
     let neighbours = new_neighbours(host, resident, Span::new(before.end, end));
     let beside = match neighbours.len() {
         0 => "It has no new neighbour.".into(),
-        count => format!("New beside it: {}.", some_of(&neighbours, count)),
+        count => format!("New beside it: {}.", abbreviated_list(&neighbours, count)),
     };
     let summary = format!(
         "{} makes {:.0} tokens a second for {:.0} requests, where it made {:.0} for {:.0}. {beside}",
@@ -253,13 +253,13 @@ fn slowdown(host: &Host, resident: &Resident, tracks: &[&Track<Server, Traffic>]
         usual.demand()
     );
     let sign = host.sign(Rule::Slowdown, lately, resident.share.to_f64() * (1.0 - kept), summary);
-    Some(sign.of(host.suspect(resident)).about(tracks[0].subject.model.clone()).ripe_if(kept <= SLOW_BELOW))
+    Some(sign.with_pod(host.suspect(resident)).with_subject(tracks[0].subject.model.clone()).with_past_threshold(kept <= SLOW_BELOW))
 }
 
 /// The GPU pods that came lately: to its cards if those are known, else to its node.
-fn new_neighbours(host: &Host, resident: &Resident, lately: Span) -> Vec<String> {
-    let cards = |pod: &Resident| {
-        let own = host.trace.holders.iter().filter(|holder| host.is(pod, &holder.value.namespace, &holder.value.pod));
+fn new_neighbours(host: &NodeContext, resident: &NodePod, lately: Span) -> Vec<String> {
+    let cards = |pod: &NodePod| {
+        let own = host.trace.allocations.iter().filter(|holder| host.is(pod, &holder.value.namespace, &holder.value.pod));
         own.filter_map(|holder| Some(&holder.value.device.as_ref()?.card)).collect::<BTreeSet<_>>()
     };
     let own = cards(resident);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::field::{AllQuantities, List, Map, Scalar, api};
 use super::metadata::Metadata;
-use crate::cluster::{Allocated, Claim, Device, Object, Slice, thousandths};
+use crate::cluster::{AllocatedDevice, ResourceClaim, DraDevice, ClusterObject, ResourceSlice, quantity_thousandths};
 use crate::text::Text;
 
 api! {
@@ -27,21 +27,21 @@ api! {
     struct Consumer { uid: Text }
 }
 
-fn device(mut listed: ListedDevice) -> Device {
+fn device(mut listed: ListedDevice) -> DraDevice {
     let name = std::mem::take(&mut listed.name);
     let described = listed.basic.take().map_or(listed, |basic| *basic);
     let attribute =
         |(key, value): (Text, Attribute)| Some((key, value.string.or(value.int).or(value.bool).or(value.version)?.0));
-    let capacity = |(key, amount): (Text, DeviceCapacity)| Some((key, thousandths(&amount.value.0)?));
-    Device {
+    let capacity = |(key, amount): (Text, DeviceCapacity)| Some((key, quantity_thousandths(&amount.value.0)?));
+    DraDevice {
         name,
         attributes: described.attributes.into_iter().flatten().filter_map(attribute).collect(),
         capacity: described.capacity.into_iter().flatten().filter_map(capacity).collect(),
     }
 }
 
-pub fn slice(metadata: Metadata, spec: SliceSpec) -> Object {
-    Object::Slice(Slice {
+pub fn slice(metadata: Metadata, spec: SliceSpec) -> ClusterObject {
+    ClusterObject::Slice(ResourceSlice {
         meta: metadata.keep_identity(),
         driver: spec.driver,
         node: spec.node_name.0,
@@ -51,12 +51,12 @@ pub fn slice(metadata: Metadata, spec: SliceSpec) -> Object {
     })
 }
 
-fn allocated(allocation: Allocation) -> Vec<Allocated> {
+fn allocated(allocation: Allocation) -> Vec<AllocatedDevice> {
     let results = allocation.devices.results.into_iter().flatten();
     // Admin access watches a device without taking it from anyone.
     results
         .filter(|result| result.admin_access != Some(true))
-        .map(|result| Allocated {
+        .map(|result| AllocatedDevice {
             driver: result.driver,
             pool: result.pool,
             device: result.device,
@@ -65,8 +65,8 @@ fn allocated(allocation: Allocation) -> Vec<Allocated> {
         .collect()
 }
 
-pub fn claim(metadata: Metadata, status: ClaimStatus) -> Object {
-    Object::Claim(Claim {
+pub fn claim(metadata: Metadata, status: ClaimStatus) -> ClusterObject {
+    ClusterObject::Claim(ResourceClaim {
         meta: metadata.keep_identity(),
         allocation: status.allocation.map(allocated),
         pods: status.reserved_for.into_iter().flatten().map(|consumer| consumer.uid).collect(),

@@ -7,9 +7,9 @@ use compact_str::ToCompactString;
 use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 
 use crate::accelerator;
-use crate::cluster::quantity::thousandths;
+use crate::cluster::quantity::quantity_thousandths;
 use crate::text::{Text, excerpt};
-use crate::time::{Second, Span};
+use crate::time::{Timestamp, Span};
 
 /// Declares API structs. Any of their fields may be missing.
 macro_rules! api {
@@ -55,7 +55,7 @@ impl<'de> Deserialize<'de> for Scalar {
 
 /// An RFC 3339 time. `None` for the zero times that stand for "never".
 #[derive(Clone, Copy, Default)]
-pub struct Time(pub Option<Second>);
+pub struct Time(pub Option<Timestamp>);
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -141,7 +141,7 @@ impl MapRule for Quantities {
         matches!(key, "cpu" | "memory") || accelerator::is_extended_resource(key)
     }
     fn convert(value: Text) -> Result<u64, String> {
-        thousandths(&value).ok_or_else(|| format!("`{}` is not a quantity such as 2, 500m or 16Gi", excerpt(&value)))
+        quantity_thousandths(&value).ok_or_else(|| format!("`{}` is not a quantity such as 2, 500m or 16Gi", excerpt(&value)))
     }
 }
 

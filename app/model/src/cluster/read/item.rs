@@ -11,12 +11,12 @@ use super::metadata::Metadata;
 use super::node::{self, NodeSpec, NodeStatus};
 use super::pod::{self, PodSpec};
 use super::pod_status::PodStatus;
-use crate::cluster::Object;
+use crate::cluster::ClusterObject;
 use crate::text::Text;
 
 pub enum Entry {
     /// What was kept: none for a kind that does not matter, many for a list.
-    Objects(Vec<Object>),
+    Objects(Vec<ClusterObject>),
     /// The API's own lists name the kind once, not in each item.
     WithoutKind(Box<Fields>),
 }
@@ -94,7 +94,7 @@ impl<'de> serde::de::DeserializeSeed<'de> for Section<'_> {
 }
 
 impl Fields {
-    fn finish(self, kind: &str, body: Option<Body>) -> Result<Vec<Object>, String> {
+    fn finish(self, kind: &str, body: Option<Body>) -> Result<Vec<ClusterObject>, String> {
         if let Some(items) = self.items.filter(|_| kind.ends_with("List")) {
             let mut objects = Vec::with_capacity(items.len());
             for item in items {
@@ -117,7 +117,7 @@ impl Fields {
         let object = match body {
             Body::Node(spec, status) => Some(node::node(self.metadata, spec, status)),
             Body::Pod(spec, status) => pod::pod(self.metadata, spec, status),
-            Body::Namespace => Some(Object::Namespace(self.metadata.keep())),
+            Body::Namespace => Some(ClusterObject::Namespace(self.metadata.keep())),
             Body::Slice(spec) => Some(dra::slice(self.metadata, spec)),
             Body::Claim(status) => Some(dra::claim(self.metadata, status)),
             Body::Other => None,
@@ -128,7 +128,7 @@ impl Fields {
 
 impl Entry {
     /// `None` if neither the entry nor its list says what it is.
-    fn resolve(self, list_kind: Option<&str>) -> Result<Option<Vec<Object>>, String> {
+    fn resolve(self, list_kind: Option<&str>) -> Result<Option<Vec<ClusterObject>>, String> {
         let item_kind = list_kind.and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
         match (self, item_kind) {
             (Entry::Objects(objects), _) => Ok(Some(objects)),
@@ -137,7 +137,7 @@ impl Entry {
         }
     }
 
-    pub fn into_objects(self, list_kind: Option<&str>) -> Result<Vec<Object>, ReadError> {
+    pub fn into_objects(self, list_kind: Option<&str>) -> Result<Vec<ClusterObject>, ReadError> {
         // Cut YAML is often still valid. But kubectl writes `kind: List` last, so its absence shows the cut.
         if matches!(&self, Entry::WithoutKind(fields) if fields.items.is_some() && fields.api_version.is_some()) {
             return Err(ReadError::Truncated("its list lacks the closing `kind: List`".into()));

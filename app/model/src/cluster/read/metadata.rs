@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 
 use super::field::{AcceleratorAnnotations, AllLabels, List, Map, Scalar, Time, api};
-use crate::cluster::{Labels, Meta, OwnerReference};
+use crate::cluster::{Labels, ObjectMeta, OwnerReference};
 use crate::text::Text;
 
 api! {
@@ -29,25 +29,25 @@ impl Metadata {
         !self.name.0.is_empty()
     }
 
-    pub fn keep(self) -> Meta {
+    pub fn keep(self) -> ObjectMeta {
         let waits =
             self.finalizers.is_some_and(|left| !left.is_empty()) || self.deletion_grace_period_seconds > Some(0);
-        Meta {
+        ObjectMeta {
             name: self.name.0,
             namespace: self.namespace.0,
             uid: self.uid.0,
             resource_version: self.resource_version.0.parse().unwrap_or(0),
             created: self.creation_timestamp.0,
             deleted: self.deletion_timestamp.0,
-            lingering: waits && self.deletion_timestamp.0.is_some(),
+            deletion_pending: waits && self.deletion_timestamp.0.is_some(),
             labels: self.labels.0,
             annotations: self.annotations.0,
         }
     }
 
     /// For kinds whose labels no report shows.
-    pub fn keep_identity(self) -> Meta {
-        Meta { labels: Labels::new(), annotations: Labels::new(), ..self.keep() }
+    pub fn keep_identity(self) -> ObjectMeta {
+        ObjectMeta { labels: Labels::new(), annotations: Labels::new(), ..self.keep() }
     }
 }
 

@@ -14,7 +14,7 @@ use std::io::{self, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::Object;
+use super::ClusterObject;
 use field::{MapRule, Quantities};
 use item::Entry;
 
@@ -49,7 +49,7 @@ pub enum ReadError {
 pub fn read_dump<E: From<ReadError>>(
     source: impl Read,
     bytes_max: u64,
-    mut sink: impl FnMut(Object) -> Result<(), E>,
+    mut sink: impl FnMut(ClusterObject) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut source = source.take(bytes_max.saturating_add(1));
     let mut refusal = None;
@@ -62,7 +62,7 @@ pub fn read_dump<E: From<ReadError>>(
 }
 
 /// One object as the API server gives it, in a watch or in a list of the kind `list_kind`.
-pub fn read_item(item: &serde_json::Value, list_kind: &str) -> Result<Option<Object>, ReadError> {
+pub fn read_item(item: &serde_json::Value, list_kind: &str) -> Result<Option<ClusterObject>, ReadError> {
     let malformed = |error: serde_json::Error| ReadError::Malformed {
         line: 0,
         column: 0,
@@ -76,7 +76,7 @@ pub fn is_kept_resource(name: &str) -> bool {
 }
 
 /// Takes an object, and says whether to go on.
-type Sink<'a> = &'a mut dyn FnMut(Object) -> bool;
+type Sink<'a> = &'a mut dyn FnMut(ClusterObject) -> bool;
 
 fn read_objects(source: &mut dyn Read, sink: Sink) -> Result<(), ReadError> {
     let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);

@@ -2,7 +2,7 @@
 
 use super::field::{List, Map, Quantities, Scalar, api};
 use super::metadata::{Condition, Metadata};
-use crate::cluster::{Node, Object, Taint};
+use crate::cluster::{Node, ClusterObject, Taint};
 use crate::text::Text;
 
 api! {
@@ -12,10 +12,10 @@ api! {
     struct NodeStatus { capacity: Map<Quantities>, allocatable: Option<Map<Quantities>>, conditions: List<Condition> }
 }
 
-pub fn node(metadata: Metadata, spec: NodeSpec, status: NodeStatus) -> Object {
+pub fn node(metadata: Metadata, spec: NodeSpec, status: NodeStatus) -> ClusterObject {
     let unready =
         status.conditions.iter().flatten().find(|condition| condition.r#type == "Ready" && !condition.is_true());
-    Object::Node(Node {
+    ClusterObject::Node(Node {
         meta: metadata.keep(),
         provider_id: spec.provider_id,
         cordoned: spec.unschedulable == Some(true),

@@ -6,7 +6,7 @@ use super::field::{AllLabels, List, Map, Quantities, Scalar, api};
 use super::metadata::{Metadata, Owner};
 use super::node::Blemish;
 use super::pod_status::{ClaimReference, PodStatus};
-use crate::cluster::{InitContainer, Object, Pod, Reach, Requests, Requirement, Resources, Term, Toleration, Wishes};
+use crate::cluster::{InitContainer, ClusterObject, Pod, HostAccess, ResourceRequests, NodeSelectorRequirement, Resources, NodeSelectorTerm, Toleration, SchedulingConstraints};
 use crate::text::Text;
 
 api! {
@@ -59,10 +59,10 @@ fn requested(resources: Option<Requirements>) -> Resources {
     requests
 }
 
-fn reach(spec: &PodSpec) -> Reach {
+fn reach(spec: &PodSpec) -> HostAccess {
     let containers = || spec.containers.iter().chain(&spec.init_containers).flatten();
     let mut variables = containers().flat_map(|container| container.env.iter().flatten());
-    Reach {
+    HostAccess {
         host_ipc: spec.host_ipc == Some(true),
         privileged: containers()
             .any(|each| each.security_context.as_ref().is_some_and(|own| own.privileged == Some(true))),
@@ -70,16 +70,16 @@ fn reach(spec: &PodSpec) -> Reach {
     }
 }
 
-fn wishes(spec: &mut PodSpec) -> Wishes {
+fn wishes(spec: &mut PodSpec) -> SchedulingConstraints {
     let requirements = |expressions: List<Expression>| {
-        let requirement = |Expression { key, operator, values }| Requirement {
+        let requirement = |Expression { key, operator, values }| NodeSelectorRequirement {
             key: key.0,
             operator: operator.0,
             values: values.into_iter().flatten().map(|value| value.0).collect(),
         };
         expressions.into_iter().flatten().map(requirement).collect()
     };
-    let term = |term: SelectorTerm| Term {
+    let term = |term: SelectorTerm| NodeSelectorTerm {
         labels: requirements(term.match_expressions),
         name: requirements(term.match_fields),
     };
@@ -91,7 +91,7 @@ fn wishes(spec: &mut PodSpec) -> Wishes {
     let mut spreads = spec.topology_spread_constraints.iter().flatten();
     let depends_on_pods =
         of_pods.any(|terms| !terms.is_empty()) || spreads.any(|own| own.when_unsatisfiable.0 == "DoNotSchedule");
-    Wishes {
+    SchedulingConstraints {
         selector: std::mem::take(&mut spec.node_selector.0),
         terms: required.and_then(|own| own.node_selector_terms).into_iter().flatten().map(term).collect(),
         tolerations: spec.tolerations.take().into_iter().flatten().map(toleration).collect(),
@@ -100,14 +100,14 @@ fn wishes(spec: &mut PodSpec) -> Wishes {
     }
 }
 
-fn requests(spec: &mut PodSpec, status: &PodStatus) -> Requests {
+fn requests(spec: &mut PodSpec, status: &PodStatus) -> ResourceRequests {
     let sizes = status.sizes();
     let allocated = |container: Container| sizes.of_container(&container.name.0, requested(container.resources));
     let init = |container: Container| InitContainer {
         sidecar: container.restart_policy.as_deref() == Some("Always"),
         resources: allocated(container),
     };
-    Requests {
+    ResourceRequests {
         containers: spec.containers.take().into_iter().flatten().map(allocated).collect(),
         init_containers: spec.init_containers.take().into_iter().flatten().map(init).collect(),
         overhead: std::mem::take(&mut spec.overhead.0),
@@ -117,7 +117,7 @@ fn requests(spec: &mut PodSpec, status: &PodStatus) -> Requests {
 }
 
 /// `None` for a pod that has no node and wants no accelerator.
-pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Option<Object> {
+pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Option<ClusterObject> {
     let mut owners = metadata.owner_references.take().unwrap_or_default();
     let controller = owners.iter().position(|owner| owner.controller == Some(true)).map(|place| owners.remove(place));
     let mut meta = metadata.keep();
@@ -130,8 +130,8 @@ pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Opti
     let named_claims = spec.resource_claims.take().into_iter().flatten().filter_map(|claim| status.claim_name(claim));
     let mut pod = Pod {
         meta,
-        reach,
-        wishes: None,
+        host_access: reach,
+        constraints: None,
         node: spec.node_name.0,
         controller: controller.map(Owner::keep),
         other_owners: owners.into_iter().map(Owner::keep).collect(),
@@ -145,14 +145,14 @@ pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Opti
         restarts: status.restarts(),
         requests,
         claims: named_claims.chain(status.claim_of_requests()).collect(),
-        stands_for_unknown: false,
+        reserves_for_unknown_pods: false,
         stall: None,
         has_started: status.has_started(),
     };
-    pod.wishes = pod.wants_accelerator().then(|| Box::new(wishes));
+    pod.constraints = pod.wants_accelerator().then(|| Box::new(wishes));
     if pod.node.is_empty() {
-        return pod.wants_accelerator().then_some(Object::Waiting(pod));
+        return pod.wants_accelerator().then_some(ClusterObject::Waiting(pod));
     }
     pod.stall = status.stall().filter(|_| pod.wants_accelerator());
-    Some(Object::Pod(pod))
+    Some(ClusterObject::Pod(pod))
 }

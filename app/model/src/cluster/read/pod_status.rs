@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::field::{HostQuantities, List, Map, Scalar, Time, api};
 use super::metadata::Condition;
-use crate::cluster::{Exit, FinalPhase, Finish, Resources, Stall};
+use crate::cluster::{ContainerExit, FinalPhase, PodTermination, Resources, StallReason};
 use crate::text::Text;
-use crate::time::Second;
+use crate::time::Timestamp;
 
 /// Fewer restarts than this are an accident, and not a loop.
 const CRASH_LOOP_RESTARTS: u64 = 5;
@@ -52,16 +52,16 @@ impl ContainerStatus {
         self.state.as_ref()?.terminated.as_ref()
     }
 
-    fn finished_at(&self) -> Option<Second> {
+    fn finished_at(&self) -> Option<Timestamp> {
         self.terminated()?.finished_at.0
     }
 
-    fn failure(&self) -> Option<Exit> {
+    fn failure(&self) -> Option<ContainerExit> {
         let ended = self.terminated().or_else(|| self.last_state.as_ref()?.terminated.as_ref())?;
         if ended.exit_code == 0 {
             return None;
         }
-        Some(Exit { container: self.name.0.clone(), reason: ended.reason.0.clone(), code: Some(ended.exit_code) })
+        Some(ContainerExit { container: self.name.0.clone(), reason: ended.reason.0.clone(), code: Some(ended.exit_code) })
     }
 
     fn is_in_crash_loop(&self) -> bool {
@@ -83,7 +83,7 @@ impl PodStatus {
         self.container_statuses.iter().chain(&self.init_container_statuses).flatten()
     }
 
-    pub fn scheduled(&self) -> Option<Second> {
+    pub fn scheduled(&self) -> Option<Timestamp> {
         self.true_condition("PodScheduled").and_then(|condition| condition.last_transition_time.0).or(self.start_time.0)
     }
 
@@ -91,11 +91,11 @@ impl PodStatus {
         self.start_time.0.is_some() || self.phase.0 == "Running"
     }
 
-    pub fn stall(&self) -> Option<Stall> {
+    pub fn stall(&self) -> Option<StallReason> {
         let is_crashing = || self.container_statuses.iter().flatten().any(ContainerStatus::is_in_crash_loop);
         match self.phase.0.as_str() {
-            "Pending" => Some(Stall::Starting),
-            "Running" if is_crashing() => Some(Stall::Crashing),
+            "Pending" => Some(StallReason::Starting),
+            "Running" if is_crashing() => Some(StallReason::Crashing),
             _ => None,
         }
     }
@@ -104,7 +104,7 @@ impl PodStatus {
         self.true_condition("DisruptionTarget").map(|condition| condition.reason.0.as_str())
     }
 
-    pub fn exits(&self) -> Vec<Exit> {
+    pub fn exits(&self) -> Vec<ContainerExit> {
         self.all_containers().filter_map(ContainerStatus::failure).collect()
     }
 
@@ -128,7 +128,7 @@ impl PodStatus {
     }
 
     /// `None` until it has finished. `containers` is how many its spec has.
-    pub fn finish(&self, containers: usize) -> Option<Finish> {
+    pub fn finish(&self, containers: usize) -> Option<PodTermination> {
         let phase = match self.phase.0.as_str() {
             "Succeeded" => FinalPhase::Succeeded,
             "Failed" => FinalPhase::Failed,
@@ -137,7 +137,7 @@ impl PodStatus {
         let ends = || self.container_statuses.iter().flatten().filter_map(ContainerStatus::finished_at);
         let inits = || self.init_container_statuses.iter().flatten();
         let statuses = self.container_statuses.as_ref().map_or(0, Vec::len);
-        Some(Finish {
+        Some(PodTermination {
             phase: Some(phase),
             reason: self.reason.0.clone(),
             containers: ends().max(),

@@ -1,0 +1,84 @@
+//! Figures by group and bin, within a bound on their number.
+
+use std::hash::Hash;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use smallvec::SmallVec;
+
+use super::ReportError;
+use slicebook_model::units::CostFigures;
+
+/// About 100 MB of memory, and as many rows as a spreadsheet holds.
+pub const CELLS_MAX: usize = 1_000_000;
+
+/// One group's figures in consecutive bins. Most pods live for a few bins of many.
+#[derive(Default)]
+pub struct BinnedFigures {
+    first_bin: usize,
+    figures: SmallVec<[CostFigures; 1]>,
+}
+
+impl BinnedFigures {
+    /// The bins that hold anything.
+    pub fn bins(&self) -> impl Iterator<Item = (usize, CostFigures)> {
+        (self.first_bin..).zip(self.figures.iter().copied()).filter(|(_, figures)| !figures.is_zero())
+    }
+
+    pub fn total(&self) -> CostFigures {
+        self.figures.iter().copied().sum()
+    }
+}
+
+#[derive(Default)]
+pub struct GroupedFigures<K> {
+    pub groups: IndexMap<K, BinnedFigures, RandomState>,
+    cells: usize,
+}
+
+impl<K: Hash + Eq> GroupedFigures<K> {
+    pub fn join(mut self, other: Self) -> Result<Self, ReportError> {
+        if self.groups.is_empty() {
+            return Ok(other);
+        }
+        for (key, series) in other.groups {
+            let group = self.group(key);
+            series.bins().try_for_each(|(bin, figures)| self.add(group, bin, figures))?;
+        }
+        Ok(self)
+    }
+
+    /// The place of a group, for [`Tally::add`].
+    #[inline(always)]
+    pub fn group(&mut self, key: K) -> usize {
+        self.groups.get_index_of(&key).unwrap_or_else(|| self.groups.insert_full(key, BinnedFigures::default()).0)
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, group: usize, bin: usize, figures: CostFigures) -> Result<(), ReportError> {
+        let series = &mut self.groups[group];
+        match series.figures.get_mut(bin.wrapping_sub(series.first_bin)) {
+            Some(cell) => *cell += figures,
+            None if figures.is_zero() => {}
+            None => return self.widen(group, bin, figures),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn widen(&mut self, group: usize, bin: usize, figures: CostFigures) -> Result<(), ReportError> {
+        let series = &mut self.groups[group];
+        let before = series.figures.len();
+        if before == 0 {
+            *series = BinnedFigures { first_bin: bin, figures: [figures].into() };
+        } else if bin < series.first_bin {
+            series.figures.insert_many(0, (bin..series.first_bin).map(|_| CostFigures::default()));
+            (series.first_bin, series.figures[0]) = (bin, figures);
+        } else {
+            series.figures.resize(bin - series.first_bin, CostFigures::default());
+            series.figures.push(figures);
+        }
+        self.cells += series.figures.len() - before;
+        if self.cells > CELLS_MAX { Err(ReportError::TooManyCells) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,44 @@
+//! What a page and its worker tell each other, so that dropped files are asked as a server would be.
+
+use serde::{Deserialize, Serialize};
+
+use super::Endpoint;
+use super::planner_session::PlannerTask;
+use slicebook_model::text::Text;
+
+/// A browser's memory is tighter than a terminal's.
+pub const BROWSER_FILE_BYTES_MAX: u64 = 500 << 20;
+
+/// Travels as JSON, beside its number and any files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum WorkerCall {
+    Open(OpenFilesOptions),
+    /// A request's URL.
+    Ask(String),
+    /// Its one file is the body.
+    Edit(Endpoint),
+    /// What has been set on the page, for the next [`OpenFilesOptions`].
+    Edits,
+    Plan(PlannerTask),
+}
+
+/// How to read the files that come with it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OpenFilesOptions {
+    /// For each file its cluster, which a price file ignores.
+    pub clusters: Vec<Text>,
+    pub is_history: bool,
+    /// The reply to [`WorkerCall::Edits`], if other files were open.
+    pub edits: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum WorkerMessage {
+    /// Calls sent before this would be lost.
+    Ready,
+    /// The part of all the files' bytes that has been read.
+    Progress(f64),
+    Reply(u32, Result<String, String>),
+    /// It has panicked, and will reply no more.
+    Stopped,
+}
