@@ -36,8 +36,12 @@ impl SyncedClock {
 
     /// Takes the time from a reply, and returns how far that moved it.
     pub fn sync_from_headers(&self, reply: &HeaderMap) -> Timestamp {
-        let date = reply.get(header::DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
-        let Some((date, step)) = date.map(|date| (date, seconds(date) - self.now())) else { return 0 };
+        let date = reply
+            .get(header::DATE)
+            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        let Some((date, step)) = date.map(|date| (date, seconds(date) - self.now())) else {
+            return 0;
+        };
         if step.abs() <= TOLERANCE {
             return 0;
         }

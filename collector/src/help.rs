@@ -9,8 +9,11 @@ pub fn with_examples(program: Command, examples: &'static str) -> Command {
         examples.lines().filter(|line| line.split(' ').nth(1) == Some(command.get_name())).collect()
     };
     let section = |lines: &[&str]| format!("Examples:\n  {}", lines.join("\n  "));
-    let firsts: Vec<&str> =
-        program.get_subcommands().take(3).filter_map(|command| of(command).first().copied()).collect();
+    let firsts: Vec<&str> = program
+        .get_subcommands()
+        .take(3)
+        .filter_map(|command| of(command).first().copied())
+        .collect();
     program.after_help(section(&firsts)).mut_subcommands(|command| {
         let own = section(&of(&command));
         command.after_help(own)
@@ -24,9 +27,11 @@ pub struct Completions {
 
 impl Completions {
     pub fn script(&self, mut program: Command) -> String {
-        let (name, mut script) = (program.get_name().to_owned(), Vec::new());
+        let name = program.get_name().to_owned();
+        let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut program, &name, &mut script);
         // For Bash, clap_complete 4.6 spells a hyphen in the program's name in two ways, and then finds no command.
-        String::from_utf8_lossy(&script).replace(&name.replace('-', "__subcmd__"), &name.replace('-', "__"))
+        String::from_utf8_lossy(&script)
+            .replace(&name.replace('-', "__subcmd__"), &name.replace('-', "__"))
     }
 }

@@ -16,10 +16,10 @@ use axum::routing::get;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 use etcetera::BaseStrategy;
 use slicebook_collector::clock::SyncedClock;
-use slicebook_collector::cluster::{KubernetesApi, DEFAULT_ROUND, ClusterWatch};
+use slicebook_collector::cluster::{ClusterWatch, DEFAULT_ROUND, KubernetesApi};
 use slicebook_collector::help::{Completions, with_examples};
 use slicebook_collector::node::{NodeReader, NodeSampler, NodeSourceOptions};
-use slicebook_collector::outbox::{ServerOptions, Outbox, ClockSource};
+use slicebook_collector::outbox::{ClockSource, Outbox, ServerOptions};
 use slicebook_collector::sender::DeliverySender;
 use slicebook_collector::service::{LogOptions, Shutdown, metrics_page, time_since_liveness};
 
@@ -100,7 +100,8 @@ struct Delivery {
 
 fn main() -> ExitCode {
     let matches = with_examples(Arguments::command(), include_str!("examples.txt")).get_matches();
-    let Arguments { command, logs } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let Arguments { command, logs } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logs.start();
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -108,7 +109,9 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     };
-    run().map_err(|error| tracing::error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run()
+        .map_err(|error| tracing::error!("{error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 impl Command {
@@ -116,29 +119,54 @@ impl Command {
         let clock = SyncedClock::default();
         let sender = match self {
             Command::Completions(completions) => {
-                return Ok(std::io::stdout().write_all(completions.script(Arguments::command()).as_bytes())?);
+                return Ok(std::io::stdout()
+                    .write_all(completions.script(Arguments::command()).as_bytes())?);
             }
             Command::Probe { sources, kubeconfig, destination } => {
                 return probe::run(&sources, &destination, kubeconfig.context).await;
             }
             Command::Node { node, interval, sources, delivery } => {
                 // The kubelet names its node so too.
-                let node = node.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().to_lowercase());
-                ensure!((1..=253).contains(&node.len()), "--node takes a name of 1 to 253 characters");
+                let node = node
+                    .unwrap_or_else(|| gethostname::gethostname().to_string_lossy().to_lowercase());
+                ensure!(
+                    (1..=253).contains(&node.len()),
+                    "--node takes a name of 1 to 253 characters"
+                );
                 let stop = Shutdown::on_signal()?;
-                let mut sender = DeliverySender::new(delivery.open("node", &clock, ClockSource::SlicebookServer).await?, &node);
+                let mut sender = DeliverySender::new(
+                    delivery.open("node", &clock, ClockSource::SlicebookServer).await?,
+                    &node,
+                );
                 tracing::info!("sampling {node} every {interval} s");
-                NodeSampler { node, reader: NodeReader::new(&sources), clock, every: interval, stop }.run(&mut sender).await;
+                NodeSampler {
+                    node,
+                    reader: NodeReader::new(&sources),
+                    clock,
+                    every: interval,
+                    stop,
+                }
+                .run(&mut sender)
+                .await;
                 sender
             }
             Command::Cluster { kubeconfig, interval, inference, delivery } => {
-                ensure!((0.001..=60.0).contains(&interval), "--interval takes a number of seconds above 0, up to 60");
+                ensure!(
+                    (0.001..=60.0).contains(&interval),
+                    "--interval takes a number of seconds above 0, up to 60"
+                );
                 let api = KubernetesApi::connect(kubeconfig.context).await?;
                 // Seen from outside, a pod's address may be another machine's.
                 let scrapes = inference.unwrap_or(api.cluster.is_none());
-                let (api, stop) = (api.with_inference_scraping(scrapes), Shutdown::on_signal()?);
-                let mut sender = DeliverySender::new(delivery.open("cluster", &clock, ClockSource::ApiServer).await?, "");
-                ClusterWatch { api, clock, round: Duration::from_secs_f64(interval), stop }.run(&mut sender).await;
+                let api = api.with_inference_scraping(scrapes);
+                let stop = Shutdown::on_signal()?;
+                let mut sender = DeliverySender::new(
+                    delivery.open("cluster", &clock, ClockSource::ApiServer).await?,
+                    "",
+                );
+                ClusterWatch { api, clock, round: Duration::from_secs_f64(interval), stop }
+                    .run(&mut sender)
+                    .await;
                 sender
             }
         };
@@ -150,9 +178,26 @@ impl Command {
 }
 
 impl Delivery {
-    async fn open(&self, role: &str, clock: &SyncedClock, reference: ClockSource) -> Result<Outbox> {
-        let usual = || Some(etcetera::choose_base_strategy().ok()?.data_dir().join("slicebook/spool").join(role));
-        let folder = self.spool.clone().or_else(usual).context("there is no home folder. Name a spool with --spool")?;
+    async fn open(
+        &self,
+        role: &str,
+        clock: &SyncedClock,
+        reference: ClockSource,
+    ) -> Result<Outbox> {
+        let usual = || {
+            Some(
+                etcetera::choose_base_strategy()
+                    .ok()?
+                    .data_dir()
+                    .join("slicebook/spool")
+                    .join(role),
+            )
+        };
+        let folder = self
+            .spool
+            .clone()
+            .or_else(usual)
+            .context("there is no home folder. Name a spool with --spool")?;
         let outbox = Outbox::open(
             &folder,
             u64::from(self.spool_mib) << 20,
@@ -161,8 +206,9 @@ impl Delivery {
             reference,
         )?;
         if let Some(address) = self.listen {
-            let listener =
-                tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+            let listener = tokio::net::TcpListener::bind(address)
+                .await
+                .with_context(|| format!("cannot listen on {address}"))?;
             tracing::info!("health and metrics are at http://{}/", listener.local_addr()?);
             let registry = Arc::new(outbox.registry());
             let routes = Router::new()
@@ -176,5 +222,9 @@ impl Delivery {
 
 /// It fails only where a restart could help, and so not when the server or the API is away.
 async fn health() -> (StatusCode, &'static str) {
-    if time_since_liveness() < UNWELL_MAX { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "stuck\n") }
+    if time_since_liveness() < UNWELL_MAX {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "stuck\n")
+    }
 }

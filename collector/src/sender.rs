@@ -1,6 +1,6 @@
 //! Numbers what was observed, and sees to it that every loss is declared.
 
-use slicebook_model::delivery::{DeliveryContent, Delivery, DeliveryGap, GapCause};
+use slicebook_model::delivery::{Delivery, DeliveryContent, DeliveryGap, GapCause};
 use slicebook_model::text::Text;
 use slicebook_model::time::Timestamp;
 use slicebook_model::usage::CollectorError;
@@ -40,7 +40,8 @@ pub struct DeliverySender<O> {
 impl<O: Sink> DeliverySender<O> {
     /// `node` is empty for a cluster's watch.
     pub fn new(outlet: O, node: &str) -> DeliverySender<O> {
-        let (gaps, troubles) = (Vec::new(), Vec::new());
+        let gaps = Vec::new();
+        let troubles = Vec::new();
         DeliverySender {
             outlet,
             node: node.into(),
@@ -62,7 +63,8 @@ impl<O: Sink> DeliverySender<O> {
         match self.gaps.last_mut() {
             Some(last)
                 if is_full
-                    || (last.cause == gap.cause && (last.span.start..=last.span.end).contains(&gap.span.start)) =>
+                    || (last.cause == gap.cause
+                        && (last.span.start..=last.span.end).contains(&gap.span.start)) =>
             {
                 last.span = last.span.hull(gap.span);
             }
@@ -90,7 +92,8 @@ impl<O: Sink> DeliverySender<O> {
             tracing::warn!(remedy, "{part}: {cause}");
         }
         self.troubles.clone_from(&content.errors);
-        let (span, sequence) = (content.covered, self.sequence);
+        let span = content.covered;
+        let sequence = self.sequence;
         self.sequence += 1;
         let delivery = Delivery {
             format: Delivery::FORMAT,
@@ -105,7 +108,8 @@ impl<O: Sink> DeliverySender<O> {
             Ok(()) => {
                 self.gaps.clear();
                 if tells_all {
-                    (self.retell_from, self.last_told) = (None, span.end);
+                    self.retell_from = None;
+                    self.last_told = span.end;
                 }
             }
             Err(cause) => {

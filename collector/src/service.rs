@@ -37,7 +37,8 @@ pub struct LogOptions {
 
 impl LogOptions {
     pub fn start(&self) {
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         let lines = match self.log_format {
             LogFormat::Json => lines.json().flatten_event(true).boxed(),
             LogFormat::Text if std::io::stderr().is_terminal() => lines.without_time().boxed(),
@@ -57,7 +58,8 @@ pub struct Shutdown(watch::Receiver<bool>);
 impl Shutdown {
     /// A second signal ends the program at once.
     pub fn on_signal() -> std::io::Result<Shutdown> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let (sender, receiver) = watch::channel(false);
         tokio::spawn(async move {
             loop {

@@ -18,7 +18,10 @@ const JSON_OBJECTS_MAX: usize = 5_000_000;
 /// The bytes and the objects of JSON that a batch of some size may unpack to.
 /// Real ones stay far below that, since UIDs, times and samples do not compress.
 fn allowance(packed_bytes: usize) -> [usize; 2] {
-    [((4 << 20) + 500 * packed_bytes).min(JSON_BYTES_MAX), (100_000 + 8 * packed_bytes).min(JSON_OBJECTS_MAX)]
+    [
+        ((4 << 20) + 500 * packed_bytes).min(JSON_BYTES_MAX),
+        (100_000 + 8 * packed_bytes).min(JSON_OBJECTS_MAX),
+    ]
 }
 
 /// The server's reply to a collector that it knows.
@@ -56,9 +59,11 @@ pub fn unpack(packed: &[u8]) -> Result<Delivery, UnpackError> {
     struct Head {
         format: u32,
     }
-    let unreadable =
-        |cause: &dyn std::fmt::Display| UnpackError::Unreadable(cause.to_string().chars().take(200).collect());
-    let (mut json, [bytes_max, objects_max]) = (Vec::new(), allowance(packed.len()));
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        UnpackError::Unreadable(cause.to_string().chars().take(200).collect())
+    };
+    let mut json = Vec::new();
+    let [bytes_max, objects_max] = allowance(packed.len());
     let frame = zstd::Decoder::with_buffer(packed).map_err(|error| unreadable(&error))?;
     frame.take(bytes_max as u64 + 1).read_to_end(&mut json).map_err(|error| unreadable(&error))?;
     if json.len() > bytes_max {

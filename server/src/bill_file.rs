@@ -14,7 +14,7 @@ use parquet::basic::{LogicalType, TimeUnit};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
-use slicebook_accounting::bill::{CloudBill, BillError, BillReader, BillHeader};
+use slicebook_accounting::bill::{BillError, BillHeader, BillReader, CloudBill};
 use slicebook_model::time::{DAY, rfc3339};
 
 #[derive(Default)]
@@ -25,7 +25,8 @@ pub struct BillFileReader {
 impl BillFileReader {
     /// Advances `progress` by the file's length.
     pub fn read(&mut self, mut file: File, progress: &ProgressBar) -> Result<()> {
-        let (length, mut start) = (file.metadata()?.len(), Vec::new());
+        let length = file.metadata()?.len();
+        let mut start = Vec::new();
         file.rewind()?;
         (&file).take(4).read_to_end(&mut start)?;
         file.rewind()?;
@@ -37,29 +38,43 @@ impl BillFileReader {
             Ok(BufReader::with_capacity(1 << 16, progress.wrap_read(&file)))
         };
         match start[..] {
-            [b'P', b'A', b'R', b'1', ..] => unless_it_panics(|| self.read_parquet(file, length, progress))?,
-            [b'P', b'K', ..] => bail!("it is a ZIP file or a workbook. Unpack it, or export the bill as CSV."),
+            [b'P', b'A', b'R', b'1', ..] => {
+                unless_it_panics(|| self.read_parquet(file, length, progress))?
+            }
+            [b'P', b'K', ..] => {
+                bail!("it is a ZIP file or a workbook. Unpack it, or export the bill as CSV.")
+            }
             [0x1f, 0x8b, ..] => self.reader.read_csv(|| open().map(MultiGzDecoder::new))?,
             _ => self.reader.read_csv(open)?,
         }
         Ok(())
     }
 
-    fn read_parquet(&mut self, file: File, length: u64, progress: &ProgressBar) -> Result<(), BillError> {
+    fn read_parquet(
+        &mut self,
+        file: File,
+        length: u64,
+        progress: &ProgressBar,
+    ) -> Result<(), BillError> {
         let damaged = |error: parquet::errors::ParquetError| BillError::Damaged(error.to_string());
         let file = SerializedFileReader::new(file).map_err(damaged)?;
-        let (schema, rows) =
-            (file.metadata().file_metadata().schema(), file.metadata().file_metadata().num_rows().max(1) as u64);
+        let schema = file.metadata().file_metadata().schema();
+        let rows = file.metadata().file_metadata().num_rows().max(1) as u64;
         let all = schema.get_fields();
-        let mut places: Vec<usize> = BillHeader::of(all.iter().map(|field| field.name()))?.columns().collect();
+        let mut places: Vec<usize> =
+            BillHeader::of(all.iter().map(|field| field.name()))?.columns().collect();
         places.sort_unstable();
         let wanted: Vec<Arc<Type>> = places.into_iter().map(|place| all[place].clone()).collect();
         let header = BillHeader::of(wanted.iter().map(|field| field.name()))?;
-        let projection =
-            Type::group_type_builder(schema.name()).with_fields(wanted.clone()).build().map_err(damaged)?;
-        let (mut cells, start) = (vec![String::new(); wanted.len()], progress.position());
+        let projection = Type::group_type_builder(schema.name())
+            .with_fields(wanted.clone())
+            .build()
+            .map_err(damaged)?;
+        let mut cells = vec![String::new(); wanted.len()];
+        let start = progress.position();
         for (number, row) in (1..).zip(file.get_row_iter(Some(projection)).map_err(damaged)?) {
-            for ((cell, kind), (_, field)) in cells.iter_mut().zip(&wanted).zip(row.map_err(damaged)?.get_column_iter())
+            for ((cell, kind), (_, field)) in
+                cells.iter_mut().zip(&wanted).zip(row.map_err(damaged)?.get_column_iter())
             {
                 spell(field, kind, cell);
             }

@@ -8,14 +8,16 @@ use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::price::{PriceEdit, PriceError, PriceSettings};
 use slicebook_accounting::settings::Settings;
 use slicebook_analysis::findings::{self, FindingTracker};
-use slicebook_api::{Dataset, SettingsEdit, ProposedEdit, Endpoint};
+use slicebook_api::{Dataset, Endpoint, ProposedEdit, SettingsEdit};
 use slicebook_model::cluster::Facts;
 use slicebook_model::time::Timestamp;
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
 
 use crate::month_end::Decided;
-use crate::store::{SettingsChange, SettingsUpdate, RollupReader, Revisions, Store, with_database_timeout};
+use crate::store::{
+    Revisions, RollupReader, SettingsChange, SettingsUpdate, Store, with_database_timeout,
+};
 use crate::upgrade::upgrade_months;
 
 /// Books are brought up to date when someone asks, or findings are due. Those older than this are waited for.
@@ -85,7 +87,8 @@ struct Database {
 }
 
 pub async fn load_cost_model(store: &Store, overlay: &PriceOverrides) -> Result<CostModel> {
-    let (facts, settings) = (store.load_facts().await?, overlay.apply_to_settings(&store.load_settings().await?.1)?);
+    let facts = store.load_facts().await?;
+    let settings = overlay.apply_to_settings(&store.load_settings().await?.1)?;
     Ok(block_in_place(|| CostModel::open(facts, settings, Provenance::Database))?)
 }
 
@@ -94,32 +97,42 @@ impl Database {
     async fn followed(&mut self, cost_model: &CostModel) -> Result<CostModel> {
         let mut latest = self.store.revisions().await?;
         let stored = self.store.refresh_settings(self.stored.clone(), &self.seen, &latest).await?;
-        let cost_model = if (&latest.facts, latest.removals) != (&self.seen.facts, self.seen.removals) {
-            let (facts, seen) = match latest.has_removals_since(&self.seen) {
-                false => (cost_model.facts().clone(), &self.seen),
-                true => (Facts::history(), &Revisions::default()),
+        let cost_model =
+            if (&latest.facts, latest.removals) != (&self.seen.facts, self.seen.removals) {
+                let (facts, seen) = if latest.has_removals_since(&self.seen) {
+                    (Facts::history(), &Revisions::default())
+                } else {
+                    (cost_model.facts().clone(), &self.seen)
+                };
+                let facts = self.store.load_new_facts(facts, seen, &mut latest).await?;
+                let settings = self.overlay.apply_to_settings(&stored)?;
+                block_in_place(|| CostModel::open(facts, settings, Provenance::Database))?
+            } else if latest.settings != self.seen.settings {
+                let settings = self.overlay.apply_to_settings(&stored)?;
+                block_in_place(|| cost_model.with_settings(settings))?
+            } else {
+                cost_model.clone()
             };
-            let (facts, settings) = (self.store.load_new_facts(facts, seen, &mut latest).await?, self.overlay.apply_to_settings(&stored)?);
-            block_in_place(|| CostModel::open(facts, settings, Provenance::Database))?
-        } else if latest.settings != self.seen.settings {
-            let settings = self.overlay.apply_to_settings(&stored)?;
-            block_in_place(|| cost_model.with_settings(settings))?
-        } else {
-            cost_model.clone()
-        };
         let roster = self.store.collectors(crate::now()).await?;
-        (self.seen, self.stored) = (latest, stored);
+        self.seen = latest;
+        self.stored = stored;
         Ok(cost_model.with_collectors(roster))
     }
 
-    fn decide_edit(&self, cost_model: &CostModel, edit: SettingsEdit) -> Result<SettingsUpdate, Box<dyn std::error::Error>> {
+    fn decide_edit(
+        &self,
+        cost_model: &CostModel,
+        edit: SettingsEdit,
+    ) -> Result<SettingsUpdate, Box<dyn std::error::Error>> {
         // Terms on which the books could not be opened again must never be stored.
         let shown = edit.applied_to(cost_model)?;
-        let stored = edit
-            .applied_to_settings(&self.stored)
-            .ok()
-            .filter(|stored| self.overlay.apply_to_settings(stored).is_ok_and(|after| after.prices == *shown.prices()));
-        let stored = stored.ok_or("one of the server's price options sets this. Change it there, and restart.")?;
+        let stored = edit.applied_to_settings(&self.stored).ok().filter(|stored| {
+            self.overlay
+                .apply_to_settings(stored)
+                .is_ok_and(|after| after.prices == *shown.prices())
+        });
+        let stored = stored
+            .ok_or("one of the server's price options sets this. Change it there, and restart.")?;
         Ok(match edit {
             SettingsEdit::Prices(_) => SettingsUpdate::Prices(stored.prices),
             SettingsEdit::Rules(rules) => SettingsUpdate::Rules(rules),
@@ -132,14 +145,24 @@ impl Database {
 impl CostModelCache {
     /// The books of files or the demo, with an empty store for what people change meanwhile.
     pub async fn from_model(cost_model: CostModel, store: Store) -> Result<Arc<CostModelCache>> {
-        let (seen, stored) = (store.revisions().await?, cost_model.settings().clone());
-        Ok(CostModelCache::new(cost_model, Database { store, overlay: PriceOverrides::default(), seen, stored }))
+        let seen = store.revisions().await?;
+        let stored = cost_model.settings().clone();
+        Ok(CostModelCache::new(
+            cost_model,
+            Database { store, overlay: PriceOverrides::default(), seen, stored },
+        ))
     }
 
-    pub async fn from_database(store: Store, overlay: PriceOverrides) -> Result<Arc<CostModelCache>> {
-        let empty = CostModel::open(Facts::history(), PriceSettings::default(), Provenance::Database)?;
-        let cache =
-            CostModelCache::new(empty, Database { store, overlay, seen: Revisions::default(), stored: Settings::default() });
+    pub async fn from_database(
+        store: Store,
+        overlay: PriceOverrides,
+    ) -> Result<Arc<CostModelCache>> {
+        let empty =
+            CostModel::open(Facts::history(), PriceSettings::default(), Provenance::Database)?;
+        let cache = CostModelCache::new(
+            empty,
+            Database { store, overlay, seen: Revisions::default(), stored: Settings::default() },
+        );
         cache.follow(&mut *cache.database.lock().await).await?;
         Ok(cache)
     }
@@ -189,18 +212,26 @@ impl CostModelCache {
     }
 
     /// As a task of its own, so that it is never left half done.
-    pub async fn with_measurements(self: &Arc<Self>, cost_model: CostModel, from: Timestamp) -> Result<CostModel> {
-        let (cache, usual_from) = (self.clone(), findings::measured_from(&cost_model));
+    pub async fn with_measurements(
+        self: &Arc<Self>,
+        cost_model: CostModel,
+        from: Timestamp,
+    ) -> Result<CostModel> {
+        let cache = self.clone();
+        let usual_from = findings::measured_from(&cost_model);
         let follow = async move {
-            let (Rollups { measured, store, resting_until, far_asked }, start) =
-                (&mut *cache.measured.lock().await, Instant::now());
+            let Rollups { measured, store, resting_until, far_asked } =
+                &mut *cache.measured.lock().await;
+            let start = Instant::now();
             if from < usual_from {
                 *far_asked = start;
             } else if far_asked.elapsed() > FAR_ROLLUPS_KEPT_FOR {
                 measured.forget_before(usual_from);
             }
             if *resting_until <= start || !measured.reaches_back_to(from) {
-                with_database_timeout(measured.refresh(store, from)).await.inspect_err(|_| *measured = RollupReader::default())?;
+                with_database_timeout(measured.refresh(store, from))
+                    .await
+                    .inspect_err(|_| *measured = RollupReader::default())?;
                 *resting_until = Instant::now() + (start.elapsed() * 4).min(STALE_AFTER);
             }
             anyhow::Ok(measured.measurements.clone())
@@ -225,14 +256,18 @@ impl CostModelCache {
                     .await
                     .inspect_err(|error| tracing::error!("the books are out of date: {error:#}"));
             }
-            database.seen.facts.values().chain(database.seen.settings.values()).sum::<i64>() + database.seen.removals
+            database.seen.facts.values().chain(database.seen.settings.values()).sum::<i64>()
+                + database.seen.removals
         })
     }
 
     /// The demo's clock stands at the end of its data, so that it never looks stale.
     pub fn now(&self) -> Timestamp {
         let cost_model = self.cost_model();
-        cost_model.observed_span().filter(|_| cost_model.provenance == Provenance::Demo).map_or_else(crate::now, |covered| covered.end)
+        cost_model
+            .observed_span()
+            .filter(|_| cost_model.provenance == Provenance::Demo)
+            .map_or_else(crate::now, |covered| covered.end)
     }
 
     fn replace(&self, cost_model: CostModel) {
@@ -245,10 +280,13 @@ impl CostModelCache {
             let cost_model = database.followed(&self.cost_model()).await?;
             block_in_place(|| self.replace(cost_model));
             if database.seen.settings != before.settings {
-                *self.settings_changed_at.write().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+                *self.settings_changed_at.write().unwrap_or_else(PoisonError::into_inner) =
+                    Instant::now();
             }
             // A restore can bring back months that an earlier release closed, so this is not only for the start.
-            if database.seen == before || !upgrade_months(&database.store, &self.cost_model(), &database.seen).await? {
+            if database.seen == before
+                || !upgrade_months(&database.store, &self.cost_model(), &database.seen).await?
+            {
                 return Ok(());
             }
         }
@@ -259,7 +297,8 @@ impl CostModelCache {
         let start = Instant::now();
         let outcome = with_database_timeout(self.renew(database)).await;
         let end = Instant::now();
-        *self.followed.write().unwrap_or_else(PoisonError::into_inner) = [end, end + REST_LEAST.max(end - start)];
+        *self.followed.write().unwrap_or_else(PoisonError::into_inner) =
+            [end, end + REST_LEAST.max(end - start)];
         outcome
     }
 
@@ -273,8 +312,13 @@ impl CostModelCache {
         let refused = |error: &dyn std::fmt::Display| EditError::Refused(error.to_string());
         let decide = |cost_model: &CostModel, database: &Database| {
             let dataset = Dataset { cost_model, tracked_findings: register.as_ref() };
-            let ProposedEdit { edit, description: words, revision_check: basis, seen_revision: seen } =
-                ProposedEdit::read(endpoint, body, dataset, author.name, self.now()).map_err(|error| refused(&error))?;
+            let ProposedEdit {
+                edit,
+                description: words,
+                revision_check: basis,
+                seen_revision: seen,
+            } = ProposedEdit::read(endpoint, body, dataset, author.name, self.now())
+                .map_err(|error| refused(&error))?;
             basis.check(author.seen_revision.or(seen.as_deref())).map_err(EditError::Outdated)?;
             Ok((database.decide_edit(cost_model, edit).map_err(|error| refused(&error))?, words))
         };
@@ -289,7 +333,9 @@ impl CostModelCache {
     ) -> Result<String, EditError> {
         let checked = |cost_model: &CostModel, _: &Database| {
             let (decision, words, basis) = decide(cost_model).map_err(EditError::Refused)?;
-            basis.map_or(Ok(()), |basis| basis.check(author.seen_revision)).map_err(EditError::Outdated)?;
+            basis
+                .map_or(Ok(()), |basis| basis.check(author.seen_revision))
+                .map_err(EditError::Outdated)?;
             Ok((decision, words))
         };
         self.change(author.name, checked).await
@@ -309,7 +355,12 @@ impl CostModelCache {
             CostModel::open(Facts::history(), stored, Provenance::Database)
                 .map_err(|error| EditError::Refused(format!("at the stored prices, {error}")))?;
         }
-        let change = SettingsChange { update: decision, based_on: database.seen.clone(), author: by.into(), description: what };
+        let change = SettingsChange {
+            update: decision,
+            based_on: database.seen.clone(),
+            author: by.into(),
+            description: what,
+        };
         database.store.write(&[], Vec::new(), Some(&change)).await?;
         self.follow(database).await?;
         Ok(change.description)

@@ -9,7 +9,7 @@ use slicebook_model::text::Text;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::metrics::ServerMetrics;
-use crate::store::{PreparedBatch, Retention, Store, IngestOutcome, with_database_timeout};
+use crate::store::{IngestOutcome, PreparedBatch, Retention, Store, with_database_timeout};
 
 const PARCELS_PER_COMMIT: usize = 256;
 const COMPACT_EVERY: Duration = Duration::from_secs(5);
@@ -35,7 +35,11 @@ impl CheckedDelivery {
         let node = delivery.node.chars().take(253).collect();
         let samples = delivery.content.usage.as_ref().map_or(0, |usage| usage.sample_count());
         let checked = delivery.check(crate::now()).map_err(|error| error.to_string());
-        CheckedDelivery { node, samples, parcel: checked.map(|()| PreparedBatch::new(cluster, delivery, packed)) }
+        CheckedDelivery {
+            node,
+            samples,
+            parcel: checked.map(|()| PreparedBatch::new(cluster, delivery, packed)),
+        }
     }
 
     pub fn node(&self) -> &str {
@@ -52,7 +56,11 @@ impl IngestQueue {
     }
 
     /// After an error nothing is known, and the delivery must be sent again.
-    pub async fn submit(&self, cluster: &str, CheckedDelivery { node, samples, parcel }: CheckedDelivery) -> Result<IngestOutcome> {
+    pub async fn submit(
+        &self,
+        cluster: &str,
+        CheckedDelivery { node, samples, parcel }: CheckedDelivery,
+    ) -> Result<IngestOutcome> {
         let verdict = match parcel {
             Ok(parcel) => {
                 let (sender, done) = oneshot::channel();
@@ -64,8 +72,12 @@ impl IngestQueue {
             Err(cause) => IngestOutcome::Refused(cause),
         };
         match &verdict {
-            IngestOutcome::Accepted { is_new: true, .. } => self.metrics.count_delivery("stored", samples),
-            IngestOutcome::Accepted { is_new: false, .. } => self.metrics.count_delivery("repeated", 0),
+            IngestOutcome::Accepted { is_new: true, .. } => {
+                self.metrics.count_delivery("stored", samples)
+            }
+            IngestOutcome::Accepted { is_new: false, .. } => {
+                self.metrics.count_delivery("repeated", 0)
+            }
             IngestOutcome::Refused(cause) => self.record_refusal(cluster, &node, cause).await?,
         }
         Ok(verdict)
@@ -85,7 +97,8 @@ async fn write(store: Store, mut queue: mpsc::Receiver<Waiting>) {
         let (parcels, senders): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
         let verdicts = with_database_timeout(store.store_batches(&parcels, crate::now())).await;
         for (place, sender) in senders.into_iter().enumerate() {
-            _ = sender.send(verdicts.as_ref().map(|all| all[place].clone()).map_err(ToString::to_string));
+            _ = sender
+                .send(verdicts.as_ref().map(|all| all[place].clone()).map_err(ToString::to_string));
         }
     }
 }
@@ -97,7 +110,9 @@ async fn compact(store: Store, retention: Retention) {
             store.compact(crate::now()).await
         })
         .await;
-        if !outcome.inspect_err(|error| tracing::error!("the database cannot be compacted: {error:#}")).unwrap_or(false)
+        if !outcome
+            .inspect_err(|error| tracing::error!("the database cannot be compacted: {error:#}"))
+            .unwrap_or(false)
         {
             tokio::time::sleep(COMPACT_EVERY).await;
         }

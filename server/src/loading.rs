@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_analysis::findings::FindingTracker;
-use slicebook_api::{Dataset, ApiRequest};
+use slicebook_api::{ApiRequest, Dataset};
 use slicebook_model::time::Timestamp;
 use slicebook_model::usage::trace::Traces;
 
@@ -41,10 +41,16 @@ impl From<Arc<CostModel>> for Loaded {
     }
 }
 
-pub async fn load(loader: &impl Loader, cost_model: Arc<CostModel>, request: &ApiRequest, now: Timestamp) -> Result<Loaded> {
+pub async fn load(
+    loader: &impl Loader,
+    cost_model: Arc<CostModel>,
+    request: &ApiRequest,
+    now: Timestamp,
+) -> Result<Loaded> {
     let mut loaded = Loaded::from(cost_model);
     if let Some(from) = request.needs_measurements_from(&loaded.cost_model, now) {
-        loaded.cost_model = loader.with_measurements(CostModel::clone(&loaded.cost_model), from).await?.into();
+        loaded.cost_model =
+            loader.with_measurements(CostModel::clone(&loaded.cost_model), from).await?.into();
     }
     if request.endpoint().needs_findings() {
         loaded.findings = loader.findings(&loaded.cost_model).await?;

@@ -16,13 +16,23 @@ pub struct ServerMetrics {
 
 impl ServerMetrics {
     pub fn new() -> ServerMetrics {
-        let (requests, deliveries, samples) = (CountsBy::default(), CountsBy::default(), Counter::default());
+        let requests = CountsBy::default();
+        let deliveries = CountsBy::default();
+        let samples = Counter::default();
         let mut registry = Registry::with_prefix("slicebook");
         registry.register("http_requests", "Requests that were answered", requests.clone());
-        registry.register("ingest_batches", "Collectors' batches, by what became of them", deliveries.clone());
+        registry.register(
+            "ingest_batches",
+            "Collectors' batches, by what became of them",
+            deliveries.clone(),
+        );
         registry.register("ingest_samples", "Samples that were committed", samples.clone());
         let webhooks = CountsBy::default();
-        registry.register("webhook_attempts", "Attempts to post a message, by what became of them", webhooks.clone());
+        registry.register(
+            "webhook_attempts",
+            "Attempts to post a message, by what became of them",
+            webhooks.clone(),
+        );
         ServerMetrics { registry, requests, deliveries, samples, webhooks }
     }
 

@@ -2,14 +2,18 @@
 
 use anyhow::Result;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
-use slicebook_accounting::statement::upgraded_months;
 use slicebook_accounting::settings::MonthlyCharges;
+use slicebook_accounting::statement::upgraded_months;
 use tokio::task::block_in_place;
 
-use crate::store::{SettingsChange, SettingsUpdate, Revisions, Store};
+use crate::store::{Revisions, SettingsChange, SettingsUpdate, Store};
 
 /// `books` are as of `based_on`. Returns whether anything was stored, by this program or by another that came first.
-pub async fn upgrade_months(store: &Store, cost_model: &CostModel, based_on: &Revisions) -> Result<bool> {
+pub async fn upgrade_months(
+    store: &Store,
+    cost_model: &CostModel,
+    based_on: &Revisions,
+) -> Result<bool> {
     let upgraded = block_in_place(|| upgraded_months(cost_model, crate::now()))?;
     if upgraded.is_empty() {
         return Ok(false);

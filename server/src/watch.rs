@@ -4,25 +4,36 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, bail};
 use slicebook_collector::clock::SyncedClock;
-use slicebook_collector::cluster::{KubernetesApi, DEFAULT_ROUND, ClusterWatch};
-use slicebook_collector::sender::{Sink, DeliverySender};
+use slicebook_collector::cluster::{ClusterWatch, DEFAULT_ROUND, KubernetesApi};
+use slicebook_collector::sender::{DeliverySender, Sink};
 use slicebook_collector::service::Shutdown;
 use slicebook_collector::wire;
-use slicebook_model::delivery::{Delivery, DeliveryGap, GapCause, CLOCK_SKEW_MAX};
+use slicebook_model::delivery::{CLOCK_SKEW_MAX, Delivery, DeliveryGap, GapCause};
 use slicebook_model::text::Text;
 use tokio::sync::mpsc;
 
-use crate::ingest::{IngestQueue, CheckedDelivery};
+use crate::ingest::{CheckedDelivery, IngestQueue};
 use crate::store::IngestOutcome;
 
 /// A day of rounds.
 const WAITING_MAX: usize = 17_280;
 
 /// Until it is asked to stop, or sees what can never be stored.
-pub async fn run(api: KubernetesApi, cluster: Text, ingest: IngestQueue, stop: Shutdown) -> Result<()> {
+pub async fn run(
+    api: KubernetesApi,
+    cluster: Text,
+    ingest: IngestQueue,
+    stop: Shutdown,
+) -> Result<()> {
     let (refusals, mut refused) = mpsc::channel(1);
-    let outlet =
-        OwnOutlet { ingest, cluster, refusals, waiting: VecDeque::new(), lost: Vec::new(), wants_listing: false };
+    let outlet = OwnOutlet {
+        ingest,
+        cluster,
+        refusals,
+        waiting: VecDeque::new(),
+        lost: Vec::new(),
+        wants_listing: false,
+    };
     let mut sender = DeliverySender::new(outlet, "");
     let watch = ClusterWatch { api, clock: SyncedClock::default(), round: DEFAULT_ROUND, stop };
     tokio::select! {
@@ -44,7 +55,11 @@ struct OwnOutlet {
 impl OwnOutlet {
     async fn store(&mut self, delivery: Delivery) -> Result<(), GapCause> {
         let packed = wire::pack(&delivery);
-        match self.ingest.submit(&self.cluster, CheckedDelivery::new(&self.cluster, delivery, &packed)).await {
+        match self
+            .ingest
+            .submit(&self.cluster, CheckedDelivery::new(&self.cluster, delivery, &packed))
+            .await
+        {
             Ok(IngestOutcome::Accepted { follows_hole, .. }) => self.wants_listing |= follows_hole,
             Ok(IngestOutcome::Refused(cause)) => {
                 _ = self.refusals.try_send(cause);
@@ -63,10 +78,14 @@ impl Sink for OwnOutlet {
     async fn put(&mut self, delivery: Delivery) -> Result<(), GapCause> {
         let has_room = self.waiting.len() < WAITING_MAX;
         self.waiting.extend(has_room.then_some(delivery));
-        let is_due = |delivery: &Delivery| delivery.content.covered.end <= crate::now() + CLOCK_SKEW_MAX;
+        let is_due =
+            |delivery: &Delivery| delivery.content.covered.end <= crate::now() + CLOCK_SKEW_MAX;
         // Not only the first, since the API server's clock can step back too.
-        while let Some(delivery) = self.waiting.iter().position(is_due).and_then(|place| self.waiting.remove(place)) {
-            let (span, declared) = (delivery.content.covered, delivery.gaps.clone());
+        while let Some(delivery) =
+            self.waiting.iter().position(is_due).and_then(|place| self.waiting.remove(place))
+        {
+            let span = delivery.content.covered;
+            let declared = delivery.gaps.clone();
             if let Err(cause) = self.store(delivery).await {
                 self.lost.extend(declared.into_iter().chain([DeliveryGap { span, cause }]));
             }

@@ -9,10 +9,12 @@ use axum::Router;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use slicebook_collector::wire;
-use slicebook_model::cluster::{PhysicalGpu, MigInstance, WatchPosition, Observation, read_item};
-use slicebook_model::delivery::{DeliveryContent, Delivery};
+use slicebook_model::cluster::{MigInstance, Observation, PhysicalGpu, WatchPosition, read_item};
+use slicebook_model::delivery::{Delivery, DeliveryContent};
 use slicebook_model::time::{HOUR, Span, rfc3339};
-use slicebook_model::usage::{DeviceId, GpuMetric, ContainerAllocation, NodeSnapshot, Reading, NodeUsage};
+use slicebook_model::usage::{
+    ContainerAllocation, DeviceId, GpuMetric, NodeSnapshot, NodeUsage, Reading,
+};
 
 use crate::collector::*;
 use crate::program::{Home, Server};
@@ -39,14 +41,26 @@ pub fn node_collector() -> Result<()> {
         "--package",
         "slicebook-test-nvml",
     ];
-    ensure!(Command::new(env!("CARGO")).args(build).status()?.success(), "the collector did not build");
-    let (home, gpm) = (Home::new(), json!([90.0, 50.0, 20.0, 30.0]));
-    let (mut cut, mut pods, mut page) = (vec![Vec::new(); CARDS as usize], Vec::new(), String::new());
+    ensure!(
+        Command::new(env!("CARGO")).args(build).status()?.success(),
+        "the collector did not build"
+    );
+    let home = Home::new();
+    let gpm = json!([90.0, 50.0, 20.0, 30.0]);
+    let mut cut = vec![Vec::new(); CARDS as usize];
+    let mut pods = Vec::new();
+    let mut page = String::new();
     for ((card, id), pid) in devices().zip(100..) {
         let uuid = format!("MIG-{card}-{id}");
-        cut[card as usize]
-            .push(with(instance(id, id, "1g.10gb", id), json!({"uuid": uuid, "gpm": gpm, "processes": [[pid, 900]]})));
-        pods.extend(pod_resources("lab", &format!("server-{pid}"), &[granted("nvidia.com/mig-1g.10gb", &uuid)]));
+        cut[card as usize].push(with(
+            instance(id, id, "1g.10gb", id),
+            json!({"uuid": uuid, "gpm": gpm, "processes": [[pid, 900]]}),
+        ));
+        pods.extend(pod_resources(
+            "lab",
+            &format!("server-{pid}"),
+            &[granted("nvidia.com/mig-1g.10gb", &uuid)],
+        ));
         std::fs::create_dir_all(home.path(&format!("proc/{pid}")))?;
         home.write(&format!("proc/{pid}/cgroup"), format!("0::/kubepods/pod{pid:036}/{pid:064}"));
         for field in slicebook_model::usage::dcgm::field_names() {
@@ -56,18 +70,21 @@ pub fn node_collector() -> Result<()> {
             page.push('\n');
         }
     }
-    let cards = (0..)
-        .zip(cut)
-        .map(|(minor, own)| with(card("NVIDIA H100 80GB HBM3", minor), json!({"gpm": gpm, "instances": own})));
+    let cards = (0..).zip(cut).map(|(minor, own)| {
+        with(card("NVIDIA H100 80GB HBM3", minor), json!({"gpm": gpm, "instances": own}))
+    });
     home.set_machine(&json!({"cards": cards.collect::<Value>()}));
     home.kubelet(pods);
-    let (exporter, server) = (listen(Router::new().fallback(async move || page)), home.serve(KNOWS_TOKEN));
-    let collector =
-        home.start(home.node_collector(&format!("node --dcgm {exporter} --listen 127.0.0.1:0"), &server.url));
+    let exporter = listen(Router::new().fallback(async move || page));
+    let server = home.serve(KNOWS_TOKEN);
+    let collector = home.start(
+        home.node_collector(&format!("node --dcgm {exporter} --listen 127.0.0.1:0"), &server.url),
+    );
     std::thread::sleep(MEASURED_FOR);
 
     let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", collector.child.id()));
-    let ticks: f64 = read("stat")?.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
+    let ticks: f64 =
+        read("stat")?.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
     let node = server.ask("sources")["clusters"][0]["nodes"][0].clone();
     ensure!(node["presence"]["health"] == "Live", "{node}");
     // A tick is a hundredth of a second, so ticks a second are percent.
@@ -93,8 +110,17 @@ pub fn pack(node: &str, sequence: u32, content: DeliveryContent) -> Vec<u8> {
 }
 
 pub fn deliver(agent: &ureq::Agent, server: &Server, packed: &[u8]) -> Result<()> {
-    let request = agent.post(format!("{}api/v1/ingest", server.url)).header("authorization", format!("Bearer {TOKEN}"));
-    ensure!(request.header(wire::CLOCK_HEADER, now()).send(packed)?.body_mut().read_to_string()?.contains("true"));
+    let request = agent
+        .post(format!("{}api/v1/ingest", server.url))
+        .header("authorization", format!("Bearer {TOKEN}"));
+    ensure!(
+        request
+            .header(wire::CLOCK_HEADER, now())
+            .send(packed)?
+            .body_mut()
+            .read_to_string()?
+            .contains("true")
+    );
     Ok(())
 }
 
@@ -117,7 +143,9 @@ pub fn minute(node: usize, start: i64, random: &mut Rng) -> DeliveryContent {
     };
     let sample = |time| {
         let mut reading = || {
-            Reading(GpuMetric::ALL.map(|gauge| Some(random.u32(..=if gauge == GpuMetric::MemoryUsed { 9984 } else { 1000 }))))
+            Reading(GpuMetric::ALL.map(|gauge| {
+                Some(random.u32(..=if gauge == GpuMetric::MemoryUsed { 9984 } else { 1000 }))
+            }))
         };
         let moment = NodeSnapshot {
             gpus: (0..CARDS)
@@ -141,16 +169,23 @@ pub fn minute(node: usize, start: i64, random: &mut Rng) -> DeliveryContent {
 
 /// Gives the time until all is compacted, and the server's peak memory in MB.
 pub fn ingest(nodes: usize, hours: i64) -> Result<(Duration, u64)> {
-    let (home, mut random, start) = (Home::new(), Rng::with_seed(3), now() - hours * HOUR);
+    let home = Home::new();
+    let mut random = Rng::with_seed(3);
+    let start = now() - hours * HOUR;
     let turns = (0..hours * 60).flat_map(|number| (0..nodes).map(move |node| (number, node)));
     let all: Vec<_> = turns
         .map(|(number, node)| {
-            pack(&format!("node-{node}"), number as u32, minute(node, start + number * 60, &mut random))
+            pack(
+                &format!("node-{node}"),
+                number as u32,
+                minute(node, start + number * 60, &mut random),
+            )
         })
         .collect();
     let samples = (all.len() * 4 * devices().count()) as f64;
     let mut server = home.serve(&format!("{KNOWS_TOKEN} --database sqlite://costs.db"));
-    let (next, began) = (AtomicUsize::new(0), Instant::now());
+    let next = AtomicUsize::new(0);
+    let began = Instant::now();
     std::thread::scope(|scope| {
         let work = || {
             let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
@@ -164,7 +199,8 @@ pub fn ingest(nodes: usize, hours: i64) -> Result<(Duration, u64)> {
     while count(&home.path("costs.db"), "SELECT COUNT(*) FROM inbox") > 0 {
         std::thread::sleep(Duration::from_millis(100));
     }
-    let (compacted, megabytes) = (began.elapsed(), crate::peak_megabytes(&server.process)?);
+    let compacted = began.elapsed();
+    let megabytes = crate::peak_megabytes(&server.process)?;
     server.process.terminate();
     let [wire, stored] = [
         all.iter().map(|packed| packed.len() as i64).sum(),
@@ -184,22 +220,38 @@ pub fn ingest(nodes: usize, hours: i64) -> Result<(Duration, u64)> {
 /// Five seconds of a watch, in which a pod starts in the namespace `new-PART`.
 pub fn watch_part(start: i64, part: u32) -> Result<Vec<u8>> {
     let covered = Span::new(start + 5 * i64::from(part), start + 5 * i64::from(part + 1));
-    let pod =
-        slicebook_test_kit::pod(&format!("new-{part}/pod"), "gpu=1").on("node-1000001").bound(&rfc3339(covered.start));
-    let sightings = [synthetic::gpu_node(1_000_001), pod]
-        .map(|object| Ok(Observation::since(covered.start, read_item(&object.0, "List")?.context("kept")?)));
+    let pod = slicebook_test_kit::pod(&format!("new-{part}/pod"), "gpu=1")
+        .on("node-1000001")
+        .bound(&rfc3339(covered.start));
+    let sightings = [synthetic::gpu_node(1_000_001), pod].map(|object| {
+        Ok(Observation::since(covered.start, read_item(&object.0, "List")?.context("kept")?))
+    });
     let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
     let sightings = sightings.into_iter().collect::<Result<_>>()?;
-    Ok(pack("", part, DeliveryContent { watch_position: link, observations: sightings, ..DeliveryContent::empty(covered) }))
+    Ok(pack(
+        "",
+        part,
+        DeliveryContent {
+            watch_position: link,
+            observations: sightings,
+            ..DeliveryContent::empty(covered)
+        },
+    ))
 }
 
 /// From a watch's delivery to the first report with its new pod, on a server that already holds some history.
 pub fn freshness(server: &Server) -> Result<Duration> {
-    let (agent, start) = (ureq::Agent::config_builder().proxy(None).build().new_agent(), now() - 60);
+    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    let start = now() - 60;
     crate::median(5, |part| {
-        let (packed, began) = (watch_part(start, part as u32)?, Instant::now());
+        let packed = watch_part(start, part as u32)?;
+        let began = Instant::now();
         deliver(&agent, server, &packed)?;
-        while !server.ask("report?range=now&group_by=namespace").to_string().contains(&format!("new-{part}")) {
+        while !server
+            .ask("report?range=now&group_by=namespace")
+            .to_string()
+            .contains(&format!("new-{part}"))
+        {
             std::thread::sleep(Duration::from_millis(20));
         }
         Ok(began.elapsed())

@@ -40,30 +40,47 @@ fn page(random: &mut Rng) -> String {
 }
 
 pub fn run(server: &Server, nodes: usize, seed: u64) -> Result<()> {
-    let (mut random, start) = (Rng::with_seed(seed), now());
+    let mut random = Rng::with_seed(seed);
+    let start = now();
     let turns = (0..MINUTES).flat_map(|number| (0..nodes).map(move |node| (number, node)));
     let sampled = |(number, node)| {
-        pack(&format!("node-{node}"), number, minute(node, start + 60 * (i64::from(number) - 1), &mut random))
+        pack(
+            &format!("node-{node}"),
+            number,
+            minute(node, start + 60 * (i64::from(number) - 1), &mut random),
+        )
     };
     let samples: Vec<Vec<u8>> = turns.map(sampled).collect();
-    let watched = (0..MINUTES * 12).map(|part| watch_part(start, part)).collect::<Result<Vec<_>>>()?;
-    let (first, send) = (Instant::now(), |packed: &Vec<u8>| deliver(&server.agent, &server.running, packed));
+    let watched =
+        (0..MINUTES * 12).map(|part| watch_part(start, part)).collect::<Result<Vec<_>>>()?;
+    let first = Instant::now();
+    let send = |packed: &Vec<u8>| deliver(&server.agent, &server.running, packed);
     let mut times = std::thread::scope(|threads| {
         let user = |user| {
             let mut random = Rng::with_seed(seed + u64::from(user));
             let pages = (0..MINUTES * 30).map(move |_| page(&mut random));
-            threads
-                .spawn(move || paced(first + PAUSE * user / USERS, PAUSE, pages, |page| server.time(&page).map(drop)))
+            threads.spawn(move || {
+                paced(first + PAUSE * user / USERS, PAUSE, pages, |page| {
+                    server.time(&page).map(drop)
+                })
+            })
         };
         let gap = Duration::from_secs(60) / nodes as u32;
         let sender = |sender: usize| {
             let own = samples.iter().skip(sender).step_by(SENDERS);
-            threads.spawn(move || paced(first + gap * sender as u32, gap * SENDERS as u32, own, send))
+            threads
+                .spawn(move || paced(first + gap * sender as u32, gap * SENDERS as u32, own, send))
         };
-        let (users, senders) = (Vec::from_iter((0..USERS).map(user)), Vec::from_iter((0..SENDERS).map(sender)));
+        let users = Vec::from_iter((0..USERS).map(user));
+        let senders = Vec::from_iter((0..SENDERS).map(sender));
         paced(first, Duration::from_secs(5), &watched, send)?;
-        senders.into_iter().try_for_each(|sender| sender.join().expect("no sender panics").map(drop))?;
-        users.into_iter().map(|user| user.join().expect("no user panics")).collect::<Result<Vec<_>>>()
+        senders
+            .into_iter()
+            .try_for_each(|sender| sender.join().expect("no sender panics").map(drop))?;
+        users
+            .into_iter()
+            .map(|user| user.join().expect("no user panics"))
+            .collect::<Result<Vec<_>>>()
     })?
     .concat();
     times.sort();

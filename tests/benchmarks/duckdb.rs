@@ -45,11 +45,18 @@ const ALL: (&str, &str) = ("range=all", "true");
 fn reports() -> Vec<[String; 3]> {
     let plain = |name: &str, (dates, days): (&str, &str), query: &str, by: &str, test: &str| {
         let columns = if by.is_empty() { String::new() } else { format!("{by}, ") };
-        let sql = format!("SELECT {columns}sum(hours), sum(cost) FROM costs WHERE {days} AND {test} GROUP BY ALL");
+        let sql = format!(
+            "SELECT {columns}sum(hours), sum(cost) FROM costs WHERE {days} AND {test} GROUP BY ALL"
+        );
         [name.into(), format!("report?{dates}&filter=category%3Dgpu&{query}"), sql]
     };
-    let mut shared =
-        plain("A month by team, with shared idle", OCTOBER, "group_by=label:team&share_idle", "team", "true");
+    let mut shared = plain(
+        "A month by team, with shared idle",
+        OCTOBER,
+        "group_by=label:team&share_idle",
+        "team",
+        "true",
+    );
     shared[2] = format!(
         "WITH own (team, hours, cost) AS MATERIALIZED ({}) SELECT team, hours * part, cost * part
         FROM own, (SELECT sum(hours) / sum(hours) FILTER (team <> '__idle__') AS part FROM own) WHERE team <> '__idle__'",
@@ -58,7 +65,13 @@ fn reports() -> Vec<[String; 3]> {
     vec![
         plain("The total of 90 days", ALL, "", "", "true"),
         plain("A month by namespace", OCTOBER, "group_by=namespace", "namespace", "true"),
-        plain("A month by team and day", OCTOBER, "group_by=label:team&bin=day", "team, day", "true"),
+        plain(
+            "A month by team and day",
+            OCTOBER,
+            "group_by=label:team&bin=day",
+            "team, day",
+            "true",
+        ),
         plain("90 days by two labels", ALL, "group_by=label:team,label:app", "team, app", "true"),
         plain("A month by node", OCTOBER, "group_by=node", "node", "true"),
         plain("A week by pod", WEEK, "group_by=pod", "pod", "true"),
@@ -93,8 +106,14 @@ fn write_rows(file: File, runs: &[Run]) -> Result<()> {
     for run @ Run { node, span, job } in runs {
         for day in (span.start - START) / DAY..=((span.end - 1 - START) / DAY).min(DAYS - 1) {
             let seconds = span.end.min(START + (day + 1) * DAY) - span.start.max(START + day * DAY);
-            let (namespace, pod, hours) = (job.namespace(), job.pod_name(), cards(run) * seconds as f64 / 3600.0);
-            writeln!(file, "{day},node-{node},{namespace},team-{},job-{},{pod},{hours}", job.team, job.app)?;
+            let namespace = job.namespace();
+            let pod = job.pod_name();
+            let hours = cards(run) * seconds as f64 / 3600.0;
+            writeln!(
+                file,
+                "{day},node-{node},{namespace},team-{},job-{},{pod},{hours}",
+                job.team, job.app
+            )?;
         }
     }
     Ok(file.flush()?)
@@ -103,15 +122,21 @@ fn write_rows(file: File, runs: &[Run]) -> Result<()> {
 /// DuckDB's rows are the group, the day if any, the GPU-hours and the cost.
 fn check(ours: &Value, theirs: &[Vec<Value>]) -> Result<()> {
     let key = |row: &Value| {
-        let day = row["start"].as_str().and_then(|start| start[8..10].parse::<i64>().ok()).map(|date| json!(29 + date));
-        Value::from_iter(row["group"].as_array().into_iter().flatten().cloned().chain(day)).to_string()
+        let day = row["start"]
+            .as_str()
+            .and_then(|start| start[8..10].parse::<i64>().ok())
+            .map(|date| json!(29 + date));
+        Value::from_iter(row["group"].as_array().into_iter().flatten().cloned().chain(day))
+            .to_string()
     };
     let ours: HashMap<String, &Value> =
         ours["rows"].as_array().context("rows")?.iter().map(|row| (key(row), row)).collect();
     ensure!(ours.len() == theirs.len(), "{} rows, and DuckDB has {}", ours.len(), theirs.len());
     for row in theirs {
         let (group, figures) = row.split_at(row.len() - 2);
-        let own = ours.get(&json!(group).to_string()).with_context(|| format!("only DuckDB has {row:?}"))?;
+        let own = ours
+            .get(&json!(group).to_string())
+            .with_context(|| format!("only DuckDB has {row:?}"))?;
         for (own, other) in [&own["gpu_hours"], &own["cost"]].into_iter().zip(figures) {
             let (own, other) = own.as_f64().zip(other.as_f64()).context("a figure")?;
             ensure!((own - other).abs() <= 1e-8 * other.max(1.0), "{own}, and DuckDB has {row:?}");
@@ -121,17 +146,22 @@ fn check(ours: &Value, theirs: &[Vec<Value>]) -> Result<()> {
 }
 
 pub fn compare(home: &Home, server: &Server, runs: &[Run]) -> Result<()> {
-    let (reports, mut product) = (reports(), 1.0);
+    let reports = reports();
+    let mut product = 1.0;
     write_rows(File::create(home.path("rows.csv"))?, runs)?;
     let mut python = Command::new("python3");
     python.args(["-c", DUCKDB]).arg(home.path("rows.csv")).arg(CARD_HOURLY.to_string());
     let output = python.args(reports.iter().map(|[.., sql]| sql)).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    for ([name, request, _], line) in reports.iter().zip(String::from_utf8(output.stdout)?.lines()) {
+    for ([name, request, _], line) in reports.iter().zip(String::from_utf8(output.stdout)?.lines())
+    {
         let (theirs, rows): (f64, Vec<Vec<Value>>) = serde_json::from_str(line)?;
         let reply = server.agent.get(format!("{}api/v1/{request}", server.running.url)).call()?;
-        check(&serde_json::from_reader(std::io::BufReader::new(reply.into_body().into_reader()))?, &rows)
-            .context(name.clone())?;
+        check(
+            &serde_json::from_reader(std::io::BufReader::new(reply.into_body().into_reader()))?,
+            &rows,
+        )
+        .context(name.clone())?;
         let ours = median(9, |_| server.time(request))?.as_secs_f64();
         println!(
             "  {name}: {:.1} ms, DuckDB {:.1} ms: {:.2}×, {} equal rows",
@@ -142,6 +172,9 @@ pub fn compare(home: &Home, server: &Server, runs: &[Run]) -> Result<()> {
         );
         product *= theirs / ours;
     }
-    println!("  in geometric mean: {:.2}× as fast as DuckDB", product.powf(1.0 / reports.len() as f64));
+    println!(
+        "  in geometric mean: {:.2}× as fast as DuckDB",
+        product.powf(1.0 / reports.len() as f64)
+    );
     Ok(())
 }

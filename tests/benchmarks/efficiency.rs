@@ -6,9 +6,11 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::delivery::DeliveryContent;
-use slicebook_model::time::{DAY, HOUR, Timestamp, Span, rfc3339};
-use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
-use slicebook_model::usage::{DeviceId, GpuMetric, ContainerAllocation, Spanned, Reading, SampleSeries, NodeUsage};
+use slicebook_model::time::{DAY, HOUR, Span, Timestamp, rfc3339};
+use slicebook_model::usage::serving::{Scrape, ScrapeTracker};
+use slicebook_model::usage::{
+    ContainerAllocation, DeviceId, GpuMetric, NodeUsage, Reading, SampleSeries, Spanned,
+};
 use slicebook_test_kit::{a100_node, dump, pod};
 
 use crate::collecting::{deliver, pack};
@@ -44,12 +46,20 @@ impl Lane {
     }
 
     fn readings(&self, span: Span) -> Vec<(Timestamp, Reading)> {
-        let mut random = Rng::with_seed((span.start as usize + self.node * CARDS + self.card) as u64);
+        let mut random =
+            Rng::with_seed((span.start as usize + self.node * CARDS + self.card) as u64);
         let mut reading = || {
             let kernel = 10 * random.u32(..=10 + 12 * self.card as u32);
             Reading(
-                [random.u32(20_000..30_000), kernel, kernel / 2, random.u32(..=kernel), random.u32(..=kernel), 300]
-                    .map(Some),
+                [
+                    random.u32(20_000..30_000),
+                    kernel,
+                    kernel / 2,
+                    random.u32(..=kernel),
+                    random.u32(..=kernel),
+                    300,
+                ]
+                .map(Some),
             )
         };
         (span.start..span.end).step_by(EVERY as usize).map(|time| (time, reading())).collect()
@@ -59,10 +69,13 @@ impl Lane {
 fn lanes(week: Span) -> Vec<Lane> {
     let mut random = Rng::with_seed(6);
     let lane = |place: usize| {
-        let (mut lane, mut time) = (Lane { node: place / CARDS, card: place % CARDS, pods: Vec::new() }, week.start);
+        let mut lane = Lane { node: place / CARDS, card: place % CARDS, pods: Vec::new() };
+        let mut time = week.start;
         while time < week.end {
-            let end = (time + EVERY * random.i64(20..if lane.serves() { 20_000 } else { 3000 })).min(week.end);
-            lane.pods.push((Span::new(time, end), format!("w{}-{:x}", random.u8(..5), random.u64(..))));
+            let end = (time + EVERY * random.i64(20..if lane.serves() { 20_000 } else { 3000 }))
+                .min(week.end);
+            lane.pods
+                .push((Span::new(time, end), format!("w{}-{:x}", random.u8(..5), random.u64(..))));
             time = end;
         }
         lane
@@ -74,11 +87,16 @@ fn history(lanes: &[Lane]) -> String {
     let pods = lanes.iter().flat_map(|lane| {
         lane.pods.iter().map(|(span, name)| {
             let workload = if lane.serves() { "llm" } else { &name[..2] };
-            let pod = pod(&format!("{}/{name}", lane.namespace()), "gpu=1").on(&format!("node-{}", lane.node));
+            let pod = pod(&format!("{}/{name}", lane.namespace()), "gpu=1")
+                .on(&format!("node-{}", lane.node));
             pod.owner("Job", workload).ran(&rfc3339(span.start), &rfc3339(span.end))
         })
     });
-    dump(&pods.chain((0..NODES).map(|node| a100_node(&format!("node-{node}"), CARDS as u32))).collect::<Vec<_>>())
+    dump(
+        &pods
+            .chain((0..NODES).map(|node| a100_node(&format!("node-{node}"), CARDS as u32)))
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn usage(lanes: &[Lane], span: Span) -> NodeUsage {
@@ -87,13 +105,26 @@ fn usage(lanes: &[Lane], span: Span) -> NodeUsage {
         let device = DeviceId { card: lane.uuid().into(), instance: None };
         usage.cards.push(Spanned {
             span,
-            value: PhysicalGpu { uuid: device.card.clone(), memory_mib: Some(81920), ..PhysicalGpu::default() },
+            value: PhysicalGpu {
+                uuid: device.card.clone(),
+                memory_mib: Some(81920),
+                ..PhysicalGpu::default()
+            },
         });
-        for (span, name) in lane.pods.iter().filter_map(|(life, name)| Some((life.overlap(span)?, name))) {
-            let (namespace, device) = (lane.namespace().into(), Some(device.clone()));
+        for (span, name) in
+            lane.pods.iter().filter_map(|(life, name)| Some((life.overlap(span)?, name)))
+        {
+            let namespace = lane.namespace().into();
+            let device = Some(device.clone());
             usage.holders.push(Spanned {
                 span,
-                value: ContainerAllocation { namespace, pod: name.into(), container: "main".into(), device, granted: None },
+                value: ContainerAllocation {
+                    namespace,
+                    pod: name.into(),
+                    container: "main".into(),
+                    device,
+                    granted: None,
+                },
             });
         }
         usage.series.push(SampleSeries { device, pid: None, samples: lane.readings(span) });
@@ -103,11 +134,15 @@ fn usage(lanes: &[Lane], span: Span) -> NodeUsage {
 
 fn traffic(lanes: &[Lane], span: Span) -> DeliveryContent {
     let mut content = DeliveryContent::empty(span);
-    for (lane, (life, name)) in
-        lanes.iter().filter(|lane| lane.serves()).flat_map(|lane| lane.pods.iter().map(move |pod| (lane, pod)))
+    for (lane, (life, name)) in lanes
+        .iter()
+        .filter(|lane| lane.serves())
+        .flat_map(|lane| lane.pods.iter().map(move |pod| (lane, pod)))
     {
         let mut follower = ScrapeTracker::new(&lane.namespace(), name);
-        for time in life.overlap(span).into_iter().flat_map(|span| (span.start..=span.end).step_by(60)) {
+        for time in
+            life.overlap(span).into_iter().flat_map(|span| (span.start..=span.end).step_by(60))
+        {
             let bucket = |bound: i64| {
                 format!(
                     "vllm:e2e_request_latency_seconds_bucket{{le=\"{}\"}} {}\n",
@@ -120,7 +155,10 @@ fn traffic(lanes: &[Lane], span: Span) -> DeliveryContent {
                 (time - life.start) * 900,
                 time % 37
             );
-            follower.observe(time, Scrape::of_page(&(page + &(1..=21).map(bucket).collect::<String>())));
+            follower.observe(
+                time,
+                Scrape::of_page(&(page + &(1..=21).map(bucket).collect::<String>())),
+            );
         }
         content.servers.extend(follower.take());
     }
@@ -130,13 +168,16 @@ fn traffic(lanes: &[Lane], span: Span) -> DeliveryContent {
 /// The heatmap's numbers alone: each GPU's mean kernel activity in each hour.
 fn time_prometheus(home: &Home, lanes: &[Lane], week: Span, parts: &[Span]) -> Result<Duration> {
     let activity = |lane: &Lane, span| {
-        let percent = |(time, reading): (_, Reading)| (time, f64::from(reading[GpuMetric::Utilization].unwrap_or(0) / 10));
+        let percent = |(time, reading): (_, Reading)| {
+            (time, f64::from(reading[GpuMetric::Utilization].unwrap_or(0) / 10))
+        };
         series(
             &[("UUID", &lane.uuid()), ("__name__", "DCGM_FI_DEV_GPU_UTIL")],
             lane.readings(span).into_iter().map(percent),
         )
     };
-    let writes = parts.iter().map(|&span| lanes.iter().flat_map(|lane| activity(lane, span)).collect());
+    let writes =
+        parts.iter().map(|&span| lanes.iter().flat_map(|lane| activity(lane, span)).collect());
     let query = "query=avg_over_time(DCGM_FI_DEV_GPU_UTIL%5B1h%5D)&step=1h";
     let path = format!("query_range?{query}&start={}&end={}", week.start + HOUR, week.end);
     let (time, found) = Prometheus::filled(home, writes)?.time(&path, 5)?;
@@ -147,11 +188,15 @@ fn time_prometheus(home: &Home, lanes: &[Lane], week: Span, parts: &[Span]) -> R
 pub fn run() -> Result<()> {
     // It ends at midnight, when the most is still kept by five minutes.
     let week = Span::new((now() / DAY - 7) * DAY, now() / DAY * DAY);
-    let (home, lanes, dates) =
-        (Home::new(), lanes(week), format!("from={}&to={}", rfc3339(week.start), rfc3339(week.end)));
-    let parts: Vec<Span> =
-        (week.start..week.end).step_by(DELIVERY as usize).map(|start| Span::new(start, start + DELIVERY)).collect();
-    let (file, database) = (home.path("costs.db"), format!("--database sqlite://{}", home.path("costs.db").display()));
+    let home = Home::new();
+    let lanes = lanes(week);
+    let dates = format!("from={}&to={}", rfc3339(week.start), rfc3339(week.end));
+    let parts: Vec<Span> = (week.start..week.end)
+        .step_by(DELIVERY as usize)
+        .map(|start| Span::new(start, start + DELIVERY))
+        .collect();
+    let file = home.path("costs.db");
+    let database = format!("--database sqlite://{}", home.path("costs.db").display());
     home.write("history.json", history(&lanes));
     home.run(&format!(
         "import history.json --history --cluster lab --prices prices.csv {database} --{}",
@@ -160,8 +205,13 @@ pub fn run() -> Result<()> {
     let server = Server::start(&format!("{KNOWS_TOKEN} {database}"));
     for (&span, sequence) in parts.iter().zip(0..) {
         for own in lanes.chunks(CARDS) {
-            let content = DeliveryContent { usage: Some(usage(own, span)), ..DeliveryContent::empty(span) };
-            deliver(&server.agent, &server.running, &pack(&format!("node-{}", own[0].node), sequence, content))?;
+            let content =
+                DeliveryContent { usage: Some(usage(own, span)), ..DeliveryContent::empty(span) };
+            deliver(
+                &server.agent,
+                &server.running,
+                &pack(&format!("node-{}", own[0].node), sequence, content),
+            )?;
         }
         deliver(&server.agent, &server.running, &pack("", sequence, traffic(&lanes, span)))?;
     }
@@ -169,10 +219,17 @@ pub fn run() -> Result<()> {
     while count(&file, unsettled) > 0 {
         std::thread::sleep(Duration::from_secs(1));
     }
-    let [samples, rollups] = ["SELECT SUM(LENGTH(body)) FROM usage", "SELECT SUM(LENGTH(body)) FROM rollups"]
-        .map(|query| count(&file, query) / 1_000_000);
-    println!("A week of {} GPUs at {EVERY} s: {samples} MB of samples, {rollups} MB of rollups", lanes.len());
-    println!("  the first answer, which reads the rollups: {:.0?}", server.time(&format!("efficiency-page?{dates}"))?);
+    let [samples, rollups] =
+        ["SELECT SUM(LENGTH(body)) FROM usage", "SELECT SUM(LENGTH(body)) FROM rollups"]
+            .map(|query| count(&file, query) / 1_000_000);
+    println!(
+        "A week of {} GPUs at {EVERY} s: {samples} MB of samples, {rollups} MB of rollups",
+        lanes.len()
+    );
+    println!(
+        "  the first answer, which reads the rollups: {:.0?}",
+        server.time(&format!("efficiency-page?{dates}"))?
+    );
     let total = server.running.ask(&format!("efficiency?{dates}"))["total"]["kernel"].clone();
     ensure!(total["coverage"] == 1.0, "not every sample counts: {total}");
 

@@ -10,15 +10,17 @@ use rayon::prelude::*;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::settings::{Budget, IdleTreatment, Settings};
 use slicebook_analysis::findings::{BASELINE_PERIOD, FindingTracker, Rule};
-use slicebook_model::cluster::{Batch, Facts, WatchPosition, Observation, BatchSource, read_item};
+use slicebook_model::cluster::{Batch, BatchSource, Facts, Observation, WatchPosition, read_item};
 use slicebook_model::delivery::DeliveryContent;
-use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span, rfc3339};
-use slicebook_model::usage::activity::{DeviceActivity, DeviceAssignment, AssignedPod};
-use slicebook_model::usage::rollup::{Rollup, Measurements, bucket_length_at_age};
-use slicebook_model::usage::serving::{InferenceRuntime, InferenceServer as Served, ServingTraffic};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Span, Timestamp, rfc3339};
+use slicebook_model::usage::activity::{AssignedPod, DeviceActivity, DeviceAssignment};
+use slicebook_model::usage::rollup::{Measurements, Rollup, bucket_length_at_age};
+use slicebook_model::usage::serving::{
+    InferenceRuntime, InferenceServer as Served, ServingTraffic,
+};
 use slicebook_model::usage::trace::{Trace, Traces};
 use slicebook_model::usage::track::Track;
-use slicebook_model::usage::{ProcessOwner, Reading, NodeUsage};
+use slicebook_model::usage::{NodeUsage, ProcessOwner, Reading};
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::{Object, a100_node, pod, simulation};
 
@@ -39,7 +41,8 @@ struct Node {
 
 impl Node {
     fn new(place: usize, period: Span, usual: Timestamp, seed: u64) -> Node {
-        let (mut random, mut runs) = (Rng::with_seed(seed + place as u64), Vec::new());
+        let mut random = Rng::with_seed(seed + place as u64);
+        let mut runs = Vec::new();
         for card in 0..CARDS {
             let mut time = period.start;
             while time < period.end {
@@ -47,7 +50,12 @@ impl Node {
                 runs.push((
                     card,
                     Span::new(time, end),
-                    format!("team-{}/w{}-{:x}", random.u32(..TEAMS), random.u8(..50), random.u64(..)),
+                    format!(
+                        "team-{}/w{}-{:x}",
+                        random.u32(..TEAMS),
+                        random.u8(..50),
+                        random.u64(..)
+                    ),
                 ));
                 time = end + random.i64(0..10 * MINUTE);
             }
@@ -59,7 +67,10 @@ impl Node {
         format!("node-{}", self.place)
     }
 
-    fn objects(&self, end: Timestamp) -> impl Iterator<Item = slicebook_model::cluster::ClusterObject> {
+    fn objects(
+        &self,
+        end: Timestamp,
+    ) -> impl Iterator<Item = slicebook_model::cluster::ClusterObject> {
         let run = move |(_, span, path): &(usize, Span, String)| {
             let (team, name) = path.split_once('/').unwrap_or_default();
             let pod = pod(path, "gpu=1 cpu=4")
@@ -69,9 +80,17 @@ impl Node {
             let pod = pod.owner("Job", name.split('-').next().unwrap_or_default());
             if span.end < end { pod.finished(&rfc3339(span.end)) } else { pod }
         };
-        let node = a100_node(&self.name(), CARDS as u32).instance_type("p4de.24xlarge").region("us-east-1");
-        let waiting = pod(&format!("team-0/next-{}", self.place), "gpu=4").waiting(&rfc3339(end - HOUR));
-        let all = self.runs.iter().map(run).chain([node]).chain(self.place.is_multiple_of(10).then_some(waiting));
+        let node = a100_node(&self.name(), CARDS as u32)
+            .instance_type("p4de.24xlarge")
+            .region("us-east-1");
+        let waiting =
+            pod(&format!("team-0/next-{}", self.place), "gpu=4").waiting(&rfc3339(end - HOUR));
+        let all = self
+            .runs
+            .iter()
+            .map(run)
+            .chain([node])
+            .chain(self.place.is_multiple_of(10).then_some(waiting));
         all.filter_map(|object: Object| read_item(&object.0, "List").ok().flatten())
     }
 
@@ -79,9 +98,14 @@ impl Node {
         let runs = Vec::from_iter(self.runs.iter().filter(|run| run.1.overlap(span).is_some()));
         let moment = |time| {
             let present = runs.iter().filter(|run| run.1.contains(time));
-            let look = present
-                .fold(Look::of(CARDS as u32, &[]), |look, (card, _, path)| look.works(&format!("GPU-{card}"), path));
-            let look = if self.place.is_multiple_of(50) { look.process("GPU-0", "miner", ProcessOwner::Host) } else { look };
+            let look = present.fold(Look::of(CARDS as u32, &[]), |look, (card, _, path)| {
+                look.works(&format!("GPU-{card}"), path)
+            });
+            let look = if self.place.is_multiple_of(50) {
+                look.process("GPU-0", "miner", ProcessOwner::Host)
+            } else {
+                look
+            };
             NodeUsage::from_snapshot(Span::new(time, time + 15), look.0)
         };
         NodeUsage::merged((span.start..span.end).step_by(15).map(moment))
@@ -89,17 +113,32 @@ impl Node {
 
     /// Of its devices and of its servers, as coarse as a server has them.
     fn digests(&self, week: Span) -> [BTreeMap<i64, Rollup>; 2] {
-        let (mut devices, mut servers) = (Vec::new(), Vec::new());
-        for (card, span, path) in
-            self.runs.iter().filter_map(|(card, span, path)| Some((card, span.overlap(week)?, path)))
+        let mut devices = Vec::new();
+        let mut servers = Vec::new();
+        for (card, span, path) in self
+            .runs
+            .iter()
+            .filter_map(|(card, span, path)| Some((card, span.overlap(week)?, path)))
         {
             let (namespace, pod) = path.split_once('/').unwrap_or_default();
-            let tenants = vec![AssignedPod { namespace: namespace.into(), pod: pod.into(), compute_slices: (7, 7) }];
-            let mut track = Track::new(DeviceAssignment { gpu_uuid: format!("GPU-{card}").into(), pods: tenants, ..DeviceAssignment::default() });
+            let tenants = vec![AssignedPod {
+                namespace: namespace.into(),
+                pod: pod.into(),
+                compute_slices: (7, 7),
+            }];
+            let mut track = Track::new(DeviceAssignment {
+                gpu_uuid: format!("GPU-{card}").into(),
+                pods: tenants,
+                ..DeviceAssignment::default()
+            });
             let kernel = if path.ends_with('0') { 0 } else { 700 };
             track.push(
                 span,
-                DeviceActivity::of(Reading([Some(9000), Some(kernel), None, None, None, None]), None, span.seconds()),
+                DeviceActivity::of(
+                    Reading([Some(9000), Some(kernel), None, None, None, None]),
+                    None,
+                    span.seconds(),
+                ),
             );
             devices.push(track);
             if self.place.is_multiple_of(5) {
@@ -113,13 +152,20 @@ impl Node {
                 let seconds = span.seconds() as f64;
                 track.push(
                     span,
-                    ServingTraffic { tokens: 900.0 * seconds, ..ServingTraffic::from_gauges(Some(8.0), Some(0.0), None, seconds) },
+                    ServingTraffic {
+                        tokens: 900.0 * seconds,
+                        ..ServingTraffic::from_gauges(Some(8.0), Some(0.0), None, seconds)
+                    },
                 );
                 servers.push(track);
             }
         }
         let aged = |digest: Rollup| {
-            digest.by_day().into_iter().map(|(day, own)| (day, own.coarsened(bucket_length_at_age(week.end / DAY - day)))).collect()
+            digest
+                .by_day()
+                .into_iter()
+                .map(|(day, own)| (day, own.coarsened(bucket_length_at_age(week.end / DAY - day))))
+                .collect()
         };
         [Rollup { devices, servers: vec![] }, Rollup { servers, devices: vec![] }].map(aged)
     }
@@ -127,21 +173,34 @@ impl Node {
 
 /// Every rule and ten budgets, on 90 days of pods, a week of rollups and an hour of traces.
 pub fn inspection(gpus: usize) -> Result<()> {
-    let (period, seed) = (Span::new(START, START + DAYS * DAY - HOUR), crate::seed()?);
-    let nodes: Vec<Node> =
-        (0..gpus / CARDS).map(|place| Node::new(place, period, period.seconds() / PODS_PER_CARD, seed)).collect();
-    let (mut facts, mut measurements, mut traces) = (Facts::history(), Measurements::default(), Traces::new());
-    let (hour, week) = (Span::new(period.end - HOUR, period.end), Span::new(period.end - BASELINE_PERIOD, period.end));
+    let period = Span::new(START, START + DAYS * DAY - HOUR);
+    let seed = crate::seed()?;
+    let nodes: Vec<Node> = (0..gpus / CARDS)
+        .map(|place| Node::new(place, period, period.seconds() / PODS_PER_CARD, seed))
+        .collect();
+    let mut facts = Facts::history();
+    let mut measurements = Measurements::default();
+    let mut traces = Traces::new();
+    let hour = Span::new(period.end - HOUR, period.end);
+    let week = Span::new(period.end - BASELINE_PERIOD, period.end);
     for some in nodes.chunks(64) {
         let made = |node: &Node| {
-            (Vec::from_iter(node.objects(period.end)), node.digests(week), Trace::of(hour, &node.usage(hour)))
+            (
+                Vec::from_iter(node.objects(period.end)),
+                node.digests(week),
+                Trace::of(hour, &node.usage(hour)),
+            )
         };
-        for (node, (objects, digests, trace)) in some.iter().zip(some.par_iter().map(made).collect::<Vec<_>>()) {
+        for (node, (objects, digests, trace)) in
+            some.iter().zip(some.par_iter().map(made).collect::<Vec<_>>())
+        {
             facts.add_batch(Batch { objects, ..Batch::new("lab", BatchSource::Files, period) })?;
             traces.insert(("lab".into(), node.name().into()), trace.into());
             for (name, days) in [node.name(), String::new()].iter().zip(digests) {
                 for (day, digest) in days {
-                    let all = Arc::make_mut(measurements.node_mut("lab", name).days.entry(day).or_default());
+                    let all = Arc::make_mut(
+                        measurements.node_mut("lab", name).days.entry(day).or_default(),
+                    );
                     all.devices.extend(digest.devices);
                     all.servers.extend(digest.servers);
                 }
@@ -165,8 +224,10 @@ pub fn inspection(gpus: usize) -> Result<()> {
         register.inspect(&cost_model, period.end);
         start.elapsed()
     };
-    let (first, usual) = (inspect(), median(11, |_| Ok(inspect()))?);
-    let mined = register.findings.iter().filter(|finding| finding.detection.rule == Rule::HostUse).count();
+    let first = inspect();
+    let usual = median(11, |_| Ok(inspect()))?;
+    let mined =
+        register.findings.iter().filter(|finding| finding.detection.rule == Rule::HostUse).count();
     ensure!(mined == nodes.len().div_ceil(50), "{mined} of the faults were found");
     let pods: usize = nodes.iter().map(|node| node.runs.len()).sum();
     println!(
@@ -178,27 +239,57 @@ pub fn inspection(gpus: usize) -> Result<()> {
 
 /// Half an hour of deliveries, and then each way to ask.
 pub fn server(gpus: usize) -> Result<()> {
-    let (folder, end, seed) = (tempfile::tempdir()?, now() + 2 * MINUTE, crate::seed()?);
-    let (database, period) =
-        (format!("sqlite://{}", folder.path().join("costs.db").display()), Span::new(end - 30 * MINUTE, end));
-    let nodes: Vec<Node> = (0..gpus / CARDS).map(|place| Node::new(place, period, 4 * HOUR, seed)).collect();
+    let folder = tempfile::tempdir()?;
+    let end = now() + 2 * MINUTE;
+    let seed = crate::seed()?;
+    let database = format!("sqlite://{}", folder.path().join("costs.db").display());
+    let period = Span::new(end - 30 * MINUTE, end);
+    let nodes: Vec<Node> =
+        (0..gpus / CARDS).map(|place| Node::new(place, period, 4 * HOUR, seed)).collect();
     let server = Server::start(&format!("--database {database} {KNOWS_TOKEN}"));
-    let sightings =
-        nodes.iter().flat_map(|node| node.objects(end)).map(|object| Observation::since(period.start, object)).collect();
+    let sightings = nodes
+        .iter()
+        .flat_map(|node| node.objects(end))
+        .map(|object| Observation::since(period.start, object))
+        .collect();
     let link = Some(WatchPosition { run: 1, first: 0, last: 0, lists_everything: true });
-    deliver(&server.agent, &server.running, &pack("", 0, DeliveryContent { watch_position: link, observations: sightings, ..DeliveryContent::empty(period) }))?;
+    deliver(
+        &server.agent,
+        &server.running,
+        &pack(
+            "",
+            0,
+            DeliveryContent {
+                watch_position: link,
+                observations: sightings,
+                ..DeliveryContent::empty(period)
+            },
+        ),
+    )?;
     let minutes = |node: &Node| {
         (0..30).try_for_each(|minute| {
-            let span =
-                Span::new(period.start + i64::from(minute) * MINUTE, period.start + i64::from(minute + 1) * MINUTE);
+            let span = Span::new(
+                period.start + i64::from(minute) * MINUTE,
+                period.start + i64::from(minute + 1) * MINUTE,
+            );
             deliver(
                 &server.agent,
                 &server.running,
-                &pack(&node.name(), minute, DeliveryContent { usage: Some(node.usage(span)), ..DeliveryContent::empty(span) }),
+                &pack(
+                    &node.name(),
+                    minute,
+                    DeliveryContent {
+                        usage: Some(node.usage(span)),
+                        ..DeliveryContent::empty(span)
+                    },
+                ),
             )
         })
     };
-    rayon::ThreadPoolBuilder::new().num_threads(16).build()?.install(|| nodes.par_iter().try_for_each(minutes))?;
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(16)
+        .build()?
+        .install(|| nodes.par_iter().try_for_each(minutes))?;
     drop(server);
 
     let server = Server::start(&format!("--database {database}"));
@@ -206,7 +297,8 @@ pub fn server(gpus: usize) -> Result<()> {
         "Findings of {gpus} GPUs over HTTP (SEED={seed}). The first after a start: {:.0?}",
         server.time("findings")?
     );
-    let id = server.running.ask("findings")["findings"][0]["id"].as_str().unwrap_or_default().to_owned();
+    let id =
+        server.running.ask("findings")["findings"][0]["id"].as_str().unwrap_or_default().to_owned();
     for request in [
         "findings",
         "findings-page",
@@ -216,9 +308,12 @@ pub fn server(gpus: usize) -> Result<()> {
     ] {
         println!("  {request}: {:.1?}", median(21, |_| server.time(request))?);
     }
-    for (name, source) in [("a server", ["--server", &server.running.url]), ("the database", ["--database", &database])]
-    {
-        let (time, memory) = measure(&[PROGRAM, "findings", "--fail-on", "never", source[0], source[1]])?;
+    for (name, source) in [
+        ("a server", ["--server", &server.running.url]),
+        ("the database", ["--database", &database]),
+    ] {
+        let (time, memory) =
+            measure(&[PROGRAM, "findings", "--fail-on", "never", source[0], source[1]])?;
         println!("  slicebook findings, from {name}: {time:.0?}, {memory} MB");
     }
     Ok(())
@@ -226,19 +321,25 @@ pub fn server(gpus: usize) -> Result<()> {
 
 pub fn month() -> Result<()> {
     let seed = crate::seed()?;
-    let (healthy, faulty) = rayon::join(|| simulation::run(seed, 30, 0), || simulation::run(seed + 1, 30, 10));
+    let (healthy, faulty) =
+        rayon::join(|| simulation::run(seed, 30, 0), || simulation::run(seed + 1, 30, 10));
     for (name, outcome) in [("A healthy month", &healthy), ("A month with faults", &faulty)] {
-        let (integrity, others): (Vec<_>, Vec<_>) =
-            outcome.others.iter().partition(|finding| finding.detection.rule.spec().nist_control.is_some());
+        let (integrity, others): (Vec<_>, Vec<_>) = outcome
+            .others
+            .iter()
+            .partition(|finding| finding.detection.rule.spec().nist_control.is_some());
         let mut rules: BTreeMap<&str, usize> = BTreeMap::new();
-        others.iter().for_each(|finding| *rules.entry(finding.detection.rule.name()).or_default() += 1);
+        for finding in others.iter() {
+            *rules.entry(finding.detection.rule.name()).or_default() += 1;
+        }
         println!(
             "{name} (SEED={seed}): {:?}\n  {} unplanted integrity findings {integrity:?}; other findings: {rules:?}",
             outcome.events,
             integrity.len()
         );
     }
-    let delays: Vec<Timestamp> = faulty.faults.iter().filter_map(|fault| Some(fault.found? - fault.due)).collect();
+    let delays: Vec<Timestamp> =
+        faulty.faults.iter().filter_map(|fault| Some(fault.found? - fault.due)).collect();
     let timely = delays.iter().filter(|delay| (0..=5 * MINUTE).contains(delay)).count();
     println!(
         "  {timely} of {} faults found within five minutes, the latest after {:?} s",

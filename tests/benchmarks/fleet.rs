@@ -28,7 +28,8 @@ fn prices(hourly: f64) -> String {
 
 /// A server that holds the runs, and what it took to get there.
 fn served(home: &Home, runs: &[Run]) -> Result<(Server, [(&'static str, f64); 5])> {
-    let (history, database) = (home.path("history.json"), home.database());
+    let history = home.path("history.json");
+    let database = home.database();
     synthetic::write_history(&history, runs)?;
     let import = format!(
         "{PROGRAM} import {} --history --cluster lab --from {} --to {} --prices {} --database {database}",
@@ -39,7 +40,8 @@ fn served(home: &Home, runs: &[Run]) -> Result<(Server, [(&'static str, f64); 5]
     );
     std::fs::create_dir_all(home.path(".local/share/slicebook"))?;
     let (imported, megabytes) = measure(&Vec::from_iter(import.split(' ')))?;
-    let (start, server) = (Instant::now(), Server::start(&format!("--database {database} {KNOWS_TOKEN}")));
+    let (start, server) =
+        (Instant::now(), Server::start(&format!("--database {database} {KNOWS_TOKEN}")));
     let report = format!("report?{MONTH}&group_by=label:team&bin=day");
     let started = server.time(&report).map(|_| start.elapsed())?;
     let figures = [
@@ -53,8 +55,11 @@ fn served(home: &Home, runs: &[Run]) -> Result<(Server, [(&'static str, f64); 5]
 }
 
 pub fn run() -> Result<()> {
-    let (seed, gpus, home) = (crate::seed()?, 10_000, Home::new());
-    let (_, of_a_tenth) = served(&Home::new(), &synthetic::runs(gpus / 10, gpus / 10 * PODS_PER_GPU, seed))?;
+    let seed = crate::seed()?;
+    let gpus = 10_000;
+    let home = Home::new();
+    let (_, of_a_tenth) =
+        served(&Home::new(), &synthetic::runs(gpus / 10, gpus / 10 * PODS_PER_GPU, seed))?;
     let runs = synthetic::runs(gpus, gpus * PODS_PER_GPU, seed);
     let (server, figures) = served(&home, &runs)?;
     println!("{gpus} GPUs, {} pods and {DAYS} days (SEED={seed}):", runs.len());
@@ -63,7 +68,8 @@ pub fn run() -> Result<()> {
     }
     duckdb::compare(&home, &server, &runs)?;
     in_browser::filter_changes(&server.running.url);
-    let (start, reply) = (Instant::now(), server.running.request("api/v1/prices.csv", &[], Some(&prices(3.0))));
+    let start = Instant::now();
+    let reply = server.running.request("api/v1/prices.csv", &[], Some(&prices(3.0)));
     ensure!(reply.status() == 204, "{}", reply.body());
     let total = server.running.ask(&format!("report?{MONTH}"))["total"].take();
     ensure!(total["cost"] == 3.0 * (gpus * 31 * 24) as f64, "{total}");
@@ -76,11 +82,15 @@ pub fn run() -> Result<()> {
 /// Reports are answered from memory, so only the rest depends on the database.
 pub fn on_postgres() -> Result<()> {
     crate::postgres::IS_WANTED.set(true);
-    let (seed, gpus, home) = (crate::seed()?, 10_000, Home::new());
+    let seed = crate::seed()?;
+    let gpus = 10_000;
+    let home = Home::new();
     crate::postgres::IS_WANTED.set(false);
     let (server, figures) = served(&home, &synthetic::runs(gpus, gpus * PODS_PER_GPU, seed))?;
     println!("{gpus} GPUs on PostgreSQL, without fsync (SEED={seed}):");
-    figures.iter().for_each(|(name, figure)| println!("  {name}: {figure:.1}"));
+    for (name, figure) in figures.iter() {
+        println!("  {name}: {figure:.1}");
+    }
     crowd::run(&server, gpus / 8, seed)
 }
 
@@ -89,39 +99,65 @@ fn state_metrics(runs: &[Run], hour: Span) -> Vec<u8> {
     let own = |run: &Run| {
         // The scrape after its end tells that it no longer runs.
         let listed = Span::new(run.span.start, run.span.end + MINUTE).overlap(hour)?;
-        let scrapes = (hour.start..hour.end).step_by(MINUTE as usize).filter(|&time| listed.contains(time));
-        let (namespace, pod) = (run.job.namespace(), run.job.pod_name());
-        let resource = if run.is_on_a_slice() { "nvidia_com_mig_2g_10gb" } else { "nvidia_com_gpu" };
+        let scrapes =
+            (hour.start..hour.end).step_by(MINUTE as usize).filter(|&time| listed.contains(time));
+        let namespace = run.job.namespace();
+        let pod = run.job.pod_name();
+        let resource =
+            if run.is_on_a_slice() { "nvidia_com_mig_2g_10gb" } else { "nvidia_com_gpu" };
         let requests = [
             ("__name__", "kube_pod_container_resource_requests"),
             ("namespace", &namespace),
             ("pod", &pod),
             ("resource", resource),
         ];
-        let phase =
-            [("__name__", "kube_pod_status_phase"), ("namespace", &namespace), ("phase", "Running"), ("pod", &pod)];
+        let phase = [
+            ("__name__", "kube_pod_status_phase"),
+            ("namespace", &namespace),
+            ("phase", "Running"),
+            ("pod", &pod),
+        ];
         scrapes.clone().next()?;
         let is_running = scrapes.clone().map(|time| (time, f64::from(run.span.contains(time))));
-        Some([series(&requests, scrapes.map(|time| (time, 1.0))), series(&phase, is_running)].concat())
+        Some(
+            [series(&requests, scrapes.map(|time| (time, 1.0))), series(&phase, is_running)]
+                .concat(),
+        )
     };
     runs.iter().filter_map(own).flatten().collect()
 }
 
 pub fn beside_prometheus() -> Result<()> {
-    let (seed, gpus, home, end) = (crate::seed()?, 1600, Home::new(), START + 7 * DAY);
+    let seed = crate::seed()?;
+    let gpus = 1600;
+    let home = Home::new();
+    let end = START + 7 * DAY;
     let mut runs = synthetic::runs(gpus, gpus * PODS_PER_GPU, seed);
     let (server, _) = served(&home, &runs)?;
     runs.retain(|run| run.span.start < end);
-    let hours = (START..end).step_by(HOUR as usize).map(|start| state_metrics(&runs, Span::new(start, start + HOUR)));
-    let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("query", ALLOCATION).finish();
-    let (theirs, found) = Prometheus::filled(&home, hours)?.time(&format!("query?{query}&time={}", end - 1), 1)?;
-    let request =
-        format!("report?from={}&to={}&filter=category%3Dgpu&group_by=namespace", rfc3339(START), rfc3339(end));
-    let (ours, report) = (median(21, |_| server.time(&request))?, server.running.ask(&request));
-    let (rows, mut worst) = (report["rows"].as_array().context("rows")?, 0.0_f64);
+    let hours = (START..end)
+        .step_by(HOUR as usize)
+        .map(|start| state_metrics(&runs, Span::new(start, start + HOUR)));
+    let query = url::form_urlencoded::Serializer::new(String::new())
+        .append_pair("query", ALLOCATION)
+        .finish();
+    let (theirs, found) =
+        Prometheus::filled(&home, hours)?.time(&format!("query?{query}&time={}", end - 1), 1)?;
+    let request = format!(
+        "report?from={}&to={}&filter=category%3Dgpu&group_by=namespace",
+        rfc3339(START),
+        rfc3339(end)
+    );
+    let ours = median(21, |_| server.time(&request))?;
+    let report = server.running.ask(&request);
+    let rows = report["rows"].as_array().context("rows")?;
+    let mut worst = 0.0_f64;
     ensure!(rows.len() == found.len() + 1, "Prometheus should lack only idle");
     for sample in found {
-        let row = rows.iter().find(|row| row["group"][0] == sample["metric"]["namespace"]).context("a namespace")?;
+        let row = rows
+            .iter()
+            .find(|row| row["group"][0] == sample["metric"]["namespace"])
+            .context("a namespace")?;
         let hours: f64 = sample["value"][1].as_str().context("a value")?.parse()?;
         worst = worst.max((hours / row["gpu_hours"].as_f64().context("hours")? - 1.0).abs());
     }

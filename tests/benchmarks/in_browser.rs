@@ -44,17 +44,30 @@ pub fn run() -> Result<()> {
     let sent = "return performance.getEntriesByType('resource').find(entry => entry.name.endsWith('page_bg.wasm')).transferSize";
     println!("Chromium fetched the page's module in {} bytes", browser.run(sent, &[]));
     browser.click("node-1 card 0");
-    let edits = ["Fill with 1g.5gb", "Apply to node", "Apply to pool", "Undo", "Whole card", "Apply to pool"];
+    let edits = [
+        "Fill with 1g.5gb",
+        "Apply to node",
+        "Apply to pool",
+        "Undo",
+        "Whole card",
+        "Apply to pool",
+    ];
     let times = milliseconds(&browser.run(EDITS, &[json!(edits)]));
     println!("Hand edits on 1,000 GPUs:");
-    edits.iter().zip(times).for_each(|(name, time)| println!("  {name}: {time:.1} ms"));
+    for (name, time) in edits.iter().zip(times) {
+        println!("  {name}: {time:.1} ms");
+    }
 
     let mut random = fastrand::Rng::with_seed(crate::seed()?);
     let mut fleets = vec![("cards only", 3000, sheets(&mut random, 3000).to_vec())];
-    fleets.extend((0..6).map(|turn| ("with CPU and RAM", 4000, with_hosts(&mut random, 4000, turn))));
+    fleets
+        .extend((0..6).map(|turn| ("with CPU and RAM", 4000, with_hosts(&mut random, 4000, turn))));
     for (shape, count, sheets) in fleets {
         browser.click("New");
-        browser.drop_files(&[home.write("offers.csv", &sheets[0]), home.write("workloads.csv", &sheets[1])]);
+        browser.drop_files(&[
+            home.write("offers.csv", &sheets[0]),
+            home.write("workloads.csv", &sheets[1]),
+        ]);
         // It searches once by itself, and the second search is timed.
         browser.sees(".verdict", "MIG");
         let ends = [
@@ -70,7 +83,8 @@ pub fn run() -> Result<()> {
         );
     }
 
-    let dump = crate::input("snapshot-200.json", |path| synthetic::write_snapshot(path, 200_000_000))?;
+    let dump =
+        crate::input("snapshot-200.json", |path| synthetic::write_snapshot(path, 200_000_000))?;
     browser.click("Report");
     let start = std::time::Instant::now();
     browser.drop_files(&[dump]);
@@ -97,9 +111,13 @@ const FILTERS: &str =
     })()";
 
 pub fn filter_changes(server_url: &str) {
-    let address = |team| format!("?{}&filter=label:team%3Dteam-{team}&group_by=workload", crate::MONTH);
+    let address =
+        |team| format!("?{}&filter=label:team%3Dteam-{team}&group_by=workload", crate::MONTH);
     let browser = Browser::open(&format!("{server_url}{}", address(0)));
     browser.sees("tfoot", "Total");
     let times = milliseconds(&browser.run(FILTERS, &[(1..=21).map(address).collect()]));
-    println!("  from a change of filter to the painted chart: {:.0} ms, at most {:.0} ms", times[10], times[20]);
+    println!(
+        "  from a change of filter to the painted chart: {:.0} ms, at most {:.0} ms",
+        times[10], times[20]
+    );
 }

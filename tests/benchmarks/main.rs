@@ -42,7 +42,8 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_slicebook");
 const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 
 fn main() -> Result<()> {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let parts: [(&str, &dyn Fn() -> Result<()>); 16] = [
         ("fleet", &fleet::run),
         ("postgres", &fleet::on_postgres),
@@ -89,16 +90,24 @@ fn median<T: Ord>(runs: usize, run: impl FnMut(usize) -> Result<T>) -> Result<T>
 /// A command's time, and its peak memory in MB.
 fn measure(command: &[&str]) -> Result<(Duration, u64)> {
     let start = Instant::now();
-    let output =
-        Command::new("time").args(["-f", "%M"]).args(command).stdout(Stdio::null()).output().context("GNU time")?;
-    let (elapsed, errors) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
+    let output = Command::new("time")
+        .args(["-f", "%M"])
+        .args(command)
+        .stdout(Stdio::null())
+        .output()
+        .context("GNU time")?;
+    let elapsed = start.elapsed();
+    let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{errors}");
     Ok((elapsed, errors.lines().last().unwrap_or_default().parse::<u64>()? * 1024 / 1_000_000))
 }
 
 fn peak_megabytes(process: &program::Process) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.child.id()))?;
-    let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next()).context("VmHWM")?;
+    let peak = status
+        .split_once("VmHWM:")
+        .and_then(|(_, rest)| rest.split_whitespace().next())
+        .context("VmHWM")?;
     Ok(peak.parse::<f64>()? * 1.024e-3)
 }
 
@@ -140,26 +149,51 @@ impl Server {
 fn first_page() -> Result<()> {
     let server = Server::start("--demo");
     let report = "api/v1/dashboard?range=30d&filter=category%3Dgpu&group_by=label:team";
-    let first = ["", "style.css", "theme.js", "icon.svg", "page.js", "page_bg.wasm", "api/v1/overview", report];
+    let first = [
+        "",
+        "style.css",
+        "theme.js",
+        "icon.svg",
+        "page.js",
+        "page_bg.wasm",
+        "api/v1/overview",
+        report,
+    ];
     for encodings in ["gzip, br", "gzip"] {
-        let bytes =
-            |paths: &[&str]| paths.iter().map(|path| server.bytes_on_the_wire(path, encodings)).sum::<Result<usize>>();
-        let [first, worker] = [bytes(&first)?, bytes(&["worker.js", "worker_bg.wasm"])?].map(|bytes| bytes / 1000);
+        let bytes = |paths: &[&str]| {
+            paths
+                .iter()
+                .map(|path| server.bytes_on_the_wire(path, encodings))
+                .sum::<Result<usize>>()
+        };
+        let [first, worker] =
+            [bytes(&first)?, bytes(&["worker.js", "worker_bg.wasm"])?].map(|bytes| bytes / 1000);
         println!("The first page with {encodings}: {first} kB. The worker adds {worker} kB.");
     }
     Ok(())
 }
 
 fn dump(megabytes: usize) -> Result<()> {
-    let path =
-        input(&format!("snapshot-{megabytes}.json"), |path| synthetic::write_snapshot(path, megabytes * 1_000_000))?;
+    let path = input(&format!("snapshot-{megabytes}.json"), |path| {
+        synthetic::write_snapshot(path, megabytes * 1_000_000)
+    })?;
     let path = &path.to_string_lossy();
-    let ours =
-        median(5, |_| measure(&[PROGRAM, "report", path, "--filter", "category = gpu", "--group-by", "label:team"]))?;
+    let ours = median(5, |_| {
+        measure(&[
+            PROGRAM,
+            "report",
+            path,
+            "--filter",
+            "category = gpu",
+            "--group-by",
+            "label:team",
+        ])
+    })?;
     // It exits at once, so that freeing what it read is not held against it.
     let script = "import json, os, sys; dump = json.load(open(sys.argv[1])); os._exit(0)";
     // `python3` is often a wrapper script, whose start would count against it.
-    let interpreter = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output()?.stdout;
+    let interpreter =
+        Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output()?.stdout;
     let interpreter = String::from_utf8(interpreter)?;
     let python = median(5, |_| measure(&[interpreter.trim(), "-c", script, path]))?;
     println!(
@@ -181,7 +215,10 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let database = &format!("sqlite://{}", folder.path().join("costs.db").display());
     let [from, to] = [START, START + DAYS * DAY].map(rfc3339);
-    println!("{gpus} GPUs, about {pods} pods, {DAYS} days ({} MB of JSON):", path.metadata()?.len() / 1_000_000);
+    println!(
+        "{gpus} GPUs, about {pods} pods, {DAYS} days ({} MB of JSON):",
+        path.metadata()?.len() / 1_000_000
+    );
     let (time, memory) = measure(&[
         PROGRAM,
         "import",
@@ -198,18 +235,28 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
         "  import: {time:.1?}, {memory} MB, into {} MB",
         folder.path().join("costs.db").metadata()?.len() / 1_000_000
     );
-    let (time, memory) = measure(&[PROGRAM, "report", "--database", database, "--group-by", "label:team"])?;
+    let (time, memory) =
+        measure(&[PROGRAM, "report", "--database", database, "--group-by", "label:team"])?;
     println!("  report from the database, without a server: {time:.1?}, {memory} MB");
 
     let server = Server::start(&format!("--database {database} {}", collector::KNOWS_TOKEN));
     for (name, request) in [
         ("a month by label and day", format!("report?{MONTH}&group_by=label:team&bin=day")),
-        ("the same with shared idle", format!("report?{MONTH}&group_by=label:team&bin=day&share_idle")),
-        ("90 days by workload and namespace, all categories", "report?group_by=workload,namespace".into()),
+        (
+            "the same with shared idle",
+            format!("report?{MONTH}&group_by=label:team&bin=day&share_idle"),
+        ),
+        (
+            "90 days by workload and namespace, all categories",
+            "report?group_by=workload,namespace".into(),
+        ),
         ("a month by pod, as CSV", format!("report.csv?{MONTH}&group_by=pod")),
         ("the page's overview", "overview".into()),
         ("the report page", format!("dashboard?{MONTH}&group_by=label:team")),
-        ("the report page, one team by pod", format!("dashboard?{MONTH}&filter=label:team%3Dteam-7&group_by=pod")),
+        (
+            "the report page, one team by pod",
+            format!("dashboard?{MONTH}&filter=label:team%3Dteam-7&group_by=pod"),
+        ),
         ("suggestions of pods", format!("suggestions?{MONTH}&group_by=pod&search=job-7")),
         ("the Fleet page", "fleet".into()),
         ("a scenario for the peak of a month", format!("scenario?{MONTH}&percentile=100")),
@@ -217,9 +264,15 @@ fn history(gpus: usize, pods: usize) -> Result<()> {
     ] {
         let first = server.time(&request)?;
         let runs = if first > Duration::from_secs(1) { 3 } else { 21 };
-        println!("  {name}: {:.1?} (the first time {first:.1?})", median(runs, |_| server.time(&request))?);
+        println!(
+            "  {name}: {:.1?} (the first time {first:.1?})",
+            median(runs, |_| server.time(&request))?
+        );
     }
-    println!("  from a watch's delivery to a report with it: {:.1?}", collecting::freshness(&server.running)?);
+    println!(
+        "  from a watch's delivery to a report with it: {:.1?}",
+        collecting::freshness(&server.running)?
+    );
     println!("  the server's peak memory: {} MB", peak_megabytes(&server.running.process)?.round());
     drop(server);
     month_end::run(database, gpus / 8)

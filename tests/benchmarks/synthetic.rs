@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use fastrand::Rng;
 use serde_json::json;
-use slicebook_model::time::{DAY, Timestamp, Span, rfc3339};
+use slicebook_model::time::{DAY, Span, Timestamp, rfc3339};
 use slicebook_test_kit::*;
 
 /// 1 September 2026.
@@ -17,7 +17,11 @@ pub const TEAMS: u32 = 40;
 
 /// What a pod asks for on a node, and how many such pods fit.
 fn lanes(node: usize) -> (&'static str, i64) {
-    if node.is_multiple_of(5) { ("mig-2g.10gb=1 cpu=2 memory=8Gi", 24) } else { ("gpu=1 cpu=6 memory=24Gi", 8) }
+    if node.is_multiple_of(5) {
+        ("mig-2g.10gb=1 cpu=2 memory=8Gi", 24)
+    } else {
+        ("gpu=1 cpu=6 memory=24Gi", 8)
+    }
 }
 
 pub fn gpu_node(index: usize) -> Object {
@@ -74,7 +78,8 @@ impl Run {
 
 /// About `pods` pods that ran one after another on `gpus` GPUs, in order of node.
 pub fn runs(gpus: usize, pods: usize, seed: u64) -> Vec<Run> {
-    let (mut runs, mut random) = (Vec::new(), Rng::with_seed(seed));
+    let mut runs = Vec::new();
+    let mut random = Rng::with_seed(seed);
     let all_lanes: i64 = (0..gpus / 8).map(|node| lanes(node).1).sum();
     let usual_turn = DAYS * DAY * all_lanes / pods as i64;
     for node in 0..gpus / 8 {
@@ -83,7 +88,11 @@ pub fn runs(gpus: usize, pods: usize, seed: u64) -> Vec<Run> {
             while time < START + DAYS * DAY {
                 // Most runs are short, and a few are very long.
                 let turn = 60 + (random.f64().powi(3) * 4.0 * usual_turn as f64) as i64;
-                runs.push(Run { node, span: Span::new(time, time + turn * 4 / 5), job: Job::new(&mut random) });
+                runs.push(Run {
+                    node,
+                    span: Span::new(time, time + turn * 4 / 5),
+                    job: Job::new(&mut random),
+                });
                 time += turn;
             }
         }
@@ -97,7 +106,11 @@ pub fn write_history(path: &Path, runs: &[Run]) -> Result<()> {
     for own in runs.chunk_by(|a, b| a.node == b.node) {
         writeln!(file, "{}", gpu_node(own[0].node).0)?;
         for Run { node, span, job } in own {
-            writeln!(file, "{}", job.pod(*node, lanes(*node).0).ran(&rfc3339(span.start), &rfc3339(span.end)).0)?;
+            writeln!(
+                file,
+                "{}",
+                job.pod(*node, lanes(*node).0).ran(&rfc3339(span.start), &rfc3339(span.end)).0
+            )?;
         }
     }
     Ok(file.flush()?)
@@ -121,19 +134,26 @@ fn full_pod(random: &mut Rng, node: usize, asks: &str) -> Object {
         .set("env", variables)
         .set("volumeMounts", json!([mount]))
         .0;
-    ["Initialized", "ContainersReady", "Ready"].iter().fold(pod, |pod, condition| pod.condition(condition, "01:00"))
+    ["Initialized", "ContainersReady", "Ready"]
+        .iter()
+        .fold(pod, |pod, condition| pod.condition(condition, "01:00"))
 }
 
 /// A cluster as it stands, indented as kubectl does, of at least `bytes`.
 pub fn write_snapshot(path: &Path, bytes: usize) -> Result<()> {
-    let (mut random, mut items, mut length) = (Rng::with_seed(2), Vec::new(), 0);
+    let mut random = Rng::with_seed(2);
+    let mut items = Vec::new();
+    let mut length = 0;
     for node in 0.. {
         let (asks, count) = lanes(node);
-        let pods =
-            (0..count + 12).map(|index| full_pod(&mut random, node, if index < count - 1 { asks } else { "cpu=100m" }));
+        let pods = (0..count + 12).map(|index| {
+            full_pod(&mut random, node, if index < count - 1 { asks } else { "cpu=100m" })
+        });
         for object in [gpu_node(node)].into_iter().chain(pods) {
             let lines = serde_json::to_string_pretty(&object.0)?;
-            let indent = |line: &str| format!("        {}{line}", " ".repeat(line.len() - line.trim_start().len()));
+            let indent = |line: &str| {
+                format!("        {}{line}", " ".repeat(line.len() - line.trim_start().len()))
+            };
             items.push(lines.lines().map(indent).collect::<Vec<_>>().join("\n"));
             length += items[items.len() - 1].len();
         }

@@ -21,19 +21,27 @@ fn command(arguments: &str) -> Result<Cost> {
 
 /// A week, with a sample for each pod and hour.
 fn efficiency(gpus: usize, seed: u64) -> Result<Cost> {
-    let (home, week, mut random) = (Home::new(), Span::new(START, START + 7 * DAY), Rng::with_seed(seed));
+    let home = Home::new();
+    let week = Span::new(START, START + 7 * DAY);
+    let mut random = Rng::with_seed(seed);
     let mut runs = synthetic::runs(gpus, gpus * 200, seed);
     runs.retain(|run| run.span.start < week.end);
     let mut sheet = "time,namespace,pod,gpu_util_percent,memory_used_mib\n".to_owned();
     for run in &runs {
         for time in (run.span.start..run.span.end.min(week.end)).step_by(HOUR as usize) {
-            let (namespace, pod) = (run.job.namespace(), run.job.pod_name());
-            writeln!(sheet, "{time},{namespace},{pod},{},{}", random.u8(..=100), random.u32(..9000))?;
+            let namespace = run.job.namespace();
+            let pod = run.job.pod_name();
+            writeln!(
+                sheet,
+                "{time},{namespace},{pod},{},{}",
+                random.u8(..=100),
+                random.u32(..9000)
+            )?;
         }
     }
     synthetic::write_history(&home.path("history.json"), &runs)?;
-    let [history, usage] =
-        [home.path("history.json"), home.write("usage.csv", sheet)].map(|path| path.display().to_string());
+    let [history, usage] = [home.path("history.json"), home.write("usage.csv", sheet)]
+        .map(|path| path.display().to_string());
     command(&format!(
         "efficiency {history} {usage} --history --from {} --to {}",
         rfc3339(week.start),
@@ -42,9 +50,15 @@ fn efficiency(gpus: usize, seed: u64) -> Result<Cost> {
 }
 
 fn plan(workloads: usize, seed: u64) -> Result<Cost> {
-    let (home, [offers, workloads]) = (Home::new(), planning::sheets(&mut Rng::with_seed(seed), workloads));
-    let [offers, workloads] = [home.write("offers.csv", offers), home.write("workloads.csv", workloads)];
-    command(&format!("plan --offers {} --workloads {} --format json", offers.display(), workloads.display()))
+    let home = Home::new();
+    let [offers, workloads] = planning::sheets(&mut Rng::with_seed(seed), workloads);
+    let [offers, workloads] =
+        [home.write("offers.csv", offers), home.write("workloads.csv", workloads)];
+    command(&format!(
+        "plan --offers {} --workloads {} --format json",
+        offers.display(),
+        workloads.display()
+    ))
 }
 
 pub fn run() -> Result<()> {
@@ -55,7 +69,8 @@ pub fn run() -> Result<()> {
         ("Plans in all strategies, workloads", 2000, &|workloads| plan(workloads, seed)),
     ];
     for (name, usual, part) in parts {
-        let (small, large) = (part(usual)?, part(10 * usual)?);
+        let small = part(usual)?;
+        let large = part(10 * usual)?;
         println!(
             "{name} × 10 = {} (SEED={seed}): {:.1?} and {} MB, which is {:.1}× and {:.1}×",
             10 * usual,

@@ -11,7 +11,9 @@ const PRICES: &str = "gpu_model,gpu_hourly\na100 80gb,2\nmi300x,3\ntrainium,1\n"
 fn mixed_cluster() -> Vec<Object> {
     vec![
         a100_node("n1", 4).offers("rdma/hca=1k").labels("example.com/pool=cheap"),
-        node("amd").labels("amd.com/gpu.product-name=AMD_Instinct_MI300X_OAM").offers("amd.com/cpx_nps4=16"),
+        node("amd")
+            .labels("amd.com/gpu.product-name=AMD_Instinct_MI300X_OAM")
+            .offers("amd.com/cpx_nps4=16"),
         node("trn")
             .instance_type("trn1.2xlarge")
             .offers("aws.amazon.com/neuron=1 aws.amazon.com/neuroncore=2 vpc.amazonaws.com/efa=1"),
@@ -53,13 +55,22 @@ fn the_command_counts_each_vendor_and_names_the_rest() {
         ])
     );
     assert_eq!(report["notes"].as_array().unwrap().len(), 2);
-    assert_mentions(&report["notes"].to_string(), &["`example.com/npu,PRICE`", "`example.com/dongle,0`", "(other)"]);
+    assert_mentions(
+        &report["notes"].to_string(),
+        &["`example.com/npu,PRICE`", "`example.com/dongle,0`", "(other)"],
+    );
 
-    home.write("prices.csv", "gpu_model,resource,gpu_hourly,gpus\n,,1,\n,example.com/npu,5,\n,example.com/dongle,,0\n");
-    let report = home.report("cluster.json --prices prices.csv --filter vendor=example --group-by label:team");
+    home.write(
+        "prices.csv",
+        "gpu_model,resource,gpu_hourly,gpus\n,,1,\n,example.com/npu,5,\n,example.com/dongle,,0\n",
+    );
+    let report = home
+        .report("cluster.json --prices prices.csv --filter vendor=example --group-by label:team");
     assert_eq!(rows(&report), json!([[["__idle__"], 3.0, 15.0], [["robots"], 1.0, 5.0]]));
     assert_eq!(report["notes"], json!([]));
-    let spot = home.report("cluster.json --spot-label example.com/pool --filter capacity_type=spot --group-by node");
+    let spot = home.report(
+        "cluster.json --spot-label example.com/pool --filter capacity_type=spot --group-by node",
+    );
     assert_eq!(rows(&spot), json!([[["n1"], 4.0, 0.0]]));
 }
 
@@ -82,7 +93,9 @@ fn dropped_on_the_page_it_gives_the_same_report() {
     );
     browser.sees("main", "example.com/npu on 1 node (other) is not counted");
     browser.click("Fleet");
-    ["MI300X", "Trainium", "A100"].into_iter().for_each(|model| browser.sees(".node", model));
+    for model in ["MI300X", "Trainium", "A100"] {
+        browser.sees(".node", model);
+    }
     browser.click_on("summary", "Some devices are not counted");
     browser.sees("details", "example.com/npu on 1 node (other)");
 
@@ -95,7 +108,9 @@ fn dropped_on_the_page_it_gives_the_same_report() {
     browser.fill("[name=labels]", "example.com/pool");
     browser.click("Save");
     browser.sees(".prices", "spot");
-    browser.drop_files(&[home.write("more.json", dump(&[pod("lab/late", "example.com/npu=1").on("other")]))]);
+    browser.drop_files(&[
+        home.write("more.json", dump(&[pod("lab/late", "example.com/npu=1").on("other")]))
+    ]);
     browser.click("Keep it");
     browser.click_on("dialog button", "Open");
     browser.sees(".banner", "more.json");
@@ -125,8 +140,14 @@ fn a_price_row_counts_what_was_stored_before_it() {
     server.process.terminate();
 
     let report = home.report("--filter vendor=example --group-by label:team");
-    assert_eq!(report["total"], json!({"gpu_hours": 96.0, "cost": 480.0, "unpriced_gpu_hours": 0.0}));
-    assert_eq!(rows(&home.report("--filter capacity_type=spot --group-by node")), json!([[["n1"], 96.0, 192.0]]));
+    assert_eq!(
+        report["total"],
+        json!({"gpu_hours": 96.0, "cost": 480.0, "unpriced_gpu_hours": 0.0})
+    );
+    assert_eq!(
+        rows(&home.report("--filter capacity_type=spot --group-by node")),
+        json!([[["n1"], 96.0, 192.0]])
+    );
 }
 
 crate::also_on_postgres!(a_price_row_counts_what_was_stored_before_it);

@@ -10,7 +10,8 @@ use crate::program::*;
 
 /// Ten days that end now. One card of `n1` is unhealthy, `n2` has no price, and `lab` no owner.
 fn imported() -> (Home, Server) {
-    let (home, end) = (Home::new(), now());
+    let home = Home::new();
+    let end = now();
     let objects = [
         a100_node("n1", 4).allocatable("gpu=3"),
         a100_node("n2", 2).instance_type("other"),
@@ -60,9 +61,13 @@ fn hours_without_a_price_are_named_beside_what_is_at_stake() {
     let (_home, server) = imported();
     let half_way = rfc3339(now() - 5 * DAY);
     let row = json!({"instance_type": "box", "gpu_hourly": "2.5"});
-    server.edit("prices", json!({"replace": [row, {"instance_type": "box", "gpu_hourly": "2", "from": half_way}]}));
+    server.edit(
+        "prices",
+        json!({"replace": [row, {"instance_type": "box", "gpu_hourly": "2", "from": half_way}]}),
+    );
     let found = finding(&server, "unhealthy_devices");
-    let [cost, unpriced] = ["cost", "unpriced_gpu_hours"].map(|name| found[name].as_f64().unwrap().round());
+    let [cost, unpriced] =
+        ["cost", "unpriced_gpu_hours"].map(|name| found[name].as_f64().unwrap().round());
     assert_eq!([cost, unpriced], [240.0, 120.0]);
 }
 

@@ -23,9 +23,16 @@ const ASKED: [&str; 9] = [
 ];
 
 fn answers(server: &Server) -> Vec<String> {
-    let ask =
-        |path: &str| server.request(&format!("api/v1/{path}"), &[("authorization", &format!("Bearer {ADMIN}"))], None);
-    ASKED.map(|path| Some(ask(path)).filter(|reply| reply.status() == 200).expect(path).into_body()).into()
+    let ask = |path: &str| {
+        server.request(
+            &format!("api/v1/{path}"),
+            &[("authorization", &format!("Bearer {ADMIN}"))],
+            None,
+        )
+    };
+    ASKED
+        .map(|path| Some(ask(path)).filter(|reply| reply.status() == 200).expect(path).into_body())
+        .into()
 }
 
 #[test]
@@ -36,26 +43,37 @@ fn a_database_moves_to_postgresql_and_back_whole_while_it_is_served() {
     office.post("closings?month=2026-10", Value::Null);
     office.post("budgets", json!({"name": "All", "amount": 1}));
     office.token("--viewer");
-    (0..70).for_each(|second| assert!(office.server.takes(&sampled(1_792_065_600, second))));
+    for second in 0..70 {
+        assert!(office.server.takes(&sampled(1_792_065_600, second)));
+    }
     sees(|| json!([count_in(&office.home.database(), "SELECT COUNT(*) FROM inbox")]), &["[10]"]);
-    let (home, before, postgres) = (&office.home, answers(&office.server), Postgres::new());
+    let home = &office.home;
+    let before = answers(&office.server);
+    let postgres = Postgres::new();
     assert!(before[8].contains("samples"));
 
     // This server is running before its database has anything in it.
-    let moved = home.serve(&format!("--admin-token {ADMIN} {KNOWS_TOKEN} --database {}", postgres.url()));
+    let moved =
+        home.serve(&format!("--admin-token {ADMIN} {KNOWS_TOKEN} --database {}", postgres.url()));
     home.run("backup first.db");
     assert_eq!(home.path("first.db").metadata().unwrap().permissions().mode() & 0o077, 0);
     home.run(&format!("restore first.db --database {}", postgres.url()));
     eventually(|| {
-        Some(answers(&moved)).filter(|after| *after != before).map_or(Ok(()), |after| Err(format!("{after:?}")))
+        Some(answers(&moved))
+            .filter(|after| *after != before)
+            .map_or(Ok(()), |after| Err(format!("{after:?}")))
     });
-    let page = |server: &Server| server.request(&link[link.find("s/").unwrap()..], &[], None).into_body();
+    let page =
+        |server: &Server| server.request(&link[link.find("s/").unwrap()..], &[], None).into_body();
     assert!(page(&moved) == page(&office.server) && page(&moved).contains("$"));
     assert!(!moved.takes(&sampled(1_792_065_600, 5)), "what was acknowledged is still known");
     assert_eq!(count_in(&postgres.url(), "SELECT COUNT(*) FROM usage_20260924"), 1);
 
     home.run(&format!("backup second.db --database {}", postgres.url()));
-    assert_eq!(answers(&home.serve(&format!("--admin-token {ADMIN} --database sqlite://second.db"))), before);
+    assert_eq!(
+        answers(&home.serve(&format!("--admin-token {ADMIN} --database sqlite://second.db"))),
+        before
+    );
 }
 
 #[test]
@@ -63,18 +81,22 @@ fn a_restore_replaces_data_only_when_told_and_a_running_server_follows() {
     let home = Home::new();
     home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}"));
     home.run("backup good.db");
-    let (server, bytes) = (home.serve(""), std::fs::read(home.path("good.db")).unwrap());
+    let server = home.serve("");
+    let bytes = std::fs::read(home.path("good.db")).unwrap();
     home.run("import cluster.json --history --from 2026-11-03 --to 2026-11-04");
-    assert_eq!(server.request("api/v1/prices.csv", &[], Some("instance_type,gpu_hourly\nbox,5")).status(), 204);
+    assert_eq!(
+        server.request("api/v1/prices.csv", &[], Some("instance_type,gpu_hourly\nbox,5")).status(),
+        204
+    );
     sees(|| server.ask("report")["total"].take(), &[r#""cost":960.0"#]);
 
     home.refuses("backup good.db", &["never replaces"]);
     home.refuses("restore good.db", &["--replace"]);
     home.write("cut.db", &bytes[..bytes.len() / 2]);
     home.write("empty.db", "");
-    ["cut.db", "empty.db", "cluster.json", "none.db"]
-        .into_iter()
-        .for_each(|file| home.refuses(&format!("restore {file} --replace"), &[file]));
+    for file in ["cut.db", "empty.db", "cluster.json", "none.db"] {
+        home.refuses(&format!("restore {file} --replace"), &[file]);
+    }
     assert_eq!(home.report("")["total"]["cost"], 960.0);
 
     home.run("restore good.db --replace");
@@ -101,7 +123,11 @@ fn damage_is_neither_restored_nor_backed_up() {
     // Once it has been opened it is like one of 0.1, and only its parts have checksums.
     home.run(&format!("import cluster.json --database sqlite://good.db {ONE_DAY}"));
     let opened = std::fs::read(home.path("good.db")).unwrap();
-    for damaged in [flipped(&sealed, &ZSTD_FRAME, 99), flipped(&sealed, b"2.5", 0), flipped(&opened, &ZSTD_FRAME, 99)] {
+    for damaged in [
+        flipped(&sealed, &ZSTD_FRAME, 99),
+        flipped(&sealed, b"2.5", 0),
+        flipped(&opened, &ZSTD_FRAME, 99),
+    ] {
         home.write("bad.db", damaged);
         home.refuses("restore bad.db --replace", &["bad.db", "damaged"]);
         assert_eq!(home.report("")["total"]["cost"], 240.0);
@@ -117,11 +143,17 @@ fn no_restore_brings_back_a_revoked_token_or_link() {
     let office = Office::with(free_port(), "");
     let home = &office.home;
     home.run("backup earlier.db");
-    let (link, token) = (office.link(json!({"subject": {"report": "month=2026-10"}})), office.token("--viewer"));
+    let link = office.link(json!({"subject": {"report": "month=2026-10"}}));
+    let token = office.token("--viewer");
     home.run("backup later.db");
     let statuses = || {
-        let report = office.server.request("api/v1/report", &[("authorization", &format!("Bearer {token}"))], None);
-        [report, office.server.request(&link[link.find("s/").unwrap()..], &[], None)].map(|reply| reply.status())
+        let report = office.server.request(
+            "api/v1/report",
+            &[("authorization", &format!("Bearer {token}"))],
+            None,
+        );
+        [report, office.server.request(&link[link.find("s/").unwrap()..], &[], None)]
+            .map(|reply| reply.status())
     };
     assert_eq!(statuses(), [200, 200]);
     let admin = [("authorization", &*format!("Bearer {ADMIN}"))];
@@ -142,7 +174,13 @@ fn only_its_owner_can_read_a_new_database() {
     let home = Home::new();
     let _server = home.serve("--database sqlite://new.db");
     assert_eq!(
-        ["new.db", "new.db-wal"].map(|name| home.path(name).metadata().unwrap().permissions().mode() & 0o077),
+        ["new.db", "new.db-wal"].map(|name| home
+            .path(name)
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o077),
         [0; 2]
     );
 }

@@ -46,11 +46,18 @@ pub struct Browser {
 /// Not on port 0, with which it takes a free port of IPv6 and fails if the same one of IPv4 is in use.
 fn start_driver() -> Result<(Process, u16), String> {
     let port = free_port();
-    let driver = Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::piped()).spawn();
-    let mut driver = Process { child: driver.expect("chromedriver is missing. tests/run installs it"), log: None };
-    let mut lines = BufReader::new(driver.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    let driver =
+        Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::piped()).spawn();
+    let mut driver = Process {
+        child: driver.expect("chromedriver is missing. tests/run installs it"),
+        log: None,
+    };
+    let mut lines =
+        BufReader::new(driver.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
     let has_started = lines.any(|line| line.contains("started successfully"));
-    has_started.then_some((driver, port)).ok_or(format!("chromedriver did not start on port {port}"))
+    has_started
+        .then_some((driver, port))
+        .ok_or(format!("chromedriver did not start on port {port}"))
 }
 
 impl Browser {
@@ -59,22 +66,31 @@ impl Browser {
     }
 
     pub fn on_a_phone(url: &str) -> Browser {
-        Browser::with_options(url, json!({"mobileEmulation": {"deviceMetrics": {"width": 375, "height": 720}}}))
+        Browser::with_options(
+            url,
+            json!({"mobileEmulation": {"deviceMetrics": {"width": 375, "height": 720}}}),
+        )
     }
 
     fn with_options(url: &str, mut options: Value) -> Browser {
         let (driver, port) = eventually(start_driver);
         let downloads = TempDir::new().unwrap();
-        let mut arguments =
-            vec!["--headless", "--window-size=1360,1400", "--disable-background-networking", "--disable-dev-shm-usage"];
+        let mut arguments = vec![
+            "--headless",
+            "--window-size=1360,1400",
+            "--disable-background-networking",
+            "--disable-dev-shm-usage",
+        ];
         // Chromium's sandbox does not start as root, which is who runs tests in a container.
-        arguments.extend((downloads.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+        arguments
+            .extend((downloads.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
         options["args"] = arguments.into();
         options["prefs"] = json!({"download.default_directory": downloads.path()});
         let mut builder = ClientBuilder::new(HttpConnector::new());
         builder.capabilities(Capabilities::from_iter([("goog:chromeOptions".into(), options)]));
         let runtime = Runtime::new().unwrap();
-        let client = runtime.block_on(builder.connect(&format!("http://127.0.0.1:{port}"))).unwrap();
+        let client =
+            runtime.block_on(builder.connect(&format!("http://127.0.0.1:{port}"))).unwrap();
         let browser = Browser { runtime, client, downloads, _driver: driver };
         browser.visit(url);
         browser
@@ -98,7 +114,10 @@ impl Browser {
     #[track_caller]
     pub fn value(&self, selector: &str) -> String {
         self.sees(selector, "");
-        self.run("return document.querySelector(arguments[0]).value", &[selector.into()]).as_str().unwrap().into()
+        self.run("return document.querySelector(arguments[0]).value", &[selector.into()])
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     pub fn back(&self) {
@@ -124,9 +143,15 @@ impl Browser {
             let found = self.run(FIND, &[selector.into(), text.into()]);
             let id = found.as_object().and_then(|reference| reference.values().next()?.as_str());
             let id = id.ok_or_else(|| {
-                format!("no {selector} with `{text}` in: {}", self.run("return document.body.innerText", &[]))
+                format!(
+                    "no {selector} with `{text}` in: {}",
+                    self.run("return document.body.innerText", &[])
+                )
             })?;
-            let element = fantoccini::elements::Element::from_element_id(self.client.clone(), id.to_owned().into());
+            let element = fantoccini::elements::Element::from_element_id(
+                self.client.clone(),
+                id.to_owned().into(),
+            );
             self.runtime.block_on(act(element)).map_err(|error| error.to_string())
         });
     }
@@ -151,12 +176,15 @@ impl Browser {
     #[track_caller]
     pub fn double_click(&self, name: &str) {
         self.act("button", name, async |element| {
-            let (client, button) = (element.clone().client(), MOUSE_BUTTON_LEFT);
+            let client = element.clone().client();
+            let button = MOUSE_BUTTON_LEFT;
             let aim = PointerAction::MoveToElement { element, duration: None, x: 0.0, y: 0.0 };
             let pause = PointerAction::Pause { duration: Duration::from_millis(80) };
             let click = || [PointerAction::Down { button }, PointerAction::Up { button }];
             let steps = [aim].into_iter().chain(click()).chain([pause]).chain(click());
-            client.perform_actions(steps.fold(MouseActions::new("mouse".into()), InputSource::then)).await
+            client
+                .perform_actions(steps.fold(MouseActions::new("mouse".into()), InputSource::then))
+                .await
         });
     }
 
@@ -172,14 +200,18 @@ impl Browser {
 
     #[track_caller]
     pub fn fill(&self, selector: &str, text: &str) {
-        self.act(selector, "", async |element| element.clear().await.and(element.send_keys(text).await));
+        self.act(selector, "", async |element| {
+            element.clear().await.and(element.send_keys(text).await)
+        });
     }
 
     /// Types wherever the focus is.
     #[track_caller]
     pub fn press(&self, keys: &str) {
         self.sees("main", "");
-        self.runtime.block_on(async { self.client.active_element().await?.send_keys(keys).await }).unwrap();
+        self.runtime
+            .block_on(async { self.client.active_element().await?.send_keys(keys).await })
+            .unwrap();
     }
 
     #[track_caller]
@@ -198,7 +230,9 @@ impl Browser {
     pub fn choose(&self, selector: &str, files: &[PathBuf]) {
         let paths: Vec<String> = files.iter().map(|path| path.display().to_string()).collect();
         self.runtime
-            .block_on(async { self.client.find(Locator::Css(selector)).await?.send_keys(&paths.join("\n")).await })
+            .block_on(async {
+                self.client.find(Locator::Css(selector)).await?.send_keys(&paths.join("\n")).await
+            })
             .unwrap();
     }
 
@@ -220,14 +254,21 @@ impl Browser {
 
     pub fn downloaded(&self, name: &str) -> String {
         // The browser makes the file before it fills it.
-        let read = || std::fs::read_to_string(self.downloads.path().join(name)).ok().filter(|text| !text.is_empty());
+        let read = || {
+            std::fs::read_to_string(self.downloads.path().join(name))
+                .ok()
+                .filter(|text| !text.is_empty())
+        };
         eventually(|| read().ok_or(format!("{name} was not downloaded")))
     }
 
     /// The URL of everything that the page has fetched.
     pub fn fetched(&self) -> Vec<String> {
         serde_json::from_value(
-            self.run("return performance.getEntriesByType('resource').map(entry => entry.name)", &[]),
+            self.run(
+                "return performance.getEntriesByType('resource').map(entry => entry.name)",
+                &[],
+            ),
         )
         .unwrap()
     }

@@ -20,7 +20,8 @@ fn node(name: &str, pool: &str, devices: &Value) -> Value {
     });
     let mut has = resources("cpu=64 memory=256Gi pods=110");
     has.extend(devices.as_object().cloned().unwrap_or_default());
-    let taints = Vec::from_iter((pool == "reserved").then(|| json!({"key": TEAM, "effect": "NoSchedule"})));
+    let taints =
+        Vec::from_iter((pool == "reserved").then(|| json!({"key": TEAM, "effect": "NoSchedule"})));
     json!({
         "apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels},
         "spec": {"taints": taints, "unschedulable": name == "closed"},
@@ -55,22 +56,31 @@ fn bound(mut pod: Value, node: &str) -> Value {
 /// Creates these nodes and pods, and leaves their dump and some smaller needs in the cluster's home.
 fn set_up(cluster: &Kubernetes, nodes: &[(&str, &str)], pods: Vec<Value>, needs: &str) {
     let nodes = nodes.iter().map(|(name, pool)| node(name, pool, &json!({"nvidia.com/gpu": "8"})));
-    cluster.create(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(nodes.chain(pods))}));
+    cluster.create(
+        json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(nodes.chain(pods))}),
+    );
     cluster.home.write("dump.json", cluster.kubectl("get nodes,pods --output json"));
     cluster.home.write("needs.csv", format!("name,replicas,gpu_memory_gib,compute\n{needs}"));
 }
 
 fn running(app: &str, count: usize, cpu: u32, node: &str) -> Vec<Value> {
     (0..count)
-        .map(|index| bound(pod(app, &format!("{app}-{node}-{index}"), Some("nvidia.com/gpu"), cpu), node))
+        .map(|index| {
+            bound(pod(app, &format!("{app}-{node}-{index}"), Some("nvidia.com/gpu"), cpu), node)
+        })
         .collect()
 }
 
 #[test]
 fn the_scheduler_accepts_every_pod_on_its_planned_node() {
     let cluster = Kubernetes::start();
-    let nodes =
-        [("busy", "shared"), ("closed", "shared"), ("plain", "shared"), ("spare", "shared"), ("kept", "reserved")];
+    let nodes = [
+        ("busy", "shared"),
+        ("closed", "shared"),
+        ("plain", "shared"),
+        ("spare", "shared"),
+        ("kept", "reserved"),
+    ];
     let web = bound(pod("web", "web", None, 40), "busy");
     let pods = [
         running("open", 4, 5, "busy"),
@@ -80,8 +90,10 @@ fn the_scheduler_accepts_every_pod_on_its_planned_node() {
         vec![web.clone()],
     ];
     set_up(&cluster, &nodes, pods.concat(), "default/open,24,8,0.1\ndefault/private,12,15,0.25");
-    let plan: Value =
-        serde_json::from_str(&cluster.home.run("plan dump.json --workloads needs.csv --format json")).unwrap();
+    let plan: Value = serde_json::from_str(
+        &cluster.home.run("plan dump.json --workloads needs.csv --format json"),
+    )
+    .unwrap();
     assert_eq!(plan["unplaced"], json!([]));
     cluster.kubectl("delete pods,nodes --all --wait=false");
 
@@ -89,28 +101,43 @@ fn the_scheduler_accepts_every_pod_on_its_planned_node() {
     for planned in plan["nodes"].as_array().unwrap() {
         let name = planned["name"].as_str().unwrap().replace([' ', '(', ')', '#'], "");
         let mut offered: BTreeMap<String, u32> = BTreeMap::new();
-        for device in planned["gpus"].as_array().unwrap().iter().flat_map(|card| card.as_array().unwrap()) {
+        for device in
+            planned["gpus"].as_array().unwrap().iter().flat_map(|card| card.as_array().unwrap())
+        {
             let resource = match device["profile"].as_str().unwrap() {
                 "whole" => "nvidia.com/gpu".to_owned(),
                 profile => format!("nvidia.com/mig-{profile}"),
             };
             *offered.entry(resource.clone()).or_default() += 1;
-            let Some(app) = device["workload"].as_str().map(|name| name.trim_start_matches("default/")) else {
+            let Some(app) =
+                device["workload"].as_str().map(|name| name.trim_start_matches("default/"))
+            else {
                 continue;
             };
-            let mut pod =
-                pod(app, &format!("planned-{}", pods.len()), Some(&resource), if app == "open" { 5 } else { 2 });
+            let mut pod = pod(
+                app,
+                &format!("planned-{}", pods.len()),
+                Some(&resource),
+                if app == "open" { 5 } else { 2 },
+            );
             let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]});
             pod["spec"]["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
             pods.push(pod);
         }
-        cluster.create(node(&name, planned["offer"].as_str().unwrap().split(' ').next().unwrap(), &json!(offered)));
+        cluster.create(node(
+            &name,
+            planned["offer"].as_str().unwrap().split(' ').next().unwrap(),
+            &json!(offered),
+        ));
     }
     assert_eq!((pods.len(), plan["nodes"].as_array().unwrap().len()), (36, 3));
-    cluster.create(json!({"apiVersion": "v1", "kind": "List", "items": ([vec![web], pods].concat())}));
-    eventually(|| match cluster.kubectl("get pods --field-selector spec.nodeName= --output name") {
-        pending if pending.is_empty() => Ok(()),
-        pending => Err(pending),
+    cluster
+        .create(json!({"apiVersion": "v1", "kind": "List", "items": ([vec![web], pods].concat())}));
+    eventually(|| {
+        match cluster.kubectl("get pods --field-selector spec.nodeName= --output name") {
+            pending if pending.is_empty() => Ok(()),
+            pending => Err(pending),
+        }
     });
 }
 
@@ -145,14 +172,15 @@ fn the_exported_steps_run_and_one_that_fails_stops_the_rest() {
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
         },
     }));
-    let policy =
-        json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "cluster-policy"}});
+    let policy = json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "cluster-policy"}});
     eventually(|| cluster.attempt("kubectl", "create --filename -", &policy.to_string()));
     let pods = [running("open", 6, 1, "n1"), running("open", 6, 1, "n2")].concat();
     set_up(&cluster, &[("n1", "shared"), ("n2", "shared")], pods, "default/open,12,8,0.1");
-    let layout =
-        |name: &str| cluster.get(&format!("node {name}"))["metadata"]["labels"]["nvidia.com/mig.config"].clone();
-    let is_cordoned = |name: &str| cluster.get(&format!("node {name}"))["spec"]["unschedulable"] == true;
+    let layout = |name: &str| {
+        cluster.get(&format!("node {name}"))["metadata"]["labels"]["nvidia.com/mig.config"].clone()
+    };
+    let is_cordoned =
+        |name: &str| cluster.get(&format!("node {name}"))["spec"]["unschedulable"] == true;
 
     // kubectl will not evict a pod that no controller would bring back.
     let mut bare = bound(pod("bare", "bare", None, 1), "n1");
@@ -166,5 +194,8 @@ fn the_exported_steps_run_and_one_that_fails_stops_the_rest() {
     let layouts = cluster.get("configmap slicebook-mig-config --namespace gpu-operator")["data"]["config.yaml"].clone();
     assert!(layouts.as_str().unwrap().contains(layout("n1").as_str().unwrap()));
     assert_eq!(cluster.get("clusterpolicy cluster-policy")["spec"]["mig"]["strategy"], "mixed");
-    assert_eq!((is_cordoned("n1"), is_cordoned("n2"), cluster.get("pods")["items"].clone()), (false, true, json!([])));
+    assert_eq!(
+        (is_cordoned("n1"), is_cordoned("n2"), cluster.get("pods")["items"].clone()),
+        (false, true, json!([]))
+    );
 }

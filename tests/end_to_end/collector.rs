@@ -32,7 +32,11 @@ pub fn listen(routes: Router) -> String {
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     RUNTIME.spawn(async {
-        axum::serve(axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true)), routes).await
+        axum::serve(
+            axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true)),
+            routes,
+        )
+        .await
     });
     url
 }
@@ -49,9 +53,12 @@ impl Home {
         let mut command = self.collector(arguments, server);
         // The collector finds it as it would NVIDIA's.
         if !self.path("libnvidia-ml.so.1").exists() {
-            std::fs::copy(built("libslicebook_test_nvml.so"), self.path("libnvidia-ml.so.1")).unwrap();
+            std::fs::copy(built("libslicebook_test_nvml.so"), self.path("libnvidia-ml.so.1"))
+                .unwrap();
         }
-        command.env("LD_LIBRARY_PATH", self.path("")).env("SLICEBOOK_TEST_NVML", self.path("machine.json"));
+        command
+            .env("LD_LIBRARY_PATH", self.path(""))
+            .env("SLICEBOOK_TEST_NVML", self.path("machine.json"));
         command
             .env("SLICEBOOK_KUBELET_SOCKET", self.path("kubelet/kubelet.sock"))
             .env("SLICEBOOK_PROC", self.path("proc"));
@@ -60,16 +67,18 @@ impl Home {
     }
 
     pub fn set_machine(&self, machine: &Value) {
-        std::fs::rename(self.write("machine.new", machine.to_string()), self.path("machine.json")).unwrap();
+        std::fs::rename(self.write("machine.new", machine.to_string()), self.path("machine.json"))
+            .unwrap();
     }
 
     /// Serves `List` with whatever the returned value holds. Called again, it is a restarted kubelet.
     pub fn kubelet(&self, listing: Vec<u8>) -> Arc<Mutex<Vec<u8>>> {
-        let (socket, listing) = (self.path("kubelet/kubelet.sock"), Arc::new(Mutex::new(listing)));
+        let socket = self.path("kubelet/kubelet.sock");
+        let listing = Arc::new(Mutex::new(listing));
         std::fs::create_dir_all(self.path("kubelet")).unwrap();
         _ = std::fs::remove_file(&socket);
-        let (listener, current) =
-            (RUNTIME.block_on(async { tokio::net::UnixListener::bind(socket) }).unwrap(), listing.clone());
+        let listener = RUNTIME.block_on(async { tokio::net::UnixListener::bind(socket) }).unwrap();
+        let current = listing.clone();
         RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let message = current.lock().unwrap().clone();
@@ -85,9 +94,14 @@ async fn answer_grpc(stream: tokio::net::UnixStream, message: Vec<u8>) -> Result
     let mut requests = Vec::new();
     while let Some((request, mut reply)) = connection.accept().await.transpose()? {
         assert_eq!(request.uri().path(), "/v1.PodResourcesLister/List");
-        let mut body = reply
-            .send_response(Response::builder().header("content-type", "application/grpc").body(()).unwrap(), false)?;
-        body.send_data(Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat()), false)?;
+        let mut body = reply.send_response(
+            Response::builder().header("content-type", "application/grpc").body(()).unwrap(),
+            false,
+        )?;
+        body.send_data(
+            Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat()),
+            false,
+        )?;
         body.send_trailers(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]))?;
         requests.push(request);
     }
@@ -95,7 +109,11 @@ async fn answer_grpc(stream: tokio::net::UnixStream, message: Vec<u8>) -> Result
 }
 
 pub fn varint(number: u64) -> Vec<u8> {
-    if number < 128 { vec![number as u8] } else { [vec![number as u8 | 128], varint(number >> 7)].concat() }
+    if number < 128 {
+        vec![number as u8]
+    } else {
+        [vec![number as u8 | 128], varint(number >> 7)].concat()
+    }
 }
 
 /// A length-delimited protobuf field, written by hand so that the collector's own definitions are put to the test.
@@ -105,7 +123,15 @@ pub fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
 
 /// A pod whose one container has these fields beside its name.
 pub fn pod_resources(namespace: &str, name: &str, container: &[Vec<u8>]) -> Vec<u8> {
-    field(1, [field(1, name), field(2, namespace), field(3, [field(1, "main"), container.concat()].concat())].concat())
+    field(
+        1,
+        [
+            field(1, name),
+            field(2, namespace),
+            field(3, [field(1, "main"), container.concat()].concat()),
+        ]
+        .concat(),
+    )
 }
 
 pub fn granted(resource: &str, id: &str) -> Vec<u8> {
@@ -151,6 +177,8 @@ pub fn count_in(url: &str, query: &'static str) -> i64 {
 /// Changes a database behind its server's back, as the passing of time would.
 pub fn execute(url: &str, statement: &'static str) {
     sqlx::any::install_default_drivers();
-    let execute = async { sqlx::query(statement).execute(&mut sqlx::AnyConnection::connect(url).await?).await };
+    let execute = async {
+        sqlx::query(statement).execute(&mut sqlx::AnyConnection::connect(url).await?).await
+    };
     RUNTIME.block_on(execute).unwrap();
 }

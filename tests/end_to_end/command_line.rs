@@ -11,12 +11,14 @@ const BY_TEAM: &str = "--prices prices.csv --filter category=gpu --group-by labe
 fn a_piped_dump_gives_the_run_rate_in_each_format() {
     let home = Home::new();
     let report = |format| {
-        let output = home.pipe(&format!("report - {BY_TEAM} --format {format}"), dump(&cluster()).as_bytes());
+        let output = home
+            .pipe(&format!("report - {BY_TEAM} --format {format}"), dump(&cluster()).as_bytes());
         assert_eq!(String::from_utf8_lossy(&output.stderr), "");
         String::from_utf8(output.stdout).unwrap()
     };
     let table = report("table");
-    let lines: Vec<String> = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let lines: Vec<String> =
+        table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(lines[2..4], ["label:team GPUs per hour per month", "search 2.00 $5.00 $3,650.00"]);
     assert_eq!(lines[6], "Total 4.00 $10.00 $7,300.00");
     assert_eq!(
@@ -26,14 +28,20 @@ fn a_piped_dump_gives_the_run_rate_in_each_format() {
         )
     );
     let json: serde_json::Value = serde_json::from_str(&report("json")).unwrap();
-    assert_eq!(json["rows"][0], json!({"group": ["search"], "gpu_hours": 2.0, "cost": 5.0, "unpriced_gpu_hours": 0.0}));
+    assert_eq!(
+        json["rows"][0],
+        json!({"group": ["search"], "gpu_hours": 2.0, "cost": 5.0, "unpriced_gpu_hours": 0.0})
+    );
     assert!(!home.path(".local").exists());
 }
 
 #[test]
 fn notes_go_to_standard_error() {
     let output = Home::new().pipe("report cluster.json --format csv", b"");
-    assert_eq!(String::from_utf8_lossy(&output.stdout), "gpu_hours,cost,unpriced_gpu_hours,currency\n4,0,4,USD\n");
+    assert_eq!(
+        String::from_utf8_lossy(&output.stdout),
+        "gpu_hours,cost,unpriced_gpu_hours,currency\n4,0,4,USD\n"
+    );
     assert!(String::from_utf8_lossy(&output.stderr).starts_with("note: There is no price for box"));
 }
 
@@ -42,8 +50,16 @@ fn each_file_can_name_its_cluster_and_each_option_has_a_variable() {
     let home = Home::new();
     home.write("other.json", dump(&[a100_node("n1", 1).uid("other")]));
     let mut command = home.command("report cluster.json west=other.json");
-    command.envs([("SLICEBOOK_CLUSTER", "east"), ("SLICEBOOK_GROUP_BY", "cluster"), ("SLICEBOOK_FORMAT", "csv")]);
-    assert!(String::from_utf8(command.output().unwrap().stdout).unwrap().ends_with("east,4,0,4,USD\nwest,1,0,1,USD\n"));
+    command.envs([
+        ("SLICEBOOK_CLUSTER", "east"),
+        ("SLICEBOOK_GROUP_BY", "cluster"),
+        ("SLICEBOOK_FORMAT", "csv"),
+    ]);
+    assert!(
+        String::from_utf8(command.output().unwrap().stdout)
+            .unwrap()
+            .ends_with("east,4,0,4,USD\nwest,1,0,1,USD\n")
+    );
 }
 
 #[test]

@@ -15,8 +15,14 @@ fn stored_facts_report_as_their_files_do_however_often_they_are_imported() {
     let view = "--group-by label:team --group-by category --bin hour";
     let of_files = home.report(&format!("cluster.json --prices prices.csv {ONE_DAY} {view}"));
     assert_eq!(of_files["total"]["cost"], 240.0);
-    assert!(home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}")).starts_with("Stored 1 node and 2"));
-    assert!(home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}")).starts_with("Already stored"));
+    assert!(
+        home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}"))
+            .starts_with("Stored 1 node and 2")
+    );
+    assert!(
+        home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}"))
+            .starts_with("Already stored")
+    );
     assert_eq!(home.report(view), of_files);
     home.run("import cluster.json --history --from 2026-11-02T12:00:00Z --to 2026-11-03");
     assert_eq!(home.report(view), of_files);
@@ -42,14 +48,21 @@ fn imports_may_run_at_once_and_each_can_be_taken_back() {
     let home = Home::new();
     let day = |day: u8| format!("--from 2026-11-0{day} --to 2026-11-0{}", day + 1);
     std::thread::scope(|threads| {
-        for arguments in (1..7).map(|each| format!("import cluster.json --history --prices prices.csv {}", day(each))) {
+        for arguments in (1..7)
+            .map(|each| format!("import cluster.json --history --prices prices.csv {}", day(each)))
+        {
             let home = &home;
             threads.spawn(move || home.run(&arguments));
         }
     });
     assert_eq!(home.report("--filter namespace=shop")["total"]["gpu_hours"], 6.0 * 48.0);
-    home.refuses("imports --remove --cluster default --from 2026-11-01 --to 2026-12-01", &["exactly"]);
-    (2..7).for_each(|each| _ = home.run(&format!("imports --remove --cluster default {}", day(each))));
+    home.refuses(
+        "imports --remove --cluster default --from 2026-11-01 --to 2026-12-01",
+        &["exactly"],
+    );
+    (2..7).for_each(|each| {
+        _ = home.run(&format!("imports --remove --cluster default {}", day(each)))
+    });
     assert_eq!(home.run("imports"), "2026-11-01T00:00:00Z  2026-11-02T00:00:00Z  default  files\n");
     assert_eq!(home.report("")["total"]["cost"], 240.0);
     home.run(&format!("imports --remove --cluster default {}", day(1)));
@@ -75,7 +88,10 @@ fn a_cluster_whose_imports_have_stopped_is_noted_and_dated() {
     home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}"));
     assert_eq!(home.report("--from 2026-11-02")["notes"][0]["subjects"], json!(["west"]));
     assert_eq!(home.report("--from 2026-11-02 --filter cluster=default")["notes"], json!([]));
-    assert_eq!(home.serve("").ask("fleet")["nodes"][1]["remarks"], json!(["as of 1 Nov 2026, 00:00"]));
+    assert_eq!(
+        home.serve("").ask("fleet")["nodes"][1]["remarks"],
+        json!(["as of 1 Nov 2026, 00:00"])
+    );
     home.refuses("report --cluster west", &["cluster = NAME"]);
     home.refuses("report --to 2026-09-01", &["the data runs from 2026-10-01"]);
 }
@@ -103,7 +119,10 @@ fn a_running_server_follows_imports_and_its_prices_outlive_it() {
     let edit = json!({"set": {"instance_type": "box", "gpu_hourly": "1,50"}}).to_string();
     assert_eq!(server.request("api/v1/prices", &[], Some(&edit)).status(), 204);
     assert_eq!(server.ask("report")["total"]["cost"], 144.0);
-    assert_eq!(home.report(&format!("--server {} --group-by pod", server.url)), home.report("--group-by pod"));
+    assert_eq!(
+        home.report(&format!("--server {} --group-by pod", server.url)),
+        home.report("--group-by pod")
+    );
     drop(server);
     assert_eq!(home.report("")["total"]["cost"], 144.0);
 }
@@ -127,15 +146,16 @@ fn a_newer_database_is_refused_and_left_alone() {
     let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
         SELECT 999, 'later', success, checksum, 0 FROM _sqlx_migrations LIMIT 1 RETURNING version";
     count_in(&home.database(), newer);
-    ["report", "serve", "token list", "backup new.db"]
-        .into_iter()
-        .for_each(|command| home.refuses(command, &["a newer Slicebook", "Upgrade"]));
+    for command in ["report", "serve", "token list", "backup new.db"] {
+        home.refuses(command, &["a newer Slicebook", "Upgrade"]);
+    }
     assert_eq!(count_in(&home.database(), "SELECT COUNT(*) FROM blocks"), 1);
 }
 
 #[test]
 fn a_postgresql_that_cannot_be_opened_gives_the_cause_and_not_the_password() {
-    let (home, postgres) = (Home::new(), Postgres::new());
+    let home = Home::new();
+    let postgres = Postgres::new();
     for (url, cause) in [
         (postgres.url().replace(PASSWORD, "synthetic-wrong"), "password authentication failed"),
         (postgres.url() + "x", "does not exist"),
@@ -143,7 +163,8 @@ fn a_postgresql_that_cannot_be_opened_gives_the_cause_and_not_the_password() {
         (crate::postgres::url(free_port()), "refused"),
         (postgres.url().replace(PASSWORD, "12/synthetic-"), "Percent-encode"),
     ] {
-        let message = String::from_utf8(home.pipe(&format!("report --database {url}"), b"").stderr).unwrap();
+        let message =
+            String::from_utf8(home.pipe(&format!("report --database {url}"), b"").stderr).unwrap();
         assert!(message.contains(cause) && !message.contains("synthetic-"), "{message}");
     }
 }
@@ -152,7 +173,10 @@ fn a_postgresql_that_cannot_be_opened_gives_the_cause_and_not_the_password() {
 fn the_demo_never_touches_the_database() {
     let home = Home::new();
     let server = home.serve("--demo");
-    assert_eq!(server.request("api/v1/prices.csv", &[], Some("node,gpu_hourly\nlab-01,1")).status(), 204);
+    assert_eq!(
+        server.request("api/v1/prices.csv", &[], Some("node,gpu_hourly\nlab-01,1")).status(),
+        204
+    );
     assert_eq!(server.ask("report")["synthetic"], true);
     assert!(!home.path(".local").exists());
 }

@@ -22,7 +22,8 @@ fn dropped_files_give_the_report_and_nothing_leaves_the_browser() {
     let browser = Browser::open(&server.url);
     browser.sees(".breakdown", "research");
     let fetched_before = browser.fetched().len();
-    let utf16: Vec<u8> = format!("\u{feff}{POD_YAML}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{POD_YAML}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let files = [home.path("cluster.json"), home.write("pod.yaml", utf16), home.path("prices.csv")];
     browser.drop_files(&files);
     browser.sees(".banner", "cluster.json, pod.yaml, prices.csv");
@@ -52,16 +53,29 @@ fn dropped_files_give_the_report_and_nothing_leaves_the_browser() {
 fn no_request_carries_a_name_from_a_dropped_file() {
     let home = Home::new();
     home.run("site site");
-    let (folder, heads) = (home.path("site"), Arc::new(Mutex::new(Vec::new())));
+    let folder = home.path("site");
+    let heads = Arc::new(Mutex::new(Vec::new()));
     let seen = heads.clone();
-    let host = listen(axum::Router::new().fallback(async move |head: axum::http::request::Parts| {
-        seen.lock().unwrap().push(format!("{} {:?}", head.uri, head.headers));
-        let name = Some(&head.uri.path()[1..]).filter(|name| !name.is_empty()).unwrap_or("index.html");
-        let kinds =
-            [("html", "text/html"), ("js", "text/javascript"), ("wasm", "application/wasm"), ("css", "text/css")];
-        let kind = kinds.into_iter().find(|(ending, _)| name.ends_with(ending)).map_or("image/svg+xml", |kind| kind.1);
-        ([("content-type", kind), ("cache-control", "no-store")], std::fs::read(folder.join(name)).unwrap_or_default())
-    }));
+    let host =
+        listen(axum::Router::new().fallback(async move |head: axum::http::request::Parts| {
+            seen.lock().unwrap().push(format!("{} {:?}", head.uri, head.headers));
+            let name =
+                Some(&head.uri.path()[1..]).filter(|name| !name.is_empty()).unwrap_or("index.html");
+            let kinds = [
+                ("html", "text/html"),
+                ("js", "text/javascript"),
+                ("wasm", "application/wasm"),
+                ("css", "text/css"),
+            ];
+            let kind = kinds
+                .into_iter()
+                .find(|(ending, _)| name.ends_with(ending))
+                .map_or("image/svg+xml", |kind| kind.1);
+            (
+                [("content-type", kind), ("cache-control", "no-store")],
+                std::fs::read(folder.join(name)).unwrap_or_default(),
+            )
+        }));
     let browser = Browser::open(&host);
     browser.drop_files(&[home.path("cluster.json")]);
     browser.click_on("tbody a", "search");
@@ -80,9 +94,14 @@ fn after_a_reload_the_same_files_bring_back_the_same_view() {
     let server = home.serve("");
     let browser = Browser::open(&server.url);
     let files = [home.path("cluster.json"), home.path("prices.csv")];
-    home.write("cluster.json", dump(&[cluster(), vec![pod("a/done", "cpu=1").ran("01:00", "02:00")]].concat()));
+    home.write(
+        "cluster.json",
+        dump(&[cluster(), vec![pod("a/done", "cpu=1").ran("01:00", "02:00")]].concat()),
+    );
     browser.drop_files(&files);
-    ["Change files", "These files are a history", "Open"].into_iter().for_each(|name| browser.click(name));
+    for name in ["Change files", "These files are a history", "Open"] {
+        browser.click(name);
+    }
     browser.sees(".period", "All data");
     browser.click_on("tbody a", "search");
     browser.sees(".breakdown", "ranker");
@@ -129,7 +148,9 @@ fn a_second_cluster_is_named_and_prices_set_meanwhile_are_kept() {
     browser.click("Report");
     browser.sees(".billed", "$19.00");
     browser.sees(".basis", "2 nodes in 2 clusters");
-    browser.drop_files(&[home.write("newer.csv", "instance_type,capacity_type,gpu_hourly\nbox,on-demand,1")]);
+    browser.drop_files(&[
+        home.write("newer.csv", "instance_type,capacity_type,gpu_hourly\nbox,on-demand,1")
+    ]);
     browser.sees(".billed", "$8.00");
     assert_eq!(server.ask("prices")["rows"], json!([]));
 }
@@ -138,7 +159,8 @@ fn a_second_cluster_is_named_and_prices_set_meanwhile_are_kept() {
 fn the_page_shows_progress_and_goes_on_drawing_while_a_large_file_is_read() {
     let home = Home::new();
     let pods = (0..20_000).map(|index| pod(&format!("bulk/p{index}"), "cpu=1m"));
-    let large = home.write("large.json", dump(&cluster().into_iter().chain(pods).collect::<Vec<_>>()));
+    let large =
+        home.write("large.json", dump(&cluster().into_iter().chain(pods).collect::<Vec<_>>()));
     let server = home.serve("");
     let browser = Browser::open(&server.url);
     let watch = "window.drawn = new Set();
@@ -161,9 +183,17 @@ const ASK_WORKER: &str = "const [calls] = arguments, worker = new Worker('worker
 fn wasm_and_native_give_identical_answers() {
     let home = Home::new();
     let mut random = fastrand::Rng::with_seed(1);
-    let mut time =
-        |month| format!("2026-{month}-{:02}T{:02}:{:02}:07Z", random.u8(1..29), random.u8(0..24), random.u8(0..60));
-    let sliced = a100_node("n2", 2).nvidia("mig.strategy=mixed mig-1g.10gb.count=11").offers("gpu=0 mig-1g.10gb=11");
+    let mut time = |month| {
+        format!(
+            "2026-{month}-{:02}T{:02}:{:02}:07Z",
+            random.u8(1..29),
+            random.u8(0..24),
+            random.u8(0..60)
+        )
+    };
+    let sliced = a100_node("n2", 2)
+        .nvidia("mig.strategy=mixed mig-1g.10gb.count=11")
+        .offers("gpu=0 mig-1g.10gb=11");
     let pods = (0..300).map(|index| {
         let (node, asks) = [("n1", "gpu=1 cpu=3"), ("n2", "mig-1g.10gb=1 memory=7Gi")][index % 2];
         pod(&format!("ns{}/p{index}", index % 11), asks)
@@ -172,7 +202,8 @@ fn wasm_and_native_give_identical_answers() {
             .ran(&time(10), &time(10))
     });
     let nodes = [a100_node("n1", 8).instance_type("p4de.24xlarge").region("us-east-1"), sliced];
-    let history = home.write("history.json", dump(&nodes.into_iter().chain(pods).collect::<Vec<_>>()));
+    let history =
+        home.write("history.json", dump(&nodes.into_iter().chain(pods).collect::<Vec<_>>()));
     let server = home.serve("history.json --history --prices prices.csv");
     let urls = [
         "report?group_by=namespace,category&bin=day&tz=Europe/Berlin",
@@ -188,6 +219,10 @@ fn wasm_and_native_give_identical_answers() {
     let calls: Value = [open].into_iter().chain(urls.map(|url| json!({"Ask": url}))).collect();
     let replies = browser.run(ASK_WORKER, &[calls]);
     for (url, reply) in urls.iter().zip(&replies.as_array().unwrap()[1..]) {
-        assert_eq!(reply["Ok"], *server.request(&format!("api/v1/{url}"), &[], None).body(), "{url}");
+        assert_eq!(
+            reply["Ok"],
+            *server.request(&format!("api/v1/{url}"), &[], None).body(),
+            "{url}"
+        );
     }
 }

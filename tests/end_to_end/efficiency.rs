@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::{DAY, HOUR, Span, Zone, rfc3339};
-use slicebook_model::usage::{DeviceId, ContainerAllocation, NodeSnapshot, Reading, NodeUsage};
+use slicebook_model::usage::{ContainerAllocation, DeviceId, NodeSnapshot, NodeUsage, Reading};
 use slicebook_test_kit::{a100_node, dump, pod};
 
 use crate::browser::{Browser, SELECT_ALL};
@@ -24,8 +24,12 @@ use crate::program::*;
 /// The whole day of the usual cluster's notebook, a line a minute.
 fn sheet(percent: u32) -> String {
     let start = Zone::UTC.parse("2026-11-02").unwrap();
-    let lines = (0..1440).map(|minute| format!("notebook,{},{percent},8192\n", start + minute * 60));
-    ["pod,unix_seconds,gpu_util_percent,memory_used_mib\n".into()].into_iter().chain(lines).collect()
+    let lines =
+        (0..1440).map(|minute| format!("notebook,{},{percent},8192\n", start + minute * 60));
+    ["pod,unix_seconds,gpu_util_percent,memory_used_mib\n".into()]
+        .into_iter()
+        .chain(lines)
+        .collect()
 }
 
 fn efficiency(home: &Home, arguments: &str) -> Value {
@@ -40,8 +44,12 @@ fn a_sheet_of_usage_explains_stored_pods() {
     home.refuses("import prices.csv", &["--prices prices.csv"]);
     home.refuses("efficiency cluster.json usage.csv", &["--history"]);
     home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY}"));
-    let (server, report) = (home.serve(""), home.report(""));
-    assert_eq!(server.ask("efficiency")["total"]["kernel"], json!({"value": null, "coverage": 0.0}));
+    let server = home.serve("");
+    let report = home.report("");
+    assert_eq!(
+        server.ask("efficiency")["total"]["kernel"],
+        json!({"value": null, "coverage": 0.0})
+    );
 
     assert_mentions(&home.run("import usage.csv"), &["1,440 samples"]);
     let stored = efficiency(&home, "--group-by pod");
@@ -50,7 +58,10 @@ fn a_sheet_of_usage_explains_stored_pods() {
         (&json!({"value": 0.2, "coverage": 1.0}), &json!(54.0))
     );
     assert_eq!(
-        efficiency(&home, &format!("cluster.json usage.csv --prices prices.csv {ONE_DAY} --group-by pod")),
+        efficiency(
+            &home,
+            &format!("cluster.json usage.csv --prices prices.csv {ONE_DAY} --group-by pod")
+        ),
         stored
     );
     home.run("import usage.csv");
@@ -64,7 +75,10 @@ fn a_sheet_of_usage_explains_stored_pods() {
         &home.run("efficiency"),
         &["20% of 33%", "Not measured (unknown)", "lab/notebook", "Benchmark it on a 2g.20gb"],
     );
-    assert_mentions(&home.run("efficiency --group-by pod --format csv"), &["\nranker,48,120,,,,0,,0,"]);
+    assert_mentions(
+        &home.run("efficiency --group-by pod --format csv"),
+        &["\nranker,48,120,,,,0,,0,"],
+    );
     let remarks = String::from_utf8(home.pipe("plan --measured --headroom 5", b"").stderr).unwrap();
     assert_mentions(&remarks, &["1 of 2 workloads are measured, with 5% of headroom"]);
 
@@ -82,7 +96,8 @@ fn sampled(start: i64, minutes: i64, permille: u32) -> DeliveryContent {
     let device = DeviceId { card: "GPU-0".into(), instance: None };
     let moment = NodeSnapshot {
         gpus: vec![PhysicalGpu { uuid: "GPU-0".into(), ..PhysicalGpu::default() }],
-        readings: [(device.clone(), Reading([Some(900), Some(permille), None, None, None, None]))].into(),
+        readings: [(device.clone(), Reading([Some(900), Some(permille), None, None, None, None]))]
+            .into(),
         allocations: vec![ContainerAllocation {
             namespace: "lab".into(),
             pod: "job".into(),
@@ -92,7 +107,12 @@ fn sampled(start: i64, minutes: i64, permille: u32) -> DeliveryContent {
         }],
         ..NodeSnapshot::default()
     };
-    let minute = |minute| NodeUsage::from_snapshot(Span::new(start + minute * 60, start + minute * 60 + 60), moment.clone());
+    let minute = |minute| {
+        NodeUsage::from_snapshot(
+            Span::new(start + minute * 60, start + minute * 60 + 60),
+            moment.clone(),
+        )
+    };
     DeliveryContent {
         usage: Some(NodeUsage::merged((0..minutes).map(minute))),
         ..DeliveryContent::empty(Span::new(start, start + minutes * 60))
@@ -101,14 +121,19 @@ fn sampled(start: i64, minutes: i64, permille: u32) -> DeliveryContent {
 
 #[test]
 fn samples_roll_up_and_expire_without_touching_costs() {
-    let (home, today) = (Home::new(), now() / DAY * DAY);
+    let home = Home::new();
+    let today = now() / DAY * DAY;
     home.write("job.json", dump(&[a100_node("n1", 1), pod("lab/job", "gpu=1")]));
     let dates = format!("--from {} --to {}", rfc3339(today - 60 * DAY), rfc3339(today));
     home.run(&format!("import job.json --cluster lab --prices prices.csv --history {dates}"));
-    let (mut server, report) = (home.serve(KNOWS_TOKEN), home.report(""));
+    let mut server = home.serve(KNOWS_TOKEN);
+    let report = home.report("");
     let measured_hours = |server: &Server| {
         let total = server.ask("efficiency")["total"].clone();
-        json!([(total["kernel"]["coverage"].as_f64().unwrap() * 1440.0).round(), total["kernel"]["value"]])
+        json!([
+            (total["kernel"]["coverage"].as_f64().unwrap() * 1440.0).round(),
+            total["kernel"]["value"]
+        ])
     };
     let rows = |query| count_in(&home.database(), query);
 
@@ -142,25 +167,37 @@ fn samples_roll_up_and_expire_without_touching_costs() {
 
 #[test]
 fn the_cluster_collector_finds_inference_servers_and_scrapes_only_them() {
-    let (cluster, home) = (Kubernetes::start(), Home::new());
+    let cluster = Kubernetes::start();
+    let home = Home::new();
     let [scrapes, strays] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
     let counting = |count: &Arc<AtomicU64>| {
         let count = count.clone();
         // It makes 1,000 tokens at a time, restarts once, and falls quiet. Each count stands while a scrape may be lost.
-        let tokens =
-            move || [7000, 8000, 9000, 1000, 2000][(count.fetch_add(1, Ordering::Relaxed) / 3).min(4) as usize];
-        get(async move || format!("vllm:generation_tokens_total{{model_name=\"synthetic\"}} {}\n", tokens()))
+        let tokens = move || {
+            [7000, 8000, 9000, 1000, 2000]
+                [(count.fetch_add(1, Ordering::Relaxed) / 3).min(4) as usize]
+        };
+        get(async move || {
+            format!("vllm:generation_tokens_total{{model_name=\"synthetic\"}} {}\n", tokens())
+        })
     };
     let elsewhere = listen(Router::new().fallback(counting(&strays)));
     let target = format!("{elsewhere}/metrics");
     let pods = [
         ("llm", "vllm", false, listen(Router::new().route("/metrics", counting(&scrapes)))),
-        ("redirects", "vllm", false, listen(Router::new().fallback(async move || Redirect::temporary(&target)))),
+        (
+            "redirects",
+            "vllm",
+            false,
+            listen(Router::new().fallback(async move || Redirect::temporary(&target))),
+        ),
         (
             "floods",
             "vllm",
             false,
-            listen(Router::new().fallback(async || "vllm:num_requests_running 1\n".repeat(200_000))),
+            listen(
+                Router::new().fallback(async || "vllm:num_requests_running 1\n".repeat(200_000)),
+            ),
         ),
         ("on-the-host", "vllm", true, elsewhere.clone()),
         ("trains", "pytorch", false, elsewhere),
@@ -170,22 +207,29 @@ fn the_cluster_collector_finds_inference_servers_and_scrapes_only_them() {
         let port: u16 = url.rsplit(':').next().unwrap().parse().unwrap();
         let container = json!({"name": "main", "image": image, "args": ["--port", port.to_string()], "resources": {"limits": {"nvidia.com/gpu": "1"}}});
         cluster.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"nodeName": "n1", "hostNetwork": is_on_the_host, "containers": [container]}}));
-        let status =
-            json!({"phase": "Running", "podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
+        let status = json!({"phase": "Running", "podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
         cluster.patch(&format!("pod {name} --subresource status"), json!({"status": status}));
     }
     let server = home.serve(&format!("{KNOWS_TOKEN} --prices prices.csv"));
     let start = |options: &str| {
-        let mut command = home.collector(&format!("cluster --interval 0.4 --spool spool {options}"), &server.url);
+        let mut command =
+            home.collector(&format!("cluster --interval 0.4 --spool spool {options}"), &server.url);
         command.env("KUBECONFIG", cluster.home.path(".kube/config"));
         home.start(command)
     };
     let mut from_outside = start("");
-    eventually(|| (server.gpu_seconds().as_f64() > Some(8.0 * 4.0)).then_some(()).ok_or("too few rounds".into()));
+    eventually(|| {
+        (server.gpu_seconds().as_f64() > Some(8.0 * 4.0))
+            .then_some(())
+            .ok_or("too few rounds".into())
+    });
     from_outside.terminate();
     assert_eq!(server.ask("efficiency")["inference"]["models"], json!([]));
     let mut collector = start("--inference");
-    sees(|| server.ask("efficiency")["inference"]["models"].clone(), &["synthetic", "\"tokens\":4000.0"]);
+    sees(
+        || server.ask("efficiency")["inference"]["models"].clone(),
+        &["synthetic", "\"tokens\":4000.0"],
+    );
     sees(|| server.ask("sources"), &["Metrics of 2 inference servers"]);
     collector.terminate();
 
@@ -217,7 +261,9 @@ fn the_page_leads_from_the_heatmap_to_a_link_and_a_plan() {
     for is_live in [false, true] {
         let link = json!({"subject": {"efficiency": query}, "is_live": is_live}).to_string();
         let link: Value = serde_json::from_str(
-            server.request("api/v1/links", &[("content-type", "application/json")], Some(&link)).body(),
+            server
+                .request("api/v1/links", &[("content-type", "application/json")], Some(&link))
+                .body(),
         )
         .unwrap();
         let page = request(link["url"].as_str().unwrap(), &[], None).into_body();
@@ -231,4 +277,7 @@ fn the_page_leads_from_the_heatmap_to_a_link_and_a_plan() {
     browser.sees(".evidence", "vLLM reserves up front");
 }
 
-crate::also_on_postgres!(a_sheet_of_usage_explains_stored_pods, samples_roll_up_and_expire_without_touching_costs,);
+crate::also_on_postgres!(
+    a_sheet_of_usage_explains_stored_pods,
+    samples_roll_up_and_expire_without_touching_costs,
+);

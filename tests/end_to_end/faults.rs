@@ -55,31 +55,40 @@ struct Relay {
 fn relay(relay: Arc<Mutex<Relay>>) -> String {
     let pass = move |headers: HeaderMap, body: Bytes| {
         let url = format!("{}api/v1/ingest", relay.lock().unwrap().server);
-        let headers = ["authorization", "slicebook-clock"].map(|name| (name, headers[name].to_str().unwrap()));
+        let headers = ["authorization", "slicebook-clock"]
+            .map(|name| (name, headers[name].to_str().unwrap()));
         let reply = try_request(&url, &headers, Some(&body)).ok();
         let lost = &mut relay.lock().unwrap().replies_to_lose;
         let is_lost = std::mem::replace(lost, lost.saturating_sub(1)) > 0;
-        reply
-            .filter(|_| !is_lost)
-            .map_or((StatusCode::BAD_GATEWAY, String::new()), |reply| (reply.status(), reply.into_body()))
+        reply.filter(|_| !is_lost).map_or((StatusCode::BAD_GATEWAY, String::new()), |reply| {
+            (reply.status(), reply.into_body())
+        })
     };
-    listen(
-        Router::new().fallback(async move |headers, body| {
-            tokio::task::spawn_blocking(move || pass(headers, body)).await.unwrap()
-        }),
-    )
+    listen(Router::new().fallback(async move |headers, body| {
+        tokio::task::spawn_blocking(move || pass(headers, body)).await.unwrap()
+    }))
 }
 
 /// Past its limit on file size a write then fails, as on a full disk, and does not end the program.
 fn able_to_fill(home: &Home, command: &Command) -> Process {
     let mut shell = home.program("/bin/sh", "-c");
-    shell.arg(r#"trap '' XFSZ; exec "$0" "$@""#).arg(command.get_program()).args(command.get_args());
-    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("KUBECONFIG", "kubeconfig");
+    shell
+        .arg(r#"trap '' XFSZ; exec "$0" "$@""#)
+        .arg(command.get_program())
+        .args(command.get_args());
+    shell
+        .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .env("KUBECONFIG", "kubeconfig");
     home.start(shell)
 }
 
 fn limit_files(process: &Process, bytes: Option<u64>) {
-    prlimit(Some(Pid::from_child(&process.child)), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
+    prlimit(
+        Some(Pid::from_child(&process.child)),
+        Resource::Fsize,
+        Rlimit { current: bytes, maximum: None },
+    )
+    .unwrap();
 }
 
 struct Run {
@@ -144,10 +153,13 @@ impl Run {
     }
 
     fn suffer(&mut self, fault: Fault) {
-        let (first, length) = (self.step(), self.random.usize(0..4));
+        let first = self.step();
+        let length = self.random.usize(0..4);
         self.faults.push((first, fault));
         match fault {
-            Fault::LoseAcknowledgements => self.relay.lock().unwrap().replies_to_lose = 1 + length as u32,
+            Fault::LoseAcknowledgements => {
+                self.relay.lock().unwrap().replies_to_lose = 1 + length as u32
+            }
             Fault::KillServer => {
                 self.kill_server();
                 self.advance(length);
@@ -175,10 +187,15 @@ impl Run {
                 self.home.run(&format!("backup {backup}"));
                 self.advance(length);
                 // The backup lacks whatever the collector had yet to deliver, or to list again.
-                let kept =
-                    self.home.pipe(&format!("report --range all --format json --database sqlite://{backup}"), b"");
-                let kept: serde_json::Value = serde_json::from_slice(&kept.stdout).unwrap_or_default();
-                if let Some(until) = kept["to"].as_str().filter(|_| kept["total"]["gpu_hours"].as_f64() > Some(0.0)) {
+                let kept = self.home.pipe(
+                    &format!("report --range all --format json --database sqlite://{backup}"),
+                    b"",
+                );
+                let kept: serde_json::Value =
+                    serde_json::from_slice(&kept.stdout).unwrap_or_default();
+                if let Some(until) =
+                    kept["to"].as_str().filter(|_| kept["total"]["gpu_hours"].as_f64() > Some(0.0))
+                {
                     self.home.run(&format!("restore {backup} --replace"));
                     self.excused.extend(self.step_at(until)..=self.step());
                 }
@@ -186,7 +203,8 @@ impl Run {
             Fault::RemovePeriod => {
                 self.kill_server();
                 if let Some([from, to]) = self.last_stored_period() {
-                    self.home.run(&format!("imports --remove --cluster lab --from {from} --to {to}"));
+                    self.home
+                        .run(&format!("imports --remove --cluster lab --from {from} --to {to}"));
                     self.excused.extend(self.step_at(&from)..=self.step_at(&to));
                 }
                 self.start_server();
@@ -194,7 +212,9 @@ impl Run {
             Fault::ImportTheFuture => {
                 let [from, to] = [-60, 6 * HOUR].map(|offset| rfc3339(now() + offset));
                 self.home.write("files.json", dump(&[a100_node("elsewhere", 4)]));
-                self.home.run(&format!("import files.json --cluster files --history --from {from} --to {to}"));
+                self.home.run(&format!(
+                    "import files.json --cluster files --history --from {from} --to {to}"
+                ));
                 let future = self.home.report(&format!("--from {} --to {to}", rfc3339(now() + 60)));
                 assert_eq!(future["total"]["gpu_hours"], 0.0);
             }
@@ -206,7 +226,9 @@ impl Run {
                         story.looks
                     };
                     let has_looked = || self.story.lock().unwrap().looks > looks + 2 + length;
-                    eventually(|| has_looked().then_some(()).ok_or("the collector has stopped".into()));
+                    eventually(|| {
+                        has_looked().then_some(()).ok_or("the collector has stopped".into())
+                    });
                 }
                 self.excused.extend(first.saturating_sub(1)..=self.step());
             }
@@ -234,8 +256,11 @@ impl Run {
 
     /// Cuts one waiting file at a random byte, or changes a byte of it. Returns the step at which it began.
     fn tear_spool(&mut self) -> Option<usize> {
-        let files = std::fs::read_dir(self.home.path("spool")).ok()?.map(|file| file.unwrap().path());
-        let file = self.random.choice(files.filter(|file| file.extension().is_some()).collect::<BTreeSet<_>>())?;
+        let files =
+            std::fs::read_dir(self.home.path("spool")).ok()?.map(|file| file.unwrap().path());
+        let file = self
+            .random
+            .choice(files.filter(|file| file.extension().is_some()).collect::<BTreeSet<_>>())?;
         let mut bytes = std::fs::read(&file).unwrap();
         let place = self.random.usize(..bytes.len().max(1));
         if self.random.bool() || bytes.is_empty() {
@@ -244,12 +269,19 @@ impl Run {
             bytes[place] ^= 0x55
         }
         std::fs::write(&file, bytes).unwrap();
-        Some(self.story.lock().unwrap().step_at(file.file_name()?.to_str()?.split('-').nth(1)?.parse().ok()?))
+        Some(
+            self.story
+                .lock()
+                .unwrap()
+                .step_at(file.file_name()?.to_str()?.split('-').nth(1)?.parse().ok()?),
+        )
     }
 
     /// Looks at the last second of each step. Returns the steps that are missing.
     fn compare(&self) -> Result<Vec<usize>, String> {
-        let (server, story, mut missing) = (self.server.as_ref().unwrap(), self.story.lock().unwrap(), Vec::new());
+        let server = self.server.as_ref().unwrap();
+        let story = self.story.lock().unwrap();
+        let mut missing = Vec::new();
         for (step, truth) in story.truth[..STEPS].iter().enumerate() {
             let [from, to] = [story.time(step + 1) - 1, story.time(step + 1)].map(rfc3339);
             let report = server.ask(&format!("report?from={from}&to={to}&filter=cluster%3Dlab+and+category%3Dgpu+and+idle_reason!%3Dunobserved&group_by=node,label:team"));
@@ -263,7 +295,10 @@ impl Run {
             if found.is_empty() && self.excused.contains(&step) {
                 missing.push(step);
             } else if found != *truth {
-                return Err(format!("step {step} is {found:?} and not {truth:?}, after {:?}", self.faults));
+                return Err(format!(
+                    "step {step} is {found:?} and not {truth:?}, after {:?}",
+                    self.faults
+                ));
             }
         }
         Ok(missing)
@@ -272,11 +307,13 @@ impl Run {
 
 /// Returns how many steps were lost.
 fn run(seed: u64, faults: &[Fault]) -> usize {
-    let (mut random, home, shared) =
-        (fastrand::Rng::with_seed(seed), Home::new(), Arc::new(Mutex::new(Relay::default())));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let home = Home::new();
+    let shared = Arc::new(Mutex::new(Relay::default()));
     let story = Arc::new(Mutex::new(Story::new(&mut random)));
     home.write("kubeconfig", kubeconfig(&Story::serve(story.clone()), "any"));
-    let (relay_url, excused) = (relay(shared.clone()), BTreeSet::new());
+    let relay_url = relay(shared.clone());
+    let excused = BTreeSet::new();
     let mut run = Run {
         random,
         story,
@@ -295,7 +332,9 @@ fn run(seed: u64, faults: &[Fault]) -> usize {
         run.advance(steps);
         // This makes the server follow the database piece by piece.
         run.server.as_ref().unwrap().request("api/v1/pulse", &[], None);
-        run.random.choice(faults).filter(|_| run.step() + 5 < STEPS).into_iter().for_each(|&fault| run.suffer(fault));
+        if let Some(&fault) = run.random.choice(faults).filter(|_| run.step() + 5 < STEPS) {
+            run.suffer(fault);
+        }
     }
     // A further look at the time shows that the round of the last step is over.
     let looks = || run.story.lock().unwrap().looks;
@@ -312,7 +351,8 @@ fn run(seed: u64, faults: &[Fault]) -> usize {
         let sources = run.server.as_ref().unwrap().ask("sources");
         let declared = sources["clusters"][0]["presence"]["gap_count"].as_u64().unwrap() as usize;
         let inner_gaps = missing.chunk_by(|a, b| a + 1 == *b).filter(|gap| gap[0] > 0).count();
-        let cause = format!("seed {seed}: {missing:?} are missing, but only {declared} gaps are shown");
+        let cause =
+            format!("seed {seed}: {missing:?} are missing, but only {declared} gaps are shown");
         (declared >= inner_gaps).then_some(missing).ok_or(cause)
     });
     missing.into_iter().filter(|&step| step > 0).count()
@@ -325,7 +365,8 @@ fn without_faults_the_ledger_is_the_story() {
 
 #[test]
 fn no_fault_changes_the_ledger_outside_its_gaps() {
-    let (next, lost) = (AtomicU64::new(0), AtomicU64::new(0));
+    let next = AtomicU64::new(0);
+    let lost = AtomicU64::new(0);
     let work = || {
         while let seed @ ..RUNS = next.fetch_add(1, Ordering::Relaxed) {
             let faults = if seed % 4 == 0 { &FAULTS[..3] } else { &FAULTS };
@@ -343,13 +384,17 @@ fn no_fault_changes_the_ledger_outside_its_gaps() {
 
 #[test]
 fn no_restore_or_removal_costs_the_time_after_it() {
-    let lost: usize = (0..12).map(|seed| run(seed, &[Fault::Restore, Fault::RemovePeriod, Fault::KillServer])).sum();
+    let lost: usize = (0..12)
+        .map(|seed| run(seed, &[Fault::Restore, Fault::RemovePeriod, Fault::KillServer]))
+        .sum();
     assert!(lost > 0, "nothing was removed");
 }
 
 #[test]
 fn no_import_of_the_future_or_step_of_the_clock_changes_the_ledger() {
-    (0..12).for_each(|seed| _ = run(seed, &[Fault::ImportTheFuture, Fault::StepClockBack, Fault::KillServer]));
+    (0..12).for_each(|seed| {
+        _ = run(seed, &[Fault::ImportTheFuture, Fault::StepClockBack, Fault::KillServer])
+    });
 }
 
 #[test]
@@ -361,7 +406,10 @@ fn a_full_spool_becomes_a_gap_with_its_cause() {
     let shared = Arc::new(Mutex::new(Relay::default()));
     let mut collector = able_to_fill(
         &home,
-        &home.collector("cluster --interval 0.002 --spool spool --spool-mib 1", &relay(shared.clone())),
+        &home.collector(
+            "cluster --interval 0.002 --spool spool --spool-mib 1",
+            &relay(shared.clone()),
+        ),
     );
     sees(|| collector.log().into(), &["the spool is full"]);
     assert_eq!(std::fs::read_dir(home.path("spool")).unwrap().count(), 256 + 1);

@@ -7,10 +7,10 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::Engine;
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
-use slicebook_model::cluster::{WatchPosition, Observation, read_item};
+use slicebook_model::cluster::{Observation, WatchPosition, read_item};
 use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::{DAY, Span, rfc3339};
-use slicebook_model::usage::{ProcessOwner, NodeUsage};
+use slicebook_model::usage::{NodeUsage, ProcessOwner};
 use slicebook_test_kit::feed::Look;
 use slicebook_test_kit::{Object, a100_node, dump, pod};
 
@@ -37,24 +37,31 @@ struct Receiver(Arc<Mutex<(Vec<Post>, bool)>>);
 impl Receiver {
     /// The server's options for some of its paths.
     fn options(&self, paths: &[&str]) -> String {
-        let (own, base64) = (self.clone(), base64::engine::general_purpose::STANDARD);
+        let own = self.clone();
+        let base64 = base64::engine::general_purpose::STANDARD;
         let key = base64.encode(KEY);
-        let url = listen(Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
-            let [id, time, signature] =
-                ["id", "timestamp", "signature"].map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
-            let mac =
-                Hmac::<sha2::Sha256>::new_from_slice(KEY.as_bytes()).unwrap().chain_update([id, time, &body].join("."));
-            mac.verify_slice(&base64.decode(signature.strip_prefix("v1,").unwrap()).unwrap()).unwrap();
-            let (posts, is_down) = &mut *own.0.lock().unwrap();
-            posts.push(Post {
-                path: uri.path().into(),
-                id: id.into(),
-                body: serde_json::from_str(&body).unwrap(),
-                was_taken: !*is_down,
-            });
-            if *is_down { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
-        }));
-        paths.iter().fold(format!("--webhook-secret whsec_{key}"), |all, path| format!("{all} --webhook {url}{path}"))
+        let url = listen(Router::new().fallback(
+            async move |uri: Uri, headers: HeaderMap, body: String| {
+                let [id, time, signature] = ["id", "timestamp", "signature"]
+                    .map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
+                let mac = Hmac::<sha2::Sha256>::new_from_slice(KEY.as_bytes())
+                    .unwrap()
+                    .chain_update([id, time, &body].join("."));
+                mac.verify_slice(&base64.decode(signature.strip_prefix("v1,").unwrap()).unwrap())
+                    .unwrap();
+                let (posts, is_down) = &mut *own.0.lock().unwrap();
+                posts.push(Post {
+                    path: uri.path().into(),
+                    id: id.into(),
+                    body: serde_json::from_str(&body).unwrap(),
+                    was_taken: !*is_down,
+                });
+                if *is_down { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+            },
+        ));
+        paths.iter().fold(format!("--webhook-secret whsec_{key}"), |all, path| {
+            format!("{all} --webhook {url}{path}")
+        })
     }
 
     fn set_down(&self, is_down: bool) {
@@ -78,10 +85,19 @@ impl Receiver {
 
 /// The watch's next part.
 fn watch(server: &Server, part: u32, covered: Span, objects: &[Object]) {
-    let sightings =
-        objects.iter().map(|object| Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap()));
+    let sightings = objects.iter().map(|object| {
+        Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap())
+    });
     let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
-    server.takes(&delivery("", part, DeliveryContent { watch_position: link, observations: sightings.collect(), ..DeliveryContent::empty(covered) }));
+    server.takes(&delivery(
+        "",
+        part,
+        DeliveryContent {
+            watch_position: link,
+            observations: sightings.collect(),
+            ..DeliveryContent::empty(covered)
+        },
+    ));
 }
 
 fn two_cards() -> Vec<Object> {
@@ -90,9 +106,13 @@ fn two_cards() -> Vec<Object> {
 
 #[test]
 fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
-    let (home, receiver, start) = (Home::new(), Receiver::default(), now());
-    let intruded =
-        with(card("NVIDIA A100-SXM4-80GB", 1), json!({"processes": [[41, 800], [42, 100]], "active": [[41, 93]]}));
+    let home = Home::new();
+    let receiver = Receiver::default();
+    let start = now();
+    let intruded = with(
+        card("NVIDIA A100-SXM4-80GB", 1),
+        json!({"processes": [[41, 800], [42, 100]], "active": [[41, 93]]}),
+    );
     home.set_machine(&json!({"cards": [card("NVIDIA A100-SXM4-80GB", 0), intruded]}));
     for (pid, name, cgroup) in [
         (41, "miner", format!("0::/kubepods/besteffort/pod{UID}/{}", "ab".repeat(32))),
@@ -103,10 +123,16 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
         home.write(&format!("proc/{pid}/comm"), name);
     }
     home.kubelet(pod_resources("lab", "train", &[granted("nvidia.com/gpu", "GPU-0")]));
-    let server = home.serve(&format!("{KNOWS_TOKEN} --prices prices.csv {}", receiver.options(&["/own"])));
+    let server =
+        home.serve(&format!("{KNOWS_TOKEN} --prices prices.csv {}", receiver.options(&["/own"])));
     let _collector = home.start(home.node_collector("node --interval 2", &server.url));
     // A watch may be a little ahead of the server's clock, which spares this test a heartbeat.
-    watch(&server, 0, Span::new(start, start + 240), &[two_cards(), vec![pod("ci/build", "").uid(UID)]].concat());
+    watch(
+        &server,
+        0,
+        Span::new(start, start + 240),
+        &[two_cards(), vec![pod("ci/build", "").uid(UID)]].concat(),
+    );
     let browser = Browser::open(&format!("{}?page=findings", server.url));
 
     sees(|| receiver.news(), &[r#"[["opened","ungranted_use"]]"#]);
@@ -123,14 +149,21 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
         ]),
         json!(["AC-6", "n1", "GPU-1", UID, 2.5])
     );
-    assert_mentions(told["text"].as_str().unwrap(), &["miner (process 41) used GPU 1 from ci/build", "$2.50 an hour"]);
+    assert_mentions(
+        told["text"].as_str().unwrap(),
+        &["miner (process 41) used GPU 1 from ci/build", "$2.50 an hour"],
+    );
     browser.sees(".findings", "miner (process 41)");
     browser.sees(".tally", "Degraded 1");
 
     browser.visit(told["events"][0]["url"].as_str().unwrap());
     assert_mentions(
         &browser.texts(".views").concat(),
-        &["Advertised 2 × gpu", "Placed ci/build: no GPU", "GPU 1 used without a grant by miner of ci/build"],
+        &[
+            "Advertised 2 × gpu",
+            "Placed ci/build: no GPU",
+            "GPU 1 used without a grant by miner of ci/build",
+        ],
     );
     let exit = || home.pipe(&format!("findings --server {}", server.url), b"").status.code();
     assert_eq!(exit(), Some(3));
@@ -144,7 +177,10 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
     sees(|| receiver.news(), &[r#"[["opened","ungranted_use"],["muted","ungranted_use"]]"#]);
     assert_mentions(
         &server.ask("changes").to_string(),
-        &["Acknowledged: Use without a grant (ci/build in lab), because: Security is on it", "Muted"],
+        &[
+            "Acknowledged: Use without a grant (ci/build in lab), because: Security is on it",
+            "Muted",
+        ],
     );
     assert_mentions(
         &home.run("audit --device GPU-1 --format csv"),
@@ -153,24 +189,46 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
 }
 
 /// Minutes of `n1` from `start`, each as one delivery. The host mines in some of them.
-fn deliver(server: &Server, start: i64, minutes: std::ops::Range<u32>, mined: impl Fn(u32) -> bool) {
+fn deliver(
+    server: &Server,
+    start: i64,
+    minutes: std::ops::Range<u32>,
+    mined: impl Fn(u32) -> bool,
+) {
     for minute in minutes {
         let span = Span::new(start + i64::from(minute) * 60, start + i64::from(minute + 1) * 60);
         let look = Look::of(2, &[]).works("GPU-0", "lab/train");
-        let look = if mined(minute) { look.process("GPU-1", "<!channel>", ProcessOwner::Host) } else { look };
-        server.takes(&delivery("n1", minute, DeliveryContent { usage: Some(NodeUsage::from_snapshot(span, look.0)), ..DeliveryContent::empty(span) }));
+        let look = if mined(minute) {
+            look.process("GPU-1", "<!channel>", ProcessOwner::Host)
+        } else {
+            look
+        };
+        server.takes(&delivery(
+            "n1",
+            minute,
+            DeliveryContent {
+                usage: Some(NodeUsage::from_snapshot(span, look.0)),
+                ..DeliveryContent::empty(span)
+            },
+        ));
     }
 }
 
 #[test]
 fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
-    let (home, receiver, start) = (Home::new(), Receiver::default(), now() - 29 * 60);
-    let options = format!("{KNOWS_TOKEN} --prices prices.csv {}", receiver.options(&["/own", "/api/v2/alerts"]));
+    let home = Home::new();
+    let receiver = Receiver::default();
+    let start = now() - 29 * 60;
+    let options = format!(
+        "{KNOWS_TOKEN} --prices prices.csv {}",
+        receiver.options(&["/own", "/api/v2/alerts"])
+    );
     receiver.set_down(true);
     let mut server = home.serve(&options);
     deliver(&server, start, 0..22, |minute| minute >= 10);
     watch(&server, 0, Span::new(start, start + 22 * 60), &two_cards());
-    let listed = |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
+    let listed =
+        |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
     sees(|| listed(&server), &[r#""cost":0.5"#]);
     sees(|| json!(receiver.posts("/own").len() > 1), &["true"]);
     server.process.terminate();
@@ -181,9 +239,11 @@ fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
     watch(&server, 1, Span::new(start + 22 * 60, start + 31 * 60), &[]);
     sees(|| listed(&server), &[r#""state":"resolved""#]);
     sees(|| receiver.news(), &[r#"[["opened","host_use"],["resolved","host_use"]]"#]);
-    let (posts, found) = (receiver.posts("/own"), listed(&server));
+    let posts = receiver.posts("/own");
+    let found = listed(&server);
     assert!(
-        posts[..posts.len() - 1].iter().all(|post| post.id == posts[0].id) && posts[posts.len() - 1].id != posts[0].id
+        posts[..posts.len() - 1].iter().all(|post| post.id == posts[0].id)
+            && posts[posts.len() - 1].id != posts[0].id
     );
     assert_mentions(posts[0].body["text"].as_str().unwrap(), &["&lt;!channel&gt;"]);
     assert_eq!(
@@ -193,10 +253,23 @@ fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
 
     let alerts = || {
         Vec::from_iter(
-            receiver.posts("/api/v2/alerts").into_iter().filter(|post| post.was_taken).map(|post| post.body[0].clone()),
+            receiver
+                .posts("/api/v2/alerts")
+                .into_iter()
+                .filter(|post| post.was_taken)
+                .map(|post| post.body[0].clone()),
         )
     };
-    sees(|| json!(alerts().last().map(|last| last["endsAt"].as_str().unwrap() <= rfc3339(now()).as_str())), &["true"]);
+    sees(
+        || {
+            json!(
+                alerts()
+                    .last()
+                    .map(|last| last["endsAt"].as_str().unwrap() <= rfc3339(now()).as_str())
+            )
+        },
+        &["true"],
+    );
     assert!(
         alerts().iter().all(|alert| alert["labels"] == alerts()[0]["labels"])
             && alerts()[0]["endsAt"].as_str().unwrap() > rfc3339(now() + DAY).as_str()
@@ -215,35 +288,57 @@ fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
 
 #[test]
 fn two_servers_tell_of_a_finding_once() {
-    let (home, receiver, start) = (Home::new(), Receiver::default(), now() - 29 * 60);
-    let servers = [(); 2].map(|()| home.serve(&format!("{KNOWS_TOKEN} {}", receiver.options(&["/own"]))));
-    let listed = |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
+    let home = Home::new();
+    let receiver = Receiver::default();
+    let start = now() - 29 * 60;
+    let servers =
+        [(); 2].map(|()| home.serve(&format!("{KNOWS_TOKEN} {}", receiver.options(&["/own"]))));
+    let listed =
+        |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
     deliver(&servers[0], start, 0..15, |minute| minute >= 10);
     watch(&servers[1], 0, Span::new(start, start + 31 * 60), &two_cards());
-    servers.iter().for_each(|server| sees(|| listed(server), &[r#""state":"open""#]));
+    for server in servers.iter() {
+        sees(|| listed(server), &[r#""state":"open""#]);
+    }
     deliver(&servers[1], start, 15..31, |_| false);
-    servers.iter().for_each(|server| sees(|| listed(server), &[r#""state":"resolved""#]));
+    for server in servers.iter() {
+        sees(|| listed(server), &[r#""state":"resolved""#]);
+    }
     sees(|| receiver.news(), &[r#"["resolved","host_use"]"#]);
     sees(|| json!([count_in(&home.database(), "SELECT COUNT(*) FROM messages")]), &["[0]"]);
-    let told = Vec::from_iter(receiver.news().as_array().unwrap().iter().filter(|news| news[1] == "host_use").cloned());
+    let told = Vec::from_iter(
+        receiver.news().as_array().unwrap().iter().filter(|news| news[1] == "host_use").cloned(),
+    );
     assert_eq!(json!(told), json!([["opened", "host_use"], ["resolved", "host_use"]]));
     assert_eq!(listed(&servers[0])[0]["id"], listed(&servers[1])[0]["id"]);
 }
 
 #[test]
 fn the_audit_outlasts_the_samples() {
-    let (home, start) = (Home::new(), now() - 5 * DAY);
+    let home = Home::new();
+    let start = now() - 5 * DAY;
     let server = home.serve(&format!("{KNOWS_TOKEN} --keep-samples 1"));
     watch(&server, 0, Span::new(start, start + 3600), &two_cards());
     deliver(&server, start, 0..60, |minute| minute == 30);
     deliver(&server, start + 4 * DAY, 60..120, |_| false);
     let rows = |query| count_in(&home.database(), query);
-    sees(|| json!([rows("SELECT COUNT(*) FROM traces"), rows("SELECT COUNT(*) FROM usage")]), &["[2,1]"]);
-    let at =
-        |minute: i64| home.run(&format!("audit --device n1 --at {} --tz Europe/Berlin", rfc3339(start + minute * 60)));
+    sees(
+        || json!([rows("SELECT COUNT(*) FROM traces"), rows("SELECT COUNT(*) FROM usage")]),
+        &["[2,1]"],
+    );
+    let at = |minute: i64| {
+        home.run(&format!(
+            "audit --device n1 --at {} --tz Europe/Berlin",
+            rfc3339(start + minute * 60)
+        ))
+    };
     assert_mentions(
         &at(30),
-        &["Gave GPU 0 to lab/train", "red", "GPU 1 used without a grant by <!channel>, on the host"],
+        &[
+            "Gave GPU 0 to lab/train",
+            "red",
+            "GPU 1 used without a grant by <!channel>, on the host",
+        ],
     );
     assert!(!at(31).contains("without a grant"));
     home.refuses("audit --device n7", &["`n7` is not known"]);
@@ -259,7 +354,10 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
     ];
     let file = home.write("faulty.json", dump(&objects));
     let exit = |options: &str| {
-        home.pipe(&format!("findings faulty.json --prices prices.csv {options}"), b"").status.code().unwrap()
+        home.pipe(&format!("findings faulty.json --prices prices.csv {options}"), b"")
+            .status
+            .code()
+            .unwrap()
     };
     assert_eq!(
         [
@@ -291,19 +389,23 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
     browser.click_on("button", "Mute");
     browser.sees(".marking", "Unmute");
     browser.click("Budgets");
-    [("name", "Lab"), ("filter", "namespace = lab"), ("amount", "1000")]
-        .into_iter()
-        .for_each(|(name, text)| browser.fill(&format!(".editing [name={name}]"), text));
+    for (name, text) in [("name", "Lab"), ("filter", "namespace = lab"), ("amount", "1000")] {
+        browser.fill(&format!(".editing [name={name}]"), text);
+    }
     browser.click("Set budget");
     browser.sees("td", "$1,825.00");
     browser.click_on(".parts a", "Findings");
     browser.sees(".findings", "Heading over budget");
     assert_eq!(browser.texts(".findings tbody th a"), ["Heading over budget", "Unhealthy devices"]);
     browser.click("Export CSV");
-    assert_mentions(&browser.downloaded("gpu-findings.csv"), &["unhealthy_devices,medium,CM-6,open"]);
+    assert_mentions(
+        &browser.downloaded("gpu-findings.csv"),
+        &["unhealthy_devices,medium,CM-6,open"],
+    );
 
     // Opened in another tab, none of its links tells the server a name.
-    let queries = "return [...new Set([...document.querySelectorAll('.drawn a')].map(link => link.search))]";
+    let queries =
+        "return [...new Set([...document.querySelectorAll('.drawn a')].map(link => link.search))]";
     assert_eq!(browser.run(queries, &[]), json!(["?source=files"]));
     browser.click_on(".parts a", "Audit");
     browser.fill("[name=device]", "n1");
@@ -319,7 +421,8 @@ crate::also_on_postgres!(
 
 #[test]
 fn a_first_inspection_dates_a_use_from_its_start() {
-    let (home, minutes) = (Home::new(), 300);
+    let home = Home::new();
+    let minutes = 300;
     let start = now() - 60 * i64::from(minutes);
     let mut server = home.serve(KNOWS_TOKEN);
     deliver(&server, start, 0..minutes, |_| true);

@@ -17,14 +17,20 @@ fn watching(home: &Home, start: Timestamp) -> (Server, Arc<Mutex<Story>>) {
     let story = Arc::new(Mutex::new(Story::starting(&mut fastrand::Rng::with_seed(1), start)));
     story.lock().unwrap().allowed = STEPS;
     let mut command = home.command("serve --listen 127.0.0.1:0 --watch");
-    command.env("KUBECONFIG", home.write("kubeconfig", kubeconfig(&Story::serve(story.clone()), "any")));
+    command.env(
+        "KUBECONFIG",
+        home.write("kubeconfig", kubeconfig(&Story::serve(story.clone()), "any")),
+    );
     (Server::of(home.start(command)), story)
 }
 
 /// Waits until some time after `since` is counted.
 fn counts_after(server: &Server, since: Timestamp) {
-    let request =
-        format!("report?from={}&to={}&filter=idle_reason!%3Dunobserved", rfc3339(since), rfc3339(since + HOUR));
+    let request = format!(
+        "report?from={}&to={}&filter=idle_reason!%3Dunobserved",
+        rfc3339(since),
+        rfc3339(since + HOUR)
+    );
     eventually(|| {
         let report = server.ask(&request);
         (report["total"]["gpu_hours"].as_f64() > Some(0.0)).then_some(()).ok_or(report.to_string())
@@ -48,21 +54,27 @@ fn the_servers_own_watch_counts_on_after_a_restore() {
 
 #[test]
 fn the_servers_own_watch_waits_while_its_clock_is_behind_and_loses_nothing() {
-    let (home, start) = (Home::new(), now() + CLOCK_SKEW_MAX + 12);
+    let home = Home::new();
+    let start = now() + CLOCK_SKEW_MAX + 12;
     let (server, story) = watching(&home, start);
     sees(|| server.ask("sources"), &["ahead of this host's"]);
     counts_after(&server, start);
     let stored = home.run("imports");
-    assert!(stored.lines().count() == 1 && *stored < *rfc3339(story.lock().unwrap().time(3)), "{stored}");
+    assert!(
+        stored.lines().count() == 1 && *stored < *rfc3339(story.lock().unwrap().time(3)),
+        "{stored}"
+    );
 }
 
 #[test]
 fn another_clusters_files_are_refused_under_a_watched_name() {
-    let (home, start) = (Home::new(), now() - HOUR);
+    let home = Home::new();
+    let start = now() - HOUR;
     let server = home.serve(KNOWS_TOKEN);
     server.takes(&watched(start, 0, &cluster()));
     home.write("other.json", dump(&[a100_node("far", 2), pod("a/one", "gpu=1").on("far")]));
-    let period = |to: Timestamp| format!("--history --from {} --to {}", rfc3339(start - HOUR), rfc3339(to));
+    let period =
+        |to: Timestamp| format!("--history --from {} --to {}", rfc3339(start - HOUR), rfc3339(to));
     let over_the_watch = period(start + 600);
     home.refuses(
         &format!("import other.json --cluster lab {over_the_watch}"),
@@ -74,7 +86,8 @@ fn another_clusters_files_are_refused_under_a_watched_name() {
 
 #[test]
 fn an_import_ends_at_the_present() {
-    let (home, start) = (Home::new(), now() - 60);
+    let home = Home::new();
+    let start = now() - 60;
     let server = home.serve(KNOWS_TOKEN);
     server.takes(&watched(start, 0, &[a100_node("live", 1), pod("a/one", "gpu=1").on("live")]));
     let said = home.run(&format!(
@@ -82,24 +95,38 @@ fn an_import_ends_at_the_present() {
         rfc3339(start),
         rfc3339(now() + 6 * HOUR)
     ));
-    let hours = home.report("--range all --filter cluster=default")["total"]["gpu_hours"].as_f64().unwrap();
-    assert!((4.0 * 60.0..=4.0 * (now() - start) as f64 + 1e-3).contains(&(hours * 3600.0 + 1e-4)), "{said}");
+    let hours =
+        home.report("--range all --filter cluster=default")["total"]["gpu_hours"].as_f64().unwrap();
+    assert!(
+        (4.0 * 60.0..=4.0 * (now() - start) as f64 + 1e-3).contains(&(hours * 3600.0 + 1e-4)),
+        "{said}"
+    );
     assert_eq!(home.report("--range now")["total"]["gpu_hours"], 5.0);
 }
 
 #[test]
 fn a_closed_month_that_has_lost_one_of_its_clusters_is_not_refunded() {
     let home = Home::new();
-    home.write("west.json", dump(&[a100_node("w1", 2), pod("shop/far", "gpu=2").on("w1").labels("team=search")]));
+    home.write(
+        "west.json",
+        dump(&[a100_node("w1", 2), pod("shop/far", "gpu=2").on("w1").labels("team=search")]),
+    );
     let november = "--from 2026-11-01 --to 2026-12-01";
-    home.run(&format!("import cluster.json west=west.json --prices prices.csv --history {november}"));
+    home.run(&format!(
+        "import cluster.json west=west.json --prices prices.csv --history {november}"
+    ));
     home.run("import cluster.json --history --from 2026-12-01 --to 2026-12-10");
     let server = home.serve("");
     assert!(server.request("api/v1/closings?month=2026-11", &[], Some("")).status().is_success());
     let december = || server.ask("statements?month=2026-12");
     let adjustments = || {
         let teams = december()["teams"].take();
-        teams.as_array().unwrap().iter().map(|team| team["adjusted"]["value"].clone()).collect::<Value>()
+        teams
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|team| team["adjusted"]["value"].clone())
+            .collect::<Value>()
     };
 
     home.run(&format!("imports --remove --cluster west {november}"));
@@ -107,7 +134,9 @@ fn a_closed_month_that_has_lost_one_of_its_clusters_is_not_refunded() {
     assert_eq!(adjustments(), json!([0.0, 0.0, 0.0]));
     // Under its right name it is all there again.
     home.run(&format!("import east=west.json --history {november}"));
-    eventually(|| Some(december().to_string()).filter(|all| all.contains("are gone")).map_or(Ok(()), Err));
+    eventually(|| {
+        Some(december().to_string()).filter(|all| all.contains("are gone")).map_or(Ok(()), Err)
+    });
     assert_eq!(adjustments(), json!([0.0, 0.0, 0.0]));
 }
 

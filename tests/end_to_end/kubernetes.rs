@@ -35,7 +35,8 @@ pub struct Kubernetes {
 
 impl Kubernetes {
     pub fn start() -> Kubernetes {
-        let (home, [client, peer, secure]) = (Home::new(), [(); 3].map(|()| free_port()));
+        let home = Home::new();
+        let [client, peer, secure] = [(); 3].map(|()| free_port());
         let url = format!("https://127.0.0.1:{secure}");
         home.write("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters"));
         let key = rcgen::KeyPair::generate().unwrap();
@@ -51,7 +52,10 @@ impl Kubernetes {
                     "--unsafe-no-fsync --listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls http://127.0.0.1:{peer}"
                 ),
             ),
-            ("kube-scheduler", "--kubeconfig .kube/config --leader-elect=false --secure-port=0".into()),
+            (
+                "kube-scheduler",
+                "--kubeconfig .kube/config --leader-elect=false --secure-port=0".into(),
+            ),
         ];
         let api_options = format!(
             "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={secure} --cert-dir=certificates \
@@ -67,7 +71,9 @@ impl Kubernetes {
 
     pub fn start_api_server(&mut self) {
         let server = self.home.start(self.home.program(tool("kube-apiserver"), &self.api_options));
-        eventually(|| self.attempt("kubectl", "get --raw /readyz", "").map_err(|error| error + &server.log()));
+        eventually(|| {
+            self.attempt("kubectl", "get --raw /readyz", "").map_err(|error| error + &server.log())
+        });
         self.api_server = Some(server);
     }
 
@@ -82,7 +88,8 @@ impl Kubernetes {
 
     pub fn attempt(&self, name: &str, arguments: &str, input: &str) -> Result<String, String> {
         let output = feed(self.home.program(tool(name), arguments), input.as_bytes());
-        let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [out, errors] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         if output.status.success() { Ok(out) } else { Err(errors + &out) }
     }
 

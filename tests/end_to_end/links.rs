@@ -13,8 +13,14 @@ const OF_SEARCH: &str = "month=2026-10&filter=label:team=search";
 fn a_teams_link_receives_no_byte_of_another_team() {
     let office = Office::new();
     office.post("closings?month=2026-09", Value::Null);
-    office.post("prices", json!({"set": {"instance_type": "box", "gpu_hourly": "3", "from": "2026-09-15"}}));
-    office.post("prices", json!({"set": {"instance_type": "box", "gpu_hourly": "2.5", "from": "2026-10-01"}}));
+    office.post(
+        "prices",
+        json!({"set": {"instance_type": "box", "gpu_hourly": "3", "from": "2026-09-15"}}),
+    );
+    office.post(
+        "prices",
+        json!({"set": {"instance_type": "box", "gpu_hourly": "2.5", "from": "2026-10-01"}}),
+    );
     let subjects = [
         json!({"report": format!("{OF_SEARCH}&group_by=namespace,pod,node,label:team&compare&bin=day")}),
         json!({"report": format!("{OF_SEARCH}&group_by=workload,label:zzmarkes&share_idle&compare")}),
@@ -24,12 +30,17 @@ fn a_teams_link_receives_no_byte_of_another_team() {
         json!({"statement": "month=2026-10&team=search"}),
         json!({"statement": "month=2026-09&team=search"}),
     ];
-    let links = subjects
-        .iter()
-        .flat_map(|subject| [false, true].map(|is_live| office.link(json!({"subject": subject, "is_live": is_live}))));
+    let links = subjects.iter().flat_map(|subject| {
+        [false, true].map(|is_live| office.link(json!({"subject": subject, "is_live": is_live})))
+    });
     let of_all = office.post("statement-links", json!({"query": "month=2026-10"}));
     let [theirs, ours] = [MARKER, "search"].map(|team| {
-        of_all.as_array().unwrap().iter().find(|link| link["title"].as_str().unwrap().starts_with(team)).unwrap()["url"]
+        of_all
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|link| link["title"].as_str().unwrap().starts_with(team))
+            .unwrap()["url"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -37,7 +48,9 @@ fn a_teams_link_receives_no_byte_of_another_team() {
     assert_mentions(request(&theirs, &[], None).body(), &[MARKER, "1,860.00"]);
     for url in links.chain([ours]) {
         let page = request(&url, &[], None);
-        assert!(page.status() == 200 && page.body().contains('$') && !page.body().contains("<script"));
+        assert!(
+            page.status() == 200 && page.body().contains('$') && !page.body().contains("<script")
+        );
         assert_eq!(
             ["referrer-policy", "cache-control"].map(|name| page.headers()[name].to_str().unwrap()),
             ["no-referrer", "no-store"]
@@ -53,10 +66,14 @@ fn a_teams_link_receives_no_byte_of_another_team() {
 #[test]
 fn unknown_expired_and_revoked_links_look_alike_and_no_secret_is_kept() {
     let office = Office::new();
-    let [expired, revoked, busy, calm] = ["expired", "revoked", "busy", "calm"]
-        .map(|title| office.post("links", json!({"subject": {"report": OF_SEARCH}, "title": title})));
+    let [expired, revoked, busy, calm] = ["expired", "revoked", "busy", "calm"].map(|title| {
+        office.post("links", json!({"subject": {"report": OF_SEARCH}, "title": title}))
+    });
     let database = office.home.path(".local/share/slicebook/slicebook.db");
-    count_in(&office.home.database(), "UPDATE links SET expires = created WHERE title = 'expired' RETURNING 1");
+    count_in(
+        &office.home.database(),
+        "UPDATE links SET expires = created WHERE title = 'expired' RETURNING 1",
+    );
     office.delete(&format!("links/{}", revoked["id"].as_str().unwrap()));
     let visit = |url: &str| {
         let mut reply = request(url, &[], None);
@@ -84,7 +101,12 @@ fn unknown_expired_and_revoked_links_look_alike_and_no_secret_is_kept() {
     assert_mentions(&kept[2], &[r#""has_expired":true"#]);
     assert_mentions(
         &kept[3],
-        &["Revoked the link", "Made the frozen link", "The token in the server's options", "Loaded a price file"],
+        &[
+            "Revoked the link",
+            "Made the frozen link",
+            "The token in the server's options",
+            "Loaded a price file",
+        ],
     );
 }
 
@@ -153,11 +175,15 @@ fn a_report_is_saved_and_downloaded_and_a_plan_is_shared() {
     // An edit outlasts a reload on another page, and the plan then stands beside the shared one.
     browser.visit(&format!("{}?page=plan", server.url));
     browser.sees(".outcome", "Everything fits");
-    let unedited = eventually(|| Some(browser.url()).filter(|url| url.contains("#v")).ok_or("no link yet".into()));
+    let unedited = eventually(|| {
+        Some(browser.url()).filter(|url| url.contains("#v")).ok_or("no link yet".into())
+    });
     browser.click("Node types");
     browser.fill("td input", &format!("{}2{ENTER}", '\u{e003}'));
     browser.sees(".outcome", "$14,600.00");
-    eventually(|| (browser.url() != unedited).then_some(()).ok_or("the edit is not in the link".into()));
+    eventually(|| {
+        (browser.url() != unedited).then_some(()).ok_or("the edit is not in the link".into())
+    });
     browser.visit(&server.url);
     browser.click("Plan");
     browser.sees(".outcome", "$14,600.00");

@@ -16,8 +16,7 @@ pub fn new(object: Object) -> Value {
 }
 
 fn pod(name: &str, team: &str, asks: &str) -> Value {
-    let container =
-        json!({"name": "main", "image": "none", "resources": {"limits": slicebook_test_kit::resources(asks)}});
+    let container = json!({"name": "main", "image": "none", "resources": {"limits": slicebook_test_kit::resources(asks)}});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"team": team}}, "spec": {"containers": [container]}})
 }
 
@@ -25,7 +24,10 @@ fn pod(name: &str, team: &str, asks: &str) -> Value {
 fn hours(server: &Server, query: &str, scale: f64) -> BTreeMap<String, f64> {
     let report = server.ask(&format!("report?filter=category%3Dgpu&group_by={query}"));
     let row = |row: &Value| {
-        (row["group"][0].as_str().unwrap().into(), (row["gpu_hours"].as_f64().unwrap() * scale * 1e3).round() / 1e3)
+        (
+            row["group"][0].as_str().unwrap().into(),
+            (row["gpu_hours"].as_f64().unwrap() * scale * 1e3).round() / 1e3,
+        )
     };
     report["rows"].as_array().unwrap().iter().map(row).collect()
 }
@@ -33,7 +35,8 @@ fn hours(server: &Server, query: &str, scale: f64) -> BTreeMap<String, f64> {
 /// Waits for the run rate, in fourteenths of a card.
 #[track_caller]
 fn stands_at(server: &Server, expected: &[(&str, f64)]) {
-    let expected: BTreeMap<String, f64> = expected.iter().map(|&(team, share)| (team.into(), share)).collect();
+    let expected: BTreeMap<String, f64> =
+        expected.iter().map(|&(team, share)| (team.into(), share)).collect();
     eventually(|| {
         Some(hours(server, "label:team&range=now", 14.0))
             .filter(|found| *found != expected)
@@ -69,11 +72,18 @@ fn install_the_chart(cluster: &Kubernetes) {
     assert_eq!(cluster.get("secret slicebook --namespace costs")["data"], tokens);
     cluster.helm("upgrade", "--reuse-values --set server.postgresSecret=books,server.replicas=3");
     let server = cluster.get("deployment slicebook --namespace costs")["spec"].clone();
-    assert_mentions(&server.to_string(), &[r#""replicas":3"#, r#"{"key":"uri","name":"books"}"#, "emptyDir"]);
+    assert_mentions(
+        &server.to_string(),
+        &[r#""replicas":3"#, r#"{"key":"uri","name":"books"}"#, "emptyDir"],
+    );
 
     let service = cluster.get("service slicebook-dcgm --namespace gpu-operator")["spec"].clone();
     assert_eq!(
-        json!([service["selector"], service["internalTrafficPolicy"], service["ports"][0]["targetPort"]]),
+        json!([
+            service["selector"],
+            service["internalTrafficPolicy"],
+            service["ports"][0]["targetPort"]
+        ]),
         json!([labels, "Local", 9401])
     );
     let on_nodes = cluster.get("daemonset slicebook-node --namespace costs").to_string();
@@ -85,28 +95,40 @@ fn install_the_chart(cluster: &Kubernetes) {
             r#""automountServiceAccountToken":false"#,
         ],
     );
-    assert_mentions(&cluster.get("deployment slicebook --namespace costs").to_string(), &["https://costs.example"]);
+    assert_mentions(
+        &cluster.get("deployment slicebook --namespace costs").to_string(),
+        &["https://costs.example"],
+    );
     for refused in ["get secrets", "list secrets", "delete pods", "patch nodes"] {
         cluster
-            .attempt("kubectl", &format!("auth can-i {refused} --as system:serviceaccount:costs:slicebook-cluster"), "")
+            .attempt(
+                "kubectl",
+                &format!("auth can-i {refused} --as system:serviceaccount:costs:slicebook-cluster"),
+                "",
+            )
             .unwrap_err();
     }
 
     let ingress = cluster.get("ingress slicebook --namespace costs");
     assert_eq!(ingress["metadata"]["annotations"]["kubernetes.io/ingress.allow-http"], "false");
     let plain = "--set server.ingress.enabled=true,server.ingress.host=costs.example";
-    let refusal =
-        cluster.attempt("helm", &format!("template ./chart --set image.repository=r {plain}"), "").unwrap_err();
+    let refusal = cluster
+        .attempt("helm", &format!("template ./chart --set image.repository=r {plain}"), "")
+        .unwrap_err();
     assert_mentions(&refusal, &["plain HTTP", "tlsSecret"]);
     assert!(
-        !cluster.helm("template", &format!("{plain},server.publicUrl=http://costs.example")).contains("allow-http")
+        !cluster
+            .helm("template", &format!("{plain},server.publicUrl=http://costs.example"))
+            .contains("allow-http")
     );
     let spool = cluster.get("persistentvolumeclaim slicebook-cluster --namespace costs");
     assert_eq!(spool["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
 
     let alone = "--set server.enabled=false,remote.url=https://costs.example,remote.token=t,remote.caConfigMap=ca,clusterCollector.storage.enabled=false";
-    let rendered = cluster
-        .helm("template", &format!("{alone} --kube-version 1.34.1-gke.1 --set nodeCollector.priorityClassName=high"));
+    let rendered = cluster.helm(
+        "template",
+        &format!("{alone} --kube-version 1.34.1-gke.1 --set nodeCollector.priorityClassName=high"),
+    );
     assert!(rendered.contains("privileged: true") && !rendered.contains("admin-token"));
     cluster
         .attempt(
@@ -122,7 +144,8 @@ fn install_the_chart(cluster: &Kubernetes) {
 
 #[test]
 fn a_live_cluster_is_billed_as_it_changes() {
-    let (mut cluster, home) = (Kubernetes::start(), Home::new());
+    let mut cluster = Kubernetes::start();
+    let home = Home::new();
     install_the_chart(&cluster);
     let token = cluster.kubectl("create token slicebook-cluster --namespace costs");
     let config = home.write("kubeconfig", kubeconfig(&cluster.url, token.trim()));
@@ -137,7 +160,9 @@ fn a_live_cluster_is_billed_as_it_changes() {
 
     // One card, cut into 3g + 2g + 1g + 1g.
     let labels = format!("gpu.product={A100_80} gpu.count=1 gpu.memory=81920 mig.strategy=mixed");
-    cluster.create(new(node("n1").nvidia(&labels).offers("pods=110 mig-3g.40gb=1 mig-2g.20gb=1 mig-1g.10gb=2")));
+    cluster.create(new(node("n1")
+        .nvidia(&labels)
+        .offers("pods=110 mig-3g.40gb=1 mig-2g.20gb=1 mig-1g.10gb=2")));
     cluster.create(pod("rank", "search", "mig-3g.40gb=1"));
     cluster.create(pod("queued", "vision", "mig-3g.40gb=2"));
     stands_at(&server, &[("search", 6.0), ("__idle__", 8.0)]);
@@ -154,14 +179,18 @@ fn a_live_cluster_is_billed_as_it_changes() {
     stands_at(&server, &[("ads", 6.0), ("__idle__", 8.0)]);
     let seconds = hours(&server, "label:team", 3600.0 * 7.0 / 2.0);
     assert!(
-        ((before - bound) as f64..=(now() - bound) as f64).contains(&seconds["speech"]) && seconds["search"] > 0.0,
+        ((before - bound) as f64..=(now() - bound) as f64).contains(&seconds["speech"])
+            && seconds["search"] > 0.0,
         "{seconds:?}"
     );
 
     // Cut anew into 3g + 3g, which the pod that waited can take.
     cluster.kubectl("delete pod rank --force");
     let layout = slicebook_test_kit::resources("mig-3g.40gb=2 mig-2g.20gb=0 mig-1g.10gb=0");
-    cluster.patch("node n1 --subresource status", json!({"status": {"capacity": layout, "allocatable": layout}}));
+    cluster.patch(
+        "node n1 --subresource status",
+        json!({"status": {"capacity": layout, "allocatable": layout}}),
+    );
     scheduled(&cluster, "queued");
     stands_at(&server, &[("vision", 14.0)]);
 
@@ -176,8 +205,10 @@ fn a_live_cluster_is_billed_as_it_changes() {
     cluster.create(Object(pod("claiming", "robots", "")).claims("card").0);
     stands_at(&server, &[("vision", 14.0), ("robots", 14.0)]);
     cluster.kubectl("delete pod claiming --force");
-    cluster
-        .patch("resourceclaim card --subresource status", json!({"status": {"allocation": null, "reservedFor": null}}));
+    cluster.patch(
+        "resourceclaim card --subresource status",
+        json!({"status": {"allocation": null, "reservedFor": null}}),
+    );
     cluster.kubectl("delete node n2");
     stands_at(&server, &[("vision", 14.0)]);
     assert!(hours(&server, "label:team", 3600.0)["robots"] > 0.0);
@@ -190,7 +221,10 @@ fn a_live_cluster_is_billed_as_it_changes() {
     let _collector = collect();
     stands_at(&server, &[("__idle__", 14.0)]);
     assert!(hours(&server, "idle_reason", 3600.0)["unobserved"] >= 1.0);
-    assert_mentions(&server.ask("report")["notes"].to_string(), &["1 pod (default/queued) is estimated"]);
+    assert_mentions(
+        &server.ask("report")["notes"].to_string(),
+        &["1 pod (default/queued) is estimated"],
+    );
 
     cluster.kill_api_server();
     cluster.start_api_server();
@@ -208,7 +242,10 @@ fn a_live_cluster_is_billed_as_it_changes() {
     let mut watching = Server::of(watch(""));
     stands_at(&watching, &[("search", 7.0), ("__idle__", 7.0)]);
     watching.process.terminate();
-    assert_eq!(laptop.report("--range now --group-by cluster")["rows"][0]["group"], json!(["on-loopback"]));
+    assert_eq!(
+        laptop.report("--range now --group-by cluster")["rows"][0]["group"],
+        json!(["on-loopback"])
+    );
     assert_mentions(&watch("--cluster renamed").last_words(), &["billed twice", "on-loopback"]);
     cluster.kubectl("delete clusterrolebinding costs-slicebook-cluster");
     assert_mentions(&watch("").last_words(), &["forbidden", "Grant list and watch"]);
@@ -217,7 +254,8 @@ fn a_live_cluster_is_billed_as_it_changes() {
 /// The test stands in for the kubelet, and writes each status as that does.
 #[test]
 fn a_pod_is_charged_until_the_kubelet_ends_it_and_not_until_it_is_deleted() {
-    let (cluster, home) = (Kubernetes::start(), Home::new());
+    let cluster = Kubernetes::start();
+    let home = Home::new();
     let mut command = home.command("serve --listen 127.0.0.1:0 --watch");
     command.env("KUBECONFIG", cluster.config());
     let server = Server::of(home.start(command));
@@ -225,27 +263,39 @@ fn a_pod_is_charged_until_the_kubelet_ends_it_and_not_until_it_is_deleted() {
     cluster.create(machine());
     let set_status = |name: &str, status: Value| {
         let pod = Object(cluster.get(&format!("pod {name}"))).set("status", status);
-        cluster.attempt("kubectl", "replace --subresource status --filename -", &pod.0.to_string()).unwrap();
+        cluster
+            .attempt("kubectl", "replace --subresource status --filename -", &pod.0.to_string())
+            .unwrap();
     };
     let rejected = |start: i64| Object(json!({})).rejected(&rfc3339(start)).0["status"].take();
 
     let mut bound = BTreeMap::new();
     for name in ["readmitted", "evicted", "steady"] {
         let mut pod = pod(name, name, "gpu=1");
-        pod["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "helper", "image": "none"}));
+        pod["spec"]["containers"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": "helper", "image": "none"}));
         cluster.create(pod);
         let start = scheduled(&cluster, name);
         let conditions = cluster.get(&format!("pod {name}"))["status"]["conditions"].take();
-        set_status(name, json!({"phase": "Running", "startTime": rfc3339(start), "conditions": conditions}));
+        set_status(
+            name,
+            json!({"phase": "Running", "startTime": rfc3339(start), "conditions": conditions}),
+        );
         bound.insert(name, start);
     }
     cluster.create(pod("refused", "refused", "gpu=1"));
     set_status("refused", rejected(scheduled(&cluster, "refused")));
-    stands_at(&server, &[("readmitted", 14.0), ("evicted", 14.0), ("steady", 14.0), ("__idle__", 14.0)]);
+    stands_at(
+        &server,
+        &[("readmitted", 14.0), ("evicted", 14.0), ("steady", 14.0), ("__idle__", 14.0)],
+    );
 
     let before = now();
     set_status("readmitted", rejected(bound["readmitted"]));
-    let evicted = Object(cluster.get("pod evicted")).evicted_after_helper(&rfc3339(bound["evicted"] + 1));
+    let evicted =
+        Object(cluster.get("pod evicted")).evicted_after_helper(&rfc3339(bound["evicted"] + 1));
     set_status("evicted", evicted.0["status"].clone());
     let after = now();
     stands_at(&server, &[("steady", 14.0), ("__idle__", 42.0)]);

@@ -54,14 +54,25 @@ pub fn parquet(hours: std::ops::Range<i64>, cost: f64) -> Vec<u8> {
         COLUMNS.iter().enumerate().map(field).collect::<String>()
     ));
     let settings = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-    let mut file = SerializedFileWriter::new(Vec::new(), Arc::new(schema.unwrap()), Arc::new(settings)).unwrap();
-    let (mut group, count) = (file.next_row_group().unwrap(), hours.clone().count());
+    let mut file =
+        SerializedFileWriter::new(Vec::new(), Arc::new(schema.unwrap()), Arc::new(settings))
+            .unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let count = hours.clone().count();
     for place in 0..COLUMNS.len() {
         let mut column = group.next_column().unwrap().unwrap();
         let time = |hour| times(hour)[place - 5] * units[place - 5].1;
         match place {
-            0..5 => column.typed::<ByteArrayType>().write_batch(&vec![TEXTS[place].into(); count], None, None),
-            5..8 => column.typed::<Int64Type>().write_batch(&hours.clone().map(time).collect::<Vec<_>>(), None, None),
+            0..5 => column.typed::<ByteArrayType>().write_batch(
+                &vec![TEXTS[place].into(); count],
+                None,
+                None,
+            ),
+            5..8 => column.typed::<Int64Type>().write_batch(
+                &hours.clone().map(time).collect::<Vec<_>>(),
+                None,
+                None,
+            ),
             _ => column.typed::<DoubleType>().write_batch(&vec![cost; count], None, None),
         }
         .unwrap();
@@ -74,13 +85,18 @@ pub fn parquet(hours: std::ops::Range<i64>, cost: f64) -> Vec<u8> {
 #[test]
 fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_changes_nothing() {
     let office = Office::new();
-    let (home, october) = (&office.home, || {
-        office.home.report("--from 2026-10-01 --to 2026-11-01 --filter node=n1")["total"]["cost"].clone()
-    });
+    let home = &office.home;
+    let october = || {
+        office.home.report("--from 2026-10-01 --to 2026-11-01 --filter node=n1")["total"]["cost"]
+            .clone()
+    };
     home.write("1.csv", csv(0..200, 4.0));
     home.write("2.csv.gz", gzip(&csv(200..400, 4.5)));
     home.write("3.parquet", parquet(400..744, 3.1));
-    assert_mentions(&home.run("bill load 1.csv 2.csv.gz 3.parquet"), &["744 lines", "GPU nodes took $2,766.40"]);
+    assert_mentions(
+        &home.run("bill load 1.csv 2.csv.gz 3.parquet"),
+        &["744 lines", "GPU nodes took $2,766.40"],
+    );
     assert_eq!(october(), 2766.4);
     sees(|| office.get("reconciliation?month=2026-10"), &["$2,766.40", "without a provider id"]);
 
@@ -149,20 +165,27 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     browser.click_on("[aria-label=Rows] tbody a", "ranker");
     browser.sees(".period", "Sep");
     browser.sees(".breakdown tfoot", &charged);
-    (0..2).for_each(|_| browser.back());
+    for _ in 0..2 {
+        browser.back();
+    }
     browser.click("Link every team");
     browser.click("Make the links");
     browser.click("Download the list");
     let list = browser.downloaded("statement-links-2026-09.csv");
-    let url = list.lines().find(|line| line.starts_with("search")).unwrap().rsplit(',').next().unwrap();
+    let url =
+        list.lines().find(|line| line.starts_with("search")).unwrap().rsplit(',').next().unwrap();
     assert_eq!(list.lines().count(), 3);
     browser.click_on("dialog button", "Close");
 
     browser.click("Bill");
     let september = csv(0..1, 110.0).replace("2026-10", "2026-09");
-    browser.choose(".heading input[type=file]", &[office.home.write("bad.csv", september.replace("110", "lots"))]);
+    browser.choose(
+        ".heading input[type=file]",
+        &[office.home.write("bad.csv", september.replace("110", "lots"))],
+    );
     browser.sees(".cause", "bad.csv: row 2");
-    browser.choose(".heading input[type=file]", &[office.home.write("bill.csv.gz", gzip(&september))]);
+    browser
+        .choose(".heading input[type=file]", &[office.home.write("bill.csv.gz", gzip(&september))]);
     browser.sees(".reconciled", "$110.00");
 
     office.restart();
@@ -185,7 +208,10 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     browser.sees(".statement", "$3,600.00");
 
     office.post("closings?month=2026-10", serde_json::Value::Null);
-    assert_mentions(office.call("DELETE", "closings/2026-09", ADMIN, "").body(), &["Reopen that first"]);
+    assert_mentions(
+        office.call("DELETE", "closings/2026-09", ADMIN, "").body(),
+        &["Reopen that first"],
+    );
     office.delete("closings/2026-10");
     assert!(office.get("statements?month=2026-10")["closed"].is_null());
 }

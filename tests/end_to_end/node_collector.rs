@@ -31,8 +31,10 @@ fn machine() -> Value {
 fn node() -> Home {
     let home = Home::new();
     home.set_machine(&machine());
-    for (pid, cgroup) in [(41, format!("0::/kubepods/pod{POD_UID}/{}", "ab".repeat(32))), (43, "0::/user.slice".into())]
-    {
+    for (pid, cgroup) in [
+        (41, format!("0::/kubepods/pod{POD_UID}/{}", "ab".repeat(32))),
+        (43, "0::/user.slice".into()),
+    ] {
         std::fs::create_dir_all(home.path(&format!("proc/{pid}"))).unwrap();
         home.write(&format!("proc/{pid}/cgroup"), cgroup);
         home.write(&format!("proc/{pid}/comm"), "python\n");
@@ -45,7 +47,10 @@ fn exporter(page: &'static str) -> String {
 }
 
 fn probe(home: &Home, arguments: &str) -> String {
-    String::from_utf8(home.node_collector(&format!("probe {arguments}"), "").output().unwrap().stdout).unwrap()
+    String::from_utf8(
+        home.node_collector(&format!("probe {arguments}"), "").output().unwrap().stdout,
+    )
+    .unwrap()
 }
 
 /// Each series's latest reading, by its card, instance and process.
@@ -70,14 +75,23 @@ fn status(server: &Server) -> Value {
 #[test]
 fn cards_instances_processes_and_holders_arrive() {
     let home = node();
-    let claimed =
-        field(5, field(4, [field(2, "gpu.nvidia.com"), field(3, "n1"), field(4, "gpu-0-mig-2g20gb-14-0")].concat()));
+    let claimed = field(
+        5,
+        field(
+            4,
+            [field(2, "gpu.nvidia.com"), field(3, "n1"), field(4, "gpu-0-mig-2g20gb-14-0")]
+                .concat(),
+        ),
+    );
     home.kubelet(
         [
             pod_resources(
                 "lab",
                 "small",
-                &[granted("nvidia.com/mig-1g.10gb", "MIG-9-1::2"), granted("nvidia.com/mig-1g.10gb", "MIG-9-1::2")],
+                &[
+                    granted("nvidia.com/mig-1g.10gb", "MIG-9-1::2"),
+                    granted("nvidia.com/mig-1g.10gb", "MIG-9-1::2"),
+                ],
             ),
             pod_resources(
                 "lab",
@@ -98,7 +112,9 @@ fn cards_instances_processes_and_holders_arrive() {
     let _collector = home.start(home.node_collector(&format!("node --dcgm {dcgm}"), &server.url));
 
     let usage = eventually(|| {
-        Some(server.usage("n1")).filter(|usage| !readings(usage).is_empty()).ok_or("nothing has arrived".into())
+        Some(server.usage("n1"))
+            .filter(|usage| !readings(usage).is_empty())
+            .ok_or("nothing has arrived".into())
     });
     assert_eq!(
         readings(&usage),
@@ -140,7 +156,13 @@ fn cards_instances_processes_and_holders_arrive() {
     assert_eq!(values("troubles", "/part"), json!(["Card 3"]));
     sees(
         || status(&server),
-        &["Incomplete", "1 × unreadable card", "4 MIG instances", "Xid", "\"is_outside_cluster\":true"],
+        &[
+            "Incomplete",
+            "1 × unreadable card",
+            "4 MIG instances",
+            "Xid",
+            "\"is_outside_cluster\":true",
+        ],
     );
 }
 
@@ -149,7 +171,8 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
     let home = Home::new();
     home.set_machine(&json!({"cards": [card(A100, 0)]}));
     let server = home.serve(KNOWS_TOKEN);
-    let mut collector = home.start(home.node_collector("node --interval 1 --listen 127.0.0.1:0", &server.url));
+    let mut collector =
+        home.start(home.node_collector("node --interval 1 --listen 127.0.0.1:0", &server.url));
     sees(|| status(&server), &["\"Live\"", "40% busy · 1 of 80 GiB"]);
 
     std::fs::remove_file(home.path("machine.json")).unwrap();
@@ -163,7 +186,9 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
     sees(|| server.usage("n1"), &[r#""device":{"card":"GPU-0","instance":5},"granted":"MIG-5-3""#]);
 
     let page = |path| request(&format!("{}{path}", collector.url()), &[], None).into_body();
-    assert!(page("healthz") == "ok\n" && page("metrics").contains("slicebook_collector_troubles 1"));
+    assert!(
+        page("healthz") == "ok\n" && page("metrics").contains("slicebook_collector_troubles 1")
+    );
     collector.terminate();
     let log = std::fs::read_to_string(home.path("machine.json.log")).unwrap();
     assert!(log.len() >= 4 && log.replace("+-", "").trim_end_matches('+').is_empty(), "{log}");
@@ -172,8 +197,13 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
 #[test]
 fn a_card_that_hangs_silences_no_other() {
     let home = Home::new();
-    home.set_machine(&json!({"cards": [with(card(A100, 0), json!({"hangs": true})), card(A100, 1)]}));
-    assert_mentions(&probe(&home, ""), &["Card 0: the driver does not answer", "memory 1024 of 81920 MiB, kernel 40%"]);
+    home.set_machine(
+        &json!({"cards": [with(card(A100, 0), json!({"hangs": true})), card(A100, 1)]}),
+    );
+    assert_mentions(
+        &probe(&home, ""),
+        &["Card 0: the driver does not answer", "memory 1024 of 81920 MiB, kernel 40%"],
+    );
 }
 
 #[test]
@@ -206,8 +236,10 @@ fn no_missing_symbol_stops_it() {
         ("nvmlInit_v2", "lacking  NVML: this driver lacks the call"),
     ] {
         // The first mention is in the table of exports.
-        let (mut lacking, name) = (library.clone(), format!("{symbol}\0"));
-        lacking[library.windows(name.len()).position(|bytes| bytes == name.as_bytes()).unwrap()] = b'x';
+        let mut lacking = library.clone();
+        let name = format!("{symbol}\0");
+        lacking[library.windows(name.len()).position(|bytes| bytes == name.as_bytes()).unwrap()] =
+            b'x';
         home.write("libnvidia-ml.so.1", lacking);
         assert_mentions(&probe(&home, ""), &[still]);
     }
@@ -216,8 +248,9 @@ fn no_missing_symbol_stops_it() {
 #[test]
 fn the_exporter_alone_is_enough_and_another_nodes_is_not_believed() {
     let home = node();
-    let dcgm =
-        exporter("DCGM_FI_DEV_GPU_UTIL{UUID=\"GPU-far\",modelName=\"Tesla T4\",namespace=\"lab\",pod=\"train\"} 12\n");
+    let dcgm = exporter(
+        "DCGM_FI_DEV_GPU_UTIL{UUID=\"GPU-far\",modelName=\"Tesla T4\",namespace=\"lab\",pod=\"train\"} 12\n",
+    );
     let alone = probe(&home, &format!("--nvml /nowhere --dcgm {dcgm}"));
     assert_mentions(
         &alone,
@@ -230,14 +263,22 @@ fn the_exporter_alone_is_enough_and_another_nodes_is_not_believed() {
         ],
     );
     let beside = probe(&home, &format!("--dcgm {dcgm}"));
-    assert!(beside.contains("shows none of this node's cards") && !beside.contains("lab/train"), "{beside}");
+    assert!(
+        beside.contains("shows none of this node's cards") && !beside.contains("lab/train"),
+        "{beside}"
+    );
 }
 
 #[test]
 fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
     let home = Home::new();
     home.set_machine(&json!({"cards": [card(A100, 0)]}));
-    let polls = || std::fs::read_to_string(home.path("machine.json.log")).unwrap_or_default().matches('-').count();
+    let polls = || {
+        std::fs::read_to_string(home.path("machine.json.log"))
+            .unwrap_or_default()
+            .matches('-')
+            .count()
+    };
     let server = home.serve(KNOWS_TOKEN);
     let mut command = home.node_collector("node --interval 1 --spool spool", &server.url);
     command.env("SLICEBOOK_TOKEN", "a-token-that-nobody-knows");
@@ -250,7 +291,9 @@ fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
     drop(first);
 
     let before = polls();
-    let mut second = home.start(home.node_collector("node --interval 1 --spool spool --log-format json", &server.url));
+    let mut second = home.start(
+        home.node_collector("node --interval 1 --spool spool --log-format json", &server.url),
+    );
     eventually(|| if polls() >= before + 3 { Ok(()) } else { Err("too few samples".into()) });
     second.terminate();
     // One of the first collector's, and at least two of the second's, of which only the first was due to be sent.
@@ -261,21 +304,21 @@ fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
         1,
         "only the folder for refused batches is left"
     );
-    assert!(
-        second
-            .log()
-            .lines()
-            .all(|line| serde_json::from_str::<Value>(line).is_ok_and(|line| line["message"].is_string()))
-    );
+    assert!(second.log().lines().all(|line| {
+        serde_json::from_str::<Value>(line).is_ok_and(|line| line["message"].is_string())
+    }));
 }
 
 #[test]
 fn a_server_that_lost_its_database_is_told_everything_again() {
-    let (home, address) = (Home::new(), format!("127.0.0.1:{}", free_port()));
+    let home = Home::new();
+    let address = format!("127.0.0.1:{}", free_port());
     home.set_machine(&json!({"cards": [card("NVIDIA H100 80GB HBM3", 0)]}));
-    let _collector = home.start(home.node_collector("node --interval 1", &format!("http://{address}")));
+    let _collector =
+        home.start(home.node_collector("node --interval 1", &format!("http://{address}")));
     for database in ["first.db", "second.db"] {
-        let _server = home.serve(&format!("{KNOWS_TOKEN} --listen {address} --database sqlite://{database}"));
+        let _server =
+            home.serve(&format!("{KNOWS_TOKEN} --listen {address} --database sqlite://{database}"));
         sees(|| json!([count(&home.path(database), "SELECT COUNT(*) FROM blocks") > 0]), &["true"]);
     }
 }
@@ -283,7 +326,8 @@ fn a_server_that_lost_its_database_is_told_everything_again() {
 #[test]
 fn work_in_step_with_the_samples_is_neither_always_nor_never_seen_and_nvml_stays_loaded() {
     let home = node();
-    let pulsing = with(card("NVIDIA H200", 0), json!({"gpm": [90.0, 90.0, 90.0, 90.0], "pulses": true}));
+    let pulsing =
+        with(card("NVIDIA H200", 0), json!({"gpm": [90.0, 90.0, 90.0, 90.0], "pulses": true}));
     home.set_machine(&json!({"cards": [pulsing]}));
     let server = home.serve(KNOWS_TOKEN);
     let collector = home.start(home.node_collector("node --interval 1 --spool spool", &server.url));
@@ -293,7 +337,10 @@ fn work_in_step_with_the_samples_is_neither_always_nor_never_seen_and_nvml_stays
     };
     sees(|| server.usage("n1")["series"].take(), &[",900,900,900,900,", ",0,0,0,0,"]);
     eventually(|| {
-        let is_closed = || std::fs::read_to_string(home.path("machine.json.log")).unwrap().ends_with('-');
-        (is_closed() && has_nvml() && is_closed()).then_some(()).ok_or("it is unloaded between readings".into())
+        let is_closed =
+            || std::fs::read_to_string(home.path("machine.json.log")).unwrap().ends_with('-');
+        (is_closed() && has_nvml() && is_closed())
+            .then_some(())
+            .ok_or("it is unloaded between readings".into())
     });
 }

@@ -18,8 +18,9 @@ pub struct Office {
 /// `search` holds two of the four cards of `n1`. The other team holds one, and has an unpriced node to itself.
 fn two_teams() -> Vec<Object> {
     let born = "2026-09-01T00:00:00Z";
-    let other =
-        |name: &str, asks| pod(&format!("{MARKER}/{MARKER}-{name}"), asks).labels(&format!("team={MARKER} {MARKER}=x"));
+    let other = |name: &str, asks| {
+        pod(&format!("{MARKER}/{MARKER}-{name}"), asks).labels(&format!("team={MARKER} {MARKER}=x"))
+    };
     vec![
         a100_node("n1", 4).created(born).set("spec providerID", "aws:///us-east-1a/i-1"),
         a100_node(MARKER, 1)
@@ -49,7 +50,9 @@ impl Office {
     pub fn with(port: u16, options: &str) -> Office {
         let home = Home::new();
         home.write("history.json", dump(&two_teams()));
-        home.run("import history.json --history --from 2026-09-01 --to 2026-11-01 --prices prices.csv");
+        home.run(
+            "import history.json --history --from 2026-09-01 --to 2026-11-01 --prices prices.csv",
+        );
         let options = format!("--listen 127.0.0.1:{port} --admin-token {ADMIN} {options}");
         Office { server: home.serve(&options), home, options }
     }
@@ -112,6 +115,9 @@ impl Office {
 
     /// Of one card on `n1`.
     pub fn set_price(&self, gpu_hourly: &str) {
-        self.post("prices", serde_json::json!({"set": {"instance_type": "box", "gpu_hourly": gpu_hourly}}));
+        self.post(
+            "prices",
+            serde_json::json!({"set": {"instance_type": "box", "gpu_hourly": gpu_hourly}}),
+        );
     }
 }

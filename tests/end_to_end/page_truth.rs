@@ -9,8 +9,14 @@ use crate::program::*;
 
 /// `gone` ran only on the first of two days.
 fn two_days(home: &Home) -> Server {
-    let gone = pod("old/job", "gpu=1").on("n2").labels("team=gone").finished("2026-11-02T00:00:00Z");
-    let objects = [a100_node("n1", 2), a100_node("n2", 1), pod("shop/Ranker", "gpu=2").labels("team=search"), gone];
+    let gone =
+        pod("old/job", "gpu=1").on("n2").labels("team=gone").finished("2026-11-02T00:00:00Z");
+    let objects = [
+        a100_node("n1", 2),
+        a100_node("n2", 1),
+        pod("shop/Ranker", "gpu=2").labels("team=search"),
+        gone,
+    ];
     home.write("history.json", dump(&objects));
     home.serve("history.json --prices prices.csv --history --from 2026-11-01 --to 2026-11-03")
 }
@@ -33,7 +39,8 @@ fn a_comparison_has_what_fell_to_zero_on_the_page_and_in_its_csv() {
             "gone,0,0,0,USD,24,60,0,-24,-60",
         ]
     );
-    let unknown = server.request("api/v1/report.csv?from=2026-11-01&to=2026-11-02&compare=true", &[], None);
+    let unknown =
+        server.request("api/v1/report.csv?from=2026-11-01&to=2026-11-02&compare=true", &[], None);
     assert!(unknown.body().ends_with("72,180,0,USD,,,,,\n"), "{unknown:?}");
 
     browser.visit(&format!("{}?{SECOND_DAY}&filter=owner=gone", server.url));
@@ -46,7 +53,9 @@ fn contains_previews_what_it_applies() {
     let home = Home::new();
     let server = two_days(&home);
     let browser = Browser::open(&server.url);
-    ["Add filter", "Pod", "contains"].into_iter().for_each(|name| browser.click_on("button", name));
+    for name in ["Add filter", "Pod", "contains"] {
+        browser.click_on("button", name);
+    }
     browser.fill(".popup input[type=search]", "rank");
     browser.sees(".popup .options", "No value would pass");
     browser.fill(".popup input[type=search]", "Rank");
@@ -63,13 +72,17 @@ fn a_newer_dump_takes_the_place_of_an_older_one() {
     let browser = Browser::open(&server.url);
     browser.drop_files(&[home.path("cluster.json"), home.path("prices.csv")]);
     browser.sees(".breakdown", "search");
-    browser
-        .drop_files(&[home.write("newer.json", dump(&[a100_node("n1", 4), pod("a/new", "gpu=1").labels("team=new")]))]);
+    browser.drop_files(&[home.write(
+        "newer.json",
+        dump(&[a100_node("n1", 4), pod("a/new", "gpu=1").labels("team=new")]),
+    )]);
     browser.click_on("dialog button", "Open");
     browser.sees(".breakdown", "new");
     assert_eq!(browser.table().len(), 3, "{:?}", browser.table());
 
-    browser.drop_files(&[home.write("more.json", dump(&[pod("b/more", "gpu=1").labels("team=more")]))]);
+    browser.drop_files(&[
+        home.write("more.json", dump(&[pod("b/more", "gpu=1").labels("team=more")]))
+    ]);
     browser.click("Keep it");
     browser.click_on("dialog button", "Open");
     browser.sees(".banner", "prices.csv, newer.json, more.json");
@@ -79,9 +92,12 @@ fn a_newer_dump_takes_the_place_of_an_older_one() {
 fn dumps_of_two_moments_are_not_merged() {
     let home = Home::new();
     for (name, time) in [("old", "08:00"), ("part", "08:10"), ("new", "17:00")] {
-        let conditions = json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": at(time)}]);
+        let conditions =
+            json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": at(time)}]);
         let objects = [
-            a100_node("n1", 4).uid(if name == "new" { "new" } else { "old" }).set("status conditions", conditions),
+            a100_node("n1", 4)
+                .uid(if name == "new" { "new" } else { "old" })
+                .set("status conditions", conditions),
             pod(&format!("{name}/job"), "gpu=1"),
         ];
         home.write(&format!("{name}.json"), dump(&objects));
@@ -93,10 +109,14 @@ fn dumps_of_two_moments_are_not_merged() {
 
 #[test]
 fn a_filter_that_matches_nothing_is_pointed_out() {
-    let (office, said) = (Office::new(), "Nothing so far matches “owner = serach”. Did you mean search?");
+    let office = Office::new();
+    let said = "Nothing so far matches “owner = serach”. Did you mean search?";
     let output = office.home.pipe("token create --viewer --filter owner=serach", b"");
     assert_mentions(&String::from_utf8_lossy(&output.stderr), &[said]);
-    office.post("budgets", json!({"name": "Slip", "filter": "owner in (search, serach)", "amount": 1}));
+    office.post(
+        "budgets",
+        json!({"name": "Slip", "filter": "owner in (search, serach)", "amount": 1}),
+    );
     office.post("budgets", json!({"name": "Sound", "filter": "owner = search", "amount": 1}));
     assert_eq!(office.get("budgets").to_string().matches("Nothing so far").count(), 1);
 
@@ -153,15 +173,16 @@ fn fleet_tells_nodes_apart_and_says_why_cards_are_unavailable() {
     ];
     home.write("fleet.json", dump(&nodes));
     let server = home.serve("fleet.json --prices prices.csv");
-    for (search, expected) in [("cordoned", 1), ("unavailable", 2), ("Unpriced", 1), ("not+ready", 0)] {
+    for (search, expected) in
+        [("cordoned", 1), ("unavailable", 2), ("Unpriced", 1), ("not+ready", 0)]
+    {
         assert_eq!(server.ask(&format!("fleet?search={search}"))["matching"], expected, "{search}");
     }
     let browser = Browser::open(&format!("{}?page=fleet", server.url));
     browser.sees(".node", "1 unavailable: its device plugin");
     browser.sees(".node", "2 unavailable: the node is cordoned");
     browser.sees(".headline", "without the idle GPUs that have no price (8)");
-    let is_cut =
-        "return [...document.querySelectorAll('.node h3 a')].some(each => each.scrollWidth > each.clientWidth)";
+    let is_cut = "return [...document.querySelectorAll('.node h3 a')].some(each => each.scrollWidth > each.clientWidth)";
     assert_eq!(browser.run(is_cut, &[]), false);
 }
 
@@ -171,13 +192,20 @@ fn a_phone_shows_the_arithmetic_and_every_cost() {
     let long = "recommendation-model-training-with-a-long-name";
     home.write(
         "history.json",
-        dump(&[a100_node("n1", 800), pod(&format!("{long}/{long}"), "gpu=700").labels("team=search")]),
+        dump(&[
+            a100_node("n1", 800),
+            pod(&format!("{long}/{long}"), "gpu=700").labels("team=search"),
+        ]),
     );
-    let server = home.serve("history.json --prices prices.csv --history --from 2026-10-01 --to 2027-01-01");
+    let server =
+        home.serve("history.json --prices prices.csv --history --from 2026-10-01 --to 2027-01-01");
     let browser = Browser::on_a_phone(&format!("{}?group_by=pod&month=2026-11", server.url));
     browser.click_on(".breakdown tbody a", long);
     eventually(|| {
-        browser.is_in_sight(".charges h3", long).then_some(()).ok_or("the arithmetic is off the screen".into())
+        browser
+            .is_in_sight(".charges h3", long)
+            .then_some(())
+            .ok_or("the arithmetic is off the screen".into())
     });
 
     for (view, cost) in [
@@ -204,7 +232,10 @@ fn a_phone_shows_the_arithmetic_and_every_cost() {
 fn a_plan_is_of_the_filter_and_dates_in_the_address() {
     let home = Home::new();
     let server = two_days(&home);
-    let browser = Browser::open(&format!("{}?page=plan&filter=node=n2&from=2026-11-01&to=2026-11-02", server.url));
+    let browser = Browser::open(&format!(
+        "{}?page=plan&filter=node=n2&from=2026-11-01&to=2026-11-02",
+        server.url
+    ));
     browser.sees("main", "$1,825");
     let asked = browser.fetched().into_iter().find(|url| url.contains("/scenario?")).unwrap();
     assert_mentions(&asked, &["from=2026-11-01&to=2026-11-02", "n2"]);

@@ -21,7 +21,10 @@ fn the_demo_opens_on_gpus_by_team_with_one_total_and_loads_nothing_from_elsewher
     assert_eq!(browser.texts(".chip .menu"), ["Category is gpu", "team label"]);
     assert_eq!(browser.texts("tfoot .cost"), browser.texts(BILLED));
     let total = server.ask(&format!("report?{}", browser.url().split_once('?').unwrap().1))["total"]["cost"].take();
-    assert_eq!(browser.texts(BILLED)[0].replace(['$', ','], ""), format!("{:.2}", total.as_f64().unwrap()));
+    assert_eq!(
+        browser.texts(BILLED)[0].replace(['$', ','], ""),
+        format!("{:.2}", total.as_f64().unwrap())
+    );
     browser.sees(".plot rect.bar", "");
     browser.sees(".legend", "research");
     assert!(browser.fetched().iter().all(|url| url.starts_with(&server.url)));
@@ -31,11 +34,15 @@ fn the_demo_opens_on_gpus_by_team_with_one_total_and_loads_nothing_from_elsewher
 fn three_clicks_reach_a_pods_arithmetic_and_back_undoes_each() {
     let (_server, browser) = demo();
     let opening = browser.table();
-    ["speech", "transcribe", "transcribe-"].into_iter().for_each(|name| browser.click_on("tbody a", name));
+    for name in ["speech", "transcribe", "transcribe-"] {
+        browser.click_on("tbody a", name);
+    }
     let terms = browser.texts(".equation .figure");
     assert_eq!((&*terms[0], &*terms[2]), ("2/7 GPU", "$3.259337 per GPU-hour"));
     browser.sees(".equation", "AWS list price");
-    (0..3).for_each(|_| browser.back());
+    for _ in 0..3 {
+        browser.back();
+    }
     browser.sees(".breakdown thead", "team label");
     assert_eq!(browser.table(), opening);
 }
@@ -49,7 +56,9 @@ fn a_view_is_made_by_keyboard_and_its_link_gives_the_same_figures_in_another_bro
     browser.sees(".popup .option", "research");
     browser.press("search");
     browser.sees(".popup .options:not(:has(.option:nth-of-type(3)))", "search");
-    [DOWN, " ", DOWN, " ", ENTER].into_iter().for_each(|key| browser.press(key));
+    for key in [DOWN, " ", DOWN, " ", ENTER] {
+        browser.press(key);
+    }
     browser.sees(".chip", "team label is research or search");
     browser.press("x");
     browser.sees(".breakdown thead", "Change");
@@ -71,8 +80,10 @@ fn a_view_is_made_by_keyboard_and_its_link_gives_the_same_figures_in_another_bro
 
 #[test]
 fn dates_zones_and_bins_change_the_chart_and_the_csv_alike() {
-    let server = Home::new().serve("cluster.json --prices prices.csv --history --from 2026-10-01 --to 2026-11-03");
-    let browser = Browser::open(&format!("{}?from=2026-10-26&to=2026-10-28&group_by=namespace", server.url));
+    let server = Home::new()
+        .serve("cluster.json --prices prices.csv --history --from 2026-10-01 --to 2026-11-03");
+    let browser =
+        Browser::open(&format!("{}?from=2026-10-26&to=2026-10-28&group_by=namespace", server.url));
     browser.sees(BILLED, "$480.00");
     browser.click_on(".period .menu button", "");
     browser.click_on("option", "Europe/Berlin");
@@ -89,7 +100,9 @@ fn dates_zones_and_bins_change_the_chart_and_the_csv_alike() {
     browser.click("Export");
     browser.click("CSV");
     assert!(
-        browser.downloaded("gpu-cost-2026-10-24-to-2026-10-25.csv").contains("shop,2026-10-24T22:00:00Z,50,125,0,USD")
+        browser
+            .downloaded("gpu-cost-2026-10-24-to-2026-10-25.csv")
+            .contains("shop,2026-10-24T22:00:00Z,50,125,0,USD")
     );
 }
 
@@ -206,6 +219,10 @@ fn no_page_is_wider_than_a_phone() {
     ] {
         browser.click(page);
         browser.sees(part, "");
-        assert_eq!(browser.run("return document.documentElement.scrollWidth", &[]), json!(375), "{page}");
+        assert_eq!(
+            browser.run("return document.documentElement.scrollWidth", &[]),
+            json!(375),
+            "{page}"
+        );
     }
 }

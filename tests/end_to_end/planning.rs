@@ -23,20 +23,30 @@ fn home() -> Home {
 #[test]
 fn sheets_are_planned_in_each_format() {
     let home = home();
-    let plan: Value = serde_json::from_str(&home.run(&format!("plan {SHEETS} --format json"))).unwrap();
+    let plan: Value =
+        serde_json::from_str(&home.run(&format!("plan {SHEETS} --format json"))).unwrap();
     assert_eq!(
         [&plan["cost_per_hour"], &plan["lower_bound_per_hour"], &plan["optimal"]],
         [&json!(3.0), &json!(3.0), &json!(true)]
     );
-    assert_eq!(plan["nodes"][0]["gpus"][0][0], json!({"profile": "4g.40gb", "start": 0, "workload": "ocr"}));
+    assert_eq!(
+        plan["nodes"][0]["gpus"][0][0],
+        json!({"profile": "4g.40gb", "start": 0, "workload": "ocr"})
+    );
     assert_eq!(plan["unplaced"][0]["workload"], "huge");
-    assert!(home.run(&format!("plan {SHEETS} --strategy none")).contains("4 nodes, 4 GPUs, $8,760.00 a month"));
+    assert!(
+        home.run(&format!("plan {SHEETS} --strategy none"))
+            .contains("4 nodes, 4 GPUs, $8,760.00 a month")
+    );
     assert!(
         home.run(&format!("plan {SHEETS} --format mig-parted"))
             .contains(r#"mig-devices: {"1g.10gb": 3, "4g.40gb": 1}"#)
     );
     home.refuses("plan --workloads workloads.csv", &["--offers"]);
-    home.refuses("plan --workloads offers.csv --offers offers.csv", &["offers.csv", "no column `gpus`"]);
+    home.refuses(
+        "plan --workloads offers.csv --offers offers.csv",
+        &["offers.csv", "no column `gpus`"],
+    );
 }
 
 #[test]
@@ -46,7 +56,9 @@ fn a_cluster_is_planned_alike_from_its_files_the_database_and_a_server() {
     let options = "--workloads measured.csv --format json";
     let of_files = home.run(&format!("plan cluster.json --prices prices.csv {ONE_DAY} {options}"));
     assert!(of_files.contains("shop/ranker"));
-    home.run(&format!("import cluster.json --prices prices.csv {ONE_DAY} --database sqlite://costs.db"));
+    home.run(&format!(
+        "import cluster.json --prices prices.csv {ONE_DAY} --database sqlite://costs.db"
+    ));
     assert_eq!(home.run(&format!("plan --database sqlite://costs.db {options}")), of_files);
     let server = home.serve("--database sqlite://costs.db");
     assert_eq!(home.run(&format!("plan --server {} {options}", server.url)), of_files);
@@ -63,7 +75,9 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     let browser = Browser::open(&format!("{}?page=plan", server.url));
     browser.sees(".best-plan", "saves $");
     browser.sees(".outcome", "1 workload does not fit");
-    eventually(|| browser.url().contains("#v2.").then_some(()).ok_or("the worker has not started".into()));
+    eventually(|| {
+        browser.url().contains("#v2.").then_some(()).ok_or("the worker has not started".into())
+    });
     drop(server);
 
     browser.fill(".find", "mig-serving");
@@ -71,7 +85,9 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     browser.click("Clear");
     browser.click("Apply to pool");
     browser.sees(".outcome", "do not fit");
-    (0..2).for_each(|_| browser.click("Undo"));
+    for _ in 0..2 {
+        browser.click("Undo");
+    }
     browser.sees(".outcome", "1 workload does not fit");
     browser.click("Workloads");
     browser.fill("[aria-label='Find workloads']", "ranker");
@@ -97,8 +113,13 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     browser.click("Copy link");
     browser.sees(".status", "Link copied");
 
-    let (link, other_server) = (browser.run("return copied", &[]), home.serve(""));
-    let fresh = Browser::open(&format!("{}?{}", other_server.url, link.as_str().unwrap().split_once('?').unwrap().1));
+    let link = browser.run("return copied", &[]);
+    let other_server = home.serve("");
+    let fresh = Browser::open(&format!(
+        "{}?{}",
+        other_server.url,
+        link.as_str().unwrap().split_once('?').unwrap().1
+    ));
     fresh.sees(".outcome", "−$");
     assert_eq!(figures(&fresh), figures(&browser)[..figures(&fresh).len()]);
 }

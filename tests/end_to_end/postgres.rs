@@ -42,7 +42,8 @@ pub struct Postgres {
 impl Postgres {
     pub fn new() -> Postgres {
         // TMPDIR may be closed to the user that it runs as.
-        let mut postgres = Postgres { port: free_port(), server: None, folder: TempDir::new_in("/tmp").unwrap() };
+        let mut postgres =
+            Postgres { port: free_port(), server: None, folder: TempDir::new_in("/tmp").unwrap() };
         std::fs::write(postgres.folder.path().join("password"), PASSWORD).unwrap();
         if postgres.folder.path().metadata().unwrap().uid() == 0 {
             std::os::unix::fs::chown(postgres.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
@@ -60,14 +61,17 @@ impl Postgres {
 
     fn program(&self, name: &str) -> Command {
         let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-        let debians =
-            versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
+        let debians = versions
+            .map(|version| version.path().join("bin"))
+            .filter(|bin| bin.join("initdb").exists())
+            .max();
         self.as_owner(debians.unwrap_or_default().join(name))
     }
 
     /// PostgreSQL does not run as root, which is who runs tests in a container.
     fn as_owner(&self, program: PathBuf) -> Command {
-        let (mut command, owner) = (Command::new(program), self.folder.path().metadata().unwrap());
+        let mut command = Command::new(program);
+        let owner = self.folder.path().metadata().unwrap();
         command.current_dir(self.folder.path()).uid(owner.uid()).gid(owner.gid());
         command
     }
@@ -84,13 +88,16 @@ impl Postgres {
 
     /// Runs until it gives up because no file may grow past `bytes`, as on a full disk. Gives its log.
     pub fn run_until_full(&self, bytes: i64) -> String {
-        let (server, mut shell) = (self.server(), self.as_owner("/bin/sh".into()));
+        let server = self.server();
+        let mut shell = self.as_owner("/bin/sh".into());
         shell.arg("-c").arg(format!(
             r#"ulimit -f {}; exec timeout --signal=QUIT 120 "$0" "$@" -c restart_after_crash=off"#,
             bytes / 512
         ));
-        String::from_utf8_lossy(&shell.arg(server.get_program()).args(server.get_args()).output().unwrap().stderr)
-            .into()
+        String::from_utf8_lossy(
+            &shell.arg(server.get_program()).args(server.get_args()).output().unwrap().stderr,
+        )
+        .into()
     }
 
     pub fn start(&mut self) {

@@ -6,8 +6,7 @@ use slicebook_test_kit::*;
 use crate::browser::*;
 use crate::program::*;
 
-const DATED: &str =
-    "gpu_model,gpu_hourly,from\na100 80gb,1,\na100 80gb,2,2026-11-02T12:00:00Z\na100 80gb,9,2099-01-01\n";
+const DATED: &str = "gpu_model,gpu_hourly,from\na100 80gb,1,\na100 80gb,2,2026-11-02T12:00:00Z\na100 80gb,9,2099-01-01\n";
 
 fn database_with(objects: &[Object], options: &str) -> (Home, Server) {
     let home = Home::new();
@@ -33,9 +32,13 @@ fn download(server: &Server) -> String {
 #[test]
 fn change_on_a_node_type_edits_the_row_that_is_in_force() {
     let (home, server) = database_with(&cluster(), "--prices dated.csv");
-    let (browser, before) = (Browser::open(&format!("{}?page=prices", server.url)), download(&server));
+    let browser = Browser::open(&format!("{}?page=prices", server.url));
+    let before = download(&server);
     browser.click("Change: box");
-    assert_eq!([browser.value("[name=amount]"), browser.value("[name=from]")], ["2", "2026-11-02T12:00:00Z"]);
+    assert_eq!(
+        [browser.value("[name=amount]"), browser.value("[name=from]")],
+        ["2", "2026-11-02T12:00:00Z"]
+    );
     browser.click("Save");
     browser.sees("main:not(:has(dialog))", "Your prices");
     assert_eq!(download(&server), before);
@@ -44,7 +47,10 @@ fn change_on_a_node_type_edits_the_row_that_is_in_force() {
     browser.fill("[name=amount]", &format!("3{ENTER}"));
     browser.sees(".prices .cost", "$12.00");
     assert_eq!(cost(&server), 4.0 * 12.0 * (1.0 + 3.0));
-    browser.choose(".heading input[type=file]", &[home.write("later.csv", DATED.replace(",2,", ",4,"))]);
+    browser.choose(
+        ".heading input[type=file]",
+        &[home.write("later.csv", DATED.replace(",2,", ",4,"))],
+    );
     browser.sees(".prices .cost", "$16.00");
 
     browser.click_on("[aria-label='Your prices'] tr:last-child button", "Change");
@@ -73,8 +79,16 @@ fn one_price_in_euros_takes_no_list_price_away() {
     browser.fill("[name=amount]", &format!("10{ENTER}"));
     browser.sees("dialog .cause", "First choose the currency");
     let file = home.write("euros.csv", "instance_type,node_hourly\nbox,10 €");
-    assert_eq!(server.request("api/v1/prices.csv", &[], Some(&std::fs::read_to_string(file).unwrap())).status(), 400);
-    home.refuses(&format!("import cluster.json {ONE_DAY} --prices euros.csv"), &["would lose their price"]);
+    assert_eq!(
+        server
+            .request("api/v1/prices.csv", &[], Some(&std::fs::read_to_string(file).unwrap()))
+            .status(),
+        400
+    );
+    home.refuses(
+        &format!("import cluster.json {ONE_DAY} --prices euros.csv"),
+        &["would lose their price"],
+    );
     assert_eq!(json!([cost(&server), server.ask("report")["currency"]]), json!([before, "USD"]));
 
     // Where no price depends on the dollar, the first price may choose.
@@ -88,7 +102,9 @@ fn a_sign_beside_a_number_counts() {
     let (home, server) = database_with(&cluster(), "--currency EUR --exchange-rate 0.5");
     let browser = Browser::open(&format!("{}?page=prices", server.url));
     browser.click("Set a price");
-    for (typed, cause) in [("$3.50", "marked $, but its currency is given as EUR"), ("25%", "not an amount of money")] {
+    for (typed, cause) in
+        [("$3.50", "marked $, but its currency is given as EUR"), ("25%", "not an amount of money")]
+    {
         browser.fill("[name=amount]", &format!("{typed}{ENTER}"));
         browser.sees("dialog .cause", cause);
     }
@@ -122,9 +138,16 @@ fn dropped_price_files_can_be_corrected_and_removed_under_an_edit() {
     let browser = Browser::open(&format!("{}?page=prices", server.url));
     let rows = |expected: &[&str]| {
         let listed = || browser.texts("[aria-label='Your prices'] tbody td:first-of-type");
-        eventually(|| Some(listed()).filter(|found| found != expected).map_or(Ok(()), |found| Err(found.join("; "))));
+        eventually(|| {
+            Some(listed())
+                .filter(|found| found != expected)
+                .map_or(Ok(()), |found| Err(found.join("; ")))
+        });
     };
-    browser.drop_files(&[home.path("cluster.json"), home.write("own.csv", "node,gpu_hourly\nn1,1\nn22,2")]);
+    browser.drop_files(&[
+        home.path("cluster.json"),
+        home.write("own.csv", "node,gpu_hourly\nn1,1\nn22,2"),
+    ]);
     browser.click("Change: Node n22");
     browser.fill("[name=node]", &format!("n2{ENTER}"));
     browser.click("Change: Node n1");
@@ -140,7 +163,9 @@ fn dropped_price_files_can_be_corrected_and_removed_under_an_edit() {
     rows(&["5 USD per GPU-hour", "3 USD per GPU-hour"]);
     browser.drop_files(&[home.write("more.csv", "node,gpu_hourly\nn3,7")]);
     rows(&["5 USD per GPU-hour", "3 USD per GPU-hour", "7 EUR per GPU-hour"]);
-    ["Change files", "Remove more.csv", "Open"].into_iter().for_each(|name| browser.click(name));
+    for name in ["Change files", "Remove more.csv", "Open"] {
+        browser.click(name);
+    }
     rows(&["5 USD per GPU-hour", "3 USD per GPU-hour"]);
 }
 
@@ -155,15 +180,18 @@ fn the_download_gives_the_same_figures_anywhere() {
             listed_node().uid("2").labels("pool=cheap").set("metadata name", "spot"),
         ]),
     );
-    let settings =
-        "--currency EUR --exchange-rate 0.9 --exchange-rate 2026-11=0.92 --split aws --spot-label pool=cheap";
+    let settings = "--currency EUR --exchange-rate 0.9 --exchange-rate 2026-11=0.92 --split aws --spot-label pool=cheap";
     let server = home.serve(&format!("cluster.json {ONE_DAY} --prices prices.csv {settings}"));
     home.write("download.csv", download(&server));
-    let report = home.report(&format!("cluster.json {ONE_DAY} --prices download.csv --group-by node,category"));
+    let report = home
+        .report(&format!("cluster.json {ONE_DAY} --prices download.csv --group-by node,category"));
     assert_eq!(report, server.ask("report?group_by=node,category"));
 
     home.write("mixed.csv", "node,gpu_hourly,exchange_rate,currency\nn1,1,0.9,EUR");
-    home.refuses("report cluster.json --prices mixed.csv", &["line 2", "give it a line without node"]);
+    home.refuses(
+        "report cluster.json --prices mixed.csv",
+        &["line 2", "give it a line without node"],
+    );
 }
 
 crate::also_on_postgres!(change_on_a_node_type_edits_the_row_that_is_in_force);

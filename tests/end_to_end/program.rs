@@ -69,7 +69,11 @@ impl Home {
 
     pub fn program(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("HOME", self.0.path()).current_dir(self.0.path()).args(arguments.split_whitespace());
+        command
+            .env_clear()
+            .env("HOME", self.0.path())
+            .current_dir(self.0.path())
+            .args(arguments.split_whitespace());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -116,7 +120,9 @@ impl Home {
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(11_000..14_000).into());
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
-        .find(|&port| ["127.0.0.1", "::1"].iter().all(|&host| TcpStream::connect((host, port)).is_err()))
+        .find(|&port| {
+            ["127.0.0.1", "::1"].iter().all(|&host| TcpStream::connect((host, port)).is_err())
+        })
         .unwrap()
 }
 
@@ -141,14 +147,18 @@ impl Process {
     /// The first that it logs.
     #[track_caller]
     pub fn url(&self) -> String {
-        let url = |log: &str| Some(log[log.find("http://")?..].split_once('\n')?.0.replace("0.0.0.0", "127.0.0.1"));
+        let url = |log: &str| {
+            Some(log[log.find("http://")?..].split_once('\n')?.0.replace("0.0.0.0", "127.0.0.1"))
+        };
         eventually(|| url(&self.log()).ok_or_else(|| self.log()))
     }
 
     #[track_caller]
     fn succeeds(&mut self) -> bool {
-        eventually(|| self.child.try_wait().unwrap().ok_or_else(|| format!("it does not end: {}", self.log())))
-            .success()
+        eventually(|| {
+            self.child.try_wait().unwrap().ok_or_else(|| format!("it does not end: {}", self.log()))
+        })
+        .success()
     }
 
     /// Expects it to stop cleanly on SIGTERM.
@@ -185,15 +195,29 @@ pub fn call(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> R
 }
 
 /// With a body it is a POST.
-pub fn try_request(url: &str, headers: &[(&str, &str)], body: Option<&[u8]>) -> Result<Reply, ureq::Error> {
+pub fn try_request(
+    url: &str,
+    headers: &[(&str, &str)],
+    body: Option<&[u8]>,
+) -> Result<Reply, ureq::Error> {
     try_call(if body.is_some() { "POST" } else { "GET" }, url, headers, body)
 }
 
-fn try_call(method: &str, url: &str, headers: &[(&str, &str)], body: Option<&[u8]>) -> Result<Reply, ureq::Error> {
-    let agent =
-        ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None).build().new_agent();
+fn try_call(
+    method: &str,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: Option<&[u8]>,
+) -> Result<Reply, ureq::Error> {
+    let agent = ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .build()
+        .new_agent();
     let request = ureq::http::Request::builder().method(method).uri(url);
-    let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+    let request =
+        headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
     let response = match body {
         Some(body) => agent.run(request.body(body)?),
         None => agent.run(request.body(())?),
@@ -247,6 +271,10 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
 pub fn sees(look: impl Fn() -> Value, parts: &[&str]) {
     eventually(|| {
         let text = look().to_string();
-        parts.iter().all(|part| text.contains(part)).then_some(()).ok_or(format!("{parts:?} are not all in: {text}"))
+        parts
+            .iter()
+            .all(|part| text.contains(part))
+            .then_some(())
+            .ok_or(format!("{parts:?} are not all in: {text}"))
     });
 }

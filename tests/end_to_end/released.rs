@@ -28,7 +28,9 @@ fn token(name: &str) -> String {
 /// Each address, with the texts that its page must show.
 fn links(kind: &str) -> Vec<(String, Vec<String>)> {
     let all = parsed("links.json");
-    let link = |(address, texts): (&String, &Value)| (address.clone(), serde_json::from_value(texts.clone()).unwrap());
+    let link = |(address, texts): (&String, &Value)| {
+        (address.clone(), serde_json::from_value(texts.clone()).unwrap())
+    };
     all[kind].as_object().unwrap().iter().map(link).collect()
 }
 
@@ -53,7 +55,9 @@ fn serve_keeping_samples(home: &Home) -> Server {
 /// Objects may have gained fields, and a list of objects may be in any order.
 fn holds(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
-        (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, field)| holds(&found[name], field)),
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(name, field)| holds(&found[name], field))
+        }
         (Value::Array(found), Value::Array(expected)) => {
             let is_held = |(in_place, item): (&Value, &Value)| match item {
                 Value::Object(_) => found.iter().any(|each| holds(each, item)),
@@ -71,7 +75,11 @@ fn holds(found: &Value, expected: &Value) -> bool {
 #[track_caller]
 fn assert_answers(server: &Server, token: &str, request: &str, expected: &Value) {
     let authorization = format!("Bearer {token}");
-    let reply = server.request(&format!("api/v1/{request}"), &[("authorization", authorization.as_str())], None);
+    let reply = server.request(
+        &format!("api/v1/{request}"),
+        &[("authorization", authorization.as_str())],
+        None,
+    );
     assert_eq!(reply.status(), 200, "{request}: {}", reply.body());
     let found: Value = serde_json::from_str(reply.body()).unwrap();
     assert!(holds(&found, expected), "{request}\nexpected: {expected}\nfound: {found}");
@@ -79,7 +87,8 @@ fn assert_answers(server: &Server, token: &str, request: &str, expected: &Value)
 
 #[test]
 fn an_old_database_gives_the_same_answers_and_shared_pages() {
-    let (home, callers) = (home_with_old_database(), parsed("answers.json"));
+    let home = home_with_old_database();
+    let callers = parsed("answers.json");
     // The second server reads what the first has upgraded and compacted.
     for _ in 0..2 {
         let mut server = serve_keeping_samples(&home);
@@ -107,11 +116,15 @@ fn an_old_spool_is_delivered_whole_with_an_old_token() {
         let name = format!("spool/{}", file.unwrap().file_name().to_str().unwrap());
         batches.push(home.write(&name, bytes(&name)));
     }
-    let (server, no_exporter) = (serve_keeping_samples(&home), listen(axum::Router::new()));
-    let mut command = home.node_collector(&format!("node --spool spool --dcgm {no_exporter}/metrics"), &server.url);
+    let server = serve_keeping_samples(&home);
+    let no_exporter = listen(axum::Router::new());
+    let mut command = home
+        .node_collector(&format!("node --spool spool --dcgm {no_exporter}/metrics"), &server.url);
     command.env("SLICEBOOK_TOKEN", token("collector"));
     let collector = home.start(command);
-    eventually(|| batches.iter().all(|batch| !batch.exists()).then_some(()).ok_or_else(|| collector.log()));
+    eventually(|| {
+        batches.iter().all(|batch| !batch.exists()).then_some(()).ok_or_else(|| collector.log())
+    });
     let request = "usage?cluster=lab&node=n2&from=2026-11-02&to=2026-11-03";
     assert_answers(&server, &token("admin"), request, &parsed("spooled.json"));
 }
@@ -137,7 +150,9 @@ fn old_dashboard_addresses_show_the_same_figures() {
     browser.sees(".breakdown", "");
     for (address, texts) in links("pages") {
         browser.visit(&format!("{}{address}", server.url));
-        texts.iter().for_each(|text| browser.sees("main", text));
+        for text in texts.iter() {
+            browser.sees("main", text);
+        }
     }
 }
 

@@ -8,17 +8,24 @@ use crate::program::*;
 
 fn status_if_at(office: &Office, revision: &Value, line: &str, body: Value) -> u16 {
     let (method, path) = line.split_once(' ').unwrap();
-    let (bearer, revision) = (format!("Bearer {ADMIN}"), revision.to_string());
+    let bearer = format!("Bearer {ADMIN}");
+    let revision = revision.to_string();
     let headers = [("authorization", bearer.as_str()), ("if-match", &revision)];
-    call(method, &format!("{}api/v1/{path}", office.server.url), &headers, body.to_string().as_bytes())
-        .status()
-        .as_u16()
+    call(
+        method,
+        &format!("{}api/v1/{path}", office.server.url),
+        &headers,
+        body.to_string().as_bytes(),
+    )
+    .status()
+    .as_u16()
 }
 
 #[test]
 fn an_edit_of_another_revision_is_refused() {
     let office = Office::new();
-    let (prices, september) = (office.get("prices"), office.get("statements?month=2026-09"));
+    let prices = office.get("prices");
+    let september = office.get("statements?month=2026-09");
     let price = json!({"set": {"instance_type": "box", "gpu_hourly": "3"}});
     let again = json!({"set": {"instance_type": "box", "gpu_hourly": "4"}});
     assert_eq!(status_if_at(&office, &prices["revision"], "POST prices", price), 204);
@@ -27,12 +34,24 @@ fn an_edit_of_another_revision_is_refused() {
 
     let links = json!({"query": "month=2026-09"});
     assert_eq!(status_if_at(&office, &september["revision"], "POST statement-links", links), 412);
-    assert_eq!(status_if_at(&office, &september["revision"], "POST closings?month=2026-09", Value::Null), 412);
+    assert_eq!(
+        status_if_at(&office, &september["revision"], "POST closings?month=2026-09", Value::Null),
+        412
+    );
     let open = office.get("statements?month=2026-09");
-    assert_eq!(status_if_at(&office, &open["revision"], "POST closings?month=2026-09", Value::Null), 204);
-    assert_eq!(status_if_at(&office, &open["revision"], "DELETE closings/2026-09", Value::Null), 412);
+    assert_eq!(
+        status_if_at(&office, &open["revision"], "POST closings?month=2026-09", Value::Null),
+        204
+    );
+    assert_eq!(
+        status_if_at(&office, &open["revision"], "DELETE closings/2026-09", Value::Null),
+        412
+    );
     let closed = office.get("statements?month=2026-09");
-    assert_eq!(status_if_at(&office, &closed["revision"], "DELETE closings/2026-09", Value::Null), 204);
+    assert_eq!(
+        status_if_at(&office, &closed["revision"], "DELETE closings/2026-09", Value::Null),
+        204
+    );
 
     // A program that reads, changes and sends the rules is safe without knowing of revisions.
     let mut rules = office.get("ownership");
@@ -91,7 +110,10 @@ fn a_budget_keeps_its_filter_and_is_removed_only_after_a_question() {
         let budget = office.get("budgets")["budgets"][0].take();
         json!([budget["filter"], budget["amount"], budget["idle"]])
     };
-    office.post("budgets", json!({"name": "Search", "filter": "owner = search", "amount": 100, "idle": "shared"}));
+    office.post(
+        "budgets",
+        json!({"name": "Search", "filter": "owner = search", "amount": 100, "idle": "shared"}),
+    );
     office.post("budgets", json!({"name": "Search", "amount": 200}));
     assert_eq!(budget(), json!(["owner = search", 200.0, "shared"]));
 

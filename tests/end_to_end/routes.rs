@@ -49,20 +49,26 @@ fn each_route_admits_just_those_whom_it_is_for() {
         ("statement", Some(secret(json!({"subject": {"statement": "team=search"}})))),
         ("plan", Some(secret(json!({"subject": {"plan": scenario}})))),
     ];
-    let (document, mut walked) = (office.get("openapi.json"), BTreeSet::new());
+    let document = office.get("openapi.json");
+    let mut walked = BTreeSet::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
             let route = format!("{method} {}", path.trim_start_matches("/api/v1/"));
-            let expected = EXPECTED.iter().find(|(_, routes)| routes.split(", ").any(|known| known == route));
+            let expected =
+                EXPECTED.iter().find(|(_, routes)| routes.split(", ").any(|known| known == route));
             let admitted = expected.unwrap_or_else(|| panic!("nothing says who may {route}")).0;
             let url = format!("{}{}", office.server.url, path[1..].replace(['{', '}'], ""));
             for (name, secret) in &callers {
-                let [bearer, cookie] =
-                    ["Bearer ", "slicebook="].map(|start| secret.as_ref().map(|secret| format!("{start}{secret}")));
-                let reply =
-                    call(&method, &url, &Vec::from_iter(bearer.as_deref().map(|value| ("authorization", value))), b"");
-                let (status, is_known) =
-                    (reply.status().as_u16(), ["collector", "confined", "viewer", "admin"].contains(name));
+                let [bearer, cookie] = ["Bearer ", "slicebook="]
+                    .map(|start| secret.as_ref().map(|secret| format!("{start}{secret}")));
+                let reply = call(
+                    &method,
+                    &url,
+                    &Vec::from_iter(bearer.as_deref().map(|value| ("authorization", value))),
+                    b"",
+                );
+                let status = reply.status().as_u16();
+                let is_known = ["collector", "confined", "viewer", "admin"].contains(name);
                 match admitted {
                     "anyone" => assert!(
                         !reply.body().contains("search")
@@ -71,7 +77,10 @@ fn each_route_admits_just_those_whom_it_is_for() {
                         "{route} by {name}"
                     ),
                     _ if admitted.split(' ').any(|each| each == *name) => {
-                        assert!(![401, 403, 405, 500].contains(&status), "{route} by {name}: {reply:?}")
+                        assert!(
+                            ![401, 403, 405, 500].contains(&status),
+                            "{route} by {name}: {reply:?}"
+                        )
                     }
                     _ => {
                         assert_eq!(status, if is_known { 403 } else { 401 }, "{route} by {name}");
@@ -81,19 +90,28 @@ fn each_route_admits_just_those_whom_it_is_for() {
                             .map(|value| ("cookie", value.as_str()))
                             .chain([("origin", office.origin())])
                             .collect();
-                        assert_eq!(call(&method, &url, &headers, b"").status(), 401, "{route} by the cookie of {name}");
+                        assert_eq!(
+                            call(&method, &url, &headers, b"").status(),
+                            401,
+                            "{route} by the cookie of {name}"
+                        );
                     }
                 }
                 let is_page = route.contains("/s/") || status < 400;
                 assert!(
-                    is_page || serde_json::from_str::<Value>(reply.body()).unwrap()["error"].is_string(),
+                    is_page
+                        || serde_json::from_str::<Value>(reply.body()).unwrap()["error"]
+                            .is_string(),
                     "{route}"
                 );
             }
             walked.insert(route);
         }
     }
-    assert_eq!(walked, EXPECTED.iter().flat_map(|(_, routes)| routes.split(", ")).map(String::from).collect());
+    assert_eq!(
+        walked,
+        EXPECTED.iter().flat_map(|(_, routes)| routes.split(", ")).map(String::from).collect()
+    );
     assert_mentions(office.call("PUT", "report", ADMIN, "").body(), &[r#"{"error":"#]);
 }
 
@@ -101,9 +119,15 @@ fn each_route_admits_just_those_whom_it_is_for() {
 fn the_document_has_every_schema_that_it_names() {
     let document = Home::new().serve("cluster.json").ask("openapi.json");
     let text = document.to_string();
-    let names: BTreeSet<&str> =
-        text.split("#/components/schemas/").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
-    assert!(names.len() > 50 && names.iter().all(|name| document["components"]["schemas"][name].is_object()));
+    let names: BTreeSet<&str> = text
+        .split("#/components/schemas/")
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+        .collect();
+    assert!(
+        names.len() > 50
+            && names.iter().all(|name| document["components"]["schemas"][name].is_object())
+    );
     assert!(document["components"]["schemas"]["Report"]["properties"]["rows"].is_object());
 }
 
@@ -113,7 +137,12 @@ fn a_confined_viewer_learns_nothing_of_another_team() {
     let token = office.token("--viewer --filter owner=search");
     office.post("saved-reports", json!({"name": MARKER, "query": ""}));
     office.post("closings?month=2026-10&share_idle", Value::Null);
-    let paths = office.get("openapi.json")["paths"].as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+    let paths = office.get("openapi.json")["paths"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .cloned()
+        .collect::<Vec<_>>();
     let queries = [
         "",
         "group_by=namespace,pod,node,label:team&compare&month=2026-10",
@@ -132,13 +161,17 @@ fn a_confined_viewer_learns_nothing_of_another_team() {
         assert_discloses_nothing(&reply);
     }
     assert_eq!(office.call("GET", "report?share_idle", &token, "").status(), 403);
-    assert_mentions(office.call("GET", "statements", &token, "").body(), &["search", r#""share_idle":true"#]);
+    assert_mentions(
+        office.call("GET", "statements", &token, "").body(),
+        &["search", r#""share_idle":true"#],
+    );
 }
 
 #[test]
 fn metrics_give_rates_to_those_who_may_see_them() {
     let office = Office::new();
-    let page = |headers: &[(&str, &str)]| office.server.request("metrics", headers, None).into_body();
+    let page =
+        |headers: &[(&str, &str)]| office.server.request("metrics", headers, None).into_body();
     assert!(!page(&[]).contains("namespace"));
     let labels = r#"{cluster="default",namespace="shop",currency="USD"}"#;
     let all = page(&[("authorization", &format!("Bearer {ADMIN}"))]);
@@ -151,6 +184,12 @@ fn metrics_give_rates_to_those_who_may_see_them() {
         ],
     );
     assert_eq!(all.matches("# EOF").count(), 1);
-    let own = page(&[("authorization", &format!("Bearer {}", office.token("--viewer --filter owner=search")))]);
-    assert!(own.contains(labels) && !own.contains("idle_gpus{") && !own.contains("findings"), "{own}");
+    let own = page(&[(
+        "authorization",
+        &format!("Bearer {}", office.token("--viewer --filter owner=search")),
+    )]);
+    assert!(
+        own.contains(labels) && !own.contains("idle_gpus{") && !own.contains("findings"),
+        "{own}"
+    );
 }

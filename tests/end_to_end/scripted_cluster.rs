@@ -55,9 +55,17 @@ impl Story {
     }
 
     pub fn starting(random: &mut fastrand::Rng, start: i64) -> Story {
-        let mut story =
-            Story { start, events: Vec::new(), truth: Vec::new(), step: 0, allowed: 0, looks: 0, clock_behind: 0 };
-        let (mut nodes, mut tenants) = (Vec::<(String, Object)>::new(), Vec::<Tenant>::new());
+        let mut story = Story {
+            start,
+            events: Vec::new(),
+            truth: Vec::new(),
+            step: 0,
+            allowed: 0,
+            looks: 0,
+            clock_behind: 0,
+        };
+        let mut nodes = Vec::<(String, Object)>::new();
+        let mut tenants = Vec::<Tenant>::new();
         for step in 0..=STEPS {
             let time = rfc3339(story.time(step));
             let mut tell = |plural, is_deletion, object: &Object| {
@@ -65,13 +73,16 @@ impl Story {
                 story.events.push(Event { step, plural, is_deletion, object });
             };
             if nodes.len() < 2 || random.u8(..10) == 0 {
-                nodes.push((format!("n{step}"), a100_node(&format!("n{step}"), CARDS).created(&time)));
+                nodes.push((
+                    format!("n{step}"),
+                    a100_node(&format!("n{step}"), CARDS).created(&time),
+                ));
                 tell("nodes", false, &nodes[nodes.len() - 1].1);
             } else if random.u8(..10) == 0 {
                 let (name, node) = nodes.swap_remove(random.usize(..nodes.len()));
-                tenants
-                    .extract_if(.., |tenant| tenant.node == name)
-                    .for_each(|tenant| tell("pods", true, &tenant.object));
+                for tenant in tenants.extract_if(.., |tenant| tenant.node == name) {
+                    tell("pods", true, &tenant.object);
+                }
                 tell("nodes", true, &node);
             }
             tenants.retain_mut(|tenant| {
@@ -81,7 +92,8 @@ impl Story {
                     1 => tell("pods", false, &tenant.object.clone().finished(&time)),
                     2 => {
                         tenant.team = format!("team{}", random.u8(..4));
-                        tenant.object = tenant.object.clone().labels(&format!("team={}", tenant.team));
+                        tenant.object =
+                            tenant.object.clone().labels(&format!("team={}", tenant.team));
                         tell("pods", false, &tenant.object);
                     }
                     _ => {}
@@ -90,10 +102,15 @@ impl Story {
             });
             let mut standing = Standing::new();
             for (node, _) in &nodes {
-                let mut free =
-                    CARDS - tenants.iter().filter(|tenant| tenant.node == *node).map(|tenant| tenant.gpus).sum::<u32>();
+                let mut free = CARDS
+                    - tenants
+                        .iter()
+                        .filter(|tenant| tenant.node == *node)
+                        .map(|tenant| tenant.gpus)
+                        .sum::<u32>();
                 if free > 0 && random.bool() {
-                    let (team, gpus) = (format!("team{}", random.u8(..4)), random.u32(1..=free.min(2)));
+                    let team = format!("team{}", random.u8(..4));
+                    let gpus = random.u32(1..=free.min(2));
                     let object = pod(&format!("lab/{node}-{step}"), &format!("gpu={gpus}"))
                         .on(node)
                         .labels(&format!("team={team}"))
@@ -105,9 +122,10 @@ impl Story {
                 }
                 standing.extend((free > 0).then(|| ([node.clone(), "__idle__".into()], free)));
             }
-            tenants.iter().for_each(|tenant| {
-                *standing.entry([tenant.node.clone(), tenant.team.clone()]).or_default() += tenant.gpus
-            });
+            for tenant in tenants.iter() {
+                *standing.entry([tenant.node.clone(), tenant.team.clone()]).or_default() +=
+                    tenant.gpus
+            }
             story.truth.push(standing);
         }
         story
@@ -136,16 +154,24 @@ async fn answer(State(story): State<Arc<Mutex<Story>>>, uri: Uri) -> impl IntoRe
     let date = [(
         header::DATE,
         httpdate::fmt_http_date(
-            SystemTime::UNIX_EPOCH + Duration::from_secs((story.time(story.step) - story.clock_behind) as u64),
+            SystemTime::UNIX_EPOCH
+                + Duration::from_secs((story.time(story.step) - story.clock_behind) as u64),
         ),
     )];
     let Some(plural) = uri.path().strip_prefix("/api/v1/") else {
-        return (StatusCode::NOT_FOUND, date, json!({"kind": "Status", "status": "Failure", "code": 404}).to_string());
+        return (
+            StatusCode::NOT_FOUND,
+            date,
+            json!({"kind": "Status", "status": "Failure", "code": 404}).to_string(),
+        );
     };
     let told = &story.events[..story.events.partition_point(|event| event.step <= story.step)];
-    let parameters: BTreeMap<_, _> = url::form_urlencoded::parse(uri.query().unwrap().as_bytes()).collect();
+    let parameters: BTreeMap<_, _> =
+        url::form_urlencoded::parse(uri.query().unwrap().as_bytes()).collect();
     let body = if parameters.contains_key("watch") {
-        let new = told[parameters["resourceVersion"].parse().unwrap()..].iter().filter(|event| event.plural == plural);
+        let new = told[parameters["resourceVersion"].parse().unwrap()..]
+            .iter()
+            .filter(|event| event.plural == plural);
         new.map(|event| {
             json!({"type": if event.is_deletion { "DELETED" } else { "MODIFIED" }, "object": event.object.0})
                 .to_string()
@@ -154,8 +180,13 @@ async fn answer(State(story): State<Arc<Mutex<Story>>>, uri: Uri) -> impl IntoRe
         .collect()
     } else {
         let own = told.iter().filter(|event| event.plural == plural);
-        let latest: BTreeMap<_, _> = own.map(|event| (event.object.0["metadata"]["uid"].as_str(), event)).collect();
-        let items: Vec<_> = latest.values().filter(|event| !event.is_deletion).map(|event| &event.object.0).collect();
+        let latest: BTreeMap<_, _> =
+            own.map(|event| (event.object.0["metadata"]["uid"].as_str(), event)).collect();
+        let items: Vec<_> = latest
+            .values()
+            .filter(|event| !event.is_deletion)
+            .map(|event| &event.object.0)
+            .collect();
         json!({"metadata": {"resourceVersion": told.len().to_string()}, "items": items}).to_string()
     };
     (StatusCode::OK, date, body)

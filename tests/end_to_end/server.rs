@@ -18,7 +18,12 @@ fn a_bad_request_gets_its_cause_and_changes_nothing() {
     for (path, body, status, part) in [
         ("api/v1/report?group_by=nod", None, 400, "`node`"),
         ("api/v1/reprot", None, 404, "`report`"),
-        ("api/v1/prices", Some(r#"{"remove": {"node": "typo", "gpu_hourly": "1"}}"#), 400, "no row of yours"),
+        (
+            "api/v1/prices",
+            Some(r#"{"remove": {"node": "typo", "gpu_hourly": "1"}}"#),
+            400,
+            "no row of yours",
+        ),
         ("api/v1/prices", Some("{"), 400, "not a price edit"),
         ("api/v1/prices.csv", Some("node,gpu_hourly\nn1,1\nn2,lots"), 400, "line 3"),
     ] {
@@ -41,17 +46,28 @@ fn other_websites_are_kept_out() {
         (("referer", "https://proxy.example/"), 401),
     ] {
         assert_eq!(server.request("api/v1/report", &[header], None).status(), status, "{header:?}");
-        assert_eq!(server.request("api/v1/prices.csv", &[header], Some("node,gpu_hourly\nn1,1")).status(), status);
+        assert_eq!(
+            server.request("api/v1/prices.csv", &[header], Some("node,gpu_hourly\nn1,1")).status(),
+            status
+        );
     }
     // Those behind a proxy can sign in with the token that their first request made.
     let log = server.process.log();
     let token = format!("Bearer {}", log.split_once("again: ").unwrap().1.trim());
-    assert_eq!(server.request("api/v1/report", &[("via", "1.1 proxy"), ("authorization", &token)], None).status(), 200);
+    assert_eq!(
+        server
+            .request("api/v1/report", &[("via", "1.1 proxy"), ("authorization", &token)], None)
+            .status(),
+        200
+    );
     assert_eq!(server.request("api/v1/report", &[], None).status(), 401);
     let page = server.request("", &[("origin", server.url.trim_end_matches('/'))], None);
     assert!(
         page.status() == 200
-            && page.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'self'")
+            && page.headers()["content-security-policy"]
+                .to_str()
+                .unwrap()
+                .starts_with("default-src 'self'")
     );
 }
 
@@ -60,7 +76,13 @@ fn an_unchanged_asset_is_not_sent_again() {
     let server = Home::new().serve("cluster.json");
     let first = server.request("style.css", &[], None);
     assert_eq!(
-        server.request("style.css", &[("if-none-match", first.headers()["etag"].to_str().unwrap())], None).status(),
+        server
+            .request(
+                "style.css",
+                &[("if-none-match", first.headers()["etag"].to_str().unwrap())],
+                None
+            )
+            .status(),
         304
     );
 }

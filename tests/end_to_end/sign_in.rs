@@ -7,7 +7,9 @@ use crate::office::*;
 use crate::program::*;
 
 fn with_provider() -> (Office, Process) {
-    let (own, its, home) = (free_port(), free_port(), Home::new());
+    let own = free_port();
+    let its = free_port();
+    let home = Home::new();
     let mut node = home.program(
         "node",
         &format!(
@@ -52,7 +54,10 @@ fn groups_give_roles() {
 
     let viewer = signed_in(&office, "searchers");
     assert_eq!(viewer.table(), ["search 100.0% 1,488.00 $3,720.00", "Total 1,488.00 $3,720.00"]);
-    assert_eq!(viewer.texts(".top nav a:not([hidden])"), ["Report", "Efficiency", "Month end", "Plan"]);
+    assert_eq!(
+        viewer.texts(".top nav a:not([hidden])"),
+        ["Report", "Efficiency", "Month end", "Plan"]
+    );
     assert_eq!(viewer.texts(".headline h2"), ["Your part of the fleet"]);
     viewer.click("Account");
     viewer.click("Sign out");
@@ -67,7 +72,10 @@ fn groups_give_roles() {
 fn a_callback_counts_only_in_the_browser_that_began_it() {
     let (office, _provider) = with_provider();
     let begun = office.server.request("api/v1/sign-in", &[], None);
-    assert_mentions(begun.headers()["location"].to_str().unwrap(), &["code_challenge_method=S256", "nonce=", "groups"]);
+    assert_mentions(
+        begun.headers()["location"].to_str().unwrap(),
+        &["code_challenge_method=S256", "nonce=", "groups"],
+    );
     let cookie = begun.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     for headers in [&[][..], &[("cookie", cookie)]] {
         let reply = office.server.request("api/v1/callback?code=any&state=another", headers, None);
@@ -95,7 +103,11 @@ fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change
         cookie.split(';').next().unwrap().to_owned()
     };
     let status = |method, path: &str, cookie: &str, origin: Option<&str>| {
-        let headers: Vec<_> = origin.map(|origin| ("origin", origin)).into_iter().chain([("cookie", cookie)]).collect();
+        let headers: Vec<_> = origin
+            .map(|origin| ("origin", origin))
+            .into_iter()
+            .chain([("cookie", cookie)])
+            .collect();
         call(
             method,
             &format!("{}api/v1/{path}", office.server.url),
@@ -124,15 +136,28 @@ fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change
 fn on_loopback_the_first_admins_token_signs_its_maker_in_and_others_out() {
     let home = Home::new();
     let server = home.serve("cluster.json");
-    server.request("api/v1/report", &[("referer", "https://site.example/"), ("sec-fetch-site", "cross-site")], None);
-    let make =
-        |role: &str| server.request("api/v1/tokens", &[], Some(&format!(r#"{{"name": "Mine", "role": {role}}}"#)));
+    server.request(
+        "api/v1/report",
+        &[("referer", "https://site.example/"), ("sec-fetch-site", "cross-site")],
+        None,
+    );
+    let make = |role: &str| {
+        server.request(
+            "api/v1/tokens",
+            &[],
+            Some(&format!(r#"{{"name": "Mine", "role": {role}}}"#)),
+        )
+    };
     assert_mentions(make(r#"{"kind": "viewer", "filter": " "}"#).body(), &["filter is empty"]);
     assert_mentions(make(r#"{"kind": "viewer"}"#).body(), &["admin's token first"]);
     let made = make(r#"{"kind": "admin"}"#);
-    let cookie = ("cookie", made.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap());
+    let cookie =
+        ("cookie", made.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap());
     let callers = [&[][..], &[cookie], &[cookie, ("authorization", "Bearer of-a-proxy")]];
-    assert_eq!(callers.map(|headers| server.request("api/v1/report", headers, None).status()), [401, 200, 200]);
+    assert_eq!(
+        callers.map(|headers| server.request("api/v1/report", headers, None).status()),
+        [401, 200, 200]
+    );
 }
 
 #[test]
@@ -144,7 +169,10 @@ fn on_loopback_leaving_out_a_confined_token_makes_nobody_an_admin() {
     assert_eq!(server.request("api/v1/prices", &[], None).status(), 200);
     let token = home.run("token create --viewer --filter namespace=shop");
     let confined = [("authorization", &*format!("Bearer {}", token.trim()))];
-    assert_eq!([&confined[..], &[]].map(|headers| server.request("api/v1/prices", headers, None).status()), [403, 401]);
+    assert_eq!(
+        [&confined[..], &[]].map(|headers| server.request("api/v1/prices", headers, None).status()),
+        [403, 401]
+    );
     assert_mentions(&server.process.log(), &["Sign in with this token"]);
 }
 
@@ -159,4 +187,6 @@ fn it_works_under_the_path_of_its_public_url() {
     assert!(url.contains("/tools/costs/s/") && request(&url, &[], None).status() == 200);
 }
 
-crate::also_on_postgres!(a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change,);
+crate::also_on_postgres!(
+    a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change,
+);

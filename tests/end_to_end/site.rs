@@ -29,5 +29,8 @@ fn under_a_sub_path_it_reports_on_a_dump_and_plans_without_asking_any_server() {
     browser.click("Close");
     browser.sees("main", "See what your GPUs cost");
     let fetched = browser.fetched();
-    assert!(fetched.iter().all(|url| url.contains("/tools/gpu/") && !url.contains("/api/")), "{fetched:?}");
+    assert!(
+        fetched.iter().all(|url| url.contains("/tools/gpu/") && !url.contains("/api/")),
+        "{fetched:?}"
+    );
 }

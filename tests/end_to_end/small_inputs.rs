@@ -16,10 +16,16 @@ use crate::program::*;
 #[track_caller]
 fn refuses_under_a_cap(home: &Home, arguments: &str, cause: &str) {
     let mut shell = home.program("/bin/sh", "-c");
-    shell.arg(r#"ulimit -d 524288; ulimit -t 60; exec "$0" "$@""#).arg(env!("CARGO_BIN_EXE_slicebook"));
+    shell
+        .arg(r#"ulimit -d 524288; ulimit -t 60; exec "$0" "$@""#)
+        .arg(env!("CARGO_BIN_EXE_slicebook"));
     let output = shell.args(arguments.split_whitespace()).output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && message.contains(cause), "{}: {message}", output.status);
+    assert!(
+        output.status.code() == Some(1) && message.contains(cause),
+        "{}: {message}",
+        output.status
+    );
     assert!(!message.contains("panicked"), "{message}");
 }
 
@@ -29,7 +35,8 @@ fn aliases_of_one_long_string_are_refused() {
     let anchors: String = (0..1000).map(|index| format!("  a{index}: &a{index} x\n")).collect();
     let labels: String = (0..9000).map(|index| format!("    k{index}: *long\n")).collect();
     for padding in [0, 9 << 20] {
-        let (long, comment) = ("x".repeat(900_000), format!("# {}\n", "-".repeat(1021)).repeat(padding >> 10));
+        let long = "x".repeat(900_000);
+        let comment = format!("# {}\n", "-".repeat(1021)).repeat(padding >> 10);
         let head = format!("{comment}kind: Node\nextra:\n  long: &long {long}\n{anchors}");
         home.write("aliases.yaml", format!("{head}metadata:\n  name: n1\n  labels:\n{labels}"));
         refuses_under_a_cap(&home, "report aliases.yaml", "aliases repeat too much");
@@ -41,9 +48,17 @@ fn a_sheet_of_commas_is_refused() {
     let home = Home::new();
     let member = gzip(&",".repeat(1 << 20));
     home.write("commas.csv.gz", member.repeat(500));
-    refuses_under_a_cap(&home, &format!("efficiency cluster.json commas.csv.gz {ONE_DAY}"), "200 times its size");
+    refuses_under_a_cap(
+        &home,
+        &format!("efficiency cluster.json commas.csv.gz {ONE_DAY}"),
+        "200 times its size",
+    );
     home.write("commas.csv", format!("time,pod,gpu_util_percent\n{}", ",,,\"\n\"".repeat(500_000)));
-    refuses_under_a_cap(&home, &format!("efficiency cluster.json commas.csv {ONE_DAY}"), "line 2: the row is longer");
+    refuses_under_a_cap(
+        &home,
+        &format!("efficiency cluster.json commas.csv {ONE_DAY}"),
+        "line 2: the row is longer",
+    );
 }
 
 #[test]
@@ -52,7 +67,9 @@ fn a_tiny_batch_cannot_unpack_to_gigabytes() {
         let mut packer = zstd::Encoder::new(Vec::new(), 1).unwrap();
         packer.write_all(br#"{"format": 1, "content": {"sightings": ["#).unwrap();
         let piece = item.repeat((1 << 20) / item.len());
-        (0..megabytes).for_each(|_| packer.write_all(piece.as_bytes()).unwrap());
+        for _ in 0..megabytes {
+            packer.write_all(piece.as_bytes()).unwrap();
+        }
         let Err(UnpackError::Unreadable(said)) = wire::unpack(&packer.finish().unwrap()) else {
             panic!("it was taken")
         };
@@ -63,23 +80,34 @@ fn a_tiny_batch_cannot_unpack_to_gigabytes() {
 #[test]
 fn the_listing_of_a_large_cluster_of_like_pods_is_within_those_limits() {
     let mut random = fastrand::Rng::with_seed(1);
-    let labels: String =
-        (0..40).map(|index| format!("example.com/label-{index}=a-value-that-every-pod-has ")).collect();
+    let labels: String = (0..40)
+        .map(|index| format!("example.com/label-{index}=a-value-that-every-pod-has "))
+        .collect();
     let pods: Vec<Object> = (0..10_000)
         .map(|index| {
-            pod(&format!("bulk/p{index}"), "gpu=1 cpu=1").uid(&format!("{:032x}", random.u128(..))).labels(&labels)
+            pod(&format!("bulk/p{index}"), "gpu=1 cpu=1")
+                .uid(&format!("{:032x}", random.u128(..)))
+                .labels(&labels)
         })
         .collect();
     let delivery = crate::ingest::watched(1_790_000_000, 0, &pods);
-    assert_eq!(wire::unpack(&wire::pack(&delivery)).map(|back| back.content.observations.len()), Ok(pods.len()));
+    assert_eq!(
+        wire::unpack(&wire::pack(&delivery)).map(|back| back.content.observations.len()),
+        Ok(pods.len())
+    );
 }
 
 #[test]
 fn no_flipped_bit_in_parquet_is_a_panic() {
-    let (office, whole) = (Office::new(), parquet(0..40, 3.1));
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
+    let office = Office::new();
+    let whole = parquet(0..40, 3.1);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
     let bearer = format!("Bearer {}", crate::office::ADMIN);
-    let headers = [("authorization", bearer.as_str()), ("content-type", "multipart/form-data; boundary=edge")];
+    let headers = [
+        ("authorization", bearer.as_str()),
+        ("content-type", "multipart/form-data; boundary=edge"),
+    ];
     for _ in 0..600 {
         let mut damaged = whole.clone();
         damaged[random.usize(4..whole.len())] ^= 1 << random.u8(..8);
@@ -110,13 +138,17 @@ fn an_empty_dropped_file_is_called_empty() {
     let server = home.serve("");
     let browser = Browser::open(&server.url);
     browser.drop_files(&[home.write("empty.json", "")]);
-    assert_mentions(&browser.texts("dialog [role=alert]").concat(), &["empty.json: the file is empty"]);
+    assert_mentions(
+        &browser.texts("dialog [role=alert]").concat(),
+        &["empty.json: the file is empty"],
+    );
 }
 
 #[test]
 fn json_documents_between_markers_are_yaml() {
     let home = Home::new();
-    let documents: Vec<String> = cluster().iter().map(|object| format!("{:#}\n", object.0)).collect();
+    let documents: Vec<String> =
+        cluster().iter().map(|object| format!("{:#}\n", object.0)).collect();
     for file in [
         documents.join("---\n"),
         documents.join("# next\n---\n") + "...\n",
@@ -135,17 +167,22 @@ fn json_documents_between_markers_are_yaml() {
 #[test]
 fn a_bills_later_cells_settle_its_earlier_ones() {
     let office = Office::new();
-    let semicolons = (csv(0..400, 983.125) + csv(400..401, 2.5).lines().last().unwrap()).replace(',', ";");
+    let semicolons =
+        (csv(0..400, 983.125) + csv(400..401, 2.5).lines().last().unwrap()).replace(',', ";");
     let day_first = (1..=31).fold(semicolons.clone(), |text, day| {
         text.replace(&format!("2026-10-{day:02}T"), &format!("{day:02}/10/2026 "))
     });
     for file in [semicolons, day_first.replace(":00Z", "")] {
         office.home.write("bill.csv.gz", gzip(&file));
-        assert_mentions(&office.home.run("bill load bill.csv.gz"), &["from 2026-10-01", "GPU nodes took $393,252.50"]);
+        assert_mentions(
+            &office.home.run("bill load bill.csv.gz"),
+            &["from 2026-10-01", "GPU nodes took $393,252.50"],
+        );
     }
 }
 
-const LOCAL_TIMES: &str = "time,pod,gpu_util_percent\n2026-11-02 12:00,ranker,50\n2026-11-02 12:01,ranker,50\n";
+const LOCAL_TIMES: &str =
+    "time,pod,gpu_util_percent\n2026-11-02 12:00,ranker,50\n2026-11-02 12:01,ranker,50\n";
 
 #[test]
 fn a_usage_sheet_is_read_in_the_given_zone() {
@@ -153,8 +190,14 @@ fn a_usage_sheet_is_read_in_the_given_zone() {
     home.write("usage.csv", LOCAL_TIMES);
     let said = home.run(&format!("import cluster.json usage.csv {ONE_DAY} --tz Asia/Tokyo"));
     assert_mentions(&said, &["stored usage from 2026-11-02T03:00:00Z"]);
-    home.write("usage.csv", LOCAL_TIMES.replace("12:00", "12:00:00Z").replace("12:01", "12:01 UTC"));
-    assert_mentions(&home.run("import usage.csv --tz Asia/Tokyo"), &["from 2026-11-02T12:00:00Z to 2026-11-02T12:02"]);
+    home.write(
+        "usage.csv",
+        LOCAL_TIMES.replace("12:00", "12:00:00Z").replace("12:01", "12:01 UTC"),
+    );
+    assert_mentions(
+        &home.run("import usage.csv --tz Asia/Tokyo"),
+        &["from 2026-11-02T12:00:00Z to 2026-11-02T12:02"],
+    );
 }
 
 #[test]
@@ -168,7 +211,10 @@ fn an_import_whose_usage_cannot_be_stored_stores_nothing() {
     );
     let output = home.pipe(&format!("import cluster.json usage.csv {ONE_DAY}"), b"");
     assert_mentions(&String::from_utf8_lossy(&output.stderr), &["no room"]);
-    assert_eq!(json!([count_in(&home.database(), "SELECT COUNT(*) FROM blocks"), output.stdout.len()]), json!([0, 0]));
+    assert_eq!(
+        json!([count_in(&home.database(), "SELECT COUNT(*) FROM blocks"), output.stdout.len()]),
+        json!([0, 0])
+    );
 }
 
 #[test]
@@ -187,8 +233,14 @@ fn price_files_with_bare_carriage_returns_or_a_comment_with_a_comma_are_read() {
 #[test]
 fn a_local_time_that_came_twice_and_a_rate_in_the_wrong_currency_are_refused() {
     let home = Home::new();
-    home.write("usage.csv", "time,namespace,pod,gpu_util_percent\n2026-10-25 02:30,shop,ranker,50\n");
-    home.refuses(&format!("efficiency cluster.json usage.csv {ONE_DAY} --tz Europe/Berlin"), &["came twice"]);
+    home.write(
+        "usage.csv",
+        "time,namespace,pod,gpu_util_percent\n2026-10-25 02:30,shop,ranker,50\n",
+    );
+    home.refuses(
+        &format!("efficiency cluster.json usage.csv {ONE_DAY} --tz Europe/Berlin"),
+        &["came twice"],
+    );
     home.write("rates.csv", "currency,exchange_rate\nEUR,$1.09\n");
     home.refuses("report cluster.json --prices rates.csv", &["one US dollar is in EUR"]);
 }

@@ -18,20 +18,25 @@ fn relay(server: &Server, ahead: Arc<AtomicI64>) -> String {
     let url = format!("{}api/v1/ingest", server.url);
     let pass = move |headers: HeaderMap, body: Bytes| {
         let clock = (now() + ahead.load(Ordering::Relaxed)).to_string();
-        let headers = [("authorization", headers["authorization"].to_str().unwrap()), ("slicebook-clock", &clock)];
+        let headers = [
+            ("authorization", headers["authorization"].to_str().unwrap()),
+            ("slicebook-clock", &clock),
+        ];
         let reply = try_request(&url, &headers, Some(&body[..]).filter(|body| !body.is_empty()));
-        reply.map_or((StatusCode::BAD_GATEWAY, String::new()), |reply| (reply.status(), reply.into_body()))
+        reply.map_or((StatusCode::BAD_GATEWAY, String::new()), |reply| {
+            (reply.status(), reply.into_body())
+        })
     };
-    listen(
-        axum::Router::new().fallback(async move |headers, body| {
-            tokio::task::spawn_blocking(move || pass(headers, body)).await.unwrap()
-        }),
-    )
+    listen(axum::Router::new().fallback(async move |headers, body| {
+        tokio::task::spawn_blocking(move || pass(headers, body)).await.unwrap()
+    }))
 }
 
 #[test]
 fn a_node_goes_through_every_state() {
-    let (home, start, ahead) = (Home::new(), now() - 20, Arc::new(AtomicI64::new(0)));
+    let home = Home::new();
+    let start = now() - 20;
+    let ahead = Arc::new(AtomicI64::new(0));
     let server = home.serve(KNOWS_TOKEN);
     let browser = Browser::open(&format!("{}?page=sources", server.url));
     let state = |name| browser.sees(".origin tbody .health", name);
@@ -44,7 +49,8 @@ fn a_node_goes_through_every_state() {
     home.set_machine(&machine(false));
     home.kubelet(Vec::new());
     std::fs::create_dir_all(home.path("proc")).unwrap();
-    let collector = home.start(home.node_collector("node --interval 1", &relay(&server, ahead.clone())));
+    let collector =
+        home.start(home.node_collector("node --interval 1", &relay(&server, ahead.clone())));
     state("Live");
     browser.sees(".origin tbody", "90% busy");
     home.set_machine(&machine(true));

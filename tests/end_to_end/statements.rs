@@ -23,20 +23,30 @@ fn page(url: &str) -> String {
 
 #[test]
 fn a_link_to_last_month_follows_the_month_and_its_form() {
-    let (home, [earlier, _], [last, title]) = (Home::new(), month_back(2), month_back(1));
+    let home = Home::new();
+    let [earlier, _] = month_back(2);
+    let [last, title] = month_back(1);
     home.run(&format!(
         "import cluster.json --prices prices.csv --history --from {earlier}-01 --to {}-01",
         month_back(0)[0]
     ));
     let server = home.serve("");
-    let subject = json!({"statement": "range=last-month&group_by=owner,namespace,workload&team=search"});
-    let made = server.request("api/v1/links", &[], Some(&json!({"subject": subject, "is_live": true}).to_string()));
-    let url = serde_json::from_str::<Value>(made.body()).unwrap()["url"].as_str().unwrap().to_owned();
+    let subject =
+        json!({"statement": "range=last-month&group_by=owner,namespace,workload&team=search"});
+    let made = server.request(
+        "api/v1/links",
+        &[],
+        Some(&json!({"subject": subject, "is_live": true}).to_string()),
+    );
+    let url =
+        serde_json::from_str::<Value>(made.body()).unwrap()["url"].as_str().unwrap().to_owned();
     // As a link that was made long ago has it.
     execute(&home.database(), "UPDATE links SET title = 'search: GPU statement for January 2020'");
     assert_mentions(&page(&url), &[&format!("<h1>search: GPU statement for {title}</h1>")]);
 
-    let due = || server.ask(&format!("statements?month={last}&team=search"))["total"]["due"]["shown"].take();
+    let due = || {
+        server.ask(&format!("statements?month={last}&team=search"))["total"]["due"]["shown"].take()
+    };
     let without_idle = due();
     server.edit(&format!("closings?month={earlier}&share_idle=true"), Value::Null);
     assert_ne!(due(), without_idle);
@@ -51,7 +61,8 @@ fn a_link_to_last_month_follows_the_month_and_its_form() {
 #[test]
 fn a_closed_month_says_what_becomes_of_a_change() {
     let office = Office::new();
-    let said = || office.call("GET", "statement.html?month=2026-09&team=search", ADMIN, "").into_body();
+    let said =
+        || office.call("GET", "statement.html?month=2026-09&team=search", ADMIN, "").into_body();
     office.post("closings?month=2026-09", Value::Null);
     office.set_price("3");
     assert_mentions(&said(), &["changed by +$720.00. October 2026 carries that as an adjustment."]);
@@ -73,14 +84,27 @@ fn a_viewer_of_less_than_a_team_is_shown_nothing_as_due() {
     let office = Office::new();
     office.post("closings?month=2026-09&share_idle=true", Value::Null);
     let charged = office.get("statements?month=2026-09&team=search")["total"]["due"].clone();
-    for (filter, due) in
-        [("owner=search", charged), ("namespace=shop", Value::Null), ("label:team=search", Value::Null)]
-    {
+    for (filter, due) in [
+        ("owner=search", charged),
+        ("namespace=shop", Value::Null),
+        ("label:team=search", Value::Null),
+    ] {
         let token = office.token(&format!("--viewer --filter {filter}"));
-        let ask = |endpoint| office.call("GET", &format!("{endpoint}?month=2026-09&team=search"), &token, "").into_body();
-        assert_eq!(serde_json::from_str::<Value>(&ask("statements")).unwrap()["total"]["due"], due, "{filter}");
+        let ask = |endpoint| {
+            office
+                .call("GET", &format!("{endpoint}?month=2026-09&team=search"), &token, "")
+                .into_body()
+        };
+        assert_eq!(
+            serde_json::from_str::<Value>(&ask("statements")).unwrap()["total"]["due"],
+            due,
+            "{filter}"
+        );
         let html = ask("statement.html");
-        assert_eq!([html.contains("<h2>Due"), !html.contains("not what a team is charged")], [!due.is_null(); 2]);
+        assert_eq!(
+            [html.contains("<h2>Due"), !html.contains("not what a team is charged")],
+            [!due.is_null(); 2]
+        );
     }
 }
 
@@ -95,7 +119,10 @@ fn a_closed_row_leads_to_no_wider_report_and_says_that_it_is_at_todays_prices() 
 
     let browser = office.browser(&office.token("--viewer --filter owner=search"), view);
     browser.sees("[aria-label=Rows] tbody", "ranker");
-    assert_eq!(browser.run("return document.querySelectorAll('[aria-label=Rows] a').length", &[]), 0);
+    assert_eq!(
+        browser.run("return document.querySelectorAll('[aria-label=Rows] a').length", &[]),
+        0
+    );
 }
 
 #[test]
@@ -111,5 +138,8 @@ fn copy_link_copies_the_view_that_is_still_loading() {
         return new Promise(done => setTimeout(() => { named('button', 'Copy link').click(); release(); done() }, 50))";
     browser.run(script, &[]);
     browser.sees(".status", "Link copied");
-    assert_mentions(browser.run("return copied", &[]).as_str().unwrap(), &["search", "from=2026-11-02"]);
+    assert_mentions(
+        browser.run("return copied", &[]).as_str().unwrap(),
+        &["search", "from=2026-11-02"],
+    );
 }

@@ -17,7 +17,11 @@ fn demo() -> Scenario {
 
 /// Hundredths, of a figure as it is shown.
 fn shown(figure: &str) -> u64 {
-    if figure.starts_with('<') { 0 } else { figure.replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap_or(0) }
+    if figure.starts_with('<') {
+        0
+    } else {
+        figure.replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap_or(0)
+    }
 }
 
 #[test]
@@ -27,7 +31,10 @@ fn the_page_opens_on_gpus_by_team_else_by_namespace() {
         opening(pod("a/one", "gpu=1").labels("example.com/team=x")),
         "filter=category+%3D+gpu&group_by=label:example.com/team"
     );
-    assert_eq!(opening(pod("a/one", "gpu=1").labels("app=x")), "filter=category+%3D+gpu&group_by=namespace");
+    assert_eq!(
+        opening(pod("a/one", "gpu=1").labels("app=x")),
+        "filter=category+%3D+gpu&group_by=namespace"
+    );
     assert!(demo().ask::<Overview>("overview").opening.starts_with("range=mtd&"));
 }
 
@@ -39,14 +46,21 @@ fn table_chart_and_headline_add_up_to_the_cent() {
         "range=all&group_by=pod,node",
         "range=7d&group_by=gpu_model&share_idle&compare",
     ] {
-        let Dashboard { headline, breakdown, chart, .. } = demo.ask(&format!("dashboard?{query}&cumulative"));
+        let Dashboard { headline, breakdown, chart, .. } =
+            demo.ask(&format!("dashboard?{query}&cumulative"));
         let billed = &headline.billed.amount;
-        assert_eq!(shown(&headline.held.amount.cost) + shown(&headline.idle.amount.cost), shown(&billed.cost));
+        assert_eq!(
+            shown(&headline.held.amount.cost) + shown(&headline.idle.amount.cost),
+            shown(&billed.cost)
+        );
         assert_eq!(
             headline.reasons.iter().map(|(_, part)| shown(&part.amount.cost)).sum::<u64>(),
             shown(&headline.idle.amount.cost)
         );
-        assert_eq!(breakdown.lines.iter().map(|line| shown(&line.amount.cost)).sum::<u64>(), shown(&billed.cost));
+        assert_eq!(
+            breakdown.lines.iter().map(|line| shown(&line.amount.cost)).sum::<u64>(),
+            shown(&billed.cost)
+        );
         assert_eq!(
             breakdown.lines.iter().map(|line| shown(&line.amount.gpu_hours)).sum::<u64>(),
             shown(&billed.gpu_hours)
@@ -76,24 +90,42 @@ fn a_drill_down_keeps_its_rows_figure_and_ends_at_one_pods_arithmetic() {
     }
     assert_eq!(steps, ["workload", "pod", "pod"]);
     let line = demo.ask::<Charges>(&format!("charges?{query}")).lines.remove(0);
-    let factors = [&line.share, &line.hours, &line.rate.unwrap()[1..]].map(|factor| factor.parse::<f64>().unwrap());
-    assert!((factors.iter().product::<f64>() * 100.0 - shown(&line.amount.cost) as f64).abs() < 1.0);
+    let factors = [&line.share, &line.hours, &line.rate.unwrap()[1..]]
+        .map(|factor| factor.parse::<f64>().unwrap());
+    assert!(
+        (factors.iter().product::<f64>() * 100.0 - shown(&line.amount.cost) as f64).abs() < 1.0
+    );
 }
 
 #[test]
 fn a_charge_says_why_its_share_and_its_rate_are_what_they_are() {
-    let cost_model =
-        day(&[mixed(A100_80, 1, "mig-3g.40gb=1 mig-4g.40gb=1"), pod("a/one", "mig-3g.40gb=1").ran("01:00", "03:30")]);
+    let cost_model = day(&[
+        mixed(A100_80, 1, "mig-3g.40gb=1 mig-4g.40gb=1"),
+        pod("a/one", "mig-3g.40gb=1").ran("01:00", "03:30"),
+    ]);
     let line = cost_model.ask::<Charges>("charges?filter=pod = one").lines.remove(0);
-    assert_eq!([&line.share, &line.hours, &line.rate.unwrap(), &line.amount.cost], ["3/7", "2.5", "$3.50", "$3.75"]);
-    assert_mentions(&(line.share_why + &line.rate_source), &["3 of the card's 7 compute slices", "Your row for box"]);
+    assert_eq!(
+        [&line.share, &line.hours, &line.rate.unwrap(), &line.amount.cost],
+        ["3/7", "2.5", "$3.50", "$3.75"]
+    );
+    assert_mentions(
+        &(line.share_why + &line.rate_source),
+        &["3 of the card's 7 compute slices", "Your row for box"],
+    );
 }
 
 #[test]
 fn a_comparison_is_of_equal_time_and_never_with_a_period_without_data() {
-    let objects = [a100_node("n1", 2), pod("old/one", "gpu=1"), pod("new/one", "gpu=1").bound("2026-11-01T00:00:00Z")];
+    let objects = [
+        a100_node("n1", 2),
+        pod("old/one", "gpu=1"),
+        pod("new/one", "gpu=1").bound("2026-11-01T00:00:00Z"),
+    ];
     let cost_model = history(&[("2026-10-01", "2026-11-20T12:00:00Z", &objects)]);
-    let lines = cost_model.ask::<Dashboard>("dashboard?range=mtd&compare&group_by=namespace&sort=name").breakdown.lines;
+    let lines = cost_model
+        .ask::<Dashboard>("dashboard?range=mtd&compare&group_by=namespace&sort=name")
+        .breakdown
+        .lines;
     assert_eq!(
         lines.iter().map(|line| line.change.as_ref().unwrap().percent.as_str()).collect::<Vec<_>>(),
         ["−100.0%", "new", "0.0%"]
@@ -107,40 +139,64 @@ fn a_comparison_is_of_equal_time_and_never_with_a_period_without_data() {
 fn fixing_a_views_dates_keeps_its_figures_and_its_comparison() {
     let demo = demo();
     for range in ["mtd", "last-month", "7d", "30d&tz=Asia/Kolkata", "all"] {
-        let rolling: Dashboard = demo.ask(&format!("dashboard?range={range}&compare&group_by=gpu_model"));
+        let rolling: Dashboard =
+            demo.ask(&format!("dashboard?range={range}&compare&group_by=gpu_model"));
         let fixed: Dashboard = demo.ask(&format!("dashboard?{}", rolling.dates.unwrap().fixed));
-        assert_eq!((fixed.headline, fixed.breakdown), (rolling.headline, rolling.breakdown), "{range}");
+        assert_eq!(
+            (fixed.headline, fixed.breakdown),
+            (rolling.headline, rolling.breakdown),
+            "{range}"
+        );
     }
 }
 
 #[test]
 fn an_unpriced_cost_is_not_compared_as_zero() {
-    let cost_model =
-        history(&[("2026-11-01", "2026-11-03", &[a100_node("n1", 1)])]).priced("node,gpu_hourly,from\nn1,2,2026-11-02");
-    let change = cost_model.ask::<Dashboard>("dashboard?from=2026-11-02&compare").headline.billed.change.unwrap();
+    let cost_model = history(&[("2026-11-01", "2026-11-03", &[a100_node("n1", 1)])])
+        .priced("node,gpu_hourly,from\nn1,2,2026-11-02");
+    let change = cost_model
+        .ask::<Dashboard>("dashboard?from=2026-11-02&compare")
+        .headline
+        .billed
+        .change
+        .unwrap();
     assert_eq!([change.previous, change.percent], ["unpriced", "unpriced"]);
 }
 
 #[test]
 fn the_chart_marks_unfinished_and_unknown_days() {
     let cost_model = history(&[("2026-11-02", "2026-11-03T12:00:00Z", &[a100_node("n1", 1)])]);
-    let columns = cost_model.ask::<Dashboard>("dashboard?from=2026-11-02&to=2026-11-05").chart.columns;
+    let columns =
+        cost_model.ask::<Dashboard>("dashboard?from=2026-11-02&to=2026-11-05").chart.columns;
     assert_eq!(
-        columns.iter().map(|column| (column.completeness, column.total.as_str())).collect::<Vec<_>>(),
-        [(Completeness::Complete, "$84.00"), (Completeness::Partial, "$42.00"), (Completeness::Unknown, "no data")]
+        columns
+            .iter()
+            .map(|column| (column.completeness, column.total.as_str()))
+            .collect::<Vec<_>>(),
+        [
+            (Completeness::Complete, "$84.00"),
+            (Completeness::Partial, "$42.00"),
+            (Completeness::Unknown, "no data")
+        ]
     );
 }
 
 #[test]
 fn the_fleet_draws_alike_cards_alike_with_what_is_held_free_and_uncut() {
-    let fleet: FleetView = snapshot(&[mixed(A100_80, 4, "mig-2g.20gb=8"), pod("a/one", "mig-2g.20gb=3")]).ask("fleet");
+    let fleet: FleetView =
+        snapshot(&[mixed(A100_80, 4, "mig-2g.20gb=8"), pod("a/one", "mig-2g.20gb=3")]).ask("fleet");
     let cards = &fleet.nodes[0].cards;
     assert_eq!(cards.iter().map(|card| card.devices.len()).collect::<Vec<_>>(), [3; 4]);
     let parts = || cards.iter().flat_map(|card| &card.devices).flat_map(|device| &device.parts);
-    for (paint, sevenths) in
-        [(Paint::Colour(0), 6.0), (Paint::Idle(IdleReason::Free), 10.0), (Paint::Idle(IdleReason::Unpartitioned), 12.0)]
-    {
-        assert_close(parts().filter(|part| part.paint == paint).map(|part| part.size * 7.0).sum(), sevenths);
+    for (paint, sevenths) in [
+        (Paint::Colour(0), 6.0),
+        (Paint::Idle(IdleReason::Free), 10.0),
+        (Paint::Idle(IdleReason::Unpartitioned), 12.0),
+    ] {
+        assert_close(
+            parts().filter(|part| part.paint == paint).map(|part| part.size * 7.0).sum(),
+            sevenths,
+        );
     }
 }
 
@@ -154,11 +210,18 @@ fn a_scope_hides_other_teams_from_every_answer() {
     ]);
     cost_model.scope = Scope::Confined("namespace = ours".parse().unwrap());
     for endpoint in ["overview", "report", "report.csv", "dashboard", "suggestions", "charges"] {
-        let body = cost_model.body(&format!("{endpoint}?group_by=namespace,pod,label:hiden-key&share_idle")).unwrap();
+        let body = cost_model
+            .body(&format!("{endpoint}?group_by=namespace,pod,label:hiden-key&share_idle"))
+            .unwrap();
         assert!(!body.contains("hidden"), "{body}");
     }
     assert!(cost_model.body("fleet").is_err() && cost_model.body("prices").is_err());
-    assert_eq!(cost_model.ask::<Suggestions>("suggestions?group_by=namespace&share_idle").values[0].amount.cost, "$7.00");
+    assert_eq!(
+        cost_model.ask::<Suggestions>("suggestions?group_by=namespace&share_idle").values[0]
+            .amount
+            .cost,
+        "$7.00"
+    );
 }
 
 #[test]
@@ -171,7 +234,8 @@ fn the_demo_is_synthetic_and_has_every_way_of_sharing_and_every_kind_of_idle() {
         &["Whole GPUs", "MIG single", "MIG mixed", "time-slicing", "MPS", "GKE", "HAMi", "DRA"],
     );
     assert!((200..350).contains(&fleet.gpus.parse::<u32>().unwrap()));
-    let vendors: Vec<String> = demo.report("group_by=vendor").rows.iter().map(|row| row.group[0].to_string()).collect();
+    let vendors: Vec<String> =
+        demo.report("group_by=vendor").rows.iter().map(|row| row.group[0].to_string()).collect();
     assert_mentions(&vendors.join(" "), &["nvidia", "amd", "aws", "google"]);
     let report = demo.report("group_by=idle_reason");
     assert!(report.synthetic && report.rows.len() == 5);

@@ -1,9 +1,9 @@
 //! Synthetic cloud bills, and what they make nodes cost.
 
-use slicebook_accounting::bill::{CloudBill, BillReader};
+use slicebook_accounting::bill::{BillReader, CloudBill};
 use slicebook_accounting::price::PriceEdit;
-use slicebook_accounting::statement::Reconciliation;
 use slicebook_accounting::settings::Settings;
+use slicebook_accounting::statement::Reconciliation;
 use slicebook_model::time::{HOUR, rfc3339};
 use slicebook_test_kit::*;
 
@@ -16,8 +16,9 @@ const USAGE_REPORT: &str = "bill_payer_account_id,bill_billing_period_start_date
 
 /// Each line has its period, and its cells from the resource on.
 pub fn file(header: &str, lines: &[(&str, &str, &str)]) -> String {
-    let line =
-        |(from, to, rest): &(&str, &str, &str)| format!("1,2026-11-01T00:00:00Z,USD,{},{},{rest}\n", at(from), at(to));
+    let line = |(from, to, rest): &(&str, &str, &str)| {
+        format!("1,2026-11-01T00:00:00Z,USD,{},{},{rest}\n", at(from), at(to))
+    };
     format!("{header}\n{}", lines.iter().map(line).collect::<String>())
 }
 
@@ -32,7 +33,10 @@ fn instance(name: &str, id: &str) -> Object {
 
 impl Scenario {
     fn billed(self, text: &str) -> Scenario {
-        let settings = Settings { bills: read(text.as_bytes()).unwrap().into(), ..self.cost_model.settings().clone() };
+        let settings = Settings {
+            bills: read(text.as_bytes()).unwrap().into(),
+            ..self.cost_model.settings().clone()
+        };
         Scenario { cost_model: self.cost_model.with_settings(settings).unwrap(), ..self }
     }
 
@@ -52,7 +56,11 @@ fn a_commitment_or_a_discount_gives_its_real_cost_and_never_none() {
         ("01:00", "02:00", "i-1,SavingsPlanCoveredUsage,BoxUsage:box,5,,3,"),
         ("01:00", "02:00", "i-1,SavingsPlanNegation,BoxUsage:box,-5,,,"),
         ("01:00", "02:00", "i-1,Usage,BoxUsage:box,5,,,"),
-        ("02:00", "03:00", "arn:aws:ec2:us-east-2:1:instance/i-1,DiscountedUsage,BoxUsage:box,0,,,6"),
+        (
+            "02:00",
+            "03:00",
+            "arn:aws:ec2:us-east-2:1:instance/i-1,DiscountedUsage,BoxUsage:box,0,,,6",
+        ),
         ("03:00", "04:00", "i-1,Usage,SpotUsage:box,2.5,,,"),
         ("03:00", "04:00", "i-1,Usage,DataTransfer-Out-Bytes,100,,,"),
         ("04:00", "05:00", "i-1,Usage,BoxUsage:box,0,,,"),
@@ -64,20 +72,27 @@ fn a_commitment_or_a_discount_gives_its_real_cost_and_never_none() {
         &[instance("n1", "aws:///us-east-2a/i-1"), pod("lab/a", "gpu=1 cpu=32 memory=128Gi")],
     )])
     .billed(&file(USAGE_REPORT, &lines));
-    let costs: Vec<f64> = scenario.report("bin=hour").rows.iter().map(|row| row.totals.cost).collect();
+    let costs: Vec<f64> =
+        scenario.report("bin=hour").rows.iter().map(|row| row.totals.cost).collect();
     assert_eq!(costs, [9.0, 8.0, 6.0, 2.5, 2.0 * RATE]);
     assert_eq!(scenario.reconciled(), [25.5, 12.75, 12.75, 0.25, 2.0 * RATE]);
     assert_mentions(&scenario.body("charges?filter=pod=a").unwrap(), &["in your bill"]);
 
-    let in_euros = scenario.edited(PriceEdit::Currency { code: "EUR".into(), exchange_rates: vec!["0.8".into()] });
+    let in_euros = scenario
+        .edited(PriceEdit::Currency { code: "EUR".into(), exchange_rates: vec!["0.8".into()] });
     assert_eq!(in_euros.reconciled()[0], 20.4);
-    let without_cost = file(USAGE_REPORT, &[("00:00", "01:00", "i-1,DiscountedUsage,BoxUsage:box,0,,,")]);
-    assert_mentions(&read(without_cost.as_bytes()).unwrap_err(), &["row 2", "reservation_effective_cost"]);
+    let without_cost =
+        file(USAGE_REPORT, &[("00:00", "01:00", "i-1,DiscountedUsage,BoxUsage:box,0,,,")]);
+    assert_mentions(
+        &read(without_cost.as_bytes()).unwrap_err(),
+        &["row 2", "reservation_effective_cost"],
+    );
 }
 
 #[test]
 fn each_cloud_is_matched_and_a_line_goes_whole_to_the_time_that_its_nodes_existed() {
-    let set = "/subscriptions/s/resourceGroups/G/providers/Microsoft.Compute/virtualMachineScaleSets/gpu";
+    let set =
+        "/subscriptions/s/resourceGroups/G/providers/Microsoft.Compute/virtualMachineScaleSets/gpu";
     let objects = [
         instance("late", "aws:///us-east-1a/i-1").created("00:20").deleted("01:00"),
         instance("vm0", &format!("azure://{set}/virtualMachines/0")),
@@ -112,11 +127,15 @@ fn each_cloud_is_matched_and_a_line_goes_whole_to_the_time_that_its_nodes_existe
 #[test]
 fn workloads_and_idle_equal_the_matched_lines() {
     for seed in 0..40 {
-        let (mut random, mut objects, mut lines, mut expected) =
-            (fastrand::Rng::with_seed(seed), Vec::new(), String::new(), 0);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut objects = Vec::new();
+        let mut lines = String::new();
+        let mut expected = 0;
         let time = |offset| rfc3339(second("00:00") + offset);
         for number in 0..5 {
-            let (name, start, end) = (format!("n{number}"), random.i64(0..10 * HOUR), random.i64(11 * HOUR..24 * HOUR));
+            let name = format!("n{number}");
+            let start = random.i64(0..10 * HOUR);
+            let end = random.i64(11 * HOUR..24 * HOUR);
             objects.push(
                 instance(&name, &format!("aws:///z/i-{number}"))
                     .offers("gpu=14")
@@ -124,7 +143,9 @@ fn workloads_and_idle_equal_the_matched_lines() {
                     .deleted(&time(end)),
             );
             objects.extend((0..6).map(|each| {
-                pod(&format!("t{each}/{name}"), "gpu=1 cpu=3").on(&name).ran(&time(random.i64(start..end)), &time(end))
+                pod(&format!("t{each}/{name}"), "gpu=1 cpu=3")
+                    .on(&name)
+                    .ran(&time(random.i64(start..end)), &time(end))
             }));
             for hour in (0..24).map(|hour| hour * HOUR) {
                 let millionths = random.u64(1..40_000_000);
@@ -137,7 +158,9 @@ fn workloads_and_idle_equal_the_matched_lines() {
             }
         }
         let scenario = day(&objects).billed(&format!("{FOCUS}\n{lines}"));
-        assert!((scenario.report("group_by=namespace").total.cost - expected as f64 / 1e6).abs() < 1e-6);
+        assert!(
+            (scenario.report("group_by=namespace").total.cost - expected as f64 / 1e6).abs() < 1e-6
+        );
         assert_eq!(scenario.reconciled()[0], (expected as f64 / 1e4).round() / 100.0);
     }
 }
@@ -146,9 +169,13 @@ fn workloads_and_idle_equal_the_matched_lines() {
 fn a_bill_as_people_save_it_gives_the_same_and_a_bad_one_its_cause() {
     let clean = file(
         FOCUS,
-        &[("00:00", "01:00", "i-1,Usage,Hours,1.5,1.25,"), ("01:00", "02:00", "i-1,Usage,Hours,1.5,1.25,")],
+        &[
+            ("00:00", "01:00", "i-1,Usage,Hours,1.5,1.25,"),
+            ("01:00", "02:00", "i-1,Usage,Hours,1.5,1.25,"),
+        ],
     );
-    let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        "\u{feff}".encode_utf16().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
     let variants = [
         format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n")).into_bytes(),
         format!("November's bill\n\n{}", clean.replace(',', ";").replace('.', ",")).into_bytes(),
@@ -156,7 +183,9 @@ fn a_bill_as_people_save_it_gives_the_same_and_a_bad_one_its_cause() {
         format!("{clean}{FOCUS}\n").into_bytes(),
         utf16,
     ];
-    variants.iter().for_each(|bytes| assert_eq!(read(bytes), read(clean.as_bytes())));
+    for bytes in variants.iter() {
+        assert_eq!(read(bytes), read(clean.as_bytes()));
+    }
     for (text, part) in [
         (clean[..clean.len() - 9].into(), "cut short"),
         (clean.replace("1.25", "lots"), "EffectiveCost: `lots`"),
@@ -183,8 +212,10 @@ fn hours_that_are_paid_for_elsewhere_keep_their_price_and_unused_commitments_are
     let scenario = history(&[("00:00", "02:00", &[instance("n1", "aws:///z/i-1")])])
         .billed(&file(&format!("{FOCUS},ListCost,CommitmentDiscountStatus"), &lines));
     assert_eq!(scenario.reconciled(), [9.0, 0.0, 9.0, 700.5, 2.0 * RATE]);
-    let in_euros =
-        scenario.cost_model.prices().edited(&PriceEdit::Currency { code: "EUR".into(), exchange_rates: Vec::new() });
+    let in_euros = scenario
+        .cost_model
+        .prices()
+        .edited(&PriceEdit::Currency { code: "EUR".into(), exchange_rates: Vec::new() });
     assert_mentions(
         &scenario.cost_model.with_prices(in_euros.unwrap()).err().unwrap().to_string(),
         &["no exchange rate to EUR"],
@@ -193,10 +224,22 @@ fn hours_that_are_paid_for_elsewhere_keep_their_price_and_unused_commitments_are
 
 #[test]
 fn a_later_bill_corrects_an_earlier_hour_and_a_young_node_takes_its_part_of_a_day() {
-    let first =
-        file(FOCUS, &[("00:00", "01:00", "i-1,Usage,Hours,40,40,"), ("00:00", "24:00", "i-2,Usage,Hours,125,125,")]);
-    let reversal =
-        format!("{first}1,2026-12-01,USD,2026-11-02 00:00:00.000000 UTC,{},i-1,Usage,Hours,-40,-40,\n", at("01:00"));
-    let objects = [instance("n1", "aws:///z/i-1").deleted("01:00"), instance("n2", "aws:///z/i-2").created("11:30")];
-    history(&[("00:00", "12:00", &objects)]).billed(&reversal).costs("node", &[("n1", 0.0), ("n2", 5.0)]);
+    let first = file(
+        FOCUS,
+        &[
+            ("00:00", "01:00", "i-1,Usage,Hours,40,40,"),
+            ("00:00", "24:00", "i-2,Usage,Hours,125,125,"),
+        ],
+    );
+    let reversal = format!(
+        "{first}1,2026-12-01,USD,2026-11-02 00:00:00.000000 UTC,{},i-1,Usage,Hours,-40,-40,\n",
+        at("01:00")
+    );
+    let objects = [
+        instance("n1", "aws:///z/i-1").deleted("01:00"),
+        instance("n2", "aws:///z/i-2").created("11:30"),
+    ];
+    history(&[("00:00", "12:00", &objects)])
+        .billed(&reversal)
+        .costs("node", &[("n1", 0.0), ("n2", 5.0)]);
 }

@@ -1,6 +1,6 @@
 //! What reports group by.
 
-use slicebook_model::cluster::{Facts, DumpLoader};
+use slicebook_model::cluster::{DumpLoader, Facts};
 use slicebook_model::time::Span;
 use slicebook_test_kit::*;
 
@@ -15,7 +15,10 @@ fn a_label_is_the_pods_else_its_namespaces_and_idle_stays_apart() {
         pod("a/overrides", "gpu=2").labels("example.com/Budget=sales"),
         pod("b/neither", "gpu=4"),
     ])
-    .hours("label:example.com/Budget", &[("lab", 1.0), ("sales", 2.0), ("__none__", 4.0), ("__idle__", 1.0)])
+    .hours(
+        "label:example.com/Budget",
+        &[("lab", 1.0), ("sales", 2.0), ("__none__", 4.0), ("__idle__", 1.0)],
+    )
     .hours("pod&filter=label:example.com/Budget = lab", &[("inherits", 1.0)]);
 }
 
@@ -38,16 +41,24 @@ fn a_workload_is_its_controllers_plain_name() {
     ])
     .hours(
         "workload",
-        &[("api", 2.0), ("db", 1.0), ("nightly", 1.0), ("export-20261102", 1.0), ("bare-set", 1.0), ("shell", 1.0)],
+        &[
+            ("api", 2.0),
+            ("db", 1.0),
+            ("nightly", 1.0),
+            ("export-20261102", 1.0),
+            ("bare-set", 1.0),
+            ("shell", 1.0),
+        ],
     );
 }
 
 #[test]
 fn idle_takes_its_nodes_values() {
-    snapshot(&[a100_node("n1", 1).region("north").labels("karpenter.sh/nodepool=batch rack=7")]).hours(
-        "pod,cluster,node_pool,gpu_model,instance_type,region,node_label:rack,node_label:row",
-        &[("__idle__ default batch A100-80GB box north 7 __none__", 1.0)],
-    );
+    snapshot(&[a100_node("n1", 1).region("north").labels("karpenter.sh/nodepool=batch rack=7")])
+        .hours(
+            "pod,cluster,node_pool,gpu_model,instance_type,region,node_label:rack,node_label:row",
+            &[("__idle__ default batch A100-80GB box north 7 __none__", 1.0)],
+        );
 }
 
 #[test]
@@ -75,13 +86,17 @@ fn clusters_may_share_names_but_not_a_node() {
 
 #[test]
 fn a_misspelt_label_is_noted_with_the_one_that_was_meant() {
-    let report = snapshot(&[a100_node("n1", 1), pod("a/one", "gpu=1").labels("team=x")]).report("group_by=label:taem");
+    let report = snapshot(&[a100_node("n1", 1), pod("a/one", "gpu=1").labels("team=x")])
+        .report("group_by=label:taem");
     assert_mentions(&report.notes[0].message, &["label:taem", "label:team"]);
 }
 
 #[test]
 fn a_formula_in_a_label_stays_text_in_csv() {
-    let cost_model = snapshot(&[a100_node("n1", 1), pod("a/one", "gpu=1").set("metadata labels team", "=cmd(\"x\"),1")]);
+    let cost_model = snapshot(&[
+        a100_node("n1", 1),
+        pod("a/one", "gpu=1").set("metadata labels team", "=cmd(\"x\"),1"),
+    ]);
     assert_eq!(
         cost_model.body("report.csv?group_by=label:team").unwrap(),
         "label:team,gpu_hours,cost,unpriced_gpu_hours,currency\n\"'=cmd(\"\"x\"\"),1\",1,3.5,0,USD\n"

@@ -39,8 +39,10 @@ fn sheets(
 
 fn remedies(figures: &Efficiency) -> Vec<(&str, Vec<Remedy>)> {
     let each = figures.savings.iter();
-    each.map(|saving| (&*saving.workload.group[2], saving.advice.iter().map(|advice| advice.remedy).collect()))
-        .collect()
+    each.map(|saving| {
+        (&*saving.workload.group[2], saving.advice.iter().map(|advice| advice.remedy).collect())
+    })
+    .collect()
 }
 
 #[test]
@@ -57,8 +59,9 @@ fn an_average_that_hides_seven_idle_cards_says_so() {
             })
             .collect()
     };
-    let figures =
-        day(&pods.chain([a100_node("n1", 10)]).collect::<Vec<_>>()).measured([("n1", sampled(page))]).efficiency("");
+    let figures = day(&pods.chain([a100_node("n1", 10)]).collect::<Vec<_>>())
+        .measured([("n1", sampled(page))])
+        .efficiency("");
     assert_near(figures.total.memory.value, 63898.0 / 81920.0);
     assert_near(figures.total.kernel.value, 0.335);
     assert_eq!(figures.heatmap.distribution, [7, 0, 0, 0, 0, 0, 0, 0, 0, 3]);
@@ -76,7 +79,10 @@ fn a_card_that_is_always_busy_can_be_doing_little() {
     let light = one_card(|_| "util=100 sm=0.3 tensor=0.05 dram=0.04 used=40960");
     light.flows("", &[(LightKernels, 0.95 * CARD_DAY), (Useful, 0.05 * CARD_DAY)]);
     let figures = light.efficiency("");
-    assert_eq!(figures.total.measures().map(|(_, own)| own.value.unwrap()), [1.0, 0.3, 0.05, 0.04, 0.5]);
+    assert_eq!(
+        figures.total.measures().map(|(_, own)| own.value.unwrap()),
+        [1.0, 0.3, 0.05, 0.04, 0.5]
+    );
     for gap in [&figures.node_gaps[0], &figures.workload_gaps[0]] {
         assert_near(gap.gap.value, 0.95);
         assert_near(gap.gap_cost, 0.95 * CARD_DAY);
@@ -90,7 +96,9 @@ fn a_card_that_is_always_busy_can_be_doing_little() {
 
 #[test]
 fn the_gap_is_taken_only_where_both_are_known() {
-    let total = one_card(|minute| if minute < 720 { "util=100" } else { "util=20 tensor=0.1" }).efficiency("").total;
+    let total = one_card(|minute| if minute < 720 { "util=100" } else { "util=20 tensor=0.1" })
+        .efficiency("")
+        .total;
     assert_eq!(
         [total.kernel, total.tensor, total.gap].map(|own| (own.value.unwrap(), own.coverage)),
         [(0.6, 1.0), (0.1, 0.5), (0.1, 0.5)]
@@ -100,12 +108,22 @@ fn the_gap_is_taken_only_where_both_are_known() {
 #[test]
 fn an_a100_under_mig_without_dcgm_is_unknown_and_no_waste() {
     let cluster = [mig_node(), pod("lab/a", "mig-2g.20gb=1")];
-    let cost_model = day(&cluster).measured([("n1", sampled(|_| gpu("0 2g.20gb#3", "lab/a", "used=4992")))]);
+    let cost_model =
+        day(&cluster).measured([("n1", sampled(|_| gpu("0 2g.20gb#3", "lab/a", "used=4992")))]);
     let seventh = CARD_DAY / 7.0;
-    cost_model.flows("", &[(Unallocated, 4.0 * seventh), (Stranded, seventh), (Unmeasured, 2.0 * seventh)]);
+    cost_model.flows(
+        "",
+        &[(Unallocated, 4.0 * seventh), (Stranded, seventh), (Unmeasured, 2.0 * seventh)],
+    );
     let figures = cost_model.efficiency("");
-    assert_eq!((figures.total.kernel.value, figures.total.kernel.coverage, figures.heatmap.mean), (None, 0.0, None));
-    assert_eq!((figures.savings.len(), figures.heatmap.unknown_devices, figures.is_known(Useful)), (0, 1, false));
+    assert_eq!(
+        (figures.total.kernel.value, figures.total.kernel.coverage, figures.heatmap.mean),
+        (None, 0.0, None)
+    );
+    assert_eq!(
+        (figures.savings.len(), figures.heatmap.unknown_devices, figures.is_known(Useful)),
+        (0, 1, false)
+    );
     assert_mentions(&figures.notes[0], &["not counted as waste", "dcgm-exporter"]);
     // Its memory is that of its slice, and not of the card.
     assert_near(figures.total.memory.value, 0.25);
@@ -122,7 +140,11 @@ fn blank_markers_and_repeated_series_change_no_figure() {
         gpu("0", "lab/a", &format!("util={} tensor=0.1 dram=0.2 used=900", minute % 100))
             + &gpu("1", "lab/b", "used=70")
     };
-    let blanks = gpu("1", "lab/b", "util=2147483634 tensor=140737488355330 dram=NaN used=9223372036854775794");
+    let blanks = gpu(
+        "1",
+        "lab/b",
+        "util=2147483634 tensor=140737488355330 dram=NaN used=9223372036854775794",
+    );
     let of = |digest| day(&cluster).measured([("n1", digest)]).efficiency("group_by=pod");
     let expected = of(sampled(clean));
     assert_eq!(of(sampled(|minute| clean(minute) + &blanks + &clean(minute))), expected);
@@ -157,9 +179,16 @@ fn every_loss_has_its_name() {
 
 #[test]
 fn a_shared_card_counts_once() {
-    let shared = a100_node("n1", 1).nvidia("gpu.replicas=4 gpu.sharing-strategy=time-slicing").offers("gpu=4");
-    let page = |_| ["lab/a", "lab/b"].map(|pod| gpu("0", pod, "util=80 tensor=0.2 dram=0.2 used=20480")).concat();
-    let cost_model = day(&[shared, pod("lab/a", "gpu=1"), pod("lab/b", "gpu=1")]).measured([("n1", sampled(page))]);
+    let shared = a100_node("n1", 1)
+        .nvidia("gpu.replicas=4 gpu.sharing-strategy=time-slicing")
+        .offers("gpu=4");
+    let page = |_| {
+        ["lab/a", "lab/b"]
+            .map(|pod| gpu("0", pod, "util=80 tensor=0.2 dram=0.2 used=20480"))
+            .concat()
+    };
+    let cost_model = day(&[shared, pod("lab/a", "gpu=1"), pod("lab/b", "gpu=1")])
+        .measured([("n1", sampled(page))]);
     let half = CARD_DAY / 2.0;
     cost_model.flows(
         "",
@@ -172,26 +201,46 @@ fn a_shared_card_counts_once() {
         ],
     );
     let figures = cost_model.efficiency("group_by=pod");
-    assert_eq!((figures.heatmap.distribution.iter().sum::<usize>(), figures.heatmap.mean), (1, Some(0.8)));
-    assert_eq!(figures.rows.iter().map(|row| row.memory.value.unwrap()).collect::<Vec<_>>(), [0.5, 0.5]);
+    assert_eq!(
+        (figures.heatmap.distribution.iter().sum::<usize>(), figures.heatmap.mean),
+        (1, Some(0.8))
+    );
+    assert_eq!(
+        figures.rows.iter().map(|row| row.memory.value.unwrap()).collect::<Vec<_>>(),
+        [0.5, 0.5]
+    );
 
     // By default dcgm-exporter names one of them, and all the memory would seem to be that one's.
-    let total = cost_model.measured([("n1", sampled(|_| gpu("0", "lab/a", "util=80 used=20480")))]).efficiency("").total;
+    let total = cost_model
+        .measured([("n1", sampled(|_| gpu("0", "lab/a", "util=80 used=20480")))])
+        .efficiency("")
+        .total;
     assert_eq!((total.memory.value, total.kernel.coverage), (None, 0.5));
 }
 
 #[test]
 fn a_moments_utilisation_is_not_set_against_a_mean_of_tensor_activity() {
     let page = |minute| {
-        ["util=0 engine=0.5 tensor=0.3 dram=0.1", "util=100 engine=0.5 tensor=0.3 dram=0.1"][minute as usize % 2]
+        ["util=0 engine=0.5 tensor=0.3 dram=0.1", "util=100 engine=0.5 tensor=0.3 dram=0.1"]
+            [minute as usize % 2]
     };
-    one_card(page)
-        .flows("", &[(SparseRequests, 0.5 * CARD_DAY), (LightKernels, 0.2 * CARD_DAY), (Useful, 0.3 * CARD_DAY)]);
+    one_card(page).flows(
+        "",
+        &[
+            (SparseRequests, 0.5 * CARD_DAY),
+            (LightKernels, 0.2 * CARD_DAY),
+            (Useful, 0.3 * CARD_DAY),
+        ],
+    );
 }
 
 #[test]
 fn figures_are_weighted_by_share_and_time() {
-    let cluster = [a100_node("n1", 4), pod("lab/big", "gpu=3"), pod("lab/brief", "gpu=1").ran("00:00", "12:00")];
+    let cluster = [
+        a100_node("n1", 4),
+        pod("lab/big", "gpu=3"),
+        pod("lab/brief", "gpu=1").ran("00:00", "12:00"),
+    ];
     // One of the big pod's cards is never read.
     let page = |minute| {
         gpu("0", "lab/big", "util=100")
@@ -204,17 +253,25 @@ fn figures_are_weighted_by_share_and_time() {
     assert_near(figures.total.kernel.coverage, 2.5 / 3.5);
     assert_near(figures.rows[0].kernel.coverage, 2.0 / 3.0);
     assert_near(cost_model.efficiency("from=2026-11-02T12:00:00Z").total.kernel.value, 0.75);
-    assert_eq!(cost_model.efficiency("filter=pod=brief").heatmap.bands[0].cells.iter().flatten().count(), 72);
+    assert_eq!(
+        cost_model.efficiency("filter=pod=brief").heatmap.bands[0].cells.iter().flatten().count(),
+        72
+    );
 }
 
 #[test]
 fn each_hour_is_lost_at_its_own_price() {
     let prices = "instance_type,gpu_hourly,from\nbox,1,\nbox,10,2026-11-02T12:00:00Z";
-    let cost_model = one_card(|minute| if minute < 720 { "util=100 tensor=1 dram=0" } else { "util=0 used=0" });
+    let cost_model =
+        one_card(|minute| if minute < 720 { "util=100 tensor=1 dram=0" } else { "util=0 used=0" });
     cost_model.priced(prices).flows("", &[(Useful, 12.0), (NotStarted, 120.0)]);
 
-    let unpriced = one_card(|_| "util=0 used=0").priced("instance_type,gpu_hourly\nother,1").efficiency("");
-    assert_eq!((unpriced.total.cost, unpriced.savings[0].cost, unpriced.savings[0].gpu_hours), (None, None, 24.0));
+    let unpriced =
+        one_card(|_| "util=0 used=0").priced("instance_type,gpu_hourly\nother,1").efficiency("");
+    assert_eq!(
+        (unpriced.total.cost, unpriced.savings[0].cost, unpriced.savings[0].gpu_hours),
+        (None, None, 24.0)
+    );
     assert_eq!(unpriced.flow[NotStarted as usize].shown, "24.00");
 }
 
@@ -227,23 +284,41 @@ fn savings_are_ranked_by_money_and_never_by_memory() {
         pod("lab/half-the-day", "gpu=1"),
     ];
     let page = |minute| {
-        let idle = ["0", "1"].map(|card| gpu(card, "lab/full-but-idle", "util=0 used=80000")).concat();
+        let idle =
+            ["0", "1"].map(|card| gpu(card, "lab/full-but-idle", "util=0 used=80000")).concat();
         idle + &gpu("2", "lab/small-but-busy", "util=95 used=900")
-            + &gpu("3", "lab/half-the-day", if minute < 720 { "util=0 used=900" } else { "util=90 used=900" })
+            + &gpu(
+                "3",
+                "lab/half-the-day",
+                if minute < 720 { "util=0 used=900" } else { "util=90 used=900" },
+            )
     };
     let figures = day(&cluster).measured([("n1", sampled(page))]).efficiency("");
-    assert_eq!(remedies(&figures), [("full-but-idle", vec![Remedy::Release]), ("half-the-day", vec![Remedy::Release])]);
-    assert_eq!([0, 1].map(|place| figures.savings[place].cost), [Some(2.0 * CARD_DAY), Some(CARD_DAY / 2.0)]);
+    assert_eq!(
+        remedies(&figures),
+        [("full-but-idle", vec![Remedy::Release]), ("half-the-day", vec![Remedy::Release])]
+    );
+    assert_eq!(
+        [0, 1].map(|place| figures.savings[place].cost),
+        [Some(2.0 * CARD_DAY), Some(CARD_DAY / 2.0)]
+    );
 }
 
 #[test]
 fn one_replica_can_be_consolidated_only_as_far_as_its_memory_allows() {
     let saved = |page| {
-        let advice = one_card(page).efficiency("").savings.into_iter().flat_map(|saving| saving.advice);
-        advice.filter(|advice| advice.remedy == Remedy::Consolidate).map(|advice| advice.cost).sum::<f64>()
+        let advice =
+            one_card(page).efficiency("").savings.into_iter().flat_map(|saving| saving.advice);
+        advice
+            .filter(|advice| advice.remedy == Remedy::Consolidate)
+            .map(|advice| advice.cost)
+            .sum::<f64>()
     };
-    let pages: [fn(i64) -> &'static str; 3] = [|_| "util=7 used=61440", |_| "util=35 used=8192", |_| "util=7"];
-    pages.into_iter().zip([0.25, 0.5, 0.0]).for_each(|(page, part)| assert_near(saved(page), part * CARD_DAY));
+    let pages: [fn(i64) -> &'static str; 3] =
+        [|_| "util=7 used=61440", |_| "util=35 used=8192", |_| "util=7"];
+    for (page, part) in pages.into_iter().zip([0.25, 0.5, 0.0]) {
+        assert_near(saved(page), part * CARD_DAY);
+    }
 }
 
 #[test]
@@ -254,9 +329,14 @@ fn a_confined_viewer_sees_nothing_of_others() {
             + &gpu("zzsecret", "zzsecret/zzsecret", "util=90 tensor=0")
             + &gpu("zzspare", "", "util=0")
     };
-    let served =
-        |path: &str| ("", scraped(path, |minute| vllm(&path[..3], &format!("generation_tokens_total={minute}"))));
-    let mut cost_model = day(&cluster).measured([("n1", sampled(page)), served("lab/a"), served("zzsecret/zzsecret")]);
+    let served = |path: &str| {
+        ("", scraped(path, |minute| vllm(&path[..3], &format!("generation_tokens_total={minute}"))))
+    };
+    let mut cost_model = day(&cluster).measured([
+        ("n1", sampled(page)),
+        served("lab/a"),
+        served("zzsecret/zzsecret"),
+    ]);
     assert_mentions(&cost_model.body("efficiency-page").unwrap(), &["zzsecret", "zzspare"]);
     let document = cost_model.body("efficiency.html?filter=namespace=lab&group_by=pod").unwrap();
     assert!(!document.contains("zzs") && !document.contains("With idle"));
@@ -265,20 +345,27 @@ fn a_confined_viewer_sees_nothing_of_others() {
         let body = cost_model.body(&format!("{endpoint}?group_by=pod")).unwrap();
         assert!(!body.contains("zzs") && !body.contains("With idle"), "{endpoint}");
     }
-    assert_eq!(cost_model.efficiency("").inference.models[0].total.cost_per_million_tokens_with_idle, None);
+    assert_eq!(
+        cost_model.efficiency("").inference.models[0].total.cost_per_million_tokens_with_idle,
+        None
+    );
 }
 
 #[test]
 fn names_stay_text() {
     let name = "=<script>x";
-    let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1").labels(&format!("team={name}"))]);
+    let cost_model =
+        day(&[a100_node("n1", 1), pod("lab/a", "gpu=1").labels(&format!("team={name}"))]);
     let cost_model = cost_model.measured([
         ("n1", sampled(|_| gpu(name, "lab/a", "util=1"))),
         ("", scraped("lab/a", |_| vllm(name, "num_requests_running=1"))),
     ]);
     let html = cost_model.ask::<EfficiencyPage>("efficiency-page?group_by=label:team").html;
     assert!(html.contains("&lt;script&gt;x") && !html.contains("<script"));
-    assert_mentions(&cost_model.body("efficiency.csv?group_by=label:team").unwrap(), &["\n'=<script>x,24,84,,"]);
+    assert_mentions(
+        &cost_model.body("efficiency.csv?group_by=label:team").unwrap(),
+        &["\n'=<script>x,24,84,,"],
+    );
 }
 
 #[test]
@@ -286,21 +373,27 @@ fn odd_periods_and_parameters_are_answered_or_refused() {
     let cost_model = one_card(|_| "util=50");
     assert_eq!(cost_model.efficiency("range=now").total.gpu_hours, 1.0);
     assert!(!cost_model.efficiency("from=2020-01-01&to=2020-01-02").is_measured());
-    assert_eq!(cost_model.efficiency("from=1970-01-02&to=2099-01-01&rows=0&group_by=pod").heatmap.columns, 144);
+    assert_eq!(
+        cost_model.efficiency("from=1970-01-02&to=2099-01-01&rows=0&group_by=pod").heatmap.columns,
+        144
+    );
     assert_mentions(
         &snapshot(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).body("efficiency-page").unwrap(),
         &["Nothing was measured"],
     );
-    for (query, cause) in
-        [("batching_gain=0.5", "from 1 to 10"), ("headroom=-1", "whole percent"), ("gauge=power", "is not known")]
-    {
+    for (query, cause) in [
+        ("batching_gain=0.5", "from 1 to 10"),
+        ("headroom=-1", "whole percent"),
+        ("gauge=power", "is not known"),
+    ] {
         assert_mentions(&cost_model.body(&format!("efficiency?{query}")).unwrap_err(), &[cause]);
     }
 }
 
 #[test]
 fn a_sheet_reads_alike_however_it_was_saved() {
-    let cost_model = day(&[a100_node("n1", 3), pod("lab/a", "gpu=2"), pod("shop/a", "gpu=1")]).cost_model;
+    let cost_model =
+        day(&[a100_node("n1", 3), pod("lab/a", "gpu=2"), pod("shop/a", "gpu=1")]).cost_model;
     let read = |text: &str| sheets(&[text], &cost_model);
     let clean = read("time,namespace,pod,gpu_util_percent,memory_used_mib\n2026-11-02T10:00:00Z,lab,a,12.5,900\n2026-11-02T10:01:00Z,lab,a,,950").unwrap();
     for saved in [
@@ -319,14 +412,19 @@ fn a_sheet_reads_alike_however_it_was_saved() {
     ] {
         assert_mentions(&read(text).err().unwrap(), &[cause]);
     }
-    let partly = read("time,namespace,pod,gpu_util_percent\n2026-11-02,lab,a,5\n2026-11-05,lab,a,5").unwrap();
+    let partly =
+        read("time,namespace,pod,gpu_util_percent\n2026-11-02,lab,a,5\n2026-11-05,lab,a,5")
+            .unwrap();
     assert_mentions(&partly.warning.unwrap(), &["Left out 1 sample"]);
 }
 
 #[test]
 fn sheets_complete_each_other_and_name_no_pod_past_a_filter() {
-    let cluster =
-        [a100_node("n1", 2), pod("lab/moves", "gpu=1"), pod("zzsecret/zzsecret", "gpu=1").ran("00:00", "12:30")];
+    let cluster = [
+        a100_node("n1", 2),
+        pod("lab/moves", "gpu=1"),
+        pod("zzsecret/zzsecret", "gpu=1").ran("00:00", "12:30"),
+    ];
     let sheet = |column: &str, value: u32| {
         let line = |hour: i64| {
             format!(
@@ -336,18 +434,26 @@ fn sheets_complete_each_other_and_name_no_pod_past_a_filter() {
         };
         format!("time,pod,gpu,{column}\n{}", (0..24).map(line).collect::<String>())
     };
-    let digests = sheets(&[&sheet("gpu_util_percent", 40), &sheet("memory_used_mib", 8192)], &day(&cluster).cost_model)
-        .unwrap()
-        .rollups;
+    let digests = sheets(
+        &[&sheet("gpu_util_percent", 40), &sheet("memory_used_mib", 8192)],
+        &day(&cluster).cost_model,
+    )
+    .unwrap()
+    .rollups;
     let cost_model = day(&cluster).measured(digests.into_values().map(|digest| ("n1", digest)));
     let total = cost_model.efficiency("").total;
-    assert_eq!([total.kernel, total.memory].map(|own| (own.value, own.coverage)), [(Some(0.4), 1.0), (Some(0.1), 1.0)]);
+    assert_eq!(
+        [total.kernel, total.memory].map(|own| (own.value, own.coverage)),
+        [(Some(0.4), 1.0), (Some(0.1), 1.0)]
+    );
     assert!(!cost_model.body("efficiency?filter=namespace!=zzsecret").unwrap().contains("zzs"));
 }
 
 #[test]
 fn a_part_of_a_rolled_up_day_says_that_it_is_an_average() {
-    let digest = sampled(|minute| gpu("0", "lab/a", if minute < 720 { "util=0" } else { "util=100" })).coarsened(DAY);
+    let digest =
+        sampled(|minute| gpu("0", "lab/a", if minute < 720 { "util=0" } else { "util=100" }))
+            .coarsened(DAY);
     let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", digest)]);
     let night = cost_model.efficiency("from=2026-11-02T02:00:00Z&to=2026-11-02T04:00:00Z");
     assert_eq!((night.heatmap.columns, night.total.kernel.value), (1, Some(0.5)));
@@ -358,14 +464,24 @@ fn a_part_of_a_rolled_up_day_says_that_it_is_an_average() {
 #[test]
 fn the_demo_has_every_story() {
     use slicebook_analysis::efficiency::QueueVerdict::*;
-    let cost_model = Scenario { cost_model: demo::with_usage(demo::cost_model(now())), findings: None, scope: Scope::Everything };
+    let cost_model = Scenario {
+        cost_model: demo::with_usage(demo::cost_model(now())),
+        findings: None,
+        scope: Scope::Everything,
+    };
     let figures = cost_model.efficiency("range=7d&group_by=workload");
     let named = |name: &str| figures.rows.iter().find(|row| row.group[0] == name).unwrap();
     assert!(
-        figures.heatmap.split.is_some() && figures.flow.iter().all(|step| step.cost > 0.0 || step.name == Unobserved)
+        figures.heatmap.split.is_some()
+            && figures.flow.iter().all(|step| step.cost > 0.0 || step.name == Unobserved)
     );
-    assert_eq!((named("ablations").kernel.value, named("ablations").tensor.value), (Some(1.0), Some(0.05)));
-    assert!(named("chat-70b").bandwidth.value > Some(0.6) && named("embedder").kernel.coverage < 0.9);
+    assert_eq!(
+        (named("ablations").kernel.value, named("ablations").tensor.value),
+        (Some(1.0), Some(0.05))
+    );
+    assert!(
+        named("chat-70b").bandwidth.value > Some(0.6) && named("embedder").kernel.coverage < 0.9
+    );
     let servers = &figures.inference.servers;
     assert!(
         [NeedsCapacity, NeedsBatching, KeepsUp, Underused]
@@ -373,11 +489,22 @@ fn the_demo_has_every_story() {
             .all(|verdict| servers.iter().any(|own| own.verdict == *verdict))
     );
     assert_eq!(servers.iter().flat_map(|own| &own.changes).count(), 1);
-    let groups = &figures.inference.models.iter().find(|own| own.model == "demo/summary-14B").unwrap().node_groups;
+    let groups = &figures
+        .inference
+        .models
+        .iter()
+        .find(|own| own.model == "demo/summary-14B")
+        .unwrap()
+        .node_groups;
     let [dear, cheap] = [0, 1].map(|place| groups[place].total.cost_per_million_tokens.unwrap());
     assert!((2.9..3.1).contains(&(dear / cheap)));
-    let advised =
-        |remedy| figures.savings.iter().flat_map(|saving| &saving.advice).any(|advice| advice.remedy == remedy);
+    let advised = |remedy| {
+        figures
+            .savings
+            .iter()
+            .flat_map(|saving| &saving.advice)
+            .any(|advice| advice.remedy == remedy)
+    };
     assert!(Remedy::ALL.into_iter().all(advised));
 }
 

@@ -23,7 +23,10 @@ fn verdict(efficiency: Efficiency) -> (Option<f64>, bool) {
 
 #[test]
 fn a_gpu_whose_signals_all_say_idle_is_to_be_released() {
-    assert_eq!(verdict(on_a_card(|_| "engine=0 sm=0 util=0 watts=85 used=30000")), (Some(0.0), true));
+    assert_eq!(
+        verdict(on_a_card(|_| "engine=0 sm=0 util=0 watts=85 used=30000")),
+        (Some(0.0), true)
+    );
 }
 
 #[test]
@@ -35,17 +38,22 @@ fn profiling_counters_that_stick_at_zero_yield_to_utilisation() {
 
 #[test]
 fn a_zero_that_power_or_another_counter_contradicts_is_unknown() {
-    for values in ["engine=0 watts=390 used=30000", "util=0 watts=390 used=30000", "util=0 sm=0.8 used=30000"] {
+    for values in
+        ["engine=0 watts=390 used=30000", "util=0 watts=390 used=30000", "util=0 sm=0.8 used=30000"]
+    {
         assert_eq!(verdict(on_a_card(|_| values)), (None, false), "{values}");
     }
 }
 
 #[test]
 fn the_pauses_of_bursty_work_count_although_power_lags() {
-    let bursty =
-        on_a_card(
-            |minute| if minute % 4 == 0 { "util=100 watts=300 used=30000" } else { "util=0 watts=300 used=30000" },
-        );
+    let bursty = on_a_card(|minute| {
+        if minute % 4 == 0 {
+            "util=100 watts=300 used=30000"
+        } else {
+            "util=0 watts=300 used=30000"
+        }
+    });
     assert_eq!(verdict(bursty), (Some(0.25), false));
 }
 
@@ -67,15 +75,32 @@ fn one_blank_sample_is_not_measured() {
     assert_near(scraped.total.kernel.coverage, 0.75);
 
     // Another vendor's utilisation comes from a sheet, and is unknown without one.
-    let cost_model = || history(&[("10:00", "10:04", &[node("n1").offers("amd.com/gpu=1"), pod("lab/a", "amd.com/gpu=1")])]);
+    let cost_model = || {
+        history(&[(
+            "10:00",
+            "10:04",
+            &[node("n1").offers("amd.com/gpu=1"), pod("lab/a", "amd.com/gpu=1")],
+        )])
+    };
     assert_eq!(verdict(cost_model().efficiency("")), (None, false));
-    for blank in ["N/A", "", "2147483634", "9223372036854775794", "9.223372036854776e+18", "140737488355330.000000"] {
+    for blank in [
+        "N/A",
+        "",
+        "2147483634",
+        "9223372036854775794",
+        "9.223372036854776e+18",
+        "140737488355330.000000",
+    ] {
         let line = |(minute, value)| format!("{DAY}T10:0{minute}:00Z,a,{value}\n");
         let lines: String = ["50", blank, "50", "50"].into_iter().enumerate().map(line).collect();
         let mut sheets = UsageCsvImporter::default();
         sheets.add(format!("time,pod,gpu_util_percent\n{lines}").as_bytes(), &Zone::UTC).unwrap();
         let digests = sheets.finish(&cost_model().cost_model, None).unwrap().rollups;
-        let kernel = cost_model().measured(digests.into_values().map(|digest| ("n1", digest))).efficiency("").total.kernel;
+        let kernel = cost_model()
+            .measured(digests.into_values().map(|digest| ("n1", digest)))
+            .efficiency("")
+            .total
+            .kernel;
         assert_eq!((kernel.value, kernel.coverage), (Some(0.5), 0.75), "{blank}");
     }
 }

@@ -36,13 +36,16 @@ fn cut(labels: &str) -> Lab {
 #[test]
 fn use_by_a_pod_that_asked_for_no_gpu() {
     let by = |tenant: Object, path: &'static str| {
-        Lab::new().has(tenant).changing(move |look| look.used("GPU-1", path).reads("GPU-1", 900, 99))
+        Lab::new()
+            .has(tenant)
+            .changing(move |look| look.used("GPU-1", path).reads("GPU-1", 900, 99))
     };
     let found = by(pod("ci/build", ""), "ci/build").finds(Rule::UngrantedUse, 1);
     assert_mentions(&found.detection.summary, &["python", "GPU 1", "ci/build", "asked for no GPU"]);
     assert_near(found.1.cost, RATE * 6.0 / 60.0);
     // An annotation is no grant, and nor is a claim on something else.
-    by(pod("ci/build", "").annotation("gpu-fraction", "0.001"), "ci/build").finds(Rule::UngrantedUse, 1);
+    by(pod("ci/build", "").annotation("gpu-fraction", "0.001"), "ci/build")
+        .finds(Rule::UngrantedUse, 1);
     by(pod("ci/build", "").claims("nic"), "ci/build").finds(Rule::UngrantedUse, 1);
     // A name that sounds like NVIDIA's excuses no tenant.
     by(pod("ci/nvidia-device-plugin", ""), "ci/nvidia-device-plugin").finds(Rule::UngrantedUse, 1);
@@ -84,16 +87,26 @@ fn a_fraction_may_use_only_reserved_cards() {
 #[test]
 fn use_from_the_host() {
     let by = |program: &'static str| {
-        Lab::new().changing(move |look| look.process("GPU-1", program, ProcessOwner::Host).reads("GPU-1", 500, 0))
+        Lab::new().changing(move |look| {
+            look.process("GPU-1", program, ProcessOwner::Host).reads("GPU-1", 500, 0)
+        })
     };
-    assert_mentions(&by("xmrig").finds(Rule::HostUse, 1).detection.summary, &["xmrig", "outside any pod"]);
-    ["nvidia-cuda-mps", "nv-hostengine"].into_iter().for_each(|program| by(program).finds_nothing(0));
+    assert_mentions(
+        &by("xmrig").finds(Rule::HostUse, 1).detection.summary,
+        &["xmrig", "outside any pod"],
+    );
+    for program in ["nvidia-cuda-mps", "nv-hostengine"] {
+        by(program).finds_nothing(0);
+    }
 }
 
 #[test]
 fn several_pods_on_a_device_for_one() {
     let both = |node, name: &'static str| {
-        Lab::new().has(node).has(pod("shop/rank", "gpu=1")).changing(move |look| look.works(name, "shop/rank"))
+        Lab::new()
+            .has(node)
+            .has(pod("shop/rank", "gpu=1"))
+            .changing(move |look| look.works(name, "shop/rank"))
     };
     assert_mentions(
         &both(a100_node("n1", 2), "GPU-0").finds(Rule::CrowdedDevice, 10).detection.summary,
@@ -102,8 +115,9 @@ fn several_pods_on_a_device_for_one() {
     both(sliced(4), "GPU-0").finds(Rule::CrowdedDevice, 10);
     both(sliced(4), "GPU-0::1").finds_nothing(10);
     // Sharing that has ended was still meant while it lasted.
-    let ended =
-        both(sliced(4), "GPU-0::1").then(20, pod("shop/rank", "gpu=1").deleted(&time(20))).then(21, a100_node("n1", 2));
+    let ended = both(sliced(4), "GPU-0::1")
+        .then(20, pod("shop/rank", "gpu=1").deleted(&time(20)))
+        .then(21, a100_node("n1", 2));
     ended
         .seeing(|at| Some(if at < 20 { sound().works("GPU-0::1", "shop/rank") } else { sound() }))
         .finds(Rule::SharingChanged, 31);
@@ -118,9 +132,11 @@ fn memory_that_outlasts_its_holder() {
     };
     let found = after(|_| Look::of(2, &[]).reads("GPU-0", 9000, 0)).finds(Rule::LeftoverMemory, 5);
     assert_mentions(&found.detection.summary, &["GPU 0", "last holder was lab/train"]);
-    let found = after(|_| Look::of(2, &[]).used("GPU-0", "lab/train")).finds(Rule::LeftoverMemory, 5);
+    let found =
+        after(|_| Look::of(2, &[]).used("GPU-0", "lab/train")).finds(Rule::LeftoverMemory, 5);
     assert_mentions(&found.detection.summary, &["lab/train, which has ended"]);
-    after(|at| Look::of(2, &[]).reads("GPU-0", if at < 4 { 9000 } else { 200 }, 0)).finds_nothing(5);
+    after(|at| Look::of(2, &[]).reads("GPU-0", if at < 4 { 9000 } else { 200 }, 0))
+        .finds_nothing(5);
 }
 
 #[test]
@@ -131,14 +147,18 @@ fn sharing_that_leaves_its_baseline() {
     );
     Lab::new().then(0, sliced(4)).then(8, a100_node("n1", 2)).finds_nothing(10);
     // A new node is still being set up.
-    Lab::from(-40).has(a100_node("n1", 2).created(&time(-40))).then(0, sliced(4).created(&time(-40))).finds_nothing(10);
+    Lab::from(-40)
+        .has(a100_node("n1", 2).created(&time(-40)))
+        .then(0, sliced(4).created(&time(-40)))
+        .finds_nothing(10);
 }
 
 #[test]
 fn pods_that_can_reach_other_gpus() {
     let with_variable = |value: &str| {
         let mut tenant = pod("ci/build", "");
-        tenant.0["spec"]["containers"][0]["env"] = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": value}]);
+        tenant.0["spec"]["containers"][0]["env"] =
+            json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": value}]);
         tenant
     };
     let run = |tenant: Object| Lab::new().then(0, tenant.bound(&time(0)));
@@ -147,16 +167,24 @@ fn pods_that_can_reach_other_gpus() {
         (pod("ci/build", "").set("spec hostIPC", true), "hostIPC"),
         (with_variable("all"), "=all"),
     ] {
-        assert_mentions(&run(tenant).finds(Rule::WideReach, 1).detection.summary, &["ci/build", way]);
+        assert_mentions(
+            &run(tenant).finds(Rule::WideReach, 1).detection.summary,
+            &["ci/build", way],
+        );
     }
     run(with_variable("void")).finds_nothing(0);
-    run(pod("monitoring/exporter", "").owner("DaemonSet", "dcgm-exporter").privileged()).finds_nothing(0);
+    run(pod("monitoring/exporter", "").owner("DaemonSet", "dcgm-exporter").privileged())
+        .finds_nothing(0);
     run(pod("ci/build", "").privileged().on("cpu-1")).has(node("cpu-1")).finds_nothing(0);
 }
 
 #[test]
 fn the_vendors_own_pods_may_reach_every_gpu() {
-    for path in ["dra-driver-nvidia-gpu/mps-control-daemon", "nvidia-dra-driver-gpu/plugin", "kube-amd-gpu/labeller"] {
+    for path in [
+        "dra-driver-nvidia-gpu/mps-control-daemon",
+        "nvidia-dra-driver-gpu/plugin",
+        "kube-amd-gpu/labeller",
+    ] {
         Lab::new().has(pod(path, "").privileged()).finds_nothing(0);
     }
 }
@@ -165,7 +193,9 @@ fn the_vendors_own_pods_may_reach_every_gpu() {
 fn other_vendors_and_schemes_raise_nothing_while_they_are_sound() {
     let amd = node("n2").labels("amd.com/gpu.product-name=AMD_Instinct_MI300X_OAM");
     Lab::new().has(amd.clone().offers("amd.com/cpx_nps4=64")).finds_nothing(0);
-    Lab::new().has(node("n2").offers("aws.amazon.com/neuron=1 aws.amazon.com/neuroncore=2")).finds_nothing(0);
+    Lab::new()
+        .has(node("n2").offers("aws.amazon.com/neuron=1 aws.amazon.com/neuroncore=2"))
+        .finds_nothing(0);
     let renamed = a100_node("n1", 2).offers("gpu=0 nvidia.com/a100=2");
     Lab::new().has(renamed).has(pod("lab/train", "nvidia.com/a100=1")).finds_nothing(0);
     cut("")
@@ -176,7 +206,10 @@ fn other_vendors_and_schemes_raise_nothing_while_they_are_sound() {
     let sound = amd.offers("amd.com/gpu=8");
     let mut lab = Lab::new().has(sound.clone()).then(0, sound.allocatable("amd.com/gpu=6"));
     lab.until(60);
-    assert_eq!((lab.rules(), lab.findings()[0].detection.gpus), (vec![Rule::UnhealthyDevices], 2.0));
+    assert_eq!(
+        (lab.rules(), lab.findings()[0].detection.gpus),
+        (vec![Rule::UnhealthyDevices], 2.0)
+    );
 }
 
 #[test]
@@ -187,7 +220,9 @@ fn held_and_idle() {
     at(1).finds_nothing(240);
     // Unknown is not idle.
     let unmeasured = |mut look: Look| {
-        look.0.readings.values_mut().for_each(|reading| reading[GpuMetric::Utilization] = None);
+        for reading in look.0.readings.values_mut() {
+            reading[GpuMetric::Utilization] = None;
+        }
         look
     };
     Lab::new().changing(unmeasured).finds_nothing(240);
@@ -204,14 +239,19 @@ fn idleness_that_began_within_an_hour_of_yesterday_is_found_in_time() {
 fn held_while_never_starting() {
     let pulling = || pod("lab/big", "gpu=1").bound(&time(0));
     let lab = || Lab::new().then(0, pulling().set("status phase", "Pending"));
-    assert_mentions(&lab().finds(Rule::NeverStarted, 30).detection.summary, &["lab/big", "has not started"]);
+    assert_mentions(
+        &lab().finds(Rule::NeverStarted, 30).detection.summary,
+        &["lab/big", "has not started"],
+    );
     lab().then(28, pulling()).finds_nothing(30);
     let crashing = |restarts| {
         let status = json!([{"restartCount": restarts, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]);
         Lab::new().then(0, pod("lab/train", "gpu=1").set("status containerStatuses", status))
     };
     crashing(5).finds(Rule::NeverStarted, 1);
-    crashing(5).then(-60, pod("lab/train", "gpu=1").labels("relabelled=yes")).finds(Rule::NeverStarted, 1);
+    crashing(5)
+        .then(-60, pod("lab/train", "gpu=1").labels("relabelled=yes"))
+        .finds(Rule::NeverStarted, 1);
     crashing(4).finds_nothing(0);
 }
 
@@ -219,10 +259,14 @@ fn held_while_never_starting() {
 fn held_far_longer_than_usual() {
     let lab = |runs: i64, kind: &'static str| {
         let run = move |number: i64| pod(&format!("lab/etl-{number}"), "gpu=1").owner(kind, "etl");
-        let earlier = (1..=runs).map(|number| run(number).ran(&time(-1000 * number), &time(30 - 1000 * number)));
+        let earlier = (1..=runs)
+            .map(|number| run(number).ran(&time(-1000 * number), &time(30 - 1000 * number)));
         earlier.fold(Lab::new(), Lab::has).then(0, run(0).bound(&time(0)))
     };
-    assert_mentions(&lab(5, "Job").finds(Rule::Overrun, 90).detection.summary, &["lab/etl-0", "30 min"]);
+    assert_mentions(
+        &lab(5, "Job").finds(Rule::Overrun, 90).detection.summary,
+        &["lab/etl-0", "30 min"],
+    );
     lab(4, "Job").finds_nothing(90);
     lab(5, "StatefulSet").finds_nothing(90);
 }
@@ -231,13 +275,18 @@ fn held_far_longer_than_usual() {
 fn one_sharer_takes_most() {
     let lab = |gauge, amount, other: &'static str| {
         let lab = Lab::new().has(sliced(4)).has(pod("shop/rank", "gpu=1"));
-        lab.seeing(move |at| Some(sound().taking(gauge, if at < 0 { 1 } else { amount }).works(other, "shop/rank")))
+        lab.seeing(move |at| {
+            Some(sound().taking(gauge, if at < 0 { 1 } else { amount }).works(other, "shop/rank"))
+        })
     };
     let found = lab(GpuMetric::Sm, 800, "GPU-0::1").finds(Rule::Monopoly, 15);
     assert_mentions(&found.detection.summary, &["lab/train", "1/4", "compute"]);
     assert_near(found.1.hourly, RATE * 0.55);
     assert_mentions(
-        &lab(GpuMetric::MemoryUsed, CARD_MIB * 9 / 10, "GPU-0::1").finds(Rule::Monopoly, 15).detection.summary,
+        &lab(GpuMetric::MemoryUsed, CARD_MIB * 9 / 10, "GPU-0::1")
+            .finds(Rule::Monopoly, 15)
+            .detection
+            .summary,
         &["memory"],
     );
     lab(GpuMetric::Sm, 790, "GPU-0::1").finds_nothing(15);
@@ -255,11 +304,9 @@ fn use_that_leaps_beyond_its_baseline() {
             } else {
                 10
             };
-            Some(
-                (0..4)
-                    .map(|card| format!("GPU-{card}"))
-                    .fold(Look::of(4, &[]), |look, card| look.works(&card, "lab/train").reads(&card, 900, percent)),
-            )
+            Some((0..4).map(|card| format!("GPU-{card}")).fold(Look::of(4, &[]), |look, card| {
+                look.works(&card, "lab/train").reads(&card, 900, percent)
+            }))
         };
         Lab::from(-days * 1440).has(a100_node("n1", 4)).has(pod("lab/train", "gpu=4")).seeing(look)
     };
@@ -274,33 +321,53 @@ fn use_that_leaps_beyond_its_baseline() {
 fn throughput_that_drops_under_steady_demand() {
     let lab = |tokens: i64, requests: i64| {
         Lab::from(-300).serving(move |at| {
-            let (total, running) = ((at.min(0) + 300) * 6000 + at.max(0) * tokens, if at <= 0 { 8 } else { requests });
+            let total = (at.min(0) + 300) * 6000 + at.max(0) * tokens;
+let running = if at <= 0 { 8 } else { requests };
             vllm("m", &format!("generation_tokens_total={total} num_requests_running={running} num_requests_waiting=0"))
         })
     };
     // A quarter of an hour's mean is down to 60% after twelve minutes at half.
-    assert_mentions(&lab(3000, 8).finds(Rule::Slowdown, 12).detection.summary, &["50 tokens", "100", "no new neighbour"]);
+    assert_mentions(
+        &lab(3000, 8).finds(Rule::Slowdown, 12).detection.summary,
+        &["50 tokens", "100", "no new neighbour"],
+    );
     let with_neighbour = lab(3000, 30)
         .has(sliced(4))
         .then(0, pod("shop/rank", "gpu=1").bound(&time(0)))
         .changing(|look| look.works("GPU-0::1", "shop/rank"));
-    assert_mentions(&with_neighbour.finds(Rule::Slowdown, 12).detection.summary, &["New beside it: shop/rank"]);
+    assert_mentions(
+        &with_neighbour.finds(Rule::Slowdown, 12).detection.summary,
+        &["New beside it: shop/rank"],
+    );
     lab(3000, 4).finds_nothing(15);
     lab(3800, 8).finds_nothing(15);
 }
 
 #[test]
 fn capacity_that_differs_from_the_labels() {
-    let found = Lab::new().then(0, a100_node("n1", 2).offers("gpu=8")).finds(Rule::CapacityMismatch, 10);
+    let found =
+        Lab::new().then(0, a100_node("n1", 2).offers("gpu=8")).finds(Rule::CapacityMismatch, 10);
     assert_mentions(&found.detection.summary, &["8 × gpu", "labels say 2"]);
     Lab::new().then(0, a100_node("n1", 2).offers("gpu=0")).finds(Rule::CapacityMismatch, 10);
-    Lab::new().then(0, a100_node("n1", 2).offers("gpu=0")).then(8, a100_node("n1", 2)).finds_nothing(10);
-    Lab::new().then(0, a100_node("n1", 2).offers("gpu=0 nvidia.com/hostdev=4")).finds(Rule::CapacityMismatch, 10);
     Lab::new()
-        .then(0, a100_node("n1", 2).offers("gpu=0").nvidia("gpu-driver-upgrade-state=pod-restart-required"))
+        .then(0, a100_node("n1", 2).offers("gpu=0"))
+        .then(8, a100_node("n1", 2))
+        .finds_nothing(10);
+    Lab::new()
+        .then(0, a100_node("n1", 2).offers("gpu=0 nvidia.com/hostdev=4"))
+        .finds(Rule::CapacityMismatch, 10);
+    Lab::new()
+        .then(
+            0,
+            a100_node("n1", 2)
+                .offers("gpu=0")
+                .nvidia("gpu-driver-upgrade-state=pod-restart-required"),
+        )
         .finds_nothing(10);
     // A removed profile's capacity goes stale.
-    cut("").then(0, mixed("").offers("mig-1g.10gb=14").allocatable("mig-1g.10gb=0")).finds_nothing(10);
+    cut("")
+        .then(0, mixed("").offers("mig-1g.10gb=14").allocatable("mig-1g.10gb=0"))
+        .finds_nothing(10);
 }
 
 #[test]
@@ -317,12 +384,20 @@ fn an_inventory_that_differs_from_the_labels() {
         &["shows 1 device", "labels say 2"],
     );
     assert_mentions(
-        &with(|cards| cards[1] = PhysicalGpu::unreadable(1), 99).finds(Rule::InventoryMismatch, 10).detection.summary,
+        &with(|cards| cards[1] = PhysicalGpu::unreadable(1), 99)
+            .finds(Rule::InventoryMismatch, 10)
+            .detection
+            .summary,
         &["cannot read 1 of"],
     );
     with(|cards| drop(cards.pop()), 9).finds_nothing(10);
-    let recut =
-        |at| Some(if at < 0 { halves() } else { Look::of(2, &["3g.40gb", "2g.20gb"]).works("MIG-0-0", "lab/train") });
+    let recut = |at| {
+        Some(if at < 0 {
+            halves()
+        } else {
+            Look::of(2, &["3g.40gb", "2g.20gb"]).works("MIG-0-0", "lab/train")
+        })
+    };
     assert_mentions(
         &cut("").seeing(recut).finds(Rule::InventoryMismatch, 10).detection.summary,
         &["2 × 2g.20gb", "labels say 0"],
@@ -331,11 +406,9 @@ fn an_inventory_that_differs_from_the_labels() {
     // The labels count only one of two models.
     let two_models = |_| {
         let mut look = sound();
-        look.0
-            .gpus
-            .iter_mut()
-            .zip(["NVIDIA A100-SXM4-80GB", "Tesla T4"])
-            .for_each(|(card, name)| card.product = Some(name.into()));
+        for (card, name) in look.0.gpus.iter_mut().zip(["NVIDIA A100-SXM4-80GB", "Tesla T4"]) {
+            card.product = Some(name.into());
+        }
         Some(look)
     };
     Lab::new().has(a100_node("n1", 1).offers("gpu=2")).seeing(two_models).finds_nothing(0);
@@ -357,7 +430,12 @@ fn unhealthy_devices() {
     let lab = || Lab::new().then(0, a100_node("n1", 2).allocatable("gpu=1"));
     assert_near(lab().finds(Rule::UnhealthyDevices, 10).1.hourly, RATE);
     assert_near(
-        Lab::new().has(sliced(4)).then(0, sliced(4).allocatable("gpu=4")).finds(Rule::UnhealthyDevices, 10).1.hourly,
+        Lab::new()
+            .has(sliced(4))
+            .then(0, sliced(4).allocatable("gpu=4"))
+            .finds(Rule::UnhealthyDevices, 10)
+            .1
+            .hourly,
         RATE,
     );
     lab().then(9, a100_node("n1", 2)).finds_nothing(10);
@@ -365,9 +443,14 @@ fn unhealthy_devices() {
 
 #[test]
 fn a_grant_to_a_pod_that_is_gone() {
-    let lab = |ended: Object| Lab::new().then(0, ended).changing(|_| Look::of(2, &[]).held("GPU-0", "lab/train"));
+    let lab = |ended: Object| {
+        Lab::new().then(0, ended).changing(|_| Look::of(2, &[]).held("GPU-0", "lab/train"))
+    };
     assert_mentions(
-        &lab(pod("lab/train", "gpu=1").deleted(&time(0))).finds(Rule::StaleGrant, 5).detection.summary,
+        &lab(pod("lab/train", "gpu=1").deleted(&time(0)))
+            .finds(Rule::StaleGrant, 5)
+            .detection
+            .summary,
         &["lab/train"],
     );
     // An older kubelet lists a finished pod for as long as the API has it.
@@ -378,16 +461,22 @@ fn a_grant_to_a_pod_that_is_gone() {
 
 #[test]
 fn a_mig_layout_that_failed_or_is_another() {
-    let wanting =
-        |name: &str, state: &str| cut("").then(0, mixed(&format!("mig.config={name} mig.config.state={state}")));
-    assert_mentions(&wanting("mine", "failed").finds(Rule::MigConfig, 10).detection.summary, &["mine failed"]);
+    let wanting = |name: &str, state: &str| {
+        cut("").then(0, mixed(&format!("mig.config={name} mig.config.state={state}")))
+    };
+    assert_mentions(
+        &wanting("mine", "failed").finds(Rule::MigConfig, 10).detection.summary,
+        &["mine failed"],
+    );
     assert_mentions(
         &wanting("all-1g.10gb", "success").finds(Rule::MigConfig, 10).detection.summary,
         &["all-1g.10gb", "has 3g.40gb"],
     );
     wanting("all-disabled", "success").finds(Rule::MigConfig, 10);
     wanting("mine", "pending").finds(Rule::MigConfig, 30);
-    ["all-3g.40gb", "mine", "all-mine"].into_iter().for_each(|name| wanting(name, "success").finds_nothing(10));
+    for name in ["all-3g.40gb", "mine", "all-mine"] {
+        wanting(name, "success").finds_nothing(10);
+    }
 }
 
 #[test]
@@ -398,9 +487,11 @@ fn a_pod_that_waits_beside_a_device_that_fits() {
             .labels("zone=a")
             .set("spec taints", json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]))
     };
-    let tolerant = |asks| next(asks).set("spec tolerations", json!([{"key": "gpu", "operator": "Exists"}]));
+    let tolerant =
+        |asks| next(asks).set("spec tolerations", json!([{"key": "gpu", "operator": "Exists"}]));
     let in_zone = |zone| {
-        let settings = json!([{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]);
+        let settings =
+            json!([{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]);
         tolerant("gpu=1")
             .set("spec affinity nodeAffinity requiredDuringSchedulingIgnoredDuringExecution nodeSelectorTerms", settings)
     };
@@ -465,12 +556,17 @@ fn samples_that_cannot_be_attributed() {
 
 #[test]
 fn an_unpriced_node() {
-    let found = Lab::new().then(0, a100_node("n1", 2).instance_type("loaner")).finds(Rule::Unpriced, 1);
+    let found =
+        Lab::new().then(0, a100_node("n1", 2).instance_type("loaner")).finds(Rule::Unpriced, 1);
     assert_eq!((found.1.cost, found.1.hourly, found.detection.gpus), (None, None, 2.0));
     Lab::new()
         .then(
             0,
-            a100_node("n1", 2).instance_type("g6.24xlarge").region("us-east-1").nvidia("gpu.count=4").offers("gpu=4"),
+            a100_node("n1", 2)
+                .instance_type("g6.24xlarge")
+                .region("us-east-1")
+                .nvidia("gpu.count=4")
+                .offers("gpu=4"),
         )
         .changing(|_| Look::of(4, &[]).works("GPU-0", "lab/train"))
         .finds_nothing(0);
@@ -485,7 +581,10 @@ fn spend_without_an_owner() {
         .has(a100_node("n1", 2))
         .then(30, pod("sandbox/later", "gpumem-percentage=50").bound(&time(30)))
         .has(pod("lab/train", "cpu=1").labels("team=red"));
-    assert_near(two.seeing(|_| Some(Look::of(2, &[]))).finds(Rule::Unowned, 60).gpu_hours, (65.0 + 35.0 / 2.0) / 60.0);
+    assert_near(
+        two.seeing(|_| Some(Look::of(2, &[]))).finds(Rule::Unowned, 60).gpu_hours,
+        (65.0 + 35.0 / 2.0) / 60.0,
+    );
     owned().has(namespace("sandbox").labels("team=blue")).finds_nothing(60);
     lab().finds_nothing(60);
 }

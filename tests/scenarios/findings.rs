@@ -5,8 +5,8 @@ use slicebook_accounting::report::Scope;
 use slicebook_accounting::settings::Budget;
 use slicebook_analysis::findings::audit::AuditEvent;
 use slicebook_analysis::findings::listing::{BudgetList, FindingList, FindingState};
-use slicebook_analysis::findings::{Finding, FindingNotification, Rule, NodeIntegrity};
-use slicebook_api::{AuditLog, FindingsPage, ProposedEdit, Endpoint};
+use slicebook_analysis::findings::{Finding, FindingNotification, NodeIntegrity, Rule};
+use slicebook_api::{AuditLog, Endpoint, FindingsPage, ProposedEdit};
 use slicebook_demo as demo;
 use slicebook_model::time::{MINUTE, Span};
 use slicebook_model::usage::{ProcessOwner, SourceCoverage};
@@ -23,7 +23,8 @@ fn mining() -> Look {
 
 /// For ten minutes from noon, and for ten more an hour later.
 fn mined_twice() -> Lab {
-    Lab::new().seeing(|at| Some(if at >= 0 && at % 60 < 10 && at < 120 { mining() } else { sound() }))
+    Lab::new()
+        .seeing(|at| Some(if at >= 0 && at % 60 < 10 && at < 120 { mining() } else { sound() }))
 }
 
 impl Lab {
@@ -38,15 +39,22 @@ impl Lab {
             .register
             .findings
             .iter_mut()
-            .filter_map(|finding| finding.take_notification(&self.feed.settings.finding_overrides, minute(at)))
+            .filter_map(|finding| {
+                finding.take_notification(&self.feed.settings.finding_overrides, minute(at))
+            })
             .collect()
     }
 
     fn post(&mut self, at: i64, endpoint: Endpoint, body: Value) -> Result<(), String> {
         let scenario = self.until(at);
-        let ProposedEdit { edit, .. } =
-            ProposedEdit::read(endpoint, body.to_string().as_bytes(), scenario.dataset(), "An admin", minute(at))
-                .map_err(|error| error.to_string())?;
+        let ProposedEdit { edit, .. } = ProposedEdit::read(
+            endpoint,
+            body.to_string().as_bytes(),
+            scenario.dataset(),
+            "An admin",
+            minute(at),
+        )
+        .map_err(|error| error.to_string())?;
         self.feed.settings = edit.applied_to_settings(scenario.cost_model.settings()).unwrap();
         Ok(())
     }
@@ -54,18 +62,33 @@ impl Lab {
 
 impl Scenario {
     fn rules(&self, query: &str) -> Vec<Rule> {
-        self.ask::<FindingList>(&format!("findings?{query}")).findings.iter().map(|finding| finding.rule).collect()
+        self.ask::<FindingList>(&format!("findings?{query}"))
+            .findings
+            .iter()
+            .map(|finding| finding.rule)
+            .collect()
     }
 }
 
 #[test]
 fn a_finding_opens_once_resolves_by_itself_and_a_relapse_is_another() {
     let mut lab = mined_twice();
-    let news: Vec<_> = (-1..200).flat_map(|at| lab.news(at).into_iter().map(move |news| (at, news))).collect();
-    assert_eq!(news, [(1, FindingNotification::Opened), (15, FindingNotification::Resolved), (61, FindingNotification::Opened), (75, FindingNotification::Resolved)]);
+    let news: Vec<_> =
+        (-1..200).flat_map(|at| lab.news(at).into_iter().map(move |news| (at, news))).collect();
+    assert_eq!(
+        news,
+        [
+            (1, FindingNotification::Opened),
+            (15, FindingNotification::Resolved),
+            (61, FindingNotification::Opened),
+            (75, FindingNotification::Resolved)
+        ]
+    );
     let spans: Vec<Span> = lab.findings().iter().map(|finding| finding.detection.span).collect();
     assert_eq!(spans, [0, 60].map(|start| Span::new(minute(start), minute(start + 10))));
-    (0..2).for_each(|place| assert_near(lab.at_stake(place).cost, RATE / 6.0));
+    for place in 0..2 {
+        assert_near(lab.at_stake(place).cost, RATE / 6.0);
+    }
     assert_eq!(lab.state().0, NodeIntegrity::Agrees);
 }
 
@@ -86,7 +109,9 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
             5..100 => blind(sound()),
             _ => Some(sound()),
         });
-        (1..100).for_each(|at| drop(lab.until(at)));
+        for at in 1..100 {
+            drop(lab.until(at));
+        }
         assert_eq!(
             (lab.findings()[0].resolved, lab.findings()[0].detection.span.end, lab.state().0),
             (None, minute(5), NodeIntegrity::Degraded)
@@ -94,9 +119,13 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
         lab.until(104);
         assert_eq!(lab.findings()[0].resolved, None);
         lab.until(116);
-        assert!(lab.findings().iter().all(|finding| finding.resolved.is_some()) && lab.state().0 == NodeIntegrity::Agrees);
+        assert!(
+            lab.findings().iter().all(|finding| finding.resolved.is_some())
+                && lab.state().0 == NodeIntegrity::Agrees
+        );
     }
-    let unready = a100_node("n1", 2).set("status conditions", json!([{"type": "Ready", "status": "Unknown"}]));
+    let unready = a100_node("n1", 2)
+        .set("status conditions", json!([{"type": "Ready", "status": "Unknown"}]));
     for (mut lab, reason) in [
         (Lab::new().seeing(|at| (at < 0).then(sound)), "last heard 4 min ago"),
         (Lab::new().watched_until(0), "last observed 4 min ago"),
@@ -105,7 +134,11 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
         (Lab::new().then(0, unready), "not ready"),
     ] {
         lab.until(4);
-        assert!(lab.state().0 == NodeIntegrity::NotVerifiable && lab.state().1.contains(reason), "{:?}", lab.state());
+        assert!(
+            lab.state().0 == NodeIntegrity::NotVerifiable && lab.state().1.contains(reason),
+            "{:?}",
+            lab.state()
+        );
     }
 }
 
@@ -118,16 +151,22 @@ fn a_break_in_the_evidence_opens_nothing_twice() {
         look
     };
     let lost_card = |_| Some(Look::of(1, &[]).works("GPU-0", "lab/train"));
-    let repartitioning = |state: &str| a100_node("n1", 2).nvidia(&format!("mig.config.state={state}"));
+    let repartitioning =
+        |state: &str| a100_node("n1", 2).nvidia(&format!("mig.config.state={state}"));
     for (rule, mut lab) in [
         (Rule::IdleHold, Lab::from(-300).seeing(move |at| (!(10..70).contains(&at)).then(idle))),
         (
             Rule::IdleHold,
-            Lab::from(-300).seeing(move |at| Some(if (10..100).contains(&at) { unmeasured() } else { idle() })),
+            Lab::from(-300).seeing(move |at| {
+                Some(if (10..100).contains(&at) { unmeasured() } else { idle() })
+            }),
         ),
         (
             Rule::InventoryMismatch,
-            Lab::new().seeing(lost_card).then(10, repartitioning("pending")).then(30, repartitioning("success")),
+            Lab::new()
+                .seeing(lost_card)
+                .then(10, repartitioning("pending"))
+                .then(30, repartitioning("success")),
         ),
         (
             Rule::NeedlessWait,
@@ -137,9 +176,15 @@ fn a_break_in_the_evidence_opens_nothing_twice() {
                 .then(12, a100_node("n1", 2)),
         ),
     ] {
-        (0..130).for_each(|at| drop(lab.until(at)));
-        let own: Vec<_> =
-            lab.findings().iter().filter(|finding| finding.detection.rule == rule).map(|finding| finding.resolved).collect();
+        for at in 0..130 {
+            drop(lab.until(at));
+        }
+        let own: Vec<_> = lab
+            .findings()
+            .iter()
+            .filter(|finding| finding.detection.rule == rule)
+            .map(|finding| finding.resolved)
+            .collect();
         assert_eq!(own, [None], "{rule:?}");
     }
 }
@@ -164,20 +209,40 @@ fn an_acknowledgement_is_of_one_finding_and_a_mute_of_its_kind() {
             [FindingState::Acknowledged, FindingState::Open],
             [vec![], vec![FindingNotification::Resolved, FindingNotification::Opened]],
         ),
-        ("mute", json!(null), [FindingState::Muted, FindingState::Muted], [vec![FindingNotification::Muted], vec![]]),
-        ("mute", json!("0.02"), [FindingState::Muted, FindingState::Open], [vec![FindingNotification::Muted], vec![FindingNotification::Opened]]),
+        (
+            "mute",
+            json!(null),
+            [FindingState::Muted, FindingState::Muted],
+            [vec![FindingNotification::Muted], vec![]],
+        ),
+        (
+            "mute",
+            json!("0.02"),
+            [FindingState::Muted, FindingState::Open],
+            [vec![FindingNotification::Muted], vec![FindingNotification::Opened]],
+        ),
     ] {
         let mut lab = mined_twice();
         lab.news(1);
         let id = lab.findings()[0].id.clone();
         assert_mentions(
-            &lab.post(2, Endpoint::Findings, json!({"id": id, "action": action, "reason": " "})).unwrap_err(),
+            &lab.post(2, Endpoint::Findings, json!({"id": id, "action": action, "reason": " "}))
+                .unwrap_err(),
             &["give a reason"],
         );
-        lab.post(2, Endpoint::Findings, json!({"id": id, "action": action, "reason": "A burn-in test", "days": days}))
-            .unwrap();
-        let standing = |lab: &Lab, at| lab.findings().last().unwrap().state(&lab.feed.settings.finding_overrides, minute(at));
-        assert_eq!((lab.news(3), standing(&lab, 3), lab.state().0), (news[0].clone(), standings[0], NodeIntegrity::Degraded));
+        lab.post(
+            2,
+            Endpoint::Findings,
+            json!({"id": id, "action": action, "reason": "A burn-in test", "days": days}),
+        )
+        .unwrap();
+        let standing = |lab: &Lab, at| {
+            lab.findings().last().unwrap().state(&lab.feed.settings.finding_overrides, minute(at))
+        };
+        assert_eq!(
+            (lab.news(3), standing(&lab, 3), lab.state().0),
+            (news[0].clone(), standings[0], NodeIntegrity::Degraded)
+        );
         lab.until(30);
         assert_eq!((lab.news(62), standing(&lab, 62)), (news[1].clone(), standings[1]));
     }
@@ -199,7 +264,8 @@ fn the_stored_form_and_what_a_mute_names_stay_as_they_are() {
 
 #[test]
 fn a_dump_is_judged_by_its_own_time_and_is_never_verified() {
-    let beating = |time: &str| json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": at(time)}]);
+    let beating =
+        |time: &str| json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": at(time)}]);
     let at_time = |time: &str| {
         snapshot(&[
             a100_node("n1", 4).allocatable("gpu=3").set("status conditions", beating(time)),
@@ -215,9 +281,16 @@ fn a_dump_is_judged_by_its_own_time_and_is_never_verified() {
     rules.sort();
     assert_eq!(
         rules,
-        [Rule::WideReach, Rule::NeverStarted, Rule::CapacityMismatch, Rule::UnhealthyDevices, Rule::NeedlessWait]
+        [
+            Rule::WideReach,
+            Rule::NeverStarted,
+            Rule::CapacityMismatch,
+            Rule::UnhealthyDevices,
+            Rule::NeedlessWait
+        ]
     );
-    let found: FindingList = snapshot(&[a100_node("n1", 1), pod("lab/train", "gpu=1")]).ask("findings");
+    let found: FindingList =
+        snapshot(&[a100_node("n1", 1), pod("lab/train", "gpu=1")]).ask("findings");
     assert_eq!((found.findings, found.nodes[0].state), (vec![], NodeIntegrity::NotVerifiable));
     let unhealthy = later.ask::<FindingList>("findings?search=unhealthy").findings.remove(0);
     assert_eq!(
@@ -233,42 +306,60 @@ fn findings_are_filtered_by_pod_node_and_time() {
     let cost_model = lab.until(65);
     assert_eq!(cost_model.rules(""), [Rule::HostUse, Rule::WideReach]);
     assert_eq!(cost_model.rules("filter=label:tier = low and category = gpu"), [Rule::WideReach]);
-    assert_eq!(cost_model.rules("filter=gpu_model = 'a100 80gb' and namespace != ci"), [Rule::HostUse]);
+    assert_eq!(
+        cost_model.rules("filter=gpu_model = 'a100 80gb' and namespace != ci"),
+        [Rule::HostUse]
+    );
     assert_eq!(cost_model.rules("state=resolved"), [Rule::HostUse]);
     assert_eq!(cost_model.rules(&format!("from={}&to={}", time(20), time(50))), [Rule::WideReach]);
     assert_mentions(&cost_model.body("findings?finding=none").unwrap_err(), &["`none`"]);
-    let confined = Scenario { scope: Scope::Confined("namespace = ci".parse().unwrap()), ..cost_model };
-    ["findings", "findings.csv", "findings-page", "budgets", "audit?device=n1"]
-        .into_iter()
-        .for_each(|url| assert!(confined.body(url).is_err()));
+    let confined =
+        Scenario { scope: Scope::Confined("namespace = ci".parse().unwrap()), ..cost_model };
+    for url in ["findings", "findings.csv", "findings-page", "budgets", "audit?device=n1"] {
+        assert!(confined.body(url).is_err());
+    }
 }
 
 #[test]
 fn the_audit_tells_who_held_and_who_used_a_device() {
-    let mut lab =
-        Lab::new().has(pod("lab/train", "gpu=1").labels("team=red")).has(pod("ci/build", "")).seeing(|at| match at {
+    let mut lab = Lab::new()
+        .has(pod("lab/train", "gpu=1").labels("team=red"))
+        .has(pod("ci/build", ""))
+        .seeing(|at| match at {
             0..10 => Some(sound().used("GPU-0", "ci/build")),
             20..25 => None,
             _ => Some(sound()),
         });
     let cost_model = lab.until(30);
     let told = |device: &str, at: i64| {
-        let audit: AuditLog = cost_model.ask(&format!("audit?device={device}&from={}&to={}", time(at), time(at + 1)));
-        let about = audit
-            .entries
-            .into_iter()
-            .filter(|entry| ![AuditEvent::Advertised, AuditEvent::Present, AuditEvent::Loaded].contains(&entry.event));
+        let audit: AuditLog =
+            cost_model.ask(&format!("audit?device={device}&from={}&to={}", time(at), time(at + 1)));
+        let about = audit.entries.into_iter().filter(|entry| {
+            ![AuditEvent::Advertised, AuditEvent::Present, AuditEvent::Loaded]
+                .contains(&entry.event)
+        });
         about
             .map(|entry| {
-                format!("{} {} {}", entry.event.name(), entry.pod.unwrap_or_default(), entry.owner.unwrap_or_default())
-                    .trim()
-                    .to_owned()
+                format!(
+                    "{} {} {}",
+                    entry.event.name(),
+                    entry.pod.unwrap_or_default(),
+                    entry.owner.unwrap_or_default()
+                )
+                .trim()
+                .to_owned()
             })
             .collect::<Vec<_>>()
     };
     assert_eq!(
         told("GPU-0", 5),
-        ["held train red", "placed build", "placed train red", "used train red", "used_without_grant build"]
+        [
+            "held train red",
+            "placed build",
+            "placed train red",
+            "used train red",
+            "used_without_grant build"
+        ]
     );
     assert_eq!(told("n1/0", 15), ["held train red", "placed train red", "used train red"]);
     assert_eq!(told("n1/1", 15), ["idle"]);
@@ -280,15 +371,17 @@ fn the_audit_tells_who_held_and_who_used_a_device() {
 #[test]
 fn names_stay_text_in_pages_and_sheets() {
     let hostile = "=cmd()<script>x</script>";
-    let cost_model = Lab::new().changing(move |look| look.process("GPU-1", hostile, ProcessOwner::Host)).until(5);
+    let cost_model = Lab::new()
+        .changing(move |look| look.process("GPU-1", hostile, ProcessOwner::Host))
+        .until(5);
     let id = cost_model.ask::<FindingList>("findings").findings.remove(0).id;
     for query in [String::new(), format!("finding={id}"), "part=audit&device=n1".into()] {
         let FindingsPage { html } = cost_model.ask(&format!("findings-page?{query}"));
         assert!(html.contains("&lt;script&gt;") && !html.contains("<script"), "{html}");
     }
-    ["findings.csv", "audit.csv?device=n1"]
-        .into_iter()
-        .for_each(|url| assert_mentions(&cost_model.body(url).unwrap(), &["'=cmd()"]));
+    for url in ["findings.csv", "audit.csv?device=n1"] {
+        assert_mentions(&cost_model.body(url).unwrap(), &["'=cmd()"]);
+    }
 }
 
 #[test]
@@ -314,12 +407,16 @@ fn a_budget_is_checked_and_what_is_unknown_is_not_zero() {
     assert_mentions(&outlook.remarks.join(" "), &["not observed"]);
     lab.post(0, Endpoint::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
     lab.until(0);
-    lab.feed.settings.budgets = [Budget { currency: "EUR".into(), ..lab.feed.settings.budgets[0].clone() }].into();
+    lab.feed.settings.budgets =
+        [Budget { currency: "EUR".into(), ..lab.feed.settings.budgets[0].clone() }].into();
     lab.until(60);
     assert_eq!((lab.rules(), lab.findings()[0].resolved), (vec![Rule::OverBudget], None));
     lab.post(60, Endpoint::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
     lab.feed.inspect(minute(40 * 1440));
-    assert_eq!((lab.feed.register.budgets[0].spent, lab.feed.register.budgets[0].forecast), (None, None));
+    assert_eq!(
+        (lab.feed.register.budgets[0].spent, lab.feed.register.budgets[0].forecast),
+        (None, None)
+    );
 }
 
 #[test]
@@ -328,16 +425,26 @@ fn the_demo_has_a_finding_of_each_rule() {
         let cost_model = demo::with_usage(demo::cost_model(now));
         let register = slicebook_api::Dataset::from(&cost_model).findings(now);
         let missing = Rule::ALL.into_iter().filter(|&rule| {
-            register.findings.iter().all(|finding| finding.detection.rule != rule || finding.resolved.is_some())
+            register
+                .findings
+                .iter()
+                .all(|finding| finding.detection.rule != rule || finding.resolved.is_some())
         });
         // A silent cluster would leave every report of the demo incomplete.
         assert_eq!(missing.collect::<Vec<_>>(), [Rule::SilentWatch]);
-        assert!(NodeIntegrity::ALL.iter().all(|&state| register.nodes.iter().any(|node| node.state == state)));
-        let stray = register
-            .findings
-            .iter()
-            .filter(|own| own.detection.rule.spec().nist_control.is_some() && own.detection.cluster.as_deref() != Some("demo-edge"));
-        assert_eq!(stray.map(|own| own.detection.rule).collect::<Vec<_>>(), [Rule::UnhealthyDevices]);
+        assert!(
+            NodeIntegrity::ALL
+                .iter()
+                .all(|&state| register.nodes.iter().any(|node| node.state == state))
+        );
+        let stray = register.findings.iter().filter(|own| {
+            own.detection.rule.spec().nist_control.is_some()
+                && own.detection.cluster.as_deref() != Some("demo-edge")
+        });
+        assert_eq!(
+            stray.map(|own| own.detection.rule).collect::<Vec<_>>(),
+            [Rule::UnhealthyDevices]
+        );
     }
 }
 
@@ -346,7 +453,11 @@ fn a_healthy_cluster_raises_no_integrity_finding() {
     let outcome = simulation::run(1, 2, 0);
     assert!(outcome.events.values().all(|&count| count > 0), "{:?}", outcome.events);
     assert_eq!(
-        outcome.others.iter().filter(|finding| finding.detection.rule != Rule::NoCollector).collect::<Vec<_>>(),
+        outcome
+            .others
+            .iter()
+            .filter(|finding| finding.detection.rule != Rule::NoCollector)
+            .collect::<Vec<_>>(),
         [] as [&Finding; 0]
     );
 }
@@ -355,10 +466,17 @@ fn a_healthy_cluster_raises_no_integrity_finding() {
 fn each_planted_fault_is_found_once_within_five_minutes() {
     let outcome = simulation::run(2, 2, 1);
     for fault in &outcome.faults {
-        assert!(fault.found.is_some_and(|found| (0..=5 * MINUTE).contains(&(found - fault.due))), "{fault:?}");
+        assert!(
+            fault.found.is_some_and(|found| (0..=5 * MINUTE).contains(&(found - fault.due))),
+            "{fault:?}"
+        );
     }
     assert_eq!(
-        outcome.others.iter().filter(|finding| finding.detection.rule != Rule::NoCollector).collect::<Vec<_>>(),
+        outcome
+            .others
+            .iter()
+            .filter(|finding| finding.detection.rule != Rule::NoCollector)
+            .collect::<Vec<_>>(),
         [] as [&Finding; 0]
     );
 }

@@ -5,7 +5,7 @@ use slicebook_accounting::report::{Filter, Scope};
 use slicebook_accounting::settings::Settings;
 use slicebook_analysis::efficiency::usage_csv::UsageCsvImporter;
 use slicebook_model::time::Zone;
-use slicebook_planner::{self as plan, SearchEffort, SheetKind, MigStrategy, solve};
+use slicebook_planner::{self as plan, MigStrategy, SearchEffort, SheetKind, solve};
 use slicebook_test_kit::fuzz::fuzz;
 use slicebook_test_kit::*;
 
@@ -24,19 +24,31 @@ fn objects() -> Vec<Object> {
 }
 
 fn use_books(scenario: &Scenario) {
-    for request in ["dashboard?group_by=pod&share_idle", "fleet", "prices", "findings", "efficiency-page", "scenario"] {
+    for request in [
+        "dashboard?group_by=pod&share_idle",
+        "fleet",
+        "prices",
+        "findings",
+        "efficiency-page",
+        "scenario",
+    ] {
         _ = scenario.body(request);
     }
 }
 
 fn use_plan(scenario: &plan::Scenario) {
     _ = (scenario.comparison(), scenario.unplaced_workloads(None), scenario.restarts());
-    assert!(plan::Scenario::from_link(&scenario.to_link().unwrap()).is_ok(), "its own link must open");
+    assert!(
+        plan::Scenario::from_link(&scenario.to_link().unwrap()).is_ok(),
+        "its own link must open"
+    );
 }
 
 #[test]
 fn a_filter_that_is_taken_reads_back_from_its_own_text() {
-    let sound = ["category = gpu and not (label:team in (a1, 'b ''c') or pod like 'job-7\\_%') and node != n2"];
+    let sound = [
+        "category = gpu and not (label:team in (a1, 'b ''c') or pod like 'job-7\\_%') and node != n2",
+    ];
     fuzz(&sound, 5000, |text| {
         let Ok(filter) = text.parse::<Filter>() else { return false };
         assert_eq!(filter.to_string().parse::<Filter>().unwrap().to_string(), filter.to_string());
@@ -71,10 +83,15 @@ fn price_sheets() {
         "Prices;\r\nInstance type;Node hourly;From\r\nbox;$1.234,50;13.10.2026\r\n",
     ];
     fuzz(&sound, 1500, |text| {
-        let prices =
-            read_price_file(text.as_bytes()).ok().and_then(|rows| PriceSettings::default().edited(&PriceEdit::Add(rows)).ok());
+        let prices = read_price_file(text.as_bytes())
+            .ok()
+            .and_then(|rows| PriceSettings::default().edited(&PriceEdit::Add(rows)).ok());
         let priced = prices.and_then(|prices| cost_model.with_prices(prices).ok());
-        priced.map(|cost_model| use_books(&Scenario { cost_model, findings: None, scope: Scope::Everything })).is_some()
+        priced
+            .map(|cost_model| {
+                use_books(&Scenario { cost_model, findings: None, scope: Scope::Everything })
+            })
+            .is_some()
     });
 }
 
@@ -87,10 +104,17 @@ fn bills() {
         ("00:00", "24:00", ",Tax,,3,3,"),
     ];
     fuzz(&[&bills::file(bills::FOCUS, &lines)], 1500, |text| {
-        let settings = bills::read(text.as_bytes()).map(|bills| Settings { bills: bills.into(), ..cost_model.settings().clone() });
-        let Some(cost_model) = settings.ok().and_then(|settings| cost_model.with_settings(settings).ok()) else { return false };
+        let settings = bills::read(text.as_bytes())
+            .map(|bills| Settings { bills: bills.into(), ..cost_model.settings().clone() });
+        let Some(cost_model) =
+            settings.ok().and_then(|settings| cost_model.with_settings(settings).ok())
+        else {
+            return false;
+        };
         let scenario = Scenario { cost_model, findings: None, scope: Scope::Everything };
-        ["reconciliation?month=2026-11", "statements?month=2026-11"].iter().all(|url| scenario.body(url).is_ok())
+        ["reconciliation?month=2026-11", "statements?month=2026-11"]
+            .iter()
+            .all(|url| scenario.body(url).is_ok())
     });
 }
 
@@ -103,19 +127,28 @@ fn usage_sheets() {
     ];
     fuzz(&sound, 1500, |text| {
         let mut sheets = UsageCsvImporter::default();
-        sheets.add(text.as_bytes(), &Zone::UTC).and_then(|()| sheets.finish(&cost_model, None)).is_ok()
+        sheets
+            .add(text.as_bytes(), &Zone::UTC)
+            .and_then(|()| sheets.finish(&cost_model, None))
+            .is_ok()
     });
 }
 
 #[test]
 fn plan_sheets_and_the_scenarios_of_links() {
-    let workloads = "name,replicas,gpu_memory_gib,compute,whole_gpus\napi,2,30.5,0.25,\nllm,1,70,,2";
+    let workloads =
+        "name,replicas,gpu_memory_gib,compute,whole_gpus\napi,2,30.5,0.25,\nllm,1,70,,2";
     let offers = "name,gpu_model,gpus,node_hourly,max_nodes\ntwo,A100-80GB,2,6.5,9";
     let scenario = planned(&sheets("two,A100-80GB,2,64,512,6,", workloads), MigStrategy::Mixed);
-    fuzz(&[&scenario.to_file()], 2000, |text| plan::Scenario::from_file(text.as_bytes()).inspect(use_plan).is_ok());
+    fuzz(&[&scenario.to_file()], 2000, |text| {
+        plan::Scenario::from_file(text.as_bytes()).inspect(use_plan).is_ok()
+    });
     fuzz(&[&scenario.to_link().unwrap()], 300, |text| plan::Scenario::from_link(text).is_ok());
     fuzz(&[workloads, offers], 300, |text| {
-        let Ok(scenario) = scenario.with_sheet(SheetKind::of(text.as_bytes()), text.as_bytes()) else { return false };
+        let Ok(scenario) = scenario.with_sheet(SheetKind::of(text.as_bytes()), text.as_bytes())
+        else {
+            return false;
+        };
         use_plan(&scenario);
         solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).is_ok()
     });

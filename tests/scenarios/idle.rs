@@ -14,7 +14,8 @@ fn an_unhealthy_card_is_unavailable_and_raises_nobodys_rate() {
 
 #[test]
 fn an_invalid_mig_layout_is_billed_and_unavailable() {
-    let labels = format!("mig.strategy=single gpu.product={A100_80}-MIG-INVALID gpu.count=0 gpu.memory=0");
+    let labels =
+        format!("mig.strategy=single gpu.product={A100_80}-MIG-INVALID gpu.count=0 gpu.memory=0");
     snapshot(&[node("n1").nvidia(&labels).offers("gpu=0")])
         .with_cards(4)
         .hours("idle_reason", &[("unavailable", 4.0)])
@@ -29,7 +30,8 @@ fn a_cordoned_nodes_spare_cards_are_unavailable() {
 
 #[test]
 fn a_node_is_unavailable_from_when_it_stopped_being_ready() {
-    let unready = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": at("18:00")}]);
+    let unready =
+        json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": at("18:00")}]);
     day(&[a100_node("n1", 1).set("status conditions", unready)])
         .hours("idle_reason", &[("free", 18.0), ("unavailable", 6.0)]);
 }
@@ -49,7 +51,10 @@ fn a_period_whose_files_hold_no_pods_is_noted() {
         ("00:00", "06:00", &[a100_node("n1", 2), pod("a/one", "gpu=1")]),
         ("06:00", "12:00", &[a100_node("n1", 2)]),
     ]);
-    assert_eq!(cost_model.notes(&["no scheduled pods"]).report("to=2026-11-02T06:00:00Z").notes, []);
+    assert_eq!(
+        cost_model.notes(&["no scheduled pods"]).report("to=2026-11-02T06:00:00Z").notes,
+        []
+    );
 }
 
 #[test]
@@ -72,7 +77,9 @@ fn shared_idle_goes_to_holders_of_the_same_model_before_filters_and_keeps_its_no
 fn books_that_are_scanned_on_several_threads_add_up_alike() {
     let nodes = (0..5).map(|index| a100_node(&format!("n{index}"), 4000));
     let pods = (0..50_000).map(|index| {
-        pod(&format!("ns{}/p{index}", index % 2), "gpu=1").on(&format!("n{}", index % 5)).ran("00:00", "06:00")
+        pod(&format!("ns{}/p{index}", index % 2), "gpu=1")
+            .on(&format!("n{}", index % 5))
+            .ran("00:00", "06:00")
     });
     let objects: Vec<Object> = nodes.chain(pods).collect();
     day(&objects)
@@ -89,6 +96,10 @@ fn shared_idle_is_weighed_over_the_whole_window_and_keeps_its_time() {
     ])
     .hours(
         "namespace&share_idle&bin=hour&from=2026-11-02&to=2026-11-02T02:00:00Z",
-        &[("a 2026-11-02T00:00:00Z", 1.0), ("a 2026-11-02T01:00:00Z", 0.5), ("b 2026-11-02T01:00:00Z", 0.5)],
+        &[
+            ("a 2026-11-02T00:00:00Z", 1.0),
+            ("a 2026-11-02T01:00:00Z", 0.5),
+            ("b 2026-11-02T01:00:00Z", 0.5),
+        ],
     );
 }

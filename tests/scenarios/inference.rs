@@ -1,6 +1,6 @@
 //! Cost per token, queues and changes. A card costs 3.50 an hour, and so 84 a day.
 
-use slicebook_analysis::efficiency::{Remedy, ServingWorkload, TokenCost, QueueVerdict};
+use slicebook_analysis::efficiency::{QueueVerdict, Remedy, ServingWorkload, TokenCost};
 use slicebook_model::time::Span;
 use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::track::Track;
@@ -10,7 +10,12 @@ use crate::measured::*;
 use crate::scenario::*;
 
 fn tokens(path: &str, a_minute: i64) -> (&'static str, Rollup) {
-    ("", scraped(path, |minute| vllm("m", &format!("generation_tokens_total={}", 5000 + minute * a_minute))))
+    (
+        "",
+        scraped(path, |minute| {
+            vllm("m", &format!("generation_tokens_total={}", 5000 + minute * a_minute))
+        }),
+    )
 }
 
 fn replica(name: &str, asks: &str) -> Object {
@@ -18,19 +23,27 @@ fn replica(name: &str, asks: &str) -> Object {
 }
 
 /// One server on one card, with its kernel activity and its page in each minute.
-fn server(kernel: impl Fn(i64) -> i64, page: impl Fn(i64) -> String) -> (ServingWorkload, TokenCost) {
+fn server(
+    kernel: impl Fn(i64) -> i64,
+    page: impl Fn(i64) -> String,
+) -> (ServingWorkload, TokenCost) {
     let activity = sampled(|minute| gpu("0", "lab/a", &format!("util={}", kernel(minute))));
-    let cost_model =
-        day(&[a100_node("n1", 1), replica("a", "gpu=1")]).measured([("n1", activity), ("", scraped("lab/a", page))]);
+    let cost_model = day(&[a100_node("n1", 1), replica("a", "gpu=1")])
+        .measured([("n1", activity), ("", scraped("lab/a", page))]);
     let mut inference = cost_model.efficiency("").inference;
     (inference.servers.remove(0), inference.models.remove(0).total)
 }
 
 #[test]
 fn node_groups_that_are_as_busy_can_differ_threefold_in_cost_per_token() {
-    let pool = |name: &str, cards| a100_node(name, cards).labels(&format!("karpenter.sh/nodepool={name}"));
-    let cluster =
-        [pool("slow", 2), pool("quick", 1), replica("a", "gpu=1").on("slow"), replica("b", "gpu=1").on("quick")];
+    let pool =
+        |name: &str, cards| a100_node(name, cards).labels(&format!("karpenter.sh/nodepool={name}"));
+    let cluster = [
+        pool("slow", 2),
+        pool("quick", 1),
+        replica("a", "gpu=1").on("slow"),
+        replica("b", "gpu=1").on("quick"),
+    ];
     let busy = |node, path| (node, sampled(move |_| gpu(node, path, "util=80")));
     let cost_model = day(&cluster).measured([
         busy("slow", "lab/a"),
@@ -39,21 +52,26 @@ fn node_groups_that_are_as_busy_can_differ_threefold_in_cost_per_token() {
         tokens("lab/b", 30_000),
     ]);
     let model = &cost_model.efficiency("").inference.models[0];
-    let group = |name: &str| &model.node_groups.iter().find(|group| group.node_group == name).unwrap().total;
+    let group = |name: &str| {
+        &model.node_groups.iter().find(|group| group.node_group == name).unwrap().total
+    };
     assert_eq!([group("slow"), group("quick")].map(|own| own.kernel.value), [Some(0.8); 2]);
     assert_near(group("slow").cost_per_million_tokens, 84.0 / 14.4);
     assert_near(group("quick").cost_per_million_tokens, 84.0 / 43.2);
     assert_near(model.total.cost_per_million_tokens, 168.0 / 57.6);
     assert_near(model.total.cost_per_million_tokens_with_idle, 252.0 / 57.6);
     assert_near(
-        cost_model.efficiency("filter=node=quick&from=2026-11-02T06:00:00Z").inference.models[0].total.tokens,
+        cost_model.efficiency("filter=node=quick&from=2026-11-02T06:00:00Z").inference.models[0]
+            .total
+            .tokens,
         32.4e6,
     );
 }
 
 #[test]
 fn a_restart_loses_no_tokens_and_invents_none() {
-    let counted = |minute| if minute < 600 { 1_000_000 + minute * 100 } else { (minute - 599) * 100 };
+    let counted =
+        |minute| if minute < 600 { 1_000_000 + minute * 100 } else { (minute - 599) * 100 };
     let page = |minute| {
         vllm(
             "m",
@@ -66,17 +84,31 @@ fn a_restart_loses_no_tokens_and_invents_none() {
     assert_eq!(server(|_| 0, page).1.tokens, Some(144_000.0));
     // Scrapes that fail leave the counter to tell what was made meanwhile.
     assert_eq!(
-        server(|_| 0, |minute| if (100..130).contains(&minute) { String::new() } else { page(minute) }).1.tokens,
+        server(
+            |_| 0,
+            |minute| if (100..130).contains(&minute) { String::new() } else { page(minute) }
+        )
+        .1
+        .tokens,
         Some(144_000.0)
     );
-    let engines = |minute| page(minute) + &page(minute) + &page(minute).replace("engine=\"0\"", "engine=\"1\"");
+    let engines = |minute| {
+        page(minute) + &page(minute) + &page(minute).replace("engine=\"0\"", "engine=\"1\"")
+    };
     assert_eq!(server(|_| 0, engines).1.tokens, Some(288_000.0));
 
-    let relabelled =
-        |minute| page(minute).replace("engine", if minute < 300 { "team=\"a\",engine" } else { "team=\"b\",engine" });
-    let with_a_hole =
-        |minute| vllm("m", "num_requests_running=1") + &if minute == 300 { String::new() } else { page(minute) };
-    assert_eq!([server(|_| 0, relabelled).1.tokens, server(|_| 0, with_a_hole).1.tokens], [Some(144_000.0); 2]);
+    let relabelled = |minute| {
+        page(minute)
+            .replace("engine", if minute < 300 { "team=\"a\",engine" } else { "team=\"b\",engine" })
+    };
+    let with_a_hole = |minute| {
+        vllm("m", "num_requests_running=1")
+            + &if minute == 300 { String::new() } else { page(minute) }
+    };
+    assert_eq!(
+        [server(|_| 0, relabelled).1.tokens, server(|_| 0, with_a_hole).1.tokens],
+        [Some(144_000.0); 2]
+    );
 }
 
 #[test]
@@ -94,14 +126,19 @@ fn vllm_within_triton_is_one_model() {
 fn a_daily_peak_needs_capacity_in_a_long_period_too() {
     let is_peak = |minute| (600..780).contains(&minute);
     let cluster = [a100_node("n1", 1), replica("a", "gpu=1")];
-    let activity = sampled(|minute| gpu("0", "lab/a", if is_peak(minute) { "util=100" } else { "util=20" }));
-    let queue =
-        scraped("lab/a", |minute| vllm("m", &format!("num_requests_waiting={}", 30 * i64::from(is_peak(minute)))));
+    let activity =
+        sampled(|minute| gpu("0", "lab/a", if is_peak(minute) { "util=100" } else { "util=20" }));
+    let queue = scraped("lab/a", |minute| {
+        vllm("m", &format!("num_requests_waiting={}", 30 * i64::from(is_peak(minute))))
+    });
     let mut long_ago = Track::new(activity.devices[0].subject.clone());
     long_ago.push(Span::new(second("2026-10-04"), second("2026-10-04") + 60), Default::default());
     let long_ago = Rollup { devices: vec![long_ago], servers: Vec::new() };
-    let cost_model =
-        history(&[("2026-10-04", "24:00", &cluster)]).measured([("n1", activity), ("n1", long_ago), ("", queue)]);
+    let cost_model = history(&[("2026-10-04", "24:00", &cluster)]).measured([
+        ("n1", activity),
+        ("n1", long_ago),
+        ("", queue),
+    ]);
     let figures = cost_model.efficiency("");
     assert_eq!(
         (figures.heatmap.step_seconds, figures.inference.servers[0].verdict),
@@ -114,7 +151,11 @@ fn time_that_was_not_scraped_costs_no_token_anything() {
     let (_, cost) = server(
         |_| 0,
         |minute| {
-            if minute < 720 { String::new() } else { vllm("m", &format!("generation_tokens_total={}", minute * 1000)) }
+            if minute < 720 {
+                String::new()
+            } else {
+                vllm("m", &format!("generation_tokens_total={}", minute * 1000))
+            }
         },
     );
     assert_eq!((cost.cost, cost.coverage), (Some(42.0), 0.5));
@@ -124,7 +165,10 @@ fn time_that_was_not_scraped_costs_no_token_anything() {
 #[test]
 fn no_tokens_and_no_price_are_no_cost_of_zero() {
     let (_, idle) = server(|_| 0, |_| vllm("m", "generation_tokens_total=7"));
-    assert_eq!((idle.tokens, idle.cost, idle.cost_per_million_tokens), (Some(0.0), Some(84.0), None));
+    assert_eq!(
+        (idle.tokens, idle.cost, idle.cost_per_million_tokens),
+        (Some(0.0), Some(84.0), None)
+    );
     let unpriced = day(&[a100_node("n1", 1), replica("a", "gpu=1")])
         .priced("instance_type,gpu_hourly\nother,1")
         .measured([tokens("lab/a", 5)]);
@@ -140,7 +184,9 @@ fn a_server_pays_for_all_its_pods() {
         pod("lab/llm-0-1", "gpu=2").on("n2").owner("StatefulSet", "llm-0"),
         pod("lab/other", "gpu=1"),
     ];
-    let in_ray = |path, node| pod(path, "gpu=2").on(node).owner("RayCluster", "llm").labels("ray.io/cluster=llm");
+    let in_ray = |path, node| {
+        pod(path, "gpu=2").on(node).owner("RayCluster", "llm").labels("ray.io/cluster=llm")
+    };
     let on_ray = [
         in_ray("lab/llm-0", "n1"),
         in_ray("lab/worker", "n2"),
@@ -161,7 +207,10 @@ fn each_runtime_is_read_by_its_own_names() {
     let read = |page: &str| {
         let (serving, cost) = server(
             |_| 90,
-            |minute| page.replace("RISE", &(minute * 60).to_string()).replace("SLOW", &(minute * 10).to_string()),
+            |minute| {
+                page.replace("RISE", &(minute * 60).to_string())
+                    .replace("SLOW", &(minute * 10).to_string())
+            },
         );
         (
             serving.runtime.name(),
@@ -172,14 +221,18 @@ fn each_runtime_is_read_by_its_own_names() {
             serving.kv_cache_peak,
         )
     };
-    let of = |runtime, model: &str, tokens, cache| (runtime, model.to_owned(), tokens, Some(6.0), Some(2.0), cache);
+    let of = |runtime, model: &str, tokens, cache| {
+        (runtime, model.to_owned(), tokens, Some(6.0), Some(2.0), cache)
+    };
     let old_vllm = "vllm_generation_tokens_total{model_name=\"m\"} RISE\nvllm_num_requests_running{model_name=\"m\"} 6\nvllm_num_requests_waiting{model_name=\"m\"} 2\nvllm_gpu_cache_usage_perc{model_name=\"m\"} 0.5\nvllm_kv_cache_usage_perc{model_name=\"m\"} 0.5";
     assert_eq!(read(old_vllm), of("vllm", "m", Some(86400.0), Some(0.5)));
     let ranks = [0, 1].map(|rank| {
         ["num_running_reqs", "num_queue_reqs", "token_usage"]
             .iter()
             .zip([6.0, 2.0, 0.5])
-            .map(|(name, value)| format!("sglang:{name}{{model_name=\"m\",tp_rank=\"{rank}\"}} {value}\n"))
+            .map(|(name, value)| {
+                format!("sglang:{name}{{model_name=\"m\",tp_rank=\"{rank}\"}} {value}\n")
+            })
             .collect::<String>()
     });
     assert_eq!(
@@ -199,7 +252,12 @@ fn a_queue_is_judged_beside_activity() {
     let verdict = |kernel: i64, batch: i64, queue: fn(i64) -> i64| {
         server(
             |_| kernel,
-            |minute| vllm("m", &format!("num_requests_running={batch} num_requests_waiting={}", queue(minute))),
+            |minute| {
+                vllm(
+                    "m",
+                    &format!("num_requests_running={batch} num_requests_waiting={}", queue(minute)),
+                )
+            },
         )
         .0
         .verdict
@@ -217,29 +275,50 @@ fn a_queue_is_judged_beside_activity() {
 #[test]
 fn a_night_of_batches_of_one_is_plain_and_batching_comes_before_mig() {
     let names = ["a", "b", "c", "d"];
-    let cluster: Vec<_> = names.iter().map(|name| replica(name, "gpu=1")).chain([a100_node("n1", 4)]).collect();
-    let activity = sampled(|_| names.map(|name| gpu(name, &format!("lab/{name}"), "util=20 used=9000")).concat());
+    let cluster: Vec<_> =
+        names.iter().map(|name| replica(name, "gpu=1")).chain([a100_node("n1", 4)]).collect();
+    let activity = sampled(|_| {
+        names.map(|name| gpu(name, &format!("lab/{name}"), "util=20 used=9000")).concat()
+    });
     let page = |minute| {
-        vllm("m", &format!("num_requests_running={} num_requests_waiting=0", if minute <= 720 { 1 } else { 20 }))
+        vllm(
+            "m",
+            &format!(
+                "num_requests_running={} num_requests_waiting=0",
+                if minute <= 720 { 1 } else { 20 }
+            ),
+        )
     };
-    let cost_model = day(&cluster)
-        .measured(names.map(|name| ("", scraped(&format!("lab/{name}"), page))).into_iter().chain([("n1", activity)]));
+    let cost_model = day(&cluster).measured(
+        names
+            .map(|name| ("", scraped(&format!("lab/{name}"), page)))
+            .into_iter()
+            .chain([("n1", activity)]),
+    );
     let figures = cost_model.efficiency("");
     let batches = &figures.inference.servers[0].batches;
-    assert_eq!([batches[10], batches[100]], [Some([0, 100, 0, 0, 0, 0, 0, 0]), Some([0, 0, 0, 0, 0, 100, 0, 0])]);
+    assert_eq!(
+        [batches[10], batches[100]],
+        [Some([0, 100, 0, 0, 0, 0, 0, 0]), Some([0, 0, 0, 0, 0, 100, 0, 0])]
+    );
     let advice = &figures.savings[0].advice;
     assert_eq!(
         advice.iter().map(|own| own.remedy).collect::<Vec<_>>(),
         [Remedy::Batch, Remedy::Slice, Remedy::Consolidate]
     );
     assert_near(advice[0].cost, 4.0 * 42.0 / 2.0);
-    assert_near(cost_model.efficiency("batching_gain=3").savings[0].advice[0].cost, 4.0 * 42.0 * 2.0 / 3.0);
+    assert_near(
+        cost_model.efficiency("batching_gain=3").savings[0].advice[0].cost,
+        4.0 * 42.0 * 2.0 / 3.0,
+    );
 }
 
 #[test]
 fn a_move_to_a_slice_shows_its_latency_and_its_cost() {
     let cut = node("n2")
-        .nvidia(&format!("gpu.product={A100_80} gpu.count=1 mig.strategy=mixed mig-1g.10gb.count=7"))
+        .nvidia(&format!(
+            "gpu.product={A100_80} gpu.count=1 mig.strategy=mixed mig-1g.10gb.count=7"
+        ))
         .offers("mig-1g.10gb=7");
     let page = |in_time: [i64; 3]| {
         move |minute: i64| {
@@ -254,13 +333,18 @@ fn a_move_to_a_slice_shows_its_latency_and_its_cost() {
         }
     };
     let changes = |after: Object, latencies| {
-        let cluster = [a100_node("n1", 1), cut.clone(), replica("old", "gpu=1").ran("00:00", "12:00"), after];
-        let cost_model = day(&cluster)
-            .measured([("", scraped("lab/old", page([100, 100, 100]))), ("", scraped("lab/new", page(latencies)))]);
+        let cluster =
+            [a100_node("n1", 1), cut.clone(), replica("old", "gpu=1").ran("00:00", "12:00"), after];
+        let cost_model = day(&cluster).measured([
+            ("", scraped("lab/old", page([100, 100, 100]))),
+            ("", scraped("lab/new", page(latencies))),
+        ]);
         cost_model.efficiency("").inference.servers.remove(0).changes
     };
     let on_slice = |from| replica("new", "mig-1g.10gb=1").on("n2").bound(from);
-    let [change] = &changes(on_slice("11:50"), [50, 100, 100])[..] else { panic!("there is not one change") };
+    let [change] = &changes(on_slice("11:50"), [50, 100, 100])[..] else {
+        panic!("there is not one change")
+    };
     assert_eq!(
         [&*change.time, &change.before.setup, &change.after.setup],
         ["2026-11-02T11:50:00Z", "1 × A100-80GB", "1g.10gb of A100-80GB"]
@@ -278,7 +362,8 @@ fn a_move_to_a_slice_shows_its_latency_and_its_cost() {
 #[test]
 fn the_cost_of_a_token_doubles_over_time_when_throughput_halves() {
     let counted = |minute: i64| minute.min(720) * 10_000 + (minute - 720).max(0) * 5000;
-    let (serving, _) = server(|_| 80, |minute| vllm("m", &format!("generation_tokens_total={}", counted(minute))));
+    let (serving, _) =
+        server(|_| 80, |minute| vllm("m", &format!("generation_tokens_total={}", counted(minute))));
     let costs = serving.costs_per_million_tokens;
     assert_near(costs[0], 3.5 / 0.6);
     assert_near(costs[costs.len() - 1], 3.5 / 0.3);

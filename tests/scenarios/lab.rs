@@ -2,9 +2,9 @@
 
 use slicebook_accounting::report::Scope;
 use slicebook_analysis::findings::{CostAtStake, Finding, Rule};
-use slicebook_model::time::{MINUTE, Timestamp, Span, rfc3339};
+use slicebook_model::time::{MINUTE, Span, Timestamp, rfc3339};
 use slicebook_model::usage::rollup::Rollup;
-use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
+use slicebook_model::usage::serving::{Scrape, ScrapeTracker};
 use slicebook_test_kit::feed::{Feed, Look};
 use slicebook_test_kit::{Object, a100_node, pod};
 
@@ -100,14 +100,19 @@ impl Lab {
     pub fn until(&mut self, end: i64) -> Scenario {
         let watched = Span::new(minute(self.played), minute(end.min(self.watch_ends)));
         if watched.seconds() > 0 {
-            self.feed.watch(watched, self.objects.iter().filter(|(since, _)| watched.contains(*since)));
+            self.feed
+                .watch(watched, self.objects.iter().filter(|(since, _)| watched.contains(*since)));
         }
         let looks: Vec<_> = (self.played..end)
             .filter_map(|at| Some((Span::new(minute(at), minute(at + 1)), (self.look)(at)?)))
             .collect();
-        looks.chunk_by(|a, b| a.0.end == b.0.start).for_each(|unbroken| self.feed.deliver("n1", unbroken.into()));
+        for unbroken in looks.chunk_by(|a, b| a.0.end == b.0.start) {
+            self.feed.deliver("n1", unbroken.into());
+        }
         if let Some((follower, page)) = &mut self.page {
-            (self.played + 1..=end).for_each(|at| follower.observe(minute(at), Scrape::of_page(&page(at))));
+            for at in self.played + 1..=end {
+                follower.observe(minute(at), Scrape::of_page(&page(at)));
+            }
             self.feed.measure("", Rollup { servers: follower.take(), devices: Vec::new() });
         }
         self.played = end;
@@ -135,7 +140,9 @@ impl Lab {
     pub fn finds(mut self, rule: Rule, due: i64) -> Found {
         self.until(due - 2);
         assert_eq!(self.findings(), [], "before it is due");
-        (due - 1..=due + 5).for_each(|at| drop(self.until(at)));
+        for at in due - 1..=due + 5 {
+            drop(self.until(at));
+        }
         assert_eq!(self.rules(), [rule], "{:#?}", self.findings());
         Found(self.findings()[0].clone(), self.at_stake(0))
     }
@@ -143,7 +150,9 @@ impl Lab {
     /// Of any rule, in any minute of the hour around a time.
     #[track_caller]
     pub fn finds_nothing(mut self, around: i64) {
-        (around - 30..=around + 30).for_each(|at| drop(self.until(at)));
+        for at in around - 30..=around + 30 {
+            drop(self.until(at));
+        }
         assert_eq!(self.findings(), []);
     }
 }

@@ -1,9 +1,9 @@
 //! Gives a scenario usage, by the same ways that collectors do.
 
 use slicebook_analysis::efficiency::{Efficiency, FlowStepName};
-use slicebook_model::time::{Timestamp, Span};
-use slicebook_model::usage::rollup::{Rollup, Measurements};
-use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
+use slicebook_model::time::{Span, Timestamp};
+use slicebook_model::usage::rollup::{Measurements, Rollup};
+use slicebook_model::usage::serving::{Scrape, ScrapeTracker};
 use slicebook_model::usage::{NodeUsage, dcgm};
 
 use crate::scenario::{Scenario, second};
@@ -14,9 +14,9 @@ pub fn gpu(card: &str, pod: &str, values: &str) -> String {
         let (profile, id) = cut.split_once('#').unwrap();
         (card, format!(r#",GPU_I_PROFILE="{profile}",GPU_I_ID="{id}""#))
     });
-    let holder = pod
-        .split_once('/')
-        .map_or(String::new(), |(namespace, pod)| format!(r#",namespace="{namespace}",pod="{pod}""#));
+    let holder = pod.split_once('/').map_or(String::new(), |(namespace, pod)| {
+        format!(r#",namespace="{namespace}",pod="{pod}""#)
+    });
     let series = |pair: &str| {
         let (name, value) = pair.split_once('=').unwrap();
         let field = match name {
@@ -37,8 +37,12 @@ pub fn gpu(card: &str, pod: &str, values: &str) -> String {
 /// A node's pages, one a minute for the whole day. `page` gets the minute.
 pub fn sampled(page: impl Fn(Timestamp) -> String) -> Rollup {
     let start = second("00:00");
-    let moment =
-        |minute| NodeUsage::from_snapshot(Span::new(start + minute * 60, start + minute * 60 + 60), dcgm::read_page(&page(minute)));
+    let moment = |minute| {
+        NodeUsage::from_snapshot(
+            Span::new(start + minute * 60, start + minute * 60 + 60),
+            dcgm::read_page(&page(minute)),
+        )
+    };
     Rollup::from_usage(&NodeUsage::merged((0..1440).map(moment)))
 }
 
@@ -46,27 +50,35 @@ pub fn sampled(page: impl Fn(Timestamp) -> String) -> Rollup {
 pub fn scraped(path: &str, page: impl Fn(Timestamp) -> String) -> Rollup {
     let (namespace, pod) = path.split_once('/').unwrap();
     let mut follower = ScrapeTracker::new(namespace, pod);
-    (0..=1440).for_each(|minute| follower.observe(second("00:00") + minute * 60, Scrape::of_page(&page(minute))));
+    for minute in 0..=1440 {
+        follower.observe(second("00:00") + minute * 60, Scrape::of_page(&page(minute)));
+    }
     Rollup { servers: follower.take(), devices: Vec::new() }
 }
 
 /// A vLLM page. `values` are like `generation_tokens_total=5 num_requests_waiting=0`.
 pub fn vllm(model: &str, values: &str) -> String {
-    let series = |(name, value)| format!("vllm:{name}{{engine=\"0\",model_name=\"{model}\"}} {value}\n");
+    let series =
+        |(name, value)| format!("vllm:{name}{{engine=\"0\",model_name=\"{model}\"}} {value}\n");
     values.split_whitespace().map(|pair| series(pair.split_once('=').unwrap())).collect()
 }
 
 #[track_caller]
 pub fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
     let found = found.into().expect("it is known");
-    assert!((found - expected).abs() <= 1e-5_f64.max(expected.abs() * 2e-5), "{found} is not {expected}");
+    assert!(
+        (found - expected).abs() <= 1e-5_f64.max(expected.abs() * 2e-5),
+        "{found} is not {expected}"
+    );
 }
 
 impl Scenario {
     /// By node, and under the empty name for inference servers.
     pub fn measured<'a>(self, digests: impl IntoIterator<Item = (&'a str, Rollup)>) -> Scenario {
         let mut all = Measurements::default();
-        digests.into_iter().for_each(|(node, digest)| all.add("default", node, digest));
+        for (node, digest) in digests {
+            all.add("default", node, digest);
+        }
         Scenario { cost_model: self.cost_model.with_measurements(all.into()), ..self }
     }
 
@@ -79,11 +91,24 @@ impl Scenario {
     #[track_caller]
     pub fn flows(&self, query: &str, expected: &[(FlowStepName, f64)]) -> &Self {
         let flow = self.efficiency(query).flow;
-        let parts =
-            flow.iter().filter(|step| ![FlowStepName::TotalCost, FlowStepName::Allocated, FlowStepName::Running, FlowStepName::Busy].contains(&step.name));
+        let parts = flow.iter().filter(|step| {
+            ![
+                FlowStepName::TotalCost,
+                FlowStepName::Allocated,
+                FlowStepName::Running,
+                FlowStepName::Busy,
+            ]
+            .contains(&step.name)
+        });
         for step in parts.clone() {
-            let cost = expected.iter().find(|(name, _)| *name == step.name).map_or(0.0, |&(_, cost)| cost);
-            assert!((step.cost - cost).abs() < 1e-3, "{:?} costs {}, not {cost}", step.name, step.cost);
+            let cost =
+                expected.iter().find(|(name, _)| *name == step.name).map_or(0.0, |&(_, cost)| cost);
+            assert!(
+                (step.cost - cost).abs() < 1e-3,
+                "{:?} costs {}, not {cost}",
+                step.name,
+                step.cost
+            );
         }
         assert_near(
             parts.map(|step| step.cost).sum::<f64>(),

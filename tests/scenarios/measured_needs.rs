@@ -1,7 +1,7 @@
 //! From measurement to plan.
 
 use slicebook_model::usage::rollup::Rollup;
-use slicebook_planner::{self as plan, SearchEffort, MigStrategy, PlanWorkload};
+use slicebook_planner::{self as plan, MigStrategy, PlanWorkload, SearchEffort};
 use slicebook_test_kit::*;
 
 use crate::measured::*;
@@ -29,12 +29,20 @@ fn a_need_is_the_memory_peak_with_headroom_and_a_high_percentile() {
     };
     let measured = need(page, None, "measured");
     assert_eq!(size(&measured), (11500, 300_000, false));
-    assert_mentions(&measured.evidence.unwrap(), &["peaked at 9.8 GiB", "at most 30%", "24 hours of samples, 100%"]);
+    assert_mentions(
+        &measured.evidence.unwrap(),
+        &["peaked at 9.8 GiB", "at most 30%", "24 hours of samples, 100%"],
+    );
     assert_eq!(need(page, None, "measured&headroom=0").gpu_mib, 10000);
     assert_eq!(size(&need(page, None, "")), WHOLE);
     // Rests do not thin out what it needs while it works.
     assert_eq!(
-        need(|minute| if minute < 30 { "util=100 used=900" } else { "util=0 used=900" }, None, "measured").compute,
+        need(
+            |minute| if minute < 30 { "util=100 used=900" } else { "util=0 used=900" },
+            None,
+            "measured"
+        )
+        .compute,
         1_000_000
     );
 }
@@ -44,7 +52,11 @@ fn nothing_shrinks_on_too_little_data_or_on_utilisation_alone() {
     type Page = fn(i64) -> &'static str;
     let cases: [(Page, &str, &str); 5] = [
         (|_| "util=2 used=900", "&from=2026-11-02T18:00:00Z", "Too little data: 6 hours"),
-        (|minute| if minute < 900 { "util=2 used=900" } else { "" }, "", "Too little data: 15 hours"),
+        (
+            |minute| if minute < 900 { "util=2 used=900" } else { "" },
+            "",
+            "Too little data: 15 hours",
+        ),
         (|_| "util=2", "", "not both known"),
         (|_| "used=900", "", "not both known"),
         (|_| "util=0 used=900", "", "did no work"),
@@ -59,12 +71,19 @@ fn nothing_shrinks_on_too_little_data_or_on_utilisation_alone() {
 
 #[test]
 fn what_vllm_reserves_is_not_what_it_needs() {
-    let served = |model: &'static str, values: &'static str| Some(scraped("lab/a", move |_| vllm(model, values)));
-    let of = |model, values| need(|_| "util=20 used=73728", served(model, values), "measured&headroom=0");
+    let served = |model: &'static str, values: &'static str| {
+        Some(scraped("lab/a", move |_| vllm(model, values)))
+    };
+    let of = |model, values| {
+        need(|_| "util=20 used=73728", served(model, values), "measured&headroom=0")
+    };
     let known = of("org/Chat-8B", "kv_cache_usage_perc=0.1 num_requests_waiting=0");
     let fixed = 8e9 * 2.0 / 1048576.0 + 3072.0;
     assert_eq!(known.gpu_mib, f64::ceil(fixed + 0.1 * (73728.0 - fixed)) as u64);
-    assert_mentions(&known.evidence.unwrap(), &["vLLM reserves up front", "KV cache peaked at 10%"]);
+    assert_mentions(
+        &known.evidence.unwrap(),
+        &["vLLM reserves up front", "KV cache peaked at 10%"],
+    );
     for (model, values) in [
         ("chat", "kv_cache_usage_perc=0.1"),
         ("Chat-8B", "kv_cache_usage_perc=0"),
@@ -84,21 +103,27 @@ fn no_replica_is_planned_below_its_peak() {
     let nodes = ["n0", "n1", "n2", "n3"];
     let activity = |node: usize| {
         let values = |number: usize, minute| {
-            format!("util=7 used={}", if minute == 100 + number as i64 { peaks[number] } else { 500 })
+            format!(
+                "util=7 used={}",
+                if minute == 100 + number as i64 { peaks[number] } else { 500 }
+            )
         };
         (
             nodes[node],
             sampled(|minute| {
                 (node * 8..node * 8 + 8)
-                    .map(|number| gpu(&number.to_string(), &place(number).1, &values(number, minute)))
+                    .map(|number| {
+                        gpu(&number.to_string(), &place(number).1, &values(number, minute))
+                    })
                     .collect()
             }),
         )
     };
-    let cost_model =
-        day(&pods.chain(nodes.map(|name| a100_node(name, 8))).collect::<Vec<_>>()).measured((0..4).map(activity));
+    let cost_model = day(&pods.chain(nodes.map(|name| a100_node(name, 8))).collect::<Vec<_>>())
+        .measured((0..4).map(activity));
     let scenario: plan::Scenario = cost_model.ask("scenario?measured");
-    let planned = scenario.with_solution(&plan::solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF).unwrap());
+    let planned = scenario
+        .with_solution(&plan::solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF).unwrap());
     assert!(planned.plan.nodes.len() < 4);
     let model = planned.plan.types[0].geometry;
     let seated = planned
@@ -116,10 +141,16 @@ fn no_replica_is_planned_below_its_peak() {
 #[test]
 fn many_brief_pods_and_the_workers_of_a_server_stay_as_they_are() {
     let unmeasured = |cost_model: Scenario| {
-        cost_model.ask::<plan::Scenario>("scenario?measured&percentile=100").workloads.iter().map(size).collect::<Vec<_>>()
+        cost_model
+            .ask::<plan::Scenario>("scenario?measured&percentile=100")
+            .workloads
+            .iter()
+            .map(size)
+            .collect::<Vec<_>>()
     };
-    let of_cards =
-        |names: Vec<String>| sampled(move |_| names.iter().map(|name| gpu(name, name, "util=5 used=900")).collect());
+    let of_cards = |names: Vec<String>| {
+        sampled(move |_| names.iter().map(|name| gpu(name, name, "util=5 used=900")).collect())
+    };
     let names: Vec<String> = (0..16).map(|number| format!("lab/job-{number}")).collect();
     let job = |(number, name): (usize, &String)| {
         let [from, to] = if number == 0 { ["20:00", "21:00"] } else { ["00:00", "01:00"] };

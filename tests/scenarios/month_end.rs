@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use slicebook_accounting::price::PriceEdit;
 use slicebook_accounting::report::Scope;
-use slicebook_accounting::statement::{self, Statement, Statements};
 use slicebook_accounting::settings::Settings;
-use slicebook_api::{ProposedEdit, Endpoint};
+use slicebook_accounting::statement::{self, Statement, Statements};
+use slicebook_api::{Endpoint, ProposedEdit};
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
@@ -15,18 +15,40 @@ const OCTOBER: &str = "2026-10-01T00:00:00Z";
 
 impl Scenario {
     fn ruled(self, rules: Value) -> Scenario {
-        let edit =
-            ProposedEdit::read(Endpoint::Ownership, json!({"rules": rules}).to_string().as_bytes(), &self.cost_model, "", now())
-                .unwrap()
-                .edit;
-        Scenario { cost_model: self.cost_model.with_settings(edit.applied_to_settings(self.cost_model.settings()).unwrap()).unwrap(), ..self }
+        let edit = ProposedEdit::read(
+            Endpoint::Ownership,
+            json!({"rules": rules}).to_string().as_bytes(),
+            &self.cost_model,
+            "",
+            now(),
+        )
+        .unwrap()
+        .edit;
+        Scenario {
+            cost_model: self
+                .cost_model
+                .with_settings(edit.applied_to_settings(self.cost_model.settings()).unwrap())
+                .unwrap(),
+            ..self
+        }
     }
 
     pub fn closing(self, query: &str) -> Scenario {
-        let month = statement::close(&self.cost_model, &query.parse().unwrap(), now(), "a test").unwrap();
+        let month =
+            statement::close(&self.cost_model, &query.parse().unwrap(), now(), "a test").unwrap();
         let stored = serde_json::from_str(&serde_json::to_string(&month).unwrap()).unwrap();
-        let closed = self.cost_model.settings().closed_months.iter().cloned().chain([stored]).collect();
-        Scenario { cost_model: self.cost_model.with_settings(Settings { closed_months: closed, ..self.cost_model.settings().clone() }).unwrap(), ..self }
+        let closed =
+            self.cost_model.settings().closed_months.iter().cloned().chain([stored]).collect();
+        Scenario {
+            cost_model: self
+                .cost_model
+                .with_settings(Settings {
+                    closed_months: closed,
+                    ..self.cost_model.settings().clone()
+                })
+                .unwrap(),
+            ..self
+        }
     }
 
     pub fn statements(&self, query: &str) -> Statements {
@@ -46,7 +68,8 @@ fn autumn() -> Scenario {
         pod("shop/index", "gpu=1").labels("team=search").bound(OCTOBER),
         pod("lab/train", "gpu=1").labels("team=research"),
     ];
-    history(&[(SEPTEMBER, "2026-11-11T00:00:00Z", &objects)]).priced("instance_type,gpu_hourly\nbox,1")
+    history(&[(SEPTEMBER, "2026-11-11T00:00:00Z", &objects)])
+        .priced("instance_type,gpu_hourly\nbox,1")
 }
 
 fn cents(value: f64) -> i64 {
@@ -101,10 +124,16 @@ fn rules_beyond_one_pass_keep_their_order_and_bad_ones_are_refused() {
     ] {
         let body = json!({"rules": [{"team": "fine"}, rule]}).to_string();
         assert_mentions(
-            &ProposedEdit::read(Endpoint::Ownership, body.as_bytes(), &snapshot(&[node("n1")]).cost_model, "", now())
-                .err()
-                .unwrap()
-                .to_string(),
+            &ProposedEdit::read(
+                Endpoint::Ownership,
+                body.as_bytes(),
+                &snapshot(&[node("n1")]).cost_model,
+                "",
+                now(),
+            )
+            .err()
+            .unwrap()
+            .to_string(),
             &[part],
         );
     }
@@ -118,7 +147,9 @@ fn the_split_is_a_setting() {
             .priced("node,node_hourly\nn1,10")
             .edited(PriceEdit::Split(text.parse().unwrap()))
     };
-    split("aws").costs("category&filter=namespace=lab", &[("gpu", 90.0 / 178.4)]).costs("node", &[("n1", 10.0)]);
+    split("aws")
+        .costs("category&filter=namespace=lab", &[("gpu", 90.0 / 178.4)])
+        .costs("node", &[("n1", 10.0)]);
     split("80/15/5").costs("category", &[("gpu", 8.0), ("cpu", 1.5), ("ram", 0.5)]);
     for text in ["95/3/3", "0/50/50", "95/5", "weights:1/-1/1"] {
         assert!(text.parse::<slicebook_accounting::price::PriceSplit>().is_err(), "{text}");
@@ -130,24 +161,38 @@ fn the_change_is_split_into_hours_price_and_idle() {
     let scenario = autumn().priced("instance_type,gpu_hourly,from\nbox,1,\nbox,1.5,2026-10-01");
     let parts = |query: &str| {
         let change = scenario.statement(query).change.unwrap();
-        [change.previous, change.hours, change.price, change.idle, change.total].map(|figure| figure.value)
+        [change.previous, change.hours, change.price, change.idle, change.total]
+            .map(|figure| figure.value)
     };
     assert_eq!(parts("team=search"), [720.0, 768.0, 744.0, 0.0, 1512.0]);
     assert_eq!(parts("team=search&share_idle"), [1440.0, 768.0, 744.0, 24.0, 1536.0]);
     assert_eq!(parts("team=__idle__"), [1440.0, 0.0, 0.0, -324.0, -324.0]);
-    let change =
-        autumn().priced("instance_type,gpu_hourly,from\nbox,1,2026-10-01").statement("team=research").change.unwrap();
-    assert_eq!((change.previous.shown.as_str(), change.hours.value, change.price.value), ("unpriced", 24.0, 720.0));
+    let change = autumn()
+        .priced("instance_type,gpu_hourly,from\nbox,1,2026-10-01")
+        .statement("team=research")
+        .change
+        .unwrap();
+    assert_eq!(
+        (change.previous.shown.as_str(), change.hours.value, change.price.value),
+        ("unpriced", 24.0, 720.0)
+    );
     assert_eq!(scenario.statement("month=2026-09").change, None);
     assert_eq!(scenario.statements("month=2026-11").head.compared_with.unwrap(), "1 – 10 Oct 2026");
-    assert_mentions(&scenario.body("statements?from=2026-10-01&to=2026-10-15").unwrap_err(), &["one calendar month"]);
+    assert_mentions(
+        &scenario.body("statements?from=2026-10-01&to=2026-10-15").unwrap_err(),
+        &["one calendar month"],
+    );
 }
 
 #[test]
 fn rows_add_up_to_each_team_and_teams_to_the_bill() {
     let cost_model = slicebook_demo::cost_model(now());
     let scenario = Scenario { cost_model, findings: None, scope: Scope::Everything };
-    for form in ["month=2026-10", "month=2026-10&share_idle&tz=Asia/Tokyo", "month=2026-10&group_by=cluster,pod"] {
+    for form in [
+        "month=2026-10",
+        "month=2026-10&share_idle&tz=Asia/Tokyo",
+        "month=2026-10&group_by=cluster,pod",
+    ] {
         let all = scenario.statements(form);
         assert_eq!(cents(all.total.charged.cost.value), cents(scenario.report(form).total.cost));
         assert_eq!(
@@ -194,7 +239,10 @@ fn a_closed_month_stays_and_a_later_change_is_settled_once() {
     assert_eq!(figures(&scenario, "2026-09"), (720.0, Some(72.0), 0.0, 720.0));
     assert_eq!(figures(&scenario, "2026-10"), (744.0, None, 72.0, 816.0));
     assert_eq!(figures(&scenario, "2026-11").2, 0.0);
-    assert_eq!(scenario.statement("month=2026-10&team=research").change.unwrap().previous.value, 720.0);
+    assert_eq!(
+        scenario.statement("month=2026-10&team=research").change.unwrap().previous.value,
+        720.0
+    );
 
     let scenario = scenario.closing("month=2026-10");
     assert_eq!((figures(&scenario, "2026-10").3, figures(&scenario, "2026-11").2), (816.0, 0.0));
@@ -212,9 +260,16 @@ fn a_closed_month_stays_and_a_later_change_is_settled_once() {
         &scenario.body("statements?month=2026-09&share_idle").unwrap_err(),
         &["closed, and so is its form"],
     );
-    for (month, part) in [("2026-10", "closed already"), ("2026-11", "not ended"), ("2026-01", "nothing was billed")] {
-        let refusal =
-            statement::close(&scenario.cost_model, &format!("month={month}").parse().unwrap(), now(), "").unwrap_err();
+    for (month, part) in
+        [("2026-10", "closed already"), ("2026-11", "not ended"), ("2026-01", "nothing was billed")]
+    {
+        let refusal = statement::close(
+            &scenario.cost_model,
+            &format!("month={month}").parse().unwrap(),
+            now(),
+            "",
+        )
+        .unwrap_err();
         assert_mentions(&refusal.to_string(), &[part]);
     }
 }
@@ -228,13 +283,19 @@ fn a_confined_viewer_has_their_own_statement_alone() {
     assert!(scenario.body("statement.html?team=research").is_err());
     for scope in ["owner = search", "namespace = shop"] {
         scenario.scope = Scope::Confined(scope.parse().unwrap());
-        for request in
-            ["statements", "statements.csv", "statements?month=2026-11", "statement.html?team=search", "focus.csv"]
-        {
+        for request in [
+            "statements",
+            "statements.csv",
+            "statements?month=2026-11",
+            "statement.html?team=search",
+            "focus.csv",
+        ] {
             let body = scenario.body(request).unwrap();
             assert!(
                 body.contains("search")
-                    && !["research", "lab)", "lab/", "__idle__"].iter().any(|name| body.contains(name)),
+                    && !["research", "lab)", "lab/", "__idle__"]
+                        .iter()
+                        .any(|name| body.contains(name)),
                 "{body}"
             );
         }
@@ -245,7 +306,9 @@ fn a_confined_viewer_has_their_own_statement_alone() {
 fn focus_rows_add_up_to_their_charge_and_their_ratios_to_one() {
     let uid = "0a1b2c3d-0000-4000-8000-00000000000f";
     let node = node("n1")
-        .nvidia(&format!("gpu.product={A100_80} gpu.count=1 mig.strategy=mixed mig-1g.10gb.count=7"))
+        .nvidia(&format!(
+            "gpu.product={A100_80} gpu.count=1 mig.strategy=mixed mig-1g.10gb.count=7"
+        ))
         .offers("mig-1g.10gb=7");
     let objects = [
         node.set("spec providerID", "aws:///us-east-1a/i-1"),
@@ -269,7 +332,15 @@ fn focus_rows_add_up_to_their_charge_and_their_ratios_to_one() {
     .map(|name| own[name].as_str());
     assert_eq!(
         cells,
-        ["1.200000000", "lab/a", r#"{"team":"red"}"#, "red", "aws:///us-east-1a/i-1", "AWS", "2026-12-01T00:00:00Z"]
+        [
+            "1.200000000",
+            "lab/a",
+            r#"{"team":"red"}"#,
+            "red",
+            "aws:///us-east-1a/i-1",
+            "AWS",
+            "2026-12-01T00:00:00Z"
+        ]
     );
     assert_eq!(
         (rows.len(), rows[2]["AllocatedResourceId"].as_str(), rows[2]["x_IdleReason"].as_str()),
@@ -278,28 +349,51 @@ fn focus_rows_add_up_to_their_charge_and_their_ratios_to_one() {
     assert!(body.contains("'=lab/b"));
     let billionths = |number: f64| (number * 1e9).round() as u64;
     let ratio = |details: &str| {
-        serde_json::from_str::<Value>(details).unwrap()["Elements"][0]["AllocatedRatio"].as_f64().unwrap()
+        serde_json::from_str::<Value>(details).unwrap()["Elements"][0]["AllocatedRatio"]
+            .as_f64()
+            .unwrap()
     };
-    assert_eq!(rows.iter().map(|row| billionths(ratio(&row["AllocatedMethodDetails"]))).sum::<u64>(), 1_000_000_000);
-    assert_eq!(rows.iter().map(|row| billionths(row["BilledCost"].parse().unwrap())).sum::<u64>(), 2_800_000_000);
-    assert_mentions(&scenario.priced("node,gpu_hourly\nother,1").body("focus.csv").unwrap_err(), &["has no price"]);
+    assert_eq!(
+        rows.iter().map(|row| billionths(ratio(&row["AllocatedMethodDetails"]))).sum::<u64>(),
+        1_000_000_000
+    );
+    assert_eq!(
+        rows.iter().map(|row| billionths(row["BilledCost"].parse().unwrap())).sum::<u64>(),
+        2_800_000_000
+    );
+    assert_mentions(
+        &scenario.priced("node,gpu_hourly\nother,1").body("focus.csv").unwrap_err(),
+        &["has no price"],
+    );
 }
 
 #[test]
 fn nothing_is_refunded_or_charged_twice_for_a_lost_price_another_zone_or_other_teams() {
     let refusal = |scenario: &Scenario, query: &str| {
-        statement::close(&scenario.cost_model, &query.parse().unwrap(), now(), "").unwrap_err().to_string()
+        statement::close(&scenario.cost_model, &query.parse().unwrap(), now(), "")
+            .unwrap_err()
+            .to_string()
     };
-    let scenario =
-        autumn().closing("month=2026-09&tz=Asia/Tokyo").priced("instance_type,gpu_hourly,from\nbox,1,2026-10-01");
+    let scenario = autumn()
+        .closing("month=2026-09&tz=Asia/Tokyo")
+        .priced("instance_type,gpu_hourly,from\nbox,1,2026-10-01");
     let october = scenario.statements("month=2026-10&share_idle");
     assert_eq!((october.total.adjusted.value, october.head.tz.as_str()), (0.0, "Asia/Tokyo"));
     assert_mentions(&october.head.remarks.concat(), &["2026-09 are not carried"]);
 
     let scenario = scenario.priced("instance_type,gpu_hourly\nbox,2");
     assert_mentions(&refusal(&scenario, "month=2026-10&tz=UTC"), &["another time zone"]);
-    assert_mentions(&refusal(&scenario, "month=2026-10&group_by=namespace"), &["would never be settled"]);
-    assert!(scenario.statements("month=2026-09&team=search&group_by=owner,pod&share_idle").head.closed.is_some());
+    assert_mentions(
+        &refusal(&scenario, "month=2026-10&group_by=namespace"),
+        &["would never be settled"],
+    );
+    assert!(
+        scenario
+            .statements("month=2026-09&team=search&group_by=owner,pod&share_idle")
+            .head
+            .closed
+            .is_some()
+    );
 }
 
 #[test]
@@ -307,7 +401,13 @@ fn one_pods_label_changes_no_other_pods_owner() {
     let plain = [a100_node("n1", 3), pod("shop/rank", "gpu=1")];
     day(&plain).hours("owner&filter=namespace=shop", &[("__none__", 24.0)]);
     assert_eq!(day(&plain).statements("").teams[0].team, "shop");
-    day(&[&plain[..], &[pod("a/a", "gpu=1").labels("team=red"), pod("b/b", "gpu=1").labels("example.com/team=blue")]]
-        .concat())
+    day(&[
+        &plain[..],
+        &[
+            pod("a/a", "gpu=1").labels("team=red"),
+            pod("b/b", "gpu=1").labels("example.com/team=blue"),
+        ],
+    ]
+    .concat())
     .hours("owner", &[("__none__", 24.0), ("red", 24.0), ("blue", 24.0)]);
 }

@@ -43,9 +43,13 @@ fn each_edit_shows_what_fits_and_what_is_stranded() {
     let half = on_first_card(&two_nodes(), GpuEdit::Add { profile: THREE_G, start: 0 }).unwrap();
     assert_eq!(state(&half), (Some("4 of 20 replicas".into()), "0.50".into()));
     let both = on_first_card(&half, GpuEdit::Add { profile: THREE_G, start: 4 }).unwrap();
-    let spread = |reach| both.edited(PlanEdit::CopyLayout { node: 0, gpu: 0, target: reach }).unwrap();
+    let spread =
+        |reach| both.edited(PlanEdit::CopyLayout { node: 0, gpu: 0, target: reach }).unwrap();
     assert_eq!(state(&spread(CopyTarget::Node)), (None, "0".into()));
-    assert_eq!(spread(CopyTarget::NodeToPool).plan.nodes[1].gpus.iter().map(Vec::len).sum::<usize>(), 9);
+    assert_eq!(
+        spread(CopyTarget::NodeToPool).plan.nodes[1].gpus.iter().map(Vec::len).sum::<usize>(),
+        9
+    );
     assert_eq!(spread(CopyTarget::Pool).plan.nodes[1].gpus.iter().map(Vec::len).sum::<usize>(), 16);
 }
 
@@ -53,8 +57,10 @@ fn each_edit_shows_what_fits_and_what_is_stranded() {
 fn a_small_replica_gives_way_to_a_large_one_that_fits_nowhere_else() {
     let scenario = sheets("two,A100-80GB,2,64,512,6,", "name,replicas,gpu_memory_gib\nsmall,1,8")
         .edited(PlanEdit::SetNodeCount { type_index: 0, count: 1 });
-    let cut =
-        scenario.unwrap().edited(PlanEdit::Gpu { node: 0, gpu: 1, edit: GpuEdit::Add { profile: 0, start: 0 } }).unwrap();
+    let cut = scenario
+        .unwrap()
+        .edited(PlanEdit::Gpu { node: 0, gpu: 1, edit: GpuEdit::Add { profile: 0, start: 0 } })
+        .unwrap();
     assert_eq!(
         cut.with_sheet(SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nlarge,1,70")
             .unwrap()
@@ -69,14 +75,21 @@ fn a_small_replica_gives_way_to_a_large_one_that_fits_nowhere_else() {
 fn any_run_of_edits_leaves_a_real_plan_whose_charges_add_up() {
     let mut random = Rng::with_seed(1);
     let workloads = "name,team,replicas,gpu_memory_gib,whole_gpus,cpu\na,x,9,4,,7\nb,y,4,18,,\nc,,2,,2,30\nd,x,3,35,,1";
-    let mut scenario = sheets("a,A100-40GB,2,40,512,7.13,\nb,A30,4,64,512,5.01,\nc,L4,1,8,64,0.7,", workloads);
-    let cents = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "").parse::<u64>().unwrap();
+    let mut scenario =
+        sheets("a,A100-40GB,2,40,512,7.13,\nb,A30,4,64,512,5.01,\nc,L4,1,8,64,0.7,", workloads);
+    let cents =
+        |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "").parse::<u64>().unwrap();
     for _ in 0..3000 {
-        let (node, kind) = (random.usize(..scenario.plan.nodes.len().max(1)), random.usize(..3));
+        let node = random.usize(..scenario.plan.nodes.len().max(1));
+        let kind = random.usize(..3);
         let own = scenario.plan.nodes.get(node).map(|own| &scenario.plan.types[own.type_index]);
-        let (card, cuts) = own.map_or((0, 0), |own| (random.usize(..own.gpus as usize), own.geometry.profiles.len()));
+        let (card, cuts) = own
+            .map_or((0, 0), |own| (random.usize(..own.gpus as usize), own.geometry.profiles.len()));
         let mut cells = scenario.workloads[kind].cells();
-        cells.insert(random.choice(["replicas", "whole_gpus", "cpu"]).unwrap().into(), random.u8(..4).to_string());
+        cells.insert(
+            random.choice(["replicas", "whole_gpus", "cpu"]).unwrap().into(),
+            random.u8(..4).to_string(),
+        );
         let edit = match if own.is_some() { random.u8(..14) } else { 0 } {
             0 => PlanEdit::SetNodeCount { type_index: kind, count: random.usize(..4) },
             1 => PlanEdit::ChangeNodeType { node, type_index: kind },
@@ -84,21 +97,39 @@ fn any_run_of_edits_leaves_a_real_plan_whose_charges_add_up() {
             3 => PlanEdit::CopyLayout {
                 node,
                 gpu: card,
-                target: random.choice([CopyTarget::Node, CopyTarget::Pool, CopyTarget::NodeToPool]).unwrap(),
+                target: random
+                    .choice([CopyTarget::Node, CopyTarget::Pool, CopyTarget::NodeToPool])
+                    .unwrap(),
             },
             4 => PlanEdit::Pin { node, is_pinned: random.u8(..4) == 0 },
             5 => PlanEdit::SetWorkload(Some(kind), cells),
-            6 => PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Remove { start: random.u32(..8) } },
-            7 => PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Move { from: random.u32(..4), to: random.u32(..8) } },
+            6 => {
+                PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Remove { start: random.u32(..8) } }
+            }
+            7 => PlanEdit::Gpu {
+                node,
+                gpu: card,
+                edit: GpuEdit::Move { from: random.u32(..4), to: random.u32(..8) },
+            },
             _ if cuts == 0 => PlanEdit::RemoveNode(node),
-            _ => PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Add { profile: random.usize(..cuts), start: random.u32(..8) } },
+            _ => PlanEdit::Gpu {
+                node,
+                gpu: card,
+                edit: GpuEdit::Add { profile: random.usize(..cuts), start: random.u32(..8) },
+            },
         };
         let Ok(edited) = scenario.edited(edit.clone()) else { continue };
         scenario = edited;
         let left = scenario.verify_plan().unwrap_or_else(|fault| panic!("{fault} after {edit:?}"));
-        assert_eq!(left.iter().filter(|&&left| left > 0).count(), scenario.unplaced_workloads(None).1);
+        assert_eq!(
+            left.iter().filter(|&&left| left > 0).count(),
+            scenario.unplaced_workloads(None).1
+        );
         let PlanComparison { cost, charges, .. } = scenario.comparison();
-        assert_eq!(charges.iter().map(|charge| cents(&charge.after)).sum::<u64>(), cents(&cost.after));
+        assert_eq!(
+            charges.iter().map(|charge| cents(&charge.after)).sum::<u64>(),
+            cents(&cost.after)
+        );
     }
 }
 
@@ -114,13 +145,19 @@ fn the_ways_to_share_follow_their_assumptions() {
         batching_gain: 100,
         ..Assumptions::default()
     };
-    assert_eq!(cards(&scenario.edited(PlanEdit::SetAssumptions(assumptions)).unwrap()), ["20", "3", "5", "2", "10"]);
+    assert_eq!(
+        cards(&scenario.edited(PlanEdit::SetAssumptions(assumptions)).unwrap()),
+        ["20", "3", "5", "2", "10"]
+    );
     assert_eq!(scenario.compare_sharing().unwrap()[1].monthly, "$6,570.00");
 }
 
 #[test]
 fn capacity_follows_from_a_target_utilisation() {
-    assert_eq!(Assumptions::default().capacity_sentence(16), "16 GPUs at 30% fit in 6.9 (so 7) at 70%, saving 9.");
+    assert_eq!(
+        Assumptions::default().capacity_sentence(16),
+        "16 GPUs at 30% fit in 6.9 (so 7) at 70%, saving 9."
+    );
     assert_eq!(
         Assumptions { utilisation: 84, ..Assumptions::default() }.capacity_sentence(10),
         "10 GPUs at 84% fit in 12 at 70%, which takes 2 more."

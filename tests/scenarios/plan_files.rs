@@ -12,7 +12,10 @@ use crate::scenario::{assert_mentions, snapshot};
 
 fn example() -> Scenario {
     planned(
-        &sheets("two,A100-80GB,2,64,512,6,", "name,replicas,gpu_memory_gib,compute\napi,2,30.5,0.25\nllm,1,70,"),
+        &sheets(
+            "two,A100-80GB,2,64,512,6,",
+            "name,replicas,gpu_memory_gib,compute\napi,2,30.5,0.25\nllm,1,70,",
+        ),
         MigStrategy::Mixed,
     )
 }
@@ -20,9 +23,13 @@ fn example() -> Scenario {
 #[test]
 fn a_workload_sheet_reads_as_people_save_it() {
     let european = "Our models;;;\r\n\r\nName;Replicas;GPU memory GiB;Compute\r\napi;2;30,5;25%\r\n;;;\r\nllm;1;70;\r\nTotal;3;100,5;\r\n";
-    let utf16: Vec<u8> = format!("\u{feff}{european}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{european}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(SheetKind::of(&utf16), SheetKind::Workloads);
-    assert_eq!(Scenario::default().with_sheet(SheetKind::Workloads, &utf16).unwrap().workloads, example().workloads);
+    assert_eq!(
+        Scenario::default().with_sheet(SheetKind::Workloads, &utf16).unwrap().workloads,
+        example().workloads
+    );
 }
 
 #[test]
@@ -51,11 +58,18 @@ fn a_bad_sheet_is_refused_with_its_line_and_cause() {
 #[test]
 fn cells_read_back_the_same() {
     let scenario = survey(
-        &snapshot(&[a100_node("n1", 1).offers("memory=1000000Ki cpu=7910m"), pod("a/one", "gpu=1 memory=333Mi")]),
+        &snapshot(&[
+            a100_node("n1", 1).offers("memory=1000000Ki cpu=7910m"),
+            pod("a/one", "gpu=1 memory=333Mi"),
+        ]),
         "",
     );
-    let again = scenario.edited(PlanEdit::SetWorkload(Some(0), scenario.workloads[0].cells())).unwrap();
-    assert_eq!(again.edited(PlanEdit::SetType(Some(0), scenario.plan.types[0].cells())).unwrap(), scenario);
+    let again =
+        scenario.edited(PlanEdit::SetWorkload(Some(0), scenario.workloads[0].cells())).unwrap();
+    assert_eq!(
+        again.edited(PlanEdit::SetType(Some(0), scenario.plan.types[0].cells())).unwrap(),
+        scenario
+    );
 }
 
 #[test]
@@ -65,9 +79,14 @@ fn a_link_and_a_file_hold_the_whole_scenario() {
         findings: None,
         scope: Default::default(),
     };
-    for scenario in [example(), planned(&survey(&demo, "range=7d&percentile=95"), MigStrategy::Single)] {
+    for scenario in
+        [example(), planned(&survey(&demo, "range=7d&percentile=95"), MigStrategy::Single)]
+    {
         assert_eq!(Scenario::from_link(&scenario.to_link().unwrap()).unwrap(), scenario);
-        assert_eq!(Scenario::from_file(format!("\u{feff}{}", scenario.to_file()).as_bytes()).unwrap(), scenario);
+        assert_eq!(
+            Scenario::from_file(format!("\u{feff}{}", scenario.to_file()).as_bytes()).unwrap(),
+            scenario
+        );
     }
 }
 
@@ -77,20 +96,30 @@ fn a_file_of_format_1_opens() {
         "speed": 1000000, "billing": "rented", "cluster": null, "capacity_type": "on-demand", "karpenter_pool": null});
     let node = json!({"name": "n", "kind": 0, "strategy": "mixed", "cards": [[{"profile": "2g.12gb", "start": 2, "workload": 0}]]});
     let scenario = json!({"currency": "EUR", "workloads": [{"name": "api", "team": "x", "replicas": 1, "gpu_mib": 9000}], "plan": {"types": [kind], "nodes": [node]}});
-    let opened =
-        Scenario::from_file(json!({"slicebook_scenario": 1, "scenario": scenario}).to_string().as_bytes()).unwrap();
+    let opened = Scenario::from_file(
+        json!({"slicebook_scenario": 1, "scenario": scenario}).to_string().as_bytes(),
+    )
+    .unwrap();
     assert_eq!(opened.comparison().charges[0].after, "€693.50");
 }
 
 #[test]
 fn damaged_and_oversized_links_are_refused() {
     let link = example().to_link().unwrap();
-    (0..link.len()).for_each(|length| {
-        assert_mentions(&Scenario::from_link(&link[..length]).unwrap_err().0, &["damaged or cut short"])
-    });
+    for length in 0..link.len() {
+        assert_mentions(
+            &Scenario::from_link(&link[..length]).unwrap_err().0,
+            &["damaged or cut short"],
+        )
+    }
     assert_mentions(&Scenario::from_link(&link.replacen("v2", "v3", 1)).unwrap_err().0, &["newer"]);
-    assert_mentions(&Scenario::from_link(&link.repeat(10_000)).unwrap_err().0, &["longer than the limit"]);
-    let bomb = Scenario { remarks: vec![" ".repeat(SCENARIO_BYTES_MAX)], ..Scenario::default() }.to_link().unwrap();
+    assert_mentions(
+        &Scenario::from_link(&link.repeat(10_000)).unwrap_err().0,
+        &["longer than the limit"],
+    );
+    let bomb = Scenario { remarks: vec![" ".repeat(SCENARIO_BYTES_MAX)], ..Scenario::default() }
+        .to_link()
+        .unwrap();
     assert_mentions(&Scenario::from_link(&bomb).unwrap_err().0, &["64 MiB"]);
 }
 
@@ -98,7 +127,9 @@ fn damaged_and_oversized_links_are_refused() {
 fn no_number_in_a_file_can_make_the_planner_fail() {
     let objects = [
         a100_node("n1", 2).nvidia("gpu.replicas=2").offers("gpu=4"),
-        crate::shares::mixed(slicebook_test_kit::A100_80, 1, "mig-3g.40gb=2").set("metadata name", "n2").uid("2"),
+        crate::shares::mixed(slicebook_test_kit::A100_80, 1, "mig-3g.40gb=2")
+            .set("metadata name", "n2")
+            .uid("2"),
     ];
     let pods = [pod("a/one", "gpu=1 cpu=1"), pod("a/two", "mig-3g.40gb=1").on("n2")];
     let file = survey(&crate::scenario::day(&[objects, pods].concat()), "").to_file();
@@ -106,10 +137,18 @@ fn no_number_in_a_file_can_make_the_planner_fail() {
     for start in numbers.filter(|&place| b":[,".contains(&file.as_bytes()[place - 1])) {
         let end = start + file[start..].find(|c: char| !c.is_ascii_digit()).unwrap();
         for number in ["0", "7", "999", "4294967295", "18446744073709551615"] {
-            let Ok(scenario) = Scenario::from_file([&file[..start], number, &file[end..]].concat().as_bytes()) else {
+            let Ok(scenario) =
+                Scenario::from_file([&file[..start], number, &file[end..]].concat().as_bytes())
+            else {
                 continue;
             };
-            _ = (scenario.comparison(), scenario.replay(), scenario.scaling_options(), scenario.export(), scenario.compare_sharing());
+            _ = (
+                scenario.comparison(),
+                scenario.replay(),
+                scenario.scaling_options(),
+                scenario.export(),
+                scenario.compare_sharing(),
+            );
             assert_eq!(solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF).err(), None);
         }
     }
@@ -132,7 +171,10 @@ fn the_export_covers_every_card_and_gives_each_workload_its_request() {
         *entries,
         json!([{"devices": [0], "mig-enabled": false}, {"devices": [1], "mig-enabled": true, "mig-devices": {"3g.40gb": 2}}])
     );
-    assert_eq!(yaml(yaml(&files["configmap.yaml"])["data"]["config.yaml"].as_str().unwrap()), config);
+    assert_eq!(
+        yaml(yaml(&files["configmap.yaml"])["data"]["config.yaml"].as_str().unwrap()),
+        config
+    );
     assert_mentions(&files["labels.txt"], &[&format!("nvidia.com/mig.config={name}")]);
     assert_eq!(
         yaml(&files["requests.yaml"])[0],
@@ -148,7 +190,10 @@ fn a_selector_tells_apart_devices_that_have_one_resource_name() {
     );
     let files = exported(&planned(&scenario, MigStrategy::Single));
     for (place, devices) in ["A100-80GB-1g.10gb", "A100-80GB", "T4"].into_iter().enumerate() {
-        assert_eq!(yaml(&files["requests.yaml"])[place]["nodeSelector"], json!({"gpu-devices": devices}));
+        assert_eq!(
+            yaml(&files["requests.yaml"])[place]["nodeSelector"],
+            json!({"gpu-devices": devices})
+        );
         assert_mentions(&files["steps.txt"], &[&format!("gpu-devices={devices}")]);
     }
 }
@@ -156,21 +201,43 @@ fn a_selector_tells_apart_devices_that_have_one_resource_name() {
 #[test]
 fn names_stay_text_in_yaml_and_in_shell_lines() {
     let name = "x'; $(echo y) \"\n- z: {#";
-    let node = a100_node("n", 1).set("metadata name", name).set("metadata labels karpenter.sh/nodepool", name);
+    let node = a100_node("n", 1)
+        .set("metadata name", name)
+        .set("metadata labels karpenter.sh/nodepool", name);
     let scenario = survey(&snapshot(&[node, pod("a/p", "gpu=1").on(name).owner("Job", name)]), "");
     let halves = GpuEdit::Add { profile: 3, start: 0 };
     let smaller = scenario.with_sheet(
         SheetKind::Workloads,
-        format!("name,replicas,gpu_memory_gib,compute\n\"a/{}\",1,8,0.1", name.replace('"', "\"\"")).as_bytes(),
+        format!(
+            "name,replicas,gpu_memory_gib,compute\n\"a/{}\",1,8,0.1",
+            name.replace('"', "\"\"")
+        )
+        .as_bytes(),
     );
-    let files = exported(&smaller.unwrap().edited(PlanEdit::Gpu { node: 0, gpu: 0, edit: halves }).unwrap());
+    let files = exported(
+        &smaller.unwrap().edited(PlanEdit::Gpu { node: 0, gpu: 0, edit: halves }).unwrap(),
+    );
     let on_one_line = name.replace('\n', " ");
     assert_eq!(yaml(&files["requests.yaml"])[0]["workload"], format!("a/{on_one_line}"));
-    assert!(yaml(&files["karpenter.yaml"])["metadata"]["name"].as_str().unwrap().starts_with(&on_one_line));
+    assert!(
+        yaml(&files["karpenter.yaml"])["metadata"]["name"]
+            .as_str()
+            .unwrap()
+            .starts_with(&on_one_line)
+    );
     // The shell itself says which words the commands would get.
-    let script =
-        format!("kubectl() {{ printf '%s\\n' \"$@\"; }}\nyes | {{\n{}{}}}", files["labels.txt"], files["steps.txt"]);
+    let script = format!(
+        "kubectl() {{ printf '%s\\n' \"$@\"; }}\nyes | {{\n{}{}}}",
+        files["labels.txt"], files["steps.txt"]
+    );
     let output = std::process::Command::new("sh").args(["-ec", &script]).output().unwrap();
     assert!(output.status.success());
-    assert_eq!(String::from_utf8(output.stdout).unwrap().lines().filter(|word| *word == on_one_line).count(), 5);
+    assert_eq!(
+        String::from_utf8(output.stdout)
+            .unwrap()
+            .lines()
+            .filter(|word| *word == on_one_line)
+            .count(),
+        5
+    );
 }

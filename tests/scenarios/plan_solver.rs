@@ -14,8 +14,8 @@ pub const EIGHT_CARDS: &str = "eight,A100-80GB,8,96,1024,20,";
 /// Offers are `name,gpu_model,gpus,vcpus,memory_gib,node_hourly,max_nodes`, and workloads have their own header.
 pub fn sheets(offers: &str, workloads: &str) -> Scenario {
     let offers = format!("name,gpu_model,gpus,vcpus,memory_gib,node_hourly,max_nodes\n{offers}");
-    let scenario =
-        Scenario { currency: "USD".into(), ..Scenario::default() }.with_sheet(SheetKind::Offers, offers.as_bytes());
+    let scenario = Scenario { currency: "USD".into(), ..Scenario::default() }
+        .with_sheet(SheetKind::Offers, offers.as_bytes());
     scenario.unwrap().with_sheet(SheetKind::Workloads, workloads.as_bytes()).unwrap()
 }
 
@@ -35,14 +35,15 @@ fn costs(scenario: &Scenario) -> [String; 3] {
 }
 
 pub fn verdict(scenario: &Scenario) -> String {
-    let [whole, mixed] =
-        [MigStrategy::None, MigStrategy::Mixed].map(|strategy| solve(scenario, strategy, SearchEffort::FULL).unwrap());
+    let [whole, mixed] = [MigStrategy::None, MigStrategy::Mixed]
+        .map(|strategy| solve(scenario, strategy, SearchEffort::FULL).unwrap());
     verdict_on_mig(scenario, &whole, &mixed)
 }
 
 #[test]
 fn a_3g_and_a_4g_share_a_card_only_with_the_4g_first() {
-    let scenario = sheets(ONE_CARD, "name,replicas,gpu_memory_gib,compute\nthree,1,30,0.4\nfour,1,30,0.5");
+    let scenario =
+        sheets(ONE_CARD, "name,replicas,gpu_memory_gib,compute\nthree,1,30,0.4\nfour,1,30,0.5");
     assert_eq!(costs(&scenario), ["6", "6", "3"]);
     let card = planned(&scenario, MigStrategy::Mixed).plan.nodes[0].gpus[0].clone();
     assert_eq!(
@@ -54,23 +55,32 @@ fn a_3g_and_a_4g_share_a_card_only_with_the_4g_first() {
 
 #[test]
 fn memory_slices_can_run_out_before_compute_does() {
-    assert_eq!(costs(&sheets(ONE_CARD, "name,replicas,gpu_memory_gib\nwide,4,18\nthin,2,8")), ["18", "6", "6"]);
+    assert_eq!(
+        costs(&sheets(ONE_CARD, "name,replicas,gpu_memory_gib\nwide,4,18\nthin,2,8")),
+        ["18", "6", "6"]
+    );
 }
 
 #[test]
 fn a_profile_holds_its_usable_memory_and_not_its_name() {
     let nodes = |gib| {
-        planned(&sheets(ONE_CARD, &format!("name,replicas,gpu_memory_gib\napi,7,{gib}")), MigStrategy::Mixed)
-            .plan
-            .nodes
-            .len()
+        planned(
+            &sheets(ONE_CARD, &format!("name,replicas,gpu_memory_gib\napi,7,{gib}")),
+            MigStrategy::Mixed,
+        )
+        .plan
+        .nodes
+        .len()
     };
     assert_eq!([nodes("9.5"), nodes("10")], [1, 2]);
 }
 
 #[test]
 fn mig_does_not_help_what_needs_over_half_a_card_and_the_verdict_says_why() {
-    let scenario = sheets(ONE_CARD, "name,replicas,gpu_memory_gib,compute,mig\nllm,2,42,,\nhot,1,1,0.9,\nshy,1,1,,no");
+    let scenario = sheets(
+        ONE_CARD,
+        "name,replicas,gpu_memory_gib,compute,mig\nllm,2,42,,\nhot,1,1,0.9,\nshy,1,1,,no",
+    );
     assert_eq!(costs(&scenario), ["12", "12", "12"]);
     assert_mentions(
         &verdict(&scenario),
@@ -97,26 +107,35 @@ fn a_node_can_run_out_of_cpu_before_it_runs_out_of_slices() {
 
 #[test]
 fn a_pods_cards_are_on_one_node() {
-    assert_eq!(costs(&sheets(EIGHT_CARDS, "name,replicas,whole_gpus\ntrain,5,3")), ["60", "60", "60"]);
+    assert_eq!(
+        costs(&sheets(EIGHT_CARDS, "name,replicas,whole_gpus\ntrain,5,3")),
+        ["60", "60", "60"]
+    );
 }
 
 #[test]
 fn a_faster_card_needs_fewer_slices() {
     let scenario = sheets(ONE_CARD, "name,replicas,compute\napi,7,0.25");
-    let faster =
-        scenario.with_sheet(SheetKind::Offers, b"name,gpu_model,gpus,node_hourly,speed\nfast,h100 80gb,1,5,2").unwrap();
+    let faster = scenario
+        .with_sheet(
+            SheetKind::Offers,
+            b"name,gpu_model,gpus,node_hourly,speed\nfast,h100 80gb,1,5,2",
+        )
+        .unwrap();
     assert_eq!([&costs(&scenario)[2], &costs(&faster)[2]], ["9", "5"]);
 }
 
 #[test]
 fn measured_throughput_picks_the_sizes_and_counts_that_meet_a_rate() {
     let rates = "workload,profile,rate\nflat,1g.10gb,100\nflat,3g.40gb,110\nsteep,1g.10gb,10\nsteep,4g.40gb,400\nunused,whole,1";
-    let scenario =
-        sheets(ONE_CARD, "name,rate\nflat,600\nsteep,790").with_sheet(SheetKind::Throughput, rates.as_bytes()).unwrap();
+    let scenario = sheets(ONE_CARD, "name,rate\nflat,600\nsteep,790")
+        .with_sheet(SheetKind::Throughput, rates.as_bytes())
+        .unwrap();
     let plan = planned(&scenario, MigStrategy::Mixed);
     assert_eq!((plan.plan.nodes.len(), plan.verify_plan().unwrap()), (2, vec![0, 0]));
     assert_mentions(
-        &planned(&scenario, MigStrategy::None).unplaced_workloads(Some(MigStrategy::None)).0[0].reason,
+        &planned(&scenario, MigStrategy::None).unplaced_workloads(Some(MigStrategy::None)).0[0]
+            .reason,
         &["no measured throughput"],
     );
 }
@@ -126,26 +145,38 @@ fn what_fits_nowhere_is_listed_with_its_reason_and_the_rest_is_planned() {
     let workloads = "name,replicas,gpu_memory_gib,whole_gpus,cpu,gpu_model\nhuge,1,100,,,\nwide,1,,2,,\nhungry,1,,,65,\nfussy,1,,,,L4\nmany,9,30,,,";
     let plan = planned(&sheets("one,A100-80GB,1,64,512,3,4", workloads), MigStrategy::Mixed);
     let misfits = plan.unplaced_workloads(Some(MigStrategy::Mixed)).0;
-    for (misfit, part) in misfits.iter().zip(["100 GiB", "2 cards", "65 CPUs", "GPU model", "max_nodes"]) {
+    for (misfit, part) in
+        misfits.iter().zip(["100 GiB", "2 cards", "65 CPUs", "GPU model", "max_nodes"])
+    {
         assert_mentions(&misfit.reason, &[part]);
     }
-    assert_eq!((misfits.len(), misfits[4].missing.as_str(), plan.plan.nodes.len()), (5, "1 of 9 replicas", 4));
+    assert_eq!(
+        (misfits.len(), misfits[4].missing.as_str(), plan.plan.nodes.len()),
+        (5, "1 of 9 replicas", 4)
+    );
 }
 
 #[test]
 fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven() {
     let mut random = Rng::with_seed(1);
     let rows: String = (0..3000)
-        .map(|index| format!("\nw{index},{},{},0.{:02}", random.u8(1..5), random.u8(1..45), random.u8(1..50)))
+        .map(|index| {
+            format!("\nw{index},{},{},0.{:02}", random.u8(1..5), random.u8(1..45), random.u8(1..50))
+        })
         .collect();
-    let offers = format!("{EIGHT_CARDS}40\nbig,H100-80GB-SXM,8,96,1024,41.7,\nold,A30,4,64,512,4.9,30");
+    let offers =
+        format!("{EIGHT_CARDS}40\nbig,H100-80GB-SXM,8,96,1024,41.7,\nold,A30,4,64,512,4.9,30");
     let scenario = sheets(&offers, &format!("name,replicas,gpu_memory_gib,compute{rows}"));
     assert!(solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap().is_optimal);
-    let (mut search, mut cost) = (PlanSearch::new(&scenario, MigStrategy::Single, SearchEffort::FULL).unwrap(), Decimal::MAX);
+    let mut search = PlanSearch::new(&scenario, MigStrategy::Single, SearchEffort::FULL).unwrap();
+    let mut cost = Decimal::MAX;
     loop {
-        let (has_more, best) = (search.advance(), search.best().unwrap());
+        let has_more = search.advance();
+        let best = search.best().unwrap();
         assert!(
-            best.lower_bound <= best.hourly && best.hourly <= cost && scenario.with_solution(&best).unplaced_workloads(None).1 == 0
+            best.lower_bound <= best.hourly
+                && best.hourly <= cost
+                && scenario.with_solution(&best).unplaced_workloads(None).1 == 0
         );
         cost = best.hourly;
         if !has_more {
@@ -158,12 +189,17 @@ fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven(
 fn fits_a_node(kind: &PlanNodeType, strategy: MigStrategy, replicas: &[&PlanWorkload]) -> bool {
     fn seat(kind: &PlanNodeType, free: &[DeviceSize], replicas: &[&PlanWorkload]) -> bool {
         let Some((first, rest)) = replicas.split_first() else { return true };
-        kind.geometry.sizes().filter(|&size| kind.demand_served(first, size).is_some()).any(|size| {
-            let mut left = free.to_vec();
-            (0..first.devices_per_replica())
-                .all(|_| left.iter().position(|&own| own == size).map(|place| left.remove(place)).is_some())
-                && seat(kind, &left, rest)
-        })
+        kind.geometry.sizes().filter(|&size| kind.demand_served(first, size).is_some()).any(
+            |size| {
+                let mut left = free.to_vec();
+                (0..first.devices_per_replica()).all(|_| {
+                    left.iter()
+                        .position(|&own| own == size)
+                        .map(|place| left.remove(place))
+                        .is_some()
+                }) && seat(kind, &left, rest)
+            },
+        )
     }
     let cuts = Vec::from_iter(0..kind.geometry.profiles.len());
     let layouts = match strategy {
@@ -171,14 +207,20 @@ fn fits_a_node(kind: &PlanNodeType, strategy: MigStrategy, replicas: &[&PlanWork
         MigStrategy::Single => cuts.iter().map(|&cut| kind.geometry.uniform_layout(cut)).collect(),
         MigStrategy::Mixed => kind.geometry.maximal_layouts(&cuts),
     };
-    let sizes = |layout: MigLayout| layout.into_iter().map(|(cut, _)| DeviceSize(cut)).collect::<Vec<_>>();
-    let mut cards: Vec<Vec<DeviceSize>> = layouts.into_iter().map(sizes).chain([vec![DeviceSize::WHOLE]]).collect();
-    cards.iter_mut().for_each(|card| card.sort());
+    let sizes =
+        |layout: MigLayout| layout.into_iter().map(|(cut, _)| DeviceSize(cut)).collect::<Vec<_>>();
+    let mut cards: Vec<Vec<DeviceSize>> =
+        layouts.into_iter().map(sizes).chain([vec![DeviceSize::WHOLE]]).collect();
+    for card in cards.iter_mut() {
+        card.sort();
+    }
     cards.sort();
     cards.dedup();
     let nodes: Vec<Vec<DeviceSize>> = match strategy {
         MigStrategy::Mixed if kind.gpus == 2 => (0..cards.len())
-            .flat_map(|a| (a..cards.len()).map(|b| [&cards[a][..], &cards[b]].concat()).collect::<Vec<_>>())
+            .flat_map(|a| {
+                (a..cards.len()).map(|b| [&cards[a][..], &cards[b]].concat()).collect::<Vec<_>>()
+            })
             .collect(),
         _ => cards.iter().map(|card| card.repeat(kind.gpus as usize)).collect(),
     };
@@ -188,10 +230,17 @@ fn fits_a_node(kind: &PlanNodeType, strategy: MigStrategy, replicas: &[&PlanWork
 
 /// The cheapest of all ways to part the replicas into nodes.
 fn brute_force(scenario: &Scenario, strategy: MigStrategy) -> Option<Decimal> {
-    let replicas: Vec<&PlanWorkload> = scenario.workloads.iter().flat_map(|own| vec![own; own.replicas as usize]).collect();
-    let (types, all) = (&scenario.plan.types, (1_usize << replicas.len()) - 1);
+    let replicas: Vec<&PlanWorkload> =
+        scenario.workloads.iter().flat_map(|own| vec![own; own.replicas as usize]).collect();
+    let types = &scenario.plan.types;
+    let all = (1_usize << replicas.len()) - 1;
     let members = |set: usize| {
-        replicas.iter().enumerate().filter(|(place, _)| set >> place & 1 == 1).map(|(_, own)| *own).collect::<Vec<_>>()
+        replicas
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| set >> place & 1 == 1)
+            .map(|(_, own)| *own)
+            .collect::<Vec<_>>()
     };
     let fitting: Vec<Vec<usize>> = types
         .iter()
@@ -213,13 +262,13 @@ fn brute_force(scenario: &Scenario, strategy: MigStrategy) -> Option<Decimal> {
 
 #[test]
 fn small_random_problems_cost_what_brute_force_finds() {
-    let (mut random, mut proven, mut solvable) = (Rng::with_seed(1), 0, 0);
+    let mut random = Rng::with_seed(1);
+    let mut proven = 0;
+    let mut solvable = 0;
     for round in 0..150 {
         let offer = |name: u8| {
-            let (model, most) = (
-                random.choice(["A100-40GB", "A100-80GB", "A30", "L4"]).unwrap(),
-                random.choice(["", "", "1", "2"]).unwrap(),
-            );
+            let model = random.choice(["A100-40GB", "A100-80GB", "A30", "L4"]).unwrap();
+            let most = random.choice(["", "", "1", "2"]).unwrap();
             format!(
                 "o{name},{model},{},{},64,{}.{},{most}\n",
                 random.u8(1..3),
@@ -230,12 +279,19 @@ fn small_random_problems_cost_what_brute_force_finds() {
         };
         let offers: String = (0..3).map(offer).collect();
         let workload = |name: u8| {
-            let (cards, cpu) =
-                (random.choice([0, 0, 0, 0, 0, 1, 2]).unwrap(), if round % 2 == 0 { 0 } else { random.u8(1..8) });
-            format!("\nw{name},{},{},0.{:02},{cards},{cpu}", random.u8(1..3), random.u8(1..22), random.u8(1..60))
+            let cards = random.choice([0, 0, 0, 0, 0, 1, 2]).unwrap();
+            let cpu = if round % 2 == 0 { 0 } else { random.u8(1..8) };
+            format!(
+                "\nw{name},{},{},0.{:02},{cards},{cpu}",
+                random.u8(1..3),
+                random.u8(1..22),
+                random.u8(1..60)
+            )
         };
-        let workloads =
-            format!("name,replicas,gpu_memory_gib,compute,whole_gpus,cpu{}", (0..3).map(workload).collect::<String>());
+        let workloads = format!(
+            "name,replicas,gpu_memory_gib,compute,whole_gpus,cpu{}",
+            (0..3).map(workload).collect::<String>()
+        );
         let scenario = sheets(&offers, &workloads);
         for strategy in MigStrategy::ALL {
             let solved = solve(&scenario, strategy, SearchEffort::FULL).unwrap();
@@ -245,8 +301,8 @@ fn small_random_problems_cost_what_brute_force_finds() {
                 brute_force(&scenario, strategy),
                 "{strategy:?}\n{offers}{workloads}"
             );
-            (proven, solvable) =
-                (proven + usize::from(is_whole && solved.is_optimal), solvable + usize::from(is_whole));
+            proven += usize::from(is_whole && solved.is_optimal);
+            solvable += usize::from(is_whole);
         }
     }
     assert!(solvable > 300 && proven * 100 > solvable * 95, "{proven} of {solvable}");

@@ -1,8 +1,11 @@
 //! Plans that start from a cluster.
 
-use slicebook_model::cluster::{Facts, DumpLoader};
+use slicebook_model::cluster::{DumpLoader, Facts};
 use slicebook_model::time::Span;
-use slicebook_planner::{self as plan, AllowedMoves, Billing, PlanEdit, SearchEffort, SheetKind, MigStrategy, smaller_profiles};
+use slicebook_planner::{
+    self as plan, AllowedMoves, Billing, MigStrategy, PlanEdit, SearchEffort, SheetKind,
+    smaller_profiles,
+};
 use slicebook_test_kit::*;
 
 use crate::plan_solver::planned;
@@ -14,7 +17,11 @@ pub fn rented(node: Object, name: &str) -> Object {
 }
 
 pub fn many(count: usize, name: &str, asks: &str, node: &str) -> Vec<Object> {
-    (0..count).map(|index| pod(&format!("{name}/{node}-{index}"), asks).on(node).owner("StatefulSet", "app")).collect()
+    (0..count)
+        .map(|index| {
+            pod(&format!("{name}/{node}-{index}"), asks).on(node).owner("StatefulSet", "app")
+        })
+        .collect()
 }
 
 pub fn survey(cost_model: &Scenario, query: &str) -> plan::Scenario {
@@ -25,7 +32,9 @@ pub fn survey(cost_model: &Scenario, query: &str) -> plan::Scenario {
 
 fn half_empty_nodes() -> plan::Scenario {
     let nodes = ["n1", "n2", "n3"].map(|name| rented(a100_node(name, 8), name));
-    let pods = [many(2, "a", "gpu=1", "n1"), many(7, "b", "gpu=1", "n2"), many(5, "c", "gpu=1", "n3")].concat();
+    let pods =
+        [many(2, "a", "gpu=1", "n1"), many(7, "b", "gpu=1", "n2"), many(5, "c", "gpu=1", "n3")]
+            .concat();
     survey(&snapshot(&[&nodes[..], &pods].concat()), "")
 }
 
@@ -37,8 +46,12 @@ fn a_workload_needs_what_it_holds_and_a_node_has_what_its_daemonsets_leave() {
         many(3, "a", "mig-2g.20gb=1 cpu=4 memory=8Gi", "n1"),
     ];
     let scenario = survey(&snapshot(&objects.concat()), "");
-    let (workload, kind) = (&scenario.workloads[0], &scenario.plan.types[0]);
-    assert_eq!((workload.name.as_str(), workload.replicas, workload.allocation.as_deref()), ("a/app", 3, Some("2g.20gb")));
+    let workload = &scenario.workloads[0];
+    let kind = &scenario.plan.types[0];
+    assert_eq!(
+        (workload.name.as_str(), workload.replicas, workload.allocation.as_deref()),
+        ("a/app", 3, Some("2g.20gb"))
+    );
     assert_eq!(
         (workload.gpu_mib, workload.cpu_milli, workload.ram_mib, workload.is_unmeasured),
         (19968, 4000, 8192, true)
@@ -49,7 +62,9 @@ fn a_workload_needs_what_it_holds_and_a_node_has_what_its_daemonsets_leave() {
 
 #[test]
 fn each_teams_charge_is_what_the_report_says_in_every_way_of_sharing() {
-    let single = format!("mig.strategy=single gpu.product={A100_80}-MIG-2g.20gb gpu.count=24 gpu.memory=19968");
+    let single = format!(
+        "mig.strategy=single gpu.product={A100_80}-MIG-2g.20gb gpu.count=24 gpu.memory=19968"
+    );
     let nodes = [
         rented(mixed(A100_80, 8, "mig-3g.40gb=12").offers("gpu=2"), "n1"),
         rented(mixed(A100_80, 8, "mig-2g.20gb=16 mig-1g.10gb=8"), "n2"),
@@ -64,8 +79,8 @@ fn each_teams_charge_is_what_the_report_says_in_every_way_of_sharing() {
         many(9, "e", "gpu=1", "n4"),
     ];
     let cost_model = snapshot(&[nodes.to_vec(), pods.concat()].concat());
-    let (comparison, report) =
-        (survey(&cost_model, "").comparison(), cost_model.report("filter=category=gpu&group_by=namespace"));
+    let comparison = survey(&cost_model, "").comparison();
+    let report = cost_model.report("filter=category=gpu&group_by=namespace");
     assert_eq!(comparison.charges.len(), report.rows.len() + 1);
     for row in report.rows {
         let charge = comparison
@@ -82,8 +97,14 @@ fn each_teams_charge_is_what_the_report_says_in_every_way_of_sharing() {
 #[test]
 fn among_equally_cheap_plans_the_fewest_pods_restart() {
     let plan = planned(&half_empty_nodes(), MigStrategy::Mixed);
-    assert_eq!(plan.plan.nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(), ["n2", "n3"]);
-    assert_eq!((plan.restarts(), plan.comparison().cost.change.as_str()), (2, "−$20,036.35 (−33.3%)"));
+    assert_eq!(
+        plan.plan.nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(),
+        ["n2", "n3"]
+    );
+    assert_eq!(
+        (plan.restarts(), plan.comparison().cost.change.as_str()),
+        (2, "−$20,036.35 (−33.3%)")
+    );
     let steps = plan.export().steps;
     assert_mentions(&steps.last().unwrap().commands, &["drain", "'n1'"]);
     assert_eq!(steps.last().unwrap().restarts, [("a/app".into(), 2)]);
@@ -91,9 +112,16 @@ fn among_equally_cheap_plans_the_fewest_pods_restart() {
 
 #[test]
 fn a_sheet_changes_only_the_needs_that_it_names_and_a_pod_of_many_cards_restarts_once() {
-    let scenario = survey(&snapshot(&[rented(a100_node("n", 8), "n1"), pod("a/train", "gpu=4")]), "");
+    let scenario =
+        survey(&snapshot(&[rented(a100_node("n", 8), "n1"), pod("a/train", "gpu=4")]), "");
     let measured = |sheet: &str| {
-        planned(&scenario.with_sheet(plan::SheetKind::Workloads, sheet.as_bytes()).unwrap().with_replicas_placed(), MigStrategy::Mixed)
+        planned(
+            &scenario
+                .with_sheet(plan::SheetKind::Workloads, sheet.as_bytes())
+                .unwrap()
+                .with_replicas_placed(),
+            MigStrategy::Mixed,
+        )
     };
     let partly = measured("name,replicas,gpu_memory_gib\na/train,1,8");
     assert_eq!((partly.workloads[0].whole_gpus, partly.restarts()), (4, 0));
@@ -103,8 +131,9 @@ fn a_sheet_changes_only_the_needs_that_it_names_and_a_pod_of_many_cards_restarts
 
 #[test]
 fn what_no_longer_fits_heads_the_steps_and_its_node_is_the_one_to_go() {
-    let too_large =
-        half_empty_nodes().with_sheet(plan::SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nb/app,7,90").unwrap();
+    let too_large = half_empty_nodes()
+        .with_sheet(plan::SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nb/app,7,90")
+        .unwrap();
     let plan = planned(&too_large.with_replicas_placed(), MigStrategy::Mixed);
     assert_eq!(plan.plan.nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(), ["n3"]);
     assert_mentions(&plan.export().steps[0].text, &["Stop", "b/app"]);
@@ -114,21 +143,37 @@ fn what_no_longer_fits_heads_the_steps_and_its_node_is_the_one_to_go() {
 fn losing_a_price_is_no_saving() {
     let mut cells = half_empty_nodes().plan.types[0].cells();
     cells.remove("node_hourly");
-    assert_eq!(half_empty_nodes().edited(PlanEdit::SetType(Some(0), cells)).unwrap().comparison().cost.change, "unknown");
+    assert_eq!(
+        half_empty_nodes()
+            .edited(PlanEdit::SetType(Some(0), cells))
+            .unwrap()
+            .comparison()
+            .cost
+            .change,
+        "unknown"
+    );
 }
 
 #[test]
 fn a_pinned_node_stays_as_it_is() {
     let scenario = half_empty_nodes().edited(PlanEdit::Pin { node: 0, is_pinned: true }).unwrap();
     let plan = planned(&scenario, MigStrategy::Mixed);
-    assert!(plan.plan.nodes.contains(&scenario.plan.nodes[0]) && plan.plan.nodes.len() == 3 && plan.restarts() == 0);
+    assert!(
+        plan.plan.nodes.contains(&scenario.plan.nodes[0])
+            && plan.plan.nodes.len() == 3
+            && plan.restarts() == 0
+    );
     assert_mentions(&scenario.edited(PlanEdit::RemoveNode(0)).unwrap_err().0, &["pinned"]);
 }
 
 #[test]
 fn freeing_cards_or_an_owned_node_saves_nothing_and_is_room_gained() {
-    let scenario =
-        survey(&snapshot(&[vec![a100_node("n1", 8), a100_node("n2", 8)], many(4, "a", "gpu=1", "n1")].concat()), "");
+    let scenario = survey(
+        &snapshot(
+            &[vec![a100_node("n1", 8), a100_node("n2", 8)], many(4, "a", "gpu=1", "n1")].concat(),
+        ),
+        "",
+    );
     assert_eq!(scenario.plan.types[0].billing, Billing::Owned);
     let without_node = scenario.edited(PlanEdit::RemoveNode(1)).unwrap().comparison();
     assert_eq!(without_node.cost.after, without_node.cost.before);
@@ -144,21 +189,35 @@ fn freeing_cards_or_an_owned_node_saves_nothing_and_is_room_gained() {
 #[test]
 fn a_workload_keeps_its_model_and_capacity_type_unless_that_is_allowed() {
     let spot = rented(a100_node("n", 8), "n2").labels("karpenter.sh/capacity-type=spot");
-    let h100 =
-        a100_node("n3", 8).instance_type("p5.48xlarge").region("us-east-1").nvidia(&format!("gpu.product={H100}"));
+    let h100 = a100_node("n3", 8)
+        .instance_type("p5.48xlarge")
+        .region("us-east-1")
+        .nvidia(&format!("gpu.product={H100}"));
     let objects = [
         vec![rented(a100_node("n", 8), "n1"), spot, h100],
         many(1, "a", "gpu=1", "n1"),
         many(1, "b", "gpu=1", "n2"),
         many(1, "c", "gpu=1", "n3"),
     ];
-    let scenario =
-        survey(&snapshot(&objects.concat()).priced("instance_type,node_hourly\np4de.24xlarge,20\np5.48xlarge,50"), "");
+    let scenario = survey(
+        &snapshot(&objects.concat())
+            .priced("instance_type,node_hourly\np4de.24xlarge,20\np5.48xlarge,50"),
+        "",
+    );
     let nodes = |model, capacity_type| {
-        planned(&scenario.edited(PlanEdit::SetAllowedMoves(AllowedMoves { model, capacity_type, cluster: false })).unwrap(), MigStrategy::Mixed)
-            .plan
-            .nodes
-            .len()
+        planned(
+            &scenario
+                .edited(PlanEdit::SetAllowedMoves(AllowedMoves {
+                    model,
+                    capacity_type,
+                    cluster: false,
+                }))
+                .unwrap(),
+            MigStrategy::Mixed,
+        )
+        .plan
+        .nodes
+        .len()
     };
     assert_eq!([nodes(false, false), nodes(false, true), nodes(true, true)], [3, 2, 1]);
 }
@@ -168,7 +227,9 @@ fn each_smaller_profile_says_what_it_would_save_in_whole_nodes() {
     let options = smaller_profiles(&half_empty_nodes(), 1).unwrap();
     let found: Vec<_> = options
         .iter()
-        .map(|option| (option.profile.as_str(), option.gpus_freed.as_str(), option.change.starts_with('−')))
+        .map(|option| {
+            (option.profile.as_str(), option.gpus_freed.as_str(), option.change.starts_with('−'))
+        })
         .collect();
     assert_eq!(
         found,
@@ -194,16 +255,26 @@ fn shifts() -> Scenario {
 
 #[test]
 fn history_is_sized_for_what_was_concurrent_at_the_peak_or_a_percentile() {
-    let replicas = |query| survey(&shifts(), query).workloads.iter().map(|workload| workload.replicas).sum::<u64>();
+    let replicas = |query| {
+        survey(&shifts(), query).workloads.iter().map(|workload| workload.replicas).sum::<u64>()
+    };
     assert_eq!([replicas("percentile=100"), replicas("percentile=95"), replicas("")], [5, 3, 3]);
 }
 
 #[test]
 fn a_size_of_device_that_peaks_at_another_time_is_still_planned_for() {
-    let pods = [pod("a/big", "gpu=1").ran("01:00", "02:00"), pod("a/small", "mig-1g.10gb=1").ran("10:00", "11:00")];
-    let scenario =
-        survey(&day(&[&[mixed(A100_80, 2, "mig-1g.10gb=7").offers("gpu=1")][..], &pods].concat()), "percentile=100");
-    assert_eq!(scenario.workloads.iter().map(|workload| workload.replicas).collect::<Vec<_>>(), [1, 1]);
+    let pods = [
+        pod("a/big", "gpu=1").ran("01:00", "02:00"),
+        pod("a/small", "mig-1g.10gb=1").ran("10:00", "11:00"),
+    ];
+    let scenario = survey(
+        &day(&[&[mixed(A100_80, 2, "mig-1g.10gb=7").offers("gpu=1")][..], &pods].concat()),
+        "percentile=100",
+    );
+    assert_eq!(
+        scenario.workloads.iter().map(|workload| workload.replicas).collect::<Vec<_>>(),
+        [1, 1]
+    );
 }
 
 #[test]
@@ -214,7 +285,10 @@ fn a_replay_gives_the_pod_hours_that_would_have_waited_and_the_worst_wait() {
     let replay = scenario.edited(PlanEdit::SetType(Some(0), smaller)).unwrap().replay().unwrap();
     assert_eq!(replay.planned.waits.pod_hours, "1.0");
     assert_eq!(replay.planned.waits.worst, Some(("1 h 0 min".into(), "burst/app".into())));
-    assert_eq!(replay.chart.series.iter().map(|series| series.points[6].0).collect::<Vec<_>>(), [4.0, 0.0, 1.0]);
+    assert_eq!(
+        replay.chart.series.iter().map(|series| series.points[6].0).collect::<Vec<_>>(),
+        [4.0, 0.0, 1.0]
+    );
 }
 
 #[test]
@@ -225,23 +299,47 @@ fn an_autoscaled_pool_is_costed_hour_by_hour_on_both_sides() {
             pod(&format!("a/{name}"), "gpu=1").on(name).owner("Job", "job").ran(from, to),
         ]
     };
-    let objects =
-        [visit("n1", "01:00", "04:00"), visit("n2", "02:00", "03:00"), visit("n3", "10:00", "12:00")].concat();
+    let objects = [
+        visit("n1", "01:00", "04:00"),
+        visit("n2", "02:00", "03:00"),
+        visit("n3", "10:00", "12:00"),
+    ]
+    .concat();
     let scenario = survey(&day(&objects), "percentile=100");
-    assert_eq!((scenario.plan.types[0].billing, scenario.plan.nodes.len()), (Billing::Autoscaled, 2));
-    let cost = scenario.with_solution(&plan::solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap()).comparison().cost;
+    assert_eq!(
+        (scenario.plan.types[0].billing, scenario.plan.nodes.len()),
+        (Billing::Autoscaled, 2)
+    );
+    let cost = scenario
+        .with_solution(&plan::solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap())
+        .comparison()
+        .cost;
     assert_eq!([cost.before, cost.after], ["$638.75", "$638.75"]);
 }
 
 #[test]
 fn the_demo_lacks_only_its_cordoned_node_and_its_cheapest_plan_keeps_its_pods_running() {
-    let demo = Scenario { cost_model: slicebook_demo::cost_model(now()), findings: None, scope: Default::default() };
+    let demo = Scenario {
+        cost_model: slicebook_demo::cost_model(now()),
+        findings: None,
+        scope: Default::default(),
+    };
     let scenario = survey(&demo, "range=30d&percentile=100");
     assert_eq!((scenario.unplaced_workloads(None).1, scenario.restarts()), (1, 0));
     assert_mentions(&scenario.unplaced_workloads(None).0[0].reason, &["cordoned"]);
     let plan = planned(&scenario, MigStrategy::Mixed);
-    assert!(plan.hourly_cost_at_full_size() < scenario.hourly_cost_at_full_size() && plan.unplaced_workloads(None).1 == 0);
-    assert!(scenario.plan.nodes.iter().filter(|node| node.is_pinned).all(|node| plan.plan.nodes.contains(node)));
+    assert!(
+        plan.hourly_cost_at_full_size() < scenario.hourly_cost_at_full_size()
+            && plan.unplaced_workloads(None).1 == 0
+    );
+    assert!(
+        scenario
+            .plan
+            .nodes
+            .iter()
+            .filter(|node| node.is_pinned)
+            .all(|node| plan.plan.nodes.contains(node))
+    );
     assert!(plan.waits().unwrap().pods * 100 < plan.history.unwrap().pods.len());
 }
 
@@ -249,8 +347,11 @@ fn the_demo_lacks_only_its_cordoned_node_and_its_cheapest_plan_keeps_its_pods_ru
 fn ways_to_share_are_found_where_sharing_leaves_fewer_workloads_than_run_today() {
     let pods = (0..7).map(|index| pod(&format!("team-{index}/small"), "mig-1g.10gb=1").on("n1"));
     let wholes = (0..8).map(|index| pod(&format!("z-{index}/large"), "gpu=1").on("n2"));
-    let nodes = [rented(mixed(A100_80, 8, "mig-1g.10gb=56"), "n1"), rented(a100_node("n2", 8), "n2")];
-    let ways = survey(&snapshot(&pods.chain(wholes).chain(nodes).collect::<Vec<_>>()), "").compare_sharing().unwrap();
+    let nodes =
+        [rented(mixed(A100_80, 8, "mig-1g.10gb=56"), "n1"), rented(a100_node("n2", 8), "n2")];
+    let ways = survey(&snapshot(&pods.chain(wholes).chain(nodes).collect::<Vec<_>>()), "")
+        .compare_sharing()
+        .unwrap();
     assert_eq!([&ways[0].gpus, &ways[1].gpus], ["15", "9"]);
     assert!(ways.iter().all(|way| way.is_all_placed));
 }
@@ -258,9 +359,12 @@ fn ways_to_share_are_found_where_sharing_leaves_fewer_workloads_than_run_today()
 #[test]
 fn whether_mig_helps_is_not_known_of_whole_cards_that_were_not_measured() {
     let scenario = half_empty_nodes();
-    let [whole, mixed] =
-        [MigStrategy::None, MigStrategy::Mixed].map(|each| plan::solve(&scenario, each, SearchEffort::FULL).unwrap());
-    assert_mentions(&plan::verdict_on_mig(&scenario, &whole, &mixed), &["not known", "3 workloads", "If smaller"]);
+    let [whole, mixed] = [MigStrategy::None, MigStrategy::Mixed]
+        .map(|each| plan::solve(&scenario, each, SearchEffort::FULL).unwrap());
+    assert_mentions(
+        &plan::verdict_on_mig(&scenario, &whole, &mixed),
+        &["not known", "3 workloads", "If smaller"],
+    );
 }
 
 #[test]
@@ -275,12 +379,17 @@ fn a_filter_that_passes_no_node_is_refused() {
 fn a_corrected_offer_changes_its_price_in_every_cluster() {
     let mut intake = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
     for name in ["east", "west"] {
-        intake.read(name, dump(&[rented(a100_node(name, 8), name)]).as_bytes(), u64::MAX, |_| {}).unwrap();
+        intake
+            .read(name, dump(&[rented(a100_node(name, 8), name)]).as_bytes(), u64::MAX, |_| {})
+            .unwrap();
     }
-    let offered = [10, 5].into_iter().fold(survey(&Scenario::of(intake.finish().unwrap()), ""), |scenario, price| {
-        let sheet = format!("name,gpu_model,gpus,node_hourly\nnew,A100-80GB,8,{price}");
-        scenario.with_sheet(SheetKind::Offers, sheet.as_bytes()).unwrap()
-    });
+    let offered = [10, 5].into_iter().fold(
+        survey(&Scenario::of(intake.finish().unwrap()), ""),
+        |scenario, price| {
+            let sheet = format!("name,gpu_model,gpus,node_hourly\nnew,A100-80GB,8,{price}");
+            scenario.with_sheet(SheetKind::Offers, sheet.as_bytes()).unwrap()
+        },
+    );
     let own = offered.plan.types.iter().filter(|kind| kind.name == "new");
     assert_eq!(own.map(|kind| kind.hourly).collect::<Vec<_>>(), [Some(5.into()); 2]);
 }

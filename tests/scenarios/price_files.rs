@@ -4,7 +4,8 @@ use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file, wri
 
 use crate::scenario::assert_mentions;
 
-const CLEAN: &str = "instance_type,region,node_monthly,from\nbox,zürich,1234.5,2026-11-20\nrig,,80,\n";
+const CLEAN: &str =
+    "instance_type,region,node_monthly,from\nbox,zürich,1234.5,2026-11-20\nrig,,80,\n";
 
 #[test]
 fn a_spreadsheets_habits_change_nothing() {
@@ -19,7 +20,12 @@ fn a_spreadsheets_habits_change_nothing() {
         "from,instance_type,region,node_monthly\n20 Nov 2026, box ,zürich,1234.50\n,rig,,80\n,rig,,80.0".into(),
     ];
     for file in files {
-        assert_eq!(read_price_file(&file), read_price_file(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&file));
+        assert_eq!(
+            read_price_file(&file),
+            read_price_file(CLEAN.as_bytes()),
+            "{}",
+            String::from_utf8_lossy(&file)
+        );
     }
 }
 
@@ -48,8 +54,10 @@ fn a_bad_row_is_refused_with_its_line_and_cause() {
 
 #[test]
 fn a_download_reads_back_the_same_and_holds_no_formula() {
-    let rows = read_price_file(format!("{CLEAN}=cmd(),,1.2340,2026-11-02T09:30:00Z").as_bytes()).unwrap();
-    let written = write_price_file(&PriceSettings::default().edited(&PriceEdit::Add(rows.clone())).unwrap());
+    let rows =
+        read_price_file(format!("{CLEAN}=cmd(),,1.2340,2026-11-02T09:30:00Z").as_bytes()).unwrap();
+    let written =
+        write_price_file(&PriceSettings::default().edited(&PriceEdit::Add(rows.clone())).unwrap());
     assert!(written.contains(",'=cmd(),"), "{written}");
     let priced = |file| PriceSettings::default().edited(&PriceEdit::Add(file)).unwrap();
     assert_eq!(priced(read_price_file(written.as_bytes()).unwrap()), priced(rows));

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
-use slicebook_accounting::report::{Dimension, Filter, ValueMatcher, Query, CostReport, FilterCondition};
+use slicebook_accounting::report::{
+    CostReport, Dimension, Filter, FilterCondition, Query, ValueMatcher,
+};
 use slicebook_model::time::rfc3339;
 use slicebook_render::Address;
 use slicebook_test_kit::*;
@@ -15,7 +17,8 @@ use crate::shares::mixed;
 
 const END: i64 = 3 * 86_400;
 const PRICE_CHANGE: i64 = 100_000;
-const DIMENSIONS: [&str; 7] = ["namespace", "pod", "label:team", "idle_reason", "mig_profile", "category", "gpu_model"];
+const DIMENSIONS: [&str; 7] =
+    ["namespace", "pod", "label:team", "idle_reason", "mig_profile", "category", "gpu_model"];
 
 fn time(offset: i64) -> String {
     rfc3339(second("00:00") + offset)
@@ -29,7 +32,12 @@ fn node_kinds() -> Vec<(f64, Object)> {
         (1.0, a100_node("n", 1).nvidia("gpu.replicas=17").offers("gpu=17")),
         (2.0, a100_node("n", 2).set("spec unschedulable", true)),
         (2.0, mixed(A100_80, 2, "mig-3g.40gb=1 mig-1g.10gb=3").offers("gpu=1")),
-        (1.0, mixed(A100_40, 1, "mig-1g.10gb=3").nvidia("mig-1g.10gb.replicas=3").offers("mig-1g.10gb=9")),
+        (
+            1.0,
+            mixed(A100_40, 1, "mig-1g.10gb=3")
+                .nvidia("mig-1g.10gb.replicas=3")
+                .offers("mig-1g.10gb=9"),
+        ),
     ]
 }
 
@@ -45,7 +53,13 @@ fn life() -> impl Strategy<Value = (i64, i64)> {
 }
 
 fn cluster() -> impl Strategy<Value = Cluster> {
-    let asks = select(vec!["gpu=1", "gpu=3 cpu=40", "mig-1g.10gb=2 memory=200Gi", "mig-3g.40gb=1", "cpu=333m"]);
+    let asks = select(vec![
+        "gpu=1",
+        "gpu=3 cpu=40",
+        "mig-1g.10gb=2 memory=200Gi",
+        "mig-3g.40gb=1",
+        "cpu=333m",
+    ]);
     let pods = prop::collection::vec((0..4_usize, 0..3, asks, life(), any::<bool>()), 0..25);
     (prop::collection::vec((select(node_kinds()), life()), 1..4), pods).prop_map(|(nodes, pods)| {
         let bills = nodes.iter().map(|&((cards, _), (start, end))| (cards, start, end)).collect();
@@ -55,18 +69,21 @@ fn cluster() -> impl Strategy<Value = Cluster> {
                 .created(&time(start))
                 .deleted(&time(end))
         });
-        let pods = pods.into_iter().enumerate().map(|(index, (node, team, asks, (start, end), has_ended))| {
-            let pod = pod(&format!("ns{}/p{index}", index % 3), asks)
-                .on(&format!("n{node}"))
-                .labels(&format!("team=t{team}"));
-            if has_ended { pod.ran(&time(start), &time(end)) } else { pod.bound(&time(start)) }
-        });
+        let pods = pods.into_iter().enumerate().map(
+            |(index, (node, team, asks, (start, end), has_ended))| {
+                let pod = pod(&format!("ns{}/p{index}", index % 3), asks)
+                    .on(&format!("n{node}"))
+                    .labels(&format!("team=t{team}"));
+                if has_ended { pod.ran(&time(start), &time(end)) } else { pod.bound(&time(start)) }
+            },
+        );
         Cluster { objects: nodes.chain(pods).collect(), bills }
     })
 }
 
 fn cost_model(objects: &[Object]) -> Scenario {
-    let sheet = format!("instance_type,node_hourly,from\nbox,31.07,\nbox,7.13,{}", time(PRICE_CHANGE));
+    let sheet =
+        format!("instance_type,node_hourly,from\nbox,31.07,\nbox,7.13,{}", time(PRICE_CHANGE));
     history(&[(&time(0), &time(END), objects)]).priced(&sheet)
 }
 
@@ -75,7 +92,10 @@ fn between(from: i64, to: i64) -> String {
 }
 
 /// Hours and cost by the first `depth` values of the groups.
-fn sums<'a>(reports: impl IntoIterator<Item = &'a CostReport>, depth: usize) -> BTreeMap<String, [f64; 2]> {
+fn sums<'a>(
+    reports: impl IntoIterator<Item = &'a CostReport>,
+    depth: usize,
+) -> BTreeMap<String, [f64; 2]> {
     let mut sums = BTreeMap::new();
     for row in reports.into_iter().flat_map(|report| &report.rows) {
         let sum: &mut [f64; 2] = sums.entry(row.group[..depth].join(" ")).or_default();
@@ -87,7 +107,8 @@ fn sums<'a>(reports: impl IntoIterator<Item = &'a CostReport>, depth: usize) -> 
 #[track_caller]
 fn assert_same(found: &BTreeMap<String, [f64; 2]>, expected: &BTreeMap<String, [f64; 2]>) {
     for group in found.keys().chain(expected.keys()) {
-        let [found, expected] = [found, expected].map(|sums| sums.get(group).copied().unwrap_or_default());
+        let [found, expected] =
+            [found, expected].map(|sums| sums.get(group).copied().unwrap_or_default());
         assert!(
             (0..2).all(|figure| (found[figure] - expected[figure]).abs() < 1e-6),
             "{group}: {found:?} is not {expected:?}"
@@ -107,12 +128,21 @@ fn filter() -> impl Strategy<Value = Filter> {
     let any_text = ("\\PC{0,6}", any::<bool>()).prop_map(|(text, is_like)| {
         (
             Dimension::Pod,
-            if is_like { ValueMatcher::containing(&text) } else { ValueMatcher::OneOf(vec![text.into(), "p1".into()]) },
+            if is_like {
+                ValueMatcher::containing(&text)
+            } else {
+                ValueMatcher::OneOf(vec![text.into(), "p1".into()])
+            },
         )
     });
-    let known = known.prop_map(|(dimension, value)| (dimension.parse().unwrap(), ValueMatcher::OneOf(vec![value.into()])));
-    let test = (prop_oneof![3 => known, 1 => any_text], any::<bool>())
-        .prop_map(|((dimension, matcher), negated)| Filter::Condition(FilterCondition { dimension, negated, matcher }));
+    let known = known.prop_map(|(dimension, value)| {
+        (dimension.parse().unwrap(), ValueMatcher::OneOf(vec![value.into()]))
+    });
+    let test = (prop_oneof![3 => known, 1 => any_text], any::<bool>()).prop_map(
+        |((dimension, matcher), negated)| {
+            Filter::Condition(FilterCondition { dimension, negated, matcher })
+        },
+    );
     test.prop_recursive(3, 12, 3, |inner| {
         let parts = prop::collection::vec(inner.clone(), 2..4);
         prop_oneof![

@@ -5,10 +5,10 @@ use std::error::Error;
 use serde::de::DeserializeOwned;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
-use slicebook_accounting::report::{CostReport, Scope, ReportTotals};
+use slicebook_accounting::report::{CostReport, ReportTotals, Scope};
 use slicebook_api::answer;
-use slicebook_model::cluster::{Facts, DumpLoader};
-use slicebook_model::time::{Timestamp, Span, Zone};
+use slicebook_model::cluster::{DumpLoader, Facts};
+use slicebook_model::time::{Span, Timestamp, Zone};
 pub use slicebook_test_kit::assert_mentions;
 use slicebook_test_kit::{Object, at, dump};
 
@@ -63,7 +63,10 @@ fn sheet(text: &str) -> PriceEdit {
 
 #[track_caller]
 pub fn assert_close(found: f64, expected: f64) {
-    assert!((found - expected).abs() <= 1e-7_f64.max(expected * 1e-10), "{found} is not {expected}");
+    assert!(
+        (found - expected).abs() <= 1e-7_f64.max(expected * 1e-10),
+        "{found} is not {expected}"
+    );
 }
 
 impl Scenario {
@@ -78,7 +81,13 @@ impl Scenario {
 
     /// With these prices in place of the usual one.
     pub fn priced(self, text: &str) -> Scenario {
-        Scenario { cost_model: self.cost_model.with_prices(PriceSettings::default().edited(&sheet(text)).unwrap()).unwrap(), ..self }
+        Scenario {
+            cost_model: self
+                .cost_model
+                .with_prices(PriceSettings::default().edited(&sheet(text)).unwrap())
+                .unwrap(),
+            ..self
+        }
     }
 
     /// At the usual price, with the number of cards given.
@@ -87,15 +96,25 @@ impl Scenario {
     }
 
     pub fn edited(self, edit: PriceEdit) -> Scenario {
-        Scenario { cost_model: self.cost_model.with_prices(self.cost_model.prices().edited(&edit).unwrap()).unwrap(), ..self }
+        Scenario {
+            cost_model: self
+                .cost_model
+                .with_prices(self.cost_model.prices().edited(&edit).unwrap())
+                .unwrap(),
+            ..self
+        }
     }
 
     pub fn dataset(&self) -> slicebook_api::Dataset<'_> {
-        slicebook_api::Dataset { cost_model: &self.cost_model, tracked_findings: self.findings.as_ref() }
+        slicebook_api::Dataset {
+            cost_model: &self.cost_model,
+            tracked_findings: self.findings.as_ref(),
+        }
     }
 
     pub fn body(&self, url: &str) -> Result<String, String> {
-        let response = url.parse().and_then(|request| answer(self.dataset(), &self.scope, &request, now()));
+        let response =
+            url.parse().and_then(|request| answer(self.dataset(), &self.scope, &request, now()));
         response.map(|response| response.into_body()).map_err(|error| error.to_string())
     }
 
@@ -110,7 +129,12 @@ impl Scenario {
     }
 
     #[track_caller]
-    fn assert_rows(&self, query: &str, figure: fn(&ReportTotals) -> f64, expected: &[(&str, f64)]) -> &Self {
+    fn assert_rows(
+        &self,
+        query: &str,
+        figure: fn(&ReportTotals) -> f64,
+        expected: &[(&str, f64)],
+    ) -> &Self {
         let rows = self.report(query).rows;
         let name = |row: &slicebook_accounting::report::ReportRow| {
             row.group.iter().chain(&row.start).cloned().collect::<Vec<_>>().join(" ")
@@ -119,8 +143,12 @@ impl Scenario {
             rows.sort();
             rows
         };
-        let found = rows.iter().map(|row| (name(row), format!("{:.6}", figure(&row.totals)))).collect();
-        let expected = expected.iter().map(|(name, figure)| (name.to_string(), format!("{figure:.6}"))).collect();
+        let found =
+            rows.iter().map(|row| (name(row), format!("{:.6}", figure(&row.totals)))).collect();
+        let expected = expected
+            .iter()
+            .map(|(name, figure)| (name.to_string(), format!("{figure:.6}")))
+            .collect();
         assert_eq!(sorted(found), sorted(expected), "of {query}");
         self
     }
@@ -128,7 +156,11 @@ impl Scenario {
     /// Checks every row's GPU-hours. `by` is a `group_by`, and may go on with further parameters.
     #[track_caller]
     pub fn hours(&self, by: &str, expected: &[(&str, f64)]) -> &Self {
-        self.assert_rows(&format!("filter=category = gpu&group_by={by}"), |row| row.gpu_hours, expected)
+        self.assert_rows(
+            &format!("filter=category = gpu&group_by={by}"),
+            |row| row.gpu_hours,
+            expected,
+        )
     }
 
     /// Checks every row's cost, in all categories.
@@ -145,7 +177,12 @@ impl Scenario {
     }
 
     fn messages(&self) -> String {
-        self.report("").notes.iter().map(|note| note.message.as_str()).collect::<Vec<_>>().join("\n")
+        self.report("")
+            .notes
+            .iter()
+            .map(|note| note.message.as_str())
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     #[track_caller]

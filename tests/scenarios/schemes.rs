@@ -33,9 +33,9 @@ fn volcano_asks_for_memory_and_cores_on_each_card() {
     holds(&labelled, ask("~number=1 ~memory=40960 ~memory-percentage=10"), 0.1, 2.0);
 
     // With a memory factor of 10, which the register and the requests share.
-    let register =
-        "GPU-1,10,8192,NVIDIA-NVIDIA A100-SXM4-80GB,true,hami-core:GPU-2,10,8192,NVIDIA-NVIDIA A100-SXM4-80GB,true:";
-    let registered = node("n1").annotation("volcano.sh/node-vgpu-register", register).offers(amounts);
+    let register = "GPU-1,10,8192,NVIDIA-NVIDIA A100-SXM4-80GB,true,hami-core:GPU-2,10,8192,NVIDIA-NVIDIA A100-SXM4-80GB,true:";
+    let registered =
+        node("n1").annotation("volcano.sh/node-vgpu-register", register).offers(amounts);
     holds(&registered, ask("~number=1 ~memory=2048"), 0.25, 2.0);
     snapshot(&[registered]).hours("gpu_model", &[("A100-80GB", 2.0)]);
     holds(
@@ -65,7 +65,8 @@ fn koordinators_amounts_are_totals_over_all_of_a_pods_cards() {
     snapshot(&[unhealthy, asking(&full("~-memory=40Gi"))])
         .hours("idle_reason", &[("__none__", 0.5), ("free", 6.5), ("unavailable", 1.0)]);
     let of_amd = slicebook_test_kit::node("n1").offers("amd.com/gpu=8").offers(&amounts);
-    snapshot(&[of_amd, asking(&full("~=50"))]).hours("vendor,namespace", &[("amd a", 0.5), ("amd __idle__", 7.5)]);
+    snapshot(&[of_amd, asking(&full("~=50"))])
+        .hours("vendor,namespace", &[("amd a", 0.5), ("amd __idle__", 7.5)]);
 }
 
 #[test]
@@ -78,7 +79,8 @@ fn alibabas_and_tencents_schemes_need_no_label() {
     let manager = node("n1").offers("tencent.com/vcuda-core=200 tencent.com/vcuda-memory=120");
     holds(&manager, asking("tencent.com/vcuda-core=20 tencent.com/vcuda-memory=30"), 0.5, 2.0);
     holds(&manager, asking("tencent.com/vcuda-core=200"), 2.0, 2.0);
-    let qgpu = node("n1").offers("tke.cloud.tencent.com/qgpu-core=100 tke.cloud.tencent.com/qgpu-memory=48");
+    let qgpu = node("n1")
+        .offers("tke.cloud.tencent.com/qgpu-core=100 tke.cloud.tencent.com/qgpu-memory=48");
     holds(&qgpu, asking("tke.cloud.tencent.com/qgpu-memory=12"), 0.25, 1.0);
 }
 
@@ -90,7 +92,9 @@ fn a_cloud_that_allows_a_part_of_a_device_is_taken_at_its_word() {
 fn hami(cards: &[(&str, u32, &str)]) -> Object {
     let card = |(number, &(product, mib, mode))| json!({"id": format!("GPU-{number}"), "count": 10, "devmem": mib, "devcore": 100, "type": product, "mode": mode});
     let register = json!(cards.iter().enumerate().map(card).collect::<Vec<_>>()).to_string();
-    node("n1").annotation("hami.io/node-nvidia-register", &register).offers(&format!("gpu={}", cards.len() * 10))
+    node("n1")
+        .annotation("hami.io/node-nvidia-register", &register)
+        .offers(&format!("gpu={}", cards.len() * 10))
 }
 
 fn allocated(pod: Object, slots: &str) -> Object {
@@ -111,23 +115,43 @@ fn hami_shares_out_the_memory_that_it_registers_however_that_is_scaled() {
 
 #[test]
 fn hamis_other_names_count_alike() {
-    let old = node("n1").annotation("4pd.io/node-nvidia-register", "GPU-0,10,16000,NVIDIA-Tesla T4,true:");
-    holds(&old.offers("nvidia.com/vgpu=10"), asking("nvidia.com/vgpu=1 gpumem=4k nvidia.com/priority=1"), 0.25, 1.0);
+    let old = node("n1")
+        .annotation("4pd.io/node-nvidia-register", "GPU-0,10,16000,NVIDIA-Tesla T4,true:");
+    holds(
+        &old.offers("nvidia.com/vgpu=10"),
+        asking("nvidia.com/vgpu=1 gpumem=4k nvidia.com/priority=1"),
+        0.25,
+        1.0,
+    );
 }
 
 #[test]
 fn in_hamis_mig_mode_a_request_holds_the_instance_that_it_gets() {
     let node = hami(&[("NVIDIA A100-SXM4-80GB", 81920, "mig")]);
-    holds(&node, allocated(asking("gpu=1 gpumem=2k"), "GPU-0[0-0],NVIDIA,10240,0:;"), 1.0 / 7.0, 1.0);
+    holds(
+        &node,
+        allocated(asking("gpu=1 gpumem=2k"), "GPU-0[0-0],NVIDIA,10240,0:;"),
+        1.0 / 7.0,
+        1.0,
+    );
     // The card was cut into larger ones already.
-    holds(&node, allocated(asking("gpu=1 gpumem=2k"), "GPU-0[1-2],NVIDIA,19968,28:;"), 2.0 / 7.0, 1.0);
+    holds(
+        &node,
+        allocated(asking("gpu=1 gpumem=2k"), "GPU-0[1-2],NVIDIA,19968,28:;"),
+        2.0 / 7.0,
+        1.0,
+    );
     holds(&node, asking("gpu=1 gpumem=30k"), 0.5, 1.0);
-    snapshot(&[node, asking("gpu=1 gpumem=2k")]).hours("mig_profile&filter=namespace = a", &[("1g.10gb", 1.0 / 7.0)]);
+    snapshot(&[node, asking("gpu=1 gpumem=2k")])
+        .hours("mig_profile&filter=namespace = a", &[("1g.10gb", 1.0 / 7.0)]);
 }
 
 #[test]
 fn hamis_allocation_tells_defaults_and_the_card_but_lowers_no_request() {
-    let node = hami(&[("NVIDIA A100-SXM4-80GB", 81920, "hami-core"), ("NVIDIA A100-SXM4-80GB", 40960, "hami-core")]);
+    let node = hami(&[
+        ("NVIDIA A100-SXM4-80GB", 81920, "hami-core"),
+        ("NVIDIA A100-SXM4-80GB", 40960, "hami-core"),
+    ]);
     holds(&node, allocated(asking("gpu=1"), "GPU-0,NVIDIA,8192,0:;"), 0.1, 2.0);
     holds(&node, allocated(asking("gpu=1 gpumem=20480"), "GPU-1,NVIDIA,20480,0:;"), 0.5, 2.0);
     holds(&node, allocated(asking("gpu=1 gpumem=20480"), "GPU-0,NVIDIA,1,0:;"), 0.25, 2.0);
@@ -140,22 +164,34 @@ fn hamis_allocation_tells_defaults_and_the_card_but_lowers_no_request() {
 fn kai_asks_for_memory_in_an_annotation_for_each_container() {
     let annotated = |pairs: &[(&str, &str)]| {
         let pod = asking("").set("spec schedulerName", "kai-scheduler");
-        pairs.iter().fold(pod, |pod, (key, value)| pod.annotation(&key.replace('~', "nvidia.com/container."), value))
+        pairs.iter().fold(pod, |pod, (key, value)| {
+            pod.annotation(&key.replace('~', "nvidia.com/container."), value)
+        })
     };
     let node = a100_node("n1", 2);
     let request = ("~main.gpu-memory.request", "20Gi");
     holds(&node, annotated(&[request, ("~main.gpu-memory.limit", "40Gi")]), 0.25, 2.0);
     holds(&node, annotated(&[("~main.gpu-memory.limit", "40Gi")]), 0.5, 2.0);
     holds(&node, annotated(&[request, ("~side.gpu-memory.request", "8Gi")]), 0.35, 2.0);
-    holds(&node, annotated(&[request, ("gpu-fraction", "0.25"), ("gpu-fraction-num-devices", "2")]), 0.5, 2.0);
-    snapshot(&[node, annotated(&[("~main.gpu-memory.request", "lots")])]).notes(&["gpu-memory.request", "a/one"]);
+    holds(
+        &node,
+        annotated(&[request, ("gpu-fraction", "0.25"), ("gpu-fraction-num-devices", "2")]),
+        0.5,
+        2.0,
+    );
+    snapshot(&[node, annotated(&[("~main.gpu-memory.request", "lots")])])
+        .notes(&["gpu-memory.request", "a/one"]);
 }
 
 #[test]
 fn the_default_scheduler_gives_no_fraction() {
-    let stray = pod("web/site", "").annotation("gpu-fraction", "1").annotation("gpu-fraction-num-devices", "72");
+    let stray = pod("web/site", "")
+        .annotation("gpu-fraction", "1")
+        .annotation("gpu-fraction-num-devices", "72");
     let stray = stray.set("spec schedulerName", "default-scheduler");
-    snapshot(&[a100_node("n1", 8), asking("gpu=8"), stray.clone()]).holds(&[("a", 8.0)]).has_no_notes();
+    snapshot(&[a100_node("n1", 8), asking("gpu=8"), stray.clone()])
+        .holds(&[("a", 8.0)])
+        .has_no_notes();
     snapshot(&[a100_node("n2", 1), node("n1"), stray]).hours("node", &[("n2", 1.0)]).has_no_notes();
 }
 
@@ -170,7 +206,12 @@ fn cards_that_are_passed_through_to_virtual_machines_count_and_their_other_funct
         ("pgpu", "__none__"),
     ] {
         let host = node("n1").offers(others).offers(&format!("nvidia.com/{resource}=4"));
-        holds(&host, asking(&format!("nvidia.com/{resource}=2 devices.kubevirt.io/kvm=1")), 2.0, 4.0);
+        holds(
+            &host,
+            asking(&format!("nvidia.com/{resource}=2 devices.kubevirt.io/kvm=1")),
+            2.0,
+            4.0,
+        );
         snapshot(&[host]).hours("gpu_model", &[(model, 4.0)]);
     }
 }
@@ -179,7 +220,12 @@ fn cards_that_are_passed_through_to_virtual_machines_count_and_their_other_funct
 fn a_vgpu_is_its_part_of_the_physical_card_on_the_host() {
     let host = node("n1").offers("nvidia.com/NVIDIA_A10-12Q=2 nvidia.com/NVIDIA_A10-4Q=6");
     holds(&host, asking("nvidia.com/NVIDIA_A10-12Q=1 nvidia.com/NVIDIA_A10-4Q=3"), 1.0, 2.0);
-    holds(&node("n1").offers("nvidia.com/GRID_A100-1-5C=7"), asking("nvidia.com/GRID_A100-1-5C=1"), 1.0 / 7.0, 1.0);
+    holds(
+        &node("n1").offers("nvidia.com/GRID_A100-1-5C=7"),
+        asking("nvidia.com/GRID_A100-1-5C=1"),
+        1.0 / 7.0,
+        1.0,
+    );
 }
 
 #[test]
@@ -193,7 +239,12 @@ fn and_in_the_guest() {
     holds(&guest("GRID-A100D-20C", 3), asking("gpu=1"), 0.25, 0.75);
     holds(&guest("NVIDIA-H100XM-80C", 2), asking("gpu=1"), 1.0, 2.0);
     holds(&guest("NVIDIA-RTX-Pro-6000-Blackwell-DC-1-12Q", 1), asking("gpu=1"), 0.125, 0.125);
-    holds(&guest("GRID-T4-8Q-SHARED", 1).nvidia("gpu.replicas=2").offers("gpu=2"), asking("gpu=1"), 0.25, 0.5);
+    holds(
+        &guest("GRID-T4-8Q-SHARED", 1).nvidia("gpu.replicas=2").offers("gpu=2"),
+        asking("gpu=1"),
+        0.25,
+        0.5,
+    );
     for name in ["a100 40gb", "GRID A100-10C"] {
         snapshot(&[guest("GRID-A100-10C", 1)])
             .priced(&format!("gpu_model,gpu_hourly\n{name},4"))
@@ -205,7 +256,12 @@ fn and_in_the_guest() {
 #[test]
 fn a_resource_may_be_named_after_its_model_or_its_size() {
     holds(&without_plugin(4).offers("nvidia.com/a100=4"), asking("nvidia.com/a100=3"), 3.0, 4.0);
-    holds(&without_plugin(4).offers("nvidia.com/a100.shared=16"), asking("nvidia.com/a100.shared=1"), 0.25, 4.0);
+    holds(
+        &without_plugin(4).offers("nvidia.com/a100.shared=16"),
+        asking("nvidia.com/a100.shared=1"),
+        0.25,
+        4.0,
+    );
     holds(&node("n1").offers("nvidia.com/rtx4090=2"), asking("nvidia.com/rtx4090=1"), 1.0, 2.0);
     snapshot(&[without_plugin(1).offers("gpu-10gb=4"), asking("gpu-10gb=1")])
         .hours("idle_reason", &[("__none__", 0.125), ("free", 0.375), ("unpartitioned", 0.5)]);
@@ -213,20 +269,26 @@ fn a_resource_may_be_named_after_its_model_or_its_size() {
 
 #[test]
 fn compute_instances_divide_their_gpu_instance() {
-    let labels = format!("mig.strategy=single gpu.product={A100_80}-MIG-1c.3g.40gb gpu.count=6 gpu.memory=40192");
+    let labels = format!(
+        "mig.strategy=single gpu.product={A100_80}-MIG-1c.3g.40gb gpu.count=6 gpu.memory=40192"
+    );
     holds(&node("n1").nvidia(&labels).offers("gpu=6"), asking("gpu=1"), 1.0 / 6.0, 1.0);
     for resource in ["mig-1c.3g.40gb", "mig-3g.40gb"] {
-        let node =
-            without_plugin(1).nvidia("mig.strategy=mixed mig-1c.3g.40gb.count=6").offers(&format!("{resource}=6"));
+        let node = without_plugin(1)
+            .nvidia("mig.strategy=mixed mig-1c.3g.40gb.count=6")
+            .offers(&format!("{resource}=6"));
         holds(&node, asking(&format!("{resource}=1")), 1.0 / 6.0, 1.0);
     }
 }
 
 #[test]
 fn a_dra_device_that_no_slice_lists_is_sized_by_its_name_in_either_form() {
-    for (name, held) in
-        [("gpu-0-mig-2g20gb-14-4", 2.0), ("gpu-0-mig-14-4-2", 2.0), ("gpu-0-mig-15-2-2", 1.0), ("gpu-0-mig-5-0-4", 4.0)]
-    {
+    for (name, held) in [
+        ("gpu-0-mig-2g20gb-14-4", 2.0),
+        ("gpu-0-mig-14-4-2", 2.0),
+        ("gpu-0-mig-15-2-2", 1.0),
+        ("gpu-0-mig-5-0-4", 4.0),
+    ] {
         let slice = resource_slice(&[("gpu-0", "GPU-a", None)]);
         snapshot(&[node("n1"), slice, resource_claim("a/claim", name), asking("").claims("claim")])
             .holds(&[("a", held / 7.0), ("__idle__", 1.0 - held / 7.0)]);

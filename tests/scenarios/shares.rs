@@ -6,14 +6,16 @@ use slicebook_test_kit::*;
 use crate::scenario::*;
 
 fn single(profile: &str, devices: u32) -> Object {
-    let labels = format!("mig.strategy=single gpu.product={A100_80}-MIG-{profile} gpu.count={devices}");
+    let labels =
+        format!("mig.strategy=single gpu.product={A100_80}-MIG-{profile} gpu.count={devices}");
     node("n1").nvidia(&labels).offers(&format!("gpu={devices}"))
 }
 
 /// `layout` is as the node offers it, such as `mig-3g.40gb=2`.
 pub fn mixed(product: &str, cards: u32, layout: &str) -> Object {
     let memory = if product == A100_40 { 40960 } else { 81920 };
-    let labels = format!("mig.strategy=mixed gpu.product={product} gpu.count={cards} gpu.memory={memory}");
+    let labels =
+        format!("mig.strategy=mixed gpu.product={product} gpu.count={cards} gpu.memory={memory}");
     node("n1").nvidia(&labels).nvidia(&layout.replace('=', ".count=")).offers(layout)
 }
 
@@ -21,7 +23,10 @@ pub fn mixed(product: &str, cards: u32, layout: &str) -> Object {
 fn half_a_card_for_an_hour_is_half_a_gpu_hour() {
     snapshot(&[single("3g.40gb", 2).nvidia("gpu.memory=40192"), pod("a/one", "gpu=1")])
         .holds(&[("a", 0.5), ("__idle__", 0.5)])
-        .hours("node_label:nvidia.com/mig.strategy,mig_profile&filter=Namespace = a", &[("single 3g.40gb", 0.5)])
+        .hours(
+            "node_label:nvidia.com/mig.strategy,mig_profile&filter=Namespace = a",
+            &[("single 3g.40gb", 0.5)],
+        )
         .has_no_notes();
 }
 
@@ -74,7 +79,8 @@ fn memory_slices_decide_where_a_layout_uses_more_of_them() {
 
 #[test]
 fn a_profiles_size_depends_on_the_model() {
-    let holds = |product, layout| snapshot(&[mixed(product, 1, layout), pod("a/one", "mig-1g.10gb=1")]);
+    let holds =
+        |product, layout| snapshot(&[mixed(product, 1, layout), pod("a/one", "mig-1g.10gb=1")]);
     holds(A100_40, "mig-1g.10gb=4").holds(&[("a", 0.25), ("__idle__", 0.75)]);
     holds(A100_80, "mig-1g.10gb=4").holds(&[("a", 1.0 / 7.0), ("__idle__", 6.0 / 7.0)]);
 }
@@ -91,9 +97,13 @@ fn a_mixed_node_may_keep_some_cards_whole() {
 
 #[test]
 fn stale_capacity_is_not_part_of_the_layout() {
-    let node = mixed(A100_40, 1, "mig-2g.10gb=1 mig-1g.5gb=2").offers("mig-4g.20gb=1").allocatable("mig-4g.20gb=0");
-    snapshot(&[node, pod("a/one", "cpu=1").annotation("nvidia.com/mig-1g.5gb", "1")])
-        .hours("idle_reason", &[("__none__", 1.0 / 7.0), ("free", 3.0 / 7.0), ("unpartitioned", 3.0 / 7.0)]);
+    let node = mixed(A100_40, 1, "mig-2g.10gb=1 mig-1g.5gb=2")
+        .offers("mig-4g.20gb=1")
+        .allocatable("mig-4g.20gb=0");
+    snapshot(&[node, pod("a/one", "cpu=1").annotation("nvidia.com/mig-1g.5gb", "1")]).hours(
+        "idle_reason",
+        &[("__none__", 1.0 / 7.0), ("free", 3.0 / 7.0), ("unpartitioned", 3.0 / 7.0)],
+    );
 }
 
 #[test]
@@ -105,9 +115,12 @@ fn an_unknown_mig_model_is_read_from_its_profiles_names() {
 
 #[test]
 fn time_slicing_and_mps_divide_a_card_under_either_name() {
-    for (strategy, resource) in [("time-slicing", "gpu"), ("time-slicing", "gpu.shared"), ("mps", "gpu")] {
+    for (strategy, resource) in
+        [("time-slicing", "gpu"), ("time-slicing", "gpu.shared"), ("mps", "gpu")]
+    {
         let labels = format!("gpu.replicas=5 gpu.sharing-strategy={strategy}");
-        let node = a100_node("n1", 2).nvidia(&labels).offers("gpu=0").offers(&format!("{resource}=10"));
+        let node =
+            a100_node("n1", 2).nvidia(&labels).offers("gpu=0").offers(&format!("{resource}=10"));
         snapshot(&[node, pod("a/one", &format!("{resource}=3"))])
             .holds(&[("a", 0.6), ("__idle__", 1.4)])
             .has_no_notes();
@@ -116,8 +129,9 @@ fn time_slicing_and_mps_divide_a_card_under_either_name() {
 
 #[test]
 fn replicas_divide_mig_devices_too() {
-    let node =
-        mixed(A100_80, 1, "mig-3g.40gb=1 mig-1g.10gb=4").nvidia("mig-1g.10gb.replicas=3").offers("mig-1g.10gb=12");
+    let node = mixed(A100_80, 1, "mig-3g.40gb=1 mig-1g.10gb=4")
+        .nvidia("mig-1g.10gb.replicas=3")
+        .offers("mig-1g.10gb=12");
     snapshot(&[node, pod("a/one", "mig-1g.10gb=1"), pod("b/one", "mig-3g.40gb=1")]).holds(&[
         ("a", 1.0 / 21.0),
         ("b", 3.0 / 7.0),
@@ -149,9 +163,12 @@ fn hami_charges_the_larger_of_memory_and_cores() {
 fn runai_fractions_count_and_their_reservation_pod_does_not() {
     snapshot(&[
         a100_node("n1", 2),
-        pod("fraction/one", "cpu=1").annotation("gpu-fraction", "0.3").annotation("gpu-fraction-num-devices", "2"),
+        pod("fraction/one", "cpu=1")
+            .annotation("gpu-fraction", "0.3")
+            .annotation("gpu-fraction-num-devices", "2"),
         pod("memory/one", "cpu=1").annotation("gpu-memory", "20480"),
-        pod("runai-reservation/runai-reservation-gpu-n1-x", "gpu=1").labels("app=runai-reservation"),
+        pod("runai-reservation/runai-reservation-gpu-n1-x", "gpu=1")
+            .labels("app=runai-reservation"),
     ])
     .holds(&[("fraction", 0.6), ("memory", 0.25), ("__idle__", 1.15)]);
 }
@@ -164,8 +181,11 @@ fn a_fraction_that_is_no_number_holds_nothing_and_is_noted() {
 }
 
 fn dra_node() -> [Object; 2] {
-    let devices =
-        [("gpu-0", "GPU-a", None), ("gpu-1", "GPU-b", None), ("gpu-1-mig-2g20gb-14-0", "GPU-b", Some("2g.20gb"))];
+    let devices = [
+        ("gpu-0", "GPU-a", None),
+        ("gpu-1", "GPU-b", None),
+        ("gpu-1-mig-2g20gb-14-0", "GPU-b", Some("2g.20gb")),
+    ];
     [node("n1"), resource_slice(&devices)]
 }
 
@@ -196,11 +216,22 @@ fn a_pod_holds_its_effective_request() {
         a100_node("n1", 16),
         pod("limit/one", "").set("spec containers", json!([init("main", None, "gpu=1")])),
         pod("init/one", "gpu=1").set("spec initContainers", json!([init("warm", None, "gpu=3")])),
-        pod("sidecar/one", "gpu=2").set("spec initContainers", json!([init("side", Some("Always"), "gpu=1")])),
-        pod("both/one", "gpu=1")
-            .set("spec initContainers", json!([init("side", Some("Always"), "gpu=1"), init("warm", None, "gpu=3")])),
+        pod("sidecar/one", "gpu=2")
+            .set("spec initContainers", json!([init("side", Some("Always"), "gpu=1")])),
+        pod("both/one", "gpu=1").set(
+            "spec initContainers",
+            json!([init("side", Some("Always"), "gpu=1"), init("warm", None, "gpu=3")]),
+        ),
         pod("done/one", "gpu=1").finished("01:00"),
-        pod("unscheduled/one", "gpu=1").set("spec nodeName", json!(null)).set("status", json!({"phase": "Pending"})),
+        pod("unscheduled/one", "gpu=1")
+            .set("spec nodeName", json!(null))
+            .set("status", json!({"phase": "Pending"})),
     ])
-    .holds(&[("limit", 1.0), ("init", 3.0), ("sidecar", 3.0), ("both", 4.0), ("__idle__", 5.0)]);
+    .holds(&[
+        ("limit", 1.0),
+        ("init", 3.0),
+        ("sidecar", 3.0),
+        ("both", 4.0),
+        ("__idle__", 5.0),
+    ]);
 }

@@ -1,8 +1,8 @@
 //! Facts and closed months as 0.1 stored them.
 
 use serde_json::{Value, json};
-use slicebook_accounting::statement::upgraded_months;
 use slicebook_accounting::settings::{MonthlyCharges, Settings};
+use slicebook_accounting::statement::upgraded_months;
 use slicebook_model::cluster::{Batch, BatchSource};
 use slicebook_test_kit::*;
 
@@ -21,11 +21,19 @@ fn of_format_1(batch: Batch) -> Batch {
 #[test]
 fn another_vendors_node_whose_resources_were_dropped_is_named_until_it_is_imported_again() {
     let trainium = node("n2").instance_type("trn1.2xlarge");
-    let old =
-        of_format_1(whole(BatchSource::Files, HOUR, &[a100_node("n1", 1), trainium.clone(), pod("a/one", "").on("n2")]));
-    cost_model(std::slice::from_ref(&old)).hours("node", &[("n1", 1.0)]).notes(&["n2", "0.1", "import"]);
+    let old = of_format_1(whole(
+        BatchSource::Files,
+        HOUR,
+        &[a100_node("n1", 1), trainium.clone(), pod("a/one", "").on("n2")],
+    ));
+    cost_model(std::slice::from_ref(&old))
+        .hours("node", &[("n1", 1.0)])
+        .notes(&["n2", "0.1", "import"]);
 
-    let objects = [trainium.offers("aws.amazon.com/neuron=1"), pod("a/one", "aws.amazon.com/neuron=1").on("n2")];
+    let objects = [
+        trainium.offers("aws.amazon.com/neuron=1"),
+        pod("a/one", "aws.amazon.com/neuron=1").on("n2"),
+    ];
     let new = whole(BatchSource::Files, HOUR, &objects);
     for batches in [[old.clone(), new.clone()], [new, old]] {
         cost_model(&Batch::merged(batches.into()))
@@ -37,9 +45,12 @@ fn another_vendors_node_whose_resources_were_dropped_is_named_until_it_is_import
 
 #[test]
 fn devices_and_claims_without_a_driver_are_nvidias() {
-    let mut stored = json!(of_format_1(whole(BatchSource::Files, HOUR, &[node("n1"), pod("a/one", "").claims("slice")])));
-    let device =
-        |name, profile: Value| json!({"name": name, "card": "GPU-a", "product": A100_80, "mig_profile": profile});
+    let mut stored = json!(of_format_1(whole(
+        BatchSource::Files,
+        HOUR,
+        &[node("n1"), pod("a/one", "").claims("slice")]
+    )));
+    let device = |name, profile: Value| json!({"name": name, "card": "GPU-a", "product": A100_80, "mig_profile": profile});
     let devices = [
         device("gpu-0", Value::Null),
         device("gpu-0-mig-9-4-4", json!("3g.40gb")),
@@ -51,7 +62,10 @@ fn devices_and_claims_without_a_driver_are_nvidias() {
         json!({"claim": {"meta": {"name": "slice", "namespace": "a"}, "allocation": allocation}}),
     ]);
     cost_model(&[serde_json::from_value(stored).unwrap()])
-        .hours("gpu_model,namespace", &[("A100-80GB a", 3.0 / 7.0), ("A100-80GB __idle__", 4.0 / 7.0)])
+        .hours(
+            "gpu_model,namespace",
+            &[("A100-80GB a", 3.0 / 7.0), ("A100-80GB __idle__", 4.0 / 7.0)],
+        )
         .has_no_notes();
 }
 
@@ -64,8 +78,17 @@ fn october(objects: &[Object], spot_price: f64) -> Scenario {
 fn upgraded(then: Scenario, today: Scenario) -> Scenario {
     let mut stored = json!(then.closing("month=2026-10").cost_model.settings().closed_months[0]);
     stored.as_object_mut().unwrap().retain(|field, _| field != "rules" && field != "set_aside");
-    let with = |month: MonthlyCharges| today.cost_model.with_settings(Settings { closed_months: [month].into(), ..today.cost_model.settings().clone() }).unwrap();
-    let (month, _) = upgraded_months(&with(serde_json::from_value(stored).unwrap()), now()).unwrap().remove(0);
+    let with = |month: MonthlyCharges| {
+        today
+            .cost_model
+            .with_settings(Settings {
+                closed_months: [month].into(),
+                ..today.cost_model.settings().clone()
+            })
+            .unwrap()
+    };
+    let (month, _) =
+        upgraded_months(&with(serde_json::from_value(stored).unwrap()), now()).unwrap().remove(0);
     let cost_model = with(month);
     assert!(upgraded_months(&cost_model, now()).unwrap().is_empty());
     Scenario { cost_model, ..today }
@@ -89,18 +112,25 @@ fn an_upgrade_alone_never_adjusts_a_closed_month() {
         let closed = json!(beside(then.clone()).statements("month=2026-10").teams);
         let after = upgraded(beside(then), beside(today));
         assert_eq!(json!(after.statements("month=2026-10").teams), closed);
-        assert!(after.statements("month=2026-11").teams.iter().all(|team| team.adjustments.is_empty()));
-        assert_mentions(&after.statements("month=2026-10").head.remarks.concat(), &["upgrade", "Reopen"]);
+        assert!(
+            after.statements("month=2026-11").teams.iter().all(|team| team.adjustments.is_empty())
+        );
+        assert_mentions(
+            &after.statements("month=2026-10").head.remarks.concat(),
+            &["upgrade", "Reopen"],
+        );
 
         // What people change afterwards is carried as ever: here a dollar more for each of n1's hours.
-        let repriced = after.priced("node,capacity_type,gpu_hourly\n,on-demand,1\n,spot,0.5\nn1,,2");
+        let repriced =
+            after.priced("node,capacity_type,gpu_hourly\n,on-demand,1\n,spot,0.5\nn1,,2");
         assert_eq!(adjustment(&repriced), 2.0 * 744.0);
     }
 }
 
 #[test]
 fn a_correction_that_was_still_to_be_settled_is_carried_across_an_upgrade() {
-    let objects = [a100_node("n1", 2).labels("karpenter.sh/capacity-type=spot"), pod("a/one", "gpu=1")];
+    let objects =
+        [a100_node("n1", 2).labels("karpenter.sh/capacity-type=spot"), pod("a/one", "gpu=1")];
     let after = upgraded(october(&objects, 0.5), october(&objects, 0.75));
     assert_eq!(adjustment(&after), 0.25 * 2.0 * 744.0);
     assert_eq!(after.statements("month=2026-10").head.remarks, [""; 0]);
@@ -112,7 +142,8 @@ fn a_model_that_only_todays_rules_can_name_adjusts_nothing() {
     let named = unnamed.clone().labels("aliyun.accelerator/nvidia_name=Tesla-T4");
     for asks in ["gpu=1", "cpu=1"] {
         let month = |node: &Object| {
-            october(&[node.clone(), pod("a/one", asks)], 0.5).priced("gpu_model,gpu_hourly\n,1\nt4,0.5")
+            october(&[node.clone(), pod("a/one", asks)], 0.5)
+                .priced("gpu_model,gpu_hourly\n,1\nt4,0.5")
         };
         assert_eq!(adjustment(&upgraded(month(&unnamed), month(&named))), 0.0, "{asks}");
     }
@@ -121,7 +152,11 @@ fn a_model_that_only_todays_rules_can_name_adjusts_nothing() {
 #[test]
 fn without_its_allocation_a_hami_pod_is_taken_to_be_on_the_model_that_its_node_is_priced_as() {
     let register = "GPU-0,10,15360,100,NVIDIA-Tesla T4,0,true:GPU-1,10,81920,100,NVIDIA-NVIDIA A100-SXM4-80GB,0,true:";
-    let node = node("n1").nvidia("gpu.product=Tesla-T4 gpu.count=1 gpu.memory=15360").offers("gpu=20");
-    snapshot(&[node.annotation("hami.io/node-nvidia-register", register), pod("a/one", "gpu=1 gpumem=7680")])
-        .holds(&[("a", 0.5), ("__idle__", 1.5)]);
+    let node =
+        node("n1").nvidia("gpu.product=Tesla-T4 gpu.count=1 gpu.memory=15360").offers("gpu=20");
+    snapshot(&[
+        node.annotation("hami.io/node-nvidia-register", register),
+        pod("a/one", "gpu=1 gpumem=7680"),
+    ])
+    .holds(&[("a", 0.5), ("__idle__", 1.5)]);
 }

@@ -1,10 +1,10 @@
 //! dcgm-exporter's series, the kubelet's device ids and cgroups. Every input here is synthetic.
 
-use slicebook_model::cluster::{PhysicalGpu, MigInstance, MigPlacement};
+use slicebook_model::cluster::{MigInstance, MigPlacement, PhysicalGpu};
 use slicebook_model::time::Span;
 use slicebook_model::usage::dcgm::read_page;
 use slicebook_model::usage::device_id::{process_owner, resolve};
-use slicebook_model::usage::{DeviceId, NodeSnapshot, ProcessOwner, NodeUsage};
+use slicebook_model::usage::{DeviceId, NodeSnapshot, NodeUsage, ProcessOwner};
 
 /// Lines of a field's name, its labels beside the card's, and its value.
 fn scrape(lines: &[(&str, &str, &str)]) -> NodeSnapshot {
@@ -28,7 +28,13 @@ const LARGE: &str = r#"GPU_I_PROFILE="3g.20gb",GPU_I_ID="2""#;
 #[test]
 fn percents_and_ratios_come_to_one_scale_under_either_name() {
     for names in [
-        ["DEV_GPU_UTIL", "PROF_SM_ACTIVE", "PROF_PIPE_TENSOR_ACTIVE", "PROF_DRAM_ACTIVE", "DEV_POWER_USAGE"],
+        [
+            "DEV_GPU_UTIL",
+            "PROF_SM_ACTIVE",
+            "PROF_PIPE_TENSOR_ACTIVE",
+            "PROF_DRAM_ACTIVE",
+            "DEV_POWER_USAGE",
+        ],
         [
             "DEV_GPU_UTIL_RATIO",
             "PROF_SM_UTIL_RATIO",
@@ -41,7 +47,11 @@ fn percents_and_ratios_come_to_one_scale_under_either_name() {
             .into_iter()
             .zip(["87", "0.5", "0.051", "1.002", "250.6 1700000000000"])
             .map(|(name, value)| (name, "", value));
-        let memory = [("DEV_FB_USED", "", "1000"), ("DEV_FB_FREE", "", "39000"), ("DEV_FB_RESERVED", "", "960")];
+        let memory = [
+            ("DEV_FB_USED", "", "1000"),
+            ("DEV_FB_FREE", "", "39000"),
+            ("DEV_FB_RESERVED", "", "960"),
+        ];
         let moment = scrape(&values.chain(memory).collect::<Vec<_>>());
         assert_eq!(
             (reading(&moment, None).as_str(), moment.gpus[0].memory_mib),
@@ -66,16 +76,29 @@ fn under_mig_power_is_the_boards_and_activity_the_instances() {
         ["- - - - - 102", "4000 990 - - - -", "0 - - - - -"]
     );
     assert_eq!(
-        moment.gpus[0].instances.iter().map(|each| each.profile.as_deref().unwrap()).collect::<Vec<_>>(),
+        moment.gpus[0]
+            .instances
+            .iter()
+            .map(|each| each.profile.as_deref().unwrap())
+            .collect::<Vec<_>>(),
         ["3g.20gb", "1g.5gb"]
     );
 }
 
 #[test]
 fn blank_markers_are_unknown() {
-    for blank in ["2147483632", "2147483634", "9.223372036854776e+18", "140737488355328", "NaN", "-1", "+Inf"] {
+    for blank in [
+        "2147483632",
+        "2147483634",
+        "9.223372036854776e+18",
+        "140737488355328",
+        "NaN",
+        "-1",
+        "+Inf",
+    ] {
         let moment = scrape(
-            &["DEV_FB_USED", "DEV_GPU_UTIL", "PROF_SM_ACTIVE", "DEV_POWER_USAGE"].map(|field| (field, "", blank)),
+            &["DEV_FB_USED", "DEV_GPU_UTIL", "PROF_SM_ACTIVE", "DEV_POWER_USAGE"]
+                .map(|field| (field, "", blank)),
         );
         assert_eq!(reading(&moment, None), "- - - - - -", "{blank}");
     }
@@ -94,7 +117,10 @@ fn a_shared_cards_figure_counts_once_and_the_exporter_holds_nothing() {
         ("DEV_FB_USED", r#"namespace="",pod="""#, "5000"),
     ]);
     assert_eq!(reading(&moment, None), "5000 - - - - -");
-    assert_eq!(moment.allocations.iter().map(|holder| holder.pod.as_str()).collect::<Vec<_>>(), ["a", "b"]);
+    assert_eq!(
+        moment.allocations.iter().map(|holder| holder.pod.as_str()).collect::<Vec<_>>(),
+        ["a", "b"]
+    );
 }
 
 #[test]
@@ -115,7 +141,12 @@ fn every_plugins_ids_lead_to_their_devices() {
     };
     let cards = [
         PhysicalGpu { uuid: "GPU-a".into(), minor: Some(1), ..PhysicalGpu::default() },
-        PhysicalGpu { uuid: "GPU-b".into(), minor: Some(0), instances: vec![instance], ..PhysicalGpu::default() },
+        PhysicalGpu {
+            uuid: "GPU-b".into(),
+            minor: Some(0),
+            instances: vec![instance],
+            ..PhysicalGpu::default()
+        },
     ];
     let device = |card: &str, instance| Some(DeviceId { card: card.into(), instance });
     for (ids, expected) in [
@@ -133,17 +164,29 @@ fn every_plugins_ids_lead_to_their_devices() {
             device("GPU-b", Some(5)),
         ),
         (
-            &["", "GPU-c", "MIG-gone", "nvidia7", "nvidia0/gi4", "gpu-0-mig-1g5gb-19-5", "gpu-0-mig-19-1-6", "GPU-a-3"],
+            &[
+                "",
+                "GPU-c",
+                "MIG-gone",
+                "nvidia7",
+                "nvidia0/gi4",
+                "gpu-0-mig-1g5gb-19-5",
+                "gpu-0-mig-19-1-6",
+                "GPU-a-3",
+            ],
             None,
         ),
     ] {
-        ids.iter().for_each(|id| assert_eq!(resolve(id, &cards), expected, "{id}"));
+        for id in ids.iter() {
+            assert_eq!(resolve(id, &cards), expected, "{id}");
+        }
     }
 }
 
 #[test]
 fn a_process_is_found_in_its_pod_under_every_cgroup_layout() {
-    let (uid, id) = ("0f3c1a52-7b6e-4d09-8c11-2e5a9b7d4f60", "ab".repeat(32));
+    let uid = "0f3c1a52-7b6e-4d09-8c11-2e5a9b7d4f60";
+    let id = "ab".repeat(32);
     let escaped = uid.replace('-', "_");
     for cgroups in [
         format!("0::/kubepods/burstable/pod{uid}/{id}\n"),
@@ -152,7 +195,9 @@ fn a_process_is_found_in_its_pod_under_every_cgroup_layout() {
             "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{escaped}.slice/cri-containerd-{id}.scope"
         ),
         format!("0::/../../kubelet-kubepods-pod{escaped}.slice/crio-{id}.scope/container"),
-        format!("0::/system.slice/containerd.service/kubepods-pod{escaped}.slice:cri-containerd:{id}"),
+        format!(
+            "0::/system.slice/containerd.service/kubepods-pod{escaped}.slice:cri-containerd:{id}"
+        ),
     ] {
         assert_eq!(
             process_owner(&cgroups),
@@ -167,13 +212,24 @@ fn a_process_is_found_in_its_pod_under_every_cgroup_layout() {
 #[test]
 fn prometheus_fills_only_the_times_that_the_collector_did_not_read() {
     let sampled = |times: std::ops::Range<i64>, used| {
-        let moments =
-            times.clone().map(|time| NodeUsage::from_snapshot(Span::new(time, time + 1), scrape(&[("DEV_FB_USED", "", used)])));
+        let moments = times.clone().map(|time| {
+            NodeUsage::from_snapshot(
+                Span::new(time, time + 1),
+                scrape(&[("DEV_FB_USED", "", used)]),
+            )
+        });
         (Span::new(times.start, times.end), NodeUsage::merged(moments))
     };
-    let usage = NodeUsage::merged_preferring_collected(vec![sampled(2..4, "1"), sampled(3..4, "1")], vec![sampled(0..6, "9")]);
+    let usage = NodeUsage::merged_preferring_collected(
+        vec![sampled(2..4, "1"), sampled(3..4, "1")],
+        vec![sampled(0..6, "9")],
+    );
     assert_eq!(
-        usage.series[0].samples.iter().map(|(_, reading)| reading.0[0].unwrap()).collect::<Vec<_>>(),
+        usage.series[0]
+            .samples
+            .iter()
+            .map(|(_, reading)| reading.0[0].unwrap())
+            .collect::<Vec<_>>(),
         [9, 9, 1, 1, 9, 9]
     );
     assert_eq!((usage.cards.len(), usage.cards[0].span), (1, Span::new(0, 6)));

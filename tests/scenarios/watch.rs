@@ -1,8 +1,11 @@
 //! Facts from a watch, from nodes and from Prometheus, and how they combine with files.
 
 use slicebook_accounting::dashboard::Dashboard;
-use slicebook_api::{Overview, DataSources};
-use slicebook_model::cluster::{self, Batch, PhysicalGpu, Facts, MigInstance, GpuInventory, WatchPosition, Observation, BatchSource, read_item};
+use slicebook_api::{DataSources, Overview};
+use slicebook_model::cluster::{
+    self, Batch, BatchSource, Facts, GpuInventory, MigInstance, Observation, PhysicalGpu,
+    WatchPosition, read_item,
+};
 use slicebook_model::time::Span;
 use slicebook_test_kit::*;
 
@@ -19,8 +22,16 @@ fn span(from: &str, to: &str) -> Span {
 /// A part of a watch. Each object comes with the time since which it has been so. The first part lists everything.
 fn part(run: u64, number: u32, [from, to]: [&str; 2], objects: &[(&str, Object)]) -> Batch {
     Batch {
-        watch_position: Some(WatchPosition { run, first: number, last: number, lists_everything: number == 0 }),
-        observations: objects.iter().map(|(since, object)| Observation::since(second(since), read(object))).collect(),
+        watch_position: Some(WatchPosition {
+            run,
+            first: number,
+            last: number,
+            lists_everything: number == 0,
+        }),
+        observations: objects
+            .iter()
+            .map(|(since, object)| Observation::since(second(since), read(object)))
+            .collect(),
         ..Batch::new("default", BatchSource::Watch, span(from, to))
     }
 }
@@ -31,19 +42,28 @@ fn listing(mut batch: Batch) -> Batch {
 }
 
 pub fn whole(source: BatchSource, [from, to]: [&str; 2], objects: &[Object]) -> Batch {
-    Batch { objects: objects.iter().map(read).collect(), ..Batch::new("default", source, span(from, to)) }
+    Batch {
+        objects: objects.iter().map(read).collect(),
+        ..Batch::new("default", source, span(from, to))
+    }
 }
 
 pub fn inventory(cards: usize, profiles: &[&str]) -> Batch {
-    let instance =
-        |(id, profile): (u32, &&str)| MigInstance { id, profile: Some((*profile).into()), ..MigInstance::default() };
+    let instance = |(id, profile): (u32, &&str)| MigInstance {
+        id,
+        profile: Some((*profile).into()),
+        ..MigInstance::default()
+    };
     let card = |number| PhysicalGpu {
         uuid: format!("GPU-{number}").into(),
         product: Some("NVIDIA A100-SXM4-80GB".into()),
         instances: (0..).zip(profiles).map(instance).collect(),
         ..PhysicalGpu::default()
     };
-    let inventory = cluster::ClusterObject::Inventory(GpuInventory { node: "n1".into(), gpus: (0..cards).map(card).collect() });
+    let inventory = cluster::ClusterObject::Inventory(GpuInventory {
+        node: "n1".into(),
+        gpus: (0..cards).map(card).collect(),
+    });
     Batch {
         observations: vec![Observation::since(second("00:30"), inventory)],
         ..Batch::new("default", BatchSource::Node, Span::new(0, 0))
@@ -52,7 +72,9 @@ pub fn inventory(cards: usize, profiles: &[&str]) -> Batch {
 
 pub fn cost_model(batches: &[Batch]) -> Scenario {
     let mut facts = Facts::history();
-    batches.iter().for_each(|batch| facts.add_batch(batch.clone()).unwrap());
+    for batch in batches.iter() {
+        facts.add_batch(batch.clone()).unwrap();
+    }
     Scenario::of(facts)
 }
 
@@ -71,23 +93,32 @@ fn four_hours() -> Vec<Batch> {
         part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:00", trainer())]),
         part(1, 1, ["01:00", "02:00"], &[("00:00", trainer()), ("01:00", relabelled.clone())]),
         part(1, 2, ["02:00", "03:00"], &[("01:00", relabelled.deleted("02:30").version(3))]),
-        part(1, 3, ["03:00", "04:00"], &[("03:00", pod("shop/rank", "gpu=2").labels("team=green").bound("03:00"))]),
+        part(
+            1,
+            3,
+            ["03:00", "04:00"],
+            &[("03:00", pod("shop/rank", "gpu=2").labels("team=green").bound("03:00"))],
+        ),
     ]
 }
 
 #[test]
 fn a_heartbeat_lengthens_what_is_open_and_silence_does_not() {
     let mut batches = four_hours();
-    cost_model(&batches[..1]).hours("label:team", &[("red", 1.0), ("__idle__", 1.0)]).has_no_notes();
+    cost_model(&batches[..1])
+        .hours("label:team", &[("red", 1.0), ("__idle__", 1.0)])
+        .has_no_notes();
     batches[1].observations.clear();
-    cost_model(&batches[..2]).hours("label:team&from=2026-11-02&to=2026-11-10", &[("red", 2.0), ("__idle__", 2.0)]);
+    cost_model(&batches[..2])
+        .hours("label:team&from=2026-11-02&to=2026-11-10", &[("red", 2.0), ("__idle__", 2.0)]);
 }
 
 #[test]
 fn order_repeats_and_merging_change_no_figure() {
     let expected = [("red", 1.0), ("blue", 1.5), ("green", 2.0), ("__idle__", 3.5)];
     for seed in 0..50 {
-        let (mut random, mut batches) = (fastrand::Rng::with_seed(seed), four_hours());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut batches = four_hours();
         batches.push(batches[random.usize(..4)].clone());
         random.shuffle(&mut batches);
         let merged = Batch::merged(batches.split_off(random.usize(..=5)));
@@ -102,7 +133,10 @@ fn what_follows_a_lost_batch_counts_only_once_everything_is_listed_again() {
     batches.remove(2);
     cost_model(&batches).hours("label:team", &[("red", 1.0), ("blue", 1.0), ("__idle__", 2.0)]);
 
-    let still = [("00:00", two_cards()), ("03:00", pod("shop/rank", "gpu=2").labels("team=green").bound("03:00"))];
+    let still = [
+        ("00:00", two_cards()),
+        ("03:00", pod("shop/rank", "gpu=2").labels("team=green").bound("03:00")),
+    ];
     batches.push(listing(part(1, 4, ["04:00", "05:00"], &still)));
     cost_model(&batches)
         .hours(
@@ -121,13 +155,15 @@ fn what_follows_a_lost_batch_counts_only_once_everything_is_listed_again() {
 #[test]
 fn an_outage_is_unobserved_and_what_went_meanwhile_ends_when_it_was_last_seen() {
     let spare = a100_node("n2", 4).created("00:00");
-    let (stays, finishes) = (pod("shop/rank", "gpu=1"), pod("shop/batch", "gpu=4").on("n2"));
+    let stays = pod("shop/rank", "gpu=1");
+    let finishes = pod("shop/batch", "gpu=4").on("n2");
     let scenario = cost_model(&[
         part(
             1,
             0,
             ["00:00", "01:00"],
-            &[two_cards(), spare, trainer(), stays.clone(), finishes.clone()].map(|object| ("00:00", object)),
+            &[two_cards(), spare, trainer(), stays.clone(), finishes.clone()]
+                .map(|object| ("00:00", object)),
         ),
         part(
             2,
@@ -150,32 +186,54 @@ fn an_outage_is_unobserved_and_what_went_meanwhile_ends_when_it_was_last_seen() 
         )
         .notes(&["1 pod (lab/train) is estimated", "1 node (n2) is estimated"]);
     let presence = &scenario.ask::<DataSources>("sources").clusters[0].presence;
-    assert_eq!((presence.coverage.as_deref(), presence.gaps[0].length.as_str()), (Some("50%"), "2 h"));
+    assert_eq!(
+        (presence.coverage.as_deref(), presence.gaps[0].length.as_str()),
+        (Some("50%"), "2 h")
+    );
 }
 
 #[test]
 fn for_each_second_one_source_says_which_pods_there_were() {
     let without_uid = two_cards().uid("");
     let scenario = cost_model(&[
-        whole(BatchSource::Prometheus, ["00:00", "06:00"], &[without_uid, trainer(), pod("old/scraped", "gpu=1")]),
+        whole(
+            BatchSource::Prometheus,
+            ["00:00", "06:00"],
+            &[without_uid, trainer(), pod("old/scraped", "gpu=1")],
+        ),
         whole(
             BatchSource::Files,
             ["02:00", "06:00"],
-            &[two_cards(), a100_node("n2", 1).created("02:00"), trainer(), pod("old/filed", "gpu=1")],
+            &[
+                two_cards(),
+                a100_node("n2", 1).created("02:00"),
+                trainer(),
+                pod("old/filed", "gpu=1"),
+            ],
         ),
         part(1, 0, ["05:00", "06:00"], &[("05:00", two_cards()), ("05:00", trainer())]),
     ]);
     scenario
         .hours(
             "node,pod",
-            &[("n1 train", 6.0), ("n1 scraped", 2.0), ("n1 filed", 3.0), ("n1 __idle__", 1.0), ("n2 __idle__", 3.0)],
+            &[
+                ("n1 train", 6.0),
+                ("n1 scraped", 2.0),
+                ("n1 filed", 3.0),
+                ("n1 __idle__", 1.0),
+                ("n2 __idle__", 3.0),
+            ],
         )
         .has_no_notes();
 }
 
 #[test]
 fn a_node_without_labels_in_prometheus_takes_its_type_from_the_watch() {
-    let bare = node("n1").set("metadata labels", serde_json::json!({})).offers("gpu=14").created("00:00").uid("");
+    let bare = node("n1")
+        .set("metadata labels", serde_json::json!({}))
+        .offers("gpu=14")
+        .created("00:00")
+        .uid("");
     cost_model(&[
         whole(BatchSource::Prometheus, ["00:00", "01:00"], &[bare, pod("lab/small", "gpu=7")]),
         part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
@@ -186,7 +244,14 @@ fn a_node_without_labels_in_prometheus_takes_its_type_from_the_watch() {
 #[test]
 fn the_drivers_inventory_tells_slices_from_cards() {
     let hour = |node: Object, asks: &str, cards: Batch| {
-        cost_model(&[whole(BatchSource::Files, ["00:00", "01:00"], &[node.created("00:00"), pod("lab/small", asks)]), cards])
+        cost_model(&[
+            whole(
+                BatchSource::Files,
+                ["00:00", "01:00"],
+                &[node.created("00:00"), pod("lab/small", asks)],
+            ),
+            cards,
+        ])
     };
     let sevenths = [("lab 1g.10gb", 1.0 / 7.0), ("__idle__ 1g.10gb", 13.0 / 7.0)];
     hour(node("n1").offers("gpu=14"), "gpu=1", inventory(2, &["1g.10gb"; 7]))
@@ -211,7 +276,8 @@ fn the_drivers_inventory_tells_slices_from_cards() {
 
 #[test]
 fn a_deleted_resource_slice_offers_nothing_more() {
-    let (node, slice) = (node("n1").created("00:00"), resource_slice(&[("gpu-0", "GPU-a", None)]));
+    let node = node("n1").created("00:00");
+    let slice = resource_slice(&[("gpu-0", "GPU-a", None)]);
     cost_model(&[
         part(1, 0, ["00:00", "01:00"], &[("00:00", node), ("00:00", slice.clone())]),
         part(1, 1, ["01:00", "03:00"], &[("00:00", slice.deleted("01:00").version(2))]),
@@ -222,14 +288,27 @@ fn a_deleted_resource_slice_offers_nothing_more() {
 #[test]
 fn a_pod_without_a_node_is_unmet_demand_until_it_is_bound() {
     let waiting = pod("lab/queued", "gpu=2").on("").created("00:15").set("status phase", "Pending");
-    let mut batches = vec![part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:15", waiting.clone())])];
+    let mut batches =
+        vec![part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:15", waiting.clone())])];
     let scenario = cost_model(&batches);
-    assert_eq!(scenario.ask::<DataSources>("sources").clusters[0].waiting, [["lab/queued", "2 × gpu", "45 min"]]);
+    assert_eq!(
+        scenario.ask::<DataSources>("sources").clusters[0].waiting,
+        [["lab/queued", "2 × gpu", "45 min"]]
+    );
     scenario.holds(&[("__idle__", 2.0)]);
 
-    batches.push(part(1, 1, ["01:00", "02:00"], &[("01:30", waiting.on("n1").bound("01:30").version(2))]));
+    batches.push(part(
+        1,
+        1,
+        ["01:00", "02:00"],
+        &[("01:30", waiting.on("n1").bound("01:30").version(2))],
+    ));
     assert_eq!(
-        cost_model(&batches).holds(&[("lab", 1.0), ("__idle__", 3.0)]).ask::<DataSources>("sources").clusters[0].waiting_count,
+        cost_model(&batches)
+            .holds(&[("lab", 1.0), ("__idle__", 3.0)])
+            .ask::<DataSources>("sources")
+            .clusters[0]
+            .waiting_count,
         0
     );
 }
@@ -246,7 +325,10 @@ fn the_dashboard_opens_on_the_run_rate_until_a_day_has_been_watched() {
             .report("range=now")
             .run_rate
     );
-    assert_mentions(&scenario.body("report?range=now&bin=day").unwrap_err(), &["run rate has no dates"]);
+    assert_mentions(
+        &scenario.body("report?range=now&bin=day").unwrap_err(),
+        &["run rate has no dates"],
+    );
 
     batches.push(part(1, 4, ["04:00", "24:00"], &[]));
     assert!(!cost_model(&batches).ask::<Overview>("overview").opening.contains("range=now"));
@@ -255,10 +337,17 @@ fn the_dashboard_opens_on_the_run_rate_until_a_day_has_been_watched() {
 #[test]
 fn a_period_from_before_the_watch_is_not_compared_but_a_restart_is_no_hindrance() {
     let objects = [("00:00", a100_node("n1", 2)), ("00:00", trainer())];
-    let scenario =
-        cost_model(&[part(1, 0, ["00:00", "12:00"], &objects), part(2, 0, ["12:01", "2026-11-04T00:00:00Z"], &objects)]);
+    let scenario = cost_model(&[
+        part(1, 0, ["00:00", "12:00"], &objects),
+        part(2, 0, ["12:01", "2026-11-04T00:00:00Z"], &objects),
+    ]);
     let comparison = |from, to| {
-        scenario.ask::<Dashboard>(&format!("dashboard?from={from}&to={to}&compare")).dates.unwrap().comparison.unwrap()
+        scenario
+            .ask::<Dashboard>(&format!("dashboard?from={from}&to={to}&compare"))
+            .dates
+            .unwrap()
+            .comparison
+            .unwrap()
     };
     assert_mentions(&comparison("2026-11-02", "2026-11-03"), &["Not compared"]);
     assert_mentions(&comparison("2026-11-03", "2026-11-04"), &["Compared with 2 Nov"]);
@@ -267,7 +356,8 @@ fn a_period_from_before_the_watch_is_not_compared_but_a_restart_is_no_hindrance(
 
 #[test]
 fn a_silent_cluster_is_named_and_is_left_out_of_the_run_rate() {
-    let live = part(1, 0, ["2026-11-20T00:00:00Z", "2026-11-20T12:00:00Z"], &[("00:00", two_cards())]);
+    let live =
+        part(1, 0, ["2026-11-20T00:00:00Z", "2026-11-20T12:00:00Z"], &[("00:00", two_cards())]);
     let other = |end| Batch {
         cluster: "other".into(),
         ..part(2, 0, ["2026-11-20T00:00:00Z", end], &[("00:00", a100_node("n2", 8))])
@@ -304,8 +394,16 @@ fn a_scraped_node_without_its_creation_joins_its_namesake() {
 #[test]
 fn an_exporters_inventory_yields_to_what_is_seen_later() {
     let batches = [
-        whole(BatchSource::Prometheus, ["00:00", "01:00"], &[node("n1").offers("gpu=1").created("00:00").uid("")]),
-        Batch { source: BatchSource::Prometheus, covered: span("00:00", "01:00"), ..inventory(1, &[]) },
+        whole(
+            BatchSource::Prometheus,
+            ["00:00", "01:00"],
+            &[node("n1").offers("gpu=1").created("00:00").uid("")],
+        ),
+        Batch {
+            source: BatchSource::Prometheus,
+            covered: span("00:00", "01:00"),
+            ..inventory(1, &[])
+        },
         part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
     ];
     cost_model(&batches).holds(&[("__idle__", 3.0)]);
@@ -314,9 +412,11 @@ fn an_exporters_inventory_yields_to_what_is_seen_later() {
 #[test]
 fn a_hopelessly_crowded_node_is_unobserved_and_spoils_no_other() {
     let bound = |number| slicebook_model::time::rfc3339(second("00:00") + number);
-    let crowd = (0..7000).map(|number| pod(&format!("lab/{number}"), "gpu=1").bound(&bound(number)));
-    let objects: Vec<Object> =
-        crowd.chain([two_cards(), a100_node("n2", 1).created("00:00"), trainer().on("n2")]).collect();
+    let crowd =
+        (0..7000).map(|number| pod(&format!("lab/{number}"), "gpu=1").bound(&bound(number)));
+    let objects: Vec<Object> = crowd
+        .chain([two_cards(), a100_node("n2", 1).created("00:00"), trainer().on("n2")])
+        .collect();
     cost_model(&[whole(BatchSource::Files, ["00:00", "02:00"], &objects)])
         .hours("node,idle_reason", &[("n1 unobserved", 4.0), ("n2 __none__", 2.0)])
         .notes(&["more pods than fit", "(n1)"]);
@@ -324,8 +424,10 @@ fn a_hopelessly_crowded_node_is_unobserved_and_spoils_no_other() {
 
 #[test]
 fn a_watched_pod_is_charged_on_the_node_that_took_its_nodes_place() {
-    let changes =
-        [("00:00", two_cards().deleted("01:00").version(2)), ("01:30", two_cards().uid("again").created("01:30"))];
+    let changes = [
+        ("00:00", two_cards().deleted("01:00").version(2)),
+        ("01:30", two_cards().uid("again").created("01:30")),
+    ];
     cost_model(&[
         part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:00", trainer())]),
         part(1, 1, ["01:00", "04:00"], &changes),
@@ -336,8 +438,18 @@ fn a_watched_pod_is_charged_on_the_node_that_took_its_nodes_place() {
 #[test]
 fn a_pod_that_was_rejected_while_nobody_watched_ends_when_it_was_last_seen() {
     cost_model(&[
-        part(1, 0, ["00:00", "02:00"], &[("00:00", two_cards()), ("00:00", trainer().bound("00:00"))]),
-        part(2, 0, ["03:00", "04:00"], &[("03:00", two_cards()), ("03:00", trainer().rejected("00:00").version(2))]),
+        part(
+            1,
+            0,
+            ["00:00", "02:00"],
+            &[("00:00", two_cards()), ("00:00", trainer().bound("00:00"))],
+        ),
+        part(
+            2,
+            0,
+            ["03:00", "04:00"],
+            &[("03:00", two_cards()), ("03:00", trainer().rejected("00:00").version(2))],
+        ),
     ])
     .hours("namespace", &[("lab", 2.0), ("__idle__", 6.0)])
     .notes(&["lab/train", "estimated"]);

@@ -6,33 +6,41 @@ use std::sync::{Arc, OnceLock};
 use rust_decimal::Decimal;
 
 use crate::bill::BillMatching;
-use crate::ledger::{Allocation, PodVersion, Ledger, OwnerColumn, LedgerRow, NodePeriod, PendingPod};
-use crate::note::{ProblemOccurrence, DataProblem};
-use crate::price::{CostCurve, NodeDescription, PriceError, PriceRow, Pricer, PriceSettings, USD};
-use crate::share::GpuGrant;
+use crate::ledger::{
+    Allocation, Ledger, LedgerRow, NodePeriod, OwnerColumn, PendingPod, PodVersion,
+};
+use crate::note::{DataProblem, ProblemOccurrence};
+use crate::price::{CostCurve, NodeDescription, PriceError, PriceRow, PriceSettings, Pricer, USD};
 use crate::settings::Settings;
-pub use slicebook_model::cluster::{PodDemand, Facts, HASH_LABELS, CompactPod, VIRTUAL_LABELS};
+use crate::share::GpuGrant;
+pub use slicebook_model::cluster::{CompactPod, Facts, HASH_LABELS, PodDemand, VIRTUAL_LABELS};
 use slicebook_model::delivery::KnownCollector;
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Timestamp, Span, Zone};
+use slicebook_model::time::{HOUR, Span, Timestamp, Zone};
 use slicebook_model::units::CurrencyScale;
 use slicebook_model::usage::rollup::Measurements;
 use slicebook_model::usage::trace::Traces;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CostModelError {
-    #[error("at these prices all nodes together cost more than the limit of {1:e} {0}. Check the prices.")]
+    #[error(
+        "at these prices all nodes together cost more than the limit of {1:e} {0}. Check the prices."
+    )]
     BillTooLarge(Text, f64),
     #[error(
         "a cloud bill is in {bill}, but the books would be in {cost_model}, and only USD is converted. Keep the books in {bill}, or remove that bill."
     )]
     ForeignBill { bill: Text, cost_model: Text },
-    #[error("a cloud bill is in USD, and there would be no exchange rate to {0} for {1}. Set one on the Prices page.")]
+    #[error(
+        "a cloud bill is in USD, and there would be no exchange rate to {0} for {1}. Set one on the Prices page."
+    )]
     UnconvertedBill(Text, String),
 }
 
 /// Where the facts are from. Only a database keeps what people change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Provenance {
     Database,
@@ -63,7 +71,9 @@ pub struct CostModel {
 
 /// The label and annotation keys that the rules read, some as patterns with a `*`.
 pub fn meaningful_keys() -> impl Iterator<Item = &'static str> {
-    let of_nodes = NodeDescription::label_keys().chain(crate::share::LABEL_KEYS).chain(VIRTUAL_LABELS.map(|(key, _)| key));
+    let of_nodes = NodeDescription::label_keys()
+        .chain(crate::share::LABEL_KEYS)
+        .chain(VIRTUAL_LABELS.map(|(key, _)| key));
     of_nodes.chain(HASH_LABELS).chain(slicebook_model::accelerator::key_patterns())
 }
 
@@ -71,46 +81,76 @@ pub fn meaningful_keys() -> impl Iterator<Item = &'static str> {
 type Billed<'a> = (&'a [(Span, Decimal)], &'a str);
 
 fn curves(ledger: &Ledger, settings: &Settings) -> Arc<[CostCurve]> {
-    let (pricer, is_history) = (Pricer::new(&settings.prices), ledger.snapshot_hour.is_none());
+    let pricer = Pricer::new(&settings.prices);
+    let is_history = ledger.snapshot_hour.is_none();
     let matching = BillMatching::new(ledger, if is_history { &settings.bills } else { &[] });
     let matched = matching.resources.iter().filter(|resource| !resource.node_periods.is_empty());
-    let spreads: Vec<_> = matched.map(|resource| (resource, matching.spread(resource).hourly)).collect();
+    let spreads: Vec<_> =
+        matched.map(|resource| (resource, matching.spread(resource).hourly)).collect();
     let mut billed: Vec<Billed> = vec![(&[], USD); ledger.node_periods.len()];
     for (resource, hourly) in &spreads {
-        resource.node_periods.iter().for_each(|&node_period| billed[node_period] = (hourly, resource.currency));
+        for &node_period in resource.node_periods.iter() {
+            billed[node_period] = (hourly, resource.currency);
+        }
     }
     let curve = |(node_period, (hourly, currency)): (&NodePeriod, Billed)| {
-        let (rows, size) = (pricer.matching(&node_period.machine), node_period.size());
+        let rows = pricer.matching(&node_period.machine);
+        let size = node_period.size();
         let changes = rows
             .price_changes()
             .filter(|_| is_history)
             .chain(hourly.iter().flat_map(|(span, _)| [span.start, span.end]));
         let quote = |time| match hourly.get(hourly.partition_point(|(span, _)| span.end <= time)) {
-            Some(&(span, amount)) if span.contains(time) => rows.quote_from_bill((amount, currency), size, time),
+            Some(&(span, amount)) if span.contains(time) => {
+                rows.quote_from_bill((amount, currency), size, time)
+            }
             _ => rows.quote(size, time),
         };
-        CostCurve::new(node_period.span.cut(changes).into_iter().map(|span| (span, quote(span.start))))
+        CostCurve::new(
+            node_period.span.cut(changes).into_iter().map(|span| (span, quote(span.start))),
+        )
     };
     ledger.node_periods.iter().zip(billed).map(curve).collect()
 }
 
-fn checked_curves(ledger: &Ledger, settings: &Settings) -> Result<Arc<[CostCurve]>, CostModelError> {
+fn checked_curves(
+    ledger: &Ledger,
+    settings: &Settings,
+) -> Result<Arc<[CostCurve]>, CostModelError> {
     let cost_model = settings.prices.currency();
-    if let Some(bill) = settings.bills.iter().find(|bill| bill.currency != USD && bill.currency != cost_model) {
-        return Err(CostModelError::ForeignBill { bill: bill.currency.clone(), cost_model: cost_model.into() });
+    if let Some(bill) =
+        settings.bills.iter().find(|bill| bill.currency != USD && bill.currency != cost_model)
+    {
+        return Err(CostModelError::ForeignBill {
+            bill: bill.currency.clone(),
+            cost_model: cost_model.into(),
+        });
     }
-    let mut starts =
-        settings.bills.iter().filter(|bill| bill.currency != cost_model).filter_map(|bill| Some(bill.span()?.start));
+    let mut starts = settings
+        .bills
+        .iter()
+        .filter(|bill| bill.currency != cost_model)
+        .filter_map(|bill| Some(bill.span()?.start));
     if let Some(start) = starts.find(|&start| settings.prices.exchange_rate(USD, start).is_none()) {
-        return Err(CostModelError::UnconvertedBill(cost_model.into(), Zone::UTC.format(start, "%Y-%m")));
+        return Err(CostModelError::UnconvertedBill(
+            cost_model.into(),
+            Zone::UTC.format(start, "%Y-%m"),
+        ));
     }
     let curves = curves(ledger, settings);
     let bills = curves.iter().flat_map(|curve| &curve.steps).filter_map(|step| {
-        Some(f64::try_from(step.quote.as_ref().ok()?.node_hourly).ok()? * step.span.seconds() as f64 / HOUR as f64)
+        Some(
+            f64::try_from(step.quote.as_ref().ok()?.node_hourly).ok()? * step.span.seconds() as f64
+                / HOUR as f64,
+        )
     });
     // Time alone can take a mistyped price past the limit, and the books must still open for it to be mended.
     if bills.sum::<f64>() > CurrencyScale::of(cost_model).total_max() {
-        return Ok(ledger.node_periods.iter().map(|node_period| CostCurve::new([(node_period.span, Err(DataProblem::BillTooLarge))])).collect());
+        return Ok(ledger
+            .node_periods
+            .iter()
+            .map(|node_period| CostCurve::new([(node_period.span, Err(DataProblem::BillTooLarge))]))
+            .collect());
     }
     Ok(curves)
 }
@@ -120,7 +160,11 @@ fn ledger(facts: &Facts, settings: &Settings) -> Arc<Ledger> {
 }
 
 impl CostModel {
-    pub fn open(facts: Facts, settings: impl Into<Settings>, provenance: Provenance) -> Result<CostModel, CostModelError> {
+    pub fn open(
+        facts: Facts,
+        settings: impl Into<Settings>,
+        provenance: Provenance,
+    ) -> Result<CostModel, CostModelError> {
         let settings = settings.into();
         let ledger = ledger(&facts, &settings);
         Ok(CostModel {
@@ -142,9 +186,10 @@ impl CostModel {
     /// Refuses books that cost more than figures can hold, and so are all unpriced.
     pub fn within_limit(self) -> Result<CostModel, CostModelError> {
         match self.curves.first().map(|curve| &curve.steps[0].quote) {
-            Some(Err(DataProblem::BillTooLarge)) => {
-                Err(CostModelError::BillTooLarge(self.prices().currency().into(), self.scale().total_max()))
-            }
+            Some(Err(DataProblem::BillTooLarge)) => Err(CostModelError::BillTooLarge(
+                self.prices().currency().into(),
+                self.scale().total_max(),
+            )),
             _ => Ok(self),
         }
     }
@@ -170,18 +215,30 @@ impl CostModel {
     pub fn with_settings(&self, settings: Settings) -> Result<CostModel, CostModelError> {
         let shape = |settings: &Settings| {
             let with_cards = settings.prices.rows().iter().filter(|row| row.affects_gpu_count());
-            let cards: Vec<PriceRow> =
-                with_cards.map(|row| PriceRow { price: None, currency: None, ..row.clone() }).collect();
+            let cards: Vec<PriceRow> = with_cards
+                .map(|row| PriceRow { price: None, currency: None, ..row.clone() })
+                .collect();
             (cards, settings.prices.spot_labels().to_vec(), settings.ownership_changes())
         };
-        let mut cost_model = CostModel { run_rate: OnceLock::new(), unmatched_prices: Arc::default(), ..self.clone() };
+        let mut cost_model = CostModel {
+            run_rate: OnceLock::new(),
+            unmatched_prices: Arc::default(),
+            ..self.clone()
+        };
         if shape(&settings) != shape(&self.settings) {
-            (cost_model.ledger, cost_model.label_keys) = (ledger(&self.facts, &settings), Arc::default());
+            cost_model.ledger = ledger(&self.facts, &settings);
+            cost_model.label_keys = Arc::default();
         }
-        if settings.ownership_rules != self.settings.ownership_rules || !Arc::ptr_eq(&cost_model.ledger, &self.ledger) {
+        if settings.ownership_rules != self.settings.ownership_rules
+            || !Arc::ptr_eq(&cost_model.ledger, &self.ledger)
+        {
             cost_model.owners = Default::default();
         }
-        Ok(CostModel { curves: checked_curves(&cost_model.ledger, &settings)?, settings, ..cost_model })
+        Ok(CostModel {
+            curves: checked_curves(&cost_model.ledger, &settings)?,
+            settings,
+            ..cost_model
+        })
     }
 
     pub fn with_collectors(self, roster: Vec<KnownCollector>) -> CostModel {
@@ -227,10 +284,13 @@ impl CostModel {
     /// Such a row is often a slip in a name. One that dismisses a resource is for nodes that may have no site.
     pub(crate) fn unmatched_prices(&self) -> &[Text] {
         self.unmatched_prices.get_or_init(|| {
-            let (pricer, rows) = (Pricer::new(self.prices()), self.prices().rows());
+            let pricer = Pricer::new(self.prices());
+            let rows = self.prices().rows();
             let mut is_matched: Vec<bool> = rows.iter().map(PriceRow::is_dismissal).collect();
             for alike in self.ledger.node_periods.chunk_by(|a, b| a.machine == b.machine) {
-                pricer.matching(&alike[0].machine).indexes().for_each(|row| is_matched[row] = true);
+                for row in pricer.matching(&alike[0].machine).indexes() {
+                    is_matched[row] = true;
+                }
             }
             let unmatched = rows.iter().zip(is_matched).filter(|(_, is_matched)| !is_matched);
             unmatched.map(|(row, _)| row.selector.describe().replace(", ", " ").into()).collect()
@@ -339,7 +399,10 @@ impl CostModel {
     }
 
     /// Each site that existed in `window`, with its curve.
-    pub fn node_periods_in(&self, window: Span) -> impl Iterator<Item = (usize, &NodePeriod, &CostCurve)> {
+    pub fn node_periods_in(
+        &self,
+        window: Span,
+    ) -> impl Iterator<Item = (usize, &NodePeriod, &CostCurve)> {
         let all = self.ledger.node_periods.iter().zip(self.curves.iter()).enumerate();
         all.filter(move |(_, (node_period, _))| node_period.span.overlap(window).is_some())
             .map(|(index, (node_period, curve))| (index, node_period, curve))

@@ -10,7 +10,7 @@ pub mod ledger;
 pub mod note;
 pub mod price;
 pub mod report;
+pub mod settings;
 pub mod share;
 pub mod sheet;
 pub mod statement;
-pub mod settings;

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use slicebook_model::text::{Text, counted, abbreviated_list};
+use slicebook_model::text::{Text, abbreviated_list, counted};
 use slicebook_model::time::Span;
 
 /// A note names at most this many of its subjects.
 const SUBJECTS_MAX: usize = 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum DataProblem {
     NoGpus,
@@ -103,7 +105,10 @@ impl DataProblem {
     pub(crate) fn names_pods(&self) -> bool {
         matches!(
             self,
-            DataProblem::StillTerminating | DataProblem::BadAnnotation { .. } | DataProblem::UnseenClaim | DataProblem::EstimatedPodEnd
+            DataProblem::StillTerminating
+                | DataProblem::BadAnnotation { .. }
+                | DataProblem::UnseenClaim
+                | DataProblem::EstimatedPodEnd
         )
     }
 
@@ -122,8 +127,10 @@ impl DataProblem {
     }
 
     fn message(&self, subjects: &[Text], count: usize) -> String {
-        let listed = |noun| format!("{} ({})", counted(count, noun), abbreviated_list(subjects, count));
-        let (nodes, pods) = (listed("node"), listed("pod"));
+        let listed =
+            |noun| format!("{} ({})", counted(count, noun), abbreviated_list(subjects, count));
+        let nodes = listed("node");
+        let pods = listed("pod");
         match self {
             DataProblem::NoPrice { node_type } => format!("There is no price for {node_type}, so the GPU-hours of {nodes} are unpriced. Set one on the Prices page or in a price file."),
             DataProblem::BillTooLarge => "At these prices all nodes together cost more than the books can hold, so all hours are unpriced. Look for a mistyped price.".into(),
@@ -172,7 +179,8 @@ pub fn notes_for<'a>(problems: impl IntoIterator<Item = (&'a DataProblem, &'a Te
         by_problem.entry(problem).or_default().insert(subject);
     }
     let note = |(problem, all): (&DataProblem, BTreeSet<&Text>)| {
-        let subjects: Vec<Text> = all.iter().take(SUBJECTS_MAX).map(|&subject| subject.clone()).collect();
+        let subjects: Vec<Text> =
+            all.iter().take(SUBJECTS_MAX).map(|&subject| subject.clone()).collect();
         Note { problem: problem.clone(), message: problem.message(&subjects, all.len()), subjects }
     };
     by_problem.into_iter().map(note).collect()

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::bill::CloudBill;
 use crate::price::PriceSettings;
-use slicebook_model::text::{Text, short_hash, named_enum};
-use slicebook_model::time::{Timestamp, Span, TimeError, Zone};
+use slicebook_model::text::{Text, named_enum, short_hash};
+use slicebook_model::time::{Span, TimeError, Timestamp, Zone};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -62,7 +62,9 @@ pub struct OwnershipRule {
 
 impl OwnershipRule {
     pub(crate) fn span(&self) -> Result<Span, TimeError> {
-        let time = |text: &str, otherwise| if text.trim().is_empty() { Ok(otherwise) } else { Zone::UTC.parse(text) };
+        let time = |text: &str, otherwise| {
+            if text.trim().is_empty() { Ok(otherwise) } else { Zone::UTC.parse(text) }
+        };
         Ok(Span::new(time(&self.from, Span::ALWAYS.start)?, time(&self.to, Span::ALWAYS.end)?))
     }
 }
@@ -84,7 +86,7 @@ pub struct MonthlyCharges {
     /// The version of the accounting rules that it was closed under, or last checked against.
     #[serde(default = "first_rules")]
     #[serde(rename = "rules")]
-pub accounting_version: u32,
+    pub accounting_version: u32,
     /// By how much upgrades have changed each team's charge. No adjustment includes it.
     #[serde(default)]
     pub set_aside: Vec<(Text, i64)>,
@@ -111,13 +113,18 @@ impl MonthlyCharges {
 
     /// What all teams owe, with the adjustments, in coins.
     pub fn total_due(&self) -> i64 {
-        let adjustments = self.accounts.iter().flat_map(|account| &account.adjustments).map(|(_, coins)| coins);
-        self.accounts.iter().map(|account| account.total().minor_units).sum::<i64>() + adjustments.sum::<i64>()
+        let adjustments =
+            self.accounts.iter().flat_map(|account| &account.adjustments).map(|(_, coins)| coins);
+        self.accounts.iter().map(|account| account.total().minor_units).sum::<i64>()
+            + adjustments.sum::<i64>()
     }
 
     /// It changes with its form and with what any team is charged.
     pub fn revision(&self) -> Text {
-        let charges = self.accounts.iter().map(|account| (&account.team, account.total(), &account.adjustments));
+        let charges = self
+            .accounts
+            .iter()
+            .map(|account| (&account.team, account.total(), &account.adjustments));
         short_hash((&self.query, &self.currency, &self.closed, Vec::from_iter(charges)))
     }
 
@@ -130,7 +137,7 @@ impl MonthlyCharges {
 pub struct TeamCharges {
     pub team: Text,
     #[serde(rename = "held")]
-pub allocated: RoundedCharge,
+    pub allocated: RoundedCharge,
     pub idle: RoundedCharge,
     /// What it held: each row's values, or else a title.
     pub rows: Vec<(Vec<Text>, Option<String>, RoundedCharge)>,
@@ -148,14 +155,14 @@ pub struct GpuModelCharge {
     pub hours: f64,
     pub priced_hours: f64,
     #[serde(rename = "coins")]
-pub minor_units: f64,
+    pub minor_units: f64,
 }
 
 /// Coins such as cents, and hundredths of GPU-hours.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoundedCharge {
     #[serde(rename = "coins")]
-pub minor_units: i64,
+    pub minor_units: i64,
     pub hours: i64,
     pub unpriced_hours: i64,
 }
@@ -208,7 +215,7 @@ named_enum! {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FindingOverride {
     #[serde(rename = "marking")]
-pub kind: OverrideKind,
+    pub kind: OverrideKind,
     /// An acknowledged finding's id, or a muted one's pattern. Marks are kept in its order.
     pub target: Text,
     /// What that is, in words.

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::request::AuditRequest;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
-use slicebook_accounting::report::{Dimension, ReportPeriod, Query, ReportError};
+use slicebook_accounting::report::{Dimension, Query, ReportError, ReportPeriod};
 use slicebook_analysis::findings::Detection;
 use slicebook_analysis::findings::audit::{self, AuditEntry, AuditTarget};
 use slicebook_analysis::findings::listing::{CsvColumn, csv_cell, csv_table};
 use slicebook_model::text::Text;
-use slicebook_model::time::{DAY, MINUTE, Timestamp, Span, rfc3339};
+use slicebook_model::time::{DAY, MINUTE, Span, Timestamp, rfc3339};
 
 const AUDIT_SECONDS_MAX: Timestamp = 31 * DAY;
 const TIMELINE_SECONDS_MAX: Timestamp = 7 * DAY;
@@ -35,11 +35,16 @@ pub struct TraceLookup {
 
 impl TraceLookup {
     pub(super) fn of_finding(cost_model: &CostModel, sign: &Detection) -> Option<TraceLookup> {
-        let target = AuditTarget { cluster: sign.cluster.clone()?, node: sign.node.clone()?, device: None };
+        let target =
+            AuditTarget { cluster: sign.cluster.clone()?, node: sign.node.clone()?, device: None };
         let margin = (sign.span.seconds().min(TIMELINE_SECONDS_MAX) / 4).max(TIMELINE_MARGIN_MIN);
-        let end = (sign.span.end + margin).min(cost_model.observed_until(&target.cluster)?.max(sign.span.end));
+        let end = (sign.span.end + margin)
+            .min(cost_model.observed_until(&target.cluster)?.max(sign.span.end));
         let window = Span::new((sign.span.start - margin).max(end - TIMELINE_SECONDS_MAX), end);
-        Some(TraceLookup { targets: [target].into(), window: cost_model.snapshot_hour().unwrap_or(window) })
+        Some(TraceLookup {
+            targets: [target].into(),
+            window: cost_model.snapshot_hour().unwrap_or(window),
+        })
     }
 
     /// Without dates it is the last day that was observed.
@@ -49,9 +54,12 @@ impl TraceLookup {
         device: Option<&Text>,
         now: Timestamp,
     ) -> Result<TraceLookup, ReportError> {
-        let refuse = |name: &str, cause: String| ReportError::Parameter { name: name.into(), cause };
-        let name = device.ok_or_else(|| refuse("device", "name the node or the device to audit.".into()))?;
-        let mut targets = audit::targets(cost_model, name).map_err(|cause| refuse("device", cause))?;
+        let refuse =
+            |name: &str, cause: String| ReportError::Parameter { name: name.into(), cause };
+        let name = device
+            .ok_or_else(|| refuse("device", "name the node or the device to audit.".into()))?;
+        let mut targets =
+            audit::targets(cost_model, name).map_err(|cause| refuse("device", cause))?;
         if query.filter.conditions().iter().any(|test| test.dimension != Dimension::Cluster) {
             return Err(refuse(
                 "filter",
@@ -64,20 +72,35 @@ impl TraceLookup {
             window.start = window.start.max(window.end - DAY);
         }
         if window.seconds() > AUDIT_SECONDS_MAX {
-            return Err(refuse("to", "an audit covers at most 31 days. Give both ends of a shorter period.".into()));
+            return Err(refuse(
+                "to",
+                "an audit covers at most 31 days. Give both ends of a shorter period.".into(),
+            ));
         }
         Ok(TraceLookup { targets, window })
     }
 
     pub(super) fn entries(&self, cost_model: &CostModel) -> Vec<AuditEntry> {
-        self.targets.iter().flat_map(|target| audit::entries(cost_model, target, self.window)).collect()
+        self.targets
+            .iter()
+            .flat_map(|target| audit::entries(cost_model, target, self.window))
+            .collect()
     }
 }
 
-pub fn audit(cost_model: &CostModel, request: &AuditRequest, now: Timestamp) -> Result<AuditLog, ReportError> {
+pub fn audit(
+    cost_model: &CostModel,
+    request: &AuditRequest,
+    now: Timestamp,
+) -> Result<AuditLog, ReportError> {
     let lookup = TraceLookup::of_audit(cost_model, &request.costs, request.device.as_ref(), now)?;
     let [from, to] = [lookup.window.start, lookup.window.end].map(rfc3339);
-    Ok(AuditLog { synthetic: cost_model.provenance == Provenance::Demo, from, to, entries: lookup.entries(cost_model) })
+    Ok(AuditLog {
+        synthetic: cost_model.provenance == Provenance::Demo,
+        from,
+        to,
+        entries: lookup.entries(cost_model),
+    })
 }
 
 impl AuditLog {

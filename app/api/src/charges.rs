@@ -8,7 +8,7 @@ use slicebook_accounting::dashboard::FigureFormat;
 use slicebook_accounting::display::DisplayAmount;
 use slicebook_accounting::ledger::{LedgerRow, NodePeriod};
 use slicebook_accounting::price::PriceStep;
-use slicebook_accounting::report::{ResolvedQuery, ReportError};
+use slicebook_accounting::report::{ReportError, ResolvedQuery};
 use slicebook_model::text::{Text, counted};
 use slicebook_model::time::{HOUR, Span};
 use slicebook_model::units::{CostCategory, CostFigures};
@@ -51,13 +51,19 @@ struct ChargeInput<'a> {
 pub fn charges(resolved_query: &ResolvedQuery) -> Result<Charges, ReportError> {
     let cost_model = resolved_query.model;
     let mut items: Vec<ChargeInput> = Vec::new();
-    let (mut further, mut further_lines) = (CostFigures::default(), 0);
+    let mut further = CostFigures::default();
+    let mut further_lines = 0;
     resolved_query.visit_rows(|index, &row, span, passes| {
-        let (node_period, curve) = (&cost_model.node_periods()[index], &cost_model.cost_curves()[index]);
-        for category in CostCategory::ALL.into_iter().filter(|&category| passes[category as usize]) {
+        let node_period = &cost_model.node_periods()[index];
+        let curve = &cost_model.cost_curves()[index];
+        for category in CostCategory::ALL.into_iter().filter(|&category| passes[category as usize])
+        {
             let Some(meter) = curve.meter(category) else { continue };
-            for (step, span) in curve.steps.iter().filter_map(|step| Some((step, step.span.overlap(span)?))) {
-                let figures = meter.read(cost_model.allocation(&row).charged[category as usize], span);
+            for (step, span) in
+                curve.steps.iter().filter_map(|step| Some((step, step.span.overlap(span)?)))
+            {
+                let figures =
+                    meter.read(cost_model.allocation(&row).charged[category as usize], span);
                 if items.len() < LINES_MAX {
                     items.push(ChargeInput { node_period, step, row, span, category, figures });
                 } else {
@@ -69,17 +75,28 @@ pub fn charges(resolved_query: &ResolvedQuery) -> Result<Charges, ReportError> {
     })?;
     items.sort_by_key(|item| (item.span.start, item.row.pod_version, item.category));
 
-    let total: CostFigures = resolved_query.scan(&[]).run()?.groups.iter().map(|group| group.series.total()).sum();
+    let total: CostFigures =
+        resolved_query.scan(&[]).run()?.groups.iter().map(|group| group.series.total()).sum();
     let mut idle = total;
     idle -= items.iter().map(|item| item.figures).chain([further]).sum();
-    let idle_name = if resolved_query.query.share_idle { "Shared idle, by GPU-hours held of the same model" } else { "Idle" };
+    let idle_name = if resolved_query.query.share_idle {
+        "Shared idle, by GPU-hours held of the same model"
+    } else {
+        "Idle"
+    };
     let extras = [(counted(further_lines, "further line"), further), (idle_name.into(), idle)];
 
     let style = FigureFormat::of(resolved_query, Default::default(), total);
     let total = style.money.round(total);
-    let parts: Vec<CostFigures> = items.iter().map(|item| item.figures).chain([further, idle]).collect();
-    let mut amounts = style.money.split(total, &parts).into_iter().map(|rounded| style.amount(rounded));
-    let lines = items.iter().zip(&mut amounts).map(|(item, amount)| charge(resolved_query, &style, item, amount)).collect();
+    let parts: Vec<CostFigures> =
+        items.iter().map(|item| item.figures).chain([further, idle]).collect();
+    let mut amounts =
+        style.money.split(total, &parts).into_iter().map(|rounded| style.amount(rounded));
+    let lines = items
+        .iter()
+        .zip(&mut amounts)
+        .map(|(item, amount)| charge(resolved_query, &style, item, amount))
+        .collect();
     let extras = extras
         .into_iter()
         .zip(amounts)
@@ -88,13 +105,21 @@ pub fn charges(resolved_query: &ResolvedQuery) -> Result<Charges, ReportError> {
     Ok(Charges { lines, extras: extras.collect(), total: style.amount(total) })
 }
 
-fn charge(resolved_query: &ResolvedQuery, style: &FigureFormat, item: &ChargeInput, amount: DisplayAmount) -> Charge {
+fn charge(
+    resolved_query: &ResolvedQuery,
+    style: &FigureFormat,
+    item: &ChargeInput,
+    amount: DisplayAmount,
+) -> Charge {
     let cost_model = resolved_query.model;
     let facts = cost_model.facts();
     let pod = cost_model.pod(item.row.pod_version);
-    let (hold, category) = (cost_model.allocation(&item.row), item.category as usize);
+    let hold = cost_model.allocation(&item.row);
+    let category = item.category as usize;
     let of_node = |resource, per_unit: u64, unit| {
-        let number = |thousandths: u64| (Decimal::from(thousandths) / Decimal::from(per_unit)).round_dp(3).normalize();
+        let number = |thousandths: u64| {
+            (Decimal::from(thousandths) / Decimal::from(per_unit)).round_dp(3).normalize()
+        };
         let requested = number(facts.demands[pod.demand as usize].requests.effective(resource));
         format!(
             "It requests {requested} of the node's {} {unit}",
@@ -102,24 +127,38 @@ fn charge(resolved_query: &ResolvedQuery, style: &FigureFormat, item: &ChargeInp
         )
     };
     let mut share_why = match item.category {
-        CostCategory::Gpu => cost_model.grant(hold).map(|grant| grant.explanation.clone()).unwrap_or_default(),
+        CostCategory::Gpu => {
+            cost_model.grant(hold).map(|grant| grant.explanation.clone()).unwrap_or_default()
+        }
         CostCategory::Cpu => of_node("cpu", 1000, "CPUs"),
         CostCategory::Ram => of_node("memory", 1000 << 30, "GiB"),
     };
     if hold.requested[category].to_string() != hold.charged[category].to_string() {
-        share_why +=
-            &format!("; scaled down from {}, since the node's pods held more than is billed", hold.requested[category]);
+        share_why += &format!(
+            "; scaled down from {}, since the node's pods held more than is billed",
+            hold.requested[category]
+        );
     }
     Charge {
         namespace: facts.text(pod.namespace).into(),
         pod: facts.text(pod.name).into(),
         node: item.node_period.machine.node.clone(),
         category: item.category,
-        when: if style.is_run_rate { "One hour".into() } else { resolved_query.period.describe(item.span) },
+        when: if style.is_run_rate {
+            "One hour".into()
+        } else {
+            resolved_query.period.describe(item.span)
+        },
         share: hold.charged[category].to_string(),
         share_why,
-        hours: (Decimal::from(item.span.seconds()) / Decimal::from(HOUR)).round_dp(4).normalize().to_string(),
-        rate: item.step.rate(item.category).map(|rate| style.money.rate(style.money.scale.hourly(rate))),
+        hours: (Decimal::from(item.span.seconds()) / Decimal::from(HOUR))
+            .round_dp(4)
+            .normalize()
+            .to_string(),
+        rate: item
+            .step
+            .rate(item.category)
+            .map(|rate| style.money.rate(style.money.scale.hourly(rate))),
         rate_source: item.step.quote.as_ref().map_or_else(
             |_| format!("No price for {}", item.node_period.machine.type_name()),
             |quote| quote.explanation.to_string(),

@@ -8,7 +8,7 @@ use crate::request::EfficiencyRequest;
 use slicebook_accounting::cost_model::CostModel;
 pub use slicebook_accounting::dashboard::{ReportDates, bins, dates};
 use slicebook_accounting::report::labels::only_gpus;
-use slicebook_accounting::report::{Filter, ResolvedQuery, RangePreset, Query, ReportError, Scope};
+use slicebook_accounting::report::{Filter, Query, RangePreset, ReportError, ResolvedQuery, Scope};
 use slicebook_analysis::efficiency::{self, Efficiency, EfficiencyOptions};
 use slicebook_model::time::{HOUR, Timestamp, rfc3339};
 use slicebook_render::{self as document, Document};
@@ -26,11 +26,20 @@ pub struct EfficiencyPage {
 
 /// Of GPUs alone, with idle apart. A run rate has no samples, so the last hour stands for it.
 pub(crate) fn of_gpus(cost_model: &CostModel, query: &Query) -> Query {
-    let last_hour = cost_model.observed_span().filter(|_| query.range == Some(RangePreset::Now) && !cost_model.is_snapshot());
+    let last_hour = cost_model
+        .observed_span()
+        .filter(|_| query.range == Some(RangePreset::Now) && !cost_model.is_snapshot());
     let query = last_hour.map_or(query.clone(), |covered| {
-        query.between([(covered.end - HOUR).max(covered.start), covered.end].map(|time| rfc3339(time).into()))
+        query.between(
+            [(covered.end - HOUR).max(covered.start), covered.end].map(|time| rfc3339(time).into()),
+        )
     });
-    Query { filter: Filter::all([query.filter.clone(), only_gpus()]), share_idle: false, bin: None, ..query }
+    Query {
+        filter: Filter::all([query.filter.clone(), only_gpus()]),
+        share_idle: false,
+        bin: None,
+        ..query
+    }
 }
 
 pub fn figures(
@@ -40,7 +49,10 @@ pub fn figures(
     options: EfficiencyOptions,
     now: Timestamp,
 ) -> Result<Efficiency, ReportError> {
-    efficiency::efficiency(&ResolvedQuery::new(cost_model, scope, &of_gpus(cost_model, costs), now)?, options)
+    efficiency::efficiency(
+        &ResolvedQuery::new(cost_model, scope, &of_gpus(cost_model, costs), now)?,
+        options,
+    )
 }
 
 pub fn page(
@@ -49,9 +61,11 @@ pub fn page(
     request: &EfficiencyRequest,
     now: Timestamp,
 ) -> Result<EfficiencyPage, ReportError> {
-    let options = EfficiencyOptions { rows: request.options.rows.or(Some(PAGE_ROWS)), ..request.options };
+    let options =
+        EfficiencyOptions { rows: request.options.rows.or(Some(PAGE_ROWS)), ..request.options };
     let figures = figures(cost_model, scope, &request.costs, options, now)?;
-    let dated = Query { filter: request.costs.filter.clone(), ..of_gpus(cost_model, &request.costs) };
+    let dated =
+        Query { filter: request.costs.filter.clone(), ..of_gpus(cost_model, &request.costs) };
     let resolved_query = ResolvedQuery::new(cost_model, scope, &dated, now)?;
     let mut dates = dates(&resolved_query, bins(&resolved_query), None, None);
     keep_choices(&mut dates, request.address())?;
@@ -69,9 +83,18 @@ pub fn efficiency_document(
     now: Timestamp,
 ) -> Result<Document, ReportError> {
     let scope = scope_of_document(scope, &request.costs);
-    let options = EfficiencyOptions { rows: request.options.rows.or(Some(DOCUMENT_ROWS)), ..request.options };
+    let options =
+        EfficiencyOptions { rows: request.options.rows.or(Some(DOCUMENT_ROWS)), ..request.options };
     let costs = of_gpus(cost_model, &request.costs);
     let resolved_query = ResolvedQuery::new(cost_model, &scope, &costs, now)?;
-    let when = format!("{} ({})", resolved_query.period.describe(resolved_query.period.window), resolved_query.period.zone.name());
-    Ok(document::efficiency(&efficiency::efficiency(&resolved_query, options)?, when, &request.costs.filter))
+    let when = format!(
+        "{} ({})",
+        resolved_query.period.describe(resolved_query.period.window),
+        resolved_query.period.zone.name()
+    );
+    Ok(document::efficiency(
+        &efficiency::efficiency(&resolved_query, options)?,
+        when,
+        &request.costs.filter,
+    ))
 }

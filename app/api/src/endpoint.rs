@@ -46,8 +46,18 @@ impl Endpoint {
     /// Whether it shows what no scope can be applied to.
     pub fn needs_unrestricted_scope(self) -> bool {
         use Endpoint::*;
-        matches!(self, Fleet | Scenario | Sources | Prices | PricesCsv | Ownership | Reconciliation | Audit | AuditCsv)
-            || self.needs_findings()
+        matches!(
+            self,
+            Fleet
+                | Scenario
+                | Sources
+                | Prices
+                | PricesCsv
+                | Ownership
+                | Reconciliation
+                | Audit
+                | AuditCsv
+        ) || self.needs_findings()
     }
 
     /// Whether it reads or edits findings.
@@ -84,6 +94,9 @@ impl FromStr for RequestUrl {
 
     fn from_str(url: &str) -> Result<RequestUrl, AnswerError> {
         let (endpoint, query) = url.split_once('?').unwrap_or((url, ""));
-        Ok(RequestUrl { endpoint: endpoint.parse().map_err(AnswerError::UnknownEndpoint)?, address: query.parse()? })
+        Ok(RequestUrl {
+            endpoint: endpoint.parse().map_err(AnswerError::UnknownEndpoint)?,
+            address: query.parse()?,
+        })
     }
 }

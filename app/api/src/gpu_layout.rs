@@ -65,7 +65,11 @@ impl DeviceSlot {
 }
 
 /// `idle` is by reason.
-pub fn cards(supply: &GpuSupply, tenants: &[(Share, FleetPod)], idle: [Share; 4]) -> Vec<GpuLayout> {
+pub fn cards(
+    supply: &GpuSupply,
+    tenants: &[(Share, FleetPod)],
+    idle: [Share; 4],
+) -> Vec<GpuLayout> {
     let mut slots = slots(supply);
     for (index, (share, tenant)) in tenants.iter().enumerate() {
         let mut wanted = *share;
@@ -77,42 +81,60 @@ pub fn cards(supply: &GpuSupply, tenants: &[(Share, FleetPod)], idle: [Share; 4]
                     slot.room + SLIVER < wanted.min(supply.whole_gpu()),
                 )
             };
-            let Some(slot) = slots.iter_mut().filter(|slot| slot.room > SLIVER).min_by_key(|slot| fit(slot)) else {
+            let Some(slot) =
+                slots.iter_mut().filter(|slot| slot.room > SLIVER).min_by_key(|slot| fit(slot))
+            else {
                 break;
             };
             wanted = slot.give(wanted, tenant.paint, Some(index));
         }
     }
     slots.sort_by_key(|slot| slot.is_unpartitioned);
-    for reason in [IdleReason::Unpartitioned, IdleReason::Unobserved, IdleReason::Unavailable, IdleReason::Free] {
-        slots.iter_mut().rev().fold(idle[reason as usize], |left, slot| slot.give(left, Paint::Idle(reason), None));
+    for reason in [
+        IdleReason::Unpartitioned,
+        IdleReason::Unobserved,
+        IdleReason::Unavailable,
+        IdleReason::Free,
+    ] {
+        slots
+            .iter_mut()
+            .rev()
+            .fold(idle[reason as usize], |left, slot| slot.give(left, Paint::Idle(reason), None));
     }
     let mut cards = vec![GpuLayout { devices: Vec::new() }; supply.gpus.whole_gpus() as usize];
-    slots
-        .into_iter()
-        .filter(|slot| !slot.device.parts.is_empty())
-        .for_each(|slot| cards[slot.card].devices.push(slot.device));
+    for slot in slots.into_iter().filter(|slot| !slot.device.parts.is_empty()) {
+        cards[slot.card].devices.push(slot.device);
+    }
     cards
 }
 
 fn slots(supply: &GpuSupply) -> Vec<DeviceSlot> {
     let cards = supply.gpus.whole_gpus();
-    let mut rooms: Vec<Share> = (0..cards).map(|card| (supply.gpus - Share::from_gpus(card)).min(Share::ONE)).collect();
+    let mut rooms: Vec<Share> =
+        (0..cards).map(|card| (supply.gpus - Share::from_gpus(card)).min(Share::ONE)).collect();
     let mut kinds: Vec<_> = supply.devices.iter().collect();
     let size_of_all: Share = kinds.iter().map(|kind| kind.size.scale(kind.count, 1)).sum();
-    if kinds.iter().any(|kind| kind.count > cards * DEVICES_PER_CARD_MAX) || size_of_all > supply.gpus + SLIVER {
+    if kinds.iter().any(|kind| kind.count > cards * DEVICES_PER_CARD_MAX)
+        || size_of_all > supply.gpus + SLIVER
+    {
         kinds.clear();
     }
     kinds.sort_by_key(|kind| std::cmp::Reverse(kind.size));
     // Cards are usually cut alike, so where the counts allow that, each takes its turn.
     let cuts = || kinds.iter().filter(|kind| kind.size < supply.whole_gpu());
-    let cut_cards = (cuts().map(|kind| kind.size.scale(kind.count, 1)).sum::<Share>() - SLIVER).whole_gpus().max(1);
-    let uncut_cards: u64 = kinds.iter().filter(|kind| kind.size >= supply.whole_gpu()).map(|kind| kind.count).sum();
-    let is_even = |&among: &u64| among >= cut_cards && cuts().all(|kind| kind.count.is_multiple_of(among));
-    let turn = [cards.saturating_sub(uncut_cards), cut_cards].into_iter().find(is_even).unwrap_or(1);
+    let cut_cards = (cuts().map(|kind| kind.size.scale(kind.count, 1)).sum::<Share>() - SLIVER)
+        .whole_gpus()
+        .max(1);
+    let uncut_cards: u64 =
+        kinds.iter().filter(|kind| kind.size >= supply.whole_gpu()).map(|kind| kind.count).sum();
+    let is_even =
+        |&among: &u64| among >= cut_cards && cuts().all(|kind| kind.count.is_multiple_of(among));
+    let turn =
+        [cards.saturating_sub(uncut_cards), cut_cards].into_iter().find(is_even).unwrap_or(1);
     let mut slots = Vec::new();
     for kind in &kinds {
-        let per_card = if kind.size < supply.whole_gpu() && turn > 1 { kind.count / turn } else { u64::MAX };
+        let per_card =
+            if kind.size < supply.whole_gpu() && turn > 1 { kind.count / turn } else { u64::MAX };
         let mut left = kind.count;
         for (card, room) in rooms.iter_mut().enumerate() {
             let here = left.min(per_card).min((*room + SLIVER).0 / kind.size.0.max(1));
@@ -123,7 +145,8 @@ fn slots(supply: &GpuSupply) -> Vec<DeviceSlot> {
                 is_unpartitioned: false,
                 device: device.clone(),
             }));
-            (*room, left) = (*room - kind.size.scale(here, 1), left - here);
+            *room = *room - kind.size.scale(here, 1);
+            left -= here;
         }
     }
     let rest = rooms.into_iter().enumerate().filter(|&(_, room)| room > SLIVER);

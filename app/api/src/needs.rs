@@ -12,7 +12,11 @@ use crate::request::ApiRequest;
 
 impl ApiRequest {
     /// From when it needs measurements. `None` if it needs none.
-    pub fn needs_measurements_from(&self, cost_model: &CostModel, now: Timestamp) -> Option<Timestamp> {
+    pub fn needs_measurements_from(
+        &self,
+        cost_model: &CostModel,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
         let costs = match self {
             ApiRequest::Efficiency(request)
             | ApiRequest::EfficiencyCsv(request)
@@ -32,15 +36,23 @@ impl ApiRequest {
             ApiRequest::Audit(request) | ApiRequest::AuditCsv(request) => {
                 TraceLookup::of_audit(cost_model, &request.costs, request.device.as_ref(), now).ok()
             }
-            ApiRequest::FindingsPage(request) => match (&request.options.finding, request.options.part) {
-                (Some(id), _) => {
-                    let register = dataset.findings(now);
-                    let finding = register.findings.iter().find(|finding| finding.id == *id)?;
-                    TraceLookup::of_finding(cost_model, &finding.detection)
+            ApiRequest::FindingsPage(request) => {
+                match (&request.options.finding, request.options.part) {
+                    (Some(id), _) => {
+                        let register = dataset.findings(now);
+                        let finding = register.findings.iter().find(|finding| finding.id == *id)?;
+                        TraceLookup::of_finding(cost_model, &finding.detection)
+                    }
+                    (None, Some(FindingsTab::Audit)) => TraceLookup::of_audit(
+                        cost_model,
+                        &request.costs,
+                        request.device.as_ref(),
+                        now,
+                    )
+                    .ok(),
+                    (None, _) => None,
                 }
-                (None, Some(FindingsTab::Audit)) => TraceLookup::of_audit(cost_model, &request.costs, request.device.as_ref(), now).ok(),
-                (None, _) => None,
-            },
+            }
             _ => None,
         }
     }

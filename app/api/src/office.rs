@@ -34,12 +34,14 @@ impl Role {
             Role::Viewer { filter: Some(filter) } if filter.trim().is_empty() => {
                 return Err("the filter is empty. Leave it out for a viewer of everything.".into());
             }
-            Role::Viewer { filter: Some(filter) } => {
-                Role::Viewer { filter: Some(filter.parse::<Filter>().map_err(|error| error.to_string())?.to_string()) }
-            }
-            Role::Collector { cluster } => {
-                Role::Collector { cluster: cluster_name(&cluster).map_err(|error| error.to_string())? }
-            }
+            Role::Viewer { filter: Some(filter) } => Role::Viewer {
+                filter: Some(
+                    filter.parse::<Filter>().map_err(|error| error.to_string())?.to_string(),
+                ),
+            },
+            Role::Collector { cluster } => Role::Collector {
+                cluster: cluster_name(&cluster).map_err(|error| error.to_string())?,
+            },
         })
     }
 

@@ -9,8 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use slicebook_accounting::cost_model::{CostModel, Provenance};
-use slicebook_accounting::report::labels::{LABEL_KEYS_MAX, label_keys, only_gpus, default_owner_dimension};
-use slicebook_accounting::report::{Dimension, ResolvedQuery, KnownValues, RangePreset, Query, ReportError, Scope};
+use slicebook_accounting::report::labels::{
+    LABEL_KEYS_MAX, default_owner_dimension, label_keys, only_gpus,
+};
+use slicebook_accounting::report::{
+    Dimension, KnownValues, Query, RangePreset, ReportError, ResolvedQuery, Scope,
+};
 use slicebook_accounting::settings::OwnershipRule;
 use slicebook_model::text::Text;
 use slicebook_model::time::{DAY, Timestamp};
@@ -32,19 +36,35 @@ pub struct Overview {
     pub prices_revision: Text,
 }
 
-pub fn overview(cost_model: &CostModel, scope: &Scope, now: Timestamp) -> Result<Overview, ReportError> {
-    let pod_keys = if *scope == Scope::Everything { all_label_keys(cost_model).to_vec() } else { label_keys(cost_model, scope)? };
+pub fn overview(
+    cost_model: &CostModel,
+    scope: &Scope,
+    now: Timestamp,
+) -> Result<Overview, ReportError> {
+    let pod_keys = if *scope == Scope::Everything {
+        all_label_keys(cost_model).to_vec()
+    } else {
+        label_keys(cost_model, scope)?
+    };
     let group = match scope {
         Scope::Everything => owner_dimension(cost_model),
-        Scope::Confined(filter) if filter.has_single_value(&Dimension::Owner) || filter.has_single_value(&default_owner_dimension(&pod_keys)) => {
+        Scope::Confined(filter)
+            if filter.has_single_value(&Dimension::Owner)
+                || filter.has_single_value(&default_owner_dimension(&pod_keys)) =>
+        {
             Dimension::Workload
         }
         Scope::Confined(_) => default_owner_dimension(&pod_keys),
     };
     let nodes = cost_model.node_periods().iter().filter(|_| *scope == Scope::Everything);
-    let node_keys: BTreeSet<&Text> = nodes.flat_map(|node_period| node_period.node.meta.labels.keys()).collect();
+    let node_keys: BTreeSet<&Text> =
+        nodes.flat_map(|node_period| node_period.node.meta.labels.keys()).collect();
     let node_labels = node_keys.into_iter().take(LABEL_KEYS_MAX).cloned().map(Dimension::NodeLabel);
-    let opening = Query { filter: only_gpus(), group_by: vec![group], ..opening_dates(cost_model, scope, now)? };
+    let opening = Query {
+        filter: only_gpus(),
+        group_by: vec![group],
+        ..opening_dates(cost_model, scope, now)?
+    };
     Ok(Overview {
         provenance: cost_model.provenance,
         is_snapshot: cost_model.is_snapshot(),
@@ -57,8 +77,14 @@ pub fn overview(cost_model: &CostModel, scope: &Scope, now: Timestamp) -> Result
 }
 
 /// The run rate until a watch has seen a day. Then month to date, else the last 30 days, else whatever there is.
-fn opening_dates(cost_model: &CostModel, scope: &Scope, now: Timestamp) -> Result<Query, ReportError> {
-    let Some(covered) = cost_model.observed_span().filter(|_| !cost_model.is_snapshot()) else { return Ok(Query::default()) };
+fn opening_dates(
+    cost_model: &CostModel,
+    scope: &Scope,
+    now: Timestamp,
+) -> Result<Query, ReportError> {
+    let Some(covered) = cost_model.observed_span().filter(|_| !cost_model.is_snapshot()) else {
+        return Ok(Query::default());
+    };
     let of = |range| Query { range: Some(range), ..Query::default() };
     let observed: Timestamp = cost_model.observed_periods().iter().map(|span| span.seconds()).sum();
     if observed < DAY && !cost_model.watched().is_empty() {
@@ -88,11 +114,16 @@ pub struct Ownership {
 }
 
 pub fn ownership(cost_model: &CostModel, now: Timestamp) -> Ownership {
-    let (settings, mut known) = (cost_model.settings(), KnownValues::new(cost_model, now));
+    let settings = cost_model.settings();
+    let mut known = KnownValues::new(cost_model, now);
     Ownership {
         rules: settings.ownership_rules.to_vec(),
         usual: Some(usual_rule(cost_model)),
         revision: Some(settings.ownership_revision()),
-        remarks: settings.ownership_rules.iter().map(|rule| known.unmatched_warning(&rule.filter.parse().ok()?)).collect(),
+        remarks: settings
+            .ownership_rules
+            .iter()
+            .map(|rule| known.unmatched_warning(&rule.filter.parse().ok()?))
+            .collect(),
     }
 }

@@ -42,7 +42,11 @@ impl PageEdits {
 
     /// The same edits on other price files, each with its name.
     pub fn with_price_files(self, files: Vec<(String, PriceFile)>) -> Result<PageEdits, String> {
-        let mut of_files = if self.has_own_currency { self.prices.without_rows() } else { PriceSettings::default() };
+        let mut of_files = if self.has_own_currency {
+            self.prices.without_rows()
+        } else {
+            PriceSettings::default()
+        };
         let mut currencies = BTreeMap::new();
         for (name, mut file) in files {
             // Choosing euros on the page must not turn a corrected file's dollars into euros.
@@ -50,11 +54,14 @@ impl PageEdits {
             for row in file.rows.iter_mut().filter(|row| row.currency.is_none()) {
                 row.currency = first_read_in.cloned();
             }
-            of_files = of_files.edited(&PriceEdit::Add(file)).map_err(|error| format!("{name}: {error}"))?;
+            of_files = of_files
+                .edited(&PriceEdit::Add(file))
+                .map_err(|error| format!("{name}: {error}"))?;
             currencies.insert(name, first_read_in.cloned().unwrap_or(of_files.currency().into()));
         }
         let prices = self.prices.rebased(&self.of_files, &of_files);
-        let prices = prices.map_err(|error| format!("with the prices that were set on this page, {error}"))?;
+        let prices = prices
+            .map_err(|error| format!("with the prices that were set on this page, {error}"))?;
         Ok(PageEdits { of_files, currencies, prices, ..self })
     }
 }

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_model::text::counted;
 use slicebook_planner::{
-    self as plan, ComparedFigure, SearchEffort, UnplacedWorkload, PlanError, Scenario, PlanSearch, SheetKind, Solution, MigStrategy,
+    self as plan, ComparedFigure, MigStrategy, PlanError, PlanSearch, Scenario, SearchEffort,
+    SheetKind, Solution, UnplacedWorkload,
 };
 
 const MISFITS_LISTED_MAX: usize = 5;
@@ -79,11 +80,16 @@ fn json(reply: &impl Serialize) -> String {
 impl PlanCandidate {
     /// `planned` is the scenario that has adopted `solved`.
     pub fn new(planned: &Scenario, solved: &Solution) -> PlanCandidate {
-        let (money, nodes) = (MoneyFormat::of(&planned.currency), &planned.plan.nodes);
+        let money = MoneyFormat::of(&planned.currency);
+        let nodes = &planned.plan.nodes;
         let (mut misfits, count) = planned.unplaced_workloads(Some(solved.strategy));
         misfits.truncate(MISFITS_LISTED_MAX);
-        let [hourly, bound] = [solved.hourly, solved.lower_bound].map(|price| money.brief_rate(price));
-        let unpriced = nodes.iter().filter(|node| planned.plan.types[node.type_index].hourly.is_none()).count();
+        let [hourly, bound] =
+            [solved.hourly, solved.lower_bound].map(|price| money.brief_rate(price));
+        let unpriced = nodes
+            .iter()
+            .filter(|node| planned.plan.types[node.type_index].hourly.is_none())
+            .count();
         PlanCandidate {
             cost: planned.comparison().cost,
             fleet: format!(
@@ -92,17 +98,26 @@ impl PlanCandidate {
                 counted(nodes.iter().map(|node| node.gpus.len()).sum(), "GPU")
             ),
             proof: match solved.is_optimal {
-                _ if !planned.has_prices() => "Without prices, it is sized for the fewest GPUs".into(),
+                _ if !planned.has_prices() => {
+                    "Without prices, it is sized for the fewest GPUs".into()
+                }
                 true if unpriced > 0 => {
-                    format!("Optimal among the priced nodes: {hourly} an hour at full size, which is the lower bound")
+                    format!(
+                        "Optimal among the priced nodes: {hourly} an hour at full size, which is the lower bound"
+                    )
                 }
                 true => format!("Optimal: {hourly} an hour at full size, which is the lower bound"),
-                false => format!("Not proven optimal: {hourly} an hour at full size, and the lower bound is {bound}"),
+                false => format!(
+                    "Not proven optimal: {hourly} an hour at full size, and the lower bound is {bound}"
+                ),
             },
             is_optimal: solved.is_optimal,
             is_final: solved.is_final,
             restarts: planned.restarts(),
-            waited_pod_hours: planned.waits().filter(|waits| waits.pods > 0).map(|waits| waits.pod_hours),
+            waited_pod_hours: planned
+                .waits()
+                .filter(|waits| waits.pods > 0)
+                .map(|waits| waits.pod_hours),
             misfits: (misfits, count),
         }
     }
@@ -123,12 +138,19 @@ impl PlannerSession {
             PlannerTask::About(scenario, ScenarioQuestion::File) => json(&scenario.to_file()),
             PlannerTask::About(scenario, ScenarioQuestion::Export) => json(&scenario.export()),
             PlannerTask::About(scenario, ScenarioQuestion::Replay) => json(&scenario.replay()),
-            PlannerTask::About(scenario, ScenarioQuestion::OverTime) => json(&scenario.scaling_options()?),
-            PlannerTask::About(scenario, ScenarioQuestion::Ways) => json(&scenario.compare_sharing()?),
-            PlannerTask::About(scenario, ScenarioQuestion::Smaller(workload)) => json(&plan::smaller_profiles(&scenario, workload)?),
+            PlannerTask::About(scenario, ScenarioQuestion::OverTime) => {
+                json(&scenario.scaling_options()?)
+            }
+            PlannerTask::About(scenario, ScenarioQuestion::Ways) => {
+                json(&scenario.compare_sharing()?)
+            }
+            PlannerTask::About(scenario, ScenarioQuestion::Smaller(workload)) => {
+                json(&plan::smaller_profiles(&scenario, workload)?)
+            }
             PlannerTask::About(scenario, ScenarioQuestion::Solve) => {
-                let searches =
-                    MigStrategy::ALL.map(|strategy| Ok((PlanSearch::new(&scenario, strategy, SearchEffort::FULL)?, None)));
+                let searches = MigStrategy::ALL.map(|strategy| {
+                    Ok((PlanSearch::new(&scenario, strategy, SearchEffort::FULL)?, None))
+                });
                 *self = PlannerSession {
                     searches: searches.into_iter().collect::<Result<_, PlanError>>()?,
                     scenario: *scenario,
@@ -138,7 +160,8 @@ impl PlannerSession {
             }
             PlannerTask::Advance => json(self.advance(has_time)?),
             PlannerTask::Take(strategy) => {
-                let solved = self.searches.get(strategy as usize).and_then(|(_, solved)| solved.as_ref());
+                let solved =
+                    self.searches.get(strategy as usize).and_then(|(_, solved)| solved.as_ref());
                 json(&solved.ok_or_else(|| PlanError("there is no such plan yet.".into()))?.nodes)
             }
         })
@@ -146,20 +169,32 @@ impl PlannerSession {
 
     /// Each strategy gets a first plan before any gets a better one.
     fn advance(&mut self, has_time: impl Fn() -> bool) -> Result<&SolverProgress, PlanError> {
-        let busy =
-            self.searches.iter_mut().rev().filter(|(_, solved)| solved.as_ref().is_none_or(|solved| !solved.is_final));
+        let busy = self
+            .searches
+            .iter_mut()
+            .rev()
+            .filter(|(_, solved)| solved.as_ref().is_none_or(|solved| !solved.is_final));
         if let Some((search, best)) = busy.min_by_key(|(_, solved)| solved.is_some()) {
             while search.advance() && has_time() {}
             let solved = best.insert(search.best()?);
-            let (planned, place) = (self.scenario.with_solution(solved), solved.strategy as usize);
+            let planned = self.scenario.with_solution(solved);
+            let place = solved.strategy as usize;
             self.solving.candidates[place] = Some(PlanCandidate::new(&planned, solved));
             self.ranks[place] = Some(planned.ranking());
-            let ranked = self.ranks.iter().zip(MigStrategy::ALL).filter_map(|(rank, strategy)| Some(((*rank)?, strategy)));
+            let ranked = self
+                .ranks
+                .iter()
+                .zip(MigStrategy::ALL)
+                .filter_map(|(rank, strategy)| Some(((*rank)?, strategy)));
             self.solving.best = ranked.min().map(|(_, strategy)| strategy);
         }
-        self.solving.is_done =
-            self.searches.iter().all(|(_, solved)| solved.as_ref().is_some_and(|solved| solved.is_final));
-        if let ([(_, Some(whole)), _, (_, Some(mixed))], true) = (&self.searches[..], self.solving.is_done) {
+        self.solving.is_done = self
+            .searches
+            .iter()
+            .all(|(_, solved)| solved.as_ref().is_some_and(|solved| solved.is_final));
+        if let ([(_, Some(whole)), _, (_, Some(mixed))], true) =
+            (&self.searches[..], self.solving.is_done)
+        {
             self.solving.verdict = Some(plan::verdict_on_mig(&self.scenario, whole, mixed));
         }
         Ok(&self.solving)
@@ -168,10 +203,13 @@ impl PlannerSession {
 
 fn open(scenario: Scenario, files: &[(String, Vec<u8>)]) -> Result<Scenario, PlanError> {
     let named = |name: &str, error| PlanError(format!("{name}: {error}"));
-    if let Some((name, bytes)) = files.iter().find(|(name, _)| name.to_lowercase().ends_with(".json")) {
+    if let Some((name, bytes)) =
+        files.iter().find(|(name, _)| name.to_lowercase().ends_with(".json"))
+    {
         return Scenario::from_file(bytes).map_err(|error| named(name, error));
     }
-    let mut sheets: Vec<_> = files.iter().map(|(name, bytes)| (SheetKind::of(bytes), name, bytes)).collect();
+    let mut sheets: Vec<_> =
+        files.iter().map(|(name, bytes)| (SheetKind::of(bytes), name, bytes)).collect();
     sheets.sort_by_key(|&(kind, ..)| kind);
     let add = |scenario: Scenario, (kind, name, bytes): (_, &String, &Vec<u8>)| {
         scenario.with_sheet(kind, bytes).map_err(|error| named(name, error))

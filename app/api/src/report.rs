@@ -1,9 +1,9 @@
 //! Reports for the page and as a document.
 
 use slicebook_accounting::cost_model::{CostModel, Provenance};
-use slicebook_accounting::dashboard::{self, Dashboard, DashboardOptions, ReportDates, LineKind};
+use slicebook_accounting::dashboard::{self, Dashboard, DashboardOptions, LineKind, ReportDates};
 use slicebook_accounting::report::labels::{only_gpus, run_rate};
-use slicebook_accounting::report::{Filter, ResolvedQuery, RangePreset, Query, ReportError, Scope};
+use slicebook_accounting::report::{Filter, Query, RangePreset, ReportError, ResolvedQuery, Scope};
 use slicebook_model::time::Timestamp;
 use slicebook_render::{self as render, Address, Document};
 
@@ -18,20 +18,30 @@ pub(crate) fn resolved_query<'a>(
     query: &'a Query,
     now: Timestamp,
 ) -> Result<ResolvedQuery<'a>, ReportError> {
-    ResolvedQuery::new(if query.range == Some(RangePreset::Now) { run_rate(cost_model) } else { cost_model }, scope, query, now)
+    ResolvedQuery::new(
+        if query.range == Some(RangePreset::Now) { run_rate(cost_model) } else { cost_model },
+        scope,
+        query,
+        now,
+    )
 }
 
 /// Nothing in a document comes from outside its own filter, so it can go to anyone who may see that.
 pub(crate) fn scope_of_document(scope: &Scope, query: &Query) -> Scope {
     match scope {
-        Scope::Everything if query.filter == only_gpus() || query.filter == Filter::default() => Scope::Everything,
+        Scope::Everything if query.filter == only_gpus() || query.filter == Filter::default() => {
+            Scope::Everything
+        }
         Scope::Everything => Scope::Confined(Filter::default()),
         confined => confined.clone(),
     }
 }
 
 /// Adds a page's own choices to the query string that keeps its figures.
-pub(crate) fn keep_choices(dates: &mut Option<ReportDates>, address: Address) -> Result<(), ReportError> {
+pub(crate) fn keep_choices(
+    dates: &mut Option<ReportDates>,
+    address: Address,
+) -> Result<(), ReportError> {
     if let Some(dates) = dates {
         dates.fixed = Address { costs: dates.fixed.parse()?, ..address }.to_string();
     }
@@ -59,11 +69,18 @@ pub fn report_document(
     now: Timestamp,
 ) -> Result<Document, ReportError> {
     let scope = scope_of_document(scope, &request.costs);
-    let options = DashboardOptions { rows: request.options.rows.or(Some(DOCUMENT_ROWS)), ..request.options };
+    let options =
+        DashboardOptions { rows: request.options.rows.or(Some(DOCUMENT_ROWS)), ..request.options };
     let resolved_query = resolved_query(cost_model, &scope, &request.costs, now)?;
     let dashboard = dashboard::dashboard(&resolved_query, options)?;
     // The sharer checks the page, so the CSV must name nothing that the page does not.
-    let shows_every_row = dashboard.breakdown.lines.iter().all(|line| matches!(line.kind, LineKind::Group(_)));
+    let shows_every_row =
+        dashboard.breakdown.lines.iter().all(|line| matches!(line.kind, LineKind::Group(_)));
     let csv = if shows_every_row { resolved_query.csv().ok() } else { None };
-    Ok(render::report(&dashboard, &request.address(), csv, cost_model.provenance == Provenance::Demo))
+    Ok(render::report(
+        &dashboard,
+        &request.address(),
+        csv,
+        cost_model.provenance == Provenance::Demo,
+    ))
 }

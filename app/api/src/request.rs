@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use slicebook_accounting::dashboard::{DashboardOptions, ChartMetric, Sort};
+use slicebook_accounting::dashboard::{ChartMetric, DashboardOptions, Sort};
 use slicebook_accounting::report::Query;
 use slicebook_analysis::efficiency::EfficiencyOptions;
 use slicebook_analysis::findings::FindingsOptions;
@@ -10,7 +10,7 @@ use slicebook_model::text::Text;
 use slicebook_planner::SurveyOptions;
 use slicebook_render::Address;
 
-use crate::endpoint::{RequestUrl, Endpoint};
+use crate::endpoint::{Endpoint, RequestUrl};
 use crate::error::AnswerError;
 
 /// An endpoint, with all that it reads of its URL and nothing else.
@@ -136,15 +136,22 @@ impl Endpoint {
         const EFFICIENCY: &[&str] = &["rows", "gauge", "batching_gain", "headroom"];
         const FINDINGS: &[&str] = &["filter", "state", "part", "finding", "search", "rows"];
         let lists: &[&[&str]] = match self {
-            Endpoint::Overview | Endpoint::Budgets | Endpoint::Prices | Endpoint::PricesCsv | Endpoint::Ownership => &[],
+            Endpoint::Overview
+            | Endpoint::Budgets
+            | Endpoint::Prices
+            | Endpoint::PricesCsv
+            | Endpoint::Ownership => &[],
             Endpoint::Report | Endpoint::FocusCsv => &[PERIOD, REPORT],
             Endpoint::ReportCsv => &[PERIOD, REPORT, COMPARISON],
-            Endpoint::ReportHtml | Endpoint::Dashboard => &[PERIOD, REPORT, COMPARISON, CHART_AND_TABLE],
+            Endpoint::ReportHtml | Endpoint::Dashboard => {
+                &[PERIOD, REPORT, COMPARISON, CHART_AND_TABLE]
+            }
             Endpoint::Suggestions => &[PERIOD, GROUPS, &["share_idle", "metric", "search"]],
             Endpoint::Charges => &[PERIOD, &["filter", "share_idle"]],
-            Endpoint::Efficiency | Endpoint::EfficiencyCsv | Endpoint::EfficiencyHtml | Endpoint::EfficiencyPage => {
-                &[PERIOD, GROUPS, EFFICIENCY]
-            }
+            Endpoint::Efficiency
+            | Endpoint::EfficiencyCsv
+            | Endpoint::EfficiencyHtml
+            | Endpoint::EfficiencyPage => &[PERIOD, GROUPS, EFFICIENCY],
             Endpoint::Findings | Endpoint::FindingsCsv => &[PERIOD, FINDINGS],
             Endpoint::FindingsPage => &[PERIOD, FINDINGS, &["device"]],
             Endpoint::Audit | Endpoint::AuditCsv => &[PERIOD, &["filter", "device"]],
@@ -184,7 +191,11 @@ pub struct SuggestionsRequest {
 
 impl From<&Address> for SuggestionsRequest {
     fn from(address: &Address) -> Self {
-        Self { costs: address.costs.clone(), metric: address.metric, search: address.search.clone() }
+        Self {
+            costs: address.costs.clone(),
+            metric: address.metric,
+            search: address.search.clone(),
+        }
     }
 }
 
@@ -237,7 +248,11 @@ pub struct FindingsPageRequest {
 
 impl From<&Address> for FindingsPageRequest {
     fn from(address: &Address) -> Self {
-        Self { costs: address.costs.clone(), options: address.findings_options(), device: address.device.clone() }
+        Self {
+            costs: address.costs.clone(),
+            options: address.findings_options(),
+            device: address.device.clone(),
+        }
     }
 }
 
@@ -252,7 +267,12 @@ pub struct FleetRequest {
 
 impl From<&Address> for FleetRequest {
     fn from(address: &Address) -> Self {
-        Self { costs: address.costs.clone(), search: address.search.clone(), sort: address.sort, rows: address.rows }
+        Self {
+            costs: address.costs.clone(),
+            search: address.search.clone(),
+            sort: address.sort,
+            rows: address.rows,
+        }
     }
 }
 

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::ledger::NodePeriod;
-use slicebook_accounting::report::{ReportPeriod, Query, ReportError};
+use slicebook_accounting::report::{Query, ReportError, ReportPeriod};
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::{Pod, BatchSource};
-use slicebook_model::delivery::{GpuStatus, KnownCollector, DeliveryGap, COLLECTOR_HISTORY, SILENT_AFTER};
+use slicebook_model::cluster::{BatchSource, Pod};
+use slicebook_model::delivery::{
+    COLLECTOR_HISTORY, DeliveryGap, GpuStatus, KnownCollector, SILENT_AFTER,
+};
 use slicebook_model::text::{Text, counted, named_enum, thousands};
-use slicebook_model::time::{Timestamp, Span, format_duration};
+use slicebook_model::time::{Span, Timestamp, format_duration};
 use slicebook_model::usage::CollectorError;
 
 const NODES_USUAL: usize = 50;
@@ -91,16 +93,25 @@ struct SourceReporter<'a> {
     now: Timestamp,
 }
 
-pub fn sources(cost_model: &CostModel, request: &crate::request::SourcesRequest, now: Timestamp) -> Result<DataSources, ReportError> {
+pub fn sources(
+    cost_model: &CostModel,
+    request: &crate::request::SourcesRequest,
+    now: Timestamp,
+) -> Result<DataSources, ReportError> {
     let zoned = Query { tz: request.tz.clone(), ..Query::default() };
-    let teller = SourceReporter { cost_model, period: ReportPeriod::resolve(&zoned, cost_model, now)?, now };
+    let teller =
+        SourceReporter { cost_model, period: ReportPeriod::resolve(&zoned, cost_model, now)?, now };
     let of_facts = cost_model.facts().coverage().map(|(cluster, ..)| cluster);
-    let names: BTreeSet<&Text> = of_facts.chain(cost_model.collectors().iter().map(|each| &each.cluster)).collect();
+    let names: BTreeSet<&Text> =
+        of_facts.chain(cost_model.collectors().iter().map(|each| &each.cluster)).collect();
     let limit = request.rows.unwrap_or(NODES_USUAL).clamp(1, NODES_MAX);
     let search = slicebook_model::text::search_term(request.search.as_deref());
-    let mut clusters: Vec<ClusterSource> = names.into_iter().map(|name| teller.cluster(name, &search)).collect();
+    let mut clusters: Vec<ClusterSource> =
+        names.into_iter().map(|name| teller.cluster(name, &search)).collect();
     let has_more = clusters.iter().any(|cluster| cluster.nodes.len() > limit) && limit < NODES_MAX;
-    clusters.iter_mut().for_each(|cluster| cluster.nodes.truncate(limit));
+    for cluster in clusters.iter_mut() {
+        cluster.nodes.truncate(limit);
+    }
     Ok(DataSources {
         clusters,
         more: has_more.then_some((limit * 4).min(NODES_MAX)),
@@ -118,8 +129,10 @@ impl SourceReporter<'_> {
         let covered = Span::union(own().map(|(.., span)| span));
         let hull = covered.iter().copied().reduce(Span::hull);
         let origin = |(source, title): (BatchSource, &str)| {
-            let hull =
-                own().filter(|each| each.1 == source && each.2.seconds() > 0).map(|each| each.2).reduce(Span::hull)?;
+            let hull = own()
+                .filter(|each| each.1 == source && each.2.seconds() > 0)
+                .map(|each| each.2)
+                .reduce(Span::hull)?;
             Some(if self.cost_model.is_snapshot() {
                 "Files: a snapshot".into()
             } else {
@@ -137,40 +150,63 @@ impl SourceReporter<'_> {
         let due = self.due(hull.filter(|_| !self.cost_model.is_snapshot()), watch.is_some());
         let (waiting_count, waiting) = self.waiting(name, hull.map_or(0, |hull| hull.end));
         let mut nodes = self.nodes(name, hull.map_or(0, |hull| hull.end), collectors);
-        let reporting =
-            nodes.iter().filter(|node| matches!(node.presence.health, SourceHealth::Live | SourceHealth::Troubled)).count();
-        let present = nodes.iter().filter(|node| node.presence.health != SourceHealth::Gone).count();
+        let reporting = nodes
+            .iter()
+            .filter(|node| {
+                matches!(node.presence.health, SourceHealth::Live | SourceHealth::Troubled)
+            })
+            .count();
+        let present =
+            nodes.iter().filter(|node| node.presence.health != SourceHealth::Gone).count();
         // Without any collector there is nothing to tell of single nodes.
-        let is_collected = watch.is_some() || nodes.iter().any(|node| node.presence.health != SourceHealth::Absent);
+        let is_collected = watch.is_some()
+            || nodes.iter().any(|node| node.presence.health != SourceHealth::Absent);
         nodes.retain(|node| {
-            is_collected && (node.name.to_lowercase().contains(search) || name.to_lowercase().contains(search))
+            is_collected
+                && (node.name.to_lowercase().contains(search)
+                    || name.to_lowercase().contains(search))
         });
         ClusterSource {
             name: name.clone(),
             presence: self.presence(watch, &covered, due, &[]),
-            period: due.map(|due| [due.start, due.end].map(|time| self.time(time))).unwrap_or_default(),
-            origins: [(BatchSource::Watch, "Watch"), (BatchSource::Files, "Files"), (BatchSource::Prometheus, "Prometheus")]
-                .into_iter()
-                .filter_map(origin)
-                .collect(),
+            period: due
+                .map(|due| [due.start, due.end].map(|time| self.time(time)))
+                .unwrap_or_default(),
+            origins: [
+                (BatchSource::Watch, "Watch"),
+                (BatchSource::Files, "Files"),
+                (BatchSource::Prometheus, "Prometheus"),
+            ]
+            .into_iter()
+            .filter_map(origin)
+            .collect(),
             waiting,
             waiting_count,
             matching: nodes.len(),
             nodes,
-            node_summary: format!("{} of {}", thousands(reporting as u128), counted(present, "node")),
+            node_summary: format!(
+                "{} of {}",
+                thousands(reporting as u128),
+                counted(present, "node")
+            ),
         }
     }
 
     /// The period for which there ought to be data: up to now, once a collector is overdue.
     fn due(&self, hull: Option<Span>, is_expected: bool) -> Option<Span> {
         hull.map(|hull| {
-            if is_expected && self.now - hull.end >= SILENT_AFTER { Span::new(hull.start, self.now) } else { hull }
+            if is_expected && self.now - hull.end >= SILENT_AFTER {
+                Span::new(hull.start, self.now)
+            } else {
+                hull
+            }
         })
     }
 
     fn waiting(&self, cluster: &Text, end: Timestamp) -> (usize, Vec<[String; 3]>) {
         let facts = self.cost_model.facts();
-        let waits = self.cost_model.scheduling_waits().iter().filter(|wait| wait.span.contains(end - 1));
+        let waits =
+            self.cost_model.scheduling_waits().iter().filter(|wait| wait.span.contains(end - 1));
         let mut own: Vec<(Timestamp, &Pod)> = waits
             .filter(|wait| facts.cluster(facts.pending_pods[wait.waiting_index].origin) == cluster)
             .map(|wait| (wait.span.start, &*facts.pending_pods[wait.waiting_index].object))
@@ -179,44 +215,79 @@ impl SourceReporter<'_> {
         let until = facts.snapshot_hour().map_or(end, |hour| hour.start);
         let line = |&(since, pod): &(Timestamp, &Pod)| {
             let names: BTreeSet<&Text> = pod.requests.accelerator_names().collect();
-            let resources = names
-                .into_iter()
-                .map(|name| format!("{} × {}", pod.requests.effective(name).div_ceil(1000), nvidia::short_name(name)));
-            let annotations = pod.honoured_annotations().map(|(key, value)| format!("{key} {value}"));
-            let asks: Vec<_> =
-                resources.chain(annotations).chain(pod.claims.iter().map(|claim| format!("claim {claim}"))).collect();
-            [format!("{}/{}", pod.meta.namespace, pod.meta.name), asks.join(", "), format_duration(until - since)]
+            let resources = names.into_iter().map(|name| {
+                format!(
+                    "{} × {}",
+                    pod.requests.effective(name).div_ceil(1000),
+                    nvidia::short_name(name)
+                )
+            });
+            let annotations =
+                pod.honoured_annotations().map(|(key, value)| format!("{key} {value}"));
+            let asks: Vec<_> = resources
+                .chain(annotations)
+                .chain(pod.claims.iter().map(|claim| format!("claim {claim}")))
+                .collect();
+            [
+                format!("{}/{}", pod.meta.namespace, pod.meta.name),
+                asks.join(", "),
+                format_duration(until - since),
+            ]
         };
         (own.len(), own.iter().take(LISTED_MAX).map(line).collect())
     }
 
     /// Those that stand at `end`, and those whose collector has lately been heard.
-    fn nodes(&self, cluster: &Text, end: Timestamp, collectors: BTreeMap<&str, &KnownCollector>) -> Vec<NodeSource> {
-        let node_periods = self.cost_model.node_periods().iter().filter(|node_period| node_period.machine.cluster == *cluster);
-        let latest: BTreeMap<&str, &NodePeriod> = node_periods.map(|node_period| (node_period.machine.node.as_str(), node_period)).collect();
+    fn nodes(
+        &self,
+        cluster: &Text,
+        end: Timestamp,
+        collectors: BTreeMap<&str, &KnownCollector>,
+    ) -> Vec<NodeSource> {
+        let node_periods = self
+            .cost_model
+            .node_periods()
+            .iter()
+            .filter(|node_period| node_period.machine.cluster == *cluster);
+        let latest: BTreeMap<&str, &NodePeriod> = node_periods
+            .map(|node_period| (node_period.machine.node.as_str(), node_period))
+            .collect();
         // The collector reads only NVIDIA's cards, so no other node lacks one.
         let standing = latest
             .iter()
-            .filter(|(_, node_period)| node_period.span.end >= end && node_period.supply.selection.is_nvidia())
+            .filter(|(_, node_period)| {
+                node_period.span.end >= end && node_period.supply.selection.is_nvidia()
+            })
             .map(|(&name, _)| name);
         let names: BTreeSet<&str> = standing.chain(collectors.keys().copied()).collect();
         let node = |name: &str| {
-            let (node_period, collector) = (latest.get(name), collectors.get(name).copied());
+            let node_period = latest.get(name);
+            let collector = collectors.get(name).copied();
             let has_gone = node_period.is_some_and(|node_period| node_period.span.end < end)
                 && collector.is_none_or(|own| self.now - own.last_seen >= SILENT_AFTER);
             let covered = Span::union(collector.iter().flat_map(|own| &own.covered).copied());
             let recent = Span::new(self.now - COLLECTOR_HISTORY, Span::ALWAYS.end);
-            let hull = covered.iter().copied().reduce(Span::hull).and_then(|hull| hull.overlap(recent));
-            let mut presence =
-                self.presence(collector, &covered, self.due(hull, !has_gone), &self.absences(cluster, name));
+            let hull =
+                covered.iter().copied().reduce(Span::hull).and_then(|hull| hull.overlap(recent));
+            let mut presence = self.presence(
+                collector,
+                &covered,
+                self.due(hull, !has_gone),
+                &self.absences(cluster, name),
+            );
             if has_gone {
-                (presence.health, presence.troubles) = (SourceHealth::Gone, Vec::new());
+                presence.health = SourceHealth::Gone;
+                presence.troubles = Vec::new();
             }
             let cards = collector.map_or(&[][..], |own| &own.status.gpus);
             NodeSource {
                 name: name.into(),
-                hardware: hardware(cards).or(node_period.map(|node_period| node_period.hardware_label())).unwrap_or("No cards seen".into()),
-                usage: usage(cards).filter(|_| matches!(presence.health, SourceHealth::Live | SourceHealth::Troubled)),
+                hardware: hardware(cards)
+                    .or(node_period.map(|node_period| node_period.hardware_label()))
+                    .unwrap_or("No cards seen".into()),
+                usage: usage(cards).filter(|_| {
+                    matches!(presence.health, SourceHealth::Live | SourceHealth::Troubled)
+                }),
                 is_outside_cluster: node_period.is_none(),
                 presence,
             }
@@ -229,9 +300,12 @@ impl SourceReporter<'_> {
     /// The times between nodes that had the same name.
     fn absences(&self, cluster: &Text, name: &str) -> Vec<Span> {
         let node_periods = self.cost_model.node_periods();
-        let first = node_periods.partition_point(|node_period| (&node_period.machine.cluster, node_period.machine.node.as_str()) < (cluster, name));
-        let own =
-            node_periods[first..].iter().take_while(|node_period| node_period.machine.cluster == *cluster && node_period.machine.node == name);
+        let first = node_periods.partition_point(|node_period| {
+            (&node_period.machine.cluster, node_period.machine.node.as_str()) < (cluster, name)
+        });
+        let own = node_periods[first..].iter().take_while(|node_period| {
+            node_period.machine.cluster == *cluster && node_period.machine.node == name
+        });
         let lives = Span::union(own.map(|node_period| node_period.span));
         lives.windows(2).map(|pair| Span::new(pair[0].end, pair[1].start)).collect()
     }
@@ -243,8 +317,11 @@ impl SourceReporter<'_> {
         due: Option<Span>,
         excused: &[Span],
     ) -> SourceStatus {
-        let holes: Vec<Span> =
-            due.iter().flat_map(|due| due.minus(covered)).flat_map(|hole| hole.minus(excused)).collect();
+        let holes: Vec<Span> = due
+            .iter()
+            .flat_map(|due| due.minus(covered))
+            .flat_map(|hole| hole.minus(excused))
+            .collect();
         let declared: &[DeliveryGap] = collector.map_or(&[], |own| &own.gaps);
         let outage = |&hole: &Span| {
             let cause = match declared.iter().find(|gap| gap.span.overlap(hole).is_some()) {
@@ -253,14 +330,20 @@ impl SourceReporter<'_> {
                 None if hole.end == self.now => "Nothing has arrived yet",
                 None => "No collector was running",
             };
-            let period = if hole.seconds() < 120 { self.time(hole.start) } else { self.period.describe(hole) };
+            let period = if hole.seconds() < 120 {
+                self.time(hole.start)
+            } else {
+                self.period.describe(hole)
+            };
             CoverageGap { period, length: format_duration(hole.seconds()), cause: cause.into() }
         };
         let whole = due.map_or(1, |due| due.seconds().max(1));
         // Rounded down, so that 100% means all of it.
-        let permille = (whole - holes.iter().map(|hole| hole.seconds()).sum::<Timestamp>()) * 1000 / whole;
+        let permille =
+            (whole - holes.iter().map(|hole| hole.seconds()).sum::<Timestamp>()) * 1000 / whole;
         let place = |hole: &Span| {
-            [hole.start - due.map_or(0, |due| due.start), hole.seconds()].map(|seconds| seconds as f64 / whole as f64)
+            [hole.start - due.map_or(0, |due| due.start), hole.seconds()]
+                .map(|seconds| seconds as f64 / whole as f64)
         };
         let mut longest = holes.clone();
         longest.sort_by_key(|hole| std::cmp::Reverse(hole.seconds()));
@@ -277,13 +360,23 @@ impl SourceReporter<'_> {
                 Some(own) if !own.status.errors.is_empty() => SourceHealth::Troubled,
                 Some(_) => SourceHealth::Live,
             },
-            last_seen: collector.map(|own| [format!("{} ago", format_duration(self.now - own.last_seen)), self.time(own.last_seen)]),
-            version: collector.map(|own| own.status.version.clone()).filter(|version| !version.is_empty()),
+            last_seen: collector.map(|own| {
+                [
+                    format!("{} ago", format_duration(self.now - own.last_seen)),
+                    self.time(own.last_seen),
+                ]
+            }),
+            version: collector
+                .map(|own| own.status.version.clone())
+                .filter(|version| !version.is_empty()),
             coverage: due.map(|_| format!("{}%", permille as f64 / 10.0)),
             holes: longest.iter().take(STRIP_PIECES_MAX).map(place).collect(),
             gaps: holes.iter().rev().take(LISTED_MAX).map(outage).collect(),
             gap_count: holes.len(),
-            troubles: refusal.into_iter().chain(collector.iter().flat_map(|own| own.status.errors.clone())).collect(),
+            troubles: refusal
+                .into_iter()
+                .chain(collector.iter().flat_map(|own| own.status.errors.clone()))
+                .collect(),
         }
     }
 }
@@ -291,22 +384,32 @@ impl SourceReporter<'_> {
 /// "8 × NVIDIA H100 80GB HBM3, 56 MIG instances".
 fn hardware(cards: &[GpuStatus]) -> Option<String> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-    cards.iter().for_each(|card| *counts.entry(card.product.as_deref().unwrap_or("unreadable card")).or_default() += 1);
+    for card in cards.iter() {
+        *counts.entry(card.product.as_deref().unwrap_or("unreadable card")).or_default() += 1;
+    }
     let instances = Some(cards.iter().map(|card| card.instances).sum()).filter(|&count| count > 0);
     let parts = counts.iter().map(|(product, count)| format!("{count} × {product}"));
-    parts.chain(instances.map(|count| counted(count, "MIG instance"))).reduce(|all, next| format!("{all}, {next}"))
+    parts
+        .chain(instances.map(|count| counted(count, "MIG instance")))
+        .reduce(|all, next| format!("{all}, {next}"))
 }
 
 /// Each figure is of the cards that give it, and says if those are not all.
 fn usage(cards: &[GpuStatus]) -> Option<String> {
-    let of = |known: usize| if known < cards.len() { format!(" on {known} of {}", cards.len()) } else { String::new() };
-    let activity: Vec<f64> = cards.iter().filter_map(|card| Some(f64::from(card.kernel_permille?) / 10.0)).collect();
+    let of = |known: usize| {
+        if known < cards.len() { format!(" on {known} of {}", cards.len()) } else { String::new() }
+    };
+    let activity: Vec<f64> =
+        cards.iter().filter_map(|card| Some(f64::from(card.kernel_permille?) / 10.0)).collect();
     let busy = match activity.len() {
         0 => "Activity unknown".into(),
         known => format!("{:.0}% busy{}", activity.iter().sum::<f64>() / known as f64, of(known)),
     };
-    let memory: Vec<(u32, u32)> = cards.iter().filter_map(|card| card.memory_used_mib.zip(card.memory_mib)).collect();
-    let gib = |part: fn(&(u32, u32)) -> u32| memory.iter().map(|card| f64::from(part(card)) / 1024.0).sum::<f64>();
+    let memory: Vec<(u32, u32)> =
+        cards.iter().filter_map(|card| card.memory_used_mib.zip(card.memory_mib)).collect();
+    let gib = |part: fn(&(u32, u32)) -> u32| {
+        memory.iter().map(|card| f64::from(part(card)) / 1024.0).sum::<f64>()
+    };
     let full = match memory.len() {
         0 => "memory unknown".into(),
         known => format!("{:.0} of {:.0} GiB{}", gib(|card| card.0), gib(|card| card.1), of(known)),

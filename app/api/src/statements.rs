@@ -19,7 +19,8 @@ pub(crate) fn statements(
     request: &StatementsRequest,
     now: Timestamp,
 ) -> Result<Statements, ReportError> {
-    let mut month = statement::statements(cost_model, scope, &request.costs, request.team.as_deref(), now)?;
+    let mut month =
+        statement::statements(cost_model, scope, &request.costs, request.team.as_deref(), now)?;
     let Some(team) = &request.team else {
         for statement in &mut month.teams {
             statement.rows.clear();

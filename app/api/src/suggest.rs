@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use slicebook_accounting::dashboard::FigureFormat;
 use slicebook_accounting::display::DisplayAmount;
-use slicebook_accounting::report::{ResolvedQuery, ReportError};
+use slicebook_accounting::report::{ReportError, ResolvedQuery};
 use slicebook_model::text::Text;
 
 const SUGGESTIONS_MAX: usize = 50;
@@ -31,14 +31,24 @@ pub fn suggestions(
     resolved_query: &ResolvedQuery,
     request: &crate::request::SuggestionsRequest,
 ) -> Result<Suggestions, ReportError> {
-    let missing =
-        || ReportError::Parameter { name: "group_by".into(), cause: "name the dimension to suggest values of.".into() };
-    let groups = resolved_query.scan(resolved_query.query.group_by.get(..1).ok_or_else(missing)?).run()?.groups;
+    let missing = || ReportError::Parameter {
+        name: "group_by".into(),
+        cause: "name the dimension to suggest values of.".into(),
+    };
+    let groups = resolved_query
+        .scan(resolved_query.query.group_by.get(..1).ok_or_else(missing)?)
+        .run()?
+        .groups;
     let search = slicebook_model::text::search_term(request.search.as_deref());
-    let mut found: Vec<_> = groups.iter().map(|group| (group.values[0], group.series.total())).collect();
+    let mut found: Vec<_> =
+        groups.iter().map(|group| (group.values[0], group.series.total())).collect();
     found.retain(|(value, _)| search.is_empty() || value.to_lowercase().contains(&search));
-    let options = slicebook_accounting::dashboard::DashboardOptions { metric: request.metric, ..Default::default() };
-    let style = FigureFormat::of(resolved_query, options, found.iter().map(|&(_, figures)| figures).sum());
+    let options = slicebook_accounting::dashboard::DashboardOptions {
+        metric: request.metric,
+        ..Default::default()
+    };
+    let style =
+        FigureFormat::of(resolved_query, options, found.iter().map(|&(_, figures)| figures).sum());
     let rank = |&(value, figures): &(_, _)| (Reverse(style.rank(figures)), value);
     let more = found.len().saturating_sub(SUGGESTIONS_MAX);
     if more > 0 {

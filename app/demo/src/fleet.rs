@@ -96,12 +96,23 @@ pub enum RunPattern {
     Forgotten,
 }
 
-const fn workload(team: &'static str, namespace: &'static str, workload: &'static str, rhythm: RunPattern) -> DemoWorkload {
-    let environment = if matches!(rhythm, Service | Nightly) { "production" } else { "development" };
+const fn workload(
+    team: &'static str,
+    namespace: &'static str,
+    workload: &'static str,
+    rhythm: RunPattern,
+) -> DemoWorkload {
+    let environment =
+        if matches!(rhythm, Service | Nightly) { "production" } else { "development" };
     DemoWorkload { team: Some(team), namespace, name: workload, environment, pattern: rhythm }
 }
 
-const fn place(nodes: Range<u32>, copies: usize, ask: DemoRequest, tenant: &'static DemoWorkload) -> DemoPlacement {
+const fn place(
+    nodes: Range<u32>,
+    copies: usize,
+    ask: DemoRequest,
+    tenant: &'static DemoWorkload,
+) -> DemoPlacement {
     DemoPlacement { nodes, copies, request: ask, workload: tenant, days_ago: (100, -1) }
 }
 
@@ -111,35 +122,52 @@ impl DemoPlacement {
     }
 }
 
-const PRETRAIN: DemoWorkload = workload("research", "research-training", "llm-pretrain", Jobs { hours: 70, busy_percent: 92 });
-const ABLATIONS: DemoWorkload = workload("research", "research-training", "ablations", Jobs { hours: 6, busy_percent: 70 });
-const RESEARCH_NOTEBOOK: DemoWorkload = workload("research", "research-notebooks", "notebook", OfficeHours);
-const EVALUATION: DemoWorkload = workload("research", "research-training", "evaluation", Jobs { hours: 3, busy_percent: 60 });
+const PRETRAIN: DemoWorkload =
+    workload("research", "research-training", "llm-pretrain", Jobs { hours: 70, busy_percent: 92 });
+const ABLATIONS: DemoWorkload =
+    workload("research", "research-training", "ablations", Jobs { hours: 6, busy_percent: 70 });
+const RESEARCH_NOTEBOOK: DemoWorkload =
+    workload("research", "research-notebooks", "notebook", OfficeHours);
+const EVALUATION: DemoWorkload =
+    workload("research", "research-training", "evaluation", Jobs { hours: 3, busy_percent: 60 });
 const CHAT: DemoWorkload = workload("assistant", "assistant-serving", "chat-70b", Service);
 const GUARDRAIL: DemoWorkload = workload("assistant", "assistant-serving", "guardrail", Service);
-const AUTOCOMPLETE: DemoWorkload = workload("assistant", "assistant-serving", "autocomplete", Service);
+const AUTOCOMPLETE: DemoWorkload =
+    workload("assistant", "assistant-serving", "autocomplete", Service);
 const SUMMARISER: DemoWorkload = workload("search", "search", "summariser", Service);
 const TRANSLATE: DemoWorkload = workload("speech", "speech", "translate", Service);
 const CAPTIONER: DemoWorkload = workload("vision", "vision", "captioner", Service);
-const LEGACY: DemoWorkload = workload("recommendations", "recommendations", "legacy-recommender", Service);
-const FINETUNE: DemoWorkload = workload("assistant", "assistant-training", "finetune", Jobs { hours: 14, busy_percent: 72 });
+const LEGACY: DemoWorkload =
+    workload("recommendations", "recommendations", "legacy-recommender", Service);
+const FINETUNE: DemoWorkload =
+    workload("assistant", "assistant-training", "finetune", Jobs { hours: 14, busy_percent: 72 });
 const RANKER: DemoWorkload = workload("search", "search", "ranker", Service);
 const EMBEDDER: DemoWorkload = workload("search", "search", "embedder", Service);
 const REINDEX: DemoWorkload = workload("search", "search", "reindex", Nightly);
-const DETECTOR: DemoWorkload = workload("vision", "vision", "detector-train", Jobs { hours: 18, busy_percent: 75 });
+const DETECTOR: DemoWorkload =
+    workload("vision", "vision", "detector-train", Jobs { hours: 18, busy_percent: 75 });
 const MODERATION: DemoWorkload = workload("vision", "vision", "image-moderation", Service);
 const OCR: DemoWorkload = workload("vision", "vision", "ocr", Service);
-const ACOUSTIC: DemoWorkload = workload("speech", "speech", "acoustic-train", Jobs { hours: 30, busy_percent: 85 });
+const ACOUSTIC: DemoWorkload =
+    workload("speech", "speech", "acoustic-train", Jobs { hours: 30, busy_percent: 85 });
 const TRANSCRIBE: DemoWorkload = workload("speech", "speech", "transcribe", Service);
 const RETRAIN: DemoWorkload = workload("recommendations", "recommendations", "retrain", Nightly);
 const FEED: DemoWorkload = workload("recommendations", "recommendations", "feed-scorer", Service);
-const ANALYST_NOTEBOOK: DemoWorkload = workload("recommendations", "analytics", "notebook", OfficeHours);
-const DISTIL: DemoWorkload = workload("research", "research-training", "distillation", Jobs { hours: 20, busy_percent: 80 });
+const ANALYST_NOTEBOOK: DemoWorkload =
+    workload("recommendations", "analytics", "notebook", OfficeHours);
+const DISTIL: DemoWorkload =
+    workload("research", "research-training", "distillation", Jobs { hours: 20, busy_percent: 80 });
 const TAGGER: DemoWorkload = workload("search", "search", "query-tagger", Service);
-const TWO_TOWER: DemoWorkload =
-    workload("recommendations", "recommendations", "two-tower", Jobs { hours: 9, busy_percent: 75 });
-const TESTS: DemoWorkload = workload("platform", "ci", "gpu-tests", Jobs { hours: 1, busy_percent: 35 });
-const DEBUG_SHELL: DemoWorkload = DemoWorkload { team: None, ..workload("", "sandbox", "debug-shell", Forgotten) };
+const TWO_TOWER: DemoWorkload = workload(
+    "recommendations",
+    "recommendations",
+    "two-tower",
+    Jobs { hours: 9, busy_percent: 75 },
+);
+const TESTS: DemoWorkload =
+    workload("platform", "ci", "gpu-tests", Jobs { hours: 1, busy_percent: 35 });
+const DEBUG_SHELL: DemoWorkload =
+    DemoWorkload { team: None, ..workload("", "sandbox", "debug-shell", Forgotten) };
 
 const AMD_PRODUCT: &str = "amd.com/gpu.product-name";
 const AMD_GPU: &str = "amd.com/gpu";
@@ -166,9 +194,18 @@ pub const P4D: DemoPool = DemoPool {
     placements: &[],
 };
 const P4DE: DemoPool = DemoPool { instance_type: "p4de.24xlarge", product: A100_80, ..P4D };
-const P5: DemoPool = DemoPool { instance_type: "p5.48xlarge", product: H100, cpus: 192, gib: 2048, ..P4D };
-const MI300X: DemoPool = DemoPool { instance_type: "mi300x-server", product: "AMD_Instinct_MI300X_OAM", ..P4D };
-pub const G6: DemoPool = DemoPool { instance_type: "g6.12xlarge", product: "NVIDIA-L4", gpus: 4, cpus: 48, gib: 192, ..P4D };
+const P5: DemoPool =
+    DemoPool { instance_type: "p5.48xlarge", product: H100, cpus: 192, gib: 2048, ..P4D };
+const MI300X: DemoPool =
+    DemoPool { instance_type: "mi300x-server", product: "AMD_Instinct_MI300X_OAM", ..P4D };
+pub const G6: DemoPool = DemoPool {
+    instance_type: "g6.12xlarge",
+    product: "NVIDIA-L4",
+    gpus: 4,
+    cpus: 48,
+    gib: 192,
+    ..P4D
+};
 
 #[rustfmt::skip]
 const AWS: &[DemoPool] = &[

@@ -1,10 +1,10 @@
 //! A synthetic fleet to try Slicebook on. It is made of the same batches that real clusters give,
 //! and from a fixed seed, so that it is the same all day.
 
+mod devices;
 mod fleet;
 mod hardware;
 mod incidents;
-mod devices;
 mod pods;
 mod usage;
 
@@ -12,12 +12,14 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use fleet::{CLUSTERS, DemoCluster, NodeFault, DemoPool, Scaling};
+use fleet::{CLUSTERS, DemoCluster, DemoPool, NodeFault, Scaling};
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
-use slicebook_model::cluster::{Batch, Facts, PodTermination, Labels, ObjectMeta, Node, ClusterObject, Pod, BatchSource};
+use slicebook_model::cluster::{
+    Batch, BatchSource, ClusterObject, Facts, Labels, Node, ObjectMeta, Pod, PodTermination,
+};
 use slicebook_model::text::Text;
-use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
+use slicebook_model::time::{DAY, HOUR, Span, Timestamp};
 pub use usage::with_usage;
 
 const DAYS: i64 = 90;
@@ -26,9 +28,14 @@ const SEED: u64 = 7;
 /// The demo's books for the 90 days up to `now`.
 pub fn cost_model(now: Timestamp) -> CostModel {
     let mut facts = Facts::history();
-    batches(now).into_iter().try_for_each(|batch| facts.add_batch(batch)).expect("the demo's clusters share no node");
+    batches(now)
+        .into_iter()
+        .try_for_each(|batch| facts.add_batch(batch))
+        .expect("the demo's clusters share no node");
     let rows = read_price_file(fleet::PRICES.as_bytes()).expect("the demo's price file is sound");
-    let prices = PriceSettings::default().edited(&PriceEdit::Add(rows)).expect("the demo's prices are in dollars");
+    let prices = PriceSettings::default()
+        .edited(&PriceEdit::Add(rows))
+        .expect("the demo's prices are in dollars");
     CostModel::open(facts, prices, Provenance::Demo).expect("the demo is within every limit")
 }
 
@@ -39,7 +46,9 @@ pub fn batches(now: Timestamp) -> Vec<Batch> {
     CLUSTERS
         .iter()
         .zip(SEED..)
-        .flat_map(|(cluster, seed)| ClusterHistory::draw(cluster, drawn, Rng::with_seed(seed)).dumps(now))
+        .flat_map(|(cluster, seed)| {
+            ClusterHistory::draw(cluster, drawn, Rng::with_seed(seed)).dumps(now)
+        })
         .chain([incidents::batch(Span::new(drawn.start, now))])
         .collect()
 }
@@ -67,16 +76,24 @@ fn uid(number: u64) -> Text {
 
 impl ClusterHistory {
     fn draw(cluster: &'static DemoCluster, drawn: Span, random: Rng) -> ClusterHistory {
-        let mut world = ClusterHistory { cluster, drawn, random, nodes: Vec::new(), objects: Vec::new() };
+        let mut world =
+            ClusterHistory { cluster, drawn, random, nodes: Vec::new(), objects: Vec::new() };
         for pool in cluster.pools {
             for index in 0..pool.nodes {
-                world.lives(pool, index).into_iter().for_each(|life| world.add_node(pool, index, life));
+                for life in world.lives(pool, index) {
+                    world.add_node(pool, index, life);
+                }
             }
         }
-        let tenants = cluster.pools.iter().flat_map(|pool| pool.placements).map(|lane| lane.workload);
-        for (namespace, team) in tenants.map(|tenant| (tenant.namespace, tenant.team)).collect::<BTreeSet<_>>() {
-            let meta =
-                ObjectMeta { labels: labels(team.map(|team| ("team", team))), ..world.meta(namespace.into(), drawn.start) };
+        let tenants =
+            cluster.pools.iter().flat_map(|pool| pool.placements).map(|lane| lane.workload);
+        for (namespace, team) in
+            tenants.map(|tenant| (tenant.namespace, tenant.team)).collect::<BTreeSet<_>>()
+        {
+            let meta = ObjectMeta {
+                labels: labels(team.map(|team| ("team", team))),
+                ..world.meta(namespace.into(), drawn.start)
+            };
             world.objects.push((drawn, ClusterObject::Namespace(meta)));
         }
         world
@@ -87,25 +104,38 @@ impl ClusterHistory {
     }
 
     fn meta(&mut self, name: Text, created: Timestamp) -> ObjectMeta {
-        ObjectMeta { name, uid: uid(self.random.u64(..)), created: Some(created), ..ObjectMeta::default() }
+        ObjectMeta {
+            name,
+            uid: uid(self.random.u64(..)),
+            created: Some(created),
+            ..ObjectMeta::default()
+        }
     }
 
     /// Characters such as Kubernetes appends to names.
     fn suffix(&mut self, length: usize) -> String {
-        (0..length).filter_map(|_| self.random.choice(*b"bcdfghjklmnpqrstvwxz2456789")).map(char::from).collect()
+        (0..length)
+            .filter_map(|_| self.random.choice(*b"bcdfghjklmnpqrstvwxz2456789"))
+            .map(char::from)
+            .collect()
     }
 
     fn lives(&mut self, pool: &DemoPool, index: u32) -> Vec<Span> {
         match pool.scaling {
             Scaling::Fixed => vec![self.drawn],
-            Scaling::AddedDaysAgo(days) => vec![Span::new(self.days_ago(days) + 10 * HOUR, self.drawn.end)],
+            Scaling::AddedDaysAgo(days) => {
+                vec![Span::new(self.days_ago(days) + 10 * HOUR, self.drawn.end)]
+            }
             // The first node never goes, and each further one is needed for fewer hours of the day.
             Scaling::WithTraffic if index == 0 => vec![self.drawn],
             Scaling::WithTraffic => {
                 let days = (self.drawn.start..self.drawn.end).step_by(DAY as usize);
                 let life = |day: Timestamp| {
-                    let hours =
-                        if pods::is_weekend(day) { 9 - 3 * i64::from(index) } else { 18 - 2 * i64::from(index) };
+                    let hours = if pods::is_weekend(day) {
+                        9 - 3 * i64::from(index)
+                    } else {
+                        18 - 2 * i64::from(index)
+                    };
                     let start = day + 14 * HOUR - hours * HOUR / 2 + self.random.i64(0..HOUR);
                     Span::new(start, start + hours * HOUR + self.random.i64(-HOUR..0))
                 };
@@ -115,11 +145,17 @@ impl ClusterHistory {
     }
 
     fn add_node(&mut self, pool: &'static DemoPool, index: u32, life: Span) {
-        let suffix = if pool.scaling == Scaling::WithTraffic { self.suffix(5) } else { format!("{:02}", index + 1) };
+        let suffix = if pool.scaling == Scaling::WithTraffic {
+            self.suffix(5)
+        } else {
+            format!("{:02}", index + 1)
+        };
         let meta = self.meta(format!("{}-{suffix}", pool.name).into(), life.start);
         let node = hardware::node(self.cluster, pool, meta);
         let slice_meta = self.meta(node.meta.name.clone(), life.start);
-        self.objects.extend(hardware::slice(pool, slice_meta).map(|slice| (life, ClusterObject::Slice(slice))));
+        self.objects.extend(
+            hardware::slice(pool, slice_meta).map(|slice| (life, ClusterObject::Slice(slice))),
+        );
         let mishap = pool
             .fault
             .filter(|_| index + 1 == pool.nodes)
@@ -129,7 +165,9 @@ impl ClusterHistory {
             _ => life,
         };
         let lanes = pool.placements.iter().filter(|lane| lane.nodes.contains(&index));
-        for (device, lane) in lanes.flat_map(|lane| std::iter::repeat_n(lane, lane.copies)).enumerate() {
+        for (device, lane) in
+            lanes.flat_map(|lane| std::iter::repeat_n(lane, lane.copies)).enumerate()
+        {
             self.run_lane(lane, &node, (index, device), usable);
         }
         self.nodes.push((life, node, mishap));
@@ -137,33 +175,44 @@ impl ClusterHistory {
 
     /// One dump for each period in which no node changed, as the cluster stood at its end.
     fn dumps(self, now: Timestamp) -> Vec<Batch> {
-        let outage =
-            self.cluster.outage_days_ago.map(|days| Span::new(self.days_ago(days) + 3 * HOUR, self.days_ago(days - 2)));
+        let outage = self
+            .cluster
+            .outage_days_ago
+            .map(|days| Span::new(self.days_ago(days) + 3 * HOUR, self.days_ago(days - 2)));
         let mishaps = self.nodes.iter().filter_map(|(_, _, mishap)| Some(mishap.as_ref()?.0));
         let periods = Span::new(self.drawn.start, now)
             .cut(mishaps.chain(outage.into_iter().flat_map(|span| [span.start, span.end])));
         let dump = |covered: Span| {
             let ended = |life: &Span| Some(life.end).filter(|&end| end <= covered.end);
-            let nodes =
-                self.nodes.iter().filter(|(life, ..)| life.overlap(covered).is_some()).map(|(life, node, mishap)| {
-                    let mut node = Node { meta: ObjectMeta { deleted: ended(life), ..node.meta.clone() }, ..node.clone() };
-                    mishap
-                        .iter()
-                        .filter(|(since, _)| *since <= covered.start)
-                        .for_each(|&(_, mishap)| hardware::apply_fault(&mut node, mishap));
+            let nodes = self.nodes.iter().filter(|(life, ..)| life.overlap(covered).is_some()).map(
+                |(life, node, mishap)| {
+                    let mut node = Node {
+                        meta: ObjectMeta { deleted: ended(life), ..node.meta.clone() },
+                        ..node.clone()
+                    };
+                    for &(_, mishap) in mishap.iter().filter(|(since, _)| *since <= covered.start) {
+                        hardware::apply_fault(&mut node, mishap);
+                    }
                     ClusterObject::Node(node)
-                });
+                },
+            );
             let others =
-                self.objects.iter().filter(|(life, _)| life.overlap(covered).is_some()).map(|(life, object)| {
-                    match object {
+                self.objects.iter().filter(|(life, _)| life.overlap(covered).is_some()).map(
+                    |(life, object)| match object {
                         ClusterObject::Pod(pod) => ClusterObject::Pod(Pod {
-                            finish: ended(life).map(|end| PodTermination { containers: Some(end), ..PodTermination::default() }),
+                            finish: ended(life).map(|end| PodTermination {
+                                containers: Some(end),
+                                ..PodTermination::default()
+                            }),
                             ..pod.clone()
                         }),
                         other => other.clone(),
-                    }
-                });
-            Batch { objects: nodes.chain(others).collect(), ..Batch::new(self.cluster.name, BatchSource::Files, covered) }
+                    },
+                );
+            Batch {
+                objects: nodes.chain(others).collect(),
+                ..Batch::new(self.cluster.name, BatchSource::Files, covered)
+            }
         };
         periods
             .into_iter()

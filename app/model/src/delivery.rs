@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Batch, PhysicalGpu, WatchPosition, ClusterObject, Observation, BatchSource};
+use crate::cluster::{Batch, BatchSource, ClusterObject, Observation, PhysicalGpu, WatchPosition};
 use crate::text::{Text, named_enum};
-use crate::time::{DAY, Timestamp, Span, rfc3339};
+use crate::time::{DAY, Span, Timestamp, rfc3339};
 use crate::usage::rollup::Rollup;
 use crate::usage::serving::{InferenceServer, ServingTraffic};
 use crate::usage::track::Track;
-use crate::usage::{DeviceId, GpuMetric, Reading, CollectorError, NodeUsage};
+use crate::usage::{CollectorError, DeviceId, GpuMetric, NodeUsage, Reading};
 
 /// Clocks that differ by more than this are not believed.
 pub const CLOCK_SKEW_MAX: Timestamp = 5 * 60;
@@ -40,10 +40,10 @@ pub struct DeliveryContent {
     pub covered: Span,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "link")]
-pub watch_position: Option<WatchPosition>,
+    pub watch_position: Option<WatchPosition>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "sightings")]
-pub observations: Vec<Observation>,
+    pub observations: Vec<Observation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<NodeUsage>,
     /// What a cluster's inference servers did since the last delivery.
@@ -52,12 +52,19 @@ pub observations: Vec<Observation>,
     /// As things stood at the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "troubles")]
-pub errors: Vec<CollectorError>,
+    pub errors: Vec<CollectorError>,
 }
 
 impl DeliveryContent {
     pub fn empty(covered: Span) -> DeliveryContent {
-        DeliveryContent { covered, watch_position: None, observations: Vec::new(), usage: None, servers: Vec::new(), errors: Vec::new() }
+        DeliveryContent {
+            covered,
+            watch_position: None,
+            observations: Vec::new(),
+            usage: None,
+            servers: Vec::new(),
+            errors: Vec::new(),
+        }
     }
 
     pub fn has_measurements(&self) -> bool {
@@ -65,7 +72,10 @@ impl DeliveryContent {
     }
 
     pub fn rollup(&self) -> Rollup {
-        Rollup { servers: self.servers.clone(), ..self.usage.as_ref().map(Rollup::from_usage).unwrap_or_default() }
+        Rollup {
+            servers: self.servers.clone(),
+            ..self.usage.as_ref().map(Rollup::from_usage).unwrap_or_default()
+        }
     }
 }
 
@@ -118,33 +128,68 @@ impl Delivery {
             return Err(DeliveryError::FromTheFuture(content.covered.end));
         }
         let is_time = |time: Timestamp| (0..=Span::ALWAYS.end).contains(&time);
-        let is_span = |span: Span| is_time(span.start) && is_time(span.end) && span.start <= span.end;
-        let is_sound = |Observation { during, object }: &Observation| is_span(*during) && object.times().all(is_time);
+        let is_span =
+            |span: Span| is_time(span.start) && is_time(span.end) && span.start <= span.end;
+        let is_sound = |Observation { during, object }: &Observation| {
+            is_span(*during) && object.times().all(is_time)
+        };
         let is_its_own = |sighting: &Observation| match &sighting.object {
-            ClusterObject::Inventory(inventory) => inventory.node == self.node && inventory.gpus.len() <= LISTED_MAX,
+            ClusterObject::Inventory(inventory) => {
+                inventory.node == self.node && inventory.gpus.len() <= LISTED_MAX
+            }
             _ => content.watch_position.is_some(),
         };
         let is_watch = self.node.is_empty();
         let has_samples_outside = |usage: &NodeUsage| {
-            usage.series.iter().flat_map(|series| &series.samples).any(|&(time, _)| !content.covered.contains(time))
+            usage
+                .series
+                .iter()
+                .flat_map(|series| &series.samples)
+                .any(|&(time, _)| !content.covered.contains(time))
         };
-        let lasts_outside = |usage: &NodeUsage| usage.spans().any(|span| span.clamped(content.covered) != span);
-        let listed =
-            [self.gaps.len(), content.errors.len(), content.usage.as_ref().map_or(0, |usage| usage.cards.len())];
+        let lasts_outside =
+            |usage: &NodeUsage| usage.spans().any(|span| span.clamped(content.covered) != span);
+        let listed = [
+            self.gaps.len(),
+            content.errors.len(),
+            content.usage.as_ref().map_or(0, |usage| usage.cards.len()),
+        ];
         let faults = [
-            (self.node.len().max(self.version.len()) > NAME_BYTES_MAX, "a name is longer than 253 bytes"),
+            (
+                self.node.len().max(self.version.len()) > NAME_BYTES_MAX,
+                "a name is longer than 253 bytes",
+            ),
             (self.node.contains(char::is_control), "its node's name has a control character"),
-            (listed.into_iter().any(|count| count > LISTED_MAX), "it lists more than 1,000 gaps, troubles or cards"),
-            (!is_span(content.covered) || content.covered.seconds() > DAY, "its period is impossible or over a day"),
+            (
+                listed.into_iter().any(|count| count > LISTED_MAX),
+                "it lists more than 1,000 gaps, troubles or cards",
+            ),
+            (
+                !is_span(content.covered) || content.covered.seconds() > DAY,
+                "its period is impossible or over a day",
+            ),
             (!self.gaps.iter().all(|gap| is_span(gap.span)), "a gap's period is impossible"),
             (!content.observations.iter().all(is_sound), "an object has an impossible time"),
-            (content.watch_position.is_some_and(|link| link.first > link.last), "its place in the watch is impossible"),
             (
-                if is_watch { content.usage.is_some() } else { content.watch_position.is_some() || !content.servers.is_empty() },
+                content.watch_position.is_some_and(|link| link.first > link.last),
+                "its place in the watch is impossible",
+            ),
+            (
+                if is_watch {
+                    content.usage.is_some()
+                } else {
+                    content.watch_position.is_some() || !content.servers.is_empty()
+                },
                 "it mixes a node's and a cluster's data",
             ),
-            (!content.observations.iter().all(is_its_own), "it holds objects that are not its sender's to tell"),
-            (content.usage.as_ref().is_some_and(has_samples_outside), "a sample lies outside its period"),
+            (
+                !content.observations.iter().all(is_its_own),
+                "it holds objects that are not its sender's to tell",
+            ),
+            (
+                content.usage.as_ref().is_some_and(has_samples_outside),
+                "a sample lies outside its period",
+            ),
             (
                 content.usage.as_ref().is_some_and(lasts_outside),
                 "a card, a holder or a process lies outside its period",
@@ -178,7 +223,11 @@ impl Delivery {
             let standing = usage.cards.iter().filter(move |card| card.span.overlap(last).is_some());
             standing.map(|card| GpuStatus::of(&card.value, usage))
         });
-        CollectorStatus { version: self.version.clone(), errors: self.content.errors.clone(), gpus: cards.collect() }
+        CollectorStatus {
+            version: self.version.clone(),
+            errors: self.content.errors.clone(),
+            gpus: cards.collect(),
+        }
     }
 }
 
@@ -188,9 +237,9 @@ impl Delivery {
 pub struct CollectorStatus {
     pub version: Text,
     #[serde(rename = "troubles")]
-pub errors: Vec<CollectorError>,
+    pub errors: Vec<CollectorError>,
     #[serde(rename = "cards")]
-pub gpus: Vec<GpuStatus>,
+    pub gpus: Vec<GpuStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -208,25 +257,37 @@ impl GpuStatus {
     fn of(card: &PhysicalGpu, usage: &NodeUsage) -> GpuStatus {
         let latest = |instance| {
             let device = DeviceId { card: card.uuid.clone(), instance };
-            let series = usage.series.iter().find(|series| series.device == device && series.pid.is_none());
-            series.and_then(|series| series.samples.last()).map_or(Reading::default(), |&(_, reading)| reading)
+            let series =
+                usage.series.iter().find(|series| series.device == device && series.pid.is_none());
+            series
+                .and_then(|series| series.samples.last())
+                .map_or(Reading::default(), |&(_, reading)| reading)
         };
-        let slices = |profile: &Option<Text>| profile.as_ref()?.split('g').next()?.parse::<u8>().ok();
+        let slices =
+            |profile: &Option<Text>| profile.as_ref()?.split('g').next()?.parse::<u8>().ok();
         // An instance without a compute instance has no profile, and can do nothing.
-        let usable =
-            card.instances.iter().filter_map(|each| Some((u64::from(slices(&each.profile)?), latest(Some(each.id)))));
+        let usable = card
+            .instances
+            .iter()
+            .filter_map(|each| Some((u64::from(slices(&each.profile)?), latest(Some(each.id)))));
         let parts: Vec<(u64, Reading)> =
             if card.instances.is_empty() { vec![(1, latest(None))] } else { usable.collect() };
-        let weighted: Option<u64> =
-            parts.iter().map(|(slices, part)| Some(slices * u64::from(part[GpuMetric::Utilization]?))).sum();
-        let used: Option<u64> = parts.iter().map(|(_, part)| part[GpuMetric::MemoryUsed].map(u64::from)).sum();
+        let weighted: Option<u64> = parts
+            .iter()
+            .map(|(slices, part)| Some(slices * u64::from(part[GpuMetric::Utilization]?)))
+            .sum();
+        let used: Option<u64> =
+            parts.iter().map(|(_, part)| part[GpuMetric::MemoryUsed].map(u64::from)).sum();
         GpuStatus {
             product: card.product.clone(),
             instances: card.instances.len(),
             memory_mib: card.memory_mib,
-            memory_used_mib: used.filter(|_| !parts.is_empty()).and_then(|used| used.try_into().ok()),
-            kernel_permille: weighted
-                .and_then(|sum| sum.checked_div(parts.iter().map(|part| part.0).sum())?.try_into().ok()),
+            memory_used_mib: used
+                .filter(|_| !parts.is_empty())
+                .and_then(|used| used.try_into().ok()),
+            kernel_permille: weighted.and_then(|sum| {
+                sum.checked_div(parts.iter().map(|part| part.0).sum())?.try_into().ok()
+            }),
         }
     }
 }

@@ -73,7 +73,11 @@ const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
 /// A cell that a spreadsheet shows as text instead of running it.
 pub fn as_spreadsheet_text(cell: &str) -> std::borrow::Cow<'_, str> {
-    if cell.trim_start_matches(' ').starts_with(FORMULA_STARTS) { format!("'{cell}").into() } else { cell.into() }
+    if cell.trim_start_matches(' ').starts_with(FORMULA_STARTS) {
+        format!("'{cell}").into()
+    } else {
+        cell.into()
+    }
 }
 
 pub fn from_spreadsheet_text(cell: &str) -> &str {
@@ -81,10 +85,16 @@ pub fn from_spreadsheet_text(cell: &str) -> &str {
 }
 
 /// Lines of equal length as CSV.
-pub fn to_csv(lines: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>) -> String {
+pub fn to_csv(
+    lines: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<[u8]>>>,
+) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    lines.into_iter().try_for_each(|line| writer.write_record(line)).expect("equal lines go into memory");
-    String::from_utf8(writer.into_inner().expect("memory takes any write")).expect("the cells were text")
+    lines
+        .into_iter()
+        .try_for_each(|line| writer.write_record(line))
+        .expect("equal lines go into memory");
+    String::from_utf8(writer.into_inner().expect("memory takes any write"))
+        .expect("the cells were text")
 }
 
 /// Declares an enum whose variants have fixed names in URLs, JSON and messages.

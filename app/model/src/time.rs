@@ -1,8 +1,8 @@
 //! Whole seconds, half-open spans, and their spelling.
 
+use jiff::ZonedDateTime;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
-use jiff::{ZonedDateTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,9 @@ pub const DAY: Timestamp = 24 * HOUR;
 pub const MONTH_HOURS: u32 = 730;
 
 /// From `start` up to, but not including, `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Span {
     pub start: Timestamp,
     pub end: Timestamp,
@@ -74,7 +76,8 @@ impl Span {
 
     /// What is left of it outside `others`, which are in order and do not overlap.
     pub fn minus(self, others: &[Span]) -> Vec<Span> {
-        let (mut left, mut from) = (Vec::new(), self.start);
+        let mut left = Vec::new();
+        let mut from = self.start;
         let first = others.partition_point(|other| other.end <= self.start);
         for other in others[first..].iter().take_while(|other| other.start < self.end) {
             left.push(Span::new(from, other.start));
@@ -92,7 +95,8 @@ impl Span {
 
     /// This span in pieces, cut at each of `times` that falls inside it.
     pub fn cut(self, times: impl IntoIterator<Item = Timestamp>) -> Vec<Span> {
-        let mut edges: Vec<Timestamp> = times.into_iter().filter(|&time| self.contains(time)).collect();
+        let mut edges: Vec<Timestamp> =
+            times.into_iter().filter(|&time| self.contains(time)).collect();
         edges.extend([self.start, self.end.max(self.start)]);
         edges.sort_unstable();
         edges.dedup();
@@ -102,7 +106,9 @@ impl Span {
 
 #[derive(Debug, thiserror::Error)]
 pub enum TimeError {
-    #[error("`{0}` is not a time. Write a date (2026-11-01) or an RFC 3339 time (2026-11-01T08:00:00Z).")]
+    #[error(
+        "`{0}` is not a time. Write a date (2026-11-01) or an RFC 3339 time (2026-11-01T08:00:00Z)."
+    )]
     Unreadable(String),
     #[error("`{0}` is outside the years 1970 to 2099.")]
     OutOfRange(String),
@@ -131,7 +137,8 @@ impl Zone {
     pub fn parse(&self, text: &str) -> Result<Timestamp, TimeError> {
         let text = text.trim();
         let absolute = text.parse::<jiff::Timestamp>().ok().map(|time| time.as_second());
-        let time = absolute.or_else(|| text.parse::<DateTime>().ok().map(|local| self.instant(local)));
+        let time =
+            absolute.or_else(|| text.parse::<DateTime>().ok().map(|local| self.instant(local)));
         match time {
             Some(time) if Span::ALWAYS.contains(time) => Ok(time),
             Some(_) => Err(TimeError::OutOfRange(excerpt(text))),
@@ -150,7 +157,9 @@ impl Zone {
 
     /// Whether the clocks show the time of this second again, after they have gone back.
     pub fn is_repeated(&self, time: Timestamp) -> bool {
-        [HOUR / 2, HOUR].into_iter().any(|later| self.local(time + later).datetime() == self.local(time).datetime())
+        [HOUR / 2, HOUR]
+            .into_iter()
+            .any(|later| self.local(time + later).datetime() == self.local(time).datetime())
     }
 
     /// The first second of a day, which on some days of change is not 00:00.
@@ -171,7 +180,8 @@ impl Zone {
 }
 
 fn timestamp(time: Timestamp) -> jiff::Timestamp {
-    jiff::Timestamp::from_second(time.clamp(-400 * DAY, Span::ALWAYS.end + 400 * DAY)).unwrap_or_default()
+    jiff::Timestamp::from_second(time.clamp(-400 * DAY, Span::ALWAYS.end + 400 * DAY))
+        .unwrap_or_default()
 }
 
 /// The `to` that includes a last day such as `2026-11-30`.
@@ -195,7 +205,8 @@ pub fn format_duration(seconds: Timestamp) -> String {
 
 /// The median step between `times`, which are in order.
 pub fn median_step(times: impl Iterator<Item = Timestamp> + Clone) -> Option<Timestamp> {
-    let mut steps: Vec<Timestamp> = times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier).collect();
+    let mut steps: Vec<Timestamp> =
+        times.clone().zip(times.skip(1)).map(|(earlier, later)| later - earlier).collect();
     steps.sort_unstable();
     steps.get(steps.len().checked_sub(1)? / 2).copied()
 }

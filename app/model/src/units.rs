@@ -45,7 +45,8 @@ impl Share {
 
     /// `self × numerator ÷ denominator`, rounded up so that a full node leaves no crumb of idle.
     pub fn scale(self, numerator: u64, denominator: u64) -> Share {
-        let scaled = (u128::from(self.0) * u128::from(numerator)).div_ceil(u128::from(denominator.max(1)));
+        let scaled =
+            (u128::from(self.0) * u128::from(numerator)).div_ceil(u128::from(denominator.max(1)));
         Share(scaled.min(u128::from(Share::ONE.0 * Share::GPUS_MAX)) as u64)
     }
 
@@ -76,7 +77,9 @@ impl std::fmt::Display for Share {
         let exact = |denominator: &u64| self.0.is_multiple_of(Share::ONE.0 / denominator);
         match (1..=64).filter(|&denominator| Share::ONE.0.is_multiple_of(denominator)).find(exact) {
             Some(1) | None => write!(out, "{}", self.to_decimal().round_dp(6).normalize()),
-            Some(denominator) => write!(out, "{}/{denominator}", self.0 / (Share::ONE.0 / denominator)),
+            Some(denominator) => {
+                write!(out, "{}/{denominator}", self.0 / (Share::ONE.0 / denominator))
+            }
         }
     }
 }
@@ -117,13 +120,17 @@ impl CurrencyScale {
     const COARSE: CurrencyScale = CurrencyScale { steps_per_unit: 1_000_000 };
     /// A US dollar is hundreds of each of these, or more.
     const OF_SMALL_UNITS: [&str; 39] = [
-        "AMD", "AOA", "ARS", "BIF", "CDF", "CLP", "COP", "CRC", "GNF", "HUF", "IDR", "IQD", "IRR", "KHR", "KRW", "KZT",
-        "LAK", "LBP", "LKR", "MGA", "MMK", "MNT", "MWK", "NGN", "PKR", "PYG", "RWF", "SDG", "SOS", "SSP", "SYP", "TZS",
-        "UGX", "UZS", "VES", "VND", "XAF", "XOF", "YER",
+        "AMD", "AOA", "ARS", "BIF", "CDF", "CLP", "COP", "CRC", "GNF", "HUF", "IDR", "IQD", "IRR",
+        "KHR", "KRW", "KZT", "LAK", "LBP", "LKR", "MGA", "MMK", "MNT", "MWK", "NGN", "PKR", "PYG",
+        "RWF", "SDG", "SOS", "SSP", "SYP", "TZS", "UGX", "UZS", "VES", "VND", "XAF", "XOF", "YER",
     ];
 
     pub fn of(currency: &str) -> CurrencyScale {
-        if CurrencyScale::OF_SMALL_UNITS.contains(&currency) { CurrencyScale::COARSE } else { CurrencyScale::FINE }
+        if CurrencyScale::OF_SMALL_UNITS.contains(&currency) {
+            CurrencyScale::COARSE
+        } else {
+            CurrencyScale::FINE
+        }
     }
 
     pub fn is_coarse(self) -> bool {
@@ -181,7 +188,9 @@ impl CostFigures {
     #[inline(always)]
     pub fn of_time(rate: Option<HourlyRate>, gpu_time: u128) -> CostFigures {
         match rate {
-            Some(rate) => CostFigures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 },
+            Some(rate) => {
+                CostFigures { gpu_time, cost: gpu_time * u128::from(rate.0), unpriced_time: 0 }
+            }
             None => CostFigures { gpu_time, cost: 0, unpriced_time: gpu_time },
         }
     }
@@ -193,10 +202,15 @@ impl CostFigures {
     /// The first `fraction` ÷ 2⁶³ of these figures, rounded down.
     pub fn portion(self, fraction: u64) -> CostFigures {
         let of = |amount: u128| {
-            let (high, low) = (amount >> 63, amount & ((1 << 63) - 1));
+            let high = amount >> 63;
+            let low = amount & ((1 << 63) - 1);
             high * u128::from(fraction) + ((low * u128::from(fraction)) >> 63)
         };
-        CostFigures { gpu_time: of(self.gpu_time), cost: of(self.cost), unpriced_time: of(self.unpriced_time) }
+        CostFigures {
+            gpu_time: of(self.gpu_time),
+            cost: of(self.cost),
+            unpriced_time: of(self.unpriced_time),
+        }
     }
 }
 
@@ -251,7 +265,9 @@ pub fn round_parts_to(parts: &[u128], step: u128, total: u128) -> Vec<u128> {
         let remainder = |index: usize| std::cmp::Reverse(parts[index] - rounded[index] * step);
         let mut order: Vec<_> = (0..parts.len()).map(|index| (remainder(index), index)).collect();
         order.select_nth_unstable(missing - 1);
-        order[..missing].iter().for_each(|&(_, index)| rounded[index] += 1);
+        for &(_, index) in order[..missing].iter() {
+            rounded[index] += 1;
+        }
     }
     rounded
 }
@@ -268,7 +284,8 @@ mod tests {
 
     #[test]
     fn shares_read_as_people_write_them() {
-        let spelled = [(2, 1), (3, 7), (1, 21), (137, 1000), (1, 17)].map(|(n, d)| Share::ONE.scale(n, d).to_string());
+        let spelled = [(2, 1), (3, 7), (1, 21), (137, 1000), (1, 17)]
+            .map(|(n, d)| Share::ONE.scale(n, d).to_string());
         assert_eq!(spelled, ["2", "3/7", "1/21", "0.137", "0.058824"]);
     }
 }

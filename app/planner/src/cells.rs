@@ -9,7 +9,7 @@ use super::check::{AMOUNT_MAX, DEVICES_MAX, GPUS_PER_NODE_MAX, HOURLY_MAX, RATE_
 use super::scenario::{Billing, MILLION, PlanNodeType, PlanWorkload};
 use super::{GpuGeometry, PlanError};
 use slicebook_accounting::price::{CapacityType, parse_capacity_type};
-use slicebook_accounting::sheet::{self, CellError, NumberFormat, CellUnit};
+use slicebook_accounting::sheet::{self, CellError, CellUnit, NumberFormat};
 use slicebook_model::gpu;
 use slicebook_model::text::{Text, closest_match, excerpt, thousands};
 use slicebook_model::units::steps_to_decimal;
@@ -67,17 +67,19 @@ impl Reader<'_> {
             ("node_hourly", _) => sheet::money(cell, self.habits).map_err(refuse)?.0,
             ("compute" | "speed", (value, Some(CellUnit::Percent))) => value / Decimal::ONE_HUNDRED,
             _ if column.ends_with("_gib") => {
-                sheet::number(cell.to_lowercase().trim_end_matches("gib"), self.habits).map_err(refuse)?
+                sheet::number(cell.to_lowercase().trim_end_matches("gib"), self.habits)
+                    .map_err(refuse)?
             }
             _ => sheet::number(cell, self.habits).map_err(refuse)?,
         };
-        match (Decimal::ZERO..=most.into()).contains(&value) {
-            true => Ok(Some(value)),
-            false => Err(PlanError(format!(
+        if (Decimal::ZERO..=most.into()).contains(&value) {
+            Ok(Some(value))
+        } else {
+            Err(PlanError(format!(
                 "{column} is {}, but must be from 0 to {}.",
                 excerpt(cell),
                 thousands(most.into())
-            ))),
+            )))
         }
     }
 
@@ -89,12 +91,19 @@ impl Reader<'_> {
         per_unit: u64,
         round: fn(&Decimal) -> Decimal,
     ) -> Result<Option<u64>, PlanError> {
-        Ok(self.amount(column, most)?.and_then(|value| round(&(value * Decimal::from(per_unit))).to_u64()))
+        Ok(self
+            .amount(column, most)?
+            .and_then(|value| round(&(value * Decimal::from(per_unit))).to_u64()))
     }
 
     fn count(&self, column: &str, most: u64) -> Result<Option<u32>, PlanError> {
         // A count has no decimals, so `1.000` may well be a thousand.
-        match (Reader { cells: self.cells, habits: NumberFormat { usual_mark: None, ..self.habits } }).amount(column, most)? {
+        match (Reader {
+            cells: self.cells,
+            habits: NumberFormat { usual_mark: None, ..self.habits },
+        })
+        .amount(column, most)?
+        {
             Some(value) if !value.is_integer() => {
                 Err(PlanError(format!("{column} is {value}, but must be a whole number.")))
             }
@@ -106,30 +115,43 @@ impl Reader<'_> {
         let Some(words) = self.text("gpu_model") else { return Ok(None) };
         gpu::check_unambiguous(words).map_err(|error| PlanError(error.to_string()))?;
         let unknown = || {
-            let hint = closest_match(words, GpuGeometry::all().iter().map(|geometry| geometry.model.name))
-                .map(|name| format!("Did you mean {name}?"));
-            let hint = hint.unwrap_or("Write one of NVIDIA's, such as A100-80GB, H100-80GB-SXM or L4.".into());
+            let hint =
+                closest_match(words, GpuGeometry::all().iter().map(|geometry| geometry.model.name))
+                    .map(|name| format!("Did you mean {name}?"));
+            let hint = hint
+                .unwrap_or("Write one of NVIDIA's, such as A100-80GB, H100-80GB-SXM or L4.".into());
             PlanError(format!("the GPU model `{}` is not known. {hint}", excerpt(words)))
         };
-        let meant = GpuGeometry::named(words).or_else(|| GpuGeometry::named(gpu::models_for_user_input(words).ok()?.first()?.name));
+        let meant = GpuGeometry::named(words)
+            .or_else(|| GpuGeometry::named(gpu::models_for_user_input(words).ok()?.first()?.name));
         meant.map(Some).ok_or_else(unknown)
     }
 
     fn capacity_type(&self) -> Result<Option<CapacityType>, PlanError> {
-        self.text("capacity_type").map(parse_capacity_type).transpose().map_err(|error| PlanError(error.to_string()))
+        self.text("capacity_type")
+            .map(parse_capacity_type)
+            .transpose()
+            .map_err(|error| PlanError(error.to_string()))
     }
 
     pub fn workload(&self) -> Result<PlanWorkload, PlanError> {
-        let need = |column, per_unit| Ok(self.steps(column, AMOUNT_MAX, per_unit, Decimal::ceil)?.unwrap_or(0));
-        let (replicas, rate) =
-            (self.count("replicas", DEVICES_MAX)?, self.steps("rate", RATE_MAX, MILLION, Decimal::ceil)?);
+        let need = |column, per_unit| {
+            Ok(self.steps(column, AMOUNT_MAX, per_unit, Decimal::ceil)?.unwrap_or(0))
+        };
+        let replicas = self.count("replicas", DEVICES_MAX)?;
+        let rate = self.steps("rate", RATE_MAX, MILLION, Decimal::ceil)?;
         if replicas.is_some() == rate.is_some() {
             return Err(PlanError("give either replicas or a rate.".into()));
         }
         let avoids_mig = match self.text("mig").map(str::to_lowercase).as_deref() {
             None | Some("yes" | "true" | "1") => false,
             Some("no" | "false" | "0") => true,
-            Some(other) => return Err(PlanError(format!("mig is `{}`, but must be yes or no.", excerpt(other)))),
+            Some(other) => {
+                return Err(PlanError(format!(
+                    "mig is `{}`, but must be yes or no.",
+                    excerpt(other)
+                )));
+            }
         };
         let workload = PlanWorkload {
             name: Self::required("name", self.text("name"))?.into(),
@@ -149,9 +171,10 @@ impl Reader<'_> {
         };
         match workload.compute {
             0..=MILLION => Ok(workload),
-            _ => {
-                Err(PlanError("compute is a part of one card, from 0 to 1. For several cards, use whole_gpus.".into()))
-            }
+            _ => Err(PlanError(
+                "compute is a part of one card, from 0 to 1. For several cards, use whole_gpus."
+                    .into(),
+            )),
         }
     }
 
@@ -160,9 +183,9 @@ impl Reader<'_> {
             if value > 0 { Ok(value) } else { Err(PlanError(format!("{column} must be above 0."))) }
         };
         let gpus = Self::required("gpus", self.count("gpus", GPUS_PER_NODE_MAX)?)?;
-        let billing = self
-            .text("billing")
-            .map(|name| if name.eq_ignore_ascii_case("committed") { Ok(Billing::Owned) } else { name.parse() });
+        let billing = self.text("billing").map(|name| {
+            if name.eq_ignore_ascii_case("committed") { Ok(Billing::Owned) } else { name.parse() }
+        });
         Ok(PlanNodeType {
             name: Self::required("name", self.text("name"))?.into(),
             geometry: Self::required("gpu_model", self.model()?)?,
@@ -172,8 +195,14 @@ impl Reader<'_> {
             hourly: self.amount("node_hourly", HOURLY_MAX)?.map(|price| price.round_dp(6)),
             gpu_price_fraction: PlanNodeType::USUAL_GPU_PART,
             max_nodes: self.count("max_nodes", DEVICES_MAX)?,
-            speed: positive("speed", self.steps("speed", AMOUNT_MAX, MILLION, Decimal::floor)?.unwrap_or(MILLION))?,
-            billing: billing.transpose().map_err(|cause| PlanError(format!("billing: {cause}")))?.unwrap_or_default(),
+            speed: positive(
+                "speed",
+                self.steps("speed", AMOUNT_MAX, MILLION, Decimal::floor)?.unwrap_or(MILLION),
+            )?,
+            billing: billing
+                .transpose()
+                .map_err(|cause| PlanError(format!("billing: {cause}")))?
+                .unwrap_or_default(),
             cluster: self.text("cluster").map(Text::from),
             capacity_type: self.capacity_type()?.unwrap_or(CapacityType::OnDemand),
             karpenter_pool: None,
@@ -183,7 +212,11 @@ impl Reader<'_> {
 }
 
 fn cells<const N: usize>(columns: [&str; N], values: [Option<String>; N]) -> RowCells {
-    columns.into_iter().zip(values).filter_map(|(column, value)| Some((column.to_owned(), value?))).collect()
+    columns
+        .into_iter()
+        .zip(values)
+        .filter_map(|(column, value)| Some((column.to_owned(), value?)))
+        .collect()
 }
 
 /// MiB as GiB, with no more decimals than it takes to read back the same.
@@ -194,7 +227,9 @@ fn gib(mib: u64, toward: rust_decimal::RoundingStrategy) -> String {
 impl PlanWorkload {
     /// The cells that read back as this workload.
     pub fn cells(&self) -> RowCells {
-        let some = |steps: u64, per_unit| (steps > 0).then(|| steps_to_decimal(steps, per_unit).to_string());
+        let some = |steps: u64, per_unit| {
+            (steps > 0).then(|| steps_to_decimal(steps, per_unit).to_string())
+        };
         let memory = |mib: u64| (mib > 0).then(|| gib(mib, rust_decimal::RoundingStrategy::ToZero));
         let values = [
             Some(self.name.to_string()),

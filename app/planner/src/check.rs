@@ -3,7 +3,9 @@
 use rust_decimal::Decimal;
 
 use super::fit::DeviceSize;
-use super::scenario::{PlanDevice, PlanFleet, MILLION, PlanNode, PlanNodeType, Scenario, MigStrategy, PlanWorkload};
+use super::scenario::{
+    MILLION, MigStrategy, PlanDevice, PlanFleet, PlanNode, PlanNodeType, PlanWorkload, Scenario,
+};
 use super::{GpuGeometry, PlanError};
 use slicebook_model::text::{excerpt, thousands};
 
@@ -23,13 +25,21 @@ fn require(holds: bool, cause: impl FnOnce() -> String) -> Result<(), PlanError>
 }
 
 fn at_most(amount: u64, most: u64, what: &str) -> Result<(), PlanError> {
-    require(amount <= most, || format!("a plan can have at most {} {what}.", thousands(most.into())))
+    require(amount <= most, || {
+        format!("a plan can have at most {} {what}.", thousands(most.into()))
+    })
 }
 
 impl GpuGeometry {
     /// Why an instance cannot go there beside these devices.
-    pub fn placement_conflict(&self, devices: &[PlanDevice], cut: usize, start: u32) -> Option<String> {
-        let (new, model) = (&self.profiles[cut], self.model.name);
+    pub fn placement_conflict(
+        &self,
+        devices: &[PlanDevice],
+        cut: usize,
+        start: u32,
+    ) -> Option<String> {
+        let new = &self.profiles[cut];
+        let model = self.model.name;
         if !new.starts.contains(&start) {
             let starts: Vec<String> = new.starts.iter().map(u32::to_string).collect();
             return Some(format!(
@@ -39,7 +49,8 @@ impl GpuGeometry {
             ));
         }
         let overlaps = |device: &&PlanDevice| {
-            self.profile_index(&device.profile).is_some_and(|own| self.profiles[own].mask(device.start) & new.mask(start) != 0)
+            self.profile_index(&device.profile)
+                .is_some_and(|own| self.profiles[own].mask(device.start) & new.mask(start) != 0)
         };
         let other = devices.iter().find(overlaps)?;
         Some(format!(
@@ -53,7 +64,8 @@ impl PlanWorkload {
     /// The most devices that it could take.
     fn devices_at_most(&self) -> u64 {
         let least = self.throughput.values().copied().filter(|&rate| rate > 0).min();
-        let replicas = self.rate.map_or(self.replicas, |rate| least.map_or(0, |least| rate.div_ceil(least)));
+        let replicas =
+            self.rate.map_or(self.replicas, |rate| least.map_or(0, |least| rate.div_ceil(least)));
         replicas.saturating_mul(self.devices_per_replica().into())
     }
 
@@ -88,10 +100,13 @@ fn check_cards(node: &PlanNode, kind: &PlanNodeType, workloads: usize) -> Result
             match (kind.geometry.size(device), &node.sharing) {
                 (Some(DeviceSize::SHARED), Some(_)) if device.fraction <= MILLION => {}
                 (Some(DeviceSize::WHOLE), None) if card.len() == 1 => {}
-                (Some(size), None) if size.is_mig() && node.strategy != MigStrategy::None => {
-                    kind.geometry.placement_conflict(&card[..index], size.0, device.start).map_or(Ok(()), Err)?
+                (Some(size), None) if size.is_mig() && node.strategy != MigStrategy::None => kind
+                    .geometry
+                    .placement_conflict(&card[..index], size.0, device.start)
+                    .map_or(Ok(()), Err)?,
+                _ => {
+                    return Err(format!("it cannot have a device `{}`.", excerpt(&device.profile)));
                 }
-                _ => return Err(format!("it cannot have a device `{}`.", excerpt(&device.profile))),
             }
         }
     }
@@ -107,8 +122,14 @@ fn check_cards(node: &PlanNode, kind: &PlanNodeType, workloads: usize) -> Result
 impl PlanFleet {
     fn check(&self, workloads: usize) -> Result<(), PlanError> {
         at_most(self.types.len() as u64, TYPES_MAX, "node types")?;
-        at_most(self.nodes.iter().map(|node| node.gpus.len() as u64).sum(), DEVICES_MAX * 2, "GPUs")?;
-        require(self.types.iter().all(PlanNodeType::is_sane), || "a node type's figures are out of range.".into())?;
+        at_most(
+            self.nodes.iter().map(|node| node.gpus.len() as u64).sum(),
+            DEVICES_MAX * 2,
+            "GPUs",
+        )?;
+        require(self.types.iter().all(PlanNodeType::is_sane), || {
+            "a node type's figures are out of range.".into()
+        })?;
         self.nodes.iter().try_for_each(|node| {
             let kind = self.types.get(node.type_index).ok_or_else(|| "it has no type.".to_owned());
             kind.and_then(|kind| check_cards(node, kind, workloads))
@@ -131,7 +152,9 @@ impl Scenario {
     /// What must hold before anything is computed from a scenario that came from outside.
     pub fn validate(&self) -> Result<(), PlanError> {
         self.check_size()?;
-        require(self.workloads.iter().all(PlanWorkload::is_sane), || "a workload's figures are out of range.".into())?;
+        require(self.workloads.iter().all(PlanWorkload::is_sane), || {
+            "a workload's figures are out of range.".into()
+        })?;
         require(self.today.types.len() <= self.plan.types.len(), || {
             "the plan lacks some of today's node types.".into()
         })?;
@@ -141,15 +164,20 @@ impl Scenario {
             let mut arrival = 0;
             let is_within = history.pods.iter().all(|&(workload, gap, stay)| {
                 arrival += u64::from(gap);
-                workload < self.workloads.len() && stay > 0 && arrival + u64::from(stay) <= u64::from(history.seconds)
+                workload < self.workloads.len()
+                    && stay > 0
+                    && arrival + u64::from(stay) <= u64::from(history.seconds)
             });
             let mut waits = history.recorded.iter().flat_map(|recorded| &recorded.waits);
-            let is_within = is_within && waits.all(|&(workload, _)| workload < self.workloads.len());
+            let is_within =
+                is_within && waits.all(|&(workload, _)| workload < self.workloads.len());
             let has_dates = slicebook_model::time::Span::ALWAYS.contains(history.start)
                 && (1..=HISTORY_SECONDS_MAX).contains(&history.seconds);
             require(is_within && has_dates, || "its recorded pods are out of range.".into())?;
         }
-        [&self.today, &self.plan].into_iter().try_for_each(|fleet| fleet.check(self.workloads.len()))
+        [&self.today, &self.plan]
+            .into_iter()
+            .try_for_each(|fleet| fleet.check(self.workloads.len()))
     }
 
     /// Checks every device and node of the plan against its workloads. Returns the demand that it leaves.
@@ -159,19 +187,30 @@ impl Scenario {
         for node in &self.plan.nodes {
             let kind = &self.plan.types[node.type_index];
             let fault = |what: &str| format!("node {} {what}.", excerpt(&node.name));
-            let mut held: Vec<(usize, DeviceSize)> =
-                node.devices().filter_map(|device| device.workload.zip(kind.geometry.size(device))).collect();
+            let mut held: Vec<(usize, DeviceSize)> = node
+                .devices()
+                .filter_map(|device| device.workload.zip(kind.geometry.size(device)))
+                .collect();
             held.sort_unstable();
-            let (mut cpu, mut ram) = (0, 0);
+            let mut cpu = 0;
+            let mut ram = 0;
             for devices in held.chunk_by(|a, b| a == b) {
-                let (workload, size) = (&self.workloads[devices[0].0], devices[0].1);
-                let serves = kind.demand_served(workload, size).filter(|_| kind.admits(workload, self.allowed_moves));
-                let serves = serves.ok_or_else(|| PlanError(fault("has a replica that does not fit its device")))?;
+                let workload = &self.workloads[devices[0].0];
+                let size = devices[0].1;
+                let serves = kind
+                    .demand_served(workload, size)
+                    .filter(|_| kind.admits(workload, self.allowed_moves));
+                let serves = serves.ok_or_else(|| {
+                    PlanError(fault("has a replica that does not fit its device"))
+                })?;
                 let each = workload.devices_per_replica() as usize;
-                require(devices.len().is_multiple_of(each), || fault("has only some of a replica's cards"))?;
+                require(devices.len().is_multiple_of(each), || {
+                    fault("has only some of a replica's cards")
+                })?;
                 let replicas = (devices.len() / each) as u64;
                 left[devices[0].0] = left[devices[0].0].saturating_sub(serves * replicas);
-                (cpu, ram) = (cpu + workload.cpu_milli * replicas, ram + workload.ram_mib * replicas);
+                cpu += workload.cpu_milli * replicas;
+                ram += workload.ram_mib * replicas;
             }
             let [has_cpu, has_ram] = kind.room_beside(node.non_gpu_pods);
             require(cpu <= has_cpu && ram <= has_ram, || fault("has too little CPU or RAM"))?;

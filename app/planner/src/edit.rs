@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::cells::{RowCells, Reader};
+use super::cells::{Reader, RowCells};
 use super::check::DEVICES_MAX;
-use super::scenario::{AllowedMoves, Assumptions, PlanDevice, PlanNode, PlanNodeType, Scenario, ScalingSchedule, MigStrategy, PlanWorkload};
+use super::scenario::{
+    AllowedMoves, Assumptions, MigStrategy, PlanDevice, PlanNode, PlanNodeType, PlanWorkload,
+    ScalingSchedule, Scenario,
+};
 use super::settle::settle;
 use super::{GpuGeometry, MigLayout, PlanError};
 use slicebook_accounting::sheet::NumberFormat;
@@ -76,11 +79,19 @@ pub enum CopyTarget {
     NodeToPool,
 }
 
-fn edit_card(card: &mut Vec<PlanDevice>, geometry: &GpuGeometry, edit: GpuEdit) -> Result<(), PlanError> {
+fn edit_card(
+    card: &mut Vec<PlanDevice>,
+    geometry: &GpuGeometry,
+    edit: GpuEdit,
+) -> Result<(), PlanError> {
     let (cut, start, workload) = match edit {
         GpuEdit::Set(layout) => {
-            let instances =
-                |layout: MigLayout| layout.into_iter().map(|placement| PlanDevice::instance(geometry, placement)).collect();
+            let instances = |layout: MigLayout| {
+                layout
+                    .into_iter()
+                    .map(|placement| PlanDevice::instance(geometry, placement))
+                    .collect()
+            };
             *card = layout.map_or(vec![PlanDevice::whole()], instances);
             return Ok(());
         }
@@ -90,8 +101,11 @@ fn edit_card(card: &mut Vec<PlanDevice>, geometry: &GpuGeometry, edit: GpuEdit) 
         }
         GpuEdit::Add { profile: cut, start } => (cut, start, None),
         GpuEdit::Move { from, to } => {
-            let moved = card.iter().position(|device| device.start == from).map(|place| card.remove(place));
-            let moved = moved.and_then(|device| Some((geometry.profile_index(&device.profile)?, to, device.workload)));
+            let moved =
+                card.iter().position(|device| device.start == from).map(|place| card.remove(place));
+            let moved = moved.and_then(|device| {
+                Some((geometry.profile_index(&device.profile)?, to, device.workload))
+            });
             moved.ok_or_else(|| PlanError("only a MIG instance can be moved.".into()))?
         }
     };
@@ -108,16 +122,21 @@ impl PlanNode {
     fn without_pods(cards: &[Vec<PlanDevice>]) -> Vec<Vec<PlanDevice>> {
         cards
             .iter()
-            .map(|card| card.iter().map(|device| PlanDevice { workload: None, ..device.clone() }).collect())
+            .map(|card| {
+                card.iter().map(|device| PlanDevice { workload: None, ..device.clone() }).collect()
+            })
             .collect()
     }
 
     /// Gives it the strategy that its cards need: single stays while they are all alike.
     fn fit_strategy(&mut self, geometry: &GpuGeometry) {
         let first = self.devices().next().map(|device| &device.profile);
-        let is_whole = |card: &Vec<PlanDevice>| card.len() == 1 && geometry.profile_index(&card[0].profile).is_none();
-        let is_uniform = self.gpus.iter().all(|card| !card.is_empty() && card.len() == self.gpus[0].len())
-            && self.devices().all(|device| Some(&device.profile) == first);
+        let is_whole = |card: &Vec<PlanDevice>| {
+            card.len() == 1 && geometry.profile_index(&card[0].profile).is_none()
+        };
+        let is_uniform =
+            self.gpus.iter().all(|card| !card.is_empty() && card.len() == self.gpus[0].len())
+                && self.devices().all(|device| Some(&device.profile) == first);
         self.strategy = match self.strategy {
             _ if self.gpus.iter().all(is_whole) => MigStrategy::None,
             MigStrategy::Single if is_uniform => MigStrategy::Single,
@@ -144,10 +163,14 @@ impl Scenario {
 
     /// A cordon and the pods without GPUs stay with a real node, however the plan has come to use it.
     fn follow_todays_nodes(&mut self) {
-        let marked = self.today.nodes.iter().filter(|node| node.is_cordoned || node.non_gpu_pods.pods > 0);
-        let marked: foldhash::HashMap<_, _> = marked.map(|node| ((node.type_index, &node.name), node)).collect();
+        let marked =
+            self.today.nodes.iter().filter(|node| node.is_cordoned || node.non_gpu_pods.pods > 0);
+        let marked: foldhash::HashMap<_, _> =
+            marked.map(|node| ((node.type_index, &node.name), node)).collect();
         for node in &mut self.plan.nodes {
-            let Some(real) = marked.get(&(node.type_index, &node.name.clone())).map(|real| (real.is_cordoned, real.non_gpu_pods))
+            let Some(real) = marked
+                .get(&(node.type_index, &node.name.clone()))
+                .map(|real| (real.is_cordoned, real.non_gpu_pods))
             else {
                 continue;
             };
@@ -162,12 +185,20 @@ impl Scenario {
     pub(super) fn charge_mig_overhead(&mut self) {
         let workloads = Arc::make_mut(&mut self.workloads).iter_mut();
         let measured = workloads.filter(|workload| workload.is_measured_on_whole_cards());
-        measured.for_each(|workload| workload.mig_overhead = self.assumptions.mig_overhead);
+        for workload in measured {
+            workload.mig_overhead = self.assumptions.mig_overhead;
+        }
     }
 
-    fn unpinned(&mut self, node: usize) -> Result<(&mut PlanNode, &'static GpuGeometry), PlanError> {
+    fn unpinned(
+        &mut self,
+        node: usize,
+    ) -> Result<(&mut PlanNode, &'static GpuGeometry), PlanError> {
         if self.plan.nodes[node].is_pinned {
-            return Err(PlanError(format!("{} is pinned. Unpin it to change it.", self.plan.nodes[node].name)));
+            return Err(PlanError(format!(
+                "{} is pinned. Unpin it to change it.",
+                self.plan.nodes[node].name
+            )));
         }
         let node = Arc::make_mut(&mut self.plan.nodes[node]);
         let kind = &self.plan.types[node.type_index];
@@ -184,8 +215,12 @@ impl Scenario {
                 edit_card(&mut node.gpus[card], geometry, edit)?;
                 node.fit_strategy(geometry);
             }
-            PlanEdit::CopyLayout { node, gpu: card, target: reach } => self.spread(node, card, reach)?,
-            PlanEdit::SetNodeCount { type_index: kind, count } => self.set_node_count(kind, count)?,
+            PlanEdit::CopyLayout { node, gpu: card, target: reach } => {
+                self.spread(node, card, reach)?
+            }
+            PlanEdit::SetNodeCount { type_index: kind, count } => {
+                self.set_node_count(kind, count)?
+            }
             PlanEdit::RemoveNode(node) => {
                 self.unpinned(node)?;
                 self.plan.nodes.remove(node);
@@ -194,10 +229,15 @@ impl Scenario {
                 self.unpinned(node)?;
                 self.plan.nodes.remove(node);
                 let name = self.unused_names(kind).next().unwrap_or_default();
-                self.plan.nodes.insert(node, PlanNode::unpartitioned(name, kind, self.plan.types[kind].gpus).into());
+                self.plan.nodes.insert(
+                    node,
+                    PlanNode::unpartitioned(name, kind, self.plan.types[kind].gpus).into(),
+                );
             }
             PlanEdit::SetStrategy { node, strategy } => self.restrategise(node, strategy)?,
-            PlanEdit::Pin { node, is_pinned } => Arc::make_mut(&mut self.plan.nodes[node]).is_pinned = is_pinned,
+            PlanEdit::Pin { node, is_pinned } => {
+                Arc::make_mut(&mut self.plan.nodes[node]).is_pinned = is_pinned
+            }
             PlanEdit::SetType(place, cells) => {
                 let kind = Reader { cells: &cells, habits: NumberFormat::OF_FORMS }.node_type()?;
                 match place {
@@ -206,10 +246,18 @@ impl Scenario {
                 }
             }
             PlanEdit::SetWorkload(place, cells) => {
-                let workload = Reader { cells: &cells, habits: NumberFormat::OF_FORMS }.workload()?;
-                let removed = self.workloads.iter().position(|other| other.is_removed && other.name == workload.name);
+                let workload =
+                    Reader { cells: &cells, habits: NumberFormat::OF_FORMS }.workload()?;
+                let removed = self
+                    .workloads
+                    .iter()
+                    .position(|other| other.is_removed && other.name == workload.name);
                 let place = place.or(removed);
-                if self.workloads.iter().zip(0..).any(|(other, own)| other.name == workload.name && Some(own) != place)
+                if self
+                    .workloads
+                    .iter()
+                    .zip(0..)
+                    .any(|(other, own)| other.name == workload.name && Some(own) != place)
                 {
                     return Err(PlanError("another workload has this name.".into()));
                 }
@@ -235,10 +283,15 @@ impl Scenario {
         let layouts = PlanNode::without_pods(&source.gpus);
         for index in 0..self.plan.nodes.len() {
             let other = &self.plan.nodes[index];
-            if index == from || (reach != CopyTarget::Node && other.type_index == source.type_index && !other.is_pinned) {
+            if index == from
+                || (reach != CopyTarget::Node
+                    && other.type_index == source.type_index
+                    && !other.is_pinned)
+            {
                 let (node, geometry) = self.unpinned(index)?;
                 for (place, own) in node.gpus.iter_mut().enumerate() {
-                    let layout = &layouts[if reach == CopyTarget::NodeToPool { place } else { card }];
+                    let layout =
+                        &layouts[if reach == CopyTarget::NodeToPool { place } else { card }];
                     if PlanNode::without_pods(std::slice::from_ref(own))[0] != *layout {
                         own.clone_from(layout);
                     }
@@ -251,25 +304,35 @@ impl Scenario {
 
     fn set_node_count(&mut self, kind: usize, count: usize) -> Result<(), PlanError> {
         let gpus = self.plan.types[kind].gpus;
-        let mut own: Vec<usize> =
-            (0..self.plan.nodes.len()).filter(|&node| self.plan.nodes[node].type_index == kind).collect();
+        let mut own: Vec<usize> = (0..self.plan.nodes.len())
+            .filter(|&node| self.plan.nodes[node].type_index == kind)
+            .collect();
         if let Some(surplus) = own.len().checked_sub(count) {
             own.retain(|&node| !self.plan.nodes[node].is_pinned);
             own.sort_by_key(|&node| {
-                (self.plan.nodes[node].devices().filter_map(|device| device.workload).count(), !node)
+                (
+                    self.plan.nodes[node].devices().filter_map(|device| device.workload).count(),
+                    !node,
+                )
             });
-            let gone = own
-                .get_mut(..surplus)
-                .ok_or_else(|| PlanError("more of its nodes are pinned. Unpin some first.".into()))?;
+            let gone = own.get_mut(..surplus).ok_or_else(|| {
+                PlanError("more of its nodes are pinned. Unpin some first.".into())
+            })?;
             gone.sort_unstable();
             gone.iter().rev().for_each(|&node| _ = self.plan.nodes.remove(node));
             return Ok(());
         }
         let present: usize = self.plan.nodes.iter().map(|node| node.gpus.len()).sum();
-        if (count - own.len()).saturating_mul(gpus as usize).saturating_add(present) > DEVICES_MAX as usize {
-            return Err(PlanError(format!("a plan can have at most {} GPUs.", thousands(DEVICES_MAX.into()))));
+        if (count - own.len()).saturating_mul(gpus as usize).saturating_add(present)
+            > DEVICES_MAX as usize
+        {
+            return Err(PlanError(format!(
+                "a plan can have at most {} GPUs.",
+                thousands(DEVICES_MAX.into())
+            )));
         }
-        let like = own.last().map(|&node| &self.plan.nodes[node]).filter(|node| node.sharing.is_none());
+        let like =
+            own.last().map(|&node| &self.plan.nodes[node]).filter(|node| node.sharing.is_none());
         let blank = PlanNode::unpartitioned(Text::default(), kind, gpus);
         let like = like.map_or(blank.clone(), |like| PlanNode {
             gpus: PlanNode::without_pods(&like.gpus),
@@ -289,8 +352,14 @@ impl Scenario {
     /// Single takes the profile that the node has most of, or else the smallest.
     fn restrategise(&mut self, node: usize, strategy: MigStrategy) -> Result<(), PlanError> {
         let (node, geometry) = self.unpinned(node)?;
-        let count =
-            |cut: &usize| (node.devices().filter(|device| geometry.profile_index(&device.profile) == Some(*cut)).count(), !cut);
+        let count = |cut: &usize| {
+            (
+                node.devices()
+                    .filter(|device| geometry.profile_index(&device.profile) == Some(*cut))
+                    .count(),
+                !cut,
+            )
+        };
         let layout = match (strategy, (0..geometry.profiles.len()).max_by_key(count)) {
             (MigStrategy::None, _) => Some(None),
             (_, None) => return Err(PlanError(format!("the {} has no MIG.", geometry.model.name))),
@@ -298,7 +367,9 @@ impl Scenario {
             (MigStrategy::Mixed, _) => None,
         };
         if let Some(layout) = layout {
-            node.gpus.iter_mut().try_for_each(|card| edit_card(card, geometry, GpuEdit::Set(layout.clone())))?;
+            node.gpus
+                .iter_mut()
+                .try_for_each(|card| edit_card(card, geometry, GpuEdit::Set(layout.clone())))?;
         }
         node.strategy = strategy;
         Ok(())
@@ -315,30 +386,46 @@ impl Scenario {
         }
         if clusters.len() > 1 && kind.max_nodes.is_some() {
             return Err(PlanError(
-                "there are several clusters, so a type with max_nodes must name its cluster.".into(),
+                "there are several clusters, so a type with max_nodes must name its cluster."
+                    .into(),
             ));
         }
-        if self.plan.types.iter().any(|other| other.name == kind.name && clusters.contains(&other.cluster)) {
+        if self
+            .plan
+            .types
+            .iter()
+            .any(|other| other.name == kind.name && clusters.contains(&other.cluster))
+        {
             return Err(PlanError("another node type has this name.".into()));
         }
-        self.plan.types.extend(clusters.into_iter().map(|cluster| PlanNodeType { cluster, ..kind.clone() }));
+        self.plan
+            .types
+            .extend(clusters.into_iter().map(|cluster| PlanNodeType { cluster, ..kind.clone() }));
         Ok(())
     }
 
     pub(super) fn set_type(&mut self, place: usize, new: PlanNodeType) {
         let old = &self.plan.types[place];
-        let (karpenter_pool, refuses) = (old.karpenter_pool.clone(), old.unmet_constraints.clone());
-        let new = PlanNodeType { gpu_price_fraction: old.gpu_price_fraction, karpenter_pool, unmet_constraints: refuses, ..new };
-        for node in self
-            .plan
-            .nodes
-            .iter_mut()
-            .filter(|node| node.type_index == place && (old.geometry, old.gpus) != (new.geometry, new.gpus))
-        {
+        let karpenter_pool = old.karpenter_pool.clone();
+        let refuses = old.unmet_constraints.clone();
+        let new = PlanNodeType {
+            gpu_price_fraction: old.gpu_price_fraction,
+            karpenter_pool,
+            unmet_constraints: refuses,
+            ..new
+        };
+        for node in self.plan.nodes.iter_mut().filter(|node| {
+            node.type_index == place && (old.geometry, old.gpus) != (new.geometry, new.gpus)
+        }) {
             *node = PlanNode::unpartitioned(node.name.clone(), place, new.gpus).into();
         }
         // How a type is billed, and a price that was missing, are facts about today too. The rest is a what-if.
-        if self.today.types.get(place).is_some_and(|then| then.billing != new.billing || then.hourly.is_none()) {
+        if self
+            .today
+            .types
+            .get(place)
+            .is_some_and(|then| then.billing != new.billing || then.hourly.is_none())
+        {
             let today = Arc::make_mut(&mut self.today);
             (today.types[place].billing, today.types[place].hourly) =
                 (new.billing, today.types[place].hourly.or(new.hourly));
@@ -349,7 +436,8 @@ impl Scenario {
 
     pub(super) fn set_workload(&mut self, place: usize, new: PlanWorkload) {
         let old = &mut Arc::make_mut(&mut self.workloads)[place];
-        let needs_the_same = (old.gpu_mib, old.compute, old.whole_gpus) == (new.gpu_mib, new.compute, new.whole_gpus);
+        let needs_the_same = (old.gpu_mib, old.compute, old.whole_gpus)
+            == (new.gpu_mib, new.compute, new.whole_gpus);
         let colour = old.colour.filter(|_| old.team == new.team);
         *old = PlanWorkload {
             is_unmeasured: old.is_unmeasured && needs_the_same,
@@ -369,12 +457,22 @@ impl Scenario {
     fn remove_workload(&mut self, place: usize) {
         let workloads = Arc::make_mut(&mut self.workloads);
         if workloads[place..].iter().any(|workload| workload.allocation.is_some()) {
-            (workloads[place].replicas, workloads[place].rate, workloads[place].is_removed) = (0, None, true);
+            workloads[place].replicas = 0;
+            workloads[place].rate = None;
+            workloads[place].is_removed = true;
             return;
         }
         workloads.remove(place);
-        for device in self.plan.nodes.iter_mut().flat_map(|node| Arc::make_mut(node).gpus.iter_mut().flatten()) {
-            device.workload = device.workload.filter(|&own| own != place).map(|own| own - usize::from(own > place));
+        for device in self
+            .plan
+            .nodes
+            .iter_mut()
+            .flat_map(|node| Arc::make_mut(node).gpus.iter_mut().flatten())
+        {
+            device.workload = device
+                .workload
+                .filter(|&own| own != place)
+                .map(|own| own - usize::from(own > place));
         }
     }
 }

@@ -1,7 +1,10 @@
 //! Which devices a workload fits, and if none, why.
 
 use super::geometry::PROFILES_MAX;
-use super::scenario::{AllowedMoves, PlanDevice, MILLION, PlanNodeType, NonGpuPods, SHARED_PROFILE, WHOLE_PROFILE, PlanWorkload};
+use super::scenario::{
+    AllowedMoves, MILLION, NonGpuPods, PlanDevice, PlanNodeType, PlanWorkload, SHARED_PROFILE,
+    WHOLE_PROFILE,
+};
 use super::{GpuGeometry, MigStrategy};
 use slicebook_model::units::steps_to_decimal;
 
@@ -35,7 +38,10 @@ impl GpuGeometry {
     }
 
     pub fn size_name(&self, size: DeviceSize) -> &'static str {
-        self.profiles.get(size.0).map_or(if size == DeviceSize::SHARED { SHARED_PROFILE } else { WHOLE_PROFILE }, |cut| cut.name)
+        self.profiles.get(size.0).map_or(
+            if size == DeviceSize::SHARED { SHARED_PROFILE } else { WHOLE_PROFILE },
+            |cut| cut.name,
+        )
     }
 
     pub fn mib(&self, size: DeviceSize) -> u64 {
@@ -44,9 +50,9 @@ impl GpuGeometry {
 
     /// Its part of the card's compute, in millionths rounded down.
     pub fn compute(&self, size: DeviceSize) -> u64 {
-        self.profiles
-            .get(size.0)
-            .map_or(MILLION, |cut| MILLION * u64::from(cut.compute_slices) / u64::from(self.model.compute_slices))
+        self.profiles.get(size.0).map_or(MILLION, |cut| {
+            MILLION * u64::from(cut.compute_slices) / u64::from(self.model.compute_slices)
+        })
     }
 }
 
@@ -54,7 +60,8 @@ impl PlanNodeType {
     fn is_home(&self, workload: &PlanWorkload, allow: AllowedMoves) -> [bool; 3] {
         [
             allow.cluster || workload.cluster.is_none() || workload.cluster == self.cluster,
-            allow.capacity_type || workload.capacity_type.is_none_or(|own| own == self.capacity_type),
+            allow.capacity_type
+                || workload.capacity_type.is_none_or(|own| own == self.capacity_type),
             allow.model || workload.model.is_none_or(|own| own == self.geometry),
         ]
     }
@@ -88,34 +95,51 @@ impl PlanNodeType {
         let overhead = if size.is_mig() { workload.mig_overhead } else { 0 };
         let fits = is_allowed
             && workload.gpu_mib <= self.geometry.mib(size)
-            && workload.compute * MILLION <= self.geometry.compute(size) * u64::from(100 - overhead) / 100 * self.speed;
+            && workload.compute * MILLION
+                <= self.geometry.compute(size) * u64::from(100 - overhead) / 100 * self.speed;
         match workload.rate {
             _ if !fits => None,
-            Some(_) => workload.throughput.get(self.geometry.size_name(size)).copied().filter(|&rate| rate > 0),
+            Some(_) => workload
+                .throughput
+                .get(self.geometry.size_name(size))
+                .copied()
+                .filter(|&rate| rate > 0),
             None => Some(1),
         }
     }
 
     /// The millionths of a shared card that a replica takes.
     pub fn fraction_needed(&self, workload: &PlanWorkload) -> u64 {
-        (workload.gpu_mib * MILLION / self.geometry.mib(DeviceSize::WHOLE)).max(workload.compute * MILLION / self.speed).max(1)
+        (workload.gpu_mib * MILLION / self.geometry.mib(DeviceSize::WHOLE))
+            .max(workload.compute * MILLION / self.speed)
+            .max(1)
     }
 }
 
 /// Why no node of these types could run a replica. `None` if one could.
-pub fn misfit(workload: &PlanWorkload, types: &[PlanNodeType], allow: AllowedMoves, strategy: MigStrategy) -> Option<String> {
+pub fn misfit(
+    workload: &PlanWorkload,
+    types: &[PlanNodeType],
+    allow: AllowedMoves,
+    strategy: MigStrategy,
+) -> Option<String> {
     let gib = |mib: u64| steps_to_decimal(mib, 1024).round_dp(2);
     let mut left: Vec<&PlanNodeType> = types.iter().collect();
-    let mut narrow = |keep: &dyn Fn(&PlanNodeType) -> bool, cause: &dyn Fn(&[&PlanNodeType]) -> String| {
+    let mut narrow = |keep: &dyn Fn(&PlanNodeType) -> bool,
+                      cause: &dyn Fn(&[&PlanNodeType]) -> String| {
         let kept: Vec<_> = left.iter().copied().filter(|kind| keep(kind)).collect();
         let before = std::mem::replace(&mut left, kept);
         if left.is_empty() { Err(cause(&before)) } else { Ok(()) }
     };
-    let most = |types: &[&PlanNodeType], of: fn(&PlanNodeType) -> u64| types.iter().map(|kind| of(kind)).max().unwrap_or(0);
+    let most = |types: &[&PlanNodeType], of: fn(&PlanNodeType) -> u64| {
+        types.iter().map(|kind| of(kind)).max().unwrap_or(0)
+    };
     let mut judge = || {
         narrow(&|_| true, &|_| "there is no node type yet".into())?;
         for (index, place) in ["cluster", "capacity type", "GPU model"].into_iter().enumerate() {
-            narrow(&|kind| kind.is_home(workload, allow)[index], &|_| format!("no node type has its {place}"))?;
+            narrow(&|kind| kind.is_home(workload, allow)[index], &|_| {
+                format!("no node type has its {place}")
+            })?;
         }
         narrow(&|kind| kind.meets_constraints(workload), &|_| {
             "its selector, affinity or tolerations rule out every node type that it may use".into()
@@ -138,16 +162,19 @@ pub fn misfit(workload: &PlanWorkload, types: &[PlanNodeType], allow: AllowedMov
             )
         })?;
         narrow(&|kind| kind.admits(workload, allow), &|_| {
-            let (cpus, ram) = (steps_to_decimal(workload.cpu_milli, 1000), gib(workload.ram_mib));
+            let cpus = steps_to_decimal(workload.cpu_milli, 1000);
+            let ram = gib(workload.ram_mib);
             format!("no node type that it may use has {cpus} CPUs and {ram} GiB of RAM")
         })?;
         let has_device = |kind: &PlanNodeType| {
-            kind.geometry
-                .sizes()
-                .any(|size| (strategy != MigStrategy::None || !size.is_mig()) && kind.demand_served(workload, size).is_some())
+            kind.geometry.sizes().any(|size| {
+                (strategy != MigStrategy::None || !size.is_mig())
+                    && kind.demand_served(workload, size).is_some()
+            })
         };
         narrow(&has_device, &|_| {
-            "it has no measured throughput on any device that it fits and that the strategy offers".into()
+            "it has no measured throughput on any device that it fits and that the strategy offers"
+                .into()
         })
     };
     judge().err()

@@ -67,7 +67,11 @@ impl GpuGeometry {
     pub fn all() -> &'static [GpuGeometry] {
         // A workload cannot move between vendors as it can between models, so only NVIDIA's are planned.
         static ALL: LazyLock<Vec<GpuGeometry>> = LazyLock::new(|| {
-            gpu::models().iter().filter(|model| model.vendor == nvidia::VENDOR).map(GpuGeometry::new).collect()
+            gpu::models()
+                .iter()
+                .filter(|model| model.vendor == nvidia::VENDOR)
+                .map(GpuGeometry::new)
+                .collect()
         });
         &ALL
     }
@@ -85,11 +89,15 @@ impl GpuGeometry {
                 name: profile.name,
                 compute_slices: profile.compute_slices,
                 // Where it is known, an instance has at least nine tenths of its slices' memory.
-                mib: profile
-                    .usable_mib
-                    .unwrap_or(model.memory_mib() * profile.memory_slices / model.memory_slices * 9 / 10),
+                mib: profile.usable_mib.unwrap_or(
+                    model.memory_mib() * profile.memory_slices / model.memory_slices * 9 / 10,
+                ),
                 placement_size: units,
-                starts: if profile.placement_starts.is_empty() { aligned } else { profile.placement_starts.clone() },
+                starts: if profile.placement_starts.is_empty() {
+                    aligned
+                } else {
+                    profile.placement_starts.clone()
+                },
                 max_per_gpu: profile.max_per_gpu,
             }
         };
@@ -97,7 +105,8 @@ impl GpuGeometry {
             model,
             placement_units: model.placement_units.unwrap_or(model.memory_slices),
             profiles: plain().map(cut).collect(),
-            is_inferred: plain().any(|profile| !profile.placement_verified || profile.usable_mib.is_none()),
+            is_inferred: plain()
+                .any(|profile| !profile.placement_verified || profile.usable_mib.is_none()),
             packing: OnceLock::new(),
         }
     }
@@ -108,24 +117,34 @@ impl GpuGeometry {
 
     /// Every layout of these cuts to which none of them can be added.
     pub fn maximal_layouts(&self, cuts: &[usize]) -> Vec<MigLayout> {
-        let mut placements: Vec<(u32, usize)> =
-            cuts.iter().flat_map(|&cut| self.profiles[cut].starts.iter().map(move |&start| (start, cut))).collect();
+        let mut placements: Vec<(u32, usize)> = cuts
+            .iter()
+            .flat_map(|&cut| self.profiles[cut].starts.iter().map(move |&start| (start, cut)))
+            .collect();
         placements.sort_unstable();
         let mut layouts: Vec<(u32, MigLayout)> = vec![(0, Vec::new())];
         for &(start, cut) in &placements {
             let mask = self.profiles[cut].mask(start);
             let extended = layouts.iter().filter(|(taken, _)| taken & mask == 0);
-            let extended: Vec<_> =
-                extended.map(|(taken, layout)| (taken | mask, [layout, &[(cut, start)][..]].concat())).collect();
+            let extended: Vec<_> = extended
+                .map(|(taken, layout)| (taken | mask, [layout, &[(cut, start)][..]].concat()))
+                .collect();
             layouts.extend(extended);
         }
-        let is_full = |taken: u32| placements.iter().all(|&(start, cut)| taken & self.profiles[cut].mask(start) != 0);
+        let is_full = |taken: u32| {
+            placements.iter().all(|&(start, cut)| taken & self.profiles[cut].mask(start) != 0)
+        };
         layouts.into_iter().filter(|&(taken, _)| is_full(taken)).map(|(_, layout)| layout).collect()
     }
 
     /// As many of one cut as fit.
     pub fn uniform_layout(&self, cut: usize) -> MigLayout {
-        self.profiles[cut].starts.iter().take(self.profiles[cut].max_per_gpu as usize).map(|&start| (cut, start)).collect()
+        self.profiles[cut]
+            .starts
+            .iter()
+            .take(self.profiles[cut].max_per_gpu as usize)
+            .map(|&start| (cut, start))
+            .collect()
     }
 
     fn packing(&self) -> &Packing {
@@ -136,8 +155,9 @@ impl GpuGeometry {
             layouts.sort();
             layouts.dedup_by_key(|(counts, _)| *counts);
             let all: Vec<ProfileCounts> = layouts.iter().map(|(counts, _)| *counts).collect();
-            layouts
-                .retain(|(own, _)| !all.iter().any(|other| other != own && own.iter().zip(other).all(|(a, b)| a <= b)));
+            layouts.retain(|(own, _)| {
+                !all.iter().any(|other| other != own && own.iter().zip(other).all(|(a, b)| a <= b))
+            });
             Packing { limits: self.find_limits(&all), layouts }
         })
     }
@@ -145,13 +165,18 @@ impl GpuGeometry {
     /// Memory, and for each cut the places of it that an instance is sure to block.
     fn find_limits(&self, layouts: &[ProfileCounts]) -> Vec<LayoutLimit> {
         let weigh = |weight: &dyn Fn(&PlannableProfile) -> u32| {
-            let mut limit =
-                LayoutLimit { weights: std::array::from_fn(|cut| self.profiles.get(cut).map_or(0, weight)), per_gpu: 0 };
-            limit.per_gpu = layouts.iter().map(|counts| limit.used_by(counts)).max().unwrap_or(0).max(1);
+            let mut limit = LayoutLimit {
+                weights: std::array::from_fn(|cut| self.profiles.get(cut).map_or(0, weight)),
+                per_gpu: 0,
+            };
+            limit.per_gpu =
+                layouts.iter().map(|counts| limit.used_by(counts)).max().unwrap_or(0).max(1);
             limit
         };
         let blocked = |of: &PlannableProfile, by: &PlannableProfile| {
-            let at = |&start: &u32| of.starts.iter().filter(|&&own| of.mask(own) & by.mask(start) != 0).count() as u32;
+            let at = |&start: &u32| {
+                of.starts.iter().filter(|&&own| of.mask(own) & by.mask(start) != 0).count() as u32
+            };
             by.starts.iter().map(at).min().unwrap_or(0)
         };
         let mut limits = vec![weigh(&|cut| cut.placement_size)];
@@ -179,7 +204,10 @@ impl GpuGeometry {
     fn pressure(&self, counts: &ProfileCounts) -> (u32, u64) {
         self.limits().iter().fold((0, 0), |(cards, sum), limit| {
             let used = limit.used_by(counts);
-            (cards.max(used.div_ceil(limit.per_gpu)), sum + u64::from(used * 168 / limit.per_gpu).pow(2))
+            (
+                cards.max(used.div_ceil(limit.per_gpu)),
+                sum + u64::from(used * 168 / limit.per_gpu).pow(2),
+            )
         })
     }
 
@@ -195,7 +223,9 @@ impl GpuGeometry {
                 std::array::from_fn(|cut| counts[cut].saturating_sub(own[cut] * times))
             };
             let layouts = self.packing().layouts.iter();
-            let Some(best) = layouts.min_by_key(|layout| (self.pressure(&less(layout, 1)), layout.1.len())) else {
+            let Some(best) =
+                layouts.min_by_key(|layout| (self.pressure(&less(layout, 1)), layout.1.len()))
+            else {
                 break;
             };
             // Far from the end, a good layout is good many times over.
@@ -230,7 +260,10 @@ impl<'de> Deserialize<'de> for &'static GpuGeometry {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let name = String::deserialize(from)?;
         let unknown = || {
-            serde::de::Error::custom(format!("the GPU model `{}` is not known", slicebook_model::text::excerpt(&name)))
+            serde::de::Error::custom(format!(
+                "the GPU model `{}` is not known",
+                slicebook_model::text::excerpt(&name)
+            ))
         };
         GpuGeometry::named(&name).ok_or_else(unknown)
     }
@@ -244,7 +277,8 @@ mod tests {
 
     #[test]
     fn cards_have_their_known_numbers_of_maximal_layouts() {
-        let count = |model, cuts: &[usize]| GpuGeometry::named(model).unwrap().maximal_layouts(cuts).len();
+        let count =
+            |model, cuts: &[usize]| GpuGeometry::named(model).unwrap().maximal_layouts(cuts).len();
         assert_eq!(count("A100-80GB", &[0, 2, 3, 4, 5]), 19);
         assert_eq!(count("A100-80GB", &[0, 1, 2, 3, 4, 5]), 78);
         assert_eq!(count("A30", &[0, 1, 2]), 5);
@@ -256,15 +290,24 @@ mod tests {
             assert!(geometry.profiles.len() <= PROFILES_MAX);
             for (counts, _) in &geometry.packing().layouts {
                 let cuts = || geometry.profiles.iter().zip(counts);
-                assert!(cuts().all(|(cut, &count)| count <= cut.max_per_gpu), "{}", geometry.model.name);
                 assert!(
-                    cuts().map(|(cut, count)| cut.compute_slices * count).sum::<u32>() <= geometry.model.compute_slices
+                    cuts().all(|(cut, &count)| count <= cut.max_per_gpu),
+                    "{}",
+                    geometry.model.name
+                );
+                assert!(
+                    cuts().map(|(cut, count)| cut.compute_slices * count).sum::<u32>()
+                        <= geometry.model.compute_slices
                 );
             }
         }
     }
 
-    fn fewest_by_search(geometry: &GpuGeometry, counts: ProfileCounts, known: &mut HashMap<ProfileCounts, u32>) -> u32 {
+    fn fewest_by_search(
+        geometry: &GpuGeometry,
+        counts: ProfileCounts,
+        known: &mut HashMap<ProfileCounts, u32>,
+    ) -> u32 {
         if let Some(&cards) = known.get(&counts) {
             return cards;
         }
@@ -284,19 +327,31 @@ mod tests {
     #[test]
     fn the_limits_give_exactly_the_fewest_cards() {
         let mut random = fastrand::Rng::with_seed(1);
-        for geometry in ["A100-40GB", "A30", "RTX-PRO-6000", "RTX-PRO-5000"].map(|name| GpuGeometry::named(name).unwrap())
+        for geometry in ["A100-40GB", "A30", "RTX-PRO-6000", "RTX-PRO-5000"]
+            .map(|name| GpuGeometry::named(name).unwrap())
         {
             let mut known = HashMap::new();
             let mut draw = |scale: u32| -> ProfileCounts {
                 std::array::from_fn(|cut| {
-                    geometry.profiles.get(cut).map_or(0, |cut| random.u32(0..=cut.max_per_gpu * scale) * random.u32(0..3).min(1))
+                    geometry.profiles.get(cut).map_or(0, |cut| {
+                        random.u32(0..=cut.max_per_gpu * scale) * random.u32(0..3).min(1)
+                    })
                 })
             };
             for _ in 0..2000 {
-                let (few, many) = (draw(3), draw(40));
+                let few = draw(3);
+                let many = draw(40);
                 let fewest = fewest_by_search(geometry, few, &mut known);
-                assert_eq!((geometry.gpus_needed(&few), geometry.lay_out(few).len() as u32), (fewest, fewest), "{few:?}");
-                assert_eq!(geometry.lay_out(many).len() as u32, geometry.gpus_needed(&many), "{many:?}");
+                assert_eq!(
+                    (geometry.gpus_needed(&few), geometry.lay_out(few).len() as u32),
+                    (fewest, fewest),
+                    "{few:?}"
+                );
+                assert_eq!(
+                    geometry.lay_out(many).len() as u32,
+                    geometry.gpus_needed(&many),
+                    "{many:?}"
+                );
             }
         }
     }

@@ -20,18 +20,18 @@ mod survey;
 mod ways;
 
 pub use advice::{SmallerProfileOption, smaller_profiles, verdict_on_mig};
-pub use cells::{RowCells, NODE_TYPE_COLUMNS, WORKLOAD_COLUMNS};
-pub use edit::{GpuEdit, PlanEdit, CopyTarget};
-pub use export::{PlanExport, ExportFile, ExportStep};
+pub use cells::{NODE_TYPE_COLUMNS, RowCells, WORKLOAD_COLUMNS};
+pub use edit::{CopyTarget, GpuEdit, PlanEdit};
+pub use export::{ExportFile, ExportStep, PlanExport};
 pub use fit::DeviceSize;
-pub use geometry::{PlannableProfile, GpuGeometry, MigLayout};
+pub use geometry::{GpuGeometry, MigLayout, PlannableProfile};
 pub use link::SCENARIO_BYTES_MAX;
 pub use outcome::{ComparedFigure, PlanComparison, UnplacedWorkload};
-pub use replay::{ScalingOption, Replay, ReplayOutcome, WorkloadWaits, WaitSummary};
+pub use replay::{Replay, ReplayOutcome, ScalingOption, WaitSummary, WorkloadWaits};
 pub use report::PlanReport;
 pub use scenario::*;
 pub use sheets::SheetKind;
-pub use solve::{SearchEffort, PlanSearch, Solution, solve};
+pub use solve::{PlanSearch, SearchEffort, Solution, solve};
 pub use survey::{SurveyOptions, scenario_from_fleet};
 pub use ways::SharingComparisonRow;
 

@@ -6,7 +6,7 @@ use miniz_oxide::inflate::{TINFLStatus, decompress_to_vec_zlib_with_limit};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{PlanError, Scenario, PlanWorkload};
+use super::{PlanError, PlanWorkload, Scenario};
 use slicebook_model::text::excerpt;
 
 /// Rises when older programs could no longer read a scenario rightly.
@@ -37,17 +37,23 @@ impl Scenario {
         }
         let text = encoding_rs::UTF_8.decode(bytes).0;
         let format = serde_json::from_str::<Envelope<IgnoredAny>>(&text).map_err(|_| {
-            PlanError("this is not a whole Slicebook scenario. Save it again from the Plan page.".into())
+            PlanError(
+                "this is not a whole Slicebook scenario. Save it again from the Plan page.".into(),
+            )
         })?;
         if format.slicebook_scenario > FORMAT {
-            return Err(PlanError("this scenario is from a newer Slicebook. Upgrade this one.".into()));
+            return Err(PlanError(
+                "this scenario is from a newer Slicebook. Upgrade this one.".into(),
+            ));
         }
         let damaged = |cause: String| PlanError(format!("this scenario is damaged: {cause}"));
         let Envelope::<Scenario> { mut scenario, .. } =
             serde_json::from_str(&text).map_err(|error| damaged(excerpt(&error.to_string())))?;
         scenario.validate().map_err(|error| damaged(error.0))?;
         // Format 1 fitted measured needs to slices without an overhead, so that is what its setting must show.
-        if format.slicebook_scenario == 1 && scenario.workloads.iter().any(PlanWorkload::is_measured_on_whole_cards) {
+        if format.slicebook_scenario == 1
+            && scenario.workloads.iter().any(PlanWorkload::is_measured_on_whole_cards)
+        {
             scenario.assumptions.mig_overhead = 0;
         }
         Ok(scenario.with_replicas_placed())
@@ -76,16 +82,18 @@ impl Scenario {
                 "this link is longer than the limit of a million characters. Ask for the scenario as a file.".into(),
             ));
         }
-        let (format, packed) =
-            link.trim().strip_prefix('v').and_then(|rest| rest.split_once('.')).ok_or_else(damaged)?;
+        let (format, packed) = link
+            .trim()
+            .strip_prefix('v')
+            .and_then(|rest| rest.split_once('.'))
+            .ok_or_else(damaged)?;
         if format.parse::<u32>().map_err(|_| damaged())? > FORMAT {
             return Err(PlanError("this link is from a newer Slicebook. Upgrade this one.".into()));
         }
         let packed = BASE64_URL_SAFE_NO_PAD.decode(packed).map_err(|_| damaged())?;
         let unpacked = decompress_to_vec_zlib_with_limit(&packed, SCENARIO_BYTES_MAX);
-        Scenario::from_file(
-            &unpacked
-                .map_err(|error| if error.status == TINFLStatus::HasMoreOutput { too_large() } else { damaged() })?,
-        )
+        Scenario::from_file(&unpacked.map_err(|error| {
+            if error.status == TINFLStatus::HasMoreOutput { too_large() } else { damaged() }
+        })?)
     }
 }

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::PlanError;
 use super::fit::{DeviceSize, misfit};
-use super::scenario::{PlanFleet, MILLION, PlanNode, PlanNodeType, Scenario, MigStrategy};
+use super::scenario::{MILLION, MigStrategy, PlanFleet, PlanNode, PlanNodeType, Scenario};
 use super::settle::{replicas, seats};
 use slicebook_accounting::display::{ChangeDirection, MoneyFormat, RoundedFigures};
 use slicebook_accounting::share::{charged_slices, equal_share, is_memory_bound};
 use slicebook_model::gpu::MigShape;
 use slicebook_model::text::{Text, counted, thousands};
 use slicebook_model::time::{HOUR, MONTH_HOURS};
-use slicebook_model::units::{CostFigures, HourlyRate, CurrencyScale, Share, steps_to_decimal};
+use slicebook_model::units::{CostFigures, CurrencyScale, HourlyRate, Share, steps_to_decimal};
 
 const MISFITS_LISTED_MAX: usize = 20;
 
@@ -68,11 +68,15 @@ pub(super) struct Tally {
 /// What each size of device on a node is charged as.
 fn shares(node: &PlanNode, kind: &PlanNodeType, shapes: &[MigShape]) -> [Share; DeviceSize::COUNT] {
     let mut counts = [0; DeviceSize::COUNT];
-    node.devices().filter_map(|device| kind.geometry.size(device)).for_each(|size| counts[size.0] += 1);
+    for size in node.devices().filter_map(|device| kind.geometry.size(device)) {
+        counts[size.0] += 1;
+    }
     let by_memory = is_memory_bound(shapes.iter().copied().zip(counts));
     std::array::from_fn(|size| match (shapes.get(size), node.strategy) {
         (None, _) => Share::ONE,
-        (Some(_), MigStrategy::Single) => equal_share(Share::from_gpus(kind.gpus.into()), counts[size]),
+        (Some(_), MigStrategy::Single) => {
+            equal_share(Share::from_gpus(kind.gpus.into()), counts[size])
+        }
         (Some(&shape), _) => {
             let ((slices, of), _) = charged_slices(shape, by_memory);
             Share::ONE.scale(slices, of)
@@ -89,11 +93,18 @@ struct Tariff {
 
 impl Tariff {
     fn of(kind: &PlanNodeType, scale: CurrencyScale) -> Tariff {
-        let prices = kind.hourly.map(|hourly| [hourly * kind.gpu_price_fraction, hourly * (Decimal::ONE - kind.gpu_price_fraction)]);
+        let prices = kind.hourly.map(|hourly| {
+            [hourly * kind.gpu_price_fraction, hourly * (Decimal::ONE - kind.gpu_price_fraction)]
+        });
         Tariff {
             gpu: prices.and_then(|[gpu, ..]| scale.rate(gpu / Decimal::from(kind.gpus))),
             host: prices.and_then(|[_, host]| scale.rate(host)).unwrap_or_default(),
-            shapes: kind.geometry.profiles.iter().filter_map(|cut| MigShape::of(Some(kind.geometry.model), cut.name)).collect(),
+            shapes: kind
+                .geometry
+                .profiles
+                .iter()
+                .filter_map(|cut| MigShape::of(Some(kind.geometry.model), cut.name))
+                .collect(),
         }
     }
 
@@ -104,19 +115,28 @@ impl Tariff {
 
 impl Tally {
     pub fn of(scenario: &Scenario, fleet: &PlanFleet) -> Tally {
-        let (mut tally, month) =
-            (Tally { currency: scenario.currency.clone(), ..Tally::default() }, i64::from(MONTH_HOURS) * HOUR);
+        let mut tally = Tally { currency: scenario.currency.clone(), ..Tally::default() };
+        let month = i64::from(MONTH_HOURS) * HOUR;
         let scale = CurrencyScale::of(&scenario.currency);
         let tariffs: Vec<Tariff> = fleet.types.iter().map(|kind| Tariff::of(kind, scale)).collect();
         let hours = i64::from(scenario.history.as_ref().map_or(1, |history| history.hours()));
         let mut by_workload = vec![CostFigures::default(); scenario.workloads.len()];
         for node in &fleet.nodes {
-            let (kind, tariff) = (&fleet.types[node.type_index], &tariffs[node.type_index]);
-            let (cards, shares) = (Share::from_gpus(kind.gpus.into()), shares(node, kind, &tariff.shapes));
+            let kind = &fleet.types[node.type_index];
+            let tariff = &tariffs[node.type_index];
+            let cards = Share::from_gpus(kind.gpus.into());
+            let shares = shares(node, kind, &tariff.shapes);
             let seconds = month * (hours - i64::from(node.hours_off)).max(0) / hours;
-            let (mut in_devices, mut held) = (Share::ZERO, Share::ZERO);
-            for (device, size) in node.devices().filter_map(|device| Some((device, kind.geometry.size(device)?))) {
-                let share = if size == DeviceSize::SHARED { Share::ONE.scale(device.fraction, MILLION) } else { shares[size.0] };
+            let mut in_devices = Share::ZERO;
+            let mut held = Share::ZERO;
+            for (device, size) in
+                node.devices().filter_map(|device| Some((device, kind.geometry.size(device)?)))
+            {
+                let share = if size == DeviceSize::SHARED {
+                    Share::ONE.scale(device.fraction, MILLION)
+                } else {
+                    shares[size.0]
+                };
                 in_devices = in_devices + share;
                 if let Some(workload) = device.workload {
                     let share = share.min(cards - held);
@@ -126,20 +146,30 @@ impl Tally {
             }
             tally.bill(kind, tariff, seconds);
             tally.held += u128::from(held.0);
-            tally.stranded += u128::from(if node.sharing.is_some() { 0 } else { (cards - in_devices).0 });
-            tally.empty_cards +=
-                node.gpus.iter().filter(|card| card.iter().all(|device| device.workload.is_none())).count();
+            tally.stranded +=
+                u128::from(if node.sharing.is_some() { 0 } else { (cards - in_devices).0 });
+            tally.empty_cards += node
+                .gpus
+                .iter()
+                .filter(|card| card.iter().all(|device| device.workload.is_none()))
+                .count();
             tally.has_autoscaled |= node.hours_off > 0;
-            (tally.nodes, tally.gpus) = (tally.nodes + 1, tally.gpus + u64::from(kind.gpus));
+            tally.nodes += 1;
+            tally.gpus += u64::from(kind.gpus);
         }
-        let counts = fleet.node_counts(fleet.types.len()).into_iter().zip(scenario.committed_node_counts());
+        let counts =
+            fleet.node_counts(fleet.types.len()).into_iter().zip(scenario.committed_node_counts());
         for ((kind, tariff), (used, paid)) in fleet.types.iter().zip(&tariffs).zip(counts) {
-            (used..paid).for_each(|_| tally.bill(kind, tariff, month));
+            for _ in used..paid {
+                tally.bill(kind, tariff, month);
+            }
             tally.freed_nodes += paid.saturating_sub(used) as usize;
         }
-        for (workload, figures) in scenario.workloads.iter().zip(by_workload).filter(|(_, figures)| !figures.is_zero())
+        for (workload, figures) in
+            scenario.workloads.iter().zip(by_workload).filter(|(_, figures)| !figures.is_zero())
         {
-            *tally.teams.entry(workload.team.clone().unwrap_or("No team".into())).or_default() += figures;
+            *tally.teams.entry(workload.team.clone().unwrap_or("No team".into())).or_default() +=
+                figures;
         }
         tally
     }
@@ -168,13 +198,25 @@ impl Tally {
 
     /// In hundredths.
     fn capacity(&self) -> [u128; 4] {
-        let hundredths = |share: u128| slicebook_model::units::round_to_steps(share * 100, Share::ONE.0.into());
-        let (gpus, stranded) = (u128::from(self.gpus) * 100, hundredths(self.stranded));
-        [self.nodes as u128 * 100, gpus, gpus.saturating_sub(hundredths(self.held) + stranded), stranded]
+        let hundredths =
+            |share: u128| slicebook_model::units::round_to_steps(share * 100, Share::ONE.0.into());
+        let gpus = u128::from(self.gpus) * 100;
+        let stranded = hundredths(self.stranded);
+        [
+            self.nodes as u128 * 100,
+            gpus,
+            gpus.saturating_sub(hundredths(self.held) + stranded),
+            stranded,
+        ]
     }
 }
 
-pub(super) fn compare_costs(title: &str, before: RoundedFigures, after: RoundedFigures, money: &MoneyFormat) -> ComparedFigure {
+pub(super) fn compare_costs(
+    title: &str,
+    before: RoundedFigures,
+    after: RoundedFigures,
+    money: &MoneyFormat,
+) -> ComparedFigure {
     let change = money.change(after, before, false);
     let text = if change.direction == ChangeDirection::Level {
         "–".into()
@@ -186,31 +228,56 @@ pub(super) fn compare_costs(title: &str, before: RoundedFigures, after: RoundedF
 }
 
 fn compare_amounts((title, (before, after)): (&str, (u128, u128))) -> ComparedFigure {
-    let show =
-        |amount: u128| format!("{}.{:02}", thousands(amount / 100), amount % 100).trim_end_matches(".00").to_owned();
+    let show = |amount: u128| {
+        format!("{}.{:02}", thousands(amount / 100), amount % 100)
+            .trim_end_matches(".00")
+            .to_owned()
+    };
     let (direction, sign) = ChangeDirection::of(after, before);
-    let change = if before == after { "–".into() } else { format!("{sign}{}", show(before.abs_diff(after))) };
-    ComparedFigure { title: title.into(), before: show(before), after: show(after), change, direction }
+    let change = if before == after {
+        "–".into()
+    } else {
+        format!("{sign}{}", show(before.abs_diff(after)))
+    };
+    ComparedFigure {
+        title: title.into(),
+        before: show(before),
+        after: show(after),
+        change,
+        direction,
+    }
 }
 
 fn compare(before: &Tally, after: &Tally, currency: &str) -> PlanComparison {
     let money = MoneyFormat::of(currency);
-    let mut teams = Vec::from_iter(before.teams.keys().chain(after.teams.keys()).collect::<BTreeSet<&Text>>());
+    let mut teams =
+        Vec::from_iter(before.teams.keys().chain(after.teams.keys()).collect::<BTreeSet<&Text>>());
     teams.sort_by_key(|team| {
-        std::cmp::Reverse(before.teams.get(*team).or(after.teams.get(*team)).map(|figures| figures.cost))
+        std::cmp::Reverse(
+            before.teams.get(*team).or(after.teams.get(*team)).map(|figures| figures.cost),
+        )
     });
-    let titles =
-        ["Cost a month"].into_iter().chain(teams.iter().map(|team| team.as_str())).chain(["Idle GPUs", "CPU and RAM"]);
+    let titles = ["Cost a month"]
+        .into_iter()
+        .chain(teams.iter().map(|team| team.as_str()))
+        .chain(["Idle GPUs", "CPU and RAM"]);
     let figures = before.rounded(&teams, &money).into_iter().zip(after.rounded(&teams, &money));
-    let mut charges: Vec<ComparedFigure> =
-        titles.zip(figures).map(|(title, (before, after))| compare_costs(title, before, after, &money)).collect();
+    let mut charges: Vec<ComparedFigure> = titles
+        .zip(figures)
+        .map(|(title, (before, after))| compare_costs(title, before, after, &money))
+        .collect();
 
     // A node that only loses its price saves nothing.
     if after.unpriced_nodes > before.unpriced_nodes {
-        charges.iter_mut().for_each(|charge| (charge.change, charge.direction) = ("unknown".into(), ChangeDirection::Level));
+        for charge in charges.iter_mut() {
+            charge.change = "unknown".into();
+            charge.direction = ChangeDirection::Level;
+        }
     }
     if after.unpriced_nodes > 0 && after.total().cost == 0 {
-        charges.iter_mut().for_each(|charge| charge.after = "Unpriced".into());
+        for charge in charges.iter_mut() {
+            charge.after = "Unpriced".into();
+        }
     }
     let unpriced = before.unpriced_nodes.max(after.unpriced_nodes);
     let gained_cards = after.empty_cards.saturating_sub(before.empty_cards);
@@ -243,13 +310,20 @@ fn compare(before: &Tally, after: &Tally, currency: &str) -> PlanComparison {
 impl Scenario {
     /// The plan beside today.
     pub fn comparison(&self) -> PlanComparison {
-        let mut comparison = compare(&Tally::of(self, &self.today), &Tally::of(self, &self.plan), &self.currency);
-        for (kind, count) in self.plan.types.iter().zip(self.plan.node_counts(self.plan.types.len())) {
+        let mut comparison =
+            compare(&Tally::of(self, &self.today), &Tally::of(self, &self.plan), &self.currency);
+        for (kind, count) in
+            self.plan.types.iter().zip(self.plan.node_counts(self.plan.types.len()))
+        {
             let Some(most) = kind.max_nodes.filter(|&most| count > most) else { continue };
-            let (name, nodes) = (&kind.name, counted(count as usize, "node"));
-            comparison.remarks.push(format!("Over its limit: {name} has {nodes}, and at most {most} can be had."));
+            let name = &kind.name;
+            let nodes = counted(count as usize, "node");
+            comparison.remarks.push(format!(
+                "Over its limit: {name} has {nodes}, and at most {most} can be had."
+            ));
         }
-        let gone = self.today.nodes.iter().zip(self.successors()).filter(|(_, next)| next.is_none());
+        let gone =
+            self.today.nodes.iter().zip(self.successors()).filter(|(_, next)| next.is_none());
         let homeless: usize = gone.map(|(node, _)| node.non_gpu_pods.pods as usize).sum();
         comparison.remarks.extend((homeless > 0).then(|| {
             format!(
@@ -271,7 +345,10 @@ impl Scenario {
     }
 
     pub fn comparison_with_totals_json(&self, figures: &str) -> Result<PlanComparison, PlanError> {
-        self.beside(&serde_json::from_str(figures).map_err(|_| PlanError("that page's figures are damaged.".into()))?)
+        self.beside(
+            &serde_json::from_str(figures)
+                .map_err(|_| PlanError("that page's figures are damaged.".into()))?,
+        )
     }
 
     fn beside(&self, other: &Tally) -> Result<PlanComparison, PlanError> {
@@ -296,22 +373,36 @@ impl Scenario {
         for node in &self.plan.nodes {
             let kind = &self.plan.types[node.type_index];
             for (workload, seat) in replicas(0, node, kind, &self.workloads) {
-                left[workload] =
-                    left[workload].saturating_sub(kind.demand_served(&self.workloads[workload], seat.size).unwrap_or(0));
+                left[workload] = left[workload].saturating_sub(
+                    kind.demand_served(&self.workloads[workload], seat.size).unwrap_or(0),
+                );
             }
         }
         left
     }
 
     /// The first of the workloads that do not wholly fit, and how many there are. `solved` is the strategy that was tried.
-    pub fn unplaced_workloads(&self, solved: Option<MigStrategy>) -> (Vec<UnplacedWorkload>, usize) {
-        let short: Vec<_> = self.workloads.iter().zip(self.unserved()).filter(|&(_, left)| left > 0).collect();
-        let closed: BTreeSet<usize> =
-            self.plan.nodes.iter().filter(|node| node.is_cordoned).map(|node| node.type_index).collect();
+    pub fn unplaced_workloads(
+        &self,
+        solved: Option<MigStrategy>,
+    ) -> (Vec<UnplacedWorkload>, usize) {
+        let short: Vec<_> =
+            self.workloads.iter().zip(self.unserved()).filter(|&(_, left)| left > 0).collect();
+        let closed: BTreeSet<usize> = self
+            .plan
+            .nodes
+            .iter()
+            .filter(|node| node.is_cordoned)
+            .map(|node| node.type_index)
+            .collect();
         let otherwise = |workload: &super::PlanWorkload| {
-            let mut types = self.plan.types.iter().filter(|kind| kind.admits(workload, self.allowed_moves));
+            let mut types =
+                self.plan.types.iter().filter(|kind| kind.admits(workload, self.allowed_moves));
             match solved {
-                None if closed.iter().any(|&kind| self.plan.types[kind].admits(workload, self.allowed_moves)) => {
+                None if closed
+                    .iter()
+                    .any(|&kind| self.plan.types[kind].admits(workload, self.allowed_moves)) =>
+                {
                     "a node of its type is cordoned, and the others have no room for it"
                 }
                 None => "no free device that it fits is on a node with the CPU and RAM for it",
@@ -324,14 +415,31 @@ impl Scenario {
         let describe = |&(workload, left): &(&super::PlanWorkload, u64)| UnplacedWorkload {
             workload: workload.name.clone(),
             missing: match workload.rate {
-                Some(rate) => format!("{} of a rate of {}", steps_to_decimal(left, MILLION).round_dp(3), steps_to_decimal(rate, MILLION)),
-                None => format!("{} of {}", thousands(left.into()), counted(workload.replicas as usize, "replica")),
+                Some(rate) => format!(
+                    "{} of a rate of {}",
+                    steps_to_decimal(left, MILLION).round_dp(3),
+                    steps_to_decimal(rate, MILLION)
+                ),
+                None => format!(
+                    "{} of {}",
+                    thousands(left.into()),
+                    counted(workload.replicas as usize, "replica")
+                ),
             },
-            reason: misfit(workload, &self.plan.types, self.allowed_moves, solved.unwrap_or(MigStrategy::Mixed))
-                .unwrap_or_else(|| otherwise(workload).into()),
+            reason: misfit(
+                workload,
+                &self.plan.types,
+                self.allowed_moves,
+                solved.unwrap_or(MigStrategy::Mixed),
+            )
+            .unwrap_or_else(|| otherwise(workload).into()),
         };
         (
-            short.iter().take(if solved.is_some() { usize::MAX } else { MISFITS_LISTED_MAX }).map(describe).collect(),
+            short
+                .iter()
+                .take(if solved.is_some() { usize::MAX } else { MISFITS_LISTED_MAX })
+                .map(describe)
+                .collect(),
             short.len(),
         )
     }
@@ -341,13 +449,19 @@ impl Scenario {
         let planned: HashMap<_, &PlanNode> =
             self.plan.nodes.iter().map(|node| ((node.type_index, &node.name), &**node)).collect();
         let is_same_hardware = |kind: usize| {
-            let (then, now) = (&self.today.types[kind], &self.plan.types[kind]);
+            let then = &self.today.types[kind];
+            let now = &self.plan.types[kind];
             (then.geometry, then.gpus) == (now.geometry, now.gpus)
         };
         self.today
             .nodes
             .iter()
-            .map(|node| planned.get(&(node.type_index, &node.name)).copied().filter(|_| is_same_hardware(node.type_index)))
+            .map(|node| {
+                planned
+                    .get(&(node.type_index, &node.name))
+                    .copied()
+                    .filter(|_| is_same_hardware(node.type_index))
+            })
             .collect()
     }
 
@@ -356,16 +470,24 @@ impl Scenario {
         let of_node = |(node, successor): (&std::sync::Arc<PlanNode>, Option<&PlanNode>)| {
             let kind = &self.today.types[node.type_index];
             let pods = |node: &PlanNode, cards: fn(&super::PlanWorkload) -> u32| {
-                let seats = seats(0, node, kind, |workload| cards(&self.workloads[workload])).into_iter();
+                let seats =
+                    seats(0, node, kind, |workload| cards(&self.workloads[workload])).into_iter();
                 seats
-                    .map(|(workload, seat)| (workload, seat.size, cards(&self.workloads[workload]).max(1)))
+                    .map(|(workload, seat)| {
+                        (workload, seat.size, cards(&self.workloads[workload]).max(1))
+                    })
                     .collect::<Vec<_>>()
             };
             let kept = successor.filter(|next| next.has_same_layout(node));
-            let mut staying = kept.map(|next| pods(next, |workload| workload.whole_gpus)).unwrap_or_default();
+            let mut staying =
+                kept.map(|next| pods(next, |workload| workload.whole_gpus)).unwrap_or_default();
             let mut leaving = pods(node, |workload| workload.allocated_gpus);
             leaving.retain(|pod| {
-                staying.iter().position(|other| other == pod).map(|place| staying.swap_remove(place)).is_none()
+                staying
+                    .iter()
+                    .position(|other| other == pod)
+                    .map(|place| staying.swap_remove(place))
+                    .is_none()
             });
             leaving.into_iter().map(|(workload, ..)| workload).collect()
         };
@@ -375,7 +497,8 @@ impl Scenario {
     /// With the pods without GPUs on the nodes that are drained.
     pub fn restarts(&self) -> usize {
         let nodes = self.today.nodes.iter().zip(self.successors());
-        let drained = nodes.filter(|(node, next)| next.is_none_or(|next| !next.has_same_layout(node)));
+        let drained =
+            nodes.filter(|(node, next)| next.is_none_or(|next| !next.has_same_layout(node)));
         let others: usize = drained.map(|(node, _)| node.non_gpu_pods.pods as usize).sum();
         others + self.restarts_by_node().iter().map(Vec::len).sum::<usize>()
     }

@@ -4,8 +4,8 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 use serde::Serialize;
 
-use super::scenario::{PlanDevice, PlanNode, Scenario, MigStrategy, WHOLE_PROFILE};
-use super::{UnplacedWorkload, Solution};
+use super::scenario::{MigStrategy, PlanDevice, PlanNode, Scenario, WHOLE_PROFILE};
+use super::{Solution, UnplacedWorkload};
 use slicebook_model::text::Text;
 
 #[derive(Serialize)]
@@ -45,7 +45,8 @@ impl<'a> PlanReport<'a> {
         let node = |node: &'a PlanNode| {
             let device = |device: &'a PlanDevice| PlannedDevice {
                 profile: &device.profile,
-                start: (device.profile != WHOLE_PROFILE && node.sharing.is_none()).then_some(device.start),
+                start: (device.profile != WHOLE_PROFILE && node.sharing.is_none())
+                    .then_some(device.start),
                 workload: device.workload.map(|workload| planned.workloads[workload].name.as_str()),
             };
             let kind = &planned.plan.types[node.type_index];

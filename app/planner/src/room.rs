@@ -1,7 +1,7 @@
 //! What is still free on each node, and a scheduler that takes the smallest device that fits.
 
 use super::fit::DeviceSize;
-use super::scenario::{AllowedMoves, Billing, PlanFleet, MILLION, PlanNode, PlanWorkload};
+use super::scenario::{AllowedMoves, Billing, MILLION, PlanFleet, PlanNode, PlanWorkload};
 
 /// One replica's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,14 +44,21 @@ impl<'a> Rooms<'a> {
         let mut rooms = Vec::with_capacity(fleet.nodes.len());
         for (index, node) in fleet.nodes.iter().enumerate() {
             let kind = &fleet.types[node.type_index];
-            let (mut devices, mut parts) = ([0; DeviceSize::COUNT], Vec::new());
+            let mut devices = [0; DeviceSize::COUNT];
+            let mut parts = Vec::new();
             if node.sharing.is_some() {
-                (devices[DeviceSize::SHARED.0], parts) = (1, vec![MILLION; node.gpus.len()]);
+                devices[DeviceSize::SHARED.0] = 1;
+                parts = vec![MILLION; node.gpus.len()];
             } else {
-                node.devices().filter_map(|device| kind.geometry.size(device)).for_each(|size| devices[size.0] += 1);
+                for size in node.devices().filter_map(|device| kind.geometry.size(device)) {
+                    devices[size.0] += 1;
+                }
             }
-            let own = shelves[node.type_index].iter_mut().zip(devices).filter(|&(_, count)| count > 0);
-            own.for_each(|(shelf, _)| shelf.nodes.push(index));
+            let own =
+                shelves[node.type_index].iter_mut().zip(devices).filter(|&(_, count)| count > 0);
+            for (shelf, _) in own {
+                shelf.nodes.push(index);
+            }
             let [cpu_milli, ram_mib] = kind.room_beside(node.non_gpu_pods);
             rooms.push(Room { cpu_milli, ram_mib, devices, parts });
         }
@@ -60,21 +67,40 @@ impl<'a> Rooms<'a> {
 
     /// From now on such nodes take no further replicas.
     pub fn close(&mut self, is_closed: impl Fn(&PlanNode) -> bool) {
-        self.shelves
-            .iter_mut()
-            .flatten()
-            .for_each(|shelf| shelf.nodes.retain(|&node| !is_closed(&self.fleet.nodes[node])));
+        for shelf in self.shelves.iter_mut().flatten() {
+            shelf.nodes.retain(|&node| !is_closed(&self.fleet.nodes[node]));
+        }
     }
 
     /// The types and sizes here that a workload fits, the best first. An autoscaled node is the last resort.
-    pub fn choices(&self, workload: &PlanWorkload, allow: AllowedMoves) -> Vec<(usize, DeviceSize)> {
+    pub fn choices(
+        &self,
+        workload: &PlanWorkload,
+        allow: AllowedMoves,
+    ) -> Vec<(usize, DeviceSize)> {
         let mut choices = Vec::new();
-        for (index, kind) in self.fleet.types.iter().enumerate().filter(|(_, kind)| kind.admits(workload, allow)) {
-            for size in (0..DeviceSize::COUNT).map(DeviceSize).filter(|size| !self.shelves[index][size.0].nodes.is_empty()) {
-                let serves = kind.demand_served(workload, size).filter(|_| size != DeviceSize::SHARED || workload.is_on_shared_gpu());
+        for (index, kind) in
+            self.fleet.types.iter().enumerate().filter(|(_, kind)| kind.admits(workload, allow))
+        {
+            for size in (0..DeviceSize::COUNT)
+                .map(DeviceSize)
+                .filter(|size| !self.shelves[index][size.0].nodes.is_empty())
+            {
+                let serves = kind
+                    .demand_served(workload, size)
+                    .filter(|_| size != DeviceSize::SHARED || workload.is_on_shared_gpu());
                 let Some(serves) = serves else { continue };
-                let part = if size == DeviceSize::SHARED { kind.fraction_needed(workload) } else { kind.geometry.compute(size) };
-                choices.push((kind.billing == Billing::Autoscaled, part * MILLION / serves, size, index));
+                let part = if size == DeviceSize::SHARED {
+                    kind.fraction_needed(workload)
+                } else {
+                    kind.geometry.compute(size)
+                };
+                choices.push((
+                    kind.billing == Billing::Autoscaled,
+                    part * MILLION / serves,
+                    size,
+                    index,
+                ));
             }
         }
         choices.sort_unstable();
@@ -88,9 +114,11 @@ impl<'a> Rooms<'a> {
             DeviceSize::SHARED => room.parts[seat.card] >= seat.part,
             size => room.devices[size.0] >= workload.devices_per_replica(),
         };
-        let fits = has_device && room.cpu_milli >= workload.cpu_milli && room.ram_mib >= workload.ram_mib;
+        let fits =
+            has_device && room.cpu_milli >= workload.cpu_milli && room.ram_mib >= workload.ram_mib;
         if fits {
-            (room.cpu_milli, room.ram_mib) = (room.cpu_milli - workload.cpu_milli, room.ram_mib - workload.ram_mib);
+            room.cpu_milli -= workload.cpu_milli;
+            room.ram_mib -= workload.ram_mib;
             match seat.size {
                 DeviceSize::SHARED => room.parts[seat.card] -= seat.part,
                 size => room.devices[size.0] -= workload.devices_per_replica(),
@@ -101,36 +129,60 @@ impl<'a> Rooms<'a> {
 
     pub fn give_back(&mut self, workload: &PlanWorkload, seat: Seat) {
         let room = &mut self.rooms[seat.node];
-        (room.cpu_milli, room.ram_mib) = (room.cpu_milli + workload.cpu_milli, room.ram_mib + workload.ram_mib);
+        room.cpu_milli += workload.cpu_milli;
+        room.ram_mib += workload.ram_mib;
         match seat.size {
             DeviceSize::SHARED => room.parts[seat.card] += seat.part,
             size => room.devices[size.0] += workload.devices_per_replica(),
         }
         let shelf = &mut self.shelves[self.fleet.nodes[seat.node].type_index][seat.size.0];
         shelf.first = shelf.first.min(shelf.nodes.partition_point(|&node| node < seat.node));
-        self.shelves[self.fleet.nodes[seat.node].type_index].iter_mut().for_each(|shelf| shelf.last.1 = 0);
+        for shelf in self.shelves[self.fleet.nodes[seat.node].type_index].iter_mut() {
+            shelf.last.1 = 0;
+        }
     }
 
-    pub fn seat_on(&mut self, workload: &PlanWorkload, node: usize, size: DeviceSize) -> Option<Seat> {
+    pub fn seat_on(
+        &mut self,
+        workload: &PlanWorkload,
+        node: usize,
+        size: DeviceSize,
+    ) -> Option<Seat> {
         let mut seat = Seat { node, size, card: 0, part: 0 };
         if size == DeviceSize::SHARED {
-            seat.part = self.fleet.types[self.fleet.nodes[node].type_index].fraction_needed(workload);
-            let cards = self.rooms[node].parts.iter().zip(0..).filter(|&(&free, _)| free >= seat.part);
+            seat.part =
+                self.fleet.types[self.fleet.nodes[node].type_index].fraction_needed(workload);
+            let cards =
+                self.rooms[node].parts.iter().zip(0..).filter(|&(&free, _)| free >= seat.part);
             seat.card = cards.min()?.1;
         }
         self.take(workload, seat).then_some(seat)
     }
 
     /// Seats a replica on the first node that has room for the best of its choices.
-    pub fn seat(&mut self, workload: &PlanWorkload, choices: &[(usize, DeviceSize)]) -> Option<Seat> {
+    pub fn seat(
+        &mut self,
+        workload: &PlanWorkload,
+        choices: &[(usize, DeviceSize)],
+    ) -> Option<Seat> {
         choices.iter().find_map(|&(kind, size)| {
             let shelf = &mut self.shelves[kind][size.0];
-            shelf.first +=
-                shelf.nodes[shelf.first..].iter().take_while(|&&node| self.rooms[node].devices[size.0] == 0).count();
-            let needs =
-                [workload.cpu_milli, workload.ram_mib, workload.whole_gpus.into(), workload.gpu_mib, workload.compute];
-            let mut places = shelf.first.max(if shelf.last.0 == needs { shelf.last.1 } else { 0 })..shelf.nodes.len();
-            let seat = places.find_map(|place| self.seat_on(workload, self.shelves[kind][size.0].nodes[place], size));
+            shelf.first += shelf.nodes[shelf.first..]
+                .iter()
+                .take_while(|&&node| self.rooms[node].devices[size.0] == 0)
+                .count();
+            let needs = [
+                workload.cpu_milli,
+                workload.ram_mib,
+                workload.whole_gpus.into(),
+                workload.gpu_mib,
+                workload.compute,
+            ];
+            let mut places = shelf.first.max(if shelf.last.0 == needs { shelf.last.1 } else { 0 })
+                ..shelf.nodes.len();
+            let seat = places.find_map(|place| {
+                self.seat_on(workload, self.shelves[kind][size.0].nodes[place], size)
+            });
             self.shelves[kind][size.0].last = (needs, places.start - usize::from(seat.is_some()));
             seat
         })

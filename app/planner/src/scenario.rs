@@ -54,7 +54,7 @@ pub struct Scenario {
     /// Its types begin with today's, in the same order.
     pub plan: PlanFleet,
     #[serde(rename = "allow")]
-pub allowed_moves: AllowedMoves,
+    pub allowed_moves: AllowedMoves,
     pub history: Option<Arc<PodHistory>>,
     pub assumptions: Assumptions,
     pub schedule: ScalingSchedule,
@@ -91,7 +91,7 @@ pub struct PlanNodeType {
     pub name: Text,
     #[schemars(with = "String")]
     #[serde(rename = "model")]
-pub geometry: &'static GpuGeometry,
+    pub geometry: &'static GpuGeometry,
     pub gpus: u32,
     /// What is left for workloads. `None` is no limit.
     pub cpu_milli: Option<u64>,
@@ -99,7 +99,7 @@ pub geometry: &'static GpuGeometry,
     pub hourly: Option<Decimal>,
     /// The part of the price that is not for CPU and RAM.
     #[serde(rename = "gpu_part")]
-pub gpu_price_fraction: Decimal,
+    pub gpu_price_fraction: Decimal,
     pub max_nodes: Option<u32>,
     pub speed: u64,
     pub billing: Billing,
@@ -109,7 +109,7 @@ pub gpu_price_fraction: Decimal,
     /// The workloads' [constraints](Workload::constraints) that its labels and taints do not meet.
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "refuses")]
-pub unmet_constraints: Vec<u32>,
+    pub unmet_constraints: Vec<u32>,
 }
 
 impl PlanNodeType {
@@ -122,11 +122,11 @@ pub struct PlanNode {
     pub name: Text,
     /// Its place among the fleet's types.
     #[serde(rename = "kind")]
-pub type_index: usize,
+    pub type_index: usize,
     pub strategy: MigStrategy,
     /// Each card's devices, in order of start.
     #[serde(rename = "cards")]
-pub gpus: Vec<Vec<PlanDevice>>,
+    pub gpus: Vec<Vec<PlanDevice>>,
     #[serde(skip_serializing_if = "is_default")]
     pub is_pinned: bool,
     /// How it shares its cards other than by plain MIG. Its devices are then its pods' parts.
@@ -141,10 +141,10 @@ pub gpus: Vec<Vec<PlanDevice>>,
     /// It is pinned for a reason of the cluster's: a pod on it, or the node itself, cannot be replaced.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "is_tied")]
-pub is_irreplaceable: bool,
+    pub is_irreplaceable: bool,
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "others")]
-pub non_gpu_pods: NonGpuPods,
+    pub non_gpu_pods: NonGpuPods,
 }
 
 /// A node's pods without GPUs, apart from those of DaemonSets.
@@ -165,7 +165,7 @@ pub struct PlanDevice {
     /// Of a [`SHARED_PROFILE`] card.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "part")]
-pub fraction: u64,
+    pub fraction: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub workload: Option<usize>,
 }
@@ -204,11 +204,11 @@ pub struct PlanWorkload {
     /// What a replica holds today.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "holds")]
-pub allocation: Option<Text>,
+    pub allocation: Option<Text>,
     /// How many, where that is several whole cards.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "holds_cards")]
-pub allocated_gpus: u32,
+    pub allocated_gpus: u32,
     /// Its needs are only what it holds.
     #[serde(skip_serializing_if = "is_default")]
     pub is_unmeasured: bool,
@@ -271,7 +271,9 @@ impl PlanWorkload {
     }
 
     pub(super) fn is_measured_on_whole_cards(&self) -> bool {
-        !self.is_unmeasured && self.evidence.is_some() && self.allocation.as_deref() == Some(WHOLE_PROFILE)
+        !self.is_unmeasured
+            && self.evidence.is_some()
+            && self.allocation.as_deref() == Some(WHOLE_PROFILE)
     }
 
     pub fn devices_per_replica(&self) -> u32 {
@@ -297,7 +299,12 @@ impl PlanDevice {
 
 impl PlanNode {
     pub fn unpartitioned(name: Text, kind: usize, gpus: u32) -> PlanNode {
-        PlanNode { name, type_index: kind, gpus: vec![vec![PlanDevice::whole()]; gpus as usize], ..PlanNode::default() }
+        PlanNode {
+            name,
+            type_index: kind,
+            gpus: vec![vec![PlanDevice::whole()]; gpus as usize],
+            ..PlanNode::default()
+        }
     }
 
     pub fn devices(&self) -> impl Iterator<Item = &PlanDevice> + Clone {
@@ -325,7 +332,9 @@ impl PlanFleet {
     /// The number of nodes of each of `types` types.
     pub fn node_counts(&self, types: usize) -> Vec<u32> {
         let mut counts = vec![0; types];
-        self.nodes.iter().for_each(|node| counts[node.type_index] += 1);
+        for node in self.nodes.iter() {
+            counts[node.type_index] += 1;
+        }
         counts
     }
 }
@@ -355,7 +364,11 @@ impl Scenario {
 
     /// What the plan's priced nodes cost while all of them run.
     pub fn hourly_cost_at_full_size(&self) -> Decimal {
-        let counts = self.plan.node_counts(self.plan.types.len()).into_iter().zip(self.committed_node_counts());
+        let counts = self
+            .plan
+            .node_counts(self.plan.types.len())
+            .into_iter()
+            .zip(self.committed_node_counts());
         self.plan
             .types
             .iter()
@@ -368,18 +381,24 @@ impl Scenario {
     pub(super) fn dropped_nodes(&self, kind: usize) -> Vec<Arc<PlanNode>> {
         let planned = self.plan.nodes.iter().filter(|node| node.type_index == kind);
         let taken: foldhash::HashSet<&Text> = planned.map(|node| &node.name).collect();
-        let is_free = |node: &&Arc<PlanNode>| node.type_index == kind && !node.is_cordoned && !taken.contains(&node.name);
+        let is_free = |node: &&Arc<PlanNode>| {
+            node.type_index == kind && !node.is_cordoned && !taken.contains(&node.name)
+        };
         self.today.nodes.iter().filter(is_free).cloned().collect()
     }
 
     /// Names for further nodes of a type: today's that the plan has dropped, and then new ones.
     pub(super) fn unused_names(&self, kind: usize) -> impl Iterator<Item = Text> + use<> {
-        self.dropped_nodes(kind).into_iter().map(|node| node.name.clone()).chain(self.new_names(kind))
+        self.dropped_nodes(kind)
+            .into_iter()
+            .map(|node| node.name.clone())
+            .chain(self.new_names(kind))
     }
 
     pub(super) fn new_names(&self, kind: usize) -> impl Iterator<Item = Text> + use<> {
         let cluster = |node: &PlanNode| &self.plan.types[node.type_index].cluster;
-        let neighbours = self.plan.nodes.iter().filter(|node| *cluster(node) == self.plan.types[kind].cluster);
+        let neighbours =
+            self.plan.nodes.iter().filter(|node| *cluster(node) == self.plan.types[kind].cluster);
         let taken: foldhash::HashSet<Text> = neighbours.map(|node| node.name.clone()).collect();
         let stem = self.plan.types[kind].name.clone();
         let fresh = (1..).map(move |number| format!("{stem} (new {number})").into());

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fit::DeviceSize;
 use super::outcome::compare_costs;
-use super::scenario::{MILLION, PlanNodeType, Scenario, MigStrategy, PlanWorkload};
-use super::{SearchEffort, PlanError, solve};
+use super::scenario::{MILLION, MigStrategy, PlanNodeType, PlanWorkload, Scenario};
+use super::{PlanError, SearchEffort, solve};
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_model::text::{counted, thousands};
 
@@ -31,7 +31,7 @@ const MPS: usize = 3;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SharingComparisonRow {
     #[serde(rename = "cards")]
-pub gpus: String,
+    pub gpus: String,
     pub nodes: String,
     pub monthly: String,
     pub is_all_placed: bool,
@@ -47,8 +47,14 @@ fn with_overhead(compute: u64, percent: u32) -> u64 {
 type CardSize = [u64; 4];
 
 fn card_size(kind: &PlanNodeType) -> CardSize {
-    let per_card = |amount: Option<u64>| amount.map_or(u64::MAX, |amount| amount / u64::from(kind.gpus));
-    [kind.geometry.mib(DeviceSize::WHOLE), kind.speed, per_card(kind.cpu_milli), per_card(kind.ram_mib)]
+    let per_card =
+        |amount: Option<u64>| amount.map_or(u64::MAX, |amount| amount / u64::from(kind.gpus));
+    [
+        kind.geometry.mib(DeviceSize::WHOLE),
+        kind.speed,
+        per_card(kind.cpu_milli),
+        per_card(kind.ram_mib),
+    ]
 }
 
 /// The place of the way to choose, and why. Batching is never it: its gain is a guess about the application.
@@ -57,19 +63,28 @@ fn recommend(plans: &[Scenario; 5], money: &MoneyFormat) -> (usize, String) {
     let isolated = if ranks[MIG] < ranks[WHOLE_CARDS] { MIG } else { WHOLE_CARDS };
     let shared = if ranks[TIME_SLICING] < ranks[MPS] { TIME_SLICING } else { MPS };
     let gain = |way: usize, other: usize| {
-        let [after, before] = [way, other].map(|way| money.round(plans[way].at_full_size().total()));
+        let [after, before] =
+            [way, other].map(|way| money.round(plans[way].at_full_size().total()));
         match (ranks[way], ranks[other]) {
             (own, other) if own.0 < other.0 => "it fits more of the work".into(),
             (own, other) if own.1 < other.1 => {
-                format!("it saves {} a month", compare_costs("", before, after, money).change.replace('−', ""))
+                format!(
+                    "it saves {} a month",
+                    compare_costs("", before, after, money).change.replace('−', "")
+                )
             }
-            (own, other) => format!("it frees {} at the same cost", counted((other.2 - own.2) as usize, "card")),
+            (own, other) => {
+                format!("it frees {} at the same cost", counted((other.2 - own.2) as usize, "card"))
+            }
         }
     };
     let fits_more = ranks[shared].0 == 0 && ranks[isolated].0 > 0;
-    let saves_much = ranks[shared].0 == 0 && ranks[shared].1 * 100 < ranks[isolated].1 * (100 - ISOLATION_PERCENT);
+    let saves_much = ranks[shared].0 == 0
+        && ranks[shared].1 * 100 < ranks[isolated].1 * (100 - ISOLATION_PERCENT);
     let rest = match ranks[shared].0 {
-        0 => format!("Sharing in software would not save the {ISOLATION_PERCENT}% that isolation is taken to be worth"),
+        0 => format!(
+            "Sharing in software would not save the {ISOLATION_PERCENT}% that isolation is taken to be worth"
+        ),
         _ => "Sharing in software would leave work out".into(),
     };
     match isolated {
@@ -78,7 +93,13 @@ fn recommend(plans: &[Scenario; 5], money: &MoneyFormat) -> (usize, String) {
             let caution = "Use it only for pods that trust each other, since a fault in one can stop the others";
             (shared, format!("Against {other}, {}. {caution}.", gain(shared, isolated)))
         }
-        MIG => (MIG, format!("Against whole cards, {}, and pods stay isolated. {rest}.", gain(MIG, WHOLE_CARDS))),
+        MIG => (
+            MIG,
+            format!(
+                "Against whole cards, {}, and pods stay isolated. {rest}.",
+                gain(MIG, WHOLE_CARDS)
+            ),
+        ),
         _ => (WHOLE_CARDS, format!("MIG would save nothing. {rest}.")),
     }
 }
@@ -86,10 +107,11 @@ fn recommend(plans: &[Scenario; 5], money: &MoneyFormat) -> (usize, String) {
 impl Scenario {
     /// Whole cards, MIG, time-slicing, MPS, and better batching on whole cards. Pinned nodes stay in each.
     pub fn compare_sharing(&self) -> Result<[SharingComparisonRow; 5], PlanError> {
-        let (assumed, pinned) =
-            (self.assumptions.checked().map_err(PlanError)?, Scenario { history: None, ..self.with_only_pinned() });
+        let assumed = self.assumptions.checked().map_err(PlanError)?;
+        let pinned = Scenario { history: None, ..self.with_only_pinned() };
         // Each workload is split into what the pinned nodes keep, and what is free to be shared.
-        let (mut kept, mut free) = (self.workloads.to_vec(), self.workloads.to_vec());
+        let mut kept = self.workloads.to_vec();
+        let mut free = self.workloads.to_vec();
         for ((kept, free), left) in kept.iter_mut().zip(&mut free).zip(pinned.verify_plan()?) {
             *kept.demand_mut() -= left;
             *free.demand_mut() = left;
@@ -100,7 +122,10 @@ impl Scenario {
         };
         // Which type to fill cards for shows only once whole nodes have been bought, so each is tried.
         let sharing = |overhead: u32| {
-            let tries = self.card_sizes().into_iter().map(|first| with(self.sharing_cards(&free, overhead, first)));
+            let tries = self
+                .card_sizes()
+                .into_iter()
+                .map(|first| with(self.sharing_cards(&free, overhead, first)));
             let tries = tries.collect::<Result<Vec<Scenario>, PlanError>>()?;
             Ok(tries.into_iter().min_by_key(Scenario::rank).unwrap_or_default())
         };
@@ -119,7 +144,11 @@ impl Scenario {
         Ok(std::array::from_fn(|way| plans[way].way((way == recommended).then(|| reason.clone()))))
     }
 
-    fn solved(mut self, strategy: MigStrategy, effort: SearchEffort) -> Result<Scenario, PlanError> {
+    fn solved(
+        mut self,
+        strategy: MigStrategy,
+        effort: SearchEffort,
+    ) -> Result<Scenario, PlanError> {
         self.plan.nodes = solve(&self, strategy, effort)?.nodes;
         Ok(self)
     }
@@ -135,12 +164,17 @@ impl Scenario {
     }
 
     fn way(&self, recommendation: Option<String>) -> SharingComparisonRow {
-        let (money, tally) = (MoneyFormat::of(&self.currency), self.at_full_size());
+        let money = MoneyFormat::of(&self.currency);
+        let tally = self.at_full_size();
         let is_unpriced = tally.unpriced_nodes > 0 && tally.total().cost == 0;
         SharingComparisonRow {
             gpus: thousands(self.cards_in_use()),
             nodes: thousands(self.plan.nodes.len() as u128),
-            monthly: if is_unpriced { "Unpriced".into() } else { money.amount(money.round(tally.total()), false).cost },
+            monthly: if is_unpriced {
+                "Unpriced".into()
+            } else {
+                money.amount(money.round(tally.total()), false).cost
+            },
             is_all_placed: self.unplaced() == 0,
             recommendation,
         }
@@ -148,14 +182,20 @@ impl Scenario {
 
     /// `None`, and then each size of card if there are several.
     fn card_sizes(&self) -> Vec<Option<CardSize>> {
-        let sizes: IndexSet<CardSize, RandomState> = self.plan.types.iter().map(card_size).collect();
+        let sizes: IndexSet<CardSize, RandomState> =
+            self.plan.types.iter().map(card_size).collect();
         let several = sizes.iter().copied().filter(|_| sizes.len() > 1).take(CARD_SIZES_MAX);
         [None].into_iter().chain(several.map(Some)).collect()
     }
 
     /// These workloads with their replicas gathered into card-sized ones, largest first, by memory and compute.
     /// Each goes to cards of the `first` size if it can, and else to those of which its part costs least.
-    fn sharing_cards(&self, workloads: &[PlanWorkload], overhead: u32, first: Option<CardSize>) -> Vec<PlanWorkload> {
+    fn sharing_cards(
+        &self,
+        workloads: &[PlanWorkload],
+        overhead: u32,
+        first: Option<CardSize>,
+    ) -> Vec<PlanWorkload> {
         let mut by_home: BTreeMap<_, (&PlanNodeType, Vec<PlanWorkload>)> = BTreeMap::new();
         let mut gathered = Vec::new();
         for workload in workloads.iter().filter(|workload| workload.demand() > 0) {
@@ -164,36 +204,51 @@ impl Scenario {
                 compute: with_overhead(workload.compute, if shares_already { 0 } else { overhead }),
                 ..workload.clone()
             };
-            let homes = self
-                .plan
-                .types
-                .iter()
-                .enumerate()
-                .filter(|(_, kind)| kind.admits(&slowed, self.allowed_moves) && kind.demand_served(&slowed, DeviceSize::SHARED).is_some());
+            let homes = self.plan.types.iter().enumerate().filter(|(_, kind)| {
+                kind.admits(&slowed, self.allowed_moves)
+                    && kind.demand_served(&slowed, DeviceSize::SHARED).is_some()
+            });
             let price = |kind: &PlanNodeType| {
-                kind.hourly.map(|price| price * Decimal::from(kind.fraction_needed(&slowed)) / Decimal::from(kind.gpus))
+                kind.hourly.map(|price| {
+                    price * Decimal::from(kind.fraction_needed(&slowed)) / Decimal::from(kind.gpus)
+                })
             };
             // Scarce types are left to the solver, which may still put a gathered card on one.
             let order = |kind: &PlanNodeType| {
-                (Some(card_size(kind)) != first, kind.max_nodes.is_some(), kind.hourly.is_none(), price(kind))
+                (
+                    Some(card_size(kind)) != first,
+                    kind.max_nodes.is_some(),
+                    kind.hourly.is_none(),
+                    price(kind),
+                )
             };
             match homes.min_by_key(|(_, kind)| order(kind)).filter(|_| workload.rate.is_none()) {
                 Some((place, kind)) => {
                     // A card can only go where all its pods may, so those of other constraints are kept apart.
-                    let refusing = self.plan.types.iter().map(|kind| kind.unmet_constraints.contains(&workload.constraints));
-                    by_home.entry((place, Vec::from_iter(refusing))).or_insert((kind, Vec::new())).1.push(slowed)
+                    let refusing = self
+                        .plan
+                        .types
+                        .iter()
+                        .map(|kind| kind.unmet_constraints.contains(&workload.constraints));
+                    by_home
+                        .entry((place, Vec::from_iter(refusing)))
+                        .or_insert((kind, Vec::new()))
+                        .1
+                        .push(slowed)
                 }
                 None => gathered.push(workload.clone()),
             }
         }
         for (kind, mut workloads) in by_home.into_values() {
             workloads.sort_by_key(|workload| Reverse(kind.fraction_needed(workload)));
-            let needs =
-                |workload: &PlanWorkload| [workload.gpu_mib, workload.compute, workload.cpu_milli, workload.ram_mib];
+            let needs = |workload: &PlanWorkload| {
+                [workload.gpu_mib, workload.compute, workload.cpu_milli, workload.ram_mib]
+            };
             let room = card_size(kind);
             let mut cards: Vec<PlanWorkload> = Vec::new();
-            for workload in
-                workloads.iter().flat_map(|workload| std::iter::repeat_n(workload, workload.replicas as usize))
+            for workload in workloads
+                .iter()
+                .flat_map(|workload| std::iter::repeat_n(workload, workload.replicas as usize))
             {
                 let sum = |card: &PlanWorkload| -> [u64; 4] {
                     std::array::from_fn(|need| needs(card)[need] + needs(workload)[need])
@@ -205,8 +260,8 @@ impl Scenario {
                 {
                     Some(card) => {
                         [card.gpu_mib, card.compute, card.cpu_milli, card.ram_mib] = sum(card);
-                        (card.model, card.capacity_type) =
-                            (card.model.or(workload.model), card.capacity_type.or(workload.capacity_type));
+                        card.model = card.model.or(workload.model);
+                        card.capacity_type = card.capacity_type.or(workload.capacity_type);
                         card.cluster = card.cluster.take().or(workload.cluster.clone());
                     }
                     None => cards.push(PlanWorkload { replicas: 1, ..workload.clone() }),

@@ -6,10 +6,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use rust_decimal::Decimal;
-use slicebook_accounting::dashboard::{DashboardOptions, ChartMetric, Sort};
-use slicebook_accounting::report::{Parameter, RangePreset, Query, ReportError};
+use slicebook_accounting::dashboard::{ChartMetric, DashboardOptions, Sort};
+use slicebook_accounting::report::{Parameter, Query, RangePreset, ReportError};
 use slicebook_analysis::efficiency::{EfficiencyOptions, HeatmapMetric};
-use slicebook_analysis::findings::{FindingsOptions, FindingsTab, FindingStateFilter};
+use slicebook_analysis::findings::{FindingStateFilter, FindingsOptions, FindingsTab};
 use slicebook_model::text::Text;
 
 /// The parameters besides those of a [`Query`], in the order in which they are written.
@@ -75,7 +75,10 @@ impl Address {
                 let key = Parameter { name, value: value.trim_start_matches('-') }.choice()?;
                 self.sort = Some(Sort { key, descending: value.starts_with('-') });
             }
-            "rows" => self.rows = Some(value.parse().map_err(|_| parameter.refuse("write a whole number."))?),
+            "rows" => {
+                self.rows =
+                    Some(value.parse().map_err(|_| parameter.refuse("write a whole number."))?)
+            }
             "percentile" => self.percentile = Some(percentile(parameter)?),
             "gauge" => self.gauge = Some(parameter.choice()?),
             "batching_gain" => self.batching_gain = Some(gain_in_tenths(parameter)?),
@@ -92,7 +95,12 @@ impl Address {
     }
 
     pub fn dashboard_options(&self) -> DashboardOptions {
-        DashboardOptions { cumulative: self.cumulative, metric: self.metric, sort: self.sort, rows: self.rows }
+        DashboardOptions {
+            cumulative: self.cumulative,
+            metric: self.metric,
+            sort: self.sort,
+            rows: self.rows,
+        }
     }
 
     pub fn efficiency_options(&self) -> EfficiencyOptions {

@@ -6,7 +6,9 @@ use std::convert::Infallible;
 use maud::html;
 use plotters::style::RGBColor;
 use plotters_backend::text_anchor::{HPos, VPos};
-use plotters_backend::{BackendColor, BackendCoord, BackendStyle, BackendTextStyle, DrawingBackend, DrawingErrorKind};
+use plotters_backend::{
+    BackendColor, BackendCoord, BackendStyle, BackendTextStyle, DrawingBackend, DrawingErrorKind,
+};
 
 /// Generous for the chart's 12 px figures.
 pub const CHARACTER_WIDTH: u32 = 7;
@@ -49,19 +51,38 @@ impl DrawingBackend for Canvas<'_> {
         self.draw_rect((x, y), (x + 1, y + 1), &colour, true)
     }
 
-    fn draw_line<S: BackendStyle>(&mut self, from: BackendCoord, to: BackendCoord, style: &S) -> Drawn {
-        let line = |class| html! { line class=(class) x1=(from.0) y1=(from.1) x2=(to.0) y2=(to.1) {} }.0;
+    fn draw_line<S: BackendStyle>(
+        &mut self,
+        from: BackendCoord,
+        to: BackendCoord,
+        style: &S,
+    ) -> Drawn {
+        let line =
+            |class| html! { line class=(class) x1=(from.0) y1=(from.1) x2=(to.0) y2=(to.1) {} }.0;
         self.elements.extend(self.class(style.color()).map(line));
         Ok(())
     }
 
-    fn draw_rect<S: BackendStyle>(&mut self, (x, y): BackendCoord, end: BackendCoord, style: &S, _: bool) -> Drawn {
-        let rectangle = |class| html! { rect class=(class) x=(x) y=(y) width=(end.0 - x) height=(end.1 - y) {} }.0;
+    fn draw_rect<S: BackendStyle>(
+        &mut self,
+        (x, y): BackendCoord,
+        end: BackendCoord,
+        style: &S,
+        _: bool,
+    ) -> Drawn {
+        let rectangle = |class| {
+            html! { rect class=(class) x=(x) y=(y) width=(end.0 - x) height=(end.1 - y) {} }.0
+        };
         self.elements.extend(self.class(style.color()).map(rectangle));
         Ok(())
     }
 
-    fn draw_text<S: BackendTextStyle>(&mut self, text: &str, style: &S, (x, y): BackendCoord) -> Drawn {
+    fn draw_text<S: BackendTextStyle>(
+        &mut self,
+        text: &str,
+        style: &S,
+        (x, y): BackendCoord,
+    ) -> Drawn {
         let anchor = match style.anchor().h_pos {
             HPos::Left => "start",
             HPos::Center => "middle",
@@ -72,7 +93,8 @@ impl DrawingBackend for Canvas<'_> {
             VPos::Center => "0.35em",
             VPos::Bottom => "0",
         };
-        self.elements.push_str(&html! { text x=(x) y=(y) dy=(drop) text-anchor=(anchor) { (text) } }.0);
+        self.elements
+            .push_str(&html! { text x=(x) y=(y) dy=(drop) text-anchor=(anchor) { (text) } }.0);
         Ok(())
     }
 

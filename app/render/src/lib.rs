@@ -54,10 +54,12 @@ impl Document {
     pub fn to_html(&self, cover: Option<LinkCover>) -> String {
         let title = cover.as_ref().map_or(self.title.as_str(), |cover| cover.title);
         // The mark tells Excel that it is UTF-8.
-        let csv =
-            self.csv.as_ref().filter(|csv| csv.len() <= CSV_BYTES_MAX).map(|csv| {
-                format!("data:text/csv;charset=utf-8,%EF%BB%BF{}", utf8_percent_encode(csv, NON_ALPHANUMERIC))
-            });
+        let csv = self.csv.as_ref().filter(|csv| csv.len() <= CSV_BYTES_MAX).map(|csv| {
+            format!(
+                "data:text/csv;charset=utf-8,%EF%BB%BF{}",
+                utf8_percent_encode(csv, NON_ALPHANUMERIC)
+            )
+        });
         let body = html! {
             @if self.is_synthetic { p.banner { span { strong { "Demo." } " These figures are synthetic." } } }
             div.heading {

@@ -42,15 +42,20 @@ fn layout(node: &PlanNode) -> String {
         };
         *cards.entry(name).or_default() += 1;
     }
-    let cut = || cards.iter().map(|(name, count)| format!("{count} × {name}")).collect::<Vec<_>>().join("; ");
+    let cut = || {
+        cards.iter().map(|(name, count)| format!("{count} × {name}")).collect::<Vec<_>>().join("; ")
+    };
     node.sharing.as_ref().map_or_else(cut, ToString::to_string)
 }
 
 pub fn plan(scenario: &Scenario) -> Document {
-    let (comparison, (misfits, misfit_count), has_today) =
-        (scenario.comparison(), scenario.unplaced_workloads(None), !scenario.today.nodes.is_empty());
+    let comparison = scenario.comparison();
+    let (misfits, misfit_count) = scenario.unplaced_workloads(None);
+    let has_today = !scenario.today.nodes.is_empty();
     let mut layouts: BTreeMap<(usize, String), usize> = BTreeMap::new();
-    scenario.plan.nodes.iter().for_each(|node| *layouts.entry((node.type_index, layout(node))).or_default() += 1);
+    for node in scenario.plan.nodes.iter() {
+        *layouts.entry((node.type_index, layout(node))).or_default() += 1;
+    }
     let nodes = html! {
         thead { tr { th scope="col" { "Node type" } th scope="col" { "Each node's cards" } th.number scope="col" { "Nodes" } } }
         tbody {
@@ -60,8 +65,10 @@ pub fn plan(scenario: &Scenario) -> Document {
             @if layouts.len() > LAYOUTS_MAX { tr { th.ours scope="row" colspan="3" { (counted(layouts.len() - LAYOUTS_MAX, "further layout")) } } }
         }
     };
-    let misfits: Vec<String> =
-        misfits.iter().map(|each| format!("{}, {}: {}.", each.workload, each.missing, each.reason)).collect();
+    let misfits: Vec<String> = misfits
+        .iter()
+        .map(|each| format!("{}, {}: {}.", each.workload, each.missing, each.reason))
+        .collect();
     let body = html! {
         section.card.statement aria-label="Outcome" data-figures=(scenario.totals_json()) {
             div {

@@ -27,15 +27,22 @@ pub struct Plot {
 /// "$1.5k".
 fn axis_label(sign: &str, value: f64) -> String {
     let scales = [(1e9, "B"), (1e6, "M"), (1e3, "k")];
-    let (scale, suffix) = scales.into_iter().find(|&(scale, _)| value >= scale).unwrap_or((1.0, ""));
+    let (scale, suffix) =
+        scales.into_iter().find(|&(scale, _)| value >= scale).unwrap_or((1.0, ""));
     format!("{sign}{}{suffix}", (value / scale * 1e6).round() / 1e6)
 }
 
 pub fn plot(chart: &Chart, width: u32) -> Result<Plot, Box<dyn Error>> {
-    let paints = |extra| chart.series.iter().map(move |series| format!("bar {} {extra}", paint_class(series.paint)));
-    let classes: Vec<String> = FIXED.map(String::from).into_iter().chain(paints("")).chain(paints("partial")).collect();
+    let paints = |extra| {
+        chart.series.iter().map(move |series| format!("bar {} {extra}", paint_class(series.paint)))
+    };
+    let classes: Vec<String> =
+        FIXED.map(String::from).into_iter().chain(paints("")).chain(paints("partial")).collect();
     let mut elements = String::new();
-    let across = draw(Canvas { size: (width, PLOT_HEIGHT), classes: &classes, elements: &mut elements }, chart)?;
+    let across = draw(
+        Canvas { size: (width, PLOT_HEIGHT), classes: &classes, elements: &mut elements },
+        chart,
+    )?;
     Ok(Plot { elements, across })
 }
 
@@ -67,21 +74,29 @@ fn draw(canvas: Canvas, chart: &Chart) -> Result<Range<i32>, Box<dyn Error>> {
     let half = (BAR_WIDTH_MAX / slot).min(if slot < 5.0 { 1.0 } else { 0.76 }) / 2.0;
     for (index, column) in chart.columns.iter().enumerate() {
         let bar = |bottom, top, class| {
-            Rectangle::new([(index as f64 + 0.5 - half, top), (index as f64 + 0.5 + half, bottom)], ink(class).filled())
+            Rectangle::new(
+                [(index as f64 + 0.5 - half, top), (index as f64 + 0.5 + half, bottom)],
+                ink(class).filled(),
+            )
         };
         let is_partial = column.completeness == Completeness::Partial;
         let mut level = 0.0;
-        let stack = heights(index).zip(FIXED.len() + usize::from(is_partial) * chart.series.len()..);
+        let stack =
+            heights(index).zip(FIXED.len() + usize::from(is_partial) * chart.series.len()..);
         frame.draw_series(stack.filter(|&(height, _)| height > 0.0).map(|(height, class)| {
             level += height;
             bar(level - height, level, class)
         }))?;
-        frame.draw_series((column.completeness == Completeness::Unknown && level == 0.0).then(|| bar(0.0, top, 1)))?;
+        frame.draw_series(
+            (column.completeness == Completeness::Unknown && level == 0.0)
+                .then(|| bar(0.0, top, 1)),
+        )?;
     }
 
     let style = TextStyle::from(("sans-serif", 12)).pos(Pos::new(HPos::Center, VPos::Top));
-    let widest =
-        chart.columns.iter().map(|column| column.tick.chars().count()).max().unwrap_or(0) as u32 * CHARACTER_WIDTH;
+    let widest = chart.columns.iter().map(|column| column.tick.chars().count()).max().unwrap_or(0)
+        as u32
+        * CHARACTER_WIDTH;
     // Dates can be thinned out, since the ones between can be told. Names can only be shortened.
     let has_dates = chart.columns.iter().all(|column| column.dates.is_some());
     let every = if has_dates { (f64::from(widest + 20) / slot).ceil() as usize } else { 1 };
@@ -92,7 +107,8 @@ fn draw(canvas: Canvas, chart: &Chart) -> Result<Range<i32>, Box<dyn Error>> {
             tick.push('…');
         }
         let middle = across.start + (slot * (index as f64 + 0.5)) as i32;
-        let overhang = middle + (tick.chars().count() as u32 * CHARACTER_WIDTH / 2) as i32 - across.end;
+        let overhang =
+            middle + (tick.chars().count() as u32 * CHARACTER_WIDTH / 2) as i32 - across.end;
         area.draw_text(&tick, &style, (middle - overhang.max(0), down.end + 10))?;
     }
     Ok(across)

@@ -5,10 +5,10 @@ use maud::{Markup, PreEscaped, html};
 use slicebook_accounting::dashboard::ChartMetric;
 
 use super::{Document, HATCH_PATTERN, PLOT_HEIGHT, Plot, notices, plot, scrollable_table};
-use slicebook_accounting::dashboard::{Dashboard, LineKind, HeadlineFigure};
+use slicebook_accounting::dashboard::{Dashboard, HeadlineFigure, LineKind};
 use slicebook_accounting::display::{
-    DisplayAmount, AmountChange, Chart, Completeness, Paint, dimension_title, dimension_in_sentence, idle_reason_text, paint_class,
-    series_title, value_title,
+    AmountChange, Chart, Completeness, DisplayAmount, Paint, dimension_in_sentence,
+    dimension_title, idle_reason_text, paint_class, series_title, value_title,
 };
 use slicebook_accounting::report::Filter;
 use slicebook_model::text::counted;
@@ -16,7 +16,12 @@ use slicebook_model::text::counted;
 /// Without a script nothing can be measured, so the stylesheet chooses between two drawings.
 const DRAWINGS: [(&str, u32); 2] = [("wide-only", 980), ("narrow-only", 330)];
 
-pub fn report(dashboard: &Dashboard, query: &Address, csv: Option<String>, is_synthetic: bool) -> Document {
+pub fn report(
+    dashboard: &Dashboard,
+    query: &Address,
+    csv: Option<String>,
+    is_synthetic: bool,
+) -> Document {
     let when = match &dashboard.dates {
         Some(dates) => format!("{} ({})", dates.title, dates.tz),
         None => "Run rate: the cluster as it stands, for one hour".into(),
@@ -51,8 +56,12 @@ pub(super) fn describe_filter(filter: &Filter) -> Option<String> {
             Filter::All(parts) | Filter::Any(parts) => parts.iter().all(only_admits),
         }
     }
-    let (named, unnamed): (Vec<Filter>, Vec<Filter>) = filter.parts().iter().cloned().partition(only_admits);
-    let parts = [Filter::all(named).to_string(), if unnamed.is_empty() { "" } else { "with some exclusions" }.into()];
+    let (named, unnamed): (Vec<Filter>, Vec<Filter>) =
+        filter.parts().iter().cloned().partition(only_admits);
+    let parts = [
+        Filter::all(named).to_string(),
+        if unnamed.is_empty() { "" } else { "with some exclusions" }.into(),
+    ];
     Some(parts.join(", ").trim_matches([',', ' ']).to_owned()).filter(|text| !text.is_empty())
 }
 
@@ -61,8 +70,10 @@ fn change(change: &AmountChange) -> Markup {
 }
 
 fn headline(dashboard: &Dashboard) -> Markup {
-    let (headline, by_cost) = (&dashboard.headline, dashboard.metric == ChartMetric::Cost);
-    let (per_hour, hours) = if dashboard.dates.is_some() { ("", " GPU-hours") } else { (" an hour", " GPUs") };
+    let headline = &dashboard.headline;
+    let by_cost = dashboard.metric == ChartMetric::Cost;
+    let (per_hour, hours) =
+        if dashboard.dates.is_some() { ("", " GPU-hours") } else { (" an hour", " GPUs") };
     let figure = |title: &str, HeadlineFigure { amount, change: compared, .. }: &HeadlineFigure| {
         let per_hour = if amount.cost == "unpriced" { "" } else { per_hour };
         let mut sides = [(&amount.cost, per_hour), (&amount.gpu_hours, hours)];
@@ -123,8 +134,8 @@ fn drawing(chart: &Chart, class: &str, width: u32) -> Option<Markup> {
 
 fn chart(dashboard: &Dashboard) -> Markup {
     let chart = &dashboard.chart;
-    let measure = [["Cost an hour", "GPUs"], ["Cost", "GPU-hours"]][usize::from(dashboard.dates.is_some())]
-        [dashboard.metric as usize];
+    let measure = [["Cost an hour", "GPUs"], ["Cost", "GPU-hours"]]
+        [usize::from(dashboard.dates.is_some())][dashboard.metric as usize];
     let across = dashboard.dates.as_ref().map_or("GPU model", |dates| dates.bin.name());
     let has = |mark| chart.columns.iter().any(|column| column.completeness == mark);
     html! {
@@ -141,8 +152,9 @@ fn chart(dashboard: &Dashboard) -> Markup {
 }
 
 fn breakdown(dashboard: &Dashboard, query: &Address) -> Markup {
-    let (billed, is_run_rate, names) =
-        (&dashboard.headline.billed, dashboard.dates.is_none(), query.costs.group_by.len().max(1));
+    let billed = &dashboard.headline.billed;
+    let is_run_rate = dashboard.dates.is_none();
+    let names = query.costs.group_by.len().max(1);
     let figures = |amount: &DisplayAmount, compared: &Option<AmountChange>| {
         html! {
             td.number { (amount.gpu_hours) @if let Some(hours) = &amount.unpriced_gpu_hours { small.warning { (hours) " unpriced" } } }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{Document, notices, scrollable_table};
 use slicebook_accounting::display::{DisplayNumber, dimension_title, value_title};
 use slicebook_accounting::report::{Dimension, Filter, NONE};
-use slicebook_accounting::statement::{StatementHeader, Statement, StatementRow, Subtotal};
+use slicebook_accounting::statement::{Statement, StatementHeader, StatementRow, Subtotal};
 use slicebook_model::text::{as_spreadsheet_text, to_csv};
 
 pub fn statement(head: &StatementHeader, own: &Statement) -> Document {
@@ -19,11 +19,20 @@ pub fn statement(head: &StatementHeader, own: &Statement) -> Document {
 }
 
 /// For a page that has a heading of its own. `link` gives the address of the report on what passes a filter.
-pub fn statement_body(head: &StatementHeader, own: &Statement, link: impl Fn(Filter) -> Option<String>) -> String {
-    let held = (!head.group_by.iter().any(Dimension::describes_pods)).then(|| Filter::is(Dimension::IdleReason, NONE));
+pub fn statement_body(
+    head: &StatementHeader,
+    own: &Statement,
+    link: impl Fn(Filter) -> Option<String>,
+) -> String {
+    let held = (!head.group_by.iter().any(Dimension::describes_pods))
+        .then(|| Filter::is(Dimension::IdleReason, NONE));
     let of_row = |row: &StatementRow| {
         let values = [&own.team].into_iter().chain(&row.group);
-        let tests = head.group_by.iter().zip(values).map(|(dimension, value)| Filter::is(dimension.clone(), value));
+        let tests = head
+            .group_by
+            .iter()
+            .zip(values)
+            .map(|(dimension, value)| Filter::is(dimension.clone(), value));
         // Idle, shared or not, has rows of its own.
         row.title.is_none().then(|| link(Filter::all(tests.chain(held.clone())))).flatten()
     };
@@ -41,13 +50,18 @@ fn csv(head: &StatementHeader, own: &Statement) -> String {
             .collect::<Vec<_>>()
     };
     let of_row = |StatementRow { group, title, amount }: &StatementRow| {
-        let names = title.iter().cloned().chain(group.iter().map(|value| as_spreadsheet_text(value).into()));
-        line(names.collect(), [amount.gpu_hours.value, amount.cost.value, amount.unpriced_gpu_hours.value])
+        let names = title
+            .iter()
+            .cloned()
+            .chain(group.iter().map(|value| as_spreadsheet_text(value).into()));
+        line(
+            names.collect(),
+            [amount.gpu_hours.value, amount.cost.value, amount.unpriced_gpu_hours.value],
+        )
     };
-    let adjustments = own
-        .adjustments
-        .iter()
-        .map(|each| line(vec![format!("Adjustment to {}", each.title)], [0.0, each.amount.value, 0.0]));
+    let adjustments = own.adjustments.iter().map(|each| {
+        line(vec![format!("Adjustment to {}", each.title)], [0.0, each.amount.value, 0.0])
+    });
     let header = dimensions
         .iter()
         .map(ToString::to_string)
@@ -59,8 +73,13 @@ fn signed(figure: &DisplayNumber) -> Markup {
     html! { span.change.up[figure.value > 0.0].down[figure.value < 0.0] { (figure.shown) } }
 }
 
-fn body(head: &StatementHeader, own: &Statement, link: &dyn Fn(&StatementRow) -> Option<String>) -> Markup {
-    let (dimensions, unpriced) = (&head.group_by[1..], &own.charged.unpriced_gpu_hours);
+fn body(
+    head: &StatementHeader,
+    own: &Statement,
+    link: &dyn Fn(&StatementRow) -> Option<String>,
+) -> Markup {
+    let dimensions = &head.group_by[1..];
+    let unpriced = &own.charged.unpriced_gpu_hours;
     let adjusted_due = own.due.as_ref().filter(|_| !own.adjustments.is_empty());
     let figures = |amount: &Subtotal| {
         html! {

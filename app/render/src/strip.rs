@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use slicebook_model::time::{DAY, HOUR, Timestamp, Span, Zone};
+use slicebook_model::time::{DAY, HOUR, Span, Timestamp, Zone};
 
 const TICKS_MAX: Timestamp = 8;
 
@@ -16,14 +16,18 @@ pub fn bar(from: f64, to: f64, class: &str) -> Markup {
 }
 
 pub fn time_axis(span: Span, zone: &Zone) -> Markup {
-    let (start, length) = (span.start, span.seconds());
-    let mut steps =
-        [300, 600, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR].into_iter().chain((1..).map(|days| days * DAY));
+    let start = span.start;
+    let length = span.seconds();
+    let mut steps = [300, 600, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR]
+        .into_iter()
+        .chain((1..).map(|days| days * DAY));
     let every = steps.find(|step| length <= step * TICKS_MAX).unwrap_or(DAY);
     let offset = |time| Timestamp::from(zone.local(time).offset().seconds());
     let local = (0..).map(|tick| ((start + offset(start) + every - 1) / every + tick) * every);
     let times = local.map(|local| local - offset(local - offset(start)));
-    let ticks = times.map(|time| (time, (time - start) as f64 / length as f64)).take_while(|&(_, part)| part < 0.94);
+    let ticks = times
+        .map(|time| (time, (time - start) as f64 / length as f64))
+        .take_while(|&(_, part)| part < 0.94);
     html! {
         svg.axis aria-hidden="true" {
             @for (place, (time, part)) in ticks.enumerate() {

@@ -11,7 +11,7 @@ use wasm_bindgen_futures::JsFuture;
 use web_sys::Element;
 
 use crate::route::{Page, Route};
-use crate::source::{self, OpenedFiles, EditRefusal, SIGNED_OUT, DataSource};
+use crate::source::{self, DataSource, EditRefusal, OpenedFiles, SIGNED_OUT};
 
 const STATUS_SHOWN_FOR: Duration = Duration::from_secs(5);
 
@@ -36,7 +36,9 @@ pub fn app() -> App {
 }
 
 fn current_place() -> Route {
-    Route::parse(&(location().search().unwrap_or_default() + &location().hash().unwrap_or_default()))
+    Route::parse(
+        &(location().search().unwrap_or_default() + &location().hash().unwrap_or_default()),
+    )
 }
 
 impl App {
@@ -61,19 +63,28 @@ impl App {
 
     /// A plain click on a link within the dashboard needs no new page.
     fn follow_link(self, event: &ev::MouseEvent) {
-        let is_plain =
-            event.button() == 0 && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
-        let link = event.target().and_then(|target| target.dyn_into::<Element>().ok()?.closest("a[href^='?']").ok()?);
+        let is_plain = event.button() == 0
+            && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
+        let link = event
+            .target()
+            .and_then(|target| target.dyn_into::<Element>().ok()?.closest("a[href^='?']").ok()?);
         let Some(link) = link.filter(|_| is_plain) else { return };
         event.prevent_default();
         let href = link.get_attribute("href").unwrap_or_default();
-        if link.closest(".drawn") == Ok(None) { self.navigate(Route::parse(&href)) } else { self.navigate_within_source(&href) }
+        if link.closest(".drawn") == Ok(None) {
+            self.navigate(Route::parse(&href))
+        } else {
+            self.navigate_within_source(&href)
+        }
     }
 
     /// What the engine draws does not know its source, and stays in it.
     pub fn navigate_within_source(self, href: &str) {
-        let (Route { is_local, is_history, query, .. }, place) = (self.route.get_untracked(), Route::parse(href));
-        if query.map(|query| query.finding) != place.query.as_ref().map(|query| query.finding.clone()) {
+        let Route { is_local, is_history, query, .. } = self.route.get_untracked();
+        let place = Route::parse(href);
+        if query.map(|query| query.finding)
+            != place.query.as_ref().map(|query| query.finding.clone())
+        {
             window().scroll_to_with_x_and_y(0.0, 0.0);
         }
         self.navigate(Route { is_local, is_history, ..place });
@@ -83,7 +94,11 @@ impl App {
     pub fn with_source_in_links(self, html: &str) -> String {
         let source = self.route.read_untracked().with_view(Page::Report, None);
         // The engine escapes every quote in a text, so this finds only links.
-        if source.is_local { html.replace(r#"href="?"#, &format!(r#"href="{}#?"#, source.href())) } else { html.into() }
+        if source.is_local {
+            html.replace(r#"href="?"#, &format!(r#"href="{}#?"#, source.href()))
+        } else {
+            html.into()
+        }
     }
 
     /// Adds a step to the browser's history.
@@ -93,7 +108,9 @@ impl App {
             window().scroll_to_with_x_and_y(0.0, 0.0);
         }
         if place != before {
-            _ = window().history().and_then(|all| all.push_state_with_url(&JsValue::NULL, "", Some(&place.href())));
+            _ = window()
+                .history()
+                .and_then(|all| all.push_state_with_url(&JsValue::NULL, "", Some(&place.href())));
             self.route.set(place);
         }
     }
@@ -101,7 +118,9 @@ impl App {
     /// Changes the view without a step in the history, as typing should.
     pub fn replace_query(self, query: Address) {
         let place = Route { query: Some(query), ..self.route.get_untracked() };
-        _ = window().history().and_then(|all| all.replace_state_with_url(&JsValue::NULL, "", Some(&place.href())));
+        _ = window()
+            .history()
+            .and_then(|all| all.replace_state_with_url(&JsValue::NULL, "", Some(&place.href())));
         self.route.set(place);
     }
 
@@ -120,12 +139,17 @@ impl App {
     }
 
     pub fn source(self) -> DataSource {
-        let opened = self.opened_files.get_untracked().filter(|_| self.route.with_untracked(|place| place.is_local));
+        let opened = self
+            .opened_files
+            .get_untracked()
+            .filter(|_| self.route.with_untracked(|place| place.is_local));
         opened.map_or(DataSource::Server, |opened| DataSource::Files(opened.engine))
     }
 
     pub async fn load_session(self) {
-        if let Ok(session) = source::get("session").await.and_then(|body| source::read::<Session>(&body)) {
+        if let Ok(session) =
+            source::get("session").await.and_then(|body| source::read::<Session>(&body))
+        {
             self.is_signed_out.set(session.caller.is_none());
             self.session.set(session);
         }
@@ -169,9 +193,14 @@ impl App {
     }
 
     pub fn copy_link(self, href: &str, message: &'static str) {
-        let base = location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
+        let base =
+            location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
         self.copy(&(base + href), move |is_done| {
-            self.show_status(if is_done { message } else { "The browser refused to copy. Use the address bar instead." })
+            self.show_status(if is_done {
+                message
+            } else {
+                "The browser refused to copy. Use the address bar instead."
+            })
         });
     }
 
@@ -187,6 +216,8 @@ impl App {
     pub fn show_status(self, message: impl Into<String>) {
         self.status_timer.get_value().inspect(|timer| timer.clear());
         self.status.set(Some(message.into()));
-        self.status_timer.set_value(set_timeout_with_handle(move || self.status.set(None), STATUS_SHOWN_FOR).ok());
+        self.status_timer.set_value(
+            set_timeout_with_handle(move || self.status.set(None), STATUS_SHOWN_FOR).ok(),
+        );
     }
 }

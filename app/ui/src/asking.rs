@@ -6,7 +6,7 @@ use std::sync::Arc;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
-use slicebook_api::{RequestUrl, Endpoint};
+use slicebook_api::{Endpoint, RequestUrl};
 use web_sys::AbortController;
 
 use crate::app::app;
@@ -27,7 +27,11 @@ pub struct LoadState {
 
 impl LoadState {
     pub fn new() -> LoadState {
-        LoadState { is_loading: RwSignal::new(true), failure: RwSignal::new(None), attempt: RwSignal::new(()) }
+        LoadState {
+            is_loading: RwSignal::new(true),
+            failure: RwSignal::new(None),
+            attempt: RwSignal::new(()),
+        }
     }
 
     /// Retry runs the effect that calls this again.
@@ -79,7 +83,9 @@ pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
 pub fn fetch<T: DeserializeOwned + Send + Sync + 'static>(
     path: impl Fn() -> String + 'static,
 ) -> (ReadSignal<Option<T>>, LoadState) {
-    let (app, progress, (latest, set_latest)) = (app(), LoadState::new(), signal(None));
+    let app = app();
+    let progress = LoadState::new();
+    let (latest, set_latest) = signal(None);
     Effect::new(move || {
         app.invalidated.track();
         progress.begin();
@@ -87,7 +93,11 @@ pub fn fetch<T: DeserializeOwned + Send + Sync + 'static>(
         spawn_local(async move {
             let reply = source::get(&path).await;
             app.detect_sign_out(&reply);
-            progress.end(reply.and_then(|body| source::read(&body)).map(|answer| _ = set_latest.try_set(Some(answer))));
+            progress.end(
+                reply
+                    .and_then(|body| source::read(&body))
+                    .map(|answer| _ = set_latest.try_set(Some(answer))),
+            );
         });
     });
     (latest, progress)
@@ -108,7 +118,8 @@ fn follow(endpoint: Endpoint, query: Memo<Address>, on_reply: OnReply) -> LoadSt
         earlier.inspect(AbortController::abort);
         app.invalidated.track();
         let controller = AbortController::new().ok();
-        let (request, on_reply) = (RequestUrl { endpoint, address: query.get() }, on_reply.clone());
+        let request = RequestUrl { endpoint, address: query.get() };
+        let on_reply = on_reply.clone();
         let abort = controller.as_ref().map(AbortController::signal);
         let is_renewal = renewals != renewals_before;
         if is_renewal {
@@ -122,9 +133,12 @@ fn follow(endpoint: Endpoint, query: Memo<Address>, on_reply: OnReply) -> LoadSt
             app.pending_requests.update_value(|count| *count -= 1);
             app.detect_sign_out(&reply);
             // What is shown stays if a renewal fails, or if someone has begun an edit that rests on it.
-            let may_renew =
-                || reply.is_ok() && (progress.is_loading.try_get_untracked() == Some(true) || !is_editing());
-            let is_wanted = !abort.is_some_and(|abort| abort.aborted()) && (!is_renewal || may_renew());
+            let may_renew = || {
+                reply.is_ok()
+                    && (progress.is_loading.try_get_untracked() == Some(true) || !is_editing())
+            };
+            let is_wanted =
+                !abort.is_some_and(|abort| abort.aborted()) && (!is_renewal || may_renew());
             if is_wanted && !progress.failure.is_disposed() {
                 progress.end(reply.and_then(|body| on_reply(request.address, &body)));
             }
@@ -147,9 +161,13 @@ pub fn Panel(progress: LoadState, children: Children) -> impl IntoView {
     };
     view! {
         <div class="panel" aria-busy=move || progress.is_loading.get().to_string()>
-            <span class="updating" aria-hidden="true">"Loading…"</span>
+            <span class="updating" aria-hidden="true">
+                "Loading…"
+            </span>
             {move || progress.failure.get().map(failure)}
-            <div class="answer" hidden=move || progress.failure.read().is_some()>{children()}</div>
+            <div class="answer" hidden=move || progress.failure.read().is_some()>
+                {children()}
+            </div>
         </div>
     }
 }

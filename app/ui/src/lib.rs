@@ -11,11 +11,11 @@ mod fleet;
 mod live;
 mod month_end;
 mod parts;
-mod route;
 mod plan;
+mod preferences;
 mod prices;
 mod report;
-mod preferences;
+mod route;
 mod share;
 mod shell;
 mod source;
@@ -27,6 +27,8 @@ use wasm_bindgen::prelude::wasm_bindgen;
 #[wasm_bindgen(start)]
 fn start() {
     console_error_panic_hook::set_once();
-    leptos::prelude::document().get_element_by_id("starting").inspect(|placeholder| placeholder.remove());
+    leptos::prelude::document()
+        .get_element_by_id("starting")
+        .inspect(|placeholder| placeholder.remove());
     leptos::mount::mount_to_body(shell::Shell);
 }

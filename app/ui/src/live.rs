@@ -14,17 +14,23 @@ const EVERY: Duration = Duration::from_secs(2);
 
 /// Figures must not move under a reader's hands.
 fn is_in_use() -> bool {
-    let has_selection = window().get_selection().ok().flatten().is_some_and(|selection| !selection.is_collapsed());
+    let has_selection =
+        window().get_selection().ok().flatten().is_some_and(|selection| !selection.is_collapsed());
     has_selection || is_editing() || document().query_selector(".popup") != Ok(None)
 }
 
 #[component]
 pub fn Live() -> impl IntoView {
     let app = app();
-    let (last, is_waiting, is_cut_off) =
-        (StoredValue::new(String::new()), StoredValue::new(false), RwSignal::new(false));
+    let last = StoredValue::new(String::new());
+    let is_waiting = StoredValue::new(false);
+    let is_cut_off = RwSignal::new(false);
     let beat = move || {
-        if document().hidden() || is_waiting.get_value() || app.pending_requests.get_value() > 0 || is_in_use() {
+        if document().hidden()
+            || is_waiting.get_value()
+            || app.pending_requests.get_value() > 0
+            || is_in_use()
+        {
             return;
         }
         is_waiting.set_value(true);
@@ -35,9 +41,9 @@ pub fn Live() -> impl IntoView {
             is_cut_off.set(pulse.is_err());
             app.detect_sign_out(&pulse);
             // Sources tells ages, which change by themselves.
-            if let Some(pulse) =
-                pulse.ok().filter(|pulse| *pulse != before || app.route.read_untracked().page == Page::Sources)
-            {
+            if let Some(pulse) = pulse.ok().filter(|pulse| {
+                *pulse != before || app.route.read_untracked().page == Page::Sources
+            }) {
                 last.set_value(pulse);
                 app.refresh_count.update(|count| *count += 1);
             }
@@ -47,7 +53,12 @@ pub fn Live() -> impl IntoView {
     on_cleanup(move || timer.into_iter().for_each(|timer| timer.clear()));
     view! {
         <Show when=move || is_cut_off.get()>
-            <p class="banner" role="status"><span><strong>"Not live."</strong>" The server does not answer, so these figures are as they last were."</span></p>
+            <p class="banner" role="status">
+                <span>
+                    <strong>"Not live."</strong>
+                    " The server does not answer, so these figures are as they last were."
+                </span>
+            </p>
         </Show>
     }
 }

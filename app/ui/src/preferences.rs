@@ -2,9 +2,10 @@
 
 use leptos::prelude::*;
 
-use crate::parts::{Dialog, Icon, Menu, IconShape};
+use crate::parts::{Dialog, Icon, IconShape, Menu};
 
-const THEMES: [(&str, &str); 3] = [("system", "Same as the system"), ("light", "Light"), ("dark", "Dark")];
+const THEMES: [(&str, &str); 3] =
+    [("system", "Same as the system"), ("light", "Light"), ("dark", "Dark")];
 const SHORTCUTS: [(&str, &str); 6] = [
     ("← →", "The period before or after"),
     ("/", "Add a filter"),
@@ -31,8 +32,13 @@ pub fn is_typing() -> bool {
 pub fn on_shortcut(key: &'static str, act: impl Fn() + 'static) {
     let listener = window_event_listener(leptos::ev::keydown, move |event| {
         let is_taken = || is_typing() || document().query_selector(".scrolls:focus") != Ok(None);
-        let is_chord = event.ctrl_key() || event.meta_key() || event.alt_key() || event.default_prevented();
-        if event.key() == key && !is_chord && !is_taken() && stored("shortcuts").as_deref() != Some("off") {
+        let is_chord =
+            event.ctrl_key() || event.meta_key() || event.alt_key() || event.default_prevented();
+        if event.key() == key
+            && !is_chord
+            && !is_taken()
+            && stored("shortcuts").as_deref() != Some("off")
+        {
             event.prevent_default();
             act();
         }
@@ -50,10 +56,19 @@ pub fn ThemeMenu() -> impl IntoView {
             is_open.set(false);
         };
         let is_chosen = stored("theme").as_deref().unwrap_or("system") == theme;
-        view! { <button class="option" aria-pressed=is_chosen.to_string() on:click=choose>{title}</button> }
+        view! {
+            <button class="option" aria-pressed=is_chosen.to_string() on:click=choose>
+                {title}
+            </button>
+        }
     };
     view! {
-        <Menu is_open label="Theme" class="quiet at-end" face=|| view! { <Icon shape=IconShape::Theme /> }>
+        <Menu
+            is_open
+            label="Theme"
+            class="quiet at-end"
+            face=|| view! { <Icon shape=IconShape::Theme /> }
+        >
             {THEMES.map(choice)}
         </Menu>
     }
@@ -63,16 +78,36 @@ pub fn ThemeMenu() -> impl IntoView {
 pub fn Help() -> impl IntoView {
     let is_open = RwSignal::new(false);
     on_shortcut("?", move || is_open.set(true));
-    let switch = |event| store("shortcuts", if event_target_checked(&event) { "on" } else { "off" });
+    let switch =
+        |event| store("shortcuts", if event_target_checked(&event) { "on" } else { "off" });
     view! {
-        <button class="quiet wide-only" aria-label="Keyboard shortcuts" title="Keyboard shortcuts" on:click=move |_| is_open.set(true)>
+        <button
+            class="quiet wide-only"
+            aria-label="Keyboard shortcuts"
+            title="Keyboard shortcuts"
+            on:click=move |_| is_open.set(true)
+        >
             <Icon shape=IconShape::Keyboard />
         </button>
         <Show when=move || is_open.get()>
             <Dialog title="Keyboard shortcuts" on_close=move || is_open.set(false)>
-                <dl class="shortcuts">{SHORTCUTS.map(|(keys, act)| view! { <dt><kbd>{keys}</kbd></dt><dd>{act}</dd> })}</dl>
+                <dl class="shortcuts">
+                    {SHORTCUTS
+                        .map(|(keys, act)| {
+                            view! {
+                                <dt>
+                                    <kbd>{keys}</kbd>
+                                </dt>
+                                <dd>{act}</dd>
+                            }
+                        })}
+                </dl>
                 <label class="check">
-                    <input type="checkbox" checked=stored("shortcuts").as_deref() != Some("off") on:change=switch />
+                    <input
+                        type="checkbox"
+                        checked=stored("shortcuts").as_deref() != Some("off")
+                        on:change=switch
+                    />
                     "Use single-key shortcuts"
                 </label>
             </Dialog>

@@ -21,7 +21,10 @@ pub enum Page {
 impl Page {
     pub const ALL: [Page; 11] = {
         use Page::*;
-        [Report, Efficiency, Findings, Statements, Owners, Bill, Fleet, Plan, Prices, Sources, Access]
+        [
+            Report, Efficiency, Findings, Statements, Owners, Bill, Fleet, Plan, Prices, Sources,
+            Access,
+        ]
     };
 
     pub fn title(self) -> &'static str {
@@ -77,7 +80,8 @@ impl Route {
         let queries = address.split('#').filter_map(|part| part.strip_prefix('?'));
         for (name, value) in queries.flat_map(|query| form_urlencoded::parse(query.as_bytes())) {
             if name == "source" && (value == "files" || value == "history") {
-                (place.is_local, place.is_history) = (true, value == "history");
+                place.is_local = true;
+                place.is_history = value == "history";
                 continue;
             }
             // Mail and chat programs add these to links.
@@ -89,13 +93,22 @@ impl Route {
                 continue;
             }
             let query = place.query.get_or_insert_default();
-            match Page::ALL.into_iter().find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value)) {
+            match Page::ALL
+                .into_iter()
+                .find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value))
+            {
                 Some(page) => place.page = page,
                 None if name == "page" => {
-                    place.error =
-                        Some(format!("the pages are {}.", Page::ALL.map(Page::title).join(", ").to_lowercase()))
+                    place.error = Some(format!(
+                        "the pages are {}.",
+                        Page::ALL.map(Page::title).join(", ").to_lowercase()
+                    ))
                 }
-                None => place.error = place.error.or(query.set(&name, &value).err().map(|error| error.to_string())),
+                None => {
+                    place.error = place
+                        .error
+                        .or(query.set(&name, &value).err().map(|error| error.to_string()))
+                }
             }
         }
         place
@@ -111,7 +124,9 @@ impl Route {
         let query = self.query.as_ref().map(Address::to_string);
         let names_page = self.page != Page::Report || query.as_deref() == Some("");
         let page = names_page.then(|| format!("page={}", self.page.title().to_lowercase()));
-        let source = self.is_local.then(|| format!("source={}", if self.is_history { "history" } else { "files" }));
+        let source = self
+            .is_local
+            .then(|| format!("source={}", if self.is_history { "history" } else { "files" }));
         // Its name alone leads to its opening view.
         let is_bare = self.page == Page::Efficiency && query.as_deref() == Some("");
         let view = query.filter(|query| !query.is_empty()).or(is_bare.then(|| "filter=".into()));

@@ -6,23 +6,23 @@ use std::sync::Arc;
 use leptos::prelude::*;
 use slicebook_accounting::cost_model::Provenance;
 use slicebook_accounting::report::RangePreset;
-use slicebook_api::{Overview, Endpoint};
+use slicebook_api::{Endpoint, Overview};
 
 use crate::access::{AccessPage, Account, SignIn};
 use crate::app::{App, app};
 use crate::asking::{Panel, ask};
 use crate::efficiency::EfficiencyPage;
-use crate::files::{DUMP_COMMAND, DropZone, OpenButton, OpenedBanner, FileOpener};
+use crate::files::{DUMP_COMMAND, DropZone, FileOpener, OpenButton, OpenedBanner};
 use crate::findings::FindingsPage;
 use crate::fleet::FleetPage;
 use crate::live::Live;
 use crate::month_end::{BillPage, OwnersPage, StatementsPage};
 use crate::parts::EmptyState;
-use crate::route::{Page, Route, has_server};
 use crate::plan::{PlanPage, Planner};
+use crate::preferences::{Help, ThemeMenu};
 use crate::prices::PricesPage;
 use crate::report::ReportPage;
-use crate::preferences::{Help, ThemeMenu};
+use crate::route::{Page, Route, has_server};
 use crate::sources_page::SourcesPage;
 
 #[component]
@@ -30,7 +30,9 @@ pub fn Shell() -> impl IntoView {
     let app = App::start();
     let planner = Planner::new();
     provide_context(planner);
-    provide_context(FileOpener::new(move |files, is_shown| planner.take_dropped_files(files, is_shown)));
+    provide_context(FileOpener::new(move |files, is_shown| {
+        planner.take_dropped_files(files, is_shown)
+    }));
     let is_planning = Memo::new(move |_| app.route.read().page == Page::Plan);
     let is_local = Memo::new(move |_| app.route.read().is_local);
     let is_locked = Memo::new(move |_| app.is_signed_out.get() && !is_local.get());
@@ -40,22 +42,31 @@ pub fn Shell() -> impl IntoView {
         (Some(cause), _) => view! {
             <EmptyState title="This link cannot be read">
                 <p class="cause">{cause}</p>
-                <a class="button" href=move || app.route.read().href()>"Open it without that part"</a>
+                <a class="button" href=move || app.route.read().href()>
+                    "Open it without that part"
+                </a>
             </EmptyState>
         }
         .into_any(),
         (None, true) if !has_server() => view! {
             <EmptyState title="See what your GPUs cost">
                 <DropAdvice />
-                <p>"Or "<a href=app.link(Page::Plan, None)>"plan a fleet"</a>" that does not exist yet."</p>
+                <p>
+                    "Or "<a href=app.link(Page::Plan, None)>"plan a fleet"</a>
+                    " that does not exist yet."
+                </p>
             </EmptyState>
         }
         .into_any(),
         (None, true) => view! {
             <EmptyState title="Open the same files again">
-                <p>"This view is of files that were read in a browser. They are never uploaded or kept, so drop them here to see it."</p>
+                <p>
+                    "This view is of files that were read in a browser. They are never uploaded or kept, so drop them here to see it."
+                </p>
                 <OpenButton is_primary=true />
-                <a class="button" href="?">"Show the server's data"</a>
+                <a class="button" href="?">
+                    "Show the server's data"
+                </a>
             </EmptyState>
         }
         .into_any(),
@@ -65,17 +76,36 @@ pub fn Shell() -> impl IntoView {
     };
     view! {
         <header class="top">
-            <a class="brand" aria-label="Slicebook" href=move || app.route.read().with_view(Page::Report, None).href()>
+            <a
+                class="brand"
+                aria-label="Slicebook"
+                href=move || app.route.read().with_view(Page::Report, None).href()
+            >
                 <img src="icon.svg" alt="" width="24" height="24" />
                 <span>"Slicebook"</span>
             </a>
             <Tabs />
-            <div class="tools"><OpenButton /><ThemeMenu /><Help /><Account /></div>
+            <div class="tools">
+                <OpenButton />
+                <ThemeMenu />
+                <Help />
+                <Account />
+            </div>
         </header>
         // A plan holds all that it needs, and so waits for no source.
-        <main>{move || if is_planning.get() { view! { <PlanPage /> }.into_any() } else { content.into_any() }}</main>
+        <main>
+            {move || {
+                if is_planning.get() {
+                    view! { <PlanPage /> }.into_any()
+                } else {
+                    content.into_any()
+                }
+            }}
+        </main>
         <DropZone />
-        <div class="status" role="status">{move || app.status.get().map(|message| view! { <p>{message}</p> })}</div>
+        <div class="status" role="status">
+            {move || app.status.get().map(|message| view! { <p>{message}</p> })}
+        </div>
     }
 }
 
@@ -99,10 +129,20 @@ fn Tabs() -> impl IntoView {
             _ => false,
         };
         let title = if page == Page::Statements { "Month end" } else { page.title() };
-        view! { <a href=move || left.read().href() hidden=is_hidden aria-current=current>{title}</a> }
+        view! {
+            <a href=move || left.read().href() hidden=is_hidden aria-current=current>
+                {title}
+            </a>
+        }
     };
-    Effect::new(move || document().set_title(&format!("{} · Slicebook", app.route.read().page.title())));
-    view! { <nav aria-label="Pages">{Page::ALL.into_iter().filter(|&page| page.tab() == page).map(tab).collect_view()}</nav> }
+    Effect::new(move || {
+        document().set_title(&format!("{} · Slicebook", app.route.read().page.title()))
+    });
+    view! {
+        <nav aria-label="Pages">
+            {Page::ALL.into_iter().filter(|&page| page.tab() == page).map(tab).collect_view()}
+        </nav>
+    }
 }
 
 /// The pages of one source.
@@ -117,10 +157,20 @@ fn Workspace() -> impl IntoView {
             (shown.has_nodes, shown.has_gpus) == (new.has_nodes, new.has_gpus)
                 && new.labels.iter().all(|label| shown.labels.contains(label))
         };
-        Some(shown.cloned().flatten().filter(is_alike).unwrap_or_else(|| Arc::new(latest.answer.clone())))
+        Some(
+            shown
+                .cloned()
+                .flatten()
+                .filter(is_alike)
+                .unwrap_or_else(|| Arc::new(latest.answer.clone())),
+        )
     });
-    let first_load = move || overview.read().is_none().then(|| view! { <Panel progress>""</Panel> });
-    view! { {first_load} {move || overview.get().map(|overview| view! { <Pages overview /> })} }
+    let first_load =
+        move || overview.read().is_none().then(|| view! { <Panel progress>""</Panel> });
+    view! {
+        {first_load}
+        {move || overview.get().map(|overview| view! { <Pages overview /> })}
+    }
 }
 
 #[component]
@@ -132,7 +182,8 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
     let is_empty = !overview.has_gpus;
     let page = Memo::new(move |_| {
         app.route.with(|place| {
-            (!place.page.has_an_opening_view() || place.query.is_some() || is_empty).then_some(place.page)
+            (!place.page.has_an_opening_view() || place.query.is_some() || is_empty)
+                .then_some(place.page)
         })
     });
     // When the source changes, this still runs once before it is replaced.
@@ -142,12 +193,21 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
             // A week shows days and nights, which a month blurs.
             let is_weekly = app.route.read_untracked().page == Page::Efficiency
                 && opening.costs.range.is_some_and(|range| range != RangePreset::All);
-            app.replace_query(if is_weekly { opening.over(RangePreset::Days7) } else { opening.clone() });
+            app.replace_query(if is_weekly {
+                opening.over(RangePreset::Days7)
+            } else {
+                opening.clone()
+            });
         }
     });
     let banner = match overview.provenance {
         Provenance::Demo => view! {
-            <p class="banner"><span><strong>"Demo."</strong>" This fleet, its teams and its usage are synthetic. Drop a cluster dump anywhere to see your own."</span></p>
+            <p class="banner">
+                <span>
+                    <strong>"Demo."</strong>
+                    " This fleet, its teams and its usage are synthetic. Drop a cluster dump anywhere to see your own."
+                </span>
+            </p>
         }
         .into_any(),
         Provenance::Database => view! { <Live /> }.into_any(),
@@ -162,8 +222,12 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         Some(_) if !overview.has_nodes => view! { <NoData /> }.into_any(),
         Some(_) if !overview.has_gpus => view! {
             <EmptyState title="These nodes have no GPUs">
-                <p>"No node shows an NVIDIA GPU in its labels, capacity or instance type. Check that the data is from a GPU cluster, or say how many cards a node has in a price row."</p>
-                <a class="button" href=app.link(Page::Prices, None)>"Go to Prices"</a>
+                <p>
+                    "No node shows an NVIDIA GPU in its labels, capacity or instance type. Check that the data is from a GPU cluster, or say how many cards a node has in a price row."
+                </p>
+                <a class="button" href=app.link(Page::Prices, None)>
+                    "Go to Prices"
+                </a>
             </EmptyState>
         }
         .into_any(),
@@ -176,7 +240,10 @@ fn Pages(overview: Arc<Overview>) -> impl IntoView {
         Some(Page::Fleet) => view! { <FleetPage /> }.into_any(),
     }
     };
-    view! { {banner} {content} }
+    view! {
+        {banner}
+        {content}
+    }
 }
 
 #[component]
@@ -184,7 +251,11 @@ fn NoData() -> impl IntoView {
     view! {
         <EmptyState title="There is no data yet">
             <DropAdvice />
-            <p>"To follow a live cluster, run "<code>"slicebook serve --watch"</code>", or see "<a href=app().link(Page::Sources, None)>"Sources"</a>". To look around first, run "<code>"slicebook serve --demo"</code>"."</p>
+            <p>
+                "To follow a live cluster, run "<code>"slicebook serve --watch"</code>", or see "
+                <a href=app().link(Page::Sources, None)>"Sources"</a>". To look around first, run "
+                <code>"slicebook serve --demo"</code>"."
+            </p>
         </EmptyState>
     }
 }
@@ -192,7 +263,9 @@ fn NoData() -> impl IntoView {
 #[component]
 fn DropAdvice() -> impl IntoView {
     view! {
-        <p>"Save your cluster's nodes and pods, and drop the file on this page. It is read in your browser, and is not uploaded."</p>
+        <p>
+            "Save your cluster's nodes and pods, and drop the file on this page. It is read in your browser, and is not uploaded."
+        </p>
         <pre>{DUMP_COMMAND}</pre>
         <OpenButton is_primary=true />
     }

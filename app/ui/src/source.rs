@@ -9,7 +9,7 @@ use leptos::prelude::ArcRwSignal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use slicebook_api::worker_protocol::WorkerCall;
-use slicebook_api::{ErrorBody, RequestUrl, Endpoint};
+use slicebook_api::{Endpoint, ErrorBody, RequestUrl};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{AbortSignal, Blob, File, FormData, ProgressEvent, XmlHttpRequest};
@@ -53,9 +53,15 @@ pub enum DataSource {
 }
 
 impl DataSource {
-    pub async fn ask(&self, request: &RequestUrl, abort: Option<&AbortSignal>) -> Result<String, String> {
+    pub async fn ask(
+        &self,
+        request: &RequestUrl,
+        abort: Option<&AbortSignal>,
+    ) -> Result<String, String> {
         match self {
-            DataSource::Files(engine) => engine.call(WorkerCall::Ask(request.to_string()), &[]).await,
+            DataSource::Files(engine) => {
+                engine.call(WorkerCall::Ask(request.to_string()), &[]).await
+            }
             DataSource::Server => {
                 let request = builder(Method::GET, &request.to_string()).abort_signal(abort);
                 send(request, &JsValue::NULL).await.map_err(|refusal| refusal.cause)
@@ -64,10 +70,19 @@ impl DataSource {
     }
 
     /// `seen` is the revision that its author saw. Nobody else can change files that are open here.
-    pub async fn edit(&self, endpoint: Endpoint, edit: Blob, seen: Option<&str>) -> Result<(), EditRefusal> {
+    pub async fn edit(
+        &self,
+        endpoint: Endpoint,
+        edit: Blob,
+        seen: Option<&str>,
+    ) -> Result<(), EditRefusal> {
         match self {
-            DataSource::Files(engine) => Ok(engine.call(WorkerCall::Edit(endpoint), &[edit]).await.map(drop)?),
-            DataSource::Server => change(Method::POST, endpoint.name(), &edit, seen).await.map(drop),
+            DataSource::Files(engine) => {
+                Ok(engine.call(WorkerCall::Edit(endpoint), &[edit]).await.map(drop)?)
+            }
+            DataSource::Server => {
+                change(Method::POST, endpoint.name(), &edit, seen).await.map(drop)
+            }
         }
     }
 }
@@ -99,8 +114,15 @@ pub async fn delete(path: &str) -> Result<String, String> {
 }
 
 /// It is refused unless what it changes is still at the revision `seen`.
-pub async fn change(method: Method, path: &str, body: &JsValue, seen: Option<&str>) -> Result<String, EditRefusal> {
-    let conditional = |request: RequestBuilder, revision: &str| request.header("if-match", &format!("\"{revision}\""));
+pub async fn change(
+    method: Method,
+    path: &str,
+    body: &JsValue,
+    seen: Option<&str>,
+) -> Result<String, EditRefusal> {
+    let conditional = |request: RequestBuilder, revision: &str| {
+        request.header("if-match", &format!("\"{revision}\""))
+    };
     send(seen.into_iter().fold(builder(method, path), conditional), body).await
 }
 
@@ -113,18 +135,25 @@ async fn send(request: RequestBuilder, body: &JsValue) -> Result<String, EditRef
         return Err(String::from("no cluster is open. Drop a dump on this page first.").into());
     }
     let unreachable = |_| String::from(UNREACHABLE);
-    let response = request.body(body).map_err(|error| error.to_string())?.send().await.map_err(unreachable)?;
-    let (status, text) = (response.status(), response.text().await.map_err(unreachable)?);
+    let response =
+        request.body(body).map_err(|error| error.to_string())?.send().await.map_err(unreachable)?;
+    let status = response.status();
+    let text = response.text().await.map_err(unreachable)?;
     outcome(status, text).map_err(|cause| EditRefusal { cause, is_outdated: status == 412 })
 }
 
 /// `fetch` cannot tell how much has been sent.
-pub async fn upload(path: &str, files: &[File], on_progress: impl Fn(f64) + 'static) -> Result<String, String> {
+pub async fn upload(
+    path: &str,
+    files: &[File],
+    on_progress: impl Fn(f64) + 'static,
+) -> Result<String, String> {
     let on_progress = Closure::<dyn Fn(ProgressEvent)>::new(move |event: ProgressEvent| {
         on_progress(event.loaded() / event.total().max(1.0))
     });
     let send = async {
-        let (request, form) = (XmlHttpRequest::new()?, FormData::new()?);
+        let request = XmlHttpRequest::new()?;
+        let form = FormData::new()?;
         files.iter().try_for_each(|file| form.append_with_blob("part", file))?;
         request.open("POST", &format!("api/v1/{path}"))?;
         request.upload()?.set_onprogress(Some(on_progress.as_ref().unchecked_ref()));
@@ -141,7 +170,9 @@ fn outcome(status: u16, text: String) -> Result<String, String> {
     match status {
         200..300 => Ok(text),
         401 => Err(SIGNED_OUT.into()),
-        _ => Err(serde_json::from_str(&text)
-            .map_or_else(|_| format!("the server answered with status {status}."), |ErrorBody { error }| error)),
+        _ => Err(serde_json::from_str(&text).map_or_else(
+            |_| format!("the server answered with status {status}."),
+            |ErrorBody { error }| error,
+        )),
     }
 }

@@ -10,10 +10,11 @@ use slicebook_api::worker_protocol::{WorkerCall, WorkerMessage};
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, Event, MessageEvent, Worker, WorkerOptions, WorkerType};
 
-const NOT_STARTED: &str = "the engine could not be loaded. Check that Slicebook is still running, and try again.";
-const STOPPED: &str =
-    "the engine stopped, most likely for want of memory. Open fewer files, or use `slicebook serve FILE`.";
-const PANICKED: &str = "the engine stopped through a fault in Slicebook. The browser's console has the details.";
+const NOT_STARTED: &str =
+    "the engine could not be loaded. Check that Slicebook is still running, and try again.";
+const STOPPED: &str = "the engine stopped, most likely for want of memory. Open fewer files, or use `slicebook serve FILE`.";
+const PANICKED: &str =
+    "the engine stopped through a fault in Slicebook. The browser's console has the details.";
 /// The number under which the start is awaited.
 const START: u32 = 0;
 
@@ -37,7 +38,8 @@ impl EngineWorker {
         let waiting: Waiting = Rc::new(RefCell::new(Some([(START, sender)].into())));
         let replies = waiting.clone();
         let listener = Closure::<dyn Fn(Event)>::new(move |event: Event| {
-            let text = event.dyn_ref::<MessageEvent>().and_then(|message| message.data().as_string());
+            let text =
+                event.dyn_ref::<MessageEvent>().and_then(|message| message.data().as_string());
             let (number, reply) = match text.and_then(|text| serde_json::from_str(&text).ok()) {
                 Some(WorkerMessage::Progress(part)) => return on_progress(part),
                 Some(WorkerMessage::Ready) => (START, Ok(String::new())),
@@ -66,7 +68,9 @@ impl EngineWorker {
             .as_mut()
             .ok_or("the engine has stopped. Open the files again.")?
             .insert(self.calls.get(), sender);
-        let head = JsValue::from(serde_json::to_string(&(self.calls.get(), call)).map_err(|error| error.to_string())?);
+        let head = JsValue::from(
+            serde_json::to_string(&(self.calls.get(), call)).map_err(|error| error.to_string())?,
+        );
         let message: Array = [&head].into_iter().chain(files.iter().map(AsRef::as_ref)).collect();
         self.worker.post_message(&message).map_err(|_| STOPPED)?;
         reply.await.map_err(|_| STOPPED)?

@@ -8,9 +8,13 @@ use web_sys::{Blob, FileReaderSync};
 const PIECE_BYTES: f64 = (4 << 20) as f64;
 
 pub fn slice(blob: &Blob, start: f64, end: f64) -> io::Result<Vec<u8>> {
-    let read = || FileReaderSync::new()?.read_as_array_buffer(&blob.slice_with_f64_and_f64(start, end)?);
-    let buffer = read()
-        .map_err(|_| io::Error::other("it is a folder, or has changed since it was chosen. Choose the file again."))?;
+    let read =
+        || FileReaderSync::new()?.read_as_array_buffer(&blob.slice_with_f64_and_f64(start, end)?);
+    let buffer = read().map_err(|_| {
+        io::Error::other(
+            "it is a folder, or has changed since it was chosen. Choose the file again.",
+        )
+    })?;
     Ok(Uint8Array::new(&buffer).to_vec())
 }
 

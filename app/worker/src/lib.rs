@@ -11,10 +11,12 @@ use slicebook_accounting::report::Scope;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
 use slicebook_analysis::efficiency;
 use slicebook_api::planner_session::{PlannerSession, PlannerTask};
-use slicebook_api::worker_protocol::{BROWSER_FILE_BYTES_MAX, WorkerCall, OpenFilesOptions, WorkerMessage};
+use slicebook_api::worker_protocol::{
+    BROWSER_FILE_BYTES_MAX, OpenFilesOptions, WorkerCall, WorkerMessage,
+};
 use slicebook_api::{PageEdits, ProposedEdit, answer};
-use slicebook_model::cluster::{Facts, DumpLoader, ReadError};
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::cluster::{DumpLoader, Facts, ReadError};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_planner::SCENARIO_BYTES_MAX;
 use wasm_bindgen::prelude::*;
 use web_sys::{Blob, DedicatedWorkerGlobalScope, File, MessageEvent};
@@ -45,13 +47,17 @@ fn start() {
         console_error_panic_hook::hook(panic);
         signal(&WorkerMessage::Stopped);
     }));
-    let (mut opened, mut desk) = (None, PlannerSession::default());
+    let mut opened = None;
+    let mut desk = PlannerSession::default();
     let on_message = Closure::<dyn FnMut(MessageEvent)>::new(move |event: MessageEvent| {
         let message: Array = event.data().unchecked_into();
         let (number, call): (u32, WorkerCall) =
             serde_json::from_str(&message.get(0).as_string().unwrap_throw()).unwrap_throw();
         let files: Vec<File> = message.iter().skip(1).map(JsCast::unchecked_into).collect();
-        signal(&WorkerMessage::Reply(number, handle(&mut opened, &mut desk, call, &files).map_err(|error| error.to_string())));
+        signal(&WorkerMessage::Reply(
+            number,
+            handle(&mut opened, &mut desk, call, &files).map_err(|error| error.to_string()),
+        ));
     });
     scope().set_onmessage(Some(on_message.into_js_value().unchecked_ref()));
     signal(&WorkerMessage::Ready);
@@ -60,7 +66,12 @@ fn start() {
 /// The open files, and what has been set for them.
 type Opened = (CostModel, PageEdits);
 
-fn handle(opened: &mut Option<Opened>, desk: &mut PlannerSession, call: WorkerCall, files: &[File]) -> Outcome<String> {
+fn handle(
+    opened: &mut Option<Opened>,
+    desk: &mut PlannerSession,
+    call: WorkerCall,
+    files: &[File],
+) -> Outcome<String> {
     match (call, opened) {
         (WorkerCall::Open(opening), opened) => *opened = Some(open(&opening, files)?),
         (WorkerCall::Plan(task), _) => return plan(desk, task, files),
@@ -70,7 +81,13 @@ fn handle(opened: &mut Option<Opened>, desk: &mut PlannerSession, call: WorkerCa
         }
         (WorkerCall::Edits, Some((_, edits))) => return Ok(serde_json::to_string(edits)?),
         (WorkerCall::Edit(endpoint), Some((cost_model, edits))) => {
-            let proposal = ProposedEdit::read(endpoint, &sheet_bytes(&files[0])?, &*cost_model, "You, in this browser", now())?;
+            let proposal = ProposedEdit::read(
+                endpoint,
+                &sheet_bytes(&files[0])?,
+                &*cost_model,
+                "You, in this browser",
+                now(),
+            )?;
             *cost_model = proposal.edit.applied_to(cost_model)?;
             edits.keep(cost_model.settings());
         }
@@ -79,8 +96,10 @@ fn handle(opened: &mut Option<Opened>, desk: &mut PlannerSession, call: WorkerCa
 }
 
 fn plan(desk: &mut PlannerSession, task: PlannerTask, files: &[File]) -> Outcome<String> {
-    let read = |file: &File| Ok((file.name(), file::slice(file, 0.0, SCENARIO_BYTES_MAX as f64 + 1.0)?));
-    let (files, start) = (files.iter().map(read).collect::<Outcome<Vec<_>>>()?, js_sys::Date::now());
+    let read =
+        |file: &File| Ok((file.name(), file::slice(file, 0.0, SCENARIO_BYTES_MAX as f64 + 1.0)?));
+    let files = files.iter().map(read).collect::<Outcome<Vec<_>>>()?;
+    let start = js_sys::Date::now();
     Ok(desk.handle(task, &files, || js_sys::Date::now() - start < SEARCH_MILLISECONDS)?)
 }
 
@@ -93,11 +112,15 @@ fn open(opening: &OpenFilesOptions, files: &[File]) -> Outcome<Opened> {
     let named = |file: &File, error: &dyn std::fmt::Display| format!("{}: {error}", file.name());
     if let Some(file) = files.iter().find(|file| file.size() > BROWSER_FILE_BYTES_MAX as f64) {
         let error = ReadError::TooLarge(BROWSER_FILE_BYTES_MAX);
-        return Err(named(file, &format_args!("{error} The command line takes larger ones.")).into());
+        return Err(
+            named(file, &format_args!("{error} The command line takes larger ones.")).into()
+        );
     }
     let facts = if opening.is_history { Facts::history() } else { Facts::snapshot(now()) };
-    let (mut intake, mut sheets) = (DumpLoader::new(facts, Span::ALWAYS), Vec::new());
-    let (mut done, total) = (0.0, files.iter().map(|file| file.size()).sum::<f64>().max(1.0));
+    let mut intake = DumpLoader::new(facts, Span::ALWAYS);
+    let mut sheets = Vec::new();
+    let mut done = 0.0;
+    let total = files.iter().map(|file| file.size()).sum::<f64>().max(1.0);
     for (file, cluster) in files.iter().zip(&opening.clusters) {
         let head = file::slice(file, 0.0, HEAD_BYTES).map_err(|error| named(file, &error))?;
         if looks_like_price_file(&file.name(), &head) {
@@ -106,15 +129,22 @@ fn open(opening: &OpenFilesOptions, files: &[File]) -> Outcome<Opened> {
                 return Err(named(file, &cause).into());
             }
             let bytes = sheet_bytes(file).map_err(|error| named(file, &error))?;
-            sheets.push((file.name(), read_price_file(&bytes).map_err(|error| named(file, &error))?));
+            sheets
+                .push((file.name(), read_price_file(&bytes).map_err(|error| named(file, &error))?));
         } else {
-            let reader = BlobReader::new(file, |read| signal(&WorkerMessage::Progress((done + read) / total)));
-            intake.read(cluster, reader, BROWSER_FILE_BYTES_MAX, |_| {}).map_err(|error| named(file, &error))?;
+            let reader = BlobReader::new(file, |read| {
+                signal(&WorkerMessage::Progress((done + read) / total))
+            });
+            intake
+                .read(cluster, reader, BROWSER_FILE_BYTES_MAX, |_| {})
+                .map_err(|error| named(file, &error))?;
         }
         done += file.size();
     }
-    let edits: PageEdits = opening.edits.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
-    let (before, names_currency) = (edits.settings(), sheets.iter().any(|(_, sheet)| sheet.currency.is_some()));
+    let edits: PageEdits =
+        opening.edits.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+    let before = edits.settings();
+    let names_currency = sheets.iter().any(|(_, sheet)| sheet.currency.is_some());
     let edits = edits.with_price_files(sheets)?;
     let cost_model = CostModel::open(intake.finish()?, edits.settings(), Provenance::Files)?;
     if cost_model.prices().currency() != before.prices.currency() && !names_currency {

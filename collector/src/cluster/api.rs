@@ -34,13 +34,29 @@ pub struct ResourceKind {
 }
 
 const CORE: &[&str] = &["api/v1"];
-const DRA: &[&str] = &["apis/resource.k8s.io/v1", "apis/resource.k8s.io/v1beta2", "apis/resource.k8s.io/v1beta1"];
+const DRA: &[&str] =
+    &["apis/resource.k8s.io/v1", "apis/resource.k8s.io/v1beta2", "apis/resource.k8s.io/v1beta1"];
 
 pub static KINDS: [ResourceKind; 5] = [
     ResourceKind { plural: "nodes", list_kind: "NodeList", groups: CORE, is_optional: false },
-    ResourceKind { plural: "namespaces", list_kind: "NamespaceList", groups: CORE, is_optional: false },
-    ResourceKind { plural: "resourceslices", list_kind: "ResourceSliceList", groups: DRA, is_optional: true },
-    ResourceKind { plural: "resourceclaims", list_kind: "ResourceClaimList", groups: DRA, is_optional: true },
+    ResourceKind {
+        plural: "namespaces",
+        list_kind: "NamespaceList",
+        groups: CORE,
+        is_optional: false,
+    },
+    ResourceKind {
+        plural: "resourceslices",
+        list_kind: "ResourceSliceList",
+        groups: DRA,
+        is_optional: true,
+    },
+    ResourceKind {
+        plural: "resourceclaims",
+        list_kind: "ResourceClaimList",
+        groups: DRA,
+        is_optional: true,
+    },
     ResourceKind { plural: "pods", list_kind: "PodList", groups: CORE, is_optional: false },
 ];
 
@@ -85,7 +101,11 @@ impl UnreadableObjects {
         if let (Err(error), false) = (&read, is_deletion) {
             let path = format!("{}/{}", field("namespace"), field("name"));
             let trouble = CollectorError {
-                part: format!("{} {}", list_kind.trim_end_matches("List"), path.trim_start_matches('/')),
+                part: format!(
+                    "{} {}",
+                    list_kind.trim_end_matches("List"),
+                    path.trim_start_matches('/')
+                ),
                 cause: format!("it cannot be read, and is not counted: {error}"),
                 remedy: "Correct or delete it.".into(),
             };
@@ -113,19 +133,22 @@ pub fn status_code(error: &anyhow::Error) -> Option<u16> {
 impl KubernetesApi {
     /// Through the kubeconfig if there is one, else as the pod's service account.
     pub async fn connect(context: Option<String>) -> Result<KubernetesApi> {
-        let missing =
-            "there is no Kubernetes cluster to watch. Set KUBECONFIG, or check that `kubectl get nodes` works";
-        let (config, cluster) =
-            match Kubeconfig::read().ok().into_iter().chain(Kubeconfig::from_env().context(missing)?).last() {
-                Some(file) => {
-                    let name = context.as_ref().or(file.current_context.as_ref());
-                    let used = file.contexts.iter().find(|known| Some(&known.name) == name);
-                    let cluster = used.and_then(|used| Some(used.context.as_ref()?.cluster.clone()));
-                    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-                    (Config::from_custom_kubeconfig(file, &options).await.context(missing)?, cluster)
-                }
-                None => (Config::infer().await.map_err(|_| anyhow!(missing))?, None),
-            };
+        let missing = "there is no Kubernetes cluster to watch. Set KUBECONFIG, or check that `kubectl get nodes` works";
+        let (config, cluster) = match Kubeconfig::read()
+            .ok()
+            .into_iter()
+            .chain(Kubeconfig::from_env().context(missing)?)
+            .last()
+        {
+            Some(file) => {
+                let name = context.as_ref().or(file.current_context.as_ref());
+                let used = file.contexts.iter().find(|known| Some(&known.name) == name);
+                let cluster = used.and_then(|used| Some(used.context.as_ref()?.cluster.clone()));
+                let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+                (Config::from_custom_kubeconfig(file, &options).await.context(missing)?, cluster)
+            }
+            None => (Config::infer().await.map_err(|_| anyhow!(missing))?, None),
+        };
         Ok(KubernetesApi {
             url: config.cluster_url.to_string(),
             client: config.try_into()?,
@@ -137,15 +160,21 @@ impl KubernetesApi {
 
     /// With it, a watch also scrapes the inference servers that it finds.
     pub fn with_inference_scraping(self, is_wanted: bool) -> KubernetesApi {
-        let is_on_this_host =
-            self.url.parse::<http::Uri>().is_ok_and(|url| url.host().is_some_and(crate::http::is_loopback));
+        let is_on_this_host = self
+            .url
+            .parse::<http::Uri>()
+            .is_ok_and(|url| url.host().is_some_and(crate::http::is_loopback));
         KubernetesApi { servers: is_wanted.then(|| InferenceScraper::new(is_on_this_host)), ..self }
     }
 
     fn read(&self, item: &Value, list_kind: &str, is_deletion: bool) -> Option<ClusterObject> {
         let object = self.unreadable.read(item, list_kind, is_deletion);
         if let Some(servers) = self.servers.as_ref().filter(|_| list_kind == "PodList") {
-            servers.see(item, !is_deletion && matches!(&object, Some(ClusterObject::Pod(pod)) if pod.wants_accelerator()));
+            servers.see(
+                item,
+                !is_deletion
+                    && matches!(&object, Some(ClusterObject::Pod(pod)) if pod.wants_accelerator()),
+            );
         }
         object
     }
@@ -153,7 +182,8 @@ impl KubernetesApi {
     /// Objects are dated by the control plane, so observations are too.
     pub async fn sync_clock(&self, clock: &SyncedClock) -> Result<()> {
         let reply = self.client.send(http::Request::get("/version").body(Body::empty())?);
-        let reply = tokio::time::timeout(REPLY_TIMEOUT, reply).await.context("it does not answer")??;
+        let reply =
+            tokio::time::timeout(REPLY_TIMEOUT, reply).await.context("it does not answer")??;
         clock.sync_from_headers(reply.headers());
         // A connection serves again only once its reply has been read.
         _ = tokio::time::timeout(REPLY_TIMEOUT, reply.into_body().collect_bytes()).await;
@@ -172,15 +202,22 @@ impl KubernetesApi {
             let mut page = ListParams::default().limit(if is_trial { 1 } else { PAGE_OBJECTS });
             loop {
                 let reply = self.client.request::<Value>(Request::new(&path).list(&page)?);
-                let list = match tokio::time::timeout(PAGE_TIMEOUT, reply).await.context("it does not answer")? {
-                    Err(kube::Error::Api(status)) if status.code == 404 && kind.is_optional => continue 'groups,
+                let list = match tokio::time::timeout(PAGE_TIMEOUT, reply)
+                    .await
+                    .context("it does not answer")?
+                {
+                    Err(kube::Error::Api(status)) if status.code == 404 && kind.is_optional => {
+                        continue 'groups;
+                    }
                     reply => reply?,
                 };
                 for item in list["items"].as_array().into_iter().flatten() {
                     self.read(item, kind.list_kind, false).into_iter().for_each(&mut take);
                 }
-                page.continue_token =
-                    list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
+                page.continue_token = list["metadata"]["continue"]
+                    .as_str()
+                    .filter(|token| !token.is_empty())
+                    .map(Into::into);
                 if is_trial || page.continue_token.is_none() {
                     return Ok(Some(WatchCursor { kind, path, version: version(&list)? }));
                 }
@@ -190,22 +227,36 @@ impl KubernetesApi {
     }
 
     /// What changed after the cursor, until the server ends the watch after `seconds`.
-    pub fn watch(&self, cursor: &WatchCursor, seconds: u32) -> BoxStream<'static, Result<ObjectEvent>> {
-        let request = Request::new(&cursor.path).watch(&WatchParams::default().timeout(seconds), &cursor.version);
-        let (client, api, list_kind) = (self.client.clone(), self.clone(), cursor.kind.list_kind);
-        let events =
-            async move { anyhow::Ok(client.request_events::<Value>(request?).await?.map(|event| anyhow::Ok(event?))) };
+    pub fn watch(
+        &self,
+        cursor: &WatchCursor,
+        seconds: u32,
+    ) -> BoxStream<'static, Result<ObjectEvent>> {
+        let request = Request::new(&cursor.path)
+            .watch(&WatchParams::default().timeout(seconds), &cursor.version);
+        let client = self.client.clone();
+        let api = self.clone();
+        let list_kind = cursor.kind.list_kind;
+        let events = async move {
+            anyhow::Ok(
+                client.request_events::<Value>(request?).await?.map(|event| anyhow::Ok(event?)),
+            )
+        };
         let change = move |event: WatchEvent<Value>| {
             let is_deletion = matches!(event, WatchEvent::Deleted(_));
             match event {
-                WatchEvent::Added(item) | WatchEvent::Modified(item) | WatchEvent::Deleted(item) => Ok(ObjectEvent {
+                WatchEvent::Added(item)
+                | WatchEvent::Modified(item)
+                | WatchEvent::Deleted(item) => Ok(ObjectEvent {
                     object: api.read(&item, list_kind, is_deletion),
                     is_deletion,
                     version: version(&item)?,
                 }),
-                WatchEvent::Bookmark(mark) => {
-                    Ok(ObjectEvent { object: None, is_deletion, version: mark.metadata.resource_version })
-                }
+                WatchEvent::Bookmark(mark) => Ok(ObjectEvent {
+                    object: None,
+                    is_deletion,
+                    version: mark.metadata.resource_version,
+                }),
                 WatchEvent::Error(status) => Err(kube::Error::Api(status).into()),
             }
         };
@@ -236,7 +287,10 @@ impl KubernetesApi {
 }
 
 fn version(object: &Value) -> Result<String> {
-    Ok(object["metadata"]["resourceVersion"].as_str().context("its reply has no resourceVersion")?.into())
+    Ok(object["metadata"]["resourceVersion"]
+        .as_str()
+        .context("its reply has no resourceVersion")?
+        .into())
 }
 
 #[cfg(test)]

@@ -9,18 +9,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::stream::{StreamExt, select_all};
-use slicebook_model::cluster::{WatchPosition, ClusterObject};
+use slicebook_model::cluster::{ClusterObject, WatchPosition};
 use slicebook_model::delivery::{DeliveryContent, DeliveryGap, GapCause};
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::usage::CollectorError;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::backoff::Backoff;
 use crate::clock::SyncedClock;
-use crate::sender::{Sink, DeliverySender};
+use crate::sender::{DeliverySender, Sink};
 use crate::service::{Shutdown, record_liveness};
 pub use api::KubernetesApi;
-use api::{WatchCursor, KINDS, ResourceKind, REPLY_TIMEOUT, status_code};
+use api::{KINDS, REPLY_TIMEOUT, ResourceKind, WatchCursor, status_code};
 use inference::InferenceScraper;
 use tracker::ObjectTracker;
 
@@ -76,13 +76,15 @@ impl ClusterWatch {
     }
 
     async fn watch(&self, sender: &mut DeliverySender<impl Sink>) {
-        let (mut backoff, mut unobserved_since) = (Backoff::fresh(), None);
+        let mut backoff = Backoff::fresh();
+        let mut unobserved_since = None;
         while let Some(begun) = self.stop.run_until_requested(self.begin()).await {
             let outcome = match begun {
                 Ok(mut run) => {
                     let outcome = self.follow(&mut run, sender).await;
                     if run.part > 0 {
-                        (backoff, unobserved_since) = (Backoff::fresh(), Some(run.confirmed));
+                        backoff = Backoff::fresh();
+                        unobserved_since = Some(run.confirmed);
                     }
                     outcome
                 }
@@ -93,10 +95,16 @@ impl ClusterWatch {
             self.api.servers.iter().for_each(InferenceScraper::forget);
             let now = self.clock.now();
             let since = unobserved_since.replace(now).unwrap_or(now);
-            sender.declare_gap(DeliveryGap { span: Span::new(since.min(now), now + 1), cause: GapCause::NoApi });
+            sender.declare_gap(DeliveryGap {
+                span: Span::new(since.min(now), now + 1),
+                cause: GapCause::NoApi,
+            });
             sender
                 .send(
-                    DeliveryContent { errors: vec![self.api.trouble(&error)], ..DeliveryContent::empty(Span::new(now, now)) },
+                    DeliveryContent {
+                        errors: vec![self.api.trouble(&error)],
+                        ..DeliveryContent::empty(Span::new(now, now))
+                    },
                     false,
                 )
                 .await;
@@ -106,8 +114,18 @@ impl ClusterWatch {
 
     async fn begin(&self) -> Result<Run> {
         self.api.sync_clock(&self.clock).await?;
-        let (tracker, cursors, lacking) = (ObjectTracker::default(), Vec::new(), Vec::new());
-        let mut run = Run { id: fastrand::u64(..), part: 0, tracker, cursors, lacking, looked: 0, confirmed: 0 };
+        let tracker = ObjectTracker::default();
+        let cursors = Vec::new();
+        let lacking = Vec::new();
+        let mut run = Run {
+            id: fastrand::u64(..),
+            part: 0,
+            tracker,
+            cursors,
+            lacking,
+            looked: 0,
+            confirmed: 0,
+        };
         self.api.unreadable.forget();
         self.api.servers.iter().for_each(InferenceScraper::forget);
         let started = self.clock.now();
@@ -115,12 +133,18 @@ impl ClusterWatch {
             self.list(&mut run, kind, |tracker, object| tracker.know(object, started)).await?;
         }
         // What changed while the lists were read is replayed by the first round.
-        (run.looked, run.confirmed) = (self.clock.now(), self.clock.now());
+        run.looked = self.clock.now();
+        run.confirmed = self.clock.now();
         tracing::info!("watching {}", self.api.url);
         Ok(run)
     }
 
-    async fn list(&self, run: &mut Run, kind: &'static ResourceKind, take: impl Fn(&mut ObjectTracker, ClusterObject)) -> Result<()> {
+    async fn list(
+        &self,
+        run: &mut Run,
+        kind: &'static ResourceKind,
+        take: impl Fn(&mut ObjectTracker, ClusterObject),
+    ) -> Result<()> {
         let listed = self.api.list(kind, false, |object| {
             record_liveness();
             take(&mut run.tracker, object);
@@ -142,9 +166,14 @@ impl ClusterWatch {
         while !self.stop.is_requested() {
             record_liveness();
             // The first round is short, so that there are figures at once.
-            let length = if run.part == 0 { self.round.min(Duration::from_secs(1)) } else { self.round };
+            let length =
+                if run.part == 0 { self.round.min(Duration::from_secs(1)) } else { self.round };
             let due = Instant::now() + length;
-            let Some(mut outcome) = self.stop.run_until_requested(self.api.sync_clock(&self.clock)).await else { break };
+            let Some(mut outcome) =
+                self.stop.run_until_requested(self.api.sync_clock(&self.clock)).await
+            else {
+                break;
+            };
             if outcome.is_ok() {
                 let away = self.clock.now() - run.confirmed;
                 ensure!(away.abs() <= BREAK_MAX, "the watch was interrupted, or the clock jumped");
@@ -175,17 +204,19 @@ impl ClusterWatch {
             }
         }
         let seconds = length.as_secs().max(1) as u32;
-        let watches = run
-            .cursors
-            .iter()
-            .enumerate()
-            .map(|(kind, cursor)| self.api.watch(cursor, seconds).map(move |change| (kind, change)));
+        let watches = run.cursors.iter().enumerate().map(|(kind, cursor)| {
+            self.api.watch(cursor, seconds).map(move |change| (kind, change))
+        });
         let mut changes = select_all(watches);
         let follow = async {
-            while let Some(Some((kind, change))) = self.stop.run_until_requested(changes.next()).await {
+            while let Some(Some((kind, change))) =
+                self.stop.run_until_requested(changes.next()).await
+            {
                 let change = change?;
                 let now = self.clock.now().max(run.confirmed);
-                change.object.into_iter().for_each(|object| run.tracker.see(object, change.is_deletion, now));
+                if let Some(object) = change.object {
+                    run.tracker.see(object, change.is_deletion, now);
+                }
                 run.cursors[kind].version = change.version;
             }
             Ok(())
@@ -198,7 +229,12 @@ impl ClusterWatch {
         let lists_everything = sender.needs_full_state(covered.end) || run.part == 0;
         let forbidden = run.lacking.iter().filter_map(|(_, trouble)| trouble.clone());
         let content = DeliveryContent {
-            watch_position: Some(WatchPosition { run: run.id, first: run.part, last: run.part, lists_everything }),
+            watch_position: Some(WatchPosition {
+                run: run.id,
+                first: run.part,
+                last: run.part,
+                lists_everything,
+            }),
             observations: run.tracker.take(lists_everything),
             servers: self.api.servers.as_ref().map(InferenceScraper::take).unwrap_or_default(),
             errors: forbidden
@@ -208,7 +244,8 @@ impl ClusterWatch {
                 .collect(),
             ..DeliveryContent::empty(covered)
         };
-        (run.part, run.confirmed) = (run.part + 1, covered.end);
+        run.part += 1;
+        run.confirmed = covered.end;
         sender.send(content, lists_everything).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use slicebook_model::cluster::{ClusterObject, Pod, Observation};
+use slicebook_model::cluster::{ClusterObject, Observation, Pod};
 use slicebook_model::text::Text;
 use slicebook_model::time::Timestamp;
 
@@ -16,14 +16,17 @@ pub struct ObjectTracker {
 /// Without what changes with every heartbeat.
 fn kept(object: &ClusterObject) -> ClusterObject {
     let mut object = object.clone();
-    object.meta_mut().into_iter().for_each(|meta| meta.resource_version = 0);
+    if let Some(meta) = object.meta_mut() {
+        meta.resource_version = 0;
+    }
     match &mut object {
         ClusterObject::Node(node) => node.heartbeat = None,
         ClusterObject::Pod(pod) => {
             pod.has_started = false;
             // Those of other pods are told with their next change, or each crash loop would fill the database.
             if !pod.wants_accelerator() {
-                (pod.restarts, pod.exits) = (0, Vec::new());
+                pod.restarts = 0;
+                pod.exits = Vec::new();
             }
         }
         _ => {}
@@ -34,7 +37,10 @@ fn kept(object: &ClusterObject) -> ClusterObject {
 /// Also without any sign of its start or its end.
 fn essence(object: &ClusterObject) -> ClusterObject {
     let mut object = kept(object);
-    object.meta_mut().into_iter().for_each(|meta| (meta.deleted, meta.deletion_pending) = (None, false));
+    if let Some(meta) = object.meta_mut() {
+        meta.deleted = None;
+        meta.deletion_pending = false;
+    }
     if let ClusterObject::Pod(pod) = &mut object {
         *pod = Pod {
             finish: None,
@@ -70,7 +76,11 @@ impl ObjectTracker {
             if is_deletion { (Some(now), false) } else { (meta.deleted, meta.deleted.is_some()) };
         let uid = meta.uid.clone();
         let before = self.standing.remove(&uid);
-        if let (ClusterObject::Pod(pod), Some(Observation { object: ClusterObject::Pod(before), .. })) = (&mut object, &before) {
+        if let (
+            ClusterObject::Pod(pod),
+            Some(Observation { object: ClusterObject::Pod(before), .. }),
+        ) = (&mut object, &before)
+        {
             date(pod, before, now);
         }
         let since = match before {
@@ -79,7 +89,12 @@ impl ObjectTracker {
             }
             Some(before) if essence(&before.object) == essence(&object) => before.during.start,
             // The outgoing version is told once more, in case the batch that first told it was lost.
-            Some(before) if !matches!(before.object, ClusterObject::Waiting(_) | ClusterObject::Claim(_)) => {
+            Some(before)
+                if !matches!(
+                    before.object,
+                    ClusterObject::Waiting(_) | ClusterObject::Claim(_)
+                ) =>
+            {
                 self.changes.push(before);
                 now
             }
@@ -104,7 +119,13 @@ impl ObjectTracker {
         // Nearly every pod waits for a moment, which its own times already tell.
         let bound: HashSet<Text> = sightings
             .iter()
-            .filter_map(|each| if let ClusterObject::Pod(pod) = &each.object { Some(pod.meta.uid.clone()) } else { None })
+            .filter_map(|each| {
+                if let ClusterObject::Pod(pod) = &each.object {
+                    Some(pod.meta.uid.clone())
+                } else {
+                    None
+                }
+            })
             .collect();
         sightings.retain(|each| !matches!(&each.object, ClusterObject::Waiting(pod) if bound.contains(&pod.meta.uid)));
         sightings.extend(self.standing.values().filter(|_| lists_everything).cloned());
@@ -119,7 +140,7 @@ mod tests {
     use slicebook_accounting::price::PriceSettings;
     use slicebook_accounting::report::{CostReport, Scope};
     use slicebook_api::answer;
-    use slicebook_model::cluster::{Batch, Facts, WatchPosition, BatchSource, read_item};
+    use slicebook_model::cluster::{Batch, BatchSource, Facts, WatchPosition, read_item};
     use slicebook_model::time::{Span, rfc3339};
     use slicebook_test_kit::{a100_node, pod};
 
@@ -131,7 +152,8 @@ mod tests {
 
     /// The seconds that a pod is charged for, if it goes through these states and is deleted after 40.
     fn charged(states: &[Event]) -> f64 {
-        let read = |object: &slicebook_test_kit::Object| read_item(&object.0, "List").unwrap().unwrap();
+        let read =
+            |object: &slicebook_test_kit::Object| read_item(&object.0, "List").unwrap().unwrap();
         let mut tracker = ObjectTracker::default();
         tracker.see(read(&a100_node("n1", 1)), false, START);
         let deletion = (40, states[states.len() - 1].1.clone());
@@ -139,14 +161,25 @@ mod tests {
             tracker.see(read(&state.clone().version(version)), *second == 40, START + second);
         }
         let batch = Batch {
-            watch_position: Some(WatchPosition { run: 1, first: 0, last: 0, lists_everything: true }),
+            watch_position: Some(WatchPosition {
+                run: 1,
+                first: 0,
+                last: 0,
+                lists_everything: true,
+            }),
             observations: tracker.take(true),
             ..Batch::new("default", BatchSource::Watch, Span::new(START, START + 60))
         };
         let mut facts = Facts::history();
         facts.add_batch(serde_json::from_value(json!(batch)).unwrap()).unwrap();
-        let cost_model = CostModel::open(facts, PriceSettings::default(), Provenance::Database).unwrap();
-        let body = answer(&cost_model, &Scope::Everything, &"report?filter=namespace=lab".parse().unwrap(), START + 60);
+        let cost_model =
+            CostModel::open(facts, PriceSettings::default(), Provenance::Database).unwrap();
+        let body = answer(
+            &cost_model,
+            &Scope::Everything,
+            &"report?filter=namespace=lab".parse().unwrap(),
+            START + 60,
+        );
         let report: CostReport = serde_json::from_str(&body.unwrap().into_body()).unwrap();
         (report.total.gpu_hours * 3600.0).round()
     }
@@ -162,7 +195,13 @@ mod tests {
         let evicted = running.clone().evicted_after_helper(&rfc3339(START + 1));
         assert_eq!(charged(&[(0, running.clone()), (20, evicted.clone())]), 20.0);
         // A replayed event comes late, and the kubelet's own time is the better one.
-        assert_eq!(charged(&[(0, running), (31, evicted.condition("DisruptionTarget", &rfc3339(START + 20)))]), 20.0);
+        assert_eq!(
+            charged(&[
+                (0, running),
+                (31, evicted.condition("DisruptionTarget", &rfc3339(START + 20)))
+            ]),
+            20.0
+        );
     }
 
     #[test]
@@ -170,7 +209,8 @@ mod tests {
         let sightings = |asks| {
             let mut tracker = ObjectTracker::default();
             for restarts in 0..3 {
-                let pod = pod("lab/one", asks).set("status containerStatuses", json!([{"restartCount": restarts}]));
+                let pod = pod("lab/one", asks)
+                    .set("status containerStatuses", json!([{"restartCount": restarts}]));
                 tracker.see(read_item(&pod.0, "List").unwrap().unwrap(), false, START);
             }
             tracker.take(false).len()

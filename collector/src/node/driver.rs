@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::NvmlLib;
-use slicebook_model::usage::{NodeSnapshot, SourceCoverage, CollectorError};
+use slicebook_model::usage::{CollectorError, NodeSnapshot, SourceCoverage};
 
 use super::gpu::{GpuReading, WHOLE_CARD};
 use super::processes::ProcessTable;
@@ -61,7 +61,9 @@ fn explain(error: &NvmlError) -> (String, &'static str) {
         NvmlError::DriverNotLoaded | NvmlError::LibRmVersionMismatch => {
             (error.to_string(), "If this outlasts a restart of the driver, restart the collector.")
         }
-        NvmlError::Timeout => ("the driver does not answer".into(), "Check that `nvidia-smi` works on this node."),
+        NvmlError::Timeout => {
+            ("the driver does not answer".into(), "Check that `nvidia-smi` works on this node.")
+        }
         _ => (error.to_string(), "Check that `nvidia-smi` works on this node."),
     }
 }
@@ -85,7 +87,8 @@ impl NvmlDriver {
         task: Task,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, NvmlError> {
-        let (running, (sender, done)) = (self.running.clone(), tokio::sync::oneshot::channel());
+        let running = self.running.clone();
+        let (sender, done) = tokio::sync::oneshot::channel();
         if running.lock().unwrap_or_else(PoisonError::into_inner).insert(task) {
             std::thread::spawn(move || {
                 let result = work();
@@ -123,12 +126,19 @@ impl NvmlDriver {
         };
         let cards = join_all((0..count).map(read)).await;
         _ = self.run(Task::Close, move || drop(nvml)).await;
-        let hung = |index, error| GpuReading { failures: vec![(WHOLE_CARD, error)], ..GpuReading::unreadable(index) };
-        Ok(self.gather((0..).zip(cards).map(|(index, card)| card.unwrap_or_else(|error| hung(index, error)))))
+        let hung = |index, error| GpuReading {
+            failures: vec![(WHOLE_CARD, error)],
+            ..GpuReading::unreadable(index)
+        };
+        Ok(self.gather(
+            (0..).zip(cards).map(|(index, card)| card.unwrap_or_else(|error| hung(index, error))),
+        ))
     }
 
     fn gather(&self, cards: impl Iterator<Item = GpuReading>) -> NodeSnapshot {
-        let sights = [SourceCoverage::Gpus].into_iter().chain(self.processes.trouble().is_none().then_some(SourceCoverage::Processes));
+        let sights = [SourceCoverage::Gpus]
+            .into_iter()
+            .chain(self.processes.trouble().is_none().then_some(SourceCoverage::Processes));
         let mut moment = NodeSnapshot { coverage: sights.collect(), ..NodeSnapshot::default() };
         let mut failures: BTreeMap<(&str, String), (NvmlError, BTreeSet<usize>)> = BTreeMap::new();
         for (index, card) in cards.enumerate() {
@@ -136,10 +146,16 @@ impl NvmlDriver {
             moment.gpus.push(card.card);
             moment.readings.extend(card.readings);
             moment.processes.extend(
-                card.processes.into_iter().map(|((device, pid), used)| (self.processes.identify(device, pid), used)),
+                card.processes
+                    .into_iter()
+                    .map(|((device, pid), used)| (self.processes.identify(device, pid), used)),
             );
             for (what, error) in card.failures {
-                failures.entry((what, error.to_string())).or_insert((error, BTreeSet::new())).1.insert(index);
+                failures
+                    .entry((what, error.to_string()))
+                    .or_insert((error, BTreeSet::new()))
+                    .1
+                    .insert(index);
             }
         }
         for ((what, _), (error, cards)) in failures {

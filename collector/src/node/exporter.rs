@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use slicebook_model::cluster::PhysicalGpu;
-use slicebook_model::usage::{DeviceId, GpuMetric, NodeSnapshot, CollectorError, dcgm};
+use slicebook_model::usage::{CollectorError, DeviceId, GpuMetric, NodeSnapshot, dcgm};
 use ureq::Agent;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,7 +21,8 @@ pub struct DcgmExporter {
 
 impl DcgmExporter {
     pub fn new(named: Option<String>) -> DcgmExporter {
-        let config = Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(TIMEOUT));
+        let config =
+            Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(TIMEOUT));
         DcgmExporter { agent: config.build().new_agent(), named }
     }
 
@@ -32,8 +33,14 @@ impl DcgmExporter {
     pub async fn read(&self) -> Result<Option<NodeSnapshot>, CollectorError> {
         let this = self.clone();
         let scrape = move || {
-            let page =
-                this.agent.get(this.url()).call()?.body_mut().with_config().limit(PAGE_BYTES_MAX).read_to_string()?;
+            let page = this
+                .agent
+                .get(this.url())
+                .call()?
+                .body_mut()
+                .with_config()
+                .limit(PAGE_BYTES_MAX)
+                .read_to_string()?;
             anyhow::Ok(dcgm::read_page(&page))
         };
         match tokio::task::spawn_blocking(scrape).await.map_err(Into::into).flatten() {
@@ -45,7 +52,8 @@ impl DcgmExporter {
     }
 
     fn trouble(&self, cause: String) -> CollectorError {
-        let remedy = "Check that it runs on this node, and that --dcgm is the URL of its /metrics.".into();
+        let remedy =
+            "Check that it runs on this node, and that --dcgm is the URL of its /metrics.".into();
         CollectorError { part: format!("dcgm-exporter at {}", self.url()), cause, remedy }
     }
 
@@ -59,11 +67,14 @@ impl DcgmExporter {
         for (device, reading) in &mut moment.readings {
             let Some(&theirs) = scraped.readings.get(device) else { continue };
             // Ids are used again after a repartition, of which the exporter may not know yet.
-            if size(&moment.gpus, device).is_some_and(|own| Some(own) == size(&scraped.gpus, device)) {
+            if size(&moment.gpus, device)
+                .is_some_and(|own| Some(own) == size(&scraped.gpus, device))
+            {
                 let theirs = theirs.unless_stuck(*reading);
                 // Tensor activity is set against kernel activity of the same window.
                 if reading[GpuMetric::Tensor].is_none() && theirs[GpuMetric::Tensor].is_some() {
-                    reading[GpuMetric::Utilization] = theirs[GpuMetric::Utilization].or(reading[GpuMetric::Utilization]);
+                    reading[GpuMetric::Utilization] =
+                        theirs[GpuMetric::Utilization].or(reading[GpuMetric::Utilization]);
                 }
                 *reading = reading.or(theirs);
             }

@@ -8,7 +8,7 @@ use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::gpm_metrics_get;
 use nvml_wrapper::{Device, Nvml};
-use slicebook_model::cluster::{PhysicalGpu, MigInstance};
+use slicebook_model::cluster::{MigInstance, PhysicalGpu};
 use slicebook_model::usage::{DeviceId, GpuMetric, Reading, SourceCoverage};
 
 use super::raw;
@@ -46,7 +46,10 @@ fn mib(bytes: u64) -> Option<u32> {
 
 /// The hardware or the driver simply does not have it, which is no fault.
 fn is_lacking(error: &NvmlError) -> bool {
-    matches!(error, NvmlError::NotSupported | NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_))
+    matches!(
+        error,
+        NvmlError::NotSupported | NvmlError::FunctionNotFound | NvmlError::FailedToLoadSymbol(_)
+    )
 }
 
 impl GpuReading {
@@ -78,7 +81,9 @@ impl GpuReading {
 
     /// `None` for what is lacking, as for what fails.
     fn attempt<T>(&mut self, what: &'static str, result: Result<T, NvmlError>) -> Option<T> {
-        result.map_err(|error| self.failures.extend((!is_lacking(&error)).then_some((what, error)))).ok()
+        result
+            .map_err(|error| self.failures.extend((!is_lacking(&error)).then_some((what, error))))
+            .ok()
     }
 
     fn id(&self, instance: Option<u32>) -> DeviceId {
@@ -94,7 +99,11 @@ impl GpuReading {
         self.card.product = self.attempt("The name", device.name()).map(Into::into);
         self.card.minor = device.minor_number().ok();
         let power = self.attempt("Power", device.power_usage());
-        self.set(None, GpuMetric::Power, power.and_then(|milliwatts| GpuMetric::Power.checked(f64::from(milliwatts) / 1000.0)));
+        self.set(
+            None,
+            GpuMetric::Power,
+            power.and_then(|milliwatts| GpuMetric::Power.checked(f64::from(milliwatts) / 1000.0)),
+        );
         let mode = self.attempt(MIG_MODE, device.mig_mode());
         self.card.has_mig_on = mode.as_ref().is_some_and(|mode| mode.current == 1);
         if self.card.has_mig_on {
@@ -115,14 +124,23 @@ impl GpuReading {
         // GPM's own figure comes first, since it is of the same window as tensor activity.
         if !self.card.has_mig_on {
             let rates = self.attempt("Utilisation", device.utilization_rates());
-            self.set(None, GpuMetric::Utilization, rates.and_then(|rates| GpuMetric::Utilization.checked(f64::from(rates.gpu) * 10.0)));
+            self.set(
+                None,
+                GpuMetric::Utilization,
+                rates.and_then(|rates| GpuMetric::Utilization.checked(f64::from(rates.gpu) * 10.0)),
+            );
         }
     }
 
     /// Returns the device's total.
     fn read_memory(&mut self, device: &Device, instance: Option<u32>) -> Option<u32> {
-        let memory = device.memory_info().map_err(|error| self.failures.push(("Memory", error))).ok();
-        self.set(instance, GpuMetric::MemoryUsed, memory.as_ref().and_then(|memory| mib(memory.used)));
+        let memory =
+            device.memory_info().map_err(|error| self.failures.push(("Memory", error))).ok();
+        self.set(
+            instance,
+            GpuMetric::MemoryUsed,
+            memory.as_ref().and_then(|memory| mib(memory.used)),
+        );
         mib(memory?.total)
     }
 
@@ -135,7 +153,8 @@ impl GpuReading {
                 device => device?,
             };
             let id = raw::gpu_instance_id(&device)?;
-            let instance = instances.entry(id).or_insert_with(|| MigInstance { id, ..MigInstance::default() });
+            let instance =
+                instances.entry(id).or_insert_with(|| MigInstance { id, ..MigInstance::default() });
             instance.uuids.push(device.uuid()?.into());
             instance.profile = profile(&device.name()?).map(Into::into);
             // Each compute instance repeats its GPU instance's memory, of which the first reading is kept.
@@ -143,13 +162,15 @@ impl GpuReading {
             self.read_processes(&device, Some(id));
         }
         // This also finds instances that have no compute instance, and so no device.
-        for id in
-            (0..INSTANCE_IDS).chain(instances.keys().copied().filter(|&id| id >= INSTANCE_IDS).collect::<Vec<_>>())
+        for id in (0..INSTANCE_IDS)
+            .chain(instances.keys().copied().filter(|&id| id >= INSTANCE_IDS).collect::<Vec<_>>())
         {
             match raw::placement(card, id) {
                 Ok(placement) => {
-                    instances.entry(id).or_insert_with(|| MigInstance { id, ..MigInstance::default() }).placement =
-                        Some(placement)
+                    instances
+                        .entry(id)
+                        .or_insert_with(|| MigInstance { id, ..MigInstance::default() })
+                        .placement = Some(placement)
                 }
                 Err(NvmlError::NotFound | NvmlError::InvalidArg) => {}
                 Err(error) => {
@@ -163,14 +184,17 @@ impl GpuReading {
     }
 
     fn read_processes(&mut self, device: &Device, instance: Option<u32>) {
-        let compute = device.running_compute_processes().map_err(|error| self.failures.push((PROCESSES, error)));
+        let compute = device
+            .running_compute_processes()
+            .map_err(|error| self.failures.push((PROCESSES, error)));
         let others = [device.running_graphics_processes(), device.mps_running_compute_processes()];
         for process in compute.into_iter().chain(others.into_iter().flatten()).flatten() {
             let used = match process.used_gpu_memory {
                 UsedGpuMemory::Used(bytes) => mib(bytes),
                 UsedGpuMemory::Unavailable => None,
             };
-            let known = &mut self.processes.entry((self.id(instance), process.pid)).or_default()[GpuMetric::MemoryUsed];
+            let known = &mut self.processes.entry((self.id(instance), process.pid)).or_default()
+                [GpuMetric::MemoryUsed];
             *known = used.max(*known);
         }
     }
@@ -180,8 +204,10 @@ impl GpuReading {
         if self.processes.len() < 2 {
             return;
         }
-        let since = (SystemTime::now() - PROCESS_WINDOW).duration_since(UNIX_EPOCH).unwrap_or_default();
-        let mut samples = card.process_utilization_stats(since.as_micros() as u64).unwrap_or_default();
+        let since =
+            (SystemTime::now() - PROCESS_WINDOW).duration_since(UNIX_EPOCH).unwrap_or_default();
+        let mut samples =
+            card.process_utilization_stats(since.as_micros() as u64).unwrap_or_default();
         samples.sort_by_key(|sample| sample.timestamp);
         for sample in samples {
             if let Some(reading) = self.processes.get_mut(&(self.id(None), sample.pid)) {
@@ -198,9 +224,14 @@ impl GpuReading {
             return;
         }
         let usable = self.card.instances.iter().filter(|instance| !instance.uuids.is_empty());
-        let targets: Vec<Option<u32>> =
-            if self.card.has_mig_on { usable.map(|instance| Some(instance.id)).collect() } else { vec![None] };
-        let sample = |target: Option<u32>| target.map_or_else(|| card.gpm_sample(), |id| card.gpm_mig_sample(id));
+        let targets: Vec<Option<u32>> = if self.card.has_mig_on {
+            usable.map(|instance| Some(instance.id)).collect()
+        } else {
+            vec![None]
+        };
+        let sample = |target: Option<u32>| {
+            target.map_or_else(|| card.gpm_sample(), |id| card.gpm_mig_sample(id))
+        };
         let firsts: Vec<_> = targets
             .into_iter()
             .filter_map(|target| Some((target, self.attempt("Activity", sample(target))?)))
@@ -209,10 +240,17 @@ impl GpuReading {
             std::thread::sleep(GPM_WINDOW);
         }
         for (target, first) in firsts {
-            let metrics = sample(target)
-                .and_then(|second| gpm_metrics_get(card.nvml(), &first, &second, &GPM_GAUGES.map(|pair| pair.0)));
-            for (metric, (_, gauge)) in self.attempt("Activity", metrics).into_iter().flatten().zip(GPM_GAUGES) {
-                self.set(target, gauge, metric.ok().and_then(|percent| gauge.checked(percent.value * 10.0)));
+            let metrics = sample(target).and_then(|second| {
+                gpm_metrics_get(card.nvml(), &first, &second, &GPM_GAUGES.map(|pair| pair.0))
+            });
+            for (metric, (_, gauge)) in
+                self.attempt("Activity", metrics).into_iter().flatten().zip(GPM_GAUGES)
+            {
+                self.set(
+                    target,
+                    gauge,
+                    metric.ok().and_then(|percent| gauge.checked(percent.value * 10.0)),
+                );
             }
         }
     }
@@ -221,5 +259,10 @@ impl GpuReading {
 /// From "NVIDIA H200 MIG 1c.3g.71gb", without the part that is the compute instance's.
 fn profile(name: &str) -> Option<&str> {
     let (_, profile) = name.rsplit_once("MIG ")?;
-    Some(profile.split_once('.').filter(|(first, _)| first.ends_with('c')).map_or(profile, |(_, rest)| rest))
+    Some(
+        profile
+            .split_once('.')
+            .filter(|(first, _)| first.ends_with('c'))
+            .map_or(profile, |(_, rest)| rest),
+    )
 }

@@ -9,7 +9,7 @@ use prost::Message;
 use slicebook_model::accelerator::nvidia;
 use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::usage::device_id::resolve;
-use slicebook_model::usage::{ContainerAllocation, CollectorError};
+use slicebook_model::usage::{CollectorError, ContainerAllocation};
 use tonic::client::Grpc;
 use tonic::transport::Endpoint;
 use tonic_prost::ProstCodec;
@@ -72,7 +72,8 @@ pub async fn list(socket: &Path) -> Result<Option<PodResources>, CollectorError>
     if socket.parent().is_some_and(|folder| folder.try_exists().is_ok_and(|exists| !exists)) {
         return Ok(None);
     }
-    let listing = tokio::time::timeout(TIMEOUT, call(socket)).await.context("it does not answer").flatten();
+    let listing =
+        tokio::time::timeout(TIMEOUT, call(socket)).await.context("it does not answer").flatten();
     listing.map(Some).map_err(|error| CollectorError {
         part: format!("The kubelet at {}", socket.display()),
         cause: format!("{}.", error.root_cause()),
@@ -84,31 +85,43 @@ async fn call(socket: &Path) -> Result<PodResources> {
     let channel = Endpoint::from_shared(format!("unix://{}", socket.display()))?.connect().await?;
     let mut client = Grpc::new(channel).max_decoding_message_size(REPLY_BYTES_MAX);
     client.ready().await?;
-    let reply = client.unary(tonic::Request::new(()), "/v1.PodResourcesLister/List".parse()?, ProstCodec::default());
+    let reply = client.unary(
+        tonic::Request::new(()),
+        "/v1.PodResourcesLister/List".parse()?,
+        ProstCodec::default(),
+    );
     Ok(reply.await?.into_inner())
 }
 
 impl PodResources {
     pub fn holders(&self, cards: &[PhysicalGpu]) -> Vec<ContainerAllocation> {
         let mut holders = BTreeSet::new();
-        for (pod, container) in
-            self.pods.iter().flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)))
+        for (pod, container) in self
+            .pods
+            .iter()
+            .flat_map(|pod| pod.containers.iter().map(move |container| (pod, container)))
         {
-            let of_plugin = container.devices.iter().filter(|devices| nvidia::is_device_resource(&devices.resource));
+            let of_plugin = container
+                .devices
+                .iter()
+                .filter(|devices| nvidia::is_device_resource(&devices.resource));
             let claimed = container
                 .claims
                 .iter()
                 .flat_map(|claim| &claim.devices)
                 .filter(|device| device.driver == nvidia::DRIVER);
-            holders.extend(of_plugin.flat_map(|devices| &devices.ids).chain(claimed.map(|device| &device.name)).map(
-                |id| ContainerAllocation {
-                    namespace: pod.namespace.as_str().into(),
-                    pod: pod.name.as_str().into(),
-                    container: container.name.as_str().into(),
-                    device: resolve(id, cards),
-                    granted: Some(id.into()),
-                },
-            ));
+            holders.extend(
+                of_plugin
+                    .flat_map(|devices| &devices.ids)
+                    .chain(claimed.map(|device| &device.name))
+                    .map(|id| ContainerAllocation {
+                        namespace: pod.namespace.as_str().into(),
+                        pod: pod.name.as_str().into(),
+                        container: container.name.as_str().into(),
+                        device: resolve(id, cards),
+                        granted: Some(id.into()),
+                    }),
+            );
         }
         holders.into_iter().collect()
     }

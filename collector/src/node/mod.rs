@@ -1,8 +1,8 @@
 //! Reads one GPU node once in each period. Each source fails alone.
 
-mod gpu;
 mod driver;
 mod exporter;
+mod gpu;
 mod kubelet;
 mod processes;
 mod raw;
@@ -11,14 +11,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use slicebook_model::cluster::{PhysicalGpu, GpuInventory, ClusterObject, Observation};
-use slicebook_model::delivery::{DeliveryContent, CLOCK_SKEW_MAX};
-use slicebook_model::time::{Timestamp, Span};
-use slicebook_model::usage::{DeviceId, GpuMetric, NodeSnapshot, SourceCoverage, CollectorError, NodeUsage};
+use slicebook_model::cluster::{ClusterObject, GpuInventory, Observation, PhysicalGpu};
+use slicebook_model::delivery::{CLOCK_SKEW_MAX, DeliveryContent};
+use slicebook_model::time::{Span, Timestamp};
+use slicebook_model::usage::{
+    CollectorError, DeviceId, GpuMetric, NodeSnapshot, NodeUsage, SourceCoverage,
+};
 use tokio::time::MissedTickBehavior;
 
 use crate::clock::SyncedClock;
-use crate::sender::{Sink, DeliverySender};
+use crate::sender::{DeliverySender, Sink};
 use crate::service::{Shutdown, record_liveness};
 use driver::NvmlDriver;
 use exporter::DcgmExporter;
@@ -73,13 +75,18 @@ impl NodeReader {
     }
 
     pub async fn read(&mut self) -> NodeReading {
-        let (cards, listing, scraped) =
-            tokio::join!(self.driver.read(), kubelet::list(&self.kubelet_socket), self.exporter.read());
+        let (cards, listing, scraped) = tokio::join!(
+            self.driver.read(),
+            kubelet::list(&self.kubelet_socket),
+            self.exporter.read()
+        );
         let mut troubles = Vec::new();
         let cards = cards.map_err(|trouble| troubles.push(trouble)).ok();
         let listing = listing.map_err(|trouble| troubles.push(trouble)).ok().flatten();
         let scraped = scraped.map_err(|trouble| troubles.push(trouble)).ok().flatten();
-        let (has_nvml, has_kubelet, has_exporter) = (cards.is_some(), listing.is_some(), scraped.is_some());
+        let has_nvml = cards.is_some();
+        let has_kubelet = listing.is_some();
+        let has_exporter = scraped.is_some();
         let mut moment = match (cards, scraped) {
             (Some(mut moment), Some(scraped)) => {
                 self.exporter.fill(&mut moment, scraped, has_kubelet);
@@ -100,14 +107,18 @@ impl NodeReader {
 fn unmeasured_instances(moment: &NodeSnapshot) -> Option<CollectorError> {
     let is_unmeasured = |card: &PhysicalGpu| {
         card.instances.iter().filter(|instance| instance.profile.is_some()).any(|instance| {
-            let reading = moment.readings.get(&DeviceId { card: card.uuid.clone(), instance: Some(instance.id) });
+            let reading = moment
+                .readings
+                .get(&DeviceId { card: card.uuid.clone(), instance: Some(instance.id) });
             reading.is_none_or(|reading| reading[GpuMetric::Utilization].is_none())
         })
     };
     moment.gpus.iter().any(is_unmeasured).then(|| CollectorError {
         part: "Activity of MIG instances".into(),
         cause: "nothing here measures it. On cards before Hopper only DCGM can.".into(),
-        remedy: "Run dcgm-exporter on this node with its profiling fields, and name it with --dcgm.".into(),
+        remedy:
+            "Run dcgm-exporter on this node with its profiling fields, and name it with --dcgm."
+                .into(),
     })
 }
 
@@ -145,7 +156,12 @@ impl Gathered {
         if !moments.is_empty() {
             sender
                 .send(
-                    DeliveryContent { observations: sightings, usage: Some(NodeUsage::merged(moments)), errors: troubles, ..DeliveryContent::empty(covered) },
+                    DeliveryContent {
+                        observations: sightings,
+                        usage: Some(NodeUsage::merged(moments)),
+                        errors: troubles,
+                        ..DeliveryContent::empty(covered)
+                    },
                     tells_all,
                 )
                 .await;
@@ -159,7 +175,8 @@ impl NodeSampler {
         let mut ticks = tokio::time::interval(Duration::from_secs(self.every as u64));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut gathered = Gathered::from(self.clock.now());
-        let (mut told_cards, mut told_troubles) = (Vec::new(), Vec::new());
+        let mut told_cards = Vec::new();
+        let mut told_troubles = Vec::new();
         let mut delay = Duration::ZERO;
         while let Some(tick) = self.stop.run_until_requested(ticks.tick()).await {
             let now = self.clock.now();
@@ -175,25 +192,36 @@ impl NodeSampler {
                 tokio::time::sleep_until(tick + delay).await;
                 self.reader.read().await
             };
-            let Some(NodeReading { mut moment, has_nvml, .. }) = self.stop.run_until_requested(look).await else { break };
+            let Some(NodeReading { mut moment, has_nvml, .. }) =
+                self.stop.run_until_requested(look).await
+            else {
+                break;
+            };
             // At a fixed moment of each period, work that comes and goes in step with it would always or never be seen.
             delay = ticks.period().mul_f64(fastrand::f64());
             if !self.reader.driver.wants_restart {
                 record_liveness();
             }
-            let span = Span::new(gathered.covered.end, gathered.covered.end.max(now - 1) + self.every);
+            let span =
+                Span::new(gathered.covered.end, gathered.covered.end.max(now - 1) + self.every);
             moment.errors.extend(self.clock.skew_error("the Slicebook server's"));
             gathered.tells_all = sender.needs_full_state(now);
             if has_nvml && (gathered.tells_all || moment.gpus != told_cards) {
                 told_cards.clone_from(&moment.gpus);
-                let inventory = GpuInventory { node: self.node.as_str().into(), gpus: moment.gpus.clone() };
-                gathered.sightings.push(Observation::since(span.start, ClusterObject::Inventory(inventory)));
+                let inventory =
+                    GpuInventory { node: self.node.as_str().into(), gpus: moment.gpus.clone() };
+                gathered
+                    .sightings
+                    .push(Observation::since(span.start, ClusterObject::Inventory(inventory)));
             } else if gathered.tells_all {
                 told_cards.clear();
             }
-            let is_news = gathered.tells_all || !gathered.sightings.is_empty() || moment.errors != told_troubles;
+            let is_news = gathered.tells_all
+                || !gathered.sightings.is_empty()
+                || moment.errors != told_troubles;
             told_troubles.clone_from(&moment.errors);
-            (gathered.covered.end, gathered.troubles) = (span.end, moment.errors.clone());
+            gathered.covered.end = span.end;
+            gathered.troubles = moment.errors.clone();
             gathered.moments.push(NodeUsage::from_snapshot(span, moment));
             if is_news
                 || gathered.moments.len() == DELIVERY_SAMPLES_MAX

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use slicebook_model::usage::device_id::process_owner;
-use slicebook_model::usage::{DeviceId, GpuProcess, CollectorError};
+use slicebook_model::usage::{CollectorError, DeviceId, GpuProcess};
 
 /// Linux gives the first PID namespace this fixed number.
 const HOST_NAMESPACE: &str = "pid:[4026531836]";
@@ -14,8 +14,10 @@ pub struct ProcessTable(Option<PathBuf>);
 
 impl ProcessTable {
     pub fn new(named: Option<PathBuf>) -> ProcessTable {
-        let is_hosts =
-            || fs::read_link("/proc/self/ns/pid").is_ok_and(|namespace| namespace.as_os_str() == HOST_NAMESPACE);
+        let is_hosts = || {
+            fs::read_link("/proc/self/ns/pid")
+                .is_ok_and(|namespace| namespace.as_os_str() == HOST_NAMESPACE)
+        };
         ProcessTable(named.or_else(|| is_hosts().then(|| "/proc".into())))
     }
 

@@ -10,7 +10,7 @@ use slicebook_api::ErrorBody;
 use ureq::Agent;
 
 use crate::http;
-use crate::wire::{CLOCK_HEADER, PATH, IngestReceipt};
+use crate::wire::{CLOCK_HEADER, IngestReceipt, PATH};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(3);
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -43,10 +43,15 @@ pub struct IngestClient {
 
 impl ServerOptions {
     pub fn client(&self) -> Result<IngestClient> {
-        let server =
-            http::base_url(self.server.as_deref().context("name the Slicebook server with --server URL")?, "--server")?;
+        let server = http::base_url(
+            self.server.as_deref().context("name the Slicebook server with --server URL")?,
+            "--server",
+        )?;
         let token = self.token.as_deref().unwrap_or_default().trim();
-        ensure!(!token.is_empty(), "set SLICEBOOK_TOKEN to a token from `slicebook token create --cluster NAME`");
+        ensure!(
+            !token.is_empty(),
+            "set SLICEBOOK_TOKEN to a token from `slicebook token create --cluster NAME`"
+        );
         let agent = http::agent(self.ca_file.as_deref(), DELIVERY_TIMEOUT)?;
         Ok(IngestClient { agent, url: server + PATH, authorization: format!("Bearer {token}") })
     }
@@ -66,17 +71,25 @@ impl IngestClient {
 }
 
 /// With the headers if the reply is Slicebook's own. A proxy's status proves nothing about a batch, nor its 200.
-fn outcome(reply: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> (IngestResponse, HeaderMap) {
+fn outcome(
+    reply: Result<ureq::http::Response<ureq::Body>, ureq::Error>,
+) -> (IngestResponse, HeaderMap) {
     let (head, mut body) = match reply {
         Ok(reply) => reply.into_parts(),
         Err(error) => {
-            return (IngestResponse::Failed(format!("it cannot be reached: {error}. Check --server.")), HeaderMap::new());
+            return (
+                IngestResponse::Failed(format!("it cannot be reached: {error}. Check --server.")),
+                HeaderMap::new(),
+            );
         }
     };
     let body = body.with_config().limit(1 << 16).read_to_vec().unwrap_or_default();
-    let outcome = match (head.status, serde_json::from_slice(&body), serde_json::from_slice(&body)) {
+    let outcome = match (head.status, serde_json::from_slice(&body), serde_json::from_slice(&body))
+    {
         (StatusCode::OK, Ok(receipt), _) => IngestResponse::Accepted(receipt),
-        (StatusCode::UNPROCESSABLE_ENTITY, _, Ok(ErrorBody { error })) => IngestResponse::Refused(error),
+        (StatusCode::UNPROCESSABLE_ENTITY, _, Ok(ErrorBody { error })) => {
+            IngestResponse::Refused(error)
+        }
         (_, _, Ok(ErrorBody { error })) => IngestResponse::Failed(error),
         (status, ..) => {
             let cause = format!(

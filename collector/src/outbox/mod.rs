@@ -12,14 +12,14 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use slicebook_model::delivery::{Delivery, DeliveryGap, GapCause, CLOCK_SKEW_MAX};
+use slicebook_model::delivery::{CLOCK_SKEW_MAX, Delivery, DeliveryGap, GapCause};
 
 use crate::backoff::Backoff;
 use crate::clock::{SyncedClock, host_time};
 use crate::sender::Sink;
 use crate::wire;
-pub use client::{IngestClient, ServerOptions, IngestResponse};
-use spool::{SpoolEntry, PushError, Spool};
+pub use client::{IngestClient, IngestResponse, ServerOptions};
+use spool::{PushError, Spool, SpoolEntry};
 
 /// Within Kubernetes' usual 30 s of grace.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -97,11 +97,23 @@ impl Shared {
 
 impl Outbox {
     /// Starts to deliver whatever an earlier run left in the folder.
-    pub fn open(folder: &Path, bytes_max: u64, courier: IngestClient, clock: SyncedClock, reference: ClockSource) -> Result<Outbox> {
+    pub fn open(
+        folder: &Path,
+        bytes_max: u64,
+        courier: IngestClient,
+        clock: SyncedClock,
+        reference: ClockSource,
+    ) -> Result<Outbox> {
         let spool = Spool::open(folder, bytes_max)?;
         let own_from = spool.next_order;
-        let state = Mutex::new(State { spool, losses: Vec::new(), wants_listing: false, is_closing: false });
-        let shared = Arc::new(Shared { state, changed: Condvar::new(), metrics: Metrics::default() });
+        let state = Mutex::new(State {
+            spool,
+            losses: Vec::new(),
+            wants_listing: false,
+            is_closing: false,
+        });
+        let shared =
+            Arc::new(Shared { state, changed: Condvar::new(), metrics: Metrics::default() });
         if reference == ClockSource::SlicebookServer {
             clock.sync_from_headers(&courier.check_token().1);
         }
@@ -111,11 +123,24 @@ impl Outbox {
     }
 
     pub fn registry(&self) -> Registry {
-        let (mut registry, metrics) = (Registry::with_prefix("slicebook_collector"), &self.shared.metrics);
-        registry.register("batches_delivered", "Batches that the server has committed", metrics.delivered.clone());
-        registry.register("delivery_failures", "Attempts that failed, and will be repeated", metrics.failed.clone());
+        let mut registry = Registry::with_prefix("slicebook_collector");
+        let metrics = &self.shared.metrics;
+        registry.register(
+            "batches_delivered",
+            "Batches that the server has committed",
+            metrics.delivered.clone(),
+        );
+        registry.register(
+            "delivery_failures",
+            "Attempts that failed, and will be repeated",
+            metrics.failed.clone(),
+        );
         registry.register("batches_lost", "Batches that became a gap", metrics.lost.clone());
-        registry.register("spool_bytes", "The disk that waiting batches take", metrics.spool_bytes.clone());
+        registry.register(
+            "spool_bytes",
+            "The disk that waiting batches take",
+            metrics.spool_bytes.clone(),
+        );
         registry.register("spool_batches", "Batches that wait", metrics.spool_batches.clone());
         registry.register(
             "last_delivery_timestamp_seconds",
@@ -142,13 +167,17 @@ impl Sink for Outbox {
     async fn put(&mut self, delivery: Delivery) -> Result<(), GapCause> {
         self.shared.metrics.troubles.set(delivery.content.errors.len() as i64);
         let packed = wire::pack(&delivery);
-        let Err(error) = self.shared.change(|state| state.spool.push(delivery.content.covered, &packed)) else {
+        let Err(error) =
+            self.shared.change(|state| state.spool.push(delivery.content.covered, &packed))
+        else {
             self.last_loss = None;
             return Ok(());
         };
         let (loss, cause) = match error {
             PushError::Full => (GapCause::SpoolFull, "the spool is full".into()),
-            PushError::Disk(error) => (GapCause::Disk, format!("the spool cannot be written: {error}")),
+            PushError::Disk(error) => {
+                (GapCause::Disk, format!("the spool cannot be written: {error}"))
+            }
         };
         self.shared.count_loss(loss);
         if self.last_loss.replace(loss) != Some(loss) {
@@ -178,19 +207,24 @@ struct Carrier {
 
 impl Carrier {
     fn run(&self) {
-        let (mut backoff, mut last_failure) = (Backoff::fresh(), None);
+        let mut backoff = Backoff::fresh();
+        let mut last_failure = None;
         loop {
             self.shared.wait(Duration::from_secs(3600), |state| !state.spool.waiting().is_empty());
             let Some(entry) = self.shared.lock().spool.waiting().front().copied() else { continue };
             match self.carry(&entry) {
                 Ok(()) => {
                     backoff = Backoff::fresh();
-                    last_failure.take().inspect(|_| tracing::info!("the server takes batches again"));
+                    last_failure
+                        .take()
+                        .inspect(|_| tracing::info!("the server takes batches again"));
                 }
                 Err(cause) => {
                     self.shared.metrics.failed.inc();
                     if last_failure.as_ref() != Some(&cause) {
-                        tracing::error!("batches wait in the spool, since the server does not take them: {cause}");
+                        tracing::error!(
+                            "batches wait in the spool, since the server does not take them: {cause}"
+                        );
                     }
                     last_failure = Some(cause);
                     if self.shared.wait(backoff.wait(), |state| state.is_closing) {
@@ -204,20 +238,33 @@ impl Carrier {
     /// After an error the entry is still there.
     fn carry(&self, entry: &SpoolEntry) -> Result<(), String> {
         let path = self.shared.lock().spool.path(entry);
-        let Some(packed) = std::fs::read(&path).ok().filter(|packed| wire::is_intact(packed)) else {
+        let Some(packed) = std::fs::read(&path).ok().filter(|packed| wire::is_intact(packed))
+        else {
             tracing::error!("{} is damaged, and is set aside", path.display());
             self.shared.lose(entry, GapCause::Damaged);
             return Ok(());
         };
-        let (outcome, headers) = match packed.len() > wire::PACKED_BYTES_MAX {
-            true => (IngestResponse::Refused("it is larger than 32 MiB.".into()), Default::default()),
-            false => self.courier.deliver(&packed, self.clock.now()),
+        let (outcome, headers) = if packed.len() > wire::PACKED_BYTES_MAX {
+            (IngestResponse::Refused("it is larger than 32 MiB.".into()), Default::default())
+        } else {
+            self.courier.deliver(&packed, self.clock.now())
         };
-        if self.reference == ClockSource::SlicebookServer && self.clock.sync_from_headers(&headers).abs() > CLOCK_SKEW_MAX {
-            let misdated: Vec<SpoolEntry> =
-                self.shared.lock().spool.waiting().iter().filter(|each| each.order >= self.own_from).copied().collect();
+        if self.reference == ClockSource::SlicebookServer
+            && self.clock.sync_from_headers(&headers).abs() > CLOCK_SKEW_MAX
+        {
+            let misdated: Vec<SpoolEntry> = self
+                .shared
+                .lock()
+                .spool
+                .waiting()
+                .iter()
+                .filter(|each| each.order >= self.own_from)
+                .copied()
+                .collect();
             tracing::error!("the clock was wrong, so {} batches are set aside", misdated.len());
-            misdated.iter().for_each(|entry| self.shared.lose(entry, GapCause::WrongClock));
+            for entry in misdated.iter() {
+                self.shared.lose(entry, GapCause::WrongClock);
+            }
             return Ok(());
         }
         match outcome {
@@ -228,7 +275,10 @@ impl Carrier {
                 self.shared.change(|state| state.spool.remove(entry));
             }
             IngestResponse::Refused(cause) => {
-                tracing::error!("the server refused {}, which is set aside: {cause}", path.display());
+                tracing::error!(
+                    "the server refused {}, which is set aside: {cause}",
+                    path.display()
+                );
                 self.shared.lose(entry, GapCause::Refused);
             }
             IngestResponse::Failed(cause) => return Err(cause),

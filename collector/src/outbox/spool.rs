@@ -31,9 +31,16 @@ impl SpoolEntry {
 
     fn of(file: &fs::DirEntry) -> Option<SpoolEntry> {
         let name = file.file_name().into_string().ok()?;
-        let [order, start, end] = *name.strip_suffix(".batch")?.split('-').collect::<Vec<_>>() else { return None };
+        let [order, start, end] = *name.strip_suffix(".batch")?.split('-').collect::<Vec<_>>()
+        else {
+            return None;
+        };
         let covered = Span::new(start.parse().ok()?, end.parse().ok()?).clamped(Span::ALWAYS);
-        let entry = SpoolEntry { order: order.parse().ok()?, covered, bytes: on_disk(file.metadata().ok()?.len()) };
+        let entry = SpoolEntry {
+            order: order.parse().ok()?,
+            covered,
+            bytes: on_disk(file.metadata().ok()?.len()),
+        };
         (entry.name() == name && entry.order < ORDER_MAX).then_some(entry)
     }
 }
@@ -44,7 +51,8 @@ fn on_disk(bytes: u64) -> u64 {
 
 /// The oldest first.
 fn entries(folder: &Path) -> io::Result<Vec<SpoolEntry>> {
-    let mut entries: Vec<SpoolEntry> = fs::read_dir(folder)?.flatten().filter_map(|file| SpoolEntry::of(&file)).collect();
+    let mut entries: Vec<SpoolEntry> =
+        fs::read_dir(folder)?.flatten().filter_map(|file| SpoolEntry::of(&file)).collect();
     entries.sort_unstable();
     Ok(entries)
 }
@@ -72,17 +80,25 @@ impl Spool {
             anyhow::Ok((File::open(folder)?, entries(folder)?, entries(&folder.join(REFUSED))?))
         };
         let name = folder.display();
-        let (handle, waiting, refused) =
-            open().with_context(|| format!("the spool {name} cannot be opened. Choose another folder with --spool"))?;
+        let (handle, waiting, refused) = open().with_context(|| {
+            format!("the spool {name} cannot be opened. Choose another folder with --spool")
+        })?;
         handle.try_lock().ok().with_context(|| {
-            format!("another collector is using the spool {name}. Give this one its own with --spool")
+            format!(
+                "another collector is using the spool {name}. Give this one its own with --spool"
+            )
         })?;
         Ok(Spool {
             folder: folder.into(),
             handle,
             bytes_max,
             bytes: waiting.iter().map(|entry| entry.bytes).sum(),
-            next_order: waiting.iter().chain(&refused).map(|entry| entry.order + 1).max().unwrap_or(0),
+            next_order: waiting
+                .iter()
+                .chain(&refused)
+                .map(|entry| entry.order + 1)
+                .max()
+                .unwrap_or(0),
             waiting: waiting.into(),
             refused: refused.into(),
         })
@@ -98,7 +114,8 @@ impl Spool {
 
     /// When it is full the newest is turned away, since changes are of no use without what came before them.
     pub fn push(&mut self, covered: Span, packed: &[u8]) -> Result<(), PushError> {
-        let entry = SpoolEntry { order: self.next_order, covered, bytes: on_disk(packed.len() as u64) };
+        let entry =
+            SpoolEntry { order: self.next_order, covered, bytes: on_disk(packed.len() as u64) };
         if self.bytes + entry.bytes > self.bytes_max && !self.waiting.is_empty() {
             return Err(PushError::Full);
         }

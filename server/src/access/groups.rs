@@ -13,7 +13,11 @@ fn mapping(text: &str) -> Result<(String, Role)> {
         .map(|(group, filter)| (group, Role::Viewer { filter: Some(filter.into()) }))
         .or_else(|| Some((text.strip_suffix("=viewer")?, Role::Viewer { filter: None })))
         .or_else(|| Some((text.strip_suffix("=admin")?, Role::Admin)))
-        .with_context(|| format!("--oidc-role takes GROUP=admin, GROUP=viewer or GROUP=viewer:FILTER, not `{text}`"))?;
+        .with_context(|| {
+            format!(
+                "--oidc-role takes GROUP=admin, GROUP=viewer or GROUP=viewer:FILTER, not `{text}`"
+            )
+        })?;
     Ok((group.into(), role.validated().map_err(|cause| anyhow!("--oidc-role {group}: {cause}"))?))
 }
 
@@ -53,17 +57,27 @@ mod tests {
 
     #[test]
     fn the_widest_role_counts_and_filters_add_up() {
-        let mappings =
-            ["cn=ops,dc=example=admin", "all=viewer", "a=viewer:owner = a and cluster = x", "b=viewer:owner = b"];
+        let mappings = [
+            "cn=ops,dc=example=admin",
+            "all=viewer",
+            "a=viewer:owner = a and cluster = x",
+            "b=viewer:owner = b",
+        ];
         let roles = GroupRoles::read(&mappings.map(String::from)).unwrap();
         let of = |groups: &str| {
-            roles.of(&groups.split(' ').map(String::from).collect::<Vec<_>>()).map(|role| role.to_string())
+            roles
+                .of(&groups.split(' ').map(String::from).collect::<Vec<_>>())
+                .map(|role| role.to_string())
         };
         assert_eq!(of("a b").unwrap(), "viewer of owner = a and cluster = x or owner = b");
         assert_eq!(
             [of("a all"), of("a cn=ops,dc=example"), of("c")],
             [Some("viewer".into()), Some("admin".into()), None]
         );
-        assert!(["a=viewer:", "a=viewer:team", "a"].iter().all(|text| GroupRoles::read(&[text.to_string()]).is_err()));
+        assert!(
+            ["a=viewer:", "a=viewer:team", "a"]
+                .iter()
+                .all(|text| GroupRoles::read(&[text.to_string()]).is_err())
+        );
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use crate::store::{Principal, Store};
-pub use provider::{SignInAttempt, OidcOptions, OidcProvider};
+pub use provider::{OidcOptions, OidcProvider, SignInAttempt};
 
 pub struct AccessControl {
     /// Nobody else can reach the server, so those who come straight to it need not sign in until some person has a token.
@@ -39,7 +39,11 @@ const LOCAL: &str = "local";
 
 impl Caller {
     pub fn local() -> Caller {
-        Caller { id: LOCAL.into(), name: "Someone on the server's machine".into(), role: Role::Admin }
+        Caller {
+            id: LOCAL.into(),
+            name: "Someone on the server's machine".into(),
+            role: Role::Admin,
+        }
     }
 
     pub fn is_local(&self) -> bool {
@@ -53,10 +57,9 @@ impl AccessControl {
             Principal::Token { hash } => {
                 let named = match self.configured_tokens.get(&hash) {
                     Some(role) => Some(("The token in the server's options".into(), role.clone())),
-                    None => store
-                        .token(&hash)
-                        .await?
-                        .map(|token| (format!("{} (token {})", token.name, token.id).into(), token.role)),
+                    None => store.token(&hash).await?.map(|token| {
+                        (format!("{} (token {})", token.name, token.id).into(), token.role)
+                    }),
                 };
                 named.map(|(name, role)| Caller { id: format!("token {hash}"), name, role })
             }
@@ -76,9 +79,16 @@ impl AccessControl {
             || self.provider.as_ref().is_some_and(|provider| provider.roles.has_admins())
             || store.has_admin().await?;
         if !has_one {
-            let token =
-                store.create_token(&NewToken { name: "First admin".into(), role: Role::Admin }, "The server").await?;
-            say(format!("Sign in with this token, which is not shown again: {}", token.secret.unwrap_or_default()));
+            let token = store
+                .create_token(
+                    &NewToken { name: "First admin".into(), role: Role::Admin },
+                    "The server",
+                )
+                .await?;
+            say(format!(
+                "Sign in with this token, which is not shown again: {}",
+                token.secret.unwrap_or_default()
+            ));
         }
         Ok(())
     }

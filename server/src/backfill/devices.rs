@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use slicebook_model::cluster::{PhysicalGpu, GpuInventory, ClusterObject, Observation};
+use slicebook_model::cluster::{ClusterObject, GpuInventory, Observation, PhysicalGpu};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::usage::NodeUsage;
 use slicebook_model::usage::dcgm::{self, DcgmSeries, PREFIX};
 
 use super::Chunk;
-use super::series::{ScrapeInterval, PrometheusSeries, grouped};
+use super::series::{PrometheusSeries, ScrapeInterval, grouped};
 
 pub struct NodeDevices {
     pub node: Text,
@@ -20,12 +20,17 @@ pub struct NodeDevices {
 }
 
 /// Every name and address that leads to one node: its own, its exporter's and its other pods'.
-fn aliases<'a>(node_infos: &'a [PrometheusSeries], pod_infos: &'a [PrometheusSeries]) -> BTreeMap<&'a str, &'a str> {
+fn aliases<'a>(
+    node_infos: &'a [PrometheusSeries],
+    pod_infos: &'a [PrometheusSeries],
+) -> BTreeMap<&'a str, &'a str> {
     let exporters = pod_infos.iter().filter(|info| info.label("pod").contains("dcgm"));
-    let of_pods =
-        exporters.flat_map(|info| ["pod", "pod_ip", "host_ip"].map(|key| (info.label(key), info.label("node"))));
-    let of_nodes =
-        node_infos.iter().flat_map(|info| ["node", "internal_ip"].map(|key| (info.label(key), info.label("node"))));
+    let of_pods = exporters.flat_map(|info| {
+        ["pod", "pod_ip", "host_ip"].map(|key| (info.label(key), info.label("node")))
+    });
+    let of_nodes = node_infos
+        .iter()
+        .flat_map(|info| ["node", "internal_ip"].map(|key| (info.label(key), info.label("node"))));
     of_pods.chain(of_nodes).filter(|(alias, node)| !alias.is_empty() && !node.is_empty()).collect()
 }
 
@@ -63,7 +68,12 @@ impl Chunk<'_> {
             by_node
                 .into_iter()
                 .filter_map(|(node, own)| {
-                    Some(devices(node?, &own, &births.remove(node?).unwrap_or_default(), self.interval))
+                    Some(devices(
+                        node?,
+                        &own,
+                        &births.remove(node?).unwrap_or_default(),
+                        self.interval,
+                    ))
                 })
                 .collect(),
             has_strays,
@@ -71,7 +81,12 @@ impl Chunk<'_> {
     }
 }
 
-fn devices(node: &str, all: &[&PrometheusSeries], births: &BTreeSet<Timestamp>, otherwise: ScrapeInterval) -> NodeDevices {
+fn devices(
+    node: &str,
+    all: &[&PrometheusSeries],
+    births: &BTreeSet<Timestamp>,
+    otherwise: ScrapeInterval,
+) -> NodeDevices {
     let interval = ScrapeInterval::of(all.iter().copied()).unwrap_or(otherwise);
     let fields: Vec<(DcgmSeries, &PrometheusSeries)> =
         all.iter().filter_map(|&series| Some((DcgmSeries::of(&series.labels)?, series))).collect();
@@ -79,8 +94,11 @@ fn devices(node: &str, all: &[&PrometheusSeries], births: &BTreeSet<Timestamp>, 
     let mut layouts: Vec<(Timestamp, Vec<PhysicalGpu>)> = Vec::new();
     let mut moments = Vec::new();
     for (place, &time) in times.iter().enumerate() {
-        let mut moment =
-            dcgm::snapshot(fields.iter().filter_map(|(field, series)| Some((field, interval.value_at(series, time)?))));
+        let mut moment = dcgm::snapshot(
+            fields
+                .iter()
+                .filter_map(|(field, series)| Some((field, interval.value_at(series, time)?))),
+        );
         // Sums of used and free memory waver by a MiB, which is no new layout.
         match layouts.last() {
             Some((_, cards)) if without_memory(cards) == without_memory(&moment.gpus) => {
@@ -89,10 +107,19 @@ fn devices(node: &str, all: &[&PrometheusSeries], births: &BTreeSet<Timestamp>, 
             _ => layouts.push((time, moment.gpus.clone())),
         }
         let next = times.get(place + 1).copied().filter(|&next| interval.bridges(time, next));
-        moments.push(NodeUsage::from_snapshot(Span::new(time, next.unwrap_or(time + interval.0)), moment));
+        moments.push(NodeUsage::from_snapshot(
+            Span::new(time, next.unwrap_or(time + interval.0)),
+            moment,
+        ));
     }
-    let lives = layouts.chunk_by(|earlier, later| births.range(earlier.0 + 1..=later.0).next().is_none());
-    let inventory = |(time, cards)| Observation::since(time, ClusterObject::Inventory(GpuInventory { node: node.into(), gpus: cards }));
+    let lives =
+        layouts.chunk_by(|earlier, later| births.range(earlier.0 + 1..=later.0).next().is_none());
+    let inventory = |(time, cards)| {
+        Observation::since(
+            time,
+            ClusterObject::Inventory(GpuInventory { node: node.into(), gpus: cards }),
+        )
+    };
     NodeDevices {
         node: node.into(),
         inventories: lives.flat_map(completed).map(inventory).collect(),
@@ -101,12 +128,20 @@ fn devices(node: &str, all: &[&PrometheusSeries], births: &BTreeSet<Timestamp>, 
 }
 
 /// One machine's layouts, each with as many cards as it ever showed at once. A card that a scrape lacks is still billed.
-fn completed(layouts: &[(Timestamp, Vec<PhysicalGpu>)]) -> impl Iterator<Item = (Timestamp, Vec<PhysicalGpu>)> {
-    let fullest = layouts.iter().map(|(_, cards)| &cards[..]).max_by_key(|cards| cards.len()).unwrap_or_default();
+fn completed(
+    layouts: &[(Timestamp, Vec<PhysicalGpu>)],
+) -> impl Iterator<Item = (Timestamp, Vec<PhysicalGpu>)> {
+    let fullest = layouts
+        .iter()
+        .map(|(_, cards)| &cards[..])
+        .max_by_key(|cards| cards.len())
+        .unwrap_or_default();
     layouts.iter().map(move |(time, cards)| {
         let lacking = fullest.iter().filter(|card| cards.iter().all(|own| own.uuid != card.uuid));
-        let lacking = lacking.map(|card| PhysicalGpu { uuid: card.uuid.clone(), ..PhysicalGpu::default() });
-        let mut cards: Vec<PhysicalGpu> = without_memory(cards).into_iter().chain(lacking).take(fullest.len()).collect();
+        let lacking =
+            lacking.map(|card| PhysicalGpu { uuid: card.uuid.clone(), ..PhysicalGpu::default() });
+        let mut cards: Vec<PhysicalGpu> =
+            without_memory(cards).into_iter().chain(lacking).take(fullest.len()).collect();
         cards.sort_unstable();
         (*time, cards)
     })
@@ -116,7 +151,9 @@ fn without_memory(cards: &[PhysicalGpu]) -> Vec<PhysicalGpu> {
     let mut cards = cards.to_vec();
     for card in &mut cards {
         card.memory_mib = None;
-        card.instances.iter_mut().for_each(|instance| instance.memory_mib = None);
+        for instance in card.instances.iter_mut() {
+            instance.memory_mib = None;
+        }
     }
     cards
 }
@@ -136,9 +173,15 @@ mod tests {
             samples: scrapes.map(|scrape| (scrape * 60, 1.0)).collect(),
         };
         let all = [card("a", 0..10), card("b", 0..4), card("c", 6..10), card("d", 20..30)];
-        let found = devices("n1", &all.each_ref(), &[0, 1100].into(), ScrapeInterval(60)).inventories;
-        let count =
-            |each: &Observation| if let ClusterObject::Inventory(inventory) = &each.object { inventory.gpus.len() } else { 0 };
+        let found =
+            devices("n1", &all.each_ref(), &[0, 1100].into(), ScrapeInterval(60)).inventories;
+        let count = |each: &Observation| {
+            if let ClusterObject::Inventory(inventory) = &each.object {
+                inventory.gpus.len()
+            } else {
+                0
+            }
+        };
         assert_eq!(found.iter().map(count).collect::<Vec<_>>(), [2, 2, 2, 1]);
     }
 }

@@ -28,14 +28,21 @@ impl MissingMetrics {
             ClusterObject::Pod(pod) => {
                 self.has_pod_labels |= !pod.meta.labels.is_empty();
                 self.lacks_fractions |= pod.reserves_for_unknown_pods;
-                let flat = pod.meta.labels.keys().filter(|key| key.contains('_') && pod.wants_accelerator());
+                let flat = pod
+                    .meta
+                    .labels
+                    .keys()
+                    .filter(|key| key.contains('_') && pod.wants_accelerator());
                 self.flat_keys.extend(flat.cloned());
             }
             ClusterObject::Namespace(meta) => self.has_namespace_labels |= !meta.labels.is_empty(),
             ClusterObject::Node(node) => {
-                self.has_instance_types |= node.meta.labels.keys().any(|key| key.ends_with("/instance-type"));
-                self.has_gpu_labels |= node.meta.labels.keys().any(|key| key.starts_with(nvidia::PREFIX));
-                self.has_nvidia |= node.advertised_resources().any(|name| nvidia::is_device_resource(name));
+                self.has_instance_types |=
+                    node.meta.labels.keys().any(|key| key.ends_with("/instance-type"));
+                self.has_gpu_labels |=
+                    node.meta.labels.keys().any(|key| key.starts_with(nvidia::PREFIX));
+                self.has_nvidia |=
+                    node.advertised_resources().any(|name| nvidia::is_device_resource(name));
             }
             _ => {}
         }
@@ -56,7 +63,8 @@ impl MissingMetrics {
             ),
             (self.has_gpu_labels || !self.has_nvidia, format!("the nodes' nvidia.com labels, so {counted_from}")),
         ];
-        let lacking: Vec<String> = labels.into_iter().filter(|(has, _)| !has).map(|(_, what)| what).collect();
+        let lacking: Vec<String> =
+            labels.into_iter().filter(|(has, _)| !has).map(|(_, what)| what).collect();
         let flat: Vec<&str> = self.flat_keys.iter().take(5).map(Text::as_str).collect();
         let notes = [
             (!lacking.is_empty(), format!("Prometheus lacks {}. To export labels from now on, run kube-state-metrics with {EXPORT_LABELS}", lacking.join("; "))),

@@ -46,7 +46,11 @@ fn flat(key: &str) -> String {
             flat.push('_');
         }
         follows_lower = character.is_ascii_lowercase() || character.is_ascii_digit();
-        flat.push(if character.is_ascii_alphanumeric() { character.to_ascii_lowercase() } else { '_' });
+        flat.push(if character.is_ascii_alphanumeric() {
+            character.to_ascii_lowercase()
+        } else {
+            '_'
+        });
     }
     flat
 }
@@ -59,7 +63,10 @@ fn of_nvidia(flat: &str) -> Option<Text> {
         return Some(format!("{}{name}", nvidia::PREFIX).into());
     }
     let mut name = name.replace('_', ".");
-    if name.strip_prefix("mig.").is_some_and(|profile| profile.starts_with(|first: char| first.is_ascii_digit())) {
+    if name
+        .strip_prefix("mig.")
+        .is_some_and(|profile| profile.starts_with(|first: char| first.is_ascii_digit()))
+    {
         name.replace_range(3..4, "-");
     }
     let name = name.replace(".strategy", "-strategy").replace("mig-strategy", "mig.strategy");
@@ -70,7 +77,8 @@ fn of_nvidia(flat: &str) -> Option<Text> {
 fn guessed_resource(flat: &str) -> Text {
     let words: Vec<&str> = flat.split('_').collect();
     let inner = 1..words.len() - 1;
-    let end = inner.into_iter().find(|&place| TOP_LEVEL_DOMAINS.contains(&words[place])).unwrap_or(0);
+    let end =
+        inner.into_iter().find(|&place| TOP_LEVEL_DOMAINS.contains(&words[place])).unwrap_or(0);
     match words.split_at(end + 1) {
         (_, []) => flat.into(),
         (domain, name) => format!("{}/{}", domain.join("."), name.join("-")).into(),
@@ -101,18 +109,28 @@ impl Spellings {
         let by_pattern = |(start, end, pattern): &(String, String, Text)| {
             Some(pattern.replace('*', flat.strip_prefix(start)?.strip_suffix(end)?).into())
         };
-        self.exact.get(flat).cloned().or_else(|| self.patterns.iter().find_map(by_pattern)).or_else(|| of_nvidia(flat))
+        self.exact
+            .get(flat)
+            .cloned()
+            .or_else(|| self.patterns.iter().find_map(by_pattern))
+            .or_else(|| of_nvidia(flat))
     }
 }
 
 impl NameRestorer {
     /// With the label keys and the resources that the user or another source has spelt.
-    pub fn new<'a>(keys: impl Iterator<Item = &'a str>, resources: impl Iterator<Item = &'a str>) -> NameRestorer {
+    pub fn new<'a>(
+        keys: impl Iterator<Item = &'a str>,
+        resources: impl Iterator<Item = &'a str>,
+    ) -> NameRestorer {
         // A key that an earlier backfill left flat must not hide its real spelling.
         let keys = USUAL_KEYS.into_iter().chain(keys).filter(|&key| key != flat(key));
         let keys = meaningful_keys().map(|key| key as &str).chain(keys);
         let resources = resources.chain(accelerator::resource_patterns().map(|name| name as &str));
-        NameRestorer { keys: Spellings::new(keys, flat), resources: Spellings::new(resources, flat_resource) }
+        NameRestorer {
+            keys: Spellings::new(keys, flat),
+            resources: Spellings::new(resources, flat_resource),
+        }
     }
 
     /// A key that is not known stays flat.
@@ -124,11 +142,14 @@ impl NameRestorer {
         self.resources.restore(flat).unwrap_or_else(|| guessed_resource(flat))
     }
 
-    fn prefixed(&self, series: &PrometheusSeries, prefix: &str) -> impl Iterator<Item = (Text, Text)> {
-        series
-            .labels
-            .iter()
-            .filter_map(move |(name, value)| Some((self.key(name.strip_prefix(prefix)?), value.clone())))
+    fn prefixed(
+        &self,
+        series: &PrometheusSeries,
+        prefix: &str,
+    ) -> impl Iterator<Item = (Text, Text)> {
+        series.labels.iter().filter_map(move |(name, value)| {
+            Some((self.key(name.strip_prefix(prefix)?), value.clone()))
+        })
     }
 
     pub fn labels<'a>(&self, all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Labels {
@@ -142,10 +163,13 @@ impl NameRestorer {
             .collect()
     }
 
-    pub fn resources<'a>(&self, all: impl IntoIterator<Item = (&'a PrometheusSeries, f64)>) -> Resources {
-        let amounts = all
-            .into_iter()
-            .map(|(series, value)| (self.resource(series.label("resource")), (value * 1000.0).round() as u64));
+    pub fn resources<'a>(
+        &self,
+        all: impl IntoIterator<Item = (&'a PrometheusSeries, f64)>,
+    ) -> Resources {
+        let amounts = all.into_iter().map(|(series, value)| {
+            (self.resource(series.label("resource")), (value * 1000.0).round() as u64)
+        });
         amounts.filter(|(name, _)| is_kept_resource(name)).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use slicebook_accounting::cost_model::meaningful_keys;
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::{Labels, ObjectMeta, Node, ClusterObject, Observation, Taint};
+use slicebook_model::cluster::{ClusterObject, Labels, Node, ObjectMeta, Observation, Taint};
 use slicebook_model::time::Span;
 use slicebook_model::usage::exposition::METRIC_NAME_LABEL;
 
@@ -19,8 +19,10 @@ const OF_TARGETS: &str = r#"node_kubernetes_io_instance_type!="""#;
 /// Two clusters' nodes and pods would be mixed up by their names.
 pub fn refuse_several_clusters(infos: &[PrometheusSeries]) -> Result<()> {
     for key in ["cluster", "cluster_name", "k8s_cluster_name"] {
-        let clusters: Vec<&str> =
-            grouped(infos, |info| info.label(key)).into_keys().filter(|name| !name.is_empty()).collect();
+        let clusters: Vec<&str> = grouped(infos, |info| info.label(key))
+            .into_keys()
+            .filter(|name| !name.is_empty())
+            .collect();
         ensure!(
             clusters.len() <= 1,
             "Prometheus holds several clusters ({}). Import one at a time, as with --selector '{key}=\"{1}\"' --cluster {1}",
@@ -51,7 +53,8 @@ impl Chunk<'_> {
         ] {
             details.extend(self.samples(name, matchers)?);
         }
-        let (details, discovered) = (grouped(&details, |series| series.label("node")), self.discovered_labels()?);
+        let details = grouped(&details, |series| series.label("node"));
+        let discovered = self.discovered_labels()?;
         let mut sightings = Vec::new();
         for (name, infos) in grouped(infos, |info| info.label("node")) {
             let own = details.get(name).map_or(&[][..], Vec::as_slice);
@@ -68,7 +71,12 @@ impl Chunk<'_> {
     }
 
     fn node(&self, name: &str, state: &[(&PrometheusSeries, f64)]) -> Node {
-        let of = |metric: &'static str| state.iter().copied().filter(move |(series, _)| series.label(METRIC_NAME_LABEL) == metric);
+        let of = |metric: &'static str| {
+            state
+                .iter()
+                .copied()
+                .filter(move |(series, _)| series.label(METRIC_NAME_LABEL) == metric)
+        };
         let value = |metric| of(metric).next().map(|(_, value)| value);
         let series = |metric| of(metric).map(|(series, _)| series);
         Node {
@@ -94,13 +102,17 @@ impl Chunk<'_> {
 
     /// Only those that say what machine a node is, since these series do not tell when the others changed.
     fn discovered_labels(&self) -> Result<BTreeMap<String, Labels>> {
-        let is_fixed = |key: &str| meaningful_keys().any(|known| known == key) && !key.starts_with(nvidia::PREFIX);
+        let is_fixed = |key: &str| {
+            meaningful_keys().any(|known| known == key) && !key.starts_with(nvidia::PREFIX)
+        };
         let mut by_node = BTreeMap::new();
         for target in self.peaks("up", OF_TARGETS)? {
-            let labels = target.labels.iter().map(|(key, value)| (self.names.key(key), value.clone()));
+            let labels =
+                target.labels.iter().map(|(key, value)| (self.names.key(key), value.clone()));
             let labels: Labels = labels.filter(|(key, _)| is_fixed(key)).collect();
             by_node.extend(
-                ["instance", "node", "kubernetes_io_hostname"].map(|key| (target.label(key).into(), labels.clone())),
+                ["instance", "node", "kubernetes_io_hostname"]
+                    .map(|key| (target.label(key).into(), labels.clone())),
             );
         }
         Ok(by_node)
@@ -111,10 +123,24 @@ impl Chunk<'_> {
         let of_namespace = |(name, own): (&str, Vec<&PrometheusSeries>)| {
             let sighting = |(during, state): (Span, Vec<(&PrometheusSeries, f64)>)| {
                 let labels = self.names.labels(state.into_iter().map(|(series, _)| series));
-                Observation { during, object: ClusterObject::Namespace(ObjectMeta { name: name.into(), labels, ..ObjectMeta::default() }) }
+                Observation {
+                    during,
+                    object: ClusterObject::Namespace(ObjectMeta {
+                        name: name.into(),
+                        labels,
+                        ..ObjectMeta::default()
+                    }),
+                }
             };
-            self.interval.states(&scrapes(own.iter().copied()), &own).into_iter().map(sighting).collect::<Vec<_>>()
+            self.interval
+                .states(&scrapes(own.iter().copied()), &own)
+                .into_iter()
+                .map(sighting)
+                .collect::<Vec<_>>()
         };
-        Ok(grouped(&all, |series| series.label("namespace")).into_iter().flat_map(of_namespace).collect())
+        Ok(grouped(&all, |series| series.label("namespace"))
+            .into_iter()
+            .flat_map(of_namespace)
+            .collect())
     }
 }

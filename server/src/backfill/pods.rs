@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use slicebook_model::cluster::{
-    InitContainer, ObjectMeta, ClusterObject, OwnerReference, Pod, RESERVATION_NAMESPACES, ResourceRequests, Resources, Observation,
+    ClusterObject, InitContainer, ObjectMeta, Observation, OwnerReference, Pod,
+    RESERVATION_NAMESPACES, ResourceRequests, Resources,
 };
 
-use super::series::{SeriesByPod, PrometheusSeries, grouped, scrapes};
+use super::series::{PrometheusSeries, SeriesByPod, grouped, scrapes};
 use super::{Chunk, RESOURCES};
 
 struct Details {
@@ -28,7 +29,8 @@ struct Details {
 
 /// From the labels `PREFIX_kind` and `PREFIX_name`.
 fn owner_reference(series: &PrometheusSeries, prefix: &str) -> OwnerReference {
-    let [kind, name] = ["kind", "name"].map(|part| series.label(&format!("{prefix}_{part}")).into());
+    let [kind, name] =
+        ["kind", "name"].map(|part| series.label(&format!("{prefix}_{part}")).into());
     OwnerReference { kind, name, ..OwnerReference::default() }
 }
 
@@ -59,21 +61,30 @@ impl Chunk<'_> {
             !details.requests.0.is_empty(),
             "Prometheus has pods but no kube_pod_container_resource_requests, so every GPU would seem free. Keep that metric when scraping"
         );
-        let owners = grouped(&details.replica_sets, |owner| (owner.label("namespace"), owner.label("replicaset")));
-        let (labels, ends) = (SeriesByPod::new(self.samples("kube_pod_labels", "")?), self.ends(&details.requests)?);
-        let has_fractions = details.annotations.0.values().any(|own| !self.names.annotations(own).is_empty());
+        let owners = grouped(&details.replica_sets, |owner| {
+            (owner.label("namespace"), owner.label("replicaset"))
+        });
+        let labels = SeriesByPod::new(self.samples("kube_pod_labels", "")?);
+        let ends = self.ends(&details.requests)?;
+        let has_fractions =
+            details.annotations.0.values().any(|own| !self.names.annotations(own).is_empty());
         let mut sightings = Vec::new();
         for (uid, infos) in by_uid {
             let mut pod = self.pod(uid, &infos, &details);
-            pod.reserves_for_unknown_pods = !has_fractions && RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
-            if let Some(controller) = pod.controller.as_mut().filter(|controller| controller.kind == "ReplicaSet")
-                && let Some(owner) = owners.get(&(infos[0].label("namespace"), &controller.name.clone()))
+            pod.reserves_for_unknown_pods =
+                !has_fractions && RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
+            if let Some(controller) =
+                pod.controller.as_mut().filter(|controller| controller.kind == "ReplicaSet")
+                && let Some(owner) =
+                    owners.get(&(infos[0].label("namespace"), &controller.name.clone()))
             {
                 *controller = owner_reference(owner[0], "owner");
             }
             let mut times = scrapes(infos);
             ends.apply(&mut pod, &mut times);
-            for (during, state) in self.interval.states(&times, &labels.of(uid).iter().collect::<Vec<_>>()) {
+            for (during, state) in
+                self.interval.states(&times, &labels.of(uid).iter().collect::<Vec<_>>())
+            {
                 let labels = self.names.labels(state.into_iter().map(|(series, _)| series));
                 let pod = Pod { meta: ObjectMeta { labels, ..pod.meta.clone() }, ..pod.clone() };
                 let object = if pod.node.is_empty() {
@@ -89,14 +100,22 @@ impl Chunk<'_> {
 
     fn pod(&self, uid: &str, infos: &[&PrometheusSeries], details: &Details) -> Pod {
         // A new series begins whenever the node or an address is set.
-        let info =
-            infos.iter().max_by_key(|info| (!info.label("node").is_empty(), info.times().last())).unwrap_or(&infos[0]);
-        let first_bound =
-            infos.iter().filter(|info| !info.label("node").is_empty()).filter_map(|info| info.times().next()).min();
+        let info = infos
+            .iter()
+            .max_by_key(|info| (!info.label("node").is_empty(), info.times().last()))
+            .unwrap_or(&infos[0]);
+        let first_bound = infos
+            .iter()
+            .filter(|info| !info.label("node").is_empty())
+            .filter_map(|info| info.times().next())
+            .min();
         let containers = |all| {
-            let resources =
-                |own: Vec<&PrometheusSeries>| self.names.resources(own.into_iter().map(|series| (series, series.value())));
-            grouped(all, |series| series.label("container")).into_iter().map(move |(name, own)| (name, resources(own)))
+            let resources = |own: Vec<&PrometheusSeries>| {
+                self.names.resources(own.into_iter().map(|series| (series, series.value())))
+            };
+            grouped(all, |series| series.label("container"))
+                .into_iter()
+                .map(move |(name, own)| (name, resources(own)))
         };
         let sidecars: BTreeSet<&str> =
             details.sidecars.of(uid).iter().map(|series| series.label("container")).collect();
@@ -107,8 +126,11 @@ impl Chunk<'_> {
         init_containers.sort_by_key(|init| init.sidecar);
         let overhead = [("cpu", &details.cpu_overhead), ("memory", &details.memory_overhead)]
             .into_iter()
-            .filter_map(|(name, all)| Some((name.into(), (all.of(uid).first()?.value() * 1000.0).round() as u64)));
-        let claims: BTreeSet<_> = details.claims.of(uid).iter().map(|claim| claim.label("claim_name").into()).collect();
+            .filter_map(|(name, all)| {
+                Some((name.into(), (all.of(uid).first()?.value() * 1000.0).round() as u64))
+            });
+        let claims: BTreeSet<_> =
+            details.claims.of(uid).iter().map(|claim| claim.label("claim_name").into()).collect();
         Pod {
             meta: ObjectMeta {
                 name: info.label("pod").into(),
@@ -121,12 +143,19 @@ impl Chunk<'_> {
             node: info.label("node").into(),
             controller: Some(owner_reference(info, "created_by"))
                 .filter(|controller| !["", "<none>"].contains(&controller.kind.as_str())),
-            other_owners: details.other_owners.of(uid).iter().map(|owner| owner_reference(owner, "owner")).collect(),
+            other_owners: details
+                .other_owners
+                .of(uid)
+                .iter()
+                .map(|owner| owner_reference(owner, "owner"))
+                .collect(),
             scheduler: details.schedulers.label(uid, "name").into(),
             priority_class: info.label("priority_class").into(),
             scheduled: details.scheduled.time(uid).or(details.started.time(uid)).or(first_bound),
             requests: ResourceRequests {
-                containers: containers(details.requests.of(uid)).map(|(_, resources)| resources).collect(),
+                containers: containers(details.requests.of(uid))
+                    .map(|(_, resources)| resources)
+                    .collect(),
                 init_containers,
                 overhead: overhead.collect(),
                 pod_level: Resources::new(),

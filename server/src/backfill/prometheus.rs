@@ -10,14 +10,15 @@ use serde::Deserialize;
 use slicebook_collector::http;
 use slicebook_model::cluster::Labels;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use ureq::http::{HeaderName, HeaderValue, header};
 
 use super::series::PrometheusSeries;
 
 const TIMEOUT: Duration = Duration::from_secs(150);
 const REPLY_BYTES_MAX: u64 = 128 << 20;
-const RETRY_WAITS: [Duration; 3] = [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(4)];
+const RETRY_WAITS: [Duration; 3] =
+    [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(4)];
 
 #[derive(Args)]
 pub struct PrometheusOptions {
@@ -28,7 +29,12 @@ pub struct PrometheusOptions {
     #[arg(long, env = "SLICEBOOK_PROMETHEUS_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     prometheus_token: Option<String>,
     /// A further header, such as 'X-Scope-OrgID: tenant'
-    #[arg(long, env = "SLICEBOOK_PROMETHEUS_HEADER", value_name = "HEADER", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "SLICEBOOK_PROMETHEUS_HEADER",
+        value_name = "HEADER",
+        hide_env_values = true
+    )]
     prometheus_header: Vec<String>,
     /// PEM certificates to trust for it, in place of the public ones
     #[arg(long, env = "SLICEBOOK_PROMETHEUS_CA_FILE", value_name = "FILE")]
@@ -88,10 +94,9 @@ impl PrometheusOptions {
             let (name, value) = line.split_once(':')?;
             name.trim().parse().ok().zip(value.trim().parse().ok())
         });
-        let token = self
-            .prometheus_token
-            .iter()
-            .map(|token| Some((header::AUTHORIZATION, format!("Bearer {}", token.trim()).parse().ok()?)));
+        let token = self.prometheus_token.iter().map(|token| {
+            Some((header::AUTHORIZATION, format!("Bearer {}", token.trim()).parse().ok()?))
+        });
         Ok(PrometheusClient {
             agent: http::agent(self.prometheus_ca_file.as_deref(), TIMEOUT)?,
             url: http::base_url(url, "--prometheus")? + "/api/v1/query",
@@ -99,24 +104,39 @@ impl PrometheusOptions {
                 .chain(token)
                 .collect::<Option<_>>()
                 .context("a header is written 'Name: value', on one line")?,
-            selector: self.selector.as_deref().unwrap_or_default().trim().trim_matches(['{', '}', ',']).into(),
+            selector: self
+                .selector
+                .as_deref()
+                .unwrap_or_default()
+                .trim()
+                .trim_matches(['{', '}', ','])
+                .into(),
         })
     }
 }
 
 impl PrometheusClient {
     /// Every sample in `window`, at the time of its scrape.
-    pub fn samples(&self, name: &str, matchers: &str, window: Span) -> Result<Vec<PrometheusSeries>> {
+    pub fn samples(
+        &self,
+        name: &str,
+        matchers: &str,
+        window: Span,
+    ) -> Result<Vec<PrometheusSeries>> {
         self.query(&self.range(name, matchers, window), window.end)
     }
 
     /// One value a series, for those that do not change.
     pub fn peaks(&self, name: &str, matchers: &str, window: Span) -> Result<Vec<PrometheusSeries>> {
-        self.query(&format!("max_over_time({}) > 0", self.range(name, matchers, window)), window.end)
+        self.query(
+            &format!("max_over_time({}) > 0", self.range(name, matchers, window)),
+            window.end,
+        )
     }
 
     fn range(&self, name: &str, matchers: &str, window: Span) -> String {
-        let matchers: Vec<&str> = [matchers, &self.selector].into_iter().filter(|part| !part.is_empty()).collect();
+        let matchers: Vec<&str> =
+            [matchers, &self.selector].into_iter().filter(|part| !part.is_empty()).collect();
         // Prometheus 3 leaves out the start of a range.
         format!("{name}{{{}}}[{}s]", matchers.join(","), window.seconds() + 1)
     }
@@ -132,40 +152,61 @@ impl PrometheusClient {
     }
 
     fn attempt(&self, query: &str, time: Timestamp) -> Result<Attempt> {
-        let request =
-            self.headers.iter().fold(self.agent.post(&self.url), |request, (name, value)| request.header(name, value));
-        let read = request.send_form([("query", query), ("time", &time.to_string())]).and_then(|mut reply| {
-            let mut body = Vec::new();
-            reply.body_mut().as_reader().take(REPLY_BYTES_MAX + 1).read_to_end(&mut body)?;
-            Ok((reply.status(), body))
-        });
+        let request = self
+            .headers
+            .iter()
+            .fold(self.agent.post(&self.url), |request, (name, value)| request.header(name, value));
+        let read = request.send_form([("query", query), ("time", &time.to_string())]).and_then(
+            |mut reply| {
+                let mut body = Vec::new();
+                reply.body_mut().as_reader().take(REPLY_BYTES_MAX + 1).read_to_end(&mut body)?;
+                Ok((reply.status(), body))
+            },
+        );
         let (status, body) = match read {
-            Ok((_, body)) if body.len() as u64 > REPLY_BYTES_MAX => bail!(TooLarge("its reply is over 128 MiB".into())),
+            Ok((_, body)) if body.len() as u64 > REPLY_BYTES_MAX => {
+                bail!(TooLarge("its reply is over 128 MiB".into()))
+            }
             Ok(reply) => reply,
-            Err(ureq::Error::Timeout(ureq::Timeout::Global)) => bail!(TooLarge("it takes too long".into())),
+            Err(ureq::Error::Timeout(ureq::Timeout::Global)) => {
+                bail!(TooLarge("it takes too long".into()))
+            }
             Err(error) => {
-                return Ok(Attempt::Passing(anyhow!("Prometheus cannot be reached: {error}. Check --prometheus")));
+                return Ok(Attempt::Passing(anyhow!(
+                    "Prometheus cannot be reached: {error}. Check --prometheus"
+                )));
             }
         };
-        let is_about_size = |cause: &str| ["too many", "exceed", "timed out"].iter().any(|words| cause.contains(words));
+        let is_about_size = |cause: &str| {
+            ["too many", "exceed", "timed out"].iter().any(|words| cause.contains(words))
+        };
         match (status.as_u16(), serde_json::from_slice(&body).ok()) {
             (401 | 403, _) => bail!(
                 "Prometheus refuses access ({status}). Give USER:PASSWORD@ in its URL, or set SLICEBOOK_PROMETHEUS_TOKEN"
             ),
-            (_, Some(Reply { error: Some(cause), .. })) if status != 429 && is_about_size(&cause) => {
+            (_, Some(Reply { error: Some(cause), .. }))
+                if status != 429 && is_about_size(&cause) =>
+            {
                 bail!(TooLarge(cause))
             }
             (429 | 500.., _) => Ok(Attempt::Passing(anyhow!("Prometheus fails with {status}"))),
-            (_, Some(Reply { error: Some(cause), .. })) => bail!("Prometheus refuses the query {query}: {cause}"),
+            (_, Some(Reply { error: Some(cause), .. })) => {
+                bail!("Prometheus refuses the query {query}: {cause}")
+            }
             // Pods that are missing from an answer would be taken for free GPUs.
             (_, Some(Reply { warnings, is_partial, .. })) if is_partial || !warnings.is_empty() => {
-                Ok(Attempt::Passing(anyhow!("Prometheus gives only a part of its data. {}", warnings.join(". "))))
+                Ok(Attempt::Passing(anyhow!(
+                    "Prometheus gives only a part of its data. {}",
+                    warnings.join(". ")
+                )))
             }
             (200, Some(Reply { data: Some(data), .. })) => {
                 Ok(Attempt::Done(data.result.into_iter().map(Found::series).collect()))
             }
             _ => {
-                bail!("the reply ({status}) is not that of Prometheus's API. --prometheus takes the URL before /api/v1")
+                bail!(
+                    "the reply ({status}) is not that of Prometheus's API. --prometheus takes the URL before /api/v1"
+                )
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slicebook_model::cluster::Labels;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span, is_continuous, median_step};
+use slicebook_model::time::{Span, Timestamp, is_continuous, median_step};
 
 pub struct PrometheusSeries {
     pub labels: Labels,
@@ -15,7 +15,10 @@ pub struct PrometheusSeries {
 impl PrometheusSeries {
     /// Where a scrape's own labels clash with its target's, Prometheus renames them.
     pub fn label(&self, key: &str) -> &str {
-        self.labels.get(format!("exported_{key}").as_str()).or_else(|| self.labels.get(key)).map_or("", Text::as_str)
+        self.labels
+            .get(format!("exported_{key}").as_str())
+            .or_else(|| self.labels.get(key))
+            .map_or("", Text::as_str)
     }
 
     pub fn value(&self) -> f64 {
@@ -33,7 +36,9 @@ pub struct SeriesByPod(pub BTreeMap<String, Vec<PrometheusSeries>>);
 impl SeriesByPod {
     pub fn new(all: Vec<PrometheusSeries>) -> SeriesByPod {
         let mut by_pod: BTreeMap<String, Vec<PrometheusSeries>> = BTreeMap::new();
-        all.into_iter().for_each(|series| by_pod.entry(series.label("uid").into()).or_default().push(series));
+        for series in all {
+            by_pod.entry(series.label("uid").into()).or_default().push(series);
+        }
         SeriesByPod(by_pod)
     }
 
@@ -53,16 +58,27 @@ impl SeriesByPod {
 
 /// An empty label clashes with nothing, so a series that had one gets its target's value in its place.
 pub fn without_targets_label(mut all: Vec<PrometheusSeries>, key: &str) -> Vec<PrometheusSeries> {
-    let (exported, job) = (format!("exported_{key}"), |series: &PrometheusSeries| series.labels.get("job").cloned());
-    let renaming: BTreeSet<_> =
-        all.iter().filter(|series| series.labels.contains_key(exported.as_str())).map(job).collect();
-    all.iter_mut().filter(|series| renaming.contains(&job(series))).for_each(|series| drop(series.labels.remove(key)));
+    let exported = format!("exported_{key}");
+    let job = |series: &PrometheusSeries| series.labels.get("job").cloned();
+    let renaming: BTreeSet<_> = all
+        .iter()
+        .filter(|series| series.labels.contains_key(exported.as_str()))
+        .map(job)
+        .collect();
+    for series in all.iter_mut().filter(|series| renaming.contains(&job(series))) {
+        drop(series.labels.remove(key));
+    }
     all
 }
 
-pub fn grouped<'a, K: Ord>(all: &'a [PrometheusSeries], key: impl Fn(&'a PrometheusSeries) -> K) -> BTreeMap<K, Vec<&'a PrometheusSeries>> {
+pub fn grouped<'a, K: Ord>(
+    all: &'a [PrometheusSeries],
+    key: impl Fn(&'a PrometheusSeries) -> K,
+) -> BTreeMap<K, Vec<&'a PrometheusSeries>> {
     let mut groups: BTreeMap<K, Vec<&PrometheusSeries>> = BTreeMap::new();
-    all.iter().for_each(|series| groups.entry(key(series)).or_default().push(series));
+    for series in all.iter() {
+        groups.entry(key(series)).or_default().push(series);
+    }
     groups
 }
 
@@ -88,7 +104,8 @@ impl ScrapeInterval {
 
     pub fn of<'a>(all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Option<ScrapeInterval> {
         let longest = all.into_iter().max_by_key(|series| series.samples.len())?;
-        median_step(longest.samples.iter().map(|&(time, _)| time)).map(|step| ScrapeInterval(step.max(1)))
+        median_step(longest.samples.iter().map(|&(time, _)| time))
+            .map(|step| ScrapeInterval(step.max(1)))
     }
 
     pub fn bridges(self, earlier: Timestamp, later: Timestamp) -> bool {
@@ -98,22 +115,35 @@ impl ScrapeInterval {
     /// The periods through which `times` go on without a break.
     pub fn unbroken(self, times: &[Timestamp]) -> Vec<Span> {
         Span::union(
-            times.windows(2).filter(|pair| self.bridges(pair[0], pair[1])).map(|pair| Span::new(pair[0], pair[1])),
+            times
+                .windows(2)
+                .filter(|pair| self.bridges(pair[0], pair[1]))
+                .map(|pair| Span::new(pair[0], pair[1])),
         )
     }
 
     /// The value of the scrape at `time`. A store that merges replicas can shift some series a little.
     pub fn value_at(self, series: &PrometheusSeries, time: Timestamp) -> Option<f64> {
         let next = series.samples.partition_point(|&(scraped, _)| scraped * 2 <= time * 2 - self.0);
-        series.samples.get(next).filter(|&&(scraped, _)| scraped * 2 <= time * 2 + self.0).map(|&(_, value)| value)
+        series
+            .samples
+            .get(next)
+            .filter(|&&(scraped, _)| scraped * 2 <= time * 2 + self.0)
+            .map(|&(_, value)| value)
     }
 
     /// Each state, from its first scrape until the next state's, or else until its own last.
-    pub fn runs<T: PartialEq>(self, times: &[Timestamp], mut state: impl FnMut(Timestamp) -> T) -> Vec<(Span, T)> {
+    pub fn runs<T: PartialEq>(
+        self,
+        times: &[Timestamp],
+        mut state: impl FnMut(Timestamp) -> T,
+    ) -> Vec<(Span, T)> {
         let mut runs: Vec<(Span, T)> = Vec::new();
         for &time in times {
             let state = state(time);
-            if let Some((span, last)) = runs.last_mut().filter(|(span, _)| self.bridges(span.end, time)) {
+            if let Some((span, last)) =
+                runs.last_mut().filter(|(span, _)| self.bridges(span.end, time))
+            {
                 span.end = time;
                 if *last == state {
                     continue;
@@ -125,14 +155,20 @@ impl ScrapeInterval {
     }
 
     /// For each run of `times`, which of `all` were there and with what values.
-    pub fn states<'a>(self, times: &[Timestamp], all: &[&'a PrometheusSeries]) -> Vec<(Span, Vec<(&'a PrometheusSeries, f64)>)> {
+    pub fn states<'a>(
+        self,
+        times: &[Timestamp],
+        all: &[&'a PrometheusSeries],
+    ) -> Vec<(Span, Vec<(&'a PrometheusSeries, f64)>)> {
         let present = |time| {
             all.iter()
                 .enumerate()
                 .filter_map(|(place, series)| Some((place, self.value_at(series, time)?)))
                 .collect::<Vec<_>>()
         };
-        let named = |state: Vec<(usize, f64)>| state.into_iter().map(|(place, value)| (all[place], value)).collect();
+        let named = |state: Vec<(usize, f64)>| {
+            state.into_iter().map(|(place, value)| (all[place], value)).collect()
+        };
         self.runs(times, present).into_iter().map(|(span, state)| (span, named(state))).collect()
     }
 }
@@ -153,6 +189,9 @@ mod tests {
             series(&[("job", "honoured"), ("node", "n2")]),
         ];
         let all = without_targets_label(all, "node");
-        assert_eq!(all.iter().map(|series| series.label("node")).collect::<Vec<_>>(), ["n1", "", "n2"]);
+        assert_eq!(
+            all.iter().map(|series| series.label("node")).collect::<Vec<_>>(),
+            ["n1", "", "n2"]
+        );
     }
 }

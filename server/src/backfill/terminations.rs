@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use slicebook_model::cluster::{ContainerExit, FinalPhase, PodTermination, Pod};
+use slicebook_model::cluster::{ContainerExit, FinalPhase, Pod, PodTermination};
 use slicebook_model::time::Timestamp;
 
 use super::Chunk;
-use super::series::{SeriesByPod, PrometheusSeries};
+use super::series::{PrometheusSeries, SeriesByPod};
 
 const ENDED: &str = r#"phase=~"Succeeded|Failed""#;
 const UIDS_PER_QUERY: usize = 200;
@@ -40,16 +40,23 @@ impl Chunk<'_> {
             restarts: peaks("kube_pod_container_status_restarts_total", "")?,
             first_seen: BTreeMap::new(),
         };
-        let is_plain =
-            |uid: &&str| uid.chars().all(|character| character.is_ascii_alphanumeric() || "-/".contains(character));
+        let is_plain = |uid: &&str| {
+            uid.chars()
+                .all(|character| character.is_ascii_alphanumeric() || "-/".contains(character))
+        };
         let ended = ends.phases.0.keys().map(String::as_str).filter(is_plain);
-        let untimed: Vec<&str> = ended.filter(|uid| !ends.is_timed(uid, requests.of(uid))).collect();
+        let untimed: Vec<&str> =
+            ended.filter(|uid| !ends.is_timed(uid, requests.of(uid))).collect();
         let mut first_seen = BTreeMap::new();
         for uids in untimed.chunks(UIDS_PER_QUERY) {
-            let phases = self.samples("kube_pod_status_phase", &format!(r#"{ENDED},uid=~"{}""#, uids.join("|")))?;
+            let phases = self.samples(
+                "kube_pod_status_phase",
+                &format!(r#"{ENDED},uid=~"{}""#, uids.join("|")),
+            )?;
             for (uid, own) in SeriesByPod::new(phases).0 {
                 let samples = own.iter().flat_map(|series| &series.samples);
-                let first = samples.filter(|&&(_, value)| value == 1.0).map(|&(time, _)| time).min();
+                let first =
+                    samples.filter(|&&(_, value)| value == 1.0).map(|&(time, _)| time).min();
                 first_seen.extend(first.map(|time| (uid, time)));
             }
         }
@@ -66,10 +73,11 @@ impl PodTerminations {
     /// The completion time is the latest of those containers that have one, which may be only a helper.
     fn is_timed(&self, uid: &str, requests: &[PrometheusSeries]) -> bool {
         let exits = self.exits.of(uid);
-        let has_exited =
-            |request: &PrometheusSeries| exits.iter().any(|exit| exit.label("container") == request.label("container"));
-        let is_known =
-            exits.iter().all(|exit| exit.label("reason") != UNKNOWN_STATUS) && requests.iter().all(has_exited);
+        let has_exited = |request: &PrometheusSeries| {
+            exits.iter().any(|exit| exit.label("container") == request.label("container"))
+        };
+        let is_known = exits.iter().all(|exit| exit.label("reason") != UNKNOWN_STATUS)
+            && requests.iter().all(has_exited);
         self.completed.time(uid).is_some()
             && (is_known || exits.is_empty() || self.phase(uid) != Some(FinalPhase::Failed))
     }
@@ -80,7 +88,11 @@ impl PodTerminations {
             last_exits.map(|exit| (exit.label("container"), exit.label("reason"))).collect();
         let failed = reasons.into_iter().filter(|&(_, reason)| reason != "Completed");
         failed
-            .map(|(container, reason)| ContainerExit { container: container.into(), reason: reason.into(), code: None })
+            .map(|(container, reason)| ContainerExit {
+                container: container.into(),
+                reason: reason.into(),
+                code: None,
+            })
             .collect()
     }
 
@@ -89,16 +101,23 @@ impl PodTerminations {
         let uid = pod.meta.uid.as_str();
         pod.disruption = self.disruptions.label(uid, "reason").into();
         pod.exits = self.failures(uid);
-        pod.restarts = self.restarts.of(uid).iter().map(PrometheusSeries::value).sum::<f64>() as u32;
+        pod.restarts =
+            self.restarts.of(uid).iter().map(PrometheusSeries::value).sum::<f64>() as u32;
         let Some(phase) = self.phase(uid) else { return };
-        let finish =
-            PodTermination { phase: Some(phase), reason: self.reasons.label(uid, "reason").into(), ..PodTermination::default() };
+        let finish = PodTermination {
+            phase: Some(phase),
+            reason: self.reasons.label(uid, "reason").into(),
+            ..PodTermination::default()
+        };
         pod.finish = match self.first_seen.get(uid) {
             Some(&ended) => {
                 scrapes.retain(|&time| time < ended);
                 Some(PodTermination { observed: scrapes.last().copied(), ..finish })
             }
-            None => self.completed.time(uid).map(|time| PodTermination { containers: Some(time), ..finish }),
+            None => self
+                .completed
+                .time(uid)
+                .map(|time| PodTermination { containers: Some(time), ..finish }),
         };
     }
 }

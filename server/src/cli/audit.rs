@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use slicebook_analysis::findings::audit::AuditEntry;
-use slicebook_api::{self as answer, RequestUrl, Endpoint};
+use slicebook_api::{self as answer, Endpoint, RequestUrl};
 use slicebook_model::time::{Zone, rfc3339};
 
 use super::findings::Format;
@@ -37,9 +37,12 @@ impl AuditCommand {
             let time = zone.parse(at)?;
             query = query.between([time, time + 1].map(|time| rfc3339(time).into()));
         }
-        let body = self.source.ask(&RequestUrl { endpoint: Endpoint::Audit, address: query }).await?;
+        let body =
+            self.source.ask(&RequestUrl { endpoint: Endpoint::Audit, address: query }).await?;
         let audit: answer::AuditLog = super::source::read(&body)?;
-        let local = |time: &String| zone.parse(time).map_or_else(|_| time.clone(), |time| zone.format(time, "%F %T"));
+        let local = |time: &String| {
+            zone.parse(time).map_or_else(|_| time.clone(), |time| zone.format(time, "%F %T"))
+        };
         let line = |entry: &AuditEntry| {
             let owner = entry.owner.as_deref().unwrap_or_default();
             vec![
@@ -51,7 +54,9 @@ impl AuditCommand {
             ]
         };
         super::print(&match self.format {
-            Format::Table if audit.entries.is_empty() => "No node of that name is known in this period.\n".into(),
+            Format::Table if audit.entries.is_empty() => {
+                "No node of that name is known in this period.\n".into()
+            }
             Format::Table => {
                 listing(
                     &[&format!("from ({})", zone.name()), "to", "view", "owner", "what"],

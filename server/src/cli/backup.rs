@@ -36,13 +36,19 @@ async fn open(path: &Path) -> Result<Store> {
 
 impl BackupCommand {
     pub async fn run(self) -> Result<()> {
-        let (location, path) = (self.database.location()?, std::path::absolute(&self.file)?);
+        let location = self.database.location()?;
+        let path = std::path::absolute(&self.file)?;
         ensure!(!location.is_missing(), "there is no database at {location}");
-        ensure!(!path.exists(), "{} is there already, and a backup never replaces a file", path.display());
+        ensure!(
+            !path.exists(),
+            "{} is there already, and a backup never replaces a file",
+            path.display()
+        );
         // Only its owner can read it, and it has its name only once it is whole.
         let partial = NamedTempFile::new_in(path.parent().unwrap_or(&path))
             .with_context(|| format!("{} cannot be written", path.display()))?;
-        let (store, backup) = (Store::open(&location).await?, open(partial.path()).await?);
+        let store = Store::open(&location).await?;
+        let backup = open(partial.path()).await?;
         let outcome = store.back_up_to(&backup).await;
         backup.close().await;
         store.close().await;
@@ -73,7 +79,8 @@ impl RestoreCommand {
         std::io::copy(&mut File::open(&self.file).with_context(named)?, &mut File::create(&copy)?)
             .with_context(named)?;
         backup_checksum::verify(&File::open(&copy)?).with_context(named)?;
-        let (backup, blank) = (open(&copy).await.with_context(named)?, open(&scratch.path().join("blank.db")).await?);
+        let backup = open(&copy).await.with_context(named)?;
+        let blank = open(&scratch.path().join("blank.db")).await?;
         backup.verify().await.with_context(named)?;
         ensure!(
             !backup.is_unused().await?,

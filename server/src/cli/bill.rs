@@ -43,8 +43,8 @@ enum Action {
 fn read(paths: &[PathBuf]) -> Result<Vec<slicebook_accounting::bill::CloudBill>> {
     let length = paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
     let style = ProgressStyle::with_template("The bill {wide_bar} {bytes}/{total_bytes}")?;
-    let (mut parts, progress) =
-        (BillFileReader::default(), ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear));
+    let mut parts = BillFileReader::default();
+    let progress = ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear);
     for path in paths {
         File::open(path)
             .map_err(Into::into)
@@ -55,7 +55,15 @@ fn read(paths: &[PathBuf]) -> Result<Vec<slicebook_accounting::bill::CloudBill>>
 }
 
 fn summary(
-    Reconciliation { month, matched, workloads, idle, unmatched_lines: lines, unmatched_nodes: nodes, .. }: &Reconciliation,
+    Reconciliation {
+        month,
+        matched,
+        workloads,
+        idle,
+        unmatched_lines: lines,
+        unmatched_nodes: nodes,
+        ..
+    }: &Reconciliation,
 ) -> String {
     format!(
         "{month}: GPU nodes took {}, as {} for workloads and {} for idle.\n  Lines that no node took: {} ({}). Hours without a line: {} ({}).",
@@ -71,24 +79,37 @@ fn summary(
 
 impl BillCommand {
     pub async fn run(self) -> Result<()> {
-        let bills = if let Action::Load { files } = &self.action { read(files)? } else { Vec::new() };
+        let bills =
+            if let Action::Load { files } = &self.action { read(files)? } else { Vec::new() };
         let store = Store::open(&self.database.location()?).await?;
-        let cache = async || CostModelCache::from_database(store.clone(), PriceOverrides::default()).await;
+        let cache =
+            async || CostModelCache::from_database(store.clone(), PriceOverrides::default()).await;
         match self.action {
             Action::Load { .. } => {
-                let months: BTreeSet<String> = bills.iter().map(|bill| LoadedBill::of(bill).month).collect();
+                let months: BTreeSet<String> =
+                    bills.iter().map(|bill| LoadedBill::of(bill).month).collect();
                 let cache = cache().await?;
                 println!(
                     "{}",
                     printable(
                         &cache
-                            .apply_month_end(Author { name: &user(), seen_revision: None }, |cost_model| month_end::load_bills(cost_model, bills))
+                            .apply_month_end(
+                                Author { name: &user(), seen_revision: None },
+                                |cost_model| month_end::load_bills(cost_model, bills)
+                            )
                             .await?
                     )
                 );
                 for month in months {
                     let query: Query = format!("month={month}").parse()?;
-                    println!("{}", summary(&reconciliation(&*cache.recent_model().await, &query, crate::now())?));
+                    println!(
+                        "{}",
+                        summary(&reconciliation(
+                            &*cache.recent_model().await,
+                            &query,
+                            crate::now()
+                        )?)
+                    );
                 }
             }
             Action::List => store
@@ -104,9 +125,10 @@ impl BillCommand {
                     printable(
                         &cache()
                             .await?
-                            .apply_month_end(Author { name: &user(), seen_revision: None }, |cost_model| month_end::remove_bill(
-                                cost_model, &account, &period
-                            ))
+                            .apply_month_end(
+                                Author { name: &user(), seen_revision: None },
+                                |cost_model| month_end::remove_bill(cost_model, &account, &period)
+                            )
                             .await?
                     )
                 );

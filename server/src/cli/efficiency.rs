@@ -3,8 +3,10 @@
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use slicebook_accounting::display::MoneyFormat;
-use slicebook_analysis::efficiency::{self, FlowStepKind, Utilization, EfficiencyRow, SetupPerformance, TokenCost};
-use slicebook_api::{RequestUrl, Endpoint};
+use slicebook_analysis::efficiency::{
+    self, EfficiencyRow, FlowStepKind, SetupPerformance, TokenCost, Utilization,
+};
+use slicebook_api::{Endpoint, RequestUrl};
 use slicebook_model::text::Text;
 use slicebook_render::Address;
 use slicebook_render::{latency, percent};
@@ -52,19 +54,28 @@ impl EfficiencyCommand {
         let mut query = Address { rows, ..self.selection.query(&self.source)? };
         self.batching_gain.iter().try_for_each(|times| query.set("batching_gain", times))?;
         self.headroom.iter().try_for_each(|percent| query.set("headroom", percent))?;
-        let endpoint = if self.format == Format::Html { Endpoint::EfficiencyHtml } else { Endpoint::Efficiency };
+        let endpoint = if self.format == Format::Html {
+            Endpoint::EfficiencyHtml
+        } else {
+            Endpoint::Efficiency
+        };
         let body = self.source.ask(&RequestUrl { endpoint, address: query }).await?;
         if self.format == Format::Html {
             return super::print(&body);
         }
         let figures: efficiency::Efficiency = super::source::read(&body)?;
         super::print(&match self.format {
-            Format::Table => Tables { figures: &figures, money: MoneyFormat::of(&figures.currency) }.all(),
+            Format::Table => {
+                Tables { figures: &figures, money: MoneyFormat::of(&figures.currency) }.all()
+            }
             Format::Csv => figures.to_csv(),
             _ => serde_json::to_string_pretty(&figures)? + "\n",
         })?;
-        let cut = figures.has_more.then(|| "Some lists are cut short. Ask for more with --rows.".into());
-        figures.notes.iter().chain(&cut).for_each(|note| eprintln!("note: {}", printable(note)));
+        let cut =
+            figures.has_more.then(|| "Some lists are cut short. Ask for more with --rows.".into());
+        for note in figures.notes.iter().chain(&cut) {
+            eprintln!("note: {}", printable(note));
+        }
         Ok(())
     }
 }
@@ -97,10 +108,14 @@ impl Tables<'_> {
 
     fn all(&self) -> String {
         let efficiency::Efficiency { from, to, synthetic, heatmap, .. } = self.figures;
-        let title = format!("From {from} up to {to}{}", if *synthetic { " (synthetic data)" } else { "" });
+        let title =
+            format!("From {from} up to {to}{}", if *synthetic { " (synthetic data)" } else { "" });
         let tenths = (0..10).map(|tenth| format!("to {}%", tenth * 10 + 10)).collect::<Vec<_>>();
-        let headings: Vec<&str> = ["kernel average"].into_iter().chain(tenths.iter().map(String::as_str)).collect();
-        let counts = ["devices".into()].into_iter().chain(heatmap.distribution.map(|count| count.to_string()));
+        let headings: Vec<&str> =
+            ["kernel average"].into_iter().chain(tenths.iter().map(String::as_str)).collect();
+        let counts = ["devices".into()]
+            .into_iter()
+            .chain(heatmap.distribution.map(|count| count.to_string()));
         let distribution = listing(&headings, 1, heatmap.mean.map(|_| counts.collect()));
         let parts = [
             title,
@@ -128,7 +143,9 @@ impl Tables<'_> {
             cells.resize(names.len(), String::new());
             cells.push(self.amount(row.cost, row.gpu_hours));
             cells.extend(row.measures().map(|(_, own)| measure(own)));
-            cells.push(row.memory_idle_cost.map_or(UNKNOWN.into(), |cost| self.money.estimate(cost)));
+            cells.push(
+                row.memory_idle_cost.map_or(UNKNOWN.into(), |cost| self.money.estimate(cost)),
+            );
             cells
         };
         let headings: Vec<&str> = names.iter().map(String::as_str).chain(figures).collect();
@@ -136,15 +153,25 @@ impl Tables<'_> {
     }
 
     fn flow(&self) -> String {
-        let steps = self.figures.flow.iter().filter(|step| step.kind == FlowStepKind::Stage || step.gpu_hours > 0.0);
+        let steps = self
+            .figures
+            .flow
+            .iter()
+            .filter(|step| step.kind == FlowStepKind::Stage || step.gpu_hours > 0.0);
         let line = |step: &efficiency::FlowStep| match step.kind {
-            FlowStepKind::Stage if !self.figures.is_known(step.name) => vec![step.name.words().0.into(), UNKNOWN.into()],
+            FlowStepKind::Stage if !self.figures.is_known(step.name) => {
+                vec![step.name.words().0.into(), UNKNOWN.into()]
+            }
             FlowStepKind::Stage if step.name == efficiency::FlowStepName::Useful => {
                 vec!["Useful (an estimate)".into(), step.shown.clone()]
             }
             FlowStepKind::Stage => vec![step.name.words().0.into(), step.shown.clone()],
-            FlowStepKind::Unknown => vec![format!("  {} (unknown)", step.name.words().0), format!("−{}", step.shown)],
-            FlowStepKind::Loss => vec![format!("  {}", step.name.words().0), format!("−{}", step.shown)],
+            FlowStepKind::Unknown => {
+                vec![format!("  {} (unknown)", step.name.words().0), format!("−{}", step.shown)]
+            }
+            FlowStepKind::Loss => {
+                vec![format!("  {}", step.name.words().0), format!("−{}", step.shown)]
+            }
         };
         listing(
             &["where it went", if self.figures.flow[0].cost > 0.0 { "cost" } else { "GPU-hours" }],
@@ -155,7 +182,8 @@ impl Tables<'_> {
 
     fn savings(&self) -> String {
         let line = |saving: &efficiency::Saving| {
-            let advice: Vec<&str> = saving.advice.iter().map(|advice| advice.title.as_str()).collect();
+            let advice: Vec<&str> =
+                saving.advice.iter().map(|advice| advice.title.as_str()).collect();
             let workload = &saving.workload;
             vec![
                 path(&workload.group),
@@ -174,19 +202,32 @@ impl Tables<'_> {
     fn inference(&self) -> [String; 3] {
         let efficiency::Inference { models, servers } = &self.figures.inference;
         let costs = |model: &Text, group: &str, own: &TokenCost| {
-            let tokens =
-                own.tokens.map_or("not counted".into(), |tokens| slicebook_model::text::thousands(tokens as u128));
-            let prices =
-                [own.cost_per_million_tokens, own.cost_per_million_tokens_with_idle].map(|price| self.price(price));
-            [model.to_string(), group.into(), tokens].into_iter().chain(prices).chain([percent(own.coverage)]).collect()
+            let tokens = own.tokens.map_or("not counted".into(), |tokens| {
+                slicebook_model::text::thousands(tokens as u128)
+            });
+            let prices = [own.cost_per_million_tokens, own.cost_per_million_tokens_with_idle]
+                .map(|price| self.price(price));
+            [model.to_string(), group.into(), tokens]
+                .into_iter()
+                .chain(prices)
+                .chain([percent(own.coverage)])
+                .collect()
         };
         let by_group = models.iter().flat_map(|model| {
-            let all = (model.node_groups.len() > 1).then(|| costs(&model.model, "all", &model.total));
-            all.into_iter()
-                .chain(model.node_groups.iter().map(|group| costs(&model.model, &group.node_group, &group.total)))
+            let all =
+                (model.node_groups.len() > 1).then(|| costs(&model.model, "all", &model.total));
+            all.into_iter().chain(
+                model
+                    .node_groups
+                    .iter()
+                    .map(|group| costs(&model.model, &group.node_group, &group.total)),
+            )
         });
-        let decimal = |value: Option<f64>| value.map_or(UNKNOWN.into(), |value| format!("{value:.1}"));
-        let name = |server: &efficiency::ServingWorkload| format!("{}/{}", server.namespace, server.workload);
+        let decimal =
+            |value: Option<f64>| value.map_or(UNKNOWN.into(), |value| format!("{value:.1}"));
+        let name = |server: &efficiency::ServingWorkload| {
+            format!("{}/{}", server.namespace, server.workload)
+        };
         let verdicts = servers.iter().map(|server| {
             vec![
                 name(server),
@@ -198,7 +239,9 @@ impl Tables<'_> {
         });
         let changes = servers.iter().flat_map(|server| {
             server.changes.iter().map(move |change| {
-                let both = |of: &dyn Fn(&SetupPerformance) -> String| format!("{} → {}", of(&change.before), of(&change.after));
+                let both = |of: &dyn Fn(&SetupPerformance) -> String| {
+                    format!("{} → {}", of(&change.before), of(&change.after))
+                };
                 let p99 = both(&|side| side.p99.map_or(UNKNOWN.into(), latency));
                 vec![
                     name(server),
@@ -210,7 +253,11 @@ impl Tables<'_> {
             })
         });
         [
-            listing(&["model", "node group", "tokens", "per million", "with idle", "scraped"], 2, by_group),
+            listing(
+                &["model", "node group", "tokens", "per million", "with idle", "scraped"],
+                2,
+                by_group,
+            ),
             listing(&["server", "verdict", "kernel", "queue", "batch"], 2, verdicts),
             listing(&["server", "changed", "setup", "p99", "per million"], 3, changes),
         ]

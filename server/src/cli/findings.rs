@@ -8,9 +8,9 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, ValueEnum};
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::report::RangePreset;
-use slicebook_analysis::findings::listing::{self, ListedFinding, FindingState};
-use slicebook_analysis::findings::{Severity, NodeIntegrity};
-use slicebook_api::{RequestUrl, Endpoint};
+use slicebook_analysis::findings::listing::{self, FindingState, ListedFinding};
+use slicebook_analysis::findings::{NodeIntegrity, Severity};
+use slicebook_api::{Endpoint, RequestUrl};
 use slicebook_model::text::counted;
 
 use super::printable;
@@ -53,7 +53,8 @@ impl FindingsCommand {
         self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
         self.range.iter().try_for_each(|range| query.set("range", range))?;
         self.state.iter().try_for_each(|state| query.set("state", state))?;
-        let body = self.source.ask(&RequestUrl { endpoint: Endpoint::Findings, address: query }).await?;
+        let body =
+            self.source.ask(&RequestUrl { endpoint: Endpoint::Findings, address: query }).await?;
         let found: listing::FindingList = super::source::read(&body)?;
         super::print(&match self.format {
             Format::Table => printable(&text(&found)),
@@ -62,9 +63,14 @@ impl FindingsCommand {
         })?;
         let least = self.fail_on.parse::<Severity>().ok();
         let fails = |finding: &ListedFinding| {
-            finding.state == FindingState::Open && least.is_some_and(|least| finding.severity >= least)
+            finding.state == FindingState::Open
+                && least.is_some_and(|least| finding.severity >= least)
         };
-        Ok(if found.findings.iter().any(fails) { NEEDS_ATTENTION.into() } else { ExitCode::SUCCESS })
+        Ok(if found.findings.iter().any(fails) {
+            NEEDS_ATTENTION.into()
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 
@@ -72,7 +78,10 @@ impl FindingsCommand {
 fn text(found: &listing::FindingList) -> String {
     let money = MoneyFormat::of(&found.currency);
     let paragraph = |finding: &ListedFinding| {
-        let tags = [finding.control.as_deref(), (finding.state != FindingState::Open).then(|| finding.state.name())];
+        let tags = [
+            finding.control.as_deref(),
+            (finding.state != FindingState::Open).then(|| finding.state.name()),
+        ];
         let facts = [
             finding.node.as_ref().map(|node| format!("node {node}")),
             finding.cluster.as_ref().map(|cluster| format!("cluster {cluster}")),
@@ -81,8 +90,9 @@ fn text(found: &listing::FindingList) -> String {
             finding.cost.map(|cost| format!("{} at stake", money.estimate(cost))),
             finding.cost_per_hour.map(|hourly| format!("{} an hour", money.estimate(hourly))),
         ];
-        let lines = [&finding.summary, &facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")]
-            .map(|line| line.replace('\n', " "));
+        let lines =
+            [&finding.summary, &facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")]
+                .map(|line| line.replace('\n', " "));
         let tags: String = tags.into_iter().flatten().map(|tag| format!(" [{tag}]")).collect();
         format!(
             "{:8}{}{tags}  {}\n        {}\n        {}\n\n",
@@ -93,8 +103,8 @@ fn text(found: &listing::FindingList) -> String {
             lines[1]
         )
     };
-    let [degraded, doubted, agreeing] =
-        NodeIntegrity::ALL.map(|state| found.nodes.iter().filter(|node| node.state == state).count());
+    let [degraded, doubted, agreeing] = NodeIntegrity::ALL
+        .map(|state| found.nodes.iter().filter(|node| node.state == state).count());
     let why = found
         .nodes
         .iter()

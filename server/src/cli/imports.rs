@@ -7,7 +7,7 @@ use slicebook_model::time::rfc3339;
 
 use super::input::{DatabaseOptions, DateOptions};
 use super::printable;
-use crate::store::{StoredPeriod, Store};
+use crate::store::{Store, StoredPeriod};
 
 #[derive(Args)]
 pub struct ImportsCommand {
@@ -27,7 +27,8 @@ pub struct ImportsCommand {
 
 impl ImportsCommand {
     pub async fn run(self) -> Result<()> {
-        let (location, period) = (self.database.location()?, self.dates.span()?);
+        let location = self.database.location()?;
+        let period = self.dates.span()?;
         ensure!(!location.is_missing(), "nothing has been imported into {}", location);
         let store = Store::open(&location).await?;
         let mut imports = store.imports().await?;
@@ -36,9 +37,13 @@ impl ImportsCommand {
                 && import.covered.overlap(period).is_some()
         });
         if self.remove {
-            imports
-                .retain(|import| import.covered == period && self.source.is_none_or(|source| source == import.source));
-            ensure!(imports.len() < 2, "several sources cover exactly that period. Name one with --source");
+            imports.retain(|import| {
+                import.covered == period && self.source.is_none_or(|source| source == import.source)
+            });
+            ensure!(
+                imports.len() < 2,
+                "several sources cover exactly that period. Name one with --source"
+            );
             let import = imports.pop().context(
                 "nothing was imported for exactly that cluster and period. `slicebook imports` lists what was",
             )?;

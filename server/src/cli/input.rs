@@ -10,12 +10,14 @@ use clap::builder::BoolishValueParser;
 use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_accounting::cost_model::{CostModel, Provenance};
-use slicebook_accounting::price::{PriceEdit, PriceSettings, PriceSplit, SpotLabel, is_sheet_name, read_price_file};
+use slicebook_accounting::price::{
+    PriceEdit, PriceSettings, PriceSplit, SpotLabel, is_sheet_name, read_price_file,
+};
 use slicebook_accounting::report::ReportError;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
 use slicebook_analysis::efficiency;
 use slicebook_analysis::efficiency::usage_csv::{ImportedUsage, UsageCsvImporter};
-use slicebook_model::cluster::{DEFAULT_CLUSTER, Facts, DumpLoader, ClusterObject, ReadError};
+use slicebook_model::cluster::{ClusterObject, DEFAULT_CLUSTER, DumpLoader, Facts, ReadError};
 use slicebook_model::time::{Span, Zone};
 use slicebook_model::usage::rollup::Measurements;
 
@@ -60,7 +62,13 @@ pub struct InputOptions {
 #[derive(Args)]
 pub struct DatabaseOptions {
     /// sqlite://PATH or postgres://USER@HOST/NAME [default: slicebook/slicebook.db in your data folder]
-    #[arg(long, env = "SLICEBOOK_DATABASE", value_name = "URL", hide_env_values = true, global = true)]
+    #[arg(
+        long,
+        env = "SLICEBOOK_DATABASE",
+        value_name = "URL",
+        hide_env_values = true,
+        global = true
+    )]
     database: Option<String>,
 }
 
@@ -91,7 +99,8 @@ impl DateOptions {
     /// An end that is not given is that of [`Span::ALWAYS`].
     pub fn span(&self) -> Result<Span> {
         let zone = self.zone()?;
-        let [from, to] = [&self.from, &self.to].map(|text| text.as_deref().map(|text| zone.parse(text)).transpose());
+        let [from, to] = [&self.from, &self.to]
+            .map(|text| text.as_deref().map(|text| zone.parse(text)).transpose());
         let span = Span::new(
             from.context("--from")?.unwrap_or(Span::ALWAYS.start),
             to.context("--to")?.unwrap_or(Span::ALWAYS.end),
@@ -113,9 +122,12 @@ fn read_usage_sheet(path: &Path) -> Result<Vec<u8>> {
     if !path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gz")) {
         return read_up_to(path, limit);
     }
-    let (packed, mut bytes) = (read_up_to(path, limit)?, Vec::new());
+    let packed = read_up_to(path, limit)?;
+    let mut bytes = Vec::new();
     let believable = SHEET_BYTES_MAX as u64 + packed.len() as u64 * UNPACKED_TIMES_MAX;
-    MultiGzDecoder::new(&packed[..]).take(believable.min(limit as u64) + 1).read_to_end(&mut bytes)?;
+    MultiGzDecoder::new(&packed[..])
+        .take(believable.min(limit as u64) + 1)
+        .read_to_end(&mut bytes)?;
     ensure!(
         bytes.len() as u64 <= believable,
         "it unpacks to more than {UNPACKED_TIMES_MAX} times its size, which no sheet of samples does. If it is one, unpack it first"
@@ -166,7 +178,8 @@ impl InputOptions {
 
     /// `None` without sheets. Their times are in `zone` unless they have an offset.
     pub fn read_usage(&self, cost_model: &CostModel, zone: &Zone) -> Result<Option<ImportedUsage>> {
-        let (mut sheets, mut names) = (UsageCsvImporter::default(), Vec::new());
+        let mut sheets = UsageCsvImporter::default();
+        let mut names = Vec::new();
         for path in self.sheets() {
             let name = path.display().to_string();
             let mut read = || {
@@ -185,14 +198,18 @@ impl InputOptions {
             return Ok(None);
         }
         let imported = sheets.finish(cost_model, self.named_cluster()).context(names.join(", "))?;
-        imported.warning.iter().for_each(|remark| eprintln!("note: {}", super::printable(remark)));
+        for remark in imported.warning.iter() {
+            eprintln!("note: {}", super::printable(remark));
+        }
         Ok(Some(imported))
     }
 
     pub fn dumps(&self) -> impl Iterator<Item = DumpFile<'_>> {
         self.files.iter().filter(|path| !is_sheet(path)).map(|path| {
             match path.to_str().and_then(|text| text.split_once('=')) {
-                Some((cluster, file)) if !path.exists() && !cluster.contains(std::path::is_separator) => {
+                Some((cluster, file))
+                    if !path.exists() && !cluster.contains(std::path::is_separator) =>
+                {
                     DumpFile { cluster, path: Path::new(file) }
                 }
                 _ => DumpFile { cluster: self.named_cluster().unwrap_or(DEFAULT_CLUSTER), path },
@@ -201,32 +218,46 @@ impl InputOptions {
     }
 
     pub fn overlay(&self) -> Result<PriceOverrides> {
-        let currency =
-            self.currency.clone().map(|code| PriceEdit::MoreRates { code, exchange_rates: self.exchange_rate.clone() });
-        let read = |path: &PathBuf| anyhow::Ok(PriceEdit::Add(read_price_file(&read_up_to(path, SHEET_BYTES_MAX)?)?));
-        let rows =
-            self.prices.as_ref().map(|path| read(path).with_context(|| path.display().to_string())).transpose()?;
-        let spot_labels = (!self.spot_label.is_empty()).then(|| PriceEdit::SpotLabels(self.spot_label.clone()));
+        let currency = self
+            .currency
+            .clone()
+            .map(|code| PriceEdit::MoreRates { code, exchange_rates: self.exchange_rate.clone() });
+        let read = |path: &PathBuf| {
+            anyhow::Ok(PriceEdit::Add(read_price_file(&read_up_to(path, SHEET_BYTES_MAX)?)?))
+        };
+        let rows = self
+            .prices
+            .as_ref()
+            .map(|path| read(path).with_context(|| path.display().to_string()))
+            .transpose()?;
+        let spot_labels =
+            (!self.spot_label.is_empty()).then(|| PriceEdit::SpotLabels(self.spot_label.clone()));
         // The currency is that of a file's plain prices, and so comes first. Options win over the file's own settings.
-        let again = currency.clone().filter(|_| rows.as_ref().is_some_and(PriceEdit::names_currency));
+        let again =
+            currency.clone().filter(|_| rows.as_ref().is_some_and(PriceEdit::names_currency));
         let edits = [currency, rows, again, self.split.map(PriceEdit::Split), spot_labels];
         Ok(PriceOverrides(edits.into_iter().flatten().collect()))
     }
 
     /// The books of the files alone. As history they cover `covered`.
     pub fn cost_model_from_files(&self, covered: Span, zone: &Zone) -> Result<CostModel> {
-        if let Some(path) = self.sheets().next().filter(|_| !self.history || self.dumps().next().is_none()) {
+        if let Some(path) =
+            self.sheets().next().filter(|_| !self.history || self.dumps().next().is_none())
+        {
             let name = path.display();
             bail!(
                 "{name}: if this is a price file, give it as --prices {name}. Usage needs its pods' history: give that beside it with --history, or store it with `slicebook import {name}`"
             );
         }
         let prices = self.overlay()?.apply_to_prices(PriceSettings::default())?;
-        let mut intake =
-            DumpLoader::new(if self.history { Facts::history() } else { Facts::snapshot(crate::now()) }, covered);
+        let mut intake = DumpLoader::new(
+            if self.history { Facts::history() } else { Facts::snapshot(crate::now()) },
+            covered,
+        );
         self.dumps().try_for_each(|dump| dump.read_into(&mut intake, |_| {}))?;
-        let (cost_model, mut measurements) =
-            (CostModel::open(intake.finish()?, prices, Provenance::Files)?.within_limit()?, Measurements::default());
+        let cost_model =
+            CostModel::open(intake.finish()?, prices, Provenance::Files)?.within_limit()?;
+        let mut measurements = Measurements::default();
         for ((cluster, node), digest) in
             self.read_usage(&cost_model, zone)?.into_iter().flat_map(|imported| imported.rollups)
         {
@@ -237,12 +268,27 @@ impl InputOptions {
 }
 
 impl DumpFile<'_> {
-    pub fn read_into(&self, intake: &mut DumpLoader, observe: impl FnMut(&ClusterObject)) -> Result<()> {
-        let name = if self.path == Path::new("-") { "standard input".into() } else { self.path.display().to_string() };
+    pub fn read_into(
+        &self,
+        intake: &mut DumpLoader,
+        observe: impl FnMut(&ClusterObject),
+    ) -> Result<()> {
+        let name = if self.path == Path::new("-") {
+            "standard input".into()
+        } else {
+            self.path.display().to_string()
+        };
         let read = || {
             let (source, progress) = self.open()?;
-            let progress = progress.with_message(super::printable(&name)).with_finish(ProgressFinish::AndClear);
-            anyhow::Ok(intake.read(self.cluster, progress.wrap_read(source), FILE_BYTES_MAX, observe)?)
+            let progress = progress
+                .with_message(super::printable(&name))
+                .with_finish(ProgressFinish::AndClear);
+            anyhow::Ok(intake.read(
+                self.cluster,
+                progress.wrap_read(source),
+                FILE_BYTES_MAX,
+                observe,
+            )?)
         };
         read().context(name.clone())
     }
@@ -265,8 +311,9 @@ impl DumpFile<'_> {
         }
         Ok((
             Box::new(file),
-            ProgressBar::new(length)
-                .with_style(ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}")?),
+            ProgressBar::new(length).with_style(ProgressStyle::with_template(
+                "{msg} {wide_bar} {bytes}/{total_bytes}",
+            )?),
         ))
     }
 }

@@ -69,7 +69,8 @@ enum Command {
 
 pub fn run() -> Result<ExitCode> {
     let matches = with_examples(Arguments::command(), include_str!("examples.txt")).get_matches();
-    let Arguments { command, logs } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let Arguments { command, logs } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logs.start();
     tokio::runtime::Runtime::new()?.block_on(async {
         let outcome = match command {
@@ -95,12 +96,15 @@ pub fn run() -> Result<ExitCode> {
 /// A reader that has seen enough, such as `head`, is no failure.
 fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("the result cannot be written"),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("the result cannot be written")
+        }
         _ => Ok(()),
     }
 }
 
 /// Who made a change, for the record.
 fn user() -> String {
-    std::env::var("USER").map_or("The command line".into(), |name| format!("{name}, on the command line"))
+    std::env::var("USER")
+        .map_or("The command line".into(), |name| format!("{name}, on the command line"))
 }

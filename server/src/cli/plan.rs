@@ -10,10 +10,11 @@ use clap::{Args, ValueEnum};
 use slicebook_accounting::price::USD;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
 use slicebook_api::planner_session::PlanCandidate;
-use slicebook_api::{RequestUrl, Endpoint};
+use slicebook_api::{Endpoint, RequestUrl};
 use slicebook_model::text::counted;
 use slicebook_planner::{
-    self as plan, AllowedMoves, PlanEdit, SearchEffort, ScalingOption, PlanReport, Scenario, SheetKind, Solution, MigStrategy,
+    self as plan, AllowedMoves, MigStrategy, PlanEdit, PlanReport, ScalingOption, Scenario,
+    SearchEffort, SheetKind, Solution,
 };
 
 use super::input::read_up_to;
@@ -79,7 +80,11 @@ enum Format {
 impl PlanCommand {
     pub async fn run(self) -> Result<()> {
         let scenario = self.scenario().await?;
-        let solved = plan::solve(&scenario, self.strategy.parse().map_err(anyhow::Error::msg)?, SearchEffort::FULL)?;
+        let solved = plan::solve(
+            &scenario,
+            self.strategy.parse().map_err(anyhow::Error::msg)?,
+            SearchEffort::FULL,
+        )?;
         let planned = scenario.with_solution(&solved);
         super::print(&match self.format {
             Format::Table => printable(&table(&scenario, &planned, &solved)?),
@@ -94,9 +99,14 @@ impl PlanCommand {
         })?;
         let misfits = planned.unplaced_workloads(Some(solved.strategy)).0.into_iter();
         let misfits = misfits.map(|misfit| {
-            format!("{}: {} cannot be placed, since {}.", misfit.workload, misfit.missing, misfit.reason)
+            format!(
+                "{}: {} cannot be placed, since {}.",
+                misfit.workload, misfit.missing, misfit.reason
+            )
         });
-        scenario.remarks.iter().cloned().chain(misfits).for_each(|note| eprintln!("note: {}", printable(&note)));
+        for note in scenario.remarks.iter().cloned().chain(misfits) {
+            eprintln!("note: {}", printable(&note));
+        }
         Ok(())
     }
 
@@ -110,15 +120,24 @@ impl PlanCommand {
                     self.offers.is_some(),
                     "say which node types can be had, with --offers CSV (name,gpu_model,gpus,vcpus,memory_gib,node_hourly)"
                 );
-                Scenario { currency: self.source.input.currency().unwrap_or(USD.into()).into(), ..Scenario::default() }
+                Scenario {
+                    currency: self.source.input.currency().unwrap_or(USD.into()).into(),
+                    ..Scenario::default()
+                }
             }
             None => super::source::read(
-                &self.source.ask(&RequestUrl { endpoint: Endpoint::Scenario, address: self.query()? }).await?,
+                &self
+                    .source
+                    .ask(&RequestUrl { endpoint: Endpoint::Scenario, address: self.query()? })
+                    .await?,
             )?,
         };
-        for (kind, path) in SheetKind::ALL.into_iter().zip([&self.offers, &self.workloads, &self.throughput]) {
+        for (kind, path) in
+            SheetKind::ALL.into_iter().zip([&self.offers, &self.workloads, &self.throughput])
+        {
             let Some(path) = path else { continue };
-            let added = read_up_to(path, SHEET_BYTES_MAX).and_then(|bytes| Ok(scenario.with_sheet(kind, &bytes)?));
+            let added = read_up_to(path, SHEET_BYTES_MAX)
+                .and_then(|bytes| Ok(scenario.with_sheet(kind, &bytes)?));
             scenario = added.with_context(|| path.display().to_string())?;
         }
         scenario.plan.nodes.retain(|node| !self.unpin || node.is_irreplaceable);
@@ -144,16 +163,23 @@ fn table(scenario: &Scenario, planned: &Scenario, solved: &Solution) -> Result<S
     let mut layouts: BTreeMap<(usize, String), usize> = BTreeMap::new();
     for node in &planned.plan.nodes {
         for card in &node.gpus {
-            let profiles = card.iter().map(|device| device.profile.as_str()).collect::<Vec<_>>().join(" ");
+            let profiles =
+                card.iter().map(|device| device.profile.as_str()).collect::<Vec<_>>().join(" ");
             *layouts
-                .entry((node.type_index, node.sharing.as_ref().map_or(profiles, |mode| format!("as it is ({mode})"))))
+                .entry((
+                    node.type_index,
+                    node.sharing.as_ref().map_or(profiles, |mode| format!("as it is ({mode})")),
+                ))
                 .or_default() += 1;
         }
     }
     let nodes = planned.plan.node_counts(planned.plan.types.len());
     let mut text = String::new();
-    for (place, kind) in planned.plan.types.iter().enumerate().filter(|&(place, _)| nodes[place] > 0) {
-        let cluster = kind.cluster.as_ref().map(|cluster| format!(" in {cluster}")).unwrap_or_default();
+    for (place, kind) in
+        planned.plan.types.iter().enumerate().filter(|&(place, _)| nodes[place] > 0)
+    {
+        let cluster =
+            kind.cluster.as_ref().map(|cluster| format!(" in {cluster}")).unwrap_or_default();
         text += &format!(
             "{}{cluster}: {} of {} × {}\n",
             kind.name,
@@ -168,19 +194,29 @@ fn table(scenario: &Scenario, planned: &Scenario, solved: &Solution) -> Result<S
                 .map(|((_, layout), cards)| format!("{cards:>7} × {layout}\n")),
         );
     }
-    let PlanCandidate { cost, fleet, proof, restarts, waited_pod_hours, misfits: (_, misfits), .. } =
-        PlanCandidate::new(planned, solved);
+    let PlanCandidate {
+        cost, fleet, proof, restarts, waited_pod_hours, misfits: (_, misfits), ..
+    } = PlanCandidate::new(planned, solved);
     text += &format!("\n{fleet}, {} a month\n{proof}\n", cost.after);
     if !scenario.today.nodes.is_empty() {
-        text += &format!("Today: {} a month. Change: {}. Pods that restart: {restarts}\n", cost.before, cost.change);
+        text += &format!(
+            "Today: {} a month. Change: {}. Pods that restart: {restarts}\n",
+            cost.before, cost.change
+        );
     }
-    text.extend((misfits > 0).then(|| format!("This leaves out some or all of {}\n", counted(misfits, "workload"))));
     text.extend(
-        waited_pod_hours.map(|hours| format!("In the recorded history, pods would have waited {hours} pod-hours\n")),
+        (misfits > 0)
+            .then(|| format!("This leaves out some or all of {}\n", counted(misfits, "workload"))),
     );
+    text.extend(waited_pod_hours.map(|hours| {
+        format!("In the recorded history, pods would have waited {hours} pod-hours\n")
+    }));
     text.extend(planned.comparison().remarks.into_iter().map(|remark| remark + "\n"));
     for ScalingOption { title, cost, waits, .. } in planned.scaling_options()? {
-        text += &format!("{title}: {} a month, and {} pod-hours of waiting\n", cost.after, waits.pod_hours);
+        text += &format!(
+            "{title}: {} a month, and {} pod-hours of waiting\n",
+            cost.after, waits.pod_hours
+        );
     }
     if solved.strategy == MigStrategy::Mixed {
         let whole = plan::solve(scenario, MigStrategy::None, SearchEffort::COST)?;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, PossibleValuesParser};
 use clap::{Args, ValueEnum};
-use slicebook_accounting::report::{self, Bin, RangePreset, Query};
-use slicebook_api::{RequestUrl, Endpoint};
+use slicebook_accounting::report::{self, Bin, Query, RangePreset};
+use slicebook_api::{Endpoint, RequestUrl};
 use slicebook_render::Address;
 
 use super::source::SourceOptions;
@@ -78,13 +78,18 @@ impl ReportCommand {
             _ => serde_json::to_string_pretty(&report)? + "\n",
         };
         super::print(&text)?;
-        report.notes.iter().for_each(|note| eprintln!("note: {}", printable(&note.message)));
+        for note in report.notes.iter() {
+            eprintln!("note: {}", printable(&note.message));
+        }
         Ok(())
     }
 
     fn query(&self) -> Result<Address> {
         let mut query = Address {
-            costs: Query { share_idle: self.share_idle, ..self.selection.query(&self.source)?.costs },
+            costs: Query {
+                share_idle: self.share_idle,
+                ..self.selection.query(&self.source)?.costs
+            },
             ..self.selection.query(&self.source)?
         };
         self.bin.iter().try_for_each(|bin| query.set("bin", bin))?;

@@ -9,12 +9,12 @@ use clap::Args;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::Scope;
 use slicebook_analysis::findings;
-use slicebook_api::{ErrorBody, ApiRequest, RequestUrl, answer};
+use slicebook_api::{ApiRequest, ErrorBody, RequestUrl, answer};
 use slicebook_collector::http;
 
 use super::input::{DateOptions, InputOptions};
-use crate::findings::evaluate_once;
 use crate::cost_model_cache::load_cost_model;
+use crate::findings::evaluate_once;
 use crate::loading::{Loaded, Loader, load};
 use crate::store::{RollupReader, Store};
 use slicebook_analysis::findings::FindingTracker;
@@ -46,7 +46,8 @@ impl SourceOptions {
 
     /// With only its dates and zone set.
     pub fn query(&self) -> Result<Address> {
-        let (DateOptions { from, to, tz }, mut query) = (&self.dates, Address::default());
+        let DateOptions { from, to, tz } = &self.dates;
+        let mut query = Address::default();
         for (name, value) in [("from", from), ("to", to), ("tz", tz)] {
             value.iter().try_for_each(|value| query.set(name, value))?;
         }
@@ -72,7 +73,9 @@ impl SourceOptions {
     async fn load(&self, request: &ApiRequest) -> Result<Loaded> {
         let covered = self.dates.span()?;
         if self.input.has_files() {
-            return Ok(Arc::new(self.input.cost_model_from_files(covered, &self.dates.zone()?)?).into());
+            return Ok(
+                Arc::new(self.input.cost_model_from_files(covered, &self.dates.zone()?)?).into()
+            );
         }
         let location = self.input.database.location()?;
         let nothing = format!(
@@ -95,17 +98,27 @@ impl SourceOptions {
         let reply = self
             .token
             .iter()
-            .fold(call, |call, token| call.header("authorization", format!("Bearer {}", token.trim())))
+            .fold(call, |call, token| {
+                call.header("authorization", format!("Bearer {}", token.trim()))
+            })
             .call();
-        let mut reply =
-            reply.context("the server cannot be reached. Check --server, which looks like http://127.0.0.1:8080")?;
+        let mut reply = reply.context(
+            "the server cannot be reached. Check --server, which looks like http://127.0.0.1:8080",
+        )?;
         let body = reply.body_mut().with_config().limit(1 << 30).read_to_string()?;
         if let Ok(ErrorBody { error }) = serde_json::from_str(&body) {
-            bail!(if reply.status() == 401 { error + " Give it in SLICEBOOK_TOKEN." } else { error });
+            bail!(if reply.status() == 401 {
+                error + " Give it in SLICEBOOK_TOKEN."
+            } else {
+                error
+            });
         }
         ensure!(
             reply.status().is_success()
-                && reply.headers().get("content-type").is_some_and(|kind| kind == request.endpoint.media_type()),
+                && reply
+                    .headers()
+                    .get("content-type")
+                    .is_some_and(|kind| kind == request.endpoint.media_type()),
             "the reply ({}) is not Slicebook's. Check --server",
             reply.status()
         );
@@ -126,7 +139,8 @@ impl Loader for Store {
     }
 
     async fn findings(&self, cost_model: &CostModel) -> Result<Option<Arc<FindingTracker>>> {
-        let cost_model = self.with_measurements(cost_model.clone(), findings::measured_from(cost_model)).await?;
+        let cost_model =
+            self.with_measurements(cost_model.clone(), findings::measured_from(cost_model)).await?;
         Ok(Some(evaluate_once(self, cost_model).await?.into()))
     }
 

@@ -55,23 +55,36 @@ impl TokenCommand {
                     None if admin => Role::Admin,
                     None => Role::Viewer { filter },
                 };
-                let token = NewToken { name: name.into(), role: role.validated().map_err(|cause| anyhow!(cause))? };
+                let token = NewToken {
+                    name: name.into(),
+                    role: role.validated().map_err(|cause| anyhow!(cause))?,
+                };
                 let token = store.create_token(&token, &user()).await?;
                 println!("{}", token.secret.as_deref().unwrap_or_default());
                 if let Role::Viewer { filter: Some(_) } = token.role {
                     let cost_model = load_cost_model(&store, &PriceOverrides::default()).await?;
-                    let remark = token.clone().with_filter_warning(&mut KnownValues::new(&cost_model, crate::now())).remark;
-                    remark.iter().for_each(|remark| eprintln!("note: {}", printable(remark)));
+                    let remark = token
+                        .clone()
+                        .with_filter_warning(&mut KnownValues::new(&cost_model, crate::now()))
+                        .remark;
+                    for remark in remark.iter() {
+                        eprintln!("note: {}", printable(remark));
+                    }
                 }
                 if matches!(token.role, Role::Viewer { .. }) && !store.has_admin().await? {
-                    eprintln!("note: Everyone now needs a token, also on this machine. Make your own with --admin.");
+                    eprintln!(
+                        "note: Everyone now needs a token, also on this machine. Make your own with --admin."
+                    );
                 }
             }
             Action::List => {
                 for token in store.tokens().await? {
                     println!(
                         "{}",
-                        printable(&format!("{}  {}  {}: {}", token.id, token.created, token.name, token.role))
+                        printable(&format!(
+                            "{}  {}  {}: {}",
+                            token.id, token.created, token.name, token.role
+                        ))
                     );
                 }
             }

@@ -38,15 +38,24 @@ impl PayloadFormat {
 
 /// In Slack these three begin links and mentions.
 fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(char::is_control, " ")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace(char::is_control, " ")
 }
 
 impl PayloadWriter<'_> {
-    pub fn body(&self, form: PayloadFormat, news: &[(FindingNotification, ListedFinding)]) -> String {
+    pub fn body(
+        &self,
+        form: PayloadFormat,
+        news: &[(FindingNotification, ListedFinding)],
+    ) -> String {
         let event = |(news, finding): &(FindingNotification, ListedFinding)| json!({"event": news, "url": self.link(finding), "finding": finding});
         match form {
             PayloadFormat::Slack => json!({"text": self.text(news)}),
-            PayloadFormat::Alertmanager => news.iter().map(|(news, finding)| self.alert(*news, finding)).collect(),
+            PayloadFormat::Alertmanager => {
+                news.iter().map(|(news, finding)| self.alert(*news, finding)).collect()
+            }
             PayloadFormat::Plain => json!({
                 "type": "findings",
                 "timestamp": rfc3339(self.now),
@@ -72,20 +81,31 @@ impl PayloadWriter<'_> {
 
     fn text(&self, news: &[(FindingNotification, ListedFinding)]) -> String {
         let line = |(news, finding): &(FindingNotification, ListedFinding)| {
-            let title = self
-                .link(finding)
-                .map_or(finding.title.clone(), |link| format!("<{}|{}>", escaped(&link), finding.title));
+            let title = self.link(finding).map_or(finding.title.clone(), |link| {
+                format!("<{}|{}>", escaped(&link), finding.title)
+            });
             let place = [&finding.node, &finding.cluster]
                 .into_iter()
                 .flatten()
                 .map(|name| format!(" · {}", escaped(name)))
                 .collect::<String>();
-            let stake =
-                self.stake(finding).filter(|_| *news == FindingNotification::Opened).map(|stake| format!(" At stake: {stake}."));
-            let state = if *news == FindingNotification::Opened { finding.severity.name() } else { news.name() };
-            format!("*[{state}] {title}*{place}\n{}{}", escaped(&finding.summary), stake.unwrap_or_default())
+            let stake = self
+                .stake(finding)
+                .filter(|_| *news == FindingNotification::Opened)
+                .map(|stake| format!(" At stake: {stake}."));
+            let state = if *news == FindingNotification::Opened {
+                finding.severity.name()
+            } else {
+                news.name()
+            };
+            format!(
+                "*[{state}] {title}*{place}\n{}{}",
+                escaped(&finding.summary),
+                stake.unwrap_or_default()
+            )
         };
-        let rest = (news.len() > LINES_MAX).then(|| format!("And {} more.", news.len() - LINES_MAX));
+        let rest =
+            (news.len() > LINES_MAX).then(|| format!("And {} more.", news.len() - LINES_MAX));
         news.iter().take(LINES_MAX).map(line).chain(rest).collect::<Vec<_>>().join("\n")
     }
 
@@ -120,7 +140,9 @@ impl PayloadWriter<'_> {
             "startsAt": finding.first_seen.clone().min(rfc3339(self.now)),
             "endsAt": rfc3339(self.now + if news == FindingNotification::Opened { ALERT_LASTS } else { 0 }),
         });
-        self.link(finding).into_iter().for_each(|link| alert["generatorURL"] = link.into());
+        if let Some(link) = self.link(finding) {
+            alert["generatorURL"] = link.into();
+        }
         alert
     }
 }

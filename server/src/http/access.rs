@@ -13,7 +13,7 @@ use slicebook_api::office::Role;
 
 use super::guard::is_direct;
 use super::session::{SESSION_COOKIE, cookie};
-use super::{HttpError, AppState, internal_error};
+use super::{AppState, HttpError, internal_error};
 use crate::access::Caller;
 use crate::store::{Principal, secret_hash};
 
@@ -49,12 +49,16 @@ pub fn unknown_token() -> HttpError {
 
 impl AppState {
     pub(super) async fn holder_of(&self, token: &str) -> Result<Option<Caller>, HttpError> {
-        self.access.caller(&self.store, Principal::Token { hash: secret_hash(token) }).await.map_err(internal_error)
+        self.access
+            .caller(&self.store, Principal::Token { hash: secret_hash(token) })
+            .await
+            .map_err(internal_error)
     }
 
     /// By its token, else by its cookie, else by being on the server's own machine.
     pub(super) async fn caller(&self, request: &Parts) -> Result<Option<Caller>, HttpError> {
-        let (token, secret) = (bearer(&request.headers), cookie(&request.headers, SESSION_COOKIE));
+        let token = bearer(&request.headers);
+        let secret = cookie(&request.headers, SESSION_COOKIE);
         // A proxy may add a token of its own to a browser's requests.
         if let Some(token) = token
             && let holder = self.holder_of(token).await?
@@ -72,7 +76,10 @@ impl AppState {
         }
         // Another website's page must not be able to lock the server.
         if request.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin") {
-            self.access.ensure_admin(&self.store, |line| tracing::warn!("{line}")).await.map_err(internal_error)?;
+            self.access
+                .ensure_admin(&self.store, |line| tracing::warn!("{line}"))
+                .await
+                .map_err(internal_error)?;
         }
         let Some(secret) = secret else { return Ok(None) };
         // Browsers name the origin of every request that can change anything, and the guard has checked it.
@@ -82,7 +89,9 @@ impl AppState {
                 "a change needs an Origin header, or a token in place of the cookie.".into(),
             ));
         }
-        let Some(principal) = self.store.session(secret).await.map_err(internal_error)? else { return Ok(None) };
+        let Some(principal) = self.store.session(secret).await.map_err(internal_error)? else {
+            return Ok(None);
+        };
         self.access.caller(&self.store, principal).await.map_err(internal_error)
     }
 }
@@ -98,17 +107,25 @@ pub async fn admit(
     let (mut head, body) = request.into_parts();
     let make = if need == RequiredRole::Collector { "--cluster NAME" } else { "--viewer" };
     let remedy = format!("Make one on the server with `slicebook token create {make}`.");
-    let caller = server.caller(&head).await?.filter(|caller| need != RequiredRole::Collector || !caller.is_local());
-    let caller =
-        caller.ok_or_else(|| HttpError(StatusCode::UNAUTHORIZED, format!("this server needs a token. {remedy}")))?;
+    let caller = server
+        .caller(&head)
+        .await?
+        .filter(|caller| need != RequiredRole::Collector || !caller.is_local());
+    let caller = caller.ok_or_else(|| {
+        HttpError(StatusCode::UNAUTHORIZED, format!("this server needs a token. {remedy}"))
+    })?;
     let forbid = |cause: String| Err(HttpError(StatusCode::FORBIDDEN, cause));
     match (need, &caller.role) {
         (RequiredRole::Collector, Role::Collector { .. }) => {}
-        (RequiredRole::Collector, _) => return forbid(format!("this is not a collector's token. {remedy}")),
+        (RequiredRole::Collector, _) => {
+            return forbid(format!("this is not a collector's token. {remedy}"));
+        }
         _ if scope_of(&caller)? != Scope::Everything && need == RequiredRole::WholeFleet => {
             return Err(AnswerError::OutOfScope.into());
         }
-        (RequiredRole::Admin, role) if *role != Role::Admin => return forbid("only an admin can do this.".into()),
+        (RequiredRole::Admin, role) if *role != Role::Admin => {
+            return forbid("only an admin can do this.".into());
+        }
         _ => {}
     }
     head.extensions.insert(caller);

@@ -10,13 +10,13 @@ use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::Scope;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
 use slicebook_api::{self as answer, AnswerError, ApiRequest, answer};
-use slicebook_model::time::{DAY, Timestamp, Span, Zone};
+use slicebook_model::time::{DAY, Span, Timestamp, Zone};
 use slicebook_model::usage::NodeUsage;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::access::scope_of;
 use super::page::page;
-use super::{HttpError, AppState, SharedState, bad_request, input, internal_error};
+use super::{AppState, HttpError, SharedState, bad_request, input, internal_error};
 use crate::access::Caller;
 use crate::loading::{Loader, load};
 use crate::store::Store;
@@ -30,7 +30,12 @@ static ANSWERING: Semaphore = Semaphore::const_new(8);
 static ASKING: Semaphore = Semaphore::const_new(256);
 
 fn place_in_line() -> Result<SemaphorePermit<'static>, HttpError> {
-    let busy = |_| HttpError(StatusCode::TOO_MANY_REQUESTS, "the server is busy. Try again in a moment.".into());
+    let busy = |_| {
+        HttpError(
+            StatusCode::TOO_MANY_REQUESTS,
+            "the server is busy. Try again in a moment.".into(),
+        )
+    };
     ASKING.try_acquire().map_err(busy)
 }
 
@@ -39,7 +44,9 @@ impl From<AnswerError> for HttpError {
         let status = match error {
             AnswerError::UnknownEndpoint(_) => StatusCode::NOT_FOUND,
             AnswerError::OutOfScope => StatusCode::FORBIDDEN,
-            AnswerError::BadEdit(_) | AnswerError::Report(_) | AnswerError::Plan(_) => StatusCode::BAD_REQUEST,
+            AnswerError::BadEdit(_) | AnswerError::Report(_) | AnswerError::Plan(_) => {
+                StatusCode::BAD_REQUEST
+            }
         };
         HttpError(status, error.to_string())
     }
@@ -64,16 +71,24 @@ impl AppState {
         let cost_model = self.cache.recent_model().await;
         let now = self.cache.now();
         let loaded = match request {
-            Some(request) => load(&**self, cost_model, &request, now).await.map_err(internal_error)?,
+            Some(request) => {
+                load(&**self, cost_model, &request, now).await.map_err(internal_error)?
+            }
             None => cost_model.into(),
         };
         let turn = ANSWERING.acquire().await.map_err(internal_error)?;
-        tokio::task::spawn_blocking(move || (work(loaded.dataset(), now), turn).0).await.map_err(internal_error)?
+        tokio::task::spawn_blocking(move || (work(loaded.dataset(), now), turn).0)
+            .await
+            .map_err(internal_error)?
     }
 }
 
 impl Loader for AppState {
-    async fn with_measurements(&self, cost_model: CostModel, from: Timestamp) -> anyhow::Result<CostModel> {
+    async fn with_measurements(
+        &self,
+        cost_model: CostModel,
+        from: Timestamp,
+    ) -> anyhow::Result<CostModel> {
         if cost_model.provenance != Provenance::Database {
             return Ok(cost_model);
         }
@@ -96,8 +111,13 @@ pub fn request(uri: &Uri) -> Result<RequestUrl, AnswerError> {
     uri.path_and_query().map_or("", |url| url.as_str()).trim_start_matches("/api/v1/").parse()
 }
 
-pub async fn ask(State(server): SharedState, Extension(caller): Extension<Caller>, uri: Uri) -> Result<Response, HttpError> {
-    let (request, scope) = (request(&uri)?, scope_of(&caller)?);
+pub async fn ask(
+    State(server): SharedState,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+) -> Result<Response, HttpError> {
+    let request = request(&uri)?;
+    let scope = scope_of(&caller)?;
     if request.address.costs.share_idle && scope != Scope::Everything {
         let cause = "shared idle tells how much others leave unused, which is outside what you may see. An admin can share such a report.";
         return Err(HttpError(StatusCode::FORBIDDEN, cause.into()));
@@ -107,7 +127,8 @@ pub async fn ask(State(server): SharedState, Extension(caller): Extension<Caller
     let respond = move |dataset: Dataset, now| {
         Ok(match answer(dataset, &scope, &request, now)? {
             answer::ApiResponse::Html(html) => page(StatusCode::OK, html),
-            other => ([(header::CONTENT_TYPE, request.endpoint().media_type())], other.into_body()).into_response(),
+            other => ([(header::CONTENT_TYPE, request.endpoint().media_type())], other.into_body())
+                .into_response(),
         })
     };
     server.work_for(asked, respond).await
@@ -120,7 +141,8 @@ pub async fn edit(
     headers: HeaderMap,
     body: input::Upload,
 ) -> Result<StatusCode, HttpError> {
-    let (endpoint, body) = (request(&uri)?.endpoint, input::bytes(body, SHEET_BYTES_MAX).await?);
+    let endpoint = request(&uri)?.endpoint;
+    let body = input::bytes(body, SHEET_BYTES_MAX).await?;
     let register = match server.inspector.as_ref().filter(|_| endpoint.needs_findings()) {
         Some(inspector) => Some(inspector.current_findings().await.map_err(internal_error)?),
         None => None,
@@ -130,18 +152,30 @@ pub async fn edit(
 }
 
 pub async fn pulse(State(server): SharedState) -> String {
-    server.cache.version_tag().await + &server.inspector.as_ref().map(|inspector| inspector.version_tag()).unwrap_or_default()
+    server.cache.version_tag().await
+        + &server.inspector.as_ref().map(|inspector| inspector.version_tag()).unwrap_or_default()
 }
 
 pub async fn usage(State(server): SharedState, uri: Uri) -> Result<Json<NodeUsage>, HttpError> {
-    let parameter = |name| input::parameter(&uri, name).ok_or_else(|| bad_request("give cluster, node, from and to."));
-    let time = |name| Zone::UTC.parse(&parameter(name)?).map_err(|error| bad_request(format_args!("{name}: {error}")));
+    let parameter = |name| {
+        input::parameter(&uri, name).ok_or_else(|| bad_request("give cluster, node, from and to."))
+    };
+    let time = |name| {
+        Zone::UTC
+            .parse(&parameter(name)?)
+            .map_err(|error| bad_request(format_args!("{name}: {error}")))
+    };
     let window = Span::new(time("from")?, time("to")?);
     if !(1..=DAY).contains(&window.seconds()) {
         return Err(bad_request("`to` must be after `from`, by at most a day."));
     }
     let _turn = (place_in_line()?, ANSWERING.acquire().await.map_err(internal_error)?);
-    server.store.usage(&parameter("cluster")?, &parameter("node")?, window).await.map(Json).map_err(internal_error)
+    server
+        .store
+        .usage(&parameter("cluster")?, &parameter("node")?, window)
+        .await
+        .map(Json)
+        .map_err(internal_error)
 }
 
 #[cfg(test)]
@@ -151,7 +185,10 @@ mod tests {
     #[test]
     fn a_full_line_refuses_at_once_and_takes_more_when_it_moves() {
         let mut line: Vec<_> = std::iter::from_fn(|| place_in_line().ok()).collect();
-        assert_eq!((line.len(), place_in_line().err().map(|refusal| refusal.0.as_u16())), (256, Some(429)));
+        assert_eq!(
+            (line.len(), place_in_line().err().map(|refusal| refusal.0.as_u16())),
+            (256, Some(429))
+        );
         line.pop();
         assert!(place_in_line().is_ok());
     }

@@ -20,7 +20,9 @@ static ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 impl Asset {
     fn plain(&self) -> Vec<u8> {
         let mut plain = Vec::new();
-        flate2::read::GzDecoder::new(self.gzipped).read_to_end(&mut plain).expect("the build script wrote it");
+        flate2::read::GzDecoder::new(self.gzipped)
+            .read_to_end(&mut plain)
+            .expect("the build script wrote it");
         plain
     }
 }
@@ -29,8 +31,12 @@ impl Asset {
 pub fn static_site() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
     ASSETS.iter().map(|asset| match asset.name {
         "index.html" => {
-            let policy = format!(r#"<meta http-equiv="Content-Security-Policy" content="{}" />"#, content_policy());
-            let page = String::from_utf8_lossy(&asset.plain()).replace("<body>", "<body data-static>");
+            let policy = format!(
+                r#"<meta http-equiv="Content-Security-Policy" content="{}" />"#,
+                content_policy()
+            );
+            let page =
+                String::from_utf8_lossy(&asset.plain()).replace("<body>", "<body data-static>");
             (asset.name, page.replace("<title>", &format!("{policy}\n    <title>")).into())
         }
         name => (name, asset.plain()),
@@ -40,8 +46,9 @@ pub fn static_site() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
 pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, HttpError> {
     let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
     let asset = ASSETS.iter().find(|asset| asset.name == name);
-    let asset =
-        asset.ok_or_else(|| HttpError(StatusCode::NOT_FOUND, "there is no such page. The dashboard is at /.".into()))?;
+    let asset = asset.ok_or_else(|| {
+        HttpError(StatusCode::NOT_FOUND, "there is no such page. The dashboard is at /.".into())
+    })?;
     let media_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
@@ -57,8 +64,12 @@ pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, HttpError> {
         (header::CACHE_CONTROL, "no-cache"),
         (header::VARY, "accept-encoding"),
     ];
-    let mentions =
-        |name, text| request.get(name).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(text));
+    let mentions = |name, text| {
+        request
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+            .is_some_and(|value| value.contains(text))
+    };
     Ok(if mentions(header::IF_NONE_MATCH, asset.etag) {
         (StatusCode::NOT_MODIFIED, headers).into_response()
     } else if mentions(header::ACCEPT_ENCODING, "br") {

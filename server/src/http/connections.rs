@@ -16,9 +16,15 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 pub const READ_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// After `stop` it ends once the requests under way have been answered.
-pub async fn serve(mut listener: TcpListener, router: Router, patience: Duration, stop: impl Future<Output = ()>) {
+pub async fn serve(
+    mut listener: TcpListener,
+    router: Router,
+    patience: Duration,
+    stop: impl Future<Output = ()>,
+) {
     let service = TowerToHyperService::new(router.layer(RequestBodyTimeoutLayer::new(patience)));
-    let (closing, mut stop) = (watch::Sender::new(()), std::pin::pin!(stop));
+    let closing = watch::Sender::new(());
+    let mut stop = std::pin::pin!(stop);
     loop {
         let (stream, _) = tokio::select! {
             accepted = Listener::accept(&mut listener) => accepted,
@@ -54,7 +60,8 @@ mod tests {
     #[tokio::test]
     async fn a_request_that_stalls_or_is_malformed_loses_its_connection() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, echo) = (listener.local_addr().unwrap(), Router::new().fallback(async |body: String| body));
+        let address = listener.local_addr().unwrap();
+        let echo = Router::new().fallback(async |body: String| body);
         tokio::spawn(serve(listener, echo, Duration::from_millis(300), std::future::pending()));
         let head = "POST / HTTP/1.1\r\nContent-Length: 4\r\n";
         for (sent, status) in [
@@ -63,7 +70,8 @@ mod tests {
             ("\0\r\n\r\n".into(), Some("400")),
             (format!("{head}\r\nhalo"), Some("200")),
         ] {
-            let (mut stream, mut reply) = (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
+            let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
+            let mut reply = String::new();
             stream.write_all(sent.as_bytes()).await.unwrap();
             stream.read_to_string(&mut reply).await.unwrap();
             assert_eq!(reply.split(' ').nth(1), status, "{sent}");

@@ -40,15 +40,15 @@ static HEADERS: LazyLock<[(HeaderName, HeaderValue); 5]> = LazyLock::new(|| {
 });
 
 pub async fn guard(State(server): SharedState, request: Request, next: Next) -> Response {
-    let mut response = match is_from_own_site(&server.access, request.headers()) {
-        true => next.run(request).await,
-        false => {
-            let cause =
-                "this server takes no requests from other websites. Behind a proxy, start it with --public-url.";
-            HttpError(StatusCode::FORBIDDEN, cause.into()).into_response()
-        }
+    let mut response = if is_from_own_site(&server.access, request.headers()) {
+        next.run(request).await
+    } else {
+        let cause = "this server takes no requests from other websites. Behind a proxy, start it with --public-url.";
+        HttpError(StatusCode::FORBIDDEN, cause.into()).into_response()
     };
-    HEADERS.iter().for_each(|(name, value)| _ = response.headers_mut().entry(name).or_insert_with(|| value.clone()));
+    HEADERS.iter().for_each(|(name, value)| {
+        _ = response.headers_mut().entry(name).or_insert_with(|| value.clone())
+    });
     server.metrics.count_request(response.status().as_u16());
     response
 }
@@ -61,15 +61,19 @@ fn is_from_own_site(access: &AccessControl, headers: &HeaderMap) -> bool {
     headers.get(header::ORIGIN).is_none_or(|origin| {
         let origin = origin.to_str().unwrap_or_default();
         origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host(headers)))
-            || access.public_url.as_ref().is_some_and(|url| url.origin().ascii_serialization() == origin)
+            || access
+                .public_url
+                .as_ref()
+                .is_some_and(|url| url.origin().ascii_serialization() == origin)
     })
 }
 
 /// Whether nothing shows a proxy. One that adds no header still gives itself away by the page's address, or as nginx does by HTTP/1.0.
 pub fn is_direct(request: &Parts) -> bool {
     let headers = &request.headers;
-    let is_local_page =
-        |page: &HeaderValue| Uri::try_from(page.as_bytes()).is_ok_and(|page| page.authority().is_some_and(is_loopback));
+    let is_local_page = |page: &HeaderValue| {
+        Uri::try_from(page.as_bytes()).is_ok_and(|page| page.authority().is_some_and(is_loopback))
+    };
     host(headers).parse().is_ok_and(|host| is_loopback(&host))
         && request.version != Version::HTTP_10
         && !PROXY_HEADERS.iter().any(|&name| headers.contains_key(name))

@@ -25,7 +25,8 @@ pub fn parameter(uri: &Uri, name: &str) -> Option<String> {
 
 /// Who sends an edit, with the revision that `If-Match` says they saw.
 pub fn author<'a>(caller: &'a Caller, headers: &'a HeaderMap) -> Author<'a> {
-    let named = headers.get(IF_MATCH).map(|value| value.to_str().unwrap_or_default().trim_matches('"'));
+    let named =
+        headers.get(IF_MATCH).map(|value| value.to_str().unwrap_or_default().trim_matches('"'));
     Author { name: &caller.name, seen_revision: named.filter(|&revision| revision != "*") }
 }
 
@@ -44,7 +45,10 @@ pub async fn bytes(request: Upload, limit: usize) -> Result<Bytes, HttpError> {
             format!("it is larger than the limit of {} MiB, or did not arrive whole.", limit >> 20),
         )
     };
-    let declared = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    let declared = request
+        .headers()
+        .get(CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     if declared > Some(limit as u64) {
         return Err(cause());
     }
@@ -57,6 +61,9 @@ pub async fn json<T: DeserializeOwned>(request: Upload, limit: usize) -> Result<
 }
 
 pub fn name(text: &str) -> Result<&str, HttpError> {
-    let is_sound = (1..=NAME_CHARACTERS_MAX).contains(&text.trim().chars().count()) && !text.contains(char::is_control);
-    is_sound.then(|| text.trim()).ok_or_else(|| bad_request("a name or title has 1 to 200 characters, on one line."))
+    let is_sound = (1..=NAME_CHARACTERS_MAX).contains(&text.trim().chars().count())
+        && !text.contains(char::is_control);
+    is_sound
+        .then(|| text.trim())
+        .ok_or_else(|| bad_request("a name or title has 1 to 200 characters, on one line."))
 }

@@ -32,9 +32,9 @@ use tower_http::compression::CompressionLayer;
 pub use assets::static_site;
 
 use crate::access::AccessControl;
+use crate::cost_model_cache::{CostModelCache, EditError};
 use crate::findings::FindingsMonitor;
 use crate::ingest::IngestQueue;
-use crate::cost_model_cache::{EditError, CostModelCache};
 use crate::metrics::ServerMetrics;
 use crate::store::Store;
 
@@ -57,10 +57,17 @@ pub fn router(server: AppState) -> Router {
     let add = |router: Router<_>, route: routes::Route| {
         router.route(
             &route.path,
-            route.handler.route_layer(from_fn_with_state((server.clone(), route.need), access::admit)),
+            route
+                .handler
+                .route_layer(from_fn_with_state((server.clone(), route.need), access::admit)),
         )
     };
-    let own_path = server.access.public_url.as_ref().map(|url| url.path().to_owned()).filter(|path| path != "/");
+    let own_path = server
+        .access
+        .public_url
+        .as_ref()
+        .map(|url| url.path().to_owned())
+        .filter(|path| path != "/");
     let router = routes::all()
         .into_iter()
         .fold(Router::new(), add)
@@ -73,7 +80,10 @@ pub fn router(server: AppState) -> Router {
         .with_state(server);
     // A proxy may or may not strip the path under which it shows the server.
     match own_path {
-        Some(path) => Router::new().without_v07_checks().nest_service(&path, router.clone()).fallback_service(router),
+        Some(path) => Router::new()
+            .without_v07_checks()
+            .nest_service(&path, router.clone())
+            .fallback_service(router),
         None => router,
     }
 }
@@ -82,8 +92,10 @@ async fn elsewhere(method: Method, uri: Uri, headers: HeaderMap) -> Result<Respo
     match uri.path() {
         path if path.starts_with(links::PREFIX) => Ok(links::gone()),
         path if path.starts_with("/api/") => {
-            let hint =
-                api::request(&uri).err().map(|error| error.to_string()).filter(|hint| hint.contains("Did you mean"));
+            let hint = api::request(&uri)
+                .err()
+                .map(|error| error.to_string())
+                .filter(|hint| hint.contains("Did you mean"));
             Err(HttpError(
                 StatusCode::NOT_FOUND,
                 hint.unwrap_or("there is no such route. /api/v1/openapi.json lists them.".into()),

@@ -27,10 +27,12 @@ pub async fn bills(State(server): SharedState) -> Json<Vec<LoadedBill>> {
 
 /// Each passes through a file, since Parquet is read from its end.
 async fn read_parts(form: &mut Multipart, folder: &Path) -> Result<BillFileReader, HttpError> {
-    let (mut parts, cut_short) = (BillFileReader::default(), |_| bad_request("the upload did not arrive whole."));
+    let mut parts = BillFileReader::default();
+    let cut_short = |_| bad_request("the upload did not arrive whole.");
     while let Some(mut field) = form.next_field().await.map_err(cut_short)? {
         let name: String = field.file_name().unwrap_or("a part").chars().take(200).collect();
-        let (mut file, mut length) = (tempfile::tempfile_in(folder).map_err(internal_error)?, 0);
+        let mut file = tempfile::tempfile_in(folder).map_err(internal_error)?;
+        let mut length = 0;
         while let Some(chunk) = field.chunk().await.map_err(cut_short)? {
             length += chunk.len();
             if length > PART_BYTES_MAX {
@@ -55,9 +57,13 @@ pub async fn load_bill(
     headers: HeaderMap,
     form: Result<Multipart, MultipartRejection>,
 ) -> Result<Json<Vec<String>>, HttpError> {
-    let mut form = form.map_err(|_| bad_request("send the bill's parts as multipart/form-data."))?;
+    let mut form =
+        form.map_err(|_| bad_request("send the bill's parts as multipart/form-data."))?;
     let _turn = LOADING.try_acquire().map_err(|_| {
-        HttpError(StatusCode::TOO_MANY_REQUESTS, "another bill is being loaded. Try again after it.".into())
+        HttpError(
+            StatusCode::TOO_MANY_REQUESTS,
+            "another bill is being loaded. Try again after it.".into(),
+        )
     })?;
     let read = read_parts(&mut form, &server.store.temp_dir()).await;
     // A browser that is still sending would not read the refusal.
@@ -78,12 +84,16 @@ pub async fn remove_bill(
     headers: HeaderMap,
     uri: Uri,
 ) -> Result<StatusCode, HttpError> {
-    let [account, period] = ["account", "period"]
-        .map(|name| input::parameter(&uri, name).ok_or_else(|| bad_request("give account and period.")));
-    let (account, period) = (account?, period?);
+    let [account, period] = ["account", "period"].map(|name| {
+        input::parameter(&uri, name).ok_or_else(|| bad_request("give account and period."))
+    });
+    let account = account?;
+    let period = period?;
     server
         .cache
-        .apply_month_end(input::author(&caller, &headers), |cost_model| month_end::remove_bill(cost_model, &account, &period))
+        .apply_month_end(input::author(&caller, &headers), |cost_model| {
+            month_end::remove_bill(cost_model, &account, &period)
+        })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -94,13 +104,16 @@ pub async fn close(
     headers: HeaderMap,
     uri: Uri,
 ) -> Result<StatusCode, HttpError> {
-    let (query, now) = (input::query(uri.query().unwrap_or_default())?, server.cache.now());
+    let query = input::query(uri.query().unwrap_or_default())?;
+    let now = server.cache.now();
     if query.costs.from.is_none() && query.costs.range.is_none() {
         return Err(bad_request("name the month to close, such as month=2026-11."));
     }
     server
         .cache
-        .apply_month_end(input::author(&caller, &headers), |cost_model| month_end::close_month(cost_model, &query.costs, now, &caller.name))
+        .apply_month_end(input::author(&caller, &headers), |cost_model| {
+            month_end::close_month(cost_model, &query.costs, now, &caller.name)
+        })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -113,7 +126,9 @@ pub async fn reopen(
 ) -> Result<StatusCode, HttpError> {
     server
         .cache
-        .apply_month_end(input::author(&caller, &headers), |cost_model| month_end::reopen_month(cost_model, input::last_part(&uri)))
+        .apply_month_end(input::author(&caller, &headers), |cost_model| {
+            month_end::reopen_month(cost_model, input::last_part(&uri))
+        })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,12 +6,14 @@ use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::{KnownValues, Scope};
-use slicebook_api::office::{NewSavedReport, NewToken, ChangeLogEntry, Role, SavedReport, AccessToken};
+use slicebook_api::office::{
+    AccessToken, ChangeLogEntry, NewSavedReport, NewToken, Role, SavedReport,
+};
 
 use super::input::{self, SMALL_BYTES_MAX};
-use super::{HttpError, AppState, SharedState, bad_request, internal_error, removed};
+use super::{AppState, HttpError, SharedState, bad_request, internal_error, removed};
 use crate::access::Caller;
-use crate::store::{Principal, CredentialKind, secret_hash};
+use crate::store::{CredentialKind, Principal, secret_hash};
 
 const SAVED_BY_ONE_MAX: usize = 500;
 const QUERY_BYTES_MAX: usize = 16 << 10;
@@ -32,20 +34,26 @@ pub async fn create_token(
     body: input::Upload,
 ) -> Result<impl IntoResponse, HttpError> {
     let NewToken { name, role } = input::json(body, SMALL_BYTES_MAX).await?;
-    let token = NewToken { name: input::name(&name)?.into(), role: role.validated().map_err(bad_request)? };
+    let token =
+        NewToken { name: input::name(&name)?.into(), role: role.validated().map_err(bad_request)? };
     if caller.is_local() && matches!(token.role, Role::Viewer { .. }) {
         let cause = "make an admin's token first. Once anyone has a token, everyone needs one, also on this machine.";
         return Err(HttpError(StatusCode::CONFLICT, cause.into()));
     }
     let token = server.store.create_token(&token, &caller.name).await.map_err(internal_error)?;
     // From now on loopback needs a sign-in too, and the page must stay open to show the token.
-    let cookie = match token.secret.as_ref().filter(|_| caller.is_local() && token.role == Role::Admin) {
-        Some(secret) => Some(server.sign_in(&headers, &Principal::Token { hash: secret_hash(secret) }).await?),
-        None => None,
-    };
+    let cookie =
+        match token.secret.as_ref().filter(|_| caller.is_local() && token.role == Role::Admin) {
+            Some(secret) => Some(
+                server.sign_in(&headers, &Principal::Token { hash: secret_hash(secret) }).await?,
+            ),
+            None => None,
+        };
     // Not in line with reports, since a busy server must not lose the only copy of a secret.
     let cost_model = server.cache.recent_model().await;
-    let token = tokio::task::block_in_place(|| token.with_filter_warning(&mut KnownValues::new(&cost_model, server.cache.now())));
+    let token = tokio::task::block_in_place(|| {
+        token.with_filter_warning(&mut KnownValues::new(&cost_model, server.cache.now()))
+    });
     Ok((AppendHeaders(cookie), Json(token)))
 }
 
@@ -55,12 +63,19 @@ pub async fn revoke_token(
     uri: Uri,
 ) -> Result<StatusCode, HttpError> {
     removed(
-        server.store.revoke(CredentialKind::Token, input::last_part(&uri), &caller.name).await.map_err(internal_error)?,
+        server
+            .store
+            .revoke(CredentialKind::Token, input::last_part(&uri), &caller.name)
+            .await
+            .map_err(internal_error)?,
         "token",
     )
 }
 
-pub async fn changes(State(server): SharedState, uri: Uri) -> Result<Json<Vec<ChangeLogEntry>>, HttpError> {
+pub async fn changes(
+    State(server): SharedState,
+    uri: Uri,
+) -> Result<Json<Vec<ChangeLogEntry>>, HttpError> {
     let before = input::parameter(&uri, "before").map(|number| number.parse()).transpose();
     let before = before.map_err(|_| bad_request("before: write a change's number."))?;
     server.store.changes(before.unwrap_or(i64::MAX)).await.map(Json).map_err(internal_error)
@@ -71,7 +86,9 @@ async fn visible(server: &AppState, caller: &Caller) -> Result<Vec<SavedReport>,
     let mut all = server.store.saved_reports(&caller.id).await.map_err(internal_error)?;
     let sees_all = caller.role.scope() == Some(Scope::Everything);
     all.retain(|saved| saved.may_delete || sees_all);
-    all.iter_mut().for_each(|saved| saved.may_delete |= caller.role == Role::Admin);
+    for saved in all.iter_mut() {
+        saved.may_delete |= caller.role == Role::Admin;
+    }
     Ok(all)
 }
 
@@ -88,9 +105,13 @@ pub async fn save_report(
     body: input::Upload,
 ) -> Result<StatusCode, HttpError> {
     let NewSavedReport { name, query } = input::json(body, SMALL_BYTES_MAX).await?;
-    let report = NewSavedReport { name: input::name(&name)?.into(), query: input::query(&query)?.to_string() };
+    let report = NewSavedReport {
+        name: input::name(&name)?.into(),
+        query: input::query(&query)?.to_string(),
+    };
     let all = server.store.saved_reports(&caller.id).await.map_err(internal_error)?;
-    if all.iter().filter(|saved| saved.may_delete && saved.name != report.name).count() >= SAVED_BY_ONE_MAX
+    if all.iter().filter(|saved| saved.may_delete && saved.name != report.name).count()
+        >= SAVED_BY_ONE_MAX
         || report.query.len() > QUERY_BYTES_MAX
     {
         return Err(bad_request("you can save 500 reports, each with a query of 16 KiB."));

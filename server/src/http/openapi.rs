@@ -61,9 +61,10 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
 }
 
 pub async fn serve() -> Json<Value> {
-    let settings =
-        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
-    let (mut schemas, mut paths) = (settings.into_generator(), json!({}));
+    let settings = SchemaSettings::draft2020_12()
+        .with(|settings| settings.definitions_path = "/components/schemas".into());
+    let mut schemas = settings.into_generator();
+    let mut paths = json!({});
     for route in routes::all() {
         paths[&route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut schemas);
     }

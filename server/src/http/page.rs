@@ -14,7 +14,11 @@ pub fn style_source(style: &str) -> String {
 
 /// A frozen page has the style of the release that made it.
 pub fn page(status: StatusCode, html: String) -> Response {
-    let style = html.split_once("<style>").and_then(|(_, rest)| rest.split_once("</style>")).unwrap_or_default().0;
+    let style = html
+        .split_once("<style>")
+        .and_then(|(_, rest)| rest.split_once("</style>"))
+        .unwrap_or_default()
+        .0;
     let policy = format!(
         "default-src 'none'; style-src {}; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
         style_source(style)

@@ -19,7 +19,10 @@ const MEANINGS: [(&str, &str); 26] = [
     ("percentile", "The concurrent demand that a scenario is sized for"),
     ("team", "Whose statement it is"),
     ("gauge", "What the heatmap draws: kernel, sm, tensor, bandwidth or memory"),
-    ("batching_gain", "How many times the throughput continuous batching gives, from 1 to 10. Usually 2"),
+    (
+        "batching_gain",
+        "How many times the throughput continuous batching gives, from 1 to 10. Usually 2",
+    ),
     ("headroom", "The percent that is added to a workload's memory peak. Usually 15"),
     ("measured", "Whether a scenario's workloads need what they were measured to need"),
     ("state", "Which findings: open, muted, resolved or all"),

@@ -15,10 +15,12 @@ use slicebook_analysis::efficiency::Efficiency;
 use slicebook_analysis::findings::listing::{BudgetList, FindingList};
 use slicebook_analysis::findings::{BudgetEdit, FindingOverrideEdit};
 use slicebook_api::office::{
-    ShareLink, NewLink, NewSavedReport, NewStatementLinks, NewToken, ChangeLogEntry, SavedReport, Session, AccessToken,
+    AccessToken, ChangeLogEntry, NewLink, NewSavedReport, NewStatementLinks, NewToken, SavedReport,
+    Session, ShareLink,
 };
 use slicebook_api::{
-    AuditLog, Charges, EfficiencyPage, FindingsPage, FleetView, Overview, Ownership, PriceList, DataSources, Suggestions, Endpoint,
+    AuditLog, Charges, DataSources, EfficiencyPage, Endpoint, FindingsPage, FleetView, Overview,
+    Ownership, PriceList, Suggestions,
 };
 use slicebook_collector::wire::{self, IngestReceipt};
 use slicebook_model::usage::NodeUsage;
@@ -57,12 +59,26 @@ fn json<T: JsonSchema>() -> Payload {
 }
 
 /// `line` is a method and a path, which is within the API unless it begins with a slash.
-fn route<T: 'static>(line: &str, need: RequiredRole, handler: impl Handler<T, Arc<AppState>>, summary: &'static str) -> Route {
+fn route<T: 'static>(
+    line: &str,
+    need: RequiredRole,
+    handler: impl Handler<T, Arc<AppState>>,
+    summary: &'static str,
+) -> Route {
     let (method, path) = line.split_once(' ').expect("a method and a path");
     let method: Method = method.parse().expect("a method");
     let handler = on(MethodFilter::try_from(method.clone()).expect("a usual method"), handler);
     let path = if path.starts_with('/') { path.into() } else { format!("/api/v1/{path}") };
-    Route { method, path, need, summary, parameters: Vec::new(), takes: Payload::Empty, gives: Payload::Empty, handler }
+    Route {
+        method,
+        path,
+        need,
+        summary,
+        parameters: Vec::new(),
+        takes: Payload::Empty,
+        gives: Payload::Empty,
+        handler,
+    }
 }
 
 impl Route {
@@ -80,7 +96,8 @@ impl Route {
 }
 
 /// The parameters that say which month is closed, and in what form.
-const CLOSING: &[&str] = &["range", "from", "to", "month", "tz", "filter", "group_by", "share_idle"];
+const CLOSING: &[&str] =
+    &["range", "from", "to", "month", "tz", "filter", "group_by", "share_idle"];
 
 fn of_topic(endpoint: Endpoint) -> Route {
     let (gives, summary) = match endpoint {
@@ -92,10 +109,14 @@ fn of_topic(endpoint: Endpoint) -> Route {
         Endpoint::Dashboard => (json::<Dashboard>(), "All that the report page shows"),
         Endpoint::Suggestions => (json::<Suggestions>(), "The values of a dimension"),
         Endpoint::Charges => (json::<Charges>(), "The arithmetic behind a figure"),
-        Endpoint::Efficiency => (json::<Efficiency>(), "What held GPUs did, where the money went, and what tokens cost"),
+        Endpoint::Efficiency => {
+            (json::<Efficiency>(), "What held GPUs did, where the money went, and what tokens cost")
+        }
         Endpoint::EfficiencyCsv => (CSV, "Its rows as CSV"),
         Endpoint::EfficiencyHtml => (HTML, "The same with its pictures, as one file"),
-        Endpoint::EfficiencyPage => (json::<EfficiencyPage>(), "All that the efficiency page shows"),
+        Endpoint::EfficiencyPage => {
+            (json::<EfficiencyPage>(), "All that the efficiency page shows")
+        }
         Endpoint::Findings => (json::<FindingList>(), "Findings, and each node's state"),
         Endpoint::FindingsCsv => (CSV, "A line for each finding"),
         Endpoint::FindingsPage => (json::<FindingsPage>(), "All that the Findings page shows"),
@@ -108,13 +129,19 @@ fn of_topic(endpoint: Endpoint) -> Route {
         Endpoint::Prices => (json::<PriceList>(), "Each node type's price"),
         Endpoint::PricesCsv => (CSV, "Your price rows, as a price file"),
         Endpoint::Ownership => (json::<Ownership>(), "The ownership rules"),
-        Endpoint::Statements => (json::<Statements>(), "A month's statements, or with `team` one with its rows"),
+        Endpoint::Statements => {
+            (json::<Statements>(), "A month's statements, or with `team` one with its rows")
+        }
         Endpoint::StatementsCsv => (CSV, "A line for each team"),
         Endpoint::StatementHtml => (HTML, "One team's statement, as one file"),
-        Endpoint::Reconciliation => (json::<Reconciliation>(), "A month's bill beside what was allocated"),
+        Endpoint::Reconciliation => {
+            (json::<Reconciliation>(), "A month's bill beside what was allocated")
+        }
     };
     let need = if endpoint.needs_unrestricted_scope() { WholeFleet } else { Viewer };
-    route(&format!("GET {}", endpoint.name()), need, api::ask, summary).with(&described(&endpoint.parameters())).gives(gives)
+    route(&format!("GET {}", endpoint.name()), need, api::ask, summary)
+        .with(&described(&endpoint.parameters()))
+        .gives(gives)
 }
 
 #[rustfmt::skip]

@@ -16,8 +16,12 @@ use super::secret::CredentialKind;
 const ROWS_PER_INSERT: usize = 500;
 const BYTES_PER_INSERT: usize = 4 << 20;
 /// What tells a running server that all it has read is void.
-const REVISIONS: [(&str, &str); 4] =
-    [("clusters", "removals"), ("settings", "revision"), ("rollup_states", "erasures"), ("inspections", "revision")];
+const REVISIONS: [(&str, &str); 4] = [
+    ("clusters", "removals"),
+    ("settings", "revision"),
+    ("rollup_states", "erasures"),
+    ("inspections", "revision"),
+];
 
 enum Cell {
     Null,
@@ -32,7 +36,11 @@ impl Cell {
             return Ok(Cell::Null);
         }
         let text = |_| row.try_get(place).map(Cell::Text);
-        Ok(row.try_get(place).map(Cell::Number).or_else(text).or_else(|_| row.try_get(place).map(Cell::Bytes))?)
+        Ok(row
+            .try_get(place)
+            .map(Cell::Number)
+            .or_else(text)
+            .or_else(|_| row.try_get(place).map(Cell::Bytes))?)
     }
 
     fn length(&self) -> usize {
@@ -65,7 +73,8 @@ impl Store {
     /// `backup` is new. It gets this database as it was at one moment.
     pub async fn back_up_to(&self, backup: &Store) -> Result<()> {
         let tables = backup.tables().await?;
-        let (mut source, mut target) = (self.begin_reading().await?, backup.begin_writing().await?);
+        let mut source = self.begin_reading().await?;
+        let mut target = backup.begin_writing().await?;
         replace(&tables, &mut source, &mut target).await?;
         target.commit().await?;
         drop(source);
@@ -73,9 +82,16 @@ impl Store {
     }
 
     /// All or nothing. `blank` is a new SQLite database, by whose word the backup's own names stay out of any statement.
-    pub async fn restore(&self, backup: &Store, blank: &Store, may_replace: bool, by: &str) -> Result<()> {
+    pub async fn restore(
+        &self,
+        backup: &Store,
+        blank: &Store,
+        may_replace: bool,
+        by: &str,
+    ) -> Result<()> {
         let tables = blank.tables().await?;
-        let (mut source, mut target) = (backup.begin_reading().await?, self.begin_writing().await?);
+        let mut source = backup.begin_reading().await?;
+        let mut target = self.begin_writing().await?;
         ensure!(
             may_replace || is_unused(&mut target).await?,
             "{} already holds data or tokens, and nothing was changed. Add --replace to give all of that up",
@@ -110,12 +126,18 @@ impl Store {
 
 /// By the record of changes: each one's kind and id.
 async fn revocations(connection: &mut AnyConnection) -> Result<Vec<(CredentialKind, String)>> {
-    let all: Vec<String> = sqlx::query_scalar("SELECT what FROM changes ORDER BY number").fetch_all(connection).await?;
+    let all: Vec<String> = sqlx::query_scalar("SELECT what FROM changes ORDER BY number")
+        .fetch_all(connection)
+        .await?;
     Ok(all.iter().filter_map(|what| CredentialKind::revoked_by(what)).collect())
 }
 
 /// A backup must let nobody back in who has been shut out or has signed out since.
-async fn revoke_again(connection: &mut AnyConnection, revoked: Vec<(CredentialKind, String)>, by: &str) -> Result<()> {
+async fn revoke_again(
+    connection: &mut AnyConnection,
+    revoked: Vec<(CredentialKind, String)>,
+    by: &str,
+) -> Result<()> {
     let on_record: HashSet<_> = revocations(connection).await?.into_iter().collect();
     for (kind, id) in revoked.into_iter().filter(|each| !on_record.contains(each)) {
         // It stays on record even if this backup lacks it, since another may have it.
@@ -127,21 +149,31 @@ async fn revoke_again(connection: &mut AnyConnection, revoked: Vec<(CredentialKi
     Ok(())
 }
 
-async fn replace(tables: &[String], source: &mut AnyConnection, target: &mut AnyConnection) -> Result<()> {
+async fn replace(
+    tables: &[String],
+    source: &mut AnyConnection,
+    target: &mut AnyConnection,
+) -> Result<()> {
     for table in tables.iter().rev() {
         sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *target).await?;
     }
     for table in tables {
-        let (mut rows, mut waiting, mut bytes) =
-            (sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(&mut *source), Vec::new(), 0);
+        let mut rows =
+            sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(&mut *source);
+        let mut waiting = Vec::new();
+        let mut bytes = 0;
         let mut into = String::new();
         while let Some(row) = rows.try_next().await? {
             if into.is_empty() {
-                let names: Vec<String> =
-                    row.columns().iter().map(|column| format!("\"{}\"", column.name().replace('"', "\"\""))).collect();
+                let names: Vec<String> = row
+                    .columns()
+                    .iter()
+                    .map(|column| format!("\"{}\"", column.name().replace('"', "\"\"")))
+                    .collect();
                 into = format!("{table} ({})", names.join(", "));
             }
-            let cells = (0..row.len()).map(|place| Cell::of(&row, place)).collect::<Result<Vec<_>>>()?;
+            let cells =
+                (0..row.len()).map(|place| Cell::of(&row, place)).collect::<Result<Vec<_>>>()?;
             bytes += cells.iter().map(Cell::length).sum::<usize>();
             waiting.push(cells);
             if waiting.len() == ROWS_PER_INSERT || bytes >= BYTES_PER_INSERT {
@@ -157,11 +189,19 @@ async fn replace(tables: &[String], source: &mut AnyConnection, target: &mut Any
 /// A null is written out, since PostgreSQL would want a bound one's type.
 async fn insert(connection: &mut AnyConnection, into: &str, rows: Vec<Vec<Cell>>) -> Result<()> {
     let mut numbers = 1..;
-    let mut place =
-        |cell: &Cell| if let Cell::Null = cell { "NULL".into() } else { format!("${}", numbers.next().unwrap_or(0)) };
-    let lists: Vec<String> =
-        rows.iter().map(|row| format!("({})", row.iter().map(&mut place).collect::<Vec<_>>().join(", "))).collect();
-    let mut insert = sqlx::query(AssertSqlSafe(format!("INSERT INTO {into} VALUES {}", lists.join(", "))));
+    let mut place = |cell: &Cell| {
+        if let Cell::Null = cell {
+            "NULL".into()
+        } else {
+            format!("${}", numbers.next().unwrap_or(0))
+        }
+    };
+    let lists: Vec<String> = rows
+        .iter()
+        .map(|row| format!("({})", row.iter().map(&mut place).collect::<Vec<_>>().join(", ")))
+        .collect();
+    let mut insert =
+        sqlx::query(AssertSqlSafe(format!("INSERT INTO {into} VALUES {}", lists.join(", "))));
     for cell in rows.into_iter().flatten() {
         insert = match cell {
             Cell::Null => insert,

@@ -22,8 +22,11 @@ fn read(mut file: &File) -> Result<([u8; HEADER_BYTES], [u8; 4])> {
     file.rewind()?;
     file.read_exact(&mut header)?;
     let mut unsealed = header;
-    [CHECKSUM_AT, MARK_AT].into_iter().for_each(|place| unsealed[place..place + 4].fill(0));
-    let (mut hasher, mut rest) = (Sha256::new_with_prefix(unsealed), BufReader::with_capacity(1 << 20, file));
+    for place in [CHECKSUM_AT, MARK_AT] {
+        unsealed[place..place + 4].fill(0);
+    }
+    let mut hasher = Sha256::new_with_prefix(unsealed);
+    let mut rest = BufReader::with_capacity(1 << 20, file);
     while let piece @ [_, ..] = rest.fill_buf()? {
         hasher.update(piece);
         let length = piece.len();

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use slicebook_model::cluster::{Batch, FactsError, Node, ClusterObject, BatchSource};
+use slicebook_model::cluster::{Batch, BatchSource, ClusterObject, FactsError, Node};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span, rfc3339};
+use slicebook_model::time::{Span, Timestamp, rfc3339};
 use sqlx::AnyConnection;
 
 use super::digest;
@@ -27,8 +27,10 @@ pub struct FactBlock {
 /// What a node is stored under, and what the same node may have been stored under.
 /// Prometheus knows no UID, so there a name with its creation must do, unless both copies have UIDs that differ.
 fn identify(node: &Node) -> (Vec<Text>, Vec<Text>) {
-    let birth = |mark: &str, name: &str| Some(Text::from(format!("{mark}{name}@{}", node.meta.created?)));
-    let provided = node.provider_id.as_ref().filter(|id| !id.is_empty()).and_then(|id| birth("", id));
+    let birth =
+        |mark: &str, name: &str| Some(Text::from(format!("{mark}{name}@{}", node.meta.created?)));
+    let provided =
+        node.provider_id.as_ref().filter(|id| !id.is_empty()).and_then(|id| birth("", id));
     let [with_uid, without_uid] = ["named:", "scraped:"].map(|mark| birth(mark, &node.meta.name));
     let (own, rival) = match node.meta.uid.clone() {
         uid if uid.is_empty() => ([without_uid.clone(), None], [with_uid, without_uid]),
@@ -40,9 +42,11 @@ fn identify(node: &Node) -> (Vec<Text>, Vec<Text>) {
 impl FactBlock {
     pub fn from_batch(batch: &Batch) -> FactBlock {
         let json = serde_json::to_vec(batch).expect("a batch has only text keys");
-        let nodes =
-            batch.all_objects().filter_map(|object| if let ClusterObject::Node(node) = object { Some(node) } else { None });
-        let (mut identities, mut rivals) = (BTreeSet::new(), BTreeMap::new());
+        let nodes = batch.all_objects().filter_map(|object| {
+            if let ClusterObject::Node(node) = object { Some(node) } else { None }
+        });
+        let mut identities = BTreeSet::new();
+        let mut rivals = BTreeMap::new();
         for node in nodes {
             let (own, rival) = identify(node);
             rivals.extend(rival.into_iter().map(|identity| (identity, node.meta.name.clone())));
@@ -53,7 +57,8 @@ impl FactBlock {
             source: batch.source,
             covered: batch.covered,
             digest: digest(&json),
-            body: zstd::bulk::compress(&json, zstd::DEFAULT_COMPRESSION_LEVEL).expect("memory takes any write"),
+            body: zstd::bulk::compress(&json, zstd::DEFAULT_COMPRESSION_LEVEL)
+                .expect("memory takes any write"),
             identities,
             rivals,
         }
@@ -65,7 +70,8 @@ impl FactBlock {
             let owner = sqlx::query_scalar(
                 "SELECT cluster FROM nodes JOIN blocks ON digest = block WHERE identity = $1 LIMIT 1",
             );
-            let owner: Option<String> = owner.bind(identity.as_str()).fetch_optional(&mut *connection).await?;
+            let owner: Option<String> =
+                owner.bind(identity.as_str()).fetch_optional(&mut *connection).await?;
             if let Some(owner) = owner.filter(|owner| *owner != self.cluster) {
                 bail!(FactsError::NodeInTwoClusters {
                     node: name.clone(),
@@ -78,8 +84,13 @@ impl FactBlock {
     }
 
     /// Stores it as its cluster's next revision. Returns whether it was new.
-    pub(super) async fn add(&self, connection: &mut AnyConnection, loose_since: Option<Timestamp>) -> Result<bool> {
-        let known = sqlx::query_scalar("SELECT revision FROM clusters WHERE name = $1").bind(self.cluster.as_str());
+    pub(super) async fn add(
+        &self,
+        connection: &mut AnyConnection,
+        loose_since: Option<Timestamp>,
+    ) -> Result<bool> {
+        let known = sqlx::query_scalar("SELECT revision FROM clusters WHERE name = $1")
+            .bind(self.cluster.as_str());
         let revision = known.fetch_optional(&mut *connection).await?.unwrap_or(0_i64) + 1;
         if revision == 1 {
             let insert = sqlx::query("INSERT INTO clusters (name, revision) VALUES ($1, 0)");
@@ -103,9 +114,19 @@ impl FactBlock {
             "INSERT INTO blocks (digest, cluster, revision, source, starts, ends, loose_since, format, body) \
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
         );
-        let insert = insert.bind(&self.digest).bind(self.cluster.as_str()).bind(revision).bind(self.source.name());
+        let insert = insert
+            .bind(&self.digest)
+            .bind(self.cluster.as_str())
+            .bind(revision)
+            .bind(self.source.name());
         let insert = insert.bind(self.covered.start).bind(self.covered.end).bind(loose_since);
-        if insert.bind(i64::from(Batch::FORMAT)).bind(&self.body).execute(&mut *connection).await?.rows_affected() == 0
+        if insert
+            .bind(i64::from(Batch::FORMAT))
+            .bind(&self.body)
+            .execute(&mut *connection)
+            .await?
+            .rows_affected()
+            == 0
         {
             return Ok(false);
         }
@@ -118,16 +139,25 @@ impl FactBlock {
 }
 
 /// For a watched period only the watch's nodes count, so another cluster's under its name would be in no figure.
-pub(super) async fn check_against_watch(blocks: &[FactBlock], connection: &mut AnyConnection) -> Result<()> {
+pub(super) async fn check_against_watch(
+    blocks: &[FactBlock],
+    connection: &mut AnyConnection,
+) -> Result<()> {
     let mut imports: BTreeMap<(&Text, Span), BTreeMap<&Text, &Text>> = BTreeMap::new();
-    for block in blocks.iter().filter(|block| block.source != BatchSource::Watch && !block.rivals.is_empty()) {
+    for block in
+        blocks.iter().filter(|block| block.source != BatchSource::Watch && !block.rivals.is_empty())
+    {
         imports.entry((&block.cluster, block.covered)).or_default().extend(&block.rivals);
     }
     'imports: for ((cluster, covered), nodes) in imports {
         let watched = sqlx::query_scalar(
             "SELECT MIN(starts) FROM blocks WHERE cluster = $1 AND source = $2 AND ends > $3 AND starts < $4 AND starts < ends",
         );
-        let watched = watched.bind(cluster.as_str()).bind(BatchSource::Watch.name()).bind(covered.start).bind(covered.end);
+        let watched = watched
+            .bind(cluster.as_str())
+            .bind(BatchSource::Watch.name())
+            .bind(covered.start)
+            .bind(covered.end);
         let Some::<Timestamp>(since) = watched.fetch_one(&mut *connection).await? else { continue };
         for identity in nodes.keys() {
             let known = sqlx::query(
@@ -153,8 +183,16 @@ pub(super) async fn check_against_watch(blocks: &[FactBlock], connection: &mut A
 }
 
 pub(super) async fn delete(connection: &mut AnyConnection, digest: &str) -> Result<bool> {
-    sqlx::query("DELETE FROM nodes WHERE block = $1").bind(digest).execute(&mut *connection).await?;
-    Ok(sqlx::query("DELETE FROM blocks WHERE digest = $1").bind(digest).execute(connection).await?.rows_affected() == 1)
+    sqlx::query("DELETE FROM nodes WHERE block = $1")
+        .bind(digest)
+        .execute(&mut *connection)
+        .await?;
+    Ok(sqlx::query("DELETE FROM blocks WHERE digest = $1")
+        .bind(digest)
+        .execute(connection)
+        .await?
+        .rows_affected()
+        == 1)
 }
 
 /// Packs the objects of one file.
@@ -177,7 +215,8 @@ impl FactBlockBuilder {
     }
 
     pub fn finish(mut self) -> Vec<FactBlock> {
-        self.blocks.extend((!self.batch.objects.is_empty()).then(|| FactBlock::from_batch(&self.batch)));
+        self.blocks
+            .extend((!self.batch.objects.is_empty()).then(|| FactBlock::from_batch(&self.batch)));
         self.blocks
     }
 }
@@ -186,9 +225,13 @@ impl FactBlockBuilder {
 pub(super) type Stored = (i64, i64, String, Vec<u8>);
 
 pub(super) fn unpack((_, format, expected, body): &Stored) -> Result<Batch> {
-    ensure!(*format <= Batch::FORMAT.into(), "it holds facts from a newer Slicebook. Upgrade this one.");
+    ensure!(
+        *format <= Batch::FORMAT.into(),
+        "it holds facts from a newer Slicebook. Upgrade this one."
+    );
     let json = zstd::decode_all(&body[..]).ok().filter(|json| digest(json) == *expected);
-    let json =
-        json.with_context(|| format!("block {expected} is damaged. Restore the database from a sound backup."))?;
+    let json = json.with_context(|| {
+        format!("block {expected} is damaged. Restore the database from a sound backup.")
+    })?;
     Ok(serde_json::from_slice(&json)?)
 }

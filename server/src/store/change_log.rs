@@ -27,7 +27,12 @@ impl Store {
             query.bind(before).bind(RECORDS_PER_PAGE).fetch_all(&self.pool).await?;
         Ok(rows
             .into_iter()
-            .map(|(number, time, by, what)| ChangeLogEntry { number, time: rfc3339(time), by: by.into(), what })
+            .map(|(number, time, by, what)| ChangeLogEntry {
+                number,
+                time: rfc3339(time),
+                by: by.into(),
+                what,
+            })
             .collect())
     }
 }

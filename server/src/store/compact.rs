@@ -3,7 +3,7 @@
 use anyhow::Result;
 use slicebook_model::cluster::{Batch, BatchSource};
 use slicebook_model::delivery::DeliveryContent;
-use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::time::{HOUR, Span, Timestamp};
 use slicebook_model::usage::NodeUsage;
 use slicebook_model::usage::rollup::Rollup;
 use tokio::task::spawn_blocking;
@@ -24,7 +24,8 @@ impl Store {
         let clusters = sqlx::query_scalar(
             "SELECT cluster FROM blocks WHERE loose_since IS NOT NULL GROUP BY cluster HAVING COUNT(*) >= $1 OR MIN(loose_since) < $2",
         );
-        let clusters: Vec<String> = clusters.bind(BLOCKS_PER_MERGE).bind(now - HOUR).fetch_all(&self.pool).await?;
+        let clusters: Vec<String> =
+            clusters.bind(BLOCKS_PER_MERGE).bind(now - HOUR).fetch_all(&self.pool).await?;
         for cluster in &clusters {
             self.merge_facts(cluster).await?;
         }
@@ -43,8 +44,10 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT revision, format, digest, body FROM blocks WHERE cluster = $1 AND loose_since IS NOT NULL ORDER BY loose_since LIMIT $2",
         );
-        let mut loose: Vec<block::Stored> = query.bind(cluster).bind(BLOCKS_PER_MERGE).fetch_all(&self.pool).await?;
-        let sums = loose.iter().scan(0, |sum, stored| Some(std::mem::replace(sum, *sum + stored.3.len())));
+        let mut loose: Vec<block::Stored> =
+            query.bind(cluster).bind(BLOCKS_PER_MERGE).fetch_all(&self.pool).await?;
+        let sums =
+            loose.iter().scan(0, |sum, stored| Some(std::mem::replace(sum, *sum + stored.3.len())));
         loose.truncate(sums.take_while(|&before| before < MERGED_BYTES_MAX).count());
         let merge = move || {
             let batches = Batch::merged(loose.iter().map(block::unpack).collect::<Result<_>>()?);
@@ -72,20 +75,35 @@ impl Store {
         );
         let rows: Vec<(i64, i64, i64, Vec<u8>)> =
             query.bind(cluster).bind(node).bind(DELIVERIES_PER_MERGE).fetch_all(&self.pool).await?;
-        let (Some(&(received, epoch, sequence, _)), count) = (rows.last(), rows.len()) else { return Ok(()) };
+        let (Some(&(received, epoch, sequence, _)), count) = (rows.last(), rows.len()) else {
+            return Ok(());
+        };
         let names = [cluster, node].map(String::from);
         let merge = move || {
             let contents = rows.iter().map(|row| delivered(&row.3)).collect::<Result<Vec<_>>>()?;
             if names[1].is_empty() {
                 let digest = Rollup::merged(contents.iter().map(DeliveryContent::rollup));
-                return Ok(vec![UsageBlock::from_rollup(&names[0], "", BatchSource::Watch, digest)]);
+                return Ok(vec![UsageBlock::from_rollup(
+                    &names[0],
+                    "",
+                    BatchSource::Watch,
+                    digest,
+                )]);
             }
-            let mut parts: Vec<_> =
-                contents.into_iter().filter_map(|content| Some((content.covered, content.usage?))).collect();
+            let mut parts: Vec<_> = contents
+                .into_iter()
+                .filter_map(|content| Some((content.covered, content.usage?)))
+                .collect();
             let periods = Span::union(parts.iter().map(|&(span, _)| span));
             let block = |covered: Span| {
                 let own = parts.extract_if(.., |(span, _)| span.overlap(covered).is_some());
-                UsageBlock::from_samples(&names[0], &names[1], BatchSource::Node, covered, NodeUsage::merged(own.map(|(_, usage)| usage)))
+                UsageBlock::from_samples(
+                    &names[0],
+                    &names[1],
+                    BatchSource::Node,
+                    covered,
+                    NodeUsage::merged(own.map(|(_, usage)| usage)),
+                )
             };
             periods.into_iter().map(block).collect::<Result<Vec<_>>>()
         };

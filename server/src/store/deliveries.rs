@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use slicebook_model::cluster::FactsError;
-use slicebook_model::delivery::{KnownCollector, Delivery, DeliveryGap, COLLECTOR_HISTORY, SILENT_AFTER};
+use slicebook_model::delivery::{
+    COLLECTOR_HISTORY, Delivery, DeliveryGap, KnownCollector, SILENT_AFTER,
+};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection};
@@ -64,25 +66,36 @@ impl PreparedBatch {
             "SELECT first, last, starts, ends, last_digest FROM receipts \
              WHERE cluster = $1 AND node = $2 AND epoch = $3 AND first <= $4 ORDER BY first DESC LIMIT 1",
         );
-        let receipt = receipt.bind(self.epoch).bind(self.sequence).fetch_optional(&mut *connection).await?;
+        let receipt =
+            receipt.bind(self.epoch).bind(self.sequence).fetch_optional(&mut *connection).await?;
         let receipt: Option<(i64, i64, i64, i64, String)> =
             receipt.as_ref().map(sqlx::FromRow::from_row).transpose()?;
         let (first, covered) = match receipt {
             Some((_, last, .., digest)) if last == self.sequence && digest != self.digest => {
-                return Ok(IngestOutcome::Refused("another batch with the same id has been stored.".into()));
+                return Ok(IngestOutcome::Refused(
+                    "another batch with the same id has been stored.".into(),
+                ));
             }
-            Some((first, last, ..)) if last >= self.sequence => return self.taken(connection, first, false).await,
-            Some((first, last, start, end, _)) if last + 1 == self.sequence && self.covered.seconds() == 0 => {
+            Some((first, last, ..)) if last >= self.sequence => {
+                return self.taken(connection, first, false).await;
+            }
+            Some((first, last, start, end, _))
+                if last + 1 == self.sequence && self.covered.seconds() == 0 =>
+            {
                 (first, Span::new(start, end))
             }
-            Some((first, last, start, end, _)) if last + 1 == self.sequence && end == self.covered.start => {
+            Some((first, last, start, end, _))
+                if last + 1 == self.sequence && end == self.covered.start =>
+            {
                 (first, Span::new(start, self.covered.end))
             }
             _ => (self.sequence, self.covered),
         };
         if let Some(block) = &self.facts {
             match block.check(connection).await {
-                Err(error) if error.is::<FactsError>() => return Ok(IngestOutcome::Refused(error.to_string())),
+                Err(error) if error.is::<FactsError>() => {
+                    return Ok(IngestOutcome::Refused(error.to_string()));
+                }
                 checked => checked?,
             }
             block.add(connection, Some(now)).await?;
@@ -91,13 +104,24 @@ impl PreparedBatch {
             let insert = self.query(
                 "INSERT INTO inbox (cluster, node, received, epoch, sequence, body) VALUES ($1, $2, $3, $4, $5, $6)",
             );
-            insert.bind(now).bind(self.epoch).bind(self.sequence).bind(body).execute(&mut *connection).await?;
+            insert
+                .bind(now)
+                .bind(self.epoch)
+                .bind(self.sequence)
+                .bind(body)
+                .execute(&mut *connection)
+                .await?;
         }
         let receive = self.query(
             "INSERT INTO receipts (cluster, node, epoch, first, last, starts, ends, last_digest) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
              ON CONFLICT (cluster, node, epoch, first) DO UPDATE SET last = $5, ends = $7, last_digest = $8",
         );
-        let receive = receive.bind(self.epoch).bind(first).bind(self.sequence).bind(covered.start).bind(covered.end);
+        let receive = receive
+            .bind(self.epoch)
+            .bind(first)
+            .bind(self.sequence)
+            .bind(covered.start)
+            .bind(covered.end);
         receive.bind(&self.digest).execute(&mut *connection).await?;
         for gap in &self.gaps {
             self.add_gap(connection, gap).await?;
@@ -109,12 +133,21 @@ impl PreparedBatch {
              status = CASE WHEN collectors.made <= $4 THEN $5 ELSE collectors.status END, \
              made = CASE WHEN collectors.made <= $4 THEN $4 ELSE collectors.made END",
         );
-        hear.bind(now).bind(self.covered.start).bind(&self.status).execute(&mut *connection).await?;
+        hear.bind(now)
+            .bind(self.covered.start)
+            .bind(&self.status)
+            .execute(&mut *connection)
+            .await?;
         self.taken(connection, first, true).await
     }
 
     /// `first` begins the run of deliveries that this one is in.
-    async fn taken(&self, connection: &mut AnyConnection, first: i64, is_new: bool) -> Result<IngestOutcome> {
+    async fn taken(
+        &self,
+        connection: &mut AnyConnection,
+        first: i64,
+        is_new: bool,
+    ) -> Result<IngestOutcome> {
         let before =
             self.query("SELECT first FROM receipts WHERE cluster = $1 AND node = $2 AND epoch = $3 AND last = $4");
         let follows_hole = first == self.sequence
@@ -124,15 +157,19 @@ impl PreparedBatch {
     }
 
     async fn add_gap(&self, connection: &mut AnyConnection, gap: &DeliveryGap) -> Result<()> {
-        let query = |statement| self.query(statement).bind(gap.cause.name()).bind(gap.span.start).bind(gap.span.end);
+        let query = |statement| {
+            self.query(statement).bind(gap.cause.name()).bind(gap.span.start).bind(gap.span.end)
+        };
         let lengthen = query(
             "UPDATE gaps SET ends = CASE WHEN ends < $5 THEN $5 ELSE ends END \
              WHERE cluster = $1 AND node = $2 AND cause = $3 AND starts <= $4 AND ends >= $4",
         );
         if lengthen.execute(&mut *connection).await?.rows_affected() == 0 {
-            query("INSERT INTO gaps (cluster, node, cause, starts, ends) VALUES ($1, $2, $3, $4, $5)")
-                .execute(connection)
-                .await?;
+            query(
+                "INSERT INTO gaps (cluster, node, cause, starts, ends) VALUES ($1, $2, $3, $4, $5)",
+            )
+            .execute(connection)
+            .await?;
         }
         Ok(())
     }
@@ -140,7 +177,11 @@ impl PreparedBatch {
 
 impl Store {
     /// In one transaction, since each commit waits for the disk.
-    pub async fn store_batches(&self, parcels: &[PreparedBatch], now: Timestamp) -> Result<Vec<IngestOutcome>> {
+    pub async fn store_batches(
+        &self,
+        parcels: &[PreparedBatch],
+        now: Timestamp,
+    ) -> Result<Vec<IngestOutcome>> {
         let mut transaction = self.begin_writing().await?;
         let mut verdicts = Vec::new();
         for parcel in parcels {
@@ -150,12 +191,23 @@ impl Store {
         Ok(verdicts)
     }
 
-    pub async fn record_refusal(&self, cluster: &str, node: &str, cause: &str, now: Timestamp) -> Result<()> {
+    pub async fn record_refusal(
+        &self,
+        cluster: &str,
+        node: &str,
+        cause: &str,
+        now: Timestamp,
+    ) -> Result<()> {
         let note = sqlx::query(
             "INSERT INTO collectors (cluster, node, seen, made, status, refused, refusal) VALUES ($1, $2, $3, 0, '{}', $3, $4) \
              ON CONFLICT (cluster, node) DO UPDATE SET seen = $3, refused = $3, refusal = $4",
         );
-        note.bind(cluster).bind(storable(node)).bind(now).bind(storable(cause)).execute(&self.pool).await?;
+        note.bind(cluster)
+            .bind(storable(node))
+            .bind(now)
+            .bind(storable(cause))
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
@@ -169,21 +221,36 @@ impl Store {
             query.bind(SILENT_AFTER).bind(since).fetch_all(&self.pool).await?;
         let mut roster = BTreeMap::new();
         for (cluster, node, seen, status, refusal) in rows {
-            let (status, covered, gaps) = (serde_json::from_str(&status)?, Vec::new(), Vec::new());
-            let collector =
-                KnownCollector { cluster: (&cluster).into(), node: (&node).into(), last_seen: seen, status, refusal, covered, gaps };
+            let status = serde_json::from_str(&status)?;
+            let covered = Vec::new();
+            let gaps = Vec::new();
+            let collector = KnownCollector {
+                cluster: (&cluster).into(),
+                node: (&node).into(),
+                last_seen: seen,
+                status,
+                refusal,
+                covered,
+                gaps,
+            };
             roster.insert((cluster, node), collector);
         }
         let query = sqlx::query_as(
             "SELECT cluster, node, starts, ends, '' FROM receipts WHERE ends > $1 \
              UNION ALL SELECT cluster, node, starts, ends, cause FROM gaps WHERE ends > $1 OR node = ''",
         );
-        let periods: Vec<(String, String, i64, i64, String)> = query.bind(since).fetch_all(&self.pool).await?;
+        let periods: Vec<(String, String, i64, i64, String)> =
+            query.bind(since).fetch_all(&self.pool).await?;
         for (cluster, node, start, end, cause) in periods {
-            let (Some(collector), span) = (roster.get_mut(&(cluster, node)), Span::new(start, end)) else { continue };
+            let (Some(collector), span) = (roster.get_mut(&(cluster, node)), Span::new(start, end))
+            else {
+                continue;
+            };
             match cause.as_str() {
                 "" => collector.covered.push(span),
-                cause => collector.gaps.extend(cause.parse().map(|cause| DeliveryGap { span, cause })),
+                cause => {
+                    collector.gaps.extend(cause.parse().map(|cause| DeliveryGap { span, cause }))
+                }
             }
         }
         Ok(roster.into_values().collect())

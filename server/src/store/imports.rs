@@ -31,7 +31,9 @@ impl Store {
         let mut imports = rows.into_iter().map(import).collect::<Result<Vec<_>>>()?;
         imports.dedup_by(|later, earlier| {
             let is_alike = (&later.cluster, later.source) == (&earlier.cluster, earlier.source);
-            let goes_on = is_alike && later.source != BatchSource::Files && later.covered.start <= earlier.covered.end;
+            let goes_on = is_alike
+                && later.source != BatchSource::Files
+                && later.covered.start <= earlier.covered.end;
             if goes_on {
                 earlier.covered = earlier.covered.hull(later.covered);
             }
@@ -40,10 +42,19 @@ impl Store {
         Ok(imports)
     }
 
-    pub async fn remove_import(&self, StoredPeriod { cluster, source, covered }: &StoredPeriod, by: &str) -> Result<()> {
+    pub async fn remove_import(
+        &self,
+        StoredPeriod { cluster, source, covered }: &StoredPeriod,
+        by: &str,
+    ) -> Result<()> {
         let mut transaction = self.begin_writing().await?;
-        let within =
-            |statement| sqlx::query(statement).bind(cluster).bind(source.name()).bind(covered.start).bind(covered.end);
+        let within = |statement| {
+            sqlx::query(statement)
+                .bind(cluster)
+                .bind(source.name())
+                .bind(covered.start)
+                .bind(covered.end)
+        };
         let listing = "SELECT digest, starts, ends FROM blocks WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4";
         for row in within(listing).fetch_all(&mut *transaction).await? {
             let (digest, start, end): (String, i64, i64) = sqlx::FromRow::from_row(&row)?;
@@ -51,12 +62,16 @@ impl Store {
                 block::delete(&mut transaction, &digest).await?;
             }
         }
-        within("DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4")
-            .execute(&mut *transaction)
-            .await?;
-        within("DELETE FROM traces WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4")
-            .execute(&mut *transaction)
-            .await?;
+        within(
+            "DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",
+        )
+        .execute(&mut *transaction)
+        .await?;
+        within(
+            "DELETE FROM traces WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",
+        )
+        .execute(&mut *transaction)
+        .await?;
         if *source == BatchSource::Watch {
             // Its next delivery then follows a hole, and the watch lists again what the removed batches told.
             sqlx::query("DELETE FROM receipts WHERE cluster = $1 AND node = '' AND ends >= $2 AND starts <= $3")
@@ -75,7 +90,8 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         let [from, to] = [covered.start, covered.end].map(rfc3339);
-        record(&mut transaction, by, &format!("Removed the data of {cluster} from {from} to {to}")).await?;
+        record(&mut transaction, by, &format!("Removed the data of {cluster} from {from} to {to}"))
+            .await?;
         Ok(transaction.commit().await?)
     }
 }

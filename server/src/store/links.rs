@@ -1,7 +1,7 @@
 //! Shared links. A frozen one keeps its finished page, so that no later release can change it.
 
 use anyhow::Result;
-use slicebook_api::office::{ShareLink, LinkSubject};
+use slicebook_api::office::{LinkSubject, ShareLink};
 use slicebook_model::time::{Timestamp, rfc3339};
 
 use super::Store;
@@ -47,10 +47,17 @@ fn link((hash, title, subject, created, by, expires, is_live): Listed) -> Result
 
 impl Store {
     /// All or none. Each link's `url` is `base` followed by its secret.
-    pub async fn create_links(&self, all: Vec<SharedLink>, base: &str, by: &str) -> Result<Vec<ShareLink>> {
-        let (mut transaction, mut links) = (self.begin_writing().await?, Vec::new());
+    pub async fn create_links(
+        &self,
+        all: Vec<SharedLink>,
+        base: &str,
+        by: &str,
+    ) -> Result<Vec<ShareLink>> {
+        let mut transaction = self.begin_writing().await?;
+        let mut links = Vec::new();
         for SharedLink { title, subject, expires, page } in all {
-            let (secret, page) = (new_secret()?, page.map(|page| page.0));
+            let secret = new_secret()?;
+            let page = page.map(|page| page.0);
             let row: Listed = (
                 secret_hash(&secret),
                 title,
@@ -75,7 +82,12 @@ impl Store {
                 .await?;
             let link = ShareLink { url: Some(format!("{base}{secret}")), ..link(row)? };
             let kind = if link.is_live { "live" } else { "frozen" };
-            record(&mut transaction, by, &format!("Made the {kind} link {} ({})", link.id, link.title)).await?;
+            record(
+                &mut transaction,
+                by,
+                &format!("Made the {kind} link {} ({})", link.id, link.title),
+            )
+            .await?;
             links.push(link);
         }
         transaction.commit().await?;
@@ -87,10 +99,22 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT title, subject, expires, page FROM links WHERE hash = $1 AND (expires IS NULL OR expires > $2)",
         );
-        let shared = |(title, subject, expires, page): (String, String, Option<i64>, Option<Vec<u8>>)| {
-            Ok(SharedLink { title, subject: serde_json::from_str(&subject)?, expires, page: page.map(FrozenPage) })
-        };
-        query.bind(hash).bind(crate::now()).fetch_optional(&self.pool).await?.map(shared).transpose()
+        let shared =
+            |(title, subject, expires, page): (String, String, Option<i64>, Option<Vec<u8>>)| {
+                Ok(SharedLink {
+                    title,
+                    subject: serde_json::from_str(&subject)?,
+                    expires,
+                    page: page.map(FrozenPage),
+                })
+            };
+        query
+            .bind(hash)
+            .bind(crate::now())
+            .fetch_optional(&self.pool)
+            .await?
+            .map(shared)
+            .transpose()
     }
 
     /// The latest first.

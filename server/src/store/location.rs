@@ -17,8 +17,7 @@ use url::Url;
 const SET_UP_RETRIES: usize = 20;
 const CONNECTIONS_MAX: u32 = 8;
 /// A writer waits this long for another, such as an import. One whose link is cut holds the others up for half of that.
-const POSTGRES_SETTINGS: &str =
-    "SET lock_timeout = '60s'; SET idle_in_transaction_session_timeout = '30s'; SET client_min_messages = warning";
+const POSTGRES_SETTINGS: &str = "SET lock_timeout = '60s'; SET idle_in_transaction_session_timeout = '30s'; SET client_min_messages = warning";
 
 #[derive(Clone)]
 pub enum DatabaseLocation {
@@ -32,7 +31,11 @@ impl fmt::Display for DatabaseLocation {
         match self {
             DatabaseLocation::Sqlite(path) => path.display().fmt(out),
             DatabaseLocation::Postgres(url) => {
-                write!(out, "postgres://{}", &url[url::Position::BeforeHost..url::Position::AfterPath])
+                write!(
+                    out,
+                    "postgres://{}",
+                    &url[url::Position::BeforeHost..url::Position::AfterPath]
+                )
             }
         }
     }
@@ -42,18 +45,27 @@ impl DatabaseLocation {
     /// From its URL, else in the user's data folder.
     pub fn from_url(url: Option<&str>) -> Result<DatabaseLocation> {
         let Some(url) = url.map(str::trim) else {
-            let folders = etcetera::choose_base_strategy()
-                .context("there is no home folder. Name a database with --database sqlite://PATH")?;
-            return Ok(DatabaseLocation::Sqlite(folders.data_dir().join("slicebook").join("slicebook.db")));
+            let folders = etcetera::choose_base_strategy().context(
+                "there is no home folder. Name a database with --database sqlite://PATH",
+            )?;
+            return Ok(DatabaseLocation::Sqlite(
+                folders.data_dir().join("slicebook").join("slicebook.db"),
+            ));
         };
         // The URL is never quoted, since it can hold a password.
         match url.split_once("://") {
-            Some(("sqlite", path)) if !path.is_empty() => Ok(DatabaseLocation::Sqlite(std::path::absolute(path)?)),
+            Some(("sqlite", path)) if !path.is_empty() => {
+                Ok(DatabaseLocation::Sqlite(std::path::absolute(path)?))
+            }
             Some(("postgres" | "postgresql", _)) => {
-                let url = Url::parse(url).ok().filter(|url| !url.path().contains('@') && url.fragment().is_none());
+                let url = Url::parse(url)
+                    .ok()
+                    .filter(|url| !url.path().contains('@') && url.fragment().is_none());
                 Ok(DatabaseLocation::Postgres(url.context("--database is not a valid URL. Percent-encode any / ? # in its password, or give that in PGPASSWORD")?))
             }
-            _ => bail!("--database takes a URL such as sqlite://costs.db or postgres://user@host/slicebook"),
+            _ => bail!(
+                "--database takes a URL such as sqlite://costs.db or postgres://user@host/slicebook"
+            ),
         }
     }
 
@@ -83,7 +95,9 @@ impl DatabaseLocation {
     pub(super) async fn begin_writing(&self, pool: &AnyPool) -> Result<Transaction<'static, Any>> {
         let mut transaction = pool.begin().await?;
         let lock = match self {
-            DatabaseLocation::Sqlite(_) => "UPDATE settings SET revision = revision WHERE name = ''",
+            DatabaseLocation::Sqlite(_) => {
+                "UPDATE settings SET revision = revision WHERE name = ''"
+            }
             // The mode keeps out other writers, and no reader.
             DatabaseLocation::Postgres(_) => "LOCK TABLE settings IN SHARE ROW EXCLUSIVE MODE",
         };
@@ -113,7 +127,9 @@ pub(super) async fn make_partitions(connection: &mut AnyConnection, time: Timest
 /// The pool retries what fails in `settings`, so nothing that reads the database belongs there.
 fn pool(wait: Duration, settings: &'static str) -> AnyPoolOptions {
     let options = AnyPoolOptions::new().max_connections(CONNECTIONS_MAX).acquire_timeout(wait);
-    options.after_connect(move |connection, _| Box::pin(async move { connection.execute(settings).await.map(drop) }))
+    options.after_connect(move |connection, _| {
+        Box::pin(async move { connection.execute(settings).await.map(drop) })
+    })
 }
 
 async fn connect_sqlite(path: &Path) -> Result<AnyPool> {
@@ -146,8 +162,9 @@ async fn connect_sqlite(path: &Path) -> Result<AnyPool> {
 async fn connect_postgres(url: &Url) -> Result<AnyPool> {
     let wait = Duration::from_secs(5);
     // By itself, since a pool would hide why it cannot connect behind a timeout.
-    let connection =
-        tokio::time::timeout(2 * wait, AnyConnection::connect(url.as_str())).await.context("it does not answer")?;
+    let connection = tokio::time::timeout(2 * wait, AnyConnection::connect(url.as_str()))
+        .await
+        .context("it does not answer")?;
     let mut connection = connection.map_err(|error| anyhow!("{error}"))?;
     connection.execute("SET client_min_messages = warning").await?;
     migrate(migrations::for_postgres(), &mut connection).await?;

@@ -9,7 +9,10 @@ pub fn for_sqlite() -> Migrator {
     in_order(&[
         ("facts and prices", include_str!("../../migrations/sqlite/0001_facts_and_prices.sql")),
         ("collectors", include_str!("../../migrations/sqlite/0002_collectors.sql")),
-        ("sharing and month end", include_str!("../../migrations/sqlite/0003_sharing_and_month_end.sql")),
+        (
+            "sharing and month end",
+            include_str!("../../migrations/sqlite/0003_sharing_and_month_end.sql"),
+        ),
         ("rollups", include_str!("../../migrations/sqlite/0004_rollups.sql")),
         ("findings", include_str!("../../migrations/sqlite/0005_findings.sql")),
     ])
@@ -24,7 +27,13 @@ fn in_order(steps: &[(&'static str, &'static str)]) -> Migrator {
     let mut migrations = Vec::new();
     for (version, &(description, sql)) in (1..).zip(steps) {
         let sql = SqlStr::from_static(sql);
-        migrations.push(Migration::new(version, description.into(), MigrationType::Simple, sql, false));
+        migrations.push(Migration::new(
+            version,
+            description.into(),
+            MigrationType::Simple,
+            sql,
+            false,
+        ));
     }
     Migrator::with_migrations(migrations)
 }

@@ -1,6 +1,7 @@
 //! Keeps facts, samples and what people decided. Which copy of an object counts is the engine's business.
 
 mod backup;
+pub mod backup_checksum;
 mod block;
 mod change_log;
 mod columns;
@@ -10,18 +11,17 @@ mod findings;
 mod imports;
 mod links;
 mod location;
-mod rollup_reader;
-mod webhook_queue;
 mod migrations;
+mod rollup_reader;
 mod rollups;
 mod saved_reports;
-pub mod backup_checksum;
 mod secret;
 mod settings;
 mod tokens;
 mod traces;
 mod usage;
 mod verify;
+mod webhook_queue;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -36,18 +36,18 @@ use slicebook_model::cluster::Facts;
 use sqlx::{Any, AnyPool, Transaction};
 
 pub use block::{FactBlock, FactBlockBuilder};
-pub use deliveries::{PreparedBatch, IngestOutcome};
+pub use deliveries::{IngestOutcome, PreparedBatch};
 pub use imports::StoredPeriod;
 pub use links::{FrozenPage, SharedLink};
 pub use location::DatabaseLocation;
 pub use rollup_reader::RollupReader;
-pub use webhook_queue::{ClaimedMessage, WebhookMessage};
 pub use rollups::Retention;
 pub use secret::{CredentialKind, secret_hash};
 pub use settings::{SettingsChange, SettingsUpdate};
 pub use tokens::{Principal, SESSION_SECONDS};
 pub use traces::TraceCursor;
-pub use usage::{UsageImport, UsageBlock};
+pub use usage::{UsageBlock, UsageImport};
+pub use webhook_queue::{ClaimedMessage, WebhookMessage};
 
 #[derive(Clone)]
 pub struct Store {
@@ -67,7 +67,9 @@ pub struct Revisions {
 
 /// For work that others wait for. On a link that has been cut, a reply may never come.
 pub async fn with_database_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(Duration::from_secs(300), work).await.context("the database does not answer")?
+    tokio::time::timeout(Duration::from_secs(300), work)
+        .await
+        .context("the database does not answer")?
 }
 
 /// PostgreSQL's text cannot hold a zero byte.
@@ -93,13 +95,17 @@ fn unpacked<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 impl Revisions {
     /// Whether facts were taken back since `earlier`, which a reader cannot follow by adding.
     pub fn has_removals_since(&self, earlier: &Revisions) -> bool {
-        self.removals != earlier.removals || earlier.facts.keys().any(|cluster| !self.facts.contains_key(cluster))
+        self.removals != earlier.removals
+            || earlier.facts.keys().any(|cluster| !self.facts.contains_key(cluster))
     }
 }
 
 impl Store {
     pub async fn open(location: &DatabaseLocation) -> Result<Store> {
-        let pool = location.connect().await.with_context(|| format!("the database {location} cannot be opened"))?;
+        let pool = location
+            .connect()
+            .await
+            .with_context(|| format!("the database {location} cannot be opened"))?;
         Ok(Store { pool, location: location.clone().into() })
     }
 
@@ -117,7 +123,9 @@ impl Store {
 
     pub async fn revisions(&self) -> Result<Revisions> {
         let clusters: Vec<(String, i64, i64)> =
-            sqlx::query_as("SELECT name, revision, removals FROM clusters").fetch_all(&self.pool).await?;
+            sqlx::query_as("SELECT name, revision, removals FROM clusters")
+                .fetch_all(&self.pool)
+                .await?;
         Ok(Revisions {
             removals: clusters.iter().map(|cluster| cluster.2).sum(),
             facts: clusters.into_iter().map(|(name, revision, _)| (name, revision)).collect(),
@@ -135,14 +143,22 @@ impl Store {
     }
 
     /// `facts` with all that was stored after `seen`. Raises `latest` to what it found.
-    pub async fn load_new_facts(&self, mut facts: Facts, seen: &Revisions, latest: &mut Revisions) -> Result<Facts> {
+    pub async fn load_new_facts(
+        &self,
+        mut facts: Facts,
+        seen: &Revisions,
+        latest: &mut Revisions,
+    ) -> Result<Facts> {
         let mut blocks: Vec<block::Stored> = Vec::new();
         for (cluster, revision) in &mut latest.facts {
             let query = sqlx::query_as(
                 "SELECT revision, format, digest, body FROM blocks WHERE cluster = $1 AND revision > $2 ORDER BY revision",
             );
-            let own: Vec<block::Stored> =
-                query.bind(cluster).bind(seen.facts.get(cluster).copied().unwrap_or(0)).fetch_all(&self.pool).await?;
+            let own: Vec<block::Stored> = query
+                .bind(cluster)
+                .bind(seen.facts.get(cluster).copied().unwrap_or(0))
+                .fetch_all(&self.pool)
+                .await?;
             *revision = own.last().map_or(*revision, |last| last.0.max(*revision));
             blocks.extend(own);
         }
@@ -159,11 +175,17 @@ impl Store {
     }
 
     pub async fn load_facts(&self) -> Result<Facts> {
-        self.load_new_facts(Facts::history(), &Revisions::default(), &mut self.revisions().await?).await
+        self.load_new_facts(Facts::history(), &Revisions::default(), &mut self.revisions().await?)
+            .await
     }
 
     /// Stores all of it or nothing. Returns whether any block was new, without which `usage` is not stored either.
-    pub async fn write(&self, blocks: &[FactBlock], usage: Vec<UsageBlock>, change: Option<&SettingsChange>) -> Result<bool> {
+    pub async fn write(
+        &self,
+        blocks: &[FactBlock],
+        usage: Vec<UsageBlock>,
+        change: Option<&SettingsChange>,
+    ) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
         let has_new = add(blocks, change, &mut transaction).await?;
         for block in usage.into_iter().filter(|_| has_new) {
@@ -174,7 +196,12 @@ impl Store {
     }
 
     /// The same for files, whose sheets count even if their pods were stored before.
-    pub async fn import(&self, blocks: &[FactBlock], usage: Option<UsageImport>, change: Option<&SettingsChange>) -> Result<bool> {
+    pub async fn import(
+        &self,
+        blocks: &[FactBlock],
+        usage: Option<UsageImport>,
+        change: Option<&SettingsChange>,
+    ) -> Result<bool> {
         let mut transaction = self.begin_writing().await?;
         let has_new = add(blocks, change, &mut transaction).await?;
         if let Some(usage) = usage {
@@ -186,7 +213,11 @@ impl Store {
 }
 
 /// Returns whether any block was new.
-async fn add(blocks: &[FactBlock], change: Option<&SettingsChange>, connection: &mut sqlx::AnyConnection) -> Result<bool> {
+async fn add(
+    blocks: &[FactBlock],
+    change: Option<&SettingsChange>,
+    connection: &mut sqlx::AnyConnection,
+) -> Result<bool> {
     block::check_against_watch(blocks, connection).await?;
     let mut has_new = false;
     for block in blocks {

@@ -5,8 +5,8 @@
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use slicebook_model::cluster::BatchSource;
-use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
-use slicebook_model::usage::rollup::{DayNumber, Rollup, HOURLY_DAYS, bucket_length_at_age};
+use slicebook_model::time::{DAY, HOUR, Span, Timestamp};
+use slicebook_model::usage::rollup::{DayNumber, HOURLY_DAYS, Rollup, bucket_length_at_age};
 use slicebook_model::usage::track::FINEST_BUCKET;
 use sqlx::AnyConnection;
 use tokio::task::spawn_blocking;
@@ -62,12 +62,22 @@ impl Shelf<'_> {
         );
         let (revision, newest): (i64, DayNumber) =
             raise.bind(self.cluster).bind(self.day).fetch_one(&mut *connection).await?;
-        let query =
-            |statement| sqlx::query(statement).bind(self.cluster).bind(self.day).bind(self.node).bind(self.source);
-        let read =
-            query("SELECT format, body FROM rollups WHERE cluster = $1 AND day = $2 AND node = $3 AND source = $4");
-        let stored: Option<(i64, Vec<u8>)> =
-            read.fetch_optional(&mut *connection).await?.as_ref().map(sqlx::FromRow::from_row).transpose()?;
+        let query = |statement| {
+            sqlx::query(statement)
+                .bind(self.cluster)
+                .bind(self.day)
+                .bind(self.node)
+                .bind(self.source)
+        };
+        let read = query(
+            "SELECT format, body FROM rollups WHERE cluster = $1 AND day = $2 AND node = $3 AND source = $4",
+        );
+        let stored: Option<(i64, Vec<u8>)> = read
+            .fetch_optional(&mut *connection)
+            .await?
+            .as_ref()
+            .map(sqlx::FromRow::from_row)
+            .transpose()?;
         let grain = bucket_length_at_age(newest - self.day);
         let changed = move || {
             let stored = stored.map(|(format, body)| unpack(format, &body)).transpose()?;
@@ -77,15 +87,27 @@ impl Shelf<'_> {
             "INSERT INTO rollups (cluster, day, node, source, grain, revision, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
              ON CONFLICT (cluster, day, node, source) DO UPDATE SET grain = $5, revision = $6, format = $7, body = $8",
         );
-        write.bind(grain).bind(revision).bind(FORMAT).bind(spawn_blocking(changed).await??).execute(connection).await?;
+        write
+            .bind(grain)
+            .bind(revision)
+            .bind(FORMAT)
+            .bind(spawn_blocking(changed).await??)
+            .execute(connection)
+            .await?;
         Ok(())
     }
 }
 
 /// Takes a period out of all that a source measured.
-pub(super) async fn cut(connection: &mut AnyConnection, cluster: &str, source: BatchSource, span: Span) -> Result<()> {
-    let query =
-        sqlx::query_as("SELECT day, node FROM rollups WHERE cluster = $1 AND source = $2 AND day >= $3 AND day <= $4");
+pub(super) async fn cut(
+    connection: &mut AnyConnection,
+    cluster: &str,
+    source: BatchSource,
+    span: Span,
+) -> Result<()> {
+    let query = sqlx::query_as(
+        "SELECT day, node FROM rollups WHERE cluster = $1 AND source = $2 AND day >= $3 AND day <= $4",
+    );
     let query = query.bind(cluster).bind(source.name()).bind(span.start / DAY).bind(span.end / DAY);
     let shelves: Vec<(DayNumber, String)> = query.fetch_all(&mut *connection).await?;
     for (day, node) in shelves {
@@ -97,7 +119,9 @@ pub(super) async fn cut(connection: &mut AnyConnection, cluster: &str, source: B
 
 impl Store {
     async fn newest_days(&self) -> Result<Vec<(String, DayNumber)>> {
-        Ok(sqlx::query_as("SELECT cluster, newest_day FROM rollup_states").fetch_all(&self.pool).await?)
+        Ok(sqlx::query_as("SELECT cluster, newest_day FROM rollup_states")
+            .fetch_all(&self.pool)
+            .await?)
     }
 
     /// Coarsens some rollups that have grown older. Returns whether there were any, and so may be more.
@@ -108,12 +132,20 @@ impl Store {
                 "SELECT day, node, source FROM rollups WHERE cluster = $1 AND grain = $2 AND day < $3 \
                  UNION ALL SELECT day, node, source FROM rollups WHERE cluster = $1 AND grain = $4 AND day < $5 LIMIT $6",
             );
-            let query = query.bind(&cluster).bind(FINEST_BUCKET).bind(newest).bind(HOUR).bind(newest - HOURLY_DAYS);
-            let due: Vec<(DayNumber, String, String)> = query.bind(AGED_PER_COMMIT).fetch_all(&self.pool).await?;
+            let query = query
+                .bind(&cluster)
+                .bind(FINEST_BUCKET)
+                .bind(newest)
+                .bind(HOUR)
+                .bind(newest - HOURLY_DAYS);
+            let due: Vec<(DayNumber, String, String)> =
+                query.bind(AGED_PER_COMMIT).fetch_all(&self.pool).await?;
             if !due.is_empty() {
                 let mut transaction = self.begin_writing().await?;
                 for (day, node, source) in &due {
-                    Shelf { cluster: &cluster, day: *day, node, source }.change(&mut transaction, |same| same).await?;
+                    Shelf { cluster: &cluster, day: *day, node, source }
+                        .change(&mut transaction, |same| same)
+                        .await?;
                 }
                 transaction.commit().await?;
                 has_aged = true;
@@ -130,7 +162,14 @@ impl Store {
             let due = sqlx::query(
                 "SELECT 1 FROM usage WHERE cluster = $1 AND ends <= $2 UNION ALL SELECT 1 FROM rollups WHERE cluster = $1 AND day < $3 LIMIT 1",
             );
-            if due.bind(&cluster).bind(sampled_from).bind(first_kept).fetch_optional(&self.pool).await?.is_none() {
+            if due
+                .bind(&cluster)
+                .bind(sampled_from)
+                .bind(first_kept)
+                .fetch_optional(&self.pool)
+                .await?
+                .is_none()
+            {
                 continue;
             }
             let mut transaction = self.begin_writing().await?;
@@ -157,7 +196,7 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use slicebook_model::usage::serving::{ScrapeTracker, Scrape};
+    use slicebook_model::usage::serving::{Scrape, ScrapeTracker};
     use slicebook_model::usage::{NodeUsage, dcgm};
 
     use super::*;
@@ -167,12 +206,20 @@ mod tests {
     fn the_stored_form_stays_as_it_is() {
         let page = r#"DCGM_FI_DEV_GPU_UTIL{UUID="GPU-0",namespace="lab",pod="a"} 50"#;
         let mut follower = ScrapeTracker::new("lab", "a");
-        [0, 60]
-            .into_iter()
-            .for_each(|time| follower.observe(time, Scrape::of_page(&format!("tgi_request_generated_tokens_sum {time}"))));
-        let digest =
-            Rollup { servers: follower.take(), ..Rollup::from_usage(&NodeUsage::from_snapshot(Span::new(0, 60), dcgm::read_page(page))) };
+        for time in [0, 60] {
+            follower.observe(
+                time,
+                Scrape::of_page(&format!("tgi_request_generated_tokens_sum {time}")),
+            );
+        }
+        let digest = Rollup {
+            servers: follower.take(),
+            ..Rollup::from_usage(&NodeUsage::from_snapshot(Span::new(0, 60), dcgm::read_page(page)))
+        };
         assert_eq!(unpack(FORMAT, &pack(&digest).unwrap()).unwrap(), digest);
-        assert_eq!(&super::super::digest(&postcard::to_stdvec(&digest).unwrap())[..16], "8bdd86a3a8ab2f13");
+        assert_eq!(
+            &super::super::digest(&postcard::to_stdvec(&digest).unwrap())[..16],
+            "8bdd86a3a8ab2f13"
+        );
     }
 }

@@ -14,7 +14,8 @@ pub const ID_LENGTH: usize = 12;
 /// 144 bits in 24 characters.
 pub fn new_secret() -> Result<String> {
     let mut bytes = [0; 18];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }
 
@@ -43,17 +44,29 @@ impl CredentialKind {
     }
 
     pub(super) fn revoked_by(record: &str) -> Option<(CredentialKind, String)> {
-        let of_kind = |kind: CredentialKind| Some((kind, record.strip_prefix(kind.start())?.split(' ').next()?.into()));
+        let of_kind = |kind: CredentialKind| {
+            Some((kind, record.strip_prefix(kind.start())?.split(' ').next()?.into()))
+        };
         of_kind(CredentialKind::Token).or_else(|| of_kind(CredentialKind::Link))
     }
 
     /// Returns whether there was one with that id.
-    pub(super) async fn revoke(self, connection: &mut AnyConnection, id: &str, by: &str) -> Result<bool> {
+    pub(super) async fn revoke(
+        self,
+        connection: &mut AnyConnection,
+        id: &str,
+        by: &str,
+    ) -> Result<bool> {
         let delete = sqlx::query_scalar(match self {
-            CredentialKind::Token => "DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2 RETURNING name",
-            CredentialKind::Link => "DELETE FROM links WHERE SUBSTR(hash, 1, $1) = $2 RETURNING title",
+            CredentialKind::Token => {
+                "DELETE FROM tokens WHERE SUBSTR(hash, 1, $1) = $2 RETURNING name"
+            }
+            CredentialKind::Link => {
+                "DELETE FROM links WHERE SUBSTR(hash, 1, $1) = $2 RETURNING title"
+            }
         });
-        let names: Vec<String> = delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *connection).await?;
+        let names: Vec<String> =
+            delete.bind(ID_LENGTH as i32).bind(id).fetch_all(&mut *connection).await?;
         for name in &names {
             record(connection, by, &self.words(id, name)).await?;
         }

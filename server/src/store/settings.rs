@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use slicebook_accounting::bill::CloudBill;
 use slicebook_accounting::price::PriceSettings;
-use slicebook_accounting::settings::{Budget, FindingOverride, MonthlyCharges, OwnershipRule, Settings};
+use slicebook_accounting::settings::{
+    Budget, FindingOverride, MonthlyCharges, OwnershipRule, Settings,
+};
 use slicebook_model::text::Text;
 use slicebook_model::time::Timestamp;
 use sqlx::AnyConnection;
@@ -63,14 +65,17 @@ impl SettingsChange {
             SettingsUpdate::Budgets(budgets) => (serde_json::to_string(budgets)?, Vec::new()),
             SettingsUpdate::Marks(marks) => (serde_json::to_string(marks)?, Vec::new()),
             SettingsUpdate::Bills(bills) => {
-                let paper = |bill: &CloudBill| Ok((bill_name(&bill.account, bill.period_start), Some(packed(bill)?)));
+                let paper = |bill: &CloudBill| {
+                    Ok((bill_name(&bill.account, bill.period_start), Some(packed(bill)?)))
+                };
                 (String::new(), bills.iter().map(paper).collect::<Result<_>>()?)
             }
             SettingsUpdate::RemoveBill(account, period_start) => {
                 (String::new(), vec![(bill_name(account, *period_start), None)])
             }
             SettingsUpdate::CloseMonths(months) => {
-                let paper = |month: &MonthlyCharges| Ok((month.name.to_string(), Some(packed(month)?)));
+                let paper =
+                    |month: &MonthlyCharges| Ok((month.name.to_string(), Some(packed(month)?)));
                 (String::new(), months.iter().map(paper).collect::<Result<_>>()?)
             }
             SettingsUpdate::ReopenMonth(name) => (String::new(), vec![(name.to_string(), None)]),
@@ -96,8 +101,16 @@ impl SettingsChange {
                 .execute(&mut *connection)
                 .await?;
             if let Some(body) = body {
-                let insert = sqlx::query("INSERT INTO papers (kind, name, format, body) VALUES ($1, $2, $3, $4)");
-                insert.bind(part).bind(name).bind(FORMAT).bind(body).execute(&mut *connection).await?;
+                let insert = sqlx::query(
+                    "INSERT INTO papers (kind, name, format, body) VALUES ($1, $2, $3, $4)",
+                );
+                insert
+                    .bind(part)
+                    .bind(name)
+                    .bind(FORMAT)
+                    .bind(body)
+                    .execute(&mut *connection)
+                    .await?;
             }
         }
         record(connection, &self.author, &self.description).await
@@ -106,13 +119,16 @@ impl SettingsChange {
 
 impl Store {
     async fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        let json: String =
-            sqlx::query_scalar("SELECT value FROM settings WHERE name = $1").bind(name).fetch_one(&self.pool).await?;
+        let json: String = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1")
+            .bind(name)
+            .fetch_one(&self.pool)
+            .await?;
         serde_json::from_str(&json).with_context(|| format!("the stored {name} cannot be read"))
     }
 
     async fn papers<T: DeserializeOwned>(&self, kind: &str) -> Result<Arc<[T]>> {
-        let query = sqlx::query_as("SELECT format, body FROM papers WHERE kind = $1 ORDER BY name").bind(kind);
+        let query = sqlx::query_as("SELECT format, body FROM papers WHERE kind = $1 ORDER BY name")
+            .bind(kind);
         let read = |(format, body): (i64, Vec<u8>)| {
             ensure!(format <= FORMAT, "they are from a newer Slicebook. Upgrade this one.");
             unpacked(&body)
@@ -122,8 +138,17 @@ impl Store {
     }
 
     /// `terms` with the parts that have changed between two revisions.
-    pub async fn refresh_settings(&self, mut settings: Settings, seen: &Revisions, latest: &Revisions) -> Result<Settings> {
-        for (part, _) in latest.settings.iter().filter(|&(part, revision)| seen.settings.get(part) != Some(revision)) {
+    pub async fn refresh_settings(
+        &self,
+        mut settings: Settings,
+        seen: &Revisions,
+        latest: &Revisions,
+    ) -> Result<Settings> {
+        for (part, _) in latest
+            .settings
+            .iter()
+            .filter(|&(part, revision)| seen.settings.get(part) != Some(revision))
+        {
             match part.as_str() {
                 "prices" => settings.prices = self.setting(part).await?,
                 "rules" => settings.ownership_rules = self.setting(part).await?,
@@ -138,7 +163,8 @@ impl Store {
 
     pub async fn load_settings(&self) -> Result<(Revisions, Settings)> {
         let revisions = self.revisions().await?;
-        let settings = self.refresh_settings(Settings::default(), &Revisions::default(), &revisions).await?;
+        let settings =
+            self.refresh_settings(Settings::default(), &Revisions::default(), &revisions).await?;
         Ok((revisions, settings))
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use slicebook_api::office::{NewToken, Role, AccessToken};
+use slicebook_api::office::{AccessToken, NewToken, Role};
 use slicebook_model::text::Text;
 use slicebook_model::time::{HOUR, Timestamp, rfc3339};
 
@@ -35,25 +35,39 @@ fn token((hash, name, role, created): Stored) -> Result<AccessToken> {
 }
 
 impl Store {
-    pub async fn create_token(&self, NewToken { name, role }: &NewToken, by: &str) -> Result<AccessToken> {
+    pub async fn create_token(
+        &self,
+        NewToken { name, role }: &NewToken,
+        by: &str,
+    ) -> Result<AccessToken> {
         let secret = format!("slicebook_{}", new_secret()?);
-        let row = (secret_hash(&secret), name.to_string(), serde_json::to_string(role)?, crate::now());
+        let row =
+            (secret_hash(&secret), name.to_string(), serde_json::to_string(role)?, crate::now());
         let mut transaction = self.begin_writing().await?;
-        let insert = sqlx::query("INSERT INTO tokens (hash, name, role, created) VALUES ($1, $2, $3, $4)");
-        insert.bind(&row.0).bind(&row.1).bind(&row.2).bind(row.3).execute(&mut *transaction).await?;
-        record(&mut transaction, by, &format!("Made the token {} ({name}): {role}", id_of(&row.0))).await?;
+        let insert =
+            sqlx::query("INSERT INTO tokens (hash, name, role, created) VALUES ($1, $2, $3, $4)");
+        insert
+            .bind(&row.0)
+            .bind(&row.1)
+            .bind(&row.2)
+            .bind(row.3)
+            .execute(&mut *transaction)
+            .await?;
+        record(&mut transaction, by, &format!("Made the token {} ({name}): {role}", id_of(&row.0)))
+            .await?;
         transaction.commit().await?;
         Ok(AccessToken { secret: Some(secret), ..token(row)? })
     }
 
     pub async fn token(&self, hash: &str) -> Result<Option<AccessToken>> {
-        let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens WHERE hash = $1").bind(hash);
+        let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens WHERE hash = $1")
+            .bind(hash);
         query.fetch_optional(&self.pool).await?.map(token).transpose()
     }
 
     pub async fn has_admin(&self) -> Result<bool> {
-        let query =
-            sqlx::query("SELECT hash FROM tokens WHERE role = $1 LIMIT 1").bind(serde_json::to_string(&Role::Admin)?);
+        let query = sqlx::query("SELECT hash FROM tokens WHERE role = $1 LIMIT 1")
+            .bind(serde_json::to_string(&Role::Admin)?);
         Ok(query.fetch_optional(&self.pool).await?.is_some())
     }
 
@@ -63,15 +77,21 @@ impl Store {
     }
 
     pub async fn tokens(&self) -> Result<Vec<AccessToken>> {
-        let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens ORDER BY created, hash");
+        let query =
+            sqlx::query_as("SELECT hash, name, role, created FROM tokens ORDER BY created, hash");
         query.fetch_all(&self.pool).await?.into_iter().map(token).collect()
     }
 
     /// Returns its secret.
     pub async fn begin_session(&self, principal: &Principal) -> Result<String> {
-        let (secret, now) = (new_secret()?, crate::now());
-        sqlx::query("DELETE FROM sessions WHERE expires <= $1").bind(now).execute(&self.pool).await?;
-        let insert = sqlx::query("INSERT INTO sessions (hash, principal, expires) VALUES ($1, $2, $3)");
+        let secret = new_secret()?;
+        let now = crate::now();
+        sqlx::query("DELETE FROM sessions WHERE expires <= $1")
+            .bind(now)
+            .execute(&self.pool)
+            .await?;
+        let insert =
+            sqlx::query("INSERT INTO sessions (hash, principal, expires) VALUES ($1, $2, $3)");
         insert
             .bind(secret_hash(&secret))
             .bind(serde_json::to_string(principal)?)
@@ -82,14 +102,18 @@ impl Store {
     }
 
     pub async fn session(&self, secret: &str) -> Result<Option<Principal>> {
-        let query = sqlx::query_scalar("SELECT principal FROM sessions WHERE hash = $1 AND expires > $2");
+        let query =
+            sqlx::query_scalar("SELECT principal FROM sessions WHERE hash = $1 AND expires > $2");
         let json: Option<String> =
             query.bind(secret_hash(secret)).bind(crate::now()).fetch_optional(&self.pool).await?;
         Ok(json.as_deref().map(serde_json::from_str).transpose()?)
     }
 
     pub async fn end_session(&self, secret: &str) -> Result<()> {
-        sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(secret_hash(secret)).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM sessions WHERE hash = $1")
+            .bind(secret_hash(secret))
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use slicebook_model::cluster::BatchSource;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::usage::trace::Trace;
 use tokio::task::block_in_place;
 
@@ -27,7 +27,12 @@ impl Store {
         self.read_trace([cluster, node, "%"], window, 0).await
     }
 
-    pub async fn collected_trace(&self, cluster: &str, node: &str, since: TraceCursor) -> Result<Trace> {
+    pub async fn collected_trace(
+        &self,
+        cluster: &str,
+        node: &str,
+        since: TraceCursor,
+    ) -> Result<Trace> {
         self.read_trace(
             [cluster, node, BatchSource::Node.name()],
             Span::new(since.covered, Span::ALWAYS.end),
@@ -36,18 +41,30 @@ impl Store {
         .await
     }
 
-    async fn read_trace(&self, [cluster, node, sources]: [&str; 3], window: Span, received: Timestamp) -> Result<Trace> {
+    async fn read_trace(
+        &self,
+        [cluster, node, sources]: [&str; 3],
+        window: Span,
+        received: Timestamp,
+    ) -> Result<Trace> {
         // One statement, since compaction moves rows between the two tables.
         let query = sqlx::query_as(
             "SELECT format, body FROM traces WHERE cluster = $1 AND node = $2 AND source LIKE $3 AND ends > $4 AND starts < $5 \
              UNION ALL SELECT 0, body FROM inbox WHERE cluster = $1 AND node = $2 AND received >= $6",
         );
-        let query = query.bind(cluster).bind(node).bind(sources).bind(window.start).bind(window.end).bind(received);
+        let query = query
+            .bind(cluster)
+            .bind(node)
+            .bind(sources)
+            .bind(window.start)
+            .bind(window.end)
+            .bind(received);
         let rows: Vec<(i64, Vec<u8>)> = query.fetch_all(&self.pool).await?;
         let part = |(format, body): &(i64, Vec<u8>)| {
             ensure!(*format <= FORMAT, "it holds traces from a newer Slicebook. Upgrade this one.");
             match format {
-                0 => delivered(body).map(|content| Trace::of(content.covered, &content.usage.unwrap_or_default())),
+                0 => delivered(body)
+                    .map(|content| Trace::of(content.covered, &content.usage.unwrap_or_default())),
                 _ => unpacked(body),
             }
         };

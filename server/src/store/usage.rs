@@ -26,21 +26,35 @@ pub struct UsageBlock {
 }
 
 impl UsageBlock {
-    pub fn from_samples(cluster: &str, node: &str, source: BatchSource, covered: Span, usage: NodeUsage) -> Result<UsageBlock> {
-        let (digest, trace) = (Rollup::from_usage(&usage), packed(&Trace::of(covered, &usage))?);
+    pub fn from_samples(
+        cluster: &str,
+        node: &str,
+        source: BatchSource,
+        covered: Span,
+        usage: NodeUsage,
+    ) -> Result<UsageBlock> {
+        let digest = Rollup::from_usage(&usage);
+        let trace = packed(&Trace::of(covered, &usage))?;
         Ok(UsageBlock {
             samples: Some((covered, [columns::pack(usage)?, trace])),
             ..UsageBlock::from_rollup(cluster, node, source, digest)
         })
     }
 
-    pub fn from_rollup(cluster: &str, node: &str, source: BatchSource, digest: Rollup) -> UsageBlock {
+    pub fn from_rollup(
+        cluster: &str,
+        node: &str,
+        source: BatchSource,
+        digest: Rollup,
+    ) -> UsageBlock {
         UsageBlock { cluster: cluster.into(), node: node.into(), source, samples: None, digest }
     }
 
     /// Where its source has told of the same before, this counts.
     pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
-        let (cluster, node, source) = (self.cluster.as_str(), self.node.as_str(), self.source.name());
+        let cluster = self.cluster.as_str();
+        let node = self.node.as_str();
+        let source = self.source.name();
         if let Some((covered, bodies)) = self.samples {
             make_partitions(connection, covered.end).await?;
             let inserts = [
@@ -54,13 +68,19 @@ impl UsageBlock {
                 ),
             ];
             for ((insert, format), body) in inserts.into_iter().zip(bodies) {
-                let insert =
-                    sqlx::query(insert).bind(cluster).bind(node).bind(source).bind(covered.start).bind(covered.end);
+                let insert = sqlx::query(insert)
+                    .bind(cluster)
+                    .bind(node)
+                    .bind(source)
+                    .bind(covered.start)
+                    .bind(covered.end);
                 insert.bind(format).bind(body).execute(&mut *connection).await?;
             }
         }
         for (day, new) in self.digest.by_day() {
-            Shelf { cluster, day, node, source }.change(connection, |stored| Rollup::merged([new, stored])).await?;
+            Shelf { cluster, day, node, source }
+                .change(connection, |stored| Rollup::merged([new, stored]))
+                .await?;
         }
         Ok(())
     }
@@ -95,17 +115,28 @@ impl Store {
             "SELECT source, starts, ends, format, body FROM usage WHERE cluster = $1 AND node = $2 AND ends > $3 AND starts < $4 \
              UNION ALL SELECT '', 0, 0, 0, body FROM inbox WHERE cluster = $1 AND node = $2",
         );
-        let rows: Vec<(String, i64, i64, i64, Vec<u8>)> =
-            query.bind(cluster).bind(node).bind(window.start).bind(window.end).fetch_all(&self.pool).await?;
+        let rows: Vec<(String, i64, i64, i64, Vec<u8>)> = query
+            .bind(cluster)
+            .bind(node)
+            .bind(window.start)
+            .bind(window.end)
+            .fetch_all(&self.pool)
+            .await?;
         let gather = move || {
-            let (mut collected, mut backfilled) = (Vec::new(), Vec::new());
+            let mut collected = Vec::new();
+            let mut backfilled = Vec::new();
             for (source, start, end, format, body) in rows {
                 let part = if source.is_empty() {
-                    delivered(&body).map(|content| (content.covered, content.usage.unwrap_or_default()))?
+                    delivered(&body)
+                        .map(|content| (content.covered, content.usage.unwrap_or_default()))?
                 } else {
                     (Span::new(start, end), columns::unpack(format, &body)?)
                 };
-                if source == BatchSource::Prometheus.name() { backfilled.push(part) } else { collected.push(part) }
+                if source == BatchSource::Prometheus.name() {
+                    backfilled.push(part)
+                } else {
+                    collected.push(part)
+                }
             }
             Ok(NodeUsage::merged_preferring_collected(collected, backfilled).within(window))
         };

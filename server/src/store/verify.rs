@@ -13,19 +13,27 @@ use super::{Store, block, columns, rollups, unpacked};
 type Reader = fn(i64, &[u8]) -> Result<()>;
 
 const BODIES: [(&str, &str, Reader); 5] = [
-    ("samples", "SELECT format, body FROM usage", |format, body| columns::unpack(format, body).map(drop)),
-    ("rollups", "SELECT format, body FROM rollups", |format, body| rollups::unpack(format, body).map(drop)),
+    ("samples", "SELECT format, body FROM usage", |format, body| {
+        columns::unpack(format, body).map(drop)
+    }),
+    ("rollups", "SELECT format, body FROM rollups", |format, body| {
+        rollups::unpack(format, body).map(drop)
+    }),
     ("traces", "SELECT format, body FROM traces", |_, body| unpacked::<Trace>(body).map(drop)),
     ("deliveries", "SELECT 0, body FROM inbox", |_, body| delivered(body).map(drop)),
-    ("links", "SELECT 0, page FROM links WHERE page IS NOT NULL", |_, page| Ok(zstd::decode_all(page).map(drop)?)),
+    ("links", "SELECT 0, page FROM links WHERE page IS NOT NULL", |_, page| {
+        Ok(zstd::decode_all(page).map(drop)?)
+    }),
 ];
 
 impl Store {
     /// Of an SQLite database. It holds one row at a time.
     pub async fn verify(&self) -> Result<()> {
-        let verdict: String = sqlx::query_scalar("PRAGMA integrity_check(1)").fetch_one(&self.pool).await?;
+        let verdict: String =
+            sqlx::query_scalar("PRAGMA integrity_check(1)").fetch_one(&self.pool).await?;
         ensure!(verdict == "ok", "SQLite finds it damaged: {}", verdict.replace('\n', " "));
-        let mut blocks = sqlx::query_as("SELECT revision, format, digest, body FROM blocks").fetch(&self.pool);
+        let mut blocks =
+            sqlx::query_as("SELECT revision, format, digest, body FROM blocks").fetch(&self.pool);
         while let Some(stored) = blocks.try_next().await? {
             block::unpack(&stored)?;
         }

@@ -29,7 +29,10 @@ impl WebhookMessage {
              SELECT (SELECT COALESCE(MAX(number), 0) + 1 FROM messages), $1, $2, $3, $4, 0, 0 \
              WHERE $5 = 0 OR NOT EXISTS (SELECT 1 FROM messages WHERE target = $2)",
         );
-        let id = format!("msg_{}", &digest(format!("{now}{}{}", self.target, self.body).as_bytes())[..24]);
+        let id = format!(
+            "msg_{}",
+            &digest(format!("{now}{}{}", self.target, self.body).as_bytes())[..24]
+        );
         insert
             .bind(id)
             .bind(&self.target)
@@ -44,24 +47,45 @@ impl WebhookMessage {
 
 impl Store {
     /// The target's oldest, if that is due. No other server takes it before `until`.
-    pub async fn claim_message(&self, target: &str, now: Timestamp, until: Timestamp) -> Result<Option<ClaimedMessage>> {
+    pub async fn claim_message(
+        &self,
+        target: &str,
+        now: Timestamp,
+        until: Timestamp,
+    ) -> Result<Option<ClaimedMessage>> {
         let oldest = sqlx::query_as(
             "SELECT number, id, body, attempts, due FROM messages WHERE target = $1 ORDER BY number LIMIT 1",
         );
-        let oldest: Option<(i64, String, String, i64, Timestamp)> = oldest.bind(target).fetch_optional(&self.pool).await?;
-        let Some((number, id, body, attempts, _)) = oldest.filter(|oldest| oldest.4 <= now) else { return Ok(None) };
+        let oldest: Option<(i64, String, String, i64, Timestamp)> =
+            oldest.bind(target).fetch_optional(&self.pool).await?;
+        let Some((number, id, body, attempts, _)) = oldest.filter(|oldest| oldest.4 <= now) else {
+            return Ok(None);
+        };
         let claim = sqlx::query(
             "UPDATE messages SET attempts = attempts + 1, due = $1 WHERE number = $2 AND id = $3 AND attempts = $4",
         );
-        let is_ours =
-            claim.bind(until).bind(number).bind(&id).bind(attempts).execute(&self.pool).await?.rows_affected() == 1;
+        let is_ours = claim
+            .bind(until)
+            .bind(number)
+            .bind(&id)
+            .bind(attempts)
+            .execute(&self.pool)
+            .await?
+            .rows_affected()
+            == 1;
         Ok(is_ours.then_some(ClaimedMessage { number, id, body, attempts }))
     }
 
     /// Without a time to try again, it is done with.
-    pub async fn settle_message(&self, due: &ClaimedMessage, again: Option<Timestamp>) -> Result<()> {
+    pub async fn settle_message(
+        &self,
+        due: &ClaimedMessage,
+        again: Option<Timestamp>,
+    ) -> Result<()> {
         let query = match again {
-            Some(time) => sqlx::query("UPDATE messages SET due = $1 WHERE number = $2 AND id = $3").bind(time),
+            Some(time) => {
+                sqlx::query("UPDATE messages SET due = $1 WHERE number = $2 AND id = $3").bind(time)
+            }
             None => sqlx::query("DELETE FROM messages WHERE number = $1 AND id = $2"),
         };
         query.bind(due.number).bind(&due.id).execute(&self.pool).await?;

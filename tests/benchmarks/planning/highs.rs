@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use slicebook_planner::{MILLION, Scenario, DeviceSize, MigStrategy};
+use slicebook_planner::{DeviceSize, MILLION, MigStrategy, Scenario};
 
 /// Prints the seconds that solving alone took, and the cost.
 const HIGHS: &str = "import highspy, sys, time
@@ -22,27 +22,35 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
     let types = &scenario.plan.types;
     let mut classes: BTreeMap<_, u64> = BTreeMap::new();
     for (number, workload) in scenario.workloads.iter().enumerate() {
-        let devices =
-            types.iter().enumerate().flat_map(|(place, kind)| kind.geometry.sizes().map(move |size| (place, size)));
+        let devices = types
+            .iter()
+            .enumerate()
+            .flat_map(|(place, kind)| kind.geometry.sizes().map(move |size| (place, size)));
         let fits = |&(kind, size): &(usize, DeviceSize)| {
             (strategy != MigStrategy::None || !size.is_mig())
                 && types[kind].admits(workload, scenario.allowed_moves)
                 && types[kind].demand_served(workload, size).is_some()
         };
-        let class =
-            (Vec::from_iter(devices.filter(fits)), workload.devices_per_replica(), workload.rate.map(|_| number));
+        let class = (
+            Vec::from_iter(devices.filter(fits)),
+            workload.devices_per_replica(),
+            workload.rate.map(|_| number),
+        );
         *classes.entry(class).or_default() += workload.demand();
     }
-    let (mut rows, mut integers, mut used) = (Vec::new(), Vec::new(), BTreeMap::<_, String>::new());
+    let mut rows = Vec::new();
+    let mut integers = Vec::new();
+    let mut used = BTreeMap::<_, String>::new();
     for (class, ((devices, cards, with_rate), demand)) in classes.into_iter().enumerate() {
-        let names: Vec<String> = devices.iter().map(|(kind, size)| format!("y{class}_{kind}_{}", size.0)).collect();
-        devices
-            .iter()
-            .zip(&names)
-            .for_each(|(&device, name)| *used.entry(device).or_default() += &format!(" + {cards} {name}"));
+        let names: Vec<String> =
+            devices.iter().map(|(kind, size)| format!("y{class}_{kind}_{}", size.0)).collect();
+        for (&device, name) in devices.iter().zip(&names) {
+            *used.entry(device).or_default() += &format!(" + {cards} {name}");
+        }
         let unit = if with_rate.is_some() { MILLION as f64 } else { 1.0 };
         let term = |(&(kind, size), name): (&(usize, DeviceSize), &String)| {
-            let serves = with_rate.and_then(|number| types[kind].demand_served(&scenario.workloads[number], size));
+            let serves = with_rate
+                .and_then(|number| types[kind].demand_served(&scenario.workloads[number], size));
             format!("{} {name}", serves.unwrap_or(1) as f64 / unit)
         };
         let terms: Vec<String> = devices.iter().zip(&names).map(term).collect();
@@ -51,20 +59,31 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
     }
     for (place, kind) in types.iter().enumerate() {
         let count = |layout: Vec<(usize, u32)>| {
-            kind.geometry.sizes().map(|size| layout.iter().filter(|own| own.0 == size.0).count() as u32).collect()
+            kind.geometry
+                .sizes()
+                .map(|size| layout.iter().filter(|own| own.0 == size.0).count() as u32)
+                .collect()
         };
         let cuts = Vec::from_iter(0..kind.geometry.profiles.len());
         let mut layouts: BTreeSet<Vec<u32>> = match strategy {
             MigStrategy::None => BTreeSet::new(),
-            MigStrategy::Single => cuts.iter().map(|&cut| count(kind.geometry.uniform_layout(cut))).collect(),
-            MigStrategy::Mixed => kind.geometry.maximal_layouts(&cuts).into_iter().map(count).collect(),
+            MigStrategy::Single => {
+                cuts.iter().map(|&cut| count(kind.geometry.uniform_layout(cut))).collect()
+            }
+            MigStrategy::Mixed => {
+                kind.geometry.maximal_layouts(&cuts).into_iter().map(count).collect()
+            }
         };
         let all = layouts.clone();
-        layouts.retain(|own| !all.iter().any(|other| other != own && own.iter().zip(other).all(|(a, b)| a <= b)));
+        layouts.retain(|own| {
+            !all.iter().any(|other| other != own && own.iter().zip(other).all(|(a, b)| a <= b))
+        });
         layouts.insert(count(vec![(DeviceSize::WHOLE.0, 0)]));
         // Under `single` a layout is counted in nodes, and otherwise in cards.
-        let (cards, per_node) = if strategy == MigStrategy::Single { (kind.gpus, 1) } else { (1, kind.gpus) };
-        let names: Vec<String> = (0..layouts.len()).map(|layout| format!("x{place}_{layout}")).collect();
+        let (cards, per_node) =
+            if strategy == MigStrategy::Single { (kind.gpus, 1) } else { (1, kind.gpus) };
+        let names: Vec<String> =
+            (0..layouts.len()).map(|layout| format!("x{place}_{layout}")).collect();
         rows.push(format!("{} - {per_node} n{place} <= 0", names.join(" + ")));
         rows.extend(kind.max_nodes.map(|most| format!("n{place} <= {most}")));
         for (index, size) in kind.geometry.sizes().enumerate() {
@@ -77,9 +96,17 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
         }
         integers.extend(names.into_iter().chain([format!("n{place}")]));
     }
-    let cost: Vec<String> =
-        types.iter().enumerate().map(|(place, kind)| format!("{} n{place}", kind.hourly.unwrap_or_default())).collect();
-    format!("Minimize\n{}\nSubject To\n{}\nGeneral\n{}\nEnd\n", cost.join(" + "), rows.join("\n"), integers.join("\n"))
+    let cost: Vec<String> = types
+        .iter()
+        .enumerate()
+        .map(|(place, kind)| format!("{} n{place}", kind.hourly.unwrap_or_default()))
+        .collect();
+    format!(
+        "Minimize\n{}\nSubject To\n{}\nGeneral\n{}\nEnd\n",
+        cost.join(" + "),
+        rows.join("\n"),
+        integers.join("\n")
+    )
 }
 
 /// The seconds that it took, and the cost of its plan.

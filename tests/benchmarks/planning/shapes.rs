@@ -12,12 +12,18 @@ pub fn sheets(random: &mut Rng, workloads: usize) -> [String; 2] {
         ("d", "A100-80GB", 1, 3.7, Some(25)),
         ("e", "A30", 4, 5.2, Some(80)),
     ] {
-        let most = scarcity.map(|scarcity| (workloads / random.usize(scarcity / 2..scarcity * 2)).max(1).to_string());
-        offers +=
-            &format!("{name},{model},{gpus},{:.4},{}\n", price * (0.8 + 0.4 * random.f64()), most.unwrap_or_default());
+        let most = scarcity.map(|scarcity| {
+            (workloads / random.usize(scarcity / 2..scarcity * 2)).max(1).to_string()
+        });
+        offers += &format!(
+            "{name},{model},{gpus},{:.4},{}\n",
+            price * (0.8 + 0.4 * random.f64()),
+            most.unwrap_or_default()
+        );
     }
     let workload = |index| {
-        let (memory, compute) = ((1.0 + 75.0 * random.f64().powi(4)), 0.02 + 0.98 * random.f64().powi(4));
+        let memory = 1.0 + 75.0 * random.f64().powi(4);
+        let compute = 0.02 + 0.98 * random.f64().powi(4);
         let cards = if random.u8(..25) == 0 { 1 << random.u8(..4) } else { 0 };
         format!("w{index},{},{memory:.1},{compute:.2},{cards}\n", random.u8(1..7))
     };
@@ -46,7 +52,8 @@ pub fn with_hosts(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String
         offers += &format!("{cells},{:.4},{most}\n", price * (0.8 + 0.4 * random.f64()));
     }
     let workload = |index| {
-        let (memory, compute) = (1.0 + 75.0 * random.f64().powi(4), 0.02 + 0.98 * random.f64().powi(4));
+        let memory = 1.0 + 75.0 * random.f64().powi(4);
+        let compute = 0.02 + 0.98 * random.f64().powi(4);
         let [cpu, ram] = match turn % 2 {
             0 => [[1, 2, 3, 4, 6, 8, 12, 16], [4, 8, 12, 16, 24, 32, 48, 64]]
                 .map(|all| f64::from(all[random.usize(..8)])),
@@ -68,13 +75,19 @@ pub fn with_rates(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String
         "one,A100-80GB,1,3.7\neight,A100-80GB,8,27.4",
     ];
     let cards_at_most = [1.5, 5.0, 20.0][turn % 3];
-    let (mut rates, mut throughput) = ("name,rate\n".to_owned(), "workload,profile,rate\n".to_owned());
+    let mut rates = "name,rate\n".to_owned();
+    let mut throughput = "workload,profile,rate\n".to_owned();
     for index in 0..workloads {
-        let (of_a_card, power) = (200.0 + 4000.0 * random.f64(), 0.4 + 0.65 * random.f64());
+        let of_a_card = 200.0 + 4000.0 * random.f64();
+        let power = 0.4 + 0.65 * random.f64();
         rates += &format!("w{index},{:.0}\n", of_a_card * (0.1 + cards_at_most * random.f64()));
-        for (profile, slices) in
-            [("1g.10gb", 1.0), ("2g.20gb", 2.0), ("3g.40gb", 3.3), ("4g.40gb", 4.0), ("7g.80gb", 7.0)]
-        {
+        for (profile, slices) in [
+            ("1g.10gb", 1.0),
+            ("2g.20gb", 2.0),
+            ("3g.40gb", 3.3),
+            ("4g.40gb", 4.0),
+            ("7g.80gb", 7.0),
+        ] {
             let rate = of_a_card * (slices / 7.0_f64).powf(power) * (0.92 + 0.16 * random.f64());
             throughput += &format!("w{index},{profile},{rate:.3}\n");
         }

@@ -6,12 +6,18 @@ use std::sync::Arc;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
 use slicebook_accounting::settings::Settings;
-use slicebook_analysis::findings::{TRACE_LOOK_BACK, FindingTracker};
-use slicebook_model::cluster::{Batch, PhysicalGpu, Facts, MigInstance, GpuInventory, WatchPosition, Observation, BatchSource, read_item};
-use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
-use slicebook_model::usage::rollup::{Rollup, Measurements};
+use slicebook_analysis::findings::{FindingTracker, TRACE_LOOK_BACK};
+use slicebook_model::cluster::{
+    Batch, BatchSource, Facts, GpuInventory, MigInstance, Observation, PhysicalGpu, WatchPosition,
+    read_item,
+};
+use slicebook_model::time::{DAY, HOUR, Span, Timestamp};
+use slicebook_model::usage::rollup::{Measurements, Rollup};
 use slicebook_model::usage::trace::{Trace, Traces};
-use slicebook_model::usage::{DeviceId, GpuMetric, ContainerAllocation, NodeSnapshot, ProcessOwner, GpuProcess, Reading, SourceCoverage, NodeUsage, device_id};
+use slicebook_model::usage::{
+    ContainerAllocation, DeviceId, GpuMetric, GpuProcess, NodeSnapshot, NodeUsage, ProcessOwner,
+    Reading, SourceCoverage, device_id,
+};
 
 use crate::Object;
 
@@ -41,15 +47,21 @@ impl Look {
                 ..PhysicalGpu::default()
             }
         };
-        let look =
-            Look(NodeSnapshot { gpus: (0..cards).map(card).collect(), coverage: SourceCoverage::ALL.into(), ..NodeSnapshot::default() });
+        let look = Look(NodeSnapshot {
+            gpus: (0..cards).map(card).collect(),
+            coverage: SourceCoverage::ALL.into(),
+            ..NodeSnapshot::default()
+        });
         look.names().iter().fold(look, |look, name| look.reads(name, 0, 0))
     }
 
     pub fn names(&self) -> Vec<String> {
-        let of = |card: &PhysicalGpu| match card.has_mig_on {
-            true => card.instances.iter().map(|instance| instance.uuids[0].to_string()).collect(),
-            false => vec![card.uuid.to_string()],
+        let of = |card: &PhysicalGpu| {
+            if card.has_mig_on {
+                card.instances.iter().map(|instance| instance.uuids[0].to_string()).collect()
+            } else {
+                vec![card.uuid.to_string()]
+            }
         };
         self.0.gpus.iter().flat_map(of).collect()
     }
@@ -59,7 +71,8 @@ impl Look {
     }
 
     pub fn reads(mut self, name: &str, memory_mib: u32, kernel_percent: u32) -> Look {
-        let reading = Reading([Some(memory_mib), Some(kernel_percent * 10), None, None, None, None]);
+        let reading =
+            Reading([Some(memory_mib), Some(kernel_percent * 10), None, None, None, None]);
         self.0.readings.insert(self.device(name), reading);
         self
     }
@@ -78,16 +91,23 @@ impl Look {
     }
 
     pub fn process(mut self, name: &str, program: &str, owner: ProcessOwner) -> Look {
-        let pid = format!("{owner:?}{program}").bytes().fold(0, |pid, byte| (pid * 31 + u32::from(byte)) % 4_000_000);
-        self.0
-            .processes
-            .push((GpuProcess { device: self.device(name), pid, name: Some(program.into()), owner }, Reading::default()));
+        let pid = format!("{owner:?}{program}")
+            .bytes()
+            .fold(0, |pid, byte| (pid * 31 + u32::from(byte)) % 4_000_000);
+        self.0.processes.push((
+            GpuProcess { device: self.device(name), pid, name: Some(program.into()), owner },
+            Reading::default(),
+        ));
         self
     }
 
     /// By a pod of [`crate::pod`].
     pub fn used(self, name: &str, path: &str) -> Look {
-        self.process(name, "python", ProcessOwner::Pod { uid: format!("Pod-{path}").into(), container_id: None })
+        self.process(
+            name,
+            "python",
+            ProcessOwner::Pod { uid: format!("Pod-{path}").into(), container_id: None },
+        )
     }
 
     /// Held, used and busy.
@@ -104,7 +124,12 @@ impl Look {
     pub fn without(mut self, sight: SourceCoverage) -> Look {
         self.0.coverage.retain(|&own| own != sight);
         match sight {
-            SourceCoverage::Gpus => self.0 = NodeSnapshot { coverage: vec![SourceCoverage::Allocations], ..NodeSnapshot::default() },
+            SourceCoverage::Gpus => {
+                self.0 = NodeSnapshot {
+                    coverage: vec![SourceCoverage::Allocations],
+                    ..NodeSnapshot::default()
+                }
+            }
             SourceCoverage::Allocations => self.0.allocations.clear(),
             SourceCoverage::Processes => self.0.processes.clear(),
         }
@@ -132,7 +157,10 @@ impl Default for Feed {
             cards: BTreeMap::new(),
             traces: Traces::new(),
             measurements: Arc::default(),
-            settings: PriceSettings::default().edited(&PriceEdit::Add(rows)).expect("dollars").into(),
+            settings: PriceSettings::default()
+                .edited(&PriceEdit::Add(rows))
+                .expect("dollars")
+                .into(),
             register: FindingTracker::default(),
         }
     }
@@ -140,11 +168,23 @@ impl Default for Feed {
 
 impl Feed {
     /// The watch's next part. Each object comes with the time since which it has been so.
-    pub fn watch<'a>(&mut self, covered: Span, objects: impl IntoIterator<Item = &'a (Timestamp, Object)>) {
+    pub fn watch<'a>(
+        &mut self,
+        covered: Span,
+        objects: impl IntoIterator<Item = &'a (Timestamp, Object)>,
+    ) {
         let sighting = |(since, object): &(Timestamp, Object)| {
-            Observation::since(*since, read_item(&object.0, "List").expect("an object").expect("one that is kept"))
+            Observation::since(
+                *since,
+                read_item(&object.0, "List").expect("an object").expect("one that is kept"),
+            )
         };
-        let link = Some(WatchPosition { run: 1, first: self.part, last: self.part, lists_everything: self.part == 0 });
+        let link = Some(WatchPosition {
+            run: 1,
+            first: self.part,
+            last: self.part,
+            lists_everything: self.part == 0,
+        });
         let batch = Batch {
             watch_position: link,
             observations: objects.into_iter().map(sighting).collect(),
@@ -157,7 +197,9 @@ impl Feed {
     /// Samples that follow each other.
     pub fn deliver(&mut self, node: &str, looks: Vec<(Span, Look)>) {
         let Some(covered) = looks.iter().map(|(span, _)| *span).reduce(Span::hull) else { return };
-        for (span, Look(moment)) in looks.iter().filter(|(_, look)| look.0.coverage.contains(&SourceCoverage::Gpus)) {
+        for (span, Look(moment)) in
+            looks.iter().filter(|(_, look)| look.0.coverage.contains(&SourceCoverage::Gpus))
+        {
             if self.cards.insert(node.into(), moment.gpus.clone()).as_ref() != Some(&moment.gpus) {
                 let inventory = slicebook_model::cluster::ClusterObject::Inventory(GpuInventory {
                     node: node.into(),
@@ -170,22 +212,33 @@ impl Feed {
                 self.facts.add_batch(batch).expect("one cluster");
             }
         }
-        let usage = NodeUsage::merged(looks.into_iter().map(|(span, look)| NodeUsage::from_snapshot(span, look.0)));
+        let usage = NodeUsage::merged(
+            looks.into_iter().map(|(span, look)| NodeUsage::from_snapshot(span, look.0)),
+        );
         let trace = self.traces.entry((CLUSTER.into(), node.into())).or_default();
-        *trace = Trace::merged([Arc::unwrap_or_clone(std::mem::take(trace)), Trace::of(covered, &usage)]).into();
+        *trace = Trace::merged([
+            Arc::unwrap_or_clone(std::mem::take(trace)),
+            Trace::of(covered, &usage),
+        ])
+        .into();
         self.measure(node, Rollup::from_usage(&usage));
     }
 
     /// Filed by the hour, and coarsened after its day.
     pub fn measure(&mut self, node: &str, digest: Rollup) {
         let all = Arc::make_mut(&mut self.measurements);
-        let latest =
-            Rollup::merged([Arc::unwrap_or_clone(std::mem::take(&mut all.node_mut(CLUSTER, node).latest)), digest]);
+        let latest = Rollup::merged([
+            Arc::unwrap_or_clone(std::mem::take(&mut all.node_mut(CLUSTER, node).latest)),
+            digest,
+        ]);
         match latest.hull().filter(|hull| hull.start / HOUR != hull.end / HOUR) {
             Some(hull) => {
                 all.add(CLUSTER, node, latest);
-                let earlier = all.node_mut(CLUSTER, node).days.range_mut(hull.start / DAY..hull.end / DAY);
-                earlier.for_each(|(_, day)| *day = Rollup::clone(day).coarsened(HOUR).into());
+                let earlier =
+                    all.node_mut(CLUSTER, node).days.range_mut(hull.start / DAY..hull.end / DAY);
+                for (_, day) in earlier {
+                    *day = Rollup::clone(day).coarsened(HOUR).into();
+                }
             }
             None => all.node_mut(CLUSTER, node).latest = latest.into(),
         }
@@ -193,8 +246,11 @@ impl Feed {
 
     pub fn cost_model(&self) -> CostModel {
         let cost_model =
-            CostModel::open(self.facts.clone(), self.settings.clone(), Provenance::Database).expect("within the limits");
-        cost_model.with_measurements(self.measurements.clone()).with_traces(self.traces.clone().into())
+            CostModel::open(self.facts.clone(), self.settings.clone(), Provenance::Database)
+                .expect("within the limits");
+        cost_model
+            .with_measurements(self.measurements.clone())
+            .with_traces(self.traces.clone().into())
     }
 
     pub fn inspect(&mut self, now: Timestamp) -> CostModel {

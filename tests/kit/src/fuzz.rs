@@ -7,27 +7,34 @@ use fastrand::Rng;
 const NUMBERS: &str = "0 1 -1 2 7 8 64 255 256 4097 65536 2147483648 4294967295 9223372036854775807 -9223372036854775808 \
     18446744073709551615 79228162514264337593543950335 0.0000000000000000000000000001 1e308 1e-320 9999 1969 2100";
 const WORDS: [&str; 24] = [
-    "", "null", "NaN", "inf", "\"", "'", "\\", "%", "_", "(", ")", ",", ";", "\n", "\0", "é", "İ", "𝄞", "\u{feff}",
-    "%00", "not ", "=", "[]", "{}",
+    "", "null", "NaN", "inf", "\"", "'", "\\", "%", "_", "(", ")", ",", ";", "\n", "\0", "é", "İ",
+    "𝄞", "\u{feff}", "%00", "not ", "=", "[]", "{}",
 ];
 
 fn damaged(sound: &str, random: &mut Rng) -> String {
     let characters: Vec<char> = sound.chars().collect();
-    let is_one_token =
-        |a: &char, b: &char| (a.is_numeric() && b.is_numeric()) || (a.is_alphabetic() && b.is_alphabetic());
-    let mut tokens: Vec<String> = characters.chunk_by(is_one_token).map(String::from_iter).collect();
-    let numbers: Vec<usize> = (0..tokens.len()).filter(|&place| tokens[place].starts_with(char::is_numeric)).collect();
+    let is_one_token = |a: &char, b: &char| {
+        (a.is_numeric() && b.is_numeric()) || (a.is_alphabetic() && b.is_alphabetic())
+    };
+    let mut tokens: Vec<String> =
+        characters.chunk_by(is_one_token).map(String::from_iter).collect();
+    let numbers: Vec<usize> =
+        (0..tokens.len()).filter(|&place| tokens[place].starts_with(char::is_numeric)).collect();
     for _ in 0..random.u8(1..=3) {
-        let (place, other) = (random.usize(..tokens.len()), random.usize(..tokens.len()));
+        let place = random.usize(..tokens.len());
+        let other = random.usize(..tokens.len());
         let word = WORDS[random.usize(..WORDS.len())];
         match (random.u8(..10), random.choice(&numbers)) {
             (0, _) => tokens[place] = word.into(),
             (1, _) => tokens[place] += word,
             (2, _) => tokens[place] = tokens[other].clone(),
-            (3, _) => tokens[place] = tokens[other..].iter().take(random.usize(..30)).cloned().collect(),
+            (3, _) => {
+                tokens[place] = tokens[other..].iter().take(random.usize(..30)).cloned().collect()
+            }
             (4, _) => tokens[place..].iter_mut().take(random.usize(..12)).for_each(String::clear),
             (_, number) => {
-                let extreme = random.choice(Vec::from_iter(NUMBERS.split_whitespace())).unwrap_or_default();
+                let extreme =
+                    random.choice(Vec::from_iter(NUMBERS.split_whitespace())).unwrap_or_default();
                 tokens[*number.unwrap_or(&place)] = extreme.into();
             }
         }
@@ -38,9 +45,13 @@ fn damaged(sound: &str, random: &mut Rng) -> String {
 /// `read` says whether it took the text, and must never panic. `FUZZ=100` runs a hundred times the rounds.
 #[track_caller]
 pub fn fuzz(sound: &[&str], rounds: u64, mut read: impl FnMut(&str) -> bool) {
-    sound.iter().for_each(|text| assert!(read(text), "this should be sound: {text}"));
-    let rounds = rounds * std::env::var("FUZZ").map_or(1, |factor| factor.parse().expect("FUZZ is a number"));
-    let (mut taken, mut failures) = (0, Vec::new());
+    for text in sound.iter() {
+        assert!(read(text), "this should be sound: {text}");
+    }
+    let rounds = rounds
+        * std::env::var("FUZZ").map_or(1, |factor| factor.parse().expect("FUZZ is a number"));
+    let mut taken = 0;
+    let mut failures = Vec::new();
     for seed in 0..rounds {
         let text = damaged(sound[seed as usize % sound.len()], &mut Rng::with_seed(seed));
         match catch_unwind(AssertUnwindSafe(|| read(&text))) {
@@ -48,6 +59,11 @@ pub fn fuzz(sound: &[&str], rounds: u64, mut read: impl FnMut(&str) -> bool) {
             Err(_) => failures.push(text),
         }
     }
-    assert!(failures.is_empty(), "{} panics, first on {:#?}", failures.len(), &failures[..failures.len().min(3)]);
+    assert!(
+        failures.is_empty(),
+        "{} panics, first on {:#?}",
+        failures.len(),
+        &failures[..failures.len().min(3)]
+    );
     assert!(0 < taken && taken < rounds, "{taken} of {rounds} were taken");
 }

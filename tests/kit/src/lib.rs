@@ -31,16 +31,21 @@ fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 pub fn resources(text: &str) -> Map<String, Value> {
-    let is_short = |name: &str| !name.contains('/') && (name.starts_with("gpu") || name.starts_with("mig"));
+    let is_short =
+        |name: &str| !name.contains('/') && (name.starts_with("gpu") || name.starts_with("mig"));
     let prefix = |name: &str| if is_short(name) { "nvidia.com/" } else { "" };
     pairs(text).map(|(name, amount)| (format!("{}{name}", prefix(name)), amount.into())).collect()
 }
 
 fn object(kind: &str, path: &str) -> Object {
-    let (namespace, name) = path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name));
-    let metadata = json!({"name": name, "uid": format!("{kind}-{path}"), "creationTimestamp": LONG_AGO});
+    let (namespace, name) =
+        path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name));
+    let metadata =
+        json!({"name": name, "uid": format!("{kind}-{path}"), "creationTimestamp": LONG_AGO});
     let object = Object(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}));
-    namespace.into_iter().fold(object, |object, namespace| object.set("metadata namespace", namespace))
+    namespace
+        .into_iter()
+        .fold(object, |object, namespace| object.set("metadata namespace", namespace))
 }
 
 /// A ready node of the instance type `box`, with 64 CPUs, 256 GiB and as yet no GPU.
@@ -77,7 +82,9 @@ pub fn resource_slice(devices: &[(&str, &str, Option<&str>)]) -> Object {
     let device = |&(name, card, profile): &(&str, &str, Option<&str>)| {
         let text = |value: &str| json!({"string": value});
         let mut attributes = match profile {
-            Some(profile) => json!({"type": text("mig"), "profile": text(profile), "parentUUID": text(card)}),
+            Some(profile) => {
+                json!({"type": text("mig"), "profile": text(profile), "parentUUID": text(card)})
+            }
             None => json!({"type": text("gpu"), "uuid": text(card)}),
         };
         attributes["productName"] = text("NVIDIA A100-SXM4-80GB");
@@ -89,7 +96,9 @@ pub fn resource_slice(devices: &[(&str, &str, Option<&str>)]) -> Object {
 /// A ResourceSlice of `n1`, with devices in the API's shape.
 pub fn slice_of(driver: &str, devices: Vec<Value>) -> Object {
     let spec = json!({"driver": driver, "nodeName": "n1", "pool": {"name": "n1", "generation": 1}, "devices": devices});
-    object("ResourceSlice", &format!("n1-{driver}")).set("apiVersion", "resource.k8s.io/v1").set("spec", spec)
+    object("ResourceSlice", &format!("n1-{driver}"))
+        .set("apiVersion", "resource.k8s.io/v1")
+        .set("spec", spec)
 }
 
 /// A device for [`slice_of`], whose attributes are strings.
@@ -114,7 +123,8 @@ pub fn claim_of(driver: &str, path: &str, device: &str) -> Object {
 /// The JSON of `kubectl get -o json`.
 pub fn dump(objects: &[Object]) -> String {
     let items: Vec<&Value> = objects.iter().map(|object| &object.0).collect();
-    serde_json::to_string_pretty(&json!({"apiVersion": "v1", "items": items, "kind": "List"})).expect("JSON")
+    serde_json::to_string_pretty(&json!({"apiVersion": "v1", "items": items, "kind": "List"}))
+        .expect("JSON")
 }
 
 impl Object {
@@ -125,7 +135,9 @@ impl Object {
     }
 
     fn set_all(self, path: &str, fields: Map<String, Value>) -> Object {
-        fields.into_iter().fold(self, |object, (key, value)| object.set(&format!("{path} {key}"), value))
+        fields
+            .into_iter()
+            .fold(self, |object, (key, value)| object.set(&format!("{path} {key}"), value))
     }
 
     pub fn uid(self, uid: &str) -> Object {
@@ -137,7 +149,10 @@ impl Object {
     }
 
     pub fn labels(self, text: &str) -> Object {
-        self.set_all("metadata labels", pairs(text).map(|(key, value)| (key.into(), value.into())).collect())
+        self.set_all(
+            "metadata labels",
+            pairs(text).map(|(key, value)| (key.into(), value.into())).collect(),
+        )
     }
 
     pub fn nvidia(self, labels: &str) -> Object {
@@ -195,7 +210,10 @@ impl Object {
     }
 
     pub fn owner(self, kind: &str, name: &str) -> Object {
-        self.set("metadata ownerReferences", json!([{"kind": kind, "name": name, "controller": true}]))
+        self.set(
+            "metadata ownerReferences",
+            json!([{"kind": kind, "name": name, "controller": true}]),
+        )
     }
 
     /// As the kubelet leaves a pod that it refuses: with nothing but a start, which may be long ago.
@@ -206,10 +224,12 @@ impl Object {
 
     /// Evicted after a helper container had finished. The kubelet has lost the record of the main one.
     pub fn evicted_after_helper(mut self, helper_end: &str) -> Object {
-        self.0["spec"]["containers"].as_array_mut().expect("containers").push(json!({"name": "helper"}));
+        self.0["spec"]["containers"]
+            .as_array_mut()
+            .expect("containers")
+            .push(json!({"name": "helper"}));
         let helper = json!({"name": "helper", "state": {"terminated": {"exitCode": 0, "finishedAt": at(helper_end)}}});
-        let main =
-            json!({"name": "main", "state": {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}});
+        let main = json!({"name": "main", "state": {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}});
         self.set("status phase", "Failed")
             .set("status reason", "Evicted")
             .set("status containerStatuses", json!([helper, main]))
@@ -226,7 +246,9 @@ impl Object {
 
     /// It has no node, and has had none since it was created.
     pub fn waiting(self, since: &str) -> Object {
-        self.set("spec nodeName", Value::Null).set("status", json!({"phase": "Pending"})).created(since)
+        self.set("spec nodeName", Value::Null)
+            .set("status", json!({"phase": "Pending"}))
+            .created(since)
     }
 
     pub fn uid_text(&self) -> &str {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use slicebook_analysis::findings::{Finding, Rule};
-use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Span, Timestamp};
 
 use crate::Object;
 use crate::feed::Feed;
@@ -84,28 +84,51 @@ impl World {
 
     /// Whether a fault is near. Nothing else is then done to its node, and nothing is late, which would delay any finding.
     fn is_planting(&self, node: Option<&str>) -> bool {
-        let is_near = |fault: &Fault| (fault.span.start - 2 * HOUR..fault.span.end).contains(&self.now);
-        self.outcome.faults.iter().any(|fault| is_near(fault) && node.is_none_or(|node| fault.node == node))
+        let is_near =
+            |fault: &Fault| (fault.span.start - 2 * HOUR..fault.span.end).contains(&self.now);
+        self.outcome
+            .faults
+            .iter()
+            .any(|fault| is_near(fault) && node.is_none_or(|node| fault.node == node))
     }
 }
 
 /// With `rounds` of all the faults, one after another.
 pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
-    let mut world =
-        World { random: Rng::with_seed(seed), now: START, seen: Vec::new(), version: 0, outcome: Outcome::default() };
-    let kinds =
-        [Kind::Whole, Kind::Mixed, Kind::Single, Kind::Sliced, Kind::Whole, Kind::Mixed, Kind::Spot, Kind::Spot];
+    let mut world = World {
+        random: Rng::with_seed(seed),
+        now: START,
+        seen: Vec::new(),
+        version: 0,
+        outcome: Outcome::default(),
+    };
+    let kinds = [
+        Kind::Whole,
+        Kind::Mixed,
+        Kind::Single,
+        Kind::Sliced,
+        Kind::Whole,
+        Kind::Mixed,
+        Kind::Spot,
+        Kind::Spot,
+    ];
     let mut machines: Vec<Machine> = kinds
         .into_iter()
         .enumerate()
         .map(|(place, kind)| Machine::new(format!("n{place}"), kind, START - DAY))
         .collect();
-    let slack =
-        (days * DAY - 3 * HOUR) / rounds.max(1) - FAULTS.iter().map(|fault| fault.2 + FAULT_OUTLASTS).sum::<Timestamp>();
-    let (mut time, pause) = (START + 3 * HOUR, slack / FAULTS.len() as Timestamp);
+    let slack = (days * DAY - 3 * HOUR) / rounds.max(1)
+        - FAULTS.iter().map(|fault| fault.2 + FAULT_OUTLASTS).sum::<Timestamp>();
+    let mut time = START + 3 * HOUR;
+    let pause = slack / FAULTS.len() as Timestamp;
     for &(rule, kind, patience) in (0..rounds).flat_map(|_| &FAULTS) {
         let start = (time + world.random.i64(0..pause / 4)) / STEP * STEP;
-        let node = machines.iter().find(|machine| machine.kind == kind).expect("a node of each kind").name.clone();
+        let node = machines
+            .iter()
+            .find(|machine| machine.kind == kind)
+            .expect("a node of each kind")
+            .name
+            .clone();
         world.outcome.faults.push(Fault {
             rule,
             node,
@@ -116,9 +139,13 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
         time += patience + FAULT_OUTLASTS + pause;
     }
 
-    let (mut feed, mut watched, mut watch_late_until) = (Feed::default(), START, 0);
+    let mut feed = Feed::default();
+    let mut watched = START;
+    let mut watch_late_until = 0;
     while world.now < START + days * DAY {
-        machines.iter_mut().for_each(|machine| machine.step(&mut world, &mut feed));
+        for machine in machines.iter_mut() {
+            machine.step(&mut world, &mut feed);
+        }
         if !world.is_planting(None) && world.happens("late watch", 12 * HOUR) {
             watch_late_until = world.now + world.random.i64(MINUTE..8 * MINUTE);
         }
@@ -132,10 +159,18 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
             }
             feed.register.inspect(&feed.cost_model(), world.now);
             feed.forget(watched);
-            for fault in
-                world.outcome.faults.iter_mut().filter(|fault| fault.found.is_none() && fault.span.contains(world.now))
+            for fault in world
+                .outcome
+                .faults
+                .iter_mut()
+                .filter(|fault| fault.found.is_none() && fault.span.contains(world.now))
             {
-                fault.found = feed.register.findings.iter().any(|finding| fault.explains(finding)).then_some(world.now);
+                fault.found = feed
+                    .register
+                    .findings
+                    .iter()
+                    .any(|finding| fault.explains(finding))
+                    .then_some(world.now);
             }
         }
     }
@@ -143,7 +178,11 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
     outcome.others = feed.register.findings;
     // Each fault explains one finding, so that a second is counted against the rules.
     for fault in &outcome.faults {
-        outcome.others.iter().position(|finding| fault.explains(finding)).map(|place| outcome.others.remove(place));
+        outcome
+            .others
+            .iter()
+            .position(|finding| fault.explains(finding))
+            .map(|place| outcome.others.remove(place));
     }
     outcome
 }

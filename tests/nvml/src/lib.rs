@@ -43,10 +43,16 @@ struct GpmSample {
     taken: Instant,
 }
 
-unsafe fn take_sample(sample: nvmlGpmSample_t, handle: usize, device: &Device) -> Result<(), Status> {
+unsafe fn take_sample(
+    sample: nvmlGpmSample_t,
+    handle: usize,
+    device: &Device,
+) -> Result<(), Status> {
     let rests = device.pulses && UNIX_EPOCH.elapsed().is_ok_and(|time| time.subsec_millis() >= 500);
     let percents = if rests { [Some(0.0); 4] } else { device.gpm.ok_or(NOT_SUPPORTED)? };
-    unsafe { give(sample.cast(), GpmSample { of: Some((handle, percents)), taken: Instant::now() }) }
+    unsafe {
+        give(sample.cast(), GpmSample { of: Some((handle, percents)), taken: Instant::now() })
+    }
 }
 
 export! {

@@ -86,7 +86,8 @@ fn log(mark: &[u8]) {
 
 /// Without the file, the driver is not loaded.
 pub fn open() -> Result<(), Status> {
-    let machine = serde_json::from_slice(&std::fs::read(file()).map_err(|_| DRIVER_NOT_LOADED)?).expect("a machine");
+    let machine = serde_json::from_slice(&std::fs::read(file()).map_err(|_| DRIVER_NOT_LOADED)?)
+        .expect("a machine");
     let mut open = OPEN.lock().expect("no call panics");
     *open = Some((Arc::new(machine), open.as_ref().map_or(0, |open| open.1) + 1));
     log(b"+");
@@ -150,7 +151,9 @@ impl Found {
     /// Under MIG, what spans a card's instances needs privilege.
     pub fn check_aggregate(&self) -> Result<(), Status> {
         check(
-            !self.machine.is_unprivileged || self.instance.is_some() || self.card().instances.is_none(),
+            !self.machine.is_unprivileged
+                || self.instance.is_some()
+                || self.card().instances.is_none(),
             NO_PERMISSION,
         )
     }

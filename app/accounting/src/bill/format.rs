@@ -81,7 +81,12 @@ pub struct BillHeader {
 }
 
 pub(super) fn all_headings() -> Vec<&'static str> {
-    HEADINGS.iter().flatten().map(|&(heading, _)| heading).filter(|heading| !heading.is_empty()).collect()
+    HEADINGS
+        .iter()
+        .flatten()
+        .map(|&(heading, _)| heading)
+        .filter(|heading| !heading.is_empty())
+        .collect()
 }
 
 impl BillHeader {
@@ -94,15 +99,21 @@ impl BillHeader {
                 headings.iter().position(|heading| !wanted.is_empty() && *heading == wanted)
             }),
         };
-        let best =
-            [Format::UsageReport, Format::Focus].map(header).into_iter().max_by_key(|each| each.columns().count());
+        let best = [Format::UsageReport, Format::Focus]
+            .map(header)
+            .into_iter()
+            .max_by_key(|each| each.columns().count());
         let best = best.filter(|best| best.columns().count() > 1).ok_or(BillError::NotABill)?;
         let fields = HEADINGS.iter().map(|both| both[best.format as usize]).zip(best.places);
         let missing: Vec<&str> = fields
             .filter(|&((_, is_needed), place)| is_needed && place.is_none())
             .map(|((heading, _), _)| heading)
             .collect();
-        if missing.is_empty() { Ok(best) } else { Err(BillError::MissingColumns(missing.join(", "))) }
+        if missing.is_empty() {
+            Ok(best)
+        } else {
+            Err(BillError::MissingColumns(missing.join(", ")))
+        }
     }
 
     /// The places of the columns that are read.
@@ -127,9 +138,17 @@ pub(super) struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    pub fn new(header: &'a BillHeader, habits: NumberFormat, cell: impl Fn(usize) -> &'a str) -> Line<'a> {
+    pub fn new(
+        header: &'a BillHeader,
+        habits: NumberFormat,
+        cell: impl Fn(usize) -> &'a str,
+    ) -> Line<'a> {
         let cells = header.places.map(|place| place.map_or("", &cell).trim());
-        Line { header, cells: cells.map(|cell| if cell.eq_ignore_ascii_case("null") { "" } else { cell }), habits }
+        Line {
+            header,
+            cells: cells.map(|cell| if cell.eq_ignore_ascii_case("null") { "" } else { cell }),
+            habits,
+        }
     }
 
     pub fn text(&self, field: Field) -> &'a str {
@@ -147,17 +166,21 @@ impl<'a> Line<'a> {
 
     pub fn repeats_the_header(&self) -> bool {
         let heading = HEADINGS[Field::Currency as usize][self.header.format as usize].0;
-        self.text(Field::Currency).len() > 3 && alphanumeric_lowercase(self.text(Field::Currency)) == alphanumeric_lowercase(heading)
+        self.text(Field::Currency).len() > 3
+            && alphanumeric_lowercase(self.text(Field::Currency)) == alphanumeric_lowercase(heading)
     }
 
     /// Adds what its cells prove to `habits`, and says whether that settles all of them.
     pub fn settles(&self, habits: &mut NumberFormat) -> bool {
-        let amounts =
-            [Field::Invoiced, Field::NetInvoiced, Field::Effective, Field::List].map(|field| self.text(field));
+        let amounts = [Field::Invoiced, Field::NetInvoiced, Field::Effective, Field::List]
+            .map(|field| self.text(field));
         let dates = [Field::Period, Field::Start, Field::End].map(|field| self.text(field));
-        habits.decimal_mark = habits.decimal_mark.or_else(|| amounts.into_iter().find_map(sheet::decimal_mark));
-        habits.day_first = habits.day_first.or_else(|| dates.into_iter().find_map(sheet::day_first));
-        let has_open_order = dates.into_iter().any(|date| sheet::day_and_month_in_some_order(date).is_some());
+        habits.decimal_mark =
+            habits.decimal_mark.or_else(|| amounts.into_iter().find_map(sheet::decimal_mark));
+        habits.day_first =
+            habits.day_first.or_else(|| dates.into_iter().find_map(sheet::day_first));
+        let has_open_order =
+            dates.into_iter().any(|date| sheet::day_and_month_in_some_order(date).is_some());
         habits.decimal_mark.is_some() && (habits.day_first.is_some() || !has_open_order)
     }
 
@@ -193,27 +216,38 @@ impl<'a> Line<'a> {
             return Ok(Meaning::LeftOut(UnassignedCost::Unused, cost));
         }
         let has = |field, part: &str| {
-            self.text(field).as_bytes().windows(part.len()).any(|each| each.eq_ignore_ascii_case(part.as_bytes()))
+            self.text(field)
+                .as_bytes()
+                .windows(part.len())
+                .any(|each| each.eq_ignore_ascii_case(part.as_bytes()))
         };
         let is_for_hours = match self.header.format {
             Format::Focus => {
-                let is_unitless_correction = self.is(Field::Usage, "") && self.is(Field::Class, "Correction");
-                (has(Field::Usage, "hour") || self.is(Field::Usage, "hrs") || is_unitless_correction)
+                let is_unitless_correction =
+                    self.is(Field::Usage, "") && self.is(Field::Class, "Correction");
+                (has(Field::Usage, "hour")
+                    || self.is(Field::Usage, "hrs")
+                    || is_unitless_correction)
                     && (has(Field::Service, "compute") || self.is(Field::Service, ""))
             }
             Format::UsageReport => {
-                INSTANCE_USAGE.iter().any(|kind| has(Field::Usage, kind)) && self.is(Field::Parent, "")
+                INSTANCE_USAGE.iter().any(|kind| has(Field::Usage, kind))
+                    && self.is(Field::Parent, "")
             }
         };
-        let is_credit = ["Credit", "Refund", "Adjustment"].iter().any(|kind| self.is(Field::Kind, kind));
-        let instance = (is_for_hours || is_credit)
-            .then(|| instance::of_resource(self.text(Field::Resource), self.text(Field::ResourceName)));
+        let is_credit =
+            ["Credit", "Refund", "Adjustment"].iter().any(|kind| self.is(Field::Kind, kind));
+        let instance = (is_for_hours || is_credit).then(|| {
+            instance::of_resource(self.text(Field::Resource), self.text(Field::ResourceName))
+        });
         let Some(instance) = instance.flatten() else { return Ok(Meaning::Other) };
         if is_credit {
             return Ok(Meaning::LeftOut(UnassignedCost::Credited, self.invoiced()?));
         }
         Ok(match (self.amortised()?, self.amount(Field::List)?.unwrap_or_default()) {
-            (Some(cost), list) if cost.abs() * Decimal::ONE_HUNDRED < list => Meaning::Covered(instance, list),
+            (Some(cost), list) if cost.abs() * Decimal::ONE_HUNDRED < list => {
+                Meaning::Covered(instance, list)
+            }
             (Some(cost), _) => Meaning::Hours(instance, cost),
             (None, _) => Meaning::Other,
         })
@@ -226,25 +260,35 @@ impl<'a> Line<'a> {
             _ if self.is(Field::CommitmentStatus, "unused") => amount(Field::Effective)?,
             "RIFee" => amount(Field::UnusedFee)? + amount(Field::UnusedUpfront)?,
             "SavingsPlanRecurringFee" => amount(Field::Committed)? - amount(Field::CommitmentUsed)?,
-            _ if self.text(Field::Usage).contains("UnusedBox") => self.amortised()?.unwrap_or_default(),
+            _ if self.text(Field::Usage).contains("UnusedBox") => {
+                self.amortised()?.unwrap_or_default()
+            }
             _ => return Ok(None),
         }))
     }
 
     fn amortised(&self) -> Result<Option<Decimal>, String> {
         let [net, gross] = match self.header.format {
-            Format::Focus if self.is(Field::Kind, "Usage") => [Field::NetEffective, Field::Effective],
+            Format::Focus if self.is(Field::Kind, "Usage") => {
+                [Field::NetEffective, Field::Effective]
+            }
             Format::Focus => return Ok(None),
             _ if self.is(Field::Kind, "Usage") => [Field::NetInvoiced, Field::Invoiced],
-            _ if self.is(Field::Kind, "SavingsPlanCoveredUsage") => [Field::NetEffective, Field::Effective],
+            _ if self.is(Field::Kind, "SavingsPlanCoveredUsage") => {
+                [Field::NetEffective, Field::Effective]
+            }
             _ if self.is(Field::Kind, "DiscountedUsage") => [Field::NetReserved, Field::Reserved],
             Format::UsageReport => return Ok(None),
         };
         let cost = self.net(net, gross)?;
-        let cost = cost.ok_or_else(|| self.fault(gross, "it is missing, so what these hours cost is not known."))?;
+        let cost = cost.ok_or_else(|| {
+            self.fault(gross, "it is missing, so what these hours cost is not known.")
+        })?;
         // Some FOCUS exports round the effective cost to whole dollars, where it is just the billed one.
         let invoiced = self.invoiced()?;
-        let is_rounded = cost.fract().is_zero() && (cost - invoiced).abs() <= Decimal::new(5, 1) && !invoiced.is_zero();
+        let is_rounded = cost.fract().is_zero()
+            && (cost - invoiced).abs() <= Decimal::new(5, 1)
+            && !invoiced.is_zero();
         Ok(Some(if self.header.format == Format::Focus && is_rounded { invoiced } else { cost }))
     }
 }

@@ -15,7 +15,10 @@ pub fn of_resource(id: &str, name: &str) -> Option<Text> {
         path if path.contains(AZURE_COMPUTE) => path.into(),
         path if path.contains("compute.googleapis.com/") && path.contains("/instances/") => {
             let zone = path.split('/').skip_while(|&part| part != "zones").nth(1)?;
-            format!("{zone}/{}", last_part(if name.is_empty() { path } else { name }).to_lowercase())
+            format!(
+                "{zone}/{}",
+                last_part(if name.is_empty() { path } else { name }).to_lowercase()
+            )
         }
         path if path.starts_with("arn:") => path.split_once(":instance/")?.1.into(),
         plain if !plain.is_empty() && !plain.contains('/') => plain.into(),
@@ -32,7 +35,9 @@ pub fn of_provider_id(id: &str) -> Vec<Text> {
             let scale_set = path.rsplit_once("/virtualmachines/").map(|(set, _)| set);
             [path].into_iter().chain(scale_set).map(Into::into).collect()
         }
-        Some(("gce", path)) => path.split_once('/').map(|(_project, rest)| rest.into()).into_iter().collect(),
+        Some(("gce", path)) => {
+            path.split_once('/').map(|(_project, rest)| rest.into()).into_iter().collect()
+        }
         _ => vec![last_part(&id).into()],
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use rust_decimal::Decimal;
 
-use super::{CloudBill, COST_SCALE, Run, decimal, instance};
+use super::{COST_SCALE, CloudBill, Run, decimal, instance};
 use crate::ledger::{Ledger, NodePeriod};
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::time::{HOUR, Span, Timestamp};
 
 /// Hourly costs keep this much more precision than lines, so that dividing loses no cent.
 const FINER_SCALE: u32 = 4;
@@ -39,7 +39,11 @@ pub(crate) struct BillMatching<'a> {
 }
 
 fn node_seconds(node_periods: &[&NodePeriod], span: Span) -> Timestamp {
-    node_periods.iter().filter_map(|node_period| node_period.span.overlap(span)).map(Span::seconds).sum()
+    node_periods
+        .iter()
+        .filter_map(|node_period| node_period.span.overlap(span))
+        .map(Span::seconds)
+        .sum()
 }
 
 impl<'a> BillMatching<'a> {
@@ -52,15 +56,31 @@ impl<'a> BillMatching<'a> {
         }
         let mut resources: Vec<BilledResource> = runs
             .into_iter()
-            .map(|((name, currency), runs)| BilledResource { name, currency, node_periods: Vec::new(), runs })
+            .map(|((name, currency), runs)| BilledResource {
+                name,
+                currency,
+                node_periods: Vec::new(),
+                runs,
+            })
             .collect();
-        let places: HashMap<&Text, usize> = resources.iter().map(|resource| resource.name).zip(0..).collect();
+        let places: HashMap<&Text, usize> =
+            resources.iter().map(|resource| resource.name).zip(0..).collect();
         // The id is set a little after a node is made, and holds for all its life.
-        let life = |node_period: &'a NodePeriod| (&node_period.machine.cluster, &node_period.machine.node, node_period.node.meta.created);
-        let ids: HashMap<_, &Text> =
-            ledger.node_periods.iter().filter_map(|node_period| Some((life(node_period), node_period.node.provider_id.as_ref()?))).collect();
+        let life = |node_period: &'a NodePeriod| {
+            (&node_period.machine.cluster, &node_period.machine.node, node_period.node.meta.created)
+        };
+        let ids: HashMap<_, &Text> = ledger
+            .node_periods
+            .iter()
+            .filter_map(|node_period| {
+                Some((life(node_period), node_period.node.provider_id.as_ref()?))
+            })
+            .collect();
         for (index, node_period) in ledger.node_periods.iter().enumerate() {
-            let names = ids.get(&life(node_period)).map(|id| instance::of_provider_id(id)).unwrap_or_default();
+            let names = ids
+                .get(&life(node_period))
+                .map(|id| instance::of_provider_id(id))
+                .unwrap_or_default();
             if let Some(&place) = names.iter().find_map(|name| places.get(name)) {
                 resources[place].node_periods.push(index);
             }
@@ -69,8 +89,10 @@ impl<'a> BillMatching<'a> {
     }
 
     pub fn spread(&self, resource: &BilledResource) -> SpreadCosts {
-        let node_periods: Vec<&NodePeriod> = resource.node_periods.iter().map(|&index| &self.ledger.node_periods[index]).collect();
-        let (mut spread, (known_until, still_running)) = (SpreadCosts::default(), self.open_end(&node_periods));
+        let node_periods: Vec<&NodePeriod> =
+            resource.node_periods.iter().map(|&index| &self.ledger.node_periods[index]).collect();
+        let mut spread = SpreadCosts::default();
+        let (known_until, still_running) = self.open_end(&node_periods);
         // The change in the hourly cost, and in the number of lines that have a cost.
         let mut changes: Vec<(Timestamp, i128, i32)> = Vec::new();
         for &run in &resource.runs {
@@ -94,20 +116,27 @@ impl<'a> BillMatching<'a> {
             }
         }
         changes.sort_unstable();
-        let (mut level, mut lines) = (0, 0);
+        let mut level = 0;
+        let mut lines = 0;
         for pair in changes.windows(2) {
-            (level, lines) = (level + pair[0].1, lines + pair[0].2);
+            level += pair[0].1;
+            lines += pair[0].2;
             let span = Span::new(pair[0].0, pair[1].0);
-            let hourly = Decimal::try_from_i128_with_scale(level, COST_SCALE + FINER_SCALE).unwrap_or_default();
+            let hourly = Decimal::try_from_i128_with_scale(level, COST_SCALE + FINER_SCALE)
+                .unwrap_or_default();
             match spread.hourly.last_mut() {
                 // Hours that the bill shows as free were paid for elsewhere, and keep their price. Those that a later bill reverses are free.
                 _ if span.seconds() == 0 || lines == 0 => {}
                 _ if !(0..HOURLY_MAX).contains(&level) => {
-                    spread
-                        .unmatched
-                        .push((span, hourly * Decimal::from(node_seconds(&node_periods, span)) / Decimal::from(HOUR)));
+                    spread.unmatched.push((
+                        span,
+                        hourly * Decimal::from(node_seconds(&node_periods, span))
+                            / Decimal::from(HOUR),
+                    ));
                 }
-                Some((last, same)) if last.end == span.start && *same == hourly => last.end = span.end,
+                Some((last, same)) if last.end == span.start && *same == hourly => {
+                    last.end = span.end
+                }
                 _ => spread.hourly.push((span, hourly)),
             }
         }
@@ -119,7 +148,8 @@ impl<'a> BillMatching<'a> {
     fn open_end(&self, node_periods: &[&NodePeriod]) -> (Timestamp, i64) {
         let open_end = |node_period: &&NodePeriod| {
             let data_end = self.ledger.coverage[&node_period.machine.cluster].last()?.end;
-            (node_period.span.end >= data_end && node_period.node.meta.removed_at().is_none()).then_some(node_period.span.end)
+            (node_period.span.end >= data_end && node_period.node.meta.removed_at().is_none())
+                .then_some(node_period.span.end)
         };
         let ends = || node_periods.iter().filter_map(open_end);
         (ends().max().unwrap_or(Timestamp::MAX), ends().count() as i64)

@@ -15,7 +15,7 @@ pub(crate) use matching::BillMatching;
 pub use reader::{BillError, BillReader};
 
 use slicebook_model::text::{Text, named_enum};
-use slicebook_model::time::{DAY, Timestamp, Span};
+use slicebook_model::time::{DAY, Span, Timestamp};
 
 /// Costs are counted in ten-billionths of the currency, as rates are.
 const COST_SCALE: u32 = 10;
@@ -43,11 +43,16 @@ impl UnassignedCost {
     /// Its title, and why no node takes it.
     pub(crate) fn words(self) -> [&'static str; 2] {
         match self {
-            UnassignedCost::Unused => ["Unused commitments", "Reserved or committed, and used by no instance"],
-            UnassignedCost::Credited => ["Credits and refunds", "They name an instance, but are not for its hours"],
-            UnassignedCost::PaidElsewhere => {
-                ["Hours paid for elsewhere", "Most of their cost is missing here, so they keep their price"]
+            UnassignedCost::Unused => {
+                ["Unused commitments", "Reserved or committed, and used by no instance"]
             }
+            UnassignedCost::Credited => {
+                ["Credits and refunds", "They name an instance, but are not for its hours"]
+            }
+            UnassignedCost::PaidElsewhere => [
+                "Hours paid for elsewhere",
+                "Most of their cost is missing here, so they keep their price",
+            ],
         }
     }
 }
@@ -66,8 +71,11 @@ impl Run {
     }
 
     fn lines(self) -> impl Iterator<Item = (Span, i128)> {
-        let (length, span) = (i64::from(self.1), self.span());
-        (span.start..span.end).step_by(length as usize).map(move |start| (Span::new(start, start + length), self.3))
+        let length = i64::from(self.1);
+        let span = self.span();
+        (span.start..span.end)
+            .step_by(length as usize)
+            .map(move |start| (Span::new(start, start + length), self.3))
     }
 }
 
@@ -84,14 +92,17 @@ impl CloudBill {
     /// An instance for whose same hours both have lines.
     pub fn overlapping_instance(&self, other: &CloudBill) -> Option<&Text> {
         let hull = |runs: &[Run]| runs.iter().map(|run| run.span()).reduce(Span::hull);
-        let overlaps = |(name, runs): &(&Text, &Vec<Run>)| hull(runs)?.overlap(hull(other.instances.get(*name)?)?);
+        let overlaps = |(name, runs): &(&Text, &Vec<Run>)| {
+            hull(runs)?.overlap(hull(other.instances.get(*name)?)?)
+        };
         self.instances.iter().find(|each| overlaps(each).is_some()).map(|(name, _)| name)
     }
 
     /// The part of its instances' hours for which `newer` has no line.
     pub fn fraction_missing_from(&self, newer: &CloudBill) -> f64 {
         let spans = |runs: &[Run]| Span::union(runs.iter().map(|run| run.span()));
-        let (mut all, mut lost) = (0, 0);
+        let mut all = 0;
+        let mut lost = 0;
         for (name, runs) in &self.instances {
             let kept = spans(newer.instances.get(name).map_or(&[], Vec::as_slice));
             for span in spans(runs) {

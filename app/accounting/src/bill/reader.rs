@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
-use super::format::{Field, BillHeader, Line, Meaning, all_headings};
-use super::{CloudBill, COST_SCALE, UnassignedCost, Run, decimal};
+use super::format::{BillHeader, Field, Line, Meaning, all_headings};
+use super::{COST_SCALE, CloudBill, Run, UnassignedCost, decimal};
 use crate::sheet::{self, NumberFormat, RowLimitedReader};
 use slicebook_model::text::{Text, excerpt, thousands};
 use slicebook_model::time::{DAY, Timestamp, Zone};
@@ -80,29 +80,43 @@ fn visit_lines(
 ) -> Result<(), BillError> {
     let damaged = |error: &dyn std::fmt::Display| BillError::Damaged(error.to_string());
     let source = source.map_err(|error| damaged(&error))?;
-    let (mut text, mut head) =
-        (DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(source), Vec::new());
+    let mut text =
+        DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(source);
+    let mut head = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(|error| damaged(&error))?;
-    let (_, delimiter, _) =
-        sheet::header(&String::from_utf8_lossy(&head), &all_headings()).ok_or(BillError::NotABill)?;
-    let habits = NumberFormat { usual_mark: Some(if delimiter == b';' { ',' } else { '.' }), ..proven };
+    let (_, delimiter, _) = sheet::header(&String::from_utf8_lossy(&head), &all_headings())
+        .ok_or(BillError::NotABill)?;
+    let habits =
+        NumberFormat { usual_mark: Some(if delimiter == b';' { ',' } else { '.' }), ..proven };
     let source = RowLimitedReader::new(head.as_slice().chain(text));
-    let mut reader =
-        csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source);
-    let (mut record, mut header, mut row) = (csv::ByteRecord::new(), None, 0);
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(source);
+    let mut record = csv::ByteRecord::new();
+    let mut header = None;
+    let mut row = 0;
     while reader.read_byte_record(&mut record).map_err(|error| damaged(&error))? {
         reader.get_mut().renew();
         row += 1;
-        let cell = |place: usize| record.get(place).and_then(|cell| str::from_utf8(cell).ok()).unwrap_or_default();
+        let cell = |place: usize| {
+            record.get(place).and_then(|cell| str::from_utf8(cell).ok()).unwrap_or_default()
+        };
         match &header {
             _ if record.as_slice().trim_ascii().is_empty() => {}
             None => match BillHeader::of((0..record.len()).map(cell)) {
                 Err(BillError::NotABill) => {}
                 found => header = Some((found?, record.len())),
             },
-            Some((_, width)) if record.len() < *width || record.iter().skip(*width).any(|cell| !cell.is_empty()) => {
-                let cause =
-                    format!("it has {} cells, and the header {width}. The file may be cut short.", record.len());
+            Some((_, width))
+                if record.len() < *width
+                    || record.iter().skip(*width).any(|cell| !cell.is_empty()) =>
+            {
+                let cause = format!(
+                    "it has {} cells, and the header {width}. The file may be cut short.",
+                    record.len()
+                );
                 return Err(BillError::Row { row, cause });
             }
             Some((header, _)) if !visit(row, &Line::new(header, habits, cell))? => break,
@@ -120,7 +134,10 @@ impl BillReader {
 
     /// `open` gives the file from its start. The cell that settles `983.125` or `02/11/2026` can be far below it,
     /// so a first pass reads up to there. That is mostly one line.
-    pub fn read_csv<R: Read>(&mut self, mut open: impl FnMut() -> io::Result<R>) -> Result<(), BillError> {
+    pub fn read_csv<R: Read>(
+        &mut self,
+        mut open: impl FnMut() -> io::Result<R>,
+    ) -> Result<(), BillError> {
         let mut proven = NumberFormat::default();
         visit_lines(open(), proven, |_, line| Ok(!line.settles(&mut proven)))?;
         // The same text can be another day in a part with other habits.
@@ -160,40 +177,58 @@ impl BillReader {
     }
 
     fn gather(&mut self, line: &Line) -> Result<(), String> {
-        let (account, currency) = (line.text(Field::Account), line.text(Field::Currency));
+        let account = line.text(Field::Account);
+        let currency = line.text(Field::Currency);
         if !sheet::is_currency_code(currency) {
-            return Err(line.fault(Field::Currency, format_args!("`{}` is not a currency code.", excerpt(currency))));
+            return Err(line.fault(
+                Field::Currency,
+                format_args!("`{}` is not a currency code.", excerpt(currency)),
+            ));
         }
         if !(1..=NAME_BYTES_MAX).contains(&account.len()) {
             return Err(line.fault(Field::Account, "it must have 1 to 512 bytes."));
         }
-        let (period, meaning) = (self.time(line, Field::Period)?, line.meaning()?);
+        let period = self.time(line, Field::Period)?;
+        let meaning = line.meaning()?;
         let span = match meaning {
-            Meaning::Hours(..) | Meaning::Covered(..) => [self.time(line, Field::Start)?, self.time(line, Field::End)?],
+            Meaning::Hours(..) | Meaning::Covered(..) => {
+                [self.time(line, Field::Start)?, self.time(line, Field::End)?]
+            }
             Meaning::LeftOut(..) | Meaning::Other => [0, 1],
         };
         if !(1..=366 * DAY).contains(&(span[1] - span[0])) {
             return Err(line.fault(Field::End, "it must be after the start, by at most a year."));
         }
-        let bill = self
-            .bills
-            .entry((account.into(), period))
-            .or_insert_with(|| Gathered { currency: currency.to_uppercase().into(), ..Gathered::default() });
+        let bill = self.bills.entry((account.into(), period)).or_insert_with(|| Gathered {
+            currency: currency.to_uppercase().into(),
+            ..Gathered::default()
+        });
         if !bill.currency.eq_ignore_ascii_case(currency) {
-            return Err(
-                line.fault(Field::Currency, format_args!("earlier lines of this bill are in {}.", bill.currency))
-            );
+            return Err(line.fault(
+                Field::Currency,
+                format_args!("earlier lines of this bill are in {}.", bill.currency),
+            ));
         }
         (bill.lines, bill.invoiced) = (bill.lines + 1, bill.invoiced + line.invoiced()?);
         let is_covered = matches!(meaning, Meaning::Covered(..));
         match meaning {
-            Meaning::Hours(instance, cost) | Meaning::Covered(instance, cost) if instance.len() <= NAME_BYTES_MAX => {
-                let cost =
-                    (cost * Decimal::from(10_i64.pow(COST_SCALE))).round().to_i128().expect("amounts are limited");
+            Meaning::Hours(instance, cost) | Meaning::Covered(instance, cost)
+                if instance.len() <= NAME_BYTES_MAX =>
+            {
+                let cost = (cost * Decimal::from(10_i64.pow(COST_SCALE)))
+                    .round()
+                    .to_i128()
+                    .expect("amounts are limited");
                 let lines = bill.instances.entry(instance).or_default();
                 self.instances += usize::from(lines.is_empty());
                 self.instance_lines += 1;
-                lines.push(Entry { start: span[0] as u32, end: span[1] as u32, is_covered, cost, part: self.parts });
+                lines.push(Entry {
+                    start: span[0] as u32,
+                    end: span[1] as u32,
+                    is_covered,
+                    cost,
+                    part: self.parts,
+                });
             }
             Meaning::LeftOut(why, cost) => *bill.left_out.entry(why).or_default() += cost,
             _ => {}
@@ -220,21 +255,39 @@ impl BillReader {
                 .chunk_by(|a, b| (a.start, a.end, a.cost) == (b.start, b.end, b.cost))
                 .filter(|alike| alike[0].cost != 0)
             {
-                alike.iter().for_each(|line| {
-                    *balance.entry(line.part).or_default() += if line.part == alike[0].part { -1 } else { 1 }
-                });
+                for line in alike.iter() {
+                    *balance.entry(line.part).or_default() +=
+                        if line.part == alike[0].part { -1 } else { 1 }
+                }
             }
         }
         if let Some((&part, _)) = balance.iter().find(|&(_, &repeats)| repeats > 0) {
             return Err(BillError::RepeatedPart(part));
         }
-        let bill = |((account, period_start), Gathered { currency, lines, invoiced, mut left_out, instances })| {
-            let instances =
-                instances.into_iter().map(|(instance, lines)| (instance, runs(&lines, &mut left_out))).collect();
+        let bill = |(
+            (account, period_start),
+            Gathered { currency, lines, invoiced, mut left_out, instances },
+        )| {
+            let instances = instances
+                .into_iter()
+                .map(|(instance, lines)| (instance, runs(&lines, &mut left_out)))
+                .collect();
             left_out.retain(|_, cost: &mut Decimal| !cost.is_zero());
-            CloudBill { account, period_start, currency, lines, invoiced: invoiced.normalize(), left_out, instances }
+            CloudBill {
+                account,
+                period_start,
+                currency,
+                lines,
+                invoiced: invoiced.normalize(),
+                left_out,
+                instances,
+            }
         };
-        if self.instances == 0 { Err(BillError::NoInstances) } else { Ok(self.bills.into_iter().map(bill).collect()) }
+        if self.instances == 0 {
+            Err(BillError::NoInstances)
+        } else {
+            Ok(self.bills.into_iter().map(bill).collect())
+        }
     }
 }
 
@@ -243,13 +296,21 @@ fn runs(lines: &[Entry], left_out: &mut BTreeMap<UnassignedCost, Decimal>) -> Ve
     // An hour has several lines where its parts are billed apart, or a Savings Plan covers only some of it.
     for same in lines.chunk_by(|a, b| (a.start, a.end) == (b.start, b.end)) {
         let [cost, covered] = [false, true].map(|is_covered| {
-            same.iter().filter(|line| line.is_covered == is_covered).map(|line| line.cost).sum::<i128>()
+            same.iter()
+                .filter(|line| line.is_covered == is_covered)
+                .map(|line| line.cost)
+                .sum::<i128>()
         });
-        let (start, length) = (same[0].start, same[0].end - same[0].start);
+        let start = same[0].start;
+        let length = same[0].end - same[0].start;
         match runs.last_mut() {
             // Its cores alone, with the GPU under a commitment that is billed elsewhere, would make it nearly free.
-            _ if covered > cost.abs() => *left_out.entry(UnassignedCost::PaidElsewhere).or_default() += decimal(cost),
-            Some(last) if (last.span().end, last.1, last.3) == (start.into(), length, cost) => last.2 += 1,
+            _ if covered > cost.abs() => {
+                *left_out.entry(UnassignedCost::PaidElsewhere).or_default() += decimal(cost)
+            }
+            Some(last) if (last.span().end, last.1, last.3) == (start.into(), length, cost) => {
+                last.2 += 1
+            }
             _ => runs.push(Run(start, length, 1, cost)),
         }
     }

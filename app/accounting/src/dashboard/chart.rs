@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use super::FigureFormat;
 use crate::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint, Palette, fraction};
 use crate::report::notes::nearly_covers;
-use crate::report::scan::{ScanGroup, Scan};
-use crate::report::{Bin, Dimension, IDLE, ResolvedQuery, NONE, ReportError};
+use crate::report::scan::{Scan, ScanGroup};
+use crate::report::{Bin, Dimension, IDLE, NONE, ReportError, ResolvedQuery};
 use slicebook_model::text::Text;
 use slicebook_model::time::{DAY, HOUR, Span};
 use slicebook_model::units::{CostFigures, IdleReason};
@@ -20,7 +20,9 @@ const COLUMNS_MAX: i64 = 400;
 /// The first dimension's values with their codes, the most prominent first.
 pub fn ranked<'a>(groups: &[ScanGroup<'a>], style: &FigureFormat) -> Vec<(&'a str, usize)> {
     let mut totals: HashMap<(&str, usize), CostFigures> = HashMap::default();
-    groups.iter().for_each(|group| *totals.entry((group.values[0], group.code)).or_default() += group.series.total());
+    for group in groups.iter() {
+        *totals.entry((group.values[0], group.code)).or_default() += group.series.total();
+    }
     let mut ranked: Vec<_> =
         totals.into_iter().map(|(value, figures)| (Reverse(style.rank(figures)), value)).collect();
     ranked.sort_unstable();
@@ -40,7 +42,9 @@ pub fn bins(resolved_query: &ResolvedQuery) -> (Bin, Vec<Bin>) {
         chosen,
         Bin::ALL
             .into_iter()
-            .filter(|bin| *bin == chosen || *bin == usual || (2..=COLUMNS_MAX).contains(&count(bin)))
+            .filter(|bin| {
+                *bin == chosen || *bin == usual || (2..=COLUMNS_MAX).contains(&count(bin))
+            })
             .collect(),
     )
 }
@@ -57,9 +61,19 @@ pub fn chart(
     let by_model = style.is_run_rate.then_some(Dimension::GpuModel);
     let dimensions: Vec<Dimension> =
         [dimension.clone()].into_iter().chain(by_model).chain([Dimension::IdleReason]).collect();
-    let groups = Scan { bins: &bins, kept_values: Some(&palette.distinct()), ..resolved_query.scan(&dimensions) }.run()?.groups;
+    let groups = Scan {
+        bins: &bins,
+        kept_values: Some(&palette.distinct()),
+        ..resolved_query.scan(&dimensions)
+    }
+    .run()?
+    .groups;
     let models = Vec::from_iter(
-        groups.iter().filter(|_| style.is_run_rate).map(|group| group.values[1]).collect::<BTreeSet<_>>(),
+        groups
+            .iter()
+            .filter(|_| style.is_run_rate)
+            .map(|group| group.values[1])
+            .collect::<BTreeSet<_>>(),
     );
     let mut columns = if style.is_run_rate {
         models.iter().map(|model| model_column(model)).collect()
@@ -71,16 +85,22 @@ pub fn chart(
     for group in &groups {
         let value = group.values[0];
         let is_unobserved = value == IDLE && group.idle_reason() == Some(IdleReason::Unobserved);
-        let paint = if is_unobserved { Paint::Idle(IdleReason::Unobserved) } else { palette.of(value) };
+        let paint =
+            if is_unobserved { Paint::Idle(IdleReason::Unobserved) } else { palette.of(value) };
         let place = match paint {
             Paint::Colour(_) => (None, ranked.iter().position(|&(known, _)| known == value)),
             _ => (Some(paint), None),
         };
-        let stack = stacks.entry((place, value, paint)).or_insert_with(|| vec![CostFigures::default(); columns.len()]);
-        group.series.bins().for_each(|(bin, figures)| {
-            stack[if style.is_run_rate { models.partition_point(|&model| model < group.values[1]) } else { bin }] +=
-                figures
-        });
+        let stack = stacks
+            .entry((place, value, paint))
+            .or_insert_with(|| vec![CostFigures::default(); columns.len()]);
+        for (bin, figures) in group.series.bins() {
+            stack[if style.is_run_rate {
+                models.partition_point(|&model| model < group.values[1])
+            } else {
+                bin
+            }] += figures
+        }
     }
     let mut series: Vec<ChartSeries> = stacks
         .keys()
@@ -100,9 +120,11 @@ pub fn chart(
         if !style.options.cumulative || style.is_run_rate {
             parts.fill(CostFigures::default());
         }
-        parts.iter_mut().zip(stacks.values()).for_each(|(part, stack)| *part += stack[index]);
-        let is_unknown =
-            column.completeness == Completeness::Unknown && stacks.values().all(|stack| stack[index].is_zero());
+        for (part, stack) in parts.iter_mut().zip(stacks.values()) {
+            *part += stack[index];
+        }
+        let is_unknown = column.completeness == Completeness::Unknown
+            && stacks.values().all(|stack| stack[index].is_zero());
         let total = style.money.round(parts.iter().copied().sum());
         column.total = if is_unknown { "no data".into() } else { show(total) };
         for (series, part) in series.iter_mut().zip(style.money.split(total, &parts)) {
@@ -148,9 +170,10 @@ fn time_columns(resolved_query: &ResolvedQuery, bin: Bin, bins: &[Span]) -> Vec<
         };
         ChartColumn {
             tick: period.zone.format(span.start, tick),
-            title: title
-                .filter(|_| span == whole)
-                .map_or_else(|| period.describe(span), |title| period.zone.format(span.start, title)),
+            title: title.filter(|_| span == whole).map_or_else(
+                || period.describe(span),
+                |title| period.zone.format(span.start, title),
+            ),
             dates: Some(period.query_dates(span)),
             completeness,
             total: String::new(),

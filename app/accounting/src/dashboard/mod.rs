@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 
 pub use breakdown::{Breakdown, BreakdownLine, LineKind};
 pub use chart::bins;
-pub use options::{DashboardOptions, ChartMetric, Sort, SortKey};
+pub use options::{ChartMetric, DashboardOptions, Sort, SortKey};
 
-use crate::display::{DisplayAmount, AmountChange, Chart, MoneyFormat, Palette, RoundedFigures, fraction, percents};
+use crate::display::{
+    AmountChange, Chart, DisplayAmount, MoneyFormat, Palette, RoundedFigures, fraction, percents,
+};
 use crate::note::Note;
 use crate::report::scan::ScanGroup;
-use crate::report::{Bin, Dimension, ResolvedQuery, Query, ReportError};
+use crate::report::{Bin, Dimension, Query, ReportError, ResolvedQuery};
 use slicebook_model::text::{Text, counted};
 use slicebook_model::time::Span;
 use slicebook_model::units::{CostFigures, IdleReason};
@@ -86,8 +88,16 @@ pub struct FigureFormat {
 
 impl FigureFormat {
     /// Without a choice it is cost, unless nothing has a price.
-    pub fn of(resolved_query: &ResolvedQuery, options: DashboardOptions, total: CostFigures) -> FigureFormat {
-        let usual = if total.cost == 0 && total.gpu_time > 0 { ChartMetric::GpuHours } else { ChartMetric::Cost };
+    pub fn of(
+        resolved_query: &ResolvedQuery,
+        options: DashboardOptions,
+        total: CostFigures,
+    ) -> FigureFormat {
+        let usual = if total.cost == 0 && total.gpu_time > 0 {
+            ChartMetric::GpuHours
+        } else {
+            ChartMetric::Cost
+        };
         FigureFormat {
             money: MoneyFormat::of(resolved_query.model.prices().currency()),
             options,
@@ -125,19 +135,29 @@ struct CostSummary {
 impl CostSummary {
     fn of(groups: &[ScanGroup], money: &MoneyFormat) -> CostSummary {
         let mut by_reason = [CostFigures::default(); 5];
-        groups.iter().for_each(|group| {
-            by_reason[group.idle_reason().map_or(4, |reason| reason as usize)] += group.series.total()
-        });
+        for group in groups.iter() {
+            by_reason[group.idle_reason().map_or(4, |reason| reason as usize)] +=
+                group.series.total()
+        }
         let billed = money.round(by_reason.into_iter().sum());
         let parts = money.split(billed, &[by_reason[4], by_reason[..4].iter().copied().sum()]);
-        CostSummary { billed, held: parts[0], idle: parts[1], reasons: money.split(parts[1], &by_reason[..4]) }
+        CostSummary {
+            billed,
+            held: parts[0],
+            idle: parts[1],
+            reasons: money.split(parts[1], &by_reason[..4]),
+        }
     }
 
     fn headline(&self, before: Option<&CostSummary>, style: &FigureFormat) -> Headline {
         let parts = |bill: &CostSummary| {
-            [bill.billed, bill.held, bill.idle].into_iter().chain(bill.reasons.clone()).collect::<Vec<_>>()
+            [bill.billed, bill.held, bill.idle]
+                .into_iter()
+                .chain(bill.reasons.clone())
+                .collect::<Vec<_>>()
         };
-        let (now, before) = (parts(self), before.map(parts));
+        let now = parts(self);
+        let before = before.map(parts);
         let measured: Vec<u128> = now.iter().map(|part| style.measure(part.exact)).collect();
         let of_bill = |part: usize| percents(&[measured[part], measured[0] - measured[part]]);
         let portion = |part: usize| HeadlineFigure {
@@ -146,7 +166,8 @@ impl CostSummary {
             fraction: fraction(measured[part], measured[0]),
             change: before.as_ref().map(|before| style.change(now[part], before[part])),
         };
-        let reasons = IdleReason::ALL.into_iter().zip(3..).filter(|&(_, part)| !now[part].exact.is_zero());
+        let reasons =
+            IdleReason::ALL.into_iter().zip(3..).filter(|&(_, part)| !now[part].exact.is_zero());
         Headline {
             billed: portion(0),
             held: portion(1),
@@ -156,23 +177,41 @@ impl CostSummary {
     }
 }
 
-pub fn dashboard(resolved_query: &ResolvedQuery, options: DashboardOptions) -> Result<Dashboard, ReportError> {
-    let (cost_model, query, period) = (resolved_query.model, resolved_query.query, &resolved_query.period);
-    let dimensions: Vec<Dimension> = query.group_by.iter().cloned().chain([Dimension::IdleReason]).collect();
+pub fn dashboard(
+    resolved_query: &ResolvedQuery,
+    options: DashboardOptions,
+) -> Result<Dashboard, ReportError> {
+    let cost_model = resolved_query.model;
+    let query = resolved_query.query;
+    let period = &resolved_query.period;
+    let dimensions: Vec<Dimension> =
+        query.group_by.iter().cloned().chain([Dimension::IdleReason]).collect();
     let scan = resolved_query.scan(&dimensions);
     let scanned = scan.run()?;
-    let style = FigureFormat::of(resolved_query, options, scanned.groups.iter().map(|group| group.series.total()).sum());
+    let style = FigureFormat::of(
+        resolved_query,
+        options,
+        scanned.groups.iter().map(|group| group.series.total()).sum(),
+    );
     let bill = CostSummary::of(&scanned.groups, &style.money);
 
-    let clusters: BTreeSet<&Text> =
-        scanned.node_periods.iter().map(|&node_period| &cost_model.ledger.node_periods[node_period].machine.cluster).collect();
-    let (covered, base) = (cost_model.observed_span().unwrap_or(period.window), resolved_query.comparison_window()?);
-    let earlier = base.map(|base| resolved_query.comparison_groups(scan, &scanned.node_periods, base)).transpose()?.flatten();
+    let clusters: BTreeSet<&Text> = scanned
+        .node_periods
+        .iter()
+        .map(|&node_period| &cost_model.ledger.node_periods[node_period].machine.cluster)
+        .collect();
+    let covered = cost_model.observed_span().unwrap_or(period.window);
+    let base = resolved_query.comparison_window()?;
+    let earlier = base
+        .map(|base| resolved_query.comparison_groups(scan, &scanned.node_periods, base))
+        .transpose()?
+        .flatten();
     let comparable = base.filter(|_| earlier.is_some());
     let earlier = earlier.map(|groups| (CostSummary::of(&groups, &style.money), groups));
     let is_outside_data = cost_model.node_periods_in(period.window).next().is_none();
     // What has stopped has fallen to zero, as long as this period was observed at all.
-    let has_stopped = !is_outside_data && earlier.as_ref().is_some_and(|(_, groups)| !groups.is_empty());
+    let has_stopped =
+        !is_outside_data && earlier.as_ref().is_some_and(|(_, groups)| !groups.is_empty());
 
     let ranked = chart::ranked(&scanned.groups, &style);
     let palette = Palette::new(&dimensions[0], ranked.iter().copied());
@@ -204,13 +243,18 @@ pub fn dates(
     base: Option<Span>,
     comparable: Option<Span>,
 ) -> Option<ReportDates> {
-    let (cost_model, query, period) = (resolved_query.model, resolved_query.query, &resolved_query.period);
+    let cost_model = resolved_query.model;
+    let query = resolved_query.query;
+    let period = &resolved_query.period;
     let covered = cost_model.observed_span().unwrap_or(period.window);
-    let shown = period.window.overlap(Span::new(period.window.start, covered.end)).unwrap_or(period.window);
+    let shown =
+        period.window.overlap(Span::new(period.window.start, covered.end)).unwrap_or(period.window);
     let [first, last] = [shown.start, shown.end - 1].map(|time| period.zone.format(time, "%Y-%m"));
-    let is_closed = first == last && cost_model.settings().closed_months.iter().any(|month| month.name == first);
+    let is_closed = first == last
+        && cost_model.settings().closed_months.iter().any(|month| month.name == first);
     (!cost_model.is_snapshot()).then(|| ReportDates {
-        closing: is_closed.then(|| "At today's prices and owners, not as the month was closed".into()),
+        closing: is_closed
+            .then(|| "At today's prices and owners, not as the month was closed".into()),
         title: period.describe(period.window),
         exact: format!(
             "From {} up to {}",
@@ -218,10 +262,16 @@ pub fn dates(
             period.zone.format(period.window.end, "%F %T %:z")
         ),
         tz: period.zone.name().into(),
-        fixed: Query { against: base.map(|base| period.query_dates(base)), ..query.between(period.query_dates(shown)) }.to_string(),
-        earlier: (period.window.start > covered.start).then(|| period.query_dates(period.shifted(-1))),
+        fixed: Query {
+            against: base.map(|base| period.query_dates(base)),
+            ..query.between(period.query_dates(shown))
+        }
+        .to_string(),
+        earlier: (period.window.start > covered.start)
+            .then(|| period.query_dates(period.shifted(-1))),
         later: (period.window.end < covered.end).then(|| period.query_dates(period.shifted(1))),
-        days: [period.window.start, period.window.end - 1].map(|time| period.zone.format(time, "%F")),
+        days: [period.window.start, period.window.end - 1]
+            .map(|time| period.zone.format(time, "%F")),
         bin,
         bins,
         comparison: base.map(|base| match comparable {
@@ -231,12 +281,23 @@ pub fn dates(
     })
 }
 
-fn basis(resolved_query: &ResolvedQuery, node_periods: &[usize], clusters: usize, covered: Span) -> Vec<String> {
-    let (cost_model, period) = (resolved_query.model, &resolved_query.period);
-    let machines = node_periods.iter().map(|&node_period| &cost_model.ledger.node_periods[node_period].machine);
+fn basis(
+    resolved_query: &ResolvedQuery,
+    node_periods: &[usize],
+    clusters: usize,
+    covered: Span,
+) -> Vec<String> {
+    let cost_model = resolved_query.model;
+    let period = &resolved_query.period;
+    let machines = node_periods
+        .iter()
+        .map(|&node_period| &cost_model.ledger.node_periods[node_period].machine);
     let nodes: BTreeSet<_> = machines.map(|machine| (&machine.cluster, &machine.node)).collect();
-    let quotes = node_periods.iter().flat_map(|&node_period| cost_model.curves[node_period].origins_in(period.window));
-    let origins: BTreeSet<&str> = quotes.filter_map(|(_, quote)| Some(&*quote.as_ref().ok()?.origin)).collect();
+    let quotes = node_periods
+        .iter()
+        .flat_map(|&node_period| cost_model.curves[node_period].origins_in(period.window));
+    let origins: BTreeSet<&str> =
+        quotes.filter_map(|(_, quote)| Some(&*quote.as_ref().ok()?.origin)).collect();
     let data = match cost_model.is_snapshot() {
         true if cost_model.facts.snapshot_hour().is_none() => {
             format!(
@@ -248,8 +309,9 @@ fn basis(resolved_query: &ResolvedQuery, node_periods: &[usize], clusters: usize
         true => "A snapshot: the cluster as it stood, for one hour".into(),
         false => format!("Data covers {} ({})", period.describe(covered), period.zone.name()),
     };
-    let prices = (!origins.is_empty())
-        .then(|| format!("In {}: {}", cost_model.prices().currency(), Vec::from_iter(origins).join(" · ")));
+    let prices = (!origins.is_empty()).then(|| {
+        format!("In {}: {}", cost_model.prices().currency(), Vec::from_iter(origins).join(" · "))
+    });
     [data, format!("{} in {}", counted(nodes.len(), "node"), counted(clusters, "cluster"))]
         .into_iter()
         .chain(prices)

@@ -13,7 +13,9 @@ named_enum! {
 }
 
 /// The order of a table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
 pub struct Sort {
     pub key: SortKey,
     pub descending: bool,

@@ -9,7 +9,9 @@ use crate::report::ReportTotals;
 use crate::settings::RoundedCharge;
 use slicebook_model::text::{Text, thousands};
 use slicebook_model::time::MONTH_HOURS;
-use slicebook_model::units::{CostFigures, CurrencyScale, round_to_steps, round_parts, round_parts_to};
+use slicebook_model::units::{
+    CostFigures, CurrencyScale, round_parts, round_parts_to, round_to_steps,
+};
 
 const HUNDREDTH_HOUR: u128 = CostFigures::GPU_HOUR / 100;
 
@@ -100,7 +102,9 @@ impl RoundedFigures {
     pub fn sum(parts: impl IntoIterator<Item = RoundedFigures>) -> RoundedFigures {
         parts.into_iter().fold(RoundedFigures::default(), |mut sum, part| {
             sum.exact += part.exact;
-            sum.steps.iter_mut().zip(part.steps).for_each(|(sum, steps)| *sum += steps);
+            for (sum, steps) in sum.steps.iter_mut().zip(part.steps) {
+                *sum += steps;
+            }
             sum
         })
     }
@@ -127,7 +131,12 @@ impl MoneyFormat {
     }
 
     pub fn round(&self, exact: CostFigures) -> RoundedFigures {
-        RoundedFigures { exact, steps: std::array::from_fn(|column| round_to_steps(columns(exact)[column], self.step_sizes()[column])) }
+        RoundedFigures {
+            exact,
+            steps: std::array::from_fn(|column| {
+                round_to_steps(columns(exact)[column], self.step_sizes()[column])
+            }),
+        }
     }
 
     /// Rounds the parts of `whole` so that they add up to it as it is shown.
@@ -139,7 +148,10 @@ impl MoneyFormat {
         parts
             .iter()
             .enumerate()
-            .map(|(index, &exact)| RoundedFigures { exact, steps: rounded.each_ref().map(|column| column[index]) })
+            .map(|(index, &exact)| RoundedFigures {
+                exact,
+                steps: rounded.each_ref().map(|column| column[index]),
+            })
             .collect()
     }
 
@@ -148,7 +160,11 @@ impl MoneyFormat {
     }
 
     pub fn figure(&self, coins: i64) -> DisplayNumber {
-        let shown = format!("{}{}", if coins < 0 { "−" } else { "" }, self.format_minor_units(coins.unsigned_abs().into()));
+        let shown = format!(
+            "{}{}",
+            if coins < 0 { "−" } else { "" },
+            self.format_minor_units(coins.unsigned_abs().into())
+        );
         DisplayNumber { value: coins as f64 / f64::from(10_u32.pow(self.decimals)), shown }
     }
 
@@ -169,36 +185,49 @@ impl MoneyFormat {
     }
 
     pub(crate) fn hours(hundredths: i64) -> DisplayNumber {
-        DisplayNumber { value: hundredths as f64 / 100.0, shown: fixed(hundredths.unsigned_abs().into(), 2) }
+        DisplayNumber {
+            value: hundredths as f64 / 100.0,
+            shown: fixed(hundredths.unsigned_abs().into(), 2),
+        }
     }
 
     pub fn to_minor_units(&self, amount: Decimal) -> i64 {
         let coins = amount * Decimal::from(10_u32.pow(self.decimals));
-        coins.round_dp_with_strategy(0, RoundingStrategy::MidpointAwayFromZero).to_i64().unwrap_or(i64::MAX)
+        coins
+            .round_dp_with_strategy(0, RoundingStrategy::MidpointAwayFromZero)
+            .to_i64()
+            .unwrap_or(i64::MAX)
     }
 
     pub(crate) fn exact_minor_units(&self, figures: CostFigures) -> f64 {
         fraction(figures.cost, self.step_sizes()[0])
     }
 
-    pub fn amount(&self, RoundedFigures { exact, steps }: RoundedFigures, is_run_rate: bool) -> DisplayAmount {
+    pub fn amount(
+        &self,
+        RoundedFigures { exact, steps }: RoundedFigures,
+        is_run_rate: bool,
+    ) -> DisplayAmount {
         let cost = |coins| match coins {
             0 if exact.cost > 0 => format!("<{}", self.format_minor_units(1)),
             0 if is_unpriced(exact) => "unpriced".into(),
             coins => self.format_minor_units(coins),
         };
-        let hours = |steps, exact| if steps == 0 && exact > 0 { "<0.01".into() } else { fixed(steps, 2) };
+        let hours =
+            |steps, exact| if steps == 0 && exact > 0 { "<0.01".into() } else { fixed(steps, 2) };
         DisplayAmount {
             cost: cost(steps[0]),
             gpu_hours: hours(steps[1], exact.gpu_time),
-            unpriced_gpu_hours: (exact.unpriced_time > 0).then(|| hours(steps[2], exact.unpriced_time)),
+            unpriced_gpu_hours: (exact.unpriced_time > 0)
+                .then(|| hours(steps[2], exact.unpriced_time)),
             monthly: is_run_rate.then(|| cost(steps[3])),
         }
     }
 
     /// Rows that are already decimals, as a report's are, then their total: rounded so that they add up.
     pub fn amounts(&self, rows: &[ReportTotals], is_run_rate: bool) -> Vec<DisplayAmount> {
-        let exact = |value: f64, unit: u128| (value * 1e9).round() as u128 * (unit / 1_000_000) / 1000;
+        let exact =
+            |value: f64, unit: u128| (value * 1e9).round() as u128 * (unit / 1_000_000) / 1000;
         let cost = |value: f64| (value * 1e9).round() as u128 * (self.scale.unit() / 1_000_000_000);
         let figures = |row: &ReportTotals| CostFigures {
             gpu_time: exact(row.gpu_hours, CostFigures::GPU_HOUR),
@@ -207,7 +236,11 @@ impl MoneyFormat {
         };
         let parts: Vec<CostFigures> = rows.iter().map(figures).collect();
         let total = self.round(parts.iter().copied().sum());
-        self.split(total, &parts).into_iter().chain([total]).map(|rounded| self.amount(rounded, is_run_rate)).collect()
+        self.split(total, &parts)
+            .into_iter()
+            .chain([total])
+            .map(|rounded| self.amount(rounded, is_run_rate))
+            .collect()
     }
 
     /// A price, with the decimals that it needs up to six.
@@ -217,18 +250,27 @@ impl MoneyFormat {
         format!(
             "{}{}",
             self.sign,
-            fixed(price.mantissa().unsigned_abs() * 10_u128.pow(decimals - price.scale()), decimals)
+            fixed(
+                price.mantissa().unsigned_abs() * 10_u128.pow(decimals - price.scale()),
+                decimals
+            )
         )
     }
 
     /// A price in a column of prices, to the coin unless it is tiny.
     pub fn brief_rate(&self, price: Decimal) -> String {
-        let decimals = if price < Decimal::new(10, self.decimals) { self.decimals + 2 } else { self.decimals };
+        let decimals =
+            if price < Decimal::new(10, self.decimals) { self.decimals + 2 } else { self.decimals };
         self.rate(price.round_dp_with_strategy(decimals, RoundingStrategy::MidpointAwayFromZero))
     }
 
     /// Of the cost or, `by_hours`, of the GPU-hours. The difference is that of the figures as shown.
-    pub fn change(&self, now: RoundedFigures, before: RoundedFigures, by_hours: bool) -> AmountChange {
+    pub fn change(
+        &self,
+        now: RoundedFigures,
+        before: RoundedFigures,
+        by_hours: bool,
+    ) -> AmountChange {
         if !by_hours && (is_unpriced(now.exact) || is_unpriced(before.exact)) {
             let previous = self.amount(before, false).cost;
             return AmountChange {
@@ -244,12 +286,18 @@ impl MoneyFormat {
         let [exact_now, exact_before] = [now, before].map(|rounded| columns(rounded.exact)[column]);
         let percent = match exact_before {
             0 if exact_now > 0 => "new".into(),
-            _ if direction != ChangeDirection::Level && exact_now.abs_diff(exact_before) < exact_before / 2000 => {
+            _ if direction != ChangeDirection::Level
+                && exact_now.abs_diff(exact_before) < exact_before / 2000 =>
+            {
                 "<0.1%".into()
             }
-            _ => format!("{sign}{:.1}%", 100.0 * fraction(exact_now.abs_diff(exact_before), exact_before)),
+            _ => format!(
+                "{sign}{:.1}%",
+                100.0 * fraction(exact_now.abs_diff(exact_before), exact_before)
+            ),
         };
-        let difference = format!("{sign}{}", show(now.steps[column].abs_diff(before.steps[column])));
+        let difference =
+            format!("{sign}{}", show(now.steps[column].abs_diff(before.steps[column])));
         AmountChange { previous: show(before.steps[column]), difference, percent, direction }
     }
 }
@@ -261,7 +309,8 @@ pub fn fraction(part: u128, whole: u128) -> f64 {
 /// Each part of their sum in percent, to one decimal, adding up to 100.
 pub fn percents(parts: &[u128]) -> Vec<String> {
     let tenth = (parts.iter().sum::<u128>() / 1000).max(1);
-    let show =
-        |(&part, tenths)| if tenths == 0 && part > 0 { "<0.1%".into() } else { format!("{}%", fixed(tenths, 1)) };
+    let show = |(&part, tenths)| {
+        if tenths == 0 && part > 0 { "<0.1%".into() } else { format!("{}%", fixed(tenths, 1)) }
+    };
     parts.iter().zip(round_parts(parts, tenth)).map(show).collect()
 }

@@ -5,9 +5,12 @@ mod chart;
 mod paint;
 mod titles;
 
-pub use amount::{DisplayAmount, AmountChange, ChangeDirection, DisplayNumber, MoneyFormat};
+pub use amount::{AmountChange, ChangeDirection, DisplayAmount, DisplayNumber, MoneyFormat};
 pub use amount::{RoundedFigures, fraction, percents};
 pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
 pub use paint::Palette;
 pub use paint::{COLOURS, Paint};
-pub use titles::{dimension_title, dimension_in_sentence, idle_reason_text, paint_class, series_title, value_title};
+pub use titles::{
+    dimension_in_sentence, dimension_title, idle_reason_text, paint_class, series_title,
+    value_title,
+};

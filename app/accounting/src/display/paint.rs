@@ -9,7 +9,9 @@ use slicebook_model::units::IdleReason;
 
 pub const COLOURS: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Paint {
     Colour(u8),
     /// No value.
@@ -30,18 +32,21 @@ impl<'a> Palette<'a> {
     /// so that it is the same in every view, unless a more prominent one has that.
     pub fn new(dimension: &Dimension, ranked: impl Iterator<Item = (&'a str, usize)>) -> Self {
         let mut palette = Palette { dimension: dimension.clone(), coloured: Vec::new() };
-        let shown: Vec<_> = ranked.filter(|(value, _)| palette.of(value) == Paint::Other).take(COLOURS).collect();
+        let shown: Vec<_> =
+            ranked.filter(|(value, _)| palette.of(value) == Paint::Other).take(COLOURS).collect();
         let mut slots: [Option<&str>; COLOURS] = [None; COLOURS];
         // Among pods the first code means no value, so their colours start at the second.
-        let own = |code: usize| (code + COLOURS - usize::from(dimension.describes_pods())) % COLOURS;
-        let displaced: Vec<_> =
-            shown.into_iter().filter(|&(value, code)| *slots[own(code)].get_or_insert(value) != value).collect();
-        slots
-            .iter_mut()
-            .filter(|slot| slot.is_none())
-            .zip(displaced)
-            .for_each(|(slot, (value, _))| *slot = Some(value));
-        palette.coloured = slots.into_iter().zip(0..).filter_map(|(value, slot)| Some((value?, slot))).collect();
+        let own =
+            |code: usize| (code + COLOURS - usize::from(dimension.describes_pods())) % COLOURS;
+        let displaced: Vec<_> = shown
+            .into_iter()
+            .filter(|&(value, code)| *slots[own(code)].get_or_insert(value) != value)
+            .collect();
+        for (slot, (value, _)) in slots.iter_mut().filter(|slot| slot.is_none()).zip(displaced) {
+            *slot = Some(value);
+        }
+        palette.coloured =
+            slots.into_iter().zip(0..).filter_map(|(value, slot)| Some((value?, slot))).collect();
         palette
     }
 
@@ -61,7 +66,8 @@ impl<'a> Palette<'a> {
 
     /// The values that do not vanish into [`Paint::Other`].
     pub fn distinct(&self) -> Vec<&'a str> {
-        let reasons = IdleReason::NAMES.into_iter().filter(|_| self.dimension == Dimension::IdleReason);
+        let reasons =
+            IdleReason::NAMES.into_iter().filter(|_| self.dimension == Dimension::IdleReason);
         self.coloured.iter().map(|&(value, _)| value).chain([IDLE, NONE]).chain(reasons).collect()
     }
 }

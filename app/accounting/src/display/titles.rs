@@ -15,9 +15,10 @@ pub fn dimension_title(dimension: &Dimension) -> String {
 /// As it stands within a sentence.
 pub fn dimension_in_sentence(dimension: &Dimension) -> String {
     match dimension {
-        Dimension::Label(_) | Dimension::NodeLabel(_) | Dimension::GpuModel | Dimension::MigProfile => {
-            dimension_title(dimension)
-        }
+        Dimension::Label(_)
+        | Dimension::NodeLabel(_)
+        | Dimension::GpuModel
+        | Dimension::MigProfile => dimension_title(dimension),
         fixed => fixed.title().to_lowercase(),
     }
 }
@@ -43,8 +44,12 @@ pub fn value_title(dimension: &Dimension, value: &str) -> String {
 pub fn idle_reason_text(reason: IdleReason) -> (&'static str, &'static str) {
     match reason {
         IdleReason::Free => ("Free", "Ready for pods, and nobody asked for it"),
-        IdleReason::Unpartitioned => ("Unpartitioned", "In no MIG device: uncut, or stranded by the layout"),
-        IdleReason::Unavailable => ("Unavailable", "Cordoned, not ready, unhealthy or wrongly configured"),
+        IdleReason::Unpartitioned => {
+            ("Unpartitioned", "In no MIG device: uncut, or stranded by the layout")
+        }
+        IdleReason::Unavailable => {
+            ("Unavailable", "Cordoned, not ready, unhealthy or wrongly configured")
+        }
         IdleReason::Unobserved => ("Unobserved", "The node was billed, but its pods are not known"),
     }
 }
@@ -60,7 +65,9 @@ pub fn paint_class(paint: Paint) -> String {
 
 pub fn series_title(chart: &Chart, series: &ChartSeries) -> String {
     match series.paint {
-        Paint::Idle(reason) if reason == IdleReason::Unobserved || series.value == reason.name() => {
+        Paint::Idle(reason)
+            if reason == IdleReason::Unobserved || series.value == reason.name() =>
+        {
             idle_reason_text(reason).0.into()
         }
         _ => value_title(&chart.dimension, &series.value),

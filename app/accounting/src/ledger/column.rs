@@ -57,19 +57,26 @@ impl PodColumn {
 
     /// The codes of all values that begin with `start`, and of few others. It reads no text but the first time.
     pub fn codes_with_prefix(&self, facts: &Facts, start: &str) -> Vec<usize> {
-        let heads = self.heads.get_or_init(|| self.values.iter().map(|&value| head(facts.text(value))).collect());
-        let (wanted, mask) = (head(start), !u64::MAX.unbounded_shl(8 * start.len().min(8) as u32));
+        let heads = self
+            .heads
+            .get_or_init(|| self.values.iter().map(|&value| head(facts.text(value))).collect());
+        let wanted = head(start);
+        let mask = !u64::MAX.unbounded_shl(8 * start.len().min(8) as u32);
         let of_part = |(part, heads): (usize, &[u64])| -> Vec<usize> {
-            (part * PART + 1..).zip(heads).filter(|&(_, head)| head & mask == wanted).map(|(code, _)| code).collect()
+            (part * PART + 1..)
+                .zip(heads)
+                .filter(|&(_, head)| head & mask == wanted)
+                .map(|(code, _)| code)
+                .collect()
         };
         heads.par_chunks(PART).enumerate().flat_map_iter(of_part).collect()
     }
 
     pub(super) fn build(facts: &Facts, holders: &[PodVersion], field: PodField) -> PodColumn {
         let of_namespace = |key| {
-            let value = |seen: &slicebook_model::cluster::Observed<slicebook_model::cluster::ObjectMeta>| {
-                facts.symbols.get(seen.object.label(facts.text(key))?)
-            };
+            let value = |seen: &slicebook_model::cluster::Observed<
+                slicebook_model::cluster::ObjectMeta,
+            >| { facts.symbols.get(seen.object.label(facts.text(key))?) };
             facts.namespaces.iter().map(value).collect()
         };
         let inherited: Vec<Option<Symbol>> =
@@ -82,7 +89,8 @@ impl PodColumn {
                 PodField::Pod => Some(pod.name),
                 PodField::Label(key) => {
                     let key = key?;
-                    let own = facts.labels(pod).iter().find(|label| label.0 == key).map(|label| label.1);
+                    let own =
+                        facts.labels(pod).iter().find(|label| label.0 == key).map(|label| label.1);
                     own.or_else(|| inherited[pod_version.namespace_index()? as usize])
                 }
             }
@@ -110,7 +118,8 @@ pub struct ColumnCache(Mutex<VecDeque<(PodField, Arc<PodColumn>)>>);
 impl ColumnCache {
     pub fn get(&self, field: PodField, build: impl FnOnce() -> PodColumn) -> Arc<PodColumn> {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let cached = lock().iter().find(|(known, _)| *known == field).map(|(_, column)| column.clone());
+        let cached =
+            lock().iter().find(|(known, _)| *known == field).map(|(_, column)| column.clone());
         let column = cached.unwrap_or_else(|| Arc::new(build()));
         let mut columns = lock();
         columns.retain(|(known, _)| *known != field);

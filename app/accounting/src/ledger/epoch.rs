@@ -6,12 +6,15 @@ use std::sync::Arc;
 use super::NodeAvailability;
 use super::node::NodeLife;
 use super::timeline::fill_gaps;
-use crate::note::{ProblemOccurrence, DataProblem};
+use crate::note::{DataProblem, ProblemOccurrence};
 use crate::price::{NodeDescription, Pricer};
-use crate::share::{self, GpuCount, DeclaredAccelerator, NodeEvidence, AcceleratorSelection, CountConfidence, GpuCountEstimate};
+use crate::share::{
+    self, AcceleratorSelection, CountConfidence, DeclaredAccelerator, GpuCount, GpuCountEstimate,
+    NodeEvidence,
+};
 use slicebook_model::cluster::Node;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 
 /// A period in which one copy of a node and one set of devices count.
 #[derive(Clone)]
@@ -45,25 +48,41 @@ fn versions<'a>(life: &NodeLife<'a>, resources: Arc<[Text]>, pricer: &Pricer) ->
     let spans = life.span.cut(life.changes());
     let nodes: Vec<&Arc<Node>> = spans.iter().map(|span| life.versions.at(span.start)).collect();
     // Prometheus often has no labels, but a node's type and region are the same all its life.
-    let mut labelled: Vec<_> = nodes.iter().map(|&node| (!node.meta.labels.is_empty()).then_some(node)).collect();
+    let mut labelled: Vec<_> =
+        nodes.iter().map(|&node| (!node.meta.labels.is_empty()).then_some(node)).collect();
     fill_gaps(&mut labelled);
     let version = |((span, node), labelled): ((Span, &'a Arc<Node>), Option<&Arc<Node>>)| {
-        let machine =
-            NodeDescription::of(life.cluster, &labelled.unwrap_or(node).meta, resources.clone(), pricer.spot_labels());
+        let machine = NodeDescription::of(
+            life.cluster,
+            &labelled.unwrap_or(node).meta,
+            resources.clone(),
+            pricer.spot_labels(),
+        );
         Version { span, node, machine }
     };
     spans.into_iter().zip(nodes).zip(labelled).map(version).collect()
 }
 
-fn evidence<'a>(life: &NodeLife<'a>, version: &Version<'a>, selection: AcceleratorSelection) -> NodeEvidence<'a> {
+fn evidence<'a>(
+    life: &NodeLife<'a>,
+    version: &Version<'a>,
+    selection: AcceleratorSelection,
+) -> NodeEvidence<'a> {
     let (inventory, is_exported) = life.inventory_at(version.span.start);
-    NodeEvidence { inventory, is_exporter_inventory: is_exported, ..NodeEvidence::new(version.node, selection, life.devices_at(version.span.start)) }
+    NodeEvidence {
+        inventory,
+        is_exporter_inventory: is_exported,
+        ..NodeEvidence::new(version.node, selection, life.devices_at(version.span.start))
+    }
 }
 
 /// Gives each version its vendor and its model. Those of a booting node are told only later.
 fn identify(life: &NodeLife, versions: &mut [Version], vendor: Option<&str>) {
-    let model = |version: &Version| evidence(life, version, AcceleratorSelection::of_vendor(vendor)).model(&version.machine);
-    let mut models: Vec<_> = versions.iter().map(|version| vendor.and_then(|_| model(version))).collect();
+    let model = |version: &Version| {
+        evidence(life, version, AcceleratorSelection::of_vendor(vendor)).model(&version.machine)
+    };
+    let mut models: Vec<_> =
+        versions.iter().map(|version| vendor.and_then(|_| model(version))).collect();
     fill_gaps(&mut models);
     for (version, model) in versions.iter_mut().zip(models) {
         version.machine.vendor = vendor.map(Text::from);
@@ -87,26 +106,32 @@ pub fn epochs<'a>(
     let mut versions = versions(life, [advertised, only_asked.clone()].concat().into(), pricer);
     let copies: Vec<&Node> = versions.iter().map(|version| &**version.node).collect();
     let machine = &versions[versions.len() - 1].machine;
-    let vendor = share::vendor_of_node(machine, &copies, life.has_inventory()).or_else(&vendor_of_pods);
+    let vendor =
+        share::vendor_of_node(machine, &copies, life.has_inventory()).or_else(&vendor_of_pods);
     identify(life, &mut versions, vendor);
 
     let mut epochs = Epochs::default();
     for version in &versions {
         let rows = pricer.matching(&version.machine);
-        let changes = rows.gpu_count_changes().chain(version.node.unready_since).filter(|_| !is_snapshot);
+        let changes =
+            rows.gpu_count_changes().chain(version.node.unready_since).filter(|_| !is_snapshot);
         for span in version.span.cut(changes) {
             let stated = rows.gpus(span.start);
-            let declaration =
-                rows.resource(span.start).map(|resource| DeclaredAccelerator { resource, has_count: stated.is_some() });
+            let declaration = rows
+                .resource(span.start)
+                .map(|resource| DeclaredAccelerator { resource, has_count: stated.is_some() });
             let selection = AcceleratorSelection::of_vendor(vendor)
                 .dismissing(&version.machine.resources, |name| rows.dismisses(name, span.start))
                 .declaring(&version.machine.resources, declaration);
             let state = state(life, version.node, span.start, is_snapshot);
-            let mut flag = |problem| epochs.flags.push(ProblemOccurrence { problem, subject: life.name.clone(), span });
+            let mut flag = |problem| {
+                epochs.flags.push(ProblemOccurrence { problem, subject: life.name.clone(), span })
+            };
 
             if version.node.is_virtual() && stated.is_none() {
                 // What it advertises is a quota.
-                if vendor_of_pods().is_some() || asked.iter().any(|name| selection.leaves_out(name)) {
+                if vendor_of_pods().is_some() || asked.iter().any(|name| selection.leaves_out(name))
+                {
                     flag(DataProblem::VirtualNode);
                 }
                 continue;
@@ -119,7 +144,8 @@ pub fn epochs<'a>(
             if selection.vendor.is_none() && stated.is_none() {
                 continue;
             }
-            if version.node.lacks_resources && selection.vendor.is_some() && !selection.is_nvidia() {
+            if version.node.lacks_resources && selection.vendor.is_some() && !selection.is_nvidia()
+            {
                 // Its pods' requests were dropped too, so all of it would seem idle.
                 flag(DataProblem::DroppedResources);
                 if stated.is_none() {
@@ -148,7 +174,8 @@ pub fn epochs<'a>(
 fn settle_counts(epochs: &mut [Epoch]) {
     let own: Vec<Option<GpuCount>> = epochs.iter().map(|epoch| epoch.tally.count).collect();
     let Some(strongest) = own.iter().flatten().map(|count| count.confidence).max() else { return };
-    let mut best: Vec<_> = own.iter().map(|count| count.filter(|count| count.confidence == strongest)).collect();
+    let mut best: Vec<_> =
+        own.iter().map(|count| count.filter(|count| count.confidence == strongest)).collect();
     fill_gaps(&mut best);
     let mut most_listed: Option<GpuCount> = None;
     for ((epoch, own), mut count) in epochs.iter_mut().zip(own).zip(best) {

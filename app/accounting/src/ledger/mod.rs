@@ -3,18 +3,18 @@
 //! For every site and second, its rows and idle runs never add up to more than its bill.
 //! What they leave is free, which is how the books balance by construction.
 
+mod balance;
+mod builder;
 mod claims;
 mod column;
 mod epoch;
 mod node;
+mod node_period;
+mod pending;
 mod pod;
 mod rows;
-mod balance;
-mod node_period;
 mod run_rate;
-mod builder;
 mod timeline;
-mod pending;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -24,17 +24,17 @@ use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::note::{ProblemOccurrence, DataProblem};
+use crate::note::{DataProblem, ProblemOccurrence};
 use crate::price::{NodeDescription, NodeSize, Pricer};
 use crate::share::{GpuGrant, GpuSupply};
-pub use column::{PodColumn, PodField, OwnerColumn};
+pub use column::{OwnerColumn, PodColumn, PodField};
+pub use pending::PendingPod;
 pub use rows::{LedgerRow, RowIndex};
 use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::{Facts, Node, Origin, BatchSource};
+use slicebook_model::cluster::{BatchSource, Facts, Node, Origin};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::{CostCategory, IdleReason, Share, Shares, steps_to_decimal};
-pub use pending::PendingPod;
 
 pub(crate) struct Ledger {
     /// The hour that a run rate stands for. `None` for history.
@@ -89,7 +89,10 @@ pub struct PodVersion {
 
 impl PodVersion {
     fn new(copy: u32, namespace: Option<u32>) -> PodVersion {
-        PodVersion { pod_index: copy, namespace_index: namespace.and_then(|place| NonZeroU32::new(place + 1)) }
+        PodVersion {
+            pod_index: copy,
+            namespace_index: namespace.and_then(|place| NonZeroU32::new(place + 1)),
+        }
     }
 
     /// Its namespace's place in [`Facts::namespaces`].
@@ -148,22 +151,37 @@ impl NodePeriod {
     }
 
     pub fn size(&self) -> NodeSize {
-        let capacity = |resource, per_unit| steps_to_decimal(self.node.capacity.get(resource).copied().unwrap_or(0), per_unit);
-        NodeSize { gpus: self.supply.gpus, cpus: capacity("cpu", 1000), memory_gib: capacity("memory", 1000 << 30) }
+        let capacity = |resource, per_unit| {
+            steps_to_decimal(self.node.capacity.get(resource).copied().unwrap_or(0), per_unit)
+        };
+        NodeSize {
+            gpus: self.supply.gpus,
+            cpus: capacity("cpu", 1000),
+            memory_gib: capacity("memory", 1000 << 30),
+        }
     }
 
     /// "8 × H100-80GB-SXM".
     pub fn hardware_label(&self) -> String {
-        match (self.machine.model_name(), self.machine.vendor.as_deref().filter(|&vendor| vendor != nvidia::VENDOR)) {
+        match (
+            self.machine.model_name(),
+            self.machine.vendor.as_deref().filter(|&vendor| vendor != nvidia::VENDOR),
+        ) {
             (Some(model), _) => format!("{} × {model}", self.supply.gpus),
-            (None, Some(vendor)) => format!("{} × {vendor} accelerator of unknown model", self.supply.gpus),
+            (None, Some(vendor)) => {
+                format!("{} × {vendor} accelerator of unknown model", self.supply.gpus)
+            }
             (None, None) => format!("{} × GPU of unknown model", self.supply.gpus),
         }
     }
 
     /// The rows in `window`, each with its part of it.
     pub fn rows_in(&self, window: Span) -> impl Iterator<Item = (&LedgerRow, Span)> {
-        self.rows.near(window).into_iter().flatten().filter_map(move |row| Some((row, row.span().overlap(window)?)))
+        self.rows
+            .near(window)
+            .into_iter()
+            .flatten()
+            .filter_map(move |row| Some((row, row.span().overlap(window)?)))
     }
 
     fn add_problem(&mut self, problem: DataProblem, span: Span) {
@@ -180,16 +198,35 @@ impl Ledger {
         let (pods, mut flags) = pod::by_node(facts, &nodes);
         flags.extend(node::nodeless_devices(facts));
         let cuts = if facts.snapshot_hour().is_some() { &[] } else { cuts };
-        let mut tenancies = builder::LedgerBuilder::new(facts, cuts, pods.iter().map(Vec::len).sum());
+        let mut tenancies =
+            builder::LedgerBuilder::new(facts, cuts, pods.iter().map(Vec::len).sum());
         let mut node_periods = Vec::new();
         for (node, pods) in nodes.iter().zip(pods) {
             node_periods.extend(tenancies.node_periods(node, pods, pricer, &mut flags));
         }
         let (holders, holds) = tenancies.finish();
         let mut coverage = periods(facts, |_| true);
-        coverage.retain(|cluster, _| node_periods.binary_search_by_key(&cluster, |node_period: &NodePeriod| &node_period.machine.cluster).is_ok());
-        let (hour, waits, columns) = (facts.snapshot_hour(), pending::pending_pods(facts), column::ColumnCache::default());
-        let mut ledger = Ledger { snapshot_hour: hour, node_periods, pod_versions: holders, allocations: holds, coverage, watched, pending_pods: waits, problems: flags, columns };
+        coverage.retain(|cluster, _| {
+            node_periods
+                .binary_search_by_key(&cluster, |node_period: &NodePeriod| {
+                    &node_period.machine.cluster
+                })
+                .is_ok()
+        });
+        let hour = facts.snapshot_hour();
+        let waits = pending::pending_pods(facts);
+        let columns = column::ColumnCache::default();
+        let mut ledger = Ledger {
+            snapshot_hour: hour,
+            node_periods,
+            pod_versions: holders,
+            allocations: holds,
+            coverage,
+            watched,
+            pending_pods: waits,
+            problems: flags,
+            columns,
+        };
         ledger.report_periods_without_pods(facts, &telling_of_pods);
         ledger
     }
@@ -199,7 +236,11 @@ impl Ledger {
             let own = telling_of_pods.iter().filter(|&&origin| facts.cluster(origin) == cluster);
             let with_pods = Span::union(own.map(|&origin| facts.covered(origin)));
             let empty = covered.iter().flat_map(|span| span.minus(&with_pods));
-            self.problems.extend(empty.map(|span| ProblemOccurrence { problem: DataProblem::NoPods, subject: cluster.clone(), span }));
+            self.problems.extend(empty.map(|span| ProblemOccurrence {
+                problem: DataProblem::NoPods,
+                subject: cluster.clone(),
+                span,
+            }));
         }
     }
 

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::timeline::Timeline;
-use crate::note::{ProblemOccurrence, DataProblem};
+use crate::note::{DataProblem, ProblemOccurrence};
 use crate::share::SliceDevice;
 use slicebook_model::accelerator;
-use slicebook_model::cluster::{Facts, GpuInventory, Node, Origin, Observed, ResourceSlice, BatchSource};
+use slicebook_model::cluster::{
+    BatchSource, Facts, GpuInventory, Node, Observed, Origin, ResourceSlice,
+};
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 
 type Copies<'a> = Vec<&'a Observed<Arc<Node>>>;
 
@@ -49,7 +51,9 @@ pub fn lives<'a>(
     let mut lives: Vec<NodeLife> = by_identity(facts).into_values().map(life).collect();
     lives.sort_by_key(|life| (life.cluster, life.name, life.created.unwrap_or(life.span.start)));
     for next in 1..lives.len() {
-        if (lives[next - 1].cluster, lives[next - 1].name) == (lives[next].cluster, lives[next].name) {
+        if (lives[next - 1].cluster, lives[next - 1].name)
+            == (lives[next].cluster, lives[next].name)
+        {
             lives[next - 1].span.end = lives[next - 1].span.end.min(lives[next].span.start);
         }
     }
@@ -75,10 +79,15 @@ fn by_identity(facts: &Facts) -> BTreeMap<u128, Copies<'_>> {
     let mut copies: BTreeMap<u128, Copies> = BTreeMap::new();
     for seen in &facts.nodes {
         let meta = &seen.object.meta;
-        let namesakes = births.get(&(facts.cluster(seen.origin), &meta.name)).filter(|_| meta.uid.is_empty());
-        let namesake =
-            namesakes.and_then(|all| all.range(..=meta.created.unwrap_or(facts.observed_span(seen).start)).next_back());
-        copies.entry(namesake.map_or_else(|| identity(seen), |(_, &(_, identity))| identity)).or_default().push(seen);
+        let namesakes =
+            births.get(&(facts.cluster(seen.origin), &meta.name)).filter(|_| meta.uid.is_empty());
+        let namesake = namesakes.and_then(|all| {
+            all.range(..=meta.created.unwrap_or(facts.observed_span(seen).start)).next_back()
+        });
+        copies
+            .entry(namesake.map_or_else(|| identity(seen), |(_, &(_, identity))| identity))
+            .or_default()
+            .push(seen);
     }
     copies
 }
@@ -94,23 +103,33 @@ fn life<'a>(
         let age = (seen.during.start, meta.resource_version, facts.format(seen.origin));
         (facts.source(seen.origin), meta.removed_at().is_some(), age, &seen.object)
     });
-    let last = copies.iter().rfind(|seen| seen.object.meta.removed_at().is_some()).unwrap_or(&copies[copies.len() - 1]);
+    let last = copies
+        .iter()
+        .rfind(|seen| seen.object.meta.removed_at().is_some())
+        .unwrap_or(&copies[copies.len() - 1]);
     let meta = &last.object.meta;
-    let seen: Vec<_> = copies.iter().map(|seen| (facts.observed_span(seen), &seen.object)).collect();
+    let seen: Vec<_> =
+        copies.iter().map(|seen| (facts.observed_span(seen), &seen.object)).collect();
     let hull = seen.iter().fold(seen[0].0, |hull, &(span, _)| hull.hull(span));
 
     // A watch sees every node, so it also speaks for those that it lacks.
     let mut ruled = BatchSource::ALL.map(|_| Vec::new());
-    let (mut taken, mut last_seen) = (Vec::new(), hull.start);
+    let mut taken = Vec::new();
+    let mut last_seen = hull.start;
     for source in BatchSource::ALL.into_iter().rev() {
         let own = || copies.iter().filter(|seen| facts.source(seen.origin) == source);
         let sighted = Span::union(own().map(|seen| facts.observed_span(seen)));
-        last_seen =
-            sighted.iter().flat_map(|span| span.minus(&taken)).map(|span| span.end).fold(last_seen, Timestamp::max);
+        last_seen = sighted
+            .iter()
+            .flat_map(|span| span.minus(&taken))
+            .map(|span| span.end)
+            .fold(last_seen, Timestamp::max);
         let covered = match source {
             BatchSource::Watch => watched.to_vec(),
             _ => Span::union(
-                own().filter(|seen| telling_of_pods.contains(&seen.origin)).map(|seen| facts.covered(seen.origin)),
+                own()
+                    .filter(|seen| telling_of_pods.contains(&seen.origin))
+                    .map(|seen| facts.covered(seen.origin)),
             ),
         };
         ruled[source as usize] = covered.iter().flat_map(|span| span.minus(&taken)).collect();
@@ -126,10 +145,12 @@ fn life<'a>(
         versions: Timeline::of(&seen, |a, b| a == b),
         observed: Span::union(copies.iter().map(|seen| facts.covered(seen.origin))),
         ruled,
-        terminating: meta
-            .deleted
-            .filter(|_| meta.deletion_pending && source == BatchSource::Files && facts.snapshot_hour().is_none()),
-        has_estimated_end: source == BatchSource::Watch && meta.removed_at().is_none() && goes_on(watched, history.end),
+        terminating: meta.deleted.filter(|_| {
+            meta.deletion_pending && source == BatchSource::Files && facts.snapshot_hour().is_none()
+        }),
+        has_estimated_end: source == BatchSource::Watch
+            && meta.removed_at().is_none()
+            && goes_on(watched, history.end),
         created,
         slices: Vec::new(),
         measured: None,
@@ -147,14 +168,19 @@ fn add_slices<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
     let mut gone: HashMap<u128, Timestamp> = HashMap::default();
     for seen in facts.slices.iter().filter(|_| facts.snapshot_hour().is_none()) {
         if let Some(time) = seen.object.meta.removed_at() {
-            gone.entry(identity(seen)).and_modify(|known| *known = time.min(*known)).or_insert(time);
+            gone.entry(identity(seen))
+                .and_modify(|known| *known = time.min(*known))
+                .or_insert(time);
         }
     }
     let mut slices: BTreeMap<(&Text, &Text), Vec<_>> = BTreeMap::new();
     for seen in &facts.slices {
         let mut span = facts.observed_span(seen);
         span.end = gone.get(&identity(seen)).map_or(span.end, |&gone| gone.min(span.end));
-        slices.entry((facts.cluster(seen.origin), &seen.object.node)).or_default().push((span, seen));
+        slices
+            .entry((facts.cluster(seen.origin), &seen.object.node))
+            .or_default()
+            .push((span, seen));
     }
     for own in slices.values_mut() {
         own.sort_by_key(|&(_, Observed { origin, object: slice, .. })| {
@@ -189,14 +215,15 @@ fn add_inventories<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
     for life in lives {
         let namesakes = by_node.get(&(life.cluster, life.name)).into_iter().flatten();
         let of = |source| {
-            let own = namesakes
-                .clone()
-                .filter(|seen| facts.source(seen.origin) == source && life.span.contains(seen.during.start));
+            let own = namesakes.clone().filter(|seen| {
+                facts.source(seen.origin) == source && life.span.contains(seen.during.start)
+            });
             let mut own: Vec<_> = own.map(|seen| (seen.during, &seen.object)).collect();
             own.sort_unstable();
             Some((own.first()?.0.start, Timeline::of(&own, |a, b| a == b)))
         };
-        (life.measured, life.backfilled) = (of(BatchSource::Node), of(BatchSource::Prometheus).map(|(_, timeline)| timeline));
+        life.measured = of(BatchSource::Node);
+        life.backfilled = of(BatchSource::Prometheus).map(|(_, timeline)| timeline);
     }
 }
 
@@ -204,7 +231,8 @@ impl<'a> NodeLife<'a> {
     /// The times at which its labels, devices or coverage can change.
     pub fn changes(&self) -> impl Iterator<Item = Timestamp> {
         let spans = self.observed.iter().chain(self.slices.iter().map(|(seen, _)| seen));
-        let measured = self.measured.iter().flat_map(|(since, timeline)| timeline.changes().chain([*since]));
+        let measured =
+            self.measured.iter().flat_map(|(since, timeline)| timeline.changes().chain([*since]));
         let of_cards = measured.chain(self.backfilled.iter().flat_map(Timeline::changes));
         self.versions.changes().chain(of_cards).chain(spans.flat_map(|span| [span.start, span.end]))
     }
@@ -216,8 +244,8 @@ impl<'a> NodeLife<'a> {
 
     /// With whether it is an exporter's. That may show only some cards, and counts only while Prometheus alone knows the node.
     pub fn inventory_at(&self, time: Timestamp) -> (Option<&'a GpuInventory>, bool) {
-        let is_only_scraped =
-            self.versions.at(time).meta.uid.is_empty() && self.measured.as_ref().is_none_or(|(since, _)| time < *since);
+        let is_only_scraped = self.versions.at(time).meta.uid.is_empty()
+            && self.measured.as_ref().is_none_or(|(since, _)| time < *since);
         match self.backfilled.as_ref().filter(|_| is_only_scraped) {
             Some(exported) => (Some(exported.at(time)), true),
             None => (self.measured.as_ref().map(|(_, timeline)| timeline.at(time)), false),
@@ -233,7 +261,11 @@ impl<'a> NodeLife<'a> {
         {
             if *generations.entry((driver, pool)).or_insert(generation) == generation {
                 for device in listed {
-                    devices.entry((driver, pool, &device.name)).or_insert(SliceDevice { driver, pool, device });
+                    devices.entry((driver, pool, &device.name)).or_insert(SliceDevice {
+                        driver,
+                        pool,
+                        device,
+                    });
                 }
             }
         }
@@ -241,14 +273,19 @@ impl<'a> NodeLife<'a> {
     }
 
     fn drivers(&self, during: Span) -> impl Iterator<Item = &'a Text> {
-        let slices =
-            self.slices.iter().filter(move |(seen, slice)| seen.overlap(during).is_some() && !slice.devices.is_empty());
+        let slices = self.slices.iter().filter(move |(seen, slice)| {
+            seen.overlap(during).is_some() && !slice.devices.is_empty()
+        });
         slices.map(|(_, slice)| &slice.driver)
     }
 
     /// The extended resources and DRA drivers that it has at one time.
     pub fn advertised_at(&self, time: Timestamp) -> BTreeSet<&'a Text> {
-        self.versions.at(time).advertised_resources().chain(self.drivers(Span::new(time, time + 1))).collect()
+        self.versions
+            .at(time)
+            .advertised_resources()
+            .chain(self.drivers(Span::new(time, time + 1)))
+            .collect()
     }
 
     /// Those that it has at any time.

@@ -2,18 +2,25 @@
 
 use super::epoch::Epoch;
 use super::timeline::fill_gaps;
-use super::{RowIndex, NodePeriod, NodeAvailability};
+use super::{NodeAvailability, NodePeriod, RowIndex};
 use crate::note::DataProblem;
-use crate::share::{GpuCount, NodeEvidence, GpuSupply};
+use crate::share::{GpuCount, GpuSupply, NodeEvidence};
 
 /// Sites without rows yet, each with the evidence for it. `otherwise` is for a node whose cards are never told.
-pub fn node_periods<'e, 'a>(epochs: &'e [Epoch<'a>], otherwise: GpuCount) -> Vec<(NodePeriod, &'e NodeEvidence<'a>)> {
+pub fn node_periods<'e, 'a>(
+    epochs: &'e [Epoch<'a>],
+    otherwise: GpuCount,
+) -> Vec<(NodePeriod, &'e NodeEvidence<'a>)> {
     let count = |epoch: &Epoch| epoch.tally.count.unwrap_or(otherwise);
-    let supplies: Vec<GpuSupply> =
-        epochs.iter().map(|epoch| GpuSupply::of(&epoch.evidence, &epoch.machine, count(epoch).gpus)).collect();
+    let supplies: Vec<GpuSupply> = epochs
+        .iter()
+        .map(|epoch| GpuSupply::of(&epoch.evidence, &epoch.machine, count(epoch).gpus))
+        .collect();
     // While nothing is offered, held devices keep their last known share.
     let offered = |supply: &GpuSupply| {
-        let is_silent = supply.offers.is_empty() && supply.divisible_resources.is_empty() && supply.registry.is_none();
+        let is_silent = supply.offers.is_empty()
+            && supply.divisible_resources.is_empty()
+            && supply.registry.is_none();
         (!is_silent).then(|| (supply.offers.clone(), supply.divisible_resources.clone()))
     };
     let mut offers: Vec<_> = supplies.iter().map(offered).collect();
@@ -24,7 +31,9 @@ pub fn node_periods<'e, 'a>(epochs: &'e [Epoch<'a>], otherwise: GpuCount) -> Vec
         (supply.offers, supply.divisible_resources) = offers.unwrap_or_default();
         supply.problems.extend(epoch.tally.problems.iter().cloned());
         match node_periods.last_mut() {
-            Some((last, evidence)) if continues(last, evidence, epoch, &supply) => last.span.end = epoch.span.end,
+            Some((last, evidence)) if continues(last, evidence, epoch, &supply) => {
+                last.span.end = epoch.span.end
+            }
             _ => {
                 let node_period = NodePeriod {
                     span: epoch.span,
@@ -43,16 +52,27 @@ pub fn node_periods<'e, 'a>(epochs: &'e [Epoch<'a>], otherwise: GpuCount) -> Vec
         }
     }
     for (node_period, _) in &mut node_periods {
-        let mut problems =
-            if node_period.availability == NodeAvailability::Unobserved { vec![DataProblem::Unobserved] } else { node_period.supply.problems.clone() };
+        let mut problems = if node_period.availability == NodeAvailability::Unobserved {
+            vec![DataProblem::Unobserved]
+        } else {
+            node_period.supply.problems.clone()
+        };
         problems.extend(epochs[0].tally.count.is_none().then_some(DataProblem::UnknownCards));
-        problems.into_iter().for_each(|problem| node_period.add_problem(problem, node_period.span));
+        for problem in problems {
+            node_period.add_problem(problem, node_period.span);
+        }
     }
     node_periods
 }
 
-fn continues(node_period: &NodePeriod, evidence: &NodeEvidence, epoch: &Epoch, supply: &GpuSupply) -> bool {
-    let (before, after) = (&node_period.node, epoch.node);
+fn continues(
+    node_period: &NodePeriod,
+    evidence: &NodeEvidence,
+    epoch: &Epoch,
+    supply: &GpuSupply,
+) -> bool {
+    let before = &node_period.node;
+    let after = epoch.node;
     node_period.span.end == epoch.span.start
         && (node_period.availability, &node_period.machine, &node_period.supply, &evidence.devices)
             == (epoch.state, &epoch.machine, supply, &epoch.evidence.devices)

@@ -1,6 +1,6 @@
 //! A site's rows, kept so that a window finds its own without reading the others.
 
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 
 /// Searching the starts of every so many rows touches far less memory than searching the rows.
 const ROWS_PER_SIGNPOST: usize = 16;
@@ -57,7 +57,8 @@ impl RowIndex {
         let (short, long) = self.all.split_at(self.short_count);
         let passed = |time| self.signposts.partition_point(|&start| Timestamp::from(start) < time);
         let first = passed(window.start - self.longest_short).saturating_sub(1) * ROWS_PER_SIGNPOST;
-        let short = &short[first..short.len().min(passed(window.end) * ROWS_PER_SIGNPOST).max(first)];
+        let short =
+            &short[first..short.len().min(passed(window.end) * ROWS_PER_SIGNPOST).max(first)];
         [short, &long[..long.partition_point(|row| row.span().start < window.end)]]
     }
 }
@@ -65,7 +66,9 @@ impl RowIndex {
 /// A window reads in vain the short rows of a little before it, and about half of all long ones. This makes those fewest.
 fn short_magnitude(rows: &[LedgerRow], life: Span) -> usize {
     let mut counts = [0_u64; u32::BITS as usize + 1];
-    rows.iter().for_each(|row| counts[row.magnitude()] += 1);
+    for row in rows.iter() {
+        counts[row.magnitude()] += 1;
+    }
     let read_in_vain = |&magnitude: &usize| {
         let short: u64 = counts[..=magnitude].iter().sum();
         (short << magnitude) / life.seconds().max(1) as u64 + (rows.len() as u64 - short) / 2
@@ -79,11 +82,15 @@ mod tests {
 
     #[test]
     fn a_window_finds_all_its_rows_and_few_others_beside_pods_that_never_end() {
-        let (mut random, life) = (fastrand::Rng::with_seed(1), Span::new(0, 1_000_000));
-        let mut span =
-            |longest| Some(random.i64(0..life.end)).map(|start| Span::new(start, start + random.i64(1..longest)));
+        let mut random = fastrand::Rng::with_seed(1);
+        let life = Span::new(0, 1_000_000);
+        let mut span = |longest| {
+            Some(random.i64(0..life.end))
+                .map(|start| Span::new(start, start + random.i64(1..longest)))
+        };
         let spans: Vec<Span> = (0..5000).filter_map(|_| span(2000)).chain([life; 200]).collect();
-        let rows = RowIndex::new(spans.iter().map(|&span| LedgerRow::new(span, 0, 0)).collect(), life);
+        let rows =
+            RowIndex::new(spans.iter().map(|&span| LedgerRow::new(span, 0, 0)).collect(), life);
         for window in (0..300).filter_map(|_| span(50_000)).chain([Span::ALWAYS]) {
             let near = rows.near(window).concat();
             let own = spans.iter().filter(|span| span.overlap(window).is_some()).count();

@@ -2,7 +2,7 @@
 
 use std::collections::BinaryHeap;
 
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 
 /// Values, each in force from its time until the next one's. The first reaches back for ever.
 #[derive(Clone)]
@@ -14,7 +14,8 @@ impl<T: Copy> Timeline<T> {
     pub fn of(copies: &[(Span, T)], same: impl Fn(T, T) -> bool) -> Self {
         let mut waiting: Vec<usize> = (0..copies.len()).collect();
         waiting.sort_by_key(|&rank| std::cmp::Reverse(copies[rank].0.start));
-        let mut times: Vec<Timestamp> = copies.iter().flat_map(|(seen, _)| [seen.start, seen.end]).collect();
+        let mut times: Vec<Timestamp> =
+            copies.iter().flat_map(|(seen, _)| [seen.start, seen.end]).collect();
         times.sort_unstable();
         let mut in_force = BinaryHeap::new();
         let mut changes: Vec<(Timestamp, T)> = Vec::new();

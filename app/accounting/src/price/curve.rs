@@ -3,7 +3,7 @@
 
 use super::PriceQuote;
 use crate::note::DataProblem;
-use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::time::{HOUR, Span, Timestamp};
 use slicebook_model::units::{CostCategory, CostFigures, HourlyRate, Share};
 
 /// A stretch at one price.
@@ -50,7 +50,11 @@ impl FlatCostMeter {
 /// CPU and RAM have a cost, but no GPU time.
 #[inline(always)]
 fn in_category(category: CostCategory, figures: CostFigures) -> CostFigures {
-    if category == CostCategory::Gpu { figures } else { CostFigures { cost: figures.cost, ..CostFigures::default() } }
+    if category == CostCategory::Gpu {
+        figures
+    } else {
+        CostFigures { cost: figures.cost, ..CostFigures::default() }
+    }
 }
 
 impl PriceStep {
@@ -68,7 +72,9 @@ impl PriceStep {
 
 impl CostCurve {
     /// From consecutive spans and their prices.
-    pub fn new(quotes: impl IntoIterator<Item = (Span, Result<PriceQuote, DataProblem>)>) -> CostCurve {
+    pub fn new(
+        quotes: impl IntoIterator<Item = (Span, Result<PriceQuote, DataProblem>)>,
+    ) -> CostCurve {
         let mut steps: Vec<PriceStep> = Vec::new();
         for (span, mut quote) in quotes {
             match (steps.last_mut(), &mut quote) {
@@ -76,8 +82,11 @@ impl CostCurve {
                     last.span.end = span.end;
                     continue;
                 }
-                (Some(PriceStep { quote: Ok(last), .. }), Ok(quote)) if last.explanation == quote.explanation => {
-                    (quote.origin, quote.explanation) = (last.origin.clone(), last.explanation.clone());
+                (Some(PriceStep { quote: Ok(last), .. }), Ok(quote))
+                    if last.explanation == quote.explanation =>
+                {
+                    quote.origin = last.origin.clone();
+                    quote.explanation = last.explanation.clone();
                 }
                 _ => {}
             }
@@ -87,7 +96,8 @@ impl CostCurve {
         let accrued = CostCategory::ALL.map(|category| {
             let mut sum = 0;
             let add = |step: &PriceStep| {
-                let (before, rate) = (sum, step.rate(category).unwrap_or_default().0);
+                let before = sum;
+                let rate = step.rate(category).unwrap_or_default().0;
                 sum += u128::from(rate) * step.span.seconds() as u128;
                 (before, rate)
             };
@@ -111,7 +121,10 @@ impl CostCurve {
     fn place_at(&self, time: Timestamp) -> usize {
         let time = time.max(0) as u32;
         // Right at once where the steps are a bill's hours.
-        let guess = self.starts.get(1).map_or(0, |&second| 1 + time.saturating_sub(second) as usize / HOUR as usize);
+        let guess = self
+            .starts
+            .get(1)
+            .map_or(0, |&second| 1 + time.saturating_sub(second) as usize / HOUR as usize);
         match self.starts.get(guess..guess + 2) {
             Some(&[start, end]) if (start..end).contains(&time) => guess,
             _ => self.starts.partition_point(|&start| start <= time).saturating_sub(1),
@@ -123,15 +136,24 @@ impl CostCurve {
     }
 
     /// The parts of `window` that have one origin, each with one of its prices.
-    pub fn origins_in(&self, window: Span) -> impl Iterator<Item = (Span, &Result<PriceQuote, DataProblem>)> {
-        self.stretches.iter().filter_map(move |&(span, first)| Some((span.overlap(window)?, &self.steps[first].quote)))
+    pub fn origins_in(
+        &self,
+        window: Span,
+    ) -> impl Iterator<Item = (Span, &Result<PriceQuote, DataProblem>)> {
+        self.stretches.iter().filter_map(move |&(span, first)| {
+            Some((span.overlap(window)?, &self.steps[first].quote))
+        })
     }
 
     /// `None` for a category in which this node has nothing to report.
     pub fn meter(&self, category: CostCategory) -> Option<CostMeter<'_>> {
         let costs = self.accrued[category as usize].last().is_some_and(|&last| last != (0, 0));
         let flat = (self.steps.len() == 1).then(|| self.steps[0].rate(category));
-        (category == CostCategory::Gpu || costs).then_some(CostMeter { curve: self, category, flat })
+        (category == CostCategory::Gpu || costs).then_some(CostMeter {
+            curve: self,
+            category,
+            flat,
+        })
     }
 }
 
@@ -155,13 +177,21 @@ impl CostMeter<'_> {
     }
 
     fn across_steps(&self, share: Share, span: Span) -> (u128, u128) {
-        let (curve, accrued) = (self.curve, &self.curve.accrued[self.category as usize]);
+        let curve = self.curve;
+        let accrued = &self.curve.accrued[self.category as usize];
         let reading = |time: Timestamp| {
             let place = curve.place_at(time);
-            accrued[place].0 + u128::from(accrued[place].1) * (time - Timestamp::from(curve.starts[place])) as u128
+            accrued[place].0
+                + u128::from(accrued[place].1)
+                    * (time - Timestamp::from(curve.starts[place])) as u128
         };
-        let unpriced =
-            || curve.origins_in(span).filter(|(_, quote)| quote.is_err()).map(|(part, _)| part.seconds()).sum();
+        let unpriced = || {
+            curve
+                .origins_in(span)
+                .filter(|(_, quote)| quote.is_err())
+                .map(|(part, _)| part.seconds())
+                .sum()
+        };
         (
             u128::from(share.0) * (reading(span.end) - reading(span.start)),
             if curve.has_unpriced { CostFigures::time(share, unpriced()) } else { 0 },

@@ -36,12 +36,22 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::default();
     for row in gpu::table_rows(include_str!("../../data/list-prices.csv")) {
         match *row.as_slice() {
-            ["source", letter, dated, publisher] => drop(table.sources.insert(letter, (dated, publisher))),
+            ["source", letter, dated, publisher] => {
+                table.sources.insert(letter, (dated, publisher));
+            }
             [kind, cloud, name, model, cards, ref regions @ ..] => {
                 let (numerator, denominator) = cards.split_once('/').unwrap_or((cards, "1"));
-                let count = numerator.parse().ok().zip(denominator.parse().ok()).map(|(n, d)| Share::ONE.scale(n, d));
+                let count = numerator
+                    .parse()
+                    .ok()
+                    .zip(denominator.parse().ok())
+                    .map(|(n, d)| Share::ONE.scale(n, d));
                 let cards = gpu::models().iter().find(|known| known.name == model).zip(count);
-                assert_eq!(cards.is_some(), !model.is_empty(), "the price table has unknown cards for {name}");
+                assert_eq!(
+                    cards.is_some(),
+                    !model.is_empty(),
+                    "the price table has unknown cards for {name}"
+                );
                 let entry = InstanceType { cloud, gpus: cards, regions: regions.to_vec() };
                 if kind == "card" {
                     table.attached_cards.insert(name, entry)
@@ -81,7 +91,8 @@ impl InstanceType {
     }
 
     fn own_price(&self, region: &str, capacity: CapacityType) -> Option<ListPrice> {
-        let entry = self.regions[self.regions().position(|known| known.eq_ignore_ascii_case(region))?];
+        let entry =
+            self.regions[self.regions().position(|known| known.eq_ignore_ascii_case(region))?];
         let field = entry.split(' ').nth(if capacity == CapacityType::Spot { 2 } else { 1 })?;
         let (amount, letter) = field.split_at(field.len() - 1);
         let &(dated, publisher) = TABLE.sources.get(letter)?;
@@ -97,9 +108,14 @@ mod tests {
     fn every_listed_price_is_positive_and_has_a_source() {
         for listed in TABLE.types.values().chain(TABLE.attached_cards.values()) {
             for (entry, region) in listed.regions.iter().zip(listed.regions()) {
-                for (capacity, field) in CapacityType::ALL.into_iter().zip(entry.split(' ').skip(1)) {
+                for (capacity, field) in CapacityType::ALL.into_iter().zip(entry.split(' ').skip(1))
+                {
                     let price = listed.own_price(region, capacity);
-                    assert_eq!(price.is_some_and(|price| price.usd_hourly > Decimal::ZERO), field != "-", "{entry}");
+                    assert_eq!(
+                        price.is_some_and(|price| price.usd_hourly > Decimal::ZERO),
+                        field != "-",
+                        "{entry}"
+                    );
                 }
             }
         }

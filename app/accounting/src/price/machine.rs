@@ -5,14 +5,16 @@ use std::sync::Arc;
 use super::{SpotLabel, list, spot};
 use slicebook_model::cluster::ObjectMeta;
 use slicebook_model::gpu::{self, AcceleratorModel};
-use slicebook_model::text::{Text, named_enum, alphanumeric_lowercase};
+use slicebook_model::text::{Text, alphanumeric_lowercase, named_enum};
 
 named_enum! {
     CapacityType { OnDemand = "on-demand", Spot = "spot" }
 }
 
-const TYPE_LABELS: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
-const REGION_LABELS: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
+const TYPE_LABELS: [&str; 2] =
+    ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+const REGION_LABELS: [&str; 2] =
+    ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
 const POOL_LABELS: [&str; 8] = [
     "karpenter.sh/nodepool",
     "karpenter.sh/provisioner-name",
@@ -39,13 +41,19 @@ impl NodeGpuModel {
     }
 
     pub fn unknown(name: &str) -> Self {
-        Self { name: gpu::base_product_name(name).replace(' ', "-").into(), known: None, vgpu_type: None }
+        Self {
+            name: gpu::base_product_name(name).replace(' ', "-").into(),
+            known: None,
+            vgpu_type: None,
+        }
     }
 
     /// Whether a person's words, already narrowed to `meant`, cover this model.
     pub fn is_named(&self, words: &str, meant: &[&'static AcceleratorModel]) -> bool {
-        let is_of_card =
-            self.known.map_or_else(|| gpu::is_same_product(&self.name, words), |model| meant.contains(&model));
+        let is_of_card = self.known.map_or_else(
+            || gpu::is_same_product(&self.name, words),
+            |model| meant.contains(&model),
+        );
         is_of_card || self.vgpu_type.as_ref().is_some_and(|name| gpu::is_same_product(name, words))
     }
 }
@@ -70,9 +78,16 @@ impl NodeDescription {
     }
 
     /// Reads all but the vendor and the model, which take more than labels to tell.
-    pub fn of(cluster: &str, node: &ObjectMeta, resources: Arc<[Text]>, spot_labels: &[SpotLabel]) -> Self {
+    pub fn of(
+        cluster: &str,
+        node: &ObjectMeta,
+        resources: Arc<[Text]>,
+        spot_labels: &[SpotLabel],
+    ) -> Self {
         let first = |keys: &[&str]| {
-            keys.iter().find_map(|key| node.label(key).filter(|value| !value.is_empty())).map(Text::from)
+            keys.iter()
+                .find_map(|key| node.label(key).filter(|value| !value.is_empty()))
+                .map(Text::from)
         };
         let is_spot = spot::is_spot(node, spot_labels);
         Self {
@@ -112,7 +127,9 @@ impl NodeDescription {
         let region = self.region.as_ref().map(|region| format!(" in {region}")).unwrap_or_default();
         match (&self.instance_type, self.model_name()) {
             (Some(name), _) => format!("{spot}{name}{region}").into(),
-            (None, Some(model)) => format!("{spot}{model} nodes without an instance type{region}").into(),
+            (None, Some(model)) => {
+                format!("{spot}{model} nodes without an instance type{region}").into()
+            }
             (None, None) => format!("{spot}nodes without an instance type{region}").into(),
         }
     }

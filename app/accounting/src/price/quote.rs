@@ -6,13 +6,16 @@ use foldhash::HashMap;
 use rust_decimal::Decimal;
 
 use super::list::ListPrice;
-use super::{CapacityType, NodeDescription, NodeSize, Price, PriceRow, PriceSettings, PriceSplit, SpotLabel, USD};
+use super::{
+    CapacityType, NodeDescription, NodeSize, Price, PriceRow, PriceSettings, PriceSplit, SpotLabel,
+    USD,
+};
 use crate::note::DataProblem;
 use slicebook_model::accelerator;
 use slicebook_model::gpu::AcceleratorModel;
 use slicebook_model::text::Text;
 use slicebook_model::time::{MONTH_HOURS, Timestamp, Zone};
-use slicebook_model::units::{HourlyRate, CurrencyScale, Share};
+use slicebook_model::units::{CurrencyScale, HourlyRate, Share};
 
 /// A node's price, in the books' currency.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,11 +57,10 @@ impl<'a> Pricer<'a> {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::default();
         for (index, row) in prices.rows().iter().enumerate() {
             let name = row.selector.node.as_ref().or(row.selector.instance_type.as_ref());
-            by_name.entry(name.map(|name| name.to_ascii_lowercase().into())).or_default().push(Rule {
-                index,
-                row,
-                models: row.selector.models(),
-            });
+            by_name
+                .entry(name.map(|name| name.to_ascii_lowercase().into()))
+                .or_default()
+                .push(Rule { index, row, models: row.selector.models() });
         }
         Self { prices, by_name }
     }
@@ -68,16 +70,22 @@ impl<'a> Pricer<'a> {
     }
 
     pub fn matching<'b>(&'b self, machine: &'b NodeDescription) -> MatchingPriceRows<'b> {
-        let mut names: Vec<Option<String>> = [None, Some(&machine.node), machine.instance_type.as_ref()]
-            .map(|name| name.map(|name| name.to_ascii_lowercase().into()))
-            .into();
+        let mut names: Vec<Option<String>> =
+            [None, Some(&machine.node), machine.instance_type.as_ref()]
+                .map(|name| name.map(|name| name.to_ascii_lowercase().into()))
+                .into();
         names.sort();
         names.dedup();
-        let mut rules: Vec<&Rule> = names.iter().filter_map(|name| self.by_name.get(name)).flatten().collect();
+        let mut rules: Vec<&Rule> =
+            names.iter().filter_map(|name| self.by_name.get(name)).flatten().collect();
         rules.retain(|rule| rule.row.selector.matches(machine, &rule.models));
         // Between `h100 80gb` and `h100 pcie`, the words that cover fewer models are the more specific.
         rules.sort_by_key(|rule| {
-            (std::cmp::Reverse(rule.row.selector.weight()), rule.models.len(), std::cmp::Reverse(rule.row.from))
+            (
+                std::cmp::Reverse(rule.row.selector.weight()),
+                rule.models.len(),
+                std::cmp::Reverse(rule.row.from),
+            )
         });
         MatchingPriceRows { prices: self.prices, machine, rules }
     }
@@ -113,23 +121,33 @@ impl<'a> MatchingPriceRows<'a> {
 
     /// The resource or driver that a row makes its accelerator. One that the table lacks comes first, since it needs the row.
     pub fn resource(&self, time: Timestamp) -> Option<Text> {
-        let named = self.counting(time).filter_map(|row| self.machine.resource(row.selector.resource.as_ref()?));
-        let is_known =
-            |name: &str| accelerator::resource(name).rule().is_some() || accelerator::driver(name).rule().is_some();
+        let named = self
+            .counting(time)
+            .filter_map(|row| self.machine.resource(row.selector.resource.as_ref()?));
+        let is_known = |name: &str| {
+            accelerator::resource(name).rule().is_some()
+                || accelerator::driver(name).rule().is_some()
+        };
         named.filter(|name| !self.dismisses(name, time)).min_by_key(|name| is_known(name)).cloned()
     }
 
     /// Whether the strongest row that names a resource says that it is no accelerator.
     pub fn dismisses(&self, resource: &Text, time: Timestamp) -> bool {
         let names_it = |row: &&PriceRow| {
-            row.selector.resource.as_ref().is_some_and(|typed| self.machine.resource(typed) == Some(resource))
+            row.selector
+                .resource
+                .as_ref()
+                .is_some_and(|typed| self.machine.resource(typed) == Some(resource))
         };
         self.in_force(time).find(names_it).is_some_and(PriceRow::is_dismissal)
     }
 
     /// The times at which the three above can change.
     pub fn gpu_count_changes(&self) -> impl Iterator<Item = Timestamp> {
-        self.rules.iter().filter(|rule| rule.row.affects_gpu_count()).filter_map(|rule| rule.row.from)
+        self.rules
+            .iter()
+            .filter(|rule| rule.row.affects_gpu_count())
+            .filter_map(|rule| rule.row.from)
     }
 
     /// The times at which [`MatchingPriceRows::quote`] can change.
@@ -141,16 +159,20 @@ impl<'a> MatchingPriceRows<'a> {
     }
 
     pub fn quote(&self, size: NodeSize, time: Timestamp) -> Result<PriceQuote, DataProblem> {
-        let (cards, no_price) = (size.gpus, || self.no_price());
+        let cards = size.gpus;
+        let no_price = || self.no_price();
         let row = self.price_row(time);
         let listed = || self.list_price(self.machine.region.as_deref()?, cards);
         let (amount, origin, source) = match row.and_then(|row| Some((row, row.price?))) {
             None => listed()
-                .map(|list| (list.usd_hourly, format!("{} list price", list.cloud), describe_list(&list)))
+                .map(|list| {
+                    (list.usd_hourly, format!("{} list price", list.cloud), describe_list(&list))
+                })
                 .ok_or_else(no_price)?,
             Some((row, Price::DiscountPercent(percent))) => {
                 let list = listed().ok_or_else(no_price)?;
-                let source = format!("{}: {percent}% off the {}", describe_row(row), describe_list(&list));
+                let source =
+                    format!("{}: {percent}% off the {}", describe_row(row), describe_list(&list));
                 (
                     list.usd_hourly * (Decimal::ONE - percent / Decimal::ONE_HUNDRED),
                     format!("{percent}% off {} list", list.cloud),
@@ -159,12 +181,18 @@ impl<'a> MatchingPriceRows<'a> {
             }
             Some((row, price)) => {
                 let (amount, per) = match price {
-                    Price::NodeMonthly(amount) => (amount / Decimal::from(MONTH_HOURS), "a month ÷ 730 hours"),
+                    Price::NodeMonthly(amount) => {
+                        (amount / Decimal::from(MONTH_HOURS), "a month ÷ 730 hours")
+                    }
                     Price::GpuHourly(amount) => (amount * cards.to_decimal(), "a GPU-hour"),
                     other => (other.cell().1, "an hour"),
                 };
                 let currency = row.currency.as_deref().unwrap_or(USD);
-                (amount, "Your price".into(), format!("{}: {} {currency} {per}", describe_row(row), price.cell().1))
+                (
+                    amount,
+                    "Your price".into(),
+                    format!("{}: {} {currency} {per}", describe_row(row), price.cell().1),
+                )
             }
         };
         let is_all_gpu = matches!(row.and_then(|row| row.price), Some(Price::GpuHourly(_)));
@@ -177,9 +205,18 @@ impl<'a> MatchingPriceRows<'a> {
         })
     }
 
-    pub fn quote_from_bill(&self, hourly: (Decimal, &str), size: NodeSize, time: Timestamp) -> Result<PriceQuote, DataProblem> {
-        let words = ["Your bill", "The amortised cost of its instance's hours in your bill"].map(String::from);
-        Ok(PriceQuote { is_billed: true, ..self.divided(hourly, self.prices.split(), size, time, words)? })
+    pub fn quote_from_bill(
+        &self,
+        hourly: (Decimal, &str),
+        size: NodeSize,
+        time: Timestamp,
+    ) -> Result<PriceQuote, DataProblem> {
+        let words = ["Your bill", "The amortised cost of its instance's hours in your bill"]
+            .map(String::from);
+        Ok(PriceQuote {
+            is_billed: true,
+            ..self.divided(hourly, self.prices.split(), size, time, words)?
+        })
     }
 
     fn no_price(&self) -> DataProblem {
@@ -196,12 +233,16 @@ impl<'a> MatchingPriceRows<'a> {
         [origin, mut source]: [String; 2],
     ) -> Result<PriceQuote, DataProblem> {
         let cost_model = self.prices.currency();
-        let exchange =
-            self.prices.exchange_rate(currency, time).ok_or_else(|| DataProblem::NoExchangeRate { currency: cost_model.into() })?;
+        let exchange = self
+            .prices
+            .exchange_rate(currency, time)
+            .ok_or_else(|| DataProblem::NoExchangeRate { currency: cost_model.into() })?;
         if currency != cost_model {
             source += &format!(", at {exchange} {cost_model} to the dollar");
         }
-        let (node_hourly, parts, cards) = (amount * exchange, split.parts(size), size.gpus);
+        let node_hourly = amount * exchange;
+        let parts = split.parts(size);
+        let cards = size.gpus;
         if split != PriceSplit::ALL_GPU {
             let percent = (parts[0] * Decimal::ONE_HUNDRED).round_dp(2).normalize();
             source += &format!(
@@ -210,7 +251,8 @@ impl<'a> MatchingPriceRows<'a> {
             );
         }
         let [gpu, cpu, ram] = parts.map(|part| node_hourly * part);
-        let rate = |hourly| CurrencyScale::of(cost_model).rate(hourly).ok_or_else(|| self.no_price());
+        let rate =
+            |hourly| CurrencyScale::of(cost_model).rate(hourly).ok_or_else(|| self.no_price());
         Ok(PriceQuote {
             node_hourly,
             rates: [rate(gpu / cards.to_decimal())?, rate(cpu)?, rate(ram)?],
@@ -223,17 +265,26 @@ impl<'a> MatchingPriceRows<'a> {
 
     /// In the books' currency.
     pub fn list_hourly(&self, cards: Share, time: Timestamp) -> Option<Decimal> {
-        Some(self.list_price(self.machine.region.as_deref()?, cards)?.usd_hourly * self.prices.exchange_rate(USD, time)?)
+        Some(
+            self.list_price(self.machine.region.as_deref()?, cards)?.usd_hourly
+                * self.prices.exchange_rate(USD, time)?,
+        )
     }
 
     fn list_price(&self, region: &str, cards: Share) -> Option<ListPrice> {
-        self.machine.listed_instance_type()?.price(region, self.machine.capacity_type, self.machine.known_model(), cards)
+        self.machine.listed_instance_type()?.price(
+            region,
+            self.machine.capacity_type,
+            self.machine.known_model(),
+            cards,
+        )
     }
 
     /// The same type's list price in the region whose name is most like the node's.
     pub fn nearest_region_price(&self, cards: Share) -> Option<(&'static str, ListPrice)> {
         let own = self.machine.region.as_deref().unwrap_or_default();
-        let likeness = |region: &str| region.bytes().zip(own.bytes()).take_while(|(a, b)| a == b).count();
+        let likeness =
+            |region: &str| region.bytes().zip(own.bytes()).take_while(|(a, b)| a == b).count();
         // Government regions cost more, and the clouds' home regions have the freshest prices.
         let rank = |region: &'static str| {
             (
@@ -243,8 +294,11 @@ impl<'a> MatchingPriceRows<'a> {
                 likeness(region),
             )
         };
-        let priced =
-            self.machine.listed_instance_type()?.regions().filter_map(|region| Some((region, self.list_price(region, cards)?)));
+        let priced = self
+            .machine
+            .listed_instance_type()?
+            .regions()
+            .filter_map(|region| Some((region, self.list_price(region, cards)?)));
         priced.max_by_key(|(region, _)| rank(region))
     }
 }
@@ -261,6 +315,9 @@ fn describe_list(list: &ListPrice) -> String {
 
 fn describe_row(row: &PriceRow) -> String {
     let nodes = row.selector.describe();
-    let from = row.from.map(|from| format!(" from {}", Zone::UTC.format_shortest(from))).unwrap_or_default();
+    let from = row
+        .from
+        .map(|from| format!(" from {}", Zone::UTC.format_shortest(from)))
+        .unwrap_or_default();
     format!("Your row for {nodes}{from}")
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{CapacityType, NodeDescription};
 use crate::sheet::{self, CellError, NumberFormat};
 use slicebook_model::gpu;
-use slicebook_model::text::{Text, excerpt, named_enum, alphanumeric_lowercase};
+use slicebook_model::text::{Text, alphanumeric_lowercase, excerpt, named_enum};
 use slicebook_model::time::{Timestamp, Zone};
 use slicebook_model::units::Share;
 
@@ -36,8 +36,12 @@ named_enum! {
 }
 
 impl PriceColumn {
-    pub const PRICES: [PriceColumn; 4] =
-        [PriceColumn::NodeHourly, PriceColumn::NodeMonthly, PriceColumn::GpuHourly, PriceColumn::DiscountPercent];
+    pub const PRICES: [PriceColumn; 4] = [
+        PriceColumn::NodeHourly,
+        PriceColumn::NodeMonthly,
+        PriceColumn::GpuHourly,
+        PriceColumn::DiscountPercent,
+    ];
 
     pub(super) fn is_number(self) -> bool {
         self == PriceColumn::Gpus || PriceColumn::PRICES.contains(&self)
@@ -52,11 +56,15 @@ pub enum PriceRowError {
     OutOfRange { column: &'static str, value: Decimal, allowed: &'static str },
     #[error("the row has both {0} and {1}. Keep one of them.")]
     TwoPrices(&'static str, &'static str),
-    #[error("the row sets nothing. Fill in node_hourly, node_monthly, gpu_hourly, discount_percent, gpus or resource.")]
+    #[error(
+        "the row sets nothing. Fill in node_hourly, node_monthly, gpu_hourly, discount_percent, gpus or resource."
+    )]
     NothingSet,
     #[error("`gpus` needs a node, an instance_type or a resource in the same row.")]
     GpusOfNothing,
-    #[error("`{0}` is no extended resource or DRA driver. Write its whole name, such as example.com/npu.")]
+    #[error(
+        "`{0}` is no extended resource or DRA driver. Write its whole name, such as example.com/npu."
+    )]
     NotAResource(String),
     #[error("`gpus` 0 says that a resource is no accelerator, so the row can have no price.")]
     PriceOfNoGpus,
@@ -116,13 +124,21 @@ impl Price {
 
     fn checked(column: PriceColumn, value: Decimal) -> Result<Price, PriceRowError> {
         let (price, most, allowed) = match column {
-            PriceColumn::NodeHourly => (Price::NodeHourly(value), HOURLY_MAX, "from 0 to 10 million"),
+            PriceColumn::NodeHourly => {
+                (Price::NodeHourly(value), HOURLY_MAX, "from 0 to 10 million")
+            }
             PriceColumn::GpuHourly => (Price::GpuHourly(value), HOURLY_MAX, "from 0 to 10 million"),
-            PriceColumn::NodeMonthly => (Price::NodeMonthly(value), HOURLY_MAX * 100, "from 0 to a billion"),
+            PriceColumn::NodeMonthly => {
+                (Price::NodeMonthly(value), HOURLY_MAX * 100, "from 0 to a billion")
+            }
             _ => (Price::DiscountPercent(value), 100, "from 0 to 100"),
         };
         let in_range = Decimal::ZERO <= value && value <= most.into();
-        in_range.then_some(price).ok_or(PriceRowError::OutOfRange { column: column.name(), value, allowed })
+        in_range.then_some(price).ok_or(PriceRowError::OutOfRange {
+            column: column.name(),
+            value,
+            allowed,
+        })
     }
 }
 
@@ -138,7 +154,10 @@ impl PriceSelector {
             self.region.as_deref(),
             self.cluster.as_deref(),
         ];
-        PriceColumn::ALL.into_iter().zip(values).filter_map(|(column, value)| Some((column, value?)))
+        PriceColumn::ALL
+            .into_iter()
+            .zip(values)
+            .filter_map(|(column, value)| Some((column, value?)))
     }
 
     /// "p5.48xlarge, spot".
@@ -154,12 +173,21 @@ impl PriceSelector {
 
     /// The known models that its `gpu_model` covers.
     pub(super) fn models(&self) -> Vec<&'static gpu::AcceleratorModel> {
-        self.gpu_model.as_deref().and_then(|words| gpu::models_for_user_input(words).ok()).unwrap_or_default()
+        self.gpu_model
+            .as_deref()
+            .and_then(|words| gpu::models_for_user_input(words).ok())
+            .unwrap_or_default()
     }
 
-    pub(super) fn matches(&self, machine: &NodeDescription, models: &[&'static gpu::AcceleratorModel]) -> bool {
+    pub(super) fn matches(
+        &self,
+        machine: &NodeDescription,
+        models: &[&'static gpu::AcceleratorModel],
+    ) -> bool {
         let same = |wanted: &Option<Text>, actual: Option<&Text>| {
-            wanted.as_ref().is_none_or(|wanted| actual.is_some_and(|actual| actual.eq_ignore_ascii_case(wanted)))
+            wanted.as_ref().is_none_or(|wanted| {
+                actual.is_some_and(|actual| actual.eq_ignore_ascii_case(wanted))
+            })
         };
         same(&self.node, Some(&machine.node))
             && same(&self.instance_type, machine.instance_type.as_ref())
@@ -167,10 +195,9 @@ impl PriceSelector {
             && same(&self.cluster, Some(&machine.cluster))
             && self.resource.as_ref().is_none_or(|wanted| machine.resource(wanted).is_some())
             && self.capacity_type.is_none_or(|wanted| wanted == machine.capacity_type)
-            && self
-                .gpu_model
-                .as_ref()
-                .is_none_or(|words| machine.model.as_ref().is_some_and(|model| model.is_named(words, models)))
+            && self.gpu_model.as_ref().is_none_or(|words| {
+                machine.model.as_ref().is_some_and(|model| model.is_named(words, models))
+            })
     }
 }
 
@@ -183,8 +210,12 @@ impl PriceRow {
         PriceRow::from_cells(cells, NumberFormat::OF_FORMS)
     }
 
-    pub(super) fn from_cells(cells: &BTreeMap<PriceColumn, String>, habits: NumberFormat) -> Result<PriceRow, PriceRowError> {
-        let cell = |column| cells.get(&column).map(|cell| cell.trim()).filter(|cell| !cell.is_empty());
+    pub(super) fn from_cells(
+        cells: &BTreeMap<PriceColumn, String>,
+        habits: NumberFormat,
+    ) -> Result<PriceRow, PriceRowError> {
+        let cell =
+            |column| cells.get(&column).map(|cell| cell.trim()).filter(|cell| !cell.is_empty());
         let text = |column| cell(column).map(Text::from);
         let selector = PriceSelector {
             node: text(PriceColumn::Node),
@@ -197,7 +228,9 @@ impl PriceRow {
             region: text(PriceColumn::Region),
             cluster: text(PriceColumn::Cluster),
         };
-        let from = cell(PriceColumn::From).map(|from| sheet::timestamp(from, habits, &Zone::UTC)).transpose()?;
+        let from = cell(PriceColumn::From)
+            .map(|from| sheet::timestamp(from, habits, &Zone::UTC))
+            .transpose()?;
         let mut row = PriceRow {
             selector,
             from,
@@ -205,13 +238,18 @@ impl PriceRow {
             currency: cell(PriceColumn::Currency).map(currency_code).transpose()?,
             gpus: None,
         };
-        for (column, written) in PriceColumn::PRICES.into_iter().filter_map(|column| Some((column, cell(column)?))) {
+        for (column, written) in
+            PriceColumn::PRICES.into_iter().filter_map(|column| Some((column, cell(column)?)))
+        {
             if let Some(earlier) = row.price {
                 return Err(PriceRowError::TwoPrices(earlier.cell().0.name(), column.name()));
             }
             // Nobody prices a month to a tenth of a cent, and who writes `7.300 €` groups with dots.
             let may_be_thousands = column == PriceColumn::NodeMonthly || written.ends_with('€');
-            let habits = NumberFormat { usual_mark: habits.usual_mark.filter(|_| !may_be_thousands), ..habits };
+            let habits = NumberFormat {
+                usual_mark: habits.usual_mark.filter(|_| !may_be_thousands),
+                ..habits
+            };
             let (amount, marked) = match column {
                 PriceColumn::DiscountPercent => (sheet::percent(written, habits)?, None),
                 _ => sheet::money(written, habits)?,
@@ -236,11 +274,19 @@ impl PriceRow {
         match self.gpus {
             None if self.price.is_none() && resource.is_none() => Err(PriceRowError::NothingSet),
             None => Ok(self),
-            Some(_) if self.is_dismissal() && self.price.is_some() => Err(PriceRowError::PriceOfNoGpus),
-            Some(value) if !allowed.contains(&value) && !self.is_dismissal() => {
-                Err(PriceRowError::OutOfRange { column: "gpus", value, allowed: "from 0.01 to 4096" })
+            Some(_) if self.is_dismissal() && self.price.is_some() => {
+                Err(PriceRowError::PriceOfNoGpus)
             }
-            Some(_) if node.is_none() && instance_type.is_none() && resource.is_none() => Err(PriceRowError::GpusOfNothing),
+            Some(value) if !allowed.contains(&value) && !self.is_dismissal() => {
+                Err(PriceRowError::OutOfRange {
+                    column: "gpus",
+                    value,
+                    allowed: "from 0.01 to 4096",
+                })
+            }
+            Some(_) if node.is_none() && instance_type.is_none() && resource.is_none() => {
+                Err(PriceRowError::GpusOfNothing)
+            }
             Some(_) => Ok(self),
         }
     }
@@ -263,7 +309,9 @@ impl PriceRow {
             let is_ambiguous = column == PriceColumn::NodeMonthly && amount.scale() == 3;
             (column, format!("{amount}{}", if is_ambiguous { "0" } else { "" }))
         }));
-        cells.extend(self.currency.as_ref().map(|currency| (PriceColumn::Currency, currency.to_string())));
+        cells.extend(
+            self.currency.as_ref().map(|currency| (PriceColumn::Currency, currency.to_string())),
+        );
         cells.extend(self.gpus.map(|gpus| (PriceColumn::Gpus, gpus.to_string())));
         cells.extend(self.from.map(|from| (PriceColumn::From, Zone::UTC.format_shortest(from))));
         cells
@@ -277,9 +325,19 @@ impl PriceRow {
     pub(super) fn key(&self) -> RowKey {
         let models: String = self.selector.models().iter().map(|model| model.name).collect();
         let spelling = |column, value: &str| {
-            if column == PriceColumn::GpuModel && !models.is_empty() { models.clone() } else { value.to_lowercase() }
+            if column == PriceColumn::GpuModel && !models.is_empty() {
+                models.clone()
+            } else {
+                value.to_lowercase()
+            }
         };
-        (self.selector.cells().map(|(column, value)| (column, spelling(column, value))).collect(), self.from)
+        (
+            self.selector
+                .cells()
+                .map(|(column, value)| (column, spelling(column, value)))
+                .collect(),
+            self.from,
+        )
     }
 
     /// Takes over what `newer` sets, and keeps the rest.
@@ -289,7 +347,8 @@ impl PriceRow {
         }
         self.gpus = newer.gpus.or(self.gpus);
         if newer.price.is_some() {
-            (self.price, self.currency) = (newer.price, newer.currency);
+            self.price = newer.price;
+            self.currency = newer.currency;
         }
     }
 }
@@ -303,7 +362,8 @@ pub(super) fn currency_code(text: &str) -> Result<Text, PriceRowError> {
 
 /// A resource has a domain and a name, and a driver is a domain.
 fn resource_name(text: &str) -> Result<Text, PriceRowError> {
-    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
     if text.contains(['/', '.']) && text.chars().all(is_allowed) {
         return Ok(text.into());
     }

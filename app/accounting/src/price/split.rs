@@ -34,16 +34,20 @@ const fn decimal(digits: u32, scale: u32) -> Decimal {
 }
 
 impl PriceSplit {
-    pub const USUAL: PriceSplit = PriceSplit::Percent([decimal(95, 0), decimal(3, 0), decimal(2, 0)]);
+    pub const USUAL: PriceSplit =
+        PriceSplit::Percent([decimal(95, 0), decimal(3, 0), decimal(2, 0)]);
     /// Those of AWS's split cost allocation data for accelerated instances.
     pub const AWS: PriceSplit = PriceSplit::Weights([decimal(9, 0), decimal(9, 1), decimal(1, 1)]);
-    pub(super) const ALL_GPU: PriceSplit = PriceSplit::Percent([Decimal::ONE_HUNDRED, Decimal::ZERO, Decimal::ZERO]);
+    pub(super) const ALL_GPU: PriceSplit =
+        PriceSplit::Percent([Decimal::ONE_HUNDRED, Decimal::ZERO, Decimal::ZERO]);
 
     /// They add up to one.
     pub(super) fn parts(self, size: NodeSize) -> [Decimal; 3] {
         let amounts = match self {
             PriceSplit::Percent(percent) => percent,
-            PriceSplit::Weights([gpu, cpu, ram]) => [gpu * size.gpus.to_decimal(), cpu * size.cpus, ram * size.memory_gib],
+            PriceSplit::Weights([gpu, cpu, ram]) => {
+                [gpu * size.gpus.to_decimal(), cpu * size.cpus, ram * size.memory_gib]
+            }
         };
         let whole: Decimal = amounts.iter().sum();
         let [_, cpu, ram] = amounts.map(|amount| amount.checked_div(whole).unwrap_or_default());
@@ -70,7 +74,8 @@ impl FromStr for PriceSplit {
             let number = sheet::percent(text.trim(), NumberFormat::OF_FORMS).ok()?;
             (Decimal::ZERO..=Decimal::ONE_THOUSAND).contains(&number).then_some(number)
         };
-        let numbers: Option<Vec<Decimal>> = weights.unwrap_or(&lower).split('/').map(number).collect();
+        let numbers: Option<Vec<Decimal>> =
+            weights.unwrap_or(&lower).split('/').map(number).collect();
         let numbers = numbers.and_then(|numbers| <[Decimal; 3]>::try_from(numbers).ok()).ok_or_else(|| {
             format!(
                 "`{}` is not a split. Write percent for GPU, CPU and RAM as 95/3/2, or weights up to 1,000 as weights:9/0.9/0.1.",
@@ -78,10 +83,14 @@ impl FromStr for PriceSplit {
             )
         })?;
         match (weights, numbers.iter().sum::<Decimal>()) {
-            _ if numbers[0].is_zero() => Err("the GPUs' part of a split must be above zero.".into()),
+            _ if numbers[0].is_zero() => {
+                Err("the GPUs' part of a split must be above zero.".into())
+            }
             (Some(_), _) => Ok(PriceSplit::Weights(numbers)),
             (None, sum) if sum == Decimal::ONE_HUNDRED => Ok(PriceSplit::Percent(numbers)),
-            (None, sum) => Err(format!("the three parts of a split must add up to 100, not {sum}.")),
+            (None, sum) => {
+                Err(format!("the three parts of a split must add up to 100, not {sum}."))
+            }
         }
     }
 }
@@ -89,7 +98,11 @@ impl FromStr for PriceSplit {
 impl fmt::Display for PriceSplit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (PriceSplit::Percent([gpu, cpu, ram]) | PriceSplit::Weights([gpu, cpu, ram])) = self;
-        write!(out, "{}{gpu}/{cpu}/{ram}", if matches!(self, PriceSplit::Weights(_)) { WEIGHTS } else { "" })
+        write!(
+            out,
+            "{}{gpu}/{cpu}/{ram}",
+            if matches!(self, PriceSplit::Weights(_)) { WEIGHTS } else { "" }
+        )
     }
 }
 

@@ -77,11 +77,19 @@ impl FromStr for SpotLabel {
 
     fn from_str(typed: &str) -> Result<SpotLabel, String> {
         let (key, value) = typed.split_once('=').unwrap_or((typed, ""));
-        let (key, value) = (key.trim(), value.trim());
-        let is_allowed = |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
+        let key = key.trim();
+        let value = value.trim();
+        let is_allowed =
+            |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
         // Kubernetes allows a prefix of 253 characters, and a name and a value of 63.
-        if !(1..=317).contains(&key.len()) || value.len() > 63 || !key.chars().chain(value.chars()).all(is_allowed) {
-            return Err(format!("`{}` is not a node label. Write KEY=VALUE, or KEY for any value.", excerpt(typed)));
+        if !(1..=317).contains(&key.len())
+            || value.len() > 63
+            || !key.chars().chain(value.chars()).all(is_allowed)
+        {
+            return Err(format!(
+                "`{}` is not a node label. Write KEY=VALUE, or KEY for any value.",
+                excerpt(typed)
+            ));
         }
         Ok(SpotLabel { key: key.into(), value: value.into() })
     }

@@ -1,9 +1,9 @@
 //! Takes what a pass finds: judges it by the filter, and groups it or sets it aside to be shared.
 
 use super::ReportError;
-use super::row_keys::{RowKey, RowKeys, FilterResultCache};
-use super::shared_idle::IdleSharing;
 use super::grouped_figures::GroupedFigures;
+use super::row_keys::{FilterResultCache, RowKey, RowKeys};
+use super::shared_idle::IdleSharing;
 use slicebook_model::units::{CostCategory, CostFigures, IdleReason};
 
 /// All that a query can tell of a site.

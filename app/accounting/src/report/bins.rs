@@ -1,6 +1,6 @@
 //! Share × seconds in consecutive bins, added up without cutting any span at their edges.
 
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::Share;
 
 pub struct BinEdges {
@@ -18,7 +18,9 @@ impl BinEdges {
         let shortest = inner.windows(2).map(|pair| pair[1] - pair[0]).min();
         let shift = shortest.unwrap_or(window.seconds()).max(1).ilog2();
         let guess = |time| inner.partition_point(|&edge| edge < time) as u32;
-        let guesses = (0..=window.seconds() >> shift).map(|step| guess(window.start + (step << shift))).collect();
+        let guesses = (0..=window.seconds() >> shift)
+            .map(|step| guess(window.start + (step << shift)))
+            .collect();
         BinEdges { edges: [&[window.start], &inner[..], &[window.end]].concat(), guesses, shift }
     }
 
@@ -42,7 +44,9 @@ impl BinEdges {
     /// The parts of a span that is in the window, each with its bin.
     #[inline(always)]
     pub fn cut(&self, span: Span) -> impl Iterator<Item = (usize, Span)> {
-        let piece = move |bin: usize| Span::new(span.start.max(self.edges[bin]), span.end.min(self.edges[bin + 1]));
+        let piece = move |bin: usize| {
+            Span::new(span.start.max(self.edges[bin]), span.end.min(self.edges[bin + 1]))
+        };
         (self.before(span.start + 1)..self.before(span.end) + 1).map(move |bin| (bin, piece(bin)))
     }
 

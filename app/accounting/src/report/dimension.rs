@@ -65,7 +65,9 @@ impl Dimension {
     pub fn title(&self) -> &str {
         match self {
             Dimension::Label(key) | Dimension::NodeLabel(key) => key,
-            fixed => FIXED.iter().find(|(known, ..)| known == fixed).map_or("", |(.., title)| title),
+            fixed => {
+                FIXED.iter().find(|(known, ..)| known == fixed).map_or("", |(.., title)| title)
+            }
         }
     }
 
@@ -84,7 +86,11 @@ impl Dimension {
     pub fn describes_pods(&self) -> bool {
         matches!(
             self,
-            Dimension::Owner | Dimension::Namespace | Dimension::Workload | Dimension::Pod | Dimension::Label(_)
+            Dimension::Owner
+                | Dimension::Namespace
+                | Dimension::Workload
+                | Dimension::Pod
+                | Dimension::Label(_)
         )
     }
 }
@@ -94,7 +100,9 @@ impl fmt::Display for Dimension {
         match self {
             Dimension::Label(key) => write!(out, "label:{key}"),
             Dimension::NodeLabel(key) => write!(out, "node_label:{key}"),
-            fixed => out.write_str(FIXED.iter().find(|(known, ..)| known == fixed).map_or("", |(_, name, _)| name)),
+            fixed => out.write_str(
+                FIXED.iter().find(|(known, ..)| known == fixed).map_or("", |(_, name, _)| name),
+            ),
         }
     }
 }
@@ -115,25 +123,33 @@ impl FromStr for Dimension {
             "label" if has_key => return Ok(Dimension::Label(key.into())),
             "node_label" if has_key => return Ok(Dimension::NodeLabel(key.into())),
             "label" | "node_label" => {
-                return Err(format!("`{name}:` needs a label's key after it, such as {name}:team."));
+                return Err(format!(
+                    "`{name}:` needs a label's key after it, such as {name}:team."
+                ));
             }
             _ => {}
         }
-        if let Some((dimension, ..)) = FIXED.into_iter().find(|(_, known, _)| known.eq_ignore_ascii_case(typed)) {
+        if let Some((dimension, ..)) =
+            FIXED.into_iter().find(|(_, known, _)| known.eq_ignore_ascii_case(typed))
+        {
             return Ok(dimension);
         }
         let names = FIXED.map(|(_, name, _)| name);
-        let hint =
-            match (has_key, closest_match(name, if has_key { &["label", "node_label"][..] } else { &names }.iter().copied()))
-            {
-                (true, Some(kind)) => format!("Did you mean `{kind}:{}`?", excerpt(key)),
-                (false, Some(name)) => format!("Did you mean `{name}`?"),
-                (_, None) => format!(
-                    "For a pod label write `label:{}`. The others are {} and node_label:KEY.",
-                    excerpt(typed),
-                    names.join(", ")
-                ),
-            };
+        let hint = match (
+            has_key,
+            closest_match(
+                name,
+                if has_key { &["label", "node_label"][..] } else { &names }.iter().copied(),
+            ),
+        ) {
+            (true, Some(kind)) => format!("Did you mean `{kind}:{}`?", excerpt(key)),
+            (false, Some(name)) => format!("Did you mean `{name}`?"),
+            (_, None) => format!(
+                "For a pod label write `label:{}`. The others are {} and node_label:KEY.",
+                excerpt(typed),
+                names.join(", ")
+            ),
+        };
         Err(format!("`{}` is not a dimension. {hint}", excerpt(typed)))
     }
 }

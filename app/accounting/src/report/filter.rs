@@ -42,12 +42,18 @@ impl Default for Filter {
 
 impl Filter {
     pub fn is(dimension: Dimension, value: &str) -> Filter {
-        Filter::Condition(FilterCondition { dimension, negated: false, matcher: ValueMatcher::OneOf(vec![value.into()]) })
+        Filter::Condition(FilterCondition {
+            dimension,
+            negated: false,
+            matcher: ValueMatcher::OneOf(vec![value.into()]),
+        })
     }
 
     /// The filter that passes what all of `parts` do.
     pub fn all(parts: impl IntoIterator<Item = Filter>) -> Filter {
-        match <[Filter; 1]>::try_from(parts.into_iter().flat_map(|part| part.parts().to_vec()).collect::<Vec<_>>()) {
+        match <[Filter; 1]>::try_from(
+            parts.into_iter().flat_map(|part| part.parts().to_vec()).collect::<Vec<_>>(),
+        ) {
             Ok([only]) => only,
             Err(parts) => Filter::All(parts),
         }
@@ -64,9 +70,11 @@ impl Filter {
     /// Whether it leaves only one value of a dimension.
     pub fn has_single_value(&self, dimension: &Dimension) -> bool {
         self.parts().iter().any(|part| match part {
-            Filter::Condition(FilterCondition { dimension: own, negated: false, matcher: ValueMatcher::OneOf(values) }) => {
-                own == dimension && values.len() == 1
-            }
+            Filter::Condition(FilterCondition {
+                dimension: own,
+                negated: false,
+                matcher: ValueMatcher::OneOf(values),
+            }) => own == dimension && values.len() == 1,
             _ => false,
         })
     }
@@ -76,14 +84,18 @@ impl Filter {
         match self {
             Filter::Condition(test) => vec![test],
             Filter::Not(inner) => inner.conditions(),
-            Filter::All(parts) | Filter::Any(parts) => parts.iter().flat_map(Filter::conditions).collect(),
+            Filter::All(parts) | Filter::Any(parts) => {
+                parts.iter().flat_map(Filter::conditions).collect()
+            }
         }
     }
 
     /// For something that is no row of the ledger. `value` gives its value of a dimension.
     pub fn matches<'a>(&self, value: impl Fn(&Dimension) -> Option<&'a str>) -> bool {
-        let mut verdicts =
-            self.conditions().into_iter().map(|test| test.compile()(value(&test.dimension).unwrap_or(super::NONE)));
+        let mut verdicts = self
+            .conditions()
+            .into_iter()
+            .map(|test| test.compile()(value(&test.dimension).unwrap_or(super::NONE)));
         self.evaluate(&mut || verdicts.next()) == Some(true)
     }
 
@@ -91,7 +103,8 @@ impl Filter {
     pub(super) fn evaluate(&self, next: &mut impl FnMut() -> Option<bool>) -> Option<bool> {
         let mut combine = |parts: &[Filter], decisive: bool| {
             // Every part is judged, since each must take its own tests' verdicts.
-            let (mut is_decided, mut is_open) = (false, false);
+            let mut is_decided = false;
+            let mut is_open = false;
             for verdict in parts.iter().map(|part| part.evaluate(next)) {
                 is_decided |= verdict == Some(decisive);
                 is_open |= verdict.is_none();
@@ -115,12 +128,17 @@ impl FilterCondition {
             ValueMatcher::Like(pattern) => (HashSet::default(), Some(pattern)),
         };
         // Most values lack a pattern's longest literal, which is far quicker to tell than a match.
-        let longest = pattern.and_then(|pattern| literals(pattern).into_iter().max_by_key(String::len));
+        let longest =
+            pattern.and_then(|pattern| literals(pattern).into_iter().max_by_key(String::len));
         let needle = Finder::new(&longest.unwrap_or_default()).into_owned();
         move |value| {
             let found = match (pattern, &self.dimension) {
-                (Some(pattern), Dimension::GpuModel) => like(&pattern.to_lowercase(), &value.to_lowercase()),
-                (Some(pattern), _) => needle.find(value.as_bytes()).is_some() && like(pattern, value),
+                (Some(pattern), Dimension::GpuModel) => {
+                    like(&pattern.to_lowercase(), &value.to_lowercase())
+                }
+                (Some(pattern), _) => {
+                    needle.find(value.as_bytes()).is_some() && like(pattern, value)
+                }
                 (None, Dimension::GpuModel) => values.iter().any(|words| means_model(words, value)),
                 (None, _) => values.contains(value),
             };
@@ -148,23 +166,29 @@ impl ValueMatcher {
     }
 
     pub fn containing(text: &str) -> ValueMatcher {
-        ValueMatcher::Like(format!("%{}%", text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")).into())
+        ValueMatcher::Like(
+            format!("%{}%", text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_"))
+                .into(),
+        )
     }
 
     /// The text of a pattern that [`ValueMatcher::containing`] made.
     pub fn contained_text(&self) -> Option<String> {
         let ValueMatcher::Like(pattern) = self else { return None };
         let mut characters = pattern.strip_prefix('%')?.strip_suffix('%')?.chars();
-        let text: String =
-            std::iter::from_fn(|| characters.next().and_then(|c| if c == '\\' { characters.next() } else { Some(c) }))
-                .collect();
+        let text: String = std::iter::from_fn(|| {
+            characters.next().and_then(|c| if c == '\\' { characters.next() } else { Some(c) })
+        })
+        .collect();
         (ValueMatcher::containing(&text) == *self).then_some(text)
     }
 }
 
 /// What stands before, between and after a pattern's wildcards.
 fn literals(pattern: &str) -> Vec<String> {
-    let (mut literals, mut literal, mut characters) = (Vec::new(), String::new(), pattern.chars());
+    let mut literals = Vec::new();
+    let mut literal = String::new();
+    let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
         match character {
             '%' | '_' => literals.push(std::mem::take(&mut literal)),
@@ -178,7 +202,8 @@ fn literals(pattern: &str) -> Vec<String> {
 
 /// Only the latest `%` is ever retried, so the work is at most pattern × value.
 fn like(pattern: &str, value: &str) -> bool {
-    let (mut pattern, mut value) = (pattern.chars(), value.chars());
+    let mut pattern = pattern.chars();
+    let mut value = value.chars();
     let mut retry = None;
     loop {
         let matched = match pattern.next() {
@@ -197,7 +222,8 @@ fn like(pattern: &str, value: &str) -> bool {
             if rest.next().is_none() {
                 return false;
             }
-            (pattern, value) = (after_wildcard.clone(), rest.clone());
+            pattern = after_wildcard.clone();
+            value = rest.clone();
         }
     }
 }
@@ -209,10 +235,16 @@ fn quoted(value: &str) -> String {
 
 impl fmt::Display for FilterCondition {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (dimension, not) = (&self.dimension, if self.negated { "not " } else { "" });
+        let dimension = &self.dimension;
+        let not = if self.negated { "not " } else { "" };
         match &self.matcher {
             ValueMatcher::OneOf(values) if values.len() == 1 => {
-                write!(out, "{dimension} {} {}", if self.negated { "!=" } else { "=" }, quoted(&values[0]))
+                write!(
+                    out,
+                    "{dimension} {} {}",
+                    if self.negated { "!=" } else { "=" },
+                    quoted(&values[0])
+                )
             }
             ValueMatcher::OneOf(values) => {
                 write!(
@@ -235,8 +267,12 @@ impl fmt::Display for Filter {
         match self {
             Filter::Condition(test) => test.fmt(out),
             Filter::Not(inner) => write!(out, "not {}", nested(inner)),
-            Filter::All(parts) => out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" and ")),
-            Filter::Any(parts) => out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" or ")),
+            Filter::All(parts) => {
+                out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" and "))
+            }
+            Filter::Any(parts) => {
+                out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" or "))
+            }
         }
     }
 }
@@ -247,9 +283,22 @@ mod tests {
 
     #[test]
     fn like_follows_sql() {
-        let matching =
-            [("ml-%", "ml-a"), ("%", ""), ("a%b%c", "abbcbc"), ("_é", "éé"), ("100\\%", "100%"), ("%a", "aa")];
-        let failing = [("ml-%", "xml-a"), ("_", ""), ("a%b", "abc"), ("100\\%", "1000"), ("a", "A"), ("", "a")];
+        let matching = [
+            ("ml-%", "ml-a"),
+            ("%", ""),
+            ("a%b%c", "abbcbc"),
+            ("_é", "éé"),
+            ("100\\%", "100%"),
+            ("%a", "aa"),
+        ];
+        let failing = [
+            ("ml-%", "xml-a"),
+            ("_", ""),
+            ("a%b", "abc"),
+            ("100\\%", "1000"),
+            ("a", "A"),
+            ("", "a"),
+        ];
         assert!(matching.iter().all(|(pattern, value)| like(pattern, value)));
         assert!(!failing.iter().any(|(pattern, value)| like(pattern, value)));
     }

@@ -4,10 +4,10 @@
 use smallvec::SmallVec;
 
 use super::ReportError;
-use super::bins::{BinEdges, BinAccumulator};
-use super::accumulator::{ScanAccumulator, NodeKeys};
-use super::row_keys::{RowKey, RowKeys};
+use super::accumulator::{NodeKeys, ScanAccumulator};
+use super::bins::{BinAccumulator, BinEdges};
 use super::prefilter::PodSlots;
+use super::row_keys::{RowKey, RowKeys};
 use crate::ledger::{AllocationTable, LedgerRow, NodePeriod};
 use crate::price::FlatCostMeter;
 use slicebook_model::time::Span;
@@ -42,8 +42,13 @@ pub struct FlatRateSums<'a> {
 
 impl<'a> FlatRateSums<'a> {
     /// `None` if the query tells too many holders apart, or their grants.
-    pub fn new(marks: &'a RowKeys<'a>, holds: &'a AllocationTable, bins: &'a BinEdges) -> Option<FlatRateSums<'a>> {
-        let slots = PodSlots::new(marks, CELLS_MAX / bins.count()).filter(|_| !marks.names_profiles)?;
+    pub fn new(
+        marks: &'a RowKeys<'a>,
+        holds: &'a AllocationTable,
+        bins: &'a BinEdges,
+    ) -> Option<FlatRateSums<'a>> {
+        let slots =
+            PodSlots::new(marks, CELLS_MAX / bins.count()).filter(|_| !marks.names_profiles)?;
         Some(FlatRateSums {
             marks,
             holds,
@@ -53,17 +58,24 @@ impl<'a> FlatRateSums<'a> {
             verdicts: vec![UNJUDGED; slots.count],
             judged: Vec::new(),
             held: Default::default(),
-            idle: CostCategory::ALL.map(|_| IdleReason::ALL.map(|_| vec![BinAccumulator::default(); bins.count()])),
+            idle: CostCategory::ALL
+                .map(|_| IdleReason::ALL.map(|_| vec![BinAccumulator::default(); bins.count()])),
             of_site: [0; 3],
             slots,
         })
     }
 
-    pub fn begin_site(&mut self, likeness: Likeness, counter: &mut ScanAccumulator) -> Result<(), ReportError> {
+    pub fn begin_site(
+        &mut self,
+        likeness: Likeness,
+        counter: &mut ScanAccumulator,
+    ) -> Result<(), ReportError> {
         if likeness != self.likeness {
             self.empty_into(counter)?;
             self.likeness = likeness;
-            for (held, _) in self.held.iter_mut().zip(likeness.1).filter(|(_, meter)| meter.is_some()) {
+            for (held, _) in
+                self.held.iter_mut().zip(likeness.1).filter(|(_, meter)| meter.is_some())
+            {
                 held.resize(self.slots.count * self.bins.count(), BinAccumulator::default());
             }
         }
@@ -74,30 +86,40 @@ impl<'a> FlatRateSums<'a> {
     /// Says whether any of them counts.
     pub fn add_rows(&mut self, rows: &[LedgerRow]) -> bool {
         self.slots.of(rows, &mut self.run);
-        let (verdicts, mut passing) = (self.verdicts.as_mut_slice(), 0);
+        let verdicts = self.verdicts.as_mut_slice();
+        let mut passing = 0;
         for (row, &slot) in rows.iter().zip(&self.run) {
             let verdict = &mut verdicts[slot as usize];
             if *verdict == UNJUDGED {
-                *verdict = judge(self.marks, self.likeness.0.mark, (slot as usize, row), &mut self.judged);
+                *verdict =
+                    judge(self.marks, self.likeness.0.mark, (slot as usize, row), &mut self.judged);
             }
             passing |= *verdict;
         }
         let mut counts = false;
         for category in (0..3).filter(|&category| self.likeness.1[category].is_some()) {
             let add = if self.bins.count() == 1 { add::<false> } else { add::<true> };
-            self.of_site[category] += add(&mut self.held[category], (rows, &self.run), self.holds, category, self.bins);
+            self.of_site[category] +=
+                add(&mut self.held[category], (rows, &self.run), self.holds, category, self.bins);
             let is_counted = |(row, &slot): (&LedgerRow, &u32)| {
                 verdicts[slot as usize] & (1 << category) != 0
                     && self.holds.of_row(row).charged[category] > Share::ZERO
                     && row.span().overlap(self.bins.window()).is_some()
             };
-            counts = counts || (passing & (1 << category) != 0 && rows.iter().zip(&self.run).any(is_counted));
+            counts = counts
+                || (passing & (1 << category) != 0 && rows.iter().zip(&self.run).any(is_counted));
         }
         counts
     }
 
     /// After all of the site's rows, or none of them. Says whether any of its idle counts.
-    pub fn add_idle(&mut self, node_period: &NodePeriod, span: Span, with_runs: bool, counter: &mut ScanAccumulator) -> bool {
+    pub fn add_idle(
+        &mut self,
+        node_period: &NodePeriod,
+        span: Span,
+        with_runs: bool,
+        counter: &mut ScanAccumulator,
+    ) -> bool {
         let (place, meters) = &self.likeness;
         let mut counts = false;
         for category in (0..3).filter(|&category| meters[category].is_some()) {
@@ -105,7 +127,8 @@ impl<'a> FlatRateSums<'a> {
                 self.bins.add(&mut self.idle[category][reason as usize], share, span);
                 CostFigures::time(share, span.seconds())
             };
-            let mut free = add(IdleReason::Free, node_period.billed_shares()[category], span) - self.of_site[category];
+            let mut free = add(IdleReason::Free, node_period.billed_shares()[category], span)
+                - self.of_site[category];
             let runs = if with_runs { node_period.idle_runs.as_slice() } else { &[] };
             for run in runs.iter().filter(|run| run.category as usize == category) {
                 let Some(span) = run.span.overlap(span) else { continue };
@@ -118,20 +141,27 @@ impl<'a> FlatRateSums<'a> {
     }
 
     pub fn empty_into(&mut self, counter: &mut ScanAccumulator) -> Result<(), ReportError> {
-        let ((place, meters), bins) = (self.likeness, self.bins);
+        let (place, meters) = self.likeness;
+        let bins = self.bins;
         for (category, meter) in CostCategory::ALL.into_iter().zip(meters) {
             let Some(meter) = meter else { continue };
-            let (index, [free, others @ ..]) = (category as usize, &mut self.idle[category as usize]);
+            let index = category as usize;
+            let [free, others @ ..] = &mut self.idle[category as usize];
             let mut free: SmallVec<[u128; 1]> = bins.take(free).collect();
             for &(slot, pod_version) in &self.judged {
                 let line = &mut self.held[index][slot * bins.count()..][..bins.count()];
-                let mark = place.mark | pod_version | self.marks.held | self.marks.categories[index];
-                let (passes, mut group, mut sum) = (self.verdicts[slot] & (1 << index) != 0, None, 0);
+                let mark =
+                    place.mark | pod_version | self.marks.held | self.marks.categories[index];
+                let passes = self.verdicts[slot] & (1 << index) != 0;
+                let mut group = None;
+                let mut sum = 0;
                 for (bin, time) in bins.take(line).enumerate().filter(|&(_, time)| time > 0) {
                     // Where idle does not count there is no bill, and nothing is free.
-                    (free[bin], sum) = (free[bin].saturating_sub(time), sum + time);
+                    free[bin] = free[bin].saturating_sub(time);
+                    sum += time;
                     if passes {
-                        let group = *group.get_or_insert_with(|| counter.counted.tally.group(mark.group));
+                        let group =
+                            *group.get_or_insert_with(|| counter.counted.tally.group(mark.group));
                         counter.counted.tally.add(group, bin, meter.read(time))?;
                     }
                 }
@@ -149,7 +179,9 @@ impl<'a> FlatRateSums<'a> {
                 counter.add_idle(&place, (category, IdleReason::Free), bin, meter.read(time))?;
             }
         }
-        self.judged.drain(..).for_each(|(slot, _)| self.verdicts[slot] = UNJUDGED);
+        for (slot, _) in self.judged.drain(..) {
+            self.verdicts[slot] = UNJUDGED;
+        }
         Ok(())
     }
 }
@@ -163,9 +195,12 @@ fn add<const IS_BINNED: bool>(
     category: usize,
     bins: &BinEdges,
 ) -> u128 {
-    let (window, count, mut sum) = (bins.window(), bins.count(), 0);
+    let window = bins.window();
+    let count = bins.count();
+    let mut sum = 0;
     for (row, &slot) in rows.iter().zip(slots) {
-        let [start, end] = [row.start, row.end].map(|time| i64::from(time).max(window.start).min(window.end));
+        let [start, end] =
+            [row.start, row.end].map(|time| i64::from(time).max(window.start).min(window.end));
         let share = holds.of_row(row).charged[category];
         let time = CostFigures::time(share, end - start);
         if IS_BINNED {
@@ -179,9 +214,16 @@ fn add<const IS_BINNED: bool>(
 }
 
 #[cold]
-fn judge(marks: &RowKeys, node_period: RowKey, (slot, row): (usize, &LedgerRow), judged: &mut Vec<(usize, RowKey)>) -> u8 {
+fn judge(
+    marks: &RowKeys,
+    node_period: RowKey,
+    (slot, row): (usize, &LedgerRow),
+    judged: &mut Vec<(usize, RowKey)>,
+) -> u8 {
     let pod_version = marks.pod_version(row.pod_version);
     judged.push((slot, pod_version));
-    let passes = |category: usize| marks.passes(node_period | pod_version | marks.held | marks.categories[category]);
+    let passes = |category: usize| {
+        marks.passes(node_period | pod_version | marks.held | marks.categories[category])
+    };
     (0..3).map(|category| u8::from(passes(category)) << category).sum()
 }

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 use serde_json::json;
 
-use super::row_keys::{RowKeys, FilterResultCache};
 use super::grouped_figures::CELLS_MAX;
-use super::{Bin, ResolvedQuery, ReportError};
+use super::row_keys::{FilterResultCache, RowKeys};
+use super::{Bin, ReportError, ResolvedQuery};
 use crate::cost_model::Provenance;
 use crate::ledger::NodePeriod;
 use crate::price::{CostCurve, Pricer};
@@ -78,18 +78,26 @@ fn decimal(steps: u128) -> Decimal {
 impl ResolvedQuery<'_> {
     pub fn focus_csv(&self) -> Result<String, ReportError> {
         let refuse = |cause: String| Err(ReportError::Parameter { name: "FOCUS".into(), cause });
-        if self.query.share_idle || !self.query.group_by.is_empty() || self.query.bin == Some(Bin::Week) {
+        if self.query.share_idle
+            || !self.query.group_by.is_empty()
+            || self.query.bin == Some(Bin::Week)
+        {
             return refuse("it has a row for each pod and one for idle, by hour, day or month. Leave out the grouping, shared idle and weeks.".into());
         }
         if self.model.is_snapshot() {
             return refuse("a run rate is no charge. Export a period of history.".into());
         }
-        let (marks, bins) =
-            (RowKeys::new(self.model, &self.filter, &[], None)?, self.period.bins(self.query.bin.unwrap_or(Bin::Day))?);
-        let (mut verdicts, mut count, mut text) = (FilterResultCache::default(), 0, to_csv([HEADER]));
+        let marks = RowKeys::new(self.model, &self.filter, &[], None)?;
+        let bins = self.period.bins(self.query.bin.unwrap_or(Bin::Day))?;
+        let mut verdicts = FilterResultCache::default();
+        let mut count = 0;
+        let mut text = to_csv([HEADER]);
         let pricer = Pricer::new(self.model.prices());
         for (index, node_period, curve) in self.model.node_periods_in(self.period.window) {
-            for span in bins.iter().filter_map(|bin| bin.overlap(self.period.window)?.overlap(node_period.span)) {
+            for span in bins
+                .iter()
+                .filter_map(|bin| bin.overlap(self.period.window)?.overlap(node_period.span))
+            {
                 let parts = self.takers(&marks, &mut verdicts, (index, node_period, curve), span);
                 if parts.iter().any(|(_, passing, figures)| *passing && figures.unpriced_time > 0) {
                     return refuse(format!(
@@ -106,7 +114,9 @@ impl ResolvedQuery<'_> {
                 text += &self.focus_rows(
                     node_period,
                     span,
-                    pricer.matching(&node_period.machine).list_hourly(node_period.supply.gpus, span.start),
+                    pricer
+                        .matching(&node_period.machine)
+                        .list_hourly(node_period.supply.gpus, span.start),
                     &parts,
                 );
             }
@@ -124,18 +134,24 @@ impl ResolvedQuery<'_> {
     ) -> Vec<(ChargeTarget, bool, CostFigures)> {
         let mut parts: BTreeMap<(ChargeTarget, bool), CostFigures> = BTreeMap::new();
         let idle = marks.node_periods[index] | marks.idle_profiles[index] | marks.nobody;
-        for (category, meter) in
-            CostCategory::ALL.into_iter().filter_map(|category| Some((category, curve.meter(category)?)))
+        for (category, meter) in CostCategory::ALL
+            .into_iter()
+            .filter_map(|category| Some((category, curve.meter(category)?)))
         {
             let mut add = |taker, mark, figures| {
-                *parts.entry((taker, verdicts.of(marks, mark)[category as usize])).or_default() += figures
+                *parts.entry((taker, verdicts.of(marks, mark)[category as usize])).or_default() +=
+                    figures
             };
             let mut free = meter.read(node_period.billed_shares()[category as usize], span);
             for (row, own) in node_period.rows_in(span) {
                 let hold = self.model.ledger.allocations.of_row(row);
                 let figures = meter.read(hold.charged[category as usize], own);
                 free -= figures;
-                add(ChargeTarget::Holder(row.pod_version), marks.node_periods[index] | marks.row(row, hold), figures);
+                add(
+                    ChargeTarget::Holder(row.pod_version),
+                    marks.node_periods[index] | marks.row(row, hold),
+                    figures,
+                );
             }
             for (run, own) in node_period
                 .idle_runs
@@ -145,9 +161,17 @@ impl ResolvedQuery<'_> {
             {
                 let figures = meter.read(run.share, own);
                 free -= figures;
-                add(ChargeTarget::Idle(run.reason), idle | marks.reasons[run.reason as usize], figures);
+                add(
+                    ChargeTarget::Idle(run.reason),
+                    idle | marks.reasons[run.reason as usize],
+                    figures,
+                );
             }
-            add(ChargeTarget::Idle(IdleReason::Free), idle | marks.reasons[IdleReason::Free as usize], free);
+            add(
+                ChargeTarget::Idle(IdleReason::Free),
+                idle | marks.reasons[IdleReason::Free as usize],
+                free,
+            );
         }
         parts
             .into_iter()
@@ -163,9 +187,14 @@ impl ResolvedQuery<'_> {
         list_hourly: Option<Decimal>,
         parts: &[(ChargeTarget, bool, CostFigures)],
     ) -> String {
-        let column = |of: fn(&CostFigures) -> u128| parts.iter().map(|part| of(&part.2)).collect::<Vec<_>>();
-        let costs = round_parts(&column(|figures| figures.cost), self.model.scale().unit() / PER_UNIT);
-        let hours = round_parts(&column(|figures| figures.gpu_time * 1000), CostFigures::GPU_HOUR * 1000 / PER_UNIT);
+        let column =
+            |of: fn(&CostFigures) -> u128| parts.iter().map(|part| of(&part.2)).collect::<Vec<_>>();
+        let costs =
+            round_parts(&column(|figures| figures.cost), self.model.scale().unit() / PER_UNIT);
+        let hours = round_parts(
+            &column(|figures| figures.gpu_time * 1000),
+            CostFigures::GPU_HOUR * 1000 / PER_UNIT,
+        );
         let weights = if costs.iter().any(|&cost| cost > 0) { &costs } else { &hours };
         let scaled: Vec<u128> = weights.iter().map(|weight| weight * PER_UNIT).collect();
         let ratios = round_parts_to(&scaled, weights.iter().sum::<u128>().max(1), PER_UNIT);
@@ -176,10 +205,14 @@ impl ResolvedQuery<'_> {
             let details = format!(
                 r#"{{"Elements":[{{"AllocatedRatio":{ratio},"UsageUnit":"{UNIT}","UsageQuantity":{hours}}}]}}"#
             );
-            let list = list_hourly
-                .map(|hourly| hourly * Decimal::from(span.seconds()) / Decimal::from(HOUR) * decimal(ratios[place]));
+            let list = list_hourly.map(|hourly| {
+                hourly * Decimal::from(span.seconds()) / Decimal::from(HOUR)
+                    * decimal(ratios[place])
+            });
             let list = list.map_or(cost.clone(), |list| format!("{:.9}", list.round_dp(DECIMALS)));
-            let amounts = [&cost, &cost, &cost, &list, &hours, UNIT, &hours, UNIT, METHOD, &details].map(String::from);
+            let amounts =
+                [&cost, &cost, &cost, &list, &hours, UNIT, &hours, UNIT, METHOD, &details]
+                    .map(String::from);
             let names = self.taker_cells(taker).map(|cell| as_spreadsheet_text(&cell).into_owned());
             amounts.into_iter().chain(names).chain(charge.clone())
         };
@@ -188,12 +221,17 @@ impl ResolvedQuery<'_> {
 
     fn taker_cells(&self, taker: ChargeTarget) -> [String; 6] {
         let (facts, pod_version) = match taker {
-            ChargeTarget::Idle(reason) => return ["", "", "", "", "", reason.name()].map(String::from),
+            ChargeTarget::Idle(reason) => {
+                return ["", "", "", "", "", reason.name()].map(String::from);
+            }
             ChargeTarget::Holder(pod_version) => (&self.model.facts, pod_version),
         };
         let pod = self.model.pod(pod_version);
-        let labels: BTreeMap<&str, &str> =
-            facts.labels(pod).iter().map(|&(key, value)| (facts.text(key), facts.text(value))).collect();
+        let labels: BTreeMap<&str, &str> = facts
+            .labels(pod)
+            .iter()
+            .map(|&(key, value)| (facts.text(key), facts.text(value)))
+            .collect();
         [
             facts.uid(pod),
             format!("{}/{}", facts.text(pod.namespace), facts.text(pod.name)),
@@ -206,7 +244,8 @@ impl ResolvedQuery<'_> {
 
     /// What all the rows of one charge share.
     fn charge_cells(&self, node_period: &NodePeriod, span: Span) -> [String; 25] {
-        let (machine, month) = (&node_period.machine, self.period.bin_at(Bin::Month, span.start));
+        let machine = &node_period.machine;
+        let month = self.period.bin_at(Bin::Month, span.start);
         let id = node_period
             .node
             .provider_id

@@ -22,7 +22,9 @@ pub struct BinnedFigures {
 impl BinnedFigures {
     /// The bins that hold anything.
     pub fn bins(&self) -> impl Iterator<Item = (usize, CostFigures)> {
-        (self.first_bin..).zip(self.figures.iter().copied()).filter(|(_, figures)| !figures.is_zero())
+        (self.first_bin..)
+            .zip(self.figures.iter().copied())
+            .filter(|(_, figures)| !figures.is_zero())
     }
 
     pub fn total(&self) -> CostFigures {
@@ -51,11 +53,18 @@ impl<K: Hash + Eq> GroupedFigures<K> {
     /// The place of a group, for [`Tally::add`].
     #[inline(always)]
     pub fn group(&mut self, key: K) -> usize {
-        self.groups.get_index_of(&key).unwrap_or_else(|| self.groups.insert_full(key, BinnedFigures::default()).0)
+        self.groups
+            .get_index_of(&key)
+            .unwrap_or_else(|| self.groups.insert_full(key, BinnedFigures::default()).0)
     }
 
     #[inline(always)]
-    pub fn add(&mut self, group: usize, bin: usize, figures: CostFigures) -> Result<(), ReportError> {
+    pub fn add(
+        &mut self,
+        group: usize,
+        bin: usize,
+        figures: CostFigures,
+    ) -> Result<(), ReportError> {
         let series = &mut self.groups[group];
         match series.figures.get_mut(bin.wrapping_sub(series.first_bin)) {
             Some(cell) => *cell += figures,
@@ -73,7 +82,8 @@ impl<K: Hash + Eq> GroupedFigures<K> {
             *series = BinnedFigures { first_bin: bin, figures: [figures].into() };
         } else if bin < series.first_bin {
             series.figures.insert_many(0, (bin..series.first_bin).map(|_| CostFigures::default()));
-            (series.first_bin, series.figures[0]) = (bin, figures);
+            series.first_bin = bin;
+            series.figures[0] = figures;
         } else {
             series.figures.resize(bin - series.first_bin, CostFigures::default());
             series.figures.push(figures);

@@ -1,6 +1,6 @@
 //! Tells a filter that names what does not exist, which is mostly a slip.
 
-use super::{Dimension, Filter, ResolvedQuery, ValueMatcher, Query, Scope, FilterCondition};
+use super::{Dimension, Filter, FilterCondition, Query, ResolvedQuery, Scope, ValueMatcher};
 use crate::cost_model::CostModel;
 use slicebook_model::text::{Text, closest_match};
 use slicebook_model::time::Timestamp;
@@ -24,7 +24,8 @@ impl<'a> KnownValues<'a> {
     fn of(&mut self, dimension: &Dimension) -> Option<&foldhash::HashSet<Text>> {
         let gather = || {
             let query = Query::default();
-            let resolved_query = ResolvedQuery::new(self.cost_model, &Scope::Everything, &query, self.now).ok()?;
+            let resolved_query =
+                ResolvedQuery::new(self.cost_model, &Scope::Everything, &query, self.now).ok()?;
             let groups = resolved_query.scan(std::slice::from_ref(dimension)).run().ok()?.groups;
             Some(groups.iter().map(|group| group.values[0].into()).collect())
         };
@@ -39,9 +40,12 @@ impl<'a> KnownValues<'a> {
     pub fn unmatched_warning(&mut self, filter: &Filter) -> Option<String> {
         self.cost_model.observed_span()?;
         filter.conditions().into_iter().flat_map(one_by_one).find_map(|test| {
-            let (known, typed) = (self.of(&test.dimension)?, test.matcher.values().and_then(<[Text]>::first));
+            let known = self.of(&test.dimension)?;
+            let typed = test.matcher.values().and_then(<[Text]>::first);
             let passes = test.compile();
-            if typed.is_some_and(|typed| known.contains(typed)) || known.iter().any(|value| passes(value)) {
+            if typed.is_some_and(|typed| known.contains(typed))
+                || known.iter().any(|value| passes(value))
+            {
                 return None;
             }
             let near = typed.filter(|_| known.len() <= HINT_VALUES_MAX);
@@ -55,8 +59,17 @@ impl<'a> KnownValues<'a> {
 /// A test for each value that it names, without any negation.
 fn one_by_one(test: &FilterCondition) -> Vec<FilterCondition> {
     let matchers = match &test.matcher {
-        ValueMatcher::OneOf(values) => values.iter().map(|value| ValueMatcher::OneOf(vec![value.clone()])).collect(),
+        ValueMatcher::OneOf(values) => {
+            values.iter().map(|value| ValueMatcher::OneOf(vec![value.clone()])).collect()
+        }
         pattern => vec![pattern.clone()],
     };
-    matchers.into_iter().map(|matcher| FilterCondition { dimension: test.dimension.clone(), negated: false, matcher }).collect()
+    matchers
+        .into_iter()
+        .map(|matcher| FilterCondition {
+            dimension: test.dimension.clone(),
+            negated: false,
+            matcher,
+        })
+        .collect()
 }

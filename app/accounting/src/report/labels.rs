@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{Dimension, Filter, ResolvedQuery, Query, ReportError, Scope};
+use super::{Dimension, Filter, Query, ReportError, ResolvedQuery, Scope};
 use crate::cost_model::CostModel;
 use slicebook_model::cluster::Symbol;
 use slicebook_model::text::Text;
@@ -25,7 +25,9 @@ pub fn default_owner_dimension(keys: &[Text]) -> Dimension {
 
 /// [`label_keys`] of everything, which is worked out once.
 pub fn all_label_keys(cost_model: &CostModel) -> &[Text] {
-    cost_model.label_keys.get_or_init(|| label_keys(cost_model, &Scope::Everything).expect("its query is within every limit"))
+    cost_model.label_keys.get_or_init(|| {
+        label_keys(cost_model, &Scope::Everything).expect("its query is within every limit")
+    })
 }
 
 /// The last moment observed as a snapshot, with the label keys of the whole history.
@@ -35,22 +37,31 @@ pub fn run_rate(cost_model: &CostModel) -> &CostModel {
 
 /// The label keys of the pods in scope that held GPUs, and of their namespaces, the most used first.
 pub fn label_keys(cost_model: &CostModel, scope: &Scope) -> Result<Vec<Text>, ReportError> {
-    let (facts, query) = (&cost_model.facts, Query { filter: only_gpus(), ..Query::default() });
+    let facts = &cost_model.facts;
+    let query = Query { filter: only_gpus(), ..Query::default() };
     let mut of_pods: HashMap<Symbol, u64> = HashMap::default();
     let mut namespaces: HashMap<u32, u64> = HashMap::default();
     ResolvedQuery::new(cost_model, scope, &query, 0)?.visit_rows(|_, row, _, _| {
         let pod_version = cost_model.ledger.pod_versions[row.pod_version as usize];
-        facts
-            .labels(&facts.pods[pod_version.pod_index as usize])
-            .iter()
-            .for_each(|&(key, _)| *of_pods.entry(key).or_default() += 1);
-        pod_version.namespace_index().into_iter().for_each(|namespace| *namespaces.entry(namespace).or_default() += 1);
+        for &(key, _) in facts.labels(&facts.pods[pod_version.pod_index as usize]).iter() {
+            *of_pods.entry(key).or_default() += 1;
+        }
+        if let Some(namespace) = pod_version.namespace_index() {
+            *namespaces.entry(namespace).or_default() += 1;
+        }
     })?;
     let of_namespaces = namespaces.into_iter().flat_map(|(namespace, uses)| {
-        facts.namespaces[namespace as usize].object.labels.keys().map(move |key| (key.as_str(), uses))
+        facts.namespaces[namespace as usize]
+            .object
+            .labels
+            .keys()
+            .map(move |key| (key.as_str(), uses))
     });
-    let mut uses: Vec<(&str, u64)> =
-        of_pods.into_iter().map(|(key, uses)| (facts.text(key), uses)).chain(of_namespaces).collect();
+    let mut uses: Vec<(&str, u64)> = of_pods
+        .into_iter()
+        .map(|(key, uses)| (facts.text(key), uses))
+        .chain(of_namespaces)
+        .collect();
     uses.sort_unstable();
     let mut ranked: Vec<_> = uses
         .chunk_by(|a, b| a.0 == b.0)

@@ -1,43 +1,43 @@
 //! Questions about the ledger: what to count, how to group it, and the figures that result.
 
+mod accumulator;
 mod bins;
 mod comparison;
-mod accumulator;
 mod dimension;
 mod filter;
+mod flat_rate;
 mod focus;
+mod grouped_figures;
 mod known_values;
 pub mod labels;
-pub mod row_keys;
 pub(crate) mod notes;
 mod owner;
 mod parameter;
 mod parse;
-mod scan_worker;
 mod period;
-mod query;
-pub mod scan;
-mod shared_idle;
 mod prefilter;
-mod flat_rate;
+mod query;
+pub mod row_keys;
+pub mod scan;
+mod scan_worker;
+mod shared_idle;
 mod table;
-mod grouped_figures;
 
 pub use dimension::{Dimension, IDLE, NONE};
-pub use filter::{Filter, ValueMatcher, FilterCondition};
+pub use filter::{Filter, FilterCondition, ValueMatcher};
 pub use known_values::KnownValues;
 pub use owner::{check_rules, owner_dimension, owners, shown_owners, usual_rule};
 pub use parameter::{Parameter, QueryString};
 pub use parse::FilterError;
 pub use period::Bin;
 pub use period::ReportPeriod;
-pub use query::{GROUP_BY_MAX, RangePreset, Query};
+pub use query::{GROUP_BY_MAX, Query, RangePreset};
 pub use scan::OTHER;
 pub use table::{CostReport, ReportRow, ReportTotals};
 
 use crate::cost_model::CostModel;
 use slicebook_model::text::thousands;
-use slicebook_model::time::{Timestamp, TimeError};
+use slicebook_model::time::{TimeError, Timestamp};
 
 /// Fewer values or groups are dealt with before another thread would have started.
 const ITEMS_PER_TASK: usize = 5000;
@@ -52,7 +52,9 @@ pub enum ReportError {
     Parameter { name: String, cause: String },
     #[error("{0}")]
     Month(String),
-    #[error("`to` must be after `from`. It is exclusive: one day is from 2026-11-01 to 2026-11-02.")]
+    #[error(
+        "`to` must be after `from`. It is exclusive: one day is from 2026-11-01 to 2026-11-02."
+    )]
     EmptyPeriod,
     #[error(
         "these files are a snapshot, which gives a run rate and has no dates or bins. \
@@ -91,7 +93,12 @@ pub struct ResolvedQuery<'a> {
 }
 
 impl<'a> ResolvedQuery<'a> {
-    pub fn new(cost_model: &'a CostModel, scope: &'a Scope, query: &'a Query, now: Timestamp) -> Result<Self, ReportError> {
+    pub fn new(
+        cost_model: &'a CostModel,
+        scope: &'a Scope,
+        query: &'a Query,
+        now: Timestamp,
+    ) -> Result<Self, ReportError> {
         let filter = match scope {
             Scope::Everything => query.filter.clone(),
             Scope::Confined(allowed) => Filter::All(vec![allowed.clone(), query.filter.clone()]),
@@ -100,6 +107,13 @@ impl<'a> ResolvedQuery<'a> {
             let cause = "it has too many conditions, beside those that confine you. Join some with `in (a, b)`.";
             return Err(ReportError::Parameter { name: "filter".into(), cause: cause.into() });
         }
-        Ok(ResolvedQuery { model: cost_model, scope, query, filter, period: ReportPeriod::resolve(query, cost_model, now)?, now })
+        Ok(ResolvedQuery {
+            model: cost_model,
+            scope,
+            query,
+            filter,
+            period: ReportPeriod::resolve(query, cost_model, now)?,
+            now,
+        })
     }
 }

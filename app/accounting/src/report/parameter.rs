@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use slicebook_model::text::{Text, excerpt, did_you_mean};
+use slicebook_model::text::{Text, did_you_mean, excerpt};
 
 use super::ReportError;
 

@@ -4,10 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::dimension::is_word_character;
-use super::{Dimension, Filter, ValueMatcher, NONE, FilterCondition};
+use super::{Dimension, Filter, FilterCondition, NONE, ValueMatcher};
 use crate::price::CapacityType;
 use slicebook_model::gpu;
-use slicebook_model::text::{Text, excerpt, did_you_mean};
+use slicebook_model::text::{Text, did_you_mean, excerpt};
 use slicebook_model::units::{CostCategory, IdleReason};
 
 const BYTES_MAX: usize = 4096;
@@ -25,7 +25,12 @@ pub struct FilterError {
 impl fmt::Display for FilterError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let [before, after] = &self.around;
-        write!(out, "in the filter, {}\n  {before}{after}\n  {}^", self.cause, " ".repeat(before.chars().count()))
+        write!(
+            out,
+            "in the filter, {}\n  {before}{after}\n  {}^",
+            self.cause,
+            " ".repeat(before.chars().count())
+        )
     }
 }
 
@@ -35,9 +40,9 @@ impl FromStr for Filter {
     fn from_str(text: &str) -> Result<Filter, FilterError> {
         let mut parser = FilterParser { text, rest: text.trim_start(), tests: 0 };
         if text.len() > BYTES_MAX {
-            return Err(
-                parser.error(format!("there are more than {BYTES_MAX} bytes. Use `like`, or a label, for long lists."))
-            );
+            return Err(parser.error(format!(
+                "there are more than {BYTES_MAX} bytes. Use `like`, or a label, for long lists."
+            )));
         }
         if parser.rest.is_empty() {
             return Ok(Filter::default());
@@ -66,11 +71,17 @@ impl<'a> FilterParser<'a> {
             Some((start, _)) => format!("…{}", &before[start..]),
             None => before.into(),
         };
-        FilterError { cause, around: [before, excerpt(self.rest)].map(|text| text.replace(char::is_control, " ")) }
+        FilterError {
+            cause,
+            around: [before, excerpt(self.rest)].map(|text| text.replace(char::is_control, " ")),
+        }
     }
 
     fn expected(&self, what: &str, remedy: &str) -> FilterError {
-        self.error(format!("{what} should come {}.{remedy}", if self.rest.is_empty() { "at the end" } else { "here" }))
+        self.error(format!(
+            "{what} should come {}.{remedy}",
+            if self.rest.is_empty() { "at the end" } else { "here" }
+        ))
     }
 
     fn symbol(&mut self, symbol: &str) -> bool {
@@ -78,14 +89,20 @@ impl<'a> FilterParser<'a> {
     }
 
     fn word(&mut self) -> Option<&'a str> {
-        let (word, rest) = self.rest.split_at(self.rest.find(|c| !is_word_character(c)).unwrap_or(self.rest.len()));
+        let (word, rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !is_word_character(c)).unwrap_or(self.rest.len()));
         self.rest = rest.trim_start();
         Some(word).filter(|word| !word.is_empty())
     }
 
     fn keyword(&mut self, keyword: &str) -> bool {
         let mut ahead = *self;
-        ahead.word().filter(|word| word.eq_ignore_ascii_case(keyword)).map(|_| *self = ahead).is_some()
+        ahead
+            .word()
+            .filter(|word| word.eq_ignore_ascii_case(keyword))
+            .map(|_| *self = ahead)
+            .is_some()
     }
 
     fn any(&mut self, depth: usize) -> Result<Filter, FilterError> {
@@ -120,10 +137,13 @@ impl<'a> FilterParser<'a> {
     fn test(&mut self) -> Result<FilterCondition, FilterError> {
         self.tests += 1;
         if self.tests > TESTS_MAX {
-            return Err(self.error(format!("there are more than {TESTS_MAX} conditions. Join some with `in (a, b)`.")));
+            return Err(self.error(format!(
+                "there are more than {TESTS_MAX} conditions. Join some with `in (a, b)`."
+            )));
         }
         let start = *self;
-        let name = self.word().ok_or_else(|| start.expected("a dimension such as `namespace`", ""))?;
+        let name =
+            self.word().ok_or_else(|| start.expected("a dimension such as `namespace`", ""))?;
         let dimension: Dimension = name.parse().map_err(|cause| start.error(cause))?;
         let is_unequal = self.symbol("!=") || self.symbol("<>");
         if is_unequal || self.symbol("==") || self.symbol("=") {
@@ -140,7 +160,11 @@ impl<'a> FilterParser<'a> {
             ValueMatcher::OneOf(self.list(&dimension)?)
         } else {
             return Err(self.expected(
-                if negated { "`in` or `like`" } else { "`=`, `!=`, `in`, `not in`, `like` or `not like`" },
+                if negated {
+                    "`in` or `like`"
+                } else {
+                    "`=`, `!=`, `in`, `not in`, `like` or `not like`"
+                },
                 "",
             ));
         };
@@ -167,11 +191,12 @@ impl<'a> FilterParser<'a> {
         let Some(quote) = self.rest.chars().next().filter(|c| matches!(c, '\'' | '"')) else {
             return self.word().map(Text::from).ok_or_else(|| self.expected("a value", ""));
         };
-        let (mut value, mut rest) = (Text::default(), &self.rest[1..]);
+        let mut value = Text::default();
+        let mut rest = &self.rest[1..];
         loop {
-            let (inside, after) = rest
-                .split_once(quote)
-                .ok_or_else(|| self.error(format!("this quote is never closed. End the value with {quote}.")))?;
+            let (inside, after) = rest.split_once(quote).ok_or_else(|| {
+                self.error(format!("this quote is never closed. End the value with {quote}."))
+            })?;
             value.push_str(inside);
             let Some(after_doubled) = after.strip_prefix(quote) else {
                 self.rest = after.trim_start();
@@ -193,13 +218,19 @@ impl<'a> FilterParser<'a> {
             // A price row can add a vendor, so any name may be right.
             Dimension::Vendor => return Ok(value.to_lowercase()),
             Dimension::GpuModel => {
-                return gpu::check_unambiguous(&value).map(|_| value.clone()).map_err(|error| start.error(error.to_string()));
+                return gpu::check_unambiguous(&value)
+                    .map(|_| value.clone())
+                    .map_err(|error| start.error(error.to_string()));
             }
             _ => return Ok(value),
         };
         let found = known.iter().find(|known| known.eq_ignore_ascii_case(&value));
-        found
-            .map(|&known| known.into())
-            .ok_or_else(|| start.error(format!("`{}` is no {dimension}. {}", excerpt(&value), did_you_mean(&value, &known))))
+        found.map(|&known| known.into()).ok_or_else(|| {
+            start.error(format!(
+                "`{}` is no {dimension}. {}",
+                excerpt(&value),
+                did_you_mean(&value, &known)
+            ))
+        })
     }
 }

@@ -3,10 +3,10 @@
 use jiff::ToSpan;
 use jiff::civil::Date;
 
-use super::{RangePreset, Query, ReportError};
+use super::{Query, RangePreset, ReportError};
 use crate::cost_model::CostModel;
 use slicebook_model::text::{Text, named_enum};
-use slicebook_model::time::{HOUR, Timestamp, Span, Zone};
+use slicebook_model::time::{HOUR, Span, Timestamp, Zone};
 
 pub const BINS_MAX: usize = 10_000;
 
@@ -25,15 +25,31 @@ pub struct ReportPeriod {
 }
 
 impl ReportPeriod {
-    pub fn resolve(query: &Query, cost_model: &CostModel, now: Timestamp) -> Result<ReportPeriod, ReportError> {
+    pub fn resolve(
+        query: &Query,
+        cost_model: &CostModel,
+        now: Timestamp,
+    ) -> Result<ReportPeriod, ReportError> {
         let zone = Zone::named(query.tz.as_deref())?;
         let has_dates = query.from.is_some() || query.to.is_some();
         if let Some(hour) = cost_model.ledger.snapshot_hour {
-            if has_dates || query.bin.is_some() || query.range.is_some_and(|range| range != RangePreset::Now) {
+            if has_dates
+                || query.bin.is_some()
+                || query.range.is_some_and(|range| range != RangePreset::Now)
+            {
                 let is_of_files = cost_model.facts.snapshot_hour().is_some();
-                return Err(if is_of_files { ReportError::SnapshotHasNoDates } else { ReportError::RunRateHasNoDates });
+                return Err(if is_of_files {
+                    ReportError::SnapshotHasNoDates
+                } else {
+                    ReportError::RunRateHasNoDates
+                });
             }
-            return Ok(ReportPeriod { zone, window: hour, expected_coverage: hour, is_month_to_date: false });
+            return Ok(ReportPeriod {
+                zone,
+                window: hour,
+                expected_coverage: hour,
+                is_month_to_date: false,
+            });
         }
         if has_dates && query.range.is_some() {
             return Err(ReportError::Parameter {
@@ -43,7 +59,8 @@ impl ReportPeriod {
         }
         let covered = cost_model.observed_span().unwrap_or(Span::new(now, now));
         let today = zone.local(now).date();
-        let until_tonight = |first: Date| Span::new(zone.midnight(first), zone.midnight(later(today, 1.day())));
+        let until_tonight =
+            |first: Date| Span::new(zone.midnight(first), zone.midnight(later(today, 1.day())));
         let last_days = |days: i32| until_tonight(later(today, (1 - days).days()));
         let mut window = match query.range.unwrap_or(RangePreset::All) {
             RangePreset::MonthToDate => until_tonight(today.first_of_month()),
@@ -56,18 +73,30 @@ impl ReportPeriod {
             RangePreset::Days90 => last_days(90),
             RangePreset::All | RangePreset::Now => covered,
         };
-        let [from, to] = [&query.from, &query.to].map(|text| text.as_ref().map(|text| zone.parse(text)).transpose());
+        let [from, to] = [&query.from, &query.to]
+            .map(|text| text.as_ref().map(|text| zone.parse(text)).transpose());
         match (from?, to?) {
             (Some(from), Some(to)) if to <= from => return Err(ReportError::EmptyPeriod),
-            (from, to) => window = Span::new(from.unwrap_or(window.start), to.unwrap_or(window.end)),
+            (from, to) => {
+                window = Span::new(from.unwrap_or(window.start), to.unwrap_or(window.end))
+            }
         }
         if has_dates && window.seconds() == 0 {
             let [start, end] = [covered.start, covered.end].map(|time| zone.format_shortest(time));
-            let cause = format!("the data runs from {start} to {end}, so nothing lies on that side of this date.");
-            return Err(ReportError::Parameter { name: if query.to.is_some() { "to" } else { "from" }.into(), cause });
+            let cause = format!(
+                "the data runs from {start} to {end}, so nothing lies on that side of this date."
+            );
+            return Err(ReportError::Parameter {
+                name: if query.to.is_some() { "to" } else { "from" }.into(),
+                cause,
+            });
         }
         // A period that runs up to now is never complete to the second, and says where its data ends instead.
-        let due_end = if window.end >= now { covered.end.clamp(window.start, window.end) } else { window.end };
+        let due_end = if window.end >= now {
+            covered.end.clamp(window.start, window.end)
+        } else {
+            window.end
+        };
         Ok(ReportPeriod {
             zone,
             window,
@@ -96,7 +125,10 @@ impl ReportPeriod {
                 return Span::new(start, start + HOUR);
             }
             Bin::Day => (local.date(), 1.day()),
-            Bin::Week => (later(local.date(), -i32::from(local.weekday().to_monday_zero_offset()).days()), 7.days()),
+            Bin::Week => (
+                later(local.date(), -i32::from(local.weekday().to_monday_zero_offset()).days()),
+                7.days(),
+            ),
             Bin::Month => (local.date().first_of_month(), 1.month()),
         };
         Span::new(self.zone.midnight(first), self.zone.midnight(later(first, length)))
@@ -110,7 +142,9 @@ impl ReportPeriod {
         };
         let end = if self.is_month_to_date { later(first, 1.month()) } else { end };
         let shift = if first.day() == 1 && end.day() == 1 {
-            ((i32::from(end.year() - first.year()) * 12 + i32::from(end.month() - first.month())) * steps).months()
+            ((i32::from(end.year() - first.year()) * 12 + i32::from(end.month() - first.month()))
+                * steps)
+                .months()
         } else {
             ((end - first).get_days() * steps).days()
         };
@@ -122,7 +156,11 @@ impl ReportPeriod {
         let before = self.shifted(-1);
         let is_unfinished = data_end < self.window.end || self.is_month_to_date;
         let elapsed = data_end.min(self.window.end) - self.window.start;
-        if is_unfinished { Span::new(before.start, before.end.min(before.start + elapsed)) } else { before }
+        if is_unfinished {
+            Span::new(before.start, before.end.min(before.start + elapsed))
+        } else {
+            before
+        }
     }
 
     fn whole_days(&self, span: Span) -> Option<[Date; 2]> {
@@ -139,7 +177,8 @@ impl ReportPeriod {
     pub fn describe(&self, span: Span) -> String {
         let has_times = self.whole_days(span).is_none();
         let last = if has_times { span.end } else { span.end - 1 };
-        let same = |pattern| self.zone.format(span.start, pattern) == self.zone.format(last, pattern);
+        let same =
+            |pattern| self.zone.format(span.start, pattern) == self.zone.format(last, pattern);
         let patterns = match (has_times, same("%F"), same("%Y-%m"), same("%Y")) {
             (false, true, ..) => return self.zone.format(last, "%-d %b %Y"),
             (false, _, true, _) => ["%-d", "%-d %b %Y"],
@@ -149,7 +188,11 @@ impl ReportPeriod {
             (true, .., true) => ["%-d %b, %H:%M", "%-d %b %Y, %H:%M"],
             (true, ..) => ["%-d %b %Y, %H:%M"; 2],
         };
-        format!("{} – {}", self.zone.format(span.start, patterns[0]), self.zone.format(last, patterns[1]))
+        format!(
+            "{} – {}",
+            self.zone.format(span.start, patterns[0]),
+            self.zone.format(last, patterns[1])
+        )
     }
 }
 

@@ -16,18 +16,32 @@ impl<'m> RowPrefilter<'m> {
     /// `None` if no dimension does.
     pub fn new(marks: &'m RowKeys) -> Option<RowPrefilter<'m>> {
         marks.columns.iter().find_map(|(column, marker)| {
-            let may_pass = |&(passed, _): &_| marks.verdict(RowKey { group: 0, passed }, marker.tests) != Some(false);
+            let may_pass = |&(passed, _): &_| {
+                marks.verdict(RowKey { group: 0, passed }, marker.tests) != Some(false)
+            };
             let may_pass: Vec<bool> = marker.classes.iter().map(may_pass).collect();
-            let (codes, class_of) = (&column.codes, &marker.class_of);
-            may_pass.contains(&false).then_some(RowPrefilter { codes, class_of, may_pass, kept: Vec::new() })
+            let codes = &column.codes;
+            let class_of = &marker.class_of;
+            may_pass.contains(&false).then_some(RowPrefilter {
+                codes,
+                class_of,
+                may_pass,
+                kept: Vec::new(),
+            })
         })
     }
 
     pub fn sift(&mut self, rows: &[LedgerRow]) -> &[LedgerRow] {
         let RowPrefilter { codes, class_of, may_pass, kept } = self;
-        let (codes, class_of, may_pass) = (*codes, *class_of, may_pass.as_slice());
+        let codes = *codes;
+        let class_of = *class_of;
+        let may_pass = may_pass.as_slice();
         kept.clear();
-        kept.extend(rows.iter().filter(|row| may_pass[class_of[codes[row.pod_version as usize] as usize] as usize]));
+        kept.extend(
+            rows.iter().filter(|row| {
+                may_pass[class_of[codes[row.pod_version as usize] as usize] as usize]
+            }),
+        );
         kept
     }
 }
@@ -51,8 +65,14 @@ impl<'m> PodSlots<'m> {
         let mut slots = PodSlots { count: 1, parts: Vec::new() };
         for (column, marker) in &marks.columns {
             let class_of = (marker.place == 0).then_some(marker.class_of.as_slice());
-            slots.parts.push(SlotPart { codes: &column.codes, class_of, stride: slots.count as u32 });
-            slots.count = slots.count.checked_mul(class_of.map_or(marker.class_of.len(), |_| marker.classes.len()))?;
+            slots.parts.push(SlotPart {
+                codes: &column.codes,
+                class_of,
+                stride: slots.count as u32,
+            });
+            slots.count = slots
+                .count
+                .checked_mul(class_of.map_or(marker.class_of.len(), |_| marker.classes.len()))?;
         }
         Some(slots).filter(|slots| slots.count <= most)
     }
@@ -61,9 +81,12 @@ impl<'m> PodSlots<'m> {
         slots.clear();
         slots.resize(rows.len(), 0);
         for &SlotPart { codes, class_of, stride } in &self.parts {
-            let codes = slots.iter_mut().zip(rows.iter().map(|row| codes[row.pod_version as usize]));
+            let codes =
+                slots.iter_mut().zip(rows.iter().map(|row| codes[row.pod_version as usize]));
             match class_of {
-                Some(class_of) => codes.for_each(|(slot, code)| *slot += class_of[code as usize] * stride),
+                Some(class_of) => {
+                    codes.for_each(|(slot, code)| *slot += class_of[code as usize] * stride)
+                }
                 None => codes.for_each(|(slot, code)| *slot += code * stride),
             }
         }

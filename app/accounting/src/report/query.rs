@@ -48,8 +48,19 @@ pub struct Query {
 
 impl Query {
     /// The parameters that it reads. `month` is never written.
-    pub const NAMES: [&str; 11] =
-        ["range", "from", "to", "tz", "filter", "group_by", "bin", "share_idle", "compare", "against", "month"];
+    pub const NAMES: [&str; 11] = [
+        "range",
+        "from",
+        "to",
+        "tz",
+        "filter",
+        "group_by",
+        "bin",
+        "share_idle",
+        "compare",
+        "against",
+        "month",
+    ];
 
     /// Sets one parameter as a URL spells it. A second `filter` or `group_by` adds to the first.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ReportError> {
@@ -133,24 +144,40 @@ impl Query {
     pub fn drilled(&self, group: &[Text]) -> Option<Query> {
         let replaced = |part: &Filter| matches!(part, Filter::Condition(test) if self.group_by.contains(&test.dimension));
         let kept = self.filter.parts().iter().filter(|part| !replaced(part)).cloned();
-        let pinned = self.group_by.iter().zip(group).map(|(dimension, value)| Filter::is(dimension.clone(), value));
+        let pinned = self
+            .group_by
+            .iter()
+            .zip(group)
+            .map(|(dimension, value)| Filter::is(dimension.clone(), value));
         let filter = Filter::all(kept.chain(pinned));
         let is_idle = filter.parts().iter().any(|part| match part {
-            Filter::Condition(test) if test.dimension.describes_pods() => *part == Filter::is(test.dimension.clone(), IDLE),
-            _ => IdleReason::NAMES.iter().any(|reason| *part == Filter::is(Dimension::IdleReason, reason)),
+            Filter::Condition(test) if test.dimension.describes_pods() => {
+                *part == Filter::is(test.dimension.clone(), IDLE)
+            }
+            _ => IdleReason::NAMES
+                .iter()
+                .any(|reason| *part == Filter::is(Dimension::IdleReason, reason)),
         });
-        let steps: &[&[Dimension]] = match is_idle {
-            true => &[&[Dimension::IdleReason], &[Dimension::Node, Dimension::GpuModel]],
-            false => &[&[Dimension::Workload, Dimension::Namespace], &[Dimension::Pod]],
+        let steps: &[&[Dimension]] = if is_idle {
+            &[&[Dimension::IdleReason], &[Dimension::Node, Dimension::GpuModel]]
+        } else {
+            &[&[Dimension::Workload, Dimension::Namespace], &[Dimension::Pod]]
         };
-        let reached = steps.iter().rposition(|step| filter.has_single_value(&step[0])).map_or(0, |step| step + 1);
+        let reached = steps
+            .iter()
+            .rposition(|step| filter.has_single_value(&step[0]))
+            .map_or(0, |step| step + 1);
         let group_by = match steps.get(reached) {
-            Some(step) => step.iter().filter(|dimension| !filter.has_single_value(dimension)).cloned().collect(),
+            Some(step) => step
+                .iter()
+                .filter(|dimension| !filter.has_single_value(dimension))
+                .cloned()
+                .collect(),
             None => steps[steps.len() - 1][..1].to_vec(),
         };
         let deeper = Query { filter, group_by, ..self.clone() };
-        let is_same =
-            self.group_by == deeper.group_by && self.group_by.iter().all(|dimension| self.filter.has_single_value(dimension));
+        let is_same = self.group_by == deeper.group_by
+            && self.group_by.iter().all(|dimension| self.filter.has_single_value(dimension));
         (!is_same).then_some(deeper)
     }
 }
@@ -160,7 +187,8 @@ impl FromStr for Query {
 
     fn from_str(encoded: &str) -> Result<Query, ReportError> {
         let mut query = Query::default();
-        form_urlencoded::parse(encoded.as_bytes()).try_for_each(|(name, value)| query.set(&name, &value))?;
+        form_urlencoded::parse(encoded.as_bytes())
+            .try_for_each(|(name, value)| query.set(&name, &value))?;
         Ok(query)
     }
 }

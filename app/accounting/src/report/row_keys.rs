@@ -10,9 +10,9 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::{Dimension, Filter, IDLE, ITEMS_PER_TASK, NONE, ReportError, FilterCondition};
+use super::{Dimension, Filter, FilterCondition, IDLE, ITEMS_PER_TASK, NONE, ReportError};
 use crate::cost_model::CostModel;
-use crate::ledger::{PodColumn, Allocation, LedgerRow, NodePeriod};
+use crate::ledger::{Allocation, LedgerRow, NodePeriod, PodColumn};
 use slicebook_model::cluster::Facts;
 use slicebook_model::text::Text;
 use slicebook_model::units::{CostCategory, IdleReason};
@@ -61,7 +61,9 @@ impl<'a> DimensionValues<'a> {
             _ if code == self.len() => OTHER,
             DimensionValues::Listed(values) => values[code],
             DimensionValues::OfPods(..) if code == 0 => NONE,
-            DimensionValues::OfPods(facts, column) => column.values.get(code - 1).map_or(IDLE, |&value| facts.text(value)),
+            DimensionValues::OfPods(facts, column) => {
+                column.values.get(code - 1).map_or(IDLE, |&value| facts.text(value))
+            }
         }
     }
 }
@@ -83,7 +85,12 @@ impl DimensionKeys {
     #[inline(always)]
     fn mark(&self, code: usize) -> RowKey {
         let (passed, is_own_group) = self.classes[self.class_of[code] as usize];
-        RowKey { group: self.place.wrapping_mul(if is_own_group { code } else { self.class_of.len() } as u128), passed }
+        RowKey {
+            group: self
+                .place
+                .wrapping_mul(if is_own_group { code } else { self.class_of.len() } as u128),
+            passed,
+        }
     }
 }
 
@@ -140,10 +147,9 @@ impl<'a> RowKeys<'a> {
         }
         let filtered: IndexSet<&Dimension, RandomState> =
             filter.conditions().into_iter().map(|test| &test.dimension).collect();
-        filtered
-            .into_iter()
-            .filter(|dimension| !group_by.contains(dimension))
-            .for_each(|dimension| marks.add(cost_model, dimension, false, None));
+        for dimension in filtered.into_iter().filter(|dimension| !group_by.contains(dimension)) {
+            marks.add(cost_model, dimension, false, None);
+        }
         if marks.key_bits() > u128::BITS { Err(ReportError::TooManyCells) } else { Ok(marks) }
     }
 
@@ -151,13 +157,25 @@ impl<'a> RowKeys<'a> {
         self.axes.last().map_or(0, |axis| axis.shift + axis.bits)
     }
 
-    fn add(&mut self, cost_model: &'a CostModel, dimension: &Dimension, is_grouped: bool, fold: Option<&[&str]>) {
-        let (facts, ledger) = (&cost_model.facts, &cost_model.ledger);
+    fn add(
+        &mut self,
+        cost_model: &'a CostModel,
+        dimension: &Dimension,
+        is_grouped: bool,
+        fold: Option<&[&str]>,
+    ) {
+        let facts = &cost_model.facts;
+        let ledger = &cost_model.ledger;
         let of_pods = match dimension.ledger_field(facts).map(|field| ledger.column(facts, field)) {
             Some(column) => Some((DimensionValues::OfPods(facts, column.clone()), column)),
             None => (*dimension == Dimension::Owner).then(|| {
                 let names = owners(cost_model).names.iter().map(Text::as_str);
-                (DimensionValues::Listed([NONE].into_iter().chain(names).chain([IDLE]).collect()), owners(cost_model).column.clone())
+                (
+                    DimensionValues::Listed(
+                        [NONE].into_iter().chain(names).chain([IDLE]).collect(),
+                    ),
+                    owners(cost_model).column.clone(),
+                )
             }),
         };
         if let Some((values, column)) = of_pods {
@@ -168,59 +186,110 @@ impl<'a> RowKeys<'a> {
         }
         let mut targets = Vec::new();
         let mut values: IndexSet<&str, RandomState> = IndexSet::default();
-        let mut code = |value: Option<&'a str>| targets.push(values.insert_full(value.unwrap_or(NONE)).0);
+        let mut code =
+            |value: Option<&'a str>| targets.push(values.insert_full(value.unwrap_or(NONE)).0);
         match dimension {
             Dimension::Category => CostCategory::NAMES.map(Some).into_iter().for_each(code),
-            Dimension::IdleReason => IdleReason::NAMES.map(Some).into_iter().chain([None]).for_each(code),
+            Dimension::IdleReason => {
+                IdleReason::NAMES.map(Some).into_iter().chain([None]).for_each(code)
+            }
             Dimension::MigProfile => {
                 self.names_profiles = true;
                 self.grants.resize(ledger.allocations.grants.len(), RowKey::default());
-                ledger.allocations.grants.iter().for_each(|grant| code(grant.profile.as_deref()));
-                ledger.node_periods.iter().map(|node_period| node_period.supply.profile.as_deref()).chain([None]).for_each(code);
+                for grant in ledger.allocations.grants.iter() {
+                    code(grant.profile.as_deref());
+                }
+                ledger
+                    .node_periods
+                    .iter()
+                    .map(|node_period| node_period.supply.profile.as_deref())
+                    .chain([None])
+                    .for_each(code);
             }
-            _ => ledger.node_periods.iter().for_each(|node_period| code(node_value(node_period, dimension))),
+            _ => ledger
+                .node_periods
+                .iter()
+                .for_each(|node_period| code(node_value(node_period, dimension))),
         }
-        let marker = self.marker(dimension, DimensionValues::Listed(values.into_iter().collect()), is_grouped, fold);
+        let marker = self.marker(
+            dimension,
+            DimensionValues::Listed(values.into_iter().collect()),
+            is_grouped,
+            fold,
+        );
         let marks: Vec<&mut RowKey> = match dimension {
             Dimension::Category => self.categories.iter_mut().collect(),
             Dimension::IdleReason => self.reasons.iter_mut().chain([&mut self.held]).collect(),
-            Dimension::MigProfile => {
-                self.grants.iter_mut().chain(&mut self.idle_profiles).chain([&mut self.no_grant]).collect()
-            }
+            Dimension::MigProfile => self
+                .grants
+                .iter_mut()
+                .chain(&mut self.idle_profiles)
+                .chain([&mut self.no_grant])
+                .collect(),
             _ => self.node_periods.iter_mut().collect(),
         };
-        marks.into_iter().zip(targets).for_each(|(mark, code)| *mark = *mark | marker.mark(code));
+        for (mark, code) in marks.into_iter().zip(targets) {
+            *mark = *mark | marker.mark(code);
+        }
     }
 
-    fn marker(&mut self, dimension: &Dimension, values: DimensionValues<'a>, is_grouped: bool, fold: Option<&[&str]>) -> DimensionKeys {
-        let tests: Vec<(usize, &FilterCondition)> =
-            self.filter.conditions().into_iter().enumerate().filter(|(_, test)| test.dimension == *dimension).collect();
-        let bits =
-            |of: &dyn Fn(&FilterCondition) -> bool| tests.iter().map(|&(bit, test)| u128::from(of(test)) << bit).sum::<u128>();
-        let is_inner = dimension.describes_pods() || matches!(dimension, Dimension::IdleReason | Dimension::MigProfile);
+    fn marker(
+        &mut self,
+        dimension: &Dimension,
+        values: DimensionValues<'a>,
+        is_grouped: bool,
+        fold: Option<&[&str]>,
+    ) -> DimensionKeys {
+        let tests: Vec<(usize, &FilterCondition)> = self
+            .filter
+            .conditions()
+            .into_iter()
+            .enumerate()
+            .filter(|(_, test)| test.dimension == *dimension)
+            .collect();
+        let bits = |of: &dyn Fn(&FilterCondition) -> bool| {
+            tests.iter().map(|&(bit, test)| u128::from(of(test)) << bit).sum::<u128>()
+        };
+        let is_inner = dimension.describes_pods()
+            || matches!(dimension, Dimension::IdleReason | Dimension::MigProfile);
         self.outer_tests |= bits(&|_| !is_inner);
 
         // The first class is that of a value which neither a test nor the fold names.
-        let mut classes = IndexSet::<ValueClass, RandomState>::from_iter([(bits(&|test| test.negated), fold.is_none())]);
+        let mut classes = IndexSet::<ValueClass, RandomState>::from_iter([(
+            bits(&|test| test.negated),
+            fold.is_none(),
+        )]);
         let compiled: Vec<_> = tests.iter().map(|&(bit, test)| (bit, test.compile())).collect();
         let class = |value: &str| -> ValueClass {
-            let passed = compiled.iter().map(|(bit, passes)| u128::from(passes(value)) << bit).sum();
+            let passed =
+                compiled.iter().map(|(bit, passes)| u128::from(passes(value)) << bit).sum();
             (passed, fold.is_none_or(|kept| kept.contains(&value)))
         };
         let usual = classes[0];
         let unusual_among = |codes: &mut dyn Iterator<Item = usize>| {
             // The texts are found first, so that the waits for memory overlap.
             let texts: Vec<(usize, &str)> = codes.map(|code| (code, values.get(code))).collect();
-            texts.into_iter().map(|(code, text)| (code, class(text))).filter(|&(_, class)| class != usual)
+            texts
+                .into_iter()
+                .map(|(code, text)| (code, class(text)))
+                .filter(|&(_, class)| class != usual)
         };
-        let named: Option<Vec<&[Text]>> = tests.iter().map(|(_, test)| test.matcher.values()).collect();
-        let starts: Option<Vec<String>> = tests.iter().map(|(_, test)| test.matcher.literal_prefix()).collect();
+        let named: Option<Vec<&[Text]>> =
+            tests.iter().map(|(_, test)| test.matcher.values()).collect();
+        let starts: Option<Vec<String>> =
+            tests.iter().map(|(_, test)| test.matcher.literal_prefix()).collect();
         let found: Vec<(usize, ValueClass)> = match (&values, named, starts) {
             (DimensionValues::OfPods(facts, column), Some(named), _) => {
-                let named = named.into_iter().flatten().map(Text::as_str).chain(fold.into_iter().flatten().copied());
-                let symbols: HashSet<_> = named.filter_map(|value| facts.symbols.get(value)).collect();
+                let named = named
+                    .into_iter()
+                    .flatten()
+                    .map(Text::as_str)
+                    .chain(fold.into_iter().flatten().copied());
+                let symbols: HashSet<_> =
+                    named.filter_map(|value| facts.symbols.get(value)).collect();
                 let codes = (1..).zip(&column.values).take_while(|_| !symbols.is_empty());
-                let codes = codes.filter(|(_, value)| symbols.contains(value)).map(|(code, _)| code);
+                let codes =
+                    codes.filter(|(_, value)| symbols.contains(value)).map(|(code, _)| code);
                 unusual_among(&mut codes.chain([0, values.len() - 1])).collect()
             }
             (DimensionValues::OfPods(facts, column), _, Some(starts)) if fold.is_none() => {
@@ -233,26 +302,41 @@ impl<'a> RowKeys<'a> {
             }
             _ => {
                 let firsts = (0..values.len()).into_par_iter().step_by(ITEMS_PER_TASK);
-                firsts.flat_map_iter(|first| unusual_among(&mut (first..values.len()).take(ITEMS_PER_TASK))).collect()
+                firsts
+                    .flat_map_iter(|first| {
+                        unusual_among(&mut (first..values.len()).take(ITEMS_PER_TASK))
+                    })
+                    .collect()
             }
         };
         let mut class_of = vec![0; values.len()];
-        found.into_iter().for_each(|(code, class)| class_of[code] = classes.insert_full(class).0 as u32);
+        for (code, class) in found {
+            class_of[code] = classes.insert_full(class).0 as u32;
+        }
 
         let shift = self.key_bits();
         if is_grouped {
-            self.axes.push(GroupAxis { shift, bits: usize::BITS - values.len().leading_zeros(), values });
+            self.axes.push(GroupAxis {
+                shift,
+                bits: usize::BITS - values.len().leading_zeros(),
+                values,
+            });
         }
         let place = u128::from(is_grouped).unbounded_shl(shift);
-        DimensionKeys { class_of, classes: classes.into_iter().collect(), place, tests: bits(&|_| true) }
+        DimensionKeys {
+            class_of,
+            classes: classes.into_iter().collect(),
+            place,
+            tests: bits(&|_| true),
+        }
     }
 
     /// The pod dimensions of a holder.
     #[inline]
     pub fn pod_version(&self, pod_version: u32) -> RowKey {
-        self.columns
-            .iter()
-            .fold(RowKey::default(), |mark, (column, marker)| mark | marker.mark(column.codes[pod_version as usize] as usize))
+        self.columns.iter().fold(RowKey::default(), |mark, (column, marker)| {
+            mark | marker.mark(column.codes[pod_version as usize] as usize)
+        })
     }
 
     /// Whether anything tells what is held from what is idle, or one holder from another.
@@ -263,7 +347,8 @@ impl<'a> RowKeys<'a> {
     /// All of a row's mark but its site and category.
     #[inline]
     pub fn row(&self, row: &LedgerRow, hold: &Allocation) -> RowKey {
-        let profile = hold.grant.and_then(|grant| self.grants.get(grant as usize)).unwrap_or(&self.no_grant);
+        let profile =
+            hold.grant.and_then(|grant| self.grants.get(grant as usize)).unwrap_or(&self.no_grant);
         self.pod_version(row.pod_version) | *profile | self.held
     }
 
@@ -273,13 +358,18 @@ impl<'a> RowKeys<'a> {
 
     /// Whether anything of this site and category can pass.
     pub fn may_pass(&self, node_period: usize, category: CostCategory) -> bool {
-        self.verdict(self.node_periods[node_period] | self.categories[category as usize], self.outer_tests) != Some(false)
+        self.verdict(
+            self.node_periods[node_period] | self.categories[category as usize],
+            self.outer_tests,
+        ) != Some(false)
     }
 
     /// `None` if the tests outside `decided` matter.
     pub(super) fn verdict(&self, mark: RowKey, decided: u128) -> Option<bool> {
         let mut bits = (0..).map(|bit| 1 << bit);
-        self.filter.evaluate(&mut || bits.next().filter(|bit| decided & bit != 0).map(|bit| mark.passed & bit != 0))
+        self.filter.evaluate(&mut || {
+            bits.next().filter(|bit| decided & bit != 0).map(|bit| mark.passed & bit != 0)
+        })
     }
 
     /// A key's values, each with its code, which is the same in every view of these books.

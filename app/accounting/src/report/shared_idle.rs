@@ -4,8 +4,8 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::ReportError;
-use super::row_keys::{RowKey, RowKeys};
 use super::grouped_figures::GroupedFigures;
+use super::row_keys::{RowKey, RowKeys};
 use crate::cost_model::CostModel;
 use slicebook_model::time::Span;
 use slicebook_model::units::{CostFigures, Share};
@@ -15,13 +15,22 @@ const PAIRS_MAX: u64 = 50_000_000;
 
 /// For each site, a number for its cluster and model, unless nobody held that model there.
 pub fn pools(cost_model: &CostModel, window: Span) -> Vec<Option<usize>> {
-    let (mut names, mut is_held) = (IndexSet::<_, RandomState>::default(), Vec::new());
+    let mut names = IndexSet::<_, RandomState>::default();
+    let mut is_held = Vec::new();
     let mut pools = vec![None; cost_model.ledger.node_periods.len()];
     for (index, node_period, _) in cost_model.node_periods_in(window) {
-        let pool = names.insert_full((&node_period.machine.cluster, &node_period.machine.vendor, node_period.machine.model_name())).0;
+        let pool = names
+            .insert_full((
+                &node_period.machine.cluster,
+                &node_period.machine.vendor,
+                node_period.machine.model_name(),
+            ))
+            .0;
         is_held.resize(names.len(), false);
-        is_held[pool] =
-            is_held[pool] || node_period.rows_in(window).any(|(row, _)| cost_model.ledger.allocations.of_row(row).charged[0] > Share::ZERO);
+        is_held[pool] = is_held[pool]
+            || node_period
+                .rows_in(window)
+                .any(|(row, _)| cost_model.ledger.allocations.of_row(row).charged[0] > Share::ZERO);
         pools[index] = Some(pool);
     }
     pools.into_iter().map(|pool| pool.filter(|&pool| is_held[pool])).collect()
@@ -36,7 +45,13 @@ pub struct IdleSharing {
 }
 
 impl IdleSharing {
-    pub fn add_idle(&mut self, pool: usize, mark: RowKey, bin: usize, figures: CostFigures) -> Result<(), ReportError> {
+    pub fn add_idle(
+        &mut self,
+        pool: usize,
+        mark: RowKey,
+        bin: usize,
+        figures: CostFigures,
+    ) -> Result<(), ReportError> {
         let group = self.idle.group((pool, mark));
         self.idle.add(group, bin, figures)
     }
@@ -48,12 +63,18 @@ impl IdleSharing {
     }
 
     pub fn join(mut self, other: IdleSharing) -> Result<IdleSharing, ReportError> {
-        other.held.into_iter().for_each(|((pool, pod_version), time)| self.add_held(pool, pod_version, time));
+        for ((pool, pod_version), time) in other.held {
+            self.add_held(pool, pod_version, time);
+        }
         Ok(IdleSharing { idle: self.idle.join(other.idle)?, ..self })
     }
 
     /// Each recipient takes what lies between two running fractions, so the parts add up exactly.
-    pub fn spread(self, marks: &RowKeys, tally: &mut GroupedFigures<u128>) -> Result<(), ReportError> {
+    pub fn spread(
+        self,
+        marks: &RowKeys,
+        tally: &mut GroupedFigures<u128>,
+    ) -> Result<(), ReportError> {
         // In an order that does not depend on how the pass was divided.
         let mut held: Vec<((usize, RowKey), u128)> = self.held.into_iter().collect();
         held.sort_unstable_by_key(|&(key, _)| key);
@@ -61,7 +82,9 @@ impl IdleSharing {
             .chunk_by(|a, b| a.0.0 == b.0.0)
             .map(|own| (own[0].0.0, (own, running_fractions(own.iter().map(|&(_, time)| time)))))
             .collect();
-        if self.idle.groups.keys().map(|(pool, _)| pools[pool].0.len() as u64).sum::<u64>() > PAIRS_MAX {
+        if self.idle.groups.keys().map(|(pool, _)| pools[pool].0.len() as u64).sum::<u64>()
+            > PAIRS_MAX
+        {
             return Err(ReportError::TooManyCells);
         }
         for (&(pool, idle), series) in &self.idle.groups {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::scan::Scan;
-use super::{Bin, Dimension, ITEMS_PER_TASK, ResolvedQuery, ReportError};
+use super::{Bin, Dimension, ITEMS_PER_TASK, ReportError, ResolvedQuery};
 use crate::cost_model::Provenance;
 use crate::note::Note;
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
@@ -59,14 +59,17 @@ pub struct ReportTotals {
 
 impl ResolvedQuery<'_> {
     pub fn report(&self) -> Result<CostReport, ReportError> {
-        let (query, window) = (self.query, self.period.window);
+        let query = self.query;
+        let window = self.period.window;
         let bins = query.bin.map(|bin| self.period.bins(bin)).transpose()?.unwrap_or_default();
         let scanned = Scan { bins: &bins, ..self.scan(&query.group_by) }.run()?;
         let groups = scanned.groups.iter();
-        let mut cells: Vec<_> =
-            groups.flat_map(|group| group.series.bins().map(move |(bin, figures)| (bin, figures, group))).collect();
+        let mut cells: Vec<_> = groups
+            .flat_map(|group| group.series.bins().map(move |(bin, figures)| (bin, figures, group)))
+            .collect();
         cells.par_sort_unstable_by(|(bin, figures, group), (other_bin, other, other_group)| {
-            let by_figures = (bin, other.cost, other.gpu_time).cmp(&(other_bin, figures.cost, figures.gpu_time));
+            let by_figures =
+                (bin, other.cost, other.gpu_time).cmp(&(other_bin, figures.cost, figures.gpu_time));
             by_figures.then_with(|| group.values.cmp(&other_group.values))
         });
 
@@ -74,20 +77,24 @@ impl ResolvedQuery<'_> {
             round_parts(&cells.iter().map(|(_, figures, _)| of(figures)).collect::<Vec<_>>(), step)
         };
         // An hour divides by a million but not by a billion, so times are scaled up by the rest.
-        let hours = column(|figures| figures.gpu_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
+        let hours =
+            column(|figures| figures.gpu_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
         let costs = column(|figures| figures.cost, self.model.scale().unit() / PER_UNIT);
-        let unpriced = column(|figures| figures.unpriced_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
+        let unpriced =
+            column(|figures| figures.unpriced_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
         let totals = |amounts: [u128; 3]| {
-            let [gpu_hours, cost, unpriced_gpu_hours] = amounts.map(|amount| amount as f64 / PER_UNIT as f64);
+            let [gpu_hours, cost, unpriced_gpu_hours] =
+                amounts.map(|amount| amount as f64 / PER_UNIT as f64);
             ReportTotals { gpu_hours, cost, unpriced_gpu_hours }
         };
         let starts: Vec<Text> = bins.iter().map(|bin| rfc3339(bin.start).into()).collect();
-        let rows =
-            cells.par_iter().with_min_len(ITEMS_PER_TASK).enumerate().map(|(index, &(bin, _, group))| ReportRow {
+        let rows = cells.par_iter().with_min_len(ITEMS_PER_TASK).enumerate().map(
+            |(index, &(bin, _, group))| ReportRow {
                 group: group.values.iter().map(|&value| value.into()).collect(),
                 start: starts.get(bin).cloned(),
                 totals: totals([hours[index], costs[index], unpriced[index]]),
-            });
+            },
+        );
         let run_rate = self.model.is_snapshot();
         Ok(CostReport {
             currency: self.model.prices().currency().into(),
@@ -108,13 +115,17 @@ impl ResolvedQuery<'_> {
 impl CostReport {
     /// One line a row and no total, so that a column's sum is the total.
     pub fn to_csv(&self) -> String {
-        let names = self.group_by.iter().map(Dimension::to_string).chain(self.bin.map(|_| "start".into()));
-        let header: Vec<String> =
-            names.chain(["gpu_hours", "cost", "unpriced_gpu_hours", "currency"].map(String::from)).collect();
+        let names =
+            self.group_by.iter().map(Dimension::to_string).chain(self.bin.map(|_| "start".into()));
+        let header: Vec<String> = names
+            .chain(["gpu_hours", "cost", "unpriced_gpu_hours", "currency"].map(String::from))
+            .collect();
         let line = |row: &ReportRow| -> SmallVec<[Text; 8]> {
             let ReportTotals { gpu_hours, cost, unpriced_gpu_hours } = row.totals;
-            let names = row.group.iter().chain(&row.start).map(|name| as_spreadsheet_text(name).into());
-            let figures = [gpu_hours, cost, unpriced_gpu_hours].map(|figure| format_compact!("{figure}"));
+            let names =
+                row.group.iter().chain(&row.start).map(|name| as_spreadsheet_text(name).into());
+            let figures =
+                [gpu_hours, cost, unpriced_gpu_hours].map(|figure| format_compact!("{figure}"));
             names.chain(figures).chain([self.currency.clone()]).collect()
         };
         let parts = self.rows.par_chunks(ITEMS_PER_TASK).map(|rows| to_csv(rows.iter().map(line)));

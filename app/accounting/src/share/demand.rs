@@ -29,9 +29,15 @@ pub fn grants(supply: &GpuSupply, demand: &PodDemand) -> (Vec<GpuGrant>, Vec<Dat
     if demand.reserves_for_others {
         return (Vec::new(), problems);
     }
-    let counted = demand.requests.resource_names().filter_map(|name| Some((name, supply.selection.rule(name)?)));
-    let (mig, others): (Asked, Asked) = counted.partition(|(name, _)| name.starts_with(nvidia::MIG_PREFIX));
-    let of_each = |(name, _): (&Text, _)| Some(of_devices(name, demand.requests.effective(name), supply.offer(name)?));
+    let counted = demand
+        .requests
+        .resource_names()
+        .filter_map(|name| Some((name, supply.selection.rule(name)?)));
+    let (mig, others): (Asked, Asked) =
+        counted.partition(|(name, _)| name.starts_with(nvidia::MIG_PREFIX));
+    let of_each = |(name, _): (&Text, _)| {
+        Some(of_devices(name, demand.requests.effective(name), supply.offer(name)?))
+    };
 
     let has_amounts = others.values().any(|rule| rule.unit == ResourceUnit::Amount);
     let has_slots = supply.registry.is_some() || others.values().any(slots::is_of_slots);
@@ -57,28 +63,49 @@ pub(super) fn of_devices(resource: &str, thousandths: u64, offer: DeviceOffer) -
     let each = if thousandths == 1000 { "which is" } else { "each" };
     let devices = steps_to_decimal(thousandths, 1000);
     let why = format!("{devices} × {}, {each} {}", nvidia::short_name(resource), offer.explanation);
-    GpuGrant { share: offer.unit_share().scale(thousandths, 1000), profile: offer.profile, explanation: why }
+    GpuGrant {
+        share: offer.unit_share().scale(thousandths, 1000),
+        profile: offer.profile,
+        explanation: why,
+    }
 }
 
 /// What a resource is here, even if the node no longer offers it. `None` if that depends on the card.
 fn amount(supply: &GpuSupply, resource: &str, rule: ResourceRule) -> Option<DivisibleResource> {
     if rule.unit != ResourceUnit::Amount {
-        return Some(DivisibleResource { capacity: 1000, gpus: supply.offer(resource)?.unit_share() });
+        return Some(DivisibleResource {
+            capacity: 1000,
+            gpus: supply.offer(resource)?.unit_share(),
+        });
     }
-    let nominal = || Some(DivisibleResource { capacity: rule.units_per_gpu? * 1000, gpus: supply.whole_gpu() });
+    let nominal = || {
+        Some(DivisibleResource { capacity: rule.units_per_gpu? * 1000, gpus: supply.whole_gpu() })
+    };
     supply.divisible_resources.get(resource).copied().or_else(nominal)
 }
 
 /// A container's amounts are of the same cards, so it holds the largest part that any of them is.
-fn of_amounts(supply: &GpuSupply, demand: &PodDemand, asked: &Asked, problems: &mut Vec<DataProblem>) -> GpuGrant {
-    let amounts: Vec<(&Text, DivisibleResource)> =
-        asked.iter().filter_map(|(&name, &rule)| Some((name, amount(supply, name, rule)?))).collect();
+fn of_amounts(
+    supply: &GpuSupply,
+    demand: &PodDemand,
+    asked: &Asked,
+    problems: &mut Vec<DataProblem>,
+) -> GpuGrant {
+    let amounts: Vec<(&Text, DivisibleResource)> = asked
+        .iter()
+        .filter_map(|(&name, &rule)| Some((name, amount(supply, name, rule)?)))
+        .collect();
     if amounts.is_empty() {
         problems.push(DataProblem::UnknownCardMemory);
-        return GpuGrant { share: supply.whole_gpu(), profile: None, explanation: "A part of an unknown total".into() };
+        return GpuGrant {
+            share: supply.whole_gpu(),
+            profile: None,
+            explanation: "A part of an unknown total".into(),
+        };
     }
     let of_container = |container: &Resources| {
-        let parts = amounts.iter().filter_map(|&(name, amount)| Some(amount.share(*container.get(name)?)));
+        let parts =
+            amounts.iter().filter_map(|&(name, amount)| Some(amount.share(*container.get(name)?)));
         parts.max().unwrap_or_default().0
     };
     let words = |&(name, amount): &(&Text, DivisibleResource)| {

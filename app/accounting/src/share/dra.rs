@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::supply::DeviceOffer;
-use super::{NodeEvidence, GpuGrant, GpuSupply, vendor};
+use super::{GpuGrant, GpuSupply, NodeEvidence, vendor};
 use crate::price::list;
 use slicebook_model::accelerator::{self, nvidia::MigDeviceName};
 use slicebook_model::cluster::{AllocatedDevice, DraDevice};
@@ -15,7 +15,8 @@ use slicebook_model::units::Share;
 const SHARED_BY: [&str; 4] = ["memory", "shares", "cores", "millicores"];
 /// AMD's driver can list a card with all its memory, and hand out this.
 const PARTITIONS: &str = "partitions";
-const PRODUCT_ATTRIBUTES: [&str; 5] = ["productName", "model", "accelerator", "tpuGen", "deviceType"];
+const PRODUCT_ATTRIBUTES: [&str; 5] =
+    ["productName", "model", "accelerator", "tpuGen", "deviceType"];
 
 /// A device in one of a node's ResourceSlices.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,8 +29,13 @@ pub struct SliceDevice<'a> {
 impl<'a> SliceDevice<'a> {
     pub fn product(&self) -> Option<&'a str> {
         // One for passthrough has the PCI database's name, which is not the driver's.
-        let named = PRODUCT_ATTRIBUTES.iter().find_map(|key| self.device.attribute(key)).filter(|_| !self.is_vfio());
-        named.or_else(|| Some(list::instance_type(self.device.attribute("instanceType")?)?.gpus?.0.name))
+        let named = PRODUCT_ATTRIBUTES
+            .iter()
+            .find_map(|key| self.device.attribute(key))
+            .filter(|_| !self.is_vfio());
+        named.or_else(|| {
+            Some(list::instance_type(self.device.attribute("instanceType")?)?.gpus?.0.name)
+        })
     }
 
     fn is_vfio(&self) -> bool {
@@ -47,7 +53,10 @@ impl<'a> SliceDevice<'a> {
 
     /// The UUIDs and PCI addresses of its card.
     fn card_names(&self) -> Vec<&'a str> {
-        let keys = accelerator::driver(self.driver).rule().into_iter().flat_map(|rule| &rule.gpu_id_attributes);
+        let keys = accelerator::driver(self.driver)
+            .rule()
+            .into_iter()
+            .flat_map(|rule| &rule.gpu_id_attributes);
         keys.filter_map(|key| self.device.attribute(key)).collect()
     }
 
@@ -65,7 +74,8 @@ fn cards<'a>(evidence: &NodeEvidence<'a>) -> Vec<Vec<SliceDevice<'a>>> {
     let mut cards: Vec<Vec<SliceDevice>> = Vec::new();
     let mut places: BTreeMap<&str, usize> = BTreeMap::new();
     // Those with the most names first, since they join the ones that have only a UUID or only an address.
-    let mut devices: Vec<_> = evidence.devices.iter().map(|listed| (listed.card_names(), *listed)).collect();
+    let mut devices: Vec<_> =
+        evidence.devices.iter().map(|listed| (listed.card_names(), *listed)).collect();
     devices.sort_by_key(|(names, _)| std::cmp::Reverse(names.len()));
     for (mut names, listed) in devices {
         // Without an address, a device for passthrough cannot be told from the same card's other one.
@@ -94,7 +104,12 @@ fn part(supply: &GpuSupply, listed: &SliceDevice, siblings: &[SliceDevice]) -> O
         return supply.mig_offer(profile, false);
     }
     if let Some(part) = vendor::listed_partition(supply.model, listed.device) {
-        return Some(DeviceOffer { device_share: part.share, replicas: 1, profile: part.profile, explanation: part.explanation });
+        return Some(DeviceOffer {
+            device_share: part.share,
+            replicas: 1,
+            profile: part.profile,
+            explanation: part.explanation,
+        });
     }
     let functions = siblings.iter().filter(|sibling| sibling.is_virtual_function()).count() as u64;
     listed.is_virtual_function().then(|| GpuSupply::equal_part(supply.whole_gpu(), functions, None))
@@ -109,17 +124,24 @@ pub(super) fn describe(supply: &mut GpuSupply, evidence: &NodeEvidence) {
     }
     let each = supply.whole_gpu().scale(1, vendor::pci_devices_per_card(supply.model));
     for devices in cards {
-        let cuts: Option<Vec<_>> = devices.iter().map(|listed| part(supply, listed, &devices)).collect();
+        let cuts: Option<Vec<_>> =
+            devices.iter().map(|listed| part(supply, listed, &devices)).collect();
         // A card that is listed whole, or with more cuts than it holds, is cut on demand.
-        let fixed = cuts.filter(|cuts| cuts.iter().map(|cut| cut.device_share).sum::<Share>() <= each + Share::ROUNDING_SLACK);
+        let fixed = cuts.filter(|cuts| {
+            cuts.iter().map(|cut| cut.device_share).sum::<Share>() <= each + Share::ROUNDING_SLACK
+        });
         let offers = fixed.unwrap_or_else(|| vec![supply.whole_gpu_offer()]);
         let offered: Share = offers.iter().map(|offer| offer.device_share).sum();
-        offers.iter().for_each(|offer| supply.add_devices(offer, 1));
+        for offer in offers.iter() {
+            supply.add_devices(offer, 1);
+        }
         supply.allocatable = supply.allocatable + offered;
         supply.unpartitioned = (supply.unpartitioned + (each - offered)).min(supply.gpus);
     }
     // Cards that no slice lists are billed too.
-    let unlisted = (supply.gpus - supply.in_devices() - supply.unpartitioned - Share::ROUNDING_SLACK).whole_gpus();
+    let unlisted =
+        (supply.gpus - supply.in_devices() - supply.unpartitioned - Share::ROUNDING_SLACK)
+            .whole_gpus();
     if unlisted > 0 {
         supply.add_devices(&supply.whole_gpu_offer(), unlisted);
     }
@@ -127,9 +149,15 @@ pub(super) fn describe(supply: &mut GpuSupply, evidence: &NodeEvidence) {
 
 fn listed_offer(supply: &GpuSupply, evidence: &NodeEvidence, listed: &SliceDevice) -> DeviceOffer {
     if listed.is_whole_node() {
-        return DeviceOffer { device_share: supply.gpus, replicas: 1, profile: None, explanation: "all of the node's chips".into() };
+        return DeviceOffer {
+            device_share: supply.gpus,
+            replicas: 1,
+            profile: None,
+            explanation: "all of the node's chips".into(),
+        };
     }
-    let is_sibling = |other: &&SliceDevice| listed.is_virtual_function() && other.bus() == listed.bus();
+    let is_sibling =
+        |other: &&SliceDevice| listed.is_virtual_function() && other.bus() == listed.bus();
     let siblings: Vec<SliceDevice> = evidence.devices.iter().filter(is_sibling).copied().collect();
     part(supply, listed, &siblings).unwrap_or_else(|| supply.whole_gpu_offer())
 }
@@ -144,17 +172,27 @@ fn consumed_part(device: &DraDevice, whole: Share, allocated: &AllocatedDevice) 
 }
 
 /// What one allocated device is, and whether a slice lists it.
-pub fn claimed_grant(supply: &GpuSupply, evidence: &NodeEvidence, allocated: &AllocatedDevice) -> (GpuGrant, bool) {
+pub fn claimed_grant(
+    supply: &GpuSupply,
+    evidence: &NodeEvidence,
+    allocated: &AllocatedDevice,
+) -> (GpuGrant, bool) {
     let is_meant = |listed: &&SliceDevice| {
-        *listed.driver == allocated.driver && *listed.pool == allocated.pool && listed.device.name == allocated.device
+        *listed.driver == allocated.driver
+            && *listed.pool == allocated.pool
+            && listed.device.name == allocated.device
     };
     let listed = evidence.devices.iter().find(is_meant);
-    let by_name = || supply.mig_offer(&MigDeviceName::parse(&allocated.device)?.profile(supply.model)?, false);
+    let by_name = || {
+        supply.mig_offer(&MigDeviceName::parse(&allocated.device)?.profile(supply.model)?, false)
+    };
     let offer = match listed {
         Some(listed) => listed_offer(supply, evidence, listed),
         None => by_name().unwrap_or_else(|| supply.whole_gpu_offer()),
     };
-    let share = listed.and_then(|listed| consumed_part(listed.device, offer.device_share, allocated)).unwrap_or(offer.device_share);
+    let share = listed
+        .and_then(|listed| consumed_part(listed.device, offer.device_share, allocated))
+        .unwrap_or(offer.device_share);
     let of = if share < offer.device_share { "its consumed part of " } else { "" };
     let why = format!("A claim on {}, which is {of}{}", allocated.device, offer.explanation);
     (GpuGrant { share, profile: offer.profile, explanation: why }, listed.is_some())

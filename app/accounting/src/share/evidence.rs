@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::registry::DeviceRegistry;
-use super::{SliceDevice, AcceleratorSelection, labels, vendor};
-use crate::price::{NodeGpuModel, NodeDescription};
+use super::{AcceleratorSelection, SliceDevice, labels, vendor};
+use crate::price::{NodeDescription, NodeGpuModel};
 use slicebook_model::accelerator::{LabelMeaning, ResourceRule, ResourceUnit, nvidia};
-use slicebook_model::cluster::{PhysicalGpu, GpuInventory, Node, Resources};
+use slicebook_model::cluster::{GpuInventory, Node, PhysicalGpu, Resources};
 use slicebook_model::gpu::{self, AcceleratorModel, VgpuType};
 use slicebook_model::text::Text;
 use slicebook_model::units::Share;
@@ -39,16 +39,34 @@ pub fn whole_units(resources: &Resources, name: &str) -> u64 {
 
 impl<'a> NodeEvidence<'a> {
     /// Without an inventory.
-    pub fn new(node: &'a Node, selection: AcceleratorSelection, mut devices: Vec<SliceDevice<'a>>) -> Self {
+    pub fn new(
+        node: &'a Node,
+        selection: AcceleratorSelection,
+        mut devices: Vec<SliceDevice<'a>>,
+    ) -> Self {
         devices.retain(|listed| selection.counts_driver(listed.driver));
         let register = DeviceRegistry::of(&node.meta.annotations, selection.known_vendor());
-        Self { node, selection, devices, registry: register, inventory: None, is_exporter_inventory: false }
+        Self {
+            node,
+            selection,
+            devices,
+            registry: register,
+            inventory: None,
+            is_exporter_inventory: false,
+        }
     }
 
     /// For reading NVIDIA's labels, and nothing else.
     pub fn of_labels(node: &'a Node) -> Self {
         let selection = AcceleratorSelection::of_vendor(Some(nvidia::VENDOR));
-        Self { node, selection, devices: Vec::new(), registry: None, inventory: None, is_exporter_inventory: false }
+        Self {
+            node,
+            selection,
+            devices: Vec::new(),
+            registry: None,
+            inventory: None,
+            is_exporter_inventory: false,
+        }
     }
 
     /// The resources of one unit that it has any of.
@@ -72,7 +90,10 @@ impl<'a> NodeEvidence<'a> {
 
     /// A feature-discovery label, named without its prefix.
     pub fn nvidia_label(&self, key: &str) -> Option<&'a str> {
-        self.node.meta.label(&format!("{}{key}", nvidia::PREFIX)).filter(|_| self.selection.is_nvidia())
+        self.node
+            .meta
+            .label(&format!("{}{key}", nvidia::PREFIX))
+            .filter(|_| self.selection.is_nvidia())
     }
 
     pub fn nvidia_label_number(&self, key: &str) -> Option<u64> {
@@ -84,7 +105,9 @@ impl<'a> NodeEvidence<'a> {
     }
 
     pub fn has_feature_discovery(&self) -> bool {
-        ["gpu.product", "gpu.count", "gpu.memory", "gpu.replicas"].iter().any(|key| self.nvidia_label(key).is_some())
+        ["gpu.product", "gpu.count", "gpu.memory", "gpu.replicas"]
+            .iter()
+            .any(|key| self.nvidia_label(key).is_some())
     }
 
     /// The profile in a single-strategy node's product label, or `INVALID`.
@@ -100,18 +123,24 @@ impl<'a> NodeEvidence<'a> {
 
     /// As the driver shows them.
     pub fn inventory_gpus(&self) -> &'a [PhysicalGpu] {
-        self.inventory.filter(|_| self.selection.is_nvidia()).map_or(&[], |inventory| &inventory.gpus)
+        self.inventory
+            .filter(|_| self.selection.is_nvidia())
+            .map_or(&[], |inventory| &inventory.gpus)
     }
 
     /// The one profile of the driver's MIG devices, and how many of them a card has.
     pub fn inventory_mig_layout(&self) -> Option<(&'a str, u64)> {
-        let (profile, devices) = self.inventory.filter(|_| self.selection.is_nvidia())?.uniform_layout()?;
+        let (profile, devices) =
+            self.inventory.filter(|_| self.selection.is_nvidia())?.uniform_layout()?;
         Some((profile, devices.div_ceil(self.inventory_gpus().len() as u64)))
     }
 
     /// The one profile of the driver's MIG devices, if there are as many of them as `fits` wants.
     pub fn verified_profile(&self, fits: impl Fn(u64) -> bool) -> Option<&'a str> {
-        self.inventory?.uniform_layout().filter(|&(_, devices)| fits(devices)).map(|(profile, _)| profile)
+        self.inventory?
+            .uniform_layout()
+            .filter(|&(_, devices)| fits(devices))
+            .map(|(profile, _)| profile)
     }
 
     /// The type of its devices, if it is a virtual machine that was given parts of cards.
@@ -124,7 +153,8 @@ impl<'a> NodeEvidence<'a> {
 
     /// The memory of one card, by the node's labels.
     fn labelled_mib(&self) -> Option<u64> {
-        let discovered = self.nvidia_label_number("gpu.memory").filter(|_| self.product_profile().is_none());
+        let discovered =
+            self.nvidia_label_number("gpu.memory").filter(|_| self.product_profile().is_none());
         let mib = |value: &str| labels::positive(value.trim_end_matches("MiB"));
         discovered.or_else(|| self.label_values(LabelMeaning::Memory).into_iter().find_map(mib))
     }
@@ -135,7 +165,9 @@ impl<'a> NodeEvidence<'a> {
     }
 
     pub fn gpu_memory_mib(&self, model: Option<&AcceleratorModel>) -> Option<u64> {
-        self.labelled_mib().or(model.map(|model| model.memory_mib().into())).or(self.registered_mib())
+        self.labelled_mib()
+            .or(model.map(|model| model.memory_mib().into()))
+            .or(self.registered_mib())
     }
 
     /// For each source that lists single cards or names resources by product, the products that it shows.
@@ -151,7 +183,8 @@ impl<'a> NodeEvidence<'a> {
     }
 
     pub fn shows_several_models(&self) -> bool {
-        let model = |name| self.recognised(name).unwrap_or_else(|| NodeGpuModel::unknown(name)).name;
+        let model =
+            |name| self.recognised(name).unwrap_or_else(|| NodeGpuModel::unknown(name)).name;
         self.products().into_iter().any(|names| {
             let distinct: BTreeSet<&str> = names.into_iter().collect();
             distinct.into_iter().map(model).collect::<BTreeSet<_>>().len() > 1
@@ -159,8 +192,14 @@ impl<'a> NodeEvidence<'a> {
     }
 
     /// The model and the cards of its instance type, unless a price row has made something else its accelerator.
-    pub fn instance_type_gpus(&self, machine: &NodeDescription) -> Option<(&'static AcceleratorModel, Share)> {
-        machine.listed_instance_type()?.gpus.filter(|(model, _)| Some(model.vendor) == self.selection.known_vendor())
+    pub fn instance_type_gpus(
+        &self,
+        machine: &NodeDescription,
+    ) -> Option<(&'static AcceleratorModel, Share)> {
+        machine
+            .listed_instance_type()?
+            .gpus
+            .filter(|(model, _)| Some(model.vendor) == self.selection.known_vendor())
     }
 
     /// The first source that names exactly one known model, else the first name as it is written.
@@ -172,13 +211,22 @@ impl<'a> NodeEvidence<'a> {
         names.extend(self.label_values(LabelMeaning::CloudModel));
         names.retain(|name| !name.is_empty());
         let first = names.first()?;
-        Some(names.iter().find_map(|name| self.recognised(name)).unwrap_or_else(|| NodeGpuModel::unknown(first)))
+        Some(
+            names
+                .iter()
+                .find_map(|name| self.recognised(name))
+                .unwrap_or_else(|| NodeGpuModel::unknown(first)),
+        )
     }
 
     fn recognised(&self, name: &str) -> Option<NodeGpuModel> {
         if let Some(board) = VgpuType::named(name).and_then(|vgpu| vgpu.board) {
             let vgpu_type = Some(gpu::base_product_name(name).into());
-            return Some(NodeGpuModel { name: board.model_name.into(), known: board.model(), vgpu_type });
+            return Some(NodeGpuModel {
+                name: board.model_name.into(),
+                known: board.model(),
+                vgpu_type,
+            });
         }
         let mut models = gpu::matching_models(name);
         models.retain(|model| Some(model.vendor) == self.selection.known_vendor());

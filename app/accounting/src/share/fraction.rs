@@ -8,7 +8,7 @@ use super::demand::of_devices;
 use super::{GpuGrant, GpuSupply};
 use crate::note::DataProblem;
 use slicebook_model::accelerator::nvidia::MIG_PREFIX;
-use slicebook_model::cluster::{PodDemand, Labels, quantity_thousandths};
+use slicebook_model::cluster::{Labels, PodDemand, quantity_thousandths};
 use slicebook_model::units::Share;
 
 const FRACTION: &str = "gpu-fraction";
@@ -28,7 +28,8 @@ impl Annotations<'_> {
     fn number(&mut self, key: &str, most: u64) -> Option<Decimal> {
         let parsed = self.all.get(key)?.trim().parse::<Decimal>().ok();
         let valid = parsed.filter(|number| (Decimal::ZERO..=most.into()).contains(number));
-        self.problems.extend(valid.is_none().then(|| DataProblem::BadAnnotation { annotation: key.into() }));
+        self.problems
+            .extend(valid.is_none().then(|| DataProblem::BadAnnotation { annotation: key.into() }));
         valid.filter(|number| !number.is_zero())
     }
 
@@ -41,7 +42,9 @@ impl Annotations<'_> {
         let mut containers = BTreeMap::new();
         // In order of key, so that a request comes after its limit and replaces it.
         for (key, value) in self.all {
-            let Some((container, _)) = key.strip_prefix(CONTAINER_PREFIX).and_then(|rest| rest.rsplit_once('.')) else {
+            let Some((container, _)) =
+                key.strip_prefix(CONTAINER_PREFIX).and_then(|rest| rest.rsplit_once('.'))
+            else {
                 continue;
             };
             match quantity_thousandths(value.trim()) {
@@ -53,7 +56,11 @@ impl Annotations<'_> {
     }
 }
 
-pub fn grants(supply: &GpuSupply, demand: &PodDemand, problems: &mut Vec<DataProblem>) -> Vec<GpuGrant> {
+pub fn grants(
+    supply: &GpuSupply,
+    demand: &PodDemand,
+    problems: &mut Vec<DataProblem>,
+) -> Vec<GpuGrant> {
     let mut annotations = Annotations { all: &demand.annotations, problems };
     let mut of_mig = Vec::new();
     for key in demand.annotations.keys().filter(|key| key.starts_with(MIG_PREFIX)) {
@@ -69,11 +76,14 @@ pub fn grants(supply: &GpuSupply, demand: &PodDemand, problems: &mut Vec<DataPro
         return of_mig;
     }
     let (each, why) = match (container_mib.filter(|_| supply.gpu_memory_mib.is_some()), fraction) {
-        (None, Some(fraction)) => (supply.whole_gpu().times(fraction), format!("{FRACTION} {fraction}")),
+        (None, Some(fraction)) => {
+            (supply.whole_gpu().times(fraction), format!("{FRACTION} {fraction}"))
+        }
         _ => match (container_mib.or(pod_mib), supply.gpu_memory_mib) {
-            (Some(mib), Some(card)) => {
-                (supply.whole_gpu().scale(mib.min(card), card), format!("{MEMORY_MIB} {mib} of {card} MiB"))
-            }
+            (Some(mib), Some(card)) => (
+                supply.whole_gpu().scale(mib.min(card), card),
+                format!("{MEMORY_MIB} {mib} of {card} MiB"),
+            ),
             (Some(mib), None) => {
                 problems.push(DataProblem::UnknownCardMemory);
                 (supply.whole_gpu(), format!("{MEMORY_MIB} {mib} MiB of an unknown total"))
@@ -81,5 +91,9 @@ pub fn grants(supply: &GpuSupply, demand: &PodDemand, problems: &mut Vec<DataPro
             (None, _) => return Vec::new(),
         },
     };
-    vec![GpuGrant { share: each.scale(devices, 1), profile: None, explanation: format!("{devices} × {why}") }]
+    vec![GpuGrant {
+        share: each.scale(devices, 1),
+        profile: None,
+        explanation: format!("{devices} × {why}"),
+    }]
 }

@@ -50,7 +50,11 @@ struct Witness {
 
 impl Witness {
     fn count(self) -> GpuCount {
-        GpuCount { gpus: Share::from_gpus(self.cards), source: self.source, confidence: self.strength }
+        GpuCount {
+            gpus: Share::from_gpus(self.cards),
+            source: self.source,
+            confidence: self.strength,
+        }
     }
 }
 
@@ -60,14 +64,16 @@ fn witness(cards: u64, source: &'static str, strength: CountConfidence) -> Optio
 
 /// What the vendor's own labels count, and the label's key. A key with a `*` is one label for each model.
 pub(super) fn labelled(evidence: &NodeEvidence) -> Option<(u64, &'static str)> {
-    let (all, vendor) = (&evidence.node.meta.labels, evidence.selection.known_vendor()?);
+    let all = &evidence.node.meta.labels;
+    let vendor = evidence.selection.known_vendor()?;
     let by = |meaning, cards: fn(&str) -> Option<u64>| {
         labels::rules(meaning, Some(vendor)).find_map(|rule| {
             let counts = labels::of_rule(all, rule).filter_map(|(_, value)| cards(value));
             Some((counts.reduce(u64::saturating_add)?, rule.key))
         })
     };
-    let listed = |list: &str| Some(list.split_terminator('.').count() as u64).filter(|&cards| cards > 0);
+    let listed =
+        |list: &str| Some(list.split_terminator('.').count() as u64).filter(|&cards| cards > 0);
     by(LabelMeaning::Count, labels::positive).or_else(|| by(LabelMeaning::GpuList, listed))
 }
 
@@ -75,22 +81,33 @@ pub(super) fn labelled(evidence: &NodeEvidence) -> Option<(u64, &'static str)> {
 fn mig_devices_per_card(evidence: &NodeEvidence, machine: &NodeDescription) -> u64 {
     let profile = evidence.product_profile().or(evidence.partition());
     let by_profile = profile.and_then(|profile| MigShape::of(machine.known_model(), profile));
-    let may_be_single = !evidence.has_feature_discovery() || evidence.nvidia_label("mig.strategy") == Some("single");
-    let shown = evidence.inventory_mig_layout().filter(|_| may_be_single).map(|(_, devices)| devices);
+    let may_be_single = !evidence.has_feature_discovery()
+        || evidence.nvidia_label("mig.strategy") == Some("single");
+    let shown =
+        evidence.inventory_mig_layout().filter(|_| may_be_single).map(|(_, devices)| devices);
     by_profile.map(|shape| shape.max_per_gpu).or(shown).unwrap_or(1)
 }
 
 fn by_label(evidence: &NodeEvidence, machine: &NodeDescription) -> Option<Witness> {
     let (devices, key) = labelled(evidence)?;
-    let per_card = mig_devices_per_card(evidence, machine) * vendor::pci_devices_per_card(machine.known_model());
-    let source = if key.starts_with(nvidia::GPU) { "its nvidia.com/gpu.count label" } else { "its vendor's label" };
+    let per_card = mig_devices_per_card(evidence, machine)
+        * vendor::pci_devices_per_card(machine.known_model());
+    let source = if key.starts_with(nvidia::GPU) {
+        "its nvidia.com/gpu.count label"
+    } else {
+        "its vendor's label"
+    };
     witness(devices.div_ceil(per_card), source, CountConfidence::Firm)
 }
 
 /// The cards that so much of `nvidia.com/gpu` would be, if none of it were an unlabelled replica.
 fn of_plugin(evidence: &NodeEvidence, machine: &NodeDescription, amounts: &Resources) -> u64 {
     let per_card = mig_devices_per_card(evidence, machine) * evidence.gke_clients();
-    if evidence.selection.is_nvidia() { whole_units(amounts, nvidia::GPU).div_ceil(per_card) } else { 0 }
+    if evidence.selection.is_nvidia() {
+        whole_units(amounts, nvidia::GPU).div_ceil(per_card)
+    } else {
+        0
+    }
 }
 
 fn by_capacity(evidence: &NodeEvidence, machine: &NodeDescription) -> Option<Witness> {
@@ -107,7 +124,11 @@ fn by_capacity(evidence: &NodeEvidence, machine: &NodeDescription) -> Option<Wit
     }
     // A resource that has been withdrawn keeps its capacity for a while, though its cards have another name now.
     let is_withdrawn = of_plugin(evidence, machine, &evidence.node.allocatable) == 0;
-    witness(if is_withdrawn { plain.max(others) } else { plain + others }, "its capacity", CountConfidence::Capacity)
+    witness(
+        if is_withdrawn { plain.max(others) } else { plain + others },
+        "its capacity",
+        CountConfidence::Capacity,
+    )
 }
 
 /// Feature discovery counts only one of several models. Any other excess of capacity is replicas, or stale.
@@ -123,9 +144,17 @@ fn hides_other_models(evidence: &NodeEvidence, labelled: u64, capacity: u64) -> 
 
 impl GpuCountEstimate {
     /// `stated` is the user's own `gpus`, which settles any doubt.
-    pub fn of(evidence: &NodeEvidence, machine: &NodeDescription, stated: Option<Share>) -> GpuCountEstimate {
+    pub fn of(
+        evidence: &NodeEvidence,
+        machine: &NodeDescription,
+        stated: Option<Share>,
+    ) -> GpuCountEstimate {
         if let Some(cards) = stated {
-            let count = GpuCount { gpus: cards, source: "your price row", confidence: CountConfidence::Firm };
+            let count = GpuCount {
+                gpus: cards,
+                source: "your price row",
+                confidence: CountConfidence::Firm,
+            };
             return GpuCountEstimate { count: Some(count), problems: Vec::new() };
         }
         let listed = evidence.instance_type_gpus(machine).map(|(_, cards)| cards);
@@ -154,10 +183,13 @@ struct Witnesses {
 impl Witnesses {
     fn of(evidence: &NodeEvidence, machine: &NodeDescription, of_instance_type: u64) -> Witnesses {
         let model = machine.known_model();
-        let of_cloud = evidence.label_values(LabelMeaning::CloudCount).into_iter().find_map(labels::positive);
+        let of_cloud =
+            evidence.label_values(LabelMeaning::CloudCount).into_iter().find_map(labels::positive);
         let shown = evidence.inventory_gpus().len() as u64;
-        let (of_driver, of_exporter) = if evidence.is_exporter_inventory { (0, shown) } else { (shown, 0) };
-        let registered = evidence.registry.as_ref().map_or(0, |register| register.gpus.len() as u64);
+        let (of_driver, of_exporter) =
+            if evidence.is_exporter_inventory { (0, shown) } else { (shown, 0) };
+        let registered =
+            evidence.registry.as_ref().map_or(0, |register| register.gpus.len() as u64);
         let exact = [
             witness(of_instance_type, "its instance type", CountConfidence::Firm),
             witness(of_cloud.unwrap_or(0), "the cloud's label", CountConfidence::Firm),
@@ -165,13 +197,21 @@ impl Witnesses {
         ];
         let lists = [
             witness(of_exporter, "dcgm-exporter", CountConfidence::Exported),
-            witness(dra::card_count(evidence, model), "its ResourceSlices", CountConfidence::LowerBound),
+            witness(
+                dra::card_count(evidence, model),
+                "its ResourceSlices",
+                CountConfidence::LowerBound,
+            ),
             witness(registered, "its scheduler's register", CountConfidence::LowerBound),
         ];
         Witnesses {
             exact: exact.into_iter().flatten().collect(),
             lists: lists.into_iter().flatten().collect(),
-            amounts: witness(resources::cards_of_amounts(evidence, model), "its capacity", CountConfidence::LowerBound),
+            amounts: witness(
+                resources::cards_of_amounts(evidence, model),
+                "its capacity",
+                CountConfidence::LowerBound,
+            ),
             label: by_label(evidence, machine),
             capacity: by_capacity(evidence, machine),
         }
@@ -212,8 +252,14 @@ impl Witnesses {
         Some(Witness { strength: bound.strength.max(capacity.strength), ..bound })
     }
 
-    fn doubts(&self, chosen: Witness, evidence: &NodeEvidence, machine: &NodeDescription) -> Vec<DataProblem> {
-        let has_several_models = evidence.shows_several_models() || self.has_unlabelled_cards(evidence);
+    fn doubts(
+        &self,
+        chosen: Witness,
+        evidence: &NodeEvidence,
+        machine: &NodeDescription,
+    ) -> Vec<DataProblem> {
+        let has_several_models =
+            evidence.shows_several_models() || self.has_unlabelled_cards(evidence);
         // The labels of MIG devices tell only the fewest cards that can hold them.
         let may_count_fewer = has_several_models || mig_devices_per_card(evidence, machine) > 1;
         let label = self.label.filter(|label| label.cards > chosen.cards || !may_count_fewer);
@@ -223,15 +269,20 @@ impl Witnesses {
 
         let mut problems = Vec::new();
         problems.extend(
-            others.find(|other| other.cards != chosen.cards).map(|other| chosen.count().disagreement(other.count())),
+            others
+                .find(|other| other.cards != chosen.cards)
+                .map(|other| chosen.count().disagreement(other.count())),
         );
         problems.extend(has_several_models.then_some(DataProblem::SeveralModels));
         if self.exact.is_empty() && self.largest_bound().is_none() {
-            problems.extend((chosen.cards > PLAUSIBLE_CARDS_MAX).then_some(DataProblem::ImplausibleCards));
+            problems.extend(
+                (chosen.cards > PLAUSIBLE_CARDS_MAX).then_some(DataProblem::ImplausibleCards),
+            );
             let doubtful = resources::doubtful_cards(evidence, machine.known_model());
             let source = "its capacity with the resources of which nothing is allocatable";
             let with_those = Witness { cards: chosen.cards + doubtful, source, ..chosen };
-            problems.extend((doubtful > 0).then(|| chosen.count().disagreement(with_those.count())));
+            problems
+                .extend((doubtful > 0).then(|| chosen.count().disagreement(with_those.count())));
         }
         problems
     }

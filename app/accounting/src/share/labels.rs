@@ -6,7 +6,10 @@ use slicebook_model::accelerator::{self, LabelMeaning, LabelRule};
 use slicebook_model::cluster::Labels;
 
 /// The keys and values that fit one rule.
-pub fn of_rule<'a>(labels: &'a Labels, rule: &'static LabelRule) -> impl Iterator<Item = (&'a str, &'a str)> {
+pub fn of_rule<'a>(
+    labels: &'a Labels,
+    rule: &'static LabelRule,
+) -> impl Iterator<Item = (&'a str, &'a str)> {
     let start = rule.key.split_once('*').map_or(rule.key, |(start, _)| start);
     labels
         .range::<str, _>((Bound::Included(start), Bound::Unbounded))
@@ -16,7 +19,10 @@ pub fn of_rule<'a>(labels: &'a Labels, rule: &'static LabelRule) -> impl Iterato
 }
 
 /// The rules that apply to one vendor's nodes, the strongest first.
-pub fn rules(meaning: LabelMeaning, vendor: Option<&str>) -> impl Iterator<Item = &'static LabelRule> {
+pub fn rules(
+    meaning: LabelMeaning,
+    vendor: Option<&str>,
+) -> impl Iterator<Item = &'static LabelRule> {
     accelerator::labels(meaning).filter(move |rule| rule.vendor.is_none() || rule.vendor == vendor)
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::evidence::whole_units;
 use super::supply::DeviceOffer;
-use super::{NodeEvidence, GpuSupply, plugin};
+use super::{GpuSupply, NodeEvidence, plugin};
 use crate::note::DataProblem;
 use slicebook_model::accelerator::nvidia::{GPU, MIG_PREFIX, SHARED_SUFFIX};
 use slicebook_model::cluster::Node;
@@ -29,13 +29,18 @@ fn labelled_profiles(node: &Node) -> impl Iterator<Item = &str> {
 
 /// The units of a profile that the scheduler can hand out, under either name.
 fn offered(node: &Node, profile: &str) -> u64 {
-    ["", SHARED_SUFFIX].iter().map(|ending| whole_units(&node.allocatable, &format!("{MIG_PREFIX}{profile}{ending}"))).sum()
+    ["", SHARED_SUFFIX]
+        .iter()
+        .map(|ending| whole_units(&node.allocatable, &format!("{MIG_PREFIX}{profile}{ending}")))
+        .sum()
 }
 
 /// The profile under which a node's labels count a resource's devices. Feature discovery and the plugin may round its
 /// memory differently, and a plugin may offer compute instances under their GPU instance's name.
 pub fn labelled_profile<'a>(node: &'a Node, profile: &'a str) -> &'a str {
-    if offered(node, profile) == 0 || node.meta.label(&format!("{MIG_PREFIX}{profile}.count")).is_some() {
+    if offered(node, profile) == 0
+        || node.meta.label(&format!("{MIG_PREFIX}{profile}.count")).is_some()
+    {
         return profile;
     }
     let is_meant = |labelled: &&str| {
@@ -47,19 +52,30 @@ pub fn labelled_profile<'a>(node: &'a Node, profile: &'a str) -> &'a str {
 
 /// Counts come from labels, else from allocatable: capacity goes stale after a repartition.
 /// `cards` is how many the node has, if that is settled.
-pub(super) fn layout<'a>(evidence: &NodeEvidence<'a>, model: Option<&AcceleratorModel>, cards: Option<u64>) -> Vec<Cut<'a>> {
+pub(super) fn layout<'a>(
+    evidence: &NodeEvidence<'a>,
+    model: Option<&AcceleratorModel>,
+    cards: Option<u64>,
+) -> Vec<Cut<'a>> {
     let node = evidence.node;
     if !evidence.selection.is_nvidia() {
         return Vec::new();
     }
-    let resources =
-        node.allocatable.keys().filter_map(|name| Some(name.strip_prefix(MIG_PREFIX)?.trim_end_matches(SHARED_SUFFIX)));
-    let mut profiles: BTreeSet<(&str, &str)> = resources.map(|offered| (labelled_profile(node, offered), offered)).collect();
+    let resources = node
+        .allocatable
+        .keys()
+        .filter_map(|name| Some(name.strip_prefix(MIG_PREFIX)?.trim_end_matches(SHARED_SUFFIX)));
+    let mut profiles: BTreeSet<(&str, &str)> =
+        resources.map(|offered| (labelled_profile(node, offered), offered)).collect();
     // A resource that is spelt as a label which another one has taken is a leftover.
-    let respelt: Vec<&str> = profiles.iter().filter(|(label, offered)| label != offered).map(|pair| pair.0).collect();
+    let respelt: Vec<&str> =
+        profiles.iter().filter(|(label, offered)| label != offered).map(|pair| pair.0).collect();
     profiles.extend(labelled_profiles(node).map(|labelled| (labelled, labelled)));
     profiles.retain(|(_, offered)| !respelt.contains(offered));
-    profiles.into_iter().filter_map(|(labelled, offered)| cut(evidence, model, cards, labelled, offered)).collect()
+    profiles
+        .into_iter()
+        .filter_map(|(labelled, offered)| cut(evidence, model, cards, labelled, offered))
+        .collect()
 }
 
 fn cut<'a>(
@@ -72,9 +88,13 @@ fn cut<'a>(
     let node = evidence.node;
     let shape = MigShape::of(model, profile)?;
     let resource = format!("{MIG_PREFIX}{offered_as}");
-    let labelled_count = node.meta.label(&format!("{MIG_PREFIX}{profile}.count")).and_then(|count| count.parse().ok());
+    let labelled_count = node
+        .meta
+        .label(&format!("{MIG_PREFIX}{profile}.count"))
+        .and_then(|count| count.parse().ok());
     let labelled_replicas = evidence.label_number(&format!("{MIG_PREFIX}{profile}.replicas"));
-    let shows_all_cards = !evidence.is_exporter_inventory || cards == Some(evidence.inventory_gpus().len() as u64);
+    let shows_all_cards =
+        !evidence.is_exporter_inventory || cards == Some(evidence.inventory_gpus().len() as u64);
     let counted = counted_replicas(evidence, profile).filter(|_| shows_all_cards);
     let stated = labelled_replicas.or(counted).unwrap_or(1);
 
@@ -82,32 +102,51 @@ fn cut<'a>(
     let plain = whole_units(&node.allocatable, &resource);
     // More units than the labels count are new instances if they fit the cards, since that label lags too.
     let may_be_instances = |replicas: u64| {
-        renamed == 0 && replicas > stated && cards.is_none_or(|cards| plain <= cards * shape.max_per_gpu * stated)
+        renamed == 0
+            && replicas > stated
+            && cards.is_none_or(|cards| plain <= cards * shape.max_per_gpu * stated)
     };
-    let advertised = labelled_count.and_then(|devices| plugin::advertised_replicas(node, &resource, devices, stated));
+    let advertised = labelled_count
+        .and_then(|devices| plugin::advertised_replicas(node, &resource, devices, stated));
     let replicas = advertised.filter(|&replicas| !may_be_instances(replicas)).unwrap_or(stated);
-    let allocatable = if renamed == 0 { plain.div_ceil(replicas) } else { renamed.div_ceil(replicas) + plain };
+    let allocatable =
+        if renamed == 0 { plain.div_ceil(replicas) } else { renamed.div_ceil(replicas) + plain };
     let count = labelled_count.unwrap_or(allocatable);
-    (count > 0).then_some(Cut { profile, resource, shape, count, replicas, has_stale_replicas: replicas != stated })
+    (count > 0).then_some(Cut {
+        profile,
+        resource,
+        shape,
+        count,
+        replicas,
+        has_stale_replicas: replicas != stated,
+    })
 }
 
 /// Without labels, how many times the node offers each instance that its driver shows.
 fn counted_replicas(evidence: &NodeEvidence, profile: &str) -> Option<u64> {
     let inventory = evidence.inventory.filter(|_| !evidence.has_feature_discovery())?;
-    let shown = || inventory.instances().filter_map(|instance| Some(instance.profile.as_ref()?.replace('+', ".")));
+    let shown = || {
+        inventory
+            .instances()
+            .filter_map(|instance| Some(instance.profile.as_ref()?.replace('+', ".")))
+    };
     let instances = shown().filter(|name| name == profile).count() as u64;
-    let units =
-        ["", SHARED_SUFFIX].map(|end| whole_units(&evidence.node.allocatable, &format!("{MIG_PREFIX}{profile}{end}")));
+    let units = ["", SHARED_SUFFIX]
+        .map(|end| whole_units(&evidence.node.allocatable, &format!("{MIG_PREFIX}{profile}{end}")));
     let units = units.into_iter().max()?;
     // An inventory from before a repartition would make the new devices look like replicas.
     let is_current = shown().all(|name| offered(evidence.node, &name) > 0);
-    units.checked_div(instances).filter(|&replicas| is_current && replicas > 1 && replicas * instances == units)
+    units
+        .checked_div(instances)
+        .filter(|&replicas| is_current && replicas > 1 && replicas * instances == units)
 }
 
 /// The cards' worth of compute and of memory that so many of each shape use. Memory is zero if any of it is unknown.
 fn usage(layout: impl Iterator<Item = (MigShape, u64)> + Clone) -> (Share, Share) {
-    let used = |count: u64, (slices, of): (u64, u64)| Share::ONE.scale(slices.saturating_mul(count), of);
-    let memory: Option<Share> = layout.clone().map(|(shape, count)| Some(used(count, shape.memory?))).sum();
+    let used =
+        |count: u64, (slices, of): (u64, u64)| Share::ONE.scale(slices.saturating_mul(count), of);
+    let memory: Option<Share> =
+        layout.clone().map(|(shape, count)| Some(used(count, shape.memory?))).sum();
     (layout.map(|(shape, count)| used(count, shape.compute)).sum(), memory.unwrap_or_default())
 }
 
@@ -128,7 +167,10 @@ pub fn is_memory_bound(layout: impl Iterator<Item = (MigShape, u64)> + Clone) ->
 
 /// The slices by which a MIG device is charged, those of the card, and their kind.
 pub fn charged_slices(shape: MigShape, by_memory: bool) -> ((u64, u64), &'static str) {
-    shape.memory.filter(|_| by_memory).map_or((shape.compute, "compute"), |memory| (memory, "memory"))
+    shape
+        .memory
+        .filter(|_| by_memory)
+        .map_or((shape.compute, "compute"), |memory| (memory, "memory"))
 }
 
 /// The fewest cards that can hold a mixed node's MIG devices.
@@ -141,19 +183,30 @@ impl GpuSupply {
     pub fn mig_offer(&self, profile: &str, by_memory: bool) -> Option<DeviceOffer> {
         let shape = MigShape::of(self.model, profile)?;
         let ((slices, of), kind) = charged_slices(shape, by_memory);
-        let name = self.model.and_then(|model| model.nearest_profile(profile)).map_or(profile, |known| known.name);
+        let name = self
+            .model
+            .and_then(|model| model.nearest_profile(profile))
+            .map_or(profile, |known| known.name);
         let is_compute_instance = profile.contains("c.");
-        let why = match by_memory && is_compute_instance {
-            true => format!("{} of the card's memory", Share::ONE.scale(slices, of)),
-            false => format!("{slices} of the card's {of} {kind} slices"),
+        let why = if by_memory && is_compute_instance {
+            format!("{} of the card's memory", Share::ONE.scale(slices, of))
+        } else {
+            format!("{slices} of the card's {of} {kind} slices")
         };
-        Some(DeviceOffer { device_share: self.whole_gpu().scale(slices, of), replicas: 1, profile: Some(Text::from(name)), explanation: why })
+        Some(DeviceOffer {
+            device_share: self.whole_gpu().scale(slices, of),
+            replicas: 1,
+            profile: Some(Text::from(name)),
+            explanation: why,
+        })
     }
 
     pub(super) fn add_mixed(&mut self, evidence: &NodeEvidence, layout: &[Cut]) {
         self.mode = "MIG mixed".into();
         for cut in layout {
-            let Some(offer) = self.mig_offer(cut.profile, is_memory_bound(shapes(layout))) else { continue };
+            let Some(offer) = self.mig_offer(cut.profile, is_memory_bound(shapes(layout))) else {
+                continue;
+            };
             self.add_devices(&offer, cut.count);
             self.add_offer(evidence, &cut.resource, offer, cut.replicas);
             self.problems.extend(cut.has_stale_replicas.then_some(DataProblem::StaleReplicas));
@@ -161,16 +214,19 @@ impl GpuSupply {
         let labelled = evidence.nvidia_label_number("gpu.replicas");
         let uncut = self.whole_gpu_count().saturating_sub(fewest_cards(layout));
         let stated = labelled.unwrap_or(1);
-        let advertised = plugin::advertised_replicas(evidence.node, GPU, uncut, stated).filter(|&own| own > stated);
+        let advertised = plugin::advertised_replicas(evidence.node, GPU, uncut, stated)
+            .filter(|&own| own > stated);
         // A capacity from before the cards were cut is stale too, but then none of it is allocatable.
-        let replicas = advertised.filter(|_| plugin::units(&evidence.node.allocatable, GPU, stated) > uncut * stated);
+        let replicas = advertised
+            .filter(|_| plugin::units(&evidence.node.allocatable, GPU, stated) > uncut * stated);
         self.problems.extend(replicas.is_some().then_some(DataProblem::StaleReplicas));
         let replicas = replicas.unwrap_or(stated);
-        let whole_cards = match plugin::units(&evidence.node.capacity, GPU, replicas).div_ceil(replicas) {
-            // The labels say that some cards are whole, so a capacity of zero is a stopped plugin.
-            0 if labelled.is_some() && self.allocatable == Share::ZERO => uncut,
-            advertised => advertised.min(uncut),
-        };
+        let whole_cards =
+            match plugin::units(&evidence.node.capacity, GPU, replicas).div_ceil(replicas) {
+                // The labels say that some cards are whole, so a capacity of zero is a stopped plugin.
+                0 if labelled.is_some() && self.allocatable == Share::ZERO => uncut,
+                advertised => advertised.min(uncut),
+            };
         if whole_cards > 0 {
             self.add_devices(&self.whole_gpu_offer(), whole_cards);
             self.add_offer(evidence, GPU, self.whole_gpu_offer(), replicas);

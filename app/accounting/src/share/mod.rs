@@ -1,10 +1,10 @@
 //! Whose accelerators a node has, how many cards those are, and what part of one each request is.
 
-mod gpu_count;
 mod demand;
 mod dra;
 mod evidence;
 mod fraction;
+mod gpu_count;
 mod labels;
 mod mig;
 mod plugin;
@@ -15,13 +15,13 @@ mod slots;
 mod supply;
 mod vendor;
 
-pub use gpu_count::{GpuCount, CountConfidence, GpuCountEstimate};
 pub use demand::{GpuGrant, grants};
 pub use dra::{SliceDevice, claimed_grant};
 pub use evidence::{NodeEvidence, whole_units};
-pub use mig::{charged_slices, partitioned_gpus, is_memory_bound, labelled_profile};
+pub use gpu_count::{CountConfidence, GpuCount, GpuCountEstimate};
+pub use mig::{charged_slices, is_memory_bound, labelled_profile, partitioned_gpus};
 pub use plugin::equal_share;
-pub use selection::{DeclaredAccelerator, AcceleratorSelection, vendor_of_node, vendor_of_pod};
+pub use selection::{AcceleratorSelection, DeclaredAccelerator, vendor_of_node, vendor_of_pod};
 pub use supply::GpuSupply;
 
 /// The labels that are read here, beyond those of the table and of NVIDIA's feature discovery.

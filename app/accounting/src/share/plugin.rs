@@ -2,7 +2,7 @@
 
 use super::evidence::whole_units;
 use super::supply::DeviceOffer;
-use super::{NodeEvidence, GpuSupply};
+use super::{GpuSupply, NodeEvidence};
 use crate::note::DataProblem;
 use slicebook_model::accelerator::nvidia::{GPU, PREFIX, SHARED_SUFFIX, short_name};
 use slicebook_model::cluster::{Node, Resources};
@@ -28,9 +28,17 @@ pub(super) fn units(amounts: &Resources, resource: &str, replicas: u64) -> u64 {
 
 /// The replicas of each of so many devices, where the plugin advertises another number than the label's `stated`.
 /// Capacity goes stale after a change and allocatable falls with health, so either may be the one that agrees with it.
-pub(super) fn advertised_replicas(node: &Node, resource: &str, devices: u64, stated: u64) -> Option<u64> {
+pub(super) fn advertised_replicas(
+    node: &Node,
+    resource: &str,
+    devices: u64,
+    stated: u64,
+) -> Option<u64> {
     let expected = devices.saturating_mul(stated);
-    if [&node.capacity, &node.allocatable].iter().any(|amounts| units(amounts, resource, stated) == expected) {
+    if [&node.capacity, &node.allocatable]
+        .iter()
+        .any(|amounts| units(amounts, resource, stated) == expected)
+    {
         return None;
     }
     let renamed = format!("{resource}{SHARED_SUFFIX}");
@@ -42,7 +50,9 @@ pub(super) fn advertised_replicas(node: &Node, resource: &str, devices: u64, sta
     if sharing > 2 && shared.saturating_add(stated) == sharing.saturating_mul(stated) {
         return None;
     }
-    (shared > 0 && shared.is_multiple_of(sharing)).then(|| shared / sharing).filter(|&replicas| replicas != stated)
+    (shared > 0 && shared.is_multiple_of(sharing))
+        .then(|| shared / sharing)
+        .filter(|&replicas| replicas != stated)
 }
 
 impl NodeEvidence<'_> {
@@ -53,20 +63,30 @@ impl NodeEvidence<'_> {
 
 impl GpuSupply {
     /// Offers a resource under its plain name, and under `.shared` where the plugin renames replicas.
-    pub(super) fn add_offer(&mut self, evidence: &NodeEvidence, resource: &str, offer: DeviceOffer, replicas: u64) {
+    pub(super) fn add_offer(
+        &mut self,
+        evidence: &NodeEvidence,
+        resource: &str,
+        offer: DeviceOffer,
+        replicas: u64,
+    ) {
         let renamed = format!("{resource}{SHARED_SUFFIX}");
         let mut shared = DeviceOffer { replicas, ..offer.clone() };
         if replicas > 1 {
             let label = format!("{}.sharing-strategy", short_name(resource));
-            let strategy = if evidence.nvidia_label(&label) == Some("mps") { "MPS" } else { "time-slicing" };
-            shared.explanation = format!("one of {replicas} {strategy} replicas of {}", offer.explanation);
+            let strategy =
+                if evidence.nvidia_label(&label) == Some("mps") { "MPS" } else { "time-slicing" };
+            shared.explanation =
+                format!("one of {replicas} {strategy} replicas of {}", offer.explanation);
             if !self.mode.contains(strategy) {
                 self.mode = format!("{}, {strategy} ×{replicas}", self.mode);
             }
         }
-        let plain = if whole_units(&evidence.node.capacity, &renamed) > 0 { offer } else { shared.clone() };
+        let plain =
+            if whole_units(&evidence.node.capacity, &renamed) > 0 { offer } else { shared.clone() };
         for (name, offer) in [(resource, plain), (&renamed, shared)] {
-            self.allocatable = self.allocatable + offer.unit_share().scale(whole_units(&evidence.node.allocatable, name), 1);
+            self.allocatable = self.allocatable
+                + offer.unit_share().scale(whole_units(&evidence.node.allocatable, name), 1);
             self.offers.insert(name.into(), offer);
         }
     }
@@ -86,12 +106,14 @@ impl GpuSupply {
 
     /// Its devices share its cards equally.
     fn add_undiscovered(&mut self, evidence: &NodeEvidence) {
-        let (partition, clients) = (evidence.partition(), evidence.gke_clients());
+        let partition = evidence.partition();
+        let clients = evidence.gke_clients();
         let mut devices = units(&evidence.node.capacity, GPU, 1);
         if partition.is_some() || clients > 1 {
             // GKE's labels say what a device is even while the plugin advertises none.
             let shape = partition.and_then(|profile| MigShape::of(self.model, profile));
-            devices = devices.max(self.whole_gpu_count() * shape.map_or(1, |shape| shape.max_per_gpu) * clients);
+            devices = devices
+                .max(self.whole_gpu_count() * shape.map_or(1, |shape| shape.max_per_gpu) * clients);
         }
         if devices > self.whole_gpu_count() {
             let verified = evidence.verified_profile(|instances| devices.is_multiple_of(instances));
@@ -130,8 +152,13 @@ impl GpuSupply {
             self.mode = "MIG single".into();
             match doubts.iter().find(|(_, sound)| !sound && verified.is_none()) {
                 Some((label, _)) => {
-                    self.problems.push(DataProblem::UnverifiedMig { label: format!("{PREFIX}{label}").into() });
-                    offer.explanation = format!("counted as {}, since the label {label} is missing or invalid", offer.explanation);
+                    self.problems.push(DataProblem::UnverifiedMig {
+                        label: format!("{PREFIX}{label}").into(),
+                    });
+                    offer.explanation = format!(
+                        "counted as {}, since the label {label} is missing or invalid",
+                        offer.explanation
+                    );
                 }
                 None if is_cut => offer = GpuSupply::equal_part(self.gpus, devices, profile),
                 None => {}
@@ -150,7 +177,13 @@ impl GpuSupply {
         if is_uneven {
             offer = GpuSupply::equal_part(self.gpus, offered, profile);
         }
-        self.problems.extend((replicas.is_some() || is_uneven).then_some(DataProblem::StaleReplicas));
-        self.add_offer(evidence, GPU, offer, if is_uneven { 1 } else { replicas.unwrap_or(stated) });
+        self.problems
+            .extend((replicas.is_some() || is_uneven).then_some(DataProblem::StaleReplicas));
+        self.add_offer(
+            evidence,
+            GPU,
+            offer,
+            if is_uneven { 1 } else { replicas.unwrap_or(stated) },
+        );
     }
 }

@@ -70,9 +70,10 @@ impl DeviceRegistry {
                 return None;
             }
             // HAMi writes JSON since 2.8.
-            let cards: Vec<RegisteredGpu> = match text.trim_start().starts_with('[') {
-                true => serde_json::from_str(text).ok()?,
-                false => text.split(':').filter_map(RegisteredGpu::parse).collect(),
+            let cards: Vec<RegisteredGpu> = if text.trim_start().starts_with('[') {
+                serde_json::from_str(text).ok()?
+            } else {
+                text.split(':').filter_map(RegisteredGpu::parse).collect()
             };
             (!cards.is_empty()).then_some(DeviceRegistry { scheme: rule.scheme, gpus: cards })
         })
@@ -85,14 +86,26 @@ impl DeviceRegistry {
 
 /// From `card,vendor,memory,cores`. In MIG mode the card is followed by its instance's place, as in `GPU-…[1-0]`.
 fn slot(entry: &str) -> Option<Slot<'_>> {
-    let [card, _, memory, cores, ..] = entry.split(',').collect::<Vec<_>>()[..] else { return None };
-    Some(Slot { card: card.split('[').next()?, memory: memory.parse().ok()?, cores: cores.parse().ok()? })
+    let [card, _, memory, cores, ..] = entry.split(',').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some(Slot {
+        card: card.split('[').next()?,
+        memory: memory.parse().ok()?,
+        cores: cores.parse().ok()?,
+    })
 }
 
 /// Each container's slots, as the scheduler noted them on the pod. Empty if it did not.
 pub fn allocation(annotations: &Labels) -> Vec<Vec<Slot<'_>>> {
-    let is_allocation =
-        |key: &str| accelerator::annotation(key).is_some_and(|rule| rule.meaning == AnnotationMeaning::Allocation);
-    let Some((_, text)) = annotations.iter().rfind(|(key, _)| is_allocation(key)) else { return Vec::new() };
-    text.split_terminator(';').map(|container| container.split(':').filter_map(slot).collect()).collect()
+    let is_allocation = |key: &str| {
+        accelerator::annotation(key)
+            .is_some_and(|rule| rule.meaning == AnnotationMeaning::Allocation)
+    };
+    let Some((_, text)) = annotations.iter().rfind(|(key, _)| is_allocation(key)) else {
+        return Vec::new();
+    };
+    text.split_terminator(';')
+        .map(|container| container.split(':').filter_map(slot).collect())
+        .collect()
 }

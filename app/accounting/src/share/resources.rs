@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::evidence::{AdvertisedResource, whole_units};
 use super::supply::DeviceOffer;
-use super::{NodeEvidence, GpuSupply, vendor};
+use super::{GpuSupply, NodeEvidence, vendor};
 use slicebook_model::accelerator::{ResourceUnit, nvidia};
 use slicebook_model::gpu::AcceleratorModel;
 use slicebook_model::units::Share;
@@ -23,12 +23,17 @@ impl DivisibleResource {
 
     /// In whole units.
     pub fn units_per_gpu(self, card: Share) -> u64 {
-        (u128::from(self.capacity) * u128::from(card.0) / u128::from(self.gpus.0.max(1)) / 1000) as u64
+        (u128::from(self.capacity) * u128::from(card.0) / u128::from(self.gpus.0.max(1)) / 1000)
+            as u64
     }
 }
 
 /// The cards that some devices would be, if none were a replica.
-fn cards_of(evidence: &NodeEvidence, model: Option<&AcceleratorModel>, resources: &[AdvertisedResource]) -> u64 {
+fn cards_of(
+    evidence: &NodeEvidence,
+    model: Option<&AcceleratorModel>,
+    resources: &[AdvertisedResource],
+) -> u64 {
     let cards = |resource: &AdvertisedResource| {
         let partition = vendor::partition(evidence, model, resource.name);
         partition.map_or(Share::ONE, |partition| partition.share).scale(resource.capacity, 1000)
@@ -46,12 +51,17 @@ struct Devices<'a> {
 impl<'a> Devices<'a> {
     fn of(evidence: &NodeEvidence<'a>, model: Option<&AcceleratorModel>) -> Devices<'a> {
         let all = evidence.advertised(ResourceUnit::Device);
-        let (live, withdrawn): (Vec<_>, Vec<_>) = all.iter().partition(|resource| resource.allocatable > 0);
-        let live_cards = cards_of(evidence, model, &live) + whole_units(&evidence.node.allocatable, nvidia::GPU);
+        let (live, withdrawn): (Vec<_>, Vec<_>) =
+            all.iter().partition(|resource| resource.allocatable > 0);
+        let live_cards =
+            cards_of(evidence, model, &live) + whole_units(&evidence.node.allocatable, nvidia::GPU);
         match cards_of(evidence, model, &withdrawn) {
             // An earlier layout cannot have had more cards.
             cards if cards > live_cards => Devices { standing: all, doubtful_cards: 0 },
-            cards => Devices { standing: live, doubtful_cards: if cards == live_cards { 0 } else { cards } },
+            cards => Devices {
+                standing: live,
+                doubtful_cards: if cards == live_cards { 0 } else { cards },
+            },
         }
     }
 }
@@ -66,7 +76,11 @@ pub fn doubtful_cards(evidence: &NodeEvidence, model: Option<&AcceleratorModel>)
 }
 
 /// The cards that a resource spans, if one card has a known number of its units.
-fn spanned(evidence: &NodeEvidence, model: Option<&AcceleratorModel>, resource: &AdvertisedResource) -> Option<u64> {
+fn spanned(
+    evidence: &NodeEvidence,
+    model: Option<&AcceleratorModel>,
+    resource: &AdvertisedResource,
+) -> Option<u64> {
     let per_card = vendor::per_card(evidence, model, resource.name, resource.rule)?;
     Some(resource.capacity.div_ceil(per_card * 1000))
 }
@@ -93,7 +107,12 @@ impl GpuSupply {
         let mut slots = evidence.advertised(ResourceUnit::Slot);
         if evidence.registry.is_some() && slots.is_empty() {
             // HAMi offers its slots under the name that whole cards would have.
-            slots.extend(evidence.advertised(ResourceUnit::Plugin).into_iter().chain(evidence.advertised(ResourceUnit::Device)));
+            slots.extend(
+                evidence
+                    .advertised(ResourceUnit::Plugin)
+                    .into_iter()
+                    .chain(evidence.advertised(ResourceUnit::Device)),
+            );
             slots.retain(|resource| !resource.name.starts_with(nvidia::MIG_PREFIX));
         } else {
             self.add_device_resources(evidence);
@@ -107,13 +126,25 @@ impl GpuSupply {
 
     fn add_device_resources(&mut self, evidence: &NodeEvidence) {
         let resources = Devices::of(evidence, self.model).standing;
-        let nominal = |resource: &AdvertisedResource| match vendor::partition(evidence, self.model, resource.name) {
-            Some(part) => DeviceOffer { device_share: part.share, replicas: 1, profile: part.profile, explanation: part.explanation },
+        let nominal = |resource: &AdvertisedResource| match vendor::partition(
+            evidence,
+            self.model,
+            resource.name,
+        ) {
+            Some(part) => DeviceOffer {
+                device_share: part.share,
+                replicas: 1,
+                profile: part.profile,
+                explanation: part.explanation,
+            },
             None => self.whole_gpu_offer(),
         };
         let offers: Vec<DeviceOffer> = resources.iter().map(nominal).collect();
-        let total: Share =
-            resources.iter().zip(&offers).map(|(each, offer)| offer.device_share.scale(each.capacity, 1000)).sum();
+        let total: Share = resources
+            .iter()
+            .zip(&offers)
+            .map(|(each, offer)| offer.device_share.scale(each.capacity, 1000))
+            .sum();
         let Some(first) = resources.first() else { return };
 
         // They have the cards that the device plugin or the DRA driver leaves, or are another name for the same ones.
@@ -136,9 +167,13 @@ impl GpuSupply {
         for (resource, nominal) in resources.iter().zip(offers) {
             let count = resource.capacity.div_ceil(1000);
             let own_room = room.scale(nominal.device_share.scale(count, 1).0, total.0);
-            let offer =
-                if has_replicas { GpuSupply::equal_part(own_room, count, nominal.profile.as_deref()) } else { nominal };
-            self.allocatable = self.allocatable + offer.device_share.scale(resource.allocatable, 1000);
+            let offer = if has_replicas {
+                GpuSupply::equal_part(own_room, count, nominal.profile.as_deref())
+            } else {
+                nominal
+            };
+            self.allocatable =
+                self.allocatable + offer.device_share.scale(resource.allocatable, 1000);
             if is_drawn && (has_replicas || has_partitions || !is_alone) {
                 self.add_devices(&offer, count);
             }
@@ -149,15 +184,30 @@ impl GpuSupply {
         }
     }
 
-    fn add_slots(&mut self, evidence: &NodeEvidence, scheme: &'static str, slots: &[AdvertisedResource]) {
+    fn add_slots(
+        &mut self,
+        evidence: &NodeEvidence,
+        scheme: &'static str,
+        slots: &[AdvertisedResource],
+    ) {
         self.scheme = Some(scheme);
         if self.devices.is_empty() {
             self.mode = scheme.into();
         }
-        let healthy = slots.iter().map(|resource| self.gpus.scale(resource.allocatable, resource.capacity)).max();
+        let healthy = slots
+            .iter()
+            .map(|resource| self.gpus.scale(resource.allocatable, resource.capacity))
+            .max();
         self.allocatable = self.allocatable.max(healthy.unwrap_or_default());
-        for resource in evidence.advertised(ResourceUnit::Memory).into_iter().chain(evidence.advertised(ResourceUnit::Cores)) {
-            self.divisible_resources.insert(resource.name.clone(), DivisibleResource { capacity: resource.capacity, gpus: self.gpus });
+        for resource in evidence
+            .advertised(ResourceUnit::Memory)
+            .into_iter()
+            .chain(evidence.advertised(ResourceUnit::Cores))
+        {
+            self.divisible_resources.insert(
+                resource.name.clone(),
+                DivisibleResource { capacity: resource.capacity, gpus: self.gpus },
+            );
         }
     }
 
@@ -168,8 +218,12 @@ impl GpuSupply {
         }
         for (scheme, resources) in schemes {
             // Some schemes leave unhealthy cards out of their capacity, which must not make the others' parts larger.
-            let spanned = resources.iter().filter_map(|resource| spanned(evidence, self.model, resource)).max();
-            let cards = spanned.map_or(self.gpus, |count| self.whole_gpu().scale(count, 1).min(self.gpus));
+            let spanned = resources
+                .iter()
+                .filter_map(|resource| spanned(evidence, self.model, resource))
+                .max();
+            let cards =
+                spanned.map_or(self.gpus, |count| self.whole_gpu().scale(count, 1).min(self.gpus));
             let mut healthy = cards;
             for resource in resources {
                 let amount = DivisibleResource { capacity: resource.capacity, gpus: cards };

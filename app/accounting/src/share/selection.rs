@@ -4,9 +4,10 @@ use super::labels;
 use crate::note::DataProblem;
 use crate::price::NodeDescription;
 use slicebook_model::accelerator::{
-    self, AnnotationMeaning, Classification, LabelMeaning, LabelRule, ResourceRule, ResourceUnit, nvidia,
+    self, AnnotationMeaning, Classification, LabelMeaning, LabelRule, ResourceRule, ResourceUnit,
+    nvidia,
 };
-use slicebook_model::cluster::{AllocatedDevice, PodDemand, Node};
+use slicebook_model::cluster::{AllocatedDevice, Node, PodDemand};
 use slicebook_model::text::{Text, alphanumeric_lowercase};
 
 /// A price row's word that a resource or a DRA driver is a node's accelerator.
@@ -29,7 +30,8 @@ pub struct AcceleratorSelection {
     dismissed: Vec<Text>,
 }
 
-const DECLARED: ResourceRule = ResourceRule { vendor: None, scheme: "", unit: ResourceUnit::Device, units_per_gpu: None };
+const DECLARED: ResourceRule =
+    ResourceRule { vendor: None, scheme: "", unit: ResourceUnit::Device, units_per_gpu: None };
 
 /// `cambricon` of `cambricon.com/mlu`, and `example` of the driver `npu.example.com`.
 fn vendor_in(name: &str) -> Text {
@@ -54,16 +56,28 @@ impl AcceleratorSelection {
     }
 
     /// `advertised` are the node's resources and drivers. Without any of its vendor's, it is of the next that it shows.
-    pub fn dismissing(self, advertised: &[Text], is_dismissed: impl Fn(&Text) -> bool) -> AcceleratorSelection {
-        let (dismissed, kept): (Vec<Text>, Vec<Text>) = advertised.iter().cloned().partition(is_dismissed);
+    pub fn dismissing(
+        self,
+        advertised: &[Text],
+        is_dismissed: impl Fn(&Text) -> bool,
+    ) -> AcceleratorSelection {
+        let (dismissed, kept): (Vec<Text>, Vec<Text>) =
+            advertised.iter().cloned().partition(is_dismissed);
         let has_own = |names: &[Text]| names.iter().any(|name| self.counts(name));
         if has_own(&dismissed) && !has_own(&kept) {
-            return AcceleratorSelection { dismissed, ..AcceleratorSelection::of_vendor(foremost(&by_resources(&kept))) };
+            return AcceleratorSelection {
+                dismissed,
+                ..AcceleratorSelection::of_vendor(foremost(&by_resources(&kept)))
+            };
         }
         AcceleratorSelection { dismissed, ..self }
     }
 
-    pub fn declaring(self, advertised: &[Text], declaration: Option<DeclaredAccelerator>) -> AcceleratorSelection {
+    pub fn declaring(
+        self,
+        advertised: &[Text],
+        declaration: Option<DeclaredAccelerator>,
+    ) -> AcceleratorSelection {
         let Some(DeclaredAccelerator { resource, has_count }) = declaration else { return self };
         if let Classification::Accelerator(own) = claimed_for(&resource) {
             return AcceleratorSelection { vendor: own.map(Text::from).or(self.vendor), ..self };
@@ -71,7 +85,12 @@ impl AcceleratorSelection {
         let has_own_resources = advertised.iter().any(|name| self.counts(name));
         let is_exclusive = has_own_resources && !has_count;
         let vendor = self.vendor.filter(|_| !is_exclusive).unwrap_or_else(|| vendor_in(&resource));
-        AcceleratorSelection { vendor: Some(vendor), declared: Some(resource), is_exclusive, ..self }
+        AcceleratorSelection {
+            vendor: Some(vendor),
+            declared: Some(resource),
+            is_exclusive,
+            ..self
+        }
     }
 
     fn dismisses(&self, name: &str) -> bool {
@@ -97,11 +116,15 @@ impl AcceleratorSelection {
             return Some(DECLARED);
         }
         let vendor = self.known_vendor().filter(|_| !self.dismisses(resource))?;
-        accelerator::resource(resource).rule().filter(|rule| rule.vendor.is_none_or(|own| own == vendor))
+        accelerator::resource(resource)
+            .rule()
+            .filter(|rule| rule.vendor.is_none_or(|own| own == vendor))
     }
 
     pub fn counts_driver(&self, driver: &str) -> bool {
-        let is_own = accelerator::driver(driver).rule().is_some_and(|rule| Some(rule.vendor) == self.known_vendor());
+        let is_own = accelerator::driver(driver)
+            .rule()
+            .is_some_and(|rule| Some(rule.vendor) == self.known_vendor());
         (is_own && !self.dismisses(driver)) || self.declared.as_deref() == Some(driver)
     }
 
@@ -137,24 +160,37 @@ fn by_resources(names: &[Text]) -> Vec<Option<&'static str>> {
 
 /// The vendors whose drivers have named a model in its labels.
 fn by_models(node: &Node) -> impl Iterator<Item = Option<&'static str>> {
-    let is_set = |rule: &&'static LabelRule| labels::of_rule(&node.meta.labels, rule).next().is_some();
-    accelerator::labels(LabelMeaning::Model).filter(is_set).map(|rule| rule.vendor).filter(Option::is_some)
+    let is_set =
+        |rule: &&'static LabelRule| labels::of_rule(&node.meta.labels, rule).next().is_some();
+    accelerator::labels(LabelMeaning::Model)
+        .filter(is_set)
+        .map(|rule| rule.vendor)
+        .filter(Option::is_some)
 }
 
 fn by_labels(node: &Node) -> Vec<Option<&'static str>> {
     let all = &node.meta.labels;
-    let is_set = |rule| labels::of_rule(all, rule).any(|(_, value)| !["false", "0", ""].contains(&value));
-    let present = accelerator::labels(LabelMeaning::Present).filter(|rule| is_set(rule)).map(|rule| rule.vendor);
+    let is_set =
+        |rule| labels::of_rule(all, rule).any(|(_, value)| !["false", "0", ""].contains(&value));
+    let present = accelerator::labels(LabelMeaning::Present)
+        .filter(|rule| is_set(rule))
+        .map(|rule| rule.vendor);
     let present: Vec<_> = present.collect();
     match labels::values(all, LabelMeaning::Vendor, None).first() {
         // A cloud's labels have the same keys for every vendor, also for one that the table lacks.
-        Some(name) if !present.is_empty() => accelerator::vendor_named(name).map(Some).into_iter().collect(),
+        Some(name) if !present.is_empty() => {
+            accelerator::vendor_named(name).map(Some).into_iter().collect()
+        }
         _ => present,
     }
 }
 
 /// From all the copies of a node. Only NVIDIA's driver gives an inventory.
-pub fn vendor_of_node(machine: &NodeDescription, copies: &[&Node], has_inventory: bool) -> Option<&'static str> {
+pub fn vendor_of_node(
+    machine: &NodeDescription,
+    copies: &[&Node],
+    has_inventory: bool,
+) -> Option<&'static str> {
     if let Some((model, _)) = machine.listed_instance_type().and_then(|listed| listed.gpus) {
         return Some(model.vendor);
     }
@@ -162,9 +198,12 @@ pub fn vendor_of_node(machine: &NodeDescription, copies: &[&Node], has_inventory
     shown.extend(has_inventory.then_some(Some(nvidia::VENDOR)));
     for node in copies {
         shown.extend(by_models(node));
-        let annotations = node.meta.annotations.keys().filter_map(|key| accelerator::annotation(key));
+        let annotations =
+            node.meta.annotations.keys().filter_map(|key| accelerator::annotation(key));
         shown.extend(
-            annotations.filter(|rule| rule.meaning == AnnotationMeaning::Register).map(|rule| Some(rule.vendor)),
+            annotations
+                .filter(|rule| rule.meaning == AnnotationMeaning::Register)
+                .map(|rule| Some(rule.vendor)),
         );
     }
     // Other labels may be left from earlier hardware. They do say whose cards a scheme for any vendor hands out.
@@ -180,7 +219,10 @@ pub fn vendor_of_node(machine: &NodeDescription, copies: &[&Node], has_inventory
 }
 
 /// For a node that shows nothing itself.
-pub fn vendor_of_pod<'a>(demand: &PodDemand, claimed: impl Iterator<Item = &'a AllocatedDevice>) -> Option<&'static str> {
+pub fn vendor_of_pod<'a>(
+    demand: &PodDemand,
+    claimed: impl Iterator<Item = &'a AllocatedDevice>,
+) -> Option<&'static str> {
     let names = demand.requests.accelerator_names().chain(claimed.map(|device| &device.driver));
     let mut shown: Vec<_> = names.filter_map(|name| claimed_for(name).rule()).collect();
     shown.extend(demand.asks_for_fraction().then_some(Some(nvidia::VENDOR)));

@@ -15,7 +15,13 @@ use slicebook_model::units::Share;
 const VOLCANO: &str = "Volcano";
 
 pub fn is_of_slots(rule: &ResourceRule) -> bool {
-    matches!(rule.unit, ResourceUnit::Slot | ResourceUnit::Memory | ResourceUnit::MemoryPercent | ResourceUnit::Cores)
+    matches!(
+        rule.unit,
+        ResourceUnit::Slot
+            | ResourceUnit::Memory
+            | ResourceUnit::MemoryPercent
+            | ResourceUnit::Cores
+    )
 }
 
 /// What a scheduler may hand out of one card.
@@ -38,14 +44,29 @@ struct Request {
 impl<'a> Card<'a> {
     fn new(supply: &'a GpuSupply, registered: Option<&RegisteredGpu>) -> Card<'a> {
         let advertised = |unit| {
-            let is_meant = |name: &Text| supply.selection.rule(name).is_some_and(|rule| rule.unit == unit);
-            supply.divisible_resources.iter().find(|(name, _)| is_meant(name)).map(|(_, amount)| amount.units_per_gpu(supply.whole_gpu()))
+            let is_meant =
+                |name: &Text| supply.selection.rule(name).is_some_and(|rule| rule.unit == unit);
+            supply
+                .divisible_resources
+                .iter()
+                .find(|(name, _)| is_meant(name))
+                .map(|(_, amount)| amount.units_per_gpu(supply.whole_gpu()))
         };
-        let first_known = |amounts: [Option<u64>; 3]| amounts.into_iter().flatten().find(|&amount| amount > 0);
+        let first_known =
+            |amounts: [Option<u64>; 3]| amounts.into_iter().flatten().find(|&amount| amount > 0);
         Card {
             supply,
-            memory: first_known([registered.map(|card| card.memory), advertised(ResourceUnit::Memory), supply.gpu_memory_mib]),
-            cores: first_known([registered.map(|card| card.cores), advertised(ResourceUnit::Cores), None]).unwrap_or(100),
+            memory: first_known([
+                registered.map(|card| card.memory),
+                advertised(ResourceUnit::Memory),
+                supply.gpu_memory_mib,
+            ]),
+            cores: first_known([
+                registered.map(|card| card.cores),
+                advertised(ResourceUnit::Cores),
+                None,
+            ])
+            .unwrap_or(100),
             is_in_mig_mode: registered.is_some_and(RegisteredGpu::is_in_mig_mode),
         }
     }
@@ -62,11 +83,13 @@ impl<'a> Card<'a> {
         // Names round memory, and so do the schedulers' tables.
         let needed_mib = memory.to_f64() * f64::from(model.memory_mib()) * 0.98;
         let is_enough = |profile: &&MigProfile| {
-            gpu::profile_parts(profile.name)
-                .is_some_and(|(_, gb, suffix)| suffix.is_empty() && gb as f64 * 1024.0 >= needed_mib)
+            gpu::profile_parts(profile.name).is_some_and(|(_, gb, suffix)| {
+                suffix.is_empty() && gb as f64 * 1024.0 >= needed_mib
+            })
         };
-        let size =
-            |profile: &&MigProfile| (profile.memory_slices, u32::MAX - profile.compute_slices * profile.max_per_gpu);
+        let size = |profile: &&MigProfile| {
+            (profile.memory_slices, u32::MAX - profile.compute_slices * profile.max_per_gpu)
+        };
         model.profiles.iter().filter(is_enough).min_by_key(size)
     }
 
@@ -91,15 +114,18 @@ impl Request {
                 ResourceUnit::Memory => request.memory = amount,
                 ResourceUnit::MemoryPercent => request.memory_percent = amount.min(100),
                 ResourceUnit::Cores => request.cores = amount,
-                ResourceUnit::Plugin | ResourceUnit::Device | ResourceUnit::Slot | ResourceUnit::Amount => {
+                ResourceUnit::Plugin
+                | ResourceUnit::Device
+                | ResourceUnit::Slot
+                | ResourceUnit::Amount => {
                     request.slots = request.slots.saturating_add(amount);
                     names_slots = true;
                 }
             }
         }
         if !names_slots {
-            let implies_slot =
-                request.memory > 0 || (scheme != VOLCANO && request.memory_percent.max(request.cores) > 0);
+            let implies_slot = request.memory > 0
+                || (scheme != VOLCANO && request.memory_percent.max(request.cores) > 0);
             request.slots = implies_slot.into();
         }
         if scheme == VOLCANO && request.memory_percent > 0 {
@@ -124,8 +150,11 @@ impl Request {
             (amount, _, Some(total)) => format!("{amount} of {total} MiB"),
             (amount, _, None) => format!("{amount} MiB of an unknown total"),
         };
-        let cores =
-            if card.cores == 100 { format!("{}% of", self.cores) } else { format!("{} of {}", self.cores, card.cores) };
+        let cores = if card.cores == 100 {
+            format!("{}% of", self.cores)
+        } else {
+            format!("{} of {}", self.cores, card.cores)
+        };
         format!("the larger of {memory} and {cores} cores")
     }
 }
@@ -133,40 +162,58 @@ impl Request {
 /// What the scheduler noted on the pod. That also tells which card it is on, and any default or factor that was applied.
 fn allocated(supply: &GpuSupply, demand: &PodDemand) -> Share {
     let of_slot = |slot: &Slot| {
-        let Some(registered) = supply.registry.as_ref().and_then(|register| register.gpu(slot.card)) else {
+        let Some(registered) =
+            supply.registry.as_ref().and_then(|register| register.gpu(slot.card))
+        else {
             return Share::ZERO;
         };
         let card = Card::new(supply, Some(registered));
         card.share(card.of_memory(slot.memory), slot.cores)
     };
-    let containers: Vec<Share> =
-        registry::allocation(&demand.annotations).iter().map(|slots| slots.iter().map(of_slot).sum()).collect();
+    let containers: Vec<Share> = registry::allocation(&demand.annotations)
+        .iter()
+        .map(|slots| slots.iter().map(of_slot).sum())
+        .collect();
     // Since 2.9, HAMi lists init containers first.
-    let (init, running) = containers.split_at(containers.len().saturating_sub(demand.requests.containers.len()));
+    let (init, running) =
+        containers.split_at(containers.len().saturating_sub(demand.requests.containers.len()));
     init.iter().copied().fold(running.iter().copied().sum(), Share::max)
 }
 
-pub fn grant(supply: &GpuSupply, demand: &PodDemand, asked: &Asked, problems: &mut Vec<DataProblem>) -> GpuGrant {
+pub fn grant(
+    supply: &GpuSupply,
+    demand: &PodDemand,
+    asked: &Asked,
+    problems: &mut Vec<DataProblem>,
+) -> GpuGrant {
     let named = asked.values().find(|rule| is_of_slots(rule)).map(|rule| rule.scheme);
     let scheme = named.or(supply.scheme).unwrap_or_default();
     // Of several models, the one that the node is priced as.
     let registered = supply.registry.iter().flat_map(|register| &register.gpus);
-    let usual = registered.clone().min_by_key(|card| card.memory.abs_diff(supply.gpu_memory_mib.unwrap_or(0)));
+    let usual = registered
+        .clone()
+        .min_by_key(|card| card.memory.abs_diff(supply.gpu_memory_mib.unwrap_or(0)));
     let card = Card::new(supply, usual);
     let requested = |card: &Card, unnamed_memory: Share| {
         Share(demand.requests.peak(|container| {
             let request = Request::of(container, asked, scheme);
-            card.share(request.memory_part(card).unwrap_or(unnamed_memory), request.cores).scale(request.slots, 1).0
+            card.share(request.memory_part(card).unwrap_or(unnamed_memory), request.cores)
+                .scale(request.slots, 1)
+                .0
         }))
     };
     let slots = demand.requests.peak(|container| Request::of(container, asked, scheme).slots);
-    let requests = demand.requests.all_containers().map(|container| Request::of(container, asked, scheme));
+    let requests =
+        demand.requests.all_containers().map(|container| Request::of(container, asked, scheme));
     let first = requests.into_iter().find(|request| request.slots > 0).unwrap_or_default();
-    problems.extend((first.memory > 0 && card.memory.is_none()).then_some(DataProblem::UnknownCardMemory));
+    problems.extend(
+        (first.memory > 0 && card.memory.is_none()).then_some(DataProblem::UnknownCardMemory),
+    );
 
     let by_request = requested(&card, supply.whole_gpu());
     // Anyone who may edit the pod can edit the annotation, so it never lowers what the requests name of any card.
-    let least = requested(&Card::new(supply, registered.max_by_key(|card| card.memory)), Share::ZERO);
+    let least =
+        requested(&Card::new(supply, registered.max_by_key(|card| card.memory)), Share::ZERO);
     let share = match allocated(supply, demand) {
         noted if noted == Share::ZERO || slots == 0 => by_request,
         noted => noted.max(least),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::registry::DeviceRegistry;
 use super::resources::DivisibleResource;
-use super::{NodeEvidence, AcceleratorSelection, gpu_count, dra, mig};
+use super::{AcceleratorSelection, NodeEvidence, dra, gpu_count, mig};
 use crate::note::DataProblem;
 use crate::price::NodeDescription;
 use slicebook_model::accelerator::{ResourceUnit, nvidia};
@@ -86,10 +86,11 @@ impl GpuSupply {
             problems: Vec::new(),
         };
         let layout = mig::layout(evidence, model, Some(supply.whole_gpu_count()));
-        let mig_on_but_uncut =
-            evidence.nvidia_label("mig.strategy") == Some("mixed") && evidence.nvidia_label("gpu.replicas") == Some("0");
+        let mig_on_but_uncut = evidence.nvidia_label("mig.strategy") == Some("mixed")
+            && evidence.nvidia_label("gpu.replicas") == Some("0");
         let has_plugin = evidence.selection.is_nvidia()
-            && (!evidence.advertised(ResourceUnit::Plugin).is_empty() || !evidence.has_other_resources());
+            && (!evidence.advertised(ResourceUnit::Plugin).is_empty()
+                || !evidence.has_other_resources());
         if !layout.is_empty() || mig_on_but_uncut {
             supply.add_mixed(evidence, &layout);
         } else if !evidence.devices.is_empty() {
@@ -101,7 +102,10 @@ impl GpuSupply {
         if supply.devices.is_empty() && supply.unpartitioned == Share::ZERO {
             supply.add_devices(&supply.whole_gpu_offer(), supply.whole_gpu_count());
         }
-        let mut profiles = supply.devices.iter().filter_map(|devices| MigShape::of(model, devices.profile.as_ref()?));
+        let mut profiles = supply
+            .devices
+            .iter()
+            .filter_map(|devices| MigShape::of(model, devices.profile.as_ref()?));
         if profiles.any(|shape| shape.memory.is_none()) {
             let model = machine.model_name().unwrap_or("an unnamed model").into();
             supply.problems.push(DataProblem::UnknownMigModel { model });
@@ -139,7 +143,11 @@ impl GpuSupply {
     }
 
     pub(super) fn add_devices(&mut self, offer: &DeviceOffer, count: u64) {
-        self.devices.push(DeviceGroup { profile: offer.profile.clone(), size: offer.device_share, count });
+        self.devices.push(DeviceGroup {
+            profile: offer.profile.clone(),
+            size: offer.device_share,
+            count,
+        });
     }
 
     /// All that is in some device so far.

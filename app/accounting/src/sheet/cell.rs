@@ -4,14 +4,23 @@ use jiff::civil::{Date, DateTime, Time};
 use rust_decimal::Decimal;
 
 use slicebook_model::text::{Text, excerpt};
-use slicebook_model::time::{DAY, Timestamp, Span, Zone};
+use slicebook_model::time::{DAY, Span, Timestamp, Zone};
 
 /// A sign that several currencies share stands for itself, until the row or the books say which it is.
-const CURRENCY_SIGNS: [(&str, &str); 8] =
-    [("US$", "USD"), ("€", "EUR"), ("£", "GBP"), ("₹", "INR"), ("₩", "KRW"), ("$", "$"), ("¥", "¥"), ("￥", "¥")];
+const CURRENCY_SIGNS: [(&str, &str); 8] = [
+    ("US$", "USD"),
+    ("€", "EUR"),
+    ("£", "GBP"),
+    ("₹", "INR"),
+    ("₩", "KRW"),
+    ("$", "$"),
+    ("¥", "¥"),
+    ("￥", "¥"),
+];
 
 /// Those that are written with `$`.
-const DOLLARS: [&str; 12] = ["USD", "AUD", "CAD", "HKD", "NZD", "SGD", "TWD", "MXN", "ARS", "CLP", "COP", "UYU"];
+const DOLLARS: [&str; 12] =
+    ["USD", "AUD", "CAD", "HKD", "NZD", "SGD", "TWD", "MXN", "ARS", "CLP", "COP", "UYU"];
 
 /// What is written with a number.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,15 +34,21 @@ pub enum CellUnit {
 pub enum CellError {
     #[error("`{0}` is not a number. Write one such as 2.80 or 2,80.")]
     NotANumber(String),
-    #[error("`{0}` could be a decimal or thousands. Add a zero for a decimal, or drop the mark for thousands.")]
+    #[error(
+        "`{0}` could be a decimal or thousands. Add a zero for a decimal, or drop the mark for thousands."
+    )]
     AmbiguousNumber(String),
     #[error("`{0}` is not {1}.")]
     WrongUnit(String, &'static str),
     #[error("`{0}` is not a date. Write it as 2026-11-02, or 2026-11-02T12:00:00Z.")]
     NotADate(String),
-    #[error("`{0}` could be day first or month first. Write it as year-month-day, such as 2026-11-02.")]
+    #[error(
+        "`{0}` could be day first or month first. Write it as year-month-day, such as 2026-11-02."
+    )]
     AmbiguousDate(String),
-    #[error("`{0}` came twice, when the clocks went back. Write times with their offset, or in UTC.")]
+    #[error(
+        "`{0}` came twice, when the clocks went back. Write times with their offset, or in UTC."
+    )]
     RepeatedTime(String),
 }
 
@@ -47,7 +62,8 @@ pub struct NumberFormat {
 }
 
 impl NumberFormat {
-    pub const OF_FORMS: NumberFormat = NumberFormat { decimal_mark: None, day_first: None, usual_mark: Some('.') };
+    pub const OF_FORMS: NumberFormat =
+        NumberFormat { decimal_mark: None, day_first: None, usual_mark: Some('.') };
 }
 
 /// The one answer that all the cells with an opinion give.
@@ -58,7 +74,9 @@ pub fn unanimous<T: PartialEq>(mut opinions: impl Iterator<Item = T>) -> Option<
 /// A cell's digits and marks, and its unit.
 fn split_unit(cell: &str) -> (String, Option<CellUnit>) {
     let in_number = |c: char| c.is_ascii_digit() || matches!(c, '.' | ',' | '-' | '+');
-    let (Some(start), Some(end)) = (cell.find(in_number), cell.rfind(in_number)) else { return (cell.into(), None) };
+    let (Some(start), Some(end)) = (cell.find(in_number), cell.rfind(in_number)) else {
+        return (cell.into(), None);
+    };
     let around = format!("{}{}", cell[..start].trim(), cell[end + 1..].trim());
     let unit = match CURRENCY_SIGNS.iter().find(|(sign, _)| *sign == around) {
         Some((_, code)) => Some(CellUnit::Currency(Text::from(*code))),
@@ -67,7 +85,10 @@ fn split_unit(cell: &str) -> (String, Option<CellUnit>) {
         None if around.is_empty() => None,
         None => return (cell.into(), None),
     };
-    let digits: String = cell[start..=end].chars().filter(|c| !c.is_whitespace() && !matches!(c, '\'' | '’')).collect();
+    let digits: String = cell[start..=end]
+        .chars()
+        .filter(|c| !c.is_whitespace() && !matches!(c, '\'' | '’'))
+        .collect();
     (digits, unit)
 }
 
@@ -79,7 +100,9 @@ pub fn is_currency_code(text: &str) -> bool {
 pub fn decimal_mark(cell: &str) -> Option<char> {
     let (digits, _) = split_unit(cell);
     let last = digits.rfind(['.', ','])?;
-    let (whole, mark, fraction) = (&digits[..last], char::from(digits.as_bytes()[last]), &digits[last + 1..]);
+    let whole = &digits[..last];
+    let mark = char::from(digits.as_bytes()[last]);
+    let fraction = &digits[last + 1..];
     if whole.contains(mark) {
         return Some(other_mark(mark));
     }
@@ -115,7 +138,9 @@ pub fn money(cell: &str, habits: NumberFormat) -> Result<(Decimal, Option<Text>)
     match number_with_unit(cell, habits)? {
         (value, None) => Ok((value, None)),
         (value, Some(CellUnit::Currency(currency))) => Ok((value, Some(currency))),
-        (_, Some(CellUnit::Percent)) => Err(CellError::WrongUnit(excerpt(cell), "an amount of money")),
+        (_, Some(CellUnit::Percent)) => {
+            Err(CellError::WrongUnit(excerpt(cell), "an amount of money"))
+        }
     }
 }
 
@@ -128,15 +153,21 @@ pub fn currency_can_mean(written: &str, code: &str) -> bool {
     }
 }
 
-pub fn number_with_unit(cell: &str, habits: NumberFormat) -> Result<(Decimal, Option<CellUnit>), CellError> {
+pub fn number_with_unit(
+    cell: &str,
+    habits: NumberFormat,
+) -> Result<(Decimal, Option<CellUnit>), CellError> {
     let (digits, unit) = split_unit(cell);
     let unreadable = || CellError::NotANumber(excerpt(cell));
-    let mark = match (digits.chars().rfind(|c| matches!(c, '.' | ',')), decimal_mark(cell).or(habits.decimal_mark)) {
+    let mark = match (
+        digits.chars().rfind(|c| matches!(c, '.' | ',')),
+        decimal_mark(cell).or(habits.decimal_mark),
+    ) {
         (None, _) => '.',
         (_, Some(mark)) => mark,
-        (written, None) => {
-            written.filter(|_| written == habits.usual_mark).ok_or_else(|| CellError::AmbiguousNumber(excerpt(cell)))?
-        }
+        (written, None) => written
+            .filter(|_| written == habits.usual_mark)
+            .ok_or_else(|| CellError::AmbiguousNumber(excerpt(cell)))?,
     };
     let whole = digits.split(mark).next().unwrap_or_default();
     // `1.2.3` is a slip, not twelve and a bit in groups. The last group has three digits in India too.
@@ -144,19 +175,25 @@ pub fn number_with_unit(cell: &str, habits: NumberFormat) -> Result<(Decimal, Op
         return Err(unreadable());
     }
     let plain = digits.replace(other_mark(mark), "").replace(mark, ".");
-    let value = plain.parse::<Decimal>().or_else(|_| Decimal::from_scientific(&plain)).map_err(|_| unreadable())?;
+    let value = plain
+        .parse::<Decimal>()
+        .or_else(|_| Decimal::from_scientific(&plain))
+        .map_err(|_| unreadable())?;
     Ok((value.normalize(), unit))
 }
 
 /// The first two numbers of a date such as `02/11/2026`.
 pub fn day_and_month_in_some_order(cell: &str) -> Option<(u8, u8)> {
-    let mut parts = cell.split(['/', '-']).map(|part| part.parse().ok().filter(|_| part.len() <= 2));
+    let mut parts =
+        cell.split(['/', '-']).map(|part| part.parse().ok().filter(|_| part.len() <= 2));
     parts.next()?.zip(parts.next()?)
 }
 
 /// Whether a date proves that its day comes first.
 pub fn day_first(cell: &str) -> Option<bool> {
-    day_and_month_in_some_order(cell).filter(|(a, b)| (*a > 12) != (*b > 12)).map(|(first, _)| first > 12)
+    day_and_month_in_some_order(cell)
+        .filter(|(a, b)| (*a > 12) != (*b > 12))
+        .map(|(first, _)| first > 12)
 }
 
 /// A date or time, in `zone` unless it has an offset.
@@ -164,7 +201,10 @@ pub fn timestamp(cell: &str, habits: NumberFormat, zone: &Zone) -> Result<Timest
     let zone = if cell.ends_with("UTC") { &Zone::UTC } else { zone };
     let time = first_instant(cell, habits, zone)?;
     // A time with an offset means the same in every zone.
-    if cell.contains(':') && zone.is_repeated(time) && first_instant(cell, habits, &Zone::UTC) != Ok(time) {
+    if cell.contains(':')
+        && zone.is_repeated(time)
+        && first_instant(cell, habits, &Zone::UTC) != Ok(time)
+    {
         return Err(CellError::RepeatedTime(excerpt(cell)));
     }
     Ok(time)
@@ -178,12 +218,13 @@ fn first_instant(cell: &str, habits: NumberFormat, zone: &Zone) -> Result<Timest
     if let Ok(time) = zone.parse(cell) {
         return Ok(time);
     }
-    let numeric: &[&str] = match (day_and_month_in_some_order(cell), day_first(cell).or(habits.day_first)) {
-        (None, _) => &[],
-        (Some((a, b)), None) if a != b => return Err(CellError::AmbiguousDate(excerpt(cell))),
-        (_, Some(false)) => &["%m/%d/%Y", "%m-%d-%Y"],
-        _ => &["%d/%m/%Y", "%d-%m-%Y"],
-    };
+    let numeric: &[&str] =
+        match (day_and_month_in_some_order(cell), day_first(cell).or(habits.day_first)) {
+            (None, _) => &[],
+            (Some((a, b)), None) if a != b => return Err(CellError::AmbiguousDate(excerpt(cell))),
+            (_, Some(false)) => &["%m/%d/%Y", "%m-%d-%Y"],
+            _ => &["%d/%m/%Y", "%d-%m-%Y"],
+        };
     const PLAIN: [&str; 11] = [
         "%d.%m.%Y",
         "%Y/%m/%d",
@@ -213,7 +254,8 @@ fn split_time(cell: &str) -> Option<(&str, Time)> {
     let Some(colon) = cell.find(':') else { return Some((cell, Time::midnight())) };
     let (date, time) = cell.split_at(cell[..colon].rfind([' ', 'T'])?);
     let time = time[1..].trim_end_matches("UTC").trim();
-    let read =
-        ["%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p"].iter().find_map(|pattern| Time::strptime(pattern, time).ok());
+    let read = ["%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
+        .iter()
+        .find_map(|pattern| Time::strptime(pattern, time).ok());
     Some((date.trim_end_matches(','), read?))
 }

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use cell::{CellError, NumberFormat};
 pub use cell::{
-    CellUnit, currency_can_mean, day_and_month_in_some_order, day_first, decimal_mark, timestamp, is_currency_code, money, number,
-    percent, number_with_unit,
+    CellUnit, currency_can_mean, day_and_month_in_some_order, day_first, decimal_mark,
+    is_currency_code, money, number, number_with_unit, percent, timestamp,
 };
 pub(crate) use row_limit::{ROW_BYTES_MAX, RowLimitedReader};
 
-use slicebook_model::text::{excerpt, from_spreadsheet_text, did_you_mean, alphanumeric_lowercase};
+use slicebook_model::text::{alphanumeric_lowercase, did_you_mean, excerpt, from_spreadsheet_text};
 
 pub const SHEET_BYTES_MAX: usize = 8 << 20;
 /// The header is looked for in this many lines, below any title.
@@ -81,7 +81,9 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Record, She
             }
         }
         // A record's position is that of any blank lines before it.
-        let (line, byte) = record.position().map_or((1, 0), |position| (position.line(), position.byte() as usize));
+        let (line, byte) = record
+            .position()
+            .map_or((1, 0), |position| (position.line(), position.byte() as usize));
         let blank = text.as_bytes()[byte..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
         Some(Ok((line + blank.filter(|&&byte| byte == b'\n').count() as u64, record)))
     })
@@ -92,9 +94,15 @@ pub(crate) fn header(text: &str, names: &[&str]) -> Option<(usize, u8, Record)> 
     let top = &text[..text.floor_char_boundary(ROW_BYTES_MAX)];
     let headers = [b',', b';', b'\t', b'|'].into_iter().flat_map(|delimiter| {
         let known = move |record: Record| {
-            (record.1.iter().filter_map(|heading| column(heading, names)).count(), delimiter, record)
+            (
+                record.1.iter().filter_map(|heading| column(heading, names)).count(),
+                delimiter,
+                record,
+            )
         };
-        let rows = records(top, delimiter).map_while(Result::ok).filter(|(_, record)| !record[0].starts_with('#'));
+        let rows = records(top, delimiter)
+            .map_while(Result::ok)
+            .filter(|(_, record)| !record[0].starts_with('#'));
         rows.take(TITLE_LINES_MAX).map(known)
     });
     headers.filter(|&(known, ..)| known > 0).min_by_key(|&(known, ..)| std::cmp::Reverse(known))
@@ -123,23 +131,38 @@ impl<'a> SheetReader<'a> {
     ) -> Result<Self, SheetStructureError> {
         match bytes {
             _ if bytes.len() > limit => return Err(SheetStructureError::TooLarge(limit)),
-            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] | [0x1f, 0x8b, ..] => return Err(SheetStructureError::Packed),
+            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] | [0x1f, 0x8b, ..] => {
+                return Err(SheetStructureError::Packed);
+            }
             _ => {}
         }
         let text = decode(bytes);
-        let (_, delimiter, (header_line, header)) = header(&text, names).ok_or(SheetStructureError::NoHeader(example))?;
-        Ok(SheetReader { columns: columns(header_line, &header, names)?, text, names, delimiter, header })
+        let (_, delimiter, (header_line, header)) =
+            header(&text, names).ok_or(SheetStructureError::NoHeader(example))?;
+        Ok(SheetReader {
+            columns: columns(header_line, &header, names)?,
+            text,
+            names,
+            delimiter,
+            header,
+        })
     }
 
     /// A note or a name may well begin with `#`, as `#4711 contract` does. Any other cell that does begins a comment.
     fn is_comment(&self, record: &csv::StringRecord) -> bool {
-        let is_free_text = self.columns[0].is_none_or(|column| FREE_TEXT_COLUMNS.contains(&self.names[column]));
-        let has_cells = || record.len() == self.header.len() && record.iter().skip(1).any(|cell| !cell.is_empty());
+        let is_free_text =
+            self.columns[0].is_none_or(|column| FREE_TEXT_COLUMNS.contains(&self.names[column]));
+        let has_cells = || {
+            record.len() == self.header.len() && record.iter().skip(1).any(|cell| !cell.is_empty())
+        };
         record[0].starts_with('#') && !(is_free_text && !self.header[0].is_empty() && has_cells())
     }
 
     /// Each line that holds anything, with its number and a cell for each of the names.
-    pub fn visit_rows<E: From<SheetStructureError>>(&self, mut visit: impl FnMut(u64, &[&str]) -> Result<(), E>) -> Result<(), E> {
+    pub fn visit_rows<E: From<SheetStructureError>>(
+        &self,
+        mut visit: impl FnMut(u64, &[&str]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let is_above = |record: &Result<Record, SheetStructureError>| matches!(record, Ok((_, own)) if *own != self.header);
         for record in records(&self.text, self.delimiter).skip_while(is_above) {
             let (line, record) = record?;
@@ -151,7 +174,9 @@ impl<'a> SheetReader<'a> {
                 if self.header.get(index).is_none_or(str::is_empty) {
                     return Err(SheetStructureError::StrayCell { line, cell: excerpt(cell) }.into());
                 }
-                self.columns[index].into_iter().for_each(|column| cells[column] = from_spreadsheet_text(cell));
+                if let Some(column) = self.columns[index] {
+                    cells[column] = from_spreadsheet_text(cell);
+                }
             }
             if cells.iter().any(|cell| !cell.is_empty()) {
                 visit(line, &cells)?;
@@ -165,11 +190,17 @@ impl<'a> SheetReader<'a> {
         is_number: impl Fn(&str) -> bool,
         is_date: impl Fn(&str) -> bool,
     ) -> Result<NumberFormat, SheetStructureError> {
-        let kinds: Vec<[bool; 2]> = self.names.iter().map(|name| [is_number(name), is_date(name)]).collect();
-        let (mut marks, mut orders) = (BTreeSet::new(), BTreeSet::new());
+        let kinds: Vec<[bool; 2]> =
+            self.names.iter().map(|name| [is_number(name), is_date(name)]).collect();
+        let mut marks = BTreeSet::new();
+        let mut orders = BTreeSet::new();
         self.visit_rows(|_, cells| {
             for (cell, &[is_number, is_date]) in cells.iter().zip(&kinds) {
-                marks.extend((is_number && cell.contains(['.', ','])).then(|| cell::decimal_mark(cell)).flatten());
+                marks.extend(
+                    (is_number && cell.contains(['.', ',']))
+                        .then(|| cell::decimal_mark(cell))
+                        .flatten(),
+                );
                 orders.extend(is_date.then(|| cell::day_first(cell)).flatten());
             }
             Ok(())
@@ -190,7 +221,8 @@ pub fn read(
     example: &'static str,
     is_number: impl Fn(&str) -> bool,
 ) -> Result<ParsedSheet, SheetStructureError> {
-    let (table, mut lines) = (SheetReader::open(bytes, SHEET_BYTES_MAX, names, example)?, Vec::new());
+    let table = SheetReader::open(bytes, SHEET_BYTES_MAX, names, example)?;
+    let mut lines = Vec::new();
     table.visit_rows(|line, cells| {
         let filled = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
         lines.push((line, filled.map(|(column, &cell)| (column, cell.to_owned())).collect()));
@@ -199,15 +231,25 @@ pub fn read(
     Ok(ParsedSheet { lines, number_format: table.number_format(is_number, |name| name == "from")? })
 }
 
-fn columns(line: u64, header: &csv::StringRecord, names: &[&'static str]) -> Result<Vec<Option<usize>>, SheetStructureError> {
+fn columns(
+    line: u64,
+    header: &csv::StringRecord,
+    names: &[&'static str],
+) -> Result<Vec<Option<usize>>, SheetStructureError> {
     let mut columns = Vec::new();
     for heading in header {
         match column(heading, names) {
             Some(known) if columns.contains(&Some(known)) => {
                 return Err(SheetStructureError::RepeatedColumn { line, name: names[known] });
             }
-            None if !heading.is_empty() && !REMARK_COLUMNS.contains(&alphanumeric_lowercase(heading).as_str()) => {
-                return Err(SheetStructureError::UnknownColumn { line, name: excerpt(heading), hint: did_you_mean(heading, names) });
+            None if !heading.is_empty()
+                && !REMARK_COLUMNS.contains(&alphanumeric_lowercase(heading).as_str()) =>
+            {
+                return Err(SheetStructureError::UnknownColumn {
+                    line,
+                    name: excerpt(heading),
+                    hint: did_you_mean(heading, names),
+                });
             }
             found => columns.push(found),
         }

@@ -24,7 +24,10 @@ impl<R> RowLimitedReader<R> {
 impl<R: Read> Read for RowLimitedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
-        self.left = self.left.checked_sub(count).ok_or_else(|| io::Error::other("a row is longer than 1 MiB"))?;
+        self.left = self
+            .left
+            .checked_sub(count)
+            .ok_or_else(|| io::Error::other("a row is longer than 1 MiB"))?;
         Ok(count)
     }
 }

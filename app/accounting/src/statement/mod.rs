@@ -1,23 +1,26 @@
 //! Month end: each team's statement, a closed month's adjustments, and the bill beside what was allocated.
 
 mod compute;
-mod spec;
 mod reconcile;
 mod settlement;
+mod spec;
 mod upgrade;
 mod view;
 
 pub use reconcile::{LoadedBill, Reconciliation, UnmatchedCosts, reconciliation};
 pub use settlement::month_after;
 pub use upgrade::upgraded_months;
-pub use view::{Adjustment, StatementHeader, CostChange, Statement, StatementRow, Statements, Subtotal, is_month_title};
+pub use view::{
+    Adjustment, CostChange, Statement, StatementHeader, StatementRow, Statements, Subtotal,
+    is_month_title,
+};
 
 use crate::cost_model::CostModel;
-use crate::report::{ResolvedQuery, Query, ReportError, Scope};
+use crate::report::{Query, ReportError, ResolvedQuery, Scope};
 use crate::settings::MonthlyCharges;
-use spec::StatementSpec;
 use settlement::Settlement;
 use slicebook_model::time::Timestamp;
+use spec::StatementSpec;
 
 /// The month that a query names, for every team in scope.
 pub fn statements(
@@ -44,11 +47,22 @@ pub fn statements(
         month.accounts.retain(|account| teams.contains(&account.team));
         settlement.keep_only(teams);
     }
-    Ok(view::statements(&resolved_query, scope, month, &settlement, form.unlike_the_charge.is_none()))
+    Ok(view::statements(
+        &resolved_query,
+        scope,
+        month,
+        &settlement,
+        form.unlike_the_charge.is_none(),
+    ))
 }
 
 /// The month as it is to be frozen.
-pub fn close(cost_model: &CostModel, query: &Query, now: Timestamp, by: &str) -> Result<MonthlyCharges, ReportError> {
+pub fn close(
+    cost_model: &CostModel,
+    query: &Query,
+    now: Timestamp,
+    by: &str,
+) -> Result<MonthlyCharges, ReportError> {
     let form = StatementSpec::of(cost_model, &Scope::Everything, query, None, now)?;
     let resolved_query = ResolvedQuery::new(cost_model, &Scope::Everything, &form.query, now)?;
     if form.closed.is_some() || form.unlike_the_charge.is_some() {
@@ -65,7 +79,8 @@ pub fn close(cost_model: &CostModel, query: &Query, now: Timestamp, by: &str) ->
             )));
         }
     }
-    if let Some(last) = form.earlier.last().filter(|last| !compute::has_same_teams(last, &form.query))
+    if let Some(last) =
+        form.earlier.last().filter(|last| !compute::has_same_teams(last, &form.query))
         && compute::unsettled_changes(cost_model, last, now)?.is_some_and(|open| !open.is_empty())
     {
         return Err(refusal(&format!(

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::{calendar_month, month_name};
 use super::view::{Subtotal, subtotal};
-use crate::bill::{CloudBill, BillMatching};
+use crate::bill::{BillMatching, CloudBill};
 use crate::cost_model::CostModel;
 use crate::display::{DisplayNumber, MoneyFormat};
 use crate::ledger::NodePeriod;
-use crate::report::{ReportPeriod, Query, ReportError};
+use crate::report::{Query, ReportError, ReportPeriod};
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Timestamp, Span, Zone};
+use slicebook_model::time::{HOUR, Span, Timestamp, Zone};
 use slicebook_model::units::{CostCategory, CostFigures, round_to_steps};
 
 const LISTED_MAX: usize = 50;
@@ -77,68 +77,98 @@ impl LoadedBill {
 /// The matched cost, and the rest by instance.
 fn of_lines(cost_model: &CostModel, month: Span, money: &MoneyFormat) -> (Decimal, UnmatchedCosts) {
     let matching = BillMatching::new(&cost_model.ledger, &cost_model.settings().bills);
-    let (mut matched, mut left) = (Decimal::ZERO, Vec::new());
+    let mut matched = Decimal::ZERO;
+    let mut left = Vec::new();
     for resource in &matching.resources {
         let spread = matching.spread(resource);
         let converted = |cost: Decimal, part: Span, of: Timestamp| {
-            let rate = |piece: &Span| cost_model.prices().exchange_rate(resource.currency, piece.start).unwrap_or_default();
-            let pieces = part.cut(cost_model.prices().exchange_rates().iter().filter_map(|rate| rate.from));
+            let rate = |piece: &Span| {
+                cost_model
+                    .prices()
+                    .exchange_rate(resource.currency, piece.start)
+                    .unwrap_or_default()
+            };
+            let pieces =
+                part.cut(cost_model.prices().exchange_rates().iter().filter_map(|rate| rate.from));
             pieces
                 .iter()
-                .map(|piece| cost * rate(piece) * Decimal::from(piece.seconds()) / Decimal::from(of))
+                .map(|piece| {
+                    cost * rate(piece) * Decimal::from(piece.seconds()) / Decimal::from(of)
+                })
                 .sum::<Decimal>()
         };
-        for own in resource.node_periods.iter().filter_map(|&node_period| cost_model.ledger.node_periods[node_period].span.overlap(month)) {
-            let parts =
-                spread.hourly.iter().filter_map(|&(span, hourly)| Some(converted(hourly, span.overlap(own)?, HOUR)));
+        for own in resource.node_periods.iter().filter_map(|&node_period| {
+            cost_model.ledger.node_periods[node_period].span.overlap(month)
+        }) {
+            let parts = spread
+                .hourly
+                .iter()
+                .filter_map(|&(span, hourly)| Some(converted(hourly, span.overlap(own)?, HOUR)));
             matched += parts.sum::<Decimal>();
         }
-        let parts = spread
-            .unmatched
-            .iter()
-            .filter_map(|&(span, cost)| Some(converted(cost, span.overlap(month)?, span.seconds())));
-        let (rank, why) = match resource.node_periods.is_empty() {
-            true => (2, "No GPU node has this id"),
-            false => (1, "Outside its node's known life, or a net refund"),
+        let parts = spread.unmatched.iter().filter_map(|&(span, cost)| {
+            Some(converted(cost, span.overlap(month)?, span.seconds()))
+        });
+        let (rank, why) = if resource.node_periods.is_empty() {
+            (2, "No GPU node has this id")
+        } else {
+            (1, "Outside its node's known life, or a net refund")
         };
         left.push((rank, Reverse(parts.sum::<Decimal>()), resource.name.as_str(), why));
     }
-    for bill in cost_model.settings().bills.iter().filter(|bill| month.contains(bill.time_in_month())) {
-        let rate = cost_model.prices().exchange_rate(&bill.currency, bill.time_in_month()).unwrap_or_default();
+    for bill in
+        cost_model.settings().bills.iter().filter(|bill| month.contains(bill.time_in_month()))
+    {
+        let rate = cost_model
+            .prices()
+            .exchange_rate(&bill.currency, bill.time_in_month())
+            .unwrap_or_default();
         left.extend(
-            bill.left_out.iter().map(|(kind, cost)| (0, Reverse(cost * rate), kind.words()[0], kind.words()[1])),
+            bill.left_out
+                .iter()
+                .map(|(kind, cost)| (0, Reverse(cost * rate), kind.words()[0], kind.words()[1])),
         );
     }
     left.retain(|each| !each.1.0.is_zero());
     left.sort_unstable();
-    let listed = left
-        .iter()
-        .take(LISTED_MAX)
-        .map(|&(_, Reverse(cost), name, why)| (name.into(), why.into(), money.figure(money.to_minor_units(cost))));
+    let listed = left.iter().take(LISTED_MAX).map(|&(_, Reverse(cost), name, why)| {
+        (name.into(), why.into(), money.figure(money.to_minor_units(cost)))
+    });
     let total = money.figure(money.to_minor_units(left.iter().map(|each| each.1.0).sum()));
     (matched, UnmatchedCosts { count: left.len(), total, listed: listed.collect() })
 }
 
 /// What the ledger charged for billed hours, to workloads and to idle, and the nodes that have other hours.
-fn of_nodes(cost_model: &CostModel, month: Span, money: &MoneyFormat) -> ([CostFigures; 2], UnmatchedCosts) {
-    let (mut billed, mut held) = (CostFigures::default(), CostFigures::default());
+fn of_nodes(
+    cost_model: &CostModel,
+    month: Span,
+    money: &MoneyFormat,
+) -> ([CostFigures; 2], UnmatchedCosts) {
+    let mut billed = CostFigures::default();
+    let mut held = CostFigures::default();
     let mut left: BTreeMap<(&Text, &Text), (&NodePeriod, CostFigures)> = BTreeMap::new();
     for (_, node_period, curve) in cost_model.node_periods_in(month) {
-        let origins = curve.origins_in(month).filter(|(_, quote)| quote.as_ref().is_ok_and(|quote| quote.is_billed));
+        let origins = curve
+            .origins_in(month)
+            .filter(|(_, quote)| quote.as_ref().is_ok_and(|quote| quote.is_billed));
         let from_bill = Span::union(origins.map(|(span, _)| span));
-        for (category, meter) in
-            CostCategory::ALL.into_iter().filter_map(|category| Some((category as usize, curve.meter(category)?)))
+        for (category, meter) in CostCategory::ALL
+            .into_iter()
+            .filter_map(|category| Some((category as usize, curve.meter(category)?)))
         {
             for &span in &from_bill {
                 billed += meter.read(node_period.billed_shares()[category], span);
                 held += node_period
                     .rows_in(span)
-                    .map(|(row, own)| meter.read(cost_model.ledger.allocations.of_row(row).charged[category], own))
+                    .map(|(row, own)| {
+                        meter.read(cost_model.ledger.allocations.of_row(row).charged[category], own)
+                    })
                     .sum();
             }
             for span in node_period.span.clamped(month).minus(&from_bill) {
-                left.entry((&node_period.machine.cluster, &node_period.machine.node)).or_insert((node_period, CostFigures::default())).1 +=
-                    meter.read(node_period.billed_shares()[category], span);
+                left.entry((&node_period.machine.cluster, &node_period.machine.node))
+                    .or_insert((node_period, CostFigures::default()))
+                    .1 += meter.read(node_period.billed_shares()[category], span);
             }
         }
     }
@@ -158,18 +188,28 @@ fn of_nodes(cost_model: &CostModel, month: Span, money: &MoneyFormat) -> ([CostF
     ([billed, held], UnmatchedCosts { count: left.len(), total, listed: listed.collect() })
 }
 
-pub fn reconciliation(cost_model: &CostModel, query: &Query, now: Timestamp) -> Result<Reconciliation, ReportError> {
+pub fn reconciliation(
+    cost_model: &CostModel,
+    query: &Query,
+    now: Timestamp,
+) -> Result<Reconciliation, ReportError> {
     let ((period, month), money): ((ReportPeriod, Span), _) =
         (calendar_month(cost_model, query, now)?, MoneyFormat::of(cost_model.prices().currency()));
-    let ((matched, unmatched_lines), ([allocated, held], unmatched_nodes)) =
-        (of_lines(cost_model, month, &money), of_nodes(cost_model, month, &money));
+    let (matched, unmatched_lines) = of_lines(cost_model, month, &money);
+    let ([allocated, held], unmatched_nodes) = of_nodes(cost_model, month, &money);
     // Rounded once, since two totals that agree could still fall on either side of half a cent.
-    let allocated = Decimal::from_i128_with_scale(round_to_steps(allocated.cost, money.scale.unit() / 1_000_000) as i128, 6);
-    let (matched, difference) = (money.to_minor_units(matched), money.to_minor_units(matched - allocated));
+    let allocated = Decimal::from_i128_with_scale(
+        round_to_steps(allocated.cost, money.scale.unit() / 1_000_000) as i128,
+        6,
+    );
+    let (matched, difference) =
+        (money.to_minor_units(matched), money.to_minor_units(matched - allocated));
     let workloads = money.round(held).to_sum().minor_units.min(matched - difference);
     let idle = matched - difference - workloads;
-    let is_of_month =
-        |bill: &&CloudBill| month.contains(bill.time_in_month()) || bill.span().is_some_and(|span| span.overlap(month).is_some());
+    let is_of_month = |bill: &&CloudBill| {
+        month.contains(bill.time_in_month())
+            || bill.span().is_some_and(|span| span.overlap(month).is_some())
+    };
     Ok(Reconciliation {
         month: month_name(&period, month.start),
         bills: cost_model.settings().bills.iter().filter(is_of_month).map(LoadedBill::of).collect(),

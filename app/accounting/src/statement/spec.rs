@@ -3,10 +3,13 @@
 use super::refusal;
 use crate::cost_model::CostModel;
 use crate::report::owner_dimension;
-use crate::report::{Bin, Dimension, Filter, ValueMatcher, ReportPeriod, RangePreset, Query, ReportError, Scope, FilterCondition};
+use crate::report::{
+    Bin, Dimension, Filter, FilterCondition, Query, RangePreset, ReportError, ReportPeriod, Scope,
+    ValueMatcher,
+};
 use crate::settings::MonthlyCharges;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 
 pub struct StatementSpec<'a> {
     /// Of one whole month. Its first dimension tells teams apart, and the others their rows.
@@ -21,8 +24,7 @@ pub struct StatementSpec<'a> {
     pub unlike_the_charge: Option<&'static str>,
 }
 
-const CLOSED_OTHERWISE: &str =
-    "This month was closed with other teams or another filter, so these live figures are not what is charged.";
+const CLOSED_OTHERWISE: &str = "This month was closed with other teams or another filter, so these live figures are not what is charged.";
 const ONLY_A_PART: &str = "These are live figures of what you may see, and not what a team is charged. Its statement can also have shared idle, adjustments and the prices at closing.";
 
 pub fn month_name(period: &ReportPeriod, time: Timestamp) -> Text {
@@ -30,14 +32,25 @@ pub fn month_name(period: &ReportPeriod, time: Timestamp) -> Text {
 }
 
 /// Without dates it is last month or, if that has no data, the latest that has.
-pub fn calendar_month(cost_model: &CostModel, query: &Query, now: Timestamp) -> Result<(ReportPeriod, Span), ReportError> {
+pub fn calendar_month(
+    cost_model: &CostModel,
+    query: &Query,
+    now: Timestamp,
+) -> Result<(ReportPeriod, Span), ReportError> {
     if cost_model.is_snapshot() {
         return Err(refusal("a run rate has no months. Statements need history."));
     }
     let has_dates = query.from.is_some() || query.to.is_some() || query.range.is_some();
-    let period = ReportPeriod::resolve(&if has_dates { query.clone() } else { query.over(RangePreset::LastMonth) }, cost_model, now)?;
-    let latest = cost_model.observed_span().filter(|covered| !has_dates && covered.overlap(period.window).is_none());
-    let month = period.bin_at(Bin::Month, latest.map_or(period.window.start, |covered| covered.end - 1));
+    let period = ReportPeriod::resolve(
+        &if has_dates { query.clone() } else { query.over(RangePreset::LastMonth) },
+        cost_model,
+        now,
+    )?;
+    let latest = cost_model
+        .observed_span()
+        .filter(|covered| !has_dates && covered.overlap(period.window).is_none());
+    let month =
+        period.bin_at(Bin::Month, latest.map_or(period.window.start, |covered| covered.end - 1));
     if has_dates && month != period.window && query.range != Some(RangePreset::MonthToDate) {
         return Err(refusal("a statement is for one calendar month, such as month=2026-11."));
     }
@@ -46,12 +59,14 @@ pub fn calendar_month(cost_model: &CostModel, query: &Query, now: Timestamp) -> 
 
 fn whole_teams(filter: &Filter, by: &Dimension) -> Option<Vec<Text>> {
     match filter {
-        Filter::Condition(FilterCondition { dimension, negated: false, matcher: ValueMatcher::OneOf(teams) }) if dimension == by => {
-            Some(teams.clone())
-        }
-        Filter::Any(parts) => {
-            Some(parts.iter().map(|part| whole_teams(part, by)).collect::<Option<Vec<_>>>()?.concat())
-        }
+        Filter::Condition(FilterCondition {
+            dimension,
+            negated: false,
+            matcher: ValueMatcher::OneOf(teams),
+        }) if dimension == by => Some(teams.clone()),
+        Filter::Any(parts) => Some(
+            parts.iter().map(|part| whole_teams(part, by)).collect::<Option<Vec<_>>>()?.concat(),
+        ),
         _ => None,
     }
 }
@@ -70,10 +85,12 @@ impl<'a> StatementSpec<'a> {
         };
         // With a filter of their own they could probe for others by how their last cent is rounded.
         let may_see = |query: &Query| {
-            *scope == Scope::Everything || (teams(query).is_some() && asked.filter == Filter::default())
+            *scope == Scope::Everything
+                || (teams(query).is_some() && asked.filter == Filter::default())
         };
         let (period, month) = calendar_month(cost_model, asked, now)?;
-        let (name, all) = (month_name(&period, month.start), &cost_model.settings().closed_months[..]);
+        let name = month_name(&period, month.start);
+        let all = &cost_model.settings().closed_months[..];
         let (before, rest) = all.split_at(all.partition_point(|closed| closed.name < name));
         let closed = rest.first().filter(|closed| closed.name == name);
 
@@ -86,7 +103,8 @@ impl<'a> StatementSpec<'a> {
             ..Query::default()
         };
         let latest = closed.or(before.last());
-        let inherited = latest.map(|month| month.query.parse::<Query>()).transpose()?.filter(may_see);
+        let inherited =
+            latest.map(|month| month.query.parse::<Query>()).transpose()?.filter(may_see);
         // A link to one team's statement takes the rows, zone and idle that the team is charged by: those of its month
         // once that is closed and, if the link moves on each month, of the latest closing until then.
         let is_of_a_closed_team = |form: &Query| {
@@ -94,16 +112,22 @@ impl<'a> StatementSpec<'a> {
                 && team.is_some()
                 && (form.group_by.first(), &form.filter) == (own.group_by.first(), &own.filter)
         };
-        let mut query =
-            inherited.clone().filter(|form| own == Query::default() || is_of_a_closed_team(form)).unwrap_or(own);
-        query.tz =
-            query.tz.or(inherited.as_ref().and_then(|form| form.tz.clone())).filter(|tz| !tz.is_empty() && tz != "UTC");
+        let mut query = inherited
+            .clone()
+            .filter(|form| own == Query::default() || is_of_a_closed_team(form))
+            .unwrap_or(own);
+        query.tz = query
+            .tz
+            .or(inherited.as_ref().and_then(|form| form.tz.clone()))
+            .filter(|tz| !tz.is_empty() && tz != "UTC");
         if query.group_by.is_empty() {
             let has_owners = owner_dimension(cost_model) != Dimension::Namespace;
             query.group_by.push(if has_owners { Dimension::Owner } else { Dimension::Namespace });
         }
         if query.group_by.len() == 1 {
-            let rows = [Dimension::Namespace, Dimension::Workload].into_iter().filter(|row| *row != query.group_by[0]);
+            let rows = [Dimension::Namespace, Dimension::Workload]
+                .into_iter()
+                .filter(|row| *row != query.group_by[0]);
             query.group_by.extend(rows.collect::<Vec<_>>());
         }
         query.set("month", &name)?;
@@ -116,14 +140,19 @@ impl<'a> StatementSpec<'a> {
         }
         // Whoever is charged by a closing that they may not see gets other figures here.
         let is_a_part = !may_see(&query) || (inherited.is_none() && latest.is_some());
-        let unlike_the_charge =
-            if is_closed_otherwise { Some(CLOSED_OTHERWISE) } else { is_a_part.then_some(ONLY_A_PART) };
+        let unlike_the_charge = if is_closed_otherwise {
+            Some(CLOSED_OTHERWISE)
+        } else {
+            is_a_part.then_some(ONLY_A_PART)
+        };
         let is_unbroken = |&(back, earlier): &(usize, &MonthlyCharges)| {
-            let start = (0..=back).fold(month.start, |start, _| period.bin_at(Bin::Month, start - 1).start);
+            let start =
+                (0..=back).fold(month.start, |start, _| period.bin_at(Bin::Month, start - 1).start);
             earlier.name == month_name(&period, start)
         };
         let leading = before.iter().rev().enumerate().take_while(is_unbroken).count();
-        let earlier = &before[before.len() - if unlike_the_charge.is_none() { leading } else { 0 }..];
+        let earlier =
+            &before[before.len() - if unlike_the_charge.is_none() { leading } else { 0 }..];
         Ok(StatementSpec {
             closed: closed.filter(|_| !is_closed_otherwise),
             unlike_the_charge,

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::spec::month_name;
 use super::settlement::Settlement;
+use super::spec::month_name;
 use crate::cost_model::Provenance;
 use crate::display::{DisplayNumber, MoneyFormat, value_title};
-use crate::report::{Bin, Dimension, Filter, IDLE, ResolvedQuery, Query, Scope};
-use crate::settings::{TeamCharges, MonthlyCharges, RoundedCharge};
+use crate::report::{Bin, Dimension, Filter, IDLE, Query, ResolvedQuery, Scope};
+use crate::settings::{MonthlyCharges, RoundedCharge, TeamCharges};
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
 use slicebook_model::time::Zone;
 
@@ -119,11 +119,17 @@ pub(super) fn subtotal(sum: RoundedCharge, money: &MoneyFormat) -> Subtotal {
     if sum.minor_units == 0 && sum.unpriced_hours > 0 {
         cost.shown = "unpriced".into();
     }
-    Subtotal { cost, gpu_hours: MoneyFormat::hours(sum.hours), unpriced_gpu_hours: MoneyFormat::hours(sum.unpriced_hours) }
+    Subtotal {
+        cost,
+        gpu_hours: MoneyFormat::hours(sum.hours),
+        unpriced_gpu_hours: MoneyFormat::hours(sum.unpriced_hours),
+    }
 }
 
 pub(super) fn month_title(name: &str) -> String {
-    Zone::UTC.parse(&format!("{name}-01")).map_or(name.into(), |start| Zone::UTC.format(start, "%B %Y"))
+    Zone::UTC
+        .parse(&format!("{name}-01"))
+        .map_or(name.into(), |start| Zone::UTC.format(start, "%B %Y"))
 }
 
 /// Such as "November 2026".
@@ -131,11 +137,20 @@ pub fn is_month_title(text: &str) -> bool {
     jiff::civil::Date::strptime("%d %B %Y", format!("01 {text}")).is_ok()
 }
 
-fn statement(account: TeamCharges, title: String, since_closing: Option<i64>, money: &MoneyFormat) -> Statement {
-    let (total, adjusted) = (account.total(), account.adjustments.iter().map(|(_, coins)| coins).sum::<i64>());
+fn statement(
+    account: TeamCharges,
+    title: String,
+    since_closing: Option<i64>,
+    money: &MoneyFormat,
+) -> Statement {
+    let total = account.total();
+    let adjusted = account.adjustments.iter().map(|(_, coins)| coins).sum::<i64>();
     let row = |(group, title, sum)| StatementRow { group, title, amount: subtotal(sum, money) };
-    let adjustment =
-        |(month, coins): (Text, i64)| Adjustment { title: month_title(&month), month, amount: money.difference(coins) };
+    let adjustment = |(month, coins): (Text, i64)| Adjustment {
+        title: month_title(&month),
+        month,
+        amount: money.difference(coins),
+    };
     Statement {
         team: account.team,
         title,
@@ -143,7 +158,11 @@ fn statement(account: TeamCharges, title: String, since_closing: Option<i64>, mo
         charged: subtotal(total, money),
         idle: subtotal(account.idle, money),
         change: account.change.map(|[coins, unpriced_hours, hours, price, idle]| CostChange {
-            previous: subtotal(RoundedCharge { minor_units: coins, unpriced_hours, hours: 0 }, money).cost,
+            previous: subtotal(
+                RoundedCharge { minor_units: coins, unpriced_hours, hours: 0 },
+                money,
+            )
+            .cost,
             hours: money.difference(hours),
             price: money.difference(price),
             idle: money.difference(idle),
@@ -158,14 +177,18 @@ fn statement(account: TeamCharges, title: String, since_closing: Option<i64>, mo
 }
 
 fn sum_of(accounts: &[TeamCharges]) -> TeamCharges {
-    let (mut sum, mut adjustments) = (TeamCharges::default(), BTreeMap::new());
+    let mut sum = TeamCharges::default();
+    let mut adjustments = BTreeMap::new();
     for account in accounts {
-        (sum.allocated, sum.idle) = (sum.allocated + account.allocated, sum.idle + account.idle);
+        sum.allocated = sum.allocated + account.allocated;
+        sum.idle = sum.idle + account.idle;
         sum.change = account
             .change
             .map(|own| std::array::from_fn(|part| own[part] + sum.change.unwrap_or_default()[part]))
             .or(sum.change);
-        account.adjustments.iter().for_each(|(month, coins)| *adjustments.entry(month.clone()).or_default() += coins);
+        for (month, coins) in account.adjustments.iter() {
+            *adjustments.entry(month.clone()).or_default() += coins;
+        }
     }
     TeamCharges { adjustments: adjustments.into_iter().collect(), ..sum }
 }
@@ -177,28 +200,48 @@ pub(super) fn statements(
     settlement: &Settlement,
     is_charged: bool,
 ) -> Statements {
-    let (since_closing, sees_all) = (&settlement.changes, *scope == Scope::Everything);
+    let since_closing = &settlement.changes;
+    let sees_all = *scope == Scope::Everything;
     let revision = sees_all.then(|| month.revision());
-    let (cost_model, period, query, money) = (resolved_query.model, &resolved_query.period, resolved_query.query, MoneyFormat::of(&month.currency));
-    let newcomers = since_closing.keys().filter(|&team| month.accounts.iter().all(|account| account.team != *team));
-    let newcomers: Vec<TeamCharges> = newcomers.map(|team| TeamCharges { team: team.clone(), ..TeamCharges::default() }).collect();
+    let cost_model = resolved_query.model;
+    let period = &resolved_query.period;
+    let query = resolved_query.query;
+    let money = MoneyFormat::of(&month.currency);
+    let newcomers = since_closing
+        .keys()
+        .filter(|&team| month.accounts.iter().all(|account| account.team != *team));
+    let newcomers: Vec<TeamCharges> = newcomers
+        .map(|team| TeamCharges { team: team.clone(), ..TeamCharges::default() })
+        .collect();
     month.accounts.extend(newcomers);
-    month
-        .accounts
-        .sort_by_key(|account| (account.team == IDLE, Reverse((account.total().minor_units, account.total().hours))));
+    month.accounts.sort_by_key(|account| {
+        (account.team == IDLE, Reverse((account.total().minor_units, account.total().hours)))
+    });
     let changed = (!since_closing.is_empty()).then(|| since_closing.values().sum());
-    let settled = |own: Statement, settlement| Statement { due: own.due.filter(|_| is_charged), settlement, ..own };
-    let total = settled(statement(sum_of(&month.accounts), "Total".into(), changed, &money), settlement.of_all());
+    let settled = |own: Statement, settlement| Statement {
+        due: own.due.filter(|_| is_charged),
+        settlement,
+        ..own
+    };
+    let total = settled(
+        statement(sum_of(&month.accounts), "Total".into(), changed, &money),
+        settlement.of_all(),
+    );
     let of_team = |account: TeamCharges| {
-        let (title, changed) =
-            (value_title(&query.group_by[0], &account.team), since_closing.get(&account.team).copied());
+        let title = value_title(&query.group_by[0], &account.team);
+        let changed = since_closing.get(&account.team).copied();
         let words = settlement.of_team(&account.team, &money);
         settled(statement(account, title, changed, &money), words)
     };
     if query.filter != Filter::default() {
         month.remarks.push("A filter narrows what is charged here.".into());
     }
-    let beside = |time| cost_model.observed_span()?.overlap(period.bin_at(Bin::Month, time)).map(|_| month_name(period, time));
+    let beside = |time| {
+        cost_model
+            .observed_span()?
+            .overlap(period.bin_at(Bin::Month, time))
+            .map(|_| month_name(period, time))
+    };
     let closed = month.closed.map(|(time, _)| period.zone.format(time, "%-d %b %Y"));
     let state = match &closed {
         Some(day) => format!("Closed on {day}"),
@@ -223,7 +266,11 @@ pub(super) fn statements(
             synthetic: cost_model.provenance == Provenance::Demo,
             group_by: query.group_by.clone(),
             share_idle: query.share_idle,
-            has_cpu_and_ram: resolved_query.filter.conditions().iter().all(|test| test.dimension != Dimension::Category),
+            has_cpu_and_ram: resolved_query
+                .filter
+                .conditions()
+                .iter()
+                .all(|test| test.dimension != Dimension::Category),
             has_ended: period.window.end <= resolved_query.now,
             is_charged,
             closed,

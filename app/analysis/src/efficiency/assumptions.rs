@@ -33,22 +33,21 @@ impl Assumptions {
     /// Refuses figures that are out of range.
     pub fn checked(self) -> Result<Assumptions, String> {
         let overheads = [self.mig_overhead, self.time_slicing_overhead, self.mps_overhead];
-        match overheads.into_iter().all(|percent| percent < 100)
+        if overheads.into_iter().all(|percent| percent < 100)
             && self.batching_gain <= 1000
             && self.utilisation <= 100
             && (1..=100).contains(&self.target_utilisation)
         {
-            true => Ok(self),
-            false => {
-                Err("an overhead must be below 100%, a gain at most 1,000%, and a utilisation from 1 to 100%.".into())
-            }
+            Ok(self)
+        } else {
+            Err("an overhead must be below 100%, a gain at most 1,000%, and a utilisation from 1 to 100%.".into())
         }
     }
 
     /// "16 GPUs at 30% fit in 6.9 (so 7) at 70%, saving 9."
     pub fn capacity_sentence(&self, gpus: u64) -> String {
-        let exact =
-            Decimal::from(gpus) * Decimal::from(self.utilisation) / Decimal::from(self.target_utilisation.max(1));
+        let exact = Decimal::from(gpus) * Decimal::from(self.utilisation)
+            / Decimal::from(self.target_utilisation.max(1));
         let whole = exact.ceil();
         let rounded = if whole == exact { String::new() } else { format!(" (so {whole})") };
         let change = Decimal::from(gpus) - whole;
@@ -57,7 +56,11 @@ impl Assumptions {
         } else {
             format!("saving {change}")
         };
-        let (now, target) = (self.utilisation, self.target_utilisation);
-        format!("{gpus} GPUs at {now}% fit in {}{rounded} at {target}%, {effect}.", exact.round_dp(1).normalize())
+        let now = self.utilisation;
+        let target = self.target_utilisation;
+        format!(
+            "{gpus} GPUs at {now}% fit in {}{rounded} at {target}%, {effect}.",
+            exact.round_dp(1).normalize()
+        )
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::sums::{FATES, Fate, Sums, hours_of, tidy};
 use slicebook_accounting::display::{MoneyFormat, RoundedFigures};
 use slicebook_model::text::named_enum;
-use slicebook_model::units::{CostFigures, IdleReason, CurrencyScale};
+use slicebook_model::units::{CostFigures, CurrencyScale, IdleReason};
 
 named_enum! {
     /// What a step of the way is.
@@ -44,8 +44,14 @@ named_enum! {
 impl FlowStepName {
     pub fn kind(self) -> FlowStepKind {
         match self {
-            FlowStepName::TotalCost | FlowStepName::Allocated | FlowStepName::Running | FlowStepName::Busy | FlowStepName::Useful => FlowStepKind::Stage,
-            FlowStepName::Unobserved | FlowStepName::Unmeasured | FlowStepName::UnknownWork => FlowStepKind::Unknown,
+            FlowStepName::TotalCost
+            | FlowStepName::Allocated
+            | FlowStepName::Running
+            | FlowStepName::Busy
+            | FlowStepName::Useful => FlowStepKind::Stage,
+            FlowStepName::Unobserved | FlowStepName::Unmeasured | FlowStepName::UnknownWork => {
+                FlowStepKind::Unknown
+            }
             _ => FlowStepKind::Loss,
         }
     }
@@ -60,14 +66,26 @@ impl FlowStepName {
             FlowStepName::Unobserved => ("Unobserved", "Billed, but its pods are not known"),
             FlowStepName::Allocated => ("Held", "Allocated to pods"),
             FlowStepName::Unmeasured => ("Not measured", "Held, but its activity is not known"),
-            FlowStepName::NotStarted => ("Held but not started", "Nothing in memory, and no kernel"),
+            FlowStepName::NotStarted => {
+                ("Held but not started", "Nothing in memory, and no kernel")
+            }
             FlowStepName::Running => ("Running", "Something was loaded"),
-            FlowStepName::ReservedMemory => ("Reserved memory", "Loaded, but no kernel for five minutes on end"),
-            FlowStepName::SparseRequests => ("Sparse requests", "Waiting between requests or batches"),
+            FlowStepName::ReservedMemory => {
+                ("Reserved memory", "Loaded, but no kernel for five minutes on end")
+            }
+            FlowStepName::SparseRequests => {
+                ("Sparse requests", "Waiting between requests or batches")
+            }
             FlowStepName::Busy => ("Busy", "Some kernel ran"),
-            FlowStepName::UnknownWork => ("Unclassified work", "Tensor or bandwidth activity is not measured"),
-            FlowStepName::SharingOverhead => ("Sharing overhead", "An estimate, for MIG and shared cards"),
-            FlowStepName::LightKernels => ("Light kernels", "Busy, without tensor cores or bandwidth"),
+            FlowStepName::UnknownWork => {
+                ("Unclassified work", "Tensor or bandwidth activity is not measured")
+            }
+            FlowStepName::SharingOverhead => {
+                ("Sharing overhead", "An estimate, for MIG and shared cards")
+            }
+            FlowStepName::LightKernels => {
+                ("Light kernels", "Busy, without tensor cores or bandwidth")
+            }
             FlowStepName::Useful => ("Useful", "The larger of tensor and bandwidth activity"),
         }
     }
@@ -86,7 +104,8 @@ pub struct FlowStep {
 
 /// Each fate's exact part of what was held, and then the rest.
 fn parts(sums: &Sums, scale: CurrencyScale) -> ([CostFigures; FATES], CostFigures) {
-    let (held, mut left) = (sums.held, sums.held);
+    let held = sums.held;
+    let mut left = sums.held;
     let part = |whole: u128, fraction: f64, left: &mut u128| {
         // Sums of samples are exact to about this, and what they miss is no unknown.
         let part = ((whole as f64 * fraction) as u128).min(*left);
@@ -106,7 +125,12 @@ fn parts(sums: &Sums, scale: CurrencyScale) -> ([CostFigures; FATES], CostFigure
 }
 
 /// `idle` is by reason.
-pub fn flow(sums: &Sums, idle: [CostFigures; 4], money: &MoneyFormat, by_cost: bool) -> Vec<FlowStep> {
+pub fn flow(
+    sums: &Sums,
+    idle: [CostFigures; 4],
+    money: &MoneyFormat,
+    by_cost: bool,
+) -> Vec<FlowStep> {
     let (fates, unmeasured) = parts(sums, money.scale);
     let own = |name: FlowStepName| match name {
         FlowStepName::Unallocated => idle[IdleReason::Free as usize],
@@ -121,7 +145,10 @@ pub fn flow(sums: &Sums, idle: [CostFigures; 4], money: &MoneyFormat, by_cost: b
         FlowStepName::SharingOverhead => fates[Fate::Sharing as usize],
         FlowStepName::LightKernels => fates[Fate::Light as usize],
         FlowStepName::Useful => fates[Fate::Useful as usize],
-        FlowStepName::TotalCost | FlowStepName::Allocated | FlowStepName::Running | FlowStepName::Busy => CostFigures::default(),
+        FlowStepName::TotalCost
+        | FlowStepName::Allocated
+        | FlowStepName::Running
+        | FlowStepName::Busy => CostFigures::default(),
     };
     // Rounded as the report rounds them, so that both pages show the same bill and the same part held.
     let all = FlowStepName::ALL.map(own);
@@ -131,7 +158,11 @@ pub fn flow(sums: &Sums, idle: [CostFigures; 4], money: &MoneyFormat, by_cost: b
     let rounded = [money.split(halves[1], unheld), money.split(halves[0], held)].concat();
     let step = |name: FlowStepName| {
         let rest = &rounded[name as usize..];
-        let own = if name.kind() == FlowStepKind::Stage { RoundedFigures::sum(rest.iter().copied()) } else { rest[0] };
+        let own = if name.kind() == FlowStepKind::Stage {
+            RoundedFigures::sum(rest.iter().copied())
+        } else {
+            rest[0]
+        };
         let amount = money.amount(own, false);
         FlowStep {
             name,

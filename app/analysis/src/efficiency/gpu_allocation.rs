@@ -10,7 +10,7 @@ use slicebook_model::gpu::AcceleratorModel;
 use slicebook_model::text::Text;
 use slicebook_model::time::Span;
 use slicebook_model::units::{CostFigures, Share};
-use slicebook_model::usage::activity::{DeviceActivity, AssignmentScope, DeviceAssignment};
+use slicebook_model::usage::activity::{AssignmentScope, DeviceActivity, DeviceAssignment};
 
 /// Within the window.
 pub struct Held<'a> {
@@ -40,19 +40,29 @@ impl<'a> Held<'a> {
     pub fn memory_mib(&self) -> Option<u32> {
         match self.profile {
             Some(profile) => self.model()?.profile(profile)?.usable_mib,
-            None => self.node_period.supply.gpu_memory_mib.map(|mib| mib as u32).or(self.model().map(AcceleratorModel::memory_mib)),
+            None => self
+                .node_period
+                .supply
+                .gpu_memory_mib
+                .map(|mib| mib as u32)
+                .or(self.model().map(AcceleratorModel::memory_mib)),
         }
     }
 
     /// What its pod holds, if that is one whole device and no more.
     pub fn holding(&self) -> Option<Holding<'a>> {
-        let is_one_device = self.share == self.of_pod && self.share.0.abs_diff(self.device.0) < self.device.0 / 1000;
+        let is_one_device = self.share == self.of_pod
+            && self.share.0.abs_diff(self.device.0) < self.device.0 / 1000;
         Some(Holding { model: self.model().filter(|_| is_one_device)?, profile: self.profile })
     }
 
     /// The physical GPUs that it pays for on one of its pod's devices.
     pub fn gpus_on(&self, seat: &DeviceAssignment, (slices, of): (u32, u32)) -> f64 {
-        let most = if seat.scope == AssignmentScope::Pod { 1.0 } else { self.device.to_f64() / self.of_pod.to_f64() };
+        let most = if seat.scope == AssignmentScope::Pod {
+            1.0
+        } else {
+            self.device.to_f64() / self.of_pod.to_f64()
+        };
         self.share.to_f64() * (f64::from(slices) / f64::from(of.max(1))).min(most)
     }
 
@@ -60,7 +70,9 @@ impl<'a> Held<'a> {
     pub fn overhead(&self, seat: &DeviceAssignment) -> f64 {
         let usual = Assumptions::default();
         let percent = match (seat.pods.len(), self.profile) {
-            (2.., _) if self.node_period.supply.mode.to_lowercase().contains("mps") => usual.mps_overhead,
+            (2.., _) if self.node_period.supply.mode.to_lowercase().contains("mps") => {
+                usual.mps_overhead
+            }
             (2.., _) => usual.time_slicing_overhead,
             (_, Some(_)) => usual.mig_overhead,
             _ => 0,

@@ -9,7 +9,9 @@ use super::timeline::Timeline;
 
 use slicebook_model::text::{Text, counted, thousands};
 use slicebook_model::time::{Span, rfc3339};
-use slicebook_model::usage::activity::{DeviceActivity, TimeIntegral, DeviceAssignment, UTILIZATION_BINS};
+use slicebook_model::usage::activity::{
+    DeviceActivity, DeviceAssignment, TimeIntegral, UTILIZATION_BINS,
+};
 use slicebook_model::usage::track::Track;
 
 /// Beyond this many devices, neighbours in rank share a row.
@@ -67,7 +69,9 @@ impl<'a> Lane<'a> {
     ) {
         for (stretch, piece) in track.during(span) {
             let own = match shade {
-                HeatmapMetric::Memory => memory_efficiency(&stretch.figures, memory_mib, 1.0).unwrap_or_default(),
+                HeatmapMetric::Memory => {
+                    memory_efficiency(&stretch.figures, memory_mib, 1.0).unwrap_or_default()
+                }
                 activity => stretch.figures.gauges[activity as usize],
             };
             let each = 1.0 / stretch.span().seconds() as f32;
@@ -80,7 +84,9 @@ impl<'a> Lane<'a> {
 
     fn mean(&self) -> Option<f64> {
         let mut mean = Mean::default();
-        self.cells.iter().for_each(|&cell| mean.add(cell, 1.0));
+        for &cell in self.cells.iter() {
+            mean.add(cell, 1.0);
+        }
         mean.value().map(tidy)
     }
 }
@@ -88,20 +94,30 @@ impl<'a> Lane<'a> {
 fn band(lanes: &[(f64, &Lane)], timeline: &Timeline) -> HeatmapBand {
     let mut cells = vec![Mean::default(); timeline.columns];
     for (_, lane) in lanes {
-        cells.iter_mut().zip(&lane.cells).for_each(|(mean, &cell)| mean.add(cell, 1.0));
+        for (mean, &cell) in cells.iter_mut().zip(&lane.cells) {
+            mean.add(cell, 1.0);
+        }
     }
     HeatmapBand {
         devices: lanes.len(),
-        names: lanes.iter().take(NAMED_MAX).map(|(_, lane)| format!("{} · {}", lane.node, lane.device)).collect(),
+        names: lanes
+            .iter()
+            .take(NAMED_MAX)
+            .map(|(_, lane)| format!("{} · {}", lane.node, lane.device))
+            .collect(),
         mean: tidy(lanes.iter().map(|&(mean, _)| mean).sum::<f64>() / lanes.len() as f64),
-        cells: cells.into_iter().map(|mean| mean.value().map(|value| (value * 100.0).round() as u8)).collect(),
+        cells: cells
+            .into_iter()
+            .map(|mean| mean.value().map(|value| (value * 100.0).round() as u8))
+            .collect(),
     }
 }
 
 /// A fifth of the devices do next to nothing while others work, and the mean lies between them.
 fn split(mean: f64, distribution: [usize; UTILIZATION_BINS]) -> Option<String> {
-    let (all, idle, working) =
-        (distribution.iter().sum::<usize>(), distribution[0], distribution[5..].iter().sum::<usize>());
+    let all = distribution.iter().sum::<usize>();
+    let idle = distribution[0];
+    let working = distribution[5..].iter().sum::<usize>();
     (idle * 5 >= all && working * 10 >= all && mean >= 0.15).then(|| {
         format!(
             "The average of {:.0}% hides a split fleet: {} of {} averaged 10% or less, and {} over 50%.",
@@ -114,18 +130,27 @@ fn split(mean: f64, distribution: [usize; UTILIZATION_BINS]) -> Option<String> {
 }
 
 pub fn heatmap(lanes: &[Lane], gauge: HeatmapMetric, timeline: &Timeline) -> Heatmap {
-    let mut ranked: Vec<(f64, &Lane)> = lanes.iter().filter_map(|lane| Some((lane.mean()?, lane))).collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| (a.1.node, a.1.device).cmp(&(b.1.node, b.1.device))));
+    let mut ranked: Vec<(f64, &Lane)> =
+        lanes.iter().filter_map(|lane| Some((lane.mean()?, lane))).collect();
+    ranked.sort_by(|a, b| {
+        b.0.total_cmp(&a.0).then_with(|| (a.1.node, a.1.device).cmp(&(b.1.node, b.1.device)))
+    });
     let mut distribution = [0; UTILIZATION_BINS];
-    ranked.iter().for_each(|(mean, _)| distribution[((mean * 10.0 - 1e-4).max(0.0) as usize).min(UTILIZATION_BINS - 1)] += 1);
-    let (count, bands) = (ranked.len(), ranked.len().min(BANDS_MAX));
-    let mean = (count > 0).then(|| tidy(ranked.iter().map(|&(mean, _)| mean).sum::<f64>() / count as f64));
+    for (mean, _) in ranked.iter() {
+        distribution[((mean * 10.0 - 1e-4).max(0.0) as usize).min(UTILIZATION_BINS - 1)] += 1;
+    }
+    let count = ranked.len();
+    let bands = ranked.len().min(BANDS_MAX);
+    let mean =
+        (count > 0).then(|| tidy(ranked.iter().map(|&(mean, _)| mean).sum::<f64>() / count as f64));
     Heatmap {
         gauge,
         from: rfc3339(timeline.start),
         step_seconds: timeline.step,
         columns: timeline.columns,
-        bands: (0..bands).map(|row| band(&ranked[row * count / bands..(row + 1) * count / bands], timeline)).collect(),
+        bands: (0..bands)
+            .map(|row| band(&ranked[row * count / bands..(row + 1) * count / bands], timeline))
+            .collect(),
         mean,
         distribution,
         unknown_devices: lanes.len() - count,

@@ -6,21 +6,23 @@ use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::setup_change::{SetupChange, Stint, changes};
-use super::latency::{Latencies, LatencyPercentile};
-use super::scan::{Gathered, Pass, Table, WorkloadKey};
-use super::queue::{self, QueueVerdict};
-use super::sums::{Mean, Utilization, hours_of, tidy};
 use super::inference_server::{Member, setup};
+use super::latency::{Latencies, LatencyPercentile};
+use super::queue::{self, QueueVerdict};
+use super::scan::{Gathered, Pass, Table, WorkloadKey};
+use super::setup_change::{SetupChange, Stint, changes};
+use super::sums::{Mean, Utilization, hours_of, tidy};
 use super::timeline::Timeline;
 use slicebook_accounting::report::scan::Scan;
-use slicebook_accounting::report::{Dimension, ResolvedQuery, NONE, ReportError};
+use slicebook_accounting::report::{Dimension, NONE, ReportError, ResolvedQuery};
 use slicebook_model::cluster::Facts;
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::time::{HOUR, Span, Timestamp};
 use slicebook_model::units::{CostFigures, CurrencyScale};
 use slicebook_model::usage::GpuMetric;
-use slicebook_model::usage::serving::{BATCH_BINS, InferenceRuntime, InferenceServer, ServingTraffic};
+use slicebook_model::usage::serving::{
+    BATCH_BINS, InferenceRuntime, InferenceServer, ServingTraffic,
+};
 use slicebook_model::usage::track::Track;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -117,7 +119,9 @@ impl Output {
     }
 
     pub fn per_million(&self, cost: f64) -> Option<f64> {
-        self.tokens.filter(|&tokens| tokens >= 0.5 && !self.has_unpriced).map(|tokens| tidy(cost / tokens * 1e6))
+        self.tokens
+            .filter(|&tokens| tokens >= 0.5 && !self.has_unpriced)
+            .map(|tokens| tidy(cost / tokens * 1e6))
     }
 
     fn coverage(&self) -> f64 {
@@ -125,13 +129,16 @@ impl Output {
     }
 
     fn shown(&self, sees_idle: bool) -> TokenCost {
-        let coverage = tidy((self.kernel.weight / HOUR as f64 / self.held_hours.max(1e-12)).min(1.0));
+        let coverage =
+            tidy((self.kernel.weight / HOUR as f64 / self.held_hours.max(1e-12)).min(1.0));
         TokenCost {
             tokens: self.tokens.map(f64::round),
             gpu_hours: tidy(self.hours),
             cost: (!self.has_unpriced).then(|| tidy(self.cost)),
             cost_per_million_tokens: self.per_million(self.cost),
-            cost_per_million_tokens_with_idle: self.per_million(self.with_idle).filter(|_| sees_idle),
+            cost_per_million_tokens_with_idle: self
+                .per_million(self.with_idle)
+                .filter(|_| sees_idle),
             coverage: self.coverage(),
             kernel: Utilization { value: self.kernel.value().map(tidy), coverage },
         }
@@ -160,16 +167,21 @@ struct Tally<'a> {
 type IdleFactors<'a> = HashMap<Vec<&'a str>, f64>;
 
 fn idle_factors<'a>(resolved_query: &'a ResolvedQuery) -> Result<IdleFactors<'a>, ReportError> {
-    let dimensions = [Dimension::Cluster, Dimension::Namespace, Dimension::Workload, Dimension::GpuModel];
+    let dimensions =
+        [Dimension::Cluster, Dimension::Namespace, Dimension::Workload, Dimension::GpuModel];
     let scale = resolved_query.model.scale();
     let costs = |share_idle| {
-        let groups = Scan { share_idle, ..resolved_query.scan(&dimensions) }.run()?.groups.into_iter();
-        Ok::<IdleFactors, ReportError>(groups.map(|group| (group.values, scale.cost(group.series.total()))).collect())
+        let groups =
+            Scan { share_idle, ..resolved_query.scan(&dimensions) }.run()?.groups.into_iter();
+        Ok::<IdleFactors, ReportError>(
+            groups.map(|group| (group.values, scale.cost(group.series.total()))).collect(),
+        )
     };
-    let (own, mut shared) = (costs(false)?, costs(true)?);
-    shared
-        .iter_mut()
-        .for_each(|(key, cost)| *cost = own.get(key).filter(|&&own| own > 0.0).map_or(1.0, |own| *cost / own));
+    let own = costs(false)?;
+    let mut shared = costs(true)?;
+    for (key, cost) in shared.iter_mut() {
+        *cost = own.get(key).filter(|&&own| own > 0.0).map_or(1.0, |own| *cost / own);
+    }
     Ok(shared)
 }
 
@@ -193,10 +205,13 @@ impl<'a> Reckoning<'a> {
         members: &[&Member<'a>],
         tracks: &[&'a Track<InferenceServer, ServingTraffic>],
     ) {
-        let (facts, workload) = (self.facts, leader.beside(leader.pod.workload));
-        let mut models: BTreeMap<&str, Vec<&Track<InferenceServer, ServingTraffic>>> = BTreeMap::new();
+        let facts = self.facts;
+        let workload = leader.beside(leader.pod.workload);
+        let mut models: BTreeMap<&str, Vec<&Track<InferenceServer, ServingTraffic>>> =
+            BTreeMap::new();
         // The time in which a server was not scraped still counts against its coverage.
-        let during: Vec<_> = tracks.iter().filter(|track| track.during(span).next().is_some()).collect();
+        let during: Vec<_> =
+            tracks.iter().filter(|track| track.during(span).next().is_some()).collect();
         for &track in if during.is_empty() { vec![&tracks[0]] } else { during } {
             let model = Some(track.subject.model.as_str()).filter(|name| !name.is_empty());
             models.entry(model.unwrap_or(facts.text(workload.2))).or_default().push(track);
@@ -206,27 +221,43 @@ impl<'a> Reckoning<'a> {
         served.outputs.resize(self.timeline.columns, Output::default());
         served.hours.resize(self.hours.columns, ServingTraffic::default());
         served.lives.push(span);
-        let mut stint =
-            Stint { setup: setup(members), span, output: Output::default(), latencies: Latencies::default() };
-        let (all_shares, of_model) =
-            (members.iter().map(|member| member.share.to_f64()).sum::<f64>(), 1.0 / models.len() as f64);
-        let passing =
-            members.iter().filter(|member| member.passes).map(|member| member.share.to_f64()).sum::<f64>() / all_shares;
+        let mut stint = Stint {
+            setup: setup(members),
+            span,
+            output: Output::default(),
+            latencies: Latencies::default(),
+        };
+        let all_shares = members.iter().map(|member| member.share.to_f64()).sum::<f64>();
+        let of_model = 1.0 / models.len() as f64;
+        let passing = members
+            .iter()
+            .filter(|member| member.passes)
+            .map(|member| member.share.to_f64())
+            .sum::<f64>()
+            / all_shares;
         let scale = self.scale;
         for (model, tracks) in models {
-            let (mut tokens, mut scraped, runtime) = (0.0, Vec::<Span>::new(), tracks[0].subject.runtime);
+            let mut tokens = 0.0;
+            let mut scraped = Vec::<Span>::new();
+            let runtime = tracks[0].subject.runtime;
             for track in tracks {
                 let mut counts = vec![0.0; track.subject.bounds.len() + 1];
                 for (stretch, piece) in track.during(span) {
-                    let (traffic, fraction) = (&stretch.figures, stretch.fraction(piece));
+                    let traffic = &stretch.figures;
+                    let fraction = stretch.fraction(piece);
                     tokens += traffic.tokens * fraction;
-                    counts.iter_mut().zip(&traffic.latencies).for_each(|(sum, count)| *sum += count * fraction);
+                    for (sum, count) in counts.iter_mut().zip(&traffic.latencies) {
+                        *sum += count * fraction;
+                    }
                     let each = 1.0 / stretch.span().seconds() as f64;
                     self.timeline.spread(piece, |column, seconds| {
                         served.columns[column].add_scaled(traffic, seconds * each);
-                        *served.outputs[column].tokens.get_or_insert(0.0) += traffic.tokens * seconds * each * passing;
+                        *served.outputs[column].tokens.get_or_insert(0.0) +=
+                            traffic.tokens * seconds * each * passing;
                     });
-                    self.hours.spread(piece, |column, seconds| served.hours[column].add_scaled(traffic, seconds * each));
+                    self.hours.spread(piece, |column, seconds| {
+                        served.hours[column].add_scaled(traffic, seconds * each)
+                    });
                     match scraped.last_mut() {
                         Some(last) if last.end == piece.start => last.end = piece.end,
                         _ => scraped.push(piece),
@@ -242,13 +273,15 @@ impl<'a> Reckoning<'a> {
                     let mut from = span.start.max(self.timeline.start);
                     self.timeline.spread(span, |column, seconds| {
                         let piece = Span::new(from, from + seconds as Timestamp);
-                        let (figures, own) = (member.figures(piece), &mut served.outputs[column]);
+                        let figures = member.figures(piece);
+                        let own = &mut served.outputs[column];
                         own.cost += scale.cost(figures) * of_model;
                         own.has_unpriced |= figures.unpriced_time > 0;
                         from = piece.end;
                     });
                 }
-                let (machine, pod) = (&member.node_period.machine, member.pod);
+                let machine = &member.node_period.machine;
+                let pod = member.pod;
                 let pool = [
                     &machine.cluster,
                     facts.text(pod.namespace),
@@ -257,13 +290,19 @@ impl<'a> Reckoning<'a> {
                 ];
                 let of_row = of_model * span.seconds() as f64 / member.span.seconds() as f64;
                 let output = Output {
-                    tokens: (runtime != InferenceRuntime::Triton).then(|| tokens * member.share.to_f64() / all_shares),
+                    tokens: (runtime != InferenceRuntime::Triton)
+                        .then(|| tokens * member.share.to_f64() / all_shares),
                     hours: hours_of(figures) * of_model,
                     cost: scale.cost(figures) * of_model,
-                    with_idle: scale.cost(figures) * of_model * self.idle.get(&pool[..]).unwrap_or(&1.0),
+                    with_idle: scale.cost(figures)
+                        * of_model
+                        * self.idle.get(&pool[..]).unwrap_or(&1.0),
                     has_unpriced: figures.unpriced_time > 0,
                     held_hours: hours_of(member.figures(span)) * of_model,
-                    kernel: Mean { sum: member.kernel.sum * of_row, weight: member.kernel.weight * of_row },
+                    kernel: Mean {
+                        sum: member.kernel.sum * of_row,
+                        weight: member.kernel.weight * of_row,
+                    },
                 };
                 self.outputs.entry((model, member.node_group())).or_default().join(&output);
                 stint.output.join(&output);
@@ -278,11 +317,14 @@ impl<'a> Reckoning<'a> {
     fn models(&self, sees_idle: bool) -> Vec<ModelTokenCost> {
         let outputs: Vec<_> = self.outputs.iter().collect();
         let dearest_first = |a: &TokenCost, b: &TokenCost| {
-            (b.cost, b.gpu_hours).partial_cmp(&(a.cost, a.gpu_hours)).unwrap_or(std::cmp::Ordering::Equal)
+            (b.cost, b.gpu_hours)
+                .partial_cmp(&(a.cost, a.gpu_hours))
+                .unwrap_or(std::cmp::Ordering::Equal)
         };
         let mut models = Vec::new();
         for own in outputs.chunk_by(|a, b| a.0.0 == b.0.0) {
-            let (mut total, mut node_groups) = (Output::default(), Vec::new());
+            let mut total = Output::default();
+            let mut node_groups = Vec::new();
             for &(&(_, (cluster, group)), output) in own {
                 total.join(output);
                 node_groups.push(NodeGroupTokenCost {
@@ -292,7 +334,11 @@ impl<'a> Reckoning<'a> {
                 });
             }
             node_groups.sort_by(|a, b| dearest_first(&a.total, &b.total));
-            models.push(ModelTokenCost { model: own[0].0.0.into(), total: total.shown(sees_idle), node_groups });
+            models.push(ModelTokenCost {
+                model: own[0].0.0.into(),
+                total: total.shown(sees_idle),
+                node_groups,
+            });
         }
         models.sort_by(|a, b| dearest_first(&a.total, &b.total));
         models
@@ -300,8 +346,11 @@ impl<'a> Reckoning<'a> {
 }
 
 fn serving(facts: &Facts, key: WorkloadKey, served: Tally, gathered: &Gathered) -> ServingWorkload {
-    let (total, mut latencies) = (queue::total(&served.columns), Latencies::default());
-    served.stints.iter().for_each(|stint| latencies.join(&stint.latencies));
+    let total = queue::total(&served.columns);
+    let mut latencies = Latencies::default();
+    for stint in served.stints.iter() {
+        latencies.join(&stint.latencies);
+    }
     let seconds = |spans: &[Span]| spans.iter().map(|span| span.seconds() as f64).sum::<f64>();
     let percents = |column: &ServingTraffic| {
         let all = Some(column.batches.iter().sum::<f64>()).filter(|&all| all > 0.0)?;
@@ -314,24 +363,33 @@ fn serving(facts: &Facts, key: WorkloadKey, served: Tally, gathered: &Gathered) 
         workload: facts.text(key.2).into(),
         runtime: served.runtime.unwrap_or(InferenceRuntime::Vllm),
         models: served.models.into_iter().map(Text::from).collect(),
-        replicas: tidy(seconds(&served.lives) / seconds(&Span::union(served.lives.iter().copied()))),
+        replicas: tidy(
+            seconds(&served.lives) / seconds(&Span::union(served.lives.iter().copied())),
+        ),
         verdict: queue::verdict(&served.hours, workload.map_or(&[], |workload| &workload.kernel)),
-        kernel: workload.map_or(served.output.shown(false).kernel, |workload| workload.sums.measure_of(GpuMetric::Utilization)),
+        kernel: workload.map_or(served.output.shown(false).kernel, |workload| {
+            workload.sums.measure_of(GpuMetric::Utilization)
+        }),
         mean_queue: queue::mean_queue(&total).map(tidy),
         queue_grows: queue::grows(&served.columns),
         mean_batch: queue::mean_batch(&total).map(tidy),
         small_batches: queue::small_batches(&total).map(tidy),
         kv_cache_peak: total.cache_peak.map(tidy),
         p99: latencies.p99(),
-        coverage: workload
-            .map_or(served.output.coverage(), |own| tidy((served.scraped_hours / hours_of(own.sums.held)).min(1.0))),
+        coverage: workload.map_or(served.output.coverage(), |own| {
+            tidy((served.scraped_hours / hours_of(own.sums.held)).min(1.0))
+        }),
         batches: served.columns.iter().map(percents).collect(),
         queues: served
             .columns
             .iter()
             .map(|column| queue::mean_queue(column).map(|mean| (mean * 100.0).round() / 100.0))
             .collect(),
-        costs_per_million_tokens: served.outputs.iter().map(|own| own.per_million(own.cost)).collect(),
+        costs_per_million_tokens: served
+            .outputs
+            .iter()
+            .map(|own| own.per_million(own.cost))
+            .collect(),
         changes: changes(served.stints),
     }
 }
@@ -354,7 +412,10 @@ pub struct Served<'a> {
 impl<'a> Economics<'a> {
     pub fn of(&self, workload: &WorkloadKey<'a>) -> Option<Served<'_>> {
         let leader = self.leaders.get(workload);
-        Some(Served { serving: self.servers.get(leader.unwrap_or(workload))?, spans_pods: leader.is_some() })
+        Some(Served {
+            serving: self.servers.get(leader.unwrap_or(workload))?,
+            spans_pods: leader.is_some(),
+        })
     }
 }
 
@@ -364,8 +425,13 @@ pub fn economics<'a>(
     gathered: &Gathered<'a>,
     sees_idle: bool,
 ) -> Result<Economics<'a>, ReportError> {
-    let (facts, teams) = (resolved_query.model.facts(), pass.servers.teams(&gathered.members));
-    let idle = if sees_idle && !teams.is_empty() { idle_factors(resolved_query)? } else { IdleFactors::default() };
+    let facts = resolved_query.model.facts();
+    let teams = pass.servers.teams(&gathered.members);
+    let idle = if sees_idle && !teams.is_empty() {
+        idle_factors(resolved_query)?
+    } else {
+        IdleFactors::default()
+    };
     let mut reckoning = Reckoning {
         scale: pass.scale,
         facts,
@@ -377,7 +443,11 @@ pub fn economics<'a>(
     };
     let mut leaders = HashMap::default();
     for (key, team) in &teams {
-        let life = team.iter().map(|member| member.span).reduce(Span::hull).unwrap_or(resolved_query.period.window);
+        let life = team
+            .iter()
+            .map(|member| member.span)
+            .reduce(Span::hull)
+            .unwrap_or(resolved_query.period.window);
         for span in life.cut(team.iter().flat_map(|member| [member.span.start, member.span.end])) {
             let members: Vec<&Member> =
                 team.iter().copied().filter(|member| member.span.contains(span.start)).collect();
@@ -386,15 +456,20 @@ pub fn economics<'a>(
                 reckoning.period(span, leader, &members, &pass.servers.tracks[key]);
                 if members.iter().any(|member| member.pod.name != key.2) {
                     let workload = |member: &Member<'a>| member.beside(member.pod.workload);
-                    leaders.extend(members.iter().map(|member| (workload(member), workload(leader))));
+                    leaders
+                        .extend(members.iter().map(|member| (workload(member), workload(leader))));
                 }
             }
         }
     }
     let models = reckoning.models(sees_idle);
     let mut workloads = reckoning.workloads;
-    workloads
-        .sort_by(|_, a, _, b| b.output.cost.total_cmp(&a.output.cost).then(b.output.hours.total_cmp(&a.output.hours)));
-    let servers = workloads.into_iter().map(|(key, served)| (key, serving(facts, key, served, gathered))).collect();
+    workloads.sort_by(|_, a, _, b| {
+        b.output.cost.total_cmp(&a.output.cost).then(b.output.hours.total_cmp(&a.output.hours))
+    });
+    let servers = workloads
+        .into_iter()
+        .map(|(key, served)| (key, serving(facts, key, served, gathered)))
+        .collect();
     Ok(Economics { models, servers, leaders })
 }

@@ -23,14 +23,18 @@ pub struct Latencies(BTreeMap<(u32, Option<u32>), f64>);
 
 impl Latencies {
     pub fn add(&mut self, bounds: &[u32], counts: &[f64]) {
-        for (place, count) in counts.iter().enumerate().take(bounds.len() + 1).filter(|(_, count)| **count > 0.0) {
+        for (place, count) in
+            counts.iter().enumerate().take(bounds.len() + 1).filter(|(_, count)| **count > 0.0)
+        {
             let lower = place.checked_sub(1).map_or(0, |before| bounds[before]);
             *self.0.entry((lower, bounds.get(place).copied())).or_default() += count;
         }
     }
 
     pub fn join(&mut self, other: &Latencies) {
-        other.0.iter().for_each(|(&bucket, count)| *self.0.entry(bucket).or_default() += count);
+        for (&bucket, count) in other.0.iter() {
+            *self.0.entry(bucket).or_default() += count;
+        }
     }
 
     /// Linear within a bucket, as Prometheus's `histogram_quantile` is.
@@ -44,7 +48,8 @@ impl Latencies {
             self.0.iter().filter_map(part).sum()
         };
         let last = self.0.keys().map(|&(lower, upper)| upper.unwrap_or(lower)).max()?;
-        let (mut low, mut high) = (0.0, f64::from(last));
+        let mut low = 0.0;
+        let mut high = f64::from(last);
         let reaches = |time| within(time) >= all * (0.99 - 1e-12);
         let is_beyond = !reaches(high);
         while !is_beyond && high - low > 1e-4 {

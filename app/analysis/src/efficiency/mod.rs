@@ -1,21 +1,21 @@
 //! Whether held GPUs did real work, in money. It explains charges, and never changes one.
 
 mod assumptions;
-mod setup_change;
 mod cost_flow;
-mod heatmap;
 mod gpu_allocation;
+mod heatmap;
 mod inference;
-mod latency;
-mod rightsizing;
-mod options;
-mod scan;
-mod queue;
-mod saving;
-pub mod usage_csv;
-mod sums;
 mod inference_server;
+mod latency;
+mod options;
+mod queue;
+mod rightsizing;
+mod saving;
+mod scan;
+mod setup_change;
+mod sums;
 mod timeline;
+pub mod usage_csv;
 
 use std::cmp::Ordering;
 
@@ -23,21 +23,21 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use assumptions::Assumptions;
-pub use setup_change::{SetupChange, SetupPerformance};
-pub use cost_flow::{FlowStepKind, FlowStepName, FlowStep};
-pub use heatmap::{HeatmapBand, Heatmap};
-pub use inference::{NodeGroupTokenCost, Inference, ModelTokenCost, ServingWorkload, TokenCost};
+pub use cost_flow::{FlowStep, FlowStepKind, FlowStepName};
+pub use heatmap::{Heatmap, HeatmapBand};
+pub use inference::{Inference, ModelTokenCost, NodeGroupTokenCost, ServingWorkload, TokenCost};
 pub use latency::LatencyPercentile;
-pub use rightsizing::MeasuredNeed;
 pub use options::{EfficiencyOptions, HeatmapMetric};
 pub use queue::QueueVerdict;
+pub use rightsizing::MeasuredNeed;
 pub use saving::{Advice, Remedy, Saving};
-pub use sums::{Utilization, EfficiencyRow};
+pub use setup_change::{SetupChange, SetupPerformance};
+pub use sums::{EfficiencyRow, Utilization};
 
 use scan::{Pass, WorkloadKey};
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::display::MoneyFormat;
-use slicebook_accounting::report::{Dimension, ResolvedQuery, ReportError, Scope};
+use slicebook_accounting::report::{Dimension, ReportError, ResolvedQuery, Scope};
 use slicebook_model::cluster::Symbol;
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
 use slicebook_model::time::rfc3339;
@@ -93,40 +93,72 @@ fn title<'a>(cost_model: &'a CostModel, key: &WorkloadKey<'a>) -> [&'a str; 3] {
     [key.0, cost_model.facts().text(key.1), cost_model.facts().text(key.2)]
 }
 
-fn widest_gaps<'a>(all: impl Iterator<Item = (Vec<&'a str>, &'a Sums)>, most: usize, scale: CurrencyScale) -> Vec<EfficiencyRow> {
+fn widest_gaps<'a>(
+    all: impl Iterator<Item = (Vec<&'a str>, &'a Sums)>,
+    most: usize,
+    scale: CurrencyScale,
+) -> Vec<EfficiencyRow> {
     let mut all: Vec<_> = all.collect();
-    keep_first(&mut all, most, |a, b| descending(a.1.gap_size(), b.1.gap_size()).then_with(|| a.0.cmp(&b.0)));
-    all.into_iter().map(|(group, sums)| sums.row(group.into_iter().map(Text::from).collect(), scale)).collect()
+    keep_first(&mut all, most, |a, b| {
+        descending(a.1.gap_size(), b.1.gap_size()).then_with(|| a.0.cmp(&b.0))
+    });
+    all.into_iter()
+        .map(|(group, sums)| sums.row(group.into_iter().map(Text::from).collect(), scale))
+        .collect()
 }
 
 /// The inquiry must be of GPUs alone.
-pub fn efficiency(resolved_query: &ResolvedQuery, options: EfficiencyOptions) -> Result<Efficiency, ReportError> {
-    let (cost_model, query, window) = (resolved_query.model, resolved_query.query, resolved_query.period.window);
+pub fn efficiency(
+    resolved_query: &ResolvedQuery,
+    options: EfficiencyOptions,
+) -> Result<Efficiency, ReportError> {
+    let cost_model = resolved_query.model;
+    let query = resolved_query.query;
+    let window = resolved_query.period.window;
     let pass = Pass::new(resolved_query, options.gauge.unwrap_or_default())?;
-    let (gathered, most) = (pass.run(), options.rows.unwrap_or(usize::MAX));
+    let gathered = pass.run();
+    let most = options.rows.unwrap_or(usize::MAX);
     if gathered.groups.len().min(most) > ROWS_MAX {
         let cause = "there would be more than 200,000 rows. Group by fewer dimensions, add a filter, or ask for fewer.";
         return Err(ReportError::Parameter { name: "rows".into(), cause: cause.into() });
     }
     let mut total = Sums::default();
-    gathered.groups.values().for_each(|sums| total.join(sums));
-    let (bill, mut idle) = (resolved_query.scan(&[Dimension::IdleReason]).run()?, [CostFigures::default(); 4]);
-    for (reason, group) in bill.groups.iter().filter_map(|group| Some((group.idle_reason()?, group))) {
+    for sums in gathered.groups.values() {
+        total.join(sums);
+    }
+    let bill = resolved_query.scan(&[Dimension::IdleReason]).run()?;
+    let mut idle = [CostFigures::default(); 4];
+    for (reason, group) in
+        bill.groups.iter().filter_map(|group| Some((group.idle_reason()?, group)))
+    {
         idle[reason as usize] += group.series.total();
     }
     let by_cost = idle.iter().chain([&total.held]).any(|part| part.cost > 0);
 
     let names = |key: u128| pass.marks.values(key).map(|(value, _)| value);
-    let mut groups: Vec<_> = gathered.groups.iter().filter(|_| !query.group_by.is_empty()).collect();
+    let mut groups: Vec<_> =
+        gathered.groups.iter().filter(|_| !query.group_by.is_empty()).collect();
     let size = |sums: &Sums| std::cmp::Reverse((sums.held.cost, sums.held.gpu_time));
-    let mut has_more =
-        keep_first(&mut groups, most, |a, b| size(a.1).cmp(&size(b.1)).then_with(|| names(*a.0).cmp(names(*b.0))));
+    let mut has_more = keep_first(&mut groups, most, |a, b| {
+        size(a.1).cmp(&size(b.1)).then_with(|| names(*a.0).cmp(names(*b.0)))
+    });
 
     // A share of idle tells how much others leave unused.
-    let mut economics = inference::economics(resolved_query, &pass, &gathered, *resolved_query.scope == Scope::Everything)?;
+    let mut economics = inference::economics(
+        resolved_query,
+        &pass,
+        &gathered,
+        *resolved_query.scope == Scope::Everything,
+    )?;
     let scale = cost_model.scale();
     let savings = gathered.workloads.iter().filter_map(|(key, own)| {
-        saving::saving(|| title(cost_model, key).map(Text::from).into(), own, economics.of(key), options, scale)
+        saving::saving(
+            || title(cost_model, key).map(Text::from).into(),
+            own,
+            economics.of(key),
+            options,
+            scale,
+        )
     });
     let mut savings: Vec<Saving> = savings.collect();
     let saved = |saving: &Saving| (saving.cost.unwrap_or(0.0), saving.gpu_hours);
@@ -141,7 +173,8 @@ pub fn efficiency(resolved_query: &ResolvedQuery, options: EfficiencyOptions) ->
     let nodes = gathered.nodes.iter().filter(|(_, sums)| has_gap(sums));
     let workloads = gathered.workloads.iter().filter(|(_, own)| has_gap(&own.sums));
     let total_row = total.row(Vec::new(), scale);
-    let heatmap = heatmap::heatmap(&gathered.lanes, options.gauge.unwrap_or_default(), &pass.timeline);
+    let heatmap =
+        heatmap::heatmap(&gathered.lanes, options.gauge.unwrap_or_default(), &pass.timeline);
     let of_bill = resolved_query.notes(&bill.node_periods).into_iter().map(|note| note.message);
     Ok(Efficiency {
         currency: cost_model.prices().currency().into(),
@@ -150,21 +183,39 @@ pub fn efficiency(resolved_query: &ResolvedQuery, options: EfficiencyOptions) ->
         to: rfc3339(window.end),
         tz: resolved_query.period.zone.name().into(),
         group_by: query.group_by.clone(),
-        rows: groups.into_iter().map(|(&key, sums)| sums.row(names(key).map(Text::from).collect(), scale)).collect(),
-        flow: cost_flow::flow(&total, idle, &MoneyFormat::of(cost_model.prices().currency()), by_cost),
+        rows: groups
+            .into_iter()
+            .map(|(&key, sums)| sums.row(names(key).map(Text::from).collect(), scale))
+            .collect(),
+        flow: cost_flow::flow(
+            &total,
+            idle,
+            &MoneyFormat::of(cost_model.prices().currency()),
+            by_cost,
+        ),
         savings,
         node_gaps: widest_gaps(
-            nodes.map(|(node_period, sums)| (vec![&*node_period.machine.cluster, &node_period.machine.node], sums)),
+            nodes.map(|(node_period, sums)| {
+                (vec![&*node_period.machine.cluster, &node_period.machine.node], sums)
+            }),
             gaps,
             scale,
         ),
-        workload_gaps: widest_gaps(workloads.map(|(key, own)| (title(cost_model, key).into(), &own.sums)), gaps, scale),
+        workload_gaps: widest_gaps(
+            workloads.map(|(key, own)| (title(cost_model, key).into(), &own.sums)),
+            gaps,
+            scale,
+        ),
         inference: Inference {
             models: economics.models,
             servers: economics.servers.into_values().take(most).collect(),
         },
         has_more,
-        notes: lack(&total_row, &heatmap).into_iter().chain(pass.rounding()).chain(of_bill).collect(),
+        notes: lack(&total_row, &heatmap)
+            .into_iter()
+            .chain(pass.rounding())
+            .chain(of_bill)
+            .collect(),
         total: total_row,
         heatmap,
     })
@@ -173,7 +224,8 @@ pub fn efficiency(resolved_query: &ResolvedQuery, options: EfficiencyOptions) ->
 /// What most stands in the way of knowing more, with its remedy.
 fn lack(total: &EfficiencyRow, heatmap: &Heatmap) -> Option<String> {
     let missing = |measure: Utilization| format!("{:.0}%", (1.0 - measure.coverage) * 100.0);
-    let (memory, kernel) = (total.memory.coverage, total.kernel.coverage);
+    let memory = total.memory.coverage;
+    let kernel = total.kernel.coverage;
     Some(match () {
         () if total.gpu_hours == 0.0 => return None,
         () if memory.max(kernel) == 0.0 && heatmap.bands.len() + heatmap.unknown_devices > 0 => {
@@ -202,7 +254,10 @@ type MeasuredNeedKey<'a> = (&'a Text, Symbol, Symbol, &'static str, Option<&'sta
 pub type MeasuredNeeds<'a> = foldhash::HashMap<MeasuredNeedKey<'a>, Result<MeasuredNeed, String>>;
 
 /// What each workload needs on each kind of device that it has had to itself, or why that is not known.
-pub fn measured_needs<'a>(resolved_query: &'a ResolvedQuery, options: EfficiencyOptions) -> Result<MeasuredNeeds<'a>, ReportError> {
+pub fn measured_needs<'a>(
+    resolved_query: &'a ResolvedQuery,
+    options: EfficiencyOptions,
+) -> Result<MeasuredNeeds<'a>, ReportError> {
     let pass = Pass::new(resolved_query, options.gauge.unwrap_or_default())?;
     let gathered = pass.run();
     let economics = inference::economics(resolved_query, &pass, &gathered, false)?;
@@ -210,7 +265,9 @@ pub fn measured_needs<'a>(resolved_query: &'a ResolvedQuery, options: Efficiency
     for (key, workload) in &gathered.workloads {
         for (&holding, evidence) in &workload.evidence {
             let need = evidence.need(holding, economics.of(key), options.headroom());
-            let profile = holding.profile.map(|name| holding.model.profile(name).map_or("", |profile| profile.name));
+            let profile = holding
+                .profile
+                .map(|name| holding.model.profile(name).map_or("", |profile| profile.name));
             needs.insert((key.0, key.1, key.2, holding.model.name, profile), need);
         }
     }
@@ -225,7 +282,8 @@ impl Efficiency {
     /// A stage of nothing after something unknown is no zero.
     pub fn is_known(&self, step: FlowStepName) -> bool {
         let (before, rest) = self.flow.split_at(step as usize);
-        rest[0].gpu_hours > 0.0 || before.iter().all(|step| step.kind != FlowStepKind::Unknown || step.gpu_hours == 0.0)
+        rest[0].gpu_hours > 0.0
+            || before.iter().all(|step| step.kind != FlowStepKind::Unknown || step.gpu_hours == 0.0)
     }
 
     /// Its rows, or without a grouping its total. What is unknown is empty.
@@ -236,15 +294,22 @@ impl Efficiency {
             .chain(gauges.iter().flat_map(|name| [name.to_string(), format!("{name}_coverage")]))
             .chain(["currency".into()]);
         let line = |row: &EfficiencyRow| {
-            let measures = [row.memory, row.kernel, row.sm, row.tensor, row.bandwidth, row.gap].into_iter();
-            let figures = [Some(row.gpu_hours), row.cost, row.memory_idle_cost, row.gap_cost].into_iter();
-            let figures = figures.chain(measures.flat_map(|measure| [measure.value, Some(measure.coverage)]));
+            let measures =
+                [row.memory, row.kernel, row.sm, row.tensor, row.bandwidth, row.gap].into_iter();
+            let figures =
+                [Some(row.gpu_hours), row.cost, row.memory_idle_cost, row.gap_cost].into_iter();
+            let figures =
+                figures.chain(measures.flat_map(|measure| [measure.value, Some(measure.coverage)]));
             (row.group.iter().map(|name| as_spreadsheet_text(name).into_owned()))
-                .chain(figures.map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default()))
+                .chain(
+                    figures
+                        .map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default()),
+                )
                 .chain([self.currency.to_string()])
                 .collect::<Vec<_>>()
         };
-        let rows = if self.group_by.is_empty() { std::slice::from_ref(&self.total) } else { &self.rows };
+        let rows =
+            if self.group_by.is_empty() { std::slice::from_ref(&self.total) } else { &self.rows };
         to_csv([header.collect()].into_iter().chain(rows.iter().map(line)))
     }
 }

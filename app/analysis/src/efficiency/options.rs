@@ -44,5 +44,11 @@ impl EfficiencyOptions {
 
 impl HeatmapMetric {
     /// In the order in which they are shown.
-    pub const SHOWN: [HeatmapMetric; 5] = [HeatmapMetric::Kernel, HeatmapMetric::Sm, HeatmapMetric::Tensor, HeatmapMetric::Bandwidth, HeatmapMetric::Memory];
+    pub const SHOWN: [HeatmapMetric; 5] = [
+        HeatmapMetric::Kernel,
+        HeatmapMetric::Sm,
+        HeatmapMetric::Tensor,
+        HeatmapMetric::Bandwidth,
+        HeatmapMetric::Memory,
+    ];
 }

@@ -29,7 +29,9 @@ impl QueueVerdict {
     /// Its title and its reason.
     pub fn words(self) -> (&'static str, &'static str) {
         match self {
-            QueueVerdict::NeedsCapacity => ("Needs capacity", "It is busy, and requests queue up. Add replicas."),
+            QueueVerdict::NeedsCapacity => {
+                ("Needs capacity", "It is busy, and requests queue up. Add replicas.")
+            }
             QueueVerdict::NeedsBatching => (
                 "Needs batching or consolidation",
                 "It is busy with an empty queue, on small batches. Fewer replicas could serve the same requests.",
@@ -40,14 +42,18 @@ impl QueueVerdict {
                 "Requests queue while the GPU is not busy. Look at the KV cache, the batch limit and the CPU.",
             ),
             QueueVerdict::Underused => ("Underused", "It is seldom busy, and nothing waits."),
-            QueueVerdict::Unknown => ("No verdict", "Its queue and its kernel activity are not both known."),
+            QueueVerdict::Unknown => {
+                ("No verdict", "Its queue and its kernel activity are not both known.")
+            }
         }
     }
 }
 
 pub fn total<'a>(columns: impl IntoIterator<Item = &'a ServingTraffic>) -> ServingTraffic {
     let mut total = ServingTraffic::default();
-    columns.into_iter().for_each(|column| total.add_scaled(column, 1.0));
+    for column in columns {
+        total.add_scaled(column, 1.0);
+    }
     total
 }
 
@@ -62,7 +68,11 @@ pub fn mean_batch(traffic: &ServingTraffic) -> Option<f64> {
 
 /// The part of that time in which it was of three or fewer.
 pub fn small_batches(traffic: &ServingTraffic) -> Option<f64> {
-    Mean { sum: traffic.batches[SMALL_BATCHES].iter().sum(), weight: traffic.batches[1..].iter().sum() }.value()
+    Mean {
+        sum: traffic.batches[SMALL_BATCHES].iter().sum(),
+        weight: traffic.batches[1..].iter().sum(),
+    }
+    .value()
 }
 
 fn stands(traffic: &ServingTraffic) -> bool {
@@ -71,23 +81,34 @@ fn stands(traffic: &ServingTraffic) -> bool {
 
 /// Whether the queue in the last third of the columns is well above that in the first.
 pub fn grows<'a>(columns: impl IntoIterator<Item = &'a ServingTraffic>) -> bool {
-    let known: Vec<&ServingTraffic> = columns.into_iter().filter(|column| column.queue_seconds > 0.0).collect();
+    let known: Vec<&ServingTraffic> =
+        columns.into_iter().filter(|column| column.queue_seconds > 0.0).collect();
     let third = known.len() / 3;
-    let [first, last] = [&known[..third], &known[known.len() - third..]].map(|part| total(part.iter().copied()));
-    stands(&last) && mean_queue(&first).is_some_and(|first| mean_queue(&last) >= Some(1.5 * first + 0.5))
+    let [first, last] =
+        [&known[..third], &known[known.len() - third..]].map(|part| total(part.iter().copied()));
+    stands(&last)
+        && mean_queue(&first).is_some_and(|first| mean_queue(&last) >= Some(1.5 * first + 0.5))
 }
 
 pub fn verdict(columns: &[ServingTraffic], kernel: &[Mean]) -> QueueVerdict {
-    let known = || columns.iter().zip(kernel).filter_map(|(column, kernel)| Some((column, kernel.value()?)));
-    let busy_columns = || known().filter(|&(_, kernel)| kernel >= BUSY_FROM).map(|(column, _)| column);
-    let (all, busy) = (total(known().map(|(column, _)| column)), total(busy_columns()));
+    let known = || {
+        columns.iter().zip(kernel).filter_map(|(column, kernel)| Some((column, kernel.value()?)))
+    };
+    let busy_columns =
+        || known().filter(|&(_, kernel)| kernel >= BUSY_FROM).map(|(column, _)| column);
+    let all = total(known().map(|(column, _)| column));
+    let busy = total(busy_columns());
     let busy_part = busy.queue_seconds / all.queue_seconds;
     match () {
         () if all.queue_seconds == 0.0 => QueueVerdict::Unknown,
-        () if busy_part >= 0.02 && (stands(&busy) || grows(busy_columns())) => QueueVerdict::NeedsCapacity,
+        () if busy_part >= 0.02 && (stands(&busy) || grows(busy_columns())) => {
+            QueueVerdict::NeedsCapacity
+        }
         () if mean_queue(&all) >= Some(1.0) => QueueVerdict::BottleneckedElsewhere,
         () if busy_part < 0.25 => QueueVerdict::Underused,
-        () if small_batches(&busy).is_none_or(|part| part >= BATCHING_HELPS_FROM) => QueueVerdict::NeedsBatching,
+        () if small_batches(&busy).is_none_or(|part| part >= BATCHING_HELPS_FROM) => {
+            QueueVerdict::NeedsBatching
+        }
         () => QueueVerdict::KeepsUp,
     }
 }

@@ -4,7 +4,7 @@ use super::inference::Served;
 use super::sums::{Fate, Sums};
 use slicebook_model::gpu::{AcceleratorModel, MigProfile};
 use slicebook_model::text::{Text, thousands};
-use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::time::{HOUR, Span, Timestamp};
 use slicebook_model::usage::GpuMetric;
 use slicebook_model::usage::activity::{DeviceActivity, UTILIZATION_BINS};
 use slicebook_model::usage::serving::InferenceRuntime;
@@ -32,7 +32,10 @@ impl Holding<'_> {
     fn size(&self) -> Option<(u32, f64)> {
         let Some(_) = self.profile else { return Some((self.model.memory_mib(), 1.0)) };
         let profile = self.profile()?;
-        Some((profile.usable_mib?, f64::from(profile.compute_slices) / f64::from(self.model.compute_slices)))
+        Some((
+            profile.usable_mib?,
+            f64::from(profile.compute_slices) / f64::from(self.model.compute_slices),
+        ))
     }
 }
 
@@ -61,7 +64,9 @@ pub struct MeasuredNeed {
 fn weights_mib(model: &str) -> Option<f64> {
     let model = model.to_lowercase();
     let words = || model.split(['-', '_', '/', ':', ' ']);
-    let counts = |word: &str, unit: char| word.strip_suffix(unit).and_then(|count| count.parse::<f64>().ok());
+    let counts = |word: &str, unit: char| {
+        word.strip_suffix(unit).and_then(|count| count.parse::<f64>().ok())
+    };
     // A mixture of experts is named after the part that is active.
     let is_mixture = words().any(|word| counts(word, 'e').is_some() || word.contains("moe"));
     // Names that may hold no dot write 10.7B as 10-7b.
@@ -75,7 +80,9 @@ fn weights_mib(model: &str) -> Option<f64> {
         .filter_map(|word| counts(word, 'b'))
         .filter(|count| count.is_finite())
         .reduce(f64::max);
-    billions.filter(|_| !is_mixture && !model.contains("fp32")).map(|count| count * 2e9 / f64::from(1 << 20))
+    billions
+        .filter(|_| !is_mixture && !model.contains("fp32"))
+        .map(|count| count * 2e9 / f64::from(1 << 20))
 }
 
 fn gib(mib: f64) -> String {
@@ -87,10 +94,16 @@ impl Evidence {
         self.held_seconds += span.seconds() as f64;
         let Some((sums, activity)) = measured else { return };
         let mut kernel_tenths = activity.utilization_histogram.map(f64::from);
-        kernel_tenths[0] = (kernel_tenths[0] - f64::from(activity.empty_seconds + activity.loaded_idle_seconds)).max(0.0);
-        let known = activity.gauge(GpuMetric::Utilization).seconds.min(activity.gauge(GpuMetric::MemoryUsed).seconds);
-        let working =
-            |by_cost: bool| sums.fates[Fate::Sparse as usize..].iter().map(|fate| fate[usize::from(by_cost)]).sum();
+        kernel_tenths[0] = (kernel_tenths[0]
+            - f64::from(activity.empty_seconds + activity.loaded_idle_seconds))
+        .max(0.0);
+        let known = activity
+            .gauge(GpuMetric::Utilization)
+            .seconds
+            .min(activity.gauge(GpuMetric::MemoryUsed).seconds);
+        let working = |by_cost: bool| {
+            sums.fates[Fate::Sparse as usize..].iter().map(|fate| fate[usize::from(by_cost)]).sum()
+        };
         self.join(&Evidence {
             lives: vec![span],
             measured_seconds: known.into(),
@@ -106,8 +119,12 @@ impl Evidence {
         self.held_seconds += other.held_seconds;
         self.measured_seconds += other.measured_seconds;
         self.peak_mib = self.peak_mib.max(other.peak_mib);
-        self.kernel_tenths.iter_mut().zip(other.kernel_tenths).for_each(|(own, other)| *own += other);
-        self.working.iter_mut().zip(other.working).for_each(|(own, other)| *own += other);
+        for (own, other) in self.kernel_tenths.iter_mut().zip(other.kernel_tenths) {
+            *own += other;
+        }
+        for (own, other) in self.working.iter_mut().zip(other.working) {
+            *own += other;
+        }
     }
 
     /// The upper edge of the tenth in which the percentile lies. `None` if it never had work.
@@ -123,15 +140,21 @@ impl Evidence {
     }
 
     /// Or why it is left as it is.
-    pub fn need(&self, holding: Holding, served: Option<Served>, headroom_percent: u16) -> Result<MeasuredNeed, String> {
-        let (hours, coverage) =
-            (self.measured_seconds / HOUR as f64, (self.measured_seconds / self.held_seconds).min(1.0));
+    pub fn need(
+        &self,
+        holding: Holding,
+        served: Option<Served>,
+        headroom_percent: u16,
+    ) -> Result<MeasuredNeed, String> {
+        let hours = self.measured_seconds / HOUR as f64;
+        let coverage = (self.measured_seconds / self.held_seconds).min(1.0);
         let basis = format!(
             "{} hours of samples, {:.0}% of its time",
             thousands(hours.round() as u128),
             (coverage * 100.0 + 1e-3).floor()
         );
-        let on_the_clock: Timestamp = Span::union(self.lives.iter().copied()).into_iter().map(Span::seconds).sum();
+        let on_the_clock: Timestamp =
+            Span::union(self.lives.iter().copied()).into_iter().map(Span::seconds).sum();
         let lasted = on_the_clock.min(self.measured_seconds.round() as Timestamp);
         if served.is_some_and(|served| served.spans_pods) {
             return Err("It is a part of a server that spans several pods.".into());
@@ -140,18 +163,30 @@ impl Evidence {
         } else if self.measured_seconds == 0.0 {
             return Err("Its memory and kernel activity are not both known.".into());
         } else if lasted < SECONDS_MIN || coverage < COVERAGE_MIN {
-            return Err(format!("Too little data: {basis}. It takes 12 hours on the clock, and 80%."));
+            return Err(format!(
+                "Too little data: {basis}. It takes 12 hours on the clock, and 80%."
+            ));
         }
-        let (held_mib, held_compute) = holding.size().ok_or("The size of its device is not known.")?;
-        let kernel = self.kernel().ok_or_else(|| format!("It did no work in {basis}, so its need is not known."))?;
-        let (peak, mut memory) = (f64::from(self.peak_mib), format!("Memory peaked at {}", gib(self.peak_mib.into())));
+        let (held_mib, held_compute) =
+            holding.size().ok_or("The size of its device is not known.")?;
+        let kernel = self
+            .kernel()
+            .ok_or_else(|| format!("It did no work in {basis}, so its need is not known."))?;
+        let peak = f64::from(self.peak_mib);
+        let mut memory = format!("Memory peaked at {}", gib(self.peak_mib.into()));
         let mut filled = peak;
-        if let Some(Served { serving, .. }) = served.filter(|served| served.serving.runtime != InferenceRuntime::Triton) {
-            let (runtime, model) = (serving.runtime.title(), &serving.models[0]);
-            let cache_peak =
-                serving.kv_cache_peak.filter(|_| serving.models.len() == 1 && serving.coverage >= COVERAGE_MIN);
+        if let Some(Served { serving, .. }) =
+            served.filter(|served| served.serving.runtime != InferenceRuntime::Triton)
+        {
+            let runtime = serving.runtime.title();
+            let model = &serving.models[0];
+            let cache_peak = serving
+                .kv_cache_peak
+                .filter(|_| serving.models.len() == 1 && serving.coverage >= COVERAGE_MIN);
             memory += &format!(", which {runtime} reserves up front");
-            let fixed = weights_mib(model).map(|weights| weights + RUNTIME_MIB).filter(|&fixed| fixed < peak);
+            let fixed = weights_mib(model)
+                .map(|weights| weights + RUNTIME_MIB)
+                .filter(|&fixed| fixed < peak);
             // A cache that was never used says nothing of what requests would fill.
             match (cache_peak.filter(|&peak| peak > 0.0), fixed) {
                 (Some(cache), Some(fixed)) => {
@@ -172,7 +207,8 @@ impl Evidence {
             }
         }
         Ok(MeasuredNeed {
-            gpu_mib: ((filled * f64::from(100 + headroom_percent) / 100.0).ceil() as u32).min(held_mib),
+            gpu_mib: ((filled * f64::from(100 + headroom_percent) / 100.0).ceil() as u32)
+                .min(held_mib),
             compute: kernel * held_compute,
             evidence: format!(
                 "{memory}. Kernel activity was at most {:.0}% in 95% of its working time. From {basis}.",
@@ -186,7 +222,9 @@ impl MeasuredNeed {
     /// The smallest MIG profile that meets it, if that is less than is held, and the part that it would save.
     pub fn smaller(&self, holding: Holding) -> Option<(&'static str, f64)> {
         let model = holding.model;
-        let compute = |profile: &MigProfile| f64::from(profile.compute_slices) / f64::from(model.compute_slices);
+        let compute = |profile: &MigProfile| {
+            f64::from(profile.compute_slices) / f64::from(model.compute_slices)
+        };
         let taken = |profile: &MigProfile| model.profile_fraction(Some(profile));
         let fits = |profile: &&MigProfile| {
             let is_plain = !profile.name.contains(['+', '-']);
@@ -194,7 +232,8 @@ impl MeasuredNeed {
                 && profile.usable_mib.is_some_and(|mib| mib >= self.gpu_mib)
                 && compute(profile) + 1e-9 >= self.compute
         };
-        let best = model.profiles.iter().filter(fits).min_by(|a, b| taken(a).total_cmp(&taken(b)))?;
+        let best =
+            model.profiles.iter().filter(fits).min_by(|a, b| taken(a).total_cmp(&taken(b)))?;
         let today = model.profile_fraction(holding.profile());
         (taken(best) < today).then(|| (best.name, 1.0 - taken(best) / today))
     }
@@ -216,7 +255,14 @@ mod tests {
             "llama-2-7b",
         ];
         assert_eq!(plain.map(gib), [15.0, 56.0, 60.0, 1.0, 20.0, 13.0].map(Some));
-        let unclear = ["Mixtral-8x7B", "Llama-4-Scout-17B-16E", "Qwen1.5-MoE-2.7B", "chat", "tiny-1b-fp32", "infb"];
+        let unclear = [
+            "Mixtral-8x7B",
+            "Llama-4-Scout-17B-16E",
+            "Qwen1.5-MoE-2.7B",
+            "chat",
+            "tiny-1b-fp32",
+            "infb",
+        ];
         assert_eq!(unclear.map(gib), [None; 6]);
     }
 }

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Assumptions;
 use super::inference::Served;
-use super::scan::Workload;
 use super::queue::BATCHING_HELPS_FROM;
-use super::sums::{Fate, EfficiencyRow, tidy};
+use super::scan::Workload;
+use super::sums::{EfficiencyRow, Fate, tidy};
 use slicebook_model::text::{Text, named_enum};
 use slicebook_model::time::HOUR;
 use slicebook_model::units::CurrencyScale;
@@ -41,8 +41,19 @@ pub struct Saving {
     pub advice: Vec<Advice>,
 }
 
-fn advice(remedy: Remedy, title: impl Into<String>, evidence: String, [seconds, cost]: [f64; 2]) -> Advice {
-    Advice { remedy, title: title.into(), evidence, gpu_hours: tidy(seconds / HOUR as f64), cost: tidy(cost) }
+fn advice(
+    remedy: Remedy,
+    title: impl Into<String>,
+    evidence: String,
+    [seconds, cost]: [f64; 2],
+) -> Advice {
+    Advice {
+        remedy,
+        title: title.into(),
+        evidence,
+        gpu_hours: tidy(seconds / HOUR as f64),
+        cost: tidy(cost),
+    }
 }
 
 pub fn saving(
@@ -53,10 +64,13 @@ pub fn saving(
     scale: CurrencyScale,
 ) -> Option<Saving> {
     use Fate::*;
-    let (sums, serving) = (&workload.sums, served.map(|served| served.serving));
-    let of =
-        |fates: &[Fate]| [false, true].map(|by_cost| fates.iter().map(|&fate| sums.of(fate, by_cost)).sum::<f64>());
-    let (resting, busy) = (of(&[Unstarted, Parked]), of(&[Sharing, Light, Unjudged, Useful]));
+    let sums = &workload.sums;
+    let serving = served.map(|served| served.serving);
+    let of = |fates: &[Fate]| {
+        [false, true].map(|by_cost| fates.iter().map(|&fate| sums.of(fate, by_cost)).sum::<f64>())
+    };
+    let resting = of(&[Unstarted, Parked]);
+    let busy = of(&[Sharing, Light, Unjudged, Useful]);
     let working = of(&[Sparse, Sharing, Light, Unjudged, Useful]);
     let measured = Some(resting[0] + working[0]).filter(|&seconds| seconds > 0.0)?;
     let percent = |part: f64| format!("{:.0}%", part * 100.0);
@@ -70,24 +84,41 @@ pub fn saving(
     )];
     // A server that cannot keep up has nothing to give back.
     if serving.is_none_or(|serving| !serving.verdict.has_a_queue()) {
-        if let Some((serving, small)) = serving
-            .and_then(|serving| Some((serving, serving.small_batches.filter(|&part| part >= BATCHING_HELPS_FROM)?)))
-        {
+        if let Some((serving, small)) = serving.and_then(|serving| {
+            Some((serving, serving.small_batches.filter(|&part| part >= BATCHING_HELPS_FROM)?))
+        }) {
             let gain = options.batching_gain();
             let saved = small * serving.coverage * (1.0 - (1.0 / gain).max(1.0 / serving.replicas));
             let evidence = format!(
                 "Batches were of three or fewer in {} of its working time. At {gain}× the throughput, {}.",
                 percent(small),
-                if saved > 0.0 { "fewer replicas would do" } else { "its one replica could take on more" }
+                if saved > 0.0 {
+                    "fewer replicas would do"
+                } else {
+                    "its one replica could take on more"
+                }
             );
-            all.push(advice(Remedy::Batch, "Use continuous batching", evidence, working.map(|amount| amount * saved)));
+            all.push(advice(
+                Remedy::Batch,
+                "Use continuous batching",
+                evidence,
+                working.map(|amount| amount * saved),
+            ));
         }
         all.extend(slice(workload, served, options));
-        let (used, target) = (busy[0] / working[0], f64::from(Assumptions::default().target_utilisation) / 100.0);
-        let evidence =
-            format!("It was busy {} of its working time, and {} is within reach.", percent(used), percent(target));
+        let used = busy[0] / working[0];
+        let target = f64::from(Assumptions::default().target_utilisation) / 100.0;
+        let evidence = format!(
+            "It was busy {} of its working time, and {} is within reach.",
+            percent(used),
+            percent(target)
+        );
         // It can run fewer replicas, or share its devices as far as memory allows.
-        let least = sums.mean(GpuMetric::MemoryUsed).value().unwrap_or(1.0).min(1.0 / workload.mean_replicas());
+        let least = sums
+            .mean(GpuMetric::MemoryUsed)
+            .value()
+            .unwrap_or(1.0)
+            .min(1.0 / workload.mean_replicas());
         all.push(advice(
             Remedy::Consolidate,
             "Put more work on fewer GPUs",
@@ -95,8 +126,11 @@ pub fn saving(
             working.map(|amount| amount * (1.0 - least.max(used / target)).max(0.0)),
         ));
     }
-    all.retain(|advice| advice.remedy == Remedy::Batch || advice.gpu_hours * HOUR as f64 >= measured * WORTH_SAYING);
-    let (light, judged) = (sums.of(Light, false), of(&[Sharing, Light, Useful])[0]);
+    all.retain(|advice| {
+        advice.remedy == Remedy::Batch || advice.gpu_hours * HOUR as f64 >= measured * WORTH_SAYING
+    });
+    let light = sums.of(Light, false);
+    let judged = of(&[Sharing, Light, Useful])[0];
     if serving.is_none() && light >= measured / 2.0 {
         let evidence = format!(
             "{} of its busy time used neither tensor cores nor bandwidth. Check its precision and batch size.",
@@ -108,14 +142,27 @@ pub fn saving(
     let total = |amount: fn(&Advice) -> f64| {
         let (releases, others): (Vec<&Advice>, Vec<&Advice>) =
             all.iter().partition(|advice| advice.remedy == Remedy::Release);
-        tidy(releases.into_iter().map(amount).sum::<f64>() + others.into_iter().map(amount).fold(0.0, f64::max))
+        tidy(
+            releases.into_iter().map(amount).sum::<f64>()
+                + others.into_iter().map(amount).fold(0.0, f64::max),
+        )
     };
-    let (gpu_hours, cost) = (total(|advice| advice.gpu_hours), sums.is_priced().then(|| total(|advice| advice.cost)));
-    (!all.is_empty()).then(|| Saving { workload: sums.row(group(), scale), gpu_hours, cost, advice: all })
+    let gpu_hours = total(|advice| advice.gpu_hours);
+    let cost = sums.is_priced().then(|| total(|advice| advice.cost));
+    (!all.is_empty()).then(|| Saving {
+        workload: sums.row(group(), scale),
+        gpu_hours,
+        cost,
+        advice: all,
+    })
 }
 
 /// Over all the kinds of device that it holds.
-fn slice(workload: &Workload, served: Option<Served>, options: super::EfficiencyOptions) -> Option<Advice> {
+fn slice(
+    workload: &Workload,
+    served: Option<Served>,
+    options: super::EfficiencyOptions,
+) -> Option<Advice> {
     let options = workload.evidence.iter().filter_map(|(&holding, evidence)| {
         let need = evidence.need(holding, served, options.headroom()).ok()?;
         let (profile, saved) = need.smaller(holding)?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::inference::Output;
 use super::latency::{Latencies, LatencyPercentile};
 use super::sums::tidy;
-use slicebook_model::time::{HOUR, Timestamp, Span, rfc3339};
+use slicebook_model::time::{HOUR, Span, Timestamp, rfc3339};
 
 /// Setups that ran side by side for longer than a rollout takes did not replace each other.
 const ROLLOUT_MAX: Timestamp = 6 * HOUR;
@@ -54,7 +54,8 @@ pub fn changes(mut stints: Vec<Stint>) -> Vec<SetupChange> {
         // A pause ends a run only if another setup began meanwhile.
         let goes_on = |&own: &usize| {
             let end = runs[own].span.end;
-            stint.span.start <= end + HOUR || runs[own + 1..].iter().all(|other| other.span.start < end - ROLLOUT_MAX)
+            stint.span.start <= end + HOUR
+                || runs[own + 1..].iter().all(|other| other.span.start < end - ROLLOUT_MAX)
         };
         match own.filter(goes_on) {
             Some(own) => {
@@ -69,13 +70,16 @@ pub fn changes(mut stints: Vec<Stint>) -> Vec<SetupChange> {
     let change = |(place, after): (usize, &Stint)| {
         let is_replaced = |before: &&Stint| {
             let Span { start, end } = before.span;
-            start < after.span.start && end < after.span.end && end <= after.span.start + ROLLOUT_MAX
+            start < after.span.start
+                && end < after.span.end
+                && end <= after.span.start + ROLLOUT_MAX
         };
-        let before = runs[..place].iter().filter(is_replaced).max_by_key(|before| before.span.end)?;
+        let before =
+            runs[..place].iter().filter(is_replaced).max_by_key(|before| before.span.end)?;
         // What has long been gone was replaced by whatever followed it then.
-        let is_next = runs[..place]
-            .iter()
-            .all(|other| other.span.start <= before.span.start || other.span.end <= before.span.end);
+        let is_next = runs[..place].iter().all(|other| {
+            other.span.start <= before.span.start || other.span.end <= before.span.end
+        });
         (before.setup != after.setup && is_next).then(|| SetupChange {
             time: rfc3339(after.span.start),
             before: side(before),

@@ -75,7 +75,11 @@ pub struct Sums {
 }
 
 /// Used ÷ allocated memory. `None` where the device's size is not known.
-pub fn memory_efficiency(activity: &DeviceActivity, memory_mib: Option<u32>, allocated: f64) -> Option<TimeIntegral> {
+pub fn memory_efficiency(
+    activity: &DeviceActivity,
+    memory_mib: Option<u32>,
+    allocated: f64,
+) -> Option<TimeIntegral> {
     let total = Some(activity.memory_mib).filter(|&mib| mib > 0).or(memory_mib)?;
     let TimeIntegral { sum, seconds } = activity.gauge(GpuMetric::MemoryUsed);
     Some(TimeIntegral { sum: (sum / (total as f32 * allocated as f32)).min(seconds), seconds })
@@ -93,23 +97,36 @@ pub fn tidy(value: f64) -> f64 {
 impl Sums {
     pub fn measure(&mut self, activity: &DeviceActivity, weight: Weight) {
         let money = weight.gpus * weight.rate;
-        if let Some(memory) = weight.allocated.and_then(|part| memory_efficiency(activity, weight.memory_mib, part)) {
+        if let Some(memory) =
+            weight.allocated.and_then(|part| memory_efficiency(activity, weight.memory_mib, part))
+        {
             self.gauges[0].add(memory, weight.gpus);
             self.memory_idle_cost += f64::from(memory.seconds - memory.sum) * money;
         }
-        self.gauges.iter_mut().zip(activity.gauges).skip(1).for_each(|(mean, own)| mean.add(own, weight.gpus));
+        for (mean, own) in self.gauges.iter_mut().zip(activity.gauges).skip(1) {
+            mean.add(own, weight.gpus);
+        }
         self.gap.add(activity.non_tensor, weight.gpus);
         self.gap_cost += f64::from(activity.non_tensor.sum) * money;
 
         let kernel = activity.gauge(GpuMetric::Utilization);
-        let [known, busy, unstarted, parked, judged, useful] =
-            [kernel.seconds, kernel.sum, activity.empty_seconds, activity.loaded_idle_seconds, activity.classified_seconds, activity.useful_seconds]
-                .map(f64::from);
+        let [known, busy, unstarted, parked, judged, useful] = [
+            kernel.seconds,
+            kernel.sum,
+            activity.empty_seconds,
+            activity.loaded_idle_seconds,
+            activity.classified_seconds,
+            activity.useful_seconds,
+        ]
+        .map(f64::from);
         let sharing = (judged * weight.overhead).min(judged - useful);
         let sparse = known - busy - unstarted - parked;
-        let seconds = [unstarted, parked, sparse, sharing, judged - useful - sharing, busy - judged, useful];
+        let seconds =
+            [unstarted, parked, sparse, sharing, judged - useful - sharing, busy - judged, useful];
         // Single precision leaves crumbs where parts cancel.
-        for (fate, seconds) in self.fates.iter_mut().zip(seconds).filter(|&(_, seconds)| seconds > known * 1e-5) {
+        for (fate, seconds) in
+            self.fates.iter_mut().zip(seconds).filter(|&(_, seconds)| seconds > known * 1e-5)
+        {
             fate[0] += seconds * weight.gpus;
             fate[1] += seconds * money;
         }
@@ -117,11 +134,16 @@ impl Sums {
 
     pub fn join(&mut self, other: &Sums) {
         self.held += other.held;
-        self.gauges.iter_mut().zip(other.gauges).for_each(|(own, other)| own.join(other));
+        for (own, other) in self.gauges.iter_mut().zip(other.gauges) {
+            own.join(other);
+        }
         self.gap.join(other.gap);
         self.gap_cost += other.gap_cost;
         self.memory_idle_cost += other.memory_idle_cost;
-        self.fates.as_flattened_mut().iter_mut().zip(other.fates.as_flattened()).for_each(|(own, other)| *own += other);
+        for (own, other) in self.fates.as_flattened_mut().iter_mut().zip(other.fates.as_flattened())
+        {
+            *own += other;
+        }
     }
 
     /// By cost, or by GPU-seconds.
@@ -148,12 +170,17 @@ impl Sums {
 
     fn shown(&self, mean: Mean) -> Utilization {
         let held = hours_of(self.held) * 3600.0;
-        Utilization { value: mean.value().map(tidy), coverage: tidy((mean.weight / held.max(1e-9)).min(1.0)) }
+        Utilization {
+            value: mean.value().map(tidy),
+            coverage: tidy((mean.weight / held.max(1e-9)).min(1.0)),
+        }
     }
 
     pub fn row(&self, group: Vec<Text>, scale: CurrencyScale) -> EfficiencyRow {
         let [memory, kernel, sm, tensor, bandwidth] = self.gauges.map(|mean| self.shown(mean));
-        let money = |amount: f64, known: Utilization| (self.is_priced() && known.value.is_some()).then(|| tidy(amount));
+        let money = |amount: f64, known: Utilization| {
+            (self.is_priced() && known.value.is_some()).then(|| tidy(amount))
+        };
         EfficiencyRow {
             group,
             gpu_hours: tidy(hours_of(self.held)),

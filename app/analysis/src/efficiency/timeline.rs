@@ -1,12 +1,22 @@
 //! The columns that every picture over time shares.
 
-use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
+use slicebook_model::time::{DAY, HOUR, Span, Timestamp};
 use slicebook_model::usage::rollup::HOURLY_DAYS;
 use slicebook_model::usage::track::FINEST_BUCKET;
 
 /// A week by the hour, also where it begins within one.
 const COLUMNS_MAX: Timestamp = 7 * 24 + 1;
-const STEPS: [Timestamp; 9] = [FINEST_BUCKET, 2 * FINEST_BUCKET, 3 * FINEST_BUCKET, 6 * FINEST_BUCKET, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR];
+const STEPS: [Timestamp; 9] = [
+    FINEST_BUCKET,
+    2 * FINEST_BUCKET,
+    3 * FINEST_BUCKET,
+    6 * FINEST_BUCKET,
+    HOUR,
+    2 * HOUR,
+    3 * HOUR,
+    6 * HOUR,
+    12 * HOUR,
+];
 
 #[derive(Clone, Copy)]
 pub struct Timeline {
@@ -18,7 +28,8 @@ pub struct Timeline {
 impl Timeline {
     /// No column is shorter than `grain`, within which nothing more is known.
     pub fn over(span: Span, grain: Timestamp) -> Timeline {
-        let columns = |step: Timestamp| (span.end - 1).max(span.start) / step - span.start / step + 1;
+        let columns =
+            |step: Timestamp| (span.end - 1).max(span.start) / step - span.start / step + 1;
         let mut steps = STEPS.into_iter().chain((1..).map(|days| days * DAY));
         let step = steps.find(|&step| step >= grain && columns(step) <= COLUMNS_MAX).unwrap_or(DAY);
         Timeline { start: span.start / step * step, step, columns: columns(step) as usize }
@@ -26,7 +37,8 @@ impl Timeline {
 
     /// Its last weeks by the hour or finer, since longer columns would average a daily peak away.
     pub fn hourly(&self) -> Timeline {
-        let (end, step) = (self.start + self.step * self.columns as Timestamp, self.step.min(HOUR));
+        let end = self.start + self.step * self.columns as Timestamp;
+        let step = self.step.min(HOUR);
         let start = self.start.max(end - HOURLY_DAYS * DAY);
         Timeline { start, step, columns: ((end - start) / step) as usize }
     }
@@ -39,7 +51,8 @@ impl Timeline {
         while from < span.end && column < self.columns {
             let to = span.end.min(self.start + (column as Timestamp + 1) * self.step);
             add(column, (to - from) as f64);
-            (from, column) = (to, column + 1);
+            from = to;
+            column += 1;
         }
     }
 }

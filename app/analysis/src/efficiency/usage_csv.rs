@@ -10,11 +10,15 @@ use rust_decimal::prelude::ToPrimitive;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::ledger::NodePeriod;
 use slicebook_accounting::price::looks_like_price_file;
-use slicebook_accounting::sheet::{self, CellError, NumberFormat, SheetStructureError, SheetReader};
-use slicebook_model::text::{Text, counted, excerpt, abbreviated_list};
-use slicebook_model::time::{DAY, Timestamp, Span, Zone, rfc3339};
+use slicebook_accounting::sheet::{
+    self, CellError, NumberFormat, SheetReader, SheetStructureError,
+};
+use slicebook_model::text::{Text, abbreviated_list, counted, excerpt};
+use slicebook_model::time::{DAY, Span, Timestamp, Zone, rfc3339};
 use slicebook_model::units::Share;
-use slicebook_model::usage::activity::{DeviceActivity, AssignmentScope, DeviceAssignment, AssignedPod};
+use slicebook_model::usage::activity::{
+    AssignedPod, AssignmentScope, DeviceActivity, DeviceAssignment,
+};
 use slicebook_model::usage::rollup::{Rollup, SampleTimes, bucket_length_at_age};
 use slicebook_model::usage::track::Track;
 use slicebook_model::usage::{GpuMetric, Reading};
@@ -49,7 +53,9 @@ pub enum UsageCsvError {
     Shape(#[from] SheetStructureError),
     #[error("line {line}: {cause}")]
     Line { line: u64, cause: String },
-    #[error("it holds no sample. It should have a header such as `{EXAMPLE}`, and a line for each sample.")]
+    #[error(
+        "it holds no sample. It should have a header such as `{EXAMPLE}`, and a line for each sample."
+    )]
     Empty,
     #[error(
         "none of its pods ({0}) is known to have held a GPU at those times. Usage explains the cost of pods, so import their history first."
@@ -83,7 +89,10 @@ pub fn looks_like_prices(head: &[u8]) -> bool {
 }
 
 fn time(cell: &str, habits: NumberFormat, zone: &Zone) -> Result<Timestamp, CellError> {
-    let counted = cell.starts_with('1').then(|| cell.split(['.', ',']).next()?.parse::<Timestamp>().ok()).flatten();
+    let counted = cell
+        .starts_with('1')
+        .then(|| cell.split(['.', ',']).next()?.parse::<Timestamp>().ok())
+        .flatten();
     match counted {
         Some(seconds @ 1_000_000_000..2_000_000_000) => Ok(seconds),
         Some(milliseconds @ 1_000_000_000_000..2_000_000_000_000) => Ok(milliseconds / 1000),
@@ -95,17 +104,25 @@ fn value(cell: &str, column: usize, habits: NumberFormat) -> Result<Option<u32>,
     if BLANKS.iter().any(|blank| blank.eq_ignore_ascii_case(cell)) {
         return Ok(None);
     }
-    let (gauge, factor) = if NAMES[column].ends_with("mib") { (GpuMetric::MemoryUsed, 1.0) } else { (GpuMetric::Utilization, 10.0) };
+    let (gauge, factor) = if NAMES[column].ends_with("mib") {
+        (GpuMetric::MemoryUsed, 1.0)
+    } else {
+        (GpuMetric::Utilization, 10.0)
+    };
     let number = || match gauge {
         GpuMetric::Utilization => sheet::percent(cell, habits),
         _ => sheet::number(cell.to_lowercase().trim_end_matches("mib"), habits),
     };
     let number = || number().map(|number| number.to_f64().unwrap_or(-1.0));
-    let amount =
-        cell.parse::<u64>().map(|whole| whole as f64).or_else(|_| number()).map_err(|error| error.to_string())?;
+    let amount = cell
+        .parse::<u64>()
+        .map(|whole| whole as f64)
+        .or_else(|_| number())
+        .map_err(|error| error.to_string())?;
     match gauge.checked(amount * factor) {
         None if amount < BLANK_FROM => {
-            let range = if gauge == GpuMetric::Utilization { "percent, from 0 to 100" } else { "MiB" };
+            let range =
+                if gauge == GpuMetric::Utilization { "percent, from 0 to 100" } else { "MiB" };
             Err(format!("`{}` cannot be {}, which is in {range}.", excerpt(cell), NAMES[column]))
         }
         checked => Ok(checked),
@@ -114,7 +131,8 @@ fn value(cell: &str, column: usize, habits: NumberFormat) -> Result<Option<u32>,
 
 fn add_lines(series: &mut Series, bytes: &[u8], zone: &Zone) -> Result<(), UsageCsvError> {
     let table = SheetReader::open(bytes, BYTES_MAX, &NAMES, EXAMPLE)?;
-    let habits = table.number_format(|name| NAMES[GAUGES..].contains(&name), |name| TIMES.contains(&name))?;
+    let habits = table
+        .number_format(|name| NAMES[GAUGES..].contains(&name), |name| TIMES.contains(&name))?;
     table.visit_rows(|line, cells| {
         let refuse = |cause: String| UsageCsvError::Line { line, cause };
         let when = cells[..TIMES.len()].iter().find(|cell| !cell.is_empty());
@@ -128,7 +146,10 @@ fn add_lines(series: &mut Series, bytes: &[u8], zone: &Zone) -> Result<(), Usage
             *place = value(cells[column], column, habits).map_err(refuse)?;
         }
         // A blank line is kept, or the sample before it would be taken to go on.
-        series.entry([cells[3], cells[4], cells[5]].map(Text::from)).or_default().push((when, reading));
+        series
+            .entry([cells[3], cells[4], cells[5]].map(Text::from))
+            .or_default()
+            .push((when, reading));
         Ok(())
     })
 }
@@ -140,7 +161,8 @@ fn settle(series: &mut Series) {
         samples.dedup_by(|later, earlier| {
             let is_repeat = later.0 == earlier.0;
             if is_repeat {
-                earlier.1 = Reading(GpuMetric::ALL.map(|gauge| earlier.1[gauge].max(later.1[gauge])));
+                earlier.1 =
+                    Reading(GpuMetric::ALL.map(|gauge| earlier.1[gauge].max(later.1[gauge])));
             }
             is_repeat
         });
@@ -156,10 +178,19 @@ fn stays<'a>(
     let facts = cost_model.facts();
     let symbols = series.keys().filter_map(|[_, pod, _]| facts.symbols.get(pod));
     let mut stays: HashMap<_, Vec<_>> = symbols.map(|symbol| (symbol, Vec::new())).collect();
-    for node_period in cost_model.node_periods().iter().filter(|node_period| cluster.is_none_or(|name| node_period.machine.cluster == name)) {
-        for (row, span) in node_period.rows_in(Span::ALWAYS).filter(|(row, _)| cost_model.allocation(row).charged[0] > Share::ZERO) {
+    for node_period in cost_model
+        .node_periods()
+        .iter()
+        .filter(|node_period| cluster.is_none_or(|name| node_period.machine.cluster == name))
+    {
+        for (row, span) in node_period
+            .rows_in(Span::ALWAYS)
+            .filter(|(row, _)| cost_model.allocation(row).charged[0] > Share::ZERO)
+        {
             let pod = cost_model.pod(row.pod_version);
-            stays.entry(pod.name).and_modify(|own| own.push((span, node_period, facts.text(pod.namespace))));
+            stays
+                .entry(pod.name)
+                .and_modify(|own| own.push((span, node_period, facts.text(pod.namespace))));
         }
     }
     stays.into_iter().map(|(name, own)| (facts.text(name), own)).collect()
@@ -176,21 +207,33 @@ impl UsageCsvImporter {
     }
 
     /// With `cluster`, only its pods are meant.
-    pub fn finish(mut self, cost_model: &CostModel, cluster: Option<&str>) -> Result<ImportedUsage, UsageCsvError> {
+    pub fn finish(
+        mut self,
+        cost_model: &CostModel,
+        cluster: Option<&str>,
+    ) -> Result<ImportedUsage, UsageCsvError> {
         settle(&mut self.0);
         roll_up(self.0, cost_model, cluster)
     }
 }
 
-fn roll_up(series: Series, cost_model: &CostModel, cluster: Option<&str>) -> Result<ImportedUsage, UsageCsvError> {
+fn roll_up(
+    series: Series,
+    cost_model: &CostModel,
+    cluster: Option<&str>,
+) -> Result<ImportedUsage, UsageCsvError> {
     let stays = stays(cost_model, &series, cluster);
     let mut gpus_of_pods: HashMap<&[Text], Vec<Span>> = HashMap::default();
     for (key, samples) in &series {
-        gpus_of_pods.entry(&key[..2]).or_default().push(Span::new(samples[0].0, samples[samples.len() - 1].0 + 1));
+        gpus_of_pods
+            .entry(&key[..2])
+            .or_default()
+            .push(Span::new(samples[0].0, samples[samples.len() - 1].0 + 1));
     }
     let mut imported = ImportedUsage { rollups: BTreeMap::new(), samples: 0, warning: None };
     let newest = gpus_of_pods.values().flatten().map(|sampled| sampled.end - 1).max().unwrap_or(0);
-    let (mut strays, mut stray_pods) = (0, Vec::new());
+    let mut strays = 0;
+    let mut stray_pods = Vec::new();
     for (key @ [namespace, pod, gpu], samples) in &series {
         let pace = SampleTimes::of(samples.iter().map(|&(time, _)| time).collect());
         let own = stays.get(pod.as_str()).map_or(&[][..], Vec::as_slice);
@@ -202,8 +245,12 @@ fn roll_up(series: Series, cost_model: &CostModel, cluster: Option<&str>) -> Res
             let span = Span::new(time, pace.end_of(time));
             let mut places = own
                 .iter()
-                .filter(|stay| stay.0.contains(time) && (namespace.is_empty() || stay.2 == namespace))
-                .map(|&(_, node_period, namespace)| (&node_period.machine.cluster, &node_period.machine.node, namespace));
+                .filter(|stay| {
+                    stay.0.contains(time) && (namespace.is_empty() || stay.2 == namespace)
+                })
+                .map(|&(_, node_period, namespace)| {
+                    (&node_period.machine.cluster, &node_period.machine.node, namespace)
+                });
             let Some(place) = places.next() else {
                 strays += 1;
                 stray_pods.extend((stray_pods.last() != Some(&pod)).then_some(pod));
@@ -212,13 +259,27 @@ fn roll_up(series: Series, cost_model: &CostModel, cluster: Option<&str>) -> Res
             if places.any(|other| other != place) {
                 return Err(UsageCsvError::Ambiguous(excerpt(pod), rfc3339(time)));
             }
-            let gpus = gpus_of_pods[&key[..2]].iter().filter(|sampled| sampled.contains(time)).count() as u32;
+            let gpus =
+                gpus_of_pods[&key[..2]].iter().filter(|sampled| sampled.contains(time)).count()
+                    as u32;
             let seat = || DeviceAssignment {
                 gpu_uuid: format!("{}/{pod}/{gpu}", place.2).into(),
                 instance: None,
-                name: if gpu.is_empty() { pod.clone() } else { format!("{pod} · GPU {gpu}").into() },
-                scope: if gpu.is_empty() { AssignmentScope::Pod } else { AssignmentScope::DeviceOfPod },
-                pods: vec![AssignedPod { namespace: place.2.into(), pod: pod.clone(), compute_slices: (1, gpus) }],
+                name: if gpu.is_empty() {
+                    pod.clone()
+                } else {
+                    format!("{pod} · GPU {gpu}").into()
+                },
+                scope: if gpu.is_empty() {
+                    AssignmentScope::Pod
+                } else {
+                    AssignmentScope::DeviceOfPod
+                },
+                pods: vec![AssignedPod {
+                    namespace: place.2.into(),
+                    pod: pod.clone(),
+                    compute_slices: (1, gpus),
+                }],
             };
             let activity = DeviceActivity::of(reading, reading[GpuMetric::Power], span.seconds());
             tracks.entry((place, gpus)).or_insert_with(|| Track::new(seat())).push(span, activity);
@@ -226,18 +287,27 @@ fn roll_up(series: Series, cost_model: &CostModel, cluster: Option<&str>) -> Res
         }
         for (((cluster, node, _), _), mut track) in tracks {
             track.coarsen(|time| bucket_length_at_age(newest / DAY - time / DAY));
-            imported.rollups.entry((cluster.clone(), node.clone())).or_default().devices.push(track);
+            imported
+                .rollups
+                .entry((cluster.clone(), node.clone()))
+                .or_default()
+                .devices
+                .push(track);
         }
     }
-    let names = abbreviated_list(&stray_pods.iter().take(3).map(|pod| excerpt(pod)).collect::<Vec<_>>(), stray_pods.len());
+    let names = abbreviated_list(
+        &stray_pods.iter().take(3).map(|pod| excerpt(pod)).collect::<Vec<_>>(),
+        stray_pods.len(),
+    );
     match (imported.samples, strays) {
         (0, 0) => return Err(UsageCsvError::Empty),
         (0, _) => return Err(UsageCsvError::NoPods(names)),
         (_, 0) => {}
         _ => {
             let count = counted(strays, "sample");
-            imported.warning =
-                Some(format!("Left out {count} of pods that held no GPU at the time, as far as is known: {names}."));
+            imported.warning = Some(format!(
+                "Left out {count} of pods that held no GPU at the time, as far as is known: {names}."
+            ));
         }
     }
     Ok(imported)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Finding, BudgetStatus, Rule};
+use super::{BudgetStatus, Finding, Rule};
 use crate::tracker::AffectedGpus;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_model::text::Text;
@@ -51,20 +51,30 @@ impl std::iter::Sum for Priced {
 }
 
 /// The places in the ledger of a node's sites, or without a node of its whole cluster's.
-pub(super) fn sites_of(cost_model: &CostModel, cluster: &Text, node: Option<&Text>) -> Range<usize> {
+pub(super) fn sites_of(
+    cost_model: &CostModel,
+    cluster: &Text,
+    node: Option<&Text>,
+) -> Range<usize> {
     let node_periods = cost_model.node_periods();
     let order = |node_period: &slicebook_accounting::ledger::NodePeriod| {
         let machine = &node_period.machine;
         machine.cluster.cmp(cluster).then_with(|| machine.node.cmp(node.unwrap_or(&machine.node)))
     };
-    node_periods.partition_point(|node_period| order(node_period).is_lt())..node_periods.partition_point(|node_period| order(node_period).is_le())
+    node_periods.partition_point(|node_period| order(node_period).is_lt())
+        ..node_periods.partition_point(|node_period| order(node_period).is_le())
 }
 
 /// What the cards of some sites cost in `span`. Outside their time, as while a watch is silent, the nearest price holds.
 fn cards(cost_model: &CostModel, places: Range<usize>, span: Span) -> Priced {
     let node_periods = cost_model.node_periods();
-    let read = |place: usize, span| Some(cost_model.cost_curves()[place].meter(CostCategory::Gpu)?.read(Share::ONE, span));
-    let within: CostFigures = places.clone().filter_map(|place| read(place, node_periods[place].span.overlap(span)?)).sum();
+    let read = |place: usize, span| {
+        Some(cost_model.cost_curves()[place].meter(CostCategory::Gpu)?.read(Share::ONE, span))
+    };
+    let within: CostFigures = places
+        .clone()
+        .filter_map(|place| read(place, node_periods[place].span.overlap(span)?))
+        .sum();
     let nearest = || {
         let distance = |own: Span| (own.start - span.end).max(span.start - own.end);
         let place = places.clone().min_by_key(|&place| distance(node_periods[place].span))?;
@@ -84,21 +94,30 @@ impl Finding {
     /// `budgets` are those of the last inspection.
     pub fn at_stake(&self, cost_model: &CostModel, budgets: &[BudgetStatus]) -> CostAtStake {
         let sign = &self.detection;
-        let Some(cluster) = &sign.cluster else { return CostAtStake { cost: self.excess(budgets), ..CostAtStake::default() } };
+        let Some(cluster) = &sign.cluster else {
+            return CostAtStake { cost: self.excess(budgets), ..CostAtStake::default() };
+        };
         if sign.rule.spec().is_risk {
             return CostAtStake::default();
         }
-        let on = |node: Option<&Text>, span| cards(cost_model, sites_of(cost_model, cluster, node), span);
+        let on = |node: Option<&Text>, span| {
+            cards(cost_model, sites_of(cost_model, cluster, node), span)
+        };
         // Where no nodes are kept, its own node or its cluster stands for them.
-        let price = |stakes: &[AffectedGpus], of_stake: &dyn Fn(&AffectedGpus) -> (Span, f64), span| match stakes {
+        let price = |stakes: &[AffectedGpus],
+                     of_stake: &dyn Fn(&AffectedGpus) -> (Span, f64),
+                     span| match stakes {
             [] => on(sign.node.as_ref(), span),
             _ => {
                 let parts = stakes.iter().map(|stake| (stake, of_stake(stake)));
-                parts.map(|(stake, (span, hours))| on(Some(&stake.node), span).stretched_to(hours)).sum()
+                parts
+                    .map(|(stake, (span, hours))| on(Some(&stake.node), span).stretched_to(hours))
+                    .sum()
             }
         };
         let last_second = Span::new(sign.span.end - 1, sign.span.end);
-        let one_hour = price(&sign.stakes, &|stake| (last_second, stake.gpus), last_second).stretched_to(sign.gpus);
+        let one_hour = price(&sign.stakes, &|stake| (last_second, stake.gpus), last_second)
+            .stretched_to(sign.gpus);
         let so_far = price(&self.stakes, &|stake| (stake.span, stake.gpu_hours()), sign.span);
         let so_far = so_far.stretched_to(self.gpu_hours);
         CostAtStake {
@@ -110,9 +129,11 @@ impl Finding {
 
     /// By how much its budget is exceeded, for as long as that lasts.
     fn excess(&self, budgets: &[BudgetStatus]) -> Option<f64> {
-        let outlook =
-            budgets.iter().find(|outlook| outlook.budget.name == self.detection.subject && self.resolved.is_none())?;
-        let figure = if self.detection.rule == Rule::OverBudget { outlook.spent } else { outlook.forecast };
+        let outlook = budgets.iter().find(|outlook| {
+            outlook.budget.name == self.detection.subject && self.resolved.is_none()
+        })?;
+        let figure =
+            if self.detection.rule == Rule::OverBudget { outlook.spent } else { outlook.forecast };
         Some((figure? - outlook.budget.amount).max(0.0))
     }
 }

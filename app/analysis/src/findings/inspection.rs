@@ -7,14 +7,16 @@ use rayon::prelude::*;
 
 use super::budget;
 use super::node_context::NodeContext;
-use super::rules::{self, coverage_gaps::blind_times, drift::is_settled};
 use super::rule_context::RuleContext;
-use crate::tracker::{Finding, NodeState, FindingTracker, Rule, EditableSetting, Detection, NodeIntegrity};
+use super::rules::{self, coverage_gaps::blind_times, drift::is_settled};
+use crate::tracker::{
+    Detection, EditableSetting, Finding, FindingTracker, NodeIntegrity, NodeState, Rule,
+};
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::ledger::NodeAvailability;
 use slicebook_model::delivery::SILENT_AFTER;
 use slicebook_model::text::{Text, short_hash};
-use slicebook_model::time::{Timestamp, Span, format_duration};
+use slicebook_model::time::{Span, Timestamp, format_duration};
 
 impl FindingTracker {
     /// Runs every rule. Doing so again on the same evidence changes nothing.
@@ -23,10 +25,17 @@ impl FindingTracker {
         self.budgets = budget::budget_statuses(cost_model, now);
         let mut signs = rules::signs(&scene);
         signs.extend(self.budgets.iter().filter_map(|outlook| outlook.sign(cost_model, now)));
-        signs.sort_by(|a, b| (a.span, a.rule, &a.summary, &a.node).cmp(&(b.span, b.rule, &b.summary, &b.node)));
-        let seen: HashSet<Text> = signs.iter().filter(|sign| sign.rule.spec().depends_on.is_some()).map(Detection::key).collect();
+        signs.sort_by(|a, b| {
+            (a.span, a.rule, &a.summary, &a.node).cmp(&(b.span, b.rule, &b.summary, &b.node))
+        });
+        let seen: HashSet<Text> = signs
+            .iter()
+            .filter(|sign| sign.rule.spec().depends_on.is_some())
+            .map(Detection::key)
+            .collect();
         self.take(signs);
-        let (prices, rules) = (cost_model.prices().revision(), cost_model.settings().ownership_revision());
+        let prices = cost_model.prices().revision();
+        let rules = cost_model.settings().ownership_revision();
         let budgets = short_hash((&prices, &rules, &cost_model.settings().budgets[..]));
         for finding in self.findings.iter_mut().filter(|finding| finding.resolved.is_none()) {
             let Detection { rule, span, .. } = finding.detection;
@@ -42,7 +51,9 @@ impl FindingTracker {
             let calm = if settings == finding.seen_under { rule.spec().resolve_after } else { 0 };
             let is_calm = |vigil: &Span| vigil.end - vigil.start.max(span.end) >= calm;
             // A dump's time stands still, and what it shows holds for as long as it is open.
-            let vigil = scene.last_observed_span(&finding.detection, &self.budgets).filter(|_| !cost_model.is_snapshot());
+            let vigil = scene
+                .last_observed_span(&finding.detection, &self.budgets)
+                .filter(|_| !cost_model.is_snapshot());
             finding.resolved = vigil.filter(is_calm).map(|vigil| vigil.end);
         }
         self.forget(now);
@@ -52,13 +63,16 @@ impl FindingTracker {
     /// A mute silences a finding, but does not make its node sound.
     fn node_states(&self, scene: &RuleContext) -> Vec<NodeState> {
         let mut faults: BTreeMap<_, Vec<Rule>> = BTreeMap::new();
-        for Finding { detection: sign, .. } in
-            self.findings.iter().filter(|finding| finding.resolved.is_none() && finding.detection.rule.spec().degrades_node())
-        {
+        for Finding { detection: sign, .. } in self.findings.iter().filter(|finding| {
+            finding.resolved.is_none() && finding.detection.rule.spec().degrades_node()
+        }) {
             faults.entry((sign.cluster.as_ref(), sign.node.as_ref())).or_default().push(sign.rule);
         }
         let state = |host: &NodeContext| {
-            let (state, reason) = match (faults.get(&(Some(host.cluster()), Some(host.name()))), doubt(scene, host)) {
+            let (state, reason) = match (
+                faults.get(&(Some(host.cluster()), Some(host.name()))),
+                doubt(scene, host),
+            ) {
                 (Some(rules), _) => (
                     NodeIntegrity::Degraded,
                     Rule::ALL
@@ -69,25 +83,39 @@ impl FindingTracker {
                         .join(" "),
                 ),
                 (None, Some(doubt)) => (NodeIntegrity::NotVerifiable, doubt),
-                (None, None) => (NodeIntegrity::Agrees, "The plugin, the scheduler and the hardware agree.".into()),
+                (None, None) => (
+                    NodeIntegrity::Agrees,
+                    "The plugin, the scheduler and the hardware agree.".into(),
+                ),
             };
             NodeState { cluster: host.cluster().clone(), node: host.name().clone(), state, reason }
         };
-        scene.hosts.par_iter().filter(|host| host.node_period.span.end >= host.window.end).map(state).collect()
+        scene
+            .hosts
+            .par_iter()
+            .filter(|host| host.node_period.span.end >= host.window.end)
+            .map(state)
+            .collect()
     }
 }
 
 /// Why a node's views cannot be compared as it stands.
 fn doubt(scene: &RuleContext, host: &NodeContext) -> Option<String> {
-    let (now, seen) = (scene.now, host.seen(&[]).last().map(|span| span.end));
+    let now = scene.now;
+    let seen = host.seen(&[]).last().map(|span| span.end);
     match (host.node_period.availability, seen) {
-        _ if scene.cost_model.is_snapshot() => Some("A dump does not show what the hardware does.".into()),
-        (NodeAvailability::Unobserved, _) => Some("Its pods are not known.".into()),
-        _ if now - host.window.end > SILENT_AFTER => {
-            Some(format!("Its cluster was last observed {} ago.", format_duration(now - host.window.end)))
+        _ if scene.cost_model.is_snapshot() => {
+            Some("A dump does not show what the hardware does.".into())
         }
+        (NodeAvailability::Unobserved, _) => Some("Its pods are not known.".into()),
+        _ if now - host.window.end > SILENT_AFTER => Some(format!(
+            "Its cluster was last observed {} ago.",
+            format_duration(now - host.window.end)
+        )),
         (NodeAvailability::NotReady, _) => Some("It is not ready.".into()),
-        _ if !is_settled(host.node_period) => Some("It is being repartitioned, or its driver upgraded.".into()),
+        _ if !is_settled(host.node_period) => {
+            Some("It is being repartitioned, or its driver upgraded.".into())
+        }
         (_, None) => Some("No collector reports from it.".into()),
         (_, Some(end)) if now - end > SILENT_AFTER => {
             Some(format!("Its collector was last heard {} ago.", format_duration(now - end)))

@@ -7,13 +7,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::at_stake::sites_of;
-use super::{CostAtStake, FindingDevice, Finding, NodeState, BudgetStatus, Rule, Severity, Detection};
+use super::{
+    BudgetStatus, CostAtStake, Detection, Finding, FindingDevice, NodeState, Rule, Severity,
+};
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::ledger::NodePeriod;
 use slicebook_accounting::report::row_keys::node_value;
-pub use slicebook_accounting::report::{Dimension, Filter, ReportPeriod, RangePreset, Query, ReportError};
+pub use slicebook_accounting::report::{
+    Dimension, Filter, Query, RangePreset, ReportError, ReportPeriod,
+};
 use slicebook_accounting::settings::{FindingOverride, OverrideKind};
-use slicebook_model::text::{Text, as_spreadsheet_text, short_hash, excerpt, named_enum, to_csv};
+use slicebook_model::text::{Text, as_spreadsheet_text, excerpt, named_enum, short_hash, to_csv};
 use slicebook_model::time::{Timestamp, rfc3339};
 use slicebook_model::units::CostCategory;
 
@@ -105,7 +109,9 @@ impl ListedOverride {
         short_hash(mark)
     }
 
-    pub(super) fn of(FindingOverride { target, about, reason, by, at, until, .. }: &FindingOverride) -> ListedOverride {
+    pub(super) fn of(
+        FindingOverride { target, about, reason, by, at, until, .. }: &FindingOverride,
+    ) -> ListedOverride {
         ListedOverride {
             id: target.clone(),
             about: about.clone(),
@@ -127,8 +133,14 @@ impl Finding {
         }
     }
 
-    pub fn listed(&self, at_stake: CostAtStake, marks: &[FindingOverride], now: Timestamp) -> ListedFinding {
-        let (sign, spec) = (self.detection.clone(), self.detection.rule.spec());
+    pub fn listed(
+        &self,
+        at_stake: CostAtStake,
+        marks: &[FindingOverride],
+        now: Timestamp,
+    ) -> ListedFinding {
+        let sign = self.detection.clone();
+        let spec = self.detection.rule.spec();
         ListedFinding {
             id: self.id.clone(),
             rule: sign.rule,
@@ -180,10 +192,12 @@ fn last_site<'a>(cost_model: &'a CostModel, cluster: &Text, node: &Text) -> Opti
 }
 
 fn passes(cost_model: &CostModel, filter: &Filter, sign: &Detection) -> bool {
-    let (node_period, pod) = (
-        sign.cluster.as_ref().zip(sign.node.as_ref()).and_then(|(cluster, node)| last_site(cost_model, cluster, node)),
-        sign.pod.as_ref(),
-    );
+    let node_period = sign
+        .cluster
+        .as_ref()
+        .zip(sign.node.as_ref())
+        .and_then(|(cluster, node)| last_site(cost_model, cluster, node));
+    let pod = sign.pod.as_ref();
     filter.matches(|dimension| match dimension {
         Dimension::Category => Some(CostCategory::Gpu.name()),
         Dimension::Cluster => sign.cluster.as_deref(),
@@ -207,19 +221,27 @@ pub fn findings(
     now: Timestamp,
 ) -> Result<FindingList, ReportError> {
     let marks = &cost_model.settings().finding_overrides;
-    let has_dates = query.from.is_some() || query.to.is_some() || query.range.is_some_and(|range| range != RangePreset::Now);
+    let has_dates = query.from.is_some()
+        || query.to.is_some()
+        || query.range.is_some_and(|range| range != RangePreset::Now);
     let window = Some(ReportPeriod::resolve(query, cost_model, now)?.window).filter(|_| has_dates);
-    let showing =
-        options.state.unwrap_or(if has_dates || options.finding.is_some() { FindingStateFilter::All } else { FindingStateFilter::Open });
+    let showing = options.state.unwrap_or(if has_dates || options.finding.is_some() {
+        FindingStateFilter::All
+    } else {
+        FindingStateFilter::Open
+    });
     let search = slicebook_model::text::search_term(options.search.as_deref());
     let mentions = |texts: &[Option<&str>]| {
-        search.is_empty() || texts.iter().flatten().any(|text| text.to_lowercase().contains(&search))
+        search.is_empty()
+            || texts.iter().flatten().any(|text| text.to_lowercase().contains(&search))
     };
     let is_wanted = |finding: &&Finding| {
-        let (sign, spec) = (&finding.detection, finding.detection.rule.spec());
+        let sign = &finding.detection;
+        let spec = finding.detection.rule.spec();
         showing.shows(finding.state(marks, now))
             && options.finding.as_ref().is_none_or(|id| *id == finding.id)
-            && window.is_none_or(|window| sign.span.start < window.end && sign.span.end >= window.start)
+            && window
+                .is_none_or(|window| sign.span.start < window.end && sign.span.end >= window.start)
             && mentions(&[
                 Some(&sign.summary),
                 Some(spec.title),
@@ -231,9 +253,15 @@ pub fn findings(
             && passes(cost_model, &query.filter, sign)
     };
     let wanted = register.findings.iter().filter(is_wanted);
-    let mut wanted: Vec<_> = wanted.map(|finding| (finding, finding.at_stake(cost_model, &register.budgets))).collect();
-    if let Some(id) = options.finding.as_ref().filter(|id| register.findings.iter().all(|finding| finding.id != **id)) {
-        let cause = format!("none has the id `{}`. Resolved findings are kept for 90 days.", excerpt(id));
+    let mut wanted: Vec<_> =
+        wanted.map(|finding| (finding, finding.at_stake(cost_model, &register.budgets))).collect();
+    if let Some(id) = options
+        .finding
+        .as_ref()
+        .filter(|id| register.findings.iter().all(|finding| finding.id != **id))
+    {
+        let cause =
+            format!("none has the id `{}`. Resolved findings are kept for 90 days.", excerpt(id));
         return Err(ReportError::Parameter { name: "finding".into(), cause });
     }
     wanted.sort_by_key(|&(finding, at_stake)| {
@@ -253,14 +281,15 @@ pub fn findings(
                 .parts()
                 .iter()
                 .filter(|part| {
-                    part.conditions()
-                        .iter()
-                        .all(|test| !test.dimension.describes_pods() && test.dimension != Dimension::Category)
+                    part.conditions().iter().all(|test| {
+                        !test.dimension.describes_pods() && test.dimension != Dimension::Category
+                    })
                 })
                 .cloned(),
         );
         of_nodes.matches(|dimension| node_value(node_period?, dimension))
-            && (options.part.is_none() || mentions(&[Some(&state.node), Some(&state.cluster), Some(&state.reason)]))
+            && (options.part.is_none()
+                || mentions(&[Some(&state.node), Some(&state.cluster), Some(&state.reason)]))
     };
     let mut nodes: Vec<NodeState> = register.nodes.iter().filter(is_listed).cloned().collect();
     nodes.sort_by_key(|node| node.state);
@@ -283,7 +312,11 @@ pub fn findings(
     })
 }
 
-pub fn budgets(cost_model: &CostModel, register: &super::FindingTracker, now: Timestamp) -> BudgetList {
+pub fn budgets(
+    cost_model: &CostModel,
+    register: &super::FindingTracker,
+    now: Timestamp,
+) -> BudgetList {
     let budgets = super::budget::with_unmatched(register.budgets.clone(), cost_model, now);
     BudgetList { currency: cost_model.prices().currency().into(), budgets }
 }
@@ -291,10 +324,15 @@ pub fn budgets(cost_model: &CostModel, register: &super::FindingTracker, now: Ti
 /// A sheet with a heading and a way to fill each column. Its cells stay text in a spreadsheet.
 pub fn csv_table<T>(columns: &[CsvColumn<T>], rows: &[T]) -> String {
     let line = |row| {
-        columns.iter().map(|(_, cell)| as_spreadsheet_text(&cell(row).unwrap_or_default()).into_owned()).collect()
+        columns
+            .iter()
+            .map(|(_, cell)| as_spreadsheet_text(&cell(row).unwrap_or_default()).into_owned())
+            .collect()
     };
     to_csv(
-        [columns.iter().map(|(name, _)| name.to_string()).collect::<Vec<_>>()].into_iter().chain(rows.iter().map(line)),
+        [columns.iter().map(|(name, _)| name.to_string()).collect::<Vec<_>>()]
+            .into_iter()
+            .chain(rows.iter().map(line)),
     )
 }
 

@@ -7,25 +7,26 @@
 mod at_stake;
 pub mod audit;
 mod budget;
-mod node_context;
 mod inspection;
 pub mod listing;
-mod overrides;
+mod node_context;
 mod options;
-mod rules;
+mod overrides;
 mod rule_context;
+mod rules;
 
 pub use at_stake::CostAtStake;
 pub use budget::BudgetEdit;
 pub use budget::budget_statuses;
+pub use options::{FindingStateFilter, FindingsOptions, FindingsTab};
 pub use overrides::FindingOverrideEdit;
-pub use options::{FindingsOptions, FindingsTab, FindingStateFilter};
 
 pub use crate::tracker::{
-    FindingDevice, Finding, FindingNotification, NodeState, BudgetStatus, FindingTracker, Rule, Severity, Detection, RuleSpec, FindingPod, NodeIntegrity,
+    BudgetStatus, Detection, Finding, FindingDevice, FindingNotification, FindingPod,
+    FindingTracker, NodeIntegrity, NodeState, Rule, RuleSpec, Severity,
 };
 use slicebook_accounting::cost_model::CostModel;
-use slicebook_model::time::{DAY, HOUR, Timestamp, Span};
+use slicebook_model::time::{DAY, HOUR, Span, Timestamp};
 
 /// How much of each node's trace the rules need, beyond what is new to them.
 pub const TRACE_LOOK_BACK: Timestamp = HOUR;

@@ -27,7 +27,11 @@ pub(super) enum Number {
 
 impl Number {
     /// `None` if it is blank.
-    pub fn within(number: &Option<Number>, most: f64, refusal: &str) -> Result<Option<f64>, String> {
+    pub fn within(
+        number: &Option<Number>,
+        most: f64,
+        refusal: &str,
+    ) -> Result<Option<f64>, String> {
         let value = match number {
             Some(Number::Plain(value)) => Some(*value),
             Some(Number::Typed(text)) if !text.trim().is_empty() => text.trim().parse().ok(),
@@ -51,7 +55,12 @@ pub struct FindingOverrideEdit {
 
 impl FindingOverrideEdit {
     /// Of the mark that it replaces or clears.
-    pub fn revision(&self, marks: &[FindingOverride], register: &FindingTracker, now: Timestamp) -> Text {
+    pub fn revision(
+        &self,
+        marks: &[FindingOverride],
+        register: &FindingTracker,
+        now: Timestamp,
+    ) -> Text {
         let mark = match register.findings.iter().find(|finding| finding.id == self.id) {
             Some(finding) => finding.active_override(marks, now),
             None => marks.iter().find(|mark| mark.target == self.id),
@@ -67,42 +76,65 @@ impl FindingOverrideEdit {
         by: &str,
         now: Timestamp,
     ) -> Result<(Vec<FindingOverride>, String), String> {
-        let (finding, reason) = (register.findings.iter().find(|finding| finding.id == self.id), self.reason.trim());
+        let finding = register.findings.iter().find(|finding| finding.id == self.id);
+        let reason = self.reason.trim();
         let unknown = || format!("no finding has the id `{}`.", excerpt(&self.id));
-        let ids: foldhash::HashSet<&Text> = register.findings.iter().map(|finding| &finding.id).collect();
+        let ids: foldhash::HashSet<&Text> =
+            register.findings.iter().map(|finding| &finding.id).collect();
         let mut marks: Vec<FindingOverride> = marks
             .iter()
-            .filter(|mark| mark.is_active(now) && (mark.kind == OverrideKind::Muted || ids.contains(&mark.target)))
+            .filter(|mark| {
+                mark.is_active(now)
+                    && (mark.kind == OverrideKind::Muted || ids.contains(&mark.target))
+            })
             .cloned()
             .collect();
         let marking = match self.action {
             Action::Acknowledge => OverrideKind::Acknowledged,
             Action::Mute => OverrideKind::Muted,
             Action::Clear => {
-                let is_meant =
-                    |mark: &mut FindingOverride| mark.target == self.id || finding.is_some_and(|own| own.mute_pattern() == mark.target);
-                let cleared = marks
-                    .extract_if(.., is_meant)
-                    .last()
-                    .ok_or_else(|| finding.map_or_else(unknown, |_| "it is neither acknowledged nor muted.".into()))?;
-                return Ok((marks, format!("No longer {}: {}", cleared.kind.name(), cleared.about)));
+                let is_meant = |mark: &mut FindingOverride| {
+                    mark.target == self.id
+                        || finding.is_some_and(|own| own.mute_pattern() == mark.target)
+                };
+                let cleared = marks.extract_if(.., is_meant).last().ok_or_else(|| {
+                    finding.map_or_else(unknown, |_| "it is neither acknowledged nor muted.".into())
+                })?;
+                return Ok((
+                    marks,
+                    format!("No longer {}: {}", cleared.kind.name(), cleared.about),
+                ));
             }
         };
         let finding = finding.ok_or_else(unknown)?;
-        if !(1..=REASON_CHARACTERS_MAX).contains(&reason.chars().count()) || reason.contains(char::is_control) {
+        if !(1..=REASON_CHARACTERS_MAX).contains(&reason.chars().count())
+            || reason.contains(char::is_control)
+        {
             return Err("reason: give a reason, of at most 500 characters on one line.".into());
         }
-        let days = Number::within(&self.days, DAYS_MAX, "days: write a number above 0 and up to 3,660.")?;
+        let days =
+            Number::within(&self.days, DAYS_MAX, "days: write a number above 0 and up to 3,660.")?;
         let (target, verb) = if marking == OverrideKind::Muted {
             (finding.mute_pattern().into(), "Muted")
         } else {
             (finding.id.clone(), "Acknowledged")
         };
-        let about = format!("{} ({})", finding.detection.rule.spec().title, finding.detection.mute_scope());
+        let about =
+            format!("{} ({})", finding.detection.rule.spec().title, finding.detection.mute_scope());
         let words = format!("{verb}: {about}, because: {reason}");
-        let until = days.filter(|_| marking == OverrideKind::Muted).map(|days| now + (days * DAY as f64) as Timestamp);
+        let until = days
+            .filter(|_| marking == OverrideKind::Muted)
+            .map(|days| now + (days * DAY as f64) as Timestamp);
         marks.retain(|mark| mark.target != target);
-        marks.push(FindingOverride { kind: marking, target, about, reason: reason.into(), by: by.into(), at: now, until });
+        marks.push(FindingOverride {
+            kind: marking,
+            target,
+            about,
+            reason: reason.into(),
+            by: by.into(),
+            at: now,
+            until,
+        });
         marks.sort_by(|a, b| a.target.cmp(&b.target));
         if marks.len() > MARKS_MAX {
             Err("there are already 10,000 acknowledgements and mutes. Clear some.".into())

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::time::{HOUR, Span, Timestamp};
 
 /// A finding can outlast any number of nodes. The hours of those beyond this are priced like the others'.
 const NODES_KEPT_MAX: usize = 2000;
@@ -32,7 +32,8 @@ impl AffectedGpus {
 
 /// Adds to `stakes`, which keep one entry for each node.
 pub(super) fn accrue(stakes: &mut Vec<AffectedGpus>, more: Vec<AffectedGpus>) {
-    let mut places: HashMap<Text, usize> = stakes.iter().map(|stake| stake.node.clone()).zip(0..).collect();
+    let mut places: HashMap<Text, usize> =
+        stakes.iter().map(|stake| stake.node.clone()).zip(0..).collect();
     for stake in more {
         let place = *places.entry(stake.node.clone()).or_insert(stakes.len());
         let Some(known) = stakes.get_mut(place) else {

@@ -5,10 +5,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Rule, AffectedGpus};
+use super::{AffectedGpus, Rule};
 use slicebook_model::cluster::Labels;
 use slicebook_model::text::{Text, short_hash};
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::usage::DeviceId;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,7 +86,12 @@ impl Detection {
     /// The same for as long as it is the same thing that is wrong.
     pub(crate) fn key(&self) -> Text {
         let place = (&self.node, self.pod.as_ref().map(|pod| &pod.uid));
-        short_hash((self.rule, &self.cluster, Some(place).filter(|_| !self.rule.spec().spans_nodes), &self.subject))
+        short_hash((
+            self.rule,
+            &self.cluster,
+            Some(place).filter(|_| !self.rule.spec().spans_nodes),
+            &self.subject,
+        ))
     }
 
     /// What a mute covers, in words. Pods come and go, so it is their workload.
@@ -98,13 +103,19 @@ impl Detection {
             (None, Some(node)) => format!("{} on {node}", self.subject),
             (None, None) => String::new(),
         };
-        let parts = [Some(within.as_str()).filter(|within| !within.is_empty()), self.cluster.as_deref()];
+        let parts =
+            [Some(within.as_str()).filter(|within| !within.is_empty()), self.cluster.as_deref()];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" in ")
     }
 
     /// One sign for the signs of several nodes or pods, with the longest as its example. `tell` gets their number.
-    pub(crate) fn gathered(mut signs: Vec<Detection>, tell: impl Fn(&Detection, usize) -> String) -> Vec<Detection> {
-        signs.sort_by(|a, b| (&a.cluster, &a.subject, a.span).cmp(&(&b.cluster, &b.subject, b.span)));
+    pub(crate) fn gathered(
+        mut signs: Vec<Detection>,
+        tell: impl Fn(&Detection, usize) -> String,
+    ) -> Vec<Detection> {
+        signs.sort_by(|a, b| {
+            (&a.cluster, &a.subject, a.span).cmp(&(&b.cluster, &b.subject, b.span))
+        });
         let one = |alike: &[Detection]| Detection {
             summary: tell(&alike[0], alike.len()),
             gpus: alike.iter().map(|sign| sign.gpus).sum(),
@@ -112,6 +123,9 @@ impl Detection {
             past_threshold: alike.iter().any(|sign| sign.past_threshold),
             ..alike[0].clone()
         };
-        signs.chunk_by(|a, b| (&a.cluster, &a.subject) == (&b.cluster, &b.subject)).map(one).collect()
+        signs
+            .chunk_by(|a, b| (&a.cluster, &a.subject) == (&b.cluster, &b.subject))
+            .map(one)
+            .collect()
     }
 }

@@ -1,21 +1,21 @@
 //! Findings over time: each opens once, follows its signs, and resolves when it has been seen to be over.
 
-mod rule;
-mod detection;
 mod affected_gpus;
+mod detection;
+mod rule;
 
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use rule::{RequiredEvidence, EditableSetting};
-pub use rule::{Rule, Severity, RuleSpec};
-pub use detection::{FindingDevice, Detection, FindingPod};
 pub use affected_gpus::AffectedGpus;
+pub use detection::{Detection, FindingDevice, FindingPod};
+pub(crate) use rule::{EditableSetting, RequiredEvidence};
+pub use rule::{Rule, RuleSpec, Severity};
 
 use slicebook_accounting::settings::{Budget, FindingOverride, OverrideKind};
-use slicebook_model::text::{Text, short_hash, named_enum};
-use slicebook_model::time::{DAY, Timestamp, Span};
+use slicebook_model::text::{Text, named_enum, short_hash};
+use slicebook_model::time::{DAY, Span, Timestamp};
 
 const RESOLVED_KEPT_FOR: Timestamp = 90 * DAY;
 const RESOLVED_KEPT_MAX: usize = 10_000;
@@ -26,7 +26,7 @@ pub struct Finding {
     pub id: Text,
     /// Its latest, with the span from when it was first seen to when it was last.
     #[serde(rename = "sign")]
-pub detection: Detection,
+    pub detection: Detection,
     /// What has been at stake so far.
     pub gpu_hours: f64,
     /// Which nodes those hours were on, as far as that is kept.
@@ -38,7 +38,7 @@ pub detection: Detection,
     pub resolved: Option<Timestamp>,
     /// The last that people were told of it.
     #[serde(rename = "told")]
-pub last_notification: Option<FindingNotification>,
+    pub last_notification: Option<FindingNotification>,
     /// It was found since news was last taken, and so is news even if it is over, as after a collector's backlog.
     #[serde(skip)]
     is_new: bool,
@@ -93,8 +93,16 @@ pub struct FindingTracker {
 impl Finding {
     fn open(sign: Detection) -> Finding {
         let mut finding = Finding {
-            id: format!("{}-{}", short_hash((sign.rule, sign.mute_scope())), short_hash((sign.key(), sign.span.start))).into(),
-            detection: Detection { span: Span::new(sign.span.start, sign.span.start), ..sign.clone() },
+            id: format!(
+                "{}-{}",
+                short_hash((sign.rule, sign.mute_scope())),
+                short_hash((sign.key(), sign.span.start))
+            )
+            .into(),
+            detection: Detection {
+                span: Span::new(sign.span.start, sign.span.start),
+                ..sign.clone()
+            },
             gpu_hours: 0.0,
             stakes: Vec::new(),
             seen_under: None,
@@ -109,10 +117,15 @@ impl Finding {
     fn follow(&mut self, sign: Detection) {
         let seen = self.detection.span;
         if sign.span.end >= seen.end {
-            let new: Vec<AffectedGpus> = sign.stakes.iter().filter_map(|stake| stake.since(seen.end)).collect();
+            let new: Vec<AffectedGpus> =
+                sign.stakes.iter().filter_map(|stake| stake.since(seen.end)).collect();
             self.gpu_hours += new.iter().map(AffectedGpus::gpu_hours).sum::<f64>();
             affected_gpus::accrue(&mut self.stakes, new);
-            self.detection = Detection { span: Span::new(seen.start, sign.span.end), past_threshold: false, ..sign };
+            self.detection = Detection {
+                span: Span::new(seen.start, sign.span.end),
+                past_threshold: false,
+                ..sign
+            };
         }
     }
 
@@ -122,9 +135,16 @@ impl Finding {
     }
 
     /// A mute counts before an acknowledgement.
-    pub fn active_override<'a>(&self, marks: &'a [FindingOverride], now: Timestamp) -> Option<&'a FindingOverride> {
+    pub fn active_override<'a>(
+        &self,
+        marks: &'a [FindingOverride],
+        now: Timestamp,
+    ) -> Option<&'a FindingOverride> {
         let find = |target: &str| {
-            marks.binary_search_by(|mark| mark.target.as_str().cmp(target)).ok().map(|place| &marks[place])
+            marks
+                .binary_search_by(|mark| mark.target.as_str().cmp(target))
+                .ok()
+                .map(|place| &marks[place])
         };
         find(self.mute_pattern()).filter(|mark| mark.is_active(now)).or_else(|| find(&self.id))
     }
@@ -134,7 +154,11 @@ impl Finding {
     }
 
     /// What people have yet to be told, which from now on they are taken to know.
-    pub fn take_notification(&mut self, marks: &[FindingOverride], now: Timestamp) -> Option<FindingNotification> {
+    pub fn take_notification(
+        &mut self,
+        marks: &[FindingOverride],
+        now: Timestamp,
+    ) -> Option<FindingNotification> {
         let is_new = std::mem::take(&mut self.is_new);
         let news = match (self.last_notification, self.is_muted(marks, now), self.resolved) {
             (Some(FindingNotification::Opened), _, Some(_)) => FindingNotification::Resolved,
@@ -150,8 +174,12 @@ impl Finding {
 
 impl FindingTracker {
     pub(crate) fn take(&mut self, signs: Vec<Detection>) {
-        let mut latest: HashMap<Text, usize> =
-            self.findings.iter().enumerate().map(|(place, finding)| (finding.detection.key(), place)).collect();
+        let mut latest: HashMap<Text, usize> = self
+            .findings
+            .iter()
+            .enumerate()
+            .map(|(place, finding)| (finding.detection.key(), place))
+            .collect();
         for mut sign in signs {
             let key = sign.key();
             match latest.get(&key).map(|&place| &mut self.findings[place]) {
@@ -160,17 +188,26 @@ impl FindingTracker {
                     continue;
                 }
                 // Nothing has been observed since, so an edit has brought it back.
-                Some(ended) if sign.rule.spec().depends_on.is_some() && ended.resolved >= Some(sign.span.end) => {
+                Some(ended)
+                    if sign.rule.spec().depends_on.is_some()
+                        && ended.resolved >= Some(sign.span.end) =>
+                {
                     if sign.past_threshold {
                         ended.resolved = None;
-                        ended.last_notification.take_if(|news| *news == FindingNotification::Resolved);
+                        ended
+                            .last_notification
+                            .take_if(|news| *news == FindingNotification::Resolved);
                         ended.follow(sign);
                     }
                     continue;
                 }
                 // What it has already told stays in sight for a while.
-                Some(&mut Finding { resolved: Some(time), .. }) if sign.span.end <= time => continue,
-                Some(&mut Finding { resolved: Some(time), .. }) => sign.span.start = sign.span.start.max(time),
+                Some(&mut Finding { resolved: Some(time), .. }) if sign.span.end <= time => {
+                    continue;
+                }
+                Some(&mut Finding { resolved: Some(time), .. }) => {
+                    sign.span.start = sign.span.start.max(time)
+                }
                 None => {}
             }
             if sign.past_threshold {
@@ -181,10 +218,15 @@ impl FindingTracker {
     }
 
     pub(crate) fn forget(&mut self, now: Timestamp) {
-        let mut excess =
-            self.findings.iter().filter(|finding| finding.resolved.is_some()).count().saturating_sub(RESOLVED_KEPT_MAX);
+        let mut excess = self
+            .findings
+            .iter()
+            .filter(|finding| finding.resolved.is_some())
+            .count()
+            .saturating_sub(RESOLVED_KEPT_MAX);
         self.findings.retain(|finding| {
-            let is_dropped = finding.resolved.is_some_and(|time| excess > 0 || time < now - RESOLVED_KEPT_FOR);
+            let is_dropped =
+                finding.resolved.is_some_and(|time| excess > 0 || time < now - RESOLVED_KEPT_FOR);
             excess = excess.saturating_sub(is_dropped.into());
             !is_dropped
         });

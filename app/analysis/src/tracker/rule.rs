@@ -87,13 +87,19 @@ pub struct RuleSpec {
     pub spans_nodes: bool,
 }
 
-const GRANTS_AND_PROCESSES: RequiredEvidence = RequiredEvidence::Sights(&[SourceCoverage::Allocations, SourceCoverage::Processes]);
+const GRANTS_AND_PROCESSES: RequiredEvidence =
+    RequiredEvidence::Sights(&[SourceCoverage::Allocations, SourceCoverage::Processes]);
 const USED: &str = "The devices that were used";
 const HELD: &str = "What the pod holds";
 const NODE: &str = "The node's cards, whose charges are in doubt";
 
 impl RuleSpec {
-    const fn new(title: &'static str, severity: Severity, patience: Timestamp, basis: RequiredEvidence) -> RuleSpec {
+    const fn new(
+        title: &'static str,
+        severity: Severity,
+        patience: Timestamp,
+        basis: RequiredEvidence,
+    ) -> RuleSpec {
         RuleSpec {
             title,
             severity,

@@ -108,7 +108,8 @@ pub fn resource(name: &str) -> Classification<ResourceRule> {
     match TABLE.resources.find(name) {
         Some(_) if nvidia::is_sizeless_mig(name) => Classification::Unknown,
         Some(class) => *class,
-        None => nvidia::named_by_product(name).map_or(Classification::Unknown, Classification::Accelerator),
+        None => nvidia::named_by_product(name)
+            .map_or(Classification::Unknown, Classification::Accelerator),
     }
 }
 
@@ -137,7 +138,11 @@ pub fn vendors() -> impl Iterator<Item = &'static str> {
 /// The vendor that a label's value names.
 pub fn vendor_named(name: &str) -> Option<&'static str> {
     let is_meant = |spelling: &&str| spelling.eq_ignore_ascii_case(name);
-    TABLE.vendors.iter().find(|spellings| spellings.iter().any(is_meant)).map(|spellings| spellings[0])
+    TABLE
+        .vendors
+        .iter()
+        .find(|spellings| spellings.iter().any(is_meant))
+        .map(|spellings| spellings[0])
 }
 
 /// The names and patterns of the resources that have a rule, in the table's order.
@@ -154,7 +159,9 @@ pub fn key_patterns() -> impl Iterator<Item = &'static str> {
 pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let Some(between) = name.strip_prefix(start).and_then(|name| name.strip_suffix(end)) else { return false };
+    let Some(between) = name.strip_prefix(start).and_then(|name| name.strip_suffix(end)) else {
+        return false;
+    };
     middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)).is_some()
 }
 
@@ -164,7 +171,9 @@ mod tests {
 
     #[test]
     fn a_pattern_must_fit_the_whole_name() {
-        for (pattern, name) in [("a*", "a"), ("*b", "ab"), ("a*b*c", "axbyc"), ("*b*", "b"), ("a", "a")] {
+        for (pattern, name) in
+            [("a*", "a"), ("*b", "ab"), ("a*b*c", "axbyc"), ("*b*", "b"), ("a", "a")]
+        {
             assert!(matches_pattern(pattern, name), "{pattern} {name}");
         }
         for (pattern, name) in [("a*a", "a"), ("a*", "ba"), ("a*b*c", "ac"), ("a", "ab")] {

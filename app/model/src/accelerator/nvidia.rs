@@ -22,7 +22,10 @@ pub fn short_name(resource: &str) -> &str {
 /// Whether the kubelet's ids for a resource name cards or MIG instances, as those of memory or of slots do not.
 pub fn is_device_resource(resource: &str) -> bool {
     let rule = super::resource(resource).rule();
-    rule.is_some_and(|rule| rule.vendor == Some(VENDOR) && matches!(rule.unit, ResourceUnit::Plugin | ResourceUnit::Device))
+    rule.is_some_and(|rule| {
+        rule.vendor == Some(VENDOR)
+            && matches!(rule.unit, ResourceUnit::Plugin | ResourceUnit::Device)
+    })
 }
 
 /// An admin may give MIG devices a name that does not tell their size, such as `mig-small`.
@@ -39,7 +42,11 @@ pub fn product_in_resource_name(resource: &str) -> Option<&str> {
         return Some(product);
     }
     let is_branded = BRANDS.iter().any(|brand| name.to_ascii_lowercase().starts_with(brand));
-    (is_chip(name) || is_branded || VgpuType::named(name).is_some() || !gpu::matching_models(name).is_empty()).then_some(name)
+    (is_chip(name)
+        || is_branded
+        || VgpuType::named(name).is_some()
+        || !gpu::matching_models(name).is_empty())
+    .then_some(name)
 }
 
 /// KubeVirt's plugin begins a name with the chip's, as the PCI database has it: `GA100`, `TU104GL`.
@@ -61,7 +68,12 @@ pub(super) fn named_by_product(resource: &str) -> Option<ResourceRule> {
         None if is_passed_through => ("Passthrough", Some(1)),
         None => ("", None),
     };
-    Some(ResourceRule { vendor: Some(VENDOR), scheme, unit: ResourceUnit::Device, units_per_gpu: per_card })
+    Some(ResourceRule {
+        vendor: Some(VENDOR),
+        scheme,
+        unit: ResourceUnit::Device,
+        units_per_gpu: per_card,
+    })
 }
 
 /// What the DRA driver's name for a MIG device says.

@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 use super::{AnnotationRule, Classification, DriverRule, LabelRule, ResourceRule, matches_pattern};
 use crate::gpu::table_rows;
 
-pub static TABLE: LazyLock<Table> = LazyLock::new(|| parse(include_str!("../../data/accelerators.csv")));
+pub static TABLE: LazyLock<Table> =
+    LazyLock::new(|| parse(include_str!("../../data/accelerators.csv")));
 
 #[derive(Default)]
 pub struct Table {
@@ -43,7 +44,12 @@ impl<Value> Lookup<Value> {
     }
 
     pub fn find(&self, name: &str) -> Option<&Value> {
-        let by_pattern = || self.patterns.iter().find(|(pattern, _)| matches_pattern(pattern, name)).map(|(_, value)| value);
+        let by_pattern = || {
+            self.patterns
+                .iter()
+                .find(|(pattern, _)| matches_pattern(pattern, name))
+                .map(|(_, value)| value)
+        };
         self.exact.get(name).or_else(by_pattern)
     }
 
@@ -64,7 +70,12 @@ fn parse(text: &'static str) -> Table {
             ["dismiss", name] => table.resources.add(name, Classification::NotAccelerator),
             ["resource", name, vendor, scheme, unit, per_card] => {
                 let unit = unit.parse().expect("the table's units are known");
-                let rule = ResourceRule { vendor: filled(vendor), scheme, unit, units_per_gpu: per_card.parse().ok() };
+                let rule = ResourceRule {
+                    vendor: filled(vendor),
+                    scheme,
+                    unit,
+                    units_per_gpu: per_card.parse().ok(),
+                };
                 table.resources.add(name, Classification::Accelerator(rule));
             }
             ["driver", name, vendor, attributes] => {

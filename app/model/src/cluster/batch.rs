@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterObject, is_default};
 use crate::text::{Text, named_enum};
-use crate::time::{Timestamp, Span};
+use crate::time::{Span, Timestamp};
 
 named_enum! {
     /// Where pods are known from several of these, the later one counts.
@@ -31,13 +31,13 @@ pub struct Batch {
     pub source: BatchSource,
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "link")]
-pub watch_position: Option<WatchPosition>,
+    pub watch_position: Option<WatchPosition>,
     /// Copies that hold for all of the period.
     #[serde(default)]
     pub objects: Vec<ClusterObject>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "sightings")]
-pub observations: Vec<Observation>,
+    pub observations: Vec<Observation>,
 }
 
 fn first_format() -> u32 {
@@ -90,21 +90,38 @@ impl Batch {
 
     pub fn new(cluster: &str, source: BatchSource, covered: Span) -> Batch {
         let cluster = cluster.trim().into();
-        Batch { format: Batch::FORMAT, cluster, covered, source, watch_position: None, objects: vec![], observations: vec![] }
+        Batch {
+            format: Batch::FORMAT,
+            cluster,
+            covered,
+            source,
+            watch_position: None,
+            objects: vec![],
+            observations: vec![],
+        }
     }
 
     /// The same facts in as few batches as can hold them.
     pub fn merged(mut batches: Vec<Batch>) -> Vec<Batch> {
-        batches
-            .sort_by(|a, b| (&a.cluster, a.source, a.watch_position, a.covered).cmp(&(&b.cluster, b.source, b.watch_position, b.covered)));
+        batches.sort_by(|a, b| {
+            (&a.cluster, a.source, a.watch_position, a.covered).cmp(&(
+                &b.cluster,
+                b.source,
+                b.watch_position,
+                b.covered,
+            ))
+        });
         batches.dedup_by(|later, earlier| {
-            let link = earlier.watch_position.zip(later.watch_position).and_then(|(a, b)| a.joined(b));
-            let is_alike = (later.watch_position, earlier.watch_position, later.covered) == (None, None, earlier.covered);
+            let link =
+                earlier.watch_position.zip(later.watch_position).and_then(|(a, b)| a.joined(b));
+            let is_alike = (later.watch_position, earlier.watch_position, later.covered)
+                == (None, None, earlier.covered);
             let joins = (&later.cluster, later.source, later.format)
                 == (&earlier.cluster, earlier.source, earlier.format)
                 && (link.is_some() || is_alike);
             if joins {
-                (earlier.watch_position, earlier.covered) = (link, earlier.covered.hull(later.covered));
+                earlier.watch_position = link;
+                earlier.covered = earlier.covered.hull(later.covered);
                 earlier.objects.append(&mut later.objects);
                 earlier.observations.append(&mut later.observations);
             }

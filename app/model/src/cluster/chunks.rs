@@ -66,7 +66,10 @@ mod tests {
         let mut copy = list.clone();
         let added = copy.push_run([7]);
         for (places, length) in runs.iter().zip(lengths) {
-            assert_eq!([list.run(places), copy.run(places)], [Vec::from_iter(0..length).as_slice(); 2]);
+            assert_eq!(
+                [list.run(places), copy.run(places)],
+                [Vec::from_iter(0..length).as_slice(); 2]
+            );
         }
         assert_eq!(copy[added.start as usize], 7);
         assert_eq!(list.iter().count(), lengths.iter().sum::<usize>());

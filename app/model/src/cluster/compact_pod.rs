@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::origin::Origin;
 use super::pod::is_fraction;
 use super::symbols::Symbol;
-use super::{Labels, Pod, HostAccess, ResourceRequests, StallReason};
-use crate::time::{Timestamp, Span};
+use super::{HostAccess, Labels, Pod, ResourceRequests, StallReason};
+use crate::time::{Span, Timestamp};
 
 /// How a copy says that its pod ended. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

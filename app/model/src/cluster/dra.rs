@@ -51,7 +51,11 @@ struct StoredDevice {
 impl From<StoredDevice> for DraDevice {
     fn from(stored: StoredDevice) -> DraDevice {
         let mut attributes = stored.attributes;
-        for (key, value) in [("uuid", stored.card), ("productName", stored.product), ("profile", stored.mig_profile)] {
+        for (key, value) in [
+            ("uuid", stored.card),
+            ("productName", stored.product),
+            ("profile", stored.mig_profile),
+        ] {
             attributes.extend(value.map(|value| (key.into(), value)));
         }
         DraDevice { name: stored.name, attributes, capacity: stored.capacity }

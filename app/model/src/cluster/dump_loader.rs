@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use super::read::DUMP_COMMAND;
-use super::{Facts, FactsError, ClusterObject, ReadError, BatchSource, read_dump};
+use super::{BatchSource, ClusterObject, Facts, FactsError, ReadError, read_dump};
 use crate::accelerator;
 use crate::text::{Text, counted};
-use crate::time::{HOUR, Timestamp, Span, format_duration};
+use crate::time::{HOUR, Span, Timestamp, format_duration};
 
 pub const DEFAULT_CLUSTER: &str = "default";
 
@@ -80,17 +80,29 @@ impl DumpLoader {
     ) -> Result<(), DumpLoadError> {
         let origin = self.facts.origin(cluster, self.covered)?;
         let census = self.clusters.entry(self.facts.cluster(origin).clone()).or_default();
-        let (pods_before, mut heartbeat) = (census.pods, None);
+        let pods_before = census.pods;
+        let mut heartbeat = None;
         read_dump(source, bytes_max, |object| {
             match &object {
-                ClusterObject::Node(node) => (census.nodes, heartbeat) = (census.nodes + 1, heartbeat.max(node.heartbeat)),
-                ClusterObject::Pod(_) => census.pods += 1,
-                ClusterObject::Slice(slice) => census.slices += usize::from(is_of_accelerators(&slice.driver)),
-                ClusterObject::Claim(claim) => {
-                    census.gpu_claims +=
-                        usize::from(claim.allocation.iter().flatten().any(|device| is_of_accelerators(&device.driver)))
+                ClusterObject::Node(node) => {
+                    (census.nodes, heartbeat) = (census.nodes + 1, heartbeat.max(node.heartbeat))
                 }
-                ClusterObject::Namespace(_) | ClusterObject::Waiting(_) | ClusterObject::Inventory(_) => {}
+                ClusterObject::Pod(_) => census.pods += 1,
+                ClusterObject::Slice(slice) => {
+                    census.slices += usize::from(is_of_accelerators(&slice.driver))
+                }
+                ClusterObject::Claim(claim) => {
+                    census.gpu_claims += usize::from(
+                        claim
+                            .allocation
+                            .iter()
+                            .flatten()
+                            .any(|device| is_of_accelerators(&device.driver)),
+                    )
+                }
+                ClusterObject::Namespace(_)
+                | ClusterObject::Waiting(_)
+                | ClusterObject::Inventory(_) => {}
             }
             observe(&object);
             Ok::<(), DumpLoadError>(self.facts.add(origin, object)?)
@@ -98,28 +110,40 @@ impl DumpLoader {
         let is_dump = self.facts.snapshot_hour().is_some() && census.pods > pods_before;
         let Some(moment) = heartbeat.filter(|_| is_dump) else { return Ok(()) };
         match (*census.moment.get_or_insert(moment) - moment).abs() {
-            apart if apart > ONE_MOMENT => {
-                Err(DumpLoadError::TwoMoments(self.facts.cluster(origin).clone(), format_duration(apart)))
-            }
+            apart if apart > ONE_MOMENT => Err(DumpLoadError::TwoMoments(
+                self.facts.cluster(origin).clone(),
+                format_duration(apart),
+            )),
             _ => Ok(()),
         }
     }
 
     /// "12 nodes and 340 scheduled pods".
     pub fn summary(&self) -> String {
-        let count = |of: fn(&Census) -> usize, noun| counted(self.clusters.values().map(of).sum(), noun);
-        format!("{} and {}", count(|census| census.nodes, "node"), count(|census| census.pods, "scheduled pod"))
+        let count =
+            |of: fn(&Census) -> usize, noun| counted(self.clusters.values().map(of).sum(), noun);
+        format!(
+            "{} and {}",
+            count(|census| census.nodes, "node"),
+            count(|census| census.pods, "scheduled pod")
+        )
     }
 
     pub fn finish(self) -> Result<Facts, DumpLoadError> {
         for (cluster, census) in self.clusters {
             match census {
                 Census { nodes: 0, pods, .. } => return Err(DumpLoadError::NoNodes(cluster, pods)),
-                Census { slices: 0, gpu_claims: 1.., .. } => return Err(DumpLoadError::NoSlices(cluster)),
+                Census { slices: 0, gpu_claims: 1.., .. } => {
+                    return Err(DumpLoadError::NoSlices(cluster));
+                }
                 _ => {}
             }
         }
-        if self.facts.coverage().any(|(_, source, covered)| source == BatchSource::Files && covered.seconds() == 0) {
+        if self
+            .facts
+            .coverage()
+            .any(|(_, source, covered)| source == BatchSource::Files && covered.seconds() == 0)
+        {
             Err(DumpLoadError::NoPeriod)
         } else {
             Ok(self.facts)

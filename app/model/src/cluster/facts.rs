@@ -13,10 +13,11 @@ use super::chunks::Chunks;
 use super::origin::{Origin, Origins, View};
 use super::symbols::{Symbol, Symbols};
 use super::{
-    Batch, ResourceClaim, PodDemand, PodEnding, GpuInventory, ObjectMeta, Node, ClusterObject, Pod, CompactPod, EndPrecision, Observation, ResourceSlice, BatchSource,
+    Batch, BatchSource, ClusterObject, CompactPod, EndPrecision, GpuInventory, Node, ObjectMeta,
+    Observation, Pod, PodDemand, PodEnding, ResourceClaim, ResourceSlice,
 };
 use crate::text::Text;
-use crate::time::{HOUR, Timestamp, Span};
+use crate::time::{HOUR, Span, Timestamp};
 
 pub const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
 
@@ -35,7 +36,9 @@ const NIL_UUID: &str = "00000000-0000-0000-0000-000000000000";
 fn uuid(uid: &str) -> Option<u128> {
     let digit = |number: u128, (byte, nil): (u8, u8)| match (byte, nil) {
         (b'-', b'-') => Some(number),
-        (b'0'..=b'9' | b'a'..=b'f', b'0') => Some(number << 4 | u128::from(char::from(byte).to_digit(16)?)),
+        (b'0'..=b'9' | b'a'..=b'f', b'0') => {
+            Some(number << 4 | u128::from(char::from(byte).to_digit(16)?))
+        }
         _ => None,
     };
     uid.bytes().zip(NIL_UUID.bytes()).try_fold(0, digit).filter(|_| uid.len() == NIL_UUID.len())
@@ -43,7 +46,8 @@ fn uuid(uid: &str) -> Option<u128> {
 
 /// A name as it is stored.
 pub fn cluster_name(name: &str) -> Result<Text, FactsError> {
-    let is_sound = (1..=100).contains(&name.trim().chars().count()) && !name.contains(char::is_control);
+    let is_sound =
+        (1..=100).contains(&name.trim().chars().count()) && !name.contains(char::is_control);
     is_sound.then(|| name.trim().into()).ok_or(FactsError::BadClusterName)
 }
 
@@ -134,7 +138,12 @@ impl Facts {
 
     pub fn add_batch(&mut self, batch: Batch) -> Result<(), FactsError> {
         let covered = self.snapshot.unwrap_or(batch.covered);
-        let view = View { cluster: cluster_name(&batch.cluster)?, source: batch.source, covered, format: batch.format };
+        let view = View {
+            cluster: cluster_name(&batch.cluster)?,
+            source: batch.source,
+            covered,
+            format: batch.format,
+        };
         let origin = match batch.watch_position {
             Some(link) => self.origins.linked(view, link),
             None => self.origins.whole(view),
@@ -147,18 +156,28 @@ impl Facts {
         self.add_sighting(origin, Observation { during: Span::ALWAYS, object })
     }
 
-    fn add_sighting(&mut self, origin: Origin, Observation { during, object }: Observation) -> Result<(), FactsError> {
+    fn add_sighting(
+        &mut self,
+        origin: Origin,
+        Observation { during, object }: Observation,
+    ) -> Result<(), FactsError> {
         match object {
             ClusterObject::Node(mut node) => {
                 node.lacks_resources = self.format(origin) == 1;
                 self.claim_node(origin, &node.meta)?;
-                self.note_times(origin, [node.meta.created, node.meta.removed_at()], node.heartbeat);
+                self.note_times(
+                    origin,
+                    [node.meta.created, node.meta.removed_at()],
+                    node.heartbeat,
+                );
                 self.symbols.get_or_intern(&node.meta.name);
                 self.nodes.push(Observed { origin, during, object: Arc::new(node) });
             }
             ClusterObject::Pod(pod) => self.add_pod(origin, during, pod),
             ClusterObject::Namespace(meta) => {
-                for text in meta.labels.iter().flat_map(|(key, value)| [key, value]).chain([&meta.name]) {
+                for text in
+                    meta.labels.iter().flat_map(|(key, value)| [key, value]).chain([&meta.name])
+                {
                     self.symbols.get_or_intern(text);
                 }
                 self.namespaces.push(Observed { origin, during, object: meta });
@@ -169,12 +188,19 @@ impl Facts {
                 self.note_times(origin, [None; 2], pod.meta.created);
                 self.pending_pods.push(Observed { origin, during, object: Arc::new(pod) });
             }
-            ClusterObject::Inventory(object) => self.inventories.push(Observed { origin, during, object }),
+            ClusterObject::Inventory(object) => {
+                self.inventories.push(Observed { origin, during, object })
+            }
         }
         Ok(())
     }
 
-    fn note_times(&mut self, origin: Origin, events: [Option<Timestamp>; 2], sign: Option<Timestamp>) {
+    fn note_times(
+        &mut self,
+        origin: Origin,
+        events: [Option<Timestamp>; 2],
+        sign: Option<Timestamp>,
+    ) {
         let life = self.lives.entry(origin).or_default();
         life.first_event = events.into_iter().chain([life.first_event]).flatten().min();
         life.last_sign = events.into_iter().chain([sign, life.last_sign]).flatten().max();
@@ -182,7 +208,8 @@ impl Facts {
 
     fn claim_node(&mut self, origin: Origin, node: &ObjectMeta) -> Result<(), FactsError> {
         let first = *self.node_clusters.entry(node.uid.clone()).or_insert(origin);
-        let (first, second) = (self.cluster(first).clone(), self.cluster(origin).clone());
+        let first = self.cluster(first).clone();
+        let second = self.cluster(origin).clone();
         if first != second && !node.uid.is_empty() {
             return Err(FactsError::NodeInTwoClusters { node: node.name.clone(), first, second });
         }
@@ -190,10 +217,12 @@ impl Facts {
     }
 
     fn add_pod(&mut self, origin: Origin, during: Span, pod: Pod) {
-        let is_of = |kinds: &[&str]| pod.controller.as_ref().is_some_and(|owner| kinds.contains(&owner.kind.as_str()));
+        let is_of = |kinds: &[&str]| {
+            pod.controller.as_ref().is_some_and(|owner| kinds.contains(&owner.kind.as_str()))
+        };
         let is_on_every_node = is_of(&["DaemonSet", "Node"]);
-        let is_service =
-            is_on_every_node || is_of(&["ReplicaSet", "Deployment", "StatefulSet", "ReplicationController"]);
+        let is_service = is_on_every_node
+            || is_of(&["ReplicaSet", "Deployment", "StatefulSet", "ReplicationController"]);
         let gone = pod.meta.removed_at().and_then(|time| NonZeroU32::new(time as u32));
         let identity = self.identity(origin, &pod.meta);
         let bound = pod.scheduled.or(pod.meta.created);
@@ -210,7 +239,9 @@ impl Facts {
         let precision = EndPrecision::of(&pod, bound);
         self.note_times(origin, [bound, ending.time()], None);
         let mut intern = |text: &str| self.symbols.get_or_intern(text);
-        let labels = self.pod_labels.push_run(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
+        let labels = self
+            .pod_labels
+            .push_run(pod.meta.labels.iter().map(|(key, value)| (intern(key), intern(value))));
         let workload = intern(pod.workload());
         let demand = PodDemand {
             reserves_for_others: RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str())
@@ -219,11 +250,18 @@ impl Facts {
             is_service,
             host_access: pod.host_access,
             wants_accelerator: pod.wants_accelerator(),
-            annotations: pod.honoured_annotations().map(|(key, value)| (key.clone(), value.clone())).collect(),
+            annotations: pod
+                .honoured_annotations()
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
             requests: pod.requests,
             constraints: pod.constraints,
         };
-        let waited = pod.meta.created.zip(bound).and_then(|(created, bound)| u32::try_from(bound - created).ok());
+        let waited = pod
+            .meta
+            .created
+            .zip(bound)
+            .and_then(|(created, bound)| u32::try_from(bound - created).ok());
         self.pods.push_run([CompactPod {
             identity,
             waited: waited.unwrap_or(0),
@@ -249,14 +287,18 @@ impl Facts {
     /// Cluster + UID. A manifest written by hand has no UID, and goes by its name and creation.
     pub fn identity(&self, origin: Origin, meta: &ObjectMeta) -> u128 {
         if meta.uid.is_empty() {
-            return self.identity_of_uid(origin, &format!("{}/{}/{:?}", meta.namespace, meta.name, meta.created));
+            return self.identity_of_uid(
+                origin,
+                &format!("{}/{}/{:?}", meta.namespace, meta.name, meta.created),
+            );
         }
         self.identity_of_uid(origin, &meta.uid)
     }
 
     /// A UUID is only masked, so that it can be told again without being kept twice.
     pub fn identity_of_uid(&self, origin: Origin, uid: &str) -> u128 {
-        uuid(uid).unwrap_or_else(|| xxh3_128(uid.as_bytes())) ^ xxh3_128(self.cluster(origin).as_bytes()).rotate_left(1)
+        uuid(uid).unwrap_or_else(|| xxh3_128(uid.as_bytes()))
+            ^ xxh3_128(self.cluster(origin).as_bytes()).rotate_left(1)
     }
 
     /// A pod's UID or, where that is no UUID, a number that stands for it.
@@ -286,7 +328,8 @@ impl Facts {
 
     pub fn covered(&self, origin: Origin) -> Span {
         let stated = self.origins.view(origin).covered;
-        let (has_start, has_end) = (stated.start != Span::ALWAYS.start, stated.end != Span::ALWAYS.end);
+        let has_start = stated.start != Span::ALWAYS.start;
+        let has_end = stated.end != Span::ALWAYS.end;
         if self.source(origin) != BatchSource::Files || (has_start && has_end) {
             return stated;
         }
@@ -296,14 +339,20 @@ impl Facts {
     }
 
     pub fn coverage(&self) -> impl Iterator<Item = (&Text, BatchSource, Span)> {
-        self.origins.all().map(|origin| (self.cluster(origin), self.source(origin), self.covered(origin)))
+        self.origins
+            .all()
+            .map(|origin| (self.cluster(origin), self.source(origin), self.covered(origin)))
     }
 
     /// Only files can have been made without pods. Other sources would have seen any.
     pub fn origins_with_pod_data(&self) -> HashSet<Origin> {
         let mut with_pods: Vec<Origin> = self.pods.iter().map(|pod| pod.origin).collect();
         with_pods.dedup();
-        self.origins.all().filter(|&origin| self.source(origin) != BatchSource::Files).chain(with_pods).collect()
+        self.origins
+            .all()
+            .filter(|&origin| self.source(origin) != BatchSource::Files)
+            .chain(with_pods)
+            .collect()
     }
 
     pub fn labels(&self, pod: &CompactPod) -> &[(Symbol, Symbol)] {

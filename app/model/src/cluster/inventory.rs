@@ -6,16 +6,20 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use crate::text::Text;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default)]
 pub struct GpuInventory {
     pub node: Text,
     #[serde(rename = "cards")]
-pub gpus: Vec<PhysicalGpu>,
+    pub gpus: Vec<PhysicalGpu>,
 }
 
 /// One that cannot be read is still billed, and so is listed, with a name in place of its UUID.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default)]
 pub struct PhysicalGpu {
     pub uuid: Text,
@@ -30,7 +34,9 @@ pub struct PhysicalGpu {
 }
 
 /// A MIG GPU instance.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default)]
 pub struct MigInstance {
     pub id: u32,
@@ -42,7 +48,9 @@ pub struct MigInstance {
 }
 
 /// In memory slices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct MigPlacement {
     pub start: u32,
     pub size: u32,
@@ -61,10 +69,15 @@ impl PhysicalGpu {
 
     /// What people call it or one of its instances, such as "GPU 3 · 1g.10gb #9".
     pub fn display_name(&self, instance: Option<u32>) -> String {
-        let own = self.minor.map_or_else(|| self.uuid.chars().take(12).collect(), |minor| format!("GPU {minor}"));
+        let own = self
+            .minor
+            .map_or_else(|| self.uuid.chars().take(12).collect(), |minor| format!("GPU {minor}"));
         match instance {
             Some(id) => {
-                format!("{own} · {} #{id}", self.instance(id).and_then(|own| own.profile.as_deref()).unwrap_or("MIG"))
+                format!(
+                    "{own} · {} #{id}",
+                    self.instance(id).and_then(|own| own.profile.as_deref()).unwrap_or("MIG")
+                )
             }
             None => own,
         }
@@ -85,6 +98,8 @@ impl GpuInventory {
         let profile = self.instances().next()?.profile.as_deref()?;
         let is_uniform = self.gpus.iter().all(|card| !card.instances.is_empty())
             && self.instances().all(|instance| instance.profile.as_deref() == Some(profile));
-        is_uniform.then(|| (profile, self.instances().map(|instance| instance.uuids.len().max(1) as u64).sum()))
+        is_uniform.then(|| {
+            (profile, self.instances().map(|instance| instance.uuids.len().max(1) as u64).sum())
+        })
     }
 }

@@ -2,36 +2,38 @@
 
 mod batch;
 mod chunks;
+mod compact_pod;
 mod dra;
-mod facts;
-mod termination;
 mod dump_loader;
+mod facts;
 mod inventory;
 mod object;
 mod origin;
 mod pod;
-mod compact_pod;
 mod quantity;
 mod read;
-mod symbols;
-mod unbilled;
 mod scheduling;
+mod symbols;
+mod termination;
+mod unbilled;
 mod workload;
 
-pub use batch::{Batch, WatchPosition, Observation, BatchSource};
-pub use dra::{AllocatedDevice, ResourceClaim, DraDevice, ResourceSlice};
+pub use batch::{Batch, BatchSource, Observation, WatchPosition};
+pub use compact_pod::{CompactPod, EndPrecision, PodDemand, PodEnding};
+pub use dra::{AllocatedDevice, DraDevice, ResourceClaim, ResourceSlice};
+pub use dump_loader::{DEFAULT_CLUSTER, DumpLoadError, DumpLoader};
 pub use facts::Observed;
 pub use facts::{Facts, FactsError, RESERVATION_NAMESPACES, cluster_name};
-pub use termination::{ContainerExit, FinalPhase, PodTermination};
-pub use dump_loader::{DEFAULT_CLUSTER, DumpLoader, DumpLoadError};
-pub use inventory::{PhysicalGpu, MigInstance, GpuInventory, MigPlacement};
+pub use inventory::{GpuInventory, MigInstance, MigPlacement, PhysicalGpu};
 pub use object::*;
 pub use origin::Origin;
-pub use pod::{InitContainer, OwnerReference, Pod, HostAccess, ResourceRequests, StallReason};
-pub use compact_pod::{PodDemand, PodEnding, CompactPod, EndPrecision};
+pub use pod::{HostAccess, InitContainer, OwnerReference, Pod, ResourceRequests, StallReason};
 pub use quantity::quantity_thousandths;
 pub use read::{ReadError, is_kept_resource, read_dump, read_item};
+pub use scheduling::{
+    NodeSelectorRequirement, NodeSelectorTerm, SchedulingConstraints, Taint, Toleration,
+};
 pub use symbols::Symbol;
+pub use termination::{ContainerExit, FinalPhase, PodTermination};
 pub use unbilled::VIRTUAL_LABELS;
-pub use scheduling::{NodeSelectorRequirement, Taint, NodeSelectorTerm, Toleration, SchedulingConstraints};
 pub use workload::HASH_LABELS;

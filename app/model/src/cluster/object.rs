@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ResourceClaim, PodTermination, GpuInventory, Pod, ResourceSlice, Taint};
+use super::{GpuInventory, Pod, PodTermination, ResourceClaim, ResourceSlice, Taint};
 use crate::accelerator::is_extended_resource;
 use crate::text::Text;
 use crate::time::Timestamp;
@@ -31,10 +31,12 @@ pub enum ClusterObject {
 impl ClusterObject {
     pub fn meta_mut(&mut self) -> Option<&mut ObjectMeta> {
         match self {
-            ClusterObject::Pod(Pod { meta, .. }) | ClusterObject::Waiting(Pod { meta, .. }) | ClusterObject::Namespace(meta) => Some(meta),
-            ClusterObject::Node(Node { meta, .. }) | ClusterObject::Slice(ResourceSlice { meta, .. }) | ClusterObject::Claim(ResourceClaim { meta, .. }) => {
-                Some(meta)
-            }
+            ClusterObject::Pod(Pod { meta, .. })
+            | ClusterObject::Waiting(Pod { meta, .. })
+            | ClusterObject::Namespace(meta) => Some(meta),
+            ClusterObject::Node(Node { meta, .. })
+            | ClusterObject::Slice(ResourceSlice { meta, .. })
+            | ClusterObject::Claim(ResourceClaim { meta, .. }) => Some(meta),
             ClusterObject::Inventory(_) => None,
         }
     }
@@ -43,12 +45,13 @@ impl ClusterObject {
     pub(crate) fn times(&self) -> impl Iterator<Item = Timestamp> + use<> {
         let (meta, own) = match self {
             ClusterObject::Node(node) => (Some(&node.meta), [node.unready_since, None]),
-            ClusterObject::Pod(pod) | ClusterObject::Waiting(pod) => {
-                (Some(&pod.meta), [pod.scheduled, pod.finish.as_ref().and_then(PodTermination::time)])
-            }
-            ClusterObject::Namespace(meta) | ClusterObject::Slice(ResourceSlice { meta, .. }) | ClusterObject::Claim(ResourceClaim { meta, .. }) => {
-                (Some(meta), [None; 2])
-            }
+            ClusterObject::Pod(pod) | ClusterObject::Waiting(pod) => (
+                Some(&pod.meta),
+                [pod.scheduled, pod.finish.as_ref().and_then(PodTermination::time)],
+            ),
+            ClusterObject::Namespace(meta)
+            | ClusterObject::Slice(ResourceSlice { meta, .. })
+            | ClusterObject::Claim(ResourceClaim { meta, .. }) => (Some(meta), [None; 2]),
             ClusterObject::Inventory(_) => (None, [None; 2]),
         };
         meta.map_or([None; 2], |meta| [meta.created, meta.deleted]).into_iter().chain(own).flatten()
@@ -74,7 +77,7 @@ pub struct ObjectMeta {
     /// Finalizers or a grace period were left, so `deleted` is a wish and not yet a fact.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "lingering")]
-pub deletion_pending: bool,
+    pub deletion_pending: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub labels: Labels,
     /// Only those that ask for or list accelerators: others can hold secrets.
@@ -117,7 +120,10 @@ pub struct Node {
 impl Node {
     /// The extended resources of which it has any.
     pub fn advertised_resources(&self) -> impl Iterator<Item = &Text> {
-        let extended = self.capacity.iter().filter(|&(name, &amount)| amount > 0 && is_extended_resource(name));
+        let extended = self
+            .capacity
+            .iter()
+            .filter(|&(name, &amount)| amount > 0 && is_extended_resource(name));
         extended.map(|(name, _)| name)
     }
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{WatchPosition, BatchSource};
+use super::{BatchSource, WatchPosition};
 use crate::text::Text;
 use crate::time::Span;
 
@@ -58,7 +58,8 @@ impl Origins {
         let mut chain = Chain { link, period: view.covered, origins: Vec::new() };
         chains.retain_mut(|other| {
             let Some(link) = chain.link.joined(other.link) else { return true };
-            (chain.link, chain.period) = (link, chain.period.hull(other.period));
+            chain.link = link;
+            chain.period = chain.period.hull(other.period);
             chain.origins.append(&mut other.origins);
             false
         });

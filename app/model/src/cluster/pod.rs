@@ -4,7 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContainerExit, PodTermination, ObjectMeta, Resources, SchedulingConstraints, is_default};
+use super::{
+    ContainerExit, ObjectMeta, PodTermination, Resources, SchedulingConstraints, is_default,
+};
 use crate::accelerator::{self, AnnotationMeaning};
 use crate::text::{Text, named_enum};
 use crate::time::Timestamp;
@@ -49,24 +51,26 @@ pub struct Pod {
     /// It reserves a card for pods whose fractions its source does not tell, and so is charged in their place.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "stands_for_unknown")]
-pub reserves_for_unknown_pods: bool,
+    pub reserves_for_unknown_pods: bool,
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "reach")]
-pub host_access: HostAccess,
+    pub host_access: HostAccess,
     /// Only of a pod that wants an accelerator and has a node.
     #[serde(skip_serializing_if = "is_default")]
     pub stall: Option<StallReason>,
     /// Only of a pod that wants an accelerator.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "wishes")]
-pub constraints: Option<Box<SchedulingConstraints>>,
+    pub constraints: Option<Box<SchedulingConstraints>>,
     /// The kubelet has taken it on. A watch tells by this whether a rejected pod had been running. It is not stored.
     #[serde(skip)]
     pub has_started: bool,
 }
 
 /// Its ways to GPUs, or to their users' memory, that no request shows. Nothing else of the environment is kept.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(default)]
 pub struct HostAccess {
     pub host_ipc: bool,
@@ -96,7 +100,8 @@ impl Pod {
 }
 
 pub(super) fn is_fraction(annotation: &str) -> bool {
-    accelerator::annotation(annotation).is_some_and(|rule| rule.meaning == AnnotationMeaning::Fraction)
+    accelerator::annotation(annotation)
+        .is_some_and(|rule| rule.meaning == AnnotationMeaning::Fraction)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -134,7 +139,8 @@ pub struct InitContainer {
 impl ResourceRequests {
     /// Kubernetes' effective request of whatever `amount` measures in one container.
     pub fn peak(&self, amount: impl Fn(&Resources) -> u64) -> u64 {
-        let (mut sidecars, mut init_peak) = (0_u64, 0);
+        let mut sidecars = 0_u64;
+        let mut init_peak = 0;
         for init in &self.init_containers {
             let with_sidecars = sidecars.saturating_add(amount(&init.resources));
             init_peak = init_peak.max(with_sidecars);
@@ -148,7 +154,11 @@ impl ResourceRequests {
     /// The effective request of one resource, in thousandths.
     pub fn effective(&self, resource: &str) -> u64 {
         let of = |resources: &Resources| resources.get(resource).copied().unwrap_or(0);
-        self.pod_level.get(resource).copied().unwrap_or_else(|| self.peak(of)).saturating_add(of(&self.overhead))
+        self.pod_level
+            .get(resource)
+            .copied()
+            .unwrap_or_else(|| self.peak(of))
+            .saturating_add(of(&self.overhead))
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Resources> {

@@ -5,14 +5,16 @@ use rust_decimal::prelude::ToPrimitive;
 
 /// A quantity in thousandths, rounded up as Kubernetes does. `None` if it is negative or malformed.
 pub fn quantity_thousandths(text: &str) -> Option<u64> {
-    let (number, suffix) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
+    let (number, suffix) =
+        text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
     let (multiplier, divisor): (u128, u128) = match suffix {
         "n" => (1, 1_000_000),
         "u" => (1, 1000),
         "m" => (1, 1),
         "" => (1000, 1),
         _ => {
-            let (base, prefix) = suffix.strip_suffix('i').map_or((1000_u128, suffix), |prefix| (1024, prefix));
+            let (base, prefix) =
+                suffix.strip_suffix('i').map_or((1000_u128, suffix), |prefix| (1024, prefix));
             let power = ["k", "M", "G", "T", "P", "E"]
                 .iter()
                 .position(|known| *known == prefix || (prefix, *known) == ("K", "k"))?;
@@ -23,9 +25,11 @@ pub fn quantity_thousandths(text: &str) -> Option<u64> {
         Ok(whole) => u128::from(whole).saturating_mul(multiplier).div_ceil(divisor),
         Err(_) => {
             let rough = number.parse::<f64>().ok().filter(|&rough| rough >= 0.0)?;
-            let decimal = Decimal::from_str_exact(number).or_else(|_| Decimal::from_scientific(number)).ok();
-            let scaled =
-                decimal.and_then(|decimal| decimal.checked_mul(Decimal::from(multiplier) / Decimal::from(divisor)));
+            let decimal =
+                Decimal::from_str_exact(number).or_else(|_| Decimal::from_scientific(number)).ok();
+            let scaled = decimal.and_then(|decimal| {
+                decimal.checked_mul(Decimal::from(multiplier) / Decimal::from(divisor))
+            });
             // Kubernetes accepts exponents beyond any decimal's.
             scaled
                 .and_then(|scaled| scaled.ceil().to_u128())

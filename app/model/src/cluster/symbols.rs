@@ -57,14 +57,17 @@ impl Symbols {
         }
         let known = self.earlier.iter().find_map(|layer| layer.get(text));
         let Layer { first, strings } = &mut self.last;
-        known.unwrap_or_else(|| symbol(*first + Arc::make_mut(strings).get_or_intern(text).into_usize()))
+        known.unwrap_or_else(|| {
+            symbol(*first + Arc::make_mut(strings).get_or_intern(text).into_usize())
+        })
     }
 
     pub fn resolve(&self, wanted: Symbol) -> &str {
         let number = wanted.into_usize();
-        let layer = match number >= self.last.first {
-            true => &self.last,
-            false => &self.earlier[self.earlier.partition_point(|layer| layer.first <= number) - 1],
+        let layer = if number >= self.last.first {
+            &self.last
+        } else {
+            &self.earlier[self.earlier.partition_point(|layer| layer.first <= number) - 1]
         };
         layer.strings.resolve(&symbol(number - layer.first))
     }

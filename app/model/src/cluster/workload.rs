@@ -15,13 +15,18 @@ impl Pod {
         let Some(controller) = self.controller.as_ref().filter(|owner| owner.kind != "Node") else {
             return &self.meta.name;
         };
-        let Some((stem, suffix)) = controller.name.rsplit_once('-') else { return &controller.name };
+        let Some((stem, suffix)) = controller.name.rsplit_once('-') else {
+            return &controller.name;
+        };
         let generated = match controller.kind.as_str() {
             "ReplicaSet" => HASH_LABELS.iter().any(|key| self.meta.label(key) == Some(suffix)),
             // A CronJob names each Job after the minute for which it was scheduled.
             "Job" => {
-                let latest = self.meta.created.map_or(99_999_999, |created| (created + 365 * DAY) / 60);
-                suffix.parse().is_ok_and(|minute: i64| (EARLIEST_SCHEDULE_MINUTE..=latest).contains(&minute))
+                let latest =
+                    self.meta.created.map_or(99_999_999, |created| (created + 365 * DAY) / 60);
+                suffix
+                    .parse()
+                    .is_ok_and(|minute: i64| (EARLIEST_SCHEDULE_MINUTE..=latest).contains(&minute))
             }
             _ => false,
         };

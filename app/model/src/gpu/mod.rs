@@ -7,7 +7,10 @@ use std::sync::LazyLock;
 
 use crate::text::alphanumeric_lowercase;
 pub use recognise::mig_suffix;
-pub use recognise::{AmbiguousModel, matching_models, is_same_product, models_for_user_input, base_product_name, check_unambiguous};
+pub use recognise::{
+    AmbiguousModel, base_product_name, check_unambiguous, is_same_product, matching_models,
+    models_for_user_input,
+};
 pub use vgpu::VgpuType;
 
 #[derive(Debug)]
@@ -41,7 +44,8 @@ pub struct MigProfile {
 
 /// Every model that Slicebook knows.
 pub fn models() -> &'static [AcceleratorModel] {
-    static MODELS: LazyLock<Vec<AcceleratorModel>> = LazyLock::new(|| parse(include_str!("../../data/gpu-models.csv")));
+    static MODELS: LazyLock<Vec<AcceleratorModel>> =
+        LazyLock::new(|| parse(include_str!("../../data/gpu-models.csv")));
     &MODELS
 }
 
@@ -53,13 +57,21 @@ impl AcceleratorModel {
     /// Finds a profile by its NVML name (`1g.10gb+me`) or as labels write it (`1g.10gb.me`).
     pub fn profile(&self, name: &str) -> Option<&MigProfile> {
         // `1g.24gb-me` has no media engines and `1g.24gb+me` has all, so punctuation is dropped only as a last resort.
-        let exact = self.profiles.iter().find(|profile| profile.name.replace('+', ".") == name.replace('+', "."));
-        exact.or_else(|| self.profiles.iter().find(|profile| alphanumeric_lowercase(profile.name) == alphanumeric_lowercase(name)))
+        let exact = self
+            .profiles
+            .iter()
+            .find(|profile| profile.name.replace('+', ".") == name.replace('+', "."));
+        exact.or_else(|| {
+            self.profiles.iter().find(|profile| {
+                alphanumeric_lowercase(profile.name) == alphanumeric_lowercase(name)
+            })
+        })
     }
 
     /// Also finds a profile whose memory a driver or a plugin has rounded otherwise: `1g.11gb` for `1g.12gb`.
     pub fn nearest_profile(&self, name: &str) -> Option<&MigProfile> {
-        self.profile(name).or_else(|| self.profiles.iter().find(|profile| is_same_profile(profile.name, name)))
+        self.profile(name)
+            .or_else(|| self.profiles.iter().find(|profile| is_same_profile(profile.name, name)))
     }
 
     /// The part of a card that a profile keeps from others, by compute or by memory. Without one it is the whole card.
@@ -94,7 +106,8 @@ pub fn profile_parts(name: &str) -> Option<(u64, u64, &str)> {
 
 /// Whether two names differ at most in how memory was rounded. Real sizes differ by a factor of two.
 pub fn is_same_profile(a: &str, b: &str) -> bool {
-    let (Some((a_slices, a_gb, a_suffix)), Some((b_slices, b_gb, b_suffix))) = (profile_parts(a), profile_parts(b))
+    let (Some((a_slices, a_gb, a_suffix)), Some((b_slices, b_gb, b_suffix))) =
+        (profile_parts(a), profile_parts(b))
     else {
         return false;
     };
@@ -116,14 +129,19 @@ pub struct MigShape {
 impl MigShape {
     /// Looks a profile up by model and name together, else reads compute slices out of 7 from the name.
     pub fn of(model: Option<&AcceleratorModel>, profile: &str) -> Option<MigShape> {
-        let leading = |text: &str, unit| text.split_once(unit)?.0.parse::<u64>().ok().filter(|n| (1..=7).contains(n));
+        let leading = |text: &str, unit| {
+            text.split_once(unit)?.0.parse::<u64>().ok().filter(|n| (1..=7).contains(n))
+        };
         // `1c.3g.40gb` is one of the three compute instances of a `3g.40gb`.
-        if let (Some(compute), Some((_, parent))) = (leading(profile, 'c'), profile.split_once("c.")) {
+        if let (Some(compute), Some((_, parent))) =
+            (leading(profile, 'c'), profile.split_once("c."))
+        {
             let parent = MigShape::of(model, parent)?;
             let siblings = (parent.compute.0 / compute).max(1);
             let compute = (compute, parent.compute.1);
             // They share its memory.
-            let memory = parent.memory.map(|(slices, of)| (slices * compute.0, of * parent.compute.0));
+            let memory =
+                parent.memory.map(|(slices, of)| (slices * compute.0, of * parent.compute.0));
             return Some(MigShape { compute, memory, max_per_gpu: parent.max_per_gpu * siblings });
         }
         match model.and_then(|model| Some((model, model.nearest_profile(profile)?))) {
@@ -143,7 +161,10 @@ impl MigShape {
 
 /// The rows of a built-in table, split into fields. Its values hold no commas or quotes.
 pub fn table_rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
-    table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| line.split(',').collect())
+    table
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(|line| line.split(',').collect())
 }
 
 fn parse(table: &'static str) -> Vec<AcceleratorModel> {
@@ -153,27 +174,35 @@ fn parse(table: &'static str) -> Vec<AcceleratorModel> {
     for row in table_rows(table) {
         match (row.as_slice(), models.last_mut()) {
             (&["vendor", name], _) => vendor = name,
-            (&["model", name, gb, mib, compute, memory, units, spellings], _) => models.push(AcceleratorModel {
-                name,
-                vendor,
-                nominal_gb: number(gb),
-                usable_mib: mib.parse().ok(),
-                compute_slices: number(compute),
-                memory_slices: number(memory),
-                placement_units: units.parse().ok(),
-                profiles: Vec::new(),
-                spellings: spellings.split_terminator('|').chain([name]).collect(),
-            }),
-            (&["mig", name, compute, memory, mib, most, size, starts], Some(model)) => model.profiles.push(MigProfile {
-                name,
-                compute_slices: number(compute),
-                memory_slices: number(memory),
-                usable_mib: mib.parse().ok(),
-                max_per_gpu: number(most),
-                placement_size: size.parse().ok(),
-                placement_starts: starts.trim_end_matches('?').split_whitespace().map(number).collect(),
-                placement_verified: !starts.is_empty() && !starts.ends_with('?'),
-            }),
+            (&["model", name, gb, mib, compute, memory, units, spellings], _) => {
+                models.push(AcceleratorModel {
+                    name,
+                    vendor,
+                    nominal_gb: number(gb),
+                    usable_mib: mib.parse().ok(),
+                    compute_slices: number(compute),
+                    memory_slices: number(memory),
+                    placement_units: units.parse().ok(),
+                    profiles: Vec::new(),
+                    spellings: spellings.split_terminator('|').chain([name]).collect(),
+                })
+            }
+            (&["mig", name, compute, memory, mib, most, size, starts], Some(model)) => {
+                model.profiles.push(MigProfile {
+                    name,
+                    compute_slices: number(compute),
+                    memory_slices: number(memory),
+                    usable_mib: mib.parse().ok(),
+                    max_per_gpu: number(most),
+                    placement_size: size.parse().ok(),
+                    placement_starts: starts
+                        .trim_end_matches('?')
+                        .split_whitespace()
+                        .map(number)
+                        .collect(),
+                    placement_verified: !starts.is_empty() && !starts.ends_with('?'),
+                })
+            }
             _ => panic!("the model table has a malformed row: {row:?}"),
         }
     }
@@ -189,10 +218,19 @@ mod tests {
         assert_eq!(models().iter().filter(|model| !model.profiles.is_empty()).count(), 22);
         for model in models() {
             for profile in &model.profiles {
-                assert!(profile.compute_slices * profile.max_per_gpu <= model.compute_slices, "{profile:?}");
-                assert!(profile.memory_slices * profile.max_per_gpu <= model.memory_slices, "{profile:?}");
+                assert!(
+                    profile.compute_slices * profile.max_per_gpu <= model.compute_slices,
+                    "{profile:?}"
+                );
+                assert!(
+                    profile.memory_slices * profile.max_per_gpu <= model.memory_slices,
+                    "{profile:?}"
+                );
                 for start in &profile.placement_starts {
-                    assert!(start + profile.placement_size.unwrap() <= model.placement_units.unwrap(), "{profile:?}");
+                    assert!(
+                        start + profile.placement_size.unwrap() <= model.placement_units.unwrap(),
+                        "{profile:?}"
+                    );
                 }
             }
         }
@@ -200,10 +238,17 @@ mod tests {
 
     #[test]
     fn a_profile_name_means_different_shapes_on_different_models() {
-        let memory = |model, profile| MigShape::of(Some(matching_models(model)[0]), profile).unwrap().memory;
+        let memory =
+            |model, profile| MigShape::of(Some(matching_models(model)[0]), profile).unwrap().memory;
         assert_eq!(memory("A100-40GB", "1g.10gb"), Some((2, 8)));
         assert_eq!(memory("A100-80GB", "1g.10gb.me"), Some((1, 8)));
-        assert_eq!(MigShape::of(Some(matching_models("A100-80GB")[0]), "1c.3g.40gb").unwrap().max_per_gpu, 6);
-        assert_eq!(MigShape::of(None, "2g.0gb"), Some(MigShape { compute: (2, 7), memory: None, max_per_gpu: 3 }));
+        assert_eq!(
+            MigShape::of(Some(matching_models("A100-80GB")[0]), "1c.3g.40gb").unwrap().max_per_gpu,
+            6
+        );
+        assert_eq!(
+            MigShape::of(None, "2g.0gb"),
+            Some(MigShape { compute: (2, 7), memory: None, max_per_gpu: 3 })
+        );
     }
 }

@@ -7,8 +7,8 @@ use crate::text::alphanumeric_lowercase;
 
 /// Words that say nothing about which model is meant.
 const FILLER: [&str; 15] = [
-    "nvidia", "tesla", "geforce", "gpu", "amd", "instinct", "oam", "vf", "hf", "mxgpu", "aws", "google", "huawei",
-    "intel", "habana",
+    "nvidia", "tesla", "geforce", "gpu", "amd", "instinct", "oam", "vf", "hf", "mxgpu", "aws",
+    "google", "huawei", "intel", "habana",
 ];
 
 struct Vocabulary {
@@ -21,7 +21,11 @@ struct Vocabulary {
 static VOCABULARIES: LazyLock<Vec<Vocabulary>> = LazyLock::new(|| {
     let of = |model: &'static AcceleratorModel| Vocabulary {
         model,
-        spellings: model.spellings.iter().map(|spelling| alphanumeric_lowercase(spelling)).collect(),
+        spellings: model
+            .spellings
+            .iter()
+            .map(|spelling| alphanumeric_lowercase(spelling))
+            .collect(),
         family: family(model.name),
         words: model
             .spellings
@@ -45,13 +49,19 @@ pub fn matching_models(name: &str) -> Vec<&'static AcceleratorModel> {
 
 /// The models that a person's words cover. Boards that differ only in their socket are all meant;
 /// where they differ in memory, the error holds those to choose from.
-pub fn models_for_user_input(name: &str) -> Result<Vec<&'static AcceleratorModel>, Vec<&'static AcceleratorModel>> {
+pub fn models_for_user_input(
+    name: &str,
+) -> Result<Vec<&'static AcceleratorModel>, Vec<&'static AcceleratorModel>> {
     // NVML calls one particular board "NVIDIA H100", but a person who writes that means the family.
     // GKE's `nvidia-tesla-a100` is nobody's own wording, so it keeps its exact meaning.
     let is_family = words(base_product_name(name)).len() == 1 && !name.starts_with("nvidia-tesla-");
     let family = if is_family { described_by(base_product_name(name)) } else { Vec::new() };
     let found = if family.is_empty() { matching_models(name) } else { family };
-    if found.iter().all(|model| model.nominal_gb == found[0].nominal_gb) { Ok(found) } else { Err(found) }
+    if found.iter().all(|model| model.nominal_gb == found[0].nominal_gb) {
+        Ok(found)
+    } else {
+        Err(found)
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -71,7 +81,9 @@ pub fn check_unambiguous(words: &str) -> Result<(), AmbiguousModel> {
 
 fn described_by(name: &str) -> Vec<&'static AcceleratorModel> {
     let said = words(name);
-    let fits = |known: &&Vocabulary| said.contains(&known.family) && said.iter().all(|word| known.words.contains(word));
+    let fits = |known: &&Vocabulary| {
+        said.contains(&known.family) && said.iter().all(|word| known.words.contains(word))
+    };
     VOCABULARIES.iter().filter(fits).map(|known| known.model).collect()
 }
 
@@ -134,19 +146,33 @@ mod tests {
 
     #[test]
     fn labels_and_people_spell_freely() {
-        for spelling in
-            ["a100 80gb", "A100 80 GB", "a100_80g", "NVIDIA-A100-SXM4-80GB-MIG-1g.10gb-SHARED", "nvidia-a100-80gb"]
-        {
-            assert_eq!(models_for_user_input(spelling).map(names), Ok(vec!["A100-80GB"]), "{spelling}");
+        for spelling in [
+            "a100 80gb",
+            "A100 80 GB",
+            "a100_80g",
+            "NVIDIA-A100-SXM4-80GB-MIG-1g.10gb-SHARED",
+            "nvidia-a100-80gb",
+        ] {
+            assert_eq!(
+                models_for_user_input(spelling).map(names),
+                Ok(vec!["A100-80GB"]),
+                "{spelling}"
+            );
         }
         assert_eq!(models_for_user_input("nvidia-tesla-a100").map(names), Ok(vec!["A100-40GB"]));
-        assert_eq!(models_for_user_input("h100 80gb").map(names), Ok(vec!["H100-80GB-SXM", "H100-80GB-PCIe"]));
+        assert_eq!(
+            models_for_user_input("h100 80gb").map(names),
+            Ok(vec!["H100-80GB-SXM", "H100-80GB-PCIe"])
+        );
         assert_eq!(models_for_user_input("t4").map(names), Ok(vec!["T4"]));
     }
 
     #[test]
     fn a_family_with_several_memory_sizes_is_asked_about() {
-        assert_eq!(models_for_user_input("a100").map_err(names), Err(vec!["A100-40GB", "A100-80GB"]));
+        assert_eq!(
+            models_for_user_input("a100").map_err(names),
+            Err(vec!["A100-40GB", "A100-80GB"])
+        );
         assert!(models_for_user_input("NVIDIA H100").is_err());
     }
 

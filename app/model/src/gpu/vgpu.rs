@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{AcceleratorModel, models, base_product_name, table_rows};
+use super::{AcceleratorModel, base_product_name, models, table_rows};
 use crate::text::alphanumeric_lowercase;
 use crate::units::Share;
 
@@ -54,7 +54,11 @@ impl VgpuType {
             _ => (board, None),
         };
         let board = alphanumeric_lowercase(&board.concat());
-        Some(VgpuType { board: BOARDS.iter().find(|known| known.spellings.contains(&board)), gb, slices })
+        Some(VgpuType {
+            board: BOARDS.iter().find(|known| known.spellings.contains(&board)),
+            gb,
+            slices,
+        })
     }
 
     /// Its part of the board's memory, or of its compute slices if that is more.
@@ -64,7 +68,10 @@ impl VgpuType {
         let of_memory = Share::ONE.scale((self.gb * 2).clamp(1, board.gb * 2), board.gb * 2);
         // On boards with four slices, several vGPUs can share one instance.
         let has_own_instance = board.model().is_some_and(|model| model.compute_slices == 7);
-        let of_compute = self.slices.filter(|_| has_own_instance).map(|slices| Share::ONE.scale(slices.min(7), 7));
+        let of_compute = self
+            .slices
+            .filter(|_| has_own_instance)
+            .map(|slices| Share::ONE.scale(slices.min(7), 7));
         Some(of_memory.max(of_compute.unwrap_or_default()))
     }
 }

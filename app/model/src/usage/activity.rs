@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::track::{TrackSubject, BucketSummary, identity};
+use super::track::{BucketSummary, TrackSubject, identity};
 use super::{GpuMetric, Reading};
 use crate::text::Text;
 use crate::time::Timestamp;
@@ -17,14 +17,14 @@ pub const UTILIZATION_BINS: usize = 10;
 pub struct DeviceAssignment {
     /// Its card's UUID.
     #[serde(rename = "card")]
-pub gpu_uuid: Text,
+    pub gpu_uuid: Text,
     pub instance: Option<u32>,
     /// What people call it, such as "GPU 3 · 1g.10gb #9".
     pub name: Text,
     #[serde(rename = "extent")]
-pub scope: AssignmentScope,
+    pub scope: AssignmentScope,
     #[serde(rename = "tenants")]
-pub pods: Vec<AssignedPod>,
+    pub pods: Vec<AssignedPod>,
 }
 
 /// What a seat stands for. A sheet knows only of pods, and with a `gpu` column of their devices.
@@ -42,7 +42,7 @@ pub struct AssignedPod {
     pub pod: Text,
     /// This device's compute slices, and those of all that the pod holds.
     #[serde(rename = "part")]
-pub compute_slices: (u32, u32),
+    pub compute_slices: (u32, u32),
 }
 
 impl TrackSubject for DeviceAssignment {
@@ -61,7 +61,8 @@ pub struct TimeIntegral {
 
 impl TimeIntegral {
     fn of(value: Option<f32>, seconds: f32) -> TimeIntegral {
-        value.map_or(TimeIntegral::default(), |value| TimeIntegral { sum: value * seconds, seconds })
+        value
+            .map_or(TimeIntegral::default(), |value| TimeIntegral { sum: value * seconds, seconds })
     }
 }
 
@@ -72,21 +73,21 @@ pub struct DeviceActivity {
     pub gauges: [TimeIntegral; 5],
     /// Kernel less tensor activity, of the samples that have both.
     #[serde(rename = "gap")]
-pub non_tensor: TimeIntegral,
+    pub non_tensor: TimeIntegral,
     /// The busy seconds of samples that have tensor and bandwidth activity too, and the useful ones of those.
     #[serde(rename = "judged")]
-pub classified_seconds: f32,
+    pub classified_seconds: f32,
     #[serde(rename = "useful")]
-pub useful_seconds: f32,
+    pub useful_seconds: f32,
     /// Seconds with nothing in memory and no kernel.
     #[serde(rename = "unstarted")]
-pub empty_seconds: f32,
+    pub empty_seconds: f32,
     /// Seconds with something in memory, within five minutes in which no kernel ran at all.
     #[serde(rename = "parked")]
-pub loaded_idle_seconds: f32,
+    pub loaded_idle_seconds: f32,
     /// The seconds at each tenth of kernel activity. The first is up to and including 10%.
     #[serde(rename = "kernel_tenths")]
-pub utilization_histogram: [f32; UTILIZATION_BINS],
+    pub utilization_histogram: [f32; UTILIZATION_BINS],
     pub memory_peak_mib: u32,
     /// The device's own. Zero if its source does not tell.
     pub memory_mib: u32,
@@ -95,19 +96,25 @@ pub utilization_histogram: [f32; UTILIZATION_BINS],
 impl DeviceActivity {
     pub fn of(mut reading: Reading, memory_mib: Option<u32>, seconds: Timestamp) -> DeviceActivity {
         reading[GpuMetric::Utilization] = reading.utilization();
-        let (seconds, used) = (seconds as f32, reading[GpuMetric::MemoryUsed]);
-        let [kernel, sm, tensor, bandwidth] = [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor, GpuMetric::Bandwidth]
-            .map(|gauge| reading[gauge].map(|permille| permille.min(1000) as f32 / 1000.0));
+        let seconds = seconds as f32;
+        let used = reading[GpuMetric::MemoryUsed];
+        let [kernel, sm, tensor, bandwidth] =
+            [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor, GpuMetric::Bandwidth]
+                .map(|gauge| reading[gauge].map(|permille| permille.min(1000) as f32 / 1000.0));
         let mut activity = DeviceActivity {
             gauges: [used.map(|mib| mib as f32), kernel, sm, tensor, bandwidth]
                 .map(|value| TimeIntegral::of(value, seconds)),
-            non_tensor: TimeIntegral::of(kernel.zip(tensor).map(|(kernel, tensor)| (kernel - tensor).max(0.0)), seconds),
+            non_tensor: TimeIntegral::of(
+                kernel.zip(tensor).map(|(kernel, tensor)| (kernel - tensor).max(0.0)),
+                seconds,
+            ),
             memory_peak_mib: used.unwrap_or(0),
             memory_mib: memory_mib.unwrap_or(0),
             ..DeviceActivity::default()
         };
         if let (Some(kernel), Some(tensor), Some(bandwidth)) = (kernel, tensor, bandwidth) {
-            (activity.classified_seconds, activity.useful_seconds) = (kernel * seconds, tensor.max(bandwidth).min(kernel) * seconds);
+            activity.classified_seconds = kernel * seconds;
+            activity.useful_seconds = tensor.max(bandwidth).min(kernel) * seconds;
         }
         match (reading[GpuMetric::Utilization], used) {
             (Some(0), Some(..NOTHING_LOADED_MIB)) => activity.empty_seconds = seconds,
@@ -115,7 +122,8 @@ impl DeviceActivity {
             _ => {}
         }
         if let Some(permille) = reading[GpuMetric::Utilization] {
-            activity.utilization_histogram[(permille.saturating_sub(1) as usize / 100).min(UTILIZATION_BINS - 1)] = seconds;
+            activity.utilization_histogram
+                [(permille.saturating_sub(1) as usize / 100).min(UTILIZATION_BINS - 1)] = seconds;
         }
         activity
     }
@@ -127,7 +135,12 @@ impl DeviceActivity {
     /// Adds a multiple of another, whenever that was.
     #[inline]
     pub fn add_scaled(&mut self, other: &DeviceActivity, times: f32) {
-        for (own, other) in self.gauges.iter_mut().zip(&other.gauges).chain([(&mut self.non_tensor, &other.non_tensor)]) {
+        for (own, other) in self
+            .gauges
+            .iter_mut()
+            .zip(&other.gauges)
+            .chain([(&mut self.non_tensor, &other.non_tensor)])
+        {
             own.sum += other.sum * times;
             own.seconds += other.seconds * times;
         }
@@ -135,7 +148,9 @@ impl DeviceActivity {
         self.useful_seconds += other.useful_seconds * times;
         self.empty_seconds += other.empty_seconds * times;
         self.loaded_idle_seconds += other.loaded_idle_seconds * times;
-        self.utilization_histogram.iter_mut().zip(other.utilization_histogram).for_each(|(own, other)| *own += other * times);
+        for (own, other) in self.utilization_histogram.iter_mut().zip(other.utilization_histogram) {
+            *own += other * times;
+        }
         self.memory_peak_mib = self.memory_peak_mib.max(other.memory_peak_mib);
         self.memory_mib = self.memory_mib.max(other.memory_mib);
     }

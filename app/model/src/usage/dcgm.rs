@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::exposition::{self, METRIC_NAME_LABEL};
-use super::{DeviceId, GpuMetric, ContainerAllocation, NodeSnapshot, Reading};
-use crate::cluster::{PhysicalGpu, MigInstance, Labels};
+use super::{ContainerAllocation, DeviceId, GpuMetric, NodeSnapshot, Reading};
+use crate::cluster::{Labels, MigInstance, PhysicalGpu};
 use crate::text::Text;
 
 pub const PREFIX: &str = "DCGM_FI_";
@@ -122,7 +122,8 @@ pub fn snapshot<'a>(values: impl IntoIterator<Item = (&'a DcgmSeries, f64)>) -> 
     let mut cards: BTreeMap<&Text, (&DcgmSeries, ByInstance)> = BTreeMap::new();
     let mut holders = BTreeSet::new();
     for (field, value) in values {
-        let (described, devices) = cards.entry(&field.device.card).or_insert((field, ByInstance::new()));
+        let (described, devices) =
+            cards.entry(&field.device.card).or_insert((field, ByInstance::new()));
         if described.product.is_none() {
             *described = field;
         }
@@ -138,7 +139,10 @@ pub fn snapshot<'a>(values: impl IntoIterator<Item = (&'a DcgmSeries, f64)>) -> 
         holders.extend(&field.holder);
     }
 
-    let mut moment = NodeSnapshot { allocations: holders.into_iter().cloned().collect(), ..NodeSnapshot::default() };
+    let mut moment = NodeSnapshot {
+        allocations: holders.into_iter().cloned().collect(),
+        ..NodeSnapshot::default()
+    };
     for (uuid, (described, mut devices)) in cards {
         let power = devices.values().filter_map(|device| device.own[GpuMetric::Power]).max();
         let board = devices.remove(&None).unwrap_or_default();
@@ -162,7 +166,8 @@ pub fn snapshot<'a>(values: impl IntoIterator<Item = (&'a DcgmSeries, f64)>) -> 
             let mut reading = device.own;
             reading[GpuMetric::Power] = None;
             moment.readings.insert(DeviceId { card: uuid.clone(), instance: Some(id) }, reading);
-            let (profile, memory_mib) = (device.profile.cloned(), device.memory_mib());
+            let profile = device.profile.cloned();
+            let memory_mib = device.memory_mib();
             card.instances.push(MigInstance { id, profile, memory_mib, ..MigInstance::default() });
             card.has_mig_on = true;
         }
@@ -174,6 +179,7 @@ pub fn snapshot<'a>(values: impl IntoIterator<Item = (&'a DcgmSeries, f64)>) -> 
 /// The exporter's `/metrics` page.
 pub fn read_page(page: &str) -> NodeSnapshot {
     let samples = exposition::samples(page, |name| meaning(name).is_some());
-    let fields: Vec<(DcgmSeries, f64)> = samples.filter_map(|(labels, value)| Some((DcgmSeries::of(&labels)?, value))).collect();
+    let fields: Vec<(DcgmSeries, f64)> =
+        samples.filter_map(|(labels, value)| Some((DcgmSeries::of(&labels)?, value))).collect();
     snapshot(fields.iter().map(|(field, value)| (field, *value)))
 }

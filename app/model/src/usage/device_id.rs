@@ -2,7 +2,7 @@
 
 use super::{DeviceId, ProcessOwner};
 use crate::accelerator::nvidia::MigDeviceName;
-use crate::cluster::{PhysicalGpu, MigInstance};
+use crate::cluster::{MigInstance, PhysicalGpu};
 
 const UUID_LENGTH: usize = 36;
 
@@ -30,16 +30,25 @@ pub fn resolve(granted: &str, cards: &[PhysicalGpu]) -> Option<DeviceId> {
         // nvidia0, nvidia0/gi1, and either with /vgpu2
         let mut parts = gke.split('/');
         let card = by_minor(cards, parts.next()?)?;
-        parts.next().and_then(|next| next.strip_prefix("gi")).map_or(Some(whole(card)), |number| numbered(card, number))
+        parts
+            .next()
+            .and_then(|next| next.strip_prefix("gi"))
+            .map_or(Some(whole(card)), |number| numbered(card, number))
     } else if let Some(dra) = id.strip_prefix("gpu-") {
         // gpu-0, or one of its MIG devices
         let Some(name) = MigDeviceName::parse(id) else { return by_minor(cards, dra).map(whole) };
-        part(by_minor(cards, name.minor)?, |instance| instance.placement.is_some_and(|own| own.start == name.start))
-    } else if let Some((card, instances)) = id.strip_prefix("MIG-").and_then(|old| old.split_once('/')) {
+        part(by_minor(cards, name.minor)?, |instance| {
+            instance.placement.is_some_and(|own| own.start == name.start)
+        })
+    } else if let Some((card, instances)) =
+        id.strip_prefix("MIG-").and_then(|old| old.split_once('/'))
+    {
         // Before driver 470: MIG-GPU-<uuid>/<gi>/<ci>
         numbered(by_uuid(card)?, instances.split('/').next()?)
     } else if id.starts_with("MIG-") {
-        cards.iter().find_map(|card| part(card, |instance| instance.uuids.iter().any(|uuid| uuid == id)))
+        cards
+            .iter()
+            .find_map(|card| part(card, |instance| instance.uuids.iter().any(|uuid| uuid == id)))
     } else {
         // HAMi appends a slot, which need not be on the card that it really gives.
         by_uuid(id).map(whole)
@@ -63,5 +72,9 @@ pub fn process_owner(cgroups: &str) -> ProcessOwner {
             })
         })
     };
-    cgroups.lines().find_map(in_pod).unwrap_or(if cgroups.trim().is_empty() { ProcessOwner::Unknown } else { ProcessOwner::Host })
+    cgroups.lines().find_map(in_pod).unwrap_or(if cgroups.trim().is_empty() {
+        ProcessOwner::Unknown
+    } else {
+        ProcessOwner::Host
+    })
 }

@@ -7,7 +7,10 @@ use crate::text::Text;
 pub const METRIC_NAME_LABEL: &str = "__name__";
 
 /// Each sample's labels, its name among them, and its value. `wanted` spares reading the labels of others.
-pub fn samples<'a>(page: &'a str, wanted: impl Fn(&str) -> bool + 'a) -> impl Iterator<Item = (Labels, f64)> + 'a {
+pub fn samples<'a>(
+    page: &'a str,
+    wanted: impl Fn(&str) -> bool + 'a,
+) -> impl Iterator<Item = (Labels, f64)> + 'a {
     page.lines().filter_map(move |line| {
         let line = line.trim_start();
         let (name, rest) = line.split_at(line.find(['{', ' ', '\t'])?);
@@ -36,7 +39,9 @@ fn read_labels<'a>(mut rest: &'a str, labels: &mut Labels) -> Option<&'a str> {
         loop {
             match characters.next()? {
                 '"' => break,
-                '\\' => value.push(characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?),
+                '\\' => value.push(
+                    characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+                ),
                 plain => value.push(plain),
             }
         }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{DeviceId, GpuMetric, Reading, SampleSeries, NodeUsage};
+use super::{DeviceId, GpuMetric, NodeUsage, Reading, SampleSeries};
 use crate::cluster::PhysicalGpu;
 use crate::gpu;
-use crate::time::{MINUTE, Timestamp, Span};
+use crate::time::{MINUTE, Span, Timestamp};
 
-const ACTIVITIES: [GpuMetric; 4] = [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor, GpuMetric::Bandwidth];
+const ACTIVITIES: [GpuMetric; 4] =
+    [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor, GpuMetric::Bandwidth];
 /// Two counters' windows differ, so a little in one contradicts no zero in the other.
 const BUSY_FROM_PERMILLE: u32 = 50;
 /// Power lags behind work that comes in bursts. Dropping those zeros would make it seem to be always busy.
@@ -15,22 +16,29 @@ const STUCK_AFTER: Timestamp = 5 * MINUTE;
 
 impl Reading {
     fn without_activity(mut self) -> Reading {
-        ACTIVITIES.into_iter().for_each(|gauge| self[gauge] = None);
+        for gauge in ACTIVITIES {
+            self[gauge] = None;
+        }
         self
     }
 
     /// The profiling counters can stick at zero, all together, while the driver's own `utilisation` goes on.
     pub fn unless_stuck(self, utilisation: Reading) -> Reading {
-        let is_zero = [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor].iter().all(|&gauge| self[gauge].unwrap_or(0) == 0);
+        let is_zero = [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor]
+            .iter()
+            .all(|&gauge| self[gauge].unwrap_or(0) == 0);
         // Work with no use for tensor cores leaves that one counter at zero.
         let is_telling = self[GpuMetric::Utilization].is_some() || self[GpuMetric::Sm].is_some();
-        let is_stuck = is_zero && is_telling && utilisation[GpuMetric::Utilization] >= Some(BUSY_FROM_PERMILLE);
+        let is_stuck = is_zero
+            && is_telling
+            && utilisation[GpuMetric::Utilization] >= Some(BUSY_FROM_PERMILLE);
         if is_stuck { self.without_activity() } else { self }
     }
 
     /// No multiprocessor works unless a kernel runs.
     pub(crate) fn utilization(self) -> Option<u32> {
-        let is_contradicted = self[GpuMetric::Sm].max(self[GpuMetric::Tensor]) >= Some(BUSY_FROM_PERMILLE);
+        let is_contradicted =
+            self[GpuMetric::Sm].max(self[GpuMetric::Tensor]) >= Some(BUSY_FROM_PERMILLE);
         self[GpuMetric::Utilization].filter(|&permille| permille > 0 || !is_contradicted)
     }
 }
@@ -62,7 +70,11 @@ impl<'a> FalseZeros<'a> {
     pub fn believed(&self, device: &DeviceId, time: Timestamp, reading: Reading) -> Reading {
         let spans = self.0.get(device.card.as_str()).map_or(&[][..], Vec::as_slice);
         let next = spans.get(spans.partition_point(|span| span.end <= time));
-        if next.is_some_and(|span| span.contains(time)) { reading.without_activity() } else { reading }
+        if next.is_some_and(|span| span.contains(time)) {
+            reading.without_activity()
+        } else {
+            reading
+        }
     }
 }
 
@@ -76,7 +88,10 @@ fn contradicted(board: &SampleSeries, all: &[&SampleSeries], busy_watts: u32) ->
         reading[GpuMetric::Power] >= Some(busy_watts)
             && all.iter().filter_map(|series| kernel_at(series, time)).max() == Some(0)
     };
-    let runs = board.samples.chunk_by(|a, b| is_suspect(a) == is_suspect(b)).filter(|run| is_suspect(&run[0]));
+    let runs = board
+        .samples
+        .chunk_by(|a, b| is_suspect(a) == is_suspect(b))
+        .filter(|run| is_suspect(&run[0]));
     let lasting = runs.filter_map(|run| {
         let span = Span::new(run[0].0, run[run.len() - 1].0 + 1);
         // A delivery that is shorter than that is judged again once it has been merged with others.

@@ -5,9 +5,9 @@
 pub mod activity;
 pub mod dcgm;
 pub mod device_id;
-pub mod rollup;
 pub mod exposition;
 mod false_zero;
+pub mod rollup;
 pub mod serving;
 pub mod trace;
 pub mod track;
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::PhysicalGpu;
 use crate::text::{Text, named_enum};
-use crate::time::{Timestamp, Span};
+use crate::time::{Span, Timestamp};
 
 named_enum! {
     /// Activities are in thousandths of the device that they are read from: a busy 1g slice reads 1000.
@@ -50,7 +50,9 @@ impl GpuMetric {
 }
 
 /// In the order of [`GpuMetric::ALL`]. What is not known is `None`, never zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Reading(pub [Option<u32>; GpuMetric::ALL.len()]);
 
 impl Index<GpuMetric> for Reading {
@@ -187,26 +189,36 @@ fn join<T: Ord>(all: &mut Vec<Spanned<T>>) {
 
 fn clip<T: Clone>(all: &[Spanned<T>], window: Span) -> Vec<Spanned<T>> {
     all.iter()
-        .filter_map(|each| Some(Spanned { span: each.span.overlap(window)?, value: each.value.clone() }))
+        .filter_map(|each| {
+            Some(Spanned { span: each.span.overlap(window)?, value: each.value.clone() })
+        })
         .collect()
 }
 
 impl NodeUsage {
     /// A moment that was read at the start of `span`, and stands for all of it.
     pub fn from_snapshot(span: Span, moment: NodeSnapshot) -> NodeUsage {
-        let of_processes =
-            moment.processes.iter().map(|(process, reading)| (process.device.clone(), Some(process.pid), *reading));
-        let of_devices = moment.readings.into_iter().map(|(device, reading)| (device, None, reading));
+        let of_processes = moment
+            .processes
+            .iter()
+            .map(|(process, reading)| (process.device.clone(), Some(process.pid), *reading));
+        let of_devices =
+            moment.readings.into_iter().map(|(device, reading)| (device, None, reading));
         let is_cut = |device: &DeviceId| {
-            device.instance.is_none() && moment.gpus.iter().any(|card| card.uuid == device.card && card.has_mig_on)
+            device.instance.is_none()
+                && moment.gpus.iter().any(|card| card.uuid == device.card && card.has_mig_on)
         };
         // A device's blank reading is kept, or the one before it would be taken to go on.
-        let known = of_devices
-            .chain(of_processes)
-            .filter(|(device, pid, reading)| *reading != Reading::default() || (pid.is_none() && !is_cut(device)));
+        let known = of_devices.chain(of_processes).filter(|(device, pid, reading)| {
+            *reading != Reading::default() || (pid.is_none() && !is_cut(device))
+        });
         NodeUsage {
             series: known
-                .map(|(device, pid, reading)| SampleSeries { device, pid, samples: vec![(span.start, reading)] })
+                .map(|(device, pid, reading)| SampleSeries {
+                    device,
+                    pid,
+                    samples: vec![(span.start, reading)],
+                })
                 .collect(),
             cards: lasting(span, moment.gpus),
             holders: lasting(span, moment.allocations),
@@ -247,7 +259,12 @@ impl NodeUsage {
         let series = self.series.iter().map(|series| SampleSeries {
             device: series.device.clone(),
             pid: series.pid,
-            samples: series.samples.iter().filter(|(time, _)| window.contains(*time)).copied().collect(),
+            samples: series
+                .samples
+                .iter()
+                .filter(|(time, _)| window.contains(*time))
+                .copied()
+                .collect(),
         });
         NodeUsage {
             cards: clip(&self.cards, window),
@@ -260,10 +277,14 @@ impl NodeUsage {
     }
 
     /// What a node's collector read, and what Prometheus holds for the times when it did not.
-    pub fn merged_preferring_collected(collected: Vec<(Span, NodeUsage)>, backfilled: Vec<(Span, NodeUsage)>) -> NodeUsage {
+    pub fn merged_preferring_collected(
+        collected: Vec<(Span, NodeUsage)>,
+        backfilled: Vec<(Span, NodeUsage)>,
+    ) -> NodeUsage {
         let taken = Span::union(collected.iter().map(|&(span, _)| span));
-        let rest =
-            backfilled.iter().flat_map(|(span, usage)| span.minus(&taken).into_iter().map(|free| usage.within(free)));
+        let rest = backfilled.iter().flat_map(|(span, usage)| {
+            span.minus(&taken).into_iter().map(|free| usage.within(free))
+        });
         NodeUsage::merged(collected.into_iter().map(|(_, usage)| usage).chain(rest))
     }
 

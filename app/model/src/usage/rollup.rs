@@ -7,15 +7,15 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::activity::{DeviceActivity, DeviceAssignment, AssignedPod, WHOLE_GPU_SLICES};
+use super::activity::{AssignedPod, DeviceActivity, DeviceAssignment, WHOLE_GPU_SLICES};
 use super::false_zero::FalseZeros;
 use super::serving::{InferenceServer, ServingTraffic};
-use super::track::{self, FINEST_BUCKET, RollupBucket, TrackSubject, BucketSummary, Told, Track};
-use super::{DeviceId, ContainerAllocation, NodeUsage};
+use super::track::{self, BucketSummary, FINEST_BUCKET, RollupBucket, Told, Track, TrackSubject};
+use super::{ContainerAllocation, DeviceId, NodeUsage};
 use crate::cluster::PhysicalGpu;
 use crate::gpu::MigShape;
 use crate::text::Text;
-use crate::time::{DAY, HOUR, Timestamp, Span, is_continuous, median_step};
+use crate::time::{DAY, HOUR, Span, Timestamp, is_continuous, median_step};
 
 /// So that last month can still be seen by the hour.
 pub const HOURLY_DAYS: i64 = 35;
@@ -41,16 +41,35 @@ pub struct Rollup {
 
 impl Rollup {
     pub fn from_usage(usage: &NodeUsage) -> Rollup {
-        let spans = usage.cards.iter().map(|card| card.span).chain(usage.holders.iter().map(|holder| holder.span));
+        let spans = usage
+            .cards
+            .iter()
+            .map(|card| card.span)
+            .chain(usage.holders.iter().map(|holder| holder.span));
         let edges: BTreeSet<Timestamp> = spans.flat_map(|span| [span.start, span.end]).collect();
-        let series: BTreeMap<&DeviceId, _> =
-            usage.series.iter().filter(|each| each.pid.is_none()).map(|each| (&each.device, &each.samples)).collect();
-        let pace = SampleTimes::of(series.values().flat_map(|samples| samples.iter().map(|&(time, _)| time)).collect());
+        let series: BTreeMap<&DeviceId, _> = usage
+            .series
+            .iter()
+            .filter(|each| each.pid.is_none())
+            .map(|each| (&each.device, &each.samples))
+            .collect();
+        let pace = SampleTimes::of(
+            series.values().flat_map(|samples| samples.iter().map(|&(time, _)| time)).collect(),
+        );
         let false_zeros = FalseZeros::of(usage);
-        let mut tracks = IndexMap::<DeviceAssignment, Track<DeviceAssignment, DeviceActivity>, RandomState>::default();
+        let mut tracks = IndexMap::<
+            DeviceAssignment,
+            Track<DeviceAssignment, DeviceActivity>,
+            RandomState,
+        >::default();
         for (&start, &end) in edges.iter().zip(edges.iter().skip(1)) {
-            let cards = usage.cards.iter().filter(|card| card.span.contains(start)).map(|card| &card.value);
-            let holders = usage.holders.iter().filter(|holder| holder.span.contains(start)).map(|holder| &holder.value);
+            let cards =
+                usage.cards.iter().filter(|card| card.span.contains(start)).map(|card| &card.value);
+            let holders = usage
+                .holders
+                .iter()
+                .filter(|holder| holder.span.contains(start))
+                .map(|holder| &holder.value);
             for (device, memory_mib, seat) in seats(cards.collect(), holders) {
                 let Some(samples) = series.get(&device) else { continue };
                 let track = tracks.entry(seat).or_insert_with_key(|seat| Track::new(seat.clone()));
@@ -62,7 +81,10 @@ impl Rollup {
                 }
             }
         }
-        Rollup { devices: tracks.into_values().filter(|track| !track.buckets.is_empty()).collect(), servers: vec![] }
+        Rollup {
+            devices: tracks.into_values().filter(|track| !track.buckets.is_empty()).collect(),
+            servers: vec![],
+        }
     }
 
     /// Where parts tell of the same device or pod at the same time, the earlier part counts.
@@ -85,32 +107,57 @@ impl Rollup {
 
     /// Without the times in `spans`, which are in order and do not overlap.
     pub fn without_spans(mut self, spans: &[Span]) -> Rollup {
-        self.devices.iter_mut().for_each(|track| track.cut_out(spans));
-        self.servers.iter_mut().for_each(|track| track.cut_out(spans));
+        for track in self.devices.iter_mut() {
+            track.cut_out(spans);
+        }
+        for track in self.servers.iter_mut() {
+            track.cut_out(spans);
+        }
         self.excluding([])
     }
 
     pub fn coarsened(mut self, grain: Timestamp) -> Rollup {
-        self.devices.iter_mut().for_each(|track| track.coarsen(|_| grain));
-        self.servers.iter_mut().for_each(|track| track.coarsen(|_| grain));
+        for track in self.devices.iter_mut() {
+            track.coarsen(|_| grain);
+        }
+        for track in self.servers.iter_mut() {
+            track.coarsen(|_| grain);
+        }
         self
     }
 
     pub fn by_day(self) -> BTreeMap<DayNumber, Rollup> {
-        fn days<S: TrackSubject, F: BucketSummary>(track: &Track<S, F>) -> impl Iterator<Item = (DayNumber, Track<S, F>)> {
+        fn days<S: TrackSubject, F: BucketSummary>(
+            track: &Track<S, F>,
+        ) -> impl Iterator<Item = (DayNumber, Track<S, F>)> {
             let days = track.buckets.chunk_by(|a, b| a.span().start / DAY == b.span().start / DAY);
-            days.map(|day| (day[0].span().start / DAY, Track { subject: track.subject.clone(), buckets: day.into() }))
+            days.map(|day| {
+                (
+                    day[0].span().start / DAY,
+                    Track { subject: track.subject.clone(), buckets: day.into() },
+                )
+            })
         }
         let mut all: BTreeMap<DayNumber, Rollup> = BTreeMap::new();
-        self.devices.iter().flat_map(days).for_each(|(day, track)| all.entry(day).or_default().devices.push(track));
-        self.servers.iter().flat_map(days).for_each(|(day, track)| all.entry(day).or_default().servers.push(track));
+        for (day, track) in self.devices.iter().flat_map(days) {
+            all.entry(day).or_default().devices.push(track);
+        }
+        for (day, track) in self.servers.iter().flat_map(days) {
+            all.entry(day).or_default().servers.push(track);
+        }
         all
     }
 
     /// How far it has been coarsened, as its first stretches show.
     pub fn bucket_length(&self) -> Timestamp {
-        let devices = self.devices.iter().flat_map(|track| track.buckets.iter().take(2).map(RollupBucket::span));
-        let servers = self.servers.iter().flat_map(|track| track.buckets.iter().take(2).map(RollupBucket::span));
+        let devices = self
+            .devices
+            .iter()
+            .flat_map(|track| track.buckets.iter().take(2).map(RollupBucket::span));
+        let servers = self
+            .servers
+            .iter()
+            .flat_map(|track| track.buckets.iter().take(2).map(RollupBucket::span));
         let longest = devices.chain(servers).map(Span::seconds).max().unwrap_or(0);
         [FINEST_BUCKET, HOUR].into_iter().find(|&grain| longest <= grain).unwrap_or(DAY)
     }
@@ -143,12 +190,21 @@ impl SampleTimes {
 }
 
 /// The devices that pods can hold, each with its memory. A card that is cut is none, since its instances are.
-fn seats<'a>(cards: Vec<&PhysicalGpu>, holders: impl Iterator<Item = &'a ContainerAllocation>) -> Vec<(DeviceId, Option<u32>, DeviceAssignment)> {
+fn seats<'a>(
+    cards: Vec<&PhysicalGpu>,
+    holders: impl Iterator<Item = &'a ContainerAllocation>,
+) -> Vec<(DeviceId, Option<u32>, DeviceAssignment)> {
     let mut devices = BTreeMap::new();
     for card in cards {
         let mut add = |instance, memory_mib, slices| {
-            let seat = DeviceAssignment { gpu_uuid: card.uuid.clone(), instance, name: card.display_name(instance).into(), ..DeviceAssignment::default() };
-            devices.insert(DeviceId { card: card.uuid.clone(), instance }, (memory_mib, slices, seat));
+            let seat = DeviceAssignment {
+                gpu_uuid: card.uuid.clone(),
+                instance,
+                name: card.display_name(instance).into(),
+                ..DeviceAssignment::default()
+            };
+            devices
+                .insert(DeviceId { card: card.uuid.clone(), instance }, (memory_mib, slices, seat));
         };
         if !card.has_mig_on && card.instances.is_empty() {
             add(None, card.memory_mib, WHOLE_GPU_SLICES);
@@ -163,14 +219,21 @@ fn seats<'a>(cards: Vec<&PhysicalGpu>, holders: impl Iterator<Item = &'a Contain
     let mut pods: BTreeMap<_, BTreeSet<Result<&DeviceId, &Option<Text>>>> = BTreeMap::new();
     for holder in holders {
         let device = holder.device.as_ref().filter(|&device| devices.contains_key(device));
-        pods.entry((&holder.namespace, &holder.pod)).or_default().insert(device.ok_or(&holder.granted));
+        pods.entry((&holder.namespace, &holder.pod))
+            .or_default()
+            .insert(device.ok_or(&holder.granted));
     }
     for ((namespace, pod), held) in pods {
         let known: Vec<u32> = held.iter().flatten().map(|&device| devices[device].1).collect();
-        let all = known.iter().sum::<u32>() + known.first().unwrap_or(&0) * (held.len() - known.len()) as u32;
+        let all = known.iter().sum::<u32>()
+            + known.first().unwrap_or(&0) * (held.len() - known.len()) as u32;
         for device in held.into_iter().flatten() {
             let Some((_, slices, seat)) = devices.get_mut(device) else { continue };
-            seat.pods.push(AssignedPod { namespace: namespace.clone(), pod: pod.clone(), compute_slices: (*slices, all) });
+            seat.pods.push(AssignedPod {
+                namespace: namespace.clone(),
+                pod: pod.clone(),
+                compute_slices: (*slices, all),
+            });
         }
     }
     devices.into_iter().map(|(device, (memory_mib, _, seat))| (device, memory_mib, seat)).collect()
@@ -210,7 +273,9 @@ impl Measurements {
     }
 
     pub fn forget_before(&mut self, day: DayNumber) {
-        for journal in self.0.values_mut().filter(|journal| journal.days.range(..day).next().is_some()) {
+        for journal in
+            self.0.values_mut().filter(|journal| journal.days.range(..day).next().is_some())
+        {
             Arc::make_mut(journal).days.retain(|&own, _| own >= day);
         }
         self.0.retain(|_, journal| !journal.days.is_empty() || journal.latest.hull().is_some());

@@ -8,10 +8,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::false_zero::FalseZeros;
-use super::{DeviceId, GpuMetric, ContainerAllocation, Spanned, ProcessOwner, GpuProcess, Reading, SourceCoverage, CollectorError, NodeUsage, join};
+use super::{
+    CollectorError, ContainerAllocation, DeviceId, GpuMetric, GpuProcess, NodeUsage, ProcessOwner,
+    Reading, SourceCoverage, Spanned, join,
+};
 use crate::cluster::PhysicalGpu;
 use crate::text::Text;
-use crate::time::{MINUTE, Timestamp, Span};
+use crate::time::{MINUTE, Span, Timestamp};
 
 /// More than NVIDIA's daemons keep on a device, and less than a CUDA context.
 pub const LOADED_FROM_MIB: u32 = 256;
@@ -28,20 +31,20 @@ pub type Traces = BTreeMap<(Text, Text), Arc<Trace>>;
 pub struct Trace {
     pub covered: Vec<Span>,
     #[serde(rename = "sights")]
-pub coverage: Vec<Spanned<SourceCoverage>>,
+    pub coverage: Vec<Spanned<SourceCoverage>>,
     #[serde(rename = "troubles")]
-pub errors: Vec<Spanned<CollectorError>>,
+    pub errors: Vec<Spanned<CollectorError>>,
     #[serde(rename = "cards")]
-pub gpus: Vec<Spanned<PhysicalGpu>>,
+    pub gpus: Vec<Spanned<PhysicalGpu>>,
     #[serde(rename = "holders")]
-pub allocations: Vec<Spanned<ContainerAllocation>>,
+    pub allocations: Vec<Spanned<ContainerAllocation>>,
     pub processes: Vec<Spanned<GpuProcess>>,
     /// Devices with something in their memory.
     pub loaded: Vec<Spanned<DeviceId>>,
     /// Devices on which hardly a kernel ran.
     pub idle: Vec<Spanned<DeviceId>>,
     #[serde(rename = "hogs")]
-pub dominant_pods: Vec<Spanned<DominantPod>>,
+    pub dominant_pods: Vec<Spanned<DominantPod>>,
 }
 
 /// A pod that took most of the memory, or of the SMs, of a device that several held.
@@ -70,9 +73,12 @@ impl Trace {
         };
         // Only a collector's samples follow each other without a hole, and it alone has sights.
         if !usage.sights.is_empty() {
-            let samples = usage.series.iter().flat_map(|series| &series.samples).map(|&(time, _)| time);
-            let moments = covered.cut(samples.chain(usage.sights.iter().map(|sight| sight.span.end)));
-            let moment = |time| moments.get(moments.partition_point(|moment| moment.start < time)).copied();
+            let samples =
+                usage.series.iter().flat_map(|series| &series.samples).map(|&(time, _)| time);
+            let moments =
+                covered.cut(samples.chain(usage.sights.iter().map(|sight| sight.span.end)));
+            let moment =
+                |time| moments.get(moments.partition_point(|moment| moment.start < time)).copied();
             trace.add_devices(usage, &moment);
             trace.add_hogs(usage, &moment);
         }
@@ -84,24 +90,35 @@ impl Trace {
         let false_zeros = FalseZeros::of(usage);
         for series in usage.series.iter().filter(|series| series.pid.is_none()) {
             let periods = |passes: fn(Reading) -> bool| {
-                let believed = |&&(time, reading): &&_| passes(false_zeros.believed(&series.device, time, reading));
-                let spans = Span::union(series.samples.iter().filter(believed).filter_map(|&(time, _)| moment(time)));
+                let believed = |&&(time, reading): &&_| {
+                    passes(false_zeros.believed(&series.device, time, reading))
+                };
+                let spans = Span::union(
+                    series.samples.iter().filter(believed).filter_map(|&(time, _)| moment(time)),
+                );
                 spans.into_iter().map(|span| Spanned { span, value: series.device.clone() })
             };
-            self.loaded.extend(periods(|reading| reading[GpuMetric::MemoryUsed] >= Some(LOADED_FROM_MIB)));
-            self.idle
-                .extend(periods(|reading| reading.utilization().is_some_and(|permille| permille < IDLE_BELOW_PERMILLE)));
+            self.loaded
+                .extend(periods(|reading| reading[GpuMetric::MemoryUsed] >= Some(LOADED_FROM_MIB)));
+            self.idle.extend(periods(|reading| {
+                reading.utilization().is_some_and(|permille| permille < IDLE_BELOW_PERMILLE)
+            }));
         }
     }
 
     fn add_hogs(&mut self, usage: &NodeUsage, moment: &impl Fn(Timestamp) -> Option<Span>) {
         let mut pods: BTreeMap<&DeviceId, BTreeSet<_>> = BTreeMap::new();
-        for ContainerAllocation { namespace, pod, device, .. } in usage.holders.iter().map(|holder| &holder.value) {
-            device.iter().for_each(|device| _ = pods.entry(device).or_default().insert((namespace, pod)));
+        for ContainerAllocation { namespace, pod, device, .. } in
+            usage.holders.iter().map(|holder| &holder.value)
+        {
+            device
+                .iter()
+                .for_each(|device| _ = pods.entry(device).or_default().insert((namespace, pod)));
         }
         let mut owners: BTreeMap<_, Vec<(Span, &Text)>> = BTreeMap::new();
         for Spanned { span, value: process } in &usage.processes {
-            if let (ProcessOwner::Pod { uid, .. }, Some(2..)) = (&process.owner, pods.get(&process.device).map(BTreeSet::len))
+            if let (ProcessOwner::Pod { uid, .. }, Some(2..)) =
+                (&process.owner, pods.get(&process.device).map(BTreeSet::len))
             {
                 owners.entry((&process.device, Some(process.pid))).or_default().push((*span, uid));
             }
@@ -109,7 +126,9 @@ impl Trace {
         let mut sums: BTreeMap<(&DeviceId, &Text, GpuMetric, Timestamp), u64> = BTreeMap::new();
         for series in &usage.series {
             for &(span, uid) in owners.get(&(&series.device, series.pid)).into_iter().flatten() {
-                for &(time, reading) in series.samples.iter().filter(|&&(time, _)| span.contains(time)) {
+                for &(time, reading) in
+                    series.samples.iter().filter(|&&(time, _)| span.contains(time))
+                {
                     for gauge in [GpuMetric::MemoryUsed, GpuMetric::Sm] {
                         *sums.entry((&series.device, uid, gauge, time)).or_default() +=
                             u64::from(reading[gauge].unwrap_or(0));
@@ -118,8 +137,11 @@ impl Trace {
             }
         }
         for ((device, uid, gauge, time), sum) in sums {
-            let whole = if gauge == GpuMetric::Sm { Some(1000) } else { self.memory_mib(device, time) };
-            if whole.is_some_and(|whole| sum > 0 && sum * 1000 >= u64::from(whole) * u64::from(DOMINANT_FROM_PERMILLE)) {
+            let whole =
+                if gauge == GpuMetric::Sm { Some(1000) } else { self.memory_mib(device, time) };
+            if whole.is_some_and(|whole| {
+                sum > 0 && sum * 1000 >= u64::from(whole) * u64::from(DOMINANT_FROM_PERMILLE)
+            }) {
                 let value = DominantPod { device: device.clone(), uid: uid.clone(), gauge };
                 self.dominant_pods.extend(moment(time).map(|span| Spanned { span, value }));
             }
@@ -165,7 +187,9 @@ impl Trace {
         join(&mut self.loaded);
         join(&mut self.idle);
         join(&mut self.dominant_pods);
-        let may_go_on = |span: Span| self.covered.iter().any(|own| own.start == span.start || own.end == span.end);
+        let may_go_on = |span: Span| {
+            self.covered.iter().any(|own| own.start == span.start || own.end == span.end)
+        };
         self.idle.retain(|idle| idle.span.seconds() >= IDLE_SECONDS_MIN || may_go_on(idle.span));
     }
 

@@ -7,7 +7,7 @@ use foldhash::fast::{FixedState, RandomState};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Timestamp, Span};
+use crate::time::{Span, Timestamp};
 
 /// The length of the shortest stretches.
 pub const FINEST_BUCKET: Timestamp = 5 * 60;
@@ -54,7 +54,11 @@ impl<F: BucketSummary> RollupBucket<F> {
     }
 
     fn piece(&self, piece: Span) -> Self {
-        if piece == self.span() { self.clone() } else { RollupBucket::new(piece, self.figures.part(self.fraction(piece))) }
+        if piece == self.span() {
+            self.clone()
+        } else {
+            RollupBucket::new(piece, self.figures.part(self.fraction(piece)))
+        }
     }
 
     /// Takes in `later` if that goes on from it within one multiple of `grain`.
@@ -75,7 +79,7 @@ pub struct Track<S, F> {
     pub subject: S,
     /// In order of time, and none across midnight UTC.
     #[serde(rename = "stretches")]
-pub buckets: Vec<RollupBucket<F>>,
+    pub buckets: Vec<RollupBucket<F>>,
 }
 
 impl<S: TrackSubject, F: BucketSummary> Track<S, F> {
@@ -85,9 +89,11 @@ impl<S: TrackSubject, F: BucketSummary> Track<S, F> {
 
     /// Adds a period that follows all the others.
     pub fn push(&mut self, span: Span, figures: F) {
-        let (whole, mut from) = (RollupBucket::new(span, figures), span.start);
+        let whole = RollupBucket::new(span, figures);
+        let mut from = span.start;
         while from < span.end {
-            let piece = whole.piece(Span::new(from, span.end.min((from / FINEST_BUCKET + 1) * FINEST_BUCKET)));
+            let piece = whole
+                .piece(Span::new(from, span.end.min((from / FINEST_BUCKET + 1) * FINEST_BUCKET)));
             from = piece.span().end;
             if !self.buckets.last_mut().is_some_and(|last| last.joins(&piece, FINEST_BUCKET)) {
                 self.buckets.push(piece);
@@ -103,7 +109,9 @@ impl<S: TrackSubject, F: BucketSummary> Track<S, F> {
     /// The stretches in `window`, each with its part of it.
     pub fn during(&self, window: Span) -> impl Iterator<Item = (&RollupBucket<F>, Span)> {
         let first = self.buckets.partition_point(|stretch| stretch.span().end <= window.start);
-        self.buckets[first..].iter().map_while(move |stretch| Some((stretch, stretch.span().overlap(window)?)))
+        self.buckets[first..]
+            .iter()
+            .map_while(move |stretch| Some((stretch, stretch.span().overlap(window)?)))
     }
 
     pub fn hull(&self) -> Option<Span> {
@@ -119,10 +127,9 @@ impl<S: TrackSubject, F: BucketSummary> Track<S, F> {
     /// Without the times in `spans`, which are in order and do not overlap.
     pub(super) fn cut_out(&mut self, spans: &[Span]) {
         if self.hull().is_some_and(|hull| hull.minus(spans) != [hull]) {
-            let left = self
-                .buckets
-                .iter()
-                .flat_map(|whole| whole.span().minus(spans).into_iter().map(move |piece| whole.piece(piece)));
+            let left = self.buckets.iter().flat_map(|whole| {
+                whole.span().minus(spans).into_iter().map(move |piece| whole.piece(piece))
+            });
             self.buckets = left.collect();
         }
     }
@@ -146,22 +153,29 @@ impl Told {
     pub fn cut_from<S: TrackSubject, F: BucketSummary>(&self, tracks: &mut Vec<Track<S, F>>) {
         for track in tracks.iter_mut() {
             let identities = track.subject.identities();
-            identities.iter().filter_map(|identity| self.0.get(identity)).for_each(|spans| track.cut_out(spans));
+            for spans in identities.iter().filter_map(|identity| self.0.get(identity)) {
+                track.cut_out(spans);
+            }
         }
         tracks.retain(|track| !track.buckets.is_empty());
     }
 }
 
 /// One track for each subject. Where parts tell of the same thing and time, the earlier part counts.
-pub(super) fn merged<S: TrackSubject, F: BucketSummary>(parts: Vec<Vec<Track<S, F>>>) -> Vec<Track<S, F>> {
-    let (mut told, mut all) = (Told::default(), IndexMap::<S, Vec<RollupBucket<F>>, RandomState>::default());
+pub(super) fn merged<S: TrackSubject, F: BucketSummary>(
+    parts: Vec<Vec<Track<S, F>>>,
+) -> Vec<Track<S, F>> {
+    let mut told = Told::default();
+    let mut all = IndexMap::<S, Vec<RollupBucket<F>>, RandomState>::default();
     let count = parts.len();
     for (place, mut part) in parts.into_iter().enumerate() {
         told.cut_from(&mut part);
         if place + 1 < count {
             told.add(&part);
         }
-        part.into_iter().for_each(|track| all.entry(track.subject).or_default().extend(track.buckets));
+        for track in part {
+            all.entry(track.subject).or_default().extend(track.buckets);
+        }
     }
     let track = |(subject, mut stretches): (S, Vec<RollupBucket<F>>)| {
         stretches.sort_by_key(|stretch| stretch.start);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::fit::DeviceSize;
-use super::scenario::{PlanNode, Scenario, MigStrategy};
+use super::scenario::{MigStrategy, PlanNode, Scenario};
 use super::settle::replicas;
 use slicebook_model::accelerator::nvidia::{GPU, MIG_PREFIX};
 use slicebook_model::text::{Text, counted};
@@ -43,7 +43,9 @@ pub struct ExportFile {
 /// On one line, so that it cannot leave a comment.
 fn plain(text: &str) -> String {
     text.replace(
-        |character: char| character.is_control() || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}'),
+        |character: char| {
+            character.is_control() || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}')
+        },
         " ",
     )
 }
@@ -72,13 +74,18 @@ struct Exporter<'a> {
 impl<'a> Exporter<'a> {
     fn new(scenario: &'a Scenario) -> Self {
         let continued = scenario.today.nodes.iter().zip(scenario.successors());
-        let before: BTreeMap<_, &PlanNode> =
-            continued.filter_map(|(node, next)| Some(((next?.type_index, &next?.name), &**node))).collect();
-        let mut touched: BTreeSet<usize> = scenario.restarts_by_node().into_iter().flatten().collect();
+        let before: BTreeMap<_, &PlanNode> = continued
+            .filter_map(|(node, next)| Some(((next?.type_index, &next?.name), &**node)))
+            .collect();
+        let mut touched: BTreeSet<usize> =
+            scenario.restarts_by_node().into_iter().flatten().collect();
         let clusters: BTreeSet<_> = scenario.plan.types.iter().map(|kind| &kind.cluster).collect();
-        let (mut changed, mut relabelled) = (Vec::new(), Vec::new());
+        let mut changed = Vec::new();
+        let mut relabelled = Vec::new();
         // A node that shares in software has a set-up of its own, which is left alone.
-        for node in scenario.plan.nodes.iter().map(|node| &**node).filter(|node| node.sharing.is_none()) {
+        for node in
+            scenario.plan.nodes.iter().map(|node| &**node).filter(|node| node.sharing.is_none())
+        {
             let today = before.get(&(node.type_index, &node.name)).copied();
             if today.is_none_or(|today| !node.has_same_layout(today)) {
                 changed.push((node, today));
@@ -87,13 +94,24 @@ impl<'a> Exporter<'a> {
                 relabelled.push(node);
             }
         }
-        relabelled.retain(|node| node.devices().filter_map(|device| device.workload).any(|own| touched.contains(&own)));
-        Exporter { scenario, changed, touched, relabelled, has_several_clusters: clusters.len() > 1 }
+        relabelled.retain(|node| {
+            node.devices().filter_map(|device| device.workload).any(|own| touched.contains(&own))
+        });
+        Exporter {
+            scenario,
+            changed,
+            touched,
+            relabelled,
+            has_several_clusters: clusters.len() > 1,
+        }
     }
 
     /// For the cluster that a node is in.
     fn kubectl(&self, node: &PlanNode) -> String {
-        let cluster = self.scenario.plan.types[node.type_index].cluster.as_ref().filter(|_| self.has_several_clusters);
+        let cluster = self.scenario.plan.types[node.type_index]
+            .cluster
+            .as_ref()
+            .filter(|_| self.has_several_clusters);
         cluster.map_or("kubectl".into(), |cluster| format!("kubectl --context={}", shell(cluster)))
     }
 
@@ -103,19 +121,29 @@ impl<'a> Exporter<'a> {
         let mut cards: BTreeMap<Option<BTreeMap<&str, usize>>, Vec<usize>> = BTreeMap::new();
         for (index, card) in node.gpus.iter().enumerate() {
             let mut counts = BTreeMap::new();
-            card.iter().for_each(|device| *counts.entry(device.profile.as_str()).or_default() += 1);
+            for device in card.iter() {
+                *counts.entry(device.profile.as_str()).or_default() += 1;
+            }
             cards
-                .entry(card.iter().all(|device| geometry.size(device).is_some_and(DeviceSize::is_mig)).then_some(counts))
+                .entry(
+                    card.iter()
+                        .all(|device| geometry.size(device).is_some_and(DeviceSize::is_mig))
+                        .then_some(counts),
+                )
                 .or_default()
                 .push(index);
         }
         let entry = |(counts, places): (&Option<BTreeMap<&str, usize>>, &Vec<usize>)| {
             let devices = if cards.len() == 1 { "all".into() } else { format!("{places:?}") };
             let counts = counts.as_ref().map(|counts| {
-                counts.iter().map(|(name, count)| format!("{}: {count}", yaml(name))).collect::<Vec<_>>()
+                counts
+                    .iter()
+                    .map(|(name, count)| format!("{}: {count}", yaml(name)))
+                    .collect::<Vec<_>>()
             });
-            let counts =
-                counts.map_or("false".into(), |counts| format!("true\n      mig-devices: {{{}}}", counts.join(", ")));
+            let counts = counts.map_or("false".into(), |counts| {
+                format!("true\n      mig-devices: {{{}}}", counts.join(", "))
+            });
             format!("    - devices: {devices}\n      mig-enabled: {counts}\n")
         };
         cards.keys().any(Option::is_some).then(|| cards.iter().map(entry).collect())
@@ -130,14 +158,19 @@ impl<'a> Exporter<'a> {
 
     fn mig_parted(&self) -> String {
         let managed = self.scenario.plan.nodes.iter().filter(|node| node.sharing.is_none());
-        let configs: BTreeMap<String, String> =
-            managed.filter_map(|node| Some((self.config_name(node), self.entries(node)?))).collect();
-        let configs: String = configs.iter().map(|(name, entries)| format!("  {name}:\n{entries}")).collect();
-        format!("version: v1\nmig-configs:\n  {MIG_OFF}:\n    - devices: all\n      mig-enabled: false\n{configs}")
+        let configs: BTreeMap<String, String> = managed
+            .filter_map(|node| Some((self.config_name(node), self.entries(node)?)))
+            .collect();
+        let configs: String =
+            configs.iter().map(|(name, entries)| format!("  {name}:\n{entries}")).collect();
+        format!(
+            "version: v1\nmig-configs:\n  {MIG_OFF}:\n    - devices: all\n      mig-enabled: false\n{configs}"
+        )
     }
 
     fn config_map(&self) -> String {
-        let config: String = self.mig_parted().lines().map(|line| format!("    {line}\n")).collect();
+        let config: String =
+            self.mig_parted().lines().map(|line| format!("    {line}\n")).collect();
         format!(
             "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {CONFIG_MAP}\n  namespace: gpu-operator\ndata:\n  config.yaml: |\n{config}"
         )
@@ -159,7 +192,11 @@ impl<'a> Exporter<'a> {
     }
 
     fn spelled(&self, node: &PlanNode) -> String {
-        self.labels_of(node).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+        self.labels_of(node)
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     fn label(&self, node: &PlanNode, labels: &str) -> String {
@@ -181,16 +218,20 @@ impl<'a> Exporter<'a> {
     fn labels(&self) -> String {
         let mut by_cluster: BTreeMap<String, String> = BTreeMap::new();
         for &(node, today) in &self.changed {
-            let comment = if today.is_some() { "" } else { "# Once it exists, under its real name: " };
+            let comment =
+                if today.is_some() { "" } else { "# Once it exists, under its real name: " };
             let line = format!("{comment}{}\n", self.label(node, &self.spelled(node)));
             *by_cluster.entry(plain(&self.place(node))).or_default() += &line;
         }
         for node in &self.relabelled {
-            *by_cluster.entry(plain(&self.place(node))).or_default() += &(self.relabel(node) + "\n");
+            *by_cluster.entry(plain(&self.place(node))).or_default() +=
+                &(self.relabel(node) + "\n");
         }
         by_cluster
             .into_iter()
-            .map(|(place, lines)| format!("# Nodes{place}. Drain one before you change its label.\n{lines}"))
+            .map(|(place, lines)| {
+                format!("# Nodes{place}. Drain one before you change its label.\n{lines}")
+            })
             .collect()
     }
 
@@ -200,21 +241,32 @@ impl<'a> Exporter<'a> {
         let mut pools: BTreeMap<(String, &Text), BTreeMap<_, usize>> = BTreeMap::new();
         for &(node, _) in &self.changed {
             if let Some(pool) = &self.scenario.plan.types[node.type_index].karpenter_pool {
-                *pools.entry((self.place(node), pool)).or_default().entry(self.labels_of(node)).or_default() += 1;
+                *pools
+                    .entry((self.place(node), pool))
+                    .or_default()
+                    .entry(self.labels_of(node))
+                    .or_default() += 1;
             }
         }
         let mut text = String::new();
         for ((place, pool), configs) in pools {
             for (labels, nodes) in configs {
-                let name = format!("{pool}-{:06x}", xxhash_rust::xxh3::xxh3_64(format!("{labels:?}").as_bytes()) >> 40);
-                let what = format!("Merge this into a copy of the NodePool {pool}{place}, and leave {pool} as it is");
+                let name = format!(
+                    "{pool}-{:06x}",
+                    xxhash_rust::xxh3::xxh3_64(format!("{labels:?}").as_bytes()) >> 40
+                );
+                let what = format!(
+                    "Merge this into a copy of the NodePool {pool}{place}, and leave {pool} as it is"
+                );
                 text += &format!(
                     "---\n# {}. Planned: {}.\napiVersion: karpenter.sh/v1\nkind: NodePool\n",
                     plain(&what),
                     counted(nodes, "node")
                 );
-                text +=
-                    &format!("metadata:\n  name: {}\nspec:\n  template:\n    metadata:\n      labels:\n", yaml(&name));
+                text += &format!(
+                    "metadata:\n  name: {}\nspec:\n  template:\n    metadata:\n      labels:\n",
+                    yaml(&name)
+                );
                 text.extend(labels.iter().map(|(key, value)| format!("        {key}: {value}\n")));
             }
         }
@@ -223,24 +275,30 @@ impl<'a> Exporter<'a> {
 
     /// A resource's name does not tell its model, nor under the single strategy its size. Then a selector must.
     fn requests(&self) -> String {
-        let (mut requests, mut meanings) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, BTreeSet<String>>::new());
+        let mut requests = BTreeMap::<_, usize>::new();
+        let mut meanings = BTreeMap::<_, BTreeSet<String>>::new();
         for node in &self.scenario.plan.nodes {
             let kind = &self.scenario.plan.types[node.type_index];
             let devices = node.sharing.as_ref().map_or_else(|| self.devices(node), Text::to_string);
-            let resource = |size: DeviceSize| match size.is_mig() && node.strategy == MigStrategy::Mixed {
-                true => (&kind.cluster, format!("{MIG_PREFIX}{}", kind.geometry.size_name(size))),
-                false => (&kind.cluster, GPU.to_owned()),
+            let resource = |size: DeviceSize| {
+                if size.is_mig() && node.strategy == MigStrategy::Mixed {
+                    (&kind.cluster, format!("{MIG_PREFIX}{}", kind.geometry.size_name(size)))
+                } else {
+                    (&kind.cluster, GPU.to_owned())
+                }
             };
             for size in node.devices().filter_map(|device| kind.geometry.size(device)) {
                 meanings.entry(resource(size)).or_default().insert(devices.clone());
             }
-            for (workload, seat) in
-                replicas(0, node, kind, &self.scenario.workloads).into_iter().filter(|_| node.sharing.is_none())
+            for (workload, seat) in replicas(0, node, kind, &self.scenario.workloads)
+                .into_iter()
+                .filter(|_| node.sharing.is_none())
             {
                 *requests.entry((workload, resource(seat.size), devices.clone())).or_default() += 1;
             }
         }
-        let restarting: BTreeSet<usize> = self.scenario.restarts_by_node().into_iter().flatten().collect();
+        let restarting: BTreeSet<usize> =
+            self.scenario.restarts_by_node().into_iter().flatten().collect();
         let mut text = String::new();
         requests.retain(|(workload, ..), _| self.touched.contains(workload));
         for ((place, resource, devices), replicas) in requests {
@@ -250,12 +308,20 @@ impl<'a> Exporter<'a> {
             } else {
                 ". It stays, so any selector can wait for its next rollout"
             };
-            let held =
-                workload.allocation.as_ref().map(|held| format!("  # today: {}{stays}", plain(held))).unwrap_or_default();
+            let held = workload
+                .allocation
+                .as_ref()
+                .map(|held| format!("  # today: {}{stays}", plain(held)))
+                .unwrap_or_default();
             text += &format!("- workload: {}\n  replicas: {replicas}\n", yaml(&workload.name));
-            text += &format!("  resources: {{limits: {{{}: {}}}}}{held}\n", resource.1, workload.devices_per_replica());
+            text += &format!(
+                "  resources: {{limits: {{{}: {}}}}}{held}\n",
+                resource.1,
+                workload.devices_per_replica()
+            );
             text.extend(
-                (meanings[&resource].len() > 1).then(|| format!("  nodeSelector: {{{DEVICES_LABEL}: {devices}}}\n")),
+                (meanings[&resource].len() > 1)
+                    .then(|| format!("  nodeSelector: {{{DEVICES_LABEL}: {devices}}}\n")),
             );
         }
         text
@@ -270,7 +336,8 @@ impl Scenario {
     pub fn export(&self) -> PlanExport {
         let exporter = Exporter::new(self);
         let steps = exporter.steps();
-        let if_needed = |text: String| if exporter.changed.is_empty() { String::new() } else { text };
+        let if_needed =
+            |text: String| if exporter.changed.is_empty() { String::new() } else { text };
         let files = [
             ("mig-parted.yaml", "mig-parted config", if_needed(exporter.mig_parted())),
             ("configmap.yaml", "GPU Operator ConfigMap", if_needed(exporter.config_map())),

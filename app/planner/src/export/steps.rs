@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CONFIG_LABEL, CONFIG_MAP, Exporter, ExportStep, plain, shell};
-use crate::scenario::{PlanNode, MigStrategy};
-use slicebook_model::text::{Text, counted, abbreviated_list};
+use super::{CONFIG_LABEL, CONFIG_MAP, ExportStep, Exporter, plain, shell};
+use crate::scenario::{MigStrategy, PlanNode};
+use slicebook_model::text::{Text, abbreviated_list, counted};
 
 /// Waits for something that only a person can do. It fails where there is nobody to answer.
 fn pause(text: &str) -> String {
@@ -18,11 +18,21 @@ fn shares_instances(node: &PlanNode) -> bool {
 /// All the steps as one command. A shell reads it whole before it runs any, so a failure leaves nothing pasted behind.
 pub fn script(steps: &[ExportStep]) -> String {
     let written = |(number, step): (usize, &ExportStep)| {
-        let restarts: Vec<String> = step.restarts.iter().map(|(name, pods)| format!("{name} × {pods}")).collect();
-        let restarts = if restarts.is_empty() { String::new() } else { format!(" Restarts {}.", restarts.join(", ")) };
+        let restarts: Vec<String> =
+            step.restarts.iter().map(|(name, pods)| format!("{name} × {pods}")).collect();
+        let restarts = if restarts.is_empty() {
+            String::new()
+        } else {
+            format!(" Restarts {}.", restarts.join(", "))
+        };
         // Not a comment, since zsh would run a pasted one.
-        let title = format!("printf '%s\\n' {}", shell(&format!("{number}. {}{restarts}", step.text)));
-        let commands = if step.commands.is_empty() { pause("Do this by hand.") } else { step.commands.clone() };
+        let title =
+            format!("printf '%s\\n' {}", shell(&format!("{number}. {}{restarts}", step.text)));
+        let commands = if step.commands.is_empty() {
+            pause("Do this by hand.")
+        } else {
+            step.commands.clone()
+        };
         format!("{title} &&\n{commands}")
     };
     let steps: Vec<String> = (1..).zip(steps).map(written).collect();
@@ -31,7 +41,9 @@ pub fn script(steps: &[ExportStep]) -> String {
 
 impl Exporter<'_> {
     pub(super) fn steps(&self) -> Vec<ExportStep> {
-        let (mut recuts, mut removals, mut moved) = (Vec::new(), Vec::new(), Vec::new());
+        let mut recuts = Vec::new();
+        let mut removals = Vec::new();
+        let mut moved = Vec::new();
         let continued = self.scenario.today.nodes.iter().zip(self.scenario.successors());
         for ((node, next), pods) in continued.zip(self.scenario.restarts_by_node()) {
             match next {
@@ -42,8 +54,7 @@ impl Exporter<'_> {
         }
         let requests = "Give each workload its request from requests.yaml, and drop any selector that names a MIG layout or product. \
              Until then, pods whose device is gone stay Pending.";
-        let pools =
-            "Add the NodePools in karpenter.yaml, so that later nodes are cut alike. No node is replaced for it.";
+        let pools = "Add the NodePools in karpenter.yaml, so that later nodes are cut alike. No node is replaced for it.";
 
         let mut steps = Vec::from_iter(self.refusal());
         steps.extend(self.set_up());
@@ -62,17 +73,32 @@ impl Exporter<'_> {
     /// `pods` are the workloads of those that restart.
     fn step(&self, text: String, commands: &[String], pods: &[usize]) -> ExportStep {
         let mut restarts: BTreeMap<Text, usize> = BTreeMap::new();
-        pods.iter().for_each(|&own| *restarts.entry(self.scenario.workloads[own].name.clone()).or_default() += 1);
-        ExportStep { text: plain(&text), commands: commands.join(" &&\n"), restarts: restarts.into_iter().collect() }
+        for &own in pods.iter() {
+            *restarts.entry(self.scenario.workloads[own].name.clone()).or_default() += 1;
+        }
+        ExportStep {
+            text: plain(&text),
+            commands: commands.join(" &&\n"),
+            restarts: restarts.into_iter().collect(),
+        }
     }
 
     /// A step that begins with the drain of a node, and so restarts its pods without GPUs too.
-    fn draining(&self, text: String, node: &PlanNode, then: Vec<String>, pods: &[usize]) -> ExportStep {
+    fn draining(
+        &self,
+        text: String,
+        node: &PlanNode,
+        then: Vec<String>,
+        pods: &[usize],
+    ) -> ExportStep {
         // A volume in memory, as /dev/shm usually is, counts as emptyDir data.
         let options = "--ignore-daemonsets --delete-emptydir-data --timeout=30m";
         let drain = format!("{} drain {options} -- {}", self.kubectl(node), shell(&node.name));
         let mut step = self.step(text, &[vec![drain], then].concat(), pods);
-        step.restarts.extend((node.non_gpu_pods.pods > 0).then(|| ("pods without GPUs".into(), node.non_gpu_pods.pods as usize)));
+        step.restarts.extend(
+            (node.non_gpu_pods.pods > 0)
+                .then(|| ("pods without GPUs".into(), node.non_gpu_pods.pods as usize)),
+        );
         step
     }
 
@@ -91,7 +117,10 @@ impl Exporter<'_> {
         let text = format!("Drain {}{}, and remove it from its pool.", node.name, self.place(node));
         let mut step = self.draining(text, node, Vec::new(), pods);
         if node.non_gpu_pods.pods > 0 {
-            let check = pause(&format!("Check that other nodes have room for the pods without GPUs on {}.", node.name));
+            let check = pause(&format!(
+                "Check that other nodes have room for the pods without GPUs on {}.",
+                node.name
+            ));
             step.commands = format!("{check} &&\n{}", step.commands);
         }
         step
@@ -103,20 +132,29 @@ impl Exporter<'_> {
     }
 
     fn recut(&self, node: &PlanNode, next: &PlanNode, pods: &[usize]) -> ExportStep {
-        let (kubectl, name) = (self.kubectl(node), shell(&node.name));
-        let turning_off =
-            node.sharing.iter().map(|mode| pause(&format!("Turn off the sharing of {} ({mode}).", node.name)));
+        let kubectl = self.kubectl(node);
+        let name = shell(&node.name);
+        let turning_off = node
+            .sharing
+            .iter()
+            .map(|mode| pause(&format!("Turn off the sharing of {} ({mode}).", node.name)));
         let mut commands = Vec::from_iter(turning_off);
         let text = if self.changes_mig(node, next) {
             let state = r"'{.metadata.labels.nvidia\.com/mig\.config\.state}'";
             commands.extend([
                 self.label(next, &format!("{} {CONFIG_LABEL}.state-", self.spelled(next))),
-                format!("{kubectl} wait node --timeout=20m --for=jsonpath={state}=success -- {name}"),
+                format!(
+                    "{kubectl} wait node --timeout=20m --for=jsonpath={state}=success -- {name}"
+                ),
             ]);
             format!("Lay out {}{} anew. Some clouds reboot it.", node.name, self.place(node))
         } else {
             commands.push(self.relabel(next));
-            format!("Change how {}{} offers its cards. Its MIG layout stays.", node.name, self.place(node))
+            format!(
+                "Change how {}{} offers its cards. Its MIG layout stays.",
+                node.name,
+                self.place(node)
+            )
         };
         // Whoever cordoned it had a reason of their own.
         commands.extend((!node.is_cordoned).then(|| format!("{kubectl} uncordon -- {name}")));
@@ -125,9 +163,9 @@ impl Exporter<'_> {
 
     fn relabelling(&self) -> Vec<ExportStep> {
         let mut by_cluster: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        self.relabelled
-            .iter()
-            .for_each(|node| by_cluster.entry(self.place(node)).or_default().push(self.relabel(node)));
+        for node in self.relabelled.iter() {
+            by_cluster.entry(self.place(node)).or_default().push(self.relabel(node));
+        }
         let step = |(place, commands): (String, Vec<String>)| {
             self.step(
                 format!("Label the nodes{place} that stay, for the selectors in requests.yaml. Nothing restarts."),
@@ -144,17 +182,28 @@ impl Exporter<'_> {
             new.entry((node.type_index, self.spelled(node))).or_insert((0, node)).0 += 1;
         }
         let step = |((kind, labels), (count, node)): ((usize, String), (usize, &PlanNode))| {
-            let (nodes, name) = (counted(count, "node"), &self.scenario.plan.types[kind].name);
-            self.step(format!("Add {nodes} of {name}{}, with the labels {labels}.", self.place(node)), &[], &[])
+            let nodes = counted(count, "node");
+            let name = &self.scenario.plan.types[kind].name;
+            self.step(
+                format!("Add {nodes} of {name}{}, with the labels {labels}.", self.place(node)),
+                &[],
+                &[],
+            )
         };
         new.into_iter().map(step).collect()
     }
 
     /// For the clusters in which some node gets a MIG layout.
     fn set_up(&self) -> Vec<ExportStep> {
-        let cut = || self.changed.iter().map(|&(node, _)| node).filter(|node| node.strategy != MigStrategy::None);
+        let cut = || {
+            self.changed
+                .iter()
+                .map(|&(node, _)| node)
+                .filter(|node| node.strategy != MigStrategy::None)
+        };
         let models = cut().map(|node| self.scenario.plan.types[node.type_index].geometry);
-        let inferred: BTreeSet<&str> = models.filter(|own| own.is_inferred).map(|own| own.model.name).collect();
+        let inferred: BTreeSet<&str> =
+            models.filter(|own| own.is_inferred).map(|own| own.model.name).collect();
         let caution = |model| {
             let how = "with `nvidia-smi mig -lgip` and `-lgipp` on a real card";
             self.step(
@@ -163,23 +212,35 @@ impl Exporter<'_> {
                 &[],
             )
         };
-        let clusters: BTreeMap<String, &PlanNode> = cut().map(|node| (self.place(node), node)).collect();
-        inferred.into_iter().map(caution).chain(clusters.into_values().map(|node| self.give_layouts(node))).collect()
+        let clusters: BTreeMap<String, &PlanNode> =
+            cut().map(|node| (self.place(node), node)).collect();
+        inferred
+            .into_iter()
+            .map(caution)
+            .chain(clusters.into_values().map(|node| self.give_layouts(node)))
+            .collect()
     }
 
     /// To the GPU Operator in the cluster of this node.
     fn give_layouts(&self, node: &PlanNode) -> ExportStep {
-        let (place, kubectl) = (self.place(node), self.kubectl(node));
-        let is_cut_here = |other: &&PlanNode| other.strategy != MigStrategy::None && self.place(other) == place;
-        let cut: Vec<&PlanNode> = self.scenario.plan.nodes.iter().map(|node| &**node).filter(is_cut_here).collect();
+        let place = self.place(node);
+        let kubectl = self.kubectl(node);
+        let is_cut_here =
+            |other: &&PlanNode| other.strategy != MigStrategy::None && self.place(other) == place;
+        let cut: Vec<&PlanNode> =
+            self.scenario.plan.nodes.iter().map(|node| &**node).filter(is_cut_here).collect();
         // A cluster may have MIG nodes that the plan does not know, or leaves alone.
         let mut commands = vec![pause(&format!(
             "This changes the whole cluster. Copy the layouts that other MIG nodes use by name into configmap.yaml, \
              and stop here if any needs another strategy than {}.",
             node.strategy.name()
         ))];
-        let shares_instances =
-            self.scenario.plan.nodes.iter().any(|other| shares_instances(other) && self.place(other) == place);
+        let shares_instances = self
+            .scenario
+            .plan
+            .nodes
+            .iter()
+            .any(|other| shares_instances(other) && self.place(other) == place);
         let mut strategy = format!(r#","mig":{{"strategy":"{}"}}"#, node.strategy.name());
         if shares_instances || cut.iter().any(|other| other.strategy != node.strategy) {
             strategy.clear();
@@ -187,9 +248,14 @@ impl Exporter<'_> {
                 "Set the strategy of each node, single or mixed, in the per-node config of the device plugin.",
             ));
         }
-        let patch = format!(r#"{{"spec":{{"migManager":{{"config":{{"name":"{CONFIG_MAP}"}}}}{strategy}}}}}"#);
+        let patch = format!(
+            r#"{{"spec":{{"migManager":{{"config":{{"name":"{CONFIG_MAP}"}}}}{strategy}}}}}"#
+        );
         commands.push(format!("{kubectl} apply -f configmap.yaml"));
-        commands.push(format!("{kubectl} patch clusterpolicy cluster-policy --type merge -p {}", shell(&patch)));
+        commands.push(format!(
+            "{kubectl} patch clusterpolicy cluster-policy --type merge -p {}",
+            shell(&patch)
+        ));
         self.step(format!("Give the GPU Operator{place} the layouts."), &commands, &[])
     }
 }

@@ -3,7 +3,7 @@
 use super::HOUR;
 use super::run::Stay;
 use crate::fit::DeviceSize;
-use crate::scenario::{PlanFleet, PodHistory, MILLION, PlanWorkload};
+use crate::scenario::{MILLION, PlanFleet, PlanWorkload, PodHistory};
 use slicebook_accounting::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint};
 use slicebook_accounting::report::Dimension;
 use slicebook_model::text::Text;
@@ -33,26 +33,41 @@ impl Levels {
     pub fn add_pods(&mut self, fleet: &PlanFleet, workloads: &[PlanWorkload], stays: &[Stay]) {
         for stay in stays {
             let workload = &workloads[stay.workload];
-            let of_memory = workload.model.map_or(0, |model| workload.gpu_mib * MILLION / model.mib(DeviceSize::WHOLE));
-            let asked = workload.compute.max(of_memory).max(u64::from(workload.whole_gpus) * MILLION);
+            let of_memory = workload
+                .model
+                .map_or(0, |model| workload.gpu_mib * MILLION / model.mib(DeviceSize::WHOLE));
+            let asked =
+                workload.compute.max(of_memory).max(u64::from(workload.whole_gpus) * MILLION);
             self.add(WAITING, asked, [stay.arrival, stay.start]);
             let Some(seat) = stay.seat else { continue };
-            let of_device = fleet.types[fleet.nodes[seat.node].type_index].geometry.compute(seat.size);
+            let of_device =
+                fleet.types[fleet.nodes[seat.node].type_index].geometry.compute(seat.size);
             let of_devices = of_device * u64::from(workload.devices_per_replica());
-            self.add(RUNNING, if seat.size == DeviceSize::SHARED { seat.part } else { of_devices }, [stay.start, stay.end]);
+            self.add(
+                RUNNING,
+                if seat.size == DeviceSize::SHARED { seat.part } else { of_devices },
+                [stay.start, stay.end],
+            );
         }
     }
 
     /// The levels at the moment of most demand in each period of so many seconds.
     fn peaks(mut self, seconds: u32, periods: u32) -> Vec<[i64; 3]> {
         self.0.sort_unstable();
-        let (mut peaks, mut levels) = (vec![[0; 3]; periods as usize], [0; 3]);
+        let mut peaks = vec![[0; 3]; periods as usize];
+        let mut levels = [0; 3];
         let demand = |levels: &[i64; 3]| (levels[RUNNING] + levels[WAITING], levels[CAPACITY]);
         for pair in self.0.windows(2) {
-            let ((from, level, change), (to, ..)) = (pair[0], pair[1]);
+            let (from, level, change) = pair[0];
+            let (to, ..) = pair[1];
             levels[level] += change;
-            let touched = peaks.iter_mut().take(to.div_ceil(seconds) as usize).skip((from / seconds) as usize);
-            touched.filter(|peak| from < to && demand(&levels) > demand(peak)).for_each(|peak| *peak = levels);
+            let touched = peaks
+                .iter_mut()
+                .take(to.div_ceil(seconds) as usize)
+                .skip((from / seconds) as usize);
+            for peak in touched.filter(|peak| from < to && demand(&levels) > demand(peak)) {
+                *peak = levels;
+            }
         }
         peaks
     }
@@ -61,7 +76,9 @@ impl Levels {
         let fits = |hours: &u32| history.hours() / hours < COLUMNS_MAX;
         let hours = [1, 2, 4, 6, 12, 24, 48].into_iter().find(fits).unwrap_or(72);
         let peaks = self.peaks(hours * HOUR, history.hours().div_ceil(hours));
-        let show = |level: i64| (level as f64 / MILLION as f64, format!("{:.1}", level as f64 / MILLION as f64));
+        let show = |level: i64| {
+            (level as f64 / MILLION as f64, format!("{:.1}", level as f64 / MILLION as f64))
+        };
         let series = |value: &str, paint, of: &dyn Fn(&[i64; 3]) -> i64| ChartSeries {
             value: value.into(),
             paint,
@@ -71,9 +88,12 @@ impl Levels {
             let start = history.start + i64::from(index * hours * HOUR);
             let span = Span::new(start, start + i64::from(hours * HOUR));
             ChartColumn {
-                tick: Zone::UTC.format(start, if history.hours() > 48 { "%-d %b" } else { "%H:%M" }),
+                tick: Zone::UTC
+                    .format(start, if history.hours() > 48 { "%-d %b" } else { "%H:%M" }),
                 title: format!("{}, peak of {hours} h", Zone::UTC.format(start, "%-d %b %H:%M")),
-                dates: Some([span.start, span.end].map(|time| Zone::UTC.format_shortest(time).into())),
+                dates: Some(
+                    [span.start, span.end].map(|time| Zone::UTC.format_shortest(time).into()),
+                ),
                 completeness: Completeness::Complete,
                 total: show(peak[CAPACITY] + peak[WAITING]).1,
             }

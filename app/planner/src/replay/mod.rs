@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::outcome::Tally;
-use super::scenario::{AllowedMoves, Billing, PlanFleet, PodHistory, Scenario, PlanWorkload};
+use super::scenario::{AllowedMoves, Billing, PlanFleet, PlanWorkload, PodHistory, Scenario};
 use chart::Levels;
 pub use over_time::ScalingOption;
 use run::{Run, Stay, by_node};
@@ -49,7 +49,7 @@ pub struct WaitSummary {
     pub worst: Option<(String, Text)>,
     /// The workloads that waited most, and how many waited at all.
     #[serde(rename = "waiters")]
-pub by_workload: (Vec<WorkloadWaits>, usize),
+    pub by_workload: (Vec<WorkloadWaits>, usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,28 +71,35 @@ impl WaitSummary {
         }
         let mut sums = Vec::from_iter(sums);
         sums.sort_by_key(|&(_, sum)| Reverse(sum));
-        let hours = |seconds: u128| format!("{}.{}", thousands(seconds.div_ceil(360) / 10), seconds.div_ceil(360) % 10);
+        let hours = |seconds: u128| {
+            format!("{}.{}", thousands(seconds.div_ceil(360) / 10), seconds.div_ceil(360) % 10)
+        };
         let length = |seconds: u32| match seconds.div_ceil(60) {
             minutes @ ..60 => format!("{minutes} min"),
             minutes => format!("{} h {} min", minutes / 60, minutes % 60),
         };
-        let waiter = |&(workload, (seconds, worst, pods)): &(usize, (u128, u32, usize))| WorkloadWaits {
-            workload: workloads[workload].name.clone(),
-            pods,
-            pod_hours: hours(seconds),
-            worst: length(worst),
-        };
+        let waiter =
+            |&(workload, (seconds, worst, pods)): &(usize, (u128, u32, usize))| WorkloadWaits {
+                workload: workloads[workload].name.clone(),
+                pods,
+                pod_hours: hours(seconds),
+                worst: length(worst),
+            };
         let worst = sums.iter().map(|&(workload, (_, worst, _))| (worst, workload)).max();
         WaitSummary {
             pods: sums.iter().map(|(_, sum)| sum.2).sum(),
             pod_hours: hours(sums.iter().map(|(_, sum)| sum.0).sum()),
-            worst: worst.map(|(seconds, workload)| (length(seconds), workloads[workload].name.clone())),
+            worst: worst
+                .map(|(seconds, workload)| (length(seconds), workloads[workload].name.clone())),
             by_workload: (sums.iter().take(WAITERS_LISTED_MAX).map(waiter).collect(), sums.len()),
         }
     }
 
     fn of_stays(stays: &[Stay], workloads: &[PlanWorkload]) -> WaitSummary {
-        WaitSummary::of(stays.iter().map(|stay| (stay.workload, stay.start - stay.arrival)), workloads)
+        WaitSummary::of(
+            stays.iter().map(|stay| (stay.workload, stay.start - stay.arrival)),
+            workloads,
+        )
     }
 }
 
@@ -100,40 +107,68 @@ impl PodHistory {
     fn stays(&self) -> impl Iterator<Item = Stay> {
         self.pods.iter().scan(0, |arrival, &(workload, gap, seconds)| {
             *arrival += gap;
-            Some(Stay { workload, arrival: *arrival, start: *arrival, end: *arrival + seconds, seat: None })
+            Some(Stay {
+                workload,
+                arrival: *arrival,
+                start: *arrival,
+                end: *arrival + seconds,
+                seat: None,
+            })
         })
     }
 
     /// By workload. One that was added by hand is not, and is taken to run all the time.
     fn has_recorded(&self, workloads: usize) -> Vec<bool> {
         let mut is_recorded = vec![false; workloads];
-        self.pods.iter().for_each(|&(workload, ..)| is_recorded[workload] = true);
+        for &(workload, ..) in self.pods.iter() {
+            is_recorded[workload] = true;
+        }
         is_recorded
     }
 }
 
 impl PlanFleet {
     /// Finds the hours in which each autoscaled node would hold none of these pods.
-    fn autoscale(&mut self, workloads: &[PlanWorkload], allows: &[AllowedMoves], history: &PodHistory, pods: &[Stay]) {
+    fn autoscale(
+        &mut self,
+        workloads: &[PlanWorkload],
+        allows: &[AllowedMoves],
+        history: &PodHistory,
+        pods: &[Stay],
+    ) {
         let is_autoscaled = |kind: usize| self.types[kind].billing == Billing::Autoscaled;
         let run = Run::new(self, workloads, allows);
         // Only those bear on it who could take an autoscaled node, or the room of one who could.
         let mut is_contested: Vec<bool> = (0..self.types.len()).map(is_autoscaled).collect();
-        for choices in run.choices.iter().filter(|choices| choices.iter().any(|choice| is_autoscaled(choice.0))) {
-            choices.iter().for_each(|choice| is_contested[choice.0] = true);
+        for choices in run
+            .choices
+            .iter()
+            .filter(|choices| choices.iter().any(|choice| is_autoscaled(choice.0)))
+        {
+            for choice in choices.iter() {
+                is_contested[choice.0] = true;
+            }
         }
-        let counts: Vec<bool> =
-            run.choices.iter().map(|choices| choices.iter().any(|choice| is_contested[choice.0])).collect();
+        let counts: Vec<bool> = run
+            .choices
+            .iter()
+            .map(|choices| choices.iter().any(|choice| is_contested[choice.0]))
+            .collect();
         let stays = run.play(pods.iter().copied().filter(|stay| counts[stay.workload]));
-        let (held, is_recorded) = (by_node(&stays, self.nodes.len()), history.has_recorded(workloads.len()));
+        let held = by_node(&stays, self.nodes.len());
+        let is_recorded = history.has_recorded(workloads.len());
         for (node, pods) in self.nodes.iter_mut().zip(held) {
-            let (mut busy, mut counted) = (0, 0);
+            let mut busy = 0;
+            let mut counted = 0;
             for stay in pods.into_iter().map(|pod| &stays[pod]) {
                 busy += stay.end.div_ceil(HOUR).saturating_sub(counted.max(stay.start / HOUR));
                 counted = counted.max(stay.end.div_ceil(HOUR));
             }
             let may_stop = self.types[node.type_index].billing == Billing::Autoscaled
-                && node.devices().filter_map(|device| device.workload).all(|workload| is_recorded[workload]);
+                && node
+                    .devices()
+                    .filter_map(|device| device.workload)
+                    .all(|workload| is_recorded[workload]);
             let hours_off = if may_stop { history.hours().saturating_sub(busy) } else { 0 };
             if node.hours_off != hours_off {
                 Arc::make_mut(node).hours_off = hours_off;
@@ -142,7 +177,9 @@ impl PlanFleet {
     }
 
     fn may_have_hours_off(&self) -> bool {
-        self.nodes.iter().any(|node| node.hours_off > 0 || self.types[node.type_index].billing == Billing::Autoscaled)
+        self.nodes.iter().any(|node| {
+            node.hours_off > 0 || self.types[node.type_index].billing == Billing::Autoscaled
+        })
     }
 }
 
@@ -159,14 +196,20 @@ impl Scenario {
             return vec![self.allowed_moves; self.workloads.len()];
         }
         let types = &self.plan.types;
-        let (before, after) = (self.today.node_counts(types.len()), self.plan.node_counts(types.len()));
-        let mut is_changed: Vec<bool> = before.iter().zip(after).map(|(&before, after)| before != after).collect();
+        let before = self.today.node_counts(types.len());
+        let after = self.plan.node_counts(types.len());
+        let mut is_changed: Vec<bool> =
+            before.iter().zip(after).map(|(&before, after)| before != after).collect();
         for (node, next) in self.today.nodes.iter().zip(self.successors()) {
             is_changed[node.type_index] |= next.is_none_or(|next| !next.has_same_layout(node));
         }
         let allow = |workload: &PlanWorkload| {
-            let homes = || (0..types.len()).filter(|&kind| types[kind].admits(workload, AllowedMoves::default()));
-            let stays = homes().any(|kind| before[kind] > 0) && !homes().any(|kind| is_changed[kind]);
+            let homes = || {
+                (0..types.len())
+                    .filter(|&kind| types[kind].admits(workload, AllowedMoves::default()))
+            };
+            let stays =
+                homes().any(|kind| before[kind] > 0) && !homes().any(|kind| is_changed[kind]);
             if stays { AllowedMoves::default() } else { self.allowed_moves }
         };
         self.workloads.iter().map(allow).collect()
@@ -174,20 +217,23 @@ impl Scenario {
 
     pub(super) fn autoscale_plan(&mut self) {
         if let Some(history) = self.history.as_deref().filter(|_| self.plan.may_have_hours_off()) {
-            let (allows, pods) = (self.allows(history), self.pods(history));
+            let allows = self.allows(history);
+            let pods = self.pods(history);
             self.plan.autoscale(&self.workloads, &allows, history, &pods);
         }
     }
 
     pub(super) fn autoscale_today(&mut self) {
         if let Some(history) = self.history.as_deref().filter(|_| self.today.may_have_hours_off()) {
-            let (allows, pods) = (vec![AllowedMoves::default(); self.workloads.len()], Vec::from_iter(history.stays()));
+            let allows = vec![AllowedMoves::default(); self.workloads.len()];
+            let pods = Vec::from_iter(history.stays());
             Arc::make_mut(&mut self.today).autoscale(&self.workloads, &allows, history, &pods);
         }
     }
 
     fn play(&self, history: &PodHistory) -> Vec<Stay> {
-        Run::new(&self.plan, &self.workloads, &self.allows(history)).play(self.pods(history).into_iter())
+        Run::new(&self.plan, &self.workloads, &self.allows(history))
+            .play(self.pods(history).into_iter())
     }
 
     /// `None` without a history.
@@ -197,20 +243,25 @@ impl Scenario {
 
     /// `None` without a history.
     pub fn replay(&self) -> Option<Replay> {
-        let (history, money) = (self.history.as_deref()?, MoneyFormat::of(&self.currency));
+        let history = self.history.as_deref()?;
+        let money = MoneyFormat::of(&self.currency);
         let stays = self.play(history);
         let mut levels = Levels::default();
         levels.add_pods(&self.plan, &self.workloads, &stays);
-        levels.add_cards(self.plan.nodes.iter().map(|node| node.gpus.len()).sum(), [0, history.seconds]);
+        levels.add_cards(
+            self.plan.nodes.iter().map(|node| node.gpus.len()).sum(),
+            [0, history.seconds],
+        );
 
         let mut cost = Tally::of(self, &self.plan).total();
-        cost.cost = cost.cost / (u128::from(MONTH_HOURS) * u128::from(HOUR)) * u128::from(history.seconds);
+        cost.cost =
+            cost.cost / (u128::from(MONTH_HOURS) * u128::from(HOUR)) * u128::from(history.seconds);
         let recorded = history.recorded.as_ref().map(|recorded| ReplayOutcome {
             cost: money.figure(money.to_minor_units(recorded.cost)).shown,
             waits: WaitSummary::of(recorded.waits.iter().copied(), &self.workloads),
         });
-        let [from, to] =
-            [0, history.seconds].map(|offset| Zone::UTC.format(history.start + i64::from(offset), "%-d %b %Y, %H:%M"));
+        let [from, to] = [0, history.seconds]
+            .map(|offset| Zone::UTC.format(history.start + i64::from(offset), "%-d %b %Y, %H:%M"));
         Some(Replay {
             period: format!("{from} – {to} UTC"),
             pods: stays.len(),

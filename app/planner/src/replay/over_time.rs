@@ -9,9 +9,11 @@ use super::chart::Levels;
 use super::run::{Run, Stay, by_node};
 use super::{HOUR, WaitSummary};
 use crate::outcome::{ComparedFigure, Tally, compare_costs};
-use crate::scenario::{Billing, PlanFleet, PodHistory, PlanNode, Scenario, ScalingSchedule, MigStrategy, WHOLE_PROFILE};
+use crate::scenario::{
+    Billing, MigStrategy, PlanFleet, PlanNode, PodHistory, ScalingSchedule, Scenario, WHOLE_PROFILE,
+};
 use crate::survey::moment_at;
-use crate::{SearchEffort, PlanError, solve};
+use crate::{PlanError, SearchEffort, solve};
 use slicebook_accounting::display::{Chart, MoneyFormat};
 use slicebook_model::text::counted;
 use slicebook_model::time::{DAY, Span};
@@ -35,13 +37,16 @@ pub struct ScalingOption {
 
 impl ScalingSchedule {
     pub(crate) fn checked(self) -> Result<ScalingSchedule, PlanError> {
-        match self.startup_minutes <= 240 && self.day_starts.max(self.day_ends) < 24 && self.day_starts != self.day_ends
+        if self.startup_minutes <= 240
+            && self.day_starts.max(self.day_ends) < 24
+            && self.day_starts != self.day_ends
         {
-            true => Ok(self),
-            false => Err(PlanError(
+            Ok(self)
+        } else {
+            Err(PlanError(
                 "a node's start-up takes at most 240 minutes, and day starts and ends at different hours from 0 to 23."
                     .into(),
-            )),
+            ))
         }
     }
 
@@ -51,7 +56,8 @@ impl ScalingSchedule {
             let hour = (history.start + i64::from(time)).rem_euclid(DAY) as u32 / HOUR;
             (hour + 24 - self.day_starts) % 24 < (self.day_ends + 24 - self.day_starts) % 24
         };
-        let (mut periods, mut from) = (<[Vec<[u32; 2]>; 2]>::default(), 0);
+        let mut periods = <[Vec<[u32; 2]>; 2]>::default();
+        let mut from = 0;
         let first_hour = HOUR - history.start.rem_euclid(HOUR.into()) as u32;
         for to in (first_hour..history.seconds).step_by(HOUR as usize).chain([history.seconds]) {
             if to == history.seconds || is_day(to) != is_day(from) {
@@ -68,7 +74,11 @@ fn within(pods: &[Stay], periods: &[[u32; 2]]) -> Vec<Stay> {
     let pieces = |&stay: &Stay| {
         let later = &periods[periods.partition_point(|period| period[1] <= stay.arrival)..];
         let touched = later.iter().take_while(move |period| period[0] < stay.end);
-        touched.map(move |&[from, to]| Stay { arrival: stay.arrival.max(from), end: stay.end.min(to), ..stay })
+        touched.map(move |&[from, to]| Stay {
+            arrival: stay.arrival.max(from),
+            end: stay.end.min(to),
+            ..stay
+        })
     };
     let mut pieces: Vec<Stay> = pods.iter().flat_map(pieces).collect();
     pieces.sort_by_key(|stay| stay.arrival);
@@ -84,20 +94,27 @@ impl Scenario {
 
     fn beside_today(&self, fleet: &PlanFleet) -> ComparedFigure {
         let money = MoneyFormat::of(&self.currency);
-        let [before, after] = [&*self.today, fleet].map(|fleet| money.round(Tally::of(self, fleet).total()));
+        let [before, after] =
+            [&*self.today, fleet].map(|fleet| money.round(Tally::of(self, fleet).total()));
         compare_costs("", before, after, &money)
     }
 
     /// The plan's nodes, each running only while it is needed.
     fn scaling(&self, history: &PodHistory) -> ScalingOption {
-        let (mut fleet, mut stays, mut levels) = (self.plan.clone(), self.play(history), Levels::default());
-        let (startup, is_recorded) = (self.schedule.startup_minutes * 60, history.has_recorded(self.workloads.len()));
+        let mut fleet = self.plan.clone();
+        let mut stays = self.play(history);
+        let mut levels = Levels::default();
+        let startup = self.schedule.startup_minutes * 60;
+        let is_recorded = history.has_recorded(self.workloads.len());
         let mut starts = 0;
         for (node, pods) in fleet.nodes.iter_mut().zip(by_node(&stays, self.plan.nodes.len())) {
             let may_stop = self.plan.types[node.type_index].billing != Billing::Owned
                 && !node.is_irreplaceable
                 && node.non_gpu_pods.pods == 0
-                && node.devices().filter_map(|device| device.workload).all(|workload| is_recorded[workload]);
+                && node
+                    .devices()
+                    .filter_map(|device| device.workload)
+                    .all(|workload| is_recorded[workload]);
             let mut lives = if may_stop { Vec::new() } else { vec![[0, history.seconds]] };
             for pod in pods {
                 let stay = &mut stays[pod];
@@ -107,11 +124,14 @@ impl Scenario {
                     None => lives.push([stay.start, until]),
                 }
                 // What ran when the history began did not have to start.
-                let ready = lives.last().filter(|life| life[0] > 0).map_or(0, |life| life[0] + startup);
+                let ready =
+                    lives.last().filter(|life| life[0] > 0).map_or(0, |life| life[0] + startup);
                 stay.start = stay.start.max(ready).min(stay.end);
             }
             starts += lives.iter().filter(|life| life[0] > 0).count();
-            lives.iter().for_each(|&life| levels.add_cards(node.gpus.len(), life));
+            for &life in lives.iter() {
+                levels.add_cards(node.gpus.len(), life);
+            }
             let seconds: u32 = lives.iter().map(|[from, to]| to - from).sum();
             Arc::make_mut(node).hours_off = history.hours() - seconds.div_ceil(HOUR);
         }
@@ -134,58 +154,89 @@ impl Scenario {
         let mut classes: BTreeMap<_, Vec<&Stay>> = BTreeMap::new();
         for stay in pods {
             let own = &self.workloads[stay.workload];
-            let size = own.allocation.as_deref().and_then(|held| held.rsplit(' ').next()).unwrap_or(WHOLE_PROFILE);
-            let class = (&own.cluster, own.capacity_type, own.model.map(|geometry| geometry.model.name), size);
+            let size = own
+                .allocation
+                .as_deref()
+                .and_then(|held| held.rsplit(' ').next())
+                .unwrap_or(WHOLE_PROFILE);
+            let class = (
+                &own.cluster,
+                own.capacity_type,
+                own.model.map(|geometry| geometry.model.name),
+                size,
+            );
             classes.entry(class).or_default().push(stay);
         }
         let mut workloads = self.workloads.to_vec();
         let recorded = workloads.iter_mut().zip(history.has_recorded(self.workloads.len()));
-        recorded.filter(|(_, is_recorded)| *is_recorded).for_each(|(workload, _)| workload.replicas = 0);
+        for (workload, _) in recorded.filter(|(_, is_recorded)| *is_recorded) {
+            workload.replicas = 0;
+        }
         let span = |stay: &Stay| Span::new(stay.arrival.into(), stay.end.into());
         for stays in classes.into_values() {
             let amount = |stay: &Stay| {
                 let own = &self.workloads[stay.workload];
-                if own.is_on_shared_gpu() { own.compute as i64 } else { own.devices_per_replica().into() }
+                if own.is_on_shared_gpu() {
+                    own.compute as i64
+                } else {
+                    own.devices_per_replica().into()
+                }
             };
             let held = stays.iter().map(|stay| (amount(stay), span(stay)));
             let peak = moment_at(held, Span::new(0, history.seconds.into()), 100).unwrap_or(0);
             let running = stays.iter().filter(|stay| span(stay).contains(peak));
-            running.for_each(|stay| workloads[stay.workload].replicas += 1);
+            for stay in running {
+                workloads[stay.workload].replicas += 1;
+            }
         }
-        let mut sized = Scenario { workloads: Arc::new(workloads), history: None, ..self.clone() }.with_replicas_placed();
+        let mut sized = Scenario { workloads: Arc::new(workloads), history: None, ..self.clone() }
+            .with_replicas_placed();
         sized.plan.nodes = solve(&sized, MigStrategy::Mixed, SearchEffort::BRIEF_KEEPING)?.nodes;
         Ok(sized)
     }
 
     /// One fleet and layout by day, and another by night.
     fn by_day_and_night(&self, history: &PodHistory) -> Result<Option<ScalingOption>, PlanError> {
-        let (periods, pods) = (self.schedule.periods(history), self.pods(history));
-        let pieces: u64 = pods.iter().map(|stay| 3 + u64::from(stay.end - stay.arrival) * 2 / DAY as u64).sum();
+        let periods = self.schedule.periods(history);
+        let pods = self.pods(history);
+        let pieces: u64 =
+            pods.iter().map(|stay| 3 + u64::from(stay.end - stay.arrival) * 2 / DAY as u64).sum();
         if periods.iter().any(Vec::is_empty) || pieces > PIECES_MAX {
             return Ok(None);
         }
         let pieces = periods.each_ref().map(|periods| within(&pods, periods));
         let sized = [self.sized_for(history, &pieces[0])?, self.sized_for(history, &pieces[1])?];
-        let (mut billed, mut levels) = (PlanFleet { types: self.plan.types.clone(), nodes: Vec::new() }, Levels::default());
-        let (mut waits, mut restarts, mut owned) = (Vec::new(), 0, vec![0; self.plan.types.len()]);
+        let mut billed = PlanFleet { types: self.plan.types.clone(), nodes: Vec::new() };
+        let mut levels = Levels::default();
+        let mut waits = Vec::new();
+        let mut restarts = 0;
+        let mut owned = vec![0; self.plan.types.len()];
         for (turn, (periods, pieces)) in periods.iter().zip(&pieces).enumerate() {
-            let (mut fleet, allows) = (sized[turn].plan.clone(), sized[turn].allows(history));
+            let mut fleet = sized[turn].plan.clone();
+            let allows = sized[turn].allows(history);
             let mut stays = Run::new(&fleet, &self.workloads, &allows).play(pieces.iter().copied());
             let is_changed = changed(&fleet, &sized[1 - turn].plan);
-            for stay in stays.iter_mut().filter(|stay| stay.seat.is_some_and(|seat| is_changed[seat.node])) {
-                let began = periods[periods.partition_point(|period| period[0] <= stay.arrival) - 1][0];
+            for stay in
+                stays.iter_mut().filter(|stay| stay.seat.is_some_and(|seat| is_changed[seat.node]))
+            {
+                let began =
+                    periods[periods.partition_point(|period| period[0] <= stay.arrival) - 1][0];
                 if began > 0 {
                     restarts += usize::from(stay.arrival == began);
-                    stay.start = stay.start.max(began + self.schedule.startup_minutes * 60).min(stay.end);
+                    stay.start =
+                        stay.start.max(began + self.schedule.startup_minutes * 60).min(stay.end);
                 }
             }
             levels.add_pods(&fleet, &self.workloads, &stays);
             let cards = fleet.nodes.iter().map(|node| node.gpus.len()).sum();
-            periods.iter().for_each(|&period| levels.add_cards(cards, period));
+            for &period in periods.iter() {
+                levels.add_cards(cards, period);
+            }
             waits.extend(stays);
 
             fleet.autoscale(&self.workloads, &allows, history, pieces);
-            let hours_off = (history.seconds - periods.iter().map(|[from, to]| to - from).sum::<u32>()) / HOUR;
+            let hours_off =
+                (history.seconds - periods.iter().map(|[from, to]| to - from).sum::<u32>()) / HOUR;
             let mut counts = vec![0; owned.len()];
             for node in fleet.nodes {
                 counts[node.type_index] += 1;
@@ -193,7 +244,10 @@ impl Scenario {
                     // An owned node is paid for once, and around the clock.
                     Billing::Owned if counts[node.type_index] <= owned[node.type_index] => {}
                     Billing::Owned => billed.nodes.push(node),
-                    _ => billed.nodes.push(PlanNode { hours_off: node.hours_off.max(hours_off), ..(*node).clone() }.into()),
+                    _ => billed.nodes.push(
+                        PlanNode { hours_off: node.hours_off.max(hours_off), ..(*node).clone() }
+                            .into(),
+                    ),
                 }
             }
             owned = counts;
@@ -201,7 +255,9 @@ impl Scenario {
         let [night, day] = sized.map(|sized| counted(sized.plan.nodes.len(), "node"));
         Ok(Some(ScalingOption {
             title: "Day and night".into(),
-            method: format!("The cheapest mixed layout for each one's peak: {day} by day, and {night} by night"),
+            method: format!(
+                "The cheapest mixed layout for each one's peak: {day} by day, and {night} by night"
+            ),
             cost: self.beside_today(&billed),
             waits: WaitSummary::of_stays(&waits, &self.workloads),
             restarts,
@@ -213,11 +269,16 @@ impl Scenario {
 /// For each node, whether the other fleet lacks one that is cut like it. It then has to be started or laid out anew.
 fn changed(fleet: &PlanFleet, other: &PlanFleet) -> Vec<bool> {
     let cut = |node: &PlanNode| {
-        let profiles = node.devices().filter(|_| node.sharing.is_none()).map(|device| device.profile.clone());
+        let profiles =
+            node.devices().filter(|_| node.sharing.is_none()).map(|device| device.profile.clone());
         (node.type_index, node.strategy, Vec::from_iter(profiles))
     };
     let mut spare: BTreeMap<_, usize> = BTreeMap::new();
-    other.nodes.iter().for_each(|node| *spare.entry(cut(node)).or_default() += 1);
-    let mut take = |node: &PlanNode| spare.get_mut(&cut(node)).filter(|count| **count > 0).map(|count| *count -= 1);
+    for node in other.nodes.iter() {
+        *spare.entry(cut(node)).or_default() += 1;
+    }
+    let mut take = |node: &PlanNode| {
+        spare.get_mut(&cut(node)).filter(|count| **count > 0).map(|count| *count -= 1)
+    };
     fleet.nodes.iter().map(|node| take(node).is_none()).collect()
 }

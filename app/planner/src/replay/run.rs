@@ -31,9 +31,17 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// `allows` says what each workload may change.
-    pub fn new(fleet: &'a PlanFleet, workloads: &'a [PlanWorkload], allows: &[AllowedMoves]) -> Self {
+    pub fn new(
+        fleet: &'a PlanFleet,
+        workloads: &'a [PlanWorkload],
+        allows: &[AllowedMoves],
+    ) -> Self {
         let rooms = Rooms::new(fleet);
-        let choices = workloads.iter().zip(allows).map(|(workload, &allow)| rooms.choices(workload, allow)).collect();
+        let choices = workloads
+            .iter()
+            .zip(allows)
+            .map(|(workload, &allow)| rooms.choices(workload, allow))
+            .collect();
         Run { fleet, workloads, rooms, choices, stays: Vec::new(), waiting: BTreeMap::new() }
     }
 
@@ -42,7 +50,9 @@ impl<'a> Run<'a> {
         let mut departures = BinaryHeap::<Reverse<(u32, usize)>>::new();
         for next in pods.map(Some).chain([None]) {
             let now = next.map_or(u32::MAX, |stay| stay.arrival);
-            while let Some(&Reverse((_, pod))) = departures.peek().filter(|departure| departure.0.0 <= now) {
+            while let Some(&Reverse((_, pod))) =
+                departures.peek().filter(|departure| departure.0.0 <= now)
+            {
                 departures.pop();
                 self.depart(pod);
             }
@@ -58,38 +68,58 @@ impl<'a> Run<'a> {
         let workload = stay.workload;
         // Every departure offers its room to those who wait, so behind one of them there is none.
         let may_fit = !self.waiting.contains_key(&workload);
-        let seat = may_fit.then(|| self.rooms.seat(&self.workloads[workload], &self.choices[workload])).flatten();
+        let seat = may_fit
+            .then(|| self.rooms.seat(&self.workloads[workload], &self.choices[workload]))
+            .flatten();
         if seat.is_none() {
             self.waiting.entry(workload).or_default().insert(self.stays.len());
         }
-        self.stays.push(Stay { seat, start: if seat.is_some() { stay.arrival } else { stay.end }, ..stay });
+        self.stays.push(Stay {
+            seat,
+            start: if seat.is_some() { stay.arrival } else { stay.end },
+            ..stay
+        });
     }
 
     fn stop_waiting(&mut self, pod: usize) {
         let workload = self.stays[pod].workload;
-        if self.waiting.get_mut(&workload).is_some_and(|queue| queue.remove(&pod) && queue.is_empty()) {
+        if self
+            .waiting
+            .get_mut(&workload)
+            .is_some_and(|queue| queue.remove(&pod) && queue.is_empty())
+        {
             self.waiting.remove(&workload);
         }
     }
 
     fn depart(&mut self, pod: usize) {
-        let Stay { workload, seat: Some(seat), end: now, .. } = self.stays[pod] else { return self.stop_waiting(pod) };
+        let Stay { workload, seat: Some(seat), end: now, .. } = self.stays[pod] else {
+            return self.stop_waiting(pod);
+        };
         self.rooms.give_back(&self.workloads[workload], seat);
 
         let kind = self.fleet.nodes[seat.node].type_index;
-        let may_come =
-            self.waiting.iter().filter(|(workload, _)| self.choices[**workload].iter().any(|choice| choice.0 == kind));
+        let may_come = self
+            .waiting
+            .iter()
+            .filter(|(workload, _)| self.choices[**workload].iter().any(|choice| choice.0 == kind));
         let mut next: BinaryHeap<Reverse<usize>> =
             may_come.filter_map(|(_, queue)| queue.first().copied().map(Reverse)).collect();
         while let Some(Reverse(pod)) = next.pop() {
             let workload = self.stays[pod].workload;
             let mut sizes = self.choices[workload].iter().filter(|choice| choice.0 == kind);
-            if let Some(seat) =
-                sizes.find_map(|&(_, size)| self.rooms.seat_on(&self.workloads[workload], seat.node, size))
-            {
+            if let Some(seat) = sizes.find_map(|&(_, size)| {
+                self.rooms.seat_on(&self.workloads[workload], seat.node, size)
+            }) {
                 self.stop_waiting(pod);
-                (self.stays[pod].seat, self.stays[pod].start) = (Some(seat), now);
-                next.extend(self.waiting.get(&workload).and_then(|queue| queue.first().copied()).map(Reverse));
+                self.stays[pod].seat = Some(seat);
+                self.stays[pod].start = now;
+                next.extend(
+                    self.waiting
+                        .get(&workload)
+                        .and_then(|queue| queue.first().copied())
+                        .map(Reverse),
+                );
             }
         }
     }
@@ -99,8 +129,12 @@ impl<'a> Run<'a> {
 pub fn by_node(stays: &[Stay], nodes: usize) -> Vec<Vec<usize>> {
     let mut held = vec![Vec::new(); nodes];
     for (pod, stay) in stays.iter().enumerate() {
-        stay.seat.into_iter().for_each(|seat| held[seat.node].push(pod));
+        if let Some(seat) = stay.seat {
+            held[seat.node].push(pod);
+        }
     }
-    held.iter_mut().for_each(|pods| pods.sort_by_key(|&pod| stays[pod].start));
+    for pods in held.iter_mut() {
+        pods.sort_by_key(|&pod| stays[pod].start);
+    }
     held
 }

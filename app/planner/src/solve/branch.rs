@@ -71,7 +71,11 @@ impl Tree {
 
     /// Bounds that differ only by noise are made equal, so that among them the search goes deep.
     fn coarse(&self, bound: f64) -> f64 {
-        if self.step >= NOISE { (bound / self.step - 1e-6).ceil() * self.step } else { (bound / NOISE).floor() * NOISE }
+        if self.step >= NOISE {
+            (bound / self.step - 1e-6).ceil() * self.step
+        } else {
+            (bound / NOISE).floor() * NOISE
+        }
     }
 
     fn least_open(&self) -> f64 {
@@ -89,15 +93,21 @@ impl Tree {
 
     /// Follows one path down to its end. `realise` is given whole numbers, and returns what they really cost.
     pub fn plunge(&mut self, mut realise: impl FnMut(&[f64]) -> f64) {
-        let is_worthy = |turn: &usize| self.open[*turn].peek().is_some_and(|open| open.bound <= self.cutoff());
+        let is_worthy =
+            |turn: &usize| self.open[*turn].peek().is_some_and(|open| open.bound <= self.cutoff());
         let Some(turn) = [1 - self.turn, self.turn].into_iter().find(is_worthy) else { return };
         let Some(mut here) = self.open[turn].pop() else { return };
         self.turn = turn;
         let Simplex { program, bounds, .. } = &mut self.simplex;
-        bounds.iter_mut().zip(&program.columns).for_each(|(bounds, column)| *bounds = [0.0, column.most]);
-        here.narrowed.iter().for_each(|&(column, narrowed)| bounds[column] = narrowed);
-        let costed: Vec<usize> =
-            (0..program.columns.len()).filter(|&column| program.columns[column].cost > 0.0).collect();
+        for (bounds, column) in bounds.iter_mut().zip(&program.columns) {
+            *bounds = [0.0, column.most];
+        }
+        for &(column, narrowed) in here.narrowed.iter() {
+            bounds[column] = narrowed;
+        }
+        let costed: Vec<usize> = (0..program.columns.len())
+            .filter(|&column| program.columns[column].cost > 0.0)
+            .collect();
         loop {
             match self.simplex.solve(self.cutoff()) {
                 Verdict::Hopeless => return,
@@ -128,7 +138,9 @@ impl Tree {
         if here.bound <= self.cutoff() {
             // It did not pack. That proves nothing, but a larger fleet may.
             self.undecided = self.undecided.min(here.bound);
-            costed.iter().for_each(|&column| self.split(&mut here, column, values[column] + 1.0, false));
+            for &column in costed.iter() {
+                self.split(&mut here, column, values[column] + 1.0, false);
+            }
         }
     }
 
@@ -145,7 +157,8 @@ impl Tree {
     fn split(&mut self, here: &mut Open, column: usize, edge: f64, goes_up: bool) {
         let [least, most] = self.simplex.bounds[column];
         let sides = [[least, edge - 1.0], [edge, most]];
-        let (taken, left) = (sides[usize::from(goes_up)], sides[usize::from(!goes_up)]);
+        let taken = sides[usize::from(goes_up)];
+        let left = sides[usize::from(!goes_up)];
         if left[0] <= left[1] {
             let narrowed = [&here.narrowed[..], &[(column, left)]].concat();
             self.simplex.effort += 8 * narrowed.len() as u64;

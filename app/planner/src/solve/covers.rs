@@ -26,7 +26,8 @@ impl Covers {
     pub fn extend(&mut self, tiers: &[Tier], rate: u64) -> (bool, u64) {
         let mut order: Vec<usize> = (0..tiers.len()).collect();
         order.sort_by(|&a, &b| tiers[a].per_unit().total_cmp(&tiers[b].per_unit()));
-        let mut walk = Walk { tiers, counts: vec![0; tiers.len()], cheapest: Vec::new(), visits: 0 };
+        let mut walk =
+            Walk { tiers, counts: vec![0; tiers.len()], cheapest: Vec::new(), visits: 0 };
         walk.visit(&order, rate, 0.0);
         let is_new = walk.cheapest.first().is_some_and(|(_, cover)| !self.known.contains(cover));
         if let Some(&(least, _)) = walk.cheapest.first().filter(|_| walk.visits < VISITS_MAX) {
@@ -69,7 +70,9 @@ impl Walk<'_> {
                 continue;
             }
             let left = left - count * serves;
-            let least = rest.first().map_or(f64::INFINITY, |&next| spent + left as f64 * self.tiers[next].per_unit());
+            let least = rest
+                .first()
+                .map_or(f64::INFINITY, |&next| spent + left as f64 * self.tiers[next].per_unit());
             if least >= self.to_beat() || self.visits >= VISITS_MAX {
                 break;
             }
@@ -79,7 +82,11 @@ impl Walk<'_> {
     }
 
     fn keep(&mut self, price: f64, surplus: u64) {
-        let needs_all = self.tiers.iter().zip(&self.counts).all(|(tier, &count)| count == 0 || tier.serves > surplus);
+        let needs_all = self
+            .tiers
+            .iter()
+            .zip(&self.counts)
+            .all(|(tier, &count)| count == 0 || tier.serves > surplus);
         if needs_all && price < self.to_beat() {
             let place = self.cheapest.partition_point(|&(known, _)| known <= price);
             self.cheapest.insert(place, (price, self.counts.clone()));

@@ -122,14 +122,18 @@ impl Filler {
             let demand: Vec<u64> = problem.needs.iter().map(|need| need.amount).collect();
             self.prices.loosen();
             self.prices.adjust(problem, &demand, &vec![0; self.taken.len()], 80, 0.5);
-            (0..self.items.len()).for_each(|item| self.value(problem, item));
+            for item in 0..self.items.len() {
+                self.value(problem, item);
+            }
         }
         self.has_plan()
     }
 
     fn reprice(&mut self, problem: &Problem) {
         let mut left = vec![0; problem.needs.len()];
-        self.waiting.items.iter().for_each(|&item| left[self.items[item].need] += self.items[item].serves);
+        for &item in self.waiting.items.iter() {
+            left[self.items[item].need] += self.items[item].serves;
+        }
         self.prices.loosen();
         self.prices.adjust(problem, &left, &self.taken, 50, 0.5);
         for item in self.waiting.items.clone() {
@@ -144,7 +148,8 @@ impl Filler {
         let Some((choice, price)) = prices.min_by(|a, b| a.1.total_cmp(&b.1)) else { return };
         // What is plentiful counts for a little, or all who need much of it would be left to the end.
         let group = &problem.groups[choice.group];
-        let bulk = group.fraction(&problem.load(&problem.needs[need], choice)) * self.prices.worth[group.offer];
+        let bulk = group.fraction(&problem.load(&problem.needs[need], choice))
+            * self.prices.worth[group.offer];
         let merit = (price + 0.1 * bulk).max(1e-3);
         // Its power of 17/16: large replicas go first, and small ones are kept for the gaps.
         self.merit[item] = merit * merit.sqrt().sqrt().sqrt().sqrt();
@@ -163,7 +168,9 @@ impl Filler {
     fn add_node(&mut self, problem: &Problem, moves: usize) {
         let waiting = &self.waiting.items;
         let drawn = (0..256).map(|_| waiting[self.random.usize(..waiting.len())]);
-        let Some(first) = drawn.max_by(|&a, &b| self.price[a].total_cmp(&self.price[b])) else { return };
+        let Some(first) = drawn.max_by(|&a, &b| self.price[a].total_cmp(&self.price[b])) else {
+            return;
+        };
         self.waiting.remove(first);
         let mut best: Option<(f64, Slot)> = None;
         for way in self.best_ways(problem, first) {
@@ -171,7 +178,9 @@ impl Filler {
             let mut slot = Slot { group, room: problem.groups[group].capacity, held: Vec::new() };
             self.seat(&mut slot, first, way);
             self.improve(&mut slot, 1, moves);
-            slot.held[1..].iter().for_each(|&(item, _)| self.waiting.add(item));
+            for &(item, _) in slot.held[1..].iter() {
+                self.waiting.add(item);
+            }
             let filled = self.filled_part(problem, &slot);
             best = best.filter(|best| best.0 >= filled).or(Some((filled, slot)));
             if filled >= WELL_FILLED {
@@ -179,7 +188,9 @@ impl Filler {
             }
         }
         let Some((_, slot)) = best else { return self.unplaced.push(first) };
-        slot.held[1..].iter().for_each(|&(item, _)| self.waiting.remove(item));
+        for &(item, _) in slot.held[1..].iter() {
+            self.waiting.remove(item);
+        }
         self.taken[problem.groups[slot.group].offer] += 1;
         self.slots.push(slot);
     }
@@ -200,7 +211,9 @@ impl Filler {
     }
 
     fn seat(&self, slot: &mut Slot, item: usize, way: usize) {
-        slot.room.iter_mut().zip(&self.ways[item][way].1).for_each(|(room, load)| *room -= load);
+        for (room, load) in slot.room.iter_mut().zip(&self.ways[item][way].1) {
+            *room -= load;
+        }
         slot.held.push((item, way));
     }
 
@@ -208,7 +221,8 @@ impl Filler {
     /// At first it also accepts small losses, to get out of dead ends.
     fn improve(&mut self, slot: &mut Slot, fixed: usize, moves_per_replica: usize) {
         let mut merit: f64 = slot.held.iter().map(|&(item, _)| self.merit[item]).sum();
-        let (mut best, mut done) = ((merit, slot.clone()), 0);
+        let mut best = (merit, slot.clone());
+        let mut done = 0;
         while !self.waiting.items.is_empty() {
             let moves = moves_per_replica.min(8 * self.waiting.items.len()) * (slot.held.len() + 1);
             done += 1;
@@ -225,18 +239,28 @@ impl Filler {
             }
         }
         self.moves += done as u64 + 20;
-        slot.held.iter().for_each(|&(item, _)| self.waiting.add(item));
+        for &(item, _) in slot.held.iter() {
+            self.waiting.add(item);
+        }
         *slot = best.1;
-        slot.held.iter().for_each(|&(item, _)| self.waiting.remove(item));
+        for &(item, _) in slot.held.iter() {
+            self.waiting.remove(item);
+        }
     }
 
     /// Seats one waiting replica in place of up to two others, if that loses less than `slack`. Returns the gain.
     fn try_move(&mut self, slot: &mut Slot, fixed: usize, slack: f64) -> Option<f64> {
         let item = self.waiting.items[self.random.u32(..self.waiting.items.len() as u32) as usize];
-        let (mut room, mut gain, mut out) = (slot.room, self.merit[item], [usize::MAX; 2]);
+        let mut room = slot.room;
+        let mut gain = self.merit[item];
+        let mut out = [usize::MAX; 2];
         let fitting = |room: &Load| {
-            let fits = |load: &Load| load.iter().zip(room).fold(true, |fits, (load, room)| fits & (load <= room));
-            self.ways[item].iter().position(|(choice, load)| choice.group == slot.group && fits(load))
+            let fits = |load: &Load| {
+                load.iter().zip(room).fold(true, |fits, (load, room)| fits & (load <= room))
+            };
+            self.ways[item]
+                .iter()
+                .position(|(choice, load)| choice.group == slot.group && fits(load))
         };
         let mut way = fitting(&room);
         for turn in 0..out.len().min(slot.held.len() - fixed) {
@@ -250,12 +274,17 @@ impl Filler {
                 return None;
             }
             out[turn] = place;
-            room.iter_mut().zip(&self.ways[other][its_way].1).for_each(|(room, load)| *room += load);
+            for (room, load) in room.iter_mut().zip(&self.ways[other][its_way].1) {
+                *room += load;
+            }
             way = fitting(&room);
         }
         let way = way?;
         self.waiting.remove(item);
-        for place in [out[0].max(out[1]), out[0].min(out[1])].into_iter().filter(|&place| place != usize::MAX) {
+        for place in [out[0].max(out[1]), out[0].min(out[1])]
+            .into_iter()
+            .filter(|&place| place != usize::MAX)
+        {
             self.waiting.add(slot.held.swap_remove(place).0);
         }
         slot.room = room;
@@ -266,15 +295,21 @@ impl Filler {
     /// Empties a few wasteful nodes, lets others trade with their replicas, and finds new nodes for what is left.
     /// It is undone if the plan costs more.
     fn refill(&mut self, problem: &Problem) -> bool {
-        let (before, taken, unplaced) = (self.score(problem), self.taken.clone(), self.unplaced.clone());
+        let before = self.score(problem);
+        let taken = self.taken.clone();
+        let unplaced = self.unplaced.clone();
         let mut changed = Vec::new();
         for _ in 0..self.random.usize(1..=3) {
             let Some(slot) = self.draw_wasteful(problem, 12) else { break };
             self.taken[problem.groups[slot.group].offer] -= 1;
-            slot.held.iter().for_each(|&(item, _)| self.waiting.add(item));
+            for &(item, _) in slot.held.iter() {
+                self.waiting.add(item);
+            }
             changed.push(slot);
         }
-        std::mem::take(&mut self.unplaced).into_iter().for_each(|item| self.waiting.add(item));
+        for item in std::mem::take(&mut self.unplaced) {
+            self.waiting.add(item);
+        }
         let mut revisited = Vec::new();
         while revisited.len() < NODES_REVISITED
             && !self.waiting.items.is_empty()
@@ -293,7 +328,8 @@ impl Filler {
         if self.score(problem) > before {
             self.slots.truncate(untouched);
             self.slots.extend(changed);
-            (self.taken, self.unplaced) = (taken, unplaced);
+            self.taken = taken;
+            self.unplaced = unplaced;
         }
         self.score(problem) < before
     }
@@ -321,10 +357,13 @@ impl Filler {
         }
         let bin = |slot: &Slot| Bin {
             group: slot.group,
-            used: std::array::from_fn(|own| problem.groups[slot.group].capacity[own] - slot.room[own]),
+            used: std::array::from_fn(|own| {
+                problem.groups[slot.group].capacity[own] - slot.room[own]
+            }),
             items: slot.held.iter().map(|&(item, _)| item).collect(),
         };
-        let (cost, unplaced) = (problem.cost(&self.taken), self.unplaced.len() as u64);
+        let cost = problem.cost(&self.taken);
+        let unplaced = self.unplaced.len() as u64;
         Packing { items, bins: self.slots.iter().map(bin).collect(), cost, unplaced, effort: 0 }
     }
 }

@@ -26,7 +26,11 @@ struct Branching {
 }
 
 impl Branching {
-    fn new(problem: &Problem, (model, program): (Model, Program), to_beat: f64) -> Option<Branching> {
+    fn new(
+        problem: &Problem,
+        (model, program): (Model, Program),
+        to_beat: f64,
+    ) -> Option<Branching> {
         let step = problem.cost_step() as f64 / model.unit;
         (program.cells() <= CELLS_MAX)
             .then(|| Branching { tree: Tree::new(program, step, to_beat / model.unit), model })
@@ -55,8 +59,20 @@ impl Hunt {
         let to_beat = to_beat.map_or(f64::INFINITY, |score| score as f64);
         let model = (!problem.needs.is_empty()).then(|| Model::new(&problem, Rates::Summed(&[])));
         let exact = model.and_then(|model| Branching::new(&problem, model, to_beat));
-        let (best, covering, filler) = (None, None, None);
-        Hunt { problem, best, to_beat, exact, covering, filler, turns: 0, other_effort: 0, improved_at: 0 }
+        let best = None;
+        let covering = None;
+        let filler = None;
+        Hunt {
+            problem,
+            best,
+            to_beat,
+            exact,
+            covering,
+            filler,
+            turns: 0,
+            other_effort: 0,
+            improved_at: 0,
+        }
     }
 
     pub fn effort(&self) -> u64 {
@@ -64,7 +80,8 @@ impl Hunt {
     }
 
     fn program_effort(&self) -> u64 {
-        self.other_effort + self.exact.iter().chain(&self.covering).map(|own| own.tree.effort()).sum::<u64>()
+        self.other_effort
+            + self.exact.iter().chain(&self.covering).map(|own| own.tree.effort()).sum::<u64>()
     }
 
     /// No plan has a lower score. `None` once it is proven that none beats the best.
@@ -80,17 +97,21 @@ impl Hunt {
 
     /// Whether more effort could find nothing.
     pub fn is_exhausted(&self) -> bool {
-        let has_work = self.turns < 2 || self.filler.is_some() || self.exact.iter().any(|own| !own.tree.is_exhausted());
+        let has_work = self.turns < 2
+            || self.filler.is_some()
+            || self.exact.iter().any(|own| !own.tree.is_exhausted());
         self.turns > 0 && (self.lower_bound().is_none() || !has_work)
     }
 
     /// Most of the effort goes only to a search that is far from its bound, or is still finding better plans.
     pub fn is_spent(&self, effort: SearchEffort) -> bool {
-        let is_filling = self.turns < 2 || self.filler.as_ref().is_some_and(|filler| !filler.has_plan());
+        let is_filling =
+            self.turns < 2 || self.filler.as_ref().is_some_and(|filler| !filler.has_plan());
         // Without filling, a small gap is mostly that of the bound, and more effort seldom closes it.
         let near = if self.filler.is_some() { 1.01 } else { 1.05 };
         let is_far = self.lower_bound().is_some_and(|bound| self.to_beat > bound * near);
-        let allowed = (3 * self.improved_at).clamp(effort.steps / if is_far { 1 } else { 5 }, effort.steps);
+        let allowed =
+            (3 * self.improved_at).clamp(effort.steps / if is_far { 1 } else { 5 }, effort.steps);
         self.is_exhausted() || (self.effort() >= allowed && !is_filling)
     }
 
@@ -101,7 +122,9 @@ impl Hunt {
         }
         let has_branches = self.exact.iter().any(|own| !own.tree.is_exhausted());
         let share = if has_branches { FILLING_SHARE * self.program_effort() } else { u64::MAX };
-        if let Some(filler) = self.filler.as_mut().filter(|filler| !filler.has_plan() || filler.effort() < share) {
+        if let Some(filler) =
+            self.filler.as_mut().filter(|filler| !filler.has_plan() || filler.effort() < share)
+        {
             if filler.step(&self.problem) && (filler.score(&self.problem) as f64) < self.to_beat {
                 let packing = filler.packing(&self.problem);
                 self.offer(packing);
@@ -119,7 +142,9 @@ impl Hunt {
                 self.problem.score(packing.cost, packing.unplaced) as f64 / model.unit
             });
         }
-        found.into_iter().for_each(|packing| self.offer(packing));
+        if let Some(packing) = found {
+            self.offer(packing);
+        }
     }
 
     /// Makes sure that there is some plan.
@@ -146,8 +171,10 @@ impl Hunt {
         if self.exact.is_some() && self.problem.needs.iter().any(|need| need.has_rate) {
             self.find_covers();
         }
-        if self.exact.is_none() || (0..HOST).any(|dimension| can_run_out(&self.problem, dimension)) {
-            self.filler = self.best.as_ref().map(|best| Filler::new(&self.problem, best.items.clone()));
+        if self.exact.is_none() || (0..HOST).any(|dimension| can_run_out(&self.problem, dimension))
+        {
+            self.filler =
+                self.best.as_ref().map(|best| Filler::new(&self.problem, best.items.clone()));
         }
     }
 
@@ -175,8 +202,10 @@ impl Hunt {
             }
         }
         if covers.iter().any(|own| !own.known.is_empty()) {
-            self.covering = Branching::new(problem, Model::new(problem, Rates::Covered(&covers)), self.to_beat);
-            self.exact = Branching::new(problem, Model::new(problem, Rates::Summed(&covers)), self.to_beat);
+            self.covering =
+                Branching::new(problem, Model::new(problem, Rates::Covered(&covers)), self.to_beat);
+            self.exact =
+                Branching::new(problem, Model::new(problem, Rates::Summed(&covers)), self.to_beat);
         }
     }
 }

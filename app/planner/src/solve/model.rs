@@ -49,7 +49,8 @@ pub struct Model {
 pub fn can_run_out(problem: &Problem, dimension: usize) -> bool {
     problem.needs.iter().filter(|need| need.host[dimension] > 0).any(|need| {
         need.choices.iter().any(|choice| {
-            let (load, capacity) = (problem.load(need, *choice), problem.groups[choice.group].capacity);
+            let load = problem.load(need, *choice);
+            let capacity = problem.groups[choice.group].capacity;
             u128::from(load[dimension]) * u128::from(capacity[HOST])
                 > u128::from(capacity[dimension]) * u128::from(load[HOST])
         })
@@ -62,14 +63,23 @@ fn classes(problem: &Problem) -> Vec<Class> {
         let mut classes: IndexMap<_, Vec<usize>, RandomState> = IndexMap::default();
         for (index, need) in problem.needs.iter().enumerate() {
             let host: [u64; HOST] = std::array::from_fn(|dimension| {
-                let dropped = (u64::BITS - need.host[dimension].leading_zeros()).saturating_sub(bits);
+                let dropped =
+                    (u64::BITS - need.host[dimension].leading_zeros()).saturating_sub(bits);
                 if matters[dimension] { need.host[dimension] >> dropped << dropped } else { 0 }
             });
-            classes.entry((&need.choices, need.devices, host, need.has_rate.then_some(index))).or_default().push(index);
+            classes
+                .entry((&need.choices, need.devices, host, need.has_rate.then_some(index)))
+                .or_default()
+                .push(index);
         }
         classes
             .into_iter()
-            .map(|((.., host, _), needs)| Class { needs, host, columns: Vec::new(), tiers: BTreeMap::new() })
+            .map(|((.., host, _), needs)| Class {
+                needs,
+                host,
+                columns: Vec::new(),
+                tiers: BTreeMap::new(),
+            })
             .collect::<Vec<_>>()
     };
     let mut finest_first = [64, 4, 2, 1].into_iter().map(with_bits);
@@ -82,7 +92,8 @@ impl Model {
         let mut program = Program::default();
         let mut classes = classes(problem);
         // For each group: the column, the size and the load of each kind of replica that it can take.
-        let mut tenants: Vec<Vec<(usize, DeviceSize, u64, Load)>> = vec![Vec::new(); problem.groups.len()];
+        let mut tenants: Vec<Vec<(usize, DeviceSize, u64, Load)>> =
+            vec![Vec::new(); problem.groups.len()];
         for class in &mut classes {
             class.add_demand(problem, &mut program, unit, rates);
             let need = &problem.needs[class.needs[0]];
@@ -103,7 +114,9 @@ impl Model {
     pub fn tiers(&self, problem: &Problem, simplex: &Simplex) -> Vec<(usize, Vec<Tier>)> {
         let prices = simplex.prices(self.first_supply_row);
         // Where room costs nothing, less of it is still better.
-        let price = |&column: &usize| prices[column].max(0.0) + 1e-7 * simplex.program.columns[column].weight;
+        let price = |&column: &usize| {
+            prices[column].max(0.0) + 1e-7 * simplex.program.columns[column].weight
+        };
         let tier = |(&serves, columns): (&u64, &Vec<usize>)| Tier {
             serves,
             price: columns.iter().map(price).fold(f64::MAX, f64::min),
@@ -117,13 +130,16 @@ impl Model {
         let mut items = Vec::new();
         for class in &self.classes {
             let chosen = problem.needs[class.needs[0]].choices.iter().zip(&class.columns);
-            let mut chosen = chosen.flat_map(|(&choice, &column)| std::iter::repeat_n(choice, values[column] as usize));
+            let mut chosen = chosen.flat_map(|(&choice, &column)| {
+                std::iter::repeat_n(choice, values[column] as usize)
+            });
             for &need in &class.needs {
                 let mut left = problem.needs[need].amount;
                 while left > 0 {
                     let choice = chosen.next();
-                    let serves =
-                        choice.map_or_else(|| problem.needs[need].best_serving(), |choice| choice.serves).min(left);
+                    let serves = choice
+                        .map_or_else(|| problem.needs[need].best_serving(), |choice| choice.serves)
+                        .min(left);
                     items.push(Item { need, serves, choice });
                     left -= serves;
                 }
@@ -150,13 +166,23 @@ impl Class {
             weight: cards(choice),
         };
         self.columns = need.choices.iter().map(|choice| program.column(column(choice))).collect();
-        let mut served: Vec<(usize, u64)> =
-            self.columns.iter().zip(&need.choices).map(|(&column, choice)| (column, choice.serves)).collect();
-        let is_limited =
-            need.choices.iter().all(|choice| problem.offers[problem.groups[choice.group].offer].most.is_some());
+        let mut served: Vec<(usize, u64)> = self
+            .columns
+            .iter()
+            .zip(&need.choices)
+            .map(|(&column, choice)| (column, choice.serves))
+            .collect();
+        let is_limited = need
+            .choices
+            .iter()
+            .all(|choice| problem.offers[problem.groups[choice.group].offer].most.is_some());
         if is_limited {
-            let (cost, most) = (problem.penalty as f64 / unit, amount.div_ceil(need.best_serving()) as f64);
-            served.push((program.column(Column { cost, most, rank: 2, weight: 1.0 }), need.best_serving()));
+            let cost = problem.penalty as f64 / unit;
+            let most = amount.div_ceil(need.best_serving()) as f64;
+            served.push((
+                program.column(Column { cost, most, rank: 2, weight: 1.0 }),
+                need.best_serving(),
+            ));
         }
         for &(column, serves) in served.iter().filter(|_| need.has_rate) {
             self.tiers.entry(serves).or_default().push(column);
@@ -166,21 +192,34 @@ impl Class {
                 return self.add_covers(program, &covers[self.needs[0]].known);
             }
             Rates::Covered(covers) | Rates::Summed(covers) => {
-                if let Some((prices, least)) = covers.get(self.needs[0]).and_then(|own| own.floor.as_ref()) {
+                if let Some((prices, least)) =
+                    covers.get(self.needs[0]).and_then(|own| own.floor.as_ref())
+                {
                     let priced = self.tiers.values().zip(prices);
-                    let terms = priced.flat_map(|(columns, &price)| columns.iter().map(move |&column| (column, price)));
+                    let terms = priced.flat_map(|(columns, &price)| {
+                        columns.iter().map(move |&column| (column, price))
+                    });
                     program.row(terms.collect(), [least * (1.0 - 1e-9), ANY]);
                 }
             }
         }
-        let terms = served.iter().map(|&(column, serves)| (column, serves.min(amount) as f64)).collect();
+        let terms =
+            served.iter().map(|&(column, serves)| (column, serves.min(amount) as f64)).collect();
         program.row(terms, [amount as f64, if need.has_rate { ANY } else { amount as f64 }]);
         // Parts of devices would meet a rate far too cheaply, so say what whole ones take at the least.
         for dimension in (HOST..HOST + 2).filter(|_| need.has_rate) {
-            let weights = need.choices.iter().map(|&choice| problem.load(need, choice)[dimension].max(1)).chain([8]);
-            let weighed: Vec<(usize, u64, u64)> =
-                served.iter().zip(weights).map(|(&(column, serves), weight)| (column, serves, weight)).collect();
-            let terms = weighed.iter().map(|&(column, _, weight)| (column, weight as f64)).collect();
+            let weights = need
+                .choices
+                .iter()
+                .map(|&choice| problem.load(need, choice)[dimension].max(1))
+                .chain([8]);
+            let weighed: Vec<(usize, u64, u64)> = served
+                .iter()
+                .zip(weights)
+                .map(|(&(column, serves), weight)| (column, serves, weight))
+                .collect();
+            let terms =
+                weighed.iter().map(|&(column, _, weight)| (column, weight as f64)).collect();
             program.row(terms, [least_weight(&weighed, amount) as f64, ANY]);
         }
     }
@@ -191,8 +230,12 @@ impl Class {
         let chosen: Vec<usize> = covers.iter().map(column).collect();
         program.row(chosen.iter().map(|&column| (column, 1.0)).collect(), [1.0, 1.0]);
         for (tier, columns) in self.tiers.values().enumerate() {
-            let wanted = chosen.iter().zip(covers).map(|(&column, cover)| (column, -(cover[tier] as f64)));
-            program.row(columns.iter().map(|&column| (column, 1.0)).chain(wanted).collect(), [0.0, ANY]);
+            let wanted =
+                chosen.iter().zip(covers).map(|(&column, cover)| (column, -(cover[tier] as f64)));
+            program.row(
+                columns.iter().map(|&column| (column, 1.0)).chain(wanted).collect(),
+                [0.0, ANY],
+            );
         }
     }
 }
@@ -205,7 +248,9 @@ fn least_weight(devices: &[(usize, u64, u64)], amount: u64) -> usize {
         let with = |&(_, serves, weight): &(usize, u64, u64)| {
             Some(most_served[most_served.len().checked_sub(weight as usize)?] + serves)
         };
-        most_served.push(devices.iter().filter_map(with).fold(most_served[most_served.len() - 1], u64::max));
+        most_served.push(
+            devices.iter().filter_map(with).fold(most_served[most_served.len() - 1], u64::max),
+        );
     }
     most_served.len() - 1
 }
@@ -219,12 +264,16 @@ fn add_nodes(
 ) -> Vec<usize> {
     let mut columns = Vec::new();
     for (index, offer) in problem.offers.iter().enumerate() {
-        let groups: Vec<usize> =
-            (0..problem.groups.len()).filter(|&group| problem.groups[group].offer == index).collect();
-        let replicas = |group: usize| tenants[group].iter().map(|tenant| program.columns[tenant.0].most).sum::<f64>();
+        let groups: Vec<usize> = (0..problem.groups.len())
+            .filter(|&group| problem.groups[group].offer == index)
+            .collect();
+        let replicas = |group: usize| {
+            tenants[group].iter().map(|tenant| program.columns[tenant.0].most).sum::<f64>()
+        };
         let limit = offer.most.map_or(ANY, |most| most as f64);
         let most_of: Vec<f64> = groups.iter().map(|&group| replicas(group).min(limit)).collect();
-        let (price, most) = (offer.price as f64 / unit, most_of.iter().sum::<f64>().min(limit));
+        let price = offer.price as f64 / unit;
+        let most = most_of.iter().sum::<f64>().min(limit);
         let total = program.column(Column {
             cost: if offer.free == 0 { price } else { 0.0 },
             most,
@@ -243,7 +292,10 @@ fn add_nodes(
             .into_iter()
             .map(|most| program.column(Column { cost: 0.0, most, rank: 1, weight: price + 0.01 }))
             .collect();
-        program.row(own.iter().map(|&column| (column, 1.0)).chain([(total, -1.0)]).collect(), [-ANY, 0.0]);
+        program.row(
+            own.iter().map(|&column| (column, 1.0)).chain([(total, -1.0)]).collect(),
+            [-ANY, 0.0],
+        );
         columns.extend(own);
     }
     columns
@@ -266,18 +318,23 @@ fn add_capacity(
     // With the devices of each size counted, who takes which is a flow, and so whole by itself.
     let mut on_cards: Vec<(usize, Load)> = Vec::new();
     for size in (0..DeviceSize::COUNT).map(DeviceSize) {
-        let own: Vec<_> = tenants.iter().filter(|tenant| tenant.1 == size && tenant.2 == 1).collect();
+        let own: Vec<_> =
+            tenants.iter().filter(|tenant| tenant.1 == size && tenant.2 == 1).collect();
         if own.len() > 1 && group.only.is_none() {
-            let (most, weight) =
-                (own.iter().map(|tenant| program.columns[tenant.0].most).sum(), program.columns[own[0].0].weight);
+            let most = own.iter().map(|tenant| program.columns[tenant.0].most).sum();
+            let weight = program.columns[own[0].0].weight;
             let sum = program.column(Column { cost: 0.0, most, rank: 2, weight });
-            program.row(own.iter().map(|tenant| (tenant.0, 1.0)).chain([(sum, -1.0)]).collect(), [-ANY, 0.0]);
+            program.row(
+                own.iter().map(|tenant| (tenant.0, 1.0)).chain([(sum, -1.0)]).collect(),
+                [-ANY, 0.0],
+            );
             on_cards.push((sum, own[0].3));
         } else {
             on_cards.extend(own.iter().map(|tenant| (tenant.0, tenant.3)));
         }
     }
-    on_cards.extend(tenants.iter().filter(|tenant| tenant.2 > 1).map(|tenant| (tenant.0, tenant.3)));
+    on_cards
+        .extend(tenants.iter().filter(|tenant| tenant.2 > 1).map(|tenant| (tenant.0, tenant.3)));
     for dimension in HOST..group.capacity.len() {
         within(
             program,
@@ -288,7 +345,9 @@ fn add_capacity(
 
     // What a node holds only so many of: 3 cards fit twice in 8, and not 2⅔ times.
     let gpus = u64::from(problem.offers[group.offer].node.gpus);
-    for (dimension, capacity) in [(Some(0), group.capacity[0]), (Some(1), group.capacity[1]), (None, gpus)] {
+    for (dimension, capacity) in
+        [(Some(0), group.capacity[0]), (Some(1), group.capacity[1]), (None, gpus)]
+    {
         let amount = |tenant: &(usize, DeviceSize, u64, Load)| {
             dimension.map_or(if tenant.1.is_mig() { 0 } else { tenant.2 }, |own| tenant.3[own])
         };

@@ -6,7 +6,7 @@ use super::problem::{Choice, HOST, Load, Problem};
 use crate::fit::DeviceSize;
 use crate::geometry::ProfileCounts;
 use crate::room::Seat;
-use crate::scenario::{PlanDevice, PlanNode, MigStrategy, PlanWorkload};
+use crate::scenario::{MigStrategy, PlanDevice, PlanNode, PlanWorkload};
 use crate::settle::occupy;
 
 /// How often a replica may push others out, and how many nodes it looks at each time.
@@ -91,39 +91,56 @@ impl Packer<'_> {
 
     fn fits(&self, bin: &Bin, load: &Load) -> bool {
         let capacity = &self.problem.groups[bin.group].capacity;
-        (0..load.len()).all(|dimension| bin.used[dimension] + load[dimension] <= capacity[dimension])
+        (0..load.len())
+            .all(|dimension| bin.used[dimension] + load[dimension] <= capacity[dimension])
     }
 
     fn choices(&self, item: usize) -> impl Iterator<Item = Choice> {
         let Item { need, serves, .. } = self.items[item];
-        self.problem.needs[need].choices.iter().copied().filter(move |choice| choice.serves >= serves)
+        self.problem.needs[need]
+            .choices
+            .iter()
+            .copied()
+            .filter(move |choice| choice.serves >= serves)
     }
 
     fn put(&mut self, item: usize, bin: usize, choice: Choice) {
         let load = self.load(item, choice);
-        self.bins[bin].used.iter_mut().zip(load).for_each(|(used, load)| *used += load);
+        for (used, load) in self.bins[bin].used.iter_mut().zip(load) {
+            *used += load;
+        }
         self.bins[bin].items.push(item);
         self.items[item].choice = Some(choice);
     }
 
     /// Seats a group's replicas on so many new nodes, the largest first.
     fn deal(&mut self, group: usize, nodes: usize, mut items: Vec<usize>) {
-        let (own, first) = (&self.problem.groups[group], self.bins.len());
+        let own = &self.problem.groups[group];
+        let first = self.bins.len();
         self.bins.extend(vec![Bin { group, used: Load::default(), items: Vec::new() }; nodes]);
-        items.sort_by_cached_key(|&item| Reverse((self.devices(item), own.host_part(&self.own_load(item)))));
-        let (spanning, items) = items.split_at(items.partition_point(|&item| self.devices(item) > 1));
+        items.sort_by_cached_key(|&item| {
+            Reverse((self.devices(item), own.host_part(&self.own_load(item))))
+        });
+        let (spanning, items) =
+            items.split_at(items.partition_point(|&item| self.devices(item) > 1));
         let spare_cards = self.seat_spanning(group, first, spanning);
         let mut slots = self.slots(group, &spare_cards, items);
         for (turn, &item) in items.iter().enumerate() {
             let Some(choice) = self.items[item].choice else { continue };
-            let (load, slots) = (self.load(item, choice), &mut slots[choice.size.0]);
+            let load = self.load(item, choice);
+            let slots = &mut slots[choice.size.0];
             let bin = |place: usize| &self.bins[first + slots[place].0];
             // Needs for CPU and RAM are spread out, so that the last replicas still find some.
             let is_spread = own.host_part(&load) > 0;
             let start = if is_spread && slots.len() > NODES_SEEN { turn * NODES_SEEN } else { 0 };
-            let seen = (0..slots.len()).rev().take(NODES_SEEN).map(|place| (start + place) % slots.len());
+            let seen =
+                (0..slots.len()).rev().take(NODES_SEEN).map(|place| (start + place) % slots.len());
             let mut open = seen.filter(|&place| self.fits(bin(place), &load));
-            let place = if is_spread { open.min_by_key(|&place| own.host_part(&bin(place).used)) } else { open.next() };
+            let place = if is_spread {
+                open.min_by_key(|&place| own.host_part(&bin(place).used))
+            } else {
+                open.next()
+            };
             self.effort += if is_spread { 40 * slots.len().min(NODES_SEEN) as u64 } else { 0 };
             let Some(place) = place else {
                 self.waiting.push(item);
@@ -142,11 +159,13 @@ impl Packer<'_> {
     /// First fit for replicas of several cards. Returns the cards that each node from `first` on has left.
     fn seat_spanning(&mut self, group: usize, first: usize, items: &[usize]) -> Vec<u64> {
         let gpus = self.problem.offers[self.problem.groups[group].offer].node.gpus;
-        let (mut spare_cards, mut last) = (vec![u64::from(gpus); self.bins.len() - first], (Load::default(), 0));
+        let mut spare_cards = vec![u64::from(gpus); self.bins.len() - first];
+        let mut last = (Load::default(), 0);
         for &item in items {
             let load = self.own_load(item);
             let from = if load == last.0 { last.1 } else { 0 };
-            let bin = (from..spare_cards.len()).find(|bin| self.fits(&self.bins[first + bin], &load));
+            let bin =
+                (from..spare_cards.len()).find(|bin| self.fits(&self.bins[first + bin], &load));
             last = (load, bin.unwrap_or(spare_cards.len()));
             match bin.zip(self.items[item].choice) {
                 Some((bin, choice)) => {
@@ -161,24 +180,46 @@ impl Packer<'_> {
 
     /// Lays these replicas' devices out on the fewest cards, and deals those to the nodes in turn.
     /// Returns for each size the nodes that have some, and how many, the first node last.
-    fn slots(&self, group: usize, spare_cards: &[u64], items: &[usize]) -> [Vec<(usize, u64)>; DeviceSize::COUNT] {
+    fn slots(
+        &self,
+        group: usize,
+        spare_cards: &[u64],
+        items: &[usize],
+    ) -> [Vec<(usize, u64)>; DeviceSize::COUNT] {
         let own = &self.problem.groups[group];
-        let (node, mut by_bin) = (&self.problem.offers[own.offer].node, vec![[0; DeviceSize::COUNT]; spare_cards.len()]);
+        let node = &self.problem.offers[own.offer].node;
+        let mut by_bin = vec![[0; DeviceSize::COUNT]; spare_cards.len()];
         let turn = |round: u64| (0..spare_cards.len()).filter(move |&bin| spare_cards[bin] > round);
         let mut turns = (0..u64::from(node.gpus)).flat_map(turn);
         if own.only.is_none() {
             let mut wanted = ProfileCounts::default();
-            let cuts = items.iter().filter_map(|&item| self.items[item].choice).filter(|choice| choice.size.is_mig());
-            cuts.for_each(|choice| wanted[choice.size.0] += 1);
+            let cuts = items
+                .iter()
+                .filter_map(|&item| self.items[item].choice)
+                .filter(|choice| choice.size.is_mig());
+            for choice in cuts {
+                wanted[choice.size.0] += 1;
+            }
             for ((counts, _), bin) in node.geometry.lay_out(wanted).into_iter().zip(&mut turns) {
-                by_bin[bin].iter_mut().zip(counts).for_each(|(slots, &count)| *slots += u64::from(count));
+                for (slots, &count) in by_bin[bin].iter_mut().zip(counts) {
+                    *slots += u64::from(count);
+                }
             }
         }
-        let (size, per_card) =
-            own.only.map_or((DeviceSize::WHOLE, 1), |size| (size, own.capacity[HOST] / u64::from(node.gpus)));
-        turns.for_each(|bin| by_bin[bin][size.0] += per_card);
+        let (size, per_card) = own.only.map_or((DeviceSize::WHOLE, 1), |size| {
+            (size, own.capacity[HOST] / u64::from(node.gpus))
+        });
+        for bin in turns {
+            by_bin[bin][size.0] += per_card;
+        }
         std::array::from_fn(|size| {
-            by_bin.iter().map(|slots| slots[size]).enumerate().filter(|slot| slot.1 > 0).rev().collect()
+            by_bin
+                .iter()
+                .map(|slots| slots[size])
+                .enumerate()
+                .filter(|slot| slot.1 > 0)
+                .rev()
+                .collect()
         })
     }
 
@@ -190,7 +231,9 @@ impl Packer<'_> {
                 bin = (bin + usize::from(tries > 0)) % self.bins.len();
                 self.effort += 100;
                 let own = &self.bins[bin];
-                self.choices(item).find(|&choice| choice.group == own.group && self.fits(own, &self.load(item, choice)))
+                self.choices(item).find(|&choice| {
+                    choice.group == own.group && self.fits(own, &self.load(item, choice))
+                })
             });
             match found {
                 Some(choice) => self.put(item, bin, choice),
@@ -201,7 +244,8 @@ impl Packer<'_> {
 
     /// Lets waiting replicas push out others. Each one that has to wait becomes harder to push out again.
     fn swap_in(&mut self) {
-        let (mut random, mut stubbornness) = (fastrand::Rng::with_seed(1), vec![1_u64; self.items.len()]);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut stubbornness = vec![1_u64; self.items.len()];
         let mut best = (self.waiting.len(), None);
         for _ in 0..SWAPS_MAX {
             // Only a few stragglers are worth copying everything for.
@@ -209,24 +253,30 @@ impl Packer<'_> {
                 let is_worth_keeping = !self.waiting.is_empty();
                 best = (
                     self.waiting.len(),
-                    is_worth_keeping.then(|| (self.items.clone(), self.bins.clone(), self.waiting.clone())),
+                    is_worth_keeping
+                        .then(|| (self.items.clone(), self.bins.clone(), self.waiting.clone())),
                 );
             }
             let Some(item) = self.waiting.pop() else { return };
             stubbornness[item] += 1;
             let start = random.usize(..self.bins.len().max(1));
-            let places = (0..self.bins.len().min(4 * NODES_SEEN)).map(|offset| (start + offset) % self.bins.len());
+            let places = (0..self.bins.len().min(4 * NODES_SEEN))
+                .map(|offset| (start + offset) % self.bins.len());
             let places = places.flat_map(|bin| self.choices(item).map(move |choice| (bin, choice)));
             let places: Vec<(usize, Choice)> =
                 places.filter(|&(bin, choice)| choice.group == self.bins[bin].group).collect();
-            let free = places.iter().find(|&&(bin, choice)| self.fits(&self.bins[bin], &self.load(item, choice)));
-            let tried = places
+            let free = places
                 .iter()
-                .take(NODES_TRIED)
-                .map(|&(bin, choice)| (bin, choice, self.in_the_way(bin, &self.load(item, choice), &stubbornness)));
+                .find(|&&(bin, choice)| self.fits(&self.bins[bin], &self.load(item, choice)));
+            let tried = places.iter().take(NODES_TRIED).map(|&(bin, choice)| {
+                (bin, choice, self.in_the_way(bin, &self.load(item, choice), &stubbornness))
+            });
             let found = free.map(|&(bin, choice)| (bin, choice, Vec::new()));
-            let found = found
-                .or_else(|| tried.min_by_key(|(.., out)| out.iter().map(|&other| stubbornness[other]).sum::<u64>()));
+            let found = found.or_else(|| {
+                tried.min_by_key(|(.., out)| {
+                    out.iter().map(|&other| stubbornness[other]).sum::<u64>()
+                })
+            });
             self.effort += 60 * places.len() as u64 + 40_000;
             let Some((bin, choice, out)) = found else {
                 self.waiting.insert(0, item);
@@ -234,7 +284,9 @@ impl Packer<'_> {
             };
             for &other in &out {
                 let load = self.own_load(other);
-                self.bins[bin].used.iter_mut().zip(load).for_each(|(used, load)| *used -= load);
+                for (used, load) in self.bins[bin].used.iter_mut().zip(load) {
+                    *used -= load;
+                }
             }
             self.bins[bin].items.retain(|other| !out.contains(other));
             self.waiting.extend(out);
@@ -247,25 +299,30 @@ impl Packer<'_> {
 
     /// The replicas whose going makes room for a load most cheaply.
     fn in_the_way(&self, bin: usize, load: &Load, stubbornness: &[u64]) -> Vec<usize> {
-        let (bin, mut out) = (&self.bins[bin], Vec::new());
+        let bin = &self.bins[bin];
+        let mut out = Vec::new();
         let capacity = &self.problem.groups[bin.group].capacity;
         let mut excess: Load = std::array::from_fn(|dimension| {
             (bin.used[dimension] + load[dimension]).saturating_sub(capacity[dimension])
         });
         while excess != Load::default() {
             let relief = |other: usize| {
-                let parts = self.own_load(other).into_iter().zip(excess).filter(|&(_, excess)| excess > 0);
-                parts.map(|(load, excess)| load.min(excess) * 1_000_000 / excess).sum::<u64>() / stubbornness[other]
+                let parts =
+                    self.own_load(other).into_iter().zip(excess).filter(|&(_, excess)| excess > 0);
+                parts.map(|(load, excess)| load.min(excess) * 1_000_000 / excess).sum::<u64>()
+                    / stubbornness[other]
             };
-            let Some(&other) =
-                bin.items.iter().filter(|other| !out.contains(*other)).max_by_key(|&&other| relief(other))
+            let Some(&other) = bin
+                .items
+                .iter()
+                .filter(|other| !out.contains(*other))
+                .max_by_key(|&&other| relief(other))
             else {
                 break;
             };
-            excess
-                .iter_mut()
-                .zip(self.own_load(other))
-                .for_each(|(excess, load)| *excess = excess.saturating_sub(load));
+            for (excess, load) in excess.iter_mut().zip(self.own_load(other)) {
+                *excess = excess.saturating_sub(load);
+            }
             out.push(other);
         }
         out
@@ -273,47 +330,64 @@ impl Packer<'_> {
 
     fn nodes_by_offer(&self) -> Vec<u64> {
         let mut nodes = vec![0; self.problem.offers.len()];
-        self.bins.iter().for_each(|bin| nodes[self.problem.groups[bin.group].offer] += 1);
+        for bin in self.bins.iter() {
+            nodes[self.problem.groups[bin.group].offer] += 1;
+        }
         nodes
     }
 
     /// First fit among the latest nodes, or else a new node where what is waiting costs least.
     fn add_nodes(&mut self) {
         self.bins.retain(|bin| !bin.items.is_empty());
-        let (problem, mut nodes, mut waiting) =
-            (self.problem, self.nodes_by_offer(), std::mem::take(&mut self.waiting));
+        let problem = self.problem;
+        let mut nodes = self.nodes_by_offer();
+        let mut waiting = std::mem::take(&mut self.waiting);
         let least_price = |item: usize| {
             self.choices(item)
-                .map(|choice| problem.share_of_price(&problem.needs[self.items[item].need], choice) as u64)
+                .map(|choice| {
+                    problem.share_of_price(&problem.needs[self.items[item].need], choice) as u64
+                })
                 .min()
         };
         waiting.sort_by_cached_key(|&item| Reverse(least_price(item)));
         for (done, &item) in waiting.iter().enumerate() {
             let latest = (0..self.bins.len()).rev().take(NODES_TRIED * 2);
-            let mut places = latest.flat_map(|bin| self.choices(item).map(move |choice| (bin, choice)));
+            let mut places =
+                latest.flat_map(|bin| self.choices(item).map(move |choice| (bin, choice)));
             let found = places.find(|&(bin, choice)| {
-                choice.group == self.bins[bin].group && self.fits(&self.bins[bin], &self.load(item, choice))
+                choice.group == self.bins[bin].group
+                    && self.fits(&self.bins[bin], &self.load(item, choice))
             });
             drop(places);
             let offer = |choice: &Choice| problem.groups[choice.group].offer;
             let price = |choice: &Choice| {
-                let (own, count) = (&problem.offers[offer(choice)], nodes[offer(choice)]);
+                let own = &problem.offers[offer(choice)];
+                let count = nodes[offer(choice)];
                 let part = problem.groups[choice.group]
                     .fraction(&self.load(item, *choice))
                     .max(1.0 / (waiting.len() - done) as f64);
                 ((own.cost(count + 1) - own.cost(count) + 1) as f64 * part * 1000.0) as u64
             };
-            let can_be_had =
-                |choice: &Choice| problem.offers[offer(choice)].most.is_none_or(|most| nodes[offer(choice)] < most);
-            let new =
-                || self.choices(item).filter(can_be_had).min_by_key(price).map(|choice| (self.bins.len(), choice));
+            let can_be_had = |choice: &Choice| {
+                problem.offers[offer(choice)].most.is_none_or(|most| nodes[offer(choice)] < most)
+            };
+            let new = || {
+                self.choices(item)
+                    .filter(can_be_had)
+                    .min_by_key(price)
+                    .map(|choice| (self.bins.len(), choice))
+            };
             let Some((bin, choice)) = found.or_else(new) else {
                 self.waiting.push(item);
                 continue;
             };
             if bin == self.bins.len() {
                 nodes[offer(&choice)] += 1;
-                self.bins.push(Bin { group: choice.group, used: Load::default(), items: Vec::new() });
+                self.bins.push(Bin {
+                    group: choice.group,
+                    used: Load::default(),
+                    items: Vec::new(),
+                });
             }
             self.put(item, bin, choice);
         }
@@ -321,7 +395,13 @@ impl Packer<'_> {
 
     fn finish(self) -> Packing {
         let cost = self.problem.cost(&self.nodes_by_offer());
-        Packing { cost, unplaced: self.waiting.len() as u64, items: self.items, bins: self.bins, effort: self.effort }
+        Packing {
+            cost,
+            unplaced: self.waiting.len() as u64,
+            items: self.items,
+            bins: self.bins,
+            effort: self.effort,
+        }
     }
 }
 
@@ -330,11 +410,13 @@ impl Packing {
     pub fn nodes(&self, problem: &Problem, workloads: &[PlanWorkload]) -> Vec<PlanNode> {
         let node = |bin: &Bin| {
             let group = &problem.groups[bin.group];
-            let (offer, mut counts) = (&problem.offers[group.offer], ProfileCounts::default());
+            let offer = &problem.offers[group.offer];
+            let mut counts = ProfileCounts::default();
             // MIG is turned on only where it is needed.
             let need = |item: usize| &problem.needs[self.items[item].need];
             let fits_whole = |&item: &usize| {
-                offer.node.demand_served(&workloads[need(item).workload], DeviceSize::WHOLE) >= Some(self.items[item].serves)
+                offer.node.demand_served(&workloads[need(item).workload], DeviceSize::WHOLE)
+                    >= Some(self.items[item].serves)
             };
             let cards: u64 = bin.items.iter().map(|&item| need(item).devices).sum();
             let only = (cards <= u64::from(offer.node.gpus) && bin.items.iter().all(fits_whole))
@@ -342,21 +424,33 @@ impl Packing {
                 .or(group.only);
             let seat = |&item: &usize| {
                 let size = only.unwrap_or(self.items[item].choice?.size);
-                counts.get_mut(size.0).into_iter().for_each(|count| *count += 1);
-                Some((problem.needs[self.items[item].need].workload, Seat { node: 0, size, card: 0, part: 0 }))
+                if let Some(count) = counts.get_mut(size.0) {
+                    *count += 1;
+                }
+                Some((
+                    problem.needs[self.items[item].need].workload,
+                    Seat { node: 0, size, card: 0, part: 0 },
+                ))
             };
             let seats: Vec<(usize, Seat)> = bin.items.iter().filter_map(seat).collect();
-            let (geometry, mut node) = (offer.node.geometry, PlanNode::unpartitioned(Default::default(), offer.kind, offer.node.gpus));
+            let geometry = offer.node.geometry;
+            let mut node = PlanNode::unpartitioned(Default::default(), offer.kind, offer.node.gpus);
             let layouts = match only {
                 Some(DeviceSize::WHOLE) => Vec::new(),
                 Some(size) => vec![geometry.uniform_layout(size.0); node.gpus.len()],
-                None => geometry.lay_out(counts).into_iter().map(|(_, layout)| layout.clone()).collect(),
+                None => {
+                    geometry.lay_out(counts).into_iter().map(|(_, layout)| layout.clone()).collect()
+                }
             };
             if !layouts.is_empty() {
-                node.strategy = if group.only.is_some() { MigStrategy::Single } else { MigStrategy::Mixed };
+                node.strategy =
+                    if group.only.is_some() { MigStrategy::Single } else { MigStrategy::Mixed };
             }
             for (card, layout) in node.gpus.iter_mut().rev().zip(layouts) {
-                *card = layout.into_iter().map(|placement| PlanDevice::instance(geometry, placement)).collect();
+                *card = layout
+                    .into_iter()
+                    .map(|placement| PlanDevice::instance(geometry, placement))
+                    .collect();
             }
             occupy(&mut node, &offer.node, &seats, workloads);
             node

@@ -6,7 +6,7 @@ use super::SearchEffort;
 use super::hunt::Hunt;
 use super::pack::Packing;
 use super::problem::Problem;
-use crate::scenario::{PlanFleet, PlanNode, Scenario, MigStrategy};
+use crate::scenario::{MigStrategy, PlanFleet, PlanNode, Scenario};
 use crate::settle::{replicas, settle_unpinned};
 
 /// Each try at keeping some of today's nodes is a small search of its own.
@@ -26,9 +26,20 @@ pub struct Part {
 }
 
 impl Part {
-    pub fn new(scenario: &Scenario, strategy: MigStrategy, kinds: Vec<usize>, left: &[u64], effort: SearchEffort) -> Part {
-        let own = scenario.plan.nodes.iter().filter(|node| node.is_pinned && kinds.contains(&node.type_index));
-        let pinned = PlanFleet { types: scenario.plan.types.clone(), nodes: own.cloned().collect() };
+    pub fn new(
+        scenario: &Scenario,
+        strategy: MigStrategy,
+        kinds: Vec<usize>,
+        left: &[u64],
+        effort: SearchEffort,
+    ) -> Part {
+        let own = scenario
+            .plan
+            .nodes
+            .iter()
+            .filter(|node| node.is_pinned && kinds.contains(&node.type_index));
+        let pinned =
+            PlanFleet { types: scenario.plan.types.clone(), nodes: own.cloned().collect() };
         let hunt = Hunt::new(Problem::new(scenario, strategy, &kinds, &pinned, left), None);
         Part { kinds, pinned, hunt, effort, kept: None, to_try: None, tries: 0 }
     }
@@ -60,7 +71,8 @@ impl Part {
     /// Today's nodes that the strategy allows, those with the most pods that still fit first.
     fn candidates(&self, scenario: &Scenario, strategy: MigStrategy) -> Vec<Arc<PlanNode>> {
         let is_candidate = |node: &&Arc<PlanNode>| {
-            let (then, now) = (&scenario.today.types[node.type_index], &scenario.plan.types[node.type_index]);
+            let then = &scenario.today.types[node.type_index];
+            let now = &scenario.plan.types[node.type_index];
             self.kinds.contains(&node.type_index)
                 && (then.geometry, then.gpus) == (now.geometry, now.gpus)
                 && node.sharing.is_none()
@@ -69,13 +81,16 @@ impl Part {
                 && !node.is_empty()
                 && self.pinned.nodes.iter().all(|pinned| pinned.name != node.name)
         };
-        let mut nodes: Vec<Arc<PlanNode>> = scenario.today.nodes.iter().filter(is_candidate).cloned().collect();
+        let mut nodes: Vec<Arc<PlanNode>> =
+            scenario.today.nodes.iter().filter(is_candidate).cloned().collect();
         nodes.sort_by_cached_key(|node| {
             let kind = &scenario.plan.types[node.type_index];
             let pods = replicas(0, node, kind, &scenario.workloads).into_iter();
             std::cmp::Reverse(
-                pods.filter(|&(workload, seat)| kind.demand_served(&scenario.workloads[workload], seat.size).is_some())
-                    .count(),
+                pods.filter(|&(workload, seat)| {
+                    kind.demand_served(&scenario.workloads[workload], seat.size).is_some()
+                })
+                .count(),
             )
         });
         nodes
@@ -90,7 +105,8 @@ impl Part {
         kept.nodes.extend(nodes.iter().cloned());
         // The settled fleet only tells what is left. Replicas move in at the end, so that none takes another's seat.
         let left = settle_unpinned(&mut kept.clone(), &scenario.workloads, scenario.allowed_moves);
-        let (before, after) = (self.pinned.node_counts(kept.types.len()), kept.node_counts(kept.types.len()));
+        let before = self.pinned.node_counts(kept.types.len());
+        let after = kept.node_counts(kept.types.len());
         let added = |kind: usize| u64::from(after[kind] - before[kind]);
         let offers = &self.hunt.problem.offers;
         let is_allowed = self.kinds.iter().all(|&kind| {
@@ -105,16 +121,29 @@ impl Part {
             let problem = Problem::new(scenario, strategy, &self.kinds, &kept, &left);
             let is_lost = |need: &super::problem::Need| {
                 left[need.workload] > 0
-                    && problem.needs.binary_search_by_key(&need.workload, |own| own.workload).is_err()
+                    && problem
+                        .needs
+                        .binary_search_by_key(&need.workload, |own| own.workload)
+                        .is_err()
             };
-            let lost: u64 =
-                self.hunt.problem.needs.iter().filter(|need| is_lost(need)).map(|need| left[need.workload]).sum();
+            let lost: u64 = self
+                .hunt
+                .problem
+                .needs
+                .iter()
+                .filter(|need| is_lost(need))
+                .map(|need| left[need.workload])
+                .sum();
             let spare = best.unplaced.checked_sub(lost)?;
             let step = problem.cost_step();
-            let to_beat = (budget / step * step + step).checked_add(spare.checked_mul(problem.penalty)?)?;
+            let to_beat =
+                (budget / step * step + step).checked_add(spare.checked_mul(problem.penalty)?)?;
             let mut hunt = Hunt::new(problem, Some(to_beat));
             let will_do = |packing: &Packing| packing.cost <= budget && packing.unplaced <= spare;
-            while !hunt.best.as_ref().is_some_and(will_do) && !hunt.is_exhausted() && hunt.effort() < KEEPING_EFFORT {
+            while !hunt.best.as_ref().is_some_and(will_do)
+                && !hunt.is_exhausted()
+                && hunt.effort() < KEEPING_EFFORT
+            {
                 hunt.take_turn();
             }
             hunt.settle_for_any();
@@ -130,7 +159,11 @@ impl Part {
     /// The nodes that stay as they are, and those that are laid out anew.
     pub fn nodes(&self, scenario: &Scenario) -> (Vec<Arc<PlanNode>>, Vec<PlanNode>) {
         let Some((mut kept, rest)) = self.kept.clone() else {
-            let nodes = self.hunt.best.as_ref().map(|best| best.nodes(&self.hunt.problem, &scenario.workloads));
+            let nodes = self
+                .hunt
+                .best
+                .as_ref()
+                .map(|best| best.nodes(&self.hunt.problem, &scenario.workloads));
             return (self.pinned.nodes.clone(), nodes.unwrap_or_default());
         };
         settle_unpinned(&mut kept, &scenario.workloads, scenario.allowed_moves);
@@ -140,8 +173,8 @@ impl Part {
 
     /// By how many millionths an hour a plan might still be cheaper. `None` if it is proven that none is.
     pub fn gap(&self) -> Option<u64> {
-        let (best, problem) =
-            (self.hunt.best.as_ref().filter(|_| !self.hunt.problem.needs.is_empty())?, &self.hunt.problem);
+        let best = self.hunt.best.as_ref().filter(|_| !self.hunt.problem.needs.is_empty())?;
+        let problem = &self.hunt.problem;
         let gap = problem.score(best.cost, best.unplaced) as f64 - self.hunt.lower_bound()?;
         Some(gap.min(best.cost as f64) as u64)
     }

@@ -41,14 +41,23 @@ impl Program {
     pub fn row(&mut self, mut terms: Vec<(usize, f64)>, [least, most]: [f64; 2]) {
         terms.retain(|&(_, factor)| factor != 0.0);
         let reach = |sign: f64| {
-            terms.iter().map(|&(column, factor)| (sign * factor).max(0.0) * self.columns[column].most).sum::<f64>()
+            terms
+                .iter()
+                .map(|&(column, factor)| (sign * factor).max(0.0) * self.columns[column].most)
+                .sum::<f64>()
         };
-        let (lowest, highest) = (-reach(-1.0), reach(1.0));
+        let lowest = -reach(-1.0);
+        let highest = reach(1.0);
         if least > lowest || most < highest {
-            let scale = terms.iter().map(|&(_, factor)| factor.abs()).fold(f64::MIN_POSITIVE, f64::max);
-            terms.iter_mut().for_each(|(_, factor)| *factor /= scale);
-            self.rows
-                .push(Row { terms, range: [least.max(lowest - scale) / scale, most.min(highest + scale) / scale] });
+            let scale =
+                terms.iter().map(|&(_, factor)| factor.abs()).fold(f64::MIN_POSITIVE, f64::max);
+            for (_, factor) in terms.iter_mut() {
+                *factor /= scale;
+            }
+            self.rows.push(Row {
+                terms,
+                range: [least.max(lowest - scale) / scale, most.min(highest + scale) / scale],
+            });
         }
     }
 
@@ -89,7 +98,17 @@ impl Simplex {
         let columns = program.columns.iter().map(|column| [0.0, column.most]);
         let bounds = columns.chain(program.rows.iter().map(|row| row.range)).collect();
         let (values, tableau, reduced_costs, basic, nonbasic) = Default::default();
-        Simplex { program, bounds, values, effort: 0, tableau, reduced_costs, basic, nonbasic, pivots: u32::MAX }
+        Simplex {
+            program,
+            bounds,
+            values,
+            effort: 0,
+            tableau,
+            reduced_costs,
+            basic,
+            nonbasic,
+            pivots: u32::MAX,
+        }
     }
 
     fn width(&self) -> usize {
@@ -97,15 +116,20 @@ impl Simplex {
     }
 
     fn start(&mut self) {
-        let (width, mut random) = (self.width(), fastrand::Rng::with_seed(1));
+        let width = self.width();
+        let mut random = fastrand::Rng::with_seed(1);
         self.tableau = vec![0.0; self.program.cells()];
         for (line, row) in self.tableau.chunks_exact_mut(width).zip(&self.program.rows) {
-            row.terms.iter().for_each(|&(column, factor)| line[column] += factor);
+            for &(column, factor) in row.terms.iter() {
+                line[column] += factor;
+            }
         }
         let nudged = |column: &Column| column.cost + NUDGE * (1.0 + column.weight + random.f64());
         self.reduced_costs = self.program.columns.iter().map(nudged).collect();
-        (self.nonbasic, self.basic) = ((0..width).collect(), (width..self.bounds.len()).collect());
-        (self.values, self.pivots) = (vec![0.0; self.bounds.len()], 0);
+        self.nonbasic = (0..width).collect();
+        self.basic = (width..self.bounds.len()).collect();
+        self.values = vec![0.0; self.bounds.len()];
+        self.pivots = 0;
     }
 
     pub fn solve(&mut self, cutoff: f64) -> Verdict {
@@ -123,7 +147,8 @@ impl Simplex {
         let width = self.width();
         for place in 0..width {
             let variable = self.nonbasic[place];
-            let target = self.bounds[variable][usize::from(self.reduced_costs[place] < -NEGLIGIBLE)];
+            let target =
+                self.bounds[variable][usize::from(self.reduced_costs[place] < -NEGLIGIBLE)];
             self.shift(place, target - self.values[variable]);
         }
         for _ in 0..50 * self.basic.len() + 100 {
@@ -136,13 +161,22 @@ impl Simplex {
             let Some(place) = self.entering(factors, gap.signum()) else {
                 let ray: Vec<f64> = factors.iter().map(|factor| -gap.signum() * factor).collect();
                 let excess = self.lagrangian(0.0, &ray, Some((self.basic[line], gap.signum())));
-                return if excess > FEASIBLE_WITHIN / 10.0 { Verdict::Hopeless } else { Verdict::Unknown };
+                return if excess > FEASIBLE_WITHIN / 10.0 {
+                    Verdict::Hopeless
+                } else {
+                    Verdict::Unknown
+                };
             };
             self.shift(place, gap / factors[place]);
             self.values[self.basic[line]] = target;
             self.pivot(line, place);
-            let cost: f64 =
-                self.program.columns.iter().zip(&self.values).map(|(column, value)| column.cost * value).sum();
+            let cost: f64 = self
+                .program
+                .columns
+                .iter()
+                .zip(&self.values)
+                .map(|(column, value)| column.cost * value)
+                .sum();
             if cost > cutoff && self.lagrangian(1.0, &self.reduced_costs, None) > cutoff {
                 return Verdict::Hopeless;
             }
@@ -155,7 +189,9 @@ impl Simplex {
         let mut prices: Vec<f64> = self.program.columns.iter().map(|column| column.cost).collect();
         for (variable, multiplier) in self.nonbasic.iter().zip(&self.reduced_costs) {
             if let Some(row) = variable.checked_sub(self.width()).filter(|&row| row >= first) {
-                self.program.rows[row].terms.iter().for_each(|&(column, factor)| prices[column] -= multiplier * factor);
+                for &(column, factor) in self.program.rows[row].terms.iter() {
+                    prices[column] -= multiplier * factor;
+                }
             }
         }
         prices
@@ -166,7 +202,9 @@ impl Simplex {
         if by != 0.0 {
             self.values[self.nonbasic[place]] += by;
             let factors = self.tableau.iter().skip(place).step_by(self.nonbasic.len());
-            self.basic.iter().zip(factors).for_each(|(&variable, factor)| self.values[variable] += factor * by);
+            for (&variable, factor) in self.basic.iter().zip(factors) {
+                self.values[variable] += factor * by;
+            }
             self.effort += 4 * self.basic.len() as u64;
         }
     }
@@ -174,19 +212,26 @@ impl Simplex {
     /// The line of the basic variable that is furthest out of bounds, and the bound that it must reach.
     fn most_violated(&self) -> Option<(usize, f64)> {
         let violations = self.basic.iter().enumerate().map(|(line, &variable)| {
-            let (value, [least, most]) = (self.values[variable], self.bounds[variable]);
+            let value = self.values[variable];
+            let [least, most] = self.bounds[variable];
             ((least - value).max(value - most), line, if value < least { least } else { most })
         });
-        let worst = violations.filter(|violation| violation.0 > FEASIBLE_WITHIN).max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let worst = violations
+            .filter(|violation| violation.0 > FEASIBLE_WITHIN)
+            .max_by(|a, b| a.0.total_cmp(&b.0))?;
         Some((worst.1, worst.2))
     }
 
     /// The nonbasic variable that moves a line in a direction at the least cost.
     fn entering(&self, factors: &[f64], direction: f64) -> Option<usize> {
         let mut best = (f64::INFINITY, None);
-        for (place, &factor) in factors.iter().enumerate().filter(|(_, factor)| factor.abs() > PIVOT_MIN) {
-            let (value, [least, most]) = (self.values[self.nonbasic[place]], self.bounds[self.nonbasic[place]]);
-            let has_room = if direction * factor > 0.0 { most - value } else { value - least } > FEASIBLE_WITHIN;
+        for (place, &factor) in
+            factors.iter().enumerate().filter(|(_, factor)| factor.abs() > PIVOT_MIN)
+        {
+            let value = self.values[self.nonbasic[place]];
+            let [least, most] = self.bounds[self.nonbasic[place]];
+            let has_room = if direction * factor > 0.0 { most - value } else { value - least }
+                > FEASIBLE_WITHIN;
             // The small addend makes ties go to the larger, and so safer, factor.
             let ratio = (self.reduced_costs[place].abs() + NEGLIGIBLE / 10.0) / factor.abs();
             if has_room && ratio < best.0 {
@@ -200,14 +245,18 @@ impl Simplex {
         let width = self.width();
         let own = &mut self.tableau[line * width..][..width];
         let inverse = 1.0 / std::mem::replace(&mut own[place], -1.0);
-        own.iter_mut().for_each(|factor| *factor = if factor.abs() < NEGLIGIBLE { 0.0 } else { *factor * -inverse });
+        for factor in own.iter_mut() {
+            *factor = if factor.abs() < NEGLIGIBLE { 0.0 } else { *factor * -inverse };
+        }
         let (before, rest) = self.tableau.split_at_mut(line * width);
         let (own, after) = rest.split_at_mut(width);
         let others = before.chunks_exact_mut(width).chain(after.chunks_exact_mut(width));
         for (index, other) in [&mut self.reduced_costs[..]].into_iter().chain(others).enumerate() {
             let factor = std::mem::take(&mut other[place]);
             if factor.abs() >= NEGLIGIBLE || index == 0 {
-                other.iter_mut().zip(&*own).for_each(|(other, own)| *other += factor * own);
+                for (other, own) in other.iter_mut().zip(&*own) {
+                    *other += factor * own;
+                }
                 self.effort += width as u64;
             }
         }
@@ -218,18 +267,29 @@ impl Simplex {
 
     /// The least, within the bounds, of `cost_weight` × cost + Σ multiplier × (a row's sum − its terms).
     /// That is a valid bound for any multipliers. They are read off the nonbasic rows, and one more variable.
-    fn lagrangian(&self, cost_weight: f64, of_nonbasic: &[f64], further: Option<(usize, f64)>) -> f64 {
-        let mut factors: Vec<f64> = self.program.columns.iter().map(|column| cost_weight * column.cost).collect();
+    fn lagrangian(
+        &self,
+        cost_weight: f64,
+        of_nonbasic: &[f64],
+        further: Option<(usize, f64)>,
+    ) -> f64 {
+        let mut factors: Vec<f64> =
+            self.program.columns.iter().map(|column| cost_weight * column.cost).collect();
         factors.resize(self.bounds.len(), 0.0);
-        for (variable, multiplier) in self.nonbasic.iter().copied().zip(of_nonbasic.iter().copied()).chain(further) {
+        for (variable, multiplier) in
+            self.nonbasic.iter().copied().zip(of_nonbasic.iter().copied()).chain(further)
+        {
             if let Some(row) = variable.checked_sub(self.width()) {
                 factors[variable] = multiplier;
-                self.program.rows[row]
-                    .terms
-                    .iter()
-                    .for_each(|&(column, factor)| factors[column] -= multiplier * factor);
+                for &(column, factor) in self.program.rows[row].terms.iter() {
+                    factors[column] -= multiplier * factor;
+                }
             }
         }
-        factors.iter().zip(&self.bounds).map(|(factor, [least, most])| (factor * least).min(factor * most)).sum()
+        factors
+            .iter()
+            .zip(&self.bounds)
+            .map(|(factor, [least, most])| (factor * least).min(factor * most))
+            .sum()
     }
 }

@@ -8,8 +8,10 @@ use super::Ground;
 use crate::scenario::NonGpuPods;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::ledger::NodeAvailability;
-use slicebook_model::cluster::{Node, NodeSelectorRequirement, Taint, Toleration, SchedulingConstraints};
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::cluster::{
+    Node, NodeSelectorRequirement, SchedulingConstraints, Taint, Toleration,
+};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::Share;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -18,7 +20,12 @@ const NAMING_MAX: usize = 200;
 
 /// What a taint says of a node's state goes with that state, and a new node of its type would not have it.
 fn is_of_state(taint: &Taint) -> bool {
-    let prefixes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeleted"];
+    let prefixes = [
+        "node.kubernetes.io/",
+        "node.cloudprovider.kubernetes.io/",
+        "karpenter.sh/",
+        "ToBeDeleted",
+    ];
     prefixes.iter().any(|prefix| taint.key.starts_with(prefix))
 }
 
@@ -29,13 +36,23 @@ fn is_of_layout(key: &str) -> bool {
 
 fn names_nodes(wishes: &SchedulingConstraints) -> bool {
     wishes.selector.contains_key(HOSTNAME)
-        || wishes.terms.iter().any(|term| !term.name.is_empty() || term.labels.iter().any(|each| each.key == HOSTNAME))
+        || wishes.terms.iter().any(|term| {
+            !term.name.is_empty() || term.labels.iter().any(|each| each.key == HOSTNAME)
+        })
 }
 
 /// What is left of them for a node's type to meet. Without any on record, a pod is known to bear its own node's taints.
-fn for_types(wishes: Option<&SchedulingConstraints>, node: &Node, keeps_names: bool) -> SchedulingConstraints {
-    let borne = node.taints.iter().map(|taint| Toleration { taint: taint.clone(), is_of_any_value: false });
-    let mut own = wishes.cloned().unwrap_or_else(|| SchedulingConstraints { tolerations: borne.collect(), ..SchedulingConstraints::default() });
+fn for_types(
+    wishes: Option<&SchedulingConstraints>,
+    node: &Node,
+    keeps_names: bool,
+) -> SchedulingConstraints {
+    let borne =
+        node.taints.iter().map(|taint| Toleration { taint: taint.clone(), is_of_any_value: false });
+    let mut own = wishes.cloned().unwrap_or_else(|| SchedulingConstraints {
+        tolerations: borne.collect(),
+        ..SchedulingConstraints::default()
+    });
     let is_of_type = |key: &str| (keeps_names || key != HOSTNAME) && !is_of_layout(key);
     own.selector.retain(|key, _| is_of_type(key));
     own.tolerations.retain(|toleration| !is_of_state(&toleration.taint));
@@ -73,18 +90,33 @@ pub struct Constraints<'a> {
 
 impl<'a> Constraints<'a> {
     pub fn new(cost_model: &'a CostModel, grounds: &[Ground<'a>], window: Span) -> Self {
-        let exact = Some(Constraints::gather(cost_model, grounds, window, true)).filter(|all| all.known.len() <= NAMING_MAX);
+        let exact = Some(Constraints::gather(cost_model, grounds, window, true))
+            .filter(|all| all.known.len() <= NAMING_MAX);
         exact.unwrap_or_else(|| Constraints::gather(cost_model, grounds, window, false))
     }
 
-    fn gather(cost_model: &'a CostModel, grounds: &[Ground<'a>], window: Span, keeps_names: bool) -> Self {
-        let mut all = Constraints { cost_model, known: IndexSet::default(), numbers: HashMap::default() };
+    fn gather(
+        cost_model: &'a CostModel,
+        grounds: &[Ground<'a>],
+        window: Span,
+        keeps_names: bool,
+    ) -> Self {
+        let mut all =
+            Constraints { cost_model, known: IndexSet::default(), numbers: HashMap::default() };
         for ground in grounds {
-            let rows = ground.node_period.rows_in(window).filter(|(row, _)| cost_model.allocation(row).requested[0] > Share::ZERO);
+            let rows = ground
+                .node_period
+                .rows_in(window)
+                .filter(|(row, _)| cost_model.allocation(row).requested[0] > Share::ZERO);
             for (row, _) in rows {
                 let key = all.key(ground, row.pod_version);
                 let wishes = cost_model.facts().demands[key.0 as usize].constraints.as_deref();
-                let number = || all.known.insert_full(for_types(wishes, &ground.node_period.node, keeps_names)).0 as u32 + 1;
+                let number = || {
+                    all.known
+                        .insert_full(for_types(wishes, &ground.node_period.node, keeps_names))
+                        .0 as u32
+                        + 1
+                };
                 all.numbers.entry(key).or_insert_with(number);
             }
         }
@@ -109,9 +141,13 @@ impl<'a> Constraints<'a> {
         namesake.meta.name = Default::default();
         namesake.meta.labels.remove(HOSTNAME);
         let mut standing = Standing {
-            is_named: self.known.iter().any(|wishes| wishes.allows(&node) && !wishes.allows(&namesake)),
+            is_named: self
+                .known
+                .iter()
+                .any(|wishes| wishes.allows(&node) && !wishes.allows(&namesake)),
             refuses: refused.map(|(_, number)| number).collect(),
-            is_cordoned: ground.node_period.availability != NodeAvailability::Ready || node.taints != ground.node_period.node.taints,
+            is_cordoned: ground.node_period.availability != NodeAvailability::Ready
+                || node.taints != ground.node_period.node.taints,
             is_tied: false,
             is_exception: false,
             others: NonGpuPods::default(),
@@ -119,21 +155,29 @@ impl<'a> Constraints<'a> {
         // A pod with a claim has a row for each of its devices.
         let mut holders: Vec<(u32, bool)> = Vec::new();
         for (row, _) in ground.node_period.rows_in(Span::new(time, time + 1)) {
-            holders.push((row.pod_version, self.cost_model.allocation(row).requested[0] == Share::ZERO));
+            holders.push((
+                row.pod_version,
+                self.cost_model.allocation(row).requested[0] == Share::ZERO,
+            ));
         }
         holders.sort_unstable();
         holders.dedup_by_key(|(pod_version, _)| *pod_version);
         for (pod_version, has_no_gpu) in holders {
             let demand = self.cost_model.pod_demand(pod_version);
             if !has_no_gpu {
-                let (own, refused) = (self.of(ground, pod_version), standing.refuses.len());
+                let own = self.of(ground, pod_version);
+                let refused = standing.refuses.len();
                 standing.refuses.retain(|&other| other != own);
                 standing.is_exception |= standing.refuses.len() < refused;
-                standing.is_tied |= demand.constraints.as_ref().is_some_and(|own| own.depends_on_pods || names_nodes(own));
+                standing.is_tied |= demand
+                    .constraints
+                    .as_ref()
+                    .is_some_and(|own| own.depends_on_pods || names_nodes(own));
             } else if !demand.is_on_every_node && !demand.reserves_for_others {
                 let others = &mut standing.others;
                 others.pods += 1;
-                others.cpu_milli = others.cpu_milli.saturating_add(demand.requests.effective("cpu"));
+                others.cpu_milli =
+                    others.cpu_milli.saturating_add(demand.requests.effective("cpu"));
                 others.ram_mib += (demand.requests.effective("memory") / 1000) >> 20;
             }
         }

@@ -9,14 +9,14 @@ use indexmap::IndexMap;
 use super::Ground;
 use super::constraints::Constraints;
 use crate::fit::DeviceSize;
-use crate::scenario::{MILLION, SHARED_PROFILE, WHOLE_PROFILE, PlanWorkload};
+use crate::scenario::{MILLION, PlanWorkload, SHARED_PROFILE, WHOLE_PROFILE};
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::display::COLOURS;
 use slicebook_accounting::ledger::LedgerRow;
 pub use slicebook_analysis::efficiency::{MeasuredNeed, MeasuredNeeds};
 use slicebook_model::cluster::Symbol;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Timestamp, Span};
+use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::Share;
 
 /// Beyond this many, the workloads that are only in the history are gathered by team and needs.
@@ -40,7 +40,11 @@ struct Piece {
 
 impl Piece {
     fn compute(&self, ground: &Ground) -> u64 {
-        if self.size == DeviceSize::SHARED { self.share.0 * MILLION / Share::ONE.0 } else { ground.geometry.compute(self.size) }
+        if self.size == DeviceSize::SHARED {
+            self.share.0 * MILLION / Share::ONE.0
+        } else {
+            ground.geometry.compute(self.size)
+        }
     }
 }
 
@@ -54,7 +58,9 @@ fn measured(held: PlanWorkload, need: Option<&Result<MeasuredNeed, String>>) -> 
             evidence: Some(need.evidence.clone()),
             ..held
         },
-        other => PlanWorkload { evidence: other.and_then(|need| need.as_ref().err().cloned()), ..held },
+        other => {
+            PlanWorkload { evidence: other.and_then(|need| need.as_ref().err().cloned()), ..held }
+        }
     }
 }
 
@@ -66,19 +72,31 @@ pub struct Holdings<'a> {
 }
 
 impl<'a> Holdings<'a> {
-    pub fn new(cost_model: &'a CostModel, needs: &'a MeasuredNeeds<'a>, constraints: Constraints<'a>) -> Self {
+    pub fn new(
+        cost_model: &'a CostModel,
+        needs: &'a MeasuredNeeds<'a>,
+        constraints: Constraints<'a>,
+    ) -> Self {
         Holdings { cost_model, needs, constraints, workloads: IndexMap::default() }
     }
 
     /// The replicas of each pod on a node in a window. Several MIG instances count as as many replicas.
     fn pieces(&self, ground: &Ground, window: Span) -> Vec<Piece> {
         let piece = |(row, span): (&LedgerRow, Span)| {
-            let hold = Some(self.cost_model.allocation(row)).filter(|hold| hold.requested[0] > Share::ZERO)?;
+            let hold = Some(self.cost_model.allocation(row))
+                .filter(|hold| hold.requested[0] > Share::ZERO)?;
             let (size, replicas, share) = match ground.devices_of(hold, self.cost_model) {
                 Some((size, count)) => (size, count, Share::ZERO),
                 None => (DeviceSize::SHARED, hold.charged[0].whole_gpus().max(1), hold.charged[0]),
             };
-            Some(Piece { pod_version: row.pod_version, span, size, share: share.scale(1, replicas), replicas, cards: 0 })
+            Some(Piece {
+                pod_version: row.pod_version,
+                span,
+                size,
+                share: share.scale(1, replicas),
+                replicas,
+                cards: 0,
+            })
         };
         let mut pieces: Vec<Piece> = ground.node_period.rows_in(window).filter_map(piece).collect();
         // A claim gives a row for each of its devices.
@@ -89,8 +107,11 @@ impl<'a> Holdings<'a> {
             first.replicas += if is_alike { later.replicas } else { 0 };
             is_alike
         });
-        for piece in pieces.iter_mut().filter(|piece| piece.size == DeviceSize::WHOLE && piece.replicas > 1) {
-            (piece.cards, piece.replicas) = (piece.replicas, 1);
+        for piece in
+            pieces.iter_mut().filter(|piece| piece.size == DeviceSize::WHOLE && piece.replicas > 1)
+        {
+            piece.cards = piece.replicas;
+            piece.replicas = 1;
         }
         pieces
     }
@@ -101,22 +122,39 @@ impl<'a> Holdings<'a> {
 
     /// The millionths of a card that are held of each size of device, and when.
     pub fn held(&self, ground: &Ground, window: Span) -> Vec<(DeviceSize, i64, Span)> {
-        let amount = |piece: &Piece| (piece.compute(ground) * piece.replicas * piece.cards.max(1)) as i64;
-        self.pieces(ground, window).iter().map(|piece| (piece.size, amount(piece), piece.span)).collect()
+        let amount =
+            |piece: &Piece| (piece.compute(ground) * piece.replicas * piece.cards.max(1)) as i64;
+        self.pieces(ground, window)
+            .iter()
+            .map(|piece| (piece.size, amount(piece), piece.span))
+            .collect()
     }
 
     /// Shows each replica in a window, with its workload's number, its size and its pod.
-    pub fn visit(&mut self, ground: &Ground<'a>, window: Span, mut visit: impl FnMut(usize, DeviceSize, Span, u32)) {
+    pub fn visit(
+        &mut self,
+        ground: &Ground<'a>,
+        window: Span,
+        mut visit: impl FnMut(usize, DeviceSize, Span, u32),
+    ) {
         let facts = self.cost_model.facts();
-        for of_pod in self.pieces(ground, window).chunk_by(|a, b| (a.pod_version, a.span) == (b.pod_version, b.span)) {
+        for of_pod in self
+            .pieces(ground, window)
+            .chunk_by(|a, b| (a.pod_version, a.span) == (b.pod_version, b.span))
+        {
             let pod_version = of_pod[0].pod_version as usize;
-            let (pod, owner) = (self.cost_model.pod(pod_version as u32), shown_owners(self.cost_model).owner_of(pod_version as u32));
+            let pod = self.cost_model.pod(pod_version as u32);
+            let owner = shown_owners(self.cost_model).owner_of(pod_version as u32);
             let replicas: u64 = of_pod.iter().map(|piece| piece.replicas).sum();
-            let asked = |resource| facts.demands[pod.demand as usize].requests.effective(resource) / replicas;
-            let (cpu_milli, ram_mib) = (asked("cpu"), (asked("memory") / 1000) >> 20);
+            let asked = |resource| {
+                facts.demands[pod.demand as usize].requests.effective(resource) / replicas
+            };
+            let cpu_milli = asked("cpu");
+            let ram_mib = (asked("memory") / 1000) >> 20;
             let constraints = self.constraints.of(ground, pod_version as u32);
             for piece in of_pod {
-                let (Piece { size, cards, .. }, compute) = (*piece, piece.compute(ground));
+                let Piece { size, cards, .. } = *piece;
+                let compute = piece.compute(ground);
                 let entry = self.workloads.entry((
                     [pod.namespace, pod.workload],
                     owner.map_or(0, |(_, code)| code as u32),
@@ -124,18 +162,25 @@ impl<'a> Holdings<'a> {
                     size,
                     [cards, compute, cpu_milli, ram_mib, constraints.into()],
                 ));
-                (0..piece.replicas).for_each(|_| visit(entry.index(), size, piece.span, piece.pod_version));
+                for _ in 0..piece.replicas {
+                    visit(entry.index(), size, piece.span, piece.pod_version);
+                }
                 let held = || PlanWorkload {
-                    name: format!("{}/{}", facts.text(pod.namespace), facts.text(pod.workload)).into(),
+                    name: format!("{}/{}", facts.text(pod.namespace), facts.text(pod.workload))
+                        .into(),
                     team: owner.map(|(name, _)| name.into()),
                     colour: owner.map(|(_, code)| ((code - 1) % COLOURS) as u8),
-                    gpu_mib: ground.geometry.mib(size) * if size == DeviceSize::SHARED { compute } else { MILLION } / MILLION,
+                    gpu_mib: ground.geometry.mib(size)
+                        * if size == DeviceSize::SHARED { compute } else { MILLION }
+                        / MILLION,
                     compute,
                     whole_gpus: cards as u32,
                     cpu_milli,
                     ram_mib,
                     allocation: Some(match (size, cards) {
-                        (DeviceSize::SHARED, _) => format!("{} {SHARED_PROFILE}", piece.share).into(),
+                        (DeviceSize::SHARED, _) => {
+                            format!("{} {SHARED_PROFILE}", piece.share).into()
+                        }
                         (_, 2..) => format!("{cards} {WHOLE_PROFILE}").into(),
                         _ => ground.geometry.size_name(size).into(),
                     }),
@@ -148,13 +193,23 @@ impl<'a> Holdings<'a> {
                     ..PlanWorkload::default()
                 };
                 let profile = size.is_mig().then(|| ground.geometry.size_name(size));
-                let key =
-                    (&ground.node_period.machine.cluster, pod.namespace, pod.workload, ground.geometry.model.name, profile);
+                let key = (
+                    &ground.node_period.machine.cluster,
+                    pod.namespace,
+                    pod.workload,
+                    ground.geometry.model.name,
+                    profile,
+                );
                 let has_one_device = replicas == 1 && cards == 0 && size != DeviceSize::SHARED;
-                let not_its_own = || Err("It shares its device or has several, so it keeps what it holds.".into());
-                entry.or_insert_with(|| match has_one_device || self.needs.is_empty() {
-                    true => measured(held(), self.needs.get(&key)),
-                    false => measured(held(), Some(&not_its_own())),
+                let not_its_own = || {
+                    Err("It shares its device or has several, so it keeps what it holds.".into())
+                };
+                entry.or_insert_with(|| {
+                    if has_one_device || self.needs.is_empty() {
+                        measured(held(), self.needs.get(&key))
+                    } else {
+                        measured(held(), Some(&not_its_own()))
+                    }
                 });
             }
         }
@@ -163,7 +218,9 @@ impl<'a> Holdings<'a> {
     /// The replicas on a node at a moment, the largest first.
     pub fn on(&mut self, ground: &Ground<'a>, time: Timestamp) -> Vec<(usize, DeviceSize)> {
         let mut replicas = Vec::new();
-        self.visit(ground, Span::new(time, time + 1), |workload, size, _, _| replicas.push((workload, size)));
+        self.visit(ground, Span::new(time, time + 1), |workload, size, _, _| {
+            replicas.push((workload, size))
+        });
         replicas.sort_by_key(|&(workload, _)| std::cmp::Reverse(self.workloads[workload].compute));
         replicas
     }
@@ -171,16 +228,22 @@ impl<'a> Holdings<'a> {
     /// Adds a node's replicas of one size at a moment to the demand.
     pub fn count(&mut self, ground: &Ground<'a>, size: DeviceSize, time: Timestamp) {
         let replicas = self.on(ground, time).into_iter().filter(|replica| replica.1 == size);
-        replicas.for_each(|(workload, _)| self.workloads[workload].replicas += 1);
+        for (workload, _) in replicas {
+            self.workloads[workload].replicas += 1;
+        }
     }
 
     /// The workloads in order of name, and the place among them of each number given out so far.
     pub fn into_workloads(self) -> (Vec<PlanWorkload>, Vec<usize>) {
-        let (gathers, mut places) = (self.workloads.len() > NAMED_MAX, vec![0; self.workloads.len()]);
+        let gathers = self.workloads.len() > NAMED_MAX;
+        let mut places = vec![0; self.workloads.len()];
         let mut named: BTreeMap<_, (PlanWorkload, Vec<usize>)> = BTreeMap::new();
-        for (number, ((_, _, home, size, needs), mut workload)) in self.workloads.into_iter().enumerate() {
+        for (number, ((_, _, home, size, needs), mut workload)) in
+            self.workloads.into_iter().enumerate()
+        {
             if gathers && workload.replicas == 0 {
-                workload.name = format!("{}: other jobs", workload.team.as_deref().unwrap_or("No team")).into();
+                workload.name =
+                    format!("{}: other jobs", workload.team.as_deref().unwrap_or("No team")).into();
                 workload.evidence = None;
             }
             named
@@ -199,14 +262,17 @@ impl<'a> Holdings<'a> {
         }
         let mut workloads: Vec<PlanWorkload> = Vec::new();
         for (workload, numbers) in named.into_values() {
-            numbers.into_iter().for_each(|number| places[number] = workloads.len());
+            for number in numbers {
+                places[number] = workloads.len();
+            }
             workloads.push(workload);
         }
-        for namesakes in workloads.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1) {
-            namesakes
-                .iter_mut()
-                .zip(1..)
-                .for_each(|(workload, number)| workload.name = format!("{} #{number}", workload.name).into());
+        for namesakes in
+            workloads.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1)
+        {
+            for (workload, number) in namesakes.iter_mut().zip(1..) {
+                workload.name = format!("{} #{number}", workload.name).into();
+            }
         }
         (workloads, places)
     }

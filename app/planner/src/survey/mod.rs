@@ -11,19 +11,19 @@ use rust_decimal::Decimal;
 
 use super::check::{GPUS_PER_NODE_MAX, HISTORY_SECONDS_MAX, PODS_MAX};
 use super::room::Rooms;
-use super::scenario::{Billing, PlanFleet, PodHistory, PlanNodeType, RecordedOutcome, Scenario};
+use super::scenario::{Billing, PlanFleet, PlanNodeType, PodHistory, RecordedOutcome, Scenario};
 use super::settle::{occupy, settle};
-use super::{GpuGeometry, PlanError, DeviceSize};
+use super::{DeviceSize, GpuGeometry, PlanError};
 use constraints::Constraints;
 use holding::Holdings;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
-use slicebook_accounting::ledger::{NodePeriod, NodeAvailability};
+use slicebook_accounting::ledger::{NodeAvailability, NodePeriod};
 use slicebook_accounting::price::CostCurve;
 use slicebook_accounting::report::labels::only_gpus;
-use slicebook_accounting::report::{ResolvedQuery, Query};
+use slicebook_accounting::report::{Query, ResolvedQuery};
 use slicebook_analysis::efficiency;
-use slicebook_model::text::{Text, counted, abbreviated_list};
-use slicebook_model::time::{HOUR, Timestamp, Span};
+use slicebook_model::text::{Text, abbreviated_list, counted};
+use slicebook_model::time::{HOUR, Span, Timestamp};
 use slicebook_model::units::Share;
 
 /// A pool in which so many nodes both came and went is taken to be autoscaled.
@@ -44,16 +44,28 @@ struct Ground<'a> {
 impl<'a> Ground<'a> {
     /// Within this, workloads may move.
     fn home(&self) -> (&'a Text, &'static str, &'static str) {
-        (&self.node_period.machine.cluster, self.node_period.machine.capacity_type.name(), self.geometry.model.name)
+        (
+            &self.node_period.machine.cluster,
+            self.node_period.machine.capacity_type.name(),
+            self.geometry.model.name,
+        )
     }
 
     fn pool(&self) -> (&'a Option<Text>, &'a Option<Text>, Share) {
-        (&self.node_period.machine.pool, &self.node_period.machine.instance_type, self.node_period.supply.gpus)
+        (
+            &self.node_period.machine.pool,
+            &self.node_period.machine.instance_type,
+            self.node_period.supply.gpus,
+        )
     }
 }
 
 /// The latest moment at which the amount held was at a percentile of the time.
-pub(super) fn moment_at(held: impl Iterator<Item = (i64, Span)>, window: Span, percentile: u8) -> Option<Timestamp> {
+pub(super) fn moment_at(
+    held: impl Iterator<Item = (i64, Span)>,
+    window: Span,
+    percentile: u8,
+) -> Option<Timestamp> {
     let mut changes: Vec<(Timestamp, i64)> =
         held.flat_map(|(amount, span)| [(span.start, amount), (span.end, -amount)]).collect();
     changes.extend([(window.start, 0), (window.end, 0)]);
@@ -63,7 +75,8 @@ pub(super) fn moment_at(held: impl Iterator<Item = (i64, Span)>, window: Span, p
         level += pair[0].1;
         (level, pair[0].0, pair[1].0 - pair[0].0)
     };
-    let mut levels: Vec<_> = changes.windows(2).map(with_level).filter(|&(.., seconds)| seconds > 0).collect();
+    let mut levels: Vec<_> =
+        changes.windows(2).map(with_level).filter(|&(.., seconds)| seconds > 0).collect();
     levels.sort_unstable();
     let mut above = window.seconds() * i64::from(100 - percentile.min(100)) / 100;
     let reached = levels.iter().rev().find(|&&(.., seconds)| {
@@ -84,25 +97,42 @@ pub struct SurveyOptions {
     pub headroom: Option<u16>,
 }
 
-pub fn scenario_from_fleet(resolved_query: &ResolvedQuery, options: SurveyOptions) -> Result<Scenario, PlanError> {
+pub fn scenario_from_fleet(
+    resolved_query: &ResolvedQuery,
+    options: SurveyOptions,
+) -> Result<Scenario, PlanError> {
     let cost_model = resolved_query.model;
     let fail = |error: slicebook_accounting::report::ReportError| PlanError(error.to_string());
-    let covered = cost_model.observed_span().and_then(|covered| covered.overlap(resolved_query.period.window));
-    let mut window = covered.ok_or_else(|| PlanError("no GPU node is known in this period.".into()))?;
+    let covered = cost_model
+        .observed_span()
+        .and_then(|covered| covered.overlap(resolved_query.period.window));
+    let mut window =
+        covered.ok_or_else(|| PlanError("no GPU node is known in this period.".into()))?;
     window.start = window.start.max(window.end - i64::from(HISTORY_SECONDS_MAX));
-    let (mut homes, mut left_out) = (BTreeMap::<_, Vec<Ground>>::new(), BTreeSet::new());
-    for (node_period, curve) in
-        resolved_query.matching_node_periods(window).map_err(fail)?.into_iter().filter(|(node_period, _)| node_period.availability != NodeAvailability::Unobserved)
+    let mut homes = BTreeMap::<_, Vec<Ground>>::new();
+    let mut left_out = BTreeSet::new();
+    for (node_period, curve) in resolved_query
+        .matching_node_periods(window)
+        .map_err(fail)?
+        .into_iter()
+        .filter(|(node_period, _)| node_period.availability != NodeAvailability::Unobserved)
     {
-        let (cards, covered) = (node_period.supply.gpus, &cost_model.coverage()[&node_period.machine.cluster]);
+        let cards = node_period.supply.gpus;
+        let covered = &cost_model.coverage()[&node_period.machine.cluster];
         let last = covered
             .iter()
             .filter_map(|covered| covered.overlap(window))
             .next_back()
             .map_or(window.end, |span| span.end)
             - 1;
-        let is_whole = cards == Share::from_gpus(cards.whole_gpus()) && cards.whole_gpus() <= GPUS_PER_NODE_MAX;
-        match node_period.machine.known_model().and_then(|model| GpuGeometry::named(model.name)).filter(|_| is_whole) {
+        let is_whole = cards == Share::from_gpus(cards.whole_gpus())
+            && cards.whole_gpus() <= GPUS_PER_NODE_MAX;
+        match node_period
+            .machine
+            .known_model()
+            .and_then(|model| GpuGeometry::named(model.name))
+            .filter(|_| is_whole)
+        {
             Some(geometry) => {
                 let ground = Ground { node_period, curve, geometry, last };
                 homes.entry(ground.home()).or_default().push(ground);
@@ -117,25 +147,42 @@ pub fn scenario_from_fleet(resolved_query: &ResolvedQuery, options: SurveyOption
     let percentile = options.percentile.filter(|_| !cost_model.is_snapshot());
     // A workload's peak counts wherever it ran, also on nodes that are not planned.
     let query = Query { filter: only_gpus(), group_by: Vec::new(), ..resolved_query.query.clone() };
-    let everywhere = ResolvedQuery::new(cost_model, resolved_query.scope, &query, resolved_query.now).map_err(fail)?;
-    let measuring = efficiency::EfficiencyOptions { headroom: options.headroom, ..Default::default() };
-    let needs =
-        if options.measured { efficiency::measured_needs(&everywhere, measuring).map_err(fail)? } else { Default::default() };
+    let everywhere =
+        ResolvedQuery::new(cost_model, resolved_query.scope, &query, resolved_query.now)
+            .map_err(fail)?;
+    let measuring =
+        efficiency::EfficiencyOptions { headroom: options.headroom, ..Default::default() };
+    let needs = if options.measured {
+        efficiency::measured_needs(&everywhere, measuring).map_err(fail)?
+    } else {
+        Default::default()
+    };
     let mut holdings = Holdings::new(
         cost_model,
         &needs,
         Constraints::new(cost_model, &Vec::from_iter(homes.values().flatten().copied()), window),
     );
-    let (mut today, mut standing) = (PlanFleet::default(), Vec::new());
+    let mut today = PlanFleet::default();
+    let mut standing = Vec::new();
     for grounds in homes.values_mut() {
         let last = grounds[0].last;
         // A layout cannot turn one size of device into another overnight, so each size has its own moment.
-        let held: Vec<_> =
-            percentile.iter().flat_map(|_| grounds.iter()).flat_map(|ground| holdings.held(ground, window)).collect();
+        let held: Vec<_> = percentile
+            .iter()
+            .flat_map(|_| grounds.iter())
+            .flat_map(|ground| holdings.held(ground, window))
+            .collect();
         let moments: [Timestamp; DeviceSize::COUNT] = std::array::from_fn(|size| {
-            let own = held.iter().filter(|held| held.0 == DeviceSize(size)).map(|&(_, amount, span)| (amount, span));
-            let moment = percentile.and_then(|percentile| moment_at(own, window, percentile)).unwrap_or(last);
-            grounds.iter().for_each(|ground| holdings.count(ground, DeviceSize(size), moment));
+            let own = held
+                .iter()
+                .filter(|held| held.0 == DeviceSize(size))
+                .map(|&(_, amount, span)| (amount, span));
+            let moment = percentile
+                .and_then(|percentile| moment_at(own, window, percentile))
+                .unwrap_or(last);
+            for ground in grounds.iter() {
+                holdings.count(ground, DeviceSize(size), moment);
+            }
             moment
         });
         grounds.sort_by_key(Ground::pool);
@@ -146,14 +193,19 @@ pub fn scenario_from_fleet(resolved_query: &ResolvedQuery, options: SurveyOption
                     && ground.node_period.node.meta.removed_at().is_some()
             };
             let is_autoscaled = pool.iter().filter(is_passing).count() >= AUTOSCALED_FROM_NODES;
-            let alive_at = |time| pool.iter().filter(move |ground| ground.node_period.span.contains(time));
+            let alive_at =
+                |time| pool.iter().filter(move |ground| ground.node_period.span.contains(time));
             // An autoscaled pool is as large as it had to be.
             let times = moments.into_iter().filter(|_| is_autoscaled).chain([last]);
             let time = times.max_by_key(|&time| alive_at(time).count()).unwrap_or(last);
             for ground in alive_at(time) {
                 let mut kind = hardware::node_type(ground, cost_model, time, is_autoscaled);
                 let mut node = hardware::node(ground, cost_model, time);
-                hardware::respect(holdings.constraints.standing(ground, time), &mut kind, &mut node);
+                hardware::respect(
+                    holdings.constraints.standing(ground, time),
+                    &mut kind,
+                    &mut node,
+                );
                 node.type_index = add_type(&mut today.types, kind);
                 today.nodes.push(Arc::new(node));
                 standing.push((*ground, time));
@@ -162,21 +214,25 @@ pub fn scenario_from_fleet(resolved_query: &ResolvedQuery, options: SurveyOption
     }
     name_and_limit(&mut today);
 
-    let seatings: Vec<Vec<_>> = standing.iter().map(|(ground, time)| holdings.on(ground, *time)).collect();
+    let seatings: Vec<Vec<_>> =
+        standing.iter().map(|(ground, time)| holdings.on(ground, *time)).collect();
     let mut remarks = vec![match percentile {
         None if cost_model.is_snapshot() => "From a snapshot of the cluster.".into(),
         None => format!(
             "From the fleet and its demand on {}.",
             resolved_query.period.zone.format(window.end, "%-d %b %Y at %H:%M %Z")
         ),
-        Some(100) => format!("Sized for the peak of concurrent demand in {}.", resolved_query.period.describe(window)),
+        Some(100) => format!(
+            "Sized for the peak of concurrent demand in {}.",
+            resolved_query.period.describe(window)
+        ),
         Some(percentile) => format!(
             "Sized for the demand that sufficed {percentile}% of the time in {}.",
             resolved_query.period.describe(window)
         ),
     }];
-    let history =
-        (!cost_model.is_snapshot()).then(|| record(cost_model, &mut holdings, homes.values().flatten(), window, &mut remarks));
+    let history = (!cost_model.is_snapshot())
+        .then(|| record(cost_model, &mut holdings, homes.values().flatten(), window, &mut remarks));
     let (workloads, places) = holdings.into_workloads();
     if options.measured {
         let running = || workloads.iter().filter(|workload| workload.replicas > 0);
@@ -188,13 +244,19 @@ pub fn scenario_from_fleet(resolved_query: &ResolvedQuery, options: SurveyOption
         ));
     }
     let history = history.map(|mut history| {
-        history.pods.iter_mut().for_each(|pod| pod.0 = places[pod.0]);
-        history.recorded.iter_mut().flat_map(|own| &mut own.waits).for_each(|wait| wait.0 = places[wait.0]);
+        for pod in history.pods.iter_mut() {
+            pod.0 = places[pod.0];
+        }
+        for wait in history.recorded.iter_mut().flat_map(|own| &mut own.waits) {
+            wait.0 = places[wait.0];
+        }
         Arc::new(history)
     });
     let mut rooms = Rooms::new(&today);
     let seat_all = |(node, pods): (usize, Vec<(usize, DeviceSize)>)| {
-        let seat = |(own, size): (usize, _)| Some((places[own], rooms.seat_on(&workloads[places[own]], node, size)?));
+        let seat = |(own, size): (usize, _)| {
+            Some((places[own], rooms.seat_on(&workloads[places[own]], node, size)?))
+        };
         pods.into_iter().filter_map(seat).collect::<Vec<_>>()
     };
     let seatings: Vec<_> = seatings.into_iter().enumerate().map(seat_all).collect();
@@ -205,13 +267,15 @@ pub fn scenario_from_fleet(resolved_query: &ResolvedQuery, options: SurveyOption
     settle(&mut today, &workloads, Default::default());
     hardware::pin_full_nodes(&mut today, &workloads);
 
-    let tied: Vec<&Text> = today.nodes.iter().filter(|node| node.is_irreplaceable).map(|node| &node.name).collect();
+    let tied: Vec<&Text> =
+        today.nodes.iter().filter(|node| node.is_irreplaceable).map(|node| &node.name).collect();
     remarks.extend((!tied.is_empty()).then(|| {
         let listed = format!("{} ({})", counted(tied.len(), "node"), abbreviated_list(&tied, tied.len()));
         format!("Pinned, since a pod is tied to it, or it is owned and is cordoned or short of CPU or RAM: {listed}.")
     }));
     let names = Vec::from_iter(&left_out);
-    let listed = format!("{} ({})", counted(names.len(), "node"), abbreviated_list(&names, names.len()));
+    let listed =
+        format!("{} ({})", counted(names.len(), "node"), abbreviated_list(&names, names.len()));
     remarks.extend((!names.is_empty()).then(|| {
         format!("Left out, for another vendor than NVIDIA, an unknown GPU model or a part of a card: {listed}.")
     }));
@@ -227,20 +291,22 @@ pub fn scenario_from_fleet(resolved_query: &ResolvedQuery, options: SurveyOption
     scenario.charge_mig_overhead();
     scenario.autoscale_today();
     scenario.plan = PlanFleet::clone(&scenario.today);
-    scenario
-        .validate()
-        .map_err(|cause| PlanError(format!("{cause} Plan one cluster or pool at a time, with a filter.")))?;
+    scenario.validate().map_err(|cause| {
+        PlanError(format!("{cause} Plan one cluster or pool at a time, with a filter."))
+    })?;
     Ok(scenario)
 }
 
 /// Nodes that differ only in what their DaemonSets leave are one type, with the least of that.
 fn add_type(types: &mut Vec<PlanNodeType>, new: PlanNodeType) -> usize {
-    let is_alike =
-        |known: &PlanNodeType| *known == PlanNodeType { cpu_milli: known.cpu_milli, ram_mib: known.ram_mib, ..new.clone() };
+    let is_alike = |known: &PlanNodeType| {
+        *known == PlanNodeType { cpu_milli: known.cpu_milli, ram_mib: known.ram_mib, ..new.clone() }
+    };
     let place = types.iter().rposition(is_alike).unwrap_or(types.len());
     match types.get_mut(place) {
         Some(known) => {
-            (known.cpu_milli, known.ram_mib) = (known.cpu_milli.min(new.cpu_milli), known.ram_mib.min(new.ram_mib))
+            (known.cpu_milli, known.ram_mib) =
+                (known.cpu_milli.min(new.cpu_milli), known.ram_mib.min(new.ram_mib))
         }
         None => types.push(new),
     }
@@ -251,11 +317,15 @@ fn name_and_limit(fleet: &mut PlanFleet) {
     let mut uses: BTreeMap<(Option<Text>, Text), u32> = BTreeMap::new();
     let counts = fleet.node_counts(fleet.types.len());
     for (kind, count) in fleet.types.iter_mut().zip(counts) {
-        let number = uses.entry((kind.cluster.clone(), kind.name.clone())).and_modify(|uses| *uses += 1).or_insert(1);
+        let number = uses
+            .entry((kind.cluster.clone(), kind.name.clone()))
+            .and_modify(|uses| *uses += 1)
+            .or_insert(1);
         if *number > 1 {
             kind.name = format!("{} #{number}", kind.name).into();
         }
-        kind.max_nodes = (kind.billing == Billing::Owned || kind.max_nodes.is_some()).then_some(count);
+        kind.max_nodes =
+            (kind.billing == Billing::Owned || kind.max_nodes.is_some()).then_some(count);
     }
 }
 
@@ -279,28 +349,42 @@ fn record<'a>(
             counted(window.seconds() as usize / 3600, "hour")
         )
     }));
-    let (mut pods, mut waits, mut cost) = (Vec::<(Span, usize)>::new(), BTreeMap::new(), Decimal::ZERO);
+    let mut pods = Vec::<(Span, usize)>::new();
+    let mut waits = BTreeMap::new();
+    let mut cost = Decimal::ZERO;
     for ground in grounds {
         holdings.visit(ground, window, |workload, _, span, pod_version| {
             pods.push((span, workload));
             let pod = cost_model.pod(pod_version);
             // Only the part of a wait that lies in the window counts.
-            let waited = pod.bound().map_or(0, |bound| (bound - window.start).clamp(0, pod.waited.into()) as u32);
+            let waited = pod
+                .bound()
+                .map_or(0, |bound| (bound - window.start).clamp(0, pod.waited.into()) as u32);
             if waited >= WAIT_SECONDS_MIN {
                 waits.insert(pod.identity, (workload, waited));
             }
         });
         for step in &ground.curve.steps {
-            let billed = step.span.overlap(ground.node_period.span).and_then(|span| span.overlap(window));
+            let billed =
+                step.span.overlap(ground.node_period.span).and_then(|span| span.overlap(window));
             let priced = billed.zip(step.quote.as_ref().ok());
-            cost += priced.map_or(Decimal::ZERO, |(span, quote)| quote.node_hourly * Decimal::from(span.seconds()));
+            cost += priced.map_or(Decimal::ZERO, |(span, quote)| {
+                quote.node_hourly * Decimal::from(span.seconds())
+            });
         }
     }
-    let recorded = RecordedOutcome { cost: (cost / Decimal::from(HOUR)).round_dp(6), waits: waits.into_values().collect() };
+    let recorded = RecordedOutcome {
+        cost: (cost / Decimal::from(HOUR)).round_dp(6),
+        waits: waits.into_values().collect(),
+    };
     pods.sort_unstable();
     let mut before = window.start;
     let pod = |(span, workload): (Span, usize)| {
-        (workload, (span.start - std::mem::replace(&mut before, span.start)) as u32, span.seconds() as u32)
+        (
+            workload,
+            (span.start - std::mem::replace(&mut before, span.start)) as u32,
+            span.seconds() as u32,
+        )
     };
     PodHistory {
         start: window.start,

@@ -5,8 +5,12 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::pictures::time_axis;
-use super::{EfficiencyView, titled_card, coverage, hours, measure, percent, scrollable_table, unknown};
-use slicebook_analysis::efficiency::{SetupChange, LatencyPercentile, ServingWorkload, SetupPerformance, TokenCost, QueueVerdict};
+use super::{
+    EfficiencyView, coverage, hours, measure, percent, scrollable_table, titled_card, unknown,
+};
+use slicebook_analysis::efficiency::{
+    LatencyPercentile, QueueVerdict, ServingWorkload, SetupChange, SetupPerformance, TokenCost,
+};
 use slicebook_model::text::thousands;
 use slicebook_model::time::Zone;
 
@@ -22,8 +26,11 @@ const BATCHES: [(&str, usize, &str); 7] = [
 ];
 
 pub fn latency(p99: LatencyPercentile) -> String {
-    let shown =
-        if p99.seconds < 1.0 { format!("{:.0} ms", p99.seconds * 1000.0) } else { format!("{:.1} s", p99.seconds) };
+    let shown = if p99.seconds < 1.0 {
+        format!("{:.0} ms", p99.seconds * 1000.0)
+    } else {
+        format!("{:.1} s", p99.seconds)
+    };
     if p99.is_beyond { format!("over {shown}") } else { shown }
 }
 
@@ -69,7 +76,8 @@ fn token_costs(view: &EfficiencyView) -> Markup {
             }
         } }
     };
-    let about = "Generated tokens, against all the GPUs that their servers held while they were scraped.";
+    let about =
+        "Generated tokens, against all the GPUs that their servers held while they were scraped.";
     titled_card("Cost per token", about, &html! {}, &scrollable_table("Cost per token", &content))
 }
 
@@ -78,7 +86,9 @@ fn batch_chart(serving: &ServingWorkload) -> Markup {
     let mut layer = |size: usize| {
         let mut path = String::new();
         for (column, (percents, level)) in serving.batches.iter().zip(&mut levels).enumerate() {
-            if let Some(height) = percents.map(|all| i32::from(all[size])).filter(|&height| height > 0) {
+            if let Some(height) =
+                percents.map(|all| i32::from(all[size])).filter(|&height| height > 0)
+            {
                 _ = write!(path, "M{column} {level}h1v-{height}h-1z");
                 *level -= height;
             }
@@ -102,7 +112,8 @@ fn bars(values: &[Option<f64>], top: f64, paint: &str, label: &str) -> Markup {
         .iter()
         .enumerate()
         .filter_map(|(column, value)| Some((column, height(value.filter(|&value| value > 0.0)?))));
-    let path: String = bars.map(|(column, height)| format!("M{column} 100h1v-{height}h-1z")).collect();
+    let path: String =
+        bars.map(|(column, height)| format!("M{column} 100h1v-{height}h-1z")).collect();
     html! { svg.cells viewBox={ "0 0 " (values.len()) " 100" } preserveAspectRatio="none" height="32" role="img" aria-label=(label) { path.(paint) d=(path) {} } }
 }
 
@@ -119,7 +130,8 @@ fn cost_chart(view: &EfficiencyView, serving: &ServingWorkload) -> Option<Markup
     let last = *known.last()?;
     known.sort_by(f64::total_cmp);
     // An hour with hardly any request would dwarf all others.
-    let (usual, top) = (known[known.len() / 2], known[known.len() * 19 / 20].max(last));
+    let usual = known[known.len() / 2];
+    let top = known[known.len() * 19 / 20].max(last);
     Some(html! {
         small.muted { "A million tokens: usually " (view.money.unit_price(usual)) ", latest " (view.money.unit_price(last)) }
         (bars(&serving.costs_per_million_tokens, top, "paint-2", "The cost of a million tokens over time"))
@@ -129,14 +141,20 @@ fn cost_chart(view: &EfficiencyView, serving: &ServingWorkload) -> Option<Markup
 fn server(view: &EfficiencyView, serving: &ServingWorkload) -> Markup {
     let (title, reason) = serving.verdict.words();
     let decimal = |value: f64| format!("{value:.1}");
-    let queue = serving.mean_queue.map(|mean| decimal(mean) + if serving.queue_grows { ", growing" } else { "" });
+    let queue = serving
+        .mean_queue
+        .map(|mean| decimal(mean) + if serving.queue_grows { ", growing" } else { "" });
     let facts = [
         ("Replicas", Some(decimal(serving.replicas))),
         ("Kernel", serving.kernel.value.map(percent)),
         ("Queue", queue),
         (
             "Batch",
-            serving.mean_batch.map(decimal).or(serving.batches.iter().any(Option::is_some).then(|| "none".into())),
+            serving.mean_batch.map(decimal).or(serving
+                .batches
+                .iter()
+                .any(Option::is_some)
+                .then(|| "none".into())),
         ),
         ("KV cache peak", serving.kv_cache_peak.map(percent)),
         ("p99", serving.p99.map(latency)),
@@ -157,7 +175,9 @@ fn server(view: &EfficiencyView, serving: &ServingWorkload) -> Markup {
 
 fn changes(view: &EfficiencyView) -> Markup {
     let zone = Zone::named(Some(&view.figures.tz)).unwrap_or(Zone::UTC);
-    let compared = |change: &SetupChange, of: fn(&SetupPerformance) -> Option<f64>, shown: &dyn Fn(&SetupPerformance) -> Option<String>| {
+    let compared = |change: &SetupChange,
+                    of: fn(&SetupPerformance) -> Option<f64>,
+                    shown: &dyn Fn(&SetupPerformance) -> Option<String>| {
         let rise = of(&change.before)
             .filter(|&before| before > 0.0)
             .zip(of(&change.after))

@@ -8,11 +8,13 @@ use maud::{Markup, html};
 use slicebook_analysis::efficiency::HeatmapMetric;
 
 use super::report::describe_filter;
-use super::{Document, titled_card, notices, strip, scrollable_table};
+use super::{Document, notices, scrollable_table, strip, titled_card};
 pub use inference::latency;
 use slicebook_accounting::display::{MoneyFormat, dimension_title, value_title};
 use slicebook_accounting::report::{Dimension, Filter, Query};
-use slicebook_analysis::efficiency::{Efficiency, Utilization, FlowStepName, EfficiencyRow, Saving};
+use slicebook_analysis::efficiency::{
+    Efficiency, EfficiencyRow, FlowStepName, Saving, Utilization,
+};
 use slicebook_model::text::{Text, thousands};
 
 /// How one view writes its figures, and where its links lead.
@@ -31,7 +33,9 @@ pub fn gauge_words(gauge: HeatmapMetric) -> (&'static str, &'static str) {
         HeatmapMetric::Kernel => ("Kernel", "Some kernel ran: the usual “GPU utilisation”"),
         HeatmapMetric::Sm => ("SM", "The share of the multiprocessors at work"),
         HeatmapMetric::Tensor => ("Tensor", "The tensor cores worked"),
-        HeatmapMetric::Bandwidth => ("Bandwidth", "Of the memory bus. High is real work for an LLM"),
+        HeatmapMetric::Bandwidth => {
+            ("Bandwidth", "Of the memory bus. High is real work for an LLM")
+        }
         HeatmapMetric::Memory => ("Memory", "Used of what is allocated. Full is not busy"),
     }
 }
@@ -77,8 +81,11 @@ impl EfficiencyView<'_> {
     /// A name that leads to the row's own view.
     fn name(&self, name: &str, dimensions: &[Dimension], values: &[Text]) -> Markup {
         let href = self.href(|query| {
-            Address { costs: Query { group_by: dimensions.into(), ..query.costs.clone() }, ..query.clone() }
-                .drilled(values)
+            Address {
+                costs: Query { group_by: dimensions.into(), ..query.costs.clone() },
+                ..query.clone()
+            }
+            .drilled(values)
         });
         html! { @match href { Some(href) => a href=(href) { span.name { (name) } }, None => span.name { (name) } } }
     }
@@ -127,7 +134,11 @@ impl EfficiencyView<'_> {
         };
         let about = "Estimates for this period: what releasing saves, and the best of the other steps. The bill falls only when whole nodes go.";
         let none = html! { p.nothing { "No measured workload has much to give back." } };
-        let content = if self.figures.savings.is_empty() { none } else { scrollable_table("Savings by workload", &content) };
+        let content = if self.figures.savings.is_empty() {
+            none
+        } else {
+            scrollable_table("Savings by workload", &content)
+        };
         titled_card("What could be saved", about, &html! {}, &html! { div.savings { (content) } })
     }
 
@@ -182,16 +193,29 @@ impl EfficiencyView<'_> {
             tfoot { tr { th scope="row" colspan=(group_by.len()) { "All that was held" } (figures(total)) } }
         };
         let about = "Weighted by share and time. Idle memory is the cost of the part of its device's memory that a pod left empty.";
-        titled_card("By group", about, &html! {}, &scrollable_table("Efficiency by group", &content))
+        titled_card(
+            "By group",
+            about,
+            &html! {},
+            &scrollable_table("Efficiency by group", &content),
+        )
     }
 }
 
 /// With a query, names lead to their own views.
 pub fn efficiency_body(figures: &Efficiency, query: Option<&Address>) -> Markup {
     let billed = &figures.flow[FlowStepName::TotalCost as usize];
-    let view = EfficiencyView { figures, money: MoneyFormat::of(&figures.currency), by_cost: billed.cost > 0.0, query };
+    let view = EfficiencyView {
+        figures,
+        money: MoneyFormat::of(&figures.currency),
+        by_cost: billed.cost > 0.0,
+        query,
+    };
     let more = view.href(|query| {
-        Some(Address { rows: Some(query.rows.unwrap_or(10).max(10).saturating_mul(5)), ..query.clone() })
+        Some(Address {
+            rows: Some(query.rows.unwrap_or(10).max(10).saturating_mul(5)),
+            ..query.clone()
+        })
     });
     let holds_any = figures.total.gpu_hours > 0.0;
     html! {

@@ -6,11 +6,13 @@ use std::fmt::Write;
 
 use maud::{Markup, html};
 
-use super::{EfficiencyView, titled_card, percent, scrollable_table};
-use crate::strip::{self, percent_of_width, bar};
-use slicebook_analysis::efficiency::{HeatmapBand, Heatmap, FlowStepKind, FlowStepName, EfficiencyRow, FlowStep};
+use super::{EfficiencyView, percent, scrollable_table, titled_card};
+use crate::strip::{self, bar, percent_of_width};
+use slicebook_analysis::efficiency::{
+    EfficiencyRow, FlowStep, FlowStepKind, FlowStepName, Heatmap, HeatmapBand,
+};
 use slicebook_model::text::{counted, thousands};
-use slicebook_model::time::{Timestamp, Span, Zone};
+use slicebook_model::time::{Span, Timestamp, Zone};
 use slicebook_model::usage::activity::UTILIZATION_BINS;
 
 /// Up to this many devices, each row has room for its name.
@@ -18,7 +20,8 @@ const LABELLED_MAX: usize = 24;
 
 /// Of the samples that have both, so that the space between them is the gap.
 pub fn nested_bars(row: &EfficiencyRow) -> Markup {
-    let (tensor, gap) = (row.tensor.value.unwrap_or(0.0), row.gap.value.unwrap_or(0.0));
+    let tensor = row.tensor.value.unwrap_or(0.0);
+    let gap = row.gap.value.unwrap_or(0.0);
     html! {
         svg.strip aria-hidden="true" {
             rect.level-3 width=(percent_of_width(tensor + gap)) height="100%" {}
@@ -30,15 +33,19 @@ pub fn nested_bars(row: &EfficiencyRow) -> Markup {
 
 /// Dates or times under the columns of the heatmap, or of anything else that has those columns.
 pub fn time_axis(view: &EfficiencyView) -> Markup {
-    let (heatmap, zone) = (&view.figures.heatmap, Zone::named(Some(&view.figures.tz)).unwrap_or(Zone::UTC));
-    let (start, length) = (zone.parse(&heatmap.from).unwrap_or(0), heatmap.step_seconds * heatmap.columns as Timestamp);
+    let heatmap = &view.figures.heatmap;
+    let zone = Zone::named(Some(&view.figures.tz)).unwrap_or(Zone::UTC);
+    let start = zone.parse(&heatmap.from).unwrap_or(0);
+    let length = heatmap.step_seconds * heatmap.columns as Timestamp;
     strip::time_axis(Span::new(start, start + length), &zone)
 }
 
 /// One path for each tenth, since a rectangle for each cell would be thousands.
 fn shades(bands: &[HeatmapBand]) -> [String; UTILIZATION_BINS] {
     let mut paths: [String; UTILIZATION_BINS] = Default::default();
-    let tenth = |cell: &Option<u8>| cell.map(|percent| usize::from(percent.saturating_sub(1) / 10).min(UTILIZATION_BINS - 1));
+    let tenth = |cell: &Option<u8>| {
+        cell.map(|percent| usize::from(percent.saturating_sub(1) / 10).min(UTILIZATION_BINS - 1))
+    };
     for (row, band) in bands.iter().enumerate() {
         let mut column = 0;
         for run in band.cells.chunk_by(|a, b| tenth(a) == tenth(b)) {
@@ -77,7 +84,8 @@ fn distribution(heatmap: &Heatmap) -> Markup {
 
 pub fn heatmap(view: &EfficiencyView) -> Markup {
     let heatmap = &view.figures.heatmap;
-    let (devices, rows) = (heatmap.distribution.iter().sum::<usize>(), heatmap.bands.len());
+    let devices = heatmap.distribution.iter().sum::<usize>();
+    let rows = heatmap.bands.len();
     let title = if heatmap.gauge == HeatmapMetric::Memory {
         "Memory use".into()
     } else {
@@ -132,9 +140,14 @@ pub fn flow(view: &EfficiencyView) -> Markup {
     let steps = &view.figures.flow;
     let size = |step: &FlowStep| if view.by_cost { step.cost } else { step.gpu_hours };
     let part = |step: &FlowStep| size(step) / size(&steps[0]);
-    let (mut rows, mut left) = (Vec::new(), 1.0);
+    let mut rows = Vec::new();
+    let mut left = 1.0;
     for step in steps.iter().filter(|step| step.kind == FlowStepKind::Stage || size(step) > 0.0) {
-        let (from, to) = if step.kind == FlowStepKind::Stage { (0.0, part(step)) } else { (left - part(step), left) };
+        let (from, to) = if step.kind == FlowStepKind::Stage {
+            (0.0, part(step))
+        } else {
+            (left - part(step), left)
+        };
         left = if step.kind == FlowStepKind::Stage { to } else { from };
         let paint = match step.kind {
             FlowStepKind::Stage if step.name == FlowStepName::Useful => "paint-2",

@@ -6,7 +6,7 @@ use slicebook_analysis::findings::FindingsTab;
 
 use super::{FindingsView, hidden};
 use crate::strip::percent_of_width;
-use crate::{titled_card, scrollable_table};
+use crate::{scrollable_table, titled_card};
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::settings::{Budget, IdleTreatment};
 use slicebook_analysis::findings::BudgetStatus;
@@ -20,8 +20,10 @@ impl FindingsView<'_> {
             tbody { @for outlook in budgets { (self.budget(outlook)) } }
         };
         let content = html! { @if budgets.is_empty() { p.nothing { "There are none yet." } } @else { (scrollable_table("Budgets", &lines)) } };
-        let chosen = budgets.iter().find(|outlook| self.query.search.as_ref() == Some(&outlook.budget.name));
-        let title = chosen.map_or("Add a budget".into(), |outlook| format!("Change {}", outlook.budget.name));
+        let chosen =
+            budgets.iter().find(|outlook| self.query.search.as_ref() == Some(&outlook.budget.name));
+        let title = chosen
+            .map_or("Add a budget".into(), |outlook| format!("Change {}", outlook.budget.name));
         html! {
             (self.parts())
             (titled_card("Budgets", "For this month, in UTC. The forecast goes on at the rate of the last seven days.", &html! {}, &content))
@@ -31,15 +33,20 @@ impl FindingsView<'_> {
 
     /// The Budgets part, with the form on the budget of this name.
     fn budgets_href(&self, name: Option<&Text>) -> String {
-        self.href(Address { part: Some(FindingsTab::Budgets), search: name.cloned(), ..Address::default() })
+        self.href(Address {
+            part: Some(FindingsTab::Budgets),
+            search: name.cloned(),
+            ..Address::default()
+        })
     }
 
     /// For a new budget, or filled in with one to change.
     fn budget_form(&self, chosen: Option<&BudgetStatus>, currency: &str) -> Markup {
         let budget = chosen.map(|outlook| &outlook.budget);
         let revision = chosen.map_or(Budget::revision(None), |outlook| outlook.revision.clone());
-        let amount =
-            budget.filter(|budget| budget.currency == currency).map(|budget| (budget.amount * 100.0).round() / 100.0);
+        let amount = budget
+            .filter(|budget| budget.currency == currency)
+            .map(|budget| (budget.amount * 100.0).round() / 100.0);
         let is_shared = budget.is_some_and(|budget| budget.idle == IdleTreatment::Shared);
         html! {
             form.month-form.asking method="post" name="budgets" data-revision=(revision) data-then=(self.budgets_href(None)) {
@@ -53,7 +60,10 @@ impl FindingsView<'_> {
         }
     }
 
-    fn budget(&self, BudgetStatus { budget, spent, forecast, remarks, report, revision, .. }: &BudgetStatus) -> Markup {
+    fn budget(
+        &self,
+        BudgetStatus { budget, spent, forecast, remarks, report, revision, .. }: &BudgetStatus,
+    ) -> Markup {
         let whole = forecast.unwrap_or(0.0).max(budget.amount);
         let class = if *spent > Some(budget.amount) {
             "bad"
@@ -62,7 +72,9 @@ impl FindingsView<'_> {
         } else {
             "good"
         };
-        let amount = |amount: &Option<f64>| amount.map_or("unknown".into(), |amount| self.money.estimate(amount));
+        let amount = |amount: &Option<f64>| {
+            amount.map_or("unknown".into(), |amount| self.money.estimate(amount))
+        };
         html! {
             tr {
                 th.what scope="row" {

@@ -6,25 +6,31 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
-use super::{FindingsView, AuditTimeline, hidden, severity, tags};
+use super::{AuditTimeline, FindingsView, hidden, severity, tags};
 use crate::titled_card;
 use slicebook_accounting::report::{Dimension, Filter, Query};
 use slicebook_analysis::findings::audit::{AuditEntry, AuditEvent};
-use slicebook_analysis::findings::listing::{ListedFinding, ListedOverride, FindingState};
-use slicebook_analysis::findings::{Rule, Detection};
+use slicebook_analysis::findings::listing::{FindingState, ListedFinding, ListedOverride};
+use slicebook_analysis::findings::{Detection, Rule};
 
 /// The entries about its card and its pod, or all of the node's allocations where it has neither there.
 fn evidence(mut timeline: AuditTimeline, sign: &Detection) -> AuditTimeline {
-    let is_of_pod = |entry: &AuditEntry| sign.pod.as_ref().is_some_and(|pod| entry.pod_uid.as_ref() == Some(&pod.uid));
-    let is_of_device =
-        |entry: &AuditEntry| sign.device.as_ref().zip(entry.device.as_ref()).is_some_and(|(a, b)| a.id == b.id);
+    let is_of_pod = |entry: &AuditEntry| {
+        sign.pod.as_ref().is_some_and(|pod| entry.pod_uid.as_ref() == Some(&pod.uid))
+    };
+    let is_of_device = |entry: &AuditEntry| {
+        sign.device.as_ref().zip(entry.device.as_ref()).is_some_and(|(a, b)| a.id == b.id)
+    };
     let own = || timeline.entries.iter().filter(|entry| is_of_pod(entry) || is_of_device(entry));
     let pods: BTreeSet<_> = own().filter_map(|entry| entry.pod_uid.clone()).collect();
-    let devices: BTreeSet<_> = own().filter_map(|entry| Some(entry.device.as_ref()?.id.clone())).collect();
+    let devices: BTreeSet<_> =
+        own().filter_map(|entry| Some(entry.device.as_ref()?.id.clone())).collect();
     let is_general = pods.is_empty() && devices.is_empty();
     timeline.entries.retain(|entry| match entry.event {
         AuditEvent::Advertised | AuditEvent::Present | AuditEvent::Unobserved => true,
-        AuditEvent::Placed => is_general || entry.pod_uid.as_ref().is_some_and(|uid| pods.contains(uid)),
+        AuditEvent::Placed => {
+            is_general || entry.pod_uid.as_ref().is_some_and(|uid| pods.contains(uid))
+        }
         AuditEvent::Loaded if sign.rule != Rule::LeftoverMemory => false,
         _ => entry.device.as_ref().is_some_and(|device| devices.contains(&device.id)),
     });
@@ -32,7 +38,12 @@ fn evidence(mut timeline: AuditTimeline, sign: &Detection) -> AuditTimeline {
 }
 
 impl FindingsView<'_> {
-    pub fn finding(&self, finding: &ListedFinding, sign: &Detection, timeline: Option<AuditTimeline>) -> Markup {
+    pub fn finding(
+        &self,
+        finding: &ListedFinding,
+        sign: &Detection,
+        timeline: Option<AuditTimeline>,
+    ) -> Markup {
         let fact = |title: &str, value: Markup| html! { div { dt { (title) } dd { (value) } } };
         let is_dated = sign.span.seconds() > 0 || !self.is_snapshot;
         html! {
@@ -75,10 +86,13 @@ impl FindingsView<'_> {
             }
             (Rule::Unpriced, _) => ("?page=prices".into(), "Go to Prices"),
             (Rule::Unowned, _) => ("?page=owners".into(), "Go to Owners"),
-            (Rule::OverBudget | Rule::BudgetForecast, _) => {
-                (self.href(Address { part: Some(FindingsTab::Budgets), ..Address::default() }), "Go to Budgets")
-            }
-            (Rule::IdleHold | Rule::Overrun | Rule::UseLeap | Rule::Slowdown, Some(pod)) if !self.is_snapshot => {
+            (Rule::OverBudget | Rule::BudgetForecast, _) => (
+                self.href(Address { part: Some(FindingsTab::Budgets), ..Address::default() }),
+                "Go to Budgets",
+            ),
+            (Rule::IdleHold | Rule::Overrun | Rule::UseLeap | Rule::Slowdown, Some(pod))
+                if !self.is_snapshot =>
+            {
                 let query = Address::from(Query {
                     filter: Filter::all([
                         Filter::is(Dimension::Namespace, &pod.namespace),
@@ -102,14 +116,16 @@ impl FindingsView<'_> {
             device: sign.node.clone(),
             ..Address::default()
         };
-        let dates = [timeline.window.start, timeline.window.end].map(|time| self.zone.format_shortest(time).into());
+        let dates = [timeline.window.start, timeline.window.end]
+            .map(|time| self.zone.format_shortest(time).into());
         html! { a href=(self.href(if self.is_snapshot { query } else { query.between(dates) })) { "Audit the whole node" } }
     }
 
     fn marking(&self, finding: &ListedFinding, sign: &Detection) -> Markup {
         let revision = ListedOverride::revision(finding.mark.as_ref());
         let form = |action: &str, fields: Markup| html! { form method="post" name="findings" data-revision=(revision) { (hidden("id", &finding.id)) (hidden("action", action)) (fields) } };
-        let reason = html! { label.field { "Reason" input name="reason" required maxlength="500"; } };
+        let reason =
+            html! { label.field { "Reason" input name="reason" required maxlength="500"; } };
         let is_muted = finding.mark.as_ref().is_some_and(|mark| mark.id != finding.id);
         html! {
             section.card.marking aria-label="Acknowledge or mute" {

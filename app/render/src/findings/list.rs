@@ -2,15 +2,15 @@
 
 use crate::Address;
 use maud::{Markup, html};
-use slicebook_analysis::findings::FindingsTab;
 use slicebook_analysis::findings::FindingStateFilter;
+use slicebook_analysis::findings::FindingsTab;
 
 use super::{FindingsView, hidden, severity, tags};
 use crate::strip::percent_of_width;
-use crate::{titled_card, scrollable_table};
+use crate::{scrollable_table, titled_card};
 use slicebook_accounting::report::{Dimension, Filter, Query};
 use slicebook_analysis::findings::listing::{FindingList, ListedFinding, ListedOverride};
-use slicebook_analysis::findings::{Severity, NodeIntegrity};
+use slicebook_analysis::findings::{NodeIntegrity, Severity};
 use slicebook_model::text::{counted, thousands};
 use slicebook_model::time::format_duration;
 
@@ -65,9 +65,13 @@ impl FindingsView<'_> {
     }
 
     fn headline(&self, open: &FindingList) -> Markup {
-        let with = |severity| open.findings.iter().filter(|finding| finding.severity == severity).count();
-        let counts = NodeIntegrity::ALL.map(|state| open.nodes.iter().filter(|node| node.state == state).count());
-        let before = |place: usize| counts[..place].iter().sum::<usize>() as f64 / open.nodes.len().max(1) as f64;
+        let with =
+            |severity| open.findings.iter().filter(|finding| finding.severity == severity).count();
+        let counts = NodeIntegrity::ALL
+            .map(|state| open.nodes.iter().filter(|node| node.state == state).count());
+        let before = |place: usize| {
+            counts[..place].iter().sum::<usize>() as f64 / open.nodes.len().max(1) as f64
+        };
         html! {
             section.card.tally aria-label="Summary" {
                 @for level in Severity::ALL.into_iter().rev() {
@@ -87,7 +91,8 @@ impl FindingsView<'_> {
     }
 
     fn line(&self, finding: &ListedFinding) -> Markup {
-        let [first, last] = [&finding.first_seen, &finding.last_seen].map(|time| self.zone.parse(time).unwrap_or(0));
+        let [first, last] = [&finding.first_seen, &finding.last_seen]
+            .map(|time| self.zone.parse(time).unwrap_or(0));
         html! {
             tr {
                 td.wide-only { (severity(finding.severity)) }
@@ -105,7 +110,8 @@ impl FindingsView<'_> {
     }
 
     pub(super) fn stake(&self, finding: &ListedFinding) -> Markup {
-        let hourly = finding.cost_per_hour.map(|hourly| format!("{} an hour", self.money.estimate(hourly)));
+        let hourly =
+            finding.cost_per_hour.map(|hourly| format!("{} an hour", self.money.estimate(hourly)));
         html! {
             @match (finding.cost, hourly) {
                 (Some(cost), hourly) => { span.cost { (self.money.estimate(cost)) } small { (hourly.unwrap_or_default()) } }
@@ -132,7 +138,12 @@ impl FindingsView<'_> {
                 }
             }
         };
-        titled_card("Mutes", "Each also covers findings that open later.", &html! {}, &scrollable_table("Mutes", &lines))
+        titled_card(
+            "Mutes",
+            "Each also covers findings that open later.",
+            &html! {},
+            &scrollable_table("Mutes", &lines),
+        )
     }
 
     pub fn nodes(&self, listed: &FindingList) -> Markup {

@@ -12,7 +12,7 @@ use slicebook_analysis::findings::FindingsTab;
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::report::Query;
 use slicebook_analysis::findings::Severity;
-use slicebook_analysis::findings::listing::{ListedFinding, FindingState};
+use slicebook_analysis::findings::listing::{FindingState, ListedFinding};
 use slicebook_model::time::{Timestamp, Zone};
 pub use timeline::{AuditTimeline, entry_words};
 

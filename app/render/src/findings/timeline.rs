@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::FindingsView;
 use crate::strip::{self, percent_of_width};
-use crate::{titled_card, scrollable_table};
+use crate::{scrollable_table, titled_card};
 use slicebook_analysis::findings::audit::{AuditEntry, AuditEvent, AuditSource};
 use slicebook_model::time::Span;
 
@@ -26,18 +26,29 @@ fn view_title(view: AuditSource) -> &'static str {
 /// What it says, without its times.
 pub fn entry_words(entry: &AuditEntry) -> String {
     let device = entry.device.as_ref().map_or("an unknown device", |device| &device.name);
-    let path = entry.namespace.as_ref().zip(entry.pod.as_ref()).map(|(namespace, pod)| format!("{namespace}/{pod}"));
-    let (pod, detail) = (path.or(entry.pod_uid.as_ref().map(|uid| format!("the pod {uid}"))), &entry.detail);
+    let path = entry
+        .namespace
+        .as_ref()
+        .zip(entry.pod.as_ref())
+        .map(|(namespace, pod)| format!("{namespace}/{pod}"));
+    let pod = path.or(entry.pod_uid.as_ref().map(|uid| format!("the pod {uid}")));
+    let detail = &entry.detail;
     let of_pod = pod.as_ref().map(|pod| format!(" of {pod}")).unwrap_or_default();
     match entry.event {
         AuditEvent::Advertised => format!("Advertised {detail}"),
         AuditEvent::Allocated => format!("Gave {device} to {}", pod.unwrap_or_default()),
         AuditEvent::Placed => {
-            format!("Placed {}: {}", pod.unwrap_or_default(), detail.split(", ").next().unwrap_or_default())
+            format!(
+                "Placed {}: {}",
+                pod.unwrap_or_default(),
+                detail.split(", ").next().unwrap_or_default()
+            )
         }
         AuditEvent::Present => format!("Showed {detail}"),
         AuditEvent::Used => format!("{device} used by {detail}{of_pod}"),
-        AuditEvent::UsedWithoutAllocation => format!("{device} used without a grant by {detail}{of_pod}"),
+        AuditEvent::UsedWithoutAllocation => {
+            format!("{device} used without a grant by {detail}{of_pod}")
+        }
         AuditEvent::Loaded => format!("{device} had memory in use"),
         AuditEvent::Idle => format!("{device} was idle"),
         AuditEvent::Unobserved => detail.clone(),
@@ -56,7 +67,11 @@ fn entry_class(entry: &AuditEntry) -> &'static str {
 
 impl FindingsView<'_> {
     /// `marked` is the time that it is all about.
-    pub(super) fn timeline(&self, AuditTimeline { window, entries }: &AuditTimeline, marked: Option<Span>) -> Markup {
+    pub(super) fn timeline(
+        &self,
+        AuditTimeline { window, entries }: &AuditTimeline,
+        marked: Option<Span>,
+    ) -> Markup {
         let part = |seconds| seconds as f64 / window.seconds().max(1) as f64;
         let bar = |span: Span, class: &str| {
             html! { rect.(class) x=(percent_of_width(part(span.start - window.start).min(0.996))) width=(percent_of_width(part(span.seconds()).max(0.004))) height="100%" {} }
@@ -131,13 +146,17 @@ impl FindingsView<'_> {
 }
 
 /// Those that say the same together, and what is amiss first.
-fn lanes(entries: &[AuditEntry], view: AuditSource) -> IndexMap<String, Vec<&AuditEntry>, RandomState> {
+fn lanes(
+    entries: &[AuditEntry],
+    view: AuditSource,
+) -> IndexMap<String, Vec<&AuditEntry>, RandomState> {
     let mut lanes = IndexMap::<String, Vec<&AuditEntry>, RandomState>::default();
-    entries
-        .iter()
-        .filter(|entry| entry.view == view)
-        .for_each(|entry| lanes.entry(entry_words(entry)).or_default().push(entry));
-    let rank = |event| (!matches!(event, AuditEvent::UsedWithoutAllocation | AuditEvent::Unobserved), event);
+    for entry in entries.iter().filter(|entry| entry.view == view) {
+        lanes.entry(entry_words(entry)).or_default().push(entry);
+    }
+    let rank = |event| {
+        (!matches!(event, AuditEvent::UsedWithoutAllocation | AuditEvent::Unobserved), event)
+    };
     lanes.sort_by(|_, a, _, b| rank(a[0].event).cmp(&rank(b[0].event)));
     lanes
 }

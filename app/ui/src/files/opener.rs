@@ -6,7 +6,7 @@ use futures_util::future::{AbortHandle, abortable};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_accounting::price::is_sheet_name;
-use slicebook_api::worker_protocol::{WorkerCall, OpenFilesOptions};
+use slicebook_api::worker_protocol::{OpenFilesOptions, WorkerCall};
 use slicebook_model::cluster::DEFAULT_CLUSTER;
 use web_sys::{Blob, File};
 
@@ -51,9 +51,14 @@ impl FileOpener {
     /// Starts from the files that are in view.
     pub fn show(self) {
         if !self.is_shown.get_untracked() {
-            let fresh = FileSelection { files: Vec::new(), is_history: self.app.route.read_untracked().is_history };
+            let fresh = FileSelection {
+                files: Vec::new(),
+                is_history: self.app.route.read_untracked().is_history,
+            };
             let mut choice = self.in_view().map_or(fresh, |opened| opened.selection);
-            choice.files.iter_mut().for_each(|(_, cluster)| *cluster = ArcRwSignal::new(cluster.get_untracked()));
+            for (_, cluster) in choice.files.iter_mut() {
+                *cluster = ArcRwSignal::new(cluster.get_untracked());
+            }
             self.choice.set(choice);
             self.kept.set(Vec::new());
             self.failure.set(None);
@@ -81,11 +86,14 @@ impl FileOpener {
         self.choice.update(|choice| {
             // Clusters' dumps often share a name, so only the same file saved again takes another's place.
             let is_corrected = |old: &File| {
-                let may_replace = is_sheet_name(&old.name()) || self.failure.read_untracked().is_some();
+                let may_replace =
+                    is_sheet_name(&old.name()) || self.failure.read_untracked().is_some();
                 may_replace && files.iter().any(|new| new.name() == old.name())
             };
             choice.files.retain(|(old, _)| !is_corrected(old));
-            choice.files.extend(files.iter().map(|file| (file.clone(), ArcRwSignal::new(DEFAULT_CLUSTER.into()))));
+            choice.files.extend(
+                files.iter().map(|file| (file.clone(), ArcRwSignal::new(DEFAULT_CLUSTER.into()))),
+            );
         });
         self.failure.set(None);
         // A further dump may be the rest of this cluster, another one, or a later day. Only the user knows.
@@ -96,18 +104,29 @@ impl FileOpener {
 
     /// The open dumps for whose cluster a further one has come. Merged with it, they would keep deleted pods charged.
     pub fn older_dumps(self) -> Vec<File> {
-        let (choice, open) = (self.choice.get(), self.in_view().map(|opened| opened.selection.files).unwrap_or_default());
-        let dumps = choice.files.iter().filter(|(file, _)| !choice.is_history && !is_sheet_name(&file.name()));
-        let (old, new): (Vec<_>, Vec<_>) = dumps.partition(|(file, _)| open.iter().any(|(known, _)| known == file));
-        let has_newer =
-            |cluster: &ArcRwSignal<String>| new.iter().any(|(_, other)| other.get().trim() == cluster.get().trim());
-        old.into_iter().filter(|(_, cluster)| has_newer(cluster)).map(|(file, _)| file.clone()).collect()
+        let choice = self.choice.get();
+        let open = self.in_view().map(|opened| opened.selection.files).unwrap_or_default();
+        let dumps = choice
+            .files
+            .iter()
+            .filter(|(file, _)| !choice.is_history && !is_sheet_name(&file.name()));
+        let (old, new): (Vec<_>, Vec<_>) =
+            dumps.partition(|(file, _)| open.iter().any(|(known, _)| known == file));
+        let has_newer = |cluster: &ArcRwSignal<String>| {
+            new.iter().any(|(_, other)| other.get().trim() == cluster.get().trim())
+        };
+        old.into_iter()
+            .filter(|(_, cluster)| has_newer(cluster))
+            .map(|(file, _)| file.clone())
+            .collect()
     }
 
     pub fn open(self) {
         let mut choice = self.choice.get_untracked();
         let replaced = untrack(|| self.older_dumps());
-        choice.files.retain(|(file, _)| !replaced.contains(file) || self.kept.read_untracked().contains(file));
+        choice.files.retain(|(file, _)| {
+            !replaced.contains(file) || self.kept.read_untracked().contains(file)
+        });
         if choice.files.iter().all(|(file, _)| is_sheet_name(&file.name())) {
             let cause = "a price file needs a cluster dump beside it, so add one. \
                          To price the server's data with it, upload it on the Prices page.";
@@ -131,13 +150,23 @@ impl FileOpener {
 
     async fn read(self, choice: FileSelection) -> Result<OpenedFiles, String> {
         let engine = EngineWorker::start(move |part| self.progress.set(Some(part))).await?;
-        let clusters = choice.files.iter().map(|(_, cluster)| cluster.get_untracked().into()).collect();
+        let clusters =
+            choice.files.iter().map(|(_, cluster)| cluster.get_untracked().into()).collect();
         let files: Vec<Blob> = choice.files.iter().map(|(file, _)| file.clone().into()).collect();
         let edits = match self.in_view() {
             Some(before) => before.engine.call(WorkerCall::Edits, &[]).await.ok(),
             None => None,
         };
-        engine.call(WorkerCall::Open(OpenFilesOptions { clusters, is_history: choice.is_history, edits }), &files).await?;
+        engine
+            .call(
+                WorkerCall::Open(OpenFilesOptions {
+                    clusters,
+                    is_history: choice.is_history,
+                    edits,
+                }),
+                &files,
+            )
+            .await?;
         Ok(OpenedFiles { selection: choice, engine: Rc::new(engine) })
     }
 
@@ -148,7 +177,13 @@ impl FileOpener {
         let query = place.query.filter(|_| place.is_local && place.is_history == is_history);
         self.hide();
         self.app.opened_files.set(Some(opened));
-        self.app.navigate(Route { page: place.page, is_local: true, is_history, query, error: None });
+        self.app.navigate(Route {
+            page: place.page,
+            is_local: true,
+            is_history,
+            query,
+            error: None,
+        });
         self.app.invalidated.set(());
     }
 }

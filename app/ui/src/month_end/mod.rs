@@ -25,8 +25,21 @@ fn Parts() -> impl IntoView {
     let app = app();
     let link = move |page: Page| {
         let href = move || app.link(page, Some(Address { team: None, ..app.query() }));
-        let is_hidden = move || !app.sees_whole_fleet() || (page == Page::Bill && app.route.read().is_local);
-        view! { <a href=href hidden=is_hidden aria-current=move || (app.route.read().page == page).then_some("page")>{page.title()}</a> }
+        let is_hidden =
+            move || !app.sees_whole_fleet() || (page == Page::Bill && app.route.read().is_local);
+        view! {
+            <a
+                href=href
+                hidden=is_hidden
+                aria-current=move || (app.route.read().page == page).then_some("page")
+            >
+                {page.title()}
+            </a>
+        }
     };
-    view! { <nav class="parts" aria-label="Month end" hidden=move || !app.sees_whole_fleet()>{[Page::Statements, Page::Owners, Page::Bill].map(link)}</nav> }
+    view! {
+        <nav class="parts" aria-label="Month end" hidden=move || !app.sees_whole_fleet()>
+            {[Page::Statements, Page::Owners, Page::Bill].map(link)}
+        </nav>
+    }
 }

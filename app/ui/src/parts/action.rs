@@ -5,9 +5,9 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_model::text::Text;
 
-use super::{ErrorNotice, Dialog};
+use super::{Dialog, ErrorNotice};
 use crate::app::{App, app};
-use crate::source::{self, Method, EditRefusal};
+use crate::source::{self, EditRefusal, Method};
 
 #[derive(Clone, Copy)]
 pub struct Submission {
@@ -69,8 +69,12 @@ pub fn DialogForm(
             {children()}
             <ErrorNotice cause=submission.error />
             <footer>
-                <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>
-                <button class="primary" disabled=is_outdated>{verb}</button>
+                <button type="button" on:click=move |_| on_close.run(())>
+                    "Cancel"
+                </button>
+                <button class="primary" disabled=is_outdated>
+                    {verb}
+                </button>
             </footer>
         </form>
     }
@@ -91,18 +95,34 @@ pub struct Confirmation {
 
 #[component]
 pub fn ConfirmDialog(step: RwSignal<Option<Confirmation>>) -> impl IntoView {
-    let dialog = move |Confirmation { title, text, button_label: verb, path, is_deletion, revision: seen }| {
-        let (submission, close) = (Submission::new(), move || _ = step.try_set(None));
+    let dialog = move |Confirmation {
+                           title,
+                           text,
+                           button_label: verb,
+                           path,
+                           is_deletion,
+                           revision: seen,
+                       }| {
+        let submission = Submission::new();
+        let close = move || _ = step.try_set(None);
         let is_outdated = RwSignal::new(false);
         let send = move || {
             let (path, seen): (String, Option<Text>) = (path.clone(), seen.clone());
             let method = if is_deletion { Method::DELETE } else { Method::POST };
             submission.run_edit(async move {
                 let outcome = source::change(method, &path, &"".into(), seen.as_deref()).await;
-                outcome.map(|_| close()).inspect_err(|refusal| _ = is_outdated.try_set(refusal.is_outdated))
+                outcome
+                    .map(|_| close())
+                    .inspect_err(|refusal| _ = is_outdated.try_set(refusal.is_outdated))
             });
         };
-        view! { <Dialog title on_close=close><DialogForm submission verb is_outdated on_submit=send on_close=close><p>{text}</p></DialogForm></Dialog> }
+        view! {
+            <Dialog title on_close=close>
+                <DialogForm submission verb is_outdated on_submit=send on_close=close>
+                    <p>{text}</p>
+                </DialogForm>
+            </Dialog>
+        }
     };
     move || step.get().map(|step| untrack(|| dialog(step)))
 }
@@ -110,14 +130,31 @@ pub fn ConfirmDialog(step: RwSignal<Option<Confirmation>>) -> impl IntoView {
 /// A secret, which is shown this once.
 #[component]
 pub fn SecretField(label: &'static str, text: String) -> impl IntoView {
-    let (app, copied) = (app(), text.clone());
-    let (face, select) = (RwSignal::new("Copy"), |event: web_sys::FocusEvent| {
-        event_target::<web_sys::HtmlInputElement>(&event).select()
-    });
+    let app = app();
+    let copied = text.clone();
+    let face = RwSignal::new("Copy");
+    let select =
+        |event: web_sys::FocusEvent| event_target::<web_sys::HtmlInputElement>(&event).select();
     view! {
         <div class="secret">
-            <label class="field">{label}<input readonly name="secret" value=text on:focus=select /></label>
-            <button type="button" class="primary" on:click=move |_| app.copy(&copied, move |is_done| _ = face.try_set(if is_done { "Copied" } else { "Copy it by hand" }))>{face}</button>
+            <label class="field">
+                {label}<input readonly name="secret" value=text on:focus=select />
+            </label>
+            <button
+                type="button"
+                class="primary"
+                on:click=move |_| {
+                    app
+                        .copy(
+                            &copied,
+                            move |is_done| {
+                                _ = face.try_set(if is_done { "Copied" } else { "Copy it by hand" });
+                            },
+                        )
+                }
+            >
+                {face}
+            </button>
         </div>
         <p class="muted">"Copy it now. Only its hash is kept, so it cannot be shown again."</p>
     }

@@ -19,10 +19,18 @@ pub fn SegmentedControl(
 ) -> impl IntoView {
     let segment = move |(index, title)| {
         let is_chosen = move || (chosen.get() == index).to_string();
-        view! { <button type="button" aria-pressed=is_chosen on:click=move |_| on_choose.run((index,))>{title}</button> }
+        view! {
+            <button type="button" aria-pressed=is_chosen on:click=move |_| on_choose.run((index,))>
+                {title}
+            </button>
+        }
     };
-    view! { <div class="segments" role="group" aria-label=label>{titles.into_iter().enumerate().map(segment).collect_view()}</div> }
-        .into_any()
+    view! {
+        <div class="segments" role="group" aria-label=label>
+            {titles.into_iter().enumerate().map(segment).collect_view()}
+        </div>
+    }
+    .into_any()
 }
 
 #[component]
@@ -33,7 +41,13 @@ pub fn Switch(
     #[prop(into)] on_flip: Callback<()>,
 ) -> impl IntoView {
     view! {
-        <button class="switch" role="switch" title=hint aria-checked=move || is_on.get().to_string() on:click=move |_| on_flip.run(())>
+        <button
+            class="switch"
+            role="switch"
+            title=hint
+            aria-checked=move || is_on.get().to_string()
+            on:click=move |_| on_flip.run(())
+        >
             {label}
         </button>
     }
@@ -56,8 +70,14 @@ pub fn FileButton(
         on_files(files);
     };
     view! {
-        <button type="button" class=class aria-label=label on:click=move |_| _ = input.get().map(|input| input.click())>
-            <Icon shape=IconShape::Upload /><span>{label}</span>
+        <button
+            type="button"
+            class=class
+            aria-label=label
+            on:click=move |_| _ = input.get().map(|input| input.click())
+        >
+            <Icon shape=IconShape::Upload />
+            <span>{label}</span>
         </button>
         <input type="file" hidden multiple=multiple node_ref=input on:change=on_change />
     }
@@ -70,10 +90,24 @@ pub fn files_in(list: Option<web_sys::FileList>) -> Vec<File> {
 #[component]
 pub fn NodeSearch(placeholder: &'static str) -> impl IntoView {
     let app = app();
-    let search =
-        move |event| app.replace_query(Address { search: Some(event_target_value(&event).into()), rows: None, ..app.query() });
+    let search = move |event| {
+        app.replace_query(Address {
+            search: Some(event_target_value(&event).into()),
+            rows: None,
+            ..app.query()
+        })
+    };
     let typed = move || app.query().search.map(String::from).unwrap_or_default();
-    view! { <input type="search" class="find" aria-label="Find nodes" placeholder=placeholder prop:value=typed on:input=search /> }
+    view! {
+        <input
+            type="search"
+            class="find"
+            aria-label="Find nodes"
+            placeholder=placeholder
+            prop:value=typed
+            on:input=search
+        />
+    }
 }
 
 /// A number that takes effect as it is changed. One that is refused gives way to the number in force, and to the cause.
@@ -90,14 +124,33 @@ pub fn NumberBox(
     let change = move |event| {
         let input: web_sys::HtmlInputElement = event_target(&event);
         let typed = input.value();
-        let outcome = if typed.is_empty() { Err("write a number.".into()) } else { on_change.run((typed,)) };
+        let outcome =
+            if typed.is_empty() { Err("write a number.".into()) } else { on_change.run((typed,)) };
         value.try_get_untracked().inspect(|shown| input.set_value(shown));
         cause.try_set(outcome.err());
     };
     view! {
-        <input type="number" min="0" name=name step=step aria-label=label prop:value=value on:change=change />
+        <input
+            type="number"
+            min="0"
+            name=name
+            step=step
+            aria-label=label
+            prop:value=value
+            on:change=change
+        />
         {unit}
-        {move || cause.get().map(|cause: String| view! { <small class="cause refusal" role="alert">{cause}</small> })}
+        {move || {
+            cause
+                .get()
+                .map(|cause: String| {
+                    view! {
+                        <small class="cause refusal" role="alert">
+                            {cause}
+                        </small>
+                    }
+                })
+        }}
     }
     .into_any()
 }

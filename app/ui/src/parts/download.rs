@@ -21,7 +21,10 @@ pub fn save_file(name: &str, text: &str) {
 
 fn save(name: &str, text: &str) -> Result<(), JsValue> {
     let mark = if text.is_ascii() || !name.ends_with(".csv") { "" } else { BYTE_ORDER_MARK };
-    let url = Url::create_object_url_with_blob(&Blob::new_with_str_sequence(&Array::of2(&mark.into(), &text.into()))?)?;
+    let url = Url::create_object_url_with_blob(&Blob::new_with_str_sequence(&Array::of2(
+        &mark.into(),
+        &text.into(),
+    ))?)?;
     let link: HtmlAnchorElement = document().create_element("a")?.unchecked_into();
     link.set_href(&url);
     link.set_download(name);
@@ -47,5 +50,10 @@ pub fn Download(
             }
         });
     };
-    view! { <button class=class on:click=download><Icon shape=IconShape::Download />{label}</button> }
+    view! {
+        <button class=class on:click=download>
+            <Icon shape=IconShape::Download />
+            {label}
+        </button>
+    }
 }

@@ -15,5 +15,9 @@ pub fn Name(dimension: Dimension, #[prop(into)] value: String) -> impl IntoView 
     let title = value_title(&dimension, &value);
     // A vendor's title is only its name with capitals.
     let is_ours = title != value && (dimension != Dimension::Vendor || value.starts_with("__"));
-    view! { <span class="name" class:ours=is_ours title=is_ours.then_some(value)>{title}</span> }
+    view! {
+        <span class="name" class:ours=is_ours title=is_ours.then_some(value)>
+            {title}
+        </span>
+    }
 }

@@ -9,12 +9,17 @@ use web_sys::{Element, HtmlElement};
 use super::{Icon, IconShape};
 
 fn focus_first(within: &Element, selector: &str) {
-    _ = within.query_selector(selector).ok().flatten().map(|found| found.unchecked_into::<HtmlElement>().focus());
+    _ = within
+        .query_selector(selector)
+        .ok()
+        .flatten()
+        .map(|found| found.unchecked_into::<HtmlElement>().focus());
 }
 
 /// Moves the focus among a popup's options, as arrow keys do in a list.
 fn step_focus(popup: &Element, step: i64) -> Option<()> {
-    let stops = popup.query_selector_all("input[type=search], button.option, .option input").ok()?;
+    let stops =
+        popup.query_selector_all("input[type=search], button.option, .option input").ok()?;
     let active = document().active_element()?;
     let at = (0..stops.length()).find(|&stop| active.is_same_node(stops.item(stop).as_ref()))?;
     let next = stops.item((i64::from(at) + step).rem_euclid(stops.length().into()) as u32)?;
@@ -32,7 +37,8 @@ pub fn Menu(
     #[prop(into)] face: ViewFn,
     children: ChildrenFn,
 ) -> impl IntoView {
-    let (button, popup) = (NodeRef::<html::Button>::new(), NodeRef::<html::Div>::new());
+    let button = NodeRef::<html::Button>::new();
+    let popup = NodeRef::<html::Div>::new();
     Effect::new(move |was_open: Option<bool>| {
         let has_lost_focus = || document().query_selector(":focus:not(.popup *)") == Ok(None);
         if !is_open.get() && was_open == Some(true) && has_lost_focus() {
@@ -43,7 +49,10 @@ pub fn Menu(
     Effect::new(move || {
         if let Some(popup) = popup.get() {
             let room = document().document_element().map_or(0, |root| root.client_width());
-            _ = popup.class_list().toggle_with_force("flipped", popup.get_bounding_client_rect().right() > room.into());
+            _ = popup.class_list().toggle_with_force(
+                "flipped",
+                popup.get_bounding_client_rect().right() > room.into(),
+            );
             focus_first(&popup, "input, button");
         }
     });
@@ -59,7 +68,8 @@ pub fn Menu(
     };
     let on_focus_out = move |event: ev::FocusEvent| {
         let own = event.current_target().map(JsCast::unchecked_into::<Element>);
-        if own.zip(event.related_target()).is_some_and(|(own, next)| !own.contains(next.dyn_ref())) {
+        if own.zip(event.related_target()).is_some_and(|(own, next)| !own.contains(next.dyn_ref()))
+        {
             is_open.try_set(false);
         }
     };
@@ -76,7 +86,9 @@ pub fn Menu(
             </button>
             <Show when=move || is_open.get()>
                 <div class="outside" on:click=move |_| is_open.set(false)></div>
-                <div class="popup" tabindex="-1" node_ref=popup>{children()}</div>
+                <div class="popup" tabindex="-1" node_ref=popup>
+                    {children()}
+                </div>
             </Show>
         </div>
     }
@@ -85,7 +97,11 @@ pub fn Menu(
 
 /// A modal dialog, open for as long as it exists.
 #[component]
-pub fn Dialog(title: &'static str, #[prop(into)] on_close: Callback<()>, children: Children) -> impl IntoView {
+pub fn Dialog(
+    title: &'static str,
+    #[prop(into)] on_close: Callback<()>,
+    children: Children,
+) -> impl IntoView {
     let dialog = NodeRef::<html::Dialog>::new();
     let opener = StoredValue::new_local(document().active_element());
     Effect::new(move || {
@@ -99,10 +115,16 @@ pub fn Dialog(title: &'static str, #[prop(into)] on_close: Callback<()>, childre
         request_animation_frame(move || _ = opener.map(|opener| opener.focus()));
     });
     view! {
-        <dialog node_ref=dialog aria-label=title on:close=move |_: ev::Event| _ = on_close.try_run(())>
+        <dialog
+            node_ref=dialog
+            aria-label=title
+            on:close=move |_: ev::Event| _ = on_close.try_run(())
+        >
             <header>
                 <h2>{title}</h2>
-                <button class="quiet" aria-label="Close" on:click=move |_| on_close.run(())><Icon shape=IconShape::Close /></button>
+                <button class="quiet" aria-label="Close" on:click=move |_| on_close.run(())>
+                    <Icon shape=IconShape::Close />
+                </button>
             </header>
             {children()}
         </dialog>

@@ -3,7 +3,7 @@
 use leptos::prelude::*;
 use slicebook_api::planner_session::ScenarioQuestion;
 use slicebook_model::text::counted;
-use slicebook_planner::{PlanExport, ExportFile, ExportStep};
+use slicebook_planner::{ExportFile, ExportStep, PlanExport};
 
 use super::planner::planner;
 use crate::asking::Panel;
@@ -14,11 +14,14 @@ const STEPS_SHOWN_MAX: usize = 60;
 const LINES_SHOWN_MAX: usize = 300;
 
 fn step(step: ExportStep) -> impl IntoView {
-    let restarts: Vec<String> = step.restarts.iter().map(|(workload, pods)| format!("{workload} × {pods}")).collect();
+    let restarts: Vec<String> =
+        step.restarts.iter().map(|(workload, pods)| format!("{workload} × {pods}")).collect();
     view! {
         <li>
             <p>{step.text}</p>
-            <p class="warning" hidden=restarts.is_empty()>{format!("Restarts {}", restarts.join(", "))}</p>
+            <p class="warning" hidden=restarts.is_empty()>
+                {format!("Restarts {}", restarts.join(", "))}
+            </p>
             <pre hidden=step.commands.is_empty()>{step.commands.clone()}</pre>
         </li>
     }
@@ -30,8 +33,14 @@ fn file(file: ExportFile) -> impl IntoView {
     let name = file.name.clone();
     view! {
         <li>
-            <details><summary>{file.title}</summary><pre>{preview}</pre></details>
-            <button on:click=move |_| save_file(&file.name, &file.text)><Icon shape=IconShape::Download />{name}</button>
+            <details>
+                <summary>{file.title}</summary>
+                <pre>{preview}</pre>
+            </details>
+            <button on:click=move |_| save_file(&file.name, &file.text)>
+                <Icon shape=IconShape::Download />
+                {name}
+            </button>
         </li>
     }
 }
@@ -42,17 +51,29 @@ pub fn export() -> AnyView {
         let PlanExport { steps, files } = latest.get()?;
         let remark = match steps.len() {
             0 => "The plan is today's fleet, so there is nothing to do.".into(),
-            count if count > STEPS_SHOWN_MAX => format!("steps.txt has all {}.", counted(count, "step")),
-            _ => "Read them first. steps.txt runs them in order, and stops at the first that fails.".into(),
+            count if count > STEPS_SHOWN_MAX => {
+                format!("steps.txt has all {}.", counted(count, "step"))
+            }
+            _ => {
+                "Read them first. steps.txt runs them in order, and stops at the first that fails."
+                    .into()
+            }
         };
         Some(view! {
             <div class="export">
                 <section class="card" aria-label="Steps">
-                    <header><h2>"Steps, in order"</h2></header>
+                    <header>
+                        <h2>"Steps, in order"</h2>
+                    </header>
                     <ol>{steps.into_iter().take(STEPS_SHOWN_MAX).map(step).collect_view()}</ol>
                     <footer class="muted">{remark}</footer>
                 </section>
-                <section class="card" aria-label="Files"><header><h2>"Files"</h2></header><ul>{files.into_iter().map(file).collect_view()}</ul></section>
+                <section class="card" aria-label="Files">
+                    <header>
+                        <h2>"Files"</h2>
+                    </header>
+                    <ul>{files.into_iter().map(file).collect_view()}</ul>
+                </section>
             </div>
         })
     };

@@ -2,10 +2,12 @@
 
 use leptos::prelude::*;
 use slicebook_accounting::price::CapacityType;
-use slicebook_planner::{Billing, RowCells, PlanEdit, GpuGeometry, NODE_TYPE_COLUMNS, WORKLOAD_COLUMNS};
+use slicebook_planner::{
+    Billing, GpuGeometry, NODE_TYPE_COLUMNS, PlanEdit, RowCells, WORKLOAD_COLUMNS,
+};
 
 use super::planner::planner;
-use crate::parts::{ErrorNotice, Dialog};
+use crate::parts::{Dialog, ErrorNotice};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
@@ -43,7 +45,9 @@ fn wording(column: &str, is_workload: bool) -> (&'static str, &'static str) {
 fn choices(column: &str, is_workload: bool) -> Vec<&'static str> {
     let any = is_workload.then_some("").into_iter();
     match column {
-        "gpu_model" => any.chain(GpuGeometry::all().iter().map(|geometry| geometry.model.name)).collect(),
+        "gpu_model" => {
+            any.chain(GpuGeometry::all().iter().map(|geometry| geometry.model.name)).collect()
+        }
         "capacity_type" => any.chain(CapacityType::NAMES).collect(),
         "billing" => Billing::NAMES.into(),
         "mig" => vec!["yes", "no"],
@@ -52,10 +56,13 @@ fn choices(column: &str, is_workload: bool) -> Vec<&'static str> {
 }
 
 pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
-    let (planner, cause) = (planner(), RwSignal::new(None));
-    let (scenario, is_workload) = (planner.now(), matches!(subject, Subject::Workload(_)));
-    let start =
-        |pairs: &[(&str, &str)]| pairs.iter().map(|&(column, cell)| (column.into(), cell.into())).collect::<RowCells>();
+    let planner = planner();
+    let cause = RwSignal::new(None);
+    let scenario = planner.now();
+    let is_workload = matches!(subject, Subject::Workload(_));
+    let start = |pairs: &[(&str, &str)]| {
+        pairs.iter().map(|&(column, cell)| (column.into(), cell.into())).collect::<RowCells>()
+    };
     let (title, columns, cells) = match subject {
         Subject::Workload(place) => (
             "Workload",
@@ -72,14 +79,36 @@ pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
     };
     let cells = RwSignal::new(cells);
     let field = move |&column: &&'static str| {
-        let ((title, placeholder), choices) = (wording(column, is_workload), choices(column, is_workload));
-        let (value, set) = (cells.read_untracked().get(column).cloned(), move |event| {
-            _ = cells.write().insert(column.into(), event_target_value(&event))
-        });
-        let option = |choice: &'static str| view! { <option value=choice selected=value.as_deref() == Some(choice)>{if choice.is_empty() { "any" } else { choice }}</option> };
-        let control = match choices.is_empty() {
-            true => view! { <input name=column value=value.clone() placeholder=placeholder spellcheck="false" autofocus=column == "name" on:input=set /> }.into_any(),
-            false => view! { <select name=column on:change=set>{choices.into_iter().map(option).collect_view()}</select> }.into_any(),
+        let (title, placeholder) = wording(column, is_workload);
+        let choices = choices(column, is_workload);
+        let value = cells.read_untracked().get(column).cloned();
+        let set = move |event| _ = cells.write().insert(column.into(), event_target_value(&event));
+        let option = |choice: &'static str| {
+            view! {
+                <option value=choice selected=value.as_deref() == Some(choice)>
+                    {if choice.is_empty() { "any" } else { choice }}
+                </option>
+            }
+        };
+        let control = if choices.is_empty() {
+            view! {
+                <input
+                    name=column
+                    value=value.clone()
+                    placeholder=placeholder
+                    spellcheck="false"
+                    autofocus=column == "name"
+                    on:input=set
+                />
+            }
+            .into_any()
+        } else {
+            view! {
+                <select name=column on:change=set>
+                    {choices.into_iter().map(option).collect_view()}
+                </select>
+            }
+            .into_any()
         };
         view! { <label class="field">{title}{control}</label> }
     };
@@ -98,13 +127,30 @@ pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
     view! {
         <Dialog title on_close=move || editing.set(None)>
             <form on:submit=submit>
-                <p class="muted">{if is_workload { "Needs are for each replica." } else { "Owned nodes are paid for even when freed. Autoscaled ones count only for the recorded hours in which they are needed." }}</p>
+                <p class="muted">
+                    {if is_workload {
+                        "Needs are for each replica."
+                    } else {
+                        "Owned nodes are paid for even when freed. Autoscaled ones count only for the recorded hours in which they are needed."
+                    }}
+                </p>
                 <div class="fields">{columns.iter().map(field).collect_view()}</div>
                 <ErrorNotice cause />
                 <footer>
-                    {removable.map(|place| view! { <button type="button" class="apart" on:click=move |_| apply(PlanEdit::RemoveWorkload(place))>"Remove"</button> })}
-                    <button type="button" on:click=move |_| editing.set(None)>"Cancel"</button>
-                    <button class="primary">"Save"</button>
+                    {removable
+                        .map(|place| {
+                            view! {
+                                <button
+                                    type="button"
+                                    class="apart"
+                                    on:click=move |_| apply(PlanEdit::RemoveWorkload(place))
+                                >
+                                    "Remove"
+                                </button>
+                            }
+                        })} <button type="button" on:click=move |_| editing.set(None)>
+                        "Cancel"
+                    </button> <button class="primary">"Save"</button>
                 </footer>
             </form>
         </Dialog>

@@ -24,7 +24,8 @@ pub use start::measured_plan_opener;
 use crate::parts::{ErrorNotice, SegmentedControl};
 use crate::preferences::is_typing;
 
-const TABS: [&str; 7] = ["Layout", "Workloads", "Node types", "Replay", "Over time", "Ways to share", "Export"];
+const TABS: [&str; 7] =
+    ["Layout", "Workloads", "Node types", "Replay", "Over time", "Ways to share", "Export"];
 
 #[component]
 pub fn PlanPage() -> impl IntoView {
@@ -42,7 +43,11 @@ pub fn PlanPage() -> impl IntoView {
     on_cleanup(move || listener.remove());
     let stepper = move |title: &'static str, is_redo: bool| {
         let is_spent = move || planner.steps.read()[usize::from(is_redo)].is_empty().to_string();
-        view! { <button aria-disabled=is_spent on:click=move |_| planner.step(is_redo)><span>{title}</span></button> }
+        view! {
+            <button aria-disabled=is_spent on:click=move |_| planner.step(is_redo)>
+                <span>{title}</span>
+            </button>
+        }
     };
     let is_open = Memo::new(move |_| planner.current.read().is_some());
     let subtitle = move || match planner.current.get() {
@@ -58,26 +63,40 @@ pub fn PlanPage() -> impl IntoView {
     };
     view! {
         <div class="heading">
-            <div><h1>"Plan"</h1><p class="muted">{subtitle}</p></div>
+            <div>
+                <h1>"Plan"</h1>
+                <p class="muted">{subtitle}</p>
+            </div>
             <div class="actions">
-                {stepper("Undo", false)}
-                {stepper("Redo", true)}
+                {stepper("Undo", false)} {stepper("Redo", true)}
                 {move || is_open.get().then(sharing::actions)}
             </div>
         </div>
         <ErrorNotice cause=planner.failure />
         {start::outdated_prices()}
         <div class="answer" aria-busy=move || planner.is_opening.get().to_string()>
-            {move || if is_open.get() { untrack(workbench) } else if is_looking.get() { ().into_any() } else { untrack(start::start) }}
+            {move || {
+                if is_open.get() {
+                    untrack(workbench)
+                } else if is_looking.get() {
+                    ().into_any()
+                } else {
+                    untrack(start::start)
+                }
+            }}
         </div>
     }
 }
 
 fn workbench() -> AnyView {
     let scenario = planner().now();
-    let starts_with_workloads =
-        scenario.plan.nodes.is_empty() || scenario.workloads.iter().any(|workload| workload.evidence.is_some());
-    let tab = RwSignal::new(if scenario.plan.types.is_empty() { 2 } else { usize::from(starts_with_workloads) });
+    let starts_with_workloads = scenario.plan.nodes.is_empty()
+        || scenario.workloads.iter().any(|workload| workload.evidence.is_some());
+    let tab = RwSignal::new(if scenario.plan.types.is_empty() {
+        2
+    } else {
+        usize::from(starts_with_workloads)
+    });
     let parts: [fn() -> AnyView; 7] = [
         layout::layout,
         tables::workloads,
@@ -91,7 +110,14 @@ fn workbench() -> AnyView {
     view! {
         {solve::solver(tab)}
         {summary::summary()}
-        <div class="tabs"><SegmentedControl label="Parts of the plan" titles=TABS.to_vec() chosen=tab on_choose=move |index| tab.set(index) /></div>
+        <div class="tabs">
+            <SegmentedControl
+                label="Parts of the plan"
+                titles=TABS.to_vec()
+                chosen=tab
+                on_choose=move |index| tab.set(index)
+            />
+        </div>
         {content}
     }
     .into_any()

@@ -16,14 +16,28 @@ fn card(ScalingOption { title, method, cost, waits, restarts, chart }: ScalingOp
     let restarts = (restarts > 0).then(|| format!(" · {}", counted(restarts, "restart")));
     view! {
         <section class="card chart over-time" aria-label=title.clone()>
-            <header><h2>{title.clone()}</h2><span class="muted">{method}</span></header>
+            <header>
+                <h2>{title.clone()}</h2>
+                <span class="muted">{method}</span>
+            </header>
             <div class="outcomes">
                 <div>
-                    <p class="figure"><strong>{cost.after}</strong><small>" a month"</small></p>
-                    <p><b class=change_class(cost.direction)>{cost.change.replace('–', "No change")}</b><span class="muted">" against today"</span></p>
+                    <p class="figure">
+                        <strong>{cost.after}</strong>
+                        <small>" a month"</small>
+                    </p>
+                    <p>
+                        <b class=change_class(
+                            cost.direction,
+                        )>{cost.change.replace('–', "No change")}</b>
+                        <span class="muted">" against today"</span>
+                    </p>
                 </div>
                 <div>
-                    <p class="figure"><strong>{waits.pod_hours}</strong><small>" pod-hours of waiting"{restarts}</small></p>
+                    <p class="figure">
+                        <strong>{waits.pod_hours}</strong>
+                        <small>" pod-hours of waiting"{restarts}</small>
+                    </p>
                     <p class="muted">{worst}</p>
                 </div>
             </div>
@@ -36,7 +50,9 @@ fn card(ScalingOption { title, method, cost, waits, restarts, chart }: ScalingOp
 pub fn over_time() -> AnyView {
     let planner = planner();
     let (latest, progress) = planner.follow::<Vec<ScalingOption>>(ScenarioQuestion::OverTime);
-    let setting = move |label: &'static str, unit: &'static str, of: fn(&mut ScalingSchedule) -> &mut u32| {
+    let setting = move |label: &'static str,
+                        unit: &'static str,
+                        of: fn(&mut ScalingSchedule) -> &mut u32| {
         let set = move |typed: String| {
             let mut schedule = planner.now().schedule;
             *of(&mut schedule) = typed.parse().map_err(|_| "write a whole number.")?;
@@ -49,16 +65,23 @@ pub fn over_time() -> AnyView {
     view! {
         <section class="card listing capacity schedule" aria-label="Schedule">
             <p>
-                "A node takes "{setting("Start-up, in minutes", " minutes ", |all| &mut all.startup_minutes)}
-                "to start or to be laid out anew. Day is from "{setting("The hour at which day starts", " ", |all| &mut all.day_starts)}
-                "to "{setting("The hour at which day ends", " o'clock, UTC.", |all| &mut all.day_ends)}
+                "A node takes "
+                {setting("Start-up, in minutes", " minutes ", |all| &mut all.startup_minutes)}
+                "to start or to be laid out anew. Day is from "
+                {setting("The hour at which day starts", " ", |all| &mut all.day_starts)} "to "
+                {setting("The hour at which day ends", " o'clock, UTC.", |all| &mut all.day_ends)}
             </p>
         </section>
         <Panel progress>
-            {move || latest.get().into_iter().flatten().map(card).collect_view()}
-            <ul class="basis">
-                <li hidden=move || !has_no_days()>"Day and night need a history that has both, and is short enough to cut up. Try some weeks."</li>
-                <li>"Both replay the recorded pods. Owned nodes are paid for around the clock. The export is of the plan at full size."</li>
+            {move || latest.get().into_iter().flatten().map(card).collect_view()} <ul class="basis">
+                <li hidden=move || {
+                    !has_no_days()
+                }>
+                    "Day and night need a history that has both, and is short enough to cut up. Try some weeks."
+                </li>
+                <li>
+                    "Both replay the recorded pods. Owned nodes are paid for around the clock. The export is of the plan at full size."
+                </li>
             </ul>
         </Panel>
     }

@@ -10,7 +10,7 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
 use slicebook_accounting::price::{USD, is_sheet_name};
-use slicebook_api::planner_session::{ScenarioQuestion, SolverProgress, PlannerTask};
+use slicebook_api::planner_session::{PlannerTask, ScenarioQuestion, SolverProgress};
 use slicebook_api::worker_protocol::WorkerCall;
 use slicebook_planner::{PlanEdit, Scenario};
 use web_sys::{Blob, File};
@@ -79,12 +79,17 @@ impl Planner {
 
     /// Once it has loaded, nothing more is needed from the server.
     pub async fn engine(self) -> Result<Rc<EngineWorker>, String> {
-        let start = || EngineWorker::start(|_| {}).map(|engine| engine.map(Rc::new)).boxed_local().shared();
+        let start =
+            || EngineWorker::start(|_| {}).map(|engine| engine.map(Rc::new)).boxed_local().shared();
         let starting = self.engine.write_value().get_or_insert_with(start).clone();
         starting.await.inspect_err(|_| self.engine.set_value(None))
     }
 
-    pub async fn work<T: DeserializeOwned>(self, task: PlannerTask, files: &[Blob]) -> Result<T, String> {
+    pub async fn work<T: DeserializeOwned>(
+        self,
+        task: PlannerTask,
+        files: &[Blob],
+    ) -> Result<T, String> {
         let engine = self.engine().await?;
         let reply = engine.call(WorkerCall::Plan(task), files).await;
         if engine.has_stopped() {
@@ -102,7 +107,8 @@ impl Planner {
         self,
         question: ScenarioQuestion,
     ) -> (ReadSignal<Option<T>>, LoadState) {
-        let ((latest, set_latest), progress) = (signal(None), LoadState::new());
+        let (latest, set_latest) = signal(None);
+        let progress = LoadState::new();
         Effect::new(move |earlier: Option<Option<TimeoutHandle>>| {
             let asked = self.scenario();
             progress.begin();
@@ -112,7 +118,10 @@ impl Planner {
                     progress.end(reply.map(|answer| _ = set_latest.try_set(Some(answer))));
                 }
             };
-            let delay = earlier.flatten().inspect(TimeoutHandle::clear).map_or(Duration::ZERO, |_| QUIET_FOR);
+            let delay = earlier
+                .flatten()
+                .inspect(TimeoutHandle::clear)
+                .map_or(Duration::ZERO, |_| QUIET_FOR);
             set_timeout_with_handle(move || spawn_local(ask), delay).ok()
         });
         (latest, progress)
@@ -154,7 +163,9 @@ impl Planner {
 
     pub fn try_edit(self, edit: PlanEdit) -> Result<(), String> {
         let keeps_results = match &edit {
-            PlanEdit::SetAssumptions(assumed) => assumed.mig_overhead == self.now().assumptions.mig_overhead,
+            PlanEdit::SetAssumptions(assumed) => {
+                assumed.mig_overhead == self.now().assumptions.mig_overhead
+            }
             other => matches!(other, PlanEdit::ReplaceNodes(_) | PlanEdit::SetSchedule(_)),
         };
         self.now()
@@ -164,7 +175,9 @@ impl Planner {
     }
 
     pub fn edit(self, edit: PlanEdit) {
-        _ = self.try_edit(edit).map_err(|cause| self.app.show_status(format!("Not possible: {cause}")));
+        _ = self
+            .try_edit(edit)
+            .map_err(|cause| self.app.show_status(format!("Not possible: {cause}")));
     }
 
     pub fn step(self, is_redo: bool) {
@@ -179,7 +192,10 @@ impl Planner {
         self.open_surveyed(async { Ok((scenario.await?, None)) });
     }
 
-    pub fn open_surveyed(self, opening: impl Future<Output = Result<(Scenario, Option<Survey>), String>> + 'static) {
+    pub fn open_surveyed(
+        self,
+        opening: impl Future<Output = Result<(Scenario, Option<Survey>), String>> + 'static,
+    ) {
         self.is_opening.set(true);
         spawn_local(async move {
             match opening.await {
@@ -195,13 +211,20 @@ impl Planner {
     }
 
     pub async fn read_files(self, base: Scenario, files: Vec<File>) -> Result<Scenario, String> {
-        self.work(PlannerTask::OpenFiles(Box::new(base)), &files.into_iter().map(Blob::from).collect::<Vec<_>>()).await
+        self.work(
+            PlannerTask::OpenFiles(Box::new(base)),
+            &files.into_iter().map(Blob::from).collect::<Vec<_>>(),
+        )
+        .await
     }
 
     /// A scenario file replaces the open one, and sheets add to it.
     pub fn open_files(self, files: Vec<File>) {
         let base = self.current.get_untracked().map_or_else(empty, Arc::unwrap_or_clone);
-        let survey = self.surveyed.get_untracked().filter(|_| files.iter().all(|file| is_sheet_name(&file.name())));
+        let survey = self
+            .surveyed
+            .get_untracked()
+            .filter(|_| files.iter().all(|file| is_sheet_name(&file.name())));
         self.open_surveyed(async move { Ok((self.read_files(base, files).await?, survey)) });
     }
 }

@@ -10,13 +10,13 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_accounting::cost_model::Provenance;
 use slicebook_accounting::price::PriceEdit;
-use slicebook_api::{Overview, PriceList, RequestUrl, Endpoint};
+use slicebook_api::{Endpoint, Overview, PriceList, RequestUrl};
 use slicebook_render::Address;
 use web_sys::{Blob, File};
 
 use crate::app::{App, app};
 use crate::asking::{Latest, Panel, ask};
-use crate::parts::{ErrorNotice, Download, FileButton, Icon, IconShape};
+use crate::parts::{Download, ErrorNotice, FileButton, Icon, IconShape};
 use row_form::{PriceDraft, RowForm};
 
 /// Sends edits of the prices that the page shows.
@@ -39,7 +39,12 @@ impl PriceEditor {
     }
 
     /// Either runs `on_saved`, or shows why the edit was refused.
-    fn save(self, edit: &PriceEdit, cause: RwSignal<Option<String>>, on_saved: impl FnOnce() + 'static) {
+    fn save(
+        self,
+        edit: &PriceEdit,
+        cause: RwSignal<Option<String>>,
+        on_saved: impl FnOnce() + 'static,
+    ) {
         let body = crate::source::json(edit);
         spawn_local(async move {
             let outcome = self.send(Endpoint::Prices, body).await;
@@ -54,37 +59,77 @@ pub fn PricesPage() -> impl IntoView {
     let (latest, progress) = ask::<PriceList>(Endpoint::Prices, Address::default);
     let editor = PriceEditor { app, latest };
     provide_context(editor);
-    let (draft, is_choosing_currency) = (RwSignal::new(None::<PriceDraft>), RwSignal::new(false));
-    let (cause, is_splitting) = (RwSignal::new(None), RwSignal::new(false));
+    let draft = RwSignal::new(None::<PriceDraft>);
+    let is_choosing_currency = RwSignal::new(false);
+    let cause = RwSignal::new(None);
+    let is_splitting = RwSignal::new(false);
     let is_naming_spot = RwSignal::new(false);
     let upload = move |files: Vec<File>| {
         let Some(file) = files.into_iter().next() else { return };
         spawn_local(async move {
             let outcome = editor.send(Endpoint::PricesCsv, file.clone().into()).await;
-            _ = cause.try_set(outcome.err().map(|cause| format!("nothing was changed. {}: {cause}", file.name())));
+            _ = cause.try_set(
+                outcome.err().map(|cause| format!("nothing was changed. {}: {cause}", file.name())),
+            );
         });
     };
     let keeping = match expect_context::<std::sync::Arc<Overview>>().provenance {
         Provenance::Database => "A change is stored, and reprices all history at once.",
-        _ => "A change reprices everything at once, but is not stored. Download your prices to keep them.",
+        _ => {
+            "A change reprices everything at once, but is not stored. Download your prices to keep them."
+        }
     };
-    let currency = move || latest.get().map(|latest| latest.answer.currency.to_string()).unwrap_or_default();
-    let csv = || ("prices.csv".to_owned(), RequestUrl { endpoint: Endpoint::PricesCsv, address: Address::default() });
+    let currency =
+        move || latest.get().map(|latest| latest.answer.currency.to_string()).unwrap_or_default();
+    let csv = || {
+        (
+            "prices.csv".to_owned(),
+            RequestUrl { endpoint: Endpoint::PricesCsv, address: Address::default() },
+        )
+    };
     let currency_form = move || {
         let prices = latest.get_untracked().filter(|_| is_choosing_currency.get())?;
-        Some(view! { <currency::CurrencyForm prices=prices.answer.clone() is_open=is_choosing_currency /> })
+        Some(
+            view! { <currency::CurrencyForm prices=prices.answer.clone() is_open=is_choosing_currency /> },
+        )
     };
     view! {
         <div class="heading">
-            <div><h1>"Prices"</h1><p class="muted">{keeping}</p></div>
+            <div>
+                <h1>"Prices"</h1>
+                <p class="muted">{keeping}</p>
+            </div>
             <div class="actions">
                 <Download label="Download" file=csv />
                 <Show when=move || app.may_edit()>
                     <FileButton label="Upload CSV" on_files=upload />
-                    <button on:click=move |_| is_choosing_currency.set(true)>"Currency: "{currency}</button>
-                    <button on:click=move |_| is_splitting.set(true)>"Split: "{move || latest.get().map(|latest| latest.answer.split.to_string().replace("weights:", "by weight, "))}</button>
+                    <button on:click=move |_| {
+                        is_choosing_currency.set(true)
+                    }>"Currency: "{currency}</button>
+                    <button on:click=move |_| {
+                        is_splitting.set(true)
+                    }>
+                        "Split: "
+                        {move || {
+                            latest
+                                .get()
+                                .map(|latest| {
+                                    latest
+                                        .answer
+                                        .split
+                                        .to_string()
+                                        .replace("weights:", "by weight, ")
+                                })
+                        }}
+                    </button>
                     <button on:click=move |_| is_naming_spot.set(true)>"Spot labels"</button>
-                    <button class="primary" on:click=move |_| draft.set(Some(PriceDraft::default()))><Icon shape=IconShape::Plus />"Add a price"</button>
+                    <button
+                        class="primary"
+                        on:click=move |_| draft.set(Some(PriceDraft::default()))
+                    >
+                        <Icon shape=IconShape::Plus />
+                        "Add a price"
+                    </button>
                 </Show>
             </div>
         </div>
@@ -94,9 +139,42 @@ pub fn PricesPage() -> impl IntoView {
             {move || latest.get().map(|latest| tables::node_types(&latest.answer, draft))}
             {move || latest.get().map(|latest| tables::own_rows(&latest.answer, draft))}
         </Panel>
-        {move || draft.get().map(|start| view! { <RowForm start currency=untrack(currency) on_close=move || draft.set(None) /> })}
-        {move || is_splitting.get().then(|| latest.get_untracked()).flatten().map(|latest| view! { <split::SplitForm split=latest.answer.split is_open=is_splitting /> })}
-        {move || is_naming_spot.get().then(|| latest.get_untracked()).flatten().map(|latest| view! { <spot::SpotForm labels=latest.answer.spot_labels.clone() is_open=is_naming_spot /> })}
+        {move || {
+            draft
+                .get()
+                .map(|start| {
+                    view! {
+                        <RowForm
+                            start
+                            currency=untrack(currency)
+                            on_close=move || draft.set(None)
+                        />
+                    }
+                })
+        }}
+        {move || {
+            is_splitting
+                .get()
+                .then(|| latest.get_untracked())
+                .flatten()
+                .map(|latest| {
+                    view! { <split::SplitForm split=latest.answer.split is_open=is_splitting /> }
+                })
+        }}
+        {move || {
+            is_naming_spot
+                .get()
+                .then(|| latest.get_untracked())
+                .flatten()
+                .map(|latest| {
+                    view! {
+                        <spot::SpotForm
+                            labels=latest.answer.spot_labels.clone()
+                            is_open=is_naming_spot
+                        />
+                    }
+                })
+        }}
         {move || is_choosing_currency.get().then(|| untrack(currency_form))}
     }
 }

@@ -6,7 +6,7 @@ use leptos::prelude::*;
 use slicebook_accounting::price::{PriceColumn, PriceEdit};
 
 use super::editor;
-use crate::parts::{ErrorNotice, Dialog};
+use crate::parts::{Dialog, ErrorNotice};
 
 pub const MATCHING: [PriceColumn; 7] = [
     PriceColumn::InstanceType,
@@ -49,11 +49,23 @@ pub fn title(column: PriceColumn) -> &'static str {
 }
 
 #[component]
-pub fn RowForm(start: PriceDraft, currency: String, #[prop(into)] on_close: Callback<()>) -> impl IntoView {
+pub fn RowForm(
+    start: PriceDraft,
+    currency: String,
+    #[prop(into)] on_close: Callback<()>,
+) -> impl IntoView {
     let stored = StoredValue::new(start.is_stored.then(|| start.cells.clone()));
-    let (editor, cause, mut cells) = (editor(), RwSignal::new(None), start.cells);
-    let usual_kind = if cells.contains_key(&PriceColumn::Resource) { PriceColumn::GpuHourly } else { PriceColumn::NodeHourly };
-    let kind = RwSignal::new(PriceColumn::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(usual_kind));
+    let editor = editor();
+    let cause = RwSignal::new(None);
+    let mut cells = start.cells;
+    let usual_kind = if cells.contains_key(&PriceColumn::Resource) {
+        PriceColumn::GpuHourly
+    } else {
+        PriceColumn::NodeHourly
+    };
+    let kind = RwSignal::new(
+        PriceColumn::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(usual_kind),
+    );
     let amount = RwSignal::new(cells.remove(&kind.get_untracked()).unwrap_or_default());
     cells.entry(PriceColumn::Currency).or_insert(currency);
     let cells = RwSignal::new(cells);
@@ -66,7 +78,9 @@ pub fn RowForm(start: PriceDraft, currency: String, #[prop(into)] on_close: Call
                     placeholder=placeholder
                     spellcheck="false"
                     value=cells.read_untracked().get(&column).cloned()
-                    on:input=move |event| _ = cells.write().insert(column, event_target_value(&event))
+                    on:input=move |event| {
+                        _ = cells.write().insert(column, event_target_value(&event));
+                    }
                 />
             </label>
         }
@@ -91,37 +105,59 @@ pub fn RowForm(start: PriceDraft, currency: String, #[prop(into)] on_close: Call
         });
     };
     let remove = stored.get_value().map(|old| {
-        view! { <button type="button" class="apart" on:click=move |_| apply(PriceEdit::Remove(old.clone()))>"Remove this price"</button> }
+        view! {
+            <button
+                type="button"
+                class="apart"
+                on:click=move |_| apply(PriceEdit::Remove(old.clone()))
+            >
+                "Remove this price"
+            </button>
+        }
     });
-    let option = move |column: PriceColumn| view! { <option value=column.name() selected=column == kind.get_untracked()>{title(column)}</option> };
-    let borrowed = start.borrowed_from.map(|from| view! { <div class="notice"><p>{format!("To start from, this is the {from}. Yours may differ.")}</p></div> });
+    let option = move |column: PriceColumn| {
+        view! {
+            <option value=column.name() selected=column == kind.get_untracked()>
+                {title(column)}
+            </option>
+        }
+    };
+    let borrowed = start.borrowed_from.map(|from| {
+        view! {
+            <div class="notice">
+                <p>{format!("To start from, this is the {from}. Yours may differ.")}</p>
+            </div>
+        }
+    });
     view! {
         <Dialog title="Set a price" on_close>
             <form on:submit=submit>
-                {borrowed}
-                <div class="fields">
-                    <label class="field">"Amount"<input name="amount" inputmode="decimal" autofocus bind:value=amount /></label>
+                {borrowed} <div class="fields">
+                    <label class="field">
+                        "Amount"
+                        <input name="amount" inputmode="decimal" autofocus bind:value=amount />
+                    </label>
                     <label class="field">
                         "Meaning"
-                        <select on:change=move |event| _ = event_target_value(&event).parse().map(|column| kind.set(column))>
-                            {PriceColumn::PRICES.map(option)}
-                        </select>
+                        <select on:change=move |event| {
+                            _ = event_target_value(&event).parse().map(|column| kind.set(column));
+                        }>{PriceColumn::PRICES.map(option)}</select>
                     </label>
                     {field(PriceColumn::Currency, "")}
-                </div>
-                <fieldset>
+                </div> <fieldset>
                     <legend>"For the nodes that match all of these"</legend>
                     <div class="fields">{MATCHING.map(|column| field(column, "any"))}</div>
-                </fieldset>
-                <fieldset>
+                </fieldset> <fieldset>
                     <legend>"Optional"</legend>
-                    <div class="fields">{field(PriceColumn::From, "always, or 2026-11-01")}{field(PriceColumn::Gpus, "as detected")}</div>
-                </fieldset>
-                <ErrorNotice cause />
+                    <div class="fields">
+                        {field(PriceColumn::From, "always, or 2026-11-01")}
+                        {field(PriceColumn::Gpus, "as detected")}
+                    </div>
+                </fieldset> <ErrorNotice cause />
                 <footer>
-                    {remove}
-                    <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>
-                    <button class="primary">"Save"</button>
+                    {remove} <button type="button" on:click=move |_| on_close.run(())>
+                        "Cancel"
+                    </button> <button class="primary">"Save"</button>
                 </footer>
             </form>
         </Dialog>

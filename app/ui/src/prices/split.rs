@@ -4,16 +4,21 @@ use leptos::prelude::*;
 use slicebook_accounting::price::{PriceEdit, PriceSplit};
 
 use super::editor;
-use crate::parts::{Submission, Dialog, SegmentedControl, DialogForm};
+use crate::parts::{Dialog, DialogForm, SegmentedControl, Submission};
 
 #[component]
 pub fn SplitForm(split: PriceSplit, is_open: RwSignal<bool>) -> impl IntoView {
-    let (editor, submission, close) = (editor(), Submission::new(), move || _ = is_open.try_set(false));
-    let (by_weight, parts) = (RwSignal::new(false), [(); 3].map(|()| RwSignal::new(String::new())));
+    let editor = editor();
+    let submission = Submission::new();
+    let close = move || _ = is_open.try_set(false);
+    let by_weight = RwSignal::new(false);
+    let parts = [(); 3].map(|()| RwSignal::new(String::new()));
     let show = move |split: PriceSplit| {
         let (PriceSplit::Percent(numbers) | PriceSplit::Weights(numbers)) = split;
         by_weight.set(matches!(split, PriceSplit::Weights(_)));
-        parts.iter().zip(numbers).for_each(|(part, number)| part.set(number.to_string()));
+        for (part, number) in parts.iter().zip(numbers) {
+            part.set(number.to_string());
+        }
     };
     show(split);
     let submit = move || match format!(
@@ -31,12 +36,18 @@ pub fn SplitForm(split: PriceSplit, is_open: RwSignal<bool>) -> impl IntoView {
             [["GPU, in %", "CPU, in %", "RAM, in %"], ["Each GPU", "Each vCPU", "Each GiB"]]
                 [usize::from(by_weight.get())][place]
         };
-        view! { <label class="field">{title}<input required inputmode="decimal" bind:value=parts[place] /></label> }
+        view! {
+            <label class="field">
+                {title}<input required inputmode="decimal" bind:value=parts[place] />
+            </label>
+        }
     };
     view! {
         <Dialog title="Price split" on_close=close>
             <DialogForm submission verb="Save" on_submit=submit on_close=close>
-                <p class="muted">"It divides a node's price, and its lines in a bill. A price for a GPU-hour is all GPU."</p>
+                <p class="muted">
+                    "It divides a node's price, and its lines in a bill. A price for a GPU-hour is all GPU."
+                </p>
                 <SegmentedControl
                     label="Preset"
                     titles=vec!["Percent: 95/3/2", "AWS's weights"]

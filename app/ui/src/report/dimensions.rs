@@ -19,13 +19,18 @@ pub fn DimensionList(
         let typed = search.get();
         let words = typed.trim().to_lowercase();
         let matches = |dimension: &&Dimension| {
-            [dimension_title(dimension), dimension.to_string()].iter().any(|name| name.to_lowercase().contains(&words))
+            [dimension_title(dimension), dimension.to_string()]
+                .iter()
+                .any(|name| name.to_lowercase().contains(&words))
         };
-        let mut found: Vec<Dimension> = all.iter().filter(matches).take(LISTED_MAX).cloned().collect();
+        let mut found: Vec<Dimension> =
+            all.iter().filter(matches).take(LISTED_MAX).cloned().collect();
         found.sort_by_key(|dimension| !dimension.title().eq_ignore_ascii_case(&words));
         // Rare labels are not listed, and can still be named.
         if found.is_empty() {
-            found.extend(typed.parse().or_else(|_| format!("label:{}", typed.trim()).parse::<Dimension>()));
+            found.extend(
+                typed.parse().or_else(|_| format!("label:{}", typed.trim()).parse::<Dimension>()),
+            );
         }
         found.retain(|dimension| !except.contains(dimension));
         found
@@ -38,18 +43,30 @@ pub fn DimensionList(
         };
         let title = dimension.title().to_owned();
         view! {
-            <button type="button" class="option" on:click=move |_| on_pick.run((dimension.clone(),))>
-                <span class="name">{title}</span><small>{kind}</small>
+            <button
+                type="button"
+                class="option"
+                on:click=move |_| on_pick.run((dimension.clone(),))
+            >
+                <span class="name">{title}</span>
+                <small>{kind}</small>
             </button>
         }
     };
     let pick_first = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
-        found.get().into_iter().take(1).for_each(|dimension| on_pick.run((dimension,)));
+        for dimension in found.get().into_iter().take(1) {
+            on_pick.run((dimension,));
+        }
     };
     view! {
         <form on:submit=pick_first>
-            <input type="search" aria-label="Find a dimension or label" placeholder="Find a dimension or label" bind:value=search />
+            <input
+                type="search"
+                aria-label="Find a dimension or label"
+                placeholder="Find a dimension or label"
+                bind:value=search
+            />
             <div class="options">{move || found.get().into_iter().map(option).collect_view()}</div>
         </form>
     }

@@ -5,11 +5,12 @@ use slicebook_accounting::report::{Dimension, GROUP_BY_MAX};
 
 use super::dimensions::DimensionList;
 use crate::app::app;
-use crate::parts::{Icon, Menu, IconShape, dimension_title, single_click};
+use crate::parts::{Icon, IconShape, Menu, dimension_title, single_click};
 
 #[component]
 pub fn Grouping() -> impl IntoView {
-    let (app, is_adding) = (app(), RwSignal::new(false));
+    let app = app();
+    let is_adding = RwSignal::new(false);
     let group_by = Memo::new(move |_| app.query().costs.group_by);
     let chip = move |index: usize| {
         let is_open = RwSignal::new(false);
@@ -18,13 +19,24 @@ pub fn Grouping() -> impl IntoView {
             is_open.set(false);
             app.change_query(|query| query.costs.group_by[index] = dimension);
         };
-        let remove = single_click(move || app.change_query(|query| _ = query.costs.group_by.remove(index)));
+        let remove =
+            single_click(move || app.change_query(|query| _ = query.costs.group_by.remove(index)));
         view! {
             <div class="chip">
-                <Menu is_open face=move || view! { <b>{title}</b><Icon shape=IconShape::Down /> }>
+                <Menu
+                    is_open
+                    face=move || {
+                        view! {
+                            <b>{title}</b>
+                            <Icon shape=IconShape::Down />
+                        }
+                    }
+                >
                     <DimensionList except=group_by.get_untracked() on_pick=replace />
                 </Menu>
-                <button aria-label=move || format!("Stop grouping by {}", title()) on:click=remove><Icon shape=IconShape::Close /></button>
+                <button aria-label=move || format!("Stop grouping by {}", title()) on:click=remove>
+                    <Icon shape=IconShape::Close />
+                </button>
             </div>
         }
     };
@@ -37,7 +49,16 @@ pub fn Grouping() -> impl IntoView {
             <span class="caption">"Group by"</span>
             <For each=move || 0..group_by.read().len() key=|&index| index children=chip />
             <Show when=move || { group_by.read().len() < GROUP_BY_MAX }>
-                <Menu is_open=is_adding class="add" face=|| view! { <Icon shape=IconShape::Plus />"Add group" }>
+                <Menu
+                    is_open=is_adding
+                    class="add"
+                    face=|| {
+                        view! {
+                            <Icon shape=IconShape::Plus />
+                            "Add group"
+                        }
+                    }
+                >
                     <DimensionList except=group_by.get_untracked() on_pick=add />
                 </Menu>
             </Show>

@@ -12,7 +12,7 @@ use futures_util::stream::{self, StreamExt};
 use serde_json::Value;
 use slicebook_model::text::counted;
 use slicebook_model::usage::CollectorError;
-use slicebook_model::usage::serving::{ScrapeTracker, Scrape, InferenceServer, ServingTraffic};
+use slicebook_model::usage::serving::{InferenceServer, Scrape, ScrapeTracker, ServingTraffic};
 use slicebook_model::usage::track::Track;
 use tokio::time::{Instant, sleep_until};
 use ureq::Agent;
@@ -56,7 +56,8 @@ pub struct InferenceScraper {
 fn scrape(agent: &Agent, address: SocketAddr) -> Result<Scrape> {
     let mut reply = agent.get(format!("http://{address}/metrics")).call()?;
     ensure!(reply.status() == 200, "it answers {}", reply.status());
-    let scrape = Scrape::of_page(&reply.body_mut().with_config().limit(PAGE_BYTES_MAX).read_to_string()?);
+    let scrape =
+        Scrape::of_page(&reply.body_mut().with_config().limit(PAGE_BYTES_MAX).read_to_string()?);
     ensure!(!scrape.is_empty(), "its page has no series of vLLM, SGLang, TGI or Triton");
     Ok(scrape)
 }
@@ -72,20 +73,33 @@ impl InferenceScraper {
 
     /// `holds_gpus` is false once the pod has been deleted.
     pub fn see(&self, pod: &Value, holds_gpus: bool) {
-        let (uid, state) = (pod["metadata"]["uid"].as_str().unwrap_or_default(), &mut *self.state());
+        let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
+        let state = &mut *self.state();
         let has_room = state.pods.len() < TARGETS_MAX;
-        match (holds_gpus.then(|| ScrapeTarget::of(pod, self.allows_loopback)).flatten(), state.pods.get_mut(uid)) {
-            (Some(target), Some(known)) if target != known.target => (known.target, known.rests) = (target, 0),
+        match (
+            holds_gpus.then(|| ScrapeTarget::of(pod, self.allows_loopback)).flatten(),
+            state.pods.get_mut(uid),
+        ) {
+            (Some(target), Some(known)) if target != known.target => {
+                (known.target, known.rests) = (target, 0)
+            }
             (Some(target), None) if has_room => {
                 let follower = ScrapeTracker::new(&target.namespace, &target.pod);
                 state.pods.insert(
                     uid.into(),
-                    Followed { target, follower, port: None, failures: 0, rests: 0, cause: String::new() },
+                    Followed {
+                        target,
+                        follower,
+                        port: None,
+                        failures: 0,
+                        rests: 0,
+                        cause: String::new(),
+                    },
                 );
             }
-            (None, Some(_)) => {
-                state.unsent.extend(state.pods.remove(uid).into_iter().flat_map(|mut gone| gone.follower.take()))
-            }
+            (None, Some(_)) => state.unsent.extend(
+                state.pods.remove(uid).into_iter().flat_map(|mut gone| gone.follower.take()),
+            ),
             _ => {}
         }
     }
@@ -93,19 +107,27 @@ impl InferenceScraper {
     /// While the API is not watched, an address may have gone to another pod.
     pub fn forget(&self) {
         let state = &mut *self.state();
-        state.unsent.extend(std::mem::take(&mut state.pods).into_values().flat_map(|mut gone| gone.follower.take()));
+        state.unsent.extend(
+            std::mem::take(&mut state.pods).into_values().flat_map(|mut gone| gone.follower.take()),
+        );
     }
 
     /// What they did since the last call.
     pub fn take(&self) -> Vec<Track<InferenceServer, ServingTraffic>> {
         let state = &mut *self.state();
-        state.unsent.drain(..).chain(state.pods.values_mut().flat_map(|pod| pod.follower.take())).collect()
+        state
+            .unsent
+            .drain(..)
+            .chain(state.pods.values_mut().flat_map(|pod| pod.follower.take()))
+            .collect()
     }
 
     pub fn trouble(&self) -> Option<CollectorError> {
         let state = self.state();
-        let mut silent =
-            state.pods.values().filter(|pod| pod.target.should_answer && pod.failures >= FAILURES_TOLD_FROM);
+        let mut silent = state
+            .pods
+            .values()
+            .filter(|pod| pod.target.should_answer && pod.failures >= FAILURES_TOLD_FROM);
         let first = silent.next()?;
         Some(CollectorError {
             part: format!("Metrics of {}", counted(silent.count() + 1, "inference server")),
@@ -116,8 +138,10 @@ impl InferenceScraper {
 
     /// For ever.
     pub async fn scrape_every(&self, interval: Duration, clock: &SyncedClock) {
-        let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.timeout_global(Some(TIMEOUT)).max_idle_connections(0).build().new_agent();
+        let config =
+            Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let agent =
+            config.timeout_global(Some(TIMEOUT)).max_idle_connections(0).build().new_agent();
         loop {
             let next = Instant::now() + interval;
             let is_due = |(uid, pod): (&String, &mut Followed)| {
@@ -125,7 +149,9 @@ impl InferenceScraper {
                 (pod.rests == 0).then(|| uid.clone())
             };
             let due: Vec<String> = self.state().pods.iter_mut().filter_map(is_due).collect();
-            stream::iter(due).for_each_concurrent(AT_ONCE, |uid| self.visit(uid, agent.clone(), clock)).await;
+            stream::iter(due)
+                .for_each_concurrent(AT_ONCE, |uid| self.visit(uid, agent.clone(), clock))
+                .await;
             sleep_until(next).await;
         }
     }
@@ -135,15 +161,22 @@ impl InferenceScraper {
         let address = |pod: &Followed| {
             let ports = &pod.target.ports;
             let known = pod.port.filter(|port| ports.contains(port));
-            SocketAddr::new(pod.target.address, known.unwrap_or(ports[pod.failures as usize % ports.len()]))
+            SocketAddr::new(
+                pod.target.address,
+                known.unwrap_or(ports[pod.failures as usize % ports.len()]),
+            )
         };
         let Some(address) = self.state().pods.get(&uid).map(address) else { return };
-        let outcome = tokio::task::spawn_blocking(move || scrape(&agent, address)).await.map_err(Into::into).flatten();
+        let outcome = tokio::task::spawn_blocking(move || scrape(&agent, address))
+            .await
+            .map_err(Into::into)
+            .flatten();
         let state = &mut *self.state();
         let Some(pod) = state.pods.get_mut(&uid) else { return };
         match outcome {
             Ok(scrape) => {
-                (pod.port, pod.failures) = (Some(address.port()), 0);
+                pod.port = Some(address.port());
+                pod.failures = 0;
                 pod.follower.observe(clock.now(), scrape);
             }
             Err(error) => {

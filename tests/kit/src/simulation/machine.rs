@@ -3,7 +3,7 @@
 use serde_json::json;
 use slicebook_analysis::findings::Rule;
 use slicebook_model::cluster::PhysicalGpu;
-use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span, rfc3339};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Span, Timestamp, rfc3339};
 use slicebook_model::usage::{GpuMetric, ProcessOwner, SourceCoverage};
 
 use super::{STEP, World};
@@ -11,8 +11,10 @@ use crate::feed::{Feed, Look};
 use crate::{A100_80, Object, a100_node, pod};
 
 const CARDS: u32 = 2;
-const LAYOUTS: [(&str, &[&str]); 2] =
-    [("all-3g.40gb", &["3g.40gb"; 2]), ("all-balanced", &["1g.10gb", "1g.10gb", "2g.20gb", "3g.40gb"])];
+const LAYOUTS: [(&str, &[&str]); 2] = [
+    ("all-3g.40gb", &["3g.40gb"; 2]),
+    ("all-balanced", &["1g.10gb", "1g.10gb", "2g.20gb", "3g.40gb"]),
+];
 const REPLICAS: u32 = 3;
 /// The kubelet keeps a capacity for this long after its plugin has gone.
 const STALE_FOR: Timestamp = 5 * MINUTE;
@@ -84,7 +86,11 @@ impl Machine {
     /// As a view has it that learns of a repartition at `since`.
     fn profiles(&self, now: Timestamp, since: Timestamp) -> &'static [&'static str] {
         let is_old = self.works.is_repartition && now < since;
-        if matches!(self.kind, Kind::Mixed | Kind::Single) { LAYOUTS[self.layout ^ usize::from(is_old)].1 } else { &[] }
+        if matches!(self.kind, Kind::Mixed | Kind::Single) {
+            LAYOUTS[self.layout ^ usize::from(is_old)].1
+        } else {
+            &[]
+        }
     }
 
     pub(super) fn step(&mut self, world: &mut World, feed: &mut Feed) {
@@ -109,14 +115,22 @@ impl Machine {
         if self.told.as_ref().is_none_or(|told| told.0 != node.0) {
             if self.told.is_none() {
                 let daemon = |path: String, name| {
-                    pod(&path, "").on(&self.name).bound(&rfc3339(self.created)).owner("DaemonSet", name).privileged()
+                    pod(&path, "")
+                        .on(&self.name)
+                        .bound(&rfc3339(self.created))
+                        .owner("DaemonSet", name)
+                        .privileged()
                 };
-                world.tell(daemon(format!("gpu-operator/plugin-{}", self.name), "nvidia-device-plugin-daemonset"));
+                world.tell(daemon(
+                    format!("gpu-operator/plugin-{}", self.name),
+                    "nvidia-device-plugin-daemonset",
+                ));
                 world.tell(daemon(format!("kube-system/proxy-{}", self.name), "kube-proxy"));
             }
             world.tell(self.told.insert(node).clone());
         }
-        let is_up = now >= self.booted[1].max(self.down_until) && !matches!(fault, Some((Rule::NoCollector, _)));
+        let is_up = now >= self.booted[1].max(self.down_until)
+            && !matches!(fault, Some((Rule::NoCollector, _)));
         if is_up {
             self.unsent.push((Span::new(now, now + STEP), self.look(now, fault)));
         }
@@ -138,29 +152,45 @@ impl Machine {
             return false;
         }
         let is_repartition = self.kind == Kind::Mixed && world.happens("repartition", 16 * HOUR);
-        let is_leaving = !is_repartition && self.kind == Kind::Spot && world.happens("node scaled down", 8 * HOUR);
+        let is_leaving = !is_repartition
+            && self.kind == Kind::Spot
+            && world.happens("node scaled down", 8 * HOUR);
         if is_repartition || is_leaving || world.happens("driver restart", 2 * DAY) {
             self.drain(now, |_| true);
             let end = now + world.random.i64(MINUTE..if is_repartition { 20 } else { 8 } * MINUTE);
-            self.works =
-                Works { span: Span::new(now, end), is_repartition, relabelled: end + world.random.i64(0..MINUTE) };
+            self.works = Works {
+                span: Span::new(now, end),
+                is_repartition,
+                relabelled: end + world.random.i64(0..MINUTE),
+            };
             self.layout ^= usize::from(is_repartition);
         }
         if is_leaving {
-            self.runs.iter().for_each(|run| world.tell(run.object.clone().deleted(&rfc3339(now))));
-            self.told.take().into_iter().for_each(|node| world.tell(node.deleted(&rfc3339(now))));
+            for run in self.runs.iter() {
+                world.tell(run.object.clone().deleted(&rfc3339(now)));
+            }
+            if let Some(node) = self.told.take() {
+                world.tell(node.deleted(&rfc3339(now)));
+            }
             feed.deliver(&self.name, std::mem::take(&mut self.unsent));
             let created = now + world.random.i64(10 * MINUTE..3 * HOUR) / STEP * STEP;
-            let booted = [world.random.i64(MINUTE..8 * MINUTE), world.random.i64(MINUTE..5 * MINUTE)]
-                .map(|after| created + after);
-            *self = Machine { booted, ..Machine::new(format!("spot-{}", world.version), self.kind, created) };
+            let booted =
+                [world.random.i64(MINUTE..8 * MINUTE), world.random.i64(MINUTE..5 * MINUTE)]
+                    .map(|after| created + after);
+            *self = Machine {
+                booted,
+                ..Machine::new(format!("spot-{}", world.version), self.kind, created)
+            };
         }
         is_leaving
     }
 
     fn drain(&mut self, now: Timestamp, is_meant: impl Fn(&Run) -> bool) {
         for run in self.runs.iter_mut().filter(|run| run.finished > now && is_meant(run)) {
-            (run.running.end, run.finished, run.listed.end, run.deleted) = (now, now, now, now + STEP);
+            run.running.end = now;
+            run.finished = now;
+            run.listed.end = now;
+            run.deleted = now + STEP;
         }
     }
 
@@ -174,7 +204,9 @@ impl Machine {
                 .map(|(place, name)| (format!("mig-{}", profiles[place % profiles.len()]), name))
                 .collect(),
             Kind::Sliced => names
-                .flat_map(|name| (0..REPLICAS).map(move |replica| ("gpu".into(), format!("{name}::{replica}"))))
+                .flat_map(|name| {
+                    (0..REPLICAS).map(move |replica| ("gpu".into(), format!("{name}::{replica}")))
+                })
                 .collect(),
             _ => names.map(|name| ("gpu".into(), name)).collect(),
         }
@@ -188,11 +220,18 @@ impl Machine {
         [starts_after, length]: [Timestamp; 2],
         change: fn(Object) -> Object,
     ) {
-        let (now, path) = (world.now, format!("team-{}/job-{}", world.random.u8(..3), world.version));
-        let object =
-            change(pod(&path, asks).on(&self.name).labels("team=a").created(&rfc3339(now)).bound(&rfc3339(now)));
+        let now = world.now;
+        let path = format!("team-{}/job-{}", world.random.u8(..3), world.version);
+        let object = change(
+            pod(&path, asks)
+                .on(&self.name)
+                .labels("team=a")
+                .created(&rfc3339(now))
+                .bound(&rfc3339(now)),
+        );
         world.tell(object.clone().set("status phase", "Pending"));
-        let (finished, random) = (now + length, &mut world.random);
+        let finished = now + length;
+        let random = &mut world.random;
         let deleted = finished + random.i64(STEP..2 * HOUR);
         // The kubelet of the single-strategy node is older than 1.34, and lists finished pods.
         let listed = Span::new(
@@ -200,7 +239,15 @@ impl Machine {
             if self.kind == Kind::Single { deleted } else { finished } + random.i64(0..20),
         );
         let running = Span::new(now + starts_after, finished - random.i64(0..5));
-        self.runs.push(Run { path, object, device: device.into(), listed, running, finished, deleted });
+        self.runs.push(Run {
+            path,
+            object,
+            device: device.into(),
+            listed,
+            running,
+            finished,
+            deleted,
+        });
     }
 
     fn churn(&mut self, world: &mut World, is_faulty: bool) {
@@ -220,10 +267,9 @@ impl Machine {
         if is_faulty || now < self.works.span.end.max(self.booted[0]) || world.random.u8(..8) > 0 {
             return;
         }
-        let free = self
-            .slots(now)
-            .into_iter()
-            .filter(|(_, name)| self.runs.iter().all(|run| run.device != *name || run.finished < now));
+        let free = self.slots(now).into_iter().filter(|(_, name)| {
+            self.runs.iter().all(|run| run.device != *name || run.finished < now)
+        });
         if let Some((resource, name)) = world.random.choice(free.collect::<Vec<_>>()) {
             *world.outcome.events.entry("pod").or_default() += 1;
             let length = if world.random.u8(..3) == 0 {
@@ -232,7 +278,13 @@ impl Machine {
                 world.random.i64(HOUR..16 * HOUR)
             };
             let starts_after = world.random.i64(12..5 * MINUTE).min(length / 2 + 2);
-            self.start(world, &format!("{resource}=1 cpu=1"), &name, [starts_after, length], |pod| pod);
+            self.start(
+                world,
+                &format!("{resource}=1 cpu=1"),
+                &name,
+                [starts_after, length],
+                |pod| pod,
+            );
         }
     }
 
@@ -242,21 +294,29 @@ impl Machine {
             Rule::Monopoly => (&["GPU-0::0", "GPU-0::1"], 0),
             Rule::IdleHold => (&["GPU-0"], 0),
             Rule::NeverStarted => (&["GPU-0"], DAY),
-            Rule::UngrantedUse => return self.start(world, "cpu=1", "", [0, span.seconds()], |pod| pod),
+            Rule::UngrantedUse => {
+                return self.start(world, "cpu=1", "", [0, span.seconds()], |pod| pod);
+            }
             Rule::WideReach => {
-                return self.start(world, "", "", [0, span.seconds()], |pod| pod.set("spec hostIPC", true));
+                return self.start(world, "", "", [0, span.seconds()], |pod| {
+                    pod.set("spec hostIPC", true)
+                });
             }
             _ => return,
         };
         self.drain(span.start, |_| true);
-        devices.iter().for_each(|device| self.start(world, "gpu=1", device, [starts_after, span.seconds()], |pod| pod));
+        for device in devices.iter() {
+            self.start(world, "gpu=1", device, [starts_after, span.seconds()], |pod| pod);
+        }
     }
 
     fn node(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> Object {
-        let (rule, works) = (fault.map(|(rule, _)| rule), self.works);
+        let rule = fault.map(|(rule, _)| rule);
+        let works = self.works;
         let mut node = a100_node(&self.name, CARDS).created(&rfc3339(self.created));
-        let count =
-            |profiles: &[&str], profile: &str| CARDS * profiles.iter().filter(|&&own| own == profile).count() as u32;
+        let count = |profiles: &[&str], profile: &str| {
+            CARDS * profiles.iter().filter(|&&own| own == profile).count() as u32
+        };
         let mut offer = |resource: &str, [old, new]: [u32; 2], healthy: u32| {
             let is_away = works.span.contains(now);
             let capacity = match () {
@@ -274,17 +334,26 @@ impl Machine {
         let labels = match self.kind {
             Kind::Mixed => {
                 offer("gpu", [0; 2], 0);
-                let [old, new, labelled] = [now + 1, 0, works.relabelled].map(|since| self.profiles(now, since));
+                let [old, new, labelled] =
+                    [now + 1, 0, works.relabelled].map(|since| self.profiles(now, since));
                 let mut labels = "mig.strategy=mixed gpu.replicas=0".to_owned();
                 for profile in ["1g.10gb", "2g.20gb", "3g.40gb"] {
-                    offer(&format!("mig-{profile}"), [count(old, profile), count(new, profile)], count(new, profile));
+                    offer(
+                        &format!("mig-{profile}"),
+                        [count(old, profile), count(new, profile)],
+                        count(new, profile),
+                    );
                     labels.extend(
                         Some(count(labelled, profile))
                             .filter(|&count| count > 0)
                             .map(|count| format!(" mig-{profile}.count={count}")),
                     );
                 }
-                let state = if works.is_repartition && works.span.contains(now) { "pending" } else { "success" };
+                let state = if works.is_repartition && works.span.contains(now) {
+                    "pending"
+                } else {
+                    "success"
+                };
                 labels
                     + &format!(
                         " mig.config={} mig.config.state={}",
@@ -304,10 +373,13 @@ impl Machine {
                 format!("gpu.replicas={replicas} gpu.sharing-strategy=time-slicing")
             }
             Kind::Whole | Kind::Spot => {
-                let is_down =
-                    matches!(fault, Some((Rule::CapacityFlaps, span)) if (now - span.start) / MINUTE % 10 < 3);
+                let is_down = matches!(fault, Some((Rule::CapacityFlaps, span)) if (now - span.start) / MINUTE % 10 < 3);
                 let capacity = CARDS - u32::from(rule == Some(Rule::CapacityMismatch));
-                offer("gpu", [capacity; 2], CARDS - u32::from(is_down || rule == Some(Rule::UnhealthyDevices)));
+                offer(
+                    "gpu",
+                    [capacity; 2],
+                    CARDS - u32::from(is_down || rule == Some(Rule::UnhealthyDevices)),
+                );
                 String::new()
             }
         };
@@ -319,7 +391,8 @@ impl Machine {
     }
 
     fn look(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> Look {
-        let (rule, works) = (fault.map(|(rule, _)| rule), self.works);
+        let rule = fault.map(|(rule, _)| rule);
+        let works = self.works;
         let mut look = Look::of(CARDS, self.profiles(now, (works.span.start + works.span.end) / 2));
         let first = look.names().remove(0);
         look = look.process(&first, "nvidia-persiste", ProcessOwner::Host);
@@ -329,17 +402,26 @@ impl Machine {
             }
             if run.running.contains(now) {
                 let is_hog = rule == Some(Rule::Monopoly) && run.device.ends_with("::0");
-                look = look.used(&run.device, &run.path).taking(GpuMetric::Sm, if is_hog { 950 } else { 300 });
-                look = look.reads(&run.device, 9000, if rule == Some(Rule::IdleHold) { 0 } else { 60 });
-            } else if Span::new(run.running.end, run.running.end + 30).contains(now) && !works.span.contains(now) {
+                look = look
+                    .used(&run.device, &run.path)
+                    .taking(GpuMetric::Sm, if is_hog { 950 } else { 300 });
+                look = look.reads(
+                    &run.device,
+                    9000,
+                    if rule == Some(Rule::IdleHold) { 0 } else { 60 },
+                );
+            } else if Span::new(run.running.end, run.running.end + 30).contains(now)
+                && !works.span.contains(now)
+            {
                 // Memory is freed a little after its process has gone.
                 look = look.reads(&run.device, 9000, 0);
             }
         }
         match rule {
-            Some(Rule::UngrantedUse) => {
-                look.used(&first, &self.runs.iter().rfind(|run| run.device.is_empty()).expect("its pod").path)
-            }
+            Some(Rule::UngrantedUse) => look.used(
+                &first,
+                &self.runs.iter().rfind(|run| run.device.is_empty()).expect("its pod").path,
+            ),
             Some(Rule::HostUse) => look.process(&first, "miner", ProcessOwner::Host),
             Some(Rule::LeftoverMemory) => look.used(&first, "team-0/long-gone"),
             Some(Rule::StaleGrant) => look.held(&first, "team-0/long-gone"),

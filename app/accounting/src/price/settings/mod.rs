@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::row::{RowKey, currency_code};
 use super::{PriceColumn, PriceRow, PriceRowError, PriceSplit, SpotLabel};
 use crate::sheet::{self, NumberFormat};
-use slicebook_model::text::{Text, short_hash, excerpt, abbreviated_list};
+use slicebook_model::text::{Text, abbreviated_list, excerpt, short_hash};
 use slicebook_model::time::{Timestamp, Zone};
 
 /// The currency of list prices, and of the books unless the user chooses another.
@@ -92,13 +92,17 @@ pub enum PriceError {
     RepeatedExchangeRate,
     #[error("books in USD need no exchange rate. Choose another currency with it.")]
     NeedlessExchangeRate,
-    #[error("there would be more than {ROWS_MAX} price rows. Price by instance type rather than by node.")]
+    #[error(
+        "there would be more than {ROWS_MAX} price rows. Price by instance type rather than by node."
+    )]
     TooManyRows,
     #[error("at most {SPOT_LABELS_MAX} labels can mark spot nodes.")]
     TooManySpotLabels,
     #[error("no row of yours is for those nodes and that date.")]
     NoSuchRow,
-    #[error("another row of yours is for those nodes from that time. Change that one, or remove it first.")]
+    #[error(
+        "another row of yours is for those nodes from that time. Change that one, or remove it first."
+    )]
     RepeatedRow,
     #[error("`¥` could be yen or yuan. Write JPY or CNY, beside the price or as its currency.")]
     AmbiguousYen,
@@ -111,14 +115,17 @@ pub enum PriceError {
 impl ExchangeRate {
     fn parse(text: &str) -> Option<ExchangeRate> {
         let (from, amount) = match text.split_once('=') {
-            Some((month, amount)) => (Some(Zone::UTC.parse(&format!("{}-01", month.trim())).ok()?), amount),
+            Some((month, amount)) => {
+                (Some(Zone::UTC.parse(&format!("{}-01", month.trim())).ok()?), amount)
+            }
             None => (None, text),
         };
         ExchangeRate::new(from, sheet::money(amount.trim(), NumberFormat::OF_FORMS).ok()?.0)
     }
 
     pub(super) fn new(from: Option<Timestamp>, per_usd: Decimal) -> Option<ExchangeRate> {
-        (per_usd > Decimal::ZERO && per_usd <= 100_000.into()).then_some(ExchangeRate { from, per_usd })
+        (per_usd > Decimal::ZERO && per_usd <= 100_000.into())
+            .then_some(ExchangeRate { from, per_usd })
     }
 }
 
@@ -134,13 +141,18 @@ impl std::fmt::Display for PriceEdit {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let row = |cells: &BTreeMap<PriceColumn, String>| {
             let set = cells.iter().filter(|(_, value)| !value.trim().is_empty());
-            set.map(|(column, value)| format!("{} {}", column.name(), excerpt(value))).collect::<Vec<_>>().join(", ")
+            set.map(|(column, value)| format!("{} {}", column.name(), excerpt(value)))
+                .collect::<Vec<_>>()
+                .join(", ")
         };
         match self {
             PriceEdit::Set(cells) => write!(out, "Set a price: {}", row(cells)),
-            PriceEdit::Replace([old, new]) => write!(out, "Changed a price from {} to {}", row(old), row(new)),
+            PriceEdit::Replace([old, new]) => {
+                write!(out, "Changed a price from {} to {}", row(old), row(new))
+            }
             PriceEdit::Remove(cells) => write!(out, "Removed a price: {}", row(cells)),
-            PriceEdit::Currency { code, exchange_rates } | PriceEdit::MoreRates { code, exchange_rates } => {
+            PriceEdit::Currency { code, exchange_rates }
+            | PriceEdit::MoreRates { code, exchange_rates } => {
                 write!(out, "Set the currency to {code}")?;
                 exchange_rates.iter().try_for_each(|rate| write!(out, ", rate {rate}"))
             }
@@ -154,7 +166,8 @@ impl std::fmt::Display for PriceEdit {
                 )
             }
             PriceEdit::Add(PriceFile { rows, .. }) => {
-                let first: Vec<String> = rows.iter().take(3).map(|each| format!("({})", row(&each.cells()))).collect();
+                let first: Vec<String> =
+                    rows.iter().take(3).map(|each| format!("({})", row(&each.cells()))).collect();
                 write!(out, "Loaded a price file: {}", abbreviated_list(&first, rows.len()))
             }
         }
@@ -199,8 +212,17 @@ impl PriceSettings {
 
     /// What one unit of a currency is in that of the books at `time`, if that is known.
     pub fn exchange_rate(&self, currency: &str, time: Timestamp) -> Option<Decimal> {
-        let in_force = || self.exchange_rates.iter().rfind(|rate| rate.from <= Some(time)).filter(|_| currency == USD);
-        if currency == self.currency() { Some(Decimal::ONE) } else { in_force().map(|rate| rate.per_usd) }
+        let in_force = || {
+            self.exchange_rates
+                .iter()
+                .rfind(|rate| rate.from <= Some(time))
+                .filter(|_| currency == USD)
+        };
+        if currency == self.currency() {
+            Some(Decimal::ONE)
+        } else {
+            in_force().map(|rate| rate.per_usd)
+        }
     }
 
     /// These prices after an edit.
@@ -220,13 +242,21 @@ impl PriceSettings {
                 }
                 prices.add(vec![row])?;
             }
-            PriceEdit::MoreRates { code, exchange_rates } => prices.add_rates(code, parse_rates(exchange_rates)?)?,
+            PriceEdit::MoreRates { code, exchange_rates } => {
+                prices.add_rates(code, parse_rates(exchange_rates)?)?
+            }
             PriceEdit::Remove(cells) => {
                 let key = PriceRow::from_form(cells)?.key();
-                let place = prices.rows.iter().position(|row| row.key() == key).ok_or(PriceError::NoSuchRow)?;
+                let place = prices
+                    .rows
+                    .iter()
+                    .position(|row| row.key() == key)
+                    .ok_or(PriceError::NoSuchRow)?;
                 prices.rows.remove(place);
             }
-            PriceEdit::Currency { code, exchange_rates } => prices.set_currency(code, parse_rates(exchange_rates)?)?,
+            PriceEdit::Currency { code, exchange_rates } => {
+                prices.set_currency(code, parse_rates(exchange_rates)?)?
+            }
         }
         prices.checked()
     }
@@ -234,7 +264,10 @@ impl PriceSettings {
     fn checked(self) -> Result<PriceSettings, PriceError> {
         let mut currencies = self.rows.iter().filter_map(|row| row.currency.as_ref());
         match currencies.find(|&currency| currency != USD && currency != self.currency()) {
-            Some(row) => Err(PriceError::ForeignCurrency { row: row.clone(), cost_model: self.currency().into() }),
+            Some(row) => Err(PriceError::ForeignCurrency {
+                row: row.clone(),
+                cost_model: self.currency().into(),
+            }),
             None if self.rows.len() > ROWS_MAX => Err(PriceError::TooManyRows),
             None if self.spot_labels.len() > SPOT_LABELS_MAX => Err(PriceError::TooManySpotLabels),
             None => Ok(self),
@@ -257,16 +290,20 @@ impl PriceSettings {
     fn add(&mut self, rows: Vec<PriceRow>) -> Result<(), PriceError> {
         // A first sheet in euros means books in euros; nobody has chosen otherwise yet.
         if self.currency.is_none() && !self.rows.iter().any(PriceRow::has_amount) {
-            let mut named = rows.iter().filter(|row| row.has_amount()).filter_map(|row| row.currency.clone());
+            let mut named =
+                rows.iter().filter(|row| row.has_amount()).filter_map(|row| row.currency.clone());
             self.currency = named.find(|code| code != USD && sheet::is_currency_code(code));
         }
         let cost_model = Text::from(self.currency());
-        let mut by_key: BTreeMap<RowKey, PriceRow> = self.rows.drain(..).map(|row| (row.key(), row)).collect();
+        let mut by_key: BTreeMap<RowKey, PriceRow> =
+            self.rows.drain(..).map(|row| (row.key(), row)).collect();
         for mut row in rows {
             // Each row keeps its currency, so that changing the books' cannot turn dollars into euros.
             row.currency = match row.currency.as_deref() {
                 _ if !row.has_amount() => None,
-                Some(written) if sheet::currency_can_mean(written, &cost_model) => Some(cost_model.clone()),
+                Some(written) if sheet::currency_can_mean(written, &cost_model) => {
+                    Some(cost_model.clone())
+                }
                 Some("$") => Some(USD.into()),
                 Some("¥") => return Err(PriceError::AmbiguousYen),
                 written => Some(written.unwrap_or(&cost_model).into()),
@@ -279,7 +316,8 @@ impl PriceSettings {
 
     /// The rates of other months stay while the currency does.
     fn add_rates(&mut self, code: &str, rates: Vec<ExchangeRate>) -> Result<(), PriceError> {
-        let (currency, older) = (self.currency.clone(), self.exchange_rates.clone());
+        let currency = self.currency.clone();
+        let older = self.exchange_rates.clone();
         self.set_currency(code, rates)?;
         if self.currency == currency {
             self.exchange_rates.extend(older);
@@ -304,6 +342,8 @@ impl PriceSettings {
 }
 
 fn parse_rates(rates: &[String]) -> Result<Vec<ExchangeRate>, PriceError> {
-    let parse = |rate: &String| ExchangeRate::parse(rate).ok_or_else(|| PriceError::BadExchangeRate(excerpt(rate)));
+    let parse = |rate: &String| {
+        ExchangeRate::parse(rate).ok_or_else(|| PriceError::BadExchangeRate(excerpt(rate)))
+    };
     rates.iter().map(parse).collect()
 }

@@ -6,18 +6,18 @@ use foldhash::HashMap;
 
 use crate::findings::node_context::NodeContext;
 use crate::findings::rule_context::RuleContext;
-use crate::findings::{Rule, Detection};
-use slicebook_accounting::ledger::{NodePeriod, NodeAvailability};
+use crate::findings::{Detection, Rule};
+use slicebook_accounting::ledger::{NodeAvailability, NodePeriod};
 use slicebook_accounting::note::DataProblem;
-use slicebook_accounting::share::{NodeEvidence, whole_units, labelled_profile};
+use slicebook_accounting::share::{NodeEvidence, labelled_profile, whole_units};
 use slicebook_model::accelerator::ResourceUnit;
 use slicebook_model::accelerator::nvidia::{GPU, MIG_PREFIX, SHARED_SUFFIX, short_name};
 use slicebook_model::cluster::{PhysicalGpu, Resources};
 use slicebook_model::gpu;
 use slicebook_model::text::counted;
-use slicebook_model::time::{HOUR, MINUTE, Timestamp, Span};
+use slicebook_model::time::{HOUR, MINUTE, Span, Timestamp};
 use slicebook_model::units::Share;
-use slicebook_model::usage::{ContainerAllocation, Spanned, SourceCoverage};
+use slicebook_model::usage::{ContainerAllocation, SourceCoverage, Spanned};
 
 const FLAPS_MIN: usize = 3;
 const FLAPS_WITHIN: Timestamp = HOUR;
@@ -33,8 +33,12 @@ fn evidence(node_period: &NodePeriod) -> NodeEvidence<'_> {
 /// Otherwise its plugin is away for a known reason, and its labels are stale.
 pub fn is_settled(node_period: &NodePeriod) -> bool {
     matches!(node_period.availability, NodeAvailability::Ready | NodeAvailability::Cordoned)
-        && evidence(node_period).nvidia_label("mig.config.state").is_none_or(|state| state == "success")
-        && !evidence(node_period).nvidia_label("gpu-driver-upgrade-state").is_some_and(|state| DRIVER_AWAY.contains(&state))
+        && evidence(node_period)
+            .nvidia_label("mig.config.state")
+            .is_none_or(|state| state == "success")
+        && !evidence(node_period)
+            .nvidia_label("gpu-driver-upgrade-state")
+            .is_some_and(|state| DRIVER_AWAY.contains(&state))
         && !node_period.supply.problems.contains(&DataProblem::InvalidMig)
 }
 
@@ -59,19 +63,25 @@ impl Registered {
 }
 
 fn registered(node_period: &NodePeriod) -> Vec<Registered> {
-    let (node, evidence) = (&node_period.node, evidence(node_period));
+    let node = &node_period.node;
+    let evidence = evidence(node_period);
     let labelled = node.meta.labels.keys().filter_map(|key| key.strip_suffix(".count"));
     let offered = node.capacity.keys().map(|name| name.trim_end_matches(SHARED_SUFFIX));
     let unit = |name: &str| node_period.supply.selection.rule(name).map(|rule| rule.unit);
-    let mut resources: BTreeSet<&str> = labelled.filter(|name| unit(name) == Some(ResourceUnit::Plugin)).collect();
-    resources.extend(offered.filter(|name| matches!(unit(name), Some(ResourceUnit::Plugin | ResourceUnit::Device | ResourceUnit::Slot))));
+    let mut resources: BTreeSet<&str> =
+        labelled.filter(|name| unit(name) == Some(ResourceUnit::Plugin)).collect();
+    resources.extend(offered.filter(|name| {
+        matches!(unit(name), Some(ResourceUnit::Plugin | ResourceUnit::Device | ResourceUnit::Slot))
+    }));
     let label_of = |resource: &str| match resource.strip_prefix(MIG_PREFIX) {
         Some(profile) => format!("{MIG_PREFIX}{}", labelled_profile(node, profile)),
         None => resource.to_owned(),
     };
     // A label that spells a resource otherwise is no second resource.
-    let respelt: Vec<String> =
-        resources.iter().filter_map(|&name| Some(label_of(name)).filter(|own| own != name)).collect();
+    let respelt: Vec<String> = resources
+        .iter()
+        .filter_map(|&name| Some(label_of(name)).filter(|own| own != name))
+        .collect();
     resources.retain(|name| respelt.iter().all(|label| label != name));
     let is_mixed = evidence.nvidia_label("mig.strategy") == Some("mixed");
     let is_cut = is_mixed
@@ -86,7 +96,10 @@ fn registered(node_period: &NodePeriod) -> Vec<Registered> {
     let of = |resource: &str| {
         let label = label_of(resource);
         let replicas = evidence.label_number(&format!("{label}.replicas")).unwrap_or(1);
-        let units = |amounts: &Resources| match whole_units(&node.capacity, &format!("{resource}{SHARED_SUFFIX}")) {
+        let units = |amounts: &Resources| match whole_units(
+            &node.capacity,
+            &format!("{resource}{SHARED_SUFFIX}"),
+        ) {
             0 => whole_units(amounts, resource),
             _ => whole_units(amounts, &format!("{resource}{SHARED_SUFFIX}"))
                 .saturating_add(whole_units(amounts, resource).saturating_mul(replicas)),
@@ -118,7 +131,11 @@ pub fn capacity_mismatch(host: &NodeContext) -> Option<Detection> {
     let supply = &host.node_period.supply;
     let is_otherwise = supply.mode == "DRA"
         || host.node_period.problems.iter().any(|flag| flag.problem == DataProblem::UnseenClaim)
-        || host.node_period.node.advertised_resources().any(|name| supply.divisible_resources.contains_key(name))
+        || host
+            .node_period
+            .node
+            .advertised_resources()
+            .any(|name| supply.divisible_resources.contains_key(name))
         || supply.problems.contains(&DataProblem::SeveralModels);
     if is_otherwise || has_several_models(host.trace.gpus.iter().map(|card| &card.value)) {
         return None;
@@ -126,48 +143,72 @@ pub fn capacity_mismatch(host: &NodeContext) -> Option<Detection> {
     host.standing(Rule::CapacityMismatch, |node_period| {
         let all = is_settled(node_period).then(|| registered(node_period))?;
         if all.iter().all(|each| each.capacity == 0) {
-            return Some((format!("It has {}, but advertises none.", node_period.hardware_label()), node_period.supply.gpus));
+            return Some((
+                format!("It has {}, but advertises none.", node_period.hardware_label()),
+                node_period.supply.gpus,
+            ));
         }
         // Capacity goes stale after a change and allocatable falls with health, so either may be the one that agrees.
         let differing = all.iter().filter_map(|each| {
-            let expected =
-                each.expected().filter(|&expected| expected != each.capacity && expected != each.allocatable)?;
+            let expected = each
+                .expected()
+                .filter(|&expected| expected != each.capacity && expected != each.allocatable)?;
             Some(format!("{} × {}, where its labels say {expected}", each.capacity, each.name()))
         });
         let parts: Vec<String> = differing.collect();
-        (!parts.is_empty()).then(|| (format!("It advertises {}.", parts.join("; ")), node_period.supply.gpus))
+        (!parts.is_empty())
+            .then(|| (format!("It advertises {}.", parts.join("; ")), node_period.supply.gpus))
     })
 }
 
 pub fn unhealthy_devices(host: &NodeContext) -> Option<Detection> {
     host.standing(Rule::UnhealthyDevices, |node_period| {
-        let (mut parts, mut lost) = (Vec::new(), Share::ZERO);
+        let mut parts = Vec::new();
+        let mut lost = Share::ZERO;
         for each in is_settled(node_period).then(|| registered(node_period))? {
-            let there = each.expected().map_or(each.capacity, |expected| expected.min(each.capacity));
+            let there =
+                each.expected().map_or(each.capacity, |expected| expected.min(each.capacity));
             if each.allocatable < there {
                 parts.push(format!("{} of its {there} × {}", each.allocatable, each.name()));
-                let renamed = node_period.supply.offers.get(format!("{}{SHARED_SUFFIX}", each.resource).as_str()).cloned();
-                let size =
-                    renamed.or_else(|| node_period.supply.offer(&each.resource)).map_or(Share::ZERO, |offer| offer.unit_share());
+                let renamed = node_period
+                    .supply
+                    .offers
+                    .get(format!("{}{SHARED_SUFFIX}", each.resource).as_str())
+                    .cloned();
+                let size = renamed
+                    .or_else(|| node_period.supply.offer(&each.resource))
+                    .map_or(Share::ZERO, |offer| offer.unit_share());
                 lost = lost
-                    + if node_period.supply.scheme.is_some() && node_period.supply.offers.is_empty() {
+                    + if node_period.supply.scheme.is_some() && node_period.supply.offers.is_empty()
+                    {
                         node_period.supply.gpus.scale(there - each.allocatable, there)
                     } else {
                         size.scale(there - each.allocatable, 1)
                     };
             }
         }
-        (!parts.is_empty())
-            .then(|| (format!("Only {} can be allocated.", parts.join(" and ")), lost.min(node_period.supply.gpus)))
+        (!parts.is_empty()).then(|| {
+            (
+                format!("Only {} can be allocated.", parts.join(" and ")),
+                lost.min(node_period.supply.gpus),
+            )
+        })
     })
 }
 
 pub fn capacity_flaps(host: &NodeContext) -> Option<Detection> {
     let end = host.window.end;
-    let recent = &host.node_periods[host.node_periods.partition_point(|node_period| node_period.span.end < end - FLAPS_WITHIN)..];
-    let recent = recent.iter().filter(|node_period| node_period.node.meta.uid == host.node_period.node.meta.uid && recent.len() > FLAPS_MIN);
-    let offered: Vec<(&NodePeriod, u64)> =
-        recent.map(|node_period| (node_period, registered(node_period).iter().map(|each| each.allocatable).sum())).collect();
+    let recent = &host.node_periods[host
+        .node_periods
+        .partition_point(|node_period| node_period.span.end < end - FLAPS_WITHIN)..];
+    let recent = recent.iter().filter(|node_period| {
+        node_period.node.meta.uid == host.node_period.node.meta.uid && recent.len() > FLAPS_MIN
+    });
+    let offered: Vec<(&NodePeriod, u64)> = recent
+        .map(|node_period| {
+            (node_period, registered(node_period).iter().map(|each| each.allocatable).sum())
+        })
+        .collect();
     // Devices that go one after another have dropped once.
     let mut may_drop = true;
     let drops = offered.windows(2).filter_map(|pair| {
@@ -177,7 +218,8 @@ pub fn capacity_flaps(host: &NodeContext) -> Option<Detection> {
             .then_some(after.span.start)
     });
     let drops: Vec<Timestamp> = drops.collect();
-    let summary = format!("Its allocatable GPUs dropped {} in the last hour.", counted(drops.len(), "time"));
+    let summary =
+        format!("Its allocatable GPUs dropped {} in the last hour.", counted(drops.len(), "time"));
     Some(
         host.sign(Rule::CapacityFlaps, Span::new(*drops.first()?, end), host.cards(), summary)
             .with_past_threshold(drops.len() >= FLAPS_MIN),
@@ -185,15 +227,26 @@ pub fn capacity_flaps(host: &NodeContext) -> Option<Detection> {
 }
 
 pub fn mig_config(host: &NodeContext) -> Option<Detection> {
-    let is_under_way = |node_period: &NodePeriod| matches!(evidence(node_period).nvidia_label("mig.config.state"), Some("pending" | "rebooting"));
+    let is_under_way = |node_period: &NodePeriod| {
+        matches!(
+            evidence(node_period).nvidia_label("mig.config.state"),
+            Some("pending" | "rebooting")
+        )
+    };
     let sign = host.standing(Rule::MigConfig, |node_period| {
         let evidence = evidence(node_period);
         let wanted = evidence.nvidia_label("mig.config").unwrap_or("its layout");
         let summary = match evidence.nvidia_label("mig.config.state") {
             // The labels follow a change a little later, and the time that it took must not count against them.
-            _ if node_period.availability == NodeAvailability::Unobserved || is_under_way(node_period) != is_under_way(host.node_period) => return None,
+            _ if node_period.availability == NodeAvailability::Unobserved
+                || is_under_way(node_period) != is_under_way(host.node_period) =>
+            {
+                return None;
+            }
             Some("failed") => format!("Applying {wanted} failed."),
-            Some(state @ ("pending" | "rebooting")) => format!("Applying {wanted} is still {state}."),
+            Some(state @ ("pending" | "rebooting")) => {
+                format!("Applying {wanted} is still {state}.")
+            }
             _ if node_period.supply.problems.contains(&DataProblem::InvalidMig) => {
                 "Its layout is invalid for the single strategy, so it offers nothing.".into()
             }
@@ -201,15 +254,23 @@ pub fn mig_config(host: &NodeContext) -> Option<Detection> {
         };
         Some((summary, node_period.supply.gpus))
     })?;
-    let is_ripe = if is_under_way(host.node_period) { sign.span.seconds() >= REPARTITION_MAX } else { sign.past_threshold };
+    let is_ripe = if is_under_way(host.node_period) {
+        sign.span.seconds() >= REPARTITION_MAX
+    } else {
+        sign.past_threshold
+    };
     Some(sign.with_past_threshold(is_ripe))
 }
 
 /// Its layout, if that is not what one of the MIG manager's built-in names means. Other names can mean anything.
 fn other_layout(node_period: &NodePeriod, wanted: &str) -> Option<String> {
     evidence(node_period).nvidia_label("mig.strategy").filter(|&strategy| strategy != "none")?;
-    let profiles: Vec<String> =
-        node_period.supply.devices.iter().filter_map(|devices| Some(devices.profile.as_ref()?.replace('+', "."))).collect();
+    let profiles: Vec<String> = node_period
+        .supply
+        .devices
+        .iter()
+        .filter_map(|devices| Some(devices.profile.as_ref()?.replace('+', ".")))
+        .collect();
     let fits = match wanted.strip_prefix("all-")? {
         "disabled" => profiles.is_empty(),
         "balanced" => profiles.len() > 1,
@@ -228,7 +289,8 @@ fn plain(profile: &str) -> &str {
 
 pub fn inventory_mismatch(host: &NodeContext) -> Option<Detection> {
     let seen = host.seen(&[SourceCoverage::Gpus]).pop()?;
-    let node_periods = host.node_periods.iter().rev().take_while(|node_period| node_period.span.end > seen.start);
+    let node_periods =
+        host.node_periods.iter().rev().take_while(|node_period| node_period.span.end > seen.start);
     let pieces = seen.cut(
         host.trace
             .gpus
@@ -238,17 +300,27 @@ pub fn inventory_mismatch(host: &NodeContext) -> Option<Detection> {
             .flat_map(|span| [span.start, span.end]),
     );
     let differing = pieces.iter().rev().map_while(|piece| {
-        let node_period = host.node_periods.iter().rfind(|node_period| node_period.span.contains(piece.start))?;
-        let cards: Vec<&PhysicalGpu> =
-            host.trace.gpus.iter().filter(|card| card.span.contains(piece.start)).map(|card| &card.value).collect();
-        Some((piece.start, difference(Some(node_period).filter(|node_period| is_settled(node_period))?, &cards)?))
+        let node_period =
+            host.node_periods.iter().rfind(|node_period| node_period.span.contains(piece.start))?;
+        let cards: Vec<&PhysicalGpu> = host
+            .trace
+            .gpus
+            .iter()
+            .filter(|card| card.span.contains(piece.start))
+            .map(|card| &card.value)
+            .collect();
+        Some((
+            piece.start,
+            difference(Some(node_period).filter(|node_period| is_settled(node_period))?, &cards)?,
+        ))
     });
     let (start, summary) = differing.reduce(|(_, latest), (start, _)| (start, latest))?;
     Some(host.sign(Rule::InventoryMismatch, Span::new(start, seen.end), host.cards(), summary))
 }
 
 fn difference(node_period: &NodePeriod, cards: &[&PhysicalGpu]) -> Option<String> {
-    let (shown, billed) = (counted(cards.len(), "card"), node_period.supply.whole_gpu_count());
+    let shown = counted(cards.len(), "card");
+    let billed = node_period.supply.whole_gpu_count();
     match cards.iter().filter(|card| card.is_unreadable()).count() {
         0 if cards.len() as u64 != billed => {
             return Some(format!(
@@ -263,16 +335,14 @@ fn difference(node_period: &NodePeriod, cards: &[&PhysicalGpu]) -> Option<String
     // For each profile, the devices that the driver shows and those that the labels count.
     let mut profiles: BTreeMap<&str, [u64; 2]> = BTreeMap::new();
     for instance in cards.iter().flat_map(|card| &card.instances) {
-        instance
-            .profile
-            .iter()
-            .for_each(|profile| profiles.entry(plain(profile)).or_default()[0] += instance.uuids.len().max(1) as u64);
+        for profile in instance.profile.iter() {
+            profiles.entry(plain(profile)).or_default()[0] += instance.uuids.len().max(1) as u64;
+        }
     }
-    let (all, strategy) = (registered(node_period), evidence(node_period).nvidia_label("mig.strategy"));
-    let (instances, whole) = (
-        profiles.values().map(|counts| counts[0]).sum::<u64>(),
-        cards.iter().filter(|card| !card.has_mig_on).count() as u64,
-    );
+    let all = registered(node_period);
+    let strategy = evidence(node_period).nvidia_label("mig.strategy");
+    let instances = profiles.values().map(|counts| counts[0]).sum::<u64>();
+    let whole = cards.iter().filter(|card| !card.has_mig_on).count() as u64;
     let devices = match strategy {
         Some("mixed") => whole,
         Some("none") | None if evidence(node_period).has_feature_discovery() => cards.len() as u64,
@@ -288,13 +358,20 @@ fn difference(node_period: &NodePeriod, cards: &[&PhysicalGpu]) -> Option<String
         if let Some((profile, [shown, labelled])) =
             profiles.into_iter().find(|(_, [shown, labelled])| shown != labelled)
         {
-            return Some(format!("The driver shows {shown} × {profile}, where the labels say {labelled}."));
+            return Some(format!(
+                "The driver shows {shown} × {profile}, where the labels say {labelled}."
+            ));
         }
     }
-    let gpu = all.iter().find(|each| each.resource == GPU && !evidence(node_period).has_other_resources())?;
+    let gpu = all
+        .iter()
+        .find(|each| each.resource == GPU && !evidence(node_period).has_other_resources())?;
     match gpu.labelled {
         Some(labelled) => (labelled != devices).then(|| {
-            format!("The driver shows {}, where the labels say {labelled}.", counted(devices as usize, "device"))
+            format!(
+                "The driver shows {}, where the labels say {labelled}.",
+                counted(devices as usize, "device")
+            )
         }),
         // Replicas may be unlabelled, but each device has as many. A stale capacity is the plugin's to clear.
         None => (gpu.allocatable > 0
@@ -312,14 +389,18 @@ fn difference(node_period: &NodePeriod, cards: &[&PhysicalGpu]) -> Option<String
 
 /// Before Kubernetes 1.34 the kubelet also lists finished pods, so only those count that the API no longer has.
 pub fn stale_grants(scene: &RuleContext) -> Vec<Detection> {
-    let (facts, mut suspects) = (scene.cost_model.facts(), BTreeMap::<_, (&NodeContext, Vec<(Span, &ContainerAllocation)>)>::new());
+    let facts = scene.cost_model.facts();
+    let mut suspects = BTreeMap::<_, (&NodeContext, Vec<(Span, &ContainerAllocation)>)>::new();
     for host in &scene.hosts {
         let seen = host.seen(&[SourceCoverage::Allocations]);
         for Spanned { span, value: holder } in &host.trace.allocations {
             let lives = Span::union(host.named(holder).map(|each| each.span));
             // The kubelet follows the API by some seconds.
-            for span in
-                span.minus(&lives).iter().flat_map(|span| span.within(&seen)).filter(|span| span.seconds() >= MINUTE)
+            for span in span
+                .minus(&lives)
+                .iter()
+                .flat_map(|span| span.within(&seen))
+                .filter(|span| span.seconds() >= MINUTE)
             {
                 let key = (host.cluster(), host.name(), &holder.namespace, &holder.pod);
                 suspects.entry(key).or_insert((host, Vec::new())).1.push((span, holder));
@@ -327,8 +408,10 @@ pub fn stale_grants(scene: &RuleContext) -> Vec<Detection> {
         }
     }
     // For each name, the pods that had it: since when they were listed, until when, and when they went.
-    let mut listed: HashMap<_, HashMap<u128, (Span, Option<Timestamp>)>> =
-        suspects.keys().filter_map(|key| Some((facts.symbols.get(key.3)?, HashMap::default()))).collect();
+    let mut listed: HashMap<_, HashMap<u128, (Span, Option<Timestamp>)>> = suspects
+        .keys()
+        .filter_map(|key| Some((facts.symbols.get(key.3)?, HashMap::default())))
+        .collect();
     for pod in facts.pods.iter().take_while(|_| !suspects.is_empty()) {
         let is_suspect = || {
             suspects.contains_key(&(
@@ -340,24 +423,40 @@ pub fn stale_grants(scene: &RuleContext) -> Vec<Detection> {
         };
         if let Some(pods) = listed.get_mut(&pod.name).filter(|_| is_suspect()) {
             let seen = pod.during().clamped(facts.covered(pod.origin));
-            let (span, gone) =
-                pods.entry(pod.identity).or_insert((Span::new(pod.bound().unwrap_or(seen.start), seen.end), None));
-            (*span, *gone) = (span.hull(seen), pod.gone().or(*gone));
+            let (span, gone) = pods
+                .entry(pod.identity)
+                .or_insert((Span::new(pod.bound().unwrap_or(seen.start), seen.end), None));
+            *span = span.hull(seen);
+            *gone = pod.gone().or(*gone);
         }
     }
     let mut signs = Vec::new();
     for (&(.., namespace, pod), (host, grants)) in &suspects {
-        let namesakes = facts.symbols.get(pod).and_then(|name| listed.get(&name)).into_iter().flat_map(HashMap::values);
-        let known = Span::union(namesakes.map(|&(span, gone)| Span::new(span.start, gone.unwrap_or(span.end))));
+        let namesakes = facts
+            .symbols
+            .get(pod)
+            .and_then(|name| listed.get(&name))
+            .into_iter()
+            .flat_map(HashMap::values);
+        let known = Span::union(
+            namesakes.map(|&(span, gone)| Span::new(span.start, gone.unwrap_or(span.end))),
+        );
         for span in Span::union(grants.iter().flat_map(|(span, _)| span.minus(&known))) {
-            let devices: BTreeSet<_> = grants.iter().filter_map(|(_, holder)| holder.device.as_ref()).collect();
-            let gpus = devices.iter().map(|device| host.size(device, span.start)).sum::<Share>().to_f64();
+            let devices: BTreeSet<_> =
+                grants.iter().filter_map(|(_, holder)| holder.device.as_ref()).collect();
+            let gpus =
+                devices.iter().map(|device| host.size(device, span.start)).sum::<Share>().to_f64();
             let summary = format!(
                 "The kubelet still gives {} to {namespace}/{pod}, which the API no longer has.",
                 counted(devices.len().max(1), "device")
             );
-            let sign = host.sign(Rule::StaleGrant, span, gpus, summary).with_subject(format!("{namespace}/{pod}"));
-            signs.push(Detection { device: devices.first().map(|device| host.device(device, span.start)), ..sign });
+            let sign = host
+                .sign(Rule::StaleGrant, span, gpus, summary)
+                .with_subject(format!("{namespace}/{pod}"));
+            signs.push(Detection {
+                device: devices.first().map(|device| host.device(device, span.start)),
+                ..sign
+            });
         }
     }
     signs

@@ -54,10 +54,12 @@ const PROGRAMS: [&str; 9] = [
 ];
 
 pub fn serves_gpus(host: &NodeContext, resident: &NodePod) -> bool {
-    let (namespace, workload) = (host.text(resident.pod.namespace), host.text(resident.pod.workload));
+    let namespace = host.text(resident.pod.namespace);
+    let workload = host.text(resident.pod.workload);
     NAMESPACES.contains(&namespace)
         || RESERVATION_NAMESPACES.contains(&namespace)
-        || (resident.demand.is_on_every_node && DAEMON_SETS.iter().any(|part| workload.contains(part)))
+        || (resident.demand.is_on_every_node
+            && DAEMON_SETS.iter().any(|part| workload.contains(part)))
 }
 
 /// Such as kube-proxy, which is privileged on every node.

@@ -16,8 +16,12 @@ use super::node_context::NodeContext;
 use super::rule_context::RuleContext;
 
 /// What a trace shows counts even if its node has gone since.
-const OF_TRACES: [fn(&NodeContext) -> Vec<Detection>; 4] =
-    [unallocated_use::ungranted_use, sharing::crowded_devices, sharing::leftover_memory, monopoly::monopolies];
+const OF_TRACES: [fn(&NodeContext) -> Vec<Detection>; 4] = [
+    unallocated_use::ungranted_use,
+    sharing::crowded_devices,
+    sharing::leftover_memory,
+    monopoly::monopolies,
+];
 
 const OF_STANDING_NODES: [fn(&NodeContext) -> Option<Detection>; 7] = [
     sharing::sharing_changed,
@@ -46,7 +50,8 @@ const OF_THE_FLEET: [fn(&RuleContext) -> Vec<Detection>; 12] = [
 
 pub(super) fn signs(scene: &RuleContext) -> Vec<Detection> {
     let of_host = |host: &NodeContext| {
-        let standing = OF_STANDING_NODES.iter().filter(|_| host.is_standing()).filter_map(|rule| rule(host));
+        let standing =
+            OF_STANDING_NODES.iter().filter(|_| host.is_standing()).filter_map(|rule| rule(host));
         OF_TRACES.iter().flat_map(|rule| rule(host)).chain(standing).collect::<Vec<_>>()
     };
     scene

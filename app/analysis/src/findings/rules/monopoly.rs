@@ -7,15 +7,15 @@ use rayon::prelude::*;
 
 use crate::findings::node_context::{NodeContext, NodePod};
 use crate::findings::rule_context::RuleContext;
-use crate::findings::{BASELINE_PERIOD, Rule, Detection};
-use slicebook_model::text::{Text, counted, abbreviated_list};
-use slicebook_model::time::{DAY, HOUR, MINUTE, Timestamp, Span, format_duration};
+use crate::findings::{BASELINE_PERIOD, Detection, Rule};
+use slicebook_model::text::{Text, abbreviated_list, counted};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Span, Timestamp, format_duration};
 use slicebook_model::units::Share;
 use slicebook_model::usage::activity::WHOLE_GPU_SLICES;
 use slicebook_model::usage::serving::{InferenceServer, ServingTraffic};
 use slicebook_model::usage::trace::{DOMINANT_FROM_PERMILLE, spans_where};
 use slicebook_model::usage::track::Track;
-use slicebook_model::usage::{GpuMetric, ContainerAllocation, SourceCoverage};
+use slicebook_model::usage::{ContainerAllocation, GpuMetric, SourceCoverage};
 
 /// Activity is sampled, so a sharer that dips for less than this still has the card.
 const HOG_PAUSE_MAX: Timestamp = MINUTE;
@@ -37,8 +37,14 @@ const DEMAND_BAND: f64 = 1.25;
 const SLACK: f64 = 1.2;
 
 pub fn monopolies(host: &NodeContext) -> Vec<Detection> {
-    let (trace, mut signs) = (host.trace, Vec::new());
-    for (device, uid) in trace.dominant_pods.iter().map(|hog| (&hog.value.device, &hog.value.uid)).collect::<BTreeSet<_>>() {
+    let trace = host.trace;
+    let mut signs = Vec::new();
+    for (device, uid) in trace
+        .dominant_pods
+        .iter()
+        .map(|hog| (&hog.value.device, &hog.value.uid))
+        .collect::<BTreeSet<_>>()
+    {
         let Some(resident) = host.with_uid(uid) else { continue };
         let of = |gauge: Option<GpuMetric>| {
             spans_where(&trace.dominant_pods, |hog| {
@@ -46,10 +52,14 @@ pub fn monopolies(host: &NodeContext) -> Vec<Detection> {
             })
         };
         let is_other = |holder: &ContainerAllocation| {
-            holder.device.as_ref() == Some(device) && !host.is(resident, &holder.namespace, &holder.pod)
+            holder.device.as_ref() == Some(device)
+                && !host.is(resident, &holder.namespace, &holder.pod)
         };
-        let (shared, seen) = (spans_where(&trace.allocations, is_other), host.seen(&[SourceCoverage::Allocations]));
-        let bridged = Span::union(of(None).into_iter().map(|span| Span::new(span.start, span.end + HOG_PAUSE_MAX)));
+        let shared = spans_where(&trace.allocations, is_other);
+        let seen = host.seen(&[SourceCoverage::Allocations]);
+        let bridged = Span::union(
+            of(None).into_iter().map(|span| Span::new(span.start, span.end + HOG_PAUSE_MAX)),
+        );
         for span in bridged
             .iter()
             .flat_map(|span| Span::new(span.start, span.end - HOG_PAUSE_MAX).within(&shared))
@@ -67,7 +77,8 @@ pub fn monopolies(host: &NodeContext) -> Vec<Detection> {
                 .filter(|holder| holder.span.overlap(span).is_some() && is_other(&holder.value))
                 .map(|holder| &holder.value.pod)
                 .collect();
-            let what = if span.within(&of(Some(GpuMetric::Sm))).is_empty() { "memory" } else { "compute" };
+            let what =
+                if span.within(&of(Some(GpuMetric::Sm))).is_empty() { "memory" } else { "compute" };
             let named = host.device(device, span.start);
             let summary = format!(
                 "{} pays for {} of a card, and took at least {}% of the {what} of {} beside {}.",
@@ -77,8 +88,9 @@ pub fn monopolies(host: &NodeContext) -> Vec<Detection> {
                 named.name,
                 counted(others.len(), "other pod")
             );
-            let sign =
-                host.sign(Rule::Monopoly, span, (taken - resident.share).to_f64(), summary).with_pod(host.suspect(resident));
+            let sign = host
+                .sign(Rule::Monopoly, span, (taken - resident.share).to_f64(), summary)
+                .with_pod(host.suspect(resident));
             signs.push(Detection { subject: named.name.clone(), device: Some(named), ..sign });
         }
     }
@@ -97,22 +109,24 @@ struct Use<'a> {
 
 pub fn use_leaps(scene: &RuleContext) -> Vec<Detection> {
     let of_cluster = |(&cluster, &end): (&&Text, &Timestamp)| {
-        let (week, lately) = (Span::new((end / HOUR + 1) * HOUR - BASELINE_PERIOD, end), Span::new(end - LEAP_OVER, end));
+        let week = Span::new((end / HOUR + 1) * HOUR - BASELINE_PERIOD, end);
+        let lately = Span::new(end - LEAP_OVER, end);
         let mut uses: HashMap<&Text, Use> = HashMap::default();
         // Nodes that have gone are a part of the baseline too.
-        for (_, node) in scene.cost_model.measurements().0.keys().filter(|(own, _)| own == cluster) {
+        for (_, node) in scene.cost_model.measurements().0.keys().filter(|(own, _)| own == cluster)
+        {
             for track in scene.digests(cluster, node, week).flat_map(|digest| &digest.devices) {
                 // A shared device's figure does not tell namespaces apart.
-                let Some(tenant) = track
-                    .subject
-                    .pods
-                    .first()
-                    .filter(|first| track.subject.pods.iter().all(|each| each.namespace == first.namespace))
-                else {
+                let Some(tenant) = track.subject.pods.first().filter(|first| {
+                    track.subject.pods.iter().all(|each| each.namespace == first.namespace)
+                }) else {
                     continue;
                 };
-                let size =
-                    if track.subject.instance.is_some() { tenant.compute_slices.0 as f32 / WHOLE_GPU_SLICES as f32 } else { 1.0 };
+                let size = if track.subject.instance.is_some() {
+                    tenant.compute_slices.0 as f32 / WHOLE_GPU_SLICES as f32
+                } else {
+                    1.0
+                };
                 let own = uses.entry(&tenant.namespace).or_insert_with(|| Use {
                     hourly: [None; HOURS],
                     recent: 0.0,
@@ -122,7 +136,9 @@ pub fn use_leaps(scene: &RuleContext) -> Vec<Detection> {
                 for (stretch, part) in track.during(week) {
                     let kernel = stretch.figures.gauge(GpuMetric::Utilization);
                     let busy = |part| kernel.sum * size * stretch.fraction(part) as f32;
-                    for hour in (part.start / HOUR..=(part.end - 1) / HOUR).filter(|_| kernel.seconds > 0.0) {
+                    for hour in
+                        (part.start / HOUR..=(part.end - 1) / HOUR).filter(|_| kernel.seconds > 0.0)
+                    {
                         *own.hourly[(end / HOUR - hour) as usize].get_or_insert(0.0) +=
                             busy(part.clamped(Span::new(hour * HOUR, (hour + 1) * HOUR)));
                     }
@@ -130,21 +146,28 @@ pub fn use_leaps(scene: &RuleContext) -> Vec<Detection> {
                 }
                 own.recent += recent;
                 if recent > own.busiest.map_or(0.0, |(most, ..)| most) {
-                    own.busiest = scene.host(cluster, node).map(|host| (recent, host, &tenant.pod)).or(own.busiest);
+                    own.busiest = scene
+                        .host(cluster, node)
+                        .map(|host| (recent, host, &tenant.pod))
+                        .or(own.busiest);
                 }
             }
         }
-        uses.into_iter().filter_map(|(namespace, own)| leap(namespace, &own, lately)).collect::<Vec<_>>()
+        uses.into_iter()
+            .filter_map(|(namespace, own)| leap(namespace, &own, lately))
+            .collect::<Vec<_>>()
     };
     scene.ends.par_iter().flat_map_iter(of_cluster).collect()
 }
 
 fn leap(namespace: &Text, own: &Use, lately: Span) -> Option<Detection> {
     let baseline = || own.hourly[LEAP_HOURS_LEFT_OUT..].iter().flatten();
-    let (peak, busy) = (baseline().fold(0.0, |a, &b| b.max(a)) / HOUR as f32, own.recent / LEAP_OVER as f32);
+    let peak = baseline().fold(0.0, |a, &b| b.max(a)) / HOUR as f32;
+    let busy = own.recent / LEAP_OVER as f32;
     let limit = (peak * LEAP_TIMES).max(peak + LEAP_GPUS_MIN);
-    let (_, host, pod) =
-        own.busiest.filter(|_| baseline().count() >= LEAP_BASELINE_HOURS_MIN && busy * SLACK as f32 >= limit)?;
+    let (_, host, pod) = own.busiest.filter(|_| {
+        baseline().count() >= LEAP_BASELINE_HOURS_MIN && busy * SLACK as f32 >= limit
+    })?;
     let summary = format!(
         "{namespace} kept {busy:.1} GPUs busy in the last {}. In its busiest hour of the days before, it was {peak:.1}.",
         format_duration(LEAP_OVER)
@@ -154,7 +177,11 @@ fn leap(namespace: &Text, own: &Use, lately: Span) -> Option<Detection> {
         .with_subject(namespace.clone())
         .with_past_threshold(busy >= limit);
     Some(Detection {
-        pod: host.residents.values().find(|each| host.is(each, namespace, pod)).map(|each| host.suspect(each)),
+        pod: host
+            .residents
+            .values()
+            .find(|each| host.is(each, namespace, pod))
+            .map(|each| host.suspect(each)),
         ..sign
     })
 }
@@ -176,9 +203,13 @@ impl Load {
         })
     }
 
-    fn during<'a>(tracks: &'a [&Track<InferenceServer, ServingTraffic>], window: Span) -> impl Iterator<Item = Load> + 'a {
+    fn during<'a>(
+        tracks: &'a [&Track<InferenceServer, ServingTraffic>],
+        window: Span,
+    ) -> impl Iterator<Item = Load> + 'a {
         tracks.iter().flat_map(move |track| track.during(window)).map(|(stretch, part)| {
-            let (traffic, fraction) = (&stretch.figures, stretch.fraction(part));
+            let traffic = &stretch.figures;
+            let fraction = stretch.fraction(part);
             Load {
                 seconds: part.seconds() as f64,
                 tokens: traffic.tokens * fraction,
@@ -197,9 +228,12 @@ impl Load {
 }
 
 pub fn slowdowns(scene: &RuleContext) -> Vec<Detection> {
-    let mut servers: HashMap<_, BTreeMap<&Text, Vec<&Track<InferenceServer, ServingTraffic>>>> = HashMap::default();
+    let mut servers: HashMap<_, BTreeMap<&Text, Vec<&Track<InferenceServer, ServingTraffic>>>> =
+        HashMap::default();
     for (&cluster, &end) in &scene.ends {
-        for track in scene.digests(cluster, "", Span::new(end - DAY, end)).flat_map(|digest| &digest.servers) {
+        for track in
+            scene.digests(cluster, "", Span::new(end - DAY, end)).flat_map(|digest| &digest.servers)
+        {
             let InferenceServer { namespace, pod, model, .. } = &track.subject;
             servers
                 .entry((cluster, namespace.as_str(), pod.as_str()))
@@ -212,20 +246,30 @@ pub fn slowdowns(scene: &RuleContext) -> Vec<Detection> {
     let mut signs = Vec::new();
     for host in scene.standing().filter(|_| !servers.is_empty()) {
         for resident in host.present().filter(|resident| resident.share > Share::ZERO) {
-            let models =
-                servers.get(&(host.cluster(), host.text(resident.pod.namespace), host.text(resident.pod.name)));
+            let models = servers.get(&(
+                host.cluster(),
+                host.text(resident.pod.namespace),
+                host.text(resident.pod.name),
+            ));
             signs.extend(
-                models.into_iter().flat_map(BTreeMap::values).filter_map(|tracks| slowdown(host, resident, tracks)),
+                models
+                    .into_iter()
+                    .flat_map(BTreeMap::values)
+                    .filter_map(|tracks| slowdown(host, resident, tracks)),
             );
         }
     }
     signs
 }
 
-fn slowdown(host: &NodeContext, resident: &NodePod, tracks: &[&Track<InferenceServer, ServingTraffic>]) -> Option<Detection> {
+fn slowdown(
+    host: &NodeContext,
+    resident: &NodePod,
+    tracks: &[&Track<InferenceServer, ServingTraffic>],
+) -> Option<Detection> {
     let end = host.window.end;
-    let (lately, before) =
-        (Span::new(end - SLOW_OVER, end), Span::new((end - DAY).max(resident.span.start), end - HOUR));
+    let lately = Span::new(end - SLOW_OVER, end);
+    let before = Span::new((end - DAY).max(resident.span.start), end - HOUR);
     let now = Load::sum(Load::during(tracks, lately));
     if now.seconds < SLOW_OVER as f64 / 2.0 || now.demand() < 1.0 {
         return None;
@@ -233,7 +277,8 @@ fn slowdown(host: &NodeContext, resident: &NodePod, tracks: &[&Track<InferenceSe
     // Requests pile up in a slow server, so it is held to times with as many, or else with its usual number.
     let least = now.demand().min(Load::sum(Load::during(tracks, before)).demand()) / DEMAND_BAND;
     let usual = Load::sum(
-        Load::during(tracks, before).filter(|load| (least..=now.demand() * DEMAND_BAND).contains(&load.demand())),
+        Load::during(tracks, before)
+            .filter(|load| (least..=now.demand() * DEMAND_BAND).contains(&load.demand())),
     );
     let kept = now.rate() / usual.rate();
     if !(usual.seconds >= SLOW_BASELINE_MIN as f64 && kept <= SLOW_BELOW * SLACK) {
@@ -253,16 +298,28 @@ fn slowdown(host: &NodeContext, resident: &NodePod, tracks: &[&Track<InferenceSe
         usual.demand()
     );
     let sign = host.sign(Rule::Slowdown, lately, resident.share.to_f64() * (1.0 - kept), summary);
-    Some(sign.with_pod(host.suspect(resident)).with_subject(tracks[0].subject.model.clone()).with_past_threshold(kept <= SLOW_BELOW))
+    Some(
+        sign.with_pod(host.suspect(resident))
+            .with_subject(tracks[0].subject.model.clone())
+            .with_past_threshold(kept <= SLOW_BELOW),
+    )
 }
 
 /// The GPU pods that came lately: to its cards if those are known, else to its node.
 fn new_neighbours(host: &NodeContext, resident: &NodePod, lately: Span) -> Vec<String> {
     let cards = |pod: &NodePod| {
-        let own = host.trace.allocations.iter().filter(|holder| host.is(pod, &holder.value.namespace, &holder.value.pod));
+        let own = host
+            .trace
+            .allocations
+            .iter()
+            .filter(|holder| host.is(pod, &holder.value.namespace, &holder.value.pod));
         own.filter_map(|holder| Some(&holder.value.device.as_ref()?.card)).collect::<BTreeSet<_>>()
     };
     let own = cards(resident);
-    let new = host.present().filter(|other| other.share > Share::ZERO && lately.contains(other.span.start));
-    new.filter(|other| own.is_empty() || !own.is_disjoint(&cards(other))).map(|other| host.path(other)).collect()
+    let new = host
+        .present()
+        .filter(|other| other.share > Share::ZERO && lately.contains(other.span.start));
+    new.filter(|other| own.is_empty() || !own.is_disjoint(&cards(other)))
+        .map(|other| host.path(other))
+        .collect()
 }

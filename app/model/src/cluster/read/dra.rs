@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::field::{AllQuantities, List, Map, Scalar, api};
 use super::metadata::Metadata;
-use crate::cluster::{AllocatedDevice, ResourceClaim, DraDevice, ClusterObject, ResourceSlice, quantity_thousandths};
+use crate::cluster::{
+    AllocatedDevice, ClusterObject, DraDevice, ResourceClaim, ResourceSlice, quantity_thousandths,
+};
 use crate::text::Text;
 
 api! {
@@ -30,9 +32,11 @@ api! {
 fn device(mut listed: ListedDevice) -> DraDevice {
     let name = std::mem::take(&mut listed.name);
     let described = listed.basic.take().map_or(listed, |basic| *basic);
-    let attribute =
-        |(key, value): (Text, Attribute)| Some((key, value.string.or(value.int).or(value.bool).or(value.version)?.0));
-    let capacity = |(key, amount): (Text, DeviceCapacity)| Some((key, quantity_thousandths(&amount.value.0)?));
+    let attribute = |(key, value): (Text, Attribute)| {
+        Some((key, value.string.or(value.int).or(value.bool).or(value.version)?.0))
+    };
+    let capacity =
+        |(key, amount): (Text, DeviceCapacity)| Some((key, quantity_thousandths(&amount.value.0)?));
     DraDevice {
         name,
         attributes: described.attributes.into_iter().flatten().filter_map(attribute).collect(),

@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor
 use crate::accelerator;
 use crate::cluster::quantity::quantity_thousandths;
 use crate::text::{Text, excerpt};
-use crate::time::{Timestamp, Span};
+use crate::time::{Span, Timestamp};
 
 /// Declares API structs. Any of their fields may be missing.
 macro_rules! api {
@@ -60,8 +60,9 @@ pub struct Time(pub Option<Timestamp>);
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Some(text) = Option::<Text>::deserialize(deserializer)? else { return Ok(Time(None)) };
-        let time: jiff::Timestamp =
-            text.parse().map_err(|_| D::Error::custom(format!("`{}` is not an RFC 3339 time", excerpt(&text))))?;
+        let time: jiff::Timestamp = text.parse().map_err(|_| {
+            D::Error::custom(format!("`{}` is not an RFC 3339 time", excerpt(&text)))
+        })?;
         Ok(Time(Some(time.as_second().min(Span::ALWAYS.end)).filter(|&second| second > 0)))
     }
 }
@@ -97,7 +98,11 @@ impl<'de, R: MapRule> Deserialize<'de> for Map<R> {
                 let mut kept = Map::default();
                 while let Some(key) = entries.next_key::<Text>()? {
                     if R::keeps(&key) {
-                        kept.0.insert(key, R::convert(entries.next_value::<Scalar>()?.0).map_err(A::Error::custom)?);
+                        kept.0.insert(
+                            key,
+                            R::convert(entries.next_value::<Scalar>()?.0)
+                                .map_err(A::Error::custom)?,
+                        );
                     } else {
                         entries.next_value::<IgnoredAny>()?;
                     }
@@ -141,7 +146,9 @@ impl MapRule for Quantities {
         matches!(key, "cpu" | "memory") || accelerator::is_extended_resource(key)
     }
     fn convert(value: Text) -> Result<u64, String> {
-        quantity_thousandths(&value).ok_or_else(|| format!("`{}` is not a quantity such as 2, 500m or 16Gi", excerpt(&value)))
+        quantity_thousandths(&value).ok_or_else(|| {
+            format!("`{}` is not a quantity such as 2, 500m or 16Gi", excerpt(&value))
+        })
     }
 }
 

@@ -62,7 +62,9 @@ impl Body {
             ("Pod", None) => Body::Pod(PodSpec::default(), PodStatus::default()),
             ("Namespace", None) => Body::Namespace,
             ("ResourceSlice", None | Some("resource.k8s.io")) => Body::Slice(SliceSpec::default()),
-            ("ResourceClaim", None | Some("resource.k8s.io")) => Body::Claim(ClaimStatus::default()),
+            ("ResourceClaim", None | Some("resource.k8s.io")) => {
+                Body::Claim(ClaimStatus::default())
+            }
             _ => Body::Other,
         }
     }
@@ -98,7 +100,8 @@ impl Fields {
         if let Some(items) = self.items.filter(|_| kind.ends_with("List")) {
             let mut objects = Vec::with_capacity(items.len());
             for item in items {
-                objects.extend(item.resolve(Some(kind))?.ok_or("an item of this list has no `kind`")?);
+                objects
+                    .extend(item.resolve(Some(kind))?.ok_or("an item of this list has no `kind`")?);
             }
             return Ok(objects);
         }
@@ -129,7 +132,8 @@ impl Fields {
 impl Entry {
     /// `None` if neither the entry nor its list says what it is.
     fn resolve(self, list_kind: Option<&str>) -> Result<Option<Vec<ClusterObject>>, String> {
-        let item_kind = list_kind.and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
+        let item_kind =
+            list_kind.and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
         match (self, item_kind) {
             (Entry::Objects(objects), _) => Ok(Some(objects)),
             (Entry::WithoutKind(fields), Some(kind)) => fields.finish(kind, None).map(Some),
@@ -139,11 +143,16 @@ impl Entry {
 
     pub fn into_objects(self, list_kind: Option<&str>) -> Result<Vec<ClusterObject>, ReadError> {
         // Cut YAML is often still valid. But kubectl writes `kind: List` last, so its absence shows the cut.
-        if matches!(&self, Entry::WithoutKind(fields) if fields.items.is_some() && fields.api_version.is_some()) {
+        if matches!(&self, Entry::WithoutKind(fields) if fields.items.is_some() && fields.api_version.is_some())
+        {
             return Err(ReadError::Truncated("its list lacks the closing `kind: List`".into()));
         }
         // The caller knows the place, and fills it in.
-        let objects = self.resolve(list_kind).map_err(|cause| ReadError::Malformed { line: 0, column: 0, cause })?;
+        let objects = self.resolve(list_kind).map_err(|cause| ReadError::Malformed {
+            line: 0,
+            column: 0,
+            cause,
+        })?;
         objects.ok_or(ReadError::NotKubernetes("it holds an object without a `kind`"))
     }
 }
@@ -184,17 +193,28 @@ impl<'de> Visitor<'de> for EntryVisitor {
                 (Field::ApiVersion, _) => fields.api_version = map.next_value()?,
                 (Field::Kind, _) => {
                     let kind = map.next_value::<Option<Text>>()?;
-                    known = kind.map(|kind| (kind.clone(), Body::of(&kind, fields.api_version.as_deref())));
+                    known = kind
+                        .map(|kind| (kind.clone(), Body::of(&kind, fields.api_version.as_deref())));
                 }
-                (Field::Metadata, _) => fields.metadata = map.next_value::<Option<_>>()?.unwrap_or_default(),
-                (Field::Spec | Field::Status, Some((_, body))) => map.next_value_seed(Section(body, field))?,
-                (Field::Spec | Field::Status, None) => fields.early.push((field, map.next_value()?)),
-                (Field::Items, _) => fields.items = Some(map.next_value::<Option<_>>()?.unwrap_or_default()),
+                (Field::Metadata, _) => {
+                    fields.metadata = map.next_value::<Option<_>>()?.unwrap_or_default()
+                }
+                (Field::Spec | Field::Status, Some((_, body))) => {
+                    map.next_value_seed(Section(body, field))?
+                }
+                (Field::Spec | Field::Status, None) => {
+                    fields.early.push((field, map.next_value()?))
+                }
+                (Field::Items, _) => {
+                    fields.items = Some(map.next_value::<Option<_>>()?.unwrap_or_default())
+                }
                 (Field::Other, _) => map.next_value::<IgnoredAny>().map(drop)?,
             }
         }
         match known {
-            Some((kind, body)) => fields.finish(&kind, Some(body)).map(Entry::Objects).map_err(A::Error::custom),
+            Some((kind, body)) => {
+                fields.finish(&kind, Some(body)).map(Entry::Objects).map_err(A::Error::custom)
+            }
             None => Ok(Entry::WithoutKind(Box::new(fields))),
         }
     }

@@ -16,7 +16,13 @@ const CHUNK_BYTES: usize = 1 << 20;
 const LOOKAHEAD_BYTES: usize = 64 << 10;
 
 pub fn read(source: &mut dyn Read, deliver: Deliver) -> Result<(), ReadError> {
-    let mut stream = Stream { source, buffer: Vec::new(), position: 0, exhausted: false, dropped: Place::default() };
+    let mut stream = Stream {
+        source,
+        buffer: Vec::new(),
+        position: 0,
+        exhausted: false,
+        dropped: Place::default(),
+    };
     while let Some(first) = stream.peek()? {
         if first == b'[' {
             stream.items(None, deliver)?;
@@ -50,14 +56,18 @@ fn list_opening(bytes: &[u8]) -> Option<(Option<Text>, usize)> {
         *rest = &after[length..];
         Some(value)
     }
-    let (mut rest, mut kind, mut separator) = (bytes, None, b'{');
+    let mut rest = bytes;
+    let mut kind = None;
+    let mut separator = b'{';
     loop {
         match take::<Text>(&mut rest, separator)?.as_str() {
             "items" => {
                 let items = rest.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
                 return items.starts_with(b"[").then_some((kind, bytes.len() - items.len()));
             }
-            "kind" => kind = Some(take::<Text>(&mut rest, b':').filter(|kind| kind.ends_with("List"))?),
+            "kind" => {
+                kind = Some(take::<Text>(&mut rest, b':').filter(|kind| kind.ends_with("List"))?)
+            }
             _ => take::<IgnoredAny>(&mut rest, b':').map(drop)?,
         }
         separator = b',';
@@ -114,7 +124,11 @@ impl Stream<'_> {
         self.buffer.drain(..self.position);
         self.position = 0;
         // It doubles, but only until it is just past the limit of an object.
-        let wanted = self.buffer.len().min(OBJECT_BYTES_MAX.saturating_sub(self.buffer.len())).max(CHUNK_BYTES);
+        let wanted = self
+            .buffer
+            .len()
+            .min(OBJECT_BYTES_MAX.saturating_sub(self.buffer.len()))
+            .max(CHUNK_BYTES);
         self.buffer.reserve(wanted);
         self.exhausted = self.source.take(wanted as u64).read_to_end(&mut self.buffer)? < wanted;
         Ok(())
@@ -134,7 +148,8 @@ impl Stream<'_> {
     fn punctuation(&mut self, allowed: &[u8]) -> Result<u8, ReadError> {
         let found = self.peek()?.ok_or_else(|| self.truncated())?;
         if !allowed.contains(&found) {
-            let expected: Vec<String> = allowed.iter().map(|&byte| format!("`{}`", char::from(byte))).collect();
+            let expected: Vec<String> =
+                allowed.iter().map(|&byte| format!("`{}`", char::from(byte))).collect();
             return Err(self.malformed(1, 1, format!("expected {}", expected.join(" or "))));
         }
         self.position += 1;
@@ -152,7 +167,8 @@ impl Stream<'_> {
                 }
                 Err(error) if !error.is_eof() => {
                     let message = error.to_string();
-                    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+                    let cause =
+                        message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
                     return Err(self.malformed(
                         error.line() as u64,
                         error.column() as u64,

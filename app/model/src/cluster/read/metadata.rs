@@ -30,8 +30,8 @@ impl Metadata {
     }
 
     pub fn keep(self) -> ObjectMeta {
-        let waits =
-            self.finalizers.is_some_and(|left| !left.is_empty()) || self.deletion_grace_period_seconds > Some(0);
+        let waits = self.finalizers.is_some_and(|left| !left.is_empty())
+            || self.deletion_grace_period_seconds > Some(0);
         ObjectMeta {
             name: self.name.0,
             namespace: self.namespace.0,
@@ -59,6 +59,11 @@ impl Condition {
 
 impl Owner {
     pub fn keep(self) -> OwnerReference {
-        OwnerReference { api_version: self.api_version.0, kind: self.kind, name: self.name, uid: self.uid.0 }
+        OwnerReference {
+            api_version: self.api_version.0,
+            kind: self.kind,
+            name: self.name,
+            uid: self.uid.0,
+        }
     }
 }

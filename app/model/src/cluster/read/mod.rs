@@ -22,19 +22,29 @@ pub(super) const DUMP_COMMAND: &str = "`kubectl get nodes,pods,namespaces -A -o 
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("the file is empty. If kubectl failed, its error says why; a dump comes from {DUMP_COMMAND}.")]
+    #[error(
+        "the file is empty. If kubectl failed, its error says why; a dump comes from {DUMP_COMMAND}."
+    )]
     Empty,
-    #[error("this is `kubectl describe` text, which lacks UIDs and exact times. Use {DUMP_COMMAND}.")]
+    #[error(
+        "this is `kubectl describe` text, which lacks UIDs and exact times. Use {DUMP_COMMAND}."
+    )]
     DescribeText,
     #[error("this is kubectl's table for people. Add `-o json`: {DUMP_COMMAND}.")]
     KubectlTable,
-    #[error("this is a compressed file or a workbook. Unpack it first, or save a price sheet as CSV.")]
+    #[error(
+        "this is a compressed file or a workbook. Unpack it first, or save a price sheet as CSV."
+    )]
     Packed,
     #[error("this is not Kubernetes JSON or YAML: {0}. Make a dump with {DUMP_COMMAND}.")]
     NotKubernetes(&'static str),
-    #[error("the file is cut short: {0}. Make the dump again, and check that kubectl finishes without an error.")]
+    #[error(
+        "the file is cut short: {0}. Make the dump again, and check that kubectl finishes without an error."
+    )]
     Truncated(String),
-    #[error("line {line}, column {column}: {cause}. Correct it there, or make the dump again with {DUMP_COMMAND}.")]
+    #[error(
+        "line {line}, column {column}: {cause}. Correct it there, or make the dump again with {DUMP_COMMAND}."
+    )]
     Malformed { line: u64, column: u64, cause: String },
     #[error("line {line}: one object is larger than {} MiB, far more than Kubernetes stores. Make the dump again with {DUMP_COMMAND}.", json::OBJECT_BYTES_MAX >> 20)]
     ObjectTooLarge { line: u64 },
@@ -53,7 +63,9 @@ pub fn read_dump<E: From<ReadError>>(
 ) -> Result<(), E> {
     let mut source = source.take(bytes_max.saturating_add(1));
     let mut refusal = None;
-    let outcome = read_objects(&mut source, &mut |object| sink(object).map_err(|error| refusal = Some(error)).is_ok());
+    let outcome = read_objects(&mut source, &mut |object| {
+        sink(object).map_err(|error| refusal = Some(error)).is_ok()
+    });
     match refusal {
         Some(error) => Err(error),
         None if source.limit() == 0 => Err(ReadError::TooLarge(bytes_max).into()),
@@ -62,13 +74,19 @@ pub fn read_dump<E: From<ReadError>>(
 }
 
 /// One object as the API server gives it, in a watch or in a list of the kind `list_kind`.
-pub fn read_item(item: &serde_json::Value, list_kind: &str) -> Result<Option<ClusterObject>, ReadError> {
+pub fn read_item(
+    item: &serde_json::Value,
+    list_kind: &str,
+) -> Result<Option<ClusterObject>, ReadError> {
     let malformed = |error: serde_json::Error| ReadError::Malformed {
         line: 0,
         column: 0,
         cause: without_values(&error.to_string()),
     };
-    Ok(<Entry as serde::Deserialize>::deserialize(item).map_err(malformed)?.into_objects(Some(list_kind))?.pop())
+    Ok(<Entry as serde::Deserialize>::deserialize(item)
+        .map_err(malformed)?
+        .into_objects(Some(list_kind))?
+        .pop())
 }
 
 pub fn is_kept_resource(name: &str) -> bool {
@@ -79,16 +97,21 @@ pub fn is_kept_resource(name: &str) -> bool {
 type Sink<'a> = &'a mut dyn FnMut(ClusterObject) -> bool;
 
 fn read_objects(source: &mut dyn Read, sink: Sink) -> Result<(), ReadError> {
-    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+    let mut text =
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
     let mut head = Vec::new();
     text.by_ref().take(4096).read_to_end(&mut head)?;
     let start = head.trim_ascii_start();
     let is_json = matches!(start.first(), Some(b'{' | b'['));
     match start {
         [] if head.len() < 4096 => return Err(ReadError::Empty),
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => return Err(ReadError::Packed),
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            return Err(ReadError::Packed);
+        }
         _ if start.starts_with(b"Name: ") => return Err(ReadError::DescribeText),
-        _ if start.starts_with(b"NAME ") || start.starts_with(b"NAMESPACE ") => return Err(ReadError::KubectlTable),
+        _ if start.starts_with(b"NAME ") || start.starts_with(b"NAMESPACE ") => {
+            return Err(ReadError::KubectlTable);
+        }
         _ => {}
     }
     let mut whole = Cursor::new(head).chain(text);
@@ -97,7 +120,11 @@ fn read_objects(source: &mut dyn Read, sink: Sink) -> Result<(), ReadError> {
         // `read_dump` reports the sink's own error in place of this one.
         if refused { Err(io::Error::other("stopped").into()) } else { Ok(()) }
     };
-    if is_json { json::read(&mut whole, &mut deliver) } else { yaml::read(&mut whole, &mut deliver) }
+    if is_json {
+        json::read(&mut whole, &mut deliver)
+    } else {
+        yaml::read(&mut whole, &mut deliver)
+    }
 }
 
 /// Takes a document or a list item, with the kind of its list.

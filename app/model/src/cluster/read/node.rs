@@ -2,7 +2,7 @@
 
 use super::field::{List, Map, Quantities, Scalar, api};
 use super::metadata::{Condition, Metadata};
-use crate::cluster::{Node, ClusterObject, Taint};
+use crate::cluster::{ClusterObject, Node, Taint};
 use crate::text::Text;
 
 api! {
@@ -13,15 +13,20 @@ api! {
 }
 
 pub fn node(metadata: Metadata, spec: NodeSpec, status: NodeStatus) -> ClusterObject {
-    let unready =
-        status.conditions.iter().flatten().find(|condition| condition.r#type == "Ready" && !condition.is_true());
+    let unready = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|condition| condition.r#type == "Ready" && !condition.is_true());
     ClusterObject::Node(Node {
         meta: metadata.keep(),
         provider_id: spec.provider_id,
         cordoned: spec.unschedulable == Some(true),
         unready_since: unready.map(|condition| condition.last_transition_time.0.unwrap_or(0)),
         // The API server's default for allocatable is the capacity.
-        allocatable: status.allocatable.map_or_else(|| status.capacity.0.clone(), |allocatable| allocatable.0),
+        allocatable: status
+            .allocatable
+            .map_or_else(|| status.capacity.0.clone(), |allocatable| allocatable.0),
         capacity: status.capacity.0,
         taints: spec
             .taints
@@ -30,7 +35,12 @@ pub fn node(metadata: Metadata, spec: NodeSpec, status: NodeStatus) -> ClusterOb
             .map(Blemish::taint)
             .filter(|taint| taint.effect != "PreferNoSchedule")
             .collect(),
-        heartbeat: status.conditions.iter().flatten().filter_map(|condition| condition.last_heartbeat_time.0).max(),
+        heartbeat: status
+            .conditions
+            .iter()
+            .flatten()
+            .filter_map(|condition| condition.last_heartbeat_time.0)
+            .max(),
         lacks_resources: false,
     })
 }

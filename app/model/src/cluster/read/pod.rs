@@ -6,7 +6,10 @@ use super::field::{AllLabels, List, Map, Quantities, Scalar, api};
 use super::metadata::{Metadata, Owner};
 use super::node::Blemish;
 use super::pod_status::{ClaimReference, PodStatus};
-use crate::cluster::{InitContainer, ClusterObject, Pod, HostAccess, ResourceRequests, NodeSelectorRequirement, Resources, NodeSelectorTerm, Toleration, SchedulingConstraints};
+use crate::cluster::{
+    ClusterObject, HostAccess, InitContainer, NodeSelectorRequirement, NodeSelectorTerm, Pod,
+    ResourceRequests, Resources, SchedulingConstraints, Toleration,
+};
 use crate::text::Text;
 
 api! {
@@ -64,9 +67,11 @@ fn reach(spec: &PodSpec) -> HostAccess {
     let mut variables = containers().flat_map(|container| container.env.iter().flatten());
     HostAccess {
         host_ipc: spec.host_ipc == Some(true),
-        privileged: containers()
-            .any(|each| each.security_context.as_ref().is_some_and(|own| own.privileged == Some(true))),
-        all_devices: variables.any(|Variable { name, value }| name.0 == "NVIDIA_VISIBLE_DEVICES" && value.0 == "all"),
+        privileged: containers().any(|each| {
+            each.security_context.as_ref().is_some_and(|own| own.privileged == Some(true))
+        }),
+        all_devices: variables
+            .any(|Variable { name, value }| name.0 == "NVIDIA_VISIBLE_DEVICES" && value.0 == "all"),
     }
 }
 
@@ -83,17 +88,28 @@ fn wishes(spec: &mut PodSpec) -> SchedulingConstraints {
         labels: requirements(term.match_expressions),
         name: requirements(term.match_fields),
     };
-    let toleration = |own: Blemish| Toleration { is_of_any_value: own.operator.0 == "Exists", taint: own.taint() };
+    let toleration = |own: Blemish| Toleration {
+        is_of_any_value: own.operator.0 == "Exists",
+        taint: own.taint(),
+    };
     let affinity = spec.affinity.take().unwrap_or_default();
-    let required = affinity.node_affinity.and_then(|own| own.required_during_scheduling_ignored_during_execution);
+    let required = affinity
+        .node_affinity
+        .and_then(|own| own.required_during_scheduling_ignored_during_execution);
     let of_pods = [affinity.pod_affinity, affinity.pod_anti_affinity].into_iter().flatten();
-    let mut of_pods = of_pods.filter_map(|own| own.required_during_scheduling_ignored_during_execution);
+    let mut of_pods =
+        of_pods.filter_map(|own| own.required_during_scheduling_ignored_during_execution);
     let mut spreads = spec.topology_spread_constraints.iter().flatten();
-    let depends_on_pods =
-        of_pods.any(|terms| !terms.is_empty()) || spreads.any(|own| own.when_unsatisfiable.0 == "DoNotSchedule");
+    let depends_on_pods = of_pods.any(|terms| !terms.is_empty())
+        || spreads.any(|own| own.when_unsatisfiable.0 == "DoNotSchedule");
     SchedulingConstraints {
         selector: std::mem::take(&mut spec.node_selector.0),
-        terms: required.and_then(|own| own.node_selector_terms).into_iter().flatten().map(term).collect(),
+        terms: required
+            .and_then(|own| own.node_selector_terms)
+            .into_iter()
+            .flatten()
+            .map(term)
+            .collect(),
         tolerations: spec.tolerations.take().into_iter().flatten().map(toleration).collect(),
         is_gated: spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()),
         depends_on_pods,
@@ -102,7 +118,9 @@ fn wishes(spec: &mut PodSpec) -> SchedulingConstraints {
 
 fn requests(spec: &mut PodSpec, status: &PodStatus) -> ResourceRequests {
     let sizes = status.sizes();
-    let allocated = |container: Container| sizes.of_container(&container.name.0, requested(container.resources));
+    let allocated = |container: Container| {
+        sizes.of_container(&container.name.0, requested(container.resources))
+    };
     let init = |container: Container| InitContainer {
         sidecar: container.restart_policy.as_deref() == Some("Always"),
         resources: allocated(container),
@@ -119,7 +137,10 @@ fn requests(spec: &mut PodSpec, status: &PodStatus) -> ResourceRequests {
 /// `None` for a pod that has no node and wants no accelerator.
 pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Option<ClusterObject> {
     let mut owners = metadata.owner_references.take().unwrap_or_default();
-    let controller = owners.iter().position(|owner| owner.controller == Some(true)).map(|place| owners.remove(place));
+    let controller = owners
+        .iter()
+        .position(|owner| owner.controller == Some(true))
+        .map(|place| owners.remove(place));
     let mut meta = metadata.keep();
     if meta.namespace.is_empty() {
         meta.namespace = "default".into();
@@ -127,7 +148,12 @@ pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Opti
     let reach = reach(&spec);
     let wishes = wishes(&mut spec);
     let requests = requests(&mut spec, &status);
-    let named_claims = spec.resource_claims.take().into_iter().flatten().filter_map(|claim| status.claim_name(claim));
+    let named_claims = spec
+        .resource_claims
+        .take()
+        .into_iter()
+        .flatten()
+        .filter_map(|claim| status.claim_name(claim));
     let mut pod = Pod {
         meta,
         host_access: reach,

@@ -13,8 +13,14 @@ const CRASH_LOOP_RESTARTS: u64 = 5;
 /// Any admission plugin can add a reason, but the kubelet begins each message so.
 const REJECTION_MESSAGE: &str = "Pod was rejected";
 /// How the usual reasons begin, for kubelets from before that message.
-const REJECTION_REASONS: [&str; 6] =
-    ["UnexpectedAdmissionError", "OutOf", "NodeAffinity", "NodePorts", "TopologyAffinityError", "SMTAlignmentError"];
+const REJECTION_REASONS: [&str; 6] = [
+    "UnexpectedAdmissionError",
+    "OutOf",
+    "NodeAffinity",
+    "NodePorts",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+];
 
 api! {
     struct PodStatus {
@@ -61,12 +67,17 @@ impl ContainerStatus {
         if ended.exit_code == 0 {
             return None;
         }
-        Some(ContainerExit { container: self.name.0.clone(), reason: ended.reason.0.clone(), code: Some(ended.exit_code) })
+        Some(ContainerExit {
+            container: self.name.0.clone(),
+            reason: ended.reason.0.clone(),
+            code: Some(ended.exit_code),
+        })
     }
 
     fn is_in_crash_loop(&self) -> bool {
         let waiting = self.state.as_ref().and_then(|state| state.waiting.as_ref());
-        self.restart_count >= Some(CRASH_LOOP_RESTARTS) && waiting.is_some_and(|own| own.reason.0 == "CrashLoopBackOff")
+        self.restart_count >= Some(CRASH_LOOP_RESTARTS)
+            && waiting.is_some_and(|own| own.reason.0 == "CrashLoopBackOff")
     }
 }
 
@@ -84,7 +95,9 @@ impl PodStatus {
     }
 
     pub fn scheduled(&self) -> Option<Timestamp> {
-        self.true_condition("PodScheduled").and_then(|condition| condition.last_transition_time.0).or(self.start_time.0)
+        self.true_condition("PodScheduled")
+            .and_then(|condition| condition.last_transition_time.0)
+            .or(self.start_time.0)
     }
 
     pub fn has_started(&self) -> bool {
@@ -92,7 +105,8 @@ impl PodStatus {
     }
 
     pub fn stall(&self) -> Option<StallReason> {
-        let is_crashing = || self.container_statuses.iter().flatten().any(ContainerStatus::is_in_crash_loop);
+        let is_crashing =
+            || self.container_statuses.iter().flatten().any(ContainerStatus::is_in_crash_loop);
         match self.phase.0.as_str() {
             "Pending" => Some(StallReason::Starting),
             "Running" if is_crashing() => Some(StallReason::Crashing),
@@ -109,7 +123,10 @@ impl PodStatus {
     }
 
     pub fn restarts(&self) -> u32 {
-        let all = self.all_containers().filter_map(|container| container.restart_count).fold(0, u64::saturating_add);
+        let all = self
+            .all_containers()
+            .filter_map(|container| container.restart_count)
+            .fold(0, u64::saturating_add);
         all.try_into().unwrap_or(u32::MAX)
     }
 
@@ -134,19 +151,24 @@ impl PodStatus {
             "Failed" => FinalPhase::Failed,
             _ => return None,
         };
-        let ends = || self.container_statuses.iter().flatten().filter_map(ContainerStatus::finished_at);
+        let ends =
+            || self.container_statuses.iter().flatten().filter_map(ContainerStatus::finished_at);
         let inits = || self.init_container_statuses.iter().flatten();
         let statuses = self.container_statuses.as_ref().map_or(0, Vec::len);
         Some(PodTermination {
             phase: Some(phase),
             reason: self.reason.0.clone(),
             containers: ends().max(),
-            has_untimed_container: phase == FinalPhase::Failed && ends().count() < containers.max(statuses),
+            has_untimed_container: phase == FinalPhase::Failed
+                && ends().count() < containers.max(statuses),
             init_containers: inits().filter_map(ContainerStatus::finished_at).max(),
             init_failed: inits()
                 .filter_map(ContainerStatus::terminated)
                 .any(|ended| ended.exit_code != 0 && ended.finished_at.0.is_some()),
-            last_condition: self.conditions().filter_map(|condition| condition.last_transition_time.0).max(),
+            last_condition: self
+                .conditions()
+                .filter_map(|condition| condition.last_transition_time.0)
+                .max(),
             was_disrupted: self.disruption().is_some(),
             was_rejected: self.message.0.starts_with(REJECTION_MESSAGE)
                 || REJECTION_REASONS.iter().any(|reason| self.reason.0.starts_with(reason)),
@@ -156,8 +178,9 @@ impl PodStatus {
 
     /// The CPU and memory that the kubelet has given it, which differ from its spec during a resize.
     pub fn sizes(&self) -> Sizes<'_> {
-        let is_refusal =
-            |condition: &Condition| condition.r#type == "PodResizePending" && condition.reason.0 == "Infeasible";
+        let is_refusal = |condition: &Condition| {
+            condition.r#type == "PodResizePending" && condition.reason.0 == "Infeasible"
+        };
         let mut containers: SmallVec<_> = self.all_containers().collect();
         containers.sort_by_key(|&status: &&ContainerStatus| &status.name.0);
         Sizes {
@@ -178,7 +201,9 @@ pub struct Sizes<'a> {
 impl Sizes<'_> {
     /// What the scheduler counts for a container whose spec asks for `wanted`.
     pub fn of_container(&self, name: &str, wanted: Resources) -> Resources {
-        let Ok(place) = self.containers.binary_search_by_key(&name, |status| &status.name.0) else { return wanted };
+        let Ok(place) = self.containers.binary_search_by_key(&name, |status| &status.name.0) else {
+            return wanted;
+        };
         let status = self.containers[place];
         self.counted(wanted, &status.allocated_resources, &status.resources)
     }
@@ -188,7 +213,8 @@ impl Sizes<'_> {
         if wanted.is_empty() {
             return wanted;
         }
-        let mut counted = self.counted(wanted.clone(), &self.status.allocated_resources, &self.status.resources);
+        let mut counted =
+            self.counted(wanted.clone(), &self.status.allocated_resources, &self.status.resources);
         counted.retain(|name, _| wanted.contains_key(name));
         counted
     }

@@ -17,7 +17,8 @@ const LARGE_FILE_ANCHOR_BYTES_MAX: usize = 32 << 10;
 
 pub fn read(source: &mut dyn Read, deliver: Deliver) -> Result<(), ReadError> {
     let mut head = Vec::new();
-    let is_small = source.take(SMALL_FILE_BYTES).read_to_end(&mut head)? < SMALL_FILE_BYTES as usize;
+    let is_small =
+        source.take(SMALL_FILE_BYTES).read_to_end(&mut head)? < SMALL_FILE_BYTES as usize;
     let mut source = head.as_slice().chain(source);
     // The file's size is limited already, so only what can grow beyond it needs a budget.
     let options = serde_saphyr::options! {
@@ -45,7 +46,12 @@ fn is_over_budget(error: &serde_saphyr::Error) -> bool {
     match error {
         AliasError { error, .. } => is_over_budget(error),
         other => {
-            matches!(other, Budget { .. } | AliasReplayLimitExceeded { .. } | AliasReplayStackDepthExceeded { .. })
+            matches!(
+                other,
+                Budget { .. }
+                    | AliasReplayLimitExceeded { .. }
+                    | AliasReplayStackDepthExceeded { .. }
+            )
         }
     }
 }
