@@ -259,7 +259,7 @@ fn node(node: &FleetNode, owner: &Dimension) -> impl IntoView + use<> {
             <details>
                 <summary>
                     {counted(node.tenants.len(), "pod")}
-                    <span class="number" class:warning=node.idle_fraction > 0.5>
+                    <span class="number" class:warning={node.idle_fraction > 0.5}>
                         {idle}
                     </span>
                 </summary>

@@ -162,8 +162,8 @@ pub fn workloads() -> AnyView {
                 {figures.map(|figure| view! { <td class="number">{figure}</td> })}
                 <td class="number">
                     <button
-                        hidden=own.rate.is_some() || own.whole_gpus > 1 || own.replicas == 0
-                            || own.model.is_some_and(|model| model.profiles.is_empty())
+                        hidden={own.rate.is_some() || own.whole_gpus > 1 || own.replicas == 0
+                            || own.model.is_some_and(|model| model.profiles.is_empty())}
                         aria-label=format!("If smaller: {}", own.name)
                         on:click=move |_| shrinking.set(Some(place))
                     >
