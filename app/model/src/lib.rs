@@ -1,10 +1,12 @@
-//! What Slicebook knows before any price: units, time, Kubernetes objects, accelerators and telemetry.
+//! What Slicebook observes before any price applies: Kubernetes objects, accelerators and GPU
+//! telemetry, with the units, times and text that all other crates share.
 //!
 //! This crate depends on no other part of Slicebook, and is all that the collector needs.
 
 pub mod accelerator;
 pub mod cluster;
 pub mod delivery;
+pub mod encoding;
 pub mod gpu;
 pub mod text;
 pub mod time;

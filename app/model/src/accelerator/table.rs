@@ -1,40 +1,42 @@
-//! Reads the table of accelerators' names.
+//! Parses `data/accelerators.csv`.
 
 use std::sync::LazyLock;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::{AnnotationRule, Classification, DriverRule, LabelRule, ResourceRule, matches_pattern};
+use super::pattern::matches_pattern;
+use super::rules::{AnnotationRule, Classification, DriverRule, LabelRule, ResourceRule};
 use crate::gpu::table_rows;
 
-pub static TABLE: LazyLock<Table> =
+pub static TABLE: LazyLock<AcceleratorTable> =
     LazyLock::new(|| parse(include_str!("../../data/accelerators.csv")));
 
+/// All rules, by the kind of name that they apply to.
 #[derive(Default)]
-pub struct Table {
-    /// Each one's name, and then its other spellings.
+pub struct AcceleratorTable {
+    /// Each vendor's name, followed by its other spellings.
     pub vendors: Vec<Vec<&'static str>>,
-    /// Dismissed drivers are here too.
-    pub resources: Lookup<Classification<ResourceRule>>,
-    pub drivers: Lookup<DriverRule>,
-    pub annotations: Lookup<AnnotationRule>,
+    /// Also lists the DRA drivers that provide no accelerators.
+    pub resources: PatternMap<Classification<ResourceRule>>,
+    pub drivers: PatternMap<DriverRule>,
+    pub annotations: PatternMap<AnnotationRule>,
     pub labels: Vec<LabelRule>,
 }
 
-/// Values by exact name, or else by the first pattern that fits.
-pub struct Lookup<Value> {
+/// Finds values by exact name, or else by the first pattern that matches.
+pub struct PatternMap<Value> {
     exact: IndexMap<&'static str, Value, RandomState>,
     patterns: Vec<(&'static str, Value)>,
 }
 
-impl<Value> Default for Lookup<Value> {
+impl<Value> Default for PatternMap<Value> {
     fn default() -> Self {
-        Lookup { exact: IndexMap::default(), patterns: Vec::new() }
+        PatternMap { exact: IndexMap::default(), patterns: Vec::new() }
     }
 }
 
-impl<Value> Lookup<Value> {
+impl<Value> PatternMap<Value> {
     fn add(&mut self, name: &'static str, value: Value) {
         if name.contains('*') {
             self.patterns.push((name, value));
@@ -44,13 +46,12 @@ impl<Value> Lookup<Value> {
     }
 
     pub fn find(&self, name: &str) -> Option<&Value> {
-        let by_pattern = || {
-            self.patterns
-                .iter()
-                .find(|(pattern, _)| matches_pattern(pattern, name))
-                .map(|(_, value)| value)
-        };
-        self.exact.get(name).or_else(by_pattern)
+        if let Some(value) = self.exact.get(name) {
+            return Some(value);
+        }
+        let (_, value) =
+            self.patterns.iter().find(|(pattern, _)| matches_pattern(pattern, name))?;
+        Some(value)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -58,29 +59,28 @@ impl<Value> Lookup<Value> {
     }
 }
 
-fn filled(field: &'static str) -> Option<&'static str> {
+fn non_empty(field: &'static str) -> Option<&'static str> {
     (!field.is_empty()).then_some(field)
 }
 
-fn parse(text: &'static str) -> Table {
-    let mut table = Table::default();
+fn parse(text: &'static str) -> AcceleratorTable {
+    let mut table = AcceleratorTable::default();
     for row in table_rows(text) {
         match *row.as_slice() {
             ["vendor", ref spellings @ ..] => table.vendors.push(spellings.to_vec()),
             ["dismiss", name] => table.resources.add(name, Classification::NotAccelerator),
-            ["resource", name, vendor, scheme, unit, per_card] => {
-                let unit = unit.parse().expect("the table's units are known");
+            ["resource", name, vendor, scheme, unit, units_per_gpu] => {
                 let rule = ResourceRule {
-                    vendor: filled(vendor),
+                    vendor: non_empty(vendor),
                     scheme,
-                    unit,
-                    units_per_gpu: per_card.parse().ok(),
+                    unit: unit.parse().expect("the table's units are known"),
+                    units_per_gpu: units_per_gpu.parse().ok(),
                 };
                 table.resources.add(name, Classification::Accelerator(rule));
             }
             ["driver", name, vendor, attributes] => {
-                let card_attributes = attributes.split_terminator('|').collect();
-                table.drivers.add(name, DriverRule { vendor, gpu_id_attributes: card_attributes });
+                let gpu_id_attributes = attributes.split_terminator('|').collect();
+                table.drivers.add(name, DriverRule { vendor, gpu_id_attributes });
             }
             ["annotation", key, vendor, scheme, meaning] => {
                 let meaning = meaning.parse().expect("the table's meanings are known");
@@ -88,7 +88,7 @@ fn parse(text: &'static str) -> Table {
             }
             ["label", key, vendor, meaning] => {
                 let meaning = meaning.parse().expect("the table's meanings are known");
-                table.labels.push(LabelRule { key, vendor: filled(vendor), meaning });
+                table.labels.push(LabelRule { key, vendor: non_empty(vendor), meaning });
             }
             _ => panic!("the table of accelerators has a malformed row: {row:?}"),
         }

@@ -1,16 +1,19 @@
-//! What one source saw of one cluster in one period. This is the stored format, as the objects are.
+//! A batch: what one source saw of one cluster in one period.
+//!
+//! These types are a stored format. A new field needs a default, and stored names must not change.
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterObject, is_default};
+use super::meta::is_default;
+use super::object::ClusterObject;
 use crate::text::{Text, named_enum};
 use crate::time::{Span, Timestamp};
 
 named_enum! {
-    /// Where pods are known from several of these, the later one counts.
+    /// Where a batch came from. Where several sources know of pods, the later variant counts.
     #[derive(Default)]
     BatchSource {
-        /// A node's own collector, which tells of cards but not of pods.
+        /// A node's own collector, which reports GPUs but not pods.
         Node = "node",
         Prometheus = "prometheus",
         #[default]
@@ -19,24 +22,24 @@ named_enum! {
     }
 }
 
+/// The objects that one source saw in one cluster during one period.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     /// The [`Batch::FORMAT`] in which its objects were read, which says what they can lack.
     #[serde(default = "first_format")]
     pub format: u32,
     pub cluster: Text,
-    /// The period for which it tells the cluster's whole story.
+    /// The period for which its record of the cluster is complete.
     pub covered: Span,
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: BatchSource,
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[serde(rename = "link")]
+    /// Set if it is a part of a watch.
+    #[serde(rename = "link", default, skip_serializing_if = "is_default")]
     pub watch_position: Option<WatchPosition>,
-    /// Copies that hold for all of the period.
+    /// Object versions that are valid for the whole period.
     #[serde(default)]
     pub objects: Vec<ClusterObject>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[serde(rename = "sightings")]
+    #[serde(rename = "sightings", default, skip_serializing_if = "Vec::is_empty")]
     pub observations: Vec<Observation>,
 }
 
@@ -44,7 +47,7 @@ fn first_format() -> u32 {
     1
 }
 
-/// A copy that holds for a part of its batch's period.
+/// A version of an object that is valid for a part of its batch's period.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     pub during: Span,
@@ -52,17 +55,19 @@ pub struct Observation {
 }
 
 impl Observation {
-    /// It holds until a later copy does, or its source falls silent.
+    /// Valid from `time` until a later version is, or until its source falls silent.
     pub fn since(time: Timestamp, object: ClusterObject) -> Observation {
         Observation { during: Span::new(time, Span::ALWAYS.end), object }
     }
 }
 
-/// A watch sends only what changed, so its batches count as unbroken chains. A chain tells the whole
-/// story of its period if one of its batches lists every object, wherever in the chain that is.
+/// Which of a watch's numbered batches a batch contains.
+///
+/// A watch sends only what changed, so its batches count as unbroken chains. A chain is a complete
+/// record of its period if one of its batches lists every object, wherever in the chain that is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WatchPosition {
-    /// Drawn at random whenever a watch begins anew.
+    /// Drawn at random whenever a watch restarts.
     pub run: u64,
     pub first: u32,
     pub last: u32,
@@ -70,10 +75,13 @@ pub struct WatchPosition {
 }
 
 impl WatchPosition {
-    /// Both as one, unless something is missing between them.
-    pub(crate) fn joined(self, other: WatchPosition) -> Option<WatchPosition> {
+    /// Both as one, unless a batch is missing between them.
+    pub(super) fn joined(self, other: WatchPosition) -> Option<WatchPosition> {
         let touches = self.first.max(other.first) <= self.last.min(other.last).saturating_add(1);
-        (self.run == other.run && touches).then_some(WatchPosition {
+        if self.run != other.run || !touches {
+            return None;
+        }
+        Some(WatchPosition {
             run: self.run,
             first: self.first.min(other.first),
             last: self.last.max(other.last),
@@ -83,54 +91,60 @@ impl WatchPosition {
 }
 
 impl Batch {
-    /// Rises when older programs could no longer read a batch rightly.
+    /// Rises when older programs could no longer read a batch correctly.
     ///
-    /// Format 1 has only NVIDIA's resources and DRA devices. Format 2 has all.
+    /// Format 1 has only NVIDIA's resources and DRA devices. Format 2 has every vendor's.
     pub const FORMAT: u32 = 2;
 
+    /// An empty batch.
     pub fn new(cluster: &str, source: BatchSource, covered: Span) -> Batch {
-        let cluster = cluster.trim().into();
         Batch {
             format: Batch::FORMAT,
-            cluster,
+            cluster: cluster.trim().into(),
             covered,
             source,
             watch_position: None,
-            objects: vec![],
-            observations: vec![],
+            objects: Vec::new(),
+            observations: Vec::new(),
         }
     }
 
-    /// The same facts in as few batches as can hold them.
+    /// The same facts in as few batches as possible.
     pub fn merged(mut batches: Vec<Batch>) -> Vec<Batch> {
-        batches.sort_by(|a, b| {
-            (&a.cluster, a.source, a.watch_position, a.covered).cmp(&(
-                &b.cluster,
-                b.source,
-                b.watch_position,
-                b.covered,
-            ))
-        });
-        batches.dedup_by(|later, earlier| {
-            let link =
-                earlier.watch_position.zip(later.watch_position).and_then(|(a, b)| a.joined(b));
-            let is_alike = (later.watch_position, earlier.watch_position, later.covered)
-                == (None, None, earlier.covered);
-            let joins = (&later.cluster, later.source, later.format)
-                == (&earlier.cluster, earlier.source, earlier.format)
-                && (link.is_some() || is_alike);
-            if joins {
-                earlier.watch_position = link;
-                earlier.covered = earlier.covered.hull(later.covered);
-                earlier.objects.append(&mut later.objects);
-                earlier.observations.append(&mut later.observations);
-            }
-            joins
-        });
+        batches.sort_by(|a, b| a.merge_order().cmp(&b.merge_order()));
+        batches.dedup_by(|later, earlier| earlier.try_absorb(later));
         batches
     }
 
+    fn merge_order(&self) -> impl Ord {
+        (&self.cluster, self.source, self.watch_position, self.covered)
+    }
+
+    /// Takes over the objects of `later` if it continues this watch, or covers the same period.
+    fn try_absorb(&mut self, later: &mut Batch) -> bool {
+        if self.cluster != later.cluster
+            || self.source != later.source
+            || self.format != later.format
+        {
+            return false;
+        }
+        match (self.watch_position, later.watch_position) {
+            (Some(position), Some(later_position)) => {
+                let Some(joined) = position.joined(later_position) else {
+                    return false;
+                };
+                self.watch_position = Some(joined);
+            }
+            (None, None) if self.covered == later.covered => {}
+            _ => return false,
+        }
+        self.covered = self.covered.hull(later.covered);
+        self.objects.append(&mut later.objects);
+        self.observations.append(&mut later.observations);
+        true
+    }
+
     pub fn all_objects(&self) -> impl Iterator<Item = &ClusterObject> {
-        self.objects.iter().chain(self.observations.iter().map(|sighting| &sighting.object))
+        self.objects.iter().chain(self.observations.iter().map(|observation| &observation.object))
     }
 }

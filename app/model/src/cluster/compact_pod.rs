@@ -1,15 +1,19 @@
-//! What facts keep of a pod.
+//! The small form in which facts keep millions of pods in memory.
 
 use std::num::NonZeroU32;
 use std::ops::Range;
 
+use super::meta::Labels;
 use super::origin::Origin;
-use super::pod::is_fraction;
+use super::pod::{HostAccess, Pod, ResourceRequests, StallReason, is_fraction_annotation};
+use super::scheduling::SchedulingConstraints;
 use super::symbols::Symbol;
-use super::{HostAccess, Labels, Pod, ResourceRequests, StallReason};
 use crate::time::{Span, Timestamp};
 
-/// How a copy says that its pod ended. A later variant outranks an earlier one.
+/// Where KAI and Run:ai run the pods that reserve a whole GPU for pods with fractions.
+pub const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
+
+/// How one version of a pod says that it ended. A later variant outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PodEnding<Time = Timestamp> {
     Running,
@@ -31,7 +35,21 @@ impl<Time> PodEnding<Time> {
 }
 
 impl PodEnding {
-    /// When the pod stopped holding anything, if it has.
+    pub(super) fn of(pod: &Pod, bound: Option<Timestamp>) -> PodEnding {
+        if let Some(termination) = &pod.finish {
+            // Its deletion is only an upper bound: a rejected pod can be cleaned up days later.
+            let finished = termination.time().or(bound).unwrap_or(0);
+            return PodEnding::Finished(finished.min(pod.meta.removed_at().unwrap_or(finished)));
+        }
+        match pod.meta.deleted {
+            Some(deleted) if pod.meta.deletion_pending => PodEnding::Terminating(deleted),
+            Some(deleted) => PodEnding::Deleted(deleted),
+            None => PodEnding::Running,
+        }
+    }
+
+    /// When the pod released its resources, if it has.
+    #[inline]
     pub fn time(self) -> Option<Timestamp> {
         match self {
             PodEnding::Running | PodEnding::Terminating(_) => None,
@@ -40,54 +58,83 @@ impl PodEnding {
     }
 }
 
-/// How well a copy knows the time of its [`PodEnding`].
+/// How well the time of a [`PodEnding`] is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EndPrecision {
-    /// It finished, and nothing since its binding has a date.
+    /// It finished, and nothing since it was bound has a timestamp.
     Untimed,
-    /// By its last condition, which a restart of the kubelet can date anew.
+    /// From its last condition, which a restart of the kubelet can move.
     ByCondition,
     Exact,
 }
 
 impl EndPrecision {
     pub(super) fn of(pod: &Pod, bound: Option<Timestamp>) -> EndPrecision {
-        match &pod.finish {
-            Some(finish) if finish.is_timed() || finish.observed.is_some() => EndPrecision::Exact,
-            Some(finish) if finish.time() <= bound => EndPrecision::Untimed,
-            Some(_) => EndPrecision::ByCondition,
-            None => EndPrecision::Exact,
+        let Some(termination) = &pod.finish else {
+            return EndPrecision::Exact;
+        };
+        if termination.is_timed() || termination.observed.is_some() {
+            EndPrecision::Exact
+        } else if termination.time() <= bound {
+            EndPrecision::Untimed
+        } else {
+            EndPrecision::ByCondition
         }
     }
 }
 
-/// What a pod asks for. Millions of pods share a few of these.
+/// What a pod asks of a node. Millions of pods share a few of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodDemand {
     pub requests: ResourceRequests,
-    /// Those that its scheduler honours.
+    /// Only those that its scheduler acts on.
     pub annotations: Labels,
     pub wants_accelerator: bool,
-    /// It only keeps a card for pods that ask for fractions, and those are the ones to charge.
+    /// It only reserves a GPU for pods that ask for fractions, and those are the ones to charge.
     pub reserves_for_others: bool,
-    /// A DaemonSet's or a static pod, which any new node would run too.
+    /// A DaemonSet's pod or a static pod, which any new node would run too.
     pub is_on_every_node: bool,
-    /// Its controller keeps it running, so it has no usual length.
+    /// Its controller keeps it running, so it has no usual duration.
     pub is_service: bool,
     pub host_access: HostAccess,
-    pub constraints: Option<Box<super::SchedulingConstraints>>,
+    pub constraints: Option<Box<SchedulingConstraints>>,
 }
 
 impl PodDemand {
-    /// Of Run:ai or KAI.
+    /// Moves the requests and constraints out of `pod`, which saves copying them.
+    pub(super) fn take_from(pod: &mut Pod) -> PodDemand {
+        let controller = pod.controller.as_ref().map_or("", |owner| owner.kind.as_str());
+        let is_on_every_node = matches!(controller, "DaemonSet" | "Node");
+        let is_replicated = matches!(
+            controller,
+            "ReplicaSet" | "Deployment" | "StatefulSet" | "ReplicationController"
+        );
+        let is_reservation = RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
+        let wants_accelerator = pod.wants_accelerator();
+        let annotations =
+            pod.honoured_annotations().map(|(key, value)| (key.clone(), value.clone())).collect();
+        PodDemand {
+            requests: std::mem::take(&mut pod.requests),
+            annotations,
+            wants_accelerator,
+            reserves_for_others: is_reservation && !pod.reserves_for_unknown_pods,
+            is_on_every_node,
+            is_service: is_on_every_node || is_replicated,
+            host_access: pod.host_access,
+            constraints: pod.constraints.take(),
+        }
+    }
+
+    /// Whether it asks Run:ai or KAI for a fraction of a GPU.
     pub fn asks_for_fraction(&self) -> bool {
-        self.annotations.keys().any(|key| is_fraction(key))
+        self.annotations.keys().any(|key| is_fraction_annotation(key))
     }
 }
 
-/// A pod in a form small enough to keep millions of.
+/// One version of a pod, with interned strings and 32-bit times.
 #[derive(Clone)]
 pub struct CompactPod {
+    /// The same for all versions of one pod.
     pub identity: u128,
     pub(super) has_uuid: bool,
     pub origin: Origin,
@@ -102,32 +149,41 @@ pub struct CompactPod {
     pub(super) ending: PodEnding<u32>,
     pub precision: EndPrecision,
     pub stall: Option<StallReason>,
-    /// When the API server dropped it, which for a finished pod is after its end.
     pub(super) gone: Option<NonZeroU32>,
+    /// The index of its [`PodDemand`] in the facts.
     pub demand: u32,
     pub(super) claims: Range<u32>,
     pub(super) labels: Range<u32>,
-    pub(super) during: [u32; 2],
+    pub(super) valid_from: u32,
+    pub(super) valid_until: u32,
 }
 
 impl CompactPod {
+    /// When it was bound to its node, or else created.
+    #[inline]
     pub fn bound(&self) -> Option<Timestamp> {
         self.bound.map(Timestamp::from)
     }
 
+    #[inline]
     pub fn ending(&self) -> PodEnding {
         self.ending.map(Timestamp::from)
     }
 
+    #[inline]
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty()
     }
 
+    /// When the API server removed it, which for a finished pod is after its end.
+    #[inline]
     pub fn gone(&self) -> Option<Timestamp> {
         self.gone.map(|time| time.get().into())
     }
 
+    /// When this version was valid, before that is limited to its origin's period.
+    #[inline]
     pub fn during(&self) -> Span {
-        Span::new(self.during[0].into(), self.during[1].into())
+        Span::new(self.valid_from.into(), self.valid_until.into())
     }
 }

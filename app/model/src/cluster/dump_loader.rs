@@ -1,16 +1,24 @@
-//! Gathers the files that a user gives into facts, and checks that they make a whole.
+//! Loads a user's `kubectl` dumps into facts, and checks that they are complete and consistent.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use super::read::DUMP_COMMAND;
-use super::{BatchSource, ClusterObject, Facts, FactsError, ReadError, read_dump};
+use super::batch::BatchSource;
+use super::facts::{Facts, FactsError};
+use super::object::ClusterObject;
+use super::read::{DUMP_COMMAND, ReadError, read_dump};
 use crate::accelerator;
 use crate::text::{Text, counted};
-use crate::time::{HOUR, Span, Timestamp, format_duration};
+use crate::time::{HOUR, Seconds, Span, Timestamp, format_duration};
 
+/// The name of a cluster that the user has not named.
 pub const DEFAULT_CLUSTER: &str = "default";
 
+/// Dumps that are further apart than this are not parts of one snapshot. Nodes report every five
+/// minutes.
+const SNAPSHOT_SPREAD_MAX: Seconds = HOUR;
+
+/// Why a set of dumps cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum DumpLoadError {
     #[error(transparent)]
@@ -18,59 +26,79 @@ pub enum DumpLoadError {
     #[error(transparent)]
     Facts(#[from] FactsError),
     #[error(
-        "the files of cluster `{0}` hold {pods}no nodes, and nodes are what is billed. \
-         Dump both with {DUMP_COMMAND}, or add a file from `kubectl get nodes -o json`.",
-        pods = if *.1 == 0 { String::new() } else { counted(*.1, "scheduled pod") + " but " }
+        "the files of cluster `{cluster}` hold {}no nodes, and nodes are what is billed. Dump \
+         both with {DUMP_COMMAND}, or add a file from `kubectl get nodes -o json`.",
+        if *.pods == 0 { String::new() } else { counted(*.pods, "scheduled pod") + " but " }
     )]
-    NoNodes(Text, usize),
+    NoNodes { cluster: Text, pods: usize },
     #[error(
-        "the files of cluster `{0}` hold GPU ResourceClaims but no ResourceSlices, which say what each \
-         claimed device is. Add a file from `kubectl get resourceslices -o json`."
+        "the files of cluster `{0}` hold GPU ResourceClaims but no ResourceSlices, which say what \
+         each claimed device is. Add a file from `kubectl get resourceslices -o json`."
     )]
     NoSlices(Text),
     #[error(
-        "as a history these files cover no time: nothing in them happens between the period's start and its end. \
-         Open them as a snapshot, or give the period with --from and --to on the command line."
+        "as a history these files cover no time: nothing in them happens between the period's \
+         start and its end. Open them as a snapshot, or give the period with --from and --to on \
+         the command line."
     )]
     NoPeriod,
     #[error(
-        "it and an earlier file are dumps of cluster `{0}` that were made {1} apart. Together they would charge pods \
-         that had gone. Keep the newer, or give each cluster its own name."
+        "it and an earlier file are dumps of cluster `{cluster}` that were made {} apart. \
+         Together they would charge pods that had gone. Keep the newer, or give each cluster its \
+         own name.",
+        format_duration(*.apart)
     )]
-    TwoMoments(Text, String),
+    DifferentSnapshots { cluster: Text, apart: Seconds },
 }
 
-/// Dumps of one cluster that are further apart than this are not parts of one moment. Nodes report every five minutes.
-const ONE_MOMENT: Timestamp = HOUR;
-
-/// What the files of one cluster held.
+/// What the files of one cluster contained.
 #[derive(Default)]
-struct Census {
+struct ClusterContents {
     nodes: usize,
     pods: usize,
-    slices: usize,
-    gpu_claims: usize,
+    has_gpu_slices: bool,
+    has_gpu_claims: bool,
     /// The latest heartbeat in the first file that had both nodes and pods.
-    moment: Option<Timestamp>,
+    dumped_at: Option<Timestamp>,
 }
 
-fn is_of_accelerators(driver: &str) -> bool {
+impl ClusterContents {
+    fn count(&mut self, object: &ClusterObject) {
+        match object {
+            ClusterObject::Node(_) => self.nodes += 1,
+            ClusterObject::Pod(_) => self.pods += 1,
+            ClusterObject::Slice(slice) => {
+                self.has_gpu_slices |= is_accelerator_driver(&slice.driver)
+            }
+            ClusterObject::Claim(claim) => {
+                let mut devices = claim.allocation.iter().flatten();
+                self.has_gpu_claims |= devices.any(|device| is_accelerator_driver(&device.driver));
+            }
+            ClusterObject::Namespace(_)
+            | ClusterObject::Waiting(_)
+            | ClusterObject::Inventory(_) => {}
+        }
+    }
+}
+
+fn is_accelerator_driver(driver: &str) -> bool {
     accelerator::driver(driver).rule().is_some()
 }
 
+/// Adds dumps to [`Facts`], one file at a time.
 pub struct DumpLoader {
     facts: Facts,
     covered: Span,
-    clusters: BTreeMap<Text, Census>,
+    clusters: BTreeMap<Text, ClusterContents>,
 }
 
 impl DumpLoader {
-    /// Adds to `facts` files that tell the whole story of `covered`.
+    /// The files are taken to be a complete record of `covered`.
     pub fn new(facts: Facts, covered: Span) -> Self {
         Self { facts, covered, clusters: BTreeMap::new() }
     }
 
-    /// Reads one dump, and shows each object to `observe`. After an error the intake is of no use.
+    /// Reads one dump, and shows each object to `observe`. After an error, discard the loader.
     pub fn read(
         &mut self,
         cluster: &str,
@@ -79,74 +107,56 @@ impl DumpLoader {
         mut observe: impl FnMut(&ClusterObject),
     ) -> Result<(), DumpLoadError> {
         let origin = self.facts.origin(cluster, self.covered)?;
-        let census = self.clusters.entry(self.facts.cluster(origin).clone()).or_default();
-        let pods_before = census.pods;
+        let cluster = self.facts.cluster(origin).clone();
+        let contents = self.clusters.entry(cluster.clone()).or_default();
+        let pods_before = contents.pods;
         let mut heartbeat = None;
-        read_dump(source, bytes_max, |object| {
-            match &object {
-                ClusterObject::Node(node) => {
-                    (census.nodes, heartbeat) = (census.nodes + 1, heartbeat.max(node.heartbeat))
-                }
-                ClusterObject::Pod(_) => census.pods += 1,
-                ClusterObject::Slice(slice) => {
-                    census.slices += usize::from(is_of_accelerators(&slice.driver))
-                }
-                ClusterObject::Claim(claim) => {
-                    census.gpu_claims += usize::from(
-                        claim
-                            .allocation
-                            .iter()
-                            .flatten()
-                            .any(|device| is_of_accelerators(&device.driver)),
-                    )
-                }
-                ClusterObject::Namespace(_)
-                | ClusterObject::Waiting(_)
-                | ClusterObject::Inventory(_) => {}
+        read_dump::<DumpLoadError>(source, bytes_max, |object| {
+            if let ClusterObject::Node(node) = &object {
+                heartbeat = heartbeat.max(node.heartbeat);
             }
+            contents.count(&object);
             observe(&object);
-            Ok::<(), DumpLoadError>(self.facts.add(origin, object)?)
+            Ok(self.facts.add(origin, object)?)
         })?;
-        let is_dump = self.facts.snapshot_hour().is_some() && census.pods > pods_before;
-        let Some(moment) = heartbeat.filter(|_| is_dump) else { return Ok(()) };
-        match (*census.moment.get_or_insert(moment) - moment).abs() {
-            apart if apart > ONE_MOMENT => Err(DumpLoadError::TwoMoments(
-                self.facts.cluster(origin).clone(),
-                format_duration(apart),
-            )),
-            _ => Ok(()),
-        }
-    }
 
-    /// "12 nodes and 340 scheduled pods".
-    pub fn summary(&self) -> String {
-        let count =
-            |of: fn(&Census) -> usize, noun| counted(self.clusters.values().map(of).sum(), noun);
-        format!(
-            "{} and {}",
-            count(|census| census.nodes, "node"),
-            count(|census| census.pods, "scheduled pod")
-        )
-    }
-
-    pub fn finish(self) -> Result<Facts, DumpLoadError> {
-        for (cluster, census) in self.clusters {
-            match census {
-                Census { nodes: 0, pods, .. } => return Err(DumpLoadError::NoNodes(cluster, pods)),
-                Census { slices: 0, gpu_claims: 1.., .. } => {
-                    return Err(DumpLoadError::NoSlices(cluster));
-                }
-                _ => {}
+        let is_snapshot = self.facts.snapshot_hour().is_some();
+        let has_pods = contents.pods > pods_before;
+        if is_snapshot
+            && has_pods
+            && let Some(dumped_at) = heartbeat
+        {
+            let first_dumped_at = *contents.dumped_at.get_or_insert(dumped_at);
+            let apart = (first_dumped_at - dumped_at).abs();
+            if apart > SNAPSHOT_SPREAD_MAX {
+                return Err(DumpLoadError::DifferentSnapshots { cluster, apart });
             }
         }
-        if self
-            .facts
-            .coverage()
-            .any(|(_, source, covered)| source == BatchSource::Files && covered.seconds() == 0)
-        {
-            Err(DumpLoadError::NoPeriod)
-        } else {
-            Ok(self.facts)
+        Ok(())
+    }
+
+    /// What has been read, such as "12 nodes and 340 scheduled pods".
+    pub fn summary(&self) -> String {
+        let nodes = self.clusters.values().map(|contents| contents.nodes).sum();
+        let pods = self.clusters.values().map(|contents| contents.pods).sum();
+        format!("{} and {}", counted(nodes, "node"), counted(pods, "scheduled pod"))
+    }
+
+    /// Returns the facts, unless a cluster's files lack something that its costs depend on.
+    pub fn finish(self) -> Result<Facts, DumpLoadError> {
+        for (cluster, contents) in self.clusters {
+            if contents.nodes == 0 {
+                return Err(DumpLoadError::NoNodes { cluster, pods: contents.pods });
+            }
+            if contents.has_gpu_claims && !contents.has_gpu_slices {
+                return Err(DumpLoadError::NoSlices(cluster));
+            }
         }
+        for (_, source, covered) in self.facts.coverage() {
+            if source == BatchSource::Files && covered.seconds() == 0 {
+                return Err(DumpLoadError::NoPeriod);
+            }
+        }
+        Ok(self.facts)
     }
 }

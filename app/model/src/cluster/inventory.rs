@@ -1,11 +1,16 @@
-//! A node's cards as its driver shows them.
+//! A node's physical GPUs and MIG instances, as its driver reports them.
+//!
+//! These types are a stored format. A new field needs a default, and stored names must not change.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::meta::is_default;
 use crate::text::Text;
 
+const UNREADABLE_PREFIX: &str = "unreadable-";
+
+/// All the physical GPUs of one node.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -16,7 +21,8 @@ pub struct GpuInventory {
     pub gpus: Vec<PhysicalGpu>,
 }
 
-/// One that cannot be read is still billed, and so is listed, with a name in place of its UUID.
+/// One physical GPU. One that cannot be read is still paid for, so it is listed with a
+/// placeholder for its UUID.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -43,11 +49,11 @@ pub struct MigInstance {
     pub profile: Option<Text>,
     pub memory_mib: Option<u32>,
     pub placement: Option<MigPlacement>,
-    /// Of its compute instances, which share its memory.
+    /// The UUIDs of its compute instances, which share its memory.
     pub uuids: Vec<Text>,
 }
 
-/// In memory slices.
+/// Where a MIG instance lies on its GPU, in memory slices.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -56,31 +62,28 @@ pub struct MigPlacement {
     pub size: u32,
 }
 
-const UNREADABLE: &str = "unreadable-";
-
 impl PhysicalGpu {
+    /// A placeholder for the GPU that the driver lists at `index` but cannot read.
     pub fn unreadable(index: u32) -> PhysicalGpu {
-        PhysicalGpu { uuid: format!("{UNREADABLE}{index}").into(), ..PhysicalGpu::default() }
+        PhysicalGpu { uuid: format!("{UNREADABLE_PREFIX}{index}").into(), ..PhysicalGpu::default() }
     }
 
     pub fn is_unreadable(&self) -> bool {
-        self.uuid.starts_with(UNREADABLE)
+        self.uuid.starts_with(UNREADABLE_PREFIX)
     }
 
     /// What people call it or one of its instances, such as "GPU 3 · 1g.10gb #9".
+    /// The ids of stored findings are hashed from this text, so it must not change.
     pub fn display_name(&self, instance: Option<u32>) -> String {
-        let own = self
-            .minor
-            .map_or_else(|| self.uuid.chars().take(12).collect(), |minor| format!("GPU {minor}"));
-        match instance {
-            Some(id) => {
-                format!(
-                    "{own} · {} #{id}",
-                    self.instance(id).and_then(|own| own.profile.as_deref()).unwrap_or("MIG")
-                )
-            }
-            None => own,
-        }
+        let gpu_name = match self.minor {
+            Some(minor) => format!("GPU {minor}"),
+            None => self.uuid.chars().take(12).collect(),
+        };
+        let Some(id) = instance else {
+            return gpu_name;
+        };
+        let profile = self.instance(id).and_then(|instance| instance.profile.as_deref());
+        format!("{gpu_name} · {} #{id}", profile.unwrap_or("MIG"))
     }
 
     pub fn instance(&self, id: u32) -> Option<&MigInstance> {
@@ -90,16 +93,18 @@ impl PhysicalGpu {
 
 impl GpuInventory {
     pub fn instances(&self) -> impl Iterator<Item = &MigInstance> {
-        self.gpus.iter().flat_map(|card| &card.instances)
+        self.gpus.iter().flat_map(|gpu| &gpu.instances)
     }
 
-    /// The profile and the number of its MIG devices, if every card is cut and all alike.
+    /// The profile and the number of MIG devices, if every GPU is partitioned into one profile.
     pub fn uniform_layout(&self) -> Option<(&str, u64)> {
         let profile = self.instances().next()?.profile.as_deref()?;
-        let is_uniform = self.gpus.iter().all(|card| !card.instances.is_empty())
+        let is_uniform = self.gpus.iter().all(|gpu| !gpu.instances.is_empty())
             && self.instances().all(|instance| instance.profile.as_deref() == Some(profile));
-        is_uniform.then(|| {
-            (profile, self.instances().map(|instance| instance.uuids.len().max(1) as u64).sum())
-        })
+        if !is_uniform {
+            return None;
+        }
+        let devices = self.instances().map(|instance| instance.uuids.len().max(1) as u64).sum();
+        Some((profile, devices))
     }
 }

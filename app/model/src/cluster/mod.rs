@@ -1,4 +1,7 @@
-//! What was observed in a cluster: objects as they are read and stored, and all of them gathered.
+//! What was observed in a Kubernetes cluster.
+//!
+//! [`read_dump`] reduces API objects to small [`ClusterObject`]s. A [`Batch`] of those is the
+//! stored format, and [`Facts`] gathers all batches in memory for the ledger.
 
 mod batch;
 mod chunks;
@@ -7,6 +10,8 @@ mod dra;
 mod dump_loader;
 mod facts;
 mod inventory;
+mod meta;
+mod node;
 mod object;
 mod origin;
 mod pod;
@@ -19,19 +24,20 @@ mod unbilled;
 mod workload;
 
 pub use batch::{Batch, BatchSource, Observation, WatchPosition};
-pub use compact_pod::{CompactPod, EndPrecision, PodDemand, PodEnding};
+pub use compact_pod::{CompactPod, EndPrecision, PodDemand, PodEnding, RESERVATION_NAMESPACES};
 pub use dra::{AllocatedDevice, DraDevice, ResourceClaim, ResourceSlice};
 pub use dump_loader::{DEFAULT_CLUSTER, DumpLoadError, DumpLoader};
-pub use facts::Observed;
-pub use facts::{Facts, FactsError, RESERVATION_NAMESPACES, cluster_name};
+pub use facts::{Facts, FactsError, Observed, cluster_name};
 pub use inventory::{GpuInventory, MigInstance, MigPlacement, PhysicalGpu};
-pub use object::*;
+pub use meta::{Labels, ObjectMeta, Resources, is_default};
+pub use node::{Node, Taint};
+pub use object::ClusterObject;
 pub use origin::Origin;
 pub use pod::{HostAccess, InitContainer, OwnerReference, Pod, ResourceRequests, StallReason};
 pub use quantity::quantity_thousandths;
 pub use read::{ReadError, is_kept_resource, read_dump, read_item};
 pub use scheduling::{
-    NodeSelectorRequirement, NodeSelectorTerm, SchedulingConstraints, Taint, Toleration,
+    NodeSelectorRequirement, NodeSelectorTerm, SchedulingConstraints, Toleration,
 };
 pub use symbols::Symbol;
 pub use termination::{ContainerExit, FinalPhase, PodTermination};

@@ -1,77 +1,92 @@
-//! Which source saw each cluster, and for what periods.
+//! Tracks which source saw each cluster, and for what periods.
 
 use foldhash::HashMap;
 
-use super::{BatchSource, WatchPosition};
+use super::batch::{BatchSource, WatchPosition};
 use crate::text::Text;
 use crate::time::Span;
 
-/// Where and for what period some objects were seen.
+/// A handle for the cluster, source and period in which some objects were seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Origin(u32);
 
+/// What an [`Origin`] stands for.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct View {
+pub(super) struct OriginDetails {
     pub cluster: Text,
     pub source: BatchSource,
     pub covered: Span,
     pub format: u32,
 }
 
-/// A watch's batches without a hole between them. It has several origins if it came out of order.
+/// Consecutive batches of a watch. It has several origins if they arrived out of order.
 #[derive(Clone)]
-struct Chain {
-    link: WatchPosition,
+struct WatchChain {
+    position: WatchPosition,
     period: Span,
     origins: Vec<Origin>,
 }
 
+/// Every origin of some facts.
 #[derive(Clone, Default)]
 pub(super) struct Origins {
-    views: Vec<View>,
-    whole: HashMap<View, Origin>,
-    chains: HashMap<(Text, u64), Vec<Chain>>,
+    /// Indexed by [`Origin`].
+    details: Vec<OriginDetails>,
+    standalone: HashMap<OriginDetails, Origin>,
+    /// By cluster and [`WatchPosition::run`].
+    chains: HashMap<(Text, u64), Vec<WatchChain>>,
 }
 
-fn add(views: &mut Vec<View>, view: View) -> Origin {
-    views.push(view);
-    Origin(views.len() as u32 - 1)
+fn new_origin(known: &mut Vec<OriginDetails>, details: OriginDetails) -> Origin {
+    known.push(details);
+    Origin(known.len() as u32 - 1)
 }
 
 impl Origins {
-    pub fn view(&self, origin: Origin) -> &View {
-        &self.views[origin.0 as usize]
+    #[inline]
+    pub fn details(&self, origin: Origin) -> &OriginDetails {
+        &self.details[origin.0 as usize]
     }
 
     pub fn all(&self) -> impl Iterator<Item = Origin> + use<> {
-        (0..self.views.len() as u32).map(Origin)
+        (0..self.details.len() as u32).map(Origin)
     }
 
-    /// For a batch that stands by itself.
-    pub fn whole(&mut self, view: View) -> Origin {
-        *self.whole.entry(view.clone()).or_insert_with(|| add(&mut self.views, view))
+    /// The origin of a batch that is not a part of a watch.
+    pub fn add_standalone(&mut self, details: OriginDetails) -> Origin {
+        let entry = self.standalone.entry(details.clone());
+        *entry.or_insert_with(|| new_origin(&mut self.details, details))
     }
 
-    /// For a part of a watch. It lengthens the period of the objects that came before it.
-    pub fn linked(&mut self, view: View, link: WatchPosition) -> Origin {
-        let chains = self.chains.entry((view.cluster.clone(), link.run)).or_default();
-        let mut chain = Chain { link, period: view.covered, origins: Vec::new() };
-        chains.retain_mut(|other| {
-            let Some(link) = chain.link.joined(other.link) else { return true };
-            chain.link = link;
-            chain.period = chain.period.hull(other.period);
-            chain.origins.append(&mut other.origins);
-            false
-        });
+    /// The origin of a watch's batch. It extends the period of the objects that came before it.
+    pub fn add_to_watch(&mut self, details: OriginDetails, position: WatchPosition) -> Origin {
+        let chains = self.chains.entry((details.cluster.clone(), position.run)).or_default();
+        let mut chain = WatchChain { position, period: details.covered, origins: Vec::new() };
+        chains.retain_mut(|other| !chain.try_absorb(other));
         if chain.origins.is_empty() {
-            chain.origins.push(add(&mut self.views, view));
+            chain.origins.push(new_origin(&mut self.details, details));
         }
-        let end = if chain.link.lists_everything { chain.period.end } else { chain.period.start };
+        // A chain covers no time until one of its batches has listed every object.
+        let end =
+            if chain.position.lists_everything { chain.period.end } else { chain.period.start };
         for origin in &chain.origins {
-            self.views[origin.0 as usize].covered = Span::new(chain.period.start, end);
+            self.details[origin.0 as usize].covered = Span::new(chain.period.start, end);
         }
         let origin = chain.origins[0];
         chains.push(chain);
         origin
+    }
+}
+
+impl WatchChain {
+    /// Takes over the origins of `other`, unless a batch is missing between the two.
+    fn try_absorb(&mut self, other: &mut WatchChain) -> bool {
+        let Some(position) = self.position.joined(other.position) else {
+            return false;
+        };
+        self.position = position;
+        self.period = self.period.hull(other.period);
+        self.origins.append(&mut other.origins);
+        true
     }
 }

@@ -1,36 +1,38 @@
 //! What is kept of a pod.
 //!
-//! These types are also the stored format. A new field needs a default, and none may be renamed.
+//! These types are a stored format. A new field needs a default, and stored names must not change.
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ContainerExit, ObjectMeta, PodTermination, Resources, SchedulingConstraints, is_default,
-};
+use super::meta::{ObjectMeta, Resources, is_default};
+use super::scheduling::SchedulingConstraints;
+use super::termination::{ContainerExit, PodTermination};
 use crate::accelerator::{self, AnnotationMeaning};
 use crate::text::{Text, named_enum};
 use crate::time::Timestamp;
 
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
+/// One version of a Kubernetes pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pod {
     pub meta: ObjectMeta,
+    /// Empty until it is scheduled.
     pub node: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub controller: Option<OwnerReference>,
     /// Its owners that are not its controller.
     #[serde(skip_serializing_if = "is_default")]
     pub other_owners: Vec<OwnerReference>,
-    /// Empty if its source does not tell.
+    /// Empty if the source does not report it.
     #[serde(skip_serializing_if = "is_default")]
     pub scheduler: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub priority_class: Text,
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
-    /// From the `PodScheduled` condition, else `startTime`.
+    /// From the `PodScheduled` condition, or else `startTime`.
     pub scheduled: Option<Timestamp>,
     /// Set once it is `Succeeded` or `Failed`.
     #[serde(skip_serializing_if = "is_default")]
@@ -41,33 +43,33 @@ pub struct Pod {
     /// The last exit of each container, unless that was a success.
     #[serde(skip_serializing_if = "is_default")]
     pub exits: Vec<ContainerExit>,
-    /// Of all its containers together.
+    /// Summed over its containers.
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
     pub requests: ResourceRequests,
     /// The names of its ResourceClaims.
     #[serde(skip_serializing_if = "is_default")]
     pub claims: Vec<Text>,
-    /// It reserves a card for pods whose fractions its source does not tell, and so is charged in their place.
-    #[serde(skip_serializing_if = "is_default")]
-    #[serde(rename = "stands_for_unknown")]
+    /// It reserves a GPU for pods whose fractions the source does not report, and so is charged
+    /// in their place.
+    #[serde(rename = "stands_for_unknown", skip_serializing_if = "is_default")]
     pub reserves_for_unknown_pods: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    #[serde(rename = "reach")]
+    #[serde(rename = "reach", skip_serializing_if = "is_default")]
     pub host_access: HostAccess,
-    /// Only of a pod that wants an accelerator and has a node.
+    /// Kept only for a pod that wants an accelerator and has a node.
     #[serde(skip_serializing_if = "is_default")]
     pub stall: Option<StallReason>,
-    /// Only of a pod that wants an accelerator.
-    #[serde(skip_serializing_if = "is_default")]
-    #[serde(rename = "wishes")]
+    /// Kept only for a pod that wants an accelerator.
+    #[serde(rename = "wishes", skip_serializing_if = "is_default")]
     pub constraints: Option<Box<SchedulingConstraints>>,
-    /// The kubelet has taken it on. A watch tells by this whether a rejected pod had been running. It is not stored.
+    /// The kubelet has accepted it. A watch tells by this whether a rejected pod had been running.
+    /// It is not stored.
     #[serde(skip)]
     pub has_started: bool,
 }
 
-/// Its ways to GPUs, or to their users' memory, that no request shows. Nothing else of the environment is kept.
+/// The ways in which a pod can reach GPUs, or their users' memory, without a request. Nothing else
+/// of its environment is kept.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -85,25 +87,30 @@ named_enum! {
 }
 
 impl Pod {
-    /// By a claim, an annotation, or any extended resource that is not known to be something else.
+    /// Whether it has a claim, an accelerator's annotation, or an extended resource that is not
+    /// known to be something else.
     pub fn wants_accelerator(&self) -> bool {
         !self.claims.is_empty()
             || self.honoured_annotations().next().is_some()
             || self.requests.accelerator_names().next().is_some()
     }
 
-    /// Anyone can ask for a fraction in an annotation, but the default scheduler gives none.
+    /// The annotations that its scheduler acts on. Anyone can ask for a fraction of a GPU in one,
+    /// but the default scheduler gives none.
     pub fn honoured_annotations(&self) -> impl Iterator<Item = (&Text, &Text)> {
         let may_get_fraction = self.scheduler != DEFAULT_SCHEDULER;
-        self.meta.annotations.iter().filter(move |(key, _)| may_get_fraction || !is_fraction(key))
+        self.meta
+            .annotations
+            .iter()
+            .filter(move |(key, _)| may_get_fraction || !is_fraction_annotation(key))
     }
 }
 
-pub(super) fn is_fraction(annotation: &str) -> bool {
-    accelerator::annotation(annotation)
-        .is_some_and(|rule| rule.meaning == AnnotationMeaning::Fraction)
+pub(super) fn is_fraction_annotation(key: &str) -> bool {
+    accelerator::annotation(key).is_some_and(|rule| rule.meaning == AnnotationMeaning::Fraction)
 }
 
+/// An entry of `metadata.ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct OwnerReference {
@@ -115,29 +122,33 @@ pub struct OwnerReference {
     pub uid: Text,
 }
 
+/// All the resource requests in a pod's spec.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ResourceRequests {
-    /// Each container's requests, or its limits where it has none. During a resize, what the scheduler counts.
+    /// Each container's requests, or its limits where it has none. During a resize, what the
+    /// scheduler counts.
     pub containers: Vec<Resources>,
     /// In the order in which they start.
     #[serde(skip_serializing_if = "is_default")]
     pub init_containers: Vec<InitContainer>,
     #[serde(skip_serializing_if = "is_default")]
     pub overhead: Resources,
-    /// `spec.resources`, which stands in for the containers' CPU and memory.
+    /// `spec.resources`, which replaces the containers' CPU and memory.
     #[serde(skip_serializing_if = "is_default")]
     pub pod_level: Resources,
 }
 
+/// An init container's requests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct InitContainer {
+    /// It keeps running beside the containers that start after it.
     pub sidecar: bool,
     pub resources: Resources,
 }
 
 impl ResourceRequests {
-    /// Kubernetes' effective request of whatever `amount` measures in one container.
+    /// The most that the containers need at any one time, of whatever `amount` measures in one.
     pub fn peak(&self, amount: impl Fn(&Resources) -> u64) -> u64 {
         let mut sidecars = 0_u64;
         let mut init_peak = 0;
@@ -148,30 +159,37 @@ impl ResourceRequests {
                 sidecars = with_sidecars;
             }
         }
-        self.containers.iter().map(amount).fold(sidecars, u64::saturating_add).max(init_peak)
+        let running = self.containers.iter().map(amount).fold(sidecars, u64::saturating_add);
+        running.max(init_peak)
     }
 
-    /// The effective request of one resource, in thousandths.
+    /// Kubernetes' effective request of one resource, in thousandths.
     pub fn effective(&self, resource: &str) -> u64 {
-        let of = |resources: &Resources| resources.get(resource).copied().unwrap_or(0);
-        self.pod_level
-            .get(resource)
-            .copied()
-            .unwrap_or_else(|| self.peak(of))
-            .saturating_add(of(&self.overhead))
+        let amount = |resources: &Resources| resources.get(resource).copied().unwrap_or(0);
+        let requested = match self.pod_level.get(resource) {
+            Some(&pod_level) => pod_level,
+            None => self.peak(amount),
+        };
+        requested.saturating_add(amount(&self.overhead))
     }
 
+    /// The requests of each container and init container.
     pub fn all_containers(&self) -> impl Iterator<Item = &Resources> {
         self.containers.iter().chain(self.init_containers.iter().map(|init| &init.resources))
     }
 
+    /// The resources that any container names, with repeats.
     pub fn resource_names(&self) -> impl Iterator<Item = &Text> {
         self.all_containers().flat_map(Resources::keys)
     }
 
-    /// The resources that it asks for and that may be accelerators, with repeats.
+    /// The requested resources that may be accelerators, with repeats.
     pub fn accelerator_names(&self) -> impl Iterator<Item = &Text> {
-        let asked = self.all_containers().flatten().filter(|&(_, &amount)| amount > 0);
-        asked.map(|(name, _)| name).filter(|name| !accelerator::resource(name).is_not_accelerator())
+        self.all_containers()
+            .flatten()
+            .filter(|&(name, &amount)| {
+                amount > 0 && !accelerator::resource(name).is_not_accelerator()
+            })
+            .map(|(name, _)| name)
     }
 }

@@ -1,42 +1,59 @@
-//! Kubernetes quantities, such as `500m`, `16Gi` and `1e3`.
+//! Parses Kubernetes quantities, such as `500m`, `16Gi` and `1e3`.
 
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
-/// A quantity in thousandths, rounded up as Kubernetes does. `None` if it is negative or malformed.
+/// What a suffix is worth in thousandths, as a fraction.
+struct Factor {
+    multiplier: u128,
+    divisor: u128,
+}
+
+/// A quantity in thousandths, rounded up as Kubernetes does. `None` if negative or malformed.
 pub fn quantity_thousandths(text: &str) -> Option<u64> {
-    let (number, suffix) =
-        text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
-    let (multiplier, divisor): (u128, u128) = match suffix {
-        "n" => (1, 1_000_000),
-        "u" => (1, 1000),
-        "m" => (1, 1),
-        "" => (1000, 1),
-        _ => {
-            let (base, prefix) =
-                suffix.strip_suffix('i').map_or((1000_u128, suffix), |prefix| (1024, prefix));
-            let power = ["k", "M", "G", "T", "P", "E"]
-                .iter()
-                .position(|known| *known == prefix || (prefix, *known) == ("K", "k"))?;
-            (1000 * base.pow(power as u32 + 1), 1)
-        }
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let factor = suffix_factor(&text[number.len()..])?;
+    let thousandths = match number.parse::<u64>() {
+        Ok(whole) => u128::from(whole).saturating_mul(factor.multiplier).div_ceil(factor.divisor),
+        Err(_) => scale_decimal(number, factor)?,
     };
-    let exact = match number.parse::<u64>() {
-        Ok(whole) => u128::from(whole).saturating_mul(multiplier).div_ceil(divisor),
-        Err(_) => {
-            let rough = number.parse::<f64>().ok().filter(|&rough| rough >= 0.0)?;
-            let decimal =
-                Decimal::from_str_exact(number).or_else(|_| Decimal::from_scientific(number)).ok();
-            let scaled = decimal.and_then(|decimal| {
-                decimal.checked_mul(Decimal::from(multiplier) / Decimal::from(divisor))
-            });
-            // Kubernetes accepts exponents beyond any decimal's.
-            scaled
-                .and_then(|scaled| scaled.ceil().to_u128())
-                .unwrap_or((rough * multiplier as f64 / divisor as f64).ceil() as u128)
-        }
+    Some(thousandths.try_into().unwrap_or(u64::MAX))
+}
+
+fn suffix_factor(suffix: &str) -> Option<Factor> {
+    match suffix {
+        "n" => return Some(Factor { multiplier: 1, divisor: 1_000_000 }),
+        "u" => return Some(Factor { multiplier: 1, divisor: 1000 }),
+        "m" => return Some(Factor { multiplier: 1, divisor: 1 }),
+        "" => return Some(Factor { multiplier: 1000, divisor: 1 }),
+        _ => {}
+    }
+    let (base, prefix) = match suffix.strip_suffix('i') {
+        Some(prefix) => (1024_u128, prefix),
+        None => (1000, suffix),
     };
-    Some(exact.try_into().unwrap_or(u64::MAX))
+    let power = match prefix {
+        "k" | "K" => 1,
+        "M" => 2,
+        "G" => 3,
+        "T" => 4,
+        "P" => 5,
+        "E" => 6,
+        _ => return None,
+    };
+    Some(Factor { multiplier: 1000 * base.pow(power), divisor: 1 })
+}
+
+/// For a number with a fraction or an exponent.
+fn scale_decimal(number: &str, Factor { multiplier, divisor }: Factor) -> Option<u128> {
+    let approximate = number.parse::<f64>().ok().filter(|&value| value >= 0.0)?;
+    let exact = Decimal::from_str_exact(number)
+        .or_else(|_| Decimal::from_scientific(number))
+        .ok()
+        .and_then(|value| value.checked_mul(Decimal::from(multiplier) / Decimal::from(divisor)))
+        .and_then(|scaled| scaled.ceil().to_u128());
+    // Kubernetes accepts exponents beyond any decimal's.
+    Some(exact.unwrap_or((approximate * multiplier as f64 / divisor as f64).ceil() as u128))
 }
 
 #[cfg(test)]

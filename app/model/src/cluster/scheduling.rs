@@ -1,34 +1,40 @@
-//! Which nodes a pod may run on, by its selector, its node affinity and the nodes' taints.
+//! Decides which nodes a pod may run on, by its selector, node affinity and tolerations.
 //!
-//! These types have the API's shape, and are also the stored format.
+//! These types are a stored format. A new field needs a default, and stored names must not change.
+
+use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::Node;
+use super::meta::{Labels, is_default};
+use super::node::{Node, Taint};
 use crate::text::Text;
 
+/// The hard constraints on where a pod is scheduled. Preferences are not kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SchedulingConstraints {
-    pub selector: super::Labels,
-    /// Unless there are none, one of them must hold.
+    pub selector: Labels,
+    /// Its required node affinity. If there are any terms, one of them must match.
     pub terms: Vec<NodeSelectorTerm>,
     pub tolerations: Vec<Toleration>,
     /// A queue such as Kueue holds it back on purpose.
     pub is_gated: bool,
     /// It must be near or apart from other pods, or spread evenly.
-    #[serde(skip_serializing_if = "super::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub depends_on_pods: bool,
 }
 
+/// Requirements that a node must all meet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeSelectorTerm {
     pub labels: Vec<NodeSelectorRequirement>,
-    /// Of `metadata.name`, the only field that the API allows.
+    /// On `metadata.name`, the only field that the API allows.
     pub name: Vec<NodeSelectorRequirement>,
 }
 
+/// A test of one label or field, such as `zone In (a, b)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeSelectorRequirement {
@@ -37,56 +43,67 @@ pub struct NodeSelectorRequirement {
     pub values: Vec<Text>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Taint {
-    pub key: Text,
-    pub value: Text,
-    pub effect: Text,
-}
-
+/// A taint that a pod tolerates.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
-    /// An empty key or effect stands for any.
+    /// An empty key or effect matches any.
     pub taint: Taint,
+    /// The operator is `Exists`.
     pub is_of_any_value: bool,
 }
 
+impl SchedulingConstraints {
+    /// Whether the node's labels and taints allow the pod. Free capacity is not considered.
+    pub fn allows(&self, node: &Node) -> bool {
+        self.selector.iter().all(|(key, value)| node.meta.labels.get(key) == Some(value))
+            && (self.terms.is_empty() || self.terms.iter().any(|term| term.matches(node)))
+            && node.taints.iter().all(|taint| self.tolerates(taint))
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.matches(taint))
+    }
+}
+
+impl NodeSelectorTerm {
+    /// As in Kubernetes, an empty term matches no node.
+    fn matches(&self, node: &Node) -> bool {
+        *self != NodeSelectorTerm::default()
+            && self
+                .labels
+                .iter()
+                .all(|requirement| requirement.matches(node.meta.label(&requirement.key)))
+            && self.name.iter().all(|requirement| requirement.matches(Some(&node.meta.name)))
+    }
+}
+
 impl NodeSelectorRequirement {
-    fn holds(&self, value: Option<&str>) -> bool {
+    fn matches(&self, value: Option<&str>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
-        let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
         match self.operator.as_str() {
             "In" => is_listed,
             "NotIn" => !is_listed,
             "Exists" => value.is_some(),
             "DoesNotExist" => value.is_none(),
-            "Gt" => order().is_some_and(|order| order.is_gt()),
-            "Lt" => order().is_some_and(|order| order.is_lt()),
+            "Gt" => self.compare_as_number(value) == Some(Ordering::Greater),
+            "Lt" => self.compare_as_number(value) == Some(Ordering::Less),
             _ => false,
         }
+    }
+
+    fn compare_as_number(&self, value: Option<&str>) -> Option<Ordering> {
+        let value: i64 = value?.parse().ok()?;
+        let bound: i64 = self.values.first()?.parse().ok()?;
+        Some(value.cmp(&bound))
     }
 }
 
 impl Toleration {
-    fn bears(&self, taint: &Taint) -> bool {
+    fn matches(&self, taint: &Taint) -> bool {
         let Taint { key, value, effect } = &self.taint;
         (key.is_empty() || *key == taint.key)
             && (effect.is_empty() || *effect == taint.effect)
             && (self.is_of_any_value || *value == taint.value)
-    }
-}
-
-impl SchedulingConstraints {
-    pub fn allows(&self, node: &Node) -> bool {
-        let holds = |term: &NodeSelectorTerm| {
-            *term != NodeSelectorTerm::default()
-                && term.labels.iter().all(|each| each.holds(node.meta.label(&each.key)))
-                && term.name.iter().all(|each| each.holds(Some(&node.meta.name)))
-        };
-        self.selector.iter().all(|(key, value)| node.meta.labels.get(key) == Some(value))
-            && (self.terms.is_empty() || self.terms.iter().any(holds))
-            && node.taints.iter().all(|taint| self.tolerations.iter().any(|own| own.bears(taint)))
     }
 }

@@ -1,12 +1,12 @@
-//! Node objects behind which no machine is billed.
+//! Recognises nodes for which no machine is billed: virtual nodes, and stopped machines.
 
-use super::Node;
+use super::node::Node;
 use crate::time::Timestamp;
 
-/// The cloud's controller sets it on a node that is not ready, once the cloud says that its machine is shut down.
+/// The cloud controller sets this on an unready node, once the cloud says that it is shut down.
 const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
-/// An empty value stands for any.
+/// The keys and values of the labels that mark a virtual node. An empty value matches any.
 pub const VIRTUAL_LABELS: [(&str, &str); 8] = [
     ("type", "virtual-kubelet"),
     ("virtual-kubelet.io/provider", ""),
@@ -26,12 +26,12 @@ const VIRTUAL_TAINTS: [&str; 5] = [
 ];
 
 impl Node {
-    /// It stands for a service or another cluster, which runs its pods and bills for them.
+    /// Whether it stands for a service or another cluster, which runs its pods and bills for them.
     pub fn is_virtual(&self) -> bool {
-        let has_label = |&(key, wanted): &(&str, &str)| {
+        let has_virtual_label = VIRTUAL_LABELS.iter().any(|&(key, wanted)| {
             self.meta.label(key).is_some_and(|value| wanted.is_empty() || value == wanted)
-        };
-        VIRTUAL_LABELS.iter().any(has_label)
+        });
+        has_virtual_label
             || self.taints.iter().any(|taint| VIRTUAL_TAINTS.contains(&taint.key.as_str()))
     }
 

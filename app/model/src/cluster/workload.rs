@@ -1,15 +1,16 @@
-//! A pod's workload, told from the pod alone.
+//! Derives the name of a pod's workload from the pod alone.
 
-use super::Pod;
-use crate::time::DAY;
+use super::pod::Pod;
+use crate::time::{DAY, MINUTE};
 
-/// 2020 in minutes since 1970. A date written as `20261102` is below it, so it is not taken for a schedule.
+/// 2020 in minutes since 1970. A date such as `20261102` is below it, so is not taken for one.
 const EARLIEST_SCHEDULE_MINUTE: i64 = 26_297_280;
 
+/// The labels whose value a Deployment or an Argo Rollout appends to its ReplicaSets' names.
 pub const HASH_LABELS: [&str; 2] = ["pod-template-hash", "rollouts-pod-template-hash"];
 
 impl Pod {
-    /// The plain name of its Deployment, CronJob or other controller, else its own.
+    /// The name of its Deployment, CronJob or other controller, or else its own.
     pub fn workload(&self) -> &str {
         // A static pod is owned by its node, which is no workload.
         let Some(controller) = self.controller.as_ref().filter(|owner| owner.kind != "Node") else {
@@ -18,18 +19,19 @@ impl Pod {
         let Some((stem, suffix)) = controller.name.rsplit_once('-') else {
             return &controller.name;
         };
-        let generated = match controller.kind.as_str() {
+        let is_generated = match controller.kind.as_str() {
             "ReplicaSet" => HASH_LABELS.iter().any(|key| self.meta.label(key) == Some(suffix)),
-            // A CronJob names each Job after the minute for which it was scheduled.
-            "Job" => {
-                let latest =
-                    self.meta.created.map_or(99_999_999, |created| (created + 365 * DAY) / 60);
-                suffix
-                    .parse()
-                    .is_ok_and(|minute: i64| (EARLIEST_SCHEDULE_MINUTE..=latest).contains(&minute))
-            }
+            "Job" => self.is_schedule_minute(suffix),
             _ => false,
         };
-        if generated { stem } else { &controller.name }
+        if is_generated { stem } else { &controller.name }
+    }
+
+    /// A CronJob names each Job after the minute for which it was scheduled.
+    fn is_schedule_minute(&self, suffix: &str) -> bool {
+        let latest = self.meta.created.map_or(99_999_999, |created| (created + 365 * DAY) / MINUTE);
+        suffix
+            .parse()
+            .is_ok_and(|minute: i64| (EARLIEST_SCHEDULE_MINUTE..=latest).contains(&minute))
     }
 }

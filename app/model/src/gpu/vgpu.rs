@@ -1,8 +1,9 @@
-//! NVIDIA's vGPU types, each of which is a fixed part of a physical card.
+//! NVIDIA's vGPU types, each of which is a fixed share of a physical GPU.
 
 use std::sync::LazyLock;
 
-use super::{AcceleratorModel, base_product_name, models, table_rows};
+use super::model::{AcceleratorModel, models, table_rows};
+use super::recognise::base_product_name;
 use crate::text::alphanumeric_lowercase;
 use crate::units::Share;
 
@@ -16,34 +17,40 @@ pub struct VgpuBoard {
 }
 
 static BOARDS: LazyLock<Vec<VgpuBoard>> = LazyLock::new(|| {
-    let board = |row: Vec<&'static str>| VgpuBoard {
-        spellings: row[0].split('|').map(alphanumeric_lowercase).collect(),
-        gb: row[1].parse().expect("the table of boards holds numbers"),
-        model_name: row[2],
-    };
-    table_rows(include_str!("../../data/vgpu-boards.csv")).map(board).collect()
+    table_rows(include_str!("../../data/vgpu-boards.csv")).map(VgpuBoard::from_row).collect()
 });
 
-#[derive(Clone, Copy, Debug)]
-pub struct VgpuType {
-    /// `None` for one that is not in the table.
-    pub board: Option<&'static VgpuBoard>,
-    gb: u64,
-    /// The compute slices of the MIG instance that backs it.
-    slices: Option<u64>,
-}
-
 impl VgpuBoard {
+    fn from_row(row: Vec<&'static str>) -> VgpuBoard {
+        VgpuBoard {
+            spellings: row[0].split('|').map(alphanumeric_lowercase).collect(),
+            gb: row[1].parse().expect("the table of boards holds numbers"),
+            model_name: row[2],
+        }
+    }
+
     pub fn model(&self) -> Option<&'static AcceleratorModel> {
         models().iter().find(|model| model.name == self.model_name)
     }
 }
 
+/// A kind of virtual GPU, such as `GRID A100-10C`.
+#[derive(Clone, Copy, Debug)]
+pub struct VgpuType {
+    /// `None` for a board that is not in the table.
+    pub board: Option<&'static VgpuBoard>,
+    gb: u64,
+    /// The compute slices of the MIG instance that backs it, if one does.
+    slices: Option<u64>,
+}
+
 impl VgpuType {
-    /// From `GRID A100-10C`, `NVIDIA_A10-12Q` or the MIG-backed `GRID-A100-3-20C`.
+    /// Parses `GRID A100-10C`, `NVIDIA_A10-12Q` or the MIG-backed `GRID-A100-3-20C`.
     pub fn named(name: &str) -> Option<VgpuType> {
         let words: Vec<&str> = base_product_name(name).split([' ', '-', '_']).collect();
-        let ["GRID" | "NVIDIA", board @ .., size] = words.as_slice() else { return None };
+        let ["GRID" | "NVIDIA", board @ .., size] = words.as_slice() else {
+            return None;
+        };
         let series = size.trim_start_matches(|character: char| character.is_ascii_digit());
         let gb = size[..size.len() - series.len()].parse::<u16>().ok()?.into();
         if board.is_empty() || !series.starts_with(['A', 'B', 'C', 'Q']) {
@@ -53,25 +60,23 @@ impl VgpuType {
             [board @ .., slices] if slices.len() == 1 => (board, slices.parse().ok()),
             _ => (board, None),
         };
-        let board = alphanumeric_lowercase(&board.concat());
-        Some(VgpuType {
-            board: BOARDS.iter().find(|known| known.spellings.contains(&board)),
-            gb,
-            slices,
-        })
+        let board_name = alphanumeric_lowercase(&board.concat());
+        let board = BOARDS.iter().find(|known| known.spellings.contains(&board_name));
+        Some(VgpuType { board, gb, slices })
     }
 
-    /// Its part of the board's memory, or of its compute slices if that is more.
+    /// Its share of the board's memory, or of the compute slices if that is more.
     pub fn share(&self) -> Option<Share> {
         let board = self.board?;
         // The smallest types have half a GB, which their names write as 0.
-        let of_memory = Share::ONE.scale((self.gb * 2).clamp(1, board.gb * 2), board.gb * 2);
+        let board_half_gb = board.gb * 2;
+        let memory_share = Share::ONE.scale((self.gb * 2).clamp(1, board_half_gb), board_half_gb);
         // On boards with four slices, several vGPUs can share one instance.
         let has_own_instance = board.model().is_some_and(|model| model.compute_slices == 7);
-        let of_compute = self
-            .slices
-            .filter(|_| has_own_instance)
-            .map(|slices| Share::ONE.scale(slices.min(7), 7));
-        Some(of_memory.max(of_compute.unwrap_or_default()))
+        let compute_share = match self.slices {
+            Some(slices) if has_own_instance => Share::ONE.scale(slices.min(7), 7),
+            _ => Share::ZERO,
+        };
+        Some(memory_share.max(compute_share))
     }
 }

@@ -1,21 +1,24 @@
-//! What one device did over some time: sums, peaks and a distribution, from which no sample is needed.
+//! Summarizes what one device did over some time, in sums, peaks and a histogram.
+//!
+//! These types are a part of the rollup's stored format, in which the order of fields matters.
 
 use serde::{Deserialize, Serialize};
 
+use super::reading::{GpuMetric, Reading};
 use super::track::{BucketSummary, TrackSubject, identity};
-use super::{GpuMetric, Reading};
 use crate::text::Text;
-use crate::time::Timestamp;
+use crate::time::Seconds;
 
 /// A CUDA context alone takes more, and an empty MIG instance shows less.
-const NOTHING_LOADED_MIB: u32 = 100;
+const EMPTY_BELOW_MIB: u32 = 100;
+/// The compute slices that a GPU without MIG counts as.
 pub const WHOLE_GPU_SLICES: u32 = 7;
+/// The bins of [`DeviceActivity::utilization_histogram`].
 pub const UTILIZATION_BINS: usize = 10;
 
-/// A device while the same pods held it.
+/// A device together with the pods that it was allocated to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DeviceAssignment {
-    /// Its card's UUID.
     #[serde(rename = "card")]
     pub gpu_uuid: Text,
     pub instance: Option<u32>,
@@ -27,32 +30,36 @@ pub struct DeviceAssignment {
     pub pods: Vec<AssignedPod>,
 }
 
-/// What a seat stands for. A sheet knows only of pods, and with a `gpu` column of their devices.
+/// What an assignment's measurements are of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum AssignmentScope {
+    /// A device that the driver reported.
     #[default]
     Device,
+    /// One of a pod's devices, from a usage sheet with a `gpu` column.
     DeviceOfPod,
+    /// All of a pod's devices, from a usage sheet without that column.
     Pod,
 }
 
+/// A pod that a device was allocated to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AssignedPod {
     pub namespace: Text,
     pub pod: Text,
-    /// This device's compute slices, and those of all that the pod holds.
+    /// This device's part of the pod's compute slices, as numerator and denominator.
     #[serde(rename = "part")]
     pub compute_slices: (u32, u32),
 }
 
 impl TrackSubject for DeviceAssignment {
     fn identities(&self) -> Vec<u64> {
-        let pods = self.pods.iter().map(|tenant| identity((&tenant.namespace, &tenant.pod)));
+        let pods = self.pods.iter().map(|pod| identity((&pod.namespace, &pod.pod)));
         pods.chain([identity((&self.gpu_uuid, self.instance))]).collect()
     }
 }
 
-/// A value times seconds, and the seconds in which it was known.
+/// A value times seconds, and the seconds in which it was known. Their quotient is its mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimeIntegral {
     pub sum: f32,
@@ -60,23 +67,32 @@ pub struct TimeIntegral {
 }
 
 impl TimeIntegral {
-    fn of(value: Option<f32>, seconds: f32) -> TimeIntegral {
-        value
-            .map_or(TimeIntegral::default(), |value| TimeIntegral { sum: value * seconds, seconds })
+    fn new(value: Option<f32>, seconds: f32) -> TimeIntegral {
+        match value {
+            Some(value) => TimeIntegral { sum: value * seconds, seconds },
+            None => TimeIntegral::default(),
+        }
+    }
+
+    #[inline]
+    fn add_scaled(&mut self, other: &TimeIntegral, factor: f32) {
+        self.sum += other.sum * factor;
+        self.seconds += other.seconds * factor;
     }
 }
 
-/// Activities run from 0 to 1.
+/// What a device did over some time, in figures that add up. Activities run from 0 to 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceActivity {
-    /// In the order of [`GpuMetric::ALL`], up to power. Memory is in MiB.
+    /// In the order of [`GpuMetric::ALL`], without power. Memory is in MiB.
     pub gauges: [TimeIntegral; 5],
-    /// Kernel less tensor activity, of the samples that have both.
+    /// Utilization less tensor activity, in the samples that have both.
     #[serde(rename = "gap")]
     pub non_tensor: TimeIntegral,
-    /// The busy seconds of samples that have tensor and bandwidth activity too, and the useful ones of those.
+    /// The busy seconds of the samples that have tensor and bandwidth activity too.
     #[serde(rename = "judged")]
     pub classified_seconds: f32,
+    /// The part of `classified_seconds` in which tensor cores or memory were at work.
     #[serde(rename = "useful")]
     pub useful_seconds: f32,
     /// Seconds with nothing in memory and no kernel.
@@ -85,85 +101,92 @@ pub struct DeviceActivity {
     /// Seconds with something in memory, within five minutes in which no kernel ran at all.
     #[serde(rename = "parked")]
     pub loaded_idle_seconds: f32,
-    /// The seconds at each tenth of kernel activity. The first is up to and including 10%.
+    /// The seconds at each tenth of utilization. The first bin is up to and including 10%.
     #[serde(rename = "kernel_tenths")]
     pub utilization_histogram: [f32; UTILIZATION_BINS],
     pub memory_peak_mib: u32,
-    /// The device's own. Zero if its source does not tell.
+    /// The device's capacity. Zero if the source does not report it.
     pub memory_mib: u32,
 }
 
 impl DeviceActivity {
-    pub fn of(mut reading: Reading, memory_mib: Option<u32>, seconds: Timestamp) -> DeviceActivity {
-        reading[GpuMetric::Utilization] = reading.utilization();
+    /// The activity of one sample that stands for some seconds.
+    pub fn of(reading: Reading, memory_mib: Option<u32>, seconds: Seconds) -> DeviceActivity {
         let seconds = seconds as f32;
-        let used = reading[GpuMetric::MemoryUsed];
-        let [kernel, sm, tensor, bandwidth] =
-            [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor, GpuMetric::Bandwidth]
-                .map(|gauge| reading[gauge].map(|permille| permille.min(1000) as f32 / 1000.0));
+        let used_mib = reading[GpuMetric::MemoryUsed];
+        let utilization_permille = reading.utilization();
+        let utilization = utilization_permille.map(fraction);
+        let sm = reading[GpuMetric::Sm].map(fraction);
+        let tensor = reading[GpuMetric::Tensor].map(fraction);
+        let bandwidth = reading[GpuMetric::Bandwidth].map(fraction);
+        let values = [used_mib.map(|mib| mib as f32), utilization, sm, tensor, bandwidth];
         let mut activity = DeviceActivity {
-            gauges: [used.map(|mib| mib as f32), kernel, sm, tensor, bandwidth]
-                .map(|value| TimeIntegral::of(value, seconds)),
-            non_tensor: TimeIntegral::of(
-                kernel.zip(tensor).map(|(kernel, tensor)| (kernel - tensor).max(0.0)),
-                seconds,
-            ),
-            memory_peak_mib: used.unwrap_or(0),
+            gauges: values.map(|value| TimeIntegral::new(value, seconds)),
+            memory_peak_mib: used_mib.unwrap_or(0),
             memory_mib: memory_mib.unwrap_or(0),
             ..DeviceActivity::default()
         };
-        if let (Some(kernel), Some(tensor), Some(bandwidth)) = (kernel, tensor, bandwidth) {
-            activity.classified_seconds = kernel * seconds;
-            activity.useful_seconds = tensor.max(bandwidth).min(kernel) * seconds;
+        if let (Some(utilization), Some(tensor)) = (utilization, tensor) {
+            activity.non_tensor = TimeIntegral::new(Some((utilization - tensor).max(0.0)), seconds);
+            if let Some(bandwidth) = bandwidth {
+                activity.classified_seconds = utilization * seconds;
+                activity.useful_seconds = tensor.max(bandwidth).min(utilization) * seconds;
+            }
         }
-        match (reading[GpuMetric::Utilization], used) {
-            (Some(0), Some(..NOTHING_LOADED_MIB)) => activity.empty_seconds = seconds,
+        match (utilization_permille, used_mib) {
+            (Some(0), Some(..EMPTY_BELOW_MIB)) => activity.empty_seconds = seconds,
             (Some(0), Some(_)) => activity.loaded_idle_seconds = seconds,
             _ => {}
         }
-        if let Some(permille) = reading[GpuMetric::Utilization] {
-            activity.utilization_histogram
-                [(permille.saturating_sub(1) as usize / 100).min(UTILIZATION_BINS - 1)] = seconds;
+        if let Some(permille) = utilization_permille {
+            let bin = (permille.saturating_sub(1) as usize / 100).min(UTILIZATION_BINS - 1);
+            activity.utilization_histogram[bin] = seconds;
         }
         activity
     }
 
-    pub fn gauge(&self, gauge: GpuMetric) -> TimeIntegral {
-        self.gauges[gauge as usize]
+    /// For any metric but power.
+    #[inline]
+    pub fn gauge(&self, metric: GpuMetric) -> TimeIntegral {
+        self.gauges[metric as usize]
     }
 
-    /// Adds a multiple of another, whenever that was.
+    /// Adds `other` times `factor`. Peaks are not scaled.
     #[inline]
-    pub fn add_scaled(&mut self, other: &DeviceActivity, times: f32) {
-        for (own, other) in self
-            .gauges
-            .iter_mut()
-            .zip(&other.gauges)
-            .chain([(&mut self.non_tensor, &other.non_tensor)])
-        {
-            own.sum += other.sum * times;
-            own.seconds += other.seconds * times;
+    pub fn add_scaled(&mut self, other: &DeviceActivity, factor: f32) {
+        for (integral, added) in self.gauges.iter_mut().zip(&other.gauges) {
+            integral.add_scaled(added, factor);
         }
-        self.classified_seconds += other.classified_seconds * times;
-        self.useful_seconds += other.useful_seconds * times;
-        self.empty_seconds += other.empty_seconds * times;
-        self.loaded_idle_seconds += other.loaded_idle_seconds * times;
-        for (own, other) in self.utilization_histogram.iter_mut().zip(other.utilization_histogram) {
-            *own += other * times;
+        self.non_tensor.add_scaled(&other.non_tensor, factor);
+        self.classified_seconds += other.classified_seconds * factor;
+        self.useful_seconds += other.useful_seconds * factor;
+        self.empty_seconds += other.empty_seconds * factor;
+        self.loaded_idle_seconds += other.loaded_idle_seconds * factor;
+        for (seconds, added) in
+            self.utilization_histogram.iter_mut().zip(other.utilization_histogram)
+        {
+            *seconds += added * factor;
         }
         self.memory_peak_mib = self.memory_peak_mib.max(other.memory_peak_mib);
         self.memory_mib = self.memory_mib.max(other.memory_mib);
     }
 }
 
+fn fraction(permille: u32) -> f32 {
+    permille.min(1000) as f32 / 1000.0
+}
+
 impl BucketSummary for DeviceActivity {
-    fn absorb(&mut self, later: &DeviceActivity, is_fine: bool) {
+    #[inline]
+    fn absorb(&mut self, later: &DeviceActivity, is_finest: bool) {
         self.add_scaled(later, 1.0);
-        if is_fine && self.gauge(GpuMetric::Utilization).sum > 0.0 {
+        // A pause between kernels is a part of working.
+        if is_finest && self.gauge(GpuMetric::Utilization).sum > 0.0 {
             self.loaded_idle_seconds = 0.0;
         }
     }
 
+    #[inline]
     fn part(&self, fraction: f64) -> DeviceActivity {
         let mut part = DeviceActivity::default();
         part.add_scaled(self, fraction as f32);

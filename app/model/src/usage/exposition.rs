@@ -1,12 +1,15 @@
-//! The samples of a Prometheus text page. The parsing crates either split labels at every comma, or
-//! refuse a metric whose series differ in their label names, as dcgm-exporter's do.
+//! Parses a `/metrics` page in Prometheus' text format.
+//!
+//! The parsing crates either split labels at every comma, or refuse a metric whose series differ
+//! in their label names, as dcgm-exporter's do.
 
 use crate::cluster::Labels;
 use crate::text::Text;
 
 pub const METRIC_NAME_LABEL: &str = "__name__";
 
-/// Each sample's labels, its name among them, and its value. `wanted` spares reading the labels of others.
+/// The labels, with the name among them, and the value of each sample whose name is `wanted`.
+/// Malformed lines are skipped.
 pub fn samples<'a>(
     page: &'a str,
     wanted: impl Fn(&str) -> bool + 'a,
@@ -22,7 +25,8 @@ pub fn samples<'a>(
             Some(inside) => read_labels(inside, &mut labels)?,
             None => rest,
         };
-        Some((labels, rest.split_ascii_whitespace().next()?.parse().ok()?))
+        let value = rest.split_ascii_whitespace().next()?.parse().ok()?;
+        Some((labels, value))
     })
 }
 
@@ -34,18 +38,24 @@ fn read_labels<'a>(mut rest: &'a str, labels: &mut Labels) -> Option<&'a str> {
             return Some(after);
         }
         let (key, quoted) = rest.split_once('=')?;
-        let mut characters = quoted.trim_start().strip_prefix('"')?.chars();
-        let mut value = Text::default();
-        loop {
-            match characters.next()? {
-                '"' => break,
-                '\\' => value.push(
-                    characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
-                ),
-                plain => value.push(plain),
-            }
-        }
+        let (value, after) = read_quoted(quoted.trim_start())?;
         labels.insert(key.trim_end().into(), value);
-        rest = characters.as_str();
+        rest = after;
+    }
+}
+
+/// Returns the unescaped value, and what follows its closing quote.
+fn read_quoted(text: &str) -> Option<(Text, &str)> {
+    let mut characters = text.strip_prefix('"')?.chars();
+    let mut value = Text::default();
+    loop {
+        match characters.next()? {
+            '"' => return Some((value, characters.as_str())),
+            '\\' => match characters.next()? {
+                'n' => value.push('\n'),
+                escaped => value.push(escaped),
+            },
+            plain => value.push(plain),
+        }
     }
 }

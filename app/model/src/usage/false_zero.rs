@@ -1,101 +1,120 @@
-//! Activity that reads zero and means unknown. A zero leads to advice to release a GPU, so other signals must agree.
+//! Detects activity that reads zero but is really unknown.
+//!
+//! A zero leads to advice to release a GPU, so the other signals must agree with it.
 
 use std::collections::BTreeMap;
 
-use super::{DeviceId, GpuMetric, NodeUsage, Reading, SampleSeries};
+use super::node_usage::{NodeUsage, SampleSeries};
+use super::reading::{GpuMetric, Reading};
+use super::snapshot::DeviceId;
 use crate::cluster::PhysicalGpu;
 use crate::gpu;
-use crate::time::{MINUTE, Span, Timestamp};
+use crate::time::{MINUTE, Seconds, Span, Timestamp};
 
 const ACTIVITIES: [GpuMetric; 4] =
     [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor, GpuMetric::Bandwidth];
-/// Two counters' windows differ, so a little in one contradicts no zero in the other.
+/// Two counters' windows differ, so less than this in one contradicts no zero in the other.
 const BUSY_FROM_PERMILLE: u32 = 50;
-/// Power lags behind work that comes in bursts. Dropping those zeros would make it seem to be always busy.
-const STUCK_AFTER: Timestamp = 5 * MINUTE;
+/// Power lags behind work that comes in bursts. Dropping the zeros of shorter pauses would make
+/// such work seem always busy.
+const STUCK_AFTER: Seconds = 5 * MINUTE;
 
 impl Reading {
     fn without_activity(mut self) -> Reading {
-        for gauge in ACTIVITIES {
-            self[gauge] = None;
+        for metric in ACTIVITIES {
+            self[metric] = None;
         }
         self
     }
 
-    /// The profiling counters can stick at zero, all together, while the driver's own `utilisation` goes on.
-    pub fn unless_stuck(self, utilisation: Reading) -> Reading {
-        let is_zero = [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor]
-            .iter()
-            .all(|&gauge| self[gauge].unwrap_or(0) == 0);
+    /// Drops the profiling counters if they are all zero while the driver's own reading shows work.
+    /// They are known to stick like that.
+    pub fn unless_stuck(self, from_driver: Reading) -> Reading {
+        let counters = [GpuMetric::Utilization, GpuMetric::Sm, GpuMetric::Tensor];
+        let are_all_zero = counters.iter().all(|&metric| self[metric].unwrap_or(0) == 0);
         // Work with no use for tensor cores leaves that one counter at zero.
-        let is_telling = self[GpuMetric::Utilization].is_some() || self[GpuMetric::Sm].is_some();
-        let is_stuck = is_zero
-            && is_telling
-            && utilisation[GpuMetric::Utilization] >= Some(BUSY_FROM_PERMILLE);
-        if is_stuck { self.without_activity() } else { self }
+        let is_conclusive = self[GpuMetric::Utilization].is_some() || self[GpuMetric::Sm].is_some();
+        let is_busy = from_driver[GpuMetric::Utilization] >= Some(BUSY_FROM_PERMILLE);
+        if are_all_zero && is_conclusive && is_busy { self.without_activity() } else { self }
     }
 
-    /// No multiprocessor works unless a kernel runs.
-    pub(crate) fn utilization(self) -> Option<u32> {
-        let is_contradicted =
-            self[GpuMetric::Sm].max(self[GpuMetric::Tensor]) >= Some(BUSY_FROM_PERMILLE);
-        self[GpuMetric::Utilization].filter(|&permille| permille > 0 || !is_contradicted)
+    /// The utilization, unless it is a zero that SM or tensor activity contradicts.
+    #[inline]
+    pub fn utilization(self) -> Option<u32> {
+        let is_busy = self[GpuMetric::Sm].max(self[GpuMetric::Tensor]) >= Some(BUSY_FROM_PERMILLE);
+        match self[GpuMetric::Utilization] {
+            Some(0) if is_busy => None,
+            utilization => utilization,
+        }
     }
 }
 
-/// Well above what a card draws with a model loaded and no work, which grows with its memory.
-fn busy_watts(card: Option<&PhysicalGpu>) -> u32 {
-    let model = card.and_then(|card| gpu::matching_models(card.product.as_deref()?).pop());
-    if model.is_some_and(|model| model.nominal_gb >= 180) { 450 } else { 250 }
+/// The times in which a GPU drew the power of work while none of its devices showed any.
+pub(super) struct FalseZeros<'a> {
+    spans_by_uuid: BTreeMap<&'a str, Vec<Span>>,
 }
-
-/// For each card, the times in which it drew the power of work while none of its devices showed any.
-pub(super) struct FalseZeros<'a>(BTreeMap<&'a str, Vec<Span>>);
 
 impl<'a> FalseZeros<'a> {
     pub fn of(usage: &'a NodeUsage) -> FalseZeros<'a> {
-        let mut cards: BTreeMap<&str, Vec<&SampleSeries>> = BTreeMap::new();
-        for series in usage.series.iter().filter(|series| series.pid.is_none()) {
-            cards.entry(&series.device.card).or_default().push(series);
+        let mut series_by_uuid: BTreeMap<&str, Vec<&SampleSeries>> = BTreeMap::new();
+        for series in usage.device_series() {
+            series_by_uuid.entry(&series.device.card).or_default().push(series);
         }
-        let of_card = |(uuid, all): (&'a str, Vec<&SampleSeries>)| {
-            let card = usage.cards.iter().map(|card| &card.value).find(|card| card.uuid == uuid);
-            let board = all.iter().find(|series| series.device.instance.is_none())?;
-            Some((uuid, contradicted(board, &all, busy_watts(card))))
-        };
-        FalseZeros(cards.into_iter().filter_map(of_card).collect())
+        let mut spans_by_uuid = BTreeMap::new();
+        for (uuid, devices) in series_by_uuid {
+            let Some(board) = devices.iter().find(|series| series.device.instance.is_none()) else {
+                continue;
+            };
+            let gpu = usage.cards.iter().map(|gpu| &gpu.value).find(|gpu| gpu.uuid == uuid);
+            spans_by_uuid.insert(uuid, contradicted_spans(board, &devices, busy_watts(gpu)));
+        }
+        FalseZeros { spans_by_uuid }
     }
 
-    /// A sample without what is not believed.
-    pub fn believed(&self, device: &DeviceId, time: Timestamp, reading: Reading) -> Reading {
-        let spans = self.0.get(device.card.as_str()).map_or(&[][..], Vec::as_slice);
-        let next = spans.get(spans.partition_point(|span| span.end <= time));
-        if next.is_some_and(|span| span.contains(time)) {
-            reading.without_activity()
-        } else {
-            reading
+    /// A sample without its activity, if that is a false zero.
+    pub fn corrected(&self, device: &DeviceId, time: Timestamp, reading: Reading) -> Reading {
+        let Some(spans) = self.spans_by_uuid.get(device.card.as_str()) else {
+            return reading;
+        };
+        match spans.get(spans.partition_point(|span| span.end <= time)) {
+            Some(span) if span.contains(time) => reading.without_activity(),
+            _ => reading,
         }
     }
 }
 
-/// `all` is the board's series and its instances'.
-fn contradicted(board: &SampleSeries, all: &[&SampleSeries], busy_watts: u32) -> Vec<Span> {
-    let kernel_at = |series: &&SampleSeries, time| {
-        let place = series.samples.binary_search_by_key(&time, |&(time, _)| time).ok()?;
-        series.samples[place].1[GpuMetric::Utilization]
-    };
+/// Well above what a GPU draws with a model loaded and no work, which grows with its memory.
+fn busy_watts(gpu: Option<&PhysicalGpu>) -> u32 {
+    let model = gpu.and_then(|gpu| gpu::matching_models(gpu.product.as_deref()?).pop());
+    if model.is_some_and(|model| model.nominal_gb >= 180) { 450 } else { 250 }
+}
+
+/// `devices` has the board's series and its instances'.
+fn contradicted_spans(
+    board: &SampleSeries,
+    devices: &[&SampleSeries],
+    busy_watts: u32,
+) -> Vec<Span> {
     let is_suspect = |&(time, reading): &(Timestamp, Reading)| {
         reading[GpuMetric::Power] >= Some(busy_watts)
-            && all.iter().filter_map(|series| kernel_at(series, time)).max() == Some(0)
+            && devices.iter().filter_map(|series| utilization_at(series, time)).max() == Some(0)
     };
-    let runs = board
-        .samples
-        .chunk_by(|a, b| is_suspect(a) == is_suspect(b))
-        .filter(|run| is_suspect(&run[0]));
-    let lasting = runs.filter_map(|run| {
-        let span = Span::new(run[0].0, run[run.len() - 1].0 + 1);
-        // A delivery that is shorter than that is judged again once it has been merged with others.
-        (span.seconds() > STUCK_AFTER || run.len() == board.samples.len()).then_some(span)
-    });
-    lasting.collect()
+    let mut spans = Vec::new();
+    for run in board.samples.chunk_by(|a, b| is_suspect(a) == is_suspect(b)) {
+        let (start, _) = run[0];
+        let (last, _) = run[run.len() - 1];
+        let span = Span::new(start, last + 1);
+        // A delivery can be shorter than the threshold. It is judged again once it is merged.
+        let is_lasting = span.seconds() > STUCK_AFTER || run.len() == board.samples.len();
+        if is_lasting && is_suspect(&run[0]) {
+            spans.push(span);
+        }
+    }
+    spans
+}
+
+fn utilization_at(series: &SampleSeries, time: Timestamp) -> Option<u32> {
+    let index = series.samples.binary_search_by_key(&time, |&(time, _)| time).ok()?;
+    let (_, reading) = series.samples[index];
+    reading[GpuMetric::Utilization]
 }

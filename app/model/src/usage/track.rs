@@ -1,4 +1,4 @@
-//! Figures that add up over time, in stretches that can be joined and cut.
+//! A time series of buckets whose figures add up, so that buckets can be joined and cut.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -7,21 +7,23 @@ use foldhash::fast::{FixedState, RandomState};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Span, Timestamp};
+use crate::time::{MINUTE, Seconds, Span, Timestamp};
 
-/// The length of the shortest stretches.
-pub const FINEST_BUCKET: Timestamp = 5 * 60;
+/// The length of buckets before they are coarsened.
+pub const FINEST_BUCKET: Seconds = 5 * MINUTE;
 
+/// The figures in a bucket.
 pub trait BucketSummary: Clone {
-    /// Adds the stretch that follows. `is_fine` if both lie within the same [`FINE`] seconds.
-    fn absorb(&mut self, later: &Self, is_fine: bool);
+    /// Adds the bucket that follows. `is_finest` if both lie within one [`FINEST_BUCKET`].
+    fn absorb(&mut self, later: &Self, is_finest: bool);
 
-    /// A part of it, as if all of its time had been alike.
+    /// A fraction of it, as if all of its time had been alike.
     fn part(&self, fraction: f64) -> Self;
 }
 
+/// What a track measures: a device with its pods, or a served model.
 pub trait TrackSubject: Clone + Hash + Eq {
-    /// Two tracks that have one of these in common tell of the same thing.
+    /// Two tracks that have one of these in common measure the same thing.
     fn identities(&self) -> Vec<u64>;
 }
 
@@ -29,7 +31,7 @@ pub(super) fn identity(parts: impl Hash) -> u64 {
     FixedState::default().hash_one(parts)
 }
 
-/// An unbroken period.
+/// The figures of one unbroken period.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RollupBucket<F> {
     start: u32,
@@ -47,7 +49,7 @@ impl<F: BucketSummary> RollupBucket<F> {
         Span::new(self.start.into(), self.end.into())
     }
 
-    /// How much of it some of its time is.
+    /// The fraction of its time that `piece` is.
     #[inline]
     pub fn fraction(&self, piece: Span) -> f64 {
         piece.seconds() as f64 / self.span().seconds() as f64
@@ -55,29 +57,34 @@ impl<F: BucketSummary> RollupBucket<F> {
 
     fn piece(&self, piece: Span) -> Self {
         if piece == self.span() {
-            self.clone()
-        } else {
-            RollupBucket::new(piece, self.figures.part(self.fraction(piece)))
+            return self.clone();
         }
+        RollupBucket::new(piece, self.figures.part(self.fraction(piece)))
     }
 
-    /// Takes in `later` if that goes on from it within one multiple of `grain`.
-    fn joins(&mut self, later: &Self, grain: Timestamp) -> bool {
+    /// Adds `later` if it follows directly, and both lie within one multiple of `bucket_length`.
+    fn try_absorb(&mut self, later: &Self, bucket_length: Seconds) -> bool {
         let both = self.span().hull(later.span());
-        let lies_within = |length: Timestamp| both.start / length == (both.end - 1) / length;
-        let joins = self.end == later.start && lies_within(grain);
-        if joins {
-            self.end = later.end;
-            self.figures.absorb(&later.figures, lies_within(FINEST_BUCKET));
+        if self.end != later.start || !lies_within_one(both, bucket_length) {
+            return false;
         }
-        joins
+        self.end = later.end;
+        self.figures.absorb(&later.figures, lies_within_one(both, FINEST_BUCKET));
+        true
     }
 }
 
+/// Whether a span crosses no multiple of `bucket_length`.
+#[inline]
+pub(super) fn lies_within_one(span: Span, bucket_length: Seconds) -> bool {
+    span.start / bucket_length == (span.end - 1) / bucket_length
+}
+
+/// The buckets of one subject.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Track<S, F> {
     pub subject: S,
-    /// In order of time, and none across midnight UTC.
+    /// In order of time. None crosses midnight UTC.
     #[serde(rename = "stretches")]
     pub buckets: Vec<RollupBucket<F>>,
 }
@@ -87,101 +94,115 @@ impl<S: TrackSubject, F: BucketSummary> Track<S, F> {
         Track { subject, buckets: Vec::new() }
     }
 
-    /// Adds a period that follows all the others.
+    /// Adds a period that follows all the others, and spreads it over the finest buckets.
     pub fn push(&mut self, span: Span, figures: F) {
         let whole = RollupBucket::new(span, figures);
-        let mut from = span.start;
-        while from < span.end {
-            let piece = whole
-                .piece(Span::new(from, span.end.min((from / FINEST_BUCKET + 1) * FINEST_BUCKET)));
-            from = piece.span().end;
-            if !self.buckets.last_mut().is_some_and(|last| last.joins(&piece, FINEST_BUCKET)) {
+        let mut start = span.start;
+        while start < span.end {
+            let next_boundary = (start / FINEST_BUCKET + 1) * FINEST_BUCKET;
+            let piece = whole.piece(Span::new(start, span.end.min(next_boundary)));
+            start = piece.span().end;
+            let is_absorbed =
+                self.buckets.last_mut().is_some_and(|last| last.try_absorb(&piece, FINEST_BUCKET));
+            if !is_absorbed {
                 self.buckets.push(piece);
             }
         }
     }
 
-    /// The same, for a period within one day of which nothing finer is known.
+    /// Adds a period as one bucket. It follows all the others, and lies within one day.
     pub fn push_whole(&mut self, span: Span, figures: F) {
         self.buckets.push(RollupBucket::new(span, figures));
     }
 
-    /// The stretches in `window`, each with its part of it.
+    /// The buckets that overlap `window`, each with that overlap.
     pub fn during(&self, window: Span) -> impl Iterator<Item = (&RollupBucket<F>, Span)> {
-        let first = self.buckets.partition_point(|stretch| stretch.span().end <= window.start);
+        let first = self.buckets.partition_point(|bucket| bucket.span().end <= window.start);
         self.buckets[first..]
             .iter()
-            .map_while(move |stretch| Some((stretch, stretch.span().overlap(window)?)))
+            .map_while(move |bucket| Some((bucket, bucket.span().overlap(window)?)))
     }
 
+    /// From its first bucket to its last.
     pub fn hull(&self) -> Option<Span> {
         Some(self.buckets.first()?.span().hull(self.buckets.last()?.span()))
     }
 
-    /// `grain` gets a stretch's start.
-    pub fn coarsen(&mut self, grain: impl Fn(Timestamp) -> Timestamp) {
-        self.buckets.dedup_by(|later, earlier| earlier.joins(later, grain(later.span().start)));
+    /// Joins buckets, up to the length that `bucket_length_at` gives for their start.
+    pub fn coarsen(&mut self, bucket_length_at: impl Fn(Timestamp) -> Seconds) {
+        self.buckets.dedup_by(|later, earlier| {
+            earlier.try_absorb(later, bucket_length_at(later.span().start))
+        });
         self.buckets.shrink_to_fit();
     }
 
-    /// Without the times in `spans`, which are in order and do not overlap.
-    pub(super) fn cut_out(&mut self, spans: &[Span]) {
-        if self.hull().is_some_and(|hull| hull.minus(spans) != [hull]) {
-            let left = self.buckets.iter().flat_map(|whole| {
-                whole.span().minus(spans).into_iter().map(move |piece| whole.piece(piece))
-            });
-            self.buckets = left.collect();
+    /// Removes the times in `spans`, which are in order and do not overlap.
+    pub(super) fn remove_spans(&mut self, spans: &[Span]) {
+        let is_untouched = self.hull().is_none_or(|hull| hull.minus(spans) == [hull]);
+        if is_untouched {
+            return;
         }
+        let mut remaining = Vec::new();
+        for bucket in &self.buckets {
+            for piece in bucket.span().minus(spans) {
+                remaining.push(bucket.piece(piece));
+            }
+        }
+        self.buckets = remaining;
     }
 }
 
-/// When each thing has been told of.
+/// The times for which each subject already has data, by [`TrackSubject::identities`].
 #[derive(Default)]
-pub(super) struct Told(HashMap<u64, Vec<Span>>);
+pub(super) struct CoveredTimes(HashMap<u64, Vec<Span>>);
 
-impl Told {
+impl CoveredTimes {
     pub fn add<S: TrackSubject, F: BucketSummary>(&mut self, tracks: &[Track<S, F>]) {
         for track in tracks {
-            let own = Span::union(track.buckets.iter().map(RollupBucket::span));
+            let added = Span::union(track.buckets.iter().map(RollupBucket::span));
             for identity in track.subject.identities() {
-                let spans = self.0.entry(identity).or_default();
-                *spans = Span::union(spans.iter().chain(&own).copied());
+                let covered = self.0.entry(identity).or_default();
+                *covered = Span::union(covered.iter().chain(&added).copied());
             }
         }
     }
 
-    pub fn cut_from<S: TrackSubject, F: BucketSummary>(&self, tracks: &mut Vec<Track<S, F>>) {
+    /// Removes the covered times from `tracks`, and drops those that become empty.
+    pub fn remove_from<S: TrackSubject, F: BucketSummary>(&self, tracks: &mut Vec<Track<S, F>>) {
         for track in tracks.iter_mut() {
-            let identities = track.subject.identities();
-            for spans in identities.iter().filter_map(|identity| self.0.get(identity)) {
-                track.cut_out(spans);
+            for identity in track.subject.identities() {
+                if let Some(covered) = self.0.get(&identity) {
+                    track.remove_spans(covered);
+                }
             }
         }
         tracks.retain(|track| !track.buckets.is_empty());
     }
 }
 
-/// One track for each subject. Where parts tell of the same thing and time, the earlier part counts.
+/// One track for each subject. Where parts cover the same thing and time, the earlier part counts.
 pub(super) fn merged<S: TrackSubject, F: BucketSummary>(
     parts: Vec<Vec<Track<S, F>>>,
 ) -> Vec<Track<S, F>> {
-    let mut told = Told::default();
-    let mut all = IndexMap::<S, Vec<RollupBucket<F>>, RandomState>::default();
-    let count = parts.len();
-    for (place, mut part) in parts.into_iter().enumerate() {
-        told.cut_from(&mut part);
-        if place + 1 < count {
-            told.add(&part);
+    let mut covered = CoveredTimes::default();
+    let mut buckets_by_subject = IndexMap::<S, Vec<RollupBucket<F>>, RandomState>::default();
+    let part_count = parts.len();
+    for (index, mut part) in parts.into_iter().enumerate() {
+        covered.remove_from(&mut part);
+        let is_last = index + 1 == part_count;
+        if !is_last {
+            covered.add(&part);
         }
         for track in part {
-            all.entry(track.subject).or_default().extend(track.buckets);
+            buckets_by_subject.entry(track.subject).or_default().extend(track.buckets);
         }
     }
-    let track = |(subject, mut stretches): (S, Vec<RollupBucket<F>>)| {
-        stretches.sort_by_key(|stretch| stretch.start);
-        let mut track = Track { subject, buckets: stretches };
+    let mut tracks = Vec::with_capacity(buckets_by_subject.len());
+    for (subject, mut buckets) in buckets_by_subject {
+        buckets.sort_by_key(|bucket| bucket.start);
+        let mut track = Track { subject, buckets };
         track.coarsen(|_| FINEST_BUCKET);
-        track
-    };
-    all.into_iter().map(track).collect()
+        tracks.push(track);
+    }
+    tracks
 }

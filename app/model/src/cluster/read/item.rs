@@ -1,12 +1,14 @@
-//! One document or list item, read by its `kind` whatever the order of its fields.
+//! Deserializes one document or list item by its `kind`, whatever the order of its fields.
 
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde::de::{
+    Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor,
+};
 use serde_json::Value;
 
-use super::ReadError;
 use super::dra::{self, ClaimStatus, SliceSpec};
+use super::error::{ReadError, json_cause};
 use super::metadata::Metadata;
 use super::node::{self, NodeSpec, NodeStatus};
 use super::pod::{self, PodSpec};
@@ -14,25 +16,35 @@ use super::pod_status::PodStatus;
 use crate::cluster::ClusterObject;
 use crate::text::Text;
 
-pub enum Entry {
-    /// What was kept: none for a kind that does not matter, many for a list.
+/// What [`Item`] tells a parser that it expects.
+pub const EXPECTED: &str = "a Kubernetes object";
+/// The error for a string in place of an item.
+pub const PLAIN_TEXT: &str = "plain text where a Kubernetes object should be";
+
+/// Receives each item, with the kind of the list that it is in.
+pub type ItemSink<'a> = &'a mut dyn FnMut(Item, Option<&str>) -> Result<(), ReadError>;
+
+/// One document, or one item of a list.
+pub enum Item {
+    /// What was kept: nothing for a kind that does not matter, and many objects for a list.
     Objects(Vec<ClusterObject>),
     /// The API's own lists name the kind once, not in each item.
-    WithoutKind(Box<Fields>),
+    WithoutKind(Box<CommonFields>),
 }
 
+/// The fields that can be read before the kind is known.
 #[derive(Default)]
-pub struct Fields {
+pub struct CommonFields {
     api_version: Option<Text>,
     metadata: Metadata,
     /// `spec` and `status`, where they came before `kind`.
-    early: Vec<(Field, Value)>,
-    items: Option<Vec<Entry>>,
+    deferred: Vec<(FieldName, Value)>,
+    items: Option<Vec<Item>>,
 }
 
 #[derive(Clone, Copy, serde::Deserialize)]
 #[serde(field_identifier, rename_all = "camelCase")]
-enum Field {
+enum FieldName {
     ApiVersion,
     Kind,
     Metadata,
@@ -43,6 +55,7 @@ enum Field {
     Other,
 }
 
+/// The `spec` and `status` of each kind that is kept.
 #[allow(clippy::large_enum_variant, reason = "only one exists at a time, and most are pods")]
 enum Body {
     Node(NodeSpec, NodeStatus),
@@ -54,7 +67,7 @@ enum Body {
 }
 
 impl Body {
-    fn of(kind: &str, api_version: Option<&str>) -> Body {
+    fn empty(kind: &str, api_version: Option<&str>) -> Body {
         // Custom resources reuse these names: Longhorn has a Node, for one.
         let group = api_version.and_then(|version| version.split_once('/')).map(|(group, _)| group);
         match (kind, group) {
@@ -70,49 +83,59 @@ impl Body {
     }
 }
 
-/// Reads `spec` or `status` into its place in a body.
-struct Section<'a>(&'a mut Body, Field);
+/// Deserializes `spec` or `status` into a body.
+struct BodyField<'a> {
+    body: &'a mut Body,
+    name: FieldName,
+}
 
-impl<'de> serde::de::DeserializeSeed<'de> for Section<'_> {
+impl<'de> DeserializeSeed<'de> for BodyField<'_> {
     type Value = ();
 
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
-        fn fill<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
-            place: &mut T,
-            from: D,
-        ) -> Result<(), D::Error> {
-            Option::deserialize(from).map(|value| *place = value.unwrap_or_default())
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        match (self.body, self.name) {
+            (Body::Node(spec, _), FieldName::Spec) => *spec = or_default(deserializer)?,
+            (Body::Node(_, status), FieldName::Status) => *status = or_default(deserializer)?,
+            (Body::Pod(spec, _), FieldName::Spec) => *spec = or_default(deserializer)?,
+            (Body::Pod(_, status), FieldName::Status) => *status = or_default(deserializer)?,
+            (Body::Slice(spec), FieldName::Spec) => *spec = or_default(deserializer)?,
+            (Body::Claim(status), FieldName::Status) => *status = or_default(deserializer)?,
+            _ => _ = IgnoredAny::deserialize(deserializer)?,
         }
-        match (self.0, self.1) {
-            (Body::Node(spec, _), Field::Spec) => fill(spec, from),
-            (Body::Node(_, status), Field::Status) => fill(status, from),
-            (Body::Pod(spec, _), Field::Spec) => fill(spec, from),
-            (Body::Pod(_, status), Field::Status) => fill(status, from),
-            (Body::Slice(spec), Field::Spec) => fill(spec, from),
-            (Body::Claim(status), Field::Status) => fill(status, from),
-            _ => IgnoredAny::deserialize(from).map(drop),
-        }
+        Ok(())
     }
 }
 
-impl Fields {
-    fn finish(self, kind: &str, body: Option<Body>) -> Result<Vec<ClusterObject>, String> {
-        if let Some(items) = self.items.filter(|_| kind.ends_with("List")) {
+/// Reads null as the default.
+fn or_default<'de, T, D>(deserializer: D) -> Result<T, D::Error>
+where
+    T: Deserialize<'de> + Default,
+    D: Deserializer<'de>,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+impl CommonFields {
+    /// `body` has whatever was read after the kind was known.
+    fn into_objects(self, kind: &str, body: Option<Body>) -> Result<Vec<ClusterObject>, String> {
+        if kind.ends_with("List")
+            && let Some(items) = self.items
+        {
             let mut objects = Vec::with_capacity(items.len());
             for item in items {
-                objects
-                    .extend(item.resolve(Some(kind))?.ok_or("an item of this list has no `kind`")?);
+                let resolved = item.resolve(Some(kind))?;
+                objects.extend(resolved.ok_or("an item of this list has no `kind`")?);
             }
             return Ok(objects);
         }
-        // `apiVersion` may have come last, so the kind is judged once more.
-        let mut body = match Body::of(kind, self.api_version.as_deref()) {
+        // `apiVersion` may have come last, so the kind is checked once more.
+        let mut body = match Body::empty(kind, self.api_version.as_deref()) {
             Body::Other => return Ok(Vec::new()),
             empty => body.unwrap_or(empty),
         };
-        for (field, value) in self.early {
-            serde::de::DeserializeSeed::deserialize(Section(&mut body, field), value)
-                .map_err(|error| error.to_string())?;
+        for (name, value) in self.deferred {
+            let field = BodyField { body: &mut body, name };
+            field.deserialize(value).map_err(|error| json_cause(&error))?;
         }
         if !self.metadata.is_named() {
             return Err(format!("the {kind} that ends here has no `metadata.name`"));
@@ -120,7 +143,7 @@ impl Fields {
         let object = match body {
             Body::Node(spec, status) => Some(node::node(self.metadata, spec, status)),
             Body::Pod(spec, status) => pod::pod(self.metadata, spec, status),
-            Body::Namespace => Some(ClusterObject::Namespace(self.metadata.keep())),
+            Body::Namespace => Some(ClusterObject::Namespace(self.metadata.into_meta())),
             Body::Slice(spec) => Some(dra::slice(self.metadata, spec)),
             Body::Claim(status) => Some(dra::claim(self.metadata, status)),
             Body::Other => None,
@@ -129,93 +152,89 @@ impl Fields {
     }
 }
 
-impl Entry {
-    /// `None` if neither the entry nor its list says what it is.
+impl Item {
+    /// `None` if neither the item nor its list says what kind it is.
     fn resolve(self, list_kind: Option<&str>) -> Result<Option<Vec<ClusterObject>>, String> {
         let item_kind =
             list_kind.and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
         match (self, item_kind) {
-            (Entry::Objects(objects), _) => Ok(Some(objects)),
-            (Entry::WithoutKind(fields), Some(kind)) => fields.finish(kind, None).map(Some),
-            (Entry::WithoutKind(_), None) => Ok(None),
+            (Item::Objects(objects), _) => Ok(Some(objects)),
+            (Item::WithoutKind(fields), Some(kind)) => fields.into_objects(kind, None).map(Some),
+            (Item::WithoutKind(_), None) => Ok(None),
         }
     }
 
     pub fn into_objects(self, list_kind: Option<&str>) -> Result<Vec<ClusterObject>, ReadError> {
-        // Cut YAML is often still valid. But kubectl writes `kind: List` last, so its absence shows the cut.
-        if matches!(&self, Entry::WithoutKind(fields) if fields.items.is_some() && fields.api_version.is_some())
+        // Truncated YAML is often still valid. But kubectl writes `kind: List` last, so a list
+        // without a kind shows the cut.
+        if let Item::WithoutKind(fields) = &self
+            && fields.items.is_some()
+            && fields.api_version.is_some()
         {
             return Err(ReadError::Truncated("its list lacks the closing `kind: List`".into()));
         }
-        // The caller knows the place, and fills it in.
-        let objects = self.resolve(list_kind).map_err(|cause| ReadError::Malformed {
-            line: 0,
-            column: 0,
-            cause,
-        })?;
-        objects.ok_or(ReadError::NotKubernetes("it holds an object without a `kind`"))
+        match self.resolve(list_kind) {
+            Ok(Some(objects)) => Ok(objects),
+            Ok(None) => Err(ReadError::NotKubernetes("it holds an object without a `kind`")),
+            // The caller knows the position, and fills it in.
+            Err(cause) => Err(ReadError::Malformed { line: 0, column: 0, cause }),
+        }
     }
 }
 
-/// What [`Entry`] expects, as parsers quote it when they meet something else.
-pub const EXPECTED: &str = "a Kubernetes object";
-
-impl<'de> Deserialize<'de> for Entry {
+impl<'de> Deserialize<'de> for Item {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EntryVisitor)
+        deserializer.deserialize_any(ItemVisitor)
     }
 }
 
-struct EntryVisitor;
+struct ItemVisitor;
 
-impl<'de> Visitor<'de> for EntryVisitor {
-    type Value = Entry;
+impl<'de> Visitor<'de> for ItemVisitor {
+    type Value = Item;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(EXPECTED)
     }
 
     /// An empty YAML document.
-    fn visit_unit<E>(self) -> Result<Entry, E> {
-        Ok(Entry::Objects(Vec::new()))
+    fn visit_unit<E>(self) -> Result<Item, E> {
+        Ok(Item::Objects(Vec::new()))
     }
 
     /// Refused without quoting it: it can be a whole file, secrets included.
-    fn visit_str<E: Error>(self, _: &str) -> Result<Entry, E> {
-        Err(E::custom(format_args!("plain text where {EXPECTED} should be")))
+    fn visit_str<E: Error>(self, _: &str) -> Result<Item, E> {
+        Err(E::custom(PLAIN_TEXT))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Entry, A::Error> {
-        let mut fields = Fields::default();
-        let mut known: Option<(Text, Body)> = None;
-        while let Some(field) = map.next_key()? {
-            match (field, &mut known) {
-                (Field::ApiVersion, _) => fields.api_version = map.next_value()?,
-                (Field::Kind, _) => {
-                    let kind = map.next_value::<Option<Text>>()?;
-                    known = kind
-                        .map(|kind| (kind.clone(), Body::of(&kind, fields.api_version.as_deref())));
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Item, A::Error> {
+        let mut fields = CommonFields::default();
+        let mut kind_and_body: Option<(Text, Body)> = None;
+        while let Some(name) = map.next_key()? {
+            match name {
+                FieldName::ApiVersion => fields.api_version = map.next_value()?,
+                FieldName::Kind => {
+                    kind_and_body = map.next_value::<Option<Text>>()?.map(|kind| {
+                        let body = Body::empty(&kind, fields.api_version.as_deref());
+                        (kind, body)
+                    });
                 }
-                (Field::Metadata, _) => {
+                FieldName::Metadata => {
                     fields.metadata = map.next_value::<Option<_>>()?.unwrap_or_default()
                 }
-                (Field::Spec | Field::Status, Some((_, body))) => {
-                    map.next_value_seed(Section(body, field))?
-                }
-                (Field::Spec | Field::Status, None) => {
-                    fields.early.push((field, map.next_value()?))
-                }
-                (Field::Items, _) => {
+                FieldName::Spec | FieldName::Status => match &mut kind_and_body {
+                    Some((_, body)) => map.next_value_seed(BodyField { body, name })?,
+                    None => fields.deferred.push((name, map.next_value()?)),
+                },
+                FieldName::Items => {
                     fields.items = Some(map.next_value::<Option<_>>()?.unwrap_or_default())
                 }
-                (Field::Other, _) => map.next_value::<IgnoredAny>().map(drop)?,
+                FieldName::Other => _ = map.next_value::<IgnoredAny>()?,
             }
         }
-        match known {
-            Some((kind, body)) => {
-                fields.finish(&kind, Some(body)).map(Entry::Objects).map_err(A::Error::custom)
-            }
-            None => Ok(Entry::WithoutKind(Box::new(fields))),
-        }
+        let Some((kind, body)) = kind_and_body else {
+            return Ok(Item::WithoutKind(Box::new(fields)));
+        };
+        fields.into_objects(&kind, Some(body)).map(Item::Objects).map_err(A::Error::custom)
     }
 }

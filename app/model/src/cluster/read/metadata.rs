@@ -1,12 +1,12 @@
-//! What objects of every kind have.
+//! Converts the parts that objects of every kind have from the API's shape.
 
 use serde::de::IgnoredAny;
 
-use super::field::{AcceleratorAnnotations, AllLabels, List, Map, Scalar, Time, api};
+use super::field::{AcceleratorAnnotations, AllLabels, List, Map, Scalar, Time, api_structs};
 use crate::cluster::{Labels, ObjectMeta, OwnerReference};
 use crate::text::Text;
 
-api! {
+api_structs! {
     struct Metadata {
         name: Scalar,
         namespace: Scalar,
@@ -18,10 +18,22 @@ api! {
         finalizers: List<IgnoredAny>,
         labels: Map<AllLabels>,
         annotations: Map<AcceleratorAnnotations>,
-        owner_references: List<Owner>,
+        owner_references: List<ListedOwner>,
     }
-    struct Owner { api_version: Scalar, kind: Text, name: Text, uid: Scalar, controller: Option<bool> }
-    struct Condition { r#type: Text, status: Scalar, reason: Scalar, last_transition_time: Time, last_heartbeat_time: Time }
+    struct ListedOwner {
+        api_version: Scalar,
+        kind: Text,
+        name: Text,
+        uid: Scalar,
+        controller: Option<bool>,
+    }
+    struct Condition {
+        r#type: Text,
+        status: Scalar,
+        reason: Scalar,
+        last_transition_time: Time,
+        last_heartbeat_time: Time,
+    }
 }
 
 impl Metadata {
@@ -29,25 +41,26 @@ impl Metadata {
         !self.name.0.is_empty()
     }
 
-    pub fn keep(self) -> ObjectMeta {
-        let waits = self.finalizers.is_some_and(|left| !left.is_empty())
-            || self.deletion_grace_period_seconds > Some(0);
+    pub fn into_meta(self) -> ObjectMeta {
+        let has_finalizers = self.finalizers.is_some_and(|finalizers| !finalizers.is_empty());
+        let has_grace_period = self.deletion_grace_period_seconds > Some(0);
+        let deleted = self.deletion_timestamp.0;
         ObjectMeta {
             name: self.name.0,
             namespace: self.namespace.0,
             uid: self.uid.0,
             resource_version: self.resource_version.0.parse().unwrap_or(0),
             created: self.creation_timestamp.0,
-            deleted: self.deletion_timestamp.0,
-            deletion_pending: waits && self.deletion_timestamp.0.is_some(),
+            deleted,
+            deletion_pending: deleted.is_some() && (has_finalizers || has_grace_period),
             labels: self.labels.0,
             annotations: self.annotations.0,
         }
     }
 
-    /// For kinds whose labels no report shows.
-    pub fn keep_identity(self) -> ObjectMeta {
-        ObjectMeta { labels: Labels::new(), annotations: Labels::new(), ..self.keep() }
+    /// For kinds whose labels and annotations no report shows.
+    pub fn into_meta_without_labels(self) -> ObjectMeta {
+        ObjectMeta { labels: Labels::new(), annotations: Labels::new(), ..self.into_meta() }
     }
 }
 
@@ -57,8 +70,8 @@ impl Condition {
     }
 }
 
-impl Owner {
-    pub fn keep(self) -> OwnerReference {
+impl ListedOwner {
+    pub fn into_reference(self) -> OwnerReference {
         OwnerReference {
             api_version: self.api_version.0,
             kind: self.kind,

@@ -1,6 +1,10 @@
 //! Reads `kubectl get` output, as JSON or YAML, without holding the file in memory.
+//!
+//! `json` and `yaml` split a stream into items, and `item` dispatches each on its `kind`. The other
+//! files declare the API's shape of one kind, and convert it to what Slicebook keeps.
 
 mod dra;
+mod error;
 mod field;
 mod item;
 mod json;
@@ -12,113 +16,77 @@ mod yaml;
 
 use std::io::{self, Cursor, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::Deserialize;
 
-use super::ClusterObject;
+use super::object::ClusterObject;
+use crate::encoding::{BinaryFormat, decoding_reader};
+pub(super) use error::DUMP_COMMAND;
+pub use error::ReadError;
 use field::{MapRule, Quantities};
-use item::Entry;
+use item::Item;
 
-pub(super) const DUMP_COMMAND: &str = "`kubectl get nodes,pods,namespaces -A -o json`";
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error(
-        "the file is empty. If kubectl failed, its error says why; a dump comes from {DUMP_COMMAND}."
-    )]
-    Empty,
-    #[error(
-        "this is `kubectl describe` text, which lacks UIDs and exact times. Use {DUMP_COMMAND}."
-    )]
-    DescribeText,
-    #[error("this is kubectl's table for people. Add `-o json`: {DUMP_COMMAND}.")]
-    KubectlTable,
-    #[error(
-        "this is a compressed file or a workbook. Unpack it first, or save a price sheet as CSV."
-    )]
-    Packed,
-    #[error("this is not Kubernetes JSON or YAML: {0}. Make a dump with {DUMP_COMMAND}.")]
-    NotKubernetes(&'static str),
-    #[error(
-        "the file is cut short: {0}. Make the dump again, and check that kubectl finishes without an error."
-    )]
-    Truncated(String),
-    #[error(
-        "line {line}, column {column}: {cause}. Correct it there, or make the dump again with {DUMP_COMMAND}."
-    )]
-    Malformed { line: u64, column: u64, cause: String },
-    #[error("line {line}: one object is larger than {} MiB, far more than Kubernetes stores. Make the dump again with {DUMP_COMMAND}.", json::OBJECT_BYTES_MAX >> 20)]
-    ObjectTooLarge { line: u64 },
-    #[error("the file is larger than the limit of {} MiB. Split it into several files, for example by namespace.", .0 >> 20)]
-    TooLarge(u64),
-    #[error("the file cannot be read: {0}")]
-    Io(#[from] io::Error),
-}
+/// How much of a file is looked at to tell what it is.
+const HEAD_BYTES: usize = 4096;
 
 /// Hands each node, pod, namespace, ResourceSlice and ResourceClaim of a dump to `sink`.
-/// Other kinds are passed over. After an error, what `sink` received is only part of the file.
+/// Other kinds are skipped. After an error, `sink` has received only a part of the file.
 pub fn read_dump<E: From<ReadError>>(
     source: impl Read,
     bytes_max: u64,
     mut sink: impl FnMut(ClusterObject) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut source = source.take(bytes_max.saturating_add(1));
-    let mut refusal = None;
+    let mut sink_error = None;
     let outcome = read_objects(&mut source, &mut |object| {
-        sink(object).map_err(|error| refusal = Some(error)).is_ok()
+        sink_error = sink(object).err();
+        sink_error.is_none()
     });
-    match refusal {
-        Some(error) => Err(error),
-        None if source.limit() == 0 => Err(ReadError::TooLarge(bytes_max).into()),
-        None => Ok(outcome?),
+    if let Some(error) = sink_error {
+        return Err(error);
     }
+    if source.limit() == 0 {
+        return Err(ReadError::TooLarge(bytes_max).into());
+    }
+    Ok(outcome?)
 }
 
-/// One object as the API server gives it, in a watch or in a list of the kind `list_kind`.
+/// Reads one object as the API server gives it, in a watch or in a list of the kind `list_kind`.
 pub fn read_item(
     item: &serde_json::Value,
     list_kind: &str,
 ) -> Result<Option<ClusterObject>, ReadError> {
-    let malformed = |error: serde_json::Error| ReadError::Malformed {
+    let item = Item::deserialize(item).map_err(|error| ReadError::Malformed {
         line: 0,
         column: 0,
-        cause: without_values(&error.to_string()),
-    };
-    Ok(<Entry as serde::Deserialize>::deserialize(item)
-        .map_err(malformed)?
-        .into_objects(Some(list_kind))?
-        .pop())
+        cause: error::json_cause(&error),
+    })?;
+    Ok(item.into_objects(Some(list_kind))?.pop())
 }
 
+/// Whether a node's or a pod's quantity of this resource is kept.
 pub fn is_kept_resource(name: &str) -> bool {
     Quantities::keeps(name)
 }
 
-/// Takes an object, and says whether to go on.
-type Sink<'a> = &'a mut dyn FnMut(ClusterObject) -> bool;
-
-fn read_objects(source: &mut dyn Read, sink: Sink) -> Result<(), ReadError> {
-    let mut text =
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+/// `sink` returns whether to go on. Nothing here is generic, so the parsers are compiled once.
+fn read_objects(
+    source: &mut dyn Read,
+    sink: &mut dyn FnMut(ClusterObject) -> bool,
+) -> Result<(), ReadError> {
+    let mut text = decoding_reader(source);
     let mut head = Vec::new();
-    text.by_ref().take(4096).read_to_end(&mut head)?;
-    let start = head.trim_ascii_start();
-    let is_json = matches!(start.first(), Some(b'{' | b'['));
-    match start {
-        [] if head.len() < 4096 => return Err(ReadError::Empty),
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            return Err(ReadError::Packed);
-        }
-        _ if start.starts_with(b"Name: ") => return Err(ReadError::DescribeText),
-        _ if start.starts_with(b"NAME ") || start.starts_with(b"NAMESPACE ") => {
-            return Err(ReadError::KubectlTable);
-        }
-        _ => {}
-    }
+    text.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+    refuse_other_files(&head)?;
+    let is_json = matches!(head.trim_ascii_start().first(), Some(b'{' | b'['));
     let mut whole = Cursor::new(head).chain(text);
-    let mut deliver = |entry: Entry, list_kind: Option<&str>| -> Result<(), ReadError> {
-        let refused = !entry.into_objects(list_kind)?.into_iter().all(&mut *sink);
-        // `read_dump` reports the sink's own error in place of this one.
-        if refused { Err(io::Error::other("stopped").into()) } else { Ok(()) }
+    let mut deliver = |item: Item, list_kind: Option<&str>| -> Result<(), ReadError> {
+        for object in item.into_objects(list_kind)? {
+            if !sink(object) {
+                // `read_dump` reports the sink's own error in place of this one.
+                return Err(io::Error::other("stopped").into());
+            }
+        }
+        Ok(())
     };
     if is_json {
         json::read(&mut whole, &mut deliver)
@@ -127,13 +95,18 @@ fn read_objects(source: &mut dyn Read, sink: Sink) -> Result<(), ReadError> {
     }
 }
 
-/// Takes a document or a list item, with the kind of its list.
-type Deliver<'a> = &'a mut dyn FnMut(Entry, Option<&str>) -> Result<(), ReadError>;
-
-/// A parser's complaint without the string that it quotes, which may be long or secret.
-fn without_values(cause: &str) -> String {
-    match (cause.split_once(" \""), cause.rsplit_once("\", expected")) {
-        (Some((before, _)), Some((_, after))) => format!("{before}, expected{after}"),
-        _ => cause.chars().take(200).collect(),
+/// Recognises the usual mistakes, which a parser's message would not explain.
+fn refuse_other_files(head: &[u8]) -> Result<(), ReadError> {
+    let start = head.trim_ascii_start();
+    if start.is_empty() && head.len() < HEAD_BYTES {
+        Err(ReadError::Empty)
+    } else if BinaryFormat::sniff(start).is_some() {
+        Err(ReadError::Packed)
+    } else if start.starts_with(b"Name: ") {
+        Err(ReadError::DescribeText)
+    } else if start.starts_with(b"NAME ") || start.starts_with(b"NAMESPACE ") {
+        Err(ReadError::KubectlTable)
+    } else {
+        Ok(())
     }
 }

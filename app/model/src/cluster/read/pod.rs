@@ -1,10 +1,10 @@
-//! The API's shape of a pod, and what is kept of it.
+//! Converts a pod and its spec from the API's shape.
 
 use serde::de::IgnoredAny;
 
-use super::field::{AllLabels, List, Map, Quantities, Scalar, api};
-use super::metadata::{Metadata, Owner};
-use super::node::Blemish;
+use super::field::{AllLabels, List, Map, Quantities, Scalar, api_structs};
+use super::metadata::{ListedOwner, Metadata};
+use super::node::TaintOrToleration;
 use super::pod_status::{ClaimReference, PodStatus};
 use crate::cluster::{
     ClusterObject, HostAccess, InitContainer, NodeSelectorRequirement, NodeSelectorTerm, Pod,
@@ -12,7 +12,7 @@ use crate::cluster::{
 };
 use crate::text::Text;
 
-api! {
+api_structs! {
     struct PodSpec {
         node_name: Scalar,
         scheduler_name: Scalar,
@@ -21,164 +21,169 @@ api! {
         containers: List<Container>,
         init_containers: List<Container>,
         overhead: Map<Quantities>,
-        resources: Option<Requirements>,
+        resources: Option<ResourceRequirements>,
         resource_claims: List<ClaimReference>,
-        #[serde(rename = "hostIPC")] host_ipc: Option<bool>,
+        #[serde(rename = "hostIPC")]
+        host_ipc: Option<bool>,
         node_selector: Map<AllLabels>,
         affinity: Option<Affinity>,
-        tolerations: List<Blemish>,
+        tolerations: List<TaintOrToleration>,
         scheduling_gates: List<IgnoredAny>,
-        topology_spread_constraints: List<Spread>,
+        topology_spread_constraints: List<TopologySpread>,
     }
-    struct Spread { when_unsatisfiable: Scalar }
+    struct TopologySpread { when_unsatisfiable: Scalar }
     struct Affinity {
         node_affinity: Option<NodeAffinity>,
         pod_affinity: Option<PodAffinity>,
         pod_anti_affinity: Option<PodAffinity>,
     }
-    struct PodAffinity { required_during_scheduling_ignored_during_execution: List<IgnoredAny> }
-    struct NodeAffinity { required_during_scheduling_ignored_during_execution: Option<NodeSelector> }
+    struct PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: List<IgnoredAny>,
+    }
+    struct NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        required: Option<NodeSelector>,
+    }
     struct NodeSelector { node_selector_terms: List<SelectorTerm> }
     struct SelectorTerm { match_expressions: List<Expression>, match_fields: List<Expression> }
     struct Expression { key: Scalar, operator: Scalar, values: List<Scalar> }
     struct Container {
         name: Scalar,
-        resources: Option<Requirements>,
+        resources: Option<ResourceRequirements>,
         restart_policy: Option<Text>,
-        env: List<Variable>,
+        env: List<EnvVar>,
         security_context: Option<SecurityContext>,
     }
-    struct Variable { name: Scalar, value: Scalar }
+    struct EnvVar { name: Scalar, value: Scalar }
     struct SecurityContext { privileged: Option<bool> }
-    struct Requirements { requests: Map<Quantities>, limits: Map<Quantities> }
-}
-
-/// A resource's request, or its limit where it has none.
-fn requested(resources: Option<Requirements>) -> Resources {
-    let Requirements { requests: Map(mut requests), limits } = resources.unwrap_or_default();
-    for (name, limit) in limits.0 {
-        requests.entry(name).or_insert(limit);
-    }
-    requests
-}
-
-fn reach(spec: &PodSpec) -> HostAccess {
-    let containers = || spec.containers.iter().chain(&spec.init_containers).flatten();
-    let mut variables = containers().flat_map(|container| container.env.iter().flatten());
-    HostAccess {
-        host_ipc: spec.host_ipc == Some(true),
-        privileged: containers().any(|each| {
-            each.security_context.as_ref().is_some_and(|own| own.privileged == Some(true))
-        }),
-        all_devices: variables
-            .any(|Variable { name, value }| name.0 == "NVIDIA_VISIBLE_DEVICES" && value.0 == "all"),
-    }
-}
-
-fn wishes(spec: &mut PodSpec) -> SchedulingConstraints {
-    let requirements = |expressions: List<Expression>| {
-        let requirement = |Expression { key, operator, values }| NodeSelectorRequirement {
-            key: key.0,
-            operator: operator.0,
-            values: values.into_iter().flatten().map(|value| value.0).collect(),
-        };
-        expressions.into_iter().flatten().map(requirement).collect()
-    };
-    let term = |term: SelectorTerm| NodeSelectorTerm {
-        labels: requirements(term.match_expressions),
-        name: requirements(term.match_fields),
-    };
-    let toleration = |own: Blemish| Toleration {
-        is_of_any_value: own.operator.0 == "Exists",
-        taint: own.taint(),
-    };
-    let affinity = spec.affinity.take().unwrap_or_default();
-    let required = affinity
-        .node_affinity
-        .and_then(|own| own.required_during_scheduling_ignored_during_execution);
-    let of_pods = [affinity.pod_affinity, affinity.pod_anti_affinity].into_iter().flatten();
-    let mut of_pods =
-        of_pods.filter_map(|own| own.required_during_scheduling_ignored_during_execution);
-    let mut spreads = spec.topology_spread_constraints.iter().flatten();
-    let depends_on_pods = of_pods.any(|terms| !terms.is_empty())
-        || spreads.any(|own| own.when_unsatisfiable.0 == "DoNotSchedule");
-    SchedulingConstraints {
-        selector: std::mem::take(&mut spec.node_selector.0),
-        terms: required
-            .and_then(|own| own.node_selector_terms)
-            .into_iter()
-            .flatten()
-            .map(term)
-            .collect(),
-        tolerations: spec.tolerations.take().into_iter().flatten().map(toleration).collect(),
-        is_gated: spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()),
-        depends_on_pods,
-    }
-}
-
-fn requests(spec: &mut PodSpec, status: &PodStatus) -> ResourceRequests {
-    let sizes = status.sizes();
-    let allocated = |container: Container| {
-        sizes.of_container(&container.name.0, requested(container.resources))
-    };
-    let init = |container: Container| InitContainer {
-        sidecar: container.restart_policy.as_deref() == Some("Always"),
-        resources: allocated(container),
-    };
-    ResourceRequests {
-        containers: spec.containers.take().into_iter().flatten().map(allocated).collect(),
-        init_containers: spec.init_containers.take().into_iter().flatten().map(init).collect(),
-        overhead: std::mem::take(&mut spec.overhead.0),
-        // The API server fills in pod-level requests, so a pod-level limit alone is not one.
-        pod_level: sizes.of_pod(spec.resources.take().unwrap_or_default().requests.0),
-    }
+    struct ResourceRequirements { requests: Map<Quantities>, limits: Map<Quantities> }
 }
 
 /// `None` for a pod that has no node and wants no accelerator.
 pub fn pod(mut metadata: Metadata, mut spec: PodSpec, status: PodStatus) -> Option<ClusterObject> {
     let mut owners = metadata.owner_references.take().unwrap_or_default();
-    let controller = owners
-        .iter()
-        .position(|owner| owner.controller == Some(true))
-        .map(|place| owners.remove(place));
-    let mut meta = metadata.keep();
+    let controller_index = owners.iter().position(|owner| owner.controller == Some(true));
+    let controller = controller_index.map(|index| owners.remove(index));
+    let mut meta = metadata.into_meta();
     if meta.namespace.is_empty() {
         meta.namespace = "default".into();
     }
-    let reach = reach(&spec);
-    let wishes = wishes(&mut spec);
-    let requests = requests(&mut spec, &status);
-    let named_claims = spec
-        .resource_claims
-        .take()
-        .into_iter()
-        .flatten()
-        .filter_map(|claim| status.claim_name(claim));
+    let host_access = host_access(&spec);
+    let constraints = take_constraints(&mut spec);
+    let requests = take_requests(&mut spec, &status);
+    let claims =
+        spec.resource_claims.into_iter().flatten().filter_map(|claim| status.claim_name(claim));
     let mut pod = Pod {
         meta,
-        host_access: reach,
+        host_access,
         constraints: None,
         node: spec.node_name.0,
-        controller: controller.map(Owner::keep),
-        other_owners: owners.into_iter().map(Owner::keep).collect(),
+        controller: controller.map(ListedOwner::into_reference),
+        other_owners: owners.into_iter().map(ListedOwner::into_reference).collect(),
         scheduler: spec.scheduler_name.0,
         priority_class: spec.priority_class_name.0,
         priority: spec.priority.unwrap_or(0),
         scheduled: status.scheduled(),
-        finish: status.finish(requests.containers.len()),
+        finish: status.termination(requests.containers.len()),
         disruption: status.disruption().unwrap_or_default().into(),
         exits: status.exits(),
         restarts: status.restarts(),
         requests,
-        claims: named_claims.chain(status.claim_of_requests()).collect(),
+        claims: claims.chain(status.extended_resource_claim()).collect(),
         reserves_for_unknown_pods: false,
         stall: None,
         has_started: status.has_started(),
     };
-    pod.constraints = pod.wants_accelerator().then(|| Box::new(wishes));
-    if pod.node.is_empty() {
-        return pod.wants_accelerator().then_some(ClusterObject::Waiting(pod));
+
+    let has_node = !pod.node.is_empty();
+    if !pod.wants_accelerator() {
+        return has_node.then_some(ClusterObject::Pod(pod));
     }
-    pod.stall = status.stall().filter(|_| pod.wants_accelerator());
+    pod.constraints = Some(Box::new(constraints));
+    if !has_node {
+        return Some(ClusterObject::Waiting(pod));
+    }
+    pod.stall = status.stall();
     Some(ClusterObject::Pod(pod))
+}
+
+fn host_access(spec: &PodSpec) -> HostAccess {
+    let mut access = HostAccess { host_ipc: spec.host_ipc == Some(true), ..HostAccess::default() };
+    for container in spec.containers.iter().chain(&spec.init_containers).flatten() {
+        if let Some(context) = &container.security_context {
+            access.privileged |= context.privileged == Some(true);
+        }
+        for EnvVar { name, value } in container.env.iter().flatten() {
+            access.all_devices |= name.0 == "NVIDIA_VISIBLE_DEVICES" && value.0 == "all";
+        }
+    }
+    access
+}
+
+fn take_constraints(spec: &mut PodSpec) -> SchedulingConstraints {
+    let affinity = spec.affinity.take().unwrap_or_default();
+    let required = affinity.node_affinity.and_then(|affinity| affinity.required);
+    let terms = required.and_then(|selector| selector.node_selector_terms);
+    let has_pod_affinity = [affinity.pod_affinity, affinity.pod_anti_affinity]
+        .into_iter()
+        .filter_map(|affinity| affinity?.required)
+        .any(|terms| !terms.is_empty());
+    let mut spreads = spec.topology_spread_constraints.iter().flatten();
+    let must_spread = spreads.any(|spread| spread.when_unsatisfiable.0 == "DoNotSchedule");
+    SchedulingConstraints {
+        selector: std::mem::take(&mut spec.node_selector.0),
+        terms: terms.into_iter().flatten().map(selector_term).collect(),
+        tolerations: spec.tolerations.take().into_iter().flatten().map(toleration).collect(),
+        is_gated: spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()),
+        depends_on_pods: has_pod_affinity || must_spread,
+    }
+}
+
+fn selector_term(term: SelectorTerm) -> NodeSelectorTerm {
+    NodeSelectorTerm {
+        labels: term.match_expressions.into_iter().flatten().map(requirement).collect(),
+        name: term.match_fields.into_iter().flatten().map(requirement).collect(),
+    }
+}
+
+fn requirement(expression: Expression) -> NodeSelectorRequirement {
+    NodeSelectorRequirement {
+        key: expression.key.0,
+        operator: expression.operator.0,
+        values: expression.values.into_iter().flatten().map(|value| value.0).collect(),
+    }
+}
+
+fn toleration(listed: TaintOrToleration) -> Toleration {
+    Toleration { is_of_any_value: listed.operator.0 == "Exists", taint: listed.into_taint() }
+}
+
+fn take_requests(spec: &mut PodSpec, status: &PodStatus) -> ResourceRequests {
+    let resize = status.resize_status();
+    let counted = |container: Container| {
+        resize.container_requests(&container.name.0, requests_or_limits(container.resources))
+    };
+    let init_containers =
+        spec.init_containers.take().into_iter().flatten().map(|container| InitContainer {
+            sidecar: container.restart_policy.as_deref() == Some("Always"),
+            resources: counted(container),
+        });
+    ResourceRequests {
+        containers: spec.containers.take().into_iter().flatten().map(counted).collect(),
+        init_containers: init_containers.collect(),
+        overhead: std::mem::take(&mut spec.overhead.0),
+        // The API server fills in pod-level requests, so a pod-level limit alone is not one.
+        pod_level: resize.pod_requests(spec.resources.take().unwrap_or_default().requests.0),
+    }
+}
+
+/// Each resource's request, or its limit where it has none.
+fn requests_or_limits(resources: Option<ResourceRequirements>) -> Resources {
+    let ResourceRequirements { requests: Map(mut requests), limits } =
+        resources.unwrap_or_default();
+    for (name, limit) in limits.0 {
+        requests.entry(name).or_insert(limit);
+    }
+    requests
 }

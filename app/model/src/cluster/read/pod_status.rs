@@ -1,8 +1,8 @@
-//! What a pod's status says of its start, its size and its end.
+//! Reads from a pod's status when it started, how large it is, and how it ended.
 
 use smallvec::SmallVec;
 
-use super::field::{HostQuantities, List, Map, Scalar, Time, api};
+use super::field::{HostQuantities, List, Map, Scalar, Time, api_structs};
 use super::metadata::Condition;
 use crate::cluster::{ContainerExit, FinalPhase, PodTermination, Resources, StallReason};
 use crate::text::Text;
@@ -10,7 +10,7 @@ use crate::time::Timestamp;
 
 /// Fewer restarts than this are an accident, and not a loop.
 const CRASH_LOOP_RESTARTS: u64 = 5;
-/// Any admission plugin can add a reason, but the kubelet begins each message so.
+/// Any admission plugin can add a reason, but the kubelet begins each message with this.
 const REJECTION_MESSAGE: &str = "Pod was rejected";
 /// How the usual reasons begin, for kubelets from before that message.
 const REJECTION_REASONS: [&str; 6] = [
@@ -22,7 +22,7 @@ const REJECTION_REASONS: [&str; 6] = [
     "SMTAlignmentError",
 ];
 
-api! {
+api_structs! {
     struct PodStatus {
         phase: Scalar,
         reason: Scalar,
@@ -36,7 +36,7 @@ api! {
         // Until Kubernetes 1.32, in place of the condition `PodResizePending`.
         resize: Scalar,
         allocated_resources: Map<HostQuantities>,
-        resources: Option<Actuated>,
+        resources: Option<ActuatedResources>,
     }
     struct ClaimReference { name: Text, resource_claim_name: Option<Text> }
     struct ContainerStatus {
@@ -45,16 +45,16 @@ api! {
         last_state: Option<ContainerState>,
         restart_count: Option<u64>,
         allocated_resources: Map<HostQuantities>,
-        resources: Option<Actuated>,
+        resources: Option<ActuatedResources>,
     }
-    struct Actuated { requests: Map<HostQuantities> }
-    struct ContainerState { terminated: Option<Terminated>, waiting: Option<Waiting> }
-    struct Waiting { reason: Scalar }
-    struct Terminated { finished_at: Time, exit_code: i64, reason: Scalar }
+    struct ActuatedResources { requests: Map<HostQuantities> }
+    struct ContainerState { terminated: Option<TerminatedState>, waiting: Option<WaitingState> }
+    struct WaitingState { reason: Scalar }
+    struct TerminatedState { finished_at: Time, exit_code: i64, reason: Scalar }
 }
 
 impl ContainerStatus {
-    fn terminated(&self) -> Option<&Terminated> {
+    fn terminated(&self) -> Option<&TerminatedState> {
         self.state.as_ref()?.terminated.as_ref()
     }
 
@@ -62,6 +62,7 @@ impl ContainerStatus {
         self.terminated()?.finished_at.0
     }
 
+    /// Its latest exit, unless that was a success.
     fn failure(&self) -> Option<ContainerExit> {
         let ended = self.terminated().or_else(|| self.last_state.as_ref()?.terminated.as_ref())?;
         if ended.exit_code == 0 {
@@ -77,7 +78,7 @@ impl ContainerStatus {
     fn is_in_crash_loop(&self) -> bool {
         let waiting = self.state.as_ref().and_then(|state| state.waiting.as_ref());
         self.restart_count >= Some(CRASH_LOOP_RESTARTS)
-            && waiting.is_some_and(|own| own.reason.0 == "CrashLoopBackOff")
+            && waiting.is_some_and(|waiting| waiting.reason.0 == "CrashLoopBackOff")
     }
 }
 
@@ -90,14 +91,21 @@ impl PodStatus {
         self.conditions().find(|condition| condition.r#type == kind && condition.is_true())
     }
 
+    fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.container_statuses.iter().flatten()
+    }
+
+    fn init_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses.iter().flatten()
+    }
+
     fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
-        self.container_statuses.iter().chain(&self.init_container_statuses).flatten()
+        self.containers().chain(self.init_containers())
     }
 
     pub fn scheduled(&self) -> Option<Timestamp> {
-        self.true_condition("PodScheduled")
-            .and_then(|condition| condition.last_transition_time.0)
-            .or(self.start_time.0)
+        let condition = self.true_condition("PodScheduled");
+        condition.and_then(|condition| condition.last_transition_time.0).or(self.start_time.0)
     }
 
     pub fn has_started(&self) -> bool {
@@ -105,11 +113,11 @@ impl PodStatus {
     }
 
     pub fn stall(&self) -> Option<StallReason> {
-        let is_crashing =
-            || self.container_statuses.iter().flatten().any(ContainerStatus::is_in_crash_loop);
         match self.phase.0.as_str() {
             "Pending" => Some(StallReason::Starting),
-            "Running" if is_crashing() => Some(StallReason::Crashing),
+            "Running" if self.containers().any(ContainerStatus::is_in_crash_loop) => {
+                Some(StallReason::Crashing)
+            }
             _ => None,
         }
     }
@@ -123,46 +131,45 @@ impl PodStatus {
     }
 
     pub fn restarts(&self) -> u32 {
-        let all = self
-            .all_containers()
-            .filter_map(|container| container.restart_count)
-            .fold(0, u64::saturating_add);
-        all.try_into().unwrap_or(u32::MAX)
+        let counts = self.all_containers().filter_map(|container| container.restart_count);
+        counts.fold(0, u64::saturating_add).try_into().unwrap_or(u32::MAX)
     }
 
-    /// A claim made from a template is named in the status only, and there without a name if none was needed.
+    /// The name of the ResourceClaim behind an entry of the spec. One made from a template is named
+    /// only in the status, which lists it without a name if none was needed.
     pub fn claim_name(&self, claim: ClaimReference) -> Option<Text> {
-        match self.resource_claim_statuses.iter().flatten().find(|made| made.name == claim.name) {
-            _ if claim.resource_claim_name.is_some() => claim.resource_claim_name,
-            Some(made) => made.resource_claim_name.clone(),
+        if claim.resource_claim_name.is_some() {
+            return claim.resource_claim_name;
+        }
+        match self.resource_claim_statuses.iter().flatten().find(|status| status.name == claim.name)
+        {
+            Some(status) => status.resource_claim_name.clone(),
             None => Some(claim.name),
         }
     }
 
-    /// The claim that the scheduler has made for requests that a DRA driver serves.
-    pub fn claim_of_requests(&self) -> Option<Text> {
+    /// The claim that the scheduler has made for extended resources that a DRA driver serves.
+    pub fn extended_resource_claim(&self) -> Option<Text> {
         self.extended_resource_claim_status.as_ref()?.resource_claim_name.clone()
     }
 
-    /// `None` until it has finished. `containers` is how many its spec has.
-    pub fn finish(&self, containers: usize) -> Option<PodTermination> {
+    /// `None` until the pod has finished.
+    pub fn termination(&self, containers_in_spec: usize) -> Option<PodTermination> {
         let phase = match self.phase.0.as_str() {
             "Succeeded" => FinalPhase::Succeeded,
             "Failed" => FinalPhase::Failed,
             _ => return None,
         };
-        let ends =
-            || self.container_statuses.iter().flatten().filter_map(ContainerStatus::finished_at);
-        let inits = || self.init_container_statuses.iter().flatten();
-        let statuses = self.container_statuses.as_ref().map_or(0, Vec::len);
+        let container_count = containers_in_spec.max(self.containers().count());
+        let timed_count = self.containers().filter_map(ContainerStatus::finished_at).count();
         Some(PodTermination {
             phase: Some(phase),
             reason: self.reason.0.clone(),
-            containers: ends().max(),
-            has_untimed_container: phase == FinalPhase::Failed
-                && ends().count() < containers.max(statuses),
-            init_containers: inits().filter_map(ContainerStatus::finished_at).max(),
-            init_failed: inits()
+            containers: self.containers().filter_map(ContainerStatus::finished_at).max(),
+            has_untimed_container: phase == FinalPhase::Failed && timed_count < container_count,
+            init_containers: self.init_containers().filter_map(ContainerStatus::finished_at).max(),
+            init_failed: self
+                .init_containers()
                 .filter_map(ContainerStatus::terminated)
                 .any(|ended| ended.exit_code != 0 && ended.finished_at.0.is_some()),
             last_condition: self
@@ -176,45 +183,46 @@ impl PodStatus {
         })
     }
 
-    /// The CPU and memory that the kubelet has given it, which differ from its spec during a resize.
-    pub fn sizes(&self) -> Sizes<'_> {
-        let is_refusal = |condition: &Condition| {
+    pub fn resize_status(&self) -> ResizeStatus<'_> {
+        let has_infeasible_condition = self.conditions().any(|condition| {
             condition.r#type == "PodResizePending" && condition.reason.0 == "Infeasible"
-        };
+        });
         let mut containers: SmallVec<_> = self.all_containers().collect();
         containers.sort_by_key(|&status: &&ContainerStatus| &status.name.0);
-        Sizes {
-            status: self,
+        ResizeStatus {
+            pod: self,
             containers,
-            is_refused: self.resize.0 == "Infeasible" || self.conditions().any(is_refusal),
+            is_infeasible: self.resize.0 == "Infeasible" || has_infeasible_condition,
         }
     }
 }
 
-pub struct Sizes<'a> {
-    status: &'a PodStatus,
+/// The CPU and memory that the kubelet has given a pod, which differ from its spec during a resize.
+pub struct ResizeStatus<'a> {
+    pod: &'a PodStatus,
     /// In order of name.
     containers: SmallVec<[&'a ContainerStatus; 4]>,
-    is_refused: bool,
+    is_infeasible: bool,
 }
 
-impl Sizes<'_> {
+impl ResizeStatus<'_> {
     /// What the scheduler counts for a container whose spec asks for `wanted`.
-    pub fn of_container(&self, name: &str, wanted: Resources) -> Resources {
-        let Ok(place) = self.containers.binary_search_by_key(&name, |status| &status.name.0) else {
+    pub fn container_requests(&self, name: &str, wanted: Resources) -> Resources {
+        let Ok(index) = self.containers.binary_search_by_key(&name, |status| &status.name.0) else {
             return wanted;
         };
-        let status = self.containers[place];
+        let status = self.containers[index];
         self.counted(wanted, &status.allocated_resources, &status.resources)
     }
 
-    /// The same for pod-level requests. The status also sums up containers, which makes no such request.
-    pub fn of_pod(&self, wanted: Resources) -> Resources {
+    /// The same for pod-level requests. The status also sums up the containers, so only the
+    /// resources that the spec names are taken from it.
+    pub fn pod_requests(&self, wanted: Resources) -> Resources {
         if wanted.is_empty() {
             return wanted;
         }
         let mut counted =
-            self.counted(wanted.clone(), &self.status.allocated_resources, &self.status.resources);
+            self.counted(wanted.clone(), &self.pod.allocated_resources, &self.pod.resources);
         counted.retain(|name, _| wanted.contains_key(name));
         counted
     }
@@ -224,14 +232,16 @@ impl Sizes<'_> {
         &self,
         mut wanted: Resources,
         allocated: &Map<HostQuantities>,
-        actuated: &Option<Actuated>,
+        actuated: &Option<ActuatedResources>,
     ) -> Resources {
         for name in ["cpu", "memory"] {
             let actuated = actuated.as_ref().and_then(|actuated| actuated.requests.0.get(name));
-            let Some(&held) = allocated.0.get(name).max(actuated) else { continue };
+            let Some(&current) = allocated.0.get(name).max(actuated) else {
+                continue;
+            };
             let amount = wanted.entry(name.into()).or_default();
-            if self.is_refused || held > *amount {
-                *amount = held;
+            if self.is_infeasible || current > *amount {
+                *amount = current;
             }
         }
         wanted
