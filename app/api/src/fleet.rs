@@ -11,7 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::gpu_layout::{self, FleetPod, GpuLayout};
-pub use slicebook_accounting::display::{MoneyFormat, Paint, Palette, fraction, percents};
+pub use slicebook_accounting::display::{
+    DisplayCost, MoneyFormat, Paint, Palette, fraction, percents,
+};
 use slicebook_accounting::ledger::{LedgerRow, NodeAvailability, NodePeriod};
 use slicebook_accounting::note::{self, ProblemOccurrence};
 use slicebook_accounting::price::{CapacityType, CostCurve, PriceStep};
@@ -66,6 +68,13 @@ pub struct FleetNode {
     pub idle_hourly: String,
     pub cards: Vec<GpuLayout>,
     pub tenants: Vec<FleetPod>,
+}
+
+impl FleetNode {
+    /// Whether its idle GPUs have no price.
+    pub fn is_unpriced(&self) -> bool {
+        DisplayCost::from_text(&self.idle_hourly) == DisplayCost::Unpriced
+    }
 }
 
 struct NodeAtMoment<'a> {

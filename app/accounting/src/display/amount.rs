@@ -210,7 +210,7 @@ impl MoneyFormat {
     ) -> DisplayAmount {
         let cost = |coins| match coins {
             0 if exact.cost > 0 => format!("<{}", self.format_minor_units(1)),
-            0 if is_unpriced(exact) => "unpriced".into(),
+            0 if is_unpriced(exact) => DisplayCost::Unpriced.text().into(),
             coins => self.format_minor_units(coins),
         };
         let hours =
@@ -313,4 +313,45 @@ pub fn percents(parts: &[u128]) -> Vec<String> {
         if tenths == 0 && part > 0 { "<0.1%".into() } else { format!("{}%", fixed(tenths, 1)) }
     };
     parts.iter().zip(round_parts(parts, tenth)).map(show).collect()
+}
+
+/// A cost as it is shown. The API carries it as text, and only this type knows the spelling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DisplayCost<'a> {
+    /// None of the GPU-hours has a price, which is not a cost of zero.
+    Unpriced,
+    Priced(&'a str),
+}
+
+impl<'a> DisplayCost<'a> {
+    /// Reads a cost field of a response.
+    pub fn from_text(text: &'a str) -> DisplayCost<'a> {
+        if text == DisplayCost::Unpriced.text() {
+            DisplayCost::Unpriced
+        } else {
+            DisplayCost::Priced(text)
+        }
+    }
+
+    pub fn text(self) -> &'a str {
+        match self {
+            DisplayCost::Unpriced => "unpriced",
+            DisplayCost::Priced(text) => text,
+        }
+    }
+}
+
+impl DisplayAmount {
+    /// Whether none of its GPU-hours has a price.
+    pub fn is_unpriced(&self) -> bool {
+        DisplayCost::from_text(&self.cost) == DisplayCost::Unpriced
+    }
+
+    /// The monthly cost of a run rate, if it has a price.
+    pub fn priced_monthly(&self) -> Option<&str> {
+        match DisplayCost::from_text(self.monthly.as_deref()?) {
+            DisplayCost::Unpriced => None,
+            DisplayCost::Priced(text) => Some(text),
+        }
+    }
 }

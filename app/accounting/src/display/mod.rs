@@ -5,7 +5,9 @@ mod chart;
 mod paint;
 mod titles;
 
-pub use amount::{AmountChange, ChangeDirection, DisplayAmount, DisplayNumber, MoneyFormat};
+pub use amount::{
+    AmountChange, ChangeDirection, DisplayAmount, DisplayCost, DisplayNumber, MoneyFormat,
+};
 pub use amount::{RoundedFigures, fraction, percents};
 pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
 pub use paint::Palette;
