@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::sharing_mode::{DeviceLayout, SharingMode};
 use super::supply::DeviceOffer;
 use super::{GpuGrant, GpuSupply, NodeEvidence, vendor};
 use crate::price::list;
@@ -116,7 +117,7 @@ fn part(supply: &GpuSupply, listed: &SliceDevice, siblings: &[SliceDevice]) -> O
 }
 
 pub(super) fn describe(supply: &mut GpuSupply, evidence: &NodeEvidence) {
-    supply.mode = "DRA".into();
+    supply.sharing = SharingMode::new(DeviceLayout::Dra);
     let cards = cards(evidence);
     // It may be listed only as a whole node.
     if cards.is_empty() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::evidence::whole_units;
+use super::sharing_mode::{DeviceLayout, SharingMode};
 use super::supply::DeviceOffer;
 use super::{GpuSupply, NodeEvidence, plugin};
 use crate::note::DataProblem;
@@ -202,7 +203,7 @@ impl GpuSupply {
     }
 
     pub(super) fn add_mixed(&mut self, evidence: &NodeEvidence, layout: &[Cut]) {
-        self.mode = "MIG mixed".into();
+        self.sharing = SharingMode::new(DeviceLayout::MigMixed);
         for cut in layout {
             let Some(offer) = self.mig_offer(cut.profile, is_memory_bound(shapes(layout))) else {
                 continue;

@@ -11,6 +11,7 @@ mod plugin;
 mod registry;
 mod resources;
 mod selection;
+mod sharing_mode;
 mod slots;
 mod supply;
 mod vendor;
@@ -22,6 +23,7 @@ pub use gpu_count::{CountConfidence, GpuCount, GpuCountEstimate};
 pub use mig::{charged_slices, is_memory_bound, labelled_profile, partitioned_gpus};
 pub use plugin::equal_share;
 pub use selection::{AcceleratorSelection, DeclaredAccelerator, vendor_of_node, vendor_of_pod};
+pub use sharing_mode::SharingMode;
 pub use supply::GpuSupply;
 
 /// The labels that are read here, beyond those of the table and of NVIDIA's feature discovery.

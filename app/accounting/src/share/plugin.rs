@@ -1,6 +1,7 @@
 //! NVIDIA's device plugin where all devices are alike and called `gpu`, and the replicas that it makes of any device.
 
 use super::evidence::whole_units;
+use super::sharing_mode::{DeviceLayout, ReplicaStrategy, SharingMode};
 use super::supply::DeviceOffer;
 use super::{GpuSupply, NodeEvidence};
 use crate::note::DataProblem;
@@ -74,13 +75,14 @@ impl GpuSupply {
         let mut shared = DeviceOffer { replicas, ..offer.clone() };
         if replicas > 1 {
             let label = format!("{}.sharing-strategy", short_name(resource));
-            let strategy =
-                if evidence.nvidia_label(&label) == Some("mps") { "MPS" } else { "time-slicing" };
+            let strategy = if evidence.nvidia_label(&label) == Some("mps") {
+                ReplicaStrategy::Mps
+            } else {
+                ReplicaStrategy::TimeSlicing
+            };
             shared.explanation =
-                format!("one of {replicas} {strategy} replicas of {}", offer.explanation);
-            if !self.mode.contains(strategy) {
-                self.mode = format!("{}, {strategy} ×{replicas}", self.mode);
-            }
+                format!("one of {replicas} {} replicas of {}", strategy.name(), offer.explanation);
+            self.sharing.add_replicas(strategy, replicas);
         }
         let plain =
             if whole_units(&evidence.node.capacity, &renamed) > 0 { offer } else { shared.clone() };
@@ -94,7 +96,7 @@ impl GpuSupply {
     pub(super) fn add_uniform(&mut self, evidence: &NodeEvidence) {
         let is_of_gke = evidence.partition().is_some() || evidence.gke_clients() > 1;
         if evidence.product_profile() == Some("INVALID") {
-            self.mode = "MIG single, invalid".into();
+            self.sharing = SharingMode::new(DeviceLayout::InvalidMigSingle);
             self.problems.push(DataProblem::InvalidMig);
         } else if is_of_gke || !evidence.has_feature_discovery() {
             self.add_undiscovered(evidence);
@@ -117,12 +119,12 @@ impl GpuSupply {
         }
         if devices > self.whole_gpu_count() {
             let verified = evidence.verified_profile(|instances| devices.is_multiple_of(instances));
-            self.mode = match (partition, clients) {
-                (None, 1) if verified.is_some() => "MIG single".into(),
-                (None, 1) => "Shared".into(),
-                (None, clients) => format!("GKE sharing ×{clients}"),
-                (Some(_), 1) => "GKE partitions".into(),
-                (Some(_), clients) => format!("GKE partitions, shared ×{clients}"),
+            self.sharing = match (partition, clients) {
+                (None, 1) if verified.is_some() => SharingMode::new(DeviceLayout::MigSingle),
+                (None, 1) => SharingMode::new(DeviceLayout::Shared),
+                (None, clients) => SharingMode::new(DeviceLayout::GkeSharing { clients }),
+
+                (Some(_), clients) => SharingMode::new(DeviceLayout::GkePartitions { clients }),
             };
             let offer = GpuSupply::equal_part(self.gpus, devices, partition.or(verified));
             self.add_devices(&offer, devices);
@@ -149,7 +151,7 @@ impl GpuSupply {
         ];
         let mut offer = DeviceOffer { profile: profile.map(Text::from), ..self.whole_gpu_offer() };
         if profile.is_some() || (is_single && is_cut) {
-            self.mode = "MIG single".into();
+            self.sharing = SharingMode::new(DeviceLayout::MigSingle);
             match doubts.iter().find(|(_, sound)| !sound && verified.is_none()) {
                 Some((label, _)) => {
                     self.problems.push(DataProblem::UnverifiedMig {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::evidence::{AdvertisedResource, whole_units};
+use super::sharing_mode::{DeviceLayout, SharingMode};
 use super::supply::DeviceOffer;
 use super::{GpuSupply, NodeEvidence, vendor};
 use slicebook_model::accelerator::{ResourceUnit, nvidia};
@@ -156,11 +157,13 @@ impl GpuSupply {
         let has_partitions = offers.iter().any(|offer| offer.device_share < self.whole_gpu());
         if is_alone {
             self.devices.clear();
-            self.mode = match first.rule.scheme {
-                _ if has_replicas => "Shared".into(),
-                "" if offers.iter().any(|offer| offer.profile.is_some()) => "Partitions".into(),
-                "" => self.mode.clone(),
-                scheme => scheme.into(),
+            self.sharing = match first.rule.scheme {
+                _ if has_replicas => SharingMode::new(DeviceLayout::Shared),
+                "" if offers.iter().any(|offer| offer.profile.is_some()) => {
+                    SharingMode::new(DeviceLayout::Partitions)
+                }
+                "" => self.sharing.clone(),
+                scheme => SharingMode::new(DeviceLayout::Scheme(scheme)),
             };
         }
         let is_drawn = !is_other_name && (is_alone || !self.devices.is_empty());
@@ -192,7 +195,7 @@ impl GpuSupply {
     ) {
         self.scheme = Some(scheme);
         if self.devices.is_empty() {
-            self.mode = scheme.into();
+            self.sharing = SharingMode::new(DeviceLayout::Scheme(scheme));
         }
         let healthy = slots
             .iter()
@@ -231,7 +234,8 @@ impl GpuSupply {
                 self.divisible_resources.insert(resource.name.clone(), amount);
             }
             self.allocatable = self.allocatable.max(healthy);
-            (self.scheme, self.mode) = (Some(scheme), scheme.into());
+            (self.scheme, self.sharing) =
+                (Some(scheme), SharingMode::new(DeviceLayout::Scheme(scheme)));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::registry::DeviceRegistry;
 use super::resources::DivisibleResource;
+use super::sharing_mode::{DeviceLayout, SharingMode};
 use super::{AcceleratorSelection, NodeEvidence, dra, gpu_count, mig};
 use crate::note::DataProblem;
 use crate::price::NodeDescription;
@@ -11,8 +12,6 @@ use slicebook_model::accelerator::{ResourceUnit, nvidia};
 use slicebook_model::gpu::{AcceleratorModel, MigShape};
 use slicebook_model::text::Text;
 use slicebook_model::units::Share;
-
-pub(super) const WHOLE_GPUS: &str = "Whole GPUs";
 
 /// What one unit of a resource is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +47,7 @@ pub struct GpuSupply {
     pub registry: Option<DeviceRegistry>,
     /// How it shares its cards, in words.
     pub mode: String,
+    pub sharing: SharingMode,
     /// By resource name.
     pub offers: BTreeMap<Text, DeviceOffer>,
     pub divisible_resources: BTreeMap<Text, DivisibleResource>,
@@ -77,7 +77,12 @@ impl GpuSupply {
             profile: None,
             scheme: None,
             registry: evidence.registry.clone(),
-            mode: if evidence.vgpu().is_some() { "vGPUs" } else { WHOLE_GPUS }.into(),
+            mode: String::new(),
+            sharing: SharingMode::new(if evidence.vgpu().is_some() {
+                DeviceLayout::Vgpus
+            } else {
+                DeviceLayout::WholeGpus
+            }),
             offers: BTreeMap::new(),
             divisible_resources: BTreeMap::new(),
             devices: Vec::new(),
@@ -111,6 +116,7 @@ impl GpuSupply {
             supply.problems.push(DataProblem::UnknownMigModel { model });
         }
         supply.allocatable = supply.allocatable.min(cards - supply.unpartitioned);
+        supply.mode = supply.sharing.to_string();
         supply
     }
 
