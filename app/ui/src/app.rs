@@ -1,11 +1,11 @@
-//! What every part of the page shares: the place, the source of answers, and the status line.
+//! The state that every page shares: the route, the data source, the session and the status line.
 
-use slicebook_render::Address;
 use std::time::Duration;
 
 use leptos::ev;
 use leptos::prelude::*;
 use slicebook_api::office::{Identity, Session};
+use slicebook_render::Address;
 use wasm_bindgen::{JsCast, JsValue};
 use wasm_bindgen_futures::JsFuture;
 use web_sys::Element;
@@ -15,18 +15,19 @@ use crate::source::{self, DataSource, EditRefusal, OpenedFiles, SIGNED_OUT};
 
 const STATUS_SHOWN_FOR: Duration = Duration::from_secs(5);
 
+/// Handles to the dashboard's global signals. Components get it from [`app`].
 #[derive(Clone, Copy)]
 pub struct App {
     pub route: RwSignal<Route>,
     pub opened_files: RwSignal<Option<OpenedFiles>, LocalStorage>,
-    /// Changes whenever earlier answers no longer hold.
+    /// Triggered when loaded responses are out of date, as after an edit.
     pub invalidated: RwSignal<()>,
-    /// Rises when the server has new facts, which pages take in without showing that they load.
+    /// Rises when the server has new data. Pages then reload without a loading indicator.
     pub refresh_count: RwSignal<u32>,
-    /// How many questions are on their way.
     pub pending_requests: StoredValue<u32>,
     pub session: RwSignal<Session>,
     pub is_signed_out: RwSignal<bool>,
+    /// The message at the bottom of the window.
     pub status: RwSignal<Option<String>>,
     status_timer: StoredValue<Option<TimeoutHandle>>,
 }
@@ -35,16 +36,30 @@ pub fn app() -> App {
     expect_context()
 }
 
-fn current_place() -> Route {
-    Route::parse(
-        &(location().search().unwrap_or_default() + &location().hash().unwrap_or_default()),
-    )
+fn route_in_address_bar() -> Route {
+    let search = location().search().unwrap_or_default();
+    let fragment = location().hash().unwrap_or_default();
+    Route::parse(&(search + &fragment))
+}
+
+fn scroll_to_top() {
+    window().scroll_to_with_x_and_y(0.0, 0.0);
+}
+
+/// The link within the dashboard that was clicked, unless it is to open in another tab or window.
+fn clicked_link(event: &ev::MouseEvent) -> Option<Element> {
+    let has_modifier = event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key();
+    if event.button() != 0 || has_modifier {
+        return None;
+    }
+    event.target()?.dyn_into::<Element>().ok()?.closest("a[href^='?']").ok()?
 }
 
 impl App {
+    /// Creates the state, provides it as context, and starts to follow links and Back.
     pub fn start() -> App {
         let app = App {
-            route: RwSignal::new(current_place()),
+            route: RwSignal::new(route_in_address_bar()),
             opened_files: RwSignal::new_local(None),
             invalidated: RwSignal::new(()),
             refresh_count: RwSignal::new(0),
@@ -54,102 +69,109 @@ impl App {
             status: RwSignal::new(None),
             status_timer: StoredValue::new(None),
         };
-        window_event_listener(ev::popstate, move |_| app.route.set(current_place()));
+        window_event_listener(ev::popstate, move |_| app.route.set(route_in_address_bar()));
         window_event_listener(ev::click, move |event| app.follow_link(&event));
         leptos::task::spawn_local(app.load_session());
         provide_context(app);
         app
     }
 
-    /// A plain click on a link within the dashboard needs no new page.
+    /// Follows a link within the dashboard without a page load.
     fn follow_link(self, event: &ev::MouseEvent) {
-        let is_plain = event.button() == 0
-            && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
-        let link = event
-            .target()
-            .and_then(|target| target.dyn_into::<Element>().ok()?.closest("a[href^='?']").ok()?);
-        let Some(link) = link.filter(|_| is_plain) else { return };
+        let Some(link) = clicked_link(event) else { return };
         event.prevent_default();
         let href = link.get_attribute("href").unwrap_or_default();
         if link.closest(".drawn") == Ok(None) {
-            self.navigate(Route::parse(&href))
+            self.navigate(Route::parse(&href));
         } else {
-            self.navigate_within_source(&href)
+            self.navigate_within_source(&href);
         }
     }
 
-    /// What the engine draws does not know its source, and stays in it.
+    /// Follows a link in HTML from the engine, which does not know which data source is shown.
     pub fn navigate_within_source(self, href: &str) {
-        let Route { is_local, is_history, query, .. } = self.route.get_untracked();
-        let place = Route::parse(href);
-        if query.map(|query| query.finding)
-            != place.query.as_ref().map(|query| query.finding.clone())
-        {
-            window().scroll_to_with_x_and_y(0.0, 0.0);
+        let current = self.route.get_untracked();
+        let target = Route::parse(href);
+        let current_finding = current.query.as_ref().map(|query| &query.finding);
+        if current_finding != target.query.as_ref().map(|query| &query.finding) {
+            scroll_to_top();
         }
-        self.navigate(Route { is_local, is_history, ..place });
+        self.navigate(Route {
+            is_local: current.is_local,
+            is_history: current.is_history,
+            ..target
+        });
     }
 
-    /// The same for its links where they are opened in another tab, which would send a local view's names to the server.
+    /// Rewrites the links in HTML from the engine for a view of local files. Opened in another tab,
+    /// they would otherwise send the files' names of teams and pods to the server.
     pub fn with_source_in_links(self, html: &str) -> String {
         let source = self.route.read_untracked().with_view(Page::Report, None);
-        // The engine escapes every quote in a text, so this finds only links.
-        if source.is_local {
-            html.replace(r#"href="?"#, &format!(r#"href="{}#?"#, source.href()))
-        } else {
-            html.into()
+        if !source.is_local {
+            return html.into();
         }
+        // The engine escapes every quote in text, so this matches only links.
+        html.replace(r#"href="?"#, &format!(r#"href="{}#?"#, source.href()))
     }
 
-    /// Adds a step to the browser's history.
-    pub fn navigate(self, place: Route) {
-        let before = self.route.get_untracked();
-        if place.page != before.page {
-            window().scroll_to_with_x_and_y(0.0, 0.0);
+    /// Shows another view, and adds a step to the browser's history.
+    pub fn navigate(self, route: Route) {
+        let current = self.route.get_untracked();
+        if route == current {
+            return;
         }
-        if place != before {
-            _ = window()
-                .history()
-                .and_then(|all| all.push_state_with_url(&JsValue::NULL, "", Some(&place.href())));
-            self.route.set(place);
+        if route.page != current.page {
+            scroll_to_top();
         }
+        if let Ok(history) = window().history() {
+            _ = history.push_state_with_url(&JsValue::NULL, "", Some(&route.href()));
+        }
+        self.route.set(route);
     }
 
-    /// Changes the view without a step in the history, as typing should.
+    /// Changes the query without a step in the history, as typing should.
     pub fn replace_query(self, query: Address) {
-        let place = Route { query: Some(query), ..self.route.get_untracked() };
-        _ = window()
-            .history()
-            .and_then(|all| all.replace_state_with_url(&JsValue::NULL, "", Some(&place.href())));
-        self.route.set(place);
+        let route = Route { query: Some(query), ..self.route.get_untracked() };
+        if let Ok(history) = window().history() {
+            _ = history.replace_state_with_url(&JsValue::NULL, "", Some(&route.href()));
+        }
+        self.route.set(route);
     }
 
     pub fn query(self) -> Address {
-        self.route.with(|place| place.query.clone().unwrap_or_default())
+        self.route.with(|route| route.query.clone().unwrap_or_default())
     }
 
+    /// Changes the query, and adds a step to the browser's history.
     pub fn change_query(self, change: impl FnOnce(&mut Address)) {
-        let mut place = self.route.get_untracked();
-        change(place.query.get_or_insert_default());
-        self.navigate(place);
+        let mut route = self.route.get_untracked();
+        change(route.query.get_or_insert_default());
+        self.navigate(route);
     }
 
+    /// The URL of another view of the same data source.
     pub fn link(self, page: Page, query: Option<Address>) -> String {
         self.route.read_untracked().with_view(page, query).href()
     }
 
+    /// The opened files, if the route shows them and not the server's data.
+    pub fn files_in_view(self) -> Option<OpenedFiles> {
+        if !self.route.read_untracked().is_local {
+            return None;
+        }
+        self.opened_files.get_untracked()
+    }
+
     pub fn source(self) -> DataSource {
-        let opened = self
-            .opened_files
-            .get_untracked()
-            .filter(|_| self.route.with_untracked(|place| place.is_local));
-        opened.map_or(DataSource::Server, |opened| DataSource::Files(opened.engine))
+        match self.files_in_view() {
+            Some(files) => DataSource::Files(files.engine),
+            None => DataSource::Server,
+        }
     }
 
     pub async fn load_session(self) {
-        if let Ok(session) =
-            source::get("session").await.and_then(|body| source::read::<Session>(&body))
-        {
+        let reply = source::get("session").await;
+        if let Ok(session) = reply.and_then(|body| source::read::<Session>(&body)) {
             self.is_signed_out.set(session.caller.is_none());
             self.session.set(session);
         }
@@ -159,7 +181,7 @@ impl App {
         self.session.read().caller.as_ref().is_some_and(test)
     }
 
-    // These only spare people controls that would be refused. Files that were opened here are wholly theirs.
+    // The server enforces permissions. These only hide the controls that it would refuse.
 
     pub fn sees_whole_fleet(self) -> bool {
         self.route.read().is_local || !self.caller_is(|caller| caller.is_confined)
@@ -169,7 +191,7 @@ impl App {
         self.route.read().is_local || self.caller_is(|caller| caller.is_admin)
     }
 
-    /// Files that were opened here never go to the server.
+    /// Local files never go to the server, so they cannot be shared.
     pub fn may_share(self) -> bool {
         !self.route.read().is_local && self.caller_is(|caller| caller.is_admin)
     }
@@ -178,46 +200,52 @@ impl App {
         self.caller_is(|caller| caller.is_local)
     }
 
+    /// Shows the sign-in form if a reply says that the session has ended.
     pub fn detect_sign_out(self, reply: &Result<String, String>) {
         if reply.as_ref().is_err_and(|cause| cause == SIGNED_OUT) {
             self.is_signed_out.set(true);
         }
     }
 
-    /// After an edit, and after one that came too late, the page asks everything again.
+    /// Reloads the page's data after an edit, and after a conflict with someone else's edit.
     pub fn finish_edit(self, outcome: Result<(), EditRefusal>) -> Result<(), String> {
-        if outcome.as_ref().err().is_none_or(|refusal| refusal.is_outdated) {
+        let has_changed = match &outcome {
+            Ok(()) => true,
+            Err(refusal) => refusal.is_outdated,
+        };
+        if has_changed {
             self.invalidated.set(());
         }
         outcome.map_err(|refusal| refusal.cause)
     }
 
+    /// Copies the absolute form of `href`, and shows `message` if that worked.
     pub fn copy_link(self, href: &str, message: &'static str) {
-        let base =
-            location().origin().unwrap_or_default() + &location().pathname().unwrap_or_default();
-        self.copy(&(base + href), move |is_done| {
-            self.show_status(if is_done {
-                message
-            } else {
-                "The browser refused to copy. Use the address bar instead."
-            })
+        let origin = location().origin().unwrap_or_default();
+        let path = location().pathname().unwrap_or_default();
+        self.copy(&(origin + &path + href), move |is_copied| {
+            let refused = "The browser refused to copy. Use the address bar instead.";
+            self.show_status(if is_copied { message } else { refused });
         });
     }
 
-    /// A page that is neither on loopback nor https has no clipboard.
-    pub fn copy(self, text: &str, then: impl FnOnce(bool) + 'static) {
+    /// Copies text to the clipboard, and tells `on_done` whether that worked.
+    pub fn copy(self, text: &str, on_done: impl FnOnce(bool) + 'static) {
+        // A page that is neither on loopback nor on https has no clipboard.
         if !window().is_secure_context() {
-            return then(false);
+            on_done(false);
+            return;
         }
-        let copied = JsFuture::from(window().navigator().clipboard().write_text(text));
-        leptos::task::spawn_local(async move { then(copied.await.is_ok()) });
+        let copying = JsFuture::from(window().navigator().clipboard().write_text(text));
+        leptos::task::spawn_local(async move { on_done(copying.await.is_ok()) });
     }
 
     pub fn show_status(self, message: impl Into<String>) {
-        self.status_timer.get_value().inspect(|timer| timer.clear());
+        if let Some(timer) = self.status_timer.get_value() {
+            timer.clear();
+        }
         self.status.set(Some(message.into()));
-        self.status_timer.set_value(
-            set_timeout_with_handle(move || self.status.set(None), STATUS_SHOWN_FOR).ok(),
-        );
+        let timer = set_timeout_with_handle(move || self.status.set(None), STATUS_SHOWN_FOR);
+        self.status_timer.set_value(timer.ok());
     }
 }

@@ -1,28 +1,35 @@
-//! Keeps an answer up to date with its question. The last one stays while the next is on its way.
+//! Loads responses for components, and reloads them when their query or the data changes.
+//!
+//! The previous response stays on the page while the next one loads.
 
-use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use serde::de::DeserializeOwned;
 use slicebook_api::{Endpoint, RequestUrl};
+use slicebook_render::Address;
 use web_sys::AbortController;
 
 use crate::app::app;
 use crate::source;
 
-/// An answer beside the query that it is for, so that links made from both agree.
+/// A response with the query that it is for, so that links made from the two agree.
 pub struct Loaded<T> {
     pub query: Address,
     pub answer: T,
 }
 
+/// The most recent response. `None` until the first one arrives.
+pub type Latest<T> = ReadSignal<Option<Arc<Loaded<T>>>>;
+
+/// Whether a request is loading or has failed. [`Panel`] shows it.
 #[derive(Clone, Copy)]
 pub struct LoadState {
     pub is_loading: RwSignal<bool>,
     pub failure: RwSignal<Option<String>>,
-    attempt: RwSignal<()>,
+    /// Triggered by the Retry button.
+    retry: RwSignal<()>,
 }
 
 impl LoadState {
@@ -30,36 +37,36 @@ impl LoadState {
         LoadState {
             is_loading: RwSignal::new(true),
             failure: RwSignal::new(None),
-            attempt: RwSignal::new(()),
+            retry: RwSignal::new(()),
         }
     }
 
-    /// Retry runs the effect that calls this again.
+    /// Marks the start of a request. Retry runs the effect that calls this again.
     pub fn begin(self) {
-        self.attempt.track();
+        self.retry.track();
         self.is_loading.set(true);
     }
 
-    /// An action that runs once the answer is that of the view, however early it is asked for.
-    pub fn when_loaded(self, action: impl Fn() + 'static) -> impl Fn() + Copy {
-        let is_wanted = RwSignal::new(false);
-        Effect::new(move || {
-            if is_wanted.get() && !self.is_loading.get() {
-                is_wanted.set(false);
-                untrack(&action);
-            }
-        });
-        move || is_wanted.set(true)
-    }
-
+    /// Marks the end of a request, even if its component is gone by then.
     pub fn end(self, outcome: Result<(), String>) {
         self.failure.try_set(outcome.err());
         self.is_loading.try_set(false);
     }
+
+    /// Wraps an action so that, if it is called while loading, it waits for the response.
+    pub fn when_loaded(self, action: impl Fn() + 'static) -> impl Fn() + Copy {
+        let is_requested = RwSignal::new(false);
+        Effect::new(move || {
+            if is_requested.get() && !self.is_loading.get() {
+                is_requested.set(false);
+                untrack(&action);
+            }
+        });
+        move || is_requested.set(true)
+    }
 }
 
-pub type Latest<T> = ReadSignal<Option<Arc<Loaded<T>>>>;
-
+/// Loads an endpoint's response from the current data source, and keeps it up to date.
 pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
     endpoint: Endpoint,
     query: impl Fn() -> Address + Send + Sync + 'static,
@@ -67,6 +74,7 @@ pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
     let (latest, set_latest) = signal(None);
     let last_reply = StoredValue::new(None);
     let on_reply = move |query: Address, body: &str| {
+        // An unchanged reply must not redraw the page.
         let reply = Some((query.clone(), body.to_owned()));
         if last_reply.with_value(|last| *last == reply) {
             return Ok(());
@@ -76,98 +84,102 @@ pub fn ask<T: DeserializeOwned + Send + Sync + 'static>(
         set_latest.set(Some(Arc::new(Loaded { query, answer })));
         Ok(())
     };
-    (latest, follow(endpoint, Memo::new(move |_| query()), Arc::new(on_reply)))
+    let state = keep_loading(endpoint, Memo::new(move |_| query()), Arc::new(on_reply));
+    (latest, state)
 }
 
-/// What only a server has, at a path within the API.
+/// Loads something that only a server has, from a path within its API.
 pub fn fetch<T: DeserializeOwned + Send + Sync + 'static>(
     path: impl Fn() -> String + 'static,
 ) -> (ReadSignal<Option<T>>, LoadState) {
     let app = app();
-    let progress = LoadState::new();
+    let state = LoadState::new();
     let (latest, set_latest) = signal(None);
     Effect::new(move || {
         app.invalidated.track();
-        progress.begin();
+        state.begin();
         let path = path();
         spawn_local(async move {
             let reply = source::get(&path).await;
             app.detect_sign_out(&reply);
-            progress.end(
-                reply
-                    .and_then(|body| source::read(&body))
-                    .map(|answer| _ = set_latest.try_set(Some(answer))),
-            );
+            let parsed = reply.and_then(|body| source::read(&body));
+            state.end(parsed.map(|response| _ = set_latest.try_set(Some(response))));
         });
     });
-    (latest, progress)
+    (latest, state)
 }
 
+/// Whether a dialog is open, or the focus is in a form that the engine rendered.
 pub fn is_editing() -> bool {
     document().query_selector("dialog[open], .drawn form:focus-within") != Ok(None)
 }
 
 type OnReply = Arc<dyn Fn(Address, &str) -> Result<(), String>>;
 
-fn follow(endpoint: Endpoint, query: Memo<Address>, on_reply: OnReply) -> LoadState {
-    let app = app();
-    let progress = LoadState::new();
-    Effect::new(move |earlier: Option<(Option<AbortController>, u32)>| {
-        let renewals = app.refresh_count.get();
-        let (earlier, renewals_before) = earlier.unwrap_or((None, renewals));
-        earlier.inspect(AbortController::abort);
-        app.invalidated.track();
-        let controller = AbortController::new().ok();
-        let request = RequestUrl { endpoint, address: query.get() };
-        let on_reply = on_reply.clone();
-        let abort = controller.as_ref().map(AbortController::signal);
-        let is_renewal = renewals != renewals_before;
-        if is_renewal {
-            progress.attempt.track()
-        } else {
-            progress.begin()
-        }
-        app.pending_requests.update_value(|count| *count += 1);
-        spawn_local(async move {
-            let reply = app.source().ask(&request, abort.as_ref()).await;
-            app.pending_requests.update_value(|count| *count -= 1);
-            app.detect_sign_out(&reply);
-            // What is shown stays if a renewal fails, or if someone has begun an edit that rests on it.
-            let may_renew = || {
-                reply.is_ok()
-                    && (progress.is_loading.try_get_untracked() == Some(true) || !is_editing())
-            };
-            let is_wanted =
-                !abort.is_some_and(|abort| abort.aborted()) && (!is_renewal || may_renew());
-            if is_wanted && !progress.failure.is_disposed() {
-                progress.end(reply.and_then(|body| on_reply(request.address, &body)));
-            }
-        });
-        (controller, renewals)
-    });
-    progress
+/// What one run of the loading effect leaves for the next.
+struct PreviousRequest {
+    abort: Option<AbortController>,
+    refresh_count: u32,
 }
 
-/// Dims its children while a newer answer loads, and gives way to the cause if that fails.
+/// The part of [`ask`] that is not generic, so that the Wasm module has it only once.
+fn keep_loading(endpoint: Endpoint, query: Memo<Address>, on_reply: OnReply) -> LoadState {
+    let app = app();
+    let state = LoadState::new();
+    Effect::new(move |previous: Option<PreviousRequest>| {
+        app.invalidated.track();
+        let refresh_count = app.refresh_count.get();
+        let is_refresh = previous.as_ref().is_some_and(|last| last.refresh_count != refresh_count);
+        if let Some(abort) = previous.and_then(|last| last.abort) {
+            abort.abort();
+        }
+        if is_refresh {
+            state.retry.track();
+        } else {
+            state.begin();
+        }
+
+        let request = RequestUrl { endpoint, address: query.get() };
+        let abort = AbortController::new().ok();
+        let signal = abort.as_ref().map(AbortController::signal);
+        let on_reply = on_reply.clone();
+        app.pending_requests.update_value(|count| *count += 1);
+        spawn_local(async move {
+            let reply = app.source().ask(&request, signal.as_ref()).await;
+            app.pending_requests.update_value(|count| *count -= 1);
+            app.detect_sign_out(&reply);
+            if signal.is_some_and(|signal| signal.aborted()) || state.failure.is_disposed() {
+                return;
+            }
+            // What is shown stays if a refresh fails, or if an edit that rests on it has begun.
+            if is_refresh && (reply.is_err() || (!state.is_loading.get_untracked() && is_editing()))
+            {
+                return;
+            }
+            state.end(reply.and_then(|body| on_reply(request.address, &body)));
+        });
+        PreviousRequest { abort, refresh_count }
+    });
+    state
+}
+
+/// Dims its children while a newer response loads, and shows the error instead if that fails.
 #[component]
 pub fn Panel(progress: LoadState, children: Children) -> impl IntoView {
-    let failure = move |cause| {
-        view! {
-            <div class="notice failure" role="alert">
-                <p class="cause">{cause}</p>
-                <button on:click=move |_| progress.attempt.set(())>"Retry"</button>
-            </div>
-        }
-    };
     view! {
         <div class="panel" aria-busy=move || progress.is_loading.get().to_string()>
-            <span class="updating" aria-hidden="true">
-                "Loading…"
-            </span>
-            {move || progress.failure.get().map(failure)}
-            <div class="answer" hidden=move || progress.failure.read().is_some()>
-                {children()}
-            </div>
+            <span class="updating" aria-hidden="true">"Loading…"</span>
+            {move || progress.failure.get().map(|cause| failure_notice(cause, progress))}
+            <div class="answer" hidden=move || progress.failure.read().is_some()>{children()}</div>
+        </div>
+    }
+}
+
+fn failure_notice(cause: String, state: LoadState) -> impl IntoView {
+    view! {
+        <div class="notice failure" role="alert">
+            <p class="cause">{cause}</p>
+            <button on:click=move |_| state.retry.set(())>"Retry"</button>
         </div>
     }
 }

@@ -1,8 +1,8 @@
-//! The efficiency page: whether held GPUs did real work. The engine draws it, as it draws the page's links.
+//! The Efficiency page's controls. The engine renders the figures below them.
 
 use leptos::prelude::*;
 use slicebook_accounting::report::RangePreset;
-use slicebook_api::{self as answer, Endpoint};
+use slicebook_api::Endpoint;
 use slicebook_render::Address;
 
 use crate::app::app;
@@ -13,66 +13,63 @@ use crate::report::actions::Actions;
 use crate::report::view_controls;
 use crate::route::Page;
 
-/// A number in the query, which the engine reads and may refuse.
-fn assumption(
-    [label, name, unit, step]: [&'static str; 4],
-    shown: fn(&Address) -> String,
-) -> AnyView {
-    let app = app();
-    let change = move |typed: String| {
-        let mut query = untrack(|| app.query());
-        query
-            .set(name, &typed)
-            .map_err(|error| error.to_string().replace(&format!("{name}: "), ""))?;
-        app.change_query(|shown| *shown = query);
-        Ok(())
-    };
-    let value = Signal::derive(move || shown(&app.query()));
-    view! { <label>{label}<NumberBox label name step unit value on_change=change /></label> }
-        .into_any()
+/// A number in the query that the estimates of savings rest on.
+struct Assumption {
+    label: &'static str,
+    parameter: &'static str,
+    unit: &'static str,
+    step: &'static str,
+    value_in: fn(&Address) -> String,
 }
+
+const ASSUMPTIONS: [Assumption; 2] = [
+    Assumption {
+        label: "Batching gives",
+        parameter: "batching_gain",
+        unit: "×",
+        step: "0.5",
+        value_in: |query| query.efficiency_options().batching_gain_in_words(),
+    },
+    Assumption {
+        label: "Memory headroom",
+        parameter: "headroom",
+        unit: "%",
+        step: "5",
+        value_in: |query| query.efficiency_options().headroom().to_string(),
+    },
+];
 
 #[component]
 pub fn EfficiencyPage() -> impl IntoView {
     let app = app();
     let (latest, progress) =
-        ask::<answer::EfficiencyPage>(Endpoint::EfficiencyPage, move || app.query());
+        ask::<slicebook_api::EfficiencyPage>(Endpoint::EfficiencyPage, move || app.query());
     let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
     let subtitle = move || dates.get().map(|dates| format!("{} ({})", dates.title, dates.tz));
-    let cannot_plan = move || {
-        !app.sees_whole_fleet() || latest.get().is_none_or(|shown| !shown.answer.is_measured)
-    };
-    let open = measured_plan_opener();
+    let is_measured = move || latest.get().is_some_and(|loaded| loaded.answer.is_measured);
+    let html = move || latest.get().map(|loaded| app.with_source_in_links(&loaded.answer.html));
+
+    let open_planner = measured_plan_opener();
     let plan = move |_| {
-        let query = untrack(|| app.query());
-        // One hour would be too little to size anything by.
-        open(if query.costs.range == Some(RangePreset::Now) {
-            query.over(RangePreset::Days7)
-        } else {
-            query
-        });
+        let mut query = untrack(|| app.query());
+        if query.costs.range == Some(RangePreset::Now) {
+            // One hour is too little to size anything by.
+            query = query.over(RangePreset::Days7);
+        }
+        open_planner(query);
     };
     let assumptions = view! {
-        <div class="assumed">
-            {assumption(
-                ["Batching gives", "batching_gain", "×", "0.5"],
-                |query| query.efficiency_options().batching_gain_in_words(),
-            )}
-            {assumption(
-                ["Memory headroom", "headroom", "%", "5"],
-                |query| query.efficiency_options().headroom().to_string(),
-            )}
-        </div>
+        <details class="assumptions">
+            <summary>"Assumptions"</summary>
+            <div>{ASSUMPTIONS.map(assumption_field)}</div>
+        </details>
     };
     view! {
         <div class="heading">
-            <div>
-                <h1>"GPU efficiency"</h1>
-                <p class="muted">{subtitle}</p>
-            </div>
+            <div><h1>"GPU efficiency"</h1><p class="muted">{subtitle}</p></div>
             <Actions page=Page::Efficiency dates progress>
                 <button
-                    hidden=cannot_plan
+                    hidden=move || !app.sees_whole_fleet() || !is_measured()
                     title="Open the planner with what each workload was measured to need"
                     on:click=plan
                 >
@@ -81,16 +78,25 @@ pub fn EfficiencyPage() -> impl IntoView {
             </Actions>
         </div>
         {view_controls(dates, assumptions.into_any())}
-        <Panel progress>
-            <div
-                class="answer drawn"
-                inner_html=move || {
-                    latest
-                        .get()
-                        .map(|shown| app.with_source_in_links(&shown.answer.html))
-                        .unwrap_or_default()
-                }
-            ></div>
-        </Panel>
+        <Panel progress><div class="answer drawn" inner_html=move || html().unwrap_or_default()></div></Panel>
     }
+}
+
+fn assumption_field(assumption: Assumption) -> AnyView {
+    let Assumption { label, parameter, unit, step, value_in } = assumption;
+    let app = app();
+    let value = Signal::derive(move || value_in(&app.query()));
+    let change = move |typed: String| {
+        let mut changed = untrack(|| app.query());
+        if let Err(error) = changed.set(parameter, &typed) {
+            // The message goes under the field, where it need not name the parameter.
+            return Err(error.to_string().replace(&format!("{parameter}: "), ""));
+        }
+        app.change_query(|query| *query = changed);
+        Ok(())
+    };
+    view! {
+        <label>{label}<NumberBox label name=parameter step unit value on_change=change /></label>
+    }
+    .into_any()
 }

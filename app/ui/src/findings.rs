@@ -1,10 +1,18 @@
-//! The Findings page. The engine draws it, and this follows its links and sends its forms.
+//! The Findings page. The engine renders its HTML, and this submits the forms in it.
+//!
+//! A form that edits is named after its endpoint, and may have these attributes:
+//!
+//! - `data-revision`: the revision of what it edits, so that a conflicting edit is refused.
+//! - `data-removal`: a question to confirm before it is sent.
+//! - `data-then`: the view to show once it is saved.
+//!
+//! Any other form navigates to the view that its fields describe.
 
 use js_sys::{JSON, Object};
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use slicebook_analysis::findings::FindingsTab;
-use slicebook_api::{self as answer, Endpoint, RequestUrl};
+use slicebook_api::{Endpoint, RequestUrl};
 use slicebook_render::Address;
 use wasm_bindgen::{JsValue, UnwrapThrowExt};
 use web_sys::{Element, FormData, HtmlFormElement, UrlSearchParams};
@@ -14,101 +22,152 @@ use crate::asking::{Panel, ask};
 use crate::parts::{Dialog, DialogForm, Download, Submission};
 use crate::source::{self, EditRefusal};
 
-/// Puts the cause of a refusal under the field that it begins with, or else at the form's end.
-fn show_refusal(form: &HtmlFormElement, cause: &str) -> Result<(), JsValue> {
-    form.query_selector(".refusal")?.inspect(Element::remove);
-    let named = cause
-        .split_once(": ")
-        .filter(|(name, _)| name.bytes().all(|byte| byte.is_ascii_lowercase()));
-    let field = named.and_then(|(name, rest)| {
-        Some((form.query_selector(&format!("label:has([name={name}])")).ok()??, rest))
-    });
-    let (place, text) = field.unwrap_or((form.clone().into(), cause));
-    let note = document().create_element("small")?;
-    note.set_class_name("cause refusal");
-    note.set_attribute("role", "alert")?;
-    note.set_text_content(Some(text));
-    place.append_child(&note).map(drop)
-}
-
-/// The edit that a drawn form spells, with the revision that it was drawn from.
-async fn send(app: App, endpoint: Endpoint, form: &HtmlFormElement) -> Result<(), EditRefusal> {
-    let fields = FormData::new_with_form(form).and_then(|fields| Object::from_entries(&fields));
-    let body = fields.and_then(|fields| JSON::stringify(&fields)).unwrap_throw();
-    app.source()
-        .edit(endpoint, source::blob(&body), form.get_attribute("data-revision").as_deref())
-        .await
-}
-
-/// A form that posts is named after its topic. Any other leads to the view that its fields spell.
-fn submit(
-    app: App,
+/// A form that removes a budget, and is waiting for confirmation.
+#[derive(Clone)]
+struct Removal {
+    endpoint: Endpoint,
     form: HtmlFormElement,
-    removal: RwSignal<Option<Removal>, LocalStorage>,
-) -> Result<(), JsValue> {
-    let Some(endpoint) = form.get_attribute("name").and_then(|name| name.parse::<Endpoint>().ok())
-    else {
+    question: String,
+}
+
+type PendingRemoval = RwSignal<Option<Removal>, LocalStorage>;
+
+#[component]
+pub fn FindingsPage() -> impl IntoView {
+    let app = app();
+    let (latest, progress) =
+        ask::<slicebook_api::FindingsPage>(Endpoint::FindingsPage, move || app.query());
+    let html = move || latest.get().map(|loaded| app.with_source_in_links(&loaded.answer.html));
+    let removal: PendingRemoval = RwSignal::new_local(None);
+    let on_submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        _ = submit(app, event_target(&event), removal);
+    };
+    view! {
+        <div class="heading">
+            <div>
+                <h1>"Findings"</h1>
+                <p class="muted">"Waste, faults and misuse in the fleet, and what they cost."</p>
+            </div>
+            <div class="actions" hidden=move || !has_export(&app.query())>
+                <Download label="Export CSV" file=move || export(untrack(|| app.query())) />
+            </div>
+        </div>
+        <Panel progress>
+            <div class:read-only=move || !app.may_edit() on:submit=on_submit>
+                <div class="answer drawn" inner_html=move || html().unwrap_or_default()></div>
+            </div>
+        </Panel>
+        {move || removal.get().map(|pending| untrack(|| removal_dialog(removal, pending.question)))}
+    }
+}
+
+fn has_export(query: &Address) -> bool {
+    match query.part {
+        None => true,
+        Some(FindingsTab::Audit) => query.device.is_some(),
+        Some(FindingsTab::Nodes | FindingsTab::Budgets) => false,
+    }
+}
+
+/// The name and the request of the view's CSV file.
+fn export(query: Address) -> (String, RequestUrl) {
+    let endpoint = if query.device.is_some() { Endpoint::AuditCsv } else { Endpoint::FindingsCsv };
+    let address = Address { rows: None, ..query };
+    (format!("gpu-{}", endpoint.name()), RequestUrl { endpoint, address })
+}
+
+fn submit(app: App, form: HtmlFormElement, removal: PendingRemoval) -> Result<(), JsValue> {
+    let endpoint = form.get_attribute("name").and_then(|name| name.parse::<Endpoint>().ok());
+    let Some(endpoint) = endpoint else {
         let fields = FormData::new_with_form(&form)?;
-        let query =
-            String::from(UrlSearchParams::new_with_str_sequence_sequence(&fields)?.to_string());
-        app.navigate_within_source(&format!("?{query}"));
+        let query = UrlSearchParams::new_with_str_sequence_sequence(&fields)?.to_string();
+        app.navigate_within_source(&format!("?{}", String::from(query)));
         return Ok(());
     };
     if let Some(question) = form.get_attribute("data-removal") {
-        removal.set(Some((endpoint, form, question)));
+        removal.set(Some(Removal { endpoint, form, question }));
         return Ok(());
     }
-    // A double click would be refused as an edit of what the first has changed.
-    if form.has_attribute("aria-busy") {
-        return Ok(());
+    // The second half of a double click would conflict with the first.
+    if !form.has_attribute("aria-busy") {
+        form.set_attribute("aria-busy", "true")?;
+        leptos::task::spawn_local(save(app, endpoint, form));
     }
-    form.set_attribute("aria-busy", "true")?;
-    leptos::task::spawn_local(async move {
-        let outcome = send(app, endpoint, &form).await;
-        _ = form.remove_attribute("aria-busy");
-        // The page is not drawn anew after a refusal, which would take away what was typed.
-        match outcome {
-            Ok(()) => {
-                form.reset();
-                form.get_attribute("data-then").inspect(|view| app.navigate_within_source(view));
-                app.invalidated.set(());
-            }
-            // Trying again from the old revision could never succeed. A new budget's name is just taken.
-            Err(refusal)
-                if refusal.is_outdated
-                    && !form.matches(":has([name=name]:read-write)").unwrap_or(false) =>
-            {
-                app.show_status("Someone else has changed this meanwhile, so nothing was saved. It now shows as it is.");
-                app.invalidated.set(());
-            }
-            Err(refusal) => _ = show_refusal(&form, &refusal.cause),
-        }
-    });
     Ok(())
 }
 
-/// A form that removes something, and what to ask before it is sent.
-type Removal = (Endpoint, HtmlFormElement, String);
+async fn save(app: App, endpoint: Endpoint, form: HtmlFormElement) {
+    let outcome = send_edit(app, endpoint, &form).await;
+    _ = form.remove_attribute("aria-busy");
+    let is_new_budget = form.matches(":has([name=name]:read-write)").unwrap_or(false);
+    match outcome {
+        Ok(()) => {
+            form.reset();
+            if let Some(href) = form.get_attribute("data-then") {
+                app.navigate_within_source(&href);
+            }
+            app.invalidated.set(());
+        }
+        // A retry from the old revision could never succeed. For a new budget, though, a conflict
+        // only means that its name is taken.
+        Err(refusal) if refusal.is_outdated && !is_new_budget => {
+            app.show_status(
+                "Someone else has changed this meanwhile, so nothing was saved. It now shows as \
+                 it is.",
+            );
+            app.invalidated.set(());
+        }
+        // Reloading would discard what was typed.
+        Err(refusal) => _ = show_refusal(&form, &refusal.cause),
+    }
+}
 
-fn ask_about(removal: RwSignal<Option<Removal>, LocalStorage>, question: String) -> impl IntoView {
+async fn send_edit(
+    app: App,
+    endpoint: Endpoint,
+    form: &HtmlFormElement,
+) -> Result<(), EditRefusal> {
+    let fields = FormData::new_with_form(form).and_then(|fields| Object::from_entries(&fields));
+    let body = fields.and_then(|fields| JSON::stringify(&fields)).unwrap_throw();
+    let revision = form.get_attribute("data-revision");
+    app.source().edit(endpoint, source::blob(&body), revision.as_deref()).await
+}
+
+/// Shows why an edit was refused: under the field that the message names, or at the form's end.
+fn show_refusal(form: &HtmlFormElement, cause: &str) -> Result<(), JsValue> {
+    if let Some(previous) = form.query_selector(".refusal")? {
+        previous.remove();
+    }
+    let (parent, message) = named_field(form, cause).unwrap_or((form.clone().into(), cause));
+    let note = document().create_element("small")?;
+    note.set_class_name("cause refusal");
+    note.set_attribute("role", "alert")?;
+    note.set_text_content(Some(message));
+    parent.append_child(&note)?;
+    Ok(())
+}
+
+/// For a cause such as "filter: …", that field's label and the rest of the message.
+fn named_field<'a>(form: &HtmlFormElement, cause: &'a str) -> Option<(Element, &'a str)> {
+    let (name, message) = cause.split_once(": ")?;
+    if !name.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        return None;
+    }
+    let label = form.query_selector(&format!("label:has([name={name}])")).ok()??;
+    Some((label, message))
+}
+
+fn removal_dialog(removal: PendingRemoval, question: String) -> impl IntoView {
     let app = app();
     let submission = Submission::new();
     let close = move || _ = removal.try_set(None);
     let remove = move || {
-        let Some((endpoint, form, _)) = removal.get_untracked() else { return };
+        let Some(Removal { endpoint, form, .. }) = removal.get_untracked() else { return };
         submission.run_edit(async move {
-            let outdated = |refusal: EditRefusal| {
-                if refusal.is_outdated {
-                    EditRefusal {
-                        cause: "someone else has changed it meanwhile. Cancel, and look again."
-                            .into(),
-                        ..refusal
-                    }
-                } else {
-                    refusal
-                }
-            };
-            send(app, endpoint, &form).await.map(|()| close()).map_err(outdated)
+            send_edit(app, endpoint, &form).await.map_err(reword_conflict)?;
+            close();
+            Ok(())
         });
     };
     view! {
@@ -120,53 +179,9 @@ fn ask_about(removal: RwSignal<Option<Removal>, LocalStorage>, question: String)
     }
 }
 
-#[component]
-pub fn FindingsPage() -> impl IntoView {
-    let app = app();
-    let (latest, progress) =
-        ask::<answer::FindingsPage>(Endpoint::FindingsPage, move || app.query());
-    let removal = RwSignal::new_local(None);
-    let on_submit = move |event: SubmitEvent| {
-        event.prevent_default();
-        _ = submit(app, event_target(&event), removal);
-    };
-    let file = move || {
-        let query = Address { rows: None, ..untrack(|| app.query()) };
-        let endpoint =
-            if query.device.is_some() { Endpoint::AuditCsv } else { Endpoint::FindingsCsv };
-        (format!("gpu-{}", endpoint.name()), RequestUrl { endpoint, address: query })
-    };
-    let has_no_export = move || {
-        app.query()
-            .part
-            .is_some_and(|part| part != FindingsTab::Audit || app.query().device.is_none())
-    };
-    let class =
-        move || if app.may_edit() { "answer drawn" } else { "answer drawn read-only" }.to_owned();
-    view! {
-        <div class="heading">
-            <div>
-                <h1>"Findings"</h1>
-                <p class="muted">
-                    "Where the device plugin, the scheduler and the hardware disagree, and what that costs."
-                </p>
-            </div>
-            <div class="actions" hidden=has_no_export>
-                <Download label="Export CSV" file />
-            </div>
-        </div>
-        <Panel progress>
-            <div
-                class=class
-                on:submit=on_submit
-                inner_html=move || {
-                    latest
-                        .get()
-                        .map(|shown| app.with_source_in_links(&shown.answer.html))
-                        .unwrap_or_default()
-                }
-            ></div>
-        </Panel>
-        {move || removal.get().map(|(.., question)| untrack(|| ask_about(removal, question)))}
+fn reword_conflict(mut refusal: EditRefusal) -> EditRefusal {
+    if refusal.is_outdated {
+        refusal.cause = "someone else has changed it meanwhile. Cancel, and look again.".into();
     }
+    refusal
 }

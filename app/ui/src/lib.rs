@@ -1,4 +1,7 @@
-//! The dashboard. It shows the engine's answers as they come, and does no arithmetic on money.
+//! The dashboard: Leptos pages that show the engine's responses, and do no arithmetic on money.
+//!
+//! [`shell`] is the root component. [`route`] maps the URL to a view, [`app`] has the shared state,
+//! and [`asking`] loads a response from the [`source`]: the server, or the engine in a Web Worker.
 
 mod access;
 mod app;
@@ -10,6 +13,7 @@ mod findings;
 mod fleet;
 mod live;
 mod month_end;
+mod navigation;
 mod parts;
 mod plan;
 mod preferences;
@@ -21,14 +25,15 @@ mod shell;
 mod source;
 mod sources_page;
 mod worker;
+mod workspace;
 
 use wasm_bindgen::prelude::wasm_bindgen;
 
 #[wasm_bindgen(start)]
 fn start() {
     console_error_panic_hook::set_once();
-    leptos::prelude::document()
-        .get_element_by_id("starting")
-        .inspect(|placeholder| placeholder.remove());
+    if let Some(placeholder) = leptos::prelude::document().get_element_by_id("starting") {
+        placeholder.remove();
+    }
     leptos::mount::mount_to_body(shell::Shell);
 }

@@ -1,7 +1,10 @@
-//! Where the user is. All of it is in the URL, so that reload, Back and a link give the same view.
+//! Maps between the URL and the view: its page, data source and query.
+//!
+//! The whole view is in the URL, so that reload, Back and a copied link all show the same figures.
 
 use slicebook_render::Address;
 
+/// A page of the dashboard. Some share a tab: see [`Page::tab`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Page {
     #[default]
@@ -19,41 +22,84 @@ pub enum Page {
 }
 
 impl Page {
-    pub const ALL: [Page; 11] = {
-        use Page::*;
-        [
-            Report, Efficiency, Findings, Statements, Owners, Bill, Fleet, Plan, Prices, Sources,
-            Access,
-        ]
-    };
+    pub const ALL: [Page; 11] = [
+        Page::Report,
+        Page::Efficiency,
+        Page::Findings,
+        Page::Statements,
+        Page::Owners,
+        Page::Bill,
+        Page::Fleet,
+        Page::Plan,
+        Page::Prices,
+        Page::Sources,
+        Page::Access,
+    ];
 
-    pub fn title(self) -> &'static str {
-        [
-            "Report",
-            "Efficiency",
-            "Findings",
-            "Statements",
-            "Owners",
-            "Bill",
-            "Fleet",
-            "Plan",
-            "Prices",
-            "Sources",
-            "Access",
-        ][self as usize]
+    /// The value of `page` in a URL. Saved links rely on it, so it must never change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Page::Report => "report",
+            Page::Efficiency => "efficiency",
+            Page::Findings => "findings",
+            Page::Statements => "statements",
+            Page::Owners => "owners",
+            Page::Bill => "bill",
+            Page::Fleet => "fleet",
+            Page::Plan => "plan",
+            Page::Prices => "prices",
+            Page::Sources => "sources",
+            Page::Access => "access",
+        }
     }
 
-    /// Whether it opens on a query that depends on the data.
-    pub fn has_an_opening_view(self) -> bool {
+    fn from_name(name: &str) -> Option<Page> {
+        if name.eq_ignore_ascii_case("settings") {
+            return Some(Page::Prices);
+        }
+        Page::ALL.into_iter().find(|page| page.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Page::Report => "Report",
+            Page::Efficiency => "Efficiency",
+            Page::Findings => "Findings",
+            Page::Statements => "Statements",
+            Page::Owners => "Owners",
+            Page::Bill => "Bill",
+            Page::Fleet => "Fleet",
+            Page::Plan => "Plan",
+            Page::Prices => "Prices",
+            Page::Sources => "Sources",
+            Page::Access => "Access",
+        }
+    }
+
+    /// Whether its default query depends on the data, and so comes from the overview.
+    pub fn has_default_query(self) -> bool {
         matches!(self, Page::Report | Page::Efficiency)
     }
 
-    /// The page whose tab it stands under.
+    /// The first page of the tab that this page is under.
     pub fn tab(self) -> Page {
-        if matches!(self, Page::Owners | Page::Bill) { Page::Statements } else { self }
+        match self {
+            Page::Owners | Page::Bill => Page::Statements,
+            Page::Sources | Page::Access => Page::Prices,
+            page => page,
+        }
+    }
+
+    pub fn tab_title(self) -> &'static str {
+        match self.tab() {
+            Page::Statements => "Month end",
+            Page::Prices => "Settings",
+            page => page.title(),
+        }
     }
 }
 
+/// A parsed URL of the dashboard.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Route {
     pub page: Page,
@@ -61,78 +107,94 @@ pub struct Route {
     pub is_local: bool,
     /// Those files were read as a history.
     pub is_history: bool,
-    /// `None` until the opening view has been chosen, which depends on the data.
+    /// `None` until the page's default query has been chosen, which depends on the data.
     pub query: Option<Address>,
-    /// What is wrong with the URL. Ignoring a part of it would show other figures than were meant.
+    /// What is wrong with the URL. Ignoring that part would show other figures than were meant.
     pub error: Option<String>,
 }
 
-/// `slicebook site` marks the page that it writes.
+/// False on a static site, whose page `slicebook site` marks.
 pub fn has_server() -> bool {
     leptos::prelude::document().body().is_none_or(|body| !body.has_attribute("data-static"))
 }
 
 impl Route {
-    /// From a URL's query and fragment.
+    /// Parses a URL's query string and fragment.
     pub fn parse(address: &str) -> Route {
-        let mut place = Route { is_local: !has_server(), ..Route::default() };
-        // A part of the fragment that does not begin so is a plan's scenario.
-        let queries = address.split('#').filter_map(|part| part.strip_prefix('?'));
-        for (name, value) in queries.flat_map(|query| form_urlencoded::parse(query.as_bytes())) {
-            if name == "source" && (value == "files" || value == "history") {
-                place.is_local = true;
-                place.is_history = value == "history";
-                continue;
+        let mut route = Route { is_local: !has_server(), ..Route::default() };
+        // A part of the fragment that does not start with `?` is a plan's scenario.
+        for query_string in address.split('#').filter_map(|part| part.strip_prefix('?')) {
+            for (name, value) in form_urlencoded::parse(query_string.as_bytes()) {
+                route.set(&name, &value);
             }
-            // Mail and chat programs add these to links.
-            if name.starts_with("utm_") || name.ends_with("clid") {
-                continue;
+        }
+        route
+    }
+
+    fn set(&mut self, name: &str, value: &str) {
+        // Mail and chat programs add these to links.
+        if name.starts_with("utm_") || name.ends_with("clid") {
+            return;
+        }
+        match (name, value) {
+            ("source", "files" | "history") => {
+                self.is_local = true;
+                self.is_history = value == "history";
             }
-            if name == "page" && value.eq_ignore_ascii_case(Page::Efficiency.title()) {
-                place.page = Page::Efficiency;
-                continue;
-            }
-            let query = place.query.get_or_insert_default();
-            match Page::ALL
-                .into_iter()
-                .find(|page| name == "page" && page.title().eq_ignore_ascii_case(&value))
-            {
-                Some(page) => place.page = page,
-                None if name == "page" => {
-                    place.error = Some(format!(
-                        "the pages are {}.",
-                        Page::ALL.map(Page::title).join(", ").to_lowercase()
-                    ))
-                }
-                None => {
-                    place.error = place
-                        .error
-                        .or(query.set(&name, &value).err().map(|error| error.to_string()))
+            ("page", _) => self.set_page(value),
+            _ => {
+                if let Err(error) = self.query.get_or_insert_default().set(name, value) {
+                    self.error.get_or_insert_with(|| error.to_string());
                 }
             }
         }
-        place
     }
 
-    /// A view of the same source. Without a query it is that page's opening view.
+    fn set_page(&mut self, name: &str) {
+        let page = Page::from_name(name);
+        // `?page=efficiency` opens the default query, while `?page=report` is the empty query.
+        if page != Some(Page::Efficiency) {
+            self.query.get_or_insert_default();
+        }
+        match page {
+            Some(page) => self.page = page,
+            None => {
+                let names = Page::ALL.map(Page::name).join(", ");
+                self.error = Some(format!("the pages are {names}."));
+            }
+        }
+    }
+
+    /// Another view of the same data source. Without a query, it is that page's default.
     pub fn with_view(&self, page: Page, query: Option<Address>) -> Route {
         Route { page, query, error: None, ..*self }
     }
 
-    /// Relative, so that it holds under any path.
+    /// A relative URL, so that the dashboard works under any path.
     pub fn href(&self) -> String {
-        let query = self.query.as_ref().map(Address::to_string);
-        let names_page = self.page != Page::Report || query.as_deref() == Some("");
-        let page = names_page.then(|| format!("page={}", self.page.title().to_lowercase()));
-        let source = self
-            .is_local
-            .then(|| format!("source={}", if self.is_history { "history" } else { "files" }));
-        // Its name alone leads to its opening view.
-        let is_bare = self.page == Page::Efficiency && query.as_deref() == Some("");
-        let view = query.filter(|query| !query.is_empty()).or(is_bare.then(|| "filter=".into()));
-        // A view names teams and pods. Those of local files stay in the fragment, which no browser sends.
-        let (sent, kept) = if self.is_local { (None, view) } else { (view, None) };
-        let search = [source, page, sent].into_iter().flatten().collect::<Vec<_>>().join("&");
-        kept.map_or(format!("?{search}"), |view| format!("?{search}#?{view}"))
+        let mut query = self.query.as_ref().map(Address::to_string).unwrap_or_default();
+        let is_empty_query = self.query.is_some() && query.is_empty();
+        if is_empty_query && self.page == Page::Efficiency {
+            // The page's name alone would open its default query.
+            query = "filter=".into();
+        }
+
+        let mut parameters = Vec::new();
+        if self.is_local {
+            parameters.push(if self.is_history { "source=history" } else { "source=files" });
+        }
+        let page = format!("page={}", self.page.name());
+        if self.page != Page::Report || is_empty_query {
+            parameters.push(&page);
+        }
+        if query.is_empty() {
+            return format!("?{}", parameters.join("&"));
+        }
+        if self.is_local {
+            // A query names teams and pods. Browsers never send the fragment to the server.
+            return format!("?{}#?{query}", parameters.join("&"));
+        }
+        parameters.push(&query);
+        format!("?{}", parameters.join("&"))
     }
 }

@@ -1,4 +1,6 @@
-//! Who answers: the server, or the engine in this browser. Pages cannot tell which.
+//! Sends requests to the data source: the server, or the engine in a Web Worker.
+//!
+//! Both take the same requests and give the same responses, so pages need not know which it is.
 
 use std::rc::Rc;
 
@@ -19,11 +21,13 @@ use crate::worker::EngineWorker;
 
 pub const SIGNED_OUT: &str = "you are not signed in. Sign in on the Report page.";
 const UNREACHABLE: &str = "the server does not answer. Check that Slicebook is still running.";
+const UNAUTHORIZED: u16 = 401;
+const PRECONDITION_FAILED: u16 = 412;
 
 /// Why an edit was not made.
 pub struct EditRefusal {
     pub cause: String,
-    /// Someone else came first, so the page has to ask again.
+    /// Someone else edited the same thing first, so the page has to reload it.
     pub is_outdated: bool,
 }
 
@@ -33,19 +37,30 @@ impl From<String> for EditRefusal {
     }
 }
 
+/// A file that the user chose.
+#[derive(Clone)]
+pub struct SelectedFile {
+    pub file: File,
+    /// The name of the cluster that it is a dump of.
+    pub cluster: ArcRwSignal<String>,
+}
+
+/// The files to open in the browser, and how to read them.
 #[derive(Clone, Default)]
 pub struct FileSelection {
-    /// Each with its cluster's name.
-    pub files: Vec<(File, ArcRwSignal<String>)>,
+    pub files: Vec<SelectedFile>,
+    /// They also have the pods that have ended, and so are more than a snapshot.
     pub is_history: bool,
 }
 
+/// Files that have been read, and the worker that has their data.
 #[derive(Clone)]
 pub struct OpenedFiles {
     pub selection: FileSelection,
     pub engine: Rc<EngineWorker>,
 }
 
+/// Where a page's figures come from.
 #[derive(Clone, PartialEq)]
 pub enum DataSource {
     Server,
@@ -53,56 +68,56 @@ pub enum DataSource {
 }
 
 impl DataSource {
+    /// Returns the response's body, or an error message.
     pub async fn ask(
         &self,
         request: &RequestUrl,
         abort: Option<&AbortSignal>,
     ) -> Result<String, String> {
+        let url = request.to_string();
         match self {
-            DataSource::Files(engine) => {
-                engine.call(WorkerCall::Ask(request.to_string()), &[]).await
-            }
+            DataSource::Files(engine) => engine.call(WorkerCall::Ask(url), &[]).await,
             DataSource::Server => {
-                let request = builder(Method::GET, &request.to_string()).abort_signal(abort);
+                let request = api_request(Method::GET, &url).abort_signal(abort);
                 send(request, &JsValue::NULL).await.map_err(|refusal| refusal.cause)
             }
         }
     }
 
-    /// `seen` is the revision that its author saw. Nobody else can change files that are open here.
+    /// `revision` is the one that the edit's author saw. Local files have no other editors.
     pub async fn edit(
         &self,
         endpoint: Endpoint,
         edit: Blob,
-        seen: Option<&str>,
+        revision: Option<&str>,
     ) -> Result<(), EditRefusal> {
         match self {
-            DataSource::Files(engine) => {
-                Ok(engine.call(WorkerCall::Edit(endpoint), &[edit]).await.map(drop)?)
-            }
-            DataSource::Server => {
-                change(Method::POST, endpoint.name(), &edit, seen).await.map(drop)
-            }
-        }
+            DataSource::Files(engine) => engine.call(WorkerCall::Edit(endpoint), &[edit]).await?,
+            DataSource::Server => change(Method::POST, endpoint.name(), &edit, revision).await?,
+        };
+        Ok(())
     }
 }
 
+/// A value as a request body.
 pub fn json(value: &impl Serialize) -> Blob {
     blob(&serde_json::to_string(value).unwrap_throw().into())
 }
 
+/// A string as a request body.
 pub fn blob(text: &JsValue) -> Blob {
     Blob::new_with_str_sequence(&Array::of1(text)).unwrap_throw()
 }
 
+/// Parses a response's body.
 pub fn read<T: DeserializeOwned>(body: &str) -> Result<T, String> {
-    serde_json::from_str(body).map_err(|_| "the answer cannot be read. Reload the page.".into())
+    serde_json::from_str(body).map_err(|_| "the response cannot be read. Reload the page.".into())
 }
 
-// These go to the server, whichever source is shown. Paths are within the API.
+// The functions below go to the server, whichever source is shown. Paths are within its API.
 
 pub async fn get(path: &str) -> Result<String, String> {
-    send(builder(Method::GET, path), &JsValue::NULL).await.map_err(|refusal| refusal.cause)
+    send(api_request(Method::GET, path), &JsValue::NULL).await.map_err(|refusal| refusal.cause)
 }
 
 pub async fn post(path: &str, body: &JsValue) -> Result<String, String> {
@@ -113,66 +128,82 @@ pub async fn delete(path: &str) -> Result<String, String> {
     change(Method::DELETE, path, &JsValue::NULL, None).await.map_err(|refusal| refusal.cause)
 }
 
-/// It is refused unless what it changes is still at the revision `seen`.
+/// With a `revision`, the server refuses the change unless its target is still at that revision.
 pub async fn change(
     method: Method,
     path: &str,
     body: &JsValue,
-    seen: Option<&str>,
+    revision: Option<&str>,
 ) -> Result<String, EditRefusal> {
-    let conditional = |request: RequestBuilder, revision: &str| {
-        request.header("if-match", &format!("\"{revision}\""))
-    };
-    send(seen.into_iter().fold(builder(method, path), conditional), body).await
-}
-
-fn builder(method: Method, path: &str) -> RequestBuilder {
-    RequestBuilder::new(&format!("api/v1/{path}")).method(method)
-}
-
-async fn send(request: RequestBuilder, body: &JsValue) -> Result<String, EditRefusal> {
-    if !has_server() {
-        return Err(String::from("no cluster is open. Drop a dump on this page first.").into());
+    let mut request = api_request(method, path);
+    if let Some(revision) = revision {
+        request = request.header("if-match", &format!("\"{revision}\""));
     }
-    let unreachable = |_| String::from(UNREACHABLE);
-    let response =
-        request.body(body).map_err(|error| error.to_string())?.send().await.map_err(unreachable)?;
-    let status = response.status();
-    let text = response.text().await.map_err(unreachable)?;
-    outcome(status, text).map_err(|cause| EditRefusal { cause, is_outdated: status == 412 })
+    send(request, body).await
 }
 
-/// `fetch` cannot tell how much has been sent.
+/// Posts files as a multipart form. `on_progress` gets the fraction that has been sent.
 pub async fn upload(
     path: &str,
     files: &[File],
     on_progress: impl Fn(f64) + 'static,
 ) -> Result<String, String> {
     let on_progress = Closure::<dyn Fn(ProgressEvent)>::new(move |event: ProgressEvent| {
-        on_progress(event.loaded() / event.total().max(1.0))
+        on_progress(event.loaded() / event.total().max(1.0));
     });
-    let send = async {
-        let request = XmlHttpRequest::new()?;
-        let form = FormData::new()?;
-        files.iter().try_for_each(|file| form.append_with_blob("part", file))?;
-        request.open("POST", &format!("api/v1/{path}"))?;
-        request.upload()?.set_onprogress(Some(on_progress.as_ref().unchecked_ref()));
-        let ended = Promise::new(&mut |resolve: Function, _| request.set_onloadend(Some(&resolve)));
-        request.send_with_opt_form_data(Some(&form))?;
-        JsFuture::from(ended).await?;
-        Ok::<_, JsValue>((request.status()?, request.response_text()?.unwrap_or_default()))
-    };
-    let (status, text) = send.await.ok().filter(|&(status, _)| status != 0).ok_or(UNREACHABLE)?;
-    outcome(status, text)
+    match post_files(path, files, on_progress.as_ref().unchecked_ref()).await {
+        // The status is 0 if the connection failed.
+        Ok((0, _)) | Err(_) => Err(UNREACHABLE.into()),
+        Ok((status, body)) => body_or_error(status, body),
+    }
 }
 
-fn outcome(status: u16, text: String) -> Result<String, String> {
+/// Returns the status and the body. It uses `XMLHttpRequest`, since `fetch` reports no progress.
+async fn post_files(
+    path: &str,
+    files: &[File],
+    on_progress: &Function,
+) -> Result<(u16, String), JsValue> {
+    let form = FormData::new()?;
+    for file in files {
+        form.append_with_blob("part", file)?;
+    }
+    let request = XmlHttpRequest::new()?;
+    request.open("POST", &api_url(path))?;
+    request.upload()?.set_onprogress(Some(on_progress));
+    let ended = Promise::new(&mut |resolve: Function, _| request.set_onloadend(Some(&resolve)));
+    request.send_with_opt_form_data(Some(&form))?;
+    JsFuture::from(ended).await?;
+    Ok((request.status()?, request.response_text()?.unwrap_or_default()))
+}
+
+fn api_url(path: &str) -> String {
+    format!("api/v1/{path}")
+}
+
+fn api_request(method: Method, path: &str) -> RequestBuilder {
+    RequestBuilder::new(&api_url(path)).method(method)
+}
+
+async fn send(request: RequestBuilder, body: &JsValue) -> Result<String, EditRefusal> {
+    if !has_server() {
+        return Err(String::from("no cluster is open. Drop a dump on this page first.").into());
+    }
+    let request = request.body(body).map_err(|error| error.to_string())?;
+    let response = request.send().await.map_err(|_| UNREACHABLE.to_owned())?;
+    let status = response.status();
+    let body = response.text().await.map_err(|_| UNREACHABLE.to_owned())?;
+    let is_outdated = status == PRECONDITION_FAILED;
+    body_or_error(status, body).map_err(|cause| EditRefusal { cause, is_outdated })
+}
+
+fn body_or_error(status: u16, body: String) -> Result<String, String> {
     match status {
-        200..300 => Ok(text),
-        401 => Err(SIGNED_OUT.into()),
-        _ => Err(serde_json::from_str(&text).map_or_else(
-            |_| format!("the server answered with status {status}."),
-            |ErrorBody { error }| error,
-        )),
+        200..300 => Ok(body),
+        UNAUTHORIZED => Err(SIGNED_OUT.into()),
+        _ => match serde_json::from_str(&body) {
+            Ok(ErrorBody { error }) => Err(error),
+            Err(_) => Err(format!("the server answered with status {status}.")),
+        },
     }
 }

@@ -1,9 +1,7 @@
-//! The Sources page: each cluster and node, when it was last heard, and what is missing.
+//! The Sources page: each cluster and node, when it last reported, and what data is missing.
 
 use leptos::prelude::*;
-use slicebook_api::{
-    ClusterSource, CoverageGap, DataSources, Endpoint, NodeSource, SourceHealth, SourceStatus,
-};
+use slicebook_api::{ClusterSource, DataSources, Endpoint, NodeSource, SourceHealth, SourceStatus};
 use slicebook_model::text::counted;
 use slicebook_model::usage::CollectorError;
 use slicebook_render::Address;
@@ -13,63 +11,138 @@ use crate::asking::{Panel, ask};
 use crate::parts::{EmptyState, NodeSearch, ScrollArea};
 use crate::route::Page;
 
+/// Each column's title and class.
+const NODE_COLUMNS: [(&str, &str); 5] = [
+    ("Node", ""),
+    ("Collector", ""),
+    ("Last seen", "wide-only"),
+    ("Version", "wide-only"),
+    ("Coverage", ""),
+];
+
 #[component]
 pub fn SourcesPage() -> impl IntoView {
     let app = app();
     let (latest, progress) = ask::<DataSources>(Endpoint::Sources, move || app.query());
-    let zone = move || app.query().costs.tz.unwrap_or("UTC".into());
+    let subtitle = move || {
+        let zone = app.query().costs.tz.unwrap_or("UTC".into());
+        format!("Where the figures come from, and what is missing. Times are in {zone}.")
+    };
     view! {
         <div class="heading">
-            <div>
-                <h1>"Sources"</h1>
-                <p class="muted">
-                    {move || {
-                        format!(
-                            "Where the figures come from, and what is missing. Times are in {}.",
-                            zone(),
-                        )
-                    }}
-                </p>
-            </div>
-            <div class="actions">
-                <NodeSearch placeholder="Find a node" />
-            </div>
+            <div><h1>"Sources"</h1><p class="muted">{subtitle}</p></div>
+            <div class="actions"><NodeSearch placeholder="Find a node" /></div>
         </div>
         <Panel progress>
-            {move || latest.get().map(|latest| sources(&latest.answer, &latest.query))}
+            {move || latest.get().map(|loaded| sources(&loaded.answer, &loaded.query))}
         </Panel>
     }
 }
 
 fn sources(sources: &DataSources, query: &Address) -> impl IntoView + use<> {
-    let more = sources.more.map(|rows| {
-        let link = app().link(Page::Sources, Some(Address { rows: Some(rows), ..query.clone() }));
-        view! {
-            <a class="button" href=link>
-                "Show more nodes"
-            </a>
-        }
-    });
-    let invitation = (!sources.has_collectors).then(|| {
-        view! {
-            <EmptyState title="No collector reports here">
-                <p>"Watch the cluster that kubectl points at:"</p>
-                <pre>"slicebook serve --watch"</pre>
-                <p>
-                    "For lasting history and the use of each GPU, install the Helm chart in "
-                    <code>"deploy/helm"</code>"."
-                </p>
-            </EmptyState>
-        }
+    let more_nodes = sources.more.map(|rows| {
+        let href = app().link(Page::Sources, Some(Address { rows: Some(rows), ..query.clone() }));
+        view! { <a class="button" href=href>"Show more nodes"</a> }
     });
     view! {
-        {sources.clusters.iter().map(cluster).collect_view()}
-        {more}
-        {invitation}
+        {sources.clusters.iter().map(cluster_card).collect_view()}
+        {more_nodes}
+        {(!sources.has_collectors).then(how_to_collect)}
     }
 }
 
-fn badge(health: SourceHealth) -> impl IntoView {
+fn how_to_collect() -> impl IntoView {
+    view! {
+        <EmptyState title="No collector reports here">
+            <p>"Watch the cluster that kubectl points at:"</p>
+            <pre>"slicebook serve --watch"</pre>
+            <p>
+                "For lasting history and GPU utilization, install the Helm chart in "
+                <code>"deploy/helm"</code>"."
+            </p>
+        </EmptyState>
+    }
+}
+
+fn cluster_card(cluster: &ClusterSource) -> impl IntoView + use<> {
+    let status = &cluster.presence;
+    let [period_start, period_end] = cluster.period.clone();
+    let pending_title = format!("{} waiting for a GPU", counted(cluster.waiting_count, "pod"));
+    let shown = cluster.nodes.len();
+    let footer = (cluster.matching > shown).then(|| {
+        let text = format!("{shown} of {} shown", counted(cluster.matching, "node"));
+        view! { <footer class="muted">{text}</footer> }
+    });
+    let nodes = node_table(&cluster.nodes);
+    view! {
+        <section class="card origin" aria-label=format!("Cluster {}", cluster.name)>
+            <header><h2>{cluster.name.to_string()}</h2>{health_badge(status.health)}</header>
+            <div class="overall">
+                <dl>
+                    {fact("Watch last seen", last_seen(status).into_any())}
+                    {fact("Version", or_dash(status.version.as_deref()).into_any())}
+                    {fact("Coverage", or_dash(status.coverage.as_deref()).into_any())}
+                    {fact("Node collectors", cluster.node_summary.clone().into_any())}
+                </dl>
+                {errors(status)}
+                {coverage_bar(status)}
+                <p class="ends muted"><span>{period_start}</span><span>{period_end}</span></p>
+                <p class="muted">{cluster.origins.join(" · ")}</p>
+                {gaps(status)}
+                {folded_list(pending_title, cluster.waiting_count, cluster.waiting.clone())}
+            </div>
+            <ScrollArea label="Nodes">{nodes}</ScrollArea>
+            {footer}
+        </section>
+    }
+}
+
+fn fact(title: &'static str, value: AnyView) -> impl IntoView {
+    view! { <div><dt>{title}</dt><dd>{value}</dd></div> }
+}
+
+fn node_table(nodes: &[NodeSource]) -> Option<impl IntoView + use<>> {
+    if nodes.is_empty() {
+        return None;
+    }
+    let headings =
+        NODE_COLUMNS.map(|(title, class)| view! { <th scope="col" class=class>{title}</th> });
+    let rows = nodes.iter().map(node_rows).collect_view();
+    Some(view! { <table><thead><tr>{headings}</tr></thead>{rows}</table> })
+}
+
+/// A node's row, and a second one if it has errors or gaps.
+fn node_rows(node: &NodeSource) -> impl IntoView + use<> {
+    let status = &node.presence;
+    let tag = node.is_outside_cluster.then(|| {
+        let hint = "No Kubernetes node has this name, so it is in no report";
+        view! { " "<span class="tag" title=hint>"not a node"</span> }
+    });
+    let has_problems = status.gap_count > 0 || !status.troubles.is_empty();
+    let problems = has_problems.then(|| {
+        view! { <tr class="details"><td colspan="5">{errors(status)}{gaps(status)}</td></tr> }
+    });
+    view! {
+        <tbody>
+            <tr>
+                <th scope="row">
+                    {node.name.to_string()}{tag}<small>{node.hardware.clone()}</small>
+                </th>
+                <td>{health_badge(status.health)}<small>{node.usage.clone()}</small></td>
+                <td class="wide-only">{last_seen(status)}</td>
+                <td class="wide-only">{or_dash(status.version.as_deref())}</td>
+                <td class="covered">{or_dash(status.coverage.as_deref())}{coverage_bar(status)}</td>
+            </tr>
+            {problems}
+        </tbody>
+    }
+}
+
+fn or_dash(text: Option<&str>) -> String {
+    text.unwrap_or("–").into()
+}
+
+fn health_badge(health: SourceHealth) -> impl IntoView {
     let class = match health {
         SourceHealth::Live => "health good",
         SourceHealth::Troubled => "health partial",
@@ -79,178 +152,67 @@ fn badge(health: SourceHealth) -> impl IntoView {
     view! { <span class=class>{health.name()}</span> }
 }
 
-fn strip(presence: &SourceStatus) -> impl IntoView + use<> {
-    let percent = |part: f64| format!("{}%", part * 100.0);
-    let hole = |&[start, length]: &[f64; 2]| view! { <span style:left=percent(start) style:width=percent(length)></span> };
-    let label = format!(
-        "{} covered, {}",
-        presence.coverage.as_deref().unwrap_or_default(),
-        counted(presence.gap_count, "gap")
-    );
-    presence.coverage.is_some().then(|| {
-        view! {
-            <div class="coverage" role="img" aria-label=label>
-                {presence.holes.iter().map(hole).collect_view()}
-            </div>
-        }
-    })
-}
-
-fn last_seen(presence: &SourceStatus) -> impl IntoView + use<> {
-    let [ago, exact] = presence.last_seen.clone().unwrap_or(["–".into(), String::new()]);
-    view! { <span title=exact>{ago}</span> }
-}
-
-fn version(presence: &SourceStatus) -> String {
-    presence.version.as_deref().unwrap_or("–").into()
-}
-
-fn troubles(presence: &SourceStatus) -> impl IntoView + use<> {
-    let trouble = |CollectorError { part, cause, remedy }: &CollectorError| {
-        view! {
-            <li>
-                <strong>{format!("{part}: ")}</strong>
-                {cause.clone()}
-                " "
-                <span class="muted">{remedy.clone()}</span>
-            </li>
-        }
-    };
-    (!presence.troubles.is_empty())
-        .then(|| view! { <ul class="troubles">{presence.troubles.iter().map(trouble).collect_view()}</ul> })
-}
-
-/// A closed list with the first of `count` lines.
-fn listing(title: String, count: usize, lines: Vec<[String; 3]>) -> impl IntoView {
-    let rest = (count > lines.len())
-        .then(|| view! { <li class="muted">{format!("and {} more", count - lines.len())}</li> });
-    let line = |[first, second, length]: [String; 3]| {
-        view! {
-            <li>
-                <span>{first}</span>
-                <span class="muted">{second}</span>
-                <span class="number">{length}</span>
-            </li>
-        }
-    };
-    (count > 0).then(|| {
-        view! {
-            <details class="listing">
-                <summary>{title}</summary>
-                <ul>{lines.into_iter().map(line).collect_view()}{rest}</ul>
-            </details>
-        }
-    })
-}
-
-fn gaps(presence: &SourceStatus) -> impl IntoView + use<> {
-    let lines = presence
-        .gaps
-        .iter()
-        .cloned()
-        .map(|CoverageGap { period, length, cause }| [period, cause, length]);
-    listing(counted(presence.gap_count, "gap"), presence.gap_count, lines.collect())
-}
-
-fn cluster(cluster: &ClusterSource) -> impl IntoView + use<> {
-    let presence = &cluster.presence;
-    let fact = |title: &'static str, value: AnyView| {
-        view! {
-            <div>
-                <dt>{title}</dt>
-                <dd>{value}</dd>
-            </div>
-        }
-    };
-    let waiting = format!("{} waiting for a GPU", counted(cluster.waiting_count, "pod"));
-    let [first, last] = cluster.period.clone();
-    let headings = [
-        ("Node", ""),
-        ("Collector", ""),
-        ("Last seen", "wide-only"),
-        ("Version", "wide-only"),
-        ("Coverage", ""),
-    ];
-    let table = (!cluster.nodes.is_empty()).then(|| {
-        let rows = cluster.nodes.iter().map(node).collect_view();
-        let headings = headings.map(|(title, class)| {
-            view! {
-                <th scope="col" class=class>
-                    {title}
-                </th>
-            }
-        });
-        view! {
-            <table>
-                <thead>
-                    <tr>{headings}</tr>
-                </thead>
-                {rows}
-            </table>
-        }
+fn coverage_bar(status: &SourceStatus) -> Option<impl IntoView + use<>> {
+    let coverage = status.coverage.as_ref()?;
+    let label = format!("{coverage} covered, {}", counted(status.gap_count, "gap"));
+    let holes = status.holes.iter().map(|&[start, length]| {
+        view! { <span style:left=css_percent(start) style:width=css_percent(length)></span> }
     });
-    let cut = (cluster.matching > cluster.nodes.len())
-        .then(|| format!("{} of {} shown", cluster.nodes.len(), counted(cluster.matching, "node")));
+    Some(view! { <div class="coverage" role="img" aria-label=label>{holes.collect_view()}</div> })
+}
+
+fn css_percent(fraction: f64) -> String {
+    format!("{}%", fraction * 100.0)
+}
+
+fn last_seen(status: &SourceStatus) -> impl IntoView + use<> {
+    let [age, exact_time] = status.last_seen.clone().unwrap_or(["–".into(), String::new()]);
+    view! { <span title=exact_time>{age}</span> }
+}
+
+fn errors(status: &SourceStatus) -> Option<impl IntoView + use<>> {
+    if status.troubles.is_empty() {
+        return None;
+    }
+    let items = status.troubles.iter().map(error_item).collect_view();
+    Some(view! { <ul class="troubles">{items}</ul> })
+}
+
+fn error_item(error: &CollectorError) -> impl IntoView + use<> {
     view! {
-        <section class="card origin" aria-label=format!("Cluster {}", cluster.name)>
-            <header>
-                <h2>{cluster.name.to_string()}</h2>
-                {badge(presence.health)}
-            </header>
-            <div class="overall">
-                <dl>
-                    {fact("Watch last seen", last_seen(presence).into_any())}
-                    {fact("Version", version(presence).into_any())}
-                    {fact("Coverage", presence.coverage.clone().unwrap_or("–".into()).into_any())}
-                    {fact("Node collectors", cluster.node_summary.clone().into_any())}
-                </dl>
-                {troubles(presence)}
-                {strip(presence)}
-                <p class="ends muted">
-                    <span>{first}</span>
-                    <span>{last}</span>
-                </p>
-                <p class="muted">{cluster.origins.join(" · ")}</p>
-                {gaps(presence)}
-                {listing(waiting, cluster.waiting_count, cluster.waiting.clone())}
-            </div>
-            <ScrollArea label="Nodes">{table}</ScrollArea>
-            {cut.map(|cut| view! { <footer class="muted">{cut}</footer> })}
-        </section>
+        <li>
+            <strong>{format!("{}: ", error.part)}</strong>
+            {error.cause.clone()}" "<span class="muted">{error.remedy.clone()}</span>
+        </li>
     }
 }
 
-fn node(node: &NodeSource) -> impl IntoView + use<> {
-    let presence = &node.presence;
-    let outside = node.is_outside_cluster.then(|| {
-        view! {
-            " "
-            <span class="tag" title="No Kubernetes node has this name, so it is in no report">
-                "not a node"
-            </span>
-        }
-    });
-    let details = (presence.gap_count > 0 || !presence.troubles.is_empty()).then(|| {
-        view! {
-            <tr class="details">
-                <td colspan="5">{troubles(presence)}{gaps(presence)}</td>
-            </tr>
-        }
-    });
-    view! {
-        <tbody>
-            <tr>
-                <th scope="row">
-                    {node.name.to_string()}{outside}<small>{node.hardware.clone()}</small>
-                </th>
-                <td>{badge(presence.health)}<small>{node.usage.clone()}</small></td>
-                <td class="wide-only">{last_seen(presence)}</td>
-                <td class="wide-only">{version(presence)}</td>
-                <td class="covered">
-                    {presence.coverage.clone().unwrap_or("–".into())}{strip(presence)}
-                </td>
-            </tr>
-            {details}
-        </tbody>
+fn gaps(status: &SourceStatus) -> impl IntoView + use<> {
+    let lines = status.gaps.iter().cloned().map(|gap| [gap.period, gap.cause, gap.length]);
+    folded_list(counted(status.gap_count, "gap"), status.gap_count, lines.collect())
+}
+
+/// `lines` are the first of `count`, each with a subject, a detail and a duration.
+fn folded_list(title: String, count: usize, lines: Vec<[String; 3]>) -> Option<impl IntoView> {
+    if count == 0 {
+        return None;
     }
+    let unlisted = count.saturating_sub(lines.len());
+    let items = lines.into_iter().map(|[subject, detail, duration]| {
+        view! {
+            <li>
+                <span>{subject}</span>
+                <span class="muted">{detail}</span>
+                <span class="number">{duration}</span>
+            </li>
+        }
+    });
+    let rest =
+        (unlisted > 0).then(|| view! { <li class="muted">{format!("and {unlisted} more")}</li> });
+    Some(view! {
+        <details class="listing">
+            <summary>{title}</summary>
+            <ul>{items.collect_view()}{rest}</ul>
+        </details>
+    })
 }

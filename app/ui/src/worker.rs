@@ -1,4 +1,4 @@
-//! The page's end of the Web Worker that runs the engine.
+//! Starts the Web Worker that runs the engine, and matches its replies to calls.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -12,72 +12,91 @@ use web_sys::{Blob, Event, MessageEvent, Worker, WorkerOptions, WorkerType};
 
 const NOT_STARTED: &str =
     "the engine could not be loaded. Check that Slicebook is still running, and try again.";
-const STOPPED: &str = "the engine stopped, most likely for want of memory. Open fewer files, or use `slicebook serve FILE`.";
+const OUT_OF_MEMORY: &str = "the engine stopped, most likely because it ran out of memory. \
+                             Open fewer files, or use `slicebook serve FILE`.";
 const PANICKED: &str =
-    "the engine stopped through a fault in Slicebook. The browser's console has the details.";
-/// The number under which the start is awaited.
-const START: u32 = 0;
+    "the engine stopped because of a bug in Slicebook. The browser's console has the details.";
+const ALREADY_STOPPED: &str = "the engine has stopped. Open the files again.";
+/// The call number under which the worker's start is awaited.
+const START_CALL: u32 = 0;
 
+/// A response's body, or why there is none.
 type Reply = Result<String, String>;
-/// Who waits for which reply. `None` once the worker has stopped.
-type Waiting = Rc<RefCell<Option<BTreeMap<u32, oneshot::Sender<Reply>>>>>;
+/// Where to send the reply to each call, by number. `None` once the worker has stopped.
+type PendingCalls = RefCell<Option<BTreeMap<u32, oneshot::Sender<Reply>>>>;
 
+/// A running Web Worker with the engine in it. Dropping this terminates the worker.
 pub struct EngineWorker {
     worker: Worker,
-    waiting: Waiting,
-    calls: Cell<u32>,
+    pending: Rc<PendingCalls>,
+    last_call: Cell<u32>,
     _listener: Closure<dyn Fn(Event)>,
 }
 
 impl EngineWorker {
+    /// `on_progress` gets the fraction of the files that has been read.
     pub async fn start(on_progress: impl Fn(f64) + 'static) -> Result<EngineWorker, String> {
         let options = WorkerOptions::new();
         options.set_type(WorkerType::Module);
         let worker = Worker::new_with_options("worker.js", &options).map_err(|_| NOT_STARTED)?;
+
         let (sender, started) = oneshot::channel();
-        let waiting: Waiting = Rc::new(RefCell::new(Some([(START, sender)].into())));
-        let replies = waiting.clone();
-        let listener = Closure::<dyn Fn(Event)>::new(move |event: Event| {
-            let text =
-                event.dyn_ref::<MessageEvent>().and_then(|message| message.data().as_string());
-            let (number, reply) = match text.and_then(|text| serde_json::from_str(&text).ok()) {
-                Some(WorkerMessage::Progress(part)) => return on_progress(part),
-                Some(WorkerMessage::Ready) => (START, Ok(String::new())),
-                Some(WorkerMessage::Reply(number, reply)) => (number, reply),
-                // Running out of memory is no panic, and comes as the worker's own error.
-                Some(WorkerMessage::Stopped) => {
-                    let waiting = replies.take().into_iter().flatten();
-                    return waiting.for_each(|(_, sender)| _ = sender.send(Err(PANICKED.into())));
-                }
-                None => return drop(replies.take()),
-            };
-            let sender = replies.borrow_mut().as_mut().and_then(|waiting| waiting.remove(&number));
-            _ = sender.map(|sender| sender.send(reply));
+        let pending = Rc::new(RefCell::new(Some(BTreeMap::from([(START_CALL, sender)]))));
+        let listener = Closure::<dyn Fn(Event)>::new({
+            let pending = pending.clone();
+            move |event: Event| on_event(&event, &pending, &on_progress)
         });
         worker.set_onmessage(Some(listener.as_ref().unchecked_ref()));
         worker.set_onerror(Some(listener.as_ref().unchecked_ref()));
-        let engine = EngineWorker { worker, waiting, calls: Cell::new(START), _listener: listener };
-        started.await.map(|_| engine).map_err(|_| NOT_STARTED.into())
+
+        let engine =
+            EngineWorker { worker, pending, last_call: Cell::new(START_CALL), _listener: listener };
+        match started.await {
+            Ok(_) => Ok(engine),
+            Err(oneshot::Canceled) => Err(NOT_STARTED.into()),
+        }
     }
 
     pub async fn call(&self, call: WorkerCall, files: &[Blob]) -> Reply {
-        self.calls.update(|number| number + 1);
+        let number = self.last_call.get() + 1;
+        self.last_call.set(number);
         let (sender, reply) = oneshot::channel();
-        self.waiting
-            .borrow_mut()
-            .as_mut()
-            .ok_or("the engine has stopped. Open the files again.")?
-            .insert(self.calls.get(), sender);
-        let head = JsValue::from(
-            serde_json::to_string(&(self.calls.get(), call)).map_err(|error| error.to_string())?,
-        );
-        let message: Array = [&head].into_iter().chain(files.iter().map(AsRef::as_ref)).collect();
-        self.worker.post_message(&message).map_err(|_| STOPPED)?;
-        reply.await.map_err(|_| STOPPED)?
+        self.pending.borrow_mut().as_mut().ok_or(ALREADY_STOPPED)?.insert(number, sender);
+
+        let header = serde_json::to_string(&(number, call)).map_err(|error| error.to_string())?;
+        let message = Array::of1(&header.into());
+        for file in files {
+            message.push(file);
+        }
+        self.worker.post_message(&message).map_err(|_| OUT_OF_MEMORY)?;
+        reply.await.map_err(|_| OUT_OF_MEMORY)?
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.waiting.borrow().is_none()
+        self.pending.borrow().is_none()
+    }
+}
+
+fn on_event(event: &Event, pending: &PendingCalls, on_progress: &dyn Fn(f64)) {
+    let text = event.dyn_ref::<MessageEvent>().and_then(|message| message.data().as_string());
+    match text.and_then(|text| serde_json::from_str(&text).ok()) {
+        Some(WorkerMessage::Progress(fraction)) => on_progress(fraction),
+        Some(WorkerMessage::Ready) => deliver(pending, START_CALL, Ok(String::new())),
+        Some(WorkerMessage::Reply(number, reply)) => deliver(pending, number, reply),
+        Some(WorkerMessage::Stopped) => {
+            for (_, sender) in pending.take().unwrap_or_default() {
+                _ = sender.send(Err(PANICKED.into()));
+            }
+        }
+        // Running out of memory is not a panic, but an error event. This cancels every call.
+        None => drop(pending.take()),
+    }
+}
+
+fn deliver(pending: &PendingCalls, number: u32, reply: Reply) {
+    let sender = pending.borrow_mut().as_mut().and_then(|calls| calls.remove(&number));
+    if let Some(sender) = sender {
+        _ = sender.send(reply);
     }
 }
 

@@ -1,107 +1,199 @@
-//! Budgets, and the form that sets one.
+//! The Budgets tab: each budget's spend and forecast, and the form that sets one.
 
-use crate::Address;
 use maud::{Markup, html};
-use slicebook_analysis::findings::FindingsTab;
-
-use super::{FindingsView, hidden};
-use crate::strip::percent_of_width;
-use crate::{scrollable_table, titled_card};
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::settings::{Budget, IdleTreatment};
-use slicebook_analysis::findings::BudgetStatus;
 use slicebook_analysis::findings::listing::BudgetList;
-use slicebook_model::text::Text;
+use slicebook_analysis::findings::{BudgetStatus, FindingsTab};
+
+use super::view::{FindingsView, hidden_field};
+use crate::strip::percent_of_width;
+use crate::{Address, scrollable_table, titled_card};
+
+/// How a budget's month is going.
+#[derive(Clone, Copy, PartialEq)]
+enum Outlook {
+    Exceeded,
+    ForecastToExceed,
+    OnTrack,
+}
+
+impl Outlook {
+    fn of(status: &BudgetStatus) -> Outlook {
+        let limit = Some(status.budget.amount);
+        if status.spent > limit {
+            Outlook::Exceeded
+        } else if status.forecast > limit {
+            Outlook::ForecastToExceed
+        } else {
+            Outlook::OnTrack
+        }
+    }
+
+    fn class(self) -> &'static str {
+        match self {
+            Outlook::Exceeded => "bad",
+            Outlook::ForecastToExceed => "partial",
+            Outlook::OnTrack => "good",
+        }
+    }
+}
 
 impl FindingsView<'_> {
-    pub fn budgets(&self, BudgetList { currency, budgets }: &BudgetList) -> Markup {
-        let lines = html! {
-            thead { tr { th scope="col" { "Budget" } td.wide-only {} th.number.wide-only scope="col" { "Spent" } th.number scope="col" { span.narrow-only { "Spent, " } "Forecast" } th.number scope="col" { "A month" } } }
-            tbody { @for outlook in budgets { (self.budget(outlook)) } }
+    /// The Budgets tab. The query's `search` names the budget that is being edited.
+    pub fn budgets(&self, list: &BudgetList) -> Markup {
+        let edited_name = self.query.search.as_ref();
+        let edited = list.budgets.iter().find(|status| edited_name == Some(&status.budget.name));
+        let form_title = match edited {
+            Some(status) => format!("Change {}", status.budget.name),
+            None => "Add a budget".into(),
         };
-        let content = html! { @if budgets.is_empty() { p.nothing { "There are none yet." } } @else { (scrollable_table("Budgets", &lines)) } };
-        let chosen =
-            budgets.iter().find(|outlook| self.query.search.as_ref() == Some(&outlook.budget.name));
-        let title = chosen
-            .map_or("Add a budget".into(), |outlook| format!("Change {}", outlook.budget.name));
+        let form = self.budget_form(edited, &list.currency);
+        let about_list =
+            "For this month, in UTC. The forecast continues at the rate of the last seven days.";
+        let about_form = "Without a filter it covers everything.";
         html! {
-            (self.parts())
-            (titled_card("Budgets", "For this month, in UTC. The forecast goes on at the rate of the last seven days.", &html! {}, &content))
-            div.editing { (titled_card(&title, "Without a filter it covers everything.", &html! {}, &self.budget_form(chosen, currency))) }
+            (self.tabs())
+            (titled_card("Budgets", about_list, &html! {}, &self.budgets_table(&list.budgets)))
+            div.editing { (titled_card(&form_title, about_form, &html! {}, &form)) }
         }
     }
 
-    /// The Budgets part, with the form on the budget of this name.
-    fn budgets_href(&self, name: Option<&Text>) -> String {
-        self.href(Address {
-            part: Some(FindingsTab::Budgets),
-            search: name.cloned(),
-            ..Address::default()
-        })
-    }
-
-    /// For a new budget, or filled in with one to change.
-    fn budget_form(&self, chosen: Option<&BudgetStatus>, currency: &str) -> Markup {
-        let budget = chosen.map(|outlook| &outlook.budget);
-        let revision = chosen.map_or(Budget::revision(None), |outlook| outlook.revision.clone());
-        let amount = budget
-            .filter(|budget| budget.currency == currency)
-            .map(|budget| (budget.amount * 100.0).round() / 100.0);
-        let is_shared = budget.is_some_and(|budget| budget.idle == IdleTreatment::Shared);
-        html! {
-            form.month-form.asking method="post" name="budgets" data-revision=(revision) data-then=(self.budgets_href(None)) {
-                label.field { "Name" input name="name" required maxlength="100" readonly[budget.is_some()] value=[budget.map(|budget| &budget.name)]; }
-                label.field { "Filter" input name="filter" placeholder="owner = search" value=[budget.map(|budget| &budget.filter)]; }
-                label.field { (currency) " a month" input name="amount" type="number" min="0.01" step="any" required autofocus[budget.is_some()] value=[amount]; }
-                label.field { "Idle" select name="idle" { option value="apart" { "Kept apart" } option value="shared" selected[is_shared] { "Shared" } } }
-                button.primary { "Set budget" }
-                @if budget.is_some() { a.button href=(self.budgets_href(None)) { "Cancel" } }
-            }
+    fn budgets_table(&self, budgets: &[BudgetStatus]) -> Markup {
+        if budgets.is_empty() {
+            return html! { p.nothing { "There are none yet." } };
         }
+        let rows = html! {
+            thead { tr {
+                th scope="col" { "Budget" }
+                td.wide-only {}
+                th.number.wide-only scope="col" { "Spent" }
+                th.number scope="col" { span.narrow-only { "Spent, " } "Forecast" }
+                th.number scope="col" { "Per month" }
+            } }
+            tbody { @for status in budgets { (self.budget_row(status)) } }
+        };
+        scrollable_table("Budgets", &rows)
     }
 
-    fn budget(
-        &self,
-        BudgetStatus { budget, spent, forecast, remarks, report, revision, .. }: &BudgetStatus,
-    ) -> Markup {
-        let whole = forecast.unwrap_or(0.0).max(budget.amount);
-        let class = if *spent > Some(budget.amount) {
-            "bad"
-        } else if *forecast > Some(budget.amount) {
-            "partial"
-        } else {
-            "good"
-        };
-        let amount = |amount: &Option<f64>| {
-            amount.map_or("unknown".into(), |amount| self.money.estimate(amount))
-        };
+    fn budget_row(&self, status: &BudgetStatus) -> Markup {
+        let budget = &status.budget;
+        let outlook = Outlook::of(status);
+        let report_href = format!("?page=report&{}&group_by=workload", status.report);
+        let spent = self.amount_or_unknown(status.spent);
         html! {
             tr {
                 th.what scope="row" {
-                    a href=(format!("?page=report&{report}&group_by=workload")) { (budget.name) }
-                    small { @if budget.filter.is_empty() { "Everything" } @else { (budget.filter) } @if budget.idle == IdleTreatment::Shared { ", with shared idle" } }
-                    @for remark in remarks { small.warning { (remark) } }
-                }
-                td.course.wide-only {
-                    svg aria-hidden="true" {
-                        rect.ahead.(class) width=(percent_of_width(forecast.unwrap_or(0.0) / whole)) height="100%" {}
-                        rect.(class) width=(percent_of_width(spent.unwrap_or(0.0) / whole)) height="100%" {}
-                        rect.limit x=(percent_of_width((budget.amount / whole).min(0.99))) width="2" height="100%" {}
+                    a href=(report_href) { (budget.name) }
+                    small {
+                        @if budget.filter.is_empty() { "Everything" } @else { (budget.filter) }
+                        @if budget.idle == IdleTreatment::Shared { ", with shared idle" }
                     }
+                    @for remark in &status.remarks { small.warning { (remark) } }
                 }
-                td.number.wide-only { (amount(spent)) }
-                td.number.cost.high[class == "bad"].medium[class == "partial"] { small.narrow-only { (amount(spent)) } (amount(forecast)) }
+                td.course.wide-only { (progress_bar(status, outlook)) }
+                td.number.wide-only { (spent) }
+                td.number.cost
+                    .high[outlook == Outlook::Exceeded]
+                    .medium[outlook == Outlook::ForecastToExceed]
+                {
+                    small.narrow-only { (spent) }
+                    (self.amount_or_unknown(status.forecast))
+                }
                 td.number {
                     (MoneyFormat::of(&budget.currency).estimate(budget.amount))
-                    @let question = format!("The budget {} is removed, and its findings resolve.", budget.name);
-                    form.row-actions method="post" name="budgets" data-revision=(revision) data-removal=(question) {
-                        (hidden("name", &budget.name)) (hidden("action", "remove"))
-                        a href=(self.budgets_href(Some(&budget.name))) aria-label=(format!("Change {}", budget.name)) { "Change" }
-                        " "
-                        button.link aria-label=(format!("Remove {}", budget.name)) { "Remove" }
-                    }
+                    (self.budget_actions(status))
                 }
             }
+        }
+    }
+
+    fn amount_or_unknown(&self, amount: Option<f64>) -> String {
+        amount.map_or("unknown".into(), |amount| self.money.estimate(amount))
+    }
+
+    fn budget_actions(&self, status: &BudgetStatus) -> Markup {
+        let name = &status.budget.name;
+        let edit_href = self.href(Address {
+            part: Some(FindingsTab::Budgets),
+            search: Some(name.clone()),
+            ..Address::default()
+        });
+        html! {
+            form.row-actions
+                method="post"
+                name="budgets"
+                data-revision=(status.revision)
+                data-removal={ "The budget " (name) " is removed, and its findings resolve." }
+            {
+                (hidden_field("name", name))
+                (hidden_field("action", "remove"))
+                a href=(edit_href) aria-label={ "Change " (name) } { "Change" }
+                " "
+                button.link aria-label={ "Remove " (name) } { "Remove" }
+            }
+        }
+    }
+
+    /// Empty for a new budget, or filled in with the one being edited.
+    fn budget_form(&self, edited: Option<&BudgetStatus>, currency: &str) -> Markup {
+        let budget = edited.map(|status| &status.budget);
+        let is_editing = budget.is_some();
+        let revision = edited.map_or(Budget::revision(None), |status| status.revision.clone());
+        let name = budget.map(|budget| &budget.name);
+        let filter = budget.map(|budget| &budget.filter);
+        // An amount in another currency would be wrong under this label.
+        let amount = budget
+            .filter(|budget| budget.currency == currency)
+            .map(|budget| (budget.amount * 100.0).round() / 100.0);
+        let shares_idle = budget.is_some_and(|budget| budget.idle == IdleTreatment::Shared);
+        let list_href = self.tab_href(FindingsTab::Budgets);
+        html! {
+            form.month-form.asking
+                method="post"
+                name="budgets"
+                data-revision=(revision)
+                data-then=(list_href)
+            {
+                label.field {
+                    "Name"
+                    input name="name" required maxlength="100" readonly[is_editing] value=[name];
+                }
+                label.field {
+                    "Filter"
+                    input name="filter" placeholder="owner = search" value=[filter];
+                }
+                label.field {
+                    (currency) " a month"
+                    input name="amount" type="number" min="0.01" step="any" required
+                        autofocus[is_editing] value=[amount];
+                }
+                label.field {
+                    "Idle"
+                    select name="idle" {
+                        option value="apart" { "Not included" }
+                        option value="shared" selected[shares_idle] { "Shared" }
+                    }
+                }
+                button.primary { "Set budget" }
+                @if is_editing { a.button href=(list_href) { "Cancel" } }
+            }
+        }
+    }
+}
+
+/// The spend over the forecast, with a line at the budget's amount.
+fn progress_bar(status: &BudgetStatus, outlook: Outlook) -> Markup {
+    let forecast = status.forecast.unwrap_or(0.0);
+    let spent = status.spent.unwrap_or(0.0);
+    let full_width = forecast.max(status.budget.amount);
+    let limit = (status.budget.amount / full_width).min(0.99);
+    let class = outlook.class();
+    html! {
+        svg aria-hidden="true" {
+            rect.ahead.(class) width=(percent_of_width(forecast / full_width)) height="100%" {}
+            rect.(class) width=(percent_of_width(spent / full_width)) height="100%" {}
+            rect.limit x=(percent_of_width(limit)) width="2" height="100%" {}
         }
     }
 }

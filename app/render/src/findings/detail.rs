@@ -1,152 +1,277 @@
-//! One finding, with its evidence and what can be done about it.
+//! One finding, with its evidence and the forms that acknowledge or mute it.
 
-use crate::Address;
-use slicebook_analysis::findings::FindingsTab;
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};
-
-use super::{AuditTimeline, FindingsView, hidden, severity, tags};
-use crate::titled_card;
 use slicebook_accounting::report::{Dimension, Filter, Query};
-use slicebook_analysis::findings::audit::{AuditEntry, AuditEvent};
-use slicebook_analysis::findings::listing::{FindingState, ListedFinding, ListedOverride};
-use slicebook_analysis::findings::{Detection, Rule};
+use slicebook_analysis::findings::audit::AuditEvent;
+use slicebook_analysis::findings::listing::{
+    FindingState, ListedFinding, ListedOverride, ListedPod,
+};
+use slicebook_analysis::findings::{Detection, FindingsTab, Rule};
 
-/// The entries about its card and its pod, or all of the node's allocations where it has neither there.
-fn evidence(mut timeline: AuditTimeline, sign: &Detection) -> AuditTimeline {
-    let is_of_pod = |entry: &AuditEntry| {
-        sign.pod.as_ref().is_some_and(|pod| entry.pod_uid.as_ref() == Some(&pod.uid))
-    };
-    let is_of_device = |entry: &AuditEntry| {
-        sign.device.as_ref().zip(entry.device.as_ref()).is_some_and(|(a, b)| a.id == b.id)
-    };
-    let own = || timeline.entries.iter().filter(|entry| is_of_pod(entry) || is_of_device(entry));
-    let pods: BTreeSet<_> = own().filter_map(|entry| entry.pod_uid.clone()).collect();
-    let devices: BTreeSet<_> =
-        own().filter_map(|entry| Some(entry.device.as_ref()?.id.clone())).collect();
-    let is_general = pods.is_empty() && devices.is_empty();
-    timeline.entries.retain(|entry| match entry.event {
-        AuditEvent::Advertised | AuditEvent::Present | AuditEvent::Unobserved => true,
-        AuditEvent::Placed => {
-            is_general || entry.pod_uid.as_ref().is_some_and(|uid| pods.contains(uid))
-        }
-        AuditEvent::Loaded if sign.rule != Rule::LeftoverMemory => false,
-        _ => entry.device.as_ref().is_some_and(|device| devices.contains(&device.id)),
-    });
-    timeline
-}
+use super::labels::{severity_badge, state_tag};
+use super::timeline::{self, AuditTimeline};
+use super::view::{FindingsView, hidden_field};
+use crate::{Address, titled_card};
 
 impl FindingsView<'_> {
+    /// The page of one finding. `timeline` is its node's, if it has a node.
     pub fn finding(
         &self,
         finding: &ListedFinding,
-        sign: &Detection,
+        detection: &Detection,
         timeline: Option<AuditTimeline>,
     ) -> Markup {
-        let fact = |title: &str, value: Markup| html! { div { dt { (title) } dd { (value) } } };
-        let is_dated = sign.span.seconds() > 0 || !self.is_snapshot;
         html! {
-            (self.parts())
+            (self.tabs())
             section.card.finding aria-label="Finding" {
-                div { h2 { (severity(finding.severity)) " " (finding.title) (tags(finding)) } p { (finding.summary) } }
-                dl {
-                    (fact("At stake", html! { (self.stake(finding)) small { (finding.stake) } }))
-                    (fact("First seen", html! { @if is_dated { (self.date(&finding.first_seen)) } @else { "A dump does not say" } }))
-                    (fact("Last seen", html! { (self.date(&finding.last_seen)) @if let Some(time) = &finding.resolved { small { "Resolved " (self.date(time)) } } }))
-                    @if let Some(cluster) = &finding.cluster {
-                        @match &finding.node { Some(node) => (fact("Node", html! { (node) small { (cluster) } })), None => (fact("Cluster", html! { (cluster) })) }
+                div {
+                    h2 {
+                        (severity_badge(finding.severity)) " " (finding.title) (state_tag(finding))
                     }
-                    @if let Some(device) = &finding.device { (fact("Device", html! { (device.name) small { (device.id.card) } })) }
-                    @if let Some(pod) = &finding.pod {
-                        (fact("Pod", html! { (pod.namespace) "/" (pod.name) small { @if let Some(owner) = &pod.owner { "Owner: " (owner) } } }))
-                        (fact("Allocation", html! {
-                            @match &pod.bound {
-                                Some(time) => { "Bound " (self.date(time)) small { (pod.allocated.as_deref().unwrap_or("No GPU")) } }
-                                None => "None yet",
-                            }
-                        }))
+                    p { (finding.summary) }
+                }
+                (self.facts(finding, detection))
+                div.next {
+                    h3 { "What to check next" }
+                    p { (finding.next) }
+                    (self.next_step_link(detection))
+                }
+                @if let Some(control) = &finding.control {
+                    details.fold #compliance {
+                        summary { "Compliance" }
+                        p { "This rule supports the NIST SP 800-53 control " (control) "." }
                     }
                 }
-                div.next { h3 { "What to check next" } p { (finding.next) } (self.way_on(sign)) }
             }
-            @if let Some(timeline) = timeline {
-                @let audit = self.audit_link(sign, &timeline);
-                (titled_card("The three views", "What each said around that time.", &audit, &self.timeline(&evidence(timeline, sign), Some(sign.span))))
-            }
-            (self.marking(finding, sign))
+            @if let Some(timeline) = timeline { (self.evidence_card(detection, timeline)) }
+            (self.override_forms(finding, detection))
         }
     }
 
-    fn way_on(&self, sign: &Detection) -> Markup {
-        let (href, title) = match (sign.rule, &sign.pod) {
-            (Rule::WrongShape, _) => ("?page=plan".into(), "Open the planner"),
-            (Rule::SilentWatch | Rule::NoCollector | Rule::Unattributed, _) => {
-                ("?page=sources".into(), "Go to Sources")
+    fn facts(&self, finding: &ListedFinding, detection: &Detection) -> Markup {
+        let at_stake = html! { (self.at_stake(finding)) small { (finding.stake) } };
+        let first_seen = if detection.span.seconds() > 0 || !self.is_snapshot {
+            self.format_api_time(&finding.first_seen)
+        } else {
+            "A dump does not say".into()
+        };
+        let last_seen = html! {
+            (self.format_api_time(&finding.last_seen))
+            @if let Some(time) = &finding.resolved {
+                small { "Resolved " (self.format_api_time(time)) }
             }
-            (Rule::Unpriced, _) => ("?page=prices".into(), "Go to Prices"),
-            (Rule::Unowned, _) => ("?page=owners".into(), "Go to Owners"),
-            (Rule::OverBudget | Rule::BudgetForecast, _) => (
-                self.href(Address { part: Some(FindingsTab::Budgets), ..Address::default() }),
-                "Go to Budgets",
-            ),
+        };
+        html! {
+            dl {
+                (fact("At stake", at_stake))
+                (fact("First seen", html! { (first_seen) }))
+                (fact("Last seen", last_seen))
+                @if let Some(cluster) = &finding.cluster {
+                    @match &finding.node {
+                        Some(node) => (fact("Node", html! { (node) small { (cluster) } })),
+                        None => (fact("Cluster", html! { (cluster) })),
+                    }
+                }
+                @if let Some(device) = &finding.device {
+                    (fact("Device", html! { (device.name) small { (device.id.card) } }))
+                }
+                @if let Some(pod) = &finding.pod { (self.pod_facts(pod)) }
+            }
+        }
+    }
+
+    fn pod_facts(&self, pod: &ListedPod) -> Markup {
+        let name = html! {
+            (pod.namespace) "/" (pod.name)
+            small { @if let Some(owner) = &pod.owner { "Owner: " (owner) } }
+        };
+        let allocation = match &pod.bound {
+            Some(time) => html! {
+                "Bound " (self.format_api_time(time))
+                small { (pod.allocated.as_deref().unwrap_or("No GPU")) }
+            },
+            None => html! { "None yet" },
+        };
+        html! { (fact("Pod", name)) (fact("Allocation", allocation)) }
+    }
+
+    /// A button to the page that helps with this rule, if there is one.
+    fn next_step_link(&self, detection: &Detection) -> Markup {
+        match (detection.rule, &detection.pod) {
+            (Rule::WrongShape, _) => link_button("?page=plan", "Open the planner"),
+            (Rule::SilentWatch | Rule::NoCollector | Rule::Unattributed, _) => {
+                link_button("?page=sources", "Go to Sources")
+            }
+            (Rule::Unpriced, _) => link_button("?page=prices", "Go to Prices"),
+            (Rule::Unowned, _) => link_button("?page=owners", "Go to Owners"),
+            (Rule::OverBudget | Rule::BudgetForecast, _) => {
+                link_button(&self.tab_href(FindingsTab::Budgets), "Go to Budgets")
+            }
             (Rule::IdleHold | Rule::Overrun | Rule::UseLeap | Rule::Slowdown, Some(pod))
                 if !self.is_snapshot =>
             {
-                let query = Address::from(Query {
-                    filter: Filter::all([
-                        Filter::is(Dimension::Namespace, &pod.namespace),
-                        Filter::is(Dimension::Workload, &pod.workload),
-                    ]),
-                    group_by: vec![Dimension::Workload],
-                    ..Query::default()
-                });
-                (format!("?page=efficiency&range=7d&{query}"), "See its efficiency")
+                let filter = Filter::all([
+                    Filter::is(Dimension::Namespace, &pod.namespace),
+                    Filter::is(Dimension::Workload, &pod.workload),
+                ]);
+                let group_by = vec![Dimension::Workload];
+                let query = Query { filter, group_by, ..Query::default() };
+                link_button(&format!("?page=efficiency&range=7d&{query}"), "See its efficiency")
             }
-            _ => return html! {},
-        };
-        html! { a.button href=(href) { (title) } }
+            _ => html! {},
+        }
     }
 
-    fn audit_link(&self, sign: &Detection, timeline: &AuditTimeline) -> Markup {
-        let filter = Filter::is(Dimension::Cluster, sign.cluster.as_deref().unwrap_or_default());
+    fn evidence_card(&self, detection: &Detection, mut timeline: AuditTimeline) -> Markup {
+        let audit_href = self.audit_href(detection, &timeline);
+        keep_relevant_entries(&mut timeline, detection);
+        titled_card(
+            "Evidence",
+            "What the device plugin, the scheduler and the hardware reported around that time.",
+            &html! { a href=(audit_href) { "Audit the whole node" } },
+            &timeline::chart(self, &timeline, Some(detection.span)),
+        )
+    }
+
+    fn audit_href(&self, detection: &Detection, timeline: &AuditTimeline) -> String {
+        let cluster = detection.cluster.as_deref().unwrap_or_default();
         let query = Address {
-            costs: Query { filter, ..Query::default() },
             part: Some(FindingsTab::Audit),
-            device: sign.node.clone(),
+            device: detection.node.clone(),
+            costs: Query { filter: Filter::is(Dimension::Cluster, cluster), ..Query::default() },
             ..Address::default()
         };
-        let dates = [timeline.window.start, timeline.window.end]
-            .map(|time| self.zone.format_shortest(time).into());
-        html! { a href=(self.href(if self.is_snapshot { query } else { query.between(dates) })) { "Audit the whole node" } }
+        if self.is_snapshot {
+            return self.href(query);
+        }
+        let from = self.zone.format_shortest(timeline.window.start);
+        let to = self.zone.format_shortest(timeline.window.end);
+        self.href(query.between([from.into(), to.into()]))
     }
 
-    fn marking(&self, finding: &ListedFinding, sign: &Detection) -> Markup {
-        let revision = ListedOverride::revision(finding.mark.as_ref());
-        let form = |action: &str, fields: Markup| html! { form method="post" name="findings" data-revision=(revision) { (hidden("id", &finding.id)) (hidden("action", action)) (fields) } };
-        let reason =
-            html! { label.field { "Reason" input name="reason" required maxlength="500"; } };
-        let is_muted = finding.mark.as_ref().is_some_and(|mark| mark.id != finding.id);
+    fn override_forms(&self, finding: &ListedFinding, detection: &Detection) -> Markup {
+        // An acknowledgement has the finding's id. A mute has the id of a pattern.
+        let is_muted = finding.mark.as_ref().is_some_and(|active| active.id != finding.id);
         html! {
             section.card.marking aria-label="Acknowledge or mute" {
-                @if let Some(mark) = &finding.mark {
-                    div {
-                        h2 { @if is_muted { "Muted" } @else { "Acknowledged" } }
-                        p { (mark.reason) }
-                        p.muted { (mark.by) ", " (self.date(&mark.at)) @if let Some(time) = &mark.until { ", until " (self.date(time)) } }
-                        (form("clear", html! { button { @if is_muted { "Unmute" } @else { "Take it back" } } }))
-                    }
+                @if let Some(active) = &finding.mark {
+                    (self.active_override(finding, active, is_muted))
                 } @else if finding.state == FindingState::Open {
-                    (form("acknowledge", html! { div { h2 { "Acknowledge" } p.muted { "It stays open until it resolves, but no longer fails scripts." } } (reason) button { "Acknowledge" } }))
+                    (acknowledge_form(finding))
                 }
-                @if !is_muted {
-                    (form("mute", html! {
-                        div { h2 { "Mute" } p.muted { "Nobody is told of this rule for " (sign.mute_scope()) "." } }
-                        div.fields { (reason) label.field { "For" select name="days" { option value="7" { "A week" } option value="30" { "30 days" } option value="" { "Good" } } } }
-                        button { "Mute" }
-                    }))
-                }
+                @if !is_muted { (mute_form(finding, detection)) }
             }
         }
     }
+
+    fn active_override(
+        &self,
+        finding: &ListedFinding,
+        active: &ListedOverride,
+        is_muted: bool,
+    ) -> Markup {
+        let undo = html! { button { @if is_muted { "Unmute" } @else { "Take it back" } } };
+        html! {
+            div {
+                h2 { @if is_muted { "Muted" } @else { "Acknowledged" } }
+                p { (active.reason) }
+                p.muted {
+                    (active.by) ", " (self.format_api_time(&active.at))
+                    @if let Some(time) = &active.until { ", until " (self.format_api_time(time)) }
+                }
+                (override_form(finding, "clear", undo))
+            }
+        }
+    }
+}
+
+fn fact(title: &str, value: Markup) -> Markup {
+    html! { div { dt { (title) } dd { (value) } } }
+}
+
+fn link_button(href: &str, label: &str) -> Markup {
+    html! { a.button href=(href) { (label) } }
+}
+
+fn override_form(finding: &ListedFinding, action: &str, fields: Markup) -> Markup {
+    let revision = ListedOverride::revision(finding.mark.as_ref());
+    html! {
+        form method="post" name="findings" data-revision=(revision) {
+            (hidden_field("id", &finding.id))
+            (hidden_field("action", action))
+            (fields)
+        }
+    }
+}
+
+fn reason_field() -> Markup {
+    html! { label.field { "Reason" input name="reason" required maxlength="500"; } }
+}
+
+fn acknowledge_form(finding: &ListedFinding) -> Markup {
+    let fields = html! {
+        div {
+            h2 { "Acknowledge" }
+            p.muted { "It stays open until it resolves, but no longer fails scripts." }
+        }
+        (reason_field())
+        button { "Acknowledge" }
+    };
+    override_form(finding, "acknowledge", fields)
+}
+
+fn mute_form(finding: &ListedFinding, detection: &Detection) -> Markup {
+    let fields = html! {
+        div {
+            h2 { "Mute" }
+            p.muted { "This rule sends no notifications for " (detection.mute_scope()) "." }
+        }
+        div.fields {
+            (reason_field())
+            label.field {
+                "Duration"
+                select name="days" {
+                    option value="7" { "A week" }
+                    option value="30" { "30 days" }
+                    option value="" { "No end date" }
+                }
+            }
+        }
+        button { "Mute" }
+    };
+    override_form(finding, "mute", fields)
+}
+
+/// Keeps the entries about the finding's device and pod, and about those that they were paired
+/// with. If the timeline has neither, all of the node's pod placements stay.
+fn keep_relevant_entries(timeline: &mut AuditTimeline, detection: &Detection) {
+    let own_pod = detection.pod.as_ref().map(|pod| &pod.uid);
+    let own_device = detection.device.as_ref().map(|device| &device.id);
+    let mut pods = BTreeSet::new();
+    let mut devices = BTreeSet::new();
+    for entry in &timeline.entries {
+        let pod = entry.pod_uid.as_ref();
+        let device = entry.device.as_ref().map(|device| &device.id);
+        if (pod.is_some() && pod == own_pod) || (device.is_some() && device == own_device) {
+            pods.extend(pod.cloned());
+            devices.extend(device.cloned());
+        }
+    }
+    let is_about_node = pods.is_empty() && devices.is_empty();
+    timeline.entries.retain(|entry| match entry.event {
+        AuditEvent::Advertised | AuditEvent::Present | AuditEvent::Unobserved => true,
+        AuditEvent::Placed => {
+            is_about_node || entry.pod_uid.as_ref().is_some_and(|uid| pods.contains(uid))
+        }
+        AuditEvent::Loaded if detection.rule != Rule::LeftoverMemory => false,
+        AuditEvent::Loaded
+        | AuditEvent::Allocated
+        | AuditEvent::Used
+        | AuditEvent::UsedWithoutAllocation
+        | AuditEvent::Idle => {
+            entry.device.as_ref().is_some_and(|device| devices.contains(&device.id))
+        }
+    });
 }

@@ -1,167 +1,181 @@
-//! The list of findings, and that of nodes.
+//! The list of findings, and the list of mutes.
 
-use crate::Address;
 use maud::{Markup, html};
-use slicebook_analysis::findings::FindingStateFilter;
-use slicebook_analysis::findings::FindingsTab;
-
-use super::{FindingsView, hidden, severity, tags};
-use crate::strip::percent_of_width;
-use crate::{scrollable_table, titled_card};
-use slicebook_accounting::report::{Dimension, Filter, Query};
+use slicebook_accounting::report::Filter;
 use slicebook_analysis::findings::listing::{FindingList, ListedFinding, ListedOverride};
-use slicebook_analysis::findings::{NodeIntegrity, Severity};
-use slicebook_model::text::{counted, thousands};
+use slicebook_analysis::findings::{FindingStateFilter, NodeIntegrity};
+use slicebook_model::text::thousands;
 use slicebook_model::time::format_duration;
 
-/// Its title, and its class.
-fn verdict_words(verdict: NodeIntegrity) -> (&'static str, &'static str) {
-    [("Degraded", "bad"), ("Not verifiable", "unknown"), ("Agrees", "good")][verdict as usize]
-}
+use super::labels::{severity_badge, state_tag};
+use super::summary;
+use super::view::{FindingsView, hidden_field};
+use crate::{Address, scrollable_table, titled_card};
 
 impl FindingsView<'_> {
-    /// `open` is of the whole fleet, and `counts` are in the order of [`FindingStateFilter::ALL`].
+    /// The page's first tab. `listed` is what the query selects, `open` is every open finding of
+    /// the fleet, and `counts` are in the order of [`FindingStateFilter::ALL`].
     pub fn list(&self, listed: &FindingList, open: &FindingList, counts: [usize; 4]) -> Markup {
-        let showing = self.query.state.unwrap_or(FindingStateFilter::Open);
-        let filter = &self.query.costs.filter;
+        let state = self.query.state.unwrap_or(FindingStateFilter::Open);
         html! {
-            (self.parts())
-            (self.headline(open))
+            (self.tabs())
+            (summary::card(self, open))
             section.card.findings aria-label="Findings" {
                 header {
-                    nav.parts aria-label="State" {
-                        @for (state, title) in FindingStateFilter::ALL.into_iter().zip(["Open", "Muted", "Resolved", "All"]) {
-                            a href=(self.href(Address { state: Some(state), rows: None, ..self.query.clone() })) aria-current=[(state == showing).then_some("page")] {
-                                (title) " " small { (thousands(counts[state as usize] as u128)) }
-                            }
-                        }
-                    }
-                    (self.search("Find a node, pod or rule"))
+                    (self.state_tabs(state, counts))
+                    (self.search_form("Find a node, pod or rule"))
                 }
-                @if *filter != Filter::default() {
-                    p.nothing { "Only " code { (filter) } ". " a href=(self.href(Address { costs: Query { filter: Filter::default(), ..self.query.costs.clone() }, ..self.query.clone() })) { "Show all" } }
-                }
+                (self.filter_note())
                 @if listed.findings.is_empty() {
-                    p.nothing {
-                        @if counts[showing as usize] > 0 { "No finding matches." }
-                        @else if showing != FindingStateFilter::Open { "There are none." }
-                        @else if open.nodes.iter().all(|node| node.state == NodeIntegrity::Agrees) { "Nothing is open, and every node agrees." }
-                        @else { "Nothing is open. That says little of the nodes that cannot be verified." }
-                    }
+                    p.nothing { (why_empty(state, counts[state as usize], open)) }
                 } @else {
-                    (scrollable_table("Findings", &html! {
-                        thead { tr { th.wide-only scope="col" { "Severity" } th scope="col" { "Finding" } th.wide-only scope="col" { "Where" } th.number.wide-only scope="col" { "Lasted" } th.number scope="col" { "At stake" } } }
-                        tbody { @for finding in &listed.findings { (self.line(finding)) } }
-                    }))
+                    (self.findings_table(&listed.findings))
                 }
-                (self.more(listed.matching))
+                (self.paging_footer(listed.matching))
             }
-            @if showing == FindingStateFilter::Muted && !listed.mutes.is_empty() { (self.mutes(listed)) }
+            @if state == FindingStateFilter::Muted && !listed.mutes.is_empty() {
+                (self.mutes(&listed.mutes))
+            }
             ul.basis {
-                li { "Checked " (self.date(&listed.inspected)) " (" (self.zone.name()) ")" }
-                li { "Findings can be about the same GPUs, so what is at stake does not add up" }
+                li {
+                    "Checked " (self.format_api_time(&listed.inspected))
+                    " (" (self.zone.name()) ")"
+                }
+            }
+            details.fold #about-findings {
+                summary { "How findings are valued and ordered" }
+                p {
+                    "What is at stake is the cost of a finding's GPUs since it was first seen, at "
+                    "today's prices. The most expensive come first, and acknowledged ones follow "
+                    "the others. Findings can cover the same GPUs, so their total is an upper "
+                    "bound. To list the findings under a NIST SP 800-53 control, search for its "
+                    "id, such as AC-6."
+                }
             }
         }
     }
 
-    fn headline(&self, open: &FindingList) -> Markup {
-        let with =
-            |severity| open.findings.iter().filter(|finding| finding.severity == severity).count();
-        let counts = NodeIntegrity::ALL
-            .map(|state| open.nodes.iter().filter(|node| node.state == state).count());
-        let before = |place: usize| {
-            counts[..place].iter().sum::<usize>() as f64 / open.nodes.len().max(1) as f64
-        };
+    fn state_tabs(&self, selected: FindingStateFilter, counts: [usize; 4]) -> Markup {
         html! {
-            section.card.tally aria-label="Summary" {
-                @for level in Severity::ALL.into_iter().rev() {
-                    div { h2 { "Open, " (level.name()) } p.figure { strong.(level.name())[with(level) > 0] { (thousands(with(level) as u128)) } } }
-                }
-                div.states {
-                    h2 { a href=(self.href(Address { part: Some(FindingsTab::Nodes), ..Address::default() })) { (counted(open.nodes.len(), "node")) } }
-                    svg aria-hidden="true" {
-                        @for (place, state) in NodeIntegrity::ALL.into_iter().enumerate() {
-                            rect.(verdict_words(state).1) x=(percent_of_width(before(place))) width=(percent_of_width(before(place + 1) - before(place))) height="100%" {}
-                        }
+            nav.parts aria-label="State" {
+                @for (state, count) in FindingStateFilter::ALL.into_iter().zip(counts) {
+                    @let query = Address { state: Some(state), rows: None, ..self.query.clone() };
+                    a href=(self.href(query)) aria-current=[(state == selected).then_some("page")] {
+                        (state_title(state)) " " small { (thousands(count as u128)) }
                     }
-                    ul.legend { @for (state, count) in NodeIntegrity::ALL.into_iter().zip(counts) { li { span.swatch.(verdict_words(state).1) {} (verdict_words(state).0) " " b { (thousands(count as u128)) } } } }
                 }
             }
         }
     }
 
-    fn line(&self, finding: &ListedFinding) -> Markup {
-        let [first, last] = [&finding.first_seen, &finding.last_seen]
-            .map(|time| self.zone.parse(time).unwrap_or(0));
+    fn filter_note(&self) -> Markup {
+        let filter = &self.query.costs.filter;
+        if *filter == Filter::default() {
+            return html! {};
+        }
+        let mut unfiltered = self.query.clone();
+        unfiltered.costs.filter = Filter::default();
+        let href = self.href(unfiltered);
+        html! { p.nothing { "Only " code { (filter) } ". " a href=(href) { "Show all" } } }
+    }
+
+    fn findings_table(&self, findings: &[ListedFinding]) -> Markup {
+        let content = html! {
+            thead { tr {
+                th.wide-only scope="col" { "Severity" }
+                th scope="col" { "Finding" }
+                th.wide-only scope="col" { "Where" }
+                th.number.wide-only scope="col" { "Lasted" }
+                th.number scope="col" { "At stake" }
+            } }
+            tbody { @for finding in findings { (self.finding_row(finding)) } }
+        };
+        scrollable_table("Findings", &content)
+    }
+
+    fn finding_row(&self, finding: &ListedFinding) -> Markup {
+        let first_seen = self.zone.parse(&finding.first_seen).unwrap_or(0);
+        let last_seen = self.zone.parse(&finding.last_seen).unwrap_or(0);
+        let duration = last_seen - first_seen;
         html! {
             tr {
-                td.wide-only { (severity(finding.severity)) }
+                td.wide-only { (severity_badge(finding.severity)) }
                 th scope="row" {
-                    span.narrow-only { (severity(finding.severity)) " " }
-                    a href=(self.href(Address { finding: Some(finding.id.clone()), ..Address::default() })) { (finding.title) } (tags(finding))
+                    span.narrow-only { (severity_badge(finding.severity)) " " }
+                    a href=(self.finding_href(finding)) { (finding.title) }
+                    (state_tag(finding))
                     small { (finding.summary) }
                     small.narrow-only { (finding.node.as_deref().unwrap_or_default()) }
                 }
-                td.where.wide-only { (finding.node.as_deref().unwrap_or("–")) small { (finding.cluster.as_deref().unwrap_or_default()) } }
-                td.number.wide-only { @if last > first { (format_duration(last - first)) } @else { "–" } }
-                td.number { (self.stake(finding)) }
+                td.where.wide-only {
+                    (finding.node.as_deref().unwrap_or("–"))
+                    small { (finding.cluster.as_deref().unwrap_or_default()) }
+                }
+                td.number.wide-only {
+                    @if duration > 0 { (format_duration(duration)) } @else { "–" }
+                }
+                td.number { (self.at_stake(finding)) }
             }
         }
     }
 
-    pub(super) fn stake(&self, finding: &ListedFinding) -> Markup {
-        let hourly =
-            finding.cost_per_hour.map(|hourly| format!("{} an hour", self.money.estimate(hourly)));
+    fn mutes(&self, mutes: &[ListedOverride]) -> Markup {
+        let rows = html! {
+            thead { tr {
+                th scope="col" { "Muted" }
+                th.wide-only scope="col" { "Until" }
+                td {}
+            } }
+            tbody { @for mute in mutes { (self.mute_row(mute)) } }
+        };
+        let about = "Each also covers findings that open later.";
+        titled_card("Mutes", about, &html! {}, &scrollable_table("Mutes", &rows))
+    }
+
+    fn mute_row(&self, mute: &ListedOverride) -> Markup {
+        let revision = ListedOverride::revision(Some(mute));
         html! {
-            @match (finding.cost, hourly) {
-                (Some(cost), hourly) => { span.cost { (self.money.estimate(cost)) } small { (hourly.unwrap_or_default()) } }
-                (None, Some(hourly)) => span.cost { (hourly) },
-                (None, None) if finding.cluster.is_none() => span.muted { "–" },
-                (None, None) => span.muted { (format!("{:.1} GPUs", finding.gpus)) },
-            }
-            @if finding.cost.is_some() && finding.unpriced_gpu_hours > 0.0 {
-                small.warning { (format!("{:.1} GPU-hours unpriced", finding.unpriced_gpu_hours)) }
+            tr {
+                th scope="row" {
+                    (mute.about)
+                    small { (mute.reason) " · " (mute.by) ", " (self.format_api_time(&mute.at)) }
+                }
+                td.wide-only {
+                    @match &mute.until {
+                        Some(time) => (self.format_api_time(time)),
+                        None => "No end date",
+                    }
+                }
+                td.number {
+                    form method="post" name="findings" data-revision=(revision) {
+                        (hidden_field("id", &mute.id))
+                        (hidden_field("action", "clear"))
+                        button { "Unmute" }
+                    }
+                }
             }
         }
     }
+}
 
-    fn mutes(&self, listed: &FindingList) -> Markup {
-        let lines = html! {
-            thead { tr { th scope="col" { "Muted" } th.wide-only scope="col" { "Until" } td {} } }
-            tbody {
-                @for mute in &listed.mutes {
-                    tr {
-                        th scope="row" { (mute.about) small { (mute.reason) " · " (mute.by) ", " (self.date(&mute.at)) } }
-                        td.wide-only { (mute.until.as_ref().map_or("For good".into(), |time| self.date(time))) }
-                        td.number { form method="post" name="findings" data-revision=(ListedOverride::revision(Some(mute))) { (hidden("id", &mute.id)) (hidden("action", "clear")) button { "Unmute" } } }
-                    }
-                }
-            }
-        };
-        titled_card(
-            "Mutes",
-            "Each also covers findings that open later.",
-            &html! {},
-            &scrollable_table("Mutes", &lines),
-        )
+fn state_title(state: FindingStateFilter) -> &'static str {
+    match state {
+        FindingStateFilter::Open => "Open",
+        FindingStateFilter::Muted => "Muted",
+        FindingStateFilter::Resolved => "Resolved",
+        FindingStateFilter::All => "All",
     }
+}
 
-    pub fn nodes(&self, listed: &FindingList) -> Markup {
-        let lines = html! {
-            thead { tr { th scope="col" { "Node" } th scope="col" { "State" } td.wide-only {} } }
-            tbody {
-                @for node in listed.nodes.iter().take(self.rows) {
-                    @let cluster = Filter::is(Dimension::Cluster, &node.cluster);
-                    @let own = Filter::all([cluster.clone(), Filter::is(Dimension::Node, &node.node)]);
-                    tr {
-                        th.where scope="row" { a href=(self.href(Address { costs: Query { filter: own, ..Query::default() }, state: Some(FindingStateFilter::All), ..Address::default() })) { (node.node) } small { (node.cluster) } }
-                        td { span.health.(verdict_words(node.state).1) { (verdict_words(node.state).0) } small { (node.reason) } }
-                        td.number.wide-only { a href=(self.href(Address { costs: Query { filter: cluster, ..Query::default() }, part: Some(FindingsTab::Audit), device: Some(node.node.clone()), ..Address::default() })) { "Audit" } }
-                    }
-                }
-            }
-        };
-        let content = html! { @if listed.nodes.is_empty() { p.nothing { "No node matches." } } @else { (scrollable_table("Nodes", &lines)) } (self.more(listed.nodes.len())) };
-        html! { (self.parts()) (titled_card("Nodes", "A node agrees only while all three views of it are fresh.", &self.search("Find a node"), &content)) }
+/// `count` is the number of findings in that state, before any search or filter.
+fn why_empty(state: FindingStateFilter, count: usize, open: &FindingList) -> &'static str {
+    if count > 0 {
+        "No finding matches."
+    } else if state != FindingStateFilter::Open {
+        "There are none."
+    } else if open.nodes.iter().all(|node| node.state == NodeIntegrity::Agrees) {
+        "Nothing is open, and every node agrees."
+    } else {
+        "Nothing is open, but some nodes cannot be verified."
     }
 }

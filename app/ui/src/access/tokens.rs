@@ -1,145 +1,138 @@
-//! The list of tokens, and the making of one.
+//! The table of access tokens, and the dialog that creates one.
 
 use leptos::prelude::*;
 use slicebook_api::office::{AccessToken, NewToken, Role};
 
-use super::minute;
+use super::format::to_the_minute;
 use crate::asking::{Panel, fetch};
 use crate::parts::{
     Confirmation, Dialog, DialogForm, Icon, IconShape, Listing, SecretField, Submission,
 };
 use crate::source;
 
-const ROLES: [&str; 4] =
-    ["Viewer of a part of the fleet", "Viewer of everything", "Admin", "Collector"];
+/// An entry of the dialog's list of roles.
+#[derive(Clone, Copy, PartialEq)]
+enum RoleChoice {
+    FilteredViewer,
+    Viewer,
+    Admin,
+    Collector,
+}
+
+const ROLE_CHOICES: [(RoleChoice, &str); 4] = [
+    (RoleChoice::FilteredViewer, "Viewer of a part of the fleet"),
+    (RoleChoice::Viewer, "Viewer of everything"),
+    (RoleChoice::Admin, "Admin"),
+    (RoleChoice::Collector, "Collector"),
+];
 
 #[component]
-pub fn Tokens(step: RwSignal<Option<Confirmation>>) -> impl IntoView {
-    let (all, progress) = fetch::<Vec<AccessToken>>(|| "tokens".into());
-    let is_making = RwSignal::new(false);
-    let row = move |token: AccessToken| {
-        let text = format!(
-            "“{}” will stop working at once, and whoever signed in with it is signed out.",
-            token.name
-        );
-        let revoke = Confirmation {
-            title: "Revoke this token?",
-            text,
-            button_label: "Revoke it",
-            path: format!("tokens/{}", token.id),
-            is_deletion: true,
-            revision: None,
-        };
-        view! {
-            <tr>
-                <th scope="row">{token.name.to_string()}<small>{token.id}</small></th>
-                <td>
-                    {token.role.to_string()}
-                    {token.remark.map(|remark| view! { <small class="warning">{remark}</small> })}
-                </td>
-                <td class="wide-only">{minute(&token.created)}</td>
-                <td class="number">
-                    <button
-                        aria-label=format!("Revoke {}", token.name)
-                        on:click=move |_| step.set(Some(revoke.clone()))
-                    >
-                        "Revoke"
-                    </button>
-                </td>
-            </tr>
-        }
+pub fn Tokens(confirmation: RwSignal<Option<Confirmation>>) -> impl IntoView {
+    let (tokens, progress) = fetch::<Vec<AccessToken>>(|| "tokens".into());
+    let is_dialog_open = RwSignal::new(false);
+    let rows = move || {
+        let tokens = tokens.get().unwrap_or_default();
+        tokens.into_iter().map(|token| row(token, confirmation)).collect_view()
     };
-    let remark = move || {
-        all.read()
-            .as_ref()
-            .is_some_and(Vec::is_empty)
-            .then(|| "There are none, apart from any in the server's options.".to_owned())
+    let footer = Signal::derive(move || {
+        let is_empty = tokens.read().as_ref()?.is_empty();
+        is_empty.then(|| "There are none, apart from any in the server's options.".to_owned())
+    });
+    let new_button = move || {
+        view! {
+            <button on:click=move |_| is_dialog_open.set(true)>
+                <Icon shape=IconShape::Plus />"New token"
+            </button>
+        }
     };
     view! {
         <Panel progress>
             <Listing
                 title="Tokens"
-                headings=&[("Name", ""), ("Role", ""), ("Made", "wide-only"), ("", "")]
-                remark=Signal::derive(remark)
-                actions=move || {
-                    view! {
-                        <button on:click=move |_| is_making.set(true)>
-                            <Icon shape=IconShape::Plus />
-                            "New token"
-                        </button>
-                    }
-                }
+                headings=&[("Name", ""), ("Role", ""), ("Created", "wide-only"), ("", "")]
+                remark=footer
+                actions=new_button
             >
-                {move || all.get().into_iter().flatten().map(row).collect_view()}
+                {rows}
             </Listing>
         </Panel>
-        <Show when=move || is_making.get()>{form(is_making)}</Show>
+        <Show when=move || is_dialog_open.get()>{new_token_dialog(is_dialog_open)}</Show>
     }
 }
 
-fn shown_once(token: AccessToken) -> impl IntoView {
+fn row(token: AccessToken, confirmation: RwSignal<Option<Confirmation>>) -> impl IntoView {
+    let name = token.name.to_string();
+    let revocation = Confirmation {
+        title: "Revoke this token?",
+        text: format!(
+            "“{name}” will stop working at once, and whoever signed in with it is signed out."
+        ),
+        button_label: "Revoke it",
+        path: format!("tokens/{}", token.id),
+        is_deletion: true,
+        revision: None,
+    };
+    let warning = token.remark.map(|remark| view! { <small class="warning">{remark}</small> });
     view! {
-        <div class="made">
-            {token
-                .remark
-                .map(|remark| {
-                    view! {
-                        <div class="notice">
-                            <p>{remark}</p>
-                        </div>
-                    }
-                })} <SecretField label="The token" text=token.secret.unwrap_or_default() />
-        </div>
+        <tr>
+            <th scope="row">{name.clone()}<small>{token.id}</small></th>
+            <td>{token.role.to_string()}{warning}</td>
+            <td class="wide-only">{to_the_minute(&token.created)}</td>
+            <td class="number">
+                <button
+                    aria-label=format!("Revoke {name}")
+                    on:click=move |_| confirmation.set(Some(revocation.clone()))
+                >
+                    "Revoke"
+                </button>
+            </td>
+        </tr>
     }
 }
 
-fn form(is_open: RwSignal<bool>) -> AnyView {
+fn new_token_dialog(is_open: RwSignal<bool>) -> AnyView {
     let name = RwSignal::new(String::new());
-    let chosen = RwSignal::new(0);
+    let role_index = RwSignal::new(0_usize);
     let filter = RwSignal::new(String::new());
     let cluster = RwSignal::new(String::new());
+    let created = RwSignal::new(None::<AccessToken>);
     let submission = Submission::new();
-    let made = RwSignal::new(None::<AccessToken>);
+
     let close = move || is_open.set(false);
-    let make = move || {
-        let role = match chosen.get() {
-            0 => Role::Viewer { filter: Some(filter.get()) },
-            1 => Role::Viewer { filter: None },
-            2 => Role::Admin,
-            _ => Role::Collector { cluster: cluster.get().into() },
+    let chosen_role = move || ROLE_CHOICES[role_index.get()].0;
+    let choose_role = move |event| role_index.set(event_target_value(&event).parse().unwrap_or(0));
+    let create = move || {
+        let role = match chosen_role() {
+            RoleChoice::FilteredViewer => Role::Viewer { filter: Some(filter.get()) },
+            RoleChoice::Viewer => Role::Viewer { filter: None },
+            RoleChoice::Admin => Role::Admin,
+            RoleChoice::Collector => Role::Collector { cluster: cluster.get().into() },
         };
         let body = source::json(&NewToken { name: name.get().into(), role });
         submission.run(async move {
-            made.try_set(Some(source::read(&source::post("tokens", &body).await?)?));
+            let reply = source::post("tokens", &body).await?;
+            created.try_set(Some(source::read(&reply)?));
             Ok(())
         });
     };
-    let options = ROLES
+    let roles = ROLE_CHOICES
         .into_iter()
         .enumerate()
-        .map(|(index, title)| view! { <option value=index>{title}</option> })
+        .map(|(index, (_, title))| view! { <option value=index>{title}</option> })
         .collect_view();
     view! {
         <Dialog title="New token" on_close=close>
-            <div hidden=move || made.read().is_some()>
-                <DialogForm submission verb="Make the token" on_submit=make on_close=close>
+            <div hidden=move || created.read().is_some()>
+                <DialogForm submission verb="Make the token" on_submit=create on_close=close>
                     <label class="field">
                         "Whose it is, or what it is for"
                         <input name="name" required maxlength="200" autofocus bind:value=name />
                     </label>
                     <label class="field">
-                        "Role"
-                        <select
-                            name="role"
-                            on:change=move |event| {
-                                chosen.set(event_target_value(&event).parse().unwrap_or(0))
-                            }
-                        >
-                            {options}
-                        </select>
+                        "Role"<select name="role" on:change=choose_role>{roles}</select>
                     </label>
-                    <label class="field" hidden=move || chosen.get() != 0>
-                        "All that it can see"
+                    <label class="field" hidden=move || chosen_role() != RoleChoice::FilteredViewer>
+                        "What it can see"
                         <input
                             name="filter"
                             spellcheck="false"
@@ -147,14 +140,22 @@ fn form(is_open: RwSignal<bool>) -> AnyView {
                             bind:value=filter
                         />
                     </label>
-                    <label class="field" hidden=move || chosen.get() != 3>
-                        "Its cluster"
-                        <input name="cluster" spellcheck="false" bind:value=cluster />
+                    <label class="field" hidden=move || chosen_role() != RoleChoice::Collector>
+                        "Its cluster"<input name="cluster" spellcheck="false" bind:value=cluster />
                     </label>
                 </DialogForm>
             </div>
-            {move || made.get().map(shown_once)}
+            {move || created.get().map(created_token)}
         </Dialog>
     }
     .into_any()
+}
+
+fn created_token(token: AccessToken) -> impl IntoView {
+    view! {
+        <div class="made">
+            {token.remark.map(|remark| view! { <div class="notice"><p>{remark}</p></div> })}
+            <SecretField label="The token" text=token.secret.unwrap_or_default() />
+        </div>
+    }
 }

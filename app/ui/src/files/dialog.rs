@@ -1,130 +1,131 @@
-//! Lists the files to open, and shows how their reading goes.
+//! The dialog that lists the files to open, and shows the progress of reading them.
 
 use leptos::prelude::*;
 use slicebook_accounting::price::is_sheet_name;
 use web_sys::File;
 
-use super::{DUMP_COMMAND, FileOpener};
+use super::opener::FileOpener;
 use crate::parts::{Dialog, ErrorNotice, FileButton, Icon, IconShape, single_click};
+use crate::source::SelectedFile;
 
-fn size(file: &File) -> String {
-    match file.size() / 1000.0 {
-        kilobytes if kilobytes < 1000.0 => format!("{} kB", kilobytes.ceil() as u64),
-        kilobytes => format!("{:.1} MB", kilobytes / 1000.0),
-    }
-}
+pub const DUMP_COMMAND: &str = "kubectl get nodes,pods,namespaces -A -o json > cluster.json";
 
 #[component]
-pub fn TrayDialog(tray: FileOpener) -> impl IntoView {
-    let line = move |(index, (file, cluster)): (usize, (File, ArcRwSignal<String>))| {
-        let name = file.name();
-        let kind = if is_sheet_name(&name) {
-            view! { <span class="muted">"Prices"</span> }.into_any()
-        } else {
-            view! {
-                <label>
-                    "Cluster"
-                    <input
-                        prop:value=cluster.get_untracked()
-                        on:input=move |event| cluster.set(event_target_value(&event))
-                    />
-                </label>
-            }
-            .into_any()
-        };
-        let remove =
-            single_click(move || tray.choice.update(|choice| _ = choice.files.remove(index)));
-        let own = StoredValue::new_local(file.clone());
-        let size = size(&file);
-        let is_older = Memo::new(move |_| tray.older_dumps().contains(&own.read_value()));
-        let is_replaced =
-            Memo::new(move |_| is_older.get() && !tray.kept.read().contains(&own.read_value()));
-        let keep = move |event| {
-            tray.kept.write().retain(|file| *file != *own.read_value());
-            tray.kept.write().extend(event_target_checked(&event).then(|| own.get_value()));
-        };
-        view! {
-            <li class:replaced=is_replaced>
-                <span class="file">
-                    <span>{name.clone()}</span>
-                    <small>
-                        {size}
-                        {move || is_replaced.get().then_some(" · The new dump takes its place")}
-                    </small>
-                </span>
-                <label class="keep" hidden=move || !is_older.get()>
-                    <input type="checkbox" prop:checked=move || !is_replaced.get() on:change=keep />
-                    "Keep it"
-                </label>
-                {kind}
-                <button
-                    type="button"
-                    class="quiet"
-                    aria-label=format!("Remove {name}")
-                    on:click=remove
-                >
-                    <Icon shape=IconShape::Close />
-                </button>
-            </li>
-        }
+pub fn OpenFilesDialog(opener: FileOpener) -> impl IntoView {
+    let selection = opener.selection;
+    let is_reading = Memo::new(move |_| opener.progress.read().is_some());
+    let items = move || {
+        let files = selection.get().files.into_iter().enumerate();
+        files.map(|(index, entry)| file_item(opener, index, entry)).collect_view()
     };
-    let is_reading = Memo::new(move |_| tray.progress.read().is_some());
+    let set_history = move |event| selection.write().is_history = event_target_checked(&event);
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
-        tray.open();
+        opener.open();
     };
+    let cannot_open = move || is_reading.get() || selection.read().files.is_empty();
     view! {
-        <Dialog title="Open files" on_close=move || tray.hide()>
+        <Dialog title="Open files" on_close=move || opener.close_dialog()>
             <form on:submit=submit>
                 <fieldset disabled=is_reading>
-                    <ul class="files">
-                        {move || {
-                            tray.choice.get().files.into_iter().enumerate().map(line).collect_view()
-                        }}
-                    </ul>
-                    <p class="muted" hidden=move || tray.older_dumps().is_empty()>
-                        "Keep an older dump only for another part of the same moment, such as the nodes. For another cluster, change its name."
+                    <ul class="files">{items}</ul>
+                    <p class="muted" hidden=move || opener.superseded_dumps().is_empty()>
+                        "Keep an older dump only for another part of the same moment, such as the \
+                         nodes. For another cluster, change its name."
                     </p>
                     <label class="check">
                         <input
                             type="checkbox"
-                            prop:checked=move || tray.choice.read().is_history
-                            on:change=move |event| {
-                                tray.choice.write().is_history = event_target_checked(&event);
-                            }
+                            prop:checked=move || selection.read().is_history
+                            on:change=set_history
                         />
                         <span>
                             "These files are a history"
                             <small>
-                                "They also hold the pods that have ended. A plain kubectl dump does not, and gives a run rate."
+                                "They also have the pods that have ended. A plain kubectl dump \
+                                 does not, and gives a run rate."
                             </small>
                         </span>
                     </label>
                 </fieldset>
-                <ErrorNotice cause=tray.failure />
+                <ErrorNotice cause=opener.error />
                 <Show when=move || is_reading.get() fallback=|| view! { <pre>{DUMP_COMMAND}</pre> }>
                     <label class="reading">
                         "Reading in this browser…"
-                        <progress value=move || tray.progress.get()></progress>
+                        <progress value=move || opener.progress.get()></progress>
                     </label>
                 </Show>
                 <footer>
                     <FileButton
                         label="Add files"
                         multiple=true
-                        on_files=move |files| tray.receive(files)
+                        on_files=move |files| opener.receive(files)
                     />
-                    <button type="button" on:click=move |_| tray.hide()>
-                        "Cancel"
-                    </button>
-                    <button
-                        class="primary"
-                        disabled=move || is_reading.get() || tray.choice.read().files.is_empty()
-                    >
-                        "Open"
-                    </button>
+                    <button type="button" on:click=move |_| opener.close_dialog()>"Cancel"</button>
+                    <button class="primary" disabled=cannot_open>"Open"</button>
                 </footer>
             </form>
         </Dialog>
+    }
+}
+
+fn file_item(opener: FileOpener, index: usize, entry: SelectedFile) -> impl IntoView {
+    let name = entry.file.name();
+    let size = format_size(&entry.file);
+    let kind = if is_sheet_name(&name) {
+        view! { <span class="muted">"Prices"</span> }.into_any()
+    } else {
+        cluster_field(entry.cluster)
+    };
+    let file = StoredValue::new_local(entry.file);
+    let is_superseded = Memo::new(move |_| opener.superseded_dumps().contains(&file.read_value()));
+    let is_replaced = Memo::new(move |_| {
+        is_superseded.get() && !opener.kept_dumps.read().contains(&file.read_value())
+    });
+    let set_kept = move |event| {
+        let mut kept = opener.kept_dumps.write();
+        kept.retain(|other| *other != *file.read_value());
+        if event_target_checked(&event) {
+            kept.push(file.get_value());
+        }
+    };
+    let remove = single_click(move || {
+        opener.selection.update(|selection| _ = selection.files.remove(index))
+    });
+    let note = move || is_replaced.get().then_some(" · The new dump takes its place");
+    view! {
+        <li class:replaced=is_replaced>
+            <span class="file"><span>{name.clone()}</span><small>{size}{note}</small></span>
+            <label class="keep" hidden=move || !is_superseded.get()>
+                <input type="checkbox" prop:checked=move || !is_replaced.get() on:change=set_kept />
+                "Keep it"
+            </label>
+            {kind}
+            <button type="button" class="quiet" aria-label=format!("Remove {name}") on:click=remove>
+                <Icon shape=IconShape::Close />
+            </button>
+        </li>
+    }
+}
+
+fn cluster_field(cluster: ArcRwSignal<String>) -> AnyView {
+    view! {
+        <label>
+            "Cluster"
+            <input
+                prop:value=cluster.get_untracked()
+                on:input=move |event| cluster.set(event_target_value(&event))
+            />
+        </label>
+    }
+    .into_any()
+}
+
+fn format_size(file: &File) -> String {
+    let kilobytes = file.size() / 1000.0;
+    if kilobytes < 1000.0 {
+        format!("{} kB", kilobytes.ceil() as u64)
+    } else {
+        format!("{:.1} MB", kilobytes / 1000.0)
     }
 }

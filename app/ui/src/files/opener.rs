@@ -1,8 +1,8 @@
-//! The files that are about to be opened, and their opening.
+//! Collects the files that the user chooses, and opens them in a new worker.
 
 use std::rc::Rc;
 
-use futures_util::future::{AbortHandle, abortable};
+use futures_util::future::{AbortHandle, Aborted, abortable};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_accounting::price::is_sheet_name;
@@ -12,178 +12,188 @@ use web_sys::{Blob, File};
 
 use crate::app::{App, app};
 use crate::route::Route;
-use crate::source::{FileSelection, OpenedFiles};
+use crate::source::{FileSelection, OpenedFiles, SelectedFile};
 use crate::worker::EngineWorker;
 
+const NO_DUMP: &str = "a price file needs a cluster dump beside it, so add one. \
+                       To price the server's data with it, upload it on the Prices page.";
+
+/// The state behind the "Open files" dialog.
 #[derive(Clone, Copy)]
 pub struct FileOpener {
     app: App,
-    /// Offered files first, with whether the tray is shown. It says whether it takes them.
-    divert: Callback<(Vec<File>, bool), bool>,
-    pub is_shown: RwSignal<bool>,
-    pub choice: RwSignal<FileSelection, LocalStorage>,
-    /// The open dumps that a new one of their cluster goes beside, and not in place of.
-    pub kept: RwSignal<Vec<File>, LocalStorage>,
-    /// The part that has been read, while reading.
+    /// Is offered new files first, with whether the dialog is open. Returns whether it took them.
+    intercept: Callback<(Vec<File>, bool), bool>,
+    pub is_dialog_open: RwSignal<bool>,
+    pub selection: RwSignal<FileSelection, LocalStorage>,
+    /// The superseded dumps that the user wants to keep anyway.
+    pub kept_dumps: RwSignal<Vec<File>, LocalStorage>,
+    /// The fraction that has been read, while reading.
     pub progress: RwSignal<Option<f64>>,
-    pub failure: RwSignal<Option<String>>,
+    pub error: RwSignal<Option<String>>,
     reading: StoredValue<Option<AbortHandle>>,
 }
 
+fn is_dump(file: &File) -> bool {
+    !is_sheet_name(&file.name())
+}
+
 impl FileOpener {
-    pub fn new(divert: impl Fn(Vec<File>, bool) -> bool + Send + Sync + 'static) -> FileOpener {
+    pub fn new(intercept: impl Fn(Vec<File>, bool) -> bool + Send + Sync + 'static) -> FileOpener {
         FileOpener {
             app: app(),
-            divert: Callback::new(move |(files, is_shown)| divert(files, is_shown)),
-            is_shown: RwSignal::new(false),
-            choice: RwSignal::new_local(FileSelection::default()),
-            kept: RwSignal::new_local(Vec::new()),
+            intercept: Callback::new(move |(files, is_open)| intercept(files, is_open)),
+            is_dialog_open: RwSignal::new(false),
+            selection: RwSignal::new_local(FileSelection::default()),
+            kept_dumps: RwSignal::new_local(Vec::new()),
             progress: RwSignal::new(None),
-            failure: RwSignal::new(None),
+            error: RwSignal::new(None),
             reading: StoredValue::new(None),
         }
     }
 
-    fn in_view(self) -> Option<OpenedFiles> {
-        self.app.opened_files.get_untracked().filter(|_| self.app.route.read_untracked().is_local)
-    }
-
-    /// Starts from the files that are in view.
-    pub fn show(self) {
-        if !self.is_shown.get_untracked() {
-            let fresh = FileSelection {
-                files: Vec::new(),
-                is_history: self.app.route.read_untracked().is_history,
-            };
-            let mut choice = self.in_view().map_or(fresh, |opened| opened.selection);
-            for (_, cluster) in choice.files.iter_mut() {
-                *cluster = ArcRwSignal::new(cluster.get_untracked());
-            }
-            self.choice.set(choice);
-            self.kept.set(Vec::new());
-            self.failure.set(None);
-            self.is_shown.set(true);
+    /// Opens the dialog, starting from the files that are in view.
+    pub fn show_dialog(self) {
+        if self.is_dialog_open.get_untracked() {
+            return;
         }
+        let is_history = self.app.route.read_untracked().is_history;
+        let mut selection = match self.app.files_in_view() {
+            Some(opened) => opened.selection,
+            None => FileSelection { files: Vec::new(), is_history },
+        };
+        // Fresh signals, so that a cancelled dialog does not rename the open files' clusters.
+        for entry in &mut selection.files {
+            entry.cluster = ArcRwSignal::new(entry.cluster.get_untracked());
+        }
+        self.selection.set(selection);
+        self.kept_dumps.set(Vec::new());
+        self.error.set(None);
+        self.is_dialog_open.set(true);
     }
 
-    pub fn hide(self) {
-        self.stop();
-        self.is_shown.set(false);
+    pub fn close_dialog(self) {
+        self.cancel_reading();
+        self.is_dialog_open.set(false);
     }
 
-    fn stop(self) {
-        self.reading.get_value().inspect(AbortHandle::abort);
+    fn cancel_reading(self) {
+        if let Some(reading) = self.reading.get_value() {
+            reading.abort();
+        }
         self.progress.set(None);
     }
 
+    /// Adds files to the selection, and opens it unless the user has something to decide first.
     pub fn receive(self, files: Vec<File>) {
-        if files.is_empty() || self.divert.run((files.clone(), self.is_shown.get_untracked())) {
+        let is_dialog_open = self.is_dialog_open.get_untracked();
+        if files.is_empty() || self.intercept.run((files.clone(), is_dialog_open)) {
             return;
         }
-        self.stop();
-        self.show();
-        let has_dump = files.iter().any(|file| !is_sheet_name(&file.name()));
-        self.choice.update(|choice| {
-            // Clusters' dumps often share a name, so only the same file saved again takes another's place.
-            let is_corrected = |old: &File| {
-                let may_replace =
-                    is_sheet_name(&old.name()) || self.failure.read_untracked().is_some();
-                may_replace && files.iter().any(|new| new.name() == old.name())
-            };
-            choice.files.retain(|(old, _)| !is_corrected(old));
-            choice.files.extend(
-                files.iter().map(|file| (file.clone(), ArcRwSignal::new(DEFAULT_CLUSTER.into()))),
-            );
-        });
-        self.failure.set(None);
-        // A further dump may be the rest of this cluster, another one, or a later day. Only the user knows.
-        if !has_dump || self.in_view().is_none() {
+        self.cancel_reading();
+        self.show_dialog();
+        self.add_to_selection(&files);
+        self.error.set(None);
+        // A further dump may be the rest of this cluster, another cluster, or a later day.
+        let needs_decision = files.iter().any(is_dump) && self.app.files_in_view().is_some();
+        if !needs_decision {
             self.open();
         }
     }
 
-    /// The open dumps for whose cluster a further one has come. Merged with it, they would keep deleted pods charged.
-    pub fn older_dumps(self) -> Vec<File> {
-        let choice = self.choice.get();
-        let open = self.in_view().map(|opened| opened.selection.files).unwrap_or_default();
-        let dumps = choice
-            .files
-            .iter()
-            .filter(|(file, _)| !choice.is_history && !is_sheet_name(&file.name()));
-        let (old, new): (Vec<_>, Vec<_>) =
-            dumps.partition(|(file, _)| open.iter().any(|(known, _)| known == file));
-        let has_newer = |cluster: &ArcRwSignal<String>| {
-            new.iter().any(|(_, other)| other.get().trim() == cluster.get().trim())
-        };
-        old.into_iter()
-            .filter(|(_, cluster)| has_newer(cluster))
-            .map(|(file, _)| file.clone())
-            .collect()
+    fn add_to_selection(self, files: &[File]) {
+        let has_failed = self.error.read_untracked().is_some();
+        let mut selection = self.selection.write();
+        // Dumps of different clusters often share a name. So a file replaces its namesake only if
+        // it is a price file, or a correction after a failure.
+        selection.files.retain(|old| {
+            let has_namesake = files.iter().any(|new| new.name() == old.file.name());
+            !has_namesake || (is_dump(&old.file) && !has_failed)
+        });
+        for file in files {
+            let cluster = ArcRwSignal::new(DEFAULT_CLUSTER.into());
+            selection.files.push(SelectedFile { file: file.clone(), cluster });
+        }
     }
 
-    pub fn open(self) {
-        let mut choice = self.choice.get_untracked();
-        let replaced = untrack(|| self.older_dumps());
-        choice.files.retain(|(file, _)| {
-            !replaced.contains(file) || self.kept.read_untracked().contains(file)
-        });
-        if choice.files.iter().all(|(file, _)| is_sheet_name(&file.name())) {
-            let cause = "a price file needs a cluster dump beside it, so add one. \
-                         To price the server's data with it, upload it on the Prices page.";
-            return self.failure.set(Some(cause.into()));
+    /// The open dumps whose cluster now has a newer one. If the two were merged, deleted pods
+    /// would still be charged.
+    pub fn superseded_dumps(self) -> Vec<File> {
+        let selection = self.selection.get();
+        if selection.is_history {
+            return Vec::new();
         }
-        self.failure.set(None);
+        let Some(opened) = self.app.files_in_view() else { return Vec::new() };
+        let (old_dumps, new_dumps): (Vec<_>, Vec<_>) =
+            selection.files.iter().filter(|entry| is_dump(&entry.file)).partition(|entry| {
+                opened.selection.files.iter().any(|open| open.file == entry.file)
+            });
+        let mut superseded = Vec::new();
+        for old in old_dumps {
+            let cluster = old.cluster.get();
+            if new_dumps.iter().any(|new| new.cluster.get().trim() == cluster.trim()) {
+                superseded.push(old.file.clone());
+            }
+        }
+        superseded
+    }
+
+    /// Reads the selection, and shows it if that succeeds.
+    pub fn open(self) {
+        let mut selection = self.selection.get_untracked();
+        let superseded = untrack(|| self.superseded_dumps());
+        let kept = self.kept_dumps.get_untracked();
+        selection
+            .files
+            .retain(|entry| !superseded.contains(&entry.file) || kept.contains(&entry.file));
+        if !selection.files.iter().any(|entry| is_dump(&entry.file)) {
+            self.error.set(Some(NO_DUMP.into()));
+            return;
+        }
+        self.error.set(None);
         self.progress.set(Some(0.0));
-        let (reading, handle) = abortable(self.read(choice));
+        let (reading, handle) = abortable(self.read(selection));
         self.reading.set_value(Some(handle));
         spawn_local(async move {
             match reading.await {
-                Ok(Ok(opened)) => self.present(opened),
+                Ok(Ok(opened)) => self.show_files(opened),
                 Ok(Err(cause)) => {
                     self.progress.set(None);
-                    self.failure.set(Some(cause));
+                    self.error.set(Some(cause));
                 }
-                Err(_cancelled) => {}
+                Err(Aborted) => {}
             }
         });
     }
 
-    async fn read(self, choice: FileSelection) -> Result<OpenedFiles, String> {
-        let engine = EngineWorker::start(move |part| self.progress.set(Some(part))).await?;
-        let clusters =
-            choice.files.iter().map(|(_, cluster)| cluster.get_untracked().into()).collect();
-        let files: Vec<Blob> = choice.files.iter().map(|(file, _)| file.clone().into()).collect();
-        let edits = match self.in_view() {
-            Some(before) => before.engine.call(WorkerCall::Edits, &[]).await.ok(),
+    async fn read(self, selection: FileSelection) -> Result<OpenedFiles, String> {
+        let engine = EngineWorker::start(move |fraction| self.progress.set(Some(fraction))).await?;
+        // Prices and rules that were set for the files in view carry over.
+        let edits = match self.app.files_in_view() {
+            Some(previous) => previous.engine.call(WorkerCall::Edits, &[]).await.ok(),
             None => None,
         };
-        engine
-            .call(
-                WorkerCall::Open(OpenFilesOptions {
-                    clusters,
-                    is_history: choice.is_history,
-                    edits,
-                }),
-                &files,
-            )
-            .await?;
-        Ok(OpenedFiles { selection: choice, engine: Rc::new(engine) })
+        let mut clusters = Vec::new();
+        let mut files: Vec<Blob> = Vec::new();
+        for entry in &selection.files {
+            clusters.push(entry.cluster.get_untracked().into());
+            files.push(entry.file.clone().into());
+        }
+        let options = OpenFilesOptions { clusters, is_history: selection.is_history, edits };
+        engine.call(WorkerCall::Open(options), &files).await?;
+        Ok(OpenedFiles { selection, engine: Rc::new(engine) })
     }
 
-    fn present(self, opened: OpenedFiles) {
-        let place = self.app.route.get_untracked();
+    fn show_files(self, opened: OpenedFiles) {
+        let current = self.app.route.get_untracked();
         let is_history = opened.selection.is_history;
-        // A view of files is kept, as after a reload. One of the server's data would mean nothing here.
-        let query = place.query.filter(|_| place.is_local && place.is_history == is_history);
-        self.hide();
+        // A query about files is kept, as after a reload. One about the server's data is not.
+        let keeps_query = current.is_local && current.is_history == is_history;
+        let query = if keeps_query { current.query } else { None };
+        let route = Route { page: current.page, is_local: true, is_history, query, error: None };
+        self.close_dialog();
         self.app.opened_files.set(Some(opened));
-        self.app.navigate(Route {
-            page: place.page,
-            is_local: true,
-            is_history,
-            query,
-            error: None,
-        });
+        self.app.navigate(route);
         self.app.invalidated.set(());
     }
 }

@@ -1,354 +1,205 @@
-//! A month's statements: all teams, or one with its rows.
+//! The Statements page: a month's charges for all teams, or one team's statement.
 
-use slicebook_render::Address;
 use std::sync::Arc;
 
 use leptos::prelude::*;
-use slicebook_accounting::report::{Dimension, Filter, NONE, Query, RangePreset};
+use slicebook_accounting::report::{Dimension, Filter, RangePreset};
 use slicebook_accounting::statement::Statements;
 use slicebook_api::office::LinkSubject;
 use slicebook_api::{Endpoint, Overview, RequestUrl};
-use slicebook_model::text::Text;
-use slicebook_render::statement_body;
+use slicebook_render::{Address, statement_body};
 
-use super::{Parts, links, of_month, teams};
+use super::month::{month_query, resolved_query};
+use super::{closing, links, options, teams};
 use crate::app::app;
 use crate::asking::{Loaded, Panel, ask};
-use crate::parts::{
-    ConfirmDialog, Confirmation, Download, EmptyState, Icon, IconShape, Switch, dimension_title,
-};
+use crate::parts::{ConfirmDialog, Confirmation, Download, EmptyState, Icon, IconShape};
 use crate::route::Page;
 use crate::share::{Share, ShareOption};
 
-type Shown = Arc<Loaded<Statements>>;
+/// What the page's dialogs show. They outlive each response, so that a reload does not close them.
+#[derive(Clone, Copy)]
+struct Dialogs {
+    confirmation: RwSignal<Option<Confirmation>>,
+    share_options: RwSignal<Vec<ShareOption>>,
+    team_links: RwSignal<Option<Statements>>,
+}
 
 #[component]
 pub fn StatementsPage() -> impl IntoView {
     let app = app();
     let overview = expect_context::<Arc<Overview>>();
     if overview.is_snapshot {
-        return view! {
-            <Parts />
-            <EmptyState title="A snapshot has no months">
-                <p>
-                    "Statements need history: from "<code>"slicebook serve --watch"</code>
-                    ", the collector, Prometheus, or files that also hold the pods that have ended."
-                </p>
-            </EmptyState>
-        }
-        .into_any();
+        return no_months();
     }
     let (latest, progress) = ask::<Statements>(Endpoint::Statements, move || app.query());
-    let step = RwSignal::new(None);
-    let ways = RwSignal::new(Vec::new());
-    let is_linking = RwSignal::new(None);
-    let content = move |shown: Shown| match shown.query.team {
-        Some(_) => one(&shown, ways),
-        None => view! {
-            {heading(&shown, step, is_linking)}
-            {form(&shown.answer, &overview.labels)}
-            {teams::table(&shown.answer)}
-        }
-        .into_any(),
+    let dialogs = Dialogs {
+        confirmation: RwSignal::new(None),
+        share_options: RwSignal::new(Vec::new()),
+        team_links: RwSignal::new(None),
+    };
+    let content = move || {
+        let loaded = latest.get()?;
+        Some(match loaded.query.team {
+            Some(_) => one_team(&loaded, dialogs),
+            None => all_teams(&loaded, &overview.labels, dialogs),
+        })
+    };
+    let links_dialog = move || {
+        let statements = dialogs.team_links.get()?;
+        let close = move || _ = dialogs.team_links.try_set(None);
+        Some(untrack(|| links::dialog(statements, close)))
     };
     view! {
-        <Parts />
-        <Panel progress>{move || latest.get().map(&content)}</Panel>
+        <Panel progress>{content}</Panel>
         <Show when=move || progress.failure.read().is_some()>
             <a href=app.link(Page::Statements, None)>"Go back to the latest month"</a>
         </Show>
-        <ConfirmDialog step />
-        {move || {
-            is_linking
-                .get()
-                .map(|all| untrack(|| links::dialog(all, move || _ = is_linking.try_set(None))))
-        }}
+        <ConfirmDialog step=dialogs.confirmation />
+        {links_dialog}
     }
     .into_any()
 }
 
-fn state(all: &Statements) -> String {
-    format!("{} · {} · In {}", all.head.state, all.head.tz, all.head.currency)
+fn no_months() -> AnyView {
+    view! {
+        <EmptyState title="A snapshot has no months">
+            <p>
+                "Statements need history: from "<code>"slicebook serve --watch"</code>
+                ", the collector, Prometheus, or files that also have the pods that have ended."
+            </p>
+        </EmptyState>
+    }
+    .into_any()
 }
 
-fn file_name(all: &Statements, rest: &str) -> String {
-    format!(
-        "{}gpu-statement-{}{rest}",
-        if all.head.synthetic { "synthetic-" } else { "" },
-        all.head.month
-    )
+fn subtitle(statements: &Statements) -> String {
+    let head = &statements.head;
+    format!("{} · {} · In {}", head.state, head.tz, head.currency)
 }
 
-fn heading(
-    shown: &Shown,
-    step: RwSignal<Option<Confirmation>>,
-    is_linking: RwSignal<Option<Statements>>,
-) -> AnyView {
-    let app = app();
-    let all = &shown.answer;
-    let head = &shown.answer.head;
-    let beside = |month: &Option<Text>, label, shape| {
-        let place = month.as_ref().map(|month| {
-            app.route.read_untracked().with_view(Page::Statements, Some(of_month(month)))
-        });
-        view! {
-            <button
-                aria-label=label
-                disabled=place.is_none()
-                on:click=move |_| place.clone().into_iter().for_each(|place| app.navigate(place))
-            >
-                <Icon shape />
-            </button>
-        }
-    };
-    let has_unpriced = all.total.charged.unpriced_gpu_hours.value > 0.0;
-    let unowned = all
-        .teams
-        .iter()
-        .find(|own| own.team == NONE)
-        .map(|own| format!(" {} of that has no owner.", teams::due(own)));
-    let unowned = unowned.unwrap_or_default();
-    let (label, turn) = match head.closed {
-        Some(_) => (
-            "Reopen",
-            Confirmation {
-                title: "Reopen this month?",
-                text: format!(
-                    "The frozen statements of {} are discarded, and its figures follow the data again. Frozen links keep theirs.",
-                    head.title
-                ),
-                button_label: "Reopen it",
-                path: format!("closings/{}", head.month),
-                is_deletion: true,
-                revision: all.revision.clone(),
-            },
-        ),
-        None => (
-            "Close the month",
-            Confirmation {
-                title: "Close this month?",
-                text: format!(
-                    "The statements of {} are frozen at {}{}.{unowned} Any later change to them becomes an adjustment in the next open month.",
-                    head.title,
-                    teams::due(&all.total),
-                    if has_unpriced {
-                        ", which leaves out some hours that have no price"
-                    } else {
-                        ""
-                    }
-                ),
-                button_label: "Close it",
-                path: format!("closings?{}", all.query),
-                is_deletion: false,
-                revision: all.revision.clone(),
-            },
-        ),
-    };
-    let csv = (
-        file_name(all, ".csv"),
-        RequestUrl { endpoint: Endpoint::StatementsCsv, address: shown.query.clone() },
-    );
-    let may_act = app.may_share() && !all.teams.is_empty();
-    let has_ended = head.has_ended;
-    let is_closed = head.closed.is_some();
-    let linked = all.clone();
+fn file_name(statements: &Statements, ending: &str) -> String {
+    let prefix = if statements.head.synthetic { "synthetic-" } else { "" };
+    format!("{prefix}gpu-statement-{}{ending}", statements.head.month)
+}
+
+fn all_teams(loaded: &Loaded<Statements>, labels: &[Dimension], dialogs: Dialogs) -> AnyView {
+    let statements = &loaded.answer;
+    let request = RequestUrl { endpoint: Endpoint::StatementsCsv, address: loaded.query.clone() };
+    let csv = (file_name(statements, ".csv"), request);
     view! {
         <div class="heading">
             <div>
-                <h1>{head.title.clone()}</h1>
-                <p class="muted">{state(all)}</p>
+                <h1>{statements.head.title.clone()}</h1>
+                <p class="muted">{subtitle(statements)}</p>
             </div>
             <div class="actions">
-                {beside(&all.earlier, "The month before", IconShape::Left)}
-                {beside(&all.later, "The month after", IconShape::Right)}
+                {month_button(statements.earlier.as_deref(), "The month before", IconShape::Left)}
+                {month_button(statements.later.as_deref(), "The month after", IconShape::Right)}
                 <Download label="CSV" file=move || csv.clone() />
-                {(may_act && has_ended)
-                    .then(|| {
-                        view! {
-                            <button
-                                class:primary=!is_closed
-                                on:click=move |_| step.set(Some(turn.clone()))
-                            >
-                                {label}
-                            </button>
-                        }
-                    })}
-                {may_act
-                    .then(|| {
-                        view! {
-                            <button
-                                class:primary=is_closed
-                                on:click=move |_| is_linking.set(Some(linked.clone()))
-                            >
-                                <Icon shape=IconShape::Link />
-                                "Link every team"
-                            </button>
-                        }
-                    })}
+                {admin_buttons(statements, dialogs)}
             </div>
         </div>
+        {teams::summary(statements)}
+        {options::form(statements, labels)}
+        {teams::table(statements)}
     }
     .into_any()
 }
 
-/// What can be chosen until the month is closed.
-fn form(all: &Statements, labels: &[Dimension]) -> Option<AnyView> {
+/// Disabled if there is no such month.
+fn month_button(
+    month: Option<&str>,
+    label: &'static str,
+    shape: IconShape,
+) -> impl IntoView + use<> {
     let app = app();
-    let head = &all.head;
-    let query = StoredValue::new(
-        all.query
-            .parse::<Address>()
-            .ok()
-            .filter(|_| head.closed.is_none() && app.sees_whole_fleet())?,
-    );
-    let change = move |change: &dyn Fn(&mut Address)| {
-        app.change_query(|own| {
-            *own = query.get_value();
-            change(own);
-        })
-    };
-    let dimensions = || {
-        Dimension::fixed()
-            .filter(|each| *each != Dimension::IdleReason)
-            .chain(labels.iter().cloned())
-    };
-    let select = |label: &'static str,
-                  options: Vec<Vec<Dimension>>,
-                  chosen: &[Dimension],
-                  kept: usize| {
-        let all = options
-            .contains(&chosen.to_vec())
-            .then(Vec::new)
-            .unwrap_or(vec![chosen.to_vec()])
-            .into_iter()
-            .chain(options);
-        let option = |each: Vec<Dimension>| {
-            let words = |of: fn(&Dimension) -> String| each.iter().map(of).collect::<Vec<_>>();
-            view! {
-                <option value=words(Dimension::to_string).join(",") prop:selected=each == chosen>
-                    {words(dimension_title).join(" and ")}
-                </option>
-            }
-        };
-        let choose = move |event| {
-            change(&|query| {
-                query.costs.group_by.truncate(kept);
-                _ = query.set("group_by", &event_target_value(&event));
-            })
-        };
-        view! {
-            <label class="field">
-                {label}<select on:change=choose>{all.map(option).collect_view()}</select>
-            </label>
+    let target = month.map(|month| {
+        app.route.read_untracked().with_view(Page::Statements, Some(month_query(month)))
+    });
+    let is_disabled = target.is_none();
+    let go = move |_| {
+        if let Some(route) = target.clone() {
+            app.navigate(route);
         }
     };
-    let rows = [vec![Dimension::Namespace, Dimension::Workload]]
-        .into_iter()
-        .chain(dimensions().map(|each| vec![each]));
-    let shares_idle = head.share_idle;
-    let tz = head.tz.to_string();
-    let view = view! {
-        <section class="card month-form" aria-label="Form">
-            {select(
-                "A statement for each",
-                dimensions().map(|each| vec![each]).collect(),
-                &head.group_by[..1],
-                0,
-            )}
-            {select(
-                "With a row for each",
-                rows.filter(|each| !each.contains(&head.group_by[0])).collect(),
-                &head.group_by[1..],
-                1,
-            )}
-            <label class="field">
-                "Time zone"
-                <input
-                    prop:value=tz
-                    spellcheck="false"
-                    on:change=move |event| change(
-                        &|query| query.costs.tz = Some(event_target_value(&event).trim().into()),
-                    )
-                />
-            </label>
-            <Switch
-                label="Share idle"
-                hint="Charge idle to the teams that held the same GPU model in the same cluster"
-                is_on=shares_idle
-                on_flip=move || change(&|query| query.costs.share_idle ^= true)
-            />
-        </section>
-    };
-    Some(view.into_any())
+    view! { <button aria-label=label disabled=is_disabled on:click=go><Icon shape /></button> }
 }
 
-fn one(shown: &Shown, ways: RwSignal<Vec<ShareOption>>) -> AnyView {
-    let app = app();
-    let all = &shown.answer;
-    let own = &shown.answer.total;
-    let html = (
-        file_name(all, &format!("-{}.html", own.title)),
-        RequestUrl { endpoint: Endpoint::StatementHtml, address: shown.query.clone() },
-    );
-    let query = Address { team: shown.query.team.clone(), ..all.query.parse().unwrap_or_default() };
-    let form = Address::from(Query {
-        tz: Some(all.head.tz.clone()),
-        share_idle: false,
-        ..all.query.parse().unwrap_or_default()
+fn admin_buttons(statements: &Statements, dialogs: Dialogs) -> Option<impl IntoView + use<>> {
+    if !app().may_share() || statements.teams.is_empty() {
+        return None;
+    }
+    let is_closed = statements.head.closed.is_some();
+    let close_or_reopen = statements.head.has_ended.then(|| {
+        let (label, confirmation) = if is_closed {
+            ("Reopen", closing::reopen_month(statements))
+        } else {
+            ("Close the month", closing::close_month(statements))
+        };
+        let confirm = move |_| dialogs.confirmation.set(Some(confirmation.clone()));
+        view! { <button class:primary=!is_closed on:click=confirm>{label}</button> }
     });
-    let pods = move |filter| {
-        let filter = Filter::all([form.costs.filter.clone(), filter]);
-        let query = Address {
-            costs: Query { filter, group_by: vec![Dimension::Pod], ..form.costs.clone() },
-            ..form.clone()
-        };
-        all.is_query_whole.then(|| app.link(Page::Report, Some(query)))
-    };
-    let share = move || {
-        let live = |title, query: Address| ShareOption {
-            title,
-            subject: LinkSubject::Statement(query.to_string()),
-            is_live: true,
-        };
-        let others = [
-            live("Live, for this month", query.clone()),
-            live("Live, always last month", query.over(RangePreset::LastMonth)),
-        ];
-        ways.set(
-            [ShareOption::frozen(others[0].subject.clone())].into_iter().chain(others).collect(),
-        );
-    };
+    let statements = statements.clone();
+    let link_teams = move |_| dialogs.team_links.set(Some(statements.clone()));
+    Some(view! {
+        {close_or_reopen}
+        <button class:primary=is_closed on:click=link_teams>
+            <Icon shape=IconShape::Link />"Link every team"
+        </button>
+    })
+}
+
+fn one_team(loaded: &Loaded<Statements>, dialogs: Dialogs) -> AnyView {
+    let statements = &loaded.answer;
+    let statement = &statements.total;
+    let all_teams_href =
+        app().link(Page::Statements, Some(Address { team: None, ..loaded.query.clone() }));
+    let request = RequestUrl { endpoint: Endpoint::StatementHtml, address: loaded.query.clone() };
+    let file = (file_name(statements, &format!("-{}.html", statement.title)), request);
+    let query = Address { team: loaded.query.team.clone(), ..resolved_query(statements) };
+    let share = move || dialogs.share_options.set(share_options(&query));
+    let body = statement_body(&statements.head, statement, |filter| pods_href(statements, filter));
     view! {
         <div class="heading">
             <div>
-                <h1>{format!("{}: {}", own.title, all.head.title)}</h1>
-                <p class="muted">{state(all)}</p>
+                <h1>{format!("{}: {}", statement.title, statements.head.title)}</h1>
+                <p class="muted">{subtitle(statements)}</p>
             </div>
             <div class="actions">
-                <a
-                    class="button"
-                    href=app
-                        .link(
-                            Page::Statements,
-                            Some(Address {
-                                team: None,
-                                ..shown.query.clone()
-                            }),
-                        )
-                >
-                    <Icon shape=IconShape::Left />
-                    "All teams"
-                </a>
-                <Download label="HTML" file=move || html.clone() />
+                <a class="button" href=all_teams_href><Icon shape=IconShape::Left />"All teams"</a>
+                <Download label="HTML" file=move || file.clone() />
                 <button class="wide-only" on:click=|_| _ = window().print()>
-                    <Icon shape=IconShape::Print />
-                    "Print"
+                    <Icon shape=IconShape::Print />"Print"
                 </button>
-                <Share ways on_click=share />
+                <Share ways=dialogs.share_options on_click=share />
             </div>
         </div>
-        // The engine escapes all that it writes.
-        <div class="answer" inner_html=statement_body(&all.head, own, pods)></div>
+        // The engine escapes everything that it writes.
+        <div class="answer" inner_html=body></div>
     }
     .into_any()
+}
+
+/// A link to the report of the pods behind a statement's row, if the viewer can make that query.
+fn pods_href(statements: &Statements, row_filter: Filter) -> Option<String> {
+    if !statements.is_query_whole {
+        return None;
+    }
+    let mut query = resolved_query(statements);
+    query.costs.filter = Filter::all([query.costs.filter, row_filter]);
+    query.costs.group_by = vec![Dimension::Pod];
+    query.costs.tz = Some(statements.head.tz.clone());
+    query.costs.share_idle = false;
+    Some(app().link(Page::Report, Some(query)))
+}
+
+fn share_options(query: &Address) -> Vec<ShareOption> {
+    let this_month = LinkSubject::Statement(query.to_string());
+    let last_month = LinkSubject::Statement(query.over(RangePreset::LastMonth).to_string());
+    vec![
+        ShareOption::frozen(this_month.clone()),
+        ShareOption { title: "Live, for this month", subject: this_month, is_live: true },
+        ShareOption { title: "Live, always last month", subject: last_month, is_live: true },
+    ]
 }

@@ -1,36 +1,61 @@
-//! Every team's charge for a month, and why it changed.
+//! A month's total in one sentence, and the table of every team's charge and why it changed.
 
 use leptos::prelude::*;
 use slicebook_accounting::display::DisplayNumber;
-use slicebook_accounting::report::{Dimension, NONE};
+use slicebook_accounting::report::{Dimension, IDLE, NONE};
 use slicebook_accounting::statement::{Statement, Statements};
 use slicebook_model::text::counted;
 use slicebook_render::Address;
 
+use super::month::{amount_due, has_unpriced_hours};
 use crate::app::app;
 use crate::parts::{EmptyState, Name, ScrollArea};
 use crate::route::Page;
 
 const TEAMS_SHOWN_MAX: usize = 1000;
 
-fn difference(figure: Option<&DisplayNumber>, class: &'static str) -> impl IntoView + use<> {
-    let figure = figure.filter(|figure| figure.value != 0.0);
-    view! {
-        <td class=format!("number {class}") class:muted=figure.is_none()>
-            {figure.map_or("–".into(), |figure| figure.shown.clone())}
-        </td>
+/// Which of the optional columns the table has.
+#[derive(Clone, Copy)]
+struct Columns {
+    comparison: bool,
+    adjustments: bool,
+    since_closing: bool,
+}
+
+/// The answer at the top of the page. Nothing for a month without charges.
+pub fn summary(statements: &Statements) -> Option<impl IntoView + use<>> {
+    let Statements { head, teams, total, .. } = statements;
+    if teams.is_empty() {
+        return None;
     }
+    let mut rest = String::new();
+    if !head.has_ended {
+        rest += " so far";
+    }
+    if has_unpriced_hours(total) {
+        rest += ", not counting GPUs that have no price";
+    }
+    // The teams come most expensive first.
+    let mut named =
+        teams.iter().filter(|statement| statement.team != IDLE && statement.team != NONE);
+    if let (Some(largest), Some(_)) = (named.next(), named.next()) {
+        let cost = &largest.charged.cost.shown;
+        rest += &format!(", and the most expensive team is {}, at {cost}", largest.title);
+    }
+    rest += ".";
+    Some(view! {
+        <section class="card summary" aria-label="Summary">
+            <p class="lead">
+                {format!("{} comes to ", head.title)}
+                <strong>{amount_due(total).to_owned()}</strong>
+                {rest}
+            </p>
+        </section>
+    })
 }
 
-pub fn due(own: &Statement) -> String {
-    own.due.as_ref().unwrap_or(&own.charged.cost).shown.clone()
-}
-
-pub fn table(all: &Statements) -> AnyView {
-    let app = app();
-    let head = &all.head;
-    let total = &all.total;
-    if all.teams.is_empty() {
+pub fn table(statements: &Statements) -> AnyView {
+    if statements.teams.is_empty() {
         return view! {
             <EmptyState title="There is no data for this month">
                 <p>"No GPU was charged in it, as far as is known."</p>
@@ -38,159 +63,149 @@ pub fn table(all: &Statements) -> AnyView {
         }
         .into_any();
     }
-    let is_compared = total.change.is_some();
-    let is_adjusted = !total.adjustments.is_empty();
-    let has_changed = total.since_closing.is_some();
-    let figures = |own: &Statement| {
-        let unpriced = Some(&own.charged.unpriced_gpu_hours).filter(|hours| hours.value > 0.0);
-        let change = own.change.as_ref();
-        let parts = [
-            change.map(|change| &change.hours),
-            change.map(|change| &change.price),
-            change.map(|change| &change.idle),
-        ];
-        view! {
-            <td class="number">
-                {own.charged.gpu_hours.shown.clone()}
-                {unpriced
-                    .map(|hours| {
-                        view! {
-                            <small class="warning">{format!("{} unpriced", hours.shown)}</small>
-                        }
-                    })}
-            </td>
-            {is_compared
-                .then(|| {
-                    view! {
-                        <td class="number wide-only">
-                            {change.map(|change| change.previous.shown.clone())}
-                        </td>
-                        {parts.map(|part| difference(part, "wide-only"))}
-                    }
-                })}
-            <td class="number" class:cost=!is_adjusted>
-                {own.charged.cost.shown.clone()}
-            </td>
-            {is_adjusted
-                .then(|| {
-                    view! {
-                        {difference(Some(&own.adjusted), "")}
-                        <td class="number cost">{due(own)}</td>
-                    }
-                })}
-            {has_changed.then(|| difference(own.since_closing.as_ref(), ""))}
-        }
+    let total = &statements.total;
+    let columns = Columns {
+        comparison: total.change.is_some(),
+        adjustments: !total.adjustments.is_empty(),
+        since_closing: total.since_closing.is_some(),
     };
-    let query = untrack(|| app.query());
-    let row = |own: &Statement| {
-        let href = app.link(
-            Page::Statements,
-            Some(Address { team: Some(own.team.clone()), ..query.clone() }),
-        );
-        view! {
-            <tr>
-                <th scope="row">
-                    <a href=href>
-                        <Name dimension=head.group_by[0].clone() value=own.team.clone() />
-                    </a>
-                </th>
-                {figures(own)}
-            </tr>
-        }
-    };
-    let rows = all.teams.iter().take(TEAMS_SHOWN_MAX).map(row).collect_view();
-    let total_figures = figures(total);
-    let headings = [
-        (true, "GPU-hours", ""),
-        (is_compared, "Before", "wide-only"),
-        (is_compared, "± Hours", "wide-only"),
-        (is_compared, "± Price", "wide-only"),
-        (is_compared, "± Idle", "wide-only"),
-        (true, "Cost", ""),
-        (is_adjusted, "Adjustments", ""),
-        (is_adjusted, "Due", ""),
-        (has_changed, "Since closing", ""),
-    ];
-    let headings = headings.into_iter().filter(|each| each.0).map(|(_, title, class)| {
-        view! {
-            <th scope="col" class=format!("number {class}")>
-                {title}
-            </th>
-        }
-    });
-    let unassigned = all.teams.iter().find(|own| {
-        own.team == NONE
-            && head.group_by[0] == Dimension::Owner
-            && head.closed.is_none()
-            && app.sees_whole_fleet()
-    });
-    let unassigned = unassigned.map(|own| {
-        let text = format!(
-            "{} GPU-hours, at {}, have no owner.",
-            own.charged.gpu_hours.shown, own.charged.cost.shown
-        );
-        view! {
-            <li class="notice">
-                <p>{text}</p>
-                <a href=app.link(Page::Owners, Some(query.clone()))>"Assign them"</a>
-            </li>
-        }
-    });
-    let basis = [
-        head.is_charged.then(|| {
-            if head.share_idle {
-                "Idle is shared among the teams"
-            } else {
-                "Idle is charged to no team"
-            }
-            .into()
-        }),
-        head.compared_with.as_ref().map(|base| format!("Compared with {base}")),
-        (all.teams.len() > TEAMS_SHOWN_MAX).then(|| {
-            format!(
-                "The total and the CSV also have {}",
-                counted(all.teams.len() - TEAMS_SHOWN_MAX, "further team")
-            )
-        }),
-    ];
+    let query = untrack(|| app().query());
+    let dimension = &statements.head.group_by[0];
+    let rows = statements
+        .teams
+        .iter()
+        .take(TEAMS_SHOWN_MAX)
+        .map(|statement| team_row(statement, dimension, &query, columns))
+        .collect_view();
+    let total_cells = figure_cells(total, columns);
+    let remarks = total.settlement.iter().chain(&statements.head.remarks);
+    let remarks = remarks.map(|remark| view! { <li class="notice"><p>{remark.clone()}</p></li> });
+    let footnotes = footnotes(statements).into_iter().map(|line| view! { <li>{line}</li> });
     view! {
         <ul class="notes" aria-label="Notes">
-            {unassigned}
-            {total
-                .settlement
-                .iter()
-                .chain(&head.remarks)
-                .map(|remark| {
-                    view! {
-                        <li class="notice">
-                            <p>{remark.clone()}</p>
-                        </li>
-                    }
-                })
-                .collect_view()}
+            {unowned_notice(statements, &query)}
+            {remarks.collect_view()}
         </ul>
         <section class="card breakdown" aria-label="Teams">
             <ScrollArea label="Each team's charge">
                 <table>
-                    <thead>
-                        <tr>
-                            <th scope="col">"Team"</th>
-                            {headings.collect_view()}
-                        </tr>
-                    </thead>
+                    <thead><tr><th scope="col">"Team"</th>{headings(columns)}</tr></thead>
                     <tbody>{rows}</tbody>
-                    <tfoot>
-                        <tr>
-                            <th scope="row">"Total"</th>
-                            {total_figures}
-                        </tr>
-                    </tfoot>
+                    <tfoot><tr><th scope="row">"Total"</th>{total_cells}</tr></tfoot>
                 </table>
             </ScrollArea>
         </section>
-        <ul class="basis">
-            {basis.into_iter().flatten().map(|line| view! { <li>{line}</li> }).collect_view()}
-        </ul>
+        <ul class="basis">{footnotes.collect_view()}</ul>
     }
     .into_any()
+}
+
+fn headings(columns: Columns) -> impl IntoView {
+    let mut headings = vec![heading("GPU-hours", "number")];
+    if columns.comparison {
+        for title in ["Before", "± Hours", "± Price", "± Idle"] {
+            headings.push(heading(title, "number wide-only"));
+        }
+    }
+    headings.push(heading("Cost", "number"));
+    if columns.adjustments {
+        headings.push(heading("Adjustments", "number"));
+        headings.push(heading("Due", "number"));
+    }
+    if columns.since_closing {
+        headings.push(heading("Since closing", "number"));
+    }
+    headings
+}
+
+fn heading(title: &'static str, class: &'static str) -> impl IntoView {
+    view! { <th scope="col" class=class>{title}</th> }
+}
+
+fn team_row(
+    statement: &Statement,
+    dimension: &Dimension,
+    query: &Address,
+    columns: Columns,
+) -> impl IntoView + use<> {
+    let team = statement.team.clone();
+    let href =
+        app().link(Page::Statements, Some(Address { team: Some(team.clone()), ..query.clone() }));
+    view! {
+        <tr>
+            <th scope="row"><a href=href><Name dimension=dimension.clone() value=team /></a></th>
+            {figure_cells(statement, columns)}
+        </tr>
+    }
+}
+
+fn figure_cells(statement: &Statement, columns: Columns) -> impl IntoView + use<> {
+    let charged = &statement.charged;
+    let unpriced = has_unpriced_hours(statement).then(|| {
+        let text = format!("{} unpriced", charged.unpriced_gpu_hours.shown);
+        view! { <small class="warning">{text}</small> }
+    });
+
+    let mut cells = Vec::new();
+    if columns.comparison {
+        let change = statement.change.as_ref();
+        cells.push(cell(change.map_or("", |change| &change.previous.shown), "wide-only"));
+        cells.push(difference_cell(change.map(|change| &change.hours), "wide-only"));
+        cells.push(difference_cell(change.map(|change| &change.price), "wide-only"));
+        cells.push(difference_cell(change.map(|change| &change.idle), "wide-only"));
+    }
+    // The figure that is owed is the emphasized one.
+    if columns.adjustments {
+        cells.push(cell(&charged.cost.shown, ""));
+        cells.push(difference_cell(Some(&statement.adjusted), ""));
+        cells.push(cell(amount_due(statement), "cost"));
+    } else {
+        cells.push(cell(&charged.cost.shown, "cost"));
+    }
+    if columns.since_closing {
+        cells.push(difference_cell(statement.since_closing.as_ref(), ""));
+    }
+    view! { <td class="number">{charged.gpu_hours.shown.clone()}{unpriced}</td>{cells} }
+}
+
+fn cell(text: &str, class: &str) -> AnyView {
+    view! { <td class=format!("number {class}")>{text.to_owned()}</td> }.into_any()
+}
+
+fn difference_cell(difference: Option<&DisplayNumber>, class: &str) -> AnyView {
+    match difference {
+        Some(difference) if difference.value != 0.0 => cell(&difference.shown, class),
+        _ => cell("–", &format!("{class} muted")),
+    }
+}
+
+/// Offers to assign the spend that has no owner, while that can still change the month.
+fn unowned_notice(statements: &Statements, query: &Address) -> Option<impl IntoView + use<>> {
+    let head = &statements.head;
+    let unowned = &statements.teams.iter().find(|statement| statement.team == NONE)?.charged;
+    if head.group_by[0] != Dimension::Owner || head.closed.is_some() || !app().sees_whole_fleet() {
+        return None;
+    }
+    let text =
+        format!("{} GPU-hours, at {}, have no owner.", unowned.gpu_hours.shown, unowned.cost.shown);
+    let href = app().link(Page::Owners, Some(query.clone()));
+    Some(view! { <li class="notice"><p>{text}</p><a href=href>"Assign them"</a></li> })
+}
+
+fn footnotes(statements: &Statements) -> Vec<String> {
+    let head = &statements.head;
+    let mut lines = Vec::new();
+    if head.is_charged && head.share_idle {
+        lines.push("Idle is shared among the teams".into());
+    } else if head.is_charged {
+        lines.push("Idle is charged to no team".into());
+    }
+    if let Some(period) = &head.compared_with {
+        lines.push(format!("Compared with {period}"));
+    }
+    if statements.teams.len() > TEAMS_SHOWN_MAX {
+        let unlisted = counted(statements.teams.len() - TEAMS_SHOWN_MAX, "further team");
+        lines.push(format!("The total and the CSV also have {unlisted}"));
+    }
+    lines
 }

@@ -1,38 +1,38 @@
-//! Chooses the currency of the books, and what a dollar is worth in it.
+//! The dialog that sets the currency of all figures, and its exchange rates to the US dollar.
 
 use leptos::prelude::*;
 use slicebook_accounting::price::{PriceEdit, USD};
 use slicebook_api::PriceList;
 
-use super::editor;
-use crate::parts::{Dialog, ErrorNotice};
+use super::editor::editor;
+use crate::parts::{Dialog, DialogForm, Submission};
 
-#[component]
-pub fn CurrencyForm(prices: PriceList, is_open: RwSignal<bool>) -> impl IntoView {
+pub fn dialog(prices: &PriceList, on_close: Callback<()>) -> AnyView {
     let editor = editor();
-    let cause = RwSignal::new(None);
-    let code = RwSignal::new(prices.currency.to_string());
-    let rates = RwSignal::new(prices.exchange_rates.join("\n"));
-    let is_dollars = move || code.read().trim().eq_ignore_ascii_case(USD);
-    // Rates belong to one currency, and would be wrong for the next.
-    let retype = move |event| {
+    let submission = Submission::new();
+    let saved_code = prices.currency.to_string();
+    let saved_rates = prices.exchange_rates.join("\n");
+    let code = RwSignal::new(saved_code.clone());
+    let rates = RwSignal::new(saved_rates.clone());
+
+    let change_code = move |event| {
         code.set(event_target_value(&event));
-        let is_same = code.read().trim().eq_ignore_ascii_case(&prices.currency);
-        rates.set(if is_same { prices.exchange_rates.join("\n") } else { String::new() });
+        // Rates belong to one currency, and would be wrong for another.
+        let is_saved_code = code.read().trim().eq_ignore_ascii_case(&saved_code);
+        rates.set(if is_saved_code { saved_rates.clone() } else { String::new() });
     };
-    let submit = move |event: leptos::ev::SubmitEvent| {
-        event.prevent_default();
+    let save = move || {
+        let typed = rates.get();
         let exchange_rates =
-            rates.read().lines().filter(|line| !line.trim().is_empty()).map(String::from).collect();
-        editor.save(&PriceEdit::Currency { code: code.get(), exchange_rates }, cause, move || {
-            _ = is_open.try_set(false)
-        });
+            typed.lines().filter(|line| !line.trim().is_empty()).map(String::from).collect();
+        let edit = PriceEdit::Currency { code: code.get(), exchange_rates };
+        editor.save(&edit, submission.error, on_close);
     };
     view! {
-        <Dialog title="Currency" on_close=move || is_open.set(false)>
-            <form on:submit=submit>
+        <Dialog title="Currency" on_close>
+            <DialogForm submission verb="Save" on_submit=save on_close>
                 <label class="field">
-                    "Keep the books in"
+                    "Currency code"
                     <input
                         name="code"
                         required
@@ -40,24 +40,19 @@ pub fn CurrencyForm(prices: PriceList, is_open: RwSignal<bool>) -> impl IntoView
                         autofocus
                         placeholder="EUR"
                         value=code.get_untracked()
-                        on:input=retype
+                        on:input=change_code
                     />
                 </label>
-                <label class="field" hidden=is_dollars>
+                <label class="field" hidden=move || code.read().trim().eq_ignore_ascii_case(USD)>
                     "One US dollar is worth"
                     <textarea name="rates" rows="3" bind:value=rates></textarea>
                     <small>
-                        "List prices are in dollars. Write one rate, such as 0.92, or a line for each month from which it holds, such as 2026-11=0.92."
+                        "List prices are in dollars. Write one rate, such as 0.92, or a line for \
+                         each month from which it applies, such as 2026-11=0.92."
                     </small>
                 </label>
-                <ErrorNotice cause />
-                <footer>
-                    <button type="button" on:click=move |_| is_open.set(false)>
-                        "Cancel"
-                    </button>
-                    <button class="primary">"Save"</button>
-                </footer>
-            </form>
+            </DialogForm>
         </Dialog>
     }
+    .into_any()
 }

@@ -1,14 +1,15 @@
-//! Sets one price row. The engine checks it, as it does a price file's.
+//! The dialog that sets one price row. The engine checks it as it does a row of a price file.
 
 use std::collections::BTreeMap;
 
 use leptos::prelude::*;
 use slicebook_accounting::price::{PriceColumn, PriceEdit};
 
-use super::editor;
+use super::editor::editor;
 use crate::parts::{Dialog, ErrorNotice};
 
-pub const MATCHING: [PriceColumn; 7] = [
+/// The columns that select the nodes that a price is for.
+pub const SELECTOR_COLUMNS: [PriceColumn; 7] = [
     PriceColumn::InstanceType,
     PriceColumn::GpuModel,
     PriceColumn::Region,
@@ -18,18 +19,22 @@ pub const MATCHING: [PriceColumn; 7] = [
     PriceColumn::Resource,
 ];
 
+/// A price row as text, by column.
+pub type PriceCells = BTreeMap<PriceColumn, String>;
+
+/// What the dialog starts with.
 #[derive(Clone, Default)]
 pub struct PriceDraft {
-    pub cells: BTreeMap<PriceColumn, String>,
-    /// Where its price is from, if that is only a start.
+    pub cells: PriceCells,
+    /// Where the price comes from, if it is only a suggestion.
     pub borrowed_from: Option<String>,
     /// The cells are those of a stored row, which saving replaces.
     pub is_stored: bool,
-    /// They say what holds already, so saving them untouched changes nothing.
+    /// The cells describe the price that already applies, so saving them unchanged does nothing.
     pub is_in_force: bool,
 }
 
-pub fn title(column: PriceColumn) -> &'static str {
+pub fn column_title(column: PriceColumn) -> &'static str {
     match column {
         PriceColumn::Node => "Node",
         PriceColumn::InstanceType => "Instance type",
@@ -48,116 +53,137 @@ pub fn title(column: PriceColumn) -> &'static str {
     }
 }
 
-#[component]
-pub fn RowForm(
-    start: PriceDraft,
-    currency: String,
-    #[prop(into)] on_close: Callback<()>,
-) -> impl IntoView {
-    let stored = StoredValue::new(start.is_stored.then(|| start.cells.clone()));
-    let editor = editor();
-    let cause = RwSignal::new(None);
-    let mut cells = start.cells;
-    let usual_kind = if cells.contains_key(&PriceColumn::Resource) {
-        PriceColumn::GpuHourly
-    } else {
-        PriceColumn::NodeHourly
-    };
-    let kind = RwSignal::new(
-        PriceColumn::PRICES.into_iter().find(|kind| cells.contains_key(kind)).unwrap_or(usual_kind),
-    );
-    let amount = RwSignal::new(cells.remove(&kind.get_untracked()).unwrap_or_default());
-    cells.entry(PriceColumn::Currency).or_insert(currency);
-    let cells = RwSignal::new(cells);
-    let field = move |column: PriceColumn, placeholder: &'static str| {
+/// A price row as it is being typed.
+#[derive(Clone, Copy)]
+struct PriceFields {
+    amount: RwSignal<String>,
+    /// Which of the price columns the amount goes in.
+    amount_column: RwSignal<PriceColumn>,
+    other_cells: RwSignal<PriceCells>,
+}
+
+impl PriceFields {
+    fn new(mut cells: PriceCells, currency: String) -> PriceFields {
+        let default_column = if cells.contains_key(&PriceColumn::Resource) {
+            PriceColumn::GpuHourly
+        } else {
+            PriceColumn::NodeHourly
+        };
+        let amount_column = PriceColumn::PRICES
+            .into_iter()
+            .find(|column| cells.contains_key(column))
+            .unwrap_or(default_column);
+        let amount = cells.remove(&amount_column).unwrap_or_default();
+        cells.entry(PriceColumn::Currency).or_insert(currency);
+        PriceFields {
+            amount: RwSignal::new(amount),
+            amount_column: RwSignal::new(amount_column),
+            other_cells: RwSignal::new(cells),
+        }
+    }
+
+    fn to_cells(self) -> PriceCells {
+        let mut cells = self.other_cells.get_untracked();
+        cells.insert(self.amount_column.get_untracked(), self.amount.get_untracked());
+        cells.retain(|_, cell| !cell.trim().is_empty());
+        cells
+    }
+
+    fn amount_inputs(self) -> impl IntoView {
+        let PriceFields { amount, amount_column, .. } = self;
+        let options = PriceColumn::PRICES.map(|column| {
+            let is_selected = column == amount_column.get_untracked();
+            view! { <option value=column.name() selected=is_selected>{column_title(column)}</option> }
+        });
+        let choose = move |event| {
+            if let Ok(column) = event_target_value(&event).parse() {
+                amount_column.set(column);
+            }
+        };
+        view! {
+            <label class="field">
+                "Amount"<input name="amount" inputmode="decimal" autofocus bind:value=amount />
+            </label>
+            <label class="field">"Unit"<select on:change=choose>{options}</select></label>
+        }
+    }
+
+    fn input(self, column: PriceColumn, placeholder: &'static str) -> impl IntoView {
+        let cells = self.other_cells;
         view! {
             <label class="field" class:whole-row=column == PriceColumn::Resource>
-                {title(column)}
+                {column_title(column)}
                 <input
                     name=column.name()
                     placeholder=placeholder
                     spellcheck="false"
                     value=cells.read_untracked().get(&column).cloned()
-                    on:input=move |event| {
-                        _ = cells.write().insert(column, event_target_value(&event));
-                    }
+                    on:input=move |event| _ = cells.write().insert(column, event_target_value(&event))
                 />
             </label>
         }
-    };
-    let apply = move |edit| editor.save(&edit, cause, move || _ = on_close.try_run(()));
-    let typed = move || {
-        let mut row = cells.get();
-        row.insert(kind.get(), amount.get());
-        row.retain(|_, cell| !cell.trim().is_empty());
-        row
-    };
-    let untouched = start.is_in_force.then(|| untrack(typed));
+    }
+}
+
+#[component]
+pub fn PriceDialog(
+    start: PriceDraft,
+    currency: String,
+    #[prop(into)] on_close: Callback<()>,
+) -> impl IntoView {
+    let editor = editor();
+    let error = RwSignal::new(None);
+    let stored_row = start.is_stored.then(|| start.cells.clone());
+    let fields = PriceFields::new(start.cells, currency);
+    let row_in_force = start.is_in_force.then(|| fields.to_cells());
+
+    let remove_button = stored_row.clone().map(|row| {
+        let remove = move |_| editor.save(&PriceEdit::Remove(row.clone()), error, on_close);
+        view! { <button type="button" class="apart" on:click=remove>"Remove this price"</button> }
+    });
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();
-        let row = typed();
-        if untouched.as_ref() == Some(&row) {
-            return on_close.run(());
+        let row = fields.to_cells();
+        if row_in_force.as_ref() == Some(&row) {
+            on_close.run(());
+            return;
         }
-        apply(match stored.get_value() {
+        let edit = match stored_row.clone() {
             Some(old) => PriceEdit::Replace([old, row]),
             None => PriceEdit::Set(row),
-        });
+        };
+        editor.save(&edit, error, on_close);
     };
-    let remove = stored.get_value().map(|old| {
-        view! {
-            <button
-                type="button"
-                class="apart"
-                on:click=move |_| apply(PriceEdit::Remove(old.clone()))
-            >
-                "Remove this price"
-            </button>
-        }
-    });
-    let option = move |column: PriceColumn| {
-        view! {
-            <option value=column.name() selected=column == kind.get_untracked()>
-                {title(column)}
-            </option>
-        }
-    };
-    let borrowed = start.borrowed_from.map(|from| {
-        view! {
-            <div class="notice">
-                <p>{format!("To start from, this is the {from}. Yours may differ.")}</p>
-            </div>
-        }
+    let suggestion = start.borrowed_from.map(|origin| {
+        let text = format!("To start from, this is the {origin}. Yours may differ.");
+        view! { <div class="notice"><p>{text}</p></div> }
     });
     view! {
         <Dialog title="Set a price" on_close>
             <form on:submit=submit>
-                {borrowed} <div class="fields">
-                    <label class="field">
-                        "Amount"
-                        <input name="amount" inputmode="decimal" autofocus bind:value=amount />
-                    </label>
-                    <label class="field">
-                        "Meaning"
-                        <select on:change=move |event| {
-                            _ = event_target_value(&event).parse().map(|column| kind.set(column));
-                        }>{PriceColumn::PRICES.map(option)}</select>
-                    </label>
-                    {field(PriceColumn::Currency, "")}
-                </div> <fieldset>
+                {suggestion}
+                <div class="fields">
+                    {fields.amount_inputs()}
+                    {fields.input(PriceColumn::Currency, "")}
+                </div>
+                <fieldset>
                     <legend>"For the nodes that match all of these"</legend>
-                    <div class="fields">{MATCHING.map(|column| field(column, "any"))}</div>
-                </fieldset> <fieldset>
+                    <div class="fields">
+                        {SELECTOR_COLUMNS.map(|column| fields.input(column, "any"))}
+                    </div>
+                </fieldset>
+                <fieldset>
                     <legend>"Optional"</legend>
                     <div class="fields">
-                        {field(PriceColumn::From, "always, or 2026-11-01")}
-                        {field(PriceColumn::Gpus, "as detected")}
+                        {fields.input(PriceColumn::From, "always, or 2026-11-01")}
+                        {fields.input(PriceColumn::Gpus, "as detected")}
                     </div>
-                </fieldset> <ErrorNotice cause />
+                </fieldset>
+                <ErrorNotice cause=error />
                 <footer>
-                    {remove} <button type="button" on:click=move |_| on_close.run(())>
-                        "Cancel"
-                    </button> <button class="primary">"Save"</button>
+                    {remove_button}
+                    <button type="button" on:click=move |_| on_close.run(())>"Cancel"</button>
+                    <button class="primary">"Save"</button>
                 </footer>
             </form>
         </Dialog>
