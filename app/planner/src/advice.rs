@@ -1,219 +1,258 @@
-//! What solved plans mean: whether MIG helps, and what a smaller need would save.
+//! Advice drawn from solved plans: whether MIG helps, and what a smaller profile would save.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
-use super::cells::RowCells;
-use super::fit::DeviceSize;
-use super::outcome::{Tally, compare_costs};
-use super::scenario::{Billing, MigStrategy, PlanWorkload, Scenario};
-use super::{PlanEdit, PlanError, SearchEffort, Solution, solve};
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_model::text::counted;
 
+use crate::cells::RowCells;
+use crate::comparison::{FigureChange, compare_total_costs};
+use crate::edit::PlanEdit;
+use crate::error::PlanError;
+use crate::fit::DeviceSize;
+use crate::geometry::GpuGeometry;
+use crate::scenario::{AllowedMoves, Billing, MigStrategy, PlanNodeType, PlanWorkload, Scenario};
+use crate::solve::{SearchEffort, Solution, solve};
+use crate::totals::FleetTotals;
+
 impl Scenario {
-    /// With the nodes of a solved plan.
-    pub fn with_solution(&self, solved: &Solution) -> Scenario {
+    /// This scenario with the nodes of a solved plan.
+    pub fn with_solution(&self, solution: &Solution) -> Scenario {
         let mut scenario = self.clone();
-        scenario.plan.nodes.clone_from(&solved.nodes);
+        scenario.plan.nodes.clone_from(&solution.nodes);
         scenario.with_replicas_placed()
     }
 
-    /// The plan's figures with every node running. The solver, its verdict and the ways to share all go by these.
-    pub(super) fn at_full_size(&self) -> Tally {
-        let mut fleet = self.plan.clone();
-        for node in fleet.nodes.iter_mut().filter(|node| node.hours_off > 0) {
-            Arc::make_mut(node).hours_off = 0;
-        }
-        Tally::of(self, &fleet)
-    }
-
-    /// Less is better: the replicas without a place, the cost of a month, the restarts, and the nodes.
+    /// Less is better: the unplaced replicas, the cost of a month, the restarts, and the nodes.
     pub fn ranking(&self) -> (u64, u128, usize, usize) {
-        (
-            self.unplaced(),
-            Tally::of(self, &self.plan).total().cost,
-            self.restarts(),
-            self.plan.nodes.len(),
-        )
-    }
-
-    /// Why a workload gains nothing from MIG, as a place in [`OBSTACLES`]. `None` if it could.
-    fn obstacle(&self, workload: &PlanWorkload) -> Option<usize> {
-        let types = || {
-            self.plan.types.iter().filter(|kind| {
-                kind.admits(workload, self.allowed_moves) && !kind.geometry.profiles.is_empty()
-            })
-        };
-        let fits = |workload: &PlanWorkload| {
-            types().any(|kind| {
-                kind.geometry.profiles.iter().enumerate().any(|(size, cut)| {
-                    cut.compute_slices < kind.geometry.model.compute_slices
-                        && kind.demand_served(workload, DeviceSize(size)).is_some()
-                })
-            })
-        };
-        let causes = [
-            super::fit::misfit(workload, &self.plan.types, self.allowed_moves, MigStrategy::Mixed)
-                .is_some(),
-            types().next().is_none(),
-            workload.avoids_mig || workload.whole_gpus > 0,
-            workload.is_unmeasured,
-            fits(&PlanWorkload { gpu_mib: 0, ..workload.clone() }),
-            true,
-        ];
-        causes.into_iter().position(|holds| holds).filter(|_| !fits(workload))
+        let cost = self.plan_totals().total().cost;
+        (self.unplaced_replicas(), cost, self.restarts(), self.plan.nodes.len())
     }
 }
 
-const UNMEASURED: usize = 3;
-const OBSTACLES: [&str; 6] = [
-    "fit no node type at all",
-    "can run only on GPUs without MIG",
-    "must have whole cards",
-    "hold a whole card and are not measured",
-    "need more memory than any slice has",
-    "need more compute than any slice has",
-];
+/// Why a workload gains nothing from MIG. Verdicts list them in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum MigObstacle {
+    FitsNoNodeType,
+    NoGpuWithMig,
+    NeedsWholeGpus,
+    Unmeasured,
+    NeedsMoreMemory,
+    NeedsMoreCompute,
+}
 
-/// Whether MIG beats whole cards and, if it does not, why.
-pub fn verdict_on_mig(scenario: &Scenario, whole: &Solution, mixed: &Solution) -> String {
-    let [whole, mixed] = [whole, mixed].map(|solved| scenario.with_solution(solved));
-    let [before, after] = [&whole, &mixed].map(Scenario::at_full_size);
-    let money = MoneyFormat::of(&scenario.currency);
-    // Two searches may also differ by chance, which is nothing that MIG has done.
-    let uses_mig =
-        mixed.plan.nodes.iter().any(|node| !node.is_pinned && node.strategy != MigStrategy::None);
-    if uses_mig && mixed.unplaced() < whole.unplaced() {
-        let more = counted((whole.unplaced() - mixed.unplaced()) as usize, "replica");
-        return format!("MIG helps: on whole cards, {more} more would not fit.");
-    }
-    if uses_mig && after.total().cost < before.total().cost {
-        let change = money.change(money.round(after.total()), money.round(before.total()), false);
-        let is_autoscaled =
-            whole.plan.nodes.iter().chain(&mixed.plan.nodes).any(|node| node.hours_off > 0);
-        let basis = if is_autoscaled { ", with every node running" } else { "" };
-        return format!(
-            "MIG helps: {} a month ({}) against whole cards{basis}.",
-            change.difference, change.percent
-        );
-    }
-    if uses_mig && after.unpriced_nodes < before.unpriced_nodes && after.gpus < before.gpus {
-        let fewer = counted((before.gpus - after.gpus) as usize, "GPU");
-        return format!(
-            "MIG helps: it needs {fewer} fewer than whole cards. Without a price, the saving is not known."
-        );
-    }
-    let mut blocked = [0; OBSTACLES.len()];
-    let active = || scenario.workloads.iter().filter(|workload| workload.demand() > 0);
-    for cause in active().filter_map(|workload| scenario.obstacle(workload)) {
-        blocked[cause] += 1;
-    }
-    if blocked[UNMEASURED] > 0 {
-        return format!(
-            "Whether MIG helps is not known, for want of measurements of {} on whole cards. \
-             Try a size under Workloads › If smaller, or bring their needs from usage or a sheet.",
-            counted(blocked[UNMEASURED], "workload")
-        );
-    }
-    let causes = blocked.iter().zip(OBSTACLES).filter(|(count, _)| **count > 0);
-    let mut causes: Vec<String> =
-        causes.map(|(count, cause)| format!("workloads that {cause}: {count}")).collect();
-    if blocked.iter().sum::<usize>() < active().count() {
-        let is_owned = |node: &Arc<super::PlanNode>| {
-            scenario.plan.types[node.type_index].billing == Billing::Owned
-        };
-        let mut without_hosts = scenario.clone();
-        for kind in without_hosts.plan.types.iter_mut() {
-            kind.cpu_milli = None;
-            kind.ram_mib = None;
+impl MigObstacle {
+    /// `None` if the workload fits an instance that is smaller than a whole GPU.
+    fn of(scenario: &Scenario, workload: &PlanWorkload) -> Option<MigObstacle> {
+        let mig_types: Vec<&PlanNodeType> = scenario
+            .plan
+            .types
+            .iter()
+            .filter(|node_type| node_type.geometry.has_mig())
+            .filter(|node_type| node_type.admits(workload, scenario.allowed_moves))
+            .collect();
+        if fits_a_slice(&mig_types, workload) {
+            return None;
         }
-        let is_host_bound = solve(&without_hosts, MigStrategy::Mixed, SearchEffort::BRIEF)
-            .is_ok_and(|solved| solved.hourly < mixed.hourly_cost_at_full_size());
-        causes.insert(
-            0,
-            match (is_host_bound, whole.plan.nodes.iter().all(is_owned)) {
-                (true, _) => "the nodes run out of CPU or RAM before they run out of slices".into(),
-                (_, true) => {
-                    "the nodes are owned or committed, so freeing one saves nothing".into()
-                }
-                _ => "slices would free less than a whole node".into(),
-            },
-        );
+        Some(if scenario.check_some_type_fits(workload, MigStrategy::Mixed).is_err() {
+            MigObstacle::FitsNoNodeType
+        } else if mig_types.is_empty() {
+            MigObstacle::NoGpuWithMig
+        } else if workload.avoids_mig || workload.whole_gpus > 0 {
+            MigObstacle::NeedsWholeGpus
+        } else if workload.is_unmeasured {
+            MigObstacle::Unmeasured
+        } else if fits_a_slice(&mig_types, &PlanWorkload { gpu_mib: 0, ..workload.clone() }) {
+            MigObstacle::NeedsMoreMemory
+        } else {
+            MigObstacle::NeedsMoreCompute
+        })
     }
-    format!(
-        "MIG does not help here: {}.",
-        if causes.is_empty() { "nothing needs a GPU".into() } else { causes.join("; ") }
-    )
+
+    /// Completes "workloads that …".
+    fn description(self) -> &'static str {
+        match self {
+            MigObstacle::FitsNoNodeType => "fit no node type at all",
+            MigObstacle::NoGpuWithMig => "can run only on GPUs without MIG",
+            MigObstacle::NeedsWholeGpus => "must have whole GPUs",
+            MigObstacle::Unmeasured => "are allocated a whole GPU and are not measured",
+            MigObstacle::NeedsMoreMemory => "need more memory than any slice has",
+            MigObstacle::NeedsMoreCompute => "need more compute than any slice has",
+        }
+    }
 }
 
-/// What would follow if a workload fitted a smaller profile.
+/// The MIG profiles that are smaller than the whole GPU, from the smallest up.
+fn slice_sizes(geometry: &GpuGeometry) -> impl Iterator<Item = DeviceSize> {
+    geometry.sizes().filter(|&size| geometry.compute(size) < geometry.compute(DeviceSize::WHOLE))
+}
+
+fn fits_a_slice(types: &[&PlanNodeType], workload: &PlanWorkload) -> bool {
+    types
+        .iter()
+        .any(|node_type| slice_sizes(node_type.geometry).any(|size| node_type.fits(workload, size)))
+}
+
+/// A sentence on whether MIG beats whole GPUs and, if it does not, why.
+pub fn verdict_on_mig(scenario: &Scenario, whole: &Solution, mixed: &Solution) -> String {
+    let whole = scenario.with_solution(whole);
+    let mixed = scenario.with_solution(mixed);
+    mig_benefit(&whole, &mixed).unwrap_or_else(|| why_mig_does_not_help(scenario, &whole, &mixed))
+}
+
+fn mig_benefit(whole: &Scenario, mixed: &Scenario) -> Option<String> {
+    // Two searches may also differ by chance, which is no benefit of MIG.
+    if mixed.plan.nodes.iter().all(|node| node.is_pinned || node.strategy == MigStrategy::None) {
+        return None;
+    }
+    let more_placed = whole.unplaced_replicas().saturating_sub(mixed.unplaced_replicas());
+    if more_placed > 0 {
+        let replicas = counted(more_placed as usize, "replica");
+        return Some(format!("MIG helps: on whole GPUs, {replicas} more would not fit."));
+    }
+    let before = whole.plan_totals_at_full_size();
+    let after = mixed.plan_totals_at_full_size();
+    if after.total().cost < before.total().cost {
+        let money = MoneyFormat::of(&mixed.currency);
+        let change = money.change(money.round(after.total()), money.round(before.total()), false);
+        let mut nodes = whole.plan.nodes.iter().chain(&mixed.plan.nodes);
+        let basis =
+            if nodes.any(|node| node.hours_off > 0) { ", with every node running" } else { "" };
+        return Some(format!(
+            "MIG helps: {} a month ({}) against whole GPUs{basis}.",
+            change.difference, change.percent
+        ));
+    }
+    if after.unpriced_nodes < before.unpriced_nodes && after.gpus < before.gpus {
+        let gpus = counted((before.gpus - after.gpus) as usize, "GPU");
+        return Some(format!(
+            "MIG helps: it needs {gpus} fewer than whole GPUs. \
+             Without a price, the saving is not known."
+        ));
+    }
+    None
+}
+
+fn why_mig_does_not_help(scenario: &Scenario, whole: &Scenario, mixed: &Scenario) -> String {
+    let mut workloads_by_obstacle: BTreeMap<MigObstacle, usize> = BTreeMap::new();
+    let mut some_fit_a_slice = false;
+    for workload in scenario.workloads.iter().filter(|workload| workload.demand() > 0) {
+        match MigObstacle::of(scenario, workload) {
+            Some(obstacle) => *workloads_by_obstacle.entry(obstacle).or_default() += 1,
+            None => some_fit_a_slice = true,
+        }
+    }
+    if let Some(&unmeasured) = workloads_by_obstacle.get(&MigObstacle::Unmeasured) {
+        return format!(
+            "Whether MIG helps is not known, for want of measurements of {} on whole GPUs. \
+             Try a size under Workloads › If smaller, or bring their needs from usage or a sheet.",
+            counted(unmeasured, "workload")
+        );
+    }
+    let mut causes = Vec::new();
+    if some_fit_a_slice {
+        causes.push(why_slices_save_nothing(scenario, whole, mixed).to_owned());
+    }
+    for (obstacle, count) in workloads_by_obstacle {
+        causes.push(format!("workloads that {}: {count}", obstacle.description()));
+    }
+    if causes.is_empty() {
+        causes.push("nothing needs a GPU".into());
+    }
+    format!("MIG does not help here: {}.", causes.join("; "))
+}
+
+fn why_slices_save_nothing(
+    scenario: &Scenario,
+    whole: &Scenario,
+    mixed: &Scenario,
+) -> &'static str {
+    let mut without_host_limits = scenario.clone();
+    for node_type in &mut without_host_limits.plan.types {
+        node_type.cpu_milli = None;
+        node_type.ram_mib = None;
+    }
+    let is_bound_by_host = solve(&without_host_limits, MigStrategy::Mixed, SearchEffort::BRIEF)
+        .is_ok_and(|solution| solution.hourly < mixed.hourly_cost_at_full_size());
+    if is_bound_by_host {
+        "the nodes run out of CPU or RAM before they run out of slices"
+    } else if whole.plan.nodes.iter().all(|node| whole.plan.type_of(node).billing == Billing::Owned)
+    {
+        "the nodes are owned or committed, so freeing one saves nothing"
+    } else {
+        "slices would free less than a whole node"
+    }
+}
+
+/// What would follow if a workload fitted a smaller profile, worded for pages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SmallerProfileOption {
     pub profile: String,
-    /// Of the cheapest mixed fleet, a month.
+    /// The change in a month's cost of the cheapest mixed fleet, for a table's cell.
     pub change: String,
+    /// [`FigureChange::Unchanged`] where no whole node is saved.
+    pub difference: FigureChange,
     pub gpus_freed: String,
     /// The workload with that profile's memory and compute as its needs.
     pub cells: RowCells,
 }
 
+/// Solves again for each MIG profile that is too small for one workload today.
 pub fn smaller_profiles(
     scenario: &Scenario,
-    place: usize,
+    workload_index: usize,
 ) -> Result<Vec<SmallerProfileOption>, PlanError> {
-    let workload = scenario
-        .workloads
-        .get(place)
-        .ok_or_else(|| PlanError("there is no such workload.".into()))?;
-    let home = scenario.plan.types.iter().find(|kind| {
-        kind.admits(workload, Default::default()) && !kind.geometry.profiles.is_empty()
-    });
-    let Some(kind) = home.filter(|_| workload.rate.is_none() && workload.whole_gpus <= 1) else {
+    let Some(workload) = scenario.workloads.get(workload_index) else {
+        return Err(PlanError("there is no such workload.".into()));
+    };
+    if workload.rate.is_some() || workload.whole_gpus > 1 {
+        return Ok(Vec::new());
+    }
+    let Some(node_type) = scenario.plan.types.iter().find(|node_type| {
+        node_type.admits(workload, AllowedMoves::default()) && node_type.geometry.has_mig()
+    }) else {
         return Ok(Vec::new());
     };
-    let money = MoneyFormat::of(&scenario.currency);
-    let cheapest = |scenario: &Scenario| {
-        // Its own nodes are opened up, or nothing could change.
-        let mut open = scenario.clone();
-        let holds_it =
-            |node: &super::PlanNode| node.devices().any(|device| device.workload == Some(place));
-        open.plan.nodes.retain(|node| !holds_it(node));
-        let solved = open.with_solution(&solve(&open, MigStrategy::Mixed, SearchEffort::BRIEF)?);
-        Ok(money.round(Tally::of(&solved, &solved.plan).total()))
-    };
-    let before = cheapest(scenario)?;
-    let sizes = kind
-        .geometry
-        .sizes()
-        .take_while(|&size| size.is_mig() && kind.demand_served(workload, size).is_none());
-    let sizes = sizes
-        .filter(|&size| kind.geometry.compute(size) < kind.geometry.compute(DeviceSize::WHOLE));
-    let smaller = |size: DeviceSize| {
-        let gpu_mib = kind.geometry.mib(size);
-        let compute = kind.geometry.compute(size);
-        let cells =
-            PlanWorkload { gpu_mib, compute, whole_gpus: 0, avoids_mig: false, ..workload.clone() }
-                .cells();
-        let after = cheapest(&scenario.edited(PlanEdit::SetWorkload(Some(place), cells.clone()))?)?;
-        let held = kind
-            .geometry
-            .sizes()
-            .find(|&size| kind.demand_served(workload, size).is_some())
-            .unwrap_or(DeviceSize::WHOLE);
-        let part = |size| {
-            kind.geometry
-                .model
-                .profile_fraction(kind.geometry.model.profile(kind.geometry.size_name(size)))
+    let geometry = node_type.geometry;
+    let smallest_fit = geometry.sizes().find(|&size| node_type.fits(workload, size));
+    let current_size = smallest_fit.unwrap_or(DeviceSize::WHOLE);
+    let before = cheapest_mixed_fleet(scenario, workload_index)?;
+
+    let mut options = Vec::new();
+    for size in slice_sizes(geometry).filter(|&size| size < current_size) {
+        let shrunk = PlanWorkload {
+            gpu_mib: geometry.mib(size),
+            compute: geometry.compute(size),
+            whole_gpus: 0,
+            avoids_mig: false,
+            ..workload.clone()
         };
-        let freed = (part(held) - part(size)).max(0.0) * workload.replicas as f64;
-        Ok(SmallerProfileOption {
-            profile: kind.geometry.size_name(size).into(),
-            change: compare_costs("", before, after, &money).change,
-            gpus_freed: ((freed * 10.0).round() / 10.0).to_string(),
+        let cells = shrunk.cells();
+        let edited = scenario.edited(PlanEdit::SetWorkload(Some(workload_index), cells.clone()))?;
+        let cost = compare_total_costs(&before, &cheapest_mixed_fleet(&edited, workload_index)?);
+        let freed_by_each =
+            (gpu_fraction(geometry, current_size) - gpu_fraction(geometry, size)).max(0.0);
+        let gpus_freed = freed_by_each * workload.replicas as f64;
+        options.push(SmallerProfileOption {
+            profile: geometry.size_name(size).into(),
+            change: cost.change,
+            difference: cost.difference,
+            gpus_freed: ((gpus_freed * 10.0).round() / 10.0).to_string(),
             cells,
-        })
-    };
-    sizes.map(smaller).collect()
+        });
+    }
+    Ok(options)
+}
+
+/// The workload's own nodes are replanned even if they are pinned, or nothing could change.
+fn cheapest_mixed_fleet(scenario: &Scenario, workload: usize) -> Result<FleetTotals, PlanError> {
+    let mut scenario = scenario.clone();
+    scenario.plan.nodes.retain(|node| node.device_workloads().all(|other| other != workload));
+    let solution = solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF)?;
+    Ok(scenario.with_solution(&solution).plan_totals())
+}
+
+fn gpu_fraction(geometry: &GpuGeometry, size: DeviceSize) -> f64 {
+    geometry.model.profile_fraction(geometry.model.profile(geometry.size_name(size)))
 }

@@ -1,18 +1,21 @@
-//! Changes that people make to a plan by hand.
+//! The changes that people make to a plan by hand.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::cells::{Reader, RowCells};
-use super::check::DEVICES_MAX;
-use super::scenario::{
-    AllowedMoves, Assumptions, MigStrategy, PlanDevice, PlanNode, PlanNodeType, PlanWorkload,
-    ScalingSchedule, Scenario,
-};
-use super::settle::settle;
-use super::{GpuGeometry, MigLayout, PlanError};
-use slicebook_accounting::sheet::NumberFormat;
-use slicebook_model::text::{Text, thousands};
+use slicebook_model::text::Text;
 
+use crate::cells::{RowCells, RowReader};
+use crate::error::PlanError;
+use crate::geometry::{GpuGeometry, MigLayout};
+use crate::placement::place_replicas;
+use crate::scenario::{
+    AllowedMoves, Assumptions, MigStrategy, PlanDevice, PlanNode, PlanNodeType, PlanWorkload,
+    ScalingSchedule, Scenario, is_same_gpu_layout,
+};
+use crate::validate::{DEVICES_MAX, require_at_most};
+
+/// One change to a scenario. Nodes, GPUs, types and workloads are given by their index.
 #[derive(Clone, Debug)]
 pub enum PlanEdit {
     Gpu {
@@ -20,13 +23,13 @@ pub enum PlanEdit {
         gpu: usize,
         edit: GpuEdit,
     },
-    /// Cuts other cards as this one is.
+    /// Gives other GPUs this one's layout.
     CopyLayout {
         node: usize,
         gpu: usize,
         target: CopyTarget,
     },
-    /// Each is cut like the type's last node.
+    /// New nodes get the layout of the type's last node.
     SetNodeCount {
         type_index: usize,
         count: usize,
@@ -44,16 +47,19 @@ pub enum PlanEdit {
         node: usize,
         is_pinned: bool,
     },
-    /// Without a place it adds one.
+    /// Replaces a node type or, without an index, adds one.
     SetType(Option<usize>, RowCells),
+    /// Replaces a workload or, without an index, adds one.
     SetWorkload(Option<usize>, RowCells),
     RemoveWorkload(usize),
     SetAllowedMoves(AllowedMoves),
     SetAssumptions(Assumptions),
     SetSchedule(ScalingSchedule),
+    /// Takes over the nodes of a solved plan.
     ReplaceNodes(Vec<Arc<PlanNode>>),
 }
 
+/// A change to one GPU's MIG instances, which are identified by their start.
 #[derive(Clone, Debug)]
 pub enum GpuEdit {
     Add {
@@ -67,412 +73,417 @@ pub enum GpuEdit {
         from: u32,
         to: u32,
     },
-    /// `None` turns MIG off.
+    /// Replaces the layout. `None` turns MIG off.
     Set(Option<MigLayout>),
 }
 
+/// The GPUs to which a layout is copied.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CopyTarget {
+    /// Every GPU of the same node.
     Node,
+    /// Every GPU of the unpinned nodes of the same type.
     Pool,
-    /// Not this card alone but all the node's, each to its place in the pool's other nodes.
+    /// Each GPU of the node is copied to the same position in the other nodes of the pool.
     NodeToPool,
 }
 
-fn edit_card(
-    card: &mut Vec<PlanDevice>,
-    geometry: &GpuGeometry,
-    edit: GpuEdit,
-) -> Result<(), PlanError> {
-    let (cut, start, workload) = match edit {
-        GpuEdit::Set(layout) => {
-            let instances = |layout: MigLayout| {
-                layout
-                    .into_iter()
-                    .map(|placement| PlanDevice::instance(geometry, placement))
-                    .collect()
-            };
-            *card = layout.map_or(vec![PlanDevice::whole()], instances);
-            return Ok(());
-        }
-        GpuEdit::Remove { start } => {
-            card.retain(|device| device.start != start);
-            return Ok(());
-        }
-        GpuEdit::Add { profile: cut, start } => (cut, start, None),
-        GpuEdit::Move { from, to } => {
-            let moved =
-                card.iter().position(|device| device.start == from).map(|place| card.remove(place));
-            let moved = moved.and_then(|device| {
-                Some((geometry.profile_index(&device.profile)?, to, device.workload))
-            });
-            moved.ok_or_else(|| PlanError("only a MIG instance can be moved.".into()))?
-        }
-    };
-    card.retain(|device| geometry.profile_index(&device.profile).is_some());
-    geometry.placement_conflict(card, cut, start).map_or(Ok(()), |cause| Err(PlanError(cause)))?;
-    card.insert(
-        card.partition_point(|device| device.start < start),
-        PlanDevice { workload, ..PlanDevice::instance(geometry, (cut, start)) },
-    );
-    Ok(())
-}
-
-impl PlanNode {
-    fn without_pods(cards: &[Vec<PlanDevice>]) -> Vec<Vec<PlanDevice>> {
-        cards
-            .iter()
-            .map(|card| {
-                card.iter().map(|device| PlanDevice { workload: None, ..device.clone() }).collect()
-            })
-            .collect()
-    }
-
-    /// Gives it the strategy that its cards need: single stays while they are all alike.
-    fn fit_strategy(&mut self, geometry: &GpuGeometry) {
-        let first = self.devices().next().map(|device| &device.profile);
-        let is_whole = |card: &Vec<PlanDevice>| {
-            card.len() == 1 && geometry.profile_index(&card[0].profile).is_none()
-        };
-        let is_uniform =
-            self.gpus.iter().all(|card| !card.is_empty() && card.len() == self.gpus[0].len())
-                && self.devices().all(|device| Some(&device.profile) == first);
-        self.strategy = match self.strategy {
-            _ if self.gpus.iter().all(is_whole) => MigStrategy::None,
-            MigStrategy::Single if is_uniform => MigStrategy::Single,
-            _ => MigStrategy::Mixed,
-        };
-    }
-}
-
 impl Scenario {
-    /// This scenario after an edit, with its workloads seated anew.
+    /// This scenario after an edit, with its replicas placed again.
     pub fn edited(&self, edit: PlanEdit) -> Result<Scenario, PlanError> {
         let mut scenario = self.clone();
         scenario.apply(edit)?;
-        scenario.check_size()?;
+        scenario.validate_size()?;
         Ok(scenario.with_replicas_placed())
     }
 
+    /// Brings everything up to date that follows from the plan's nodes and workloads: which replica
+    /// has which device, and the hours in which autoscaled nodes are off.
     pub fn with_replicas_placed(mut self) -> Scenario {
-        self.follow_todays_nodes();
-        settle(&mut self.plan, &self.workloads, self.allowed_moves);
-        self.autoscale_plan();
+        self.copy_state_of_todays_nodes();
+        place_replicas(&mut self.plan, &self.workloads, self.allowed_moves);
+        self.update_plan_hours_off();
         self
     }
 
-    /// A cordon and the pods without GPUs stay with a real node, however the plan has come to use it.
-    fn follow_todays_nodes(&mut self) {
-        let marked =
-            self.today.nodes.iter().filter(|node| node.is_cordoned || node.non_gpu_pods.pods > 0);
-        let marked: foldhash::HashMap<_, _> =
-            marked.map(|node| ((node.type_index, &node.name), node)).collect();
+    /// A real node keeps its cordon and its pods without GPUs, however the plan came to use it.
+    fn copy_state_of_todays_nodes(&mut self) {
+        let todays_nodes: foldhash::HashMap<_, &PlanNode> = self
+            .today
+            .nodes
+            .iter()
+            .filter(|node| node.is_cordoned || node.non_gpu_pods.pods > 0)
+            .map(|node| ((node.type_index, &node.name), &**node))
+            .collect();
         for node in &mut self.plan.nodes {
-            let Some(real) = marked
-                .get(&(node.type_index, &node.name.clone()))
-                .map(|real| (real.is_cordoned, real.non_gpu_pods))
-            else {
-                continue;
-            };
-            if (node.is_cordoned, node.non_gpu_pods) != real {
+            let name = node.name.clone();
+            let Some(today) = todays_nodes.get(&(node.type_index, &name)) else { continue };
+            if node.is_cordoned != today.is_cordoned || node.non_gpu_pods != today.non_gpu_pods {
                 let node = Arc::make_mut(node);
-                (node.is_cordoned, node.non_gpu_pods) = real;
+                node.is_cordoned = today.is_cordoned;
+                node.non_gpu_pods = today.non_gpu_pods;
             }
         }
-    }
-
-    /// Gives MIG's overhead to the workloads that were measured on whole cards.
-    pub(super) fn charge_mig_overhead(&mut self) {
-        let workloads = Arc::make_mut(&mut self.workloads).iter_mut();
-        let measured = workloads.filter(|workload| workload.is_measured_on_whole_cards());
-        for workload in measured {
-            workload.mig_overhead = self.assumptions.mig_overhead;
-        }
-    }
-
-    fn unpinned(
-        &mut self,
-        node: usize,
-    ) -> Result<(&mut PlanNode, &'static GpuGeometry), PlanError> {
-        if self.plan.nodes[node].is_pinned {
-            return Err(PlanError(format!(
-                "{} is pinned. Unpin it to change it.",
-                self.plan.nodes[node].name
-            )));
-        }
-        let node = Arc::make_mut(&mut self.plan.nodes[node]);
-        let kind = &self.plan.types[node.type_index];
-        if node.sharing.is_some() {
-            *node = PlanNode::unpartitioned(node.name.clone(), node.type_index, kind.gpus);
-        }
-        Ok((node, kind.geometry))
     }
 
     fn apply(&mut self, edit: PlanEdit) -> Result<(), PlanError> {
         match edit {
-            PlanEdit::Gpu { node, gpu: card, edit } => {
-                let (node, geometry) = self.unpinned(node)?;
-                edit_card(&mut node.gpus[card], geometry, edit)?;
-                node.fit_strategy(geometry);
+            PlanEdit::Gpu { node, gpu, edit } => {
+                let (node, geometry) = self.editable_node(node)?;
+                edit_gpu(&mut node.gpus[gpu], geometry, edit)?;
+                update_strategy(node, geometry);
             }
-            PlanEdit::CopyLayout { node, gpu: card, target: reach } => {
-                self.spread(node, card, reach)?
+            PlanEdit::CopyLayout { node, gpu, target } => self.copy_layout(node, gpu, target)?,
+            PlanEdit::SetNodeCount { type_index, count } => {
+                self.set_node_count(type_index, count)?
             }
-            PlanEdit::SetNodeCount { type_index: kind, count } => {
-                self.set_node_count(kind, count)?
+            PlanEdit::RemoveNode(node) => self.remove_node(node)?,
+            PlanEdit::ChangeNodeType { node, type_index } => {
+                self.remove_node(node)?;
+                let name = self.unused_node_names(type_index).next().unwrap_or_default();
+                let new =
+                    PlanNode::unpartitioned(name, type_index, self.plan.types[type_index].gpus);
+                self.plan.nodes.insert(node, new.into());
             }
-            PlanEdit::RemoveNode(node) => {
-                self.unpinned(node)?;
-                self.plan.nodes.remove(node);
-            }
-            PlanEdit::ChangeNodeType { node, type_index: kind } => {
-                self.unpinned(node)?;
-                self.plan.nodes.remove(node);
-                let name = self.unused_names(kind).next().unwrap_or_default();
-                self.plan.nodes.insert(
-                    node,
-                    PlanNode::unpartitioned(name, kind, self.plan.types[kind].gpus).into(),
-                );
-            }
-            PlanEdit::SetStrategy { node, strategy } => self.restrategise(node, strategy)?,
+            PlanEdit::SetStrategy { node, strategy } => self.set_strategy(node, strategy)?,
             PlanEdit::Pin { node, is_pinned } => {
-                Arc::make_mut(&mut self.plan.nodes[node]).is_pinned = is_pinned
+                Arc::make_mut(&mut self.plan.nodes[node]).is_pinned = is_pinned;
             }
-            PlanEdit::SetType(place, cells) => {
-                let kind = Reader { cells: &cells, habits: NumberFormat::OF_FORMS }.node_type()?;
-                match place {
-                    Some(place) => self.set_type(place, kind),
-                    None => self.add_type(kind)?,
+            PlanEdit::SetType(index, cells) => {
+                let node_type = RowReader::of_form(&cells).node_type()?;
+                match index {
+                    Some(index) => self.replace_node_type(index, node_type),
+                    None => self.add_node_type(node_type)?,
                 }
             }
-            PlanEdit::SetWorkload(place, cells) => {
-                let workload =
-                    Reader { cells: &cells, habits: NumberFormat::OF_FORMS }.workload()?;
-                let removed = self
-                    .workloads
-                    .iter()
-                    .position(|other| other.is_removed && other.name == workload.name);
-                let place = place.or(removed);
-                if self
-                    .workloads
-                    .iter()
-                    .zip(0..)
-                    .any(|(other, own)| other.name == workload.name && Some(own) != place)
-                {
-                    return Err(PlanError("another workload has this name.".into()));
-                }
-                match place {
-                    Some(place) => self.set_workload(place, workload),
-                    None => Arc::make_mut(&mut self.workloads).push(workload),
-                }
+            PlanEdit::SetWorkload(index, cells) => {
+                self.set_workload(index, RowReader::of_form(&cells).workload()?)?;
             }
-            PlanEdit::RemoveWorkload(place) => self.remove_workload(place),
-            PlanEdit::SetAllowedMoves(allow) => self.allowed_moves = allow,
+            PlanEdit::RemoveWorkload(index) => self.remove_workload(index),
+            PlanEdit::SetAllowedMoves(moves) => self.allowed_moves = moves,
             PlanEdit::SetAssumptions(assumptions) => {
                 self.assumptions = assumptions.checked().map_err(PlanError)?;
-                self.charge_mig_overhead();
+                self.apply_mig_overhead();
             }
-            PlanEdit::SetSchedule(schedule) => self.schedule = schedule.checked()?,
+            PlanEdit::SetSchedule(schedule) => {
+                schedule.validate()?;
+                self.schedule = schedule;
+            }
             PlanEdit::ReplaceNodes(nodes) => self.plan.nodes = nodes,
         }
         Ok(())
     }
 
-    fn spread(&mut self, from: usize, card: usize, reach: CopyTarget) -> Result<(), PlanError> {
-        let source = self.unpinned(from)?.0.clone();
-        let layouts = PlanNode::without_pods(&source.gpus);
+    /// Refuses a pinned node. One that shares in software becomes a node of whole GPUs.
+    fn editable_node(
+        &mut self,
+        index: usize,
+    ) -> Result<(&mut PlanNode, &'static GpuGeometry), PlanError> {
+        let node = &mut self.plan.nodes[index];
+        if node.is_pinned {
+            return Err(PlanError(format!("{} is pinned. Unpin it to change it.", node.name)));
+        }
+        let node = Arc::make_mut(node);
+        let node_type = &self.plan.types[node.type_index];
+        if node.sharing.is_some() {
+            *node = PlanNode::unpartitioned(node.name.clone(), node.type_index, node_type.gpus);
+        }
+        Ok((node, node_type.geometry))
+    }
+
+    fn remove_node(&mut self, index: usize) -> Result<(), PlanError> {
+        self.editable_node(index)?;
+        self.plan.nodes.remove(index);
+        Ok(())
+    }
+
+    fn copy_layout(
+        &mut self,
+        source_node: usize,
+        source_gpu: usize,
+        target: CopyTarget,
+    ) -> Result<(), PlanError> {
+        let (source, _) = self.editable_node(source_node)?;
+        let type_index = source.type_index;
+        let layouts = unallocated_gpus(source);
         for index in 0..self.plan.nodes.len() {
             let other = &self.plan.nodes[index];
-            if index == from
-                || (reach != CopyTarget::Node
-                    && other.type_index == source.type_index
-                    && !other.is_pinned)
-            {
-                let (node, geometry) = self.unpinned(index)?;
-                for (place, own) in node.gpus.iter_mut().enumerate() {
-                    let layout =
-                        &layouts[if reach == CopyTarget::NodeToPool { place } else { card }];
-                    if PlanNode::without_pods(std::slice::from_ref(own))[0] != *layout {
-                        own.clone_from(layout);
-                    }
-                }
-                node.fit_strategy(geometry);
+            let is_in_pool = other.type_index == type_index && !other.is_pinned;
+            if index != source_node && (target == CopyTarget::Node || !is_in_pool) {
+                continue;
             }
+            let (node, geometry) = self.editable_node(index)?;
+            for (position, gpu) in node.gpus.iter_mut().enumerate() {
+                let copied = if target == CopyTarget::NodeToPool { position } else { source_gpu };
+                // A GPU that has the layout already keeps its pods.
+                if !is_same_gpu_layout(gpu, &layouts[copied]) {
+                    gpu.clone_from(&layouts[copied]);
+                }
+            }
+            update_strategy(node, geometry);
         }
         Ok(())
     }
 
-    fn set_node_count(&mut self, kind: usize, count: usize) -> Result<(), PlanError> {
-        let gpus = self.plan.types[kind].gpus;
-        let mut own: Vec<usize> = (0..self.plan.nodes.len())
-            .filter(|&node| self.plan.nodes[node].type_index == kind)
-            .collect();
-        if let Some(surplus) = own.len().checked_sub(count) {
-            own.retain(|&node| !self.plan.nodes[node].is_pinned);
-            own.sort_by_key(|&node| {
-                (
-                    self.plan.nodes[node].devices().filter_map(|device| device.workload).count(),
-                    !node,
-                )
-            });
-            let gone = own.get_mut(..surplus).ok_or_else(|| {
-                PlanError("more of its nodes are pinned. Unpin some first.".into())
-            })?;
-            gone.sort_unstable();
-            gone.iter().rev().for_each(|&node| _ = self.plan.nodes.remove(node));
-            return Ok(());
+    fn set_node_count(&mut self, type_index: usize, count: usize) -> Result<(), PlanError> {
+        let nodes = &self.plan.nodes;
+        let of_type: Vec<usize> =
+            (0..nodes.len()).filter(|&index| nodes[index].type_index == type_index).collect();
+        match of_type.len().checked_sub(count) {
+            Some(surplus) => self.remove_emptiest_nodes(of_type, surplus),
+            None => self.add_nodes(type_index, count - of_type.len(), of_type.last().copied()),
         }
-        let present: usize = self.plan.nodes.iter().map(|node| node.gpus.len()).sum();
-        if (count - own.len()).saturating_mul(gpus as usize).saturating_add(present)
-            > DEVICES_MAX as usize
+    }
+
+    /// Among equally empty candidates, the last ones go.
+    fn remove_emptiest_nodes(
+        &mut self,
+        mut candidates: Vec<usize>,
+        count: usize,
+    ) -> Result<(), PlanError> {
+        let nodes = &mut self.plan.nodes;
+        candidates.retain(|&index| !nodes[index].is_pinned);
+        if candidates.len() < count {
+            return Err(PlanError("more of its nodes are pinned. Unpin some first.".into()));
+        }
+        candidates.sort_by_key(|&index| (nodes[index].device_workloads().count(), Reverse(index)));
+        candidates.truncate(count);
+        candidates.sort_unstable();
+        for index in candidates.into_iter().rev() {
+            nodes.remove(index);
+        }
+        Ok(())
+    }
+
+    /// Adds nodes after the type's `last` one, and with its layout.
+    fn add_nodes(
+        &mut self,
+        type_index: usize,
+        count: usize,
+        last: Option<usize>,
+    ) -> Result<(), PlanError> {
+        let gpus_per_node = self.plan.types[type_index].gpus;
+        let new_gpus = count.saturating_mul(gpus_per_node as usize);
+        require_at_most(
+            new_gpus.saturating_add(self.plan.gpu_count()) as u64,
+            DEVICES_MAX,
+            "GPUs",
+        )?;
+        let mut template = PlanNode::unpartitioned(Text::default(), type_index, gpus_per_node);
+        if let Some(last) = last.map(|index| &self.plan.nodes[index])
+            && last.sharing.is_none()
         {
-            return Err(PlanError(format!(
-                "a plan can have at most {} GPUs.",
-                thousands(DEVICES_MAX.into())
-            )));
+            template.gpus = unallocated_gpus(last);
+            template.strategy = last.strategy;
         }
-        let like =
-            own.last().map(|&node| &self.plan.nodes[node]).filter(|node| node.sharing.is_none());
-        let blank = PlanNode::unpartitioned(Text::default(), kind, gpus);
-        let like = like.map_or(blank.clone(), |like| PlanNode {
-            gpus: PlanNode::without_pods(&like.gpus),
-            strategy: like.strategy,
-            ..blank
-        });
-        let new: Vec<_> = self
-            .unused_names(kind)
-            .take(count - own.len())
-            .map(|name| Arc::new(PlanNode { name, ..like.clone() }))
-            .collect();
-        let place = own.last().map_or(self.plan.nodes.len(), |last| last + 1);
-        self.plan.nodes.splice(place..place, new);
+        let names = self.unused_node_names(type_index).take(count);
+        let new: Vec<_> =
+            names.map(|name| Arc::new(PlanNode { name, ..template.clone() })).collect();
+        let position = last.map_or(self.plan.nodes.len(), |last| last + 1);
+        self.plan.nodes.splice(position..position, new);
         Ok(())
     }
 
-    /// Single takes the profile that the node has most of, or else the smallest.
-    fn restrategise(&mut self, node: usize, strategy: MigStrategy) -> Result<(), PlanError> {
-        let (node, geometry) = self.unpinned(node)?;
-        let count = |cut: &usize| {
-            (
-                node.devices()
-                    .filter(|device| geometry.profile_index(&device.profile) == Some(*cut))
-                    .count(),
-                !cut,
-            )
-        };
-        let layout = match (strategy, (0..geometry.profiles.len()).max_by_key(count)) {
-            (MigStrategy::None, _) => Some(None),
-            (_, None) => return Err(PlanError(format!("the {} has no MIG.", geometry.model.name))),
-            (MigStrategy::Single, Some(cut)) => Some(Some(geometry.uniform_layout(cut))),
-            (MigStrategy::Mixed, _) => None,
-        };
-        if let Some(layout) = layout {
-            node.gpus
-                .iter_mut()
-                .try_for_each(|card| edit_card(card, geometry, GpuEdit::Set(layout.clone())))?;
+    fn set_strategy(&mut self, node: usize, strategy: MigStrategy) -> Result<(), PlanError> {
+        let (node, geometry) = self.editable_node(node)?;
+        if strategy != MigStrategy::None && !geometry.has_mig() {
+            return Err(PlanError(format!("the {} has no MIG.", geometry.model.name)));
+        }
+        match strategy {
+            MigStrategy::None => node.gpus.fill(vec![PlanDevice::whole()]),
+            MigStrategy::Single => {
+                // The profile that the node has most of, and among equals the smallest.
+                let counts = geometry.device_counts(node);
+                let profile =
+                    (0..geometry.profiles.len()).min_by_key(|&index| Reverse(counts[index]));
+                let layout = geometry.uniform_layout(profile.unwrap_or(0));
+                node.gpus.fill(PlanDevice::instances(geometry, layout));
+            }
+            MigStrategy::Mixed => {}
         }
         node.strategy = strategy;
         Ok(())
     }
 
     /// A node is in one cluster, so a type that names none is added to each.
-    pub(super) fn add_type(&mut self, kind: PlanNodeType) -> Result<(), PlanError> {
-        let mut clusters: Vec<Option<Text>> =
-            self.plan.types.iter().filter_map(|other| Some(Some(other.cluster.clone()?))).collect();
-        clusters.sort();
-        clusters.dedup();
-        if kind.cluster.is_some() || clusters.is_empty() {
-            clusters = vec![kind.cluster.clone()];
-        }
-        if clusters.len() > 1 && kind.max_nodes.is_some() {
-            return Err(PlanError(
-                "there are several clusters, so a type with max_nodes must name its cluster."
-                    .into(),
-            ));
-        }
-        if self
+    pub(crate) fn add_node_type(&mut self, new: PlanNodeType) -> Result<(), PlanError> {
+        let mut clusters: Vec<Option<Text>> = self
             .plan
             .types
             .iter()
-            .any(|other| other.name == kind.name && clusters.contains(&other.cluster))
-        {
+            .map(|node_type| node_type.cluster.clone())
+            .filter(Option::is_some)
+            .collect();
+        clusters.sort();
+        clusters.dedup();
+        if new.cluster.is_some() || clusters.is_empty() {
+            clusters = vec![new.cluster.clone()];
+        }
+        if clusters.len() > 1 && new.max_nodes.is_some() {
+            let message =
+                "there are several clusters, so a type with max_nodes must name its cluster.";
+            return Err(PlanError(message.into()));
+        }
+        let mut types = self.plan.types.iter();
+        if types.any(|other| other.name == new.name && clusters.contains(&other.cluster)) {
             return Err(PlanError("another node type has this name.".into()));
         }
-        self.plan
-            .types
-            .extend(clusters.into_iter().map(|cluster| PlanNodeType { cluster, ..kind.clone() }));
+        for cluster in clusters {
+            self.plan.types.push(PlanNodeType { cluster, ..new.clone() });
+        }
         Ok(())
     }
 
-    pub(super) fn set_type(&mut self, place: usize, new: PlanNodeType) {
-        let old = &self.plan.types[place];
-        let karpenter_pool = old.karpenter_pool.clone();
-        let refuses = old.unmet_constraints.clone();
-        let new = PlanNodeType {
-            gpu_price_fraction: old.gpu_price_fraction,
-            karpenter_pool,
-            unmet_constraints: refuses,
-            ..new
-        };
-        for node in self.plan.nodes.iter_mut().filter(|node| {
-            node.type_index == place && (old.geometry, old.gpus) != (new.geometry, new.gpus)
-        }) {
-            *node = PlanNode::unpartitioned(node.name.clone(), place, new.gpus).into();
+    /// Keeps what no form or sheet can give.
+    pub(crate) fn replace_node_type(&mut self, index: usize, mut new: PlanNodeType) {
+        let old = &self.plan.types[index];
+        new.gpu_price_fraction = old.gpu_price_fraction;
+        new.karpenter_pool = old.karpenter_pool.clone();
+        new.unmet_constraints = old.unmet_constraints.clone();
+        if !old.has_same_hardware(&new) {
+            for node in self.plan.nodes.iter_mut().filter(|node| node.type_index == index) {
+                *node = PlanNode::unpartitioned(node.name.clone(), index, new.gpus).into();
+            }
         }
-        // How a type is billed, and a price that was missing, are facts about today too. The rest is a what-if.
-        if self
-            .today
-            .types
-            .get(place)
-            .is_some_and(|then| then.billing != new.billing || then.hourly.is_none())
+        // The billing, and a price that was missing, are facts about today. The rest is a what-if.
+        if let Some(today) = self.today.types.get(index)
+            && (today.billing != new.billing || today.hourly.is_none())
         {
-            let today = Arc::make_mut(&mut self.today);
-            (today.types[place].billing, today.types[place].hourly) =
-                (new.billing, today.types[place].hourly.or(new.hourly));
-            self.autoscale_today();
+            let today = &mut Arc::make_mut(&mut self.today).types[index];
+            today.billing = new.billing;
+            today.hourly = today.hourly.or(new.hourly);
+            self.update_todays_hours_off();
         }
-        self.plan.types[place] = new;
+        self.plan.types[index] = new;
     }
 
-    pub(super) fn set_workload(&mut self, place: usize, new: PlanWorkload) {
-        let old = &mut Arc::make_mut(&mut self.workloads)[place];
-        let needs_the_same = (old.gpu_mib, old.compute, old.whole_gpus)
-            == (new.gpu_mib, new.compute, new.whole_gpus);
-        let colour = old.colour.filter(|_| old.team == new.team);
-        *old = PlanWorkload {
-            is_unmeasured: old.is_unmeasured && needs_the_same,
-            evidence: old.evidence.take().filter(|_| needs_the_same),
-            mig_overhead: if needs_the_same { old.mig_overhead } else { 0 },
-            constraints: old.constraints,
-            is_removed: false,
-            colour,
-            allocation: old.allocation.take(),
-            allocated_gpus: old.allocated_gpus,
-            throughput: std::mem::take(&mut old.throughput),
-            ..new
-        };
+    /// Adding a workload under the name of a removed one brings that one back.
+    fn set_workload(&mut self, index: Option<usize>, new: PlanWorkload) -> Result<(), PlanError> {
+        let removed = self.workloads.iter().position(|old| old.is_removed && old.name == new.name);
+        let index = index.or(removed);
+        let mut workloads = self.workloads.iter().enumerate();
+        if workloads
+            .any(|(other_index, other)| other.name == new.name && Some(other_index) != index)
+        {
+            return Err(PlanError("another workload has this name.".into()));
+        }
+        match index {
+            Some(index) => self.replace_workload(index, new),
+            None => Arc::make_mut(&mut self.workloads).push(new),
+        }
+        Ok(())
     }
 
-    /// One from a cluster is still part of today, so it is only marked.
-    fn remove_workload(&mut self, place: usize) {
+    /// Keeps what no form or sheet can give. What is known of the needs goes if they change.
+    pub(crate) fn replace_workload(&mut self, index: usize, mut new: PlanWorkload) {
+        let old = &mut Arc::make_mut(&mut self.workloads)[index];
+        if old.gpu_mib == new.gpu_mib
+            && old.compute == new.compute
+            && old.whole_gpus == new.whole_gpus
+        {
+            new.is_unmeasured = old.is_unmeasured;
+            new.evidence = old.evidence.take();
+            new.mig_overhead = old.mig_overhead;
+        }
+        if old.team == new.team {
+            new.colour = old.colour;
+        }
+        new.constraints = old.constraints;
+        new.allocation = old.allocation.take();
+        new.allocated_gpus = old.allocated_gpus;
+        new.throughput = std::mem::take(&mut old.throughput);
+        *old = new;
+    }
+
+    /// Today's fleet refers to a cluster's workloads by index. Where removing would drop or
+    /// renumber one of those, the workload is only marked.
+    fn remove_workload(&mut self, index: usize) {
         let workloads = Arc::make_mut(&mut self.workloads);
-        if workloads[place..].iter().any(|workload| workload.allocation.is_some()) {
-            workloads[place].replicas = 0;
-            workloads[place].rate = None;
-            workloads[place].is_removed = true;
+        if workloads[index..].iter().any(|workload| workload.allocation.is_some()) {
+            let workload = &mut workloads[index];
+            workload.replicas = 0;
+            workload.rate = None;
+            workload.is_removed = true;
             return;
         }
-        workloads.remove(place);
-        for device in self
-            .plan
-            .nodes
-            .iter_mut()
-            .flat_map(|node| Arc::make_mut(node).gpus.iter_mut().flatten())
-        {
-            device.workload = device
-                .workload
-                .filter(|&own| own != place)
-                .map(|own| own - usize::from(own > place));
+        workloads.remove(index);
+        for node in &mut self.plan.nodes {
+            for device in Arc::make_mut(node).gpus.iter_mut().flatten() {
+                device.workload = match device.workload {
+                    Some(workload) if workload == index => None,
+                    Some(workload) if workload > index => Some(workload - 1),
+                    unchanged => unchanged,
+                };
+            }
         }
     }
+}
+
+fn edit_gpu(
+    gpu: &mut Vec<PlanDevice>,
+    geometry: &GpuGeometry,
+    edit: GpuEdit,
+) -> Result<(), PlanError> {
+    match edit {
+        GpuEdit::Set(None) => *gpu = vec![PlanDevice::whole()],
+        GpuEdit::Set(Some(layout)) => *gpu = PlanDevice::instances(geometry, layout),
+        GpuEdit::Remove { start } => gpu.retain(|device| device.start != start),
+        GpuEdit::Add { profile, start } => add_instance(gpu, geometry, profile, start, None)?,
+        GpuEdit::Move { from, to } => {
+            let index = gpu.iter().position(|device| device.start == from);
+            let profile = index.and_then(|index| geometry.profile_index(&gpu[index].profile));
+            let Some((index, profile)) = index.zip(profile) else {
+                return Err(PlanError("only a MIG instance can be moved.".into()));
+            };
+            let workload = gpu.remove(index).workload;
+            add_instance(gpu, geometry, profile, to, workload)?;
+        }
+    }
+    Ok(())
+}
+
+/// On a whole GPU, the instance replaces the `whole` device.
+fn add_instance(
+    gpu: &mut Vec<PlanDevice>,
+    geometry: &GpuGeometry,
+    profile: usize,
+    start: u32,
+    workload: Option<usize>,
+) -> Result<(), PlanError> {
+    gpu.retain(|device| geometry.profile_index(&device.profile).is_some());
+    if let Some(conflict) = geometry.placement_conflict(gpu, profile, start) {
+        return Err(PlanError(conflict));
+    }
+    let position = gpu.partition_point(|device| device.start < start);
+    gpu.insert(
+        position,
+        PlanDevice { workload, ..PlanDevice::instance(geometry, (profile, start)) },
+    );
+    Ok(())
+}
+
+/// A copy of a node's GPUs with every device free.
+fn unallocated_gpus(node: &PlanNode) -> Vec<Vec<PlanDevice>> {
+    let mut gpus = node.gpus.clone();
+    for device in gpus.iter_mut().flatten() {
+        device.workload = None;
+    }
+    gpus
+}
+
+/// Gives a node the strategy that its GPUs need. It stays single while they are all alike.
+fn update_strategy(node: &mut PlanNode, geometry: &GpuGeometry) {
+    let is_unpartitioned = node
+        .gpus
+        .iter()
+        .all(|gpu| gpu.len() == 1 && geometry.profile_index(&gpu[0].profile).is_none());
+    let is_uniform =
+        node.has_one_profile() && node.gpus.iter().all(|gpu| gpu.len() == node.gpus[0].len());
+    node.strategy = if is_unpartitioned {
+        MigStrategy::None
+    } else if node.strategy == MigStrategy::Single && is_uniform {
+        MigStrategy::Single
+    } else {
+        MigStrategy::Mixed
+    };
 }

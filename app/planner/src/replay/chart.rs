@@ -1,114 +1,162 @@
-//! The GPUs in demand against those that there are, through a history.
+//! The chart of a replay: the GPUs in demand against the fleet's capacity, over time.
 
-use super::HOUR;
-use super::run::Stay;
-use crate::fit::DeviceSize;
-use crate::scenario::{MILLION, PlanFleet, PlanWorkload, PodHistory};
 use slicebook_accounting::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint};
 use slicebook_accounting::report::Dimension;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Span, Zone};
+use slicebook_model::time::Zone;
 use slicebook_model::units::IdleReason;
 
+use super::simulation::{HOUR_SECONDS, Period, PodRun};
+use crate::fit::DeviceSize;
+use crate::scenario::{MILLION, PlanFleet, PlanWorkload, PodHistory};
+
 const COLUMNS_MAX: u32 = 190;
-const RUNNING: usize = 0;
-const WAITING: usize = 1;
-const CAPACITY: usize = 2;
 
-/// When the millionths of a GPU that run, wait and exist change, and by how much.
+/// The millionths of a GPU that are running, waiting and available, at one moment or as a change.
+#[derive(Clone, Copy, Default)]
+struct GpuLevels {
+    running: i64,
+    waiting: i64,
+    capacity: i64,
+}
+
+impl GpuLevels {
+    /// By demand, and then by capacity.
+    fn is_busier_than(&self, other: &GpuLevels) -> bool {
+        (self.running + self.waiting, self.capacity)
+            > (other.running + other.waiting, other.capacity)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Running,
+    Waiting,
+    Capacity,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct LevelChange {
+    time: u32,
+    level: Level,
+    amount: i64,
+}
+
+/// Collects the changes in demand and capacity through a history.
 #[derive(Default)]
-pub struct Levels(Vec<(u32, usize, i64)>);
+pub struct DemandTimeline {
+    changes: Vec<LevelChange>,
+}
 
-impl Levels {
-    fn add(&mut self, level: usize, amount: u64, [from, to]: [u32; 2]) {
-        if from < to {
-            self.0.extend([(from, level, amount as i64), (to, level, -(amount as i64))]);
+impl DemandTimeline {
+    fn add(&mut self, level: Level, amount: u64, period: Period) {
+        if period.start < period.end {
+            let amount = amount as i64;
+            self.changes.push(LevelChange { time: period.start, level, amount });
+            self.changes.push(LevelChange { time: period.end, level, amount: -amount });
         }
     }
 
-    pub fn add_cards(&mut self, cards: usize, period: [u32; 2]) {
-        self.add(CAPACITY, cards as u64 * MILLION, period);
+    pub fn add_capacity(&mut self, gpus: usize, period: Period) {
+        self.add(Level::Capacity, gpus as u64 * MILLION, period);
     }
 
-    pub fn add_pods(&mut self, fleet: &PlanFleet, workloads: &[PlanWorkload], stays: &[Stay]) {
-        for stay in stays {
-            let workload = &workloads[stay.workload];
-            let of_memory = workload
-                .model
-                .map_or(0, |model| workload.gpu_mib * MILLION / model.mib(DeviceSize::WHOLE));
-            let asked =
-                workload.compute.max(of_memory).max(u64::from(workload.whole_gpus) * MILLION);
-            self.add(WAITING, asked, [stay.arrival, stay.start]);
-            let Some(seat) = stay.seat else { continue };
-            let of_device =
-                fleet.types[fleet.nodes[seat.node].type_index].geometry.compute(seat.size);
-            let of_devices = of_device * u64::from(workload.devices_per_replica());
-            self.add(
-                RUNNING,
-                if seat.size == DeviceSize::SHARED { seat.part } else { of_devices },
-                [stay.start, stay.end],
-            );
+    /// A waiting pod counts as what it needs, and a running one as what it is allocated.
+    pub fn add_pods(&mut self, fleet: &PlanFleet, workloads: &[PlanWorkload], pods: &[PodRun]) {
+        for pod in pods {
+            let workload = &workloads[pod.workload];
+            let waiting = Period { start: pod.arrival, end: pod.start };
+            self.add(Level::Waiting, gpu_millionths_needed(workload), waiting);
+            let Some(slot) = pod.slot else { continue };
+            let allocated = if slot.size == DeviceSize::SHARED {
+                slot.fraction
+            } else {
+                let geometry = fleet.type_of(&fleet.nodes[slot.node]).geometry;
+                geometry.compute(slot.size) * u64::from(workload.devices_per_replica())
+            };
+            self.add(Level::Running, allocated, Period { start: pod.start, end: pod.end });
         }
     }
 
-    /// The levels at the moment of most demand in each period of so many seconds.
-    fn peaks(mut self, seconds: u32, periods: u32) -> Vec<[i64; 3]> {
-        self.0.sort_unstable();
-        let mut peaks = vec![[0; 3]; periods as usize];
-        let mut levels = [0; 3];
-        let demand = |levels: &[i64; 3]| (levels[RUNNING] + levels[WAITING], levels[CAPACITY]);
-        for pair in self.0.windows(2) {
-            let (from, level, change) = pair[0];
-            let (to, ..) = pair[1];
-            levels[level] += change;
-            let touched = peaks
-                .iter_mut()
-                .take(to.div_ceil(seconds) as usize)
-                .skip((from / seconds) as usize);
-            for peak in touched.filter(|peak| from < to && demand(&levels) > demand(peak)) {
-                *peak = levels;
+    /// The levels at the moment of most demand in each column.
+    fn peaks(mut self, column_seconds: u32, column_count: u32) -> Vec<GpuLevels> {
+        self.changes.sort_unstable();
+        let mut peaks = vec![GpuLevels::default(); column_count as usize];
+        let mut levels = GpuLevels::default();
+        for (change, next) in self.changes.iter().zip(self.changes.iter().skip(1)) {
+            match change.level {
+                Level::Running => levels.running += change.amount,
+                Level::Waiting => levels.waiting += change.amount,
+                Level::Capacity => levels.capacity += change.amount,
+            }
+            if change.time == next.time {
+                continue;
+            }
+            let first_column = (change.time / column_seconds) as usize;
+            let end_column = next.time.div_ceil(column_seconds) as usize;
+            for peak in peaks.iter_mut().take(end_column).skip(first_column) {
+                if levels.is_busier_than(peak) {
+                    *peak = levels;
+                }
             }
         }
         peaks
     }
 
     pub fn chart(self, history: &PodHistory) -> Chart {
-        let fits = |hours: &u32| history.hours() / hours < COLUMNS_MAX;
-        let hours = [1, 2, 4, 6, 12, 24, 48].into_iter().find(fits).unwrap_or(72);
-        let peaks = self.peaks(hours * HOUR, history.hours().div_ceil(hours));
-        let show = |level: i64| {
-            (level as f64 / MILLION as f64, format!("{:.1}", level as f64 / MILLION as f64))
-        };
-        let series = |value: &str, paint, of: &dyn Fn(&[i64; 3]) -> i64| ChartSeries {
-            value: value.into(),
-            paint,
-            points: peaks.iter().map(of).map(show).collect(),
-        };
-        let column = |(index, peak): (u32, &[i64; 3])| {
-            let start = history.start + i64::from(index * hours * HOUR);
-            let span = Span::new(start, start + i64::from(hours * HOUR));
-            ChartColumn {
-                tick: Zone::UTC
-                    .format(start, if history.hours() > 48 { "%-d %b" } else { "%H:%M" }),
-                title: format!("{}, peak of {hours} h", Zone::UTC.format(start, "%-d %b %H:%M")),
-                dates: Some(
-                    [span.start, span.end].map(|time| Zone::UTC.format_shortest(time).into()),
-                ),
-                completeness: Completeness::Complete,
-                total: show(peak[CAPACITY] + peak[WAITING]).1,
-            }
-        };
+        let column_hours = [1, 2, 4, 6, 12, 24, 48]
+            .into_iter()
+            .find(|hours| history.hours() / hours < COLUMNS_MAX)
+            .unwrap_or(72);
+        let peaks = self.peaks(column_hours * HOUR_SECONDS, history.hours().div_ceil(column_hours));
+        let columns =
+            (0..).zip(&peaks).map(|(index, peak)| column(history, index, column_hours, peak));
         Chart {
             dimension: Dimension::Workload,
             sign: Text::default(),
-            columns: (0..).zip(&peaks).map(column).collect(),
+            columns: columns.collect(),
             series: vec![
-                series("Running", Paint::Colour(0), &|peak| peak[RUNNING]),
-                series("Spare capacity", Paint::Idle(IdleReason::Free), &|peak| {
-                    (peak[CAPACITY] - peak[RUNNING]).max(0)
+                series("Running", Paint::Colour(0), &peaks, |peak| peak.running),
+                series("Spare capacity", Paint::Idle(IdleReason::Free), &peaks, |peak| {
+                    (peak.capacity - peak.running).max(0)
                 }),
-                series("Waiting", Paint::Colour(6), &|peak| peak[WAITING]),
+                series("Waiting", Paint::Colour(6), &peaks, |peak| peak.waiting),
             ],
         }
     }
+}
+
+fn gpu_millionths_needed(workload: &PlanWorkload) -> u64 {
+    let of_memory = match workload.model {
+        Some(geometry) => workload.gpu_mib * MILLION / geometry.mib(DeviceSize::WHOLE),
+        None => 0,
+    };
+    workload.compute.max(of_memory).max(u64::from(workload.whole_gpus) * MILLION)
+}
+
+fn in_gpus(millionths: i64) -> f64 {
+    millionths as f64 / MILLION as f64
+}
+
+fn column(history: &PodHistory, index: u32, hours: u32, peak: &GpuLevels) -> ChartColumn {
+    let start = history.start + i64::from(index * hours * HOUR_SECONDS);
+    let end = start + i64::from(hours * HOUR_SECONDS);
+    ChartColumn {
+        tick: Zone::UTC.format(start, if history.hours() > 48 { "%-d %b" } else { "%H:%M" }),
+        title: format!("{}, peak of {hours} h", Zone::UTC.format(start, "%-d %b %H:%M")),
+        dates: Some([start, end].map(|time| Zone::UTC.format_shortest(time).into())),
+        completeness: Completeness::Complete,
+        total: format!("{:.1}", in_gpus(peak.capacity + peak.waiting)),
+    }
+}
+
+fn series(
+    name: &str,
+    paint: Paint,
+    peaks: &[GpuLevels],
+    level: fn(&GpuLevels) -> i64,
+) -> ChartSeries {
+    let gpus = peaks.iter().map(level).map(in_gpus);
+    let points = gpus.map(|gpus| (gpus, format!("{gpus:.1}"))).collect();
+    ChartSeries { value: name.into(), paint, points }
 }

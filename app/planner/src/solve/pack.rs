@@ -1,460 +1,472 @@
-//! Puts replicas on single nodes, each within its own cards, CPU and RAM.
+//! Bin packing: puts replicas on individual nodes, within each node's GPUs, CPU and RAM.
 
 use std::cmp::Reverse;
 
-use super::problem::{Choice, HOST, Load, Problem};
+use super::packing::{PackedNode, Packing, Replica};
+use super::problem::{Demand, DeviceChoice, FIRST_GPU_DIMENSION, Load, Problem};
 use crate::fit::DeviceSize;
 use crate::geometry::ProfileCounts;
-use crate::room::Seat;
-use crate::scenario::{MigStrategy, PlanDevice, PlanNode, PlanWorkload};
-use crate::settle::occupy;
 
-/// How often a replica may push others out, and how many nodes it looks at each time.
-const SWAPS_MAX: usize = 3000;
-const NODES_TRIED: usize = 16;
-/// A replica looks for room on this many nodes, so that the work grows only with the replicas.
-const NODES_SEEN: usize = 256;
+/// How often a waiting replica may evict others.
+const EVICTION_ROUNDS_MAX: usize = 3000;
+/// The nodes on which it considers doing so each time.
+const EVICTION_CANDIDATES_MAX: usize = 16;
+/// The state of the eviction search is saved only while fewer replicas wait.
+const CHECKPOINT_BELOW_WAITING: usize = 16;
 
-/// One replica.
-#[derive(Clone, Copy)]
-pub struct Item {
-    pub need: usize,
-    /// Any device that serves this much will do.
-    pub serves: u64,
-    pub choice: Option<Choice>,
-}
-
-#[derive(Clone)]
-pub struct Bin {
-    pub group: usize,
-    pub used: Load,
-    pub items: Vec<usize>,
-}
-
-pub struct Packing {
-    pub items: Vec<Item>,
-    pub bins: Vec<Bin>,
-    /// In millionths an hour, and the replicas that have no place.
-    pub cost: u64,
-    pub unplaced: u64,
-    pub effort: u64,
-}
-
-struct Packer<'a> {
-    problem: &'a Problem,
-    items: Vec<Item>,
-    bins: Vec<Bin>,
-    waiting: Vec<usize>,
-    effort: u64,
-}
+// A replica looks for room on only so many nodes, so that the work grows only with the replicas.
+const NODES_SCANNED_FIRST: usize = 256;
+const NODES_SCANNED_FOR_GAPS: usize = 1024;
+const NEWEST_NODES_SCANNED: usize = 32;
 
 /// Packs into so many nodes of each group, and adds nodes only for what then has no room.
-pub fn pack(problem: &Problem, nodes: &[u64], items: Vec<Item>) -> Packing {
-    let mut by_group = vec![Vec::new(); problem.groups.len()];
-    let mut waiting = Vec::new();
-    for (index, item) in items.iter().enumerate() {
-        item.choice.map_or(&mut waiting, |choice| &mut by_group[choice.group]).push(index);
+pub fn pack(problem: &Problem, nodes_by_group: &[u64], replicas: Vec<Replica>) -> Packing {
+    let mut replicas_by_group = vec![Vec::new(); problem.groups.len()];
+    let mut without_choice = Vec::new();
+    for (index, replica) in replicas.iter().enumerate() {
+        match replica.choice {
+            Some(choice) => replicas_by_group[choice.group].push(index),
+            None => without_choice.push(index),
+        }
     }
-    let effort = 300 * items.len() as u64;
-    let mut packer = Packer { problem, items, bins: Vec::new(), waiting: Vec::new(), effort };
-    for (group, (items, &nodes)) in by_group.into_iter().zip(nodes).enumerate() {
-        packer.deal(group, nodes as usize, items);
+    let effort = 300 * replicas.len() as u64;
+    let mut packer = Packer { problem, replicas, nodes: Vec::new(), waiting: Vec::new(), effort };
+    for (group, (replicas, &nodes)) in replicas_by_group.into_iter().zip(nodes_by_group).enumerate()
+    {
+        packer.pack_group(group, nodes as usize, replicas);
     }
     packer.fill_gaps();
-    packer.swap_in();
-    packer.waiting.extend(waiting);
+    packer.place_by_evicting();
+    packer.waiting.extend(without_choice);
     packer.add_nodes();
-    packer.finish()
+    Packing {
+        cost: problem.cost(&packer.nodes_by_offer()),
+        unplaced: packer.waiting.len() as u64,
+        replicas: packer.replicas,
+        nodes: packer.nodes,
+        effort: packer.effort,
+    }
 }
 
 /// A plan without any search, to start from.
 pub fn greedy(problem: &Problem) -> Packing {
-    let items = problem.needs.iter().enumerate().flat_map(|(index, need)| {
-        let each = need.best_serving();
-        (0..need.amount.div_ceil(each)).map(move |done| Item {
-            need: index,
-            serves: each.min(need.amount - done * each),
-            choice: None,
-        })
-    });
-    pack(problem, &[], items.collect())
+    let mut replicas = Vec::new();
+    for (index, demand) in problem.demands.iter().enumerate() {
+        let most_served = demand.most_served();
+        let mut unserved = demand.amount;
+        while unserved > 0 {
+            let serves = most_served.min(unserved);
+            replicas.push(Replica { demand: index, serves, choice: None });
+            unserved -= serves;
+        }
+    }
+    pack(problem, &[], replicas)
+}
+
+struct Packer<'a> {
+    problem: &'a Problem,
+    replicas: Vec<Replica>,
+    nodes: Vec<PackedNode>,
+    /// The replicas without a node.
+    waiting: Vec<usize>,
+    effort: u64,
+}
+
+/// A node, and a device on it, where a replica could go.
+#[derive(Clone, Copy)]
+struct Target {
+    node: usize,
+    choice: DeviceChoice,
+}
+
+/// A node's free devices of one size.
+struct FreeDevices {
+    node: usize,
+    count: u64,
+}
+
+/// A copy of the packer's state, to return to.
+struct Checkpoint {
+    replicas: Vec<Replica>,
+    nodes: Vec<PackedNode>,
+    waiting: Vec<usize>,
 }
 
 impl Packer<'_> {
-    fn load(&self, item: usize, choice: Choice) -> Load {
-        self.problem.load(&self.problem.needs[self.items[item].need], choice)
+    fn demand(&self, replica: usize) -> &Demand {
+        &self.problem.demands[self.replicas[replica].demand]
     }
 
-    fn own_load(&self, item: usize) -> Load {
-        self.items[item].choice.map(|choice| self.load(item, choice)).unwrap_or_default()
+    fn load(&self, replica: usize, choice: DeviceChoice) -> Load {
+        self.problem.load(self.demand(replica), choice)
     }
 
-    fn fits(&self, bin: &Bin, load: &Load) -> bool {
-        let capacity = &self.problem.groups[bin.group].capacity;
-        (0..load.len())
-            .all(|dimension| bin.used[dimension] + load[dimension] <= capacity[dimension])
+    /// A replica's load on the device that it has chosen.
+    fn chosen_load(&self, replica: usize) -> Load {
+        self.replicas[replica].choice.map(|choice| self.load(replica, choice)).unwrap_or_default()
     }
 
-    fn choices(&self, item: usize) -> impl Iterator<Item = Choice> {
-        let Item { need, serves, .. } = self.items[item];
-        self.problem.needs[need]
-            .choices
-            .iter()
-            .copied()
-            .filter(move |choice| choice.serves >= serves)
+    fn has_room(&self, node: usize, load: &Load) -> bool {
+        let PackedNode { group, used, .. } = &self.nodes[node];
+        let capacity = &self.problem.groups[*group].capacity;
+        (0..load.len()).all(|dimension| used[dimension] + load[dimension] <= capacity[dimension])
     }
 
-    fn put(&mut self, item: usize, bin: usize, choice: Choice) {
-        let load = self.load(item, choice);
-        for (used, load) in self.bins[bin].used.iter_mut().zip(load) {
-            *used += load;
+    fn fits(&self, replica: usize, target: Target) -> bool {
+        self.has_room(target.node, &self.load(replica, target.choice))
+    }
+
+    /// The devices that serve enough for a replica.
+    fn choices(&self, replica: usize) -> impl Iterator<Item = DeviceChoice> {
+        let serves = self.replicas[replica].serves;
+        self.demand(replica).choices.iter().copied().filter(move |choice| choice.serves >= serves)
+    }
+
+    /// A replica's choices on one node, whether or not there is room.
+    fn targets(&self, replica: usize, node: usize) -> impl Iterator<Item = Target> {
+        let group = self.nodes[node].group;
+        self.choices(replica)
+            .filter(move |choice| choice.group == group)
+            .map(move |choice| Target { node, choice })
+    }
+
+    fn target_with_room(&self, replica: usize, node: usize) -> Option<Target> {
+        self.targets(replica, node).find(|&target| self.fits(replica, target))
+    }
+
+    fn place(&mut self, replica: usize, Target { node, choice }: Target) {
+        let load = self.load(replica, choice);
+        for (used, amount) in self.nodes[node].used.iter_mut().zip(load) {
+            *used += amount;
         }
-        self.bins[bin].items.push(item);
-        self.items[item].choice = Some(choice);
+        self.nodes[node].replicas.push(replica);
+        self.replicas[replica].choice = Some(choice);
     }
 
-    /// Seats a group's replicas on so many new nodes, the largest first.
-    fn deal(&mut self, group: usize, nodes: usize, mut items: Vec<usize>) {
-        let own = &self.problem.groups[group];
-        let first = self.bins.len();
-        self.bins.extend(vec![Bin { group, used: Load::default(), items: Vec::new() }; nodes]);
-        items.sort_by_cached_key(|&item| {
-            Reverse((self.devices(item), own.host_part(&self.own_load(item))))
+    /// Places a group's replicas on so many new nodes, the largest first.
+    fn pack_group(&mut self, group: usize, node_count: usize, mut replicas: Vec<usize>) {
+        let node_group = &self.problem.groups[group];
+        let first_node = self.nodes.len();
+        self.nodes.extend(vec![PackedNode::empty(group); node_count]);
+        replicas.sort_by_cached_key(|&replica| {
+            let host_share = node_group.host_share(&self.chosen_load(replica));
+            Reverse((self.demand(replica).devices_per_replica, host_share))
         });
-        let (spanning, items) =
-            items.split_at(items.partition_point(|&item| self.devices(item) > 1));
-        let spare_cards = self.seat_spanning(group, first, spanning);
-        let mut slots = self.slots(group, &spare_cards, items);
-        for (turn, &item) in items.iter().enumerate() {
-            let Some(choice) = self.items[item].choice else { continue };
-            let load = self.load(item, choice);
-            let slots = &mut slots[choice.size.0];
-            let bin = |place: usize| &self.bins[first + slots[place].0];
-            // Needs for CPU and RAM are spread out, so that the last replicas still find some.
-            let is_spread = own.host_part(&load) > 0;
-            let start = if is_spread && slots.len() > NODES_SEEN { turn * NODES_SEEN } else { 0 };
-            let seen =
-                (0..slots.len()).rev().take(NODES_SEEN).map(|place| (start + place) % slots.len());
-            let mut open = seen.filter(|&place| self.fits(bin(place), &load));
-            let place = if is_spread {
-                open.min_by_key(|&place| own.host_part(&bin(place).used))
-            } else {
-                open.next()
-            };
-            self.effort += if is_spread { 40 * slots.len().min(NODES_SEEN) as u64 } else { 0 };
-            let Some(place) = place else {
-                self.waiting.push(item);
+        let multi_gpu_count =
+            replicas.partition_point(|&replica| self.demand(replica).devices_per_replica > 1);
+        let (multi_gpu, single_device) = replicas.split_at(multi_gpu_count);
+        let spare_gpus = self.place_multi_gpu_replicas(group, first_node, multi_gpu);
+
+        let mut free_by_size = self.lay_out_devices(group, first_node, &spare_gpus, single_device);
+        for (turn, &replica) in single_device.iter().enumerate() {
+            let Some(choice) = self.replicas[replica].choice else { continue };
+            let free = &mut free_by_size[choice.size.0];
+            let Some(index) = self.choose_free_device(replica, choice, free, turn) else {
+                self.waiting.push(replica);
                 continue;
             };
-            slots[place].1 -= 1;
-            let bin = if slots[place].1 == 0 { slots.swap_remove(place).0 } else { slots[place].0 };
-            self.put(item, first + bin, choice);
-        }
-    }
-
-    fn devices(&self, item: usize) -> u64 {
-        self.problem.needs[self.items[item].need].devices
-    }
-
-    /// First fit for replicas of several cards. Returns the cards that each node from `first` on has left.
-    fn seat_spanning(&mut self, group: usize, first: usize, items: &[usize]) -> Vec<u64> {
-        let gpus = self.problem.offers[self.problem.groups[group].offer].node.gpus;
-        let mut spare_cards = vec![u64::from(gpus); self.bins.len() - first];
-        let mut last = (Load::default(), 0);
-        for &item in items {
-            let load = self.own_load(item);
-            let from = if load == last.0 { last.1 } else { 0 };
-            let bin =
-                (from..spare_cards.len()).find(|bin| self.fits(&self.bins[first + bin], &load));
-            last = (load, bin.unwrap_or(spare_cards.len()));
-            match bin.zip(self.items[item].choice) {
-                Some((bin, choice)) => {
-                    spare_cards[bin] -= self.devices(item);
-                    self.put(item, first + bin, choice);
-                }
-                None => self.waiting.push(item),
+            self.place(replica, Target { node: free[index].node, choice });
+            free[index].count -= 1;
+            if free[index].count == 0 {
+                free.swap_remove(index);
             }
         }
-        spare_cards
     }
 
-    /// Lays these replicas' devices out on the fewest cards, and deals those to the nodes in turn.
-    /// Returns for each size the nodes that have some, and how many, the first node last.
-    fn slots(
+    /// The entry of `free` that a replica should take. Requests for CPU and RAM are spread over the
+    /// nodes, so that the last replicas still find some.
+    fn choose_free_device(
+        &mut self,
+        replica: usize,
+        choice: DeviceChoice,
+        free: &[FreeDevices],
+        turn: usize,
+    ) -> Option<usize> {
+        let group = &self.problem.groups[choice.group];
+        let load = self.load(replica, choice);
+        let is_spread = group.host_share(&load) > 0;
+        if is_spread {
+            self.effort += 40 * free.len().min(NODES_SCANNED_FIRST) as u64;
+        }
+        let rotates = is_spread && free.len() > NODES_SCANNED_FIRST;
+        let start = if rotates { turn * NODES_SCANNED_FIRST } else { 0 };
+        let mut with_room = (0..free.len())
+            .rev()
+            .take(NODES_SCANNED_FIRST)
+            .map(|offset| (start + offset) % free.len())
+            .filter(|&index| self.has_room(free[index].node, &load));
+        if is_spread {
+            with_room.min_by_key(|&index| group.host_share(&self.nodes[free[index].node].used))
+        } else {
+            with_room.next()
+        }
+    }
+
+    /// First fit. Returns the GPUs that each node from `first_node` on has left.
+    fn place_multi_gpu_replicas(
+        &mut self,
+        group: usize,
+        first_node: usize,
+        replicas: &[usize],
+    ) -> Vec<u64> {
+        let gpus = self.problem.offer_of(group).node_type.gpus;
+        let mut spare_gpus = vec![u64::from(gpus); self.nodes.len() - first_node];
+        // A load like the last one need not try the nodes that had no room for that.
+        let mut last_load = Load::default();
+        let mut last_node = first_node;
+        for &replica in replicas {
+            let load = self.chosen_load(replica);
+            let start = if load == last_load { last_node } else { first_node };
+            let node = (start..self.nodes.len()).find(|&node| self.has_room(node, &load));
+            last_load = load;
+            last_node = node.unwrap_or(self.nodes.len());
+            match node.zip(self.replicas[replica].choice) {
+                Some((node, choice)) => {
+                    spare_gpus[node - first_node] -= self.demand(replica).devices_per_replica;
+                    self.place(replica, Target { node, choice });
+                }
+                None => self.waiting.push(replica),
+            }
+        }
+        spare_gpus
+    }
+
+    /// Lays these replicas' devices out on the fewest GPUs, which go to the nodes round robin.
+    /// Returns for each size the nodes that have such devices, the first node last.
+    fn lay_out_devices(
         &self,
         group: usize,
-        spare_cards: &[u64],
-        items: &[usize],
-    ) -> [Vec<(usize, u64)>; DeviceSize::COUNT] {
-        let own = &self.problem.groups[group];
-        let node = &self.problem.offers[own.offer].node;
-        let mut by_bin = vec![[0; DeviceSize::COUNT]; spare_cards.len()];
-        let turn = |round: u64| (0..spare_cards.len()).filter(move |&bin| spare_cards[bin] > round);
-        let mut turns = (0..u64::from(node.gpus)).flat_map(turn);
-        if own.only.is_none() {
-            let mut wanted = ProfileCounts::default();
-            let cuts = items
-                .iter()
-                .filter_map(|&item| self.items[item].choice)
-                .filter(|choice| choice.size.is_mig());
-            for choice in cuts {
-                wanted[choice.size.0] += 1;
-            }
-            for ((counts, _), bin) in node.geometry.lay_out(wanted).into_iter().zip(&mut turns) {
-                for (slots, &count) in by_bin[bin].iter_mut().zip(counts) {
-                    *slots += u64::from(count);
+        first_node: usize,
+        spare_gpus: &[u64],
+        replicas: &[usize],
+    ) -> [Vec<FreeDevices>; DeviceSize::COUNT] {
+        let node_group = &self.problem.groups[group];
+        let node_type = &self.problem.offer_of(group).node_type;
+        let gpus_per_node = u64::from(node_type.gpus);
+        let mut counts_by_node = vec![[0; DeviceSize::COUNT]; spare_gpus.len()];
+        // The node of each spare GPU.
+        let mut round_robin = (0..gpus_per_node)
+            .flat_map(|round| (0..spare_gpus.len()).filter(move |&node| spare_gpus[node] > round));
+        if node_group.only_size.is_none() {
+            let layouts = node_type.geometry.lay_out(self.instance_counts(replicas));
+            for (layout, node) in layouts.into_iter().zip(&mut round_robin) {
+                for (total, count) in counts_by_node[node].iter_mut().zip(layout.counts) {
+                    *total += u64::from(count);
                 }
             }
         }
-        let (size, per_card) = own.only.map_or((DeviceSize::WHOLE, 1), |size| {
-            (size, own.capacity[HOST] / u64::from(node.gpus))
-        });
-        for bin in turns {
-            by_bin[bin][size.0] += per_card;
+        let (size, devices_per_gpu) = match node_group.only_size {
+            Some(size) => (size, node_group.capacity[FIRST_GPU_DIMENSION] / gpus_per_node),
+            None => (DeviceSize::WHOLE, 1),
+        };
+        for node in round_robin {
+            counts_by_node[node][size.0] += devices_per_gpu;
         }
         std::array::from_fn(|size| {
-            by_bin
+            counts_by_node
                 .iter()
-                .map(|slots| slots[size])
                 .enumerate()
-                .filter(|slot| slot.1 > 0)
                 .rev()
+                .map(|(node, counts)| FreeDevices { node: first_node + node, count: counts[size] })
+                .filter(|free| free.count > 0)
                 .collect()
         })
     }
 
-    /// Seats waiting replicas wherever there is room, even if a card has to be cut differently for it.
-    fn fill_gaps(&mut self) {
-        let mut bin = 0;
-        for item in std::mem::take(&mut self.waiting) {
-            let found = (0..self.bins.len().min(4 * NODES_SEEN)).find_map(|tries| {
-                bin = (bin + usize::from(tries > 0)) % self.bins.len();
-                self.effort += 100;
-                let own = &self.bins[bin];
-                self.choices(item).find(|&choice| {
-                    choice.group == own.group && self.fits(own, &self.load(item, choice))
-                })
-            });
-            match found {
-                Some(choice) => self.put(item, bin, choice),
-                None => self.waiting.push(item),
+    /// The MIG instances that these replicas have chosen.
+    fn instance_counts(&self, replicas: &[usize]) -> ProfileCounts {
+        let mut counts = ProfileCounts::default();
+        for &replica in replicas {
+            if let Some(choice) = self.replicas[replica].choice
+                && choice.size.is_mig()
+            {
+                counts[choice.size.0] += 1;
             }
         }
+        counts
     }
 
-    /// Lets waiting replicas push out others. Each one that has to wait becomes harder to push out again.
-    fn swap_in(&mut self) {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut stubbornness = vec![1_u64; self.items.len()];
-        let mut best = (self.waiting.len(), None);
-        for _ in 0..SWAPS_MAX {
-            // Only a few stragglers are worth copying everything for.
-            if self.waiting.len() < best.0.min(NODES_TRIED) || best.1.is_none() {
-                let is_worth_keeping = !self.waiting.is_empty();
-                best = (
-                    self.waiting.len(),
-                    is_worth_keeping
-                        .then(|| (self.items.clone(), self.bins.clone(), self.waiting.clone())),
-                );
-            }
-            let Some(item) = self.waiting.pop() else { return };
-            stubbornness[item] += 1;
-            let start = random.usize(..self.bins.len().max(1));
-            let places = (0..self.bins.len().min(4 * NODES_SEEN))
-                .map(|offset| (start + offset) % self.bins.len());
-            let places = places.flat_map(|bin| self.choices(item).map(move |choice| (bin, choice)));
-            let places: Vec<(usize, Choice)> =
-                places.filter(|&(bin, choice)| choice.group == self.bins[bin].group).collect();
-            let free = places
-                .iter()
-                .find(|&&(bin, choice)| self.fits(&self.bins[bin], &self.load(item, choice)));
-            let tried = places.iter().take(NODES_TRIED).map(|&(bin, choice)| {
-                (bin, choice, self.in_the_way(bin, &self.load(item, choice), &stubbornness))
-            });
-            let found = free.map(|&(bin, choice)| (bin, choice, Vec::new()));
-            let found = found.or_else(|| {
-                tried.min_by_key(|(.., out)| {
-                    out.iter().map(|&other| stubbornness[other]).sum::<u64>()
-                })
-            });
-            self.effort += 60 * places.len() as u64 + 40_000;
-            let Some((bin, choice, out)) = found else {
-                self.waiting.insert(0, item);
-                continue;
-            };
-            for &other in &out {
-                let load = self.own_load(other);
-                for (used, load) in self.bins[bin].used.iter_mut().zip(load) {
-                    *used -= load;
+    /// Places waiting replicas wherever there is room, even if a GPU needs another layout for it.
+    fn fill_gaps(&mut self) {
+        let mut node = 0;
+        for replica in std::mem::take(&mut self.waiting) {
+            let mut found = None;
+            for attempt in 0..self.nodes.len().min(NODES_SCANNED_FOR_GAPS) {
+                if attempt > 0 {
+                    node = (node + 1) % self.nodes.len();
+                }
+                self.effort += 100;
+                found = self.target_with_room(replica, node);
+                if found.is_some() {
+                    break;
                 }
             }
-            self.bins[bin].items.retain(|other| !out.contains(other));
-            self.waiting.extend(out);
-            self.put(item, bin, choice);
-        }
-        if let Some(state) = best.1.filter(|_| best.0 < self.waiting.len()) {
-            (self.items, self.bins, self.waiting) = state;
+            match found {
+                Some(target) => self.place(replica, target),
+                None => self.waiting.push(replica),
+            }
         }
     }
 
-    /// The replicas whose going makes room for a load most cheaply.
-    fn in_the_way(&self, bin: usize, load: &Load, stubbornness: &[u64]) -> Vec<usize> {
-        let bin = &self.bins[bin];
-        let mut out = Vec::new();
-        let capacity = &self.problem.groups[bin.group].capacity;
-        let mut excess: Load = std::array::from_fn(|dimension| {
-            (bin.used[dimension] + load[dimension]).saturating_sub(capacity[dimension])
-        });
-        while excess != Load::default() {
-            let relief = |other: usize| {
-                let parts =
-                    self.own_load(other).into_iter().zip(excess).filter(|&(_, excess)| excess > 0);
-                parts.map(|(load, excess)| load.min(excess) * 1_000_000 / excess).sum::<u64>()
-                    / stubbornness[other]
-            };
-            let Some(&other) = bin
-                .items
-                .iter()
-                .filter(|other| !out.contains(*other))
-                .max_by_key(|&&other| relief(other))
-            else {
-                break;
-            };
-            for (excess, load) in excess.iter_mut().zip(self.own_load(other)) {
-                *excess = excess.saturating_sub(load);
-            }
-            out.push(other);
+    /// Lets waiting replicas evict others. Each time that one has to wait, its priority rises,
+    /// which makes it harder to evict again.
+    fn place_by_evicting(&mut self) {
+        if self.waiting.is_empty() {
+            return;
         }
-        out
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut priorities = vec![1_u64; self.replicas.len()];
+        let mut best = self.checkpoint();
+        for _ in 0..EVICTION_ROUNDS_MAX {
+            if self.waiting.is_empty() {
+                return;
+            }
+            if self.waiting.len() < best.waiting.len().min(CHECKPOINT_BELOW_WAITING) {
+                best = self.checkpoint();
+            }
+            let first_node = random.usize(..self.nodes.len().max(1));
+            self.place_last_waiting(first_node, &mut priorities);
+        }
+        if best.waiting.len() < self.waiting.len() {
+            self.replicas = best.replicas;
+            self.nodes = best.nodes;
+            self.waiting = best.waiting;
+        }
+    }
+
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            replicas: self.replicas.clone(),
+            nodes: self.nodes.clone(),
+            waiting: self.waiting.clone(),
+        }
+    }
+
+    /// Places a replica where there is room, or else where its evictions have the least priority.
+    fn place_last_waiting(&mut self, first_node: usize, priorities: &mut [u64]) {
+        let Some(replica) = self.waiting.pop() else { return };
+        priorities[replica] += 1;
+        let targets: Vec<Target> = (0..self.nodes.len().min(NODES_SCANNED_FOR_GAPS))
+            .flat_map(|offset| self.targets(replica, (first_node + offset) % self.nodes.len()))
+            .collect();
+        self.effort += 60 * targets.len() as u64 + 40_000;
+        if let Some(&target) = targets.iter().find(|&&target| self.fits(replica, target)) {
+            self.place(replica, target);
+            return;
+        }
+        let least_harmful = targets
+            .iter()
+            .take(EVICTION_CANDIDATES_MAX)
+            .map(|&target| (target, self.victims(replica, target, priorities)))
+            .min_by_key(|(_, victims)| {
+                victims.iter().map(|&victim| priorities[victim]).sum::<u64>()
+            });
+        match least_harmful {
+            Some((target, victims)) => {
+                self.evict(target.node, victims);
+                self.place(replica, target);
+            }
+            None => self.waiting.insert(0, replica),
+        }
+    }
+
+    /// The replicas whose eviction makes room for another most cheaply.
+    fn victims(&self, replica: usize, target: Target, priorities: &[u64]) -> Vec<usize> {
+        let node = &self.nodes[target.node];
+        let load = self.load(replica, target.choice);
+        let capacity = &self.problem.groups[node.group].capacity;
+        let mut excess: Load = std::array::from_fn(|dimension| {
+            (node.used[dimension] + load[dimension]).saturating_sub(capacity[dimension])
+        });
+        let mut victims = Vec::new();
+        while excess != Load::default() {
+            let victim =
+                node.replicas.iter().copied().filter(|other| !victims.contains(other)).max_by_key(
+                    |&other| relief(&self.chosen_load(other), &excess) / priorities[other],
+                );
+            let Some(victim) = victim else { break };
+            for (excess, amount) in excess.iter_mut().zip(self.chosen_load(victim)) {
+                *excess = excess.saturating_sub(amount);
+            }
+            victims.push(victim);
+        }
+        victims
+    }
+
+    fn evict(&mut self, node: usize, victims: Vec<usize>) {
+        for &victim in &victims {
+            let load = self.chosen_load(victim);
+            for (used, amount) in self.nodes[node].used.iter_mut().zip(load) {
+                *used -= amount;
+            }
+        }
+        self.nodes[node].replicas.retain(|replica| !victims.contains(replica));
+        self.waiting.extend(victims);
     }
 
     fn nodes_by_offer(&self) -> Vec<u64> {
-        let mut nodes = vec![0; self.problem.offers.len()];
-        for bin in self.bins.iter() {
-            nodes[self.problem.groups[bin.group].offer] += 1;
+        let mut counts = vec![0; self.problem.offers.len()];
+        for node in &self.nodes {
+            counts[self.problem.groups[node.group].offer] += 1;
         }
-        nodes
+        counts
     }
 
-    /// First fit among the latest nodes, or else a new node where what is waiting costs least.
+    /// Places the waiting replicas, the most expensive first, on the newest nodes or on new ones.
     fn add_nodes(&mut self) {
-        self.bins.retain(|bin| !bin.items.is_empty());
-        let problem = self.problem;
-        let mut nodes = self.nodes_by_offer();
+        self.nodes.retain(|node| !node.replicas.is_empty());
+        let mut nodes_by_offer = self.nodes_by_offer();
         let mut waiting = std::mem::take(&mut self.waiting);
-        let least_price = |item: usize| {
-            self.choices(item)
-                .map(|choice| {
-                    problem.share_of_price(&problem.needs[self.items[item].need], choice) as u64
-                })
-                .min()
-        };
-        waiting.sort_by_cached_key(|&item| Reverse(least_price(item)));
-        for (done, &item) in waiting.iter().enumerate() {
-            let latest = (0..self.bins.len()).rev().take(NODES_TRIED * 2);
-            let mut places =
-                latest.flat_map(|bin| self.choices(item).map(move |choice| (bin, choice)));
-            let found = places.find(|&(bin, choice)| {
-                choice.group == self.bins[bin].group
-                    && self.fits(&self.bins[bin], &self.load(item, choice))
-            });
-            drop(places);
-            let offer = |choice: &Choice| problem.groups[choice.group].offer;
-            let price = |choice: &Choice| {
-                let own = &problem.offers[offer(choice)];
-                let count = nodes[offer(choice)];
-                let part = problem.groups[choice.group]
-                    .fraction(&self.load(item, *choice))
-                    .max(1.0 / (waiting.len() - done) as f64);
-                ((own.cost(count + 1) - own.cost(count) + 1) as f64 * part * 1000.0) as u64
-            };
-            let can_be_had = |choice: &Choice| {
-                problem.offers[offer(choice)].most.is_none_or(|most| nodes[offer(choice)] < most)
-            };
-            let new = || {
-                self.choices(item)
-                    .filter(can_be_had)
-                    .min_by_key(price)
-                    .map(|choice| (self.bins.len(), choice))
-            };
-            let Some((bin, choice)) = found.or_else(new) else {
-                self.waiting.push(item);
+        waiting.sort_by_cached_key(|&replica| Reverse(self.least_prorated_price(replica)));
+        for (done, &replica) in waiting.iter().enumerate() {
+            let mut newest = (0..self.nodes.len()).rev().take(NEWEST_NODES_SCANNED);
+            if let Some(target) = newest.find_map(|node| self.target_with_room(replica, node)) {
+                self.place(replica, target);
+                continue;
+            }
+            let Some(choice) =
+                self.cheapest_new_node(replica, &nodes_by_offer, waiting.len() - done)
+            else {
+                self.waiting.push(replica);
                 continue;
             };
-            if bin == self.bins.len() {
-                nodes[offer(&choice)] += 1;
-                self.bins.push(Bin {
-                    group: choice.group,
-                    used: Load::default(),
-                    items: Vec::new(),
-                });
-            }
-            self.put(item, bin, choice);
+            nodes_by_offer[self.problem.groups[choice.group].offer] += 1;
+            self.nodes.push(PackedNode::empty(choice.group));
+            self.place(replica, Target { node: self.nodes.len() - 1, choice });
         }
     }
 
-    fn finish(self) -> Packing {
-        let cost = self.problem.cost(&self.nodes_by_offer());
-        Packing {
-            cost,
-            unplaced: self.waiting.len() as u64,
-            items: self.items,
-            bins: self.bins,
-            effort: self.effort,
-        }
+    fn least_prorated_price(&self, replica: usize) -> Option<u64> {
+        let demand = self.demand(replica);
+        self.choices(replica).map(|choice| self.problem.prorated_price(demand, choice) as u64).min()
+    }
+
+    /// The choice on which a replica's share of a new node costs least. At most the replicas that
+    /// are `still_waiting` can share that node.
+    fn cheapest_new_node(
+        &self,
+        replica: usize,
+        nodes_by_offer: &[u64],
+        still_waiting: usize,
+    ) -> Option<DeviceChoice> {
+        let problem = self.problem;
+        let available = self.choices(replica).filter(|choice| {
+            let offer = problem.groups[choice.group].offer;
+            problem.offers[offer].has_more_than(nodes_by_offer[offer])
+        });
+        available.min_by_key(|&choice| {
+            let group = &problem.groups[choice.group];
+            let offer = &problem.offers[group.offer];
+            let nodes = nodes_by_offer[group.offer];
+            let node_price = offer.cost(nodes + 1) - offer.cost(nodes) + 1;
+            let share = group.dominant_share(&self.load(replica, choice));
+            (node_price as f64 * share.max(1.0 / still_waiting as f64) * 1000.0) as u64
+        })
     }
 }
 
-impl Packing {
-    /// Its nodes, as yet without names.
-    pub fn nodes(&self, problem: &Problem, workloads: &[PlanWorkload]) -> Vec<PlanNode> {
-        let node = |bin: &Bin| {
-            let group = &problem.groups[bin.group];
-            let offer = &problem.offers[group.offer];
-            let mut counts = ProfileCounts::default();
-            // MIG is turned on only where it is needed.
-            let need = |item: usize| &problem.needs[self.items[item].need];
-            let fits_whole = |&item: &usize| {
-                offer.node.demand_served(&workloads[need(item).workload], DeviceSize::WHOLE)
-                    >= Some(self.items[item].serves)
-            };
-            let cards: u64 = bin.items.iter().map(|&item| need(item).devices).sum();
-            let only = (cards <= u64::from(offer.node.gpus) && bin.items.iter().all(fits_whole))
-                .then_some(DeviceSize::WHOLE)
-                .or(group.only);
-            let seat = |&item: &usize| {
-                let size = only.unwrap_or(self.items[item].choice?.size);
-                if let Some(count) = counts.get_mut(size.0) {
-                    *count += 1;
-                }
-                Some((
-                    problem.needs[self.items[item].need].workload,
-                    Seat { node: 0, size, card: 0, part: 0 },
-                ))
-            };
-            let seats: Vec<(usize, Seat)> = bin.items.iter().filter_map(seat).collect();
-            let geometry = offer.node.geometry;
-            let mut node = PlanNode::unpartitioned(Default::default(), offer.kind, offer.node.gpus);
-            let layouts = match only {
-                Some(DeviceSize::WHOLE) => Vec::new(),
-                Some(size) => vec![geometry.uniform_layout(size.0); node.gpus.len()],
-                None => {
-                    geometry.lay_out(counts).into_iter().map(|(_, layout)| layout.clone()).collect()
-                }
-            };
-            if !layouts.is_empty() {
-                node.strategy =
-                    if group.only.is_some() { MigStrategy::Single } else { MigStrategy::Mixed };
-            }
-            for (card, layout) in node.gpus.iter_mut().rev().zip(layouts) {
-                *card = layout
-                    .into_iter()
-                    .map(|placement| PlanDevice::instance(geometry, placement))
-                    .collect();
-            }
-            occupy(&mut node, &offer.node, &seats, workloads);
-            node
-        };
-        self.bins.iter().map(node).collect()
-    }
+/// The millionths of an excess that evicting a load would remove, summed over the dimensions.
+fn relief(load: &Load, excess: &Load) -> u64 {
+    let exceeded = load.iter().zip(excess).filter(|&(_, &excess)| excess > 0);
+    exceeded.map(|(&amount, &excess)| amount.min(excess) * 1_000_000 / excess).sum()
 }
