@@ -1,43 +1,48 @@
-//! The one name under which a bill and Kubernetes both know an instance.
+//! Gives an instance the same name from its id in a bill and from its node's provider id.
 
 use slicebook_model::text::Text;
 
-const AZURE_COMPUTE: &str = "/providers/microsoft.compute/virtualmachine";
+const AZURE_VIRTUAL_MACHINES: &str = "/providers/microsoft.compute/virtualmachine";
 
-fn last_part(path: &str) -> &str {
+fn last_segment(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Google's bills number their instances, and give the name apart.
-pub fn of_resource(id: &str, name: &str) -> Option<Text> {
+/// From a line's resource id and resource name. `None` if the resource cannot be an instance.
+pub(super) fn name_in_bill(id: &str, name: &str) -> Option<Text> {
     let id = id.to_lowercase();
-    let key = match id.as_str() {
-        path if path.contains(AZURE_COMPUTE) => path.into(),
-        path if path.contains("compute.googleapis.com/") && path.contains("/instances/") => {
-            let zone = path.split('/').skip_while(|&part| part != "zones").nth(1)?;
-            format!(
-                "{zone}/{}",
-                last_part(if name.is_empty() { path } else { name }).to_lowercase()
-            )
-        }
-        path if path.starts_with("arn:") => path.split_once(":instance/")?.1.into(),
-        plain if !plain.is_empty() && !plain.contains('/') => plain.into(),
-        _ => return None,
-    };
-    Some(key.into())
+    if id.contains(AZURE_VIRTUAL_MACHINES) {
+        return Some(id.into());
+    }
+    // Google's bills number their instances, and have the name in another column.
+    if id.contains("compute.googleapis.com/") && id.contains("/instances/") {
+        let zone = id.split('/').skip_while(|&segment| segment != "zones").nth(1)?;
+        let name = last_segment(if name.is_empty() { &id } else { name }).to_lowercase();
+        return Some(format!("{zone}/{name}").into());
+    }
+    if id.starts_with("arn:") {
+        let (_, instance) = id.split_once(":instance/")?;
+        return Some(instance.into());
+    }
+    if id.is_empty() || id.contains('/') {
+        return None;
+    }
+    Some(id.into())
 }
 
-/// The names under which a node may be billed, the closest first. Azure bills a scale set as one.
-pub fn of_provider_id(id: &str) -> Vec<Text> {
-    let id = id.to_lowercase();
+/// The names under which a node may be billed, the most specific first.
+pub(super) fn names_of_node(provider_id: &str) -> Vec<Text> {
+    let id = provider_id.to_lowercase();
     match id.split_once("://") {
-        Some(("azure", path)) => {
-            let scale_set = path.rsplit_once("/virtualmachines/").map(|(set, _)| set);
-            [path].into_iter().chain(scale_set).map(Into::into).collect()
-        }
-        Some(("gce", path)) => {
-            path.split_once('/').map(|(_project, rest)| rest.into()).into_iter().collect()
-        }
-        _ => vec![last_part(&id).into()],
+        // Azure bills a scale set as one resource.
+        Some(("azure", path)) => match path.rsplit_once("/virtualmachines/") {
+            Some((scale_set, _)) => vec![path.into(), scale_set.into()],
+            None => vec![path.into()],
+        },
+        Some(("gce", path)) => match path.split_once('/') {
+            Some((_project, zone_and_name)) => vec![zone_and_name.into()],
+            None => Vec::new(),
+        },
+        _ => vec![last_segment(&id).into()],
     }
 }

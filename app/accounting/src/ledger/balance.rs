@@ -1,199 +1,252 @@
-//! Balances one site: scales holders down where they exceed the bill, and finds why the rest is idle.
+//! Balances one node period: scales rows down where they exceed what the node is billed for, and
+//! finds why the rest is idle.
 
-use super::{
-    Allocation, AllocationTable, IdleRun, LedgerRow, NodeAvailability, NodePeriod, RowIndex,
-};
-use crate::note::DataProblem;
 use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::{CostCategory, IdleReason, Share, Shares};
 
-/// A full node's excess of this much is scaled away without a note.
-const CRUMB: u128 = Share::ROUNDING_SLACK.0 as u128;
-/// Scaling cuts each row wherever any other starts or ends. Real nodes stay far below this many cuts.
+use super::allocation::{Allocation, AllocationTable};
+use super::node_period::{IdleRun, NodeAvailability, NodePeriod};
+use super::rows::{LedgerRow, RowIndex};
+use crate::note::DataProblem;
+
+const GPU: usize = CostCategory::Gpu as usize;
+/// A full node's excess of this much comes from rounding, and is scaled away without a note.
+const ROUNDING_SLACK: u128 = Share::ROUNDING_SLACK.0 as u128;
+/// Scaling cuts each row wherever another starts or ends. Real nodes stay far below this many cuts.
 const CUTS_MAX: u64 = 20_000_000;
 
-/// A period in which no row starts or ends.
+/// A span in which no row starts or ends.
 #[derive(Clone, Copy)]
-struct Level {
+struct Segment {
     span: Span,
-    asked: [u128; 3],
-    rows: u64,
+    /// The sum of its rows' shares, by cost category.
+    requested: [u128; 3],
+    row_count: u64,
 }
 
-/// A level that is above the bill.
-struct Crowd {
-    level: Level,
-    /// How much of what is asked has had its part.
-    served: [u128; 3],
+/// A segment whose rows exceed what the node is billed for.
+struct OversubscribedSegment {
+    segment: Segment,
+    /// The sum of the shares of the rows that have been scaled so far.
+    already_scaled: [u128; 3],
 }
 
-/// The levels of `span`, also cut at `times`.
-fn levels(
+/// What happens at the boundary of a segment. A row is given by the index of its allocation.
+#[derive(Clone, Copy)]
+enum Boundary {
+    RowStarts(u32),
+    RowEnds(u32),
+    Cut,
+}
+
+/// The segments of `span`, which is also cut at `cuts`.
+fn segments(
     span: Span,
     rows: &[LedgerRow],
-    holds: &AllocationTable,
-    times: impl Iterator<Item = Timestamp>,
-) -> Vec<Level> {
-    let edges = rows.iter().flat_map(|row| {
-        [
-            (row.span().start, Some((row.allocation, 1))),
-            (row.span().end, Some((row.allocation, -1))),
-        ]
-    });
-    let mut events: Vec<(Timestamp, Option<(u32, i8)>)> =
-        edges.chain(times.chain([span.end]).map(|time| (time, None))).collect();
-    events.sort_unstable_by_key(|&(time, _)| time);
-    let mut levels = Vec::with_capacity(events.len());
-    let mut level = Level { span, asked: [0; 3], rows: 0 };
-    for (time, change) in events {
-        if time > level.span.start {
-            levels.push(Level { span: Span::new(level.span.start, time), ..level });
-            level.span.start = time;
-        }
-        if let Some((hold, sign)) = change {
-            for (asked, share) in
-                level.asked.iter_mut().zip(holds.allocations[hold as usize].charged)
-            {
-                *asked = asked.wrapping_add_signed(i128::from(share.0) * i128::from(sign));
-            }
-            level.rows = level.rows.wrapping_add_signed(sign.into());
-        }
+    table: &AllocationTable,
+    cuts: &[Timestamp],
+) -> Vec<Segment> {
+    let mut boundaries = Vec::with_capacity(2 * rows.len() + cuts.len() + 1);
+    for row in rows {
+        boundaries.push((row.span().start, Boundary::RowStarts(row.allocation)));
+        boundaries.push((row.span().end, Boundary::RowEnds(row.allocation)));
     }
-    levels
+    boundaries.extend(cuts.iter().map(|&time| (time, Boundary::Cut)));
+    boundaries.push((span.end, Boundary::Cut));
+    boundaries.sort_unstable_by_key(|&(time, _)| time);
+
+    let mut segments = Vec::with_capacity(boundaries.len());
+    let mut current = Segment { span, requested: [0; 3], row_count: 0 };
+    for (time, boundary) in boundaries {
+        if time > current.span.start {
+            segments.push(Segment { span: Span::new(current.span.start, time), ..current });
+            current.span.start = time;
+        }
+        let (allocation, sign) = match boundary {
+            Boundary::RowStarts(allocation) => (allocation, 1),
+            Boundary::RowEnds(allocation) => (allocation, -1),
+            Boundary::Cut => continue,
+        };
+        // Boundaries of one second come in any order, so a sum can be negative in between.
+        let shares = table.allocations[allocation as usize].charged;
+        for (sum, share) in current.requested.iter_mut().zip(shares) {
+            *sum = sum.wrapping_add_signed(i128::from(share.0) * i128::from(sign));
+        }
+        current.row_count = current.row_count.wrapping_add_signed(sign);
+    }
+    segments
 }
 
-/// The whole cards that rows hold at their peak.
-pub fn peak_cards(span: Span, rows: &[LedgerRow], holds: &AllocationTable) -> u64 {
-    let peak = levels(span, rows, holds, std::iter::empty())
-        .iter()
-        .map(|level| level.asked[0])
-        .max()
-        .unwrap_or(0);
-    Share(peak.saturating_sub(CRUMB).try_into().unwrap_or(u64::MAX)).whole_gpus()
+/// The whole GPUs that rows need at their peak.
+pub(super) fn peak_gpus(span: Span, rows: &[LedgerRow], table: &AllocationTable) -> u64 {
+    let segments = segments(span, rows, table, &[]);
+    let peak = segments.iter().map(|segment| segment.requested[GPU]).max().unwrap_or(0);
+    Share(peak.saturating_sub(ROUNDING_SLACK).try_into().unwrap_or(u64::MAX)).whole_gpus()
 }
 
-/// Gives a site its rows and idle runs. In `blind` periods some holders are unknown.
-pub fn settle(
-    node_period: &mut NodePeriod,
+/// Gives a node period its rows and idle runs. In the `unobserved` spans some pods are unknown.
+pub(super) fn balance(
+    period: &mut NodePeriod,
     mut rows: Vec<LedgerRow>,
-    blind: &[Span],
-    holds: &mut AllocationTable,
+    unobserved: &[Span],
+    table: &mut AllocationTable,
 ) {
-    let levels = levels(
-        node_period.span,
-        &rows,
-        holds,
-        blind.iter().flat_map(|span| [span.start, span.end]),
-    );
-    node_period.idle_runs = idle_runs(node_period, &levels, blind);
+    let cuts: Vec<Timestamp> = unobserved.iter().flat_map(|span| [span.start, span.end]).collect();
+    let segments = segments(period.span, &rows, table, &cuts);
+    period.idle_runs = idle_runs(period, &segments, unobserved);
 
-    let billed = node_period.billed_shares();
-    let is_over = |level: &&Level| {
-        level.asked.iter().zip(billed).any(|(&asked, billed)| asked > billed.0.into())
-    };
-    let mut crowds: Vec<Crowd> =
-        levels.iter().filter(is_over).map(|&level| Crowd { level, served: [0; 3] }).collect();
-    if crowds.iter().map(|crowd| crowd.level.rows).sum::<u64>() > CUTS_MAX {
-        node_period.add_problem(DataProblem::Overcrowded, node_period.span);
-        return settle(node_period, Vec::new(), &[node_period.span], holds);
+    let billed = period.billed_shares();
+    let mut oversubscribed: Vec<OversubscribedSegment> = segments
+        .iter()
+        .filter(|segment| segment.exceeds(billed))
+        .map(|&segment| OversubscribedSegment { segment, already_scaled: [0; 3] })
+        .collect();
+    if oversubscribed.iter().map(|over| over.segment.row_count).sum::<u64>() > CUTS_MAX {
+        period.add_problem(DataProblem::Overcrowded, period.span);
+        return balance(period, Vec::new(), &[period.span], table);
     }
-    if !crowds.is_empty() {
-        rows = rows.iter().flat_map(|row| scaled(row, &mut crowds, billed, holds)).collect();
-        let noted =
-            crowds.iter().filter(|crowd| crowd.level.asked[0] > u128::from(billed[0].0) + CRUMB);
-        for span in Span::union(noted.map(|crowd| crowd.level.span)) {
-            node_period.add_problem(DataProblem::Oversubscribed, span);
+    if !oversubscribed.is_empty() {
+        rows =
+            rows.iter().flat_map(|row| scaled(row, &mut oversubscribed, billed, table)).collect();
+        let tolerated = u128::from(billed[GPU].0) + ROUNDING_SLACK;
+        let notable = oversubscribed.iter().filter(|over| over.segment.requested[GPU] > tolerated);
+        for span in Span::union(notable.map(|over| over.segment.span)) {
+            period.add_problem(DataProblem::Oversubscribed, span);
         }
     }
-    node_period.rows = RowIndex::new(rows, node_period.span);
+    period.rows = RowIndex::new(rows, period.span);
 }
 
-/// A row in pieces, scaled by bill ÷ asked in each crowd. Rounding the running sum makes the parts add up exactly.
+impl Segment {
+    fn exceeds(&self, billed: Shares) -> bool {
+        self.requested.iter().zip(billed).any(|(&requested, billed)| requested > billed.0.into())
+    }
+}
+
+impl OversubscribedSegment {
+    /// The next row's shares × billed ÷ requested. Rounding the running sum, rather than each
+    /// share, makes the rows add up to exactly what is billed.
+    fn scale_next(&mut self, mut shares: Shares, billed: Shares) -> Shares {
+        for (category, share) in shares.iter_mut().enumerate() {
+            let billed = u128::from(billed[category].0);
+            let requested = self.segment.requested[category];
+            let before = self.already_scaled[category];
+            let after = before + u128::from(share.0);
+            self.already_scaled[category] = after;
+            if requested > billed {
+                *share = Share((after * billed / requested - before * billed / requested) as u64);
+            }
+        }
+        shares
+    }
+}
+
+/// A row in pieces, of which those in oversubscribed segments are scaled down.
 fn scaled(
     row: &LedgerRow,
-    crowds: &mut [Crowd],
+    oversubscribed: &mut [OversubscribedSegment],
     billed: Shares,
-    holds: &mut AllocationTable,
+    table: &mut AllocationTable,
 ) -> Vec<LedgerRow> {
     let span = row.span();
-    let hold = *holds.of_row(row);
-    let mut pieces: Vec<LedgerRow> = Vec::new();
-    let mut add = |span: Span, hold: u32| match pieces.last_mut() {
-        _ if span.seconds() == 0 => {}
-        Some(last) if last.allocation == hold => last.end = span.end as u32,
-        _ => pieces.push(LedgerRow::new(span, row.pod_version, hold)),
-    };
-    let first = crowds.partition_point(|crowd| crowd.level.span.start < span.start);
-    let mut done = span.start;
-    for Crowd { level, served } in
-        crowds[first..].iter_mut().take_while(|crowd| crowd.level.span.start < span.end)
-    {
-        let shares = std::array::from_fn(|category| {
-            let billed = u128::from(billed[category].0);
-            let asked = level.asked[category];
-            let before = served[category];
-            served[category] += u128::from(hold.charged[category].0);
-            if asked > billed {
-                Share((served[category] * billed / asked - before * billed / asked) as u64)
-            } else {
-                hold.charged[category]
-            }
-        });
-        add(Span::new(done, level.span.start), row.allocation);
-        add(level.span, holds.add(Allocation { charged: shares, ..hold }));
-        done = level.span.end;
+    let allocation = *table.of_row(row);
+    let first = oversubscribed.partition_point(|over| over.segment.span.start < span.start);
+    let mut pieces = Vec::new();
+    let mut done_until = span.start;
+    for over in &mut oversubscribed[first..] {
+        let segment = over.segment.span;
+        if segment.start >= span.end {
+            break;
+        }
+        let charged = over.scale_next(allocation.charged, billed);
+        let scaled = table.add(Allocation { charged, ..allocation });
+        add_piece(
+            &mut pieces,
+            Span::new(done_until, segment.start),
+            row.pod_version,
+            row.allocation,
+        );
+        add_piece(&mut pieces, segment, row.pod_version, scaled);
+        done_until = segment.end;
     }
-    add(Span::new(done, span.end), row.allocation);
+    add_piece(&mut pieces, Span::new(done_until, span.end), row.pod_version, row.allocation);
     pieces
 }
 
-fn idle_runs(node_period: &NodePeriod, levels: &[Level], blind: &[Span]) -> Vec<IdleRun> {
-    let of_capacity = |resource| match (
-        node_period.node.allocatable.get(resource),
-        node_period.node.capacity.get(resource),
-    ) {
+/// Appends a piece of a row, or lengthens the last one if that has the same allocation.
+fn add_piece(pieces: &mut Vec<LedgerRow>, span: Span, pod_version: u32, allocation: u32) {
+    if span.seconds() == 0 {
+        return;
+    }
+    match pieces.last_mut() {
+        Some(last) if last.allocation == allocation => last.end = span.end as u32,
+        _ => pieces.push(LedgerRow::new(span, pod_version, allocation)),
+    }
+}
+
+/// The share of a category that the scheduler could hand out.
+fn schedulable(period: &NodePeriod, category: CostCategory) -> Share {
+    if period.availability != NodeAvailability::Ready {
+        return Share::ZERO;
+    }
+    let resource = match category {
+        CostCategory::Gpu => return period.supply.allocatable,
+        CostCategory::Cpu => "cpu",
+        CostCategory::Ram => "memory",
+    };
+    match (period.node.allocatable.get(resource), period.node.capacity.get(resource)) {
         (Some(&allocatable), Some(&capacity @ 1..)) => Share::ONE.scale(allocatable, capacity),
         _ => Share::ONE,
-    };
-    let allocatable = [node_period.supply.allocatable, of_capacity("cpu"), of_capacity("memory")];
-    let mut runs: Vec<IdleRun> = Vec::new();
+    }
+}
+
+fn idle_runs(period: &NodePeriod, segments: &[Segment], unobserved: &[Span]) -> Vec<IdleRun> {
+    let mut runs = IdleRuns::default();
     for category in CostCategory::ALL {
-        let billed = node_period.billed_shares()[category as usize];
-        let offered = if node_period.availability == NodeAvailability::Ready {
-            allocatable[category as usize]
-        } else {
-            Share::ZERO
-        };
-        let uncut = if category == CostCategory::Gpu {
-            node_period.supply.unpartitioned
-        } else {
-            Share::ZERO
-        };
-        let mut open: [Option<usize>; 4] = [None; 4];
-        for level in levels {
-            let held = Share(level.asked[category as usize].min(billed.0.into()) as u64);
-            let idle = billed - held;
-            let next_blind = blind.get(blind.partition_point(|span| span.end <= level.span.start));
-            let parts = if next_blind.is_some_and(|span| span.contains(level.span.start)) {
-                [(IdleReason::Unobserved, idle), (IdleReason::Unavailable, Share::ZERO)]
+        let billed = period.billed_shares()[category as usize];
+        let schedulable = schedulable(period, category);
+        let unpartitioned =
+            if category == CostCategory::Gpu { period.supply.unpartitioned } else { Share::ZERO };
+        for &Segment { span, requested, .. } in segments {
+            let allocated = Share(requested[category as usize].min(billed.0.into()) as u64);
+            let idle = billed - allocated;
+            let next_unobserved = unobserved.partition_point(|gap| gap.end <= span.start);
+            if unobserved.get(next_unobserved).is_some_and(|gap| gap.contains(span.start)) {
+                runs.add(span, category, IdleReason::Unobserved, idle);
             } else {
-                [
-                    (IdleReason::Unpartitioned, uncut.min(idle)),
-                    (IdleReason::Unavailable, idle - uncut - (offered - held)),
-                ]
-            };
-            for (reason, share) in parts.into_iter().filter(|&(_, share)| share > Share::ZERO) {
-                match open[reason as usize].map(|index| &mut runs[index]) {
-                    Some(run) if run.span.end == level.span.start && run.share == share => {
-                        run.span.end = level.span.end
-                    }
-                    _ => {
-                        open[reason as usize] = Some(runs.len());
-                        runs.push(IdleRun { span: level.span, category, reason, share });
-                    }
-                }
+                // Subtracting shares stops at zero.
+                let unavailable = idle - unpartitioned - (schedulable - allocated);
+                runs.add(span, category, IdleReason::Unpartitioned, unpartitioned.min(idle));
+                runs.add(span, category, IdleReason::Unavailable, unavailable);
             }
         }
     }
-    runs
+    runs.runs
+}
+
+/// Collects idle runs, and joins those that continue each other.
+#[derive(Default)]
+struct IdleRuns {
+    runs: Vec<IdleRun>,
+    /// The index of the latest run of each category and reason.
+    latest: [[Option<usize>; IdleReason::ALL.len()]; CostCategory::ALL.len()],
+}
+
+impl IdleRuns {
+    #[inline]
+    fn add(&mut self, span: Span, category: CostCategory, reason: IdleReason, share: Share) {
+        if share == Share::ZERO {
+            return;
+        }
+        let latest = &mut self.latest[category as usize][reason as usize];
+        match latest.map(|index| &mut self.runs[index]) {
+            Some(run) if run.span.end == span.start && run.share == share => {
+                run.span.end = span.end
+            }
+            _ => {
+                *latest = Some(self.runs.len());
+                self.runs.push(IdleRun { span, category, reason, share });
+            }
+        }
+    }
 }

@@ -1,49 +1,47 @@
-//! One field of every holder as small numbers, so that a query judges each distinct value once.
+//! Dictionary-encoded fields of pod versions, so that a query tests each distinct value only once.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use lasso::Key;
 use rayon::prelude::*;
-
-use super::PodVersion;
 use slicebook_model::cluster::{Facts, Symbol};
 use slicebook_model::text::Text;
 
-/// Columns are built when first asked for, since most label keys never are. This many stay.
-const CACHED_MAX: usize = 32;
-/// As many values as are worth a thread's turn.
-const PART: usize = 1 << 16;
+use super::pod_version::PodVersion;
 
+const CACHED_COLUMNS_MAX: usize = 32;
+/// Fewer values than this are not worth another thread.
+const VALUES_PER_TASK: usize = 1 << 16;
+
+/// A field of pods that a query can filter or group by.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PodField {
+pub(crate) enum PodField {
     Namespace,
     Workload,
     Pod,
-    /// The pod's label, else its namespace's. `None` for a key that nothing has.
+    /// The pod's label, or else its namespace's. `None` for a key that nothing has.
     Label(Option<Symbol>),
 }
 
-pub struct PodColumn {
-    /// For each holder, 0 for no value, else one more than the value's place in `values`.
+/// One field of every pod version, as small codes.
+pub(crate) struct PodColumn {
+    /// For each pod version, 0 for no value, or else one more than the value's index in `values`.
     pub codes: Vec<u32>,
     pub values: Vec<Symbol>,
-    heads: OnceLock<Vec<u64>>,
+    /// The [`packed_prefix`] of each value.
+    prefixes: OnceLock<Vec<u64>>,
 }
 
-/// The first eight bytes of a text, the earliest lowest.
-fn head(text: &str) -> u64 {
-    text.bytes().take(8).rev().fold(0, |head, byte| head << 8 | u64::from(byte))
-}
-
-/// As a column, but of names that facts need not hold.
+/// The team of every pod version. Ownership rules can name teams that the facts do not contain.
 pub struct OwnerColumn {
-    pub column: Arc<PodColumn>,
+    /// Its codes refer to `names`.
+    pub(crate) column: Arc<PodColumn>,
     pub names: Vec<Text>,
 }
 
 impl OwnerColumn {
-    /// With its code.
+    /// A pod version's team, and that team's code.
     pub fn owner_of(&self, pod_version: u32) -> Option<(&str, usize)> {
         let code = self.column.codes[pod_version as usize] as usize;
         Some((&self.names[code.checked_sub(1)?], code))
@@ -52,81 +50,109 @@ impl OwnerColumn {
 
 impl PodColumn {
     pub fn new(codes: Vec<u32>, values: Vec<Symbol>) -> PodColumn {
-        PodColumn { codes, values, heads: OnceLock::new() }
+        PodColumn { codes, values, prefixes: OnceLock::new() }
     }
 
-    /// The codes of all values that begin with `start`, and of few others. It reads no text but the first time.
-    pub fn codes_with_prefix(&self, facts: &Facts, start: &str) -> Vec<usize> {
-        let heads = self
-            .heads
-            .get_or_init(|| self.values.iter().map(|&value| head(facts.text(value))).collect());
-        let wanted = head(start);
-        let mask = !u64::MAX.unbounded_shl(8 * start.len().min(8) as u32);
-        let of_part = |(part, heads): (usize, &[u64])| -> Vec<usize> {
-            (part * PART + 1..)
-                .zip(heads)
-                .filter(|&(_, head)| head & mask == wanted)
-                .map(|(code, _)| code)
-                .collect()
+    pub(super) fn build(facts: &Facts, pod_versions: &[PodVersion], field: PodField) -> PodColumn {
+        let namespace_labels = match field {
+            PodField::Label(Some(key)) => namespace_labels(facts, key),
+            _ => Vec::new(),
         };
-        heads.par_chunks(PART).enumerate().flat_map_iter(of_part).collect()
-    }
-
-    pub(super) fn build(facts: &Facts, holders: &[PodVersion], field: PodField) -> PodColumn {
-        let of_namespace = |key| {
-            let value = |seen: &slicebook_model::cluster::Observed<
-                slicebook_model::cluster::ObjectMeta,
-            >| { facts.symbols.get(seen.object.label(facts.text(key))?) };
-            facts.namespaces.iter().map(value).collect()
-        };
-        let inherited: Vec<Option<Symbol>> =
-            if let PodField::Label(Some(key)) = field { of_namespace(key) } else { Vec::new() };
-        let value = |pod_version: &PodVersion| {
-            let pod = &facts.pods[pod_version.pod_index as usize];
-            match field {
-                PodField::Namespace => Some(pod.namespace),
-                PodField::Workload => Some(pod.workload),
-                PodField::Pod => Some(pod.name),
-                PodField::Label(key) => {
-                    let key = key?;
-                    let own =
-                        facts.labels(pod).iter().find(|label| label.0 == key).map(|label| label.1);
-                    own.or_else(|| inherited[pod_version.namespace_index()? as usize])
-                }
-            }
-        };
-        let mut code_of = vec![0_u32; facts.symbols.count()];
+        let mut code_by_symbol = vec![0_u32; facts.symbols.count()];
         let mut values = Vec::new();
-        let code = |pod_version| {
-            let Some(symbol) = value(pod_version) else { return 0 };
-            let code = &mut code_of[symbol.into_usize()];
+        let mut codes = Vec::with_capacity(pod_versions.len());
+        for &version in pod_versions {
+            let Some(value) = field_value(facts, version, field, &namespace_labels) else {
+                codes.push(0);
+                continue;
+            };
+            let code = &mut code_by_symbol[value.into_usize()];
             if *code == 0 {
-                values.push(symbol);
+                values.push(value);
                 *code = values.len() as u32;
             }
-            *code
-        };
-        let codes = holders.iter().map(code).collect();
+            codes.push(*code);
+        }
         PodColumn::new(codes, values)
+    }
+
+    /// The codes of the values whose first eight bytes match `prefix`. After the first call this
+    /// reads no text.
+    pub fn codes_with_prefix(&self, facts: &Facts, prefix: &str) -> Vec<usize> {
+        let prefixes = self.prefixes.get_or_init(|| {
+            self.values.iter().map(|&value| packed_prefix(facts.text(value))).collect()
+        });
+        let wanted = packed_prefix(prefix);
+        let mask = !u64::MAX.unbounded_shl(8 * prefix.len().min(8) as u32);
+        let tasks = prefixes.par_chunks(VALUES_PER_TASK).enumerate();
+        tasks
+            .flat_map_iter(|(task, prefixes)| {
+                let coded = (task * VALUES_PER_TASK + 1..).zip(prefixes);
+                let matching = coded.filter(|&(_, packed)| packed & mask == wanted);
+                matching.map(|(code, _)| code).collect::<Vec<usize>>()
+            })
+            .collect()
     }
 }
 
-/// The most recently used columns, newest last.
+/// The first eight bytes of a text, as a little-endian number.
+fn packed_prefix(text: &str) -> u64 {
+    text.bytes().take(8).rev().fold(0, |packed, byte| packed << 8 | u64::from(byte))
+}
+
+/// The value of one label in each of `Facts::namespaces`.
+fn namespace_labels(facts: &Facts, key: Symbol) -> Vec<Option<Symbol>> {
+    let key = facts.text(key);
+    facts.namespaces.iter().map(|copy| facts.symbols.get(copy.object.label(key)?)).collect()
+}
+
+#[inline]
+fn field_value(
+    facts: &Facts,
+    version: PodVersion,
+    field: PodField,
+    namespace_labels: &[Option<Symbol>],
+) -> Option<Symbol> {
+    let pod = &facts.pods[version.pod_index as usize];
+    match field {
+        PodField::Namespace => Some(pod.namespace),
+        PodField::Workload => Some(pod.workload),
+        PodField::Pod => Some(pod.name),
+        PodField::Label(None) => None,
+        PodField::Label(Some(wanted)) => {
+            match facts.labels(pod).iter().find(|&&(key, _)| key == wanted) {
+                Some(&(_, value)) => Some(value),
+                None => namespace_labels[version.namespace_index()? as usize],
+            }
+        }
+    }
+}
+
+type CachedColumns = VecDeque<(PodField, Arc<PodColumn>)>;
+
+/// The most recently used columns, newest last. They are built on demand, since most label keys are
+/// never asked for.
 #[derive(Default)]
-pub struct ColumnCache(Mutex<VecDeque<(PodField, Arc<PodColumn>)>>);
+pub(super) struct ColumnCache(Mutex<CachedColumns>);
 
 impl ColumnCache {
+    /// The lock is not held during `build`, so that other queries go on.
     pub fn get(&self, field: PodField, build: impl FnOnce() -> PodColumn) -> Arc<PodColumn> {
-        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let cached =
-            lock().iter().find(|(known, _)| *known == field).map(|(_, column)| column.clone());
-        let column = cached.unwrap_or_else(|| Arc::new(build()));
-        let mut columns = lock();
+        let cached = self.lock().iter().find(|(known, _)| *known == field).cloned();
+        let column = match cached {
+            Some((_, column)) => column,
+            None => Arc::new(build()),
+        };
+        let mut columns = self.lock();
         columns.retain(|(known, _)| *known != field);
-        if columns.len() == CACHED_MAX {
+        if columns.len() == CACHED_COLUMNS_MAX {
             columns.pop_front();
         }
         columns.push_back((field, column.clone()));
         column
+    }
+
+    fn lock(&self) -> MutexGuard<'_, CachedColumns> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,205 +1,279 @@
-//! Cuts a node's life into periods in which its evidence stays the same, and settles how many cards it has in each.
+//! Cuts a node's life into epochs, in which the evidence of its GPUs stays the same, and decides
+//! how many GPUs it is billed for in each.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::NodeAvailability;
-use super::node::NodeLife;
-use super::timeline::fill_gaps;
-use crate::note::{DataProblem, ProblemOccurrence};
-use crate::price::{NodeDescription, Pricer};
-use crate::share::{
-    self, AcceleratorSelection, CountConfidence, DeclaredAccelerator, GpuCount, GpuCountEstimate,
-    NodeEvidence,
-};
 use slicebook_model::cluster::Node;
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
 
+use super::node::NodeLife;
+use super::node_period::NodeAvailability;
+use super::timeline::fill_gaps;
+use crate::note::{DataProblem, ProblemOccurrence};
+use crate::price::{MatchingPriceRows, NodeDescription, Pricer};
+use crate::share::{
+    self, AcceleratorSelection, CountConfidence, DeclaredAccelerator, GpuCount, GpuCountEstimate,
+    NodeEvidence,
+};
+
 /// A period in which one copy of a node and one set of devices count.
-#[derive(Clone)]
-pub struct Epoch<'a> {
+pub(super) struct Epoch<'a> {
     pub span: Span,
     pub node: &'a Arc<Node>,
     pub evidence: NodeEvidence<'a>,
     pub machine: NodeDescription,
-    pub state: NodeAvailability,
+    pub availability: NodeAvailability,
     /// Its count is unknown only if that is so in all of the node's epochs.
-    pub tally: GpuCountEstimate,
+    pub estimate: GpuCountEstimate,
 }
 
-/// What becomes of a node's life.
-#[derive(Default)]
-pub struct Epochs<'a> {
-    /// The periods in which it is billed for accelerators.
-    pub billed: Vec<Epoch<'a>>,
-    /// What is left out, and why.
-    pub flags: Vec<ProblemOccurrence>,
+/// What a node's pods suggest about its accelerators.
+pub(super) struct PodHints<'a> {
+    /// The resources that they request and that the accelerator table lacks.
+    pub unknown_resources: BTreeSet<&'a Text>,
+    /// The vendor of their accelerators. It takes a pass over the pods, so it is called only for a
+    /// node that is virtual or shows no accelerator itself.
+    pub vendor: &'a dyn Fn() -> Option<&'static str>,
 }
 
-/// The node without what only time decides.
-struct Version<'a> {
+/// A node between two changes that were observed. Dated price rows and readiness cut it further.
+struct NodeVersion<'a> {
     span: Span,
     node: &'a Arc<Node>,
     machine: NodeDescription,
 }
 
-fn versions<'a>(life: &NodeLife<'a>, resources: Arc<[Text]>, pricer: &Pricer) -> Vec<Version<'a>> {
+/// The epochs in which a node is billed for accelerators. What is left out is added to `problems`.
+pub(super) fn epochs<'a>(
+    life: &NodeLife<'a>,
+    pricer: &Pricer,
+    is_snapshot: bool,
+    hints: &PodHints,
+    problems: &mut Vec<ProblemOccurrence>,
+) -> Vec<Epoch<'a>> {
+    // Resources from its whole life, since a stopped device plugin does not change the hardware.
+    let mut resources = life.advertised();
+    let mut only_requested: Vec<Text> = Vec::new();
+    for &name in &hints.unknown_resources {
+        if !resources.contains(name) {
+            only_requested.push(name.clone());
+        }
+    }
+    resources.extend_from_slice(&only_requested);
+
+    let mut versions = versions(life, resources.into(), pricer);
+    let copies: Vec<&Node> = versions.iter().map(|version| &**version.node).collect();
+    let latest = &versions[versions.len() - 1].machine;
+    let vendor = share::vendor_of_node(latest, &copies, life.has_inventory()).or_else(hints.vendor);
+    if let Some(vendor) = vendor {
+        set_vendor_and_model(life, &mut versions, vendor);
+    }
+
+    let mut cutter = EpochCutter { life, is_snapshot, hints, only_requested, vendor, problems };
+    let mut epochs = Vec::new();
+    for version in &versions {
+        let price_rows = pricer.matching(&version.machine);
+        let mut changes = Vec::new();
+        if !is_snapshot {
+            changes.extend(price_rows.gpu_count_changes());
+            changes.extend(version.node.unready_since);
+        }
+        for span in version.span.cut(changes) {
+            epochs.extend(cutter.epoch(version, &price_rows, span));
+        }
+    }
+    reconcile_counts(&mut epochs);
+    epochs
+}
+
+fn versions<'a>(
+    life: &NodeLife<'a>,
+    resources: Arc<[Text]>,
+    pricer: &Pricer,
+) -> Vec<NodeVersion<'a>> {
     let spans = life.span.cut(life.changes());
     let nodes: Vec<&Arc<Node>> = spans.iter().map(|span| life.versions.at(span.start)).collect();
     // Prometheus often has no labels, but a node's type and region are the same all its life.
-    let mut labelled: Vec<_> =
+    let mut labelled: Vec<Option<&Arc<Node>>> =
         nodes.iter().map(|&node| (!node.meta.labels.is_empty()).then_some(node)).collect();
     fill_gaps(&mut labelled);
-    let version = |((span, node), labelled): ((Span, &'a Arc<Node>), Option<&Arc<Node>>)| {
-        let machine = NodeDescription::of(
-            life.cluster,
-            &labelled.unwrap_or(node).meta,
-            resources.clone(),
-            pricer.spot_labels(),
-        );
-        Version { span, node, machine }
-    };
-    spans.into_iter().zip(nodes).zip(labelled).map(version).collect()
+
+    let mut versions = Vec::with_capacity(spans.len());
+    for ((span, node), labelled) in spans.into_iter().zip(nodes).zip(labelled) {
+        let meta = &labelled.unwrap_or(node).meta;
+        let machine =
+            NodeDescription::of(life.cluster, meta, resources.clone(), pricer.spot_labels());
+        versions.push(NodeVersion { span, node, machine });
+    }
+    versions
 }
 
 fn evidence<'a>(
     life: &NodeLife<'a>,
-    version: &Version<'a>,
+    version: &NodeVersion<'a>,
     selection: AcceleratorSelection,
 ) -> NodeEvidence<'a> {
-    let (inventory, is_exported) = life.inventory_at(version.span.start);
-    NodeEvidence {
-        inventory,
-        is_exporter_inventory: is_exported,
-        ..NodeEvidence::new(version.node, selection, life.devices_at(version.span.start))
+    let time = version.span.start;
+    let mut evidence = NodeEvidence::new(version.node, selection, life.devices_at(time));
+    match life.exporter_inventory_at(time) {
+        Some(inventory) => {
+            evidence.inventory = Some(inventory);
+            evidence.is_exporter_inventory = true;
+        }
+        None => evidence.inventory = life.collector_inventory_at(time),
     }
+    evidence
 }
 
-/// Gives each version its vendor and its model. Those of a booting node are told only later.
-fn identify(life: &NodeLife, versions: &mut [Version], vendor: Option<&str>) {
-    let model = |version: &Version| {
-        evidence(life, version, AcceleratorSelection::of_vendor(vendor)).model(&version.machine)
-    };
-    let mut models: Vec<_> =
-        versions.iter().map(|version| vendor.and_then(|_| model(version))).collect();
+/// A booting node does not show its model yet, so it gets the one that it shows later.
+fn set_vendor_and_model(life: &NodeLife, versions: &mut [NodeVersion], vendor: &str) {
+    let mut models = Vec::with_capacity(versions.len());
+    for version in versions.iter() {
+        let selection = AcceleratorSelection::of_vendor(Some(vendor));
+        models.push(evidence(life, version, selection).model(&version.machine));
+    }
     fill_gaps(&mut models);
     for (version, model) in versions.iter_mut().zip(models) {
-        version.machine.vendor = vendor.map(Text::from);
+        version.machine.vendor = Some(vendor.into());
         version.machine.model = model;
     }
 }
 
-/// `asked` are the resources that its pods ask for and that the table lacks.
-/// `vendor_of_pods` is asked only about a node that shows no accelerator itself.
-pub fn epochs<'a>(
-    life: &NodeLife<'a>,
-    pricer: &Pricer,
+/// What all epochs of one node are made from.
+struct EpochCutter<'c, 'a> {
+    life: &'c NodeLife<'a>,
     is_snapshot: bool,
-    asked: &BTreeSet<&Text>,
-    vendor_of_pods: impl Fn() -> Option<&'static str>,
-) -> Epochs<'a> {
-    // A stopped device plugin changes nothing about what the machine is.
-    let advertised = life.advertised();
-    let only_asked: Vec<Text> =
-        asked.iter().filter(|name| !advertised.contains(name)).map(|&name| name.clone()).collect();
-    let mut versions = versions(life, [advertised, only_asked.clone()].concat().into(), pricer);
-    let copies: Vec<&Node> = versions.iter().map(|version| &**version.node).collect();
-    let machine = &versions[versions.len() - 1].machine;
-    let vendor =
-        share::vendor_of_node(machine, &copies, life.has_inventory()).or_else(&vendor_of_pods);
-    identify(life, &mut versions, vendor);
-
-    let mut epochs = Epochs::default();
-    for version in &versions {
-        let rows = pricer.matching(&version.machine);
-        let changes =
-            rows.gpu_count_changes().chain(version.node.unready_since).filter(|_| !is_snapshot);
-        for span in version.span.cut(changes) {
-            let stated = rows.gpus(span.start);
-            let declaration = rows
-                .resource(span.start)
-                .map(|resource| DeclaredAccelerator { resource, has_count: stated.is_some() });
-            let selection = AcceleratorSelection::of_vendor(vendor)
-                .dismissing(&version.machine.resources, |name| rows.dismisses(name, span.start))
-                .declaring(&version.machine.resources, declaration);
-            let state = state(life, version.node, span.start, is_snapshot);
-            let mut flag = |problem| {
-                epochs.flags.push(ProblemOccurrence { problem, subject: life.name.clone(), span })
-            };
-
-            if version.node.is_virtual() && stated.is_none() {
-                // What it advertises is a quota.
-                if vendor_of_pods().is_some() || asked.iter().any(|name| selection.leaves_out(name))
-                {
-                    flag(DataProblem::VirtualNode);
-                }
-                continue;
-            }
-            for name in life.advertised_at(span.start).into_iter().chain(&only_asked) {
-                if selection.leaves_out(name) {
-                    flag(selection.problem_of(name));
-                }
-            }
-            if selection.vendor.is_none() && stated.is_none() {
-                continue;
-            }
-            if version.node.lacks_resources && selection.vendor.is_some() && !selection.is_nvidia()
-            {
-                // Its pods' requests were dropped too, so all of it would seem idle.
-                flag(DataProblem::DroppedResources);
-                if stated.is_none() {
-                    continue;
-                }
-            }
-            if version.node.is_stopped_at(if is_snapshot { Span::ALWAYS.end } else { span.start }) {
-                flag(DataProblem::StoppedNode);
-                continue;
-            }
-            let mut machine = version.machine.clone();
-            let evidence = evidence(life, version, selection);
-            if evidence.selection.known_vendor() != vendor {
-                machine.vendor.clone_from(&evidence.selection.vendor);
-                machine.model = evidence.model(&machine);
-            }
-            let tally = GpuCountEstimate::of(&evidence, &machine, stated);
-            epochs.billed.push(Epoch { span, node: version.node, evidence, machine, state, tally });
-        }
-    }
-    settle_counts(&mut epochs.billed);
-    epochs
+    hints: &'c PodHints<'c>,
+    /// The unknown resources that pods request, but that the node never advertises.
+    only_requested: Vec<Text>,
+    vendor: Option<&'static str>,
+    problems: &'c mut Vec<ProblemOccurrence>,
 }
 
-/// A node is billed for the same cards while its labels, its plugin or a slice say less than they did.
-fn settle_counts(epochs: &mut [Epoch]) {
-    let own: Vec<Option<GpuCount>> = epochs.iter().map(|epoch| epoch.tally.count).collect();
-    let Some(strongest) = own.iter().flatten().map(|count| count.confidence).max() else { return };
-    let mut best: Vec<_> =
-        own.iter().map(|count| count.filter(|count| count.confidence == strongest)).collect();
-    fill_gaps(&mut best);
-    let mut most_listed: Option<GpuCount> = None;
-    for ((epoch, own), mut count) in epochs.iter_mut().zip(own).zip(best) {
-        let listed = own.filter(|own| own.confidence == CountConfidence::LowerBound);
-        most_listed = most_listed.into_iter().chain(listed).max_by_key(|count| count.gpus);
-        let bound = if strongest == CountConfidence::LowerBound { most_listed } else { listed };
-        count = count.into_iter().chain(bound).max_by_key(|count| (count.gpus, count.confidence));
-        if count.map(|count| count.gpus) != own.map(|own| own.gpus) {
-            epoch.tally.problems.clear();
-            let omits_cards = listed.zip(count).map(|(listed, count)| count.disagreement(listed));
-            epoch.tally.problems.extend(omits_cards);
+impl<'a> EpochCutter<'_, 'a> {
+    /// `None` if the node is not billed for accelerators in `span`.
+    fn epoch(
+        &mut self,
+        version: &NodeVersion<'a>,
+        price_rows: &MatchingPriceRows,
+        span: Span,
+    ) -> Option<Epoch<'a>> {
+        let node = version.node;
+        let stated_gpus = price_rows.gpus(span.start);
+        let has_count = stated_gpus.is_some();
+        let declared = price_rows
+            .resource(span.start)
+            .map(|resource| DeclaredAccelerator { resource, has_count });
+        let selection = AcceleratorSelection::of_vendor(self.vendor)
+            .dismissing(&version.machine.resources, |name| price_rows.dismisses(name, span.start))
+            .declaring(&version.machine.resources, declared);
+        if !self.check_billed(node, &selection, has_count, span) {
+            return None;
         }
-        epoch.tally.count = count;
+
+        let mut machine = version.machine.clone();
+        let evidence = evidence(self.life, version, selection);
+        if evidence.selection.known_vendor() != self.vendor {
+            machine.vendor.clone_from(&evidence.selection.vendor);
+            machine.model = evidence.model(&machine);
+        }
+        let estimate = GpuCountEstimate::of(&evidence, &machine, stated_gpus);
+        let availability = self.availability(node, span.start);
+        Some(Epoch { span, node, evidence, machine, availability, estimate })
+    }
+
+    /// Whether the node is billed for accelerators in `span`. Reports any that are left out.
+    /// `has_count` says that a price row states the number of GPUs.
+    fn check_billed(
+        &mut self,
+        node: &Node,
+        selection: &AcceleratorSelection,
+        has_count: bool,
+        span: Span,
+    ) -> bool {
+        let mut report = |problem| {
+            self.problems.push(ProblemOccurrence {
+                problem,
+                subject: self.life.name.clone(),
+                span,
+            });
+        };
+        // What a virtual node advertises is a quota, not hardware.
+        if node.is_virtual() && !has_count {
+            let mut unknown = self.hints.unknown_resources.iter();
+            if (self.hints.vendor)().is_some() || unknown.any(|name| selection.leaves_out(name)) {
+                report(DataProblem::VirtualNode);
+            }
+            return false;
+        }
+        for name in self.life.advertised_at(span.start).into_iter().chain(&self.only_requested) {
+            if selection.leaves_out(name) {
+                report(selection.problem_of(name));
+            }
+        }
+        if selection.vendor.is_none() && !has_count {
+            return false;
+        }
+        if node.lacks_resources && selection.vendor.is_some() && !selection.is_nvidia() {
+            // Its pods' requests were dropped too, so all of it would seem idle.
+            report(DataProblem::DroppedResources);
+            if !has_count {
+                return false;
+            }
+        }
+        let time = if self.is_snapshot { Span::ALWAYS.end } else { span.start };
+        if node.is_stopped_at(time) {
+            report(DataProblem::StoppedNode);
+            return false;
+        }
+        true
+    }
+
+    fn availability(&self, node: &Node, time: Timestamp) -> NodeAvailability {
+        if !self.life.observed.iter().any(|span| span.contains(time)) {
+            NodeAvailability::Unobserved
+        } else if node.unready_since.is_some_and(|since| self.is_snapshot || since <= time) {
+            NodeAvailability::NotReady
+        } else if node.cordoned {
+            NodeAvailability::Cordoned
+        } else {
+            NodeAvailability::Ready
+        }
     }
 }
 
-fn state(life: &NodeLife, node: &Node, time: Timestamp, is_snapshot: bool) -> NodeAvailability {
-    if !life.observed.iter().any(|span| span.contains(time)) {
-        NodeAvailability::Unobserved
-    } else if node.unready_since.is_some_and(|since| is_snapshot || since <= time) {
-        NodeAvailability::NotReady
-    } else if node.cordoned {
-        NodeAvailability::Cordoned
-    } else {
-        NodeAvailability::Ready
+/// Gives each epoch the most trusted count near it. A node is billed for the same GPUs while its
+/// labels, its device plugin or a ResourceSlice show fewer than they did.
+fn reconcile_counts(epochs: &mut [Epoch]) {
+    let counts = epochs.iter().map(|epoch| epoch.estimate.count);
+    let Some(highest) = counts.clone().flatten().map(|count| count.confidence).max() else {
+        return;
+    };
+    let mut most_trusted: Vec<Option<GpuCount>> =
+        counts.map(|count| count.filter(|count| count.confidence == highest)).collect();
+    fill_gaps(&mut most_trusted);
+
+    let mut largest_bound_so_far: Option<GpuCount> = None;
+    for (epoch, trusted) in epochs.iter_mut().zip(most_trusted) {
+        let observed = epoch.estimate.count;
+        let observed_bound =
+            observed.filter(|count| count.confidence == CountConfidence::LowerBound);
+        largest_bound_so_far =
+            largest_bound_so_far.into_iter().chain(observed_bound).max_by_key(|count| count.gpus);
+        let bound = match highest {
+            CountConfidence::LowerBound => largest_bound_so_far,
+            _ => observed_bound,
+        };
+        let count =
+            trusted.into_iter().chain(bound).max_by_key(|count| (count.gpus, count.confidence));
+        if count.map(|count| count.gpus) != observed.map(|count| count.gpus) {
+            epoch.estimate.problems.clear();
+            if let (Some(count), Some(bound)) = (count, observed_bound) {
+                epoch.estimate.problems.push(count.disagreement(bound));
+            }
+        }
+        epoch.estimate.count = count;
     }
 }

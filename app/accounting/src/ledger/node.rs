@@ -1,14 +1,10 @@
-//! Each node's life, from all the copies of it.
+//! Merges all observed copies of each node into one life, with its ResourceSlices and inventories.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-
-use super::timeline::Timeline;
-use crate::note::{DataProblem, ProblemOccurrence};
-use crate::share::SliceDevice;
 use slicebook_model::accelerator;
 use slicebook_model::cluster::{
     BatchSource, Facts, GpuInventory, Node, Observed, Origin, ResourceSlice,
@@ -16,9 +12,18 @@ use slicebook_model::cluster::{
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
 
-type Copies<'a> = Vec<&'a Observed<Arc<Node>>>;
+use super::timeline::Timeline;
+use crate::note::{DataProblem, ProblemOccurrence};
+use crate::share::SliceDevice;
 
-pub struct NodeLife<'a> {
+type NodeCopy<'a> = &'a Observed<Arc<Node>>;
+/// A cluster, and a node's name in it.
+type NodeName<'a> = (&'a Text, &'a Text);
+/// Spans for each data source, indexed by the source.
+type SpansBySource = [Vec<Span>; BatchSource::ALL.len()];
+
+/// One node from its creation to its deletion.
+pub(super) struct NodeLife<'a> {
     pub cluster: &'a Text,
     pub name: &'a Text,
     pub span: Span,
@@ -26,35 +31,42 @@ pub struct NodeLife<'a> {
     /// The periods for which its pods are known.
     pub observed: Vec<Span>,
     /// For each source, the periods in which it alone says which pods were here.
-    pub ruled: [Vec<Span>; BatchSource::ALL.len()],
+    pub authoritative: SpansBySource,
     /// When it was asked to go, if files do not show it gone.
-    pub terminating: Option<Timestamp>,
-    /// It went while the watch was away, and ends when it was last seen.
+    pub terminating_since: Option<Timestamp>,
+    /// It went while the watch was down, and ends when it was last seen.
     pub has_estimated_end: bool,
     created: Option<Timestamp>,
+    /// The newest first, each with the period in which it was observed.
     slices: Vec<(Span, &'a ResourceSlice)>,
-    /// Its collector's inventories, with the time of the first.
-    measured: Option<(Timestamp, Timeline<&'a GpuInventory>)>,
-    backfilled: Option<Timeline<&'a GpuInventory>>,
+    collector_inventories: Option<InventoryHistory<'a>>,
+    exporter_inventories: Option<InventoryHistory<'a>>,
+}
+
+/// One source's inventories of one node.
+struct InventoryHistory<'a> {
+    first_taken: Timestamp,
+    timeline: Timeline<&'a GpuInventory>,
 }
 
 /// In order of cluster, name and time. Lives of one name never overlap.
-pub fn lives<'a>(
+pub(super) fn lives<'a>(
     facts: &'a Facts,
     watched: &BTreeMap<Text, Vec<Span>>,
-    telling_of_pods: &HashSet<Origin>,
+    origins_with_pods: &HashSet<Origin>,
 ) -> Vec<NodeLife<'a>> {
-    let life = |copies: Copies<'a>| {
-        let watched = watched.get(facts.cluster(copies[0].origin));
-        life(facts, copies, watched.map_or(&[], Vec::as_slice), telling_of_pods)
-    };
-    let mut lives: Vec<NodeLife> = by_identity(facts).into_values().map(life).collect();
+    let mut lives = Vec::new();
+    for copies in copies_by_identity(facts).into_values() {
+        let watched = watched.get(facts.cluster(copies[0].origin)).map_or(&[][..], Vec::as_slice);
+        lives.push(life(facts, copies, watched, origins_with_pods));
+    }
     lives.sort_by_key(|life| (life.cluster, life.name, life.created.unwrap_or(life.span.start)));
-    for next in 1..lives.len() {
-        if (lives[next - 1].cluster, lives[next - 1].name)
-            == (lives[next].cluster, lives[next].name)
-        {
-            lives[next - 1].span.end = lives[next - 1].span.end.min(lives[next].span.start);
+    for index in 1..lives.len() {
+        let (earlier, later) = lives.split_at_mut(index);
+        let previous = &mut earlier[index - 1];
+        let next = &later[0];
+        if previous.cluster == next.cluster && previous.name == next.name {
+            previous.span.end = previous.span.end.min(next.span.start);
         }
     }
     lives.retain(|life| life.span.seconds() > 0);
@@ -63,235 +75,296 @@ pub fn lives<'a>(
     lives
 }
 
-/// Prometheus knows no UID of a node, so its copies join those of the same name and creation.
-/// Where it lacks the creation too, they join the namesake that was made last before them.
-fn by_identity(facts: &Facts) -> BTreeMap<u128, Copies<'_>> {
-    let identity = |seen: &Observed<Arc<Node>>| facts.identity(seen.origin, &seen.object.meta);
-    let mut births: HashMap<_, BTreeMap<Timestamp, (bool, u128)>> = HashMap::default();
-    for seen in &facts.nodes {
-        let meta = &seen.object.meta;
-        if let Some(created) = meta.created {
-            let namesakes = births.entry((facts.cluster(seen.origin), &meta.name)).or_default();
-            let own = (meta.uid.is_empty(), identity(seen));
-            namesakes.entry(created).and_modify(|least| *least = own.min(*least)).or_insert(own);
-        }
+/// A candidate for the identity of a node. The least wins, so one with a UID comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct IdentityCandidate {
+    lacks_uid: bool,
+    identity: u128,
+}
+
+/// Prometheus knows no UID of a node, so its copies join those of the same name and creation time.
+/// Where it lacks that time too, they join the node of that name that was created last before them.
+fn copies_by_identity(facts: &Facts) -> BTreeMap<u128, Vec<NodeCopy<'_>>> {
+    let mut creations: HashMap<NodeName, BTreeMap<Timestamp, IdentityCandidate>> =
+        HashMap::default();
+    for copy in &facts.nodes {
+        let meta = &copy.object.meta;
+        let Some(created) = meta.created else { continue };
+        let identity = facts.identity(copy.origin, meta);
+        let candidate = IdentityCandidate { lacks_uid: meta.uid.is_empty(), identity };
+        let by_time = creations.entry((facts.cluster(copy.origin), &meta.name)).or_default();
+        let best = by_time.entry(created).or_insert(candidate);
+        *best = candidate.min(*best);
     }
-    let mut copies: BTreeMap<u128, Copies> = BTreeMap::new();
-    for seen in &facts.nodes {
-        let meta = &seen.object.meta;
-        let namesakes =
-            births.get(&(facts.cluster(seen.origin), &meta.name)).filter(|_| meta.uid.is_empty());
-        let namesake = namesakes.and_then(|all| {
-            all.range(..=meta.created.unwrap_or(facts.observed_span(seen).start)).next_back()
-        });
-        copies
-            .entry(namesake.map_or_else(|| identity(seen), |(_, &(_, identity))| identity))
-            .or_default()
-            .push(seen);
+    let mut copies: BTreeMap<u128, Vec<NodeCopy>> = BTreeMap::new();
+    for copy in &facts.nodes {
+        let meta = &copy.object.meta;
+        let mut identity = facts.identity(copy.origin, meta);
+        if meta.uid.is_empty()
+            && let Some(by_time) = creations.get(&(facts.cluster(copy.origin), &meta.name))
+        {
+            let created_by = meta.created.unwrap_or(facts.observed_span(copy).start);
+            if let Some((_, candidate)) = by_time.range(..=created_by).next_back() {
+                identity = candidate.identity;
+            }
+        }
+        copies.entry(identity).or_default().push(copy);
     }
     copies
 }
 
 fn life<'a>(
     facts: &'a Facts,
-    mut copies: Copies<'a>,
+    mut copies: Vec<NodeCopy<'a>>,
     watched: &[Span],
-    telling_of_pods: &HashSet<Origin>,
+    origins_with_pods: &HashSet<Origin>,
 ) -> NodeLife<'a> {
-    copies.sort_by_key(|seen| {
-        let meta = &seen.object.meta;
-        let age = (seen.during.start, meta.resource_version, facts.format(seen.origin));
-        (facts.source(seen.origin), meta.removed_at().is_some(), age, &seen.object)
+    // The most trusted comes last.
+    copies.sort_by_key(|copy| {
+        let meta = &copy.object.meta;
+        let age = (copy.during.start, meta.resource_version, facts.format(copy.origin));
+        (facts.source(copy.origin), meta.removed_at().is_some(), age, &copy.object)
     });
-    let last = copies
-        .iter()
-        .rfind(|seen| seen.object.meta.removed_at().is_some())
-        .unwrap_or(&copies[copies.len() - 1]);
+    let removed = copies.iter().rfind(|copy| copy.object.meta.removed_at().is_some());
+    let last = removed.unwrap_or(&copies[copies.len() - 1]);
     let meta = &last.object.meta;
-    let seen: Vec<_> =
-        copies.iter().map(|seen| (facts.observed_span(seen), &seen.object)).collect();
-    let hull = seen.iter().fold(seen[0].0, |hull, &(span, _)| hull.hull(span));
-
-    // A watch sees every node, so it also speaks for those that it lacks.
-    let mut ruled = BatchSource::ALL.map(|_| Vec::new());
-    let mut taken = Vec::new();
-    let mut last_seen = hull.start;
-    for source in BatchSource::ALL.into_iter().rev() {
-        let own = || copies.iter().filter(|seen| facts.source(seen.origin) == source);
-        let sighted = Span::union(own().map(|seen| facts.observed_span(seen)));
-        last_seen = sighted
-            .iter()
-            .flat_map(|span| span.minus(&taken))
-            .map(|span| span.end)
-            .fold(last_seen, Timestamp::max);
-        let covered = match source {
-            BatchSource::Watch => watched.to_vec(),
-            _ => Span::union(
-                own()
-                    .filter(|seen| telling_of_pods.contains(&seen.origin))
-                    .map(|seen| facts.covered(seen.origin)),
-            ),
-        };
-        ruled[source as usize] = covered.iter().flat_map(|span| span.minus(&taken)).collect();
-        taken = Span::union(taken.into_iter().chain(covered));
-    }
-    let created = meta.created.or_else(|| copies.iter().find_map(|seen| seen.object.meta.created));
-    let history = Span::new(created.unwrap_or(hull.start), meta.removed_at().unwrap_or(last_seen));
     let source = facts.source(last.origin);
+
+    let versions: Vec<(Span, &Arc<Node>)> =
+        copies.iter().map(|copy| (facts.observed_span(copy), &copy.object)).collect();
+    let first_seen = versions.iter().fold(versions[0].0, |hull, &(span, _)| hull.hull(span)).start;
+    let authority = authority(facts, &copies, watched, origins_with_pods, first_seen);
+    let created = meta.created.or_else(|| copies.iter().find_map(|copy| copy.object.meta.created));
+    let end = meta.removed_at().unwrap_or(authority.last_seen);
+    let history = Span::new(created.unwrap_or(first_seen), end);
+
+    let is_terminating =
+        meta.deletion_pending && source == BatchSource::Files && facts.snapshot_hour().is_none();
     NodeLife {
         cluster: facts.cluster(last.origin),
         name: &meta.name,
         span: facts.snapshot_hour().unwrap_or(history),
-        versions: Timeline::of(&seen, |a, b| a == b),
-        observed: Span::union(copies.iter().map(|seen| facts.covered(seen.origin))),
-        ruled,
-        terminating: meta.deleted.filter(|_| {
-            meta.deletion_pending && source == BatchSource::Files && facts.snapshot_hour().is_none()
-        }),
+        versions: Timeline::of(&versions, |a, b| a == b),
+        observed: Span::union(copies.iter().map(|copy| facts.covered(copy.origin))),
+        authoritative: authority.spans,
+        terminating_since: if is_terminating { meta.deleted } else { None },
         has_estimated_end: source == BatchSource::Watch
             && meta.removed_at().is_none()
-            && goes_on(watched, history.end),
+            && continues_after(watched, history.end),
         created,
         slices: Vec::new(),
-        measured: None,
-        backfilled: None,
+        collector_inventories: None,
+        exporter_inventories: None,
     }
 }
 
-/// Whether anything after `time` was observed.
-pub fn goes_on(covered: &[Span], time: Timestamp) -> bool {
+/// Which source is believed about one node, and when.
+struct Authority {
+    spans: SpansBySource,
+    /// The last time that a source saw the node while no better source covered it.
+    last_seen: Timestamp,
+}
+
+fn authority(
+    facts: &Facts,
+    copies: &[NodeCopy],
+    watched: &[Span],
+    origins_with_pods: &HashSet<Origin>,
+    first_seen: Timestamp,
+) -> Authority {
+    let mut authority = Authority { spans: Default::default(), last_seen: first_seen };
+    let mut covered_by_better = Vec::new();
+    for source in BatchSource::ALL.into_iter().rev() {
+        let copies = copies.iter().filter(|copy| facts.source(copy.origin) == source);
+        let seen = Span::union(copies.clone().map(|copy| facts.observed_span(copy)));
+        for span in seen.iter().flat_map(|span| span.minus(&covered_by_better)) {
+            authority.last_seen = authority.last_seen.max(span.end);
+        }
+        // A watch sees every node, so it also speaks for those that it lacks.
+        let covered = if source == BatchSource::Watch {
+            watched.to_vec()
+        } else {
+            let with_pods = copies.filter(|copy| origins_with_pods.contains(&copy.origin));
+            Span::union(with_pods.map(|copy| facts.covered(copy.origin)))
+        };
+        authority.spans[source as usize] =
+            covered.iter().flat_map(|span| span.minus(&covered_by_better)).collect();
+        covered_by_better = Span::union(covered_by_better.into_iter().chain(covered));
+    }
+    authority
+}
+
+/// Whether `covered`, which is in order of time, includes anything after `time`.
+pub(super) fn continues_after(covered: &[Span], time: Timestamp) -> bool {
     covered.last().is_some_and(|last| time < last.end)
 }
 
-fn add_slices<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
-    let identity = |seen: &Observed<ResourceSlice>| facts.identity(seen.origin, &seen.object.meta);
-    let mut gone: HashMap<u128, Timestamp> = HashMap::default();
-    for seen in facts.slices.iter().filter(|_| facts.snapshot_hour().is_none()) {
-        if let Some(time) = seen.object.meta.removed_at() {
-            gone.entry(identity(seen))
-                .and_modify(|known| *known = time.min(*known))
-                .or_insert(time);
+/// When each ResourceSlice was first seen to be gone, by its identity. Empty for a snapshot.
+fn slice_removals(facts: &Facts) -> HashMap<u128, Timestamp> {
+    let mut removals = HashMap::default();
+    if facts.snapshot_hour().is_some() {
+        return removals;
+    }
+    for copy in &facts.slices {
+        if let Some(time) = copy.object.meta.removed_at() {
+            let identity = facts.identity(copy.origin, &copy.object.meta);
+            let earliest = removals.entry(identity).or_insert(time);
+            *earliest = time.min(*earliest);
         }
     }
-    let mut slices: BTreeMap<(&Text, &Text), Vec<_>> = BTreeMap::new();
-    for seen in &facts.slices {
-        let mut span = facts.observed_span(seen);
-        span.end = gone.get(&identity(seen)).map_or(span.end, |&gone| gone.min(span.end));
-        slices
-            .entry((facts.cluster(seen.origin), &seen.object.node))
-            .or_default()
-            .push((span, seen));
+    removals
+}
+
+fn add_slices<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
+    let removals = slice_removals(facts);
+    let mut by_node: BTreeMap<NodeName, Vec<(Span, &Observed<ResourceSlice>)>> = BTreeMap::new();
+    for copy in &facts.slices {
+        let mut span = facts.observed_span(copy);
+        if let Some(&removed) = removals.get(&facts.identity(copy.origin, &copy.object.meta)) {
+            span.end = span.end.min(removed);
+        }
+        let node = (facts.cluster(copy.origin), &copy.object.node);
+        by_node.entry(node).or_default().push((span, copy));
     }
-    for own in slices.values_mut() {
-        own.sort_by_key(|&(_, Observed { origin, object: slice, .. })| {
+    for copies in by_node.values_mut() {
+        copies.sort_by_key(|&(_, Observed { origin, object: slice, .. })| {
             Reverse((slice.generation, slice.meta.resource_version, facts.format(*origin), slice))
         });
     }
     for life in lives {
-        let own = slices.get(&(life.cluster, life.name)).into_iter().flatten();
-        life.slices = own.map(|&(span, seen)| (span, &seen.object)).collect();
+        if let Some(copies) = by_node.get(&(life.cluster, life.name)) {
+            life.slices = copies.iter().map(|&(span, copy)| (span, &copy.object)).collect();
+        }
     }
 }
 
-/// Flags for devices that may be accelerators, but that several nodes can reach.
-pub fn nodeless_devices(facts: &Facts) -> impl Iterator<Item = ProblemOccurrence> {
-    let is_left_out = |seen: &&Observed<ResourceSlice>| {
-        let ResourceSlice { node, driver, devices, .. } = &seen.object;
-        node.is_empty() && !devices.is_empty() && !accelerator::driver(driver).is_not_accelerator()
-    };
-    facts.slices.iter().filter(is_left_out).map(|seen| ProblemOccurrence {
-        problem: DataProblem::NodelessDevices { driver: seen.object.driver.clone() },
-        subject: seen.object.pool.clone(),
-        span: facts.observed_span(seen),
-    })
+/// The problems for devices that may be accelerators, but that belong to no single node.
+pub(super) fn nodeless_devices(facts: &Facts) -> Vec<ProblemOccurrence> {
+    let mut problems = Vec::new();
+    for copy in &facts.slices {
+        let slice = &copy.object;
+        if slice.node.is_empty()
+            && !slice.devices.is_empty()
+            && !accelerator::driver(&slice.driver).is_not_accelerator()
+        {
+            problems.push(ProblemOccurrence {
+                problem: DataProblem::NodelessDevices { driver: slice.driver.clone() },
+                subject: slice.pool.clone(),
+                span: facts.observed_span(copy),
+            });
+        }
+    }
+    problems
 }
 
-/// An inventory names its node only, so it belongs to the one that was alive when it was taken.
 fn add_inventories<'a>(facts: &'a Facts, lives: &mut [NodeLife<'a>]) {
-    let mut by_node: HashMap<(&Text, &Text), Vec<&Observed<GpuInventory>>> = HashMap::default();
-    for seen in &facts.inventories {
-        by_node.entry((facts.cluster(seen.origin), &seen.object.node)).or_default().push(seen);
+    let mut by_node: HashMap<NodeName, Vec<&Observed<GpuInventory>>> = HashMap::default();
+    for copy in &facts.inventories {
+        by_node.entry((facts.cluster(copy.origin), &copy.object.node)).or_default().push(copy);
     }
     for life in lives {
-        let namesakes = by_node.get(&(life.cluster, life.name)).into_iter().flatten();
-        let of = |source| {
-            let own = namesakes.clone().filter(|seen| {
-                facts.source(seen.origin) == source && life.span.contains(seen.during.start)
-            });
-            let mut own: Vec<_> = own.map(|seen| (seen.during, &seen.object)).collect();
-            own.sort_unstable();
-            Some((own.first()?.0.start, Timeline::of(&own, |a, b| a == b)))
-        };
-        life.measured = of(BatchSource::Node);
-        life.backfilled = of(BatchSource::Prometheus).map(|(_, timeline)| timeline);
+        let Some(copies) = by_node.get(&(life.cluster, life.name)) else { continue };
+        life.collector_inventories = inventory_history(facts, copies, BatchSource::Node, life.span);
+        life.exporter_inventories =
+            inventory_history(facts, copies, BatchSource::Prometheus, life.span);
     }
+}
+
+/// An inventory has only its node's name, so it belongs to the life in which it was taken.
+fn inventory_history<'a>(
+    facts: &Facts,
+    copies: &[&'a Observed<GpuInventory>],
+    source: BatchSource,
+    life: Span,
+) -> Option<InventoryHistory<'a>> {
+    let mut inventories: Vec<(Span, &GpuInventory)> = copies
+        .iter()
+        .filter(|copy| facts.source(copy.origin) == source && life.contains(copy.during.start))
+        .map(|copy| (copy.during, &copy.object))
+        .collect();
+    inventories.sort_unstable();
+    let (first, _) = inventories.first()?;
+    let timeline = Timeline::of(&inventories, |a, b| a == b);
+    Some(InventoryHistory { first_taken: first.start, timeline })
 }
 
 impl<'a> NodeLife<'a> {
-    /// The times at which its labels, devices or coverage can change.
-    pub fn changes(&self) -> impl Iterator<Item = Timestamp> {
-        let spans = self.observed.iter().chain(self.slices.iter().map(|(seen, _)| seen));
-        let measured =
-            self.measured.iter().flat_map(|(since, timeline)| timeline.changes().chain([*since]));
-        let of_cards = measured.chain(self.backfilled.iter().flat_map(Timeline::changes));
-        self.versions.changes().chain(of_cards).chain(spans.flat_map(|span| [span.start, span.end]))
-    }
-
-    pub fn has_inventory(&self) -> bool {
-        let timelines = self.measured.iter().map(|(_, timeline)| timeline).chain(&self.backfilled);
-        timelines.flat_map(Timeline::values).any(|inventory| !inventory.gpus.is_empty())
-    }
-
-    /// With whether it is an exporter's. That may show only some cards, and counts only while Prometheus alone knows the node.
-    pub fn inventory_at(&self, time: Timestamp) -> (Option<&'a GpuInventory>, bool) {
-        let is_only_scraped = self.versions.at(time).meta.uid.is_empty()
-            && self.measured.as_ref().is_none_or(|(since, _)| time < *since);
-        match self.backfilled.as_ref().filter(|_| is_only_scraped) {
-            Some(exported) => (Some(exported.at(time)), true),
-            None => (self.measured.as_ref().map(|(_, timeline)| timeline.at(time)), false),
+    /// The times at which its labels, devices or coverage can change, in no order.
+    pub fn changes(&self) -> Vec<Timestamp> {
+        let mut times: Vec<Timestamp> = self.versions.changes().collect();
+        if let Some(history) = &self.collector_inventories {
+            times.push(history.first_taken);
+            times.extend(history.timeline.changes());
         }
+        if let Some(history) = &self.exporter_inventories {
+            times.extend(history.timeline.changes());
+        }
+        for span in self.observed.iter().chain(self.slices.iter().map(|(span, _)| span)) {
+            times.extend([span.start, span.end]);
+        }
+        times
     }
 
-    /// What the newest generation of each pool lists.
+    /// Whether any inventory of it shows a GPU.
+    pub fn has_inventory(&self) -> bool {
+        let histories = self.collector_inventories.iter().chain(&self.exporter_inventories);
+        let mut inventories = histories.flat_map(|history| history.timeline.values());
+        inventories.any(|inventory| !inventory.gpus.is_empty())
+    }
+
+    pub fn collector_inventory_at(&self, time: Timestamp) -> Option<&'a GpuInventory> {
+        Some(self.collector_inventories.as_ref()?.timeline.at(time))
+    }
+
+    /// dcgm-exporter may show only some GPUs, so its inventory counts only while Prometheus is the
+    /// one source that knows the node.
+    pub fn exporter_inventory_at(&self, time: Timestamp) -> Option<&'a GpuInventory> {
+        let has_uid = !self.versions.at(time).meta.uid.is_empty();
+        let has_collector =
+            self.collector_inventories.as_ref().is_some_and(|history| history.first_taken <= time);
+        if has_uid || has_collector {
+            return None;
+        }
+        Some(self.exporter_inventories.as_ref()?.timeline.at(time))
+    }
+
+    /// The devices that the newest generation of each pool lists.
     pub fn devices_at(&self, time: Timestamp) -> Vec<SliceDevice<'a>> {
-        let mut generations = BTreeMap::new();
+        let mut newest_generations = BTreeMap::new();
         let mut devices = BTreeMap::new();
-        for &(_, ResourceSlice { driver, pool, generation, devices: listed, .. }) in
-            self.slices.iter().filter(|(seen, _)| seen.contains(time))
-        {
-            if *generations.entry((driver, pool)).or_insert(generation) == generation {
-                for device in listed {
-                    devices.entry((driver, pool, &device.name)).or_insert(SliceDevice {
-                        driver,
-                        pool,
-                        device,
-                    });
-                }
+        for &(_, slice) in self.slices.iter().filter(|(span, _)| span.contains(time)) {
+            let ResourceSlice { driver, pool, generation, .. } = slice;
+            if *newest_generations.entry((driver, pool)).or_insert(generation) != generation {
+                continue;
+            }
+            for device in &slice.devices {
+                let key = (driver, pool, &device.name);
+                devices.entry(key).or_insert(SliceDevice { driver, pool, device });
             }
         }
         devices.into_values().collect()
     }
 
-    fn drivers(&self, during: Span) -> impl Iterator<Item = &'a Text> {
-        let slices = self.slices.iter().filter(move |(seen, slice)| {
-            seen.overlap(during).is_some() && !slice.devices.is_empty()
-        });
-        slices.map(|(_, slice)| &slice.driver)
+    /// The DRA drivers that list any device in `window`.
+    fn drivers(&self, window: Span) -> impl Iterator<Item = &'a Text> {
+        self.slices
+            .iter()
+            .filter(move |(span, slice)| {
+                span.overlap(window).is_some() && !slice.devices.is_empty()
+            })
+            .map(|(_, slice)| &slice.driver)
     }
 
     /// The extended resources and DRA drivers that it has at one time.
     pub fn advertised_at(&self, time: Timestamp) -> BTreeSet<&'a Text> {
-        self.versions
-            .at(time)
-            .advertised_resources()
-            .chain(self.drivers(Span::new(time, time + 1)))
-            .collect()
+        let resources = self.versions.at(time).advertised_resources();
+        resources.chain(self.drivers(Span::new(time, time + 1))).collect()
     }
 
-    /// Those that it has at any time.
+    /// The extended resources and DRA drivers that it has at any time.
     pub fn advertised(&self) -> Vec<Text> {
         let resources = self.versions.values().flat_map(|node| node.advertised_resources());
-        let all: BTreeSet<&Text> = resources.chain(self.drivers(self.span)).collect();
-        all.into_iter().cloned().collect()
+        let names: BTreeSet<&Text> = resources.chain(self.drivers(self.span)).collect();
+        names.into_iter().cloned().collect()
     }
 }

@@ -1,81 +1,89 @@
-//! Joins a node's epochs into sites, and bridges the times in which it offered nothing.
+//! A node for a period in which nothing about it changed: the unit that the ledger is made of.
 
-use super::epoch::Epoch;
-use super::timeline::fill_gaps;
-use super::{NodeAvailability, NodePeriod, RowIndex};
-use crate::note::DataProblem;
-use crate::share::{GpuCount, GpuSupply, NodeEvidence};
+use std::sync::Arc;
 
-/// Sites without rows yet, each with the evidence for it. `otherwise` is for a node whose cards are never told.
-pub fn node_periods<'e, 'a>(
-    epochs: &'e [Epoch<'a>],
-    otherwise: GpuCount,
-) -> Vec<(NodePeriod, &'e NodeEvidence<'a>)> {
-    let count = |epoch: &Epoch| epoch.tally.count.unwrap_or(otherwise);
-    let supplies: Vec<GpuSupply> = epochs
-        .iter()
-        .map(|epoch| GpuSupply::of(&epoch.evidence, &epoch.machine, count(epoch).gpus))
-        .collect();
-    // While nothing is offered, held devices keep their last known share.
-    let offered = |supply: &GpuSupply| {
-        let is_silent = supply.offers.is_empty()
-            && supply.divisible_resources.is_empty()
-            && supply.registry.is_none();
-        (!is_silent).then(|| (supply.offers.clone(), supply.divisible_resources.clone()))
-    };
-    let mut offers: Vec<_> = supplies.iter().map(offered).collect();
-    fill_gaps(&mut offers);
+use slicebook_model::accelerator::nvidia;
+use slicebook_model::cluster::Node;
+use slicebook_model::time::Span;
+use slicebook_model::units::{CostCategory, IdleReason, Share, Shares, steps_to_decimal};
 
-    let mut node_periods: Vec<(NodePeriod, &NodeEvidence)> = Vec::new();
-    for ((epoch, mut supply), offers) in epochs.iter().zip(supplies).zip(offers) {
-        (supply.offers, supply.divisible_resources) = offers.unwrap_or_default();
-        supply.problems.extend(epoch.tally.problems.iter().cloned());
-        match node_periods.last_mut() {
-            Some((last, evidence)) if continues(last, evidence, epoch, &supply) => {
-                last.span.end = epoch.span.end
-            }
-            _ => {
-                let node_period = NodePeriod {
-                    span: epoch.span,
-                    node: epoch.node.clone(),
-                    machine: epoch.machine.clone(),
-                    supply,
-                    gpu_count_source: count(epoch).source,
-                    availability: epoch.state,
-                    idle_runs: Vec::new(),
-                    problems: Vec::new(),
-                    pods_without_requests: Vec::new(),
-                    rows: RowIndex::default(),
-                };
-                node_periods.push((node_period, &epoch.evidence));
-            }
-        }
-    }
-    for (node_period, _) in &mut node_periods {
-        let mut problems = if node_period.availability == NodeAvailability::Unobserved {
-            vec![DataProblem::Unobserved]
-        } else {
-            node_period.supply.problems.clone()
-        };
-        problems.extend(epochs[0].tally.count.is_none().then_some(DataProblem::UnknownCards));
-        for problem in problems {
-            node_period.add_problem(problem, node_period.span);
-        }
-    }
-    node_periods
+use super::rows::{LedgerRow, RowIndex};
+use crate::note::{DataProblem, ProblemOccurrence};
+use crate::price::{NodeDescription, NodeSize};
+use crate::share::GpuSupply;
+
+/// A node for a period in which its labels, devices and availability stayed the same.
+pub struct NodePeriod {
+    pub span: Span,
+    /// The Kubernetes object as it was at the start of the period.
+    pub node: Arc<Node>,
+    pub machine: NodeDescription,
+    pub supply: GpuSupply,
+    /// Where the number of GPUs comes from, such as "its instance type".
+    pub gpu_count_source: &'static str,
+    pub availability: NodeAvailability,
+    /// Idle capacity that has any reason but being unallocated.
+    pub idle_runs: Vec<IdleRun>,
+    pub problems: Vec<ProblemOccurrence>,
+    /// The pod versions that requested nothing, and so have no rows, each with its time here.
+    pub pods_without_requests: Vec<(Span, u32)>,
+    pub(crate) rows: RowIndex,
 }
 
-fn continues(
-    node_period: &NodePeriod,
-    evidence: &NodeEvidence,
-    epoch: &Epoch,
-    supply: &GpuSupply,
-) -> bool {
-    let before = &node_period.node;
-    let after = epoch.node;
-    node_period.span.end == epoch.span.start
-        && (node_period.availability, &node_period.machine, &node_period.supply, &evidence.devices)
-            == (epoch.state, &epoch.machine, supply, &epoch.evidence.devices)
-        && (&before.meta.labels, &before.capacity, &before.allocatable, &before.taints)
-            == (&after.meta.labels, &after.capacity, &after.allocatable, &after.taints)
+/// Whether a node could take new pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeAvailability {
+    Ready,
+    Cordoned,
+    NotReady,
+    /// The node existed, but no source says what ran on it.
+    Unobserved,
+}
+
+/// A share of a node that was idle for one reason throughout a span.
+pub struct IdleRun {
+    pub span: Span,
+    pub category: CostCategory,
+    pub reason: IdleReason,
+    pub share: Share,
+}
+
+impl NodePeriod {
+    /// What the node is paid for: its GPUs, all its CPU and all its RAM.
+    #[inline]
+    pub fn billed_shares(&self) -> Shares {
+        [self.supply.gpus, Share::ONE, Share::ONE]
+    }
+
+    pub fn size(&self) -> NodeSize {
+        let thousandths = |resource| self.node.capacity.get(resource).copied().unwrap_or(0);
+        NodeSize {
+            gpus: self.supply.gpus,
+            cpus: steps_to_decimal(thousandths("cpu"), 1000),
+            memory_gib: steps_to_decimal(thousandths("memory"), 1000 << 30),
+        }
+    }
+
+    /// Such as "8 × H100-80GB-SXM".
+    pub fn hardware_label(&self) -> String {
+        let gpus = self.supply.gpus;
+        match (self.machine.model_name(), self.machine.vendor.as_deref()) {
+            (Some(model), _) => format!("{gpus} × {model}"),
+            (None, None | Some(nvidia::VENDOR)) => format!("{gpus} × GPU of unknown model"),
+            (None, Some(vendor)) => format!("{gpus} × {vendor} accelerator of unknown model"),
+        }
+    }
+
+    /// The rows that overlap `window`, each with that overlap. They are not in order of time.
+    #[inline]
+    pub fn rows_in(&self, window: Span) -> impl Iterator<Item = (&LedgerRow, Span)> {
+        let candidates = self.rows.near(window).into_iter().flatten();
+        candidates.filter_map(move |row| Some((row, row.span().overlap(window)?)))
+    }
+
+    /// Records a problem whose subject is this node.
+    pub(super) fn add_problem(&mut self, problem: DataProblem, span: Span) {
+        let subject = self.machine.node.clone();
+        self.problems.push(ProblemOccurrence { problem, subject, span });
+    }
 }

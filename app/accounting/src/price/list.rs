@@ -4,69 +4,83 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use rust_decimal::Decimal;
-
-use super::CapacityType;
 use slicebook_model::gpu::{self, AcceleratorModel};
 use slicebook_model::units::Share;
 
+use super::capacity_type::CapacityType;
+
+/// A cloud's instance type, with its list price in each region.
 pub struct InstanceType {
     cloud: &'static str,
-    /// Its cards. `None` for a machine to which cards are attached and priced separately.
+    /// Its model and number of GPUs. `None` if GPUs are attached to it and priced separately.
     pub gpus: Option<(&'static AcceleratorModel, Share)>,
-    /// `region on-demand spot`, parsed only when asked for.
+    /// Each is `region on-demand spot`, and is parsed only when asked for.
     regions: Vec<&'static str>,
 }
 
+/// A cloud's published price for an hour of one node.
 pub struct ListPrice {
     pub usd_hourly: Decimal,
     pub cloud: &'static str,
+    /// When it was published.
     pub dated: &'static str,
     pub publisher: &'static str,
 }
 
-#[derive(Default)]
-struct Table {
-    sources: BTreeMap<&'static str, (&'static str, &'static str)>,
-    /// By lower-case name, since AKS writes Azure's sizes in either case.
-    types: BTreeMap<String, InstanceType>,
-    attached_cards: BTreeMap<&'static str, InstanceType>,
+struct Publication {
+    dated: &'static str,
+    publisher: &'static str,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let mut table = Table::default();
+#[derive(Default)]
+struct PriceTable {
+    /// By the letter that follows each price.
+    publications: BTreeMap<&'static str, Publication>,
+    /// By lower-case name, since AKS writes Azure's sizes in either case.
+    instance_types: BTreeMap<String, InstanceType>,
+    /// The price of one attached GPU, by model.
+    attached_gpus: BTreeMap<&'static str, InstanceType>,
+}
+
+static TABLE: LazyLock<PriceTable> = LazyLock::new(read_table);
+
+fn read_table() -> PriceTable {
+    let mut table = PriceTable::default();
     for row in gpu::table_rows(include_str!("../../data/list-prices.csv")) {
         match *row.as_slice() {
             ["source", letter, dated, publisher] => {
-                table.sources.insert(letter, (dated, publisher));
+                table.publications.insert(letter, Publication { dated, publisher });
             }
-            [kind, cloud, name, model, cards, ref regions @ ..] => {
-                let (numerator, denominator) = cards.split_once('/').unwrap_or((cards, "1"));
-                let count = numerator
-                    .parse()
-                    .ok()
-                    .zip(denominator.parse().ok())
-                    .map(|(n, d)| Share::ONE.scale(n, d));
-                let cards = gpu::models().iter().find(|known| known.name == model).zip(count);
+            [kind, cloud, name, model, count, ref regions @ ..] => {
+                let known_model = gpu::models().iter().find(|known| known.name == model);
+                let gpus = known_model.zip(parse_gpu_count(count));
                 assert_eq!(
-                    cards.is_some(),
+                    gpus.is_some(),
                     !model.is_empty(),
-                    "the price table has unknown cards for {name}"
+                    "the price table misstates {name}'s GPUs"
                 );
-                let entry = InstanceType { cloud, gpus: cards, regions: regions.to_vec() };
+                let entry = InstanceType { cloud, gpus, regions: regions.to_vec() };
                 if kind == "card" {
-                    table.attached_cards.insert(name, entry)
+                    table.attached_gpus.insert(name, entry);
                 } else {
-                    table.types.insert(name.to_lowercase(), entry)
-                };
+                    table.instance_types.insert(name.to_lowercase(), entry);
+                }
             }
             _ => panic!("the price table has a malformed row: {row:?}"),
         }
     }
     table
-});
+}
 
+/// From `8` or `1/6`.
+fn parse_gpu_count(text: &str) -> Option<Share> {
+    let (numerator, denominator) = text.split_once('/').unwrap_or((text, "1"));
+    Some(Share::ONE.scale(numerator.parse().ok()?, denominator.parse().ok()?))
+}
+
+/// Looks up an instance type, ignoring case.
 pub fn instance_type(name: &str) -> Option<&'static InstanceType> {
-    TABLE.types.get(&name.to_lowercase())
+    TABLE.instance_types.get(&name.to_lowercase())
 }
 
 impl InstanceType {
@@ -74,28 +88,32 @@ impl InstanceType {
         self.regions.iter().filter_map(|entry| entry.split(' ').next())
     }
 
-    /// The whole node's price. `model` and `cards` matter where cards are attached.
+    /// The whole node's price. `model` and `gpus` matter only where GPUs are attached.
     pub fn price(
         &self,
         region: &str,
         capacity: CapacityType,
         model: Option<&AcceleratorModel>,
-        cards: Share,
+        gpus: Share,
     ) -> Option<ListPrice> {
-        let mut price = self.own_price(region, capacity)?;
+        let mut price = self.base_price(region, capacity)?;
         if self.gpus.is_none() {
-            let card = TABLE.attached_cards.get(model?.name)?.own_price(region, capacity)?;
-            price.usd_hourly += card.usd_hourly * cards.to_decimal();
+            let gpu = TABLE.attached_gpus.get(model?.name)?.base_price(region, capacity)?;
+            price.usd_hourly += gpu.usd_hourly * gpus.to_decimal();
         }
         Some(price)
     }
 
-    fn own_price(&self, region: &str, capacity: CapacityType) -> Option<ListPrice> {
-        let entry =
-            self.regions[self.regions().position(|known| known.eq_ignore_ascii_case(region))?];
-        let field = entry.split(' ').nth(if capacity == CapacityType::Spot { 2 } else { 1 })?;
+    /// The price without attached GPUs.
+    fn base_price(&self, region: &str, capacity: CapacityType) -> Option<ListPrice> {
+        let index = self.regions().position(|known| known.eq_ignore_ascii_case(region))?;
+        let position = match capacity {
+            CapacityType::OnDemand => 1,
+            CapacityType::Spot => 2,
+        };
+        let field = self.regions[index].split(' ').nth(position)?;
         let (amount, letter) = field.split_at(field.len() - 1);
-        let &(dated, publisher) = TABLE.sources.get(letter)?;
+        let &Publication { dated, publisher } = TABLE.publications.get(letter)?;
         Some(ListPrice { usd_hourly: amount.parse().ok()?, cloud: self.cloud, dated, publisher })
     }
 }
@@ -106,16 +124,13 @@ mod tests {
 
     #[test]
     fn every_listed_price_is_positive_and_has_a_source() {
-        for listed in TABLE.types.values().chain(TABLE.attached_cards.values()) {
+        for listed in TABLE.instance_types.values().chain(TABLE.attached_gpus.values()) {
             for (entry, region) in listed.regions.iter().zip(listed.regions()) {
                 for (capacity, field) in CapacityType::ALL.into_iter().zip(entry.split(' ').skip(1))
                 {
-                    let price = listed.own_price(region, capacity);
-                    assert_eq!(
-                        price.is_some_and(|price| price.usd_hourly > Decimal::ZERO),
-                        field != "-",
-                        "{entry}"
-                    );
+                    let price = listed.base_price(region, capacity);
+                    let is_positive = price.is_some_and(|price| price.usd_hourly > Decimal::ZERO);
+                    assert_eq!(is_positive, field != "-", "{entry}");
                 }
             }
         }

@@ -1,15 +1,13 @@
-//! What a node is, as prices and reports name it.
+//! Describes a node by what prices and reports select on: instance type, region, model and so on.
 
 use std::sync::Arc;
 
-use super::{SpotLabel, list, spot};
 use slicebook_model::cluster::ObjectMeta;
 use slicebook_model::gpu::{self, AcceleratorModel};
-use slicebook_model::text::{Text, alphanumeric_lowercase, named_enum};
+use slicebook_model::text::{Text, alphanumeric_lowercase};
 
-named_enum! {
-    CapacityType { OnDemand = "on-demand", Spot = "spot" }
-}
+use super::capacity_type::{self, CapacityType, SpotLabel};
+use super::list::{self, InstanceType};
 
 const TYPE_LABELS: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
@@ -26,12 +24,13 @@ const POOL_LABELS: [&str; 8] = [
     "kops.k8s.io/instancegroup",
 ];
 
+/// The model of a node's GPUs, which the table of models may not know.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeGpuModel {
-    /// The table's name for it, else the node's own.
+    /// The table's name for it, or else the node's.
     pub name: Text,
     pub known: Option<&'static AcceleratorModel>,
-    /// The node's own name for the part of it that it has, such as `GRID-A100-10C`.
+    /// The node's name for the part of a GPU that it has, such as `GRID-A100-10C`.
     pub vgpu_type: Option<Text>,
 }
 
@@ -41,23 +40,21 @@ impl NodeGpuModel {
     }
 
     pub fn unknown(name: &str) -> Self {
-        Self {
-            name: gpu::base_product_name(name).replace(' ', "-").into(),
-            known: None,
-            vgpu_type: None,
-        }
+        let name = gpu::base_product_name(name).replace(' ', "-").into();
+        Self { name, known: None, vgpu_type: None }
     }
 
-    /// Whether a person's words, already narrowed to `meant`, cover this model.
-    pub fn is_named(&self, words: &str, meant: &[&'static AcceleratorModel]) -> bool {
-        let is_of_card = self.known.map_or_else(
-            || gpu::is_same_product(&self.name, words),
-            |model| meant.contains(&model),
-        );
-        is_of_card || self.vgpu_type.as_ref().is_some_and(|name| gpu::is_same_product(name, words))
+    /// Whether what a user `typed` covers this model. `meant` are the known models that it covers.
+    pub fn is_named(&self, typed: &str, meant: &[&'static AcceleratorModel]) -> bool {
+        let names_model = match self.known {
+            Some(model) => meant.contains(&model),
+            None => gpu::is_same_product(&self.name, typed),
+        };
+        names_model || self.vgpu_type.as_ref().is_some_and(|name| gpu::is_same_product(name, typed))
     }
 }
 
+/// The properties of a node that price rows match, and that reports group by.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeDescription {
     pub cluster: Text,
@@ -73,64 +70,70 @@ pub struct NodeDescription {
 }
 
 impl NodeDescription {
+    /// The node labels that [`Self::of`] reads.
     pub fn label_keys() -> impl Iterator<Item = &'static str> {
-        TYPE_LABELS.into_iter().chain(REGION_LABELS).chain(POOL_LABELS).chain(spot::label_keys())
+        let keys = TYPE_LABELS.into_iter().chain(REGION_LABELS).chain(POOL_LABELS);
+        keys.chain(capacity_type::label_keys())
     }
 
-    /// Reads all but the vendor and the model, which take more than labels to tell.
+    /// Leaves the vendor and the model empty, since they take more than labels to tell.
     pub fn of(
         cluster: &str,
         node: &ObjectMeta,
         resources: Arc<[Text]>,
         spot_labels: &[SpotLabel],
     ) -> Self {
-        let first = |keys: &[&str]| {
-            keys.iter()
-                .find_map(|key| node.label(key).filter(|value| !value.is_empty()))
-                .map(Text::from)
-        };
-        let is_spot = spot::is_spot(node, spot_labels);
         Self {
             cluster: cluster.into(),
             node: node.name.clone(),
-            instance_type: first(&TYPE_LABELS),
-            region: first(&REGION_LABELS),
-            pool: first(&POOL_LABELS),
-            capacity_type: if is_spot { CapacityType::Spot } else { CapacityType::OnDemand },
+            instance_type: first_label(node, &TYPE_LABELS),
+            region: first_label(node, &REGION_LABELS),
+            pool: first_label(node, &POOL_LABELS),
+            capacity_type: CapacityType::of_node(node, spot_labels),
             vendor: None,
             model: None,
             resources,
         }
     }
 
-    pub fn listed_instance_type(&self) -> Option<&'static list::InstanceType> {
+    /// Its instance type in the built-in table of list prices.
+    pub fn listed_instance_type(&self) -> Option<&'static InstanceType> {
         list::instance_type(self.instance_type.as_deref()?)
     }
 
-    /// Its own spelling of a resource or driver. Prometheus keeps no punctuation, so that is passed over.
+    /// The node's spelling of a resource or driver. Punctuation is ignored, as Prometheus loses it.
     pub fn resource(&self, typed: &str) -> Option<&Text> {
         let wanted = alphanumeric_lowercase(typed);
         self.resources.iter().find(|name| alphanumeric_lowercase(name) == wanted)
     }
 
+    #[inline]
     pub fn known_model(&self) -> Option<&'static AcceleratorModel> {
         self.model.as_ref()?.known
     }
 
+    #[inline]
     pub fn model_name(&self) -> Option<&str> {
         self.model.as_ref().map(|model| model.name.as_str())
     }
 
-    /// What a price is needed for: "spot p5.48xlarge in eu-west-1".
+    /// What a price is needed for, such as "spot p5.48xlarge in eu-west-1".
+    /// It is hashed into the ids of stored findings, so its wording must not change.
     pub fn type_name(&self) -> Text {
         let spot = if self.capacity_type == CapacityType::Spot { "spot " } else { "" };
-        let region = self.region.as_ref().map(|region| format!(" in {region}")).unwrap_or_default();
-        match (&self.instance_type, self.model_name()) {
-            (Some(name), _) => format!("{spot}{name}{region}").into(),
-            (None, Some(model)) => {
-                format!("{spot}{model} nodes without an instance type{region}").into()
-            }
-            (None, None) => format!("{spot}nodes without an instance type{region}").into(),
+        let kind = match (&self.instance_type, self.model_name()) {
+            (Some(name), _) => name.to_string(),
+            (None, Some(model)) => format!("{model} nodes without an instance type"),
+            (None, None) => "nodes without an instance type".to_owned(),
+        };
+        match &self.region {
+            Some(region) => format!("{spot}{kind} in {region}").into(),
+            None => format!("{spot}{kind}").into(),
         }
     }
+}
+
+fn first_label(node: &ObjectMeta, keys: &[&str]) -> Option<Text> {
+    let mut values = keys.iter().filter_map(|key| node.label(key));
+    values.find(|value| !value.is_empty()).map(Text::from)
 }

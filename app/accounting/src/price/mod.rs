@@ -1,25 +1,31 @@
-//! What a node costs an hour: the user's rows over the clouds' list prices.
+//! What a node costs an hour: the user's price rows, or else the clouds' list prices.
+//!
+//! [`PriceSettings`] is what the user has set. A [`Pricer`] finds the rows that match a node and
+//! gives its [`PriceQuote`] at any time. A [`CostCurve`] adds those up over a node period.
 
+mod capacity_type;
 mod curve;
+mod edit;
+mod exchange_rate;
+mod file;
 pub(crate) mod list;
 mod machine;
+mod pricer;
 mod quote;
+mod rebase;
 mod row;
 mod settings;
-mod sheet;
 mod split;
-mod spot;
 
+pub use capacity_type::{CapacityType, SpotLabel};
 pub use curve::{CostCurve, CostMeter, FlatCostMeter, PriceStep};
-pub use machine::CapacityType;
-pub(crate) use machine::{NodeDescription, NodeGpuModel};
-pub use quote::{PriceQuote, Pricer};
-pub use row::parse_capacity_type;
-pub use row::{Price, PriceColumn, PriceRow, PriceRowError, PriceSelector};
-pub use settings::{ExchangeRate, PriceEdit, PriceError, PriceFile, PriceSettings, USD};
-pub use sheet::{
-    PriceFileError, is_sheet_name, looks_like_price_file, read_price_file, write_price_file,
-};
-pub(crate) use split::NodeSize;
-pub use split::PriceSplit;
-pub use spot::SpotLabel;
+pub use edit::PriceEdit;
+pub use exchange_rate::{ExchangeRate, USD};
+pub use file::{PriceFile, PriceFileError, is_sheet_name, looks_like_price_file};
+pub use file::{read_price_file, write_price_file};
+pub use machine::{NodeDescription, NodeGpuModel};
+pub use pricer::{MatchingPriceRows, Pricer};
+pub use quote::PriceQuote;
+pub use row::{Price, PriceColumn, PriceRow, PriceRowError, PriceSelector, parse_capacity_type};
+pub use settings::{PriceError, PriceSettings};
+pub use split::{NodeSize, PriceSplit};

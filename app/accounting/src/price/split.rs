@@ -6,14 +6,15 @@ use std::str::FromStr;
 use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::sheet::{self, NumberFormat};
 use slicebook_model::text::excerpt;
 use slicebook_model::units::Share;
 
-const WEIGHTS: &str = "weights:";
+use crate::sheet::{self, NumberFormat};
 
-/// `95/3/2` in percent, `weights:9/0.9/0.1` for each GPU, vCPU and GiB, or `aws` for those weights.
+const WEIGHTS_PREFIX: &str = "weights:";
+
+/// How a node's price is divided among GPU, CPU and RAM: `95/3/2` in percent, `weights:9/0.9/0.1`
+/// for each GPU, vCPU and GiB, or `aws` for those weights.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub enum PriceSplit {
@@ -21,7 +22,7 @@ pub enum PriceSplit {
     Weights([Decimal; 3]),
 }
 
-/// What a node has of each category.
+/// What a node has of each cost category.
 #[derive(Clone, Copy)]
 pub struct NodeSize {
     pub gpus: Share,
@@ -29,28 +30,29 @@ pub struct NodeSize {
     pub memory_gib: Decimal,
 }
 
+/// `digits` ÷ 10 to the power of `scale`.
 const fn decimal(digits: u32, scale: u32) -> Decimal {
     Decimal::from_parts(digits, 0, 0, false, scale)
 }
 
 impl PriceSplit {
-    pub const USUAL: PriceSplit =
-        PriceSplit::Percent([decimal(95, 0), decimal(3, 0), decimal(2, 0)]);
-    /// Those of AWS's split cost allocation data for accelerated instances.
-    pub const AWS: PriceSplit = PriceSplit::Weights([decimal(9, 0), decimal(9, 1), decimal(1, 1)]);
-    pub(super) const ALL_GPU: PriceSplit =
-        PriceSplit::Percent([Decimal::ONE_HUNDRED, Decimal::ZERO, Decimal::ZERO]);
+    /// The default.
+    pub const USUAL: Self = Self::Percent([decimal(95, 0), decimal(3, 0), decimal(2, 0)]);
+    /// The weights of AWS's split cost allocation data for accelerated instances.
+    pub const AWS: Self = Self::Weights([decimal(9, 0), decimal(9, 1), decimal(1, 1)]);
+    pub(super) const ALL_GPU: Self =
+        Self::Percent([Decimal::ONE_HUNDRED, Decimal::ZERO, Decimal::ZERO]);
 
-    /// They add up to one.
-    pub(super) fn parts(self, size: NodeSize) -> [Decimal; 3] {
+    /// The fractions of a node's price that are for its GPUs, CPU and RAM. They add up to one.
+    pub(super) fn fractions(self, size: NodeSize) -> [Decimal; 3] {
         let amounts = match self {
             PriceSplit::Percent(percent) => percent,
             PriceSplit::Weights([gpu, cpu, ram]) => {
                 [gpu * size.gpus.to_decimal(), cpu * size.cpus, ram * size.memory_gib]
             }
         };
-        let whole: Decimal = amounts.iter().sum();
-        let [_, cpu, ram] = amounts.map(|amount| amount.checked_div(whole).unwrap_or_default());
+        let total: Decimal = amounts.iter().sum();
+        let [_, cpu, ram] = amounts.map(|amount| amount.checked_div(total).unwrap_or_default());
         [Decimal::ONE - cpu - ram, cpu, ram]
     }
 }
@@ -69,40 +71,48 @@ impl FromStr for PriceSplit {
         if lower == "aws" {
             return Ok(PriceSplit::AWS);
         }
-        let weights = lower.strip_prefix(WEIGHTS);
-        let number = |text: &str| {
-            let number = sheet::percent(text.trim(), NumberFormat::OF_FORMS).ok()?;
-            (Decimal::ZERO..=Decimal::ONE_THOUSAND).contains(&number).then_some(number)
-        };
-        let numbers: Option<Vec<Decimal>> =
-            weights.unwrap_or(&lower).split('/').map(number).collect();
-        let numbers = numbers.and_then(|numbers| <[Decimal; 3]>::try_from(numbers).ok()).ok_or_else(|| {
-            format!(
-                "`{}` is not a split. Write percent for GPU, CPU and RAM as 95/3/2, or weights up to 1,000 as weights:9/0.9/0.1.",
+        let weights = lower.strip_prefix(WEIGHTS_PREFIX);
+        let Some(numbers @ [gpu, cpu, ram]) = parse_numbers(weights.unwrap_or(&lower)) else {
+            return Err(format!(
+                "`{}` is not a split. Write percent for GPU, CPU and RAM as 95/3/2, or weights up \
+                 to 1,000 as weights:9/0.9/0.1.",
                 excerpt(typed)
-            )
-        })?;
-        match (weights, numbers.iter().sum::<Decimal>()) {
-            _ if numbers[0].is_zero() => {
-                Err("the GPUs' part of a split must be above zero.".into())
-            }
-            (Some(_), _) => Ok(PriceSplit::Weights(numbers)),
-            (None, sum) if sum == Decimal::ONE_HUNDRED => Ok(PriceSplit::Percent(numbers)),
-            (None, sum) => {
-                Err(format!("the three parts of a split must add up to 100, not {sum}."))
-            }
+            ));
+        };
+        if gpu.is_zero() {
+            return Err("the GPUs' part of a split must be above zero.".into());
         }
+        if weights.is_some() {
+            return Ok(PriceSplit::Weights(numbers));
+        }
+        let sum = gpu + cpu + ram;
+        if sum != Decimal::ONE_HUNDRED {
+            return Err(format!("the three parts of a split must add up to 100, not {sum}."));
+        }
+        Ok(PriceSplit::Percent(numbers))
     }
+}
+
+/// Three numbers from 0 to 1,000, with slashes between them.
+fn parse_numbers(text: &str) -> Option<[Decimal; 3]> {
+    let mut numbers = Vec::new();
+    for part in text.split('/') {
+        let number = sheet::percent(part.trim(), NumberFormat::OF_FORMS).ok()?;
+        if number < Decimal::ZERO || number > Decimal::ONE_THOUSAND {
+            return None;
+        }
+        numbers.push(number);
+    }
+    numbers.try_into().ok()
 }
 
 impl fmt::Display for PriceSplit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (PriceSplit::Percent([gpu, cpu, ram]) | PriceSplit::Weights([gpu, cpu, ram])) = self;
-        write!(
-            out,
-            "{}{gpu}/{cpu}/{ram}",
-            if matches!(self, PriceSplit::Weights(_)) { WEIGHTS } else { "" }
-        )
+        let (prefix, [gpu, cpu, ram]) = match self {
+            PriceSplit::Percent(numbers) => ("", numbers),
+            PriceSplit::Weights(numbers) => (WEIGHTS_PREFIX, numbers),
+        };
+        write!(out, "{prefix}{gpu}/{cpu}/{ram}")
     }
 }
 

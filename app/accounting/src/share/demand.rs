@@ -1,56 +1,38 @@
-//! The GPU share that a pod's requests and annotations come to on a node.
+//! Turns a pod's requests and annotations into shares of its node's GPUs.
 
-use std::collections::BTreeMap;
-
-use super::resources::DivisibleResource;
-use super::supply::DeviceOffer;
-use super::{GpuSupply, fraction, slots};
-use crate::note::DataProblem;
 use slicebook_model::accelerator::{ResourceRule, ResourceUnit, nvidia};
-use slicebook_model::cluster::{PodDemand, Resources};
+use slicebook_model::cluster::PodDemand;
 use slicebook_model::text::Text;
 use slicebook_model::units::{Share, steps_to_decimal};
 
-/// A pod's hold on devices of one kind.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct GpuGrant {
-    pub share: Share,
-    pub profile: Option<Text>,
-    /// Why the share is that much, for people to check.
-    pub explanation: String,
-}
+use super::grant::{GpuGrant, RequestedResources};
+use super::supply::{DivisibleResource, GpuSupply};
+use super::{fraction, slots};
+use crate::note::DataProblem;
 
-/// The resources that a pod names and that count on its node.
-pub(super) type Asked<'a> = BTreeMap<&'a Text, ResourceRule>;
-
-/// What a pod holds, and anything amiss in working that out.
+/// What a pod is allocated on a node, and any problems in working that out.
 pub fn grants(supply: &GpuSupply, demand: &PodDemand) -> (Vec<GpuGrant>, Vec<DataProblem>) {
     let mut problems = Vec::new();
     if demand.reserves_for_others {
         return (Vec::new(), problems);
     }
-    let counted = demand
+    let (mig, others): (RequestedResources, RequestedResources) = demand
         .requests
         .resource_names()
-        .filter_map(|name| Some((name, supply.selection.rule(name)?)));
-    let (mig, others): (Asked, Asked) =
-        counted.partition(|(name, _)| name.starts_with(nvidia::MIG_PREFIX));
-    let of_each = |(name, _): (&Text, _)| {
-        Some(of_devices(name, demand.requests.effective(name), supply.offer(name)?))
-    };
+        .filter_map(|name| Some((name, supply.selection.rule(name)?)))
+        .partition(|(name, _)| name.starts_with(nvidia::MIG_PREFIX));
 
-    let has_amounts = others.values().any(|rule| rule.unit == ResourceUnit::Amount);
-    let has_slots = supply.registry.is_some() || others.values().any(slots::is_of_slots);
-    let mut grants: Vec<GpuGrant> = if has_amounts {
-        vec![of_amounts(supply, demand, &others, &mut problems)]
-    } else if has_slots {
+    let mut grants = if others.values().any(|rule| rule.unit == ResourceUnit::Amount) {
+        vec![amounts_grant(supply, demand, &others, &mut problems)]
+    } else if supply.registry.is_some() || others.values().any(slots::is_slot_resource) {
         vec![slots::grant(supply, demand, &others, &mut problems)]
     } else {
-        others.into_iter().filter_map(of_each).collect()
+        others.keys().filter_map(|name| devices_grant(supply, demand, name)).collect()
     };
-    grants.extend(mig.into_iter().filter_map(of_each));
+    grants.extend(mig.keys().filter_map(|name| devices_grant(supply, demand, name)));
     grants.retain(|grant| grant.share > Share::ZERO);
-    // What Kubernetes allocated stands over an annotation, which anyone can write.
+
+    // What Kubernetes allocated takes precedence over an annotation, which anyone can write.
     if grants.is_empty() && supply.selection.is_nvidia() {
         grants = fraction::grants(supply, demand, &mut problems);
         grants.retain(|grant| grant.share > Share::ZERO);
@@ -58,64 +40,56 @@ pub fn grants(supply: &GpuSupply, demand: &PodDemand) -> (Vec<GpuGrant>, Vec<Dat
     (grants, problems)
 }
 
-/// Some clouds let a pod ask for a part of a device.
-pub(super) fn of_devices(resource: &str, thousandths: u64, offer: DeviceOffer) -> GpuGrant {
-    let each = if thousandths == 1000 { "which is" } else { "each" };
-    let devices = steps_to_decimal(thousandths, 1000);
-    let why = format!("{devices} × {}, {each} {}", nvidia::short_name(resource), offer.explanation);
-    GpuGrant {
-        share: offer.unit_share().scale(thousandths, 1000),
-        profile: offer.profile,
-        explanation: why,
-    }
+fn devices_grant(supply: &GpuSupply, demand: &PodDemand, resource: &str) -> Option<GpuGrant> {
+    let offer = supply.offer(resource)?;
+    Some(GpuGrant::of_devices(resource, demand.requests.effective(resource), offer))
 }
 
-/// What a resource is here, even if the node no longer offers it. `None` if that depends on the card.
-fn amount(supply: &GpuSupply, resource: &str, rule: ResourceRule) -> Option<DivisibleResource> {
+/// What an amount of a resource is here, even if the node no longer offers it.
+/// `None` if that depends on the GPU.
+fn as_divisible(supply: &GpuSupply, name: &str, rule: ResourceRule) -> Option<DivisibleResource> {
     if rule.unit != ResourceUnit::Amount {
-        return Some(DivisibleResource {
-            capacity: 1000,
-            gpus: supply.offer(resource)?.unit_share(),
-        });
+        return Some(DivisibleResource { capacity: 1000, gpus: supply.offer(name)?.unit_share() });
     }
-    let nominal = || {
-        Some(DivisibleResource { capacity: rule.units_per_gpu? * 1000, gpus: supply.whole_gpu() })
-    };
-    supply.divisible_resources.get(resource).copied().or_else(nominal)
+    if let Some(&advertised) = supply.divisible_resources.get(name) {
+        return Some(advertised);
+    }
+    Some(DivisibleResource { capacity: rule.units_per_gpu? * 1000, gpus: supply.whole_gpu() })
 }
 
-/// A container's amounts are of the same cards, so it holds the largest part that any of them is.
-fn of_amounts(
+/// A container's amounts, such as memory and cores, are of the same GPUs. It is therefore allocated
+/// the largest share that any of them comes to.
+fn amounts_grant(
     supply: &GpuSupply,
     demand: &PodDemand,
-    asked: &Asked,
+    requested: &RequestedResources,
     problems: &mut Vec<DataProblem>,
 ) -> GpuGrant {
-    let amounts: Vec<(&Text, DivisibleResource)> = asked
+    let resources: Vec<(&Text, DivisibleResource)> = requested
         .iter()
-        .filter_map(|(&name, &rule)| Some((name, amount(supply, name, rule)?)))
+        .filter_map(|(&name, &rule)| Some((name, as_divisible(supply, name, rule)?)))
         .collect();
-    if amounts.is_empty() {
-        problems.push(DataProblem::UnknownCardMemory);
-        return GpuGrant {
-            share: supply.whole_gpu(),
-            profile: None,
-            explanation: "A part of an unknown total".into(),
-        };
+    if resources.is_empty() {
+        problems.push(DataProblem::UnknownGpuMemory);
+        let explanation = "A part of an unknown total".into();
+        return GpuGrant { share: supply.whole_gpu(), profile: None, explanation };
     }
-    let of_container = |container: &Resources| {
-        let parts =
-            amounts.iter().filter_map(|&(name, amount)| Some(amount.share(*container.get(name)?)));
-        parts.max().unwrap_or_default().0
-    };
-    let words = |&(name, amount): &(&Text, DivisibleResource)| {
-        let asked = steps_to_decimal(demand.requests.effective(name), 1000);
-        format!("{asked} × {name}, where a card has {}", amount.units_per_gpu(supply.whole_gpu()))
-    };
-    let parts: Vec<String> = amounts.iter().map(words).collect();
-    let why = match &parts[..] {
+    let peak = demand.requests.peak(|container| {
+        let shares = resources
+            .iter()
+            .filter_map(|&(name, resource)| Some(resource.share(*container.get(name)?)));
+        shares.max().unwrap_or_default().0
+    });
+
+    let mut parts = Vec::new();
+    for (name, resource) in resources {
+        let amount = steps_to_decimal(demand.requests.effective(name), 1000);
+        let per_gpu = resource.units_per_gpu(supply.whole_gpu());
+        parts.push(format!("{amount} × {name}, where a GPU has {per_gpu}"));
+    }
+    let explanation = match &parts[..] {
         [only] => only.clone(),
         _ => format!("The larger of {}", parts.join(", and ")),
     };
-    GpuGrant { share: Share(demand.requests.peak(of_container)), profile: None, explanation: why }
+    GpuGrant { share: Share(peak), profile: None, explanation }
 }

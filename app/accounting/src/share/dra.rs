@@ -1,200 +1,191 @@
-//! Dynamic Resource Allocation: devices listed in ResourceSlices, and claims on them.
+//! Dynamic Resource Allocation: the sizes of devices in ResourceSlices, and of claims on them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::sharing_mode::{DeviceLayout, SharingMode};
-use super::supply::DeviceOffer;
-use super::{GpuGrant, GpuSupply, NodeEvidence, vendor};
-use crate::price::list;
-use slicebook_model::accelerator::{self, nvidia::MigDeviceName};
+use slicebook_model::accelerator::nvidia::MigDeviceName;
 use slicebook_model::cluster::{AllocatedDevice, DraDevice};
 use slicebook_model::gpu::AcceleratorModel;
-use slicebook_model::text::Text;
 use slicebook_model::units::Share;
 
-/// The capacities by which several claims can share a device. Of any other, a claim consumes all by default.
-const SHARED_BY: [&str; 4] = ["memory", "shares", "cores", "millicores"];
-/// AMD's driver can list a card with all its memory, and hand out this.
-const PARTITIONS: &str = "partitions";
-const PRODUCT_ATTRIBUTES: [&str; 5] =
-    ["productName", "model", "accelerator", "tpuGen", "deviceType"];
+use super::evidence::NodeEvidence;
+use super::grant::GpuGrant;
+use super::sharing_mode::{DeviceLayout, SharingMode};
+use super::slice_device::SliceDevice;
+use super::supply::{DeviceOffer, GpuSupply};
+use super::vendor;
 
-/// A device in one of a node's ResourceSlices.
-#[derive(Clone, Copy, PartialEq)]
-pub struct SliceDevice<'a> {
-    pub driver: &'a Text,
-    pub pool: &'a Text,
-    pub device: &'a DraDevice,
-}
+/// The capacities by which several claims can share a device. Of any other capacity, a claim
+/// consumes all by default.
+const SHAREABLE_CAPACITIES: [&str; 4] = ["memory", "shares", "cores", "millicores"];
+/// AMD's driver can list a GPU with all its memory, and hand out this capacity.
+const PARTITIONS_CAPACITY: &str = "partitions";
 
-impl<'a> SliceDevice<'a> {
-    pub fn product(&self) -> Option<&'a str> {
-        // One for passthrough has the PCI database's name, which is not the driver's.
-        let named = PRODUCT_ATTRIBUTES
-            .iter()
-            .find_map(|key| self.device.attribute(key))
-            .filter(|_| !self.is_vfio());
-        named.or_else(|| {
-            Some(list::instance_type(self.device.attribute("instanceType")?)?.gpus?.0.name)
-        })
-    }
-
-    fn is_vfio(&self) -> bool {
-        self.device.name.starts_with("gpu-vfio-")
-    }
-
-    fn is_virtual_function(&self) -> bool {
-        self.device.attribute("type") == Some("vf") || self.device.attribute("isVF") == Some("true")
-    }
-
-    /// Neuron's driver can hand out all of a node's chips as one device.
-    fn is_whole_node(&self) -> bool {
-        self.device.attribute("resourceType") == Some("neuron_node")
-    }
-
-    /// The UUIDs and PCI addresses of its card.
-    fn card_names(&self) -> Vec<&'a str> {
-        let keys = accelerator::driver(self.driver)
-            .rule()
-            .into_iter()
-            .flat_map(|rule| &rule.gpu_id_attributes);
-        keys.filter_map(|key| self.device.attribute(key)).collect()
-    }
-
-    /// A card's virtual functions name no parent, but they are on its PCI bus.
-    fn bus(&self) -> Option<&'a str> {
-        self.card_names().into_iter().find_map(|address| Some(address.rsplit_once(':')?.0))
-    }
-}
-
-/// A node's devices by card. A slice can list a card whole, in every possible cut and for passthrough, so devices overcount.
-fn cards<'a>(evidence: &NodeEvidence<'a>) -> Vec<Vec<SliceDevice<'a>>> {
-    let functions = evidence.devices.iter().filter(|listed| listed.is_virtual_function());
-    let shared_buses: BTreeSet<&str> = functions.filter_map(SliceDevice::bus).collect();
-    let has_others = evidence.devices.iter().any(|listed| !listed.is_vfio());
-    let mut cards: Vec<Vec<SliceDevice>> = Vec::new();
-    let mut places: BTreeMap<&str, usize> = BTreeMap::new();
-    // Those with the most names first, since they join the ones that have only a UUID or only an address.
+/// A node's devices, grouped by physical GPU. A slice can list one GPU whole, in every possible
+/// partition and for passthrough, so there can be many more devices than GPUs.
+fn devices_by_gpu<'a>(evidence: &NodeEvidence<'a>) -> Vec<Vec<SliceDevice<'a>>> {
+    let virtual_functions = evidence.devices.iter().filter(|device| device.is_virtual_function());
+    let shared_buses: BTreeSet<&str> = virtual_functions.filter_map(SliceDevice::pci_bus).collect();
+    let is_all_passthrough = evidence.devices.iter().all(SliceDevice::is_passthrough);
+    // Those with the most ids come first, since they link those with only a UUID or an address.
     let mut devices: Vec<_> =
-        evidence.devices.iter().map(|listed| (listed.card_names(), *listed)).collect();
-    devices.sort_by_key(|(names, _)| std::cmp::Reverse(names.len()));
-    for (mut names, listed) in devices {
-        // Without an address, a device for passthrough cannot be told from the same card's other one.
-        if listed.is_whole_node() || (listed.is_vfio() && listed.bus().is_none() && has_others) {
+        evidence.devices.iter().map(|device| (device.gpu_ids(), *device)).collect();
+    devices.sort_by_key(|(ids, _)| Reverse(ids.len()));
+
+    let mut gpus: Vec<Vec<SliceDevice>> = Vec::new();
+    let mut index_by_id: BTreeMap<&str, usize> = BTreeMap::new();
+    for (mut ids, listed) in devices {
+        let bus = listed.pci_bus();
+        // Without an address, a passthrough device cannot be matched to its GPU's other device.
+        if listed.is_whole_node()
+            || (listed.is_passthrough() && bus.is_none() && !is_all_passthrough)
+        {
             continue;
         }
-        names.extend(listed.bus().filter(|bus| shared_buses.contains(bus)));
-        if names.is_empty() && listed.device.name.starts_with("gpu-") {
-            names.extend(listed.device.name.split("-mig-").next());
+        if let Some(bus) = bus
+            && shared_buses.contains(bus)
+        {
+            ids.push(bus);
         }
-        let place = names.iter().find_map(|name| places.get(name).copied()).unwrap_or(cards.len());
-        places.extend(names.into_iter().map(|name| (name, place)));
-        cards.resize(cards.len().max(place + 1), Vec::new());
-        cards[place].push(listed);
+        if ids.is_empty() && listed.device.name.starts_with("gpu-") {
+            ids.extend(listed.device.name.split("-mig-").next());
+        }
+        let index = ids.iter().find_map(|id| index_by_id.get(id).copied()).unwrap_or(gpus.len());
+        if index == gpus.len() {
+            gpus.push(Vec::new());
+        }
+        gpus[index].push(listed);
+        for id in ids {
+            index_by_id.insert(id, index);
+        }
     }
-    cards
+    gpus
 }
 
-pub(super) fn card_count(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
-    (cards(evidence).len() as u64).div_ceil(vendor::pci_devices_per_card(model))
+/// The physical GPUs that a node's ResourceSlices list.
+pub(super) fn gpu_count(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
+    (devices_by_gpu(evidence).len() as u64).div_ceil(vendor::pci_devices_per_gpu(model))
 }
 
-/// What a listed device is, if it is less than the card whose devices are `siblings`.
-fn part(supply: &GpuSupply, listed: &SliceDevice, siblings: &[SliceDevice]) -> Option<DeviceOffer> {
+/// What a device is, if it is less than a GPU. `siblings` are all the devices of that GPU.
+fn partition_offer(
+    supply: &GpuSupply,
+    listed: &SliceDevice,
+    siblings: &[SliceDevice],
+) -> Option<DeviceOffer> {
     if let Some(profile) = listed.device.attribute("profile") {
         return supply.mig_offer(profile, false);
     }
-    if let Some(part) = vendor::listed_partition(supply.model, listed.device) {
-        return Some(DeviceOffer {
-            device_share: part.share,
-            replicas: 1,
-            profile: part.profile,
-            explanation: part.explanation,
-        });
+    if let Some(offer) = vendor::slice_partition(supply.model, listed.device) {
+        return Some(offer);
     }
-    let functions = siblings.iter().filter(|sibling| sibling.is_virtual_function()).count() as u64;
-    listed.is_virtual_function().then(|| GpuSupply::equal_part(supply.whole_gpu(), functions, None))
+    if !listed.is_virtual_function() {
+        return None;
+    }
+    let functions = siblings.iter().filter(|sibling| sibling.is_virtual_function()).count();
+    Some(DeviceOffer::equal_part(supply.whole_gpu(), functions as u64, None))
 }
 
-pub(super) fn describe(supply: &mut GpuSupply, evidence: &NodeEvidence) {
+/// The partitions of one GPU of size `gpu`. `None` if it is listed whole, or with more partitions
+/// than fit, since it is then partitioned on demand.
+fn static_partitions(
+    supply: &GpuSupply,
+    devices: &[SliceDevice],
+    gpu: Share,
+) -> Option<Vec<DeviceOffer>> {
+    let offers: Vec<DeviceOffer> = devices
+        .iter()
+        .map(|listed| partition_offer(supply, listed, devices))
+        .collect::<Option<_>>()?;
+    let total: Share = offers.iter().map(|offer| offer.device_share).sum();
+    (total <= gpu + Share::ROUNDING_SLACK).then_some(offers)
+}
+
+/// Describes a node whose devices are in ResourceSlices.
+pub(super) fn add_slice_devices(supply: &mut GpuSupply, evidence: &NodeEvidence) {
     supply.sharing = SharingMode::new(DeviceLayout::Dra);
-    let cards = cards(evidence);
+    let gpus = devices_by_gpu(evidence);
     // It may be listed only as a whole node.
-    if cards.is_empty() {
+    if gpus.is_empty() {
         supply.allocatable = supply.gpus;
     }
-    let each = supply.whole_gpu().scale(1, vendor::pci_devices_per_card(supply.model));
-    for devices in cards {
-        let cuts: Option<Vec<_>> =
-            devices.iter().map(|listed| part(supply, listed, &devices)).collect();
-        // A card that is listed whole, or with more cuts than it holds, is cut on demand.
-        let fixed = cuts.filter(|cuts| {
-            cuts.iter().map(|cut| cut.device_share).sum::<Share>() <= each + Share::ROUNDING_SLACK
-        });
-        let offers = fixed.unwrap_or_else(|| vec![supply.whole_gpu_offer()]);
-        let offered: Share = offers.iter().map(|offer| offer.device_share).sum();
-        for offer in offers.iter() {
+    let gpu = supply.whole_gpu().scale(1, vendor::pci_devices_per_gpu(supply.model));
+    for devices in gpus {
+        let offers = static_partitions(supply, &devices, gpu)
+            .unwrap_or_else(|| vec![supply.whole_gpu_offer()]);
+        for offer in &offers {
             supply.add_devices(offer, 1);
         }
+        let offered: Share = offers.iter().map(|offer| offer.device_share).sum();
         supply.allocatable = supply.allocatable + offered;
-        supply.unpartitioned = (supply.unpartitioned + (each - offered)).min(supply.gpus);
+        supply.unpartitioned = (supply.unpartitioned + (gpu - offered)).min(supply.gpus);
     }
-    // Cards that no slice lists are billed too.
-    let unlisted =
-        (supply.gpus - supply.in_devices() - supply.unpartitioned - Share::ROUNDING_SLACK)
-            .whole_gpus();
-    if unlisted > 0 {
-        supply.add_devices(&supply.whole_gpu_offer(), unlisted);
+    // GPUs that no slice lists are billed too.
+    let unlisted = supply.gpus - supply.share_in_devices() - supply.unpartitioned;
+    let unlisted_gpus = (unlisted - Share::ROUNDING_SLACK).whole_gpus();
+    if unlisted_gpus > 0 {
+        supply.add_devices(&supply.whole_gpu_offer(), unlisted_gpus);
     }
 }
 
 fn listed_offer(supply: &GpuSupply, evidence: &NodeEvidence, listed: &SliceDevice) -> DeviceOffer {
     if listed.is_whole_node() {
-        return DeviceOffer {
-            device_share: supply.gpus,
-            replicas: 1,
-            profile: None,
-            explanation: "all of the node's chips".into(),
-        };
+        return DeviceOffer::unshared(supply.gpus, None, "all of the node's chips".into());
     }
-    let is_sibling =
-        |other: &&SliceDevice| listed.is_virtual_function() && other.bus() == listed.bus();
-    let siblings: Vec<SliceDevice> = evidence.devices.iter().filter(is_sibling).copied().collect();
-    part(supply, listed, &siblings).unwrap_or_else(|| supply.whole_gpu_offer())
+    let mut siblings = Vec::new();
+    if listed.is_virtual_function() {
+        let bus = listed.pci_bus();
+        siblings.extend(evidence.devices.iter().filter(|other| other.pci_bus() == bus));
+    }
+    partition_offer(supply, listed, &siblings).unwrap_or_else(|| supply.whole_gpu_offer())
 }
 
-/// The part of a device that one of several claims on it has.
-fn consumed_part(device: &DraDevice, whole: Share, allocated: &AllocatedDevice) -> Option<Share> {
-    let part = |name: &&str| {
-        let capacity = *device.capacity.get(*name)?;
-        Some(whole.scale(capacity.min(*allocated.consumed.get(*name)?), capacity))
+/// For a device that no slice lists, the MIG profile that its name shows.
+fn offer_by_name(supply: &GpuSupply, device_name: &str) -> Option<DeviceOffer> {
+    let profile = MigDeviceName::parse(device_name)?.profile(supply.model)?;
+    supply.mig_offer(&profile, false)
+}
+
+/// The part of a device of size `whole` that one of several claims on it has.
+fn consumed_share(device: &DraDevice, whole: Share, allocated: &AllocatedDevice) -> Option<Share> {
+    let by_capacity = |name: &str| {
+        let capacity = *device.capacity.get(name)?;
+        let consumed = *allocated.consumed.get(name)?;
+        Some(whole.scale(consumed.min(capacity), capacity))
     };
-    part(&PARTITIONS).or_else(|| SHARED_BY.iter().filter_map(part).max())
+    by_capacity(PARTITIONS_CAPACITY)
+        .or_else(|| SHAREABLE_CAPACITIES.into_iter().filter_map(by_capacity).max())
 }
 
-/// What one allocated device is, and whether a slice lists it.
-pub fn claimed_grant(
+/// What a claim has of one device.
+pub(crate) struct ClaimedGrant {
+    pub grant: GpuGrant,
+    /// Otherwise the device's size is guessed from its name.
+    pub is_in_slice: bool,
+}
+
+pub(crate) fn claimed_grant(
     supply: &GpuSupply,
     evidence: &NodeEvidence,
     allocated: &AllocatedDevice,
-) -> (GpuGrant, bool) {
-    let is_meant = |listed: &&SliceDevice| {
+) -> ClaimedGrant {
+    let listed = evidence.devices.iter().find(|listed| {
         *listed.driver == allocated.driver
             && *listed.pool == allocated.pool
             && listed.device.name == allocated.device
-    };
-    let listed = evidence.devices.iter().find(is_meant);
-    let by_name = || {
-        supply.mig_offer(&MigDeviceName::parse(&allocated.device)?.profile(supply.model)?, false)
-    };
+    });
     let offer = match listed {
         Some(listed) => listed_offer(supply, evidence, listed),
-        None => by_name().unwrap_or_else(|| supply.whole_gpu_offer()),
+        None => {
+            offer_by_name(supply, &allocated.device).unwrap_or_else(|| supply.whole_gpu_offer())
+        }
     };
-    let share = listed
-        .and_then(|listed| consumed_part(listed.device, offer.device_share, allocated))
-        .unwrap_or(offer.device_share);
-    let of = if share < offer.device_share { "its consumed part of " } else { "" };
-    let why = format!("A claim on {}, which is {of}{}", allocated.device, offer.explanation);
-    (GpuGrant { share, profile: offer.profile, explanation: why }, listed.is_some())
+    let consumed =
+        listed.and_then(|listed| consumed_share(listed.device, offer.device_share, allocated));
+    let share = consumed.unwrap_or(offer.device_share);
+    let part = if share < offer.device_share { "its consumed part of " } else { "" };
+    let explanation =
+        format!("A claim on {}, which is {part}{}", allocated.device, offer.explanation);
+    let grant = GpuGrant { share, profile: offer.profile, explanation };
+    ClaimedGrant { grant, is_in_slice: listed.is_some() }
 }

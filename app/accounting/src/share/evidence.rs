@@ -2,66 +2,71 @@
 
 use std::collections::BTreeSet;
 
-use super::registry::DeviceRegistry;
-use super::{AcceleratorSelection, SliceDevice, labels, vendor};
-use crate::price::{NodeDescription, NodeGpuModel};
 use slicebook_model::accelerator::{LabelMeaning, ResourceRule, ResourceUnit, nvidia};
 use slicebook_model::cluster::{GpuInventory, Node, PhysicalGpu, Resources};
 use slicebook_model::gpu::{self, AcceleratorModel, VgpuType};
 use slicebook_model::text::Text;
 use slicebook_model::units::Share;
 
+use super::ascend_name::AscendName;
+use super::labels;
+use super::registry::{DeviceRegistry, RegisteredGpu};
+use super::selection::AcceleratorSelection;
+use super::slice_device::SliceDevice;
+use crate::price::{NodeDescription, NodeGpuModel};
+
+pub(super) const GKE_CLIENTS: &str = "cloud.google.com/gke-max-shared-clients-per-gpu";
+
+/// Everything that is known about one node's accelerators at one time.
 #[derive(Clone)]
 pub struct NodeEvidence<'a> {
-    pub node: &'a Node,
-    pub selection: AcceleratorSelection,
+    pub(crate) node: &'a Node,
+    pub(crate) selection: AcceleratorSelection,
     /// What its ResourceSlices list of its accelerator.
-    pub devices: Vec<SliceDevice<'a>>,
-    pub registry: Option<DeviceRegistry>,
-    pub inventory: Option<&'a GpuInventory>,
-    /// The inventory is dcgm-exporter's, which may show only some cards.
-    pub is_exporter_inventory: bool,
+    pub(crate) devices: Vec<SliceDevice<'a>>,
+    pub(crate) registry: Option<DeviceRegistry>,
+    pub(crate) inventory: Option<&'a GpuInventory>,
+    /// The inventory is dcgm-exporter's, which may show only some GPUs.
+    pub(crate) is_exporter_inventory: bool,
 }
 
 /// A resource that counts on a node. Amounts are in thousandths.
 #[derive(Clone, Copy)]
-pub struct AdvertisedResource<'a> {
+pub(super) struct AdvertisedResource<'a> {
     pub name: &'a Text,
     pub rule: ResourceRule,
     pub capacity: u64,
     pub allocatable: u64,
 }
 
-/// A whole number of some resource.
+/// The number of devices that a vendor's own label gives.
+pub(super) struct CountLabel {
+    pub count: u64,
+    pub key: &'static str,
+}
+
+/// The amount of a resource, rounded up to whole units. Zero if it is missing.
 pub fn whole_units(resources: &Resources, name: &str) -> u64 {
     resources.get(name).map_or(0, |thousandths| thousandths.div_ceil(1000))
 }
 
 impl<'a> NodeEvidence<'a> {
     /// Without an inventory.
-    pub fn new(
+    pub(crate) fn new(
         node: &'a Node,
         selection: AcceleratorSelection,
         mut devices: Vec<SliceDevice<'a>>,
     ) -> Self {
         devices.retain(|listed| selection.counts_driver(listed.driver));
-        let register = DeviceRegistry::of(&node.meta.annotations, selection.known_vendor());
-        Self {
-            node,
-            selection,
-            devices,
-            registry: register,
-            inventory: None,
-            is_exporter_inventory: false,
-        }
+        let registry = DeviceRegistry::of(&node.meta.annotations, selection.known_vendor());
+        Self { node, selection, devices, registry, inventory: None, is_exporter_inventory: false }
     }
 
     /// For reading NVIDIA's labels, and nothing else.
     pub fn of_labels(node: &'a Node) -> Self {
-        let selection = AcceleratorSelection::of_vendor(Some(nvidia::VENDOR));
         Self {
             node,
-            selection,
+            selection: AcceleratorSelection::of_vendor(Some(nvidia::VENDOR)),
             devices: Vec::new(),
             registry: None,
             inventory: None,
@@ -69,18 +74,28 @@ impl<'a> NodeEvidence<'a> {
         }
     }
 
-    /// The resources of one unit that it has any of.
-    pub fn advertised(&self, unit: ResourceUnit) -> Vec<AdvertisedResource<'a>> {
-        let node = self.node;
-        let advertised = |name: &'a Text| {
-            let rule = self.selection.rule(name).filter(|rule| rule.unit == unit)?;
-            let allocatable = node.allocatable.get(name).copied().unwrap_or(0);
-            Some(AdvertisedResource { name, rule, capacity: node.capacity[name], allocatable })
-        };
-        node.advertised_resources().filter_map(advertised).collect()
+    /// The resources of one unit that the node has any of.
+    pub(super) fn advertised(&self, unit: ResourceUnit) -> Vec<AdvertisedResource<'a>> {
+        let mut resources = Vec::new();
+        for name in self.node.advertised_resources() {
+            if let Some(rule) = self.selection.rule(name)
+                && rule.unit == unit
+            {
+                let capacity = self.node.capacity[name];
+                let allocatable = self.node.allocatable.get(name).copied().unwrap_or(0);
+                resources.push(AdvertisedResource { name, rule, capacity, allocatable });
+            }
+        }
+        resources
     }
 
-    /// The values of its labels of one meaning, the strongest first.
+    /// Whether it advertises any accelerator resource that is not from NVIDIA's device plugin.
+    pub fn has_other_resources(&self) -> bool {
+        let mut units = ResourceUnit::ALL.into_iter().filter(|&unit| unit != ResourceUnit::Plugin);
+        units.any(|unit| !self.advertised(unit).is_empty())
+    }
+
+    /// The values of its labels of one meaning, the most trusted first.
     pub fn label_values(&self, meaning: LabelMeaning) -> Vec<&'a str> {
         match self.selection.known_vendor() {
             Some(vendor) => labels::values(&self.node.meta.labels, meaning, Some(vendor)),
@@ -88,150 +103,189 @@ impl<'a> NodeEvidence<'a> {
         }
     }
 
-    /// A feature-discovery label, named without its prefix.
+    /// A label of NVIDIA's GPU feature discovery, named without `nvidia.com/`.
     pub fn nvidia_label(&self, key: &str) -> Option<&'a str> {
-        self.node
-            .meta
-            .label(&format!("{}{key}", nvidia::PREFIX))
-            .filter(|_| self.selection.is_nvidia())
+        if !self.selection.is_nvidia() {
+            return None;
+        }
+        self.node.meta.label(&format!("{}{key}", nvidia::PREFIX))
     }
 
+    /// As [`Self::nvidia_label`], if its value is a positive number.
     pub fn nvidia_label_number(&self, key: &str) -> Option<u64> {
         labels::positive(self.nvidia_label(key)?)
     }
 
-    pub fn label_number(&self, label: &str) -> Option<u64> {
-        labels::positive(self.node.meta.label(label)?)
+    /// Any label's value, if that is a positive number.
+    pub fn label_number(&self, key: &str) -> Option<u64> {
+        labels::positive(self.node.meta.label(key)?)
     }
 
     pub fn has_feature_discovery(&self) -> bool {
-        ["gpu.product", "gpu.count", "gpu.memory", "gpu.replicas"]
-            .iter()
-            .any(|key| self.nvidia_label(key).is_some())
+        let keys = ["gpu.product", "gpu.count", "gpu.memory", "gpu.replicas"];
+        keys.iter().any(|key| self.nvidia_label(key).is_some())
     }
 
-    /// The profile in a single-strategy node's product label, or `INVALID`.
+    /// How many pods GKE lets share one device.
+    pub fn gke_clients(&self) -> u64 {
+        self.label_number(GKE_CLIENTS).unwrap_or(1)
+    }
+
+    /// From a label that has a number, or else from one that lists the devices.
+    pub(super) fn count_label(&self) -> Option<CountLabel> {
+        self.sum_of_labels(LabelMeaning::Count, labels::positive)
+            .or_else(|| self.sum_of_labels(LabelMeaning::GpuList, labels::list_length))
+    }
+
+    /// By the first rule that fits. One whose key has a `*` stands for a label for each model.
+    fn sum_of_labels(
+        &self,
+        meaning: LabelMeaning,
+        parse: fn(&str) -> Option<u64>,
+    ) -> Option<CountLabel> {
+        let vendor = self.selection.known_vendor()?;
+        labels::rules(meaning, Some(vendor)).find_map(|rule| {
+            let counts = labels::matching(&self.node.meta.labels, rule).filter_map(parse);
+            Some(CountLabel { count: counts.reduce(u64::saturating_add)?, key: rule.key })
+        })
+    }
+
+    /// The MIG profile in a single-strategy node's product label, or `INVALID`.
     pub fn product_profile(&self) -> Option<&'a str> {
-        // A MIG-backed vGPU is one device, whose name already tells its size.
-        gpu::mig_suffix(self.nvidia_label("gpu.product")?).filter(|_| self.vgpu().is_none())
+        let profile = gpu::mig_suffix(self.nvidia_label("gpu.product")?)?;
+        // A MIG-backed vGPU is one device, whose name already gives its size.
+        self.vgpu().is_none().then_some(profile)
     }
 
-    /// The profile into which GKE or AMD's driver has cut every card.
+    /// The profile into which GKE or AMD's driver has partitioned every GPU.
     pub fn partition(&self) -> Option<&'a str> {
         self.label_values(LabelMeaning::Partition).first().copied()
     }
 
-    /// As the driver shows them.
-    pub fn inventory_gpus(&self) -> &'a [PhysicalGpu] {
-        self.inventory
-            .filter(|_| self.selection.is_nvidia())
-            .map_or(&[], |inventory| &inventory.gpus)
+    /// Only NVIDIA's driver gives an inventory, so it says nothing of another vendor's devices.
+    fn nvidia_inventory(&self) -> Option<&'a GpuInventory> {
+        if self.selection.is_nvidia() { self.inventory } else { None }
     }
 
-    /// The one profile of the driver's MIG devices, and how many of them a card has.
-    pub fn inventory_mig_layout(&self) -> Option<(&'a str, u64)> {
-        let (profile, devices) =
-            self.inventory.filter(|_| self.selection.is_nvidia())?.uniform_layout()?;
-        Some((profile, devices.div_ceil(self.inventory_gpus().len() as u64)))
+    /// The GPUs as the driver shows them.
+    pub(super) fn inventory_gpus(&self) -> &'a [PhysicalGpu] {
+        self.nvidia_inventory().map_or(&[], |inventory| &inventory.gpus)
     }
 
-    /// The one profile of the driver's MIG devices, if there are as many of them as `fits` wants.
-    pub fn verified_profile(&self, fits: impl Fn(u64) -> bool) -> Option<&'a str> {
-        self.inventory?
-            .uniform_layout()
-            .filter(|&(_, devices)| fits(devices))
-            .map(|(profile, _)| profile)
+    /// The MIG devices on each GPU, if all that the driver shows have one profile.
+    pub(super) fn inventory_mig_devices_per_gpu(&self) -> Option<u64> {
+        let inventory = self.nvidia_inventory()?;
+        let (_, devices) = inventory.uniform_layout()?;
+        Some(devices.div_ceil(inventory.gpus.len() as u64))
     }
 
-    /// The type of its devices, if it is a virtual machine that was given parts of cards.
+    /// The one profile of the driver's MIG devices, if their number passes `is_expected`.
+    pub(super) fn verified_profile(&self, is_expected: impl Fn(u64) -> bool) -> Option<&'a str> {
+        let (profile, devices) = self.inventory?.uniform_layout()?;
+        is_expected(devices).then_some(profile)
+    }
+
+    /// The GPUs that HAMi or Volcano list.
+    pub(super) fn registered_gpus(&self) -> &[RegisteredGpu] {
+        self.registry.as_ref().map_or(&[], |registry| &registry.gpus)
+    }
+
+    /// The type of its devices, if it is a virtual machine that was given parts of GPUs.
     pub fn vgpu(&self) -> Option<VgpuType> {
-        let shown = || self.inventory_gpus().iter().find_map(|card| card.product.as_deref());
-        let registered = || Some(self.registry.as_ref()?.gpus[0].product.as_str());
-        let name = self.nvidia_label("gpu.product").or_else(shown).or_else(registered)?;
+        let name = self
+            .nvidia_label("gpu.product")
+            .or_else(|| self.inventory_gpus().iter().find_map(|gpu| gpu.product.as_deref()))
+            .or_else(|| Some(self.registered_gpus().first()?.product.as_str()))?;
         VgpuType::named(name).or_else(|| VgpuType::named(name.strip_prefix("NVIDIA-")?))
     }
 
-    /// The memory of one card, by the node's labels.
-    fn labelled_mib(&self) -> Option<u64> {
-        let discovered =
-            self.nvidia_label_number("gpu.memory").filter(|_| self.product_profile().is_none());
-        let mib = |value: &str| labels::positive(value.trim_end_matches("MiB"));
-        discovered.or_else(|| self.label_values(LabelMeaning::Memory).into_iter().find_map(mib))
+    /// The memory of one physical GPU, by the node's labels.
+    fn labelled_memory_mib(&self) -> Option<u64> {
+        // Under the single MIG strategy this label is the memory of one MIG device.
+        if let Some(mib) = self.nvidia_label_number("gpu.memory")
+            && self.product_profile().is_none()
+        {
+            return Some(mib);
+        }
+        let values = self.label_values(LabelMeaning::Memory);
+        values.into_iter().find_map(|value| labels::positive(value.trim_end_matches("MiB")))
     }
 
-    /// A register's memory may be scaled, and so comes last.
-    fn registered_mib(&self) -> Option<u64> {
-        Some(self.registry.as_ref()?.gpus[0].memory).filter(|&mib| mib > 0)
+    fn registered_memory_mib(&self) -> Option<u64> {
+        let mib = self.registered_gpus().first()?.memory;
+        (mib > 0).then_some(mib)
     }
 
+    /// The memory of one physical GPU. A registry's figure may be scaled, and so comes last.
     pub fn gpu_memory_mib(&self, model: Option<&AcceleratorModel>) -> Option<u64> {
-        self.labelled_mib()
+        self.labelled_memory_mib()
             .or(model.map(|model| model.memory_mib().into()))
-            .or(self.registered_mib())
+            .or(self.registered_memory_mib())
     }
 
-    /// For each source that lists single cards or names resources by product, the products that it shows.
-    fn products(&self) -> [Vec<&str>; 4] {
-        let registered = self.registry.iter().flat_map(|register| &register.gpus);
-        let devices = self.advertised(ResourceUnit::Device);
+    /// The product names from each source that lists single GPUs or names resources by product.
+    fn products_by_source(&self) -> [Vec<&str>; 4] {
+        let registered = self.registered_gpus().iter();
+        let resources = self.advertised(ResourceUnit::Device);
         [
-            self.inventory_gpus().iter().filter_map(|card| card.product.as_deref()).collect(),
+            self.inventory_gpus().iter().filter_map(|gpu| gpu.product.as_deref()).collect(),
             self.devices.iter().filter_map(SliceDevice::product).collect(),
-            registered.map(|card| card.product.trim_start_matches("NVIDIA-")).collect(),
-            devices.iter().filter_map(|resource| vendor::product(resource.name)).collect(),
+            registered.map(|gpu| gpu.product.trim_start_matches("NVIDIA-")).collect(),
+            resources.iter().filter_map(|resource| product_in_name(resource.name)).collect(),
         ]
     }
 
-    pub fn shows_several_models(&self) -> bool {
-        let model =
-            |name| self.recognised(name).unwrap_or_else(|| NodeGpuModel::unknown(name)).name;
-        self.products().into_iter().any(|names| {
-            let distinct: BTreeSet<&str> = names.into_iter().collect();
-            distinct.into_iter().map(model).collect::<BTreeSet<_>>().len() > 1
+    /// Whether any one source shows more than one model.
+    pub(super) fn shows_several_models(&self) -> bool {
+        self.products_by_source().into_iter().any(|products| {
+            let products: BTreeSet<&str> = products.into_iter().collect();
+            let models: BTreeSet<Text> = products
+                .into_iter()
+                .map(|name| {
+                    self.recognised(name).unwrap_or_else(|| NodeGpuModel::unknown(name)).name
+                })
+                .collect();
+            models.len() > 1
         })
     }
 
-    /// The model and the cards of its instance type, unless a price row has made something else its accelerator.
-    pub fn instance_type_gpus(
+    /// The model and the GPUs of its instance type, unless a price row has made something else its
+    /// accelerator.
+    pub(super) fn instance_type_gpus(
         &self,
         machine: &NodeDescription,
     ) -> Option<(&'static AcceleratorModel, Share)> {
-        machine
-            .listed_instance_type()?
-            .gpus
-            .filter(|(model, _)| Some(model.vendor) == self.selection.known_vendor())
+        let (model, gpus) = machine.listed_instance_type()?.gpus?;
+        (Some(model.vendor) == self.selection.known_vendor()).then_some((model, gpus))
     }
 
-    /// The first source that names exactly one known model, else the first name as it is written.
-    pub fn model(&self, machine: &NodeDescription) -> Option<NodeGpuModel> {
+    /// By the first source that names exactly one known model, or else the first name as written.
+    pub(crate) fn model(&self, machine: &NodeDescription) -> Option<NodeGpuModel> {
         let mut names = self.label_values(LabelMeaning::Model);
-        let products = self.products();
+        let products = self.products_by_source();
         names.extend(products.iter().filter_map(|names| names.first()));
         names.extend(self.instance_type_gpus(machine).map(|(model, _)| model.name));
         names.extend(self.label_values(LabelMeaning::CloudModel));
         names.retain(|name| !name.is_empty());
         let first = names.first()?;
-        Some(
-            names
-                .iter()
-                .find_map(|name| self.recognised(name))
-                .unwrap_or_else(|| NodeGpuModel::unknown(first)),
-        )
+        let recognised = names.iter().find_map(|name| self.recognised(name));
+        Some(recognised.unwrap_or_else(|| NodeGpuModel::unknown(first)))
     }
 
     fn recognised(&self, name: &str) -> Option<NodeGpuModel> {
         if let Some(board) = VgpuType::named(name).and_then(|vgpu| vgpu.board) {
-            let vgpu_type = Some(gpu::base_product_name(name).into());
             return Some(NodeGpuModel {
                 name: board.model_name.into(),
                 known: board.model(),
-                vgpu_type,
+                vgpu_type: Some(gpu::base_product_name(name).into()),
             });
         }
         let mut models = gpu::matching_models(name);
         models.retain(|model| Some(model.vendor) == self.selection.known_vendor());
-        // Of several, those whose memory is within a tenth of what the node states.
-        if let (Some(mib), 2..) = (self.labelled_mib().or(self.registered_mib()), models.len()) {
+        // Of several, keep those whose memory is within a tenth of what the node states.
+        if models.len() > 1
+            && let Some(mib) = self.labelled_memory_mib().or(self.registered_memory_mib())
+        {
             models.retain(|model| u64::from(model.memory_mib()).abs_diff(mib) <= mib / 10);
         }
         match models[..] {
@@ -239,4 +293,9 @@ impl<'a> NodeEvidence<'a> {
             _ => None,
         }
     }
+}
+
+/// The product that a resource is named after.
+fn product_in_name(resource: &str) -> Option<&str> {
+    nvidia::product_in_resource_name(resource).or_else(|| Some(AscendName::parse(resource)?.chip))
 }

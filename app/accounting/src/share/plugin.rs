@@ -1,25 +1,19 @@
-//! NVIDIA's device plugin where all devices are alike and called `gpu`, and the replicas that it makes of any device.
+//! NVIDIA's device plugin: nodes whose devices are all `nvidia.com/gpu`, and replicas of any
+//! device.
 
-use super::evidence::whole_units;
-use super::sharing_mode::{DeviceLayout, ReplicaStrategy, SharingMode};
-use super::supply::DeviceOffer;
-use super::{GpuSupply, NodeEvidence};
-use crate::note::DataProblem;
 use slicebook_model::accelerator::nvidia::{GPU, PREFIX, SHARED_SUFFIX, short_name};
 use slicebook_model::cluster::{Node, Resources};
 use slicebook_model::gpu::MigShape;
 use slicebook_model::text::Text;
-use slicebook_model::units::Share;
 
-pub const GKE_CLIENTS: &str = "cloud.google.com/gke-max-shared-clients-per-gpu";
+use super::evidence::{NodeEvidence, whole_units};
+use super::sharing_mode::{DeviceLayout, ReplicaStrategy, SharingMode};
+use super::supply::{DeviceOffer, GpuSupply};
+use crate::note::DataProblem;
 
-/// One of a node's equal devices, as under the single strategy.
-pub fn equal_share(cards: Share, devices: u64) -> Share {
-    cards.scale(1, devices)
-}
-
-/// The replicas of a resource under either name. Beside renamed ones, the plain name is of devices that are not shared.
-pub(super) fn units(amounts: &Resources, resource: &str, replicas: u64) -> u64 {
+/// An amount of a resource under either of its names, counted in replicas. Beside a `.shared` name,
+/// the plain name is of devices that are not shared.
+pub(super) fn replica_units(amounts: &Resources, resource: &str, replicas: u64) -> u64 {
     let plain = whole_units(amounts, resource);
     match whole_units(amounts, &format!("{resource}{SHARED_SUFFIX}")) {
         0 => plain,
@@ -27,165 +21,169 @@ pub(super) fn units(amounts: &Resources, resource: &str, replicas: u64) -> u64 {
     }
 }
 
-/// The replicas of each of so many devices, where the plugin advertises another number than the label's `stated`.
-/// Capacity goes stale after a change and allocatable falls with health, so either may be the one that agrees with it.
+/// The replicas of each of `devices`, if the plugin advertises another number than `stated`.
 pub(super) fn advertised_replicas(
     node: &Node,
     resource: &str,
     devices: u64,
     stated: u64,
 ) -> Option<u64> {
+    // Capacity goes stale after a change and allocatable falls with health, so either may be right.
     let expected = devices.saturating_mul(stated);
-    if [&node.capacity, &node.allocatable]
-        .iter()
-        .any(|amounts| units(amounts, resource, stated) == expected)
+    if replica_units(&node.capacity, resource, stated) == expected
+        || replica_units(&node.allocatable, resource, stated) == expected
     {
         return None;
     }
     let renamed = format!("{resource}{SHARED_SUFFIX}");
     let is_renamed = whole_units(&node.allocatable, &renamed) > 0;
-    let shared = whole_units(&node.capacity, if is_renamed { &renamed } else { resource });
-    let unshared = if is_renamed { whole_units(&node.allocatable, resource) } else { 0 };
-    let sharing = devices.saturating_sub(unshared);
-    // One lost card among several is likelier than one replica fewer on each.
-    if sharing > 2 && shared.saturating_add(stated) == sharing.saturating_mul(stated) {
+    let shared_units = whole_units(&node.capacity, if is_renamed { &renamed } else { resource });
+    let unshared_devices = if is_renamed { whole_units(&node.allocatable, resource) } else { 0 };
+    let shared_devices = devices.saturating_sub(unshared_devices);
+    // One lost GPU among several is likelier than one replica fewer on each.
+    let lacks_one_device =
+        shared_units.saturating_add(stated) == shared_devices.saturating_mul(stated);
+    if shared_devices > 2 && lacks_one_device {
         return None;
     }
-    (shared > 0 && shared.is_multiple_of(sharing))
-        .then(|| shared / sharing)
-        .filter(|&replicas| replicas != stated)
+    if shared_units == 0 || !shared_units.is_multiple_of(shared_devices) {
+        return None;
+    }
+    let replicas = shared_units / shared_devices;
+    (replicas != stated).then_some(replicas)
 }
 
-impl NodeEvidence<'_> {
-    pub fn gke_clients(&self) -> u64 {
-        self.label_number(GKE_CLIENTS).unwrap_or(1)
+/// Offers a resource under its plain name, and under `.shared` for a plugin that renames replicas.
+pub(super) fn add_offer(
+    supply: &mut GpuSupply,
+    evidence: &NodeEvidence,
+    resource: &str,
+    offer: DeviceOffer,
+    replicas: u64,
+) {
+    let mut replica = DeviceOffer { replicas, ..offer.clone() };
+    if replicas > 1 {
+        let label = format!("{}.sharing-strategy", short_name(resource));
+        let strategy = match evidence.nvidia_label(&label) {
+            Some("mps") => ReplicaStrategy::Mps,
+            _ => ReplicaStrategy::TimeSlicing,
+        };
+        replica.explanation =
+            format!("one of {replicas} {} replicas of {}", strategy.name(), offer.explanation);
+        supply.sharing.add_replicas(strategy, replicas);
+    }
+    let renamed = format!("{resource}{SHARED_SUFFIX}");
+    let is_renamed = whole_units(&evidence.node.capacity, &renamed) > 0;
+    let plain = if is_renamed { offer } else { replica.clone() };
+    for (name, offer) in [(resource, plain), (&renamed, replica)] {
+        let units = whole_units(&evidence.node.allocatable, name);
+        supply.allocatable = supply.allocatable + offer.unit_share().scale(units, 1);
+        supply.offers.insert(name.into(), offer);
     }
 }
 
-impl GpuSupply {
-    /// Offers a resource under its plain name, and under `.shared` where the plugin renames replicas.
-    pub(super) fn add_offer(
-        &mut self,
-        evidence: &NodeEvidence,
-        resource: &str,
-        offer: DeviceOffer,
-        replicas: u64,
-    ) {
-        let renamed = format!("{resource}{SHARED_SUFFIX}");
-        let mut shared = DeviceOffer { replicas, ..offer.clone() };
-        if replicas > 1 {
-            let label = format!("{}.sharing-strategy", short_name(resource));
-            let strategy = if evidence.nvidia_label(&label) == Some("mps") {
-                ReplicaStrategy::Mps
-            } else {
-                ReplicaStrategy::TimeSlicing
-            };
-            shared.explanation =
-                format!("one of {replicas} {} replicas of {}", strategy.name(), offer.explanation);
-            self.sharing.add_replicas(strategy, replicas);
+/// Describes a node whose devices are all alike, and called `nvidia.com/gpu`.
+pub(super) fn add_uniform(supply: &mut GpuSupply, evidence: &NodeEvidence) {
+    if evidence.product_profile() == Some("INVALID") {
+        supply.sharing = SharingMode::new(DeviceLayout::InvalidMigSingle);
+        supply.problems.push(DataProblem::InvalidMig);
+    } else if is_divided_by_gke(evidence) || !evidence.has_feature_discovery() {
+        add_without_feature_discovery(supply, evidence);
+    } else {
+        add_with_feature_discovery(supply, evidence);
+    }
+    supply.profile = supply.devices.first().and_then(|group| group.profile.clone());
+}
+
+fn is_divided_by_gke(evidence: &NodeEvidence) -> bool {
+    evidence.partition().is_some() || evidence.gke_clients() > 1
+}
+
+/// The node's devices are taken to share its GPUs equally.
+fn add_without_feature_discovery(supply: &mut GpuSupply, evidence: &NodeEvidence) {
+    let partition = evidence.partition();
+    let clients = evidence.gke_clients();
+    let mut devices = replica_units(&evidence.node.capacity, GPU, 1);
+    if is_divided_by_gke(evidence) {
+        // GKE's labels say what a device is even while the plugin advertises none.
+        let shape = partition.and_then(|profile| MigShape::of(supply.model, profile));
+        let partitions = shape.map_or(1, |shape| shape.max_per_gpu);
+        devices = devices.max(supply.whole_gpu_count() * partitions * clients);
+    }
+    if devices > supply.whole_gpu_count() {
+        let verified = evidence.verified_profile(|instances| devices.is_multiple_of(instances));
+        supply.sharing = SharingMode::new(match (partition, clients) {
+            (None, 1) if verified.is_some() => DeviceLayout::MigSingle,
+            (None, 1) => DeviceLayout::Shared,
+            (None, clients) => DeviceLayout::GkeSharing { clients },
+            (Some(_), clients) => DeviceLayout::GkePartitions { clients },
+        });
+        let offer = DeviceOffer::equal_part(supply.gpus, devices, partition.or(verified));
+        supply.add_devices(&offer, devices);
+        add_offer(supply, evidence, GPU, offer, 1);
+    } else if devices > 0 {
+        let offer = supply.whole_gpu_offer();
+        add_offer(supply, evidence, GPU, offer, 1);
+    }
+}
+
+/// Whole GPUs or single-strategy MIG, as the labels of feature discovery describe them.
+fn add_with_feature_discovery(supply: &mut GpuSupply, evidence: &NodeEvidence) {
+    let node = evidence.node;
+    let stated_replicas = evidence.nvidia_label_number("gpu.replicas").unwrap_or(1);
+    let capacity = replica_units(&node.capacity, GPU, stated_replicas);
+    let labelled_count = evidence.nvidia_label_number("gpu.count");
+    let mut devices = labelled_count.unwrap_or(capacity.div_ceil(stated_replicas));
+    let verified = evidence.verified_profile(|instances| instances == devices);
+    let profile = evidence.product_profile().or(verified);
+    let is_partitioned = devices > supply.whole_gpu_count();
+
+    let mut offer = DeviceOffer { profile: profile.map(Text::from), ..supply.whole_gpu_offer() };
+    if profile.is_some() || (is_single_strategy(evidence) && is_partitioned) {
+        supply.sharing = SharingMode::new(DeviceLayout::MigSingle);
+        if verified.is_none()
+            && let Some(label) = missing_single_strategy_label(evidence)
+        {
+            supply
+                .problems
+                .push(DataProblem::UnverifiedMig { label: format!("{PREFIX}{label}").into() });
+            offer.explanation = format!(
+                "counted as {}, since the label {label} is missing or invalid",
+                offer.explanation
+            );
+        } else if is_partitioned {
+            offer = DeviceOffer::equal_part(supply.gpus, devices, profile);
         }
-        let plain =
-            if whole_units(&evidence.node.capacity, &renamed) > 0 { offer } else { shared.clone() };
-        for (name, offer) in [(resource, plain), (&renamed, shared)] {
-            self.allocatable = self.allocatable
-                + offer.unit_share().scale(whole_units(&evidence.node.allocatable, name), 1);
-            self.offers.insert(name.into(), offer);
-        }
+        supply.add_devices(&offer, devices);
+    } else if labelled_count.is_none_or(|count| capacity > count * stated_replicas) {
+        // The label counts only one of several models.
+        devices = supply.whole_gpu_count();
+    } else {
+        devices = devices.min(supply.whole_gpu_count());
     }
 
-    pub(super) fn add_uniform(&mut self, evidence: &NodeEvidence) {
-        let is_of_gke = evidence.partition().is_some() || evidence.gke_clients() > 1;
-        if evidence.product_profile() == Some("INVALID") {
-            self.sharing = SharingMode::new(DeviceLayout::InvalidMigSingle);
-            self.problems.push(DataProblem::InvalidMig);
-        } else if is_of_gke || !evidence.has_feature_discovery() {
-            self.add_undiscovered(evidence);
-        } else {
-            self.add_discovered(evidence);
-        }
-        self.profile = self.devices.first().and_then(|devices| devices.profile.clone());
+    let allocatable = replica_units(&node.allocatable, GPU, stated_replicas);
+    let mut replicas = stated_replicas;
+    if let Some(advertised) = advertised_replicas(node, GPU, devices, stated_replicas) {
+        supply.problems.push(DataProblem::StaleReplicas);
+        replicas = advertised;
+    } else if allocatable > devices.saturating_mul(stated_replicas) {
+        // The units do not divide evenly among the devices.
+        supply.problems.push(DataProblem::StaleReplicas);
+        offer = DeviceOffer::equal_part(supply.gpus, allocatable, profile);
+        replicas = 1;
     }
+    add_offer(supply, evidence, GPU, offer, replicas);
+}
 
-    /// Its devices share its cards equally.
-    fn add_undiscovered(&mut self, evidence: &NodeEvidence) {
-        let partition = evidence.partition();
-        let clients = evidence.gke_clients();
-        let mut devices = units(&evidence.node.capacity, GPU, 1);
-        if partition.is_some() || clients > 1 {
-            // GKE's labels say what a device is even while the plugin advertises none.
-            let shape = partition.and_then(|profile| MigShape::of(self.model, profile));
-            devices = devices
-                .max(self.whole_gpu_count() * shape.map_or(1, |shape| shape.max_per_gpu) * clients);
-        }
-        if devices > self.whole_gpu_count() {
-            let verified = evidence.verified_profile(|instances| devices.is_multiple_of(instances));
-            self.sharing = match (partition, clients) {
-                (None, 1) if verified.is_some() => SharingMode::new(DeviceLayout::MigSingle),
-                (None, 1) => SharingMode::new(DeviceLayout::Shared),
-                (None, clients) => SharingMode::new(DeviceLayout::GkeSharing { clients }),
+fn is_single_strategy(evidence: &NodeEvidence) -> bool {
+    evidence.nvidia_label("mig.strategy") == Some("single")
+}
 
-                (Some(_), clients) => SharingMode::new(DeviceLayout::GkePartitions { clients }),
-            };
-            let offer = GpuSupply::equal_part(self.gpus, devices, partition.or(verified));
-            self.add_devices(&offer, devices);
-            self.add_offer(evidence, GPU, offer, 1);
-        } else if devices > 0 {
-            self.add_offer(evidence, GPU, self.whole_gpu_offer(), 1);
-        }
+/// The first label that the single strategy should set, and that is missing or invalid.
+fn missing_single_strategy_label(evidence: &NodeEvidence) -> Option<&'static str> {
+    if !is_single_strategy(evidence) {
+        return Some("mig.strategy");
     }
-
-    /// Whole cards or single-strategy MIG, as feature discovery describes them.
-    fn add_discovered(&mut self, evidence: &NodeEvidence) {
-        let stated = evidence.nvidia_label_number("gpu.replicas").unwrap_or(1);
-        let advertised = units(&evidence.node.capacity, GPU, stated);
-        let labelled = evidence.nvidia_label_number("gpu.count");
-        let is_single = evidence.nvidia_label("mig.strategy") == Some("single");
-        let mut devices = labelled.unwrap_or(advertised.div_ceil(stated));
-        let verified = evidence.verified_profile(|instances| instances == devices);
-        let profile = evidence.product_profile().or(verified);
-        let is_cut = devices > self.whole_gpu_count();
-        let doubts = [
-            ("mig.strategy", is_single),
-            ("gpu.count", labelled.is_some()),
-            ("gpu.memory", evidence.nvidia_label_number("gpu.memory").is_some()),
-        ];
-        let mut offer = DeviceOffer { profile: profile.map(Text::from), ..self.whole_gpu_offer() };
-        if profile.is_some() || (is_single && is_cut) {
-            self.sharing = SharingMode::new(DeviceLayout::MigSingle);
-            match doubts.iter().find(|(_, sound)| !sound && verified.is_none()) {
-                Some((label, _)) => {
-                    self.problems.push(DataProblem::UnverifiedMig {
-                        label: format!("{PREFIX}{label}").into(),
-                    });
-                    offer.explanation = format!(
-                        "counted as {}, since the label {label} is missing or invalid",
-                        offer.explanation
-                    );
-                }
-                None if is_cut => offer = GpuSupply::equal_part(self.gpus, devices, profile),
-                None => {}
-            }
-            self.add_devices(&offer, devices);
-        } else if labelled.is_none_or(|labelled| advertised > labelled * stated) {
-            // The label counts only one of several models.
-            devices = self.whole_gpu_count();
-        } else {
-            devices = devices.min(self.whole_gpu_count());
-        }
-
-        let replicas = advertised_replicas(evidence.node, GPU, devices, stated);
-        let offered = units(&evidence.node.allocatable, GPU, stated);
-        let is_uneven = replicas.is_none() && offered > devices.saturating_mul(stated);
-        if is_uneven {
-            offer = GpuSupply::equal_part(self.gpus, offered, profile);
-        }
-        self.problems
-            .extend((replicas.is_some() || is_uneven).then_some(DataProblem::StaleReplicas));
-        self.add_offer(
-            evidence,
-            GPU,
-            offer,
-            if is_uneven { 1 } else { replicas.unwrap_or(stated) },
-        );
-    }
+    ["gpu.count", "gpu.memory"].into_iter().find(|key| evidence.nvidia_label_number(key).is_none())
 }

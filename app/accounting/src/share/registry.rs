@@ -1,20 +1,22 @@
-//! The annotations in which HAMi and Volcano list a node's cards, and what they gave a pod.
+//! Parses the annotations in which HAMi and Volcano list a node's GPUs, and what they gave a pod.
 
 use serde::Deserialize;
-
 use slicebook_model::accelerator::{self, AnnotationMeaning};
 use slicebook_model::cluster::Labels;
 use slicebook_model::text::Text;
 
 const MIG_MODE: &str = "mig";
 
+/// The GPUs that HAMi or Volcano has registered in a node's annotation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DeviceRegistry {
     pub scheme: &'static str,
+    /// Never empty.
     pub gpus: Vec<RegisteredGpu>,
 }
 
-/// Its memory and cores are what may be handed out, which a scaling factor can make more than it has.
+/// One GPU in a registry. Its memory and cores are what may be handed out, which a scaling factor
+/// can make more than it has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct RegisteredGpu {
@@ -22,7 +24,7 @@ pub struct RegisteredGpu {
     /// In the unit of requests, which is MiB unless Volcano has a memory factor.
     #[serde(rename = "devmem")]
     pub memory: u64,
-    /// Zero where the register does not say.
+    /// Zero where the registry does not say.
     #[serde(rename = "devcore")]
     pub cores: u64,
     #[serde(rename = "type")]
@@ -30,29 +32,51 @@ pub struct RegisteredGpu {
     mode: Text,
 }
 
-/// What one container got on one card.
-pub struct Slot<'a> {
-    pub card: &'a str,
+/// What one container got on one GPU.
+pub(super) struct AllocatedSlot<'a> {
+    pub gpu_id: &'a str,
     pub memory: u64,
     pub cores: u64,
 }
 
+impl DeviceRegistry {
+    /// From a node's annotations, if one of them is a registry of `vendor`'s devices.
+    pub(super) fn of(annotations: &Labels, vendor: Option<&str>) -> Option<DeviceRegistry> {
+        annotations.iter().rev().find_map(|(key, text)| {
+            let rule = accelerator::annotation(key)?;
+            if rule.meaning != AnnotationMeaning::Register || Some(rule.vendor) != vendor {
+                return None;
+            }
+            // HAMi writes JSON since 2.8.
+            let gpus: Vec<RegisteredGpu> = if text.trim_start().starts_with('[') {
+                serde_json::from_str(text).ok()?
+            } else {
+                text.split(':').filter_map(RegisteredGpu::parse).collect()
+            };
+            (!gpus.is_empty()).then_some(DeviceRegistry { scheme: rule.scheme, gpus })
+        })
+    }
+
+    pub(super) fn gpu(&self, id: &str) -> Option<&RegisteredGpu> {
+        self.gpus.iter().find(|gpu| gpu.id == id)
+    }
+}
+
 impl RegisteredGpu {
-    /// From `id,slots,memory,[cores,]product,…[,mode]`. Which fields there are depends on the scheme and its version.
+    /// From `id,slots,memory,[cores,]product,…[,mode]`. The fields vary with scheme and version.
     fn parse(entry: &str) -> Option<RegisteredGpu> {
         let fields: Vec<&str> = entry.split(',').collect();
-        let [id, _, memory, fourth, fifth, ..] = fields[..] else { return None };
+        let [id, _slots, memory, fourth, fifth, ..] = fields[..] else { return None };
         let (cores, product) = match fourth.parse() {
             Ok(cores) => (cores, fifth),
             Err(_) => (0, fourth),
         };
-        let mode = fields[fields.len() - 1].into();
         Some(RegisteredGpu {
             id: id.into(),
             memory: memory.parse().unwrap_or(0),
             cores,
             product: product.into(),
-            mode,
+            mode: fields[fields.len() - 1].into(),
         })
     }
 
@@ -62,50 +86,28 @@ impl RegisteredGpu {
     }
 }
 
-impl DeviceRegistry {
-    pub fn of(annotations: &Labels, vendor: Option<&str>) -> Option<DeviceRegistry> {
-        annotations.iter().rev().find_map(|(key, text)| {
-            let rule = accelerator::annotation(key)?;
-            if rule.meaning != AnnotationMeaning::Register || Some(rule.vendor) != vendor {
-                return None;
-            }
-            // HAMi writes JSON since 2.8.
-            let cards: Vec<RegisteredGpu> = if text.trim_start().starts_with('[') {
-                serde_json::from_str(text).ok()?
-            } else {
-                text.split(':').filter_map(RegisteredGpu::parse).collect()
-            };
-            (!cards.is_empty()).then_some(DeviceRegistry { scheme: rule.scheme, gpus: cards })
+impl AllocatedSlot<'_> {
+    /// From `gpu,vendor,memory,cores`. In MIG mode the instance follows the GPU, as in
+    /// `GPU-…[1-0]`.
+    fn parse(entry: &str) -> Option<AllocatedSlot<'_>> {
+        let fields: Vec<&str> = entry.split(',').collect();
+        let [gpu, _vendor, memory, cores, ..] = fields[..] else { return None };
+        Some(AllocatedSlot {
+            gpu_id: gpu.split('[').next()?,
+            memory: memory.parse().ok()?,
+            cores: cores.parse().ok()?,
         })
     }
-
-    pub fn gpu(&self, id: &str) -> Option<&RegisteredGpu> {
-        self.gpus.iter().find(|card| card.id == id)
-    }
 }
 
-/// From `card,vendor,memory,cores`. In MIG mode the card is followed by its instance's place, as in `GPU-…[1-0]`.
-fn slot(entry: &str) -> Option<Slot<'_>> {
-    let [card, _, memory, cores, ..] = entry.split(',').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    Some(Slot {
-        card: card.split('[').next()?,
-        memory: memory.parse().ok()?,
-        cores: cores.parse().ok()?,
-    })
-}
-
-/// Each container's slots, as the scheduler noted them on the pod. Empty if it did not.
-pub fn allocation(annotations: &Labels) -> Vec<Vec<Slot<'_>>> {
-    let is_allocation = |key: &str| {
+/// Each container's slots, as the scheduler noted them in a pod's annotations. Empty if it did not.
+pub(super) fn allocated_slots(annotations: &Labels) -> Vec<Vec<AllocatedSlot<'_>>> {
+    let allocation = annotations.iter().rfind(|(key, _)| {
         accelerator::annotation(key)
             .is_some_and(|rule| rule.meaning == AnnotationMeaning::Allocation)
-    };
-    let Some((_, text)) = annotations.iter().rfind(|(key, _)| is_allocation(key)) else {
-        return Vec::new();
-    };
+    });
+    let Some((_, text)) = allocation else { return Vec::new() };
     text.split_terminator(';')
-        .map(|container| container.split(':').filter_map(slot).collect())
+        .map(|container| container.split(':').filter_map(AllocatedSlot::parse).collect())
         .collect()
 }

@@ -1,241 +1,201 @@
-//! The resources that NVIDIA's device plugin does not offer: other devices, amounts of all the cards, and slots.
+//! Resources from anything but NVIDIA's device plugin: other devices, slots and divisible amounts.
 
 use std::collections::BTreeMap;
 
-use super::evidence::{AdvertisedResource, whole_units};
-use super::sharing_mode::{DeviceLayout, SharingMode};
-use super::supply::DeviceOffer;
-use super::{GpuSupply, NodeEvidence, vendor};
 use slicebook_model::accelerator::{ResourceUnit, nvidia};
 use slicebook_model::gpu::AcceleratorModel;
 use slicebook_model::units::Share;
 
-/// So much of a resource, in thousandths, is so many cards.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct DivisibleResource {
-    pub capacity: u64,
-    pub gpus: Share,
+use super::evidence::{AdvertisedResource, NodeEvidence, whole_units};
+use super::sharing_mode::{DeviceLayout, SharingMode};
+use super::supply::{DeviceOffer, DivisibleResource, GpuSupply};
+use super::vendor;
+
+/// A node's device resources. One of which nothing is allocatable is either unhealthy, or left over
+/// from before a repartition.
+struct DeviceResources<'a> {
+    /// Without the leftovers.
+    current: Vec<AdvertisedResource<'a>>,
+    /// The GPUs of the leftovers, unless those are just the GPUs that are allocatable now.
+    doubtful_gpus: u64,
 }
 
-impl DivisibleResource {
-    pub fn share(self, thousandths: u64) -> Share {
-        self.gpus.scale(thousandths, self.capacity)
-    }
-
-    /// In whole units.
-    pub fn units_per_gpu(self, card: Share) -> u64 {
-        (u128::from(self.capacity) * u128::from(card.0) / u128::from(self.gpus.0.max(1)) / 1000)
-            as u64
+impl<'a> DeviceResources<'a> {
+    fn of(evidence: &NodeEvidence<'a>, model: Option<&AcceleratorModel>) -> Self {
+        let advertised = evidence.advertised(ResourceUnit::Device);
+        let (live, withdrawn): (Vec<_>, Vec<_>) =
+            advertised.iter().partition(|resource| resource.allocatable > 0);
+        let live_gpus = nominal_gpus(evidence, model, &live)
+            + whole_units(&evidence.node.allocatable, nvidia::GPU);
+        let withdrawn_gpus = nominal_gpus(evidence, model, &withdrawn);
+        // An earlier layout cannot have had more GPUs, so these are unhealthy.
+        if withdrawn_gpus > live_gpus {
+            return DeviceResources { current: advertised, doubtful_gpus: 0 };
+        }
+        let doubtful_gpus = if withdrawn_gpus == live_gpus { 0 } else { withdrawn_gpus };
+        DeviceResources { current: live, doubtful_gpus }
     }
 }
 
-/// The cards that some devices would be, if none were a replica.
-fn cards_of(
+/// The GPUs that some device resources would be, if none of their units were a replica.
+fn nominal_gpus(
     evidence: &NodeEvidence,
     model: Option<&AcceleratorModel>,
     resources: &[AdvertisedResource],
 ) -> u64 {
-    let cards = |resource: &AdvertisedResource| {
+    let shares = resources.iter().map(|resource| {
         let partition = vendor::partition(evidence, model, resource.name);
-        partition.map_or(Share::ONE, |partition| partition.share).scale(resource.capacity, 1000)
-    };
-    (resources.iter().map(cards).sum::<Share>() - Share::ROUNDING_SLACK).whole_gpus()
+        partition.map_or(Share::ONE, |offer| offer.device_share).scale(resource.capacity, 1000)
+    });
+    (shares.sum::<Share>() - Share::ROUNDING_SLACK).whole_gpus()
 }
 
-/// A node's device resources. One of which nothing is allocatable is unhealthy, or left from before a repartition.
-struct Devices<'a> {
-    standing: Vec<AdvertisedResource<'a>>,
-    /// The cards of those that are taken for leftovers, unless they are just the cards that are allocatable now.
-    doubtful_cards: u64,
+/// The GPUs that a node's device resources come to.
+pub(super) fn gpus_by_devices(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
+    nominal_gpus(evidence, model, &DeviceResources::of(evidence, model).current)
 }
 
-impl<'a> Devices<'a> {
-    fn of(evidence: &NodeEvidence<'a>, model: Option<&AcceleratorModel>) -> Devices<'a> {
-        let all = evidence.advertised(ResourceUnit::Device);
-        let (live, withdrawn): (Vec<_>, Vec<_>) =
-            all.iter().partition(|resource| resource.allocatable > 0);
-        let live_cards =
-            cards_of(evidence, model, &live) + whole_units(&evidence.node.allocatable, nvidia::GPU);
-        match cards_of(evidence, model, &withdrawn) {
-            // An earlier layout cannot have had more cards.
-            cards if cards > live_cards => Devices { standing: all, doubtful_cards: 0 },
-            cards => Devices {
-                standing: live,
-                doubtful_cards: if cards == live_cards { 0 } else { cards },
-            },
-        }
+/// The GPUs that [`gpus_by_devices`] leaves out, and that may be there all the same.
+pub(super) fn doubtful_gpus(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
+    DeviceResources::of(evidence, model).doubtful_gpus
+}
+
+/// The GPUs that a node's divisible resources come to. Zero if none of them says.
+pub(super) fn gpus_by_amounts(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
+    let mut resources = evidence.advertised(ResourceUnit::Amount);
+    // Cores can be scaled beyond what there is, so they count only where nothing lists the GPUs.
+    if evidence.registry.is_none() && !evidence.has_feature_discovery() {
+        resources.extend(evidence.advertised(ResourceUnit::Cores));
     }
+    spanned_gpus(evidence, model, &resources).unwrap_or(0)
 }
 
-pub fn cards_of_devices(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
-    cards_of(evidence, model, &Devices::of(evidence, model).standing)
-}
-
-/// Those that [`cards_of_devices`] leaves out, and that may be there all the same.
-pub fn doubtful_cards(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
-    Devices::of(evidence, model).doubtful_cards
-}
-
-/// The cards that a resource spans, if one card has a known number of its units.
-fn spanned(
+/// The most GPUs that any of the resources spans, of those whose units per GPU are known.
+fn spanned_gpus(
     evidence: &NodeEvidence,
     model: Option<&AcceleratorModel>,
-    resource: &AdvertisedResource,
+    resources: &[AdvertisedResource],
 ) -> Option<u64> {
-    let per_card = vendor::per_card(evidence, model, resource.name, resource.rule)?;
-    Some(resource.capacity.div_ceil(per_card * 1000))
+    let gpus = resources.iter().filter_map(|resource| {
+        let per_gpu = vendor::units_per_gpu(evidence, model, resource.name, resource.rule)?;
+        Some(resource.capacity.div_ceil(per_gpu * 1000))
+    });
+    gpus.max()
 }
 
-/// Zero if no amount tells.
-pub fn cards_of_amounts(evidence: &NodeEvidence, model: Option<&AcceleratorModel>) -> u64 {
-    let mut amounts = evidence.advertised(ResourceUnit::Amount);
-    // Cores can be scaled beyond what there is, so they count only where nothing lists the cards.
-    if evidence.registry.is_none() && !evidence.has_feature_discovery() {
-        amounts.extend(evidence.advertised(ResourceUnit::Cores));
+/// Adds whatever a node offers beside NVIDIA's device plugin and DRA.
+pub(super) fn add_other_resources(supply: &mut GpuSupply, evidence: &NodeEvidence) {
+    let mut slots = evidence.advertised(ResourceUnit::Slot);
+    if evidence.registry.is_some() && slots.is_empty() {
+        // HAMi offers its slots under the name that whole GPUs would have.
+        slots.extend(evidence.advertised(ResourceUnit::Plugin));
+        slots.extend(evidence.advertised(ResourceUnit::Device));
+        slots.retain(|resource| !resource.name.starts_with(nvidia::MIG_PREFIX));
+    } else {
+        add_device_resources(supply, evidence);
     }
-    amounts.iter().filter_map(|resource| spanned(evidence, model, resource)).max().unwrap_or(0)
-}
-
-impl NodeEvidence<'_> {
-    pub fn has_other_resources(&self) -> bool {
-        let mut units = ResourceUnit::ALL.into_iter().filter(|&unit| unit != ResourceUnit::Plugin);
-        units.any(|unit| !self.advertised(unit).is_empty())
+    let registered_scheme = evidence.registry.as_ref().map(|registry| registry.scheme);
+    if let Some(scheme) = registered_scheme.or(slots.first().map(|slot| slot.rule.scheme)) {
+        add_slots(supply, evidence, scheme, &slots);
     }
+    add_divisible_resources(supply, evidence);
 }
 
-impl GpuSupply {
-    pub(super) fn add_other_resources(&mut self, evidence: &NodeEvidence) {
-        let mut slots = evidence.advertised(ResourceUnit::Slot);
-        if evidence.registry.is_some() && slots.is_empty() {
-            // HAMi offers its slots under the name that whole cards would have.
-            slots.extend(
-                evidence
-                    .advertised(ResourceUnit::Plugin)
-                    .into_iter()
-                    .chain(evidence.advertised(ResourceUnit::Device)),
-            );
-            slots.retain(|resource| !resource.name.starts_with(nvidia::MIG_PREFIX));
-        } else {
-            self.add_device_resources(evidence);
+fn add_device_resources(supply: &mut GpuSupply, evidence: &NodeEvidence) {
+    let resources = DeviceResources::of(evidence, supply.model).current;
+    let Some(first) = resources.first() else { return };
+    let mut nominal_offers = Vec::new();
+    let mut nominal_total = Share::ZERO;
+    for resource in &resources {
+        let partition = vendor::partition(evidence, supply.model, resource.name);
+        let offer = partition.unwrap_or_else(|| supply.whole_gpu_offer());
+        nominal_total = nominal_total + offer.device_share.scale(resource.capacity, 1000);
+        nominal_offers.push(offer);
+    }
+
+    // These resources have the GPUs that the device plugin or the DRA driver leaves. If it leaves
+    // none, they are an alias for the same GPUs.
+    let is_only_provider = supply.allocatable == Share::ZERO;
+    let taken = supply.gpus.min(Share::from_gpus(supply.allocatable.whole_gpus()));
+    let is_alias = !is_only_provider && taken == supply.gpus;
+    let available = if is_alias { supply.gpus } else { supply.gpus - taken };
+    let has_replicas = nominal_total > available + Share::ROUNDING_SLACK;
+    let has_partitions = nominal_offers.iter().any(|offer| offer.device_share < supply.whole_gpu());
+    if is_only_provider {
+        supply.devices.clear();
+        if has_replicas {
+            supply.sharing = SharingMode::new(DeviceLayout::Shared);
+        } else if !first.rule.scheme.is_empty() {
+            supply.sharing = SharingMode::new(DeviceLayout::Scheme(first.rule.scheme));
+        } else if nominal_offers.iter().any(|offer| offer.profile.is_some()) {
+            supply.sharing = SharingMode::new(DeviceLayout::Partitions);
         }
-        let registered = evidence.registry.as_ref().map(|register| register.scheme);
-        if let Some(scheme) = registered.or(slots.first().map(|resource| resource.rule.scheme)) {
-            self.add_slots(evidence, scheme, &slots);
-        }
-        self.add_amounts(evidence);
     }
 
-    fn add_device_resources(&mut self, evidence: &NodeEvidence) {
-        let resources = Devices::of(evidence, self.model).standing;
-        let nominal = |resource: &AdvertisedResource| match vendor::partition(
-            evidence,
-            self.model,
-            resource.name,
-        ) {
-            Some(part) => DeviceOffer {
-                device_share: part.share,
-                replicas: 1,
-                profile: part.profile,
-                explanation: part.explanation,
-            },
-            None => self.whole_gpu_offer(),
+    // A node without device groups is later given its whole GPUs as one group.
+    let joins_other_devices = !is_only_provider && !is_alias && !supply.devices.is_empty();
+    let is_partitioned = joins_other_devices || (is_only_provider && has_partitions);
+    let needs_device_groups = is_partitioned || (is_only_provider && has_replicas);
+    for (resource, mut offer) in resources.iter().zip(nominal_offers) {
+        let count = resource.capacity.div_ceil(1000);
+        if has_replicas {
+            let gpus = available.scale(offer.device_share.scale(count, 1).0, nominal_total.0);
+            offer = DeviceOffer::equal_part(gpus, count, offer.profile.as_deref());
+        }
+        supply.allocatable =
+            supply.allocatable + offer.device_share.scale(resource.allocatable, 1000);
+        if needs_device_groups {
+            supply.add_devices(&offer, count);
+        }
+        supply.offers.insert(resource.name.clone(), offer);
+    }
+    if is_partitioned {
+        supply.unpartitioned = supply.gpus - supply.share_in_devices();
+    }
+}
+
+fn add_slots(
+    supply: &mut GpuSupply,
+    evidence: &NodeEvidence,
+    scheme: &'static str,
+    slots: &[AdvertisedResource],
+) {
+    supply.scheme = Some(scheme);
+    if supply.devices.is_empty() {
+        supply.sharing = SharingMode::new(DeviceLayout::Scheme(scheme));
+    }
+    for slot in slots {
+        let healthy = supply.gpus.scale(slot.allocatable, slot.capacity);
+        supply.allocatable = supply.allocatable.max(healthy);
+    }
+    for unit in [ResourceUnit::Memory, ResourceUnit::Cores] {
+        for resource in evidence.advertised(unit) {
+            let divisible = DivisibleResource { capacity: resource.capacity, gpus: supply.gpus };
+            supply.divisible_resources.insert(resource.name.clone(), divisible);
+        }
+    }
+}
+
+fn add_divisible_resources(supply: &mut GpuSupply, evidence: &NodeEvidence) {
+    let mut by_scheme: BTreeMap<&'static str, Vec<AdvertisedResource>> = BTreeMap::new();
+    for resource in evidence.advertised(ResourceUnit::Amount) {
+        by_scheme.entry(resource.rule.scheme).or_default().push(resource);
+    }
+    for (scheme, resources) in by_scheme {
+        // Some schemes leave unhealthy GPUs out of their capacity. That must not make a unit
+        // larger.
+        let gpus = match spanned_gpus(evidence, supply.model, &resources) {
+            Some(count) => supply.whole_gpu().scale(count, 1).min(supply.gpus),
+            None => supply.gpus,
         };
-        let offers: Vec<DeviceOffer> = resources.iter().map(nominal).collect();
-        let total: Share = resources
-            .iter()
-            .zip(&offers)
-            .map(|(each, offer)| offer.device_share.scale(each.capacity, 1000))
-            .sum();
-        let Some(first) = resources.first() else { return };
-
-        // They have the cards that the device plugin or the DRA driver leaves, or are another name for the same ones.
-        let is_alone = self.allocatable == Share::ZERO;
-        let taken = self.gpus.min(Share::from_gpus(self.allocatable.whole_gpus()));
-        let is_other_name = !is_alone && taken == self.gpus;
-        let room = if is_other_name { self.gpus } else { self.gpus - taken };
-        let has_replicas = total > room + Share::ROUNDING_SLACK;
-        let has_partitions = offers.iter().any(|offer| offer.device_share < self.whole_gpu());
-        if is_alone {
-            self.devices.clear();
-            self.sharing = match first.rule.scheme {
-                _ if has_replicas => SharingMode::new(DeviceLayout::Shared),
-                "" if offers.iter().any(|offer| offer.profile.is_some()) => {
-                    SharingMode::new(DeviceLayout::Partitions)
-                }
-                "" => self.sharing.clone(),
-                scheme => SharingMode::new(DeviceLayout::Scheme(scheme)),
-            };
+        let mut healthy = gpus;
+        for resource in resources {
+            let divisible = DivisibleResource { capacity: resource.capacity, gpus };
+            healthy = healthy.min(divisible.share(resource.allocatable));
+            supply.divisible_resources.insert(resource.name.clone(), divisible);
         }
-        let is_drawn = !is_other_name && (is_alone || !self.devices.is_empty());
-        for (resource, nominal) in resources.iter().zip(offers) {
-            let count = resource.capacity.div_ceil(1000);
-            let own_room = room.scale(nominal.device_share.scale(count, 1).0, total.0);
-            let offer = if has_replicas {
-                GpuSupply::equal_part(own_room, count, nominal.profile.as_deref())
-            } else {
-                nominal
-            };
-            self.allocatable =
-                self.allocatable + offer.device_share.scale(resource.allocatable, 1000);
-            if is_drawn && (has_replicas || has_partitions || !is_alone) {
-                self.add_devices(&offer, count);
-            }
-            self.offers.insert(resource.name.clone(), offer);
-        }
-        if is_drawn && (has_partitions || !is_alone) {
-            self.unpartitioned = self.gpus - self.in_devices();
-        }
-    }
-
-    fn add_slots(
-        &mut self,
-        evidence: &NodeEvidence,
-        scheme: &'static str,
-        slots: &[AdvertisedResource],
-    ) {
-        self.scheme = Some(scheme);
-        if self.devices.is_empty() {
-            self.sharing = SharingMode::new(DeviceLayout::Scheme(scheme));
-        }
-        let healthy = slots
-            .iter()
-            .map(|resource| self.gpus.scale(resource.allocatable, resource.capacity))
-            .max();
-        self.allocatable = self.allocatable.max(healthy.unwrap_or_default());
-        for resource in evidence
-            .advertised(ResourceUnit::Memory)
-            .into_iter()
-            .chain(evidence.advertised(ResourceUnit::Cores))
-        {
-            self.divisible_resources.insert(
-                resource.name.clone(),
-                DivisibleResource { capacity: resource.capacity, gpus: self.gpus },
-            );
-        }
-    }
-
-    fn add_amounts(&mut self, evidence: &NodeEvidence) {
-        let mut schemes: BTreeMap<&'static str, Vec<AdvertisedResource>> = BTreeMap::new();
-        for resource in evidence.advertised(ResourceUnit::Amount) {
-            schemes.entry(resource.rule.scheme).or_default().push(resource);
-        }
-        for (scheme, resources) in schemes {
-            // Some schemes leave unhealthy cards out of their capacity, which must not make the others' parts larger.
-            let spanned = resources
-                .iter()
-                .filter_map(|resource| spanned(evidence, self.model, resource))
-                .max();
-            let cards =
-                spanned.map_or(self.gpus, |count| self.whole_gpu().scale(count, 1).min(self.gpus));
-            let mut healthy = cards;
-            for resource in resources {
-                let amount = DivisibleResource { capacity: resource.capacity, gpus: cards };
-                healthy = healthy.min(amount.share(resource.allocatable));
-                self.divisible_resources.insert(resource.name.clone(), amount);
-            }
-            self.allocatable = self.allocatable.max(healthy);
-            (self.scheme, self.sharing) =
-                (Some(scheme), SharingMode::new(DeviceLayout::Scheme(scheme)));
-        }
+        supply.allocatable = supply.allocatable.max(healthy);
+        supply.scheme = Some(scheme);
+        supply.sharing = SharingMode::new(DeviceLayout::Scheme(scheme));
     }
 }

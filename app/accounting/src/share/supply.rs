@@ -1,55 +1,37 @@
-//! The devices that a node offers, and the share of a card that each one is.
+//! The devices that a node offers, and the share of a physical GPU that each one is.
 
 use std::collections::BTreeMap;
 
-use super::registry::DeviceRegistry;
-use super::resources::DivisibleResource;
-use super::sharing_mode::{DeviceLayout, SharingMode};
-use super::{AcceleratorSelection, NodeEvidence, dra, gpu_count, mig};
-use crate::note::DataProblem;
-use crate::price::NodeDescription;
-use slicebook_model::accelerator::{ResourceUnit, nvidia};
+use slicebook_model::accelerator::nvidia;
 use slicebook_model::gpu::{AcceleratorModel, MigShape};
 use slicebook_model::text::Text;
 use slicebook_model::units::Share;
 
-/// What one unit of a resource is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct DeviceOffer {
-    /// One physical device, before replicas.
-    pub device_share: Share,
-    pub replicas: u64,
-    pub profile: Option<Text>,
-    /// Why it is that much, to follow "each is".
-    pub explanation: String,
-}
+use super::mig_slices::charged_slices;
+use super::registry::DeviceRegistry;
+use super::selection::AcceleratorSelection;
+use super::sharing_mode::SharingMode;
+use crate::note::DataProblem;
 
-/// Physical devices of one size, for drawing a node.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct DeviceGroup {
-    pub profile: Option<Text>,
-    pub size: Share,
-    pub count: u64,
-}
-
+/// A node's physical GPUs, and the devices and resources as which it offers them to pods.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GpuSupply {
+    /// The physical GPUs that the node is billed for.
     pub gpus: Share,
-    /// "A whole GPU", which on a fractional instance or for a vGPU is that fraction.
-    whole_gpu: Share,
+    pub(super) whole_gpu: Share,
     pub selection: AcceleratorSelection,
     pub model: Option<&'static AcceleratorModel>,
     pub gpu_memory_mib: Option<u64>,
-    /// The profile that every device has, under the single strategy and on GKE.
+    /// The MIG profile that every device has, under the single strategy and on GKE.
     pub profile: Option<Text>,
-    /// The scheme by which pods ask for any part of a card that they like, such as HAMi.
+    /// The scheme, such as HAMi, by which pods request any part of a GPU that they like.
     pub scheme: Option<&'static str>,
     pub registry: Option<DeviceRegistry>,
-    /// How it shares its cards, in words.
-    pub mode: String,
     pub sharing: SharingMode,
+    pub mode: String,
     /// By resource name.
     pub offers: BTreeMap<Text, DeviceOffer>,
+    /// By resource name.
     pub divisible_resources: BTreeMap<Text, DivisibleResource>,
     pub devices: Vec<DeviceGroup>,
     /// What the scheduler can hand out.
@@ -59,67 +41,80 @@ pub struct GpuSupply {
     pub problems: Vec<DataProblem>,
 }
 
+/// What one unit of a resource is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DeviceOffer {
+    /// The share of one device, before replicas.
+    pub device_share: Share,
+    pub replicas: u64,
+    pub profile: Option<Text>,
+    /// Why it is that much, worded to follow "each is".
+    pub explanation: String,
+}
+
+/// Devices of one size, for drawing a node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DeviceGroup {
+    pub profile: Option<Text>,
+    pub size: Share,
+    pub count: u64,
+}
+
+/// A resource, such as GPU memory, of which a pod can request any amount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DivisibleResource {
+    /// In thousandths.
+    pub capacity: u64,
+    /// The GPUs that its whole capacity stands for.
+    pub gpus: Share,
+}
+
+/// The share of one of a node's equal devices, as under the single MIG strategy.
+#[inline]
+pub fn equal_share(gpus: Share, devices: u64) -> Share {
+    gpus.scale(1, devices)
+}
+
 impl DeviceOffer {
+    /// A device that has no replicas.
+    pub(super) fn unshared(
+        device_share: Share,
+        profile: Option<Text>,
+        explanation: String,
+    ) -> Self {
+        DeviceOffer { device_share, replicas: 1, profile, explanation }
+    }
+
+    /// One of so many equal devices that `gpus` are divided into.
+    pub(super) fn equal_part(gpus: Share, devices: u64, profile: Option<&str>) -> Self {
+        let noun = if gpus == Share::ONE { "GPU" } else { "GPUs" };
+        let explanation = format!("{gpus} {noun} ÷ {devices} devices");
+        DeviceOffer::unshared(equal_share(gpus, devices), profile.map(Text::from), explanation)
+    }
+
+    /// The share of one replica, which is what a pod gets for each unit that it requests.
     pub fn unit_share(&self) -> Share {
         self.device_share.scale(1, self.replicas)
     }
 }
 
-impl GpuSupply {
-    pub fn of(evidence: &NodeEvidence, machine: &NodeDescription, cards: Share) -> GpuSupply {
-        let model = machine.known_model();
-        let mut supply = GpuSupply {
-            gpus: cards,
-            whole_gpu: cards.scale(1, vgpus(evidence, cards)).min(Share::ONE),
-            selection: evidence.selection.clone(),
-            model,
-            gpu_memory_mib: evidence.gpu_memory_mib(model),
-            profile: None,
-            scheme: None,
-            registry: evidence.registry.clone(),
-            mode: String::new(),
-            sharing: SharingMode::new(if evidence.vgpu().is_some() {
-                DeviceLayout::Vgpus
-            } else {
-                DeviceLayout::WholeGpus
-            }),
-            offers: BTreeMap::new(),
-            divisible_resources: BTreeMap::new(),
-            devices: Vec::new(),
-            allocatable: Share::ZERO,
-            unpartitioned: Share::ZERO,
-            problems: Vec::new(),
-        };
-        let layout = mig::layout(evidence, model, Some(supply.whole_gpu_count()));
-        let mig_on_but_uncut = evidence.nvidia_label("mig.strategy") == Some("mixed")
-            && evidence.nvidia_label("gpu.replicas") == Some("0");
-        let has_plugin = evidence.selection.is_nvidia()
-            && (!evidence.advertised(ResourceUnit::Plugin).is_empty()
-                || !evidence.has_other_resources());
-        if !layout.is_empty() || mig_on_but_uncut {
-            supply.add_mixed(evidence, &layout);
-        } else if !evidence.devices.is_empty() {
-            dra::describe(&mut supply, evidence);
-        } else if has_plugin && evidence.registry.is_none() {
-            supply.add_uniform(evidence);
-        }
-        supply.add_other_resources(evidence);
-        if supply.devices.is_empty() && supply.unpartitioned == Share::ZERO {
-            supply.add_devices(&supply.whole_gpu_offer(), supply.whole_gpu_count());
-        }
-        let mut profiles = supply
-            .devices
-            .iter()
-            .filter_map(|devices| MigShape::of(model, devices.profile.as_ref()?));
-        if profiles.any(|shape| shape.memory.is_none()) {
-            let model = machine.model_name().unwrap_or("an unnamed model").into();
-            supply.problems.push(DataProblem::UnknownMigModel { model });
-        }
-        supply.allocatable = supply.allocatable.min(cards - supply.unpartitioned);
-        supply.mode = supply.sharing.to_string();
-        supply
+impl DivisibleResource {
+    /// The GPUs that an amount of it stands for.
+    pub fn share(self, thousandths: u64) -> Share {
+        self.gpus.scale(thousandths, self.capacity)
     }
 
+    /// Its whole units in one GPU of the given size.
+    pub fn units_per_gpu(self, gpu: Share) -> u64 {
+        let thousandths =
+            u128::from(self.capacity) * u128::from(gpu.0) / u128::from(self.gpus.0.max(1));
+        (thousandths / 1000) as u64
+    }
+}
+
+impl GpuSupply {
+    /// What the node calls one GPU. On a fractional instance, or for a vGPU, that is a fraction.
+    #[inline]
     pub fn whole_gpu(&self) -> Share {
         self.whole_gpu
     }
@@ -130,14 +125,33 @@ impl GpuSupply {
     }
 
     pub fn whole_gpu_offer(&self) -> DeviceOffer {
-        let why = match self.whole_gpu {
-            Share::ONE => "a whole card".into(),
-            part => format!("this instance's {part} of a card"),
+        let explanation = match self.whole_gpu {
+            Share::ONE => "a whole GPU".into(),
+            part => format!("this instance's {part} of a GPU"),
         };
-        DeviceOffer { device_share: self.whole_gpu, replicas: 1, profile: None, explanation: why }
+        DeviceOffer::unshared(self.whole_gpu, None, explanation)
     }
 
-    /// What a pod's resource is here, even if the node no longer offers it.
+    /// A MIG device, sized by its compute slices, or by its memory slices if `by_memory`.
+    pub fn mig_offer(&self, profile: &str, by_memory: bool) -> Option<DeviceOffer> {
+        let shape = MigShape::of(self.model, profile)?;
+        let ((slices, total), kind) = charged_slices(shape, by_memory);
+        let known = self.model.and_then(|model| model.nearest_profile(profile));
+        let name = known.map_or(profile, |known| known.name);
+        let is_compute_instance = profile.contains("c.");
+        let explanation = if by_memory && is_compute_instance {
+            format!("{} of the GPU's memory", Share::ONE.scale(slices, total))
+        } else {
+            format!("{slices} of the GPU's {total} {kind} slices")
+        };
+        Some(DeviceOffer::unshared(
+            self.whole_gpu.scale(slices, total),
+            Some(name.into()),
+            explanation,
+        ))
+    }
+
+    /// What one unit of a pod's resource is here, even if the node no longer offers it.
     pub fn offer(&self, resource: &str) -> Option<DeviceOffer> {
         if let Some(offer) = self.offers.get(resource) {
             return Some(offer.clone());
@@ -148,34 +162,18 @@ impl GpuSupply {
         }
     }
 
+    /// Whether nothing says what a unit of any resource is.
+    pub(crate) fn offers_nothing(&self) -> bool {
+        self.offers.is_empty() && self.divisible_resources.is_empty() && self.registry.is_none()
+    }
+
     pub(super) fn add_devices(&mut self, offer: &DeviceOffer, count: u64) {
-        self.devices.push(DeviceGroup {
-            profile: offer.profile.clone(),
-            size: offer.device_share,
-            count,
-        });
+        let profile = offer.profile.clone();
+        self.devices.push(DeviceGroup { profile, size: offer.device_share, count });
     }
 
-    /// All that is in some device so far.
-    pub(super) fn in_devices(&self) -> Share {
-        self.devices.iter().map(|devices| devices.size.scale(devices.count, 1)).sum()
+    /// The sum of the devices that have been added so far.
+    pub(super) fn share_in_devices(&self) -> Share {
+        self.devices.iter().map(|group| group.size.scale(group.count, 1)).sum()
     }
-
-    /// One of so many equal devices that `cards` are shared out as.
-    pub(super) fn equal_part(cards: Share, devices: u64, profile: Option<&str>) -> DeviceOffer {
-        let words = if cards == Share::ONE { "1 card".into() } else { format!("{cards} cards") };
-        DeviceOffer {
-            device_share: super::equal_share(cards, devices),
-            replicas: 1,
-            profile: profile.map(Text::from),
-            explanation: format!("{words} ÷ {devices} devices"),
-        }
-    }
-}
-
-/// How many vGPUs a virtual machine has. One for any other node.
-fn vgpus(evidence: &NodeEvidence, cards: Share) -> u64 {
-    let Some(vgpu) = evidence.vgpu() else { return 1 };
-    let by_size = || Some(cards.0.div_ceil(vgpu.share()?.0));
-    gpu_count::labelled(evidence).map(|(count, _)| count).or_else(by_size).unwrap_or(1)
 }

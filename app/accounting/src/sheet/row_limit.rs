@@ -1,33 +1,34 @@
-//! Keeps one row of CSV from taking in a whole file, as an open quote or a missing line break would.
+//! Keeps one row of CSV from taking in a whole file, as an open quote or a missing line break
+//! would.
 
 use std::io::{self, Read};
 
-pub const ROW_BYTES_MAX: usize = 1 << 20;
+pub(super) const ROW_BYTES_MAX: usize = 1 << 20;
 
-/// Fails once it has given more than a row may hold.
-pub struct RowLimitedReader<R> {
+/// A reader that fails once it has given more bytes than one row may have.
+pub(crate) struct RowLimitedReader<R> {
     source: R,
-    left: usize,
+    bytes_left: usize,
 }
 
 impl<R> RowLimitedReader<R> {
     pub fn new(source: R) -> Self {
-        RowLimitedReader { source, left: ROW_BYTES_MAX }
+        RowLimitedReader { source, bytes_left: ROW_BYTES_MAX }
     }
 
     /// Call it after each row.
-    pub fn renew(&mut self) {
-        self.left = ROW_BYTES_MAX;
+    pub fn start_next_row(&mut self) {
+        self.bytes_left = ROW_BYTES_MAX;
     }
 }
 
 impl<R: Read> Read for RowLimitedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
-        self.left = self
-            .left
-            .checked_sub(count)
-            .ok_or_else(|| io::Error::other("a row is longer than 1 MiB"))?;
+        if count > self.bytes_left {
+            return Err(io::Error::other("a row is longer than 1 MiB"));
+        }
+        self.bytes_left -= count;
         Ok(count)
     }
 }

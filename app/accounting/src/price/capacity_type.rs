@@ -1,21 +1,28 @@
-//! Which nodes are spot capacity, by their labels.
+//! Tells spot nodes from on-demand ones, by their labels.
 
 use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
 use slicebook_model::cluster::ObjectMeta;
-use slicebook_model::text::{Text, excerpt};
+use slicebook_model::text::{Text, excerpt, named_enum};
 
-/// These are set on every node, from the cloud's own word. Another value therefore rules out the usual labels.
-const OF_PROVISIONERS: [&str; 2] = ["karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType"];
+named_enum! {
+    /// How a node is bought from its cloud.
+    CapacityType { OnDemand = "on-demand", Spot = "spot" }
+}
+
+/// Provisioners set these on every node, from what the cloud says. They overrule [`SPOT_LABELS`].
+const PROVISIONER_LABELS: [&str; 2] =
+    ["karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType"];
 /// CAST AI keeps its spot label on the on-demand nodes that stand in for spot ones.
-const FALLBACK: &str = "scheduling.cast.ai/spot-fallback";
+const SPOT_FALLBACK_LABEL: &str = "scheduling.cast.ai/spot-fallback";
+/// Matches any value but `false`.
+const ANY_VALUE: &str = "";
 
-/// An empty value stands for any.
-const USUAL: [(&str, &str); 22] = [
+/// The keys and values that usually mark a spot node.
+const SPOT_LABELS: [(&str, &str); 22] = [
     ("kubernetes.azure.com/scalesetpriority", "spot"),
     ("kubernetes.azure.com/priority", "spot"),
     ("cloud.google.com/gke-spot", "true"),
@@ -23,7 +30,7 @@ const USUAL: [(&str, &str); 22] = [
     ("cloud.google.com/gke-provisioning", "spot"),
     ("cloud.google.com/gke-provisioning", "preemptible"),
     // kOps
-    ("node-role.kubernetes.io/spot-worker", ""),
+    ("node-role.kubernetes.io/spot-worker", ANY_VALUE),
     // eksctl, and the conventions of self-managed node groups
     ("node-lifecycle", "spot"),
     ("lifecycle", "Ec2Spot"),
@@ -31,8 +38,8 @@ const USUAL: [(&str, &str); 22] = [
     ("node.kubernetes.io/lifecycle", "spot"),
     ("kubernetes.io/lifecycle", "spot"),
     ("aws.amazon.com/spot", "true"),
-    ("cluster.x-k8s.io/interruptible", ""),
-    ("machine.openshift.io/interruptible-instance", ""),
+    ("cluster.x-k8s.io/interruptible", ANY_VALUE),
+    ("machine.openshift.io/interruptible-instance", ANY_VALUE),
     ("spotinst.io/node-lifecycle", "spot"),
     ("scheduling.cast.ai/spot", "true"),
     ("oci.oraclecloud.com/oke-is-preemptible", "true"),
@@ -50,42 +57,50 @@ pub struct SpotLabel {
     value: Text,
 }
 
-fn has(node: &ObjectMeta, key: &str, wanted: &str) -> bool {
+impl CapacityType {
+    /// `user_labels` mark spot nodes, whatever other labels say.
+    pub(super) fn of_node(node: &ObjectMeta, user_labels: &[SpotLabel]) -> CapacityType {
+        if user_labels.iter().any(|label| has_label(node, &label.key, &label.value)) {
+            return CapacityType::Spot;
+        }
+        let is_spot = match PROVISIONER_LABELS.iter().find_map(|key| node.label(key)) {
+            Some(capacity_type) => capacity_type.eq_ignore_ascii_case("spot"),
+            None => {
+                SPOT_LABELS.iter().any(|(key, value)| has_label(node, key, value))
+                    && !has_label(node, SPOT_FALLBACK_LABEL, ANY_VALUE)
+            }
+        };
+        if is_spot { CapacityType::Spot } else { CapacityType::OnDemand }
+    }
+}
+
+fn has_label(node: &ObjectMeta, key: &str, wanted: &str) -> bool {
     node.label(key).is_some_and(|value| match wanted {
-        "" => !value.eq_ignore_ascii_case("false"),
+        ANY_VALUE => !value.eq_ignore_ascii_case("false"),
         _ => value.eq_ignore_ascii_case(wanted),
     })
 }
 
-/// `own` are the labels that the user has named.
-pub(super) fn is_spot(node: &ObjectMeta, own: &[SpotLabel]) -> bool {
-    if own.iter().any(|label| has(node, &label.key, &label.value)) {
-        return true;
-    }
-    match OF_PROVISIONERS.iter().find_map(|key| node.label(key)) {
-        Some(capacity_type) => capacity_type.eq_ignore_ascii_case("spot"),
-        None => USUAL.iter().any(|(key, value)| has(node, key, value)) && !has(node, FALLBACK, ""),
-    }
-}
-
+/// The built-in label keys that are read here.
 pub(super) fn label_keys() -> impl Iterator<Item = &'static str> {
-    USUAL.into_iter().map(|(key, _)| key).chain(OF_PROVISIONERS).chain([FALLBACK])
+    let keys = SPOT_LABELS.into_iter().map(|(key, _)| key);
+    keys.chain(PROVISIONER_LABELS).chain([SPOT_FALLBACK_LABEL])
 }
 
 impl FromStr for SpotLabel {
     type Err = String;
 
     fn from_str(typed: &str) -> Result<SpotLabel, String> {
-        let (key, value) = typed.split_once('=').unwrap_or((typed, ""));
+        let (key, value) = typed.split_once('=').unwrap_or((typed, ANY_VALUE));
         let key = key.trim();
         let value = value.trim();
-        let is_allowed =
-            |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
         // Kubernetes allows a prefix of 253 characters, and a name and a value of 63.
-        if !(1..=317).contains(&key.len())
-            || value.len() > 63
-            || !key.chars().chain(value.chars()).all(is_allowed)
-        {
+        let has_valid_length = (1..=253 + 1 + 63).contains(&key.len()) && value.len() <= 63;
+        let has_valid_characters = key
+            .chars()
+            .chain(value.chars())
+            .all(|character| character.is_ascii_alphanumeric() || "-_./".contains(character));
+        if !has_valid_length || !has_valid_characters {
             return Err(format!(
                 "`{}` is not a node label. Write KEY=VALUE, or KEY for any value.",
                 excerpt(typed)
@@ -98,7 +113,7 @@ impl FromStr for SpotLabel {
 impl fmt::Display for SpotLabel {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.value.as_str() {
-            "" => out.write_str(&self.key),
+            ANY_VALUE => out.write_str(&self.key),
             value => write!(out, "{}={value}", self.key),
         }
     }
