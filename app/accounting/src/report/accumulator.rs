@@ -1,88 +1,103 @@
-//! Takes what a pass finds: judges it by the filter, and groups it or sets it aside to be shared.
+//! Collects one thread's figures: by group, or set aside as idle that is to be shared.
 
-use super::ReportError;
-use super::grouped_figures::GroupedFigures;
-use super::row_keys::{FilterResultCache, RowKey, RowKeys};
-use super::shared_idle::IdleSharing;
 use slicebook_model::units::{CostCategory, CostFigures, IdleReason};
 
-/// All that a query can tell of a site.
+use super::dimension_keys::RowKey;
+use super::error::ReportError;
+use super::grouped_figures::GroupedFigures;
+use super::row_keys::{FilterResultCache, RowKeys};
+use super::shared_idle::IdleSharing;
+
+/// Everything that a query can tell about a node period.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct NodeKeys {
-    pub mark: RowKey,
-    /// What its idle has beside that.
+    pub key: RowKey,
+    /// The MIG profile of its idle capacity.
     pub idle_profile: RowKey,
-    /// Where its idle is shared, if it is.
+    /// The pool in which its idle is shared, if it is.
     pub pool: Option<usize>,
-    /// By category.
+    /// By category, whether anything on the node can pass the filter.
     pub may_pass: [bool; 3],
 }
 
+impl NodeKeys {
+    /// Unobserved idle is never shared, since nobody knows which pods ran then.
+    fn sharing_pool(&self, reason: IdleReason) -> Option<usize> {
+        if reason == IdleReason::Unobserved { None } else { self.pool }
+    }
+}
+
+/// The result of scanning some node periods.
 #[derive(Default)]
 pub struct ScanTotals {
-    pub tally: GroupedFigures<u128>,
+    /// By [`RowKey::group`].
+    pub grouped: GroupedFigures<u128>,
     pub sharing: IdleSharing,
-    /// Those that have a part in the figures.
+    /// The indexes of the node periods that contribute to the figures.
     pub node_periods: Vec<usize>,
 }
 
 impl ScanTotals {
     pub fn join(self, later: ScanTotals) -> Result<ScanTotals, ReportError> {
         Ok(ScanTotals {
-            tally: self.tally.join(later.tally)?,
+            grouped: self.grouped.join(later.grouped)?,
             sharing: self.sharing.join(later.sharing)?,
             node_periods: [self.node_periods, later.node_periods].concat(),
         })
     }
 }
 
+/// [`ScanTotals`] while they are being added up.
 pub struct ScanAccumulator<'a> {
-    pub marks: &'a RowKeys<'a>,
-    pub verdicts: FilterResultCache,
-    pub sees_all: bool,
-    pub counted: ScanTotals,
+    keys: &'a RowKeys<'a>,
+    is_unrestricted: bool,
+    pub filter_results: FilterResultCache,
+    pub totals: ScanTotals,
 }
 
-impl ScanAccumulator<'_> {
-    fn idle_mark(&self, place: &NodeKeys, reason: IdleReason) -> RowKey {
-        place.mark | place.idle_profile | self.marks.reasons[reason as usize]
-    }
-
-    fn pool(place: &NodeKeys, reason: IdleReason) -> Option<usize> {
-        place.pool.filter(|_| reason != IdleReason::Unobserved)
-    }
-
-    /// By category, whether idle for this reason makes its site one that counts.
-    pub fn idle_counts(&mut self, place: &NodeKeys, reason: IdleReason) -> [bool; 3] {
-        match ScanAccumulator::pool(place, reason) {
-            // Notes name the sites that count, and this one may be another team's alone.
-            Some(_) => place.may_pass.map(|may_pass| may_pass && self.sees_all),
-            None => self.verdicts.of(self.marks, self.idle_mark(place, reason) | self.marks.nobody),
+impl<'a> ScanAccumulator<'a> {
+    pub fn new(keys: &'a RowKeys<'a>, is_unrestricted: bool) -> Self {
+        ScanAccumulator {
+            keys,
+            is_unrestricted,
+            filter_results: FilterResultCache::default(),
+            totals: ScanTotals::default(),
         }
     }
 
-    /// Says whether it makes its site one that counts.
+    fn idle_key(&self, node: &NodeKeys, reason: IdleReason) -> RowKey {
+        node.key | node.idle_profile | self.keys.reasons[reason as usize]
+    }
+
+    /// By category, whether idle for this reason makes the node contribute to the report.
+    pub fn idle_contributes(&mut self, node: &NodeKeys, reason: IdleReason) -> [bool; 3] {
+        if node.sharing_pool(reason).is_some() {
+            // Notes name the nodes that contribute, and this one may be another team's alone.
+            return node.may_pass.map(|may_pass| may_pass && self.is_unrestricted);
+        }
+        self.filter_results.of(self.keys, self.idle_key(node, reason) | self.keys.nobody)
+    }
+
+    /// Returns whether it makes the node contribute to the report.
     pub fn add_idle(
         &mut self,
-        place: &NodeKeys,
-        (category, reason): (CostCategory, IdleReason),
+        node: &NodeKeys,
+        category: CostCategory,
+        reason: IdleReason,
         bin: usize,
         figures: CostFigures,
     ) -> Result<bool, ReportError> {
-        if figures.is_zero() || !place.may_pass[category as usize] {
+        if figures.is_zero() || !node.may_pass[category as usize] {
             return Ok(false);
         }
-        let counts = self.idle_counts(place, reason)[category as usize];
-        let mark = self.idle_mark(place, reason) | self.marks.categories[category as usize];
-        let ScanTotals { tally, sharing, .. } = &mut self.counted;
-        match ScanAccumulator::pool(place, reason) {
-            Some(pool) => sharing.add_idle(pool, mark, bin, figures)?,
-            None if counts => {
-                let group = tally.group((mark | self.marks.nobody).group);
-                tally.add(group, bin, figures)?;
-            }
-            None => {}
+        let contributes = self.idle_contributes(node, reason)[category as usize];
+        let key = self.idle_key(node, reason) | self.keys.categories[category as usize];
+        if let Some(pool) = node.sharing_pool(reason) {
+            self.totals.sharing.add_idle(pool, key, bin, figures)?;
+        } else if contributes {
+            let group = self.totals.grouped.group_index((key | self.keys.nobody).group);
+            self.totals.grouped.add(group, bin, figures)?;
         }
-        Ok(counts)
+        Ok(contributes)
     }
 }

@@ -1,8 +1,9 @@
-//! Share × seconds in consecutive bins, added up without cutting any span at their edges.
+//! Adds up share × seconds in consecutive time bins, without cutting spans at the bins' edges.
 
 use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::Share;
 
+/// The time bins of a scan, with a constant-time lookup of the bin of any second.
 pub struct BinEdges {
     /// The start of each bin, and the end of the last.
     edges: Vec<Timestamp>,
@@ -11,17 +12,28 @@ pub struct BinEdges {
     shift: u32,
 }
 
+/// What began in one bin, less what ended in it.
+#[derive(Clone, Copy, Default)]
+pub struct BinAccumulator {
+    /// Share × seconds, up to the bin's end.
+    pub time: i128,
+    /// The share that carries on into later bins.
+    carried_share: i128,
+}
+
 impl BinEdges {
-    /// `spans` are consecutive and cover `window`. Without any, it is one bin.
+    /// `spans` are consecutive and cover `window`. Without any, the window is one bin.
     pub fn new(window: Span, spans: &[Span]) -> BinEdges {
         let inner: Vec<Timestamp> = spans.iter().skip(1).map(|bin| bin.start).collect();
         let shortest = inner.windows(2).map(|pair| pair[1] - pair[0]).min();
         let shift = shortest.unwrap_or(window.seconds()).max(1).ilog2();
-        let guess = |time| inner.partition_point(|&edge| edge < time) as u32;
-        let guesses = (0..=window.seconds() >> shift)
-            .map(|step| guess(window.start + (step << shift)))
-            .collect();
-        BinEdges { edges: [&[window.start], &inner[..], &[window.end]].concat(), guesses, shift }
+        let mut guesses = Vec::new();
+        for step in 0..=window.seconds() >> shift {
+            let time = window.start + (step << shift);
+            guesses.push(inner.partition_point(|&edge| edge < time) as u32);
+        }
+        let edges = [&[window.start], &inner[..], &[window.end]].concat();
+        BinEdges { edges, guesses, shift }
     }
 
     #[inline(always)]
@@ -34,49 +46,43 @@ impl BinEdges {
         Span::new(self.edges[0], self.edges[self.count()])
     }
 
-    /// The bin of the second that ends at `time`, which is in the window.
+    /// The bin of the second that ends at `time`, which must be in the window.
     #[inline(always)]
-    fn before(&self, time: Timestamp) -> usize {
+    fn bin_before(&self, time: Timestamp) -> usize {
         let guess = self.guesses[((time - self.edges[0]) >> self.shift) as usize] as usize;
         guess + usize::from(time > self.edges[guess + 1])
     }
 
-    /// The parts of a span that is in the window, each with its bin.
+    /// Cuts a span inside the window into its part in each bin.
     #[inline(always)]
     pub fn cut(&self, span: Span) -> impl Iterator<Item = (usize, Span)> {
-        let piece = move |bin: usize| {
-            Span::new(span.start.max(self.edges[bin]), span.end.min(self.edges[bin + 1]))
-        };
-        (self.before(span.start + 1)..self.before(span.end) + 1).map(move |bin| (bin, piece(bin)))
+        let first = self.bin_before(span.start + 1);
+        let last = self.bin_before(span.end);
+        (first..last + 1).map(move |bin| {
+            let start = span.start.max(self.edges[bin]);
+            let end = span.end.min(self.edges[bin + 1]);
+            (bin, Span::new(start, end))
+        })
     }
 
-    /// Adds a share that is held for a span in the window, which may be empty, to a line with a cell for each bin.
+    /// Adds a share for a span inside the window, which may be empty. `cells` has one for each bin.
     #[inline(always)]
-    pub fn add(&self, line: &mut [BinAccumulator], share: Share, span: Span) {
-        for (time, share) in [(span.start, share.0 as i64), (span.end, -(share.0 as i64))] {
-            let bin = self.before(time);
-            line[bin].time += i128::from(share) * i128::from(self.edges[bin + 1] - time);
-            line[bin].later += i128::from(share);
+    pub fn add(&self, cells: &mut [BinAccumulator], share: Share, span: Span) {
+        for (time, change) in [(span.start, share.0 as i64), (span.end, -(share.0 as i64))] {
+            let bin = self.bin_before(time);
+            cells[bin].time += i128::from(change) * i128::from(self.edges[bin + 1] - time);
+            cells[bin].carried_share += i128::from(change);
         }
     }
 
-    /// Empties a line, and gives the share × seconds of each bin.
-    pub fn take(&self, line: &mut [BinAccumulator]) -> impl Iterator<Item = u128> {
-        let mut standing = 0;
-        line.iter_mut().zip(self.edges.windows(2)).map(move |(cell, edges)| {
-            let BinAccumulator { time, later } = std::mem::take(cell);
-            let time = time + standing * i128::from(edges[1] - edges[0]);
-            standing += later;
+    /// Empties the cells, and yields the share × seconds of each bin.
+    pub fn take(&self, cells: &mut [BinAccumulator]) -> impl Iterator<Item = u128> {
+        let mut carried_share = 0;
+        cells.iter_mut().zip(self.edges.windows(2)).map(move |(cell, edges)| {
+            let cell = std::mem::take(cell);
+            let time = cell.time + carried_share * i128::from(edges[1] - edges[0]);
+            carried_share += cell.carried_share;
             time as u128
         })
     }
-}
-
-/// What began in a bin, less what ended in it.
-#[derive(Clone, Copy, Default)]
-pub struct BinAccumulator {
-    /// Share × seconds, up to the bin's end.
-    pub time: i128,
-    /// The share that goes on from there.
-    later: i128,
 }

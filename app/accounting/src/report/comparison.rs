@@ -1,103 +1,19 @@
-//! A period beside the one that it is compared with.
+//! Compares a report's period with an earlier one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::notes::nearly_covers;
-use super::scan::{Scan, ScanGroup};
-use super::{Dimension, Query, ReportError, ReportTotals, ResolvedQuery};
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
 use slicebook_model::time::Span;
 
-impl ResolvedQuery<'_> {
-    /// What the query compares with, if it does.
-    pub fn comparison_window(&self) -> Result<Option<Span>, ReportError> {
-        let covered = self.model.observed_span().unwrap_or(self.period.window);
-        Ok(match &self.query.against {
-            _ if !self.query.compare || self.model.is_snapshot() => None,
-            Some([from, to]) => {
-                Some(Span::new(self.period.zone.parse(from)?, self.period.zone.parse(to)?))
-            }
-            None => Some(self.period.comparison_window(covered.end)),
-        })
-    }
+use super::dimension::Dimension;
+use super::error::ReportError;
+use super::notes::nearly_covers;
+use super::query::Query;
+use super::resolved_query::ResolvedQuery;
+use super::scan::{Scan, ScanGroup};
+use super::table::{ReportRow, ReportTotals};
 
-    /// The groups of `scan` in `base`. `sites` are those that it found in its own period.
-    /// `None` unless all their clusters were observed then, or everything would seem to have grown.
-    pub fn comparison_groups<'s>(
-        &self,
-        scan: Scan<'s, '_>,
-        node_periods: &[usize],
-        base: Span,
-    ) -> Result<Option<Vec<ScanGroup<'s>>>, ReportError> {
-        if base.seconds() == 0 {
-            return Ok(None);
-        }
-        let ledger = &self.model.ledger;
-        let earlier = Scan { window: base, ..scan }.run()?;
-        let cluster = |&node_period: &usize| &ledger.node_periods[node_period].machine.cluster;
-        let clusters: BTreeSet<&Text> =
-            node_periods.iter().chain(&earlier.node_periods).map(cluster).collect();
-        let is_covered = if clusters.is_empty() {
-            nearly_covers(&self.model.observed_periods(), base)
-        } else {
-            clusters.iter().all(|&cluster| nearly_covers(&ledger.coverage[cluster], base))
-        };
-        Ok(is_covered.then_some(earlier.groups))
-    }
-
-    /// The report as CSV. If it is compared, that is the page's table: a line for each group of either period, and no bins.
-    pub fn csv(&self) -> Result<String, ReportError> {
-        let Some(base) = self.comparison_window()? else { return Ok(self.report()?.to_csv()) };
-        let now = Query { bin: None, ..self.query.clone() };
-        let then = now.between(self.period.query_dates(base));
-        let report = |query| ResolvedQuery::new(self.model, self.scope, query, self.now)?.report();
-        let is_known = self
-            .comparison_groups(self.scan(&[]), &self.scan(&[]).run()?.node_periods, base)?
-            .is_some();
-
-        let mut groups: BTreeMap<Vec<Text>, [ReportTotals; 2]> = BTreeMap::new();
-        for (period, query) in
-            [Some(&now), is_known.then_some(&then)].into_iter().flatten().enumerate()
-        {
-            for row in report(query)?.rows {
-                groups.entry(row.group).or_default()[period] = row.totals;
-            }
-        }
-        let mut groups: Vec<_> = groups.into_iter().collect();
-        groups.sort_by(|(_, a), (_, b)| {
-            b[0].cost.total_cmp(&a[0].cost).then(b[1].cost.total_cmp(&a[1].cost))
-        });
-
-        let line = |(group, [now, then]): &(Vec<Text>, [ReportTotals; 2])| {
-            let change = |now: f64, then: f64| ((now - then) * 1e9).round() / 1e9 + 0.0;
-            let own =
-                [now.gpu_hours, now.cost, now.unpriced_gpu_hours].map(|figure| figure.to_string());
-            let compared = [
-                then.gpu_hours,
-                then.cost,
-                then.unpriced_gpu_hours,
-                change(now.gpu_hours, then.gpu_hours),
-                change(now.cost, then.cost),
-            ];
-            let compared =
-                compared.map(|figure| if is_known { figure.to_string() } else { String::new() });
-            let names = group.iter().map(|name| as_spreadsheet_text(name).into_owned());
-            names
-                .chain(own)
-                .chain([self.model.prices().currency().into()])
-                .chain(compared)
-                .collect()
-        };
-        let header: Vec<String> = now
-            .group_by
-            .iter()
-            .map(Dimension::to_string)
-            .chain(COLUMNS.map(String::from))
-            .collect();
-        Ok(to_csv([header].into_iter().chain(groups.iter().map(line))))
-    }
-}
-
+/// The CSV's columns after the dimensions.
 const COLUMNS: [&str; 9] = [
     "gpu_hours",
     "cost",
@@ -109,3 +25,121 @@ const COLUMNS: [&str; 9] = [
     "change_gpu_hours",
     "change_cost",
 ];
+
+#[derive(Default)]
+struct ComparedTotals {
+    current: ReportTotals,
+    previous: ReportTotals,
+}
+
+impl ResolvedQuery<'_> {
+    /// The period that the query compares with, if it asks for a comparison.
+    pub fn comparison_window(&self) -> Result<Option<Span>, ReportError> {
+        if !self.query.compare || self.model.is_snapshot() {
+            return Ok(None);
+        }
+        if let Some([from, to]) = &self.query.against {
+            let zone = &self.period.zone;
+            return Ok(Some(Span::new(zone.parse(from)?, zone.parse(to)?)));
+        }
+        let observed = self.model.observed_span().unwrap_or(self.period.window);
+        Ok(Some(self.period.comparison_window(observed.end)))
+    }
+
+    /// Repeats `scan` for an earlier `window`. `node_periods` are those of the scan's own period.
+    ///
+    /// `None` unless all their clusters were observed then, or everything would seem to have grown.
+    pub fn comparison_groups<'s>(
+        &self,
+        scan: Scan<'s, '_>,
+        node_periods: &[usize],
+        window: Span,
+    ) -> Result<Option<Vec<ScanGroup<'s>>>, ReportError> {
+        if window.seconds() == 0 {
+            return Ok(None);
+        }
+        let earlier = Scan { window, ..scan }.run()?;
+        let clusters: BTreeSet<&Text> = node_periods
+            .iter()
+            .chain(&earlier.node_periods)
+            .map(|&index| &self.model.node_periods()[index].machine.cluster)
+            .collect();
+        let is_covered = if clusters.is_empty() {
+            nearly_covers(&self.model.observed_periods(), window)
+        } else {
+            clusters.iter().all(|&cluster| nearly_covers(&self.model.coverage()[cluster], window))
+        };
+        Ok(is_covered.then_some(earlier.groups))
+    }
+
+    /// The report as CSV. With a comparison it has a line for each group of either period, and no
+    /// bins, like the page's table.
+    pub fn csv(&self) -> Result<String, ReportError> {
+        match self.comparison_window()? {
+            Some(window) => self.comparison_csv(window),
+            None => Ok(self.report()?.to_csv()),
+        }
+    }
+
+    fn comparison_csv(&self, previous_window: Span) -> Result<String, ReportError> {
+        let scan = self.scan(&[]);
+        let node_periods = scan.run()?.node_periods;
+        let is_comparable = self.comparison_groups(scan, &node_periods, previous_window)?.is_some();
+
+        let query = Query { bin: None, ..self.query.clone() };
+        let mut groups: BTreeMap<Vec<Text>, ComparedTotals> = BTreeMap::new();
+        for row in self.rows_of(&query)? {
+            groups.entry(row.group).or_default().current = row.totals;
+        }
+        if is_comparable {
+            for row in self.rows_of(&query.between(self.period.query_dates(previous_window)))? {
+                groups.entry(row.group).or_default().previous = row.totals;
+            }
+        }
+        let mut groups = Vec::from_iter(groups);
+        groups.sort_by(|(_, a), (_, b)| {
+            let by_current = b.current.cost.total_cmp(&a.current.cost);
+            by_current.then(b.previous.cost.total_cmp(&a.previous.cost))
+        });
+
+        let mut header: Vec<String> = query.group_by.iter().map(Dimension::to_string).collect();
+        header.extend(COLUMNS.map(String::from));
+        let currency = self.model.prices().currency();
+        let lines =
+            groups.iter().map(|(group, totals)| csv_line(group, totals, currency, is_comparable));
+        Ok(to_csv([header].into_iter().chain(lines)))
+    }
+
+    fn rows_of(&self, query: &Query) -> Result<Vec<ReportRow>, ReportError> {
+        Ok(ResolvedQuery::new(self.model, self.scope, query, self.now)?.report()?.rows)
+    }
+}
+
+fn csv_line(
+    group: &[Text],
+    ComparedTotals { current, previous }: &ComparedTotals,
+    currency: &str,
+    is_comparable: bool,
+) -> Vec<String> {
+    let mut cells: Vec<String> =
+        group.iter().map(|value| as_spreadsheet_text(value).into_owned()).collect();
+    for figure in [current.gpu_hours, current.cost, current.unpriced_gpu_hours] {
+        cells.push(figure.to_string());
+    }
+    cells.push(currency.into());
+    for figure in [
+        previous.gpu_hours,
+        previous.cost,
+        previous.unpriced_gpu_hours,
+        difference(current.gpu_hours, previous.gpu_hours),
+        difference(current.cost, previous.cost),
+    ] {
+        cells.push(if is_comparable { figure.to_string() } else { String::new() });
+    }
+    cells
+}
+
+/// To nine decimals, like the figures. Adding zero turns a negative zero into a plain one.
+fn difference(current: f64, previous: f64) -> f64 {
+    ((current - previous) * 1e9).round() / 1e9 + 0.0
+}

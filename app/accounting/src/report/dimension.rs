@@ -1,20 +1,27 @@
-//! What reports filter and group by.
+//! The dimensions that reports filter and group by.
+//!
+//! To add one, add its variant and list it in `FIXED`. The compiler then finds every match that
+//! needs it, since none has a wildcard arm.
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::ledger::PodField;
-use slicebook_model::cluster::Facts;
 use slicebook_model::text::{Text, closest_match, excerpt};
+
+use crate::cost_model::CostModel;
+use crate::ledger::{PodColumn, PodField};
 
 /// The value of something that has none.
 pub const NONE: &str = "__none__";
-/// The namespace, workload, pod and labels of capacity that no pod holds.
+/// The owner, namespace, workload, pod and labels of capacity that is allocated to no pod.
 pub const IDLE: &str = "__idle__";
+/// The group of all the values that a chart has no room for.
+pub const OTHER: &str = "__other__";
 
+/// A property of a cost that can be filtered and grouped by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub enum Dimension {
@@ -37,77 +44,151 @@ pub enum Dimension {
     NodeLabel(Text),
 }
 
-/// Each with its name in queries and its title on pages.
-const FIXED: [(Dimension, &str, &str); 15] = [
-    (Dimension::Owner, "owner", "Owner"),
-    (Dimension::Namespace, "namespace", "Namespace"),
-    (Dimension::Workload, "workload", "Workload"),
-    (Dimension::Pod, "pod", "Pod"),
-    (Dimension::Cluster, "cluster", "Cluster"),
-    (Dimension::NodePool, "node_pool", "Node pool"),
-    (Dimension::Node, "node", "Node"),
-    (Dimension::Vendor, "vendor", "Vendor"),
-    (Dimension::GpuModel, "gpu_model", "GPU model"),
-    (Dimension::MigProfile, "mig_profile", "MIG profile"),
-    (Dimension::InstanceType, "instance_type", "Instance type"),
-    (Dimension::Region, "region", "Region"),
-    (Dimension::CapacityType, "capacity_type", "Capacity type"),
-    (Dimension::IdleReason, "idle_reason", "Idle reason"),
-    (Dimension::Category, "category", "Category"),
+/// Where a scan finds a dimension's value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DimensionSource {
+    Pod,
+    /// The ownership rules, applied to the pod.
+    Owner,
+    Node,
+    Category,
+    IdleReason,
+    /// The row's GPU grant or, for idle, the node.
+    MigProfile,
+}
+
+/// The dimensions that have no key, in the order in which pages offer them.
+const FIXED: [Dimension; 15] = [
+    Dimension::Owner,
+    Dimension::Namespace,
+    Dimension::Workload,
+    Dimension::Pod,
+    Dimension::Cluster,
+    Dimension::NodePool,
+    Dimension::Node,
+    Dimension::Vendor,
+    Dimension::GpuModel,
+    Dimension::MigProfile,
+    Dimension::InstanceType,
+    Dimension::Region,
+    Dimension::CapacityType,
+    Dimension::IdleReason,
+    Dimension::Category,
 ];
 
 impl Dimension {
     /// All but the labels.
     pub fn fixed() -> impl Iterator<Item = Dimension> {
-        FIXED.into_iter().map(|(dimension, ..)| dimension)
+        FIXED.into_iter()
     }
 
-    pub fn title(&self) -> &str {
+    /// Its name in queries, without a label's key.
+    fn name(&self) -> &'static str {
         match self {
-            Dimension::Label(key) | Dimension::NodeLabel(key) => key,
-            fixed => {
-                FIXED.iter().find(|(known, ..)| known == fixed).map_or("", |(.., title)| title)
-            }
+            Dimension::Cluster => "cluster",
+            Dimension::Owner => "owner",
+            Dimension::Namespace => "namespace",
+            Dimension::Workload => "workload",
+            Dimension::Pod => "pod",
+            Dimension::Node => "node",
+            Dimension::NodePool => "node_pool",
+            Dimension::Category => "category",
+            Dimension::Vendor => "vendor",
+            Dimension::GpuModel => "gpu_model",
+            Dimension::MigProfile => "mig_profile",
+            Dimension::InstanceType => "instance_type",
+            Dimension::Region => "region",
+            Dimension::CapacityType => "capacity_type",
+            Dimension::IdleReason => "idle_reason",
+            Dimension::Label(_) => "label",
+            Dimension::NodeLabel(_) => "node_label",
         }
     }
 
-    /// The ledger's column for a dimension of pods that facts alone decide.
-    pub(crate) fn ledger_field(&self, facts: &Facts) -> Option<PodField> {
+    /// Its title on pages. A label's is its key.
+    pub fn title(&self) -> &str {
         match self {
-            Dimension::Namespace => Some(PodField::Namespace),
-            Dimension::Workload => Some(PodField::Workload),
-            Dimension::Pod => Some(PodField::Pod),
-            Dimension::Label(key) => Some(PodField::Label(facts.symbols.get(key))),
-            _ => None,
+            Dimension::Cluster => "Cluster",
+            Dimension::Owner => "Owner",
+            Dimension::Namespace => "Namespace",
+            Dimension::Workload => "Workload",
+            Dimension::Pod => "Pod",
+            Dimension::Node => "Node",
+            Dimension::NodePool => "Node pool",
+            Dimension::Category => "Category",
+            Dimension::Vendor => "Vendor",
+            Dimension::GpuModel => "GPU model",
+            Dimension::MigProfile => "MIG profile",
+            Dimension::InstanceType => "Instance type",
+            Dimension::Region => "Region",
+            Dimension::CapacityType => "Capacity type",
+            Dimension::IdleReason => "Idle reason",
+            Dimension::Label(key) | Dimension::NodeLabel(key) => key,
+        }
+    }
+
+    pub(super) fn source(&self) -> DimensionSource {
+        match self {
+            Dimension::Namespace | Dimension::Workload | Dimension::Pod | Dimension::Label(_) => {
+                DimensionSource::Pod
+            }
+            Dimension::Owner => DimensionSource::Owner,
+            Dimension::Cluster
+            | Dimension::Node
+            | Dimension::NodePool
+            | Dimension::Vendor
+            | Dimension::GpuModel
+            | Dimension::InstanceType
+            | Dimension::Region
+            | Dimension::CapacityType
+            | Dimension::NodeLabel(_) => DimensionSource::Node,
+            Dimension::Category => DimensionSource::Category,
+            Dimension::IdleReason => DimensionSource::IdleReason,
+            Dimension::MigProfile => DimensionSource::MigProfile,
         }
     }
 
     /// Whether it describes pods, and so is [`IDLE`] where there are none.
     pub fn describes_pods(&self) -> bool {
-        matches!(
-            self,
+        matches!(self.source(), DimensionSource::Pod | DimensionSource::Owner)
+    }
+
+    /// Each pod's value, for a dimension whose source is [`DimensionSource::Pod`].
+    pub(super) fn pod_column(&self, model: &CostModel) -> Arc<PodColumn> {
+        let field = match self {
+            Dimension::Namespace => PodField::Namespace,
+            Dimension::Workload => PodField::Workload,
+            Dimension::Pod => PodField::Pod,
+            Dimension::Label(key) => PodField::Label(model.facts().symbols.get(key)),
             Dimension::Owner
-                | Dimension::Namespace
-                | Dimension::Workload
-                | Dimension::Pod
-                | Dimension::Label(_)
-        )
+            | Dimension::Cluster
+            | Dimension::Node
+            | Dimension::NodePool
+            | Dimension::Vendor
+            | Dimension::GpuModel
+            | Dimension::InstanceType
+            | Dimension::Region
+            | Dimension::CapacityType
+            | Dimension::NodeLabel(_)
+            | Dimension::Category
+            | Dimension::IdleReason
+            | Dimension::MigProfile => unreachable!("{self} is not a field of pods"),
+        };
+        model.ledger.column(model.facts(), field)
     }
 }
 
 impl fmt::Display for Dimension {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Dimension::Label(key) => write!(out, "label:{key}"),
-            Dimension::NodeLabel(key) => write!(out, "node_label:{key}"),
-            fixed => out.write_str(
-                FIXED.iter().find(|(known, ..)| known == fixed).map_or("", |(_, name, _)| name),
-            ),
+        out.write_str(self.name())?;
+        if let Dimension::Label(key) | Dimension::NodeLabel(key) = self {
+            write!(out, ":{key}")?;
         }
+        Ok(())
     }
 }
 
-/// What may stand in a filter without quotes. Kubernetes' names, label keys and label values all may.
+/// What a filter may have without quotes. Kubernetes' names, label keys and label values all fit.
 pub(super) fn is_word_character(character: char) -> bool {
     !character.is_whitespace() && !character.is_control() && !"()=!<>,'\"&|~".contains(character)
 }
@@ -129,28 +210,26 @@ impl FromStr for Dimension {
             }
             _ => {}
         }
-        if let Some((dimension, ..)) =
-            FIXED.into_iter().find(|(_, known, _)| known.eq_ignore_ascii_case(typed))
-        {
-            return Ok(dimension);
+        if let Some(fixed) = Dimension::fixed().find(|it| it.name().eq_ignore_ascii_case(typed)) {
+            return Ok(fixed);
         }
-        let names = FIXED.map(|(_, name, _)| name);
-        let hint = match (
-            has_key,
-            closest_match(
-                name,
-                if has_key { &["label", "node_label"][..] } else { &names }.iter().copied(),
-            ),
-        ) {
-            (true, Some(kind)) => format!("Did you mean `{kind}:{}`?", excerpt(key)),
-            (false, Some(name)) => format!("Did you mean `{name}`?"),
-            (_, None) => format!(
-                "For a pod label write `label:{}`. The others are {} and node_label:KEY.",
-                excerpt(typed),
-                names.join(", ")
-            ),
-        };
+        let hint = spelling_hint(typed, name, has_key.then_some(key));
         Err(format!("`{}` is not a dimension. {hint}", excerpt(typed)))
+    }
+}
+
+/// What to write in place of `typed`, which is a `name` with or without a `key`.
+fn spelling_hint(typed: &str, name: &str, key: Option<&str>) -> String {
+    let names: Vec<&str> = FIXED.iter().map(Dimension::name).collect();
+    let candidates = if key.is_some() { &["label", "node_label"] } else { names.as_slice() };
+    match (closest_match(name, candidates.iter().copied()), key) {
+        (Some(kind), Some(key)) => format!("Did you mean `{kind}:{}`?", excerpt(key)),
+        (Some(name), None) => format!("Did you mean `{name}`?"),
+        (None, _) => format!(
+            "For a pod label write `label:{}`. The others are {} and node_label:KEY.",
+            excerpt(typed),
+            names.join(", ")
+        ),
     }
 }
 

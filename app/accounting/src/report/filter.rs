@@ -1,16 +1,17 @@
-//! Filters: their meaning, and their spelling. `parse` reads them.
+//! Filters: what they match, and how they are written out. `parse` reads them.
 
 use std::fmt;
 
 use foldhash::HashSet;
 use memchr::memmem::Finder;
-
-use super::Dimension;
-use super::dimension::is_word_character;
-use crate::price::NodeGpuModel;
 use slicebook_model::gpu;
 use slicebook_model::text::Text;
 
+use super::dimension::{Dimension, NONE, is_word_character};
+use super::like::{escape, like, literals, unescape};
+use crate::price::NodeGpuModel;
+
+/// Conditions on dimensions, joined by `and`, `or` and `not`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Filter {
     Condition(FilterCondition),
@@ -19,6 +20,7 @@ pub enum Filter {
     Any(Vec<Filter>),
 }
 
+/// A test of one dimension, such as `namespace not in (a, b)`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FilterCondition {
     pub dimension: Dimension,
@@ -26,6 +28,7 @@ pub struct FilterCondition {
     pub matcher: ValueMatcher,
 }
 
+/// The values that a condition looks for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ValueMatcher {
     OneOf(Vec<Text>),
@@ -41,6 +44,7 @@ impl Default for Filter {
 }
 
 impl Filter {
+    /// The filter `dimension = value`.
     pub fn is(dimension: Dimension, value: &str) -> Filter {
         Filter::Condition(FilterCondition {
             dimension,
@@ -49,17 +53,16 @@ impl Filter {
         })
     }
 
-    /// The filter that passes what all of `parts` do.
-    pub fn all(parts: impl IntoIterator<Item = Filter>) -> Filter {
-        match <[Filter; 1]>::try_from(
-            parts.into_iter().flat_map(|part| part.parts().to_vec()).collect::<Vec<_>>(),
-        ) {
-            Ok([only]) => only,
-            Err(parts) => Filter::All(parts),
+    /// Joins filters with `and`, without needless nesting.
+    pub fn all(filters: impl IntoIterator<Item = Filter>) -> Filter {
+        let mut parts = Vec::new();
+        for filter in filters {
+            parts.extend_from_slice(filter.parts());
         }
+        if parts.len() == 1 { parts.remove(0) } else { Filter::All(parts) }
     }
 
-    /// The conditions that must all hold, which a page shows as chips.
+    /// The parts that `and` joins at the top level, which a page shows as chips.
     pub fn parts(&self) -> &[Filter] {
         match self {
             Filter::All(parts) => parts,
@@ -67,22 +70,20 @@ impl Filter {
         }
     }
 
-    /// Whether it leaves only one value of a dimension.
+    /// Whether it lets only one value of a dimension pass.
     pub fn has_single_value(&self, dimension: &Dimension) -> bool {
-        self.parts().iter().any(|part| match part {
-            Filter::Condition(FilterCondition {
-                dimension: own,
-                negated: false,
-                matcher: ValueMatcher::OneOf(values),
-            }) => own == dimension && values.len() == 1,
-            _ => false,
+        self.parts().iter().any(|part| {
+            let Filter::Condition(condition) = part else { return false };
+            condition.dimension == *dimension
+                && !condition.negated
+                && condition.matcher.values().is_some_and(|values| values.len() == 1)
         })
     }
 
-    /// From left to right.
+    /// Its conditions at any depth, from left to right.
     pub fn conditions(&self) -> Vec<&FilterCondition> {
         match self {
-            Filter::Condition(test) => vec![test],
+            Filter::Condition(condition) => vec![condition],
             Filter::Not(inner) => inner.conditions(),
             Filter::All(parts) | Filter::Any(parts) => {
                 parts.iter().flat_map(Filter::conditions).collect()
@@ -90,144 +91,128 @@ impl Filter {
         }
     }
 
-    /// For something that is no row of the ledger. `value` gives its value of a dimension.
-    pub fn matches<'a>(&self, value: impl Fn(&Dimension) -> Option<&'a str>) -> bool {
-        let mut verdicts = self
-            .conditions()
-            .into_iter()
-            .map(|test| test.compile()(value(&test.dimension).unwrap_or(super::NONE)));
-        self.evaluate(&mut || verdicts.next()) == Some(true)
+    /// Tests something that is not a row of the ledger, such as a finding, just as a scan tests
+    /// rows. `value_of` gives its value of a dimension, or `None` if it has none.
+    pub fn matches<'a>(&self, value_of: impl Fn(&Dimension) -> Option<&'a str>) -> bool {
+        let mut results = self.conditions().into_iter().map(|condition| {
+            let value = value_of(&condition.dimension).unwrap_or(NONE);
+            condition.compile()(value)
+        });
+        self.evaluate(&mut || results.next()) == Some(true)
     }
 
-    /// Its verdict, given those of its tests from left to right. `None` stands for "it depends".
-    pub(super) fn evaluate(&self, next: &mut impl FnMut() -> Option<bool>) -> Option<bool> {
-        let mut combine = |parts: &[Filter], decisive: bool| {
-            // Every part is judged, since each must take its own tests' verdicts.
-            let mut is_decided = false;
-            let mut is_open = false;
-            for verdict in parts.iter().map(|part| part.evaluate(next)) {
-                is_decided |= verdict == Some(decisive);
-                is_open |= verdict.is_none();
-            }
-            (is_decided || !is_open).then_some(is_decided == decisive)
-        };
+    /// Combines the results of its conditions, which `next_result` yields from left to right.
+    /// `None` means unknown, there and in the result.
+    pub(super) fn evaluate(&self, next_result: &mut impl FnMut() -> Option<bool>) -> Option<bool> {
         match self {
-            Filter::All(parts) => combine(parts, false),
-            Filter::Any(parts) => combine(parts, true),
-            Filter::Not(inner) => inner.evaluate(next).map(|verdict| !verdict),
-            Filter::Condition(_) => next(),
+            Filter::All(parts) => evaluate_parts(parts, false, next_result),
+            Filter::Any(parts) => evaluate_parts(parts, true, next_result),
+            Filter::Not(inner) => inner.evaluate(next_result).map(|result| !result),
+            Filter::Condition(_) => next_result(),
         }
+    }
+
+    /// Its text as a part of a larger filter.
+    fn to_nested_string(&self) -> String {
+        match self {
+            Filter::All(_) | Filter::Any(_) => format!("({self})"),
+            Filter::Condition(_) | Filter::Not(_) => self.to_string(),
+        }
+    }
+}
+
+/// One `decisive` part decides the whole: false for `and`, true for `or`.
+fn evaluate_parts(
+    parts: &[Filter],
+    decisive: bool,
+    next_result: &mut impl FnMut() -> Option<bool>,
+) -> Option<bool> {
+    let mut is_decided = false;
+    let mut has_unknown = false;
+    // There is no short cut, since each part must consume the results of its own conditions.
+    for part in parts {
+        let result = part.evaluate(next_result);
+        is_decided |= result == Some(decisive);
+        has_unknown |= result.is_none();
+    }
+    if is_decided {
+        Some(decisive)
+    } else if has_unknown {
+        None
+    } else {
+        Some(!decisive)
     }
 }
 
 impl FilterCondition {
-    /// A function that tells whether a value passes.
+    /// Prepares a function that tells whether a value passes.
     pub(super) fn compile(&self) -> impl Fn(&str) -> bool {
-        let (values, pattern) = match &self.matcher {
-            ValueMatcher::OneOf(values) => (values.iter().map(Text::as_str).collect(), None),
-            ValueMatcher::Like(pattern) => (HashSet::default(), Some(pattern)),
-        };
+        let mut values: HashSet<&str> = HashSet::default();
+        let mut pattern = None;
+        let mut longest_literal = String::new();
+        match &self.matcher {
+            ValueMatcher::OneOf(listed) => values.extend(listed.iter().map(Text::as_str)),
+            ValueMatcher::Like(text) => {
+                pattern = Some(text);
+                longest_literal =
+                    literals(text).into_iter().max_by_key(String::len).unwrap_or_default();
+            }
+        }
         // Most values lack a pattern's longest literal, which is far quicker to tell than a match.
-        let longest =
-            pattern.and_then(|pattern| literals(pattern).into_iter().max_by_key(String::len));
-        let needle = Finder::new(&longest.unwrap_or_default()).into_owned();
+        let finder = Finder::new(&longest_literal).into_owned();
+        let is_gpu_model = self.dimension == Dimension::GpuModel;
         move |value| {
-            let found = match (pattern, &self.dimension) {
-                (Some(pattern), Dimension::GpuModel) => {
+            let is_found = match pattern {
+                Some(pattern) if is_gpu_model => {
                     like(&pattern.to_lowercase(), &value.to_lowercase())
                 }
-                (Some(pattern), _) => {
-                    needle.find(value.as_bytes()).is_some() && like(pattern, value)
-                }
-                (None, Dimension::GpuModel) => values.iter().any(|words| means_model(words, value)),
-                (None, _) => values.contains(value),
+                Some(pattern) => finder.find(value.as_bytes()).is_some() && like(pattern, value),
+                None if is_gpu_model => values.iter().any(|typed| names_gpu_model(typed, value)),
+                None => values.contains(value),
             };
-            found != self.negated
+            is_found != self.negated
         }
     }
 }
 
-fn means_model(words: &str, name: &str) -> bool {
-    let known = gpu::models().iter().find(|model| model.name == name);
-    let model = known.map_or_else(|| NodeGpuModel::unknown(name), NodeGpuModel::known);
-    words == name || model.is_named(words, &gpu::models_for_user_input(words).unwrap_or_default())
+/// Whether what someone typed, such as `h100`, means the GPU model of this name.
+fn names_gpu_model(typed: &str, name: &str) -> bool {
+    let model = match gpu::models().iter().find(|model| model.name == name) {
+        Some(known) => NodeGpuModel::known(known),
+        None => NodeGpuModel::unknown(name),
+    };
+    typed == name || model.is_named(typed, &gpu::models_for_user_input(typed).unwrap_or_default())
 }
 
 impl ValueMatcher {
-    /// The values that it matches, where they can be listed.
+    /// The values that it matches, unless it is a pattern.
     pub fn values(&self) -> Option<&[Text]> {
-        if let ValueMatcher::OneOf(values) = self { Some(values) } else { None }
+        match self {
+            ValueMatcher::OneOf(values) => Some(values),
+            ValueMatcher::Like(_) => None,
+        }
     }
 
-    /// What every value that a pattern matches begins with, if that is anything.
+    /// The text before a pattern's first wildcard, if there is any.
     pub(super) fn literal_prefix(&self) -> Option<String> {
         let ValueMatcher::Like(pattern) = self else { return None };
-        literals(pattern).into_iter().next().filter(|start| !start.is_empty())
+        literals(pattern).into_iter().next().filter(|prefix| !prefix.is_empty())
     }
 
+    /// The pattern for values that contain this text.
     pub fn containing(text: &str) -> ValueMatcher {
-        ValueMatcher::Like(
-            format!("%{}%", text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_"))
-                .into(),
-        )
+        ValueMatcher::Like(format!("%{}%", escape(text)).into())
     }
 
     /// The text of a pattern that [`ValueMatcher::containing`] made.
     pub fn contained_text(&self) -> Option<String> {
         let ValueMatcher::Like(pattern) = self else { return None };
-        let mut characters = pattern.strip_prefix('%')?.strip_suffix('%')?.chars();
-        let text: String = std::iter::from_fn(|| {
-            characters.next().and_then(|c| if c == '\\' { characters.next() } else { Some(c) })
-        })
-        .collect();
+        let text = unescape(pattern.strip_prefix('%')?.strip_suffix('%')?);
         (ValueMatcher::containing(&text) == *self).then_some(text)
     }
 }
 
-/// What stands before, between and after a pattern's wildcards.
-fn literals(pattern: &str) -> Vec<String> {
-    let mut literals = Vec::new();
-    let mut literal = String::new();
-    let mut characters = pattern.chars();
-    while let Some(character) = characters.next() {
-        match character {
-            '%' | '_' => literals.push(std::mem::take(&mut literal)),
-            '\\' => literal.push(characters.next().unwrap_or('\\')),
-            plain => literal.push(plain),
-        }
-    }
-    literals.push(literal);
-    literals
-}
-
-/// Only the latest `%` is ever retried, so the work is at most pattern × value.
-fn like(pattern: &str, value: &str) -> bool {
-    let mut pattern = pattern.chars();
-    let mut value = value.chars();
-    let mut retry = None;
-    loop {
-        let matched = match pattern.next() {
-            Some('%') => {
-                retry = Some((pattern.clone(), value.clone()));
-                true
-            }
-            Some('_') => value.next().is_some(),
-            Some('\\') => value.next() == pattern.next().or(Some('\\')),
-            Some(literal) => value.next() == Some(literal),
-            None if value.as_str().is_empty() => return true,
-            None => false,
-        };
-        if !matched {
-            let Some((after_wildcard, rest)) = &mut retry else { return false };
-            if rest.next().is_none() {
-                return false;
-            }
-            pattern = after_wildcard.clone();
-            value = rest.clone();
-        }
-    }
-}
-
+/// A value as a filter spells it: in quotes only if it needs them.
 fn quoted(value: &str) -> String {
     let is_bare = !value.is_empty() && value.chars().all(is_word_character);
     if is_bare { value.into() } else { format!("'{}'", value.replace('\'', "''")) }
@@ -239,19 +224,12 @@ impl fmt::Display for FilterCondition {
         let not = if self.negated { "not " } else { "" };
         match &self.matcher {
             ValueMatcher::OneOf(values) if values.len() == 1 => {
-                write!(
-                    out,
-                    "{dimension} {} {}",
-                    if self.negated { "!=" } else { "=" },
-                    quoted(&values[0])
-                )
+                let operator = if self.negated { "!=" } else { "=" };
+                write!(out, "{dimension} {operator} {}", quoted(&values[0]))
             }
             ValueMatcher::OneOf(values) => {
-                write!(
-                    out,
-                    "{dimension} {not}in ({})",
-                    values.iter().map(|value| quoted(value)).collect::<Vec<_>>().join(", ")
-                )
+                let values: Vec<String> = values.iter().map(|value| quoted(value)).collect();
+                write!(out, "{dimension} {not}in ({})", values.join(", "))
             }
             ValueMatcher::Like(pattern) => write!(out, "{dimension} {not}like {}", quoted(pattern)),
         }
@@ -260,20 +238,14 @@ impl fmt::Display for FilterCondition {
 
 impl fmt::Display for Filter {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let nested = |part: &Filter| match part {
-            Filter::All(_) | Filter::Any(_) => format!("({part})"),
-            _ => part.to_string(),
+        let (parts, separator) = match self {
+            Filter::Condition(condition) => return condition.fmt(out),
+            Filter::Not(inner) => return write!(out, "not {}", inner.to_nested_string()),
+            Filter::All(parts) => (parts, " and "),
+            Filter::Any(parts) => (parts, " or "),
         };
-        match self {
-            Filter::Condition(test) => test.fmt(out),
-            Filter::Not(inner) => write!(out, "not {}", nested(inner)),
-            Filter::All(parts) => {
-                out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" and "))
-            }
-            Filter::Any(parts) => {
-                out.write_str(&parts.iter().map(nested).collect::<Vec<_>>().join(" or "))
-            }
-        }
+        let parts: Vec<String> = parts.iter().map(Filter::to_nested_string).collect();
+        out.write_str(&parts.join(separator))
     }
 }
 
@@ -282,33 +254,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn like_follows_sql() {
-        let matching = [
-            ("ml-%", "ml-a"),
-            ("%", ""),
-            ("a%b%c", "abbcbc"),
-            ("_é", "éé"),
-            ("100\\%", "100%"),
-            ("%a", "aa"),
-        ];
-        let failing = [
-            ("ml-%", "xml-a"),
-            ("_", ""),
-            ("a%b", "abc"),
-            ("100\\%", "1000"),
-            ("a", "A"),
-            ("", "a"),
-        ];
-        assert!(matching.iter().all(|(pattern, value)| like(pattern, value)));
-        assert!(!failing.iter().any(|(pattern, value)| like(pattern, value)));
-    }
-
-    #[test]
     fn contains_takes_wildcards_literally() {
         let matcher = ValueMatcher::containing("5%_a\\");
         assert_eq!(matcher.contained_text().as_deref(), Some("5%_a\\"));
         assert_eq!(ValueMatcher::Like("%a%b%".into()).contained_text(), None);
-        let test = FilterCondition { dimension: Dimension::Pod, negated: false, matcher };
-        assert_eq!(["x5%_a\\y", "x55_a\\y"].map(test.compile()), [true, false]);
+        let condition = FilterCondition { dimension: Dimension::Pod, negated: false, matcher };
+        assert_eq!(["x5%_a\\y", "x55_a\\y"].map(condition.compile()), [true, false]);
     }
 }

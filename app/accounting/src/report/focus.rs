@@ -1,26 +1,30 @@
-//! The report as FOCUS rows: each node's charge for a period, split among its pods and what was idle.
+//! Exports costs in the FinOps Foundation's FOCUS format.
+//!
+//! A node's charge for each time bin is split into a row for each pod and each idle reason.
 
-use crate::report::owners;
 use std::collections::BTreeMap;
 
 use rust_decimal::Decimal;
 use serde_json::json;
-
-use super::grouped_figures::CELLS_MAX;
-use super::row_keys::{FilterResultCache, RowKeys};
-use super::{Bin, ReportError, ResolvedQuery};
-use crate::cost_model::Provenance;
-use crate::ledger::NodePeriod;
-use crate::price::{CostCurve, Pricer};
 use slicebook_model::text::{as_spreadsheet_text, to_csv};
 use slicebook_model::time::{HOUR, Span, rfc3339};
-use slicebook_model::units::{CostCategory, CostFigures, IdleReason, round_parts, round_parts_to};
+use slicebook_model::units::{CostCategory, CostFigures, IdleReason, round_parts_to};
+
+use super::error::ReportError;
+use super::limits::CELLS_MAX;
+use super::owner::owners;
+use super::query::Bin;
+use super::resolved_query::ResolvedQuery;
+use super::row_keys::{FilterResultCache, RowKey, RowKeys};
+use super::table::{BILLION, DECIMALS, round_costs, round_gpu_times};
+use crate::cost_model::Provenance;
+use crate::ledger::NodePeriod;
+use crate::price::Pricer;
 
 const METHOD: &str = "slicebook-device-share-v1";
 const UNIT: &str = "GPU-Hours";
-const DECIMALS: u32 = 9;
-const PER_UNIT: u128 = 10_u128.pow(DECIMALS);
 
+/// Ten columns of amounts, six that name who is charged, and the rest about the node's charge.
 const HEADER: [&str; 41] = [
     "BilledCost",
     "EffectiveCost",
@@ -65,118 +69,119 @@ const HEADER: [&str; 41] = [
     "Tags",
 ];
 
+/// Who or what a part of a node's charge is for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ChargeTarget {
-    Holder(u32),
+    PodVersion(u32),
     Idle(IdleReason),
 }
 
-fn decimal(steps: u128) -> Decimal {
-    Decimal::from_i128_with_scale(steps as i128, DECIMALS)
+/// A part of a node's charge. Those that fail the filter are rounded too, but not written.
+struct ChargePart {
+    target: ChargeTarget,
+    passes: bool,
+    figures: CostFigures,
+}
+
+fn from_billionths(billionths: u128) -> Decimal {
+    Decimal::from_i128_with_scale(billionths as i128, DECIMALS)
+}
+
+fn focus_error(cause: &str) -> ReportError {
+    ReportError::parameter("FOCUS", cause)
 }
 
 impl ResolvedQuery<'_> {
+    /// The report as a FOCUS file, by day unless the query names another bin.
     pub fn focus_csv(&self) -> Result<String, ReportError> {
-        let refuse = |cause: String| Err(ReportError::Parameter { name: "FOCUS".into(), cause });
-        if self.query.share_idle
-            || !self.query.group_by.is_empty()
-            || self.query.bin == Some(Bin::Week)
-        {
-            return refuse("it has a row for each pod and one for idle, by hour, day or month. Leave out the grouping, shared idle and weeks.".into());
-        }
-        if self.model.is_snapshot() {
-            return refuse("a run rate is no charge. Export a period of history.".into());
-        }
-        let marks = RowKeys::new(self.model, &self.filter, &[], None)?;
+        self.check_suits_focus()?;
+        let window = self.period.window;
+        let keys = self.filter_keys()?;
         let bins = self.period.bins(self.query.bin.unwrap_or(Bin::Day))?;
-        let mut verdicts = FilterResultCache::default();
-        let mut count = 0;
-        let mut text = to_csv([HEADER]);
         let pricer = Pricer::new(self.model.prices());
-        for (index, node_period, curve) in self.model.node_periods_in(self.period.window) {
-            for span in bins
-                .iter()
-                .filter_map(|bin| bin.overlap(self.period.window)?.overlap(node_period.span))
+        let mut filter_results = FilterResultCache::default();
+        let mut row_count = 0;
+        let mut csv = to_csv([HEADER]);
+        for (index, node_period, _) in self.model.node_periods_in(window) {
+            let machine = &node_period.machine;
+            for span in bins.iter().filter_map(|bin| bin.overlap(window)?.overlap(node_period.span))
             {
-                let parts = self.takers(&marks, &mut verdicts, (index, node_period, curve), span);
-                if parts.iter().any(|(_, passing, figures)| *passing && figures.unpriced_time > 0) {
-                    return refuse(format!(
-                        "it cannot say that a cost is unknown, and {} has no price. Set one, or filter it out.",
-                        node_period.machine.type_name()
+                let parts = self.charge_parts(&keys, &mut filter_results, index, span);
+                if parts.iter().any(|part| part.passes && part.figures.unpriced_time > 0) {
+                    return Err(focus_error(&format!(
+                        "it cannot say that a cost is unknown, and {} has no price. \
+                         Set one, or filter it out.",
+                        machine.type_name()
+                    )));
+                }
+                row_count += parts.iter().filter(|part| part.passes).count();
+                if row_count > CELLS_MAX {
+                    return Err(focus_error(
+                        "there would be more than a million rows. \
+                         Choose a longer bin or a shorter period.",
                     ));
                 }
-                count += parts.iter().filter(|part| part.1).count();
-                if count > CELLS_MAX {
-                    return refuse(
-                        "there would be more than a million rows. Choose a longer bin or a shorter period.".into(),
-                    );
-                }
-                text += &self.focus_rows(
-                    node_period,
-                    span,
-                    pricer
-                        .matching(&node_period.machine)
-                        .list_hourly(node_period.supply.gpus, span.start),
-                    &parts,
-                );
+                let list_hourly =
+                    pricer.matching(machine).list_hourly(node_period.supply.gpus, span.start);
+                csv += &self.focus_rows(node_period, span, list_hourly, &parts);
             }
         }
-        Ok(text)
+        Ok(csv)
     }
 
-    /// All of a site's charge in parts, each with whether it passes the filter.
-    fn takers(
-        &self,
-        marks: &RowKeys,
-        verdicts: &mut FilterResultCache,
-        (index, node_period, curve): (usize, &NodePeriod, &CostCurve),
-        span: Span,
-    ) -> Vec<(ChargeTarget, bool, CostFigures)> {
-        let mut parts: BTreeMap<(ChargeTarget, bool), CostFigures> = BTreeMap::new();
-        let idle = marks.node_periods[index] | marks.idle_profiles[index] | marks.nobody;
-        for (category, meter) in CostCategory::ALL
-            .into_iter()
-            .filter_map(|category| Some((category, curve.meter(category)?)))
-        {
-            let mut add = |taker, mark, figures| {
-                *parts.entry((taker, verdicts.of(marks, mark)[category as usize])).or_default() +=
-                    figures
-            };
-            let mut free = meter.read(node_period.billed_shares()[category as usize], span);
-            for (row, own) in node_period.rows_in(span) {
-                let hold = self.model.ledger.allocations.of_row(row);
-                let figures = meter.read(hold.charged[category as usize], own);
-                free -= figures;
-                add(
-                    ChargeTarget::Holder(row.pod_version),
-                    marks.node_periods[index] | marks.row(row, hold),
-                    figures,
-                );
-            }
-            for (run, own) in node_period
-                .idle_runs
-                .iter()
-                .filter(|run| run.category == category)
-                .filter_map(|run| Some((run, run.span.overlap(span)?)))
-            {
-                let figures = meter.read(run.share, own);
-                free -= figures;
-                add(
-                    ChargeTarget::Idle(run.reason),
-                    idle | marks.reasons[run.reason as usize],
-                    figures,
-                );
-            }
-            add(
-                ChargeTarget::Idle(IdleReason::Free),
-                idle | marks.reasons[IdleReason::Free as usize],
-                free,
-            );
+    fn check_suits_focus(&self) -> Result<(), ReportError> {
+        let query = self.query;
+        if query.share_idle || !query.group_by.is_empty() || query.bin == Some(Bin::Week) {
+            return Err(focus_error(
+                "it has a row for each pod and one for idle, by hour, day or month. \
+                 Leave out the grouping, shared idle and weeks.",
+            ));
         }
-        parts
-            .into_iter()
+        if self.model.is_snapshot() {
+            return Err(focus_error("a run rate is no charge. Export a period of history."));
+        }
+        Ok(())
+    }
+
+    /// Splits the whole charge of the node period at `index`, in `span`.
+    fn charge_parts(
+        &self,
+        keys: &RowKeys,
+        filter_results: &mut FilterResultCache,
+        index: usize,
+        span: Span,
+    ) -> Vec<ChargePart> {
+        let node_period = &self.model.node_periods()[index];
+        let node_key = keys.node_periods[index];
+        let idle_key = node_key | keys.idle_profiles[index] | keys.nobody;
+        let mut sums: BTreeMap<(ChargeTarget, bool), CostFigures> = BTreeMap::new();
+        for category in CostCategory::ALL {
+            let Some(meter) = self.model.cost_curves()[index].meter(category) else { continue };
+            let mut add = |target: ChargeTarget, key: RowKey, figures: CostFigures| {
+                let passes = filter_results.of(keys, key)[category as usize];
+                *sums.entry((target, passes)).or_default() += figures;
+            };
+            let mut unallocated = meter.read(node_period.billed_shares()[category as usize], span);
+            for (row, row_span) in node_period.rows_in(span) {
+                let allocation = self.model.allocation(row);
+                let figures = meter.read(allocation.charged[category as usize], row_span);
+                unallocated -= figures;
+                let key = node_key | keys.row(row, allocation);
+                add(ChargeTarget::PodVersion(row.pod_version), key, figures);
+            }
+            for run in node_period.idle_runs.iter().filter(|run| run.category == category) {
+                let Some(run_span) = run.span.overlap(span) else { continue };
+                let figures = meter.read(run.share, run_span);
+                unallocated -= figures;
+                let key = idle_key | keys.reasons[run.reason as usize];
+                add(ChargeTarget::Idle(run.reason), key, figures);
+            }
+            let key = idle_key | keys.reasons[IdleReason::Free as usize];
+            add(ChargeTarget::Idle(IdleReason::Free), key, unallocated);
+        }
+        sums.into_iter()
             .filter(|(_, figures)| !figures.is_zero())
-            .map(|((taker, passes), figures)| (taker, passes, figures))
+            .map(|((target, passes), figures)| ChargePart { target, passes, figures })
             .collect()
     }
 
@@ -185,73 +190,59 @@ impl ResolvedQuery<'_> {
         node_period: &NodePeriod,
         span: Span,
         list_hourly: Option<Decimal>,
-        parts: &[(ChargeTarget, bool, CostFigures)],
+        parts: &[ChargePart],
     ) -> String {
-        let column =
-            |of: fn(&CostFigures) -> u128| parts.iter().map(|part| of(&part.2)).collect::<Vec<_>>();
-        let costs =
-            round_parts(&column(|figures| figures.cost), self.model.scale().unit() / PER_UNIT);
-        let hours = round_parts(
-            &column(|figures| figures.gpu_time * 1000),
-            CostFigures::GPU_HOUR * 1000 / PER_UNIT,
-        );
+        let costs = round_costs(parts.iter().map(|part| part.figures.cost), self.model.scale());
+        let hours = round_gpu_times(parts.iter().map(|part| part.figures.gpu_time));
         let weights = if costs.iter().any(|&cost| cost > 0) { &costs } else { &hours };
-        let scaled: Vec<u128> = weights.iter().map(|weight| weight * PER_UNIT).collect();
-        let ratios = round_parts_to(&scaled, weights.iter().sum::<u128>().max(1), PER_UNIT);
-        let charge = self.charge_cells(node_period, span);
-        let row = |(place, &(taker, ..)): (usize, &(ChargeTarget, bool, CostFigures))| {
-            let [cost, hours, ratio] =
-                [costs[place], hours[place], ratios[place]].map(|steps| decimal(steps).to_string());
-            let details = format!(
-                r#"{{"Elements":[{{"AllocatedRatio":{ratio},"UsageUnit":"{UNIT}","UsageQuantity":{hours}}}]}}"#
-            );
-            let list = list_hourly.map(|hourly| {
-                hourly * Decimal::from(span.seconds()) / Decimal::from(HOUR)
-                    * decimal(ratios[place])
-            });
-            let list = list.map_or(cost.clone(), |list| format!("{:.9}", list.round_dp(DECIMALS)));
-            let amounts =
-                [&cost, &cost, &cost, &list, &hours, UNIT, &hours, UNIT, METHOD, &details]
-                    .map(String::from);
-            let names = self.taker_cells(taker).map(|cell| as_spreadsheet_text(&cell).into_owned());
-            amounts.into_iter().chain(names).chain(charge.clone())
-        };
-        to_csv(parts.iter().enumerate().filter(|(_, part)| part.1).map(row))
+        let scaled: Vec<u128> = weights.iter().map(|weight| weight * BILLION).collect();
+        let ratios = round_parts_to(&scaled, weights.iter().sum::<u128>().max(1), BILLION);
+        let node_list_cost =
+            list_hourly.map(|hourly| hourly * Decimal::from(span.seconds()) / Decimal::from(HOUR));
+        let charge_cells = self.charge_cells(node_period, span);
+
+        to_csv(parts.iter().enumerate().filter(|(_, part)| part.passes).map(|(index, part)| {
+            let amounts = amount_cells(costs[index], hours[index], ratios[index], node_list_cost);
+            let names =
+                self.target_cells(part.target).map(|cell| as_spreadsheet_text(&cell).into_owned());
+            amounts.into_iter().chain(names).chain(charge_cells.clone())
+        }))
     }
 
-    fn taker_cells(&self, taker: ChargeTarget) -> [String; 6] {
-        let (facts, pod_version) = match taker {
+    /// The columns from `AllocatedResourceId` to `x_IdleReason`.
+    fn target_cells(&self, target: ChargeTarget) -> [String; 6] {
+        let pod_version = match target {
+            ChargeTarget::PodVersion(pod_version) => pod_version,
             ChargeTarget::Idle(reason) => {
                 return ["", "", "", "", "", reason.name()].map(String::from);
             }
-            ChargeTarget::Holder(pod_version) => (&self.model.facts, pod_version),
         };
+        let facts = self.model.facts();
         let pod = self.model.pod(pod_version);
         let labels: BTreeMap<&str, &str> = facts
             .labels(pod)
             .iter()
             .map(|&(key, value)| (facts.text(key), facts.text(value)))
             .collect();
+        let (owner, _) = owners(self.model).owner_of(pod_version).unwrap_or_default();
         [
             facts.uid(pod),
             format!("{}/{}", facts.text(pod.namespace), facts.text(pod.name)),
             if labels.is_empty() { String::new() } else { json!(labels).to_string() },
-            owners(self.model).owner_of(pod_version).unwrap_or_default().0.into(),
+            owner.into(),
             facts.text(pod.workload).into(),
             String::new(),
         ]
     }
 
-    /// What all the rows of one charge share.
+    /// The columns from `BillingAccountId` on, which all the rows of one charge share.
     fn charge_cells(&self, node_period: &NodePeriod, span: Span) -> [String; 25] {
         let machine = &node_period.machine;
         let month = self.period.bin_at(Bin::Month, span.start);
-        let id = node_period
-            .node
-            .provider_id
-            .as_deref()
-            .filter(|id| !id.is_empty())
-            .map_or_else(|| format!("{}/{}", machine.cluster, machine.node), String::from);
+        let id = match node_period.node.provider_id.as_deref() {
+            Some(id) if !id.is_empty() => id.to_owned(),
+            _ => format!("{}/{}", machine.cluster, machine.node),
+        };
         let host = match id.split_once("://").map(|(scheme, _)| scheme) {
             Some("aws") => "AWS",
             Some("azure") => "Microsoft",
@@ -259,19 +250,19 @@ impl ResolvedQuery<'_> {
             _ => &machine.cluster,
         };
         let synthetic = if self.model.provenance == Provenance::Demo { " (synthetic)" } else { "" };
-        let times = [month.start, month.end, span.start, span.end].map(rfc3339);
+        let description = format!("{}{synthetic}", node_period.hardware_label().replace('×', "x"));
         [
             machine.cluster.as_str(),
             &machine.cluster,
             self.model.prices().currency(),
-            &times[0],
-            &times[1],
-            &times[2],
-            &times[3],
+            &rfc3339(month.start),
+            &rfc3339(month.end),
+            &rfc3339(span.start),
+            &rfc3339(span.end),
             "Usage",
             "",
             "Usage-Based",
-            &format!("{}{synthetic}", node_period.hardware_label().replace('×', "x"))[..],
+            &description,
             host,
             host,
             host,
@@ -289,4 +280,27 @@ impl ResolvedQuery<'_> {
         ]
         .map(|cell: &str| as_spreadsheet_text(cell).into_owned())
     }
+}
+
+/// The columns from `BilledCost` to `AllocatedMethodDetails`, from figures in billionths.
+/// `ratio` is the row's part of the node's charge.
+fn amount_cells(
+    cost: u128,
+    hours: u128,
+    ratio: u128,
+    node_list_cost: Option<Decimal>,
+) -> [String; 10] {
+    let cost = from_billionths(cost).to_string();
+    let hours = from_billionths(hours).to_string();
+    let ratio = from_billionths(ratio);
+    let list_cost = match node_list_cost {
+        Some(of_node) => format!("{:.9}", (of_node * ratio).round_dp(DECIMALS)),
+        None => cost.clone(),
+    };
+    // Written by hand, so that the numbers keep their nine decimals.
+    let element =
+        format!(r#""AllocatedRatio":{ratio},"UsageUnit":"{UNIT}","UsageQuantity":{hours}"#);
+    let details = format!(r#"{{"Elements":[{{{element}}}]}}"#);
+    [&cost, &cost, &cost, &list_cost, &hours, UNIT, &hours, UNIT, METHOD, &details]
+        .map(String::from)
 }

@@ -1,16 +1,14 @@
-//! Figures by group and bin, within a bound on their number.
+//! A scan's figures by group and time bin, within a limit on their number.
 
 use std::hash::Hash;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use slicebook_model::units::CostFigures;
 use smallvec::SmallVec;
 
-use super::ReportError;
-use slicebook_model::units::CostFigures;
-
-/// About 100 MB of memory, and as many rows as a spreadsheet holds.
-pub const CELLS_MAX: usize = 1_000_000;
+use super::error::ReportError;
+use super::limits::CELLS_MAX;
 
 /// One group's figures in consecutive bins. Most pods live for a few bins of many.
 #[derive(Default)]
@@ -20,7 +18,7 @@ pub struct BinnedFigures {
 }
 
 impl BinnedFigures {
-    /// The bins that hold anything.
+    /// The bins whose figures are not zero.
     pub fn bins(&self) -> impl Iterator<Item = (usize, CostFigures)> {
         (self.first_bin..)
             .zip(self.figures.iter().copied())
@@ -32,6 +30,7 @@ impl BinnedFigures {
     }
 }
 
+/// Figures for each group, in the order in which the groups were first seen.
 #[derive(Default)]
 pub struct GroupedFigures<K> {
     pub groups: IndexMap<K, BinnedFigures, RandomState>,
@@ -44,15 +43,17 @@ impl<K: Hash + Eq> GroupedFigures<K> {
             return Ok(other);
         }
         for (key, series) in other.groups {
-            let group = self.group(key);
-            series.bins().try_for_each(|(bin, figures)| self.add(group, bin, figures))?;
+            let group = self.group_index(key);
+            for (bin, figures) in series.bins() {
+                self.add(group, bin, figures)?;
+            }
         }
         Ok(self)
     }
 
-    /// The place of a group, for [`Tally::add`].
+    /// Finds or creates a group, and returns its index for [`GroupedFigures::add`].
     #[inline(always)]
-    pub fn group(&mut self, key: K) -> usize {
+    pub fn group_index(&mut self, key: K) -> usize {
         self.groups
             .get_index_of(&key)
             .unwrap_or_else(|| self.groups.insert_full(key, BinnedFigures::default()).0)
@@ -74,6 +75,7 @@ impl<K: Hash + Eq> GroupedFigures<K> {
         Ok(())
     }
 
+    /// Extends a group to a bin that it does not reach yet.
     #[cold]
     fn widen(&mut self, group: usize, bin: usize, figures: CostFigures) -> Result<(), ReportError> {
         let series = &mut self.groups[group];

@@ -1,75 +1,79 @@
-//! Tells a filter that names what does not exist, which is mostly a slip.
+//! Warns of a filter that names a value which nothing has, since that is usually a typo.
 
-use super::{Dimension, Filter, FilterCondition, Query, ResolvedQuery, Scope, ValueMatcher};
-use crate::cost_model::CostModel;
+use foldhash::{HashMap, HashSet};
 use slicebook_model::text::{Text, closest_match};
 use slicebook_model::time::Timestamp;
 
-/// Beyond so many values, looking for a near one takes longer than it is worth.
+use super::dimension::Dimension;
+use super::filter::{Filter, FilterCondition, ValueMatcher};
+use super::query::Query;
+use super::resolved_query::{ResolvedQuery, Scope};
+use crate::cost_model::CostModel;
+
+/// Beyond this many values, looking for a similar one takes longer than it is worth.
 const HINT_VALUES_MAX: usize = 10_000;
 
 /// Each dimension's values in all the data, gathered when they are first needed.
 pub struct KnownValues<'a> {
-    cost_model: &'a CostModel,
+    model: &'a CostModel,
     now: Timestamp,
     /// `None` where there are too many to list.
-    values: Vec<(Dimension, Option<foldhash::HashSet<Text>>)>,
+    values: HashMap<Dimension, Option<HashSet<Text>>>,
 }
 
 impl<'a> KnownValues<'a> {
-    pub fn new(cost_model: &'a CostModel, now: Timestamp) -> KnownValues<'a> {
-        KnownValues { cost_model, now, values: Vec::new() }
+    pub fn new(model: &'a CostModel, now: Timestamp) -> KnownValues<'a> {
+        KnownValues { model, now, values: HashMap::default() }
     }
 
-    fn of(&mut self, dimension: &Dimension) -> Option<&foldhash::HashSet<Text>> {
-        let gather = || {
-            let query = Query::default();
-            let resolved_query =
-                ResolvedQuery::new(self.cost_model, &Scope::Everything, &query, self.now).ok()?;
-            let groups = resolved_query.scan(std::slice::from_ref(dimension)).run().ok()?.groups;
-            Some(groups.iter().map(|group| group.values[0].into()).collect())
-        };
-        if self.values.iter().all(|(known, _)| known != dimension) {
-            let values = gather();
-            self.values.push((dimension.clone(), values));
-        }
-        self.values.iter().find(|(known, _)| known == dimension)?.1.as_ref()
-    }
-
-    /// A sentence on the first value or pattern of a filter that nothing has. Before there is any data it says nothing.
+    /// A sentence on the filter's first value or pattern that matches nothing.
+    /// `None` as well before there is any data.
     pub fn unmatched_warning(&mut self, filter: &Filter) -> Option<String> {
-        self.cost_model.observed_span()?;
-        filter.conditions().into_iter().flat_map(one_by_one).find_map(|test| {
-            let known = self.of(&test.dimension)?;
-            let typed = test.matcher.values().and_then(<[Text]>::first);
-            let passes = test.compile();
-            if typed.is_some_and(|typed| known.contains(typed))
-                || known.iter().any(|value| passes(value))
-            {
-                return None;
-            }
-            let near = typed.filter(|_| known.len() <= HINT_VALUES_MAX);
-            let near = near.and_then(|typed| closest_match(typed, known.iter().map(Text::as_str)));
-            let hint = near.map(|value| format!(" Did you mean {value}?")).unwrap_or_default();
-            Some(format!("Nothing so far matches “{test}”.{hint}"))
-        })
+        self.model.observed_span()?;
+        let mut conditions = filter.conditions().into_iter().flat_map(single_conditions);
+        conditions.find_map(|condition| self.warning(&condition))
+    }
+
+    fn warning(&mut self, condition: &FilterCondition) -> Option<String> {
+        let known = self
+            .values
+            .entry(condition.dimension.clone())
+            .or_insert_with(|| all_values(self.model, &condition.dimension, self.now))
+            .as_ref()?;
+        let typed = condition.matcher.values().and_then(<[Text]>::first);
+        let passes = condition.compile();
+        if typed.is_some_and(|typed| known.contains(typed)) || known.iter().any(|it| passes(it)) {
+            return None;
+        }
+        let mut warning = format!("Nothing so far matches “{condition}”.");
+        if let Some(typed) = typed
+            && known.len() <= HINT_VALUES_MAX
+            && let Some(similar) = closest_match(typed, known.iter().map(Text::as_str))
+        {
+            warning += &format!(" Did you mean {similar}?");
+        }
+        Some(warning)
     }
 }
 
-/// A test for each value that it names, without any negation.
-fn one_by_one(test: &FilterCondition) -> Vec<FilterCondition> {
-    let matchers = match &test.matcher {
+fn all_values(model: &CostModel, dimension: &Dimension, now: Timestamp) -> Option<HashSet<Text>> {
+    let query = Query::default();
+    let resolved = ResolvedQuery::new(model, &Scope::Everything, &query, now).ok()?;
+    let groups = resolved.scan(std::slice::from_ref(dimension)).run().ok()?.groups;
+    Some(groups.iter().map(|group| group.values[0].into()).collect())
+}
+
+/// A condition for each value or pattern that this one names, without any negation.
+fn single_conditions(condition: &FilterCondition) -> Vec<FilterCondition> {
+    let matchers = match &condition.matcher {
         ValueMatcher::OneOf(values) => {
             values.iter().map(|value| ValueMatcher::OneOf(vec![value.clone()])).collect()
         }
-        pattern => vec![pattern.clone()],
+        pattern @ ValueMatcher::Like(_) => vec![pattern.clone()],
     };
+    let dimension = &condition.dimension;
     matchers
         .into_iter()
-        .map(|matcher| FilterCondition {
-            dimension: test.dimension.clone(),
-            negated: false,
-            matcher,
-        })
+        .map(|matcher| FilterCondition { dimension: dimension.clone(), negated: false, matcher })
         .collect()
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use slicebook_model::text::{Text, did_you_mean, excerpt};
 
-use super::ReportError;
+use super::error::ReportError;
 
 /// One `name=value` of a URL, decoded.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ impl Parameter<'_> {
 
     /// The error that names this parameter.
     pub fn refuse(self, cause: &str) -> ReportError {
-        ReportError::Parameter { name: excerpt(self.name), cause: cause.into() }
+        ReportError::parameter(&excerpt(self.name), cause)
     }
 
     /// The error for a name that is none of these.

@@ -1,36 +1,37 @@
-//! Reads a filter, and points at the place where one goes wrong.
+//! Parses a filter's text, and points at the place where it goes wrong.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::dimension::is_word_character;
-use super::{Dimension, Filter, FilterCondition, NONE, ValueMatcher};
-use crate::price::CapacityType;
 use slicebook_model::gpu;
 use slicebook_model::text::{Text, did_you_mean, excerpt};
 use slicebook_model::units::{CostCategory, IdleReason};
 
+use super::dimension::{Dimension, NONE, is_word_character};
+use super::filter::{Filter, FilterCondition, ValueMatcher};
+use super::limits::SCAN_CONDITIONS_MAX;
+use crate::price::CapacityType;
+
 const BYTES_MAX: usize = 4096;
 const DEPTH_MAX: usize = 16;
-/// A scan keeps each test's verdict in one bit of 128, for a query and its scope together.
-const TESTS_MAX: usize = 64;
+/// A query's filter and a scope's must fit into one scan together.
+const CONDITIONS_MAX: usize = SCAN_CONDITIONS_MAX / 2;
 
+/// A mistake in a filter's text. It is displayed with a caret under the place.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub struct FilterError {
     pub cause: String,
-    /// The filter's text just before the place, and from it on.
-    pub around: [String; 2],
+    /// The text just before the mistake.
+    before: String,
+    /// The text from the mistake on.
+    after: String,
 }
 
 impl fmt::Display for FilterError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let [before, after] = &self.around;
-        write!(
-            out,
-            "in the filter, {}\n  {before}{after}\n  {}^",
-            self.cause,
-            " ".repeat(before.chars().count())
-        )
+        let FilterError { cause, before, after } = self;
+        let indent = " ".repeat(before.chars().count());
+        write!(out, "in the filter, {cause}\n  {before}{after}\n  {indent}^")
     }
 }
 
@@ -38,7 +39,7 @@ impl FromStr for Filter {
     type Err = FilterError;
 
     fn from_str(text: &str) -> Result<Filter, FilterError> {
-        let mut parser = FilterParser { text, rest: text.trim_start(), tests: 0 };
+        let mut parser = FilterParser { text, rest: text.trim_start(), conditions: 0 };
         if text.len() > BYTES_MAX {
             return Err(parser.error(format!(
                 "there are more than {BYTES_MAX} bytes. Use `like`, or a label, for long lists."
@@ -47,7 +48,7 @@ impl FromStr for Filter {
         if parser.rest.is_empty() {
             return Ok(Filter::default());
         }
-        let filter = parser.any(0)?;
+        let filter = parser.disjunction(0)?;
         if parser.rest.is_empty() {
             Ok(filter)
         } else {
@@ -56,12 +57,13 @@ impl FromStr for Filter {
     }
 }
 
+/// A recursive descent parser. It is copied to look ahead, or to remember a position.
 #[derive(Clone, Copy)]
 struct FilterParser<'a> {
     text: &'a str,
     /// What is left to read. It never starts with white space.
     rest: &'a str,
-    tests: usize,
+    conditions: usize,
 }
 
 impl<'a> FilterParser<'a> {
@@ -73,72 +75,75 @@ impl<'a> FilterParser<'a> {
         };
         FilterError {
             cause,
-            around: [before, excerpt(self.rest)].map(|text| text.replace(char::is_control, " ")),
+            before: before.replace(char::is_control, " "),
+            after: excerpt(self.rest).replace(char::is_control, " "),
         }
     }
 
     fn expected(&self, what: &str, remedy: &str) -> FilterError {
-        self.error(format!(
-            "{what} should come {}.{remedy}",
-            if self.rest.is_empty() { "at the end" } else { "here" }
-        ))
+        let position = if self.rest.is_empty() { "at the end" } else { "here" };
+        self.error(format!("{what} should come {position}.{remedy}"))
     }
 
+    /// Consumes this symbol, if it comes next.
     fn symbol(&mut self, symbol: &str) -> bool {
-        self.rest.strip_prefix(symbol).map(|rest| self.rest = rest.trim_start()).is_some()
-    }
-
-    fn word(&mut self) -> Option<&'a str> {
-        let (word, rest) = self
-            .rest
-            .split_at(self.rest.find(|c| !is_word_character(c)).unwrap_or(self.rest.len()));
+        let Some(rest) = self.rest.strip_prefix(symbol) else { return false };
         self.rest = rest.trim_start();
-        Some(word).filter(|word| !word.is_empty())
+        true
     }
 
+    /// Consumes a word, if one comes next.
+    fn word(&mut self) -> Option<&'a str> {
+        let length = self.rest.find(|c| !is_word_character(c)).unwrap_or(self.rest.len());
+        let (word, rest) = self.rest.split_at(length);
+        self.rest = rest.trim_start();
+        (!word.is_empty()).then_some(word)
+    }
+
+    /// Consumes this word in any letter case, if it comes next.
     fn keyword(&mut self, keyword: &str) -> bool {
         let mut ahead = *self;
-        ahead
-            .word()
-            .filter(|word| word.eq_ignore_ascii_case(keyword))
-            .map(|_| *self = ahead)
-            .is_some()
+        let is_next = ahead.word().is_some_and(|word| word.eq_ignore_ascii_case(keyword));
+        if is_next {
+            *self = ahead;
+        }
+        is_next
     }
 
-    fn any(&mut self, depth: usize) -> Result<Filter, FilterError> {
-        let mut parts = vec![self.all(depth)?];
+    fn disjunction(&mut self, depth: usize) -> Result<Filter, FilterError> {
+        let mut parts = vec![self.conjunction(depth)?];
         while self.keyword("or") {
-            parts.push(self.all(depth)?);
+            parts.push(self.conjunction(depth)?);
         }
         Ok(if parts.len() == 1 { parts.remove(0) } else { Filter::Any(parts) })
     }
 
-    fn all(&mut self, depth: usize) -> Result<Filter, FilterError> {
-        let mut parts = vec![self.single(depth)?];
+    fn conjunction(&mut self, depth: usize) -> Result<Filter, FilterError> {
+        let mut parts = vec![self.operand(depth)?];
         while self.keyword("and") {
-            parts.push(self.single(depth)?);
+            parts.push(self.operand(depth)?);
         }
         Ok(Filter::all(parts))
     }
 
-    fn single(&mut self, depth: usize) -> Result<Filter, FilterError> {
+    fn operand(&mut self, depth: usize) -> Result<Filter, FilterError> {
         if depth > DEPTH_MAX {
             Err(self.error(format!("conditions nest more than {DEPTH_MAX} deep. Flatten them.")))
         } else if self.keyword("not") {
-            Ok(Filter::Not(Box::new(self.single(depth + 1)?)))
+            Ok(Filter::Not(Box::new(self.operand(depth + 1)?)))
         } else if self.symbol("(") {
-            let inner = self.any(depth + 1)?;
+            let inner = self.disjunction(depth + 1)?;
             if self.symbol(")") { Ok(inner) } else { Err(self.expected("`)`, `and` or `or`", "")) }
         } else {
-            self.test().map(Filter::Condition)
+            self.condition().map(Filter::Condition)
         }
     }
 
-    fn test(&mut self) -> Result<FilterCondition, FilterError> {
-        self.tests += 1;
-        if self.tests > TESTS_MAX {
+    fn condition(&mut self) -> Result<FilterCondition, FilterError> {
+        self.conditions += 1;
+        if self.conditions > CONDITIONS_MAX {
             return Err(self.error(format!(
-                "there are more than {TESTS_MAX} conditions. Join some with `in (a, b)`."
+                "there are more than {CONDITIONS_MAX} conditions. Join some with `in (a, b)`."
             )));
         }
         let start = *self;
@@ -159,14 +164,12 @@ impl<'a> FilterParser<'a> {
         } else if self.keyword("in") {
             ValueMatcher::OneOf(self.list(&dimension)?)
         } else {
-            return Err(self.expected(
-                if negated {
-                    "`in` or `like`"
-                } else {
-                    "`=`, `!=`, `in`, `not in`, `like` or `not like`"
-                },
-                "",
-            ));
+            let operators = if negated {
+                "`in` or `like`"
+            } else {
+                "`=`, `!=`, `in`, `not in`, `like` or `not like`"
+            };
+            return Err(self.expected(operators, ""));
         };
         Ok(FilterCondition { dimension, negated, matcher })
     }
@@ -186,7 +189,7 @@ impl<'a> FilterParser<'a> {
         }
     }
 
-    /// A word, or text in quotes in which a doubled quote is one.
+    /// A word, or text in quotes in which a doubled quote stands for one.
     fn value(&mut self) -> Result<Text, FilterError> {
         let Some(quote) = self.rest.chars().next().filter(|c| matches!(c, '\'' | '"')) else {
             return self.word().map(Text::from).ok_or_else(|| self.expected("a value", ""));
@@ -207,7 +210,7 @@ impl<'a> FilterParser<'a> {
         }
     }
 
-    /// Where a dimension's values are a fixed few, a slip is refused instead of matching nothing.
+    /// Where a dimension's values are a fixed few, a typo is refused instead of matching nothing.
     fn value_of(&mut self, dimension: &Dimension) -> Result<Text, FilterError> {
         let start = *self;
         let value = self.value()?;
@@ -218,19 +221,26 @@ impl<'a> FilterParser<'a> {
             // A price row can add a vendor, so any name may be right.
             Dimension::Vendor => return Ok(value.to_lowercase()),
             Dimension::GpuModel => {
-                return gpu::check_unambiguous(&value)
-                    .map(|_| value.clone())
-                    .map_err(|error| start.error(error.to_string()));
+                gpu::check_unambiguous(&value).map_err(|error| start.error(error.to_string()))?;
+                return Ok(value);
             }
-            _ => return Ok(value),
+            Dimension::Cluster
+            | Dimension::Owner
+            | Dimension::Namespace
+            | Dimension::Workload
+            | Dimension::Pod
+            | Dimension::Node
+            | Dimension::NodePool
+            | Dimension::MigProfile
+            | Dimension::InstanceType
+            | Dimension::Region
+            | Dimension::Label(_)
+            | Dimension::NodeLabel(_) => return Ok(value),
         };
-        let found = known.iter().find(|known| known.eq_ignore_ascii_case(&value));
-        found.map(|&known| known.into()).ok_or_else(|| {
-            start.error(format!(
-                "`{}` is no {dimension}. {}",
-                excerpt(&value),
-                did_you_mean(&value, &known)
-            ))
-        })
+        if let Some(&name) = known.iter().find(|name| name.eq_ignore_ascii_case(&value)) {
+            return Ok(name.into());
+        }
+        let hint = did_you_mean(&value, &known);
+        Err(start.error(format!("`{}` is no {dimension}. {hint}", excerpt(&value))))
     }
 }

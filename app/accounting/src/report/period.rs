@@ -2,48 +2,34 @@
 
 use jiff::ToSpan;
 use jiff::civil::Date;
-
-use super::{Query, RangePreset, ReportError};
-use crate::cost_model::CostModel;
-use slicebook_model::text::{Text, named_enum};
+use slicebook_model::text::Text;
 use slicebook_model::time::{HOUR, Span, Timestamp, Zone};
 
-pub const BINS_MAX: usize = 10_000;
+use super::error::ReportError;
+use super::limits::BINS_MAX;
+use super::query::{Bin, Query, RangePreset};
+use crate::cost_model::CostModel;
 
-named_enum! {
-    Bin { Hour = "hour", Day = "day", Week = "week", Month = "month" }
-}
-
+/// The exact period that a query means, and the time zone of its calendar.
 #[derive(Clone)]
 pub struct ReportPeriod {
     pub zone: Zone,
     pub window: Span,
     /// The part of the window for which there ought to be data.
     pub expected_coverage: Span,
-    /// Month to date steps by whole months, although it is not one.
+    /// Month to date is shifted by whole months, although it is not one.
     is_month_to_date: bool,
 }
 
 impl ReportPeriod {
     pub fn resolve(
         query: &Query,
-        cost_model: &CostModel,
+        model: &CostModel,
         now: Timestamp,
     ) -> Result<ReportPeriod, ReportError> {
         let zone = Zone::named(query.tz.as_deref())?;
-        let has_dates = query.from.is_some() || query.to.is_some();
-        if let Some(hour) = cost_model.ledger.snapshot_hour {
-            if has_dates
-                || query.bin.is_some()
-                || query.range.is_some_and(|range| range != RangePreset::Now)
-            {
-                let is_of_files = cost_model.facts.snapshot_hour().is_some();
-                return Err(if is_of_files {
-                    ReportError::SnapshotHasNoDates
-                } else {
-                    ReportError::RunRateHasNoDates
-                });
-            }
+        if let Some(hour) = model.snapshot_hour() {
+            check_has_no_dates(query, model)?;
             return Ok(ReportPeriod {
                 zone,
                 window: hour,
@@ -51,56 +37,23 @@ impl ReportPeriod {
                 is_month_to_date: false,
             });
         }
-        if has_dates && query.range.is_some() {
-            return Err(ReportError::Parameter {
-                name: "range".into(),
-                cause: "give a range, or from and to, but not both.".into(),
-            });
-        }
-        let covered = cost_model.observed_span().unwrap_or(Span::new(now, now));
-        let today = zone.local(now).date();
-        let until_tonight =
-            |first: Date| Span::new(zone.midnight(first), zone.midnight(later(today, 1.day())));
-        let last_days = |days: i32| until_tonight(later(today, (1 - days).days()));
-        let mut window = match query.range.unwrap_or(RangePreset::All) {
-            RangePreset::MonthToDate => until_tonight(today.first_of_month()),
-            RangePreset::LastMonth => Span::new(
-                zone.midnight(later(today.first_of_month(), -1.month())),
-                zone.midnight(today.first_of_month()),
-            ),
-            RangePreset::Days7 => last_days(7),
-            RangePreset::Days30 => last_days(30),
-            RangePreset::Days90 => last_days(90),
-            RangePreset::All | RangePreset::Now => covered,
+        let observed = model.observed_span().unwrap_or(Span::new(now, now));
+        let window = if query.from.is_some() || query.to.is_some() {
+            dated_window(query, &zone, observed)?
+        } else {
+            preset_window(query.range.unwrap_or(RangePreset::All), &zone, observed, now)
         };
-        let [from, to] = [&query.from, &query.to]
-            .map(|text| text.as_ref().map(|text| zone.parse(text)).transpose());
-        match (from?, to?) {
-            (Some(from), Some(to)) if to <= from => return Err(ReportError::EmptyPeriod),
-            (from, to) => {
-                window = Span::new(from.unwrap_or(window.start), to.unwrap_or(window.end))
-            }
-        }
-        if has_dates && window.seconds() == 0 {
-            let [start, end] = [covered.start, covered.end].map(|time| zone.format_shortest(time));
-            let cause = format!(
-                "the data runs from {start} to {end}, so nothing lies on that side of this date."
-            );
-            return Err(ReportError::Parameter {
-                name: if query.to.is_some() { "to" } else { "from" }.into(),
-                cause,
-            });
-        }
-        // A period that runs up to now is never complete to the second, and says where its data ends instead.
-        let due_end = if window.end >= now {
-            covered.end.clamp(window.start, window.end)
+        // A period that runs up to now is never complete to the second, so it is only expected to
+        // reach the end of the data.
+        let expected_end = if window.end >= now {
+            observed.end.clamp(window.start, window.end)
         } else {
             window.end
         };
         Ok(ReportPeriod {
             zone,
             window,
-            expected_coverage: Span::new(window.start, due_end),
+            expected_coverage: Span::new(window.start, expected_end),
             is_month_to_date: query.range == Some(RangePreset::MonthToDate),
         })
     }
@@ -117,6 +70,7 @@ impl ReportPeriod {
         Ok(bins)
     }
 
+    /// The whole hour, day, week or month that contains a time.
     pub fn bin_at(&self, bin: Bin, time: Timestamp) -> Span {
         let local = self.zone.local(time);
         let (first, length) = match bin {
@@ -125,16 +79,16 @@ impl ReportPeriod {
                 return Span::new(start, start + HOUR);
             }
             Bin::Day => (local.date(), 1.day()),
-            Bin::Week => (
-                later(local.date(), -i32::from(local.weekday().to_monday_zero_offset()).days()),
-                7.days(),
-            ),
+            Bin::Week => {
+                let days_since_monday = i32::from(local.weekday().to_monday_zero_offset());
+                (later(local.date(), -days_since_monday.days()), 7.days())
+            }
             Bin::Month => (local.date().first_of_month(), 1.month()),
         };
         Span::new(self.zone.midnight(first), self.zone.midnight(later(first, length)))
     }
 
-    /// The period as many of its own lengths away: in months or days where it is whole ones.
+    /// The period moved by `steps` of its own length: in months or days, if it is whole ones.
     pub fn shifted(&self, steps: i32) -> Span {
         let Some([first, end]) = self.whole_days(self.window) else {
             let shift = self.window.seconds() * i64::from(steps);
@@ -142,16 +96,16 @@ impl ReportPeriod {
         };
         let end = if self.is_month_to_date { later(first, 1.month()) } else { end };
         let shift = if first.day() == 1 && end.day() == 1 {
-            ((i32::from(end.year() - first.year()) * 12 + i32::from(end.month() - first.month()))
-                * steps)
-                .months()
+            let years = i32::from(end.year() - first.year());
+            let months = years * 12 + i32::from(end.month() - first.month());
+            (months * steps).months()
         } else {
             ((end - first).get_days() * steps).days()
         };
         Span::new(self.zone.midnight(later(first, shift)), self.zone.midnight(later(end, shift)))
     }
 
-    /// What to compare with: the period before, and only as far into it as the data goes into this one.
+    /// The period before, cut to as much of it as there is data for in this one.
     pub fn comparison_window(&self, data_end: Timestamp) -> Span {
         let before = self.shifted(-1);
         let is_unfinished = data_end < self.window.end || self.is_month_to_date;
@@ -163,37 +117,97 @@ impl ReportPeriod {
         }
     }
 
+    /// The dates at which a span starts and ends, if both ends are at midnight.
     fn whole_days(&self, span: Span) -> Option<[Date; 2]> {
         let dates = [span.start, span.end].map(|time| self.zone.local(time).date());
         (dates.map(|date| self.zone.midnight(date)) == [span.start, span.end]).then_some(dates)
     }
 
-    /// As `from` and `to`.
+    /// A span as a query's `from` and `to`.
     pub fn query_dates(&self, span: Span) -> [Text; 2] {
         [span.start, span.end].map(|time| self.zone.format_shortest(time).into())
     }
 
-    /// For people: "1 – 30 Nov 2026", with the last day included, or exact times.
+    /// A span for people: "1 – 30 Nov 2026" with the last day included, or else exact times.
     pub fn describe(&self, span: Span) -> String {
         let has_times = self.whole_days(span).is_none();
         let last = if has_times { span.end } else { span.end - 1 };
-        let same =
-            |pattern| self.zone.format(span.start, pattern) == self.zone.format(last, pattern);
-        let patterns = match (has_times, same("%F"), same("%Y-%m"), same("%Y")) {
-            (false, true, ..) => return self.zone.format(last, "%-d %b %Y"),
-            (false, _, true, _) => ["%-d", "%-d %b %Y"],
-            (false, .., true) => ["%-d %b", "%-d %b %Y"],
-            (false, ..) => ["%-d %b %Y"; 2],
-            (true, true, ..) => ["%-d %b %Y, %H:%M", "%H:%M"],
-            (true, .., true) => ["%-d %b, %H:%M", "%-d %b %Y, %H:%M"],
-            (true, ..) => ["%-d %b %Y, %H:%M"; 2],
+        let first_date = self.zone.local(span.start).date();
+        let last_date = self.zone.local(last).date();
+        let is_one_day = first_date == last_date;
+        let is_one_year = first_date.year() == last_date.year();
+        let (first_pattern, last_pattern) = if has_times {
+            if is_one_day {
+                ("%-d %b %Y, %H:%M", "%H:%M")
+            } else if is_one_year {
+                ("%-d %b, %H:%M", "%-d %b %Y, %H:%M")
+            } else {
+                ("%-d %b %Y, %H:%M", "%-d %b %Y, %H:%M")
+            }
+        } else if is_one_day {
+            return self.zone.format(last, "%-d %b %Y");
+        } else if is_one_year && first_date.month() == last_date.month() {
+            ("%-d", "%-d %b %Y")
+        } else if is_one_year {
+            ("%-d %b", "%-d %b %Y")
+        } else {
+            ("%-d %b %Y", "%-d %b %Y")
         };
-        format!(
-            "{} – {}",
-            self.zone.format(span.start, patterns[0]),
-            self.zone.format(last, patterns[1])
-        )
+        let first = self.zone.format(span.start, first_pattern);
+        format!("{first} – {}", self.zone.format(last, last_pattern))
     }
+}
+
+/// A run rate stands for one hour, so a query of it can have no dates or bins.
+fn check_has_no_dates(query: &Query, model: &CostModel) -> Result<(), ReportError> {
+    let has_dates = query.from.is_some()
+        || query.to.is_some()
+        || query.bin.is_some()
+        || query.range.is_some_and(|range| range != RangePreset::Now);
+    if !has_dates {
+        Ok(())
+    } else if model.facts().snapshot_hour().is_some() {
+        Err(ReportError::SnapshotHasNoDates)
+    } else {
+        Err(ReportError::RunRateHasNoDates)
+    }
+}
+
+/// The window of a query with `from` or `to`. The data's own end stands for a missing one.
+fn dated_window(query: &Query, zone: &Zone, observed: Span) -> Result<Span, ReportError> {
+    if query.range.is_some() {
+        return Err(ReportError::parameter("range", "give a range, or from and to, but not both."));
+    }
+    let from = query.from.as_ref().map(|text| zone.parse(text)).transpose()?;
+    let to = query.to.as_ref().map(|text| zone.parse(text)).transpose()?;
+    if from.zip(to).is_some_and(|(from, to)| to <= from) {
+        return Err(ReportError::EmptyPeriod);
+    }
+    let window = Span::new(from.unwrap_or(observed.start), to.unwrap_or(observed.end));
+    if window.seconds() == 0 {
+        let cause = format!(
+            "the data runs from {} to {}, so nothing lies on that side of this date.",
+            zone.format_shortest(observed.start),
+            zone.format_shortest(observed.end)
+        );
+        return Err(ReportError::parameter(if to.is_some() { "to" } else { "from" }, &cause));
+    }
+    Ok(window)
+}
+
+fn preset_window(preset: RangePreset, zone: &Zone, observed: Span, now: Timestamp) -> Span {
+    let today = zone.local(now).date();
+    let tomorrow = later(today, 1.day());
+    let this_month = today.first_of_month();
+    let (first, end) = match preset {
+        RangePreset::MonthToDate => (this_month, tomorrow),
+        RangePreset::LastMonth => (later(this_month, -1.month()), this_month),
+        RangePreset::Days7 => (later(today, -6.days()), tomorrow),
+        RangePreset::Days30 => (later(today, -29.days()), tomorrow),
+        RangePreset::Days90 => (later(today, -89.days()), tomorrow),
+        RangePreset::All | RangePreset::Now => return observed,
+    };
+    Span::new(zone.midnight(first), zone.midnight(end))
 }
 
 fn later(date: Date, by: jiff::Span) -> Date {

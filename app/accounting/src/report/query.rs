@@ -8,8 +8,10 @@ use jiff::civil::Date;
 use slicebook_model::text::{Text, named_enum};
 use slicebook_model::units::IdleReason;
 
+use super::dimension::{Dimension, IDLE};
+use super::error::ReportError;
+use super::filter::Filter;
 use super::parameter::{Parameter, QueryString};
-use super::{Bin, Dimension, Filter, IDLE, ReportError};
 
 /// The most dimensions that can be combined.
 pub const GROUP_BY_MAX: usize = 8;
@@ -17,7 +19,7 @@ pub const GROUP_BY_MAX: usize = 8;
 named_enum! {
     /// A period that moves with the calendar.
     RangePreset {
-        /// The run rate: what was last observed, held for one hour.
+        /// The run rate: what was last observed, continued for one hour.
         Now = "now",
         MonthToDate = "mtd",
         LastMonth = "last-month",
@@ -26,6 +28,11 @@ named_enum! {
         Days90 = "90d",
         All = "all",
     }
+}
+
+named_enum! {
+    /// The length of a report's time bins.
+    Bin { Hour = "hour", Day = "day", Week = "week", Month = "month" }
 }
 
 /// What is counted, and how it is grouped. Every figure about costs starts from one.
@@ -140,46 +147,51 @@ impl Query {
         Query { range: Some(range), from: None, to: None, against: None, bin: None, ..self.clone() }
     }
 
-    /// One step deeper into a row: owner, workload, pod, and then the pod's arithmetic. `None` at the end.
+    /// The query one level below the row with these values: from an owner to workloads, then to
+    /// pods, then to one pod's charges. `None` at the last level.
     pub fn drilled(&self, group: &[Text]) -> Option<Query> {
-        let replaced = |part: &Filter| matches!(part, Filter::Condition(test) if self.group_by.contains(&test.dimension));
-        let kept = self.filter.parts().iter().filter(|part| !replaced(part)).cloned();
-        let pinned = self
-            .group_by
-            .iter()
-            .zip(group)
-            .map(|(dimension, value)| Filter::is(dimension.clone(), value));
-        let filter = Filter::all(kept.chain(pinned));
-        let is_idle = filter.parts().iter().any(|part| match part {
-            Filter::Condition(test) if test.dimension.describes_pods() => {
-                *part == Filter::is(test.dimension.clone(), IDLE)
-            }
-            _ => IdleReason::NAMES
-                .iter()
-                .any(|reason| *part == Filter::is(Dimension::IdleReason, reason)),
+        let mut parts = self.filter.parts().to_vec();
+        parts.retain(|part| {
+            let Filter::Condition(condition) = part else { return true };
+            !self.group_by.contains(&condition.dimension)
         });
-        let steps: &[&[Dimension]] = if is_idle {
-            &[&[Dimension::IdleReason], &[Dimension::Node, Dimension::GpuModel]]
-        } else {
-            &[&[Dimension::Workload, Dimension::Namespace], &[Dimension::Pod]]
-        };
-        let reached = steps
-            .iter()
-            .rposition(|step| filter.has_single_value(&step[0]))
-            .map_or(0, |step| step + 1);
-        let group_by = match steps.get(reached) {
-            Some(step) => step
-                .iter()
-                .filter(|dimension| !filter.has_single_value(dimension))
-                .cloned()
-                .collect(),
-            None => steps[steps.len() - 1][..1].to_vec(),
-        };
-        let deeper = Query { filter, group_by, ..self.clone() };
-        let is_same = self.group_by == deeper.group_by
-            && self.group_by.iter().all(|dimension| self.filter.has_single_value(dimension));
-        (!is_same).then_some(deeper)
+        for (dimension, value) in self.group_by.iter().zip(group) {
+            parts.push(Filter::is(dimension.clone(), value));
+        }
+        let filter = Filter::all(parts);
+        let group_by = next_grouping(&filter);
+        let is_last_level = self.group_by == group_by
+            && group_by.iter().all(|dimension| self.filter.has_single_value(dimension));
+        if is_last_level {
+            return None;
+        }
+        Some(Query { filter, group_by, ..self.clone() })
     }
+}
+
+/// The level of a drill-down that follows the deepest one which the filter has settled.
+fn next_grouping(filter: &Filter) -> Vec<Dimension> {
+    let levels: [&[Dimension]; 2] = if filter.parts().iter().any(selects_idle) {
+        [&[Dimension::IdleReason], &[Dimension::Node, Dimension::GpuModel]]
+    } else {
+        [&[Dimension::Workload, Dimension::Namespace], &[Dimension::Pod]]
+    };
+    let [upper, lower] = levels;
+    if filter.has_single_value(&lower[0]) {
+        return lower[..1].to_vec();
+    }
+    let level = if filter.has_single_value(&upper[0]) { lower } else { upper };
+    level.iter().filter(|dimension| !filter.has_single_value(dimension)).cloned().collect()
+}
+
+/// Whether a part of a filter is such as `pod = __idle__` or `idle_reason = free`.
+fn selects_idle(part: &Filter) -> bool {
+    if let Filter::Condition(condition) = part
+        && condition.dimension.describes_pods()
+    {
+        return *part == Filter::is(condition.dimension.clone(), IDLE);
+    }
+    IdleReason::NAMES.iter().any(|reason| *part == Filter::is(Dimension::IdleReason, reason))
 }
 
 impl FromStr for Query {
@@ -187,8 +199,9 @@ impl FromStr for Query {
 
     fn from_str(encoded: &str) -> Result<Query, ReportError> {
         let mut query = Query::default();
-        form_urlencoded::parse(encoded.as_bytes())
-            .try_for_each(|(name, value)| query.set(&name, &value))?;
+        for (name, value) in form_urlencoded::parse(encoded.as_bytes()) {
+            query.set(&name, &value)?;
+        }
         Ok(query)
     }
 }

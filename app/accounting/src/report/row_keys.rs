@@ -1,410 +1,288 @@
-//! Resolves a filter and a grouping once for each distinct value of the dimensions that they name.
-//! A row's group and verdict then follow from a few table lookups, joined by OR.
+//! Lookup tables that give any ledger row its group and its filter results.
+//!
+//! A query is evaluated for the values of the dimensions that it names, never for rows. A row's
+//! [`RowKey`] is then the OR of a few entries in these tables.
 
-use crate::report::owners;
-use std::ops::BitOr;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
-use rayon::prelude::*;
-
-use super::{Dimension, Filter, FilterCondition, IDLE, ITEMS_PER_TASK, NONE, ReportError};
-use crate::cost_model::CostModel;
-use crate::ledger::{Allocation, LedgerRow, NodePeriod, PodColumn};
-use slicebook_model::cluster::Facts;
 use slicebook_model::text::Text;
 use slicebook_model::units::{CostCategory, IdleReason};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RowKey {
-    /// The codes of the grouped values, side by side.
-    pub group: u128,
-    /// One bit for each of the filter's tests.
-    pub passed: u128,
+use super::dimension::{Dimension, DimensionSource, IDLE, NONE};
+pub use super::dimension_keys::RowKey;
+use super::dimension_keys::{DimensionKeys, DimensionValues};
+use super::error::ReportError;
+use super::filter::Filter;
+use crate::cost_model::CostModel;
+use crate::ledger::{Allocation, LedgerRow, NodePeriod, OwnerColumn, PodColumn};
+
+/// The parts of a [`RowKey`] for one filter and grouping.
+pub struct RowKeys<'a> {
+    filter: &'a Filter,
+    axes: Vec<GroupAxis<'a>>,
+    /// For each pod dimension that is named: each pod's code, and each code's key.
+    pub(super) pod_columns: Vec<(Arc<PodColumn>, DimensionKeys)>,
+    /// The pod dimensions of idle capacity.
+    pub nobody: RowKey,
+    /// The node dimensions, by node period.
+    pub node_periods: Vec<RowKey>,
+    /// By [`CostCategory`].
+    pub categories: [RowKey; 3],
+    /// By [`IdleReason`].
+    pub reasons: [RowKey; 4],
+    /// The idle reason of allocated capacity, which is [`NONE`].
+    pub(super) not_idle: RowKey,
+    /// Whether the query names `mig_profile`.
+    pub(super) names_profiles: bool,
+    /// The MIG profile by grant. Empty unless `names_profiles`.
+    grant_profiles: Vec<RowKey>,
+    no_profile: RowKey,
+    /// The MIG profile of idle capacity, by node period.
+    pub idle_profiles: Vec<RowKey>,
+    /// The bits of the conditions that a node period and a category decide, without any row.
+    node_conditions: u128,
 }
 
-impl BitOr for RowKey {
-    type Output = RowKey;
-
-    #[inline]
-    fn bitor(self, other: RowKey) -> RowKey {
-        RowKey { group: self.group | other.group, passed: self.passed | other.passed }
-    }
-}
-
-/// One grouped dimension's place in a key.
+/// The bits of one grouped dimension in [`RowKey::group`].
 struct GroupAxis<'a> {
     values: DimensionValues<'a>,
     shift: u32,
     bits: u32,
 }
 
-/// A dimension's values by code. The code after the last is that of [`OTHER`].
-enum DimensionValues<'a> {
-    Listed(Vec<&'a str>),
-    /// [`NONE`], the column's values, then [`IDLE`].
-    OfPods(&'a Facts, Arc<PodColumn>),
+/// How a query uses one dimension.
+#[derive(Clone, Copy)]
+struct DimensionUse<'q> {
+    dimension: &'q Dimension,
+    is_grouped: bool,
+    kept_values: Option<&'q [&'q str]>,
 }
 
-impl<'a> DimensionValues<'a> {
-    fn len(&self) -> usize {
-        match self {
-            DimensionValues::Listed(values) => values.len(),
-            DimensionValues::OfPods(_, column) => column.values.len() + 2,
-        }
-    }
-
-    fn get(&self, code: usize) -> &'a str {
-        match self {
-            _ if code == self.len() => OTHER,
-            DimensionValues::Listed(values) => values[code],
-            DimensionValues::OfPods(..) if code == 0 => NONE,
-            DimensionValues::OfPods(facts, column) => {
-                column.values.get(code - 1).map_or(IDLE, |&value| facts.text(value))
-            }
-        }
-    }
-}
-
-/// What the filter and the fold make of a value: the tests that it passes, and whether it is a group of its own.
-type ValueClass = (u128, bool);
-
-/// The marks of one dimension's values. There may be millions of those, but only a few classes.
-pub(super) struct DimensionKeys {
-    pub class_of: Vec<u32>,
-    pub classes: Vec<ValueClass>,
-    /// What a code is multiplied by in a key. Zero if the dimension is not grouped.
-    pub place: u128,
-    /// The bits of this dimension's tests.
-    pub tests: u128,
-}
-
-impl DimensionKeys {
-    #[inline(always)]
-    fn mark(&self, code: usize) -> RowKey {
-        let (passed, is_own_group) = self.classes[self.class_of[code] as usize];
-        RowKey {
-            group: self
-                .place
-                .wrapping_mul(if is_own_group { code } else { self.class_of.len() } as u128),
-            passed,
-        }
-    }
-}
-
-/// The name of the group in which a fold gathers values.
-pub const OTHER: &str = "__other__";
-
-pub struct RowKeys<'a> {
-    filter: &'a Filter,
-    axes: Vec<GroupAxis<'a>>,
-    pub(super) columns: Vec<(Arc<PodColumn>, DimensionKeys)>,
-    /// By grant. Empty unless `mig_profile` is named.
-    grants: Vec<RowKey>,
-    no_grant: RowKey,
-    pub names_profiles: bool,
-    pub node_periods: Vec<RowKey>,
-    /// What a site's idle has beside the site's own mark.
-    pub idle_profiles: Vec<RowKey>,
-    pub categories: [RowKey; 3],
-    pub reasons: [RowKey; 4],
-    /// The reason of what is not idle.
-    pub held: RowKey,
-    /// The pod dimensions of what is idle.
-    pub nobody: RowKey,
-    /// The tests that a site and a category decide.
-    outer_tests: u128,
-}
+/// Gives the pods' owners. It is passed in because owners are themselves found with keys.
+pub(super) type OwnerLookup = fn(&CostModel) -> &OwnerColumn;
 
 impl<'a> RowKeys<'a> {
-    /// With `fold`, the first dimension's values outside that list are grouped as [`OTHER`].
-    pub fn new(
-        cost_model: &'a CostModel,
+    pub(super) fn with_owners(
+        model: &'a CostModel,
         filter: &'a Filter,
         group_by: &[Dimension],
-        fold: Option<&[&str]>,
+        mut kept_values: Option<&[&str]>,
+        owners: OwnerLookup,
     ) -> Result<Self, ReportError> {
-        let node_periods = &cost_model.ledger.node_periods;
-        let mut marks = RowKeys {
+        let node_period_count = model.node_periods().len();
+        let mut keys = RowKeys {
             filter,
             axes: Vec::new(),
-            columns: Vec::new(),
-            grants: Vec::new(),
-            no_grant: RowKey::default(),
-            names_profiles: false,
-            node_periods: vec![RowKey::default(); node_periods.len()],
-            idle_profiles: vec![RowKey::default(); node_periods.len()],
+            pod_columns: Vec::new(),
+            nobody: RowKey::default(),
+            node_periods: vec![RowKey::default(); node_period_count],
             categories: Default::default(),
             reasons: Default::default(),
-            held: RowKey::default(),
-            nobody: RowKey::default(),
-            outer_tests: 0,
+            not_idle: RowKey::default(),
+            names_profiles: false,
+            grant_profiles: Vec::new(),
+            no_profile: RowKey::default(),
+            idle_profiles: vec![RowKey::default(); node_period_count],
+            node_conditions: 0,
         };
-        for (position, dimension) in group_by.iter().enumerate() {
-            marks.add(cost_model, dimension, true, fold.filter(|_| position == 0));
+        for dimension in group_by {
+            // Only the first dimension has kept values.
+            let kept_values = kept_values.take();
+            keys.add(model, DimensionUse { dimension, is_grouped: true, kept_values }, owners);
         }
         let filtered: IndexSet<&Dimension, RandomState> =
-            filter.conditions().into_iter().map(|test| &test.dimension).collect();
-        for dimension in filtered.into_iter().filter(|dimension| !group_by.contains(dimension)) {
-            marks.add(cost_model, dimension, false, None);
+            filter.conditions().into_iter().map(|condition| &condition.dimension).collect();
+        for dimension in filtered {
+            if !group_by.contains(dimension) {
+                let usage = DimensionUse { dimension, is_grouped: false, kept_values: None };
+                keys.add(model, usage, owners);
+            }
         }
-        if marks.key_bits() > u128::BITS { Err(ReportError::TooManyCells) } else { Ok(marks) }
+        if keys.group_bits() > u128::BITS {
+            return Err(ReportError::TooManyCells);
+        }
+        Ok(keys)
     }
 
-    fn key_bits(&self) -> u32 {
+    fn group_bits(&self) -> u32 {
         self.axes.last().map_or(0, |axis| axis.shift + axis.bits)
     }
 
-    fn add(
-        &mut self,
-        cost_model: &'a CostModel,
-        dimension: &Dimension,
-        is_grouped: bool,
-        fold: Option<&[&str]>,
-    ) {
-        let facts = &cost_model.facts;
-        let ledger = &cost_model.ledger;
-        let of_pods = match dimension.ledger_field(facts).map(|field| ledger.column(facts, field)) {
-            Some(column) => Some((DimensionValues::OfPods(facts, column.clone()), column)),
-            None => (*dimension == Dimension::Owner).then(|| {
-                let names = owners(cost_model).names.iter().map(Text::as_str);
-                (
-                    DimensionValues::Listed(
-                        [NONE].into_iter().chain(names).chain([IDLE]).collect(),
-                    ),
-                    owners(cost_model).column.clone(),
-                )
-            }),
-        };
-        if let Some((values, column)) = of_pods {
-            let marker = self.marker(dimension, values, is_grouped, fold);
-            self.nobody = self.nobody | marker.mark(marker.class_of.len() - 1);
-            self.columns.push((column, marker));
-            return;
-        }
-        let mut targets = Vec::new();
-        let mut values: IndexSet<&str, RandomState> = IndexSet::default();
-        let mut code =
-            |value: Option<&'a str>| targets.push(values.insert_full(value.unwrap_or(NONE)).0);
-        match dimension {
-            Dimension::Category => CostCategory::NAMES.map(Some).into_iter().for_each(code),
-            Dimension::IdleReason => {
-                IdleReason::NAMES.map(Some).into_iter().chain([None]).for_each(code)
+    fn add(&mut self, model: &'a CostModel, usage: DimensionUse, owners: OwnerLookup) {
+        match usage.dimension.source() {
+            DimensionSource::Pod => {
+                let column = usage.dimension.pod_column(model);
+                let values = DimensionValues::OfPods(model.facts(), column.clone());
+                self.add_pod_column(usage, column, values);
             }
-            Dimension::MigProfile => {
-                self.names_profiles = true;
-                self.grants.resize(ledger.allocations.grants.len(), RowKey::default());
-                for grant in ledger.allocations.grants.iter() {
-                    code(grant.profile.as_deref());
-                }
-                ledger
-                    .node_periods
-                    .iter()
-                    .map(|node_period| node_period.supply.profile.as_deref())
-                    .chain([None])
-                    .for_each(code);
+            DimensionSource::Owner => {
+                let owners = owners(model);
+                let mut names = vec![NONE];
+                names.extend(owners.names.iter().map(Text::as_str));
+                names.push(IDLE);
+                self.add_pod_column(usage, owners.column.clone(), DimensionValues::Listed(names));
             }
-            _ => ledger
-                .node_periods
-                .iter()
-                .for_each(|node_period| code(node_value(node_period, dimension))),
-        }
-        let marker = self.marker(
-            dimension,
-            DimensionValues::Listed(values.into_iter().collect()),
-            is_grouped,
-            fold,
-        );
-        let marks: Vec<&mut RowKey> = match dimension {
-            Dimension::Category => self.categories.iter_mut().collect(),
-            Dimension::IdleReason => self.reasons.iter_mut().chain([&mut self.held]).collect(),
-            Dimension::MigProfile => self
-                .grants
-                .iter_mut()
-                .chain(&mut self.idle_profiles)
-                .chain([&mut self.no_grant])
-                .collect(),
-            _ => self.node_periods.iter_mut().collect(),
-        };
-        for (mark, code) in marks.into_iter().zip(targets) {
-            *mark = *mark | marker.mark(code);
+            DimensionSource::Node => {
+                let node_periods = model.node_periods().iter();
+                let values = node_periods.map(|period| node_value(period, usage.dimension));
+                let (keys, conditions) = self.keys_of(usage, values);
+                combine(&mut self.node_periods, keys);
+                self.node_conditions |= conditions;
+            }
+            DimensionSource::Category => {
+                let (keys, conditions) = self.keys_of(usage, CostCategory::NAMES.map(Some));
+                combine(&mut self.categories, keys);
+                self.node_conditions |= conditions;
+            }
+            DimensionSource::IdleReason => {
+                let values = IdleReason::NAMES.map(Some).into_iter().chain([None]);
+                let (keys, _) = self.keys_of(usage, values);
+                combine(self.reasons.iter_mut().chain([&mut self.not_idle]), keys);
+            }
+            DimensionSource::MigProfile => self.add_mig_profiles(model, usage),
         }
     }
 
-    fn marker(
+    fn add_pod_column(
         &mut self,
-        dimension: &Dimension,
+        usage: DimensionUse,
+        column: Arc<PodColumn>,
         values: DimensionValues<'a>,
-        is_grouped: bool,
-        fold: Option<&[&str]>,
-    ) -> DimensionKeys {
-        let tests: Vec<(usize, &FilterCondition)> = self
-            .filter
-            .conditions()
-            .into_iter()
-            .enumerate()
-            .filter(|(_, test)| test.dimension == *dimension)
-            .collect();
-        let bits = |of: &dyn Fn(&FilterCondition) -> bool| {
-            tests.iter().map(|&(bit, test)| u128::from(of(test)) << bit).sum::<u128>()
-        };
-        let is_inner = dimension.describes_pods()
-            || matches!(dimension, Dimension::IdleReason | Dimension::MigProfile);
-        self.outer_tests |= bits(&|_| !is_inner);
-
-        // The first class is that of a value which neither a test nor the fold names.
-        let mut classes = IndexSet::<ValueClass, RandomState>::from_iter([(
-            bits(&|test| test.negated),
-            fold.is_none(),
-        )]);
-        let compiled: Vec<_> = tests.iter().map(|&(bit, test)| (bit, test.compile())).collect();
-        let class = |value: &str| -> ValueClass {
-            let passed =
-                compiled.iter().map(|(bit, passes)| u128::from(passes(value)) << bit).sum();
-            (passed, fold.is_none_or(|kept| kept.contains(&value)))
-        };
-        let usual = classes[0];
-        let unusual_among = |codes: &mut dyn Iterator<Item = usize>| {
-            // The texts are found first, so that the waits for memory overlap.
-            let texts: Vec<(usize, &str)> = codes.map(|code| (code, values.get(code))).collect();
-            texts
-                .into_iter()
-                .map(|(code, text)| (code, class(text)))
-                .filter(|&(_, class)| class != usual)
-        };
-        let named: Option<Vec<&[Text]>> =
-            tests.iter().map(|(_, test)| test.matcher.values()).collect();
-        let starts: Option<Vec<String>> =
-            tests.iter().map(|(_, test)| test.matcher.literal_prefix()).collect();
-        let found: Vec<(usize, ValueClass)> = match (&values, named, starts) {
-            (DimensionValues::OfPods(facts, column), Some(named), _) => {
-                let named = named
-                    .into_iter()
-                    .flatten()
-                    .map(Text::as_str)
-                    .chain(fold.into_iter().flatten().copied());
-                let symbols: HashSet<_> =
-                    named.filter_map(|value| facts.symbols.get(value)).collect();
-                let codes = (1..).zip(&column.values).take_while(|_| !symbols.is_empty());
-                let codes =
-                    codes.filter(|(_, value)| symbols.contains(value)).map(|(code, _)| code);
-                unusual_among(&mut codes.chain([0, values.len() - 1])).collect()
-            }
-            (DimensionValues::OfPods(facts, column), _, Some(starts)) if fold.is_none() => {
-                let likely = starts.iter().flat_map(|start| column.codes_with_prefix(facts, start));
-                let codes: Vec<usize> = likely.chain([0, values.len() - 1]).collect();
-                codes
-                    .par_chunks(ITEMS_PER_TASK)
-                    .flat_map_iter(|part| unusual_among(&mut part.iter().copied()))
-                    .collect()
-            }
-            _ => {
-                let firsts = (0..values.len()).into_par_iter().step_by(ITEMS_PER_TASK);
-                firsts
-                    .flat_map_iter(|first| {
-                        unusual_among(&mut (first..values.len()).take(ITEMS_PER_TASK))
-                    })
-                    .collect()
-            }
-        };
-        let mut class_of = vec![0; values.len()];
-        for (code, class) in found {
-            class_of[code] = classes.insert_full(class).0 as u32;
-        }
-
-        let shift = self.key_bits();
-        if is_grouped {
-            self.axes.push(GroupAxis {
-                shift,
-                bits: usize::BITS - values.len().leading_zeros(),
-                values,
-            });
-        }
-        let place = u128::from(is_grouped).unbounded_shl(shift);
-        DimensionKeys {
-            class_of,
-            classes: classes.into_iter().collect(),
-            place,
-            tests: bits(&|_| true),
-        }
+    ) {
+        let idle_code = values.count() - 1;
+        let dimension_keys = self.resolve(usage, values);
+        self.nobody = self.nobody | dimension_keys.key(idle_code);
+        self.pod_columns.push((column, dimension_keys));
     }
 
-    /// The pod dimensions of a holder.
+    fn add_mig_profiles(&mut self, model: &'a CostModel, usage: DimensionUse) {
+        let grants = &model.ledger.allocations.grants;
+        let of_grants = grants.iter().map(|grant| grant.profile.as_deref());
+        let of_idle = model.node_periods().iter().map(|period| period.supply.profile.as_deref());
+        let (keys, _) = self.keys_of(usage, of_grants.chain(of_idle).chain([None]));
+
+        self.names_profiles = true;
+        self.grant_profiles.resize(grants.len(), RowKey::default());
+        let targets = self.grant_profiles.iter_mut().chain(&mut self.idle_profiles);
+        combine(targets.chain([&mut self.no_profile]), keys);
+    }
+
+    /// Returns the key of each value in turn, and the bits of the dimension's conditions.
+    fn keys_of(
+        &mut self,
+        usage: DimensionUse,
+        values: impl IntoIterator<Item = Option<&'a str>>,
+    ) -> (Vec<RowKey>, u128) {
+        let mut distinct: IndexSet<&str, RandomState> = IndexSet::default();
+        let codes: Vec<usize> =
+            values.into_iter().map(|value| distinct.insert_full(value.unwrap_or(NONE)).0).collect();
+        let dimension_keys = self.resolve(usage, DimensionValues::Listed(Vec::from_iter(distinct)));
+        let keys = codes.into_iter().map(|code| dimension_keys.key(code)).collect();
+        (keys, dimension_keys.conditions)
+    }
+
+    /// Evaluates the query for a dimension's values, and gives it its bits if it is grouped.
+    fn resolve(&mut self, usage: DimensionUse, values: DimensionValues<'a>) -> DimensionKeys {
+        let shift = usage.is_grouped.then_some(self.group_bits());
+        let dimension_keys =
+            DimensionKeys::new(self.filter, usage.dimension, &values, shift, usage.kept_values);
+        if let Some(shift) = shift {
+            let bits = usize::BITS - values.count().leading_zeros();
+            self.axes.push(GroupAxis { values, shift, bits });
+        }
+        dimension_keys
+    }
+
+    /// The pod dimensions of a pod version.
     #[inline]
     pub fn pod_version(&self, pod_version: u32) -> RowKey {
-        self.columns.iter().fold(RowKey::default(), |mark, (column, marker)| {
-            mark | marker.mark(column.codes[pod_version as usize] as usize)
-        })
+        let mut key = RowKey::default();
+        for (column, dimension_keys) in &self.pod_columns {
+            key = key | dimension_keys.key(column.codes[pod_version as usize] as usize);
+        }
+        key
     }
 
-    /// Whether anything tells what is held from what is idle, or one holder from another.
-    pub fn tells_apart(&self) -> bool {
-        !self.columns.is_empty() || self.names_profiles || self.reasons != [self.held; 4]
-    }
-
-    /// All of a row's mark but its site and category.
+    /// A row's key, without the parts of its node period and its category.
     #[inline]
-    pub fn row(&self, row: &LedgerRow, hold: &Allocation) -> RowKey {
-        let profile =
-            hold.grant.and_then(|grant| self.grants.get(grant as usize)).unwrap_or(&self.no_grant);
-        self.pod_version(row.pod_version) | *profile | self.held
+    pub fn row(&self, row: &LedgerRow, allocation: &Allocation) -> RowKey {
+        let profile = allocation.grant.and_then(|grant| self.grant_profiles.get(grant as usize));
+        self.pod_version(row.pod_version) | *profile.unwrap_or(&self.no_profile) | self.not_idle
     }
 
-    pub fn passes(&self, mark: RowKey) -> bool {
-        self.verdict(mark, u128::MAX) == Some(true)
+    /// Whether the query tells allocated from idle, or one row from another.
+    pub(super) fn distinguishes_rows(&self) -> bool {
+        !self.pod_columns.is_empty() || self.names_profiles || self.reasons != [self.not_idle; 4]
     }
 
-    /// Whether anything of this site and category can pass.
+    /// Whether a whole key passes the filter.
+    pub fn passes(&self, key: RowKey) -> bool {
+        self.evaluate(key.passed, u128::MAX) == Some(true)
+    }
+
+    /// Whether anything of this node period and category can pass the filter.
     pub fn may_pass(&self, node_period: usize, category: CostCategory) -> bool {
-        self.verdict(
-            self.node_periods[node_period] | self.categories[category as usize],
-            self.outer_tests,
-        ) != Some(false)
+        let key = self.node_periods[node_period] | self.categories[category as usize];
+        self.evaluate(key.passed, self.node_conditions) != Some(false)
     }
 
-    /// `None` if the tests outside `decided` matter.
-    pub(super) fn verdict(&self, mark: RowKey, decided: u128) -> Option<bool> {
-        let mut bits = (0..).map(|bit| 1 << bit);
+    /// The filter's result when only the conditions in `known` are. `None` if the others matter.
+    pub(super) fn evaluate(&self, passed: u128, known: u128) -> Option<bool> {
+        let mut bits = (0..).map(|bit| 1_u128 << bit);
         self.filter.evaluate(&mut || {
-            bits.next().filter(|bit| decided & bit != 0).map(|bit| mark.passed & bit != 0)
+            let bit = bits.next()?;
+            (known & bit != 0).then_some(passed & bit != 0)
         })
     }
 
-    /// A key's values, each with its code, which is the same in every view of these books.
-    pub fn values(&self, key: u128) -> impl Iterator<Item = (&'a str, usize)> {
+    /// A group's values, each with a code that is the same in every query of this cost model.
+    pub fn values(&self, group: u128) -> impl Iterator<Item = (&'a str, usize)> {
         self.axes.iter().map(move |axis| {
-            let code = (key.unbounded_shr(axis.shift) & ((1 << axis.bits) - 1)) as usize;
+            let code = (group.unbounded_shr(axis.shift) & ((1 << axis.bits) - 1)) as usize;
             (axis.values.get(code), code)
         })
     }
 }
 
-/// Remembers in which categories the rows with the same test results pass.
+/// Adds one dimension's bits to each target.
+fn combine<'k>(targets: impl IntoIterator<Item = &'k mut RowKey>, keys: Vec<RowKey>) {
+    for (target, key) in targets.into_iter().zip(keys) {
+        *target = *target | key;
+    }
+}
+
+/// Remembers in which categories the rows that pass the same conditions pass the whole filter.
 #[derive(Default)]
 pub struct FilterResultCache {
-    /// Neighbouring rows mostly have the same results.
-    last: Option<(u128, [bool; 3])>,
-    all: HashMap<u128, [bool; 3]>,
+    /// Neighbouring rows mostly pass the same conditions.
+    latest: Option<(u128, [bool; 3])>,
+    by_conditions: HashMap<u128, [bool; 3]>,
 }
 
 impl FilterResultCache {
-    /// `mark` is all of a mark but its category.
+    /// By category, whether a key passes. The key lacks only its category.
     #[inline(always)]
-    pub fn of(&mut self, marks: &RowKeys, mark: RowKey) -> [bool; 3] {
-        match self.last {
-            Some((passed, verdicts)) if passed == mark.passed => verdicts,
-            _ => self.look_up(marks, mark),
+    pub fn of(&mut self, keys: &RowKeys, key: RowKey) -> [bool; 3] {
+        match self.latest {
+            Some((passed, results)) if passed == key.passed => results,
+            _ => self.look_up(keys, key),
         }
     }
 
-    fn look_up(&mut self, marks: &RowKeys, mark: RowKey) -> [bool; 3] {
-        let judge = || marks.categories.map(|category| marks.passes(mark | category));
-        self.last.insert((mark.passed, *self.all.entry(mark.passed).or_insert_with(judge))).1
+    fn look_up(&mut self, keys: &RowKeys, key: RowKey) -> [bool; 3] {
+        let results = *self
+            .by_conditions
+            .entry(key.passed)
+            .or_insert_with(|| keys.categories.map(|category| keys.passes(key | category)));
+        self.latest = Some((key.passed, results));
+        results
     }
 }
 
+/// A node's value of a dimension. `None` if it has none, or the dimension is not about nodes.
 pub fn node_value<'a>(node_period: &'a NodePeriod, dimension: &Dimension) -> Option<&'a str> {
     let machine = &node_period.machine;
     match dimension {
@@ -417,6 +295,13 @@ pub fn node_value<'a>(node_period: &'a NodePeriod, dimension: &Dimension) -> Opt
         Dimension::Region => machine.region.as_deref(),
         Dimension::CapacityType => Some(machine.capacity_type.name()),
         Dimension::NodeLabel(key) => node_period.node.meta.label(key),
-        _ => None,
+        Dimension::Owner
+        | Dimension::Namespace
+        | Dimension::Workload
+        | Dimension::Pod
+        | Dimension::Label(_)
+        | Dimension::Category
+        | Dimension::MigProfile
+        | Dimension::IdleReason => None,
     }
 }

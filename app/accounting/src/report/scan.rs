@@ -1,23 +1,30 @@
-//! The one pass over the ledger behind every figure.
+//! The single pass over the ledger that produces every cost figure.
 
 use rayon::prelude::*;
-
-use super::accumulator::ScanTotals;
-use super::bins::BinEdges;
-use super::grouped_figures::BinnedFigures;
-pub use super::row_keys::OTHER;
-use super::row_keys::{FilterResultCache, RowKeys};
-use super::scan_worker::ScanPlan;
-use super::{Dimension, Filter, ITEMS_PER_TASK, ReportError, ResolvedQuery, Scope, shared_idle};
-use crate::cost_model::CostModel;
-use crate::ledger::{LedgerRow, NodePeriod};
-use crate::price::CostCurve;
 use slicebook_model::time::Span;
 use slicebook_model::units::{CostCategory, IdleReason, Share};
 
-/// Below this, a scan is over before threads would have started.
+use super::accumulator::ScanTotals;
+use super::bins::BinEdges;
+use super::dimension::Dimension;
+pub use super::dimension::OTHER;
+use super::error::ReportError;
+use super::filter::Filter;
+use super::grouped_figures::BinnedFigures;
+use super::limits::ITEMS_PER_TASK;
+use super::owner::owners;
+use super::resolved_query::{ResolvedQuery, Scope};
+use super::row_keys::{FilterResultCache, RowKeys};
+use super::scan_worker::ScanPlan;
+use super::shared_idle;
+use crate::cost_model::CostModel;
+use crate::ledger::{LedgerRow, NodePeriod};
+use crate::price::CostCurve;
+
+/// With fewer pods, a scan is over before threads would have started.
 const PARALLEL_FROM_PODS: usize = 50_000;
 
+/// The settings of one scan. [`ResolvedQuery::scan`] makes one, to be adjusted and then run.
 #[derive(Clone, Copy)]
 pub struct Scan<'a, 'q> {
     pub model: &'a CostModel,
@@ -32,74 +39,94 @@ pub struct Scan<'a, 'q> {
     pub kept_values: Option<&'q [&'q str]>,
 }
 
+/// One combination of the grouped dimensions' values, with its figures.
 pub struct ScanGroup<'a> {
     pub values: Vec<&'a str>,
-    /// A number for the first value that is the same in every view of these books.
+    /// A number for the first value, which is the same in every query of this cost model.
     pub code: usize,
     pub series: BinnedFigures,
 }
 
 impl ScanGroup<'_> {
-    /// Where that is the last dimension.
+    /// `None` for allocated capacity. The scan's last dimension must be `idle_reason`.
     pub fn idle_reason(&self) -> Option<IdleReason> {
-        self.values
-            .last()
-            .and_then(|name| IdleReason::ALL.into_iter().find(|reason| reason.name() == *name))
+        let name = *self.values.last()?;
+        IdleReason::ALL.into_iter().find(|reason| reason.name() == name)
     }
 }
 
+/// What a scan found.
 pub struct ScanResult<'a> {
     pub groups: Vec<ScanGroup<'a>>,
-    /// The sites that have a part in the figures.
+    /// The indexes of the node periods that contribute to the figures.
     pub node_periods: Vec<usize>,
 }
 
-impl<'a> ResolvedQuery<'a> {
-    /// The sites in a window of which the filter can pass anything.
-    pub fn matching_node_periods(
-        &self,
-        window: Span,
-    ) -> Result<Vec<(&'a NodePeriod, &'a CostCurve)>, ReportError> {
-        let marks = RowKeys::new(self.model, &self.filter, &[], None)?;
-        let node_periods = self
-            .model
-            .node_periods_in(window)
-            .filter(|&(index, ..)| marks.may_pass(index, CostCategory::Gpu));
-        Ok(node_periods.map(|(_, node_period, curve)| (node_period, curve)).collect())
+impl<'a> RowKeys<'a> {
+    /// With `kept_values`, the first dimension's other values are grouped as [`OTHER`].
+    pub fn new(
+        model: &'a CostModel,
+        filter: &'a Filter,
+        group_by: &[Dimension],
+        kept_values: Option<&[&str]>,
+    ) -> Result<Self, ReportError> {
+        RowKeys::with_owners(model, filter, group_by, kept_values, owners)
     }
+}
 
-    /// Its figures for the whole window, grouped by these dimensions.
+impl<'a> ResolvedQuery<'a> {
+    /// A scan of the whole period, grouped by these dimensions.
     pub fn scan<'q>(&self, group_by: &'q [Dimension]) -> Scan<'_, 'q> {
-        let cost_model = self.model;
-        let share_idle = self.query.share_idle;
         Scan {
-            model: cost_model,
+            model: self.model,
             scope: self.scope,
             filter: &self.filter,
             window: self.period.window,
-            share_idle,
+            share_idle: self.query.share_idle,
             group_by,
             bins: &[],
             kept_values: None,
         }
     }
 
-    /// Each row that passes the filter in some category, with its site's place, its part of the window and those categories.
+    /// Keys for its filter, without any grouping.
+    pub(super) fn filter_keys(&self) -> Result<RowKeys<'_>, ReportError> {
+        RowKeys::new(self.model, &self.filter, &[], None)
+    }
+
+    /// The node periods in a window whose GPUs can pass the filter.
+    pub fn matching_node_periods(
+        &self,
+        window: Span,
+    ) -> Result<Vec<(&'a NodePeriod, &'a CostCurve)>, ReportError> {
+        let keys = self.filter_keys()?;
+        let mut matching = Vec::new();
+        for (index, node_period, curve) in self.model.node_periods_in(window) {
+            if keys.may_pass(index, CostCategory::Gpu) {
+                matching.push((node_period, curve));
+            }
+        }
+        Ok(matching)
+    }
+
+    /// Calls `visit` for each row that passes the filter: with the index of its node period, its
+    /// part of the window, and by category whether it passes and is charged.
     pub fn visit_rows(
         &self,
         mut visit: impl FnMut(usize, &LedgerRow, Span, [bool; 3]),
     ) -> Result<(), ReportError> {
-        let marks = RowKeys::new(self.model, &self.filter, &[], None)?;
-        let mut verdicts = FilterResultCache::default();
+        let keys = self.filter_keys()?;
+        let mut filter_results = FilterResultCache::default();
         for (index, node_period, _) in self.model.node_periods_in(self.period.window) {
             for (row, span) in node_period.rows_in(self.period.window) {
-                let hold = self.model.ledger.allocations.of_row(row);
-                let passes = verdicts.of(&marks, marks.node_periods[index] | marks.row(row, hold));
-                let passes = std::array::from_fn(|category| {
-                    passes[category] && hold.charged[category] > Share::ZERO
+                let allocation = self.model.allocation(row);
+                let key = keys.node_periods[index] | keys.row(row, allocation);
+                let passes = filter_results.of(&keys, key);
+                let is_counted = std::array::from_fn(|category| {
+                    passes[category] && allocation.charged[category] > Share::ZERO
                 });
-                if passes != [false; 3] {
-                    visit(index, row, span, passes);
+                if is_counted != [false; 3] {
+                    visit(index, row, span, is_counted);
                 }
             }
         }
@@ -109,44 +136,45 @@ impl<'a> ResolvedQuery<'a> {
 
 impl<'a> Scan<'a, '_> {
     pub fn run(self) -> Result<ScanResult<'a>, ReportError> {
-        let cost_model = self.model;
-        let window = self.window;
-        let marks = RowKeys::new(cost_model, self.filter, self.group_by, self.kept_values)?;
-        let course = ScanPlan {
-            marks: &marks,
-            holds: &cost_model.ledger.allocations,
+        let keys = RowKeys::new(self.model, self.filter, self.group_by, self.kept_values)?;
+        let ScanTotals { mut grouped, sharing, node_periods } = self.totals(&keys)?;
+        sharing.spread(&keys, &mut grouped)?;
+
+        let non_empty: Vec<(u128, BinnedFigures)> = grouped
+            .groups
+            .into_iter()
+            .filter(|(_, series)| series.bins().next().is_some())
+            .collect();
+        let groups = non_empty
+            .into_par_iter()
+            .with_min_len(ITEMS_PER_TASK)
+            .map(|(group, series)| ScanGroup {
+                values: keys.values(group).map(|(value, _)| value).collect(),
+                code: keys.values(group).next().map_or(0, |(_, code)| code),
+                series,
+            })
+            .collect();
+        Ok(ScanResult { groups, node_periods })
+    }
+
+    fn totals(self, keys: &RowKeys) -> Result<ScanTotals, ReportError> {
+        let Scan { model, window, share_idle, .. } = self;
+        let plan = ScanPlan {
+            keys,
+            allocations: &model.ledger.allocations,
             bins: BinEdges::new(window, self.bins),
-            pools: if self.share_idle {
-                shared_idle::pools(cost_model, window)
-            } else {
-                Vec::new()
-            },
-            sees_all: *self.scope == Scope::Everything,
+            pools: if share_idle { shared_idle::pools(model, window) } else { Vec::new() },
+            is_unrestricted: *self.scope == Scope::Everything,
         };
-        let reads_many = cost_model.ledger.pod_versions.len() >= PARALLEL_FROM_PODS
-            && (marks.tells_apart() || self.share_idle);
-        let ScanTotals { mut tally, sharing, node_periods } = if reads_many {
-            let node_periods: Vec<_> = cost_model.node_periods_in(window).collect();
-            let parts = node_periods
-                .par_chunks(node_periods.len().div_ceil(rayon::current_num_threads()).max(1));
-            parts
-                .map(|part| course.pass(part.iter().copied()))
-                .try_reduce(ScanTotals::default, ScanTotals::join)?
-        } else {
-            course.pass(cost_model.node_periods_in(window))?
-        };
-        sharing.spread(&marks, &mut tally)?;
-        let filled = Vec::from_iter(
-            tally.groups.into_iter().filter(|(_, series)| series.bins().next().is_some()),
-        );
-        let group = |(key, series)| ScanGroup {
-            values: marks.values(key).map(|(value, _)| value).collect(),
-            code: marks.values(key).next().map_or(0, |(_, code)| code),
-            series,
-        };
-        Ok(ScanResult {
-            groups: filled.into_par_iter().with_min_len(ITEMS_PER_TASK).map(group).collect(),
-            node_periods,
-        })
+        let reads_rows = keys.distinguishes_rows() || share_idle;
+        if !reads_rows || model.ledger.pod_versions.len() < PARALLEL_FROM_PODS {
+            return plan.run(model.node_periods_in(window));
+        }
+        let node_periods: Vec<_> = model.node_periods_in(window).collect();
+        let per_thread = node_periods.len().div_ceil(rayon::current_num_threads()).max(1);
+        node_periods
+            .par_chunks(per_thread)
+            .map(|chunk| plan.run(chunk.iter().copied()))
+            .try_reduce(ScanTotals::default, ScanTotals::join)
     }
 }

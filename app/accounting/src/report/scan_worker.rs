@@ -1,207 +1,111 @@
-//! One thread's way through some sites.
+//! One thread's part of a scan: it takes node periods in turn, by the fast path where it can.
 
-use super::ReportError;
+use slicebook_model::units::CostCategory;
+
 use super::accumulator::{NodeKeys, ScanAccumulator, ScanTotals};
 use super::bins::BinEdges;
+use super::error::ReportError;
 use super::flat_rate::FlatRateSums;
+use super::node_scan::{NodeScan, needs_category, needs_idle};
 use super::prefilter::RowPrefilter;
-use super::row_keys::{FilterResultCache, RowKeys};
-use crate::ledger::{AllocationTable, LedgerRow, NodePeriod};
-use crate::price::{CostCurve, CostMeter};
-use slicebook_model::time::Span;
-use slicebook_model::units::{CostCategory, CostFigures, IdleReason, Share};
+use super::row_keys::RowKeys;
+use super::stepped_rate::SteppedRateSums;
+use crate::ledger::{AllocationTable, NodePeriod};
+use crate::price::CostCurve;
 
-/// What every thread of a scan works from.
+/// What all the threads of a scan share.
 pub struct ScanPlan<'a> {
-    pub marks: &'a RowKeys<'a>,
-    pub holds: &'a AllocationTable,
+    pub keys: &'a RowKeys<'a>,
+    pub allocations: &'a AllocationTable,
     pub bins: BinEdges,
-    /// By site, or empty if idle is not shared.
+    /// By node period, the pool in which its idle is shared. Empty if idle is not shared.
     pub pools: Vec<Option<usize>>,
-    pub sees_all: bool,
+    /// Whether the caller may see everything.
+    pub is_unrestricted: bool,
+}
+
+/// One thread's state.
+struct ScanWorker<'a> {
+    plan: &'a ScanPlan<'a>,
+    accumulator: ScanAccumulator<'a>,
+    flat_rate: Option<FlatRateSums<'a>>,
+    stepped_rate: SteppedRateSums<'a>,
+    prefilter: Option<RowPrefilter<'a>>,
+    previous_node: Option<NodeKeys>,
 }
 
 impl ScanPlan<'_> {
-    pub fn pass<'s>(
+    /// Scans some node periods, each with its index and its cost curve.
+    pub fn run<'s>(
         &self,
         node_periods: impl Iterator<Item = (usize, &'s NodePeriod, &'s CostCurve)>,
     ) -> Result<ScanTotals, ReportError> {
-        let ScanPlan { marks, holds, bins, sees_all, .. } = self;
-        let mut pass = ScanWorker {
-            course: self,
-            counter: ScanAccumulator {
-                marks,
-                verdicts: FilterResultCache::default(),
-                sees_all: *sees_all,
-                counted: ScanTotals::default(),
-            },
-            sums: FlatRateSums::new(marks, holds, bins),
-            free: vec![Default::default(); bins.count()],
+        let mut worker = ScanWorker {
+            plan: self,
+            accumulator: ScanAccumulator::new(self.keys, self.is_unrestricted),
+            flat_rate: FlatRateSums::new(self.keys, self.allocations, &self.bins),
+            stepped_rate: SteppedRateSums::new(self.keys, self.allocations, &self.bins),
+            prefilter: RowPrefilter::new(self.keys),
+            previous_node: None,
         };
-        let mut sieve = RowPrefilter::new(marks);
-        let mut judged = None;
         for (index, node_period, curve) in node_periods {
-            let mark = marks.node_periods[index];
-            let idle_profile = marks.idle_profiles[index];
-            let known = judged.filter(|&(passed, _)| passed == mark.passed);
-            let judge =
-                || (mark.passed, CostCategory::ALL.map(|category| marks.may_pass(index, category)));
-            let may_pass = judged.insert(known.unwrap_or_else(judge)).1;
-            let place = NodeKeys {
-                mark,
-                idle_profile,
-                pool: self.pools.get(index).copied().flatten(),
-                may_pass,
-            };
-            if pass.node_period(&place, node_period, curve, sieve.as_mut())? {
-                pass.counter.counted.node_periods.push(index);
+            if worker.add_node_period(index, node_period, curve)? {
+                worker.accumulator.totals.node_periods.push(index);
             }
         }
-        pass.sums.map_or(Ok(()), |mut sums| sums.empty_into(&mut pass.counter))?;
-        Ok(pass.counter.counted)
+        if let Some(flat_rate) = &mut worker.flat_rate {
+            flat_rate.flush(&mut worker.accumulator)?;
+        }
+        Ok(worker.accumulator.totals)
     }
 }
 
-struct ScanWorker<'a> {
-    course: &'a ScanPlan<'a>,
-    counter: ScanAccumulator<'a>,
-    sums: Option<FlatRateSums<'a>>,
-    /// The present site's bill in each bin and category, less what has been accounted for.
-    free: Vec<[CostFigures; 3]>,
-}
-
-/// Each method says whether what it added makes the site one that counts.
 impl ScanWorker<'_> {
-    fn node_period(
+    /// Returns whether it contributes to the report.
+    fn add_node_period(
         &mut self,
-        place: &NodeKeys,
+        index: usize,
         node_period: &NodePeriod,
         curve: &CostCurve,
-        sieve: Option<&mut RowPrefilter>,
     ) -> Result<bool, ReportError> {
-        // What is held anywhere in a pool decides how its idle is shared.
-        let is_needed = |category| {
-            place.may_pass[category as usize]
-                || (category == CostCategory::Gpu && place.pool.is_some())
-        };
-        let meters = CostCategory::ALL
-            .map(|category| is_needed(category).then(|| curve.meter(category)).flatten());
-        let span = node_period.span.overlap(self.course.bins.window());
-        let Some(span) = span.filter(|_| meters.iter().any(Option::is_some)) else {
+        let keys = self.node_keys(index);
+        let meters = CostCategory::ALL.map(|category| {
+            if needs_category(&keys, category) { curve.meter(category) } else { None }
+        });
+        if meters.iter().all(Option::is_none) {
+            return Ok(false);
+        }
+        let Some(span) = node_period.span.overlap(self.plan.bins.window()) else {
             return Ok(false);
         };
-        let needs_idle = place.pool.is_some()
-            || IdleReason::ALL
-                .into_iter()
-                .any(|reason| self.counter.idle_counts(place, reason) != [false; 3]);
-        // Otherwise the whole bill falls into one group, and no row needs reading.
-        let needs_rows = self.course.marks.tells_apart() || place.pool.is_some();
-
-        let flat = meters.map(|meter| meter?.flat());
-        let is_summed = self.sums.is_some() && flat.iter().any(Option::is_some);
-        match self.sums.as_mut().filter(|_| is_summed) {
-            Some(sums) => sums.begin_site((*place, flat), &mut self.counter)?,
-            None => self.begin_site(node_period, span, meters),
-        }
-        let mut counts = false;
-        let mut sieve = sieve.filter(|_| !needs_idle);
-        for rows in if needs_rows { node_period.rows.near(span) } else { Default::default() } {
-            let rows = sieve.as_mut().map_or(rows, |sieve| sieve.sift(rows));
-            counts |= match (self.sums.as_mut().filter(|_| is_summed), meters) {
-                _ if rows.is_empty() => false,
-                (Some(sums), _) => sums.add_rows(rows),
-                (None, [gpu, None, None]) => self.add_rows(place, rows, span, [gpu], needs_idle)?,
-                (None, all) => self.add_rows(place, rows, span, all, needs_idle)?,
-            };
-        }
-        counts |= match self.sums.as_mut().filter(|_| is_summed) {
-            _ if !needs_idle => false,
-            Some(sums) => sums.add_idle(node_period, span, needs_rows, &mut self.counter),
-            None => self.add_idle(place, (node_period, span), needs_rows, meters)?,
+        let node = NodeScan {
+            node_period,
+            keys,
+            span,
+            meters,
+            needs_rows: self.plan.keys.distinguishes_rows() || keys.pool.is_some(),
+            needs_idle: needs_idle(&keys, &mut self.accumulator),
         };
-        Ok(counts)
-    }
-
-    fn begin_site(&mut self, node_period: &NodePeriod, span: Span, meters: [Option<CostMeter>; 3]) {
-        for (bin, piece) in self.course.bins.cut(span) {
-            let bill = |category: usize| {
-                meters[category]
-                    .map(|meter| meter.read(node_period.billed_shares()[category], piece))
-            };
-            self.free[bin] = std::array::from_fn(|category| bill(category).unwrap_or_default());
+        let prefilter = self.prefilter.as_mut();
+        match &mut self.flat_rate {
+            Some(flat_rate) if FlatRateSums::accepts(&node) => {
+                node.add_to(flat_rate, prefilter, &mut self.accumulator)
+            }
+            _ => node.add_to(&mut self.stepped_rate, prefilter, &mut self.accumulator),
         }
     }
 
-    /// Compiled apart for GPUs alone, which most reports are about.
-    fn add_rows<const CATEGORIES: usize>(
-        &mut self,
-        place: &NodeKeys,
-        rows: &[LedgerRow],
-        window: Span,
-        meters: [Option<CostMeter>; CATEGORIES],
-        needs_idle: bool,
-    ) -> Result<bool, ReportError> {
-        let ScanPlan { marks, holds, bins, .. } = self.course;
-        let ScanAccumulator { verdicts, counted: ScanTotals { tally, sharing, .. }, .. } =
-            &mut self.counter;
-        let mut counts = false;
-        for row in rows {
-            let Some(span) = row.span().overlap(window) else { continue };
-            let hold = holds.of_row(row);
-            if let Some(pool) = place.pool {
-                sharing.add_held(
-                    pool,
-                    marks.pod_version(row.pod_version),
-                    CostFigures::time(hold.charged[0], span.seconds()),
-                );
-            }
-            let mark = place.mark | marks.row(row, hold);
-            let passes = verdicts.of(marks, mark);
-            for (category, meter) in meters.iter().enumerate() {
-                let is_needed =
-                    (needs_idle || passes[category]) && hold.charged[category] > Share::ZERO;
-                let Some(meter) = meter.as_ref().filter(|_| is_needed) else { continue };
-                let group = passes[category]
-                    .then(|| tally.group(mark.group | marks.categories[category].group));
-                counts |= group.is_some();
-                for (bin, piece) in bins.cut(span) {
-                    let figures = meter.read(hold.charged[category], piece);
-                    self.free[bin][category] -= figures;
-                    if let Some(group) = group {
-                        tally.add(group, bin, figures)?;
-                    }
-                }
-            }
-        }
-        Ok(counts)
-    }
-
-    fn add_idle(
-        &mut self,
-        place: &NodeKeys,
-        (node_period, span): (&NodePeriod, Span),
-        with_runs: bool,
-        meters: [Option<CostMeter>; 3],
-    ) -> Result<bool, ReportError> {
-        let bins = &self.course.bins;
-        let mut counts = false;
-        for run in if with_runs { node_period.idle_runs.as_slice() } else { &[] } {
-            let (Some(meter), Some(span)) = (meters[run.category as usize], run.span.overlap(span))
-            else {
-                continue;
-            };
-            for (bin, piece) in bins.cut(span) {
-                let figures = meter.read(run.share, piece);
-                self.free[bin][run.category as usize] -= figures;
-                counts |= self.counter.add_idle(place, (run.category, run.reason), bin, figures)?;
-            }
-        }
-        for (bin, _) in bins.cut(span) {
-            for (category, figures) in CostCategory::ALL.into_iter().zip(self.free[bin]) {
-                counts |=
-                    self.counter.add_idle(place, (category, IdleReason::Free), bin, figures)?;
-            }
-        }
-        Ok(counts)
+    fn node_keys(&mut self, index: usize) -> NodeKeys {
+        let keys = self.plan.keys;
+        let key = keys.node_periods[index];
+        let may_pass = match &self.previous_node {
+            // Neighbouring nodes mostly pass the same conditions.
+            Some(previous) if previous.key.passed == key.passed => previous.may_pass,
+            _ => CostCategory::ALL.map(|category| keys.may_pass(index, category)),
+        };
+        let pool = self.plan.pools.get(index).copied().flatten();
+        let node = NodeKeys { key, idle_profile: keys.idle_profiles[index], pool, may_pass };
+        self.previous_node = Some(node);
+        node
     }
 }

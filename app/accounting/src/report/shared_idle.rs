@@ -1,102 +1,117 @@
-//! Spreads idle over the pods that held the same GPU model in the same cluster.
+//! Spreads idle cost over the pods that were allocated the same GPU model in the same cluster.
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
+use slicebook_model::time::Span;
+use slicebook_model::units::{CostCategory, CostFigures, Share};
 
-use super::ReportError;
+use super::error::ReportError;
 use super::grouped_figures::GroupedFigures;
 use super::row_keys::{RowKey, RowKeys};
 use crate::cost_model::CostModel;
-use slicebook_model::time::Span;
-use slicebook_model::units::{CostFigures, Share};
 
-/// Each kind of idle is tried against each recipient. This many tries take a few seconds.
+/// Each kind of idle is paired with each recipient. This many pairs take a few seconds.
 const PAIRS_MAX: u64 = 50_000_000;
 
-/// For each site, a number for its cluster and model, unless nobody held that model there.
-pub fn pools(cost_model: &CostModel, window: Span) -> Vec<Option<usize>> {
-    let mut names = IndexSet::<_, RandomState>::default();
-    let mut is_held = Vec::new();
-    let mut pools = vec![None; cost_model.ledger.node_periods.len()];
-    for (index, node_period, _) in cost_model.node_periods_in(window) {
-        let pool = names
-            .insert_full((
-                &node_period.machine.cluster,
-                &node_period.machine.vendor,
-                node_period.machine.model_name(),
-            ))
-            .0;
-        is_held.resize(names.len(), false);
-        is_held[pool] = is_held[pool]
-            || node_period
-                .rows_in(window)
-                .any(|(row, _)| cost_model.ledger.allocations.of_row(row).charged[0] > Share::ZERO);
+/// By node period, its *pool*: a number for its cluster and GPU model.
+/// `None` if no pod was allocated that model there, so that nobody can be given its idle.
+pub fn pools(model: &CostModel, window: Span) -> Vec<Option<usize>> {
+    let mut identities = IndexSet::<_, RandomState>::default();
+    let mut has_allocation = Vec::new();
+    let mut pools = vec![None; model.node_periods().len()];
+    for (index, node_period, _) in model.node_periods_in(window) {
+        let machine = &node_period.machine;
+        let (pool, _) =
+            identities.insert_full((&machine.cluster, &machine.vendor, machine.model_name()));
+        has_allocation.resize(identities.len(), false);
+        if !has_allocation[pool] {
+            has_allocation[pool] = node_period.rows_in(window).any(|(row, _)| {
+                model.allocation(row).charged[CostCategory::Gpu as usize] > Share::ZERO
+            });
+        }
         pools[index] = Some(pool);
     }
-    pools.into_iter().map(|pool| pool.filter(|&pool| is_held[pool])).collect()
+    pools.into_iter().map(|pool| pool.filter(|&pool| has_allocation[pool])).collect()
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct PoolKey {
+    pool: usize,
+    key: RowKey,
+}
+
+/// The idle that a scan has set aside, and the allocations by which it will be shared.
 #[derive(Default)]
 pub struct IdleSharing {
-    /// By pool, and marked with all but the pod dimensions.
-    idle: GroupedFigures<(usize, RowKey)>,
-    /// By pool and pod dimensions, the GPU time that was held, before any filter.
-    held: IndexMap<(usize, RowKey), u128, RandomState>,
+    /// Keyed by all but the pod dimensions.
+    idle: GroupedFigures<PoolKey>,
+    /// GPU time before any filter, keyed by the pod dimensions alone.
+    allocated: IndexMap<PoolKey, u128, RandomState>,
+}
+
+/// Pods that take the part of their pool's idle between two fractions of 2⁶³.
+/// Each starts where the one before ends, so the parts add up exactly.
+struct Recipient {
+    pod_key: RowKey,
+    start: u64,
+    end: u64,
 }
 
 impl IdleSharing {
     pub fn add_idle(
         &mut self,
         pool: usize,
-        mark: RowKey,
+        key: RowKey,
         bin: usize,
         figures: CostFigures,
     ) -> Result<(), ReportError> {
-        let group = self.idle.group((pool, mark));
+        let group = self.idle.group_index(PoolKey { pool, key });
         self.idle.add(group, bin, figures)
     }
 
-    pub fn add_held(&mut self, pool: usize, pod_version: RowKey, time: u128) {
-        if time > 0 {
-            *self.held.entry((pool, pod_version)).or_default() += time;
+    pub fn add_allocated(&mut self, pool: usize, pod_key: RowKey, gpu_time: u128) {
+        if gpu_time > 0 {
+            *self.allocated.entry(PoolKey { pool, key: pod_key }).or_default() += gpu_time;
         }
     }
 
     pub fn join(mut self, other: IdleSharing) -> Result<IdleSharing, ReportError> {
-        for ((pool, pod_version), time) in other.held {
-            self.add_held(pool, pod_version, time);
+        for (PoolKey { pool, key }, gpu_time) in other.allocated {
+            self.add_allocated(pool, key, gpu_time);
         }
         Ok(IdleSharing { idle: self.idle.join(other.idle)?, ..self })
     }
 
-    /// Each recipient takes what lies between two running fractions, so the parts add up exactly.
+    /// Adds each recipient's part of the idle to `grouped`, where it passes the filter.
     pub fn spread(
         self,
-        marks: &RowKeys,
-        tally: &mut GroupedFigures<u128>,
+        keys: &RowKeys,
+        grouped: &mut GroupedFigures<u128>,
     ) -> Result<(), ReportError> {
-        // In an order that does not depend on how the pass was divided.
-        let mut held: Vec<((usize, RowKey), u128)> = self.held.into_iter().collect();
-        held.sort_unstable_by_key(|&(key, _)| key);
-        let pools: IndexMap<_, _, RandomState> = held
-            .chunk_by(|a, b| a.0.0 == b.0.0)
-            .map(|own| (own[0].0.0, (own, running_fractions(own.iter().map(|&(_, time)| time)))))
-            .collect();
-        if self.idle.groups.keys().map(|(pool, _)| pools[pool].0.len() as u64).sum::<u64>()
-            > PAIRS_MAX
-        {
+        // Sorted, so that the result does not depend on how the scan was divided among threads.
+        let mut allocated = Vec::from_iter(self.allocated);
+        allocated.sort_unstable_by_key(|&(key, _)| key);
+        let mut by_pool: IndexMap<usize, Vec<Recipient>, RandomState> = IndexMap::default();
+        for of_pool in allocated.chunk_by(|(a, _), (b, _)| a.pool == b.pool) {
+            let (first, _) = of_pool[0];
+            by_pool.insert(first.pool, recipients(of_pool));
+        }
+        let pairs: u64 = self.idle.groups.keys().map(|idle| by_pool[&idle.pool].len() as u64).sum();
+        if pairs > PAIRS_MAX {
             return Err(ReportError::TooManyCells);
         }
-        for (&(pool, idle), series) in &self.idle.groups {
-            let (recipients, fractions) = &pools[&pool];
-            for (&((_, recipient), _), bounds) in recipients.iter().zip(fractions.windows(2)) {
-                if marks.passes(idle | recipient) {
-                    let group = tally.group((idle | recipient).group);
-                    for (bin, figures) in series.bins() {
-                        let mut part = figures.portion(bounds[1]);
-                        part -= figures.portion(bounds[0]);
-                        tally.add(group, bin, part)?;
-                    }
+
+        for (idle, series) in &self.idle.groups {
+            for recipient in &by_pool[&idle.pool] {
+                let key = idle.key | recipient.pod_key;
+                if !keys.passes(key) {
+                    continue;
+                }
+                let group = grouped.group_index(key.group);
+                for (bin, figures) in series.bins() {
+                    let mut part = figures.portion(recipient.end);
+                    part -= figures.portion(recipient.start);
+                    grouped.add(group, bin, part)?;
                 }
             }
         }
@@ -104,14 +119,19 @@ impl IdleSharing {
     }
 }
 
-/// From 0 to 2⁶³, in steps proportional to the weights.
-fn running_fractions(weights: impl Iterator<Item = u128> + Clone) -> Vec<u64> {
-    let total: u128 = weights.clone().sum();
+/// Divides 2⁶³ in proportion to one pool's GPU times.
+fn recipients(allocated: &[(PoolKey, u128)]) -> Vec<Recipient> {
+    let total: u128 = allocated.iter().map(|&(_, gpu_time)| gpu_time).sum();
     // Only the top 64 bits matter, and they leave room for the shift.
-    let dropped = 64_u32.saturating_sub(total.leading_zeros());
-    let sums = weights.scan(0, |sum, weight| {
-        *sum += weight;
-        Some((((*sum >> dropped) << 63) / (total >> dropped)) as u64)
-    });
-    [0].into_iter().chain(sums).collect()
+    let dropped_bits = 64_u32.saturating_sub(total.leading_zeros());
+    let mut recipients = Vec::with_capacity(allocated.len());
+    let mut sum = 0;
+    let mut start = 0;
+    for &(PoolKey { key, .. }, gpu_time) in allocated {
+        sum += gpu_time;
+        let end = (((sum >> dropped_bits) << 63) / (total >> dropped_bits)) as u64;
+        recipients.push(Recipient { pod_key: key, start, end });
+        start = end;
+    }
+    recipients
 }

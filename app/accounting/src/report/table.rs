@@ -1,22 +1,30 @@
-//! The report that programs read: JSON and CSV.
+//! The cost report that programs read, as JSON and CSV.
+
+use std::cmp::Ordering;
 
 use compact_str::format_compact;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
-
-use super::scan::Scan;
-use super::{Bin, Dimension, ITEMS_PER_TASK, ReportError, ResolvedQuery};
-use crate::cost_model::Provenance;
-use crate::note::Note;
 use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
 use slicebook_model::time::rfc3339;
-use slicebook_model::units::{CostFigures, round_parts};
+use slicebook_model::units::{CostFigures, CurrencyScale, round_parts};
+use smallvec::SmallVec;
+
+use super::dimension::Dimension;
+use super::error::ReportError;
+use super::limits::ITEMS_PER_TASK;
+use super::query::Bin;
+use super::resolved_query::ResolvedQuery;
+use super::scan::{Scan, ScanGroup};
+use crate::cost_model::Provenance;
+use crate::note::Note;
 
 /// Figures are given to nine decimals, rounded so that the rows add up to the total.
-const PER_UNIT: u128 = 1_000_000_000;
+pub(super) const DECIMALS: u32 = 9;
+pub(super) const BILLION: u128 = 10_u128.pow(DECIMALS);
 
+/// Costs and GPU-hours by group and time bin.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CostReport {
     pub currency: Text,
@@ -33,12 +41,13 @@ pub struct CostReport {
     pub group_by: Vec<Dimension>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bin: Option<Bin>,
-    /// By bin, then the dearest first.
+    /// By bin, then the most expensive first.
     pub rows: Vec<ReportRow>,
     pub total: ReportTotals,
     pub notes: Vec<Note>,
 }
 
+/// One group's figures in one time bin.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReportRow {
     pub group: Vec<Text>,
@@ -49,6 +58,7 @@ pub struct ReportRow {
     pub totals: ReportTotals,
 }
 
+/// The figures of a row, or of a whole report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReportTotals {
     pub gpu_hours: f64,
@@ -57,56 +67,96 @@ pub struct ReportTotals {
     pub unpriced_gpu_hours: f64,
 }
 
+impl ReportTotals {
+    fn from_billionths(gpu_hours: u128, cost: u128, unpriced_gpu_hours: u128) -> ReportTotals {
+        ReportTotals {
+            gpu_hours: gpu_hours as f64 / BILLION as f64,
+            cost: cost as f64 / BILLION as f64,
+            unpriced_gpu_hours: unpriced_gpu_hours as f64 / BILLION as f64,
+        }
+    }
+}
+
+/// A [`ReportRow`] before it is rounded.
+struct ExactRow<'a> {
+    bin: usize,
+    figures: CostFigures,
+    group: &'a ScanGroup<'a>,
+}
+
+impl ExactRow<'_> {
+    /// By bin, then the most expensive first, then by name.
+    fn compare(&self, other: &Self) -> Ordering {
+        self.bin
+            .cmp(&other.bin)
+            .then(other.figures.cost.cmp(&self.figures.cost))
+            .then(other.figures.gpu_time.cmp(&self.figures.gpu_time))
+            .then_with(|| self.group.values.cmp(&other.group.values))
+    }
+}
+
+/// Rounds costs to billionths of the currency, so that they add up to their rounded sum.
+pub(super) fn round_costs(costs: impl Iterator<Item = u128>, scale: CurrencyScale) -> Vec<u128> {
+    round_parts(&Vec::from_iter(costs), scale.unit() / BILLION)
+}
+
+/// Rounds GPU times to billionths of an hour, so that they add up to their rounded sum.
+pub(super) fn round_gpu_times(times: impl Iterator<Item = u128>) -> Vec<u128> {
+    // An hour divides by a million but not by a billion, so times are scaled up by the rest.
+    let scaled: Vec<u128> = times.map(|time| time * 1000).collect();
+    round_parts(&scaled, CostFigures::GPU_HOUR * 1000 / BILLION)
+}
+
 impl ResolvedQuery<'_> {
     pub fn report(&self) -> Result<CostReport, ReportError> {
-        let query = self.query;
-        let window = self.period.window;
-        let bins = query.bin.map(|bin| self.period.bins(bin)).transpose()?.unwrap_or_default();
-        let scanned = Scan { bins: &bins, ..self.scan(&query.group_by) }.run()?;
-        let groups = scanned.groups.iter();
-        let mut cells: Vec<_> = groups
-            .flat_map(|group| group.series.bins().map(move |(bin, figures)| (bin, figures, group)))
-            .collect();
-        cells.par_sort_unstable_by(|(bin, figures, group), (other_bin, other, other_group)| {
-            let by_figures =
-                (bin, other.cost, other.gpu_time).cmp(&(other_bin, figures.cost, figures.gpu_time));
-            by_figures.then_with(|| group.values.cmp(&other_group.values))
-        });
+        let bins = match self.query.bin {
+            Some(bin) => self.period.bins(bin)?,
+            None => Vec::new(),
+        };
+        let scanned = Scan { bins: &bins, ..self.scan(&self.query.group_by) }.run()?;
+        let mut exact = Vec::new();
+        for group in &scanned.groups {
+            exact.extend(group.series.bins().map(|(bin, figures)| ExactRow {
+                bin,
+                figures,
+                group,
+            }));
+        }
+        exact.par_sort_unstable_by(ExactRow::compare);
 
-        let column = |of: fn(&CostFigures) -> u128, step| {
-            round_parts(&cells.iter().map(|(_, figures, _)| of(figures)).collect::<Vec<_>>(), step)
-        };
-        // An hour divides by a million but not by a billion, so times are scaled up by the rest.
-        let hours =
-            column(|figures| figures.gpu_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
-        let costs = column(|figures| figures.cost, self.model.scale().unit() / PER_UNIT);
-        let unpriced =
-            column(|figures| figures.unpriced_time * 1000, CostFigures::GPU_HOUR * 1000 / PER_UNIT);
-        let totals = |amounts: [u128; 3]| {
-            let [gpu_hours, cost, unpriced_gpu_hours] =
-                amounts.map(|amount| amount as f64 / PER_UNIT as f64);
-            ReportTotals { gpu_hours, cost, unpriced_gpu_hours }
-        };
+        let hours = round_gpu_times(exact.iter().map(|row| row.figures.gpu_time));
+        let costs = round_costs(exact.iter().map(|row| row.figures.cost), self.model.scale());
+        let unpriced = round_gpu_times(exact.iter().map(|row| row.figures.unpriced_time));
         let starts: Vec<Text> = bins.iter().map(|bin| rfc3339(bin.start).into()).collect();
-        let rows = cells.par_iter().with_min_len(ITEMS_PER_TASK).enumerate().map(
-            |(index, &(bin, _, group))| ReportRow {
-                group: group.values.iter().map(|&value| value.into()).collect(),
-                start: starts.get(bin).cloned(),
-                totals: totals([hours[index], costs[index], unpriced[index]]),
-            },
+        let rows = exact
+            .par_iter()
+            .with_min_len(ITEMS_PER_TASK)
+            .enumerate()
+            .map(|(index, row)| ReportRow {
+                group: row.group.values.iter().map(|&value| value.into()).collect(),
+                start: starts.get(row.bin).cloned(),
+                totals: ReportTotals::from_billionths(hours[index], costs[index], unpriced[index]),
+            })
+            .filter(|row| row.totals != ReportTotals::default())
+            .collect();
+        let total = ReportTotals::from_billionths(
+            hours.iter().sum(),
+            costs.iter().sum(),
+            unpriced.iter().sum(),
         );
+
         let run_rate = self.model.is_snapshot();
         Ok(CostReport {
             currency: self.model.prices().currency().into(),
             synthetic: self.model.provenance == Provenance::Demo,
             run_rate,
-            from: (!run_rate).then(|| rfc3339(window.start)),
-            to: (!run_rate).then(|| rfc3339(window.end)),
+            from: (!run_rate).then(|| rfc3339(self.period.window.start)),
+            to: (!run_rate).then(|| rfc3339(self.period.window.end)),
             tz: self.period.zone.name().into(),
-            group_by: query.group_by.clone(),
-            bin: query.bin,
-            rows: rows.filter(|row| row.totals != ReportTotals::default()).collect(),
-            total: totals([&hours, &costs, &unpriced].map(|column| column.iter().sum())),
+            group_by: self.query.group_by.clone(),
+            bin: self.query.bin,
+            rows,
+            total,
             notes: self.notes(&scanned.node_periods),
         })
     }
@@ -115,20 +165,28 @@ impl ResolvedQuery<'_> {
 impl CostReport {
     /// One line a row and no total, so that a column's sum is the total.
     pub fn to_csv(&self) -> String {
-        let names =
-            self.group_by.iter().map(Dimension::to_string).chain(self.bin.map(|_| "start".into()));
-        let header: Vec<String> = names
-            .chain(["gpu_hours", "cost", "unpriced_gpu_hours", "currency"].map(String::from))
+        let mut header: Vec<String> = self.group_by.iter().map(Dimension::to_string).collect();
+        if self.bin.is_some() {
+            header.push("start".into());
+        }
+        header.extend(["gpu_hours", "cost", "unpriced_gpu_hours", "currency"].map(String::from));
+        let chunks: Vec<String> = self
+            .rows
+            .par_chunks(ITEMS_PER_TASK)
+            .map(|rows| to_csv(rows.iter().map(|row| self.csv_line(row))))
             .collect();
-        let line = |row: &ReportRow| -> SmallVec<[Text; 8]> {
-            let ReportTotals { gpu_hours, cost, unpriced_gpu_hours } = row.totals;
-            let names =
-                row.group.iter().chain(&row.start).map(|name| as_spreadsheet_text(name).into());
-            let figures =
-                [gpu_hours, cost, unpriced_gpu_hours].map(|figure| format_compact!("{figure}"));
-            names.chain(figures).chain([self.currency.clone()]).collect()
-        };
-        let parts = self.rows.par_chunks(ITEMS_PER_TASK).map(|rows| to_csv(rows.iter().map(line)));
-        to_csv([header]) + &parts.collect::<Vec<_>>().concat()
+        to_csv([header]) + &chunks.concat()
+    }
+
+    fn csv_line(&self, row: &ReportRow) -> SmallVec<[Text; 8]> {
+        let mut cells = SmallVec::new();
+        for value in row.group.iter().chain(&row.start) {
+            cells.push(as_spreadsheet_text(value).into());
+        }
+        for figure in [row.totals.gpu_hours, row.totals.cost, row.totals.unpriced_gpu_hours] {
+            cells.push(format_compact!("{figure}"));
+        }
+        cells.push(self.currency.clone());
+        cells
     }
 }
