@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::report::{keep_choices, scope_of_document};
 use crate::request::EfficiencyRequest;
 use slicebook_accounting::cost_model::CostModel;
-pub use slicebook_accounting::dashboard::{ReportDates, bins, dates};
+use slicebook_accounting::dashboard::ReportDates;
 use slicebook_accounting::report::labels::only_gpus;
 use slicebook_accounting::report::{Filter, Query, RangePreset, ReportError, ResolvedQuery, Scope};
 use slicebook_analysis::efficiency::{self, Efficiency, EfficiencyOptions};
@@ -67,7 +67,7 @@ pub fn page(
     let dated =
         Query { filter: request.costs.filter.clone(), ..of_gpus(cost_model, &request.costs) };
     let resolved_query = ResolvedQuery::new(cost_model, scope, &dated, now)?;
-    let mut dates = dates(&resolved_query, bins(&resolved_query), None, None);
+    let mut dates = ReportDates::new(&resolved_query);
     keep_choices(&mut dates, request.address())?;
     Ok(EfficiencyPage {
         dates,

@@ -1,28 +1,26 @@
-//! The report page's table.
+//! The Report page's table: a line for each group, sorted and cut to a limit.
 
-use crate::dashboard::ChartMetric;
-use crate::dashboard::Sort;
-use crate::dashboard::SortKey;
 use std::cmp::Ordering;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::{CostSummary, FigureFormat};
-use crate::display::{
-    AmountChange, DisplayAmount, Paint, Palette, RoundedFigures, fraction, percents,
-};
-use crate::report::Query;
-use crate::report::scan::ScanGroup;
 use slicebook_model::text::Text;
 use slicebook_model::units::{CostFigures, IdleReason};
 
-const ROWS_USUAL: usize = 25;
+use super::format::FigureFormat;
+use super::headline::PeriodCosts;
+use super::options::{ChartMetric, Sort, SortKey};
+use crate::display::{
+    AmountChange, DisplayAmount, MoneyFormat, Paint, Palette, RoundedFigures, fraction, percents,
+};
+
+const DEFAULT_ROWS: usize = 25;
 /// More than this is for the CSV.
 const ROWS_MAX: usize = 1000;
 
+/// The table of a report's groups.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Breakdown {
     pub sort: Sort,
@@ -32,6 +30,7 @@ pub struct Breakdown {
     pub more: Option<usize>,
 }
 
+/// One line of the table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BreakdownLine {
     pub kind: LineKind,
@@ -43,161 +42,206 @@ pub struct BreakdownLine {
     pub change: Option<AmountChange>,
 }
 
+/// What a line of the table stands for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum LineKind {
+    /// One group, with its value of each dimension.
     Group(Vec<Text>),
-    /// Groups beyond the limit. Idle ones are kept apart, so that idle never vanishes among the rest.
-    Remainder {
-        groups: usize,
-        is_idle: bool,
-    },
+    /// The groups beyond the limit. Idle ones have their own line, so that idle is never hidden.
+    Remainder { groups: usize, is_idle: bool },
 }
 
-/// A group's figures in this period and in the one before.
+#[derive(Clone, Copy)]
+enum Period {
+    Current,
+    Previous,
+}
+
 #[derive(Clone, Copy, Default)]
-struct GroupFigures {
-    held: [CostFigures; 2],
-    idle: [CostFigures; 2],
-    rounded: [RoundedFigures; 2],
+struct PeriodFigures {
+    allocated: CostFigures,
+    idle: CostFigures,
+    /// The sum of the two.
+    rounded: RoundedFigures,
 }
 
-impl GroupFigures {
+struct Group<'a> {
+    values: &'a [&'a str],
+    /// By [`Period`].
+    periods: [PeriodFigures; 2],
+}
+
+impl Group<'_> {
     fn is_idle(&self) -> bool {
-        self.held.iter().all(CostFigures::is_zero)
-    }
-}
-
-type Period<'a> = (&'a CostSummary, &'a [ScanGroup<'a>]);
-
-pub(super) fn breakdown<'a>(
-    query: &Query,
-    now: Period<'a>,
-    before: Option<Period<'a>>,
-    palette: &Palette,
-    style: &FigureFormat,
-) -> Breakdown {
-    let periods = || [now].into_iter().chain(before).enumerate();
-    let mut entries: IndexMap<&[&str], GroupFigures, RandomState> = IndexMap::default();
-    for (period, group) in
-        periods().flat_map(|(period, (_, groups))| groups.iter().map(move |group| (period, group)))
-    {
-        let entry = entries.entry(&group.values[..query.group_by.len()]).or_default();
-        (if group.idle_reason().is_some() { &mut entry.idle } else { &mut entry.held })[period] +=
-            group.series.total();
-    }
-    let mut entries: Vec<(&[&str], GroupFigures)> = entries.into_iter().collect();
-    entries.sort_unstable_by_key(|&(values, _)| values);
-    for (period, (bill, _)) in periods() {
-        round(&mut entries, period, bill, style);
+        self.periods.iter().all(|figures| figures.allocated.is_zero())
     }
 
-    let usual = if before.is_some() {
-        SortKey::Change
-    } else if style.metric == ChartMetric::Cost {
-        SortKey::Cost
-    } else {
-        SortKey::GpuHours
-    };
-    let sort = style.options.sort.unwrap_or(Sort { key: usual, descending: true });
-    entries.sort_by(|a, b| {
-        if sort.descending {
-            compare(sort.key, b, a, style)
-        } else {
-            compare(sort.key, a, b, style)
+    fn rounded(&self, period: Period) -> RoundedFigures {
+        self.periods[period as usize].rounded
+    }
+
+    fn to_line(&self) -> LineFigures {
+        LineFigures {
+            kind: LineKind::Group(self.values.iter().map(|&value| value.into()).collect()),
+            current: self.rounded(Period::Current),
+            previous: self.rounded(Period::Previous),
         }
-    });
+    }
 
-    let limit = style.options.rows.unwrap_or(ROWS_USUAL).clamp(1, ROWS_MAX);
-    let (shown, rest) = entries.split_at(limit.min(entries.len()));
-    let group = |&(values, entry): &(&[&str], GroupFigures)| {
-        (LineKind::Group(values.iter().map(|&value| value.into()).collect()), entry.rounded)
-    };
-    let mut lines: Vec<(LineKind, [RoundedFigures; 2])> = shown.iter().map(group).collect();
-    for is_idle in [false, true] {
-        match rest.iter().filter(|(_, entry)| entry.is_idle() == is_idle).collect::<Vec<_>>()[..] {
-            [] => {}
-            [only] => lines.push(group(only)),
-            ref many => {
-                let sum = |period: usize| {
-                    RoundedFigures::sum(many.iter().map(|(_, entry)| entry.rounded[period]))
-                };
-                lines.push((LineKind::Remainder { groups: many.len(), is_idle }, [sum(0), sum(1)]));
+    fn compare(&self, other: &Self, key: SortKey, format: &FigureFormat) -> Ordering {
+        match key {
+            SortKey::Name => self.values.cmp(other.values),
+            _ => self.size(key, format).cmp(&other.size(key, format)),
+        }
+    }
+
+    /// The figure that `key` sorts by, and one to break ties.
+    fn size(&self, key: SortKey, format: &FigureFormat) -> (u128, u128) {
+        let current = self.periods[Period::Current as usize].rounded.exact;
+        let previous = self.periods[Period::Previous as usize].rounded.exact;
+        match key {
+            SortKey::Name => (0, 0),
+            SortKey::Cost => (current.cost, current.gpu_time),
+            SortKey::GpuHours => (current.gpu_time, current.cost),
+            SortKey::Previous => format.rank(previous),
+            SortKey::Change => {
+                (format.measure(current).abs_diff(format.measure(previous)), current.cost)
             }
         }
     }
-    let more =
-        (lines.len() < entries.len() && limit < ROWS_MAX).then_some((limit * 4).min(ROWS_MAX));
-    let measured: Vec<u128> = lines.iter().map(|(_, [now, _])| style.measure(now.exact)).collect();
-    let largest = measured.iter().copied().max().unwrap_or(0);
-    let line = |((kind, [now, earlier]), percent): ((LineKind, [RoundedFigures; 2]), String)| {
-        BreakdownLine {
-            paint: match &kind {
-                LineKind::Group(values) => {
-                    values.first().map_or(Paint::Other, |value| palette.of(value))
-                }
-                LineKind::Remainder { is_idle, .. } => {
-                    if *is_idle {
-                        Paint::Idle(IdleReason::Free)
-                    } else {
-                        Paint::Other
-                    }
-                }
-            },
-            kind,
-            amount: style.amount(now),
-            percent,
-            fraction: fraction(style.measure(now.exact), largest),
-            change: before.map(|_| style.change(now, earlier)),
-        }
-    };
-    Breakdown { sort, lines: lines.into_iter().zip(percents(&measured)).map(line).collect(), more }
 }
 
-/// Where no group is part held and part idle, each side adds up to its own headline figure too.
-fn round(
-    entries: &mut [(&[&str], GroupFigures)],
-    period: usize,
-    bill: &CostSummary,
-    style: &FigureFormat,
-) {
-    let has_mixed =
-        entries.iter().any(|(_, entry)| !entry.is_idle() && !entry.idle[period].is_zero());
-    let sides = if has_mixed {
-        vec![(bill.billed, None)]
-    } else {
-        vec![(bill.held, Some(false)), (bill.idle, Some(true))]
+/// A [`BreakdownLine`] before it is worded.
+struct LineFigures {
+    kind: LineKind,
+    current: RoundedFigures,
+    previous: RoundedFigures,
+}
+
+/// The table for the first `dimension_count` dimensions of the periods' groups.
+pub(super) fn breakdown(
+    dimension_count: usize,
+    current: &PeriodCosts,
+    previous: Option<&PeriodCosts>,
+    palette: &Palette,
+    format: &FigureFormat,
+) -> Breakdown {
+    let mut periods = vec![(Period::Current, current)];
+    if let Some(previous) = previous {
+        periods.push((Period::Previous, previous));
+    }
+    let mut groups = merge_groups(dimension_count, &periods);
+    for &(period, costs) in &periods {
+        round_groups(&mut groups, period, costs, &format.money);
+    }
+
+    let default_key = match format.metric {
+        _ if previous.is_some() => SortKey::Change,
+        ChartMetric::Cost => SortKey::Cost,
+        ChartMetric::GpuHours => SortKey::GpuHours,
     };
-    for (whole, side) in sides {
-        let members: Vec<&mut GroupFigures> = entries
-            .iter_mut()
-            .map(|(_, entry)| entry)
-            .filter(|entry| side.is_none_or(|is_idle| entry.is_idle() == is_idle))
-            .collect();
-        let parts: Vec<CostFigures> = members
-            .iter()
-            .map(|entry| [entry.held[period], entry.idle[period]].into_iter().sum())
-            .collect();
-        for (entry, rounded) in members.into_iter().zip(style.money.split(whole, &parts)) {
-            entry.rounded[period] = rounded;
+    let sort = format.options.sort.unwrap_or(Sort { key: default_key, descending: true });
+    groups.sort_by(|a, b| {
+        let order = a.compare(b, sort.key, format);
+        if sort.descending { order.reverse() } else { order }
+    });
+
+    let limit = format.options.rows.unwrap_or(DEFAULT_ROWS).clamp(1, ROWS_MAX);
+    let figures = limit_lines(&groups, limit);
+    let has_more = figures.len() < groups.len() && limit < ROWS_MAX;
+
+    let sizes: Vec<u128> = figures.iter().map(|line| format.measure(line.current.exact)).collect();
+    let largest = sizes.iter().copied().max().unwrap_or(0);
+    let mut lines = Vec::new();
+    for (line, percent) in figures.into_iter().zip(percents(&sizes)) {
+        lines.push(BreakdownLine {
+            paint: line_paint(&line.kind, palette),
+            kind: line.kind,
+            amount: format.amount(line.current),
+            percent,
+            fraction: fraction(format.measure(line.current.exact), largest),
+            change: previous.is_some().then(|| format.change(line.current, line.previous)),
+        });
+    }
+    Breakdown { sort, lines, more: has_more.then_some((limit * 4).min(ROWS_MAX)) }
+}
+
+/// Joins the scans' groups across idle reasons and periods, in order of name.
+fn merge_groups<'a>(
+    dimension_count: usize,
+    periods: &[(Period, &'a PeriodCosts<'a>)],
+) -> Vec<Group<'a>> {
+    let mut merged: IndexMap<&[&str], [PeriodFigures; 2], RandomState> = IndexMap::default();
+    for &(period, costs) in periods {
+        for group in &costs.groups {
+            let values = &group.values[..dimension_count];
+            let figures = &mut merged.entry(values).or_default()[period as usize];
+            match group.idle_reason() {
+                Some(_) => figures.idle += group.series.total(),
+                None => figures.allocated += group.series.total(),
+            }
         }
+    }
+    let mut groups: Vec<Group> =
+        merged.into_iter().map(|(values, periods)| Group { values, periods }).collect();
+    groups.sort_unstable_by_key(|group| group.values);
+    groups
+}
+
+/// Rounds the groups to add up to the total. If none is part allocated and part idle, each of those
+/// kinds adds up to its own headline figure too.
+fn round_groups(groups: &mut [Group], period: Period, costs: &PeriodCosts, money: &MoneyFormat) {
+    let has_mixed_group = groups
+        .iter()
+        .any(|group| !group.is_idle() && !group.periods[period as usize].idle.is_zero());
+    if has_mixed_group {
+        round_to_total(groups.iter_mut().collect(), period, costs.total, money);
+    } else {
+        let (idle, allocated) = groups.iter_mut().partition(|group| group.is_idle());
+        round_to_total(allocated, period, costs.allocated, money);
+        round_to_total(idle, period, costs.idle, money);
     }
 }
 
-fn compare(
-    key: SortKey,
-    a: &(&[&str], GroupFigures),
-    b: &(&[&str], GroupFigures),
-    style: &FigureFormat,
-) -> Ordering {
-    let size = |entry: &GroupFigures| {
-        let [now, before] = [&entry.rounded[0].exact, &entry.rounded[1].exact];
-        match key {
-            SortKey::Name => (0, 0),
-            SortKey::Cost => (now.cost, now.gpu_time),
-            SortKey::GpuHours => (now.gpu_time, now.cost),
-            SortKey::Previous => style.rank(*before),
-            SortKey::Change => (style.measure(*now).abs_diff(style.measure(*before)), now.cost),
+fn round_to_total(
+    groups: Vec<&mut Group>,
+    period: Period,
+    total: RoundedFigures,
+    money: &MoneyFormat,
+) {
+    let mut exact = Vec::with_capacity(groups.len());
+    for group in &groups {
+        let figures = &group.periods[period as usize];
+        exact.push([figures.allocated, figures.idle].into_iter().sum());
+    }
+    for (group, rounded) in groups.into_iter().zip(money.split(total, &exact)) {
+        group.periods[period as usize].rounded = rounded;
+    }
+}
+
+/// A line for each of the first groups, then one for the other allocated ones and one for the idle.
+fn limit_lines(groups: &[Group], limit: usize) -> Vec<LineFigures> {
+    let (shown, beyond_limit) = groups.split_at(limit.min(groups.len()));
+    let mut lines: Vec<LineFigures> = shown.iter().map(Group::to_line).collect();
+    for is_idle in [false, true] {
+        let rest: Vec<&Group> = beyond_limit.iter().filter(|it| it.is_idle() == is_idle).collect();
+        match rest.as_slice() {
+            [] => {}
+            [only] => lines.push(only.to_line()),
+            _ => lines.push(LineFigures {
+                kind: LineKind::Remainder { groups: rest.len(), is_idle },
+                current: RoundedFigures::sum(rest.iter().map(|it| it.rounded(Period::Current))),
+                previous: RoundedFigures::sum(rest.iter().map(|it| it.rounded(Period::Previous))),
+            }),
         }
-    };
-    if key == SortKey::Name { a.0.cmp(b.0) } else { size(&a.1).cmp(&size(&b.1)) }
+    }
+    lines
+}
+
+fn line_paint(kind: &LineKind, palette: &Palette) -> Paint {
+    match kind {
+        LineKind::Group(values) => values.first().map_or(Paint::Other, |value| palette.of(value)),
+        LineKind::Remainder { is_idle: true, .. } => Paint::Idle(IdleReason::Free),
+        LineKind::Remainder { is_idle: false, .. } => Paint::Other,
+    }
 }

@@ -1,141 +1,151 @@
-//! The report page's stacked bars: over time, or by GPU model for a snapshot.
+//! The Report page's stacked bars: over time, or by GPU model for a snapshot.
 
-use crate::dashboard::ChartMetric;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use slicebook_model::text::Text;
+use slicebook_model::time::Span;
+use slicebook_model::units::{CostFigures, IdleReason};
 
-use super::FigureFormat;
+use super::dates::chart_bin;
+use super::format::FigureFormat;
+use super::options::ChartMetric;
 use crate::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint, Palette, fraction};
 use crate::report::notes::nearly_covers;
 use crate::report::scan::{Scan, ScanGroup};
-use crate::report::{Bin, Dimension, IDLE, NONE, ReportError, ResolvedQuery};
-use slicebook_model::text::Text;
-use slicebook_model::time::{DAY, HOUR, Span};
-use slicebook_model::units::{CostFigures, IdleReason};
+use crate::report::{Bin, Dimension, IDLE, NONE, ReportError, ReportPeriod, ResolvedQuery};
 
-const COLUMNS_MAX: i64 = 400;
-
-/// The first dimension's values with their codes, the most prominent first.
-pub fn ranked<'a>(groups: &[ScanGroup<'a>], style: &FigureFormat) -> Vec<(&'a str, usize)> {
-    let mut totals: HashMap<(&str, usize), CostFigures> = HashMap::default();
-    for group in groups.iter() {
-        *totals.entry((group.values[0], group.code)).or_default() += group.series.total();
-    }
-    let mut ranked: Vec<_> =
-        totals.into_iter().map(|(value, figures)| (Reverse(style.rank(figures)), value)).collect();
-    ranked.sort_unstable();
-    ranked.into_iter().map(|(_, value)| value).collect()
+/// Identifies a series. The fields' order stacks them: coloured ones by rank, then the others.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SeriesKey<'a> {
+    neutral_paint: Option<Paint>,
+    rank: Option<usize>,
+    value: &'a str,
+    paint: Paint,
 }
 
-/// The bin to draw, and all that suit the period.
-pub fn bins(resolved_query: &ResolvedQuery) -> (Bin, Vec<Bin>) {
-    let seconds = resolved_query.period.window.seconds();
-    let count = |bin: &Bin| seconds / [HOUR, DAY, 7 * DAY, 28 * DAY][*bin as usize];
-    let usual = Bin::ALL
-        .into_iter()
-        .find(|bin| count(bin) <= 100 && (*bin != Bin::Hour || seconds <= 2 * DAY + HOUR))
-        .unwrap_or(Bin::Month);
-    let chosen = resolved_query.query.bin.filter(|bin| count(bin) <= COLUMNS_MAX).unwrap_or(usual);
-    (
-        chosen,
-        Bin::ALL
-            .into_iter()
-            .filter(|bin| {
-                *bin == chosen || *bin == usual || (2..=COLUMNS_MAX).contains(&count(bin))
-            })
-            .collect(),
-    )
-}
-
-pub fn chart(
-    resolved_query: &ResolvedQuery,
-    dimension: &Dimension,
-    bin: Bin,
-    ranked: &[(&str, usize)],
-    palette: &Palette,
-    style: &FigureFormat,
-) -> Result<Chart, ReportError> {
-    let bins = if style.is_run_rate { Vec::new() } else { resolved_query.period.bins(bin)? };
-    let by_model = style.is_run_rate.then_some(Dimension::GpuModel);
-    let dimensions: Vec<Dimension> =
-        [dimension.clone()].into_iter().chain(by_model).chain([Dimension::IdleReason]).collect();
-    let groups = Scan {
-        bins: &bins,
-        kept_values: Some(&palette.distinct()),
-        ..resolved_query.scan(&dimensions)
-    }
-    .run()?
-    .groups;
-    let models = Vec::from_iter(
-        groups
-            .iter()
-            .filter(|_| style.is_run_rate)
-            .map(|group| group.values[1])
-            .collect::<BTreeSet<_>>(),
-    );
-    let mut columns = if style.is_run_rate {
-        models.iter().map(|model| model_column(model)).collect()
-    } else {
-        time_columns(resolved_query, bin, &bins)
-    };
-
-    let mut stacks: BTreeMap<_, Vec<CostFigures>> = BTreeMap::new();
-    for group in &groups {
+impl<'a> SeriesKey<'a> {
+    fn new(group: &ScanGroup<'a>, ranked: &[(&str, usize)], palette: &Palette) -> Self {
         let value = group.values[0];
         let is_unobserved = value == IDLE && group.idle_reason() == Some(IdleReason::Unobserved);
         let paint =
             if is_unobserved { Paint::Idle(IdleReason::Unobserved) } else { palette.of(value) };
-        let place = match paint {
-            Paint::Colour(_) => (None, ranked.iter().position(|&(known, _)| known == value)),
-            _ => (Some(paint), None),
-        };
-        let stack = stacks
-            .entry((place, value, paint))
-            .or_insert_with(|| vec![CostFigures::default(); columns.len()]);
-        for (bin, figures) in group.series.bins() {
-            stack[if style.is_run_rate {
-                models.partition_point(|&model| model < group.values[1])
-            } else {
-                bin
-            }] += figures
+        if let Paint::Colour(_) = paint {
+            let rank = ranked.iter().position(|&(known, _)| known == value);
+            SeriesKey { neutral_paint: None, rank, value, paint }
+        } else {
+            SeriesKey { neutral_paint: Some(paint), rank: None, value, paint }
         }
     }
-    let mut series: Vec<ChartSeries> = stacks
-        .keys()
-        .map(|&(_, value, paint)| ChartSeries { value: value.into(), paint, points: Vec::new() })
-        .collect();
-    let (unit, sign) = if style.metric == ChartMetric::Cost {
-        (style.money.scale.unit(), style.money.sign.clone())
+}
+
+/// Each series' figures by column.
+type SeriesFigures<'a> = BTreeMap<SeriesKey<'a>, Vec<CostFigures>>;
+
+/// The first dimension's values with their codes, the largest first.
+pub fn ranked_values<'a>(groups: &[ScanGroup<'a>], format: &FigureFormat) -> Vec<(&'a str, usize)> {
+    let mut totals: HashMap<(&str, usize), CostFigures> = HashMap::default();
+    for group in groups {
+        *totals.entry((group.values[0], group.code)).or_default() += group.series.total();
+    }
+    let mut ranked: Vec<_> =
+        totals.into_iter().map(|(value, figures)| (Reverse(format.rank(figures)), value)).collect();
+    ranked.sort_unstable();
+    ranked.into_iter().map(|(_, value)| value).collect()
+}
+
+/// A chart with a series for each value of `dimension` that the palette tells apart.
+pub fn chart(
+    resolved: &ResolvedQuery,
+    dimension: &Dimension,
+    ranked: &[(&str, usize)],
+    palette: &Palette,
+    format: &FigureFormat,
+) -> Result<Chart, ReportError> {
+    let bin = chart_bin(resolved);
+    let mut bins = Vec::new();
+    let mut dimensions = vec![dimension.clone()];
+    if format.is_run_rate {
+        dimensions.push(Dimension::GpuModel);
     } else {
-        (CostFigures::GPU_HOUR, Text::default())
+        bins = resolved.period.bins(bin)?;
+    }
+    dimensions.push(Dimension::IdleReason);
+    let kept_values = palette.distinct();
+    let scan = Scan { bins: &bins, kept_values: Some(&kept_values), ..resolved.scan(&dimensions) };
+    let groups = scan.run()?.groups;
+
+    let mut models = Vec::new();
+    let mut columns: Vec<ChartColumn> = if format.is_run_rate {
+        models.extend(groups.iter().map(|group| group.values[1]).collect::<BTreeSet<_>>());
+        models.iter().map(|model| model_column(model)).collect()
+    } else {
+        let observed = resolved.model.observed_periods();
+        bins.iter().map(|&span| time_column(&resolved.period, bin, span, &observed)).collect()
     };
-    let show = |rounded| {
-        let amount = style.amount(rounded);
-        if style.metric == ChartMetric::Cost { amount.cost } else { amount.gpu_hours }
+
+    let mut figures_by_series = SeriesFigures::new();
+    for group in &groups {
+        let by_column = figures_by_series
+            .entry(SeriesKey::new(group, ranked, palette))
+            .or_insert_with(|| vec![CostFigures::default(); columns.len()]);
+        if format.is_run_rate {
+            let column = models.partition_point(|&model| model < group.values[1]);
+            by_column[column] += group.series.total();
+        } else {
+            for (column, figures) in group.series.bins() {
+                by_column[column] += figures;
+            }
+        }
+    }
+    let series = round_series(&figures_by_series, &mut columns, format);
+    let sign = match format.metric {
+        ChartMetric::Cost => format.money.sign.clone(),
+        ChartMetric::GpuHours => Text::default(),
     };
-    let mut parts = vec![CostFigures::default(); series.len()];
+    Ok(Chart { dimension: dimension.clone(), sign, columns, series })
+}
+
+/// Sets each column's total, and rounds its parts to add up to that.
+fn round_series(
+    figures_by_series: &SeriesFigures,
+    columns: &mut [ChartColumn],
+    format: &FigureFormat,
+) -> Vec<ChartSeries> {
+    let mut all_series: Vec<ChartSeries> = figures_by_series
+        .keys()
+        .map(|key| ChartSeries { value: key.value.into(), paint: key.paint, points: Vec::new() })
+        .collect();
+    let unit = match format.metric {
+        ChartMetric::Cost => format.money.scale.unit(),
+        ChartMetric::GpuHours => CostFigures::GPU_HOUR,
+    };
+    let is_cumulative = format.options.cumulative && !format.is_run_rate;
+    let mut parts = vec![CostFigures::default(); all_series.len()];
     for (index, column) in columns.iter_mut().enumerate() {
-        if !style.options.cumulative || style.is_run_rate {
+        if !is_cumulative {
             parts.fill(CostFigures::default());
         }
-        for (part, stack) in parts.iter_mut().zip(stacks.values()) {
-            *part += stack[index];
+        for (part, by_column) in parts.iter_mut().zip(figures_by_series.values()) {
+            *part += by_column[index];
         }
-        let is_unknown = column.completeness == Completeness::Unknown
-            && stacks.values().all(|stack| stack[index].is_zero());
-        let total = style.money.round(parts.iter().copied().sum());
-        column.total = if is_unknown { "no data".into() } else { show(total) };
-        for (series, part) in series.iter_mut().zip(style.money.split(total, &parts)) {
-            series.points.push(if is_unknown {
-                (0.0, "–".into())
-            } else {
-                (fraction(style.measure(part.exact), unit), show(part))
-            });
+        let has_no_data = column.completeness == Completeness::Unknown
+            && figures_by_series.values().all(|by_column| by_column[index].is_zero());
+        if has_no_data {
+            column.total = "no data".into();
+            for series in &mut all_series {
+                series.points.push((0.0, "–".into()));
+            }
+            continue;
+        }
+        let total = format.money.round(parts.iter().copied().sum());
+        column.total = format.text(total);
+        for (series, part) in all_series.iter_mut().zip(format.money.split(total, &parts)) {
+            series.points.push((fraction(format.measure(part.exact), unit), format.text(part)));
         }
     }
-    Ok(Chart { dimension: dimension.clone(), sign, columns, series })
+    all_series
 }
 
 fn model_column(model: &str) -> ChartColumn {
@@ -149,35 +159,33 @@ fn model_column(model: &str) -> ChartColumn {
     }
 }
 
-fn time_columns(resolved_query: &ResolvedQuery, bin: Bin, bins: &[Span]) -> Vec<ChartColumn> {
-    let period = &resolved_query.period;
-    let covered = resolved_query.model.observed_periods();
-    let column = |&whole: &Span| {
-        let span = whole.overlap(period.window).unwrap_or(whole);
-        let starts_day = period.zone.format(whole.start, "%H") == "00";
-        let (tick, title) = match bin {
-            Bin::Hour => (if starts_day { "%-d %b" } else { "%H:%M" }, None),
-            Bin::Day => ("%-d %b", Some("%a %-d %b %Y")),
-            Bin::Week => ("%-d %b", None),
-            Bin::Month => ("%b %Y", Some("%B %Y")),
-        };
-        let completeness = if covered.iter().all(|covered| covered.overlap(span).is_none()) {
-            Completeness::Unknown
-        } else if span == whole && nearly_covers(&covered, span) {
-            Completeness::Complete
-        } else {
-            Completeness::Partial
-        };
-        ChartColumn {
-            tick: period.zone.format(span.start, tick),
-            title: title.filter(|_| span == whole).map_or_else(
-                || period.describe(span),
-                |title| period.zone.format(span.start, title),
-            ),
-            dates: Some(period.query_dates(span)),
-            completeness,
-            total: String::new(),
-        }
+/// `whole_bin` may reach beyond the period.
+fn time_column(period: &ReportPeriod, bin: Bin, whole_bin: Span, observed: &[Span]) -> ChartColumn {
+    let zone = &period.zone;
+    let span = whole_bin.overlap(period.window).unwrap_or(whole_bin);
+    let is_whole = span == whole_bin;
+    let tick_pattern = match bin {
+        Bin::Hour if zone.local(whole_bin.start).hour() != 0 => "%H:%M",
+        Bin::Hour | Bin::Day | Bin::Week => "%-d %b",
+        Bin::Month => "%b %Y",
     };
-    bins.iter().map(column).collect()
+    let title = match bin {
+        Bin::Day if is_whole => zone.format(span.start, "%a %-d %b %Y"),
+        Bin::Month if is_whole => zone.format(span.start, "%B %Y"),
+        _ => period.describe(span),
+    };
+    let completeness = if observed.iter().all(|observed| observed.overlap(span).is_none()) {
+        Completeness::Unknown
+    } else if is_whole && nearly_covers(observed, span) {
+        Completeness::Complete
+    } else {
+        Completeness::Partial
+    };
+    ChartColumn {
+        tick: zone.format(span.start, tick_pattern),
+        title,
+        dates: Some(period.query_dates(span)),
+        completeness,
+        total: String::new(),
+    }
 }

@@ -1,5 +1,7 @@
-//! How the report page is drawn. Nothing here changes a charge.
+//! How the Report page is drawn. Nothing here changes a charge.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use slicebook_model::text::named_enum;
 
 named_enum! {
@@ -9,13 +11,17 @@ named_enum! {
 
 named_enum! {
     /// The column that a table is sorted by.
-    SortKey { Name = "name", Cost = "cost", GpuHours = "gpu_hours", Previous = "previous", Change = "change" }
+    SortKey {
+        Name = "name",
+        Cost = "cost",
+        GpuHours = "gpu_hours",
+        Previous = "previous",
+        Change = "change",
+    }
 }
 
 /// The order of a table.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Sort {
     pub key: SortKey,
     pub descending: bool,

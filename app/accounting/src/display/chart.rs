@@ -1,12 +1,13 @@
-//! Stacked bars, as figures. `document::plot` draws them.
+//! The data of a stacked bar chart. The render crate draws it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::Paint;
-use crate::report::Dimension;
 use slicebook_model::text::Text;
 
+use super::paint::Paint;
+use crate::report::Dimension;
+
+/// Stacked bars, with a series for each value of one dimension.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Chart {
     pub dimension: Dimension,
@@ -17,6 +18,7 @@ pub struct Chart {
     pub series: Vec<ChartSeries>,
 }
 
+/// One bar: a time bin, or a GPU model in a snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ChartColumn {
     pub tick: String,
@@ -27,6 +29,7 @@ pub struct ChartColumn {
     pub total: String,
 }
 
+/// How much of a bar's time bin was observed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Completeness {
     Complete,
@@ -36,6 +39,7 @@ pub enum Completeness {
     Unknown,
 }
 
+/// One layer of the bars.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ChartSeries {
     pub value: Text,

@@ -1,17 +1,17 @@
-//! How figures, names and colours are shown, wherever they are.
+//! How figures, names and colours are shown, on pages, in documents and on the command line.
 
 mod amount;
 mod chart;
+mod money;
+mod number;
 mod paint;
 mod titles;
 
-pub use amount::{
-    AmountChange, ChangeDirection, DisplayAmount, DisplayCost, DisplayNumber, MoneyFormat,
-};
-pub use amount::{RoundedFigures, fraction, percents};
+pub use amount::{AmountChange, ChangeDirection, DisplayAmount, DisplayCost, DisplayNumber};
 pub use chart::{Chart, ChartColumn, ChartSeries, Completeness};
-pub use paint::Palette;
-pub use paint::{COLOURS, Paint};
+pub use money::{MoneyFormat, RoundedFigures};
+pub use number::{fraction, percents};
+pub use paint::{COLOURS, Paint, Palette};
 pub use titles::{
     dimension_in_sentence, dimension_title, idle_reason_text, paint_class, series_title,
     value_title,

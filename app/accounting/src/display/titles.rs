@@ -1,9 +1,12 @@
-//! How dimensions and their values are worded and painted, on pages and in documents alike.
+//! The titles of dimensions and their values, on pages and in documents alike.
 
-use super::{Chart, ChartSeries, Paint};
-use crate::report::{Dimension, IDLE, NONE, OTHER};
 use slicebook_model::units::IdleReason;
 
+use super::chart::{Chart, ChartSeries};
+use super::paint::Paint;
+use crate::report::{Dimension, IDLE, NONE, OTHER};
+
+/// As a heading: "Node pool", or "team label".
 pub fn dimension_title(dimension: &Dimension) -> String {
     match dimension {
         Dimension::Label(key) => format!("{key} label"),
@@ -12,7 +15,7 @@ pub fn dimension_title(dimension: &Dimension) -> String {
     }
 }
 
-/// As it stands within a sentence.
+/// As it stands within a sentence: "node pool", but "GPU model".
 pub fn dimension_in_sentence(dimension: &Dimension) -> String {
     match dimension {
         Dimension::Label(_)
@@ -23,9 +26,10 @@ pub fn dimension_in_sentence(dimension: &Dimension) -> String {
     }
 }
 
+/// A dimension's value as people read it, with words for the reserved ones.
 pub fn value_title(dimension: &Dimension, value: &str) -> String {
     match (dimension, value) {
-        (Dimension::IdleReason, NONE) => "Held, not idle".into(),
+        (Dimension::IdleReason, NONE) => "Allocated, not idle".into(),
         (Dimension::GpuModel, NONE) => "Unknown model".into(),
         (Dimension::Vendor, NONE) => "Unknown vendor".into(),
         (Dimension::Vendor, "nvidia" | "amd" | "aws") => value.to_uppercase(),
@@ -40,12 +44,12 @@ pub fn value_title(dimension: &Dimension, value: &str) -> String {
     }
 }
 
-/// Its title, and who can do something about it.
+/// An idle reason's title, and a line that explains it.
 pub fn idle_reason_text(reason: IdleReason) -> (&'static str, &'static str) {
     match reason {
-        IdleReason::Free => ("Free", "Ready for pods, and nobody asked for it"),
+        IdleReason::Free => ("Unallocated", "Ready for pods, but no pod requested it"),
         IdleReason::Unpartitioned => {
-            ("Unpartitioned", "In no MIG device: uncut, or stranded by the layout")
+            ("Unpartitioned", "In no MIG device: not partitioned, or stranded by the layout")
         }
         IdleReason::Unavailable => {
             ("Unavailable", "Cordoned, not ready, unhealthy or wrongly configured")
@@ -54,6 +58,7 @@ pub fn idle_reason_text(reason: IdleReason) -> (&'static str, &'static str) {
     }
 }
 
+/// The CSS class that gives a paint its colour.
 pub fn paint_class(paint: Paint) -> String {
     match paint {
         Paint::Colour(colour) => format!("paint-{colour}"),
@@ -63,6 +68,7 @@ pub fn paint_class(paint: Paint) -> String {
     }
 }
 
+/// A series' title in a chart's legend.
 pub fn series_title(chart: &Chart, series: &ChartSeries) -> String {
     match series.paint {
         Paint::Idle(reason)

@@ -1,373 +1,181 @@
-//! Draws a month from the ledger, in whole coins.
+//! Computes a month that is not closed: its charges, its adjustments and the change since the last.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::spec::month_name;
-use crate::cost_model::CostModel;
-use crate::display::{MoneyFormat, RoundedFigures, idle_reason_text};
-use crate::note::{DataProblem, ProblemOccurrence};
+use slicebook_model::text::Text;
+use slicebook_model::time::Span;
+
+use super::adjustments::{CARRIED_MONTHS_MAX, data_extent, has_same_teams, unsettled_changes};
+use super::charges::{team_charges, team_charges_with_rows};
+use super::month::month_name;
+use crate::display::MoneyFormat;
+use crate::note::DataProblem;
 use crate::report::notes::nearly_covers;
-use crate::report::scan::Scan;
-use crate::report::{Dimension, IDLE, Query, ReportError, ResolvedQuery, Scope};
-use crate::settings::{DataExtent, GpuModelCharge, MonthlyCharges, RoundedCharge, TeamCharges};
-use foldhash::HashSet;
-use slicebook_model::text::{Text, counted};
-use slicebook_model::time::{Span, Timestamp};
-use slicebook_model::units::CostFigures;
+use crate::report::{ReportError, ResolvedQuery};
+use crate::settings::{GpuModelCharge, MonthlyCharges, RoundedCharge, TeamCharges};
 
-const ROWS_MAX: usize = 200;
-/// Changes to months that were closed longer ago than this are shown there, and no longer carried.
-pub(super) const CARRIED_MONTHS_MAX: usize = 12;
+type ChargesByTeam = BTreeMap<Text, TeamCharges>;
 
-/// Each team's account without rows, beside what it held and what was idle, as they were rounded.
-type Totals = BTreeMap<Text, (TeamCharges, [RoundedFigures; 2])>;
-
-/// What a team held and what was idle, and the former by GPU model.
-type Exact<'a> = ([CostFigures; 2], BTreeMap<&'a str, CostFigures>);
-
-pub fn totals(
-    resolved_query: &ResolvedQuery,
+/// The period that a month is compared with.
+struct PreviousPeriod {
     window: Span,
-    money: &MoneyFormat,
-) -> Result<Totals, ReportError> {
-    let dimensions =
-        [resolved_query.query.group_by[0].clone(), Dimension::GpuModel, Dimension::IdleReason];
-    let mut teams: BTreeMap<&str, Exact> = BTreeMap::new();
-    for group in (Scan { window, ..resolved_query.scan(&dimensions) }).run()?.groups {
-        let (sides, models) = teams.entry(group.values[0]).or_default();
-        sides[usize::from(group.idle_reason().is_some())] += group.series.total();
-        if group.idle_reason().is_none() {
-            *models.entry(group.values[1]).or_default() += group.series.total();
-        }
-    }
-    let exact: Vec<CostFigures> =
-        teams.values().map(|(sides, _)| sides.iter().copied().sum()).collect();
-    let rounded = money.split(money.round(exact.iter().copied().sum()), &exact);
-    let account = |((team, (sides, models)), whole): ((&str, Exact), RoundedFigures)| {
-        let sides = money.split(whole, &sides);
-        let model = |(model, figures): (&str, CostFigures)| {
-            let [hours, priced_hours] =
-                [figures.gpu_time, figures.gpu_time - figures.unpriced_time]
-                    .map(|time| time as f64 / CostFigures::GPU_HOUR as f64);
-            GpuModelCharge {
-                model: model.into(),
-                hours,
-                priced_hours,
-                minor_units: money.exact_minor_units(figures),
-            }
-        };
-        let models = models.into_iter().map(model).collect();
-        let account = TeamCharges {
-            team: team.into(),
-            allocated: sides[0].to_sum(),
-            idle: sides[1].to_sum(),
-            models,
-            ..TeamCharges::default()
-        };
-        (team.into(), (account, [sides[0], sides[1]]))
-    };
-    Ok(teams.into_iter().zip(rounded).map(account).collect())
+    accounts: Vec<TeamCharges>,
 }
 
-fn add_rows(
-    resolved_query: &ResolvedQuery,
-    totals: &mut Totals,
-    money: &MoneyFormat,
-) -> Result<(), ReportError> {
-    let dimensions: Vec<Dimension> =
-        resolved_query.query.group_by.iter().cloned().chain([Dimension::IdleReason]).collect();
-    let groups = resolved_query.scan(&dimensions).run()?.groups;
-    let mut held: BTreeMap<&str, Vec<(CostFigures, &[&str])>> = BTreeMap::new();
-    let mut idle: BTreeMap<&str, BTreeMap<String, CostFigures>> = BTreeMap::new();
-    for group in &groups {
-        let team = group.values[0];
-        let figures = group.series.total();
-        let title = match group.idle_reason() {
-            None => {
-                held.entry(team)
-                    .or_default()
-                    .push((figures, &group.values[1..dimensions.len() - 1]));
-                continue;
-            }
-            Some(_)
-                if resolved_query.query.share_idle
-                    && team != IDLE
-                    && dimensions[0].describes_pods() =>
-            {
-                "Share of idle GPUs".into()
-            }
-            Some(reason) => format!("Idle: {}", idle_reason_text(reason).0.to_lowercase()),
-        };
-        *idle.entry(team).or_default().entry(title).or_default() += figures;
+/// `earlier` are the closed months that lead up to it.
+pub fn open_month(
+    resolved: &ResolvedQuery,
+    earlier: &[MonthlyCharges],
+) -> Result<MonthlyCharges, ReportError> {
+    let ResolvedQuery { model, period, .. } = resolved;
+    let money = MoneyFormat::of(model.prices().currency());
+    let mut teams: ChargesByTeam = team_charges_with_rows(resolved, &money)?
+        .into_iter()
+        .map(|account| (account.team.clone(), account))
+        .collect();
+    let mut remarks = completeness_remarks(resolved);
+    add_adjustments(resolved, earlier, &mut teams, &mut remarks)?;
+    let previous = previous_period(resolved, earlier, &money)?;
+    if let Some(previous) = &previous {
+        add_changes(&mut teams, &previous.accounts);
     }
-    for (team, (account, [whole_held, whole_idle])) in totals {
-        let mut rows = held.remove(team.as_str()).unwrap_or_default();
-        rows.sort_unstable_by_key(|&(figures, values)| {
-            (Reverse((figures.cost, figures.gpu_time)), values)
-        });
-        let further = rows.split_off(if rows.len() > ROWS_MAX + 1 { ROWS_MAX } else { rows.len() });
-        let own = rows.iter().map(|&(figures, values)| {
-            ((values.iter().map(|&value| value.into()).collect(), None), figures)
-        });
-        let rest = (!further.is_empty()).then(|| {
-            (
-                (Vec::new(), Some(counted(further.len(), "further row"))),
-                further.iter().map(|row| row.0).sum(),
-            )
-        });
-        let idle = idle
-            .remove(team.as_str())
-            .into_iter()
-            .flatten()
-            .map(|(title, figures)| ((Vec::new(), Some(title)), figures));
-        for (whole, side) in
-            [(*whole_held, own.chain(rest).collect::<Vec<_>>()), (*whole_idle, idle.collect())]
-        {
-            let (names, parts): (Vec<_>, Vec<_>) = side.into_iter().unzip();
-            account.rows.extend(
-                names
-                    .into_iter()
-                    .zip(money.split(whole, &parts))
-                    .map(|((values, title), part)| (values, title, part.to_sum())),
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Hours are valued at the earlier price of their own model, so that moving to dearer cards is no rise in price.
-/// A model that had no price then is valued at today's.
-fn change(now: &TeamCharges, before: &TeamCharges) -> [i64; 5] {
-    let of_price = |new: &GpuModelCharge| {
-        let old = before.models.iter().find(|old| old.model == new.model)?;
-        let rate = [old, new]
-            .into_iter()
-            .find(|each| each.priced_hours > 0.0)
-            .map(|each| each.minor_units / each.priced_hours)?;
-        Some(new.minor_units - old.minor_units - (new.hours - old.hours) * rate)
-    };
-    let price = now.models.iter().filter_map(of_price).sum::<f64>().round() as i64;
-    let then = before.total();
-    [
-        then.minor_units,
-        then.unpriced_hours,
-        now.allocated.minor_units - before.allocated.minor_units - price,
-        price,
-        now.idle.minor_units - before.idle.minor_units,
-    ]
-}
-
-pub(super) fn extent(cost_model: &CostModel, window: Span) -> DataExtent {
-    let facts = cost_model.facts();
-    let mut clusters: BTreeMap<&Text, Vec<Span>> = BTreeMap::new();
-    for (cluster, _, covered) in facts.coverage() {
-        clusters.entry(cluster).or_default().extend(covered.overlap(window));
-    }
-    let present =
-        facts.nodes.iter().filter(|seen| facts.observed_span(seen).overlap(window).is_some());
-    let nodes: HashSet<_> =
-        present.map(|seen| (facts.cluster(seen.origin), &seen.object.meta.name)).collect();
-    let observed = clusters.into_values().flat_map(Span::union);
-    DataExtent { observed_seconds: observed.map(|span| span.seconds()).sum(), nodes: nodes.len() }
-}
-
-/// By how much each team's charge for a closed month would differ today.
-/// `None` if that is unknown: hours that have lost their price or their data must not be refunded.
-pub fn changes_since_closing(
-    cost_model: &CostModel,
-    closed: &MonthlyCharges,
-    now: Timestamp,
-) -> Result<Option<BTreeMap<Text, i64>>, ReportError> {
-    let query = closed.query.parse()?;
-    let resolved_query = ResolvedQuery::new(cost_model, &Scope::Everything, &query, now)?;
-    let today =
-        totals(&resolved_query, resolved_query.period.window, &MoneyFormat::of(&closed.currency))?;
-    let signed = today
-        .values()
-        .map(|(account, _)| (account, 1))
-        .chain(closed.accounts.iter().map(|account| (account, -1)));
-    let mut changes = BTreeMap::new();
-    let mut newly_unpriced = 0;
-    for (account, sign) in signed {
-        *changes.entry(account.team.clone()).or_default() += sign * account.total().minor_units;
-        newly_unpriced += sign * account.total().unpriced_hours;
-    }
-    for (team, coins) in &closed.set_aside {
-        *changes.entry(team.clone()).or_default() -= coins;
-    }
-    changes.retain(|_, coins| *coins != 0);
-    let left = extent(cost_model, resolved_query.period.window);
-    let then = closed.extent;
-    let has_its_data = !today.is_empty()
-        && left.observed_seconds >= then.observed_seconds
-        && left.nodes >= then.nodes;
-    let is_known =
-        closed.currency == cost_model.prices().currency() && newly_unpriced <= 0 && has_its_data;
-    Ok((is_known && !closed.has_older_accounting_version()).then_some(changes))
-}
-
-/// What has changed in a closed month, less what later ones have settled of it.
-pub fn unsettled_changes(
-    cost_model: &CostModel,
-    closed: &MonthlyCharges,
-    now: Timestamp,
-) -> Result<Option<BTreeMap<Text, i64>>, ReportError> {
-    Ok(changes_since_closing(cost_model, closed, now)?
-        .map(|changes| less_settled(cost_model, closed, changes)))
-}
-
-pub(super) fn less_settled(
-    cost_model: &CostModel,
-    closed: &MonthlyCharges,
-    mut open: BTreeMap<Text, i64>,
-) -> BTreeMap<Text, i64> {
-    for account in cost_model.settings().closed_months.iter().flat_map(|later| &later.accounts) {
-        let settled = account.adjustments.iter().filter(|(month, _)| *month == closed.name);
-        for (_, coins) in settled {
-            *open.entry(account.team.clone()).or_default() -= coins;
-        }
-    }
-    open.retain(|_, coins| *coins != 0);
-    open
-}
-
-/// Whether a closed month's teams are those of a query.
-pub fn has_same_teams(closed: &MonthlyCharges, query: &Query) -> bool {
-    closed.query.parse().is_ok_and(|form: Query| {
-        (form.group_by.first(), &form.filter) == (query.group_by.first(), &query.filter)
+    Ok(MonthlyCharges {
+        name: month_name(period, period.window.start),
+        query: resolved.query.to_string(),
+        currency: model.prices().currency().into(),
+        closed: None,
+        remarks,
+        compared_with: previous.map(|previous| period.describe(previous.window)),
+        accounts: teams.into_values().collect(),
+        accounting_version: MonthlyCharges::ACCOUNTING_VERSION,
+        set_aside: Vec::new(),
+        extent: data_extent(model, period.window),
     })
 }
 
-/// Adds the adjustments, and says of which months they cannot be carried.
-fn carry(
-    resolved_query: &ResolvedQuery,
-    earlier: &[MonthlyCharges],
-    totals: &mut Totals,
-) -> Result<Vec<String>, ReportError> {
+fn completeness_remarks(resolved: &ResolvedQuery) -> Vec<String> {
+    let ResolvedQuery { model, period, .. } = resolved;
+    let has_uncounted_devices = model.cluster_flags().iter().any(|occurrence| {
+        let is_uncounted = matches!(
+            occurrence.problem,
+            DataProblem::UnknownResource { .. }
+                | DataProblem::SecondVendor { .. }
+                | DataProblem::DroppedResources
+        );
+        is_uncounted && occurrence.span.overlap(period.window).is_some()
+    });
+    let has_gaps = model.node_periods_in(period.window).any(|(_, node_period, _)| {
+        !nearly_covers(&model.coverage()[&node_period.machine.cluster], period.expected_coverage)
+    });
+
     let mut remarks = Vec::new();
+    if has_uncounted_devices {
+        remarks.push("Some devices are not counted. The report's notes name them.".into());
+    }
+    if period.window.end > resolved.now {
+        remarks.push("The month has not ended, so these figures will grow.".into());
+    }
+    if has_gaps {
+        remarks.push(
+            "Part of this month was not observed, so these figures may be incomplete.".into(),
+        );
+    }
+    remarks
+}
+
+fn team_mut<'a>(teams: &'a mut ChargesByTeam, team: &Text) -> &'a mut TeamCharges {
+    teams
+        .entry(team.clone())
+        .or_insert_with(|| TeamCharges { team: team.clone(), ..TeamCharges::default() })
+}
+
+/// Carries the earlier months' unsettled changes, with a remark for each month where it cannot.
+fn add_adjustments(
+    resolved: &ResolvedQuery,
+    earlier: &[MonthlyCharges],
+    teams: &mut ChargesByTeam,
+    remarks: &mut Vec<String>,
+) -> Result<(), ReportError> {
+    let model = resolved.model;
     for closed in &earlier[earlier.len().saturating_sub(CARRIED_MONTHS_MAX)..] {
-        let why = match unsettled_changes(resolved_query.model, closed, resolved_query.now)? {
-            Some(open) if open.is_empty() || has_same_teams(closed, resolved_query.query) => {
-                for (team, coins) in open {
-                    account_of(totals, &team).adjustments.push((closed.name.clone(), coins));
+        let reason = match unsettled_changes(model, closed, resolved.now)? {
+            Some(changes) if changes.is_empty() || has_same_teams(closed, resolved.query) => {
+                for (team, amount) in changes {
+                    team_mut(teams, &team).adjustments.push((closed.name.clone(), amount));
                 }
                 continue;
             }
             Some(_) => "it was closed with other teams or another filter",
-            None if closed.currency != resolved_query.model.prices().currency() => {
+            None if closed.currency != model.prices().currency() => {
                 "it was closed in another currency"
             }
             None => "some of its data or its prices are gone",
         };
-        remarks.push(format!("Changes to {} are not carried here, since {why}.", closed.name));
+        remarks.push(format!("Changes to {} are not carried here, since {reason}.", closed.name));
     }
-    Ok(remarks)
+    Ok(())
 }
 
-fn account_of<'a>(totals: &'a mut Totals, team: &Text) -> &'a mut TeamCharges {
-    &mut totals
-        .entry(team.clone())
-        .or_insert_with(|| {
-            (TeamCharges { team: team.clone(), ..TeamCharges::default() }, Default::default())
-        })
-        .0
-}
-
-/// The period to compare with and its accounts: as they were closed, if they were drawn alike.
-fn before(
-    resolved_query: &ResolvedQuery,
+/// The month before as it was closed, if that was by the same query, and otherwise at today's
+/// prices. `None` if the data does not cover it.
+fn previous_period(
+    resolved: &ResolvedQuery,
     earlier: &[MonthlyCharges],
     money: &MoneyFormat,
-) -> Result<Option<(Span, Vec<TeamCharges>)>, ReportError> {
-    let cost_model = resolved_query.model;
-    let period = &resolved_query.period;
-    let Some(covered) =
-        cost_model.observed_span().filter(|covered| covered.end > period.window.start)
-    else {
-        return Ok(None);
+) -> Result<Option<PreviousPeriod>, ReportError> {
+    let ResolvedQuery { model, period, .. } = resolved;
+    let window = match model.observed_span() {
+        Some(observed) if observed.end > period.window.start => {
+            period.comparison_window(observed.end)
+        }
+        _ => return Ok(None),
     };
-    let base = period.comparison_window(covered.end);
-    let alike = resolved_query.query.between(period.query_dates(base)).to_string();
-    if let Some(closed) = earlier
-        .last()
-        .filter(|closed| closed.query == alike && closed.currency == cost_model.prices().currency())
+    if let Some(closed) = earlier.last()
+        && closed.query == resolved.query.between(period.query_dates(window)).to_string()
+        && closed.currency == model.prices().currency()
     {
-        return Ok(Some((base, closed.accounts.clone())));
+        return Ok(Some(PreviousPeriod { window, accounts: closed.accounts.clone() }));
     }
-    if !nearly_covers(&cost_model.observed_periods(), base) {
+    if !nearly_covers(&model.observed_periods(), window) {
         return Ok(None);
     }
-    Ok(Some((
-        base,
-        totals(resolved_query, base, money)?.into_values().map(|(account, _)| account).collect(),
-    )))
+    Ok(Some(PreviousPeriod { window, accounts: team_charges(resolved, window, money)? }))
 }
 
-pub fn month(
-    resolved_query: &ResolvedQuery,
-    earlier: &[MonthlyCharges],
-) -> Result<MonthlyCharges, ReportError> {
-    let cost_model = resolved_query.model;
-    let period = &resolved_query.period;
-    let money = MoneyFormat::of(cost_model.prices().currency());
-    let mut totals = totals(resolved_query, period.window, &money)?;
-    add_rows(resolved_query, &mut totals, &money)?;
-    let held_back = carry(resolved_query, earlier, &mut totals)?;
-    let before = before(resolved_query, earlier, &money)?;
-    if let Some((_, accounts)) = &before {
+fn add_changes(teams: &mut ChargesByTeam, previous: &[TeamCharges]) {
+    let mut previous_by_team = BTreeMap::new();
+    for account in previous {
+        previous_by_team.insert(&account.team, account);
         // A team that has stopped still has its part in the change.
-        accounts
-            .iter()
-            .filter(|old| old.total() != RoundedCharge::default())
-            .for_each(|old| _ = account_of(&mut totals, &old.team));
-        let old: BTreeMap<&Text, &TeamCharges> =
-            accounts.iter().map(|old| (&old.team, old)).collect();
-        for (team, (account, _)) in &mut totals {
-            account.change =
-                Some(change(account, old.get(team).unwrap_or(&&TeamCharges::default())));
+        if account.total() != RoundedCharge::default() {
+            team_mut(teams, &account.team);
         }
     }
-    let has_gaps = cost_model.node_periods_in(period.window).any(|(_, node_period, _)| {
-        !nearly_covers(
-            &cost_model.ledger.coverage[&node_period.machine.cluster],
-            period.expected_coverage,
-        )
-    });
-    let is_uncounted = |flag: &ProblemOccurrence| {
-        matches!(
-            flag.problem,
-            DataProblem::UnknownResource { .. }
-                | DataProblem::SecondVendor { .. }
-                | DataProblem::DroppedResources
-        ) && flag.span.overlap(period.window).is_some()
-    };
-    let remarks = [
-        (
-            cost_model.ledger.problems.iter().any(is_uncounted),
-            "Some devices are not counted. The report's notes name them.",
-        ),
-        (
-            period.window.end > resolved_query.now,
-            "The month has not ended, so these figures will grow.",
-        ),
-        (has_gaps, "Part of this month was not observed, so these figures may be incomplete."),
-    ];
-    Ok(MonthlyCharges {
-        name: month_name(period, period.window.start),
-        query: resolved_query.query.to_string(),
-        currency: cost_model.prices().currency().into(),
-        closed: None,
-        remarks: remarks
-            .into_iter()
-            .filter(|remark| remark.0)
-            .map(|remark| remark.1.into())
-            .chain(held_back)
-            .collect(),
-        compared_with: before.map(|(base, _)| period.describe(base)),
-        accounts: totals.into_values().map(|(account, _)| account).collect(),
-        accounting_version: MonthlyCharges::ACCOUNTING_VERSION,
-        set_aside: Vec::new(),
-        extent: extent(cost_model, period.window),
-    })
+    let nothing = TeamCharges::default();
+    for (team, account) in teams {
+        let previous = previous_by_team.get(team).copied().unwrap_or(&nothing);
+        account.change = Some(explain_change(account, previous));
+    }
+}
+
+/// Splits a team's change in cost by its cause, in the stored order of [`TeamCharges::change`].
+fn explain_change(current: &TeamCharges, previous: &TeamCharges) -> [i64; 5] {
+    let by_model = current.models.iter().filter_map(|charge| price_effect(charge, previous));
+    let due_to_price = by_model.sum::<f64>().round() as i64;
+    let due_to_hours =
+        current.allocated.minor_units - previous.allocated.minor_units - due_to_price;
+    let due_to_idle = current.idle.minor_units - previous.idle.minor_units;
+    let RoundedCharge { minor_units, unpriced_hours, .. } = previous.total();
+    [minor_units, unpriced_hours, due_to_hours, due_to_price, due_to_idle]
+}
+
+/// The part of one GPU model's change in cost that its change in hours does not explain.
+///
+/// Hours are valued at the previous price of their own model, so that moving to more expensive
+/// GPUs is no rise in price. A model that had no price then is valued at today's.
+fn price_effect(current: &GpuModelCharge, previous_charges: &TeamCharges) -> Option<f64> {
+    let previous = previous_charges.models.iter().find(|charge| charge.model == current.model)?;
+    let priced = [previous, current].into_iter().find(|charge| charge.priced_hours > 0.0)?;
+    let rate = priced.minor_units / priced.priced_hours;
+    Some(current.minor_units - previous.minor_units - (current.hours - previous.hours) * rate)
 }

@@ -1,11 +1,17 @@
-//! An upgrade alone never adjusts a closed month, whichever rule it changes.
+//! Keeps an upgrade of Slicebook from adjusting a closed month, whichever accounting rule changes.
 //!
-//! The earlier rules are gone, so a month is drawn again by today's at the first start. If they count it as it was
-//! closed, any difference is from people's changes, and is still carried. Otherwise the difference is set aside.
+//! The earlier rules are gone, so at the first start a month is computed again by today's. If they
+//! count it as it was closed, any difference comes from people's changes, and is still carried.
+//! Otherwise the difference is set aside.
 
 use std::collections::BTreeMap;
 
-use super::compute;
+use slicebook_model::accelerator::nvidia;
+use slicebook_model::text::Text;
+use slicebook_model::time::Timestamp;
+
+use super::adjustments::{data_extent, unsettled_changes};
+use super::charges::team_charges;
 use crate::cost_model::CostModel;
 use crate::display::MoneyFormat;
 use crate::ledger::NodePeriod;
@@ -13,15 +19,13 @@ use crate::note::DataProblem;
 use crate::price::{CapacityType, Pricer};
 use crate::report::{Query, ReportError, ResolvedQuery, Scope};
 use crate::settings::{MonthlyCharges, TeamCharges};
-use slicebook_model::accelerator::nvidia;
-use slicebook_model::text::Text;
-use slicebook_model::time::Timestamp;
 
-const REMARK: &str = "An upgrade has changed how this month is counted. The difference is not charged, nor is any \
-     change that was still to be settled then. Reopen the month to count it by today's rules.";
+const REMARK: &str = "An upgrade has changed how this month is counted. The difference is not \
+                      charged, nor is any change that was still to be settled then. Reopen the \
+                      month to count it by today's rules.";
 
-/// The only labels by which rules 1 knew spot nodes.
-const SPOT_LABELS_OF_RULES_1: [(&str, &str); 5] = [
+/// The only labels by which accounting version 1 knew spot nodes.
+const SPOT_LABELS_OF_VERSION_1: [(&str, &str); 5] = [
     ("karpenter.sh/capacity-type", "spot"),
     ("eks.amazonaws.com/capacityType", "spot"),
     ("kubernetes.azure.com/scalesetpriority", "spot"),
@@ -30,118 +34,118 @@ const SPOT_LABELS_OF_RULES_1: [(&str, &str); 5] = [
 ];
 
 const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
-/// Rules 1 did not know these, nor the products in resources' names.
-const MODEL_LABELS_OF_RULES_2: [&str; 2] =
+/// Version 1 did not know these, nor the products in resources' names.
+const MODEL_LABELS_OF_VERSION_2: [&str; 2] =
     ["aliyun.accelerator/nvidia_name", "node.koordinator.sh/gpu-model"];
 
-/// The GPU-hours that teams held of each model, and all with idle. Prices, bills and ownership rules change neither.
-fn hours<'a>(
-    accounts: impl Iterator<Item = &'a TeamCharges> + Clone,
-) -> (BTreeMap<&'a Text, f64>, i64) {
-    let mut held = BTreeMap::new();
-    for holding in accounts.clone().flat_map(|account| &account.models) {
-        *held.entry(&holding.model).or_default() += holding.hours;
-    }
-    (held, accounts.map(|account| account.total().hours).sum())
-}
-
-fn has_new_model_name(node_period: &NodePeriod) -> bool {
-    let (meta, Some(model)) = (&node_period.node.meta, &node_period.machine.model) else {
-        return false;
-    };
-    let has_new_source = MODEL_LABELS_OF_RULES_2.iter().any(|key| meta.label(key).is_some())
-        || node_period
-            .machine
-            .resources
-            .iter()
-            .any(|name| nvidia::product_in_resource_name(name).is_some());
-    model.known.is_none()
-        || model.vgpu_type.is_some()
-        || (has_new_source && meta.label(PRODUCT_LABEL).is_none())
-}
-
-/// Whether today's rules can charge for a site otherwise with the same hours in all: at another price, or to other pods.
-fn may_be_charged_otherwise(
-    node_period: &NodePeriod,
-    pricer: &Pricer,
-    cost_model: &CostModel,
-) -> bool {
-    let has_label = |&(key, spot): &(&str, &str)| {
-        node_period.node.meta.label(key).is_some_and(|own| own.eq_ignore_ascii_case(spot))
-    };
-    let was_spot = SPOT_LABELS_OF_RULES_1.iter().any(has_label);
-    let is_priced_by_model = || {
-        let rows = cost_model.prices().rows();
-        pricer
-            .matching(&node_period.machine)
-            .indexes()
-            .any(|row| rows[row].selector.gpu_model.is_some())
-    };
-    was_spot != (node_period.machine.capacity_type == CapacityType::Spot)
-        || !node_period.supply.selection.is_nvidia()
-        || (has_new_model_name(node_period) && is_priced_by_model())
-        || node_period.problems.iter().any(|flag| {
-            matches!(flag.problem, DataProblem::Oversubscribed | DataProblem::StaleReplicas)
-        })
-}
-
-fn is_counted_otherwise(
-    resolved_query: &ResolvedQuery,
-    closed: &MonthlyCharges,
-) -> Result<bool, ReportError> {
-    let cost_model = resolved_query.model;
-    let today = compute::totals(
-        resolved_query,
-        resolved_query.period.window,
-        &MoneyFormat::of(&closed.currency),
-    )?;
-    let (held, all) = hours(today.values().map(|(account, _)| account));
-    let (held_then, all_then) = hours(closed.accounts.iter());
-    let differs = |model: &&Text| {
-        let [hours, then] = [&held, &held_then].map(|all| all.get(model).copied().unwrap_or(0.0));
-        (hours - then).abs() > 1e-6 + hours * 1e-12
-    };
-    let pricer = Pricer::new(cost_model.prices());
-    let mut node_periods = cost_model.node_periods_in(resolved_query.period.window);
-    Ok(all != all_then
-        // Rules 1 rounded every currency's rates alike.
-        || cost_model.scale().is_coarse()
-        || held.keys().chain(held_then.keys()).any(differs)
-        || node_periods.any(|(_, node_period, _)| may_be_charged_otherwise(node_period, &pricer, cost_model)))
-}
-
-/// The months that were closed under earlier rules as they are to be stored now, each with its words for the record.
-/// One whose data or prices are gone waits until they are back, and is not adjusted meanwhile.
+/// The months that were closed under earlier rules, as they are to be stored now, each with a line
+/// for the change log. One whose data or prices are gone waits until they are back, and is not
+/// adjusted meanwhile.
 pub fn upgraded_months(
-    cost_model: &CostModel,
+    model: &CostModel,
     now: Timestamp,
 ) -> Result<Vec<(MonthlyCharges, String)>, ReportError> {
     let mut upgraded = Vec::new();
-    for closed in cost_model
-        .settings()
-        .closed_months
-        .iter()
-        .filter(|month| month.has_older_accounting_version())
-    {
+    for closed in model.settings().closed_months.iter() {
+        if !closed.has_older_accounting_version() {
+            continue;
+        }
         let query: Query = closed.query.parse()?;
-        let resolved_query = ResolvedQuery::new(cost_model, &Scope::Everything, &query, now)?;
+        let resolved = ResolvedQuery::new(model, &Scope::Everything, &query, now)?;
         let mut month = MonthlyCharges {
             accounting_version: MonthlyCharges::ACCOUNTING_VERSION,
-            extent: compute::extent(cost_model, resolved_query.period.window),
+            extent: data_extent(model, resolved.period.window),
             ..closed.clone()
         };
-        let Some(open) = compute::unsettled_changes(cost_model, &month, now)? else { continue };
-        let mut words = format!("Checked {} against this release's rules", month.name);
-        if !open.is_empty() && is_counted_otherwise(&resolved_query, closed)? {
+        let Some(changes) = unsettled_changes(model, &month, now)? else { continue };
+        let mut description = format!("Checked {} against this release's rules", month.name);
+        if !changes.is_empty() && is_counted_differently(&resolved, closed)? {
             let money = MoneyFormat::of(&month.currency);
-            let teams = open
+            let amounts: Vec<String> = changes
                 .iter()
-                .map(|(team, &coins)| format!("{team} {}", money.difference(coins).shown));
-            words += &format!(", and set aside {}", teams.collect::<Vec<_>>().join(", "));
-            month.set_aside.extend(open);
+                .map(|(team, &amount)| format!("{team} {}", money.difference(amount).shown))
+                .collect();
+            description += &format!(", and set aside {}", amounts.join(", "));
+            month.set_aside.extend(changes);
             month.remarks.push(REMARK.into());
         }
-        upgraded.push((month, words));
+        upgraded.push((month, description));
     }
     Ok(upgraded)
+}
+
+fn is_counted_differently(
+    resolved: &ResolvedQuery,
+    closed: &MonthlyCharges,
+) -> Result<bool, ReportError> {
+    let model = resolved.model;
+    let window = resolved.period.window;
+    let today = team_charges(resolved, window, &MoneyFormat::of(&closed.currency))?;
+    // Version 1 rounded every currency's rates equally finely.
+    if model.scale().is_coarse() || have_different_hours(&today, &closed.accounts) {
+        return Ok(true);
+    }
+    let pricer = Pricer::new(model.prices());
+    let mut node_periods = model.node_periods_in(window);
+    Ok(node_periods.any(|(_, node_period, _)| may_cost_differently(node_period, &pricer, model)))
+}
+
+/// Prices, bills and ownership rules change neither the total hours nor those allocated of each
+/// model, so a difference in them comes from the accounting rules.
+fn have_different_hours(today: &[TeamCharges], closed: &[TeamCharges]) -> bool {
+    if total_hours(today) != total_hours(closed) {
+        return true;
+    }
+    let today = allocated_hours_by_model(today);
+    let closed = allocated_hours_by_model(closed);
+    today.keys().chain(closed.keys()).any(|model| {
+        let hours = today.get(model).copied().unwrap_or(0.0);
+        let closed_hours = closed.get(model).copied().unwrap_or(0.0);
+        (hours - closed_hours).abs() > 1e-6 + hours * 1e-12
+    })
+}
+
+fn total_hours(accounts: &[TeamCharges]) -> i64 {
+    accounts.iter().map(|account| account.total().hours).sum()
+}
+
+fn allocated_hours_by_model(accounts: &[TeamCharges]) -> BTreeMap<&Text, f64> {
+    let mut hours = BTreeMap::new();
+    for charge in accounts.iter().flat_map(|account| &account.models) {
+        *hours.entry(&charge.model).or_default() += charge.hours;
+    }
+    hours
+}
+
+/// Whether today's rules can charge the same hours of a node at another price, or to other pods.
+fn may_cost_differently(node_period: &NodePeriod, pricer: &Pricer, model: &CostModel) -> bool {
+    let was_spot = SPOT_LABELS_OF_VERSION_1.iter().any(|&(key, spot)| {
+        node_period.node.meta.label(key).is_some_and(|value| value.eq_ignore_ascii_case(spot))
+    });
+    let is_spot = node_period.machine.capacity_type == CapacityType::Spot;
+    let is_divided_differently = node_period.problems.iter().any(|occurrence| {
+        matches!(occurrence.problem, DataProblem::Oversubscribed | DataProblem::StaleReplicas)
+    });
+    was_spot != is_spot
+        || is_divided_differently
+        || !node_period.supply.selection.is_nvidia()
+        || (has_new_model_name(node_period) && is_priced_by_model(node_period, pricer, model))
+}
+
+fn is_priced_by_model(node_period: &NodePeriod, pricer: &Pricer, model: &CostModel) -> bool {
+    let rows = model.prices().rows();
+    let matching = pricer.matching(&node_period.machine);
+    matching.indexes().any(|index| rows[index].selector.gpu_model.is_some())
+}
+
+/// Whether version 1 may have called a node's GPU model something else.
+fn has_new_model_name(node_period: &NodePeriod) -> bool {
+    let machine = &node_period.machine;
+    let meta = &node_period.node.meta;
+    let Some(model) = &machine.model else { return false };
+    let has_new_source = MODEL_LABELS_OF_VERSION_2.iter().any(|key| meta.label(key).is_some())
+        || machine.resources.iter().any(|name| nvidia::product_in_resource_name(name).is_some());
+    model.known.is_none()
+        || model.vgpu_type.is_some()
+        || (has_new_source && meta.label(PRODUCT_LABEL).is_none())
 }

@@ -5,16 +5,29 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
+use slicebook_model::time::Timestamp;
 
+use super::month::{month_name, month_title};
 use super::settlement::Settlement;
-use super::spec::month_name;
 use crate::cost_model::Provenance;
-use crate::display::{DisplayNumber, MoneyFormat, value_title};
+use crate::display::{DisplayCost, DisplayNumber, MoneyFormat, value_title};
 use crate::report::{Bin, Dimension, Filter, IDLE, Query, ResolvedQuery, Scope};
 use crate::settings::{MonthlyCharges, RoundedCharge, TeamCharges};
-use slicebook_model::text::{Text, as_spreadsheet_text, to_csv};
-use slicebook_model::time::Zone;
 
+const CSV_HEADER: [&str; 9] = [
+    "month",
+    "team",
+    "gpu_hours",
+    "unpriced_gpu_hours",
+    "cost",
+    "of_which_idle",
+    "adjustments",
+    "due",
+    "currency",
+];
+
+/// A cost and its GPU-hours on a statement.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Subtotal {
     /// Of the priced GPU-hours only.
@@ -23,6 +36,7 @@ pub struct Subtotal {
     pub unpriced_gpu_hours: DisplayNumber,
 }
 
+/// What all of a month's statements have in common.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StatementHeader {
     /// Such as `2026-11`.
@@ -37,16 +51,18 @@ pub struct StatementHeader {
     /// Its filter names no category.
     pub has_cpu_and_ram: bool,
     pub has_ended: bool,
-    /// False where the figures are only of what the viewer may see, or the month was closed in another form.
+    /// False if the figures are only of what the viewer may see, or the month was closed with
+    /// another query.
     pub is_charged: bool,
     /// When it was closed.
     pub closed: Option<String>,
-    /// In words.
+    /// Whether it is closed, in words.
     pub state: String,
     pub compared_with: Option<String>,
     pub remarks: Vec<String>,
 }
 
+/// Every team's statement for one month.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Statements {
     #[serde(flatten)]
@@ -60,12 +76,13 @@ pub struct Statements {
     /// The months beside it that have data.
     pub earlier: Option<Text>,
     pub later: Option<Text>,
-    /// The dearest first, and idle last.
+    /// The most expensive first, and idle last.
     pub teams: Vec<Statement>,
     /// The sum of the teams.
     pub total: Statement,
 }
 
+/// What one team is charged for a month.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Statement {
     pub team: Text,
@@ -88,6 +105,7 @@ pub struct Statement {
     pub settlement: Option<String>,
 }
 
+/// One line of a statement: a group of pods, or idle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StatementRow {
     /// Empty where it has a title.
@@ -97,7 +115,7 @@ pub struct StatementRow {
     pub amount: Subtotal,
 }
 
-/// `hours`, `price` and `idle` add up to `total`.
+/// The change since the previous period, by cause. `hours`, `price` and `idle` add up to `total`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CostChange {
     pub previous: DisplayNumber,
@@ -107,6 +125,7 @@ pub struct CostChange {
     pub total: DisplayNumber,
 }
 
+/// A change to a closed month, which a later month charges or refunds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Adjustment {
     pub month: Text,
@@ -114,199 +133,201 @@ pub struct Adjustment {
     pub amount: DisplayNumber,
 }
 
-pub(super) fn subtotal(sum: RoundedCharge, money: &MoneyFormat) -> Subtotal {
-    let mut cost = money.figure(sum.minor_units);
-    if sum.minor_units == 0 && sum.unpriced_hours > 0 {
-        cost.shown = "unpriced".into();
+impl Subtotal {
+    pub(super) fn new(charge: RoundedCharge, money: &MoneyFormat) -> Subtotal {
+        let mut cost = money.figure(charge.minor_units);
+        if charge.minor_units == 0 && charge.unpriced_hours > 0 {
+            cost.shown = DisplayCost::Unpriced.text().into();
+        }
+        Subtotal {
+            cost,
+            gpu_hours: MoneyFormat::hours(charge.hours),
+            unpriced_gpu_hours: MoneyFormat::hours(charge.unpriced_hours),
+        }
     }
-    Subtotal {
-        cost,
-        gpu_hours: MoneyFormat::hours(sum.hours),
-        unpriced_gpu_hours: MoneyFormat::hours(sum.unpriced_hours),
-    }
 }
 
-pub(super) fn month_title(name: &str) -> String {
-    Zone::UTC
-        .parse(&format!("{name}-01"))
-        .map_or(name.into(), |start| Zone::UTC.format(start, "%B %Y"))
-}
-
-/// Such as "November 2026".
-pub fn is_month_title(text: &str) -> bool {
-    jiff::civil::Date::strptime("%d %B %Y", format!("01 {text}")).is_ok()
-}
-
-fn statement(
-    account: TeamCharges,
-    title: String,
-    since_closing: Option<i64>,
-    money: &MoneyFormat,
-) -> Statement {
-    let total = account.total();
-    let adjusted = account.adjustments.iter().map(|(_, coins)| coins).sum::<i64>();
-    let row = |(group, title, sum)| StatementRow { group, title, amount: subtotal(sum, money) };
-    let adjustment = |(month, coins): (Text, i64)| Adjustment {
-        title: month_title(&month),
-        month,
-        amount: money.difference(coins),
-    };
-    Statement {
-        team: account.team,
-        title,
-        rows: account.rows.into_iter().map(row).collect(),
-        charged: subtotal(total, money),
-        idle: subtotal(account.idle, money),
-        change: account.change.map(|[coins, unpriced_hours, hours, price, idle]| CostChange {
-            previous: subtotal(
-                RoundedCharge { minor_units: coins, unpriced_hours, hours: 0 },
-                money,
-            )
-            .cost,
+impl CostChange {
+    /// From the stored form in [`TeamCharges::change`].
+    fn new(stored: [i64; 5], money: &MoneyFormat) -> CostChange {
+        let [minor_units, unpriced_hours, hours, price, idle] = stored;
+        let previous = RoundedCharge { minor_units, unpriced_hours, hours: 0 };
+        CostChange {
+            previous: Subtotal::new(previous, money).cost,
             hours: money.difference(hours),
             price: money.difference(price),
             idle: money.difference(idle),
             total: money.difference(hours + price + idle),
-        }),
-        adjustments: account.adjustments.into_iter().map(adjustment).collect(),
-        adjusted: money.difference(adjusted),
-        due: Some(money.figure(total.minor_units + adjusted)),
-        since_closing: since_closing.map(|coins| money.difference(coins)),
-        settlement: None,
+        }
     }
 }
 
+impl Statement {
+    /// Without anything on changes since closing.
+    fn new(charges: TeamCharges, title: String, is_charged: bool, money: &MoneyFormat) -> Self {
+        let total = charges.total();
+        let adjusted: i64 = charges.adjustments.iter().map(|(_, amount)| amount).sum();
+        let mut rows = Vec::new();
+        for (group, title, charge) in charges.rows {
+            rows.push(StatementRow { group, title, amount: Subtotal::new(charge, money) });
+        }
+        let mut adjustments = Vec::new();
+        for (month, amount) in charges.adjustments {
+            let amount = money.difference(amount);
+            adjustments.push(Adjustment { title: month_title(&month), month, amount });
+        }
+        Statement {
+            team: charges.team,
+            title,
+            rows,
+            charged: Subtotal::new(total, money),
+            idle: Subtotal::new(charges.idle, money),
+            change: charges.change.map(|stored| CostChange::new(stored, money)),
+            adjustments,
+            adjusted: money.difference(adjusted),
+            due: is_charged.then(|| money.figure(total.minor_units + adjusted)),
+            since_closing: None,
+            settlement: None,
+        }
+    }
+}
+
+/// All teams' charges as one, without rows.
 fn sum_of(accounts: &[TeamCharges]) -> TeamCharges {
     let mut sum = TeamCharges::default();
     let mut adjustments = BTreeMap::new();
     for account in accounts {
         sum.allocated = sum.allocated + account.allocated;
         sum.idle = sum.idle + account.idle;
-        sum.change = account
-            .change
-            .map(|own| std::array::from_fn(|part| own[part] + sum.change.unwrap_or_default()[part]))
-            .or(sum.change);
-        for (month, coins) in account.adjustments.iter() {
-            *adjustments.entry(month.clone()).or_default() += coins;
+        if let Some(change) = account.change {
+            for (sum, part) in sum.change.get_or_insert_default().iter_mut().zip(change) {
+                *sum += part;
+            }
+        }
+        for (month, amount) in &account.adjustments {
+            *adjustments.entry(month.clone()).or_default() += amount;
         }
     }
     TeamCharges { adjustments: adjustments.into_iter().collect(), ..sum }
 }
 
+/// Words a month's charges. `scope` is the caller's, which may be narrower than that of `resolved`.
 pub(super) fn statements(
-    resolved_query: &ResolvedQuery,
+    resolved: &ResolvedQuery,
     scope: &Scope,
-    mut month: MonthlyCharges,
+    month: MonthlyCharges,
     settlement: &Settlement,
     is_charged: bool,
 ) -> Statements {
-    let since_closing = &settlement.changes;
-    let sees_all = *scope == Scope::Everything;
-    let revision = sees_all.then(|| month.revision());
-    let cost_model = resolved_query.model;
-    let period = &resolved_query.period;
-    let query = resolved_query.query;
+    let ResolvedQuery { query, period, .. } = resolved;
+    let is_unrestricted = *scope == Scope::Everything;
     let money = MoneyFormat::of(&month.currency);
-    let newcomers = since_closing
-        .keys()
-        .filter(|&team| month.accounts.iter().all(|account| account.team != *team));
-    let newcomers: Vec<TeamCharges> = newcomers
-        .map(|team| TeamCharges { team: team.clone(), ..TeamCharges::default() })
-        .collect();
-    month.accounts.extend(newcomers);
-    month.accounts.sort_by_key(|account| {
-        (account.team == IDLE, Reverse((account.total().minor_units, account.total().hours)))
-    });
-    let changed = (!since_closing.is_empty()).then(|| since_closing.values().sum());
-    let settled = |own: Statement, settlement| Statement {
-        due: own.due.filter(|_| is_charged),
-        settlement,
-        ..own
-    };
-    let total = settled(
-        statement(sum_of(&month.accounts), "Total".into(), changed, &money),
-        settlement.of_all(),
-    );
-    let of_team = |account: TeamCharges| {
-        let title = value_title(&query.group_by[0], &account.team);
-        let changed = since_closing.get(&account.team).copied();
-        let words = settlement.of_team(&account.team, &money);
-        settled(statement(account, title, changed, &money), words)
-    };
-    if query.filter != Filter::default() {
-        month.remarks.push("A filter narrows what is charged here.".into());
+    let revision = is_unrestricted.then(|| month.revision());
+    let head = header(resolved, &month, is_charged, is_unrestricted);
+
+    let mut accounts = month.accounts;
+    // A team may have had no charge when the month was closed, and have one now.
+    for team in settlement.changes.keys() {
+        if accounts.iter().all(|account| account.team != *team) {
+            accounts.push(TeamCharges { team: team.clone(), ..TeamCharges::default() });
+        }
     }
-    let beside = |time| {
-        cost_model
-            .observed_span()?
-            .overlap(period.bin_at(Bin::Month, time))
-            .map(|_| month_name(period, time))
-    };
-    let closed = month.closed.map(|(time, _)| period.zone.format(time, "%-d %b %Y"));
+    accounts.sort_by_key(|account| {
+        let total = account.total();
+        (account.team == IDLE, Reverse((total.minor_units, total.hours)))
+    });
+
+    let mut total = Statement::new(sum_of(&accounts), "Total".into(), is_charged, &money);
+    if !settlement.changes.is_empty() {
+        total.since_closing = Some(money.difference(settlement.changes.values().sum()));
+    }
+    total.settlement = settlement.describe_total();
+    let mut teams = Vec::new();
+    for account in accounts {
+        let title = value_title(&query.group_by[0], &account.team);
+        let mut statement = Statement::new(account, title, is_charged, &money);
+        let change = settlement.changes.get(&statement.team);
+        statement.since_closing = change.map(|&amount| money.difference(amount));
+        statement.settlement = settlement.describe_team(&statement.team, &money);
+        teams.push(statement);
+    }
+
+    // A closed month's filter may name other teams, so a confined caller gets only the dates.
+    let dates = Query { from: query.from.clone(), to: query.to.clone(), ..Query::default() };
+    Statements {
+        head,
+        query: if is_unrestricted { month.query } else { dates.to_string() },
+        is_query_whole: is_unrestricted || query.filter == Filter::default(),
+        revision,
+        earlier: month_with_data(resolved, period.window.start - 1),
+        later: month_with_data(resolved, period.window.end),
+        teams,
+        total,
+    }
+}
+
+fn header(
+    resolved: &ResolvedQuery,
+    month: &MonthlyCharges,
+    is_charged: bool,
+    is_unrestricted: bool,
+) -> StatementHeader {
+    let ResolvedQuery { model, query, period, .. } = resolved;
+    let closed = month.closed.as_ref().map(|&(time, _)| period.zone.format(time, "%-d %b %Y"));
     let state = match &closed {
         Some(day) => format!("Closed on {day}"),
         None if is_charged => "Not closed yet".into(),
-        None if sees_all => "Live figures".into(),
+        None if is_unrestricted => "Live figures".into(),
         None => "Live figures of what you may see".into(),
     };
-    Statements {
-        revision,
-        is_query_whole: sees_all || query.filter == Filter::default(),
-        // The filter of a closed month may name other teams.
-        query: if sees_all {
-            month.query
-        } else {
-            Query { from: query.from.clone(), to: query.to.clone(), ..Query::default() }.to_string()
-        },
-        head: StatementHeader {
-            title: month_title(&month.name),
-            month: month.name,
-            tz: period.zone.name().into(),
-            currency: month.currency,
-            synthetic: cost_model.provenance == Provenance::Demo,
-            group_by: query.group_by.clone(),
-            share_idle: query.share_idle,
-            has_cpu_and_ram: resolved_query
-                .filter
-                .conditions()
-                .iter()
-                .all(|test| test.dimension != Dimension::Category),
-            has_ended: period.window.end <= resolved_query.now,
-            is_charged,
-            closed,
-            state,
-            compared_with: month.compared_with,
-            remarks: month.remarks,
-        },
-        earlier: beside(period.window.start - 1),
-        later: beside(period.window.end),
-        teams: month.accounts.into_iter().map(of_team).collect(),
-        total,
+    let mut remarks = month.remarks.clone();
+    if query.filter != Filter::default() {
+        remarks.push("A filter narrows what is charged here.".into());
     }
+    let conditions = resolved.filter.conditions();
+    StatementHeader {
+        month: month.name.clone(),
+        title: month_title(&month.name),
+        tz: period.zone.name().into(),
+        currency: month.currency.clone(),
+        synthetic: model.provenance == Provenance::Demo,
+        group_by: query.group_by.clone(),
+        share_idle: query.share_idle,
+        has_cpu_and_ram: conditions.iter().all(|it| it.dimension != Dimension::Category),
+        has_ended: period.window.end <= resolved.now,
+        is_charged,
+        closed,
+        state,
+        compared_with: month.compared_with.clone(),
+        remarks,
+    }
+}
+
+/// The name of the month that contains `time`, if there is any data for it.
+fn month_with_data(resolved: &ResolvedQuery, time: Timestamp) -> Option<Text> {
+    let month = resolved.period.bin_at(Bin::Month, time);
+    resolved.model.observed_span()?.overlap(month)?;
+    Some(month_name(&resolved.period, time))
 }
 
 impl Statements {
     /// A line for each team, as a journal entry needs it.
     pub fn to_csv(&self) -> String {
-        let header = [
-            "month",
-            "team",
-            "gpu_hours",
-            "unpriced_gpu_hours",
-            "cost",
-            "of_which_idle",
-            "adjustments",
-            "due",
-            "currency",
-        ];
-        let line = |own: &Statement| {
-            let Subtotal { cost, gpu_hours, unpriced_gpu_hours } = &own.charged;
-            let figures = [gpu_hours, unpriced_gpu_hours, cost, &own.idle.cost, &own.adjusted]
-                .map(|figure| figure.value.to_string());
-            let due = own.due.as_ref().map(|due| due.value.to_string()).unwrap_or_default();
-            let names = [self.head.month.to_string(), as_spreadsheet_text(&own.team).into()];
-            names.into_iter().chain(figures).chain([due, self.head.currency.to_string()]).collect()
-        };
-        to_csv([header.map(String::from).to_vec()].into_iter().chain(self.teams.iter().map(line)))
+        let lines = self.teams.iter().map(|statement| self.csv_line(statement));
+        to_csv([CSV_HEADER.map(String::from)].into_iter().chain(lines))
+    }
+
+    fn csv_line(&self, statement: &Statement) -> [String; 9] {
+        [
+            self.head.month.to_string(),
+            as_spreadsheet_text(&statement.team).into(),
+            statement.charged.gpu_hours.value.to_string(),
+            statement.charged.unpriced_gpu_hours.value.to_string(),
+            statement.charged.cost.value.to_string(),
+            statement.idle.cost.value.to_string(),
+            statement.adjusted.value.to_string(),
+            statement.due.as_ref().map(|due| due.value.to_string()).unwrap_or_default(),
+            self.head.currency.to_string(),
+        ]
     }
 }
