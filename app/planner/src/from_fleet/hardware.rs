@@ -113,9 +113,9 @@ impl PlannableNode<'_> {
         if self.has_exclusive_devices() {
             return SoftwareSharing::OfGpus("Fractions".into());
         }
-        let mode = &self.period.supply.mode;
-        let label = mode.trim_start_matches("Whole GPUs, ").into();
-        if mode.contains("MIG") {
+        let mode = &self.period.supply.sharing;
+        let label = mode.short_label().into();
+        if mode.uses_mig() {
             SoftwareSharing::OfMigInstances(label)
         } else {
             SoftwareSharing::OfGpus(label)
