@@ -1,64 +1,83 @@
-//! The time by which observations are dated. It follows a server's, and ignores steps of the host's own.
+//! The clock that dates observations. It follows a server's time, and ignores steps of the host's.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
 use axum::http::{HeaderMap, header};
-use slicebook_model::time::Timestamp;
+use slicebook_model::time::{Seconds, Timestamp};
 use slicebook_model::usage::CollectorError;
 
 /// A `Date` header has whole seconds, and takes a while to arrive.
-const TOLERANCE: Timestamp = 2;
-const WORTH_TELLING: Timestamp = 60;
+const TOLERANCE: Seconds = 2;
+/// A host's clock that is further off than this is reported.
+const REPORTED_SKEW: Seconds = 60;
 
-fn seconds(time: SystemTime) -> Timestamp {
+fn to_timestamp(time: SystemTime) -> Timestamp {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs() as Timestamp)
 }
 
+/// The present time by this host's own clock.
 pub fn host_time() -> Timestamp {
-    seconds(SystemTime::now())
+    to_timestamp(SystemTime::now())
 }
 
+/// A monotonic clock that is set from HTTP replies. It starts at the host's time, and clones share
+/// their setting.
 #[derive(Clone)]
-pub struct SyncedClock(Arc<Mutex<(Instant, SystemTime)>>);
+pub struct SyncedClock(Arc<Mutex<SyncPoint>>);
+
+/// When the clock was last set, and to what.
+struct SyncPoint {
+    instant: Instant,
+    time: SystemTime,
+}
 
 impl Default for SyncedClock {
     fn default() -> SyncedClock {
-        SyncedClock(Arc::new(Mutex::new((Instant::now(), SystemTime::now()))))
+        let start = SyncPoint { instant: Instant::now(), time: SystemTime::now() };
+        SyncedClock(Arc::new(Mutex::new(start)))
     }
 }
 
 impl SyncedClock {
-    pub fn now(&self) -> Timestamp {
-        let (instant, time) = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        seconds(time + instant.elapsed())
+    fn sync_point(&self) -> MutexGuard<'_, SyncPoint> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes the time from a reply, and returns how far that moved it.
-    pub fn sync_from_headers(&self, reply: &HeaderMap) -> Timestamp {
-        let date = reply
-            .get(header::DATE)
-            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
-        let Some((date, step)) = date.map(|date| (date, seconds(date) - self.now())) else {
-            return 0;
-        };
+    pub fn now(&self) -> Timestamp {
+        let synced = self.sync_point();
+        to_timestamp(synced.time + synced.instant.elapsed())
+    }
+
+    /// Takes the time from a reply's `Date` header, and returns how far that moved the clock.
+    pub fn sync_from_headers(&self, headers: &HeaderMap) -> Seconds {
+        let Some(time) = date_header(headers) else { return 0 };
+        let step = to_timestamp(time) - self.now();
         if step.abs() <= TOLERANCE {
             return 0;
         }
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now(), date);
+        *self.sync_point() = SyncPoint { instant: Instant::now(), time };
         step
     }
 
-    /// `reference` is whose time this clock follows.
+    /// An error if the host's clock is far from this one. `reference` says whose time this one
+    /// follows, as in "the API server's".
     pub fn skew_error(&self, reference: &str) -> Option<CollectorError> {
-        let ahead = host_time() - self.now();
-        (ahead.abs() > WORTH_TELLING).then(|| CollectorError {
+        let host_ahead_by = host_time() - self.now();
+        if host_ahead_by.abs() <= REPORTED_SKEW {
+            return None;
+        }
+        let direction = if host_ahead_by > 0 { "ahead of" } else { "behind" };
+        Some(CollectorError {
             part: "Clock".into(),
             cause: format!(
-                "this host's clock is {} {reference}, whose time is used instead.",
-                if ahead > 0 { "ahead of" } else { "behind" }
+                "this host's clock is {direction} {reference}, whose time is used instead."
             ),
             remedy: "Check time synchronisation on both.".into(),
         })
     }
+}
+
+fn date_header(headers: &HeaderMap) -> Option<SystemTime> {
+    httpdate::parse_http_date(headers.get(header::DATE)?.to_str().ok()?).ok()
 }

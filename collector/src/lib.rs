@@ -1,4 +1,9 @@
-//! Observes clusters and GPU nodes, and hands what it saw to an [`Sink`](sender::Outlet).
+//! Observes Kubernetes clusters and GPU nodes, and delivers what it sees to a Slicebook server.
+//!
+//! [`cluster`] watches the Kubernetes API, and `node` samples one host's GPUs. Both hand their
+//! reports to a [`DeliverySender`](sender::DeliverySender), which numbers them and puts them into a
+//! [`Sink`](sender::Sink). In the collector program that is the `outbox`, which spools them on disk
+//! and posts them. The server uses this crate without the feature `program`, for its own watch.
 
 mod backoff;
 pub mod clock;

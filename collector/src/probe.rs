@@ -1,6 +1,6 @@
-//! `slicebook-collector probe`: what this host can see, and what it lacks.
+//! `slicebook-collector probe`: prints what this host can see, and what it lacks.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use anyhow::{Result, ensure};
 use slicebook_collector::clock::SyncedClock;
@@ -10,186 +10,203 @@ use slicebook_collector::outbox::{IngestResponse, ServerOptions};
 use slicebook_model::text::{Text, counted, printable};
 use slicebook_model::usage::{CollectorError, DeviceId, GpuMetric, NodeSnapshot, ProcessOwner};
 
-#[derive(Default)]
-struct Findings {
-    seen: Vec<String>,
-    lacking: Vec<CollectorError>,
-}
+const ACTIVITY_METRICS: [(GpuMetric, &str); 4] = [
+    (GpuMetric::Utilization, "utilization"),
+    (GpuMetric::Sm, "SM"),
+    (GpuMetric::Tensor, "tensor"),
+    (GpuMetric::Bandwidth, "bandwidth"),
+];
 
-impl Findings {
-    fn lacks(&mut self, part: &str, cause: impl Into<String>, remedy: &str) {
-        self.lacking.push(CollectorError {
-            part: part.into(),
-            cause: cause.into(),
-            remedy: remedy.into(),
-        });
-    }
+/// The sources that work, and those that do not.
+#[derive(Default)]
+struct Checks {
+    passed: Vec<String>,
+    failed: Vec<CollectorError>,
 }
 
 pub async fn run(
     sources: &NodeSourceOptions,
-    destination: &ServerOptions,
+    server: &ServerOptions,
     context: Option<String>,
 ) -> Result<()> {
-    let NodeReading { moment, has_nvml, has_kubelet, has_exporter } =
-        NodeReader::new(sources).read().await;
-    let mut findings = Findings { lacking: moment.errors.clone(), ..Findings::default() };
-    findings.seen.extend(has_nvml.then(|| format!("NVML: {}", counted(moment.gpus.len(), "card"))));
-    findings.seen.extend(
-        has_kubelet.then(|| {
-            format!("The kubelet: {}", counted(moment.allocations.len(), "granted device"))
-        }),
-    );
-    findings.seen.extend(has_exporter.then(|| "dcgm-exporter".into()));
-    if !has_kubelet && !sources.kubelet_socket.parent().is_some_and(|folder| folder.exists()) {
-        let cause = format!("there is no {}.", sources.kubelet_socket.display());
-        findings.lacks(
-            "The kubelet",
-            cause,
-            "On a Kubernetes node, mount that folder. Elsewhere cards are reported without pods.",
-        );
-    }
-    let has_cluster = try_cluster(context, &mut findings).await;
-    try_server(destination, &mut findings);
+    let reading = NodeReader::new(sources).read().await;
+    let mut checks = Checks::default();
+    checks.check_node(&reading, sources);
+    let has_cluster = checks.check_cluster(context).await;
+    checks.check_server(server);
 
-    let mut text = devices(&moment);
-    findings.seen.iter().try_for_each(|line| writeln!(text, "ok       {line}"))?;
-    for CollectorError { part, cause, remedy } in &findings.lacking {
-        writeln!(text, "lacking  {part}: {cause}")?;
-        if !remedy.is_empty() {
-            writeln!(text, "         {remedy}")?;
-        }
-    }
-    // A process chooses its own name, which must not steer the terminal.
+    let mut text = String::new();
+    write_gpus(&mut text, &reading.snapshot)?;
+    checks.write(&mut text)?;
+    // A process chooses its own name, which must not be able to control the terminal.
     print!("{}", printable(&text));
     ensure!(
-        has_cluster || !moment.gpus.is_empty(),
+        has_cluster || !reading.snapshot.gpus.is_empty(),
         "there is neither a GPU nor a cluster to collect from"
     );
     Ok(())
 }
 
-async fn try_cluster(context: Option<String>, findings: &mut Findings) -> bool {
-    let Ok(api) = KubernetesApi::connect(context).await.map_err(|error| {
-        findings.lacks(
-            "The Kubernetes API",
-            format!("{error:#}."),
-            "Only `slicebook-collector cluster` needs it.",
-        );
-    }) else {
-        return false;
-    };
-    let Ok(troubles) =
-        api.check_permissions().await.map_err(|trouble| findings.lacking.push(trouble))
-    else {
-        return false;
-    };
-    let clock = SyncedClock::default();
-    _ = api.sync_clock(&clock).await;
-    findings.seen.push(format!("The Kubernetes API at {}", api.url));
-    findings.lacking.extend(troubles.into_iter().chain(clock.skew_error("the API server's")));
-    true
-}
-
-fn try_server(destination: &ServerOptions, findings: &mut Findings) {
-    match destination.client().map(|courier| courier.check_token()) {
-        Ok((IngestResponse::Accepted(receipt), headers)) => {
-            let clock = SyncedClock::default();
-            clock.sync_from_headers(&headers);
-            findings.seen.push(format!(
-                "The Slicebook server takes this token for the cluster {}",
-                receipt.cluster
-            ));
-            findings.lacking.extend(clock.skew_error("the Slicebook server's"));
-        }
-        Ok((IngestResponse::Failed(cause) | IngestResponse::Refused(cause), _)) => {
-            findings.lacks("The Slicebook server", cause, "")
-        }
-        Err(error) => findings.lacks("The Slicebook server", format!("{error:#}."), ""),
+impl Checks {
+    fn fail(&mut self, part: &str, cause: String, remedy: &str) {
+        self.failed.push(CollectorError { part: part.into(), cause, remedy: remedy.into() });
     }
-}
 
-fn devices(moment: &NodeSnapshot) -> String {
-    let mut lines = Vec::new();
-    for (index, card) in moment.gpus.iter().enumerate() {
-        let id = |instance| DeviceId { card: card.uuid.clone(), instance };
-        lines.push(format!(
-            "Card {index}: {} ({})",
-            card.product.as_deref().unwrap_or("unknown model"),
-            card.uuid
-        ));
-        lines.extend(
-            device(moment, &id(None), card.memory_mib, card.has_mig_on)
-                .iter()
-                .map(|line| format!("  {line}")),
-        );
-        for instance in &card.instances {
-            let place = instance
-                .placement
-                .map(|place| format!(", from memory slice {}", place.start))
-                .unwrap_or_default();
-            lines.push(format!(
-                "  Instance {}: {}{place}",
-                instance.id,
-                instance.profile.as_deref().unwrap_or("no compute instance")
-            ));
-            lines.extend(
-                device(moment, &id(Some(instance.id)), instance.memory_mib, false)
-                    .iter()
-                    .map(|line| format!("    {line}")),
+    fn check_node(&mut self, reading: &NodeReading, sources: &NodeSourceOptions) {
+        let snapshot = &reading.snapshot;
+        self.failed.extend(snapshot.errors.iter().cloned());
+        if reading.has_nvml {
+            self.passed.push(format!("NVML: {}", counted(snapshot.gpus.len(), "GPU")));
+        }
+        if reading.has_kubelet {
+            let devices = counted(snapshot.allocations.len(), "allocated device");
+            self.passed.push(format!("The kubelet: {devices}"));
+        } else if !sources.kubelet_socket.parent().is_some_and(|folder| folder.exists()) {
+            self.fail(
+                "The kubelet",
+                format!("there is no {}.", sources.kubelet_socket.display()),
+                "On a Kubernetes node, mount that folder. \
+                 Elsewhere GPUs are reported without pods.",
             );
         }
+        if reading.has_exporter {
+            self.passed.push("dcgm-exporter".into());
+        }
     }
-    lines
-        .iter()
-        .map(|line| format!("{line}\n"))
-        .chain((!lines.is_empty()).then(|| "\n".into()))
-        .collect()
+
+    /// Returns whether there is a cluster that can be watched.
+    async fn check_cluster(&mut self, context: Option<String>) -> bool {
+        let api = match KubernetesApi::connect(context).await {
+            Ok(api) => api,
+            Err(error) => {
+                let remedy = "Only `slicebook-collector cluster` needs it.";
+                self.fail("The Kubernetes API", format!("{error:#}."), remedy);
+                return false;
+            }
+        };
+        match api.check_permissions().await {
+            Ok(optional_kinds_denied) => self.failed.extend(optional_kinds_denied),
+            Err(error) => {
+                self.failed.push(error);
+                return false;
+            }
+        }
+        let clock = SyncedClock::default();
+        _ = api.sync_clock(&clock).await;
+        self.passed.push(format!("The Kubernetes API at {}", api.url));
+        self.failed.extend(clock.skew_error("the API server's"));
+        true
+    }
+
+    fn check_server(&mut self, server: &ServerOptions) {
+        const PART: &str = "The Slicebook server";
+        let reply = match server.client() {
+            Ok(client) => client.check_token(),
+            Err(error) => return self.fail(PART, format!("{error:#}."), ""),
+        };
+        match reply.response {
+            IngestResponse::Accepted(receipt) => {
+                let clock = SyncedClock::default();
+                clock.sync_from_headers(&reply.headers);
+                let cluster = receipt.cluster;
+                self.passed.push(format!("{PART} takes this token for the cluster {cluster}"));
+                self.failed.extend(clock.skew_error("the Slicebook server's"));
+            }
+            IngestResponse::Failed(cause) | IngestResponse::Refused(cause) => {
+                self.fail(PART, cause, "")
+            }
+        }
+    }
+
+    fn write(&self, out: &mut String) -> fmt::Result {
+        for line in &self.passed {
+            writeln!(out, "ok       {line}")?;
+        }
+        for CollectorError { part, cause, remedy } in &self.failed {
+            writeln!(out, "lacking  {part}: {cause}")?;
+            if !remedy.is_empty() {
+                writeln!(out, "         {remedy}")?;
+            }
+        }
+        Ok(())
+    }
 }
 
-fn device(
-    moment: &NodeSnapshot,
-    id: &DeviceId,
+fn write_gpus(out: &mut String, snapshot: &NodeSnapshot) -> fmt::Result {
+    for (index, gpu) in snapshot.gpus.iter().enumerate() {
+        let product = gpu.product.as_deref().unwrap_or("unknown model");
+        writeln!(out, "GPU {index}: {product} ({})", gpu.uuid)?;
+        let device = DeviceId { card: gpu.uuid.clone(), instance: None };
+        for line in device_lines(snapshot, &device, gpu.memory_mib, gpu.has_mig_on) {
+            writeln!(out, "  {line}")?;
+        }
+        for instance in &gpu.instances {
+            let profile = instance.profile.as_deref().unwrap_or("no compute instance");
+            write!(out, "  Instance {}: {profile}", instance.id)?;
+            if let Some(placement) = instance.placement {
+                write!(out, ", from memory slice {}", placement.start)?;
+            }
+            writeln!(out)?;
+            let device = DeviceId { card: gpu.uuid.clone(), instance: Some(instance.id) };
+            for line in device_lines(snapshot, &device, instance.memory_mib, false) {
+                writeln!(out, "    {line}")?;
+            }
+        }
+    }
+    if !snapshot.gpus.is_empty() {
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+/// A device's readings, pods and processes. A GPU that is partitioned has only its power to show.
+fn device_lines(
+    snapshot: &NodeSnapshot,
+    device: &DeviceId,
     memory_mib: Option<u32>,
-    is_cut: bool,
+    is_partitioned: bool,
 ) -> Vec<String> {
-    let reading = moment.readings.get(id).copied().unwrap_or_default();
-    let known = |value: Option<u32>| value.map_or("unknown".into(), |value| value.to_string());
-    let activity = [
-        (GpuMetric::Utilization, "kernel"),
-        (GpuMetric::Sm, "SM"),
-        (GpuMetric::Tensor, "tensor"),
-        (GpuMetric::Bandwidth, "bandwidth"),
-    ]
-    .map(|(gauge, name)| {
-        reading[gauge].map_or(format!("{name} unknown"), |permille| {
-            format!("{name} {}%", f64::from(permille) / 10.0)
-        })
-    });
-    let memory =
-        format!("memory {} of {} MiB", known(reading[GpuMetric::MemoryUsed]), known(memory_mib));
-    let own = [memory].into_iter().chain(activity).filter(|_| !is_cut);
-    let figures: Vec<String> =
-        own.chain(reading[GpuMetric::Power].map(|watts| format!("{watts} W"))).collect();
-    let holders = moment.allocations.iter().filter(|holder| holder.device.as_ref() == Some(id));
-    let processes = moment.processes.iter().filter(|(process, _)| process.device == *id).map(
-        |(process, used)| {
-            let owner = match &process.owner {
-                ProcessOwner::Pod { uid, .. } => format!("in pod {uid}"),
-                ProcessOwner::Host => "on the host".into(),
-                ProcessOwner::Unknown => "of unknown owner".into(),
-            };
-            format!(
-                "process {} ({}) {owner}, {} MiB",
-                process.pid,
-                process.name.as_ref().map_or("no name", Text::as_str),
-                known(used[GpuMetric::MemoryUsed])
-            )
-        },
-    );
-    let lines = [figures.join(", ")].into_iter().filter(|line| !line.is_empty());
+    let reading = snapshot.readings.get(device).copied().unwrap_or_default();
+    let mut figures = Vec::new();
+    if !is_partitioned {
+        let used = or_unknown(reading[GpuMetric::MemoryUsed]);
+        figures.push(format!("memory {used} of {} MiB", or_unknown(memory_mib)));
+        for (metric, name) in ACTIVITY_METRICS {
+            figures.push(match reading[metric] {
+                Some(permille) => format!("{name} {}%", f64::from(permille) / 10.0),
+                None => format!("{name} unknown"),
+            });
+        }
+    }
+    if let Some(watts) = reading[GpuMetric::Power] {
+        figures.push(format!("{watts} W"));
+    }
+
+    let mut lines = Vec::new();
+    if !figures.is_empty() {
+        lines.push(figures.join(", "));
+    }
+    for allocation in &snapshot.allocations {
+        if allocation.device.as_ref() == Some(device) {
+            lines.push(format!("allocated to {}/{}", allocation.namespace, allocation.pod));
+        }
+    }
+    for (process, reading) in &snapshot.processes {
+        if process.device != *device {
+            continue;
+        }
+        let name = process.name.as_ref().map_or("no name", Text::as_str);
+        let owner = match &process.owner {
+            ProcessOwner::Pod { uid, .. } => format!("in pod {uid}"),
+            ProcessOwner::Host => "on the host".into(),
+            ProcessOwner::Unknown => "of unknown owner".into(),
+        };
+        let used = or_unknown(reading[GpuMetric::MemoryUsed]);
+        lines.push(format!("process {} ({name}) {owner}, {used} MiB", process.pid));
+    }
     lines
-        .chain(holders.map(|holder| format!("held by {}/{}", holder.namespace, holder.pod)))
-        .chain(processes)
-        .collect()
+}
+
+fn or_unknown(value: Option<u32>) -> String {
+    value.map_or("unknown".into(), |value| value.to_string())
 }

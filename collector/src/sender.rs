@@ -1,121 +1,124 @@
-//! Numbers what was observed, and sees to it that every loss is declared.
+//! Numbers a collector's reports, and makes sure that every loss is declared as a gap.
 
 use slicebook_model::delivery::{Delivery, DeliveryContent, DeliveryGap, GapCause};
 use slicebook_model::text::Text;
-use slicebook_model::time::Timestamp;
+use slicebook_model::time::{Seconds, Timestamp};
 use slicebook_model::usage::CollectorError;
 
+/// Further gaps are merged into the last.
 const GAPS_MAX: usize = 100;
-/// What a server refused once it may refuse again, so everything is retold at most this often.
-const RETELL_EVERY: Timestamp = 60;
+/// What a server refused once it may refuse again, so the full state is resent at most this often.
+const RESEND_AFTER_REFUSAL: Seconds = 60;
 
 /// Where deliveries go: a spool, or a database.
 pub trait Sink {
     /// Returns once the delivery would survive a crash.
     fn put(&mut self, delivery: Delivery) -> impl Future<Output = Result<(), GapCause>> + Send;
 
-    /// What it had taken but has lost since it was last asked.
+    /// The deliveries that it had accepted but has lost since the last call.
     fn take_losses(&mut self) -> Vec<DeliveryGap> {
         Vec::new()
     }
 
-    /// Whether the server has asked for a full listing since this was last called.
+    /// Whether the server has asked for a full listing since the last call.
     fn take_listing_request(&mut self) -> bool {
         false
     }
 }
 
-pub struct DeliverySender<O> {
-    outlet: O,
+/// Turns reports into numbered deliveries, and knows when the full state must be sent again.
+pub struct DeliverySender<S> {
+    sink: S,
     node: Text,
+    /// Random, so that each start of a collector has sequence numbers of its own.
     epoch: u32,
-    sequence: u32,
-    gaps: Vec<DeliveryGap>,
-    troubles: Vec<CollectorError>,
-    /// After a loss, the time from which everything must be told again.
-    retell_from: Option<Timestamp>,
-    last_told: Timestamp,
+    next_sequence: u32,
+    undelivered_gaps: Vec<DeliveryGap>,
+    /// So that a lasting error is logged once.
+    logged_errors: Vec<CollectorError>,
+    /// From when the full state must be sent again. `None` if nothing has been lost.
+    full_state_due: Option<Timestamp>,
+    full_state_sent_at: Timestamp,
 }
 
-impl<O: Sink> DeliverySender<O> {
+impl<S: Sink> DeliverySender<S> {
     /// `node` is empty for a cluster's watch.
-    pub fn new(outlet: O, node: &str) -> DeliverySender<O> {
-        let gaps = Vec::new();
-        let troubles = Vec::new();
+    pub fn new(sink: S, node: &str) -> DeliverySender<S> {
         DeliverySender {
-            outlet,
+            sink,
             node: node.into(),
             epoch: fastrand::u32(..),
-            sequence: 0,
-            gaps,
-            troubles,
-            retell_from: Some(0),
-            last_told: 0,
+            next_sequence: 0,
+            undelivered_gaps: Vec::new(),
+            logged_errors: Vec::new(),
+            full_state_due: Some(0),
+            full_state_sent_at: 0,
         }
     }
 
-    pub fn into_sink(self) -> O {
-        self.outlet
+    pub fn into_sink(self) -> S {
+        self.sink
     }
 
+    /// The next delivery will say that this period is lost.
     pub fn declare_gap(&mut self, gap: DeliveryGap) {
-        let is_full = self.gaps.len() == GAPS_MAX;
-        match self.gaps.last_mut() {
-            Some(last)
-                if is_full
-                    || (last.cause == gap.cause
-                        && (last.span.start..=last.span.end).contains(&gap.span.start)) =>
-            {
-                last.span = last.span.hull(gap.span);
-            }
-            _ => self.gaps.push(gap),
+        let is_full = self.undelivered_gaps.len() == GAPS_MAX;
+        match self.undelivered_gaps.last_mut() {
+            Some(last) if is_full || continues(&gap, last) => last.span = last.span.hull(gap.span),
+            _ => self.undelivered_gaps.push(gap),
         }
     }
 
-    /// Whether the next delivery must say how everything stands, since changes may have been lost.
+    /// Whether the next delivery must have the full state, since changes may have been lost.
     pub fn needs_full_state(&mut self, now: Timestamp) -> bool {
-        for gap in self.outlet.take_losses() {
-            let wait = if gap.cause == GapCause::Refused { RETELL_EVERY } else { 0 };
-            self.retell_from.get_or_insert(self.last_told.min(now) + wait);
+        for gap in self.sink.take_losses() {
+            let wait = if gap.cause == GapCause::Refused { RESEND_AFTER_REFUSAL } else { 0 };
+            self.full_state_due.get_or_insert(self.full_state_sent_at.min(now) + wait);
             self.declare_gap(gap);
         }
-        if self.outlet.take_listing_request() {
-            self.retell_from.get_or_insert(0);
+        if self.sink.take_listing_request() {
+            self.full_state_due.get_or_insert(0);
         }
-        self.retell_from.is_some_and(|from| from <= now)
+        self.full_state_due.is_some_and(|due| due <= now)
     }
 
-    pub async fn send(&mut self, content: DeliveryContent, tells_all: bool) {
-        for CollectorError { part, cause, remedy } in
-            content.errors.iter().filter(|trouble| !self.troubles.contains(trouble))
-        {
-            tracing::warn!(remedy, "{part}: {cause}");
-        }
-        self.troubles.clone_from(&content.errors);
+    /// If the sink does not accept it, its period becomes a gap.
+    pub async fn send(&mut self, content: DeliveryContent, is_full_state: bool) {
+        self.log_new_errors(&content.errors);
         let span = content.covered;
-        let sequence = self.sequence;
-        self.sequence += 1;
         let delivery = Delivery {
             format: Delivery::FORMAT,
             node: self.node.clone(),
             epoch: self.epoch,
-            sequence,
+            sequence: self.next_sequence,
             version: env!("CARGO_PKG_VERSION").into(),
-            gaps: self.gaps.clone(),
+            gaps: self.undelivered_gaps.clone(),
             content,
         };
-        match self.outlet.put(delivery).await {
-            Ok(()) => {
-                self.gaps.clear();
-                if tells_all {
-                    self.retell_from = None;
-                    self.last_told = span.end;
-                }
-            }
-            Err(cause) => {
-                self.retell_from = Some(0);
-                self.declare_gap(DeliveryGap { span, cause });
-            }
+        self.next_sequence += 1;
+        if let Err(cause) = self.sink.put(delivery).await {
+            self.full_state_due = Some(0);
+            self.declare_gap(DeliveryGap { span, cause });
+            return;
+        }
+        self.undelivered_gaps.clear();
+        if is_full_state {
+            self.full_state_due = None;
+            self.full_state_sent_at = span.end;
         }
     }
+
+    fn log_new_errors(&mut self, errors: &[CollectorError]) {
+        for error in errors {
+            if !self.logged_errors.contains(error) {
+                let CollectorError { part, cause, remedy } = error;
+                tracing::warn!(remedy, "{part}: {cause}");
+            }
+        }
+        self.logged_errors = errors.to_vec();
+    }
+}
+
+fn continues(gap: &DeliveryGap, earlier: &DeliveryGap) -> bool {
+    gap.cause == earlier.cause && (earlier.span.start..=earlier.span.end).contains(&gap.span.start)
 }

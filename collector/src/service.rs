@@ -1,7 +1,7 @@
-//! What both programs need in order to run as services: logs, a clean stop, and metrics.
+//! What both programs need to run as services: logs, a clean shutdown, metrics and liveness.
 
 use std::io::IsTerminal;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::http::header;
@@ -15,56 +15,58 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The form of log lines.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
+/// The options for logs, which every subcommand has.
 #[derive(Args)]
 pub struct LogOptions {
     /// How to write logs to standard error
-    #[arg(
-        long,
-        env = "SLICEBOOK_LOG_FORMAT",
-        default_value = "text",
-        global = true,
-        ignore_case = true,
-        help_heading = "Logs"
-    )]
+    #[arg(long, env = "SLICEBOOK_LOG_FORMAT", default_value = "text", global = true)]
+    #[arg(ignore_case = true, help_heading = "Logs")]
     pub log_format: LogFormat,
 }
 
 impl LogOptions {
+    /// Installs the process's logger.
     pub fn start(&self) {
-        let lines =
+        let layer =
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-        let lines = match self.log_format {
-            LogFormat::Json => lines.json().flatten_event(true).boxed(),
-            LogFormat::Text if std::io::stderr().is_terminal() => lines.without_time().boxed(),
-            LogFormat::Text => lines.boxed(),
+        let layer = match self.log_format {
+            LogFormat::Json => layer.json().flatten_event(true).boxed(),
+            LogFormat::Text if std::io::stderr().is_terminal() => layer.without_time().boxed(),
+            LogFormat::Text => layer.boxed(),
         };
-        // Libraries log each failed attempt, which our own messages already tell once, with a remedy.
-        tracing_subscriber::registry()
-            .with(lines.with_filter(Targets::new().with_target("slicebook", Level::INFO)))
-            .init();
+        // Libraries log every failed attempt. Our own messages report it once, with a remedy.
+        let only_ours = Targets::new().with_target("slicebook", Level::INFO);
+        tracing_subscriber::registry().with(layer.with_filter(only_ours)).init();
     }
 }
 
-/// Whether the program has been asked to stop, by SIGTERM or Ctrl-C.
+/// Tells whether the program has been asked to stop, by SIGTERM or Ctrl-C.
 #[derive(Clone)]
 pub struct Shutdown(watch::Receiver<bool>);
 
 impl Shutdown {
-    /// A second signal ends the program at once.
+    /// Starts to listen for signals. A second one ends the program at once.
     pub fn on_signal() -> std::io::Result<Shutdown> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let (sender, receiver) = watch::channel(false);
         tokio::spawn(async move {
             loop {
-                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-                if sender.send_replace(true) {
+                tokio::select! {
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+                let was_requested = sender.send_replace(true);
+                if was_requested {
                     std::process::exit(1);
                 }
             }
@@ -76,30 +78,41 @@ impl Shutdown {
         *self.0.borrow()
     }
 
+    /// Waits until shutdown is requested.
     pub async fn requested(&self) {
-        _ = self.0.clone().wait_for(|&is_asked| is_asked).await;
+        _ = self.0.clone().wait_for(|&is_requested| is_requested).await;
     }
 
-    /// `None` if a stop is asked for first.
+    /// Cancels `work`, and returns `None`, if shutdown is requested first.
     pub async fn run_until_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! { biased; () = self.requested() => None, done = work => Some(done) }
+        tokio::select! {
+            biased;
+            () = self.requested() => None,
+            result = work => Some(result),
+        }
     }
 }
 
+/// The response for `/metrics`.
 pub fn metrics_page(registries: &[&Registry]) -> impl IntoResponse + use<> {
     let mut page = String::new();
-    let written = registries.iter().try_for_each(|registry| encode_registry(&mut page, registry));
-    written.and_then(|()| encode_eof(&mut page)).expect("a string takes any write");
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page)
+    for registry in registries {
+        encode_registry(&mut page, registry).expect("writing to a string cannot fail");
+    }
+    encode_eof(&mut page).expect("writing to a string cannot fail");
+    ([(header::CONTENT_TYPE, OPENMETRICS)], page)
 }
 
-static LAST_WELL: LazyLock<std::sync::Mutex<Instant>> = LazyLock::new(|| Instant::now().into());
+static LAST_LIVENESS: LazyLock<Mutex<Instant>> = LazyLock::new(|| Mutex::new(Instant::now()));
 
-/// Says that a restart would not help the collector at this moment.
+/// Records that the collector is not stuck, so that a restart would not help it.
 pub fn record_liveness() {
-    _ = LAST_WELL.lock().map(|mut last| *last = Instant::now());
+    if let Ok(mut last) = LAST_LIVENESS.lock() {
+        *last = Instant::now();
+    }
 }
 
+/// How long ago [`record_liveness`] was last called.
 pub fn time_since_liveness() -> Duration {
-    LAST_WELL.lock().map_or(Duration::MAX, |last| last.elapsed())
+    LAST_LIVENESS.lock().map_or(Duration::MAX, |last| last.elapsed())
 }

@@ -1,5 +1,6 @@
-//! A delivery as it is spooled and sent: JSON in one zstd frame with a checksum.
+//! The format in which a delivery is spooled and sent: JSON in one zstd frame with a checksum.
 
+use std::fmt::Display;
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
@@ -12,73 +13,85 @@ pub const CLOCK_HEADER: &str = "slicebook-clock";
 pub const PACKED_BYTES_MAX: usize = 32 << 20;
 /// Twice what the largest cluster that Kubernetes supports comes to.
 const JSON_BYTES_MAX: usize = 256 << 20;
-/// An empty object is three bytes of JSON and hundreds in memory. The largest cluster has half as many.
+/// An empty object is three bytes of JSON and hundreds in memory. The largest cluster has half as
+/// many objects as this.
 const JSON_OBJECTS_MAX: usize = 5_000_000;
-
-/// The bytes and the objects of JSON that a batch of some size may unpack to.
-/// Real ones stay far below that, since UIDs, times and samples do not compress.
-fn allowance(packed_bytes: usize) -> [usize; 2] {
-    [
-        ((4 << 20) + 500 * packed_bytes).min(JSON_BYTES_MAX),
-        (100_000 + 8 * packed_bytes).min(JSON_OBJECTS_MAX),
-    ]
-}
+const ERROR_CHARACTERS_MAX: usize = 200;
 
 /// The server's reply to a collector that it knows.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct IngestReceipt {
     pub cluster: Text,
-    /// False for a repeat, and for a mere greeting.
+    /// False for a repeated delivery, and for a check of the token.
     pub is_new: bool,
-    /// It lacks the delivery before this one, and so must be told how everything stands.
+    /// The server lacks the delivery before this one, and needs the full state again.
     pub wants_listing: bool,
 }
 
-pub fn pack(delivery: &Delivery) -> Vec<u8> {
-    let pack = || {
-        let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
-        compressor.include_checksum(true)?;
-        compressor.compress(&serde_json::to_vec(delivery)?)
-    };
-    pack().expect("a delivery has only text keys, and memory takes any write")
-}
-
-pub fn is_intact(packed: &[u8]) -> bool {
-    !packed.is_empty() && zstd::stream::copy_decode(packed, io::sink()).is_ok()
-}
-
+/// Why a delivery cannot be unpacked.
 #[derive(Debug, PartialEq)]
 pub enum UnpackError {
-    /// A newer server could read it.
+    /// It has this format, which only a newer release can read.
     Newer(u32),
     Unreadable(String),
 }
 
+impl UnpackError {
+    /// The cause is shortened, since it can quote the input.
+    fn unreadable(cause: impl Display) -> UnpackError {
+        UnpackError::Unreadable(cause.to_string().chars().take(ERROR_CHARACTERS_MAX).collect())
+    }
+}
+
+pub fn pack(delivery: &Delivery) -> Vec<u8> {
+    let json = serde_json::to_vec(delivery).expect("a delivery has only text keys");
+    compress(&json).expect("compressing into memory cannot fail")
+}
+
+fn compress(json: &[u8]) -> io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    compressor.include_checksum(true)?;
+    compressor.compress(json)
+}
+
+/// Whether the frame is complete and its checksum matches.
+pub fn is_intact(packed: &[u8]) -> bool {
+    !packed.is_empty() && zstd::stream::copy_decode(packed, io::sink()).is_ok()
+}
+
 pub fn unpack(packed: &[u8]) -> Result<Delivery, UnpackError> {
+    /// All that a delivery of any format is sure to have.
     #[derive(Deserialize)]
-    struct Head {
+    struct FormatOnly {
         format: u32,
     }
-    let unreadable = |cause: &dyn std::fmt::Display| {
-        UnpackError::Unreadable(cause.to_string().chars().take(200).collect())
+    let json = decompress_within_limits(packed)?;
+    let delivery = serde_json::from_slice::<Delivery>(&json);
+    let format = match &delivery {
+        Ok(delivery) => Some(delivery.format),
+        Err(_) => serde_json::from_slice::<FormatOnly>(&json).ok().map(|header| header.format),
     };
+    match format {
+        Some(format) if format > Delivery::FORMAT => Err(UnpackError::Newer(format)),
+        _ => delivery.map_err(UnpackError::unreadable),
+    }
+}
+
+/// The limits grow with the packed size, so that a small input cannot take much memory. Real
+/// deliveries stay far below them, since UIDs, times and samples do not compress.
+fn decompress_within_limits(packed: &[u8]) -> Result<Vec<u8>, UnpackError> {
+    let bytes_max = ((4 << 20) + 500 * packed.len()).min(JSON_BYTES_MAX);
+    let objects_max = (100_000 + 8 * packed.len()).min(JSON_OBJECTS_MAX);
+    let decoder = zstd::Decoder::with_buffer(packed).map_err(UnpackError::unreadable)?;
     let mut json = Vec::new();
-    let [bytes_max, objects_max] = allowance(packed.len());
-    let frame = zstd::Decoder::with_buffer(packed).map_err(|error| unreadable(&error))?;
-    frame.take(bytes_max as u64 + 1).read_to_end(&mut json).map_err(|error| unreadable(&error))?;
+    decoder.take(bytes_max as u64 + 1).read_to_end(&mut json).map_err(UnpackError::unreadable)?;
     if json.len() > bytes_max {
-        return Err(unreadable(&format_args!("it unpacks to more than {} MiB", bytes_max >> 20)));
+        let mib = bytes_max >> 20;
+        return Err(UnpackError::Unreadable(format!("it unpacks to more than {mib} MiB")));
     }
     if json.iter().filter(|&&byte| byte == b'{').count() > objects_max {
-        return Err(unreadable(&format_args!("it unpacks to more than {objects_max} objects")));
+        let cause = format!("it unpacks to more than {objects_max} objects");
+        return Err(UnpackError::Unreadable(cause));
     }
-    let delivery = serde_json::from_slice::<Delivery>(&json);
-    let format = delivery
-        .as_ref()
-        .map(|delivery| delivery.format)
-        .or_else(|_| serde_json::from_slice(&json).map(|Head { format }| format));
-    match format {
-        Ok(format) if format > Delivery::FORMAT => Err(UnpackError::Newer(format)),
-        _ => delivery.map_err(|error| unreadable(&error)),
-    }
+    Ok(json)
 }

@@ -1,9 +1,9 @@
-//! Reads the parts of a cloud's bill from disk: CSV, gzip or Parquet.
+//! Reads the files of a cloud's bill from disk: CSV, gzipped CSV or Parquet.
 
 use std::cell::Cell;
 use std::fmt::Write;
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{self, BufReader, Read, Seek};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Once};
 
@@ -11,12 +11,18 @@ use anyhow::{Result, bail};
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 use parquet::basic::{LogicalType, TimeUnit};
+use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
 use slicebook_accounting::bill::{BillError, BillHeader, BillReader, CloudBill};
+use slicebook_model::encoding::BinaryFormat;
 use slicebook_model::time::{DAY, rfc3339};
 
+/// Enough for any format's signature.
+const SNIFFED_BYTES: u64 = 4;
+
+/// Reads the parts of one or more bills, a file at a time.
 #[derive(Default)]
 pub struct BillFileReader {
     reader: BillReader,
@@ -26,26 +32,24 @@ impl BillFileReader {
     /// Advances `progress` by the file's length.
     pub fn read(&mut self, mut file: File, progress: &ProgressBar) -> Result<()> {
         let length = file.metadata()?.len();
-        let mut start = Vec::new();
+        let mut first_bytes = Vec::new();
         file.rewind()?;
-        (&file).take(4).read_to_end(&mut start)?;
+        (&file).take(SNIFFED_BYTES).read_to_end(&mut first_bytes)?;
         file.rewind()?;
         self.reader.begin_part();
-        let done = progress.position();
-        let open = || {
-            (&file).rewind()?;
-            progress.set_position(done);
-            Ok(BufReader::with_capacity(1 << 16, progress.wrap_read(&file)))
-        };
-        match start[..] {
-            [b'P', b'A', b'R', b'1', ..] => {
-                unless_it_panics(|| self.read_parquet(file, length, progress))?
+        let start = progress.position();
+        match BinaryFormat::sniff(&first_bytes) {
+            Some(BinaryFormat::Parquet) => {
+                catch_parquet_panic(|| self.read_parquet(file, length, progress))?
             }
-            [b'P', b'K', ..] => {
+            Some(BinaryFormat::Gzip) => {
+                self.reader.read_csv(|| reread(&file, progress, start).map(MultiGzDecoder::new))?
+            }
+            Some(BinaryFormat::Zip | BinaryFormat::LegacyWorkbook) => {
                 bail!("it is a ZIP file or a workbook. Unpack it, or export the bill as CSV.")
             }
-            [0x1f, 0x8b, ..] => self.reader.read_csv(|| open().map(MultiGzDecoder::new))?,
-            _ => self.reader.read_csv(open)?,
+            Some(BinaryFormat::Zstd) => bail!("it is compressed with zstd. Unpack it first."),
+            None => self.reader.read_csv(|| reread(&file, progress, start))?,
         }
         Ok(())
     }
@@ -56,59 +60,84 @@ impl BillFileReader {
         length: u64,
         progress: &ProgressBar,
     ) -> Result<(), BillError> {
-        let damaged = |error: parquet::errors::ParquetError| BillError::Damaged(error.to_string());
         let file = SerializedFileReader::new(file).map_err(damaged)?;
-        let schema = file.metadata().file_metadata().schema();
-        let rows = file.metadata().file_metadata().num_rows().max(1) as u64;
-        let all = schema.get_fields();
-        let mut places: Vec<usize> =
-            BillHeader::of(all.iter().map(|field| field.name()))?.columns().collect();
-        places.sort_unstable();
-        let wanted: Vec<Arc<Type>> = places.into_iter().map(|place| all[place].clone()).collect();
-        let header = BillHeader::of(wanted.iter().map(|field| field.name()))?;
-        let projection = Type::group_type_builder(schema.name())
-            .with_fields(wanted.clone())
+        let metadata = file.metadata().file_metadata();
+        let row_count = metadata.num_rows().max(1);
+        let columns = needed_columns(metadata.schema())?;
+        let header = BillHeader::of(columns.iter().map(|column| column.name()))?;
+        let projection = Type::group_type_builder(metadata.schema().name())
+            .with_fields(columns.clone())
             .build()
             .map_err(damaged)?;
-        let mut cells = vec![String::new(); wanted.len()];
+        let rows = file.get_row_iter(Some(projection)).map_err(damaged)?;
+
+        let mut cells = vec![String::new(); columns.len()];
         let start = progress.position();
-        for (number, row) in (1..).zip(file.get_row_iter(Some(projection)).map_err(damaged)?) {
-            for ((cell, kind), (_, field)) in
-                cells.iter_mut().zip(&wanted).zip(row.map_err(damaged)?.get_column_iter())
+        for (row_number, row) in (1..).zip(rows) {
+            let row = row.map_err(damaged)?;
+            for ((cell, column), (_, field)) in
+                cells.iter_mut().zip(&columns).zip(row.get_column_iter())
             {
-                spell(field, kind, cell);
+                write_as_text(field, column, cell);
             }
-            self.reader.read_row(number, &header, |place| &cells[place])?;
-            progress.set_position(start + (length as f64 * number as f64 / rows as f64) as u64);
+            self.reader.read_row(row_number, &header, |index| &cells[index])?;
+            let bytes_done = length as f64 * row_number as f64 / row_count as f64;
+            progress.set_position(start + bytes_done as u64);
         }
         Ok(())
     }
 
+    /// One bill for each account and period in the files.
     pub fn finish(self) -> Result<Vec<CloudBill>, BillError> {
         self.reader.finish()
     }
 }
 
-/// The Parquet reader trusts a file's lengths and indexes, and panics where they are damaged.
-fn unless_it_panics(read: impl FnOnce() -> Result<(), BillError>) -> Result<(), BillError> {
-    thread_local!(static IS_EXPECTED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
+/// Reads the file from its beginning, with the progress bar set back to `start`.
+fn reread<'a>(
+    mut file: &'a File,
+    progress: &ProgressBar,
+    start: u64,
+) -> io::Result<impl io::BufRead + use<'a>> {
+    file.rewind()?;
+    progress.set_position(start);
+    Ok(BufReader::with_capacity(1 << 16, progress.wrap_read(file)))
+}
+
+fn damaged(error: ParquetError) -> BillError {
+    BillError::Damaged(error.to_string())
+}
+
+/// The columns that the bill's reader uses, in the file's order.
+fn needed_columns(schema: &Type) -> Result<Vec<Arc<Type>>, BillError> {
+    let columns = schema.get_fields();
+    let header = BillHeader::of(columns.iter().map(|column| column.name()))?;
+    let mut indexes: Vec<usize> = header.columns().collect();
+    indexes.sort_unstable();
+    Ok(indexes.into_iter().map(|index| columns[index].clone()).collect())
+}
+
+/// The Parquet reader trusts a file's lengths and indexes, and panics where they are damaged. This
+/// turns that panic into an error, and keeps it out of the log.
+fn catch_parquet_panic(read: impl FnOnce() -> Result<(), BillError>) -> Result<(), BillError> {
+    thread_local!(static IS_READING_PARQUET: Cell<bool> = const { Cell::new(false) });
+    static INSTALL_HOOK: Once = Once::new();
+    INSTALL_HOOK.call_once(|| {
+        let previous_hook = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            if !IS_EXPECTED.get() {
-                report(panic);
+            if !IS_READING_PARQUET.get() {
+                previous_hook(panic);
             }
         }));
     });
-    IS_EXPECTED.set(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
-    IS_EXPECTED.set(false);
-    outcome.unwrap_or_else(|_| Err(BillError::Damaged("its Parquet is damaged".into())))
+    IS_READING_PARQUET.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_READING_PARQUET.set(false);
+    result.unwrap_or_else(|_| Err(BillError::Damaged("its Parquet is damaged".into())))
 }
 
-fn spell(field: &Field, kind: &Type, cell: &mut String) {
-    let counts_nanoseconds = matches!(kind.get_basic_info().logical_type_ref(), Some(LogicalType::Timestamp(time)) if time.unit == TimeUnit::NANOS);
+/// Replaces `cell` with the field as a CSV file would have it.
+fn write_as_text(field: &Field, column: &Type, cell: &mut String) {
     cell.clear();
     match *field {
         Field::Null => {}
@@ -117,9 +146,16 @@ fn spell(field: &Field, kind: &Type, cell: &mut String) {
         Field::Date(days) => cell.push_str(&rfc3339(i64::from(days) * DAY)),
         Field::TimestampMillis(time) => cell.push_str(&rfc3339(time / 1000)),
         Field::TimestampMicros(time) => cell.push_str(&rfc3339(time / 1_000_000)),
-        Field::Long(time) if counts_nanoseconds => cell.push_str(&rfc3339(time / 1_000_000_000)),
+        Field::Long(time) if is_nanosecond_timestamp(column) => {
+            cell.push_str(&rfc3339(time / 1_000_000_000))
+        }
         Field::Double(number) => _ = write!(cell, "{number:.12}"),
         Field::Float(number) => _ = write!(cell, "{number}"),
         ref other => _ = write!(cell, "{other}"),
     }
+}
+
+fn is_nanosecond_timestamp(column: &Type) -> bool {
+    let logical_type = column.get_basic_info().logical_type_ref();
+    matches!(logical_type, Some(LogicalType::Timestamp(time)) if time.unit == TimeUnit::NANOS)
 }

@@ -1,4 +1,4 @@
-//! Takes deliveries in, from collectors and from the server's own watch, and answers once they are committed.
+//! Queues deliveries for the one task that writes them, and runs compaction in the background.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,35 +11,42 @@ use tokio::sync::{mpsc, oneshot};
 use crate::metrics::ServerMetrics;
 use crate::store::{IngestOutcome, PreparedBatch, Retention, Store, with_database_timeout};
 
-const PARCELS_PER_COMMIT: usize = 256;
+const BATCHES_PER_COMMIT: usize = 256;
 const COMPACT_EVERY: Duration = Duration::from_secs(5);
+/// The longest name that Kubernetes allows.
+const NODE_NAME_MAX: usize = 253;
 
-type Waiting = (PreparedBatch, oneshot::Sender<Result<IngestOutcome, String>>);
-
+/// Takes deliveries from collectors and from the server's own watch.
 #[derive(Clone)]
 pub struct IngestQueue {
     store: Store,
-    queue: mpsc::Sender<Waiting>,
+    queue: mpsc::Sender<QueuedBatch>,
     metrics: Arc<ServerMetrics>,
+}
+
+struct QueuedBatch {
+    batch: PreparedBatch,
+    /// Gets the outcome once the batch is committed, or the database's error.
+    reply: oneshot::Sender<Result<IngestOutcome, String>>,
 }
 
 /// A delivery that is ready to be stored, or the reason why it never will be.
 pub struct CheckedDelivery {
     node: Text,
-    samples: usize,
-    parcel: Result<PreparedBatch, String>,
+    sample_count: usize,
+    batch: Result<PreparedBatch, String>,
 }
 
 impl CheckedDelivery {
+    /// `packed` is `delivery` in its wire format.
     pub fn new(cluster: &Text, delivery: Delivery, packed: &[u8]) -> CheckedDelivery {
-        let node = delivery.node.chars().take(253).collect();
-        let samples = delivery.content.usage.as_ref().map_or(0, |usage| usage.sample_count());
-        let checked = delivery.check(crate::now()).map_err(|error| error.to_string());
-        CheckedDelivery {
-            node,
-            samples,
-            parcel: checked.map(|()| PreparedBatch::new(cluster, delivery, packed)),
-        }
+        let node = delivery.node.chars().take(NODE_NAME_MAX).collect();
+        let sample_count = delivery.content.usage.as_ref().map_or(0, |usage| usage.sample_count());
+        let batch = match delivery.check(crate::now()) {
+            Ok(()) => Ok(PreparedBatch::new(cluster, delivery, packed)),
+            Err(error) => Err(error.to_string()),
+        };
+        CheckedDelivery { node, sample_count, batch }
     }
 
     pub fn node(&self) -> &str {
@@ -48,72 +55,82 @@ impl CheckedDelivery {
 }
 
 impl IngestQueue {
+    /// Spawns the writer and the compactor.
     pub fn start(store: Store, retention: Retention, metrics: Arc<ServerMetrics>) -> IngestQueue {
-        let (queue, waiting) = mpsc::channel(PARCELS_PER_COMMIT);
-        tokio::spawn(write(store.clone(), waiting));
-        tokio::spawn(compact(store.clone(), retention));
+        let (queue, receiver) = mpsc::channel(BATCHES_PER_COMMIT);
+        tokio::spawn(run_writer(store.clone(), receiver));
+        tokio::spawn(run_compactor(store.clone(), retention));
         IngestQueue { store, queue, metrics }
     }
 
-    /// After an error nothing is known, and the delivery must be sent again.
-    pub async fn submit(
-        &self,
-        cluster: &str,
-        CheckedDelivery { node, samples, parcel }: CheckedDelivery,
-    ) -> Result<IngestOutcome> {
-        let verdict = match parcel {
-            Ok(parcel) => {
-                let (sender, done) = oneshot::channel();
-                _ = self.queue.send((parcel, sender)).await;
-                done.await
-                    .context("the server is stopping")?
-                    .map_err(|cause| anyhow!("the database cannot be written: {cause}"))?
-            }
-            Err(cause) => IngestOutcome::Refused(cause),
+    /// Returns once the delivery is committed or refused. After an error it is not known whether
+    /// it was stored, and it must be sent again.
+    pub async fn submit(&self, cluster: &str, delivery: CheckedDelivery) -> Result<IngestOutcome> {
+        let outcome = match delivery.batch {
+            Ok(batch) => self.write(batch).await?,
+            Err(reason) => IngestOutcome::Refused(reason),
         };
-        match &verdict {
+        match &outcome {
             IngestOutcome::Accepted { is_new: true, .. } => {
-                self.metrics.count_delivery("stored", samples)
+                self.metrics.count_delivery("stored", delivery.sample_count)
             }
             IngestOutcome::Accepted { is_new: false, .. } => {
                 self.metrics.count_delivery("repeated", 0)
             }
-            IngestOutcome::Refused(cause) => self.record_refusal(cluster, &node, cause).await?,
+            IngestOutcome::Refused(reason) => {
+                self.record_refusal(cluster, &delivery.node, reason).await?
+            }
         }
-        Ok(verdict)
+        Ok(outcome)
     }
 
-    pub async fn record_refusal(&self, cluster: &str, node: &str, cause: &str) -> Result<()> {
-        tracing::warn!(cluster, node, "a batch was refused: {cause}");
+    async fn write(&self, batch: PreparedBatch) -> Result<IngestOutcome> {
+        let (reply, committed) = oneshot::channel();
+        _ = self.queue.send(QueuedBatch { batch, reply }).await;
+        let result = committed.await.context("the server is stopping")?;
+        result.map_err(|cause| anyhow!("the database cannot be written: {cause}"))
+    }
+
+    /// Logs, counts and stores the reason for a refusal.
+    pub async fn record_refusal(&self, cluster: &str, node: &str, reason: &str) -> Result<()> {
+        tracing::warn!(cluster, node, "a batch was refused: {reason}");
         self.metrics.count_delivery("refused", 0);
-        self.store.record_refusal(cluster, node, cause, crate::now()).await
+        self.store.record_refusal(cluster, node, reason, crate::now()).await
     }
 }
 
-/// All that waits while one commit runs goes into the next.
-async fn write(store: Store, mut queue: mpsc::Receiver<Waiting>) {
+/// Everything that arrives during one commit goes into the next.
+async fn run_writer(store: Store, mut queue: mpsc::Receiver<QueuedBatch>) {
     let mut waiting = Vec::new();
-    while queue.recv_many(&mut waiting, PARCELS_PER_COMMIT).await > 0 {
-        let (parcels, senders): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-        let verdicts = with_database_timeout(store.store_batches(&parcels, crate::now())).await;
-        for (place, sender) in senders.into_iter().enumerate() {
-            _ = sender
-                .send(verdicts.as_ref().map(|all| all[place].clone()).map_err(ToString::to_string));
+    while queue.recv_many(&mut waiting, BATCHES_PER_COMMIT).await > 0 {
+        let (batches, replies): (Vec<_>, Vec<_>) =
+            waiting.drain(..).map(|queued| (queued.batch, queued.reply)).unzip();
+        match with_database_timeout(store.store_batches(&batches, crate::now())).await {
+            Ok(outcomes) => {
+                for (reply, outcome) in replies.into_iter().zip(outcomes) {
+                    _ = reply.send(Ok(outcome));
+                }
+            }
+            Err(error) => {
+                for reply in replies {
+                    _ = reply.send(Err(error.to_string()));
+                }
+            }
         }
     }
 }
 
-async fn compact(store: Store, retention: Retention) {
+async fn run_compactor(store: Store, retention: Retention) {
     loop {
-        let outcome = with_database_timeout(async {
+        let round = async {
             store.expire(retention, crate::now()).await?;
             store.compact(crate::now()).await
-        })
-        .await;
-        if !outcome
-            .inspect_err(|error| tracing::error!("the database cannot be compacted: {error:#}"))
-            .unwrap_or(false)
-        {
+        };
+        let may_have_more_work = with_database_timeout(round).await.unwrap_or_else(|error| {
+            tracing::error!("the database cannot be compacted: {error:#}");
+            false
+        });
+        if !may_have_more_work {
             tokio::time::sleep(COMPACT_EVERY).await;
         }
     }

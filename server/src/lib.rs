@@ -1,4 +1,10 @@
 //! Slicebook's command line, HTTP server and database, around the rules in `app`.
+//!
+//! - `cli` and `http` take requests, and `access` decides who may make them.
+//! - `cost_model_cache` and `loading` provide what a request is answered from.
+//! - `ingest`, `watch`, `backfill` and `bill_file` bring data in.
+//! - `findings` runs the rules in the background, and posts to webhooks.
+//! - `store` is the only module with SQL.
 
 mod access;
 mod backfill;

@@ -1,4 +1,4 @@
-//! Loads what a request needs beside the costs. The server and the commands both come through here.
+//! Loads the measurements, findings and traces that a request needs, for the server and commands.
 
 use std::sync::Arc;
 
@@ -41,6 +41,7 @@ impl From<Arc<CostModel>> for Loaded {
     }
 }
 
+/// Adds to a cost model what the request says that it needs.
 pub async fn load(
     loader: &impl Loader,
     cost_model: Arc<CostModel>,
@@ -49,8 +50,8 @@ pub async fn load(
 ) -> Result<Loaded> {
     let mut loaded = Loaded::from(cost_model);
     if let Some(from) = request.needs_measurements_from(&loaded.cost_model, now) {
-        loaded.cost_model =
-            loader.with_measurements(CostModel::clone(&loaded.cost_model), from).await?.into();
+        let cost_model = CostModel::clone(&loaded.cost_model);
+        loaded.cost_model = Arc::new(loader.with_measurements(cost_model, from).await?);
     }
     if request.endpoint().needs_findings() {
         loaded.findings = loader.findings(&loaded.cost_model).await?;

@@ -1,33 +1,35 @@
-//! The server's own counters, which name no cluster, node or team.
+//! The server's own Prometheus counters. They name no cluster, node or team.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-type CountsBy<T> = Family<[(&'static str, T); 1], Counter>;
+/// Counters with one label, whose values are of type `T`.
+type CountersBy<T> = Family<[(&'static str, T); 1], Counter>;
 
+/// Counts requests, deliveries and webhook attempts.
 pub struct ServerMetrics {
     pub registry: Registry,
-    requests: CountsBy<u16>,
-    deliveries: CountsBy<&'static str>,
+    requests: CountersBy<u16>,
+    deliveries: CountersBy<&'static str>,
     samples: Counter,
-    webhooks: CountsBy<&'static str>,
+    webhooks: CountersBy<&'static str>,
 }
 
 impl ServerMetrics {
     pub fn new() -> ServerMetrics {
-        let requests = CountsBy::default();
-        let deliveries = CountsBy::default();
-        let samples = Counter::default();
         let mut registry = Registry::with_prefix("slicebook");
+        let requests = CountersBy::default();
         registry.register("http_requests", "Requests that were answered", requests.clone());
+        let deliveries = CountersBy::default();
         registry.register(
             "ingest_batches",
             "Collectors' batches, by what became of them",
             deliveries.clone(),
         );
+        let samples = Counter::default();
         registry.register("ingest_samples", "Samples that were committed", samples.clone());
-        let webhooks = CountsBy::default();
+        let webhooks = CountersBy::default();
         registry.register(
             "webhook_attempts",
             "Attempts to post a message, by what became of them",

@@ -1,4 +1,4 @@
-//! Brings closed months up to this release's rules, before anything else can change what they come to.
+//! Upgrades the months that an older release closed, before anything else can change their cost.
 
 use anyhow::Result;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
@@ -8,7 +8,8 @@ use tokio::task::block_in_place;
 
 use crate::store::{Revisions, SettingsChange, SettingsUpdate, Store};
 
-/// `books` are as of `based_on`. Returns whether anything was stored, by this program or by another that came first.
+/// Returns whether anything was stored, by this process or by another that came first. `cost_model`
+/// must be as of `based_on`.
 pub async fn upgrade_months(
     store: &Store,
     cost_model: &CostModel,
@@ -18,17 +19,18 @@ pub async fn upgrade_months(
     if upgraded.is_empty() {
         return Ok(false);
     }
-    let (months, words): (Vec<MonthlyCharges>, Vec<String>) = upgraded.into_iter().unzip();
+    let (months, descriptions): (Vec<MonthlyCharges>, Vec<String>) = upgraded.into_iter().unzip();
     let change = SettingsChange {
         update: SettingsUpdate::CloseMonths(months),
         based_on: based_on.clone(),
         author: "The upgrade".into(),
-        description: words.join(". "),
+        description: descriptions.join(". "),
     };
-    if let Err(error) = store.write(&[], Vec::new(), Some(&change)).await
-        && store.revisions().await?.settings == based_on.settings
-    {
-        return Err(error);
+    if let Err(error) = store.write(&[], Vec::new(), Some(&change)).await {
+        let another_came_first = store.revisions().await?.settings != based_on.settings;
+        if !another_came_first {
+            return Err(error);
+        }
     }
     Ok(true)
 }

@@ -1,4 +1,4 @@
-//! The server's own watch of a cluster. It needs no spool, since it fails with the server.
+//! `serve --watch`: the cluster watch inside the server. It needs no token and no spool.
 
 use std::collections::VecDeque;
 
@@ -18,90 +18,100 @@ use crate::store::IngestOutcome;
 /// A day of rounds.
 const WAITING_MAX: usize = 17_280;
 
-/// Until it is asked to stop, or sees what can never be stored.
+/// Runs until shutdown, or until the watch sees something that can never be stored.
 pub async fn run(
     api: KubernetesApi,
     cluster: Text,
     ingest: IngestQueue,
-    stop: Shutdown,
+    shutdown: Shutdown,
 ) -> Result<()> {
     let (refusals, mut refused) = mpsc::channel(1);
-    let outlet = OwnOutlet {
+    let sink = IngestSink {
         ingest,
         cluster,
         refusals,
         waiting: VecDeque::new(),
-        lost: Vec::new(),
+        losses: Vec::new(),
         wants_listing: false,
     };
-    let mut sender = DeliverySender::new(outlet, "");
-    let watch = ClusterWatch { api, clock: SyncedClock::default(), round: DEFAULT_ROUND, stop };
+    let mut sender = DeliverySender::new(sink, "");
+    let watch = ClusterWatch { api, clock: SyncedClock::default(), round: DEFAULT_ROUND, shutdown };
     tokio::select! {
         () = watch.run(&mut sender) => Ok(()),
-        Some(cause) = refused.recv() => bail!("what the watch saw cannot be stored: {cause}"),
+        Some(reason) = refused.recv() => bail!("what the watch saw cannot be stored: {reason}"),
     }
 }
 
-struct OwnOutlet {
+/// Hands the watch's deliveries straight to the ingest queue.
+struct IngestSink {
     ingest: IngestQueue,
     cluster: Text,
     refusals: mpsc::Sender<String>,
-    /// Deliveries have the API server's time. Where this host's clock is behind it, they wait until they are due.
+    /// Deliveries are dated by the API server's clock. If this host's is behind that, they wait
+    /// here until they are no longer in its future.
     waiting: VecDeque<Delivery>,
-    lost: Vec<DeliveryGap>,
+    losses: Vec<DeliveryGap>,
     wants_listing: bool,
 }
 
-impl OwnOutlet {
+impl IngestSink {
+    /// Looks beyond the first, since the API server's clock can also step back.
+    fn take_due_delivery(&mut self) -> Option<Delivery> {
+        let latest_allowed = crate::now() + CLOCK_SKEW_MAX;
+        let index = self
+            .waiting
+            .iter()
+            .position(|delivery| delivery.content.covered.end <= latest_allowed)?;
+        self.waiting.remove(index)
+    }
+
     async fn store(&mut self, delivery: Delivery) -> Result<(), GapCause> {
         let packed = wire::pack(&delivery);
-        match self
-            .ingest
-            .submit(&self.cluster, CheckedDelivery::new(&self.cluster, delivery, &packed))
-            .await
-        {
-            Ok(IngestOutcome::Accepted { follows_hole, .. }) => self.wants_listing |= follows_hole,
-            Ok(IngestOutcome::Refused(cause)) => {
-                _ = self.refusals.try_send(cause);
-                return Err(GapCause::Refused);
+        let checked = CheckedDelivery::new(&self.cluster, delivery, &packed);
+        match self.ingest.submit(&self.cluster, checked).await {
+            Ok(IngestOutcome::Accepted { follows_hole, .. }) => {
+                self.wants_listing |= follows_hole;
+                Ok(())
+            }
+            Ok(IngestOutcome::Refused(reason)) => {
+                _ = self.refusals.try_send(reason);
+                Err(GapCause::Refused)
             }
             Err(error) => {
                 tracing::error!("{error:#}");
-                return Err(GapCause::Disk);
+                Err(GapCause::Disk)
             }
         }
-        Ok(())
     }
 }
 
-impl Sink for OwnOutlet {
+impl Sink for IngestSink {
     async fn put(&mut self, delivery: Delivery) -> Result<(), GapCause> {
         let has_room = self.waiting.len() < WAITING_MAX;
-        self.waiting.extend(has_room.then_some(delivery));
-        let is_due =
-            |delivery: &Delivery| delivery.content.covered.end <= crate::now() + CLOCK_SKEW_MAX;
-        // Not only the first, since the API server's clock can step back too.
-        while let Some(delivery) =
-            self.waiting.iter().position(is_due).and_then(|place| self.waiting.remove(place))
-        {
+        if has_room {
+            self.waiting.push_back(delivery);
+        }
+        while let Some(delivery) = self.take_due_delivery() {
             let span = delivery.content.covered;
-            let declared = delivery.gaps.clone();
+            let declared_gaps = delivery.gaps.clone();
             if let Err(cause) = self.store(delivery).await {
-                self.lost.extend(declared.into_iter().chain([DeliveryGap { span, cause }]));
+                self.losses.extend(declared_gaps);
+                self.losses.push(DeliveryGap { span, cause });
             }
         }
         if let Some(last) = self.waiting.back() {
             let minutes = (last.content.covered.end - crate::now()) / 60;
-            let cause = format!(
-                "the API server's time is {minutes} min ahead of this host's. Batches wait until they are due."
+            let reason = format!(
+                "the API server's time is {minutes} min ahead of this host's. \
+                 Batches wait until they are due."
             );
-            _ = self.ingest.record_refusal(&self.cluster, "", &cause).await;
+            _ = self.ingest.record_refusal(&self.cluster, "", &reason).await;
         }
         if has_room { Ok(()) } else { Err(GapCause::WrongClock) }
     }
 
     fn take_losses(&mut self) -> Vec<DeliveryGap> {
-        std::mem::take(&mut self.lost)
+        std::mem::take(&mut self.losses)
     }
 
     fn take_listing_request(&mut self) -> bool {

@@ -1,4 +1,4 @@
-//! Knows how the cluster stands, and which of the API's events change anything that accounting keeps.
+//! Keeps the cluster's current objects, and picks out the events that change what is stored.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,15 +6,81 @@ use slicebook_model::cluster::{ClusterObject, Observation, Pod};
 use slicebook_model::text::Text;
 use slicebook_model::time::Timestamp;
 
+/// Turns watch events into observations, each with the time since which its object has been so.
 #[derive(Default)]
 pub struct ObjectTracker {
     /// By UID.
-    standing: HashMap<Text, Observation>,
-    changes: Vec<Observation>,
+    current: HashMap<Text, Observation>,
+    unsent: Vec<Observation>,
 }
 
-/// Without what changes with every heartbeat.
-fn kept(object: &ClusterObject) -> ClusterObject {
+impl ObjectTracker {
+    /// Takes one event.
+    pub fn observe(&mut self, mut object: ClusterObject, is_deletion: bool, now: Timestamp) {
+        let Some(meta) = object.meta_mut() else { return };
+        // A deletionTimestamp is when it was asked to go. It holds its devices until it really has.
+        meta.deletion_pending = !is_deletion && meta.deleted.is_some();
+        if is_deletion {
+            meta.deleted = Some(now);
+        }
+        let uid = meta.uid.clone();
+        let mut since = now;
+        if let Some(previous) = self.current.remove(&uid) {
+            if let (ClusterObject::Pod(pod), ClusterObject::Pod(previous)) =
+                (&mut object, &previous.object)
+            {
+                fill_in_times(pod, previous, now);
+            }
+            if without_noise(&previous.object) == without_noise(&object) {
+                self.current.insert(uid, Observation { object, ..previous });
+                return;
+            }
+            if without_lifecycle(&previous.object) == without_lifecycle(&object) {
+                since = previous.during.start;
+            } else if !matches!(
+                previous.object,
+                ClusterObject::Waiting(_) | ClusterObject::Claim(_)
+            ) {
+                // The old version is sent once more, in case the batch that first had it was lost.
+                self.unsent.push(previous);
+            }
+        }
+        let observation = Observation::since(since, object);
+        if !is_deletion {
+            self.current.insert(uid, observation.clone());
+        }
+        self.unsent.push(observation);
+    }
+
+    /// Takes an object from the first listing. It is no change, and is sent only in full listings.
+    pub fn add_listed(&mut self, object: ClusterObject, now: Timestamp) {
+        self.observe(object, false, now);
+        self.unsent.pop();
+    }
+
+    /// What has changed since the last call, and with `lists_everything` all current objects too.
+    pub fn take_observations(&mut self, lists_everything: bool) -> Vec<Observation> {
+        let mut observations = std::mem::take(&mut self.unsent);
+        // Nearly every pod is pending for a moment, which its own times already show.
+        let mut bound_pods = HashSet::new();
+        for observation in &observations {
+            if let ClusterObject::Pod(pod) = &observation.object {
+                bound_pods.insert(pod.meta.uid.clone());
+            }
+        }
+        observations.retain(|observation| match &observation.object {
+            ClusterObject::Waiting(pod) => !bound_pods.contains(&pod.meta.uid),
+            _ => true,
+        });
+        if lists_everything {
+            observations.extend(self.current.values().cloned());
+        }
+        observations
+    }
+}
+
+/// A copy without the fields whose change is not worth sending, such as heartbeats.
+fn without_noise(object: &ClusterObject) -> ClusterObject {
     let mut object = object.clone();
     if let Some(meta) = object.meta_mut() {
         meta.resource_version = 0;
@@ -23,10 +89,11 @@ fn kept(object: &ClusterObject) -> ClusterObject {
         ClusterObject::Node(node) => node.heartbeat = None,
         ClusterObject::Pod(pod) => {
             pod.has_started = false;
-            // Those of other pods are told with their next change, or each crash loop would fill the database.
+            // Other pods' restarts are sent with their next change, or every crash loop would fill
+            // the database.
             if !pod.wants_accelerator() {
                 pod.restarts = 0;
-                pod.exits = Vec::new();
+                pod.exits.clear();
             }
         }
         _ => {}
@@ -34,102 +101,41 @@ fn kept(object: &ClusterObject) -> ClusterObject {
     object
 }
 
-/// Also without any sign of its start or its end.
-fn essence(object: &ClusterObject) -> ClusterObject {
-    let mut object = kept(object);
+/// A copy that also lacks every sign of its start and its end. A change of only those does not
+/// begin a new version of the object.
+fn without_lifecycle(object: &ClusterObject) -> ClusterObject {
+    let mut object = without_noise(object);
     if let Some(meta) = object.meta_mut() {
         meta.deleted = None;
         meta.deletion_pending = false;
     }
     if let ClusterObject::Pod(pod) = &mut object {
-        *pod = Pod {
-            finish: None,
-            stall: None,
-            disruption: Text::default(),
-            exits: Vec::new(),
-            restarts: 0,
-            // A rejection wipes the condition that tells it.
-            scheduled: None,
-            ..std::mem::take(pod)
-        };
+        pod.finish = None;
+        pod.stall = None;
+        pod.disruption = Text::default();
+        pod.exits.clear();
+        pod.restarts = 0;
+        // The kubelet wipes the condition with this time when it rejects a pod.
+        pod.scheduled = None;
     }
     object
 }
 
-/// Gives a pod what its status no longer tells: when it was bound, and when it finished.
-fn date(pod: &mut Pod, before: &Pod, now: Timestamp) {
-    let Some(finish) = pod.finish.as_mut().filter(|finish| !finish.is_timed()) else { return };
-    finish.observed = match &before.finish {
-        Some(earlier) => earlier.observed.or(earlier.time().filter(|_| earlier.is_timed())),
-        None => before.has_started.then_some(now),
+/// Gives a finished pod the times that its status no longer has: when it was bound, and when it
+/// finished.
+fn fill_in_times(pod: &mut Pod, previous: &Pod, now: Timestamp) {
+    let Some(finish) = &mut pod.finish else { return };
+    if finish.is_timed() {
+        return;
+    }
+    finish.observed = match &previous.finish {
+        Some(earlier) if earlier.is_timed() => earlier.observed.or(earlier.time()),
+        Some(earlier) => earlier.observed,
+        None if previous.has_started => Some(now),
+        None => None,
     };
     if finish.observed.is_some() {
-        pod.scheduled = before.scheduled.or(pod.scheduled);
-    }
-}
-
-impl ObjectTracker {
-    pub fn see(&mut self, mut object: ClusterObject, is_deletion: bool, now: Timestamp) {
-        let Some(meta) = object.meta_mut() else { return };
-        // A deletionTimestamp is when it was asked to go. It holds its devices until it really has.
-        (meta.deleted, meta.deletion_pending) =
-            if is_deletion { (Some(now), false) } else { (meta.deleted, meta.deleted.is_some()) };
-        let uid = meta.uid.clone();
-        let before = self.standing.remove(&uid);
-        if let (
-            ClusterObject::Pod(pod),
-            Some(Observation { object: ClusterObject::Pod(before), .. }),
-        ) = (&mut object, &before)
-        {
-            date(pod, before, now);
-        }
-        let since = match before {
-            Some(before) if kept(&before.object) == kept(&object) => {
-                return drop(self.standing.insert(uid, Observation { object, ..before }));
-            }
-            Some(before) if essence(&before.object) == essence(&object) => before.during.start,
-            // The outgoing version is told once more, in case the batch that first told it was lost.
-            Some(before)
-                if !matches!(
-                    before.object,
-                    ClusterObject::Waiting(_) | ClusterObject::Claim(_)
-                ) =>
-            {
-                self.changes.push(before);
-                now
-            }
-            _ => now,
-        };
-        let sighting = Observation::since(since, object);
-        if !is_deletion {
-            self.standing.insert(uid, sighting.clone());
-        }
-        self.changes.push(sighting);
-    }
-
-    /// An object from a list, of which only a full listing will tell.
-    pub fn know(&mut self, object: ClusterObject, now: Timestamp) {
-        self.see(object, false, now);
-        self.changes.pop();
-    }
-
-    /// What changed since the last call, and with `lists_everything` all that stands too.
-    pub fn take(&mut self, lists_everything: bool) -> Vec<Observation> {
-        let mut sightings = std::mem::take(&mut self.changes);
-        // Nearly every pod waits for a moment, which its own times already tell.
-        let bound: HashSet<Text> = sightings
-            .iter()
-            .filter_map(|each| {
-                if let ClusterObject::Pod(pod) = &each.object {
-                    Some(pod.meta.uid.clone())
-                } else {
-                    None
-                }
-            })
-            .collect();
-        sightings.retain(|each| !matches!(&each.object, ClusterObject::Waiting(pod) if bound.contains(&pod.meta.uid)));
-        sightings.extend(self.standing.values().filter(|_| lists_everything).cloned());
-        sightings
+        pod.scheduled = previous.scheduled.or(pod.scheduled);
     }
 }
 
@@ -141,24 +147,28 @@ mod tests {
     use slicebook_accounting::report::{CostReport, Scope};
     use slicebook_api::answer;
     use slicebook_model::cluster::{Batch, BatchSource, Facts, WatchPosition, read_item};
-    use slicebook_model::time::{Span, rfc3339};
+    use slicebook_model::time::{Seconds, Span, rfc3339};
     use slicebook_test_kit::{a100_node, pod};
 
     use super::*;
 
     const START: Timestamp = 1_793_620_800;
+    const DELETED_AFTER: Seconds = 40;
 
-    type Event = (Timestamp, slicebook_test_kit::Object);
+    fn parse(object: &slicebook_test_kit::Object) -> ClusterObject {
+        read_item(&object.0, "List").unwrap().unwrap()
+    }
 
-    /// The seconds that a pod is charged for, if it goes through these states and is deleted after 40.
-    fn charged(states: &[Event]) -> f64 {
-        let read =
-            |object: &slicebook_test_kit::Object| read_item(&object.0, "List").unwrap().unwrap();
+    /// The seconds that a pod is charged for, if it has these states, each from so many seconds
+    /// after the start, and is then deleted.
+    fn charged(states: &[(Seconds, slicebook_test_kit::Object)]) -> f64 {
         let mut tracker = ObjectTracker::default();
-        tracker.see(read(&a100_node("n1", 1)), false, START);
-        let deletion = (40, states[states.len() - 1].1.clone());
-        for (version, (second, state)) in (1..).zip(states.iter().chain([&deletion])) {
-            tracker.see(read(&state.clone().version(version)), *second == 40, START + second);
+        tracker.observe(parse(&a100_node("n1", 1)), false, START);
+        let (_, last_state) = states.last().unwrap();
+        let deletion = (DELETED_AFTER, last_state.clone());
+        for (version, (seconds, state)) in (1..).zip(states.iter().chain([&deletion])) {
+            let pod = parse(&state.clone().version(version));
+            tracker.observe(pod, *seconds == DELETED_AFTER, START + seconds);
         }
         let batch = Batch {
             watch_position: Some(WatchPosition {
@@ -167,20 +177,16 @@ mod tests {
                 last: 0,
                 lists_everything: true,
             }),
-            observations: tracker.take(true),
+            observations: tracker.take_observations(true),
             ..Batch::new("default", BatchSource::Watch, Span::new(START, START + 60))
         };
         let mut facts = Facts::history();
         facts.add_batch(serde_json::from_value(json!(batch)).unwrap()).unwrap();
         let cost_model =
             CostModel::open(facts, PriceSettings::default(), Provenance::Database).unwrap();
-        let body = answer(
-            &cost_model,
-            &Scope::Everything,
-            &"report?filter=namespace=lab".parse().unwrap(),
-            START + 60,
-        );
-        let report: CostReport = serde_json::from_str(&body.unwrap().into_body()).unwrap();
+        let request = "report?filter=namespace=lab".parse().unwrap();
+        let response = answer(&cost_model, &Scope::Everything, &request, START + 60).unwrap();
+        let report: CostReport = serde_json::from_str(&response.into_body()).unwrap();
         (report.total.gpu_hours * 3600.0).round()
     }
 
@@ -195,26 +201,24 @@ mod tests {
         let evicted = running.clone().evicted_after_helper(&rfc3339(START + 1));
         assert_eq!(charged(&[(0, running.clone()), (20, evicted.clone())]), 20.0);
         // A replayed event comes late, and the kubelet's own time is the better one.
-        assert_eq!(
-            charged(&[
-                (0, running),
-                (31, evicted.condition("DisruptionTarget", &rfc3339(START + 20)))
-            ]),
-            20.0
-        );
+        let replayed = evicted.condition("DisruptionTarget", &rfc3339(START + 20));
+        assert_eq!(charged(&[(0, running), (31, replayed)]), 20.0);
+    }
+
+    /// How many observations a pod with these requests causes by starting and restarting twice.
+    fn observations_of_restarts(requests: &str) -> usize {
+        let mut tracker = ObjectTracker::default();
+        for restarts in 0..3 {
+            let statuses = json!([{"restartCount": restarts}]);
+            let pod = pod("lab/one", requests).set("status containerStatuses", statuses);
+            tracker.observe(parse(&pod), false, START);
+        }
+        tracker.take_observations(false).len()
     }
 
     #[test]
-    fn a_restart_is_news_only_of_a_pod_that_wants_an_accelerator() {
-        let sightings = |asks| {
-            let mut tracker = ObjectTracker::default();
-            for restarts in 0..3 {
-                let pod = pod("lab/one", asks)
-                    .set("status containerStatuses", json!([{"restartCount": restarts}]));
-                tracker.see(read_item(&pod.0, "List").unwrap().unwrap(), false, START);
-            }
-            tracker.take(false).len()
-        };
-        assert_eq!([sightings("gpu=1"), sightings("cpu=1")], [3, 1]);
+    fn a_restart_is_sent_only_for_a_pod_that_wants_an_accelerator() {
+        assert_eq!(observations_of_restarts("gpu=1"), 3);
+        assert_eq!(observations_of_restarts("cpu=1"), 1);
     }
 }

@@ -10,85 +10,96 @@ use ureq::Agent;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_BYTES_MAX: u64 = 8 << 20;
 /// Where it listens on a host outside Kubernetes.
-const USUAL_URL: &str = "http://127.0.0.1:9400/metrics";
+const DEFAULT_URL: &str = "http://127.0.0.1:9400/metrics";
 
+/// dcgm-exporter, as a source of snapshots.
 #[derive(Clone)]
 pub struct DcgmExporter {
     agent: Agent,
-    /// Unless it is named, its absence is no trouble.
-    named: Option<String>,
+    /// Without it the exporter is optional, and its absence is no error.
+    configured_url: Option<String>,
 }
 
 impl DcgmExporter {
-    pub fn new(named: Option<String>) -> DcgmExporter {
+    pub fn new(configured_url: Option<String>) -> DcgmExporter {
         let config =
             Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(TIMEOUT));
-        DcgmExporter { agent: config.build().new_agent(), named }
+        DcgmExporter { agent: config.build().new_agent(), configured_url }
     }
 
-    pub fn url(&self) -> &str {
-        self.named.as_deref().unwrap_or(USUAL_URL)
+    fn url(&self) -> &str {
+        self.configured_url.as_deref().unwrap_or(DEFAULT_URL)
     }
 
+    /// `None` if there is no exporter, and none was configured.
     pub async fn read(&self) -> Result<Option<NodeSnapshot>, CollectorError> {
-        let this = self.clone();
-        let scrape = move || {
-            let page = this
-                .agent
-                .get(this.url())
-                .call()?
-                .body_mut()
-                .with_config()
-                .limit(PAGE_BYTES_MAX)
-                .read_to_string()?;
-            anyhow::Ok(dcgm::read_page(&page))
-        };
-        match tokio::task::spawn_blocking(scrape).await.map_err(Into::into).flatten() {
-            Ok(moment) if !moment.gpus.is_empty() => Ok(Some(moment)),
-            _ if self.named.is_none() => Ok(None),
-            Ok(_) => Err(self.trouble("its page has no DCGM series.".into())),
-            Err(error) => Err(self.trouble(format!("{error}."))),
+        let exporter = self.clone();
+        let scraped = tokio::task::spawn_blocking(move || exporter.scrape()).await;
+        match scraped.unwrap_or_else(|error| Err(error.into())) {
+            Ok(snapshot) if !snapshot.gpus.is_empty() => Ok(Some(snapshot)),
+            _ if self.configured_url.is_none() => Ok(None),
+            Ok(_) => Err(self.error("its page has no DCGM series.".into())),
+            Err(error) => Err(self.error(format!("{error}."))),
         }
     }
 
-    fn trouble(&self, cause: String) -> CollectorError {
-        let remedy =
-            "Check that it runs on this node, and that --dcgm is the URL of its /metrics.".into();
-        CollectorError { part: format!("dcgm-exporter at {}", self.url()), cause, remedy }
+    fn scrape(&self) -> Result<NodeSnapshot> {
+        let mut reply = self.agent.get(self.url()).call()?;
+        let page = reply.body_mut().with_config().limit(PAGE_BYTES_MAX).read_to_string()?;
+        Ok(dcgm::read_page(&page))
     }
 
-    /// NVML's values are the fresher, and its devices are this node's for certain.
-    pub fn fill(&self, moment: &mut NodeSnapshot, scraped: NodeSnapshot, knows_holders: bool) {
-        let is_own = |uuid| moment.gpus.iter().any(|card| card.uuid == uuid);
-        if !scraped.gpus.iter().any(|card| is_own(&card.uuid)) {
-            moment.errors.push(self.trouble("it shows none of this node's cards.".into()));
+    fn error(&self, cause: String) -> CollectorError {
+        CollectorError {
+            part: format!("dcgm-exporter at {}", self.url()),
+            cause,
+            remedy: "Check that it runs on this node, and that --dcgm is the URL of its /metrics."
+                .into(),
+        }
+    }
+
+    /// Adds what NVML's `snapshot` lacks. NVML's values win, since they are fresher and its devices
+    /// are certain to be this node's.
+    pub fn fill_in(&self, snapshot: &mut NodeSnapshot, scraped: NodeSnapshot, has_kubelet: bool) {
+        let is_of_this_node = scraped
+            .gpus
+            .iter()
+            .any(|scraped| snapshot.gpus.iter().any(|gpu| gpu.uuid == scraped.uuid));
+        if !is_of_this_node {
+            snapshot.errors.push(self.error("it shows none of this node's GPUs.".into()));
             return;
         }
-        for (device, reading) in &mut moment.readings {
-            let Some(&theirs) = scraped.readings.get(device) else { continue };
-            // Ids are used again after a repartition, of which the exporter may not know yet.
-            if size(&moment.gpus, device)
-                .is_some_and(|own| Some(own) == size(&scraped.gpus, device))
-            {
-                let theirs = theirs.unless_stuck(*reading);
-                // Tensor activity is set against kernel activity of the same window.
-                if reading[GpuMetric::Tensor].is_none() && theirs[GpuMetric::Tensor].is_some() {
+        for (device, reading) in &mut snapshot.readings {
+            let Some(&exported) = scraped.readings.get(device) else { continue };
+            // Instance ids are reused after a repartition, which the exporter may not know of yet.
+            let size = compute_size(&snapshot.gpus, device);
+            if size.is_some() && size == compute_size(&scraped.gpus, device) {
+                let exported = exported.unless_stuck(*reading);
+                // Tensor activity is compared with utilization, so both must be of one window.
+                if reading[GpuMetric::Tensor].is_none() && exported[GpuMetric::Tensor].is_some() {
                     reading[GpuMetric::Utilization] =
-                        theirs[GpuMetric::Utilization].or(reading[GpuMetric::Utilization]);
+                        exported[GpuMetric::Utilization].or(reading[GpuMetric::Utilization]);
                 }
-                *reading = reading.or(theirs);
+                *reading = reading.or(exported);
             }
-            reading[GpuMetric::Power] = reading[GpuMetric::Power].or(theirs[GpuMetric::Power]);
+            reading[GpuMetric::Power] = reading[GpuMetric::Power].or(exported[GpuMetric::Power]);
         }
-        if !knows_holders {
-            moment.allocations = scraped.allocations;
+        if !has_kubelet {
+            snapshot.allocations = scraped.allocations;
         }
     }
 }
 
-/// An instance's compute slices, as "3g". Empty for an uncut card, and `None` for the board under MIG.
-fn size<'a>(cards: &'a [PhysicalGpu], device: &DeviceId) -> Option<&'a str> {
-    let card = cards.iter().find(|card| card.uuid == device.card)?;
-    let Some(id) = device.instance else { return (!card.has_mig_on).then_some("") };
-    card.instances.iter().find(|instance| instance.id == id)?.profile.as_ref()?.split('.').next()
+/// An instance's compute slices, as in "3g". Empty for a GPU without MIG, and `None` for the whole
+/// of one with MIG.
+fn compute_size<'a>(gpus: &'a [PhysicalGpu], device: &DeviceId) -> Option<&'a str> {
+    let gpu = gpus.iter().find(|gpu| gpu.uuid == device.card)?;
+    match device.instance {
+        None if gpu.has_mig_on => None,
+        None => Some(""),
+        Some(id) => {
+            let instance = gpu.instances.iter().find(|instance| instance.id == id)?;
+            instance.profile.as_ref()?.split('.').next()
+        }
+    }
 }

@@ -1,22 +1,25 @@
-//! Deliveries on disk, a file each, until the server has them.
+//! Keeps deliveries on disk, one file each, until the server has them.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use slicebook_model::time::Span;
 
-/// A file takes at least this much of a disk.
-const BLOCK_BYTES: u64 = 4096;
-/// No collector counts this far, and one that went on from there could overflow.
+/// A file takes a multiple of this on disk.
+const DISK_BLOCK_BYTES: u64 = 4096;
+/// No collector counts this far, and one that went on from a stray file's number could overflow.
 const ORDER_MAX: u64 = 1 << 60;
-const UNFINISHED: &str = "unfinished";
-const REFUSED: &str = "refused";
+/// A delivery is written to this file, and renamed once it is complete.
+const UNFINISHED_FILE: &str = "unfinished";
+/// Deliveries that were given up are kept in this folder, for diagnosis.
+const SET_ASIDE_FOLDER: &str = "refused";
 
-/// Its file's name holds its period, so that even a ruined file becomes a dated gap.
+/// One spooled delivery. Its file's name has its period, so even a damaged one becomes a dated gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SpoolEntry {
     pub order: u64,
@@ -25,141 +28,166 @@ pub struct SpoolEntry {
 }
 
 impl SpoolEntry {
-    fn name(&self) -> String {
+    fn file_name(&self) -> String {
         format!("{:012}-{}-{}.batch", self.order, self.covered.start, self.covered.end)
     }
 
-    fn of(file: &fs::DirEntry) -> Option<SpoolEntry> {
+    /// `None` for a file that a spool did not write.
+    fn from_file(file: &fs::DirEntry) -> Option<SpoolEntry> {
         let name = file.file_name().into_string().ok()?;
-        let [order, start, end] = *name.strip_suffix(".batch")?.split('-').collect::<Vec<_>>()
-        else {
-            return None;
-        };
-        let covered = Span::new(start.parse().ok()?, end.parse().ok()?).clamped(Span::ALWAYS);
+        let parts: Vec<&str> = name.strip_suffix(".batch")?.split('-').collect();
+        let [order, start, end] = parts[..] else { return None };
         let entry = SpoolEntry {
             order: order.parse().ok()?,
-            covered,
-            bytes: on_disk(file.metadata().ok()?.len()),
+            covered: Span::new(start.parse().ok()?, end.parse().ok()?).clamped(Span::ALWAYS),
+            bytes: size_on_disk(file.metadata().ok()?.len()),
         };
-        (entry.name() == name && entry.order < ORDER_MAX).then_some(entry)
+        (entry.file_name() == name && entry.order < ORDER_MAX).then_some(entry)
     }
 }
 
-fn on_disk(bytes: u64) -> u64 {
-    bytes.max(1).next_multiple_of(BLOCK_BYTES)
+fn size_on_disk(bytes: u64) -> u64 {
+    bytes.max(1).next_multiple_of(DISK_BLOCK_BYTES)
 }
 
-/// The oldest first.
-fn entries(folder: &Path) -> io::Result<Vec<SpoolEntry>> {
+/// Oldest first.
+fn read_entries(folder: &Path) -> io::Result<Vec<SpoolEntry>> {
     let mut entries: Vec<SpoolEntry> =
-        fs::read_dir(folder)?.flatten().filter_map(|file| SpoolEntry::of(&file)).collect();
+        fs::read_dir(folder)?.flatten().filter_map(|file| SpoolEntry::from_file(&file)).collect();
     entries.sort_unstable();
     Ok(entries)
 }
 
+/// Why a delivery was not spooled.
 pub enum PushError {
     Full,
     Disk(io::Error),
 }
 
+impl fmt::Display for PushError {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            PushError::Full => write!(out, "the spool is full"),
+            PushError::Disk(error) => write!(out, "the spool cannot be written: {error}"),
+        }
+    }
+}
+
+/// A folder of deliveries with a limit on its size. Only one process can have it open.
 pub struct Spool {
     folder: PathBuf,
-    /// Also holds the lock.
-    handle: File,
+    /// The open folder, for its lock and for syncing.
+    folder_handle: File,
     bytes_max: u64,
     waiting: VecDeque<SpoolEntry>,
-    refused: VecDeque<SpoolEntry>,
-    pub bytes: u64,
-    pub next_order: u64,
+    set_aside: VecDeque<SpoolEntry>,
+    waiting_bytes: u64,
+    next_order: u64,
 }
 
 impl Spool {
     pub fn open(folder: &Path, bytes_max: u64) -> Result<Spool> {
-        let open = || {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.join(REFUSED))?;
-            anyhow::Ok((File::open(folder)?, entries(folder)?, entries(&folder.join(REFUSED))?))
-        };
         let name = folder.display();
-        let (handle, waiting, refused) = open().with_context(|| {
+        let spool = Spool::read(folder, bytes_max).with_context(|| {
             format!("the spool {name} cannot be opened. Choose another folder with --spool")
         })?;
-        handle.try_lock().ok().with_context(|| {
-            format!(
-                "another collector is using the spool {name}. Give this one its own with --spool"
-            )
-        })?;
+        ensure!(
+            spool.folder_handle.try_lock().is_ok(),
+            "another collector is using the spool {name}. Give this one its own with --spool"
+        );
+        Ok(spool)
+    }
+
+    fn read(folder: &Path, bytes_max: u64) -> io::Result<Spool> {
+        let set_aside_folder = folder.join(SET_ASIDE_FOLDER);
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&set_aside_folder)?;
+        let folder_handle = File::open(folder)?;
+        let waiting = read_entries(folder)?;
+        let set_aside = read_entries(&set_aside_folder)?;
+        let last_order = waiting.iter().chain(&set_aside).map(|entry| entry.order).max();
         Ok(Spool {
             folder: folder.into(),
-            handle,
+            folder_handle,
             bytes_max,
-            bytes: waiting.iter().map(|entry| entry.bytes).sum(),
-            next_order: waiting
-                .iter()
-                .chain(&refused)
-                .map(|entry| entry.order + 1)
-                .max()
-                .unwrap_or(0),
+            waiting_bytes: waiting.iter().map(|entry| entry.bytes).sum(),
+            next_order: last_order.map_or(0, |order| order + 1),
             waiting: waiting.into(),
-            refused: refused.into(),
+            set_aside: set_aside.into(),
         })
     }
 
+    /// Oldest first.
     pub fn waiting(&self) -> &VecDeque<SpoolEntry> {
         &self.waiting
     }
 
-    pub fn path(&self, entry: &SpoolEntry) -> PathBuf {
-        self.folder.join(entry.name())
+    /// The disk space that the waiting deliveries take.
+    pub fn bytes(&self) -> u64 {
+        self.waiting_bytes
     }
 
-    /// When it is full the newest is turned away, since changes are of no use without what came before them.
+    pub fn next_order(&self) -> u64 {
+        self.next_order
+    }
+
+    pub fn path(&self, entry: &SpoolEntry) -> PathBuf {
+        self.folder.join(entry.file_name())
+    }
+
+    /// A full spool rejects the newest delivery, since changes are useless without those before.
     pub fn push(&mut self, covered: Span, packed: &[u8]) -> Result<(), PushError> {
-        let entry =
-            SpoolEntry { order: self.next_order, covered, bytes: on_disk(packed.len() as u64) };
-        if self.bytes + entry.bytes > self.bytes_max && !self.waiting.is_empty() {
+        let entry = SpoolEntry {
+            order: self.next_order,
+            covered,
+            bytes: size_on_disk(packed.len() as u64),
+        };
+        if self.waiting_bytes + entry.bytes > self.bytes_max && !self.waiting.is_empty() {
             return Err(PushError::Full);
         }
         self.next_order += 1;
-        let unfinished = self.folder.join(UNFINISHED);
-        let write = || {
-            let mut file = File::create(&unfinished)?;
-            file.write_all(packed)?;
-            file.sync_all()?;
-            fs::rename(&unfinished, self.path(&entry))?;
-            self.handle.sync_all()
-        };
-        if let Err(error) = write() {
-            _ = fs::remove_file(&unfinished);
+        if let Err(error) = self.write_durably(&entry, packed) {
+            _ = fs::remove_file(self.folder.join(UNFINISHED_FILE));
             return Err(PushError::Disk(error));
         }
-        self.bytes += entry.bytes;
+        self.waiting_bytes += entry.bytes;
         self.waiting.push_back(entry);
         Ok(())
     }
 
-    fn forget(&mut self, entry: &SpoolEntry) {
-        if let Ok(place) = self.waiting.binary_search(entry) {
-            self.waiting.remove(place);
-            self.bytes -= entry.bytes;
+    fn write_durably(&self, entry: &SpoolEntry, packed: &[u8]) -> io::Result<()> {
+        let unfinished = self.folder.join(UNFINISHED_FILE);
+        let mut file = File::create(&unfinished)?;
+        file.write_all(packed)?;
+        file.sync_all()?;
+        fs::rename(&unfinished, self.path(entry))?;
+        self.folder_handle.sync_all()
+    }
+
+    /// If the file cannot be deleted, it is sent again after a restart, which does no harm.
+    pub fn remove(&mut self, entry: &SpoolEntry) {
+        _ = fs::remove_file(self.path(entry));
+        self.dequeue(entry);
+    }
+
+    /// Gives a delivery up. The latest of those are kept, within a further quarter of the limit.
+    pub fn set_aside(&mut self, entry: &SpoolEntry) {
+        let folder = self.folder.join(SET_ASIDE_FOLDER);
+        _ = fs::rename(self.path(entry), folder.join(entry.file_name()));
+        self.dequeue(entry);
+        self.set_aside.push_back(*entry);
+        let mut bytes: u64 = self.set_aside.iter().map(|entry| entry.bytes).sum();
+        while bytes > self.bytes_max / 4
+            && let Some(oldest) = self.set_aside.pop_front()
+        {
+            _ = fs::remove_file(folder.join(oldest.file_name()));
+            bytes -= oldest.bytes;
         }
     }
 
-    /// If the file stays it is sent again after a restart, which does no harm.
-    pub fn remove(&mut self, entry: &SpoolEntry) {
-        _ = fs::remove_file(self.path(entry));
-        self.forget(entry);
-    }
-
-    /// Keeps the latest of those that could not be delivered, within a further quarter of the limit.
-    pub fn set_aside(&mut self, entry: &SpoolEntry) {
-        let aside = self.folder.join(REFUSED);
-        _ = fs::rename(self.path(entry), aside.join(entry.name()));
-        self.forget(entry);
-        self.refused.push_back(*entry);
-        let mut bytes: u64 = self.refused.iter().map(|entry| entry.bytes).sum();
-        while let Some(oldest) = self.refused.pop_front_if(|_| bytes > self.bytes_max / 4) {
-            _ = fs::remove_file(aside.join(oldest.name()));
-            bytes -= oldest.bytes;
+    fn dequeue(&mut self, entry: &SpoolEntry) {
+        if let Ok(index) = self.waiting.binary_search(entry) {
+            self.waiting.remove(index);
+            self.waiting_bytes -= entry.bytes;
         }
     }
 }
@@ -176,8 +204,10 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             _ = fs::write(folder.path().join(name), "stray");
             let mut spool = Spool::open(folder.path(), 1 << 20).unwrap();
-            assert!([1, 2].into_iter().all(|end| spool.push(Span::new(0, end), b"new").is_ok()));
-            let found = entries(folder.path()).unwrap();
+            for end in [1, 2] {
+                assert!(spool.push(Span::new(0, end), b"new").is_ok());
+            }
+            let found = read_entries(folder.path()).unwrap();
             assert_eq!(*spool.waiting(), found);
             assert_eq!(found.last().unwrap().covered, Span::new(0, 2));
             found.len() == 3

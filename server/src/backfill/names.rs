@@ -1,18 +1,22 @@
-//! Restores the names that kube-state-metrics flattens: `nvidia.com/gpu.count` is `nvidia_com_gpu_count` there.
+//! Restores the names of labels and resources that kube-state-metrics flattens.
+//!
+//! It exports `nvidia.com/gpu.count` as `nvidia_com_gpu_count`, which cannot be reversed without
+//! knowing the name.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use slicebook_accounting::cost_model::meaningful_keys;
-use slicebook_model::accelerator::{self, nvidia};
+use slicebook_model::accelerator;
+use slicebook_model::accelerator::nvidia;
 use slicebook_model::cluster::{Labels, Resources, is_kept_resource};
 use slicebook_model::text::Text;
 
 use super::series::PrometheusSeries;
 
-/// Where the domain of a resource that nothing else knows is taken to end.
+/// Where the domain of an unknown resource is taken to end.
 const TOP_LEVEL_DOMAINS: [&str; 8] = ["com", "io", "ai", "sh", "org", "net", "cn", "dev"];
-const USUAL_KEYS: [&str; 6] = [
+const COMMON_KEYS: [&str; 6] = [
     "app.kubernetes.io/name",
     "app.kubernetes.io/instance",
     "app.kubernetes.io/component",
@@ -21,157 +25,188 @@ const USUAL_KEYS: [&str; 6] = [
     "kubernetes.io/hostname",
 ];
 
+/// Reads labels, annotations and resources from series, under their Kubernetes names.
 pub struct NameRestorer {
-    keys: Spellings,
-    resources: Spellings,
+    keys: KnownNames,
+    resources: KnownNames,
 }
 
-/// True names, by their flat forms.
-struct Spellings {
+struct KnownNames {
+    /// By flat form.
     exact: HashMap<String, Text>,
-    /// Each with one `*`, after how its flat form begins and ends.
-    patterns: Vec<(String, String, Text)>,
+    patterns: Vec<NamePattern>,
+}
+
+/// A name with one `*` in it.
+struct NamePattern {
+    pattern: Text,
+    flat_prefix: String,
+    flat_suffix: String,
+}
+
+impl NamePattern {
+    fn restore(&self, flat: &str) -> Option<Text> {
+        let middle = flat.strip_prefix(&self.flat_prefix)?.strip_suffix(&self.flat_suffix)?;
+        Some(self.pattern.replace('*', middle).into())
+    }
 }
 
 /// A resource keeps its capitals.
-fn flat_resource(name: &str) -> String {
+fn flatten_resource(name: &str) -> String {
     name.replace(|character: char| !character.is_ascii_alphanumeric(), "_")
 }
 
-fn flat(key: &str) -> String {
+/// A label's key also goes from camel case to snake case.
+fn flatten_key(key: &str) -> String {
     let mut flat = String::new();
-    let mut follows_lower = false;
+    let mut follows_lowercase = false;
     for character in key.chars() {
-        if character.is_ascii_uppercase() && follows_lower {
+        if character.is_ascii_uppercase() && follows_lowercase {
             flat.push('_');
         }
-        follows_lower = character.is_ascii_lowercase() || character.is_ascii_digit();
-        flat.push(if character.is_ascii_alphanumeric() {
-            character.to_ascii_lowercase()
+        follows_lowercase = character.is_ascii_lowercase() || character.is_ascii_digit();
+        if character.is_ascii_alphanumeric() {
+            flat.push(character.to_ascii_lowercase());
         } else {
-            '_'
-        });
+            flat.push('_');
+        }
     }
     flat
 }
 
-/// NVIDIA's names are made up as layouts are, so they are told by rule.
-fn of_nvidia(flat: &str) -> Option<Text> {
+/// NVIDIA makes up names for each MIG profile, so they are restored by rule and not from a list.
+fn restore_nvidia_name(flat: &str) -> Option<Text> {
     let name = flat.strip_prefix("nvidia_com_")?;
-    // Cards for virtual machines go by their products' names, which have underscores of their own.
+    // GPUs for virtual machines go by their products' names, which have underscores of their own.
     if name.starts_with(char::is_uppercase) {
         return Some(format!("{}{name}", nvidia::PREFIX).into());
     }
     let mut name = name.replace('_', ".");
-    if name
-        .strip_prefix("mig.")
-        .is_some_and(|profile| profile.starts_with(|first: char| first.is_ascii_digit()))
+    if let Some(profile) = name.strip_prefix("mig.")
+        && profile.starts_with(|first: char| first.is_ascii_digit())
     {
-        name.replace_range(3..4, "-");
+        name = format!("mig-{profile}");
     }
     let name = name.replace(".strategy", "-strategy").replace("mig-strategy", "mig.strategy");
     Some(format!("{}{name}", nvidia::PREFIX).into())
 }
 
-/// `example.com/big-npu` for `example_com_big_npu`. A price row finds it whatever its true punctuation.
-fn guessed_resource(flat: &str) -> Text {
+/// Gives `example.com/big-npu` for `example_com_big_npu`. A price row matches it whatever its true
+/// punctuation.
+fn guess_resource(flat: &str) -> Text {
     let words: Vec<&str> = flat.split('_').collect();
-    let inner = 1..words.len() - 1;
-    let end =
-        inner.into_iter().find(|&place| TOP_LEVEL_DOMAINS.contains(&words[place])).unwrap_or(0);
-    match words.split_at(end + 1) {
-        (_, []) => flat.into(),
-        (domain, name) => format!("{}/{}", domain.join("."), name.join("-")).into(),
+    let domain_end =
+        (1..words.len() - 1).find(|&index| TOP_LEVEL_DOMAINS.contains(&words[index])).unwrap_or(0);
+    let (domain, name) = words.split_at(domain_end + 1);
+    if name.is_empty() {
+        return flat.into();
     }
+    format!("{}/{}", domain.join("."), name.join("-")).into()
 }
 
-impl Spellings {
-    /// Of names that flatten alike, the later wins.
-    fn new<'a>(names: impl Iterator<Item = &'a str>, flatten: fn(&str) -> String) -> Spellings {
-        let mut spellings = Spellings { exact: HashMap::new(), patterns: Vec::new() };
+impl KnownNames {
+    /// Of names with the same flat form, the later wins.
+    fn new<'a>(names: impl Iterator<Item = &'a str>, flatten: fn(&str) -> String) -> KnownNames {
+        let mut exact = HashMap::new();
+        let mut patterns = Vec::new();
         for name in names {
-            match name.split('*').collect::<Vec<_>>()[..] {
-                [_] => _ = spellings.exact.insert(flatten(name), name.into()),
-                // A pattern that any of NVIDIA's names fits would leave its punctuation flat.
-                [start, ""] if start.starts_with(nvidia::PREFIX) => {}
-                [start, end] if start.contains('/') => {
-                    spellings.patterns.push((flatten(start), flatten(end), name.into()))
-                }
-                _ => {}
+            let Some((prefix, suffix)) = name.split_once('*') else {
+                exact.insert(flatten(name), name.into());
+                continue;
+            };
+            // This would match before the rule for NVIDIA's names, and leave the rest flat.
+            let is_nvidia_catch_all = suffix.is_empty() && prefix.starts_with(nvidia::PREFIX);
+            if prefix.contains('/') && !suffix.contains('*') && !is_nvidia_catch_all {
+                patterns.push(NamePattern {
+                    pattern: name.into(),
+                    flat_prefix: flatten(prefix),
+                    flat_suffix: flatten(suffix),
+                });
             }
         }
-        // The more of a name a pattern spells out, the more of its punctuation it restores.
-        spellings.patterns.sort_by_key(|(.., pattern)| Reverse(pattern.len()));
-        spellings
+        // The longer a pattern, the more punctuation it restores.
+        patterns.sort_by_key(|known| Reverse(known.pattern.len()));
+        KnownNames { exact, patterns }
     }
 
     fn restore(&self, flat: &str) -> Option<Text> {
-        let by_pattern = |(start, end, pattern): &(String, String, Text)| {
-            Some(pattern.replace('*', flat.strip_prefix(start)?.strip_suffix(end)?).into())
-        };
         self.exact
             .get(flat)
             .cloned()
-            .or_else(|| self.patterns.iter().find_map(by_pattern))
-            .or_else(|| of_nvidia(flat))
+            .or_else(|| self.patterns.iter().find_map(|pattern| pattern.restore(flat)))
+            .or_else(|| restore_nvidia_name(flat))
     }
 }
 
 impl NameRestorer {
-    /// With the label keys and the resources that the user or another source has spelt.
+    /// Takes the label keys and the resources that the user or another source has spelled out.
     pub fn new<'a>(
         keys: impl Iterator<Item = &'a str>,
         resources: impl Iterator<Item = &'a str>,
     ) -> NameRestorer {
         // A key that an earlier backfill left flat must not hide its real spelling.
-        let keys = USUAL_KEYS.into_iter().chain(keys).filter(|&key| key != flat(key));
+        let keys = COMMON_KEYS.into_iter().chain(keys).filter(|&key| key != flatten_key(key));
         let keys = meaningful_keys().map(|key| key as &str).chain(keys);
         let resources = resources.chain(accelerator::resource_patterns().map(|name| name as &str));
         NameRestorer {
-            keys: Spellings::new(keys, flat),
-            resources: Spellings::new(resources, flat_resource),
+            keys: KnownNames::new(keys, flatten_key),
+            resources: KnownNames::new(resources, flatten_resource),
         }
     }
 
-    /// A key that is not known stays flat.
+    /// An unknown key stays flat.
     pub fn key(&self, flat: &str) -> Text {
         self.keys.restore(flat).unwrap_or_else(|| flat.into())
     }
 
     fn resource(&self, flat: &str) -> Text {
-        self.resources.restore(flat).unwrap_or_else(|| guessed_resource(flat))
+        self.resources.restore(flat).unwrap_or_else(|| guess_resource(flat))
     }
 
-    fn prefixed(
+    /// The series' labels that begin with `prefix`, without it and restored.
+    fn labels_with_prefix(
         &self,
         series: &PrometheusSeries,
         prefix: &str,
     ) -> impl Iterator<Item = (Text, Text)> {
         series.labels.iter().filter_map(move |(name, value)| {
-            Some((self.key(name.strip_prefix(prefix)?), value.clone()))
+            let flat = name.strip_prefix(prefix)?;
+            Some((self.key(flat), value.clone()))
         })
     }
 
-    pub fn labels<'a>(&self, all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Labels {
-        all.into_iter().flat_map(|series| self.prefixed(series, "label_")).collect()
+    pub fn labels<'a>(&self, series: impl IntoIterator<Item = &'a PrometheusSeries>) -> Labels {
+        series.into_iter().flat_map(|series| self.labels_with_prefix(series, "label_")).collect()
     }
 
-    pub fn annotations<'a>(&self, all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Labels {
-        all.into_iter()
-            .flat_map(|series| self.prefixed(series, "annotation_"))
+    /// Only those that say something about accelerators.
+    pub fn annotations<'a>(
+        &self,
+        series: impl IntoIterator<Item = &'a PrometheusSeries>,
+    ) -> Labels {
+        series
+            .into_iter()
+            .flat_map(|series| self.labels_with_prefix(series, "annotation_"))
             .filter(|(key, _)| accelerator::annotation(key).is_some())
             .collect()
     }
 
+    /// Takes series with a `resource` label, each with its value.
     pub fn resources<'a>(
         &self,
-        all: impl IntoIterator<Item = (&'a PrometheusSeries, f64)>,
+        values: impl IntoIterator<Item = (&'a PrometheusSeries, f64)>,
     ) -> Resources {
-        let amounts = all.into_iter().map(|(series, value)| {
-            (self.resource(series.label("resource")), (value * 1000.0).round() as u64)
-        });
-        amounts.filter(|(name, _)| is_kept_resource(name)).collect()
+        values
+            .into_iter()
+            .map(|(series, value)| (self.resource(series.label("resource")), thousandths(value)))
+            .filter(|(name, _)| is_kept_resource(name))
+            .collect()
     }
+}
+
+/// A resource's quantity, in the unit of [`Resources`].
+pub fn thousandths(quantity: f64) -> u64 {
+    (quantity * 1000.0).round() as u64
 }
 
 #[cfg(test)]
@@ -197,7 +232,7 @@ mod tests {
             "example.com/big-npu",
             "corp.example/odd_Name",
         ] {
-            assert_eq!(names.resource(&flat_resource(resource)), resource);
+            assert_eq!(names.resource(&flatten_resource(resource)), resource);
         }
         for key in [
             "nvidia.com/mig-1g.10gb.count",
@@ -208,7 +243,8 @@ mod tests {
             "hami.io/node-register-Ascend910B3",
             "node-role.kubernetes.io/spot-worker",
         ] {
-            assert!(names.key(&flat(key)).replace('_', "").eq_ignore_ascii_case(key), "{key}");
+            let restored = names.key(&flatten_key(key));
+            assert!(restored.replace('_', "").eq_ignore_ascii_case(key), "{key}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Pods from kube-state-metrics. Only their presence and labels are read sample by sample.
+//! Pods, from kube-state-metrics. Only their presence and their labels are read sample by sample.
 
 use std::collections::BTreeSet;
 
@@ -8,10 +8,12 @@ use slicebook_model::cluster::{
     RESERVATION_NAMESPACES, ResourceRequests, Resources,
 };
 
-use super::series::{PrometheusSeries, SeriesByPod, grouped, scrapes};
-use super::{Chunk, RESOURCES};
+use super::chunk::{Chunk, KEPT_RESOURCES};
+use super::names::thousandths;
+use super::series::{PrometheusSeries, SeriesByPod, group_by, scrape_times};
 
-struct Details {
+/// The series that do not change in a pod's life, and so are read as one value each.
+struct PodDetails {
     created: SeriesByPod,
     scheduled: SeriesByPod,
     started: SeriesByPod,
@@ -24,144 +26,174 @@ struct Details {
     memory_overhead: SeriesByPod,
     claims: SeriesByPod,
     annotations: SeriesByPod,
-    replica_sets: Vec<PrometheusSeries>,
-}
-
-/// From the labels `PREFIX_kind` and `PREFIX_name`.
-fn owner_reference(series: &PrometheusSeries, prefix: &str) -> OwnerReference {
-    let [kind, name] =
-        ["kind", "name"].map(|part| series.label(&format!("{prefix}_{part}")).into());
-    OwnerReference { kind, name, ..OwnerReference::default() }
 }
 
 impl Chunk<'_> {
-    pub fn pods(&self, infos: &[PrometheusSeries]) -> Result<Vec<Observation>> {
-        let fixed = |name, matchers| self.peaks(name, matchers).map(SeriesByPod::new);
-        let details = Details {
-            created: fixed("kube_pod_created", "")?,
-            scheduled: fixed("kube_pod_status_scheduled_time", "")?,
-            started: fixed("kube_pod_start_time", "")?,
-            schedulers: fixed("kube_pod_scheduler", "")?,
-            other_owners: fixed("kube_pod_owner", r#"owner_is_controller="false""#)?,
-            requests: fixed("kube_pod_container_resource_requests", RESOURCES)?,
-            init_requests: fixed("kube_pod_init_container_resource_requests", RESOURCES)?,
-            sidecars: fixed("kube_pod_init_container_info", r#"restart_policy="Always""#)?,
-            cpu_overhead: fixed("kube_pod_overhead_cpu_cores", "")?,
-            memory_overhead: fixed("kube_pod_overhead_memory_bytes", "")?,
-            claims: fixed("kube_pod_resourceclaim_info", "")?,
-            annotations: fixed("kube_pod_annotations", "")?,
-            replica_sets: self.peaks("kube_replicaset_owner", r#"owner_is_controller="true""#)?,
-        };
-        let by_uid = grouped(infos, |info| info.label("uid"));
+    /// An observation for each period in which a pod's labels did not change.
+    pub fn pods(&self, pod_infos: &[PrometheusSeries]) -> Result<Vec<Observation>> {
+        let details = self.pod_details()?;
+        let replica_set_owners =
+            self.peaks("kube_replicaset_owner", r#"owner_is_controller="true""#)?;
+        let infos_by_uid = group_by(pod_infos, |info| info.label("uid"));
         ensure!(
-            !by_uid.contains_key("") && !details.requests.0.contains_key(""),
-            "the pod series have no `uid` label, so pods of one name cannot be told apart. Backfill needs kube-state-metrics 2.1 or later, with that label kept"
+            !infos_by_uid.contains_key("") && details.requests.get("").is_empty(),
+            "the pod series have no `uid` label, so pods of one name cannot be told apart. \
+             Backfill needs kube-state-metrics 2.1 or later, with that label kept"
         );
         ensure!(
-            !details.requests.0.is_empty(),
-            "Prometheus has pods but no kube_pod_container_resource_requests, so every GPU would seem free. Keep that metric when scraping"
+            !details.requests.is_empty(),
+            "Prometheus has pods but no kube_pod_container_resource_requests, so every GPU would \
+             seem free. Keep that metric when scraping"
         );
-        let owners = grouped(&details.replica_sets, |owner| {
+        let owners_by_replica_set = group_by(&replica_set_owners, |owner| {
             (owner.label("namespace"), owner.label("replicaset"))
         });
         let labels = SeriesByPod::new(self.samples("kube_pod_labels", "")?);
-        let ends = self.ends(&details.requests)?;
-        let has_fractions =
-            details.annotations.0.values().any(|own| !self.names.annotations(own).is_empty());
-        let mut sightings = Vec::new();
-        for (uid, infos) in by_uid {
+        let terminations = self.terminations(&details.requests)?;
+        let has_gpu_fractions = details
+            .annotations
+            .iter()
+            .any(|(_, series)| !self.names.annotations(series).is_empty());
+
+        let mut observations = Vec::new();
+        for (uid, infos) in infos_by_uid {
             let mut pod = self.pod(uid, &infos, &details);
             pod.reserves_for_unknown_pods =
-                !has_fractions && RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
-            if let Some(controller) =
-                pod.controller.as_mut().filter(|controller| controller.kind == "ReplicaSet")
-                && let Some(owner) =
-                    owners.get(&(infos[0].label("namespace"), &controller.name.clone()))
+                !has_gpu_fractions && RESERVATION_NAMESPACES.contains(&pod.meta.namespace.as_str());
+            if let Some(controller) = &mut pod.controller
+                && controller.kind == "ReplicaSet"
+                && let Some(owners) = owners_by_replica_set
+                    .get(&(infos[0].label("namespace"), &controller.name.clone()))
             {
-                *controller = owner_reference(owner[0], "owner");
+                *controller = owner_reference(owners[0], "owner");
             }
-            let mut times = scrapes(infos);
-            ends.apply(&mut pod, &mut times);
-            for (during, state) in
-                self.interval.states(&times, &labels.of(uid).iter().collect::<Vec<_>>())
-            {
-                let labels = self.names.labels(state.into_iter().map(|(series, _)| series));
-                let pod = Pod { meta: ObjectMeta { labels, ..pod.meta.clone() }, ..pod.clone() };
-                let object = if pod.node.is_empty() {
-                    pod.wants_accelerator().then_some(ClusterObject::Waiting(pod))
+            let mut times = scrape_times(infos);
+            terminations.apply(&mut pod, &mut times);
+            let label_series: Vec<&PrometheusSeries> = labels.get(uid).iter().collect();
+            for state in self.interval.states(&times, &label_series) {
+                let mut pod = pod.clone();
+                pod.meta.labels = self.names.labels(state.series());
+                let object = if !pod.node.is_empty() {
+                    ClusterObject::Pod(pod)
+                } else if pod.wants_accelerator() {
+                    ClusterObject::Waiting(pod)
                 } else {
-                    Some(ClusterObject::Pod(pod))
+                    continue;
                 };
-                sightings.extend(object.map(|object| Observation { during, object }));
+                observations.push(Observation { during: state.span, object });
             }
         }
-        Ok(sightings)
+        Ok(observations)
     }
 
-    fn pod(&self, uid: &str, infos: &[&PrometheusSeries], details: &Details) -> Pod {
+    fn pod_details(&self) -> Result<PodDetails> {
+        Ok(PodDetails {
+            created: self.peaks_by_pod("kube_pod_created", "")?,
+            scheduled: self.peaks_by_pod("kube_pod_status_scheduled_time", "")?,
+            started: self.peaks_by_pod("kube_pod_start_time", "")?,
+            schedulers: self.peaks_by_pod("kube_pod_scheduler", "")?,
+            other_owners: self.peaks_by_pod("kube_pod_owner", r#"owner_is_controller="false""#)?,
+            requests: self.peaks_by_pod("kube_pod_container_resource_requests", KEPT_RESOURCES)?,
+            init_requests: self
+                .peaks_by_pod("kube_pod_init_container_resource_requests", KEPT_RESOURCES)?,
+            sidecars: self
+                .peaks_by_pod("kube_pod_init_container_info", r#"restart_policy="Always""#)?,
+            cpu_overhead: self.peaks_by_pod("kube_pod_overhead_cpu_cores", "")?,
+            memory_overhead: self.peaks_by_pod("kube_pod_overhead_memory_bytes", "")?,
+            claims: self.peaks_by_pod("kube_pod_resourceclaim_info", "")?,
+            annotations: self.peaks_by_pod("kube_pod_annotations", "")?,
+        })
+    }
+
+    /// Without its labels and its end.
+    fn pod(&self, uid: &str, infos: &[&PrometheusSeries], details: &PodDetails) -> Pod {
         // A new series begins whenever the node or an address is set.
-        let info = infos
+        let latest_info = infos
             .iter()
             .max_by_key(|info| (!info.label("node").is_empty(), info.times().last()))
             .unwrap_or(&infos[0]);
-        let first_bound = infos
+        let first_seen_bound = infos
             .iter()
             .filter(|info| !info.label("node").is_empty())
             .filter_map(|info| info.times().next())
             .min();
-        let containers = |all| {
-            let resources = |own: Vec<&PrometheusSeries>| {
-                self.names.resources(own.into_iter().map(|series| (series, series.value())))
-            };
-            grouped(all, |series| series.label("container"))
-                .into_iter()
-                .map(move |(name, own)| (name, resources(own)))
-        };
-        let sidecars: BTreeSet<&str> =
-            details.sidecars.of(uid).iter().map(|series| series.label("container")).collect();
-        let mut init_containers: Vec<InitContainer> = containers(details.init_requests.of(uid))
-            .map(|(name, resources)| InitContainer { sidecar: sidecars.contains(name), resources })
-            .collect();
-        // Their order is not exported. Sidecars usually come last.
-        init_containers.sort_by_key(|init| init.sidecar);
-        let overhead = [("cpu", &details.cpu_overhead), ("memory", &details.memory_overhead)]
-            .into_iter()
-            .filter_map(|(name, all)| {
-                Some((name.into(), (all.of(uid).first()?.value() * 1000.0).round() as u64))
-            });
+        let controller = owner_reference(latest_info, "created_by");
+        let has_controller = !matches!(controller.kind.as_str(), "" | "<none>");
         let claims: BTreeSet<_> =
-            details.claims.of(uid).iter().map(|claim| claim.label("claim_name").into()).collect();
+            details.claims.get(uid).iter().map(|claim| claim.label("claim_name").into()).collect();
         Pod {
             meta: ObjectMeta {
-                name: info.label("pod").into(),
-                namespace: info.label("namespace").into(),
+                name: latest_info.label("pod").into(),
+                namespace: latest_info.label("namespace").into(),
                 uid: uid.into(),
-                created: details.created.time(uid),
-                annotations: self.names.annotations(details.annotations.of(uid)),
+                created: details.created.timestamp(uid),
+                annotations: self.names.annotations(details.annotations.get(uid)),
                 ..ObjectMeta::default()
             },
-            node: info.label("node").into(),
-            controller: Some(owner_reference(info, "created_by"))
-                .filter(|controller| !["", "<none>"].contains(&controller.kind.as_str())),
+            node: latest_info.label("node").into(),
+            controller: has_controller.then_some(controller),
             other_owners: details
                 .other_owners
-                .of(uid)
+                .get(uid)
                 .iter()
                 .map(|owner| owner_reference(owner, "owner"))
                 .collect(),
             scheduler: details.schedulers.label(uid, "name").into(),
-            priority_class: info.label("priority_class").into(),
-            scheduled: details.scheduled.time(uid).or(details.started.time(uid)).or(first_bound),
-            requests: ResourceRequests {
-                containers: containers(details.requests.of(uid))
-                    .map(|(_, resources)| resources)
-                    .collect(),
-                init_containers,
-                overhead: overhead.collect(),
-                pod_level: Resources::new(),
-            },
+            priority_class: latest_info.label("priority_class").into(),
+            scheduled: details
+                .scheduled
+                .timestamp(uid)
+                .or(details.started.timestamp(uid))
+                .or(first_seen_bound),
+            requests: self.pod_requests(uid, details),
             claims: claims.into_iter().collect(),
             ..Pod::default()
         }
+    }
+
+    fn pod_requests(&self, uid: &str, details: &PodDetails) -> ResourceRequests {
+        let containers = self
+            .requests_by_container(details.requests.get(uid))
+            .map(|(_, resources)| resources)
+            .collect();
+        let sidecars: BTreeSet<&str> =
+            details.sidecars.get(uid).iter().map(|series| series.label("container")).collect();
+        let mut init_containers: Vec<InitContainer> = self
+            .requests_by_container(details.init_requests.get(uid))
+            .map(|(name, resources)| InitContainer { sidecar: sidecars.contains(name), resources })
+            .collect();
+        // Their order is not exported. Sidecars usually come last.
+        init_containers.sort_by_key(|container| container.sidecar);
+        let mut overhead = Resources::new();
+        for (resource, series) in
+            [("cpu", &details.cpu_overhead), ("memory", &details.memory_overhead)]
+        {
+            if let Some(series) = series.get(uid).first() {
+                overhead.insert(resource.into(), thousandths(series.last_value()));
+            }
+        }
+        ResourceRequests { containers, init_containers, overhead, pod_level: Resources::new() }
+    }
+
+    /// In order of the containers' names.
+    fn requests_by_container<'a>(
+        &self,
+        requests: &'a [PrometheusSeries],
+    ) -> impl Iterator<Item = (&'a str, Resources)> {
+        group_by(requests, |series| series.label("container")).into_iter().map(
+            |(container, series)| {
+                let values = series.into_iter().map(|series| (series, series.last_value()));
+                (container, self.names.resources(values))
+            },
+        )
+    }
+}
+
+/// From the labels `PREFIX_kind` and `PREFIX_name`.
+fn owner_reference(series: &PrometheusSeries, prefix: &str) -> OwnerReference {
+    OwnerReference {
+        kind: series.label(&format!("{prefix}_kind")).into(),
+        name: series.label(&format!("{prefix}_name")).into(),
+        ..OwnerReference::default()
     }
 }

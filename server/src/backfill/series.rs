@@ -1,197 +1,135 @@
-//! Series, and the states that their scrapes show.
+//! Prometheus series, and ways to group them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use slicebook_model::cluster::Labels;
 use slicebook_model::text::Text;
-use slicebook_model::time::{Span, Timestamp, is_continuous, median_step};
+use slicebook_model::time::{Span, Timestamp};
 
+/// One series from a query's reply.
 pub struct PrometheusSeries {
     pub labels: Labels,
-    /// In order of time.
+    /// Times and values, in order of time.
     pub samples: Vec<(Timestamp, f64)>,
 }
 
 impl PrometheusSeries {
-    /// Where a scrape's own labels clash with its target's, Prometheus renames them.
+    /// The value that the exporter gave a label, or "" if none. Where that clashes with a label of
+    /// the scrape target, Prometheus has renamed it to `exported_KEY`.
     pub fn label(&self, key: &str) -> &str {
-        self.labels
-            .get(format!("exported_{key}").as_str())
-            .or_else(|| self.labels.get(key))
-            .map_or("", Text::as_str)
+        let exported = self.labels.get(format!("exported_{key}").as_str());
+        exported.or_else(|| self.labels.get(key)).map_or("", Text::as_str)
     }
 
-    pub fn value(&self) -> f64 {
+    pub fn last_value(&self) -> f64 {
         self.samples.last().map_or(0.0, |&(_, value)| value)
     }
 
-    pub fn times(&self) -> impl Iterator<Item = Timestamp> {
+    pub fn times(&self) -> impl Iterator<Item = Timestamp> + Clone {
         self.samples.iter().map(|&(time, _)| time)
     }
 }
 
+/// Reads a sample's value as a time, if it can be one.
+pub fn as_timestamp(value: f64) -> Option<Timestamp> {
+    let time = value as Timestamp;
+    (time > 0 && Span::ALWAYS.contains(time)).then_some(time)
+}
+
 /// One metric's series, by their pods' UIDs.
-pub struct SeriesByPod(pub BTreeMap<String, Vec<PrometheusSeries>>);
+pub struct SeriesByPod(BTreeMap<String, Vec<PrometheusSeries>>);
 
 impl SeriesByPod {
-    pub fn new(all: Vec<PrometheusSeries>) -> SeriesByPod {
-        let mut by_pod: BTreeMap<String, Vec<PrometheusSeries>> = BTreeMap::new();
-        for series in all {
-            by_pod.entry(series.label("uid").into()).or_default().push(series);
+    pub fn new(series: Vec<PrometheusSeries>) -> SeriesByPod {
+        let mut by_uid: BTreeMap<String, Vec<PrometheusSeries>> = BTreeMap::new();
+        for series in series {
+            by_uid.entry(series.label("uid").into()).or_default().push(series);
         }
-        SeriesByPod(by_pod)
+        SeriesByPod(by_uid)
     }
 
-    pub fn of(&self, uid: &str) -> &[PrometheusSeries] {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each UID with its series.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[PrometheusSeries])> {
+        self.0.iter().map(|(uid, series)| (uid.as_str(), series.as_slice()))
+    }
+
+    pub fn get(&self, uid: &str) -> &[PrometheusSeries] {
         self.0.get(uid).map_or(&[], Vec::as_slice)
     }
 
-    pub fn time(&self, uid: &str) -> Option<Timestamp> {
-        self.of(uid).iter().filter_map(|series| super::as_time(series.value())).max()
+    /// For a metric whose values are times: the pod's latest.
+    pub fn timestamp(&self, uid: &str) -> Option<Timestamp> {
+        self.get(uid).iter().filter_map(|series| as_timestamp(series.last_value())).max()
     }
 
-    /// Empty for a pod that has no such series.
+    /// A label of the pod's first series, or "" if it has none.
     pub fn label(&self, uid: &str, key: &str) -> &str {
-        self.of(uid).first().map_or("", |series| series.label(key))
+        self.get(uid).first().map_or("", |series| series.label(key))
     }
 }
 
-/// An empty label clashes with nothing, so a series that had one gets its target's value in its place.
-pub fn without_targets_label(mut all: Vec<PrometheusSeries>, key: &str) -> Vec<PrometheusSeries> {
-    let exported = format!("exported_{key}");
-    let job = |series: &PrometheusSeries| series.labels.get("job").cloned();
-    let renaming: BTreeSet<_> = all
+/// Removes the scrape target's label `key` in the jobs that rename the exporter's.
+///
+/// An empty label clashes with nothing and is not renamed, so such a series would otherwise seem
+/// to have the target's value.
+pub fn without_target_label(mut series: Vec<PrometheusSeries>, key: &str) -> Vec<PrometheusSeries> {
+    let exported_key = format!("exported_{key}");
+    let renaming_jobs: BTreeSet<Option<Text>> = series
         .iter()
-        .filter(|series| series.labels.contains_key(exported.as_str()))
-        .map(job)
+        .filter(|series| series.labels.contains_key(exported_key.as_str()))
+        .map(|series| series.labels.get("job").cloned())
         .collect();
-    for series in all.iter_mut().filter(|series| renaming.contains(&job(series))) {
-        drop(series.labels.remove(key));
+    for series in &mut series {
+        if renaming_jobs.contains(&series.labels.get("job").cloned()) {
+            series.labels.remove(key);
+        }
     }
-    all
+    series
 }
 
-pub fn grouped<'a, K: Ord>(
-    all: &'a [PrometheusSeries],
+pub fn group_by<'a, K: Ord>(
+    series: &'a [PrometheusSeries],
     key: impl Fn(&'a PrometheusSeries) -> K,
 ) -> BTreeMap<K, Vec<&'a PrometheusSeries>> {
     let mut groups: BTreeMap<K, Vec<&PrometheusSeries>> = BTreeMap::new();
-    for series in all.iter() {
+    for series in series {
         groups.entry(key(series)).or_default().push(series);
     }
     groups
 }
 
 /// The times at which any of them was scraped, in order.
-pub fn scrapes<'a>(all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Vec<Timestamp> {
-    let mut times: Vec<Timestamp> = all.into_iter().flat_map(PrometheusSeries::times).collect();
+pub fn scrape_times<'a>(series: impl IntoIterator<Item = &'a PrometheusSeries>) -> Vec<Timestamp> {
+    let mut times: Vec<Timestamp> = series.into_iter().flat_map(PrometheusSeries::times).collect();
     times.sort_unstable();
     times.dedup();
     times
-}
-
-/// The usual time between scrapes.
-#[derive(Clone, Copy)]
-pub struct ScrapeInterval(pub Timestamp);
-
-impl ScrapeInterval {
-    /// One time for each scrape, since replicas of Prometheus each scrape the same values.
-    pub fn scrapes(self, all: &[&PrometheusSeries]) -> Vec<Timestamp> {
-        let mut times = scrapes(all.iter().copied());
-        times.dedup_by(|later, earlier| (*later - *earlier) * 4 < self.0 * 3);
-        times
-    }
-
-    pub fn of<'a>(all: impl IntoIterator<Item = &'a PrometheusSeries>) -> Option<ScrapeInterval> {
-        let longest = all.into_iter().max_by_key(|series| series.samples.len())?;
-        median_step(longest.samples.iter().map(|&(time, _)| time))
-            .map(|step| ScrapeInterval(step.max(1)))
-    }
-
-    pub fn bridges(self, earlier: Timestamp, later: Timestamp) -> bool {
-        is_continuous(later - earlier, self.0)
-    }
-
-    /// The periods through which `times` go on without a break.
-    pub fn unbroken(self, times: &[Timestamp]) -> Vec<Span> {
-        Span::union(
-            times
-                .windows(2)
-                .filter(|pair| self.bridges(pair[0], pair[1]))
-                .map(|pair| Span::new(pair[0], pair[1])),
-        )
-    }
-
-    /// The value of the scrape at `time`. A store that merges replicas can shift some series a little.
-    pub fn value_at(self, series: &PrometheusSeries, time: Timestamp) -> Option<f64> {
-        let next = series.samples.partition_point(|&(scraped, _)| scraped * 2 <= time * 2 - self.0);
-        series
-            .samples
-            .get(next)
-            .filter(|&&(scraped, _)| scraped * 2 <= time * 2 + self.0)
-            .map(|&(_, value)| value)
-    }
-
-    /// Each state, from its first scrape until the next state's, or else until its own last.
-    pub fn runs<T: PartialEq>(
-        self,
-        times: &[Timestamp],
-        mut state: impl FnMut(Timestamp) -> T,
-    ) -> Vec<(Span, T)> {
-        let mut runs: Vec<(Span, T)> = Vec::new();
-        for &time in times {
-            let state = state(time);
-            if let Some((span, last)) =
-                runs.last_mut().filter(|(span, _)| self.bridges(span.end, time))
-            {
-                span.end = time;
-                if *last == state {
-                    continue;
-                }
-            }
-            runs.push((Span::new(time, time), state));
-        }
-        runs
-    }
-
-    /// For each run of `times`, which of `all` were there and with what values.
-    pub fn states<'a>(
-        self,
-        times: &[Timestamp],
-        all: &[&'a PrometheusSeries],
-    ) -> Vec<(Span, Vec<(&'a PrometheusSeries, f64)>)> {
-        let present = |time| {
-            all.iter()
-                .enumerate()
-                .filter_map(|(place, series)| Some((place, self.value_at(series, time)?)))
-                .collect::<Vec<_>>()
-        };
-        let named = |state: Vec<(usize, f64)>| {
-            state.into_iter().map(|(place, value)| (all[place], value)).collect()
-        };
-        self.runs(times, present).into_iter().map(|(span, state)| (span, named(state))).collect()
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn an_unscheduled_pod_does_not_take_the_node_of_its_scrape_target() {
-        let series = |labels: &[(&str, &str)]| PrometheusSeries {
+    fn series(labels: &[(&str, &str)]) -> PrometheusSeries {
+        PrometheusSeries {
             labels: labels.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
             samples: Vec::new(),
-        };
-        let all = vec![
+        }
+    }
+
+    #[test]
+    fn an_unscheduled_pod_does_not_take_the_node_of_its_scrape_target() {
+        let scraped = vec![
             series(&[("node", "target"), ("exported_node", "n1")]),
             series(&[("node", "target")]),
             series(&[("job", "honoured"), ("node", "n2")]),
         ];
-        let all = without_targets_label(all, "node");
-        assert_eq!(
-            all.iter().map(|series| series.label("node")).collect::<Vec<_>>(),
-            ["n1", "", "n2"]
-        );
+        let cleaned = without_target_label(scraped, "node");
+        let nodes: Vec<&str> = cleaned.iter().map(|series| series.label("node")).collect();
+        assert_eq!(nodes, ["n1", "", "n2"]);
     }
 }

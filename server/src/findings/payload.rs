@@ -1,4 +1,4 @@
-//! News of findings, in the form that each kind of receiver reads.
+//! The JSON bodies of webhook messages, for Slack, for Alertmanager and for other receivers.
 
 use std::collections::BTreeMap;
 
@@ -6,143 +6,192 @@ use serde_json::{Value, json};
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_analysis::findings::listing::ListedFinding;
 use slicebook_analysis::findings::{FindingNotification, Severity};
-use slicebook_model::time::{DAY, Timestamp, rfc3339};
+use slicebook_model::time::{DAY, Seconds, Timestamp, rfc3339};
 use url::Url;
 
-pub const LINES_MAX: usize = 10;
-/// Alertmanager ends an alert by itself unless it is told otherwise, and a server that is down must not look like relief.
-const ALERT_LASTS: Timestamp = 7 * DAY;
+/// A message's text lists at most this many findings.
+const TEXT_FINDINGS_MAX: usize = 10;
+const FINDINGS_PER_MESSAGE: usize = 100;
+/// Alertmanager ends an alert by itself unless it is given an end. That end is far off, so that a
+/// server that is down does not seem to have resolved everything.
+const ALERT_LIFETIME: Seconds = 7 * DAY;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The kind of body that a receiver expects.
+#[derive(Clone, Copy, PartialEq)]
 pub enum PayloadFormat {
     Plain,
     Slack,
     Alertmanager,
 }
 
-pub struct PayloadWriter<'a> {
-    pub currency: &'a str,
-    pub dashboard: Option<&'a Url>,
-    pub now: Timestamp,
-}
-
 impl PayloadFormat {
-    pub fn of(url: &Url) -> PayloadFormat {
-        match url.host_str() {
-            _ if url.path().ends_with("/api/v2/alerts") => PayloadFormat::Alertmanager,
-            Some("hooks.slack.com" | "hooks.slack-gov.com") => PayloadFormat::Slack,
-            _ => PayloadFormat::Plain,
+    pub fn for_url(url: &Url) -> PayloadFormat {
+        if url.path().ends_with("/api/v2/alerts") {
+            PayloadFormat::Alertmanager
+        } else if matches!(url.host_str(), Some("hooks.slack.com" | "hooks.slack-gov.com")) {
+            PayloadFormat::Slack
+        } else {
+            PayloadFormat::Plain
+        }
+    }
+
+    /// Part of the name of a webhook's queue, and so a stored format.
+    pub fn stored_name(self) -> &'static str {
+        match self {
+            PayloadFormat::Plain => "Plain",
+            PayloadFormat::Slack => "Slack",
+            PayloadFormat::Alertmanager => "Alertmanager",
+        }
+    }
+
+    pub fn findings_per_message(self) -> usize {
+        match self {
+            // Slack gets only the text.
+            PayloadFormat::Slack => TEXT_FINDINGS_MAX,
+            PayloadFormat::Plain | PayloadFormat::Alertmanager => FINDINGS_PER_MESSAGE,
         }
     }
 }
 
-/// In Slack these three begin links and mentions.
-fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace(char::is_control, " ")
+/// A finding, and what has happened to it.
+pub struct FindingEvent {
+    pub notification: FindingNotification,
+    pub finding: ListedFinding,
+}
+
+impl FindingEvent {
+    fn is_opening(&self) -> bool {
+        self.notification == FindingNotification::Opened
+    }
+}
+
+/// Writes the bodies of the messages of one evaluation.
+pub struct PayloadWriter<'a> {
+    pub currency: &'a str,
+    /// Without it, messages have no links.
+    pub dashboard: Option<&'a Url>,
+    pub now: Timestamp,
 }
 
 impl PayloadWriter<'_> {
-    pub fn body(
-        &self,
-        form: PayloadFormat,
-        news: &[(FindingNotification, ListedFinding)],
-    ) -> String {
-        let event = |(news, finding): &(FindingNotification, ListedFinding)| json!({"event": news, "url": self.link(finding), "finding": finding});
-        match form {
-            PayloadFormat::Slack => json!({"text": self.text(news)}),
-            PayloadFormat::Alertmanager => {
-                news.iter().map(|(news, finding)| self.alert(*news, finding)).collect()
-            }
+    pub fn body(&self, format: PayloadFormat, events: &[FindingEvent]) -> String {
+        let body = match format {
+            PayloadFormat::Slack => json!({"text": self.text(events)}),
+            PayloadFormat::Alertmanager => events.iter().map(|event| self.alert(event)).collect(),
             PayloadFormat::Plain => json!({
                 "type": "findings",
                 "timestamp": rfc3339(self.now),
-                "text": self.text(news),
+                "text": self.text(events),
                 "currency": self.currency,
-                "events": news.iter().map(event).collect::<Value>(),
+                "events": events.iter().map(|event| self.plain_event(event)).collect::<Value>(),
             }),
-        }
-        .to_string()
+        };
+        body.to_string()
+    }
+
+    fn plain_event(&self, FindingEvent { notification, finding }: &FindingEvent) -> Value {
+        json!({"event": notification, "url": self.link(finding), "finding": finding})
     }
 
     fn link(&self, finding: &ListedFinding) -> Option<String> {
         self.dashboard.map(|url| format!("{url}?page=findings&finding={}", finding.id))
     }
 
-    fn stake(&self, finding: &ListedFinding) -> Option<String> {
+    /// A sentence, if the finding has a cost.
+    fn cost_at_stake(&self, finding: &ListedFinding) -> Option<String> {
         let money = MoneyFormat::of(self.currency);
-        finding
-            .cost_per_hour
-            .map(|hourly| format!("{} an hour", money.estimate(hourly)))
-            .or(finding.cost.map(|cost| money.estimate(cost)))
+        let amount = match finding.cost_per_hour {
+            Some(hourly) => format!("{} an hour", money.estimate(hourly)),
+            None => money.estimate(finding.cost?),
+        };
+        Some(format!("At stake: {amount}."))
     }
 
-    fn text(&self, news: &[(FindingNotification, ListedFinding)]) -> String {
-        let line = |(news, finding): &(FindingNotification, ListedFinding)| {
-            let title = self.link(finding).map_or(finding.title.clone(), |link| {
-                format!("<{}|{}>", escaped(&link), finding.title)
-            });
-            let place = [&finding.node, &finding.cluster]
-                .into_iter()
-                .flatten()
-                .map(|name| format!(" · {}", escaped(name)))
-                .collect::<String>();
-            let stake = self
-                .stake(finding)
-                .filter(|_| *news == FindingNotification::Opened)
-                .map(|stake| format!(" At stake: {stake}."));
-            let state = if *news == FindingNotification::Opened {
-                finding.severity.name()
-            } else {
-                news.name()
-            };
-            format!(
-                "*[{state}] {title}*{place}\n{}{}",
-                escaped(&finding.summary),
-                stake.unwrap_or_default()
-            )
-        };
-        let rest =
-            (news.len() > LINES_MAX).then(|| format!("And {} more.", news.len() - LINES_MAX));
-        news.iter().take(LINES_MAX).map(line).chain(rest).collect::<Vec<_>>().join("\n")
+    /// In Slack's markup.
+    fn text(&self, events: &[FindingEvent]) -> String {
+        let mut paragraphs: Vec<String> =
+            events.iter().take(TEXT_FINDINGS_MAX).map(|event| self.paragraph(event)).collect();
+        if events.len() > TEXT_FINDINGS_MAX {
+            paragraphs.push(format!("And {} more.", events.len() - TEXT_FINDINGS_MAX));
+        }
+        paragraphs.join("\n")
     }
 
-    /// Alertmanager knows an alert by its labels, so those that can change while it is open are left out.
-    fn alert(&self, news: FindingNotification, finding: &ListedFinding) -> Value {
-        let is_fixed = !finding.rule.spec().spans_nodes;
-        let pod = finding.pod.as_ref().filter(|_| is_fixed);
-        let severity = match finding.severity {
-            Severity::High => "critical",
-            Severity::Medium => "warning",
-            Severity::Low => "info",
+    fn paragraph(&self, event: &FindingEvent) -> String {
+        let finding = &event.finding;
+        let state =
+            if event.is_opening() { finding.severity.name() } else { event.notification.name() };
+        let title = match self.link(finding) {
+            Some(link) => format!("<{}|{}>", escape_for_slack(&link), finding.title),
+            None => finding.title.clone(),
         };
-        let labels = [
-            ("alertname", Some(&*format!("slicebook_{}", finding.rule.name()))),
-            ("finding", Some(&finding.id)),
-            ("severity", Some(severity)),
-            ("control", finding.control.as_deref()),
-            ("cluster", finding.cluster.as_deref()),
-            ("node", finding.node.as_deref().filter(|_| is_fixed)),
-            ("namespace", pod.map(|pod| &*pod.namespace)),
-            ("pod", pod.map(|pod| &*pod.name)),
-        ]
-        .map(|(name, value)| Some((name, value?.to_owned())));
-        let description = [
-            Some(finding.summary.clone()),
-            self.stake(finding).map(|stake| format!("At stake: {stake}.")),
-            Some(finding.next.clone()),
-        ];
+        let mut paragraph = format!("*[{state}] {title}*");
+        for name in [&finding.node, &finding.cluster].into_iter().flatten() {
+            paragraph += &format!(" · {}", escape_for_slack(name));
+        }
+        paragraph += &format!("\n{}", escape_for_slack(&finding.summary));
+        if event.is_opening()
+            && let Some(at_stake) = self.cost_at_stake(finding)
+        {
+            paragraph += &format!(" {at_stake}");
+        }
+        paragraph
+    }
+
+    fn alert(&self, event: &FindingEvent) -> Value {
+        let finding = &event.finding;
+        let mut sentences = vec![finding.summary.clone()];
+        sentences.extend(self.cost_at_stake(finding));
+        sentences.push(finding.next.clone());
+        let ends_at = if event.is_opening() { self.now + ALERT_LIFETIME } else { self.now };
         let mut alert = json!({
-            "labels": labels.into_iter().flatten().collect::<BTreeMap<_, _>>(),
-            "annotations": {"summary": finding.title, "description": description.into_iter().flatten().collect::<Vec<_>>().join(" ")},
+            "labels": alert_labels(finding),
+            "annotations": {"summary": finding.title, "description": sentences.join(" ")},
             "startsAt": finding.first_seen.clone().min(rfc3339(self.now)),
-            "endsAt": rfc3339(self.now + if news == FindingNotification::Opened { ALERT_LASTS } else { 0 }),
+            "endsAt": rfc3339(ends_at),
         });
         if let Some(link) = self.link(finding) {
             alert["generatorURL"] = link.into();
         }
         alert
     }
+}
+
+/// Alertmanager identifies an alert by its labels, so none may change while the finding is open.
+fn alert_labels(finding: &ListedFinding) -> BTreeMap<&'static str, String> {
+    let severity = match finding.severity {
+        Severity::High => "critical",
+        Severity::Medium => "warning",
+        Severity::Low => "info",
+    };
+    let mut labels = BTreeMap::from([
+        ("alertname", format!("slicebook_{}", finding.rule.name())),
+        ("finding", finding.id.to_string()),
+        ("severity", severity.to_owned()),
+    ]);
+    if let Some(control) = &finding.control {
+        labels.insert("control", control.to_string());
+    }
+    if let Some(cluster) = &finding.cluster {
+        labels.insert("cluster", cluster.to_string());
+    }
+    if finding.rule.spec().spans_nodes {
+        return labels;
+    }
+    if let Some(node) = &finding.node {
+        labels.insert("node", node.to_string());
+    }
+    if let Some(pod) = &finding.pod {
+        labels.insert("namespace", pod.namespace.to_string());
+        labels.insert("pod", pod.name.to_string());
+    }
+    labels
+}
+
+/// In Slack, `<`, `>` and `&` make links and mentions.
+fn escape_for_slack(text: &str) -> String {
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace(char::is_control, " ")
 }

@@ -1,9 +1,11 @@
-//! A checksum of a whole backup, which also covers prices and whatever else has none of its own.
+//! A checksum of a whole backup file, which also covers the rows that have none of their own.
 //!
-//! It lies in the two fields of SQLite's header that are the application's, so the file stays a database.
+//! It is kept in the two fields of SQLite's header that are reserved for the application, so the
+//! file stays a valid database.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
@@ -11,53 +13,63 @@ use sha2::{Digest, Sha256};
 use sqlx::{AnyPool, Executor};
 
 const HEADER_BYTES: usize = 100;
-/// The places of `user_version` and `application_id`.
-const CHECKSUM_AT: usize = 60;
-const MARK_AT: usize = 68;
-const MARK: [u8; 4] = *b"Seal";
+/// SQLite's `user_version`.
+const CHECKSUM_FIELD: Range<usize> = 60..64;
+/// SQLite's `application_id`.
+const MARKER_FIELD: Range<usize> = 68..72;
+/// Says that the file has a checksum.
+const MARKER: [u8; 4] = *b"Seal";
 
-/// The file's header, and the checksum of all of it but the seal.
-fn read(mut file: &File) -> Result<([u8; HEADER_BYTES], [u8; 4])> {
-    let mut header = [0; HEADER_BYTES];
-    file.rewind()?;
-    file.read_exact(&mut header)?;
-    let mut unsealed = header;
-    for place in [CHECKSUM_AT, MARK_AT] {
-        unsealed[place..place + 4].fill(0);
-    }
-    let mut hasher = Sha256::new_with_prefix(unsealed);
-    let mut rest = BufReader::with_capacity(1 << 20, file);
-    while let piece @ [_, ..] = rest.fill_buf()? {
-        hasher.update(piece);
-        let length = piece.len();
-        rest.consume(length);
-    }
-    Ok((header, hasher.finalize()[..4].try_into()?))
-}
-
-/// Of a database that has been closed.
+/// Adds the checksum to a database that has been closed.
 pub fn write(file: &File) -> Result<()> {
-    let (_, checksum) = read(file)?;
-    file.write_all_at(&checksum, CHECKSUM_AT as u64)?;
-    Ok(file.write_all_at(&MARK, MARK_AT as u64)?)
-}
-
-/// A backup that 0.1 made, or that has been served since, has no seal.
-pub fn verify(file: &File) -> Result<()> {
-    let (header, checksum) = read(file)?;
-    let is_sealed = header[MARK_AT..MARK_AT + 4] == MARK;
-    ensure!(
-        !is_sealed || header[CHECKSUM_AT..CHECKSUM_AT + 4] == checksum,
-        "it has been damaged or changed since it was made"
-    );
+    let checksum = checksum(read_header(file)?, file)?;
+    file.write_all_at(&checksum, CHECKSUM_FIELD.start as u64)?;
+    file.write_all_at(&MARKER, MARKER_FIELD.start as u64)?;
     Ok(())
 }
 
-/// A backup that is opened is a database like any other, and may change.
+/// A backup that 0.1 made, or that has been opened since, has no checksum and passes.
+pub fn verify(file: &File) -> Result<()> {
+    let header = read_header(file)?;
+    if header[MARKER_FIELD] == MARKER {
+        ensure!(
+            header[CHECKSUM_FIELD] == checksum(header, file)?,
+            "it has been damaged or changed since it was made"
+        );
+    }
+    Ok(())
+}
+
+/// A backup that is opened becomes a database like any other, and may change.
 pub(super) async fn remove(pool: &AnyPool) -> Result<()> {
-    let mark: i64 = sqlx::query_scalar("PRAGMA application_id").fetch_one(pool).await?;
-    if mark == i64::from(i32::from_be_bytes(MARK)) {
+    let marker: i64 = sqlx::query_scalar("PRAGMA application_id").fetch_one(pool).await?;
+    if marker == i64::from(i32::from_be_bytes(MARKER)) {
         pool.execute("PRAGMA application_id = 0; PRAGMA user_version = 0").await?;
     }
     Ok(())
+}
+
+/// Leaves the file's position just after the header.
+fn read_header(mut file: &File) -> Result<[u8; HEADER_BYTES]> {
+    let mut header = [0; HEADER_BYTES];
+    file.rewind()?;
+    file.read_exact(&mut header)?;
+    Ok(header)
+}
+
+/// Covers the header, with its two fields as zeros, and the rest of the file.
+fn checksum(mut header: [u8; HEADER_BYTES], rest: impl Read) -> Result<[u8; 4]> {
+    header[CHECKSUM_FIELD].fill(0);
+    header[MARKER_FIELD].fill(0);
+    let mut hasher = Sha256::new_with_prefix(header);
+    let mut rest = BufReader::with_capacity(1 << 20, rest);
+    loop {
+        let chunk = rest.fill_buf()?;
+        if chunk.is_empty() {
+            return Ok(hasher.finalize()[..4].try_into()?);
+        }
+        hasher.update(chunk);
+        let length = chunk.len();
+        rest.consume(length);
+    }
 }

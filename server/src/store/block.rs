@@ -1,81 +1,117 @@
-//! Facts as they are stored: batches in compressed blocks, since fetching rows one by one is slow.
+//! The stored form of facts: batches in compressed blocks, since fetching single rows is slow.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use slicebook_model::cluster::{Batch, BatchSource, ClusterObject, FactsError, Node};
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp, rfc3339};
 use sqlx::AnyConnection;
 
-use super::digest;
+use super::encoding::sha256_hex;
+use super::row::sql_row;
 
 /// About 5 MB of JSON: large enough to compress well, small enough to decode one at a time.
 const OBJECTS_PER_BLOCK: usize = 10_000;
 
+/// One batch of facts, compressed and ready to be stored.
 pub struct FactBlock {
     cluster: Text,
     source: BatchSource,
     covered: Span,
+    /// The SHA-256 of its JSON, so that storing it again adds nothing.
     digest: String,
     body: Vec<u8>,
-    identities: BTreeSet<Text>,
-    /// Identities that no other cluster may have, each with its node's name.
-    rivals: BTreeMap<Text, Text>,
+    /// The identities that its nodes are stored under.
+    node_identities: BTreeSet<Text>,
+    /// The identities that no other cluster may have, each with its node's name.
+    exclusive_identities: BTreeMap<Text, Text>,
 }
 
-/// What a node is stored under, and what the same node may have been stored under.
-/// Prometheus knows no UID, so there a name with its creation must do, unless both copies have UIDs that differ.
-fn identify(node: &Node) -> (Vec<Text>, Vec<Text>) {
-    let birth =
-        |mark: &str, name: &str| Some(Text::from(format!("{mark}{name}@{}", node.meta.created?)));
-    let provided =
-        node.provider_id.as_ref().filter(|id| !id.is_empty()).and_then(|id| birth("", id));
-    let [with_uid, without_uid] = ["named:", "scraped:"].map(|mark| birth(mark, &node.meta.name));
-    let (own, rival) = match node.meta.uid.clone() {
-        uid if uid.is_empty() => ([without_uid.clone(), None], [with_uid, without_uid]),
-        uid => ([Some(uid.clone()), with_uid], [Some(uid), without_uid]),
-    };
-    [own, rival].map(|all| all.into_iter().flatten().chain(provided.clone()).collect()).into()
+/// How a node is recognised when it arrives again, perhaps from another source.
+struct NodeIdentities {
+    stored_as: Vec<Text>,
+    /// What the same node may have been stored under before.
+    matches: Vec<Text>,
+}
+
+impl NodeIdentities {
+    /// Prometheus knows no UID, so a name and a creation time identify a node too, unless both
+    /// copies have UIDs.
+    fn of(node: &Node) -> NodeIdentities {
+        let meta = &node.meta;
+        let has_uid = !meta.uid.is_empty();
+        let mut stored_as = Vec::new();
+        let mut matches = Vec::new();
+        if has_uid {
+            stored_as.push(meta.uid.clone());
+            matches.push(meta.uid.clone());
+        }
+        let Some(created) = meta.created else { return NodeIdentities { stored_as, matches } };
+        let name_with_uid = Text::from(format!("named:{}@{created}", meta.name));
+        let name_without_uid = Text::from(format!("scraped:{}@{created}", meta.name));
+        if has_uid {
+            stored_as.push(name_with_uid);
+        } else {
+            stored_as.push(name_without_uid.clone());
+            matches.push(name_with_uid);
+        }
+        matches.push(name_without_uid);
+        if let Some(provider_id) = &node.provider_id
+            && !provider_id.is_empty()
+        {
+            let identity = Text::from(format!("{provider_id}@{created}"));
+            stored_as.push(identity.clone());
+            matches.push(identity);
+        }
+        NodeIdentities { stored_as, matches }
+    }
 }
 
 impl FactBlock {
     pub fn from_batch(batch: &Batch) -> FactBlock {
         let json = serde_json::to_vec(batch).expect("a batch has only text keys");
-        let nodes = batch.all_objects().filter_map(|object| {
-            if let ClusterObject::Node(node) = object { Some(node) } else { None }
-        });
-        let mut identities = BTreeSet::new();
-        let mut rivals = BTreeMap::new();
-        for node in nodes {
-            let (own, rival) = identify(node);
-            rivals.extend(rival.into_iter().map(|identity| (identity, node.meta.name.clone())));
-            identities.extend(own);
+        let mut node_identities = BTreeSet::new();
+        let mut exclusive_identities = BTreeMap::new();
+        for object in batch.all_objects() {
+            let ClusterObject::Node(node) = object else { continue };
+            let identities = NodeIdentities::of(node);
+            node_identities.extend(identities.stored_as);
+            for identity in identities.matches {
+                exclusive_identities.insert(identity, node.meta.name.clone());
+            }
         }
         FactBlock {
             cluster: batch.cluster.clone(),
             source: batch.source,
             covered: batch.covered,
-            digest: digest(&json),
+            digest: sha256_hex(&json),
             body: zstd::bulk::compress(&json, zstd::DEFAULT_COMPRESSION_LEVEL)
-                .expect("memory takes any write"),
-            identities,
-            rivals,
+                .expect("compressing into memory cannot fail"),
+            node_identities,
+            exclusive_identities,
         }
     }
 
-    /// Fails with a [`FactsError`] if it holds another cluster's node.
-    pub(super) async fn check(&self, connection: &mut AnyConnection) -> Result<()> {
-        for (identity, name) in &self.rivals {
-            let owner = sqlx::query_scalar(
-                "SELECT cluster FROM nodes JOIN blocks ON digest = block WHERE identity = $1 LIMIT 1",
-            );
-            let owner: Option<String> =
-                owner.bind(identity.as_str()).fetch_optional(&mut *connection).await?;
-            if let Some(owner) = owner.filter(|owner| *owner != self.cluster) {
+    /// Fails with a [`FactsError`] if one of its nodes is stored under another cluster.
+    pub(super) async fn check_nodes_are_unclaimed(
+        &self,
+        connection: &mut AnyConnection,
+    ) -> Result<()> {
+        for (identity, name) in &self.exclusive_identities {
+            let cluster: Option<String> = sqlx::query_scalar(
+                "SELECT cluster FROM nodes JOIN blocks ON digest = block \
+                 WHERE identity = $1 LIMIT 1",
+            )
+            .bind(identity.as_str())
+            .fetch_optional(&mut *connection)
+            .await?;
+            if let Some(cluster) = cluster
+                && cluster != self.cluster
+            {
                 bail!(FactsError::NodeInTwoClusters {
                     node: name.clone(),
-                    first: owner.into(),
+                    first: cluster.into(),
                     second: self.cluster.clone()
                 });
             }
@@ -83,119 +119,144 @@ impl FactBlock {
         Ok(())
     }
 
-    /// Stores it as its cluster's next revision. Returns whether it was new.
-    pub(super) async fn add(
+    /// Stores it as its cluster's next revision, and returns whether it was new. `loose_since` is
+    /// when a collector delivered it, which marks it for compaction.
+    pub(super) async fn append(
         &self,
         connection: &mut AnyConnection,
         loose_since: Option<Timestamp>,
     ) -> Result<bool> {
-        let known = sqlx::query_scalar("SELECT revision FROM clusters WHERE name = $1")
-            .bind(self.cluster.as_str());
-        let revision = known.fetch_optional(&mut *connection).await?.unwrap_or(0_i64) + 1;
+        let cluster = self.cluster.as_str();
+        let latest: Option<i64> =
+            sqlx::query_scalar("SELECT revision FROM clusters WHERE name = $1")
+                .bind(cluster)
+                .fetch_optional(&mut *connection)
+                .await?;
+        let revision = latest.unwrap_or(0) + 1;
         if revision == 1 {
-            let insert = sqlx::query("INSERT INTO clusters (name, revision) VALUES ($1, 0)");
-            insert.bind(self.cluster.as_str()).execute(&mut *connection).await?;
+            sqlx::query("INSERT INTO clusters (name, revision) VALUES ($1, 0)")
+                .bind(cluster)
+                .execute(&mut *connection)
+                .await?;
         }
         let is_new = self.insert(connection, revision, loose_since).await?;
         if is_new {
-            let raise = sqlx::query("UPDATE clusters SET revision = $1 WHERE name = $2");
-            raise.bind(revision).bind(self.cluster.as_str()).execute(connection).await?;
+            sqlx::query("UPDATE clusters SET revision = $1 WHERE name = $2")
+                .bind(revision)
+                .bind(cluster)
+                .execute(connection)
+                .await?;
         }
         Ok(is_new)
     }
 
+    /// Stores it without raising its cluster's revision, and returns whether it was new.
     pub(super) async fn insert(
         &self,
         connection: &mut AnyConnection,
         revision: i64,
         loose_since: Option<Timestamp>,
     ) -> Result<bool> {
-        let insert = sqlx::query(
-            "INSERT INTO blocks (digest, cluster, revision, source, starts, ends, loose_since, format, body) \
+        let inserted = sqlx::query(
+            "INSERT INTO blocks \
+             (digest, cluster, revision, source, starts, ends, loose_since, format, body) \
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
-        );
-        let insert = insert
-            .bind(&self.digest)
-            .bind(self.cluster.as_str())
-            .bind(revision)
-            .bind(self.source.name());
-        let insert = insert.bind(self.covered.start).bind(self.covered.end).bind(loose_since);
-        if insert
-            .bind(i64::from(Batch::FORMAT))
-            .bind(&self.body)
-            .execute(&mut *connection)
-            .await?
-            .rows_affected()
-            == 0
-        {
+        )
+        .bind(&self.digest)
+        .bind(self.cluster.as_str())
+        .bind(revision)
+        .bind(self.source.name())
+        .bind(self.covered.start)
+        .bind(self.covered.end)
+        .bind(loose_since)
+        .bind(i64::from(Batch::FORMAT))
+        .bind(&self.body)
+        .execute(&mut *connection)
+        .await?;
+        if inserted.rows_affected() == 0 {
             return Ok(false);
         }
-        for identity in &self.identities {
-            let insert = sqlx::query("INSERT INTO nodes (identity, block) VALUES ($1, $2)");
-            insert.bind(identity.as_str()).bind(&self.digest).execute(&mut *connection).await?;
+        for identity in &self.node_identities {
+            sqlx::query("INSERT INTO nodes (identity, block) VALUES ($1, $2)")
+                .bind(identity.as_str())
+                .bind(&self.digest)
+                .execute(&mut *connection)
+                .await?;
         }
         Ok(true)
     }
 }
 
-/// For a watched period only the watch's nodes count, so another cluster's under its name would be in no figure.
+/// Refuses an import into a watched period if the watch saw none of its nodes. Only the watch's
+/// nodes count there, so another cluster's, imported under this name, would be in no figure.
 pub(super) async fn check_against_watch(
     blocks: &[FactBlock],
     connection: &mut AnyConnection,
 ) -> Result<()> {
-    let mut imports: BTreeMap<(&Text, Span), BTreeMap<&Text, &Text>> = BTreeMap::new();
-    for block in
-        blocks.iter().filter(|block| block.source != BatchSource::Watch && !block.rivals.is_empty())
-    {
-        imports.entry((&block.cluster, block.covered)).or_default().extend(&block.rivals);
-    }
-    'imports: for ((cluster, covered), nodes) in imports {
-        let watched = sqlx::query_scalar(
-            "SELECT MIN(starts) FROM blocks WHERE cluster = $1 AND source = $2 AND ends > $3 AND starts < $4 AND starts < ends",
-        );
-        let watched = watched
-            .bind(cluster.as_str())
-            .bind(BatchSource::Watch.name())
-            .bind(covered.start)
-            .bind(covered.end);
-        let Some::<Timestamp>(since) = watched.fetch_one(&mut *connection).await? else { continue };
-        for identity in nodes.keys() {
-            let known = sqlx::query(
-                "SELECT 1 FROM nodes JOIN blocks ON digest = block WHERE identity = $1 AND source = $2 LIMIT 1",
-            );
-            if known
-                .bind(identity.as_str())
-                .bind(BatchSource::Watch.name())
-                .fetch_optional(&mut *connection)
-                .await?
-                .is_some()
-            {
-                continue 'imports;
-            }
+    let mut imports: BTreeMap<(&Text, Span), BTreeSet<&Text>> = BTreeMap::new();
+    for block in blocks {
+        if block.source != BatchSource::Watch && !block.exclusive_identities.is_empty() {
+            let identities = imports.entry((&block.cluster, block.covered)).or_default();
+            identities.extend(block.exclusive_identities.keys());
         }
-        bail!(
-            "{cluster} has been watched since {}, and the watch saw none of these nodes, so they would not be counted. \
-             If they are another cluster's, name it with --cluster. If they had all gone by then, end the period there",
-            rfc3339(since)
+    }
+    for ((cluster, covered), identities) in imports {
+        let watched_since: Option<Timestamp> = sqlx::query_scalar(
+            "SELECT MIN(starts) FROM blocks \
+             WHERE cluster = $1 AND source = $2 AND ends > $3 AND starts < $4 AND starts < ends",
+        )
+        .bind(cluster.as_str())
+        .bind(BatchSource::Watch.name())
+        .bind(covered.start)
+        .bind(covered.end)
+        .fetch_one(&mut *connection)
+        .await?;
+        let Some(watched_since) = watched_since else { continue };
+        ensure!(
+            watch_saw_any(&identities, connection).await?,
+            "{cluster} has been watched since {}, and the watch saw none of these nodes, so they \
+             would not be counted. If they are another cluster's, name it with --cluster. If they \
+             had all gone by then, end the period there",
+            rfc3339(watched_since)
         );
     }
     Ok(())
 }
 
+async fn watch_saw_any(
+    identities: &BTreeSet<&Text>,
+    connection: &mut AnyConnection,
+) -> Result<bool> {
+    for identity in identities {
+        let row = sqlx::query(
+            "SELECT 1 FROM nodes JOIN blocks ON digest = block \
+             WHERE identity = $1 AND source = $2 LIMIT 1",
+        )
+        .bind(identity.as_str())
+        .bind(BatchSource::Watch.name())
+        .fetch_optional(&mut *connection)
+        .await?;
+        if row.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Returns whether the block was there.
 pub(super) async fn delete(connection: &mut AnyConnection, digest: &str) -> Result<bool> {
     sqlx::query("DELETE FROM nodes WHERE block = $1")
         .bind(digest)
         .execute(&mut *connection)
         .await?;
-    Ok(sqlx::query("DELETE FROM blocks WHERE digest = $1")
+    let deleted = sqlx::query("DELETE FROM blocks WHERE digest = $1")
         .bind(digest)
         .execute(connection)
-        .await?
-        .rows_affected()
-        == 1)
+        .await?;
+    Ok(deleted.rows_affected() == 1)
 }
 
-/// Packs the objects of one file.
+/// Collects the objects of one imported file into blocks.
 pub struct FactBlockBuilder {
     batch: Batch,
     blocks: Vec<FactBlock>,
@@ -215,23 +276,34 @@ impl FactBlockBuilder {
     }
 
     pub fn finish(mut self) -> Vec<FactBlock> {
-        self.blocks
-            .extend((!self.batch.objects.is_empty()).then(|| FactBlock::from_batch(&self.batch)));
+        if !self.batch.objects.is_empty() {
+            self.blocks.push(FactBlock::from_batch(&self.batch));
+        }
         self.blocks
     }
 }
 
-/// A row of `blocks`: its revision, format, digest and body.
-pub(super) type Stored = (i64, i64, String, Vec<u8>);
+sql_row! {
+    /// A row of `blocks`.
+    pub(super) struct BlockRow {
+        pub revision: i64,
+        pub format: i64,
+        pub digest: String,
+        pub body: Vec<u8>,
+    }
+}
 
-pub(super) fn unpack((_, format, expected, body): &Stored) -> Result<Batch> {
-    ensure!(
-        *format <= Batch::FORMAT.into(),
-        "it holds facts from a newer Slicebook. Upgrade this one."
-    );
-    let json = zstd::decode_all(&body[..]).ok().filter(|json| digest(json) == *expected);
-    let json = json.with_context(|| {
-        format!("block {expected} is damaged. Restore the database from a sound backup.")
-    })?;
-    Ok(serde_json::from_slice(&json)?)
+impl BlockRow {
+    pub fn decode(&self) -> Result<Batch> {
+        ensure!(
+            self.format <= Batch::FORMAT.into(),
+            "it holds facts from a newer Slicebook. Upgrade this one."
+        );
+        match zstd::decode_all(&self.body[..]) {
+            Ok(json) if sha256_hex(&json) == self.digest => Ok(serde_json::from_slice(&json)?),
+            _ => {
+                bail!("block {} is damaged. Restore the database from a sound backup.", self.digest)
+            }
+        }
+    }
 }

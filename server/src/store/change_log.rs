@@ -1,38 +1,60 @@
-//! The record of who changed what, and when.
+//! The log of who changed what, and when. It is written for people, and no logic reads it.
 
 use anyhow::Result;
 use slicebook_api::office::ChangeLogEntry;
 use slicebook_model::time::rfc3339;
 use sqlx::AnyConnection;
 
-use super::{Store, storable};
+use super::encoding::storable_text;
+use super::pool::Store;
+use super::row::sql_row;
 
-const RECORDS_PER_PAGE: i64 = 200;
+const ENTRIES_PER_PAGE: i64 = 200;
 
-pub(super) async fn record(connection: &mut AnyConnection, by: &str, what: &str) -> Result<()> {
-    let insert = sqlx::query(
-        "INSERT INTO changes (number, time, who, what) SELECT COALESCE(MAX(number), 0) + 1, $1, $2, $3 FROM changes",
-    );
-    insert.bind(crate::now()).bind(storable(by)).bind(storable(what)).execute(connection).await?;
+sql_row! {
+    struct ChangeRow {
+        number: i64,
+        time: i64,
+        who: String,
+        what: String,
+    }
+}
+
+/// Adds an entry. Call it in the transaction of the change itself.
+pub(super) async fn log_change(
+    connection: &mut AnyConnection,
+    author: &str,
+    description: &str,
+) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO changes (number, time, who, what) \
+         SELECT COALESCE(MAX(number), 0) + 1, $1, $2, $3 FROM changes",
+    )
+    .bind(crate::now())
+    .bind(storable_text(author))
+    .bind(storable_text(description))
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
 impl Store {
-    /// The latest first.
+    /// One page of the entries whose number is below `before`, newest first.
     pub async fn changes(&self, before: i64) -> Result<Vec<ChangeLogEntry>> {
-        let query = sqlx::query_as(
-            "SELECT number, time, who, what FROM changes WHERE number < $1 ORDER BY number DESC LIMIT $2",
-        );
-        let rows: Vec<(i64, i64, String, String)> =
-            query.bind(before).bind(RECORDS_PER_PAGE).fetch_all(&self.pool).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(number, time, by, what)| ChangeLogEntry {
-                number,
-                time: rfc3339(time),
-                by: by.into(),
-                what,
-            })
-            .collect())
+        let rows: Vec<ChangeRow> = sqlx::query_as(
+            "SELECT number, time, who, what FROM changes \
+             WHERE number < $1 ORDER BY number DESC LIMIT $2",
+        )
+        .bind(before)
+        .bind(ENTRIES_PER_PAGE)
+        .fetch_all(&self.pool)
+        .await?;
+        let entries = rows.into_iter().map(|row| ChangeLogEntry {
+            number: row.number,
+            time: rfc3339(row.time),
+            by: row.who.into(),
+            what: row.what,
+        });
+        Ok(entries.collect())
     }
 }

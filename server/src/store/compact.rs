@@ -1,4 +1,4 @@
-//! Merges what collectors delivered piece by piece. It changes no fact, and so raises no revision of facts.
+//! Merges collectors' small deliveries into large rows. No fact changes, so no revision rises.
 
 use anyhow::Result;
 use slicebook_model::cluster::{Batch, BatchSource};
@@ -8,125 +8,150 @@ use slicebook_model::usage::NodeUsage;
 use slicebook_model::usage::rollup::Rollup;
 use tokio::task::spawn_blocking;
 
-use super::Store;
-use super::block::{self, FactBlock};
-use super::usage::{UsageBlock, delivered};
+use super::block::{self, BlockRow, FactBlock};
+use super::inbox::{InboxRow, read_inbox};
+use super::pool::Store;
+use super::row::sql_row;
+use super::usage::UsageBlock;
 
-/// Each is about an hour's worth.
+/// About an hour of a cluster's watch.
 const BLOCKS_PER_MERGE: i64 = 720;
+/// About an hour of a node's samples.
 const DELIVERIES_PER_MERGE: i64 = 60;
 /// Compressed. A few full listings of a large cluster come to this.
 const MERGED_BYTES_MAX: usize = 4 << 20;
 
+sql_row! {
+    #[derive(Clone)]
+    struct CollectorRow {
+        cluster: String,
+        /// Empty for a cluster's watch.
+        node: String,
+    }
+}
+
 impl Store {
-    /// Returns whether there was anything to do, and so may be more.
+    /// Does one round of work. Returns whether there was any, and so may be more.
     pub async fn compact(&self, now: Timestamp) -> Result<bool> {
-        let clusters = sqlx::query_scalar(
-            "SELECT cluster FROM blocks WHERE loose_since IS NOT NULL GROUP BY cluster HAVING COUNT(*) >= $1 OR MIN(loose_since) < $2",
-        );
-        let clusters: Vec<String> =
-            clusters.bind(BLOCKS_PER_MERGE).bind(now - HOUR).fetch_all(&self.pool).await?;
+        let clusters: Vec<String> = sqlx::query_scalar(
+            "SELECT cluster FROM blocks WHERE loose_since IS NOT NULL \
+             GROUP BY cluster HAVING COUNT(*) >= $1 OR MIN(loose_since) < $2",
+        )
+        .bind(BLOCKS_PER_MERGE)
+        .bind(now - HOUR)
+        .fetch_all(&self.pool)
+        .await?;
         for cluster in &clusters {
-            self.merge_facts(cluster).await?;
+            self.compact_facts(cluster).await?;
         }
-        let nodes = sqlx::query_as(
-            "SELECT cluster, node FROM inbox GROUP BY cluster, node HAVING COUNT(*) >= $1 OR MIN(received) < $2",
-        );
-        let nodes: Vec<(String, String)> =
-            nodes.bind(DELIVERIES_PER_MERGE).bind(now - HOUR).fetch_all(&self.pool).await?;
-        for (cluster, node) in &nodes {
-            self.merge_usage(cluster, node).await?;
+        let collectors: Vec<CollectorRow> = sqlx::query_as(
+            "SELECT cluster, node FROM inbox \
+             GROUP BY cluster, node HAVING COUNT(*) >= $1 OR MIN(received) < $2",
+        )
+        .bind(DELIVERIES_PER_MERGE)
+        .bind(now - HOUR)
+        .fetch_all(&self.pool)
+        .await?;
+        for collector in &collectors {
+            self.compact_inbox(collector).await?;
         }
-        Ok(self.age().await? || !clusters.is_empty() || !nodes.is_empty())
+        let has_coarsened = self.age().await?;
+        Ok(has_coarsened || !clusters.is_empty() || !collectors.is_empty())
     }
 
-    async fn merge_facts(&self, cluster: &str) -> Result<()> {
-        let query = sqlx::query_as(
-            "SELECT revision, format, digest, body FROM blocks WHERE cluster = $1 AND loose_since IS NOT NULL ORDER BY loose_since LIMIT $2",
-        );
-        let mut loose: Vec<block::Stored> =
-            query.bind(cluster).bind(BLOCKS_PER_MERGE).fetch_all(&self.pool).await?;
-        let sums =
-            loose.iter().scan(0, |sum, stored| Some(std::mem::replace(sum, *sum + stored.3.len())));
-        loose.truncate(sums.take_while(|&before| before < MERGED_BYTES_MAX).count());
-        let merge = move || {
-            let batches = Batch::merged(loose.iter().map(block::unpack).collect::<Result<_>>()?);
-            anyhow::Ok((batches.iter().map(FactBlock::from_batch).collect::<Vec<_>>(), loose))
-        };
-        let (merged, loose) = spawn_blocking(merge).await??;
+    async fn compact_facts(&self, cluster: &str) -> Result<()> {
+        let mut rows: Vec<BlockRow> = sqlx::query_as(
+            "SELECT revision, format, digest, body FROM blocks \
+             WHERE cluster = $1 AND loose_since IS NOT NULL ORDER BY loose_since LIMIT $2",
+        )
+        .bind(cluster)
+        .bind(BLOCKS_PER_MERGE)
+        .fetch_all(&self.pool)
+        .await?;
+        rows.truncate(count_within_size_limit(&rows));
+        let digests: Vec<String> = rows.iter().map(|row| row.digest.clone()).collect();
+        // A reader that had only some of the pieces reads them all again, which does no harm.
+        let revision = rows.iter().map(|row| row.revision).max().unwrap_or(0);
+        let merged = spawn_blocking(move || merge_blocks(&rows)).await??;
+
         let mut transaction = self.begin_writing().await?;
-        for (_, _, digest, _) in &loose {
-            // Someone else has merged or removed it meanwhile.
+        for digest in &digests {
             if !block::delete(&mut transaction, digest).await? {
+                // Another process has merged or removed it meanwhile.
                 return Ok(());
             }
         }
-        // A reader that had only some of the pieces reads them all again, which does no harm.
-        let revision = loose.iter().map(|stored| stored.0).max().unwrap_or(0);
         for block in merged {
             block.insert(&mut transaction, revision, None).await?;
         }
         Ok(transaction.commit().await?)
     }
 
-    async fn merge_usage(&self, cluster: &str, node: &str) -> Result<()> {
-        let query = sqlx::query_as(
-            "SELECT received, epoch, sequence, body FROM inbox WHERE cluster = $1 AND node = $2 ORDER BY received, epoch, sequence LIMIT $3",
-        );
-        let rows: Vec<(i64, i64, i64, Vec<u8>)> =
-            query.bind(cluster).bind(node).bind(DELIVERIES_PER_MERGE).fetch_all(&self.pool).await?;
-        let (Some(&(received, epoch, sequence, _)), count) = (rows.last(), rows.len()) else {
-            return Ok(());
-        };
-        let names = [cluster, node].map(String::from);
-        let merge = move || {
-            let contents = rows.iter().map(|row| delivered(&row.3)).collect::<Result<Vec<_>>>()?;
-            if names[1].is_empty() {
-                let digest = Rollup::merged(contents.iter().map(DeliveryContent::rollup));
-                return Ok(vec![UsageBlock::from_rollup(
-                    &names[0],
-                    "",
-                    BatchSource::Watch,
-                    digest,
-                )]);
-            }
-            let mut parts: Vec<_> = contents
-                .into_iter()
-                .filter_map(|content| Some((content.covered, content.usage?)))
-                .collect();
-            let periods = Span::union(parts.iter().map(|&(span, _)| span));
-            let block = |covered: Span| {
-                let own = parts.extract_if(.., |(span, _)| span.overlap(covered).is_some());
-                UsageBlock::from_samples(
-                    &names[0],
-                    &names[1],
-                    BatchSource::Node,
-                    covered,
-                    NodeUsage::merged(own.map(|(_, usage)| usage)),
-                )
-            };
-            periods.into_iter().map(block).collect::<Result<Vec<_>>>()
-        };
-        let blocks = spawn_blocking(merge).await??;
+    async fn compact_inbox(&self, collector: &CollectorRow) -> Result<()> {
+        let CollectorRow { cluster, node } = collector;
+        let rows = read_inbox(&self.pool, cluster, node, 0, DELIVERIES_PER_MERGE).await?;
+        let Some(last) = rows.last().map(InboxRow::position) else { return Ok(()) };
+        let row_count = rows.len() as u64;
+        let collector = collector.clone();
+        let blocks = spawn_blocking(move || merge_deliveries(&collector, &rows)).await??;
+
         let mut transaction = self.begin_writing().await?;
-        let delete = sqlx::query(
-            "DELETE FROM inbox WHERE cluster = $1 AND node = $2 AND (received, epoch, sequence) <= ($3, $4, $5)",
-        );
-        let deleted = delete
-            .bind(cluster)
-            .bind(node)
-            .bind(received)
-            .bind(epoch)
-            .bind(sequence)
-            .execute(&mut *transaction)
-            .await?;
-        // Otherwise the inbox has changed meanwhile, and the next round will do.
-        if deleted.rows_affected() == count as u64 {
-            for block in blocks {
-                block.insert(&mut transaction).await?;
-            }
-            transaction.commit().await?;
+        let deleted = sqlx::query(
+            "DELETE FROM inbox \
+             WHERE cluster = $1 AND node = $2 AND (received, epoch, sequence) <= ($3, $4, $5)",
+        )
+        .bind(cluster)
+        .bind(node)
+        .bind(last.received)
+        .bind(last.epoch)
+        .bind(last.sequence)
+        .execute(&mut *transaction)
+        .await?;
+        if deleted.rows_affected() != row_count {
+            // The inbox has changed meanwhile. The next round tries again.
+            return Ok(());
         }
-        Ok(())
+        for block in blocks {
+            block.insert(&mut transaction).await?;
+        }
+        Ok(transaction.commit().await?)
     }
+}
+
+/// How many of the first rows to merge. The row that crosses the limit is included.
+fn count_within_size_limit(rows: &[BlockRow]) -> usize {
+    let mut bytes = 0;
+    for (index, row) in rows.iter().enumerate() {
+        if bytes >= MERGED_BYTES_MAX {
+            return index;
+        }
+        bytes += row.body.len();
+    }
+    rows.len()
+}
+
+fn merge_blocks(rows: &[BlockRow]) -> Result<Vec<FactBlock>> {
+    let batches = rows.iter().map(BlockRow::decode).collect::<Result<_>>()?;
+    Ok(Batch::merged(batches).iter().map(FactBlock::from_batch).collect())
+}
+
+/// One block for each unbroken period of a node's samples, or one for a watch's inference servers.
+fn merge_deliveries(collector: &CollectorRow, rows: &[InboxRow]) -> Result<Vec<UsageBlock>> {
+    let CollectorRow { cluster, node } = collector;
+    let contents = rows.iter().map(InboxRow::decode).collect::<Result<Vec<_>>>()?;
+    if node.is_empty() {
+        let rollup = Rollup::merged(contents.iter().map(DeliveryContent::rollup));
+        return Ok(vec![UsageBlock::from_rollup(cluster, "", BatchSource::Watch, rollup)]);
+    }
+    let mut parts: Vec<(Span, NodeUsage)> = contents
+        .into_iter()
+        .filter_map(|content| Some((content.covered, content.usage?)))
+        .collect();
+    let mut blocks = Vec::new();
+    for period in Span::union(parts.iter().map(|&(span, _)| span)) {
+        let in_period = parts.extract_if(.., |(span, _)| span.overlap(period).is_some());
+        let usage = NodeUsage::merged(in_period.map(|(_, usage)| usage));
+        blocks.push(UsageBlock::from_samples(cluster, node, BatchSource::Node, period, usage)?);
+    }
+    Ok(blocks)
 }

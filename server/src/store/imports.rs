@@ -1,12 +1,18 @@
-//! The periods that each source has stored, and taking one back.
+//! Lists the periods that each source has stored, and removes one.
 
 use anyhow::{Result, anyhow};
 use slicebook_model::cluster::BatchSource;
 use slicebook_model::time::{Span, rfc3339};
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, FromRow};
 
-use super::change_log::record;
-use super::{Store, block, rollups};
+use super::change_log::log_change;
+use super::pool::Store;
+use super::row::sql_row;
+use super::{block, rollups};
 
+/// A period of one cluster's facts from one source, as `slicebook imports` lists it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct StoredPeriod {
     pub cluster: String,
@@ -14,84 +20,124 @@ pub struct StoredPeriod {
     pub covered: Span,
 }
 
-impl Store {
-    /// Files by the period that each import named; a watch's and Prometheus's by unbroken periods.
-    pub async fn imports(&self) -> Result<Vec<StoredPeriod>> {
-        let query = sqlx::query_as(
-            "SELECT DISTINCT cluster, source, starts, ends FROM blocks WHERE starts < ends ORDER BY cluster, source, starts, ends",
-        );
-        let rows: Vec<(String, String, i64, i64)> = query.fetch_all(&self.pool).await?;
-        let import = |(cluster, source, start, end): (String, String, _, _)| {
-            Ok(StoredPeriod {
-                cluster,
-                source: source.parse().map_err(|cause: String| anyhow!(cause))?,
-                covered: Span::new(start, end),
-            })
-        };
-        let mut imports = rows.into_iter().map(import).collect::<Result<Vec<_>>>()?;
-        imports.dedup_by(|later, earlier| {
-            let is_alike = (&later.cluster, later.source) == (&earlier.cluster, earlier.source);
-            let goes_on = is_alike
-                && later.source != BatchSource::Files
-                && later.covered.start <= earlier.covered.end;
-            if goes_on {
-                earlier.covered = earlier.covered.hull(later.covered);
-            }
-            goes_on
-        });
-        Ok(imports)
+sql_row! {
+    struct PeriodRow {
+        cluster: String,
+        source: String,
+        starts: i64,
+        ends: i64,
+    }
+}
+
+sql_row! {
+    struct BlockPeriodRow {
+        digest: String,
+        starts: i64,
+        ends: i64,
+    }
+}
+
+impl StoredPeriod {
+    /// Whether `later` joins on to this one. Imported files never do: each keeps its own period.
+    fn is_continued_by(&self, later: &StoredPeriod) -> bool {
+        later.cluster == self.cluster
+            && later.source == self.source
+            && later.source != BatchSource::Files
+            && later.covered.start <= self.covered.end
     }
 
-    pub async fn remove_import(
-        &self,
-        StoredPeriod { cluster, source, covered }: &StoredPeriod,
-        by: &str,
-    ) -> Result<()> {
-        let mut transaction = self.begin_writing().await?;
-        let within = |statement| {
-            sqlx::query(statement)
-                .bind(cluster)
-                .bind(source.name())
-                .bind(covered.start)
-                .bind(covered.end)
-        };
-        let listing = "SELECT digest, starts, ends FROM blocks WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4";
-        for row in within(listing).fetch_all(&mut *transaction).await? {
-            let (digest, start, end): (String, i64, i64) = sqlx::FromRow::from_row(&row)?;
-            if *source != BatchSource::Files || Span::new(start, end) == *covered {
-                block::delete(&mut transaction, &digest).await?;
+    /// A statement with the cluster, the source, the start and the end bound as `$1` to `$4`.
+    fn query(&self, statement: &'static str) -> Query<'static, Any, AnyArguments> {
+        sqlx::query(statement)
+            .bind(self.cluster.as_str())
+            .bind(self.source.name())
+            .bind(self.covered.start)
+            .bind(self.covered.end)
+    }
+
+    async fn delete_blocks(&self, connection: &mut AnyConnection) -> Result<()> {
+        let rows = self
+            .query(
+                "SELECT digest, starts, ends FROM blocks \
+                 WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",
+            )
+            .fetch_all(&mut *connection)
+            .await?;
+        for row in &rows {
+            let row = BlockPeriodRow::from_row(row)?;
+            // Files with a shorter period are another import.
+            if self.source != BatchSource::Files || Span::new(row.starts, row.ends) == self.covered
+            {
+                block::delete(connection, &row.digest).await?;
             }
         }
-        within(
-            "DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Each import of files, and each unbroken period of a watch or of Prometheus.
+    pub async fn imports(&self) -> Result<Vec<StoredPeriod>> {
+        let rows: Vec<PeriodRow> = sqlx::query_as(
+            "SELECT DISTINCT cluster, source, starts, ends FROM blocks \
+             WHERE starts < ends ORDER BY cluster, source, starts, ends",
         )
-        .execute(&mut *transaction)
+        .fetch_all(&self.pool)
         .await?;
-        within(
-            "DELETE FROM traces WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",
-        )
-        .execute(&mut *transaction)
-        .await?;
-        if *source == BatchSource::Watch {
-            // Its next delivery then follows a hole, and the watch lists again what the removed batches told.
-            sqlx::query("DELETE FROM receipts WHERE cluster = $1 AND node = '' AND ends >= $2 AND starts <= $3")
-                .bind(cluster)
-                .bind(covered.start)
-                .bind(covered.end)
-                .execute(&mut *transaction)
-                .await?;
+        let mut periods: Vec<StoredPeriod> = Vec::new();
+        for row in rows {
+            let period = StoredPeriod {
+                cluster: row.cluster,
+                source: row.source.parse().map_err(|cause: String| anyhow!(cause))?,
+                covered: Span::new(row.starts, row.ends),
+            };
+            match periods.last_mut() {
+                Some(last) if last.is_continued_by(&period) => {
+                    last.covered = last.covered.hull(period.covered)
+                }
+                _ => periods.push(period),
+            }
         }
-        // A sheet of usage was an import of its own, and fits the pods again once they are back.
+        Ok(periods)
+    }
+
+    /// Deletes a period's facts and usage.
+    pub async fn remove_import(&self, period: &StoredPeriod, author: &str) -> Result<()> {
+        let StoredPeriod { cluster, source, covered } = period;
+        let mut transaction = self.begin_writing().await?;
+        period.delete_blocks(&mut transaction).await?;
+        for statement in [
+            "DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",
+            "DELETE FROM traces WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",
+        ] {
+            period.query(statement).execute(&mut *transaction).await?;
+        }
+        if *source == BatchSource::Watch {
+            // The watch's next delivery then follows a hole, so it sends its full state again.
+            sqlx::query(
+                "DELETE FROM receipts \
+                 WHERE cluster = $1 AND node = '' AND ends >= $2 AND starts <= $3",
+            )
+            .bind(cluster)
+            .bind(covered.start)
+            .bind(covered.end)
+            .execute(&mut *transaction)
+            .await?;
+        }
+        // A usage file was an import of its own, and fits the pods again once they are back.
         if *source != BatchSource::Files {
-            rollups::cut(&mut transaction, cluster, *source, *covered).await?;
+            rollups::remove_period(&mut transaction, cluster, *source, *covered).await?;
         }
         sqlx::query("UPDATE clusters SET removals = removals + 1 WHERE name = $1")
             .bind(cluster)
             .execute(&mut *transaction)
             .await?;
-        let [from, to] = [covered.start, covered.end].map(rfc3339);
-        record(&mut transaction, by, &format!("Removed the data of {cluster} from {from} to {to}"))
-            .await?;
+        let description = format!(
+            "Removed the data of {cluster} from {} to {}",
+            rfc3339(covered.start),
+            rfc3339(covered.end)
+        );
+        log_change(&mut transaction, author, &description).await?;
         Ok(transaction.commit().await?)
     }
 }

@@ -1,6 +1,7 @@
-//! The steps that bring a database up to date. A released one never changes: its checksum is stored.
+//! The SQL files that create and upgrade the tables.
 //!
-//! They are listed by hand, since sqlx's macro for it would compile the database drivers a second time.
+//! A released migration must never change, since its checksum is stored. They are listed by hand
+//! because sqlx's macro for that would compile the database drivers a second time.
 
 use sqlx::SqlStr;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
@@ -15,11 +16,15 @@ pub fn for_sqlite() -> Migrator {
         ),
         ("rollups", include_str!("../../migrations/sqlite/0004_rollups.sql")),
         ("findings", include_str!("../../migrations/sqlite/0005_findings.sql")),
+        ("revocations", include_str!("../../migrations/sqlite/0006_revocations.sql")),
     ])
 }
 
 pub fn for_postgres() -> Migrator {
-    in_order(&[("tables", include_str!("../../migrations/postgres/0001_tables.sql"))])
+    in_order(&[
+        ("tables", include_str!("../../migrations/postgres/0001_tables.sql")),
+        ("revocations", include_str!("../../migrations/postgres/0002_revocations.sql")),
+    ])
 }
 
 /// Each step is a description and its SQL. Their versions count from 1.
@@ -27,12 +32,14 @@ fn in_order(steps: &[(&'static str, &'static str)]) -> Migrator {
     let mut migrations = Vec::new();
     for (version, &(description, sql)) in (1..).zip(steps) {
         let sql = SqlStr::from_static(sql);
+        let kind = MigrationType::Simple;
+        let runs_outside_transaction = false;
         migrations.push(Migration::new(
             version,
             description.into(),
-            MigrationType::Simple,
+            kind,
             sql,
-            false,
+            runs_outside_transaction,
         ));
     }
     Migrator::with_migrations(migrations)

@@ -1,4 +1,4 @@
-//! Measurements in memory: from the earliest day that has been asked about, up to the latest delivery.
+//! Keeps rollups in memory, from the earliest day that was asked for up to the latest delivery.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,197 +12,251 @@ use slicebook_model::usage::rollup::{DayNumber, Measurements, Rollup};
 use sqlx::AnyConnection;
 use tokio::task::block_in_place;
 
-use super::usage::delivered;
-use super::{Store, rollups};
+use super::inbox::{InboxPosition, read_inbox};
+use super::pool::Store;
+use super::rollups;
+use super::row::sql_row;
 
-/// When it was received, and its epoch and sequence.
-type DeliveryKey = (i64, i64, i64);
-
+/// The stored rollups in memory. Each refresh reads only what has changed.
 #[derive(Default)]
 pub struct RollupReader {
     pub measurements: Arc<Measurements>,
-    /// The earliest time that has been asked about.
+    /// The earliest time that has been asked for.
     from: Option<Timestamp>,
-    clusters: BTreeMap<String, Followed>,
-    inboxes: BTreeMap<(String, String), Inbox>,
+    clusters: BTreeMap<String, ClusterProgress>,
+    inboxes: BTreeMap<NodeKey, InboxProgress>,
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct NodeKey {
+    cluster: String,
+    node: String,
+}
+
+/// How much of one cluster's rollups has been read.
 #[derive(Clone, Copy)]
-struct Followed {
+struct ClusterProgress {
     revision: i64,
     erasures: i64,
     first_day: DayNumber,
 }
 
-/// What has been read of one collector's deliveries that are not packed yet.
+/// What has been read of one collector's deliveries that are not compacted yet.
 #[derive(Default)]
-struct Inbox {
+struct InboxProgress {
     count: i64,
-    last: DeliveryKey,
-    digest: Rollup,
+    last: InboxPosition,
+    rollup: Rollup,
 }
 
-/// A collector's own readings count first, then a sheet that someone chose, then Prometheus.
-fn rank(source: &str) -> u8 {
-    match source.parse() {
-        Ok(BatchSource::Node | BatchSource::Watch) => 2,
-        Ok(BatchSource::Files) => 1,
-        _ => 0,
+sql_row! {
+    struct RollupStateRow {
+        cluster: String,
+        revision: i64,
+        erasures: i64,
     }
+}
+
+sql_row! {
+    struct RollupRow {
+        node: String,
+        day: DayNumber,
+        source: String,
+        format: i64,
+        body: Vec<u8>,
+    }
+}
+
+sql_row! {
+    struct InboxSummaryRow {
+        cluster: String,
+        node: String,
+        deliveries: i64,
+        last_received: Timestamp,
+    }
+}
+
+/// One node's day, merged over its sources.
+struct NodeDay {
+    node: String,
+    day: DayNumber,
+    rollup: Rollup,
 }
 
 impl RollupReader {
-    pub fn reaches_back_to(&self, from: Timestamp) -> bool {
-        self.from.is_some_and(|own| own / DAY <= from / DAY)
+    /// Whether the day of `time` has been read.
+    pub fn reaches_back_to(&self, time: Timestamp) -> bool {
+        self.from.is_some_and(|from| from / DAY <= time / DAY)
     }
 
-    pub fn forget_before(&mut self, from: Timestamp) {
-        if self.from.is_some_and(|own| own / DAY < from / DAY) {
-            self.from = Some(from);
-            for followed in self.clusters.values_mut() {
-                followed.first_day = from / DAY;
-            }
-            Arc::make_mut(&mut self.measurements).forget_before(from / DAY);
+    /// Frees the days before that of `time`.
+    pub fn forget_before(&mut self, time: Timestamp) {
+        let first_day = time / DAY;
+        if self.from.is_none_or(|from| from / DAY >= first_day) {
+            return;
         }
+        self.from = Some(time);
+        for progress in self.clusters.values_mut() {
+            progress.first_day = first_day;
+        }
+        Arc::make_mut(&mut self.measurements).forget_before(first_day);
     }
 
-    /// After an error it must not be used again.
+    /// Catches up with the database, back to `from`. After an error the reader must be replaced.
     pub async fn refresh(&mut self, store: &Store, from: Timestamp) -> Result<()> {
-        // One view of both tables, since compaction moves samples from one to the other.
+        // One snapshot of both tables, since compaction moves samples from one to the other.
         let mut transaction = store.begin_reading().await?;
-        let states: Vec<(String, i64, i64)> =
+        let states: Vec<RollupStateRow> =
             sqlx::query_as("SELECT cluster, revision, erasures FROM rollup_states")
                 .fetch_all(&mut *transaction)
                 .await?;
-        let is_kept = |(cluster, seen): (&String, &Followed)| {
-            states.iter().any(|state| (&state.0, state.2) == (cluster, seen.erasures))
-        };
-        if !self.clusters.iter().all(is_kept) {
+        if self.has_erased_rollups(&states) {
             *self = RollupReader::default();
         }
-        let from = *self.from.insert(self.from.map_or(from, |own| own.min(from)));
-        let mut refiled = BTreeSet::new();
-        for (cluster, revision, erasures) in states {
-            let seen = self.clusters.get(&cluster).copied().unwrap_or(Followed {
-                revision,
-                erasures,
-                first_day: DayNumber::MAX,
-            });
-            let first_day = from / DAY;
-            if (revision, first_day) != (seen.revision, seen.first_day) {
-                let nodes = self.read_days(&mut transaction, &cluster, seen, first_day).await?;
-                refiled.extend(nodes.into_iter().map(|node| (cluster.clone(), node)));
+        let from = self.from.map_or(from, |earlier| earlier.min(from));
+        self.from = Some(from);
+        let first_day = from / DAY;
+
+        let mut changed_nodes = BTreeSet::new();
+        for RollupStateRow { cluster, revision, erasures } in states {
+            let nothing_read = ClusterProgress { revision, erasures, first_day: DayNumber::MAX };
+            let seen = self.clusters.get(&cluster).copied().unwrap_or(nothing_read);
+            if revision != seen.revision || first_day != seen.first_day {
+                let days = read_days(&mut transaction, &cluster, seen, first_day).await?;
+                for NodeDay { node, day, rollup } in days {
+                    let stored = Arc::make_mut(&mut self.measurements).node_mut(&cluster, &node);
+                    stored.days.insert(day, Arc::new(rollup));
+                    changed_nodes.insert(NodeKey { cluster: cluster.clone(), node });
+                }
             }
-            self.clusters.insert(cluster, Followed { revision, erasures, first_day });
+            self.clusters.insert(cluster, ClusterProgress { revision, erasures, first_day });
         }
-        self.read_inboxes(&mut transaction, &refiled).await?;
+        self.refresh_inboxes(&mut transaction, &changed_nodes).await?;
         Ok(transaction.commit().await?)
     }
 
-    /// Those that have changed, and those before the first that was read. Returns their nodes.
-    async fn read_days(
-        &mut self,
-        connection: &mut AnyConnection,
-        cluster: &str,
-        seen: Followed,
-        first_day: DayNumber,
-    ) -> Result<Vec<String>> {
-        let query = sqlx::query_as(
-            "SELECT node, day, source, format, body FROM rollups WHERE cluster = $1 AND day >= $2 AND day < $3 \
-             UNION ALL SELECT node, day, source, format, body FROM rollups WHERE cluster = $1 AND (day, node) IN \
-             (SELECT day, node FROM rollups WHERE cluster = $1 AND revision > $4 AND day + 0 >= $3)",
-        );
-        let query = query.bind(cluster).bind(first_day).bind(seen.first_day).bind(seen.revision);
-        let mut rows: Vec<(String, DayNumber, String, i64, Vec<u8>)> =
-            query.fetch_all(connection).await?;
-        rows.sort_by_cached_key(|(node, day, source, ..)| {
-            (node.clone(), *day, Reverse(rank(source)))
-        });
-        let days = block_in_place(|| {
-            let day = |sources: &[(String, DayNumber, String, i64, Vec<u8>)]| {
-                let mut parts = sources
-                    .iter()
-                    .map(|row| rollups::unpack(row.3, &row.4))
-                    .collect::<Result<Vec<_>>>()?;
-                let digest = if parts.len() == 1 { parts.remove(0) } else { Rollup::merged(parts) };
-                Ok((sources[0].0.clone(), sources[0].1, digest))
-            };
-            rows.par_chunk_by(|a, b| (&a.0, a.1) == (&b.0, b.1))
-                .map(day)
-                .collect::<Result<Vec<_>>>()
-        })?;
-        let file = |(node, day, digest): (String, DayNumber, Rollup)| {
-            Arc::make_mut(&mut self.measurements)
-                .node_mut(cluster, &node)
-                .days
-                .insert(day, Arc::new(digest));
-            node
-        };
-        Ok(days.into_iter().map(file).collect())
+    /// Whether rollups that were read have been deleted since.
+    fn has_erased_rollups(&self, states: &[RollupStateRow]) -> bool {
+        self.clusters.iter().any(|(cluster, seen)| {
+            !states.iter().any(|state| state.cluster == *cluster && state.erasures == seen.erasures)
+        })
     }
 
-    async fn read_inboxes(
+    /// The inboxes of `changed_nodes` are read anew, since part of them may have been compacted.
+    async fn refresh_inboxes(
         &mut self,
         connection: &mut AnyConnection,
-        refiled: &BTreeSet<(String, String)>,
+        changed_nodes: &BTreeSet<NodeKey>,
     ) -> Result<()> {
-        let query = sqlx::query_as(
-            "SELECT cluster, node, COUNT(*), MAX(received) FROM inbox GROUP BY cluster, node",
-        );
-        let counts: Vec<(String, String, i64, i64)> = query.fetch_all(&mut *connection).await?;
-        let mut before = std::mem::take(&mut self.inboxes);
-        for (cluster, node, count, latest) in counts {
-            let key = (cluster, node);
-            let mut inbox =
-                before.remove(&key).filter(|_| !refiled.contains(&key)).unwrap_or_default();
-            if (count, latest) != (inbox.count, inbox.last.0) {
-                if !inbox.read_on(connection, &key).await? {
-                    inbox = Inbox::default();
-                    inbox.read_on(connection, &key).await?;
+        let summaries: Vec<InboxSummaryRow> = sqlx::query_as(
+            "SELECT cluster, node, COUNT(*) AS deliveries, MAX(received) AS last_received \
+             FROM inbox GROUP BY cluster, node",
+        )
+        .fetch_all(&mut *connection)
+        .await?;
+        let mut previous = std::mem::take(&mut self.inboxes);
+        for summary in summaries {
+            let key = NodeKey { cluster: summary.cluster, node: summary.node };
+            let mut inbox = match previous.remove(&key) {
+                Some(inbox) if !changed_nodes.contains(&key) => inbox,
+                _ => InboxProgress::default(),
+            };
+            if summary.deliveries != inbox.count || summary.last_received != inbox.last.received {
+                if !inbox.read_new(connection, &key).await? {
+                    inbox = InboxProgress::default();
+                    inbox.read_new(connection, &key).await?;
                 }
-                let journal = Arc::make_mut(&mut self.measurements).node_mut(&key.0, &key.1);
-                let days = inbox
-                    .digest
-                    .hull()
-                    .into_iter()
-                    .flat_map(|hull| journal.days.range(hull.start / DAY..=hull.end / DAY));
-                journal.latest =
-                    Arc::new(inbox.digest.clone().excluding(days.map(|(_, digest)| &**digest)));
+                self.set_latest(&key, &inbox.rollup);
             }
             self.inboxes.insert(key, inbox);
         }
-        for (cluster, node) in before.into_keys() {
-            Arc::make_mut(&mut self.measurements).node_mut(&cluster, &node).latest = Arc::default();
+        for emptied in previous.into_keys() {
+            let stored =
+                Arc::make_mut(&mut self.measurements).node_mut(&emptied.cluster, &emptied.node);
+            stored.latest = Arc::default();
         }
         Ok(())
     }
+
+    /// Gives a node the rollup of its inbox, less what its stored days already cover.
+    fn set_latest(&mut self, key: &NodeKey, inbox_rollup: &Rollup) {
+        let stored = Arc::make_mut(&mut self.measurements).node_mut(&key.cluster, &key.node);
+        let overlapping_days = inbox_rollup
+            .hull()
+            .into_iter()
+            .flat_map(|hull| stored.days.range(hull.start / DAY..=hull.end / DAY))
+            .map(|(_, rollup)| &**rollup);
+        stored.latest = Arc::new(inbox_rollup.clone().excluding(overlapping_days));
+    }
 }
 
-impl Inbox {
-    /// Adds the deliveries after the last one. Returns false if that is no longer where it was.
-    async fn read_on(
-        &mut self,
-        connection: &mut AnyConnection,
-        (cluster, node): &(String, String),
-    ) -> Result<bool> {
-        let query = sqlx::query_as(
-            "SELECT received, epoch, sequence, body FROM inbox WHERE cluster = $1 AND node = $2 \
-             ORDER BY received, epoch, sequence LIMIT $3 OFFSET $4",
-        );
-        let query = query.bind(cluster).bind(node).bind(i64::MAX).bind((self.count - 1).max(0));
-        let rows: Vec<(i64, i64, i64, Vec<u8>)> = query.fetch_all(connection).await?;
-        let key = |row: &(i64, i64, i64, _)| (row.0, row.1, row.2);
-        let new = match rows.split_first() {
+/// Reads the days that have changed since `seen`, and those before the first that was read.
+async fn read_days(
+    connection: &mut AnyConnection,
+    cluster: &str,
+    seen: ClusterProgress,
+    first_day: DayNumber,
+) -> Result<Vec<NodeDay>> {
+    // `day + 0` makes the planner use the index by revision.
+    let mut rows: Vec<RollupRow> = sqlx::query_as(
+        "SELECT node, day, source, format, body FROM rollups \
+         WHERE cluster = $1 AND day >= $2 AND day < $3 \
+         UNION ALL \
+         SELECT node, day, source, format, body FROM rollups \
+         WHERE cluster = $1 AND (day, node) IN \
+         (SELECT day, node FROM rollups WHERE cluster = $1 AND revision > $4 AND day + 0 >= $3)",
+    )
+    .bind(cluster)
+    .bind(first_day)
+    .bind(seen.first_day)
+    .bind(seen.revision)
+    .fetch_all(connection)
+    .await?;
+    rows.sort_by_cached_key(|row| (row.node.clone(), row.day, Reverse(priority(&row.source))));
+    block_in_place(|| {
+        rows.par_chunk_by(|a, b| a.node == b.node && a.day == b.day).map(merge_sources).collect()
+    })
+}
+
+/// A collector's own readings count first, then a file that someone chose, then Prometheus.
+fn priority(source: &str) -> u8 {
+    match source.parse() {
+        Ok(BatchSource::Node | BatchSource::Watch) => 2,
+        Ok(BatchSource::Files) => 1,
+        Ok(BatchSource::Prometheus) | Err(_) => 0,
+    }
+}
+
+/// `rows` are of one node and day, in order of priority.
+fn merge_sources(rows: &[RollupRow]) -> Result<NodeDay> {
+    let mut parts = rows
+        .iter()
+        .map(|row| rollups::decode(row.format, &row.body))
+        .collect::<Result<Vec<_>>>()?;
+    let rollup = if parts.len() == 1 { parts.remove(0) } else { Rollup::merged(parts) };
+    Ok(NodeDay { node: rows[0].node.clone(), day: rows[0].day, rollup })
+}
+
+impl InboxProgress {
+    /// Adds the deliveries after the last one that was read. Returns false, and adds nothing, if
+    /// that one is no longer at its position.
+    async fn read_new(&mut self, connection: &mut AnyConnection, key: &NodeKey) -> Result<bool> {
+        let offset = (self.count - 1).max(0);
+        let rows = read_inbox(connection, &key.cluster, &key.node, offset, i64::MAX).await?;
+        let new_rows = match rows.split_first() {
             _ if self.count == 0 => &rows[..],
-            Some((first, rest)) if key(first) == self.last => rest,
+            Some((first, rest)) if first.position() == self.last => rest,
             _ => return Ok(false),
         };
-        let parts = block_in_place(|| {
-            new.par_iter().map(|row| Ok(delivered(&row.3)?.rollup())).collect::<Result<Vec<_>>>()
+        let parts: Vec<Rollup> = block_in_place(|| {
+            new_rows.par_iter().map(|row| Ok(row.decode()?.rollup())).collect::<Result<_>>()
         })?;
-        self.digest = Rollup::merged([std::mem::take(&mut self.digest)].into_iter().chain(parts));
-        self.count += new.len() as i64;
-        self.last = rows.last().map_or(self.last, key);
+        let so_far = std::mem::take(&mut self.rollup);
+        self.rollup = Rollup::merged(std::iter::once(so_far).chain(parts));
+        self.count += new_rows.len() as i64;
+        if let Some(last) = rows.last() {
+            self.last = last.position();
+        }
         Ok(true)
     }
 }

@@ -1,8 +1,12 @@
-//! Prices, ownership rules, bills, closed months, budgets, and what people said of findings.
+//! Loads and changes the settings: prices, ownership rules, budgets, finding overrides, bills and
+//! closed months.
+//!
+//! Each has a row in the table `settings` with its revision. The small ones are JSON in that row.
+//! Bills and closed months are documents with a row each in the table `papers`.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use slicebook_accounting::bill::CloudBill;
 use slicebook_accounting::price::PriceSettings;
@@ -13,112 +17,191 @@ use slicebook_model::text::Text;
 use slicebook_model::time::Timestamp;
 use sqlx::AnyConnection;
 
-use super::change_log::record;
-use super::{Revisions, Store, packed, unpacked};
+use super::change_log::log_change;
+use super::encoding::{BodyRow, compress_json, decompress_json};
+use super::pool::Store;
+use super::revisions::Revisions;
 
-/// Of bills and closed months. It rises when older programs could no longer read them rightly.
-const FORMAT: i64 = 2;
+/// Rises when older releases could no longer read bills and closed months correctly.
+const DOCUMENT_FORMAT: i64 = 2;
 
+// The names of the rows of `settings`.
+const PRICES: &str = "prices";
+const OWNERSHIP_RULES: &str = "rules";
+const BUDGETS: &str = "budgets";
+const FINDING_OVERRIDES: &str = "marks";
+const BILLS: &str = "bills";
+const CLOSED_MONTHS: &str = "months";
+
+/// A new value for one setting.
 pub enum SettingsUpdate {
     Prices(PriceSettings),
     Rules(Vec<OwnershipRule>),
     Budgets(Vec<Budget>),
-    Marks(Vec<FindingOverride>),
-    /// Each replaces that of the same account and period.
+    FindingOverrides(Vec<FindingOverride>),
+    /// Each replaces the stored bill of the same account and period.
     Bills(Vec<CloudBill>),
-    RemoveBill(Text, Timestamp),
+    RemoveBill {
+        account: Text,
+        period_start: Timestamp,
+    },
     /// Each replaces the stored month of its name.
     CloseMonths(Vec<MonthlyCharges>),
     ReopenMonth(Text),
 }
 
-/// It is stored only if its part of the terms is still at the revision that it was made from.
+/// An update with its entry for the change log.
 pub struct SettingsChange {
     pub update: SettingsUpdate,
+    /// The update is refused if its setting has changed since this revision.
     pub based_on: Revisions,
     pub author: String,
     pub description: String,
 }
 
-fn bill_name(account: &str, period_start: Timestamp) -> String {
+/// The rows that an update writes.
+#[derive(Default)]
+struct EncodedUpdate {
+    /// The JSON for `settings`. Empty for a setting that consists of documents.
+    value: String,
+    documents: Vec<DocumentWrite>,
+}
+
+struct DocumentWrite {
+    name: String,
+    /// `None` deletes the document.
+    body: Option<Vec<u8>>,
+}
+
+/// It sorts by period.
+fn bill_document_name(account: &str, period_start: Timestamp) -> String {
     format!("{period_start:010} {account}")
 }
 
 impl SettingsUpdate {
-    fn part(&self) -> &'static str {
+    fn setting_name(&self) -> &'static str {
         match self {
-            SettingsUpdate::Prices(_) => "prices",
-            SettingsUpdate::Rules(_) => "rules",
-            SettingsUpdate::Budgets(_) => "budgets",
-            SettingsUpdate::Marks(_) => "marks",
-            SettingsUpdate::Bills(_) | SettingsUpdate::RemoveBill(..) => "bills",
-            SettingsUpdate::CloseMonths(_) | SettingsUpdate::ReopenMonth(_) => "months",
+            SettingsUpdate::Prices(_) => PRICES,
+            SettingsUpdate::Rules(_) => OWNERSHIP_RULES,
+            SettingsUpdate::Budgets(_) => BUDGETS,
+            SettingsUpdate::FindingOverrides(_) => FINDING_OVERRIDES,
+            SettingsUpdate::Bills(_) | SettingsUpdate::RemoveBill { .. } => BILLS,
+            SettingsUpdate::CloseMonths(_) | SettingsUpdate::ReopenMonth(_) => CLOSED_MONTHS,
         }
+    }
+
+    fn encode(&self) -> Result<EncodedUpdate> {
+        let mut encoded = EncodedUpdate::default();
+        match self {
+            SettingsUpdate::Prices(prices) => encoded.value = serde_json::to_string(prices)?,
+            SettingsUpdate::Rules(rules) => encoded.value = serde_json::to_string(rules)?,
+            SettingsUpdate::Budgets(budgets) => encoded.value = serde_json::to_string(budgets)?,
+            SettingsUpdate::FindingOverrides(overrides) => {
+                encoded.value = serde_json::to_string(overrides)?
+            }
+            SettingsUpdate::Bills(bills) => {
+                for bill in bills {
+                    encoded.documents.push(DocumentWrite {
+                        name: bill_document_name(&bill.account, bill.period_start),
+                        body: Some(compress_json(bill)?),
+                    });
+                }
+            }
+            SettingsUpdate::RemoveBill { account, period_start } => {
+                let name = bill_document_name(account, *period_start);
+                encoded.documents.push(DocumentWrite { name, body: None });
+            }
+            SettingsUpdate::CloseMonths(months) => {
+                for month in months {
+                    encoded.documents.push(DocumentWrite {
+                        name: month.name.to_string(),
+                        body: Some(compress_json(month)?),
+                    });
+                }
+            }
+            SettingsUpdate::ReopenMonth(name) => {
+                encoded.documents.push(DocumentWrite { name: name.to_string(), body: None });
+            }
+        }
+        Ok(encoded)
     }
 }
 
 impl SettingsChange {
     pub(super) async fn store(&self, connection: &mut AnyConnection) -> Result<()> {
-        let (value, papers) = match &self.update {
-            SettingsUpdate::Prices(prices) => (serde_json::to_string(prices)?, Vec::new()),
-            SettingsUpdate::Rules(rules) => (serde_json::to_string(rules)?, Vec::new()),
-            SettingsUpdate::Budgets(budgets) => (serde_json::to_string(budgets)?, Vec::new()),
-            SettingsUpdate::Marks(marks) => (serde_json::to_string(marks)?, Vec::new()),
-            SettingsUpdate::Bills(bills) => {
-                let paper = |bill: &CloudBill| {
-                    Ok((bill_name(&bill.account, bill.period_start), Some(packed(bill)?)))
-                };
-                (String::new(), bills.iter().map(paper).collect::<Result<_>>()?)
-            }
-            SettingsUpdate::RemoveBill(account, period_start) => {
-                (String::new(), vec![(bill_name(account, *period_start), None)])
-            }
-            SettingsUpdate::CloseMonths(months) => {
-                let paper =
-                    |month: &MonthlyCharges| Ok((month.name.to_string(), Some(packed(month)?)));
-                (String::new(), months.iter().map(paper).collect::<Result<_>>()?)
-            }
-            SettingsUpdate::ReopenMonth(name) => (String::new(), vec![(name.to_string(), None)]),
-        };
-        let part = self.update.part();
-        let update = sqlx::query(
-            "UPDATE settings SET revision = revision + 1, value = $1 WHERE name = $2 AND (revision = $3 OR (value = $1 AND value <> ''))",
-        );
-        let done = update
-            .bind(value)
-            .bind(part)
-            .bind(self.based_on.settings.get(part).copied())
-            .execute(&mut *connection)
-            .await?;
+        let setting = self.update.setting_name();
+        let encoded = self.update.encode()?;
+        // Someone else having stored the very same value is no conflict.
+        let updated = sqlx::query(
+            "UPDATE settings SET revision = revision + 1, value = $1 \
+             WHERE name = $2 AND (revision = $3 OR (value = $1 AND value <> ''))",
+        )
+        .bind(encoded.value)
+        .bind(setting)
+        .bind(self.based_on.settings.get(setting).copied())
+        .execute(&mut *connection)
+        .await?;
         ensure!(
-            done.rows_affected() == 1,
-            "someone else changed the {part} at the same moment, so nothing was stored. Try again."
+            updated.rows_affected() == 1,
+            "someone else changed the {setting} at the same moment, so nothing was stored. \
+             Try again."
         );
-        for (name, body) in papers {
+        for DocumentWrite { name, body } in encoded.documents {
             sqlx::query("DELETE FROM papers WHERE kind = $1 AND name = $2")
-                .bind(part)
+                .bind(setting)
                 .bind(&name)
                 .execute(&mut *connection)
                 .await?;
             if let Some(body) = body {
-                let insert = sqlx::query(
+                sqlx::query(
                     "INSERT INTO papers (kind, name, format, body) VALUES ($1, $2, $3, $4)",
-                );
-                insert
-                    .bind(part)
-                    .bind(name)
-                    .bind(FORMAT)
-                    .bind(body)
-                    .execute(&mut *connection)
-                    .await?;
+                )
+                .bind(setting)
+                .bind(name)
+                .bind(DOCUMENT_FORMAT)
+                .bind(body)
+                .execute(&mut *connection)
+                .await?;
             }
         }
-        record(connection, &self.author, &self.description).await
+        log_change(connection, &self.author, &self.description).await
     }
 }
 
 impl Store {
-    async fn setting<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+    /// All settings, and the revisions that a change of them must be based on.
+    pub async fn load_settings(&self) -> Result<(Revisions, Settings)> {
+        let revisions = self.revisions().await?;
+        let settings =
+            self.refresh_settings(Settings::default(), &Revisions::default(), &revisions).await?;
+        Ok((revisions, settings))
+    }
+
+    /// Reloads those of `settings` that have changed between `seen` and `latest`.
+    pub async fn refresh_settings(
+        &self,
+        mut settings: Settings,
+        seen: &Revisions,
+        latest: &Revisions,
+    ) -> Result<Settings> {
+        for (name, revision) in &latest.settings {
+            if seen.settings.get(name) == Some(revision) {
+                continue;
+            }
+            match name.as_str() {
+                PRICES => settings.prices = self.load_value(name).await?,
+                OWNERSHIP_RULES => settings.ownership_rules = self.load_value(name).await?,
+                BUDGETS => settings.budgets = self.load_value(name).await?,
+                FINDING_OVERRIDES => settings.finding_overrides = self.load_value(name).await?,
+                BILLS => settings.bills = self.load_documents(name).await?,
+                CLOSED_MONTHS => settings.closed_months = self.load_documents(name).await?,
+                _ => bail!("it holds settings from a newer Slicebook. Upgrade this one."),
+            }
+        }
+        Ok(settings)
+    }
+
+    async fn load_value<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let json: String = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1")
             .bind(name)
             .fetch_one(&self.pool)
@@ -126,45 +209,20 @@ impl Store {
         serde_json::from_str(&json).with_context(|| format!("the stored {name} cannot be read"))
     }
 
-    async fn papers<T: DeserializeOwned>(&self, kind: &str) -> Result<Arc<[T]>> {
-        let query = sqlx::query_as("SELECT format, body FROM papers WHERE kind = $1 ORDER BY name")
-            .bind(kind);
-        let read = |(format, body): (i64, Vec<u8>)| {
-            ensure!(format <= FORMAT, "they are from a newer Slicebook. Upgrade this one.");
-            unpacked(&body)
-        };
-        let papers: Result<_> = query.fetch_all(&self.pool).await?.into_iter().map(read).collect();
-        papers.with_context(|| format!("the stored {kind} cannot be read"))
+    async fn load_documents<T: DeserializeOwned>(&self, kind: &str) -> Result<Arc<[T]>> {
+        let rows: Vec<BodyRow> =
+            sqlx::query_as("SELECT format, body FROM papers WHERE kind = $1 ORDER BY name")
+                .bind(kind)
+                .fetch_all(&self.pool)
+                .await?;
+        rows.into_iter()
+            .map(decode_document)
+            .collect::<Result<_>>()
+            .with_context(|| format!("the stored {kind} cannot be read"))
     }
+}
 
-    /// `terms` with the parts that have changed between two revisions.
-    pub async fn refresh_settings(
-        &self,
-        mut settings: Settings,
-        seen: &Revisions,
-        latest: &Revisions,
-    ) -> Result<Settings> {
-        for (part, _) in latest
-            .settings
-            .iter()
-            .filter(|&(part, revision)| seen.settings.get(part) != Some(revision))
-        {
-            match part.as_str() {
-                "prices" => settings.prices = self.setting(part).await?,
-                "rules" => settings.ownership_rules = self.setting(part).await?,
-                "budgets" => settings.budgets = self.setting(part).await?,
-                "marks" => settings.finding_overrides = self.setting(part).await?,
-                "bills" => settings.bills = self.papers(part).await?,
-                _ => settings.closed_months = self.papers(part).await?,
-            }
-        }
-        Ok(settings)
-    }
-
-    pub async fn load_settings(&self) -> Result<(Revisions, Settings)> {
-        let revisions = self.revisions().await?;
-        let settings =
-            self.refresh_settings(Settings::default(), &Revisions::default(), &revisions).await?;
-        Ok((revisions, settings))
-    }
+fn decode_document<T: DeserializeOwned>(row: BodyRow) -> Result<T> {
+    ensure!(row.format <= DOCUMENT_FORMAT, "they are from a newer Slicebook. Upgrade this one.");
+    decompress_json(&row.body)
 }

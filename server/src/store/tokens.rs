@@ -1,119 +1,95 @@
-//! Tokens, and the sessions of those who have signed in.
+//! Creates and looks up access tokens.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use slicebook_api::office::{AccessToken, NewToken, Role};
-use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Timestamp, rfc3339};
+use slicebook_model::time::rfc3339;
 
-use super::Store;
-use super::change_log::record;
-use super::secret::{id_of, new_secret, secret_hash};
+use super::change_log::log_change;
+use super::pool::Store;
+use super::row::sql_row;
+use super::secret::{id_from_hash, new_secret, secret_hash};
 
-/// So long may it take for a change at the provider to count.
-pub const SESSION_SECONDS: Timestamp = 12 * HOUR;
-
-/// Its role is looked up at each request, so that revoking a token or remapping a group counts at once.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Principal {
-    Token { hash: String },
-    Person { id: String, name: Text, groups: Vec<String> },
+sql_row! {
+    struct TokenRow {
+        hash: String,
+        name: String,
+        /// JSON.
+        role: String,
+        created: i64,
+    }
 }
 
-type Stored = (String, String, String, i64);
-
-fn token((hash, name, role, created): Stored) -> Result<AccessToken> {
-    Ok(AccessToken {
-        id: id_of(&hash),
-        name: name.into(),
-        role: serde_json::from_str(&role)?,
-        created: rfc3339(created),
-        secret: None,
-        remark: None,
-    })
+impl TokenRow {
+    fn into_token(self) -> Result<AccessToken> {
+        Ok(AccessToken {
+            id: id_from_hash(&self.hash),
+            name: self.name.into(),
+            role: serde_json::from_str(&self.role)?,
+            created: rfc3339(self.created),
+            secret: None,
+            remark: None,
+        })
+    }
 }
 
 impl Store {
+    /// The returned token has its secret, which can never be read again.
     pub async fn create_token(
         &self,
         NewToken { name, role }: &NewToken,
-        by: &str,
+        author: &str,
     ) -> Result<AccessToken> {
         let secret = format!("slicebook_{}", new_secret()?);
-        let row =
-            (secret_hash(&secret), name.to_string(), serde_json::to_string(role)?, crate::now());
+        let row = TokenRow {
+            hash: secret_hash(&secret),
+            name: name.to_string(),
+            role: serde_json::to_string(role)?,
+            created: crate::now(),
+        };
         let mut transaction = self.begin_writing().await?;
-        let insert =
-            sqlx::query("INSERT INTO tokens (hash, name, role, created) VALUES ($1, $2, $3, $4)");
-        insert
-            .bind(&row.0)
-            .bind(&row.1)
-            .bind(&row.2)
-            .bind(row.3)
+        sqlx::query("INSERT INTO tokens (hash, name, role, created) VALUES ($1, $2, $3, $4)")
+            .bind(&row.hash)
+            .bind(&row.name)
+            .bind(&row.role)
+            .bind(row.created)
             .execute(&mut *transaction)
             .await?;
-        record(&mut transaction, by, &format!("Made the token {} ({name}): {role}", id_of(&row.0)))
-            .await?;
+        let description = format!("Made the token {} ({name}): {role}", id_from_hash(&row.hash));
+        log_change(&mut transaction, author, &description).await?;
         transaction.commit().await?;
-        Ok(AccessToken { secret: Some(secret), ..token(row)? })
+        Ok(AccessToken { secret: Some(secret), ..row.into_token()? })
     }
 
+    /// The token whose secret has this hash.
     pub async fn token(&self, hash: &str) -> Result<Option<AccessToken>> {
-        let query = sqlx::query_as("SELECT hash, name, role, created FROM tokens WHERE hash = $1")
-            .bind(hash);
-        query.fetch_optional(&self.pool).await?.map(token).transpose()
+        let row: Option<TokenRow> =
+            sqlx::query_as("SELECT hash, name, role, created FROM tokens WHERE hash = $1")
+                .bind(hash)
+                .fetch_optional(&self.pool)
+                .await?;
+        row.map(TokenRow::into_token).transpose()
+    }
+
+    /// Oldest first.
+    pub async fn tokens(&self) -> Result<Vec<AccessToken>> {
+        let rows: Vec<TokenRow> =
+            sqlx::query_as("SELECT hash, name, role, created FROM tokens ORDER BY created, hash")
+                .fetch_all(&self.pool)
+                .await?;
+        rows.into_iter().map(TokenRow::into_token).collect()
     }
 
     pub async fn has_admin(&self) -> Result<bool> {
-        let query = sqlx::query("SELECT hash FROM tokens WHERE role = $1 LIMIT 1")
-            .bind(serde_json::to_string(&Role::Admin)?);
-        Ok(query.fetch_optional(&self.pool).await?.is_some())
+        let admin = sqlx::query("SELECT hash FROM tokens WHERE role = $1 LIMIT 1")
+            .bind(serde_json::to_string(&Role::Admin)?)
+            .fetch_optional(&self.pool)
+            .await?;
+        Ok(admin.is_some())
     }
 
-    /// Whether any token is for reading, and not a collector's.
+    /// Whether there is any token besides those of collectors.
     pub async fn has_user_tokens(&self) -> Result<bool> {
-        Ok(self.tokens().await?.iter().any(|token| !matches!(token.role, Role::Collector { .. })))
-    }
-
-    pub async fn tokens(&self) -> Result<Vec<AccessToken>> {
-        let query =
-            sqlx::query_as("SELECT hash, name, role, created FROM tokens ORDER BY created, hash");
-        query.fetch_all(&self.pool).await?.into_iter().map(token).collect()
-    }
-
-    /// Returns its secret.
-    pub async fn begin_session(&self, principal: &Principal) -> Result<String> {
-        let secret = new_secret()?;
-        let now = crate::now();
-        sqlx::query("DELETE FROM sessions WHERE expires <= $1")
-            .bind(now)
-            .execute(&self.pool)
-            .await?;
-        let insert =
-            sqlx::query("INSERT INTO sessions (hash, principal, expires) VALUES ($1, $2, $3)");
-        insert
-            .bind(secret_hash(&secret))
-            .bind(serde_json::to_string(principal)?)
-            .bind(now + SESSION_SECONDS)
-            .execute(&self.pool)
-            .await?;
-        Ok(secret)
-    }
-
-    pub async fn session(&self, secret: &str) -> Result<Option<Principal>> {
-        let query =
-            sqlx::query_scalar("SELECT principal FROM sessions WHERE hash = $1 AND expires > $2");
-        let json: Option<String> =
-            query.bind(secret_hash(secret)).bind(crate::now()).fetch_optional(&self.pool).await?;
-        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
-    }
-
-    pub async fn end_session(&self, secret: &str) -> Result<()> {
-        sqlx::query("DELETE FROM sessions WHERE hash = $1")
-            .bind(secret_hash(secret))
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        let tokens = self.tokens().await?;
+        Ok(tokens.iter().any(|token| !matches!(token.role, Role::Collector { .. })))
     }
 }

@@ -1,28 +1,36 @@
-//! Each node's samples.
+//! Writes a node's samples with their trace and rollup, and reads the samples back.
 
-use anyhow::{Result, anyhow};
-use slicebook_collector::wire;
+use anyhow::Result;
 use slicebook_model::cluster::BatchSource;
-use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::Span;
 use slicebook_model::usage::NodeUsage;
 use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::trace::Trace;
 use sqlx::AnyConnection;
 
-use super::change_log::record;
+use super::change_log::log_change;
+use super::encoding::compress_json;
+use super::inbox::decode_delivery;
 use super::location::make_partitions;
-use super::rollups::Shelf;
-use super::{Store, columns, packed, traces};
+use super::pool::Store;
+use super::rollups::RollupKey;
+use super::row::sql_row;
+use super::{columns, traces};
 
-/// Samples and their digest, made ready so that the writer has only to file them.
+/// One node's usage from one source, already encoded, so that the writer only has to write.
 pub struct UsageBlock {
     cluster: String,
+    /// Empty for a cluster's inference servers.
     node: String,
     source: BatchSource,
-    /// Their period, they themselves, and their trace.
-    samples: Option<(Span, [Vec<u8>; 2])>,
-    digest: Rollup,
+    samples: Option<EncodedSamples>,
+    rollup: Rollup,
+}
+
+struct EncodedSamples {
+    covered: Span,
+    columns: Vec<u8>,
+    trace: Vec<u8>,
 }
 
 impl UsageBlock {
@@ -33,65 +41,66 @@ impl UsageBlock {
         covered: Span,
         usage: NodeUsage,
     ) -> Result<UsageBlock> {
-        let digest = Rollup::from_usage(&usage);
-        let trace = packed(&Trace::of(covered, &usage))?;
-        Ok(UsageBlock {
-            samples: Some((covered, [columns::pack(usage)?, trace])),
-            ..UsageBlock::from_rollup(cluster, node, source, digest)
-        })
+        let mut block = UsageBlock::from_rollup(cluster, node, source, Rollup::from_usage(&usage));
+        let trace = compress_json(&Trace::of(covered, &usage))?;
+        block.samples = Some(EncodedSamples { covered, columns: columns::encode(usage)?, trace });
+        Ok(block)
     }
 
+    /// For a source that gives no single samples.
     pub fn from_rollup(
         cluster: &str,
         node: &str,
         source: BatchSource,
-        digest: Rollup,
+        rollup: Rollup,
     ) -> UsageBlock {
-        UsageBlock { cluster: cluster.into(), node: node.into(), source, samples: None, digest }
+        UsageBlock { cluster: cluster.into(), node: node.into(), source, samples: None, rollup }
     }
 
-    /// Where its source has told of the same before, this counts.
+    /// Where its source has already reported on the same time, this block's rollup wins.
     pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
         let cluster = self.cluster.as_str();
         let node = self.node.as_str();
         let source = self.source.name();
-        if let Some((covered, bodies)) = self.samples {
+        if let Some(samples) = self.samples {
+            let covered = samples.covered;
             make_partitions(connection, covered.end).await?;
-            let inserts = [
-                (
-                    "INSERT INTO usage (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-                    columns::FORMAT,
-                ),
-                (
-                    "INSERT INTO traces (cluster, node, source, starts, ends, format, body) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-                    traces::FORMAT,
-                ),
-            ];
-            for ((insert, format), body) in inserts.into_iter().zip(bodies) {
-                let insert = sqlx::query(insert)
-                    .bind(cluster)
-                    .bind(node)
-                    .bind(source)
-                    .bind(covered.start)
-                    .bind(covered.end);
-                insert.bind(format).bind(body).execute(&mut *connection).await?;
-            }
+            sqlx::query(
+                "INSERT INTO usage (cluster, node, source, starts, ends, format, body) \
+                 VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            )
+            .bind(cluster)
+            .bind(node)
+            .bind(source)
+            .bind(covered.start)
+            .bind(covered.end)
+            .bind(columns::FORMAT)
+            .bind(samples.columns)
+            .execute(&mut *connection)
+            .await?;
+            sqlx::query(
+                "INSERT INTO traces (cluster, node, source, starts, ends, format, body) \
+                 VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            )
+            .bind(cluster)
+            .bind(node)
+            .bind(source)
+            .bind(covered.start)
+            .bind(covered.end)
+            .bind(traces::FORMAT)
+            .bind(samples.trace)
+            .execute(&mut *connection)
+            .await?;
         }
-        for (day, new) in self.digest.by_day() {
-            Shelf { cluster, day, node, source }
-                .change(connection, |stored| Rollup::merged([new, stored]))
-                .await?;
+        for (day, new) in self.rollup.by_day() {
+            let key = RollupKey { cluster, day, node, source };
+            key.update(connection, |stored| Rollup::merged([new, stored])).await?;
         }
         Ok(())
     }
 }
 
-/// From a row of `inbox`.
-pub(super) fn delivered(body: &[u8]) -> Result<DeliveryContent> {
-    Ok(wire::unpack(body).map_err(|_| anyhow!("a stored delivery cannot be read"))?.content)
-}
-
-/// What sheets told, with its entry in the record of changes.
+/// The usage from imported files, with its entry for the change log.
 pub struct UsageImport {
     pub blocks: Vec<UsageBlock>,
     pub author: String,
@@ -99,47 +108,63 @@ pub struct UsageImport {
 }
 
 impl UsageImport {
-    pub(super) async fn insert(self, connection: &mut sqlx::AnyConnection) -> Result<()> {
+    pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
         for block in self.blocks {
             block.insert(connection).await?;
         }
-        record(connection, &self.author, &self.description).await
+        log_change(connection, &self.author, &self.description).await
+    }
+}
+
+sql_row! {
+    /// A row of `usage`, or a row of `inbox` with an empty source and only a body.
+    struct UsageRow {
+        source: String,
+        starts: i64,
+        ends: i64,
+        format: i64,
+        body: Vec<u8>,
+    }
+}
+
+impl UsageRow {
+    fn decode(&self) -> Result<(Span, NodeUsage)> {
+        if self.source.is_empty() {
+            let content = decode_delivery(&self.body)?;
+            return Ok((content.covered, content.usage.unwrap_or_default()));
+        }
+        Ok((Span::new(self.starts, self.ends), columns::decode(self.format, &self.body)?))
     }
 }
 
 impl Store {
-    /// Each second comes from one source.
+    /// A node's samples in `window`. Backfilled ones only fill in what its collector missed.
     pub async fn usage(&self, cluster: &str, node: &str, window: Span) -> Result<NodeUsage> {
         // One statement, since compaction moves rows between the two tables.
-        let query = sqlx::query_as(
-            "SELECT source, starts, ends, format, body FROM usage WHERE cluster = $1 AND node = $2 AND ends > $3 AND starts < $4 \
+        let rows: Vec<UsageRow> = sqlx::query_as(
+            "SELECT source, starts, ends, format, body FROM usage \
+             WHERE cluster = $1 AND node = $2 AND ends > $3 AND starts < $4 \
              UNION ALL SELECT '', 0, 0, 0, body FROM inbox WHERE cluster = $1 AND node = $2",
-        );
-        let rows: Vec<(String, i64, i64, i64, Vec<u8>)> = query
-            .bind(cluster)
-            .bind(node)
-            .bind(window.start)
-            .bind(window.end)
-            .fetch_all(&self.pool)
-            .await?;
-        let gather = move || {
-            let mut collected = Vec::new();
-            let mut backfilled = Vec::new();
-            for (source, start, end, format, body) in rows {
-                let part = if source.is_empty() {
-                    delivered(&body)
-                        .map(|content| (content.covered, content.usage.unwrap_or_default()))?
-                } else {
-                    (Span::new(start, end), columns::unpack(format, &body)?)
-                };
-                if source == BatchSource::Prometheus.name() {
-                    backfilled.push(part)
-                } else {
-                    collected.push(part)
-                }
-            }
-            Ok(NodeUsage::merged_preferring_collected(collected, backfilled).within(window))
-        };
-        tokio::task::spawn_blocking(gather).await?
+        )
+        .bind(cluster)
+        .bind(node)
+        .bind(window.start)
+        .bind(window.end)
+        .fetch_all(&self.pool)
+        .await?;
+        tokio::task::spawn_blocking(move || merge_rows(rows, window)).await?
     }
+}
+
+fn merge_rows(rows: Vec<UsageRow>, window: Span) -> Result<NodeUsage> {
+    let mut collected = Vec::new();
+    let mut backfilled = Vec::new();
+    for row in rows {
+        if row.source == BatchSource::Prometheus.name() {
+            backfilled.push(row.decode()?);
+        } else {
+            collected.push(row.decode()?);
+        }
+    }
+    Ok(NodeUsage::merged_preferring_collected(collected, backfilled).within(window))
 }

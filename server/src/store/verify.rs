@@ -1,4 +1,4 @@
-//! Reads all that a database holds, so that a backup or a restore never passes damage on.
+//! Decodes everything in a database, so that a backup or a restore never passes damage on.
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
@@ -6,44 +6,69 @@ use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_model::cluster::Facts;
 use slicebook_model::usage::trace::Trace;
 
-use super::usage::delivered;
-use super::{Store, block, columns, rollups, unpacked};
+use super::block::BlockRow;
+use super::encoding::{BodyRow, decompress_json};
+use super::inbox::decode_delivery;
+use super::pool::Store;
+use super::{columns, rollups};
 
-/// Takes a row's format and its body.
-type Reader = fn(i64, &[u8]) -> Result<()>;
+/// A table whose rows have an encoded body.
+struct EncodedTable {
+    /// What an error calls its content.
+    content: &'static str,
+    query: &'static str,
+    decode: fn(&BodyRow) -> Result<()>,
+}
 
-const BODIES: [(&str, &str, Reader); 5] = [
-    ("samples", "SELECT format, body FROM usage", |format, body| {
-        columns::unpack(format, body).map(drop)
-    }),
-    ("rollups", "SELECT format, body FROM rollups", |format, body| {
-        rollups::unpack(format, body).map(drop)
-    }),
-    ("traces", "SELECT format, body FROM traces", |_, body| unpacked::<Trace>(body).map(drop)),
-    ("deliveries", "SELECT 0, body FROM inbox", |_, body| delivered(body).map(drop)),
-    ("links", "SELECT 0, page FROM links WHERE page IS NOT NULL", |_, page| {
-        Ok(zstd::decode_all(page).map(drop)?)
-    }),
+const ENCODED_TABLES: [EncodedTable; 5] = [
+    EncodedTable {
+        content: "samples",
+        query: "SELECT format, body FROM usage",
+        decode: |row| columns::decode(row.format, &row.body).map(drop),
+    },
+    EncodedTable {
+        content: "rollups",
+        query: "SELECT format, body FROM rollups",
+        decode: |row| rollups::decode(row.format, &row.body).map(drop),
+    },
+    EncodedTable {
+        content: "traces",
+        query: "SELECT format, body FROM traces",
+        decode: |row| decompress_json::<Trace>(&row.body).map(drop),
+    },
+    EncodedTable {
+        content: "deliveries",
+        query: "SELECT 0 AS format, body FROM inbox",
+        decode: |row| decode_delivery(&row.body).map(drop),
+    },
+    EncodedTable {
+        content: "links",
+        query: "SELECT 0 AS format, page AS body FROM links WHERE page IS NOT NULL",
+        decode: |row| Ok(zstd::decode_all(&row.body[..]).map(drop)?),
+    },
 ];
 
 impl Store {
-    /// Of an SQLite database. It holds one row at a time.
+    /// For SQLite only. It has one row in memory at a time.
     pub async fn verify(&self) -> Result<()> {
-        let verdict: String =
+        let integrity: String =
             sqlx::query_scalar("PRAGMA integrity_check(1)").fetch_one(&self.pool).await?;
-        ensure!(verdict == "ok", "SQLite finds it damaged: {}", verdict.replace('\n', " "));
+        ensure!(integrity == "ok", "SQLite finds it damaged: {}", integrity.replace('\n', " "));
         let mut blocks =
-            sqlx::query_as("SELECT revision, format, digest, body FROM blocks").fetch(&self.pool);
-        while let Some(stored) = blocks.try_next().await? {
-            block::unpack(&stored)?;
+            sqlx::query_as::<_, BlockRow>("SELECT revision, format, digest, body FROM blocks")
+                .fetch(&self.pool);
+        while let Some(block) = blocks.try_next().await? {
+            block.decode()?;
         }
-        for (what, query, read) in BODIES {
-            let mut rows = sqlx::query_as::<_, (i64, Vec<u8>)>(query).fetch(&self.pool);
-            while let Some((format, body)) = rows.try_next().await? {
-                read(format, &body).with_context(|| format!("its {what} are damaged"))?;
+        for table in ENCODED_TABLES {
+            let mut rows = sqlx::query_as::<_, BodyRow>(table.query).fetch(&self.pool);
+            while let Some(row) = rows.try_next().await? {
+                (table.decode)(&row)
+                    .with_context(|| format!("its {} are damaged", table.content))?;
             }
         }
-        CostModel::open(Facts::history(), self.load_settings().await?.1, Provenance::Database)?;
+        let (_, settings) = self.load_settings().await?;
+        CostModel::open(Facts::history(), settings, Provenance::Database)?;
         self.tokens().await.context("its tokens are damaged")?;
         self.collectors(0).await.context("what it knows of collectors is damaged")?;
         Ok(())

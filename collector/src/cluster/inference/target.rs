@@ -1,127 +1,151 @@
-//! Which pods are inference servers, and where their metrics may be. Whoever makes a pod writes all of it but its
-//! status, so the address comes from the status alone, and only the port from the rest.
+//! Decides which pods are inference servers, and where their metrics may be.
+//!
+//! Whoever creates a pod controls all of it but its status. So the address comes from the status
+//! alone, and only the port from the rest.
 
 use std::net::IpAddr;
 
 use serde_json::Value;
 use slicebook_model::text::Text;
 
-/// What a container's image or command mentions, the option that sets its metrics' port, and its usual ports.
-const RUNTIMES: [(&str, &str, &[u16]); 5] = [
-    ("vllm", "--port", &[8000]),
-    ("sglang", "--port", &[30000]),
-    ("text-generation-inference", "--port", &[80, 3000]),
-    ("text-generation-launcher", "--port", &[80, 3000]),
-    ("tritonserver", "--metrics-port", &[8002]),
-];
 const PORTS_MAX: usize = 4;
 
+/// How one inference server is recognised, and where it serves its metrics.
+struct KnownRuntime {
+    /// What a container's image or command mentions.
+    keyword: &'static str,
+    port_option: &'static str,
+    default_ports: &'static [u16],
+}
+
+const RUNTIMES: [KnownRuntime; 5] = [
+    KnownRuntime { keyword: "vllm", port_option: "--port", default_ports: &[8000] },
+    KnownRuntime { keyword: "sglang", port_option: "--port", default_ports: &[30000] },
+    KnownRuntime {
+        keyword: "text-generation-inference",
+        port_option: "--port",
+        default_ports: &[80, 3000],
+    },
+    KnownRuntime {
+        keyword: "text-generation-launcher",
+        port_option: "--port",
+        default_ports: &[80, 3000],
+    },
+    KnownRuntime { keyword: "tritonserver", port_option: "--metrics-port", default_ports: &[8002] },
+];
+
+/// A pod that may serve inference metrics.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScrapeTarget {
     pub namespace: Text,
     pub pod: Text,
     pub address: IpAddr,
-    /// The likeliest first.
+    /// The likeliest first. Never empty.
     pub ports: Vec<u16>,
-    /// It is a known server, ready, and no mere worker of another, so its silence is a trouble.
+    /// It is a known server, ready, and not a worker of another, so its silence is an error.
     pub should_answer: bool,
+}
+
+impl ScrapeTarget {
+    /// For a pod that has a GPU. `allows_loopback` is for a cluster that runs on this host.
+    pub fn of(pod: &Value, allows_loopback: bool) -> Option<ScrapeTarget> {
+        let address = pod_address(pod, allows_loopback)?;
+        let metadata = &pod["metadata"];
+        let annotations = &metadata["annotations"];
+        let runtime_ports = items(&pod["spec"]["containers"]).find_map(runtime_ports);
+        let is_known_server = runtime_ports.is_some();
+
+        let mut candidates: Vec<u16> = Vec::new();
+        if is_known_server || annotations["prometheus.io/scrape"] == "true" {
+            let annotated = annotations["prometheus.io/port"].as_str();
+            candidates.extend(annotated.and_then(|port| port.parse::<u16>().ok()));
+        }
+        candidates.extend(runtime_ports.unwrap_or_default());
+        let mut ports = Vec::new();
+        for port in candidates {
+            if port != 0 && ports.len() < PORTS_MAX && !ports.contains(&port) {
+                ports.push(port);
+            }
+        }
+        if ports.is_empty() {
+            return None;
+        }
+        Some(ScrapeTarget {
+            namespace: metadata["namespace"].as_str().unwrap_or_default().into(),
+            pod: metadata["name"].as_str().unwrap_or_default().into(),
+            address,
+            ports,
+            should_answer: is_known_server && is_ready(pod) && !is_worker(&metadata["labels"]),
+        })
+    }
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn is_a_pods(address: IpAddr, allows_loopback: bool) -> bool {
-    let is_local = match address {
+/// The address of a running pod, if nothing but that pod can be listening there.
+fn pod_address(pod: &Value, allows_loopback: bool) -> Option<IpAddr> {
+    let status = &pod["status"];
+    // On the host's network its address is the node's, and any port could be another program's.
+    let is_on_host_network =
+        pod["spec"]["hostNetwork"] == true || status["podIP"] == status["hostIP"];
+    if status["phase"] != "Running" || is_on_host_network {
+        return None;
+    }
+    let address = status["podIP"].as_str()?.parse::<IpAddr>().ok()?.to_canonical();
+    let is_link_scoped = match address {
         IpAddr::V4(address) => address.is_link_local() || address.is_broadcast(),
         IpAddr::V6(address) => address.is_unicast_link_local(),
     };
-    !is_local
-        && !address.is_unspecified()
-        && !address.is_multicast()
-        && (allows_loopback || !address.is_loopback())
+    if is_link_scoped || address.is_unspecified() || address.is_multicast() {
+        return None;
+    }
+    if address.is_loopback() && !allows_loopback {
+        return None;
+    }
+    Some(address)
 }
 
-/// `None` for a container that runs no known server.
-fn ports_of(container: &Value) -> Option<Vec<u16>> {
-    let line =
-        items(&container["command"]).chain(items(&container["args"])).filter_map(Value::as_str);
+fn is_ready(pod: &Value) -> bool {
+    items(&pod["status"]["conditions"])
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+/// Of a server that spans several pods, only the leader serves metrics.
+fn is_worker(labels: &Value) -> bool {
+    let worker_index = labels["leaderworkerset.sigs.k8s.io/worker-index"].as_str();
+    worker_index.is_some_and(|index| index != "0") || labels["ray.io/node-type"] == "worker"
+}
+
+/// The ports to try, the likeliest first. `None` for a container that runs no known server.
+fn runtime_ports(container: &Value) -> Option<Vec<u16>> {
     // A shell is often given the whole command as one argument.
-    let words: Vec<&str> = line
-        .flat_map(|part| part.split([' ', '\t', '\n', '=']))
+    let words: Vec<&str> = items(&container["command"])
+        .chain(items(&container["args"]))
+        .filter_map(Value::as_str)
+        .flat_map(|argument| argument.split([' ', '\t', '\n', '=']))
         .filter(|word| !word.is_empty())
         .collect();
-    let mentions = |name: &str| {
-        container["image"]
-            .as_str()
-            .into_iter()
-            .chain(words.iter().copied())
-            .any(|text| text.contains(name))
-    };
-    let (_, option, usual) = RUNTIMES.into_iter().find(|(name, ..)| mentions(name))?;
-    let given = words
+    let image = container["image"].as_str().unwrap_or_default();
+    let runtime = RUNTIMES.iter().find(|runtime| {
+        image.contains(runtime.keyword) || words.iter().any(|word| word.contains(runtime.keyword))
+    })?;
+
+    let mut ports: Vec<u16> = words
         .windows(2)
-        .filter(|pair| pair[0] == option)
-        .filter_map(|pair| pair[1].trim_matches(['"', '\'']).parse().ok());
+        .filter(|pair| pair[0] == runtime.port_option)
+        .filter_map(|pair| pair[1].trim_matches(['"', '\'']).parse().ok())
+        .collect();
     let declared: Vec<u16> = items(&container["ports"])
         .filter_map(|port| port["containerPort"].as_u64()?.try_into().ok())
         .collect();
-    let (likely, unlikely): (Vec<u16>, Vec<u16>) =
-        usual.iter().partition(|port| declared.contains(port));
-    Some(
-        given
-            .chain(likely)
-            .chain(declared.iter().copied().take(PORTS_MAX - 1))
-            .chain(unlikely)
-            .collect(),
-    )
-}
-
-impl ScrapeTarget {
-    /// Of a pod that asks for a GPU. `allows_loopback` is for a cluster that is on this host itself.
-    pub fn of(pod: &Value, allows_loopback: bool) -> Option<ScrapeTarget> {
-        let metadata = &pod["metadata"];
-        let status = &pod["status"];
-        // On the host's network its address is the node's, and any port could be another program's.
-        if status["phase"] != "Running"
-            || pod["spec"]["hostNetwork"] == true
-            || status["podIP"] == status["hostIP"]
-        {
-            return None;
-        }
-        let address = status["podIP"].as_str()?.parse::<IpAddr>().ok()?.to_canonical();
-        let annotation =
-            |name: &str| metadata["annotations"][format!("prometheus.io/{name}")].as_str();
-        let known = items(&pod["spec"]["containers"]).find_map(ports_of);
-        let annotated =
-            annotation("port").filter(|_| known.is_some() || annotation("scrape") == Some("true"));
-        let is_worker = metadata["labels"]["leaderworkerset.sigs.k8s.io/worker-index"]
-            .as_str()
-            .is_some_and(|index| index != "0")
-            || metadata["labels"]["ray.io/node-type"] == "worker";
-        let is_ready = items(&status["conditions"])
-            .any(|each| each["type"] == "Ready" && each["status"] == "True");
-        let should_answer = known.is_some() && is_ready && !is_worker;
-        let mut ports = Vec::new();
-        for port in annotated
-            .and_then(|port| port.parse().ok())
-            .into_iter()
-            .chain(known.into_iter().flatten())
-        {
-            ports.extend(
-                (port != 0 && ports.len() < PORTS_MAX && !ports.contains(&port)).then_some(port),
-            );
-        }
-        let [namespace, pod] =
-            ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default().into());
-        (is_a_pods(address, allows_loopback) && !ports.is_empty()).then_some(ScrapeTarget {
-            namespace,
-            pod,
-            address,
-            ports,
-            should_answer,
-        })
-    }
+    let (declared_defaults, other_defaults): (Vec<u16>, Vec<u16>) =
+        runtime.default_ports.iter().partition(|port| declared.contains(port));
+    ports.extend(declared_defaults);
+    ports.extend(declared.into_iter().take(PORTS_MAX - 1));
+    ports.extend(other_defaults);
+    Some(ports)
 }
 
 #[cfg(test)]
@@ -131,30 +155,28 @@ mod tests {
     use super::ScrapeTarget;
 
     fn pod(container: Value, address: &str) -> Value {
-        json!({"spec": {"containers": [container]}, "status": {"phase": "Running", "podIP": address, "hostIP": "10.0.0.1"}})
+        json!({
+            "spec": {"containers": [container]},
+            "status": {"phase": "Running", "podIP": address, "hostIP": "10.0.0.1"},
+        })
+    }
+
+    fn ports(container: Value) -> Option<Vec<u16>> {
+        ScrapeTarget::of(&pod(container, "10.1.2.3"), false).map(|target| target.ports)
     }
 
     #[test]
     fn each_runtime_is_found_with_its_port() {
-        let ports = |container| {
-            ScrapeTarget::of(&pod(container, "10.1.2.3"), false).map(|target| target.ports)
-        };
         assert_eq!(ports(json!({"image": "vllm/vllm-openai"})), Some(vec![8000]));
-        assert_eq!(
-            ports(json!({"image": "own", "args": ["python -m sglang.launch_server --port=9000"]})),
-            Some(vec![9000, 30000])
-        );
-        assert_eq!(
-            ports(
-                json!({"image": "text-generation-inference:3", "ports": [{"containerPort": 8080}]})
-            ),
-            Some(vec![8080, 80, 3000])
-        );
+        let sglang =
+            json!({"image": "own", "args": ["python -m sglang.launch_server --port=9000"]});
+        assert_eq!(ports(sglang), Some(vec![9000, 30000]));
+        let tgi =
+            json!({"image": "text-generation-inference:3", "ports": [{"containerPort": 8080}]});
+        assert_eq!(ports(tgi), Some(vec![8080, 80, 3000]));
         let declared = [8000, 8001, 8002].map(|port| json!({"containerPort": port}));
-        assert_eq!(
-            ports(json!({"image": "nvidia/tritonserver", "ports": declared})),
-            Some(vec![8002, 8000, 8001])
-        );
+        let triton = json!({"image": "nvidia/tritonserver", "ports": declared});
+        assert_eq!(ports(triton), Some(vec![8002, 8000, 8001]));
         assert_eq!(ports(json!({"image": "pytorch", "ports": declared})), None);
     }
 
@@ -174,10 +196,10 @@ mod tests {
         ] {
             assert_eq!(ScrapeTarget::of(&pod(server.clone(), address), false), None, "{address}");
         }
-        let mut own = pod(server, "10.1.2.3");
-        own["metadata"]["annotations"] = json!({"prometheus.io/port": "80@example.test"});
-        assert_eq!(ScrapeTarget::of(&own, false).map(|target| target.ports), Some(vec![8000]));
-        own["spec"]["hostNetwork"] = true.into();
-        assert_eq!(ScrapeTarget::of(&own, false), None);
+        let mut valid = pod(server, "10.1.2.3");
+        valid["metadata"]["annotations"] = json!({"prometheus.io/port": "80@example.test"});
+        assert_eq!(ScrapeTarget::of(&valid, false).map(|target| target.ports), Some(vec![8000]));
+        valid["spec"]["hostNetwork"] = true.into();
+        assert_eq!(ScrapeTarget::of(&valid, false), None);
     }
 }
