@@ -1,12 +1,7 @@
-//! Each device over time, and how devices are distributed, so that no average stands alone.
+//! The heatmap of device activity over time, and the distribution of devices behind the mean.
 
-use crate::efficiency::HeatmapMetric;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::sums::{Mean, memory_efficiency, tidy};
-use super::timeline::Timeline;
-
 use slicebook_model::text::{Text, counted, thousands};
 use slicebook_model::time::{Span, rfc3339};
 use slicebook_model::usage::activity::{
@@ -14,146 +9,184 @@ use slicebook_model::usage::activity::{
 };
 use slicebook_model::usage::track::Track;
 
-/// Beyond this many devices, neighbours in rank share a row.
-const BANDS_MAX: usize = 60;
-const NAMED_MAX: usize = 3;
+use super::options::HeatmapMetric;
+use super::sums::{Mean, memory_efficiency, round_figure};
+use super::timeline::Timeline;
 
+/// With more devices than this, devices of neighbouring rank share a band.
+const BANDS_MAX: usize = 60;
+const NAMES_PER_BAND_MAX: usize = 3;
+
+/// One metric for every sampled device over time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Heatmap {
     pub gauge: HeatmapMetric,
-    /// Where the first column begins, and how long each is.
+    /// When the first column starts.
     pub from: String,
+    /// The length of each column.
     pub step_seconds: i64,
     pub columns: usize,
     /// The most active first.
     pub bands: Vec<HeatmapBand>,
-    /// The plain mean of the devices' own means, whether they were held or not.
+    /// The unweighted mean of the devices' means, whether they were allocated or not.
     pub mean: Option<f64>,
     /// How many devices have their mean in each tenth. The first is up to and including 10%.
     pub distribution: [usize; UTILIZATION_BINS],
-    /// Devices that were sampled, but never gave this gauge.
+    /// Devices that were sampled, but never reported this metric.
     pub unknown_devices: usize,
-    /// Set where the mean describes few of the devices.
+    /// A warning, where the mean describes few of the devices.
     pub split: Option<String>,
 }
 
-/// One device, or several of like activity.
+/// A row of the heatmap: one device, or several of similar activity.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HeatmapBand {
     pub devices: usize,
-    /// Of the first few.
+    /// The names of its first few devices.
     pub names: Vec<String>,
     pub mean: f64,
     /// In whole percent. `null` where nothing was measured.
     pub cells: Vec<Option<u8>>,
 }
 
-pub struct Lane<'a> {
+/// One device's metric in each column of the timeline.
+pub struct DeviceSeries<'a> {
     node: &'a Text,
     device: &'a Text,
     cells: Vec<TimeIntegral>,
 }
 
-impl<'a> Lane<'a> {
-    pub fn new(node: &'a Text, device: &'a Text, timeline: &Timeline) -> Lane<'a> {
-        Lane { node, device, cells: vec![TimeIntegral::default(); timeline.columns] }
+impl<'a> DeviceSeries<'a> {
+    pub fn new(node: &'a Text, device: &'a Text, timeline: &Timeline) -> DeviceSeries<'a> {
+        DeviceSeries { node, device, cells: vec![TimeIntegral::default(); timeline.columns] }
     }
 
-    pub fn draw(
+    /// Adds what `track` measured during `span`.
+    pub fn add(
         &mut self,
         track: &Track<DeviceAssignment, DeviceActivity>,
         span: Span,
-        shade: HeatmapMetric,
+        metric: HeatmapMetric,
         memory_mib: Option<u32>,
         timeline: &Timeline,
     ) {
-        for (stretch, piece) in track.during(span) {
-            let own = match shade {
-                HeatmapMetric::Memory => {
-                    memory_efficiency(&stretch.figures, memory_mib, 1.0).unwrap_or_default()
-                }
-                activity => stretch.figures.gauges[activity as usize],
+        for (bucket, piece) in track.during(span) {
+            let integral = if metric == HeatmapMetric::Memory {
+                memory_efficiency(&bucket.figures, memory_mib, 1.0).unwrap_or_default()
+            } else {
+                bucket.figures.gauges[metric as usize]
             };
-            let each = 1.0 / stretch.span().seconds() as f32;
+            let per_second = 1.0 / bucket.span().seconds() as f32;
             timeline.spread(piece, |column, seconds| {
-                self.cells[column].sum += own.sum * each * seconds as f32;
-                self.cells[column].seconds += own.seconds * each * seconds as f32;
+                self.cells[column].sum += integral.sum * per_second * seconds as f32;
+                self.cells[column].seconds += integral.seconds * per_second * seconds as f32;
             });
         }
     }
 
     fn mean(&self) -> Option<f64> {
         let mut mean = Mean::default();
-        for &cell in self.cells.iter() {
+        for &cell in &self.cells {
             mean.add(cell, 1.0);
         }
-        mean.value().map(tidy)
+        mean.value().map(round_figure)
     }
 }
 
-fn band(lanes: &[(f64, &Lane)], timeline: &Timeline) -> HeatmapBand {
+/// A device that reported the metric.
+struct MeasuredDevice<'a> {
+    mean: f64,
+    series: &'a DeviceSeries<'a>,
+}
+
+fn mean_of(devices: &[MeasuredDevice]) -> f64 {
+    let sum: f64 = devices.iter().map(|device| device.mean).sum();
+    round_figure(sum / devices.len() as f64)
+}
+
+fn band(devices: &[MeasuredDevice], timeline: &Timeline) -> HeatmapBand {
     let mut cells = vec![Mean::default(); timeline.columns];
-    for (_, lane) in lanes {
-        for (mean, &cell) in cells.iter_mut().zip(&lane.cells) {
+    for device in devices {
+        for (mean, &cell) in cells.iter_mut().zip(&device.series.cells) {
             mean.add(cell, 1.0);
         }
     }
+    let names = devices
+        .iter()
+        .take(NAMES_PER_BAND_MAX)
+        .map(|device| format!("{} · {}", device.series.node, device.series.device));
+    let percents =
+        cells.into_iter().map(|mean| mean.value().map(|value| (value * 100.0).round() as u8));
     HeatmapBand {
-        devices: lanes.len(),
-        names: lanes
-            .iter()
-            .take(NAMED_MAX)
-            .map(|(_, lane)| format!("{} · {}", lane.node, lane.device))
-            .collect(),
-        mean: tidy(lanes.iter().map(|&(mean, _)| mean).sum::<f64>() / lanes.len() as f64),
-        cells: cells
-            .into_iter()
-            .map(|mean| mean.value().map(|value| (value * 100.0).round() as u8))
-            .collect(),
+        devices: devices.len(),
+        names: names.collect(),
+        mean: mean_of(devices),
+        cells: percents.collect(),
     }
 }
 
-/// A fifth of the devices do next to nothing while others work, and the mean lies between them.
-fn split(mean: f64, distribution: [usize; UTILIZATION_BINS]) -> Option<String> {
-    let all = distribution.iter().sum::<usize>();
+/// Warns when a fifth of the devices are nearly idle while others work, so the mean fits neither.
+fn split_warning(mean: f64, distribution: [usize; UTILIZATION_BINS]) -> Option<String> {
+    let total: usize = distribution.iter().sum();
     let idle = distribution[0];
-    let working = distribution[5..].iter().sum::<usize>();
-    (idle * 5 >= all && working * 10 >= all && mean >= 0.15).then(|| {
-        format!(
-            "The average of {:.0}% hides a split fleet: {} of {} averaged 10% or less, and {} over 50%.",
-            mean * 100.0,
-            thousands(idle as u128),
-            counted(all, "device"),
-            thousands(working as u128)
-        )
-    })
+    let busy: usize = distribution[5..].iter().sum();
+    let is_split = idle * 5 >= total && busy * 10 >= total && mean >= 0.15;
+    if !is_split {
+        return None;
+    }
+    Some(format!(
+        "The average of {:.0}% hides a split fleet: {} of {} averaged 10% or less, \
+         and {} over 50%.",
+        mean * 100.0,
+        thousands(idle as u128),
+        counted(total, "device"),
+        thousands(busy as u128)
+    ))
 }
 
-pub fn heatmap(lanes: &[Lane], gauge: HeatmapMetric, timeline: &Timeline) -> Heatmap {
-    let mut ranked: Vec<(f64, &Lane)> =
-        lanes.iter().filter_map(|lane| Some((lane.mean()?, lane))).collect();
+pub fn heatmap(devices: &[DeviceSeries], metric: HeatmapMetric, timeline: &Timeline) -> Heatmap {
+    let mut ranked: Vec<MeasuredDevice> = devices
+        .iter()
+        .filter_map(|series| Some(MeasuredDevice { mean: series.mean()?, series }))
+        .collect();
     ranked.sort_by(|a, b| {
-        b.0.total_cmp(&a.0).then_with(|| (a.1.node, a.1.device).cmp(&(b.1.node, b.1.device)))
+        b.mean
+            .total_cmp(&a.mean)
+            .then_with(|| a.series.node.cmp(b.series.node))
+            .then_with(|| a.series.device.cmp(b.series.device))
     });
+
     let mut distribution = [0; UTILIZATION_BINS];
-    for (mean, _) in ranked.iter() {
-        distribution[((mean * 10.0 - 1e-4).max(0.0) as usize).min(UTILIZATION_BINS - 1)] += 1;
+    for device in &ranked {
+        let tenth = (device.mean * 10.0 - 1e-4).max(0.0) as usize;
+        distribution[tenth.min(UTILIZATION_BINS - 1)] += 1;
     }
-    let count = ranked.len();
-    let bands = ranked.len().min(BANDS_MAX);
-    let mean =
-        (count > 0).then(|| tidy(ranked.iter().map(|&(mean, _)| mean).sum::<f64>() / count as f64));
+
+    let band_count = ranked.len().min(BANDS_MAX);
+    let mut bands = Vec::with_capacity(band_count);
+    for index in 0..band_count {
+        let start = index * ranked.len() / band_count;
+        let end = (index + 1) * ranked.len() / band_count;
+        bands.push(band(&ranked[start..end], timeline));
+    }
+
+    let mean = (!ranked.is_empty()).then(|| mean_of(&ranked));
     Heatmap {
-        gauge,
+        gauge: metric,
         from: rfc3339(timeline.start),
         step_seconds: timeline.step,
         columns: timeline.columns,
-        bands: (0..bands)
-            .map(|row| band(&ranked[row * count / bands..(row + 1) * count / bands], timeline))
-            .collect(),
+        bands,
         mean,
         distribution,
-        unknown_devices: lanes.len() - count,
-        split: mean.and_then(|mean| split(mean, distribution)),
+        unknown_devices: devices.len() - ranked.len(),
+        split: mean.and_then(|mean| split_warning(mean, distribution)),
+    }
+}
+
+impl Heatmap {
+    /// Whether any device was sampled, for this metric or another.
+    pub(super) fn has_devices(&self) -> bool {
+        !self.bands.is_empty() || self.unknown_devices > 0
     }
 }

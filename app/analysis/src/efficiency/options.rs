@@ -1,23 +1,36 @@
-//! The choices and assumptions that efficiency figures can be asked for with.
+//! The options of an efficiency request, apart from its period, filter and grouping.
 
 use slicebook_model::text::named_enum;
 use slicebook_model::units::steps_to_decimal;
 
-/// In tenths: the cautious end of the two to three times the throughput that continuous batching
-/// usually gives.
-const USUAL_BATCHING_GAIN: u16 = 20;
-const USUAL_HEADROOM_PERCENT: u16 = 15;
+/// In tenths. Continuous batching usually gives two to three times the throughput, and this is the
+/// cautious end.
+const DEFAULT_BATCHING_GAIN: u16 = 20;
+const DEFAULT_HEADROOM_PERCENT: u16 = 15;
 
 named_enum! {
-    /// What the heatmap draws, in the order of the gauges.
+    /// The metric that the heatmap draws. The order is that of the sampled GPU metrics.
     #[derive(Default)]
-    HeatmapMetric { Memory = "memory", #[default] Kernel = "kernel", Sm = "sm", Tensor = "tensor", Bandwidth = "bandwidth" }
+    HeatmapMetric {
+        Memory = "memory",
+        #[default]
+        Kernel = "kernel",
+        Sm = "sm",
+        Tensor = "tensor",
+        Bandwidth = "bandwidth",
+    }
 }
 
-/// What was chosen. `None` is the default.
+impl HeatmapMetric {
+    /// The order in which pages show them.
+    pub const SHOWN: [HeatmapMetric; 5] =
+        [Self::Kernel, Self::Sm, Self::Tensor, Self::Bandwidth, Self::Memory];
+}
+
+/// What a request chose. `None` stands for the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct EfficiencyOptions {
-    /// How many rows each list has at the most.
+    /// The most rows that each list may have.
     pub rows: Option<usize>,
     pub gauge: Option<HeatmapMetric>,
     /// In tenths.
@@ -27,28 +40,18 @@ pub struct EfficiencyOptions {
 }
 
 impl EfficiencyOptions {
-    /// How many times the throughput continuous batching is taken to give.
+    /// The factor by which continuous batching is assumed to raise throughput.
     pub fn batching_gain(&self) -> f64 {
-        f64::from(self.batching_gain.unwrap_or(USUAL_BATCHING_GAIN)) / 10.0
+        f64::from(self.batching_gain.unwrap_or(DEFAULT_BATCHING_GAIN)) / 10.0
     }
 
+    /// That factor as an exact decimal, such as "2.5".
     pub fn batching_gain_in_words(&self) -> String {
-        steps_to_decimal(self.batching_gain.unwrap_or(USUAL_BATCHING_GAIN).into(), 10).to_string()
+        steps_to_decimal(self.batching_gain.unwrap_or(DEFAULT_BATCHING_GAIN).into(), 10).to_string()
     }
 
-    /// The percent that is added to a memory peak.
+    /// The percent that rightsizing adds to a workload's peak memory.
     pub fn headroom(&self) -> u16 {
-        self.headroom.unwrap_or(USUAL_HEADROOM_PERCENT)
+        self.headroom.unwrap_or(DEFAULT_HEADROOM_PERCENT)
     }
-}
-
-impl HeatmapMetric {
-    /// In the order in which they are shown.
-    pub const SHOWN: [HeatmapMetric; 5] = [
-        HeatmapMetric::Kernel,
-        HeatmapMetric::Sm,
-        HeatmapMetric::Tensor,
-        HeatmapMetric::Bandwidth,
-        HeatmapMetric::Memory,
-    ];
 }

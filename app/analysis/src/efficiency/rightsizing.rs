@@ -1,251 +1,229 @@
-//! What a workload was measured to need, and when that is too little known to act on.
+//! The GPU memory and compute that a workload was measured to need, or why that is not known.
 
-use super::inference::Served;
-use super::sums::{Fate, Sums};
+use slicebook_accounting::report::{ReportError, ResolvedQuery};
+use slicebook_model::cluster::Symbol;
 use slicebook_model::gpu::{AcceleratorModel, MigProfile};
 use slicebook_model::text::{Text, thousands};
-use slicebook_model::time::{HOUR, Span, Timestamp};
-use slicebook_model::usage::GpuMetric;
-use slicebook_model::usage::activity::{DeviceActivity, UTILIZATION_BINS};
+use slicebook_model::time::{HOUR, Seconds};
 use slicebook_model::usage::serving::InferenceRuntime;
 
-/// Less would miss the busy half of a day.
-const SECONDS_MIN: Timestamp = 12 * HOUR;
+use super::inference::{self, ServedBy, ServingWorkload};
+use super::options::EfficiencyOptions;
+use super::scan::EfficiencyScan;
+use super::usage_evidence::{DeviceKind, UsageEvidence, compute_fraction};
+
+/// Anything shorter could miss the busy half of a day.
+const MEASURED_MIN: Seconds = 12 * HOUR;
 const COVERAGE_MIN: f64 = 0.8;
-const PERCENTILE: f64 = 0.95;
-/// For the CUDA context, graphs and activations, beside a model's weights.
+/// The CUDA context, graphs and activations, on top of a model's weights.
 const RUNTIME_MIB: f64 = 3072.0;
 
-/// One device of one kind.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Holding<'a> {
-    pub model: &'static AcceleratorModel,
-    pub profile: Option<&'a Text>,
-}
-
-impl Holding<'_> {
-    fn profile(&self) -> Option<&'static MigProfile> {
-        self.model.profile(self.profile?)
-    }
-
-    /// Its memory, and its part of the card's compute.
-    fn size(&self) -> Option<(u32, f64)> {
-        let Some(_) = self.profile else { return Some((self.model.memory_mib(), 1.0)) };
-        let profile = self.profile()?;
-        Some((
-            profile.usable_mib?,
-            f64::from(profile.compute_slices) / f64::from(self.model.compute_slices),
-        ))
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct Evidence {
-    /// Of the pods that were measured.
-    lives: Vec<Span>,
-    held_seconds: f64,
-    /// In which both memory and kernel activity were known.
-    measured_seconds: f64,
-    peak_mib: u32,
-    /// Of the time in which it had work.
-    kernel_tenths: [f64; UTILIZATION_BINS],
-    /// The GPU-seconds and the cost of that time.
-    pub working: [f64; 2],
-}
-
+/// The size of device that one replica of a workload needs.
 pub struct MeasuredNeed {
     pub gpu_mib: u32,
-    /// Of a whole card.
+    /// A fraction of a physical GPU.
     pub compute: f64,
+    /// The measurements behind it, in sentences for the user.
     pub evidence: String,
 }
 
-/// The MiB of a model's weights at 16 bits, where its name tells its size plainly, as `Llama-3.1-8B` does.
-fn weights_mib(model: &str) -> Option<f64> {
-    let model = model.to_lowercase();
-    let words = || model.split(['-', '_', '/', ':', ' ']);
-    let counts = |word: &str, unit: char| {
-        word.strip_suffix(unit).and_then(|count| count.parse::<f64>().ok())
-    };
-    // A mixture of experts is named after the part that is active.
-    let is_mixture = words().any(|word| counts(word, 'e').is_some() || word.contains("moe"));
-    // Names that may hold no dot write 10.7B as 10-7b.
-    let with_dots: Vec<String> = words()
-        .zip(words().skip(1))
-        .filter(|(_, next)| next.len() == 2)
-        .map(|(whole, tenths)| format!("{whole}.{tenths}"))
-        .collect();
-    let billions = words()
-        .chain(with_dots.iter().map(String::as_str))
-        .filter_map(|word| counts(word, 'b'))
-        .filter(|count| count.is_finite())
-        .reduce(f64::max);
-    billions
-        .filter(|_| !is_mixture && !model.contains("fp32"))
-        .map(|count| count * 2e9 / f64::from(1 << 20))
-}
+/// A workload's cluster, namespace and name, and then a GPU model and a MIG profile.
+pub type MeasuredNeedKey<'a> = (&'a Text, Symbol, Symbol, &'static str, Option<&'static str>);
+/// Each need, or the reason why it is not known.
+pub type MeasuredNeeds<'a> = foldhash::HashMap<MeasuredNeedKey<'a>, Result<MeasuredNeed, String>>;
 
-fn gib(mib: f64) -> String {
-    format!("{:.1} GiB", mib / 1024.0)
-}
+/// What each workload needs on each kind of device that it has had to itself.
+pub fn measured_needs<'a>(
+    resolved: &'a ResolvedQuery,
+    options: EfficiencyOptions,
+) -> Result<MeasuredNeeds<'a>, ReportError> {
+    let scan = EfficiencyScan::new(resolved, options.gauge.unwrap_or_default())?;
+    let totals = scan.run();
+    let inference = inference::analyze(resolved, &scan, &totals, false)?;
+    let headroom = options.headroom();
 
-impl Evidence {
-    pub fn add(&mut self, span: Span, measured: Option<(&Sums, &DeviceActivity)>) {
-        self.held_seconds += span.seconds() as f64;
-        let Some((sums, activity)) = measured else { return };
-        let mut kernel_tenths = activity.utilization_histogram.map(f64::from);
-        kernel_tenths[0] = (kernel_tenths[0]
-            - f64::from(activity.empty_seconds + activity.loaded_idle_seconds))
-        .max(0.0);
-        let known = activity
-            .gauge(GpuMetric::Utilization)
-            .seconds
-            .min(activity.gauge(GpuMetric::MemoryUsed).seconds);
-        let working = |by_cost: bool| {
-            sums.fates[Fate::Sparse as usize..].iter().map(|fate| fate[usize::from(by_cost)]).sum()
-        };
-        self.join(&Evidence {
-            lives: vec![span],
-            measured_seconds: known.into(),
-            peak_mib: activity.memory_peak_mib,
-            kernel_tenths,
-            working: [false, true].map(working),
-            ..Evidence::default()
-        });
-    }
-
-    pub fn join(&mut self, other: &Evidence) {
-        self.lives.extend(&other.lives);
-        self.held_seconds += other.held_seconds;
-        self.measured_seconds += other.measured_seconds;
-        self.peak_mib = self.peak_mib.max(other.peak_mib);
-        for (own, other) in self.kernel_tenths.iter_mut().zip(other.kernel_tenths) {
-            *own += other;
-        }
-        for (own, other) in self.working.iter_mut().zip(other.working) {
-            *own += other;
+    let mut needs = MeasuredNeeds::default();
+    for (key, workload) in &totals.workloads {
+        for (&kind, evidence) in &workload.evidence {
+            let need = MeasuredNeed::new(evidence, kind, inference.served_by(key), headroom);
+            // A profile that the model's table lacks must not be taken for the whole GPU.
+            let profile = kind.profile.map(|_| kind.mig_profile().map_or("", |known| known.name));
+            needs.insert((key.cluster, key.namespace, key.name, kind.model.name, profile), need);
         }
     }
+    Ok(needs)
+}
 
-    /// The upper edge of the tenth in which the percentile lies. `None` if it never had work.
-    fn kernel(&self) -> Option<f64> {
-        let all: f64 = self.kernel_tenths.iter().sum();
-        let mut below = 0.0;
-        let reaches = |seconds: &f64| {
-            below += seconds;
-            below >= all * PERCENTILE
-        };
-        let tenth = self.kernel_tenths.iter().position(reaches).filter(|_| all >= 60.0)?;
-        Some((tenth + 1) as f64 / UTILIZATION_BINS as f64)
-    }
+/// A MIG profile that would meet a need with less than the workload has.
+pub struct SmallerProfile {
+    pub name: &'static str,
+    pub saved_fraction: f64,
+}
 
-    /// Or why it is left as it is.
-    pub fn need(
-        &self,
-        holding: Holding,
-        served: Option<Served>,
+impl MeasuredNeed {
+    /// The error says why the workload is left as it is.
+    pub(super) fn new(
+        evidence: &UsageEvidence,
+        kind: DeviceKind,
+        served_by: Option<ServedBy>,
         headroom_percent: u16,
     ) -> Result<MeasuredNeed, String> {
-        let hours = self.measured_seconds / HOUR as f64;
-        let coverage = (self.measured_seconds / self.held_seconds).min(1.0);
-        let basis = format!(
-            "{} hours of samples, {:.0}% of its time",
-            thousands(hours.round() as u128),
-            (coverage * 100.0 + 1e-3).floor()
-        );
-        let on_the_clock: Timestamp =
-            Span::union(self.lives.iter().copied()).into_iter().map(Span::seconds).sum();
-        let lasted = on_the_clock.min(self.measured_seconds.round() as Timestamp);
-        if served.is_some_and(|served| served.spans_pods) {
-            return Err("It is a part of a server that spans several pods.".into());
-        } else if served.is_some_and(|served| served.serving.verdict.has_a_queue()) {
-            return Err("Its requests queue up, so it is not made smaller.".into());
-        } else if self.measured_seconds == 0.0 {
-            return Err("Its memory and kernel activity are not both known.".into());
-        } else if lasted < SECONDS_MIN || coverage < COVERAGE_MIN {
-            return Err(format!(
-                "Too little data: {basis}. It takes 12 hours on the clock, and 80%."
-            ));
-        }
-        let (held_mib, held_compute) =
-            holding.size().ok_or("The size of its device is not known.")?;
-        let kernel = self
-            .kernel()
-            .ok_or_else(|| format!("It did no work in {basis}, so its need is not known."))?;
-        let peak = f64::from(self.peak_mib);
-        let mut memory = format!("Memory peaked at {}", gib(self.peak_mib.into()));
-        let mut filled = peak;
-        if let Some(Served { serving, .. }) =
-            served.filter(|served| served.serving.runtime != InferenceRuntime::Triton)
-        {
-            let runtime = serving.runtime.title();
-            let model = &serving.models[0];
-            let cache_peak = serving
-                .kv_cache_peak
-                .filter(|_| serving.models.len() == 1 && serving.coverage >= COVERAGE_MIN);
-            memory += &format!(", which {runtime} reserves up front");
-            let fixed = weights_mib(model)
-                .map(|weights| weights + RUNTIME_MIB)
-                .filter(|&fixed| fixed < peak);
-            // A cache that was never used says nothing of what requests would fill.
-            match (cache_peak.filter(|&peak| peak > 0.0), fixed) {
-                (Some(cache), Some(fixed)) => {
-                    filled = fixed + cache * (peak - fixed);
-                    memory += &format!(
-                        ". Its KV cache peaked at {:.0}%, so it filled about {}, with weights estimated from the model's name",
-                        cache * 100.0,
-                        gib(filled)
-                    );
-                }
-                (Some(cache), None) => {
-                    memory += &format!(
-                        ". Its KV cache peaked at {:.0}%, but the size of its weights is not known: reserve less, and measure again",
-                        cache * 100.0
-                    );
-                }
-                (None, _) => memory += ". No use of its KV cache was seen",
+        if let Some(served_by) = served_by {
+            if served_by.spans_pods {
+                return Err("It is part of an inference server that spans several pods.".into());
+            }
+            if served_by.serving.verdict.has_a_queue() {
+                return Err("Its requests queue up, so it is not made smaller.".into());
             }
         }
+        if evidence.measured_seconds == 0.0 {
+            return Err("Its memory use and GPU utilization are not both known.".into());
+        }
+        let samples = describe_samples(evidence);
+        if evidence.wall_clock_seconds() < MEASURED_MIN || evidence.coverage() < COVERAGE_MIN {
+            return Err(format!(
+                "Too little data: {samples}. It takes 12 hours of wall-clock time, and 80%."
+            ));
+        }
+        let Some(size) = kind.size() else {
+            return Err("The size of its device is not known.".into());
+        };
+        let Some(utilization) = evidence.p95_utilization() else {
+            return Err(format!("It did no work in {samples}, so its need is not known."));
+        };
+
+        let serving = served_by.map(|served_by| served_by.serving);
+        let memory = MemoryUse::new(evidence.peak_memory_mib.into(), serving);
+        let with_headroom = memory.mib * f64::from(100 + headroom_percent) / 100.0;
         Ok(MeasuredNeed {
-            gpu_mib: ((filled * f64::from(100 + headroom_percent) / 100.0).ceil() as u32)
-                .min(held_mib),
-            compute: kernel * held_compute,
+            gpu_mib: (with_headroom.ceil() as u32).min(size.memory_mib),
+            compute: utilization * size.compute,
             evidence: format!(
-                "{memory}. Kernel activity was at most {:.0}% in 95% of its working time. From {basis}.",
-                kernel * 100.0
+                "{} GPU utilization was at most {:.0}% in 95% of its active time. From {samples}.",
+                memory.explanation,
+                utilization * 100.0
             ),
+        })
+    }
+
+    fn fits(&self, model: &AcceleratorModel, profile: &MigProfile) -> bool {
+        let is_variant = profile.name.contains(['+', '-']);
+        !is_variant
+            && profile.usable_mib.is_some_and(|mib| mib >= self.gpu_mib)
+            && compute_fraction(model, profile) + 1e-9 >= self.compute
+    }
+
+    /// The smallest MIG profile that meets the need, if it is smaller than the `current` device.
+    pub(super) fn smaller_profile(&self, current: DeviceKind) -> Option<SmallerProfile> {
+        let model = current.model;
+        let (best, best_fraction) = model
+            .profiles
+            .iter()
+            .filter(|profile| self.fits(model, profile))
+            .map(|profile| (profile, model.profile_fraction(Some(profile))))
+            .min_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        let current_fraction = model.profile_fraction(current.mig_profile());
+        (best_fraction < current_fraction).then(|| SmallerProfile {
+            name: best.name,
+            saved_fraction: 1.0 - best_fraction / current_fraction,
         })
     }
 }
 
-impl MeasuredNeed {
-    /// The smallest MIG profile that meets it, if that is less than is held, and the part that it would save.
-    pub fn smaller(&self, holding: Holding) -> Option<(&'static str, f64)> {
-        let model = holding.model;
-        let compute = |profile: &MigProfile| {
-            f64::from(profile.compute_slices) / f64::from(model.compute_slices)
+fn describe_samples(evidence: &UsageEvidence) -> String {
+    let hours = (evidence.measured_seconds / HOUR as f64).round();
+    let percent = (evidence.coverage() * 100.0 + 1e-3).floor();
+    format!("{} hours of samples, {percent:.0}% of its time", thousands(hours as u128))
+}
+
+/// The GPU memory that a workload really filled.
+struct MemoryUse {
+    mib: f64,
+    explanation: String,
+}
+
+impl MemoryUse {
+    /// LLM servers reserve memory up front, so their peak overstates what they fill.
+    fn new(peak_mib: f64, serving: Option<&ServingWorkload>) -> MemoryUse {
+        let peak = format!("Memory peaked at {}", format_gib(peak_mib));
+        let llm_server = serving.filter(|serving| serving.runtime != InferenceRuntime::Triton);
+        let Some(serving) = llm_server else {
+            return MemoryUse { mib: peak_mib, explanation: format!("{peak}.") };
         };
-        let taken = |profile: &MigProfile| model.profile_fraction(Some(profile));
-        let fits = |profile: &&MigProfile| {
-            let is_plain = !profile.name.contains(['+', '-']);
-            is_plain
-                && profile.usable_mib.is_some_and(|mib| mib >= self.gpu_mib)
-                && compute(profile) + 1e-9 >= self.compute
+
+        let reserved = format!("{peak}, which {} reserves up front.", serving.runtime.title());
+        let Some(cache_peak) = trusted_cache_peak(serving) else {
+            let explanation = format!("{reserved} No use of its KV cache was seen.");
+            return MemoryUse { mib: peak_mib, explanation };
         };
-        let best =
-            model.profiles.iter().filter(fits).min_by(|a, b| taken(a).total_cmp(&taken(b)))?;
-        let today = model.profile_fraction(holding.profile());
-        (taken(best) < today).then(|| (best.name, 1.0 - taken(best) / today))
+
+        let cache = format!("{reserved} Its KV cache peaked at {:.0}%", cache_peak * 100.0);
+        let fixed_mib = weights_mib(&serving.models[0]).map(|weights| weights + RUNTIME_MIB);
+        let Some(fixed_mib) = fixed_mib.filter(|&mib| mib < peak_mib) else {
+            let explanation = format!(
+                "{cache}, but the size of its weights is not known: \
+                 reserve less, and measure again."
+            );
+            return MemoryUse { mib: peak_mib, explanation };
+        };
+
+        let mib = fixed_mib + cache_peak * (peak_mib - fixed_mib);
+        let explanation = format!(
+            "{cache}, so it filled about {}, with weights estimated from the model's name.",
+            format_gib(mib)
+        );
+        MemoryUse { mib, explanation }
     }
+}
+
+fn trusted_cache_peak(serving: &ServingWorkload) -> Option<f64> {
+    let peak = serving.kv_cache_peak?;
+    // A cache that was never used says nothing about what requests would fill.
+    let is_trusted = peak > 0.0 && serving.models.len() == 1 && serving.coverage >= COVERAGE_MIN;
+    is_trusted.then_some(peak)
+}
+
+fn format_gib(mib: f64) -> String {
+    format!("{:.1} GiB", mib / 1024.0)
+}
+
+/// The 8 of `8b`.
+fn number_before(word: &str, suffix: char) -> Option<f64> {
+    word.strip_suffix(suffix)?.parse().ok()
+}
+
+/// A model's weights at 16 bits, where its name gives its size plainly, as `Llama-3.1-8B` does.
+fn weights_mib(model_name: &str) -> Option<f64> {
+    let name = model_name.to_lowercase();
+    let words: Vec<&str> = name.split(['-', '_', '/', ':', ' ']).collect();
+    // A mixture of experts is named after the part that is active.
+    let is_mixture =
+        words.iter().any(|word| number_before(word, 'e').is_some() || word.contains("moe"));
+    if is_mixture || name.contains("fp32") {
+        return None;
+    }
+
+    let mut sizes: Vec<f64> = words.iter().filter_map(|word| number_before(word, 'b')).collect();
+    // Names that cannot contain a dot write 10.7B as 10-7b.
+    for pair in words.windows(2) {
+        if pair[1].len() == 2 {
+            sizes.extend(number_before(&pair.join("."), 'b'));
+        }
+    }
+    let billions = sizes.into_iter().filter(|size| size.is_finite()).reduce(f64::max)?;
+    Some(billions * 2e9 / f64::from(1 << 20))
 }
 
 #[cfg(test)]
 mod tests {
     use super::weights_mib;
 
+    fn weights_gib(name: &str) -> Option<f64> {
+        weights_mib(name).map(|mib| (mib / 1024.0).round())
+    }
+
     #[test]
     fn weights_are_guessed_only_from_plain_names() {
-        let gib = |name| weights_mib(name).map(|mib| (mib / 1024.0).round());
         let plain = [
             "meta-llama/Llama-3.1-8B-Instruct",
             "Qwen/Qwen3-30B-A3B",
@@ -254,7 +232,7 @@ mod tests {
             "solar-10-7b",
             "llama-2-7b",
         ];
-        assert_eq!(plain.map(gib), [15.0, 56.0, 60.0, 1.0, 20.0, 13.0].map(Some));
+        assert_eq!(plain.map(weights_gib), [15.0, 56.0, 60.0, 1.0, 20.0, 13.0].map(Some));
         let unclear = [
             "Mixtral-8x7B",
             "Llama-4-Scout-17B-16E",
@@ -263,6 +241,6 @@ mod tests {
             "tiny-1b-fp32",
             "infb",
         ];
-        assert_eq!(unclear.map(gib), [None; 6]);
+        assert_eq!(unclear.map(weights_gib), [None; 6]);
     }
 }

@@ -1,454 +1,466 @@
-//! The one pass that joins what pods held to what their devices did.
+//! The one scan that joins the ledger's GPU allocations to what their devices were measured to do.
 
-use crate::efficiency::HeatmapMetric;
-use std::hash::Hash;
-
-use foldhash::HashMap;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use rayon::prelude::*;
-
-use super::gpu_allocation::Held;
-use super::heatmap::Lane;
-use super::inference_server::{Member, Servers};
-use super::rightsizing::{Evidence, Holding};
-use super::sums::{Mean, Sums, Weight};
-use super::timeline::Timeline;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::ledger::NodePeriod;
-pub use slicebook_accounting::price::CostCurve;
+use slicebook_accounting::price::CostCurve;
 use slicebook_accounting::report::row_keys::{FilterResultCache, RowKeys};
 use slicebook_accounting::report::{ReportError, ResolvedQuery};
-use slicebook_model::cluster::Symbol;
 use slicebook_model::text::Text;
-use slicebook_model::time::{HOUR, Span, Timestamp};
+use slicebook_model::time::{HOUR, Seconds, Span};
 use slicebook_model::units::{CostCategory, CurrencyScale, IdleReason, Share};
 use slicebook_model::usage::GpuMetric;
 use slicebook_model::usage::activity::{AssignmentScope, DeviceActivity, DeviceAssignment};
 use slicebook_model::usage::rollup::NodeRollups;
 use slicebook_model::usage::track::{FINEST_BUCKET, Track};
 
-pub type Table<K, V> = IndexMap<K, V, RandomState>;
-/// Its cluster, namespace and name.
-pub type WorkloadKey<'a> = (&'a Text, Symbol, Symbol);
-type Place<'a> = (usize, &'a NodePeriod, &'a CostCurve);
+use super::gpu_allocation::{
+    AllocationsByPod, DeviceUser, GpuAllocation, TotalsIndex, sum_pod_shares,
+};
+use super::heatmap::DeviceSeries;
+use super::inference_server::{InferenceServers, ServerMember};
+use super::keys::{OrderedMap, WorkloadKey};
+use super::options::HeatmapMetric;
+use super::sums::{ActivitySums, Attribution, Mean};
+use super::timeline::Timeline;
+use super::totals::EfficiencyTotals;
 
-#[derive(Default)]
-pub struct Workload<'a> {
-    pub sums: Sums,
-    /// From its first to its last pod, and the seconds of all of them together.
-    life: Option<Span>,
-    pod_seconds: f64,
-    /// Of its pods that each had one device to themselves.
-    pub evidence: Table<Holding<'a>, Evidence>,
-    /// Kernel activity on the finer timeline of verdicts, for inference servers only.
-    pub kernel: Vec<Mean>,
+/// Fixed, not the number of cores, so that sums come out the same on every machine.
+const TASKS: usize = 8;
+const NODES_PER_TASK_MIN: usize = 16;
+
+type DeviceTrack = Track<DeviceAssignment, DeviceActivity>;
+
+/// A node period with its prices.
+#[derive(Clone, Copy)]
+struct PricedPeriod<'a> {
+    /// Its index in the ledger.
+    index: usize,
+    period: &'a NodePeriod,
+    curve: &'a CostCurve,
 }
 
-impl Workload<'_> {
-    fn lived(&mut self, span: Option<Span>, pod_seconds: f64) {
-        self.life = self.life.into_iter().chain(span).reduce(Span::hull);
-        self.pod_seconds += pod_seconds;
-    }
-
-    /// At least one.
-    pub fn mean_replicas(&self) -> f64 {
-        self.life.map_or(1.0, |life| (self.pod_seconds / life.seconds() as f64).max(1.0))
-    }
+fn is_same_node(a: &PricedPeriod, b: &PricedPeriod) -> bool {
+    a.period.machine.cluster == b.period.machine.cluster
+        && a.period.machine.node == b.period.machine.node
 }
 
-#[derive(Default)]
-pub struct Gathered<'a> {
-    pub groups: Table<u128, Sums>,
-    pub workloads: Table<WorkloadKey<'a>, Workload<'a>>,
-    pub nodes: Vec<(&'a NodePeriod, Sums)>,
-    pub lanes: Vec<Lane<'a>>,
-    pub members: Vec<Member<'a>>,
-}
-
-fn join_tables<K: Hash + Eq, V: Default>(
-    own: &mut Table<K, V>,
-    other: Table<K, V>,
-    join: impl Fn(&mut V, V),
-) {
-    for (key, value) in other {
-        join(own.entry(key).or_default(), value);
-    }
-}
-
-impl<'a> Gathered<'a> {
-    fn join(mut self, later: Gathered<'a>) -> Gathered<'a> {
-        join_tables(&mut self.groups, later.groups, |own, other| own.join(&other));
-        join_tables(&mut self.workloads, later.workloads, |own, other| {
-            own.sums.join(&other.sums);
-            own.lived(other.life, other.pod_seconds);
-            join_tables(&mut own.evidence, other.evidence, |own, other| own.join(&other));
-            own.kernel.resize(own.kernel.len().max(other.kernel.len()), Mean::default());
-            for (own, other) in own.kernel.iter_mut().zip(other.kernel) {
-                own.join(other);
-            }
-        });
-        self.nodes.extend(later.nodes);
-        self.lanes.extend(later.lanes);
-        self.members.extend(later.members);
-        self
-    }
-}
-
-pub struct Pass<'a> {
+/// A query, prepared for scanning.
+pub struct EfficiencyScan<'a> {
     cost_model: &'a CostModel,
     pub scale: CurrencyScale,
-    pub marks: RowKeys<'a>,
+    pub row_keys: RowKeys<'a>,
     window: Span,
-    /// From the first to the last that is measured on the window's days, and the length of its longest stretches.
+    /// From the first to the last measurement on the window's days.
     measured: Span,
-    grain: Timestamp,
+    /// The length of the longest rollup bucket among those.
+    bucket_length: Seconds,
     pub timeline: Timeline,
-    shade: HeatmapMetric,
-    pub servers: Servers<'a>,
+    heatmap_metric: HeatmapMetric,
+    pub servers: InferenceServers<'a>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> EfficiencyScan<'a> {
     pub fn new(
-        resolved_query: &'a ResolvedQuery,
-        shade: HeatmapMetric,
-    ) -> Result<Pass<'a>, ReportError> {
-        let cost_model = resolved_query.model;
-        let window = resolved_query.period.window;
-        let digests =
-            cost_model.measurements().0.values().flat_map(|journal| journal.during(window));
-        let parts = digests.filter_map(|digest| {
-            Some((
-                digest.hull().filter(|hull| hull.overlap(window).is_some())?,
-                digest.bucket_length(),
-            ))
-        });
-        let nothing = (Span::new(window.start, window.start + 1), FINEST_BUCKET);
-        let (measured, grain) =
-            parts.reduce(|a, b| (a.0.hull(b.0), a.1.max(b.1))).unwrap_or(nothing);
-        Ok(Pass {
-            scale: cost_model.scale(),
+        resolved: &'a ResolvedQuery,
+        heatmap_metric: HeatmapMetric,
+    ) -> Result<EfficiencyScan<'a>, ReportError> {
+        let cost_model = resolved.model;
+        let window = resolved.period.window;
+        let mut measured: Option<Span> = None;
+        let mut longest_bucket: Option<Seconds> = None;
+        for rollup in cost_model.measurements().0.values().flat_map(|node| node.during(window)) {
+            let Some(hull) = rollup.hull() else { continue };
+            if hull.overlap(window).is_some() {
+                measured = Some(measured.map_or(hull, |span| span.hull(hull)));
+                longest_bucket = longest_bucket.max(Some(rollup.bucket_length()));
+            }
+        }
+        let measured = measured.unwrap_or(Span::new(window.start, window.start + 1));
+        let bucket_length = longest_bucket.unwrap_or(FINEST_BUCKET);
+        Ok(EfficiencyScan {
             cost_model,
-            marks: RowKeys::new(
-                cost_model,
-                &resolved_query.filter,
-                &resolved_query.query.group_by,
-                None,
-            )?,
+            scale: cost_model.scale(),
+            row_keys: RowKeys::new(cost_model, &resolved.filter, &resolved.query.group_by, None)?,
             window,
             measured,
-            grain,
-            timeline: Timeline::over(measured.clamped(window), grain),
-            shade,
-            servers: Servers::new(cost_model, window),
+            bucket_length,
+            timeline: Timeline::over(measured.clamped(window), bucket_length),
+            heatmap_metric,
+            servers: InferenceServers::new(cost_model, window),
         })
     }
 
-    /// Says so where a short window takes a part of a long stretch.
-    pub fn rounding(&self) -> Option<String> {
-        let cuts = |edge: Timestamp| edge % self.grain != 0 && self.measured.contains(edge);
-        let is_rough = self.grain > FINEST_BUCKET && self.window.seconds() < 7 * self.grain;
-        (is_rough && (cuts(self.window.start) || cuts(self.window.end))).then(|| {
-            let unit = if self.grain == HOUR { "hour" } else { "day (UTC)" };
-            format!("Samples of this age are rolled up by the {unit}, so a part of one shows the average of all of it.")
-        })
+    /// A warning for a short window that starts or ends inside a long rollup bucket.
+    pub fn resolution_note(&self) -> Option<String> {
+        let is_coarse =
+            self.bucket_length > FINEST_BUCKET && self.window.seconds() < 7 * self.bucket_length;
+        let cuts_a_bucket = [self.window.start, self.window.end]
+            .into_iter()
+            .any(|edge| edge % self.bucket_length != 0 && self.measured.contains(edge));
+        if !is_coarse || !cuts_a_bucket {
+            return None;
+        }
+        let unit = if self.bucket_length == HOUR { "hour" } else { "day (UTC)" };
+        Some(format!(
+            "Samples of this age are rolled up by the {unit}, \
+             so a part of one shows the average of all of it."
+        ))
     }
 
-    pub fn run(&self) -> Gathered<'a> {
-        let node_periods: Vec<Place> = self.cost_model.node_periods_in(self.window).collect();
-        let name = |(_, node_period, _): &Place<'a>| {
-            (&node_period.machine.cluster, &node_period.machine.node)
-        };
-        let nodes: Vec<&[Place]> = node_periods.chunk_by(|a, b| name(a) == name(b)).collect();
-        let gather = |nodes: &[&[Place<'a>]]| {
-            let mut gathered = Gathered::default();
-            let mut verdicts = FilterResultCache::default();
-            for node_periods in nodes.iter() {
-                self.node(node_periods, &mut verdicts, &mut gathered);
-            }
-            gathered
-        };
-        // A fixed number of parts, so that sums come out the same on every machine.
-        let parts: Vec<Gathered> =
-            nodes.par_chunks(nodes.len().div_ceil(8).max(16)).map(gather).collect();
-        parts.into_iter().reduce(Gathered::join).unwrap_or_default()
+    pub fn run(&self) -> EfficiencyTotals<'a> {
+        let periods: Vec<PricedPeriod> = self
+            .cost_model
+            .node_periods_in(self.window)
+            .map(|(index, period, curve)| PricedPeriod { index, period, curve })
+            .collect();
+        let nodes: Vec<&[PricedPeriod]> = periods.chunk_by(is_same_node).collect();
+        let nodes_per_task = nodes.len().div_ceil(TASKS).max(NODES_PER_TASK_MIN);
+        let parts: Vec<EfficiencyTotals> =
+            nodes.par_chunks(nodes_per_task).map(|nodes| self.run_task(nodes)).collect();
+        parts.into_iter().reduce(EfficiencyTotals::merged).unwrap_or_default()
     }
 
-    fn node(
+    fn run_task(&self, nodes: &[&[PricedPeriod<'a>]]) -> EfficiencyTotals<'a> {
+        let mut task = ScanTask {
+            scan: self,
+            filter_results: FilterResultCache::default(),
+            totals: EfficiencyTotals::default(),
+        };
+        for periods in nodes {
+            task.scan_node(periods);
+        }
+        task.totals
+    }
+
+    fn device_tracks<'r>(&self, rollups: &'r NodeRollups) -> impl Iterator<Item = &'r DeviceTrack> {
+        rollups.during(self.window).flat_map(|rollup| &rollup.devices)
+    }
+
+    /// When pods had parts of devices that no sample names them for.
+    ///
+    /// dcgm-exporter names only one of the pods that share a GPU.
+    fn unnamed_sharing(
         &self,
-        node_periods: &[Place<'a>],
-        verdicts: &mut FilterResultCache,
-        gathered: &mut Gathered<'a>,
-    ) {
-        let marks = &self.marks;
-        let machine = &node_periods[0].1.machine;
-        // A server's tokens are shared by all its pods, also those that are not asked about.
-        if self.servers.is_empty()
-            && !node_periods.iter().any(|&(index, ..)| marks.may_pass(index, CostCategory::Gpu))
-        {
+        rollups: &NodeRollups,
+        by_pod: &AllocationsByPod,
+        allocations: &[GpuAllocation],
+    ) -> Vec<Span> {
+        let mut is_unnamed: Vec<bool> =
+            allocations.iter().map(GpuAllocation::is_part_of_a_device).collect();
+        if !is_unnamed.contains(&true) {
+            return Vec::new();
+        }
+        for track in self.device_tracks(rollups) {
+            for user in by_pod.users_of(&track.subject, self.window, allocations) {
+                is_unnamed[user.allocation] = false;
+            }
+        }
+        let mut spans = Vec::new();
+        for (allocation, is_unnamed) in allocations.iter().zip(is_unnamed) {
+            // A brief pod can come and go between two samples.
+            if is_unnamed && allocation.span.seconds() > FINEST_BUCKET {
+                spans.push(allocation.span);
+            }
+        }
+        Span::union(spans)
+    }
+}
+
+/// The state of one thread's share of the scan.
+struct ScanTask<'s, 'a> {
+    scan: &'s EfficiencyScan<'a>,
+    filter_results: FilterResultCache,
+    totals: EfficiencyTotals<'a>,
+}
+
+impl<'a> ScanTask<'_, 'a> {
+    fn scan_node(&mut self, periods: &[PricedPeriod<'a>]) {
+        let scan = self.scan;
+        // A server's tokens are shared by all its pods, even those that the filter leaves out.
+        let is_needed = !scan.servers.is_empty()
+            || periods.iter().any(|priced| scan.row_keys.may_pass(priced.index, CostCategory::Gpu));
+        if !is_needed {
             return;
         }
-        let mut rows = Vec::new();
-        for &place in node_periods.iter() {
-            self.rows(place, verdicts, gathered, &mut rows);
+        let mut allocations = Vec::new();
+        for &priced in periods {
+            let first = allocations.len();
+            self.read_allocations(priced, &mut allocations);
+            sum_pod_shares(&mut allocations[first..]);
         }
-        if let Some(journal) = self.cost_model.measurements().node(&machine.cluster, &machine.node)
-        {
-            let shows_idle = |&&(index, ..): &&Place| {
-                let free = marks.reasons[IdleReason::Free as usize];
-                verdicts.of(
-                    marks,
-                    marks.node_periods[index] | marks.idle_profiles[index] | marks.nobody | free,
-                )[0]
-            };
-            let open = Span::union(
-                node_periods
-                    .iter()
-                    .filter(shows_idle)
-                    .filter_map(|place| place.1.span.overlap(self.window)),
-            );
-            let mut by_name: HashMap<(Symbol, Symbol), Vec<usize>> = HashMap::default();
-            for (place, row) in rows.iter().enumerate() {
-                by_name.entry((row.pod.namespace, row.pod.name)).or_default().push(place);
-            }
-            let unnamed = self.unnamed_sharers(journal, &by_name, &rows);
-            let mut lanes: Table<(&Text, &Text), Lane> = Table::default();
-            for track in journal.during(self.window).flat_map(|digest| &digest.devices) {
-                let Some(hull) = track.hull().and_then(|hull| hull.overlap(self.window)) else {
-                    continue;
-                };
-                let tenants = self.tenants(&track.subject, hull, &by_name, &rows);
-                self.attribute(track, &tenants, &unnamed, &mut rows, gathered);
-                let mut shown = Vec::new();
-                let mut hidden = Vec::new();
-                for row in tenants.iter().map(|&(place, _)| &rows[place]) {
-                    if row.counts_for.is_some() {
-                        shown.push(row.span)
-                    } else {
-                        hidden.push(row.span)
-                    }
-                }
-                let hidden = Span::union(hidden);
-                // A sheet knows a device only as its pod's.
-                let unheld = open
-                    .iter()
-                    .filter(|_| track.subject.scope == AssignmentScope::Device)
-                    .filter_map(|span| span.overlap(hull))
-                    .flat_map(|span| span.minus(&hidden));
-                let memory_mib = tenants.first().and_then(|&(place, _)| rows[place].memory_mib());
-                for span in Span::union(shown.into_iter().chain(unheld)) {
-                    let lane = lanes.entry((&track.subject.gpu_uuid, &track.subject.name));
-                    let lane = lane.or_insert_with(|| {
-                        Lane::new(&machine.node, &track.subject.name, &self.timeline)
-                    });
-                    lane.draw(track, span, self.shade, memory_mib, &self.timeline);
-                }
-            }
-            gathered.lanes.extend(lanes.into_values());
+        let node = &periods[0].period.machine;
+        if let Some(rollups) = scan.cost_model.measurements().node(&node.cluster, &node.node) {
+            self.join_measurements(periods, rollups, &mut allocations);
         }
-        let mut of_node = Sums::default();
-        for row in &rows {
-            let Some((group, workload)) = row.counts_for else { continue };
-            let workload = &mut gathered.workloads[workload];
-            workload.lived(
-                Some(row.span),
-                row.span.seconds() as f64 * row.share.to_f64() / row.of_pod.to_f64(),
-            );
-            for sums in
-                [gathered.groups.entry(group).or_default(), &mut workload.sums, &mut of_node]
-            {
-                sums.held += row.figures;
-                for measured in row.measured.iter() {
-                    sums.join(&measured.0);
-                }
-            }
-            if let Some((member, measured)) = row.member.zip(row.measured.as_ref()) {
-                gathered.members[member].kernel = measured.0.mean(GpuMetric::Utilization);
-            }
-            if let Some(holding) = row.holding() {
-                let measured = row.measured.as_deref().map(|(sums, activity)| (sums, activity));
-                workload.evidence.entry(holding).or_default().add(row.span, measured);
-            }
-        }
-        gathered.nodes.extend((!of_node.held.is_zero()).then_some((node_periods[0].1, of_node)));
+        self.add_to_totals(periods[0].period, &allocations);
     }
 
-    fn rows(
-        &self,
-        (index, node_period, curve): Place<'a>,
-        verdicts: &mut FilterResultCache,
-        gathered: &mut Gathered<'a>,
-        all: &mut Vec<Held<'a>>,
+    /// Appends the GPU allocations of one node period.
+    fn read_allocations(
+        &mut self,
+        priced: PricedPeriod<'a>,
+        allocations: &mut Vec<GpuAllocation<'a>>,
     ) {
-        let cost_model = self.cost_model;
-        let first = all.len();
+        let PricedPeriod { index, period, curve } = priced;
+        let scan = self.scan;
         let Some(meter) = curve.meter(CostCategory::Gpu) else { return };
-        for (row, span) in node_period.rows_in(self.window) {
-            let hold = cost_model.allocation(row);
-            let Some(grant) = cost_model.grant(hold).filter(|_| hold.charged[0] > Share::ZERO)
-            else {
+        for (row, span) in period.rows_in(scan.window) {
+            let allocation = scan.cost_model.allocation(row);
+            let share = allocation.charged[CostCategory::Gpu as usize];
+            if share == Share::ZERO {
                 continue;
+            }
+            let Some(grant) = scan.cost_model.grant(allocation) else { continue };
+            let pod = scan.cost_model.pod(row.pod_version);
+            let profile = grant.profile.as_ref();
+
+            let key = scan.row_keys.node_periods[index] | scan.row_keys.row(row, allocation);
+            let passes_filter = self.filter_results.of(&scan.row_keys, key)[0];
+            let mut counts_towards = None;
+            if passes_filter {
+                let group = (key | scan.row_keys.categories[CostCategory::Gpu as usize]).group;
+                let workload = self.workload_index(WorkloadKey {
+                    cluster: &period.machine.cluster,
+                    namespace: pod.namespace,
+                    name: pod.workload,
+                });
+                counts_towards = Some(TotalsIndex { group, workload });
+            }
+
+            let member = ServerMember {
+                node_period: period,
+                curve,
+                span,
+                share,
+                profile,
+                pod,
+                passes_filter,
+                utilization: Mean::default(),
             };
-            let mark = self.marks.node_periods[index] | self.marks.row(row, hold);
-            let share = hold.charged[0];
-            let pod = self.cost_model.pod(row.pod_version);
-            let passes = verdicts.of(&self.marks, mark)[0];
-            let counts_for = passes.then(|| {
-                let entry = gathered.workloads.entry((
-                    &node_period.machine.cluster,
-                    pod.namespace,
-                    pod.workload,
-                ));
-                let place = entry.index();
-                entry.or_default();
-                ((mark | self.marks.categories[0]).group, place)
-            });
-            let member = Some(Member {
-                node_period,
-                curve,
-                span,
-                share,
-                profile: grant.profile.as_ref(),
-                passes,
-                pod,
-                kernel: Mean::default(),
-            })
-            .filter(|member| self.servers.may_include(member));
-            let devices =
-                node_period.supply.devices.iter().find(|devices| devices.profile == grant.profile);
-            all.push(Held {
-                node_period,
+            let mut server_member = None;
+            if scan.servers.may_include(&member) {
+                server_member = Some(self.totals.server_members.len());
+                self.totals.server_members.push(member);
+            }
+
+            allocations.push(GpuAllocation {
+                node_period: period,
                 curve,
                 span,
                 pod,
-                holder: row.pod_version,
+                pod_version: row.pod_version,
                 share,
-                profile: grant.profile.as_ref(),
-                device: devices
-                    .map_or(if grant.profile.is_some() { share } else { Share::ONE }, |devices| {
-                        devices.size
-                    }),
-                of_pod: share,
-                counts_for,
-                member: member.as_ref().map(|_| gathered.members.len()),
+                profile,
+                device_share: device_share(period, profile, share),
+                pod_share: share,
+                counts_towards,
+                server_member,
                 figures: meter.read(share, span),
                 measured: None,
             });
-            gathered.members.extend(member);
         }
-        all[first..].sort_by_key(|row| row.holder);
-        for of_pod in
-            all[first..].chunk_by_mut(|a, b| a.holder == b.holder).filter(|rows| rows.len() > 1)
-        {
-            let shares: Vec<(Span, Share)> =
-                of_pod.iter().map(|row| (row.span, row.share)).collect();
-            for row in of_pod {
-                row.of_pod = shares
-                    .iter()
-                    .filter(|(span, _)| span.contains(row.span.start))
-                    .map(|&(_, share)| share)
-                    .sum();
+    }
+
+    fn workload_index(&mut self, key: WorkloadKey<'a>) -> usize {
+        let entry = self.totals.workloads.entry(key);
+        let index = entry.index();
+        entry.or_default();
+        index
+    }
+
+    /// The times in which the filter lets the node's unallocated devices be seen.
+    fn visible_idle_spans(&mut self, periods: &[PricedPeriod]) -> Vec<Span> {
+        let keys = &self.scan.row_keys;
+        let unallocated = keys.nobody | keys.reasons[IdleReason::Free as usize];
+        let mut spans = Vec::new();
+        for priced in periods {
+            let key =
+                keys.node_periods[priced.index] | keys.idle_profiles[priced.index] | unallocated;
+            if self.filter_results.of(keys, key)[0] {
+                spans.extend(priced.period.span.overlap(self.scan.window));
             }
         }
+        Span::union(spans)
     }
 
-    /// When pods held parts of devices that no sample names them for, as dcgm-exporter names only one of a card's pods.
-    fn unnamed_sharers(
-        &self,
-        journal: &NodeRollups,
-        by_name: &HashMap<(Symbol, Symbol), Vec<usize>>,
-        rows: &[Held],
-    ) -> Vec<Span> {
-        let mut unnamed: Vec<bool> =
-            rows.iter().map(|row| row.share.to_f64() < row.device.to_f64() * 0.999).collect();
-        if unnamed.contains(&true) {
-            for track in journal.during(self.window).flat_map(|digest| &digest.devices) {
-                for (place, _) in self.tenants(&track.subject, self.window, by_name, rows) {
-                    unnamed[place] = false;
-                }
-            }
-        }
-        // A pod can come and go between two samples.
-        Span::union(
-            rows.iter()
-                .zip(unnamed)
-                .filter(|(row, is_unnamed)| *is_unnamed && row.span.seconds() > FINEST_BUCKET)
-                .map(|(row, _)| row.span),
-        )
-    }
-
-    /// The rows of a device's pods, each with the GPUs that it pays for on it.
-    fn tenants(
-        &self,
-        seat: &DeviceAssignment,
-        hull: Span,
-        by_name: &HashMap<(Symbol, Symbol), Vec<usize>>,
-        rows: &[Held],
-    ) -> Vec<(usize, f64)> {
-        let symbol = |text: &Text| self.cost_model.facts().symbols.get(text);
-        let named = seat.pods.iter().filter_map(|tenant| {
-            let places = by_name.get(&(symbol(&tenant.namespace)?, symbol(&tenant.pod)?))?;
-            Some(
-                places
-                    .iter()
-                    .map(|&place| (place, rows[place].gpus_on(seat, tenant.compute_slices))),
-            )
-        });
-        named.flatten().filter(|&(place, _)| rows[place].span.overlap(hull).is_some()).collect()
-    }
-
-    fn attribute(
-        &self,
-        track: &Track<DeviceAssignment, DeviceActivity>,
-        tenants: &[(usize, f64)],
-        unnamed: &[Span],
-        rows: &mut [Held],
-        gathered: &mut Gathered,
+    /// Attributes each device's activity to the allocations on it, and adds it to the heatmap.
+    fn join_measurements(
+        &mut self,
+        periods: &[PricedPeriod<'a>],
+        rollups: &'a NodeRollups,
+        allocations: &mut [GpuAllocation],
     ) {
-        let hours = self.timeline.hourly();
-        for &(place, gpus) in tenants {
-            let Some((_, workload)) = rows[place].counts_for else { continue };
-            let beside = tenants
-                .iter()
-                .filter(|&&(other, _)| rows[other].span.overlap(rows[place].span).is_some());
-            let allocated =
-                beside.map(|&(_, gpus)| gpus).sum::<f64>() / rows[place].device.to_f64();
-            let row = &mut rows[place];
-            let weight = Weight {
-                gpus,
-                rate: 0.0,
-                allocated: Some(allocated.clamp(1e-6, 1.0))
-                    .filter(|&part| part > 0.999 || row.span.minus(unnamed) == [row.span]),
-                memory_mib: row.memory_mib(),
-                overhead: row.overhead(&track.subject),
+        let scan = self.scan;
+        let node_name = &periods[0].period.machine.node;
+        let visible_idle = self.visible_idle_spans(periods);
+        let by_pod = AllocationsByPod::new(scan.cost_model.facts(), allocations);
+        let unnamed_sharing = scan.unnamed_sharing(rollups, &by_pod, allocations);
+
+        let mut devices: OrderedMap<(&Text, &Text), DeviceSeries> = OrderedMap::default();
+        for track in scan.device_tracks(rollups) {
+            let Some(measured) = track.hull().and_then(|hull| hull.overlap(scan.window)) else {
+                continue;
             };
-            let Some(meter) = row.curve.meter(CostCategory::Gpu) else { continue };
-            let priced = |span: Span| Weight {
-                rate: self.scale.cost(meter.read(Share::ONE, span)) / span.seconds() as f64,
-                ..weight
-            };
-            let (sums, total) = &mut **row.measured.get_or_insert_default();
-            let mut whole = DeviceActivity::default();
-            let has_one_price = row.curve.steps.len() == 1;
-            for (stretch, piece) in track.during(row.span) {
-                let fraction = stretch.fraction(piece);
-                whole.add_scaled(&stretch.figures, fraction as f32);
-                if !has_one_price {
-                    let weight = Weight { gpus: gpus * fraction, ..priced(piece) };
-                    sums.measure(&stretch.figures, weight);
-                }
-                if row.member.is_some() {
-                    let kernel = &mut gathered.workloads[workload].kernel;
-                    kernel.resize(hours.columns, Mean::default());
-                    let own = stretch.figures.gauge(GpuMetric::Utilization);
-                    let each = gpus / stretch.span().seconds() as f64;
-                    hours.spread(piece, |column, seconds| kernel[column].add(own, seconds * each));
+            let device = &track.subject;
+            let users = by_pod.users_of(device, measured, allocations);
+            for &user in &users {
+                let Some(index) = allocations[user.allocation].counts_towards else { continue };
+                let attribution = attribution(user, &users, device, &unnamed_sharing, allocations);
+                let allocation = &mut allocations[user.allocation];
+                self.attribute(track, attribution, allocation, index.workload);
+            }
+
+            let memory_mib =
+                users.first().and_then(|user| allocations[user.allocation].memory_mib());
+            for span in heatmap_spans(device, measured, &users, allocations, &visible_idle) {
+                devices
+                    .entry((&device.gpu_uuid, &device.name))
+                    .or_insert_with(|| DeviceSeries::new(node_name, &device.name, &scan.timeline))
+                    .add(track, span, scan.heatmap_metric, memory_mib, &scan.timeline);
+            }
+        }
+        self.totals.devices.extend(devices.into_values());
+    }
+
+    /// Adds one device's activity to one allocation, at the prices of the time.
+    fn attribute(
+        &mut self,
+        track: &DeviceTrack,
+        unpriced: Attribution,
+        allocation: &mut GpuAllocation,
+        workload: usize,
+    ) {
+        let Some(meter) = allocation.curve.meter(CostCategory::Gpu) else { return };
+        let scale = self.scan.scale;
+        let price_in =
+            |span: Span| scale.cost(meter.read(Share::ONE, span)) / span.seconds() as f64;
+        let hours = self.scan.timeline.hourly();
+        let measured = allocation.measured.get_or_insert_default();
+        // With one price, the buckets can be added up first and priced once.
+        let has_one_price = allocation.curve.steps.len() == 1;
+
+        let mut activity = DeviceActivity::default();
+        for (bucket, piece) in track.during(allocation.span) {
+            let fraction = bucket.fraction(piece);
+            activity.add_scaled(&bucket.figures, fraction as f32);
+            if !has_one_price {
+                let gpus = unpriced.gpus * fraction;
+                let priced =
+                    Attribution { gpus, price_per_gpu_second: price_in(piece), ..unpriced };
+                measured.sums.add_activity(&bucket.figures, priced);
+            }
+            if allocation.server_member.is_some() {
+                let hourly = &mut self.totals.workloads[workload].hourly_utilization;
+                hourly.resize(hours.columns, Mean::default());
+                let utilization = bucket.figures.gauge(GpuMetric::Utilization);
+                let weight = unpriced.gpus / bucket.span().seconds() as f64;
+                hours.spread(piece, |column, seconds| {
+                    hourly[column].add(utilization, seconds * weight);
+                });
+            }
+        }
+        if has_one_price {
+            let price_per_gpu_second = price_in(Span::new(0, HOUR));
+            measured.sums.add_activity(&activity, Attribution { price_per_gpu_second, ..unpriced });
+        }
+        measured.device.add_scaled(&activity, 1.0);
+    }
+
+    fn add_to_totals(&mut self, period: &'a NodePeriod, allocations: &[GpuAllocation<'a>]) {
+        let totals = &mut self.totals;
+        let mut node_sums = ActivitySums::default();
+        for allocation in allocations {
+            let Some(index) = allocation.counts_towards else { continue };
+            let GpuAllocation { span, share, pod_share, .. } = *allocation;
+            let measured = allocation.measured.as_deref();
+            let group = totals.groups.entry(index.group).or_default();
+            let workload = &mut totals.workloads[index.workload];
+
+            workload
+                .add_pod_time(span, span.seconds() as f64 * share.to_f64() / pod_share.to_f64());
+            for sums in [group, &mut workload.sums, &mut node_sums] {
+                sums.allocated += allocation.figures;
+                if let Some(measured) = measured {
+                    sums.merge(&measured.sums);
                 }
             }
-            if has_one_price {
-                sums.measure(&whole, priced(Span::new(0, HOUR)));
+            if let Some(member) = allocation.server_member
+                && let Some(measured) = measured
+            {
+                totals.server_members[member].utilization =
+                    measured.sums.mean(GpuMetric::Utilization);
             }
-            total.add_scaled(&whole, 1.0);
+            if let Some(kind) = allocation.sole_device() {
+                workload.evidence.entry(kind).or_default().add_allocation(span, measured);
+            }
+        }
+        if !node_sums.allocated.is_zero() {
+            totals.nodes.push((period, node_sums));
         }
     }
+}
+
+/// The size of one device of `profile`. If the node no longer lists it, the allocation is one.
+fn device_share(period: &NodePeriod, profile: Option<&Text>, allocated: Share) -> Share {
+    match period.supply.devices.iter().find(|group| group.profile.as_ref() == profile) {
+        Some(group) => group.size,
+        None if profile.is_some() => allocated,
+        None => Share::ONE,
+    }
+}
+
+/// How a device's activity counts towards one of its `users`. The price is still to be set.
+fn attribution(
+    user: DeviceUser,
+    users: &[DeviceUser],
+    device: &DeviceAssignment,
+    unnamed_sharing: &[Span],
+    allocations: &[GpuAllocation],
+) -> Attribution {
+    let allocation = &allocations[user.allocation];
+    let concurrent_gpus: f64 = users
+        .iter()
+        .filter(|other| allocations[other.allocation].span.overlap(allocation.span).is_some())
+        .map(|other| other.gpus)
+        .sum();
+    let fraction = (concurrent_gpus / allocation.device_share.to_f64()).clamp(1e-6, 1.0);
+    let all_pods_are_known =
+        fraction > 0.999 || allocation.span.minus(unnamed_sharing) == [allocation.span];
+    Attribution {
+        gpus: user.gpus,
+        price_per_gpu_second: 0.0,
+        allocated_fraction: all_pods_are_known.then_some(fraction),
+        memory_mib: allocation.memory_mib(),
+        sharing_overhead: allocation.sharing_overhead(device),
+    }
+}
+
+/// When the heatmap shows a device: while a pod that passes the filter has it, or while it is
+/// unallocated and the filter lets idle be seen.
+fn heatmap_spans(
+    device: &DeviceAssignment,
+    measured: Span,
+    users: &[DeviceUser],
+    allocations: &[GpuAllocation],
+    visible_idle: &[Span],
+) -> Vec<Span> {
+    let mut shown = Vec::new();
+    let mut hidden = Vec::new();
+    for user in users {
+        let allocation = &allocations[user.allocation];
+        if allocation.counts_towards.is_some() {
+            shown.push(allocation.span);
+        } else {
+            hidden.push(allocation.span);
+        }
+    }
+    // Usage from a CSV file knows a device only while its pod has it.
+    if device.scope == AssignmentScope::Device {
+        let hidden = Span::union(hidden);
+        for span in visible_idle.iter().filter_map(|span| span.overlap(measured)) {
+            shown.extend(span.minus(&hidden));
+        }
+    }
+    Span::union(shown)
 }

@@ -1,38 +1,39 @@
-//! What a finding's GPUs cost, at today's prices.
+//! What the GPUs in a finding cost, at today's prices.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
-use super::{BudgetStatus, Finding, Rule};
-use crate::tracker::AffectedGpus;
 use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::ledger::NodePeriod;
 use slicebook_model::text::Text;
 use slicebook_model::time::{HOUR, Span};
 use slicebook_model::units::{CostCategory, CostFigures, Share};
 
-/// In the books' currency. `None` where nothing of it has a price.
+use crate::tracker::{BudgetStatus, Finding, Rule};
+
+/// The money at stake in a finding, in the reporting currency. `None` where nothing has a price.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CostAtStake {
-    /// As it was last seen.
+    /// The cost per hour when it was last seen.
     pub hourly: Option<f64>,
-    /// From first to last seen.
+    /// The cost from first to last seen.
     pub cost: Option<f64>,
-    /// What `cost` leaves out.
+    /// The GPU-hours that `cost` leaves out.
     pub unpriced_gpu_hours: f64,
 }
 
 /// GPU-hours, and the cost of those that have a price.
 #[derive(Clone, Copy, Default)]
-struct Priced {
+struct PricedHours {
     hours: f64,
     priced_hours: f64,
     cost: f64,
 }
 
-impl Priced {
-    /// The same mix of prices for so many hours.
-    fn stretched_to(self, hours: f64) -> Priced {
+impl PricedHours {
+    /// The same mix of prices for another number of hours.
+    fn scaled_to(self, hours: f64) -> PricedHours {
         let factor = if self.hours > 0.0 { hours / self.hours } else { 0.0 };
-        Priced { hours, priced_hours: self.priced_hours * factor, cost: self.cost * factor }
+        PricedHours { hours, priced_hours: self.priced_hours * factor, cost: self.cost * factor }
     }
 
     fn known_cost(self) -> Option<f64> {
@@ -40,52 +41,67 @@ impl Priced {
     }
 }
 
-impl std::iter::Sum for Priced {
-    fn sum<I: Iterator<Item = Priced>>(parts: I) -> Priced {
-        parts.fold(Priced::default(), |sum, part| Priced {
-            hours: sum.hours + part.hours,
-            priced_hours: sum.priced_hours + part.priced_hours,
-            cost: sum.cost + part.cost,
-        })
+impl AddAssign for PricedHours {
+    fn add_assign(&mut self, other: PricedHours) {
+        self.hours += other.hours;
+        self.priced_hours += other.priced_hours;
+        self.cost += other.cost;
     }
 }
 
-/// The places in the ledger of a node's sites, or without a node of its whole cluster's.
-pub(super) fn sites_of(
+/// The ledger indexes of a node's periods, or without a node those of its whole cluster.
+pub(super) fn period_indexes(
     cost_model: &CostModel,
     cluster: &Text,
     node: Option<&Text>,
 ) -> Range<usize> {
-    let node_periods = cost_model.node_periods();
-    let order = |node_period: &slicebook_accounting::ledger::NodePeriod| {
-        let machine = &node_period.machine;
-        machine.cluster.cmp(cluster).then_with(|| machine.node.cmp(node.unwrap_or(&machine.node)))
+    let compare = |period: &NodePeriod| {
+        let by_cluster = period.machine.cluster.cmp(cluster);
+        match node {
+            Some(node) => by_cluster.then_with(|| period.machine.node.cmp(node)),
+            None => by_cluster,
+        }
     };
-    node_periods.partition_point(|node_period| order(node_period).is_lt())
-        ..node_periods.partition_point(|node_period| order(node_period).is_le())
+    let periods = cost_model.node_periods();
+    let start = periods.partition_point(|period| compare(period).is_lt());
+    let end = periods.partition_point(|period| compare(period).is_le());
+    start..end
 }
 
-/// What the cards of some sites cost in `span`. Outside their time, as while a watch is silent, the nearest price holds.
-fn cards(cost_model: &CostModel, places: Range<usize>, span: Span) -> Priced {
-    let node_periods = cost_model.node_periods();
-    let read = |place: usize, span| {
-        Some(cost_model.cost_curves()[place].meter(CostCategory::Gpu)?.read(Share::ONE, span))
-    };
-    let within: CostFigures = places
-        .clone()
-        .filter_map(|place| read(place, node_periods[place].span.overlap(span)?))
-        .sum();
-    let nearest = || {
-        let distance = |own: Span| (own.start - span.end).max(span.start - own.end);
-        let place = places.clone().min_by_key(|&place| distance(node_periods[place].span))?;
-        let rate = cost_model.cost_curves()[place].step_at(span.start).rate(CostCategory::Gpu);
-        Some(CostFigures::at(rate, Share::ONE, HOUR))
-    };
-    let figures = if within.is_zero() { nearest().unwrap_or_default() } else { within };
-    let hours = |time: u128| time as f64 / CostFigures::GPU_HOUR as f64;
-    Priced {
-        hours: hours(figures.gpu_time),
-        priced_hours: hours(figures.gpu_time - figures.unpriced_time),
+/// One GPU-hour at the price of the period that is nearest to `span`.
+fn nearest_price(cost_model: &CostModel, indexes: Range<usize>, span: Span) -> Option<CostFigures> {
+    let nearest = indexes.min_by_key(|&index| {
+        let period = cost_model.node_periods()[index].span;
+        (period.start - span.end).max(span.start - period.end)
+    })?;
+    let rate = cost_model.cost_curves()[nearest].step_at(span.start).rate(CostCategory::Gpu);
+    Some(CostFigures::at(rate, Share::ONE, HOUR))
+}
+
+/// The mix of GPU prices on a node during `span`, or without a node in its whole cluster.
+fn price_mix(
+    cost_model: &CostModel,
+    cluster: &Text,
+    node: Option<&Text>,
+    span: Span,
+) -> PricedHours {
+    let indexes = period_indexes(cost_model, cluster, node);
+    let mut figures = CostFigures::default();
+    for index in indexes.clone() {
+        if let Some(overlap) = cost_model.node_periods()[index].span.overlap(span)
+            && let Some(meter) = cost_model.cost_curves()[index].meter(CostCategory::Gpu)
+        {
+            figures += meter.read(Share::ONE, overlap);
+        }
+    }
+    // A finding can lie outside the known periods, as while a cluster is not reporting.
+    if figures.is_zero() {
+        figures = nearest_price(cost_model, indexes, span).unwrap_or_default();
+    }
+    let gpu_hour = CostFigures::GPU_HOUR as f64;
+    PricedHours {
+        hours: figures.gpu_time as f64 / gpu_hour,
+        priced_hours: (figures.gpu_time - figures.unpriced_time) as f64 / gpu_hour,
         cost: cost_model.scale().cost(figures),
     }
 }
@@ -93,47 +109,58 @@ fn cards(cost_model: &CostModel, places: Range<usize>, span: Span) -> Priced {
 impl Finding {
     /// `budgets` are those of the last inspection.
     pub fn at_stake(&self, cost_model: &CostModel, budgets: &[BudgetStatus]) -> CostAtStake {
-        let sign = &self.detection;
-        let Some(cluster) = &sign.cluster else {
-            return CostAtStake { cost: self.excess(budgets), ..CostAtStake::default() };
+        // Only a budget's finding has no cluster.
+        let Some(cluster) = &self.detection.cluster else {
+            return CostAtStake { cost: self.budget_excess(budgets), ..CostAtStake::default() };
         };
-        if sign.rule.spec().is_risk {
+        if self.detection.rule.spec().is_risk {
             return CostAtStake::default();
         }
-        let on = |node: Option<&Text>, span| {
-            cards(cost_model, sites_of(cost_model, cluster, node), span)
-        };
-        // Where no nodes are kept, its own node or its cluster stands for them.
-        let price = |stakes: &[AffectedGpus],
-                     of_stake: &dyn Fn(&AffectedGpus) -> (Span, f64),
-                     span| match stakes {
-            [] => on(sign.node.as_ref(), span),
-            _ => {
-                let parts = stakes.iter().map(|stake| (stake, of_stake(stake)));
-                parts
-                    .map(|(stake, (span, hours))| on(Some(&stake.node), span).stretched_to(hours))
-                    .sum()
-            }
-        };
-        let last_second = Span::new(sign.span.end - 1, sign.span.end);
-        let one_hour = price(&sign.stakes, &|stake| (last_second, stake.gpus), last_second)
-            .stretched_to(sign.gpus);
-        let so_far = price(&self.stakes, &|stake| (stake.span, stake.gpu_hours()), sign.span);
-        let so_far = so_far.stretched_to(self.gpu_hours);
+        let so_far = self.cost_so_far(cost_model, cluster);
         CostAtStake {
-            hourly: one_hour.known_cost(),
+            hourly: self.latest_hour(cost_model, cluster).known_cost(),
             cost: so_far.known_cost(),
             unpriced_gpu_hours: (so_far.hours - so_far.priced_hours).max(0.0),
         }
     }
 
-    /// By how much its budget is exceeded, for as long as that lasts.
-    fn excess(&self, budgets: &[BudgetStatus]) -> Option<f64> {
-        let outlook = budgets.iter().find(|outlook| {
-            outlook.budget.name == self.detection.subject && self.resolved.is_none()
-        })?;
-        let figure =
-            if self.detection.rule == Rule::OverBudget { outlook.spent } else { outlook.forecast };
-        Some((figure? - outlook.budget.amount).max(0.0))
+    /// One hour of its GPUs, at the prices of when it was last seen.
+    fn latest_hour(&self, cost_model: &CostModel, cluster: &Text) -> PricedHours {
+        let detection = &self.detection;
+        let last_second = Span::new(detection.span.end - 1, detection.span.end);
+        let mut total = PricedHours::default();
+        for affected in &detection.stakes {
+            let mix = price_mix(cost_model, cluster, Some(&affected.node), last_second);
+            total += mix.scaled_to(affected.gpus);
+        }
+        // Where no nodes are kept, its own node or its cluster stands for them.
+        if detection.stakes.is_empty() {
+            total = price_mix(cost_model, cluster, detection.node.as_ref(), last_second);
+        }
+        total.scaled_to(detection.gpus)
+    }
+
+    fn cost_so_far(&self, cost_model: &CostModel, cluster: &Text) -> PricedHours {
+        let mut total = PricedHours::default();
+        for affected in &self.stakes {
+            let mix = price_mix(cost_model, cluster, Some(&affected.node), affected.span);
+            total += mix.scaled_to(affected.gpu_hours());
+        }
+        if self.stakes.is_empty() {
+            total =
+                price_mix(cost_model, cluster, self.detection.node.as_ref(), self.detection.span);
+        }
+        total.scaled_to(self.gpu_hours)
+    }
+
+    /// By how much its budget is exceeded, while the finding is open.
+    fn budget_excess(&self, budgets: &[BudgetStatus]) -> Option<f64> {
+        if self.resolved.is_some() {
+            return None;
+        }
+        let status = budgets.iter().find(|status| status.budget.name == self.detection.subject)?;
+        let spend =
+            if self.detection.rule == Rule::OverBudget { status.spent? } else { status.forecast? };
+        Some((spend - status.budget.amount).max(0.0))
     }
 }

@@ -1,413 +1,386 @@
-//! One node in its three views: its sites, its pods and its collector's trace.
+//! One node as the rules and the audit see it: its periods, its pods and its collector's trace.
 
-use slicebook_accounting::report::owners;
+use std::cmp::Ordering;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-
-use super::{Detection, FindingDevice, FindingPod, Rule};
-use crate::tracker::AffectedGpus;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::ledger::{NodeAvailability, NodePeriod};
-pub use slicebook_accounting::price::CostCurve;
+use slicebook_accounting::note::DataProblem;
+use slicebook_accounting::price::CostCurve;
+use slicebook_accounting::share::NodeEvidence;
 use slicebook_model::cluster::{CompactPod, PodDemand, RESERVATION_NAMESPACES, Symbol};
 use slicebook_model::gpu::MigShape;
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
-use slicebook_model::units::Share;
+use slicebook_model::units::{CostCategory, Share};
 use slicebook_model::usage::trace::{Trace, spans_where};
 use slicebook_model::usage::{ContainerAllocation, DeviceId, SourceCoverage, Spanned};
 
-static NO_TRACE: LazyLock<Trace> = LazyLock::new(Trace::default);
+static EMPTY_TRACE: LazyLock<Trace> = LazyLock::new(Trace::default);
 
-pub(super) struct NodeContext<'a> {
-    pub cost_model: &'a CostModel,
-    /// Of every node that had its name, up to the window's end.
-    pub node_periods: &'a [NodePeriod],
-    /// The last of them.
-    pub node_period: &'a NodePeriod,
-    /// One for each of `sites`.
-    curves: &'a [CostCurve],
-    /// It ends where the cluster was last observed.
-    pub window: Span,
-    pub trace: &'a Trace,
-    /// The pods that were here in the window, by identity.
-    pub residents: IndexMap<u128, NodePod<'a>, RandomState>,
-    index: Index<'a>,
+/// The states of the GPU operator's driver upgrade in which the device plugin may be stopped.
+const DRIVER_UPGRADE_STATES: [&str; 3] =
+    ["drain-required", "pod-restart-required", "validation-required"];
+
+/// All the periods that a node name has in the ledger.
+#[derive(Clone, Copy)]
+pub(super) struct NodeHistory<'a> {
+    /// The ledger index of the first period.
+    first_index: usize,
+    periods: &'a [NodePeriod],
 }
 
-/// An audit of a month can have many thousands of pods.
-#[derive(Default)]
-struct Index<'a> {
-    /// By namespace and name: their places among the residents, and what the kubelet gave them.
-    names: HashMap<(&'a str, &'a str), Namesakes<'a>>,
-    /// What Run:ai's and KAI's reservation pods held.
-    reserved: Vec<&'a Spanned<ContainerAllocation>>,
-    collected: Vec<Span>,
+impl<'a> NodeHistory<'a> {
+    /// In order of cluster and name.
+    pub fn all(cost_model: &'a CostModel) -> Vec<NodeHistory<'a>> {
+        let nodes = cost_model.node_periods().chunk_by(|a, b| {
+            a.machine.node == b.machine.node && a.machine.cluster == b.machine.cluster
+        });
+        let mut histories = Vec::new();
+        let mut first_index = 0;
+        for periods in nodes {
+            histories.push(NodeHistory { first_index, periods });
+            first_index += periods.len();
+        }
+        histories
+    }
+
+    pub fn cluster(&self) -> &'a Text {
+        &self.periods[0].machine.cluster
+    }
+
+    pub fn name(&self) -> &'a Text {
+        &self.periods[0].machine.node
+    }
+
+    pub fn trace(&self, cost_model: &'a CostModel) -> &'a Trace {
+        match cost_model.traces().get(&(self.cluster().clone(), self.name().clone())) {
+            Some(trace) => trace,
+            None => &EMPTY_TRACE,
+        }
+    }
 }
 
-type Namesakes<'a> = (Vec<usize>, Vec<&'a Spanned<ContainerAllocation>>);
+/// When a cluster was last observed. For a dump, its own times say that better than the clock.
+pub(super) fn last_observed(cost_model: &CostModel, cluster: &Text) -> Option<Timestamp> {
+    let observed = cost_model.coverage().get(cluster)?.last()?;
+    let Some(hour) = cost_model.snapshot_hour() else { return Some(observed.end) };
+    Some(cost_model.facts().latest_activity().map_or(hour.start, |time| time.min(hour.start)))
+}
 
+/// Whether a node is ready, and neither being repartitioned nor having its driver upgraded.
+///
+/// Otherwise its device plugin is down for a known reason, and its labels are stale.
+pub(super) fn is_settled(period: &NodePeriod) -> bool {
+    let evidence = NodeEvidence::of_labels(&period.node);
+    let mig_state = evidence.nvidia_label("mig.config.state");
+    let upgrade_state = evidence.nvidia_label("gpu-driver-upgrade-state");
+    matches!(period.availability, NodeAvailability::Ready | NodeAvailability::Cordoned)
+        && mig_state.is_none_or(|state| state == "success")
+        && upgrade_state.is_none_or(|state| !DRIVER_UPGRADE_STATES.contains(&state))
+        && !period.supply.problems.contains(&DataProblem::InvalidMig)
+}
+
+/// The parts of `spans` that lie within `others`.
+pub(super) fn intersection(spans: &[Span], others: &[Span]) -> Vec<Span> {
+    spans.iter().flat_map(|span| span.within(others)).collect()
+}
+
+/// The parts of `spans` that lie outside `others`.
+pub(super) fn difference(spans: &[Span], others: &[Span]) -> Vec<Span> {
+    spans.iter().flat_map(|span| span.minus(others)).collect()
+}
+
+/// A pod that was on the node.
 pub(super) struct NodePod<'a> {
     pub pod: &'a CompactPod,
     pub demand: &'a PodDemand,
-    pub holder: u32,
+    pub pod_version: u32,
     /// From when it was bound, up to the window's end at most.
     pub span: Span,
+    /// The GPUs that it is charged for.
     pub share: Share,
-    why: Option<&'a str>,
+    /// A description of its GPU allocation.
+    pub allocation: Option<&'a str>,
 }
 
 impl NodePod<'_> {
-    pub fn asks_for_gpu(&self) -> bool {
-        self.share > Share::ZERO || self.pod.has_claims()
+    pub fn has_gpus(&self) -> bool {
+        self.share > Share::ZERO
+    }
+
+    pub fn requests_gpu(&self) -> bool {
+        self.has_gpus() || self.pod.has_claims()
     }
 }
 
-/// Each node's sites, with the place of the first in the ledger.
-pub(super) fn by_node(cost_model: &CostModel) -> impl Iterator<Item = (usize, &[NodePeriod])> {
-    let nodes = cost_model.node_periods().chunk_by(|a, b| {
-        (&a.machine.node, &a.machine.cluster) == (&b.machine.node, &b.machine.cluster)
-    });
-    nodes.scan(0, |next, node_periods| {
-        Some((std::mem::replace(next, *next + node_periods.len()), node_periods))
-    })
+/// A device that the kubelet gave to a container, and when.
+pub(super) type KubeletAllocation = Spanned<ContainerAllocation>;
+
+/// Everything under one namespace and pod name. The kubelet reports no UIDs.
+#[derive(Default)]
+struct NamedPods<'a> {
+    /// Indexes into [`NodeContext::pods`].
+    pod_indexes: Vec<usize>,
+    allocations: Vec<&'a KubeletAllocation>,
 }
 
-/// When a cluster was last observed. A dump's own times say that better than the clock does.
-pub(super) fn end_of(cost_model: &CostModel, cluster: &Text) -> Option<Timestamp> {
-    let covered = cost_model.coverage().get(cluster)?.last()?;
-    Some(match cost_model.snapshot_hour() {
-        Some(hour) => {
-            cost_model.facts().latest_activity().map_or(hour.start, |time| time.min(hour.start))
-        }
-        None => covered.end,
-    })
+/// One node within a window of time.
+pub(super) struct NodeContext<'a> {
+    pub cost_model: &'a CostModel,
+    /// The periods of every node that had this name, up to the window's end.
+    pub periods: &'a [NodePeriod],
+    /// The last of them.
+    pub current: &'a NodePeriod,
+    /// One for each of `periods`.
+    pub curves: &'a [CostCurve],
+    /// For the rules, it ends where the cluster was last observed.
+    pub window: Span,
+    pub trace: &'a Trace,
+    /// The pods that were here in the window, by identity.
+    pub pods: IndexMap<u128, NodePod<'a>, RandomState>,
+    /// An index, since a month's audit can have many thousands of pods.
+    by_name: HashMap<(&'a str, &'a str), NamedPods<'a>>,
+    /// The allocations of Run:ai's and KAI's reservation pods.
+    reservations: Vec<&'a KubeletAllocation>,
+    /// The times in which its pods are known and its collector reported.
+    pub collected_spans: Vec<Span>,
 }
 
 impl<'a> NodeContext<'a> {
-    /// `None` if it was not there in the window.
+    /// `None` if the node did not exist in the window.
     pub fn new(
         cost_model: &'a CostModel,
-        (first, node_periods): (usize, &'a [NodePeriod]),
+        history: NodeHistory<'a>,
         window: Span,
     ) -> Option<NodeContext<'a>> {
-        let looked = cost_model.snapshot_hour().unwrap_or(window);
-        let node_periods = &node_periods
-            [..node_periods.partition_point(|node_period| node_period.span.start < looked.end)];
-        let node_period =
-            node_periods.last().filter(|node_period| node_period.span.end > looked.start)?;
-        let trace = cost_model
-            .traces()
-            .get(&(node_period.machine.cluster.clone(), node_period.machine.node.clone()));
-        let curves = &cost_model.cost_curves()[first..first + node_periods.len()];
-        let trace = trace.map_or(&*NO_TRACE, |trace| trace);
-        let mut host = NodeContext {
+        // A dump's rows lie in its own hour, whatever the window.
+        let ledger_window = cost_model.snapshot_hour().unwrap_or(window);
+        let count = history.periods.partition_point(|period| period.span.start < ledger_window.end);
+        let periods = &history.periods[..count];
+        let current = periods.last().filter(|period| period.span.end > ledger_window.start)?;
+        let mut node = NodeContext {
             cost_model,
-            node_periods,
-            node_period,
-            curves,
+            periods,
+            current,
+            curves: &cost_model.cost_curves()[history.first_index..history.first_index + count],
             window,
-            trace,
-            residents: IndexMap::default(),
-            index: Index::default(),
+            trace: history.trace(cost_model),
+            pods: IndexMap::default(),
+            by_name: HashMap::default(),
+            reservations: Vec::new(),
+            collected_spans: Vec::new(),
         };
-        for node_period in &node_periods
-            [node_periods.partition_point(|node_period| node_period.span.end <= looked.start)..]
-        {
-            for &(span, holder) in &node_period.pods_without_requests {
-                if let Some(span) = span.overlap(looked) {
-                    host.house(holder, span, Share::ZERO, None);
-                }
-            }
-            for (row, span) in node_period.rows_in(looked) {
-                let hold = cost_model.allocation(row);
-                host.house(
-                    row.pod_version,
-                    span,
-                    hold.charged[0],
-                    cost_model.grant(hold).map(|grant| &*grant.explanation),
-                );
-            }
+        let first = periods.partition_point(|period| period.span.end <= ledger_window.start);
+        for period in &periods[first..] {
+            node.add_pods(period, ledger_window);
         }
-        Some(NodeContext { index: host.indexed(), ..host })
+        node.index_by_name();
+        node.collected_spans = intersection(&node.observed_spans(), &node.trace.covered);
+        Some(node)
     }
 
-    /// A pod is as its last rows have it.
-    fn house(&mut self, holder: u32, span: Span, share: Share, why: Option<&'a str>) {
-        let facts = self.cost_model.facts();
-        let pod = self.cost_model.pod(holder);
+    fn add_pods(&mut self, period: &'a NodePeriod, window: Span) {
+        let cost_model = self.cost_model;
+        for &(span, pod_version) in &period.pods_without_requests {
+            if let Some(span) = span.overlap(window) {
+                self.add_pod(pod_version, span, Share::ZERO, None);
+            }
+        }
+        for (row, span) in period.rows_in(window) {
+            let allocation = cost_model.allocation(row);
+            let share = allocation.charged[CostCategory::Gpu as usize];
+            let description = cost_model.grant(allocation).map(|grant| &*grant.explanation);
+            self.add_pod(row.pod_version, span, share, description);
+        }
+    }
+
+    /// A pod keeps what its latest rows say. Rows that end together add up.
+    fn add_pod(&mut self, pod_version: u32, span: Span, share: Share, allocation: Option<&'a str>) {
+        let pod = self.cost_model.pod(pod_version);
+        let demand = self.cost_model.pod_demand(pod_version);
         let end = span.end.min(self.window.end);
         let span = Span::new(pod.bound().unwrap_or(span.start).min(end), end);
-        let new = |share, why| NodePod {
-            pod,
-            demand: &facts.demands[pod.demand as usize],
-            holder,
-            span,
-            share,
-            why,
-        };
-        let known = self.residents.entry(pod.identity).or_insert_with(|| new(Share::ZERO, None));
-        match span.end.cmp(&known.span.end) {
-            std::cmp::Ordering::Greater => *known = new(share, why),
-            std::cmp::Ordering::Equal => *known = new(known.share + share, known.why.or(why)),
-            std::cmp::Ordering::Less => {}
+        let mut added = NodePod { pod, demand, pod_version, span, share, allocation };
+        if let Some(known) = self.pods.get(&pod.identity) {
+            match end.cmp(&known.span.end) {
+                Ordering::Less => return,
+                Ordering::Equal => {
+                    added.share = known.share + share;
+                    added.allocation = known.allocation.or(allocation);
+                }
+                Ordering::Greater => {}
+            }
+        }
+        self.pods.insert(pod.identity, added);
+    }
+
+    fn index_by_name(&mut self) {
+        for (index, pod) in self.pods.values().enumerate() {
+            let name = self.name_of(pod);
+            self.by_name.entry(name).or_default().pod_indexes.push(index);
+        }
+        for allocation in &self.trace.allocations {
+            let ContainerAllocation { namespace, pod, .. } = &allocation.value;
+            self.by_name.entry((namespace, pod)).or_default().allocations.push(allocation);
+            if RESERVATION_NAMESPACES.contains(&namespace.as_str()) {
+                self.reservations.push(allocation);
+            }
         }
     }
 
     pub fn cluster(&self) -> &'a Text {
-        &self.node_period.machine.cluster
+        &self.current.machine.cluster
     }
 
     pub fn name(&self) -> &'a Text {
-        &self.node_period.machine.node
+        &self.current.machine.node
     }
 
     pub fn text(&self, symbol: Symbol) -> &'a str {
         self.cost_model.facts().text(symbol)
     }
 
-    pub fn is_standing(&self) -> bool {
-        self.node_period.span.end >= self.window.end
-            && self.node_period.availability != NodeAvailability::Unobserved
+    /// The number of its physical GPUs.
+    pub fn gpu_count(&self) -> f64 {
+        self.current.supply.gpus.to_f64()
     }
 
-    /// The pods that are still here.
-    pub fn present(&self) -> impl Iterator<Item = &NodePod<'a>> {
-        self.residents.values().filter(|resident| resident.span.end == self.window.end)
+    /// Whether it still exists at the window's end.
+    pub fn exists(&self) -> bool {
+        self.current.span.end >= self.window.end
     }
 
-    pub fn with_uid(&self, uid: &str) -> Option<&NodePod<'a>> {
-        let (_, any) = self.residents.first()?;
-        self.residents.get(&self.cost_model.facts().identity_of_uid(any.pod.origin, uid))
+    /// Whether it still exists, and its pods are known.
+    pub fn is_live(&self) -> bool {
+        self.exists() && self.current.availability != NodeAvailability::Unobserved
     }
 
-    pub fn is(&self, resident: &NodePod, namespace: &str, name: &str) -> bool {
-        self.text(resident.pod.name) == name && self.text(resident.pod.namespace) == namespace
+    /// The periods that end after `time`, the newest first.
+    pub fn periods_since(&self, time: Timestamp) -> impl Iterator<Item = &'a NodePeriod> + use<'a> {
+        self.periods.iter().rev().take_while(move |period| period.span.end > time)
     }
 
-    fn indexed(&self) -> Index<'a> {
-        let mut names = HashMap::<_, Namesakes>::default();
-        let holders = &self.trace.allocations;
-        for (place, NodePod { pod, .. }) in self.residents.values().enumerate() {
-            names.entry((self.text(pod.namespace), self.text(pod.name))).or_default().0.push(place);
-        }
-        for own in holders.iter() {
-            names.entry((&own.value.namespace, &own.value.pod)).or_default().1.push(own);
-        }
-        let reserved = holders
-            .iter()
-            .filter(|own| RESERVATION_NAMESPACES.contains(&own.value.namespace.as_str()))
-            .collect();
-        Index {
-            names,
-            reserved,
-            collected: self
-                .observed()
-                .iter()
-                .flat_map(|span| span.within(&self.trace.covered))
-                .collect(),
-        }
+    /// Whether a period is of the current node object, and not of an earlier one with its name.
+    pub fn is_same_node(&self, period: &NodePeriod) -> bool {
+        period.node.meta.uid == self.current.node.meta.uid
     }
 
-    /// The kubelet tells no UIDs.
-    pub fn named<'s>(
+    /// The pods that are still here at the window's end.
+    pub fn current_pods(&self) -> impl Iterator<Item = &NodePod<'a>> {
+        self.pods.values().filter(|pod| pod.span.end == self.window.end)
+    }
+
+    pub fn current_gpu_pods(&self) -> impl Iterator<Item = &NodePod<'a>> {
+        self.current_pods().filter(|pod| pod.has_gpus())
+    }
+
+    pub fn pod_with_uid(&self, uid: &str) -> Option<&NodePod<'a>> {
+        // An identity includes the cluster, which any pod's origin gives.
+        let (_, any_pod) = self.pods.first()?;
+        self.pods.get(&self.cost_model.facts().identity_of_uid(any_pod.pod.origin, uid))
+    }
+
+    /// A pod's namespace and name.
+    pub fn name_of(&self, pod: &NodePod) -> (&'a str, &'a str) {
+        (self.text(pod.pod.namespace), self.text(pod.pod.name))
+    }
+
+    /// `namespace/name`.
+    pub fn path_of(&self, pod: &NodePod) -> String {
+        let (namespace, name) = self.name_of(pod);
+        format!("{namespace}/{name}")
+    }
+
+    pub fn has_name(&self, pod: &NodePod, namespace: &str, name: &str) -> bool {
+        self.text(pod.pod.name) == name && self.text(pod.pod.namespace) == namespace
+    }
+
+    /// Every pod that had the name in a kubelet allocation.
+    pub fn pods_named_in<'s>(
         &'s self,
-        holder: &'s ContainerAllocation,
+        allocation: &'s ContainerAllocation,
     ) -> impl Iterator<Item = &'s NodePod<'a>> {
-        let names: &'s HashMap<(&'s str, &'s str), _> = &self.index.names;
-        names
-            .get(&(&holder.namespace, &holder.pod))
-            .into_iter()
-            .flat_map(|own| &own.0)
-            .map(|&place| &self.residents[place])
+        // Shortens the keys' lifetime to that of the name to look up.
+        let by_name: &'s HashMap<(&'s str, &'s str), _> = &self.by_name;
+        let named = by_name.get(&(&allocation.namespace, &allocation.pod));
+        named.into_iter().flat_map(|named| &named.pod_indexes).map(|&index| &self.pods[index])
     }
 
-    /// The pod that the kubelet meant at some time.
-    pub fn holding<'s>(
+    /// The pod that a kubelet allocation meant during `span`.
+    pub fn pod_for<'s>(
         &'s self,
-        holder: &'s ContainerAllocation,
+        allocation: &'s ContainerAllocation,
         span: Span,
     ) -> Option<&'s NodePod<'a>> {
-        self.named(holder)
-            .filter(|each| each.span.overlap(span).is_some())
-            .max_by_key(|each| each.span.end)
+        self.pods_named_in(allocation)
+            .filter(|pod| pod.span.overlap(span).is_some())
+            .max_by_key(|pod| pod.span.end)
     }
 
-    /// Run:ai and KAI give out fractions of the cards that their reservation pods hold, so those count for such a pod.
-    pub fn grants(
+    /// The devices that the kubelet gave to a pod.
+    ///
+    /// Run:ai and KAI hand out fractions of their reservation pods' GPUs, so those count for a pod
+    /// that requests a fraction.
+    pub fn kubelet_allocations(&self, pod: &NodePod) -> Vec<&'a KubeletAllocation> {
+        let mut allocations = Vec::new();
+        if let Some(named) = self.by_name.get(&self.name_of(pod)) {
+            allocations.extend(&named.allocations);
+        }
+        if pod.demand.asks_for_fraction() {
+            allocations.extend(&self.reservations);
+        }
+        allocations
+    }
+
+    /// The times in the window in which its pods are known.
+    pub fn observed_spans(&self) -> Vec<Span> {
+        let observed = self
+            .periods_since(self.window.start)
+            .filter(|period| period.availability != NodeAvailability::Unobserved);
+        Span::union(observed.filter_map(|period| period.span.overlap(self.window)))
+    }
+
+    /// The times in which its collector could read a source, whether or not its pods are known.
+    pub fn source_spans(&self, source: SourceCoverage) -> Vec<Span> {
+        spans_where(&self.trace.coverage, |&covered| covered == source)
+    }
+
+    /// The times in which its pods are known and its collector could read all these sources.
+    pub fn covered_spans(&self, sources: &[SourceCoverage]) -> Vec<Span> {
+        let mut spans = self.collected_spans.clone();
+        for &source in sources {
+            spans = intersection(&spans, &self.source_spans(source));
+        }
+        spans
+    }
+
+    fn mig_profile(&self, device: &DeviceId, time: Timestamp) -> Option<&'a str> {
+        self.trace.gpu(device, time)?.instance(device.instance?)?.profile.as_deref()
+    }
+
+    /// The share of a physical GPU that a device is.
+    pub fn device_share(&self, device: &DeviceId, time: Timestamp) -> Share {
+        let supply = &self.current.supply;
+        let Some(profile) = self.mig_profile(device, time) else { return supply.whole_gpu() };
+        let offered = supply.devices.iter().find(|group| group.profile.as_deref() == Some(profile));
+        if let Some(group) = offered {
+            return group.size;
+        }
+        let Some(shape) = MigShape::of(supply.model, profile) else { return Share::ONE };
+        let (slices, total_slices) = shape.compute;
+        Share::ONE.scale(slices, total_slices)
+    }
+
+    /// The physical GPUs that some devices add up to.
+    pub fn total_gpus<'d>(
         &self,
-        resident: &NodePod,
-    ) -> impl Iterator<Item = &'a Spanned<ContainerAllocation>> + Clone {
-        let index = &self.index;
-        let is_fraction = resident.demand.asks_for_fraction();
-        let own =
-            index.names.get(&(self.text(resident.pod.namespace), self.text(resident.pod.name)));
-        own.into_iter()
-            .flat_map(|own| &own.1)
-            .chain(index.reserved.iter().take_while(move |_| is_fraction))
-            .copied()
-    }
-
-    pub fn path(&self, resident: &NodePod) -> String {
-        format!("{}/{}", self.text(resident.pod.namespace), self.text(resident.pod.name))
-    }
-
-    /// The times in the window for which its pods are known.
-    pub fn observed(&self) -> Vec<Span> {
-        let recent = self
-            .node_periods
-            .iter()
-            .rev()
-            .take_while(|node_period| node_period.span.end > self.window.start);
-        Span::union(
-            recent
-                .filter(|node_period| node_period.availability != NodeAvailability::Unobserved)
-                .filter_map(|node_period| node_period.span.overlap(self.window)),
-        )
-    }
-
-    /// The times in which both its pods are known and its collector had these sights.
-    pub fn seen(&self, sights: &[SourceCoverage]) -> Vec<Span> {
-        let both = |spans: Vec<Span>, others: &[Span]| {
-            spans.iter().flat_map(|span| span.within(others)).collect()
-        };
-        let collected = self.index.collected.clone();
-        sights.iter().fold(collected, |spans, sight| {
-            both(spans, &spans_where(&self.trace.coverage, |own| own == sight))
-        })
-    }
-
-    /// The part of a card that a device is.
-    pub fn size(&self, device: &DeviceId, time: Timestamp) -> Share {
-        let profile =
-            || self.trace.gpu(device, time)?.instance(device.instance?)?.profile.as_deref();
-        let Some(profile) = profile() else { return self.node_period.supply.whole_gpu() };
-        let offered = self
-            .node_period
-            .supply
-            .devices
-            .iter()
-            .find(|devices| devices.profile.as_deref() == Some(profile));
-        let by_slices = || {
-            MigShape::of(self.node_period.supply.model, profile)
-                .map(|shape| Share::ONE.scale(shape.compute.0, shape.compute.1))
-        };
-        offered.map(|devices| devices.size).or_else(by_slices).unwrap_or(Share::ONE)
-    }
-
-    pub fn device(&self, id: &DeviceId, time: Timestamp) -> FindingDevice {
-        FindingDevice {
-            id: id.clone(),
-            name: self
-                .trace
-                .gpu(id, time)
-                .map_or(id.card.clone(), |card| card.display_name(id.instance).into()),
-        }
-    }
-
-    pub fn suspect(&self, resident: &NodePod) -> FindingPod {
-        let facts = self.cost_model.facts();
-        let pod = resident.pod;
-        let namespace = self.cost_model.pod_version(resident.holder).namespace_index();
-        let mut labels = namespace
-            .map(|copy| facts.namespaces[copy as usize].object.labels.clone())
-            .unwrap_or_default();
-        labels.extend(
-            facts
-                .labels(pod)
-                .iter()
-                .map(|&(key, value)| (self.text(key).into(), self.text(value).into())),
-        );
-        FindingPod {
-            namespace: self.text(pod.namespace).into(),
-            name: self.text(pod.name).into(),
-            uid: facts.uid(pod).into(),
-            workload: self.text(pod.workload).into(),
-            owner: owners(self.cost_model).owner_of(resident.holder).map(|(owner, _)| owner.into()),
-            labels,
-            bound: pod.bound(),
-            allocated: resident.why.map(String::from),
-        }
-    }
-
-    /// A sign on this node, with so many of its cards at stake.
-    pub fn sign(&self, rule: Rule, span: Span, gpus: f64, summary: String) -> Detection {
-        Detection {
-            cluster: Some(self.cluster().clone()),
-            node: Some(self.name().clone()),
-            gpus,
-            stakes: vec![AffectedGpus { node: self.name().clone(), span, gpus }],
-            ..Detection::new(rule, span, summary)
-        }
-    }
-
-    /// With all of a device at stake. `summary` gets its name.
-    pub fn device_sign(
-        &self,
-        rule: Rule,
-        span: Span,
-        id: &DeviceId,
-        summary: impl FnOnce(&str) -> String,
-    ) -> Detection {
-        let device = self.device(id, span.start);
-        let sign = self.sign(rule, span, self.size(id, span.start).to_f64(), summary(&device.name));
-        Detection { subject: device.name.clone(), device: Some(device), ..sign }
-    }
-
-    pub fn cards(&self) -> f64 {
-        self.node_period.supply.gpus.to_f64()
-    }
-
-    /// The observed time up to now in which it has had no price, if it has none.
-    pub fn unpriced(&self) -> Option<Span> {
-        let end = self.window.end;
-        if self.cost_model.is_snapshot() {
-            return self.curves.last()?.step_at(end).quote.is_err().then_some(Span::new(end, end));
-        }
-        let steps = self
-            .curves
-            .iter()
-            .flat_map(|curve| &curve.steps)
-            .rev()
-            .skip_while(|step| step.span.start >= end);
-        let unpriced =
-            Span::union(steps.take_while(|step| step.quote.is_err()).map(|step| step.span));
-        let observed_since = self.cost_model.coverage()[self.cluster()].first()?.start;
-        unpriced.last()?.overlap(Span::new(observed_since, end))
-    }
-
-    /// A sign of how the node stands, dated from the first of its last sites for which `judge` gives a summary and a stake.
-    pub fn standing(
-        &self,
-        rule: Rule,
-        judge: impl Fn(&NodePeriod) -> Option<(String, Share)>,
-    ) -> Option<Detection> {
-        let (summary, stake) = judge(self.node_period)?;
-        let end = self.window.end;
-        if self.cost_model.is_snapshot() {
-            // A dump does not say since when, but a node that has just come is still being set up.
-            let is_settled =
-                self.node_period.node.meta.created.is_none_or(|created| {
-                    end - created >= rule.spec().open_after || created == end
-                });
-            return Some(
-                self.sign(rule, Span::new(end, end), stake.to_f64(), summary)
-                    .with_past_threshold(is_settled),
-            );
-        }
-        let mut start = self.node_period.span.start;
-        for node_period in self.node_periods.iter().rev().skip(1) {
-            if node_period.span.end != start
-                || node_period.node.meta.uid != self.node_period.node.meta.uid
-                || judge(node_period).is_none()
-            {
-                break;
-            }
-            start = node_period.span.start;
-        }
-        Some(self.sign(rule, Span::new(start, end), stake.to_f64(), summary))
+        devices: impl IntoIterator<Item = &'d DeviceId>,
+        time: Timestamp,
+    ) -> f64 {
+        devices.into_iter().map(|device| self.device_share(device, time)).sum::<Share>().to_f64()
     }
 }

@@ -1,4 +1,4 @@
-//! Which findings are asked for.
+//! The options of a request for findings, apart from its period and filter.
 
 use slicebook_model::text::{Text, named_enum};
 
@@ -16,7 +16,7 @@ named_enum! {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FindingsOptions {
     pub state: Option<FindingStateFilter>,
-    /// With any, `search` narrows the nodes too.
+    /// When a tab is chosen, `search` narrows the list of nodes too.
     pub part: Option<FindingsTab>,
     /// One finding's id.
     pub finding: Option<Text>,

@@ -1,145 +1,152 @@
-//! Acknowledges and mutes findings.
+//! The edit that acknowledges, mutes or clears a finding.
 
+use foldhash::HashSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use super::FindingTracker;
-use super::listing::ListedOverride;
 use slicebook_accounting::settings::{FindingOverride, OverrideKind};
 use slicebook_model::text::{Text, excerpt, named_enum};
-use slicebook_model::time::{DAY, Timestamp};
+use slicebook_model::time::{DAY, Seconds, Timestamp};
 
-const MARKS_MAX: usize = 10_000;
+use super::form_number::{FormNumber, positive_number};
+use super::listing::ListedOverride;
+use crate::tracker::{Finding, FindingTracker};
+
+const OVERRIDES_MAX: usize = 10_000;
 const REASON_CHARACTERS_MAX: usize = 500;
-const DAYS_MAX: f64 = 3660.0;
+const MUTE_DAYS_MAX: f64 = 3660.0;
 
 named_enum! {
-    Action { Acknowledge = "acknowledge", Mute = "mute", Clear = "clear" }
+    /// What to do with a finding.
+    OverrideAction { Acknowledge = "acknowledge", Mute = "mute", Clear = "clear" }
 }
 
-/// A number, also as the text that a form gives.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub(super) enum Number {
-    Plain(f64),
-    Typed(Text),
-}
-
-impl Number {
-    /// `None` if it is blank.
-    pub fn within(
-        number: &Option<Number>,
-        most: f64,
-        refusal: &str,
-    ) -> Result<Option<f64>, String> {
-        let value = match number {
-            Some(Number::Plain(value)) => Some(*value),
-            Some(Number::Typed(text)) if !text.trim().is_empty() => text.trim().parse().ok(),
-            _ => return Ok(None),
-        };
-        value.filter(|&value| value > 0.0 && value <= most).map(Some).ok_or(refusal.into())
-    }
-}
-
+/// A request to acknowledge or mute a finding, or to undo that.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FindingOverrideEdit {
-    /// A finding's id. To clear a mute, its own id will do too.
+    /// A finding's id. To clear a mute, the mute's own id will do too.
     id: Text,
-    action: Action,
+    action: OverrideAction,
     #[serde(default)]
     reason: String,
-    /// How long a mute lasts. Without it, for good.
-    days: Option<Number>,
+    /// How long a mute lasts. Without it, a mute never expires.
+    days: Option<FormNumber>,
 }
 
 impl FindingOverrideEdit {
-    /// Of the mark that it replaces or clears.
-    pub fn revision(
-        &self,
-        marks: &[FindingOverride],
-        register: &FindingTracker,
-        now: Timestamp,
-    ) -> Text {
-        let mark = match register.findings.iter().find(|finding| finding.id == self.id) {
-            Some(finding) => finding.active_override(marks, now),
-            None => marks.iter().find(|mark| mark.target == self.id),
-        };
-        ListedOverride::revision(mark.map(ListedOverride::of).as_ref())
+    fn finding<'a>(&self, tracker: &'a FindingTracker) -> Option<&'a Finding> {
+        tracker.findings.iter().find(|finding| finding.id == self.id)
     }
 
-    /// The marks after it, and what it did in words.
+    fn unknown_id(&self) -> String {
+        format!("no finding has the id `{}`.", excerpt(&self.id))
+    }
+
+    /// The revision of the override that this edit replaces or clears.
+    pub fn revision(
+        &self,
+        overrides: &[FindingOverride],
+        tracker: &FindingTracker,
+        now: Timestamp,
+    ) -> Text {
+        let current = match self.finding(tracker) {
+            Some(finding) => finding.active_override(overrides, now),
+            None => overrides.iter().find(|entry| entry.target == self.id),
+        };
+        ListedOverride::revision(current.map(ListedOverride::new).as_ref())
+    }
+
+    /// Returns the overrides after the edit, and a line for the change log.
     pub fn apply(
         &self,
-        marks: &[FindingOverride],
-        register: &FindingTracker,
-        by: &str,
+        overrides: &[FindingOverride],
+        tracker: &FindingTracker,
+        author: &str,
         now: Timestamp,
     ) -> Result<(Vec<FindingOverride>, String), String> {
-        let finding = register.findings.iter().find(|finding| finding.id == self.id);
-        let reason = self.reason.trim();
-        let unknown = || format!("no finding has the id `{}`.", excerpt(&self.id));
-        let ids: foldhash::HashSet<&Text> =
-            register.findings.iter().map(|finding| &finding.id).collect();
-        let mut marks: Vec<FindingOverride> = marks
-            .iter()
-            .filter(|mark| {
-                mark.is_active(now)
-                    && (mark.kind == OverrideKind::Muted || ids.contains(&mark.target))
-            })
-            .cloned()
-            .collect();
-        let marking = match self.action {
-            Action::Acknowledge => OverrideKind::Acknowledged,
-            Action::Mute => OverrideKind::Muted,
-            Action::Clear => {
-                let is_meant = |mark: &mut FindingOverride| {
-                    mark.target == self.id
-                        || finding.is_some_and(|own| own.mute_pattern() == mark.target)
-                };
-                let cleared = marks.extract_if(.., is_meant).last().ok_or_else(|| {
-                    finding.map_or_else(unknown, |_| "it is neither acknowledged nor muted.".into())
-                })?;
-                return Ok((
-                    marks,
-                    format!("No longer {}: {}", cleared.kind.name(), cleared.about),
-                ));
+        let finding = self.finding(tracker);
+        let mut overrides = still_in_force(overrides, tracker, now);
+        let (kind, verb) = match self.action {
+            OverrideAction::Acknowledge => (OverrideKind::Acknowledged, "Acknowledged"),
+            OverrideAction::Mute => (OverrideKind::Muted, "Muted"),
+            OverrideAction::Clear => {
+                let description = self.clear(&mut overrides, finding)?;
+                return Ok((overrides, description));
             }
         };
-        let finding = finding.ok_or_else(unknown)?;
-        if !(1..=REASON_CHARACTERS_MAX).contains(&reason.chars().count())
-            || reason.contains(char::is_control)
-        {
-            return Err("reason: give a reason, of at most 500 characters on one line.".into());
+        let finding = finding.ok_or_else(|| self.unknown_id())?;
+        let added = self.new_override(kind, finding, author, now)?;
+        let description = format!("{verb}: {}, because: {}", added.about, added.reason);
+
+        overrides.retain(|entry| entry.target != added.target);
+        overrides.push(added);
+        overrides.sort_by(|a, b| a.target.cmp(&b.target));
+        if overrides.len() > OVERRIDES_MAX {
+            return Err("there are already 10,000 acknowledgements and mutes. Clear some.".into());
         }
-        let days =
-            Number::within(&self.days, DAYS_MAX, "days: write a number above 0 and up to 3,660.")?;
-        let (target, verb) = if marking == OverrideKind::Muted {
-            (finding.mute_pattern().into(), "Muted")
-        } else {
-            (finding.id.clone(), "Acknowledged")
-        };
-        let about =
-            format!("{} ({})", finding.detection.rule.spec().title, finding.detection.mute_scope());
-        let words = format!("{verb}: {about}, because: {reason}");
-        let until = days
-            .filter(|_| marking == OverrideKind::Muted)
-            .map(|days| now + (days * DAY as f64) as Timestamp);
-        marks.retain(|mark| mark.target != target);
-        marks.push(FindingOverride {
-            kind: marking,
-            target,
-            about,
-            reason: reason.into(),
-            by: by.into(),
-            at: now,
-            until,
-        });
-        marks.sort_by(|a, b| a.target.cmp(&b.target));
-        if marks.len() > MARKS_MAX {
-            Err("there are already 10,000 acknowledgements and mutes. Clear some.".into())
-        } else {
-            Ok((marks, words))
+        Ok((overrides, description))
+    }
+
+    /// Removes both the finding's acknowledgement and its mute.
+    fn clear(
+        &self,
+        overrides: &mut Vec<FindingOverride>,
+        finding: Option<&Finding>,
+    ) -> Result<String, String> {
+        let pattern = finding.map(Finding::mute_pattern);
+        let removed = overrides
+            .extract_if(.., |entry| entry.target == self.id || pattern == Some(&entry.target));
+        match removed.last() {
+            Some(cleared) => Ok(format!("No longer {}: {}", cleared.kind.name(), cleared.about)),
+            None if finding.is_some() => Err("it is neither acknowledged nor muted.".into()),
+            None => Err(self.unknown_id()),
         }
     }
+
+    fn new_override(
+        &self,
+        kind: OverrideKind,
+        finding: &Finding,
+        author: &str,
+        now: Timestamp,
+    ) -> Result<FindingOverride, String> {
+        let reason = self.reason.trim();
+        let length = reason.chars().count();
+        if length == 0 || length > REASON_CHARACTERS_MAX || reason.contains(char::is_control) {
+            return Err("reason: give a reason, of at most 500 characters on one line.".into());
+        }
+        let invalid_days = "days: write a number above 0 and up to 3,660.";
+        let days = positive_number(self.days.as_ref(), MUTE_DAYS_MAX, invalid_days)?;
+
+        let detection = &finding.detection;
+        let mut entry = FindingOverride {
+            kind,
+            target: finding.id.clone(),
+            about: format!("{} ({})", detection.rule.spec().title, detection.mute_scope()),
+            reason: reason.into(),
+            by: author.into(),
+            at: now,
+            until: None,
+        };
+        if kind == OverrideKind::Muted {
+            entry.target = finding.mute_pattern().into();
+            entry.until = days.map(|days| now + (days * DAY as f64) as Seconds);
+        }
+        Ok(entry)
+    }
+}
+
+/// Leaves out expired mutes, and acknowledgements of findings that are no longer kept.
+fn still_in_force(
+    overrides: &[FindingOverride],
+    tracker: &FindingTracker,
+    now: Timestamp,
+) -> Vec<FindingOverride> {
+    let ids: HashSet<&Text> = tracker.findings.iter().map(|finding| &finding.id).collect();
+    overrides
+        .iter()
+        .filter(|entry| entry.is_active(now))
+        .filter(|entry| entry.kind == OverrideKind::Muted || ids.contains(&entry.target))
+        .cloned()
+        .collect()
 }

@@ -1,154 +1,87 @@
-//! The fleet as the rules see it, and how far each kind of evidence reaches.
+//! The whole fleet as the rules see it.
 
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-
-use super::node_context::{NodeContext, by_node, end_of};
-use super::rules::drift::is_settled;
-use super::{BudgetStatus, Detection, TRACE_LOOK_BACK};
-use crate::tracker::RequiredEvidence;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
-use slicebook_model::usage::activity::DeviceAssignment;
+use slicebook_model::usage::activity::{DeviceActivity, DeviceAssignment};
 use slicebook_model::usage::rollup::Rollup;
-use slicebook_model::usage::{GpuMetric, SourceCoverage};
+use slicebook_model::usage::serving::{InferenceServer, ServingTraffic};
+use slicebook_model::usage::track::Track;
 
+use super::node_context::{NodeContext, NodeHistory, last_observed};
+use super::windows::TRACE_LOOK_BACK;
+
+pub(super) type DeviceTrack = Track<DeviceAssignment, DeviceActivity>;
+pub(super) type ServerTrack = Track<InferenceServer, ServingTraffic>;
+
+/// The input of every rule.
 pub(super) struct RuleContext<'a> {
     pub cost_model: &'a CostModel,
     pub now: Timestamp,
     /// When each cluster was last observed.
-    pub ends: BTreeMap<&'a Text, Timestamp>,
-    /// In order of cluster and name, with those that have only just gone.
-    pub hosts: Vec<NodeContext<'a>>,
+    pub last_observed: BTreeMap<&'a Text, Timestamp>,
+    /// In order of cluster and name. It includes nodes that have only just gone.
+    pub nodes: Vec<NodeContext<'a>>,
 }
 
 impl<'a> RuleContext<'a> {
     pub fn new(cost_model: &'a CostModel, now: Timestamp) -> RuleContext<'a> {
-        let ends: BTreeMap<_, _> = cost_model
-            .coverage()
-            .keys()
-            .filter_map(|name| Some((name, end_of(cost_model, name)?)))
+        let clusters = cost_model.coverage().keys();
+        let last_observed: BTreeMap<&Text, Timestamp> = clusters
+            .filter_map(|cluster| Some((cluster, last_observed(cost_model, cluster)?)))
             .collect();
-        let host = |node: (usize, &'a [slicebook_accounting::ledger::NodePeriod])| {
-            let machine = &node.1[0].machine;
-            let end = *ends.get(&machine.cluster)?;
-            let trace = cost_model.traces().get(&(machine.cluster.clone(), machine.node.clone()));
-            let traced =
-                trace.and_then(|trace| trace.covered.first()).map_or(end, |span| span.start);
-            NodeContext::new(cost_model, node, Span::new(traced.min(end - TRACE_LOOK_BACK), end))
-        };
-        let hosts =
-            by_node(cost_model).collect::<Vec<_>>().into_par_iter().filter_map(host).collect();
-        RuleContext { cost_model, now, ends, hosts }
+        let nodes = NodeHistory::all(cost_model).into_par_iter().filter_map(|history| {
+            let end = *last_observed.get(history.cluster())?;
+            let trace_start =
+                history.trace(cost_model).covered.first().map_or(end, |span| span.start);
+            let window = Span::new(trace_start.min(end - TRACE_LOOK_BACK), end);
+            NodeContext::new(cost_model, history, window)
+        });
+        let nodes = nodes.collect();
+        RuleContext { cost_model, now, last_observed, nodes }
     }
 
-    pub fn standing(&self) -> impl Iterator<Item = &NodeContext<'a>> {
-        self.hosts.iter().filter(|host| host.is_standing())
+    /// The nodes that still exist and whose pods are known.
+    pub fn live_nodes(&self) -> impl Iterator<Item = &NodeContext<'a>> {
+        self.nodes.iter().filter(|node| node.is_live())
     }
 
-    pub fn host(&self, cluster: &Text, node: &Text) -> Option<&NodeContext<'a>> {
-        let place =
-            self.hosts.binary_search_by_key(&(cluster, node), |host| (host.cluster(), host.name()));
-        Some(&self.hosts[place.ok()?])
+    pub fn node(&self, cluster: &Text, name: &Text) -> Option<&NodeContext<'a>> {
+        let index =
+            self.nodes.binary_search_by_key(&(cluster, name), |node| (node.cluster(), node.name()));
+        Some(&self.nodes[index.ok()?])
     }
 
-    /// The digests of a node, or under the empty name of a cluster's inference servers, the newest first.
-    pub fn digests(
+    fn rollups(
         &self,
         cluster: &Text,
         node: &str,
         window: Span,
     ) -> impl Iterator<Item = &'a Rollup> + use<'a> {
-        self.cost_model
-            .measurements()
-            .node(cluster, node)
-            .into_iter()
-            .flat_map(move |journal| journal.during(window).rev())
+        let rollups = self.cost_model.measurements().node(cluster, node);
+        rollups.into_iter().flat_map(move |rollups| rollups.during(window).rev())
     }
 
-    /// The last unbroken time in which the sign would have been seen again if it held.
-    pub fn last_observed_span(&self, sign: &Detection, budgets: &[BudgetStatus]) -> Option<Span> {
-        let basis = sign.rule.spec().evidence;
-        let observed = sign
-            .cluster
-            .as_ref()
-            .and_then(|cluster| self.cost_model.coverage().get(cluster)?.last().copied());
-        let (Some(cluster), Some(observed)) =
-            (&sign.cluster, observed.filter(|_| basis != RequiredEvidence::Clock))
-        else {
-            let is_unknown = |outlook: &BudgetStatus| {
-                outlook.budget.name == sign.subject && outlook.forecast.is_none()
-            };
-            return match basis {
-                RequiredEvidence::Budget if budgets.iter().any(is_unknown) => None,
-                RequiredEvidence::Budget => {
-                    Some(Span::new(0, self.cost_model.observed_span()?.end.min(self.now)))
-                }
-                _ => Some(Span::new(0, self.now)),
-            };
-        };
-        let Some(host) = sign
-            .node
-            .as_ref()
-            .and_then(|node| self.host(cluster, node))
-            .filter(|host| host.node_period.span.end >= observed.end)
-        else {
-            return Some(observed);
-        };
-        let has_left = sign.pod.as_ref().is_some_and(|pod| {
-            !host.present().any(|each| host.is(each, &pod.namespace, &pod.name))
-        });
-        let settled = || {
-            Span::union(
-                host.node_periods
-                    .iter()
-                    .rev()
-                    .take_while(|node_period| node_period.span.end > host.window.start)
-                    .filter(|node_period| is_settled(node_period))
-                    .map(|node_period| node_period.span),
-            )
-        };
-        let digests = |node| self.digests(cluster, node, host.window);
-        let spans = match basis {
-            RequiredEvidence::Cluster | RequiredEvidence::Clock | RequiredEvidence::Budget => {
-                host.observed()
-            }
-            RequiredEvidence::Activity | RequiredEvidence::Traffic if has_left => host.observed(),
-            RequiredEvidence::Registration => settled(),
-            RequiredEvidence::Inventory => host
-                .seen(&[SourceCoverage::Gpus])
-                .iter()
-                .flat_map(|span| span.within(&settled()))
-                .collect(),
-            RequiredEvidence::Sights(sights) => host.seen(sights),
-            RequiredEvidence::Collector => host.seen(&[]),
-            RequiredEvidence::Activity => {
-                let is_its = |seat: &DeviceAssignment| {
-                    sign.device.as_ref().is_none_or(|own| {
-                        (&own.id.card, own.id.instance) == (&seat.gpu_uuid, seat.instance)
-                    })
-                };
-                let tracks = digests(host.name())
-                    .flat_map(|digest| &digest.devices)
-                    .filter(|track| is_its(&track.subject));
-                let measured =
-                    tracks.flat_map(|track| track.during(host.window)).filter(|(stretch, _)| {
-                        stretch.figures.gauge(GpuMetric::Utilization).seconds > 0.0
-                    });
-                Span::union(measured.map(|(_, span)| span))
-            }
-            RequiredEvidence::Traffic => {
-                let is_its = |pod: &Text| sign.pod.as_ref().is_some_and(|own| own.name == *pod);
-                let tracks = digests("")
-                    .flat_map(|digest| &digest.servers)
-                    .filter(|track| is_its(&track.subject.pod));
-                Span::union(
-                    tracks.flat_map(|track| track.during(host.window)).map(|(_, span)| span),
-                )
-            }
-        };
-        spans.last()?.overlap(observed)
+    /// The activity of a node's devices, from the newest rollup to the oldest.
+    pub fn device_tracks(
+        &self,
+        cluster: &Text,
+        node: &str,
+        window: Span,
+    ) -> impl Iterator<Item = &'a DeviceTrack> + use<'a> {
+        self.rollups(cluster, node, window).flat_map(|rollup| &rollup.devices)
+    }
+
+    /// The traffic of a cluster's inference servers, from the newest rollup to the oldest.
+    pub fn server_tracks(
+        &self,
+        cluster: &Text,
+        window: Span,
+    ) -> impl Iterator<Item = &'a ServerTrack> + use<'a> {
+        // They are scraped for the whole cluster, and so are kept under the empty node name.
+        self.rollups(cluster, "", window).flat_map(|rollup| &rollup.servers)
     }
 }

@@ -1,7 +1,10 @@
-//! What belongs on a GPU node without a grant. Anyone can name a pod or a program, so a name alone never counts.
+//! Recognizes the pods and programs that belong on a GPU node without an allocation.
+//!
+//! Anyone can name a pod or a program, so a name alone never counts.
+
+use slicebook_model::cluster::RESERVATION_NAMESPACES;
 
 use crate::findings::node_context::{NodeContext, NodePod};
-use slicebook_model::cluster::RESERVATION_NAMESPACES;
 
 /// Where the vendors' operators, drivers and schedulers install by default.
 const NAMESPACES: [&str; 19] = [
@@ -25,6 +28,7 @@ const NAMESPACES: [&str; 19] = [
     "habana-ai-operator",
     "mindx-dl",
 ];
+/// Parts of the names of their DaemonSets.
 const DAEMON_SETS: [&str; 13] = [
     "nvidia",
     "dcgm",
@@ -40,7 +44,7 @@ const DAEMON_SETS: [&str; 13] = [
     "ascend-",
     "virt-handler",
 ];
-/// As `/proc/PID/comm` has them, cut to 15 characters.
+/// NVIDIA's daemons as `/proc/PID/comm` names them, cut to 15 characters.
 const PROGRAMS: [&str; 9] = [
     "nvidia-cuda-mps",
     "nvidia-persiste",
@@ -53,21 +57,29 @@ const PROGRAMS: [&str; 9] = [
     "dcgm-exporter",
 ];
 
-pub fn serves_gpus(host: &NodeContext, resident: &NodePod) -> bool {
-    let namespace = host.text(resident.pod.namespace);
-    let workload = host.text(resident.pod.workload);
+/// A static pod's cgroup has a hash of this length in place of the UID that the API knows.
+const STATIC_POD_HASH_LENGTH: usize = 32;
+
+/// Whether a pod is part of a GPU operator, driver, scheduler or monitor.
+pub fn is_gpu_infrastructure(node: &NodeContext, pod: &NodePod) -> bool {
+    let namespace = node.text(pod.pod.namespace);
+    let workload = node.text(pod.pod.workload);
     NAMESPACES.contains(&namespace)
         || RESERVATION_NAMESPACES.contains(&namespace)
-        || (resident.demand.is_on_every_node
-            && DAEMON_SETS.iter().any(|part| workload.contains(part)))
+        || (pod.demand.is_on_every_node && DAEMON_SETS.iter().any(|part| workload.contains(part)))
 }
 
-/// Such as kube-proxy, which is privileged on every node.
-pub fn is_of_kubernetes(host: &NodeContext, resident: &NodePod) -> bool {
-    resident.demand.is_on_every_node && host.text(resident.pod.namespace) == "kube-system"
+/// Whether a pod is of a system DaemonSet, such as kube-proxy, which is privileged on every node.
+pub fn is_system_daemon(node: &NodeContext, pod: &NodePod) -> bool {
+    pod.demand.is_on_every_node && node.text(pod.pod.namespace) == "kube-system"
 }
 
-/// Only for a process of the host's, where naming a program takes a login.
+/// Use this only for a process on the host, where naming a program takes a login.
 pub fn is_nvidia_daemon(name: Option<&str>) -> bool {
     name.is_some_and(|name| PROGRAMS.iter().any(|program| name.starts_with(program)))
+}
+
+/// Whether the "UID" from a process's cgroup is a static pod's hash, which matches no known pod.
+pub fn is_static_pod_hash(uid: &str) -> bool {
+    uid.len() == STATIC_POD_HASH_LENGTH
 }

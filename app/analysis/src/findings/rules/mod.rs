@@ -1,63 +1,79 @@
-//! The rules. Each is a pure function from a scene, or from one of its nodes, to signs.
+//! The rules. Each is a pure function from the fleet, or from one node, to detections.
 
+mod capacity;
 pub mod coverage_gaps;
-pub mod drift;
+mod host_access;
+mod idle_allocation;
 mod infrastructure;
+mod inventory;
+mod leftover_memory;
+mod mig_config;
 mod monopoly;
+mod overrun;
+mod registration;
 mod scheduling;
 mod sharing;
+mod slowdown;
+mod stale_allocation;
 pub mod unallocated_use;
-mod unused_allocation;
+mod usage_spike;
 
 use rayon::prelude::*;
 
-use super::Detection;
 use super::node_context::NodeContext;
 use super::rule_context::RuleContext;
+use crate::tracker::Detection;
 
-/// What a trace shows counts even if its node has gone since.
-const OF_TRACES: [fn(&NodeContext) -> Vec<Detection>; 4] = [
-    unallocated_use::ungranted_use,
+/// These read a node's trace. What that shows counts even if the node has gone since.
+const TRACE_RULES: &[fn(&NodeContext) -> Vec<Detection>] = &[
+    unallocated_use::unallocated_use,
     sharing::crowded_devices,
-    sharing::leftover_memory,
+    leftover_memory::leftover_memory,
     monopoly::monopolies,
 ];
 
-const OF_STANDING_NODES: [fn(&NodeContext) -> Option<Detection>; 7] = [
+/// These judge the current state of a node that still exists.
+const LIVE_NODE_RULES: &[fn(&NodeContext) -> Option<Detection>] = &[
     sharing::sharing_changed,
-    drift::capacity_mismatch,
-    drift::inventory_mismatch,
-    drift::capacity_flaps,
-    drift::unhealthy_devices,
-    drift::mig_config,
-    coverage_gaps::unattributed,
+    capacity::capacity_mismatch,
+    inventory::inventory_mismatch,
+    capacity::capacity_flaps,
+    capacity::unhealthy_devices,
+    mig_config::mig_config,
+    coverage_gaps::unattributed_use,
 ];
 
-const OF_THE_FLEET: [fn(&RuleContext) -> Vec<Detection>; 12] = [
-    sharing::wide_reach,
-    unused_allocation::idle_holds,
-    unused_allocation::never_started,
-    unused_allocation::overruns,
-    monopoly::use_leaps,
-    monopoly::slowdowns,
-    drift::stale_grants,
-    scheduling::waits,
-    coverage_gaps::silent_watches,
+/// These need more than one node, or the rollups.
+const FLEET_RULES: &[fn(&RuleContext) -> Vec<Detection>] = &[
+    host_access::host_access,
+    idle_allocation::idle_allocations,
+    idle_allocation::stalled_pods,
+    overrun::overruns,
+    usage_spike::usage_spikes,
+    slowdown::slowdowns,
+    stale_allocation::stale_allocations,
+    scheduling::needless_waits,
+    coverage_gaps::silent_clusters,
     coverage_gaps::missing_collectors,
-    coverage_gaps::unpriced,
-    coverage_gaps::unowned,
+    coverage_gaps::unpriced_nodes,
+    coverage_gaps::unowned_pods,
 ];
 
-pub(super) fn signs(scene: &RuleContext) -> Vec<Detection> {
-    let of_host = |host: &NodeContext| {
-        let standing =
-            OF_STANDING_NODES.iter().filter(|_| host.is_standing()).filter_map(|rule| rule(host));
-        OF_TRACES.iter().flat_map(|rule| rule(host)).chain(standing).collect::<Vec<_>>()
-    };
-    scene
-        .hosts
-        .par_iter()
-        .flat_map_iter(of_host)
-        .chain(OF_THE_FLEET.par_iter().flat_map_iter(|rule| rule(scene)))
-        .collect()
+pub(super) fn run_all(context: &RuleContext) -> Vec<Detection> {
+    let node_detections = context.nodes.par_iter().flat_map_iter(run_node_rules);
+    let fleet_detections = FLEET_RULES.par_iter().flat_map_iter(|rule| rule(context));
+    node_detections.chain(fleet_detections).collect()
+}
+
+fn run_node_rules(node: &NodeContext) -> Vec<Detection> {
+    let mut detections = Vec::new();
+    for rule in TRACE_RULES {
+        detections.extend(rule(node));
+    }
+    if node.is_live() {
+        for rule in LIVE_NODE_RULES {
+            detections.extend(rule(node));
+        }
+    }
+    detections
 }

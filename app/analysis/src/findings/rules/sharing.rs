@@ -1,266 +1,212 @@
-//! Sharing that nobody planned.
+//! The rules on GPU sharing that nobody planned: `crowded_device` and `sharing_changed`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::drift::is_settled;
-use super::infrastructure::{is_of_kubernetes, serves_gpus};
-use crate::findings::node_context::NodeContext;
-use crate::findings::rule_context::RuleContext;
-use crate::findings::{BASELINE_PERIOD, Detection, Rule};
 use slicebook_accounting::ledger::NodePeriod;
 use slicebook_accounting::note::DataProblem;
 use slicebook_accounting::share::NodeEvidence;
-use slicebook_model::cluster::HostAccess;
 use slicebook_model::text::{abbreviated_list, counted};
-use slicebook_model::time::{DAY, HOUR, Span, Timestamp};
+use slicebook_model::time::{DAY, HOUR, Seconds, Span, Timestamp};
 use slicebook_model::units::Share;
-use slicebook_model::usage::trace::spans_where;
-use slicebook_model::usage::{
-    ContainerAllocation, DeviceId, ProcessOwner, SourceCoverage, Spanned,
-};
+use slicebook_model::usage::{DeviceId, SourceCoverage};
 
-/// A new node's first settings are often not its own yet.
-const BASELINE_MIN: Timestamp = HOUR;
-/// After this long a new way of sharing is taken as meant.
-const NEW_FOR: Timestamp = DAY;
-/// In the cgroup of a static pod stands a hash, by which the API does not know it.
-pub const STATIC_POD_HASH_LENGTH: usize = 32;
+use crate::findings::node_context::{KubeletAllocation, NodeContext, NodePod, is_settled};
+use crate::findings::windows::BASELINE_PERIOD;
+use crate::tracker::{Detection, Rule};
 
-/// How a node lets pods share a device, in words. `None` if it does not.
-pub fn sharing(node_period: &NodePeriod) -> Option<String> {
-    let evidence = NodeEvidence::of_labels(&node_period.node);
-    let supply = &node_period.supply;
-    let replicas = supply
-        .offers
-        .values()
-        .map(|offer| offer.replicas)
-        .chain([evidence.gke_clients()])
-        .max()
-        .unwrap_or(1);
-    let is_mps = node_period
-        .node
-        .meta
-        .labels
-        .iter()
-        .any(|(key, value)| key.ends_with("sharing-strategy") && value == "mps");
-    match replicas {
-        _ if supply.scheme.is_some() => supply.scheme.map(String::from),
-        2.. => Some(format!("{} × {replicas}", if is_mps { "MPS" } else { "time-slicing" })),
-        // Without labels, more devices than cards are replicas unless they are slices.
-        _ => supply
+/// A shorter configuration is no baseline, since a new node's first one is often provisional.
+const BASELINE_MIN: Seconds = HOUR;
+/// After this long, a new configuration is taken to be intended.
+const ACCEPTED_AFTER: Seconds = DAY;
+
+/// How a node lets several pods use one device.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum SharingConfig {
+    NotShared,
+    /// It advertises more devices than it has GPUs, and no label says why.
+    Unlabelled {
+        devices: u64,
+    },
+    /// A scheduler such as HAMi hands out fractions.
+    Scheme(&'static str),
+    Mps {
+        replicas: u64,
+    },
+    TimeSlicing {
+        replicas: u64,
+    },
+}
+
+impl SharingConfig {
+    fn of(period: &NodePeriod) -> SharingConfig {
+        let supply = &period.supply;
+        if let Some(scheme) = supply.scheme {
+            return SharingConfig::Scheme(scheme);
+        }
+        let gke_clients = NodeEvidence::of_labels(&period.node).gke_clients();
+        let replicas =
+            supply.offers.values().map(|offer| offer.replicas).fold(gke_clients, u64::max);
+        if replicas > 1 {
+            // Both NVIDIA's and GKE's label end like this.
+            let is_mps = period
+                .node
+                .meta
+                .labels
+                .iter()
+                .any(|(key, value)| key.ends_with("sharing-strategy") && value == "mps");
+            return if is_mps {
+                SharingConfig::Mps { replicas }
+            } else {
+                SharingConfig::TimeSlicing { replicas }
+            };
+        }
+        let replicated = supply
             .devices
             .iter()
-            .find(|devices| devices.profile.is_none() && devices.size < supply.whole_gpu())
-            .map(|devices| counted(devices.count as usize, "device")),
+            .find(|group| group.profile.is_none() && group.size < supply.whole_gpu());
+        match replicated {
+            Some(group) => SharingConfig::Unlabelled { devices: group.count },
+            None => SharingConfig::NotShared,
+        }
+    }
+
+    fn describe(self) -> String {
+        match self {
+            SharingConfig::NotShared => "no sharing".into(),
+            SharingConfig::Unlabelled { devices } => counted(devices as usize, "device"),
+            SharingConfig::Scheme(scheme) => scheme.into(),
+            SharingConfig::Mps { replicas } => format!("MPS × {replicas}"),
+            SharingConfig::TimeSlicing { replicas } => format!("time-slicing × {replicas}"),
+        }
     }
 }
 
-/// Whether pods with different names for a device were meant to have it together at a time.
-fn is_for_several(host: &NodeContext, device: &DeviceId, time: Timestamp) -> bool {
-    let node_period = host
-        .node_periods
-        .get(host.node_periods.partition_point(|node_period| node_period.span.end <= time));
-    // Each compute instance of a slice is a device to the plugin.
-    let instance = device.instance.and_then(|id| host.trace.gpu(device, time)?.instance(id));
-    node_period.is_none_or(|node_period| !is_settled(node_period) || sharing(node_period).is_some())
-        || instance.is_some_and(|own| own.uuids.len() > 1)
+/// Two pods that had the same device at once, though they should not have.
+struct Conflict<'a> {
+    span: Span,
+    pods: [&'a NodePod<'a>; 2],
 }
 
-pub fn crowded_devices(host: &NodeContext) -> Vec<Detection> {
-    let mut devices: BTreeMap<&DeviceId, Vec<&Spanned<ContainerAllocation>>> = BTreeMap::new();
-    for holder in &host.trace.allocations {
-        for device in holder.value.device.iter() {
-            devices.entry(device).or_default().push(holder);
+pub fn crowded_devices(node: &NodeContext) -> Vec<Detection> {
+    let mut by_device: BTreeMap<&DeviceId, Vec<&KubeletAllocation>> = BTreeMap::new();
+    for allocation in &node.trace.allocations {
+        if let Some(device) = &allocation.value.device {
+            by_device.entry(device).or_default().push(allocation);
         }
     }
-    let mut signs = Vec::new();
-    for (device, mut holders) in devices {
-        holders.sort_by_key(|holder| holder.span);
-        let mut clashes = Vec::new();
-        for (place, a) in holders.iter().enumerate() {
-            for b in holders[place + 1..].iter().take_while(|b| b.span.start < a.span.end) {
-                let Some(span) = a.span.overlap(b.span) else { continue };
-                let Some(pods) = host
-                    .holding(&a.value, span)
-                    .zip(host.holding(&b.value, span))
-                    .map(<[_; 2]>::from)
-                else {
-                    continue;
-                };
-                // Claims and fractions may be meant for several pods.
-                let is_plain = pods
-                    .iter()
-                    .all(|each| !each.pod.has_claims() && !each.demand.asks_for_fraction());
-                let both = pods[0]
-                    .span
-                    .overlap(pods[1].span)
-                    .and_then(|both| both.overlap(span))
-                    .filter(|_| is_plain && pods[0].pod.identity != pods[1].pod.identity);
-                let is_clash = |both: &Span| {
-                    a.value.granted == b.value.granted
-                        || [both.start, both.end - 1]
-                            .iter()
-                            .all(|&time| !is_for_several(host, device, time))
-                };
-                clashes.extend(both.filter(is_clash).map(|both| (both, pods)));
-            }
+    let mut detections = Vec::new();
+    for (device, allocations) in by_device {
+        let conflicts = conflicts_on(node, device, allocations);
+        if conflicts.is_empty() {
+            continue;
         }
-        for span in Span::union(
-            clashes
+        let covered = node.covered_spans(&[SourceCoverage::Allocations]);
+        let spans = conflicts.iter().flat_map(|conflict| conflict.span.within(&covered));
+        for span in Span::union(spans) {
+            let paths: BTreeSet<String> = conflicts
                 .iter()
-                .flat_map(|(span, _)| span.within(&host.seen(&[SourceCoverage::Allocations]))),
-        ) {
-            let pods = clashes
-                .iter()
-                .filter(|(own, _)| own.overlap(span).is_some())
-                .flat_map(|&(_, pods)| pods);
-            let paths = Vec::from_iter(pods.map(|pod| host.path(pod)).collect::<BTreeSet<_>>());
-            let summary = |name: &str| {
-                format!(
-                    "{name} is meant for one pod, but was given to {}.",
-                    abbreviated_list(&paths, paths.len())
-                )
-            };
-            signs.push(host.device_sign(Rule::CrowdedDevice, span, device, summary));
+                .filter(|conflict| conflict.span.overlap(span).is_some())
+                .flat_map(|conflict| conflict.pods)
+                .map(|pod| node.path_of(pod))
+                .collect();
+            let paths = Vec::from_iter(paths);
+            let device = node.describe_device(device, span.start);
+            let summary = format!(
+                "{} is meant for one pod, but was allocated to {}.",
+                device.name,
+                abbreviated_list(&paths, paths.len())
+            );
+            detections.push(node.device_detection(Rule::CrowdedDevice, span, device, summary));
         }
     }
-    signs
+    detections
 }
 
-pub fn leftover_memory(host: &NodeContext) -> Vec<Detection> {
-    let trace = host.trace;
-    let mut left = BTreeMap::<&DeviceId, Vec<(Span, String)>>::new();
-    let seen = host.seen(&[SourceCoverage::Allocations, SourceCoverage::Processes]);
-    for Spanned { span, value: process } in &trace.processes {
-        let ProcessOwner::Pod { uid, .. } = &process.owner else { continue };
-        let resident = host.with_uid(uid);
-        let after = Span::new(
-            resident.map_or(span.start, |resident| resident.span.end.max(span.start)),
-            span.end,
-        );
-        for span in after.within(&seen).into_iter().filter(|_| uid.len() != STATIC_POD_HASH_LENGTH)
-        {
-            let pod = resident.map_or(format!("the pod {uid}"), |resident| host.path(resident));
-            let name = process.name.as_deref().unwrap_or("a program");
-            left.entry(&process.device).or_default().push((
-                span,
-                format!(" by {name} (process {}) of {pod}, which has ended", process.pid),
-            ));
-        }
-    }
-    for Spanned { span, value: device } in &trace.loaded {
-        // A card's figure includes its instances', and a holder without a device may be on any.
-        let is_part = |other: &DeviceId| {
-            other.card == device.card
-                && (device.instance.is_none() || other.instance == device.instance)
-        };
-        let unheld = span.minus(&spans_where(&trace.allocations, |holder| {
-            holder.device.as_ref().is_none_or(is_part)
-        }));
-        let unused = unheld.iter().flat_map(|span| {
-            span.minus(&spans_where(&trace.processes, |process| is_part(&process.device)))
-        });
-        for span in unused.flat_map(|span| span.within(&seen)) {
-            let earlier = trace.allocations.iter().filter(|holder| {
-                holder.value.device.as_ref() == Some(device) && holder.span.end <= span.start
-            });
-            let last =
-                earlier.max_by_key(|holder| holder.span.end).map(|Spanned { value, .. }| {
-                    format!(". Its last holder was {}/{}", value.namespace, value.pod)
-                });
-            let is_cut = device.instance.is_none()
-                && trace.gpu(device, span.start).is_some_and(|card| card.has_mig_on);
-            left.entry(device).or_default().extend((!is_cut).then(|| {
-                (span, format!(", though the driver lists no process{}", last.unwrap_or_default()))
-            }));
-        }
-    }
-    let of_device = |(device, parts): (&DeviceId, Vec<(Span, String)>)| {
-        let sign = |span: Span| {
-            let (_, by) = parts.iter().filter(|(own, _)| own.overlap(span).is_some()).max()?;
-            Some(host.device_sign(Rule::LeftoverMemory, span, device, |name| {
-                format!("Memory on {name} is in use{by}.")
-            }))
-        };
-        Span::union(parts.iter().map(|&(span, _)| span))
-            .into_iter()
-            .filter_map(sign)
-            .collect::<Vec<_>>()
-    };
-    left.into_iter().flat_map(of_device).collect()
-}
-
-pub fn sharing_changed(host: &NodeContext) -> Option<Detection> {
-    let end = host.window.end;
-    let present = sharing(host.node_period);
-    // A plugin that offers nothing says nothing of its sharing, and one at odds with the labels is another finding.
-    let tells = |node_period: &&NodePeriod| {
-        is_settled(node_period)
-            && node_period.supply.allocatable > Share::ZERO
-            && !node_period.supply.problems.contains(&DataProblem::StaleReplicas)
-    };
-    let recent = host.node_periods.iter().rev().take_while(|node_period| {
-        node_period.span.end > end - BASELINE_PERIOD
-            && node_period.node.meta.uid == host.node_period.node.meta.uid
-    });
-    let settings: Vec<(Span, Option<String>)> =
-        recent.filter(tells).map(|node_period| (node_period.span, sharing(node_period))).collect();
-    let (since, earlier) =
-        settings.split_at(settings.iter().position(|(_, setting)| *setting != present)?);
-    let span = Span::new(since.last()?.0.start, since[0].0.end.min(end));
-    let mut times: BTreeMap<&Option<String>, Timestamp> = BTreeMap::new();
-    for (span, setting) in earlier.iter() {
-        *times.entry(setting).or_default() += span.end - span.start.max(end - BASELINE_PERIOD);
-    }
-    let is_own = times.get(&present).is_some_and(|&time| time >= NEW_FOR);
-    let (baseline, time) = times.into_iter().max_by_key(|&(_, time)| time)?;
-    let words = |setting: &Option<String>| setting.clone().unwrap_or("no sharing".into());
-    (*baseline != present && !is_own && time >= BASELINE_MIN && span.seconds() < NEW_FOR).then(
-        || {
-            host.sign(
-                Rule::SharingChanged,
-                span,
-                host.cards(),
-                format!("It went from {} to {}.", words(baseline), words(&present)),
-            )
-        },
-    )
-}
-
-pub fn wide_reach(scene: &RuleContext) -> Vec<Detection> {
-    let mut signs = Vec::new();
-    for host in scene.standing() {
-        let mut workloads = BTreeSet::new();
-        for resident in
-            host.present().filter(|resident| resident.demand.host_access != HostAccess::default())
-        {
-            let pod = resident.pod;
-            if serves_gpus(host, resident)
-                || is_of_kubernetes(host, resident)
-                || !workloads.insert((pod.namespace, pod.workload))
-            {
-                continue;
+fn conflicts_on<'a>(
+    node: &'a NodeContext,
+    device: &DeviceId,
+    mut allocations: Vec<&'a KubeletAllocation>,
+) -> Vec<Conflict<'a>> {
+    allocations.sort_by_key(|allocation| allocation.span);
+    let mut conflicts = Vec::new();
+    for (index, first) in allocations.iter().enumerate() {
+        for second in &allocations[index + 1..] {
+            if second.span.start >= first.span.end {
+                break;
             }
-            let HostAccess { host_ipc, privileged, all_devices } = resident.demand.host_access;
-            let ways = [
-                (privileged, "privilege"),
-                (host_ipc, "hostIPC"),
-                (all_devices, "NVIDIA_VISIBLE_DEVICES=all"),
-            ];
-            let ways: Vec<&str> =
-                ways.into_iter().filter_map(|(has, way)| has.then_some(way)).collect();
-            let gpus = (host.node_period.supply.gpus - resident.share).to_f64();
-            let sign = host
-                .sign(Rule::WideReach, resident.span, gpus, ways.join(" and "))
-                .with_pod(host.suspect(resident));
-            signs.push(sign.with_subject(format!(
-                "{}/{}",
-                host.text(pod.namespace),
-                host.text(pod.workload)
-            )));
+            conflicts.extend(conflict_between(node, device, first, second));
         }
     }
-    Detection::gathered(signs, |sign, nodes| {
-        format!("{} runs with {} on {}.", sign.subject, sign.summary, counted(nodes, "GPU node"))
-    })
+    conflicts
+}
+
+fn conflict_between<'a>(
+    node: &'a NodeContext,
+    device: &DeviceId,
+    first: &'a KubeletAllocation,
+    second: &'a KubeletAllocation,
+) -> Option<Conflict<'a>> {
+    let overlap = first.span.overlap(second.span)?;
+    let first_pod = node.pod_for(&first.value, overlap)?;
+    let second_pod = node.pod_for(&second.value, overlap)?;
+    let pods = [first_pod, second_pod];
+    // Claims and fractions may be meant for several pods.
+    let may_share = pods.iter().any(|pod| pod.pod.has_claims() || pod.demand.asks_for_fraction());
+    if may_share || first_pod.pod.identity == second_pod.pod.identity {
+        return None;
+    }
+    let span = first_pod.span.overlap(second_pod.span)?.overlap(overlap)?;
+    // Even on a shared device, no two pods should get the same replica.
+    let is_same_replica = first.value.granted == second.value.granted;
+    let is_conflict = is_same_replica
+        || !(may_be_shared(node, device, span.start) || may_be_shared(node, device, span.end - 1));
+    is_conflict.then_some(Conflict { span, pods })
+}
+
+/// Whether the plugin may have advertised a device under several names at a time.
+fn may_be_shared(node: &NodeContext, device: &DeviceId, time: Timestamp) -> bool {
+    let index = node.periods.partition_point(|period| period.span.end <= time);
+    let Some(period) = node.periods.get(index) else { return true };
+    if !is_settled(period) || SharingConfig::of(period) != SharingConfig::NotShared {
+        return true;
+    }
+    // Each compute instance of a MIG instance is a device to the plugin.
+    let instance = device.instance.and_then(|id| node.trace.gpu(device, time)?.instance(id));
+    instance.is_some_and(|instance| instance.uuids.len() > 1)
+}
+
+/// A plugin that offers nothing says nothing about its sharing, and one that disagrees with the
+/// labels is another rule's finding.
+fn shows_its_sharing(period: &NodePeriod) -> bool {
+    is_settled(period)
+        && period.supply.allocatable > Share::ZERO
+        && !period.supply.problems.contains(&DataProblem::StaleReplicas)
+}
+
+pub fn sharing_changed(node: &NodeContext) -> Option<Detection> {
+    let end = node.window.end;
+    let baseline_start = end - BASELINE_PERIOD;
+    let current = SharingConfig::of(node.current);
+    let newest_first: Vec<&NodePeriod> = node
+        .periods_since(baseline_start)
+        .take_while(|period| node.is_same_node(period))
+        .filter(|period| shows_its_sharing(period))
+        .collect();
+    let change = newest_first.iter().position(|period| SharingConfig::of(period) != current)?;
+    let (since_change, before_change) = newest_first.split_at(change);
+    let span = Span::new(since_change.last()?.span.start, since_change[0].span.end.min(end));
+
+    let mut durations: BTreeMap<SharingConfig, Seconds> = BTreeMap::new();
+    for period in before_change {
+        let seconds = period.span.end - period.span.start.max(baseline_start);
+        *durations.entry(SharingConfig::of(period)).or_default() += seconds;
+    }
+    let is_accepted = span.seconds() >= ACCEPTED_AFTER
+        || durations.get(&current).is_some_and(|&seconds| seconds >= ACCEPTED_AFTER);
+    let (baseline, baseline_seconds) = durations.into_iter().max_by_key(|&(_, seconds)| seconds)?;
+    if baseline == current || is_accepted || baseline_seconds < BASELINE_MIN {
+        return None;
+    }
+    let summary = format!("It went from {} to {}.", baseline.describe(), current.describe());
+    Some(node.detection(Rule::SharingChanged, span, node.gpu_count(), summary))
 }

@@ -1,118 +1,141 @@
-//! Processes on devices that they were not given.
+//! The rules `ungranted_use` and `host_use`: a process is on a device that is not allocated to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::infrastructure::{is_nvidia_daemon, serves_gpus};
-use crate::findings::node_context::{NodeContext, NodePod};
-use crate::findings::{Detection, Rule};
-use slicebook_model::text::abbreviated_list;
+use slicebook_model::text::{Text, abbreviated_list};
 use slicebook_model::time::Span;
-use slicebook_model::units::Share;
-use slicebook_model::usage::{GpuProcess, ProcessOwner, SourceCoverage, Spanned};
+use slicebook_model::usage::{DeviceId, GpuProcess, ProcessOwner, SourceCoverage, Spanned};
 
-/// The times in which a process is known to have had no right to its device.
-pub fn without_grant(
-    host: &NodeContext,
-    Spanned { span, value: process }: &Spanned<GpuProcess>,
-) -> Vec<Span> {
+use super::infrastructure::{is_gpu_infrastructure, is_nvidia_daemon};
+use crate::findings::node_context::{NodeContext, NodePod, intersection};
+use crate::tracker::{Detection, Rule};
+
+/// The subject of a host process without a name. It is hashed into ids, so it must never change.
+const UNNAMED_PROGRAM: &str = "A program";
+
+/// The times in which a process is known to have used its device without an allocation.
+pub fn unallocated_spans(node: &NodeContext, process: &Spanned<GpuProcess>) -> Vec<Span> {
+    let Spanned { span, value: process } = process;
     match &process.owner {
-        ProcessOwner::Host if !is_nvidia_daemon(process.name.as_deref()) => {
-            span.within(&host.seen(&[]))
-        }
+        ProcessOwner::Unknown => Vec::new(),
+        ProcessOwner::Host if is_nvidia_daemon(process.name.as_deref()) => Vec::new(),
+        ProcessOwner::Host => span.within(&node.collected_spans),
         ProcessOwner::Pod { uid, .. } => {
-            match host.with_uid(uid).filter(|resident| !serves_gpus(host, resident)) {
-                Some(resident) => span
-                    .overlap(resident.span)
-                    .map(|span| beyond_its_grant(host, resident, process, span))
-                    .unwrap_or_default(),
-                None => Vec::new(),
+            if let Some(pod) = node.pod_with_uid(uid)
+                && !is_gpu_infrastructure(node, pod)
+                && let Some(span) = span.overlap(pod.span)
+            {
+                outside_allocation(node, pod, &process.device, span)
+            } else {
+                Vec::new()
             }
         }
-        _ => Vec::new(),
     }
 }
 
-fn beyond_its_grant(
-    host: &NodeContext,
-    resident: &NodePod,
-    process: &GpuProcess,
+/// The parts of `span` in which `device` is known not to have been allocated to `pod`.
+fn outside_allocation(
+    node: &NodeContext,
+    pod: &NodePod,
+    device: &DeviceId,
     span: Span,
 ) -> Vec<Span> {
-    if !resident.asks_for_gpu() {
-        return span.within(&host.seen(&[]));
+    if !pod.requests_gpu() {
+        return span.within(&node.collected_spans);
     }
-    // A holder without a device, as under HAMi, may be on any.
-    let grants = host.grants(resident);
-    let requests = &resident.demand.requests;
-    let excused = grants
-        .clone()
-        .filter(|grant| grant.value.device.as_ref().is_none_or(|own| *own == process.device));
-    let mut doubted = span.minus(&Span::union(excused.map(|grant| grant.span)));
-    // The kubelet lists no plain init container, and an older one no claim. Anyone can write an annotation or claim something else.
-    let may_be_unlisted = requests
-        .accelerator_names()
-        .any(|name| host.node_period.supply.selection.rule(name).is_some())
-        || (resident.pod.has_claims() && host.node_period.supply.mode == "DRA");
-    if may_be_unlisted {
-        let listed = Span::union(grants.map(|grant| grant.span));
-        doubted = doubted.iter().flat_map(|span| span.within(&listed)).collect();
-    }
-    doubted
+    let allocations = node.kubelet_allocations(pod);
+    // An allocation whose device is not known, as under HAMi, may be on any.
+    let of_this_device = allocations
         .iter()
-        .flat_map(|span| span.within(&host.seen(&[SourceCoverage::Allocations])))
-        .collect()
+        .filter(|allocation| allocation.value.device.as_ref().is_none_or(|other| other == device));
+    let mut spans = span.minus(&Span::union(of_this_device.map(|allocation| allocation.span)));
+    if spans.is_empty() {
+        return spans;
+    }
+    if may_have_unlisted_allocation(node, pod) {
+        let listed = Span::union(allocations.iter().map(|allocation| allocation.span));
+        spans = intersection(&spans, &listed);
+    }
+    intersection(&spans, &node.covered_spans(&[SourceCoverage::Allocations]))
 }
 
-pub fn ungranted_use(host: &NodeContext) -> Vec<Detection> {
-    let mut offenders: BTreeMap<_, Vec<(Span, &GpuProcess)>> = BTreeMap::new();
-    for lasting in &host.trace.processes {
-        let process = &lasting.value;
+/// The kubelet lists no plain init container, and an older one no DRA claim.
+///
+/// An annotation or a claim on a node without DRA does not count, since anyone can write one.
+fn may_have_unlisted_allocation(node: &NodeContext, pod: &NodePod) -> bool {
+    let supply = &node.current.supply;
+    let requests_resource =
+        pod.demand.requests.accelerator_names().any(|name| supply.selection.rule(name).is_some());
+    requests_resource || (pod.pod.has_claims() && supply.sharing.is_dra())
+}
+
+/// Whom a detection is about.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Offender<'a> {
+    Pod { uid: &'a Text },
+    Host { program: &'a str },
+}
+
+fn program_name(process: &GpuProcess) -> &str {
+    process.name.as_deref().unwrap_or(UNNAMED_PROGRAM)
+}
+
+pub fn unallocated_use(node: &NodeContext) -> Vec<Detection> {
+    let mut by_offender: BTreeMap<Offender, Vec<(Span, &GpuProcess)>> = BTreeMap::new();
+    for spanned in &node.trace.processes {
+        let process = &spanned.value;
         let offender = match &process.owner {
-            ProcessOwner::Pod { uid, .. } => Ok(uid),
-            _ => Err(process.name.as_deref().unwrap_or("A program")),
+            ProcessOwner::Pod { uid, .. } => Offender::Pod { uid },
+            ProcessOwner::Host => Offender::Host { program: program_name(process) },
+            ProcessOwner::Unknown => continue,
         };
-        for span in without_grant(host, lasting) {
-            offenders.entry(offender).or_default().push((span, process));
+        for span in unallocated_spans(node, spanned) {
+            by_offender.entry(offender).or_default().push((span, process));
         }
     }
-    let mut signs = Vec::new();
-    for (offender, uses) in offenders {
+    let mut detections = Vec::new();
+    for (offender, uses) in by_offender {
         for span in Span::union(uses.iter().map(|&(span, _)| span)) {
             let processes: Vec<&GpuProcess> = uses
                 .iter()
-                .filter(|(own, _)| own.overlap(span).is_some())
+                .filter(|(part, _)| part.overlap(span).is_some())
                 .map(|&(_, process)| process)
                 .collect();
-            let devices: BTreeSet<_> = processes.iter().map(|process| &process.device).collect();
-            let gpus =
-                devices.iter().map(|device| host.size(device, span.start)).sum::<Share>().to_f64();
-            let names: Vec<_> =
-                devices.iter().map(|device| host.device(device, span.start).name).collect();
-            let first = processes[0];
-            let names = abbreviated_list(&names, names.len());
-            let used = format!(
-                "{} (process {}) used {names}",
-                first.name.as_deref().unwrap_or("A program"),
-                first.pid
-            );
-            let sign = match offender.map(|uid| host.with_uid(uid)) {
-                Ok(Some(resident)) => {
-                    let why = if resident.asks_for_gpu() {
-                        "was not given that"
-                    } else {
-                        "asked for no GPU"
-                    };
-                    let summary = format!("{used} from {}, which {why}.", host.path(resident));
-                    host.sign(Rule::UngrantedUse, span, gpus, summary)
-                        .with_pod(host.suspect(resident))
-                }
-                Ok(None) => continue,
-                Err(name) => host
-                    .sign(Rule::HostUse, span, gpus, format!("{used} from outside any pod."))
-                    .with_subject(name),
-            };
-            signs.push(Detection { device: Some(host.device(&first.device, span.start)), ..sign });
+            detections.extend(detection(node, offender, &processes, span));
         }
     }
-    signs
+    detections
+}
+
+fn detection(
+    node: &NodeContext,
+    offender: Offender,
+    processes: &[&GpuProcess],
+    span: Span,
+) -> Option<Detection> {
+    let first = processes.first()?;
+    let devices: BTreeSet<&DeviceId> = processes.iter().map(|process| &process.device).collect();
+    let gpus = node.total_gpus(devices.iter().copied(), span.start);
+    let names: Vec<Text> =
+        devices.iter().map(|device| node.describe_device(device, span.start).name).collect();
+    let usage = format!(
+        "{} (process {}) used {}",
+        program_name(first),
+        first.pid,
+        abbreviated_list(&names, names.len())
+    );
+    let detection = match offender {
+        Offender::Pod { uid } => {
+            let pod = node.pod_with_uid(uid)?;
+            let fault =
+                if pod.requests_gpu() { "was not allocated that" } else { "requested no GPU" };
+            let summary = format!("{usage} from {}, which {fault}.", node.path_of(pod));
+            node.detection(Rule::UngrantedUse, span, gpus, summary).with_pod(node.describe_pod(pod))
+        }
+        Offender::Host { program } => {
+            let summary = format!("{usage} from outside any pod.");
+            node.detection(Rule::HostUse, span, gpus, summary).with_subject(program)
+        }
+    };
+    Some(Detection { device: Some(node.describe_device(&first.device, span.start)), ..detection })
 }
