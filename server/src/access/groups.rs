@@ -1,53 +1,67 @@
-//! The role that a person's groups give.
+//! Maps a person's OpenID groups to a role, as `--oidc-role` says.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use slicebook_api::office::Role;
 
-pub struct GroupRoles(Vec<(String, Role)>);
+/// The role of each group that has one.
+pub struct GroupRoles(Vec<GroupRole>);
 
-/// A group's name may hold `=` itself, as a directory's do.
-fn mapping(text: &str) -> Result<(String, Role)> {
-    let text = text.trim();
-    let (group, role) = text
-        .split_once("=viewer:")
-        .map(|(group, filter)| (group, Role::Viewer { filter: Some(filter.into()) }))
-        .or_else(|| Some((text.strip_suffix("=viewer")?, Role::Viewer { filter: None })))
-        .or_else(|| Some((text.strip_suffix("=admin")?, Role::Admin)))
-        .with_context(|| {
-            format!(
-                "--oidc-role takes GROUP=admin, GROUP=viewer or GROUP=viewer:FILTER, not `{text}`"
-            )
-        })?;
-    Ok((group.into(), role.validated().map_err(|cause| anyhow!("--oidc-role {group}: {cause}"))?))
+struct GroupRole {
+    group: String,
+    role: Role,
+}
+
+impl GroupRole {
+    /// A group's name may contain `=` itself, as LDAP's do.
+    fn parse(mapping: &str) -> Result<GroupRole> {
+        let (group, role) = if let Some((group, filter)) = mapping.split_once("=viewer:") {
+            (group, Role::Viewer { filter: Some(filter.into()) })
+        } else if let Some(group) = mapping.strip_suffix("=viewer") {
+            (group, Role::Viewer { filter: None })
+        } else if let Some(group) = mapping.strip_suffix("=admin") {
+            (group, Role::Admin)
+        } else {
+            bail!(
+                "--oidc-role takes GROUP=admin, GROUP=viewer or GROUP=viewer:FILTER, not \
+                 `{mapping}`"
+            );
+        };
+        let role = role.validated().map_err(|cause| anyhow!("--oidc-role {group}: {cause}"))?;
+        Ok(GroupRole { group: group.into(), role })
+    }
 }
 
 impl GroupRoles {
-    pub fn read(mappings: &[String]) -> Result<GroupRoles> {
-        mappings
-            .iter()
-            .filter(|text| !text.trim().is_empty())
-            .map(|text| mapping(text))
-            .collect::<Result<_>>()
-            .map(GroupRoles)
+    /// Blank mappings are skipped.
+    pub fn parse(mappings: &[String]) -> Result<GroupRoles> {
+        let mappings =
+            mappings.iter().map(|mapping| mapping.trim()).filter(|mapping| !mapping.is_empty());
+        Ok(GroupRoles(mappings.map(GroupRole::parse).collect::<Result<_>>()?))
     }
 
-    pub fn names(&self, group: &str) -> bool {
-        self.0.iter().any(|(known, _)| known == group)
+    pub fn contains(&self, group: &str) -> bool {
+        self.0.iter().any(|entry| entry.group == group)
     }
 
     pub fn has_admins(&self) -> bool {
-        self.0.iter().any(|(_, role)| *role == Role::Admin)
+        self.0.iter().any(|entry| entry.role == Role::Admin)
     }
 
-    /// The widest that any of them gives. Filters add up.
-    pub fn of(&self, groups: &[String]) -> Option<Role> {
-        let own = self.0.iter().filter(|(group, _)| groups.contains(group));
-        own.map(|(_, role)| role.clone()).reduce(|a, b| match (a, b) {
-            (Role::Viewer { filter: a }, Role::Viewer { filter: b }) => {
-                Role::Viewer { filter: a.zip(b).map(|(a, b)| format!("{a} or {b}")) }
-            }
-            _ => Role::Admin,
-        })
+    /// The widest role that any of the groups gives.
+    pub fn role_for(&self, groups: &[String]) -> Option<Role> {
+        let entries = self.0.iter().filter(|entry| groups.contains(&entry.group));
+        entries.map(|entry| entry.role.clone()).reduce(combine)
+    }
+}
+
+/// Viewers' filters add up. No group has a collector's role.
+fn combine(a: Role, b: Role) -> Role {
+    match (a, b) {
+        (Role::Viewer { filter: Some(a) }, Role::Viewer { filter: Some(b) }) => {
+            Role::Viewer { filter: Some(format!("{a} or {b}")) }
+        }
+        (Role::Viewer { .. }, Role::Viewer { .. }) => Role::Viewer { filter: None },
+        _ => Role::Admin,
     }
 }
 
@@ -55,29 +69,30 @@ impl GroupRoles {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_widest_role_counts_and_filters_add_up() {
+    fn role_for(groups: &str) -> Option<String> {
         let mappings = [
             "cn=ops,dc=example=admin",
             "all=viewer",
             "a=viewer:owner = a and cluster = x",
             "b=viewer:owner = b",
         ];
-        let roles = GroupRoles::read(&mappings.map(String::from)).unwrap();
-        let of = |groups: &str| {
-            roles
-                .of(&groups.split(' ').map(String::from).collect::<Vec<_>>())
-                .map(|role| role.to_string())
-        };
-        assert_eq!(of("a b").unwrap(), "viewer of owner = a and cluster = x or owner = b");
-        assert_eq!(
-            [of("a all"), of("a cn=ops,dc=example"), of("c")],
-            [Some("viewer".into()), Some("admin".into()), None]
-        );
-        assert!(
-            ["a=viewer:", "a=viewer:team", "a"]
-                .iter()
-                .all(|text| GroupRoles::read(&[text.to_string()]).is_err())
-        );
+        let roles = GroupRoles::parse(&mappings.map(String::from)).unwrap();
+        let groups: Vec<String> = groups.split(' ').map(String::from).collect();
+        roles.role_for(&groups).map(|role| role.to_string())
+    }
+
+    #[test]
+    fn the_widest_role_counts_and_filters_add_up() {
+        assert_eq!(role_for("a b").unwrap(), "viewer of owner = a and cluster = x or owner = b");
+        assert_eq!(role_for("a all").unwrap(), "viewer");
+        assert_eq!(role_for("a cn=ops,dc=example").unwrap(), "admin");
+        assert_eq!(role_for("c"), None);
+    }
+
+    #[test]
+    fn a_malformed_mapping_is_refused() {
+        for mapping in ["a=viewer:", "a=viewer:team", "a"] {
+            assert!(GroupRoles::parse(&[mapping.into()]).is_err(), "{mapping}");
+        }
     }
 }

@@ -1,18 +1,19 @@
-//! `slicebook audit`
+//! `slicebook audit`: prints which pods a device was allocated to, and who used it.
 
 use anyhow::Result;
 use clap::Args;
-use slicebook_analysis::findings::audit::AuditEntry;
-use slicebook_api::{self as answer, Endpoint, RequestUrl};
+use slicebook_api::{AuditLog, Endpoint};
 use slicebook_model::time::{Zone, rfc3339};
+use slicebook_render::findings::entry_words;
 
-use super::findings::Format;
+use super::options::set_parameter;
+use super::output::{ListFormat, local_time, pretty_json, print, text_table};
 use super::source::SourceOptions;
-use super::table::listing;
 
+/// The options of `slicebook audit`.
 #[derive(Args)]
 pub struct AuditCommand {
-    /// A node's name, a card as NODE/0, or the UUID of a card or a MIG device
+    /// A node's name, a GPU as NODE/0, or the UUID of a GPU or a MIG device
     #[arg(long, env = "SLICEBOOK_DEVICE", value_name = "NAME")]
     device: String,
     /// One moment, in place of --from and --to [default: the last day]
@@ -24,48 +25,41 @@ pub struct AuditCommand {
     #[command(flatten)]
     source: SourceOptions,
     #[arg(long, env = "SLICEBOOK_FORMAT", default_value = "table", ignore_case = true)]
-    format: Format,
+    format: ListFormat,
 }
 
 impl AuditCommand {
     pub async fn run(self) -> Result<()> {
-        let mut query = self.source.query()?;
-        query.set("device", &self.device)?;
-        self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
-        let zone = Zone::named(query.costs.tz.as_deref())?;
+        let mut address = self.source.address()?;
+        address.set("device", &self.device)?;
+        set_parameter(&mut address, "filter", &self.filter)?;
+        let zone = Zone::named(address.costs.tz.as_deref())?;
         if let Some(at) = &self.at {
             let time = zone.parse(at)?;
-            query = query.between([time, time + 1].map(|time| rfc3339(time).into()));
+            address = address.between([rfc3339(time).into(), rfc3339(time + 1).into()]);
         }
-        let body =
-            self.source.ask(&RequestUrl { endpoint: Endpoint::Audit, address: query }).await?;
-        let audit: answer::AuditLog = super::source::read(&body)?;
-        let local = |time: &String| {
-            zone.parse(time).map_or_else(|_| time.clone(), |time| zone.format(time, "%F %T"))
-        };
-        let line = |entry: &AuditEntry| {
-            let owner = entry.owner.as_deref().unwrap_or_default();
-            vec![
-                local(&entry.from),
-                local(&entry.to),
-                entry.view.name().into(),
-                owner.into(),
-                slicebook_render::findings::entry_words(entry),
-            ]
-        };
-        super::print(&match self.format {
-            Format::Table if audit.entries.is_empty() => {
-                "No node of that name is known in this period.\n".into()
-            }
-            Format::Table => {
-                listing(
-                    &[&format!("from ({})", zone.name()), "to", "view", "owner", "what"],
-                    5,
-                    audit.entries.iter().map(line),
-                ) + "\n"
-            }
-            Format::Csv => audit.to_csv(),
-            Format::Json => serde_json::to_string_pretty(&audit)? + "\n",
+        let audit: AuditLog = self.source.fetch_json(Endpoint::Audit, address).await?;
+        print(&match self.format {
+            ListFormat::Table => table(&audit, &zone),
+            ListFormat::Csv => audit.to_csv(),
+            ListFormat::Json => pretty_json(&audit)?,
         })
     }
+}
+
+fn table(audit: &AuditLog, zone: &Zone) -> String {
+    if audit.entries.is_empty() {
+        return "No node of that name is known in this period.\n".into();
+    }
+    let headings = [&format!("from ({})", zone.name()), "to", "view", "owner", "what"];
+    let rows = audit.entries.iter().map(|entry| {
+        vec![
+            local_time(&entry.from, zone, "%F %T"),
+            local_time(&entry.to, zone, "%F %T"),
+            entry.view.name().into(),
+            entry.owner.as_deref().unwrap_or_default().into(),
+            entry_words(entry),
+        ]
+    });
+    text_table(&headings, headings.len(), rows) + "\n"
 }

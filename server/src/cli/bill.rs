@@ -1,4 +1,4 @@
-//! `slicebook bill`
+//! `slicebook bill`: loads, lists and removes cloud bills.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -7,28 +7,29 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use slicebook_accounting::bill::CloudBill;
 use slicebook_accounting::report::Query;
 use slicebook_accounting::statement::{LoadedBill, Reconciliation, reconciliation};
-use slicebook_model::text::counted;
+use slicebook_model::text::{counted, printable};
 
-use super::input::DatabaseOptions;
-use super::{printable, user};
+use super::options::{DatabaseOptions, change_author};
 use crate::bill_file::BillFileReader;
 use crate::cost_model_cache::{Author, CostModelCache, PriceOverrides};
 use crate::month_end;
-use crate::store::Store;
 
+/// The options of `slicebook bill`.
 #[derive(Args)]
 pub struct BillCommand {
     #[command(subcommand)]
-    action: Action,
+    action: BillAction,
     #[command(flatten)]
     database: DatabaseOptions,
 }
 
 #[derive(Subcommand)]
-enum Action {
-    /// Price nodes by a FOCUS export or an AWS Cost and Usage Report. It replaces any bill of the same account and period
+enum BillAction {
+    /// Price nodes by a FOCUS export or an AWS Cost and Usage Report. It replaces any bill of the
+    /// same account and period
     Load {
         /// All its parts at once, as CSV, gzip or Parquet
         #[arg(value_name = "FILE", required = true)]
@@ -40,101 +41,86 @@ enum Action {
     Remove { account: String, period: String },
 }
 
-fn read(paths: &[PathBuf]) -> Result<Vec<slicebook_accounting::bill::CloudBill>> {
-    let length = paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
-    let style = ProgressStyle::with_template("The bill {wide_bar} {bytes}/{total_bytes}")?;
-    let mut parts = BillFileReader::default();
-    let progress = ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear);
-    for path in paths {
-        File::open(path)
-            .map_err(Into::into)
-            .and_then(|file| parts.read(file, &progress))
-            .with_context(|| path.display().to_string())?;
-    }
-    Ok(parts.finish()?)
-}
-
-fn summary(
-    Reconciliation {
-        month,
-        matched,
-        workloads,
-        idle,
-        unmatched_lines: lines,
-        unmatched_nodes: nodes,
-        ..
-    }: &Reconciliation,
-) -> String {
-    format!(
-        "{month}: GPU nodes took {}, as {} for workloads and {} for idle.\n  Lines that no node took: {} ({}). Hours without a line: {} ({}).",
-        matched.shown,
-        workloads.shown,
-        idle.shown,
-        lines.total.shown,
-        counted(lines.count, "item"),
-        nodes.total.shown,
-        counted(nodes.count, "node"),
-    )
-}
-
 impl BillCommand {
     pub async fn run(self) -> Result<()> {
-        let bills =
-            if let Action::Load { files } = &self.action { read(files)? } else { Vec::new() };
-        let store = Store::open(&self.database.location()?).await?;
-        let cache =
-            async || CostModelCache::from_database(store.clone(), PriceOverrides::default()).await;
-        match self.action {
-            Action::Load { .. } => {
-                let months: BTreeSet<String> =
-                    bills.iter().map(|bill| LoadedBill::of(bill).month).collect();
-                let cache = cache().await?;
-                println!(
-                    "{}",
-                    printable(
-                        &cache
-                            .apply_month_end(
-                                Author { name: &user(), seen_revision: None },
-                                |cost_model| month_end::load_bills(cost_model, bills)
-                            )
-                            .await?
-                    )
-                );
-                for month in months {
-                    let query: Query = format!("month={month}").parse()?;
-                    println!(
-                        "{}",
-                        summary(&reconciliation(
-                            &*cache.recent_model().await,
-                            &query,
-                            crate::now()
-                        )?)
-                    );
-                }
-            }
-            Action::List => store
-                .load_settings()
-                .await?
-                .1
-                .bills
-                .iter()
-                .for_each(|bill| println!("{}", printable(&month_end::describe_bill(bill)))),
-            Action::Remove { account, period } => {
-                println!(
-                    "{}",
-                    printable(
-                        &cache()
-                            .await?
-                            .apply_month_end(
-                                Author { name: &user(), seen_revision: None },
-                                |cost_model| month_end::remove_bill(cost_model, &account, &period)
-                            )
-                            .await?
-                    )
-                );
-            }
+        match &self.action {
+            BillAction::Load { files } => self.load(files).await,
+            BillAction::List => self.list().await,
+            BillAction::Remove { account, period } => self.remove(account, period).await,
+        }
+    }
+
+    async fn load(&self, files: &[PathBuf]) -> Result<()> {
+        let bills = read_bills(files)?;
+        let months: BTreeSet<String> =
+            bills.iter().map(|bill| LoadedBill::of(bill).month).collect();
+        let store = self.database.open().await?;
+        let cache = CostModelCache::from_database(store.clone(), PriceOverrides::default()).await?;
+        let author = Author { name: &change_author(), seen_revision: None };
+        let description = cache
+            .apply_month_end(author, |cost_model| month_end::load_bills(cost_model, bills))
+            .await?;
+        println!("{}", printable(&description));
+        for month in months {
+            let query: Query = format!("month={month}").parse()?;
+            let cost_model = cache.recent_model().await;
+            println!("{}", summary(&reconciliation(&cost_model, &query, crate::now())?));
         }
         store.close().await;
         Ok(())
     }
+
+    async fn list(&self) -> Result<()> {
+        let store = self.database.open().await?;
+        let (_, settings) = store.load_settings().await?;
+        for bill in settings.bills.iter() {
+            println!("{}", printable(&month_end::describe_bill(bill)));
+        }
+        store.close().await;
+        Ok(())
+    }
+
+    async fn remove(&self, account: &str, period: &str) -> Result<()> {
+        let store = self.database.open().await?;
+        let cache = CostModelCache::from_database(store.clone(), PriceOverrides::default()).await?;
+        let author = Author { name: &change_author(), seen_revision: None };
+        let description = cache
+            .apply_month_end(author, |cost_model| {
+                month_end::remove_bill(cost_model, account, period)
+            })
+            .await?;
+        println!("{}", printable(&description));
+        store.close().await;
+        Ok(())
+    }
+}
+
+fn read_bills(paths: &[PathBuf]) -> Result<Vec<CloudBill>> {
+    let length = paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
+    let style = ProgressStyle::with_template("The bill {wide_bar} {bytes}/{total_bytes}")?;
+    let progress = ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear);
+    let mut reader = BillFileReader::default();
+    for path in paths {
+        let name = path.display().to_string();
+        let file = File::open(path).context(name.clone())?;
+        reader.read(file, &progress).context(name)?;
+    }
+    Ok(reader.finish()?)
+}
+
+fn summary(reconciliation: &Reconciliation) -> String {
+    let Reconciliation {
+        month, matched, workloads, idle, unmatched_lines, unmatched_nodes, ..
+    } = reconciliation;
+    format!(
+        "{month}: GPU nodes took {}, as {} for workloads and {} for idle.\n  \
+         Lines that no node took: {} ({}). Hours without a line: {} ({}).",
+        matched.shown,
+        workloads.shown,
+        idle.shown,
+        unmatched_lines.total.shown,
+        counted(unmatched_lines.count, "item"),
+        unmatched_nodes.total.shown,
+        counted(unmatched_nodes.count, "node"),
+    )
 }

@@ -1,49 +1,58 @@
-//! `slicebook plan`
+//! `slicebook plan`: finds the cheapest fleet and MIG layout, and prints or exports it.
 
-use slicebook_render::Address;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use clap::builder::PossibleValuesParser;
+use anyhow::{Result, ensure};
+use clap::builder::{BoolishValueParser, PossibleValuesParser};
 use clap::{Args, ValueEnum};
 use slicebook_accounting::price::USD;
 use slicebook_accounting::sheet::SHEET_BYTES_MAX;
+use slicebook_api::Endpoint;
 use slicebook_api::planner_session::PlanCandidate;
-use slicebook_api::{Endpoint, RequestUrl};
-use slicebook_model::text::counted;
+use slicebook_model::text::{counted, printable};
 use slicebook_planner::{
-    self as plan, AllowedMoves, MigStrategy, PlanEdit, PlanReport, ScalingOption, Scenario,
-    SearchEffort, SheetKind, Solution,
+    MigStrategy, PlanEdit, PlanReport, SCENARIO_BYTES_MAX, ScalingOption, Scenario, SearchEffort,
+    SheetKind, Solution, solve, verdict_on_mig,
 };
 
-use super::input::read_up_to;
-use super::printable;
+use super::files::parse_file;
+use super::options::set_parameter;
+use super::output::{print, print_note};
 use super::source::SourceOptions;
 
+/// The options of `slicebook plan`.
 #[derive(Args)]
 pub struct PlanCommand {
     #[command(flatten)]
     source: SourceOptions,
-    /// A sheet of workloads (CSV). Alone it is planned afresh; beside a cluster it gives measured needs
+    /// A sheet of workloads (CSV). Alone it is planned from scratch; beside a cluster it gives
+    /// measured needs
     #[arg(long, env = "SLICEBOOK_WORKLOADS", value_name = "CSV")]
     workloads: Option<PathBuf>,
     /// What each workload that has a rate serves on each profile
     #[arg(long, env = "SLICEBOOK_THROUGHPUT", value_name = "CSV")]
     throughput: Option<PathBuf>,
-    /// The node types that can be had, beside a cluster's own
+    /// The node types that are available, beside a cluster's own
     #[arg(long, env = "SLICEBOOK_OFFERS", value_name = "CSV")]
     offers: Option<PathBuf>,
     /// A scenario that was saved on the Plan page
     #[arg(long, env = "SLICEBOOK_SCENARIO", value_name = "FILE", conflicts_with = "files")]
     scenario: Option<PathBuf>,
-    #[arg(long, env = "SLICEBOOK_STRATEGY", default_value = "mixed", value_parser = PossibleValuesParser::new(MigStrategy::NAMES), ignore_case = true)]
+    #[arg(
+        long,
+        env = "SLICEBOOK_STRATEGY",
+        default_value = "mixed",
+        value_parser = PossibleValuesParser::new(MigStrategy::NAMES),
+        ignore_case = true
+    )]
     strategy: String,
-    /// Of a history, size for the concurrent demand at this percentile of the time. 100 is the peak
+    /// For a history, size for the concurrent demand at this percentile of the time. 100 is the
+    /// peak
     #[arg(long, env = "SLICEBOOK_PERCENTILE", default_value = "100")]
     percentile: String,
-    /// Give workloads the needs that were measured, in place of what they hold
-    #[arg(long, env = "SLICEBOOK_MEASURED", value_parser = clap::builder::BoolishValueParser::new())]
+    /// Size workloads by their measured needs, in place of their allocations
+    #[arg(long, env = "SLICEBOOK_MEASURED", value_parser = BoolishValueParser::new())]
     measured: bool,
     /// What is then added to each memory peak [default: 15]
     #[arg(long, env = "SLICEBOOK_HEADROOM", value_name = "PERCENT")]
@@ -53,23 +62,23 @@ pub struct PlanCommand {
     filter: Vec<String>,
     /// What a cluster's workloads may change
     #[arg(long, env = "SLICEBOOK_ALLOW", value_delimiter = ',', ignore_case = true)]
-    allow: Vec<Allowance>,
-    /// Also plan the nodes that share cards in software, which otherwise stay as they are
-    #[arg(long, env = "SLICEBOOK_UNPIN", value_parser = clap::builder::BoolishValueParser::new())]
+    allow: Vec<AllowedChange>,
+    /// Also plan the nodes that share GPUs in software, which otherwise stay as they are
+    #[arg(long, env = "SLICEBOOK_UNPIN", value_parser = BoolishValueParser::new())]
     unpin: bool,
     #[arg(long, env = "SLICEBOOK_FORMAT", default_value = "table", ignore_case = true)]
-    format: Format,
+    format: PlanFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Allowance {
+enum AllowedChange {
     GpuModel,
     CapacityType,
     Cluster,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+enum PlanFormat {
     Table,
     Json,
     MigParted,
@@ -79,148 +88,158 @@ enum Format {
 
 impl PlanCommand {
     pub async fn run(self) -> Result<()> {
-        let scenario = self.scenario().await?;
-        let solved = plan::solve(
-            &scenario,
-            self.strategy.parse().map_err(anyhow::Error::msg)?,
-            SearchEffort::FULL,
-        )?;
-        let planned = scenario.with_solution(&solved);
-        super::print(&match self.format {
-            Format::Table => printable(&table(&scenario, &planned, &solved)?),
-            Format::Json => serde_json::to_string(&PlanReport::new(&planned, &solved))? + "\n",
-            Format::MigParted => planned.mig_parted_config(),
-            Format::Export => planned
-                .export()
-                .files
-                .iter()
-                .map(|file| format!("# ===== {} =====\n{}\n", file.name, file.text))
-                .collect(),
+        let scenario = self.apply_options(self.base_scenario().await?)?;
+        let strategy = self.strategy.parse().map_err(anyhow::Error::msg)?;
+        let solution = solve(&scenario, strategy, SearchEffort::FULL)?;
+        let planned = scenario.with_solution(&solution);
+        print(&match self.format {
+            PlanFormat::Table => printable(&describe_plan(&scenario, &planned, &solution)?),
+            PlanFormat::Json => {
+                serde_json::to_string(&PlanReport::new(&planned, &solution))? + "\n"
+            }
+            PlanFormat::MigParted => planned.mig_parted_config(),
+            PlanFormat::Export => concatenated_export(&planned),
         })?;
-        let misfits = planned.unplaced_workloads(Some(solved.strategy)).0.into_iter();
-        let misfits = misfits.map(|misfit| {
-            format!(
+        for remark in scenario.remarks.iter() {
+            print_note(remark);
+        }
+        let (unplaced, _) = planned.unplaced_workloads(Some(solution.strategy));
+        for entry in unplaced {
+            let note = format!(
                 "{}: {} cannot be placed, since {}.",
-                misfit.workload, misfit.missing, misfit.reason
-            )
-        });
-        for note in scenario.remarks.iter().cloned().chain(misfits) {
-            eprintln!("note: {}", printable(&note));
+                entry.workload, entry.missing, entry.reason
+            );
+            print_note(&note);
         }
         Ok(())
     }
 
-    async fn scenario(&self) -> Result<Scenario> {
-        let mut scenario = match &self.scenario {
-            Some(path) => read_up_to(path, plan::SCENARIO_BYTES_MAX)
-                .and_then(|bytes| Ok(Scenario::from_file(&bytes)?))
-                .with_context(|| path.display().to_string())?,
-            None if self.workloads.is_some() && !self.source.is_named() => {
-                ensure!(
-                    self.offers.is_some(),
-                    "say which node types can be had, with --offers CSV (name,gpu_model,gpus,vcpus,memory_gib,node_hourly)"
-                );
-                Scenario {
-                    currency: self.source.input.currency().unwrap_or(USD.into()).into(),
-                    ..Scenario::default()
-                }
-            }
-            None => super::source::read(
-                &self
-                    .source
-                    .ask(&RequestUrl { endpoint: Endpoint::Scenario, address: self.query()? })
-                    .await?,
-            )?,
-        };
-        for (kind, path) in
-            SheetKind::ALL.into_iter().zip([&self.offers, &self.workloads, &self.throughput])
-        {
-            let Some(path) = path else { continue };
-            let added = read_up_to(path, SHEET_BYTES_MAX)
-                .and_then(|bytes| Ok(scenario.with_sheet(kind, &bytes)?));
-            scenario = added.with_context(|| path.display().to_string())?;
+    /// A saved scenario, or else an empty one for a sheet of workloads, or else the fleet's.
+    async fn base_scenario(&self) -> Result<Scenario> {
+        if let Some(path) = &self.scenario {
+            return parse_file(path, SCENARIO_BYTES_MAX, Scenario::from_file);
         }
-        scenario.plan.nodes.retain(|node| !self.unpin || node.is_irreplaceable);
-        let allows = |allowance| self.allow.contains(&allowance);
-        let AllowedMoves { model, capacity_type, cluster } = scenario.allowed_moves;
-        Ok(scenario.edited(PlanEdit::SetAllowedMoves(AllowedMoves {
-            model: model || allows(Allowance::GpuModel),
-            capacity_type: capacity_type || allows(Allowance::CapacityType),
-            cluster: cluster || allows(Allowance::Cluster),
-        }))?)
+        if self.workloads.is_some() && !self.source.is_given() {
+            ensure!(
+                self.offers.is_some(),
+                "say which node types can be had, with --offers CSV \
+                 (name,gpu_model,gpus,vcpus,memory_gib,node_hourly)"
+            );
+            let currency = self.source.input.currency().unwrap_or(USD.into());
+            return Ok(Scenario { currency: currency.into(), ..Scenario::default() });
+        }
+        let mut address = self.source.address()?;
+        address.measured = self.measured;
+        set_parameter(&mut address, "headroom", &self.headroom)?;
+        address.set("percentile", &self.percentile)?;
+        set_parameter(&mut address, "filter", &self.filter)?;
+        self.source.fetch_json(Endpoint::Scenario, address).await
     }
 
-    fn query(&self) -> Result<Address> {
-        let mut query = Address { measured: self.measured, ..self.source.query()? };
-        self.headroom.iter().try_for_each(|percent| query.set("headroom", percent))?;
-        query.set("percentile", &self.percentile)?;
-        self.filter.iter().try_for_each(|filter| query.set("filter", filter))?;
-        Ok(query)
+    fn apply_options(&self, mut scenario: Scenario) -> Result<Scenario> {
+        let sheets = [
+            (SheetKind::Offers, &self.offers),
+            (SheetKind::Workloads, &self.workloads),
+            (SheetKind::Throughput, &self.throughput),
+        ];
+        for (kind, path) in sheets {
+            if let Some(path) = path {
+                scenario =
+                    parse_file(path, SHEET_BYTES_MAX, |bytes| scenario.with_sheet(kind, bytes))?;
+            }
+        }
+        if self.unpin {
+            scenario.plan.nodes.retain(|node| node.is_irreplaceable);
+        }
+        let mut moves = scenario.allowed_moves;
+        moves.model |= self.allow.contains(&AllowedChange::GpuModel);
+        moves.capacity_type |= self.allow.contains(&AllowedChange::CapacityType);
+        moves.cluster |= self.allow.contains(&AllowedChange::Cluster);
+        Ok(scenario.edited(PlanEdit::SetAllowedMoves(moves))?)
     }
 }
 
-fn table(scenario: &Scenario, planned: &Scenario, solved: &Solution) -> Result<String> {
-    let mut layouts: BTreeMap<(usize, String), usize> = BTreeMap::new();
-    for node in &planned.plan.nodes {
-        for card in &node.gpus {
-            let profiles =
-                card.iter().map(|device| device.profile.as_str()).collect::<Vec<_>>().join(" ");
-            *layouts
-                .entry((
-                    node.type_index,
-                    node.sharing.as_ref().map_or(profiles, |mode| format!("as it is ({mode})")),
-                ))
-                .or_default() += 1;
+fn concatenated_export(planned: &Scenario) -> String {
+    let mut text = String::new();
+    for file in planned.export().files {
+        text += &format!("# ===== {} =====\n{}\n", file.name, file.text);
+    }
+    text
+}
+
+fn describe_plan(scenario: &Scenario, planned: &Scenario, solution: &Solution) -> Result<String> {
+    let mut lines = describe_fleet(planned);
+    let candidate = PlanCandidate::new(planned, solution);
+    let cost = &candidate.cost;
+    lines.push(String::new());
+    lines.push(format!("{}, {} a month", candidate.fleet, cost.after));
+    lines.push(candidate.proof);
+    if !scenario.today.nodes.is_empty() {
+        lines.push(format!(
+            "Today: {} a month. Change: {}. Pods that restart: {}",
+            cost.before, cost.change, candidate.restarts
+        ));
+    }
+    let (_, unplaced_count) = candidate.misfits;
+    if unplaced_count > 0 {
+        let workloads = counted(unplaced_count, "workload");
+        lines.push(format!("This leaves out some or all of {workloads}"));
+    }
+    if let Some(hours) = candidate.waited_pod_hours {
+        lines.push(format!("In the recorded history, pods would have waited {hours} pod-hours"));
+    }
+    lines.extend(planned.comparison().remarks);
+    for ScalingOption { title, cost, waits, .. } in planned.scaling_options()? {
+        lines.push(format!(
+            "{title}: {} a month, and {} pod-hours of waiting",
+            cost.after, waits.pod_hours
+        ));
+    }
+    if solution.strategy == MigStrategy::Mixed {
+        let without_mig = solve(scenario, MigStrategy::None, SearchEffort::COST)?;
+        lines.push(verdict_on_mig(scenario, &without_mig, solution));
+    }
+    Ok(lines.join("\n") + "\n")
+}
+
+/// A line for each node type in the plan, followed by one for each layout of its GPUs.
+fn describe_fleet(planned: &Scenario) -> Vec<String> {
+    let node_types = &planned.plan.types;
+    let node_counts = planned.plan.node_counts(node_types.len());
+    let mut lines = Vec::new();
+    for (type_index, node_type) in node_types.iter().enumerate() {
+        let node_count = node_counts[type_index] as usize;
+        if node_count == 0 {
+            continue;
+        }
+        let cluster = node_type.cluster.as_ref().map(|cluster| format!(" in {cluster}"));
+        lines.push(format!(
+            "{}{}: {} of {} × {}",
+            node_type.name,
+            cluster.unwrap_or_default(),
+            counted(node_count, "node"),
+            node_type.gpus,
+            node_type.geometry.model.name
+        ));
+        for (layout, gpu_count) in count_layouts(planned, type_index) {
+            lines.push(format!("{gpu_count:>7} × {layout}"));
         }
     }
-    let nodes = planned.plan.node_counts(planned.plan.types.len());
-    let mut text = String::new();
-    for (place, kind) in
-        planned.plan.types.iter().enumerate().filter(|&(place, _)| nodes[place] > 0)
-    {
-        let cluster =
-            kind.cluster.as_ref().map(|cluster| format!(" in {cluster}")).unwrap_or_default();
-        text += &format!(
-            "{}{cluster}: {} of {} × {}\n",
-            kind.name,
-            counted(nodes[place] as usize, "node"),
-            kind.gpus,
-            kind.geometry.model.name
-        );
-        text.extend(
-            layouts
-                .iter()
-                .filter(|((own, _), _)| *own == place)
-                .map(|((_, layout), cards)| format!("{cards:>7} × {layout}\n")),
-        );
+    lines
+}
+
+/// How many GPUs of one node type have each layout.
+fn count_layouts(planned: &Scenario, type_index: usize) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    for node in planned.plan.nodes.iter().filter(|node| node.type_index == type_index) {
+        for gpu in &node.gpus {
+            let profiles: Vec<&str> = gpu.iter().map(|device| device.profile.as_str()).collect();
+            let layout = match &node.sharing {
+                Some(mode) => format!("as it is ({mode})"),
+                None => profiles.join(" "),
+            };
+            *counts.entry(layout).or_default() += 1;
+        }
     }
-    let PlanCandidate {
-        cost, fleet, proof, restarts, waited_pod_hours, misfits: (_, misfits), ..
-    } = PlanCandidate::new(planned, solved);
-    text += &format!("\n{fleet}, {} a month\n{proof}\n", cost.after);
-    if !scenario.today.nodes.is_empty() {
-        text += &format!(
-            "Today: {} a month. Change: {}. Pods that restart: {restarts}\n",
-            cost.before, cost.change
-        );
-    }
-    text.extend(
-        (misfits > 0)
-            .then(|| format!("This leaves out some or all of {}\n", counted(misfits, "workload"))),
-    );
-    text.extend(waited_pod_hours.map(|hours| {
-        format!("In the recorded history, pods would have waited {hours} pod-hours\n")
-    }));
-    text.extend(planned.comparison().remarks.into_iter().map(|remark| remark + "\n"));
-    for ScalingOption { title, cost, waits, .. } in planned.scaling_options()? {
-        text += &format!(
-            "{title}: {} a month, and {} pod-hours of waiting\n",
-            cost.after, waits.pod_hours
-        );
-    }
-    if solved.strategy == MigStrategy::Mixed {
-        let whole = plan::solve(scenario, MigStrategy::None, SearchEffort::COST)?;
-        text += &(plan::verdict_on_mig(scenario, &whole, solved) + "\n");
-    }
-    Ok(text)
+    counts
 }

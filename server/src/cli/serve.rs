@@ -1,4 +1,4 @@
-//! `slicebook serve`
+//! `slicebook serve`: starts the HTTP server and its background tasks, and runs until a signal.
 
 use std::collections::HashMap;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -6,35 +6,39 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use axum::Router;
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_api::office::Role;
 use slicebook_collector::cluster::KubernetesApi;
 use slicebook_collector::service::{LogFormat, Shutdown};
 use slicebook_demo as demo;
 use slicebook_model::cluster::{DEFAULT_CLUSTER, cluster_name};
 use slicebook_model::text::Text;
+use slicebook_model::time::Timestamp;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use url::Url;
 
-use super::input::{DateOptions, InputOptions};
-use crate::access::{self, AccessControl};
+use super::input::InputOptions;
+use super::options::DateOptions;
+use crate::access::{AccessControl, OidcOptions};
 use crate::cost_model_cache::CostModelCache;
-use crate::findings::{self, FindingsMonitor};
-use crate::http::{AppState, connections};
+use crate::findings::{FindingsMonitor, WebhookOptions};
+use crate::http::{self, AppState, connections};
 use crate::ingest::IngestQueue;
 use crate::metrics::ServerMetrics;
 use crate::store::{DatabaseLocation, Retention, Store, secret_hash};
 use crate::watch;
 
-const DEMO_ENDS_FROM: i64 = 946_684_800;
+/// The start of the year 2000.
+const EARLIEST_DEMO_END: Timestamp = 946_684_800;
 const TOKEN_LENGTH_MIN: usize = 20;
 /// For requests that are under way. A collector whose delivery is cut off sends it again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The options of `slicebook serve`.
 #[derive(Args)]
 pub struct ServeCommand {
     #[command(flatten)]
@@ -48,8 +52,14 @@ pub struct ServeCommand {
     /// The kubeconfig's context to watch [default: the current one]
     #[arg(long, env = "SLICEBOOK_CONTEXT", value_name = "NAME")]
     context: Option<String>,
-    /// With --watch, also scrape inference servers. Only where this host can reach the pods' addresses
-    #[arg(long, env = "SLICEBOOK_INFERENCE", requires = "watch", value_parser = BoolishValueParser::new())]
+    /// With --watch, also scrape inference servers. Only where this host can reach the pods'
+    /// addresses
+    #[arg(
+        long,
+        env = "SLICEBOOK_INFERENCE",
+        requires = "watch",
+        value_parser = BoolishValueParser::new()
+    )]
     inference: bool,
     /// Anywhere but on loopback, every request needs a token
     #[arg(
@@ -76,92 +86,79 @@ pub struct ServeCommand {
     collector_tokens: Vec<String>,
     #[command(flatten, next_help_heading = "Retention")]
     retention: Retention,
-    #[command(flatten, next_help_heading = "News of findings")]
-    webhooks: findings::WebhookOptions,
+    #[command(flatten, next_help_heading = "Notifications of findings")]
+    webhooks: WebhookOptions,
     #[command(flatten, next_help_heading = "Signing in through OpenID Connect")]
-    oidc: access::OidcOptions,
+    oidc: OidcOptions,
     #[command(flatten, next_help_heading = "The period that files cover, with --history")]
     dates: DateOptions,
 }
 
-struct Shown {
+/// The data that a server shows.
+struct ServedData {
     cache: Arc<CostModelCache>,
     store: Store,
-    /// Holds the store of files or the demo, until the server stops.
+    /// Contains the store of files or the demo, and is deleted when the server stops.
     scratch: Option<TempDir>,
-    words: String,
+    /// For the startup message.
+    description: String,
+}
+
+/// The cluster that `--watch` follows.
+struct WatchedCluster {
+    api: KubernetesApi,
+    name: Text,
 }
 
 impl ServeCommand {
     pub async fn run(self, log_format: LogFormat) -> Result<()> {
-        let address = self.address()?;
-        let access = self.access(address)?;
-        let watched = self.watched().await?;
+        let address = self.listen_address()?;
+        let access = self.access_control(address)?;
+        let watched = self.watched_cluster().await?;
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}. Choose another with --listen"))?;
+        let local_url = format!("http://{}/", listener.local_addr()?);
+        let dashboard_url = match &access.public_url {
+            None if address.ip().is_loopback() => local_url.parse().ok(),
+            public_url => public_url.clone(),
+        };
         let metrics = Arc::new(ServerMetrics::new());
-        let local_url = format!("http://{}/", listener.local_addr()?)
-            .parse()
-            .ok()
-            .filter(|_| address.ip().is_loopback());
-        let webhooks =
-            self.webhooks.webhooks(access.public_url.clone().or(local_url), metrics.clone())?;
+        let webhooks = self.webhooks.webhooks(dashboard_url, metrics.clone())?;
+        let has_database = !self.demo && !self.input.has_files();
         ensure!(
-            !self.webhooks.is_given() || !(self.demo || self.input.has_files()),
+            has_database || !self.webhooks.is_given(),
             "--webhook tells of a database's findings, so it cannot go with files or --demo"
         );
-        let Shown { cache, store, scratch, words: shown } = self.shown().await?;
-        let stop = Shutdown::on_signal()?;
-        let say = |line: String| {
-            if log_format == LogFormat::Json {
-                tracing::info!("{line}")
-            } else {
-                eprintln!("{line}")
-            }
-        };
-        let shown = watched.as_ref().map_or(shown.clone(), |(_, cluster)| {
-            format!("the cluster {cluster}, kept in {shown},")
-        });
-        say(format!("Slicebook shows {shown} at http://{}/", listener.local_addr()?));
+        let ServedData { cache, store, scratch: _scratch, mut description } =
+            self.load_data().await?;
+        let shutdown = Shutdown::on_signal()?;
+        if let Some(cluster) = &watched {
+            description = format!("the cluster {}, kept in {description},", cluster.name);
+        }
+        announce(log_format, &format!("Slicebook shows {description} at {local_url}"));
         if !access.is_open {
-            access.ensure_admin(&store, say).await?;
+            access.ensure_admin(&store, |line| announce(log_format, &line)).await?;
         }
 
-        let ingest = scratch
-            .is_none()
+        let ingest = has_database
             .then(|| IngestQueue::start(store.clone(), self.retention, metrics.clone()));
-        let inspector = scratch
-            .is_none()
-            .then(|| FindingsMonitor::start(cache.clone(), store.clone(), webhooks));
-        let watching = watched
-            .zip(ingest.clone())
-            .map(|((api, name), ingest)| watch::run(api, name, ingest, stop.clone()));
-        let watching = OptionFuture::from(watching).map(|outcome| outcome.unwrap_or(Ok(())));
-        let router = crate::http::router(AppState {
-            cache,
-            access,
-            metrics,
-            store: store.clone(),
-            ingest,
-            inspector,
-        });
-        let serving =
-            connections::serve(listener, router, connections::READ_TIMEOUT, stop.requested());
-        tokio::select! {
-            outcome = async { tokio::try_join!(serving.map(Ok), watching) } => drop(outcome?),
-            () = async { stop.requested().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
-        }
+        let findings_monitor =
+            has_database.then(|| FindingsMonitor::start(cache.clone(), store.clone(), webhooks));
+        let watching = watch_cluster(watched, ingest.clone(), shutdown.clone());
+        let state =
+            AppState { cache, access, metrics, store: store.clone(), ingest, findings_monitor };
+        serve_until_shutdown(listener, http::router(state), watching, &shutdown).await?;
         _ = tokio::time::timeout(DRAIN_TIMEOUT, store.close()).await;
         Ok(())
     }
 
-    fn address(&self) -> Result<SocketAddr> {
+    fn listen_address(&self) -> Result<SocketAddr> {
         let address = self.listen.to_socket_addrs().ok().and_then(|mut found| found.next());
         address.context("--listen takes an address and a port, such as 127.0.0.1:8080")
     }
 
-    fn access(&self, address: SocketAddr) -> Result<AccessControl> {
+    fn access_control(&self, address: SocketAddr) -> Result<AccessControl> {
         let mut public_url = self.public_url.clone();
         if let Some(url) = &mut public_url {
             ensure!(
@@ -174,105 +171,146 @@ impl ServeCommand {
             is_open: address.ip().is_loopback()
                 && public_url.is_none()
                 && self.admin_token.is_none(),
-            configured_tokens: self.given_tokens()?,
+            configured_tokens: self.configured_tokens()?,
             provider: self.oidc.provider(public_url.as_ref())?,
             public_url,
-            making_admin: Default::default(),
+            first_admin_lock: Default::default(),
         })
     }
 
-    fn given_tokens(&self) -> Result<HashMap<String, Role>> {
-        let collector = |pair: &'_ String| {
+    /// The roles of the tokens in the options, by their hashes.
+    fn configured_tokens(&self) -> Result<HashMap<String, Role>> {
+        let mut tokens = HashMap::new();
+        for pair in &self.collector_tokens {
             let (cluster, token) =
                 pair.split_once('=').context("--collector-tokens takes CLUSTER=TOKEN")?;
-            anyhow::Ok((token.to_owned(), Role::Collector { cluster: cluster_name(cluster)? }))
-        };
-        let mut given = HashMap::new();
-        for entry in self
-            .collector_tokens
-            .iter()
-            .map(collector)
-            .chain(self.admin_token.clone().map(|token| Ok((token, Role::Admin))))
-        {
-            let (token, role) = entry?;
-            let is_plain = token.trim().chars().all(|character| {
-                character.is_ascii_alphanumeric() || "-_.~+/=".contains(character)
-            });
-            ensure!(
-                is_plain && token.trim().len() >= TOKEN_LENGTH_MIN,
-                "a token must have at least {TOKEN_LENGTH_MIN} letters or digits. Make one with `openssl rand -hex 24`"
-            );
-            ensure!(
-                given.insert(secret_hash(token.trim()), role).is_none(),
-                "each cluster, and the admin, needs a token of its own"
-            );
+            add_token(&mut tokens, token, Role::Collector { cluster: cluster_name(cluster)? })?;
         }
-        Ok(given)
+        if let Some(token) = &self.admin_token {
+            add_token(&mut tokens, token, Role::Admin)?;
+        }
+        Ok(tokens)
     }
 
-    /// Its API and its name. A cluster that cannot be read is refused now, while the user is looking.
-    async fn watched(&self) -> Result<Option<(KubernetesApi, Text)>> {
+    /// A cluster that cannot be read is refused now, while the user is looking.
+    async fn watched_cluster(&self) -> Result<Option<WatchedCluster>> {
         if !self.watch {
             ensure!(
                 self.context.is_none(),
                 "--context names the cluster to watch, so it needs --watch"
             );
-            return self.input.refuse_stray_cluster().map(|()| None);
+            self.input.refuse_cluster_without_files()?;
+            return Ok(None);
         }
         ensure!(
             !self.demo && !self.input.has_files(),
             "give files, --demo or --watch, but only one of them"
         );
         let api = KubernetesApi::connect(self.context.clone()).await?;
-        api.check_permissions()
-            .await
-            .map_err(|trouble| anyhow!("{}: {} {}", trouble.part, trouble.cause, trouble.remedy))?;
-        let name = cluster_name(
-            self.input.named_cluster().or(api.cluster.as_deref()).unwrap_or(DEFAULT_CLUSTER),
-        );
-        Ok(Some((
-            api.with_inference_scraping(self.inference),
-            name.context("name the cluster with --cluster")?,
-        )))
+        if let Err(error) = api.check_permissions().await {
+            return Err(anyhow!("{}: {} {}", error.part, error.cause, error.remedy));
+        }
+        let name = self.input.named_cluster().or(api.cluster.as_deref()).unwrap_or(DEFAULT_CLUSTER);
+        let name = cluster_name(name).context("name the cluster with --cluster")?;
+        Ok(Some(WatchedCluster { api: api.with_inference_scraping(self.inference), name }))
     }
 
-    async fn shown(&self) -> Result<Shown> {
+    async fn load_data(&self) -> Result<ServedData> {
         let has_dates = self.dates.from.is_some() || (self.dates.to.is_some() && !self.demo);
         ensure!(
             !has_dates || (self.input.history && self.input.has_files()),
             "--from and --to say what files cover, so they need files and --history"
         );
-        let (cost_model, words) = if self.demo {
-            ensure!(!self.input.has_files(), "give files or --demo, not both");
-            let end = if self.dates.to.is_some() { self.dates.span()?.end } else { crate::now() };
-            ensure!(end >= DEMO_ENDS_FROM, "the demo cannot end before the year 2000");
-            let cost_model = demo::with_usage(demo::cost_model(end));
-            (
-                cost_model.with_prices(
-                    self.input.overlay()?.apply_to_prices(cost_model.prices().clone())?,
-                )?,
-                "a synthetic demo",
-            )
-        } else if self.input.has_files() {
-            (
-                self.input.cost_model_from_files(self.dates.span()?, &self.dates.zone()?)?,
-                "your files",
-            )
-        } else {
-            let location = self.input.database.location()?;
-            let store = Store::open(&location).await?;
-            let cache = CostModelCache::from_database(store.clone(), self.input.overlay()?).await?;
-            return Ok(Shown { cache, store, scratch: None, words: location.to_string() });
-        };
+        if self.demo {
+            return ServedData::temporary(self.demo_cost_model()?, "a synthetic demo").await;
+        }
+        if self.input.has_files() {
+            let cost_model =
+                self.input.cost_model_from_files(self.dates.span()?, &self.dates.zone()?)?;
+            return ServedData::temporary(cost_model, "your files").await;
+        }
+        let location = self.input.database.location()?;
+        let store = Store::open(&location).await?;
+        let cache =
+            CostModelCache::from_database(store.clone(), self.input.price_overrides()?).await?;
+        Ok(ServedData { cache, store, scratch: None, description: location.to_string() })
+    }
+
+    fn demo_cost_model(&self) -> Result<CostModel> {
+        ensure!(!self.input.has_files(), "give files or --demo, not both");
+        let end = if self.dates.to.is_some() { self.dates.span()?.end } else { crate::now() };
+        ensure!(end >= EARLIEST_DEMO_END, "the demo cannot end before the year 2000");
+        let cost_model = demo::with_usage(demo::cost_model(end));
+        let prices = self.input.price_overrides()?.apply_to_prices(cost_model.prices().clone())?;
+        Ok(cost_model.with_prices(prices)?)
+    }
+}
+
+impl ServedData {
+    /// Fixed data still needs a store, for its sessions, links and change log.
+    async fn temporary(cost_model: CostModel, description: &str) -> Result<ServedData> {
         let scratch =
             TempDir::with_prefix("slicebook-").context("a temporary folder cannot be made")?;
-        let store =
-            Store::open(&DatabaseLocation::Sqlite(scratch.path().join("scratch.db"))).await?;
-        Ok(Shown {
-            cache: CostModelCache::from_model(cost_model, store.clone()).await?,
-            store,
-            scratch: Some(scratch),
-            words: words.into(),
-        })
+        let location = DatabaseLocation::Sqlite(scratch.path().join("scratch.db"));
+        let store = Store::open(&location).await?;
+        let cache = CostModelCache::from_model(cost_model, store.clone()).await?;
+        Ok(ServedData { cache, store, scratch: Some(scratch), description: description.into() })
+    }
+}
+
+fn add_token(tokens: &mut HashMap<String, Role>, token: &str, role: Role) -> Result<()> {
+    let token = token.trim();
+    let is_plain = token.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~+/=".contains(c));
+    ensure!(
+        is_plain && token.len() >= TOKEN_LENGTH_MIN,
+        "a token must have at least {TOKEN_LENGTH_MIN} letters or digits. Make one with \
+         `openssl rand -hex 24`"
+    );
+    let previous = tokens.insert(secret_hash(token), role);
+    ensure!(previous.is_none(), "each cluster, and the admin, needs a token of its own");
+    Ok(())
+}
+
+/// Prints a line for the person who starts the server, or logs it where logs must be JSON.
+fn announce(log_format: LogFormat, line: &str) {
+    if log_format == LogFormat::Json {
+        tracing::info!("{line}");
+    } else {
+        eprintln!("{line}");
+    }
+}
+
+/// Ends at once if there is nothing to watch.
+async fn watch_cluster(
+    cluster: Option<WatchedCluster>,
+    ingest: Option<IngestQueue>,
+    shutdown: Shutdown,
+) -> Result<()> {
+    match (cluster, ingest) {
+        (Some(cluster), Some(ingest)) => {
+            watch::run(cluster.api, cluster.name, ingest, shutdown).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// After a signal, requests and the watch get [`DRAIN_TIMEOUT`] to finish.
+async fn serve_until_shutdown(
+    listener: TcpListener,
+    router: Router,
+    watching: impl Future<Output = Result<()>>,
+    shutdown: &Shutdown,
+) -> Result<()> {
+    let serving = async {
+        connections::serve(listener, router, connections::READ_TIMEOUT, shutdown.requested()).await;
+        Ok(())
+    };
+    let drain_deadline = async {
+        shutdown.requested().await;
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
+    };
+    tokio::select! {
+        outcome = async { tokio::try_join!(serving, watching) } => outcome.map(drop),
+        () = drain_deadline => Ok(()),
     }
 }

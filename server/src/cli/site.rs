@@ -1,13 +1,15 @@
-//! `slicebook site`: the dashboard as plain files.
+//! `slicebook site`: writes the dashboard as plain files, for any web host.
 
 use std::fs;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use crate::http::static_site;
 
+/// The options of `slicebook site`.
 #[derive(Args)]
 pub struct SiteCommand {
     /// A new or empty folder, or one that holds an earlier site
@@ -16,19 +18,20 @@ pub struct SiteCommand {
 
 impl SiteCommand {
     pub fn run(self) -> Result<()> {
-        let folder = &self.folder;
         let name = self.folder.display();
-        let is_in_use = fs::read_dir(folder).is_ok_and(|mut files| files.next().is_some());
-        ensure!(
-            !is_in_use || folder.join("page_bg.wasm").exists(),
-            "{name} holds other files. Name a new folder"
-        );
-        fs::create_dir_all(folder)
-            .and_then(|()| {
-                static_site().try_for_each(|(file, bytes)| fs::write(folder.join(file), bytes))
-            })
-            .with_context(|| format!("{name} cannot be written"))?;
+        let has_files = fs::read_dir(&self.folder).is_ok_and(|mut files| files.next().is_some());
+        let is_earlier_site = self.folder.join("page_bg.wasm").exists();
+        ensure!(!has_files || is_earlier_site, "{name} holds other files. Name a new folder");
+        write_site(&self.folder).with_context(|| format!("{name} cannot be written"))?;
         eprintln!("Wrote the dashboard to {name}. Put it on any web host, under any path.");
         Ok(())
     }
+}
+
+fn write_site(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for (name, bytes) in static_site() {
+        fs::write(folder.join(name), bytes)?;
+    }
+    Ok(())
 }

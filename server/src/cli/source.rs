@@ -1,26 +1,33 @@
-//! Who answers a command: the files that it names, or else a server, or else the database.
+//! Gets a command's answer: from the files that it names, or else a server, or else the database.
 
-use slicebook_render::Address;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use axum::http::{StatusCode, header};
 use clap::Args;
+use serde::de::DeserializeOwned;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::Scope;
-use slicebook_analysis::findings;
-use slicebook_api::{ApiRequest, ErrorBody, RequestUrl, answer};
+use slicebook_analysis::findings::{FindingTracker, measured_from};
+use slicebook_api::{ApiRequest, Endpoint, ErrorBody, RequestUrl, answer};
 use slicebook_collector::http;
+use slicebook_model::time::Timestamp;
+use slicebook_render::Address;
 
-use super::input::{DateOptions, InputOptions};
+use super::input::InputOptions;
+use super::options::{DateOptions, set_parameter};
 use crate::cost_model_cache::load_cost_model;
 use crate::findings::evaluate_once;
 use crate::loading::{Loaded, Loader, load};
 use crate::store::{RollupReader, Store};
-use slicebook_analysis::findings::FindingTracker;
-use slicebook_model::time::Timestamp;
-use std::sync::Arc;
 
+const SERVER_TIMEOUT: Duration = Duration::from_secs(120);
+const RESPONSE_BYTES_MAX: u64 = 1 << 30;
+
+/// Where a command that only reads gets its data, and for what period.
 #[derive(Args)]
 pub struct SourceOptions {
     #[command(flatten)]
@@ -39,109 +46,111 @@ pub struct SourceOptions {
 }
 
 impl SourceOptions {
-    /// Whether the user has pointed at any data, beyond the usual database.
-    pub fn is_named(&self) -> bool {
-        self.input.has_files() || self.server.is_some() || self.input.names_database()
+    /// Whether the user has pointed at any data, beyond the default database.
+    pub fn is_given(&self) -> bool {
+        self.input.has_files() || self.server.is_some() || self.input.database.is_given()
     }
 
-    /// With only its dates and zone set.
-    pub fn query(&self) -> Result<Address> {
-        let DateOptions { from, to, tz } = &self.dates;
-        let mut query = Address::default();
-        for (name, value) in [("from", from), ("to", to), ("tz", tz)] {
-            value.iter().try_for_each(|value| query.set(name, value))?;
-        }
-        Ok(query)
+    /// A request's parameters, with only the dates and the time zone set.
+    pub fn address(&self) -> Result<Address> {
+        let mut address = Address::default();
+        set_parameter(&mut address, "from", &self.dates.from)?;
+        set_parameter(&mut address, "to", &self.dates.to)?;
+        set_parameter(&mut address, "tz", &self.dates.tz)?;
+        Ok(address)
     }
 
-    /// The body of the answer.
-    pub async fn ask(&self, request: &RequestUrl) -> Result<String> {
-        self.input.refuse_stray_cluster()?;
-        if let Some(server) = self.server.as_ref().filter(|_| !self.input.has_files()) {
+    /// The answer of an endpoint that gives JSON.
+    pub async fn fetch_json<T: DeserializeOwned>(
+        &self,
+        endpoint: Endpoint,
+        address: Address,
+    ) -> Result<T> {
+        let body = self.fetch(endpoint, address).await?;
+        serde_json::from_str(&body).context("the answer is not Slicebook's")
+    }
+
+    /// The body of an endpoint's answer.
+    pub async fn fetch(&self, endpoint: Endpoint, address: Address) -> Result<String> {
+        self.input.refuse_cluster_without_files()?;
+        let url = RequestUrl { endpoint, address };
+        if let Some(server) = &self.server
+            && !self.input.has_files()
+        {
             ensure!(
-                self.input.overlay()?.0.is_empty(),
-                "a server uses its own prices. Leave out --prices, --currency and --split, or set them on its Prices page"
+                self.input.price_overrides()?.0.is_empty(),
+                "a server uses its own prices. Leave out --prices, --currency and --split, or set \
+                 them on its Prices page"
             );
-            return self.ask_server(server, request);
+            return self.fetch_from_server(server, &url);
         }
+        let request = ApiRequest::from(&url);
         // Freeing millions of pods one by one would only delay the exit.
-        let request = ApiRequest::from(request);
-        let loaded = std::mem::ManuallyDrop::new(self.load(&request).await?);
+        let loaded = ManuallyDrop::new(self.load(&request).await?);
         Ok(answer(loaded.dataset(), &Scope::Everything, &request, crate::now())?.into_body())
     }
 
     async fn load(&self, request: &ApiRequest) -> Result<Loaded> {
         let covered = self.dates.span()?;
         if self.input.has_files() {
-            return Ok(
-                Arc::new(self.input.cost_model_from_files(covered, &self.dates.zone()?)?).into()
-            );
+            let cost_model = self.input.cost_model_from_files(covered, &self.dates.zone()?)?;
+            return Ok(Arc::new(cost_model).into());
         }
         let location = self.input.database.location()?;
-        let nothing = format!(
-            "there is nothing to report: no files were given, and {} holds no data. \
-             Try `kubectl get nodes,pods,namespaces -A -o json | slicebook report -`, or `slicebook import`",
-            location
+        let no_data = format!(
+            "there is nothing to report: no files were given, and {location} holds no data. Try \
+             `kubectl get nodes,pods,namespaces -A -o json | slicebook report -`, or \
+             `slicebook import`"
         );
-        ensure!(!location.is_missing(), nothing);
+        ensure!(!location.is_missing(), no_data);
         let store = Store::open(&location).await?;
-        ensure!(!store.imports().await?.is_empty(), nothing);
-        let cost_model = load_cost_model(&store, &self.input.overlay()?).await?;
+        ensure!(!store.imports().await?.is_empty(), no_data);
+        let cost_model = load_cost_model(&store, &self.input.price_overrides()?).await?;
         let loaded = load(&store, cost_model.into(), request, crate::now()).await?;
         store.close().await;
         Ok(loaded)
     }
 
-    fn ask_server(&self, server: &str, request: &RequestUrl) -> Result<String> {
-        let url = format!("{}/api/v1/{request}", http::base_url(server, "--server")?);
-        let call = http::agent(self.ca_file.as_deref(), Duration::from_secs(120))?.get(url);
-        let reply = self
-            .token
-            .iter()
-            .fold(call, |call, token| {
-                call.header("authorization", format!("Bearer {}", token.trim()))
-            })
-            .call();
-        let mut reply = reply.context(
+    fn fetch_from_server(&self, server: &str, url: &RequestUrl) -> Result<String> {
+        let base_url = http::base_url(server, "--server")?;
+        let agent = http::agent(self.ca_file.as_deref(), SERVER_TIMEOUT)?;
+        let mut request = agent.get(format!("{base_url}/api/v1/{url}"));
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
+        }
+        let mut response = request.call().context(
             "the server cannot be reached. Check --server, which looks like http://127.0.0.1:8080",
         )?;
-        let body = reply.body_mut().with_config().limit(1 << 30).read_to_string()?;
+        let status = response.status();
+        let body = response.body_mut().with_config().limit(RESPONSE_BYTES_MAX).read_to_string()?;
         if let Ok(ErrorBody { error }) = serde_json::from_str(&body) {
-            bail!(if reply.status() == 401 {
-                error + " Give it in SLICEBOOK_TOKEN."
-            } else {
-                error
-            });
+            if status == StatusCode::UNAUTHORIZED {
+                bail!("{error} Give it in SLICEBOOK_TOKEN.");
+            }
+            bail!(error);
         }
+        let content_type = response.headers().get(header::CONTENT_TYPE);
+        let is_expected = content_type.is_some_and(|kind| kind == url.endpoint.media_type());
         ensure!(
-            reply.status().is_success()
-                && reply
-                    .headers()
-                    .get("content-type")
-                    .is_some_and(|kind| kind == request.endpoint.media_type()),
-            "the reply ({}) is not Slicebook's. Check --server",
-            reply.status()
+            status.is_success() && is_expected,
+            "the reply ({status}) is not Slicebook's. Check --server"
         );
         Ok(body)
     }
 }
 
-pub fn read<T: serde::de::DeserializeOwned>(body: &str) -> Result<T> {
-    serde_json::from_str(body).context("the answer is not Slicebook's")
-}
-
-/// A command reads straight from the database.
+/// A command reads straight from the database, without a server's caches.
 impl Loader for Store {
     async fn with_measurements(&self, cost_model: CostModel, from: Timestamp) -> Result<CostModel> {
-        let mut measured = RollupReader::default();
-        measured.refresh(self, from).await?;
-        Ok(cost_model.with_measurements(measured.measurements))
+        let mut reader = RollupReader::default();
+        reader.refresh(self, from).await?;
+        Ok(cost_model.with_measurements(reader.measurements))
     }
 
     async fn findings(&self, cost_model: &CostModel) -> Result<Option<Arc<FindingTracker>>> {
-        let cost_model =
-            self.with_measurements(cost_model.clone(), findings::measured_from(cost_model)).await?;
-        Ok(Some(evaluate_once(self, cost_model).await?.into()))
+        let measured =
+            self.with_measurements(cost_model.clone(), measured_from(cost_model)).await?;
+        Ok(Some(evaluate_once(self, measured).await?.into()))
     }
 
     fn trace_store(&self) -> Option<&Store> {

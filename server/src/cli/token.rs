@@ -1,25 +1,27 @@
-//! `slicebook token`
+//! `slicebook token`: creates, lists and revokes access tokens.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use slicebook_accounting::report::KnownValues;
 use slicebook_api::office::{NewToken, Role};
+use slicebook_model::text::printable;
 
-use super::input::DatabaseOptions;
-use super::{printable, user};
+use super::options::{DatabaseOptions, change_author};
+use super::output::print_note;
 use crate::cost_model_cache::{PriceOverrides, load_cost_model};
 use crate::store::{CredentialKind, Store};
 
+/// The options of `slicebook token`.
 #[derive(Args)]
 pub struct TokenCommand {
     #[command(subcommand)]
-    action: Action,
+    action: TokenAction,
     #[command(flatten)]
     database: DatabaseOptions,
 }
 
 #[derive(Subcommand)]
-enum Action {
+enum TokenAction {
     /// Print a new token. Only its hash is stored, so it cannot be shown again
     #[command(group = ArgGroup::new("role").required(true))]
     Create {
@@ -39,7 +41,7 @@ enum Action {
         #[arg(long, default_value = "Unnamed")]
         name: String,
     },
-    /// List each token's id, creation, name and role
+    /// List each token's id, creation time, name and role
     List,
     /// End a token, and its sessions, at once
     Revoke { id: String },
@@ -47,56 +49,55 @@ enum Action {
 
 impl TokenCommand {
     pub async fn run(self) -> Result<()> {
-        let store = Store::open(&self.database.location()?).await?;
+        let store = self.database.open().await?;
         match self.action {
-            Action::Create { admin, filter, cluster, name, .. } => {
+            TokenAction::Create { admin, filter, cluster, name, .. } => {
                 let role = match cluster {
                     Some(cluster) => Role::Collector { cluster: cluster.into() },
                     None if admin => Role::Admin,
                     None => Role::Viewer { filter },
                 };
-                let token = NewToken {
-                    name: name.into(),
-                    role: role.validated().map_err(|cause| anyhow!(cause))?,
-                };
-                let token = store.create_token(&token, &user()).await?;
-                println!("{}", token.secret.as_deref().unwrap_or_default());
-                if let Role::Viewer { filter: Some(_) } = token.role {
-                    let cost_model = load_cost_model(&store, &PriceOverrides::default()).await?;
-                    let remark = token
-                        .clone()
-                        .with_filter_warning(&mut KnownValues::new(&cost_model, crate::now()))
-                        .remark;
-                    for remark in remark.iter() {
-                        eprintln!("note: {}", printable(remark));
-                    }
-                }
-                if matches!(token.role, Role::Viewer { .. }) && !store.has_admin().await? {
-                    eprintln!(
-                        "note: Everyone now needs a token, also on this machine. Make your own with --admin."
-                    );
-                }
+                create(&store, &name, role).await?;
             }
-            Action::List => {
-                for token in store.tokens().await? {
-                    println!(
-                        "{}",
-                        printable(&format!(
-                            "{}  {}  {}: {}",
-                            token.id, token.created, token.name, token.role
-                        ))
-                    );
-                }
-            }
-            Action::Revoke { id } => {
-                ensure!(
-                    store.revoke(CredentialKind::Token, &id, &user()).await?,
-                    "no token has that id. `slicebook token list` shows them"
-                );
-                println!("Revoked.");
-            }
+            TokenAction::List => list(&store).await?,
+            TokenAction::Revoke { id } => revoke(&store, &id).await?,
         }
         store.close().await;
         Ok(())
     }
+}
+
+async fn create(store: &Store, name: &str, role: Role) -> Result<()> {
+    let role = role.validated().map_err(anyhow::Error::msg)?;
+    let token = store.create_token(&NewToken { name: name.into(), role }, &change_author()).await?;
+    println!("{}", token.secret.as_deref().unwrap_or_default());
+    let Role::Viewer { filter } = &token.role else {
+        return Ok(());
+    };
+    if filter.is_some() {
+        let cost_model = load_cost_model(store, &PriceOverrides::default()).await?;
+        let mut known = KnownValues::new(&cost_model, crate::now());
+        if let Some(warning) = token.with_filter_warning(&mut known).remark {
+            print_note(&warning);
+        }
+    }
+    if !store.has_admin().await? {
+        print_note("Everyone now needs a token, also on this machine. Make your own with --admin.");
+    }
+    Ok(())
+}
+
+async fn list(store: &Store) -> Result<()> {
+    for token in store.tokens().await? {
+        let line = format!("{}  {}  {}: {}", token.id, token.created, token.name, token.role);
+        println!("{}", printable(&line));
+    }
+    Ok(())
+}
+
+async fn revoke(store: &Store, id: &str) -> Result<()> {
+    let existed = store.revoke(CredentialKind::Token, id, &change_author()).await?;
+    ensure!(existed, "no token has that id. `slicebook token list` shows them");
+    println!("Revoked.");
+    Ok(())
 }

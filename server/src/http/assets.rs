@@ -1,13 +1,17 @@
-//! The dashboard's files, which the build script embeds.
+//! Serves the dashboard's files, which the build script embeds.
 
 use std::io::Read;
 
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
+use flate2::read::GzDecoder;
 
-use super::HttpError;
+use super::error::HttpError;
 use super::guard::content_policy;
 
+const INDEX: &str = "index.html";
+
+/// One embedded file. The build script writes values of this type.
 struct Asset {
     name: &'static str,
     etag: &'static str,
@@ -18,65 +22,67 @@ struct Asset {
 static ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 
 impl Asset {
-    fn plain(&self) -> Vec<u8> {
-        let mut plain = Vec::new();
-        flate2::read::GzDecoder::new(self.gzipped)
-            .read_to_end(&mut plain)
-            .expect("the build script wrote it");
-        plain
+    fn uncompressed(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        GzDecoder::new(self.gzipped).read_to_end(&mut bytes).expect("the build script wrote it");
+        bytes
+    }
+
+    fn media_type(&self) -> &'static str {
+        match self.name.rsplit('.').next() {
+            Some("html") => "text/html; charset=utf-8",
+            Some("css") => "text/css; charset=utf-8",
+            Some("js") => "text/javascript; charset=utf-8",
+            Some("svg") => "image/svg+xml",
+            Some("wasm") => "application/wasm",
+            _ => "application/octet-stream",
+        }
     }
 }
 
-/// Each file's name and content, for a web host without Slicebook. The page is told so, and carries its own policy.
+/// Each file's name and content, for a web host that does not run Slicebook.
 pub fn static_site() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
     ASSETS.iter().map(|asset| match asset.name {
-        "index.html" => {
-            let policy = format!(
-                r#"<meta http-equiv="Content-Security-Policy" content="{}" />"#,
-                content_policy()
-            );
-            let page =
-                String::from_utf8_lossy(&asset.plain()).replace("<body>", "<body data-static>");
-            (asset.name, page.replace("<title>", &format!("{policy}\n    <title>")).into())
-        }
-        name => (name, asset.plain()),
+        INDEX => (INDEX, static_index(asset).into()),
+        name => (name, asset.uncompressed()),
     })
 }
 
+/// The page is told that there is no server, and carries the policy that a server would send.
+fn static_index(index: &Asset) -> String {
+    let policy = content_policy();
+    let meta = format!(r#"<meta http-equiv="Content-Security-Policy" content="{policy}" />"#);
+    String::from_utf8_lossy(&index.uncompressed())
+        .replace("<body>", "<body data-static>")
+        .replace("<title>", &format!("{meta}\n    <title>"))
+}
+
+/// Responds with a file, in the best compression that the client accepts.
 pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, HttpError> {
-    let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or("index.html");
-    let asset = ASSETS.iter().find(|asset| asset.name == name);
-    let asset = asset.ok_or_else(|| {
-        HttpError(StatusCode::NOT_FOUND, "there is no such page. The dashboard is at /.".into())
-    })?;
-    let media_type = match name.rsplit('.').next() {
-        Some("html") => "text/html; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("js") => "text/javascript; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        Some("wasm") => "application/wasm",
-        _ => "application/octet-stream",
+    let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or(INDEX);
+    let Some(asset) = ASSETS.iter().find(|asset| asset.name == name) else {
+        let message = "there is no such page. The dashboard is at /.";
+        return Err(HttpError::new(StatusCode::NOT_FOUND, message));
     };
-    // Always revalidated, so that a page never meets a newer server's answers.
     let headers = [
-        (header::CONTENT_TYPE, media_type),
+        (header::CONTENT_TYPE, asset.media_type()),
         (header::ETAG, asset.etag),
+        // Always revalidated, so that an old page never meets a newer server's answers.
         (header::CACHE_CONTROL, "no-cache"),
         (header::VARY, "accept-encoding"),
     ];
-    let mentions = |name, text| {
-        request
-            .get(name)
-            .and_then(|value| value.to_str().ok())
-            .is_some_and(|value| value.contains(text))
-    };
-    Ok(if mentions(header::IF_NONE_MATCH, asset.etag) {
+    Ok(if header_contains(request, header::IF_NONE_MATCH, asset.etag) {
         (StatusCode::NOT_MODIFIED, headers).into_response()
-    } else if mentions(header::ACCEPT_ENCODING, "br") {
+    } else if header_contains(request, header::ACCEPT_ENCODING, "br") {
         (headers, [(header::CONTENT_ENCODING, "br")], asset.brotli).into_response()
-    } else if mentions(header::ACCEPT_ENCODING, "gzip") {
+    } else if header_contains(request, header::ACCEPT_ENCODING, "gzip") {
         (headers, [(header::CONTENT_ENCODING, "gzip")], asset.gzipped).into_response()
     } else {
-        (headers, asset.plain()).into_response()
+        (headers, asset.uncompressed()).into_response()
     })
+}
+
+fn header_contains(headers: &HeaderMap, name: HeaderName, text: &str) -> bool {
+    let value = headers.get(name).and_then(|value| value.to_str().ok());
+    value.is_some_and(|value| value.contains(text))
 }

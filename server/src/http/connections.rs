@@ -1,4 +1,4 @@
-//! Takes connections. Axum's own loop would wait for ever for a request's head.
+//! Accepts connections, with timeouts. Axum's own loop would wait for ever for a request's head.
 
 use std::time::Duration;
 
@@ -11,18 +11,19 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-/// For a request's head, and for each piece of its body. It also ends an idle connection, so it is longer than
-/// the minute for which proxies keep one, and after which a collector delivers again.
+/// For a request's head, and for each piece of its body. It also ends an idle connection, so it
+/// exceeds the minute for which proxies keep one, and after which a collector delivers again.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(75);
 
-/// After `stop` it ends once the requests under way have been answered.
+/// Serves until `stop`, and then until the requests under way have been answered.
 pub async fn serve(
     mut listener: TcpListener,
     router: Router,
-    patience: Duration,
+    read_timeout: Duration,
     stop: impl Future<Output = ()>,
 ) {
-    let service = TowerToHyperService::new(router.layer(RequestBodyTimeoutLayer::new(patience)));
+    let service =
+        TowerToHyperService::new(router.layer(RequestBodyTimeoutLayer::new(read_timeout)));
     let closing = watch::Sender::new(());
     let mut stop = std::pin::pin!(stop);
     loop {
@@ -30,11 +31,12 @@ pub async fn serve(
             accepted = Listener::accept(&mut listener) => accepted,
             () = &mut stop => break,
         };
-        // Without this, a reply that is written in two parts waits 40 ms for the first one's acknowledgement.
+        // Without this, a reply that is written in two parts waits 40 ms for the first one's
+        // acknowledgement.
         _ = stream.set_nodelay(true);
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(patience)
+            .header_read_timeout(read_timeout)
             .serve_connection(TokioIo::new(stream), service.clone());
         let mut closing = closing.subscribe();
         tokio::spawn(async move {
@@ -48,6 +50,7 @@ pub async fn serve(
     }
     drop(listener);
     closing.send_replace(());
+    // Each connection has a receiver, so this waits for the last of them.
     closing.closed().await;
 }
 

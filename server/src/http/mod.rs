@@ -1,147 +1,103 @@
-//! The HTTP server: the dashboard's files, the API, and shared links.
+//! The HTTP server: the API, shared links and the dashboard's files.
+//!
+//! A request passes `guard` (its origin), then `auth` (its caller's role), and then reaches the
+//! handler that `routes` lists for it.
 
-mod access;
 mod api;
 mod assets;
+mod auth;
+mod bills;
+mod change_log;
+mod closings;
 pub mod connections;
+mod cookies;
+mod error;
+mod extract;
 mod guard;
 mod ingest;
-mod input;
+mod link_pages;
 mod links;
-mod month_end;
-mod office;
+mod metrics;
 mod openapi;
 mod page;
 mod parameters;
-mod rates;
+mod route;
 mod routes;
+mod saved_reports;
 mod session;
+mod state;
+mod tokens;
+mod work_queue;
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
-use axum::response::{IntoResponse, Response};
-use slicebook_api::ErrorBody;
+use axum::response::Response;
+use slicebook_api::{AnswerError, Endpoint};
+use slicebook_model::text::closest_match;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
 pub use assets::static_site;
+use error::HttpError;
+use route::API_PREFIX;
+pub use state::AppState;
 
-use crate::access::AccessControl;
-use crate::cost_model_cache::{CostModelCache, EditError};
-use crate::findings::FindingsMonitor;
-use crate::ingest::IngestQueue;
-use crate::metrics::ServerMetrics;
-use crate::store::Store;
-
-pub struct AppState {
-    pub cache: Arc<CostModelCache>,
-    pub access: AccessControl,
-    pub metrics: Arc<ServerMetrics>,
-    /// A temporary one while it shows files or the demo.
-    pub store: Store,
-    /// `None` while it shows files or the demo.
-    pub ingest: Option<IngestQueue>,
-    /// `None` then too, since what stands still is inspected for each request.
-    pub inspector: Option<Arc<FindingsMonitor>>,
-}
-
-type SharedState = State<Arc<AppState>>;
-
-pub fn router(server: AppState) -> Router {
-    let server = Arc::new(server);
-    let add = |router: Router<_>, route: routes::Route| {
-        router.route(
-            &route.path,
-            route
-                .handler
-                .route_layer(from_fn_with_state((server.clone(), route.need), access::admit)),
-        )
-    };
-    let own_path = server
-        .access
-        .public_url
-        .as_ref()
-        .map(|url| url.path().to_owned())
-        .filter(|path| path != "/");
-    let router = routes::all()
-        .into_iter()
-        .fold(Router::new(), add)
+/// The whole application, with its middleware.
+pub fn router(state: AppState) -> Router {
+    let mount_path = state.access.public_url.as_ref().map(|url| url.path().to_owned());
+    let state = Arc::new(state);
+    let mut router = Router::new();
+    for route in routes::all() {
+        let authorize = from_fn_with_state((state.clone(), route.role), auth::authorize);
+        router = router.route(&route.path, route.handler.route_layer(authorize));
+    }
+    let router = router
         .method_not_allowed_fallback(async || wrong_method())
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         // Each handler sets its own limit.
         .layer(DefaultBodyLimit::disable())
-        .fallback(elsewhere)
-        .layer(from_fn_with_state(server.clone(), guard::guard))
-        .with_state(server);
-    // A proxy may or may not strip the path under which it shows the server.
-    match own_path {
-        Some(path) => Router::new()
+        .fallback(fallback)
+        .layer(from_fn_with_state(state.clone(), guard::guard))
+        .with_state(state);
+    match mount_path {
+        // A proxy may or may not strip the path under which it shows the server.
+        Some(path) if path != "/" => Router::new()
             .without_v07_checks()
             .nest_service(&path, router.clone())
             .fallback_service(router),
-        None => router,
+        _ => router,
     }
 }
 
-async fn elsewhere(method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, HttpError> {
-    match uri.path() {
-        path if path.starts_with(links::PREFIX) => Ok(links::gone()),
-        path if path.starts_with("/api/") => {
-            let hint = api::request(&uri)
-                .err()
-                .map(|error| error.to_string())
-                .filter(|hint| hint.contains("Did you mean"));
-            Err(HttpError(
-                StatusCode::NOT_FOUND,
-                hint.unwrap_or("there is no such route. /api/v1/openapi.json lists them.".into()),
-            ))
-        }
-        _ if method.is_safe() => assets::serve(&uri, &headers),
-        _ => Err(wrong_method()),
+/// Handles every path that has no route, which includes the dashboard's files.
+async fn fallback(method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, HttpError> {
+    if uri.path().starts_with(links::PREFIX) {
+        Ok(links::not_found_page())
+    } else if uri.path().starts_with("/api/") {
+        Err(unknown_api_route(&uri))
+    } else if method.is_safe() {
+        assets::serve(&uri, &headers)
+    } else {
+        Err(wrong_method())
     }
 }
 
-/// Every failure leaves as a status and `{"error": "…"}`.
-struct HttpError(StatusCode, String);
-
-impl IntoResponse for HttpError {
-    fn into_response(self) -> Response {
-        (self.0, axum::Json(ErrorBody { error: self.1 })).into_response()
+fn unknown_api_route(uri: &Uri) -> HttpError {
+    let name = uri.path().trim_start_matches(API_PREFIX);
+    let is_typo = closest_match(name, Endpoint::NAMES).is_some();
+    match api::parse_url(uri) {
+        Err(error @ AnswerError::UnknownEndpoint(_)) if is_typo => error.into(),
+        _ => HttpError::new(
+            StatusCode::NOT_FOUND,
+            "there is no such route. /api/v1/openapi.json lists them.",
+        ),
     }
-}
-
-impl From<EditError> for HttpError {
-    fn from(error: EditError) -> HttpError {
-        match error {
-            EditError::Refused(cause) => bad_request(cause),
-            EditError::Outdated(cause) => HttpError(StatusCode::PRECONDITION_FAILED, cause),
-            EditError::Failed(error) => internal_error(error),
-        }
-    }
-}
-
-fn bad_request(cause: impl Display) -> HttpError {
-    HttpError(StatusCode::BAD_REQUEST, cause.to_string())
 }
 
 fn wrong_method() -> HttpError {
-    HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.".into())
-}
-
-fn internal_error(error: impl Into<anyhow::Error>) -> HttpError {
-    let message = format!("{:#}", error.into());
-    tracing::error!("{message}");
-    HttpError(StatusCode::INTERNAL_SERVER_ERROR, message)
-}
-
-/// The reply to a deletion.
-fn removed(was_there: bool, what: &str) -> Result<StatusCode, HttpError> {
-    was_there
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(|| HttpError(StatusCode::NOT_FOUND, format!("no {what} has that id.")))
+    HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method.")
 }

@@ -1,27 +1,25 @@
-//! Serves a document, which may run nothing, fetch nothing and tell nobody its address.
+//! Serves an HTML document under a policy by which it runs nothing, fetches nothing and tells
+//! nobody its address.
 
 use axum::http::{HeaderName, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
-use slicebook_render as document;
+use slicebook_render::notice_page;
 
 /// How a Content-Security-Policy names one inline style.
 pub fn style_source(style: &str) -> String {
     format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(style)))
 }
 
-/// A frozen page has the style of the release that made it.
+/// Responds with a document.
 pub fn page(status: StatusCode, html: String) -> Response {
-    let style = html
-        .split_once("<style>")
-        .and_then(|(_, rest)| rest.split_once("</style>"))
-        .unwrap_or_default()
-        .0;
+    // A frozen page has the style of the release that made it, so the hash is taken from the page.
     let policy = format!(
-        "default-src 'none'; style-src {}; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-        style_source(style)
+        "default-src 'none'; style-src {}; img-src data:; base-uri 'none'; form-action 'none'; \
+         frame-ancestors 'none'",
+        style_source(inline_style(&html).unwrap_or_default())
     );
     let headers = [
         (header::CONTENT_SECURITY_POLICY, policy.as_str()),
@@ -31,6 +29,13 @@ pub fn page(status: StatusCode, html: String) -> Response {
     (status, headers, Html(html)).into_response()
 }
 
+fn inline_style(html: &str) -> Option<&str> {
+    let (_, rest) = html.split_once("<style>")?;
+    let (style, _) = rest.split_once("</style>")?;
+    Some(style)
+}
+
+/// Responds with a short message, for a failure that a person sees outside the dashboard.
 pub fn notice(status: StatusCode, title: &str, text: &str) -> Response {
-    page(status, document::notice_page(title, text))
+    page(status, notice_page(title, text))
 }

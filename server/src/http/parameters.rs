@@ -1,6 +1,6 @@
-//! What each parameter of a request means, for the OpenAPI document.
+//! Describes the endpoints' query parameters, for the OpenAPI document.
 
-const MEANINGS: [(&str, &str); 26] = [
+const DESCRIPTIONS: [(&str, &str); 26] = [
     ("range", "In place of dates: mtd, last-month, 7d, 30d, 90d, all, or now for the run rate"),
     ("from", "A date or an RFC 3339 time"),
     ("to", "The end, which is not included"),
@@ -28,11 +28,11 @@ const MEANINGS: [(&str, &str); 26] = [
     ("state", "Which findings: open, muted, resolved or all"),
     ("part", "What the Findings page shows: nodes, budgets or audit"),
     ("finding", "One finding's id"),
-    ("device", "What to audit: a node, a card as NODE/0, or the UUID of a card or a MIG device"),
+    ("device", "What to audit: a node, a GPU as NODE/0, or the UUID of a GPU or a MIG device"),
     ("month", "In place of dates: a month, such as 2026-11"),
 ];
 
-/// Each of these names with its meaning.
+/// Each of these names with its description.
 pub fn described(names: &[&str]) -> Vec<(&'static str, &'static str)> {
-    MEANINGS.into_iter().filter(|(name, _)| names.contains(name)).collect()
+    DESCRIPTIONS.into_iter().filter(|(name, _)| names.contains(name)).collect()
 }

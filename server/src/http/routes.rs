@@ -1,12 +1,7 @@
-//! Every route, with what it needs and what it carries. The router and the OpenAPI document both follow from this list.
+//! Lists every route. Both the router and the OpenAPI document are built from this list.
 
-use super::parameters::described;
-use std::sync::Arc;
-
-use axum::handler::Handler;
+use axum::Json;
 use axum::http::Method;
-use axum::routing::{MethodFilter, MethodRouter, on};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 use slicebook_accounting::dashboard::Dashboard;
 use slicebook_accounting::price::PriceEdit;
 use slicebook_accounting::report::CostReport;
@@ -26,176 +21,251 @@ use slicebook_collector::wire::{self, IngestReceipt};
 use slicebook_model::usage::NodeUsage;
 use slicebook_planner::Scenario;
 
-use super::access::RequiredRole::{self, Admin, Collector, Nothing, Viewer, WholeFleet};
-use super::{AppState, api, ingest, links, month_end, office, openapi, rates, session};
+use super::auth::RequiredRole::{Admin, Collector, Public, Viewer, WholeFleet};
+use super::parameters::described;
+use super::route::{Payload, Route};
+use super::{
+    api, bills, change_log, closings, ingest, links, metrics, openapi, saved_reports, session,
+    tokens,
+};
 
-#[derive(Clone, Copy)]
-pub enum Payload {
-    Empty,
-    Redirect,
-    Json(fn(&mut SchemaGenerator) -> Schema),
-    /// Of this media type.
-    Other(&'static str),
-}
-
-pub struct Route {
-    pub method: Method,
-    pub path: String,
-    pub need: RequiredRole,
-    pub summary: &'static str,
-    /// Each with its meaning.
-    pub parameters: Vec<(&'static str, &'static str)>,
-    pub takes: Payload,
-    pub gives: Payload,
-    pub handler: MethodRouter<Arc<AppState>>,
-}
-
-const TEXT: Payload = Payload::Other("text/plain");
-const HTML: Payload = Payload::Other("text/html");
-const CSV: Payload = Payload::Other("text/csv");
-
-fn json<T: JsonSchema>() -> Payload {
-    Payload::Json(SchemaGenerator::subschema_for::<T>)
-}
-
-/// `line` is a method and a path, which is within the API unless it begins with a slash.
-fn route<T: 'static>(
-    line: &str,
-    need: RequiredRole,
-    handler: impl Handler<T, Arc<AppState>>,
-    summary: &'static str,
-) -> Route {
-    let (method, path) = line.split_once(' ').expect("a method and a path");
-    let method: Method = method.parse().expect("a method");
-    let handler = on(MethodFilter::try_from(method.clone()).expect("a usual method"), handler);
-    let path = if path.starts_with('/') { path.into() } else { format!("/api/v1/{path}") };
-    Route {
-        method,
-        path,
-        need,
-        summary,
-        parameters: Vec::new(),
-        takes: Payload::Empty,
-        gives: Payload::Empty,
-        handler,
-    }
-}
-
-impl Route {
-    fn with(self, parameters: &[(&'static str, &'static str)]) -> Route {
-        Route { parameters: parameters.to_vec(), ..self }
-    }
-
-    fn takes(self, takes: Payload) -> Route {
-        Route { takes, ..self }
-    }
-
-    fn gives(self, gives: Payload) -> Route {
-        Route { gives, ..self }
-    }
-}
-
-/// The parameters that say which month is closed, and in what form.
-const CLOSING: &[&str] =
-    &["range", "from", "to", "month", "tz", "filter", "group_by", "share_idle"];
-
-fn of_topic(endpoint: Endpoint) -> Route {
-    let (gives, summary) = match endpoint {
-        Endpoint::Overview => (json::<Overview>(), "What the books hold, and the view to open on"),
-        Endpoint::Report => (json::<CostReport>(), "Costs, by group and bin"),
-        Endpoint::ReportCsv => (CSV, "The report as CSV"),
-        Endpoint::ReportHtml => (HTML, "The report with its chart, as one file"),
-        Endpoint::FocusCsv => (CSV, "Each node's charges, split among pods and idle, as FOCUS"),
-        Endpoint::Dashboard => (json::<Dashboard>(), "All that the report page shows"),
-        Endpoint::Suggestions => (json::<Suggestions>(), "The values of a dimension"),
-        Endpoint::Charges => (json::<Charges>(), "The arithmetic behind a figure"),
-        Endpoint::Efficiency => {
-            (json::<Efficiency>(), "What held GPUs did, where the money went, and what tokens cost")
-        }
-        Endpoint::EfficiencyCsv => (CSV, "Its rows as CSV"),
-        Endpoint::EfficiencyHtml => (HTML, "The same with its pictures, as one file"),
-        Endpoint::EfficiencyPage => {
-            (json::<EfficiencyPage>(), "All that the efficiency page shows")
-        }
-        Endpoint::Findings => (json::<FindingList>(), "Findings, and each node's state"),
-        Endpoint::FindingsCsv => (CSV, "A line for each finding"),
-        Endpoint::FindingsPage => (json::<FindingsPage>(), "All that the Findings page shows"),
-        Endpoint::Budgets => (json::<BudgetList>(), "Each budget, with what is spent and forecast"),
-        Endpoint::Audit => (json::<AuditLog>(), "Who held and who used a device"),
-        Endpoint::AuditCsv => (CSV, "The same as CSV"),
-        Endpoint::Fleet => (json::<FleetView>(), "The nodes, their devices and who holds them"),
-        Endpoint::Scenario => (json::<Scenario>(), "The fleet and its demand, for the planner"),
-        Endpoint::Sources => (json::<DataSources>(), "The clusters and their collectors"),
-        Endpoint::Prices => (json::<PriceList>(), "Each node type's price"),
-        Endpoint::PricesCsv => (CSV, "Your price rows, as a price file"),
-        Endpoint::Ownership => (json::<Ownership>(), "The ownership rules"),
-        Endpoint::Statements => {
-            (json::<Statements>(), "A month's statements, or with `team` one with its rows")
-        }
-        Endpoint::StatementsCsv => (CSV, "A line for each team"),
-        Endpoint::StatementHtml => (HTML, "One team's statement, as one file"),
-        Endpoint::Reconciliation => {
-            (json::<Reconciliation>(), "A month's bill beside what was allocated")
-        }
-    };
-    let need = if endpoint.needs_unrestricted_scope() { WholeFleet } else { Viewer };
-    route(&format!("GET {}", endpoint.name()), need, api::ask, summary)
-        .with(&described(&endpoint.parameters()))
-        .gives(gives)
-}
-
-#[rustfmt::skip]
 pub fn all() -> Vec<Route> {
-    let node_day = &[("cluster", "Its cluster"), ("node", "Its name"), ("from", "A date or time"), ("to", "At most a day later")];
-    let bill = &[("account", "As the list of bills gives it"), ("period", "The billing period's first day")];
-    let callback = &[("code", "From the provider"), ("state", "From the provider")];
-    let others = [
-        route("POST prices", Admin, api::edit, "Apply one edit to the prices").takes(json::<PriceEdit>()),
-        route("POST prices.csv", Admin, api::edit, "Add a price file's rows").takes(CSV),
-        route("POST ownership", Admin, api::edit, "Replace the ownership rules").takes(json::<Ownership>()),
-        route("POST findings", Admin, api::edit, "Acknowledge or mute a finding, or take that back").takes(json::<FindingOverrideEdit>()),
-        route("POST budgets", Admin, api::edit, "Set or remove a budget").takes(json::<BudgetEdit>()),
-        route("GET pulse", Viewer, api::pulse, "A text that changes whenever answers may have").gives(TEXT),
-        route("GET usage", WholeFleet, api::usage, "One node's samples").with(node_day).gives(json::<NodeUsage>()),
+    let mut routes = Vec::from(Endpoint::ALL.map(endpoint_route));
+    routes.extend(edit_routes());
+    routes.extend(month_end_routes());
+    routes.extend(link_routes());
+    routes.extend(saved_report_routes());
+    routes.extend(access_routes());
+    routes.extend(session_routes());
+    routes.extend(collector_routes());
+    routes.extend(service_routes());
+    routes
+}
 
-        route("GET bills", WholeFleet, month_end::bills, "The bills that are loaded").gives(json::<Vec<LoadedBill>>()),
-        route("POST bills", Admin, month_end::load_bill, "Load all the parts of a bill, and say what they replace")
-            .takes(Payload::Other("multipart/form-data")).gives(json::<Vec<String>>()),
-        route("DELETE bills", Admin, month_end::remove_bill, "Remove a bill").with(bill),
-        route("POST closings", Admin, month_end::close, "Close a month").with(&described(CLOSING)),
-        route("DELETE closings/{month}", Admin, month_end::reopen, "Reopen a month"),
+fn endpoint_route(endpoint: Endpoint) -> Route {
+    let role = if endpoint.needs_unrestricted_scope() { WholeFleet } else { Viewer };
+    Route::new(Method::GET, endpoint.name(), role, api::read)
+        .summary(endpoint_summary(endpoint))
+        .parameters(&described(&endpoint.parameters()))
+        .returns(endpoint_response(endpoint))
+}
 
-        route("GET links", Admin, links::list, "The links, without their secrets").gives(json::<Vec<ShareLink>>()),
-        route("POST links", Admin, links::create, "Make a link").takes(json::<NewLink>()).gives(json::<ShareLink>()),
-        route("DELETE links/{id}", Admin, links::revoke, "Revoke a link"),
-        route("POST link-preview", Admin, links::preview, "The page that a link would show").takes(json::<NewLink>()).gives(HTML),
-        route("POST statement-links", Admin, links::create_for_teams, "Make a frozen link for each team")
-            .takes(json::<NewStatementLinks>()).gives(json::<Vec<ShareLink>>()),
-        route("GET /s/{secret}", Nothing, links::visit, "A link's page. Its failures are pages too").gives(HTML),
+fn endpoint_summary(endpoint: Endpoint) -> &'static str {
+    match endpoint {
+        Endpoint::Overview => "What data there is, and the view to open on",
+        Endpoint::Report => "Costs, by group and bin",
+        Endpoint::ReportCsv => "The report as CSV",
+        Endpoint::ReportHtml => "The report with its chart, as one file",
+        Endpoint::FocusCsv => "Each node's charges, split among pods and idle, as FOCUS",
+        Endpoint::Dashboard => "All that the report page shows",
+        Endpoint::Suggestions => "The values of a dimension",
+        Endpoint::Charges => "The arithmetic behind a figure",
+        Endpoint::Efficiency => "What allocated GPUs did, where the money went, and token costs",
+        Endpoint::EfficiencyCsv => "The efficiency rows as CSV",
+        Endpoint::EfficiencyHtml => "The efficiency report with its charts, as one file",
+        Endpoint::EfficiencyPage => "All that the efficiency page shows",
+        Endpoint::Findings => "Findings, and each node's state",
+        Endpoint::FindingsCsv => "A line for each finding",
+        Endpoint::FindingsPage => "All that the Findings page shows",
+        Endpoint::Budgets => "Each budget, with what is spent and forecast",
+        Endpoint::Audit => "Which pods a device was allocated to, and who used it",
+        Endpoint::AuditCsv => "The audit as CSV",
+        Endpoint::Fleet => "The nodes, their devices and the pods that those are allocated to",
+        Endpoint::Scenario => "The fleet and its demand, for the planner",
+        Endpoint::Sources => "The clusters and their collectors",
+        Endpoint::Prices => "Each node type's price",
+        Endpoint::PricesCsv => "Your price rows, as a price file",
+        Endpoint::Ownership => "The ownership rules",
+        Endpoint::Statements => "A month's statements, or with `team` one with its rows",
+        Endpoint::StatementsCsv => "A line for each team",
+        Endpoint::StatementHtml => "One team's statement, as one file",
+        Endpoint::Reconciliation => "A month's bill beside what was allocated",
+    }
+}
 
-        route("GET saved-reports", Viewer, office::saved_reports, "The saved reports").gives(json::<Vec<SavedReport>>()),
-        route("POST saved-reports", Viewer, office::save_report, "Save a report").takes(json::<NewSavedReport>()),
-        route("DELETE saved-reports/{id}", Viewer, office::delete_report, "Delete a saved report"),
-        route("GET tokens", Admin, office::tokens, "The tokens, without their secrets").gives(json::<Vec<AccessToken>>()),
-        route("POST tokens", Admin, office::create_token, "Make a token").takes(json::<NewToken>()).gives(json::<AccessToken>()),
-        route("DELETE tokens/{id}", Admin, office::revoke_token, "Revoke a token"),
-        route("GET changes", Admin, office::changes, "The latest 200 changes")
-            .with(&[("before", "Only those with a lower number")]).gives(json::<Vec<ChangeLogEntry>>()),
+fn endpoint_response(endpoint: Endpoint) -> Payload {
+    match endpoint {
+        Endpoint::Overview => Payload::json::<Overview>(),
+        Endpoint::Report => Payload::json::<CostReport>(),
+        Endpoint::Dashboard => Payload::json::<Dashboard>(),
+        Endpoint::Suggestions => Payload::json::<Suggestions>(),
+        Endpoint::Charges => Payload::json::<Charges>(),
+        Endpoint::Efficiency => Payload::json::<Efficiency>(),
+        Endpoint::EfficiencyPage => Payload::json::<EfficiencyPage>(),
+        Endpoint::Findings => Payload::json::<FindingList>(),
+        Endpoint::FindingsPage => Payload::json::<FindingsPage>(),
+        Endpoint::Budgets => Payload::json::<BudgetList>(),
+        Endpoint::Audit => Payload::json::<AuditLog>(),
+        Endpoint::Fleet => Payload::json::<FleetView>(),
+        Endpoint::Scenario => Payload::json::<Scenario>(),
+        Endpoint::Sources => Payload::json::<DataSources>(),
+        Endpoint::Prices => Payload::json::<PriceList>(),
+        Endpoint::Ownership => Payload::json::<Ownership>(),
+        Endpoint::Statements => Payload::json::<Statements>(),
+        Endpoint::Reconciliation => Payload::json::<Reconciliation>(),
+        Endpoint::ReportCsv
+        | Endpoint::FocusCsv
+        | Endpoint::EfficiencyCsv
+        | Endpoint::FindingsCsv
+        | Endpoint::AuditCsv
+        | Endpoint::PricesCsv
+        | Endpoint::StatementsCsv => Payload::CSV,
+        Endpoint::ReportHtml | Endpoint::EfficiencyHtml | Endpoint::StatementHtml => Payload::HTML,
+    }
+}
 
-        route("GET session", Nothing, session::show, "Who is asking").gives(json::<Session>()),
-        route("POST session", Nothing, session::with_token, "Trade a token for a session's cookie").takes(TEXT),
-        route("DELETE session", Nothing, session::end, "Sign out"),
-        route("GET sign-in", Nothing, session::begin, "Go to the OpenID provider")
-            .with(&[("back", "The query string of the page to come back to")]).gives(Payload::Redirect),
-        route("GET callback", Nothing, session::finish, "Come back from the provider").with(callback).gives(Payload::Redirect),
+fn edit_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::POST, "prices", Admin, api::edit)
+            .summary("Apply one edit to the prices")
+            .accepts(Payload::json::<PriceEdit>()),
+        Route::new(Method::POST, "prices.csv", Admin, api::edit)
+            .summary("Add a price file's rows")
+            .accepts(Payload::CSV),
+        Route::new(Method::POST, "ownership", Admin, api::edit)
+            .summary("Replace the ownership rules")
+            .accepts(Payload::json::<Ownership>()),
+        Route::new(Method::POST, "findings", Admin, api::edit)
+            .summary("Acknowledge or mute a finding, or undo that")
+            .accepts(Payload::json::<FindingOverrideEdit>()),
+        Route::new(Method::POST, "budgets", Admin, api::edit)
+            .summary("Set or remove a budget")
+            .accepts(Payload::json::<BudgetEdit>()),
+    ]
+}
 
-        route(&format!("GET {}", wire::PATH), Collector, ingest::greet, "Try a collector's token").gives(json::<IngestReceipt>()),
-        route(&format!("POST {}", wire::PATH), Collector, ingest::deliver, "Deliver a collector's batch")
-            .takes(Payload::Other("application/zstd")).gives(json::<IngestReceipt>()),
-        route("GET openapi.json", Nothing, openapi::serve, "This document").gives(json::<serde_json::Value>()),
-        route("GET /healthz", Nothing, async || "ok\n", "Whether the server runs").gives(TEXT),
-        route("GET /metrics", Nothing, rates::metrics, "Its counters and, with a token, the run rate by namespace and findings")
-            .gives(Payload::Other("application/openmetrics-text")),
-    ];
-    Endpoint::ALL.into_iter().map(of_topic).chain(others).collect()
+fn month_end_routes() -> Vec<Route> {
+    let closing = ["range", "from", "to", "month", "tz", "filter", "group_by", "share_idle"];
+    vec![
+        Route::new(Method::GET, "bills", WholeFleet, bills::list)
+            .summary("The bills that are loaded")
+            .returns(Payload::json::<Vec<LoadedBill>>()),
+        Route::new(Method::POST, "bills", Admin, bills::load)
+            .summary("Load all the parts of a bill, and say what they replace")
+            .accepts(Payload::Other("multipart/form-data"))
+            .returns(Payload::json::<Vec<String>>()),
+        Route::new(Method::DELETE, "bills", Admin, bills::remove)
+            .summary("Remove a bill")
+            .parameters(&[
+                ("account", "As the list of bills gives it"),
+                ("period", "The billing period's first day"),
+            ]),
+        Route::new(Method::POST, "closings", Admin, closings::close)
+            .summary("Close a month")
+            .parameters(&described(&closing)),
+        Route::new(Method::DELETE, "closings/{month}", Admin, closings::reopen)
+            .summary("Reopen a month"),
+    ]
+}
+
+fn link_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "links", Admin, links::list)
+            .summary("The links, without their secrets")
+            .returns(Payload::json::<Vec<ShareLink>>()),
+        Route::new(Method::POST, "links", Admin, links::create)
+            .summary("Make a link")
+            .accepts(Payload::json::<NewLink>())
+            .returns(Payload::json::<ShareLink>()),
+        Route::new(Method::DELETE, "links/{id}", Admin, links::revoke).summary("Revoke a link"),
+        Route::new(Method::POST, "link-preview", Admin, links::preview)
+            .summary("The page that a link would show")
+            .accepts(Payload::json::<NewLink>())
+            .returns(Payload::HTML),
+        Route::new(Method::POST, "statement-links", Admin, links::create_for_teams)
+            .summary("Make a frozen link for each team")
+            .accepts(Payload::json::<NewStatementLinks>())
+            .returns(Payload::json::<Vec<ShareLink>>()),
+        Route::new(Method::GET, "/s/{secret}", Public, links::visit)
+            .summary("A link's page. Its failures are pages too")
+            .returns(Payload::HTML),
+    ]
+}
+
+fn saved_report_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "saved-reports", Viewer, saved_reports::list)
+            .summary("The saved reports")
+            .returns(Payload::json::<Vec<SavedReport>>()),
+        Route::new(Method::POST, "saved-reports", Viewer, saved_reports::save)
+            .summary("Save a report")
+            .accepts(Payload::json::<NewSavedReport>()),
+        Route::new(Method::DELETE, "saved-reports/{id}", Viewer, saved_reports::delete)
+            .summary("Delete a saved report"),
+    ]
+}
+
+fn access_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "tokens", Admin, tokens::list)
+            .summary("The tokens, without their secrets")
+            .returns(Payload::json::<Vec<AccessToken>>()),
+        Route::new(Method::POST, "tokens", Admin, tokens::create)
+            .summary("Make a token")
+            .accepts(Payload::json::<NewToken>())
+            .returns(Payload::json::<AccessToken>()),
+        Route::new(Method::DELETE, "tokens/{id}", Admin, tokens::revoke).summary("Revoke a token"),
+        Route::new(Method::GET, "changes", Admin, change_log::list)
+            .summary("The latest 200 changes")
+            .parameters(&[("before", "Only those with a lower number")])
+            .returns(Payload::json::<Vec<ChangeLogEntry>>()),
+    ]
+}
+
+fn session_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "session", Public, session::show)
+            .summary("Who is asking")
+            .returns(Payload::json::<Session>()),
+        Route::new(Method::POST, "session", Public, session::sign_in_with_token)
+            .summary("Trade a token for a session's cookie")
+            .accepts(Payload::TEXT),
+        Route::new(Method::DELETE, "session", Public, session::sign_out).summary("Sign out"),
+        Route::new(Method::GET, "sign-in", Public, session::begin_oidc)
+            .summary("Go to the OpenID provider")
+            .parameters(&[("back", "The query string of the page to come back to")])
+            .returns(Payload::Redirect),
+        Route::new(Method::GET, "callback", Public, session::finish_oidc)
+            .summary("Come back from the provider")
+            .parameters(&[("code", "From the provider"), ("state", "From the provider")])
+            .returns(Payload::Redirect),
+    ]
+}
+
+fn collector_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, wire::PATH, Collector, ingest::check_token)
+            .summary("Try a collector's token")
+            .returns(Payload::json::<IngestReceipt>()),
+        Route::new(Method::POST, wire::PATH, Collector, ingest::deliver)
+            .summary("Deliver a collector's batch")
+            .accepts(Payload::Other("application/zstd"))
+            .returns(Payload::json::<IngestReceipt>()),
+        Route::new(Method::GET, "usage", WholeFleet, api::usage)
+            .summary("One node's samples")
+            .parameters(&[
+                ("cluster", "Its cluster"),
+                ("node", "Its name"),
+                ("from", "A date or time"),
+                ("to", "At most a day later"),
+            ])
+            .returns(Payload::json::<NodeUsage>()),
+    ]
+}
+
+fn service_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "pulse", Viewer, api::pulse)
+            .summary("A text that changes whenever answers may have")
+            .returns(Payload::TEXT),
+        Route::new(Method::GET, "openapi.json", Public, async || Json(openapi::document(&all())))
+            .summary("This document")
+            .returns(Payload::json::<serde_json::Value>()),
+        Route::new(Method::GET, "/healthz", Public, async || "ok\n")
+            .summary("Whether the server runs")
+            .returns(Payload::TEXT),
+        Route::new(Method::GET, "/metrics", Public, metrics::serve)
+            .summary("Its counters and, with a token, the run rate by namespace and findings")
+            .returns(Payload::Other("application/openmetrics-text")),
+    ]
 }

@@ -107,7 +107,7 @@ impl Trace {
             processes: usage.processes.clone(),
             ..Trace::default()
         };
-        // Only a collector's samples follow each other without a gap, and it alone reports coverage.
+        // Only a collector's samples follow each other without a gap, and only it has coverage.
         if !usage.sights.is_empty() {
             let periods = SamplePeriods::new(covered, usage);
             trace.add_loaded_and_idle(usage, &periods);
