@@ -1,23 +1,24 @@
-//! The audit export, and the traces that it and a finding's timeline need.
+//! The audit log of a device, and which traces it and a finding's timeline need.
 
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::request::AuditRequest;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::report::{Dimension, Query, ReportError, ReportPeriod};
 use slicebook_analysis::findings::Detection;
 use slicebook_analysis::findings::audit::{self, AuditEntry, AuditTarget};
 use slicebook_analysis::findings::listing::{CsvColumn, csv_cell, csv_table};
 use slicebook_model::text::Text;
-use slicebook_model::time::{DAY, MINUTE, Span, Timestamp, rfc3339};
+use slicebook_model::time::{DAY, MINUTE, Seconds, Span, Timestamp, rfc3339};
 
-const AUDIT_SECONDS_MAX: Timestamp = 31 * DAY;
-const TIMELINE_SECONDS_MAX: Timestamp = 7 * DAY;
-const TIMELINE_MARGIN_MIN: Timestamp = 15 * MINUTE;
+use crate::request::AuditRequest;
 
+const AUDIT_SECONDS_MAX: Seconds = 31 * DAY;
+const TIMELINE_SECONDS_MAX: Seconds = 7 * DAY;
+const TIMELINE_MARGIN_MIN: Seconds = 15 * MINUTE;
+
+/// Which pods were allocated a device and which processes used it, over a period.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditLog {
     pub synthetic: bool,
@@ -27,43 +28,45 @@ pub struct AuditLog {
     pub entries: Vec<AuditEntry>,
 }
 
-/// The nodes and devices that are looked at, and for when.
+/// The nodes and devices whose traces a request needs, and the period.
 pub struct TraceLookup {
     pub targets: BTreeSet<AuditTarget>,
     pub window: Span,
 }
 
 impl TraceLookup {
-    pub(super) fn of_finding(cost_model: &CostModel, sign: &Detection) -> Option<TraceLookup> {
-        let target =
-            AuditTarget { cluster: sign.cluster.clone()?, node: sign.node.clone()?, device: None };
-        let margin = (sign.span.seconds().min(TIMELINE_SECONDS_MAX) / 4).max(TIMELINE_MARGIN_MIN);
-        let end = (sign.span.end + margin)
-            .min(cost_model.observed_until(&target.cluster)?.max(sign.span.end));
-        let window = Span::new((sign.span.start - margin).max(end - TIMELINE_SECONDS_MAX), end);
+    /// A finding's node, from a little before it to a little after. `None` if it has no node.
+    pub(crate) fn of_finding(cost_model: &CostModel, detection: &Detection) -> Option<TraceLookup> {
+        let cluster = detection.cluster.clone()?;
+        let node = detection.node.clone()?;
+        let span = detection.span;
+        let margin = (span.seconds().min(TIMELINE_SECONDS_MAX) / 4).max(TIMELINE_MARGIN_MIN);
+        let observed_until = cost_model.observed_until(&cluster)?.max(span.end);
+        let end = (span.end + margin).min(observed_until);
+        let start = (span.start - margin).max(end - TIMELINE_SECONDS_MAX);
         Some(TraceLookup {
-            targets: [target].into(),
-            window: cost_model.snapshot_hour().unwrap_or(window),
+            targets: [AuditTarget { cluster, node, device: None }].into(),
+            window: cost_model.snapshot_hour().unwrap_or(Span::new(start, end)),
         })
     }
 
-    /// Without dates it is the last day that was observed.
-    pub(super) fn of_audit(
+    /// The device that an audit names. Without dates, the period is the last day observed.
+    pub(crate) fn of_audit(
         cost_model: &CostModel,
         query: &Query,
         device: Option<&Text>,
         now: Timestamp,
     ) -> Result<TraceLookup, ReportError> {
-        let refuse =
-            |name: &str, cause: String| ReportError::Parameter { name: name.into(), cause };
-        let name = device
-            .ok_or_else(|| refuse("device", "name the node or the device to audit.".into()))?;
-        let mut targets =
-            audit::targets(cost_model, name).map_err(|cause| refuse("device", cause))?;
-        if query.filter.conditions().iter().any(|test| test.dimension != Dimension::Cluster) {
-            return Err(refuse(
+        let Some(name) = device else {
+            return Err(ReportError::parameter("device", "name the node or the device to audit."));
+        };
+        let mut targets = audit::targets(cost_model, name)
+            .map_err(|cause| ReportError::parameter("device", &cause))?;
+        let conditions = query.filter.conditions();
+        if conditions.iter().any(|condition| condition.dimension != Dimension::Cluster) {
+            return Err(ReportError::parameter(
                 "filter",
-                "an audit shows everyone on the device, so only `cluster` can narrow it.".into(),
+                "an audit shows everyone on the device, so only `cluster` can narrow it.",
             ));
         }
         targets.retain(|target| query.filter.matches(|_| Some(&target.cluster)));
@@ -72,15 +75,15 @@ impl TraceLookup {
             window.start = window.start.max(window.end - DAY);
         }
         if window.seconds() > AUDIT_SECONDS_MAX {
-            return Err(refuse(
+            return Err(ReportError::parameter(
                 "to",
-                "an audit covers at most 31 days. Give both ends of a shorter period.".into(),
+                "an audit covers at most 31 days. Give both ends of a shorter period.",
             ));
         }
         Ok(TraceLookup { targets, window })
     }
 
-    pub(super) fn entries(&self, cost_model: &CostModel) -> Vec<AuditEntry> {
+    pub(crate) fn entries(&self, cost_model: &CostModel) -> Vec<AuditEntry> {
         self.targets
             .iter()
             .flat_map(|target| audit::entries(cost_model, target, self.window))
@@ -94,11 +97,10 @@ pub fn audit(
     now: Timestamp,
 ) -> Result<AuditLog, ReportError> {
     let lookup = TraceLookup::of_audit(cost_model, &request.costs, request.device.as_ref(), now)?;
-    let [from, to] = [lookup.window.start, lookup.window.end].map(rfc3339);
     Ok(AuditLog {
         synthetic: cost_model.provenance == Provenance::Demo,
-        from,
-        to,
+        from: rfc3339(lookup.window.start),
+        to: rfc3339(lookup.window.end),
         entries: lookup.entries(cost_model),
     })
 }
@@ -106,21 +108,21 @@ pub fn audit(
 impl AuditLog {
     pub fn to_csv(&self) -> String {
         let columns: [CsvColumn<AuditEntry>; 15] = [
-            ("from", |own| csv_cell(&own.from)),
-            ("to", |own| csv_cell(&own.to)),
-            ("cluster", |own| csv_cell(&own.cluster)),
-            ("node", |own| csv_cell(&own.node)),
-            ("view", |own| csv_cell(&own.view.name())),
-            ("event", |own| csv_cell(&own.event.name())),
-            ("card", |own| csv_cell(&own.device.as_ref()?.id.card)),
-            ("instance", |own| csv_cell(&own.device.as_ref()?.id.instance?)),
-            ("device", |own| csv_cell(&own.device.as_ref()?.name)),
-            ("namespace", |own| csv_cell(own.namespace.as_ref()?)),
-            ("pod", |own| csv_cell(own.pod.as_ref()?)),
-            ("pod_uid", |own| csv_cell(own.pod_uid.as_ref()?)),
-            ("owner", |own| csv_cell(own.owner.as_ref()?)),
-            ("pid", |own| csv_cell(&own.pid?)),
-            ("detail", |own| csv_cell(&own.detail)),
+            ("from", |entry| csv_cell(&entry.from)),
+            ("to", |entry| csv_cell(&entry.to)),
+            ("cluster", |entry| csv_cell(&entry.cluster)),
+            ("node", |entry| csv_cell(&entry.node)),
+            ("view", |entry| csv_cell(&entry.view.name())),
+            ("event", |entry| csv_cell(&entry.event.name())),
+            ("card", |entry| csv_cell(&entry.device.as_ref()?.id.card)),
+            ("instance", |entry| csv_cell(&entry.device.as_ref()?.id.instance?)),
+            ("device", |entry| csv_cell(&entry.device.as_ref()?.name)),
+            ("namespace", |entry| csv_cell(entry.namespace.as_ref()?)),
+            ("pod", |entry| csv_cell(entry.pod.as_ref()?)),
+            ("pod_uid", |entry| csv_cell(entry.pod_uid.as_ref()?)),
+            ("owner", |entry| csv_cell(entry.owner.as_ref()?)),
+            ("pid", |entry| csv_cell(&entry.pid?)),
+            ("detail", |entry| csv_cell(&entry.detail)),
         ];
         csv_table(&columns, &self.entries)
     }

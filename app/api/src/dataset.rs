@@ -14,14 +14,14 @@ pub struct Dataset<'a> {
 }
 
 impl Dataset<'_> {
-    /// Those that were tracked, or else those of one inspection.
+    /// The tracked findings, or else those of a single inspection now.
     pub fn findings(self, now: Timestamp) -> Arc<FindingTracker> {
         if let Some(tracked) = self.tracked_findings {
             return tracked.clone();
         }
-        let mut register = FindingTracker::default();
-        register.inspect(self.cost_model, now);
-        register.into()
+        let mut tracker = FindingTracker::default();
+        tracker.inspect(self.cost_model, now);
+        tracker.into()
     }
 }
 

@@ -1,19 +1,19 @@
 //! Hands each request to the code that answers it.
 
 use slicebook_accounting::price::write_price_file;
-use slicebook_accounting::report::Scope;
+use slicebook_accounting::report::{ReportError, Scope};
 use slicebook_accounting::statement::reconciliation;
-use slicebook_analysis::findings::listing;
+use slicebook_analysis::findings::listing::{self, FindingList};
 use slicebook_model::time::Timestamp;
 use slicebook_planner::scenario_from_fleet;
 
 use crate::dataset::Dataset;
 use crate::error::AnswerError;
 use crate::report::resolved_query;
-use crate::request::ApiRequest;
+use crate::request::{ApiRequest, FindingsRequest};
 use crate::response::ApiResponse;
 use crate::{
-    audit, charges, efficiency, findings_page, fleet, overview, prices, report, sources,
+    audit, charges, efficiency, findings_page, fleet, overview, ownership, prices, report, sources,
     statements, suggest,
 };
 
@@ -65,23 +65,10 @@ fn dispatch(
         ApiRequest::EfficiencyPage(request) => {
             ApiResponse::EfficiencyPage(efficiency::page(cost_model, scope, request, now)?.into())
         }
-        ApiRequest::Findings(request) => ApiResponse::Findings(listing::findings(
-            cost_model,
-            &dataset.findings(now),
-            &request.costs,
-            &request.options,
-            now,
-        )?),
-        ApiRequest::FindingsCsv(request) => ApiResponse::Csv(
-            listing::findings(
-                cost_model,
-                &dataset.findings(now),
-                &request.costs,
-                &request.options,
-                now,
-            )?
-            .to_csv(),
-        ),
+        ApiRequest::Findings(request) => ApiResponse::Findings(findings(dataset, request, now)?),
+        ApiRequest::FindingsCsv(request) => {
+            ApiResponse::Csv(findings(dataset, request, now)?.to_csv())
+        }
         ApiRequest::FindingsPage(request) => {
             ApiResponse::FindingsPage(findings_page::page(dataset, request, now)?)
         }
@@ -93,7 +80,7 @@ fn dispatch(
             ApiResponse::Csv(audit::audit(cost_model, request, now)?.to_csv())
         }
         ApiRequest::Fleet(request) => {
-            ApiResponse::Fleet(fleet::fleet(&resolve(&request.costs)?, request, now)?)
+            ApiResponse::Fleet(fleet::fleet(&resolve(&request.costs)?, request, now))
         }
         ApiRequest::Scenario(request) => ApiResponse::Scenario(
             scenario_from_fleet(&resolve(&request.costs)?, request.options)?.into(),
@@ -103,7 +90,7 @@ fn dispatch(
         }
         ApiRequest::Prices => ApiResponse::Prices(prices::price_list(cost_model)),
         ApiRequest::PricesCsv => ApiResponse::Csv(write_price_file(cost_model.prices())),
-        ApiRequest::Ownership => ApiResponse::Ownership(overview::ownership(cost_model, now)),
+        ApiRequest::Ownership => ApiResponse::Ownership(ownership::ownership(cost_model, now)),
         ApiRequest::Statements(request) => {
             ApiResponse::Statements(statements::statements(cost_model, scope, request, now)?.into())
         }
@@ -117,4 +104,13 @@ fn dispatch(
             ApiResponse::Reconciliation(reconciliation(cost_model, costs, now)?.into())
         }
     })
+}
+
+fn findings(
+    dataset: Dataset,
+    request: &FindingsRequest,
+    now: Timestamp,
+) -> Result<FindingList, ReportError> {
+    let tracker = dataset.findings(now);
+    listing::findings(dataset.cost_model, &tracker, &request.costs, &request.options, now)
 }

@@ -1,4 +1,4 @@
-//! What can be asked for, and how a request is spelled as a URL.
+//! The API's endpoints, and how a request is spelled as a URL.
 
 use std::fmt;
 use std::str::FromStr;
@@ -43,7 +43,7 @@ named_enum! {
 }
 
 impl Endpoint {
-    /// Whether it shows what no scope can be applied to.
+    /// Whether it shows the whole fleet, so that a confined caller may not use it.
     pub fn needs_unrestricted_scope(self) -> bool {
         use Endpoint::*;
         matches!(

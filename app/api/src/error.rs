@@ -1,11 +1,11 @@
 //! Why a request is not answered.
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use slicebook_accounting::report::ReportError;
 use slicebook_planner::PlanError;
 
-/// The cause of a refusal.
+/// Why a request was refused.
 #[derive(Debug, thiserror::Error)]
 pub enum AnswerError {
     #[error("{0}")]
@@ -20,8 +20,8 @@ pub enum AnswerError {
     Plan(#[from] PlanError),
 }
 
-/// The one shape in which a failure travels.
-#[derive(Debug, Serialize, serde::Deserialize, JsonSchema)]
+/// The JSON body of every error response.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
     pub error: String,
 }

@@ -7,7 +7,7 @@ use slicebook_model::time::Timestamp;
 
 use crate::audit::TraceLookup;
 use crate::dataset::Dataset;
-use crate::efficiency::of_gpus;
+use crate::efficiency::gpu_query;
 use crate::request::ApiRequest;
 
 impl ApiRequest {
@@ -25,35 +25,30 @@ impl ApiRequest {
             ApiRequest::Scenario(request) if request.options.measured => &request.costs,
             _ => return None,
         };
-        let period = ReportPeriod::resolve(&of_gpus(cost_model, costs), cost_model, now).ok()?;
+        let period = ReportPeriod::resolve(&gpu_query(cost_model, costs), cost_model, now).ok()?;
         Some(period.window.start)
     }
 
     /// The devices whose traces it needs. `None` if it needs none, or will be refused.
     pub fn needs_traces(&self, dataset: Dataset, now: Timestamp) -> Option<TraceLookup> {
         let cost_model = dataset.cost_model;
-        match self {
+        let (costs, device) = match self {
             ApiRequest::Audit(request) | ApiRequest::AuditCsv(request) => {
-                TraceLookup::of_audit(cost_model, &request.costs, request.device.as_ref(), now).ok()
+                (&request.costs, &request.device)
             }
             ApiRequest::FindingsPage(request) => {
-                match (&request.options.finding, request.options.part) {
-                    (Some(id), _) => {
-                        let register = dataset.findings(now);
-                        let finding = register.findings.iter().find(|finding| finding.id == *id)?;
-                        TraceLookup::of_finding(cost_model, &finding.detection)
-                    }
-                    (None, Some(FindingsTab::Audit)) => TraceLookup::of_audit(
-                        cost_model,
-                        &request.costs,
-                        request.device.as_ref(),
-                        now,
-                    )
-                    .ok(),
-                    (None, _) => None,
+                if let Some(id) = &request.options.finding {
+                    let tracker = dataset.findings(now);
+                    let finding = tracker.findings.iter().find(|finding| finding.id == *id)?;
+                    return TraceLookup::of_finding(cost_model, &finding.detection);
                 }
+                if request.options.part != Some(FindingsTab::Audit) {
+                    return None;
+                }
+                (&request.costs, &request.device)
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        TraceLookup::of_audit(cost_model, costs, device.as_ref(), now).ok()
     }
 }

@@ -1,27 +1,23 @@
-//! What a page needs before it can ask for figures: what the books hold, and where to open.
+//! What a page needs before it can ask for figures: what data there is, and which view to open.
 
-use slicebook_accounting::report::labels::all_label_keys;
-use slicebook_accounting::report::owner_dimension;
-use slicebook_accounting::report::usual_rule;
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::report::labels::{
-    LABEL_KEYS_MAX, default_owner_dimension, label_keys, only_gpus,
+    LABEL_KEYS_MAX, all_label_keys, default_owner_dimension, label_keys, only_gpus,
 };
 use slicebook_accounting::report::{
-    Dimension, KnownValues, Query, RangePreset, ReportError, ResolvedQuery, Scope,
+    Dimension, Filter, Query, RangePreset, ReportError, ResolvedQuery, Scope, owner_dimension,
 };
-use slicebook_accounting::settings::OwnershipRule;
 use slicebook_model::text::Text;
-use slicebook_model::time::{DAY, Timestamp};
+use slicebook_model::time::{DAY, Seconds, Timestamp};
 
 /// A month with less data than this says too little to open on.
-const MONTH_DATA_MIN: Timestamp = 3 * DAY;
+const MONTH_DATA_MIN: Seconds = 3 * DAY;
 
+/// A summary of the data, within the scope of the caller.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
     pub provenance: Provenance,
@@ -41,29 +37,23 @@ pub fn overview(
     scope: &Scope,
     now: Timestamp,
 ) -> Result<Overview, ReportError> {
-    let pod_keys = if *scope == Scope::Everything {
-        all_label_keys(cost_model).to_vec()
-    } else {
-        label_keys(cost_model, scope)?
-    };
-    let group = match scope {
-        Scope::Everything => owner_dimension(cost_model),
-        Scope::Confined(filter)
-            if filter.has_single_value(&Dimension::Owner)
-                || filter.has_single_value(&default_owner_dimension(&pod_keys)) =>
-        {
-            Dimension::Workload
+    let (pod_keys, node_keys, grouping) = match scope {
+        Scope::Everything => {
+            let pod_keys = all_label_keys(cost_model).to_vec();
+            (pod_keys, node_label_keys(cost_model), owner_dimension(cost_model))
         }
-        Scope::Confined(_) => default_owner_dimension(&pod_keys),
+        Scope::Confined(filter) => {
+            let pod_keys = label_keys(cost_model, scope)?;
+            let grouping = confined_grouping(filter, &pod_keys);
+            (pod_keys, Vec::new(), grouping)
+        }
     };
-    let nodes = cost_model.node_periods().iter().filter(|_| *scope == Scope::Everything);
-    let node_keys: BTreeSet<&Text> =
-        nodes.flat_map(|node_period| node_period.node.meta.labels.keys()).collect();
-    let node_labels = node_keys.into_iter().take(LABEL_KEYS_MAX).cloned().map(Dimension::NodeLabel);
+    let node_labels = node_keys.into_iter().map(Dimension::NodeLabel);
     let opening = Query {
+        range: opening_range(cost_model, scope, now)?,
         filter: only_gpus(),
-        group_by: vec![group],
-        ..opening_dates(cost_model, scope, now)?
+        group_by: vec![grouping],
+        ..Query::default()
     };
     Ok(Overview {
         provenance: cost_model.provenance,
@@ -76,54 +66,44 @@ pub fn overview(
     })
 }
 
-/// The run rate until a watch has seen a day. Then month to date, else the last 30 days, else whatever there is.
-fn opening_dates(
+fn node_label_keys(cost_model: &CostModel) -> Vec<Text> {
+    let node_periods = cost_model.node_periods().iter();
+    let keys: BTreeSet<&Text> =
+        node_periods.flat_map(|period| period.node.meta.labels.keys()).collect();
+    keys.into_iter().take(LABEL_KEYS_MAX).cloned().collect()
+}
+
+/// Someone who sees a single team opens on its workloads, and anyone else on owners.
+fn confined_grouping(scope_filter: &Filter, pod_keys: &[Text]) -> Dimension {
+    let owner = default_owner_dimension(pod_keys);
+    if scope_filter.has_single_value(&Dimension::Owner) || scope_filter.has_single_value(&owner) {
+        Dimension::Workload
+    } else {
+        owner
+    }
+}
+
+/// The run rate until a watch has seen a day. Then month to date, the last 30 days or everything:
+/// the first that has enough data. A snapshot has no range.
+fn opening_range(
     cost_model: &CostModel,
     scope: &Scope,
     now: Timestamp,
-) -> Result<Query, ReportError> {
-    let Some(covered) = cost_model.observed_span().filter(|_| !cost_model.is_snapshot()) else {
-        return Ok(Query::default());
-    };
-    let of = |range| Query { range: Some(range), ..Query::default() };
-    let observed: Timestamp = cost_model.observed_periods().iter().map(|span| span.seconds()).sum();
-    if observed < DAY && !cost_model.watched().is_empty() {
-        return Ok(of(RangePreset::Now));
+) -> Result<Option<RangePreset>, ReportError> {
+    if cost_model.is_snapshot() {
+        return Ok(None);
     }
-    for query in [of(RangePreset::MonthToDate), of(RangePreset::Days30)] {
+    let Some(observed) = cost_model.observed_span() else { return Ok(None) };
+    let seconds: Seconds = cost_model.observed_periods().iter().map(|span| span.seconds()).sum();
+    if seconds < DAY && !cost_model.watched().is_empty() {
+        return Ok(Some(RangePreset::Now));
+    }
+    for range in [RangePreset::MonthToDate, RangePreset::Days30] {
+        let query = Query { range: Some(range), ..Query::default() };
         let window = ResolvedQuery::new(cost_model, scope, &query, now)?.period.window;
-        if covered.start <= window.start && covered.end >= window.start + MONTH_DATA_MIN {
-            return Ok(query);
+        if observed.start <= window.start && observed.end >= window.start + MONTH_DATA_MIN {
+            return Ok(Some(range));
         }
     }
-    Ok(of(RangePreset::All))
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Ownership {
-    /// They replace all others. With none, `usual` names the owners.
-    pub rules: Vec<OwnershipRule>,
-    #[serde(default)]
-    pub usual: Option<OwnershipRule>,
-    /// Rules that are sent back with it are refused if others have been set since.
-    #[serde(default)]
-    pub revision: Option<Text>,
-    /// For each rule, what its filter names that nothing has.
-    #[serde(default)]
-    pub remarks: Vec<Option<String>>,
-}
-
-pub fn ownership(cost_model: &CostModel, now: Timestamp) -> Ownership {
-    let settings = cost_model.settings();
-    let mut known = KnownValues::new(cost_model, now);
-    Ownership {
-        rules: settings.ownership_rules.to_vec(),
-        usual: Some(usual_rule(cost_model)),
-        revision: Some(settings.ownership_revision()),
-        remarks: settings
-            .ownership_rules
-            .iter()
-            .map(|rule| known.unmatched_warning(&rule.filter.parse().ok()?))
-            .collect(),
-    }
+    Ok(Some(RangePreset::All))
 }

@@ -1,19 +1,20 @@
-//! What was set on the page for dropped files. It outlasts a change of those files.
+//! Keeps the settings that were made on the page for dropped files, when those files change.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
 use slicebook_accounting::price::{PriceEdit, PriceFile, PriceSettings};
 use slicebook_accounting::settings::{Budget, FindingOverride, OwnershipRule, Settings};
 use slicebook_model::text::Text;
 
+/// The settings of a session without a server.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PageEdits {
-    /// What the price files alone come to.
+    /// The prices that the price files alone give.
     of_files: PriceSettings,
-    /// By name, the currency that each file's plain prices were first read in.
+    /// By file name, the currency that each file's plain prices were first read in.
     currencies: BTreeMap<String, Text>,
+    /// Whether the page has changed the currency, or anything else about prices but their rows.
     has_own_currency: bool,
     prices: PriceSettings,
     rules: Vec<OwnershipRule>,
@@ -31,7 +32,7 @@ impl PageEdits {
         }
     }
 
-    /// Takes the terms as an edit has left them.
+    /// Takes the settings as an edit has left them.
     pub fn keep(&mut self, settings: &Settings) {
         self.has_own_currency |= settings.prices.without_rows() != self.prices.without_rows();
         self.prices = settings.prices.clone();
@@ -50,7 +51,8 @@ impl PageEdits {
         let mut currencies = BTreeMap::new();
         for (name, mut file) in files {
             // Choosing euros on the page must not turn a corrected file's dollars into euros.
-            let first_read_in = self.currencies.get(&name).filter(|_| self.has_own_currency);
+            let first_read_in =
+                if self.has_own_currency { self.currencies.get(&name) } else { None };
             for row in file.rows.iter_mut().filter(|row| row.currency.is_none()) {
                 row.currency = first_read_in.cloned();
             }

@@ -1,17 +1,16 @@
 //! The planner's heavier work, which a page hands to a worker of its own.
 
 use serde::{Deserialize, Serialize};
-
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_model::text::counted;
 use slicebook_planner::{
-    self as plan, ComparedFigure, MigStrategy, PlanError, PlanSearch, Scenario, SearchEffort,
+    self as planner, ComparedFigure, MigStrategy, PlanError, PlanSearch, Scenario, SearchEffort,
     SheetKind, Solution, UnplacedWorkload,
 };
 
-const MISFITS_LISTED_MAX: usize = 5;
+const UNPLACED_LISTED_MAX: usize = 5;
 
-/// Each says what its reply is.
+/// What the Plan page asks of its worker. Each variant says what the reply is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PlannerTask {
     /// A [`Scenario`].
@@ -19,27 +18,32 @@ pub enum PlannerTask {
     /// A [`Scenario`]: the one in the file that comes with it, or this one with the sheets that do.
     OpenFiles(Box<Scenario>),
     About(Box<Scenario>, ScenarioQuestion),
-    /// Searches on for a moment. A [`SolverProgress`].
+    /// Continues the search for a moment. A [`SolverProgress`].
     Advance,
     /// The best nodes so far.
     Take(MigStrategy),
 }
 
+/// Something to work out about one scenario.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ScenarioQuestion {
-    /// Text.
+    /// The text of a link to it.
     Link,
-    /// Text.
+    /// The text of its file.
     File,
     Export,
     Replay,
+    /// Its cost under each way of scaling.
     OverTime,
+    /// Its cost under each way of sharing GPUs.
     Ways,
+    /// The smaller MIG profiles that the workload at this index could have.
     Smaller(usize),
     /// Starts a search for each strategy. A [`SolverProgress`].
     Solve,
 }
 
+/// How far the searches for each MIG strategy have come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SolverProgress {
     /// By strategy.
@@ -50,6 +54,7 @@ pub struct SolverProgress {
     pub is_done: bool,
 }
 
+/// The best plan so far for one strategy, worded for the page.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlanCandidate {
     pub cost: ComparedFigure,
@@ -60,17 +65,30 @@ pub struct PlanCandidate {
     pub is_final: bool,
     pub restarts: usize,
     pub waited_pod_hours: Option<String>,
-    /// The first few, and how many there are.
+    /// The first few workloads that do not fit, and how many there are.
     pub misfits: (Vec<UnplacedWorkload>, usize),
 }
 
+/// The state of the planner's worker: the searches that are under way.
 #[derive(Default)]
 pub struct PlannerSession {
     scenario: Scenario,
-    searches: Vec<(PlanSearch, Option<Solution>)>,
-    /// By strategy: what [`Scenario::merit`] says of its plan.
-    ranks: [Option<(u64, u128, usize, usize)>; 3],
-    solving: SolverProgress,
+    /// By strategy, or empty before anything is solved.
+    searches: Vec<StrategySearch>,
+    progress: SolverProgress,
+}
+
+struct StrategySearch {
+    search: PlanSearch,
+    best: Option<Solution>,
+    /// [`Scenario::ranking`] of the best plan. Less is better.
+    ranking: Option<(u64, u128, usize, usize)>,
+}
+
+impl StrategySearch {
+    fn is_final(&self) -> bool {
+        self.best.as_ref().is_some_and(|best| best.is_final)
+    }
 }
 
 fn json(reply: &impl Serialize) -> String {
@@ -78,141 +96,140 @@ fn json(reply: &impl Serialize) -> String {
 }
 
 impl PlanCandidate {
-    /// `planned` is the scenario that has adopted `solved`.
-    pub fn new(planned: &Scenario, solved: &Solution) -> PlanCandidate {
-        let money = MoneyFormat::of(&planned.currency);
+    /// `planned` is the scenario that has adopted `solution`.
+    pub fn new(planned: &Scenario, solution: &Solution) -> PlanCandidate {
         let nodes = &planned.plan.nodes;
-        let (mut misfits, count) = planned.unplaced_workloads(Some(solved.strategy));
-        misfits.truncate(MISFITS_LISTED_MAX);
-        let [hourly, bound] =
-            [solved.hourly, solved.lower_bound].map(|price| money.brief_rate(price));
-        let unpriced = nodes
-            .iter()
-            .filter(|node| planned.plan.types[node.type_index].hourly.is_none())
-            .count();
+        let gpus = nodes.iter().map(|node| node.gpus.len()).sum();
+        let (mut unplaced, unplaced_count) = planned.unplaced_workloads(Some(solution.strategy));
+        unplaced.truncate(UNPLACED_LISTED_MAX);
+        let waits = planned.waits().filter(|waits| waits.pods > 0);
         PlanCandidate {
             cost: planned.comparison().cost,
-            fleet: format!(
-                "{}, {}",
-                counted(nodes.len(), "node"),
-                counted(nodes.iter().map(|node| node.gpus.len()).sum(), "GPU")
-            ),
-            proof: match solved.is_optimal {
-                _ if !planned.has_prices() => {
-                    "Without prices, it is sized for the fewest GPUs".into()
-                }
-                true if unpriced > 0 => {
-                    format!(
-                        "Optimal among the priced nodes: {hourly} an hour at full size, which is the lower bound"
-                    )
-                }
-                true => format!("Optimal: {hourly} an hour at full size, which is the lower bound"),
-                false => format!(
-                    "Not proven optimal: {hourly} an hour at full size, and the lower bound is {bound}"
-                ),
-            },
-            is_optimal: solved.is_optimal,
-            is_final: solved.is_final,
+            fleet: format!("{}, {}", counted(nodes.len(), "node"), counted(gpus, "GPU")),
+            proof: describe_optimality(planned, solution),
+            is_optimal: solution.is_optimal,
+            is_final: solution.is_final,
             restarts: planned.restarts(),
-            waited_pod_hours: planned
-                .waits()
-                .filter(|waits| waits.pods > 0)
-                .map(|waits| waits.pod_hours),
-            misfits: (misfits, count),
+            waited_pod_hours: waits.map(|waits| waits.pod_hours),
+            misfits: (unplaced, unplaced_count),
         }
     }
 }
 
+fn describe_optimality(planned: &Scenario, solution: &Solution) -> String {
+    if !planned.has_prices() {
+        return "Without prices, it is sized for the fewest GPUs".into();
+    }
+    let money = MoneyFormat::of(&planned.currency);
+    let cost = format!("{} an hour at full size", money.brief_rate(solution.hourly));
+    if !solution.is_optimal {
+        let bound = money.brief_rate(solution.lower_bound);
+        return format!("Not proven optimal: {cost}, and the lower bound is {bound}");
+    }
+    let plan = &planned.plan;
+    if plan.nodes.iter().any(|node| plan.types[node.type_index].hourly.is_none()) {
+        format!("Optimal among the priced nodes: {cost}, which is the lower bound")
+    } else {
+        format!("Optimal: {cost}, which is the lower bound")
+    }
+}
+
 impl PlannerSession {
-    /// `files` are names and contents. A search goes on for as long as `has_time` says.
+    /// Returns the reply as JSON. `files` are names and contents. A search goes on for as long as
+    /// `has_time` says.
     pub fn handle(
         &mut self,
         task: PlannerTask,
         files: &[(String, Vec<u8>)],
         has_time: impl Fn() -> bool,
     ) -> Result<String, PlanError> {
-        Ok(match task {
-            PlannerTask::OpenLink(link) => json(&Scenario::from_link(&link)?),
-            PlannerTask::OpenFiles(scenario) => json(&open(*scenario, files)?),
-            PlannerTask::About(scenario, ScenarioQuestion::Link) => json(&scenario.to_link()?),
-            PlannerTask::About(scenario, ScenarioQuestion::File) => json(&scenario.to_file()),
-            PlannerTask::About(scenario, ScenarioQuestion::Export) => json(&scenario.export()),
-            PlannerTask::About(scenario, ScenarioQuestion::Replay) => json(&scenario.replay()),
-            PlannerTask::About(scenario, ScenarioQuestion::OverTime) => {
-                json(&scenario.scaling_options()?)
+        match task {
+            PlannerTask::OpenLink(link) => Ok(json(&Scenario::from_link(&link)?)),
+            PlannerTask::OpenFiles(scenario) => Ok(json(&open_files(*scenario, files)?)),
+            PlannerTask::About(scenario, question) => self.answer(*scenario, question),
+            PlannerTask::Advance => {
+                self.advance(has_time)?;
+                Ok(json(&self.progress))
             }
-            PlannerTask::About(scenario, ScenarioQuestion::Ways) => {
-                json(&scenario.compare_sharing()?)
+            PlannerTask::Take(strategy) => match self.best(strategy) {
+                Some(solution) => Ok(json(&solution.nodes)),
+                None => Err(PlanError("there is no such plan yet.".into())),
+            },
+        }
+    }
+
+    fn answer(
+        &mut self,
+        scenario: Scenario,
+        question: ScenarioQuestion,
+    ) -> Result<String, PlanError> {
+        Ok(match question {
+            ScenarioQuestion::Link => json(&scenario.to_link()?),
+            ScenarioQuestion::File => json(&scenario.to_file()),
+            ScenarioQuestion::Export => json(&scenario.export()),
+            ScenarioQuestion::Replay => json(&scenario.replay()),
+            ScenarioQuestion::OverTime => json(&scenario.scaling_options()?),
+            ScenarioQuestion::Ways => json(&scenario.compare_sharing()?),
+            ScenarioQuestion::Smaller(workload) => {
+                json(&planner::smaller_profiles(&scenario, workload)?)
             }
-            PlannerTask::About(scenario, ScenarioQuestion::Smaller(workload)) => {
-                json(&plan::smaller_profiles(&scenario, workload)?)
-            }
-            PlannerTask::About(scenario, ScenarioQuestion::Solve) => {
-                let searches = MigStrategy::ALL.map(|strategy| {
-                    Ok((PlanSearch::new(&scenario, strategy, SearchEffort::FULL)?, None))
-                });
-                *self = PlannerSession {
-                    searches: searches.into_iter().collect::<Result<_, PlanError>>()?,
-                    scenario: *scenario,
-                    ..PlannerSession::default()
-                };
-                json(&self.solving)
-            }
-            PlannerTask::Advance => json(self.advance(has_time)?),
-            PlannerTask::Take(strategy) => {
-                let solved =
-                    self.searches.get(strategy as usize).and_then(|(_, solved)| solved.as_ref());
-                json(&solved.ok_or_else(|| PlanError("there is no such plan yet.".into()))?.nodes)
+            ScenarioQuestion::Solve => {
+                let mut searches = Vec::new();
+                for strategy in MigStrategy::ALL {
+                    let search = PlanSearch::new(&scenario, strategy, SearchEffort::FULL)?;
+                    searches.push(StrategySearch { search, best: None, ranking: None });
+                }
+                *self = PlannerSession { scenario, searches, progress: SolverProgress::default() };
+                json(&self.progress)
             }
         })
     }
 
-    /// Each strategy gets a first plan before any gets a better one.
-    fn advance(&mut self, has_time: impl Fn() -> bool) -> Result<&SolverProgress, PlanError> {
-        let busy = self
-            .searches
-            .iter_mut()
-            .rev()
-            .filter(|(_, solved)| solved.as_ref().is_none_or(|solved| !solved.is_final));
-        if let Some((search, best)) = busy.min_by_key(|(_, solved)| solved.is_some()) {
-            while search.advance() && has_time() {}
-            let solved = best.insert(search.best()?);
-            let planned = self.scenario.with_solution(solved);
-            let place = solved.strategy as usize;
-            self.solving.candidates[place] = Some(PlanCandidate::new(&planned, solved));
-            self.ranks[place] = Some(planned.ranking());
-            let ranked = self
-                .ranks
-                .iter()
-                .zip(MigStrategy::ALL)
-                .filter_map(|(rank, strategy)| Some(((*rank)?, strategy)));
-            self.solving.best = ranked.min().map(|(_, strategy)| strategy);
+    fn best(&self, strategy: MigStrategy) -> Option<&Solution> {
+        self.searches.get(strategy as usize)?.best.as_ref()
+    }
+
+    /// Continues one search. Each strategy gets a first plan before any gets a better one.
+    fn advance(&mut self, has_time: impl Fn() -> bool) -> Result<(), PlanError> {
+        let unfinished = self.searches.iter_mut().rev().filter(|search| !search.is_final());
+        if let Some(next) = unfinished.min_by_key(|search| search.best.is_some()) {
+            while next.search.advance() && has_time() {}
+            let solution = next.best.insert(next.search.best()?);
+            let planned = self.scenario.with_solution(solution);
+            self.progress.candidates[solution.strategy as usize] =
+                Some(PlanCandidate::new(&planned, solution));
+            next.ranking = Some(planned.ranking());
         }
-        self.solving.is_done = self
-            .searches
-            .iter()
-            .all(|(_, solved)| solved.as_ref().is_some_and(|solved| solved.is_final));
-        if let ([(_, Some(whole)), _, (_, Some(mixed))], true) =
-            (&self.searches[..], self.solving.is_done)
+        let searches = self.searches.iter().zip(MigStrategy::ALL);
+        let ranked = searches.filter_map(|(search, strategy)| Some((search.ranking?, strategy)));
+        self.progress.best = ranked.min().map(|(_, strategy)| strategy);
+        self.progress.is_done = self.searches.iter().all(StrategySearch::is_final);
+        if self.progress.is_done
+            && let [without_mig, _, mixed] = self.searches.as_slice()
+            && let (Some(without_mig), Some(mixed)) = (&without_mig.best, &mixed.best)
         {
-            self.solving.verdict = Some(plan::verdict_on_mig(&self.scenario, whole, mixed));
+            self.progress.verdict =
+                Some(planner::verdict_on_mig(&self.scenario, without_mig, mixed));
         }
-        Ok(&self.solving)
+        Ok(())
     }
 }
 
-fn open(scenario: Scenario, files: &[(String, Vec<u8>)]) -> Result<Scenario, PlanError> {
-    let named = |name: &str, error| PlanError(format!("{name}: {error}"));
-    if let Some((name, bytes)) =
-        files.iter().find(|(name, _)| name.to_lowercase().ends_with(".json"))
-    {
-        return Scenario::from_file(bytes).map_err(|error| named(name, error));
+/// A scenario file replaces the scenario. Otherwise the files are sheets to add to it.
+fn open_files(mut scenario: Scenario, files: &[(String, Vec<u8>)]) -> Result<Scenario, PlanError> {
+    let scenario_file = files.iter().find(|(name, _)| name.to_lowercase().ends_with(".json"));
+    if let Some((name, bytes)) = scenario_file {
+        return Scenario::from_file(bytes).map_err(|error| in_file(name, error));
     }
     let mut sheets: Vec<_> =
         files.iter().map(|(name, bytes)| (SheetKind::of(bytes), name, bytes)).collect();
     sheets.sort_by_key(|&(kind, ..)| kind);
-    let add = |scenario: Scenario, (kind, name, bytes): (_, &String, &Vec<u8>)| {
-        scenario.with_sheet(kind, bytes).map_err(|error| named(name, error))
-    };
-    Ok(sheets.into_iter().try_fold(scenario, add)?.with_replicas_placed())
+    for (kind, name, bytes) in sheets {
+        scenario = scenario.with_sheet(kind, bytes).map_err(|error| in_file(name, error))?;
+    }
+    Ok(scenario.with_replicas_placed())
+}
+
+fn in_file(name: &str, error: PlanError) -> PlanError {
+    PlanError(format!("{name}: {error}"))
 }

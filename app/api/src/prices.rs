@@ -1,19 +1,19 @@
-//! Each node type's price and its source, and the user's own rows.
+//! The Prices page: each node type's price and its source, and the user's own price rows.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::ledger::NodePeriod;
 use slicebook_accounting::note::DataProblem;
 use slicebook_accounting::price::{
-    CapacityType, Price, PriceColumn, PriceRow, PriceSelector, PriceSplit, PriceStep, Pricer,
-    SpotLabel, USD,
+    CapacityType, MatchingPriceRows, Price, PriceColumn, PriceRow, PriceSelector, PriceSplit,
+    PriceStep, Pricer, SpotLabel, USD,
 };
+use slicebook_model::gpu;
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::{CostCategory, CostFigures};
@@ -21,6 +21,7 @@ use slicebook_model::units::{CostCategory, CostFigures};
 /// The page lists this many types and rows. The CSV has all the rows.
 const LISTED_MAX: usize = 500;
 
+/// Everything that sets the prices of the fleet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PriceList {
     pub revision: Text,
@@ -30,19 +31,21 @@ pub struct PriceList {
     pub spot_labels: Vec<SpotLabel>,
     /// The resources and DRA drivers that are in no figure until a row names them.
     pub uncounted: Vec<UncountedResource>,
-    /// Those with unpriced hours first, then the dearest.
+    /// Those with unpriced hours first, then the most expensive.
     pub types: Vec<NodeTypePrice>,
     pub rows: Vec<CustomPrice>,
     pub more_types: usize,
     pub more_rows: usize,
 }
 
+/// A resource that may be an accelerator, and how many nodes have it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UncountedResource {
     pub resource: Text,
     pub nodes: usize,
 }
 
+/// The price of the nodes of one type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeTypePrice {
     pub instance_type: Option<Text>,
@@ -56,80 +59,39 @@ pub struct NodeTypePrice {
     pub source: String,
     /// In all of the data.
     pub unpriced_gpu_hours: Option<String>,
-    /// The cells of the row that prices it or else would, with a price to start from where there is one.
+    /// What the edit form starts with: the row that prices it or would, and a price if there is any.
     pub form: BTreeMap<PriceColumn, String>,
-    /// Where the price to start from is from, if it is not its own.
+    /// Where the form's price is from, if it is not this type's own.
     pub borrowed_from: Option<String>,
 }
 
+/// A price row that the user has set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CustomPrice {
     pub cells: BTreeMap<PriceColumn, String>,
-    /// How many nodes it matches. None often means a slip in a name.
+    /// How many nodes it matches. None often means a typo in a name.
     pub nodes: usize,
 }
 
+/// The nodes behind one [`NodeTypePrice`].
 struct NodeGroup<'a> {
+    /// The one that was observed last, which stands for them all.
     node_period: &'a NodePeriod,
     /// The moment whose price is shown, and that price.
     at: Timestamp,
-    step: &'a PriceStep,
+    price: &'a PriceStep,
+    /// Clusters and names.
     nodes: BTreeSet<(&'a Text, &'a Text)>,
-    billed: CostFigures,
+    /// What their GPUs came to in all of the data.
+    gpu_figures: CostFigures,
 }
 
 pub fn price_list(cost_model: &CostModel) -> PriceList {
     let prices = cost_model.prices();
     let pricer = Pricer::new(prices);
     let money = MoneyFormat::of(prices.currency());
-    let mut matched = vec![BTreeSet::new(); prices.rows().len()];
-    let mut kinds: BTreeMap<_, NodeGroup> = BTreeMap::new();
-    let covered = cost_model.observed_span().unwrap_or(Span::ALWAYS);
-    for (_, node_period, curve) in cost_model.node_periods_in(covered) {
-        let machine = &node_period.machine;
-        let node = (&node_period.machine.cluster, &node_period.machine.node);
-        pricer.matching(machine).indexes().for_each(|row| _ = matched[row].insert(node));
-        let at = if cost_model.is_snapshot() {
-            node_period.span.start
-        } else {
-            node_period.span.end.min(covered.end) - 1
-        };
-        let step = curve.step_at(at);
-        // Nodes of one type stand apart only while a row of their own prices them differently.
-        let own_row = pricer.matching(machine).price_row(at).map(|row| row.selector.clone());
-        let key = (
-            machine.type_name(),
-            machine.model_name(),
-            node_period.supply.gpus,
-            own_row,
-            selector(node_period),
-        );
-        let kind = kinds.entry(key).or_insert(NodeGroup {
-            node_period,
-            at,
-            step,
-            nodes: BTreeSet::new(),
-            billed: CostFigures::default(),
-        });
-        if node_period.span.end > kind.node_period.span.end {
-            kind.node_period = node_period;
-            kind.at = at;
-            kind.step = step;
-        }
-        kind.nodes.insert(node);
-        kind.billed += curve
-            .meter(CostCategory::Gpu)
-            .zip(node_period.span.overlap(covered))
-            .map(|(meter, span)| meter.read(node_period.supply.gpus, span))
-            .unwrap_or_default();
-    }
-    let mut kinds: Vec<NodeGroup> = kinds.into_values().collect();
-    kinds.sort_by_key(|kind| Reverse((kind.billed.unpriced_time, kind.billed.cost)));
-    let rows = prices
-        .rows()
-        .iter()
-        .zip(matched)
-        .map(|(row, nodes)| CustomPrice { cells: row.cells(), nodes: nodes.len() });
+    let groups = node_groups(cost_model, &pricer);
+    let types = groups.iter().take(LISTED_MAX);
     PriceList {
         revision: prices.revision(),
         currency: prices.currency().into(),
@@ -137,24 +99,20 @@ pub fn price_list(cost_model: &CostModel) -> PriceList {
         split: prices.split(),
         spot_labels: prices.spot_labels().to_vec(),
         uncounted: uncounted(cost_model),
-        types: kinds
-            .iter()
-            .take(LISTED_MAX)
-            .map(|kind| node_type(kind, cost_model, &pricer, &money))
-            .collect(),
-        rows: rows.take(LISTED_MAX).collect(),
-        more_types: kinds.len().saturating_sub(LISTED_MAX),
+        types: types.map(|group| group.describe(&pricer, prices.currency(), &money)).collect(),
+        rows: custom_prices(cost_model, &pricer),
+        more_types: groups.len().saturating_sub(LISTED_MAX),
         more_rows: prices.rows().len().saturating_sub(LISTED_MAX),
     }
 }
 
 fn uncounted(cost_model: &CostModel) -> Vec<UncountedResource> {
     let mut nodes: BTreeMap<&Text, BTreeSet<&Text>> = BTreeMap::new();
-    for flag in cost_model.cluster_flags() {
+    for occurrence in cost_model.cluster_flags() {
         if let DataProblem::UnknownResource { resource }
-        | DataProblem::SecondVendor { resource, .. } = &flag.problem
+        | DataProblem::SecondVendor { resource, .. } = &occurrence.problem
         {
-            nodes.entry(resource).or_default().insert(&flag.subject);
+            nodes.entry(resource).or_default().insert(&occurrence.subject);
         }
     }
     let listed = nodes.into_iter().take(LISTED_MAX);
@@ -166,104 +124,168 @@ fn uncounted(cost_model: &CostModel) -> Vec<UncountedResource> {
         .collect()
 }
 
-/// The nodes that a price for this one should be for: its type, else its model or declared resource, else it alone.
-fn selector(node_period: &NodePeriod) -> PriceSelector {
+fn custom_prices(cost_model: &CostModel, pricer: &Pricer) -> Vec<CustomPrice> {
+    let rows = cost_model.prices().rows();
+    let observed = cost_model.observed_span().unwrap_or(Span::ALWAYS);
+    let mut nodes_by_row = vec![BTreeSet::new(); rows.len()];
+    for (_, node_period, _) in cost_model.node_periods_in(observed) {
+        let machine = &node_period.machine;
+        for index in pricer.matching(machine).indexes() {
+            nodes_by_row[index].insert((&machine.cluster, &machine.node));
+        }
+    }
+    let listed = rows.iter().zip(nodes_by_row).take(LISTED_MAX);
+    listed.map(|(row, nodes)| CustomPrice { cells: row.cells(), nodes: nodes.len() }).collect()
+}
+
+/// Those with unpriced hours first, then the most expensive.
+fn node_groups<'a>(cost_model: &'a CostModel, pricer: &Pricer) -> Vec<NodeGroup<'a>> {
+    let observed = cost_model.observed_span().unwrap_or(Span::ALWAYS);
+    let mut groups = BTreeMap::new();
+    for (_, node_period, curve) in cost_model.node_periods_in(observed) {
+        let NodePeriod { machine, supply, span, .. } = node_period;
+        let at = if cost_model.is_snapshot() { span.start } else { span.end.min(observed.end) - 1 };
+        let price = curve.step_at(at);
+        // Nodes of one type are listed apart only while different rows price them.
+        let priced_by = pricer.matching(machine).price_row(at).map(|row| row.selector.clone());
+        let selector = default_selector(node_period);
+        let key = (machine.type_name(), machine.model_name(), supply.gpus, priced_by, selector);
+        let group = groups.entry(key).or_insert(NodeGroup {
+            node_period,
+            at,
+            price,
+            nodes: BTreeSet::new(),
+            gpu_figures: CostFigures::default(),
+        });
+        if span.end > group.node_period.span.end {
+            group.node_period = node_period;
+            group.at = at;
+            group.price = price;
+        }
+        group.nodes.insert((&machine.cluster, &machine.node));
+        if let (Some(meter), Some(span)) = (curve.meter(CostCategory::Gpu), span.overlap(observed))
+        {
+            group.gpu_figures += meter.read(supply.gpus, span);
+        }
+    }
+    let mut groups: Vec<NodeGroup> = groups.into_values().collect();
+    groups.sort_by_key(|group| Reverse((group.gpu_figures.unpriced_time, group.gpu_figures.cost)));
+    groups
+}
+
+/// The nodes that a new price for this one should apply to: those of its instance type, else of
+/// its GPU model, else of its declared resource, else this node alone.
+fn default_selector(node_period: &NodePeriod) -> PriceSelector {
     let machine = &node_period.machine;
-    let declared = node_period.supply.selection.declared();
-    let usual = PriceSelector {
+    let same_market = PriceSelector {
         capacity_type: Some(machine.capacity_type),
         region: machine.region.clone(),
         ..PriceSelector::default()
     };
-    match (
-        &machine.instance_type,
-        machine.model_name().filter(|name| slicebook_model::gpu::check_unambiguous(name).is_ok()),
-    ) {
-        (Some(name), _) => PriceSelector { instance_type: Some(name.clone()), ..usual },
-        (None, Some(model)) => PriceSelector { gpu_model: Some(model.into()), ..usual },
-        (None, None) if declared.is_some() => {
-            PriceSelector { resource: declared.cloned(), ..PriceSelector::default() }
-        }
-        (None, None) => PriceSelector {
-            node: Some(machine.node.clone()),
-            cluster: Some(machine.cluster.clone()),
-            ..PriceSelector::default()
-        },
+    if let Some(instance_type) = &machine.instance_type {
+        return PriceSelector { instance_type: Some(instance_type.clone()), ..same_market };
+    }
+    if let Some(model) = machine.model_name()
+        && gpu::check_unambiguous(model).is_ok()
+    {
+        return PriceSelector { gpu_model: Some(model.into()), ..same_market };
+    }
+    if let Some(resource) = node_period.supply.selection.declared() {
+        return PriceSelector { resource: Some(resource.clone()), ..PriceSelector::default() };
+    }
+    PriceSelector {
+        node: Some(machine.node.clone()),
+        cluster: Some(machine.cluster.clone()),
+        ..PriceSelector::default()
     }
 }
 
-fn node_type(
-    kind: &NodeGroup,
-    cost_model: &CostModel,
-    pricer: &Pricer,
-    money: &MoneyFormat,
-) -> NodeTypePrice {
-    let node_period = kind.node_period;
-    let machine = &kind.node_period.machine;
-    let matches = pricer.matching(machine);
-    // A stronger row than the one in force would override its earlier and later dates, and every file that comes.
-    // A discount, or a row for all nodes, is not this type's price: an amount saved there would price others too.
-    let is_its_own = |row: &&PriceRow| {
-        let PriceSelector { node, instance_type, gpu_model, resource, .. } = &row.selector;
-        let names_it =
-            node.is_some() || instance_type.is_some() || gpu_model.is_some() || resource.is_some();
-        names_it
-            && (kind.step.quote.is_ok() || !matches!(row.price, Some(Price::DiscountPercent(_))))
-    };
-    let mut form: BTreeMap<PriceColumn, String> =
-        match matches.price_row(kind.at).filter(is_its_own) {
-            Some(in_force) => in_force.cells(),
-            None => {
-                let weakest_later =
-                    matches.price_rows().filter(is_its_own).last().map(|row| row.selector.clone());
-                let selector = weakest_later.unwrap_or_else(|| selector(node_period));
-                selector.cells().map(|(column, value)| (column, value.into())).collect()
+impl NodeGroup<'_> {
+    fn describe(&self, pricer: &Pricer, currency: &str, money: &MoneyFormat) -> NodeTypePrice {
+        let machine = &self.node_period.machine;
+        let matching = pricer.matching(machine);
+        let mut hourly = None;
+        let mut suggested = None;
+        let mut borrowed_from = None;
+        match &self.price.quote {
+            Ok(quote) => {
+                let per_gpu = money.scale.hourly(quote.rates[CostCategory::Gpu as usize]);
+                hourly = Some([money.brief_rate(quote.node_hourly), money.brief_rate(per_gpu)]);
+                suggested = Some((quote.node_hourly, currency));
             }
-        };
-    form.remove(&PriceColumn::Gpus);
-    let elsewhere = matches
-        .nearest_region_price(node_period.supply.gpus)
-        .filter(|_| matches!(kind.step.quote, Err(DataProblem::NoPrice { .. })));
-    let start = match (&kind.step.quote, &elsewhere) {
-        (Ok(quote), _) => Some((quote.node_hourly, cost_model.prices().currency())),
-        (_, Some((_, list))) => Some((list.usd_hourly, USD)),
-        _ => None,
-    };
-    if let Some((hourly, currency)) =
-        start.filter(|_| !PriceColumn::PRICES.iter().any(|column| form.contains_key(column)))
-    {
-        form.extend([
-            (PriceColumn::NodeHourly, hourly.round_dp(6).normalize().to_string()),
-            (PriceColumn::Currency, currency.into()),
-        ]);
-    }
-    let (origin, source) = match &kind.step.quote {
-        Ok(quote) => (quote.origin.to_string(), quote.explanation.to_string()),
-        Err(DataProblem::NoExchangeRate { currency }) => (
-            "No exchange rate".into(),
-            format!("Its price is in USD, and there is no rate to {currency}"),
-        ),
-        Err(DataProblem::BillTooLarge) => {
-            ("No price".into(), "All nodes together cost more than the books can hold".into())
+            Err(DataProblem::NoPrice { .. }) => {
+                let gpus = self.node_period.supply.gpus;
+                if let Some((region, list)) = matching.nearest_region_price(gpus) {
+                    suggested = Some((list.usd_hourly, USD));
+                    borrowed_from =
+                        Some(format!("{} list price in {region} ({})", list.cloud, list.dated));
+                }
+            }
+            Err(_) => {}
         }
-        Err(_) => ("No price".into(), "No list price is built in for this type and region".into()),
-    };
-    NodeTypePrice {
-        instance_type: machine.instance_type.clone(),
-        region: machine.region.clone(),
-        capacity_type: machine.capacity_type,
-        hardware: node_period.hardware_label(),
-        nodes: kind.nodes.len(),
-        hourly: kind.step.quote.as_ref().ok().map(|quote| {
-            [quote.node_hourly, money.scale.hourly(quote.rates[0])]
-                .map(|price| money.brief_rate(price))
-        }),
-        origin,
-        source,
-        unpriced_gpu_hours: money.amount(money.round(kind.billed), false).unpriced_gpu_hours,
-        form,
-        borrowed_from: elsewhere.map(|(region, list)| {
-            format!("{} list price in {region} ({})", list.cloud, list.dated)
-        }),
+
+        let mut form = self.row_to_edit(&matching);
+        form.remove(&PriceColumn::Gpus);
+        let has_price = PriceColumn::PRICES.iter().any(|column| form.contains_key(column));
+        if !has_price && let Some((price, currency)) = suggested {
+            form.insert(PriceColumn::NodeHourly, price.round_dp(6).normalize().to_string());
+            form.insert(PriceColumn::Currency, currency.into());
+        }
+        let (origin, source) = self.explain_price();
+        NodeTypePrice {
+            instance_type: machine.instance_type.clone(),
+            region: machine.region.clone(),
+            capacity_type: machine.capacity_type,
+            hardware: self.node_period.hardware_label(),
+            nodes: self.nodes.len(),
+            hourly,
+            origin,
+            source,
+            unpriced_gpu_hours: money
+                .amount(money.round(self.gpu_figures), false)
+                .unpriced_gpu_hours,
+            form,
+            borrowed_from,
+        }
+    }
+
+    /// The cells of the row in force, or else the selector of a new one. That is no stronger than
+    /// the rows there are, or it would override their dates and every file that is loaded later.
+    fn row_to_edit(&self, matching: &MatchingPriceRows) -> BTreeMap<PriceColumn, String> {
+        if let Some(in_force) = matching.price_row(self.at).filter(|row| self.is_own_row(row)) {
+            return in_force.cells();
+        }
+        let selector = match matching.price_rows().filter(|row| self.is_own_row(row)).last() {
+            Some(weakest) => weakest.selector.clone(),
+            None => default_selector(self.node_period),
+        };
+        selector.cells().map(|(column, value)| (column, value.into())).collect()
+    }
+
+    /// A row for all nodes, or a discount on no price, is not this type's own: an amount that was
+    /// saved there would price other nodes too.
+    fn is_own_row(&self, row: &PriceRow) -> bool {
+        let PriceSelector { node, instance_type, gpu_model, resource, .. } = &row.selector;
+        let names_hardware =
+            node.is_some() || instance_type.is_some() || gpu_model.is_some() || resource.is_some();
+        let is_discount = matches!(row.price, Some(Price::DiscountPercent(_)));
+        names_hardware && (self.price.quote.is_ok() || !is_discount)
+    }
+
+    /// Where the price is from: in brief, and in full.
+    fn explain_price(&self) -> (String, String) {
+        match &self.price.quote {
+            Ok(quote) => (quote.origin.to_string(), quote.explanation.to_string()),
+            Err(DataProblem::NoExchangeRate { currency }) => (
+                "No exchange rate".into(),
+                format!("Its price is in USD, and there is no rate to {currency}"),
+            ),
+            Err(DataProblem::BillTooLarge) => {
+                ("No price".into(), "All nodes together cost more than can be counted".into())
+            }
+            Err(_) => {
+                ("No price".into(), "No list price is built in for this type and region".into())
+            }
+        }
     }
 }

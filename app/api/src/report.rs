@@ -1,4 +1,4 @@
-//! Reports for the page and as a document.
+//! The cost report: as the Report page, and as a document.
 
 use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_accounting::dashboard::{self, Dashboard, DashboardOptions, LineKind, ReportDates};
@@ -18,15 +18,13 @@ pub(crate) fn resolved_query<'a>(
     query: &'a Query,
     now: Timestamp,
 ) -> Result<ResolvedQuery<'a>, ReportError> {
-    ResolvedQuery::new(
-        if query.range == Some(RangePreset::Now) { run_rate(cost_model) } else { cost_model },
-        scope,
-        query,
-        now,
-    )
+    let model =
+        if query.range == Some(RangePreset::Now) { run_rate(cost_model) } else { cost_model };
+    ResolvedQuery::new(model, scope, query, now)
 }
 
-/// Nothing in a document comes from outside its own filter, so it can go to anyone who may see that.
+/// The scope in which a document is made. Its notes must tell nothing from outside its filter, so
+/// that it can go to anyone who may see that.
 pub(crate) fn scope_of_document(scope: &Scope, query: &Query) -> Scope {
     match scope {
         Scope::Everything if query.filter == only_gpus() || query.filter == Filter::default() => {
@@ -48,7 +46,7 @@ pub(crate) fn keep_choices(
     Ok(())
 }
 
-/// All that the report page shows.
+/// Everything that the Report page shows.
 pub(crate) fn dashboard(
     cost_model: &CostModel,
     scope: &Scope,
@@ -61,7 +59,7 @@ pub(crate) fn dashboard(
     Ok(dashboard)
 }
 
-/// A report with its chart.
+/// A report with its chart, as one HTML file.
 pub fn report_document(
     cost_model: &CostModel,
     scope: &Scope,
@@ -77,10 +75,6 @@ pub fn report_document(
     let shows_every_row =
         dashboard.breakdown.lines.iter().all(|line| matches!(line.kind, LineKind::Group(_)));
     let csv = if shows_every_row { resolved_query.csv().ok() } else { None };
-    Ok(render::report(
-        &dashboard,
-        &request.address(),
-        csv,
-        cost_model.provenance == Provenance::Demo,
-    ))
+    let is_demo = cost_model.provenance == Provenance::Demo;
+    Ok(render::report(&dashboard, &request.address(), csv, is_demo))
 }

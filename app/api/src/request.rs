@@ -184,7 +184,7 @@ impl From<&Address> for DashboardRequest {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SuggestionsRequest {
     pub costs: Query,
-    /// What ranks them.
+    /// What the values are ranked by.
     pub metric: Option<ChartMetric>,
     pub search: Option<Text>,
 }
@@ -225,7 +225,7 @@ impl From<&Address> for FindingsRequest {
     }
 }
 
-/// Who had a device, and who used it.
+/// Which pods were allocated a device, and which processes used it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AuditRequest {
     pub costs: Query,
@@ -324,7 +324,7 @@ impl From<&Address> for StatementsRequest {
 }
 
 impl DashboardRequest {
-    /// That of the page which shows it, for the links in the answer.
+    /// The address of the page that shows it, for the links in the answer.
     pub(crate) fn address(&self) -> Address {
         let DashboardOptions { cumulative, metric, sort, rows } = self.options;
         Address { cumulative, metric, sort, rows, ..self.costs.clone().into() }
@@ -332,7 +332,7 @@ impl DashboardRequest {
 }
 
 impl EfficiencyRequest {
-    /// That of the page which shows it, for the links in the answer.
+    /// The address of the page that shows it, for the links in the answer.
     pub(crate) fn address(&self) -> Address {
         let EfficiencyOptions { rows, gauge, batching_gain, headroom } = self.options;
         Address { rows, gauge, batching_gain, headroom, ..self.costs.clone().into() }
@@ -340,7 +340,7 @@ impl EfficiencyRequest {
 }
 
 impl FindingsPageRequest {
-    /// That of the page which shows it, for the links in the answer.
+    /// The address of the page that shows it, for the links in the answer.
     pub(crate) fn address(&self) -> Address {
         let FindingsOptions { state, part, finding, search, rows } = self.options.clone();
         let device = self.device.clone();

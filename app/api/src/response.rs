@@ -13,7 +13,8 @@ use crate::charges::Charges;
 use crate::efficiency::EfficiencyPage;
 use crate::findings_page::FindingsPage;
 use crate::fleet::FleetView;
-use crate::overview::{Overview, Ownership};
+use crate::overview::Overview;
+use crate::ownership::Ownership;
 use crate::prices::PriceList;
 use crate::sources::DataSources;
 use crate::suggest::Suggestions;
@@ -45,7 +46,7 @@ pub enum ApiResponse {
 }
 
 impl ApiResponse {
-    /// Of its topic's media type.
+    /// The response's body, in its endpoint's media type.
     pub fn into_body(self) -> String {
         match self {
             ApiResponse::Csv(text) | ApiResponse::Html(text) => text,

@@ -8,10 +8,6 @@ use slicebook_render::{self as render, Document};
 
 use crate::request::StatementsRequest;
 
-fn refuse_team(cause: String) -> ReportError {
-    ReportError::Parameter { name: "team".into(), cause }
-}
-
 /// One team with its rows, or else every team without them.
 pub(crate) fn statements(
     cost_model: &CostModel,
@@ -29,7 +25,8 @@ pub(crate) fn statements(
     };
     month.teams.retain(|statement| statement.team == *team);
     let Some(statement) = month.teams.first() else {
-        return Err(refuse_team(format!("it has no statement for {}.", month.head.title)));
+        let cause = format!("it has no statement for {}.", month.head.title);
+        return Err(ReportError::parameter("team", &cause));
     };
     month.total = statement.clone();
     Ok(month)
@@ -45,6 +42,6 @@ pub fn statement_document(
     let month = statements(cost_model, scope, request, now)?;
     match (&request.team, month.teams.first()) {
         (Some(_), Some(statement)) => Ok(render::statement(&month.head, statement)),
-        _ => Err(refuse_team("name the team whose statement it is.".into())),
+        _ => Err(ReportError::parameter("team", "name the team whose statement it is.")),
     }
 }

@@ -1,126 +1,10 @@
-//! The demo's cast: made-up clusters, pools, teams and prices, with waste to find.
+//! The demo's made-up teams, workloads, pools, clusters and prices, with waste to find.
 
-use std::ops::Range;
-
-use DemoRequest::{Claim, Fraction, Gpus, HamiMib, Mig, Other, Part};
-use RunPattern::{Forgotten, Jobs, Nightly, OfficeHours, Service};
-
-pub struct DemoCluster {
-    pub name: &'static str,
-    pub region: &'static str,
-    pub pool_label: &'static str,
-    /// When nobody watched it for two days.
-    pub outage_days_ago: Option<i64>,
-    pub pools: &'static [DemoPool],
-}
-
-pub struct DemoPool {
-    pub name: &'static str,
-    pub instance_type: &'static str,
-    pub product: &'static str,
-    pub gpus: u64,
-    pub cpus: u64,
-    pub gib: u64,
-    pub nodes: u32,
-    pub sharing: DemoSharing,
-    pub scaling: Scaling,
-    /// What befell its last node, so many days ago.
-    pub fault: Option<(i64, NodeFault)>,
-    pub placements: &'static [DemoPlacement],
-}
-
-pub enum DemoSharing {
-    Whole,
-    /// Time-slicing or MPS.
-    Replicas(&'static str, u64),
-    MigSingle(&'static str),
-    /// Each profile's count on a card, and its replicas.
-    MigMixed(&'static [(&'static str, u64, u64)]),
-    GkePartitions(&'static str),
-    Hami,
-    Dra,
-    /// Another vendor's: the label that names its product, and each resource with its units in a card.
-    Other(&'static str, &'static [(&'static str, u64)]),
-}
-
-#[derive(PartialEq)]
-pub enum Scaling {
-    Fixed,
-    AddedDaysAgo(i64),
-    /// Spot nodes that come in the morning and go at night.
-    WithTraffic,
-}
-
-#[derive(Clone, Copy)]
-pub enum NodeFault {
-    Cordoned,
-    UnhealthyGpu,
-}
-
-/// Some devices on each of some nodes, and who uses them.
-pub struct DemoPlacement {
-    pub nodes: Range<u32>,
-    pub copies: usize,
-    pub request: DemoRequest,
-    pub workload: &'static DemoWorkload,
-    /// From and to.
-    pub days_ago: (i64, i64),
-}
-
-pub enum DemoRequest {
-    Gpus(u64),
-    /// One of the replicas or partitions that a node calls `gpu`.
-    Part,
-    Mig(&'static str),
-    HamiMib(u64),
-    Fraction(&'static str),
-    Claim,
-    /// So many of another vendor's resource.
-    Other(&'static str, u64),
-}
-
-pub struct DemoWorkload {
-    pub team: Option<&'static str>,
-    pub namespace: &'static str,
-    pub name: &'static str,
-    pub environment: &'static str,
-    pub pattern: RunPattern,
-}
-
-#[derive(Clone, Copy)]
-pub enum RunPattern {
-    Service,
-    Jobs { hours: i64, busy_percent: i64 },
-    Nightly,
-    OfficeHours,
-    Forgotten,
-}
-
-const fn workload(
-    team: &'static str,
-    namespace: &'static str,
-    workload: &'static str,
-    rhythm: RunPattern,
-) -> DemoWorkload {
-    let environment =
-        if matches!(rhythm, Service | Nightly) { "production" } else { "development" };
-    DemoWorkload { team: Some(team), namespace, name: workload, environment, pattern: rhythm }
-}
-
-const fn place(
-    nodes: Range<u32>,
-    copies: usize,
-    ask: DemoRequest,
-    tenant: &'static DemoWorkload,
-) -> DemoPlacement {
-    DemoPlacement { nodes, copies, request: ask, workload: tenant, days_ago: (100, -1) }
-}
-
-impl DemoPlacement {
-    const fn between(self, from_days_ago: i64, to_days_ago: i64) -> DemoPlacement {
-        DemoPlacement { days_ago: (from_days_ago, to_days_ago), ..self }
-    }
-}
+use crate::blueprint::DemoRequest::{Claim, Fraction, Gpus, HamiMib, Mig, Other, Part};
+use crate::blueprint::RunPattern::{Forgotten, Jobs, Nightly, OfficeHours, Service};
+use crate::blueprint::{
+    DemoCluster, DemoPool, DemoSharing, DemoWorkload, NodeFault, Scaling, place, workload,
+};
 
 const PRETRAIN: DemoWorkload =
     workload("research", "research-training", "llm-pretrain", Jobs { hours: 70, busy_percent: 92 });
@@ -207,108 +91,226 @@ pub const G6: DemoPool = DemoPool {
     ..P4D
 };
 
-#[rustfmt::skip]
 const AWS: &[DemoPool] = &[
-    DemoPool { name: "h100-training", nodes: 5, placements: &[
-        place(0..1, 1, Gpus(8), &PRETRAIN),
-        place(1..2, 4, Gpus(2), &ABLATIONS),
-        place(2..3, 2, Gpus(4), &FINETUNE),
-        place(3..4, 1, Gpus(4), &FINETUNE),
-        place(3..4, 1, Gpus(4), &DEBUG_SHELL).between(24, -1),
-        place(3..4, 2, Gpus(2), &ABLATIONS).between(100, 24),
-        // The project ended, and its node stayed.
-        place(4..5, 1, Gpus(8), &ACOUSTIC).between(100, 13),
-    ], ..P5 },
-    DemoPool { name: "h100-serving", nodes: 1, placements: &[place(0..1, 2, Gpus(4), &CHAT)], ..P5 },
-    DemoPool { name: "h100-launch", scaling: Scaling::AddedDaysAgo(19), placements: &[place(0..1, 3, Gpus(2), &CHAT)], ..P5 },
-    DemoPool { nodes: 3, fault: Some((6, NodeFault::Cordoned)), placements: &[
-        place(0..1, 2, Gpus(4), &DETECTOR),
-        place(1..2, 1, Gpus(8), &RETRAIN),
-        place(2..3, 2, Gpus(4), &ACOUSTIC),
-    ], ..P4D },
-    // With more 3g instances to a card, two nodes would do.
-    DemoPool { name: "mig-serving", nodes: 3, sharing: DemoSharing::MigMixed(&[("3g.40gb", 1, 1), ("2g.20gb", 1, 1), ("1g.10gb", 2, 1)]), placements: &[
-        place(0..3, 6, Mig("3g.40gb"), &RANKER),
-        place(0..3, 3, Mig("2g.20gb"), &FEED),
-        place(0..1, 2, Mig("2g.20gb"), &TRANSLATE).between(4, -1),
-        place(0..3, 5, Mig("1g.10gb"), &EMBEDDER),
-        place(0..3, 2, Mig("1g.10gb"), &GUARDRAIL),
-    ], ..P4DE },
-    // Two of each card's seven slices were never cut.
-    DemoPool { name: "mig-speech", sharing: DemoSharing::MigMixed(&[("2g.20gb", 2, 1), ("1g.10gb", 1, 2)]), placements: &[
-        place(0..1, 13, Mig("2g.20gb"), &TRANSCRIBE),
-        place(0..1, 10, Mig("1g.10gb"), &EVALUATION),
-    ], ..P4DE },
-    DemoPool { name: "mig-notebooks", sharing: DemoSharing::MigSingle("1g.5gb"), placements: &[
-        place(0..1, 30, Part, &RESEARCH_NOTEBOOK),
-        place(0..1, 18, Part, &ANALYST_NOTEBOOK),
-    ], ..P4D },
-    DemoPool { name: "t4-shared", instance_type: "g4dn.12xlarge", product: "Tesla-T4", nodes: 2, sharing: DemoSharing::Replicas("time-slicing", 4), placements: &[
-        place(0..2, 6, Part, &TESTS),
-        place(0..2, 7, Part, &OCR),
-    ], ..G6 },
-    DemoPool { name: "l40s-mps", instance_type: "g6e.12xlarge", product: "NVIDIA-L40S", gib: 384, nodes: 2, sharing: DemoSharing::Replicas("mps", 2), placements: &[
-        place(0..2, 7, Part, &MODERATION),
-    ], ..G6 },
-    DemoPool { name: "l4-spot", nodes: 5, scaling: Scaling::WithTraffic, placements: &[
-        place(0..5, 3, Gpus(1), &RANKER),
-        place(0..3, 1, Gpus(1), &FEED),
-    ], ..G6 },
+    DemoPool {
+        name: "h100-training",
+        nodes: 5,
+        placements: &[
+            place(0..1, 1, Gpus(8), &PRETRAIN),
+            place(1..2, 4, Gpus(2), &ABLATIONS),
+            place(2..3, 2, Gpus(4), &FINETUNE),
+            place(3..4, 1, Gpus(4), &FINETUNE),
+            place(3..4, 1, Gpus(4), &DEBUG_SHELL).between(24, -1),
+            place(3..4, 2, Gpus(2), &ABLATIONS).between(100, 24),
+            // The project ended, and its node stayed.
+            place(4..5, 1, Gpus(8), &ACOUSTIC).between(100, 13),
+        ],
+        ..P5
+    },
+    DemoPool {
+        name: "h100-serving",
+        nodes: 1,
+        placements: &[place(0..1, 2, Gpus(4), &CHAT)],
+        ..P5
+    },
+    DemoPool {
+        name: "h100-launch",
+        scaling: Scaling::AddedDaysAgo(19),
+        placements: &[place(0..1, 3, Gpus(2), &CHAT)],
+        ..P5
+    },
+    DemoPool {
+        nodes: 3,
+        fault: Some((6, NodeFault::Cordoned)),
+        placements: &[
+            place(0..1, 2, Gpus(4), &DETECTOR),
+            place(1..2, 1, Gpus(8), &RETRAIN),
+            place(2..3, 2, Gpus(4), &ACOUSTIC),
+        ],
+        ..P4D
+    },
+    // With more 3g instances on a GPU, two nodes would do.
+    DemoPool {
+        name: "mig-serving",
+        nodes: 3,
+        sharing: DemoSharing::MigMixed(&[("3g.40gb", 1, 1), ("2g.20gb", 1, 1), ("1g.10gb", 2, 1)]),
+        placements: &[
+            place(0..3, 6, Mig("3g.40gb"), &RANKER),
+            place(0..3, 3, Mig("2g.20gb"), &FEED),
+            place(0..1, 2, Mig("2g.20gb"), &TRANSLATE).between(4, -1),
+            place(0..3, 5, Mig("1g.10gb"), &EMBEDDER),
+            place(0..3, 2, Mig("1g.10gb"), &GUARDRAIL),
+        ],
+        ..P4DE
+    },
+    // Two of each GPU's seven slices are in no MIG instance.
+    DemoPool {
+        name: "mig-speech",
+        sharing: DemoSharing::MigMixed(&[("2g.20gb", 2, 1), ("1g.10gb", 1, 2)]),
+        placements: &[
+            place(0..1, 13, Mig("2g.20gb"), &TRANSCRIBE),
+            place(0..1, 10, Mig("1g.10gb"), &EVALUATION),
+        ],
+        ..P4DE
+    },
+    DemoPool {
+        name: "mig-notebooks",
+        sharing: DemoSharing::MigSingle("1g.5gb"),
+        placements: &[
+            place(0..1, 30, Part, &RESEARCH_NOTEBOOK),
+            place(0..1, 18, Part, &ANALYST_NOTEBOOK),
+        ],
+        ..P4D
+    },
+    DemoPool {
+        name: "t4-shared",
+        instance_type: "g4dn.12xlarge",
+        product: "Tesla-T4",
+        nodes: 2,
+        sharing: DemoSharing::Replicas("time-slicing", 4),
+        placements: &[place(0..2, 6, Part, &TESTS), place(0..2, 7, Part, &OCR)],
+        ..G6
+    },
+    DemoPool {
+        name: "l40s-mps",
+        instance_type: "g6e.12xlarge",
+        product: "NVIDIA-L40S",
+        gib: 384,
+        nodes: 2,
+        sharing: DemoSharing::Replicas("mps", 2),
+        placements: &[place(0..2, 7, Part, &MODERATION)],
+        ..G6
+    },
+    DemoPool {
+        name: "l4-spot",
+        nodes: 5,
+        scaling: Scaling::WithTraffic,
+        placements: &[place(0..5, 3, Gpus(1), &RANKER), place(0..3, 1, Gpus(1), &FEED)],
+        ..G6
+    },
     // One model on two kinds of node, as busy on both.
-    DemoPool { name: "h100-llm", placements: &[
-        place(0..1, 3, Gpus(1), &SUMMARISER),
-        place(0..1, 4, Gpus(1), &AUTOCOMPLETE),
-    ], ..P5 },
-    DemoPool { name: "l40s-llm", instance_type: "g6e.12xlarge", product: "NVIDIA-L40S", gib: 384, placements: &[place(0..1, 4, Gpus(1), &SUMMARISER)], ..G6 },
-    // Translation moved from whole cards to slices, and became cheaper and slower.
-    DemoPool { name: "a100-serving", placements: &[
-        place(0..1, 2, Gpus(1), &TRANSLATE).between(100, 4),
-        place(0..1, 3, Gpus(1), &CAPTIONER),
-        place(0..1, 3, Gpus(1), &LEGACY),
-    ], ..P4DE },
-    DemoPool { name: "trainium", instance_type: "trn1.32xlarge", product: "trainium", gpus: 16, cpus: 128, gib: 512,
-        sharing: DemoSharing::Other("karpenter.k8s.aws/instance-accelerator-name", &[(NEURON, 1), (NEURON_CORE, 2)]), placements: &[
-        place(0..1, 1, Other(NEURON, 12), &DISTIL),
-        place(0..1, 3, Other(NEURON_CORE, 2), &TAGGER),
-    ], ..P4D },
+    DemoPool {
+        name: "h100-llm",
+        placements: &[place(0..1, 3, Gpus(1), &SUMMARISER), place(0..1, 4, Gpus(1), &AUTOCOMPLETE)],
+        ..P5
+    },
+    DemoPool {
+        name: "l40s-llm",
+        instance_type: "g6e.12xlarge",
+        product: "NVIDIA-L40S",
+        gib: 384,
+        placements: &[place(0..1, 4, Gpus(1), &SUMMARISER)],
+        ..G6
+    },
+    // Translation moved from whole GPUs to slices, and became cheaper and slower.
+    DemoPool {
+        name: "a100-serving",
+        placements: &[
+            place(0..1, 2, Gpus(1), &TRANSLATE).between(100, 4),
+            place(0..1, 3, Gpus(1), &CAPTIONER),
+            place(0..1, 3, Gpus(1), &LEGACY),
+        ],
+        ..P4DE
+    },
+    DemoPool {
+        name: "trainium",
+        instance_type: "trn1.32xlarge",
+        product: "trainium",
+        gpus: 16,
+        cpus: 128,
+        gib: 512,
+        sharing: DemoSharing::Other(
+            "karpenter.k8s.aws/instance-accelerator-name",
+            &[(NEURON, 1), (NEURON_CORE, 2)],
+        ),
+        placements: &[
+            place(0..1, 1, Other(NEURON, 12), &DISTIL),
+            place(0..1, 3, Other(NEURON_CORE, 2), &TAGGER),
+        ],
+        ..P4D
+    },
 ];
 
-#[rustfmt::skip]
 const GKE: &[DemoPool] = &[
-    DemoPool { name: "a100-partitions", instance_type: "a2-highgpu-2g", product: "nvidia-tesla-a100", gpus: 2, cpus: 24, gib: 170, nodes: 3, sharing: DemoSharing::GkePartitions("2g.10gb"), placements: &[
-        place(0..3, 4, Part, &EMBEDDER),
-        place(0..2, 2, Part, &REINDEX),
-    ], ..P4D },
-    DemoPool { name: "h100-dra", instance_type: "a3-highgpu-8g", sharing: DemoSharing::Dra, placements: &[
-        place(0..1, 4, Claim, &FEED),
-        place(0..1, 4, Claim, &EVALUATION),
-    ], ..P5 },
-    DemoPool { name: "tpu-v5e", instance_type: "ct5lp-hightpu-4t", product: "tpu-v5-lite-podslice", gpus: 4, cpus: 112, gib: 192, nodes: 2,
-        sharing: DemoSharing::Other("cloud.google.com/gke-tpu-accelerator", &[(TPU, 1)]), placements: &[
-        place(0..2, 1, Other(TPU, 4), &TWO_TOWER),
-    ], ..P4D },
+    DemoPool {
+        name: "a100-partitions",
+        instance_type: "a2-highgpu-2g",
+        product: "nvidia-tesla-a100",
+        gpus: 2,
+        cpus: 24,
+        gib: 170,
+        nodes: 3,
+        sharing: DemoSharing::GkePartitions("2g.10gb"),
+        placements: &[place(0..3, 4, Part, &EMBEDDER), place(0..2, 2, Part, &REINDEX)],
+        ..P4D
+    },
+    DemoPool {
+        name: "h100-dra",
+        instance_type: "a3-highgpu-8g",
+        sharing: DemoSharing::Dra,
+        placements: &[place(0..1, 4, Claim, &FEED), place(0..1, 4, Claim, &EVALUATION)],
+        ..P5
+    },
+    DemoPool {
+        name: "tpu-v5e",
+        instance_type: "ct5lp-hightpu-4t",
+        product: "tpu-v5-lite-podslice",
+        gpus: 4,
+        cpus: 112,
+        gib: 192,
+        nodes: 2,
+        sharing: DemoSharing::Other("cloud.google.com/gke-tpu-accelerator", &[(TPU, 1)]),
+        placements: &[place(0..2, 1, Other(TPU, 4), &TWO_TOWER)],
+        ..P4D
+    },
 ];
 
-#[rustfmt::skip]
 const ON_PREMISES: &[DemoPool] = &[
-    DemoPool { name: "rack-hami", instance_type: "dgx-a100", nodes: 2, sharing: DemoSharing::Hami, placements: &[
-        place(0..2, 8, HamiMib(40960), &DETECTOR),
-        place(0..2, 8, HamiMib(20480), &TRANSCRIBE),
-        place(0..2, 6, HamiMib(20480), &RESEARCH_NOTEBOOK),
-    ], ..P4DE },
-    DemoPool { name: "rack-kai", instance_type: "l40s-server", product: "NVIDIA-L40S", fault: Some((11, NodeFault::UnhealthyGpu)), placements: &[
-        place(0..1, 8, Fraction("0.5"), &REINDEX),
-        place(0..1, 10, Fraction("0.25"), &OCR),
-    ], ..P4D },
-    DemoPool { name: "lab", instance_type: "h200-loaner", product: "NVIDIA-H200", gpus: 2, scaling: Scaling::AddedDaysAgo(8), placements: &[
-        place(0..1, 2, Gpus(1), &EVALUATION),
-    ], ..P4D },
-    DemoPool { name: "rack-amd", sharing: DemoSharing::Other(AMD_PRODUCT, &[(AMD_GPU, 1)]), placements: &[
-        place(0..1, 2, Other(AMD_GPU, 4), &DISTIL),
-    ], ..MI300X },
-    DemoPool { name: "rack-amd-cpx", gpus: 2, sharing: DemoSharing::Other(AMD_PRODUCT, &[(AMD_PARTITION, 8)]), placements: &[
-        place(0..1, 11, Other(AMD_PARTITION, 1), &TAGGER),
-    ], ..MI300X },
+    DemoPool {
+        name: "rack-hami",
+        instance_type: "dgx-a100",
+        nodes: 2,
+        sharing: DemoSharing::Hami,
+        placements: &[
+            place(0..2, 8, HamiMib(40960), &DETECTOR),
+            place(0..2, 8, HamiMib(20480), &TRANSCRIBE),
+            place(0..2, 6, HamiMib(20480), &RESEARCH_NOTEBOOK),
+        ],
+        ..P4DE
+    },
+    DemoPool {
+        name: "rack-kai",
+        instance_type: "l40s-server",
+        product: "NVIDIA-L40S",
+        fault: Some((11, NodeFault::UnhealthyGpu)),
+        placements: &[
+            place(0..1, 8, Fraction("0.5"), &REINDEX),
+            place(0..1, 10, Fraction("0.25"), &OCR),
+        ],
+        ..P4D
+    },
+    DemoPool {
+        name: "lab",
+        instance_type: "h200-loaner",
+        product: "NVIDIA-H200",
+        gpus: 2,
+        scaling: Scaling::AddedDaysAgo(8),
+        placements: &[place(0..1, 2, Gpus(1), &EVALUATION)],
+        ..P4D
+    },
+    DemoPool {
+        name: "rack-amd",
+        sharing: DemoSharing::Other(AMD_PRODUCT, &[(AMD_GPU, 1)]),
+        placements: &[place(0..1, 2, Other(AMD_GPU, 4), &DISTIL)],
+        ..MI300X
+    },
+    DemoPool {
+        name: "rack-amd-cpx",
+        gpus: 2,
+        sharing: DemoSharing::Other(AMD_PRODUCT, &[(AMD_PARTITION, 8)]),
+        placements: &[place(0..1, 11, Other(AMD_PARTITION, 1), &TAGGER)],
+        ..MI300X
+    },
 ];
 
 pub const CLUSTERS: &[DemoCluster] = &[
