@@ -93,7 +93,7 @@ impl PageInputs<'_> {
 
     fn list(&self, options: &FindingsOptions) -> Result<String, ReportError> {
         let PageInputs { cost_model, tracker, request, now, .. } = *self;
-        let listed = listing::findings(cost_model, tracker, &request.costs, options, now)?;
+        let listed = listing::findings_by_cost(cost_model, tracker, &request.costs, options, now)?;
         let all_open = self.findings(&Query::default(), &FindingsOptions::default())?;
         let overrides = &cost_model.settings().finding_overrides;
         let counts = FindingStateFilter::ALL.map(|filter| {

@@ -59,7 +59,7 @@ pub struct NodeTypePrice {
     pub source: String,
     /// In all of the data.
     pub unpriced_gpu_hours: Option<String>,
-    /// What the edit form starts with: the row that prices it or would, and a price if there is any.
+    /// What the edit form starts with: the row that prices it or would, and any price there is.
     pub form: BTreeMap<PriceColumn, String>,
     /// Where the form's price is from, if it is not this type's own.
     pub borrowed_from: Option<String>,
