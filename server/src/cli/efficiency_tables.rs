@@ -87,7 +87,7 @@ impl EfficiencyTables<'_> {
     }
 
     fn flow_row(&self, step: &FlowStep) -> Vec<String> {
-        let title = step.name.words().0;
+        let title = step.name.title();
         let amount = &step.shown;
         match step.kind {
             FlowStepKind::Stage if !self.efficiency.is_known(step.name) => {
@@ -148,7 +148,7 @@ impl EfficiencyTables<'_> {
         let rows = self.efficiency.inference.servers.iter().map(|server| {
             vec![
                 server_name(server),
-                server.verdict.words().0.into(),
+                server.verdict.title().into(),
                 utilization(server.kernel),
                 one_decimal(server.mean_queue),
                 one_decimal(server.mean_batch),
