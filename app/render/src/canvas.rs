@@ -1,5 +1,6 @@
-//! A plotters backend that draws SVG elements with classes, so that the stylesheet gives a chart its
-//! colours in every theme, and users' text can never become markup.
+//! A plotters backend that writes SVG elements with CSS classes.
+//!
+//! The stylesheet thus gives a chart its colours in every theme, and users' text is escaped.
 
 use std::convert::Infallible;
 
@@ -10,25 +11,29 @@ use plotters_backend::{
     BackendColor, BackendCoord, BackendStyle, BackendTextStyle, DrawingBackend, DrawingErrorKind,
 };
 
-/// Generous for the chart's 12 px figures.
+/// In pixels, and generous for the chart's 12 px text.
 pub const CHARACTER_WIDTH: u32 = 7;
 
-type Drawn = Result<(), DrawingErrorKind<Infallible>>;
+type DrawResult<T = ()> = Result<T, DrawingErrorKind<Infallible>>;
 
+/// Appends what plotters draws to `elements`.
 pub struct Canvas<'a> {
+    /// Width and height.
     pub size: (u32, u32),
+    /// What [`class_colour`] indexes.
     pub classes: &'a [String],
     pub elements: &'a mut String,
 }
 
 /// The colour that stands for the class at `index`, since plotters knows only colours.
-pub fn ink(index: usize) -> RGBColor {
+pub fn class_colour(index: usize) -> RGBColor {
     RGBColor(index as u8, 0, 0)
 }
 
-impl Canvas<'_> {
-    fn class(&self, colour: BackendColor) -> Option<String> {
-        self.classes.get(usize::from(colour.rgb.0)).filter(|_| colour.alpha > 0.0).cloned()
+impl<'a> Canvas<'a> {
+    /// `None` for what is transparent, which is not drawn.
+    fn class(&self, colour: BackendColor) -> Option<&'a String> {
+        if colour.alpha > 0.0 { self.classes.get(usize::from(colour.rgb.0)) } else { None }
     }
 }
 
@@ -39,41 +44,44 @@ impl DrawingBackend for Canvas<'_> {
         self.size
     }
 
-    fn ensure_prepared(&mut self) -> Drawn {
+    fn ensure_prepared(&mut self) -> DrawResult {
         Ok(())
     }
 
-    fn present(&mut self) -> Drawn {
+    fn present(&mut self) -> DrawResult {
         Ok(())
     }
 
-    fn draw_pixel(&mut self, (x, y): BackendCoord, colour: BackendColor) -> Drawn {
+    fn draw_pixel(&mut self, (x, y): BackendCoord, colour: BackendColor) -> DrawResult {
         self.draw_rect((x, y), (x + 1, y + 1), &colour, true)
     }
 
     fn draw_line<S: BackendStyle>(
         &mut self,
-        from: BackendCoord,
-        to: BackendCoord,
+        (x1, y1): BackendCoord,
+        (x2, y2): BackendCoord,
         style: &S,
-    ) -> Drawn {
-        let line =
-            |class| html! { line class=(class) x1=(from.0) y1=(from.1) x2=(to.0) y2=(to.1) {} }.0;
-        self.elements.extend(self.class(style.color()).map(line));
+    ) -> DrawResult {
+        if let Some(class) = self.class(style.color()) {
+            let line = html! { line class=(class) x1=(x1) y1=(y1) x2=(x2) y2=(y2) {} };
+            self.elements.push_str(&line.into_string());
+        }
         Ok(())
     }
 
     fn draw_rect<S: BackendStyle>(
         &mut self,
-        (x, y): BackendCoord,
-        end: BackendCoord,
+        (left, top): BackendCoord,
+        (right, bottom): BackendCoord,
         style: &S,
-        _: bool,
-    ) -> Drawn {
-        let rectangle = |class| {
-            html! { rect class=(class) x=(x) y=(y) width=(end.0 - x) height=(end.1 - y) {} }.0
-        };
-        self.elements.extend(self.class(style.color()).map(rectangle));
+        _is_filled: bool,
+    ) -> DrawResult {
+        if let Some(class) = self.class(style.color()) {
+            let rectangle = html! {
+                rect class=(class) x=(left) y=(top) width=(right - left) height=(bottom - top) {}
+            };
+            self.elements.push_str(&rectangle.into_string());
+        }
         Ok(())
     }
 
@@ -82,27 +90,23 @@ impl DrawingBackend for Canvas<'_> {
         text: &str,
         style: &S,
         (x, y): BackendCoord,
-    ) -> Drawn {
+    ) -> DrawResult {
         let anchor = match style.anchor().h_pos {
             HPos::Left => "start",
             HPos::Center => "middle",
             HPos::Right => "end",
         };
-        let drop = match style.anchor().v_pos {
+        let shift_down = match style.anchor().v_pos {
             VPos::Top => "0.8em",
             VPos::Center => "0.35em",
             VPos::Bottom => "0",
         };
-        self.elements
-            .push_str(&html! { text x=(x) y=(y) dy=(drop) text-anchor=(anchor) { (text) } }.0);
+        let label = html! { text x=(x) y=(y) dy=(shift_down) text-anchor=(anchor) { (text) } };
+        self.elements.push_str(&label.into_string());
         Ok(())
     }
 
-    fn estimate_text_size<S: BackendTextStyle>(
-        &self,
-        text: &str,
-        _: &S,
-    ) -> Result<(u32, u32), DrawingErrorKind<Infallible>> {
+    fn estimate_text_size<S: BackendTextStyle>(&self, text: &str, _: &S) -> DrawResult<(u32, u32)> {
         Ok((text.chars().count() as u32 * CHARACTER_WIDTH, 12))
     }
 }

@@ -1,4 +1,4 @@
-//! Saves text as a file.
+//! Saves text, or an answer from the API, as a file.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use slicebook_api::RequestUrl;
 use wasm_bindgen::{JsCast, JsValue};
 use web_sys::{Blob, HtmlAnchorElement, Url};
 
-use super::{Icon, IconShape};
+use super::icon::{Icon, IconShape};
 use crate::app::app;
 
 /// Without it Excel takes UTF-8 for the system's code page.
@@ -20,11 +20,9 @@ pub fn save_file(name: &str, text: &str) {
 }
 
 fn save(name: &str, text: &str) -> Result<(), JsValue> {
-    let mark = if text.is_ascii() || !name.ends_with(".csv") { "" } else { BYTE_ORDER_MARK };
-    let url = Url::create_object_url_with_blob(&Blob::new_with_str_sequence(&Array::of2(
-        &mark.into(),
-        &text.into(),
-    ))?)?;
+    let mark = if name.ends_with(".csv") && !text.is_ascii() { BYTE_ORDER_MARK } else { "" };
+    let blob = Blob::new_with_str_sequence(&Array::of2(&mark.into(), &text.into()))?;
+    let url = Url::create_object_url_with_blob(&blob)?;
     let link: HtmlAnchorElement = document().create_element("a")?.unchecked_into();
     link.set_href(&url);
     link.set_download(name);
@@ -33,7 +31,7 @@ fn save(name: &str, text: &str) -> Result<(), JsValue> {
     Ok(())
 }
 
-/// `file` gives the name and the request.
+/// A button that downloads an answer. `file` gives the file's name and the request.
 #[component]
 pub fn Download(
     label: &'static str,

@@ -1,7 +1,8 @@
-//! Line icons on a grid of 16.
+//! Line icons, drawn on a grid of 16 by 16.
 
 use leptos::prelude::*;
 
+/// What an icon shows.
 #[derive(Clone, Copy)]
 pub enum IconShape {
     Calendar,

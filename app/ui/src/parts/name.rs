@@ -1,23 +1,17 @@
-//! A value with its name and its paint.
+//! A dimension's value, and the patch of colour that stands for it.
 
 use leptos::prelude::*;
-use slicebook_accounting::display::{Paint, paint_class, value_title};
+use slicebook_accounting::display::{Paint, paint_class};
 use slicebook_accounting::report::Dimension;
+use slicebook_render::value_name;
 
 #[component]
 pub fn Swatch(paint: Paint) -> impl IntoView {
     view! { <span class=format!("swatch {}", paint_class(paint))></span> }
 }
 
-/// A value, set apart where it is ours and not the user's.
+/// A dimension's value, as the report's table writes it.
 #[component]
 pub fn Name(dimension: Dimension, #[prop(into)] value: String) -> impl IntoView {
-    let title = value_title(&dimension, &value);
-    // A vendor's title is only its name with capitals.
-    let is_ours = title != value && (dimension != Dimension::Vendor || value.starts_with("__"));
-    view! {
-        <span class="name" class:ours=is_ours title=is_ours.then_some(value)>
-            {title}
-        </span>
-    }
+    view! { <span class="rendered" inner_html=value_name(&dimension, &value).into_string()></span> }
 }

@@ -6,24 +6,44 @@ use leptos::prelude::*;
 use wasm_bindgen::JsCast;
 use web_sys::{Element, HtmlElement};
 
-use super::{Icon, IconShape};
+use super::icon::{Icon, IconShape};
 
-fn focus_first(within: &Element, selector: &str) {
-    _ = within
-        .query_selector(selector)
-        .ok()
-        .flatten()
-        .map(|found| found.unchecked_into::<HtmlElement>().focus());
+const OPTIONS: &str = "input[type=search], button.option, .option input";
+
+/// Gives the focus to the first element within another that matches `selector`.
+pub fn focus_first(within: &Element, selector: &str) {
+    if let Ok(Some(found)) = within.query_selector(selector) {
+        _ = found.unchecked_into::<HtmlElement>().focus();
+    }
 }
 
-/// Moves the focus among a popup's options, as arrow keys do in a list.
+/// Moves the focus among a popup's options, as arrow keys do in a list. `None` if it is on none.
 fn step_focus(popup: &Element, step: i64) -> Option<()> {
-    let stops =
-        popup.query_selector_all("input[type=search], button.option, .option input").ok()?;
-    let active = document().active_element()?;
-    let at = (0..stops.length()).find(|&stop| active.is_same_node(stops.item(stop).as_ref()))?;
-    let next = stops.item((i64::from(at) + step).rem_euclid(stops.length().into()) as u32)?;
+    let options = popup.query_selector_all(OPTIONS).ok()?;
+    let focused = document().active_element()?;
+    let count = options.length();
+    let index = (0..count).find(|&index| focused.is_same_node(options.item(index).as_ref()))?;
+    let next = options.item((i64::from(index) + step).rem_euclid(count.into()) as u32)?;
     next.unchecked_into::<HtmlElement>().focus().ok()
+}
+
+/// Whether the focus is nowhere, or still in a popup that is about to go.
+fn is_focus_lost() -> bool {
+    document().query_selector(":focus:not(.popup *)") == Ok(None)
+}
+
+fn is_focus_leaving(event: &ev::FocusEvent) -> bool {
+    let (Some(menu), Some(next)) = (event.current_target(), event.related_target()) else {
+        return false;
+    };
+    !menu.unchecked_into::<Element>().contains(next.dyn_ref())
+}
+
+/// Opens a popup to the left where it would reach beyond the screen.
+fn keep_on_screen(popup: &Element) {
+    let screen_width = document().document_element().map_or(0, |root| root.client_width());
+    let overflows = popup.get_bounding_client_rect().right() > screen_width.into();
+    _ = popup.class_list().toggle_with_force("flipped", overflows);
 }
 
 /// A button with a popup, whose children exist only while it is open.
@@ -34,30 +54,31 @@ pub fn Menu(
     #[prop(optional)]
     label: Option<&'static str>,
     #[prop(optional)] class: &'static str,
-    #[prop(into)] face: ViewFn,
+    /// What the button shows.
+    #[prop(into)]
+    face: ViewFn,
     children: ChildrenFn,
 ) -> impl IntoView {
     let button = NodeRef::<html::Button>::new();
     let popup = NodeRef::<html::Div>::new();
     Effect::new(move |was_open: Option<bool>| {
-        let has_lost_focus = || document().query_selector(":focus:not(.popup *)") == Ok(None);
-        if !is_open.get() && was_open == Some(true) && has_lost_focus() {
-            _ = button.get_untracked().map(|button| button.focus());
+        let has_closed = !is_open.get() && was_open == Some(true);
+        if has_closed
+            && is_focus_lost()
+            && let Some(button) = button.get_untracked()
+        {
+            _ = button.focus();
         }
         is_open.get()
     });
     Effect::new(move || {
         if let Some(popup) = popup.get() {
-            let room = document().document_element().map_or(0, |root| root.client_width());
-            _ = popup.class_list().toggle_with_force(
-                "flipped",
-                popup.get_bounding_client_rect().right() > room.into(),
-            );
+            keep_on_screen(&popup);
             focus_first(&popup, "input, button");
         }
     });
     let on_key = move |event: ev::KeyboardEvent| {
-        let Some(popup) = popup.get_untracked().filter(|_| is_open.get_untracked()) else { return };
+        let (true, Some(popup)) = (is_open.get_untracked(), popup.get_untracked()) else { return };
         match event.key().as_str() {
             "Escape" => is_open.set(false),
             "ArrowDown" if step_focus(&popup, 1).is_some() => {}
@@ -67,9 +88,7 @@ pub fn Menu(
         event.prevent_default();
     };
     let on_focus_out = move |event: ev::FocusEvent| {
-        let own = event.current_target().map(JsCast::unchecked_into::<Element>);
-        if own.zip(event.related_target()).is_some_and(|(own, next)| !own.contains(next.dyn_ref()))
-        {
+        if is_focus_leaving(&event) {
             is_open.try_set(false);
         }
     };
@@ -111,8 +130,9 @@ pub fn Dialog(
         }
     });
     on_cleanup(move || {
-        let opener = opener.try_get_value().flatten().map(JsCast::unchecked_into::<HtmlElement>);
-        request_animation_frame(move || _ = opener.map(|opener| opener.focus()));
+        if let Some(opener) = opener.try_get_value().flatten() {
+            request_animation_frame(move || _ = opener.unchecked_into::<HtmlElement>().focus());
+        }
     });
     view! {
         <dialog

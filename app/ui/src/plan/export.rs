@@ -1,4 +1,4 @@
-//! The steps that carry a plan out, and the files that they need.
+//! The Export tab: the steps that carry a plan out, and the files that they need.
 
 use leptos::prelude::*;
 use slicebook_api::planner_session::ScenarioQuestion;
@@ -9,11 +9,44 @@ use super::planner::planner;
 use crate::asking::Panel;
 use crate::parts::{Icon, IconShape, save_file};
 
-/// The downloads have all of it.
+// The downloads have all of it.
 const STEPS_SHOWN_MAX: usize = 60;
 const LINES_SHOWN_MAX: usize = 300;
 
-fn step(step: ExportStep) -> impl IntoView {
+pub fn export() -> AnyView {
+    let (latest, progress) = planner().follow::<PlanExport>(ScenarioQuestion::Export);
+    view! { <Panel progress>{move || latest.get().map(content)}</Panel> }.into_any()
+}
+
+fn content(PlanExport { steps, files }: PlanExport) -> impl IntoView {
+    let remark = match steps.len() {
+        0 => "The plan is today's fleet, so there is nothing to do.".into(),
+        count if count > STEPS_SHOWN_MAX => {
+            format!("steps.txt has all {}.", counted(count, "step"))
+        }
+        _ => "Read them first. steps.txt runs them in order, and stops at the first that fails."
+            .into(),
+    };
+    view! {
+        <div class="export">
+            <section class="card" aria-label="Steps">
+                <header>
+                    <h2>"Steps, in order"</h2>
+                </header>
+                <ol>{steps.into_iter().take(STEPS_SHOWN_MAX).map(step_item).collect_view()}</ol>
+                <footer class="muted">{remark}</footer>
+            </section>
+            <section class="card" aria-label="Files">
+                <header>
+                    <h2>"Files"</h2>
+                </header>
+                <ul>{files.into_iter().map(file_item).collect_view()}</ul>
+            </section>
+        </div>
+    }
+}
+
+fn step_item(step: ExportStep) -> impl IntoView {
     let restarts: Vec<String> =
         step.restarts.iter().map(|(workload, pods)| format!("{workload} × {pods}")).collect();
     view! {
@@ -27,9 +60,8 @@ fn step(step: ExportStep) -> impl IntoView {
     }
 }
 
-fn file(file: ExportFile) -> impl IntoView {
-    let cut = (file.text.lines().count() > LINES_SHOWN_MAX).then_some("…");
-    let preview = file.text.lines().take(LINES_SHOWN_MAX).chain(cut).collect::<Vec<_>>().join("\n");
+fn file_item(file: ExportFile) -> impl IntoView {
+    let preview = preview(&file.text);
     let name = file.name.clone();
     view! {
         <li>
@@ -45,37 +77,10 @@ fn file(file: ExportFile) -> impl IntoView {
     }
 }
 
-pub fn export() -> AnyView {
-    let (latest, progress) = planner().follow::<PlanExport>(ScenarioQuestion::Export);
-    let content = move || {
-        let PlanExport { steps, files } = latest.get()?;
-        let remark = match steps.len() {
-            0 => "The plan is today's fleet, so there is nothing to do.".into(),
-            count if count > STEPS_SHOWN_MAX => {
-                format!("steps.txt has all {}.", counted(count, "step"))
-            }
-            _ => {
-                "Read them first. steps.txt runs them in order, and stops at the first that fails."
-                    .into()
-            }
-        };
-        Some(view! {
-            <div class="export">
-                <section class="card" aria-label="Steps">
-                    <header>
-                        <h2>"Steps, in order"</h2>
-                    </header>
-                    <ol>{steps.into_iter().take(STEPS_SHOWN_MAX).map(step).collect_view()}</ol>
-                    <footer class="muted">{remark}</footer>
-                </section>
-                <section class="card" aria-label="Files">
-                    <header>
-                        <h2>"Files"</h2>
-                    </header>
-                    <ul>{files.into_iter().map(file).collect_view()}</ul>
-                </section>
-            </div>
-        })
-    };
-    view! { <Panel progress>{content}</Panel> }.into_any()
+fn preview(text: &str) -> String {
+    let mut lines: Vec<&str> = text.lines().take(LINES_SHOWN_MAX + 1).collect();
+    if let Some(first_hidden) = lines.get_mut(LINES_SHOWN_MAX) {
+        *first_hidden = "…";
+    }
+    lines.join("\n")
 }

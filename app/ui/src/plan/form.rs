@@ -1,159 +1,160 @@
-//! Edits a workload or a node type. The engine checks it, as it does a sheet's row.
+//! The dialog that edits a workload or a node type. It has a field for each column of their CSV
+//! sheets, and the planner checks it as it does a sheet's row.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use slicebook_accounting::price::CapacityType;
 use slicebook_planner::{
-    Billing, GpuGeometry, NODE_TYPE_COLUMNS, PlanEdit, RowCells, WORKLOAD_COLUMNS,
+    Billing, GpuGeometry, NODE_TYPE_COLUMNS, PlanEdit, RowCells, Scenario, WORKLOAD_COLUMNS,
 };
 
 use super::planner::planner;
 use crate::parts::{Dialog, ErrorNotice};
 
+/// What the dialog edits, by its index in the scenario. Without an index it adds one.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Subject {
+pub enum FormSubject {
     Workload(Option<usize>),
-    Type(Option<usize>),
+    NodeType(Option<usize>),
 }
 
-/// A column's title, and what leaving it empty means.
-fn wording(column: &str, is_workload: bool) -> (&'static str, &'static str) {
-    match (column, is_workload) {
-        ("name", _) => ("Name", ""),
-        ("team", _) => ("Team", "none"),
-        ("replicas", _) => ("Replicas", ""),
-        ("rate", _) => ("Or a rate to serve", "with a throughput sheet"),
-        ("gpu_memory_gib", _) => ("GPU memory, GiB", "no need"),
-        ("compute", _) => ("Compute, 0 to 1", "no need"),
-        ("whole_gpus", _) => ("Whole cards on one node", "no need"),
-        ("cpu", _) => ("CPUs", "no need"),
-        ("memory_gib", true) => ("RAM, GiB", "no need"),
-        ("mig", _) => ("May use MIG", ""),
-        ("gpu_model", _) => ("GPU model", ""),
-        ("cluster", _) => ("Cluster", "any"),
-        ("capacity_type", _) => ("Capacity type", ""),
-        ("gpus", _) => ("GPUs in a node", ""),
-        ("vcpus", _) => ("CPUs for pods", "no limit"),
-        ("memory_gib", false) => ("RAM for pods, GiB", "no limit"),
-        ("node_hourly", _) => ("Price of a node-hour", "unpriced"),
-        ("max_nodes", _) => ("Most nodes", "no limit"),
-        ("speed", _) => ("Speed", "1"),
-        _ => ("Billing", ""),
+impl FormSubject {
+    fn cells(self, scenario: &Scenario) -> RowCells {
+        let defaults: &[(&str, &str)] = match self {
+            FormSubject::Workload(Some(index)) => return scenario.workloads[index].cells(),
+            FormSubject::NodeType(Some(index)) => return scenario.plan.types[index].cells(),
+            FormSubject::Workload(None) => &[("replicas", "1")],
+            FormSubject::NodeType(None) => &[("gpu_model", "A100-80GB"), ("gpus", "8")],
+        };
+        defaults.iter().map(|&(column, cell)| (column.into(), cell.into())).collect()
     }
-}
 
-/// Empty where any text will do.
-fn choices(column: &str, is_workload: bool) -> Vec<&'static str> {
-    let any = is_workload.then_some("").into_iter();
-    match column {
-        "gpu_model" => {
-            any.chain(GpuGeometry::all().iter().map(|geometry| geometry.model.name)).collect()
+    fn edit(self, cells: RowCells) -> PlanEdit {
+        match self {
+            FormSubject::Workload(index) => PlanEdit::SetWorkload(index, cells),
+            FormSubject::NodeType(index) => PlanEdit::SetType(index, cells),
         }
-        "capacity_type" => any.chain(CapacityType::NAMES).collect(),
-        "billing" => Billing::NAMES.into(),
-        "mig" => vec!["yes", "no"],
-        _ => Vec::new(),
     }
 }
 
-pub fn form(subject: Subject, editing: RwSignal<Option<Subject>>) -> AnyView {
+pub fn form_dialog(subject: FormSubject, editing: RwSignal<Option<FormSubject>>) -> AnyView {
     let planner = planner();
-    let cause = RwSignal::new(None);
-    let scenario = planner.now();
-    let is_workload = matches!(subject, Subject::Workload(_));
-    let start = |pairs: &[(&str, &str)]| {
-        pairs.iter().map(|&(column, cell)| (column.into(), cell.into())).collect::<RowCells>()
-    };
-    let (title, columns, cells) = match subject {
-        Subject::Workload(place) => (
-            "Workload",
-            &WORKLOAD_COLUMNS[..],
-            place.map_or(start(&[("replicas", "1")]), |place| scenario.workloads[place].cells()),
-        ),
-        Subject::Type(place) => (
-            "Node type",
-            &NODE_TYPE_COLUMNS[..],
-            place.map_or(start(&[("gpu_model", "A100-80GB"), ("gpus", "8")]), |place| {
-                scenario.plan.types[place].cells()
-            }),
-        ),
-    };
-    let cells = RwSignal::new(cells);
-    let field = move |&column: &&'static str| {
-        let (title, placeholder) = wording(column, is_workload);
-        let choices = choices(column, is_workload);
-        let value = cells.read_untracked().get(column).cloned();
-        let set = move |event| _ = cells.write().insert(column.into(), event_target_value(&event));
-        let option = |choice: &'static str| {
-            view! {
-                <option value=choice selected=value.as_deref() == Some(choice)>
-                    {if choice.is_empty() { "any" } else { choice }}
-                </option>
-            }
-        };
-        let control = if choices.is_empty() {
-            view! {
-                <input
-                    name=column
-                    value=value.clone()
-                    placeholder=placeholder
-                    spellcheck="false"
-                    autofocus=column == "name"
-                    on:input=set
-                />
-            }
-            .into_any()
-        } else {
-            view! {
-                <select name=column on:change=set>
-                    {choices.into_iter().map(option).collect_view()}
-                </select>
-            }
-            .into_any()
-        };
-        view! { <label class="field">{title}{control}</label> }
+    let error = RwSignal::new(None);
+    let cells = RwSignal::new(subject.cells(&planner.scenario_untracked()));
+    let is_workload = matches!(subject, FormSubject::Workload(_));
+    let (title, columns, about) = if is_workload {
+        ("Workload", &WORKLOAD_COLUMNS[..], "Needs are for each replica.")
+    } else {
+        let about = "Owned nodes are paid for even when freed. Autoscaled ones count only for the \
+            recorded hours in which they are needed.";
+        ("Node type", &NODE_TYPE_COLUMNS[..], about)
     };
     let apply = move |edit| match planner.try_edit(edit) {
         Ok(()) => editing.set(None),
-        Err(message) => cause.set(Some(message)),
+        Err(cause) => error.set(Some(cause)),
     };
-    let submit = move |event: leptos::ev::SubmitEvent| {
+    let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        apply(match subject {
-            Subject::Workload(place) => PlanEdit::SetWorkload(place, cells.get()),
-            Subject::Type(place) => PlanEdit::SetType(place, cells.get()),
-        });
+        apply(subject.edit(cells.get()));
     };
-    let removable = if let Subject::Workload(place) = subject { place } else { None };
+    let remove_button = match subject {
+        FormSubject::Workload(Some(index)) => Some(view! {
+            <button
+                type="button"
+                class="apart"
+                on:click=move |_| apply(PlanEdit::RemoveWorkload(index))
+            >
+                "Remove"
+            </button>
+        }),
+        _ => None,
+    };
     view! {
         <Dialog title on_close=move || editing.set(None)>
             <form on:submit=submit>
-                <p class="muted">
-                    {if is_workload {
-                        "Needs are for each replica."
-                    } else {
-                        "Owned nodes are paid for even when freed. Autoscaled ones count only for the recorded hours in which they are needed."
-                    }}
-                </p>
-                <div class="fields">{columns.iter().map(field).collect_view()}</div>
-                <ErrorNotice cause />
+                <p class="muted">{about}</p>
+                <div class="fields">
+                    {columns.iter().map(|column| field(column, is_workload, cells)).collect_view()}
+                </div>
+                <ErrorNotice cause=error />
                 <footer>
-                    {removable
-                        .map(|place| {
-                            view! {
-                                <button
-                                    type="button"
-                                    class="apart"
-                                    on:click=move |_| apply(PlanEdit::RemoveWorkload(place))
-                                >
-                                    "Remove"
-                                </button>
-                            }
-                        })} <button type="button" on:click=move |_| editing.set(None)>
-                        "Cancel"
-                    </button> <button class="primary">"Save"</button>
+                    {remove_button}
+                    <button type="button" on:click=move |_| editing.set(None)>"Cancel"</button>
+                    <button class="primary">"Save"</button>
                 </footer>
             </form>
         </Dialog>
     }
     .into_any()
+}
+
+fn field(column: &'static str, is_workload: bool, cells: RwSignal<RowCells>) -> impl IntoView {
+    let (title, placeholder) = title_and_placeholder(column, is_workload);
+    let choices = choices(column, is_workload);
+    let value = cells.read_untracked().get(column).cloned();
+    let store = move |event| _ = cells.write().insert(column.into(), event_target_value(&event));
+    let control = if choices.is_empty() {
+        let is_first = column == "name";
+        view! {
+            <input
+                name=column
+                value=value
+                placeholder=placeholder
+                spellcheck="false"
+                autofocus=is_first
+                on:input=store
+            />
+        }
+        .into_any()
+    } else {
+        let options = choices.into_iter().map(|choice| {
+            let title = if choice.is_empty() { "any" } else { choice };
+            let is_chosen = value.as_deref() == Some(choice);
+            view! { <option value=choice selected=is_chosen>{title}</option> }
+        });
+        view! { <select name=column on:change=store>{options.collect_view()}</select> }.into_any()
+    };
+    view! { <label class="field">{title}{control}</label> }
+}
+
+/// The placeholder says what leaving the field empty means.
+fn title_and_placeholder(column: &'static str, is_workload: bool) -> (&'static str, &'static str) {
+    match column {
+        "name" => ("Name", ""),
+        "team" => ("Team", "none"),
+        "replicas" => ("Replicas", ""),
+        "rate" => ("Or a rate to serve", "with a throughput sheet"),
+        "gpu_memory_gib" => ("GPU memory, GiB", "no need"),
+        "compute" => ("Compute, 0 to 1", "no need"),
+        "whole_gpus" => ("Whole GPUs on one node", "no need"),
+        "cpu" => ("CPUs", "no need"),
+        "memory_gib" if is_workload => ("RAM, GiB", "no need"),
+        "memory_gib" => ("RAM for pods, GiB", "no limit"),
+        "mig" => ("May use MIG", ""),
+        "gpu_model" => ("GPU model", ""),
+        "cluster" => ("Cluster", "any"),
+        "capacity_type" => ("Capacity type", ""),
+        "gpus" => ("GPUs in a node", ""),
+        "vcpus" => ("CPUs for pods", "no limit"),
+        "node_hourly" => ("Price of a node-hour", "unpriced"),
+        "max_nodes" => ("Most nodes", "no limit"),
+        "speed" => ("Speed", "1"),
+        "billing" => ("Billing", ""),
+        other => (other, ""),
+    }
+}
+
+/// Empty where any text will do. A workload may leave its model and capacity type open.
+fn choices(column: &str, is_workload: bool) -> Vec<&'static str> {
+    let mut choices = if is_workload { vec![""] } else { Vec::new() };
+    match column {
+        "gpu_model" => {
+            choices.extend(GpuGeometry::all().iter().map(|geometry| geometry.model.name))
+        }
+        "capacity_type" => choices.extend(CapacityType::NAMES),
+        "billing" => return Billing::NAMES.into(),
+        "mig" => return vec!["yes", "no"],
+        _ => return Vec::new(),
+    }
+    choices
 }

@@ -1,122 +1,30 @@
-//! The planned nodes with their cards. Choosing a card opens it in the editor beside them.
+//! The Layout tab: the planned nodes with their GPUs. Choosing a GPU opens it in the editor.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use leptos::prelude::*;
-use slicebook_accounting::display::{COLOURS, Paint};
-use slicebook_model::text::Text;
+use slicebook_accounting::display::{COLOURS, Paint, idle_reason_text, paint_class};
 use slicebook_model::units::IdleReason;
-use slicebook_planner::{
-    GpuGeometry, MigStrategy, PlanDevice, PlanNode, PlanNodeType, PlanWorkload, SHARED_PROFILE,
-};
+use slicebook_planner::{GpuGeometry, MigStrategy, PlanDevice, PlanNode, Scenario};
 
-use super::card::editor;
-use super::planner::planner;
-use crate::parts::{EmptyState, Swatch, paint_class};
+use super::devices::{DeviceOwners, Extent, TypedNode};
+use super::listing::{Pager, search_box};
+use super::node_editor::editor;
+use super::planner::{GpuPosition, planner};
+use crate::parts::{EmptyState, Swatch};
 
-/// A page of nodes keeps an edit quick on a fleet of any size.
+/// Showing only a page of nodes keeps an edit quick on a fleet of any size.
 const NODES_PER_PAGE: usize = 12;
-const FOLLOWS_AFTER: Duration = Duration::from_millis(8);
-
-/// The workloads, and each team's colour.
-#[derive(Clone, Copy)]
-pub struct Tenants {
-    pub workloads: Memo<Arc<Vec<PlanWorkload>>>,
-    teams: Memo<BTreeMap<Text, u8>>,
-}
-
-impl Tenants {
-    pub fn paint(self, device: &PlanDevice) -> Paint {
-        let workloads = self.workloads.read();
-        let teams = self.teams.read();
-        let Some(workload) = device.workload.and_then(|own| workloads.get(own)) else {
-            return Paint::Idle(IdleReason::Free);
-        };
-        let colour = workload.team.as_ref().and_then(|team| teams.get(team).copied());
-        colour.or(teams.is_empty().then_some(0)).map_or(Paint::Blank, Paint::Colour)
-    }
-
-    pub fn name(self, device: &PlanDevice) -> String {
-        device
-            .workload
-            .and_then(|own| Some(self.workloads.read().get(own)?.name.to_string()))
-            .unwrap_or("free".into())
-    }
-}
-
-/// From where, and how far, a device reaches along its card, in percent.
-pub fn extent(geometry: &GpuGeometry, device: &PlanDevice) -> [String; 2] {
-    let cut = geometry.profile_index(&device.profile).map(|cut| {
-        [device.start, geometry.profiles[cut].placement_size]
-            .map(|units| f64::from(units) / f64::from(geometry.placement_units))
-    });
-    let of_part = if device.profile == SHARED_PROFILE { device.fraction as f64 / 1e6 } else { 1.0 };
-    cut.unwrap_or([0.0, of_part]).map(|part| format!("{}%", part * 100.0))
-}
+const REDRAW_INTERVAL: Duration = Duration::from_millis(8);
+const LEGEND_TEAMS_MAX: usize = 3 * COLOURS;
 
 pub fn layout() -> AnyView {
     let planner = planner();
-    let workloads = Memo::new_with_compare(
-        move |_| planner.scenario().workloads.clone(),
-        |old, new| !old.zip(new).is_some_and(|(old, new)| Arc::ptr_eq(old, new)),
-    );
-    let teams = Memo::new(move |_| {
-        let mut teams = BTreeMap::new();
-        for (team, colour) in
-            workloads.read().iter().filter_map(|own| Some((own.team.clone()?, own.colour)))
-        {
-            let colour = colour.map_or(teams.len(), usize::from) % COLOURS;
-            teams.entry(team).or_insert(colour as u8);
-        }
-        teams
-    });
-    let tenants = Tenants { workloads, teams };
+    let owners = DeviceOwners::new();
     let search = RwSignal::new(String::new());
-    let page = RwSignal::new(0);
-    let found = Memo::new(move |_| {
-        let scenario = planner.scenario();
-        let words = search.read().trim().to_lowercase();
-        let has = |text: &str| text.to_lowercase().contains(&words);
-        let matches = |node: &PlanNode| {
-            let kind = &scenario.plan.types[node.type_index];
-            let holders = || {
-                node.devices()
-                    .filter_map(|device| device.workload)
-                    .any(|own| has(&scenario.workloads[own].name))
-            };
-            words.is_empty()
-                || has(&node.name)
-                || has(&kind.name)
-                || has(kind.geometry.model.name)
-                || holders()
-        };
-        (0..scenario.plan.nodes.len())
-            .filter(|&node| matches(&scenario.plan.nodes[node]))
-            .collect::<Vec<_>>()
-    });
-    let (pager, shown) = super::tables::pager(found, page, NODES_PER_PAGE, "node");
-    let legend = move || {
-        let of_teams = teams
-            .get()
-            .into_iter()
-            .map(|(team, colour)| (team.to_string(), Paint::Colour(colour)))
-            .take(3 * COLOURS);
-        let idle = [("Free", IdleReason::Free), ("Uncut", IdleReason::Unobserved)]
-            .map(|(title, reason)| (title.to_owned(), Paint::Idle(reason)));
-        of_teams
-            .chain(idle)
-            .map(|(title, paint)| {
-                view! {
-                    <li>
-                        <Swatch paint />
-                        {title}
-                    </li>
-                }
-            })
-            .collect_view()
-    };
+    let found = Memo::new(move |_| matching_nodes(&planner.scenario(), &search.read()));
+    let pager = Pager::new(found, NODES_PER_PAGE);
+    let shown = pager.items_on_page();
     let has_nodes = Memo::new(move |_| !planner.scenario().plan.nodes.is_empty());
     view! {
         <div hidden=has_nodes>
@@ -128,163 +36,198 @@ pub fn layout() -> AnyView {
             <div class="answer">
                 <div class="heading">
                     <div class="actions">
-                        <input
-                            type="search"
-                            class="find"
-                            aria-label="Find nodes"
-                            placeholder="Find a node, type or workload"
-                            bind:value=search
-                        />
+                        {search_box("Find nodes", "Find a node, type or workload", search)}
                     </div>
-                    {pager}
+                    {pager.controls("node")}
                 </div>
-                <ul class="legend" aria-label="Legend">
-                    {legend}
-                </ul>
+                <ul class="legend" aria-label="Legend">{move || legend(owners)}</ul>
                 <div class="nodes">
                     <For
                         each=move || shown.get()
-                        key=|&node| node
-                        children=move |node| tile(node, tenants)
+                        key=|&index| index
+                        children=move |index| node_tile(index, owners)
                     />
                 </div>
             </div>
-            {editor(tenants)}
+            {editor(owners)}
         </div>
     }
     .into_any()
 }
 
-/// A node with its type, which changes only when one of them does.
-pub fn node_at(
-    place: impl Fn() -> Option<usize> + Send + Sync + 'static,
-) -> Memo<Option<(Arc<PlanNode>, PlanNodeType)>> {
-    let planner = planner();
-    Memo::new(move |_| {
-        let scenario = planner.scenario();
-        let node = scenario.plan.nodes.get(place()?)?;
-        Some((node.clone(), scenario.plan.types[node.type_index].clone()))
-    })
+fn matching_nodes(scenario: &Scenario, search: &str) -> Vec<usize> {
+    let search = search.trim().to_lowercase();
+    let nodes = &scenario.plan.nodes;
+    (0..nodes.len())
+        .filter(|&index| search.is_empty() || node_matches(scenario, &nodes[index], &search))
+        .collect()
 }
 
-fn tile(place: usize, tenants: Tenants) -> AnyView {
+/// By its name, type, GPU model or workloads.
+fn node_matches(scenario: &Scenario, node: &PlanNode, search: &str) -> bool {
+    let node_type = &scenario.plan.types[node.type_index];
+    let workloads = node.devices().filter_map(|device| device.workload);
+    [node.name.as_str(), node_type.name.as_str(), node_type.geometry.model.name]
+        .into_iter()
+        .chain(workloads.map(|index| scenario.workloads[index].name.as_str()))
+        .any(|name| name.to_lowercase().contains(search))
+}
+
+fn legend(owners: DeviceOwners) -> impl IntoView {
+    let mut entries = Vec::new();
+    for (team, &colour) in owners.team_colours.read().iter().take(LEGEND_TEAMS_MAX) {
+        entries.push(legend_entry(team.to_string(), Paint::Colour(colour)));
+    }
+    entries.push(legend_entry("Idle".into(), Paint::Idle(IdleReason::Free)));
+    // What is in no MIG instance shows the GPU's hatched background, which is this paint.
+    let (title, _) = idle_reason_text(IdleReason::Unpartitioned);
+    entries.push(legend_entry(title.into(), Paint::Idle(IdleReason::Unobserved)));
+    entries
+}
+
+fn legend_entry(title: String, paint: Paint) -> impl IntoView {
+    view! { <li><Swatch paint />{title}</li> }
+}
+
+/// The node at `index`. The one that is being edited follows an edit at once. The others follow in
+/// turn, so that no frame has to draw a whole pool.
+fn staggered_node(index: usize) -> RwSignal<Option<TypedNode>> {
     let planner = planner();
-    let latest = node_at(move || Some(place));
-    // The node that is being edited follows at once. The others follow in turn, so that no frame has to draw a whole pool.
-    let own = RwSignal::new(latest.get_untracked());
+    let latest = TypedNode::at(Signal::stored(Some(index)));
+    let drawn = RwSignal::new(latest.get_untracked());
+    let catch_up = move || {
+        if let Some(latest) = latest.try_get_untracked()
+            && drawn.read_untracked() != latest
+        {
+            drawn.set(latest);
+        }
+    };
     Effect::new(move || {
-        let follow = move || {
-            _ = latest
-                .try_get_untracked()
-                .filter(|latest| own.read_untracked() != *latest)
-                .map(|latest| own.set(latest))
-        };
+        // A memo computes, and so notices later changes, only once it has been read.
         latest.with(|_| ());
-        match planner.selected.get_untracked() {
-            Some((selected, _)) if selected != place => {
-                set_timeout(follow, FOLLOWS_AFTER * (2 + place % NODES_PER_PAGE) as u32)
-            }
-            _ => follow(),
-        }
-    });
-    let of_node = move |of: fn(&PlanNode, &PlanNodeType) -> String| {
-        Memo::new(move |_| {
-            own.read().as_ref().map(|(node, kind)| of(node, kind)).unwrap_or_default()
-        })
-    };
-    let name = of_node(|node, _| node.name.to_string());
-    let tag = of_node(|node, _| {
-        [(node.is_pinned, "pinned"), (node.is_empty(), "empty")]
-            .iter()
-            .find(|tag| tag.0)
-            .map_or("", |tag| tag.1)
-            .into()
-    });
-    let description = of_node(|node, kind| {
-        let mode = if node.strategy == MigStrategy::None {
-            "whole cards".into()
+        if planner.selected.get_untracked().is_some_and(|selected| selected.node != index) {
+            set_timeout(catch_up, REDRAW_INTERVAL * (2 + index % NODES_PER_PAGE) as u32);
         } else {
-            format!("MIG {}", node.strategy.name())
-        };
-        format!(
-            "{} · {} × {} · {}",
-            kind.name,
-            kind.gpus,
-            kind.geometry.model.name,
-            node.sharing.as_deref().unwrap_or(&mode)
-        )
-    });
-    let card = move |card: usize| {
-        let drawn = Memo::new(move |_| {
-            own.read()
-                .as_ref()
-                .and_then(|(node, kind)| Some((kind.geometry, node.gpus.get(card)?.clone())))
-        });
-        let labels = move || {
-            let Some((geometry, devices)) = drawn.get() else { return String::new() };
-            devices.iter().map(|each| label(geometry, each, tenants)).collect::<Vec<_>>().join(" ")
-        };
-        let devices = move || {
-            drawn.get().map(|(geometry, devices)| {
-                devices.iter().map(|each| device(geometry, each, tenants)).collect_view()
-            })
-        };
-        view! {
-            <button
-                class="planned"
-                class:shared=move || {
-                    own.read().as_ref().is_some_and(|(node, _)| node.sharing.is_some())
-                }
-                aria-label=move || format!("{} card {card}: {}", name.get(), labels())
-                aria-pressed=move || (planner.selected.get() == Some((place, card))).to_string()
-                on:click=move |_| planner.selected.set(Some((place, card)))
-            >
-                {devices}
-            </button>
+            catch_up();
         }
+    });
+    drawn
+}
+
+fn node_text(node: RwSignal<Option<TypedNode>>, text: fn(&TypedNode) -> String) -> Memo<String> {
+    Memo::new(move |_| node.read().as_ref().map(text).unwrap_or_default())
+}
+
+fn node_tag(TypedNode { node, .. }: &TypedNode) -> String {
+    if node.is_pinned {
+        "pinned".into()
+    } else if node.is_empty() {
+        "empty".into()
+    } else {
+        String::new()
+    }
+}
+
+fn node_description(TypedNode { node, node_type }: &TypedNode) -> String {
+    let sharing = match node.sharing.as_deref() {
+        Some(sharing) => sharing.to_string(),
+        None if node.strategy == MigStrategy::None => "whole GPUs".into(),
+        None => format!("MIG {}", node.strategy.name()),
     };
-    let cards = Memo::new(move |_| own.read().as_ref().map_or(0, |(node, _)| node.gpus.len()));
+    let model = node_type.geometry.model.name;
+    format!("{} · {} × {model} · {sharing}", node_type.name, node_type.gpus)
+}
+
+fn node_tile(index: usize, owners: DeviceOwners) -> AnyView {
+    let node = staggered_node(index);
+    let name = node_text(node, |typed| typed.node.name.to_string());
+    let tag = node_text(node, node_tag);
+    let gpu_count =
+        Memo::new(move |_| node.read().as_ref().map_or(0, |typed| typed.node.gpus.len()));
     view! {
         <article class="card node">
             <header>
-                <h3>
-                    <span class="name">{name}</span>
-                </h3>
-                <span class="tag" hidden=move || tag.read().is_empty()>
-                    {tag}
-                </span>
+                <h3><span class="name">{name}</span></h3>
+                <span class="tag" hidden=move || tag.read().is_empty()>{tag}</span>
             </header>
-            <p class="muted">{description}</p>
+            <p class="muted">{node_text(node, node_description)}</p>
             <div class="gpus">
-                <For each=move || 0..cards.get() key=|&card| card children=card />
+                <For
+                    each=move || 0..gpu_count.get()
+                    key=|&gpu| gpu
+                    children=move |gpu| gpu_button(GpuPosition { node: index, gpu }, node, owners)
+                />
             </div>
         </article>
     }
     .into_any()
 }
 
-fn label(geometry: &GpuGeometry, device: &PlanDevice, tenants: Tenants) -> String {
-    match geometry
-        .profile_index(&device.profile)
-        .map(|cut| geometry.profiles[cut].placement_size * 3 > geometry.placement_units)
-    {
-        Some(true) => device.profile.to_string(),
-        Some(false) => device.profile.split('.').next().unwrap_or_default().into(),
-        None => tenants.name(device).rsplit('/').next().unwrap_or_default().into(),
+fn gpu_button(
+    position: GpuPosition,
+    node: RwSignal<Option<TypedNode>>,
+    owners: DeviceOwners,
+) -> impl IntoView {
+    let selected = planner().selected;
+    let node_name = node_text(node, |typed| typed.node.name.to_string());
+    let is_shared = move || node.read().as_ref().is_some_and(|typed| typed.node.sharing.is_some());
+    let drawn = Memo::new(move |_| {
+        let typed = node.read();
+        let TypedNode { node, node_type } = typed.as_ref()?;
+        Some((node_type.geometry, node.gpus.get(position.gpu)?.clone()))
+    });
+    let label = move || {
+        let mut label = format!("{} GPU {}:", node_name.get(), position.gpu);
+        if let Some((geometry, devices)) = &*drawn.read() {
+            for device in devices {
+                label += &format!(" {}", device_label(geometry, device, owners));
+            }
+        }
+        label
+    };
+    let devices = move || {
+        let (geometry, devices) = drawn.get()?;
+        Some(devices.iter().map(|device| device_block(geometry, device, owners)).collect_view())
+    };
+    view! {
+        <button
+            class="planned"
+            class:shared=is_shared
+            aria-label=label
+            aria-pressed=move || (selected.get() == Some(position)).to_string()
+            on:click=move |_| selected.set(Some(position))
+        >
+            {devices}
+        </button>
     }
 }
 
-fn device(geometry: &GpuGeometry, device: &PlanDevice, tenants: Tenants) -> impl IntoView + use<> {
-    let [left, width] = extent(geometry, device);
-    let holder = tenants.name(device);
+/// A MIG instance's profile, as much of it as there is room for, or else the workload.
+fn device_label(geometry: &GpuGeometry, device: &PlanDevice, owners: DeviceOwners) -> String {
+    let Some(index) = geometry.profile_index(&device.profile) else {
+        return owners.short_name(device);
+    };
+    if geometry.profiles[index].placement_size * 3 > geometry.placement_units {
+        device.profile.to_string()
+    } else {
+        device.profile.split('.').next().unwrap_or_default().into()
+    }
+}
+
+fn device_block(
+    geometry: &GpuGeometry,
+    device: &PlanDevice,
+    owners: DeviceOwners,
+) -> impl IntoView + use<> {
+    let Extent { left, width } = Extent::of(geometry, device);
     view! {
         <span
-            class=paint_class(tenants.paint(device))
+            class=paint_class(owners.paint(device))
             style:left=left
             style:width=width
-            title=format!("{}: {holder}", device.profile)
+            title=format!("{}: {}", device.profile, owners.name(device))
         >
-            {label(geometry, device, tenants)}
+            {device_label(geometry, device, owners)}
             " "
         </span>
     }

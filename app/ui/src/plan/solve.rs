@@ -1,166 +1,35 @@
-//! The cheapest fleet for each strategy, side by side, as the worker finds them.
+//! The cheapest fleet for each MIG strategy, side by side, as the worker finds them.
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_accounting::display::ChangeDirection;
-use slicebook_api::planner_session::{
-    PlanCandidate, PlannerTask, ScenarioQuestion, SolverProgress,
-};
+use slicebook_api::planner_session::{PlanCandidate, PlannerTask, SolverProgress};
 use slicebook_model::text::counted;
-use slicebook_planner::{AllowedMoves, ComparedFigure, MigStrategy, PlanEdit};
+use slicebook_planner::{AllowedMoves, ComparedFigure, FigureChange, MigStrategy, PlanEdit};
+use slicebook_render::details;
+use slicebook_render::plan::{cost_beside_today, fit_verdict, unplaced_list};
 
 use super::planner::{Planner, planner};
-use super::summary::{change_class, misfit_list};
-use crate::parts::Switch;
-
-const TITLES: [(&str, &str); 3] = [
-    ("Whole cards", "No MIG"),
-    ("MIG single", "One profile on each node"),
-    ("MIG mixed", "Any layout on each card"),
-];
-
-/// The worker searches only while it is asked to, so stopping needs no new worker and loses nothing.
-async fn search(planner: Planner) -> Result<(), String> {
-    *planner.search.write_value() += 1;
-    let own = planner.search.get_value();
-    planner.solving.set(Some(SolverProgress::default()));
-    let mut solving: SolverProgress = planner.ask(ScenarioQuestion::Solve).await?;
-    while !solving.is_done && planner.search.get_value() == own {
-        solving = planner.work(PlannerTask::Advance, &[]).await?;
-        if planner.search.get_value() == own {
-            planner.solving.set(Some(solving.clone()));
-        }
-    }
-    Ok(())
-}
-
-impl Planner {
-    /// Returns whether there is anything to search for.
-    pub fn start_search(self) -> bool {
-        let is_ready = !self.now().workloads.is_empty() && !self.now().plan.types.is_empty();
-        if is_ready {
-            spawn_local(async move {
-                if let Err(cause) = search(self).await {
-                    self.solving.set(None);
-                    self.failure.set(Some(cause));
-                }
-            });
-        }
-        is_ready
-    }
-}
-
-/// Today, the best plan, and what it saves.
-fn headline(solving: &SolverProgress, has_today: bool) -> Option<String> {
-    let best = solving.best? as usize;
-    let ComparedFigure { before, after, change, direction, .. } =
-        &solving.candidates[best].as_ref()?.cost;
-    let title = TITLES[best].0;
-    let which = if solving.is_done { "The best plan" } else { "The best plan so far" };
-    Some(match direction {
-        _ if !has_today => format!("{which} is {title}. A month: {after}."),
-        ChangeDirection::Down => {
-            format!(
-                "Today costs {before} a month. {which}, {title}, saves {}.",
-                change.replace('−', "")
-            )
-        }
-        ChangeDirection::Up => {
-            format!("Today costs {before} a month. {which} that has room, {title}, costs {after}.")
-        }
-        ChangeDirection::Level => format!("Today costs {before} a month. {which} saves nothing."),
-    })
-}
+use super::tab::Tab;
+use crate::parts::{Rendered, Switch};
 
 /// `tab` turns to the layout when a plan is taken.
-pub fn solver(tab: RwSignal<usize>) -> AnyView {
+pub fn solver(tab: RwSignal<Tab>) -> AnyView {
     let planner = planner();
+    let progress = planner.solver_progress;
     let is_running =
-        Memo::new(move |_| planner.solving.read().as_ref().is_some_and(|solving| !solving.is_done));
-    let start_or_stop = move |_| {
+        Memo::new(move |_| progress.read().as_ref().is_some_and(|progress| !progress.is_done));
+    let start_or_cancel = move |_| {
         if is_running.get() {
-            *planner.search.write_value() += 1;
-            for solving in planner.solving.write().iter_mut() {
-                solving.is_done = true;
-            }
+            planner.cancel_search();
         } else if !planner.start_search() {
             planner.app.show_status("Add a node type and a workload first.");
         }
     };
-    let allowance = move |label, of: fn(&mut AllowedMoves) -> &mut bool| {
-        let flip = move || {
-            let mut allow = planner.now().allowed_moves;
-            *of(&mut allow) ^= true;
-            planner.edit(PlanEdit::SetAllowedMoves(allow));
-        };
-        view! {
-            <Switch
-                label
-                hint="Let workloads move"
-                is_on=Signal::derive(move || *of(&mut { planner.scenario().allowed_moves }))
-                on_flip=flip
-            />
-        }
-    };
-    let column = move |strategy: MigStrategy| {
-        let found = Memo::new(move |_| {
-            planner.solving.read().as_ref()?.candidates[strategy as usize].clone()
-        });
-        let is_best = Memo::new(move |_| {
-            planner.solving.read().as_ref().is_some_and(|own| own.best == Some(strategy))
-        });
-        let (title, meaning) = TITLES[strategy as usize];
-        let take = move |_| {
-            spawn_local(async move {
-                _ = planner
-                    .work(PlannerTask::Take(strategy), &[])
-                    .await
-                    .map(|nodes| planner.edit(PlanEdit::ReplaceNodes(nodes)))
-                    .map_err(|cause| planner.app.show_status(cause));
-                tab.try_update(|tab| *tab = if *tab < 3 { 0 } else { *tab });
-            })
-        };
-        let waiting = move || {
-            view! {
-                <p class="muted">
-                    {if is_running.get() {
-                        "Searching…"
-                    } else {
-                        "Cancelled before it had a plan."
-                    }}
-                </p>
-            }
-            .into_any()
-        };
-        view! {
-            <div class=move || {
-                format!("candidate {} {}", strategy.name(), if is_best.get() { "best" } else { "" })
-            }>
-                <h2>{title}<small>" "{meaning}</small></h2>
-                {move || {
-                    found
-                        .get()
-                        .map_or_else(
-                            waiting,
-                            |found| candidate(
-                                found,
-                                !planner.now().today.nodes.is_empty(),
-                                is_running.get(),
-                            ),
-                        )
-                }}
-                <button
-                    class:primary=is_best
-                    hidden=move || found.read().is_none()
-                    aria-label=format!("Use this plan: {title}")
-                    on:click=take
-                >
-                    "Use this plan"
-                </button>
-            </div>
-        }
-    };
     view! {
+        <p class="lead best-plan">
+            {move || lead_sentence(progress.read().as_ref()?, has_today(planner))}
+        </p>
         <section
             class="card solver"
             aria-label="Solve"
@@ -169,30 +38,24 @@ pub fn solver(tab: RwSignal<usize>) -> AnyView {
             <header>
                 <button
                     class="search"
-                    class:primary=move || planner.solving.read().is_none()
-                    on:click=start_or_stop
+                    class:primary=move || progress.read().is_none()
+                    on:click=start_or_cancel
                 >
                     {move || if is_running.get() { "Cancel" } else { "Find the cheapest fleet" }}
                 </button>
                 <div class="actions" hidden=move || planner.scenario().today.nodes.is_empty()>
                     <span class="muted">"Workloads may change"</span>
-                    {allowance("GPU model", |allow| &mut allow.model)}
-                    {allowance("Capacity type", |allow| &mut allow.capacity_type)}
-                    {allowance("Cluster", |allow| &mut allow.cluster)}
+                    {move_switch("GPU model", |moves| &mut moves.model)}
+                    {move_switch("Capacity type", |moves| &mut moves.capacity_type)}
+                    {move_switch("Cluster", |moves| &mut moves.cluster)}
                 </div>
             </header>
-            <div hidden=move || planner.solving.read().is_none()>
-                <p class="best-plan">
-                    {move || headline(
-                        planner.solving.read().as_ref()?,
-                        !planner.now().today.nodes.is_empty(),
-                    )}
-                </p>
-                <div class="candidates">{MigStrategy::ALL.map(column)}</div>
+            <div hidden=move || progress.read().is_none()>
+                <div class="candidates">
+                    {MigStrategy::ALL.map(|strategy| column(strategy, is_running, tab))}
+                </div>
                 <p class="verdict" role="status">
-                    {move || {
-                        planner.solving.read().as_ref().and_then(|solving| solving.verdict.clone())
-                    }}
+                    {move || progress.read().as_ref()?.verdict.clone()}
                 </p>
             </div>
         </section>
@@ -200,32 +63,133 @@ pub fn solver(tab: RwSignal<usize>) -> AnyView {
     .into_any()
 }
 
-fn candidate(found: PlanCandidate, has_today: bool, is_running: bool) -> AnyView {
-    let restarts =
-        has_today.then(|| format!(" · {} would restart", counted(found.restarts, "pod")));
+fn has_today(planner: Planner) -> bool {
+    !planner.scenario_untracked().today.nodes.is_empty()
+}
+
+fn strategy_title(strategy: MigStrategy) -> &'static str {
+    match strategy {
+        MigStrategy::None => "Whole GPUs",
+        MigStrategy::Single => "MIG single",
+        MigStrategy::Mixed => "MIG mixed",
+    }
+}
+
+fn strategy_description(strategy: MigStrategy) -> &'static str {
+    match strategy {
+        MigStrategy::None => "No MIG",
+        MigStrategy::Single => "One profile on each node",
+        MigStrategy::Mixed => "Any layout on each GPU",
+    }
+}
+
+/// The page's answer: what today costs, and what the best plan saves.
+fn lead_sentence(progress: &SolverProgress, has_today: bool) -> Option<String> {
+    let best = progress.best?;
+    let title = strategy_title(best);
+    let ComparedFigure { before, after, difference, direction, .. } =
+        &progress.candidates[best as usize].as_ref()?.cost;
+    let plan = if progress.is_done { "The best plan" } else { "The best plan so far" };
+    if !has_today {
+        return Some(format!("{plan} is {title}. A month: {after}."));
+    }
+    let outcome = match difference {
+        FigureChange::By(amount) if *direction == ChangeDirection::Down => {
+            format!("{plan}, {title}, saves {amount}")
+        }
+        FigureChange::By(_) => format!("{plan} that has room, {title}, costs {after}"),
+        FigureChange::Unchanged => format!("{plan} saves nothing"),
+        FigureChange::Unknown => format!("{plan} is {title}, and unpriced nodes hide the change"),
+    };
+    Some(format!("Today costs {before} a month. {outcome}."))
+}
+
+/// A switch that lets the solver move workloads in one way.
+fn move_switch(label: &'static str, flag: fn(&mut AllowedMoves) -> &mut bool) -> impl IntoView {
+    let planner = planner();
+    let is_on = Signal::derive(move || {
+        let mut moves = planner.scenario().allowed_moves;
+        *flag(&mut moves)
+    });
+    let on_flip = move || {
+        let mut moves = planner.scenario_untracked().allowed_moves;
+        *flag(&mut moves) ^= true;
+        planner.edit(PlanEdit::SetAllowedMoves(moves));
+    };
+    view! { <Switch label hint="Let workloads move" is_on on_flip /> }
+}
+
+fn column(strategy: MigStrategy, is_running: Memo<bool>, tab: RwSignal<Tab>) -> impl IntoView {
+    let planner = planner();
+    let progress = planner.solver_progress;
+    let title = strategy_title(strategy);
+    let found = Memo::new(move |_| progress.read().as_ref()?.candidates[strategy as usize].clone());
+    let is_best = Memo::new(move |_| {
+        progress.read().as_ref().is_some_and(|progress| progress.best == Some(strategy))
+    });
+    let class = move || {
+        format!("candidate {} {}", strategy.name(), if is_best.get() { "best" } else { "" })
+    };
+    let content = move || match (found.get(), is_running.get()) {
+        (Some(found), is_running) => candidate(found, has_today(planner), is_running),
+        (None, true) => placeholder("Searching…"),
+        (None, false) => placeholder("Cancelled before it had a plan."),
+    };
     view! {
-        <p class="figure">
-            <strong>{found.cost.after}</strong>
-            <small>" a month"</small>
-        </p>
-        <p hidden=!has_today>
-            <b class=change_class(
-                found.cost.direction,
-            )>{found.cost.change.replace('–', "No change")}</b>
-            <span class="muted">" against today"</span>
-        </p>
-        <p>{found.fleet}{restarts}</p>
-        <p class="muted proof" class:final=found.is_final>
-            {(is_running && !found.is_final).then_some("Best so far. ")}
-            {found.proof}
-            "."
-        </p>
+        <div class=class>
+            <h2>{title}<small>" "{strategy_description(strategy)}</small></h2>
+            {content}
+            <Rendered html=move || found.read().as_ref().map(unplaced).unwrap_or_default() />
+            <button
+                class:primary=is_best
+                hidden=move || found.read().is_none()
+                aria-label=format!("Use this plan: {title}")
+                on:click=move |_| spawn_local(adopt(planner, strategy, tab))
+            >
+                "Use this plan"
+            </button>
+        </div>
+    }
+}
+
+async fn adopt(planner: Planner, strategy: MigStrategy, tab: RwSignal<Tab>) {
+    match planner.worker.run(PlannerTask::Take(strategy), &[]).await {
+        Ok(nodes) => planner.edit(PlanEdit::ReplaceNodes(nodes)),
+        Err(cause) => planner.app.show_status(cause),
+    }
+    // These two tabs would not show what has changed.
+    if matches!(tab.try_get_untracked(), Some(Tab::Workloads | Tab::NodeTypes)) {
+        tab.set(Tab::Layout);
+    }
+}
+
+fn placeholder(text: &'static str) -> AnyView {
+    view! { <p class="muted">{text}</p> }.into_any()
+}
+
+fn candidate(found: PlanCandidate, has_today: bool, is_running: bool) -> AnyView {
+    let mut fleet = found.fleet;
+    if has_today {
+        fleet += &format!(" · {} would restart", counted(found.restarts, "pod"));
+    }
+    let status = if is_running && !found.is_final { "Best so far. " } else { "" };
+    let waits = found.waited_pod_hours;
+    view! {
+        <div inner_html=cost_beside_today(&found.cost, has_today).into_string()></div>
+        <p>{fleet}</p>
+        <p class="muted proof" class:final=found.is_final>{format!("{status}{}.", found.proof)}</p>
         <p class="warning">
-            {found
-                .waited_pod_hours
-                .map(|hours| format!("In the replay, pods wait {hours} pod-hours."))}
+            {waits.map(|hours| format!("In the replay, pods wait {hours} pod-hours."))}
         </p>
-        {misfit_list(found.misfits)}
     }
     .into_any()
+}
+
+/// How many workloads do not fit, which unfolds to the reasons.
+fn unplaced(found: &PlanCandidate) -> String {
+    let (listed, count) = &found.misfits;
+    if *count == 0 {
+        return String::new();
+    }
+    details(&fit_verdict(*count), &unplaced_list(listed, *count)).into_string()
 }

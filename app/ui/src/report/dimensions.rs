@@ -1,10 +1,12 @@
 //! A searchable list of dimensions, for filters and for grouping.
 
-use leptos::prelude::*;
-use slicebook_accounting::report::Dimension;
+use std::sync::Arc;
 
-use super::overview;
-use crate::parts::dimension_title;
+use leptos::ev::SubmitEvent;
+use leptos::prelude::*;
+use slicebook_accounting::display::dimension_title;
+use slicebook_accounting::report::Dimension;
+use slicebook_api::Overview;
 
 const LISTED_MAX: usize = 100;
 
@@ -13,50 +15,18 @@ pub fn DimensionList(
     #[prop(optional)] except: Vec<Dimension>,
     #[prop(into)] on_pick: Callback<(Dimension,)>,
 ) -> impl IntoView {
+    let labels = expect_context::<Arc<Overview>>().labels.clone();
+    let known: Vec<Dimension> = Dimension::fixed().chain(labels).collect();
     let search = RwSignal::new(String::new());
-    let all: Vec<Dimension> = Dimension::fixed().chain(overview().labels.clone()).collect();
     let found = Memo::new(move |_| {
-        let typed = search.get();
-        let words = typed.trim().to_lowercase();
-        let matches = |dimension: &&Dimension| {
-            [dimension_title(dimension), dimension.to_string()]
-                .iter()
-                .any(|name| name.to_lowercase().contains(&words))
-        };
-        let mut found: Vec<Dimension> =
-            all.iter().filter(matches).take(LISTED_MAX).cloned().collect();
-        found.sort_by_key(|dimension| !dimension.title().eq_ignore_ascii_case(&words));
-        // Rare labels are not listed, and can still be named.
-        if found.is_empty() {
-            found.extend(
-                typed.parse().or_else(|_| format!("label:{}", typed.trim()).parse::<Dimension>()),
-            );
-        }
+        let mut found = matching_dimensions(&known, &search.read());
         found.retain(|dimension| !except.contains(dimension));
         found
     });
-    let option = move |dimension: Dimension| {
-        let kind = match dimension {
-            Dimension::Label(_) => "pod label",
-            Dimension::NodeLabel(_) => "node label",
-            _ => "",
-        };
-        let title = dimension.title().to_owned();
-        view! {
-            <button
-                type="button"
-                class="option"
-                on:click=move |_| on_pick.run((dimension.clone(),))
-            >
-                <span class="name">{title}</span>
-                <small>{kind}</small>
-            </button>
-        }
-    };
-    let pick_first = move |event: leptos::ev::SubmitEvent| {
+    let pick_first = move |event: SubmitEvent| {
         event.prevent_default();
-        for dimension in found.get().into_iter().take(1) {
-            on_pick.run((dimension,));
+        if let Some(first) = found.get().into_iter().next() {
+            on_pick.run((first,));
         }
     };
     view! {
@@ -67,8 +37,42 @@ pub fn DimensionList(
                 placeholder="Find a dimension or label"
                 bind:value=search
             />
-            <div class="options">{move || found.get().into_iter().map(option).collect_view()}</div>
+            <div class="options">
+                {move || found.get().into_iter().map(|found| option(found, on_pick)).collect_view()}
+            </div>
         </form>
     }
     .into_any()
+}
+
+/// An exact match comes first.
+fn matching_dimensions(known: &[Dimension], typed: &str) -> Vec<Dimension> {
+    let search = typed.trim().to_lowercase();
+    let matching = known.iter().filter(|dimension| {
+        dimension_title(dimension).to_lowercase().contains(&search)
+            || dimension.to_string().to_lowercase().contains(&search)
+    });
+    let mut found: Vec<Dimension> = matching.take(LISTED_MAX).cloned().collect();
+    found.sort_by_key(|dimension| !dimension.title().eq_ignore_ascii_case(&search));
+    // Rare labels are not listed, and can still be named.
+    if found.is_empty() {
+        let named = typed.parse::<Dimension>();
+        found.extend(named.or_else(|_| format!("label:{}", typed.trim()).parse()));
+    }
+    found
+}
+
+fn option(dimension: Dimension, on_pick: Callback<(Dimension,)>) -> impl IntoView {
+    let kind = match dimension {
+        Dimension::Label(_) => "pod label",
+        Dimension::NodeLabel(_) => "node label",
+        _ => "",
+    };
+    let title = dimension.title().to_owned();
+    view! {
+        <button type="button" class="option" on:click=move |_| on_pick.run((dimension.clone(),))>
+            <span class="name">{title}</span>
+            <small>{kind}</small>
+        </button>
+    }
 }
