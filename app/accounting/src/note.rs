@@ -135,7 +135,7 @@ impl DataProblem {
     pub const UnknownCards: DataProblem = DataProblem::UnknownGpuCount;
 
     /// Whether its subjects are pods, whose names only their own team may see.
-    pub fn names_pods(&self) -> bool {
+    pub(crate) fn names_pods(&self) -> bool {
         matches!(
             self,
             Self::StillTerminating

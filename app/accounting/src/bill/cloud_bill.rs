@@ -51,10 +51,6 @@ impl UnassignedCost {
             Self::PaidElsewhere => "Most of their cost is missing here, so they keep their price",
         }
     }
-
-    pub(crate) fn words(self) -> [&'static str; 2] {
-        [self.title(), self.reason()]
-    }
 }
 
 /// Consecutive lines of equal length and cost.

@@ -15,7 +15,7 @@ pub struct Allocation {
     /// What Kubernetes gave it, which is more while the node is oversubscribed.
     pub requested: Shares,
     /// The index of the GPU grant in its table, unless this is only CPU and RAM.
-    pub grant: Option<u32>,
+    pub(crate) grant: Option<u32>,
 }
 
 /// A pod's shares of its node's CPU and RAM.

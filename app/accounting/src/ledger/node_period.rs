@@ -51,7 +51,7 @@ pub struct IdleRun {
 impl NodePeriod {
     /// What the node is paid for: its GPUs, all its CPU and all its RAM.
     #[inline]
-    pub fn billed_shares(&self) -> Shares {
+    pub(crate) fn billed_shares(&self) -> Shares {
         [self.supply.gpus, Share::ONE, Share::ONE]
     }
 

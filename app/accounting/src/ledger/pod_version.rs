@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 #[derive(Clone, Copy)]
 pub struct PodVersion {
     /// Its index in `Facts::pods`.
-    pub pod_index: u32,
+    pub(crate) pod_index: u32,
     /// One more than the namespace's index, which keeps this struct to eight bytes.
     namespace_number: Option<NonZeroU32>,
 }

@@ -126,7 +126,7 @@ impl CostCurve {
     }
 
     /// The parts of `window` whose prices have one origin, each with the first of those prices.
-    pub fn origins_in(
+    pub(crate) fn origins_in(
         &self,
         window: Span,
     ) -> impl Iterator<Item = (Span, &Result<PriceQuote, DataProblem>)> {

@@ -134,7 +134,7 @@ impl<'a> MatchingPriceRows<'a> {
     }
 
     /// Whether the most specific row that names a resource says that it is no accelerator.
-    pub fn dismisses(&self, resource: &Text, time: Timestamp) -> bool {
+    pub(crate) fn dismisses(&self, resource: &Text, time: Timestamp) -> bool {
         let row = self.in_force(time).find(|row| self.resource_of(row) == Some(resource));
         row.is_some_and(PriceRow::is_dismissal)
     }
@@ -145,12 +145,12 @@ impl<'a> MatchingPriceRows<'a> {
     }
 
     /// The times at which [`Self::gpus`], [`Self::resource`] and [`Self::dismisses`] can change.
-    pub fn gpu_count_changes(&self) -> impl Iterator<Item = Timestamp> {
+    pub(crate) fn gpu_count_changes(&self) -> impl Iterator<Item = Timestamp> {
         self.iter().filter(|row| row.affects_gpu_count()).filter_map(|row| row.from)
     }
 
     /// The times at which [`Self::quote`] can change.
-    pub fn price_changes(&self) -> impl Iterator<Item = Timestamp> {
+    pub(crate) fn price_changes(&self) -> impl Iterator<Item = Timestamp> {
         let of_rates = self.prices.exchange_rates().iter().filter_map(|rate| rate.from);
         self.iter().filter_map(|row| row.from).chain(of_rates)
     }
@@ -267,7 +267,7 @@ impl<'a> MatchingPriceRows<'a> {
     }
 
     /// The node's hourly list price, in the reporting currency.
-    pub fn list_hourly(&self, gpus: Share, time: Timestamp) -> Option<Decimal> {
+    pub(crate) fn list_hourly(&self, gpus: Share, time: Timestamp) -> Option<Decimal> {
         Some(self.list_price(gpus)?.usd_hourly * self.prices.exchange_rate(USD, time)?)
     }
 

@@ -331,7 +331,7 @@ impl PriceRow {
         self.selector.resource.is_some() && self.gpus.is_some_and(|gpus| gpus.is_zero())
     }
 
-    pub fn affects_gpu_count(&self) -> bool {
+    pub(crate) fn affects_gpu_count(&self) -> bool {
         self.gpus.is_some() || self.selector.resource.is_some()
     }
 

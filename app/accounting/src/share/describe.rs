@@ -37,7 +37,6 @@ impl GpuSupply {
             supply.problems.push(DataProblem::UnknownMigModel { model });
         }
         supply.allocatable = supply.allocatable.min(gpus - supply.unpartitioned);
-        supply.mode = supply.sharing.to_string();
         supply
     }
 
@@ -55,7 +54,6 @@ impl GpuSupply {
             scheme: None,
             registry: evidence.registry.clone(),
             sharing: SharingMode::new(layout),
-            mode: String::new(),
             offers: BTreeMap::new(),
             divisible_resources: BTreeMap::new(),
             devices: Vec::new(),

@@ -96,7 +96,7 @@ impl<'a> NodeEvidence<'a> {
     }
 
     /// The values of its labels of one meaning, the most trusted first.
-    pub fn label_values(&self, meaning: LabelMeaning) -> Vec<&'a str> {
+    pub(crate) fn label_values(&self, meaning: LabelMeaning) -> Vec<&'a str> {
         match self.selection.known_vendor() {
             Some(vendor) => labels::values(&self.node.meta.labels, meaning, Some(vendor)),
             None => Vec::new(),
@@ -112,7 +112,7 @@ impl<'a> NodeEvidence<'a> {
     }
 
     /// As [`Self::nvidia_label`], if its value is a positive number.
-    pub fn nvidia_label_number(&self, key: &str) -> Option<u64> {
+    pub(crate) fn nvidia_label_number(&self, key: &str) -> Option<u64> {
         labels::positive(self.nvidia_label(key)?)
     }
 
@@ -151,7 +151,7 @@ impl<'a> NodeEvidence<'a> {
     }
 
     /// The MIG profile in a single-strategy node's product label, or `INVALID`.
-    pub fn product_profile(&self) -> Option<&'a str> {
+    pub(crate) fn product_profile(&self) -> Option<&'a str> {
         let profile = gpu::mig_suffix(self.nvidia_label("gpu.product")?)?;
         // A MIG-backed vGPU is one device, whose name already gives its size.
         self.vgpu().is_none().then_some(profile)

@@ -84,7 +84,7 @@ impl AcceleratorSelection {
     }
 
     /// The vendor whose rules in the accelerator table apply.
-    pub fn known_vendor(&self) -> Option<&str> {
+    pub(crate) fn known_vendor(&self) -> Option<&str> {
         if self.is_exclusive { None } else { self.vendor.as_deref() }
     }
 
@@ -111,14 +111,14 @@ impl AcceleratorSelection {
     }
 
     /// Whether a DRA driver's devices count on this node.
-    pub fn counts_driver(&self, driver: &str) -> bool {
+    pub(crate) fn counts_driver(&self, driver: &str) -> bool {
         let rule = accelerator::driver(driver).rule();
         let is_vendors = rule.is_some_and(|rule| Some(rule.vendor) == self.known_vendor());
         (is_vendors && !self.dismisses(driver)) || self.declared.as_deref() == Some(driver)
     }
 
     /// Whether a resource or a driver may be an accelerator, and yet does not count here.
-    pub fn leaves_out(&self, name: &str) -> bool {
+    pub(crate) fn leaves_out(&self, name: &str) -> bool {
         !self.counts(name) && !classify(name).is_not_accelerator() && !self.dismisses(name)
     }
 

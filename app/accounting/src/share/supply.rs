@@ -28,7 +28,6 @@ pub struct GpuSupply {
     pub scheme: Option<&'static str>,
     pub registry: Option<DeviceRegistry>,
     pub sharing: SharingMode,
-    pub mode: String,
     /// By resource name.
     pub offers: BTreeMap<Text, DeviceOffer>,
     /// By resource name.
@@ -124,7 +123,7 @@ impl GpuSupply {
         self.gpus.0.div_ceil(self.whole_gpu.0.max(1))
     }
 
-    pub fn whole_gpu_offer(&self) -> DeviceOffer {
+    pub(crate) fn whole_gpu_offer(&self) -> DeviceOffer {
         let explanation = match self.whole_gpu {
             Share::ONE => "a whole GPU".into(),
             part => format!("this instance's {part} of a GPU"),
@@ -133,7 +132,7 @@ impl GpuSupply {
     }
 
     /// A MIG device, sized by its compute slices, or by its memory slices if `by_memory`.
-    pub fn mig_offer(&self, profile: &str, by_memory: bool) -> Option<DeviceOffer> {
+    pub(crate) fn mig_offer(&self, profile: &str, by_memory: bool) -> Option<DeviceOffer> {
         let shape = MigShape::of(self.model, profile)?;
         let ((slices, total), kind) = charged_slices(shape, by_memory);
         let known = self.model.and_then(|model| model.nearest_profile(profile));

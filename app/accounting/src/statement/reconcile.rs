@@ -175,7 +175,8 @@ fn bill_side(model: &CostModel, month: Span, money: &MoneyFormat) -> BillSide {
     for bill in model.settings().bills.iter().filter(|bill| month.contains(bill.time_in_month())) {
         let rate = prices.exchange_rate(&bill.currency, bill.time_in_month()).unwrap_or_default();
         for (left_out, cost) in &bill.left_out {
-            let [name, reason] = left_out.words();
+            let name = left_out.title();
+            let reason = left_out.reason();
             unmatched.push(UnmatchedLine {
                 kind: MismatchKind::NotAnInstance,
                 cost: Reverse(cost * rate),
