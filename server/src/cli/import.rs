@@ -143,7 +143,7 @@ impl ImportCommand {
             describe(period)
         );
         store.write(&[], Vec::new(), prices.change.as_ref()).await?;
-        while store.age().await? {}
+        while store.coarsen_old_rollups().await? {}
         store.close().await;
 
         let period = describe(period);
@@ -219,7 +219,7 @@ async fn store_import(
     announce(has_new_blocks);
     if let Some(description) = usage_description {
         println!("{description}, in place of what earlier sheets told of the same pods and times.");
-        while store.age().await? {}
+        while store.coarsen_old_rollups().await? {}
     }
     store.close().await;
     Ok(())

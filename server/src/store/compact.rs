@@ -55,7 +55,7 @@ impl Store {
         for collector in &collectors {
             self.compact_inbox(collector).await?;
         }
-        let has_coarsened = self.age().await?;
+        let has_coarsened = self.coarsen_old_rollups().await?;
         Ok(has_coarsened || !clusters.is_empty() || !collectors.is_empty())
     }
 

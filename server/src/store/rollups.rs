@@ -153,7 +153,7 @@ impl Store {
 
     /// Coarsens some of the rollups that are too fine for their age. Returns whether there were
     /// any, and so may be more.
-    pub async fn age(&self) -> Result<bool> {
+    pub async fn coarsen_old_rollups(&self) -> Result<bool> {
         let mut has_coarsened = false;
         for ClusterRollupState { cluster, newest_day, .. } in self.rollup_states().await? {
             let too_fine: Vec<RollupKeyRow> = sqlx::query_as(
