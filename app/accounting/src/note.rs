@@ -131,9 +131,6 @@ pub fn notes_for<'a>(problems: impl IntoIterator<Item = (&'a DataProblem, &'a Te
 }
 
 impl DataProblem {
-    #[allow(non_upper_case_globals)]
-    pub const UnknownCards: DataProblem = DataProblem::UnknownGpuCount;
-
     /// Whether its subjects are pods, whose names only their own team may see.
     pub(crate) fn names_pods(&self) -> bool {
         matches!(
