@@ -100,7 +100,7 @@ fn dropped_on_the_page_it_gives_the_same_report() {
     browser.sees("details", "example.com/npu on 1 node (other)");
 
     // What is set on the page outlasts the next file.
-    browser.click("Prices");
+    browser.click("Settings");
     browser.click("Count it: example.com/npu");
     browser.fill("[name=amount]", &format!("5{ENTER}"));
     browser.sees(".prices", "Your price");

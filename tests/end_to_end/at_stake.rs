@@ -114,7 +114,7 @@ fn an_open_plan_says_that_prices_have_changed() {
     let server = Home::new().serve("cluster.json --prices prices.csv");
     let browser = Browser::open(&format!("{}?page=plan", server.url));
     browser.sees("main", "$7,300");
-    browser.click("Prices");
+    browser.click("Settings");
     browser.click("Change: box");
     browser.fill("[name=amount]", "5");
     browser.click("Save");

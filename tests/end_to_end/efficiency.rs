@@ -245,14 +245,14 @@ fn the_page_leads_from_the_heatmap_to_a_link_and_a_plan() {
     let server = Home::new().serve(DEMO);
     let browser = Browser::open(&server.url);
     browser.click("Efficiency");
-    browser.sees(".insight .notice", "hides a split fleet");
+    browser.sees(".lead", "went to useful work"); browser.click("device by device"); browser.click("Batches and queues"); browser.sees(".insight .notice", "hides a split fleet");
     browser.sees(".period", "Last 7 days");
     browser.sees(".servers", "Needs batching or consolidation");
     browser.click("Tensor");
     browser.sees(".insight h2", "Tensor activity, device by device");
     browser.click_on(".servers a", "autocomplete");
     browser.sees(".heat li", "h100-llm-01");
-    browser.fill("[name=batching_gain]", &format!("{SELECT_ALL}3\t"));
+    browser.click("Assumptions"); browser.fill("[name=batching_gain]", &format!("{SELECT_ALL}3\t"));
     browser.sees(".advice", "At 3× the throughput");
     browser.reload();
     browser.sees(".advice", "At 3× the throughput");

@@ -162,7 +162,7 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
         &[
             "Advertised 2 × gpu",
             "Placed ci/build: no GPU",
-            "GPU 1 used without a grant by miner of ci/build",
+            "GPU 1 used without an allocation by miner of ci/build",
         ],
     );
     let exit = || home.pipe(&format!("findings --server {}", server.url), b"").status.code();
@@ -335,12 +335,12 @@ fn the_audit_outlasts_the_samples() {
     assert_mentions(
         &at(30),
         &[
-            "Gave GPU 0 to lab/train",
+            "Allocated GPU 0 to lab/train",
             "red",
-            "GPU 1 used without a grant by <!channel>, on the host",
+            "GPU 1 used without an allocation by <!channel>, on the host",
         ],
     );
-    assert!(!at(31).contains("without a grant"));
+    assert!(!at(31).contains("without an allocation"));
     home.refuses("audit --device n7", &["`n7` is not known"]);
 }
 

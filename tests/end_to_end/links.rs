@@ -140,7 +140,7 @@ fn a_frozen_link_outlasts_new_prices_and_a_restart_a_live_one_moves_and_a_revoke
     recipient.visit(&live);
     recipient.sees(".headline", "$7,440.00");
 
-    sharer.click("Access");
+    sharer.click("Settings"); sharer.click("Access");
     sharer.click("Revoke Moving");
     sharer.click("Revoke it");
     sharer.sees("[aria-label=Changes]", "Revoked the link");

@@ -116,7 +116,7 @@ fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_cha
     home.write("mangled.csv", csv(0..744, 1.0).replace("42,", "42.0,"));
     home.refuses("bill load mangled.csv", &["same hours of i-1"]);
     home.write("euros.csv", csv(0..744, 1.0).replace("USD", "EUR"));
-    home.refuses("bill load euros.csv", &["Keep the books in EUR"]);
+    home.refuses("bill load euros.csv", &["Set the currency to EUR"]);
     assert_eq!(october(), 2766.4);
 
     home.write("restated.csv", csv(0..744, 2.0));

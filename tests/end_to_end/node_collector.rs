@@ -153,12 +153,12 @@ fn cards_instances_processes_and_holders_arrive() {
         values("processes", "/owner"),
         json!([{"pod": {"uid": POD_UID, "container_id": "ab".repeat(32)}}, "unknown", "host"])
     );
-    assert_eq!(values("troubles", "/part"), json!(["Card 3"]));
+    assert_eq!(values("troubles", "/part"), json!(["GPU 3"]));
     sees(
         || status(&server),
         &[
             "Incomplete",
-            "1 × unreadable card",
+            "1 × unreadable GPU",
             "4 MIG instances",
             "Xid",
             "\"is_outside_cluster\":true",
@@ -182,7 +182,7 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
 
     home.set_machine(&json!({"cards": [with(card(A100, 0), json!({"instances": [instance(3, 5, "2g.20gb", 0)]}))]}));
     home.kubelet(pod_resources("lab", "second", &[granted("nvidia.com/mig-2g.20gb", "MIG-5-3")]));
-    sees(|| status(&server), &["1 MIG instance", "Activity unknown", "only DCGM can"]);
+    sees(|| status(&server), &["1 MIG instance", "Utilization unknown", "only DCGM can"]);
     sees(|| server.usage("n1"), &[r#""device":{"card":"GPU-0","instance":5},"granted":"MIG-5-3""#]);
 
     let page = |path| request(&format!("{}{path}", collector.url()), &[], None).into_body();
@@ -202,7 +202,7 @@ fn a_card_that_hangs_silences_no_other() {
     );
     assert_mentions(
         &probe(&home, ""),
-        &["Card 0: the driver does not answer", "memory 1024 of 81920 MiB, kernel 40%"],
+        &["GPU 0: the driver does not answer", "memory 1024 of 81920 MiB, utilization 40%"],
     );
 }
 
@@ -216,7 +216,7 @@ fn without_privilege_it_reads_what_it_may_and_says_what_it_needs() {
             "Instance 9: 1g.10gb\n",
             "memory 900 of 9984 MiB",
             "process 41 (python) in pod",
-            "MIG placements of cards 1, 2: permission is denied",
+            "MIG placements of GPUs 1, 2: permission is denied",
             "SYS_ADMIN",
         ],
     );
@@ -227,11 +227,11 @@ fn no_missing_symbol_stops_it() {
     let home = node();
     let library = std::fs::read(built("libslicebook_test_nvml.so")).unwrap();
     for (symbol, still) in [
-        ("nvmlGpmSampleFree", "kernel 40%, SM unknown"),
-        ("nvmlGpmMetricsGet", "kernel 40%, SM unknown"),
-        ("nvmlDeviceGetGpuInstanceId", "kernel 99%, SM 30%"),
+        ("nvmlGpmSampleFree", "utilization 40%, SM unknown"),
+        ("nvmlGpmMetricsGet", "utilization 40%, SM unknown"),
+        ("nvmlDeviceGetGpuInstanceId", "utilization 99%, SM 30%"),
         ("nvmlGpuInstanceGetInfo", "Instance 9: 1g.10gb\n"),
-        ("nvmlDeviceGetMemoryInfo_v2", "Memory of cards 0, 1, 2: this driver lacks the call"),
+        ("nvmlDeviceGetMemoryInfo_v2", "Memory of GPUs 0, 1, 2: this driver lacks the call"),
         ("nvmlDeviceGetComputeRunningProcesses_v3", "memory 1024 of 81920 MiB"),
         ("nvmlInit_v2", "lacking  NVML: this driver lacks the call"),
     ] {
@@ -256,15 +256,15 @@ fn the_exporter_alone_is_enough_and_another_nodes_is_not_believed() {
         &alone,
         &[
             "Tesla T4",
-            "kernel 12%",
-            "held by lab/train",
+            "utilization 12%",
+            "allocated to lab/train",
             "libnvidia-ml.so.1 cannot be loaded",
             "NVIDIA_VISIBLE_DEVICES",
         ],
     );
     let beside = probe(&home, &format!("--dcgm {dcgm}"));
     assert!(
-        beside.contains("shows none of this node's cards") && !beside.contains("lab/train"),
+        beside.contains("shows none of this node's GPUs") && !beside.contains("lab/train"),
         "{beside}"
     );
 }

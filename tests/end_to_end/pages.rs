@@ -151,7 +151,7 @@ fn prices_are_set_uploaded_and_converted_and_history_follows() {
     let report_shows = |cost| {
         browser.click("Report");
         browser.sees(BILLED, cost);
-        browser.click("Prices");
+        browser.click("Settings");
     };
     browser.sees(".billed", "No price");
     browser.click("Go to Prices");
@@ -202,7 +202,7 @@ fn no_page_is_wider_than_a_phone() {
     let browser = Browser::on_a_phone(&server.url);
     for (page, part) in [
         ("Report", ".plot rect"),
-        ("Efficiency", ".servers li"),
+        ("Efficiency", ".advice li"), ("Where the money went", ".flow td"), ("device by device", ".heat svg"), ("Busy, but not computing", ".pair td"), ("Cost per token", "#token-cost td"), ("Batches and queues", ".servers li"),
         ("Findings", ".findings td.number:last-child"),
         ("Use without a grant", ".views rect"),
         ("Audit the whole node", "td.what"),
@@ -211,10 +211,10 @@ fn no_page_is_wider_than_a_phone() {
         ("Month end", ".breakdown td"),
         ("Owners", ".register td"),
         ("Bill", ".empty"),
-        ("Access", ".register footer"),
+        ("Settings", ".prices td"), ("Access", ".register footer"),
         ("Fleet", ".gpu"),
         ("Plan", ".best-plan:not(:empty)"),
-        ("Prices", ".prices td"),
+        ("Settings", ".prices td"),
         ("Sources", ".coverage"),
     ] {
         browser.click(page);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use slicebook_planner::Scenario;
 
+use crate::collector::{count_in, execute};
 use crate::browser::Browser;
 use crate::collector::listen;
 use crate::program::*;
@@ -156,4 +157,51 @@ fn old_dashboard_addresses_show_the_same_figures() {
     }
 }
 
-crate::also_on_postgres!(an_old_database_gives_the_same_answers_and_shared_pages);
+/// A copy of the 0.1 database, in which 0.1 has revoked the token `search` and the link "Frozen
+/// report". It deleted their rows, and kept only a line in the change log for each.
+fn write_old_database_with_revocations(home: &Home, name: &str) {
+    let url = format!("sqlite://{}", home.write(name, bytes("slicebook.db")).display());
+    execute(&url, "PRAGMA journal_mode = DELETE");
+    execute(&url, "DELETE FROM tokens WHERE name = 'search'");
+    execute(&url, "DELETE FROM links WHERE title = 'Frozen report'");
+    execute(
+        &url,
+        "INSERT INTO changes (number, time, who, what) VALUES \
+         (20, 1793620811, 'admin', 'Revoked the token 0523998f802c (search)'), \
+         (21, 1793620811, 'admin', 'Revoked the link 2758b22048f4 (Frozen report)')",
+    );
+}
+
+#[test]
+fn what_the_old_release_revoked_stays_revoked_through_any_restore() {
+    let home = Home::new();
+    home.write("before.db", bytes("slicebook.db"));
+    // SQLite's file is upgraded in place, and PostgreSQL takes it as a backup.
+    if home.1.is_some() {
+        write_old_database_with_revocations(&home, "after.db");
+        home.run("restore after.db");
+    } else {
+        std::fs::create_dir_all(home.path(".local/share/slicebook")).unwrap();
+        write_old_database_with_revocations(&home, ".local/share/slicebook/slicebook.db");
+    }
+    // The second time, the revocations must have survived the first restore.
+    for _ in 0..2 {
+        home.run("restore before.db --replace");
+        let server = serve_keeping_samples(&home);
+        for (name, status) in [("search", 401), ("admin", 200)] {
+            let authorization = format!("Bearer {}", token(name));
+            let headers = [("authorization", authorization.as_str())];
+            assert_eq!(server.request("api/v1/report", &headers, None).status(), status, "{name}");
+        }
+        let mut statuses: Vec<u16> = links("shared")
+            .iter()
+            .map(|(path, _)| server.request(path, &[], None).status().as_u16())
+            .collect();
+        statuses.sort_unstable();
+        assert_eq!(statuses, [200, 200, 200, 200, 200, 404]);
+        let revoked = "SELECT COUNT(*) FROM links WHERE title = 'Frozen report'";
+        assert_eq!(count_in(&home.database(), revoked), 0);
+    }
+}
+
+crate::also_on_postgres!(what_the_old_release_revoked_stays_revoked_through_any_restore, an_old_database_gives_the_same_answers_and_shared_pages);

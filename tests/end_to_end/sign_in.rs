@@ -43,7 +43,7 @@ fn groups_give_roles() {
     let admin = signed_in(&office, "finance");
     admin.sees(".breakdown", MARKER);
     assert!(admin.url().contains("group_by=owner"));
-    admin.click("Access");
+    admin.click("Settings"); admin.click("Access");
     admin.click("New token");
     admin.fill("[name=name]", "A script");
     admin.fill("[name=filter]", "namespace = shop");

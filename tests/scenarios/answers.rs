@@ -110,7 +110,7 @@ fn a_charge_says_why_its_share_and_its_rate_are_what_they_are() {
     );
     assert_mentions(
         &(line.share_why + &line.rate_source),
-        &["3 of the card's 7 compute slices", "Your row for box"],
+        &["3 of the GPU's 7 compute slices", "Your row for box"],
     );
 }
 

@@ -29,6 +29,7 @@ mod plan_solver;
 mod plan_survey;
 mod price_files;
 mod properties;
+mod requests;
 mod scenario;
 mod schemes;
 mod shares;

@@ -113,5 +113,5 @@ fn mig_gets_no_credit_for_a_plan_that_has_none() {
     let job = pod("a/train", "gpu=8").on("n2").ran("02:00", "03:00");
     let scenario = survey(&day(&[&nodes[..], &[job]].concat()), "percentile=100");
     assert_eq!(planned(&scenario, MigStrategy::Mixed).plan.nodes[0].strategy, MigStrategy::None);
-    assert_mentions(&verdict(&scenario), &["MIG does not help", "must have whole cards"]);
+    assert_mentions(&verdict(&scenario), &["MIG does not help", "must have whole GPUs"]);
 }

@@ -84,7 +84,7 @@ fn mig_does_not_help_what_needs_over_half_a_card_and_the_verdict_says_why() {
     assert_eq!(costs(&scenario), ["12", "12", "12"]);
     assert_mentions(
         &verdict(&scenario),
-        &["does not help", "more memory than any slice has: 1", "more compute", "whole cards: 1"],
+        &["does not help", "more memory than any slice has: 1", "more compute", "whole GPUs: 1"],
     );
 }
 
@@ -146,7 +146,7 @@ fn what_fits_nowhere_is_listed_with_its_reason_and_the_rest_is_planned() {
     let plan = planned(&sheets("one,A100-80GB,1,64,512,3,4", workloads), MigStrategy::Mixed);
     let misfits = plan.unplaced_workloads(Some(MigStrategy::Mixed)).0;
     for (misfit, part) in
-        misfits.iter().zip(["100 GiB", "2 cards", "65 CPUs", "GPU model", "max_nodes"])
+        misfits.iter().zip(["100 GiB", "2 GPUs", "65 CPUs", "GPU model", "max_nodes"])
     {
         assert_mentions(&misfit.reason, &[part]);
     }

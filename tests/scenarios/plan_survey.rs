@@ -182,7 +182,7 @@ fn freeing_cards_or_an_owned_node_saves_nothing_and_is_room_gained() {
     fewer.insert("replicas".into(), "1".into());
     assert_mentions(
         &scenario.edited(PlanEdit::SetWorkload(Some(0), fewer)).unwrap().comparison().remarks[0],
-        &["Room gained: 3 cards"],
+        &["Room gained: 3 GPUs"],
     );
 }
 
