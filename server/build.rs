@@ -145,7 +145,7 @@ fn stylesheet(root: &Path) -> Result<Vec<u8>> {
     Ok(files.into_iter().flat_map(|(_, bytes)| bytes).collect())
 }
 
-/// Writes each asset compressed in both ways, and the table that `http::assets` includes.
+/// Writes each asset compressed in both ways, and the table that `main.rs` includes.
 fn embed(out: &Path, assets: &[Asset]) -> Result<()> {
     let (gzip_level, brotli_level) =
         if env::var("PROFILE")? == "release" { (9, 11) } else { (1, 0) };

@@ -43,13 +43,13 @@ pub fn run() -> Result<()> {
     browser.sees(".verdict", "MIG");
     let sent = "return performance.getEntriesByType('resource').find(entry => entry.name.endsWith('page_bg.wasm')).transferSize";
     println!("Chromium fetched the page's module in {} bytes", browser.run(sent, &[]));
-    browser.click("node-1 card 0");
+    browser.click("node-1 GPU 0");
     let edits = [
         "Fill with 1g.5gb",
         "Apply to node",
         "Apply to pool",
         "Undo",
-        "Whole card",
+        "Whole GPU",
         "Apply to pool",
     ];
     let times = milliseconds(&browser.run(EDITS, &[json!(edits)]));

@@ -505,7 +505,7 @@ fn prometheus_counts_every_accelerator_and_the_cards_that_an_exporter_omits() {
         let audit = home.run(&format!("audit {database} --device GPU-partly-exported-0 {dates}"));
         assert_mentions(
             &audit,
-            &["Advertised 8 × gpu", "Placed lab/partly-exported", "Showed 1 card"],
+            &["Advertised 8 × gpu", "Placed lab/partly-exported", "Showed 1 GPU"],
         );
     }
 }

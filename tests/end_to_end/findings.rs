@@ -178,7 +178,7 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
     assert_mentions(
         &server.ask("changes").to_string(),
         &[
-            "Acknowledged: Use without a grant (ci/build in lab), because: Security is on it",
+            "Acknowledged: Unallocated GPU in use (ci/build in lab), because: Security is on it",
             "Muted",
         ],
     );
@@ -384,7 +384,7 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
     browser.sees(".heading", "Run rate");
     drop(server);
     browser.click("Findings");
-    browser.click("A pod can reach GPUs");
+    browser.click("A pod can access GPUs");
     browser.fill("form:has([value=mute]) [name=reason]", "It builds images");
     browser.click_on("button", "Mute");
     browser.sees(".marking", "Unmute");
@@ -395,8 +395,11 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
     browser.click("Set budget");
     browser.sees("td", "$1,825.00");
     browser.click_on(".parts a", "Findings");
-    browser.sees(".findings", "Heading over budget");
-    assert_eq!(browser.texts(".findings tbody th a"), ["Heading over budget", "Unhealthy devices"]);
+    browser.sees(".findings", "Forecast to exceed budget");
+    assert_eq!(
+        browser.texts(".findings tbody th a"),
+        ["Forecast to exceed budget", "Unhealthy devices"]
+    );
     browser.click("Export CSV");
     assert_mentions(
         &browser.downloaded("gpu-findings.csv"),

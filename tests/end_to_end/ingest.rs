@@ -318,7 +318,8 @@ fn an_open_page_signs_in_and_then_follows_what_arrives() {
     server.takes(&watched(start, 1, &[late]));
     browser.sees(".breakdown tr", "latecomers");
 
-    browser.click("Settings"); browser.click("Sources");
+    browser.click("Settings");
+    browser.click("Sources");
     browser.sees(".origin header", "Live");
     browser.sees(".origin tbody", "No collector");
     server.takes(&sampled(start, 0));

@@ -140,7 +140,8 @@ fn a_frozen_link_outlasts_new_prices_and_a_restart_a_live_one_moves_and_a_revoke
     recipient.visit(&live);
     recipient.sees(".headline", "$7,440.00");
 
-    sharer.click("Settings"); sharer.click("Access");
+    sharer.click("Settings");
+    sharer.click("Access");
     sharer.click("Revoke Moving");
     sharer.click("Revoke it");
     sharer.sees("[aria-label=Changes]", "Revoked the link");
@@ -170,7 +171,7 @@ fn a_report_is_saved_and_downloaded_and_a_plan_is_shared() {
     browser.click("Make the link");
     let shared = browser.value("[name=secret]");
     browser.visit(&shared);
-    browser.sees(".statement", "$7,300.00");
+    browser.sees(".outcome", "$7,300.00");
 
     // An edit outlasts a reload on another page, and the plan then stands beside the shared one.
     browser.visit(&format!("{}?page=plan", server.url));

@@ -122,7 +122,8 @@ fn a_filter_that_matches_nothing_is_pointed_out() {
 
     let browser = office.browser(ADMIN, "?page=findings&part=budgets");
     browser.sees("tbody th", said);
-    browser.click("Settings"); browser.click("Access");
+    browser.click("Settings");
+    browser.click("Access");
     browser.sees("[aria-label=Tokens]", said);
     office.post(
         "ownership",
@@ -144,7 +145,8 @@ fn a_refused_number_gives_way_and_its_cause_stands_beside_it() {
             box.dispatchEvent(new Event('change', {bubbles: true}))";
         browser.run(script, &[selector.into(), text.into()]);
     };
-    browser.click("Assumptions"); retype("[name=batching_gain]", "50");
+    browser.click("Assumptions");
+    retype("[name=batching_gain]", "50");
     assert_eq!(browser.value("[name=batching_gain]"), "2");
     browser.sees("label:has([name=batching_gain]) .refusal", "from 1 to 10");
 

@@ -81,7 +81,7 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     drop(server);
 
     browser.fill(".find", "mig-serving");
-    browser.click("mig-serving-01 card 0");
+    browser.click("mig-serving-01 GPU 0");
     browser.click("Clear");
     browser.click("Apply to pool");
     browser.sees(".outcome", "do not fit");
@@ -138,7 +138,7 @@ fn instances_are_added_moved_and_removed_by_mouse_and_keyboard_and_an_illegal_pl
     browser.click("Node types");
     browser.fill("input[type=number]", &format!("1{ENTER}"));
     browser.click("Layout");
-    browser.click("card 0");
+    browser.click("GPU 0");
     browser.click("Add 2g.20gb at 0");
     browser.click("Add 4g.40gb at 0");
     browser.sees(".editor [role=alert]", "would overlap the 2g.20gb at 0");
@@ -172,7 +172,7 @@ fn a_saved_scenario_opens_again_and_stands_beside_another() {
     let (server, browser) = from_sheets(&home);
     browser.sees(".verdict", "MIG helps");
     browser.sees(".mixed", "Optimal");
-    browser.click("Use this plan: Whole cards");
+    browser.click("Use this plan: Whole GPUs");
     browser.sees(".outcome", "$8,760.00");
     browser.click("Save");
     let saved = home.write("plan.slicebook.json", browser.downloaded("plan.slicebook.json"));

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use slicebook_planner::Scenario;
 
-use crate::collector::{count_in, execute};
 use crate::browser::Browser;
 use crate::collector::listen;
+use crate::collector::{count_in, execute};
 use crate::program::*;
 
 fn fixture(name: &str) -> PathBuf {
@@ -204,4 +204,7 @@ fn what_the_old_release_revoked_stays_revoked_through_any_restore() {
     }
 }
 
-crate::also_on_postgres!(what_the_old_release_revoked_stays_revoked_through_any_restore, an_old_database_gives_the_same_answers_and_shared_pages);
+crate::also_on_postgres!(
+    what_the_old_release_revoked_stays_revoked_through_any_restore,
+    an_old_database_gives_the_same_answers_and_shared_pages
+);

@@ -43,7 +43,8 @@ fn groups_give_roles() {
     let admin = signed_in(&office, "finance");
     admin.sees(".breakdown", MARKER);
     assert!(admin.url().contains("group_by=owner"));
-    admin.click("Settings"); admin.click("Access");
+    admin.click("Settings");
+    admin.click("Access");
     admin.click("New token");
     admin.fill("[name=name]", "A script");
     admin.fill("[name=filter]", "namespace = shop");
@@ -99,7 +100,10 @@ fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change
             Some(&token),
         );
         let cookie = reply.headers()["set-cookie"].to_str().unwrap();
-        assert!(cookie.ends_with("HttpOnly; SameSite=Strict; Secure") && !cookie.contains(&token));
+        assert!(
+            cookie.ends_with("HttpOnly; SameSite=Strict; Secure; Max-Age=43200")
+                && !cookie.contains(&token)
+        );
         cookie.split(';').next().unwrap().to_owned()
     };
     let status = |method, path: &str, cookie: &str, origin: Option<&str>| {

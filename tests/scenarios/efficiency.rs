@@ -407,7 +407,7 @@ fn a_sheet_reads_alike_however_it_was_saved() {
         ("time,pod,gpu_util_percent\n2026-11-02,b,5", "import their history first"),
         ("time,pod,gpu_util_percent\n2026-11-02,a,500", "line 2: `500` cannot be gpu_util_percent"),
         ("time,pod,gpu_util\n2026-11-02,a,5", "there is no column `gpu_util`"),
-        ("time,pod\n2026-11-02,a", "holds no sample"),
+        ("time,pod\n2026-11-02,a", "contains no sample"),
         ("pod,gpu_util_percent\na,5", "no `time`"),
     ] {
         assert_mentions(&read(text).err().unwrap(), &[cause]);

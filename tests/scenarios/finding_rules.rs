@@ -41,7 +41,7 @@ fn use_by_a_pod_that_asked_for_no_gpu() {
             .changing(move |look| look.used("GPU-1", path).reads("GPU-1", 900, 99))
     };
     let found = by(pod("ci/build", ""), "ci/build").finds(Rule::UngrantedUse, 1);
-    assert_mentions(&found.detection.summary, &["python", "GPU 1", "ci/build", "asked for no GPU"]);
+    assert_mentions(&found.detection.summary, &["python", "GPU 1", "ci/build", "requested no GPU"]);
     assert_near(found.1.cost, RATE * 6.0 / 60.0);
     // An annotation is no grant, and nor is a claim on something else.
     by(pod("ci/build", "").annotation("gpu-fraction", "0.001"), "ci/build")
@@ -57,7 +57,7 @@ fn use_of_a_slice_that_its_pod_was_not_given() {
     let found = cut("")
         .seeing(|at| Some(if at < 0 { halves() } else { halves().used("MIG-1-1", "lab/train") }))
         .finds(Rule::UngrantedUse, 1);
-    assert_mentions(&found.detection.summary, &["GPU 1 · 3g.40gb #1", "was not given that"]);
+    assert_mentions(&found.detection.summary, &["GPU 1 · 3g.40gb #1", "was not allocated that"]);
     assert_near(found.1.hourly, RATE / 2.0);
     // The kubelet does not list an init container's device.
     Lab::new()
@@ -131,7 +131,7 @@ fn memory_that_outlasts_its_holder() {
             .seeing(move |at| Some(if at < 0 { sound() } else { left(at) }))
     };
     let found = after(|_| Look::of(2, &[]).reads("GPU-0", 9000, 0)).finds(Rule::LeftoverMemory, 5);
-    assert_mentions(&found.detection.summary, &["GPU 0", "last holder was lab/train"]);
+    assert_mentions(&found.detection.summary, &["GPU 0", "last allocated to lab/train"]);
     let found =
         after(|_| Look::of(2, &[]).used("GPU-0", "lab/train")).finds(Rule::LeftoverMemory, 5);
     assert_mentions(&found.detection.summary, &["lab/train, which has ended"]);
@@ -516,7 +516,7 @@ fn a_pod_that_waits_beside_capacity_in_the_wrong_shape() {
     let next = |asks| pod("shop/next", asks).waiting(&time(0));
     assert_mentions(
         &cut("").then(0, next("mig-1g.10gb=1")).finds(Rule::WrongShape, 10).detection.summary,
-        &["1 × mig-1g.10gb", "1.5 GPUs are free"],
+        &["1 × mig-1g.10gb", "1.5 GPUs are idle"],
     );
     cut("").then(0, next("gpu=1")).finds(Rule::WrongShape, 10);
     cut("").then(0, next("gpu=2")).finds_nothing(10);

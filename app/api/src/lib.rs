@@ -18,7 +18,6 @@ mod fleet;
 mod gpu_layout;
 pub mod links;
 mod needs;
-pub mod office;
 mod overview;
 mod ownership;
 mod page_edits;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use leptos::ev;
 use leptos::prelude::*;
-use slicebook_api::office::{Identity, Session};
+use slicebook_api::auth::{Identity, Session};
 use slicebook_render::Address;
 use wasm_bindgen::{JsCast, JsValue};
 use wasm_bindgen_futures::JsFuture;

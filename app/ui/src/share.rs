@@ -6,7 +6,7 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use slicebook_accounting::cost_model::Provenance;
 use slicebook_api::Overview;
-use slicebook_api::office::{DEFAULT_LINK_DAYS, LinkSubject, NewLink, ShareLink};
+use slicebook_api::links::{DEFAULT_LINK_DAYS, LinkSubject, NewLink, ShareLink};
 
 use crate::app::app;
 use crate::parts::{Dialog, DialogForm, ErrorNotice, Icon, IconShape, SecretField, Submission};

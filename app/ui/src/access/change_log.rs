@@ -1,7 +1,7 @@
 //! The table of who changed what, a page at a time.
 
 use leptos::prelude::*;
-use slicebook_api::office::ChangeLogEntry;
+use slicebook_api::change_log::ChangeLogEntry;
 
 use super::format::to_the_minute;
 use crate::asking::{Panel, fetch};

@@ -1,7 +1,7 @@
 //! The table of shared links, where each can be revoked.
 
 use leptos::prelude::*;
-use slicebook_api::office::{LinkSubject, ShareLink};
+use slicebook_api::links::{LinkSubject, ShareLink};
 use slicebook_model::text::counted;
 
 use super::format::to_the_minute;

@@ -1,7 +1,7 @@
 //! The sign-in form, for an identity provider or a token, and the account menu.
 
 use leptos::prelude::*;
-use slicebook_api::office::Identity;
+use slicebook_api::auth::Identity;
 
 use crate::app::{App, app};
 use crate::parts::{EmptyState, ErrorNotice, Icon, IconShape, Menu, Submission};

@@ -1,7 +1,7 @@
 //! The table of access tokens, and the dialog that creates one.
 
 use leptos::prelude::*;
-use slicebook_api::office::{AccessToken, NewToken, Role};
+use slicebook_api::auth::{AccessToken, NewToken, Role};
 
 use super::format::to_the_minute;
 use crate::asking::{Panel, fetch};

@@ -3,9 +3,7 @@
 use leptos::prelude::*;
 use slicebook_accounting::report::IDLE;
 use slicebook_accounting::statement::Statements;
-use slicebook_api::office::{
-    DEFAULT_LINK_DAYS, LinkSubject, NewLink, NewStatementLinks, ShareLink,
-};
+use slicebook_api::links::{DEFAULT_LINK_DAYS, LinkSubject, NewLink, NewStatementLinks, ShareLink};
 use slicebook_model::text::{as_spreadsheet_text, to_csv};
 use slicebook_render::Address;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use leptos::prelude::*;
 use slicebook_accounting::report::{Dimension, Filter, RangePreset};
 use slicebook_accounting::statement::Statements;
-use slicebook_api::office::LinkSubject;
+use slicebook_api::links::LinkSubject;
 use slicebook_api::{Endpoint, Overview, RequestUrl};
 use slicebook_render::{Address, statement_body};
 

@@ -2,7 +2,7 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use slicebook_api::office::LinkSubject;
+use slicebook_api::links::LinkSubject;
 use slicebook_api::planner_session::ScenarioQuestion;
 
 use super::compare::compare_dialog;

@@ -6,7 +6,7 @@ use leptos::prelude::*;
 use slicebook_accounting::cost_model::Provenance;
 use slicebook_accounting::dashboard::ReportDates;
 use slicebook_accounting::report::{Bin, RangePreset};
-use slicebook_api::office::LinkSubject;
+use slicebook_api::links::LinkSubject;
 use slicebook_api::{Endpoint, Overview, RequestUrl};
 use slicebook_model::time::day_after;
 use slicebook_render::Address;

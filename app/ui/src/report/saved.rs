@@ -2,7 +2,7 @@
 
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
-use slicebook_api::office::{NewSavedReport, SavedReport};
+use slicebook_api::saved_reports::{NewSavedReport, SavedReport};
 
 use crate::app::app;
 use crate::asking::fetch;

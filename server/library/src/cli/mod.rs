@@ -26,6 +26,8 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use slicebook_collector::help::{Completions, with_examples};
 use slicebook_collector::service::{LogFormat, LogOptions};
+
+use crate::http::Asset;
 pub use slicebook_model::text::printable;
 
 /// Who your Kubernetes GPUs are allocated to, and what that costs.
@@ -73,20 +75,20 @@ enum Command {
 }
 
 /// Parses the process's arguments, and runs the command that they name.
-pub fn run() -> Result<ExitCode> {
+pub fn run(dashboard: &'static [Asset]) -> Result<ExitCode> {
     let matches = with_examples(Arguments::command(), include_str!("examples.txt")).get_matches();
     let Arguments { command, logs } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logs.start();
-    tokio::runtime::Runtime::new()?.block_on(command.run(logs.log_format))
+    tokio::runtime::Runtime::new()?.block_on(command.run(logs.log_format, dashboard))
 }
 
 impl Command {
-    async fn run(self, log_format: LogFormat) -> Result<ExitCode> {
+    async fn run(self, log_format: LogFormat, dashboard: &'static [Asset]) -> Result<ExitCode> {
         match self {
             Command::Findings(findings) => return findings.run().await,
             Command::Audit(audit) => audit.run().await?,
-            Command::Serve(serve) => serve.run(log_format).await?,
+            Command::Serve(serve) => serve.run(log_format, dashboard).await?,
             Command::Report(report) => report.run().await?,
             Command::Efficiency(efficiency) => efficiency.run().await?,
             Command::Plan(plan) => plan.run().await?,
@@ -96,7 +98,7 @@ impl Command {
             Command::Backup(backup) => backup.run().await?,
             Command::Restore(restore) => restore.run().await?,
             Command::Token(token) => token.run().await?,
-            Command::Site(site) => site.run()?,
+            Command::Site(site) => site.run(dashboard)?,
             Command::Completions(completions) => {
                 output::print(&completions.script(Arguments::command()))?
             }

@@ -5,7 +5,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
 use axum_extra::extract::CookieJar;
 use slicebook_accounting::report::KnownValues;
-use slicebook_api::office::{AccessToken, NewToken, Role};
+use slicebook_api::auth::{AccessToken, NewToken, Role};
 
 use super::auth::token_principal;
 use super::error::{HttpError, bad_request, internal_error, unknown_id};

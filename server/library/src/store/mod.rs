@@ -2,7 +2,7 @@
 //!
 //! Each file adds the methods for its own tables to [`Store`]. The store keeps every copy of an
 //! object that it is given; the ledger decides which one counts. The tables are explained in
-//! `server/migrations/sqlite`.
+//! `migrations/sqlite`.
 
 mod backup;
 pub mod backup_checksum;

@@ -32,7 +32,7 @@ mod work_queue;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::response::Response;
@@ -41,7 +41,7 @@ use slicebook_model::text::closest_match;
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
-pub use assets::static_site;
+pub use assets::{Asset, static_site};
 use error::HttpError;
 use route::API_PREFIX;
 pub use state::AppState;
@@ -74,13 +74,18 @@ pub fn router(state: AppState) -> Router {
 }
 
 /// Handles every path that has no route, which includes the dashboard's files.
-async fn fallback(method: Method, uri: Uri, headers: HeaderMap) -> Result<Response, HttpError> {
+async fn fallback(
+    State(state): State<Arc<AppState>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, HttpError> {
     if uri.path().starts_with(links::PREFIX) {
         Ok(links::not_found_page())
     } else if uri.path().starts_with("/api/") {
         Err(unknown_api_route(&uri))
     } else if method.is_safe() {
-        assets::serve(&uri, &headers)
+        assets::serve(state.dashboard, &uri, &headers)
     } else {
         Err(wrong_method())
     }

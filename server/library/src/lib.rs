@@ -22,3 +22,5 @@ mod upgrade;
 mod watch;
 
 use slicebook_collector::clock::host_time as now;
+
+pub use http::Asset;

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use serde::Deserialize;
-use slicebook_api::office::ChangeLogEntry;
+use slicebook_api::change_log::ChangeLogEntry;
 
 use super::error::{HttpError, bad_request, internal_error};
 use super::state::SharedState;

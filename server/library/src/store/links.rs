@@ -1,7 +1,7 @@
 //! Shared links. A frozen link stores its finished page, so that no later release can change it.
 
 use anyhow::Result;
-use slicebook_api::office::{LinkSubject, ShareLink};
+use slicebook_api::links::{LinkSubject, ShareLink};
 use slicebook_model::time::{Timestamp, rfc3339};
 
 use super::change_log::log_change;

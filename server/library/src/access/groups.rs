@@ -1,7 +1,7 @@
 //! Maps a person's OpenID groups to a role, as `--oidc-role` says.
 
 use anyhow::{Result, anyhow, bail};
-use slicebook_api::office::Role;
+use slicebook_api::auth::Role;
 
 /// The role of each group that has one.
 pub struct GroupRoles(Vec<GroupRole>);

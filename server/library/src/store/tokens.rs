@@ -1,7 +1,7 @@
 //! Creates and looks up access tokens.
 
 use anyhow::Result;
-use slicebook_api::office::{AccessToken, NewToken, Role};
+use slicebook_api::auth::{AccessToken, NewToken, Role};
 use slicebook_model::time::rfc3339;
 
 use super::change_log::log_change;

@@ -12,14 +12,12 @@ use super::guard::content_policy;
 const INDEX: &str = "index.html";
 
 /// One embedded file. The build script writes values of this type.
-struct Asset {
-    name: &'static str,
-    etag: &'static str,
-    gzipped: &'static [u8],
-    brotli: &'static [u8],
+pub struct Asset {
+    pub name: &'static str,
+    pub etag: &'static str,
+    pub gzipped: &'static [u8],
+    pub brotli: &'static [u8],
 }
-
-static ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 
 impl Asset {
     fn uncompressed(&self) -> Vec<u8> {
@@ -41,8 +39,8 @@ impl Asset {
 }
 
 /// Each file's name and content, for a web host that does not run Slicebook.
-pub fn static_site() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
-    ASSETS.iter().map(|asset| match asset.name {
+pub fn static_site(assets: &'static [Asset]) -> impl Iterator<Item = (&'static str, Vec<u8>)> {
+    assets.iter().map(|asset| match asset.name {
         INDEX => (INDEX, static_index(asset).into()),
         name => (name, asset.uncompressed()),
     })
@@ -58,9 +56,9 @@ fn static_index(index: &Asset) -> String {
 }
 
 /// Responds with a file, in the best compression that the client accepts.
-pub fn serve(uri: &Uri, request: &HeaderMap) -> Result<Response, HttpError> {
+pub fn serve(assets: &[Asset], uri: &Uri, request: &HeaderMap) -> Result<Response, HttpError> {
     let name = uri.path().strip_prefix('/').filter(|name| !name.is_empty()).unwrap_or(INDEX);
-    let Some(asset) = ASSETS.iter().find(|asset| asset.name == name) else {
+    let Some(asset) = assets.iter().find(|asset| asset.name == name) else {
         let message = "there is no such page. The dashboard is at /.";
         return Err(HttpError::new(StatusCode::NOT_FOUND, message));
     };

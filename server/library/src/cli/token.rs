@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use slicebook_accounting::report::KnownValues;
-use slicebook_api::office::{NewToken, Role};
+use slicebook_api::auth::{NewToken, Role};
 use slicebook_model::text::printable;
 
 use super::options::{DatabaseOptions, change_author};

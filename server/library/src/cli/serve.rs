@@ -10,7 +10,7 @@ use axum::Router;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use slicebook_accounting::cost_model::CostModel;
-use slicebook_api::office::Role;
+use slicebook_api::auth::Role;
 use slicebook_collector::cluster::KubernetesApi;
 use slicebook_collector::service::{LogFormat, Shutdown};
 use slicebook_demo as demo;
@@ -111,7 +111,7 @@ struct WatchedCluster {
 }
 
 impl ServeCommand {
-    pub async fn run(self, log_format: LogFormat) -> Result<()> {
+    pub async fn run(self, log_format: LogFormat, dashboard: &'static [http::Asset]) -> Result<()> {
         let address = self.listen_address()?;
         let access = self.access_control(address)?;
         let watched = self.watched_cluster().await?;
@@ -146,8 +146,15 @@ impl ServeCommand {
         let findings_monitor =
             has_database.then(|| FindingsMonitor::start(cache.clone(), store.clone(), webhooks));
         let watching = watch_cluster(watched, ingest.clone(), shutdown.clone());
-        let state =
-            AppState { cache, access, metrics, store: store.clone(), ingest, findings_monitor };
+        let state = AppState {
+            cache,
+            access,
+            metrics,
+            store: store.clone(),
+            ingest,
+            findings_monitor,
+            dashboard,
+        };
         serve_until_shutdown(listener, http::router(state), watching, &shutdown).await?;
         _ = tokio::time::timeout(DRAIN_TIMEOUT, store.close()).await;
         Ok(())

@@ -12,7 +12,7 @@ use axum_extra::headers::authorization::Bearer;
 use axum_extra::headers::{Authorization, HeaderMapExt};
 use slicebook_accounting::report::Scope;
 use slicebook_api::AnswerError;
-use slicebook_api::office::Role;
+use slicebook_api::auth::Role;
 
 use super::cookies::SESSION_COOKIE;
 use super::error::{HttpError, forbidden, internal_error};

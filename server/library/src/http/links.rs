@@ -15,7 +15,7 @@ use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::{IDLE, Scope};
 use slicebook_accounting::statement::statements;
 use slicebook_api::RevisionCheck;
-use slicebook_api::office::{LinkSubject, NewLink, NewStatementLinks, ShareLink};
+use slicebook_api::links::{LinkSubject, NewLink, NewStatementLinks, ShareLink};
 use slicebook_model::time::{DAY, Timestamp};
 use slicebook_planner::SCENARIO_BYTES_MAX;
 use slicebook_render::Address;

@@ -4,7 +4,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use slicebook_accounting::report::Scope;
-use slicebook_api::office::{NewSavedReport, Role, SavedReport};
+use slicebook_api::auth::Role;
+use slicebook_api::saved_reports::{NewSavedReport, SavedReport};
 
 use super::error::{HttpError, bad_request, internal_error, unknown_id};
 use super::extract::{JsonBody, PathParameter, checked_name, parse_address};

@@ -1,7 +1,7 @@
 //! The log of who changed what, and when. It is written for people, and no logic reads it.
 
 use anyhow::Result;
-use slicebook_api::office::ChangeLogEntry;
+use slicebook_api::change_log::ChangeLogEntry;
 use slicebook_model::time::rfc3339;
 use sqlx::AnyConnection;
 

@@ -9,10 +9,10 @@ use slicebook_accounting::statement::{LoadedBill, Reconciliation, Statements};
 use slicebook_analysis::efficiency::Efficiency;
 use slicebook_analysis::findings::listing::{BudgetList, FindingList};
 use slicebook_analysis::findings::{BudgetEdit, FindingOverrideEdit};
-use slicebook_api::office::{
-    AccessToken, ChangeLogEntry, NewLink, NewSavedReport, NewStatementLinks, NewToken, SavedReport,
-    Session, ShareLink,
-};
+use slicebook_api::auth::{AccessToken, NewToken, Session};
+use slicebook_api::change_log::ChangeLogEntry;
+use slicebook_api::links::{NewLink, NewStatementLinks, ShareLink};
+use slicebook_api::saved_reports::{NewSavedReport, SavedReport};
 use slicebook_api::{
     AuditLog, Charges, DataSources, EfficiencyPage, Endpoint, FindingsPage, FleetView, Overview,
     Ownership, PriceList, Suggestions,

@@ -3,7 +3,7 @@
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::{RangePreset, Scope};
 use slicebook_accounting::statement::is_month_title;
-use slicebook_api::office::LinkSubject;
+use slicebook_api::links::LinkSubject;
 use slicebook_api::{
     ApiRequest, Endpoint, RequestUrl, efficiency_document, report_document, statement_document,
 };

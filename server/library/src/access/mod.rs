@@ -7,7 +7,7 @@ mod provider;
 use std::collections::HashMap;
 
 use anyhow::Result;
-use slicebook_api::office::{NewToken, Role};
+use slicebook_api::auth::{NewToken, Role};
 use slicebook_model::text::Text;
 use tokio::sync::Mutex;
 use url::Url;

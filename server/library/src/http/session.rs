@@ -15,7 +15,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::Deserialize;
 use slicebook_accounting::report::Scope;
-use slicebook_api::office::{Identity, Role, Session};
+use slicebook_api::auth::{Identity, Role, Session};
 use tokio::sync::Semaphore;
 
 use super::auth::{scope_of, token_principal, unknown_token};

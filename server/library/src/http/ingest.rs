@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
-use slicebook_api::office::Role;
+use slicebook_api::auth::Role;
 use slicebook_collector::wire::{self, CLOCK_HEADER, IngestReceipt, PACKED_BYTES_MAX, UnpackError};
 use slicebook_model::delivery::CLOCK_SKEW_MAX;
 use slicebook_model::text::Text;

@@ -1,7 +1,7 @@
 //! Reports that people have saved under a name.
 
 use anyhow::Result;
-use slicebook_api::office::{NewSavedReport, SavedReport};
+use slicebook_api::saved_reports::{NewSavedReport, SavedReport};
 
 use super::encoding::{sha256_hex, storable_text};
 use super::pool::Store;

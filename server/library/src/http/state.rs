@@ -8,6 +8,7 @@ use slicebook_accounting::cost_model::{CostModel, Provenance};
 use slicebook_analysis::findings::FindingTracker;
 use slicebook_model::time::Timestamp;
 
+use super::assets::Asset;
 use crate::access::AccessControl;
 use crate::cost_model_cache::CostModelCache;
 use crate::findings::FindingsMonitor;
@@ -27,6 +28,7 @@ pub struct AppState {
     pub ingest: Option<IngestQueue>,
     /// `None` then too, since the findings of fixed data are evaluated for each request.
     pub findings_monitor: Option<Arc<FindingsMonitor>>,
+    pub dashboard: &'static [Asset],
 }
 
 /// The extractor by which a handler gets the [`AppState`].
