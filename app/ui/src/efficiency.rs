@@ -7,7 +7,7 @@ use slicebook_render::Address;
 
 use crate::app::app;
 use crate::asking::{Panel, ask};
-use crate::parts::NumberBox;
+use crate::parts::{NumberBox, Rendered};
 use crate::plan::measured_plan_opener;
 use crate::report::actions::Actions;
 use crate::report::view_controls;
@@ -47,7 +47,10 @@ pub fn EfficiencyPage() -> impl IntoView {
     let dates = Memo::new(move |_| latest.get()?.answer.dates.clone());
     let subtitle = move || dates.get().map(|dates| format!("{} ({})", dates.title, dates.tz));
     let is_measured = move || latest.get().is_some_and(|loaded| loaded.answer.is_measured);
-    let html = move || latest.get().map(|loaded| app.with_source_in_links(&loaded.answer.html));
+    let html = move || match latest.get() {
+        Some(loaded) => app.with_source_in_links(&loaded.answer.html),
+        None => String::new(),
+    };
 
     let open_planner = measured_plan_opener();
     let plan = move |_| {
@@ -78,7 +81,7 @@ pub fn EfficiencyPage() -> impl IntoView {
             </Actions>
         </div>
         {view_controls(dates, assumptions.into_any())}
-        <Panel progress><div class="answer drawn" inner_html=move || html().unwrap_or_default()></div></Panel>
+        <Panel progress><Rendered class="answer drawn" html /></Panel>
     }
 }
 

@@ -19,7 +19,7 @@ use web_sys::{Element, FormData, HtmlFormElement, UrlSearchParams};
 
 use crate::app::{App, app};
 use crate::asking::{Panel, ask};
-use crate::parts::{Dialog, DialogForm, Download, Submission};
+use crate::parts::{Dialog, DialogForm, Download, Rendered, Submission};
 use crate::source::{self, EditRefusal};
 
 /// A form that removes a budget, and is waiting for confirmation.
@@ -37,7 +37,10 @@ pub fn FindingsPage() -> impl IntoView {
     let app = app();
     let (latest, progress) =
         ask::<slicebook_api::FindingsPage>(Endpoint::FindingsPage, move || app.query());
-    let html = move || latest.get().map(|loaded| app.with_source_in_links(&loaded.answer.html));
+    let html = move || match latest.get() {
+        Some(loaded) => app.with_source_in_links(&loaded.answer.html),
+        None => String::new(),
+    };
     let removal: PendingRemoval = RwSignal::new_local(None);
     let on_submit = move |event: SubmitEvent| {
         event.prevent_default();
@@ -55,7 +58,7 @@ pub fn FindingsPage() -> impl IntoView {
         </div>
         <Panel progress>
             <div class:read-only=move || !app.may_edit() on:submit=on_submit>
-                <div class="answer drawn" inner_html=move || html().unwrap_or_default()></div>
+                <Rendered class="answer drawn" html />
             </div>
         </Panel>
         {move || removal.get().map(|pending| untrack(|| removal_dialog(removal, pending.question)))}

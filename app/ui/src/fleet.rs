@@ -189,7 +189,7 @@ fn node_card(node: &FleetNode, owner: &Dimension) -> impl IntoView + use<> {
 fn idle_summary(node: &FleetNode) -> String {
     if node.idle_fraction == 0.0 {
         "Nothing idle".into()
-    } else if node.idle_hourly == "unpriced" {
+    } else if node.is_unpriced() {
         format!("{} idle · unpriced", node.idle)
     } else {
         format!("{} idle · {} an hour", node.idle, node.idle_hourly)
@@ -239,7 +239,9 @@ fn segment(
     };
     view! {
         <span class=paint_class(segment.paint) style:flex-grow=flex_grow(segment.size) title=hint>
-            <span>{always_shown.to_owned()}<span class="long">{shown_if_wide.to_owned()}</span></span>
+            <span>
+                {always_shown.to_owned()}<span class="long">{shown_if_wide.to_owned()}</span>
+            </span>
         </span>
     }
 }

@@ -52,7 +52,9 @@ pub fn expiry_field(days: RwSignal<u32>) -> impl IntoView {
     let choose =
         move |event| days.set(event_target_value(&event).parse().unwrap_or(DEFAULT_LINK_DAYS));
     view! {
-        <label class="field">"Expires"<select name="days" on:change=choose>{options}</select></label>
+        <label class="field">
+            "Expires"<select name="days" on:change=choose>{options}</select>
+        </label>
     }
 }
 

@@ -45,11 +45,11 @@ fn row(view: &EfficiencyView, step: &FlowStep, bar: &Markup) -> Markup {
     html! {
         tr.(step.kind.name()) {
             th scope="row" {
-                (step.name.words().0)
+                (step.name.title())
                 @if step.kind == FlowStepKind::Unknown { " " span.tag { "unknown" } }
                 @if step.name == FlowStepName::Useful { " " span.tag { "estimate" } }
             }
-            td.muted.wide-only { (step.name.words().1) }
+            td.muted.wide-only { (step.name.description()) }
             td.bars { (bar) }
             @if view.figures.is_known(step.name) {
                 td.number { @if step.kind != FlowStepKind::Stage { "−" } (step.shown) }

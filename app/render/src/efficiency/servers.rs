@@ -73,8 +73,8 @@ fn server_item(view: &EfficiencyView, server: &ServingWorkload) -> Markup {
             div {
                 h3 { (server_name(view, server)) }
                 p {
-                    strong.warning[needs_attention(server)] { (server.verdict.words().0) "." }
-                    " " (server.verdict.words().1)
+                    strong.warning[needs_attention(server)] { (server.verdict.title()) "." }
+                    " " (server.verdict.description())
                 }
             }
             div {

@@ -63,7 +63,7 @@ pub fn card(view: &EfficiencyView) -> Markup {
     let shares = CostShares::of(view);
     let segments = shares.segments();
     html! {
-        section.card.summary aria-label="Summary" {
+        section.card.overview aria-label="Summary" {
             p.lead { (answer(view, &shares)) }
             (stacked_bar(&segments))
             ul.legend {

@@ -13,7 +13,7 @@ use crate::strip::percent_of_width;
 /// `open` has every open finding of the fleet, whatever the list below is filtered by.
 pub fn card(view: &FindingsView, open: &FindingList) -> Markup {
     html! {
-        section.card.summary aria-label="Summary" {
+        section.card.overview aria-label="Summary" {
             (answer(view, &open.findings))
             (urgent_findings(view, &open.findings))
             div.tally {

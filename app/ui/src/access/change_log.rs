@@ -24,7 +24,10 @@ pub fn ChangeLog() -> impl IntoView {
             <button hidden=move || before.read().is_none() on:click=move |_| before.set(None)>
                 "Latest"
             </button>
-            <button hidden=move || older_page().is_none() on:click=move |_| before.set(older_page())>
+            <button
+                hidden=move || older_page().is_none()
+                on:click=move |_| before.set(older_page())
+            >
                 "Older"
             </button>
         }

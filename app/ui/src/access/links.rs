@@ -27,7 +27,13 @@ pub fn Links(confirmation: RwSignal<Option<Confirmation>>) -> impl IntoView {
     let search_box = move || {
         let label = "Find a link";
         view! {
-            <input type="search" class="find" aria-label=label placeholder=label bind:value=search />
+            <input
+                type="search"
+                class="find"
+                aria-label=label
+                placeholder=label
+                bind:value=search
+            />
         }
     };
     view! {

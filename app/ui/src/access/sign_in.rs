@@ -28,7 +28,12 @@ pub fn SignIn() -> impl IntoView {
             <form class="sign-in" on:submit=submit>
                 <label class="field">
                     "Token"
-                    <input type="password" required autocomplete="current-password" bind:value=token />
+                    <input
+                        type="password"
+                        required
+                        autocomplete="current-password"
+                        bind:value=token
+                    />
                 </label>
                 <button class:primary=move || !has_provider()>"Sign in"</button>
             </form>

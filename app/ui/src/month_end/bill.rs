@@ -90,7 +90,8 @@ pub fn BillPage() -> impl IntoView {
             <div>
                 <h1>"Bill"</h1>
                 <p class="muted">
-                    "Nodes take the amortized cost of their instances' hours, in place of any price."
+                    "Nodes take the amortized cost of their instances' hours, in place of any \
+                     price."
                 </p>
             </div>
             <div class="actions" hidden=move || !app.may_edit()>
@@ -174,7 +175,9 @@ fn reconciliation(month: &Reconciliation) -> AnyView {
 }
 
 fn total(title: String, amount: &DisplayNumber) -> impl IntoView + use<> {
-    view! { <div><h2>{title}</h2><p class="figure"><strong>{amount.shown.clone()}</strong></p></div> }
+    view! {
+        <div><h2>{title}</h2><p class="figure"><strong>{amount.shown.clone()}</strong></p></div>
+    }
 }
 
 /// `noun` is what the footer counts.

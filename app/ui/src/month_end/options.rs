@@ -92,7 +92,9 @@ fn grouping_select(
         });
     };
     view! {
-        <label class="field">{label}<select on:change=choose>{options.collect_view()}</select></label>
+        <label class="field">
+            {label}<select on:change=choose>{options.collect_view()}</select>
+        </label>
     }
 }
 

@@ -83,7 +83,9 @@ fn rule_row(
     let edit = move |_| draft.set(Some(RuleDraft { index: Some(index), rule: rule.clone() }));
     view! {
         <tr>
-            <th scope="row">{title}<small>{dates}</small><small class="warning">{warning}</small></th>
+            <th scope="row">
+                {title}<small>{dates}</small><small class="warning">{warning}</small>
+            </th>
             <td>{owner}</td>
             <td class="number">
                 <span class="actions" hidden=move || !app.may_edit()>
@@ -103,7 +105,9 @@ fn rule_row(
                     >
                         <Icon shape=IconShape::Down />
                     </button>
-                    <button aria-label=format!("Change rule {number}") on:click=edit>"Change"</button>
+                    <button aria-label=format!("Change rule {number}") on:click=edit>
+                        "Change"
+                    </button>
                 </span>
             </td>
         </tr>

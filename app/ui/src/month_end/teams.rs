@@ -44,7 +44,7 @@ pub fn summary(statements: &Statements) -> Option<impl IntoView + use<>> {
     }
     rest += ".";
     Some(view! {
-        <section class="card summary" aria-label="Summary">
+        <section class="card overview" aria-label="Summary">
             <p class="lead">
                 {format!("{} comes to ", head.title)}
                 <strong>{amount_due(total).to_owned()}</strong>

@@ -67,11 +67,17 @@ pub fn PricesPage() -> impl IntoView {
             <div class="actions">
                 <Download label="Download" file=price_file />
                 <Show when=move || app.may_edit()>
-                    <FileButton label="Upload CSV" on_files=move |files| editor.upload(files, error) />
+                    <FileButton
+                        label="Upload CSV"
+                        on_files=move |files| editor.upload(files, error)
+                    />
                     <button on:click=open(SettingDialog::Currency)>"Currency: "{currency}</button>
                     <button on:click=open(SettingDialog::Split)>"Split: "{split}</button>
                     <button on:click=open(SettingDialog::SpotLabels)>"Spot labels"</button>
-                    <button class="primary" on:click=move |_| draft.set(Some(PriceDraft::default()))>
+                    <button
+                        class="primary"
+                        on:click=move |_| draft.set(Some(PriceDraft::default()))
+                    >
                         <Icon shape=IconShape::Plus />"Add a price"
                     </button>
                 </Show>

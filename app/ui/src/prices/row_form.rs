@@ -93,7 +93,8 @@ impl PriceFields {
         let PriceFields { amount, amount_column, .. } = self;
         let options = PriceColumn::PRICES.map(|column| {
             let is_selected = column == amount_column.get_untracked();
-            view! { <option value=column.name() selected=is_selected>{column_title(column)}</option> }
+            let title = column_title(column);
+            view! { <option value=column.name() selected=is_selected>{title}</option> }
         });
         let choose = move |event| {
             if let Ok(column) = event_target_value(&event).parse() {
@@ -118,7 +119,9 @@ impl PriceFields {
                     placeholder=placeholder
                     spellcheck="false"
                     value=cells.read_untracked().get(&column).cloned()
-                    on:input=move |event| _ = cells.write().insert(column, event_target_value(&event))
+                    on:input=move |event| {
+                        cells.write().insert(column, event_target_value(&event));
+                    }
                 />
             </label>
         }

@@ -66,7 +66,8 @@ fn uncounted_row(
     view! {
         <tr>
             <th scope="row">
-                {resource.clone()}<small>{format!("On {}", counted(uncounted.nodes, "node"))}</small>
+                {resource.clone()}
+                <small>{format!("On {}", counted(uncounted.nodes, "node"))}</small>
             </th>
             <td class="number">
                 <div class="actions">
