@@ -1,42 +1,43 @@
-# The name that reports give this cluster. With server.enabled=false the token decides it instead.
+# The cluster's name in reports. With server.enabled=false, the token determines it instead.
 cluster: default
 
 image:
-  # Required: where you pushed the image of deploy/Dockerfile.
+  # Required: the repository to which you pushed the image built from deploy/Dockerfile.
   repository: ""
   # By default the chart's appVersion.
   tag: ""
   pullSecrets: []
 
-# A Secret of your own, with the keys collector-token and, for a server, admin-token.
-# Without it both are generated. Use it wherever the chart is rendered without a cluster, as by Argo CD.
+# An existing Secret with the keys collector-token and, for a server, admin-token.
+# Without it both are generated. Set it if the chart is rendered without cluster access, as by Argo CD.
 existingSecret: ""
 
 server:
   # false installs only the collectors, for a server elsewhere.
   enabled: true
-  # A Secret of your own whose key uri is a postgres:// URL. Without it the books are in SQLite, on the volume of `storage`.
+  # An existing Secret whose key uri is a postgres:// URL. Without it the data is in SQLite, on the `storage` volume.
   postgresSecret: ""
   # More than one needs PostgreSQL.
   replicas: 1
-  # Where people reach it. By default the Ingress's host, if there is one.
+  # The URL at which users reach the server. By default the Ingress's host, if there is one.
   publicUrl: ""
   # Signing in through OpenID Connect. It needs the public URL.
   oidc:
     issuer: ""
     clientId: ""
-    # A Secret of your own, with the key client-secret.
+    # An existing Secret with the key client-secret.
     secret: ""
     groupsClaim: groups
-    # Such as finops=admin, engineers=viewer or "search=viewer:owner = search".
+    # Maps groups to roles, such as finops=admin, engineers=viewer or "search=viewer:owner = search".
     roles: []
-  # News of findings.
+  # Notifications of findings.
   webhook:
-    # A Secret of your own, with the key urls (separated by spaces) and, to sign messages, secret.
+    # An existing Secret with the key urls (separated by spaces) and, to sign messages, the key secret.
     secret: ""
-    # The least that is posted: low, medium or high.
+    # The lowest severity that is sent: low, medium or high.
     severity: medium
-  # Days of single samples, and of all usage with its rollups and audit trail. Empty keeps those for ever. Cost history always stays.
+  # Retention in days: of raw samples, and of all usage including rollups and the audit trail.
+  # An empty keepUsageDays keeps usage forever. Cost history is never deleted.
   keepSamplesDays: 14
   keepUsageDays: ""
   storage:
@@ -46,9 +47,9 @@ server:
     enabled: false
     host: ""
     className: ""
-    # Without it, publicUrl must say how people reach the Ingress.
+    # Without it, set publicUrl to the URL at which users reach the Ingress.
     tlsSecret: ""
-    # Other clusters' collectors send bodies of up to 32 MiB, and a cloud's bill can be far larger.
+    # Allow large request bodies here: other clusters' collectors send up to 32 MiB, and a cloud bill can be far larger.
     annotations: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -58,15 +59,15 @@ server:
 # With server.enabled=false:
 remote:
   url: ""
-  # From `slicebook token create --cluster NAME` there, unless existingSecret holds it.
+  # From `slicebook token create --cluster NAME` on that server. Not needed with existingSecret.
   token: ""
-  # A ConfigMap whose ca.crt is to be trusted for it, in place of the public authorities.
+  # A ConfigMap whose ca.crt is trusted for that server, instead of the public certificate authorities.
   caConfigMap: ""
 
 clusterCollector:
-  # Scrape the pods of vLLM, SGLang, TGI and Triton. A network policy must let it reach them.
+  # Scrape vLLM, SGLang, TGI and Triton pods. Network policies must let the collector reach them.
   inference: true
-  # Its spool. Without a volume, what waits for the server is lost with the pod.
+  # The spool of unsent batches. Without a volume, they are lost with the pod.
   storage:
     enabled: true
     size: 1Gi
@@ -79,7 +80,7 @@ clusterCollector:
 nodeCollector:
   enabled: true
   intervalSeconds: 15
-  # A node needs any one of these labels. An empty value means any.
+  # Runs on nodes that have any one of these labels. An empty value matches any value.
   nodeLabels:
     nvidia.com/gpu.present: "true"
     nvidia.com/gpu.product: ""
@@ -89,13 +90,13 @@ nodeCollector:
     karpenter.k8s.aws/instance-gpu-manufacturer: nvidia
     eks.amazonaws.com/instance-gpu-manufacturer: nvidia
     k8s.amazonaws.com/accelerator: ""
-  # GPU nodes are tainted in many ways, and each should be measured.
+  # Tolerates every taint, so that every GPU node is measured.
   tolerations:
     - operator: Exists
   # By default nvidia, if the cluster has that RuntimeClass.
   runtimeClassName: ""
-  # The host's folder with libnvidia-ml.so.1, where no NVIDIA runtime brings it. It is known for GKE.
-  # The pod is then privileged, since nothing else gives it the devices.
+  # The host directory with libnvidia-ml.so.1, if no NVIDIA runtime mounts it. Not needed on GKE, where it is known.
+  # The pod is then privileged, since nothing else gives it access to the devices.
   driverFolder: ""
   privileged: false
   podResourcesFolder: /var/lib/kubelet/pod-resources
@@ -105,7 +106,7 @@ nodeCollector:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
 
-# The only source of activity for an A100 or A30 under MIG. By default the chart looks for its DaemonSet.
+# The only source of utilization for an A100 or A30 under MIG. By default the chart looks up its DaemonSet.
 dcgmExporter:
   enabled: true
   namespace: ""
