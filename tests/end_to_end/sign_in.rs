@@ -30,7 +30,7 @@ fn with_provider() -> (Office, Process) {
 
 fn signed_in(office: &Office, account: &str) -> Browser {
     let browser = Browser::open(&format!("{}?month=2026-10&group_by=owner", office.server.url));
-    browser.click("Continue with your organisation's account");
+    browser.click("Continue with your organization's account");
     browser.click(account);
     eventually(|| browser.url().starts_with(&office.server.url).then_some(()).ok_or(browser.url()));
     browser.watch();

@@ -24,7 +24,7 @@ pub enum SettingsEdit {
     Prices(PriceEdit),
     Rules(Vec<OwnershipRule>),
     Budgets(Vec<Budget>),
-    Marks(Vec<FindingOverride>),
+    FindingOverrides(Vec<FindingOverride>),
 }
 
 /// Guards against two people editing the same thing at once.
@@ -153,7 +153,7 @@ fn read_finding_edit(
     let (overrides, description) = edit.apply(before, &tracker, by, now)?;
     let revision = edit.revision(before, &tracker, now);
     Ok(ProposedEdit {
-        edit: SettingsEdit::Marks(overrides),
+        edit: SettingsEdit::FindingOverrides(overrides),
         description,
         revision_check: RevisionCheck::for_setting(revision, "what is said of this finding"),
         seen_revision: None,
@@ -179,7 +179,7 @@ impl SettingsEdit {
             SettingsEdit::Prices(edit) => settings.prices = settings.prices.edited(edit)?,
             SettingsEdit::Rules(rules) => settings.ownership_rules = rules.as_slice().into(),
             SettingsEdit::Budgets(budgets) => settings.budgets = budgets.as_slice().into(),
-            SettingsEdit::Marks(overrides) => {
+            SettingsEdit::FindingOverrides(overrides) => {
                 settings.finding_overrides = overrides.as_slice().into()
             }
         }

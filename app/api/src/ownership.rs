@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_accounting::cost_model::CostModel;
-use slicebook_accounting::report::{KnownValues, usual_rule};
+use slicebook_accounting::report::{KnownValues, default_ownership_rule};
 use slicebook_accounting::settings::OwnershipRule;
 use slicebook_model::text::Text;
 use slicebook_model::time::Timestamp;
@@ -29,7 +29,7 @@ pub fn ownership(cost_model: &CostModel, now: Timestamp) -> Ownership {
     let mut known = KnownValues::new(cost_model, now);
     Ownership {
         rules: settings.ownership_rules.to_vec(),
-        usual: Some(usual_rule(cost_model)),
+        usual: Some(default_ownership_rule(cost_model)),
         revision: Some(settings.ownership_revision()),
         remarks: settings
             .ownership_rules

@@ -7,7 +7,7 @@ use slicebook_accounting::report::Query;
 use slicebook_analysis::efficiency::EfficiencyOptions;
 use slicebook_analysis::findings::FindingsOptions;
 use slicebook_model::text::Text;
-use slicebook_planner::SurveyOptions;
+use slicebook_planner::DemandOptions;
 use slicebook_render::Address;
 
 use crate::endpoint::{Endpoint, RequestUrl};
@@ -280,14 +280,14 @@ impl From<&Address> for FleetRequest {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScenarioRequest {
     pub costs: Query,
-    pub options: SurveyOptions,
+    pub options: DemandOptions,
 }
 
 impl From<&Address> for ScenarioRequest {
     fn from(address: &Address) -> Self {
         Self {
             costs: address.costs.clone(),
-            options: SurveyOptions {
+            options: DemandOptions {
                 percentile: address.percentile,
                 measured: address.measured,
                 headroom: address.headroom,

@@ -52,7 +52,7 @@ pub use edit::{CopyTarget, GpuEdit, PlanEdit};
 pub use error::PlanError;
 pub use export::{ExportFile, ExportStep, PlanExport};
 pub use fit::DeviceSize;
-pub use from_fleet::{SurveyOptions, scenario_from_fleet};
+pub use from_fleet::{DemandOptions, scenario_from_fleet};
 pub use geometry::{GpuGeometry, MigLayout, PlannableProfile};
 pub use link::SCENARIO_BYTES_MAX;
 pub use replay::{Replay, ReplayOutcome, WaitSummary, WorkloadWaits};

@@ -75,7 +75,7 @@ impl<'a> ScanAccumulator<'a> {
             // Notes name the nodes that contribute, and this one may be another team's alone.
             return node.may_pass.map(|may_pass| may_pass && self.is_unrestricted);
         }
-        self.filter_results.of(self.keys, self.idle_key(node, reason) | self.keys.nobody)
+        self.filter_results.of(self.keys, self.idle_key(node, reason) | self.keys.idle_key)
     }
 
     /// Returns whether it makes the node contribute to the report.
@@ -95,7 +95,7 @@ impl<'a> ScanAccumulator<'a> {
         if let Some(pool) = node.sharing_pool(reason) {
             self.totals.sharing.add_idle(pool, key, bin, figures)?;
         } else if contributes {
-            let group = self.totals.grouped.group_index((key | self.keys.nobody).group);
+            let group = self.totals.grouped.group_index((key | self.keys.idle_key).group);
             self.totals.grouped.add(group, bin, figures)?;
         }
         Ok(contributes)

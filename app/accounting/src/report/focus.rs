@@ -153,7 +153,7 @@ impl ResolvedQuery<'_> {
     ) -> Vec<ChargePart> {
         let node_period = &self.model.node_periods()[index];
         let node_key = keys.node_periods[index];
-        let idle_key = node_key | keys.idle_profiles[index] | keys.nobody;
+        let idle_key = node_key | keys.idle_profiles[index] | keys.idle_key;
         let mut sums: BTreeMap<(ChargeTarget, bool), CostFigures> = BTreeMap::new();
         for category in CostCategory::ALL {
             let Some(meter) = self.model.cost_curves()[index].meter(category) else { continue };

@@ -39,7 +39,7 @@ pub use error::ReportError;
 pub use filter::{Filter, FilterCondition, ValueMatcher};
 pub use known_values::KnownValues;
 pub use labels::{owner_dimension, shown_owners};
-pub use owner::{check_rules, owners, usual_rule};
+pub use owner::{check_rules, default_ownership_rule, owners};
 pub use parameter::{Parameter, QueryString};
 pub use parse::FilterError;
 pub use period::ReportPeriod;

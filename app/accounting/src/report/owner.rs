@@ -99,7 +99,7 @@ pub(super) fn is_team_key(key: &str) -> bool {
 
 /// The rule that applies when none is set. Access and closed months rest on it, so the keys have a
 /// fixed order: no pod's labels may change another pod's owner.
-pub fn usual_rule(model: &CostModel) -> OwnershipRule {
+pub fn default_ownership_rule(model: &CostModel) -> OwnershipRule {
     let others: BTreeSet<&str> =
         model.facts().label_keys().filter(|&key| key != "team" && is_team_key(key)).collect();
     let keys = ["team"].into_iter().chain(others).take(FIRST_OF_MAX);
@@ -114,7 +114,7 @@ pub fn owners(model: &CostModel) -> &OwnerColumn {
     model.owners[0].get_or_init(|| {
         let rules = &model.settings().ownership_rules;
         if rules.is_empty() {
-            Arc::new(apply_rules(model, &[usual_rule(model)]))
+            Arc::new(apply_rules(model, &[default_ownership_rule(model)]))
         } else {
             Arc::new(apply_rules(model, rules))
         }

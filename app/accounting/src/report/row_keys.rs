@@ -26,7 +26,7 @@ pub struct RowKeys<'a> {
     /// For each pod dimension that is named: each pod's code, and each code's key.
     pub(super) pod_columns: Vec<(Arc<PodColumn>, DimensionKeys)>,
     /// The pod dimensions of idle capacity.
-    pub nobody: RowKey,
+    pub idle_key: RowKey,
     /// The node dimensions, by node period.
     pub node_periods: Vec<RowKey>,
     /// By [`CostCategory`].
@@ -77,7 +77,7 @@ impl<'a> RowKeys<'a> {
             filter,
             axes: Vec::new(),
             pod_columns: Vec::new(),
-            nobody: RowKey::default(),
+            idle_key: RowKey::default(),
             node_periods: vec![RowKey::default(); node_period_count],
             categories: Default::default(),
             reasons: Default::default(),
@@ -154,7 +154,7 @@ impl<'a> RowKeys<'a> {
     ) {
         let idle_code = values.count() - 1;
         let dimension_keys = self.resolve(usage, values);
-        self.nobody = self.nobody | dimension_keys.key(idle_code);
+        self.idle_key = self.idle_key | dimension_keys.key(idle_code);
         self.pod_columns.push((column, dimension_keys));
     }
 

@@ -100,11 +100,6 @@ impl FlowStepName {
             Self::Useful => "The larger of tensor and bandwidth activity",
         }
     }
-
-    /// Its title and its description.
-    pub fn words(self) -> (&'static str, &'static str) {
-        (self.title(), self.description())
-    }
 }
 
 /// One step of the cost flow, with its amount.

@@ -272,7 +272,7 @@ impl<'a> ScanTask<'_, 'a> {
     /// The times in which the filter lets the node's unallocated devices be seen.
     fn visible_idle_spans(&mut self, periods: &[PricedPeriod]) -> Vec<Span> {
         let keys = &self.scan.row_keys;
-        let unallocated = keys.nobody | keys.reasons[IdleReason::Free as usize];
+        let unallocated = keys.idle_key | keys.reasons[IdleReason::Free as usize];
         let mut spans = Vec::new();
         for priced in periods {
             let key =

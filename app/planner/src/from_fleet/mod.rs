@@ -27,7 +27,7 @@ use workloads::WorkloadCollector;
 
 /// Which demand a scenario is made for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct SurveyOptions {
+pub struct DemandOptions {
     /// The percent of the time for which it must suffice. Without it, the demand at the end.
     pub percentile: Option<u8>,
     /// Workloads need what they were measured to need, and not what they are allocated.
@@ -39,7 +39,7 @@ pub struct SurveyOptions {
 /// A scenario of the nodes that pass a query's filter. Its plan starts as a copy of today.
 pub fn scenario_from_fleet(
     query: &ResolvedQuery,
-    options: SurveyOptions,
+    options: DemandOptions,
 ) -> Result<Scenario, PlanError> {
     let cost_model = query.model;
     let window = planning_window(query)?;

@@ -48,6 +48,7 @@ fn answer(view: &FindingsView, findings: &[ListedFinding]) -> Markup {
             strong { (at_stake) } " is at stake in " (count)
             @if has_unpriced { ", not counting GPUs that have no price" }
             "."
+            @if findings.len() > 1 { " " small.muted { "Findings can overlap." } }
         }
     }
 }

@@ -21,7 +21,7 @@ pub fn SignIn() -> impl IntoView {
         <EmptyState title="Sign in">
             <Show when=has_provider fallback=where_to_get_a_token>
                 <a class="button primary" href=provider_href>
-                    "Continue with your organisation's account"
+                    "Continue with your organization's account"
                 </a>
                 <p>"Or use a token."</p>
             </Show>

@@ -137,6 +137,6 @@ fn update_for_edit(
         SettingsEdit::Prices(_) => SettingsUpdate::Prices(stored.prices),
         SettingsEdit::Rules(rules) => SettingsUpdate::Rules(rules),
         SettingsEdit::Budgets(budgets) => SettingsUpdate::Budgets(budgets),
-        SettingsEdit::Marks(overrides) => SettingsUpdate::FindingOverrides(overrides),
+        SettingsEdit::FindingOverrides(overrides) => SettingsUpdate::FindingOverrides(overrides),
     })
 }

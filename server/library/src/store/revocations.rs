@@ -85,7 +85,28 @@ impl Revocation {
     }
 }
 
+/// During a rolling upgrade, a replica of the release before still serves after the migration.
+/// What it revokes is in the change log alone.
+async fn copy_from_change_log(connection: &mut AnyConnection) -> Result<()> {
+    for kind in [CredentialKind::Token, CredentialKind::Link] {
+        let prefix = format!("Revoked the {} ", kind.name());
+        sqlx::query(
+            "INSERT INTO revocations (kind, id) \
+             SELECT $1, SUBSTR(what, $2 + 1, $3) FROM changes WHERE SUBSTR(what, 1, $2) = $4 \
+             ON CONFLICT DO NOTHING",
+        )
+        .bind(kind.name())
+        .bind(prefix.len() as i32)
+        .bind(ID_LENGTH as i32)
+        .bind(prefix)
+        .execute(&mut *connection)
+        .await?;
+    }
+    Ok(())
+}
+
 pub(super) async fn list(connection: &mut AnyConnection) -> Result<Vec<Revocation>> {
+    copy_from_change_log(connection).await?;
     let rows: Vec<RevocationRow> =
         sqlx::query_as("SELECT kind, id FROM revocations ORDER BY kind, id")
             .fetch_all(connection)

@@ -56,11 +56,6 @@ impl QueueVerdict {
             Self::Unknown => "Its queue and its GPU utilization are not both known.",
         }
     }
-
-    /// Its title and its description.
-    pub fn words(self) -> (&'static str, &'static str) {
-        (self.title(), self.description())
-    }
 }
 
 pub fn total_traffic<'a>(columns: impl IntoIterator<Item = &'a ServingTraffic>) -> ServingTraffic {
