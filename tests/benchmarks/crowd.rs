@@ -1,4 +1,4 @@
-//! Fifty people who ask for reports, while every node and the watch deliver.
+//! A load test: fifty users request reports while the node and cluster collectors deliver.
 
 use std::time::{Duration, Instant};
 

@@ -25,7 +25,7 @@ const EVERY: Timestamp = 15;
 /// A server packs sixty deliveries at a time, and a week is three times so many of this length.
 const DELIVERY: Timestamp = 56 * 60;
 
-/// One card's pods, one after another. Every fifth node serves a model.
+/// One GPU's pods, one after another. Every fifth node serves a model.
 struct Lane {
     node: usize,
     card: usize,
@@ -165,7 +165,7 @@ fn traffic(lanes: &[Lane], span: Span) -> DeliveryContent {
     content
 }
 
-/// The heatmap's numbers alone: each GPU's mean kernel activity in each hour.
+/// The heatmap's numbers alone: each GPU's mean GPU utilization in each hour.
 fn time_prometheus(home: &Home, lanes: &[Lane], week: Span, parts: &[Span]) -> Result<Duration> {
     let activity = |lane: &Lane, span| {
         let percent = |(time, reading): (_, Reading)| {

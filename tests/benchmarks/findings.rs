@@ -33,7 +33,8 @@ const CARDS: usize = 8;
 const PODS_PER_CARD: i64 = 200;
 const TEAMS: u32 = 40;
 
-/// One node's pods, each with its card and its life. One node in fifty has a fault, and one in five serves a model.
+/// One node's pods, each with its GPU and its life. One node in fifty has a fault, and one in five
+/// serves a model.
 struct Node {
     place: usize,
     runs: Vec<(usize, Span, String)>,

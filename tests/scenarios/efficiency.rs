@@ -1,4 +1,4 @@
-//! What held GPUs did, and where the money went. A card costs 3.50 an hour, and so 84 a day.
+//! What allocated GPUs did, and where the money went. A GPU costs 3.50 an hour, and so 84 a day.
 
 use proptest::prelude::*;
 use slicebook_accounting::report::Scope;
@@ -125,7 +125,7 @@ fn an_a100_under_mig_without_dcgm_is_unknown_and_no_waste() {
         (0, 1, false)
     );
     assert_mentions(&figures.notes[0], &["not counted as waste", "dcgm-exporter"]);
-    // Its memory is that of its slice, and not of the card.
+    // Its memory is that of its slice, and not of the GPU.
     assert_near(figures.total.memory.value, 0.25);
     assert_near(figures.total.memory_idle_cost, 0.75 * 2.0 * seventh);
 
@@ -241,7 +241,7 @@ fn figures_are_weighted_by_share_and_time() {
         pod("lab/big", "gpu=3"),
         pod("lab/brief", "gpu=1").ran("00:00", "12:00"),
     ];
-    // One of the big pod's cards is never read.
+    // One of the big pod's GPUs is never read.
     let page = |minute| {
         gpu("0", "lab/big", "util=100")
             + &gpu("1", "lab/big", "util=50")

@@ -1,4 +1,4 @@
-//! Sources that are partial, stale or at odds with each other.
+//! Tests a node's GPU count and shares when its sources are partial, stale or in conflict.
 
 use slicebook_model::cluster::{Batch, BatchSource};
 use slicebook_test_kit::*;
@@ -48,7 +48,7 @@ fn a_card_that_a_slice_omits_is_still_billed() {
     .notes(&["disagree"]);
 }
 
-/// An hour in Prometheus of a node without labels, whose exporter shows some cards.
+/// An hour in Prometheus of a node without labels, whose exporter shows some GPUs.
 fn exported(offers: &str, cards: usize, profiles: &[&str], asks: &str) -> Scenario {
     let node = node("n1").uid("").offers(offers);
     let shown = Batch { source: BatchSource::Prometheus, ..inventory(cards, profiles) };
@@ -66,7 +66,7 @@ fn an_exporter_gives_a_lower_bound() {
     exported("gpu=8", 1, &["3g.40gb"; 2], "gpu=1").holds(&[("a", 0.5), ("__idle__", 3.5)]);
     exported("mig-1g.10gb=28", 1, &["1g.10gb"; 7], "mig-1g.10gb=7")
         .holds(&[("a", 1.0), ("__idle__", 3.0)]);
-    // No machine holds so many cards, and a renamed resource is always of replicas.
+    // No machine holds so many GPUs, and a renamed resource is always of replicas.
     exported("gpu=32", 8, &[], "gpu=1").holds(&[("a", 0.25), ("__idle__", 7.75)]).has_no_notes();
     exported("gpu.shared=4", 1, &[], "gpu.shared=1")
         .holds(&[("a", 0.25), ("__idle__", 0.75)])
@@ -170,7 +170,7 @@ fn stale_capacity_is_no_further_cards() {
             .holds(&[("a", held), ("__idle__", cards - held)])
             .has_no_notes();
     };
-    // Time-slicing has just been turned off, or the cards have just been cut.
+    // Time-slicing has just been turned off, or the GPUs have just been partitioned.
     holds(unshared(2).offers("gpu=8").allocatable("gpu=2"), "gpu=1", 1.0, 2.0);
     let cut = "mig.strategy=mixed gpu.replicas=0 mig-1g.10gb.count=14";
     holds(
@@ -179,11 +179,11 @@ fn stale_capacity_is_no_further_cards() {
         1.0,
         2.0,
     );
-    // The cards have gone from containers to virtual machines, or back.
+    // The GPUs have gone from containers to virtual machines, or back.
     let both = node("n1").offers("gpu=4 nvidia.com/GA100_A100_SXM4_80GB=4");
     holds(both.clone().allocatable("gpu=0"), "nvidia.com/GA100_A100_SXM4_80GB=1", 1.0, 4.0);
     holds(both.allocatable("nvidia.com/GA100_A100_SXM4_80GB=0"), "gpu=1", 1.0, 4.0);
-    // HAMi's slots, where its register was not exported.
+    // HAMi's slots, where its node annotation was not exported.
     snapshot(&[unshared(1).offers("gpu=10"), pod("a/one", "gpu=1 gpumem=40960")])
         .holds(&[("a", 0.5), ("__idle__", 0.5)]);
 }

@@ -9,13 +9,13 @@ use crate::measured::*;
 use crate::scenario::*;
 use crate::shares::mixed;
 
-/// A day of a pod on one card. `values` gets the minute.
+/// A day of a pod on one GPU. `values` gets the minute.
 fn on_a_card(values: impl Fn(Timestamp) -> &'static str) -> Efficiency {
     let digest = sampled(|minute| gpu("0", "lab/a", values(minute)));
     day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", digest)]).efficiency("")
 }
 
-/// Its mean kernel activity, and whether it is advised to release the GPU.
+/// Its mean GPU utilization, and whether it is advised to release the GPU.
 fn verdict(efficiency: Efficiency) -> (Option<f64>, bool) {
     let mut advice = efficiency.savings.iter().flat_map(|saving| &saving.advice);
     (efficiency.total.kernel.value, advice.any(|advice| advice.remedy == Remedy::Release))

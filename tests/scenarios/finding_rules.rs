@@ -520,7 +520,7 @@ fn a_pod_that_waits_beside_capacity_in_the_wrong_shape() {
     );
     cut("").then(0, next("gpu=1")).finds(Rule::WrongShape, 10);
     cut("").then(0, next("gpu=2")).finds_nothing(10);
-    // No card here can be cut so.
+    // No GPU here can be partitioned so.
     cut("").then(0, next("mig-1g.5gb=1")).finds_nothing(10);
 }
 

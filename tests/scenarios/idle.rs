@@ -1,4 +1,4 @@
-//! What nobody holds, why, and how it is shared.
+//! Tests idle cost: its reasons, and how it is shared among pods.
 
 use serde_json::json;
 use slicebook_test_kit::*;

@@ -1,4 +1,4 @@
-//! Cost per token, queues and changes. A card costs 3.50 an hour, and so 84 a day.
+//! Cost per token, queues and changes. A GPU costs 3.50 an hour, and so 84 a day.
 
 use slicebook_analysis::efficiency::{QueueVerdict, Remedy, ServingWorkload, TokenCost};
 use slicebook_model::time::Span;
@@ -22,7 +22,7 @@ fn replica(name: &str, asks: &str) -> Object {
     pod(&format!("lab/{name}"), asks).owner("StatefulSet", "llm")
 }
 
-/// One server on one card, with its kernel activity and its page in each minute.
+/// One server on one GPU, with its GPU utilization and its page in each minute.
 fn server(
     kernel: impl Fn(i64) -> i64,
     page: impl Fn(i64) -> String,

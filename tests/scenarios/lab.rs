@@ -1,4 +1,4 @@
-//! A watched cluster with the collector of its node `n1`, played minute by minute.
+//! The fixture for findings tests: a watched cluster and one node collector, minute by minute.
 
 use slicebook_accounting::report::Scope;
 use slicebook_analysis::findings::{CostAtStake, Finding, Rule};
@@ -44,7 +44,7 @@ impl std::ops::Deref for Found {
     }
 }
 
-/// `lab/train` works on the first of two cards.
+/// `lab/train` works on the first of two GPUs.
 pub fn sound() -> Look {
     Look::of(2, &[]).works("GPU-0", "lab/train")
 }

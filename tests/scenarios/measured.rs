@@ -1,4 +1,4 @@
-//! Gives a scenario usage, by the same ways that collectors do.
+//! Test helpers that build rollups from synthetic dcgm-exporter and vLLM metrics.
 
 use slicebook_analysis::efficiency::{Efficiency, FlowStepName};
 use slicebook_model::time::{Span, Timestamp};

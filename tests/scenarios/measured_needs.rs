@@ -1,4 +1,4 @@
-//! From measurement to plan.
+//! Tests how measured usage becomes a workload's GPU memory and compute needs in a plan.
 
 use slicebook_model::usage::rollup::Rollup;
 use slicebook_planner::{self as plan, MigStrategy, PlanWorkload, SearchEffort};

@@ -60,7 +60,7 @@ impl Scenario {
     }
 }
 
-/// `search` holds one card in September and two in October, of four.
+/// `search` is allocated one GPU in September and two in October, of four.
 fn autumn() -> Scenario {
     let objects = [
         a100_node("n1", 4).created(SEPTEMBER),

@@ -1,4 +1,4 @@
-//! The solver, its verdict and the ways to share tell one story, and it holds on large and awkward demand.
+//! Tests that the solver, its MIG advice and the sharing comparison agree with each other.
 
 use fastrand::Rng;
 use rust_decimal::Decimal;

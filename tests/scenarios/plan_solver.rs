@@ -185,7 +185,7 @@ fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven(
     }
 }
 
-/// Whether these replicas fit one node, by trying every layout of every card.
+/// Whether these replicas fit one node, by trying every layout of every GPU.
 fn fits_a_node(kind: &PlanNodeType, strategy: MigStrategy, replicas: &[&PlanWorkload]) -> bool {
     fn seat(kind: &PlanNodeType, free: &[DeviceSize], replicas: &[&PlanWorkload]) -> bool {
         let Some((first, rest)) = replicas.split_first() else { return true };

@@ -1,4 +1,4 @@
-//! What holds for any cluster, however untidy.
+//! Property tests of the accounting, on randomly generated clusters.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ fn time(offset: i64) -> String {
     rfc3339(second("00:00") + offset)
 }
 
-/// Its number of cards, and the node.
+/// Its number of GPUs, and the node.
 fn node_kinds() -> Vec<(f64, Object)> {
     vec![
         (2.0, a100_node("n", 2)),
@@ -44,7 +44,7 @@ fn node_kinds() -> Vec<(f64, Object)> {
 #[derive(Clone, Debug)]
 struct Cluster {
     objects: Vec<Object>,
-    /// Each node's cards, and when it came and went.
+    /// Each node's GPUs, and when it came and went.
     bills: Vec<(f64, i64, i64)>,
 }
 

@@ -1,4 +1,4 @@
-//! Sets up books from dumps, and checks their reports.
+//! Test helpers that build a cost model from dumps, and check its reports.
 
 use std::error::Error;
 
@@ -12,7 +12,7 @@ use slicebook_model::time::{Span, Timestamp, Zone};
 pub use slicebook_test_kit::assert_mentions;
 use slicebook_test_kit::{Object, at, dump};
 
-/// At this rate a seventh of a card costs a round 0.50.
+/// At this rate a seventh of a GPU costs a round 0.50.
 pub const RATE: f64 = 3.5;
 const USUAL_PRICES: &str = "instance_type,gpu_hourly\nbox,3.50";
 
@@ -90,7 +90,7 @@ impl Scenario {
         }
     }
 
-    /// At the usual price, with the number of cards given.
+    /// At the usual price, with the number of GPUs given.
     pub fn with_cards(self, cards: u32) -> Scenario {
         self.priced(&format!("instance_type,gpus,gpu_hourly\nbox,{cards},{RATE}"))
     }

@@ -1,11 +1,11 @@
-//! The ways of handing out NVIDIA's cards beyond its own device plugin's.
+//! Tests GPU shares under HAMi, Volcano, Koordinator and other third-party sharing schemes.
 
 use serde_json::json;
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
 
-/// Checks the cards that a pod holds, those of its node, and that the rest is free.
+/// Checks the GPUs that a pod is allocated, those of its node, and that the rest is idle.
 #[track_caller]
 fn holds(node: &Object, pod: Object, held: f64, cards: f64) {
     let rows = [("a __none__", held), ("__idle__ free", cards - held)];
@@ -32,7 +32,7 @@ fn volcano_asks_for_memory_and_cores_on_each_card() {
     holds(&labelled, ask("~memory=40960"), 0.5, 2.0);
     holds(&labelled, ask("~number=1 ~memory=40960 ~memory-percentage=10"), 0.1, 2.0);
 
-    // With a memory factor of 10, which the register and the requests share.
+    // With a memory factor of 10, which the node annotation and the requests share.
     let register = "GPU-1,10,8192,NVIDIA-NVIDIA A100-SXM4-80GB,true,hami-core:GPU-2,10,8192,NVIDIA-NVIDIA A100-SXM4-80GB,true:";
     let registered =
         node("n1").annotation("volcano.sh/node-vgpu-register", register).offers(amounts);
@@ -60,7 +60,7 @@ fn koordinators_amounts_are_totals_over_all_of_a_pods_cards() {
     holds(&node, asking(&full("~=200")), 2.0, 8.0);
     holds(&node, asking("gpu=3"), 3.0, 8.0);
 
-    // It leaves an unhealthy card out of its capacity.
+    // It leaves an unhealthy GPU out of its capacity.
     let unhealthy = without_plugin(8).offers(&full("~-memory=560Gi ~-memory-ratio=700"));
     snapshot(&[unhealthy, asking(&full("~-memory=40Gi"))])
         .hours("idle_reason", &[("__none__", 0.5), ("free", 6.5), ("unavailable", 1.0)]);
@@ -134,7 +134,7 @@ fn in_hamis_mig_mode_a_request_holds_the_instance_that_it_gets() {
         1.0 / 7.0,
         1.0,
     );
-    // The card was cut into larger ones already.
+    // The GPU was partitioned into larger ones already.
     holds(
         &node,
         allocated(asking("gpu=1 gpumem=2k"), "GPU-0[1-2],NVIDIA,19968,28:;"),

@@ -1,4 +1,4 @@
-//! The part of a card that a pod holds, in each way of sharing one.
+//! The part of a GPU that a pod is allocated, in each way of sharing one.
 
 use serde_json::json;
 use slicebook_test_kit::*;

@@ -1,4 +1,4 @@
-//! From when until when things are charged.
+//! Tests when the charges for pods and nodes start and end.
 
 use serde_json::json;
 use slicebook_accounting::price::PriceEdit;

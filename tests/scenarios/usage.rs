@@ -6,7 +6,7 @@ use slicebook_model::usage::dcgm::read_page;
 use slicebook_model::usage::device_id::{process_owner, resolve};
 use slicebook_model::usage::{DeviceId, NodeSnapshot, NodeUsage, ProcessOwner};
 
-/// Lines of a field's name, its labels beside the card's, and its value.
+/// Lines of a field's name, its labels beside the GPU's, and its value.
 fn scrape(lines: &[(&str, &str, &str)]) -> NodeSnapshot {
     let line = |(field, labels, value): &(&str, &str, &str)| {
         format!(

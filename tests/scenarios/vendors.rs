@@ -9,7 +9,7 @@ fn mi300x() -> Object {
     node("n1").labels("amd.com/gpu.product-name=AMD_Instinct_MI300X_OAM")
 }
 
-/// Checks the node's vendor, model and cards, and what a pod that asks for something holds of them.
+/// Checks the node's vendor, model and GPUs, and what a pod that asks for something is allocated.
 #[track_caller]
 fn counts(objects: &[Object], what: &str, held: f64, cards: f64) {
     let cost_model = snapshot(objects).priced("gpu_hourly\n1");

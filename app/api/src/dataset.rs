@@ -1,4 +1,4 @@
-//! What requests are answered from.
+//! The cost model and the tracked findings that requests are answered from.
 
 use std::sync::Arc;
 

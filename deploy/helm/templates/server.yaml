@@ -24,7 +24,7 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {{- include "slicebook.metadata" $server | nindent 2 }}
   annotations:
-    # It holds the books, which an uninstall must not take with it.
+    # It holds the database, which an uninstall must not take with it.
     helm.sh/resource-policy: keep
 spec: {{- include "slicebook.claim" .Values.server.storage | nindent 2 }}
 {{- end }}

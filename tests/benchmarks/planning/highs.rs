@@ -1,4 +1,5 @@
-//! HiGHS on the textbook program: a count for each card layout. It cannot say which node has the CPU for a pod.
+//! HiGHS on the textbook program: a count for each GPU layout. It cannot say which node has the CPU
+//! for a pod.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -79,7 +80,7 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
             !all.iter().any(|other| other != own && own.iter().zip(other).all(|(a, b)| a <= b))
         });
         layouts.insert(count(vec![(DeviceSize::WHOLE.0, 0)]));
-        // Under `single` a layout is counted in nodes, and otherwise in cards.
+        // Under `single` a layout is counted in nodes, and otherwise in GPUs.
         let (cards, per_node) =
             if strategy == MigStrategy::Single { (kind.gpus, 1) } else { (1, kind.gpus) };
         let names: Vec<String> =

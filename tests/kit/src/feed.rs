@@ -29,7 +29,7 @@ pub const CARD_MIB: u32 = 81_920;
 pub struct Look(pub NodeSnapshot);
 
 impl Look {
-    /// Empty and idle cards, each cut into these profiles.
+    /// Empty and idle GPUs, each partitioned into these profiles.
     pub fn of(cards: u32, profiles: &[&str]) -> Look {
         let card = |minor| {
             let instance = |(id, profile): (u32, &&str)| MigInstance {
@@ -110,7 +110,7 @@ impl Look {
         )
     }
 
-    /// Held, used and busy.
+    /// Allocated, used and busy.
     pub fn works(self, name: &str, path: &str) -> Look {
         self.held(name, path).used(name, path).reads(name, 20_000, 70)
     }
@@ -148,7 +148,7 @@ pub struct Feed {
 }
 
 impl Default for Feed {
-    /// A card of the usual node costs 3.50 an hour.
+    /// A GPU of the usual node costs 3.50 an hour.
     fn default() -> Feed {
         let rows = read_price_file(b"instance_type,gpu_hourly\nbox,3.50").expect("a sound sheet");
         Feed {

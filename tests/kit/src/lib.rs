@@ -56,7 +56,7 @@ pub fn node(name: &str) -> Object {
         .set("status conditions", json!([{"type": "Ready", "status": "True"}]))
 }
 
-/// A node with whole A100 cards, labelled by GPU feature discovery.
+/// A node with whole A100 GPUs, labelled by GPU feature discovery.
 pub fn a100_node(name: &str, cards: u32) -> Object {
     node(name)
         .nvidia(&format!("gpu.product={A100_80} gpu.count={cards} gpu.memory=81920"))
@@ -77,7 +77,8 @@ pub fn namespace(name: &str) -> Object {
     object("Namespace", name)
 }
 
-/// The ResourceSlice of `n1`. Each device is a name, its card's UUID and, for a MIG device, its profile.
+/// The ResourceSlice of `n1`. Each device is a name, its GPU's UUID and, for a MIG device, its
+/// profile.
 pub fn resource_slice(devices: &[(&str, &str, Option<&str>)]) -> Object {
     let device = |&(name, card, profile): &(&str, &str, Option<&str>)| {
         let text = |value: &str| json!({"string": value});

@@ -1,4 +1,4 @@
-//! A stand-in for `libnvidia-ml.so`, written from the contract in `nvml.h`. Its cards are synthetic.
+//! A stand-in for `libnvidia-ml.so`, written from the contract in `nvml.h`. Its GPUs are synthetic.
 //!
 //! Each `nvmlInit_v2` reads the machine from the JSON file that `SLICEBOOK_TEST_NVML` names, and
 //! appends `+` to that file's `.log`. Each `nvmlShutdown` appends `-`.

@@ -148,7 +148,7 @@ impl Found {
         self.instance().map_or(&self.card().device, |instance| &instance.device)
     }
 
-    /// Under MIG, what spans a card's instances needs privilege.
+    /// Under MIG, what spans a GPU's instances needs privilege.
     pub fn check_aggregate(&self) -> Result<(), Status> {
         check(
             !self.machine.is_unprivileged

@@ -16,7 +16,9 @@ pub struct QualifiedName<'a> {
     pub name: Symbol,
 }
 
+/// Identifies a workload by its cluster, namespace and name.
 pub type WorkloadKey<'a> = QualifiedName<'a>;
+/// Identifies a pod by its cluster, namespace and name.
 pub type PodKey<'a> = QualifiedName<'a>;
 
 impl<'a> QualifiedName<'a> {

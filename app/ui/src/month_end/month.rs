@@ -1,4 +1,4 @@
-//! Small helpers that the pages of Month end share.
+//! Builds a month's query and reads a statement's amount due, for the Month end pages.
 
 use slicebook_accounting::statement::{Statement, Statements};
 use slicebook_render::Address;

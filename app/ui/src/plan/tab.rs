@@ -2,6 +2,7 @@
 
 use slicebook_planner::Scenario;
 
+/// A tab of the Plan page.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tab {
     Layout,

@@ -194,7 +194,7 @@ impl Machine {
         }
     }
 
-    /// Each resource of a card, with the kubelet's name for it.
+    /// Each resource of a GPU, with the kubelet's name for it.
     fn slots(&self, now: Timestamp) -> Vec<(String, String)> {
         let profiles = self.profiles(now, self.works.span.end);
         let names = Look::of(CARDS, profiles).names().into_iter();
