@@ -59,7 +59,7 @@ pub fn run() -> Result<()> {
     }
 
     let mut random = fastrand::Rng::with_seed(crate::seed()?);
-    let mut fleets = vec![("cards only", 3000, sheets(&mut random, 3000).to_vec())];
+    let mut fleets = vec![("GPUs only", 3000, sheets(&mut random, 3000).to_vec())];
     fleets
         .extend((0..6).map(|turn| ("with CPU and RAM", 4000, with_hosts(&mut random, 4000, turn))));
     for (shape, count, sheets) in fleets {

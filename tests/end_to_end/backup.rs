@@ -163,6 +163,8 @@ fn no_restore_brings_back_a_revoked_token_or_link() {
         let id = listed.as_array().unwrap().last().unwrap()["id"].as_str().unwrap();
         assert_eq!(call("DELETE", &format!("{url}/{id}"), &admin, b"").status(), 204);
     }
+    // As if an old replica had revoked the link, during a rolling upgrade.
+    execute(&home.database(), "DELETE FROM revocations WHERE kind = 'link'");
     for backup in ["later", "earlier", "later"] {
         home.run(&format!("restore {backup}.db --replace"));
         assert_eq!(statuses(), [401, 404]);

@@ -277,7 +277,8 @@ fn the_page_leads_from_the_heatmap_to_a_link_and_a_plan() {
         );
     }
     browser.click("Plan by measured needs");
-    browser.sees(".heading", "candidates to benchmark");
+    browser.click("What this plan assumes");
+    browser.sees(".fold", "candidates to benchmark");
     browser.sees(".evidence", "vLLM reserves up front");
 }
 

@@ -1,4 +1,4 @@
-//! A server with two months of two teams, which needs tokens.
+//! A fixture: a server that requires tokens, and holds two months of usage by two teams.
 
 use serde_json::Value;
 use slicebook_test_kit::*;

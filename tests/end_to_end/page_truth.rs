@@ -1,4 +1,4 @@
-//! What a page shows, previews and exports is what holds.
+//! In a browser: what a page shows agrees with what it previews, applies and exports.
 
 use serde_json::{Value, json};
 use slicebook_test_kit::*;

@@ -128,7 +128,7 @@ fn the_document_has_every_schema_that_it_names() {
         names.len() > 50
             && names.iter().all(|name| document["components"]["schemas"][name].is_object())
     );
-    assert!(document["components"]["schemas"]["Report"]["properties"]["rows"].is_object());
+    assert!(document["components"]["schemas"]["CostReport"]["properties"]["rows"].is_object());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A link or a statement says what it shows.
+//! Shared links and monthly statements state which month, prices and teams they cover.
 
 use serde_json::{Value, json};
 use slicebook_model::time::{DAY, Zone};

@@ -24,7 +24,7 @@ pub enum CurrentAllocation {
     SeveralWholeGpus(Text),
     /// "2g.20gb".
     MigInstance(Text),
-    /// "0.25 shared".
+    /// "1/4 shared".
     SharedGpu(Text),
 }
 
@@ -133,7 +133,7 @@ mod tests {
             (CurrentAllocation::WholeGpu, r#""whole""#),
             (CurrentAllocation::several_whole_gpus(4), r#""4 whole""#),
             (CurrentAllocation::MigInstance("2g.20gb".into()), r#""2g.20gb""#),
-            (CurrentAllocation::shared_gpu(Share::ONE.scale(1, 4)), r#""0.25 shared""#),
+            (CurrentAllocation::shared_gpu(Share::ONE.scale(1, 4)), r#""1/4 shared""#),
         ] {
             assert_eq!(serde_json::to_string(&allocation).unwrap(), stored);
             assert_eq!(serde_json::from_str::<CurrentAllocation>(stored).unwrap(), allocation);

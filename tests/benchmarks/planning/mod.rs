@@ -104,7 +104,7 @@ pub fn run() -> Result<()> {
     type Trial<'a> = (&'a str, Shape, &'a [usize], &'a [MigStrategy], usize);
     let shapes: [Trial; 3] = [
         (
-            "cards only",
+            "GPUs only",
             |random, size, _| sheets(random, size).into(),
             &[30, 300, 3000],
             &MigStrategy::ALL,

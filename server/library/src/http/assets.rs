@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use flate2::read::GzDecoder;
 
 use super::error::HttpError;
-use super::guard::content_policy;
+use super::page::content_policy;
 
 const INDEX: &str = "index.html";
 

@@ -11,25 +11,14 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use slicebook_render::STYLESHEET;
 
 use super::error::forbidden;
-use super::page::style_source;
+use super::page::content_policy;
 use super::state::SharedState;
 use crate::access::AccessControl;
 
 const PROXY_HEADERS: [&str; 6] =
     ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"];
-
-/// The dashboard's Content-Security-Policy. It allows the documents' inline style and icon, since
-/// the preview of a link is a document within the page.
-pub fn content_policy() -> String {
-    format!(
-        "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' {}; \
-         img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'",
-        style_source(STYLESHEET)
-    )
-}
 
 /// Each is added unless the route has set its own.
 static DEFAULT_HEADERS: LazyLock<[(HeaderName, HeaderValue); 5]> = LazyLock::new(|| {

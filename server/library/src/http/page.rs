@@ -1,16 +1,26 @@
-//! Serves an HTML document under a policy by which it runs nothing, fetches nothing and tells
-//! nobody its address.
+//! The Content-Security-Policies of the dashboard and of standalone documents. Under its policy,
+//! a document runs nothing, fetches nothing and tells nobody its address.
 
 use axum::http::{HeaderName, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
-use slicebook_render::notice_page;
+use slicebook_render::{STYLESHEET, notice_page};
 
 /// How a Content-Security-Policy names one inline style.
-pub fn style_source(style: &str) -> String {
+fn style_source(style: &str) -> String {
     format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(style)))
+}
+
+/// The dashboard's Content-Security-Policy. It allows the documents' inline style and icon, since
+/// the preview of a link is a document within the page.
+pub fn content_policy() -> String {
+    format!(
+        "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' {}; \
+         img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'none'",
+        style_source(STYLESHEET)
+    )
 }
 
 /// Responds with a document.
