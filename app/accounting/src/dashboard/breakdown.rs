@@ -141,12 +141,9 @@ pub(super) fn breakdown(
         ChartMetric::GpuHours => SortKey::GpuHours,
     };
     let sort = format.options.sort.unwrap_or(Sort { key: default_key, descending: true });
-    groups.sort_by(|a, b| {
-        let order = a.compare(b, sort.key, format);
-        if sort.descending { order.reverse() } else { order }
-    });
-
     let limit = format.options.rows.unwrap_or(DEFAULT_ROWS).clamp(1, ROWS_MAX);
+    sort_first(&mut groups, limit, sort, format);
+
     let figures = limit_lines(&groups, limit);
     let has_more = figures.len() < groups.len() && limit < ROWS_MAX;
 
@@ -164,6 +161,20 @@ pub(super) fn breakdown(
         });
     }
     Breakdown { sort, lines, more: has_more.then_some((limit * 4).min(ROWS_MAX)) }
+}
+
+/// Puts the first `limit` groups in order. The others are only added up, so they need no order.
+fn sort_first(groups: &mut [Group], limit: usize, sort: Sort, format: &FigureFormat) {
+    let compare = |a: &Group, b: &Group| {
+        let ascending = a.compare(b, sort.key, format);
+        let order = if sort.descending { ascending.reverse() } else { ascending };
+        order.then_with(|| a.values.cmp(b.values))
+    };
+    if limit < groups.len() {
+        groups.select_nth_unstable_by(limit, compare);
+    }
+    let shown = limit.min(groups.len());
+    groups[..shown].sort_unstable_by(compare);
 }
 
 /// Joins the scans' groups across idle reasons and periods, in order of name.
