@@ -1,4 +1,4 @@
-//! What the node collector costs its node, and what the server can take in.
+//! Measures the node collector's CPU and memory, and the server's ingest rate.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,13 +20,13 @@ use crate::collector::*;
 use crate::program::{Home, Server};
 use crate::synthetic;
 
-const CARDS: u32 = 8;
+const GPUS: u32 = 8;
 const INSTANCES: u32 = 7;
 const MEASURED_FOR: Duration = Duration::from_secs(180);
 const CONNECTIONS: usize = 32;
 
 fn devices() -> impl Iterator<Item = (u32, u32)> {
-    (0..CARDS).flat_map(|card| (0..INSTANCES).map(move |id| (card, id)))
+    (0..GPUS).flat_map(|gpu| (0..INSTANCES).map(move |id| (gpu, id)))
 }
 
 /// Every source at once, with a pod and a process on each of 56 instances.
@@ -47,12 +47,12 @@ pub fn node_collector() -> Result<()> {
     );
     let home = Home::new();
     let gpm = json!([90.0, 50.0, 20.0, 30.0]);
-    let mut cut = vec![Vec::new(); CARDS as usize];
+    let mut instances_by_gpu = vec![Vec::new(); GPUS as usize];
     let mut pods = Vec::new();
     let mut page = String::new();
-    for ((card, id), pid) in devices().zip(100..) {
-        let uuid = format!("MIG-{card}-{id}");
-        cut[card as usize].push(with(
+    for ((gpu, id), pid) in devices().zip(100..) {
+        let uuid = format!("MIG-{gpu}-{id}");
+        instances_by_gpu[gpu as usize].push(with(
             instance(id, id, "1g.10gb", id),
             json!({"uuid": uuid, "gpm": gpm, "processes": [[pid, 900]]}),
         ));
@@ -65,15 +65,15 @@ pub fn node_collector() -> Result<()> {
         home.write(&format!("proc/{pid}/cgroup"), format!("0::/kubepods/pod{pid:036}/{pid:064}"));
         for field in slicebook_model::usage::dcgm::field_names() {
             page += &format!(
-                r#"DCGM_FI_{field}{{gpu="{card}",UUID="GPU-{card}",modelName="NVIDIA H100 80GB HBM3",GPU_I_PROFILE="1g.10gb",GPU_I_ID="{id}",Hostname="n1",namespace="lab",pod="server-{pid}"}} 0.5"#
+                r#"DCGM_FI_{field}{{gpu="{gpu}",UUID="GPU-{gpu}",modelName="NVIDIA H100 80GB HBM3",GPU_I_PROFILE="1g.10gb",GPU_I_ID="{id}",Hostname="n1",namespace="lab",pod="server-{pid}"}} 0.5"#
             );
             page.push('\n');
         }
     }
-    let cards = (0..).zip(cut).map(|(minor, own)| {
-        with(card("NVIDIA H100 80GB HBM3", minor), json!({"gpm": gpm, "instances": own}))
+    let gpus = (0..).zip(instances_by_gpu).map(|(minor, own)| {
+        with(nvml_gpu("NVIDIA H100 80GB HBM3", minor), json!({"gpm": gpm, "instances": own}))
     });
-    home.set_machine(&json!({"cards": cards.collect::<Value>()}));
+    home.set_machine(&json!({"gpus": gpus.collect::<Value>()}));
     home.kubelet(pods);
     let exporter = listen(Router::new().fallback(async move || page));
     let server = home.serve(KNOWS_TOKEN);
@@ -124,21 +124,22 @@ pub fn deliver(agent: &ureq::Agent, server: &Server, packed: &[u8]) -> Result<()
     Ok(())
 }
 
-/// A minute of one node. Every gauge is noise over its whole range, which is the hardest to compress.
+/// A minute of one node. Every gauge is noise over its whole range, which is the hardest to
+/// compress.
 pub fn minute(node: usize, start: i64, random: &mut Rng) -> DeliveryContent {
-    let uuid = |card| format!("GPU-{node:08}-0000-0000-0000-{card:012}");
-    let device = |(card, id)| DeviceId { card: uuid(card).into(), instance: Some(id) };
+    let uuid = |gpu| format!("GPU-{node:08}-0000-0000-0000-{gpu:012}");
+    let device = |(gpu, id)| DeviceId { card: uuid(gpu).into(), instance: Some(id) };
     let instance = |id| MigInstance {
         id,
         profile: Some("1g.10gb".into()),
         uuids: vec![format!("MIG-{id:036}").into()],
         ..MigInstance::default()
     };
-    let holder = |(card, id)| ContainerAllocation {
+    let allocation = |(gpu, id)| ContainerAllocation {
         namespace: "lab".into(),
-        pod: format!("server-{node}-{card}-{id}-{}", start / HOUR).into(),
+        pod: format!("server-{node}-{gpu}-{id}-{}", start / HOUR).into(),
         container: "main".into(),
-        device: Some(device((card, id))),
+        device: Some(device((gpu, id))),
         granted: Some(format!("MIG-{id:036}").into()),
     };
     let sample = |time| {
@@ -148,15 +149,15 @@ pub fn minute(node: usize, start: i64, random: &mut Rng) -> DeliveryContent {
             }))
         };
         let moment = NodeSnapshot {
-            gpus: (0..CARDS)
-                .map(|card| PhysicalGpu {
-                    uuid: uuid(card).into(),
+            gpus: (0..GPUS)
+                .map(|gpu| PhysicalGpu {
+                    uuid: uuid(gpu).into(),
                     instances: (0..INSTANCES).map(instance).collect(),
                     ..PhysicalGpu::default()
                 })
                 .collect(),
             readings: devices().map(|each| (device(each), reading())).collect(),
-            allocations: devices().map(holder).collect(),
+            allocations: devices().map(allocation).collect(),
             ..NodeSnapshot::default()
         };
         NodeUsage::from_snapshot(Span::new(time, time + 15), moment)
@@ -223,23 +224,20 @@ pub fn watch_part(start: i64, part: u32) -> Result<Vec<u8>> {
     let pod = slicebook_test_kit::pod(&format!("new-{part}/pod"), "gpu=1")
         .on("node-1000001")
         .bound(&rfc3339(covered.start));
-    let sightings = [synthetic::gpu_node(1_000_001), pod].map(|object| {
+    let observations = [synthetic::gpu_node(1_000_001), pod].map(|object| {
         Ok(Observation::since(covered.start, read_item(&object.0, "List")?.context("kept")?))
     });
     let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
-    let sightings = sightings.into_iter().collect::<Result<_>>()?;
+    let observations = observations.into_iter().collect::<Result<_>>()?;
     Ok(pack(
         "",
         part,
-        DeliveryContent {
-            watch_position: link,
-            observations: sightings,
-            ..DeliveryContent::empty(covered)
-        },
+        DeliveryContent { watch_position: link, observations, ..DeliveryContent::empty(covered) },
     ))
 }
 
-/// From a watch's delivery to the first report with its new pod, on a server that already holds some history.
+/// From a watch's delivery to the first report with its new pod, on a server that already holds
+/// some history.
 pub fn freshness(server: &Server) -> Result<Duration> {
     let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
     let start = now() - 60;

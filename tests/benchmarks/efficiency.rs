@@ -1,4 +1,4 @@
-//! A week of 1,000 GPUs at 15 s, delivered to a server and written to a Prometheus, and then asked of both.
+//! Times efficiency queries beside Prometheus, on a week of 1,000 GPUs sampled every 15 s.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::prometheus::{Prometheus, series};
 use crate::{Server, measure, median};
 
 const NODES: usize = 125;
-const CARDS: usize = 8;
+const GPUS: usize = 8;
 const EVERY: Timestamp = 15;
 /// A server packs sixty deliveries at a time, and a week is three times so many of this length.
 const DELIVERY: Timestamp = 56 * 60;
@@ -28,7 +28,7 @@ const DELIVERY: Timestamp = 56 * 60;
 /// One GPU's pods, one after another. Every fifth node serves a model.
 struct Lane {
     node: usize,
-    card: usize,
+    gpu: usize,
     pods: Vec<(Span, String)>,
 }
 
@@ -38,18 +38,17 @@ impl Lane {
     }
 
     fn namespace(&self) -> String {
-        format!("team-{}", (self.node + self.card) % 40)
+        format!("team-{}", (self.node + self.gpu) % 40)
     }
 
     fn uuid(&self) -> String {
-        format!("GPU-{:08}-0000-0000-0000-{:012}", self.node, self.card)
+        format!("GPU-{:08}-0000-0000-0000-{:012}", self.node, self.gpu)
     }
 
     fn readings(&self, span: Span) -> Vec<(Timestamp, Reading)> {
-        let mut random =
-            Rng::with_seed((span.start as usize + self.node * CARDS + self.card) as u64);
+        let mut random = Rng::with_seed((span.start as usize + self.node * GPUS + self.gpu) as u64);
         let mut reading = || {
-            let kernel = 10 * random.u32(..=10 + 12 * self.card as u32);
+            let kernel = 10 * random.u32(..=10 + 12 * self.gpu as u32);
             Reading(
                 [
                     random.u32(20_000..30_000),
@@ -68,8 +67,8 @@ impl Lane {
 
 fn lanes(week: Span) -> Vec<Lane> {
     let mut random = Rng::with_seed(6);
-    let lane = |place: usize| {
-        let mut lane = Lane { node: place / CARDS, card: place % CARDS, pods: Vec::new() };
+    let lane = |index: usize| {
+        let mut lane = Lane { node: index / GPUS, gpu: index % GPUS, pods: Vec::new() };
         let mut time = week.start;
         while time < week.end {
             let end = (time + EVERY * random.i64(20..if lane.serves() { 20_000 } else { 3000 }))
@@ -80,7 +79,7 @@ fn lanes(week: Span) -> Vec<Lane> {
         }
         lane
     };
-    (0..NODES * CARDS).map(lane).collect()
+    (0..NODES * GPUS).map(lane).collect()
 }
 
 fn history(lanes: &[Lane]) -> String {
@@ -94,7 +93,7 @@ fn history(lanes: &[Lane]) -> String {
     });
     dump(
         &pods
-            .chain((0..NODES).map(|node| a100_node(&format!("node-{node}"), CARDS as u32)))
+            .chain((0..NODES).map(|node| a100_node(&format!("node-{node}"), GPUS as u32)))
             .collect::<Vec<_>>(),
     )
 }
@@ -204,7 +203,7 @@ pub fn run() -> Result<()> {
     ));
     let server = Server::start(&format!("{KNOWS_TOKEN} {database}"));
     for (&span, sequence) in parts.iter().zip(0..) {
-        for own in lanes.chunks(CARDS) {
+        for own in lanes.chunks(GPUS) {
             let content =
                 DeliveryContent { usage: Some(usage(own, span)), ..DeliveryContent::empty(span) };
             deliver(

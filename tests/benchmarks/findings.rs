@@ -1,4 +1,4 @@
-//! How long the rules take, and how often they are right.
+//! Measures how long the finding rules take, and their false and missed findings.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use slicebook_model::usage::serving::{
 use slicebook_model::usage::trace::{Trace, Traces};
 use slicebook_model::usage::track::Track;
 use slicebook_model::usage::{NodeUsage, ProcessOwner, Reading};
-use slicebook_test_kit::feed::Look;
+use slicebook_test_kit::feed::NodeSample;
 use slicebook_test_kit::{Object, a100_node, pod, simulation};
 
 use crate::collecting::{deliver, pack};
@@ -29,27 +29,27 @@ use crate::collector::{KNOWS_TOKEN, now};
 use crate::synthetic::{DAYS, START};
 use crate::{PROGRAM, Server, measure, median};
 
-const CARDS: usize = 8;
-const PODS_PER_CARD: i64 = 200;
+const GPUS: usize = 8;
+const PODS_PER_GPU: i64 = 200;
 const TEAMS: u32 = 40;
 
 /// One node's pods, each with its GPU and its life. One node in fifty has a fault, and one in five
 /// serves a model.
 struct Node {
-    place: usize,
+    index: usize,
     runs: Vec<(usize, Span, String)>,
 }
 
 impl Node {
-    fn new(place: usize, period: Span, usual: Timestamp, seed: u64) -> Node {
-        let mut random = Rng::with_seed(seed + place as u64);
+    fn new(index: usize, period: Span, usual: Timestamp, seed: u64) -> Node {
+        let mut random = Rng::with_seed(seed + index as u64);
         let mut runs = Vec::new();
-        for card in 0..CARDS {
+        for gpu in 0..GPUS {
             let mut time = period.start;
             while time < period.end {
                 let end = time + MINUTE + (random.f64().powi(3) * 4.0 * usual as f64) as i64;
                 runs.push((
-                    card,
+                    gpu,
                     Span::new(time, end),
                     format!(
                         "team-{}/w{}-{:x}",
@@ -61,11 +61,11 @@ impl Node {
                 time = end + random.i64(0..10 * MINUTE);
             }
         }
-        Node { place, runs }
+        Node { index, runs }
     }
 
     fn name(&self) -> String {
-        format!("node-{}", self.place)
+        format!("node-{}", self.index)
     }
 
     fn objects(
@@ -81,17 +81,16 @@ impl Node {
             let pod = pod.owner("Job", name.split('-').next().unwrap_or_default());
             if span.end < end { pod.finished(&rfc3339(span.end)) } else { pod }
         };
-        let node = a100_node(&self.name(), CARDS as u32)
-            .instance_type("p4de.24xlarge")
-            .region("us-east-1");
+        let node =
+            a100_node(&self.name(), GPUS as u32).instance_type("p4de.24xlarge").region("us-east-1");
         let waiting =
-            pod(&format!("team-0/next-{}", self.place), "gpu=4").waiting(&rfc3339(end - HOUR));
+            pod(&format!("team-0/next-{}", self.index), "gpu=4").waiting(&rfc3339(end - HOUR));
         let all = self
             .runs
             .iter()
             .map(run)
             .chain([node])
-            .chain(self.place.is_multiple_of(10).then_some(waiting));
+            .chain(self.index.is_multiple_of(10).then_some(waiting));
         all.filter_map(|object: Object| read_item(&object.0, "List").ok().flatten())
     }
 
@@ -99,27 +98,26 @@ impl Node {
         let runs = Vec::from_iter(self.runs.iter().filter(|run| run.1.overlap(span).is_some()));
         let moment = |time| {
             let present = runs.iter().filter(|run| run.1.contains(time));
-            let look = present.fold(Look::of(CARDS as u32, &[]), |look, (card, _, path)| {
-                look.works(&format!("GPU-{card}"), path)
-            });
-            let look = if self.place.is_multiple_of(50) {
-                look.process("GPU-0", "miner", ProcessOwner::Host)
+            let sample = present
+                .fold(NodeSample::of(GPUS as u32, &[]), |sample, (gpu, _, path)| {
+                    sample.works(&format!("GPU-{gpu}"), path)
+                });
+            let sample = if self.index.is_multiple_of(50) {
+                sample.process("GPU-0", "miner", ProcessOwner::Host)
             } else {
-                look
+                sample
             };
-            NodeUsage::from_snapshot(Span::new(time, time + 15), look.0)
+            NodeUsage::from_snapshot(Span::new(time, time + 15), sample.0)
         };
         NodeUsage::merged((span.start..span.end).step_by(15).map(moment))
     }
 
     /// Of its devices and of its servers, as coarse as a server has them.
-    fn digests(&self, week: Span) -> [BTreeMap<i64, Rollup>; 2] {
+    fn rollups(&self, week: Span) -> [BTreeMap<i64, Rollup>; 2] {
         let mut devices = Vec::new();
         let mut servers = Vec::new();
-        for (card, span, path) in self
-            .runs
-            .iter()
-            .filter_map(|(card, span, path)| Some((card, span.overlap(week)?, path)))
+        for (gpu, span, path) in
+            self.runs.iter().filter_map(|(gpu, span, path)| Some((gpu, span.overlap(week)?, path)))
         {
             let (namespace, pod) = path.split_once('/').unwrap_or_default();
             let tenants = vec![AssignedPod {
@@ -128,7 +126,7 @@ impl Node {
                 compute_slices: (7, 7),
             }];
             let mut track = Track::new(DeviceAssignment {
-                gpu_uuid: format!("GPU-{card}").into(),
+                gpu_uuid: format!("GPU-{gpu}").into(),
                 pods: tenants,
                 ..DeviceAssignment::default()
             });
@@ -142,7 +140,7 @@ impl Node {
                 ),
             );
             devices.push(track);
-            if self.place.is_multiple_of(5) {
+            if self.index.is_multiple_of(5) {
                 let mut track = Track::new(Served {
                     namespace: namespace.into(),
                     pod: pod.into(),
@@ -161,8 +159,8 @@ impl Node {
                 servers.push(track);
             }
         }
-        let aged = |digest: Rollup| {
-            digest
+        let aged = |rollup: Rollup| {
+            rollup
                 .by_day()
                 .into_iter()
                 .map(|(day, own)| (day, own.coarsened(bucket_length_at_age(week.end / DAY - day))))
@@ -176,8 +174,8 @@ impl Node {
 pub fn inspection(gpus: usize) -> Result<()> {
     let period = Span::new(START, START + DAYS * DAY - HOUR);
     let seed = crate::seed()?;
-    let nodes: Vec<Node> = (0..gpus / CARDS)
-        .map(|place| Node::new(place, period, period.seconds() / PODS_PER_CARD, seed))
+    let nodes: Vec<Node> = (0..gpus / GPUS)
+        .map(|index| Node::new(index, period, period.seconds() / PODS_PER_GPU, seed))
         .collect();
     let mut facts = Facts::history();
     let mut measurements = Measurements::default();
@@ -188,22 +186,22 @@ pub fn inspection(gpus: usize) -> Result<()> {
         let made = |node: &Node| {
             (
                 Vec::from_iter(node.objects(period.end)),
-                node.digests(week),
+                node.rollups(week),
                 Trace::of(hour, &node.usage(hour)),
             )
         };
-        for (node, (objects, digests, trace)) in
+        for (node, (objects, rollups, trace)) in
             some.iter().zip(some.par_iter().map(made).collect::<Vec<_>>())
         {
             facts.add_batch(Batch { objects, ..Batch::new("lab", BatchSource::Files, period) })?;
             traces.insert(("lab".into(), node.name().into()), trace.into());
-            for (name, days) in [node.name(), String::new()].iter().zip(digests) {
-                for (day, digest) in days {
+            for (name, days) in [node.name(), String::new()].iter().zip(rollups) {
+                for (day, rollup) in days {
                     let all = Arc::make_mut(
                         measurements.node_mut("lab", name).days.entry(day).or_default(),
                     );
-                    all.devices.extend(digest.devices);
-                    all.servers.extend(digest.servers);
+                    all.devices.extend(rollup.devices);
+                    all.servers.extend(rollup.servers);
                 }
             }
         }
@@ -219,21 +217,21 @@ pub fn inspection(gpus: usize) -> Result<()> {
     let cost_model = CostModel::open(facts, settings, Provenance::Database)?
         .with_measurements(measurements.into())
         .with_traces(traces.into());
-    let mut register = FindingTracker::default();
+    let mut tracker = FindingTracker::default();
     let mut inspect = || {
         let start = Instant::now();
-        register.inspect(&cost_model, period.end);
+        tracker.inspect(&cost_model, period.end);
         start.elapsed()
     };
     let first = inspect();
     let usual = median(11, |_| Ok(inspect()))?;
     let mined =
-        register.findings.iter().filter(|finding| finding.detection.rule == Rule::HostUse).count();
+        tracker.findings.iter().filter(|finding| finding.detection.rule == Rule::HostUse).count();
     ensure!(mined == nodes.len().div_ceil(50), "{mined} of the faults were found");
     let pods: usize = nodes.iter().map(|node| node.runs.len()).sum();
     println!(
         "One inspection of {gpus} GPUs and {pods} pods (SEED={seed}): {usual:.0?}, the first {first:.0?}, with {} findings",
-        register.findings.len()
+        tracker.findings.len()
     );
     Ok(())
 }
@@ -246,9 +244,9 @@ pub fn server(gpus: usize) -> Result<()> {
     let database = format!("sqlite://{}", folder.path().join("costs.db").display());
     let period = Span::new(end - 30 * MINUTE, end);
     let nodes: Vec<Node> =
-        (0..gpus / CARDS).map(|place| Node::new(place, period, 4 * HOUR, seed)).collect();
+        (0..gpus / GPUS).map(|index| Node::new(index, period, 4 * HOUR, seed)).collect();
     let server = Server::start(&format!("--database {database} {KNOWS_TOKEN}"));
-    let sightings = nodes
+    let observations = nodes
         .iter()
         .flat_map(|node| node.objects(end))
         .map(|object| Observation::since(period.start, object))
@@ -262,7 +260,7 @@ pub fn server(gpus: usize) -> Result<()> {
             0,
             DeliveryContent {
                 watch_position: link,
-                observations: sightings,
+                observations,
                 ..DeliveryContent::empty(period)
             },
         ),

@@ -1,4 +1,4 @@
-//! What people wait for in Chromium, by the page's own clock.
+//! Times page loads and edits in Chromium, by the page's own clock.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -94,7 +94,8 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// Changes the filter in the page's address, where its controls put it. Each is timed until the frame with the new chart is over.
+/// Changes the filter in the page's address, where its controls put it. Each is timed until the
+/// frame with the new chart is over.
 const FILTERS: &str =
     "const [addresses] = arguments, times = [], chart = () => document.querySelector('.plot')?.outerHTML;
     return (async () => {

@@ -1,4 +1,4 @@
-//! A large bill on a large history, and the statements that follow from it.
+//! Times loading a large cloud bill, and the statements that follow from it.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -19,7 +19,8 @@ const HEADER: &str = "bill_payer_account_id,bill_billing_period_start_date,line_
     line_item_usage_end_date,line_item_resource_id,line_item_line_item_type,line_item_usage_type,line_item_unblended_cost";
 const OTHER_COLUMNS: usize = 40;
 
-/// A synthetic Cost and Usage Report. Every hour of every node has a cost of its own, which is the hardest to keep.
+/// A synthetic Cost and Usage Report. Every hour of every node has a cost of its own, which is the
+/// hardest to keep.
 fn write_bill(path: &Path, nodes: usize) -> Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
     let mut random = Rng::with_seed(5);

@@ -1,4 +1,4 @@
-//! A real Prometheus, filled through its remote-write protocol.
+//! Starts a real Prometheus, and fills it through its remote-write protocol.
 
 use std::time::{Duration, Instant};
 

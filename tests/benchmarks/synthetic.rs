@@ -1,4 +1,4 @@
-//! Seeded synthetic dumps of any size.
+//! Generates seeded synthetic dumps of any size.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -54,9 +54,9 @@ impl Job {
     }
 
     /// Like most real pods, it has a label of its own.
-    fn pod(&self, node: usize, asks: &str) -> Object {
+    fn pod(&self, node: usize, requests: &str) -> Object {
         let Job { team, app, id } = self;
-        pod(&format!("{}/{}", self.namespace(), self.pod_name()), asks)
+        pod(&format!("{}/{}", self.namespace(), self.pod_name()), requests)
             .on(&format!("node-{node}"))
             .labels(&format!("team=team-{team} app=job-{app} controller-uid={id:x}"))
             .owner("Job", &format!("job-{app}"))
@@ -117,14 +117,14 @@ pub fn write_history(path: &Path, runs: &[Run]) -> Result<()> {
 }
 
 /// A pod with the bulk that real ones have, and that Slicebook passes over.
-fn full_pod(random: &mut Rng, node: usize, asks: &str) -> Object {
+fn full_pod(random: &mut Rng, node: usize, requests: &str) -> Object {
     let image = format!("registry.example/models/server@sha256:{:064x}", random.u128(..));
     let variables: Vec<_> =
         (0..8).map(|index| json!({"name": format!("SETTING_{index}"), "value": random.u64(..).to_string()})).collect();
     let mount = json!({"mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "name": "kube-api-access", "readOnly": true});
     let toleration = |key| json!({"effect": "NoExecute", "key": key, "operator": "Exists", "tolerationSeconds": 300});
     let status = json!({"name": "main", "image": image, "imageID": image, "ready": true, "restartCount": 0, "state": {"running": {"startedAt": at("01:00")}}});
-    let mut pod = Job::new(random).pod(node, asks)
+    let mut pod = Job::new(random).pod(node, requests)
         .annotation("checksum/config", &format!("{:064x}", random.u128(..)))
         .set("spec tolerations", json!(["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].map(toleration)))
         .set("spec volumes", json!([{"name": "kube-api-access", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}]))
@@ -145,9 +145,9 @@ pub fn write_snapshot(path: &Path, bytes: usize) -> Result<()> {
     let mut items = Vec::new();
     let mut length = 0;
     for node in 0.. {
-        let (asks, count) = lanes(node);
+        let (requests, count) = lanes(node);
         let pods = (0..count + 12).map(|index| {
-            full_pod(&mut random, node, if index < count - 1 { asks } else { "cpu=100m" })
+            full_pod(&mut random, node, if index < count - 1 { requests } else { "cpu=100m" })
         });
         for object in [gpu_node(node)].into_iter().chain(pods) {
             let lines = serde_json::to_string_pretty(&object.0)?;

@@ -1,4 +1,6 @@
-//! Ingest, efficiency and plans at a usual size and at ten times that. `fleet` does the same for imports and reports.
+//! Times ingest, efficiency and plans at a usual size and at ten times that.
+//!
+//! `fleet` does the same for imports and reports.
 
 use std::fmt::Write;
 use std::time::Duration;

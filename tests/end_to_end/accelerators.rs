@@ -1,4 +1,4 @@
-//! A cluster with three vendors' accelerators, and one that no rule knows.
+//! Tests reports on a cluster with three vendors' accelerators and an unknown one.
 
 use serde_json::{Value, json};
 use slicebook_test_kit::*;

@@ -1,4 +1,4 @@
-//! One synthetic history, once as files and once as series in a real Prometheus.
+//! Tests that backfill from a real Prometheus gives the same history as dumps do.
 
 use std::collections::BTreeMap;
 
@@ -110,7 +110,8 @@ fn entries(map: &Value) -> impl Iterator<Item = (String, &str)> {
     map.as_object().into_iter().flatten().map(|(key, value)| (flat(key), value.as_str().unwrap()))
 }
 
-/// What kube-state-metrics and dcgm-exporter show of one object at one time: each series's name, labels and value.
+/// What kube-state-metrics and dcgm-exporter show of one object at one time: each series's name,
+/// labels and value.
 fn series(life: &Life, time: i64, has_labels: bool) -> Vec<(String, String, f64)> {
     let object = &life.object.0;
     let text =
@@ -157,7 +158,7 @@ fn series(life: &Life, time: i64, has_labels: bool) -> Vec<(String, String, f64)
         for taint in object["spec"]["taints"].as_array().into_iter().flatten() {
             add("spec_taint", format!(r#",key={},effect={}"#, taint["key"], taint["effect"]), 1.0);
         }
-        let (cards, instances, profile) = match name {
+        let (gpus, instances, profile) = match name {
             "whole" => (4, 0, ""),
             "single" => (2, 2, "3g.40gb"),
             "mixed" => (1, 7, "1g.10gb"),
@@ -165,16 +166,14 @@ fn series(life: &Life, time: i64, has_labels: bool) -> Vec<(String, String, f64)
             _ => (0, 0, ""),
         };
         let host = if name == "single" { "dcgm-exporter-x" } else { name };
-        for (card, id) in
-            (0..cards).flat_map(|card| (0..instances.max(1)).map(move |id| (card, id)))
-        {
-            let cut = if instances > 0 {
+        for (gpu, id) in (0..gpus).flat_map(|gpu| (0..instances.max(1)).map(move |id| (gpu, id))) {
+            let mig_labels = if instances > 0 {
                 format!(r#",GPU_I_ID="{id}",GPU_I_PROFILE="{profile}""#)
             } else {
                 String::new()
             };
             let labels = format!(
-                r#"UUID="GPU-{name}-{card}",device="nvidia{card}",modelName="NVIDIA A100-SXM4-80GB",Hostname="{host}"{cut}"#
+                r#"UUID="GPU-{name}-{gpu}",device="nvidia{gpu}",modelName="NVIDIA A100-SXM4-80GB",Hostname="{host}"{mig_labels}"#
             );
             all.push(("DCGM_FI_PROF_GR_ENGINE_ACTIVE".into(), labels, 0.25));
         }
@@ -235,7 +234,8 @@ fn series(life: &Life, time: i64, has_labels: bool) -> Vec<(String, String, f64)
     all
 }
 
-/// The cluster `labelled` exports every label. `plain` exports none, and is not scraped during `outage`.
+/// The cluster `labelled` exports every label. `plain` exports none, and is not scraped during
+/// `outage`.
 fn prometheus(home: &Home, lives: &[Life], period: Span, outage: Span) -> (Process, String) {
     home.write("prometheus.yml", "");
     home.write("web.yml", format!("basic_auth_users: {{reader: '{PASSWORD_HASH}'}}"));
@@ -284,7 +284,7 @@ fn time_series(labels: &str, time: i64, value: f64) -> Vec<u8> {
 }
 
 /// In GPU-seconds.
-fn held(home: &Home, database: &str, options: &str) -> BTreeMap<String, f64> {
+fn gpu_hours(home: &Home, database: &str, options: &str) -> BTreeMap<String, f64> {
     let report =
         home.report(&format!("--database sqlite://{database} --filter category=gpu {options}"));
     report["rows"]
@@ -367,12 +367,12 @@ fn prometheus_gives_the_history_that_files_do() {
     assert!(second.contains("Stored 5.0 hours") && !second.contains("note:"), "{second}");
     assert_mentions(&import("labelled", "labelled", &all), &["Already stored"]);
     let by_pod = "--filter namespace=lab --group-by pod,workload,label:example.com/team,label:costCentre,mig_profile,gpu_model,instance_type";
-    let expected = held(&home, "files", by_pod);
+    let expected = gpu_hours(&home, "files", by_pod);
     assert!(expected.len() > 40);
-    assert_within_a_scrape(&held(&home, "labelled", by_pod), &expected, share);
+    assert_within_a_scrape(&gpu_hours(&home, "labelled", by_pod), &expected, share);
     assert_within_a_scrape(
-        &held(&home, "labelled", "--group-by node"),
-        &held(&home, "files", "--group-by node"),
+        &gpu_hours(&home, "labelled", "--group-by node"),
+        &gpu_hours(&home, "files", "--group-by node"),
         |_| 1.0,
     );
     assert_eq!(
@@ -393,7 +393,7 @@ fn prometheus_gives_the_history_that_files_do() {
         "{efficiency}"
     );
 
-    // Without labels a slice is still no card, and what was not scraped is not free.
+    // Without labels a slice is still no GPU, and what was not scraped is not free.
     assert_mentions(
         &import("plain", "plain", &all),
         &[
@@ -408,12 +408,12 @@ fn prometheus_gives_the_history_that_files_do() {
         dates(period.start, outage.start - 2 * SCRAPE)
     );
     assert_within_a_scrape(
-        &held(&home, "plain", &before_outage),
-        &held(&home, "files", &before_outage),
+        &gpu_hours(&home, "plain", &before_outage),
+        &gpu_hours(&home, "files", &before_outage),
         share,
     );
     assert_eq!(
-        held(
+        gpu_hours(
             &home,
             "plain",
             &format!("{} --group-by idle_reason", dates(outage.start, outage.end))
@@ -436,9 +436,9 @@ fn prometheus_gives_the_history_that_files_do() {
     );
 
     // Over files it adds nothing, and under another name it is refused.
-    let of_files = held(&home, "files", "--group-by pod,node");
+    let of_files = gpu_hours(&home, "files", "--group-by pod,node");
     import("files", "plain", &all);
-    assert_eq!(held(&home, "files", "--group-by pod,node"), of_files);
+    assert_eq!(gpu_hours(&home, "files", "--group-by pod,node"), of_files);
     home.refuses(
         &format!(
             r#"import --database sqlite://files --prometheus {url} --selector cluster="plain" --cluster other {all}"#
@@ -450,7 +450,7 @@ fn prometheus_gives_the_history_that_files_do() {
 }
 
 #[test]
-fn prometheus_counts_every_accelerator_and_the_cards_that_an_exporter_omits() {
+fn prometheus_counts_every_accelerator_and_the_gpus_that_an_exporter_omits() {
     let home = Home::new();
     let end = now() - 2 * HOUR;
     let period = Span::new(end - HOUR, end);
@@ -469,9 +469,9 @@ fn prometheus_counts_every_accelerator_and_the_cards_that_an_exporter_omits() {
         ),
         (node("virtual").offers("gpu=100").tainted("virtual-kubelet.io/provider"), "cpu=1"),
     ];
-    let with_pod = |(node, asks): (Object, &str)| {
+    let with_pod = |(node, requests): (Object, &str)| {
         let name = node.0["metadata"]["name"].as_str().unwrap().to_owned();
-        [node, pod(&format!("lab/{name}"), asks).uid(&name).on(&name).bound(&since)]
+        [node, pod(&format!("lab/{name}"), requests).uid(&name).on(&name).bound(&since)]
     };
     let life =
         |object: Object| Life { object: object.created(&since), listed: always, ended: None };
@@ -491,13 +491,13 @@ fn prometheus_counts_every_accelerator_and_the_cards_that_an_exporter_omits() {
 
         let hours =
             [("nvidia", 2.0, 6.0), ("amd", 0.5, 1.5), ("aws", 0.5, 1.5), ("example", 3.0, 1.0)];
-        let rows = |(vendor, held, idle): (&str, f64, f64)| {
-            [("lab", held), ("__idle__", idle)]
+        let rows = |(vendor, gpu_hours, idle): (&str, f64, f64)| {
+            [("lab", gpu_hours), ("__idle__", idle)]
                 .map(|(name, hours)| (format!(r#"["{vendor}","{name}"]"#), hours * 3600.0))
         };
         let expected: BTreeMap<String, f64> = hours.into_iter().flat_map(rows).collect();
         assert_eq!(
-            held(&home, cluster, "--prices npu.csv --group-by vendor,namespace"),
+            gpu_hours(&home, cluster, "--prices npu.csv --group-by vendor,namespace"),
             expected,
             "{cluster}"
         );

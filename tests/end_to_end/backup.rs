@@ -1,4 +1,4 @@
-//! `slicebook backup` and `restore`.
+//! Tests `slicebook backup` and `slicebook restore`.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::collector::*;
 use crate::ingest::sampled;
-use crate::office::*;
 use crate::postgres::Postgres;
 use crate::program::*;
+use crate::two_team_fixture::*;
 
 const ASKED: [&str; 9] = [
     "report?group_by=owner,pod&bin=day",
@@ -37,18 +37,18 @@ fn answers(server: &Server) -> Vec<String> {
 
 #[test]
 fn a_database_moves_to_postgresql_and_back_whole_while_it_is_served() {
-    let office = Office::with(free_port(), KNOWS_TOKEN);
-    let link = office.link(json!({"subject": {"report": "month=2026-10"}}));
-    office.post("saved-reports", json!({"name": "Ünïcode 'and' quotes", "query": "group_by=pod"}));
-    office.post("closings?month=2026-10", Value::Null);
-    office.post("budgets", json!({"name": "All", "amount": 1}));
-    office.token("--viewer");
+    let fixture = TwoTeamFixture::with(free_port(), KNOWS_TOKEN);
+    let link = fixture.link(json!({"subject": {"report": "month=2026-10"}}));
+    fixture.post("saved-reports", json!({"name": "Ünïcode 'and' quotes", "query": "group_by=pod"}));
+    fixture.post("closings?month=2026-10", Value::Null);
+    fixture.post("budgets", json!({"name": "All", "amount": 1}));
+    fixture.token("--viewer");
     for second in 0..70 {
-        assert!(office.server.takes(&sampled(1_792_065_600, second)));
+        assert!(fixture.server.takes(&sampled(1_792_065_600, second)));
     }
-    sees(|| json!([count_in(&office.home.database(), "SELECT COUNT(*) FROM inbox")]), &["[10]"]);
-    let home = &office.home;
-    let before = answers(&office.server);
+    sees(|| json!([count_in(&fixture.home.database(), "SELECT COUNT(*) FROM inbox")]), &["[10]"]);
+    let home = &fixture.home;
+    let before = answers(&fixture.server);
     let postgres = Postgres::new();
     assert!(before[8].contains("samples"));
 
@@ -65,7 +65,7 @@ fn a_database_moves_to_postgresql_and_back_whole_while_it_is_served() {
     });
     let page =
         |server: &Server| server.request(&link[link.find("s/").unwrap()..], &[], None).into_body();
-    assert!(page(&moved) == page(&office.server) && page(&moved).contains("$"));
+    assert!(page(&moved) == page(&fixture.server) && page(&moved).contains("$"));
     assert!(!moved.takes(&sampled(1_792_065_600, 5)), "what was acknowledged is still known");
     assert_eq!(count_in(&postgres.url(), "SELECT COUNT(*) FROM usage_20260924"), 1);
 
@@ -108,8 +108,8 @@ fn a_restore_replaces_data_only_when_told_and_a_running_server_follows() {
 /// With one bit of some text in it changed.
 fn flipped(bytes: &[u8], text: &[u8], offset: usize) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
-    let place = bytes.windows(text.len()).rposition(|window| window == text).unwrap();
-    bytes[place + offset] ^= 1;
+    let index = bytes.windows(text.len()).rposition(|window| window == text).unwrap();
+    bytes[index + offset] ^= 1;
     bytes
 }
 
@@ -140,25 +140,25 @@ fn damage_is_neither_restored_nor_backed_up() {
 
 #[test]
 fn no_restore_brings_back_a_revoked_token_or_link() {
-    let office = Office::with(free_port(), "");
-    let home = &office.home;
+    let fixture = TwoTeamFixture::with(free_port(), "");
+    let home = &fixture.home;
     home.run("backup earlier.db");
-    let link = office.link(json!({"subject": {"report": "month=2026-10"}}));
-    let token = office.token("--viewer");
+    let link = fixture.link(json!({"subject": {"report": "month=2026-10"}}));
+    let token = fixture.token("--viewer");
     home.run("backup later.db");
     let statuses = || {
-        let report = office.server.request(
+        let report = fixture.server.request(
             "api/v1/report",
             &[("authorization", &format!("Bearer {token}"))],
             None,
         );
-        [report, office.server.request(&link[link.find("s/").unwrap()..], &[], None)]
+        [report, fixture.server.request(&link[link.find("s/").unwrap()..], &[], None)]
             .map(|reply| reply.status())
     };
     assert_eq!(statuses(), [200, 200]);
     let admin = [("authorization", &*format!("Bearer {ADMIN}"))];
     for kind in ["tokens", "links"] {
-        let url = format!("{}api/v1/{kind}", office.server.url);
+        let url = format!("{}api/v1/{kind}", fixture.server.url);
         let listed: Value = serde_json::from_str(request(&url, &admin, None).body()).unwrap();
         let id = listed.as_array().unwrap().last().unwrap()["id"].as_str().unwrap();
         assert_eq!(call("DELETE", &format!("{url}/{id}"), &admin, b"").status(), 204);

@@ -23,7 +23,8 @@ pub const ESCAPE: &str = "\u{e00c}";
 pub const LEFT: &str = "\u{e012}";
 pub const DOWN: &str = "\u{e015}";
 
-/// Finds the first visible element that matches a selector and holds a text, once nothing is loading.
+/// Finds the first visible element that matches a selector and holds a text, once nothing is
+/// loading.
 const FIND: &str = "const [selector, text] = arguments;
     if (document.querySelector('[aria-busy=true]')) return null;
     const found = [...document.querySelectorAll(selector)].filter(each => each.index || each.checkVisibility());
@@ -43,7 +44,8 @@ pub struct Browser {
     _driver: Process,
 }
 
-/// Not on port 0, with which it takes a free port of IPv6 and fails if the same one of IPv4 is in use.
+/// Not on port 0, with which it takes a free port of IPv6 and fails if the same one of IPv4 is in
+/// use.
 fn start_driver() -> Result<(Process, u16), String> {
     let port = free_port();
     let driver =
@@ -188,9 +190,10 @@ impl Browser {
         });
     }
 
-    /// Whether all of the first visible element with a text lies between the screen's sides, and its top is on the screen.
+    /// Whether all of the first visible element with a text lies between the screen's sides, and
+    /// its top is on the screen.
     #[track_caller]
-    pub fn is_in_sight(&self, selector: &str, text: &str) -> bool {
+    pub fn is_on_screen(&self, selector: &str, text: &str) -> bool {
         let script = "const [selector, text] = arguments, {clientWidth, clientHeight} = document.documentElement;
             const found = [...document.querySelectorAll(selector)].find(each => each.checkVisibility() && each.textContent.includes(text));
             const box = found?.getBoundingClientRect();
@@ -237,7 +240,7 @@ impl Browser {
     }
 
     /// Puts real files where scripts can reach them, as `carrier.files`.
-    pub fn carry(&self, files: &[PathBuf]) {
+    pub fn stage_files(&self, files: &[PathBuf]) {
         self.sees("main", "");
         let input = "{type: 'file', id: 'carrier', multiple: true, hidden: true}";
         self.run(&format!("window.carrier?.remove(); document.body.append(Object.assign(document.createElement('input'), {input}))"), &[]);
@@ -245,7 +248,7 @@ impl Browser {
     }
 
     pub fn drop_files(&self, files: &[PathBuf]) {
-        self.carry(files);
+        self.stage_files(files);
         let drop = "const dataTransfer = new DataTransfer();
             [...carrier.files].forEach(file => dataTransfer.items.add(file));
             document.body.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true, cancelable: true}))";

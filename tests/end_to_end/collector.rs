@@ -1,4 +1,4 @@
-//! Runs `slicebook-collector`, and stands in for what it reads on a node: NVML, the kubelet and dcgm-exporter.
+//! Helpers that run `slicebook-collector` with a fake NVML and kubelet, and query its database.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -71,7 +71,8 @@ impl Home {
             .unwrap();
     }
 
-    /// Serves `List` with whatever the returned value holds. Called again, it is a restarted kubelet.
+    /// Serves `List` with whatever the returned value holds. Called again, it is a restarted
+    /// kubelet.
     pub fn kubelet(&self, listing: Vec<u8>) -> Arc<Mutex<Vec<u8>>> {
         let socket = self.path("kubelet/kubelet.sock");
         let listing = Arc::new(Mutex::new(listing));
@@ -116,7 +117,8 @@ pub fn varint(number: u64) -> Vec<u8> {
     }
 }
 
-/// A length-delimited protobuf field, written by hand so that the collector's own definitions are put to the test.
+/// A length-delimited protobuf field, written by hand so that the collector's own definitions are
+/// put to the test.
 pub fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
     [&[number << 3 | 2][..], &varint(content.as_ref().len() as u64), content.as_ref()].concat()
 }
@@ -138,8 +140,8 @@ pub fn granted(resource: &str, id: &str) -> Vec<u8> {
     field(2, [field(1, resource), field(2, id)].concat())
 }
 
-/// A card for the test library, with MIG off.
-pub fn card(name: &str, minor: u32) -> Value {
+/// A GPU for the test library, with MIG off.
+pub fn nvml_gpu(name: &str, minor: u32) -> Value {
     json!({"name": name, "uuid": format!("GPU-{minor}"), "minor": minor, "total_mib": 81920, "used_mib": 1024, "utilisation": 40, "watts": 200})
 }
 

@@ -1,4 +1,4 @@
-//! `slicebook report` on files.
+//! Tests `slicebook report` on files.
 
 use serde_json::json;
 use slicebook_test_kit::*;

@@ -1,4 +1,4 @@
-//! `slicebook import`, and what `report` and `serve` then read.
+//! Tests `slicebook import`, and what `report` and `serve` then read from the database.
 
 use serde_json::json;
 use slicebook_test_kit::*;

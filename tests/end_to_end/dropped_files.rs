@@ -1,4 +1,4 @@
-//! Files that are read in the browser.
+//! Tests files that are dropped on the page and read in the browser.
 
 use std::sync::{Arc, Mutex};
 
@@ -195,8 +195,9 @@ fn wasm_and_native_give_identical_answers() {
         .nvidia("mig.strategy=mixed mig-1g.10gb.count=11")
         .offers("gpu=0 mig-1g.10gb=11");
     let pods = (0..300).map(|index| {
-        let (node, asks) = [("n1", "gpu=1 cpu=3"), ("n2", "mig-1g.10gb=1 memory=7Gi")][index % 2];
-        pod(&format!("ns{}/p{index}", index % 11), asks)
+        let (node, requests) =
+            [("n1", "gpu=1 cpu=3"), ("n2", "mig-1g.10gb=1 memory=7Gi")][index % 2];
+        pod(&format!("ns{}/p{index}", index % 11), requests)
             .on(node)
             .labels(&format!("team=t{}", index % 13))
             .ran(&time(10), &time(10))
@@ -214,7 +215,7 @@ fn wasm_and_native_give_identical_answers() {
         "prices",
     ];
     let browser = Browser::open(&server.url);
-    browser.carry(&[history, home.path("prices.csv")]);
+    browser.stage_files(&[history, home.path("prices.csv")]);
     let open = json!({"Open": {"clusters": ["default", "default"], "is_history": true}});
     let calls: Value = [open].into_iter().chain(urls.map(|url| json!({"Ask": url}))).collect();
     let replies = browser.run(ASK_WORKER, &[calls]);

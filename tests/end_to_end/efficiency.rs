@@ -1,4 +1,4 @@
-//! Usage from a sheet, from collectors and from inference servers, through the database to the page.
+//! Tests efficiency from usage files, collectors and inference servers through to the page.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -91,7 +91,7 @@ fn a_sheet_of_usage_explains_stored_pods() {
     assert_eq!(home.report(""), report);
 }
 
-/// What the node `n1` tells of some minutes, in which `lab/job` keeps its card so busy.
+/// What the node `n1` tells of some minutes, in which `lab/job` keeps its GPU so busy.
 fn sampled(start: i64, minutes: i64, permille: u32) -> DeliveryContent {
     let device = DeviceId { card: "GPU-0".into(), instance: None };
     let moment = NodeSnapshot {
@@ -137,7 +137,8 @@ fn samples_roll_up_and_expire_without_touching_costs() {
     };
     let rows = |query| count_in(&home.database(), query);
 
-    // An hour on each of three days, a minute at a time. The figures never wait for packing, and never count twice.
+    // An hour on each of three days, a minute at a time. The figures never wait for packing, and
+    // never count twice.
     for (round, (days_ago, permille)) in [(50, 900), (20, 500), (1, 100)].into_iter().enumerate() {
         for minute in 0..60 {
             let content = sampled(today - days_ago * DAY + minute * 60, 1, permille);
@@ -172,7 +173,8 @@ fn the_cluster_collector_finds_inference_servers_and_scrapes_only_them() {
     let [scrapes, strays] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
     let counting = |count: &Arc<AtomicU64>| {
         let count = count.clone();
-        // It makes 1,000 tokens at a time, restarts once, and falls quiet. Each count stands while a scrape may be lost.
+        // It makes 1,000 tokens at a time, restarts once, and falls quiet. Each count stands while
+        // a scrape may be lost.
         let tokens = move || {
             [7000, 8000, 9000, 1000, 2000]
                 [(count.fetch_add(1, Ordering::Relaxed) / 3).min(4) as usize]

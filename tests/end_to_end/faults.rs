@@ -1,5 +1,7 @@
-//! Both programs, as real processes, under seeded faults. Each second of the ledger must be the truth,
-//! or else lie in a gap that a fault explains and that is charged to nobody.
+//! Tests the server and the collector under seeded crashes, full disks and restores.
+//!
+//! Each second of the ledger must be the truth, or else lie in a gap that a fault explains and that
+//! is charged to nobody.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -133,7 +135,8 @@ impl Run {
         self.excused.insert(self.step());
     }
 
-    /// Lets the story go on, and returns at a random moment of the collector's work on the last step.
+    /// Lets the story go on, and returns at a random moment of the collector's work on the last
+    /// step.
     fn advance(&mut self, steps: usize) {
         let target = (self.step() + steps).min(STEPS);
         self.story.lock().unwrap().allowed = target;
@@ -254,7 +257,8 @@ impl Run {
         self.story.lock().unwrap().step_at(Zone::UTC.parse(time).unwrap())
     }
 
-    /// Cuts one waiting file at a random byte, or changes a byte of it. Returns the step at which it began.
+    /// Cuts one waiting file at a random byte, or changes a byte of it. Returns the step at which
+    /// it began.
     fn tear_spool(&mut self) -> Option<usize> {
         let files =
             std::fs::read_dir(self.home.path("spool")).ok()?.map(|file| file.unwrap().path());
@@ -262,11 +266,11 @@ impl Run {
             .random
             .choice(files.filter(|file| file.extension().is_some()).collect::<BTreeSet<_>>())?;
         let mut bytes = std::fs::read(&file).unwrap();
-        let place = self.random.usize(..bytes.len().max(1));
+        let index = self.random.usize(..bytes.len().max(1));
         if self.random.bool() || bytes.is_empty() {
-            bytes.truncate(place)
+            bytes.truncate(index)
         } else {
-            bytes[place] ^= 0x55
+            bytes[index] ^= 0x55
         }
         std::fs::write(&file, bytes).unwrap();
         Some(
@@ -291,7 +295,8 @@ impl Run {
                     (row["gpu_hours"].as_f64().unwrap() * 3600.0).round() as u32,
                 )
             };
-            let found: Standing = report["rows"].as_array().unwrap().iter().map(row).collect();
+            let found: GpusByNodeAndTeam =
+                report["rows"].as_array().unwrap().iter().map(row).collect();
             if found.is_empty() && self.excused.contains(&step) {
                 missing.push(step);
             } else if found != *truth {

@@ -1,4 +1,4 @@
-//! Findings from the driver to the page, to a webhook, to scripts and to the audit.
+//! Tests findings from the GPU driver through to the page, webhooks, scripts and the audit.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +11,7 @@ use slicebook_model::cluster::{Observation, WatchPosition, read_item};
 use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::{DAY, Span, rfc3339};
 use slicebook_model::usage::{NodeUsage, ProcessOwner};
-use slicebook_test_kit::feed::Look;
+use slicebook_test_kit::feed::NodeSample;
 use slicebook_test_kit::{Object, a100_node, dump, pod};
 
 use crate::browser::Browser;
@@ -73,7 +73,7 @@ impl Receiver {
     }
 
     /// Each event that was taken, and its rule.
-    fn news(&self) -> Value {
+    fn notifications(&self) -> Value {
         let events = self
             .posts("/own")
             .into_iter()
@@ -85,7 +85,7 @@ impl Receiver {
 
 /// The watch's next part.
 fn watch(server: &Server, part: u32, covered: Span, objects: &[Object]) {
-    let sightings = objects.iter().map(|object| {
+    let observations = objects.iter().map(|object| {
         Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap())
     });
     let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
@@ -94,26 +94,26 @@ fn watch(server: &Server, part: u32, covered: Span, objects: &[Object]) {
         part,
         DeliveryContent {
             watch_position: link,
-            observations: sightings.collect(),
+            observations: observations.collect(),
             ..DeliveryContent::empty(covered)
         },
     ));
 }
 
-fn two_cards() -> Vec<Object> {
+fn two_gpus() -> Vec<Object> {
     vec![a100_node("n1", 2), pod("lab/train", "gpu=1").labels("team=red")]
 }
 
 #[test]
-fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
+fn use_of_an_unallocated_gpu_goes_from_the_driver_to_the_page_and_the_webhook() {
     let home = Home::new();
     let receiver = Receiver::default();
     let start = now();
     let intruded = with(
-        card("NVIDIA A100-SXM4-80GB", 1),
+        nvml_gpu("NVIDIA A100-SXM4-80GB", 1),
         json!({"processes": [[41, 800], [42, 100]], "active": [[41, 93]]}),
     );
-    home.set_machine(&json!({"cards": [card("NVIDIA A100-SXM4-80GB", 0), intruded]}));
+    home.set_machine(&json!({"gpus": [nvml_gpu("NVIDIA A100-SXM4-80GB", 0), intruded]}));
     for (pid, name, cgroup) in [
         (41, "miner", format!("0::/kubepods/besteffort/pod{UID}/{}", "ab".repeat(32))),
         (42, "nvidia-persiste", "0::/system.slice".into()),
@@ -131,11 +131,11 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
         &server,
         0,
         Span::new(start, start + 240),
-        &[two_cards(), vec![pod("ci/build", "").uid(UID)]].concat(),
+        &[two_gpus(), vec![pod("ci/build", "").uid(UID)]].concat(),
     );
     let browser = Browser::open(&format!("{}?page=findings", server.url));
 
-    sees(|| receiver.news(), &[r#"[["opened","ungranted_use"]]"#]);
+    sees(|| receiver.notifications(), &[r#"[["opened","ungranted_use"]]"#]);
     sees(|| server.usage("n1"), &["[800,null,930,null,null,null]"]);
     let told = receiver.posts("/own").remove(0).body;
     let finding = &told["events"][0]["finding"];
@@ -174,7 +174,10 @@ fn use_without_a_grant_goes_from_the_driver_to_the_page_and_the_webhook() {
     browser.fill("form:has([value=mute]) [name=reason]", "A known test");
     browser.click_on("button", "Mute");
     browser.sees(".marking", "Unmute");
-    sees(|| receiver.news(), &[r#"[["opened","ungranted_use"],["muted","ungranted_use"]]"#]);
+    sees(
+        || receiver.notifications(),
+        &[r#"[["opened","ungranted_use"],["muted","ungranted_use"]]"#],
+    );
     assert_mentions(
         &server.ask("changes").to_string(),
         &[
@@ -197,7 +200,7 @@ fn deliver(
 ) {
     for minute in minutes {
         let span = Span::new(start + i64::from(minute) * 60, start + i64::from(minute + 1) * 60);
-        let look = Look::of(2, &[]).works("GPU-0", "lab/train");
+        let look = NodeSample::of(2, &[]).works("GPU-0", "lab/train");
         let look = if mined(minute) {
             look.process("GPU-1", "<!channel>", ProcessOwner::Host)
         } else {
@@ -215,7 +218,7 @@ fn deliver(
 }
 
 #[test]
-fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
+fn a_notification_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
     let home = Home::new();
     let receiver = Receiver::default();
     let start = now() - 29 * 60;
@@ -226,7 +229,7 @@ fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
     receiver.set_down(true);
     let mut server = home.serve(&options);
     deliver(&server, start, 0..22, |minute| minute >= 10);
-    watch(&server, 0, Span::new(start, start + 22 * 60), &two_cards());
+    watch(&server, 0, Span::new(start, start + 22 * 60), &two_gpus());
     let listed =
         |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
     sees(|| listed(&server), &[r#""cost":0.5"#]);
@@ -238,7 +241,7 @@ fn news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated() {
     deliver(&server, start, 22..31, |minute| minute < 23);
     watch(&server, 1, Span::new(start + 22 * 60, start + 31 * 60), &[]);
     sees(|| listed(&server), &[r#""state":"resolved""#]);
-    sees(|| receiver.news(), &[r#"[["opened","host_use"],["resolved","host_use"]]"#]);
+    sees(|| receiver.notifications(), &[r#"[["opened","host_use"],["resolved","host_use"]]"#]);
     let posts = receiver.posts("/own");
     let found = listed(&server);
     assert!(
@@ -296,7 +299,7 @@ fn two_servers_tell_of_a_finding_once() {
     let listed =
         |server: &Server| server.ask("findings?state=all&search=host_use")["findings"].clone();
     deliver(&servers[0], start, 0..15, |minute| minute >= 10);
-    watch(&servers[1], 0, Span::new(start, start + 31 * 60), &two_cards());
+    watch(&servers[1], 0, Span::new(start, start + 31 * 60), &two_gpus());
     for server in servers.iter() {
         sees(|| listed(server), &[r#""state":"open""#]);
     }
@@ -304,10 +307,16 @@ fn two_servers_tell_of_a_finding_once() {
     for server in servers.iter() {
         sees(|| listed(server), &[r#""state":"resolved""#]);
     }
-    sees(|| receiver.news(), &[r#"["resolved","host_use"]"#]);
+    sees(|| receiver.notifications(), &[r#"["resolved","host_use"]"#]);
     sees(|| json!([count_in(&home.database(), "SELECT COUNT(*) FROM messages")]), &["[0]"]);
     let told = Vec::from_iter(
-        receiver.news().as_array().unwrap().iter().filter(|news| news[1] == "host_use").cloned(),
+        receiver
+            .notifications()
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|notifications| notifications[1] == "host_use")
+            .cloned(),
     );
     assert_eq!(json!(told), json!([["opened", "host_use"], ["resolved", "host_use"]]));
     assert_eq!(listed(&servers[0])[0]["id"], listed(&servers[1])[0]["id"]);
@@ -318,7 +327,7 @@ fn the_audit_outlasts_the_samples() {
     let home = Home::new();
     let start = now() - 5 * DAY;
     let server = home.serve(&format!("{KNOWS_TOKEN} --keep-samples 1"));
-    watch(&server, 0, Span::new(start, start + 3600), &two_cards());
+    watch(&server, 0, Span::new(start, start + 3600), &two_gpus());
     deliver(&server, start, 0..60, |minute| minute == 30);
     deliver(&server, start + 4 * DAY, 60..120, |_| false);
     let rows = |query| count_in(&home.database(), query);
@@ -417,7 +426,7 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
 }
 
 crate::also_on_postgres!(
-    news_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated,
+    a_notification_outlasts_a_receiver_that_is_down_and_a_restart_and_is_never_repeated,
     the_audit_outlasts_the_samples,
     two_servers_tell_of_a_finding_once,
 );
@@ -429,8 +438,9 @@ fn a_first_inspection_dates_a_use_from_its_start() {
     let start = now() - 60 * i64::from(minutes);
     let mut server = home.serve(KNOWS_TOKEN);
     deliver(&server, start, 0..minutes, |_| true);
-    watch(&server, 0, Span::new(start, start + 60 * i64::from(minutes)), &two_cards());
-    // Deliveries are packed about every hour, and the latest packed ones alone would reach back an hour or two.
+    watch(&server, 0, Span::new(start, start + 60 * i64::from(minutes)), &two_gpus());
+    // Deliveries are packed about every hour, and the latest packed ones alone would reach back an
+    // hour or two.
     eventually(|| match count_in(&home.database(), "SELECT COUNT(*) FROM inbox") {
         ..100 => Ok(()),
         left => Err(format!("{left} are not packed")),

@@ -1,4 +1,4 @@
-//! `--help` and completions, of both programs.
+//! Tests `--help` and shell completions of both programs.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! What restores, removals, imports and clocks do to the history that is stored or still to come.
+//! Tests how restores, removals, imports and wrong clocks affect stored and future history.
 
 use std::sync::{Arc, Mutex};
 

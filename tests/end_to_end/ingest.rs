@@ -1,4 +1,4 @@
-//! What the server takes from collectors, and from whom.
+//! Tests which deliveries the server accepts, and from whom.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use slicebook_model::delivery::{Delivery, DeliveryContent};
 use slicebook_model::time::{Span, rfc3339};
 use slicebook_model::usage::{DeviceId, NodeSnapshot, NodeUsage, Reading};
 use slicebook_test_kit::Object;
-use slicebook_test_kit::feed::Look;
+use slicebook_test_kit::feed::NodeSample;
 use slicebook_test_kit::fuzz::fuzz;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
@@ -34,7 +34,7 @@ pub fn delivery(node: &str, sequence: u32, content: DeliveryContent) -> Delivery
 /// Ten seconds of a watch that began at `start`.
 pub fn watched(start: i64, part: u32, objects: &[Object]) -> Delivery {
     let covered = Span::new(start + 10 * i64::from(part), start + 10 * i64::from(part + 1));
-    let sightings = objects.iter().map(|object| {
+    let observations = objects.iter().map(|object| {
         Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap())
     });
     let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
@@ -43,7 +43,7 @@ pub fn watched(start: i64, part: u32, objects: &[Object]) -> Delivery {
         part,
         DeliveryContent {
             watch_position: link,
-            observations: sightings.collect(),
+            observations: observations.collect(),
             ..DeliveryContent::empty(covered)
         },
     )
@@ -333,13 +333,13 @@ fn an_open_page_signs_in_and_then_follows_what_arrives() {
 
 /// A spool's files are these same bytes.
 #[test]
-fn no_damaged_batch_that_is_taken_harms_the_books() {
+fn no_damaged_batch_that_is_taken_harms_the_cost_model() {
     let home = Home::new();
     let start = now() - 600;
     let mut sequence = 0;
     let mut server = home.serve(KNOWS_TOKEN);
     let minute = Span::new(start, start + 60);
-    let look = Look::of(2, &[]).works("GPU-0", "lab/train");
+    let look = NodeSample::of(2, &[]).works("GPU-0", "lab/train");
     let samples = delivery(
         "n1",
         0,
@@ -376,7 +376,7 @@ fn no_damaged_batch_that_is_taken_harms_the_books() {
 }
 
 crate::also_on_postgres!(
-    no_damaged_batch_that_is_taken_harms_the_books,
+    no_damaged_batch_that_is_taken_harms_the_cost_model,
     repeats_late_batches_and_compaction_change_nothing,
     only_a_batch_that_can_never_be_taken_gets_422,
 );

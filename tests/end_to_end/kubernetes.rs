@@ -1,4 +1,6 @@
-//! A real etcd, API server and scheduler on loopback. There is no kubelet, so nodes are mere objects.
+//! Starts a real etcd, API server and scheduler on loopback.
+//!
+//! There is no kubelet, so nodes are mere objects.
 
 use std::path::{Path, PathBuf};
 

@@ -1,23 +1,23 @@
-//! Shared links: what they show, to whom, and for how long.
+//! Tests shared links: what they show, to whom, and for how long.
 
 use serde_json::{Value, json};
 
 use crate::browser::{Browser, ENTER};
 use crate::collector::count_in;
-use crate::office::*;
 use crate::program::*;
+use crate::two_team_fixture::*;
 
 const OF_SEARCH: &str = "month=2026-10&filter=label:team=search";
 
 #[test]
 fn a_teams_link_receives_no_byte_of_another_team() {
-    let office = Office::new();
-    office.post("closings?month=2026-09", Value::Null);
-    office.post(
+    let fixture = TwoTeamFixture::new();
+    fixture.post("closings?month=2026-09", Value::Null);
+    fixture.post(
         "prices",
         json!({"set": {"instance_type": "box", "gpu_hourly": "3", "from": "2026-09-15"}}),
     );
-    office.post(
+    fixture.post(
         "prices",
         json!({"set": {"instance_type": "box", "gpu_hourly": "2.5", "from": "2026-10-01"}}),
     );
@@ -31,9 +31,9 @@ fn a_teams_link_receives_no_byte_of_another_team() {
         json!({"statement": "month=2026-09&team=search"}),
     ];
     let links = subjects.iter().flat_map(|subject| {
-        [false, true].map(|is_live| office.link(json!({"subject": subject, "is_live": is_live})))
+        [false, true].map(|is_live| fixture.link(json!({"subject": subject, "is_live": is_live})))
     });
-    let of_all = office.post("statement-links", json!({"query": "month=2026-10"}));
+    let of_all = fixture.post("statement-links", json!({"query": "month=2026-10"}));
     let [theirs, ours] = [MARKER, "search"].map(|team| {
         of_all
             .as_array()
@@ -65,37 +65,37 @@ fn a_teams_link_receives_no_byte_of_another_team() {
 
 #[test]
 fn unknown_expired_and_revoked_links_look_alike_and_no_secret_is_kept() {
-    let office = Office::new();
-    let [expired, revoked, busy, calm] = ["expired", "revoked", "busy", "calm"].map(|title| {
-        office.post("links", json!({"subject": {"report": OF_SEARCH}, "title": title}))
+    let fixture = TwoTeamFixture::new();
+    let [expired, revoked, busy, quiet] = ["expired", "revoked", "busy", "calm"].map(|title| {
+        fixture.post("links", json!({"subject": {"report": OF_SEARCH}, "title": title}))
     });
-    let database = office.home.path(".local/share/slicebook/slicebook.db");
+    let database = fixture.home.path(".local/share/slicebook/slicebook.db");
     count_in(
-        &office.home.database(),
+        &fixture.home.database(),
         "UPDATE links SET expires = created WHERE title = 'expired' RETURNING 1",
     );
-    office.delete(&format!("links/{}", revoked["id"].as_str().unwrap()));
+    fixture.delete(&format!("links/{}", revoked["id"].as_str().unwrap()));
     let visit = |url: &str| {
         let mut reply = request(url, &[], None);
         reply.headers_mut().remove("date");
         (reply.status().as_u16(), format!("{reply:?}"))
     };
     let url = |link: &Value| link["url"].as_str().unwrap().to_owned();
-    let unknown = visit(&format!("{}s/unknown", office.server.url));
+    let unknown = visit(&format!("{}s/unknown", fixture.server.url));
     assert_eq!(unknown.0, 404);
     assert_eq!([visit(&url(&expired)), visit(&url(&revoked))], [unknown.clone(), unknown]);
-    assert_eq!(visit(&format!("{}s/", office.server.url)).0, 404);
+    assert_eq!(visit(&format!("{}s/", fixture.server.url)).0, 404);
     assert!((0..2000).any(|_| visit(&url(&busy)).0 == 429));
-    assert_eq!(visit(&url(&calm)).0, 200);
+    assert_eq!(visit(&url(&quiet)).0, 200);
 
-    let secret = url(&calm).rsplit('/').next().unwrap().to_owned();
+    let secret = url(&quiet).rsplit('/').next().unwrap().to_owned();
     let files = [database.clone(), database.with_extension("db-wal")]
         .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
     let kept = [
         files.concat(),
-        office.server.process.log(),
-        office.get("links").to_string(),
-        office.get("changes").to_string(),
+        fixture.server.process.log(),
+        fixture.get("links").to_string(),
+        fixture.get("changes").to_string(),
     ];
     assert!(secret.len() == 24 && kept.iter().all(|text| !text.contains(&secret)));
     assert_mentions(&kept[2], &[r#""has_expired":true"#]);
@@ -112,22 +112,22 @@ fn unknown_expired_and_revoked_links_look_alike_and_no_secret_is_kept() {
 
 #[test]
 fn a_frozen_link_outlasts_new_prices_and_a_restart_a_live_one_moves_and_a_revoked_one_is_gone() {
-    let mut office = Office::new();
-    let sharer = office.browser(ADMIN, &format!("?{OF_SEARCH}&group_by=workload"));
-    let [frozen, live] = [("Frozen", "<b>October</b>"), ("Live", "Moving")].map(|(way, title)| {
+    let mut fixture = TwoTeamFixture::new();
+    let sharer = fixture.browser(ADMIN, &format!("?{OF_SEARCH}&group_by=workload"));
+    let [frozen, live] = [("Frozen", "<b>October</b>"), ("Live", "Moving")].map(|(row, title)| {
         sharer.sees(".headline", "$3,720.00");
         sharer.click("Share");
-        sharer.fill("[name=title]", &format!("{title}\t{way}"));
+        sharer.fill("[name=title]", &format!("{title}\t{row}"));
         let preview = || sharer.run("return document.querySelector('iframe').srcdoc", &[]);
-        sees(preview, &[title.trim_start_matches("<b>").trim_end_matches("</b>"), &way[..4]]);
+        sees(preview, &[title.trim_start_matches("<b>").trim_end_matches("</b>"), &row[..4]]);
         sharer.click("Make the link");
         let url = sharer.value("[name=secret]");
         assert_eq!(preview(), *request(&url, &[], None).body());
         sharer.click_on("dialog button", "Close");
         url
     });
-    office.post("prices", json!({"set": {"instance_type": "box", "gpu_hourly": "5"}}));
-    office.restart();
+    fixture.post("prices", json!({"set": {"instance_type": "box", "gpu_hourly": "5"}}));
+    fixture.restart();
 
     let recipient = Browser::on_a_phone(&frozen);
     recipient.sees("h1", "<b>October</b>");

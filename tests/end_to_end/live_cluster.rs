@@ -1,4 +1,4 @@
-//! The chart and the cluster collector against a real control plane.
+//! Tests the Helm chart and the cluster collector against a real control plane.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +15,8 @@ pub fn new(object: Object) -> Value {
     object.set("metadata uid", Value::Null).set("metadata creationTimestamp", Value::Null).0
 }
 
-fn pod(name: &str, team: &str, asks: &str) -> Value {
-    let container = json!({"name": "main", "image": "none", "resources": {"limits": slicebook_test_kit::resources(asks)}});
+fn pod(name: &str, team: &str, requests: &str) -> Value {
+    let container = json!({"name": "main", "image": "none", "resources": {"limits": slicebook_test_kit::resources(requests)}});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"team": team}}, "spec": {"containers": [container]}})
 }
 
@@ -32,7 +32,7 @@ fn hours(server: &Server, query: &str, scale: f64) -> BTreeMap<String, f64> {
     report["rows"].as_array().unwrap().iter().map(row).collect()
 }
 
-/// Waits for the run rate, in fourteenths of a card.
+/// Waits for the run rate, in fourteenths of a GPU.
 #[track_caller]
 fn stands_at(server: &Server, expected: &[(&str, f64)]) {
     let expected: BTreeMap<String, f64> =
@@ -70,11 +70,12 @@ fn install_the_chart(cluster: &Kubernetes) {
         "--set server.ingress.enabled=true,server.ingress.host=costs.example,server.ingress.tlsSecret=tls,server.webhook.secret=hooks",
     );
     assert_eq!(cluster.get("secret slicebook --namespace costs")["data"], tokens);
-    cluster.helm("upgrade", "--reuse-values --set server.postgresSecret=books,server.replicas=3");
+    cluster
+        .helm("upgrade", "--reuse-values --set server.postgresSecret=database,server.replicas=3");
     let server = cluster.get("deployment slicebook --namespace costs")["spec"].clone();
     assert_mentions(
         &server.to_string(),
-        &[r#""replicas":3"#, r#"{"key":"uri","name":"books"}"#, "emptyDir"],
+        &[r#""replicas":3"#, r#"{"key":"uri","name":"database"}"#, "emptyDir"],
     );
 
     let service = cluster.get("service slicebook-dcgm --namespace gpu-operator")["spec"].clone();
@@ -158,7 +159,7 @@ fn a_live_cluster_is_billed_as_it_changes() {
     let mut collector = collect();
     sees(|| server.ask("sources"), &["\"Live\""]);
 
-    // One card, cut into 3g + 2g + 1g + 1g.
+    // One GPU, partitioned into 3g + 2g + 1g + 1g.
     let labels = format!("gpu.product={A100_80} gpu.count=1 gpu.memory=81920 mig.strategy=mixed");
     cluster.create(new(node("n1")
         .nvidia(&labels)
@@ -168,7 +169,8 @@ fn a_live_cluster_is_billed_as_it_changes() {
     stands_at(&server, &[("search", 6.0), ("__idle__", 8.0)]);
     sees(|| server.ask("sources"), &["default/queued", "2 × mig-3g.40gb"]);
 
-    // A pod that lives for seconds holds its slice until it is gone, although it was asked to go at once.
+    // A pod that lives for seconds is allocated its slice until it is gone, although it was asked
+    // to go at once.
     cluster.create(pod("brief", "speech", "mig-2g.20gb=1"));
     let bound = scheduled(&cluster, "brief");
     cluster.kubectl("delete pod brief --wait=false");
@@ -184,7 +186,7 @@ fn a_live_cluster_is_billed_as_it_changes() {
         "{seconds:?}"
     );
 
-    // Cut anew into 3g + 3g, which the pod that waited can take.
+    // Repartitioned into 3g + 3g, which the pod that waited can take.
     cluster.kubectl("delete pod rank --force");
     let layout = slicebook_test_kit::resources("mig-3g.40gb=2 mig-2g.20gb=0 mig-1g.10gb=0");
     cluster.patch(
@@ -194,19 +196,20 @@ fn a_live_cluster_is_billed_as_it_changes() {
     scheduled(&cluster, "queued");
     stands_at(&server, &[("vision", 14.0)]);
 
-    // A second node hands out its card through DRA. The claim is charged although Kubernetes forgets its allocation.
+    // A second node hands out its GPU through DRA. The claim is charged although Kubernetes forgets
+    // its allocation.
     cluster.create(new(node("n2").offers("pods=110")));
     cluster.create(new(resource_slice(&[("gpu-0", "GPU-a", None)])
         .set("spec nodeName", "n2")
         .set("spec pool resourceSliceCount", 1)));
     cluster.create(json!({"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}, "spec": {}}));
     let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}});
-    cluster.create(json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": "card"}, "spec": {"devices": {"requests": [request]}}}));
-    cluster.create(Object(pod("claiming", "robots", "")).claims("card").0);
+    cluster.create(json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": "gpu"}, "spec": {"devices": {"requests": [request]}}}));
+    cluster.create(Object(pod("claiming", "robots", "")).claims("gpu").0);
     stands_at(&server, &[("vision", 14.0), ("robots", 14.0)]);
     cluster.kubectl("delete pod claiming --force");
     cluster.patch(
-        "resourceclaim card --subresource status",
+        "resourceclaim gpu --subresource status",
         json!({"status": {"allocation": null, "reservedFor": null}}),
     );
     cluster.kubectl("delete node n2");
@@ -246,9 +249,12 @@ fn a_live_cluster_is_billed_as_it_changes() {
         laptop.report("--range now --group-by cluster")["rows"][0]["group"],
         json!(["on-loopback"])
     );
-    assert_mentions(&watch("--cluster renamed").last_words(), &["billed twice", "on-loopback"]);
+    assert_mentions(
+        &watch("--cluster renamed").log_after_failure(),
+        &["billed twice", "on-loopback"],
+    );
     cluster.kubectl("delete clusterrolebinding costs-slicebook-cluster");
-    assert_mentions(&watch("").last_words(), &["forbidden", "Grant list and watch"]);
+    assert_mentions(&watch("").log_after_failure(), &["forbidden", "Grant list and watch"]);
 }
 
 /// The test stands in for the kubelet, and writes each status as that does.

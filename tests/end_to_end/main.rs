@@ -1,29 +1,29 @@
-//! The program as users meet it: its command line, its database, its server and, in Chromium, its pages.
+//! End-to-end tests of the command line, the database, the server and the pages in Chromium.
 
 mod accelerators;
-mod at_stake;
 mod backfill;
 mod backup;
 mod browser;
-mod carrying_out;
 mod collector;
 mod command_line;
 mod database;
 mod dropped_files;
 mod efficiency;
 mod faults;
+mod finding_costs;
 mod findings;
 mod help;
 mod history;
 mod ingest;
+mod input_limits;
 mod kubernetes;
 mod links;
 mod live_cluster;
 mod month_end;
 mod node_collector;
-mod office;
-mod page_truth;
+mod page_consistency;
 mod pages;
+mod plan_scheduling;
 mod planning;
 mod postgres;
 mod price_edits;
@@ -35,7 +35,7 @@ mod scripted_cluster;
 mod server;
 mod several_servers;
 mod sign_in;
-mod site;
-mod small_inputs;
 mod sources;
 mod statements;
+mod static_site;
+mod two_team_fixture;

@@ -1,4 +1,4 @@
-//! Bills as files, and a month's end in the dashboard.
+//! Tests loading cloud bills, and closing a month in the dashboard.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use slicebook_model::time::{HOUR, Zone, rfc3339};
 
-use crate::office::*;
 use crate::program::*;
+use crate::two_team_fixture::*;
 
 const COLUMNS: [&str; 9] = [
     "bill_payer_account_id",
@@ -44,9 +44,9 @@ pub fn gzip(text: &str) -> Vec<u8> {
 
 pub fn parquet(hours: std::ops::Range<i64>, cost: f64) -> Vec<u8> {
     let units = [("MILLIS", 1000), ("MICROS", 1_000_000), ("NANOS", 1_000_000_000)];
-    let field = |(place, name): (usize, &&str)| match place {
+    let field = |(index, name): (usize, &&str)| match index {
         0..5 => format!("required binary {name} (STRING);"),
-        5..8 => format!("required int64 {name} (TIMESTAMP({},true));", units[place - 5].0),
+        5..8 => format!("required int64 {name} (TIMESTAMP({},true));", units[index - 5].0),
         _ => format!("required double {name};"),
     };
     let schema = parquet::schema::parser::parse_message_type(&format!(
@@ -59,12 +59,12 @@ pub fn parquet(hours: std::ops::Range<i64>, cost: f64) -> Vec<u8> {
             .unwrap();
     let mut group = file.next_row_group().unwrap();
     let count = hours.clone().count();
-    for place in 0..COLUMNS.len() {
+    for index in 0..COLUMNS.len() {
         let mut column = group.next_column().unwrap().unwrap();
-        let time = |hour| times(hour)[place - 5] * units[place - 5].1;
-        match place {
+        let time = |hour| times(hour)[index - 5] * units[index - 5].1;
+        match index {
             0..5 => column.typed::<ByteArrayType>().write_batch(
-                &vec![TEXTS[place].into(); count],
+                &vec![TEXTS[index].into(); count],
                 None,
                 None,
             ),
@@ -84,10 +84,10 @@ pub fn parquet(hours: std::ops::Range<i64>, cost: f64) -> Vec<u8> {
 
 #[test]
 fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_changes_nothing() {
-    let office = Office::new();
-    let home = &office.home;
+    let fixture = TwoTeamFixture::new();
+    let home = &fixture.home;
     let october = || {
-        office.home.report("--from 2026-10-01 --to 2026-11-01 --filter node=n1")["total"]["cost"]
+        fixture.home.report("--from 2026-10-01 --to 2026-11-01 --filter node=n1")["total"]["cost"]
             .clone()
     };
     home.write("1.csv", csv(0..200, 4.0));
@@ -98,7 +98,7 @@ fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_cha
         &["744 lines", "GPU nodes took $2,766.40"],
     );
     assert_eq!(october(), 2766.4);
-    sees(|| office.get("reconciliation?month=2026-10"), &["$2,766.40", "without a provider id"]);
+    sees(|| fixture.get("reconciliation?month=2026-10"), &["$2,766.40", "without a provider id"]);
 
     for (name, whole) in [
         ("cut.gz", gzip(&csv(0..700, 9.0))),
@@ -133,8 +133,8 @@ fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_cha
 
 #[test]
 fn a_month_is_assigned_closed_sent_and_adjusted() {
-    let mut office = Office::new();
-    let browser = office.browser(ADMIN, "?page=statements&month=2026-09");
+    let mut fixture = TwoTeamFixture::new();
+    let browser = fixture.browser(ADMIN, "?page=statements&month=2026-09");
     browser.sees(".breakdown tr", "$3,600.00");
     for (typed, value, row) in [("Namespace", "namespace", "shop"), ("Owner", "owner", "search")] {
         browser.run("const select = document.querySelector('.month-form select'); select.selectedIndex = [...select.options].findIndex(each => each.text === arguments[0]); select.dispatchEvent(new Event('change', {bubbles: true}))", &[typed.into()]);
@@ -181,14 +181,16 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     let september = csv(0..1, 110.0).replace("2026-10", "2026-09");
     browser.choose(
         ".heading input[type=file]",
-        &[office.home.write("bad.csv", september.replace("110", "lots"))],
+        &[fixture.home.write("bad.csv", september.replace("110", "lots"))],
     );
     browser.sees(".cause", "bad.csv: row 2");
-    browser
-        .choose(".heading input[type=file]", &[office.home.write("bill.csv.gz", gzip(&september))]);
+    browser.choose(
+        ".heading input[type=file]",
+        &[fixture.home.write("bill.csv.gz", gzip(&september))],
+    );
     browser.sees(".reconciled", "$110.00");
 
-    office.restart();
+    fixture.restart();
     browser.click("Statements");
     browser.sees(".breakdown tr", "+$47.25");
     browser.click("The month after");
@@ -207,13 +209,13 @@ fn a_month_is_assigned_closed_sent_and_adjusted() {
     browser.visit(url);
     browser.sees(".statement", "$3,600.00");
 
-    office.post("closings?month=2026-10", serde_json::Value::Null);
+    fixture.post("closings?month=2026-10", serde_json::Value::Null);
     assert_mentions(
-        office.call("DELETE", "closings/2026-09", ADMIN, "").body(),
+        fixture.call("DELETE", "closings/2026-09", ADMIN, "").body(),
         &["Reopen that first"],
     );
-    office.delete("closings/2026-10");
-    assert!(office.get("statements?month=2026-10")["closed"].is_null());
+    fixture.delete("closings/2026-10");
+    assert!(fixture.get("statements?month=2026-10")["closed"].is_null());
 }
 
 crate::also_on_postgres!(

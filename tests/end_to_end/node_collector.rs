@@ -1,4 +1,4 @@
-//! The unmodified collector against a test NVML library, a kubelet's socket and an exporter.
+//! Tests the unmodified node collector against a fake NVML library, kubelet and exporter.
 
 use axum::Router;
 use axum::routing::get;
@@ -11,7 +11,8 @@ const H100: &str = "NVIDIA H100 80GB HBM3";
 const A100: &str = "NVIDIA A100-SXM4-80GB";
 const POD_UID: &str = "0f3c1a52-7b6e-4d09-8c11-2e5a9b7d4f60";
 
-/// A whole H100; an H100 under MIG with sparse indexes, a split instance and an empty one; an A100 under MIG; a lost card.
+/// A whole H100; an H100 under MIG with sparse indexes, a split instance and an empty one; an A100
+/// under MIG; a lost GPU.
 fn machine() -> Value {
     let busy = json!({"gpm": [90.0, 50.0, 5.5, null], "processes": [[41, 800], [42, null]]});
     let instances = [
@@ -20,11 +21,11 @@ fn machine() -> Value {
         instance(6, 2, "2c.3g.40gb", 4),
         json!({"id": 7, "start": 0, "size": 1}),
     ];
-    json!({"cards": [
-        with(card(H100, 3), json!({"gpm": [99.0, 30.0, 20.0, 10.0], "processes": [[43, 1000]]})),
-        with(card(H100, 1), json!({"gpm": [0.0, 0.0, 0.0, 0.0], "instances": instances})),
-        with(card(A100, 0), json!({"watts": null, "instances": [instance(0, 5, "2g.20gb", 0)]})),
-        with(card(A100, 2), json!({"is_lost": true})),
+    json!({"gpus": [
+        with(nvml_gpu(H100, 3), json!({"gpm": [99.0, 30.0, 20.0, 10.0], "processes": [[43, 1000]]})),
+        with(nvml_gpu(H100, 1), json!({"gpm": [0.0, 0.0, 0.0, 0.0], "instances": instances})),
+        with(nvml_gpu(A100, 0), json!({"watts": null, "instances": [instance(0, 5, "2g.20gb", 0)]})),
+        with(nvml_gpu(A100, 2), json!({"is_lost": true})),
     ]})
 }
 
@@ -53,7 +54,7 @@ fn probe(home: &Home, arguments: &str) -> String {
     .unwrap()
 }
 
-/// Each series's latest reading, by its card, instance and process.
+/// Each series's latest reading, by its GPU, instance and process.
 fn readings(usage: &Value) -> Vec<String> {
     let line = |series: &Value| {
         let last = &series["samples"].as_array().unwrap().last().unwrap()[1];
@@ -73,7 +74,7 @@ fn status(server: &Server) -> Value {
 }
 
 #[test]
-fn cards_instances_processes_and_holders_arrive() {
+fn gpus_instances_processes_and_pods_arrive() {
     let home = node();
     let claimed = field(
         5,
@@ -169,7 +170,7 @@ fn cards_instances_processes_and_holders_arrive() {
 #[test]
 fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_open() {
     let home = Home::new();
-    home.set_machine(&json!({"cards": [card(A100, 0)]}));
+    home.set_machine(&json!({"gpus": [nvml_gpu(A100, 0)]}));
     let server = home.serve(KNOWS_TOKEN);
     let mut collector =
         home.start(home.node_collector("node --interval 1 --listen 127.0.0.1:0", &server.url));
@@ -180,7 +181,7 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
     sees(|| status(&server), &["NVML", "driver is not loaded"]);
     sees(|| server.usage("n1"), &["first"]);
 
-    home.set_machine(&json!({"cards": [with(card(A100, 0), json!({"instances": [instance(3, 5, "2g.20gb", 0)]}))]}));
+    home.set_machine(&json!({"gpus": [with(nvml_gpu(A100, 0), json!({"instances": [instance(3, 5, "2g.20gb", 0)]}))]}));
     home.kubelet(pod_resources("lab", "second", &[granted("nvidia.com/mig-2g.20gb", "MIG-5-3")]));
     sees(|| status(&server), &["1 MIG instance", "Utilization unknown", "only DCGM can"]);
     sees(|| server.usage("n1"), &[r#""device":{"card":"GPU-0","instance":5},"granted":"MIG-5-3""#]);
@@ -195,10 +196,10 @@ fn it_outlasts_the_driver_the_kubelet_and_a_repartition_and_never_keeps_nvml_ope
 }
 
 #[test]
-fn a_card_that_hangs_silences_no_other() {
+fn a_gpu_that_hangs_silences_no_other() {
     let home = Home::new();
     home.set_machine(
-        &json!({"cards": [with(card(A100, 0), json!({"hangs": true})), card(A100, 1)]}),
+        &json!({"gpus": [with(nvml_gpu(A100, 0), json!({"hangs": true})), nvml_gpu(A100, 1)]}),
     );
     assert_mentions(
         &probe(&home, ""),
@@ -272,7 +273,7 @@ fn the_exporter_alone_is_enough_and_another_nodes_is_not_believed() {
 #[test]
 fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
     let home = Home::new();
-    home.set_machine(&json!({"cards": [card(A100, 0)]}));
+    home.set_machine(&json!({"gpus": [nvml_gpu(A100, 0)]}));
     let polls = || {
         std::fs::read_to_string(home.path("machine.json.log"))
             .unwrap_or_default()
@@ -285,7 +286,7 @@ fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
     let first = home.start(command);
     sees(|| first.log().into(), &["the token is not known"]);
     assert_mentions(
-        &home.start(home.node_collector("node --spool spool", &server.url)).last_words(),
+        &home.start(home.node_collector("node --spool spool", &server.url)).log_after_failure(),
         &["another collector is using the spool"],
     );
     drop(first);
@@ -296,7 +297,8 @@ fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
     );
     eventually(|| if polls() >= before + 3 { Ok(()) } else { Err("too few samples".into()) });
     second.terminate();
-    // One of the first collector's, and at least two of the second's, of which only the first was due to be sent.
+    // One of the first collector's, and at least two of the second's, of which only the first was
+    // due to be sent.
     assert!(server.usage("n1")["series"][0]["samples"].as_array().unwrap().len() >= 2);
     assert!(server.request("metrics", &[], None).body().contains("outcome=\"stored\"} 3"));
     assert_eq!(
@@ -313,7 +315,7 @@ fn a_stop_sends_what_was_sampled_and_a_spool_waits_for_its_server() {
 fn a_server_that_lost_its_database_is_told_everything_again() {
     let home = Home::new();
     let address = format!("127.0.0.1:{}", free_port());
-    home.set_machine(&json!({"cards": [card("NVIDIA H100 80GB HBM3", 0)]}));
+    home.set_machine(&json!({"gpus": [nvml_gpu("NVIDIA H100 80GB HBM3", 0)]}));
     let _collector =
         home.start(home.node_collector("node --interval 1", &format!("http://{address}")));
     for database in ["first.db", "second.db"] {
@@ -327,8 +329,8 @@ fn a_server_that_lost_its_database_is_told_everything_again() {
 fn work_in_step_with_the_samples_is_neither_always_nor_never_seen_and_nvml_stays_loaded() {
     let home = node();
     let pulsing =
-        with(card("NVIDIA H200", 0), json!({"gpm": [90.0, 90.0, 90.0, 90.0], "pulses": true}));
-    home.set_machine(&json!({"cards": [pulsing]}));
+        with(nvml_gpu("NVIDIA H200", 0), json!({"gpm": [90.0, 90.0, 90.0, 90.0], "pulses": true}));
+    home.set_machine(&json!({"gpus": [pulsing]}));
     let server = home.serve(KNOWS_TOKEN);
     let collector = home.start(home.node_collector("node --interval 1 --spool spool", &server.url));
     let has_nvml = || {

@@ -1,4 +1,4 @@
-//! The dashboard in Chromium, on a server's data.
+//! Tests the dashboard's pages in Chromium, on a server's data.
 
 use serde_json::json;
 
@@ -131,7 +131,7 @@ fn each_empty_or_failed_view_gives_its_cause_and_a_way_on() {
 }
 
 #[test]
-fn the_fleet_draws_slices_and_leads_to_their_holders() {
+fn the_fleet_draws_slices_and_leads_to_their_pods() {
     let (_server, browser) = demo();
     browser.click("Fleet");
     browser.fill(".find", "mig-serving-01");

@@ -1,4 +1,4 @@
-//! The planner, on the command line and in Chromium.
+//! Tests the planner on the command line and in Chromium.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! A real PostgreSQL on loopback, and the means to run any test on it in place of SQLite.
+//! Starts a real PostgreSQL on loopback, and runs any test on it in place of SQLite.
 
 use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
@@ -86,7 +86,8 @@ impl Postgres {
         server
     }
 
-    /// Runs until it gives up because no file may grow past `bytes`, as on a full disk. Gives its log.
+    /// Runs until it gives up because no file may grow past `bytes`, as on a full disk. Gives its
+    /// log.
     pub fn run_until_full(&self, bytes: i64) -> String {
         let server = self.server();
         let mut shell = self.as_owner("/bin/sh".into());

@@ -1,4 +1,4 @@
-//! Prices mean what was typed, on a database and with dropped files.
+//! Tests editing and uploading prices, on a database and with dropped files.
 
 use serde_json::{Value, json};
 use slicebook_test_kit::*;

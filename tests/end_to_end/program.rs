@@ -1,4 +1,4 @@
-//! Runs `slicebook` in a home folder of its own.
+//! Helpers that run `slicebook` in a temporary home folder, and send it HTTP requests.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -19,7 +19,7 @@ use crate::postgres::{self, Postgres};
 
 pub const ONE_DAY: &str = "--history --from 2026-11-02 --to 2026-11-03";
 
-/// Four cards: `search` holds two, a hostile label one, and one is idle.
+/// Four GPUs: `search` is allocated two, a hostile label one, and one is idle.
 pub fn cluster() -> Vec<Object> {
     vec![
         a100_node("n1", 4),
@@ -115,8 +115,9 @@ impl Home {
     }
 }
 
-/// Below the range from which systems give ports to connections (gVisor's starts at 16,000), and never the same one twice.
-/// It is tried by connecting: a trial listener would live on in any program that another test is starting just then.
+/// Below the range from which systems give ports to connections (gVisor's starts at 16,000), and
+/// never the same one twice. It is tried by connecting: a trial listener would live on in any
+/// program that another test is starting just then.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(11_000..14_000).into());
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
@@ -170,7 +171,7 @@ impl Process {
 
     /// Expects it to fail by itself.
     #[track_caller]
-    pub fn last_words(mut self) -> String {
+    pub fn log_after_failure(mut self) -> String {
         assert!(!self.succeeds());
         self.log()
     }

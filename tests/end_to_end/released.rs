@@ -1,4 +1,6 @@
-//! What Slicebook 0.1 stored opens whole. When one of these fails, mend the program and not the fixture.
+//! Tests that what Slicebook 0.1 stored still opens.
+//!
+//! When one of these fails, fix the program and not the fixture.
 
 use std::path::{Path, PathBuf};
 
@@ -54,17 +56,17 @@ fn serve_keeping_samples(home: &Home) -> Server {
 }
 
 /// Objects may have gained fields, and a list of objects may be in any order.
-fn holds(found: &Value, expected: &Value) -> bool {
+fn contains(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
         (Value::Object(_), Value::Object(fields)) => {
-            fields.iter().all(|(name, field)| holds(&found[name], field))
+            fields.iter().all(|(name, field)| contains(&found[name], field))
         }
         (Value::Array(found), Value::Array(expected)) => {
-            let is_held = |(in_place, item): (&Value, &Value)| match item {
-                Value::Object(_) => found.iter().any(|each| holds(each, item)),
-                _ => holds(in_place, item),
+            let is_contained = |(in_place, item): (&Value, &Value)| match item {
+                Value::Object(_) => found.iter().any(|each| contains(each, item)),
+                _ => contains(in_place, item),
             };
-            found.len() == expected.len() && found.iter().zip(expected).all(is_held)
+            found.len() == expected.len() && found.iter().zip(expected).all(is_contained)
         }
         (Value::Number(found), Value::Number(expected)) => {
             (found.as_f64().unwrap() - expected.as_f64().unwrap()).abs() < 1e-5
@@ -83,7 +85,7 @@ fn assert_answers(server: &Server, token: &str, request: &str, expected: &Value)
     );
     assert_eq!(reply.status(), 200, "{request}: {}", reply.body());
     let found: Value = serde_json::from_str(reply.body()).unwrap();
-    assert!(holds(&found, expected), "{request}\nexpected: {expected}\nfound: {found}");
+    assert!(contains(&found, expected), "{request}\nexpected: {expected}\nfound: {found}");
 }
 
 #[test]
@@ -137,7 +139,7 @@ fn an_old_plan_opens_whole_from_its_link_and_its_file() {
     let scenario = Scenario::from_link(link).unwrap();
     assert_eq!(Scenario::from_file(&bytes("plan.slicebook.json")).unwrap(), scenario);
     let found = json!(scenario);
-    assert!(holds(&found, &parsed("plan.slicebook.json")["scenario"]), "{found}");
+    assert!(contains(&found, &parsed("plan.slicebook.json")["scenario"]), "{found}");
     assert_eq!(scenario.hourly_cost_at_full_size().normalize().to_string(), "31.5");
 }
 

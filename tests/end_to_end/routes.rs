@@ -1,11 +1,11 @@
-//! Every route, with every kind of caller.
+//! Tests every HTTP route with every kind of caller.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::office::*;
 use crate::program::*;
+use crate::two_team_fixture::*;
 
 /// Who gets past each route's guard: anyone, or a collector, a confined viewer, a viewer, an admin.
 const EXPECTED: [(&str, &str); 5] = [
@@ -35,21 +35,22 @@ const EXPECTED: [(&str, &str); 5] = [
 
 #[test]
 fn each_route_admits_just_those_whom_it_is_for() {
-    let office = Office::new();
-    let secret = |link: Value| office.link(link).rsplit('/').next().unwrap().to_owned();
-    let scenario = json!({"slicebook_scenario": 1, "scenario": office.get("scenario")}).to_string();
+    let fixture = TwoTeamFixture::new();
+    let secret = |link: Value| fixture.link(link).rsplit('/').next().unwrap().to_owned();
+    let scenario =
+        json!({"slicebook_scenario": 1, "scenario": fixture.get("scenario")}).to_string();
     let callers = [
         ("nobody", None),
-        ("collector", Some(office.token("--cluster lab"))),
-        ("confined", Some(office.token("--viewer --filter owner=search"))),
-        ("viewer", Some(office.token("--viewer"))),
+        ("collector", Some(fixture.token("--cluster lab"))),
+        ("confined", Some(fixture.token("--viewer --filter owner=search"))),
+        ("viewer", Some(fixture.token("--viewer"))),
         ("admin", Some(ADMIN.into())),
         ("frozen", Some(secret(json!({"subject": {"report": ""}})))),
         ("live", Some(secret(json!({"subject": {"report": ""}, "is_live": true})))),
         ("statement", Some(secret(json!({"subject": {"statement": "team=search"}})))),
         ("plan", Some(secret(json!({"subject": {"plan": scenario}})))),
     ];
-    let document = office.get("openapi.json");
+    let document = fixture.get("openapi.json");
     let mut walked = BTreeSet::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
@@ -57,7 +58,7 @@ fn each_route_admits_just_those_whom_it_is_for() {
             let expected =
                 EXPECTED.iter().find(|(_, routes)| routes.split(", ").any(|known| known == route));
             let admitted = expected.unwrap_or_else(|| panic!("nothing says who may {route}")).0;
-            let url = format!("{}{}", office.server.url, path[1..].replace(['{', '}'], ""));
+            let url = format!("{}{}", fixture.server.url, path[1..].replace(['{', '}'], ""));
             for (name, secret) in &callers {
                 let [bearer, cookie] = ["Bearer ", "slicebook="]
                     .map(|start| secret.as_ref().map(|secret| format!("{start}{secret}")));
@@ -88,7 +89,7 @@ fn each_route_admits_just_those_whom_it_is_for() {
                         let headers: Vec<_> = cookie
                             .iter()
                             .map(|value| ("cookie", value.as_str()))
-                            .chain([("origin", office.origin())])
+                            .chain([("origin", fixture.origin())])
                             .collect();
                         assert_eq!(
                             call(&method, &url, &headers, b"").status(),
@@ -112,7 +113,7 @@ fn each_route_admits_just_those_whom_it_is_for() {
         walked,
         EXPECTED.iter().flat_map(|(_, routes)| routes.split(", ")).map(String::from).collect()
     );
-    assert_mentions(office.call("PUT", "report", ADMIN, "").body(), &[r#"{"error":"#]);
+    assert_mentions(fixture.call("PUT", "report", ADMIN, "").body(), &[r#"{"error":"#]);
 }
 
 #[test]
@@ -133,11 +134,11 @@ fn the_document_has_every_schema_that_it_names() {
 
 #[test]
 fn a_confined_viewer_learns_nothing_of_another_team() {
-    let office = Office::new();
-    let token = office.token("--viewer --filter owner=search");
-    office.post("saved-reports", json!({"name": MARKER, "query": ""}));
-    office.post("closings?month=2026-10&share_idle", Value::Null);
-    let paths = office.get("openapi.json")["paths"]
+    let fixture = TwoTeamFixture::new();
+    let token = fixture.token("--viewer --filter owner=search");
+    fixture.post("saved-reports", json!({"name": MARKER, "query": ""}));
+    fixture.post("closings?month=2026-10&share_idle", Value::Null);
+    let paths = fixture.get("openapi.json")["paths"]
         .as_object()
         .unwrap()
         .keys()
@@ -154,24 +155,24 @@ fn a_confined_viewer_learns_nothing_of_another_team() {
     for (path, query) in paths.iter().flat_map(|path| queries.map(|query| (path, query))) {
         let reply = call(
             "GET",
-            &format!("{}{}?{query}", office.server.url, &path[1..].replace(['{', '}'], "")),
+            &format!("{}{}?{query}", fixture.server.url, &path[1..].replace(['{', '}'], "")),
             &[("authorization", &format!("Bearer {token}"))],
             b"",
         );
         assert_discloses_nothing(&reply);
     }
-    assert_eq!(office.call("GET", "report?share_idle", &token, "").status(), 403);
+    assert_eq!(fixture.call("GET", "report?share_idle", &token, "").status(), 403);
     assert_mentions(
-        office.call("GET", "statements", &token, "").body(),
+        fixture.call("GET", "statements", &token, "").body(),
         &["search", r#""share_idle":true"#],
     );
 }
 
 #[test]
 fn metrics_give_rates_to_those_who_may_see_them() {
-    let office = Office::new();
+    let fixture = TwoTeamFixture::new();
     let page =
-        |headers: &[(&str, &str)]| office.server.request("metrics", headers, None).into_body();
+        |headers: &[(&str, &str)]| fixture.server.request("metrics", headers, None).into_body();
     assert!(!page(&[]).contains("namespace"));
     let labels = r#"{cluster="default",namespace="shop",currency="USD"}"#;
     let all = page(&[("authorization", &format!("Bearer {ADMIN}"))]);
@@ -186,7 +187,7 @@ fn metrics_give_rates_to_those_who_may_see_them() {
     assert_eq!(all.matches("# EOF").count(), 1);
     let own = page(&[(
         "authorization",
-        &format!("Bearer {}", office.token("--viewer --filter owner=search")),
+        &format!("Bearer {}", fixture.token("--viewer --filter owner=search")),
     )]);
     assert!(
         own.contains(labels) && !own.contains("idle_gpus{") && !own.contains("findings"),

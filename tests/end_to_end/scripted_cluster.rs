@@ -1,5 +1,7 @@
-//! An API server that plays a seeded story in steps. Its `Date` header is the story's time, which
-//! the collector follows, so minutes of a cluster pass in a moment.
+//! A fake Kubernetes API server that plays a seeded story of nodes and pods, step by step.
+//!
+//! Its `Date` header is the story's time, which the collector follows, so minutes of a cluster pass
+//! in a moment.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -17,10 +19,10 @@ use crate::collector::{listen, now};
 
 pub const STEPS: usize = 30;
 pub const STEP_SECONDS: i64 = 5;
-const CARDS: u32 = 4;
+const GPUS: u32 = 4;
 
 /// GPUs by node and team, with `__idle__` for the rest.
-pub type Standing = BTreeMap<[String; 2], u32>;
+pub type GpusByNodeAndTeam = BTreeMap<[String; 2], u32>;
 
 struct Event {
     step: usize,
@@ -33,7 +35,7 @@ pub struct Story {
     start: i64,
     events: Vec<Event>,
     /// What is true after each step.
-    pub truth: Vec<Standing>,
+    pub truth: Vec<GpusByNodeAndTeam>,
     pub step: usize,
     /// Each look at the time takes a step, up to this one.
     pub allowed: usize,
@@ -42,7 +44,7 @@ pub struct Story {
     pub clock_behind: i64,
 }
 
-struct Tenant {
+struct RunningPod {
     object: Object,
     node: String,
     team: String,
@@ -65,7 +67,7 @@ impl Story {
             clock_behind: 0,
         };
         let mut nodes = Vec::<(String, Object)>::new();
-        let mut tenants = Vec::<Tenant>::new();
+        let mut running_pods = Vec::<RunningPod>::new();
         for step in 0..=STEPS {
             let time = rfc3339(story.time(step));
             let mut tell = |plural, is_deletion, object: &Object| {
@@ -75,38 +77,38 @@ impl Story {
             if nodes.len() < 2 || random.u8(..10) == 0 {
                 nodes.push((
                     format!("n{step}"),
-                    a100_node(&format!("n{step}"), CARDS).created(&time),
+                    a100_node(&format!("n{step}"), GPUS).created(&time),
                 ));
                 tell("nodes", false, &nodes[nodes.len() - 1].1);
             } else if random.u8(..10) == 0 {
                 let (name, node) = nodes.swap_remove(random.usize(..nodes.len()));
-                for tenant in tenants.extract_if(.., |tenant| tenant.node == name) {
-                    tell("pods", true, &tenant.object);
+                for running in running_pods.extract_if(.., |running| running.node == name) {
+                    tell("pods", true, &running.object);
                 }
                 tell("nodes", true, &node);
             }
-            tenants.retain_mut(|tenant| {
+            running_pods.retain_mut(|running| {
                 let fate = random.u8(..12);
                 match fate {
-                    0 => tell("pods", true, &tenant.object),
-                    1 => tell("pods", false, &tenant.object.clone().finished(&time)),
+                    0 => tell("pods", true, &running.object),
+                    1 => tell("pods", false, &running.object.clone().finished(&time)),
                     2 => {
-                        tenant.team = format!("team{}", random.u8(..4));
-                        tenant.object =
-                            tenant.object.clone().labels(&format!("team={}", tenant.team));
-                        tell("pods", false, &tenant.object);
+                        running.team = format!("team{}", random.u8(..4));
+                        running.object =
+                            running.object.clone().labels(&format!("team={}", running.team));
+                        tell("pods", false, &running.object);
                     }
                     _ => {}
                 }
                 fate > 1
             });
-            let mut standing = Standing::new();
+            let mut allocated = GpusByNodeAndTeam::new();
             for (node, _) in &nodes {
-                let mut free = CARDS
-                    - tenants
+                let mut free = GPUS
+                    - running_pods
                         .iter()
-                        .filter(|tenant| tenant.node == *node)
-                        .map(|tenant| tenant.gpus)
+                        .filter(|running| running.node == *node)
+                        .map(|running| running.gpus)
                         .sum::<u32>();
                 if free > 0 && random.bool() {
                     let team = format!("team{}", random.u8(..4));
@@ -117,16 +119,16 @@ impl Story {
                         .created(&time)
                         .bound(&time);
                     tell("pods", false, &object);
-                    tenants.push(Tenant { object, node: node.clone(), team, gpus });
+                    running_pods.push(RunningPod { object, node: node.clone(), team, gpus });
                     free -= gpus;
                 }
-                standing.extend((free > 0).then(|| ([node.clone(), "__idle__".into()], free)));
+                allocated.extend((free > 0).then(|| ([node.clone(), "__idle__".into()], free)));
             }
-            for tenant in tenants.iter() {
-                *standing.entry([tenant.node.clone(), tenant.team.clone()]).or_default() +=
-                    tenant.gpus
+            for running in running_pods.iter() {
+                *allocated.entry([running.node.clone(), running.team.clone()]).or_default() +=
+                    running.gpus
             }
-            story.truth.push(standing);
+            story.truth.push(allocated);
         }
         story
     }

@@ -1,4 +1,4 @@
-//! The HTTP server's answers and guards.
+//! Tests the HTTP server's responses, and its checks of `Host` and `Origin`.
 
 use crate::program::*;
 

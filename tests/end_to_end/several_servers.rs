@@ -1,4 +1,4 @@
-//! Servers that share one PostgreSQL, while they, it and the links between them fail.
+//! Tests servers that share one PostgreSQL, through crashes and broken connections.
 
 use std::io::{BufRead, BufReader, Write};
 use std::sync::Mutex;
@@ -19,7 +19,8 @@ use crate::program::*;
 const NODES: usize = 4;
 const DELIVERIES: u32 = 130;
 
-/// Passes connections on to a port. Each change of the sender cuts those that are open, and while it holds true no new one lasts.
+/// Passes connections on to a port. Each change of the sender cuts those that are open, and while
+/// it holds true no new one lasts.
 fn link_to(port: u16) -> (u16, watch::Sender<bool>) {
     let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let (sender, is_cut) = watch::channel(false);
@@ -86,7 +87,8 @@ fn nothing_acknowledged_is_lost_or_doubled_and_service_resumes_by_itself() {
     let urls = Mutex::new([direct.url.clone(), linked.url.clone()]);
     let taken = AtomicUsize::new(0);
     let has_failed = AtomicBool::new(false);
-    // As a collector behind a load balancer: it sends again, to either server, until one acknowledges.
+    // As a collector behind a load balancer: it sends again, to either server, until one
+    // acknowledges.
     let deliver = |delivery: Delivery| {
         eventually(|| {
             let url = format!("{}api/v1/ingest", urls.lock().unwrap()[fastrand::usize(..2)]);

@@ -1,12 +1,12 @@
-//! Signing in, through a real OpenID provider and with tokens.
+//! Tests signing in, through a real OpenID provider and with tokens.
 
 use serde_json::json;
 
 use crate::browser::Browser;
-use crate::office::*;
 use crate::program::*;
+use crate::two_team_fixture::*;
 
-fn with_provider() -> (Office, Process) {
+fn with_provider() -> (TwoTeamFixture, Process) {
     let own = free_port();
     let its = free_port();
     let home = Home::new();
@@ -25,22 +25,24 @@ fn with_provider() -> (Office, Process) {
         "--public-url http://127.0.0.1:{own} --oidc-issuer http://localhost:{its} --oidc-client-id slicebook --oidc-client-secret synthetic-secret \
          --oidc-role finance=admin --oidc-role searchers=viewer:owner=search"
     );
-    (Office::with(own, &options), provider)
+    (TwoTeamFixture::with(own, &options), provider)
 }
 
-fn signed_in(office: &Office, account: &str) -> Browser {
-    let browser = Browser::open(&format!("{}?month=2026-10&group_by=owner", office.server.url));
+fn signed_in(fixture: &TwoTeamFixture, account: &str) -> Browser {
+    let browser = Browser::open(&format!("{}?month=2026-10&group_by=owner", fixture.server.url));
     browser.click("Continue with your organization's account");
     browser.click(account);
-    eventually(|| browser.url().starts_with(&office.server.url).then_some(()).ok_or(browser.url()));
+    eventually(|| {
+        browser.url().starts_with(&fixture.server.url).then_some(()).ok_or(browser.url())
+    });
     browser.watch();
     browser
 }
 
 #[test]
 fn groups_give_roles() {
-    let (office, _provider) = with_provider();
-    let admin = signed_in(&office, "finance");
+    let (fixture, _provider) = with_provider();
+    let admin = signed_in(&fixture, "finance");
     admin.sees(".breakdown", MARKER);
     assert!(admin.url().contains("group_by=owner"));
     admin.click("Settings");
@@ -49,11 +51,11 @@ fn groups_give_roles() {
     admin.fill("[name=name]", "A script");
     admin.fill("[name=filter]", "namespace = shop");
     admin.click("Make the token");
-    assert_eq!(office.call("GET", "report", &admin.value("[name=secret]"), "").status(), 200);
+    assert_eq!(fixture.call("GET", "report", &admin.value("[name=secret]"), "").status(), 200);
     admin.sees("[aria-label=Changes] tr", "finance@example.com");
     drop(admin);
 
-    let viewer = signed_in(&office, "searchers");
+    let viewer = signed_in(&fixture, "searchers");
     assert_eq!(viewer.table(), ["search 100.0% 1,488.00 $3,720.00", "Total 1,488.00 $3,720.00"]);
     assert_eq!(
         viewer.texts(".top nav a:not([hidden])"),
@@ -66,24 +68,24 @@ fn groups_give_roles() {
     viewer.watch();
     drop(viewer);
 
-    signed_in(&office, "outsiders").sees("h1", "You have no access");
+    signed_in(&fixture, "outsiders").sees("h1", "You have no access");
 }
 
 #[test]
 fn a_callback_counts_only_in_the_browser_that_began_it() {
-    let (office, _provider) = with_provider();
-    let begun = office.server.request("api/v1/sign-in", &[], None);
+    let (fixture, _provider) = with_provider();
+    let begun = fixture.server.request("api/v1/sign-in", &[], None);
     assert_mentions(
         begun.headers()["location"].to_str().unwrap(),
         &["code_challenge_method=S256", "nonce=", "groups"],
     );
     let cookie = begun.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
     for headers in [&[][..], &[("cookie", cookie)]] {
-        let reply = office.server.request("api/v1/callback?code=any&state=another", headers, None);
+        let reply = fixture.server.request("api/v1/callback?code=any&state=another", headers, None);
         assert!(reply.status() == 400 && !reply.headers().contains_key("set-cookie"));
     }
-    assert_mentions(&office.server.process.log(), &["not begun in this browser"]);
-    office.home.refuses(
+    assert_mentions(&fixture.server.process.log(), &["not begun in this browser"]);
+    fixture.home.refuses(
         "serve --public-url https://a.example --oidc-issuer http://id.example --oidc-client-id a --oidc-role a=admin",
         &["must be https"],
     );
@@ -91,12 +93,12 @@ fn a_callback_counts_only_in_the_browser_that_began_it() {
 
 #[test]
 fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change() {
-    let office = Office::new();
-    let token = office.token("--admin");
+    let fixture = TwoTeamFixture::new();
+    let token = fixture.token("--admin");
     let begin = || {
-        let reply = office.server.request(
+        let reply = fixture.server.request(
             "api/v1/session",
-            &[("origin", &office.origin().replace("http", "https"))],
+            &[("origin", &fixture.origin().replace("http", "https"))],
             Some(&token),
         );
         let cookie = reply.headers()["set-cookie"].to_str().unwrap();
@@ -114,7 +116,7 @@ fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change
             .collect();
         call(
             method,
-            &format!("{}api/v1/{path}", office.server.url),
+            &format!("{}api/v1/{path}", fixture.server.url),
             &headers,
             json!({"split": "aws"}).to_string().as_bytes(),
         )
@@ -122,16 +124,16 @@ fn a_session_ends_with_its_token_or_when_it_signs_out_and_takes_no_forged_change
     };
     let [first, second] = [begin(), begin()];
     assert_eq!(
-        [None, Some("http://site.example"), Some(office.origin())]
+        [None, Some("http://site.example"), Some(fixture.origin())]
             .map(|origin| status("POST", "prices", &first, origin)),
         [403, 403, 204]
     );
-    status("DELETE", "session", &first, Some(office.origin()));
+    status("DELETE", "session", &first, Some(fixture.origin()));
     assert_eq!([&first, &second].map(|cookie| status("GET", "report", cookie, None)), [401, 200]);
-    office.home.run(&format!("token revoke {}", office.get("tokens")[0]["id"].as_str().unwrap()));
+    fixture.home.run(&format!("token revoke {}", fixture.get("tokens")[0]["id"].as_str().unwrap()));
     assert_eq!(status("GET", "report", &second, None), 401);
     assert_mentions(
-        &office.get("changes").to_string(),
+        &fixture.get("changes").to_string(),
         &["Set the price split to weights:9/0.9/0.1", "Revoked the token", "The command line"],
     );
 }
@@ -183,8 +185,9 @@ fn on_loopback_leaving_out_a_confined_token_makes_nobody_an_admin() {
 #[test]
 fn it_works_under_the_path_of_its_public_url() {
     let port = free_port();
-    let office = Office::with(port, &format!("--public-url http://127.0.0.1:{port}/tools/costs"));
-    let browser = office.browser(ADMIN, "tools/costs/?month=2026-10");
+    let fixture =
+        TwoTeamFixture::with(port, &format!("--public-url http://127.0.0.1:{port}/tools/costs"));
+    let browser = fixture.browser(ADMIN, "tools/costs/?month=2026-10");
     browser.click("Share");
     browser.click("Make the link");
     let url = browser.value("[name=secret]");

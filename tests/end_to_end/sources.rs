@@ -1,4 +1,4 @@
-//! Each state of the Sources page, as real collectors bring it about.
+//! Tests each state of the Sources page, with real collectors.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -45,7 +45,7 @@ fn a_node_goes_through_every_state() {
     browser.sees(".origin header .health", "Live");
     state("No collector");
 
-    let machine = |is_lost| json!({"cards": [with(card("NVIDIA H100 80GB HBM3", 0), json!({"is_lost": is_lost, "gpm": [90.0, 50.0, 5.0, 1.0]}))]});
+    let machine = |is_lost| json!({"gpus": [with(nvml_gpu("NVIDIA H100 80GB HBM3", 0), json!({"is_lost": is_lost, "gpm": [90.0, 50.0, 5.0, 1.0]}))]});
     home.set_machine(&machine(false));
     home.kubelet(Vec::new());
     std::fs::create_dir_all(home.path("proc")).unwrap();
@@ -61,7 +61,7 @@ fn a_node_goes_through_every_state() {
     state("Refused");
     browser.sees(".details", "10 min ahead of the server's");
     ahead.store(0, Ordering::Relaxed);
-    // A refusal stays in sight for three minutes.
+    // A refusal stays on the page for three minutes.
     sees(|| collector.log().into(), &["takes batches again"]);
     execute(&home.database(), "UPDATE collectors SET refused = refused - 600");
     state("Live");

@@ -1,12 +1,12 @@
-//! Shared links and monthly statements state which month, prices and teams they cover.
+//! Tests that shared links and statements say which month, prices and teams they cover.
 
 use serde_json::{Value, json};
 use slicebook_model::time::{DAY, Zone};
 
 use crate::browser::Browser;
 use crate::collector::{execute, now};
-use crate::office::*;
 use crate::program::*;
+use crate::two_team_fixture::*;
 
 /// The months before this one, the latest first, as a query and a title name them.
 fn month_back(count: usize) -> [String; 2] {
@@ -60,38 +60,40 @@ fn a_link_to_last_month_follows_the_month_and_its_form() {
 
 #[test]
 fn a_closed_month_says_what_becomes_of_a_change() {
-    let office = Office::new();
+    let fixture = TwoTeamFixture::new();
     let said =
-        || office.call("GET", "statement.html?month=2026-09&team=search", ADMIN, "").into_body();
-    office.post("closings?month=2026-09", Value::Null);
-    office.set_price("3");
+        || fixture.call("GET", "statement.html?month=2026-09&team=search", ADMIN, "").into_body();
+    fixture.post("closings?month=2026-09", Value::Null);
+    fixture.set_price("3");
     assert_mentions(&said(), &["changed by +$720.00. October 2026 carries that as an adjustment."]);
-    office.post("closings?month=2026-10", Value::Null);
+    fixture.post("closings?month=2026-10", Value::Null);
     assert_mentions(&said(), &["changed by +$720.00. A later month has settled that."]);
-    office.set_price("4");
+    fixture.set_price("4");
     assert_mentions(&said(), &["has settled +$720.00. November 2026 carries the other +$1,440.00"]);
 
-    office.delete("closings/2026-10");
-    office.set_price("2.5");
-    office.post("closings?month=2026-10&group_by=namespace", Value::Null);
-    office.set_price("3");
+    fixture.delete("closings/2026-10");
+    fixture.set_price("2.5");
+    fixture.post("closings?month=2026-10&group_by=namespace", Value::Null);
+    fixture.set_price("3");
     assert_mentions(&said(), &["No month carries that"]);
-    office.browser(ADMIN, "?page=statements&month=2026-09").sees(".notes", "No month carries that");
+    fixture
+        .browser(ADMIN, "?page=statements&month=2026-09")
+        .sees(".notes", "No month carries that");
 }
 
 #[test]
 fn a_viewer_of_less_than_a_team_is_shown_nothing_as_due() {
-    let office = Office::new();
-    office.post("closings?month=2026-09&share_idle=true", Value::Null);
-    let charged = office.get("statements?month=2026-09&team=search")["total"]["due"].clone();
+    let fixture = TwoTeamFixture::new();
+    fixture.post("closings?month=2026-09&share_idle=true", Value::Null);
+    let charged = fixture.get("statements?month=2026-09&team=search")["total"]["due"].clone();
     for (filter, due) in [
         ("owner=search", charged),
         ("namespace=shop", Value::Null),
         ("label:team=search", Value::Null),
     ] {
-        let token = office.token(&format!("--viewer --filter {filter}"));
+        let token = fixture.token(&format!("--viewer --filter {filter}"));
         let ask = |endpoint| {
-            office
+            fixture
                 .call("GET", &format!("{endpoint}?month=2026-09&team=search"), &token, "")
                 .into_body()
         };
@@ -110,14 +112,14 @@ fn a_viewer_of_less_than_a_team_is_shown_nothing_as_due() {
 
 #[test]
 fn a_closed_row_leads_to_no_wider_report_and_says_that_it_is_at_todays_prices() {
-    let office = Office::new();
-    office.post("closings?month=2026-09&filter=category%3Dgpu", Value::Null);
+    let fixture = TwoTeamFixture::new();
+    fixture.post("closings?month=2026-09&filter=category%3Dgpu", Value::Null);
     let view = "?page=statements&month=2026-09&team=search";
-    let browser = office.browser(ADMIN, view);
+    let browser = fixture.browser(ADMIN, view);
     browser.click_on("[aria-label=Rows] tbody a", "ranker");
     browser.sees(".heading", "At today's prices and owners, not as the month was closed");
 
-    let browser = office.browser(&office.token("--viewer --filter owner=search"), view);
+    let browser = fixture.browser(&fixture.token("--viewer --filter owner=search"), view);
     browser.sees("[aria-label=Rows] tbody", "ranker");
     assert_eq!(
         browser.run("return document.querySelectorAll('[aria-label=Rows] a').length", &[]),

@@ -1,4 +1,4 @@
-//! Synthetic cloud bills, and what they make nodes cost.
+//! Tests how synthetic cloud bills are read, and what they make nodes cost.
 
 use slicebook_accounting::bill::{BillReader, CloudBill};
 use slicebook_accounting::price::PriceEdit;

@@ -1,4 +1,4 @@
-//! What reports group by.
+//! Tests the dimensions that reports group by.
 
 use slicebook_model::cluster::{DumpLoader, Facts};
 use slicebook_model::time::Span;
@@ -64,20 +64,20 @@ fn idle_takes_its_nodes_values() {
 #[test]
 fn clusters_may_share_names_but_not_a_node() {
     let read = |uid: &str| {
-        let mut intake = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
-        intake.read(
+        let mut loader = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
+        loader.read(
             "east",
             dump(&[a100_node("n1", 1).uid("1"), pod("a/one", "gpu=1")]).as_bytes(),
             u64::MAX,
             |_| {},
         )?;
-        intake.read(
+        loader.read(
             "west",
             dump(&[a100_node("n1", 4).uid(uid), pod("a/one", "gpu=2")]).as_bytes(),
             u64::MAX,
             |_| {},
         )?;
-        intake.finish()
+        loader.finish()
     };
     Scenario::of(read("2").unwrap())
         .hours("cluster,namespace", &[("east a", 1.0), ("west a", 2.0), ("west __idle__", 2.0)]);

@@ -1,4 +1,4 @@
-//! Dumps as people really save them, and files that are no dumps.
+//! Tests reading kubectl dumps in the shapes that people save, and refusing other files.
 
 use serde_json::json;
 use slicebook_model::cluster::{ReadError, read_dump};
@@ -73,7 +73,7 @@ fn every_shape_and_encoding_gives_the_same_report() {
             with_mark,
             text.into_bytes(),
         ] {
-            open(&file).unwrap().holds(&[("a", 1.0), ("__idle__", 1.0)]);
+            open(&file).unwrap().allocates(&[("a", 1.0), ("__idle__", 1.0)]);
         }
     }
 }
@@ -85,7 +85,7 @@ fn objects_that_straddle_the_readers_buffer_are_read_whole() {
             .annotation("padding", &"é".repeat(index * index * 1001))
     };
     let objects: Vec<Object> = (0..30).map(padded).chain([a100_node("n1", 32)]).collect();
-    snapshot(&objects).holds(&[("a", 30.0), ("__idle__", 2.0)]);
+    snapshot(&objects).allocates(&[("a", 30.0), ("__idle__", 2.0)]);
 }
 
 #[track_caller]

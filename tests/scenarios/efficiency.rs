@@ -1,4 +1,6 @@
-//! What allocated GPUs did, and where the money went. A GPU costs 3.50 an hour, and so 84 a day.
+//! Tests efficiency: what allocated GPUs did, and what their waste cost.
+//!
+//! A GPU costs 3.50 an hour, and so 84 a day.
 
 use proptest::prelude::*;
 use slicebook_accounting::report::Scope;
@@ -14,9 +16,9 @@ use slicebook_test_kit::*;
 use crate::measured::*;
 use crate::scenario::*;
 
-const CARD_DAY: f64 = 24.0 * RATE;
+const GPU_DAY: f64 = 24.0 * RATE;
 
-fn one_card(page: impl Fn(i64) -> &'static str) -> Scenario {
+fn one_gpu(page: impl Fn(i64) -> &'static str) -> Scenario {
     day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")])
         .measured([("n1", sampled(|minute| gpu("0", "lab/a", page(minute))))])
 }
@@ -46,15 +48,15 @@ fn remedies(figures: &Efficiency) -> Vec<(&str, Vec<Remedy>)> {
 }
 
 #[test]
-fn an_average_that_hides_seven_idle_cards_says_so() {
-    let pods = (0..10).map(|card| pod(&format!("lab/p{card}"), "gpu=1"));
+fn an_average_that_hides_seven_idle_gpus_says_so() {
+    let pods = (0..10).map(|minor| pod(&format!("lab/p{minor}"), "gpu=1"));
     let page = |_| {
         (0..10)
-            .map(|card| {
+            .map(|minor| {
                 gpu(
-                    &card.to_string(),
-                    &format!("lab/p{card}"),
-                    if card < 3 { "util=100 used=63898" } else { "util=5 used=63898" },
+                    &minor.to_string(),
+                    &format!("lab/p{minor}"),
+                    if minor < 3 { "util=100 used=63898" } else { "util=5 used=63898" },
                 )
             })
             .collect()
@@ -71,13 +73,13 @@ fn an_average_that_hides_seven_idle_cards_says_so() {
         [100, 100, 100, 5, 5, 5, 5, 5, 5, 5]
     );
     assert_eq!(figures.savings.len(), 7);
-    assert_eq!(one_card(|_| "util=34").efficiency("").heatmap.split, None);
+    assert_eq!(one_gpu(|_| "util=34").efficiency("").heatmap.split, None);
 }
 
 #[test]
-fn a_card_that_is_always_busy_can_be_doing_little() {
-    let light = one_card(|_| "util=100 sm=0.3 tensor=0.05 dram=0.04 used=40960");
-    light.flows("", &[(LightKernels, 0.95 * CARD_DAY), (Useful, 0.05 * CARD_DAY)]);
+fn a_gpu_that_is_always_busy_can_be_doing_little() {
+    let light = one_gpu(|_| "util=100 sm=0.3 tensor=0.05 dram=0.04 used=40960");
+    light.flows("", &[(LightKernels, 0.95 * GPU_DAY), (Useful, 0.05 * GPU_DAY)]);
     let figures = light.efficiency("");
     assert_eq!(
         figures.total.measures().map(|(_, own)| own.value.unwrap()),
@@ -85,18 +87,18 @@ fn a_card_that_is_always_busy_can_be_doing_little() {
     );
     for gap in [&figures.node_gaps[0], &figures.workload_gaps[0]] {
         assert_near(gap.gap.value, 0.95);
-        assert_near(gap.gap_cost, 0.95 * CARD_DAY);
+        assert_near(gap.gap_cost, 0.95 * GPU_DAY);
     }
     assert_eq!(remedies(&figures), [("a", vec![Remedy::Profile])]);
 
-    let bound_by_memory = one_card(|_| "util=100 tensor=0.05 dram=0.85 used=74000");
-    bound_by_memory.flows("", &[(LightKernels, 0.15 * CARD_DAY), (Useful, 0.85 * CARD_DAY)]);
+    let bound_by_memory = one_gpu(|_| "util=100 tensor=0.05 dram=0.85 used=74000");
+    bound_by_memory.flows("", &[(LightKernels, 0.15 * GPU_DAY), (Useful, 0.85 * GPU_DAY)]);
     assert_eq!(bound_by_memory.efficiency("").savings, []);
 }
 
 #[test]
 fn the_gap_is_taken_only_where_both_are_known() {
-    let total = one_card(|minute| if minute < 720 { "util=100" } else { "util=20 tensor=0.1" })
+    let total = one_gpu(|minute| if minute < 720 { "util=100" } else { "util=20 tensor=0.1" })
         .efficiency("")
         .total;
     assert_eq!(
@@ -110,7 +112,7 @@ fn an_a100_under_mig_without_dcgm_is_unknown_and_no_waste() {
     let cluster = [mig_node(), pod("lab/a", "mig-2g.20gb=1")];
     let cost_model =
         day(&cluster).measured([("n1", sampled(|_| gpu("0 2g.20gb#3", "lab/a", "used=4992")))]);
-    let seventh = CARD_DAY / 7.0;
+    let seventh = GPU_DAY / 7.0;
     cost_model.flows(
         "",
         &[(Unallocated, 4.0 * seventh), (Stranded, seventh), (Unmeasured, 2.0 * seventh)],
@@ -145,7 +147,7 @@ fn blank_markers_and_repeated_series_change_no_figure() {
         "lab/b",
         "util=2147483634 tensor=140737488355330 dram=NaN used=9223372036854775794",
     );
-    let of = |digest| day(&cluster).measured([("n1", digest)]).efficiency("group_by=pod");
+    let of = |rollup| day(&cluster).measured([("n1", rollup)]).efficiency("group_by=pod");
     let expected = of(sampled(clean));
     assert_eq!(of(sampled(|minute| clean(minute) + &blanks + &clean(minute))), expected);
     assert_eq!(of(Rollup::merged([sampled(clean), sampled(clean)])), expected);
@@ -163,7 +165,7 @@ fn every_loss_has_its_name() {
         _ => "",
     };
     let hours = |hours: f64| hours * RATE;
-    one_card(page).flows(
+    one_gpu(page).flows(
         "",
         &[
             (NotStarted, hours(2.0)),
@@ -178,7 +180,7 @@ fn every_loss_has_its_name() {
 }
 
 #[test]
-fn a_shared_card_counts_once() {
+fn a_shared_gpu_counts_once() {
     let shared = a100_node("n1", 1)
         .nvidia("gpu.replicas=4 gpu.sharing-strategy=time-slicing")
         .offers("gpu=4");
@@ -189,7 +191,7 @@ fn a_shared_card_counts_once() {
     };
     let cost_model = day(&[shared, pod("lab/a", "gpu=1"), pod("lab/b", "gpu=1")])
         .measured([("n1", sampled(page))]);
-    let half = CARD_DAY / 2.0;
+    let half = GPU_DAY / 2.0;
     cost_model.flows(
         "",
         &[
@@ -224,13 +226,9 @@ fn a_moments_utilisation_is_not_set_against_a_mean_of_tensor_activity() {
         ["util=0 engine=0.5 tensor=0.3 dram=0.1", "util=100 engine=0.5 tensor=0.3 dram=0.1"]
             [minute as usize % 2]
     };
-    one_card(page).flows(
+    one_gpu(page).flows(
         "",
-        &[
-            (SparseRequests, 0.5 * CARD_DAY),
-            (LightKernels, 0.2 * CARD_DAY),
-            (Useful, 0.3 * CARD_DAY),
-        ],
+        &[(SparseRequests, 0.5 * GPU_DAY), (LightKernels, 0.2 * GPU_DAY), (Useful, 0.3 * GPU_DAY)],
     );
 }
 
@@ -263,11 +261,11 @@ fn figures_are_weighted_by_share_and_time() {
 fn each_hour_is_lost_at_its_own_price() {
     let prices = "instance_type,gpu_hourly,from\nbox,1,\nbox,10,2026-11-02T12:00:00Z";
     let cost_model =
-        one_card(|minute| if minute < 720 { "util=100 tensor=1 dram=0" } else { "util=0 used=0" });
+        one_gpu(|minute| if minute < 720 { "util=100 tensor=1 dram=0" } else { "util=0 used=0" });
     cost_model.priced(prices).flows("", &[(Useful, 12.0), (NotStarted, 120.0)]);
 
     let unpriced =
-        one_card(|_| "util=0 used=0").priced("instance_type,gpu_hourly\nother,1").efficiency("");
+        one_gpu(|_| "util=0 used=0").priced("instance_type,gpu_hourly\nother,1").efficiency("");
     assert_eq!(
         (unpriced.total.cost, unpriced.savings[0].cost, unpriced.savings[0].gpu_hours),
         (None, None, 24.0)
@@ -285,7 +283,7 @@ fn savings_are_ranked_by_money_and_never_by_memory() {
     ];
     let page = |minute| {
         let idle =
-            ["0", "1"].map(|card| gpu(card, "lab/full-but-idle", "util=0 used=80000")).concat();
+            ["0", "1"].map(|minor| gpu(minor, "lab/full-but-idle", "util=0 used=80000")).concat();
         idle + &gpu("2", "lab/small-but-busy", "util=95 used=900")
             + &gpu(
                 "3",
@@ -299,8 +297,8 @@ fn savings_are_ranked_by_money_and_never_by_memory() {
         [("full-but-idle", vec![Remedy::Release]), ("half-the-day", vec![Remedy::Release])]
     );
     assert_eq!(
-        [0, 1].map(|place| figures.savings[place].cost),
-        [Some(2.0 * CARD_DAY), Some(CARD_DAY / 2.0)]
+        [0, 1].map(|index| figures.savings[index].cost),
+        [Some(2.0 * GPU_DAY), Some(GPU_DAY / 2.0)]
     );
 }
 
@@ -308,7 +306,7 @@ fn savings_are_ranked_by_money_and_never_by_memory() {
 fn one_replica_can_be_consolidated_only_as_far_as_its_memory_allows() {
     let saved = |page| {
         let advice =
-            one_card(page).efficiency("").savings.into_iter().flat_map(|saving| saving.advice);
+            one_gpu(page).efficiency("").savings.into_iter().flat_map(|saving| saving.advice);
         advice
             .filter(|advice| advice.remedy == Remedy::Consolidate)
             .map(|advice| advice.cost)
@@ -317,7 +315,7 @@ fn one_replica_can_be_consolidated_only_as_far_as_its_memory_allows() {
     let pages: [fn(i64) -> &'static str; 3] =
         [|_| "util=7 used=61440", |_| "util=35 used=8192", |_| "util=7"];
     for (page, part) in pages.into_iter().zip([0.25, 0.5, 0.0]) {
-        assert_near(saved(page), part * CARD_DAY);
+        assert_near(saved(page), part * GPU_DAY);
     }
 }
 
@@ -370,7 +368,7 @@ fn names_stay_text() {
 
 #[test]
 fn odd_periods_and_parameters_are_answered_or_refused() {
-    let cost_model = one_card(|_| "util=50");
+    let cost_model = one_gpu(|_| "util=50");
     assert_eq!(cost_model.efficiency("range=now").total.gpu_hours, 1.0);
     assert!(!cost_model.efficiency("from=2020-01-01&to=2020-01-02").is_measured());
     assert_eq!(
@@ -434,13 +432,13 @@ fn sheets_complete_each_other_and_name_no_pod_past_a_filter() {
         };
         format!("time,pod,gpu,{column}\n{}", (0..24).map(line).collect::<String>())
     };
-    let digests = sheets(
+    let rollups = sheets(
         &[&sheet("gpu_util_percent", 40), &sheet("memory_used_mib", 8192)],
         &day(&cluster).cost_model,
     )
     .unwrap()
     .rollups;
-    let cost_model = day(&cluster).measured(digests.into_values().map(|digest| ("n1", digest)));
+    let cost_model = day(&cluster).measured(rollups.into_values().map(|rollup| ("n1", rollup)));
     let total = cost_model.efficiency("").total;
     assert_eq!(
         [total.kernel, total.memory].map(|own| (own.value, own.coverage)),
@@ -451,10 +449,10 @@ fn sheets_complete_each_other_and_name_no_pod_past_a_filter() {
 
 #[test]
 fn a_part_of_a_rolled_up_day_says_that_it_is_an_average() {
-    let digest =
+    let rollup =
         sampled(|minute| gpu("0", "lab/a", if minute < 720 { "util=0" } else { "util=100" }))
             .coarsened(DAY);
-    let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", digest)]);
+    let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", rollup)]);
     let night = cost_model.efficiency("from=2026-11-02T02:00:00Z&to=2026-11-02T04:00:00Z");
     assert_eq!((night.heatmap.columns, night.total.kernel.value), (1, Some(0.5)));
     assert_mentions(&night.notes.join(" "), &["rolled up by the day"]);
@@ -496,8 +494,9 @@ fn the_demo_has_every_story() {
         .find(|own| own.model == "demo/summary-14B")
         .unwrap()
         .node_groups;
-    let [dear, cheap] = [0, 1].map(|place| groups[place].total.cost_per_million_tokens.unwrap());
-    assert!((2.9..3.1).contains(&(dear / cheap)));
+    let [expensive, cheap] =
+        [0, 1].map(|index| groups[index].total.cost_per_million_tokens.unwrap());
+    assert!((2.9..3.1).contains(&(expensive / cheap)));
     let advised = |remedy| {
         figures
             .savings
@@ -519,7 +518,7 @@ proptest! {
     fn the_parts_add_up_and_rolling_up_changes_none(seed: u64, ends in 60..1380_i64) {
         let end = format!("{:02}:{:02}", ends / 60, ends % 60);
         let cluster = [mig_node(), pod("lab/a", "mig-2g.20gb=1 mig-1g.10gb=1").ran("00:00", &end), pod("lab/b", "mig-2g.20gb=1")];
-        let digest = sampled(|minute| {
+        let rollup = sampled(|minute| {
             let mut random = fastrand::Rng::with_seed(seed ^ minute as u64);
             let mut values = || {
                 let all = [("engine", random.f64() * f64::from(minute / 40 % 2 == 0)), ("tensor", random.f64()), ("dram", random.f64()), ("used", random.f64() * 300.0)];
@@ -528,7 +527,7 @@ proptest! {
             let first = if minute < ends { "lab/a" } else { "" };
             gpu("0 2g.20gb#1", first, &values()) + &gpu("0 1g.10gb#2", first, &values()) + &gpu("0 2g.20gb#3", "lab/b", &values())
         });
-        let [fine, hourly, daily] = [1, HOUR, DAY].map(|grain| day(&cluster).measured([("n1", digest.clone().coarsened(grain))]));
+        let [fine, hourly, daily] = [1, HOUR, DAY].map(|grain| day(&cluster).measured([("n1", rollup.clone().coarsened(grain))]));
         let expected = fine.efficiency("group_by=pod");
         let parts: Vec<_> = expected.flow.iter().filter(|step| step.kind != FlowStepKind::Stage || step.name == Useful).collect();
         prop_assert_eq!(parts.iter().map(|step| cents(&step.shown)).sum::<i64>(), 8400);
@@ -539,8 +538,8 @@ proptest! {
                 assert_near(found.memory_idle_cost, expected.memory_idle_cost.unwrap());
             }
         }
-        let whole_day = &digest.clone().coarsened(DAY).devices[2].buckets;
+        let whole_day = &rollup.clone().coarsened(DAY).devices[2].buckets;
         let peak = |stretches: &[usage::track::RollupBucket<usage::activity::DeviceActivity>]| stretches.iter().map(|own| own.figures.memory_peak_mib).max();
-        prop_assert!(whole_day.len() < 5 && peak(whole_day) == peak(&digest.devices[2].buckets));
+        prop_assert!(whole_day.len() < 5 && peak(whole_day) == peak(&rollup.devices[2].buckets));
     }
 }

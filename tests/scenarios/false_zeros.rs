@@ -1,4 +1,6 @@
-//! Telemetry that says zero and means unknown. Advice to release a GPU needs signals that agree.
+//! Tests telemetry that says zero but means unknown.
+//!
+//! Advice to release a GPU needs signals that agree.
 
 use slicebook_analysis::efficiency::usage_csv::UsageCsvImporter;
 use slicebook_analysis::efficiency::{Efficiency, Remedy};
@@ -10,9 +12,9 @@ use crate::scenario::*;
 use crate::shares::mixed;
 
 /// A day of a pod on one GPU. `values` gets the minute.
-fn on_a_card(values: impl Fn(Timestamp) -> &'static str) -> Efficiency {
-    let digest = sampled(|minute| gpu("0", "lab/a", values(minute)));
-    day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", digest)]).efficiency("")
+fn on_a_gpu(values: impl Fn(Timestamp) -> &'static str) -> Efficiency {
+    let rollup = sampled(|minute| gpu("0", "lab/a", values(minute)));
+    day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")]).measured([("n1", rollup)]).efficiency("")
 }
 
 /// Its mean GPU utilization, and whether it is advised to release the GPU.
@@ -24,14 +26,14 @@ fn verdict(efficiency: Efficiency) -> (Option<f64>, bool) {
 #[test]
 fn a_gpu_whose_signals_all_say_idle_is_to_be_released() {
     assert_eq!(
-        verdict(on_a_card(|_| "engine=0 sm=0 util=0 watts=85 used=30000")),
+        verdict(on_a_gpu(|_| "engine=0 sm=0 util=0 watts=85 used=30000")),
         (Some(0.0), true)
     );
 }
 
 #[test]
 fn profiling_counters_that_stick_at_zero_yield_to_utilisation() {
-    let stuck = on_a_card(|_| "engine=0 sm=0 tensor=0 dram=0 util=99 watts=390 used=30000");
+    let stuck = on_a_gpu(|_| "engine=0 sm=0 tensor=0 dram=0 util=99 watts=390 used=30000");
     assert_eq!((stuck.total.tensor.value, stuck.total.sm.value), (None, None));
     assert_eq!(verdict(stuck), (Some(0.99), false));
 }
@@ -41,13 +43,13 @@ fn a_zero_that_power_or_another_counter_contradicts_is_unknown() {
     for values in
         ["engine=0 watts=390 used=30000", "util=0 watts=390 used=30000", "util=0 sm=0.8 used=30000"]
     {
-        assert_eq!(verdict(on_a_card(|_| values)), (None, false), "{values}");
+        assert_eq!(verdict(on_a_gpu(|_| values)), (None, false), "{values}");
     }
 }
 
 #[test]
 fn the_pauses_of_bursty_work_count_although_power_lags() {
-    let bursty = on_a_card(|minute| {
+    let bursty = on_a_gpu(|minute| {
         if minute % 4 == 0 {
             "util=100 watts=300 used=30000"
         } else {
@@ -60,9 +62,9 @@ fn the_pauses_of_bursty_work_count_although_power_lags() {
 #[test]
 fn a_mig_instance_has_no_utilisation() {
     let of = |values: &'static str| {
-        let digest = sampled(|_| gpu("0 3g.40gb#1", "lab/a", values));
+        let rollup = sampled(|_| gpu("0 3g.40gb#1", "lab/a", values));
         let objects = [mixed(A100_80, 1, "mig-3g.40gb=2"), pod("lab/a", "mig-3g.40gb=1")];
-        verdict(day(&objects).measured([("n1", digest)]).efficiency(""))
+        verdict(day(&objects).measured([("n1", rollup)]).efficiency(""))
     };
     assert_eq!(of("util=0 used=30000"), (None, false));
     assert_eq!(of("engine=0 watts=390 used=30000"), (None, false));
@@ -71,7 +73,7 @@ fn a_mig_instance_has_no_utilisation() {
 
 #[test]
 fn one_blank_sample_is_not_measured() {
-    let scraped = on_a_card(|minute| if minute % 4 == 1 { "util=2147483634" } else { "util=50" });
+    let scraped = on_a_gpu(|minute| if minute % 4 == 1 { "util=2147483634" } else { "util=50" });
     assert_near(scraped.total.kernel.coverage, 0.75);
 
     // Another vendor's utilisation comes from a sheet, and is unknown without one.
@@ -95,9 +97,9 @@ fn one_blank_sample_is_not_measured() {
         let lines: String = ["50", blank, "50", "50"].into_iter().enumerate().map(line).collect();
         let mut sheets = UsageCsvImporter::default();
         sheets.add(format!("time,pod,gpu_util_percent\n{lines}").as_bytes(), &Zone::UTC).unwrap();
-        let digests = sheets.finish(&cost_model().cost_model, None).unwrap().rollups;
+        let rollups = sheets.finish(&cost_model().cost_model, None).unwrap().rollups;
         let kernel = cost_model()
-            .measured(digests.into_values().map(|digest| ("n1", digest)))
+            .measured(rollups.into_values().map(|rollup| ("n1", rollup)))
             .efficiency("")
             .total
             .kernel;

@@ -1,4 +1,4 @@
-//! What filters let through, and what they say when they are wrong.
+//! Tests what filters match, and their error messages.
 
 use slicebook_accounting::report::{Filter, Query};
 use slicebook_test_kit::*;

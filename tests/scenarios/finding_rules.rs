@@ -1,11 +1,11 @@
-//! Each rule with a scenario that fires it in time, and with near misses that fire nothing.
+//! Tests each finding rule with a case that fires it in time, and near misses that do not.
 
 use serde_json::json;
 use slicebook_accounting::settings::{Budget, IdleTreatment};
 use slicebook_analysis::findings::Rule;
 use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::usage::{GpuMetric, ProcessOwner, SourceCoverage};
-use slicebook_test_kit::feed::{CARD_MIB, Look};
+use slicebook_test_kit::feed::{GPU_MIB, NodeSample};
 use slicebook_test_kit::*;
 
 use crate::lab::*;
@@ -25,11 +25,11 @@ fn mixed(labels: &str) -> Object {
 }
 
 /// `lab/train` has the first of four halves.
-fn halves() -> Look {
-    Look::of(2, &["3g.40gb"; 2]).works("MIG-0-0", "lab/train")
+fn halves() -> NodeSample {
+    NodeSample::of(2, &["3g.40gb"; 2]).works("MIG-0-0", "lab/train")
 }
 
-fn cut(labels: &str) -> Lab {
+fn partitioned(labels: &str) -> Lab {
     Lab::new().has(mixed(labels)).has(pod("lab/train", "mig-3g.40gb=1")).seeing(|_| Some(halves()))
 }
 
@@ -38,12 +38,12 @@ fn use_by_a_pod_that_asked_for_no_gpu() {
     let by = |tenant: Object, path: &'static str| {
         Lab::new()
             .has(tenant)
-            .changing(move |look| look.used("GPU-1", path).reads("GPU-1", 900, 99))
+            .changing(move |sample| sample.used("GPU-1", path).reads("GPU-1", 900, 99))
     };
     let found = by(pod("ci/build", ""), "ci/build").finds(Rule::UngrantedUse, 1);
     assert_mentions(&found.detection.summary, &["python", "GPU 1", "ci/build", "requested no GPU"]);
     assert_near(found.1.cost, RATE * 6.0 / 60.0);
-    // An annotation is no grant, and nor is a claim on something else.
+    // An annotation is no allocation, and nor is a claim on something else.
     by(pod("ci/build", "").annotation("gpu-fraction", "0.001"), "ci/build")
         .finds(Rule::UngrantedUse, 1);
     by(pod("ci/build", "").claims("nic"), "ci/build").finds(Rule::UngrantedUse, 1);
@@ -54,7 +54,7 @@ fn use_by_a_pod_that_asked_for_no_gpu() {
 
 #[test]
 fn use_of_a_slice_that_its_pod_was_not_given() {
-    let found = cut("")
+    let found = partitioned("")
         .seeing(|at| Some(if at < 0 { halves() } else { halves().used("MIG-1-1", "lab/train") }))
         .finds(Rule::UngrantedUse, 1);
     assert_mentions(&found.detection.summary, &["GPU 1 · 3g.40gb #1", "was not allocated that"]);
@@ -62,21 +62,21 @@ fn use_of_a_slice_that_its_pod_was_not_given() {
     // The kubelet does not list an init container's device.
     Lab::new()
         .has(pod("lab/init", "gpu=1"))
-        .changing(|look| look.used("GPU-1", "lab/init").reads("GPU-1", 900, 50))
+        .changing(|sample| sample.used("GPU-1", "lab/init").reads("GPU-1", 900, 50))
         .finds_nothing(0);
 }
 
 #[test]
-fn a_fraction_may_use_only_reserved_cards() {
-    let on = |card: &'static str| {
+fn a_fraction_may_use_only_reserved_gpus() {
+    let on = |gpu: &'static str| {
         let lab = Lab::new()
             .has(pod("kai-resource-reservation/keep", "gpu=1"))
             .has(pod("lab/half", "").annotation("gpu-fraction", "0.5"));
         lab.seeing(move |at| {
             Some(
-                sound()
-                    .held("GPU-1", "kai-resource-reservation/keep")
-                    .used(if at < 0 { "GPU-1" } else { card }, "lab/half"),
+                healthy()
+                    .allocated("GPU-1", "kai-resource-reservation/keep")
+                    .used(if at < 0 { "GPU-1" } else { gpu }, "lab/half"),
             )
         })
     };
@@ -87,8 +87,8 @@ fn a_fraction_may_use_only_reserved_cards() {
 #[test]
 fn use_from_the_host() {
     let by = |program: &'static str| {
-        Lab::new().changing(move |look| {
-            look.process("GPU-1", program, ProcessOwner::Host).reads("GPU-1", 500, 0)
+        Lab::new().changing(move |sample| {
+            sample.process("GPU-1", program, ProcessOwner::Host).reads("GPU-1", 500, 0)
         })
     };
     assert_mentions(
@@ -106,7 +106,7 @@ fn several_pods_on_a_device_for_one() {
         Lab::new()
             .has(node)
             .has(pod("shop/rank", "gpu=1"))
-            .changing(move |look| look.works(name, "shop/rank"))
+            .changing(move |sample| sample.works(name, "shop/rank"))
     };
     assert_mentions(
         &both(a100_node("n1", 2), "GPU-0").finds(Rule::CrowdedDevice, 10).detection.summary,
@@ -119,23 +119,26 @@ fn several_pods_on_a_device_for_one() {
         .then(20, pod("shop/rank", "gpu=1").deleted(&time(20)))
         .then(21, a100_node("n1", 2));
     ended
-        .seeing(|at| Some(if at < 20 { sound().works("GPU-0::1", "shop/rank") } else { sound() }))
+        .seeing(|at| {
+            Some(if at < 20 { healthy().works("GPU-0::1", "shop/rank") } else { healthy() })
+        })
         .finds(Rule::SharingChanged, 31);
 }
 
 #[test]
-fn memory_that_outlasts_its_holder() {
-    let after = |left: fn(i64) -> Look| {
+fn memory_that_outlasts_its_pod() {
+    let after = |left: fn(i64) -> NodeSample| {
         Lab::new()
             .then(0, pod("lab/train", "gpu=1").deleted(&time(0)))
-            .seeing(move |at| Some(if at < 0 { sound() } else { left(at) }))
+            .seeing(move |at| Some(if at < 0 { healthy() } else { left(at) }))
     };
-    let found = after(|_| Look::of(2, &[]).reads("GPU-0", 9000, 0)).finds(Rule::LeftoverMemory, 5);
+    let found =
+        after(|_| NodeSample::of(2, &[]).reads("GPU-0", 9000, 0)).finds(Rule::LeftoverMemory, 5);
     assert_mentions(&found.detection.summary, &["GPU 0", "last allocated to lab/train"]);
     let found =
-        after(|_| Look::of(2, &[]).used("GPU-0", "lab/train")).finds(Rule::LeftoverMemory, 5);
+        after(|_| NodeSample::of(2, &[]).used("GPU-0", "lab/train")).finds(Rule::LeftoverMemory, 5);
     assert_mentions(&found.detection.summary, &["lab/train, which has ended"]);
-    after(|at| Look::of(2, &[]).reads("GPU-0", if at < 4 { 9000 } else { 200 }, 0))
+    after(|at| NodeSample::of(2, &[]).reads("GPU-0", if at < 4 { 9000 } else { 200 }, 0))
         .finds_nothing(5);
 }
 
@@ -162,14 +165,14 @@ fn pods_that_can_reach_other_gpus() {
         tenant
     };
     let run = |tenant: Object| Lab::new().then(0, tenant.bound(&time(0)));
-    for (tenant, way) in [
+    for (tenant, row) in [
         (pod("ci/build", "").privileged(), "privilege"),
         (pod("ci/build", "").set("spec hostIPC", true), "hostIPC"),
         (with_variable("all"), "=all"),
     ] {
         assert_mentions(
             &run(tenant).finds(Rule::WideReach, 1).detection.summary,
-            &["ci/build", way],
+            &["ci/build", row],
         );
     }
     run(with_variable("void")).finds_nothing(0);
@@ -198,13 +201,13 @@ fn other_vendors_and_schemes_raise_nothing_while_they_are_sound() {
         .finds_nothing(0);
     let renamed = a100_node("n1", 2).offers("gpu=0 nvidia.com/a100=2");
     Lab::new().has(renamed).has(pod("lab/train", "nvidia.com/a100=1")).finds_nothing(0);
-    cut("")
+    partitioned("")
         .has(mixed("").offers("mig-3g.40gb=0 mig-3g.39gb=4"))
         .has(pod("lab/train", "mig-3g.39gb=1"))
         .finds_nothing(0);
 
-    let sound = amd.offers("amd.com/gpu=8");
-    let mut lab = Lab::new().has(sound.clone()).then(0, sound.allocatable("amd.com/gpu=6"));
+    let healthy = amd.offers("amd.com/gpu=8");
+    let mut lab = Lab::new().has(healthy.clone()).then(0, healthy.allocatable("amd.com/gpu=6"));
     lab.until(60);
     assert_eq!(
         (lab.rules(), lab.findings()[0].detection.gpus),
@@ -213,17 +216,17 @@ fn other_vendors_and_schemes_raise_nothing_while_they_are_sound() {
 }
 
 #[test]
-fn held_and_idle() {
-    let at = |percent| Lab::new().changing(move |look| look.reads("GPU-0", 70_000, percent));
+fn allocated_and_idle() {
+    let at = |percent| Lab::new().changing(move |sample| sample.reads("GPU-0", 70_000, percent));
     let found = at(0).finds(Rule::IdleHold, 240);
     assert_near(found.1.cost, RATE * 245.0 / 60.0);
     at(1).finds_nothing(240);
     // Unknown is not idle.
-    let unmeasured = |mut look: Look| {
-        for reading in look.0.readings.values_mut() {
+    let unmeasured = |mut sample: NodeSample| {
+        for reading in sample.0.readings.values_mut() {
             reading[GpuMetric::Utilization] = None;
         }
-        look
+        sample
     };
     Lab::new().changing(unmeasured).finds_nothing(240);
 }
@@ -231,12 +234,12 @@ fn held_and_idle() {
 #[test]
 fn idleness_that_began_within_an_hour_of_yesterday_is_found_in_time() {
     Lab::from(500)
-        .seeing(|at| Some(sound().reads("GPU-0", 70_000, if at < 607 { 50 } else { 0 })))
+        .seeing(|at| Some(healthy().reads("GPU-0", 70_000, if at < 607 { 50 } else { 0 })))
         .finds(Rule::IdleHold, 847);
 }
 
 #[test]
-fn held_while_never_starting() {
+fn allocated_while_never_starting() {
     let pulling = || pod("lab/big", "gpu=1").bound(&time(0));
     let lab = || Lab::new().then(0, pulling().set("status phase", "Pending"));
     assert_mentions(
@@ -256,7 +259,7 @@ fn held_while_never_starting() {
 }
 
 #[test]
-fn held_far_longer_than_usual() {
+fn allocated_far_longer_than_usual() {
     let lab = |runs: i64, kind: &'static str| {
         let run = move |number: i64| pod(&format!("lab/etl-{number}"), "gpu=1").owner(kind, "etl");
         let earlier = (1..=runs)
@@ -276,14 +279,14 @@ fn one_sharer_takes_most() {
     let lab = |gauge, amount, other: &'static str| {
         let lab = Lab::new().has(sliced(4)).has(pod("shop/rank", "gpu=1"));
         lab.seeing(move |at| {
-            Some(sound().taking(gauge, if at < 0 { 1 } else { amount }).works(other, "shop/rank"))
+            Some(healthy().taking(gauge, if at < 0 { 1 } else { amount }).works(other, "shop/rank"))
         })
     };
     let found = lab(GpuMetric::Sm, 800, "GPU-0::1").finds(Rule::Monopoly, 15);
     assert_mentions(&found.detection.summary, &["lab/train", "1/4", "compute"]);
     assert_near(found.1.hourly, RATE * 0.55);
     assert_mentions(
-        &lab(GpuMetric::MemoryUsed, CARD_MIB * 9 / 10, "GPU-0::1")
+        &lab(GpuMetric::MemoryUsed, GPU_MIB * 9 / 10, "GPU-0::1")
             .finds(Rule::Monopoly, 15)
             .detection
             .summary,
@@ -296,7 +299,7 @@ fn one_sharer_takes_most() {
 #[test]
 fn use_that_leaps_beyond_its_baseline() {
     let lab = |days: i64, usual: u32| {
-        let look = move |at: i64| {
+        let sample = move |at: i64| {
             let percent = if at >= 0 {
                 100
             } else if at.rem_euclid(1440) / 60 == 3 {
@@ -304,11 +307,18 @@ fn use_that_leaps_beyond_its_baseline() {
             } else {
                 10
             };
-            Some((0..4).map(|card| format!("GPU-{card}")).fold(Look::of(4, &[]), |look, card| {
-                look.works(&card, "lab/train").reads(&card, 900, percent)
-            }))
+            Some(
+                (0..4)
+                    .map(|gpu| format!("GPU-{gpu}"))
+                    .fold(NodeSample::of(4, &[]), |sample, gpu| {
+                        sample.works(&gpu, "lab/train").reads(&gpu, 900, percent)
+                    }),
+            )
         };
-        Lab::from(-days * 1440).has(a100_node("n1", 4)).has(pod("lab/train", "gpu=4")).seeing(look)
+        Lab::from(-days * 1440)
+            .has(a100_node("n1", 4))
+            .has(pod("lab/train", "gpu=4"))
+            .seeing(sample)
     };
     // The half hour's mean passes 0.4 + 2 GPUs in its seventeenth minute.
     assert_mentions(&lab(5, 10).finds(Rule::UseLeap, 17).detection.summary, &["lab", "it was 0.4"]);
@@ -334,7 +344,7 @@ let running = if at <= 0 { 8 } else { requests };
     let with_neighbour = lab(3000, 30)
         .has(sliced(4))
         .then(0, pod("shop/rank", "gpu=1").bound(&time(0)))
-        .changing(|look| look.works("GPU-0::1", "shop/rank"));
+        .changing(|sample| sample.works("GPU-0::1", "shop/rank"));
     assert_mentions(
         &with_neighbour.finds(Rule::Slowdown, 12).detection.summary,
         &["New beside it: shop/rank"],
@@ -365,7 +375,7 @@ fn capacity_that_differs_from_the_labels() {
         )
         .finds_nothing(10);
     // A removed profile's capacity goes stale.
-    cut("")
+    partitioned("")
         .then(0, mixed("").offers("mig-1g.10gb=14").allocatable("mig-1g.10gb=0"))
         .finds_nothing(10);
 }
@@ -374,42 +384,42 @@ fn capacity_that_differs_from_the_labels() {
 fn an_inventory_that_differs_from_the_labels() {
     let with = |change: fn(&mut Vec<PhysicalGpu>), minutes: i64| {
         Lab::new().seeing(move |at| {
-            let mut look = sound();
-            (0..minutes).contains(&at).then(|| change(&mut look.0.gpus));
-            Some(look)
+            let mut sample = healthy();
+            (0..minutes).contains(&at).then(|| change(&mut sample.0.gpus));
+            Some(sample)
         })
     };
     assert_mentions(
-        &with(|cards| drop(cards.pop()), 99).finds(Rule::InventoryMismatch, 10).detection.summary,
+        &with(|gpus| drop(gpus.pop()), 99).finds(Rule::InventoryMismatch, 10).detection.summary,
         &["shows 1 device", "labels say 2"],
     );
     assert_mentions(
-        &with(|cards| cards[1] = PhysicalGpu::unreadable(1), 99)
+        &with(|gpus| gpus[1] = PhysicalGpu::unreadable(1), 99)
             .finds(Rule::InventoryMismatch, 10)
             .detection
             .summary,
         &["cannot read 1 of"],
     );
-    with(|cards| drop(cards.pop()), 9).finds_nothing(10);
-    let recut = |at| {
+    with(|gpus| drop(gpus.pop()), 9).finds_nothing(10);
+    let repartitioned = |at| {
         Some(if at < 0 {
             halves()
         } else {
-            Look::of(2, &["3g.40gb", "2g.20gb"]).works("MIG-0-0", "lab/train")
+            NodeSample::of(2, &["3g.40gb", "2g.20gb"]).works("MIG-0-0", "lab/train")
         })
     };
     assert_mentions(
-        &cut("").seeing(recut).finds(Rule::InventoryMismatch, 10).detection.summary,
+        &partitioned("").seeing(repartitioned).finds(Rule::InventoryMismatch, 10).detection.summary,
         &["2 × 2g.20gb", "labels say 0"],
     );
-    cut("").finds_nothing(0);
+    partitioned("").finds_nothing(0);
     // The labels count only one of two models.
     let two_models = |_| {
-        let mut look = sound();
-        for (card, name) in look.0.gpus.iter_mut().zip(["NVIDIA A100-SXM4-80GB", "Tesla T4"]) {
-            card.product = Some(name.into());
+        let mut sample = healthy();
+        for (gpu, name) in sample.0.gpus.iter_mut().zip(["NVIDIA A100-SXM4-80GB", "Tesla T4"]) {
+            gpu.product = Some(name.into());
         }
-        Some(look)
+        Some(sample)
     };
     Lab::new().has(a100_node("n1", 1).offers("gpu=2")).seeing(two_models).finds_nothing(0);
 }
@@ -442,9 +452,11 @@ fn unhealthy_devices() {
 }
 
 #[test]
-fn a_grant_to_a_pod_that_is_gone() {
+fn an_allocation_to_a_pod_that_is_gone() {
     let lab = |ended: Object| {
-        Lab::new().then(0, ended).changing(|_| Look::of(2, &[]).held("GPU-0", "lab/train"))
+        Lab::new()
+            .then(0, ended)
+            .changing(|_| NodeSample::of(2, &[]).allocated("GPU-0", "lab/train"))
     };
     assert_mentions(
         &lab(pod("lab/train", "gpu=1").deleted(&time(0)))
@@ -462,7 +474,7 @@ fn a_grant_to_a_pod_that_is_gone() {
 #[test]
 fn a_mig_layout_that_failed_or_is_another() {
     let wanting = |name: &str, state: &str| {
-        cut("").then(0, mixed(&format!("mig.config={name} mig.config.state={state}")))
+        partitioned("").then(0, mixed(&format!("mig.config={name} mig.config.state={state}")))
     };
     assert_mentions(
         &wanting("mine", "failed").finds(Rule::MigConfig, 10).detection.summary,
@@ -481,14 +493,15 @@ fn a_mig_layout_that_failed_or_is_another() {
 
 #[test]
 fn a_pod_that_waits_beside_a_device_that_fits() {
-    let next = |asks| pod("shop/next", asks).waiting(&time(0));
+    let next = |requests| pod("shop/next", requests).waiting(&time(0));
     let tainted = || {
         a100_node("n1", 2)
             .labels("zone=a")
             .set("spec taints", json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]))
     };
-    let tolerant =
-        |asks| next(asks).set("spec tolerations", json!([{"key": "gpu", "operator": "Exists"}]));
+    let tolerant = |requests| {
+        next(requests).set("spec tolerations", json!([{"key": "gpu", "operator": "Exists"}]))
+    };
     let in_zone = |zone| {
         let settings =
             json!([{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}]);
@@ -513,15 +526,19 @@ fn a_pod_that_waits_beside_a_device_that_fits() {
 
 #[test]
 fn a_pod_that_waits_beside_capacity_in_the_wrong_shape() {
-    let next = |asks| pod("shop/next", asks).waiting(&time(0));
+    let next = |requests| pod("shop/next", requests).waiting(&time(0));
     assert_mentions(
-        &cut("").then(0, next("mig-1g.10gb=1")).finds(Rule::WrongShape, 10).detection.summary,
+        &partitioned("")
+            .then(0, next("mig-1g.10gb=1"))
+            .finds(Rule::WrongShape, 10)
+            .detection
+            .summary,
         &["1 × mig-1g.10gb", "1.5 GPUs are idle"],
     );
-    cut("").then(0, next("gpu=1")).finds(Rule::WrongShape, 10);
-    cut("").then(0, next("gpu=2")).finds_nothing(10);
+    partitioned("").then(0, next("gpu=1")).finds(Rule::WrongShape, 10);
+    partitioned("").then(0, next("gpu=2")).finds_nothing(10);
     // No GPU here can be partitioned so.
-    cut("").then(0, next("mig-1g.5gb=1")).finds_nothing(10);
+    partitioned("").then(0, next("mig-1g.5gb=1")).finds_nothing(10);
 }
 
 #[test]
@@ -534,8 +551,8 @@ fn a_silent_watch() {
 
 #[test]
 fn a_node_without_a_collector() {
-    Lab::new().seeing(|at| (at < 0).then(sound)).finds(Rule::NoCollector, 10);
-    Lab::new().seeing(|at| (!(0..9).contains(&at)).then(sound)).finds_nothing(10);
+    Lab::new().seeing(|at| (at < 0).then(healthy)).finds(Rule::NoCollector, 10);
+    Lab::new().seeing(|at| (!(0..9).contains(&at)).then(healthy)).finds_nothing(10);
     let found = Lab::from(0).has(a100_node("n2", 2)).seeing(|_| None).finds(Rule::NoCollector, 10);
     assert_eq!((found.detection.node.clone(), found.detection.gpus), (None, 4.0));
 }
@@ -543,13 +560,15 @@ fn a_node_without_a_collector() {
 #[test]
 fn samples_that_cannot_be_attributed() {
     for change in [
-        |look: Look| look.process("GPU-0", "python", ProcessOwner::Unknown),
-        |look: Look| look.without(SourceCoverage::Allocations),
-        |look: Look| look.without(SourceCoverage::Processes),
+        |sample: NodeSample| sample.process("GPU-0", "python", ProcessOwner::Unknown),
+        |sample: NodeSample| sample.without(SourceCoverage::Allocations),
+        |sample: NodeSample| sample.without(SourceCoverage::Processes),
     ] {
         Lab::new().changing(change).finds(Rule::Unattributed, 10);
         Lab::new()
-            .seeing(move |at| Some(if (0..9).contains(&at) { change(sound()) } else { sound() }))
+            .seeing(move |at| {
+                Some(if (0..9).contains(&at) { change(healthy()) } else { healthy() })
+            })
             .finds_nothing(10);
     }
 }
@@ -568,7 +587,7 @@ fn an_unpriced_node() {
                 .nvidia("gpu.count=4")
                 .offers("gpu=4"),
         )
-        .changing(|_| Look::of(4, &[]).works("GPU-0", "lab/train"))
+        .changing(|_| NodeSample::of(4, &[]).works("GPU-0", "lab/train"))
         .finds_nothing(0);
 }
 
@@ -582,7 +601,7 @@ fn spend_without_an_owner() {
         .then(30, pod("sandbox/later", "gpumem-percentage=50").bound(&time(30)))
         .has(pod("lab/train", "cpu=1").labels("team=red"));
     assert_near(
-        two.seeing(|_| Some(Look::of(2, &[]))).finds(Rule::Unowned, 60).gpu_hours,
+        two.seeing(|_| Some(NodeSample::of(2, &[]))).finds(Rule::Unowned, 60).gpu_hours,
         (65.0 + 35.0 / 2.0) / 60.0,
     );
     owned().has(namespace("sandbox").labels("team=blue")).finds_nothing(60);

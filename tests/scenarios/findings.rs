@@ -1,4 +1,4 @@
-//! The life of findings, nodes' states, dumps, the audit, and a simulated cluster.
+//! Tests how findings open and resolve, nodes' states, the audit, and a simulated cluster.
 
 use serde_json::{Value, json};
 use slicebook_accounting::report::Scope;
@@ -10,33 +10,33 @@ use slicebook_api::{AuditLog, Endpoint, FindingsPage, ProposedEdit};
 use slicebook_demo as demo;
 use slicebook_model::time::{MINUTE, Span};
 use slicebook_model::usage::{ProcessOwner, SourceCoverage};
-use slicebook_test_kit::feed::Look;
+use slicebook_test_kit::feed::NodeSample;
 use slicebook_test_kit::*;
 
 use crate::lab::*;
 use crate::measured::assert_near;
 use crate::scenario::*;
 
-fn mining() -> Look {
-    sound().process("GPU-1", "xmrig", ProcessOwner::Host)
+fn mining() -> NodeSample {
+    healthy().process("GPU-1", "xmrig", ProcessOwner::Host)
 }
 
 /// For ten minutes from noon, and for ten more an hour later.
 fn mined_twice() -> Lab {
     Lab::new()
-        .seeing(|at| Some(if at >= 0 && at % 60 < 10 && at < 120 { mining() } else { sound() }))
+        .seeing(|at| Some(if at >= 0 && at % 60 < 10 && at < 120 { mining() } else { healthy() }))
 }
 
 impl Lab {
     fn state(&self) -> (NodeIntegrity, &str) {
-        let node = &self.feed.register.nodes[0];
+        let node = &self.feed.tracker.nodes[0];
         (node.state, &node.reason)
     }
 
-    fn news(&mut self, at: i64) -> Vec<FindingNotification> {
+    fn notifications(&mut self, at: i64) -> Vec<FindingNotification> {
         self.until(at);
         self.feed
-            .register
+            .tracker
             .findings
             .iter_mut()
             .filter_map(|finding| {
@@ -73,10 +73,13 @@ impl Scenario {
 #[test]
 fn a_finding_opens_once_resolves_by_itself_and_a_relapse_is_another() {
     let mut lab = mined_twice();
-    let news: Vec<_> =
-        (-1..200).flat_map(|at| lab.news(at).into_iter().map(move |news| (at, news))).collect();
+    let notifications: Vec<_> = (-1..200)
+        .flat_map(|at| {
+            lab.notifications(at).into_iter().map(move |notifications| (at, notifications))
+        })
+        .collect();
     assert_eq!(
-        news,
+        notifications,
         [
             (1, FindingNotification::Opened),
             (15, FindingNotification::Resolved),
@@ -86,28 +89,33 @@ fn a_finding_opens_once_resolves_by_itself_and_a_relapse_is_another() {
     );
     let spans: Vec<Span> = lab.findings().iter().map(|finding| finding.detection.span).collect();
     assert_eq!(spans, [0, 60].map(|start| Span::new(minute(start), minute(start + 10))));
-    for place in 0..2 {
-        assert_near(lab.at_stake(place).cost, RATE / 6.0);
+    for index in 0..2 {
+        assert_near(lab.at_stake(index).cost, RATE / 6.0);
     }
     assert_eq!(lab.state().0, NodeIntegrity::Agrees);
 }
 
 #[test]
 fn what_a_late_collector_delivers_is_told_although_it_is_over() {
-    let mut lab = Lab::new().seeing(|at| Some(if at == 3 { mining() } else { sound() }));
+    let mut lab = Lab::new().seeing(|at| Some(if at == 3 { mining() } else { healthy() }));
     assert_eq!(
-        [lab.news(0), lab.news(300), lab.news(301), lab.news(302)],
+        [
+            lab.notifications(0),
+            lab.notifications(300),
+            lab.notifications(301),
+            lab.notifications(302)
+        ],
         [vec![], vec![FindingNotification::Opened], vec![FindingNotification::Resolved], vec![]]
     );
 }
 
 #[test]
 fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
-    for blind in [|_| None, |look: Look| Some(look.without(SourceCoverage::Processes))] {
+    for blind in [|_| None, |sample: NodeSample| Some(sample.without(SourceCoverage::Processes))] {
         let mut lab = Lab::new().seeing(move |at| match at {
             0..5 => Some(mining()),
-            5..100 => blind(sound()),
-            _ => Some(sound()),
+            5..100 => blind(healthy()),
+            _ => Some(healthy()),
         });
         for at in 1..100 {
             drop(lab.until(at));
@@ -127,10 +135,10 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
     let unready = a100_node("n1", 2)
         .set("status conditions", json!([{"type": "Ready", "status": "Unknown"}]));
     for (mut lab, reason) in [
-        (Lab::new().seeing(|at| (at < 0).then(sound)), "last heard 4 min ago"),
+        (Lab::new().seeing(|at| (at < 0).then(healthy)), "last heard 4 min ago"),
         (Lab::new().watched_until(0), "last observed 4 min ago"),
-        (Lab::new().changing(|look| look.without(SourceCoverage::Allocations)), "kubelet"),
-        (Lab::new().changing(|look| look.held("GPU-1-3", "lab/train")), "match none"),
+        (Lab::new().changing(|sample| sample.without(SourceCoverage::Allocations)), "kubelet"),
+        (Lab::new().changing(|sample| sample.allocated("GPU-1-3", "lab/train")), "match none"),
         (Lab::new().then(0, unready), "not ready"),
     ] {
         lab.until(4);
@@ -144,13 +152,13 @@ fn missing_data_resolves_nothing_and_never_reads_as_healthy() {
 
 #[test]
 fn a_break_in_the_evidence_opens_nothing_twice() {
-    let idle = || sound().reads("GPU-0", 9000, 0);
+    let idle = || healthy().reads("GPU-0", 9000, 0);
     let unmeasured = move || {
-        let mut look = idle();
-        look.0.readings.pop_first();
-        look
+        let mut sample = idle();
+        sample.0.readings.pop_first();
+        sample
     };
-    let lost_card = |_| Some(Look::of(1, &[]).works("GPU-0", "lab/train"));
+    let lost_gpu = |_| Some(NodeSample::of(1, &[]).works("GPU-0", "lab/train"));
     let repartitioning =
         |state: &str| a100_node("n1", 2).nvidia(&format!("mig.config.state={state}"));
     for (rule, mut lab) in [
@@ -164,7 +172,7 @@ fn a_break_in_the_evidence_opens_nothing_twice() {
         (
             Rule::InventoryMismatch,
             Lab::new()
-                .seeing(lost_card)
+                .seeing(lost_gpu)
                 .then(10, repartitioning("pending"))
                 .then(30, repartitioning("success")),
         ),
@@ -202,7 +210,7 @@ fn a_finding_resolves_when_its_node_goes() {
 
 #[test]
 fn an_acknowledgement_is_of_one_finding_and_a_mute_of_its_kind() {
-    for (action, days, standings, news) in [
+    for (action, days, statuses, notifications) in [
         (
             "acknowledge",
             json!(""),
@@ -223,7 +231,7 @@ fn an_acknowledgement_is_of_one_finding_and_a_mute_of_its_kind() {
         ),
     ] {
         let mut lab = mined_twice();
-        lab.news(1);
+        lab.notifications(1);
         let id = lab.findings()[0].id.clone();
         assert_mentions(
             &lab.post(2, Endpoint::Findings, json!({"id": id, "action": action, "reason": " "}))
@@ -236,15 +244,18 @@ fn an_acknowledgement_is_of_one_finding_and_a_mute_of_its_kind() {
             json!({"id": id, "action": action, "reason": "A burn-in test", "days": days}),
         )
         .unwrap();
-        let standing = |lab: &Lab, at| {
+        let status = |lab: &Lab, at| {
             lab.findings().last().unwrap().state(&lab.feed.settings.finding_overrides, minute(at))
         };
         assert_eq!(
-            (lab.news(3), standing(&lab, 3), lab.state().0),
-            (news[0].clone(), standings[0], NodeIntegrity::Degraded)
+            (lab.notifications(3), status(&lab, 3), lab.state().0),
+            (notifications[0].clone(), statuses[0], NodeIntegrity::Degraded)
         );
         lab.until(30);
-        assert_eq!((lab.news(62), standing(&lab, 62)), (news[1].clone(), standings[1]));
+        assert_eq!(
+            (lab.notifications(62), status(&lab, 62)),
+            (notifications[1].clone(), statuses[1])
+        );
     }
 }
 
@@ -321,14 +332,14 @@ fn findings_are_filtered_by_pod_node_and_time() {
 }
 
 #[test]
-fn the_audit_tells_who_held_and_who_used_a_device() {
+fn the_audit_tells_who_was_allocated_and_who_used_a_device() {
     let mut lab = Lab::new()
         .has(pod("lab/train", "gpu=1").labels("team=red"))
         .has(pod("ci/build", ""))
         .seeing(|at| match at {
-            0..10 => Some(sound().used("GPU-0", "ci/build")),
+            0..10 => Some(healthy().used("GPU-0", "ci/build")),
             20..25 => None,
-            _ => Some(sound()),
+            _ => Some(healthy()),
         });
     let cost_model = lab.until(30);
     let told = |device: &str, at: i64| {
@@ -372,7 +383,7 @@ fn the_audit_tells_who_held_and_who_used_a_device() {
 fn names_stay_text_in_pages_and_sheets() {
     let hostile = "=cmd()<script>x</script>";
     let cost_model = Lab::new()
-        .changing(move |look| look.process("GPU-1", hostile, ProcessOwner::Host))
+        .changing(move |sample| sample.process("GPU-1", hostile, ProcessOwner::Host))
         .until(5);
     let id = cost_model.ask::<FindingList>("findings").findings.remove(0).id;
     for query in [String::new(), format!("finding={id}"), "part=audit&device=n1".into()] {
@@ -414,7 +425,7 @@ fn a_budget_is_checked_and_what_is_unknown_is_not_zero() {
     lab.post(60, Endpoint::Budgets, json!({"name": "Lab", "amount": 1})).unwrap();
     lab.feed.inspect(minute(40 * 1440));
     assert_eq!(
-        (lab.feed.register.budgets[0].spent, lab.feed.register.budgets[0].forecast),
+        (lab.feed.tracker.budgets[0].spent, lab.feed.tracker.budgets[0].forecast),
         (None, None)
     );
 }
@@ -423,9 +434,9 @@ fn a_budget_is_checked_and_what_is_unknown_is_not_zero() {
 fn the_demo_has_a_finding_of_each_rule() {
     for now in [now(), second("2026-12-01T03:10:00Z"), second("2027-01-30T23:50:00Z")] {
         let cost_model = demo::with_usage(demo::cost_model(now));
-        let register = slicebook_api::Dataset::from(&cost_model).findings(now);
+        let tracker = slicebook_api::Dataset::from(&cost_model).findings(now);
         let missing = Rule::ALL.into_iter().filter(|&rule| {
-            register
+            tracker
                 .findings
                 .iter()
                 .all(|finding| finding.detection.rule != rule || finding.resolved.is_some())
@@ -435,9 +446,9 @@ fn the_demo_has_a_finding_of_each_rule() {
         assert!(
             NodeIntegrity::ALL
                 .iter()
-                .all(|&state| register.nodes.iter().any(|node| node.state == state))
+                .all(|&state| tracker.nodes.iter().any(|node| node.state == state))
         );
-        let stray = register.findings.iter().filter(|own| {
+        let stray = tracker.findings.iter().filter(|own| {
             own.detection.rule.spec().nist_control.is_some()
                 && own.detection.cluster.as_deref() != Some("demo-edge")
         });

@@ -1,4 +1,4 @@
-//! Damaged input is refused, or gives something that can be used. It never causes a panic.
+//! Tests that damaged input is refused or gives a usable result, and never causes a panic.
 
 use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
 use slicebook_accounting::report::{Filter, Scope};
@@ -23,7 +23,7 @@ fn objects() -> Vec<Object> {
     ]
 }
 
-fn use_books(scenario: &Scenario) {
+fn use_cost_model(scenario: &Scenario) {
     for request in [
         "dashboard?group_by=pod&share_idle",
         "fleet",
@@ -72,7 +72,7 @@ fn addresses() {
 
 #[test]
 fn dumps() {
-    fuzz(&[&dump(&objects())], 1500, |text| open(text.as_bytes()).inspect(use_books).is_ok());
+    fuzz(&[&dump(&objects())], 1500, |text| open(text.as_bytes()).inspect(use_cost_model).is_ok());
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn price_sheets() {
         let priced = prices.and_then(|prices| cost_model.with_prices(prices).ok());
         priced
             .map(|cost_model| {
-                use_books(&Scenario { cost_model, findings: None, scope: Scope::Everything })
+                use_cost_model(&Scenario { cost_model, findings: None, scope: Scope::Everything })
             })
             .is_some()
     });

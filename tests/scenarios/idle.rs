@@ -6,10 +6,10 @@ use slicebook_test_kit::*;
 use crate::scenario::*;
 
 #[test]
-fn an_unhealthy_card_is_unavailable_and_raises_nobodys_rate() {
+fn an_unhealthy_gpu_is_unavailable_and_raises_nobodys_rate() {
     snapshot(&[a100_node("n1", 8).allocatable("gpu=6"), pod("a/one", "gpu=5")])
         .hours("idle_reason", &[("__none__", 5.0), ("free", 1.0), ("unavailable", 2.0)])
-        .holds(&[("a", 5.0), ("__idle__", 3.0)]);
+        .allocates(&[("a", 5.0), ("__idle__", 3.0)]);
 }
 
 #[test]
@@ -17,13 +17,13 @@ fn an_invalid_mig_layout_is_billed_and_unavailable() {
     let labels =
         format!("mig.strategy=single gpu.product={A100_80}-MIG-INVALID gpu.count=0 gpu.memory=0");
     snapshot(&[node("n1").nvidia(&labels).offers("gpu=0")])
-        .with_cards(4)
+        .with_gpus(4)
         .hours("idle_reason", &[("unavailable", 4.0)])
         .notes(&["invalid"]);
 }
 
 #[test]
-fn a_cordoned_nodes_spare_cards_are_unavailable() {
+fn a_cordoned_nodes_spare_gpus_are_unavailable() {
     snapshot(&[a100_node("n1", 4).set("spec unschedulable", true), pod("a/one", "gpu=1")])
         .hours("idle_reason", &[("__none__", 1.0), ("unavailable", 3.0)]);
 }
@@ -58,7 +58,7 @@ fn a_period_whose_files_hold_no_pods_is_noted() {
 }
 
 #[test]
-fn shared_idle_goes_to_holders_of_the_same_model_before_filters_and_keeps_its_node() {
+fn shared_idle_goes_to_pods_of_the_same_model_before_filters_and_keeps_its_node() {
     snapshot(&[
         a100_node("n1", 4),
         a100_node("n2", 4),
@@ -74,7 +74,7 @@ fn shared_idle_goes_to_holders_of_the_same_model_before_filters_and_keeps_its_no
 }
 
 #[test]
-fn books_that_are_scanned_on_several_threads_add_up_alike() {
+fn a_ledger_that_is_scanned_on_several_threads_adds_up_alike() {
     let nodes = (0..5).map(|index| a100_node(&format!("n{index}"), 4000));
     let pods = (0..50_000).map(|index| {
         pod(&format!("ns{}/p{index}", index % 2), "gpu=1")

@@ -1,4 +1,6 @@
-//! Cost per token, queues and changes. A GPU costs 3.50 an hour, and so 84 a day.
+//! Tests inference servers' cost per token, their queues, and changes in either.
+//!
+//! A GPU costs 3.50 an hour, and so 84 a day.
 
 use slicebook_analysis::efficiency::{QueueVerdict, Remedy, ServingWorkload, TokenCost};
 use slicebook_model::time::Span;
@@ -18,8 +20,8 @@ fn tokens(path: &str, a_minute: i64) -> (&'static str, Rollup) {
     )
 }
 
-fn replica(name: &str, asks: &str) -> Object {
-    pod(&format!("lab/{name}"), asks).owner("StatefulSet", "llm")
+fn replica(name: &str, requests: &str) -> Object {
+    pod(&format!("lab/{name}"), requests).owner("StatefulSet", "llm")
 }
 
 /// One server on one GPU, with its GPU utilization and its page in each minute.
@@ -37,7 +39,7 @@ fn server(
 #[test]
 fn node_groups_that_are_as_busy_can_differ_threefold_in_cost_per_token() {
     let pool =
-        |name: &str, cards| a100_node(name, cards).labels(&format!("karpenter.sh/nodepool={name}"));
+        |name: &str, gpus| a100_node(name, gpus).labels(&format!("karpenter.sh/nodepool={name}"));
     let cluster = [
         pool("slow", 2),
         pool("quick", 1),
@@ -194,9 +196,9 @@ fn a_server_pays_for_all_its_pods() {
     ];
     for pods in [with_workers, on_ray] {
         let cost_model = day(&[&nodes[..], &pods].concat()).measured([tokens("lab/llm-0", 1000)]);
-        for (query, cards) in [("", 4.0), ("filter=node=n2", 2.0)] {
+        for (query, gpus) in [("", 4.0), ("filter=node=n2", 2.0)] {
             let cost = &cost_model.efficiency(query).inference.models[0].total;
-            assert_near(cost.cost, cards * 84.0);
+            assert_near(cost.cost, gpus * 84.0);
             assert_near(cost.cost_per_million_tokens, 4.0 * 84.0 / 1.44);
         }
     }
@@ -315,7 +317,7 @@ fn a_night_of_batches_of_one_is_plain_and_batching_comes_before_mig() {
 
 #[test]
 fn a_move_to_a_slice_shows_its_latency_and_its_cost() {
-    let cut = node("n2")
+    let mig_node = node("n2")
         .nvidia(&format!(
             "gpu.product={A100_80} gpu.count=1 mig.strategy=mixed mig-1g.10gb.count=7"
         ))
@@ -333,8 +335,12 @@ fn a_move_to_a_slice_shows_its_latency_and_its_cost() {
         }
     };
     let changes = |after: Object, latencies| {
-        let cluster =
-            [a100_node("n1", 1), cut.clone(), replica("old", "gpu=1").ran("00:00", "12:00"), after];
+        let cluster = [
+            a100_node("n1", 1),
+            mig_node.clone(),
+            replica("old", "gpu=1").ran("00:00", "12:00"),
+            after,
+        ];
         let cost_model = day(&cluster).measured([
             ("", scraped("lab/old", page([100, 100, 100]))),
             ("", scraped("lab/new", page(latencies))),

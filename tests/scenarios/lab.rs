@@ -5,7 +5,7 @@ use slicebook_analysis::findings::{CostAtStake, Finding, Rule};
 use slicebook_model::time::{MINUTE, Span, Timestamp, rfc3339};
 use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::serving::{Scrape, ScrapeTracker};
-use slicebook_test_kit::feed::{Feed, Look};
+use slicebook_test_kit::feed::{Feed, NodeSample};
 use slicebook_test_kit::{Object, a100_node, pod};
 
 use crate::scenario::{Scenario, second};
@@ -25,7 +25,7 @@ pub struct Lab {
     pub feed: Feed,
     objects: Vec<(Timestamp, Object)>,
     /// `None` while the collector is away.
-    look: ByMinute<Option<Look>>,
+    sample: ByMinute<Option<NodeSample>>,
     /// The page of `lab/train`, if that is an inference server.
     page: Option<(ScrapeTracker, ByMinute<String>)>,
     start: i64,
@@ -45,12 +45,12 @@ impl std::ops::Deref for Found {
 }
 
 /// `lab/train` works on the first of two GPUs.
-pub fn sound() -> Look {
-    Look::of(2, &[]).works("GPU-0", "lab/train")
+pub fn healthy() -> NodeSample {
+    NodeSample::of(2, &[]).works("GPU-0", "lab/train")
 }
 
 impl Lab {
-    /// With the node and the pod of [`sound`], from two hours before noon.
+    /// With the node and the pod of [`healthy`], from two hours before noon.
     pub fn new() -> Lab {
         Lab::from(-120)
     }
@@ -59,7 +59,7 @@ impl Lab {
         let lab = Lab {
             feed: Feed::default(),
             objects: Vec::new(),
-            look: Box::new(|_| Some(sound())),
+            sample: Box::new(|_| Some(healthy())),
             page: None,
             start,
             played: start,
@@ -79,13 +79,13 @@ impl Lab {
         self
     }
 
-    pub fn seeing(self, look: impl Fn(i64) -> Option<Look> + 'static) -> Lab {
-        Lab { look: Box::new(look), ..self }
+    pub fn seeing(self, sample: impl Fn(i64) -> Option<NodeSample> + 'static) -> Lab {
+        Lab { sample: Box::new(sample), ..self }
     }
 
     /// From noon on.
-    pub fn changing(self, change: impl Fn(Look) -> Look + 'static) -> Lab {
-        self.seeing(move |minute| Some(if minute >= 0 { change(sound()) } else { sound() }))
+    pub fn changing(self, change: impl Fn(NodeSample) -> NodeSample + 'static) -> Lab {
+        self.seeing(move |minute| Some(if minute >= 0 { change(healthy()) } else { healthy() }))
     }
 
     pub fn watched_until(self, watch_ends: i64) -> Lab {
@@ -103,32 +103,32 @@ impl Lab {
             self.feed
                 .watch(watched, self.objects.iter().filter(|(since, _)| watched.contains(*since)));
         }
-        let looks: Vec<_> = (self.played..end)
-            .filter_map(|at| Some((Span::new(minute(at), minute(at + 1)), (self.look)(at)?)))
+        let samples: Vec<_> = (self.played..end)
+            .filter_map(|at| Some((Span::new(minute(at), minute(at + 1)), (self.sample)(at)?)))
             .collect();
-        for unbroken in looks.chunk_by(|a, b| a.0.end == b.0.start) {
+        for unbroken in samples.chunk_by(|a, b| a.0.end == b.0.start) {
             self.feed.deliver("n1", unbroken.into());
         }
-        if let Some((follower, page)) = &mut self.page {
+        if let Some((scrapes, page)) = &mut self.page {
             for at in self.played + 1..=end {
-                follower.observe(minute(at), Scrape::of_page(&page(at)));
+                scrapes.observe(minute(at), Scrape::of_page(&page(at)));
             }
-            self.feed.measure("", Rollup { servers: follower.take(), devices: Vec::new() });
+            self.feed.measure("", Rollup { servers: scrapes.take(), devices: Vec::new() });
         }
         self.played = end;
         Scenario {
             cost_model: self.feed.inspect(minute(end)),
-            findings: Some(self.feed.register.clone().into()),
+            findings: Some(self.feed.tracker.clone().into()),
             scope: Scope::Everything,
         }
     }
 
     pub fn findings(&self) -> &[Finding] {
-        &self.feed.register.findings
+        &self.feed.tracker.findings
     }
 
-    pub fn at_stake(&self, place: usize) -> CostAtStake {
-        self.findings()[place].at_stake(&self.feed.cost_model(), &self.feed.register.budgets)
+    pub fn at_stake(&self, index: usize) -> CostAtStake {
+        self.findings()[index].at_stake(&self.feed.cost_model(), &self.feed.tracker.budgets)
     }
 
     pub fn rules(&self) -> Vec<Rule> {

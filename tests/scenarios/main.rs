@@ -1,17 +1,16 @@
-//! The accounting rules as scenarios, from kubectl's text to a report.
+//! Scenario tests of accounting, analysis and planning, from kubectl's text to a response.
 
-mod answers;
 mod bills;
-mod cards;
 mod dimensions;
 mod dumps;
 mod efficiency;
-mod evidence;
 mod false_zeros;
 mod filters;
 mod finding_rules;
 mod findings;
 mod fuzz;
+mod gpu_count;
+mod gpu_count_sources;
 mod idle;
 mod inference;
 mod lab;
@@ -19,7 +18,7 @@ mod measured;
 mod measured_needs;
 mod money;
 mod month_end;
-mod open_world;
+mod page_responses;
 mod plan_advice;
 mod plan_cluster;
 mod plan_edits;
@@ -31,9 +30,10 @@ mod price_files;
 mod properties;
 mod requests;
 mod scenario;
-mod schemes;
 mod shares;
+mod sharing_schemes;
 mod time;
+mod unknown_resources;
 mod upgrades;
 mod usage;
 mod vendors;

@@ -9,12 +9,13 @@ use slicebook_model::usage::{NodeUsage, dcgm};
 use crate::scenario::{Scenario, second};
 
 /// dcgm-exporter's series for one device. `values` are like `util=100 tensor=0.05 used=1000`.
-pub fn gpu(card: &str, pod: &str, values: &str) -> String {
-    let (card, instance) = card.split_once(' ').map_or((card, String::new()), |(card, cut)| {
-        let (profile, id) = cut.split_once('#').unwrap();
-        (card, format!(r#",GPU_I_PROFILE="{profile}",GPU_I_ID="{id}""#))
-    });
-    let holder = pod.split_once('/').map_or(String::new(), |(namespace, pod)| {
+pub fn gpu(device: &str, pod: &str, values: &str) -> String {
+    let (device, instance) =
+        device.split_once(' ').map_or((device, String::new()), |(device, mig)| {
+            let (profile, id) = mig.split_once('#').unwrap();
+            (device, format!(r#",GPU_I_PROFILE="{profile}",GPU_I_ID="{id}""#))
+        });
+    let pod_labels = pod.split_once('/').map_or(String::new(), |(namespace, pod)| {
         format!(r#",namespace="{namespace}",pod="{pod}""#)
     });
     let series = |pair: &str| {
@@ -29,7 +30,7 @@ pub fn gpu(card: &str, pod: &str, values: &str) -> String {
             "watts" => "DEV_POWER_USAGE",
             other => panic!("{other}"),
         };
-        format!("DCGM_FI_{field}{{UUID=\"GPU-{card}\"{instance}{holder}}} {value}\n")
+        format!("DCGM_FI_{field}{{UUID=\"GPU-{device}\"{instance}{pod_labels}}} {value}\n")
     };
     values.split_whitespace().map(series).collect()
 }
@@ -74,10 +75,10 @@ pub fn assert_near(found: impl Into<Option<f64>>, expected: f64) {
 
 impl Scenario {
     /// By node, and under the empty name for inference servers.
-    pub fn measured<'a>(self, digests: impl IntoIterator<Item = (&'a str, Rollup)>) -> Scenario {
+    pub fn measured<'a>(self, rollups: impl IntoIterator<Item = (&'a str, Rollup)>) -> Scenario {
         let mut all = Measurements::default();
-        for (node, digest) in digests {
-            all.add("default", node, digest);
+        for (node, rollup) in rollups {
+            all.add("default", node, rollup);
         }
         Scenario { cost_model: self.cost_model.with_measurements(all.into()), ..self }
     }

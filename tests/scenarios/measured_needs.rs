@@ -12,7 +12,7 @@ const WHOLE: (u64, u64, bool) = (81920, 1_000_000, true);
 fn need(page: impl Fn(i64) -> &'static str, served: Option<Rollup>, query: &str) -> PlanWorkload {
     let activity = ("n1", sampled(|minute| gpu("0", "lab/a", page(minute))));
     let cost_model = day(&[a100_node("n1", 1), pod("lab/a", "gpu=1")])
-        .measured(served.map(|digest| ("", digest)).into_iter().chain([activity]));
+        .measured(served.map(|rollup| ("", rollup)).into_iter().chain([activity]));
     cost_model.ask::<plan::Scenario>(&format!("scenario?{query}")).workloads[0].clone()
 }
 
@@ -98,8 +98,8 @@ fn what_vllm_reserves_is_not_what_it_needs() {
 fn no_replica_is_planned_below_its_peak() {
     let mut random = fastrand::Rng::with_seed(6);
     let peaks: Vec<u64> = (0..32).map(|_| random.u64(1000..50_000)).collect();
-    let place = |number: usize| (format!("n{}", number / 8), format!("lab/p{number}"));
-    let pods = (0..32).map(|number| pod(&place(number).1, "gpu=1").on(&place(number).0));
+    let index = |number: usize| (format!("n{}", number / 8), format!("lab/p{number}"));
+    let pods = (0..32).map(|number| pod(&index(number).1, "gpu=1").on(&index(number).0));
     let nodes = ["n0", "n1", "n2", "n3"];
     let activity = |node: usize| {
         let values = |number: usize, minute| {
@@ -113,7 +113,7 @@ fn no_replica_is_planned_below_its_peak() {
             sampled(|minute| {
                 (node * 8..node * 8 + 8)
                     .map(|number| {
-                        gpu(&number.to_string(), &place(number).1, &values(number, minute))
+                        gpu(&number.to_string(), &index(number).1, &values(number, minute))
                     })
                     .collect()
             }),
@@ -126,7 +126,7 @@ fn no_replica_is_planned_below_its_peak() {
         .with_solution(&plan::solve(&scenario, MigStrategy::Mixed, SearchEffort::BRIEF).unwrap());
     assert!(planned.plan.nodes.len() < 4);
     let model = planned.plan.types[0].geometry;
-    let seated = planned
+    let assigned = planned
         .plan
         .nodes
         .iter()
@@ -135,7 +135,7 @@ fn no_replica_is_planned_below_its_peak() {
     let fits = |(workload, size): (usize, _)| {
         model.mib(size) >= peaks[planned.workloads[workload].name[5..].parse::<usize>().unwrap()]
     };
-    assert_eq!(seated.map(fits).collect::<Vec<_>>(), [true; 32]);
+    assert_eq!(assigned.map(fits).collect::<Vec<_>>(), [true; 32]);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn many_brief_pods_and_the_workers_of_a_server_stay_as_they_are() {
             .map(size)
             .collect::<Vec<_>>()
     };
-    let of_cards = |names: Vec<String>| {
+    let of_gpus = |names: Vec<String>| {
         sampled(move |_| names.iter().map(|name| gpu(name, name, "util=5 used=900")).collect())
     };
     let names: Vec<String> = (0..16).map(|number| format!("lab/job-{number}")).collect();
@@ -157,7 +157,7 @@ fn many_brief_pods_and_the_workers_of_a_server_stay_as_they_are() {
         pod(name, "gpu=1").owner("Job", "job").ran(from, to)
     };
     let cluster: Vec<_> = names.iter().enumerate().map(job).chain([a100_node("n1", 16)]).collect();
-    assert_eq!(unmeasured(day(&cluster).measured([("n1", of_cards(names))])), [WHOLE]);
+    assert_eq!(unmeasured(day(&cluster).measured([("n1", of_gpus(names))])), [WHOLE]);
 
     let team = [
         a100_node("n1", 2),
@@ -165,6 +165,6 @@ fn many_brief_pods_and_the_workers_of_a_server_stay_as_they_are() {
         pod("lab/llm-0-1", "gpu=1").owner("StatefulSet", "llm-0"),
     ];
     let served = scraped("lab/llm-0", |_| vllm("m", "num_requests_waiting=0"));
-    let activity = of_cards(vec!["lab/llm-0".into(), "lab/llm-0-1".into()]);
+    let activity = of_gpus(vec!["lab/llm-0".into(), "lab/llm-0-1".into()]);
     assert_eq!(unmeasured(day(&team).measured([("n1", activity), ("", served)])), [WHOLE; 2]);
 }

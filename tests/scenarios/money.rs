@@ -1,4 +1,4 @@
-//! Which price counts, and what it comes to.
+//! Tests which price applies to a node, and the cost that follows from it.
 
 use slicebook_accounting::price::{PriceColumn, PriceEdit};
 use slicebook_api::PriceList;
@@ -162,16 +162,16 @@ fn a_currency_of_small_units_holds_a_large_fleets_years() {
     let hourly = 2_458_000.0_f64;
     let hours = 3652.0 * 24.0;
     assert_eq!(cost_model.report("range=all").total.cost, (200.0 * hourly * hours).round());
-    let held =
+    let allocated =
         cost_model.report("month=2026-10&filter=namespace = a and category = gpu").total.cost;
-    assert_eq!(held, (hourly * 0.95 / 4.0 * 744.0).round());
+    assert_eq!(allocated, (hourly * 0.95 / 4.0 * 744.0).round());
     assert_mentions(&cost_model.body("statements?month=2026-10").unwrap(), &["434,328,600.00"]);
     assert_mentions(&cost_model.body("prices").unwrap(), &["291,887.50"]);
     assert_mentions(&cost_model.body("efficiency?month=2026-10").unwrap(), &["434328600"]);
 }
 
 #[test]
-fn books_that_grow_past_the_limit_are_unpriced_and_say_why() {
+fn costs_that_grow_past_the_limit_are_unpriced_and_say_why() {
     let fleet: Vec<Object> = (0..200).map(|number| a100_node(&format!("n{number}"), 1)).collect();
     let cost_model = history(&[("2026-01-01T00:00:00Z", "2026-11-01T00:00:00Z", &fleet)])
         .priced("node_hourly\n9832000");

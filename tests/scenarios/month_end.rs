@@ -1,4 +1,4 @@
-//! Ownership rules, statements, closed months, and the exports of a month's end.
+//! Tests ownership rules, statements, closed months and their exports.
 
 use serde_json::{Value, json};
 use slicebook_accounting::price::PriceEdit;

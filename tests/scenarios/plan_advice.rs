@@ -5,7 +5,7 @@ use rust_decimal::Decimal;
 use slicebook_api::planner_session::PlanCandidate;
 use slicebook_planner::*;
 
-use crate::plan_solver::{EIGHT_CARDS, ONE_CARD, planned, sheets, verdict};
+use crate::plan_solver::{EIGHT_GPUS, ONE_GPU, planned, sheets, verdict};
 use crate::scenario::assert_mentions;
 
 const NEEDS: &str = "name,replicas,gpu_memory_gib,compute";
@@ -16,29 +16,29 @@ fn unpriced(mut scenario: Scenario) -> Scenario {
     scenario
 }
 
-fn recommended(ways: &[SharingComparisonRow; 5]) -> (usize, &str) {
-    let mut all = ways
+fn recommended(comparison: &[SharingComparisonRow; 5]) -> (usize, &str) {
+    let mut all = comparison
         .iter()
         .enumerate()
-        .filter_map(|(place, way)| Some((place, way.recommendation.as_deref()?)));
+        .filter_map(|(index, row)| Some((index, row.recommendation.as_deref()?)));
     let only = all.next().unwrap();
     assert_eq!(all.next(), None);
     only
 }
 
 #[test]
-fn a_need_that_was_typed_in_has_no_overhead_so_the_verdict_and_the_ways_agree() {
-    let scenario = sheets(ONE_CARD, &format!("{NEEDS}\napi,8,30,0.4"));
+fn a_need_that_was_typed_in_has_no_overhead_so_the_verdict_and_the_comparison_agree() {
+    let scenario = sheets(ONE_GPU, &format!("{NEEDS}\napi,8,30,0.4"));
     assert_mentions(&verdict(&scenario), &["MIG helps", "−$8,760.00", "−50.0%"]);
-    let ways = scenario.compare_sharing().unwrap();
-    assert_eq!([&ways[0].monthly, &ways[1].monthly], ["$17,520.00", "$8,760.00"]);
-    assert_eq!(recommended(&ways).0, 1);
-    assert_mentions(recommended(&ways).1, &["saves $8,760.00", "isolated"]);
+    let comparison = scenario.compare_sharing().unwrap();
+    assert_eq!([&comparison[0].monthly, &comparison[1].monthly], ["$17,520.00", "$8,760.00"]);
+    assert_eq!(recommended(&comparison).0, 1);
+    assert_mentions(recommended(&comparison).1, &["saves $8,760.00", "isolated"]);
 }
 
 #[test]
 fn one_setting_gives_a_measured_need_its_overhead_everywhere() {
-    let mut scenario = sheets(ONE_CARD, &format!("{NEEDS}\napi,8,10,0.28"));
+    let mut scenario = sheets(ONE_GPU, &format!("{NEEDS}\napi,8,10,0.28"));
     let workload = &mut std::sync::Arc::make_mut(&mut scenario.workloads)[0];
     workload.allocation = Some(WHOLE_PROFILE.into());
     workload.evidence = Some("Synthetic.".into());
@@ -56,13 +56,13 @@ fn one_setting_gives_a_measured_need_its_overhead_everywhere() {
 
 #[test]
 fn mig_helps_where_it_places_more_replicas_of_one_workload() {
-    let scenario = sheets(&format!("{ONE_CARD}2"), &format!("{NEEDS}\nsmall,20,5,0.1"));
+    let scenario = sheets(&format!("{ONE_GPU}2"), &format!("{NEEDS}\nsmall,20,5,0.1"));
     assert_mentions(&verdict(&scenario), &["MIG helps", "12 replicas more"]);
 }
 
 #[test]
 fn without_prices_the_fewest_gpus_are_found_and_nothing_is_called_free_or_optimal() {
-    let scenario = unpriced(sheets(ONE_CARD, &format!("{NEEDS}\nsmall,20,5,0.1")));
+    let scenario = unpriced(sheets(ONE_GPU, &format!("{NEEDS}\nsmall,20,5,0.1")));
     let solved = solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap();
     let found = PlanCandidate::new(&scenario.with_solution(&solved), &solved);
     assert_eq!(
@@ -72,7 +72,7 @@ fn without_prices_the_fewest_gpus_are_found_and_nothing_is_called_free_or_optima
     assert_mentions(&verdict(&scenario), &["17 GPUs fewer", "not known"]);
 
     let beside = unpriced(sheets(
-        &format!("{ONE_CARD}\nl4,L4,1,8,32,1,"),
+        &format!("{ONE_GPU}\nl4,L4,1,8,32,1,"),
         &format!("{NEEDS}\nlarge,1,50,0.1"),
     ));
     assert_mentions(
@@ -83,19 +83,19 @@ fn without_prices_the_fewest_gpus_are_found_and_nothing_is_called_free_or_optima
 }
 
 #[test]
-fn a_further_offer_does_not_make_time_slicing_dearer() {
+fn a_further_offer_does_not_make_time_slicing_more_expensive() {
     let small = "l4,L4,1,,,0.80,";
     let workloads = format!("{NEEDS}\napi,6,7,");
     for offers in [small.to_owned(), format!("{small}\nlarge,A100-80GB,8,,,16,")] {
-        let ways = sheets(&offers, &workloads).compare_sharing().unwrap();
-        assert_eq!(ways[2].monthly, "$1,168.00");
-        assert_mentions(recommended(&ways).1, &["trust each other"]);
+        let comparison = sheets(&offers, &workloads).compare_sharing().unwrap();
+        assert_eq!(comparison[2].monthly, "$1,168.00");
+        assert_mentions(recommended(&comparison).1, &["trust each other"]);
     }
 }
 
 #[test]
 fn more_nodes_than_a_types_limit_are_flagged() {
-    let scenario = sheets(&format!("{ONE_CARD}2"), &format!("{NEEDS}\nsmall,1,5,0.1"));
+    let scenario = sheets(&format!("{ONE_GPU}2"), &format!("{NEEDS}\nsmall,1,5,0.1"));
     let remarks = |count| {
         scenario
             .edited(PlanEdit::SetNodeCount { type_index: 0, count })
@@ -126,7 +126,7 @@ fn with_hosts(offers: &[&str], workloads: &[String]) -> Scenario {
 #[test]
 fn a_further_offer_or_strategy_or_less_demand_never_raises_the_cost_by_more_than_the_gap() {
     let offers =
-        [EIGHT_CARDS, "one,A100-80GB,1,23,210,2.9,", "l4,L4,1,8,32,0.8,3", "a30,A30,4,32,256,5.2,"];
+        [EIGHT_GPUS, "one,A100-80GB,1,23,210,2.9,", "l4,L4,1,8,32,0.8,3", "a30,A30,4,32,256,5.2,"];
     for seed in 0..8 {
         let mut random = Rng::with_seed(seed);
         let workloads = random_workloads(&mut random, 2 + seed as usize);
@@ -183,7 +183,7 @@ fn a_dozen_rates_are_served_at_a_proven_least_cost() {
             }
         }
         let throughput = format!("workload,profile,rate{served}");
-        let scenario = sheets(ONE_CARD, &rates)
+        let scenario = sheets(ONE_GPU, &rates)
             .with_sheet(SheetKind::Throughput, throughput.as_bytes())
             .unwrap();
         let solved = solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap();

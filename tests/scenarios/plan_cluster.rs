@@ -1,4 +1,4 @@
-//! A plan respects what the scheduler would, and its export touches only what it changes.
+//! Tests that a plan respects scheduling constraints, and exports only what it changes.
 
 use serde_json::json;
 use slicebook_planner::{self as plan, GpuEdit, MigStrategy, PlanEdit, PlanExport, SheetKind};
@@ -98,7 +98,7 @@ fn file<'a>(export: &'a PlanExport, name: &str) -> &'a str {
 }
 
 #[test]
-fn an_edit_of_one_card_touches_its_node_and_cluster_alone() {
+fn an_edit_of_one_gpu_touches_its_node_and_cluster_alone() {
     let demo = Scenario {
         cost_model: slicebook_demo::cost_model(now()),
         findings: None,

@@ -1,32 +1,33 @@
-//! Edits by hand, and the ways to share.
+//! Tests edits of a plan by hand, and the comparison of sharing strategies.
 
 use fastrand::Rng;
 use slicebook_planner::*;
 
-use crate::plan_solver::{EIGHT_CARDS, ONE_CARD, sheets};
+use crate::plan_solver::{EIGHT_GPUS, ONE_GPU, sheets};
 use crate::scenario::assert_mentions;
 
 const THREE_G: usize = 3;
 
 fn two_nodes() -> Scenario {
-    sheets(EIGHT_CARDS, "name,team,replicas,gpu_memory_gib\napi,search,20,30")
+    sheets(EIGHT_GPUS, "name,team,replicas,gpu_memory_gib\napi,search,20,30")
         .edited(PlanEdit::SetNodeCount { type_index: 0, count: 2 })
         .unwrap()
 }
 
-fn on_first_card(scenario: &Scenario, edit: GpuEdit) -> Result<Scenario, PlanError> {
+fn on_first_gpu(scenario: &Scenario, edit: GpuEdit) -> Result<Scenario, PlanError> {
     scenario.edited(PlanEdit::Gpu { node: 0, gpu: 0, edit })
 }
 
 #[test]
 fn an_illegal_placement_says_why() {
-    let cut = on_first_card(&two_nodes(), GpuEdit::Add { profile: THREE_G, start: 4 }).unwrap();
+    let partitioned =
+        on_first_gpu(&two_nodes(), GpuEdit::Add { profile: THREE_G, start: 4 }).unwrap();
     assert_mentions(
-        &on_first_card(&cut, GpuEdit::Move { from: 4, to: 2 }).unwrap_err().0,
+        &on_first_gpu(&partitioned, GpuEdit::Move { from: 4, to: 2 }).unwrap_err().0,
         &["3g.40gb can start only at 0, 4"],
     );
     assert_mentions(
-        &on_first_card(&cut, GpuEdit::Add { profile: 0, start: 5 }).unwrap_err().0,
+        &on_first_gpu(&partitioned, GpuEdit::Add { profile: 0, start: 5 }).unwrap_err().0,
         &["overlap the 3g.40gb at 4"],
     );
 }
@@ -40,11 +41,10 @@ fn each_edit_shows_what_fits_and_what_is_stranded() {
         )
     };
     assert_eq!(state(&two_nodes()), (Some("4 of 20 replicas".into()), "0".into()));
-    let half = on_first_card(&two_nodes(), GpuEdit::Add { profile: THREE_G, start: 0 }).unwrap();
+    let half = on_first_gpu(&two_nodes(), GpuEdit::Add { profile: THREE_G, start: 0 }).unwrap();
     assert_eq!(state(&half), (Some("4 of 20 replicas".into()), "0.50".into()));
-    let both = on_first_card(&half, GpuEdit::Add { profile: THREE_G, start: 4 }).unwrap();
-    let spread =
-        |reach| both.edited(PlanEdit::CopyLayout { node: 0, gpu: 0, target: reach }).unwrap();
+    let both = on_first_gpu(&half, GpuEdit::Add { profile: THREE_G, start: 4 }).unwrap();
+    let spread = |target| both.edited(PlanEdit::CopyLayout { node: 0, gpu: 0, target }).unwrap();
     assert_eq!(state(&spread(CopyTarget::Node)), (None, "0".into()));
     assert_eq!(
         spread(CopyTarget::NodeToPool).plan.nodes[1].gpus.iter().map(Vec::len).sum::<usize>(),
@@ -57,12 +57,13 @@ fn each_edit_shows_what_fits_and_what_is_stranded() {
 fn a_small_replica_gives_way_to_a_large_one_that_fits_nowhere_else() {
     let scenario = sheets("two,A100-80GB,2,64,512,6,", "name,replicas,gpu_memory_gib\nsmall,1,8")
         .edited(PlanEdit::SetNodeCount { type_index: 0, count: 1 });
-    let cut = scenario
+    let partitioned = scenario
         .unwrap()
         .edited(PlanEdit::Gpu { node: 0, gpu: 1, edit: GpuEdit::Add { profile: 0, start: 0 } })
         .unwrap();
     assert_eq!(
-        cut.with_sheet(SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nlarge,1,70")
+        partitioned
+            .with_sheet(SheetKind::Workloads, b"name,replicas,gpu_memory_gib\nlarge,1,70")
             .unwrap()
             .with_replicas_placed()
             .unplaced_workloads(None)
@@ -83,7 +84,7 @@ fn any_run_of_edits_leaves_a_real_plan_whose_charges_add_up() {
         let node = random.usize(..scenario.plan.nodes.len().max(1));
         let kind = random.usize(..3);
         let own = scenario.plan.nodes.get(node).map(|own| &scenario.plan.types[own.type_index]);
-        let (card, cuts) = own
+        let (gpu_index, profiles) = own
             .map_or((0, 0), |own| (random.usize(..own.gpus as usize), own.geometry.profiles.len()));
         let mut cells = scenario.workloads[kind].cells();
         cells.insert(
@@ -96,26 +97,28 @@ fn any_run_of_edits_leaves_a_real_plan_whose_charges_add_up() {
             2 => PlanEdit::SetStrategy { node, strategy: random.choice(MigStrategy::ALL).unwrap() },
             3 => PlanEdit::CopyLayout {
                 node,
-                gpu: card,
+                gpu: gpu_index,
                 target: random
                     .choice([CopyTarget::Node, CopyTarget::Pool, CopyTarget::NodeToPool])
                     .unwrap(),
             },
             4 => PlanEdit::Pin { node, is_pinned: random.u8(..4) == 0 },
             5 => PlanEdit::SetWorkload(Some(kind), cells),
-            6 => {
-                PlanEdit::Gpu { node, gpu: card, edit: GpuEdit::Remove { start: random.u32(..8) } }
-            }
+            6 => PlanEdit::Gpu {
+                node,
+                gpu: gpu_index,
+                edit: GpuEdit::Remove { start: random.u32(..8) },
+            },
             7 => PlanEdit::Gpu {
                 node,
-                gpu: card,
+                gpu: gpu_index,
                 edit: GpuEdit::Move { from: random.u32(..4), to: random.u32(..8) },
             },
-            _ if cuts == 0 => PlanEdit::RemoveNode(node),
+            _ if profiles == 0 => PlanEdit::RemoveNode(node),
             _ => PlanEdit::Gpu {
                 node,
-                gpu: card,
-                edit: GpuEdit::Add { profile: random.usize(..cuts), start: random.u32(..8) },
+                gpu: gpu_index,
+                edit: GpuEdit::Add { profile: random.usize(..profiles), start: random.u32(..8) },
             },
         };
         let Ok(edited) = scenario.edited(edit.clone()) else { continue };
@@ -135,9 +138,9 @@ fn any_run_of_edits_leaves_a_real_plan_whose_charges_add_up() {
 
 #[test]
 fn the_ways_to_share_follow_their_assumptions() {
-    let scenario = sheets(ONE_CARD, "name,replicas,gpu_memory_gib,compute\napi,20,4,0.1");
-    let cards = |scenario: &Scenario| scenario.compare_sharing().unwrap().map(|way| way.gpus);
-    assert_eq!(cards(&scenario), ["20", "3", "3", "3", "16"]);
+    let scenario = sheets(ONE_GPU, "name,replicas,gpu_memory_gib,compute\napi,20,4,0.1");
+    let gpus = |scenario: &Scenario| scenario.compare_sharing().unwrap().map(|row| row.gpus);
+    assert_eq!(gpus(&scenario), ["20", "3", "3", "3", "16"]);
     let assumptions = Assumptions {
         mig_overhead: 40,
         time_slicing_overhead: 60,
@@ -146,7 +149,7 @@ fn the_ways_to_share_follow_their_assumptions() {
         ..Assumptions::default()
     };
     assert_eq!(
-        cards(&scenario.edited(PlanEdit::SetAssumptions(assumptions)).unwrap()),
+        gpus(&scenario.edited(PlanEdit::SetAssumptions(assumptions)).unwrap()),
         ["20", "3", "5", "2", "10"]
     );
     assert_eq!(scenario.compare_sharing().unwrap()[1].monthly, "$6,570.00");

@@ -1,4 +1,4 @@
-//! What goes into and out of a plan: sheets, links, files and exports.
+//! Tests a plan's inputs and outputs: sheets, links, files and exports.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use slicebook_planner::*;
 use slicebook_test_kit::{a100_node, pod};
 
-use crate::plan_solver::{ONE_CARD, planned, sheets};
+use crate::plan_solver::{ONE_GPU, planned, sheets};
 use crate::plan_survey::survey;
 use crate::scenario::{assert_mentions, snapshot};
 
@@ -133,8 +133,8 @@ fn no_number_in_a_file_can_make_the_planner_fail() {
     ];
     let pods = [pod("a/one", "gpu=1 cpu=1"), pod("a/two", "mig-3g.40gb=1").on("n2")];
     let file = survey(&crate::scenario::day(&[objects, pods].concat()), "").to_file();
-    let numbers = file.match_indices(|c: char| c.is_ascii_digit()).map(|(place, _)| place);
-    for start in numbers.filter(|&place| b":[,".contains(&file.as_bytes()[place - 1])) {
+    let numbers = file.match_indices(|c: char| c.is_ascii_digit()).map(|(index, _)| index);
+    for start in numbers.filter(|&index| b":[,".contains(&file.as_bytes()[index - 1])) {
         let end = start + file[start..].find(|c: char| !c.is_ascii_digit()).unwrap();
         for number in ["0", "7", "999", "4294967295", "18446744073709551615"] {
             let Ok(scenario) =
@@ -163,7 +163,7 @@ fn yaml(text: &str) -> Value {
 }
 
 #[test]
-fn the_export_covers_every_card_and_gives_each_workload_its_request() {
+fn the_export_covers_every_gpu_and_gives_each_workload_its_request() {
     let files = exported(&example());
     let config = yaml(&files["mig-parted.yaml"]);
     let (name, entries) = config["mig-configs"].as_object().unwrap().iter().next_back().unwrap();
@@ -185,13 +185,13 @@ fn the_export_covers_every_card_and_gives_each_workload_its_request() {
 #[test]
 fn a_selector_tells_apart_devices_that_have_one_resource_name() {
     let scenario = sheets(
-        &format!("{ONE_CARD}\nsmall,T4,1,8,64,0.5,"),
+        &format!("{ONE_GPU}\nsmall,T4,1,8,64,0.5,"),
         "name,replicas,gpu_memory_gib\napi,7,9\nllm,1,70\nbot,1,12",
     );
     let files = exported(&planned(&scenario, MigStrategy::Single));
-    for (place, devices) in ["A100-80GB-1g.10gb", "A100-80GB", "T4"].into_iter().enumerate() {
+    for (index, devices) in ["A100-80GB-1g.10gb", "A100-80GB", "T4"].into_iter().enumerate() {
         assert_eq!(
-            yaml(&files["requests.yaml"])[place]["nodeSelector"],
+            yaml(&files["requests.yaml"])[index]["nodeSelector"],
             json!({"gpu-devices": devices})
         );
         assert_mentions(&files["steps.txt"], &[&format!("gpu-devices={devices}")]);

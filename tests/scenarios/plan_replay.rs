@@ -1,4 +1,4 @@
-//! A plan against the recorded pods, and fleets that follow the demand.
+//! Tests replaying recorded pods against a plan, and fleets that scale with demand.
 
 use slicebook_planner::{self as plan, AllowedMoves, MigStrategy, PlanEdit, ScalingSchedule};
 use slicebook_test_kit::*;
@@ -19,19 +19,19 @@ fn demo(query: &str) -> plan::Scenario {
 }
 
 /// Three nodes at $10 an hour. One is needed all day, and all three from 09:00 to 17:00.
-fn office_hours() -> Scenario {
+fn daytime_peak() -> Scenario {
     let nodes = ["n1", "n2", "n3"].map(|name| rented(a100_node(name, 8), name));
     let steady = many(8, "steady", "gpu=1", "n1").into_iter().map(|pod| pod.ran("00:00", "24:00"));
-    let office = ["n2", "n3"].into_iter().flat_map(|node| many(8, "office", "gpu=1", node));
-    let office = office.map(|pod| pod.ran("09:00", "17:00").created("08:30"));
-    day(&nodes.into_iter().chain(steady).chain(office).collect::<Vec<_>>())
+    let daytime = ["n2", "n3"].into_iter().flat_map(|node| many(8, "office", "gpu=1", node));
+    let daytime = daytime.map(|pod| pod.ran("09:00", "17:00").created("08:30"));
+    day(&nodes.into_iter().chain(steady).chain(daytime).collect::<Vec<_>>())
         .priced("instance_type,node_hourly\np4de.24xlarge,10")
 }
 
 #[test]
 fn todays_replay_is_what_happened_whatever_the_plan_is_sized_for() {
     for percentile in [100, 50] {
-        let recorded = survey(&office_hours(), &format!("percentile={percentile}"))
+        let recorded = survey(&daytime_peak(), &format!("percentile={percentile}"))
             .replay()
             .unwrap()
             .recorded
@@ -40,7 +40,7 @@ fn todays_replay_is_what_happened_whatever_the_plan_is_sized_for() {
         assert_eq!(recorded.waits.worst, Some(("30 min".into(), "office/app".into())));
     }
     assert_close(
-        office_hours().ask::<slicebook_accounting::report::CostReport>("report").total.cost,
+        daytime_peak().ask::<slicebook_accounting::report::CostReport>("report").total.cost,
         720.0,
     );
 }
@@ -61,7 +61,7 @@ fn leave_to_move_saves_nothing_by_itself() {
 
 #[test]
 fn those_who_wait_are_listed_and_a_removed_workload_does_not() {
-    let short = survey(&office_hours(), "percentile=100")
+    let short = survey(&daytime_peak(), "percentile=100")
         .edited(PlanEdit::SetNodeCount { type_index: 0, count: 2 })
         .unwrap();
     let (waiters, count) = short.waits().unwrap().by_workload;
@@ -75,7 +75,7 @@ fn those_who_wait_are_listed_and_a_removed_workload_does_not() {
 
 #[test]
 fn a_pool_that_scales_pays_for_the_hours_that_it_runs_and_its_pods_wait_for_the_start() {
-    let scenario = survey(&office_hours(), "percentile=100");
+    let scenario = survey(&daytime_peak(), "percentile=100");
     let scenario = scenario
         .edited(PlanEdit::SetSchedule(ScalingSchedule {
             startup_minutes: 15,
@@ -92,12 +92,12 @@ fn a_pool_that_scales_pays_for_the_hours_that_it_runs_and_its_pods_wait_for_the_
 
 #[test]
 fn day_and_night_each_get_the_fleet_for_their_own_peak() {
-    let found = survey(&office_hours(), "percentile=100").scaling_options().unwrap().remove(1);
+    let found = survey(&daytime_peak(), "percentile=100").scaling_options().unwrap().remove(1);
     assert_mentions(&found.method, &["3 nodes by day", "1 node by night"]);
     assert_eq!((found.cost.after.as_str(), found.waits.pods, found.restarts), ("$14,600.00", 0, 0));
     let never = ScalingSchedule { day_starts: 8, day_ends: 8, ..ScalingSchedule::default() };
     assert_mentions(
-        &survey(&office_hours(), "").edited(PlanEdit::SetSchedule(never)).unwrap_err().0,
+        &survey(&daytime_peak(), "").edited(PlanEdit::SetSchedule(never)).unwrap_err().0,
         &["different hours"],
     );
 }

@@ -1,4 +1,4 @@
-//! The cheapest fleet: in scenarios, and against brute force.
+//! Tests that the solver finds the cheapest fleet, in scenarios and against brute force.
 
 use std::collections::HashMap;
 
@@ -8,10 +8,11 @@ use slicebook_planner::*;
 
 use crate::scenario::assert_mentions;
 
-pub const ONE_CARD: &str = "one,A100-80GB,1,64,512,3,";
-pub const EIGHT_CARDS: &str = "eight,A100-80GB,8,96,1024,20,";
+pub const ONE_GPU: &str = "one,A100-80GB,1,64,512,3,";
+pub const EIGHT_GPUS: &str = "eight,A100-80GB,8,96,1024,20,";
 
-/// Offers are `name,gpu_model,gpus,vcpus,memory_gib,node_hourly,max_nodes`, and workloads have their own header.
+/// Offers are `name,gpu_model,gpus,vcpus,memory_gib,node_hourly,max_nodes`, and workloads have
+/// their own header.
 pub fn sheets(offers: &str, workloads: &str) -> Scenario {
     let offers = format!("name,gpu_model,gpus,vcpus,memory_gib,node_hourly,max_nodes\n{offers}");
     let scenario = Scenario { currency: "USD".into(), ..Scenario::default() }
@@ -41,13 +42,13 @@ pub fn verdict(scenario: &Scenario) -> String {
 }
 
 #[test]
-fn a_3g_and_a_4g_share_a_card_only_with_the_4g_first() {
+fn a_3g_and_a_4g_share_a_gpu_only_with_the_4g_first() {
     let scenario =
-        sheets(ONE_CARD, "name,replicas,gpu_memory_gib,compute\nthree,1,30,0.4\nfour,1,30,0.5");
+        sheets(ONE_GPU, "name,replicas,gpu_memory_gib,compute\nthree,1,30,0.4\nfour,1,30,0.5");
     assert_eq!(costs(&scenario), ["6", "6", "3"]);
-    let card = planned(&scenario, MigStrategy::Mixed).plan.nodes[0].gpus[0].clone();
+    let gpu = planned(&scenario, MigStrategy::Mixed).plan.nodes[0].gpus[0].clone();
     assert_eq!(
-        card.iter().map(|device| (device.profile.as_str(), device.start)).collect::<Vec<_>>(),
+        gpu.iter().map(|device| (device.profile.as_str(), device.start)).collect::<Vec<_>>(),
         [("4g.40gb", 0), ("3g.40gb", 4)]
     );
     assert_mentions(&verdict(&scenario), &["MIG helps", "−$2,190.00"]);
@@ -56,7 +57,7 @@ fn a_3g_and_a_4g_share_a_card_only_with_the_4g_first() {
 #[test]
 fn memory_slices_can_run_out_before_compute_does() {
     assert_eq!(
-        costs(&sheets(ONE_CARD, "name,replicas,gpu_memory_gib\nwide,4,18\nthin,2,8")),
+        costs(&sheets(ONE_GPU, "name,replicas,gpu_memory_gib\nwide,4,18\nthin,2,8")),
         ["18", "6", "6"]
     );
 }
@@ -65,7 +66,7 @@ fn memory_slices_can_run_out_before_compute_does() {
 fn a_profile_holds_its_usable_memory_and_not_its_name() {
     let nodes = |gib| {
         planned(
-            &sheets(ONE_CARD, &format!("name,replicas,gpu_memory_gib\napi,7,{gib}")),
+            &sheets(ONE_GPU, &format!("name,replicas,gpu_memory_gib\napi,7,{gib}")),
             MigStrategy::Mixed,
         )
         .plan
@@ -76,9 +77,9 @@ fn a_profile_holds_its_usable_memory_and_not_its_name() {
 }
 
 #[test]
-fn mig_does_not_help_what_needs_over_half_a_card_and_the_verdict_says_why() {
+fn mig_does_not_help_what_needs_over_half_a_gpu_and_the_verdict_says_why() {
     let scenario = sheets(
-        ONE_CARD,
+        ONE_GPU,
         "name,replicas,gpu_memory_gib,compute,mig\nllm,2,42,,\nhot,1,1,0.9,\nshy,1,1,,no",
     );
     assert_eq!(costs(&scenario), ["12", "12", "12"]);
@@ -90,32 +91,32 @@ fn mig_does_not_help_what_needs_over_half_a_card_and_the_verdict_says_why() {
 
 #[test]
 fn savings_are_whole_nodes() {
-    let scenario = sheets(EIGHT_CARDS, "name,replicas,gpu_memory_gib\napi,7,8");
+    let scenario = sheets(EIGHT_GPUS, "name,replicas,gpu_memory_gib\napi,7,8");
     assert_eq!(costs(&scenario), ["20", "20", "20"]);
     assert_mentions(&verdict(&scenario), &["less than a whole node"]);
 }
 
 #[test]
 fn a_node_can_run_out_of_cpu_before_it_runs_out_of_slices() {
-    let offers = format!("{EIGHT_CARDS}\nsmall,A100-80GB,1,24,200,3.5,2");
+    let offers = format!("{EIGHT_GPUS}\nsmall,A100-80GB,1,24,200,3.5,2");
     assert_eq!(costs(&sheets(&offers, "name,replicas,gpu_memory_gib,cpu\napi,30,4,7"))[2], "47");
     assert_mentions(
-        &verdict(&sheets(EIGHT_CARDS, "name,replicas,gpu_memory_gib,cpu\napi,16,4,12")),
+        &verdict(&sheets(EIGHT_GPUS, "name,replicas,gpu_memory_gib,cpu\napi,16,4,12")),
         &["run out of CPU"],
     );
 }
 
 #[test]
-fn a_pods_cards_are_on_one_node() {
+fn a_pods_gpus_are_on_one_node() {
     assert_eq!(
-        costs(&sheets(EIGHT_CARDS, "name,replicas,whole_gpus\ntrain,5,3")),
+        costs(&sheets(EIGHT_GPUS, "name,replicas,whole_gpus\ntrain,5,3")),
         ["60", "60", "60"]
     );
 }
 
 #[test]
-fn a_faster_card_needs_fewer_slices() {
-    let scenario = sheets(ONE_CARD, "name,replicas,compute\napi,7,0.25");
+fn a_faster_gpu_needs_fewer_slices() {
+    let scenario = sheets(ONE_GPU, "name,replicas,compute\napi,7,0.25");
     let faster = scenario
         .with_sheet(
             SheetKind::Offers,
@@ -128,7 +129,7 @@ fn a_faster_card_needs_fewer_slices() {
 #[test]
 fn measured_throughput_picks_the_sizes_and_counts_that_meet_a_rate() {
     let rates = "workload,profile,rate\nflat,1g.10gb,100\nflat,3g.40gb,110\nsteep,1g.10gb,10\nsteep,4g.40gb,400\nunused,whole,1";
-    let scenario = sheets(ONE_CARD, "name,rate\nflat,600\nsteep,790")
+    let scenario = sheets(ONE_GPU, "name,rate\nflat,600\nsteep,790")
         .with_sheet(SheetKind::Throughput, rates.as_bytes())
         .unwrap();
     let plan = planned(&scenario, MigStrategy::Mixed);
@@ -165,7 +166,7 @@ fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven(
         })
         .collect();
     let offers =
-        format!("{EIGHT_CARDS}40\nbig,H100-80GB-SXM,8,96,1024,41.7,\nold,A30,4,64,512,4.9,30");
+        format!("{EIGHT_GPUS}40\nbig,H100-80GB-SXM,8,96,1024,41.7,\nold,A30,4,64,512,4.9,30");
     let scenario = sheets(&offers, &format!("name,replicas,gpu_memory_gib,compute{rows}"));
     assert!(solve(&scenario, MigStrategy::Mixed, SearchEffort::FULL).unwrap().is_optimal);
     let mut search = PlanSearch::new(&scenario, MigStrategy::Single, SearchEffort::FULL).unwrap();
@@ -187,7 +188,7 @@ fn a_search_has_a_real_plan_at_every_step_and_thousands_of_workloads_are_proven(
 
 /// Whether these replicas fit one node, by trying every layout of every GPU.
 fn fits_a_node(kind: &PlanNodeType, strategy: MigStrategy, replicas: &[&PlanWorkload]) -> bool {
-    fn seat(kind: &PlanNodeType, free: &[DeviceSize], replicas: &[&PlanWorkload]) -> bool {
+    fn can_assign(kind: &PlanNodeType, free: &[DeviceSize], replicas: &[&PlanWorkload]) -> bool {
         let Some((first, rest)) = replicas.split_first() else { return true };
         kind.geometry.sizes().filter(|&size| kind.demand_served(first, size).is_some()).any(
             |size| {
@@ -195,37 +196,40 @@ fn fits_a_node(kind: &PlanNodeType, strategy: MigStrategy, replicas: &[&PlanWork
                 (0..first.devices_per_replica()).all(|_| {
                     left.iter()
                         .position(|&own| own == size)
-                        .map(|place| left.remove(place))
+                        .map(|index| left.remove(index))
                         .is_some()
-                }) && seat(kind, &left, rest)
+                }) && can_assign(kind, &left, rest)
             },
         )
     }
-    let cuts = Vec::from_iter(0..kind.geometry.profiles.len());
+    let profiles = Vec::from_iter(0..kind.geometry.profiles.len());
     let layouts = match strategy {
         MigStrategy::None => Vec::new(),
-        MigStrategy::Single => cuts.iter().map(|&cut| kind.geometry.uniform_layout(cut)).collect(),
-        MigStrategy::Mixed => kind.geometry.maximal_layouts(&cuts),
+        MigStrategy::Single => {
+            profiles.iter().map(|&profile| kind.geometry.uniform_layout(profile)).collect()
+        }
+        MigStrategy::Mixed => kind.geometry.maximal_layouts(&profiles),
     };
-    let sizes =
-        |layout: MigLayout| layout.into_iter().map(|(cut, _)| DeviceSize(cut)).collect::<Vec<_>>();
-    let mut cards: Vec<Vec<DeviceSize>> =
+    let sizes = |layout: MigLayout| {
+        layout.into_iter().map(|(profile, _)| DeviceSize(profile)).collect::<Vec<_>>()
+    };
+    let mut gpus: Vec<Vec<DeviceSize>> =
         layouts.into_iter().map(sizes).chain([vec![DeviceSize::WHOLE]]).collect();
-    for card in cards.iter_mut() {
-        card.sort();
+    for gpu in gpus.iter_mut() {
+        gpu.sort();
     }
-    cards.sort();
-    cards.dedup();
+    gpus.sort();
+    gpus.dedup();
     let nodes: Vec<Vec<DeviceSize>> = match strategy {
-        MigStrategy::Mixed if kind.gpus == 2 => (0..cards.len())
+        MigStrategy::Mixed if kind.gpus == 2 => (0..gpus.len())
             .flat_map(|a| {
-                (a..cards.len()).map(|b| [&cards[a][..], &cards[b]].concat()).collect::<Vec<_>>()
+                (a..gpus.len()).map(|b| [&gpus[a][..], &gpus[b]].concat()).collect::<Vec<_>>()
             })
             .collect(),
-        _ => cards.iter().map(|card| card.repeat(kind.gpus as usize)).collect(),
+        _ => gpus.iter().map(|gpu| gpu.repeat(kind.gpus as usize)).collect(),
     };
     Some(replicas.iter().map(|own| own.cpu_milli).sum()) <= kind.cpu_milli
-        && nodes.iter().any(|devices| seat(kind, devices, replicas))
+        && nodes.iter().any(|devices| can_assign(kind, devices, replicas))
 }
 
 /// The cheapest of all ways to part the replicas into nodes.
@@ -238,7 +242,7 @@ fn brute_force(scenario: &Scenario, strategy: MigStrategy) -> Option<Decimal> {
         replicas
             .iter()
             .enumerate()
-            .filter(|(place, _)| set >> place & 1 == 1)
+            .filter(|(index, _)| set >> index & 1 == 1)
             .map(|(_, own)| *own)
             .collect::<Vec<_>>()
     };
@@ -279,10 +283,10 @@ fn small_random_problems_cost_what_brute_force_finds() {
         };
         let offers: String = (0..3).map(offer).collect();
         let workload = |name: u8| {
-            let cards = random.choice([0, 0, 0, 0, 0, 1, 2]).unwrap();
+            let gpus = random.choice([0, 0, 0, 0, 0, 1, 2]).unwrap();
             let cpu = if round % 2 == 0 { 0 } else { random.u8(1..8) };
             format!(
-                "\nw{name},{},{},0.{:02},{cards},{cpu}",
+                "\nw{name},{},{},0.{:02},{gpus},{cpu}",
                 random.u8(1..3),
                 random.u8(1..22),
                 random.u8(1..60)

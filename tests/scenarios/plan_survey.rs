@@ -1,4 +1,4 @@
-//! Plans that start from a cluster.
+//! Tests plans that start from a cluster's nodes and pods.
 
 use slicebook_model::cluster::{DumpLoader, Facts};
 use slicebook_model::time::Span;
@@ -16,10 +16,10 @@ pub fn rented(node: Object, name: &str) -> Object {
     node.set("metadata name", name).uid(name).instance_type("p4de.24xlarge").region("us-east-1")
 }
 
-pub fn many(count: usize, name: &str, asks: &str, node: &str) -> Vec<Object> {
+pub fn many(count: usize, name: &str, requests: &str, node: &str) -> Vec<Object> {
     (0..count)
         .map(|index| {
-            pod(&format!("{name}/{node}-{index}"), asks).on(node).owner("StatefulSet", "app")
+            pod(&format!("{name}/{node}-{index}"), requests).on(node).owner("StatefulSet", "app")
         })
         .collect()
 }
@@ -39,7 +39,7 @@ fn half_empty_nodes() -> plan::Scenario {
 }
 
 #[test]
-fn a_workload_needs_what_it_holds_and_a_node_has_what_its_daemonsets_leave() {
+fn a_workload_needs_what_it_is_allocated_and_a_node_has_what_its_daemonsets_leave() {
     let agent = pod("system/agent", "cpu=1500m memory=2Gi").owner("DaemonSet", "agent");
     let objects = [
         vec![mixed(A100_80, 2, "mig-3g.40gb=2 mig-2g.20gb=4"), agent],
@@ -111,7 +111,7 @@ fn among_equally_cheap_plans_the_fewest_pods_restart() {
 }
 
 #[test]
-fn a_sheet_changes_only_the_needs_that_it_names_and_a_pod_of_many_cards_restarts_once() {
+fn a_sheet_changes_only_the_needs_that_it_names_and_a_pod_of_many_gpus_restarts_once() {
     let scenario =
         survey(&snapshot(&[rented(a100_node("n", 8), "n1"), pod("a/train", "gpu=4")]), "");
     let measured = |sheet: &str| {
@@ -167,7 +167,7 @@ fn a_pinned_node_stays_as_it_is() {
 }
 
 #[test]
-fn freeing_cards_or_an_owned_node_saves_nothing_and_is_room_gained() {
+fn freeing_gpus_or_an_owned_node_saves_nothing_and_is_room_gained() {
     let scenario = survey(
         &snapshot(
             &[vec![a100_node("n1", 8), a100_node("n2", 8)], many(4, "a", "gpu=1", "n1")].concat(),
@@ -244,8 +244,8 @@ fn each_smaller_profile_says_what_it_would_save_in_whole_nodes() {
 }
 
 fn shifts() -> Scenario {
-    let shift = |name: &str, cards: usize, from, to| {
-        many(cards, name, "gpu=1", "n1").into_iter().map(move |pod| pod.ran(from, to))
+    let shift = |name: &str, gpus: usize, from, to| {
+        many(gpus, name, "gpu=1", "n1").into_iter().map(move |pod| pod.ran(from, to))
     };
     let pods = shift("day", 3, "00:00", "12:00")
         .chain(shift("night", 3, "12:00", "24:00"))
@@ -349,15 +349,15 @@ fn ways_to_share_are_found_where_sharing_leaves_fewer_workloads_than_run_today()
     let wholes = (0..8).map(|index| pod(&format!("z-{index}/large"), "gpu=1").on("n2"));
     let nodes =
         [rented(mixed(A100_80, 8, "mig-1g.10gb=56"), "n1"), rented(a100_node("n2", 8), "n2")];
-    let ways = survey(&snapshot(&pods.chain(wholes).chain(nodes).collect::<Vec<_>>()), "")
+    let comparison = survey(&snapshot(&pods.chain(wholes).chain(nodes).collect::<Vec<_>>()), "")
         .compare_sharing()
         .unwrap();
-    assert_eq!([&ways[0].gpus, &ways[1].gpus], ["15", "9"]);
-    assert!(ways.iter().all(|way| way.is_all_placed));
+    assert_eq!([&comparison[0].gpus, &comparison[1].gpus], ["15", "9"]);
+    assert!(comparison.iter().all(|row| row.is_all_placed));
 }
 
 #[test]
-fn whether_mig_helps_is_not_known_of_whole_cards_that_were_not_measured() {
+fn whether_mig_helps_is_not_known_of_whole_gpus_that_were_not_measured() {
     let scenario = half_empty_nodes();
     let [whole, mixed] = [MigStrategy::None, MigStrategy::Mixed]
         .map(|each| plan::solve(&scenario, each, SearchEffort::FULL).unwrap());
@@ -377,14 +377,14 @@ fn a_filter_that_passes_no_node_is_refused() {
 
 #[test]
 fn a_corrected_offer_changes_its_price_in_every_cluster() {
-    let mut intake = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
+    let mut loader = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
     for name in ["east", "west"] {
-        intake
+        loader
             .read(name, dump(&[rented(a100_node(name, 8), name)]).as_bytes(), u64::MAX, |_| {})
             .unwrap();
     }
     let offered = [10, 5].into_iter().fold(
-        survey(&Scenario::of(intake.finish().unwrap()), ""),
+        survey(&Scenario::of(loader.finish().unwrap()), ""),
         |scenario, price| {
             let sheet = format!("name,gpu_model,gpus,node_hourly\nnew,A100-80GB,8,{price}");
             scenario.with_sheet(SheetKind::Offers, sheet.as_bytes()).unwrap()

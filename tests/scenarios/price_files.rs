@@ -1,4 +1,4 @@
-//! Price files as spreadsheets really save them.
+//! Tests reading price files as spreadsheets save them.
 
 use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file, write_price_file};
 
@@ -8,7 +8,7 @@ const CLEAN: &str =
     "instance_type,region,node_monthly,from\nbox,zürich,1234.5,2026-11-20\nrig,,80,\n";
 
 #[test]
-fn a_spreadsheets_habits_change_nothing() {
+fn a_spreadsheets_formats_change_nothing() {
     let european = "GPU prices 2026;;;\r\n;;;\r\nInstance Type;REGION;Node monthly;From\r\nbox;zürich;1.234,50;20.11.2026\r\n;;;\r\nrig;;80;\r\n";
     let files = [
         format!("\u{feff}{CLEAN}").into_bytes(),

@@ -53,16 +53,16 @@ fn life() -> impl Strategy<Value = (i64, i64)> {
 }
 
 fn cluster() -> impl Strategy<Value = Cluster> {
-    let asks = select(vec![
+    let requests = select(vec![
         "gpu=1",
         "gpu=3 cpu=40",
         "mig-1g.10gb=2 memory=200Gi",
         "mig-3g.40gb=1",
         "cpu=333m",
     ]);
-    let pods = prop::collection::vec((0..4_usize, 0..3, asks, life(), any::<bool>()), 0..25);
+    let pods = prop::collection::vec((0..4_usize, 0..3, requests, life(), any::<bool>()), 0..25);
     (prop::collection::vec((select(node_kinds()), life()), 1..4), pods).prop_map(|(nodes, pods)| {
-        let bills = nodes.iter().map(|&((cards, _), (start, end))| (cards, start, end)).collect();
+        let bills = nodes.iter().map(|&((gpus, _), (start, end))| (gpus, start, end)).collect();
         let nodes = nodes.into_iter().enumerate().map(|(index, ((_, node), (start, end)))| {
             node.set("metadata name", format!("n{index}"))
                 .uid(&index.to_string())
@@ -70,8 +70,8 @@ fn cluster() -> impl Strategy<Value = Cluster> {
                 .deleted(&time(end))
         });
         let pods = pods.into_iter().enumerate().map(
-            |(index, (node, team, asks, (start, end), has_ended))| {
-                let pod = pod(&format!("ns{}/p{index}", index % 3), asks)
+            |(index, (node, team, requests, (start, end), has_ended))| {
+                let pod = pod(&format!("ns{}/p{index}", index % 3), requests)
                     .on(&format!("n{node}"))
                     .labels(&format!("team=t{team}"));
                 if has_ended { pod.ran(&time(start), &time(end)) } else { pod.bound(&time(start)) }
@@ -166,10 +166,10 @@ proptest! {
         (from, to) in (0..END / 2, END / 2..=END),
     ) {
         let query = format!("group_by=node,{}&bin={bin}&tz={zone}&share_idle={share_idle}&{}", dimensions.join(","), between(from, to));
-        let bill = |(index, &(cards, start, end)): (usize, &(f64, i64, i64))| {
+        let bill = |(index, &(gpus, start, end)): (usize, &(f64, i64, i64))| {
             let hours = |from: i64, to: i64| (end.min(to) - start.max(from)).max(0) as f64 / 3600.0;
             let cost = 31.07 * hours(from, to.min(PRICE_CHANGE)) + 7.13 * hours(from.max(PRICE_CHANGE), to);
-            (format!("n{index}"), [cards * hours(from, to), cost])
+            (format!("n{index}"), [gpus * hours(from, to), cost])
         };
         assert_same(&sums([&cost_model(&cluster.objects).report(&query)], 1), &cluster.bills.iter().enumerate().map(bill).collect());
     }
@@ -188,7 +188,8 @@ proptest! {
         assert_same(&sums(&[report(filter.clone()), report(Filter::Not(filter.into()))], 1), &sums([&report(Filter::default())], 1));
     }
 
-    /// Naming `mig_profile` makes the engine read row by row, where it would otherwise add up alike nodes at once.
+    /// Naming `mig_profile` makes the engine read row by row, where it would otherwise add up alike
+    /// nodes at once.
     #[test]
     fn a_finer_grouping_adds_up_to_the_coarser_at_steady_prices(
         cluster in cluster(),

@@ -1,4 +1,4 @@
-//! Each endpoint reads the parameters that it lists, and says what must be loaded for it.
+//! Tests that each endpoint reads the parameters that it lists, and says what it needs loaded.
 
 use slicebook_accounting::report::Query;
 use slicebook_api::{ApiRequest, Endpoint};

@@ -37,9 +37,9 @@ pub fn snapshot(objects: &[Object]) -> Scenario {
 }
 
 pub fn open(file: &[u8]) -> Result<Scenario, Box<dyn Error>> {
-    let mut intake = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
-    intake.read("default", file, 64 << 20, |_| {})?;
-    Ok(Scenario::of(intake.finish()?))
+    let mut loader = DumpLoader::new(Facts::snapshot(now()), Span::ALWAYS);
+    loader.read("default", file, 64 << 20, |_| {})?;
+    Ok(Scenario::of(loader.finish()?))
 }
 
 /// The history of one whole day.
@@ -50,9 +50,9 @@ pub fn day(objects: &[Object]) -> Scenario {
 /// Dumps of one cluster, each with the period that it covers.
 pub fn history(dumps: &[(&str, &str, &[Object])]) -> Scenario {
     let add = |facts, &(from, to, objects): &(&str, &str, &[Object])| {
-        let mut intake = DumpLoader::new(facts, Span::new(second(from), second(to)));
-        intake.read("default", dump(objects).as_bytes(), u64::MAX, |_| {}).unwrap();
-        intake.finish().unwrap()
+        let mut loader = DumpLoader::new(facts, Span::new(second(from), second(to)));
+        loader.read("default", dump(objects).as_bytes(), u64::MAX, |_| {}).unwrap();
+        loader.finish().unwrap()
     };
     Scenario::of(dumps.iter().fold(Facts::history(), add))
 }
@@ -91,8 +91,8 @@ impl Scenario {
     }
 
     /// At the usual price, with the number of GPUs given.
-    pub fn with_cards(self, cards: u32) -> Scenario {
-        self.priced(&format!("instance_type,gpus,gpu_hourly\nbox,{cards},{RATE}"))
+    pub fn with_gpus(self, gpus: u32) -> Scenario {
+        self.priced(&format!("instance_type,gpus,gpu_hourly\nbox,{gpus},{RATE}"))
     }
 
     pub fn edited(self, edit: PriceEdit) -> Scenario {
@@ -171,7 +171,7 @@ impl Scenario {
 
     /// Checks each namespace's GPU-hours, and that they cost the usual rate.
     #[track_caller]
-    pub fn holds(&self, expected: &[(&str, f64)]) -> &Self {
+    pub fn allocates(&self, expected: &[(&str, f64)]) -> &Self {
         let costs: Vec<_> = expected.iter().map(|&(name, hours)| (name, hours * RATE)).collect();
         self.hours("namespace", expected).costs("namespace", &costs)
     }

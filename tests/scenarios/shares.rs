@@ -1,4 +1,4 @@
-//! The part of a GPU that a pod is allocated, in each way of sharing one.
+//! Tests the share of a GPU that a pod is allocated, in each way of sharing one.
 
 use serde_json::json;
 use slicebook_test_kit::*;
@@ -12,17 +12,17 @@ fn single(profile: &str, devices: u32) -> Object {
 }
 
 /// `layout` is as the node offers it, such as `mig-3g.40gb=2`.
-pub fn mixed(product: &str, cards: u32, layout: &str) -> Object {
+pub fn mixed(product: &str, gpus: u32, layout: &str) -> Object {
     let memory = if product == A100_40 { 40960 } else { 81920 };
     let labels =
-        format!("mig.strategy=mixed gpu.product={product} gpu.count={cards} gpu.memory={memory}");
+        format!("mig.strategy=mixed gpu.product={product} gpu.count={gpus} gpu.memory={memory}");
     node("n1").nvidia(&labels).nvidia(&layout.replace('=', ".count=")).offers(layout)
 }
 
 #[test]
-fn half_a_card_for_an_hour_is_half_a_gpu_hour() {
+fn half_a_gpu_for_an_hour_is_half_a_gpu_hour() {
     snapshot(&[single("3g.40gb", 2).nvidia("gpu.memory=40192"), pod("a/one", "gpu=1")])
-        .holds(&[("a", 0.5), ("__idle__", 0.5)])
+        .allocates(&[("a", 0.5), ("__idle__", 0.5)])
         .hours(
             "node_label:nvidia.com/mig.strategy,mig_profile&filter=Namespace = a",
             &[("single 3g.40gb", 0.5)],
@@ -33,23 +33,23 @@ fn half_a_card_for_an_hour_is_half_a_gpu_hour() {
 #[test]
 fn the_single_strategy_alone_does_not_mean_that_mig_is_on() {
     snapshot(&[a100_node("n1", 8).nvidia("mig.strategy=single"), pod("a/one", "gpu=5")])
-        .holds(&[("a", 5.0), ("__idle__", 3.0)])
+        .allocates(&[("a", 5.0), ("__idle__", 3.0)])
         .has_no_notes();
 }
 
 #[test]
 fn an_unverified_mig_device_is_a_whole_gpu_and_a_note_names_the_label() {
     snapshot(&[single("1g.10gb", 21), pod("a/one", "gpu=1")])
-        .with_cards(3)
-        .holds(&[("a", 1.0), ("__idle__", 2.0)])
+        .with_gpus(3)
+        .allocates(&[("a", 1.0), ("__idle__", 2.0)])
         .notes(&["nvidia.com/gpu.memory", "n1"]);
 }
 
 #[test]
-fn holders_beyond_the_bill_are_scaled_down_to_it() {
+fn pods_beyond_the_bill_are_scaled_down_to_it() {
     snapshot(&[single("1g.10gb", 7), pod("a/one", "gpu=4"), pod("b/one", "gpu=1")])
-        .with_cards(1)
-        .holds(&[("a", 0.8), ("b", 0.2)])
+        .with_gpus(1)
+        .allocates(&[("a", 0.8), ("b", 0.2)])
         .notes(&["scaled down"]);
 }
 
@@ -60,35 +60,35 @@ fn scaling_lasts_only_while_the_node_is_oversubscribed() {
         pod("a/one", "gpu=1").ran("00:00", "10:00"),
         pod("b/one", "gpu=1").ran("08:00", "12:00"),
     ])
-    .holds(&[("a", 9.0), ("b", 3.0), ("__idle__", 12.0)]);
+    .allocates(&[("a", 9.0), ("b", 3.0), ("__idle__", 12.0)]);
 }
 
 #[test]
 fn compute_slices_decide_where_a_layout_fills_both() {
     let node = mixed(A100_80, 1, "mig-3g.40gb=1 mig-2g.20gb=1 mig-1g.10gb=2");
     snapshot(&[node, pod("a/one", "mig-3g.40gb=1"), pod("b/one", "mig-2g.20gb=1")])
-        .holds(&[("a", 3.0 / 7.0), ("b", 2.0 / 7.0), ("__idle__", 2.0 / 7.0)])
+        .allocates(&[("a", 3.0 / 7.0), ("b", 2.0 / 7.0), ("__idle__", 2.0 / 7.0)])
         .has_no_notes();
 }
 
 #[test]
 fn memory_slices_decide_where_a_layout_uses_more_of_them() {
     snapshot(&[mixed(A100_80, 1, "mig-3g.40gb=2"), pod("a/one", "mig-3g.40gb=1")])
-        .holds(&[("a", 0.5), ("__idle__", 0.5)]);
+        .allocates(&[("a", 0.5), ("__idle__", 0.5)]);
 }
 
 #[test]
 fn a_profiles_size_depends_on_the_model() {
-    let holds =
+    let allocates =
         |product, layout| snapshot(&[mixed(product, 1, layout), pod("a/one", "mig-1g.10gb=1")]);
-    holds(A100_40, "mig-1g.10gb=4").holds(&[("a", 0.25), ("__idle__", 0.75)]);
-    holds(A100_80, "mig-1g.10gb=4").holds(&[("a", 1.0 / 7.0), ("__idle__", 6.0 / 7.0)]);
+    allocates(A100_40, "mig-1g.10gb=4").allocates(&[("a", 0.25), ("__idle__", 0.75)]);
+    allocates(A100_80, "mig-1g.10gb=4").allocates(&[("a", 1.0 / 7.0), ("__idle__", 6.0 / 7.0)]);
 }
 
 #[test]
-fn a_mixed_node_may_keep_some_cards_whole() {
+fn a_mixed_node_may_keep_some_gpus_whole() {
     let node = mixed(A100_80, 4, "mig-1g.10gb=7").offers("gpu=3");
-    snapshot(&[node, pod("a/one", "gpu=2"), pod("b/one", "mig-1g.10gb=5")]).holds(&[
+    snapshot(&[node, pod("a/one", "gpu=2"), pod("b/one", "mig-1g.10gb=5")]).allocates(&[
         ("a", 2.0),
         ("b", 5.0 / 7.0),
         ("__idle__", 9.0 / 7.0),
@@ -109,12 +109,12 @@ fn stale_capacity_is_not_part_of_the_layout() {
 #[test]
 fn an_unknown_mig_model_is_read_from_its_profiles_names() {
     snapshot(&[mixed("NVIDIA-Z900", 1, "mig-2g.70gb=3"), pod("a/one", "mig-2g.70gb=1")])
-        .holds(&[("a", 2.0 / 7.0), ("__idle__", 5.0 / 7.0)])
+        .allocates(&[("a", 2.0 / 7.0), ("__idle__", 5.0 / 7.0)])
         .notes(&["Z900"]);
 }
 
 #[test]
-fn time_slicing_and_mps_divide_a_card_under_either_name() {
+fn time_slicing_and_mps_divide_a_gpu_under_either_name() {
     for (strategy, resource) in
         [("time-slicing", "gpu"), ("time-slicing", "gpu.shared"), ("mps", "gpu")]
     {
@@ -122,7 +122,7 @@ fn time_slicing_and_mps_divide_a_card_under_either_name() {
         let node =
             a100_node("n1", 2).nvidia(&labels).offers("gpu=0").offers(&format!("{resource}=10"));
         snapshot(&[node, pod("a/one", &format!("{resource}=3"))])
-            .holds(&[("a", 0.6), ("__idle__", 1.4)])
+            .allocates(&[("a", 0.6), ("__idle__", 1.4)])
             .has_no_notes();
     }
 }
@@ -132,17 +132,18 @@ fn replicas_divide_mig_devices_too() {
     let node = mixed(A100_80, 1, "mig-3g.40gb=1 mig-1g.10gb=4")
         .nvidia("mig-1g.10gb.replicas=3")
         .offers("mig-1g.10gb=12");
-    snapshot(&[node, pod("a/one", "mig-1g.10gb=1"), pod("b/one", "mig-3g.40gb=1")]).holds(&[
+    snapshot(&[node, pod("a/one", "mig-1g.10gb=1"), pod("b/one", "mig-3g.40gb=1")]).allocates(&[
         ("a", 1.0 / 21.0),
         ("b", 3.0 / 7.0),
         ("__idle__", 11.0 / 21.0),
     ]);
     let node = single("1g.10gb", 7).nvidia("gpu.memory=9728 gpu.replicas=2").offers("gpu=14");
-    snapshot(&[node, pod("a/one", "gpu=1")]).holds(&[("a", 1.0 / 14.0), ("__idle__", 13.0 / 14.0)]);
+    snapshot(&[node, pod("a/one", "gpu=1")])
+        .allocates(&[("a", 1.0 / 14.0), ("__idle__", 13.0 / 14.0)]);
 }
 
 #[test]
-fn without_feature_discovery_the_devices_share_the_cards_equally() {
+fn without_feature_discovery_the_devices_share_the_gpus_equally() {
     snapshot(&[node("n1").instance_type("g5.xlarge").offers("gpu=8"), pod("a/one", "gpu=1")])
         .hours("namespace", &[("a", 0.125), ("__idle__", 0.875)]);
 }
@@ -156,7 +157,7 @@ fn hami_charges_the_larger_of_memory_and_cores() {
         pod("cores/one", "gpu=1 gpumem-percentage=5 gpucores=40"),
         pod("unnamed/one", "gpu=1"),
     ])
-    .holds(&[("memory", 0.25), ("cores", 0.4), ("unnamed", 1.0), ("__idle__", 0.35)]);
+    .allocates(&[("memory", 0.25), ("cores", 0.4), ("unnamed", 1.0), ("__idle__", 0.35)]);
 }
 
 #[test]
@@ -170,13 +171,13 @@ fn runai_fractions_count_and_their_reservation_pod_does_not() {
         pod("runai-reservation/runai-reservation-gpu-n1-x", "gpu=1")
             .labels("app=runai-reservation"),
     ])
-    .holds(&[("fraction", 0.6), ("memory", 0.25), ("__idle__", 1.15)]);
+    .allocates(&[("fraction", 0.6), ("memory", 0.25), ("__idle__", 1.15)]);
 }
 
 #[test]
-fn a_fraction_that_is_no_number_holds_nothing_and_is_noted() {
+fn a_fraction_that_is_no_number_allocates_nothing_and_is_noted() {
     snapshot(&[a100_node("n1", 1), pod("a/one", "cpu=1").annotation("gpu-fraction", "half")])
-        .holds(&[("__idle__", 1.0)])
+        .allocates(&[("__idle__", 1.0)])
         .notes(&["gpu-fraction", "a/one"]);
 }
 
@@ -190,7 +191,7 @@ fn dra_node() -> [Object; 2] {
 }
 
 #[test]
-fn a_claim_is_charged_once_and_equally_to_the_pods_that_hold_it_at_that_second() {
+fn a_claim_is_charged_once_and_equally_to_the_pods_that_have_it_at_that_second() {
     let others = [
         resource_claim("a/shared", "gpu-0"),
         pod("a/early", "cpu=1").claims("shared").ran("00:00", "06:00"),
@@ -210,8 +211,8 @@ fn a_claim_whose_allocation_was_never_seen_makes_idle_unobserved() {
 }
 
 #[test]
-fn a_pod_holds_its_effective_request() {
-    let init = |name, policy: Option<&str>, asks| json!({"name": name, "restartPolicy": policy, "resources": {"limits": resources(asks)}});
+fn a_pod_is_allocated_its_effective_request() {
+    let init = |name, policy: Option<&str>, requests| json!({"name": name, "restartPolicy": policy, "resources": {"limits": resources(requests)}});
     snapshot(&[
         a100_node("n1", 16),
         pod("limit/one", "").set("spec containers", json!([init("main", None, "gpu=1")])),
@@ -227,7 +228,7 @@ fn a_pod_holds_its_effective_request() {
             .set("spec nodeName", json!(null))
             .set("status", json!({"phase": "Pending"})),
     ])
-    .holds(&[
+    .allocates(&[
         ("limit", 1.0),
         ("init", 3.0),
         ("sidecar", 3.0),

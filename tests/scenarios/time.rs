@@ -8,7 +8,7 @@ use slicebook_test_kit::*;
 
 use crate::scenario::*;
 
-fn held_by(pod: Object) -> f64 {
+fn allocated_hours(pod: Object) -> f64 {
     day(&[a100_node("n1", 1), pod]).report("filter=namespace = a").total.gpu_hours
 }
 
@@ -17,60 +17,73 @@ fn one() -> Object {
 }
 
 #[test]
-fn a_pod_holds_from_its_binding_else_its_start_else_its_creation() {
+fn a_pod_is_charged_from_its_binding_else_its_start_else_its_creation() {
     let unconditioned = one().finished("10:00").set("status conditions", json!([]));
-    assert_eq!(held_by(one().ran("03:00", "10:00").set("status startTime", at("04:00"))), 7.0);
-    assert_eq!(held_by(unconditioned.clone().set("status startTime", at("04:00"))), 6.0);
-    assert_eq!(held_by(unconditioned), 9.0);
+    assert_eq!(
+        allocated_hours(one().ran("03:00", "10:00").set("status startTime", at("04:00"))),
+        7.0
+    );
+    assert_eq!(allocated_hours(unconditioned.clone().set("status startTime", at("04:00"))), 6.0);
+    assert_eq!(allocated_hours(unconditioned), 9.0);
 }
 
 #[test]
-fn a_pod_that_never_starts_holds_its_card_until_it_is_deleted() {
-    assert_eq!(held_by(one().bound("02:00").set("status phase", "Pending").deleted("07:30")), 5.5);
+fn a_pod_that_never_starts_is_allocated_its_gpu_until_it_is_deleted() {
+    assert_eq!(
+        allocated_hours(one().bound("02:00").set("status phase", "Pending").deleted("07:30")),
+        5.5
+    );
 }
 
 #[test]
 fn an_evicted_pod_ends_at_its_last_condition() {
     let evicted =
         one().bound("02:00").set("status phase", "Failed").condition("DisruptionTarget", "05:00");
-    assert_eq!(held_by(evicted.clone()), 3.0);
+    assert_eq!(allocated_hours(evicted.clone()), 3.0);
     assert_eq!(
-        held_by(evicted.clone().set("status initContainerStatuses", terminated("02:06", 0))),
+        allocated_hours(
+            evicted.clone().set("status initContainerStatuses", terminated("02:06", 0))
+        ),
         3.0
     );
-    assert_eq!(held_by(evicted.set("status initContainerStatuses", terminated("02:30", 1))), 0.5);
+    assert_eq!(
+        allocated_hours(evicted.set("status initContainerStatuses", terminated("02:30", 1))),
+        0.5
+    );
 }
 
 #[test]
 fn an_evicted_pod_outlasts_a_helper_that_finished_early() {
     let evicted =
         one().bound("02:00").evicted_after_helper("02:06").condition("DisruptionTarget", "10:00");
-    assert_eq!(held_by(evicted.clone()), 8.0);
+    assert_eq!(allocated_hours(evicted.clone()), 8.0);
     // The pod garbage collector leaves the lost node's containers as running.
     let mut collected = evicted;
     collected.0["status"]["containerStatuses"][1]["state"] =
         json!({"running": {"startedAt": at("02:00")}});
-    assert_eq!(held_by(collected), 8.0);
+    assert_eq!(allocated_hours(collected), 8.0);
 }
 
 #[test]
 fn a_rejected_pod_costs_nothing_whenever_it_is_cleaned_up() {
     let rejected = one().rejected("01:00");
-    assert_eq!(held_by(rejected.clone().deleted("20:00")), 0.0);
+    assert_eq!(allocated_hours(rejected.clone().deleted("20:00")), 0.0);
     // A later start of the kubelet gives it conditions of that time.
     assert_eq!(
-        held_by(rejected.set("status conditions", json!([])).condition("Initialized", "15:00")),
+        allocated_hours(
+            rejected.set("status conditions", json!([])).condition("Initialized", "15:00")
+        ),
         0.0
     );
 }
 
 #[test]
-fn a_pod_that_is_found_rejected_held_its_card_while_it_was_seen_running() {
+fn a_pod_that_is_found_rejected_was_allocated_its_gpu_while_it_was_seen_running() {
     history(&[
         ("00:00", "10:00", &[a100_node("n1", 1), one().bound("01:00").version(1)]),
         ("10:00", "24:00", &[a100_node("n1", 1), one().rejected("01:00").version(2)]),
     ])
-    .holds(&[("a", 9.0), ("__idle__", 15.0)]);
+    .allocates(&[("a", 9.0), ("__idle__", 15.0)]);
 }
 
 #[test]
@@ -78,7 +91,7 @@ fn a_pod_outlives_a_node_that_is_deleted_and_registers_again_at_once() {
     let first = a100_node("n1", 1).uid("1").created("00:00").deleted("06:00");
     let second = a100_node("n1", 1).uid("2").created("06:01");
     day(&[first, second, one().ran("02:00", "10:01")])
-        .holds(&[("a", 8.0), ("__idle__", 16.0 - 1.0 / 60.0)])
+        .allocates(&[("a", 8.0), ("__idle__", 16.0 - 1.0 / 60.0)])
         .has_no_notes();
 }
 
@@ -105,7 +118,8 @@ fn a_resize_counts_as_the_scheduler_counts_it() {
             .cost
     };
     assert_eq!([cpus(100, "Infeasible"), cpus(100, "before 1.33")], [8.0, 8.0]);
-    // The scheduler keeps room for one that is only deferred, and for the old size until it has shrunk.
+    // The scheduler keeps room for one that is only deferred, and for the old size until it has
+    // shrunk.
     assert_eq!([cpus(16, "Deferred"), cpus(2, "")], [16.0, 8.0]);
 }
 
@@ -117,7 +131,7 @@ fn a_pod_that_is_still_terminating_lasts_to_the_end_with_a_note() {
         deleted.set("metadata deletionGracePeriodSeconds", 30),
     ] {
         day(&[a100_node("n1", 1), stuck])
-            .holds(&[("a", 22.0), ("__idle__", 2.0)])
+            .allocates(&[("a", 22.0), ("__idle__", 2.0)])
             .notes(&["terminating", "a/one"]);
     }
 }
@@ -129,7 +143,7 @@ fn a_reused_name_is_two_pods_and_a_window_takes_only_its_part() {
         one().uid("1").ran("02:00", "05:00"),
         one().uid("2").ran("09:00", "11:00"),
     ])
-    .holds(&[("a", 5.0), ("__idle__", 19.0)])
+    .allocates(&[("a", 5.0), ("__idle__", 19.0)])
     .hours(
         "namespace&from=2026-11-02T04:45:00Z&to=2026-11-02T09:30:00Z",
         &[("a", 0.75), ("__idle__", 4.0)],
@@ -154,7 +168,7 @@ fn of_two_copies_the_ended_one_wins_and_then_the_later_version_in_any_order() {
 fn a_pod_ends_with_its_node_and_not_with_a_later_one_of_that_name() {
     let first = a100_node("n1", 1).uid("1").created("01:00").deleted("06:00");
     let second = a100_node("n1", 2).uid("2").created("20:00");
-    day(&[first, second, one().bound("02:00"), pod("b/one", "gpu=1").bound("21:00")]).holds(&[
+    day(&[first, second, one().bound("02:00"), pod("b/one", "gpu=1").bound("21:00")]).allocates(&[
         ("a", 4.0),
         ("b", 3.0),
         ("__idle__", 6.0),
@@ -201,7 +215,7 @@ fn days_are_those_of_the_time_zone() {
 #[test]
 fn a_snapshot_is_a_run_rate_and_refuses_dates() {
     let cost_model = snapshot(&[a100_node("n1", 2), one().deleted("03:00")]);
-    assert!(cost_model.holds(&[("a", 1.0), ("__idle__", 1.0)]).report("").run_rate);
+    assert!(cost_model.allocates(&[("a", 1.0), ("__idle__", 1.0)]).report("").run_rate);
     assert_mentions(
         &cost_model.body("report?from=2026-11-01").unwrap_err(),
         &["snapshot", "--history"],
@@ -236,13 +250,13 @@ fn a_history_without_an_end_lasts_until_its_own_clusters_last_heartbeat() {
         a100_node("n1", 1).created("00:00").set("status conditions", ready),
         one().bound("01:00"),
     ]);
-    let mut intake = DumpLoader::new(Facts::history(), Span::ALWAYS);
-    intake.read("lab", file.as_bytes(), u64::MAX, |_| {}).unwrap();
+    let mut loader = DumpLoader::new(Facts::history(), Span::ALWAYS);
+    loader.read("lab", file.as_bytes(), u64::MAX, |_| {}).unwrap();
     let later = dump(&[
         a100_node("n2", 1).created("18:00"),
         pod("b/two", "gpu=1").on("n2").ran("18:00", "20:00"),
     ]);
-    intake.read("other", later.as_bytes(), u64::MAX, |_| {}).unwrap();
-    Scenario::of(intake.finish().unwrap())
+    loader.read("other", later.as_bytes(), u64::MAX, |_| {}).unwrap();
+    Scenario::of(loader.finish().unwrap())
         .hours("namespace", &[("a", 9.0), ("b", 2.0), ("__idle__", 1.0)]);
 }

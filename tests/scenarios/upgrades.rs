@@ -1,4 +1,4 @@
-//! Facts and closed months as 0.1 stored them.
+//! Tests reading facts and closed months as 0.1 stored them.
 
 use serde_json::{Value, json};
 use slicebook_accounting::settings::{MonthlyCharges, Settings};
@@ -74,7 +74,8 @@ fn october(objects: &[Object], spot_price: f64) -> Scenario {
     history(&[("2026-10-01T00:00:00Z", "2026-11-11T00:00:00Z", objects)]).priced(&prices)
 }
 
-/// `today` at its first start, with October as 0.1 closed it. `then` is how 0.1 saw the same objects.
+/// `today` at its first start, with October as 0.1 closed it. `then` is how 0.1 saw the same
+/// objects.
 fn upgraded(then: Scenario, today: Scenario) -> Scenario {
     let mut stored = json!(then.closing("month=2026-10").cost_model.settings().closed_months[0]);
     stored.as_object_mut().unwrap().retain(|field, _| field != "rules" && field != "set_aside");
@@ -120,7 +121,8 @@ fn an_upgrade_alone_never_adjusts_a_closed_month() {
             &["upgrade", "Reopen"],
         );
 
-        // What people change afterwards is carried as ever: here a dollar more for each of n1's hours.
+        // What people change afterwards is carried as ever: here a dollar more for each of n1's
+        // hours.
         let repriced =
             after.priced("node,capacity_type,gpu_hourly\n,on-demand,1\n,spot,0.5\nn1,,2");
         assert_eq!(adjustment(&repriced), 2.0 * 744.0);
@@ -140,12 +142,12 @@ fn a_correction_that_was_still_to_be_settled_is_carried_across_an_upgrade() {
 fn a_model_that_only_todays_rules_can_name_adjusts_nothing() {
     let unnamed = node("n1").offers("gpu=2");
     let named = unnamed.clone().labels("aliyun.accelerator/nvidia_name=Tesla-T4");
-    for asks in ["gpu=1", "cpu=1"] {
+    for requests in ["gpu=1", "cpu=1"] {
         let month = |node: &Object| {
-            october(&[node.clone(), pod("a/one", asks)], 0.5)
+            october(&[node.clone(), pod("a/one", requests)], 0.5)
                 .priced("gpu_model,gpu_hourly\n,1\nt4,0.5")
         };
-        assert_eq!(adjustment(&upgraded(month(&unnamed), month(&named))), 0.0, "{asks}");
+        assert_eq!(adjustment(&upgraded(month(&unnamed), month(&named))), 0.0, "{requests}");
     }
 }
 
@@ -158,5 +160,5 @@ fn without_its_allocation_a_hami_pod_is_taken_to_be_on_the_model_that_its_node_i
         node.annotation("hami.io/node-nvidia-register", register),
         pod("a/one", "gpu=1 gpumem=7680"),
     ])
-    .holds(&[("a", 0.5), ("__idle__", 1.5)]);
+    .allocates(&[("a", 0.5), ("__idle__", 1.5)]);
 }

@@ -1,4 +1,4 @@
-//! dcgm-exporter's series, the kubelet's device ids and cgroups. Every input here is synthetic.
+//! Tests reading dcgm-exporter's series, the kubelet's device ids and cgroups, all synthetic.
 
 use slicebook_model::cluster::{MigInstance, MigPlacement, PhysicalGpu};
 use slicebook_model::time::Span;
@@ -61,7 +61,7 @@ fn percents_and_ratios_come_to_one_scale_under_either_name() {
 }
 
 #[test]
-fn under_mig_power_is_the_boards_and_activity_the_instances() {
+fn under_mig_power_is_the_gpus_and_activity_the_instances() {
     let moment = scrape(&[
         ("DEV_POWER_USAGE", SMALL, "101"),
         ("DEV_POWER_USAGE", LARGE, "102"),
@@ -105,7 +105,7 @@ fn blank_markers_are_unknown() {
 }
 
 #[test]
-fn a_shared_cards_figure_counts_once_and_the_exporter_holds_nothing() {
+fn a_shared_gpus_figure_counts_once_and_the_exporter_is_allocated_nothing() {
     let moment = scrape(&[
         ("DEV_FB_USED", r#"namespace="lab",pod="a",container="main",vgpu="0""#, "3000"),
         (
@@ -118,7 +118,7 @@ fn a_shared_cards_figure_counts_once_and_the_exporter_holds_nothing() {
     ]);
     assert_eq!(reading(&moment, None), "5000 - - - - -");
     assert_eq!(
-        moment.allocations.iter().map(|holder| holder.pod.as_str()).collect::<Vec<_>>(),
+        moment.allocations.iter().map(|allocation| allocation.pod.as_str()).collect::<Vec<_>>(),
         ["a", "b"]
     );
 }
@@ -139,7 +139,7 @@ fn every_plugins_ids_lead_to_their_devices() {
         uuids: vec!["MIG-m".into()],
         ..MigInstance::default()
     };
-    let cards = [
+    let gpus = [
         PhysicalGpu { uuid: "GPU-a".into(), minor: Some(1), ..PhysicalGpu::default() },
         PhysicalGpu {
             uuid: "GPU-b".into(),
@@ -148,7 +148,7 @@ fn every_plugins_ids_lead_to_their_devices() {
             ..PhysicalGpu::default()
         },
     ];
-    let device = |card: &str, instance| Some(DeviceId { card: card.into(), instance });
+    let device = |gpu: &str, instance| Some(DeviceId { card: gpu.into(), instance });
     for (ids, expected) in [
         (&["GPU-a", "GPU-a::3", "nvidia1", "nvidia1/vgpu2", "gpu-1"][..], device("GPU-a", None)),
         (
@@ -178,7 +178,7 @@ fn every_plugins_ids_lead_to_their_devices() {
         ),
     ] {
         for id in ids.iter() {
-            assert_eq!(resolve(id, &cards), expected, "{id}");
+            assert_eq!(resolve(id, &gpus), expected, "{id}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Other vendors' accelerators, through their device plugins and their DRA drivers.
+//! Tests other vendors' accelerators, through their device plugins and their DRA drivers.
 
 use serde_json::{Value, json};
 use slicebook_test_kit::*;
@@ -11,9 +11,9 @@ fn mi300x() -> Object {
 
 /// Checks the node's vendor, model and GPUs, and what a pod that asks for something is allocated.
 #[track_caller]
-fn counts(objects: &[Object], what: &str, held: f64, cards: f64) {
+fn counts(objects: &[Object], what: &str, allocated: f64, gpus: f64) {
     let cost_model = snapshot(objects).priced("gpu_hourly\n1");
-    let rows = [(format!("{what} a"), held), (format!("{what} __idle__"), cards - held)];
+    let rows = [(format!("{what} a"), allocated), (format!("{what} __idle__"), gpus - allocated)];
     let rows: Vec<_> = rows
         .iter()
         .map(|(name, hours)| (name.as_str(), *hours))
@@ -24,7 +24,7 @@ fn counts(objects: &[Object], what: &str, held: f64, cards: f64) {
 }
 
 #[test]
-fn each_vendors_cards_count_beside_the_others() {
+fn each_vendors_gpus_count_beside_the_others() {
     snapshot(&[
         mi300x().offers("amd.com/gpu=8"),
         a100_node("n2", 8),
@@ -40,8 +40,8 @@ fn each_vendors_cards_count_beside_the_others() {
 }
 
 #[test]
-fn amd_partitions_are_parts_of_a_card_under_either_naming_strategy() {
-    let asking = |node: Object, asks| [node, pod("a/one", asks)];
+fn amd_partitions_are_parts_of_a_gpu_under_either_naming_strategy() {
+    let asking = |node: Object, requests| [node, pod("a/one", requests)];
     counts(
         &asking(mi300x().offers("amd.com/cpx_nps4=64"), "amd.com/cpx_nps4=4"),
         "amd MI300X",
@@ -70,7 +70,7 @@ fn amd_partitions_are_parts_of_a_card_under_either_naming_strategy() {
 }
 
 #[test]
-fn what_a_repartition_of_amd_cards_leaves_behind_does_not_count() {
+fn what_a_repartition_of_amd_gpus_leaves_behind_does_not_count() {
     let old_resource =
         mi300x().offers("amd.com/cpx_nps4=64 amd.com/spx_nps1=8").allocatable("amd.com/cpx_nps4=0");
     counts(&[old_resource, pod("a/one", "amd.com/spx_nps1=1")], "amd MI300X", 1.0, 8.0);
@@ -128,7 +128,7 @@ fn a_tpu_node_has_its_own_chips_and_not_its_slices() {
 }
 
 #[test]
-fn intels_cards_count_whole_shared_and_by_millicores() {
+fn intels_gpus_count_whole_shared_and_by_millicores() {
     let gaudi = node("n1")
         .labels("habana.ai/device.type=GAUDI2 habana.ai/product.name=Server")
         .offers("habana.ai/gaudi=8");
@@ -153,18 +153,26 @@ fn ascend_chips_count_whole_and_by_their_ai_cores() {
     counts(&[whole, pod("a/one", "huawei.com/Ascend910=2")], "huawei Ascend-910B", 2.0, 8.0);
     let on_demand = chips.offers("huawei.com/npu-core=160");
     counts(&[on_demand, pod("a/one", "huawei.com/npu-core=5")], "huawei Ascend-910B", 0.25, 8.0);
-    let cut = node("n1").offers(
+    let partitioned = node("n1").offers(
         "huawei.com/Ascend310P=1 huawei.com/Ascend310P-2c=2 huawei.com/Ascend310P-4c.3cpu=1",
     );
-    counts(&[cut, pod("a/one", "huawei.com/Ascend310P-2c=1")], "huawei Ascend-310P", 0.25, 2.0);
-
-    let card = |id| json!({"id": id, "count": 4, "devmem": 65536, "type": "Ascend910B3"});
-    let by_hami = node("n1").annotation(
-        "hami.io/node-register-Ascend910B3",
-        &json!([card("a"), card("b")]).to_string(),
+    counts(
+        &[partitioned, pod("a/one", "huawei.com/Ascend310P-2c=1")],
+        "huawei Ascend-310P",
+        0.25,
+        2.0,
     );
-    let asks = pod("a/one", "huawei.com/Ascend910B3=1 huawei.com/Ascend910B3-memory=16384");
-    counts(&[by_hami.offers("huawei.com/Ascend910B3=8"), asks], "huawei Ascend-910B", 0.25, 2.0);
+
+    let gpu = |id| json!({"id": id, "count": 4, "devmem": 65536, "type": "Ascend910B3"});
+    let by_hami = node("n1")
+        .annotation("hami.io/node-register-Ascend910B3", &json!([gpu("a"), gpu("b")]).to_string());
+    let requests = pod("a/one", "huawei.com/Ascend910B3=1 huawei.com/Ascend910B3-memory=16384");
+    counts(
+        &[by_hami.offers("huawei.com/Ascend910B3=8"), requests],
+        "huawei Ascend-910B",
+        0.25,
+        2.0,
+    );
 }
 
 /// A node without labels, whose first device is claimed.
@@ -174,7 +182,7 @@ fn claiming(driver: &str, devices: Vec<Value>) -> [Object; 4] {
 }
 
 #[test]
-fn each_dra_driver_tells_its_cards_in_its_own_way() {
+fn each_dra_driver_tells_its_gpus_in_its_own_way() {
     for parent in ["parentPciAddr", "pciAddr", "resource.kubernetes.io/pciBusID"] {
         let partition = |number: u32| {
             let attributes =
@@ -194,8 +202,8 @@ fn each_dra_driver_tells_its_cards_in_its_own_way() {
     // Every chip of a TPU node has the same UUID.
     let chip = |number| device(&format!("accel{number}"), "uuid=tpu-1 tpuGen=v6e");
     counts(&claiming("tpu.google.com", (0..4).map(chip).collect()), "google TPU-v6e", 1.0, 4.0);
-    let card = |number| device(&format!("0000-a{number}-00-0-0x1020"), "model=Gaudi2");
-    counts(&claiming("gaudi.intel.com", (0..8).map(card).collect()), "intel Gaudi2", 1.0, 8.0);
+    let gpu = |number| device(&format!("0000-a{number}-00-0-0x1020"), "model=Gaudi2");
+    counts(&claiming("gaudi.intel.com", (0..8).map(gpu).collect()), "intel Gaudi2", 1.0, 8.0);
     let function = |number| {
         device(
             &format!("vf-{number}"),
@@ -222,7 +230,7 @@ fn each_dra_driver_tells_its_cards_in_its_own_way() {
 }
 
 #[test]
-fn an_amd_card_that_is_listed_in_every_mode_is_one_card() {
+fn an_amd_gpu_that_is_listed_in_every_mode_is_one_gpu() {
     let mut cpx = device("gpu-0-cpx-nps4", "pciAddr=0000:05:00.0");
     cpx["capacity"] = json!({"memory": {"value": "192Gi"}, "partitions": {"value": "8"}});
     let mut objects =
@@ -233,7 +241,7 @@ fn an_amd_card_that_is_listed_in_every_mode_is_one_card() {
 }
 
 #[test]
-fn their_instance_types_have_list_prices_and_cards_while_the_plugin_is_away() {
+fn their_instance_types_have_list_prices_and_gpus_while_the_plugin_is_away() {
     let of = |name: &str, kind, region| node(name).instance_type(kind).region(region);
     snapshot(&[
         of("n1", "trn1.32xlarge", "us-east-1"),
@@ -263,11 +271,11 @@ fn they_are_in_the_fleet_and_the_planner_says_that_it_leaves_them_out() {
         pod("a/one", "amd.com/cpx_nps4=3"),
     ]);
     let fleet: Value = cost_model.ask("fleet?search=amd");
-    let cards = fleet["nodes"][0]["cards"].as_array().unwrap();
+    let gpus = fleet["nodes"][0]["cards"].as_array().unwrap();
     assert_eq!(
-        json!([fleet["matching"], fleet["nodes"][0]["hardware"], cards.len()]),
+        json!([fleet["matching"], fleet["nodes"][0]["hardware"], gpus.len()]),
         json!([1, "2 × MI300X", 2])
     );
-    assert!(cards.iter().all(|card| card["devices"].as_array().unwrap().len() == 8));
+    assert!(gpus.iter().all(|gpu| gpu["devices"].as_array().unwrap().len() == 8));
     assert_mentions(&cost_model.body("scenario").unwrap(), &["another vendor", "n1"]);
 }

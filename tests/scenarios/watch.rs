@@ -1,4 +1,4 @@
-//! Facts from a watch, from nodes and from Prometheus, and how they combine with files.
+//! Tests facts from a watch, node collectors and Prometheus, and how they combine with files.
 
 use slicebook_accounting::dashboard::Dashboard;
 use slicebook_api::{DataSources, Overview};
@@ -19,7 +19,8 @@ fn span(from: &str, to: &str) -> Span {
     Span::new(second(from), second(to))
 }
 
-/// A part of a watch. Each object comes with the time since which it has been so. The first part lists everything.
+/// A part of a watch. Each object comes with the time since which it has been so. The first part
+/// lists everything.
 fn part(run: u64, number: u32, [from, to]: [&str; 2], objects: &[(&str, Object)]) -> Batch {
     Batch {
         watch_position: Some(WatchPosition {
@@ -48,13 +49,13 @@ pub fn whole(source: BatchSource, [from, to]: [&str; 2], objects: &[Object]) -> 
     }
 }
 
-pub fn inventory(cards: usize, profiles: &[&str]) -> Batch {
+pub fn inventory(gpus: usize, profiles: &[&str]) -> Batch {
     let instance = |(id, profile): (u32, &&str)| MigInstance {
         id,
         profile: Some((*profile).into()),
         ..MigInstance::default()
     };
-    let card = |number| PhysicalGpu {
+    let gpu = |number| PhysicalGpu {
         uuid: format!("GPU-{number}").into(),
         product: Some("NVIDIA A100-SXM4-80GB".into()),
         instances: (0..).zip(profiles).map(instance).collect(),
@@ -62,7 +63,7 @@ pub fn inventory(cards: usize, profiles: &[&str]) -> Batch {
     };
     let inventory = cluster::ClusterObject::Inventory(GpuInventory {
         node: "n1".into(),
-        gpus: (0..cards).map(card).collect(),
+        gpus: (0..gpus).map(gpu).collect(),
     });
     Batch {
         observations: vec![Observation::since(second("00:30"), inventory)],
@@ -78,7 +79,7 @@ pub fn cost_model(batches: &[Batch]) -> Scenario {
     Scenario::of(facts)
 }
 
-fn two_cards() -> Object {
+fn two_gpus() -> Object {
     a100_node("n1", 2).created("00:00")
 }
 
@@ -90,7 +91,7 @@ fn trainer() -> Object {
 fn four_hours() -> Vec<Batch> {
     let relabelled = trainer().labels("team=blue").version(2);
     vec![
-        part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:00", trainer())]),
+        part(1, 0, ["00:00", "01:00"], &[("00:00", two_gpus()), ("00:00", trainer())]),
         part(1, 1, ["01:00", "02:00"], &[("00:00", trainer()), ("01:00", relabelled.clone())]),
         part(1, 2, ["02:00", "03:00"], &[("01:00", relabelled.deleted("02:30").version(3))]),
         part(
@@ -134,7 +135,7 @@ fn what_follows_a_lost_batch_counts_only_once_everything_is_listed_again() {
     cost_model(&batches).hours("label:team", &[("red", 1.0), ("blue", 1.0), ("__idle__", 2.0)]);
 
     let still = [
-        ("00:00", two_cards()),
+        ("00:00", two_gpus()),
         ("03:00", pod("shop/rank", "gpu=2").labels("team=green").bound("03:00")),
     ];
     batches.push(listing(part(1, 4, ["04:00", "05:00"], &still)));
@@ -162,14 +163,14 @@ fn an_outage_is_unobserved_and_what_went_meanwhile_ends_when_it_was_last_seen() 
             1,
             0,
             ["00:00", "01:00"],
-            &[two_cards(), spare, trainer(), stays.clone(), finishes.clone()]
+            &[two_gpus(), spare, trainer(), stays.clone(), finishes.clone()]
                 .map(|object| ("00:00", object)),
         ),
         part(
             2,
             0,
             ["03:00", "04:00"],
-            &[two_cards(), stays, finishes.finished("00:30")].map(|object| ("03:00", object)),
+            &[two_gpus(), stays, finishes.finished("00:30")].map(|object| ("03:00", object)),
         ),
     ]);
     scenario
@@ -194,7 +195,7 @@ fn an_outage_is_unobserved_and_what_went_meanwhile_ends_when_it_was_last_seen() 
 
 #[test]
 fn for_each_second_one_source_says_which_pods_there_were() {
-    let without_uid = two_cards().uid("");
+    let without_uid = two_gpus().uid("");
     let scenario = cost_model(&[
         whole(
             BatchSource::Prometheus,
@@ -205,13 +206,13 @@ fn for_each_second_one_source_says_which_pods_there_were() {
             BatchSource::Files,
             ["02:00", "06:00"],
             &[
-                two_cards(),
+                two_gpus(),
                 a100_node("n2", 1).created("02:00"),
                 trainer(),
                 pod("old/filed", "gpu=1"),
             ],
         ),
-        part(1, 0, ["05:00", "06:00"], &[("05:00", two_cards()), ("05:00", trainer())]),
+        part(1, 0, ["05:00", "06:00"], &[("05:00", two_gpus()), ("05:00", trainer())]),
     ]);
     scenario
         .hours(
@@ -236,21 +237,21 @@ fn a_node_without_labels_in_prometheus_takes_its_type_from_the_watch() {
         .uid("");
     cost_model(&[
         whole(BatchSource::Prometheus, ["00:00", "01:00"], &[bare, pod("lab/small", "gpu=7")]),
-        part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
+        part(1, 0, ["01:00", "02:00"], &[("01:00", two_gpus())]),
     ])
-    .holds(&[("lab", 1.0), ("__idle__", 3.0)]);
+    .allocates(&[("lab", 1.0), ("__idle__", 3.0)]);
 }
 
 #[test]
-fn the_drivers_inventory_tells_slices_from_cards() {
-    let hour = |node: Object, asks: &str, cards: Batch| {
+fn the_drivers_inventory_tells_slices_from_gpus() {
+    let hour = |node: Object, requests: &str, gpus: Batch| {
         cost_model(&[
             whole(
                 BatchSource::Files,
                 ["00:00", "01:00"],
-                &[node.created("00:00"), pod("lab/small", asks)],
+                &[node.created("00:00"), pod("lab/small", requests)],
             ),
-            cards,
+            gpus,
         ])
     };
     let sevenths = [("lab 1g.10gb", 1.0 / 7.0), ("__idle__ 1g.10gb", 13.0 / 7.0)];
@@ -270,7 +271,7 @@ fn the_drivers_inventory_tells_slices_from_cards() {
 
     let time_sliced = node("n1").offers("mig-3g.40gb=8");
     hour(time_sliced, "mig-3g.40gb=1", inventory(1, &["3g.40gb"; 2]))
-        .holds(&[("lab", 0.125), ("__idle__", 0.875)])
+        .allocates(&[("lab", 0.125), ("__idle__", 0.875)])
         .has_no_notes();
 }
 
@@ -289,13 +290,13 @@ fn a_deleted_resource_slice_offers_nothing_more() {
 fn a_pod_without_a_node_is_unmet_demand_until_it_is_bound() {
     let waiting = pod("lab/queued", "gpu=2").on("").created("00:15").set("status phase", "Pending");
     let mut batches =
-        vec![part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:15", waiting.clone())])];
+        vec![part(1, 0, ["00:00", "01:00"], &[("00:00", two_gpus()), ("00:15", waiting.clone())])];
     let scenario = cost_model(&batches);
     assert_eq!(
         scenario.ask::<DataSources>("sources").clusters[0].waiting,
         [["lab/queued", "2 × gpu", "45 min"]]
     );
-    scenario.holds(&[("__idle__", 2.0)]);
+    scenario.allocates(&[("__idle__", 2.0)]);
 
     batches.push(part(
         1,
@@ -305,7 +306,7 @@ fn a_pod_without_a_node_is_unmet_demand_until_it_is_bound() {
     ));
     assert_eq!(
         cost_model(&batches)
-            .holds(&[("lab", 1.0), ("__idle__", 3.0)])
+            .allocates(&[("lab", 1.0), ("__idle__", 3.0)])
             .ask::<DataSources>("sources")
             .clusters[0]
             .waiting_count,
@@ -357,7 +358,7 @@ fn a_period_from_before_the_watch_is_not_compared_but_a_restart_is_no_hindrance(
 #[test]
 fn a_silent_cluster_is_named_and_is_left_out_of_the_run_rate() {
     let live =
-        part(1, 0, ["2026-11-20T00:00:00Z", "2026-11-20T12:00:00Z"], &[("00:00", two_cards())]);
+        part(1, 0, ["2026-11-20T00:00:00Z", "2026-11-20T12:00:00Z"], &[("00:00", two_gpus())]);
     let other = |end| Batch {
         cluster: "other".into(),
         ..part(2, 0, ["2026-11-20T00:00:00Z", end], &[("00:00", a100_node("n2", 8))])
@@ -374,21 +375,21 @@ fn a_silent_cluster_is_named_and_is_left_out_of_the_run_rate() {
 #[test]
 fn a_file_of_nodes_alone_denies_no_pod() {
     cost_model(&[
-        whole(BatchSource::Prometheus, ["00:00", "02:00"], &[two_cards().uid(""), trainer()]),
-        whole(BatchSource::Files, ["00:00", "02:00"], &[two_cards()]),
+        whole(BatchSource::Prometheus, ["00:00", "02:00"], &[two_gpus().uid(""), trainer()]),
+        whole(BatchSource::Files, ["00:00", "02:00"], &[two_gpus()]),
     ])
-    .holds(&[("lab", 2.0), ("__idle__", 2.0)])
+    .allocates(&[("lab", 2.0), ("__idle__", 2.0)])
     .has_no_notes();
 }
 
 #[test]
 fn a_scraped_node_without_its_creation_joins_its_namesake() {
-    let undated = two_cards().uid("").set("metadata creationTimestamp", serde_json::Value::Null);
+    let undated = two_gpus().uid("").set("metadata creationTimestamp", serde_json::Value::Null);
     cost_model(&[
         whole(BatchSource::Prometheus, ["00:00", "01:00"], &[undated, trainer()]),
-        part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
+        part(1, 0, ["01:00", "02:00"], &[("01:00", two_gpus())]),
     ])
-    .holds(&[("lab", 1.0), ("__idle__", 3.0)]);
+    .allocates(&[("lab", 1.0), ("__idle__", 3.0)]);
 }
 
 #[test]
@@ -404,9 +405,9 @@ fn an_exporters_inventory_yields_to_what_is_seen_later() {
             covered: span("00:00", "01:00"),
             ..inventory(1, &[])
         },
-        part(1, 0, ["01:00", "02:00"], &[("01:00", two_cards())]),
+        part(1, 0, ["01:00", "02:00"], &[("01:00", two_gpus())]),
     ];
-    cost_model(&batches).holds(&[("__idle__", 3.0)]);
+    cost_model(&batches).allocates(&[("__idle__", 3.0)]);
 }
 
 #[test]
@@ -415,7 +416,7 @@ fn a_hopelessly_crowded_node_is_unobserved_and_spoils_no_other() {
     let crowd =
         (0..7000).map(|number| pod(&format!("lab/{number}"), "gpu=1").bound(&bound(number)));
     let objects: Vec<Object> = crowd
-        .chain([two_cards(), a100_node("n2", 1).created("00:00"), trainer().on("n2")])
+        .chain([two_gpus(), a100_node("n2", 1).created("00:00"), trainer().on("n2")])
         .collect();
     cost_model(&[whole(BatchSource::Files, ["00:00", "02:00"], &objects)])
         .hours("node,idle_reason", &[("n1 unobserved", 4.0), ("n2 __none__", 2.0)])
@@ -425,11 +426,11 @@ fn a_hopelessly_crowded_node_is_unobserved_and_spoils_no_other() {
 #[test]
 fn a_watched_pod_is_charged_on_the_node_that_took_its_nodes_place() {
     let changes = [
-        ("00:00", two_cards().deleted("01:00").version(2)),
-        ("01:30", two_cards().uid("again").created("01:30")),
+        ("00:00", two_gpus().deleted("01:00").version(2)),
+        ("01:30", two_gpus().uid("again").created("01:30")),
     ];
     cost_model(&[
-        part(1, 0, ["00:00", "01:00"], &[("00:00", two_cards()), ("00:00", trainer())]),
+        part(1, 0, ["00:00", "01:00"], &[("00:00", two_gpus()), ("00:00", trainer())]),
         part(1, 1, ["01:00", "04:00"], &changes),
     ])
     .hours("namespace", &[("lab", 3.5), ("__idle__", 3.5)]);
@@ -442,13 +443,13 @@ fn a_pod_that_was_rejected_while_nobody_watched_ends_when_it_was_last_seen() {
             1,
             0,
             ["00:00", "02:00"],
-            &[("00:00", two_cards()), ("00:00", trainer().bound("00:00"))],
+            &[("00:00", two_gpus()), ("00:00", trainer().bound("00:00"))],
         ),
         part(
             2,
             0,
             ["03:00", "04:00"],
-            &[("03:00", two_cards()), ("03:00", trainer().rejected("00:00").version(2))],
+            &[("03:00", two_gpus()), ("03:00", trainer().rejected("00:00").version(2))],
         ),
     ])
     .hours("namespace", &[("lab", 2.0), ("__idle__", 6.0)])

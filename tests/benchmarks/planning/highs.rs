@@ -1,5 +1,6 @@
-//! HiGHS on the textbook program: a count for each GPU layout. It cannot say which node has the CPU
-//! for a pod.
+//! Solves a plan with HiGHS, for comparison.
+//!
+//! Its program has a count for each GPU layout, so it cannot say which node has the CPU for a pod.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -26,7 +27,7 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
         let devices = types
             .iter()
             .enumerate()
-            .flat_map(|(place, kind)| kind.geometry.sizes().map(move |size| (place, size)));
+            .flat_map(|(position, kind)| kind.geometry.sizes().map(move |size| (position, size)));
         let fits = |&(kind, size): &(usize, DeviceSize)| {
             (strategy != MigStrategy::None || !size.is_mig())
                 && types[kind].admits(workload, scenario.allowed_moves)
@@ -42,11 +43,11 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
     let mut rows = Vec::new();
     let mut integers = Vec::new();
     let mut used = BTreeMap::<_, String>::new();
-    for (class, ((devices, cards, with_rate), demand)) in classes.into_iter().enumerate() {
+    for (class, ((devices, gpus, with_rate), demand)) in classes.into_iter().enumerate() {
         let names: Vec<String> =
             devices.iter().map(|(kind, size)| format!("y{class}_{kind}_{}", size.0)).collect();
         for (&device, name) in devices.iter().zip(&names) {
-            *used.entry(device).or_default() += &format!(" + {cards} {name}");
+            *used.entry(device).or_default() += &format!(" + {gpus} {name}");
         }
         let unit = if with_rate.is_some() { MILLION as f64 } else { 1.0 };
         let term = |(&(kind, size), name): (&(usize, DeviceSize), &String)| {
@@ -58,21 +59,22 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
         rows.push(format!("{} >= {}", terms.join(" + "), demand as f64 / unit));
         integers.extend(names);
     }
-    for (place, kind) in types.iter().enumerate() {
+    for (position, kind) in types.iter().enumerate() {
         let count = |layout: Vec<(usize, u32)>| {
             kind.geometry
                 .sizes()
                 .map(|size| layout.iter().filter(|own| own.0 == size.0).count() as u32)
                 .collect()
         };
-        let cuts = Vec::from_iter(0..kind.geometry.profiles.len());
+        let profiles = Vec::from_iter(0..kind.geometry.profiles.len());
         let mut layouts: BTreeSet<Vec<u32>> = match strategy {
             MigStrategy::None => BTreeSet::new(),
-            MigStrategy::Single => {
-                cuts.iter().map(|&cut| count(kind.geometry.uniform_layout(cut))).collect()
-            }
+            MigStrategy::Single => profiles
+                .iter()
+                .map(|&profile| count(kind.geometry.uniform_layout(profile)))
+                .collect(),
             MigStrategy::Mixed => {
-                kind.geometry.maximal_layouts(&cuts).into_iter().map(count).collect()
+                kind.geometry.maximal_layouts(&profiles).into_iter().map(count).collect()
             }
         };
         let all = layouts.clone();
@@ -81,26 +83,26 @@ fn textbook_program(scenario: &Scenario, strategy: MigStrategy) -> String {
         });
         layouts.insert(count(vec![(DeviceSize::WHOLE.0, 0)]));
         // Under `single` a layout is counted in nodes, and otherwise in GPUs.
-        let (cards, per_node) =
+        let (gpus, per_node) =
             if strategy == MigStrategy::Single { (kind.gpus, 1) } else { (1, kind.gpus) };
         let names: Vec<String> =
-            (0..layouts.len()).map(|layout| format!("x{place}_{layout}")).collect();
-        rows.push(format!("{} - {per_node} n{place} <= 0", names.join(" + ")));
-        rows.extend(kind.max_nodes.map(|most| format!("n{place} <= {most}")));
+            (0..layouts.len()).map(|layout| format!("x{position}_{layout}")).collect();
+        rows.push(format!("{} - {per_node} n{position} <= 0", names.join(" + ")));
+        rows.extend(kind.max_nodes.map(|most| format!("n{position} <= {most}")));
         for (index, size) in kind.geometry.sizes().enumerate() {
             let supply: String = layouts
                 .iter()
                 .zip(&names)
-                .map(|(layout, name)| format!(" - {} {name}", layout[index] * cards))
+                .map(|(layout, name)| format!(" - {} {name}", layout[index] * gpus))
                 .collect();
-            rows.extend(used.get(&(place, size)).map(|demand| format!("{demand}{supply} <= 0")));
+            rows.extend(used.get(&(position, size)).map(|demand| format!("{demand}{supply} <= 0")));
         }
-        integers.extend(names.into_iter().chain([format!("n{place}")]));
+        integers.extend(names.into_iter().chain([format!("n{position}")]));
     }
     let cost: Vec<String> = types
         .iter()
         .enumerate()
-        .map(|(place, kind)| format!("{} n{place}", kind.hourly.unwrap_or_default()))
+        .map(|(position, kind)| format!("{} n{position}", kind.hourly.unwrap_or_default()))
         .collect();
     format!(
         "Minimize\n{}\nSubject To\n{}\nGeneral\n{}\nEnd\n",

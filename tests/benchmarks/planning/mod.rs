@@ -1,4 +1,4 @@
-//! The planner on random fleets of each shape: its time, how far it is from its bound, and HiGHS beside it.
+//! Times the planner on random fleets, and compares its cost with its bound and with HiGHS.
 
 mod highs;
 mod shapes;
@@ -20,7 +20,7 @@ struct Outcome {
     /// Above its own bound, as a part of that.
     gap: f64,
     is_proven: bool,
-    /// HiGHS's seconds, and by what part of its cost this plan is dearer.
+    /// HiGHS's seconds, and by what part of its cost this plan is more expensive.
     highs: Option<(f64, f64)>,
 }
 
@@ -86,10 +86,10 @@ fn report(title: &str, all: &[Outcome]) {
         .filter_map(|own| own.highs.map(|(seconds, excess)| (seconds / own.seconds, excess)))
         .collect();
     if !beside.is_empty() {
-        let [cheaper, dearer] = [-1.0, 1.0]
+        let [cheaper, costlier] = [-1.0, 1.0]
             .map(|sign| beside.iter().filter(|(_, excess)| sign * excess > 1e-8).count());
         print!(
-            " {:.1}× HiGHS, at least {:.2}×; {cheaper} cheaper, {dearer} dearer (by at most {:.4}%)",
+            " {:.1}× HiGHS, at least {:.2}×; {cheaper} cheaper, {costlier} dearer (by at most {:.4}%)",
             mean(beside.iter().map(|&(ratio, _)| ratio)),
             beside.iter().map(|&(ratio, _)| ratio).fold(f64::INFINITY, f64::min),
             beside.iter().map(|&(_, excess)| excess * 100.0).fold(0.0, f64::max),

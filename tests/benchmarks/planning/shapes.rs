@@ -1,4 +1,4 @@
-//! Synthetic offers, workloads and throughput, in the shapes that users bring.
+//! Generates synthetic offers, workloads and throughput for the planner's benchmark.
 
 use fastrand::Rng;
 
@@ -24,8 +24,8 @@ pub fn sheets(random: &mut Rng, workloads: usize) -> [String; 2] {
     let workload = |index| {
         let memory = 1.0 + 75.0 * random.f64().powi(4);
         let compute = 0.02 + 0.98 * random.f64().powi(4);
-        let cards = if random.u8(..25) == 0 { 1 << random.u8(..4) } else { 0 };
-        format!("w{index},{},{memory:.1},{compute:.2},{cards}\n", random.u8(1..7))
+        let gpus_per_replica = if random.u8(..25) == 0 { 1 << random.u8(..4) } else { 0 };
+        format!("w{index},{},{memory:.1},{compute:.2},{gpus_per_replica}\n", random.u8(1..7))
     };
     [
         offers,
@@ -34,7 +34,8 @@ pub fn sheets(random: &mut Rng, workloads: usize) -> [String; 2] {
     ]
 }
 
-/// Pods that also need CPU and RAM. Each `turn` has other nodes, and every second has requests that are all unlike.
+/// Pods that also need CPU and RAM. Each `turn` has other nodes, and every second has requests that
+/// are all unlike.
 pub fn with_hosts(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String> {
     let types = [
         ("eight,A100-80GB,8,94,1100", 27.4),
@@ -45,10 +46,10 @@ pub fn with_hosts(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String
         ("four,A100-40GB,4,47,320", 14.7),
     ];
     let mut offers = "name,gpu_model,gpus,vcpus,memory_gib,node_hourly,max_nodes\n".to_owned();
-    for place in [[0, 1, 2], [0, 2, 5], [2, 3, 4]][turn % 3] {
-        let (cells, price) = types[place];
+    for position in [[0, 1, 2], [0, 2, 5], [2, 3, 4]][turn % 3] {
+        let (cells, price) = types[position];
         // The last set's cheapest nodes are scarce.
-        let most = if place == 4 { (workloads / 8).to_string() } else { String::new() };
+        let most = if position == 4 { (workloads / 8).to_string() } else { String::new() };
         offers += &format!("{cells},{:.4},{most}\n", price * (0.8 + 0.4 * random.f64()));
     }
     let workload = |index| {
@@ -59,14 +60,18 @@ pub fn with_hosts(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String
                 .map(|all| f64::from(all[random.usize(..8)])),
             _ => [0.5 + 15.5 * random.f64().powi(2), 2.0 + 78.0 * random.f64().powi(2)],
         };
-        let cards = if random.u8(..40) == 0 { 1 << random.u8(..3) } else { 0 };
-        format!("w{index},{},{memory:.1},{compute:.2},{cards},{cpu:.2},{ram:.1}\n", random.u8(1..7))
+        let gpus_per_replica = if random.u8(..40) == 0 { 1 << random.u8(..3) } else { 0 };
+        format!(
+            "w{index},{},{memory:.1},{compute:.2},{gpus_per_replica},{cpu:.2},{ram:.1}\n",
+            random.u8(1..7)
+        )
     };
     let header = "name,replicas,gpu_memory_gib,compute,whole_gpus,cpu,memory_gib\n".to_owned();
     vec![offers, header + &(0..workloads).map(workload).collect::<String>()]
 }
 
-/// Services with a rate to serve. Throughput grows with a slice by a power of its own, as measured curves do.
+/// Services with a rate to serve. Throughput grows with a slice by a power of its own, as measured
+/// curves do.
 pub fn with_rates(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String> {
     let offers = [
         "one,A100-80GB,1,3.5",
@@ -74,13 +79,13 @@ pub fn with_rates(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String
         "eight,A100-80GB,8,25",
         "one,A100-80GB,1,3.7\neight,A100-80GB,8,27.4",
     ];
-    let cards_at_most = [1.5, 5.0, 20.0][turn % 3];
+    let gpus_at_most = [1.5, 5.0, 20.0][turn % 3];
     let mut rates = "name,rate\n".to_owned();
     let mut throughput = "workload,profile,rate\n".to_owned();
     for index in 0..workloads {
-        let of_a_card = 200.0 + 4000.0 * random.f64();
+        let of_a_gpu = 200.0 + 4000.0 * random.f64();
         let power = 0.4 + 0.65 * random.f64();
-        rates += &format!("w{index},{:.0}\n", of_a_card * (0.1 + cards_at_most * random.f64()));
+        rates += &format!("w{index},{:.0}\n", of_a_gpu * (0.1 + gpus_at_most * random.f64()));
         for (profile, slices) in [
             ("1g.10gb", 1.0),
             ("2g.20gb", 2.0),
@@ -88,7 +93,7 @@ pub fn with_rates(random: &mut Rng, workloads: usize, turn: usize) -> Vec<String
             ("4g.40gb", 4.0),
             ("7g.80gb", 7.0),
         ] {
-            let rate = of_a_card * (slices / 7.0_f64).powf(power) * (0.92 + 0.16 * random.f64());
+            let rate = of_a_gpu * (slices / 7.0_f64).powf(power) * (0.92 + 0.16 * random.f64());
             throughput += &format!("w{index},{profile},{rate:.3}\n");
         }
     }

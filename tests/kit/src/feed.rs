@@ -1,4 +1,4 @@
-//! Gives the engine what collectors deliver, piece by piece, and inspects it as a server does.
+//! Feeds collectors' deliveries to a cost model and a finding tracker, as a server does.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,16 +22,17 @@ use slicebook_model::usage::{
 use crate::Object;
 
 pub const CLUSTER: &str = "default";
-pub const CARD_MIB: u32 = 81_920;
+pub const GPU_MIB: u32 = 81_920;
 
-/// What a node's collector reads at one time. Devices go by the kubelet's names: `GPU-0`, `GPU-0::2` or `MIG-0-1`.
+/// What a node's collector reads at one time. Devices go by the kubelet's names: `GPU-0`,
+/// `GPU-0::2` or `MIG-0-1`.
 #[derive(Clone)]
-pub struct Look(pub NodeSnapshot);
+pub struct NodeSample(pub NodeSnapshot);
 
-impl Look {
+impl NodeSample {
     /// Empty and idle GPUs, each partitioned into these profiles.
-    pub fn of(cards: u32, profiles: &[&str]) -> Look {
-        let card = |minor| {
+    pub fn of(gpus: u32, profiles: &[&str]) -> NodeSample {
+        let gpu = |minor| {
             let instance = |(id, profile): (u32, &&str)| MigInstance {
                 id,
                 profile: Some((*profile).into()),
@@ -41,26 +42,26 @@ impl Look {
             PhysicalGpu {
                 uuid: format!("GPU-{minor}").into(),
                 minor: Some(minor),
-                memory_mib: Some(CARD_MIB),
+                memory_mib: Some(GPU_MIB),
                 has_mig_on: !profiles.is_empty(),
                 instances: (0..).zip(profiles).map(instance).collect(),
                 ..PhysicalGpu::default()
             }
         };
-        let look = Look(NodeSnapshot {
-            gpus: (0..cards).map(card).collect(),
+        let sample = NodeSample(NodeSnapshot {
+            gpus: (0..gpus).map(gpu).collect(),
             coverage: SourceCoverage::ALL.into(),
             ..NodeSnapshot::default()
         });
-        look.names().iter().fold(look, |look, name| look.reads(name, 0, 0))
+        sample.names().iter().fold(sample, |sample, name| sample.reads(name, 0, 0))
     }
 
     pub fn names(&self) -> Vec<String> {
-        let of = |card: &PhysicalGpu| {
-            if card.has_mig_on {
-                card.instances.iter().map(|instance| instance.uuids[0].to_string()).collect()
+        let of = |gpu: &PhysicalGpu| {
+            if gpu.has_mig_on {
+                gpu.instances.iter().map(|instance| instance.uuids[0].to_string()).collect()
             } else {
-                vec![card.uuid.to_string()]
+                vec![gpu.uuid.to_string()]
             }
         };
         self.0.gpus.iter().flat_map(of).collect()
@@ -70,14 +71,14 @@ impl Look {
         device_id::resolve(name, &self.0.gpus).expect("the node has that device")
     }
 
-    pub fn reads(mut self, name: &str, memory_mib: u32, kernel_percent: u32) -> Look {
+    pub fn reads(mut self, name: &str, memory_mib: u32, kernel_percent: u32) -> NodeSample {
         let reading =
             Reading([Some(memory_mib), Some(kernel_percent * 10), None, None, None, None]);
         self.0.readings.insert(self.device(name), reading);
         self
     }
 
-    pub fn held(mut self, name: &str, path: &str) -> Look {
+    pub fn allocated(mut self, name: &str, path: &str) -> NodeSample {
         let (namespace, pod) = path.split_once('/').expect("namespace/name");
         let device = device_id::resolve(name, &self.0.gpus);
         self.0.allocations.push(ContainerAllocation {
@@ -90,7 +91,7 @@ impl Look {
         self
     }
 
-    pub fn process(mut self, name: &str, program: &str, owner: ProcessOwner) -> Look {
+    pub fn process(mut self, name: &str, program: &str, owner: ProcessOwner) -> NodeSample {
         let pid = format!("{owner:?}{program}")
             .bytes()
             .fold(0, |pid, byte| (pid * 31 + u32::from(byte)) % 4_000_000);
@@ -102,7 +103,7 @@ impl Look {
     }
 
     /// By a pod of [`crate::pod`].
-    pub fn used(self, name: &str, path: &str) -> Look {
+    pub fn used(self, name: &str, path: &str) -> NodeSample {
         self.process(
             name,
             "python",
@@ -111,19 +112,19 @@ impl Look {
     }
 
     /// Allocated, used and busy.
-    pub fn works(self, name: &str, path: &str) -> Look {
-        self.held(name, path).used(name, path).reads(name, 20_000, 70)
+    pub fn works(self, name: &str, path: &str) -> NodeSample {
+        self.allocated(name, path).used(name, path).reads(name, 20_000, 70)
     }
 
     /// Of the process that was added last.
-    pub fn taking(mut self, gauge: GpuMetric, amount: u32) -> Look {
+    pub fn taking(mut self, gauge: GpuMetric, amount: u32) -> NodeSample {
         self.0.processes.last_mut().expect("a process").1[gauge] = Some(amount);
         self
     }
 
-    pub fn without(mut self, sight: SourceCoverage) -> Look {
-        self.0.coverage.retain(|&own| own != sight);
-        match sight {
+    pub fn without(mut self, source: SourceCoverage) -> NodeSample {
+        self.0.coverage.retain(|&own| own != source);
+        match source {
             SourceCoverage::Gpus => {
                 self.0 = NodeSnapshot {
                     coverage: vec![SourceCoverage::Allocations],
@@ -140,11 +141,11 @@ impl Look {
 pub struct Feed {
     facts: Facts,
     part: u32,
-    cards: BTreeMap<String, Vec<PhysicalGpu>>,
+    gpus: BTreeMap<String, Vec<PhysicalGpu>>,
     traces: Traces,
     measurements: Arc<Measurements>,
     pub settings: Settings,
-    pub register: FindingTracker,
+    pub tracker: FindingTracker,
 }
 
 impl Default for Feed {
@@ -154,14 +155,14 @@ impl Default for Feed {
         Feed {
             facts: Facts::history(),
             part: 0,
-            cards: BTreeMap::new(),
+            gpus: BTreeMap::new(),
             traces: Traces::new(),
             measurements: Arc::default(),
             settings: PriceSettings::default()
                 .edited(&PriceEdit::Add(rows))
                 .expect("dollars")
                 .into(),
-            register: FindingTracker::default(),
+            tracker: FindingTracker::default(),
         }
     }
 }
@@ -173,7 +174,7 @@ impl Feed {
         covered: Span,
         objects: impl IntoIterator<Item = &'a (Timestamp, Object)>,
     ) {
-        let sighting = |(since, object): &(Timestamp, Object)| {
+        let observation = |(since, object): &(Timestamp, Object)| {
             Observation::since(
                 *since,
                 read_item(&object.0, "List").expect("an object").expect("one that is kept"),
@@ -187,7 +188,7 @@ impl Feed {
         });
         let batch = Batch {
             watch_position: link,
-            observations: objects.into_iter().map(sighting).collect(),
+            observations: objects.into_iter().map(observation).collect(),
             ..Batch::new(CLUSTER, BatchSource::Watch, covered)
         };
         self.facts.add_batch(batch).expect("one cluster");
@@ -195,12 +196,14 @@ impl Feed {
     }
 
     /// Samples that follow each other.
-    pub fn deliver(&mut self, node: &str, looks: Vec<(Span, Look)>) {
-        let Some(covered) = looks.iter().map(|(span, _)| *span).reduce(Span::hull) else { return };
-        for (span, Look(moment)) in
-            looks.iter().filter(|(_, look)| look.0.coverage.contains(&SourceCoverage::Gpus))
+    pub fn deliver(&mut self, node: &str, samples: Vec<(Span, NodeSample)>) {
+        let Some(covered) = samples.iter().map(|(span, _)| *span).reduce(Span::hull) else {
+            return;
+        };
+        for (span, NodeSample(moment)) in
+            samples.iter().filter(|(_, sample)| sample.0.coverage.contains(&SourceCoverage::Gpus))
         {
-            if self.cards.insert(node.into(), moment.gpus.clone()).as_ref() != Some(&moment.gpus) {
+            if self.gpus.insert(node.into(), moment.gpus.clone()).as_ref() != Some(&moment.gpus) {
                 let inventory = slicebook_model::cluster::ClusterObject::Inventory(GpuInventory {
                     node: node.into(),
                     gpus: moment.gpus.clone(),
@@ -213,7 +216,7 @@ impl Feed {
             }
         }
         let usage = NodeUsage::merged(
-            looks.into_iter().map(|(span, look)| NodeUsage::from_snapshot(span, look.0)),
+            samples.into_iter().map(|(span, sample)| NodeUsage::from_snapshot(span, sample.0)),
         );
         let trace = self.traces.entry((CLUSTER.into(), node.into())).or_default();
         *trace = Trace::merged([
@@ -225,11 +228,11 @@ impl Feed {
     }
 
     /// Filed by the hour, and coarsened after its day.
-    pub fn measure(&mut self, node: &str, digest: Rollup) {
+    pub fn measure(&mut self, node: &str, rollup: Rollup) {
         let all = Arc::make_mut(&mut self.measurements);
         let latest = Rollup::merged([
             Arc::unwrap_or_clone(std::mem::take(&mut all.node_mut(CLUSTER, node).latest)),
-            digest,
+            rollup,
         ]);
         match latest.hull().filter(|hull| hull.start / HOUR != hull.end / HOUR) {
             Some(hull) => {
@@ -255,7 +258,7 @@ impl Feed {
 
     pub fn inspect(&mut self, now: Timestamp) -> CostModel {
         let cost_model = self.cost_model();
-        self.register.inspect(&cost_model, now);
+        self.tracker.inspect(&cost_model, now);
         cost_model
     }
 

@@ -1,4 +1,4 @@
-//! Seeded damage to sound text, a token at a time, so that most of it gets past the first check.
+//! Damages valid text from a seed, a token at a time, so that most of it passes the first check.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -19,30 +19,31 @@ fn damaged(sound: &str, random: &mut Rng) -> String {
     let mut tokens: Vec<String> =
         characters.chunk_by(is_one_token).map(String::from_iter).collect();
     let numbers: Vec<usize> =
-        (0..tokens.len()).filter(|&place| tokens[place].starts_with(char::is_numeric)).collect();
+        (0..tokens.len()).filter(|&index| tokens[index].starts_with(char::is_numeric)).collect();
     for _ in 0..random.u8(1..=3) {
-        let place = random.usize(..tokens.len());
+        let index = random.usize(..tokens.len());
         let other = random.usize(..tokens.len());
         let word = WORDS[random.usize(..WORDS.len())];
         match (random.u8(..10), random.choice(&numbers)) {
-            (0, _) => tokens[place] = word.into(),
-            (1, _) => tokens[place] += word,
-            (2, _) => tokens[place] = tokens[other].clone(),
+            (0, _) => tokens[index] = word.into(),
+            (1, _) => tokens[index] += word,
+            (2, _) => tokens[index] = tokens[other].clone(),
             (3, _) => {
-                tokens[place] = tokens[other..].iter().take(random.usize(..30)).cloned().collect()
+                tokens[index] = tokens[other..].iter().take(random.usize(..30)).cloned().collect()
             }
-            (4, _) => tokens[place..].iter_mut().take(random.usize(..12)).for_each(String::clear),
+            (4, _) => tokens[index..].iter_mut().take(random.usize(..12)).for_each(String::clear),
             (_, number) => {
                 let extreme =
                     random.choice(Vec::from_iter(NUMBERS.split_whitespace())).unwrap_or_default();
-                tokens[*number.unwrap_or(&place)] = extreme.into();
+                tokens[*number.unwrap_or(&index)] = extreme.into();
             }
         }
     }
     tokens.concat()
 }
 
-/// `read` says whether it took the text, and must never panic. `FUZZ=100` runs a hundred times the rounds.
+/// `read` says whether it took the text, and must never panic. `FUZZ=100` runs a hundred times the
+/// rounds.
 #[track_caller]
 pub fn fuzz(sound: &[&str], rounds: u64, mut read: impl FnMut(&str) -> bool) {
     for text in sound.iter() {

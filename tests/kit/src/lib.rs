@@ -57,15 +57,15 @@ pub fn node(name: &str) -> Object {
 }
 
 /// A node with whole A100 GPUs, labelled by GPU feature discovery.
-pub fn a100_node(name: &str, cards: u32) -> Object {
+pub fn a100_node(name: &str, gpus: u32) -> Object {
     node(name)
-        .nvidia(&format!("gpu.product={A100_80} gpu.count={cards} gpu.memory=81920"))
-        .offers(&format!("gpu={cards}"))
+        .nvidia(&format!("gpu.product={A100_80} gpu.count={gpus} gpu.memory=81920"))
+        .offers(&format!("gpu={gpus}"))
 }
 
 /// A running pod, `namespace/name`, on the node `n1`.
-pub fn pod(path: &str, asks: &str) -> Object {
-    let container = json!({"name": "main", "resources": {"requests": resources(asks), "limits": resources(asks)}});
+pub fn pod(path: &str, requests: &str) -> Object {
+    let container = json!({"name": "main", "resources": {"requests": resources(requests), "limits": resources(requests)}});
     object("Pod", path)
         .set("spec containers", json!([container]))
         .on("n1")
@@ -80,13 +80,13 @@ pub fn namespace(name: &str) -> Object {
 /// The ResourceSlice of `n1`. Each device is a name, its GPU's UUID and, for a MIG device, its
 /// profile.
 pub fn resource_slice(devices: &[(&str, &str, Option<&str>)]) -> Object {
-    let device = |&(name, card, profile): &(&str, &str, Option<&str>)| {
+    let device = |&(name, gpu, profile): &(&str, &str, Option<&str>)| {
         let text = |value: &str| json!({"string": value});
         let mut attributes = match profile {
             Some(profile) => {
-                json!({"type": text("mig"), "profile": text(profile), "parentUUID": text(card)})
+                json!({"type": text("mig"), "profile": text(profile), "parentUUID": text(gpu)})
             }
-            None => json!({"type": text("gpu"), "uuid": text(card)}),
+            None => json!({"type": text("gpu"), "uuid": text(gpu)}),
         };
         attributes["productName"] = text("NVIDIA A100-SXM4-80GB");
         json!({"name": name, "attributes": attributes})
@@ -217,13 +217,15 @@ impl Object {
         )
     }
 
-    /// As the kubelet leaves a pod that it refuses: with nothing but a start, which may be long ago.
+    /// As the kubelet leaves a pod that it refuses: with nothing but a start, which may be long
+    /// ago.
     pub fn rejected(self, start: &str) -> Object {
         let message = "Pod was rejected: Allocate failed";
         self.set("status", json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message, "startTime": at(start)}))
     }
 
-    /// Evicted after a helper container had finished. The kubelet has lost the record of the main one.
+    /// Evicted after a helper container had finished. The kubelet has lost the record of the main
+    /// one.
     pub fn evicted_after_helper(mut self, helper_end: &str) -> Object {
         self.0["spec"]["containers"]
             .as_array_mut()

@@ -1,5 +1,6 @@
-//! A seeded cluster that is sampled every 15 s and inspected every minute. Its three views follow the truth, each with
-//! delays of its own, through pod churn, repartitions, driver restarts, late deliveries and nodes that come and go.
+//! A seeded cluster that is sampled every 15 s and inspected every minute. Its three views follow
+//! the truth, each with delays of its own, through pod churn, repartitions, driver restarts, late
+//! deliveries and nodes that come and go.
 
 mod machine;
 
@@ -19,7 +20,8 @@ const STEP: Timestamp = 15;
 /// A fault goes on for this long after it is due.
 const FAULT_OUTLASTS: Timestamp = 15 * MINUTE;
 
-/// Each with the kind of node that it befalls, and how long after its start it passes its threshold.
+/// Each with the kind of node that it befalls, and how long after its start it passes its
+/// threshold.
 const FAULTS: [(Rule, Kind, Timestamp); 17] = [
     (Rule::UngrantedUse, Kind::Mixed, 30),
     (Rule::HostUse, Kind::Whole, 30),
@@ -82,7 +84,8 @@ impl World {
         happens
     }
 
-    /// Whether a fault is near. Nothing else is then done to its node, and nothing is late, which would delay any finding.
+    /// Whether a fault is near. Nothing else is then done to its node, and nothing is late, which
+    /// would delay any finding.
     fn is_planting(&self, node: Option<&str>) -> bool {
         let is_near =
             |fault: &Fault| (fault.span.start - 2 * HOUR..fault.span.end).contains(&self.now);
@@ -115,13 +118,13 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
     let mut machines: Vec<Machine> = kinds
         .into_iter()
         .enumerate()
-        .map(|(place, kind)| Machine::new(format!("n{place}"), kind, START - DAY))
+        .map(|(index, kind)| Machine::new(format!("n{index}"), kind, START - DAY))
         .collect();
     let slack = (days * DAY - 3 * HOUR) / rounds.max(1)
         - FAULTS.iter().map(|fault| fault.2 + FAULT_OUTLASTS).sum::<Timestamp>();
     let mut time = START + 3 * HOUR;
     let pause = slack / FAULTS.len() as Timestamp;
-    for &(rule, kind, patience) in (0..rounds).flat_map(|_| &FAULTS) {
+    for &(rule, kind, open_after) in (0..rounds).flat_map(|_| &FAULTS) {
         let start = (time + world.random.i64(0..pause / 4)) / STEP * STEP;
         let node = machines
             .iter()
@@ -132,11 +135,11 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
         world.outcome.faults.push(Fault {
             rule,
             node,
-            span: Span::new(start, start + patience + FAULT_OUTLASTS),
-            due: start + patience,
+            span: Span::new(start, start + open_after + FAULT_OUTLASTS),
+            due: start + open_after,
             found: None,
         });
-        time += patience + FAULT_OUTLASTS + pause;
+        time += open_after + FAULT_OUTLASTS + pause;
     }
 
     let mut feed = Feed::default();
@@ -157,7 +160,7 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
                     &std::mem::take(&mut world.seen),
                 );
             }
-            feed.register.inspect(&feed.cost_model(), world.now);
+            feed.tracker.inspect(&feed.cost_model(), world.now);
             feed.forget(watched);
             for fault in world
                 .outcome
@@ -166,7 +169,7 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
                 .filter(|fault| fault.found.is_none() && fault.span.contains(world.now))
             {
                 fault.found = feed
-                    .register
+                    .tracker
                     .findings
                     .iter()
                     .any(|finding| fault.explains(finding))
@@ -175,23 +178,23 @@ pub fn run(seed: u64, days: i64, rounds: i64) -> Outcome {
         }
     }
     let mut outcome = world.outcome;
-    outcome.others = feed.register.findings;
+    outcome.others = feed.tracker.findings;
     // Each fault explains one finding, so that a second is counted against the rules.
     for fault in &outcome.faults {
         outcome
             .others
             .iter()
             .position(|finding| fault.explains(finding))
-            .map(|place| outcome.others.remove(place));
+            .map(|index| outcome.others.remove(index));
     }
     outcome
 }
 
 impl Fault {
-    fn explains(&self, Finding { detection: sign, .. }: &Finding) -> bool {
-        sign.rule == self.rule
-            && sign.node.as_deref() == Some(&self.node)
-            && sign.span.start < self.span.end
-            && sign.span.end >= self.span.start
+    fn explains(&self, Finding { detection, .. }: &Finding) -> bool {
+        detection.rule == self.rule
+            && detection.node.as_deref() == Some(&self.node)
+            && detection.span.start < self.span.end
+            && detection.span.end >= self.span.start
     }
 }

@@ -1,4 +1,4 @@
-//! The synthetic machine, and what each handle stands for.
+//! The fake NVML's synthetic machine, and the device that each handle stands for.
 
 use std::io::Write;
 use std::sync::{Arc, Mutex};
@@ -20,13 +20,13 @@ pub const VERSION_MISMATCH: Status = 25;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Machine {
-    pub cards: Vec<Card>,
+    pub gpus: Vec<Gpu>,
     is_unprivileged: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Card {
+pub struct Gpu {
     pub name: String,
     pub minor: u32,
     pub watts: Option<u32>,
@@ -71,17 +71,18 @@ pub struct Device {
 /// With the number of its clients.
 static OPEN: Mutex<Option<(Arc<Machine>, u32)>> = Mutex::new(None);
 
-pub fn check(holds: bool, otherwise: Status) -> Result<(), Status> {
-    if holds { Ok(()) } else { Err(otherwise) }
+pub fn check(condition: bool, otherwise: Status) -> Result<(), Status> {
+    if condition { Ok(()) } else { Err(otherwise) }
 }
 
 fn file() -> String {
     std::env::var("SLICEBOOK_TEST_NVML").expect("SLICEBOOK_TEST_NVML names the machine's file")
 }
 
-fn log(mark: &[u8]) {
+fn log(symbol: &[u8]) {
     let file = std::fs::File::options().create(true).append(true).open(file() + ".log");
-    file.and_then(|mut file| file.write_all(mark)).expect("the log lies beside the machine's file");
+    file.and_then(|mut file| file.write_all(symbol))
+        .expect("the log lies beside the machine's file");
 }
 
 /// Without the file, the driver is not loaded.
@@ -106,46 +107,46 @@ pub fn machine() -> Result<Arc<Machine>, Status> {
     Ok(OPEN.lock().expect("no call panics").as_ref().ok_or(UNINITIALIZED)?.0.clone())
 }
 
-pub fn handle(card: usize, instance: Option<usize>) -> nvmlDevice_t {
-    std::ptr::without_provenance_mut((card + 1) << 8 | instance.map_or(0, |place| place + 1))
+pub fn handle(gpu: usize, instance: Option<usize>) -> nvmlDevice_t {
+    std::ptr::without_provenance_mut((gpu + 1) << 8 | instance.map_or(0, |index| index + 1))
 }
 
 pub struct Found {
     machine: Arc<Machine>,
-    card: usize,
+    gpu: usize,
     instance: Option<usize>,
 }
 
 pub fn find(handle: nvmlDevice_t) -> Result<Found, Status> {
     let found = Found {
         machine: machine()?,
-        card: (handle.addr() >> 8).wrapping_sub(1),
+        gpu: (handle.addr() >> 8).wrapping_sub(1),
         instance: (handle.addr() & 255).checked_sub(1),
     };
-    let card = found.machine.cards.get(found.card).ok_or(INVALID_ARGUMENT)?;
-    if card.hangs {
+    let gpu = found.machine.gpus.get(found.gpu).ok_or(INVALID_ARGUMENT)?;
+    if gpu.hangs {
         std::thread::sleep(std::time::Duration::MAX);
     }
-    check(!card.is_lost, GPU_IS_LOST)?;
+    check(!gpu.is_lost, GPU_IS_LOST)?;
     Ok(found)
 }
 
 impl Found {
-    pub fn card(&self) -> &Card {
-        &self.machine.cards[self.card]
+    pub fn gpu(&self) -> &Gpu {
+        &self.machine.gpus[self.gpu]
     }
 
     /// For calls that a MIG device's handle does not take.
-    pub fn board(&self) -> Result<&Card, Status> {
-        check(self.instance.is_none(), NOT_SUPPORTED).map(|()| self.card())
+    pub fn physical_gpu(&self) -> Result<&Gpu, Status> {
+        check(self.instance.is_none(), NOT_SUPPORTED).map(|()| self.gpu())
     }
 
     pub fn instance(&self) -> Option<&Instance> {
-        self.card().instances.as_ref()?.get(self.instance?)
+        self.gpu().instances.as_ref()?.get(self.instance?)
     }
 
     pub fn device(&self) -> &Device {
-        self.instance().map_or(&self.card().device, |instance| &instance.device)
+        self.instance().map_or(&self.gpu().device, |instance| &instance.device)
     }
 
     /// Under MIG, what spans a GPU's instances needs privilege.
@@ -153,13 +154,16 @@ impl Found {
         check(
             !self.machine.is_unprivileged
                 || self.instance.is_some()
-                || self.card().instances.is_none(),
+                || self.gpu().instances.is_none(),
             NO_PERMISSION,
         )
     }
 
-    pub fn cut(&self, is_meant: impl Fn(&Instance) -> bool) -> Result<nvmlDevice_t, Status> {
-        let instances = self.board()?.instances.as_ref().ok_or(NOT_SUPPORTED)?;
-        Ok(handle(self.card, Some(instances.iter().position(is_meant).ok_or(NOT_FOUND)?)))
+    pub fn instance_handle(
+        &self,
+        is_wanted: impl Fn(&Instance) -> bool,
+    ) -> Result<nvmlDevice_t, Status> {
+        let instances = self.physical_gpu()?.instances.as_ref().ok_or(NOT_SUPPORTED)?;
+        Ok(handle(self.gpu, Some(instances.iter().position(is_wanted).ok_or(NOT_FOUND)?)))
     }
 }

@@ -1,4 +1,5 @@
-//! One simulated node: what is true of it, and what its Node object, its kubelet and its driver say.
+//! One simulated node: what is true of it, and what its Node object, its kubelet and its driver
+//! say.
 
 use serde_json::json;
 use slicebook_analysis::findings::Rule;
@@ -7,10 +8,10 @@ use slicebook_model::time::{DAY, HOUR, MINUTE, Span, Timestamp, rfc3339};
 use slicebook_model::usage::{GpuMetric, ProcessOwner, SourceCoverage};
 
 use super::{STEP, World};
-use crate::feed::{Feed, Look};
+use crate::feed::{Feed, NodeSample};
 use crate::{A100_80, Object, a100_node, pod};
 
-const CARDS: u32 = 2;
+const GPUS: u32 = 2;
 const LAYOUTS: [(&str, &[&str]); 2] = [
     ("all-3g.40gb", &["3g.40gb"; 2]),
     ("all-balanced", &["1g.10gb", "1g.10gb", "2g.20gb", "3g.40gb"]),
@@ -60,7 +61,7 @@ pub struct Machine {
     works: Works,
     runs: Vec<Run>,
     told: Option<Object>,
-    unsent: Vec<(Span, Look)>,
+    unsent: Vec<(Span, NodeSample)>,
     late_until: Timestamp,
     down_until: Timestamp,
 }
@@ -132,7 +133,7 @@ impl Machine {
         let is_up = now >= self.booted[1].max(self.down_until)
             && !matches!(fault, Some((Rule::NoCollector, _)));
         if is_up {
-            self.unsent.push((Span::new(now, now + STEP), self.look(now, fault)));
+            self.unsent.push((Span::new(now, now + STEP), self.sample(now, fault)));
         }
         if !is_up || (self.unsent.len() >= 4 && now >= self.late_until) {
             feed.deliver(&self.name, std::mem::take(&mut self.unsent));
@@ -185,8 +186,8 @@ impl Machine {
         is_leaving
     }
 
-    fn drain(&mut self, now: Timestamp, is_meant: impl Fn(&Run) -> bool) {
-        for run in self.runs.iter_mut().filter(|run| run.finished > now && is_meant(run)) {
+    fn drain(&mut self, now: Timestamp, is_wanted: impl Fn(&Run) -> bool) {
+        for run in self.runs.iter_mut().filter(|run| run.finished > now && is_wanted(run)) {
             run.running.end = now;
             run.finished = now;
             run.listed.end = now;
@@ -197,11 +198,11 @@ impl Machine {
     /// Each resource of a GPU, with the kubelet's name for it.
     fn slots(&self, now: Timestamp) -> Vec<(String, String)> {
         let profiles = self.profiles(now, self.works.span.end);
-        let names = Look::of(CARDS, profiles).names().into_iter();
+        let names = NodeSample::of(GPUS, profiles).names().into_iter();
         match self.kind {
             Kind::Mixed => names
                 .enumerate()
-                .map(|(place, name)| (format!("mig-{}", profiles[place % profiles.len()]), name))
+                .map(|(index, name)| (format!("mig-{}", profiles[index % profiles.len()]), name))
                 .collect(),
             Kind::Sliced => names
                 .flat_map(|name| {
@@ -215,7 +216,7 @@ impl Machine {
     fn start(
         &mut self,
         world: &mut World,
-        asks: &str,
+        requests: &str,
         device: &str,
         [starts_after, length]: [Timestamp; 2],
         change: fn(Object) -> Object,
@@ -223,7 +224,7 @@ impl Machine {
         let now = world.now;
         let path = format!("team-{}/job-{}", world.random.u8(..3), world.version);
         let object = change(
-            pod(&path, asks)
+            pod(&path, requests)
                 .on(&self.name)
                 .labels("team=a")
                 .created(&rfc3339(now))
@@ -313,9 +314,9 @@ impl Machine {
     fn node(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> Object {
         let rule = fault.map(|(rule, _)| rule);
         let works = self.works;
-        let mut node = a100_node(&self.name, CARDS).created(&rfc3339(self.created));
+        let mut node = a100_node(&self.name, GPUS).created(&rfc3339(self.created));
         let count = |profiles: &[&str], profile: &str| {
-            CARDS * profiles.iter().filter(|&&own| own == profile).count() as u32
+            GPUS * profiles.iter().filter(|&&own| own == profile).count() as u32
         };
         let mut offer = |resource: &str, [old, new]: [u32; 2], healthy: u32| {
             let is_away = works.span.contains(now);
@@ -362,23 +363,23 @@ impl Machine {
                     )
             }
             Kind::Single => {
-                offer("gpu", [2 * CARDS; 2], 2 * CARDS);
+                offer("gpu", [2 * GPUS; 2], 2 * GPUS);
                 format!(
                     "mig.strategy=single gpu.product={A100_80}-MIG-3g.40gb gpu.count={} gpu.memory=40192",
-                    2 * CARDS
+                    2 * GPUS
                 )
             }
             Kind::Sliced => {
-                offer("gpu", [replicas * CARDS; 2], replicas * CARDS);
+                offer("gpu", [replicas * GPUS; 2], replicas * GPUS);
                 format!("gpu.replicas={replicas} gpu.sharing-strategy=time-slicing")
             }
             Kind::Whole | Kind::Spot => {
                 let is_down = matches!(fault, Some((Rule::CapacityFlaps, span)) if (now - span.start) / MINUTE % 10 < 3);
-                let capacity = CARDS - u32::from(rule == Some(Rule::CapacityMismatch));
+                let capacity = GPUS - u32::from(rule == Some(Rule::CapacityMismatch));
                 offer(
                     "gpu",
                     [capacity; 2],
-                    CARDS - u32::from(is_down || rule == Some(Rule::UnhealthyDevices)),
+                    GPUS - u32::from(is_down || rule == Some(Rule::UnhealthyDevices)),
                 );
                 String::new()
             }
@@ -390,22 +391,23 @@ impl Machine {
         node
     }
 
-    fn look(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> Look {
+    fn sample(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> NodeSample {
         let rule = fault.map(|(rule, _)| rule);
         let works = self.works;
-        let mut look = Look::of(CARDS, self.profiles(now, (works.span.start + works.span.end) / 2));
-        let first = look.names().remove(0);
-        look = look.process(&first, "nvidia-persiste", ProcessOwner::Host);
+        let mut sample =
+            NodeSample::of(GPUS, self.profiles(now, (works.span.start + works.span.end) / 2));
+        let first = sample.names().remove(0);
+        sample = sample.process(&first, "nvidia-persiste", ProcessOwner::Host);
         for run in self.runs.iter().filter(|run| !run.device.is_empty()) {
             if run.listed.contains(now) {
-                look = look.held(&run.device, &run.path);
+                sample = sample.allocated(&run.device, &run.path);
             }
             if run.running.contains(now) {
                 let is_hog = rule == Some(Rule::Monopoly) && run.device.ends_with("::0");
-                look = look
+                sample = sample
                     .used(&run.device, &run.path)
                     .taking(GpuMetric::Sm, if is_hog { 950 } else { 300 });
-                look = look.reads(
+                sample = sample.reads(
                     &run.device,
                     9000,
                     if rule == Some(Rule::IdleHold) { 0 } else { 60 },
@@ -414,26 +416,26 @@ impl Machine {
                 && !works.span.contains(now)
             {
                 // Memory is freed a little after its process has gone.
-                look = look.reads(&run.device, 9000, 0);
+                sample = sample.reads(&run.device, 9000, 0);
             }
         }
         match rule {
-            Some(Rule::UngrantedUse) => look.used(
+            Some(Rule::UngrantedUse) => sample.used(
                 &first,
                 &self.runs.iter().rfind(|run| run.device.is_empty()).expect("its pod").path,
             ),
-            Some(Rule::HostUse) => look.process(&first, "miner", ProcessOwner::Host),
-            Some(Rule::LeftoverMemory) => look.used(&first, "team-0/long-gone"),
-            Some(Rule::StaleGrant) => look.held(&first, "team-0/long-gone"),
-            Some(Rule::Unattributed) => look.process(&first, "python", ProcessOwner::Unknown),
+            Some(Rule::HostUse) => sample.process(&first, "miner", ProcessOwner::Host),
+            Some(Rule::LeftoverMemory) => sample.used(&first, "team-0/long-gone"),
+            Some(Rule::StaleGrant) => sample.allocated(&first, "team-0/long-gone"),
+            Some(Rule::Unattributed) => sample.process(&first, "python", ProcessOwner::Unknown),
             Some(Rule::InventoryMismatch) => {
-                look.0.gpus[1] = PhysicalGpu::unreadable(1);
-                look
+                sample.0.gpus[1] = PhysicalGpu::unreadable(1);
+                sample
             }
             _ if (works.span.contains(now) && !works.is_repartition) || now < self.booted[0] => {
-                look.without(SourceCoverage::Gpus)
+                sample.without(SourceCoverage::Gpus)
             }
-            _ => look,
+            _ => sample,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Plans before a real API server and scheduler.
+//! Tests exported plans against a real Kubernetes API server and scheduler.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -29,7 +29,8 @@ fn node(name: &str, pool: &str, devices: &Value) -> Value {
     })
 }
 
-/// A StatefulSet's pod with /dev/shm in memory. Those of `private` keep to the reserved pool, and `open` to the other.
+/// A StatefulSet's pod with /dev/shm in memory. Those of `private` keep to the reserved pool, and
+/// `open` to the other.
 fn pod(app: &str, name: &str, device: Option<&str>, cpu: u32) -> Value {
     let mut limits = resources(&format!("cpu={cpu}"));
     limits.extend(device.map(|device| (device.to_owned(), json!("1"))));
@@ -53,7 +54,8 @@ fn bound(mut pod: Value, node: &str) -> Value {
     pod
 }
 
-/// Creates these nodes and pods, and leaves their dump and some smaller needs in the cluster's home.
+/// Creates these nodes and pods, and leaves their dump and some smaller needs in the cluster's
+/// home.
 fn set_up(cluster: &Kubernetes, nodes: &[(&str, &str)], pods: Vec<Value>, needs: &str) {
     let nodes = nodes.iter().map(|(name, pool)| node(name, pool, &json!({"nvidia.com/gpu": "8"})));
     cluster.create(
@@ -102,7 +104,7 @@ fn the_scheduler_accepts_every_pod_on_its_planned_node() {
         let name = planned["name"].as_str().unwrap().replace([' ', '(', ')', '#'], "");
         let mut offered: BTreeMap<String, u32> = BTreeMap::new();
         for device in
-            planned["gpus"].as_array().unwrap().iter().flat_map(|card| card.as_array().unwrap())
+            planned["gpus"].as_array().unwrap().iter().flat_map(|gpu| gpu.as_array().unwrap())
         {
             let resource = match device["profile"].as_str().unwrap() {
                 "whole" => "nvidia.com/gpu".to_owned(),
@@ -141,7 +143,8 @@ fn the_scheduler_accepts_every_pod_on_its_planned_node() {
     });
 }
 
-/// Runs the exported steps as if pasted, with Enter at every pause. The test stands in for mig-manager.
+/// Runs the exported steps as if pasted, with Enter at every pause. The test stands in for
+/// mig-manager.
 fn paste(cluster: &Kubernetes) -> bool {
     let export = cluster.home.run("plan dump.json --workloads needs.csv --format export");
     for file in export.split("# ===== ").skip(1) {

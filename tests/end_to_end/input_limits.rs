@@ -1,4 +1,4 @@
-//! A small input gets a small answer, and a file that is sound gets the right one.
+//! Tests that a small input cannot take much memory, and that unusual valid files are read.
 
 use std::io::Write;
 
@@ -9,10 +9,11 @@ use slicebook_test_kit::*;
 use crate::browser::Browser;
 use crate::collector::{count_in, execute};
 use crate::month_end::{csv, gzip, parquet};
-use crate::office::Office;
 use crate::program::*;
+use crate::two_team_fixture::TwoTeamFixture;
 
-/// Expects a refusal with status 1, from a program that has 512 MiB of memory and a minute of a core.
+/// Expects a refusal with status 1, from a program that has 512 MiB of memory and a minute of a
+/// core.
 #[track_caller]
 fn refuses_under_a_cap(home: &Home, arguments: &str, cause: &str) {
     let mut shell = home.program("/bin/sh", "-c");
@@ -99,11 +100,11 @@ fn the_listing_of_a_large_cluster_of_like_pods_is_within_those_limits() {
 
 #[test]
 fn no_flipped_bit_in_parquet_is_a_panic() {
-    let office = Office::new();
+    let fixture = TwoTeamFixture::new();
     let whole = parquet(0..40, 3.1);
     let mut random = fastrand::Rng::with_seed(1);
     let mut refused = 0;
-    let bearer = format!("Bearer {}", crate::office::ADMIN);
+    let bearer = format!("Bearer {}", crate::two_team_fixture::ADMIN);
     let headers = [
         ("authorization", bearer.as_str()),
         ("content-type", "multipart/form-data; boundary=edge"),
@@ -113,11 +114,11 @@ fn no_flipped_bit_in_parquet_is_a_panic() {
         damaged[random.usize(4..whole.len())] ^= 1 << random.u8(..8);
         let head = b"--edge\r\ncontent-disposition: form-data; name=part; filename=part\r\n\r\n";
         let body = [head, &damaged[..], b"\r\n--edge--\r\n"].concat();
-        let reply = call("POST", &format!("{}api/v1/bills", office.server.url), &headers, &body);
+        let reply = call("POST", &format!("{}api/v1/bills", fixture.server.url), &headers, &body);
         assert!([200, 400].contains(&reply.status().as_u16()), "{reply:?}");
         refused += usize::from(reply.body().contains("its Parquet is damaged"));
     }
-    assert!(refused > 0 && !office.server.process.log().contains("panicked"), "{refused}");
+    assert!(refused > 0 && !fixture.server.process.log().contains("panicked"), "{refused}");
 }
 
 #[test]
@@ -166,16 +167,16 @@ fn json_documents_between_markers_are_yaml() {
 
 #[test]
 fn a_bills_later_cells_settle_its_earlier_ones() {
-    let office = Office::new();
+    let fixture = TwoTeamFixture::new();
     let semicolons =
         (csv(0..400, 983.125) + csv(400..401, 2.5).lines().last().unwrap()).replace(',', ";");
     let day_first = (1..=31).fold(semicolons.clone(), |text, day| {
         text.replace(&format!("2026-10-{day:02}T"), &format!("{day:02}/10/2026 "))
     });
     for file in [semicolons, day_first.replace(":00Z", "")] {
-        office.home.write("bill.csv.gz", gzip(&file));
+        fixture.home.write("bill.csv.gz", gzip(&file));
         assert_mentions(
-            &office.home.run("bill load bill.csv.gz"),
+            &fixture.home.run("bill load bill.csv.gz"),
             &["from 2026-10-01", "GPU nodes took $393,252.50"],
         );
     }

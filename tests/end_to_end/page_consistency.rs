@@ -1,11 +1,11 @@
-//! In a browser: what a page shows agrees with what it previews, applies and exports.
+//! Tests that what a page shows agrees with what it previews, applies and exports.
 
 use serde_json::{Value, json};
 use slicebook_test_kit::*;
 
 use crate::browser::*;
-use crate::office::*;
 use crate::program::*;
+use crate::two_team_fixture::*;
 
 /// `gone` ran only on the first of two days.
 fn two_days(home: &Home) -> Server {
@@ -109,29 +109,29 @@ fn dumps_of_two_moments_are_not_merged() {
 
 #[test]
 fn a_filter_that_matches_nothing_is_pointed_out() {
-    let office = Office::new();
+    let fixture = TwoTeamFixture::new();
     let said = "Nothing so far matches “owner = serach”. Did you mean search?";
-    let output = office.home.pipe("token create --viewer --filter owner=serach", b"");
+    let output = fixture.home.pipe("token create --viewer --filter owner=serach", b"");
     assert_mentions(&String::from_utf8_lossy(&output.stderr), &[said]);
-    office.post(
+    fixture.post(
         "budgets",
         json!({"name": "Slip", "filter": "owner in (search, serach)", "amount": 1}),
     );
-    office.post("budgets", json!({"name": "Sound", "filter": "owner = search", "amount": 1}));
-    assert_eq!(office.get("budgets").to_string().matches("Nothing so far").count(), 1);
+    fixture.post("budgets", json!({"name": "Sound", "filter": "owner = search", "amount": 1}));
+    assert_eq!(fixture.get("budgets").to_string().matches("Nothing so far").count(), 1);
 
-    let browser = office.browser(ADMIN, "?page=findings&part=budgets");
+    let browser = fixture.browser(ADMIN, "?page=findings&part=budgets");
     browser.sees("tbody th", said);
     browser.click("Settings");
     browser.click("Access");
     browser.sees("[aria-label=Tokens]", said);
-    office.post(
+    fixture.post(
         "ownership",
         json!({"rules": [{"filter": "namespace = shpo", "team": "a"}, {"filter": "node like 'n%'", "team": "b"}]}),
     );
-    browser.visit(&format!("{}?page=owners", office.server.url));
+    browser.visit(&format!("{}?page=owners", fixture.server.url));
     browser.sees("[aria-label=Rules] tr", "Did you mean shop?");
-    assert_eq!(office.get("ownership")["remarks"][1], Value::Null);
+    assert_eq!(fixture.get("ownership")["remarks"][1], Value::Null);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn a_refused_number_gives_way_and_its_cause_stands_beside_it() {
 }
 
 #[test]
-fn fleet_tells_nodes_apart_and_says_why_cards_are_unavailable() {
+fn fleet_tells_nodes_apart_and_says_why_gpus_are_unavailable() {
     let home = Home::new();
     let long = "gke-production-cluster-a100-pool-with-a-long-name-5f7c9d2e-x9zq";
     let nodes = [
@@ -205,7 +205,7 @@ fn a_phone_shows_the_arithmetic_and_every_cost() {
     browser.click_on(".breakdown tbody a", long);
     eventually(|| {
         browser
-            .is_in_sight(".charges h3", long)
+            .is_on_screen(".charges h3", long)
             .then_some(())
             .ok_or("the arithmetic is off the screen".into())
     });
@@ -218,7 +218,7 @@ fn a_phone_shows_the_arithmetic_and_every_cost() {
     ] {
         browser.visit(&format!("{}{view}", server.url));
         browser.sees("tbody tr", cost);
-        assert!(browser.is_in_sight("tbody .cost", cost), "{view}");
+        assert!(browser.is_on_screen("tbody .cost", cost), "{view}");
     }
 
     let server = home.serve(DEMO);
@@ -227,7 +227,7 @@ fn a_phone_shows_the_arithmetic_and_every_cost() {
     let spent = slicebook_accounting::display::MoneyFormat::of("USD").estimate(spent);
     browser.visit(&format!("{}?page=findings&part=budgets", server.url));
     browser.sees("tbody tr", "All");
-    assert!(browser.is_in_sight("tbody td, tbody small", &spent), "{spent}");
+    assert!(browser.is_on_screen("tbody td, tbody small", &spent), "{spent}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The dashboard as plain files, on a web host that knows nothing of Slicebook.
+//! Tests the dashboard as static files, on a web host that knows nothing of Slicebook.
 
 use axum::Router;
 use tower_http::services::ServeDir;

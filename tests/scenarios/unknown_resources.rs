@@ -1,4 +1,4 @@
-//! Whatever a cluster advertises is counted, known to be no accelerator, or named in a note.
+//! Tests that every advertised resource is counted, known to be no accelerator, or noted.
 
 use serde_json::{Value, json};
 use slicebook_accounting::price::{PriceEdit, read_price_file};
@@ -16,7 +16,7 @@ fn with_npus() -> Scenario {
 #[test]
 fn an_unknown_resource_is_named_with_the_row_that_would_count_it() {
     with_npus()
-        .holds(&[("__idle__", 1.0)])
+        .allocates(&[("__idle__", 1.0)])
         .notes(&["example.com/npu on 1 node (n2)", "`example.com/npu,PRICE`"]);
     assert_eq!(
         with_npus().ask::<Value>("prices")["uncounted"],
@@ -91,7 +91,7 @@ fn a_row_for_a_known_resource_only_prices_it() {
 }
 
 #[test]
-fn an_unknown_scheme_for_known_cards_shares_them_out() {
+fn an_unknown_scheme_for_known_gpus_shares_them_out() {
     let objects = [
         a100_node("n1", 2).offers("example.com/gpu-slice=20"),
         pod("a/one", "example.com/gpu-slice=5"),
@@ -166,11 +166,11 @@ fn network_devices_and_their_labels_are_no_gpus() {
         pod("b/one", "").claims("nic"),
         pod("c/one", "nvidia.com/hostdev=1").on("storage"),
     ])
-    .holds(&[("a", 1.0)])
+    .allocates(&[("a", 1.0)])
     .has_no_notes();
     // An admin chooses these names, so one that nothing knows is not taken for a GPU either.
     snapshot(&[a100_node("n1", 1), node("n2").offers("nvidia.com/rail0=8")])
-        .holds(&[("__idle__", 1.0)])
+        .allocates(&[("__idle__", 1.0)])
         .notes(&["nvidia.com/rail0"]);
 }
 
@@ -182,10 +182,10 @@ fn a_virtual_node_advertises_a_quota_and_is_not_billed() {
         quota.tainted("virtual-node.interlink/no-schedule"),
     ] {
         snapshot(&[a100_node("n1", 1), marked.clone(), pod("a/one", "gpu=1")])
-            .holds(&[("a", 1.0)])
+            .allocates(&[("a", 1.0)])
             .has_no_notes();
         snapshot(&[a100_node("n1", 1), marked, pod("a/one", "gpu=1").on("n2")])
-            .holds(&[("__idle__", 1.0)])
+            .allocates(&[("__idle__", 1.0)])
             .notes(&["virtual node (n2)"]);
     }
 }

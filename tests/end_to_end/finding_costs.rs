@@ -1,4 +1,4 @@
-//! A finding's money follows the prices, and a finding follows the edit that answers it.
+//! Tests that a finding's cost follows the prices, and that an edit can resolve a finding.
 
 use serde_json::{Value, json};
 use slicebook_model::time::{DAY, rfc3339};
@@ -8,7 +8,7 @@ use crate::browser::Browser;
 use crate::collector::{count_in, now};
 use crate::program::*;
 
-/// Ten days that end now. One card of `n1` is unhealthy, `n2` has no price, and `lab` no owner.
+/// Ten days that end now. One GPU of `n1` is unhealthy, `n2` has no price, and `lab` no owner.
 fn imported() -> (Home, Server) {
     let home = Home::new();
     let end = now();
@@ -34,7 +34,7 @@ fn finding(server: &Server, rule: &str) -> Value {
     found[0].clone()
 }
 
-fn stake(server: &Server, rule: &str) -> Value {
+fn cost_at_stake(server: &Server, rule: &str) -> Value {
     let found = finding(server, rule);
     json!([found["cost"], found["cost_per_hour"]])
 }
@@ -42,18 +42,18 @@ fn stake(server: &Server, rule: &str) -> Value {
 #[test]
 fn what_is_at_stake_follows_prices_and_the_currency() {
     let (home, mut server) = imported();
-    assert_eq!(stake(&server, "unhealthy_devices"), json!([600.0, 2.5]));
+    assert_eq!(cost_at_stake(&server, "unhealthy_devices"), json!([600.0, 2.5]));
     server.edit("prices", json!({"set": {"instance_type": "box", "gpu_hourly": "1.25"}}));
-    assert_eq!(stake(&server, "unhealthy_devices"), json!([300.0, 1.25]));
+    assert_eq!(cost_at_stake(&server, "unhealthy_devices"), json!([300.0, 1.25]));
     server.edit("prices", json!({"currency": {"code": "JPY", "exchange_rates": ["150"]}}));
-    assert_eq!(stake(&server, "unhealthy_devices"), json!([45_000.0, 187.5]));
+    assert_eq!(cost_at_stake(&server, "unhealthy_devices"), json!([45_000.0, 187.5]));
 
     server.process.terminate();
     let server = home.serve("");
-    assert_eq!(stake(&server, "unhealthy_devices"), json!([45_000.0, 187.5]));
-    assert_eq!(stake(&server, "unpriced"), json!([null, null]));
+    assert_eq!(cost_at_stake(&server, "unhealthy_devices"), json!([45_000.0, 187.5]));
+    assert_eq!(cost_at_stake(&server, "unpriced"), json!([null, null]));
     server.edit("prices", json!({"set": {"instance_type": "other", "gpu_hourly": "100"}}));
-    assert_eq!(stake(&server, "unpriced"), json!([48_000.0, 200.0]));
+    assert_eq!(cost_at_stake(&server, "unpriced"), json!([48_000.0, 200.0]));
 }
 
 #[test]

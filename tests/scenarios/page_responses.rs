@@ -1,4 +1,4 @@
-//! What the pages are given: figures that add up as they are shown.
+//! Tests the responses that the pages get: their figures must add up as they are shown.
 
 use slicebook_accounting::dashboard::{Dashboard, LineKind};
 use slicebook_accounting::display::{Completeness, Paint};
@@ -182,12 +182,12 @@ fn the_chart_marks_unfinished_and_unknown_days() {
 }
 
 #[test]
-fn the_fleet_draws_alike_cards_alike_with_what_is_held_free_and_uncut() {
+fn the_fleet_draws_alike_gpus_alike_with_what_is_allocated_free_and_unpartitioned() {
     let fleet: FleetView =
         snapshot(&[mixed(A100_80, 4, "mig-2g.20gb=8"), pod("a/one", "mig-2g.20gb=3")]).ask("fleet");
-    let cards = &fleet.nodes[0].cards;
-    assert_eq!(cards.iter().map(|card| card.devices.len()).collect::<Vec<_>>(), [3; 4]);
-    let parts = || cards.iter().flat_map(|card| &card.devices).flat_map(|device| &device.parts);
+    let gpus = &fleet.nodes[0].cards;
+    assert_eq!(gpus.iter().map(|gpu| gpu.devices.len()).collect::<Vec<_>>(), [3; 4]);
+    let parts = || gpus.iter().flat_map(|gpu| &gpu.devices).flat_map(|device| &device.parts);
     for (paint, sevenths) in [
         (Paint::Colour(0), 6.0),
         (Paint::Idle(IdleReason::Free), 10.0),

@@ -1,4 +1,4 @@
-//! A fixture: a server that requires tokens, and holds two months of usage by two teams.
+//! A fixture: a server that requires tokens, with two months of history for two teams.
 
 use serde_json::Value;
 use slicebook_test_kit::*;
@@ -9,17 +9,19 @@ pub const ADMIN: &str = "synthetic-token-of-an-admin";
 /// It stands in every name of the other team's.
 pub const MARKER: &str = "zzmarker";
 
-pub struct Office {
+pub struct TwoTeamFixture {
     pub server: Server,
     pub home: Home,
     options: String,
 }
 
-/// `search` holds two of the four cards of `n1`. The other team holds one, and has an unpriced node to itself.
+/// `search` is allocated two of the four GPUs of `n1`. The other team has one, and has an unpriced
+/// node to itself.
 fn two_teams() -> Vec<Object> {
     let born = "2026-09-01T00:00:00Z";
-    let other = |name: &str, asks| {
-        pod(&format!("{MARKER}/{MARKER}-{name}"), asks).labels(&format!("team={MARKER} {MARKER}=x"))
+    let other = |name: &str, requests| {
+        pod(&format!("{MARKER}/{MARKER}-{name}"), requests)
+            .labels(&format!("team={MARKER} {MARKER}=x"))
     };
     vec![
         a100_node("n1", 4).created(born).set("spec providerID", "aws:///us-east-1a/i-1"),
@@ -42,19 +44,19 @@ pub fn assert_discloses_nothing(reply: &Reply) {
     assert!(![MARKER, "1,860.00", "1860.0"].iter().any(|text| all.contains(text)), "{all}");
 }
 
-impl Office {
-    pub fn new() -> Office {
-        Office::with(free_port(), "")
+impl TwoTeamFixture {
+    pub fn new() -> TwoTeamFixture {
+        TwoTeamFixture::with(free_port(), "")
     }
 
-    pub fn with(port: u16, options: &str) -> Office {
+    pub fn with(port: u16, options: &str) -> TwoTeamFixture {
         let home = Home::new();
         home.write("history.json", dump(&two_teams()));
         home.run(
             "import history.json --history --from 2026-09-01 --to 2026-11-01 --prices prices.csv",
         );
         let options = format!("--listen 127.0.0.1:{port} --admin-token {ADMIN} {options}");
-        Office { server: home.serve(&options), home, options }
+        TwoTeamFixture { server: home.serve(&options), home, options }
     }
 
     pub fn restart(&mut self) {
@@ -113,7 +115,7 @@ impl Office {
         browser
     }
 
-    /// Of one card on `n1`.
+    /// Of one GPU on `n1`.
     pub fn set_price(&self, gpu_hourly: &str) {
         self.post(
             "prices",
