@@ -1,17 +1,23 @@
-//! Queues deliveries for the one task that writes them, and runs compaction in the background.
+//! Queues deliveries for the tasks that write them, and runs compaction in the background.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use slicebook_model::delivery::Delivery;
 use slicebook_model::text::Text;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::metrics::ServerMetrics;
 use crate::store::{IngestOutcome, PreparedBatch, Retention, Store, with_database_timeout};
 
 const BATCHES_PER_COMMIT: usize = 256;
+/// Each delivery that is being received can have a body in memory. Beyond these, collectors are
+/// told to come back.
+const SHARED_UPLOADS_MAX: usize = 256;
+/// A cluster that is locked can fill all of the shared uploads, so each has a few of its own.
+const OWN_UPLOADS_MAX: usize = 8;
 const COMPACT_EVERY: Duration = Duration::from_secs(5);
 /// The longest name that Kubernetes allows.
 const NODE_NAME_MAX: usize = 253;
@@ -20,8 +26,19 @@ const NODE_NAME_MAX: usize = 253;
 #[derive(Clone)]
 pub struct IngestQueue {
     store: Store,
-    queue: mpsc::Sender<QueuedBatch>,
+    /// On SQLite, one task writes for all clusters, so that they share its commits.
+    shared_writer: Option<mpsc::Sender<QueuedBatch>>,
+    shared_uploads: Arc<Semaphore>,
+    /// By name. Only a cluster with a token, or one that the server watches, gets an entry.
+    clusters: Arc<Mutex<HashMap<String, ClusterQueue>>>,
     metrics: Arc<ServerMetrics>,
+}
+
+/// Where one cluster's deliveries wait.
+#[derive(Clone)]
+struct ClusterQueue {
+    writer: mpsc::Sender<QueuedBatch>,
+    own_uploads: Arc<Semaphore>,
 }
 
 struct QueuedBatch {
@@ -55,19 +72,40 @@ impl CheckedDelivery {
 }
 
 impl IngestQueue {
-    /// Spawns the writer and the compactor.
+    /// Also spawns the compactor.
     pub fn start(store: Store, retention: Retention, metrics: Arc<ServerMetrics>) -> IngestQueue {
-        let (queue, receiver) = mpsc::channel(BATCHES_PER_COMMIT);
-        tokio::spawn(run_writer(store.clone(), receiver));
         tokio::spawn(run_compactor(store.clone(), retention));
-        IngestQueue { store, queue, metrics }
+        let shared_writer =
+            if store.locks_each_cluster() { None } else { Some(spawn_writer(&store)) };
+        IngestQueue {
+            store,
+            shared_writer,
+            shared_uploads: Arc::new(Semaphore::new(SHARED_UPLOADS_MAX)),
+            clusters: Arc::default(),
+            metrics,
+        }
+    }
+
+    fn queue_of(&self, cluster: &str) -> ClusterQueue {
+        let mut clusters = self.clusters.lock().unwrap_or_else(PoisonError::into_inner);
+        let queue = clusters.entry(cluster.into()).or_insert_with(|| ClusterQueue {
+            writer: self.shared_writer.clone().unwrap_or_else(|| spawn_writer(&self.store)),
+            own_uploads: Arc::new(Semaphore::new(OWN_UPLOADS_MAX)),
+        });
+        queue.clone()
+    }
+
+    /// Leave to receive one delivery, or `None` if too many are in memory already.
+    pub fn admit_upload(&self, cluster: &str) -> Option<OwnedSemaphorePermit> {
+        let own = self.queue_of(cluster).own_uploads.try_acquire_owned();
+        own.or_else(|_| self.shared_uploads.clone().try_acquire_owned()).ok()
     }
 
     /// Returns once the delivery is committed or refused. After an error it is not known whether
     /// it was stored, and it must be sent again.
     pub async fn submit(&self, cluster: &str, delivery: CheckedDelivery) -> Result<IngestOutcome> {
         let outcome = match delivery.batch {
-            Ok(batch) => self.write(batch).await?,
+            Ok(batch) => self.write(cluster, batch).await?,
             Err(reason) => IngestOutcome::Refused(reason),
         };
         match &outcome {
@@ -84,9 +122,9 @@ impl IngestQueue {
         Ok(outcome)
     }
 
-    async fn write(&self, batch: PreparedBatch) -> Result<IngestOutcome> {
+    async fn write(&self, cluster: &str, batch: PreparedBatch) -> Result<IngestOutcome> {
         let (reply, committed) = oneshot::channel();
-        _ = self.queue.send(QueuedBatch { batch, reply }).await;
+        _ = self.queue_of(cluster).writer.send(QueuedBatch { batch, reply }).await;
         let result = committed.await.context("the server is stopping")?;
         result.map_err(|cause| anyhow!("the database cannot be written: {cause}"))
     }
@@ -97,6 +135,12 @@ impl IngestQueue {
         self.metrics.count_delivery("refused", 0);
         self.store.record_refusal(cluster, node, reason, crate::now()).await
     }
+}
+
+fn spawn_writer(store: &Store) -> mpsc::Sender<QueuedBatch> {
+    let (sender, receiver) = mpsc::channel(BATCHES_PER_COMMIT);
+    tokio::spawn(run_writer(store.clone(), receiver));
+    sender
 }
 
 /// Everything that arrives during one commit goes into the next.

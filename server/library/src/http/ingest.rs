@@ -24,8 +24,6 @@ use crate::ingest::{CheckedDelivery, IngestQueue};
 use crate::store::IngestOutcome;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
-/// Each can have a body in memory. Beyond these, collectors are told to come back.
-static RECEIVING: Semaphore = Semaphore::const_new(256);
 /// A batch can unpack to a large cluster's whole state.
 static UNPACKING: Semaphore = Semaphore::const_new(4);
 
@@ -46,7 +44,7 @@ pub async fn deliver(
 ) -> Result<Json<IngestReceipt>, HttpError> {
     let (cluster, queue) = cluster_and_queue(&state, caller)?;
     let _receiving =
-        RECEIVING.try_acquire().map_err(|_| too_many_requests("the server is busy."))?;
+        queue.admit_upload(&cluster).ok_or_else(|| too_many_requests("the server is busy."))?;
     let clock_skew = collector_time(request.headers())?.saturating_sub(crate::now());
     let packed = receive(request).await?;
     let delivery = unpack(cluster.clone(), packed).await?;

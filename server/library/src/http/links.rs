@@ -1,4 +1,4 @@
-//! Handlers that create, list, revoke and open shared links.
+//! Handlers that create, list and open shared links.
 //!
 //! A visitor reaches one route, which takes no query and serves one finished page.
 
@@ -21,7 +21,7 @@ use slicebook_planner::SCENARIO_BYTES_MAX;
 use slicebook_render::Address;
 use tokio::sync::Semaphore;
 
-use super::error::{HttpError, bad_request, internal_error, unknown_id};
+use super::error::{HttpError, bad_request, internal_error};
 use super::extract::{Editor, JsonBody, PathParameter, checked_name, parse_address};
 use super::guard::host;
 use super::link_pages::{document, frozen_html, live_html, live_title, request_for};
@@ -29,7 +29,7 @@ use super::page::{notice, page};
 use super::state::{AppState, SharedState};
 use crate::access::Caller;
 use crate::cost_model_cache::EditError;
-use crate::store::{CredentialKind, FrozenPage, SharedLink, secret_hash};
+use crate::store::{FrozenPage, SharedLink, secret_hash};
 
 /// What comes before the secret in a link's path.
 pub const PREFIX: &str = "/s/";
@@ -197,19 +197,6 @@ fn base_url(state: &AppState, request: &HeaderMap) -> String {
 
 pub async fn list(State(state): SharedState) -> Result<Json<Vec<ShareLink>>, HttpError> {
     state.store.links().await.map(Json).map_err(internal_error)
-}
-
-pub async fn revoke(
-    State(state): SharedState,
-    Extension(caller): Extension<Caller>,
-    PathParameter(id): PathParameter,
-) -> Result<StatusCode, HttpError> {
-    let existed = state
-        .store
-        .revoke(CredentialKind::Link, &id, &caller.name)
-        .await
-        .map_err(internal_error)?;
-    if existed { Ok(StatusCode::NO_CONTENT) } else { Err(unknown_id("link")) }
 }
 
 /// Opens a link. A failure's cause could name what the visitor may not see, so it is only logged.

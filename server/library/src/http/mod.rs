@@ -21,6 +21,7 @@ mod metrics;
 mod openapi;
 mod page;
 mod parameters;
+mod revocations;
 mod route;
 mod routes;
 mod saved_reports;

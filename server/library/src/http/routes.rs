@@ -23,11 +23,13 @@ use slicebook_planner::Scenario;
 
 use super::auth::RequiredRole::{Admin, Collector, Public, Viewer, WholeFleet};
 use super::parameters::described;
+use super::revocations::revoke;
 use super::route::{Payload, Route};
 use super::{
     api, bills, change_log, closings, ingest, links, metrics, openapi, saved_reports, session,
     tokens,
 };
+use crate::store::CredentialKind;
 
 pub fn all() -> Vec<Route> {
     let mut routes = Vec::from(Endpoint::ALL.map(endpoint_route));
@@ -167,7 +169,10 @@ fn link_routes() -> Vec<Route> {
             .summary("Make a link")
             .accepts(Payload::json::<NewLink>())
             .returns(Payload::json::<ShareLink>()),
-        Route::new(Method::DELETE, "links/{id}", Admin, links::revoke).summary("Revoke a link"),
+        Route::new(Method::DELETE, "links/{id}", Admin, |state, caller, id| {
+            revoke(CredentialKind::Link, state, caller, id)
+        })
+        .summary("Revoke a link"),
         Route::new(Method::POST, "link-preview", Admin, links::preview)
             .summary("The page that a link would show")
             .accepts(Payload::json::<NewLink>())
@@ -204,7 +209,10 @@ fn access_routes() -> Vec<Route> {
             .summary("Make a token")
             .accepts(Payload::json::<NewToken>())
             .returns(Payload::json::<AccessToken>()),
-        Route::new(Method::DELETE, "tokens/{id}", Admin, tokens::revoke).summary("Revoke a token"),
+        Route::new(Method::DELETE, "tokens/{id}", Admin, |state, caller, id| {
+            revoke(CredentialKind::Token, state, caller, id)
+        })
+        .summary("Revoke a token"),
         Route::new(Method::GET, "changes", Admin, change_log::list)
             .summary("The latest 200 changes")
             .parameters(&[("before", "Only those with a lower number")])

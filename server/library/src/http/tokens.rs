@@ -1,4 +1,4 @@
-//! Handlers that list, create and revoke access tokens.
+//! Handlers that list and create access tokens.
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
@@ -8,11 +8,10 @@ use slicebook_accounting::report::KnownValues;
 use slicebook_api::auth::{AccessToken, NewToken, Role};
 
 use super::auth::token_principal;
-use super::error::{HttpError, bad_request, internal_error, unknown_id};
-use super::extract::{JsonBody, PathParameter, checked_name};
+use super::error::{HttpError, bad_request, internal_error};
+use super::extract::{JsonBody, checked_name};
 use super::state::SharedState;
 use crate::access::Caller;
-use crate::store::CredentialKind;
 
 /// All tokens, without their secrets. One whose filter matches nothing gets a warning.
 pub async fn list(State(state): SharedState) -> Result<Json<Vec<AccessToken>>, HttpError> {
@@ -57,17 +56,4 @@ pub async fn create(
         token.with_filter_warning(&mut KnownValues::new(&cost_model, state.cache.now()))
     });
     Ok((cookies, Json(token)))
-}
-
-pub async fn revoke(
-    State(state): SharedState,
-    Extension(caller): Extension<Caller>,
-    PathParameter(id): PathParameter,
-) -> Result<StatusCode, HttpError> {
-    let existed = state
-        .store
-        .revoke(CredentialKind::Token, &id, &caller.name)
-        .await
-        .map_err(internal_error)?;
-    if existed { Ok(StatusCode::NO_CONTENT) } else { Err(unknown_id("token")) }
 }

@@ -5,7 +5,7 @@ use slicebook_model::time::DAY;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::change_log::log_change;
-use super::location::make_partitions;
+use super::partitions::{make_partitions, prevent_drops};
 use super::pool::Store;
 use super::table_copy::replace_tables;
 use super::{revocations, sessions};
@@ -33,7 +33,8 @@ impl Store {
     pub async fn back_up_to(&self, backup: &Store) -> Result<()> {
         let tables = backup.table_names().await?;
         let mut source = self.begin_reading().await?;
-        let mut target = backup.begin_writing().await?;
+        prevent_drops(&mut source).await?;
+        let mut target = backup.begin_writing_alone().await?;
         replace_tables(&tables, &mut source, &mut target).await?;
         target.commit().await?;
         drop(source);
@@ -54,7 +55,7 @@ impl Store {
     ) -> Result<()> {
         let tables = blank.table_names().await?;
         let mut source = backup.begin_reading().await?;
-        let mut target = self.begin_writing().await?;
+        let mut target = self.begin_writing_alone().await?;
         ensure!(
             may_replace || is_unused(&mut target).await?,
             "{} already holds data or tokens, and nothing was changed. \
@@ -62,11 +63,13 @@ impl Store {
             self.location
         );
         let highest_counter = highest_cache_counter(&mut target).await?;
+        revocations::copy_from_change_log(&mut target).await?;
         let revoked = revocations::list(&mut target).await?;
 
         make_partitions_for(&mut source, &mut target).await?;
         replace_tables(&tables, &mut source, &mut target).await?;
 
+        revocations::copy_from_change_log(&mut target).await?;
         revocations::reapply(&mut target, &revoked, author).await?;
         sessions::end_all(&mut target).await?;
         raise_cache_counters(&mut target, highest_counter + 1).await?;

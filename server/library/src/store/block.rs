@@ -9,6 +9,7 @@ use slicebook_model::time::{Span, Timestamp, rfc3339};
 use sqlx::AnyConnection;
 
 use super::encoding::sha256_hex;
+use super::new_nodes::NewNodes;
 use super::row::sql_row;
 
 /// About 5 MB of JSON: large enough to compress well, small enough to decode one at a time.
@@ -93,11 +94,18 @@ impl FactBlock {
         }
     }
 
-    /// Fails with a [`FactsError`] if one of its nodes is stored under another cluster.
+    pub(super) fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// Fails with a [`FactsError`] if one of its nodes is stored under another cluster. Those that
+    /// are stored under none are added to `new_nodes`.
     pub(super) async fn check_nodes_are_unclaimed(
         &self,
         connection: &mut AnyConnection,
+        new_nodes: &mut NewNodes,
     ) -> Result<()> {
+        let mut unclaimed = Vec::new();
         for (identity, name) in &self.exclusive_identities {
             let cluster: Option<String> = sqlx::query_scalar(
                 "SELECT cluster FROM nodes JOIN blocks ON digest = block \
@@ -106,15 +114,18 @@ impl FactBlock {
             .bind(identity.as_str())
             .fetch_optional(&mut *connection)
             .await?;
-            if let Some(cluster) = cluster
-                && cluster != self.cluster
-            {
-                bail!(FactsError::NodeInTwoClusters {
+            match cluster {
+                None => unclaimed.push((identity, name)),
+                Some(cluster) if cluster == self.cluster => {}
+                Some(cluster) => bail!(FactsError::NodeInTwoClusters {
                     node: name.clone(),
                     first: cluster.into(),
                     second: self.cluster.clone()
-                });
+                }),
             }
+        }
+        for (identity, name) in unclaimed {
+            new_nodes.add(&self.cluster, identity, name);
         }
         Ok(())
     }

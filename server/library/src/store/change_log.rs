@@ -6,6 +6,7 @@ use slicebook_model::time::rfc3339;
 use sqlx::AnyConnection;
 
 use super::encoding::storable_text;
+use super::locks::Lock;
 use super::pool::Store;
 use super::row::sql_row;
 
@@ -20,12 +21,14 @@ sql_row! {
     }
 }
 
-/// Adds an entry. Call it in the transaction of the change itself.
+/// Adds an entry. Call it in the transaction of the change itself, as late as possible, since
+/// all entries are numbered under one lock.
 pub(super) async fn log_change(
     connection: &mut AnyConnection,
     author: &str,
     description: &str,
 ) -> Result<()> {
+    Lock::GlobalTables.take(connection).await?;
     sqlx::query(
         "INSERT INTO changes (number, time, who, what) \
          SELECT COALESCE(MAX(number), 0) + 1, $1, $2, $3 FROM changes",

@@ -1,5 +1,7 @@
 //! Merges collectors' small deliveries into large rows. No fact changes, so no revision rises.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use slicebook_model::cluster::{Batch, BatchSource};
 use slicebook_model::delivery::DeliveryContent;
@@ -30,6 +32,13 @@ sql_row! {
     }
 }
 
+/// Whether a step of compaction got its cluster's lock.
+enum ClusterAccess {
+    Granted,
+    /// Something long has it, such as an import. The cluster is left for the next round.
+    Locked,
+}
+
 impl Store {
     /// Does one round of work. Returns whether there was any, and so may be more.
     pub async fn compact(&self, now: Timestamp) -> Result<bool> {
@@ -41,8 +50,13 @@ impl Store {
         .bind(now - HOUR)
         .fetch_all(&self.pool)
         .await?;
+        let mut has_compacted = false;
+        let mut locked_clusters = BTreeSet::new();
         for cluster in &clusters {
-            self.compact_facts(cluster).await?;
+            match self.compact_facts(cluster).await? {
+                ClusterAccess::Granted => has_compacted = true,
+                ClusterAccess::Locked => _ = locked_clusters.insert(cluster),
+            }
         }
         let collectors: Vec<CollectorRow> = sqlx::query_as(
             "SELECT cluster, node FROM inbox \
@@ -53,13 +67,19 @@ impl Store {
         .fetch_all(&self.pool)
         .await?;
         for collector in &collectors {
-            self.compact_inbox(collector).await?;
+            if locked_clusters.contains(&collector.cluster) {
+                continue;
+            }
+            match self.compact_inbox(collector).await? {
+                ClusterAccess::Granted => has_compacted = true,
+                ClusterAccess::Locked => _ = locked_clusters.insert(&collector.cluster),
+            }
         }
         let has_coarsened = self.coarsen_old_rollups().await?;
-        Ok(has_coarsened || !clusters.is_empty() || !collectors.is_empty())
+        Ok(has_compacted || has_coarsened)
     }
 
-    async fn compact_facts(&self, cluster: &str) -> Result<()> {
+    async fn compact_facts(&self, cluster: &str) -> Result<ClusterAccess> {
         let mut rows: Vec<BlockRow> = sqlx::query_as(
             "SELECT revision, format, digest, body FROM blocks \
              WHERE cluster = $1 AND loose_since IS NOT NULL ORDER BY loose_since LIMIT $2",
@@ -74,28 +94,35 @@ impl Store {
         let revision = rows.iter().map(|row| row.revision).max().unwrap_or(0);
         let merged = spawn_blocking(move || merge_blocks(&rows)).await??;
 
-        let mut transaction = self.begin_writing().await?;
+        let Some(mut transaction) = self.begin_maintaining_cluster(cluster).await? else {
+            return Ok(ClusterAccess::Locked);
+        };
         for digest in &digests {
             if !block::delete(&mut transaction, digest).await? {
                 // Another process has merged or removed it meanwhile.
-                return Ok(());
+                return Ok(ClusterAccess::Granted);
             }
         }
         for block in merged {
             block.insert(&mut transaction, revision, None).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        Ok(ClusterAccess::Granted)
     }
 
-    async fn compact_inbox(&self, collector: &CollectorRow) -> Result<()> {
+    async fn compact_inbox(&self, collector: &CollectorRow) -> Result<ClusterAccess> {
         let CollectorRow { cluster, node } = collector;
         let rows = read_inbox(&self.pool, cluster, node, 0, DELIVERIES_PER_MERGE).await?;
-        let Some(last) = rows.last().map(InboxRow::position) else { return Ok(()) };
+        let Some(last) = rows.last().map(InboxRow::position) else {
+            return Ok(ClusterAccess::Granted);
+        };
         let row_count = rows.len() as u64;
         let collector = collector.clone();
         let blocks = spawn_blocking(move || merge_deliveries(&collector, &rows)).await??;
 
-        let mut transaction = self.begin_writing().await?;
+        let Some(mut transaction) = self.begin_maintaining_cluster(cluster).await? else {
+            return Ok(ClusterAccess::Locked);
+        };
         let deleted = sqlx::query(
             "DELETE FROM inbox \
              WHERE cluster = $1 AND node = $2 AND (received, epoch, sequence) <= ($3, $4, $5)",
@@ -109,12 +136,13 @@ impl Store {
         .await?;
         if deleted.rows_affected() != row_count {
             // The inbox has changed meanwhile. The next round tries again.
-            return Ok(());
+            return Ok(ClusterAccess::Granted);
         }
         for block in blocks {
             block.insert(&mut transaction).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        Ok(ClusterAccess::Granted)
     }
 }
 

@@ -14,10 +14,11 @@ use sqlx::{Any, AnyConnection, FromRow};
 
 use super::block::FactBlock;
 use super::encoding::sha256_hex;
+use super::new_nodes::NewNodes;
 use super::pool::Store;
 use super::row::sql_row;
 
-/// A delivery that is already encoded and hashed, so that the single writer only has to write.
+/// A delivery that is already encoded and hashed, so that the writer only has to write.
 pub struct PreparedBatch {
     cluster: Text,
     /// Empty for a cluster's watch.
@@ -80,7 +81,12 @@ impl PreparedBatch {
         sqlx::query(statement).bind(self.cluster.as_str()).bind(self.node.as_str())
     }
 
-    async fn store(&self, connection: &mut AnyConnection, now: Timestamp) -> Result<IngestOutcome> {
+    async fn store(
+        &self,
+        connection: &mut AnyConnection,
+        new_nodes: &mut NewNodes,
+        now: Timestamp,
+    ) -> Result<IngestOutcome> {
         let receipt = self.nearest_receipt(connection).await?;
         if let Some(receipt) = &receipt {
             if receipt.last == self.sequence && receipt.last_digest != self.digest {
@@ -93,7 +99,7 @@ impl PreparedBatch {
             }
         }
         if let Some(block) = &self.facts {
-            match block.check_nodes_are_unclaimed(connection).await {
+            match block.check_nodes_are_unclaimed(connection, new_nodes).await {
                 Ok(()) => {}
                 Err(error) if error.is::<FactsError>() => {
                     return Ok(IngestOutcome::Refused(error.to_string()));
@@ -250,11 +256,15 @@ impl Store {
         batches: &[PreparedBatch],
         now: Timestamp,
     ) -> Result<Vec<IngestOutcome>> {
-        let mut transaction = self.begin_writing().await?;
+        let clusters = batches.iter().map(|batch| batch.cluster.as_str()).collect();
+        let mut transaction = self.begin_writing_clusters(&clusters).await?;
+        let mut new_nodes = NewNodes::default();
         let mut outcomes = Vec::new();
         for batch in batches {
-            outcomes.push(batch.store(&mut transaction, now).await?);
+            outcomes.push(batch.store(&mut transaction, &mut new_nodes, now).await?);
         }
+        // If this fails, the batches are sent again, and only the one at fault is then refused.
+        new_nodes.confirm(&mut transaction).await?;
         transaction.commit().await?;
         Ok(outcomes)
     }

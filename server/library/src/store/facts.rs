@@ -1,10 +1,14 @@
 //! Loads the stored facts, and writes imported or backfilled ones.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use slicebook_model::cluster::Facts;
-use sqlx::AnyConnection;
+use sqlx::{Any, AnyConnection, Transaction};
 
 use super::block::{self, BlockRow, FactBlock};
+use super::change_log::log_change;
+use super::new_nodes::NewNodes;
 use super::pool::Store;
 use super::revisions::Revisions;
 use super::settings::SettingsChange;
@@ -52,13 +56,18 @@ impl Store {
         usage: Vec<UsageBlock>,
         change: Option<&SettingsChange>,
     ) -> Result<bool> {
-        let mut transaction = self.begin_writing().await?;
-        let has_new_blocks = write_blocks(blocks, change, &mut transaction).await?;
+        let mut transaction = self.begin_import(blocks, &usage).await?;
+        let mut new_nodes = NewNodes::default();
+        let has_new_blocks = write_blocks(blocks, &mut new_nodes, &mut transaction).await?;
         if has_new_blocks {
             for block in usage {
                 block.insert(&mut transaction).await?;
             }
         }
+        if let Some(change) = change {
+            change.store(&mut transaction).await?;
+        }
+        new_nodes.confirm(&mut transaction).await?;
         transaction.commit().await?;
         Ok(has_new_blocks)
     }
@@ -67,16 +76,42 @@ impl Store {
     pub async fn import(
         &self,
         blocks: &[FactBlock],
-        usage: Option<UsageImport>,
+        mut usage: Option<UsageImport>,
         change: Option<&SettingsChange>,
     ) -> Result<bool> {
-        let mut transaction = self.begin_writing().await?;
-        let has_new_blocks = write_blocks(blocks, change, &mut transaction).await?;
-        if let Some(usage) = usage {
-            usage.insert(&mut transaction).await?;
+        let usage_blocks = match &mut usage {
+            Some(usage) => std::mem::take(&mut usage.blocks),
+            None => Vec::new(),
+        };
+        let mut transaction = self.begin_import(blocks, &usage_blocks).await?;
+        let mut new_nodes = NewNodes::default();
+        let has_new_blocks = write_blocks(blocks, &mut new_nodes, &mut transaction).await?;
+        for block in usage_blocks {
+            block.insert(&mut transaction).await?;
         }
+        // The rest takes locks that all clusters share, so it comes last.
+        if let Some(change) = change {
+            change.store(&mut transaction).await?;
+        }
+        if let Some(usage) = usage {
+            log_change(&mut transaction, &usage.author, &usage.description).await?;
+        }
+        new_nodes.confirm(&mut transaction).await?;
         transaction.commit().await?;
         Ok(has_new_blocks)
+    }
+
+    /// Locks the clusters that the blocks are of.
+    async fn begin_import(
+        &self,
+        blocks: &[FactBlock],
+        usage: &[UsageBlock],
+    ) -> Result<Transaction<'static, Any>> {
+        let times: Vec<_> = usage.iter().flat_map(UsageBlock::partition_times).collect();
+        self.make_partitions_ahead(&times).await?;
+        let mut clusters: BTreeSet<&str> = blocks.iter().map(FactBlock::cluster).collect();
+        clusters.extend(usage.iter().map(UsageBlock::cluster));
+        self.begin_writing_clusters(&clusters).await
     }
 }
 
@@ -99,17 +134,14 @@ fn add_rows(mut facts: Facts, rows: Vec<BlockRow>) -> Result<Facts> {
 /// Returns whether any block was new.
 async fn write_blocks(
     blocks: &[FactBlock],
-    change: Option<&SettingsChange>,
+    new_nodes: &mut NewNodes,
     connection: &mut AnyConnection,
 ) -> Result<bool> {
     block::check_against_watch(blocks, connection).await?;
     let mut has_new_blocks = false;
     for block in blocks {
-        block.check_nodes_are_unclaimed(connection).await?;
+        block.check_nodes_are_unclaimed(connection, new_nodes).await?;
         has_new_blocks |= block.append(connection, None).await?;
-    }
-    if let Some(change) = change {
-        change.store(connection).await?;
     }
     Ok(has_new_blocks)
 }

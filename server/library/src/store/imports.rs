@@ -104,7 +104,7 @@ impl Store {
     /// Deletes a period's facts and usage.
     pub async fn remove_import(&self, period: &StoredPeriod, author: &str) -> Result<()> {
         let StoredPeriod { cluster, source, covered } = period;
-        let mut transaction = self.begin_writing().await?;
+        let mut transaction = self.begin_writing_cluster(cluster).await?;
         period.delete_blocks(&mut transaction).await?;
         for statement in [
             "DELETE FROM usage WHERE cluster = $1 AND source = $2 AND starts >= $3 AND ends <= $4",

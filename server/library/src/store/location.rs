@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use etcetera::BaseStrategy;
-use slicebook_model::time::Timestamp;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
 use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
@@ -101,21 +100,6 @@ impl DatabaseLocation {
         }
     }
 
-    /// Begins a transaction that holds the one write lock. It is taken first, because a
-    /// transaction that began by reading would fail if another wrote meanwhile.
-    pub(super) async fn begin_writing(&self, pool: &AnyPool) -> Result<Transaction<'static, Any>> {
-        let mut transaction = pool.begin().await?;
-        let lock = match self {
-            DatabaseLocation::Sqlite(_) => {
-                "UPDATE settings SET revision = revision WHERE name = ''"
-            }
-            // This mode blocks other writers, and no reader.
-            DatabaseLocation::Postgres(_) => "LOCK TABLE settings IN SHARE ROW EXCLUSIVE MODE",
-        };
-        sqlx::query(lock).execute(&mut *transaction).await?;
-        Ok(transaction)
-    }
-
     /// Begins a transaction whose statements all see the same snapshot.
     pub(super) async fn begin_reading(&self, pool: &AnyPool) -> Result<Transaction<'static, Any>> {
         Ok(match self {
@@ -125,12 +109,8 @@ impl DatabaseLocation {
     }
 }
 
-/// On PostgreSQL, creates the partitions for the samples, traces and rollups of `time`.
-pub(super) async fn make_partitions(connection: &mut AnyConnection, time: Timestamp) -> Result<()> {
-    if connection.backend_name() == "PostgreSQL" {
-        sqlx::query("SELECT 1 FROM make_partitions($1)").bind(time).execute(connection).await?;
-    }
-    Ok(())
+pub(super) fn is_postgres(connection: &AnyConnection) -> bool {
+    connection.backend_name() == "PostgreSQL"
 }
 
 /// The pool retries whatever fails in `settings`, so nothing that reads the database belongs there.

@@ -1,4 +1,4 @@
-//! The handle to an open database, and its transactions.
+//! The handle to an open database.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sqlx::{Any, AnyPool, Transaction};
+use tokio::sync::Semaphore;
 
 use super::location::DatabaseLocation;
+use super::locks::WAITING_WRITERS_MAX;
 
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -16,6 +18,8 @@ const DATABASE_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Store {
     pub(super) pool: AnyPool,
     pub(super) location: Arc<DatabaseLocation>,
+    /// A permit for each connection that may wait for a lock.
+    pub(super) waiting_writers: Arc<Semaphore>,
 }
 
 impl Store {
@@ -25,7 +29,8 @@ impl Store {
             .connect()
             .await
             .with_context(|| format!("the database {location} cannot be opened"))?;
-        Ok(Store { pool, location: Arc::new(location.clone()) })
+        let waiting_writers = Arc::new(Semaphore::new(WAITING_WRITERS_MAX));
+        Ok(Store { pool, location: Arc::new(location.clone()), waiting_writers })
     }
 
     pub async fn close(self) {
@@ -37,8 +42,13 @@ impl Store {
         self.location.temp_dir()
     }
 
-    pub(super) async fn begin_writing(&self) -> Result<Transaction<'static, Any>> {
-        self.location.begin_writing(&self.pool).await
+    pub(super) fn is_postgres(&self) -> bool {
+        matches!(*self.location, DatabaseLocation::Postgres(_))
+    }
+
+    /// Whether writers for different clusters can write at the same time.
+    pub fn locks_each_cluster(&self) -> bool {
+        self.is_postgres()
     }
 
     pub(super) async fn begin_reading(&self) -> Result<Transaction<'static, Any>> {

@@ -5,6 +5,7 @@ use clap::{Args, value_parser};
 use slicebook_model::time::{DAY, Timestamp};
 use slicebook_model::usage::rollup::DayNumber;
 
+use super::partitions::ExpiryLimits;
 use super::pool::Store;
 
 /// The options that say how long usage is kept.
@@ -26,6 +27,8 @@ impl Store {
     /// Deletes the usage that is no longer to be kept.
     pub async fn expire(&self, retention: Retention, now: Timestamp) -> Result<()> {
         let first_kept_day = retention.keep_usage.map_or(0, |days| now / DAY - days);
+        let limits = ExpiryLimits { first_kept_day, sample_days: retention.keep_samples };
+        self.drop_expired_partitions(limits).await?;
         for state in self.rollup_states().await? {
             let first_sample_day = first_kept_day.max(state.newest_day - retention.keep_samples);
             self.expire_cluster(&state.cluster, first_sample_day, first_kept_day).await?;
@@ -52,7 +55,9 @@ impl Store {
         if expired.is_none() {
             return Ok(());
         }
-        let mut transaction = self.begin_writing().await?;
+        let Some(mut transaction) = self.begin_maintaining_cluster(cluster).await? else {
+            return Ok(());
+        };
         sqlx::query("DELETE FROM usage WHERE cluster = $1 AND ends <= $2")
             .bind(cluster)
             .bind(first_sample_day * DAY)

@@ -19,7 +19,7 @@ pub enum CredentialKind {
 
 impl CredentialKind {
     /// Its stored form, in `revocations.kind`.
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             CredentialKind::Token => "token",
             CredentialKind::Link => "link",
@@ -87,7 +87,7 @@ impl Revocation {
 
 /// During a rolling upgrade, a replica of the release before still serves after the migration.
 /// What it revokes is in the change log alone.
-async fn copy_from_change_log(connection: &mut AnyConnection) -> Result<()> {
+pub(super) async fn copy_from_change_log(connection: &mut AnyConnection) -> Result<()> {
     for kind in [CredentialKind::Token, CredentialKind::Link] {
         let prefix = format!("Revoked the {} ", kind.name());
         sqlx::query(
@@ -106,7 +106,6 @@ async fn copy_from_change_log(connection: &mut AnyConnection) -> Result<()> {
 }
 
 pub(super) async fn list(connection: &mut AnyConnection) -> Result<Vec<Revocation>> {
-    copy_from_change_log(connection).await?;
     let rows: Vec<RevocationRow> =
         sqlx::query_as("SELECT kind, id FROM revocations ORDER BY kind, id")
             .fetch_all(connection)

@@ -13,13 +13,13 @@ use sqlx::{Any, AnyConnection, FromRow};
 use tokio::task::spawn_blocking;
 
 use super::encoding::BodyRow;
-use super::location::make_partitions;
+use super::partitions::PartitionedTable;
 use super::pool::Store;
 use super::row::sql_row;
 
 /// Rises with any change to a rollup's types, since postcard stores no field names.
 const FORMAT: i64 = 1;
-/// Kept small, since collectors wait for the write lock meanwhile.
+/// Kept small, since collectors wait for the lock meanwhile.
 const COARSENED_PER_COMMIT: i64 = 32;
 
 fn encode(rollup: &Rollup) -> Result<Vec<u8>> {
@@ -70,7 +70,7 @@ impl RollupKey<'_> {
         connection: &mut AnyConnection,
         change: impl FnOnce(Rollup) -> Rollup + Send + 'static,
     ) -> Result<()> {
-        make_partitions(connection, self.day * DAY).await?;
+        PartitionedTable::Rollups.make_partition(connection, self.day * DAY).await?;
         let state = self.raise_revision(connection).await?;
         let stored = self
             .query(
@@ -174,7 +174,9 @@ impl Store {
             if too_fine.is_empty() {
                 continue;
             }
-            let mut transaction = self.begin_writing().await?;
+            let Some(mut transaction) = self.begin_maintaining_cluster(&cluster).await? else {
+                continue;
+            };
             for row in &too_fine {
                 row.key(&cluster).update(&mut transaction, |unchanged| unchanged).await?;
             }

@@ -19,6 +19,7 @@ use sqlx::AnyConnection;
 
 use super::change_log::log_change;
 use super::encoding::{BodyRow, compress_json, decompress_json};
+use super::locks::Lock;
 use super::pool::Store;
 use super::revisions::Revisions;
 
@@ -131,6 +132,7 @@ impl SettingsChange {
     pub(super) async fn store(&self, connection: &mut AnyConnection) -> Result<()> {
         let setting = self.update.setting_name();
         let encoded = self.update.encode()?;
+        Lock::GlobalTables.take(connection).await?;
         // Someone else having stored the very same value is no conflict.
         let updated = sqlx::query(
             "UPDATE settings SET revision = revision + 1, value = $1 \

@@ -2,16 +2,15 @@
 
 use anyhow::Result;
 use slicebook_model::cluster::BatchSource;
-use slicebook_model::time::Span;
+use slicebook_model::time::{DAY, Span, Timestamp};
 use slicebook_model::usage::NodeUsage;
 use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::trace::Trace;
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::change_log::log_change;
-use super::encoding::compress_json;
+use super::encoding::{BodyRow, compress_json};
 use super::inbox::decode_delivery;
-use super::location::make_partitions;
+use super::partitions::PartitionedTable;
 use super::pool::Store;
 use super::rollups::RollupKey;
 use super::row::sql_row;
@@ -57,45 +56,63 @@ impl UsageBlock {
         UsageBlock { cluster: cluster.into(), node: node.into(), source, samples: None, rollup }
     }
 
-    /// Where its source has already reported on the same time, this block's rollup wins.
-    pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
-        let cluster = self.cluster.as_str();
-        let node = self.node.as_str();
-        let source = self.source.name();
-        if let Some(samples) = self.samples {
-            let covered = samples.covered;
-            make_partitions(connection, covered.end).await?;
-            sqlx::query(
-                "INSERT INTO usage (cluster, node, source, starts, ends, format, body) \
-                 VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            )
-            .bind(cluster)
-            .bind(node)
-            .bind(source)
-            .bind(covered.start)
-            .bind(covered.end)
-            .bind(columns::FORMAT)
-            .bind(samples.columns)
-            .execute(&mut *connection)
-            .await?;
-            sqlx::query(
-                "INSERT INTO traces (cluster, node, source, starts, ends, format, body) \
-                 VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            )
-            .bind(cluster)
-            .bind(node)
-            .bind(source)
-            .bind(covered.start)
-            .bind(covered.end)
-            .bind(traces::FORMAT)
-            .bind(samples.trace)
-            .execute(&mut *connection)
-            .await?;
+    pub(super) fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// A time in each partition that it is written to.
+    pub(super) fn partition_times(&self) -> Vec<Timestamp> {
+        let mut times = Vec::new();
+        if let Some(samples) = &self.samples {
+            times.push(samples.covered.end);
         }
+        if let Some(hull) = self.rollup.hull() {
+            let days = hull.start / DAY..=(hull.end - 1) / DAY;
+            times.extend(days.map(|day| day * DAY));
+        }
+        times
+    }
+
+    /// Where its source has already reported on the same time, this block's rollup wins.
+    pub(super) async fn insert(mut self, connection: &mut AnyConnection) -> Result<()> {
+        if let Some(EncodedSamples { covered, columns, trace }) = self.samples.take() {
+            let columns = BodyRow { format: columns::FORMAT, body: columns };
+            self.insert_row(connection, PartitionedTable::Usage, covered, columns).await?;
+            let trace = BodyRow { format: traces::FORMAT, body: trace };
+            self.insert_row(connection, PartitionedTable::Traces, covered, trace).await?;
+        }
+        let source = self.source.name();
         for (day, new) in self.rollup.by_day() {
-            let key = RollupKey { cluster, day, node, source };
+            let key = RollupKey { cluster: &self.cluster, day, node: &self.node, source };
             key.update(connection, |stored| Rollup::merged([new, stored])).await?;
         }
+        Ok(())
+    }
+
+    /// For `usage` and `traces`, which have the same columns.
+    async fn insert_row(
+        &self,
+        connection: &mut AnyConnection,
+        table: PartitionedTable,
+        covered: Span,
+        row: BodyRow,
+    ) -> Result<()> {
+        table.make_partition(connection, covered.end).await?;
+        let statement = format!(
+            "INSERT INTO {} (cluster, node, source, starts, ends, format, body) \
+             VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            table.name()
+        );
+        sqlx::query(AssertSqlSafe(statement))
+            .bind(&self.cluster)
+            .bind(&self.node)
+            .bind(self.source.name())
+            .bind(covered.start)
+            .bind(covered.end)
+            .bind(row.format)
+            .bind(row.body)
+            .execute(connection)
+            .await?;
         Ok(())
     }
 }
@@ -105,15 +122,6 @@ pub struct UsageImport {
     pub blocks: Vec<UsageBlock>,
     pub author: String,
     pub description: String,
-}
-
-impl UsageImport {
-    pub(super) async fn insert(self, connection: &mut AnyConnection) -> Result<()> {
-        for block in self.blocks {
-            block.insert(connection).await?;
-        }
-        log_change(connection, &self.author, &self.description).await
-    }
 }
 
 sql_row! {
