@@ -146,12 +146,12 @@ fn a_second_cluster_is_named_and_prices_set_meanwhile_are_kept() {
     browser.fill(".files li:last-child input", &format!("west{ENTER}"));
     browser.sees(".banner", "west.json");
     browser.click("Report");
-    browser.sees(".billed", "$19.00");
-    browser.sees(".basis", "2 nodes in 2 clusters");
+    browser.sees(".total-cost", "$19.00");
+    browser.sees(".footnotes", "2 nodes in 2 clusters");
     browser.drop_files(&[
         home.write("newer.csv", "instance_type,capacity_type,gpu_hourly\nbox,on-demand,1")
     ]);
-    browser.sees(".billed", "$8.00");
+    browser.sees(".total-cost", "$8.00");
     assert_eq!(server.ask("prices")["rows"], json!([]));
 }
 

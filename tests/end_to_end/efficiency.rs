@@ -250,11 +250,11 @@ fn the_page_leads_from_the_heatmap_to_a_link_and_a_plan() {
     browser.sees(".lead", "went to useful work");
     browser.click("device by device");
     browser.click("Batches and queues");
-    browser.sees(".insight .notice", "hides a split fleet");
+    browser.sees(".analysis .notice", "hides a split fleet");
     browser.sees(".period", "Last 7 days");
     browser.sees(".servers", "Needs batching or consolidation");
     browser.click("Tensor");
-    browser.sees(".insight h2", "Tensor activity, device by device");
+    browser.sees(".analysis h2", "Tensor activity, device by device");
     browser.click_on(".servers a", "autocomplete");
     browser.sees(".heat li", "h100-llm-01");
     browser.click("Assumptions");

@@ -154,7 +154,7 @@ fn use_of_an_unallocated_gpu_goes_from_the_driver_to_the_page_and_the_webhook() 
         &["miner (process 41) used GPU 1 from ci/build", "$2.50 an hour"],
     );
     browser.sees(".findings", "miner (process 41)");
-    browser.sees(".tally", "Degraded 1");
+    browser.sees(".counts", "Degraded 1");
 
     browser.visit(told["events"][0]["url"].as_str().unwrap());
     assert_mentions(
@@ -169,11 +169,11 @@ fn use_of_an_unallocated_gpu_goes_from_the_driver_to_the_page_and_the_webhook() 
     assert_eq!(exit(), Some(3));
     browser.fill("form:has([value=acknowledge]) [name=reason]", "Security is on it");
     browser.click_on("button", "Acknowledge");
-    browser.sees(".marking", "Take it back");
+    browser.sees(".override-forms", "Take it back");
     assert_eq!(exit(), Some(0));
     browser.fill("form:has([value=mute]) [name=reason]", "A known test");
     browser.click_on("button", "Mute");
-    browser.sees(".marking", "Unmute");
+    browser.sees(".override-forms", "Unmute");
     sees(
         || receiver.notifications(),
         &[r#"[["opened","ungranted_use"],["muted","ungranted_use"]]"#],
@@ -396,7 +396,7 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
     browser.click("A pod can access GPUs");
     browser.fill("form:has([value=mute]) [name=reason]", "It builds images");
     browser.click_on("button", "Mute");
-    browser.sees(".marking", "Unmute");
+    browser.sees(".override-forms", "Unmute");
     browser.click("Budgets");
     for (name, text) in [("name", "Lab"), ("filter", "namespace = lab"), ("amount", "1000")] {
         browser.fill(&format!(".editing [name={name}]"), text);
@@ -416,13 +416,12 @@ fn a_dump_is_checked_by_scripts_and_in_the_browser() {
     );
 
     // Opened in another tab, none of its links tells the server a name.
-    let queries =
-        "return [...new Set([...document.querySelectorAll('.drawn a')].map(link => link.search))]";
+    let queries = "return [...new Set([...document.querySelectorAll('.prerendered a')].map(link => link.search))]";
     assert_eq!(browser.run(queries, &[]), json!(["?source=files"]));
     browser.click_on(".parts a", "Audit");
     browser.fill("[name=device]", "n1");
     browser.click("Look up");
-    browser.sees(".drawn", "lab/train");
+    browser.sees(".prerendered", "lab/train");
 }
 
 crate::also_on_postgres!(

@@ -320,11 +320,11 @@ fn an_open_page_signs_in_and_then_follows_what_arrives() {
 
     browser.click("Settings");
     browser.click("Sources");
-    browser.sees(".origin header", "Live");
-    browser.sees(".origin tbody", "No collector");
+    browser.sees(".cluster header", "Live");
+    browser.sees(".cluster tbody", "No collector");
     server.takes(&sampled(start, 0));
     server.takes(&sampled(start, 3));
-    browser.sees(".origin .covered", "50%");
+    browser.sees(".cluster .covered", "50%");
     browser.click("1 gap");
     browser.sees(".listing li", "No collector was running");
     drop(server);

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::browser::*;
 use crate::program::*;
 
-const BILLED: &str = ".billed .figure strong";
+const BILLED: &str = ".total-cost .figure strong";
 
 fn demo() -> (Server, Browser) {
     let server = Home::new().serve(DEMO);
@@ -134,7 +134,7 @@ fn each_empty_or_failed_view_gives_its_cause_and_a_way_on() {
 fn the_fleet_draws_slices_and_leads_to_their_pods() {
     let (_server, browser) = demo();
     browser.click("Fleet");
-    browser.fill(".find", "mig-serving-01");
+    browser.fill(".search", "mig-serving-01");
     browser.sees(".headline", "in 1 node");
     assert_eq!((browser.texts(".gpu").len(), browser.texts(".device").len()), (8, 32));
     browser.click_on("summary", "pods");
@@ -153,7 +153,7 @@ fn prices_are_set_uploaded_and_converted_and_history_follows() {
         browser.sees(BILLED, cost);
         browser.click("Settings");
     };
-    browser.sees(".billed", "No price");
+    browser.sees(".total-cost", "No price");
     browser.click("Go to Prices");
     browser.click("Set a price");
     browser.fill("[name=amount]", &format!("ten{ENTER}"));
@@ -210,14 +210,14 @@ fn no_page_is_wider_than_a_phone() {
         ("Batches and queues", ".servers li"),
         ("Findings", ".findings td.number:last-child"),
         ("Unallocated GPU in use", ".views rect"),
-        ("Audit the whole node", "td.what"),
-        ("Nodes", ".where"),
-        ("Budgets", ".what"),
+        ("Audit the whole node", "td.description"),
+        ("Nodes", ".location"),
+        ("Budgets", ".description"),
         ("Month end", ".breakdown td"),
-        ("Owners", ".register td"),
+        ("Owners", ".table-card td"),
         ("Bill", ".empty"),
         ("Settings", ".prices td"),
-        ("Access", ".register footer"),
+        ("Access", ".table-card footer"),
         ("Fleet", ".gpu"),
         ("Plan", ".best-plan:not(:empty)"),
         ("Settings", ".prices td"),

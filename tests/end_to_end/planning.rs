@@ -65,7 +65,7 @@ fn a_cluster_is_planned_alike_from_its_files_the_database_and_a_server() {
 }
 
 fn figures(browser: &Browser) -> Vec<String> {
-    browser.texts(".outcome, .summary tr, .misfits")
+    browser.texts(".outcome, .summary tr, .unplaced")
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     });
     drop(server);
 
-    browser.fill(".find", "mig-serving");
+    browser.fill(".search", "mig-serving");
     browser.click("mig-serving-01 GPU 0");
     browser.click("Clear");
     browser.click("Apply to pool");
@@ -104,7 +104,7 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     browser.click("Over time");
     browser.sees(".over-time", "The cheapest mixed layout for each one's peak");
     browser.click("Ways to share");
-    browser.sees(".ways", "Recommended");
+    browser.sees(".sharing-methods", "Recommended");
     browser.click("Export");
     browser.sees(".export", "drain --ignore-daemonsets --delete-emptydir-data");
     browser.click("configmap.yaml");
@@ -159,11 +159,11 @@ fn instances_are_added_moved_and_removed_by_mouse_and_keyboard_and_an_illegal_pl
     browser.sees(".summary", "vision");
     browser.run("document.querySelector('.instance').focus()", &[]);
     browser.press(DELETE);
-    browser.sees(".misfits", "ocr");
+    browser.sees(".unplaced", "ocr");
     browser.press(UNDO);
     browser.sees(".instance", "ocr");
     browser.click("Redo");
-    browser.sees(".misfits", "ocr");
+    browser.sees(".unplaced", "ocr");
 }
 
 #[test]

@@ -118,7 +118,7 @@ fn a_budget_keeps_its_filter_and_is_removed_only_after_a_question() {
     assert_eq!(budget(), json!(["owner = search", 200.0, "shared"]));
 
     let browser = fixture.browser(ADMIN, "?page=findings&part=budgets");
-    browser.fill("form.asking [name=name]", "Search");
+    browser.fill("form.query-form [name=name]", "Search");
     browser.fill("[name=amount]", &format!("300{ENTER}"));
     browser.sees("label:has([name=name]) .refusal", "Choose Change");
     browser.click_on("td a", "Change");
@@ -132,7 +132,7 @@ fn a_budget_keeps_its_filter_and_is_removed_only_after_a_question() {
     assert_eq!(budget()[1], 300.0);
     browser.click("Remove Search");
     browser.click("Remove it");
-    browser.sees(".nothing", "There are none yet");
+    browser.sees(".empty-text", "There are none yet");
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn groups_give_roles() {
     let viewer = signed_in(&fixture, "searchers");
     assert_eq!(viewer.table(), ["search 100.0% 1,488.00 $3,720.00", "Total 1,488.00 $3,720.00"]);
     assert_eq!(
-        viewer.texts(".top nav a:not([hidden])"),
+        viewer.texts(".page-header nav a:not([hidden])"),
         ["Report", "Efficiency", "Month end", "Plan"]
     );
     assert_eq!(viewer.texts(".headline h2"), ["Your part of the fleet"]);

@@ -39,10 +39,10 @@ fn a_node_goes_through_every_state() {
     let ahead = Arc::new(AtomicI64::new(0));
     let server = home.serve(KNOWS_TOKEN);
     let browser = Browser::open(&format!("{}?page=sources", server.url));
-    let state = |name| browser.sees(".origin tbody .health", name);
+    let state = |name| browser.sees(".cluster tbody .health", name);
     browser.sees(".empty", "No collector reports here");
     server.takes(&watched(start, 0, &[a100_node("n1", 1)]));
-    browser.sees(".origin header .health", "Live");
+    browser.sees(".cluster header .health", "Live");
     state("No collector");
 
     let machine = |is_lost| json!({"gpus": [with(nvml_gpu("NVIDIA H100 80GB HBM3", 0), json!({"is_lost": is_lost, "gpm": [90.0, 50.0, 5.0, 1.0]}))]});
@@ -52,7 +52,7 @@ fn a_node_goes_through_every_state() {
     let collector =
         home.start(home.node_collector("node --interval 1", &relay(&server, ahead.clone())));
     state("Live");
-    browser.sees(".origin tbody", "90% busy");
+    browser.sees(".cluster tbody", "90% busy");
     home.set_machine(&machine(true));
     state("Incomplete");
 

@@ -15,7 +15,7 @@ pub fn notices<'a>(messages: impl IntoIterator<Item = &'a String>) -> Markup {
 /// A card with a heading, a line that explains it, and controls beside those.
 pub fn titled_card(title: &str, about: &str, tools: &Markup, content: &Markup) -> Markup {
     html! {
-        section.card.insight aria-label=(title) {
+        section.card.analysis aria-label=(title) {
             header { div { h2 { (title) } p.muted { (about) } } (tools) }
             (content)
         }
@@ -50,7 +50,7 @@ pub fn value_name(dimension: &Dimension, value: &str) -> Markup {
         @if title == value || is_vendor_name {
             span.name { (title) }
         } @else {
-            span.name.ours title=(value) { (title) }
+            span.name.special title=(value) { (title) }
         }
     }
 }

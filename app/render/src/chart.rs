@@ -81,7 +81,7 @@ pub fn figures_table(chart: &Chart) -> Markup {
 pub(crate) fn static_bars(chart: &Chart) -> Markup {
     html! {
         div.plot {
-            svg.defined aria-hidden="true" { (PreEscaped(HATCH_PATTERN)) }
+            svg.svg-definitions aria-hidden="true" { (PreEscaped(HATCH_PATTERN)) }
             (static_drawing(chart, "wide-only", 980))
             (static_drawing(chart, "narrow-only", 330))
         }

@@ -49,7 +49,7 @@ impl Document {
                 }
             }
             (self.body)
-            ul.basis {
+            ul.footnotes {
                 @if let Some(cover) = &cover { li { (cover.freshness) } }
                 li { "Made with Slicebook" }
             }

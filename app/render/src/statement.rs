@@ -87,7 +87,7 @@ fn change_from_last_month(header: &StatementHeader, statement: &Statement) -> Ma
     };
     html! {
         h2 { "Change from " (last_month) }
-        dl.bridge {
+        dl.cost-change {
             dt { "Then" } dd { (change.previous.shown) }
             dt { "More or fewer hours" } dd { (signed(&change.hours)) }
             dt { "Price of an hour" } dd { (signed(&change.price)) }
@@ -165,7 +165,7 @@ fn row_filter(
 fn name_cells(dimensions: &[Dimension], row: &StatementRow, href: Option<String>) -> Markup {
     html! {
         @if let Some(title) = &row.title {
-            th.ours scope="row" colspan=(dimensions.len()) { (title) }
+            th.special scope="row" colspan=(dimensions.len()) { (title) }
         }
         @for (index, (dimension, value)) in dimensions.iter().zip(&row.group).enumerate() {
             @let name = html! { span.name { (value_title(dimension, value)) } };

@@ -81,7 +81,7 @@ impl App {
         let Some(link) = clicked_link(event) else { return };
         event.prevent_default();
         let href = link.get_attribute("href").unwrap_or_default();
-        if link.closest(".drawn") == Ok(None) {
+        if link.closest(".prerendered") == Ok(None) {
             self.navigate(Route::parse(&href));
         } else {
             self.navigate_within_source(&href);

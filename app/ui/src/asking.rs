@@ -111,7 +111,7 @@ pub fn fetch<T: DeserializeOwned + Send + Sync + 'static>(
 
 /// Whether a dialog is open, or the focus is in a form that the engine rendered.
 pub fn is_editing() -> bool {
-    document().query_selector("dialog[open], .drawn form:focus-within") != Ok(None)
+    document().query_selector("dialog[open], .prerendered form:focus-within") != Ok(None)
 }
 
 type OnReply = Arc<dyn Fn(Address, &str) -> Result<(), String>>;

@@ -155,7 +155,7 @@ impl Bars {
         view! {
             <div
                 class="plot"
-                class:zooms=move || self.zoom_dates().is_some()
+                class:zoomable=move || self.zoom_dates().is_some()
                 node_ref=self.frame
                 tabindex="0"
                 role="group"

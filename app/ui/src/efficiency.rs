@@ -81,7 +81,7 @@ pub fn EfficiencyPage() -> impl IntoView {
             </Actions>
         </div>
         {view_controls(dates, assumptions.into_any())}
-        <Panel progress><Rendered class="answer drawn" html /></Panel>
+        <Panel progress><Rendered class="answer prerendered" html /></Panel>
     }
 }
 

@@ -58,7 +58,7 @@ pub fn FindingsPage() -> impl IntoView {
         </div>
         <Panel progress>
             <div class:read-only=move || !app.may_edit() on:submit=on_submit>
-                <Rendered class="answer drawn" html />
+                <Rendered class="answer prerendered" html />
             </div>
         </Panel>
         {move || removal.get().map(|pending| untrack(|| removal_dialog(removal, pending.question)))}

@@ -75,7 +75,7 @@ fn fleet(fleet: &FleetView, query: &Address) -> AnyView {
         <ul class="legend" aria-label="Legend">{legend.collect_view()}</ul>
         <div class="nodes">{nodes.collect_view()}</div>
         {more_nodes}
-        <ul class="basis">
+        <ul class="footnotes">
             <li>{format!("{} of {} shown", fleet.nodes.len(), counted(fleet.matching, "node"))}</li>
             <li>
                 "Kubernetes reports how much of a node each pod is allocated, but not on which \
@@ -123,7 +123,7 @@ fn uncounted_devices(fleet: &FleetView) -> Option<impl IntoView + use<>> {
     Some(view! {
         <details>
             <summary class="warning">"Some devices are not counted"</summary>
-            <ul class="basis">{notes.collect_view()}</ul>
+            <ul class="footnotes">{notes.collect_view()}</ul>
         </details>
     })
 }
@@ -240,7 +240,7 @@ fn segment(
     view! {
         <span class=paint_class(segment.paint) style:flex-grow=flex_grow(segment.size) title=hint>
             <span>
-                {always_shown.to_owned()}<span class="long">{shown_if_wide.to_owned()}</span>
+                {always_shown.to_owned()}<span class="full-label">{shown_if_wide.to_owned()}</span>
             </span>
         </span>
     }

@@ -185,7 +185,7 @@ fn share_dialog(
 
 fn created_link(link: ShareLink) -> impl IntoView {
     view! {
-        <div class="made">
+        <div class="created">
             <SecretField label="The link" text=link_url(&link) />
             {link_warnings()}
         </div>

@@ -25,7 +25,7 @@ pub fn Shell() -> impl IntoView {
         document().set_title(&format!("{} · Slicebook", app.route.read().page.title()));
     });
     view! {
-        <header class="top">
+        <header class="page-header">
             <a
                 class="brand"
                 aria-label="Slicebook"

@@ -68,16 +68,12 @@ fn cluster_card(cluster: &ClusterSource) -> impl IntoView + use<> {
     let status = &cluster.presence;
     let [period_start, period_end] = cluster.period.clone();
     let pending_title = format!("{} waiting for a GPU", counted(cluster.waiting_count, "pod"));
-    let shown = cluster.nodes.len();
-    let footer = (cluster.matching > shown).then(|| {
-        let text = format!("{shown} of {} shown", counted(cluster.matching, "node"));
-        view! { <footer class="muted">{text}</footer> }
-    });
+    let footer = shown_nodes_footer(cluster);
     let nodes = node_table(&cluster.nodes);
     view! {
-        <section class="card origin" aria-label=format!("Cluster {}", cluster.name)>
+        <section class="card cluster" aria-label=format!("Cluster {}", cluster.name)>
             <header><h2>{cluster.name.to_string()}</h2>{health_badge(status.health)}</header>
-            <div class="overall">
+            <div class="cluster-coverage">
                 <dl>
                     {fact("Watch last seen", last_seen(status).into_any())}
                     {fact("Version", or_dash(status.version.as_deref()).into_any())}
@@ -86,7 +82,9 @@ fn cluster_card(cluster: &ClusterSource) -> impl IntoView + use<> {
                 </dl>
                 {errors(status)}
                 {coverage_bar(status)}
-                <p class="ends muted"><span>{period_start}</span><span>{period_end}</span></p>
+                <p class="period-ends muted">
+                    <span>{period_start}</span><span>{period_end}</span>
+                </p>
                 <p class="muted">{cluster.origins.join(" · ")}</p>
                 {gaps(status)}
                 {folded_list(pending_title, cluster.waiting_count, cluster.waiting.clone())}
@@ -95,6 +93,16 @@ fn cluster_card(cluster: &ClusterSource) -> impl IntoView + use<> {
             {footer}
         </section>
     }
+}
+
+/// How many of the nodes are shown, unless all are.
+fn shown_nodes_footer(cluster: &ClusterSource) -> Option<impl IntoView + use<>> {
+    let shown = cluster.nodes.len();
+    if cluster.matching <= shown {
+        return None;
+    }
+    let text = format!("{shown} of {} shown", counted(cluster.matching, "node"));
+    Some(view! { <footer class="muted">{text}</footer> })
 }
 
 fn fact(title: &'static str, value: AnyView) -> impl IntoView {
@@ -114,14 +122,8 @@ fn node_table(nodes: &[NodeSource]) -> Option<impl IntoView + use<>> {
 /// A node's row, and a second one if it has errors or gaps.
 fn node_rows(node: &NodeSource) -> impl IntoView + use<> {
     let status = &node.presence;
-    let tag = node.is_outside_cluster.then(|| {
-        let hint = "No Kubernetes node has this name, so it is in no report";
-        view! { " "<span class="tag" title=hint>"not a node"</span> }
-    });
-    let has_problems = status.gap_count > 0 || !status.troubles.is_empty();
-    let problems = has_problems.then(|| {
-        view! { <tr class="details"><td colspan="5">{errors(status)}{gaps(status)}</td></tr> }
-    });
+    let tag = node.is_outside_cluster.then(not_a_node_tag);
+    let problems = problems_row(status);
     view! {
         <tbody>
             <tr>
@@ -136,6 +138,18 @@ fn node_rows(node: &NodeSource) -> impl IntoView + use<> {
             {problems}
         </tbody>
     }
+}
+
+fn not_a_node_tag() -> impl IntoView {
+    let hint = "No Kubernetes node has this name, so it is in no report";
+    view! { " "<span class="tag" title=hint>"not a node"</span> }
+}
+
+fn problems_row(status: &SourceStatus) -> Option<impl IntoView + use<>> {
+    if status.gap_count == 0 && status.troubles.is_empty() {
+        return None;
+    }
+    Some(view! { <tr class="details"><td colspan="5">{errors(status)}{gaps(status)}</td></tr> })
 }
 
 fn or_dash(text: Option<&str>) -> String {
@@ -175,7 +189,7 @@ fn errors(status: &SourceStatus) -> Option<impl IntoView + use<>> {
         return None;
     }
     let items = status.troubles.iter().map(error_item).collect_view();
-    Some(view! { <ul class="troubles">{items}</ul> })
+    Some(view! { <ul class="errors">{items}</ul> })
 }
 
 fn error_item(error: &CollectorError) -> impl IntoView + use<> {

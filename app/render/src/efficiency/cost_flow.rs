@@ -35,7 +35,7 @@ pub fn section(view: &EfficiencyView, fold: Fold) -> Markup {
 fn paint(step: &FlowStep) -> &'static str {
     match step.kind {
         FlowStepKind::Stage if step.name == FlowStepName::Useful => "paint-2",
-        FlowStepKind::Stage => "paint-held",
+        FlowStepKind::Stage => "paint-allocated",
         FlowStepKind::Loss => "level-0",
         FlowStepKind::Unknown => "paint-unpartitioned",
     }

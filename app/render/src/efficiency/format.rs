@@ -59,7 +59,7 @@ pub fn hours(hours: f64) -> String {
 }
 
 pub fn unknown() -> Markup {
-    html! { span.muted.ours { "unknown" } }
+    html! { span.muted.special { "unknown" } }
 }
 
 pub fn text_or_unknown(text: Option<String>) -> Markup {

@@ -32,7 +32,7 @@ pub fn section(view: &EfficiencyView) -> Markup {
         @if heatmap.mean.is_some() {
             (introduction(&explanation(heatmap, devices), &metric_choices(view)))
             @if let Some(split) = &heatmap.split { div.notice { p { (split) } } }
-            div.spread { (drawing(view, devices)) (distribution(heatmap)) }
+            div.heatmap-layout { (drawing(view, devices)) (distribution(heatmap)) }
             (rows_as_table(heatmap))
         } @else {
             @let about = "None of these devices reports this, which is not the same as zero.";
@@ -70,7 +70,7 @@ fn average_tile(metric: HeatmapMetric, utilization: Utilization) -> Markup {
                     None => strong.muted { "Unknown" },
                 }
             }
-            (bar(0.0, utilization.value.unwrap_or(0.0), "paint-held"))
+            (bar(0.0, utilization.value.unwrap_or(0.0), "paint-allocated"))
             p.muted { (metric_hint(metric)) }
             p.warning[utilization.coverage < GOOD_COVERAGE] {
                 (percent(utilization.coverage)) " of allocated time measured"

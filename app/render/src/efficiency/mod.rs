@@ -38,7 +38,7 @@ pub fn efficiency_body(figures: &Efficiency, query: Option<&Address>) -> Markup 
     }
     if !figures.is_measured() {
         return html! {
-            section.card.empty.brief {
+            section.card.empty.compact {
                 h2 { "Nothing was measured here" }
                 p { "What these GPUs did is unknown, which is not the same as idle." }
             }

@@ -17,7 +17,7 @@ pub fn card(view: &EfficiencyView) -> Markup {
     let content = html! {
         div.savings {
             @if top.is_empty() {
-                p.nothing { "No measured workload has much to save." }
+                p.empty-text { "No measured workload has much to save." }
             } @else {
                 (table(view, "Savings by workload", top))
             }

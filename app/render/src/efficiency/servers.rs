@@ -132,7 +132,7 @@ fn batch_chart(server: &ServingWorkload) -> Markup {
             role="img"
             aria-label="The share of time at each batch size"
         {
-            path.ground d=(background) {}
+            path.background d=(background) {}
             @for (layer, path) in BATCH_LAYERS.iter().zip(layer_paths) {
                 path.(layer.paint) d=(path) {}
             }

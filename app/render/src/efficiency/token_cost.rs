@@ -54,7 +54,7 @@ fn model_rows(view: &EfficiencyView, model: &ModelTokenCost, has_idle: bool) -> 
         }
         @if model.node_groups.len() > 1 {
             @for group in &model.node_groups {
-                tr.within {
+                tr.subrow {
                     th scope="row" { (group.node_group) span.muted { " · " (group.cluster) } }
                     (figure_cells(view, &group.total, has_idle))
                 }
@@ -69,7 +69,7 @@ fn figure_cells(view: &EfficiencyView, cost: &TokenCost, has_idle: bool) -> Mark
         td.number.wide-only {
             @match cost.tokens {
                 Some(tokens) => (token_count(tokens)),
-                None => span.muted.ours { "not counted" },
+                None => span.muted.special { "not counted" },
             }
         }
         td.number { (view.amount(cost.cost, cost.gpu_hours)) (coverage_note(cost.coverage)) }

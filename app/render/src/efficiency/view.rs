@@ -120,7 +120,7 @@ impl<'a> EfficiencyView<'a> {
     pub fn section(&self, section: Section, content: &Markup) -> Markup {
         let is_open = section.fold == Fold::Open || self.query.is_none();
         html! {
-            details.section.insight id=(section.id) open[is_open] {
+            details.section.analysis id=(section.id) open[is_open] {
                 summary { h2 { (section.title) } " " span.muted { (section.preview) } }
                 (content)
             }

@@ -41,7 +41,7 @@ impl FindingsView<'_> {
         let from = from.as_deref().or(self.query.costs.from.as_deref());
         let to = to.as_deref().or(self.query.costs.to.as_deref());
         html! {
-            form.card.month-form.asking aria-label="Audit" {
+            form.card.month-form.query-form aria-label="Audit" {
                 (query_fields(&Address { part: self.query.part, ..Address::default() }))
                 label.field {
                     "Node, NODE/0 or a device's UUID"
@@ -93,7 +93,7 @@ impl FindingsView<'_> {
         let is_violation = entry.event == AuditEvent::UsedWithoutAllocation;
         html! {
             tr {
-                td.when {
+                td.timestamp {
                     @if self.is_snapshot {
                         "In the dump"
                     } @else {
@@ -102,7 +102,7 @@ impl FindingsView<'_> {
                     }
                 }
                 td.wide-only { (source_title(entry.view)) }
-                td.what.high[is_violation] { (entry_words(entry)) }
+                td.description.high[is_violation] { (entry_words(entry)) }
                 td.wide-only { (entry.owner.as_deref().unwrap_or_default()) }
             }
         }

@@ -61,7 +61,7 @@ impl FindingsView<'_> {
 
     fn budgets_table(&self, budgets: &[BudgetStatus]) -> Markup {
         if budgets.is_empty() {
-            return html! { p.nothing { "There are none yet." } };
+            return html! { p.empty-text { "There are none yet." } };
         }
         let rows = html! {
             thead { tr {
@@ -83,7 +83,7 @@ impl FindingsView<'_> {
         let spent = self.amount_or_unknown(status.spent);
         html! {
             tr {
-                th.what scope="row" {
+                th.description scope="row" {
                     a href=(report_href) { (budget.name) }
                     small {
                         @if budget.filter.is_empty() { "Everything" } @else { (budget.filter) }
@@ -91,7 +91,7 @@ impl FindingsView<'_> {
                     }
                     @for remark in &status.remarks { small.warning { (remark) } }
                 }
-                td.course.wide-only { (progress_bar(status, outlook)) }
+                td.budget-progress.wide-only { (progress_bar(status, outlook)) }
                 td.number.wide-only { (spent) }
                 td.number.cost
                     .high[outlook == Outlook::Exceeded]
@@ -149,7 +149,7 @@ impl FindingsView<'_> {
         let shares_idle = budget.is_some_and(|budget| budget.idle == IdleTreatment::Shared);
         let list_href = self.tab_href(FindingsTab::Budgets);
         html! {
-            form.month-form.asking
+            form.month-form.query-form
                 method="post"
                 name="budgets"
                 data-revision=(revision)
@@ -191,7 +191,7 @@ fn progress_bar(status: &BudgetStatus, outlook: Outlook) -> Markup {
     let class = outlook.class();
     html! {
         svg aria-hidden="true" {
-            rect.ahead.(class) width=(percent_of_width(forecast / full_width)) height="100%" {}
+            rect.forecast.(class) width=(percent_of_width(forecast / full_width)) height="100%" {}
             rect.(class) width=(percent_of_width(spent / full_width)) height="100%" {}
             rect.limit x=(percent_of_width(limit)) width="2" height="100%" {}
         }

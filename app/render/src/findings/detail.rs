@@ -155,7 +155,7 @@ impl FindingsView<'_> {
         // An acknowledgement has the finding's id. A mute has the id of a pattern.
         let is_muted = finding.mark.as_ref().is_some_and(|active| active.id != finding.id);
         html! {
-            section.card.marking aria-label="Acknowledge or mute" {
+            section.card.override-forms aria-label="Acknowledge or mute" {
                 @if let Some(active) = &finding.mark {
                     (self.active_override(finding, active, is_muted))
                 } @else if finding.state == FindingState::Open {

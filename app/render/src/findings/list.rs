@@ -27,7 +27,7 @@ impl FindingsView<'_> {
                 }
                 (self.filter_note())
                 @if listed.findings.is_empty() {
-                    p.nothing { (why_empty(state, counts[state as usize], open)) }
+                    p.empty-text { (why_empty(state, counts[state as usize], open)) }
                 } @else {
                     (self.findings_table(&listed.findings))
                 }
@@ -36,7 +36,7 @@ impl FindingsView<'_> {
             @if state == FindingStateFilter::Muted && !listed.mutes.is_empty() {
                 (self.mutes(&listed.mutes))
             }
-            ul.basis {
+            ul.footnotes {
                 li {
                     "Checked " (self.format_api_time(&listed.inspected))
                     " (" (self.zone.name()) ")"
@@ -76,7 +76,7 @@ impl FindingsView<'_> {
         let mut unfiltered = self.query.clone();
         unfiltered.costs.filter = Filter::default();
         let href = self.href(unfiltered);
-        html! { p.nothing { "Only " code { (filter) } ". " a href=(href) { "Show all" } } }
+        html! { p.empty-text { "Only " code { (filter) } ". " a href=(href) { "Show all" } } }
     }
 
     fn findings_table(&self, findings: &[ListedFinding]) -> Markup {
@@ -107,7 +107,7 @@ impl FindingsView<'_> {
                     small { (finding.summary) }
                     small.narrow-only { (finding.node.as_deref().unwrap_or_default()) }
                 }
-                td.where.wide-only {
+                td.location.wide-only {
                     (finding.node.as_deref().unwrap_or("–"))
                     small { (finding.cluster.as_deref().unwrap_or_default()) }
                 }

@@ -22,7 +22,7 @@ impl FindingsView<'_> {
         };
         let content = html! {
             @if listed.nodes.is_empty() {
-                p.nothing { "No node matches." }
+                p.empty-text { "No node matches." }
             } @else {
                 (scrollable_table("Nodes", &rows))
             }
@@ -52,7 +52,7 @@ impl FindingsView<'_> {
         });
         html! {
             tr {
-                th.where scope="row" {
+                th.location scope="row" {
                     a href=(findings_href) { (node.node) }
                     small { (node.cluster) }
                 }

@@ -16,7 +16,7 @@ pub fn card(view: &FindingsView, open: &FindingList) -> Markup {
         section.card.overview aria-label="Summary" {
             (answer(view, &open.findings))
             (urgent_findings(view, &open.findings))
-            div.tally {
+            div.counts {
                 @for severity in Severity::ALL.into_iter().rev() {
                     (severity_count(severity, &open.findings))
                 }

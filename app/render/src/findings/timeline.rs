@@ -113,8 +113,8 @@ fn event_class(event: AuditEvent) -> &'static str {
     match event {
         AuditEvent::UsedWithoutAllocation => "bad",
         AuditEvent::Unobserved => "unknown",
-        AuditEvent::Advertised | AuditEvent::Present => "plain",
+        AuditEvent::Advertised | AuditEvent::Present => "neutral",
         AuditEvent::Loaded | AuditEvent::Idle => "partial",
-        AuditEvent::Allocated | AuditEvent::Placed | AuditEvent::Used => "paint-held",
+        AuditEvent::Allocated | AuditEvent::Placed | AuditEvent::Used => "paint-allocated",
     }
 }

@@ -86,7 +86,7 @@ impl FindingsView<'_> {
         html! {
             form.actions role="search" {
                 (query_fields(&Address { search: None, rows: None, ..self.query.clone() }))
-                input.find
+                input.search
                     type="search"
                     name="search"
                     aria-label=(label)

@@ -33,7 +33,7 @@ pub(super) fn layouts(scenario: &Scenario) -> Markup {
                 }
             }
             @if unlisted > 0 {
-                tr { th.ours scope="row" colspan="3" { (counted(unlisted, "further layout")) } }
+                tr { th.special scope="row" colspan="3" { (counted(unlisted, "further layout")) } }
             }
         }
     };

@@ -53,7 +53,7 @@ pub fn replay_waits(replay: &Replay) -> Markup {
         @if let Some(recorded) = &replay.recorded {
             (waits_table("Who really waited", &recorded.waits))
         }
-        ul.basis {
+        ul.footnotes {
             li {
                 "Each pod takes the smallest free device that it fits, or waits, and leaves when "
                 "it really did. A pod can wait beside spare capacity of the wrong size, model or "

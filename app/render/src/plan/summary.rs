@@ -70,7 +70,7 @@ pub fn fit_verdict(unplaced_count: usize) -> String {
 /// The workloads that do not fit, and why. `listed` are the first of `count`.
 pub fn unplaced_list(listed: &[UnplacedWorkload], count: usize) -> Markup {
     html! {
-        ul.misfits {
+        ul.unplaced {
             @for UnplacedWorkload { workload, missing, reason } in listed {
                 li { b { (workload) } ", " (missing) ": " (reason) "." }
             }
@@ -107,7 +107,7 @@ fn comparison_table(title: &str, columns: Columns, rows: &[ComparedFigure]) -> M
     let is_compared = columns.before.is_some();
     html! {
         div.scrolls tabindex="0" role="group" aria-label=(label) {
-            table.compared {
+            table.comparison {
                 thead {
                     tr {
                         td { (title) }

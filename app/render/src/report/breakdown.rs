@@ -93,7 +93,7 @@ fn row(view: &ReportView, line: &BreakdownLine) -> Markup {
                 LineKind::Remainder { groups, is_idle } => {
                     @let noun = if *is_idle { "further idle row" } else { "further row" };
                     th scope="row" colspan=(view.address.costs.group_by.len()) {
-                        a { (swatch(line.paint)) span.name.ours { (counted(*groups, noun)) } }
+                        a { (swatch(line.paint)) span.name.special { (counted(*groups, noun)) } }
                     }
                 }
             }

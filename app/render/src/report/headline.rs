@@ -43,9 +43,9 @@ pub(super) fn headline(view: &ReportView) -> Markup {
     };
     html! {
         section.card.headline aria-label="Totals" {
-            div.billed { h2 { (total_title) } (figures(dashboard, total)) }
+            div.total-cost { h2 { (total_title) } (figures(dashboard, total)) }
             @if shows_idle {
-                div.held { (part_of_total(dashboard, "Allocated", allocated)) }
+                div.allocated { (part_of_total(dashboard, "Allocated", allocated)) }
                 div.idle { (part_of_total(dashboard, "Idle", idle)) }
                 ul.reasons aria-label="Idle by reason" {
                     @for (reason, part) in reasons { li { (idle_reason(view, *reason, part)) } }
@@ -128,7 +128,7 @@ fn idle_by_node(address: &Address, reason: IdleReason) -> Address {
 /// The total as one bar, divided into what is allocated and each reason for idle.
 fn split_bar(headline: &Headline) -> Markup {
     let mut end = headline.held.fraction;
-    let mut segments = vec![segment(0.0, end, "paint-held")];
+    let mut segments = vec![segment(0.0, end, "paint-allocated")];
     for (reason, part) in &headline.reasons {
         segments.push(segment(end, end + part.fraction, &paint_class(Paint::Idle(*reason))));
         end += part.fraction;

@@ -57,7 +57,7 @@ pub fn above_chart(view: &ReportView) -> Markup {
 pub fn below_chart(view: &ReportView) -> Markup {
     html! {
         @if !view.dashboard.is_empty { (breakdown::breakdown(view)) }
-        ul.basis { @for line in &view.dashboard.basis { li { (line) } } }
+        ul.footnotes { @for line in &view.dashboard.basis { li { (line) } } }
     }
 }
 

@@ -53,7 +53,7 @@ pub fn ChangeLog() -> impl IntoView {
 fn row(entry: ChangeLogEntry) -> impl IntoView {
     view! {
         <tr>
-            <th scope="row" class="when">{to_the_minute(&entry.time)}</th>
+            <th scope="row" class="timestamp">{to_the_minute(&entry.time)}</th>
             <td>{entry.what}<small>{entry.by.to_string()}</small></td>
         </tr>
     }

@@ -93,7 +93,7 @@ pub fn Account() -> impl IntoView {
             >
                 <h2>{caller.name.to_string()}</h2>
                 <p class="muted">{role}</p>
-                <button class="option apart" on:click=move |_| submission.run(sign_out())>
+                <button class="option separated" on:click=move |_| submission.run(sign_out())>
                     "Sign out"
                 </button>
                 <ErrorNotice cause=submission.error />

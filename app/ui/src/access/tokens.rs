@@ -115,11 +115,7 @@ fn new_token_dialog(is_open: RwSignal<bool>) -> AnyView {
             Ok(())
         });
     };
-    let roles = ROLE_CHOICES
-        .into_iter()
-        .enumerate()
-        .map(|(index, (_, title))| view! { <option value=index>{title}</option> })
-        .collect_view();
+    let roles = role_options();
     view! {
         <Dialog title="New token" on_close=close>
             <div hidden=move || created.read().is_some()>
@@ -151,9 +147,17 @@ fn new_token_dialog(is_open: RwSignal<bool>) -> AnyView {
     .into_any()
 }
 
+fn role_options() -> impl IntoView {
+    let mut options = Vec::new();
+    for (index, (_, title)) in ROLE_CHOICES.into_iter().enumerate() {
+        options.push(view! { <option value=index>{title}</option> });
+    }
+    options
+}
+
 fn created_token(token: AccessToken) -> impl IntoView {
     view! {
-        <div class="made">
+        <div class="created">
             {token.remark.map(|remark| view! { <div class="notice"><p>{remark}</p></div> })}
             <SecretField label="The token" text=token.secret.unwrap_or_default() />
         </div>

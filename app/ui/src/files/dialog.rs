@@ -50,7 +50,7 @@ pub fn OpenFilesDialog(opener: FileOpener) -> impl IntoView {
                 </fieldset>
                 <ErrorNotice cause=opener.error />
                 <Show when=move || is_reading.get() fallback=|| view! { <pre>{DUMP_COMMAND}</pre> }>
-                    <label class="reading">
+                    <label class="loading">
                         "Reading in this browser…"
                         <progress value=move || opener.progress.get()></progress>
                     </label>

@@ -54,7 +54,7 @@ impl Upload {
     fn progress_bar(self) -> impl IntoView {
         let is_sending = move || self.fraction_sent.get() < 1.0;
         view! {
-            <label class="reading field">
+            <label class="loading field">
                 {move || if is_sending() { "Sending the bill…" } else { "Reading the bill…" }}
                 <progress value=move || is_sending().then(|| self.fraction_sent.get())></progress>
             </label>

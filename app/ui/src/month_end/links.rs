@@ -80,7 +80,7 @@ fn created_links(links: &[ShareLink], file_name: String) -> impl IntoView + use<
     }
     let csv = to_csv(rows);
     view! {
-        <div class="made">
+        <div class="created">
             <p>"Save these now. Only their hashes are kept, so they cannot be shown again."</p>
             <button class="primary" on:click=move |_| save_file(&file_name, &csv)>
                 <Icon shape=IconShape::Download />"Download the list"

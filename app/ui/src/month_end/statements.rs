@@ -131,15 +131,7 @@ fn admin_buttons(statements: &Statements, dialogs: Dialogs) -> Option<impl IntoV
         return None;
     }
     let is_closed = statements.head.closed.is_some();
-    let close_or_reopen = statements.head.has_ended.then(|| {
-        let (label, confirmation) = if is_closed {
-            ("Reopen", closing::reopen_month(statements))
-        } else {
-            ("Close the month", closing::close_month(statements))
-        };
-        let confirm = move |_| dialogs.confirmation.set(Some(confirmation.clone()));
-        view! { <button class:primary=!is_closed on:click=confirm>{label}</button> }
-    });
+    let close_or_reopen = close_or_reopen_button(statements, dialogs);
     let statements = statements.clone();
     let link_teams = move |_| dialogs.team_links.set(Some(statements.clone()));
     Some(view! {
@@ -148,6 +140,24 @@ fn admin_buttons(statements: &Statements, dialogs: Dialogs) -> Option<impl IntoV
             <Icon shape=IconShape::Link />"Link every team"
         </button>
     })
+}
+
+/// A month can be closed only once it has ended.
+fn close_or_reopen_button(
+    statements: &Statements,
+    dialogs: Dialogs,
+) -> Option<impl IntoView + use<>> {
+    if !statements.head.has_ended {
+        return None;
+    }
+    let is_closed = statements.head.closed.is_some();
+    let (label, confirmation) = if is_closed {
+        ("Reopen", closing::reopen_month(statements))
+    } else {
+        ("Close the month", closing::close_month(statements))
+    };
+    let confirm = move |_| dialogs.confirmation.set(Some(confirmation.clone()));
+    Some(view! { <button class:primary=!is_closed on:click=confirm>{label}</button> })
 }
 
 fn one_team(loaded: &Loaded<Statements>, dialogs: Dialogs) -> AnyView {

@@ -95,7 +95,7 @@ pub fn table(statements: &Statements) -> AnyView {
                 </table>
             </ScrollArea>
         </section>
-        <ul class="basis">{footnotes.collect_view()}</ul>
+        <ul class="footnotes">{footnotes.collect_view()}</ul>
     }
     .into_any()
 }

@@ -104,7 +104,7 @@ pub fn Menu(
                 {face.run()}
             </button>
             <Show when=move || is_open.get()>
-                <div class="outside" on:click=move |_| is_open.set(false)></div>
+                <div class="backdrop" on:click=move |_| is_open.set(false)></div>
                 <div class="popup" tabindex="-1" node_ref=popup>
                     {children()}
                 </div>

@@ -41,7 +41,7 @@ pub fn Listing(
 ) -> impl IntoView {
     let headings = headings.iter().map(|(title, class)| heading(title, class)).collect();
     view! {
-        <section class=format!("card register {class}") aria-label=title>
+        <section class=format!("card table-card {class}") aria-label=title>
             <header>
                 <h2>{title}</h2>
                 <div class="actions">{actions.run()}</div>

@@ -61,7 +61,7 @@ pub fn form_dialog(subject: FormSubject, editing: RwSignal<Option<FormSubject>>)
         FormSubject::Workload(Some(index)) => Some(view! {
             <button
                 type="button"
-                class="apart"
+                class="separated"
                 on:click=move |_| apply(PlanEdit::RemoveWorkload(index))
             >
                 "Remove"

@@ -232,7 +232,7 @@ impl GpuEditor {
             >
                 {name}
             </button>
-            <div class="places">
+            <div class="placements">
                 {starts.iter().map(|&start| self.placement_button(profile, start)).collect_view()}
             </div>
         }

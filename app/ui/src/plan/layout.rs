@@ -32,7 +32,7 @@ pub fn layout() -> AnyView {
                 <p>"Find the cheapest fleet, or set a number of nodes under Node types."</p>
             </EmptyState>
         </div>
-        <div class="bench" hidden=move || !has_nodes.get()>
+        <div class="layout-editor" hidden=move || !has_nodes.get()>
             <div class="answer">
                 <div class="heading">
                     <div class="actions">

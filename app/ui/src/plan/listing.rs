@@ -127,7 +127,7 @@ pub fn search_box(
     view! {
         <input
             type="search"
-            class="find"
+            class="search"
             aria-label=label
             placeholder=placeholder
             bind:value=search

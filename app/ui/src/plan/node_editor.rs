@@ -14,7 +14,7 @@ pub fn editor(owners: DeviceOwners) -> AnyView {
     let selected = planner.selected;
     let editor = Editor { planner, error: RwSignal::new(None) };
     let node = TypedNode::at(Signal::derive(move || Some(selected.get()?.node)));
-    let is_vacant = Memo::new(move |_| node.read().is_none());
+    let is_unselected = Memo::new(move |_| node.read().is_none());
     Effect::new(move || {
         editor.error.set(None);
         if selected.get().is_some() {
@@ -33,11 +33,11 @@ pub fn editor(owners: DeviceOwners) -> AnyView {
         Some(GpuEditor { editor, owners, geometry, is_shared, devices, dragged }.view())
     };
     view! {
-        <aside class="card editor" class:vacant=is_vacant aria-label="GPU editor">
-            <p class="muted" hidden=move || !is_vacant.get()>
+        <aside class="card editor" class:unselected=is_unselected aria-label="GPU editor">
+            <p class="muted" hidden=move || !is_unselected.get()>
                 "Choose a GPU to partition it into MIG instances, or to change its node."
             </p>
-            <div class="answer" hidden=is_vacant>
+            <div class="answer" hidden=is_unselected>
                 <header>
                     <h2 class="name" tabindex="-1">{title}</h2>
                     <button

@@ -18,7 +18,7 @@ pub fn over_time() -> AnyView {
         {schedule_card()}
         <Panel progress>
             {move || latest.get().into_iter().flatten().map(option_card).collect_view()}
-            <ul class="basis">
+            <ul class="footnotes">
                 <li hidden=move || !lacks_day_and_night()>
                     "Day and night need a history that has both, and is short enough to divide. \
                     Try some weeks."

@@ -24,7 +24,7 @@ workload,profile,rate";
 pub fn start() -> AnyView {
     let planner = planner();
     view! {
-        <div class="starts">
+        <div class="start-options">
             {fleet_form()}
             <section class="card">
                 <h2>"Sheets, or a saved scenario"</h2>

@@ -52,7 +52,7 @@ const METHODS: [SharingMethod; 5] = [
 pub fn ways() -> AnyView {
     let (comparison, progress) = planner().follow(ScenarioQuestion::Ways);
     view! {
-        <section class="card listing ways" aria-label="Ways to share">
+        <section class="card listing sharing-methods" aria-label="Ways to share">
             <header>
                 <h2>"The same workloads, shared in each way"</h2>
             </header>

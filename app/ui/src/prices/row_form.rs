@@ -142,7 +142,9 @@ pub fn PriceDialog(
 
     let remove_button = stored_row.clone().map(|row| {
         let remove = move |_| editor.save(&PriceEdit::Remove(row.clone()), error, on_close);
-        view! { <button type="button" class="apart" on:click=remove>"Remove this price"</button> }
+        view! {
+            <button type="button" class="separated" on:click=remove>"Remove this price"</button>
+        }
     });
     let submit = move |event: leptos::ev::SubmitEvent| {
         event.prevent_default();

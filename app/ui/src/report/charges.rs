@@ -84,7 +84,7 @@ fn equation(charge: Charge) -> AnyView {
 fn term(sign: &'static str, figure: String, unit: &'static str, reason: String) -> AnyView {
     view! {
         <div>
-            <span class="sign">{sign}</span>
+            <span class="operator">{sign}</span>
             <p class="figure">
                 <strong>{figure}</strong>
                 <small>" "{unit}</small>

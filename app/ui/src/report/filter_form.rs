@@ -80,11 +80,10 @@ fn dimension_stage(stage: RwSignal<Stage>) -> AnyView {
         let matcher = ValueMatcher::OneOf(Vec::new());
         stage.set(Stage::Values(FilterCondition { dimension, negated: false, matcher }));
     };
+    let write_expression = move |_| stage.set(Stage::Expression(String::new()));
     view! {
         <DimensionList on_pick />
-        <button class="option apart" on:click=move |_| stage.set(Stage::Expression(String::new()))>
-            "Write an expression…"
-        </button>
+        <button class="option separated" on:click=write_expression>"Write an expression…"</button>
     }
     .into_any()
 }
