@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use slicebook_model::text::Text;
 use slicebook_model::units::Share;
 
+use crate::scenario::MigStrategy;
+
 /// The profile of an unpartitioned GPU.
 pub const WHOLE_PROFILE: &str = "whole";
 /// The profile of a pod's fraction of a GPU that is shared in software.
@@ -98,7 +100,19 @@ pub enum SoftwareSharing {
 
 impl From<Text> for SoftwareSharing {
     fn from(label: Text) -> Self {
-        if label.contains("MIG") { Self::OfMigInstances(label) } else { Self::OfGpus(label) }
+        match mig_strategy_of(&label) {
+            MigStrategy::Single | MigStrategy::Mixed => Self::OfMigInstances(label),
+            MigStrategy::None => Self::OfGpus(label),
+        }
+    }
+}
+
+/// A stored label begins with the node's layout, as in "MIG mixed, time-slicing ×2".
+fn mig_strategy_of(label: &str) -> MigStrategy {
+    let layout = label.split(',').next().unwrap_or(label);
+    match layout.strip_prefix("MIG ") {
+        Some(strategy) => strategy.parse().unwrap_or(MigStrategy::None),
+        None => MigStrategy::None,
     }
 }
 
@@ -144,6 +158,9 @@ mod tests {
     fn sharing_reads_back_from_its_label() {
         for sharing in [
             SoftwareSharing::OfGpus("time-slicing ×4".into()),
+            SoftwareSharing::OfGpus("MIGHTY".into()),
+            SoftwareSharing::OfMigInstances("MIG single".into()),
+            SoftwareSharing::OfMigInstances("MIG single, invalid".into()),
             SoftwareSharing::OfMigInstances("MIG mixed, time-slicing ×2".into()),
         ] {
             let stored = serde_json::to_string(&sharing).unwrap();

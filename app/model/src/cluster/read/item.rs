@@ -8,7 +8,7 @@ use serde::de::{
 use serde_json::Value;
 
 use super::dra::{self, ClaimStatus, SliceSpec};
-use super::error::{ReadError, json_cause};
+use super::error::{ReadError, safe_cause};
 use super::metadata::Metadata;
 use super::node::{self, NodeSpec, NodeStatus};
 use super::pod::{self, PodSpec};
@@ -135,7 +135,7 @@ impl CommonFields {
         };
         for (name, value) in self.deferred {
             let field = BodyField { body: &mut body, name };
-            field.deserialize(value).map_err(|error| json_cause(&error))?;
+            field.deserialize(value).map_err(|error| safe_cause(&error.to_string()))?;
         }
         if !self.metadata.is_named() {
             return Err(format!("the {kind} that ends here has no `metadata.name`"));

@@ -58,7 +58,7 @@ pub fn read_item(
     let item = Item::deserialize(item).map_err(|error| ReadError::Malformed {
         line: 0,
         column: 0,
-        cause: error::json_cause(&error),
+        cause: error::safe_cause(&error.to_string()),
     })?;
     Ok(item.into_objects(Some(list_kind))?.pop())
 }
