@@ -21,7 +21,7 @@ use slicebook_model::usage::serving::{
 use slicebook_model::usage::trace::{Trace, Traces};
 use slicebook_model::usage::track::Track;
 use slicebook_model::usage::{NodeUsage, ProcessOwner, Reading};
-use slicebook_test_kit::feed::NodeSample;
+use slicebook_test_kit::node_sample::NodeSample;
 use slicebook_test_kit::{Object, a100_node, pod, simulation};
 
 use crate::collecting::{deliver, pack};

@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use fantoccini::actions::{InputSource, MOUSE_BUTTON_LEFT, MouseActions, PointerAction};
+use fantoccini::elements::Element;
+use fantoccini::error::CmdError;
 use fantoccini::wd::Capabilities;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -27,9 +29,11 @@ pub const DOWN: &str = "\u{e015}";
 /// loading.
 const FIND: &str = "const [selector, text] = arguments;
     if (document.querySelector('[aria-busy=true]')) return null;
-    const found = [...document.querySelectorAll(selector)].filter(each => each.index || each.checkVisibility());
+    const all = [...document.querySelectorAll(selector)];
+    const found = all.filter(each => each.index || each.checkVisibility());
     const name = each => each.matches('button') && each.ariaLabel || each.textContent.trim();
-    const match = found.find(each => name(each) === text) ?? found.find(each => name(each).includes(text));
+    const match = found.find(each => name(each) === text)
+        ?? found.find(each => name(each).includes(text));
     match?.scrollIntoView({block: 'center'});
     return match ?? null";
 const WATCH: &str = "window.faults = [];
@@ -57,9 +61,11 @@ fn start_driver() -> Result<(Process, u16), String> {
     let mut lines =
         BufReader::new(driver.child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
     let has_started = lines.any(|line| line.contains("started successfully"));
-    has_started
-        .then_some((driver, port))
-        .ok_or(format!("chromedriver did not start on port {port}"))
+    if has_started {
+        Ok((driver, port))
+    } else {
+        Err(format!("chromedriver did not start on port {port}"))
+    }
 }
 
 impl Browser {
@@ -84,8 +90,9 @@ impl Browser {
             "--disable-dev-shm-usage",
         ];
         // Chromium's sandbox does not start as root, which is who runs tests in a container.
-        arguments
-            .extend((downloads.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+        if downloads.path().metadata().unwrap().uid() == 0 {
+            arguments.push("--no-sandbox");
+        }
         options["args"] = arguments.into();
         options["prefs"] = json!({"download.default_directory": downloads.path()});
         let mut builder = ClientBuilder::new(HttpConnector::new());
@@ -134,26 +141,23 @@ impl Browser {
         self.runtime.block_on(self.client.execute(script, arguments.to_vec())).unwrap()
     }
 
+    /// The error has the page's text, to show what is there instead.
+    fn find(&self, selector: &str, text: &str) -> Result<Element, String> {
+        let found = self.run(FIND, &[selector.into(), text.into()]);
+        // WebDriver gives an element as an object whose one value is its id.
+        let id = found.as_object().and_then(|reference| reference.values().next()?.as_str());
+        let Some(id) = id else {
+            let page = self.run("return document.body.innerText", &[]);
+            return Err(format!("no {selector} with `{text}` in: {page}"));
+        };
+        Ok(Element::from_element_id(self.client.clone(), id.to_owned().into()))
+    }
+
+    /// Tries until the element is there and `act` succeeds on it.
     #[track_caller]
-    fn act(
-        &self,
-        selector: &str,
-        text: &str,
-        act: impl AsyncFn(fantoccini::elements::Element) -> Result<(), fantoccini::error::CmdError>,
-    ) {
+    fn act(&self, selector: &str, text: &str, act: impl AsyncFn(Element) -> Result<(), CmdError>) {
         eventually(|| {
-            let found = self.run(FIND, &[selector.into(), text.into()]);
-            let id = found.as_object().and_then(|reference| reference.values().next()?.as_str());
-            let id = id.ok_or_else(|| {
-                format!(
-                    "no {selector} with `{text}` in: {}",
-                    self.run("return document.body.innerText", &[])
-                )
-            })?;
-            let element = fantoccini::elements::Element::from_element_id(
-                self.client.clone(),
-                id.to_owned().into(),
-            );
+            let element = self.find(selector, text)?;
             self.runtime.block_on(act(element)).map_err(|error| error.to_string())
         });
     }
@@ -182,11 +186,14 @@ impl Browser {
             let button = MOUSE_BUTTON_LEFT;
             let aim = PointerAction::MoveToElement { element, duration: None, x: 0.0, y: 0.0 };
             let pause = PointerAction::Pause { duration: Duration::from_millis(80) };
-            let click = || [PointerAction::Down { button }, PointerAction::Up { button }];
-            let steps = [aim].into_iter().chain(click()).chain([pause]).chain(click());
-            client
-                .perform_actions(steps.fold(MouseActions::new("mouse".into()), InputSource::then))
-                .await
+            let actions = MouseActions::new("mouse".into())
+                .then(aim)
+                .then(PointerAction::Down { button })
+                .then(PointerAction::Up { button })
+                .then(pause)
+                .then(PointerAction::Down { button })
+                .then(PointerAction::Up { button });
+            client.perform_actions(actions).await
         });
     }
 
@@ -194,10 +201,13 @@ impl Browser {
     /// its top is on the screen.
     #[track_caller]
     pub fn is_on_screen(&self, selector: &str, text: &str) -> bool {
-        let script = "const [selector, text] = arguments, {clientWidth, clientHeight} = document.documentElement;
-            const found = [...document.querySelectorAll(selector)].find(each => each.checkVisibility() && each.textContent.includes(text));
+        let script = "const [selector, text] = arguments;
+            const {clientWidth, clientHeight} = document.documentElement;
+            const found = [...document.querySelectorAll(selector)]
+                .find(each => each.checkVisibility() && each.textContent.includes(text));
             const box = found?.getBoundingClientRect();
-            return !!box && box.left >= 0 && box.right <= clientWidth && box.top > -1 && box.top < clientHeight";
+            return !!box && box.left >= 0 && box.right <= clientWidth
+                && box.top > -1 && box.top < clientHeight";
         self.run(script, &[selector.into(), text.into()]) == true
     }
 
@@ -220,7 +230,8 @@ impl Browser {
     #[track_caller]
     pub fn texts(&self, selector: &str) -> Vec<String> {
         self.sees(selector, "");
-        let script = "return [...document.querySelectorAll(arguments[0])].map(each => each.innerText.replace(/\\s+/g, ' ').trim())";
+        let script = "return [...document.querySelectorAll(arguments[0])]
+            .map(each => each.innerText.replace(/\\s+/g, ' ').trim())";
         serde_json::from_value(self.run(script, &[selector.into()])).unwrap()
     }
 
@@ -242,8 +253,11 @@ impl Browser {
     /// Puts real files where scripts can reach them, as `carrier.files`.
     pub fn stage_files(&self, files: &[PathBuf]) {
         self.sees("main", "");
-        let input = "{type: 'file', id: 'carrier', multiple: true, hidden: true}";
-        self.run(&format!("window.carrier?.remove(); document.body.append(Object.assign(document.createElement('input'), {input}))"), &[]);
+        let add_input = "window.carrier?.remove();
+            const input = document.createElement('input');
+            Object.assign(input, {type: 'file', id: 'carrier', multiple: true, hidden: true});
+            document.body.append(input)";
+        self.run(add_input, &[]);
         self.choose("#carrier", files);
     }
 
@@ -251,29 +265,23 @@ impl Browser {
         self.stage_files(files);
         let drop = "const dataTransfer = new DataTransfer();
             [...carrier.files].forEach(file => dataTransfer.items.add(file));
-            document.body.dispatchEvent(new DragEvent('drop', {dataTransfer, bubbles: true, cancelable: true}))";
+            const options = {dataTransfer, bubbles: true, cancelable: true};
+            document.body.dispatchEvent(new DragEvent('drop', options))";
         self.run(drop, &[]);
     }
 
     pub fn downloaded(&self, name: &str) -> String {
-        // The browser makes the file before it fills it.
-        let read = || {
-            std::fs::read_to_string(self.downloads.path().join(name))
-                .ok()
-                .filter(|text| !text.is_empty())
-        };
-        eventually(|| read().ok_or(format!("{name} was not downloaded")))
+        eventually(|| match std::fs::read_to_string(self.downloads.path().join(name)) {
+            // The browser makes the file before it fills it.
+            Ok(text) if !text.is_empty() => Ok(text),
+            _ => Err(format!("{name} was not downloaded")),
+        })
     }
 
     /// The URL of everything that the page has fetched.
     pub fn fetched(&self) -> Vec<String> {
-        serde_json::from_value(
-            self.run(
-                "return performance.getEntriesByType('resource').map(entry => entry.name)",
-                &[],
-            ),
-        )
-        .unwrap()
+        let script = "return performance.getEntriesByType('resource').map(entry => entry.name)";
+        serde_json::from_value(self.run(script, &[])).unwrap()
     }
 }
 

@@ -95,14 +95,13 @@ async fn answer_grpc(stream: tokio::net::UnixStream, message: Vec<u8>) -> Result
     let mut requests = Vec::new();
     while let Some((request, mut reply)) = connection.accept().await.transpose()? {
         assert_eq!(request.uri().path(), "/v1.PodResourcesLister/List");
-        let mut body = reply.send_response(
-            Response::builder().header("content-type", "application/grpc").body(()).unwrap(),
-            false,
-        )?;
-        body.send_data(
-            Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat()),
-            false,
-        )?;
+        let head = Response::builder().header("content-type", "application/grpc").body(());
+        let mut body = reply.send_response(head.unwrap(), false)?;
+        // A gRPC frame: not compressed, the length, and the message.
+        let mut frame = vec![0];
+        frame.extend((message.len() as u32).to_be_bytes());
+        frame.extend(&message);
+        body.send_data(Bytes::from(frame), false)?;
         body.send_trailers(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]))?;
         requests.push(request);
     }
@@ -125,15 +124,9 @@ pub fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
 
 /// A pod whose one container has these fields beside its name.
 pub fn pod_resources(namespace: &str, name: &str, container: &[Vec<u8>]) -> Vec<u8> {
-    field(
-        1,
-        [
-            field(1, name),
-            field(2, namespace),
-            field(3, [field(1, "main"), container.concat()].concat()),
-        ]
-        .concat(),
-    )
+    let container = [field(1, "main"), container.concat()].concat();
+    let pod = [field(1, name), field(2, namespace), field(3, container)].concat();
+    field(1, pod)
 }
 
 pub fn granted(resource: &str, id: &str) -> Vec<u8> {
@@ -142,13 +135,21 @@ pub fn granted(resource: &str, id: &str) -> Vec<u8> {
 
 /// A GPU for the test library, with MIG off.
 pub fn nvml_gpu(name: &str, minor: u32) -> Value {
-    json!({"name": name, "uuid": format!("GPU-{minor}"), "minor": minor, "total_mib": 81920, "used_mib": 1024, "utilisation": 40, "watts": 200})
+    json!({
+        "name": name, "uuid": format!("GPU-{minor}"), "minor": minor,
+        "total_mib": 81920, "used_mib": 1024, "utilisation": 40, "watts": 200,
+    })
 }
 
+/// A MIG instance for the test library.
 pub fn instance(index: u32, id: u32, profile: &str, start: u32) -> Value {
-    json!({"index": index, "id": id, "uuid": format!("MIG-{id}-{index}"), "profile": profile, "start": start, "size": 1, "total_mib": 9984, "used_mib": 100 * id})
+    json!({
+        "index": index, "id": id, "uuid": format!("MIG-{id}-{index}"), "profile": profile,
+        "start": start, "size": 1, "total_mib": 9984, "used_mib": 100 * id,
+    })
 }
 
+/// Sets the fields of `changes` in an object.
 pub fn with(mut value: Value, changes: Value) -> Value {
     value.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     value

@@ -22,7 +22,7 @@ use crate::live_cluster::new;
 use crate::program::*;
 
 /// The whole day of the usual cluster's notebook, a line a minute.
-fn sheet(percent: u32) -> String {
+pub fn sheet(percent: u32) -> String {
     let start = Zone::UTC.parse("2026-11-02").unwrap();
     let lines =
         (0..1440).map(|minute| format!("notebook,{},{percent},8192\n", start + minute * 60));
@@ -92,7 +92,7 @@ fn a_sheet_of_usage_explains_stored_pods() {
 }
 
 /// What the node `n1` tells of some minutes, in which `lab/job` keeps its GPU so busy.
-fn sampled(start: i64, minutes: i64, permille: u32) -> DeliveryContent {
+pub fn sampled(start: i64, minutes: i64, permille: u32) -> DeliveryContent {
     let device = DeviceId { card: "GPU-0".into(), instance: None };
     let moment = NodeSnapshot {
         gpus: vec![PhysicalGpu { uuid: "GPU-0".into(), ..PhysicalGpu::default() }],

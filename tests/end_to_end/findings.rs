@@ -7,16 +7,15 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::Engine;
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
-use slicebook_model::cluster::{Observation, WatchPosition, read_item};
 use slicebook_model::delivery::DeliveryContent;
 use slicebook_model::time::{DAY, Span, rfc3339};
 use slicebook_model::usage::{NodeUsage, ProcessOwner};
-use slicebook_test_kit::feed::NodeSample;
+use slicebook_test_kit::node_sample::NodeSample;
 use slicebook_test_kit::{Object, a100_node, dump, pod};
 
 use crate::browser::Browser;
 use crate::collector::*;
-use crate::ingest::delivery;
+use crate::ingest::{delivery, watch_part};
 use crate::program::*;
 
 const KEY: &str = "synthetic-key-of-a-webhook";
@@ -85,19 +84,7 @@ impl Receiver {
 
 /// The watch's next part.
 fn watch(server: &Server, part: u32, covered: Span, objects: &[Object]) {
-    let observations = objects.iter().map(|object| {
-        Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap())
-    });
-    let link = Some(WatchPosition { run: 1, first: part, last: part, lists_everything: part == 0 });
-    server.takes(&delivery(
-        "",
-        part,
-        DeliveryContent {
-            watch_position: link,
-            observations: observations.collect(),
-            ..DeliveryContent::empty(covered)
-        },
-    ));
+    server.takes(&watch_part(part, covered, objects));
 }
 
 fn two_gpus() -> Vec<Object> {

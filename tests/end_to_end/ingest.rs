@@ -9,8 +9,8 @@ use slicebook_model::delivery::{Delivery, DeliveryContent};
 use slicebook_model::time::{Span, rfc3339};
 use slicebook_model::usage::{DeviceId, NodeSnapshot, NodeUsage, Reading};
 use slicebook_test_kit::Object;
-use slicebook_test_kit::feed::NodeSample;
 use slicebook_test_kit::fuzz::fuzz;
+use slicebook_test_kit::node_sample::NodeSample;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
@@ -34,6 +34,11 @@ pub fn delivery(node: &str, sequence: u32, content: DeliveryContent) -> Delivery
 /// Ten seconds of a watch that began at `start`.
 pub fn watched(start: i64, part: u32, objects: &[Object]) -> Delivery {
     let covered = Span::new(start + 10 * i64::from(part), start + 10 * i64::from(part + 1));
+    watch_part(part, covered, objects)
+}
+
+/// A watch's delivery. Its first part lists everything.
+pub fn watch_part(part: u32, covered: Span, objects: &[Object]) -> Delivery {
     let observations = objects.iter().map(|object| {
         Observation::since(covered.start, read_item(&object.0, "List").unwrap().unwrap())
     });
@@ -68,7 +73,7 @@ pub fn sampled(start: i64, sequence: u32) -> Delivery {
 }
 
 impl Server {
-    fn post(&self, token: &str, clock: i64, body: &[u8]) -> (u16, String) {
+    pub fn post(&self, token: &str, clock: i64, body: &[u8]) -> (u16, String) {
         let headers = [
             ("authorization", &*format!("Bearer {token}")),
             (wire::CLOCK_HEADER, &clock.to_string()),

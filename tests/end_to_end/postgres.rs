@@ -48,7 +48,8 @@ impl Postgres {
         if postgres.folder.path().metadata().unwrap().uid() == 0 {
             std::os::unix::fs::chown(postgres.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let options = "--pgdata data --username slicebook --pwfile password --auth password --encoding UTF8 --no-locale --no-sync";
+        let options = "--pgdata data --username slicebook --pwfile password --auth password \
+                       --encoding UTF8 --no-locale --no-sync";
         let made = postgres
             .program("initdb")
             .args(options.split(' '))
@@ -78,7 +79,8 @@ impl Postgres {
 
     fn server(&self) -> Command {
         let options = format!(
-            "-D data -p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off -c shared_buffers=16MB -c dynamic_shared_memory_type=mmap",
+            "-D data -p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off \
+             -c shared_buffers=16MB -c dynamic_shared_memory_type=mmap",
             self.port
         );
         let mut server = self.program("postgres");
@@ -95,22 +97,17 @@ impl Postgres {
             r#"ulimit -f {}; exec timeout --signal=QUIT 120 "$0" "$@" -c restart_after_crash=off"#,
             bytes / 512
         ));
-        String::from_utf8_lossy(
-            &shell.arg(server.get_program()).args(server.get_args()).output().unwrap().stderr,
-        )
-        .into()
+        shell.arg(server.get_program()).args(server.get_args());
+        String::from_utf8_lossy(&shell.output().unwrap().stderr).into()
     }
 
     pub fn start(&mut self) {
         self.server = Some(self.server().stderr(Stdio::null()).spawn().unwrap());
-        let is_ready = || {
-            self.program("pg_isready")
-                .args(["-q", "-h", "127.0.0.1", "-U", "slicebook", "-p", &self.port.to_string()])
-                .status()
-                .unwrap()
-                .success()
-        };
-        eventually(|| is_ready().then_some(()).ok_or("PostgreSQL does not start".into()));
+        let options = format!("-q -h 127.0.0.1 -U slicebook -p {}", self.port);
+        eventually(|| {
+            let status = self.program("pg_isready").args(options.split(' ')).status().unwrap();
+            if status.success() { Ok(()) } else { Err("PostgreSQL does not start".into()) }
+        });
     }
 
     /// Without a checkpoint, so that it starts again as after a crash.

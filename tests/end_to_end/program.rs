@@ -33,19 +33,24 @@ pub const DEMO: &str = "--demo --to 2026-11-20T12:00:00Z";
 
 pub const HOSTILE: &str = "=cmd()<script>x</script>";
 
-/// Holds `cluster.json` and `prices.csv` from the start.
-pub struct Home(TempDir, pub Option<Postgres>);
+/// A temporary home folder, which has `cluster.json` and `prices.csv` from the start.
+pub struct Home {
+    folder: TempDir,
+    /// Its database, if the test runs on PostgreSQL.
+    pub postgres: Option<Postgres>,
+}
 
 impl Home {
     pub fn new() -> Home {
-        let home = Home(TempDir::new().unwrap(), postgres::IS_WANTED.get().then(Postgres::new));
+        let postgres = postgres::IS_WANTED.get().then(Postgres::new);
+        let home = Home { folder: TempDir::new().unwrap(), postgres };
         home.write("cluster.json", dump(&cluster()));
         home.write("prices.csv", "instance_type,gpu_hourly\nbox,2.50\n");
         home
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
@@ -55,24 +60,26 @@ impl Home {
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = self.program(env!("CARGO_BIN_EXE_slicebook"), arguments);
-        command.envs(self.1.as_ref().map(|postgres| ("SLICEBOOK_DATABASE", postgres.url())));
+        if let Some(postgres) = &self.postgres {
+            command.env("SLICEBOOK_DATABASE", postgres.url());
+        }
         command
     }
 
     /// The URL of the database that its commands use unless they name another.
     pub fn database(&self) -> String {
-        self.1.as_ref().map_or_else(
-            || format!("sqlite://{}", self.path(".local/share/slicebook/slicebook.db").display()),
-            Postgres::url,
-        )
+        if let Some(postgres) = &self.postgres {
+            return postgres.url();
+        }
+        format!("sqlite://{}", self.path(".local/share/slicebook/slicebook.db").display())
     }
 
     pub fn program(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command
             .env_clear()
-            .env("HOME", self.0.path())
-            .current_dir(self.0.path())
+            .env("HOME", self.folder.path())
+            .current_dir(self.folder.path())
             .args(arguments.split_whitespace());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -120,20 +127,22 @@ impl Home {
 /// program that another test is starting just then.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(11_000..14_000).into());
-    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
-        .find(|&port| {
-            ["127.0.0.1", "::1"].iter().all(|&host| TcpStream::connect((host, port)).is_err())
-        })
-        .unwrap()
+    loop {
+        let port = NEXT.fetch_add(1, Ordering::Relaxed);
+        if ["127.0.0.1", "::1"].iter().all(|&host| TcpStream::connect((host, port)).is_err()) {
+            return port;
+        }
+    }
 }
 
+/// Runs a command to its end, with this standard input.
 pub fn feed(mut command: Command, input: &[u8]) -> Output {
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).unwrap();
     child.wait_with_output().unwrap()
 }
 
-/// It is killed when it is dropped.
+/// A running program. It is killed when it is dropped.
 pub struct Process {
     pub child: Child,
     pub log: Option<NamedTempFile>,
@@ -145,21 +154,23 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(self.log.as_ref().unwrap()).unwrap()).into()
     }
 
-    /// The first that it logs.
+    /// Waits for the first URL that it logs.
     #[track_caller]
     pub fn url(&self) -> String {
-        let url = |log: &str| {
-            Some(log[log.find("http://")?..].split_once('\n')?.0.replace("0.0.0.0", "127.0.0.1"))
-        };
-        eventually(|| url(&self.log()).ok_or_else(|| self.log()))
+        eventually(|| {
+            let log = self.log();
+            first_url(&log).ok_or(log)
+        })
     }
 
+    /// Waits for it to end.
     #[track_caller]
     fn succeeds(&mut self) -> bool {
-        eventually(|| {
-            self.child.try_wait().unwrap().ok_or_else(|| format!("it does not end: {}", self.log()))
-        })
-        .success()
+        let status = eventually(|| {
+            let status = self.child.try_wait().unwrap();
+            status.ok_or_else(|| format!("it does not end: {}", self.log()))
+        });
+        status.success()
     }
 
     /// Expects it to stop cleanly on SIGTERM.
@@ -177,6 +188,12 @@ impl Process {
     }
 }
 
+fn first_url(log: &str) -> Option<String> {
+    let start = log.find("http://")?;
+    let (url, _) = log[start..].split_once('\n')?;
+    Some(url.replace("0.0.0.0", "127.0.0.1"))
+}
+
 impl Drop for Process {
     fn drop(&mut self) {
         _ = self.child.kill();
@@ -184,6 +201,7 @@ impl Drop for Process {
     }
 }
 
+/// A running `slicebook serve`.
 pub struct Server {
     pub process: Process,
     pub url: String,
@@ -192,7 +210,8 @@ pub struct Server {
 pub type Reply = ureq::http::Response<String>;
 
 pub fn call(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
-    try_call(method, url, headers, Some(body).filter(|_| method == "POST")).unwrap()
+    let body = if method == "POST" { Some(body) } else { None };
+    try_call(method, url, headers, body).unwrap()
 }
 
 /// With a body it is a POST.
@@ -216,9 +235,10 @@ fn try_call(
         .proxy(None)
         .build()
         .new_agent();
-    let request = ureq::http::Request::builder().method(method).uri(url);
-    let request =
-        headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+    let mut request = ureq::http::Request::builder().method(method).uri(url);
+    for &(name, value) in headers {
+        request = request.header(name, value);
+    }
     let response = match body {
         Some(body) => agent.run(request.body(body)?),
         None => agent.run(request.body(())?),
@@ -267,15 +287,15 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
-/// Waits until the JSON that `look` gives mentions every part.
+/// Waits until the JSON that `read` gives mentions every part.
 #[track_caller]
-pub fn sees(look: impl Fn() -> Value, parts: &[&str]) {
+pub fn sees(read: impl Fn() -> Value, parts: &[&str]) {
     eventually(|| {
-        let text = look().to_string();
-        parts
-            .iter()
-            .all(|part| text.contains(part))
-            .then_some(())
-            .ok_or(format!("{parts:?} are not all in: {text}"))
+        let text = read().to_string();
+        if parts.iter().all(|part| text.contains(part)) {
+            Ok(())
+        } else {
+            Err(format!("{parts:?} are not all in: {text}"))
+        }
     });
 }

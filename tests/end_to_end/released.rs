@@ -40,7 +40,7 @@ fn links(kind: &str) -> Vec<(String, Vec<String>)> {
 /// SQLite's file is upgraded in place, and PostgreSQL takes it as a backup.
 fn home_with_old_database() -> Home {
     let home = Home::new();
-    if home.1.is_some() {
+    if home.postgres.is_some() {
         home.write("old.db", bytes("slicebook.db"));
         home.run("restore old.db");
     } else {
@@ -179,7 +179,7 @@ fn what_the_old_release_revoked_stays_revoked_through_any_restore() {
     let home = Home::new();
     home.write("before.db", bytes("slicebook.db"));
     // SQLite's file is upgraded in place, and PostgreSQL takes it as a backup.
-    if home.1.is_some() {
+    if home.postgres.is_some() {
         write_old_database_with_revocations(&home, "after.db");
         home.run("restore after.db");
     } else {

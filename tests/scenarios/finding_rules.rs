@@ -5,7 +5,7 @@ use slicebook_accounting::settings::{Budget, IdleTreatment};
 use slicebook_analysis::findings::Rule;
 use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::usage::{GpuMetric, ProcessOwner, SourceCoverage};
-use slicebook_test_kit::feed::{GPU_MIB, NodeSample};
+use slicebook_test_kit::node_sample::{GPU_MIB, NodeSample};
 use slicebook_test_kit::*;
 
 use crate::lab::*;

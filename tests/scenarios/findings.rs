@@ -10,7 +10,7 @@ use slicebook_api::{AuditLog, Endpoint, FindingsPage, ProposedEdit};
 use slicebook_demo as demo;
 use slicebook_model::time::{MINUTE, Span};
 use slicebook_model::usage::{ProcessOwner, SourceCoverage};
-use slicebook_test_kit::feed::NodeSample;
+use slicebook_test_kit::node_sample::NodeSample;
 use slicebook_test_kit::*;
 
 use crate::lab::*;
@@ -459,18 +459,19 @@ fn the_demo_has_a_finding_of_each_rule() {
     }
 }
 
+/// A collector that is late is rightly reported as missing.
+#[track_caller]
+fn assert_no_false_findings(outcome: &simulation::Outcome) {
+    let mut others: Vec<&Finding> = outcome.others.iter().collect();
+    others.retain(|finding| finding.detection.rule != Rule::NoCollector);
+    assert_eq!(others, [] as [&Finding; 0]);
+}
+
 #[test]
 fn a_healthy_cluster_raises_no_integrity_finding() {
     let outcome = simulation::run(1, 2, 0);
     assert!(outcome.events.values().all(|&count| count > 0), "{:?}", outcome.events);
-    assert_eq!(
-        outcome
-            .others
-            .iter()
-            .filter(|finding| finding.detection.rule != Rule::NoCollector)
-            .collect::<Vec<_>>(),
-        [] as [&Finding; 0]
-    );
+    assert_no_false_findings(&outcome);
 }
 
 #[test]
@@ -482,12 +483,5 @@ fn each_planted_fault_is_found_once_within_five_minutes() {
             "{fault:?}"
         );
     }
-    assert_eq!(
-        outcome
-            .others
-            .iter()
-            .filter(|finding| finding.detection.rule != Rule::NoCollector)
-            .collect::<Vec<_>>(),
-        [] as [&Finding; 0]
-    );
+    assert_no_false_findings(&outcome);
 }

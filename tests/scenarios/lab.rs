@@ -5,7 +5,8 @@ use slicebook_analysis::findings::{CostAtStake, Finding, Rule};
 use slicebook_model::time::{MINUTE, Span, Timestamp, rfc3339};
 use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::serving::{Scrape, ScrapeTracker};
-use slicebook_test_kit::feed::{Feed, NodeSample};
+use slicebook_test_kit::feed::Feed;
+use slicebook_test_kit::node_sample::NodeSample;
 use slicebook_test_kit::{Object, a100_node, pod};
 
 use crate::scenario::{Scenario, second};

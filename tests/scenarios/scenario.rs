@@ -49,12 +49,13 @@ pub fn day(objects: &[Object]) -> Scenario {
 
 /// Dumps of one cluster, each with the period that it covers.
 pub fn history(dumps: &[(&str, &str, &[Object])]) -> Scenario {
-    let add = |facts, &(from, to, objects): &(&str, &str, &[Object])| {
+    let mut facts = Facts::history();
+    for &(from, to, objects) in dumps {
         let mut loader = DumpLoader::new(facts, Span::new(second(from), second(to)));
         loader.read("default", dump(objects).as_bytes(), u64::MAX, |_| {}).unwrap();
-        loader.finish().unwrap()
-    };
-    Scenario::of(dumps.iter().fold(Facts::history(), add))
+        facts = loader.finish().unwrap();
+    }
+    Scenario::of(facts)
 }
 
 fn sheet(text: &str) -> PriceEdit {
@@ -135,21 +136,18 @@ impl Scenario {
         figure: fn(&ReportTotals) -> f64,
         expected: &[(&str, f64)],
     ) -> &Self {
-        let rows = self.report(query).rows;
-        let name = |row: &slicebook_accounting::report::ReportRow| {
-            row.group.iter().chain(&row.start).cloned().collect::<Vec<_>>().join(" ")
-        };
-        let sorted = |mut rows: Vec<(String, String)>| {
-            rows.sort();
-            rows
-        };
-        let found =
-            rows.iter().map(|row| (name(row), format!("{:.6}", figure(&row.totals)))).collect();
-        let expected = expected
-            .iter()
-            .map(|(name, figure)| (name.to_string(), format!("{figure:.6}")))
-            .collect();
-        assert_eq!(sorted(found), sorted(expected), "of {query}");
+        let mut found_rows = Vec::new();
+        for row in self.report(query).rows {
+            let name: Vec<_> = row.group.iter().chain(&row.start).cloned().collect();
+            found_rows.push((name.join(" "), format!("{:.6}", figure(&row.totals))));
+        }
+        let mut expected_rows = Vec::new();
+        for (name, figure) in expected {
+            expected_rows.push((name.to_string(), format!("{figure:.6}")));
+        }
+        found_rows.sort();
+        expected_rows.sort();
+        assert_eq!(found_rows, expected_rows, "of {query}");
         self
     }
 

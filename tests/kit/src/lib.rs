@@ -5,6 +5,7 @@
 
 pub mod feed;
 pub mod fuzz;
+pub mod node_sample;
 pub mod simulation;
 
 use serde_json::{Map, Value, json};
@@ -15,9 +16,11 @@ pub const A100_40: &str = "NVIDIA-A100-SXM4-40GB";
 pub const H100: &str = "NVIDIA-H100-80GB-HBM3";
 const LONG_AGO: &str = "2026-01-01T00:00:00Z";
 
+/// A Kubernetes object as JSON, with methods that set its fields.
 #[derive(Clone, Debug)]
 pub struct Object(pub Value);
 
+/// The RFC 3339 form of a time such as `"09:30"`. A full timestamp stays as it is.
 pub fn at(time: &str) -> String {
     match time {
         "24:00" => "2026-11-03T00:00:00Z".into(),
@@ -31,21 +34,24 @@ fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 pub fn resources(text: &str) -> Map<String, Value> {
-    let is_short =
-        |name: &str| !name.contains('/') && (name.starts_with("gpu") || name.starts_with("mig"));
-    let prefix = |name: &str| if is_short(name) { "nvidia.com/" } else { "" };
-    pairs(text).map(|(name, amount)| (format!("{}{name}", prefix(name)), amount.into())).collect()
+    let mut resources = Map::new();
+    for (name, amount) in pairs(text) {
+        let is_nvidias = name.starts_with("gpu") || name.starts_with("mig");
+        let prefix = if is_nvidias && !name.contains('/') { "nvidia.com/" } else { "" };
+        resources.insert(format!("{prefix}{name}"), amount.into());
+    }
+    resources
 }
 
+/// `path` is `name`, or `namespace/name`.
 fn object(kind: &str, path: &str) -> Object {
-    let (namespace, name) =
-        path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name));
-    let metadata =
-        json!({"name": name, "uid": format!("{kind}-{path}"), "creationTimestamp": LONG_AGO});
-    let object = Object(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}));
-    namespace
-        .into_iter()
-        .fold(object, |object, namespace| object.set("metadata namespace", namespace))
+    let uid = format!("{kind}-{path}");
+    let mut metadata = json!({"name": path, "uid": uid, "creationTimestamp": LONG_AGO});
+    if let Some((namespace, name)) = path.split_once('/') {
+        metadata["name"] = name.into();
+        metadata["namespace"] = namespace.into();
+    }
+    Object(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}))
 }
 
 /// A ready node of the instance type `box`, with 64 CPUs, 256 GiB and as yet no GPU.
@@ -65,7 +71,8 @@ pub fn a100_node(name: &str, gpus: u32) -> Object {
 
 /// A running pod, `namespace/name`, on the node `n1`.
 pub fn pod(path: &str, requests: &str) -> Object {
-    let container = json!({"name": "main", "resources": {"requests": resources(requests), "limits": resources(requests)}});
+    let amounts = resources(requests);
+    let container = json!({"name": "main", "resources": {"requests": amounts, "limits": amounts}});
     object("Pod", path)
         .set("spec containers", json!([container]))
         .on("n1")
@@ -80,23 +87,23 @@ pub fn namespace(name: &str) -> Object {
 /// The ResourceSlice of `n1`. Each device is a name, its GPU's UUID and, for a MIG device, its
 /// profile.
 pub fn resource_slice(devices: &[(&str, &str, Option<&str>)]) -> Object {
-    let device = |&(name, gpu, profile): &(&str, &str, Option<&str>)| {
-        let text = |value: &str| json!({"string": value});
-        let mut attributes = match profile {
-            Some(profile) => {
-                json!({"type": text("mig"), "profile": text(profile), "parentUUID": text(gpu)})
-            }
-            None => json!({"type": text("gpu"), "uuid": text(gpu)}),
+    let mut listed = Vec::new();
+    for &(name, gpu, profile) in devices {
+        let attributes = match profile {
+            Some(profile) => format!("type=mig profile={profile} parentUUID={gpu}"),
+            None => format!("type=gpu uuid={gpu}"),
         };
-        attributes["productName"] = text("NVIDIA A100-SXM4-80GB");
-        json!({"name": name, "attributes": attributes})
-    };
-    slice_of("gpu.nvidia.com", devices.iter().map(device).collect())
+        let mut device = device(name, &attributes);
+        device["attributes"]["productName"] = json!({"string": "NVIDIA A100-SXM4-80GB"});
+        listed.push(device);
+    }
+    slice_of("gpu.nvidia.com", listed)
 }
 
 /// A ResourceSlice of `n1`, with devices in the API's shape.
 pub fn slice_of(driver: &str, devices: Vec<Value>) -> Object {
-    let spec = json!({"driver": driver, "nodeName": "n1", "pool": {"name": "n1", "generation": 1}, "devices": devices});
+    let pool = json!({"name": "n1", "generation": 1});
+    let spec = json!({"driver": driver, "nodeName": "n1", "pool": pool, "devices": devices});
     object("ResourceSlice", &format!("n1-{driver}"))
         .set("apiVersion", "resource.k8s.io/v1")
         .set("spec", spec)
@@ -131,14 +138,19 @@ pub fn dump(objects: &[Object]) -> String {
 impl Object {
     /// Sets the field at a path of keys, which spaces separate.
     pub fn set(mut self, path: &str, value: impl Into<Value>) -> Object {
-        *path.split(' ').fold(&mut self.0, |parent, key| &mut parent[key]) = value.into();
+        let mut field = &mut self.0;
+        for key in path.split(' ') {
+            field = &mut field[key];
+        }
+        *field = value.into();
         self
     }
 
-    fn set_all(self, path: &str, fields: Map<String, Value>) -> Object {
-        fields
-            .into_iter()
-            .fold(self, |object, (key, value)| object.set(&format!("{path} {key}"), value))
+    fn set_all(mut self, path: &str, fields: Map<String, Value>) -> Object {
+        for (key, value) in fields {
+            self = self.set(&format!("{path} {key}"), value);
+        }
+        self
     }
 
     pub fn uid(self, uid: &str) -> Object {
@@ -156,6 +168,7 @@ impl Object {
         )
     }
 
+    /// Sets labels, with NVIDIA's prefix.
     pub fn nvidia(self, labels: &str) -> Object {
         self.set_all("metadata labels", resources(labels))
     }
@@ -172,6 +185,7 @@ impl Object {
         self.set("metadata labels topology.kubernetes.io/region", name)
     }
 
+    /// Sets a node's capacity, and makes all of it allocatable.
     pub fn offers(self, text: &str) -> Object {
         self.set_all("status capacity", resources(text)).allocatable(text)
     }
@@ -220,8 +234,13 @@ impl Object {
     /// As the kubelet leaves a pod that it refuses: with nothing but a start, which may be long
     /// ago.
     pub fn rejected(self, start: &str) -> Object {
-        let message = "Pod was rejected: Allocate failed";
-        self.set("status", json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message, "startTime": at(start)}))
+        let status = json!({
+            "phase": "Failed",
+            "reason": "UnexpectedAdmissionError",
+            "message": "Pod was rejected: Allocate failed",
+            "startTime": at(start),
+        });
+        self.set("status", status)
     }
 
     /// Evicted after a helper container had finished. The kubelet has lost the record of the main
@@ -231,8 +250,10 @@ impl Object {
             .as_array_mut()
             .expect("containers")
             .push(json!({"name": "helper"}));
-        let helper = json!({"name": "helper", "state": {"terminated": {"exitCode": 0, "finishedAt": at(helper_end)}}});
-        let main = json!({"name": "main", "state": {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}});
+        let finished = json!({"exitCode": 0, "finishedAt": at(helper_end)});
+        let lost = json!({"exitCode": 137, "reason": "ContainerStatusUnknown"});
+        let helper = json!({"name": "helper", "state": {"terminated": finished}});
+        let main = json!({"name": "main", "state": {"terminated": lost}});
         self.set("status phase", "Failed")
             .set("status reason", "Evicted")
             .set("status containerStatuses", json!([helper, main]))
@@ -265,7 +286,8 @@ impl Object {
 
 /// The statuses of one container that has ended.
 pub fn terminated(time: &str, exit_code: u8) -> Value {
-    json!([{"name": "main", "state": {"terminated": {"exitCode": exit_code, "finishedAt": at(time)}}}])
+    let state = json!({"terminated": {"exitCode": exit_code, "finishedAt": at(time)}});
+    json!([{"name": "main", "state": state}])
 }
 
 #[track_caller]

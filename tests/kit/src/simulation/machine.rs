@@ -4,11 +4,12 @@
 use serde_json::json;
 use slicebook_analysis::findings::Rule;
 use slicebook_model::cluster::PhysicalGpu;
-use slicebook_model::time::{DAY, HOUR, MINUTE, Span, Timestamp, rfc3339};
+use slicebook_model::time::{DAY, HOUR, MINUTE, Seconds, Span, Timestamp, rfc3339};
 use slicebook_model::usage::{GpuMetric, ProcessOwner, SourceCoverage};
 
-use super::{STEP, World};
-use crate::feed::{Feed, NodeSample};
+use super::world::{Fault, STEP, World};
+use crate::feed::Feed;
+use crate::node_sample::NodeSample;
 use crate::{A100_80, Object, a100_node, pod};
 
 const GPUS: u32 = 2;
@@ -18,8 +19,9 @@ const LAYOUTS: [(&str, &[&str]); 2] = [
 ];
 const REPLICAS: u32 = 3;
 /// The kubelet keeps a capacity for this long after its plugin has gone.
-const STALE_FOR: Timestamp = 5 * MINUTE;
+const STALE_FOR: Seconds = 5 * MINUTE;
 
+/// How a node offers its GPUs. `Mixed` and `Single` are the MIG strategies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Whole,
@@ -29,38 +31,57 @@ pub enum Kind {
     Spot,
 }
 
-struct Run {
+/// A pod on the node.
+struct PodRun {
     path: String,
     object: Object,
     /// The kubelet's name for its device.
     device: String,
-    /// When the kubelet lists it, its process runs, and the API has it.
+    /// While the kubelet lists it.
     listed: Span,
+    /// While its process runs.
     running: Span,
     finished: Timestamp,
     deleted: Timestamp,
 }
 
-/// While its plugin is away, and its pods with it.
+/// A repartition or a driver restart, during which the plugin and the pods are away.
 #[derive(Clone, Copy)]
-struct Works {
+struct Maintenance {
     span: Span,
     is_repartition: bool,
     /// The labels follow by up to a minute.
     relabelled: Timestamp,
 }
 
+/// How many devices of one resource a node has.
+#[derive(Clone, Copy)]
+struct DeviceCounts {
+    /// Before the last maintenance.
+    old: u32,
+    new: u32,
+    healthy: u32,
+}
+
+impl DeviceCounts {
+    fn steady(count: u32) -> DeviceCounts {
+        DeviceCounts { old: count, new: count, healthy: count }
+    }
+}
+
 pub struct Machine {
     pub name: String,
     pub kind: Kind,
     created: Timestamp,
-    /// When its plugin first offers anything, and its collector first reports.
-    booted: [Timestamp; 2],
-    /// Of [`LAYOUTS`], after the works.
+    /// When its plugin first offers anything.
+    plugin_ready: Timestamp,
+    /// When its collector first reports.
+    collector_ready: Timestamp,
+    /// Of [`LAYOUTS`], after the maintenance.
     layout: usize,
-    works: Works,
-    runs: Vec<Run>,
-    told: Option<Object>,
+    maintenance: Maintenance,
+    runs: Vec<PodRun>,
+    published: Option<Object>,
     unsent: Vec<(Span, NodeSample)>,
     late_until: Timestamp,
     down_until: Timestamp,
@@ -68,25 +89,27 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(name: String, kind: Kind, created: Timestamp) -> Machine {
-        let works = Works { span: Span::new(0, 0), is_repartition: false, relabelled: 0 };
+        let maintenance =
+            Maintenance { span: Span::new(0, 0), is_repartition: false, relabelled: 0 };
         Machine {
             name,
             kind,
             created,
-            booted: [created; 2],
+            plugin_ready: created,
+            collector_ready: created,
             layout: 0,
-            works,
+            maintenance,
             runs: Vec::new(),
-            told: None,
+            published: None,
             unsent: Vec::new(),
             late_until: 0,
             down_until: 0,
         }
     }
 
-    /// As a view has it that learns of a repartition at `since`.
+    /// Each GPU's MIG profiles, according to a source that learns of a repartition at `since`.
     fn profiles(&self, now: Timestamp, since: Timestamp) -> &'static [&'static str] {
-        let is_old = self.works.is_repartition && now < since;
+        let is_old = self.maintenance.is_repartition && now < since;
         if matches!(self.kind, Kind::Mixed | Kind::Single) {
             LAYOUTS[self.layout ^ usize::from(is_old)].1
         } else {
@@ -99,49 +122,55 @@ impl Machine {
         if now < self.created {
             return;
         }
-        let fault = world
-            .outcome
-            .faults
-            .iter()
-            .find(|fault| fault.node == self.name && fault.span.contains(now))
-            .map(|fault| (fault.rule, fault.span));
-        if !world.is_planting(Some(&self.name)) && self.meet_events(world, feed) {
+        let fault = world.fault_on(&self.name).cloned();
+        let fault = fault.as_ref();
+        if !world.is_fault_near(Some(&self.name)) && self.apply_random_events(world, feed) {
             return;
         }
-        if let Some((rule, span)) = fault.filter(|(_, span)| span.start == now) {
-            self.plant_pods(world, rule, span);
+        if let Some(fault) = fault
+            && fault.span.start == now
+        {
+            self.plant_pods(world, fault.rule, fault.span);
         }
         self.churn(world, fault.is_some());
-        let node = self.node(now, fault);
-        if self.told.as_ref().is_none_or(|told| told.0 != node.0) {
-            if self.told.is_none() {
-                let daemon = |path: String, name| {
-                    pod(&path, "")
-                        .on(&self.name)
-                        .bound(&rfc3339(self.created))
-                        .owner("DaemonSet", name)
-                        .privileged()
-                };
-                world.tell(daemon(
-                    format!("gpu-operator/plugin-{}", self.name),
-                    "nvidia-device-plugin-daemonset",
-                ));
-                world.tell(daemon(format!("kube-system/proxy-{}", self.name), "kube-proxy"));
-            }
-            world.tell(self.told.insert(node).clone());
-        }
-        let is_up = now >= self.booted[1].max(self.down_until)
-            && !matches!(fault, Some((Rule::NoCollector, _)));
+        self.publish_node(world, fault);
+        let rule = fault.map(|fault| fault.rule);
+        let is_up =
+            now >= self.collector_ready.max(self.down_until) && rule != Some(Rule::NoCollector);
         if is_up {
-            self.unsent.push((Span::new(now, now + STEP), self.sample(now, fault)));
+            self.unsent.push((Span::new(now, now + STEP), self.sample(now, rule)));
         }
         if !is_up || (self.unsent.len() >= 4 && now >= self.late_until) {
             feed.deliver(&self.name, std::mem::take(&mut self.unsent));
         }
     }
 
+    /// Publishes its Node object if that has changed, and with the first one its DaemonSets' pods.
+    fn publish_node(&mut self, world: &mut World, fault: Option<&Fault>) {
+        let node = self.node(world.now, fault);
+        match &self.published {
+            Some(published) if published.0 == node.0 => return,
+            Some(_) => {}
+            None => {
+                let plugin = "nvidia-device-plugin-daemonset";
+                world.publish(self.daemon_pod("gpu-operator/plugin", plugin));
+                world.publish(self.daemon_pod("kube-system/proxy", "kube-proxy"));
+            }
+        }
+        world.publish(node.clone());
+        self.published = Some(node);
+    }
+
+    fn daemon_pod(&self, path_prefix: &str, daemon_set: &str) -> Object {
+        pod(&format!("{path_prefix}-{}", self.name), "")
+            .on(&self.name)
+            .bound(&rfc3339(self.created))
+            .owner("DaemonSet", daemon_set)
+            .privileged()
+    }
+
     /// Returns whether the node has gone.
-    fn meet_events(&mut self, world: &mut World, feed: &mut Feed) -> bool {
+    fn apply_random_events(&mut self, world: &mut World, feed: &mut Feed) -> bool {
         let now = world.now;
         if world.happens("late collector", 16 * HOUR) {
             self.late_until = now + world.random.i64(2 * MINUTE..90 * MINUTE);
@@ -149,7 +178,7 @@ impl Machine {
         if world.happens("collector restart", 2 * DAY) {
             self.down_until = now + world.random.i64(STEP..3 * MINUTE);
         }
-        if now < self.works.span.end.max(self.booted[0]) + HOUR {
+        if now < self.maintenance.span.end.max(self.plugin_ready) + HOUR {
             return false;
         }
         let is_repartition = self.kind == Kind::Mixed && world.happens("repartition", 16 * HOUR);
@@ -157,9 +186,10 @@ impl Machine {
             && self.kind == Kind::Spot
             && world.happens("node scaled down", 8 * HOUR);
         if is_repartition || is_leaving || world.happens("driver restart", 2 * DAY) {
-            self.drain(now, |_| true);
-            let end = now + world.random.i64(MINUTE..if is_repartition { 20 } else { 8 } * MINUTE);
-            self.works = Works {
+            self.drain(now);
+            let longest = if is_repartition { 20 * MINUTE } else { 8 * MINUTE };
+            let end = now + world.random.i64(MINUTE..longest);
+            self.maintenance = Maintenance {
                 span: Span::new(now, end),
                 is_repartition,
                 relabelled: end + world.random.i64(0..MINUTE),
@@ -167,27 +197,29 @@ impl Machine {
             self.layout ^= usize::from(is_repartition);
         }
         if is_leaving {
-            for run in self.runs.iter() {
-                world.tell(run.object.clone().deleted(&rfc3339(now)));
-            }
-            if let Some(node) = self.told.take() {
-                world.tell(node.deleted(&rfc3339(now)));
-            }
-            feed.deliver(&self.name, std::mem::take(&mut self.unsent));
-            let created = now + world.random.i64(10 * MINUTE..3 * HOUR) / STEP * STEP;
-            let booted =
-                [world.random.i64(MINUTE..8 * MINUTE), world.random.i64(MINUTE..5 * MINUTE)]
-                    .map(|after| created + after);
-            *self = Machine {
-                booted,
-                ..Machine::new(format!("spot-{}", world.version), self.kind, created)
-            };
+            self.replace(world, feed);
         }
         is_leaving
     }
 
-    fn drain(&mut self, now: Timestamp, is_wanted: impl Fn(&Run) -> bool) {
-        for run in self.runs.iter_mut().filter(|run| run.finished > now && is_wanted(run)) {
+    /// Deletes the node and its pods. Another node takes its place after a while.
+    fn replace(&mut self, world: &mut World, feed: &mut Feed) {
+        let now = world.now;
+        for run in &self.runs {
+            world.publish(run.object.clone().deleted(&rfc3339(now)));
+        }
+        if let Some(node) = self.published.take() {
+            world.publish(node.deleted(&rfc3339(now)));
+        }
+        feed.deliver(&self.name, std::mem::take(&mut self.unsent));
+        let created = now + world.random.i64(10 * MINUTE..3 * HOUR) / STEP * STEP;
+        *self = Machine::new(format!("spot-{}", world.version), self.kind, created);
+        self.plugin_ready += world.random.i64(MINUTE..8 * MINUTE);
+        self.collector_ready += world.random.i64(MINUTE..5 * MINUTE);
+    }
+
+    fn drain(&mut self, now: Timestamp) {
+        for run in self.runs.iter_mut().filter(|run| run.finished > now) {
             run.running.end = now;
             run.finished = now;
             run.listed.end = now;
@@ -197,20 +229,23 @@ impl Machine {
 
     /// Each resource of a GPU, with the kubelet's name for it.
     fn slots(&self, now: Timestamp) -> Vec<(String, String)> {
-        let profiles = self.profiles(now, self.works.span.end);
-        let names = NodeSample::of(GPUS, profiles).names().into_iter();
-        match self.kind {
-            Kind::Mixed => names
-                .enumerate()
-                .map(|(index, name)| (format!("mig-{}", profiles[index % profiles.len()]), name))
-                .collect(),
-            Kind::Sliced => names
-                .flat_map(|name| {
-                    (0..REPLICAS).map(move |replica| ("gpu".into(), format!("{name}::{replica}")))
-                })
-                .collect(),
-            _ => names.map(|name| ("gpu".into(), name)).collect(),
+        let profiles = self.profiles(now, self.maintenance.span.end);
+        let mut slots = Vec::new();
+        for (index, name) in NodeSample::of(GPUS, profiles).names().into_iter().enumerate() {
+            match self.kind {
+                Kind::Mixed => {
+                    let profile = profiles[index % profiles.len()];
+                    slots.push((format!("mig-{profile}"), name));
+                }
+                Kind::Sliced => {
+                    for replica in 0..REPLICAS {
+                        slots.push(("gpu".into(), format!("{name}::{replica}")));
+                    }
+                }
+                Kind::Whole | Kind::Single | Kind::Spot => slots.push(("gpu".into(), name)),
+            }
         }
+        slots
     }
 
     fn start(
@@ -230,17 +265,15 @@ impl Machine {
                 .created(&rfc3339(now))
                 .bound(&rfc3339(now)),
         );
-        world.tell(object.clone().set("status phase", "Pending"));
+        world.publish(object.clone().set("status phase", "Pending"));
         let finished = now + length;
         let random = &mut world.random;
         let deleted = finished + random.i64(STEP..2 * HOUR);
         // The kubelet of the single-strategy node is older than 1.34, and lists finished pods.
-        let listed = Span::new(
-            now + random.i64(0..10),
-            if self.kind == Kind::Single { deleted } else { finished } + random.i64(0..20),
-        );
+        let listed_until = if self.kind == Kind::Single { deleted } else { finished };
+        let listed = Span::new(now + random.i64(0..10), listed_until + random.i64(0..20));
         let running = Span::new(now + starts_after, finished - random.i64(0..5));
-        self.runs.push(Run {
+        self.runs.push(PodRun {
             path,
             object,
             device: device.into(),
@@ -257,15 +290,18 @@ impl Machine {
             let is_due = |time: Timestamp| (now - STEP + 1..=now).contains(&time);
             let ended = || run.object.clone().finished(&rfc3339(run.finished));
             if is_due(run.deleted) {
-                world.tell(ended().deleted(&rfc3339(run.deleted)));
+                world.publish(ended().deleted(&rfc3339(run.deleted)));
             } else if is_due(run.finished) {
-                world.tell(ended());
+                world.publish(ended());
             } else if is_due(run.running.start) && now < run.finished {
-                world.tell(run.object.clone());
+                world.publish(run.object.clone());
             }
         }
         self.runs.retain(|run| now < run.deleted.max(run.listed.end) + MINUTE);
-        if is_faulty || now < self.works.span.end.max(self.booted[0]) || world.random.u8(..8) > 0 {
+        if is_faulty
+            || now < self.maintenance.span.end.max(self.plugin_ready)
+            || world.random.u8(..8) > 0
+        {
             return;
         }
         let free = self.slots(now).into_iter().filter(|(_, name)| {
@@ -305,97 +341,95 @@ impl Machine {
             }
             _ => return,
         };
-        self.drain(span.start, |_| true);
+        self.drain(span.start);
         for device in devices.iter() {
             self.start(world, "gpu=1", device, [starts_after, span.seconds()], |pod| pod);
         }
     }
 
-    fn node(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> Object {
-        let rule = fault.map(|(rule, _)| rule);
-        let works = self.works;
-        let mut node = a100_node(&self.name, GPUS).created(&rfc3339(self.created));
-        let count = |profiles: &[&str], profile: &str| {
-            GPUS * profiles.iter().filter(|&&own| own == profile).count() as u32
-        };
-        let mut offer = |resource: &str, [old, new]: [u32; 2], healthy: u32| {
-            let is_away = works.span.contains(now);
-            let capacity = match () {
-                () if now < self.booted[0] || (is_away && now >= works.span.start + STALE_FOR) => 0,
-                () if is_away || (new == 0 && now < works.span.start + STALE_FOR) => old,
-                () => new,
-            };
-            let allocatable = if is_away { 0 } else { healthy.min(capacity) };
-            node = node
-                .clone()
-                .offers(&format!("{resource}={capacity}"))
-                .allocatable(&format!("{resource}={allocatable}"));
-        };
-        let replicas = if rule == Some(Rule::SharingChanged) { 2 * REPLICAS } else { REPLICAS };
-        let labels = match self.kind {
-            Kind::Mixed => {
-                offer("gpu", [0; 2], 0);
-                let [old, new, labelled] =
-                    [now + 1, 0, works.relabelled].map(|since| self.profiles(now, since));
-                let mut labels = "mig.strategy=mixed gpu.replicas=0".to_owned();
-                for profile in ["1g.10gb", "2g.20gb", "3g.40gb"] {
-                    offer(
-                        &format!("mig-{profile}"),
-                        [count(old, profile), count(new, profile)],
-                        count(new, profile),
-                    );
-                    labels.extend(
-                        Some(count(labelled, profile))
-                            .filter(|&count| count > 0)
-                            .map(|count| format!(" mig-{profile}.count={count}")),
-                    );
-                }
-                let state = if works.is_repartition && works.span.contains(now) {
-                    "pending"
-                } else {
-                    "success"
-                };
-                labels
-                    + &format!(
-                        " mig.config={} mig.config.state={}",
-                        LAYOUTS[self.layout].0,
-                        if rule == Some(Rule::MigConfig) { "failed" } else { state }
-                    )
-            }
+    fn node(&self, now: Timestamp, fault: Option<&Fault>) -> Object {
+        let node = a100_node(&self.name, GPUS).created(&rfc3339(self.created));
+        let rule = fault.map(|fault| fault.rule);
+        let node = match self.kind {
+            Kind::Mixed => self.mixed_node(node, now, rule),
             Kind::Single => {
-                offer("gpu", [2 * GPUS; 2], 2 * GPUS);
-                format!(
-                    "mig.strategy=single gpu.product={A100_80}-MIG-3g.40gb gpu.count={} gpu.memory=40192",
-                    2 * GPUS
-                )
+                let count = 2 * GPUS;
+                let product = format!("{A100_80}-MIG-3g.40gb");
+                self.advertise(node, now, "gpu", DeviceCounts::steady(count))
+                    .nvidia(&format!("mig.strategy=single gpu.product={product}"))
+                    .nvidia(&format!("gpu.count={count} gpu.memory=40192"))
             }
             Kind::Sliced => {
-                offer("gpu", [replicas * GPUS; 2], replicas * GPUS);
-                format!("gpu.replicas={replicas} gpu.sharing-strategy=time-slicing")
+                let replicas =
+                    if rule == Some(Rule::SharingChanged) { 2 * REPLICAS } else { REPLICAS };
+                self.advertise(node, now, "gpu", DeviceCounts::steady(replicas * GPUS))
+                    .nvidia(&format!("gpu.replicas={replicas} gpu.sharing-strategy=time-slicing"))
             }
-            Kind::Whole | Kind::Spot => {
-                let is_down = matches!(fault, Some((Rule::CapacityFlaps, span)) if (now - span.start) / MINUTE % 10 < 3);
-                let capacity = GPUS - u32::from(rule == Some(Rule::CapacityMismatch));
-                offer(
-                    "gpu",
-                    [capacity; 2],
-                    GPUS - u32::from(is_down || rule == Some(Rule::UnhealthyDevices)),
-                );
-                String::new()
-            }
+            Kind::Whole | Kind::Spot => self.advertise(node, now, "gpu", whole_gpus(now, fault)),
         };
-        node = node.nvidia(&labels);
-        if now < self.booted[0] {
-            node = node.set("metadata labels", json!({})).instance_type("box");
+        if now < self.plugin_ready {
+            // GPU feature discovery has not labelled it yet.
+            return node.set("metadata labels", json!({})).instance_type("box");
         }
         node
     }
 
-    fn sample(&self, now: Timestamp, fault: Option<(Rule, Span)>) -> NodeSample {
-        let rule = fault.map(|(rule, _)| rule);
-        let works = self.works;
-        let mut sample =
-            NodeSample::of(GPUS, self.profiles(now, (works.span.start + works.span.end) / 2));
+    fn mixed_node(&self, mut node: Object, now: Timestamp, rule: Option<Rule>) -> Object {
+        node = self.advertise(node, now, "gpu", DeviceCounts::steady(0));
+        node = node.nvidia("mig.strategy=mixed gpu.replicas=0");
+        let old_layout = self.profiles(now, now + 1);
+        let new_layout = self.profiles(now, 0);
+        let labelled_layout = self.profiles(now, self.maintenance.relabelled);
+        for profile in ["1g.10gb", "2g.20gb", "3g.40gb"] {
+            let old = instance_count(old_layout, profile);
+            let new = instance_count(new_layout, profile);
+            let counts = DeviceCounts { old, new, healthy: new };
+            node = self.advertise(node, now, &format!("mig-{profile}"), counts);
+            let labelled = instance_count(labelled_layout, profile);
+            if labelled > 0 {
+                node = node.nvidia(&format!("mig-{profile}.count={labelled}"));
+            }
+        }
+        let state = if rule == Some(Rule::MigConfig) {
+            "failed"
+        } else if self.maintenance.is_repartition && self.maintenance.span.contains(now) {
+            "pending"
+        } else {
+            "success"
+        };
+        let (config, _) = LAYOUTS[self.layout];
+        node.nvidia(&format!("mig.config={config} mig.config.state={state}"))
+    }
+
+    /// Sets a resource's capacity and allocatable amount, as the kubelet has them at `now`.
+    fn advertise(
+        &self,
+        node: Object,
+        now: Timestamp,
+        resource: &str,
+        counts: DeviceCounts,
+    ) -> Object {
+        let is_plugin_away = self.maintenance.span.contains(now);
+        let remembers_old = now < self.maintenance.span.start + STALE_FOR;
+        let capacity = if now < self.plugin_ready || (is_plugin_away && !remembers_old) {
+            0
+        } else if is_plugin_away || (counts.new == 0 && remembers_old) {
+            counts.old
+        } else {
+            counts.new
+        };
+        let allocatable = if is_plugin_away { 0 } else { counts.healthy.min(capacity) };
+        node.offers(&format!("{resource}={capacity}"))
+            .allocatable(&format!("{resource}={allocatable}"))
+    }
+
+    /// What the collector reads. `rule` is that of the node's fault.
+    fn sample(&self, now: Timestamp, rule: Option<Rule>) -> NodeSample {
+        let maintenance = self.maintenance;
+        let mut sample = NodeSample::of(
+            GPUS,
+            self.profiles(now, (maintenance.span.start + maintenance.span.end) / 2),
+        );
         let first = sample.names().remove(0);
         sample = sample.process(&first, "nvidia-persiste", ProcessOwner::Host);
         for run in self.runs.iter().filter(|run| !run.device.is_empty()) {
@@ -413,7 +447,7 @@ impl Machine {
                     if rule == Some(Rule::IdleHold) { 0 } else { 60 },
                 );
             } else if Span::new(run.running.end, run.running.end + 30).contains(now)
-                && !works.span.contains(now)
+                && !maintenance.span.contains(now)
             {
                 // Memory is freed a little after its process has gone.
                 sample = sample.reads(&run.device, 9000, 0);
@@ -432,10 +466,32 @@ impl Machine {
                 sample.0.gpus[1] = PhysicalGpu::unreadable(1);
                 sample
             }
-            _ if (works.span.contains(now) && !works.is_repartition) || now < self.booted[0] => {
+            _ if (maintenance.span.contains(now) && !maintenance.is_repartition)
+                || now < self.plugin_ready =>
+            {
                 sample.without(SourceCoverage::Gpus)
             }
             _ => sample,
         }
     }
+}
+
+/// Over all of a node's GPUs.
+fn instance_count(layout: &[&str], profile: &str) -> u32 {
+    GPUS * layout.iter().filter(|&&other| other == profile).count() as u32
+}
+
+/// A node's whole GPUs, less one that a fault takes away.
+fn whole_gpus(now: Timestamp, fault: Option<&Fault>) -> DeviceCounts {
+    let mut counts = DeviceCounts::steady(GPUS);
+    let Some(fault) = fault else { return counts };
+    // A flapping GPU is unhealthy for three minutes in ten.
+    let is_flapped = (now - fault.span.start) / MINUTE % 10 < 3;
+    match fault.rule {
+        Rule::CapacityMismatch => counts = DeviceCounts::steady(GPUS - 1),
+        Rule::UnhealthyDevices => counts.healthy -= 1,
+        Rule::CapacityFlaps if is_flapped => counts.healthy -= 1,
+        _ => {}
+    }
+    counts
 }
