@@ -26,6 +26,8 @@ mod pages;
 mod plan_scheduling;
 mod planning;
 mod postgres;
+mod postgres_locks;
+mod postgres_partitions;
 mod price_edits;
 mod program;
 mod released;

@@ -42,10 +42,12 @@ impl NewNodes {
         Lock::NewNodes.take(connection).await?;
         for (cluster, names) in self.names {
             let identities: Vec<&Text> = names.keys().collect();
+            // With a join or a limit, the planner may scan a whole table in vain.
             let owner: Option<OwnerRow> = sqlx::query_as(
-                "SELECT identity, cluster FROM nodes JOIN blocks ON digest = block \
+                "SELECT identity, (SELECT cluster FROM blocks WHERE digest = block) AS cluster \
+                 FROM nodes \
                  WHERE identity = ANY (ARRAY(SELECT json_array_elements_text($1::JSON))) \
-                 AND cluster <> $2 LIMIT 1",
+                 AND (SELECT cluster FROM blocks WHERE digest = block) <> $2",
             )
             .bind(serde_json::to_string(&identities)?)
             .bind(cluster.as_str())
