@@ -134,7 +134,7 @@ fn each_empty_or_failed_view_gives_its_cause_and_a_way_on() {
 fn the_fleet_draws_slices_and_leads_to_their_pods() {
     let (_server, browser) = demo();
     browser.click("Fleet");
-    browser.fill(".search", "mig-serving-01");
+    browser.fill(".find-input", "mig-serving-01");
     browser.sees(".headline", "in 1 node");
     assert_eq!((browser.texts(".gpu").len(), browser.texts(".device").len()), (8, 32));
     browser.click_on("summary", "pods");

@@ -80,7 +80,7 @@ fn with_the_server_stopped_a_plan_is_edited_solved_and_exported_and_its_link_ope
     });
     drop(server);
 
-    browser.fill(".search", "mig-serving");
+    browser.fill(".find-input", "mig-serving");
     browser.click("mig-serving-01 GPU 0");
     browser.click("Clear");
     browser.click("Apply to pool");

@@ -86,7 +86,7 @@ impl FindingsView<'_> {
         html! {
             form.actions role="search" {
                 (query_fields(&Address { search: None, rows: None, ..self.query.clone() }))
-                input.search
+                input.find-input
                     type="search"
                     name="search"
                     aria-label=(label)

@@ -29,7 +29,7 @@ pub fn Links(confirmation: RwSignal<Option<Confirmation>>) -> impl IntoView {
         view! {
             <input
                 type="search"
-                class="search"
+                class="find-input"
                 aria-label=label
                 placeholder=label
                 bind:value=search

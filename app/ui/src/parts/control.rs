@@ -122,7 +122,7 @@ pub fn NodeSearch(placeholder: &'static str) -> impl IntoView {
     view! {
         <input
             type="search"
-            class="search"
+            class="find-input"
             aria-label="Find nodes"
             placeholder=placeholder
             prop:value=move || app.query().search.map(String::from).unwrap_or_default()

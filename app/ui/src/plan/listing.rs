@@ -127,7 +127,7 @@ pub fn search_box(
     view! {
         <input
             type="search"
-            class="search"
+            class="find-input"
             aria-label=label
             placeholder=placeholder
             bind:value=search
