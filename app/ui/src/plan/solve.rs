@@ -37,7 +37,7 @@ pub fn solver(tab: RwSignal<Tab>) -> AnyView {
         >
             <header>
                 <button
-                    class="find-input"
+                    class="search"
                     class:primary=move || progress.read().is_none()
                     on:click=start_or_cancel
                 >
