@@ -9,6 +9,7 @@ mod collecting;
 #[path = "../end_to_end/collector.rs"]
 mod collector;
 mod crowd;
+mod dated_prices;
 mod duckdb;
 mod efficiency;
 mod findings;
@@ -44,7 +45,7 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 fn main() -> Result<()> {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 16] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); 17] = [
         ("fleet", &fleet::run),
         ("postgres", &fleet::on_postgres),
         ("tenfold", &tenfold::run),
@@ -57,6 +58,7 @@ fn main() -> Result<()> {
         ("findings-month", &findings::month),
         ("chromium", &in_browser::run),
         ("plans", &planning::run),
+        ("dated-prices", &dated_prices::run),
         ("page", &first_page),
         ("dump", &|| [2, 200].into_iter().try_for_each(dump)),
         ("small-history", &|| history(200, 20_000)),

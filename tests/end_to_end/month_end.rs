@@ -95,7 +95,7 @@ fn a_bill_in_parts_prices_its_nodes_a_restated_one_replaces_it_and_a_bad_one_cha
     home.write("3.parquet", parquet(400..744, 3.1));
     assert_mentions(
         &home.run("bill load 1.csv 2.csv.gz 3.parquet"),
-        &["744 lines", "GPU nodes took $2,766.40"],
+        &["744 lines", "nodes took $2,766.40"],
     );
     assert_eq!(october(), 2766.4);
     sees(|| office.get("reconciliation?month=2026-10"), &["$2,766.40", "without a provider id"]);

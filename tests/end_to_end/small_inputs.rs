@@ -176,7 +176,7 @@ fn a_bills_later_cells_settle_its_earlier_ones() {
         office.home.write("bill.csv.gz", gzip(&file));
         assert_mentions(
             &office.home.run("bill load bill.csv.gz"),
-            &["from 2026-10-01", "GPU nodes took $393,252.50"],
+            &["from 2026-10-01", "nodes took $393,252.50"],
         );
     }
 }

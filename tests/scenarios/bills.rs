@@ -32,7 +32,7 @@ fn instance(name: &str, id: &str) -> Object {
 }
 
 impl Scenario {
-    fn billed(self, text: &str) -> Scenario {
+    pub fn billed(self, text: &str) -> Scenario {
         let settings = Settings {
             bills: read(text.as_bytes()).unwrap().into(),
             ..self.cost_model.settings().clone()
@@ -41,7 +41,7 @@ impl Scenario {
     }
 
     /// Matched, workloads, idle, and what is left of the lines and of the nodes.
-    fn reconciled(&self) -> [f64; 5] {
+    pub fn reconciled(&self) -> [f64; 5] {
         let all: Reconciliation = self.ask("reconciliation?month=2026-11");
         assert_eq!(all.difference.value, 0.0);
         [all.matched, all.workloads, all.idle, all.unmatched_lines.total, all.unmatched_nodes.total]

@@ -3,6 +3,7 @@
 mod answers;
 mod bills;
 mod cards;
+mod cpu_nodes;
 mod dimensions;
 mod dumps;
 mod efficiency;
@@ -28,6 +29,7 @@ mod plan_replay;
 mod plan_solver;
 mod plan_survey;
 mod price_files;
+mod price_rows;
 mod properties;
 mod requests;
 mod scenario;

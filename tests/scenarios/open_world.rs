@@ -250,7 +250,7 @@ fn a_price_row_finds_a_model_by_its_usual_name_or_is_pointed_out() {
     priced("rtx 4090,0.4").costs("node", &[("n1", 0.4)]).has_no_notes();
     priced("rtx4090,0.4\nrtx 4090 d,0.3")
         .costs("node", &[("n1", 0.4)])
-        .notes(&["No GPU node matches 1 price row (rtx 4090 d)"]);
+        .notes(&["No node matches 1 price row (rtx 4090 d)"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use slicebook_accounting::statement::upgraded_months;
 use slicebook_model::cluster::{Batch, BatchSource};
 use slicebook_test_kit::*;
 
+use crate::bills;
 use crate::scenario::*;
 use crate::watch::{cost_model, whole};
 
@@ -134,6 +135,51 @@ fn a_correction_that_was_still_to_be_settled_is_carried_across_an_upgrade() {
     let after = upgraded(october(&objects, 0.5), october(&objects, 0.75));
     assert_eq!(adjustment(&after), 0.25 * 2.0 * 744.0);
     assert_eq!(after.statements("month=2026-10").head.remarks, [""; 0]);
+}
+
+/// A GPU node and a node without GPUs at 2.00 an hour, half of which `a` is allocated.
+fn october_with_a_plain_node(prices: &str) -> Scenario {
+    let plain = node("n2").instance_type("plain").set("spec providerID", "aws:///a/i-2");
+    let head = pod("a/head", "cpu=32 memory=128Gi").on("n2");
+    october(&[a100_node("n1", 2), pod("a/one", "gpu=1"), plain, head], 0.5)
+        .priced(&format!("instance_type,gpu_hourly,node_hourly\n{prices}"))
+}
+
+#[test]
+fn a_stored_row_or_bill_that_now_prices_a_node_without_gpus_adjusts_no_closed_month() {
+    let then = || october_with_a_plain_node("box,1,");
+    let line = ("2026-10-05T00:00:00Z", "2026-10-06T00:00:00Z", "i-2,Usage,Hours,48,48,");
+    let by_row = october_with_a_plain_node("box,1,\nplain,,2");
+    for today in [by_row, then().billed(&bills::file(bills::FOCUS, &[line]))] {
+        assert!(today.statement("month=2026-10").charged.cost.value > 2.0 * 744.0);
+        let after = upgraded(then(), today);
+        assert_eq!(after.statement("month=2026-10").charged.cost.value, 2.0 * 744.0);
+        assert!(
+            after.statements("month=2026-11").teams.iter().all(|team| team.adjustments.is_empty())
+        );
+        assert_mentions(
+            &after.statements("month=2026-10").head.remarks.concat(),
+            &["without accelerators", "Reopen"],
+        );
+
+        // Without its price that node is not refunded, and the GPUs' new price is carried as ever.
+        assert_eq!(adjustment(&after.priced("instance_type,gpu_hourly\nbox,2")), 2.0 * 744.0);
+    }
+}
+
+#[test]
+fn nodes_without_gpus_do_not_cancel_a_correction_that_was_still_to_be_settled() {
+    let then = october_with_a_plain_node("box,1,");
+    let after = upgraded(then, october_with_a_plain_node("box,1.25,\nplain,,2"));
+    assert_eq!(adjustment(&after), 0.25 * 2.0 * 744.0);
+}
+
+#[test]
+fn a_price_that_is_set_for_nodes_without_gpus_after_the_upgrade_is_carried_like_any_other() {
+    let after = upgraded(october_with_a_plain_node("box,1,"), october_with_a_plain_node("box,1,"));
+    assert_eq!(after.statements("month=2026-10").head.remarks, [""; 0]);
+    let repriced = after.priced("instance_type,gpu_hourly,node_hourly\nbox,1,\nplain,,2");
+    assert_eq!(adjustment(&repriced), 2.0 * 744.0);
 }
 
 #[test]

@@ -87,6 +87,8 @@ pub enum DataProblem {
     VirtualNode,
     /// The cloud shows a node as shut down.
     StoppedNode,
+    /// Nodes without accelerators have no price. The subjects are their types.
+    NoPriceWithoutGpus,
     /// A spot node is priced by a row that names no capacity type.
     SpotAtAnyPrice { node_type: Text },
     /// A price row matches no node.
@@ -165,7 +167,7 @@ impl DataProblem {
         match self {
             Self::NoGpus => String::from(
                 "No node shows an accelerator in its labels, capacity or instance type, so there \
-                 is nothing to report. Check that the files are from a GPU cluster, or set \
+                 are no GPU-hours to report. Check that the files are from a GPU cluster, or set \
                  `gpus` in a price row.",
             ),
             Self::UnknownResource { resource } => format!(
@@ -198,7 +200,7 @@ impl DataProblem {
             ),
             Self::NoExchangeRate { currency } => format!(
                 "There is no exchange rate from USD to {currency} for part of this period, so \
-                 the GPU-hours of {nodes} are unpriced. Set one on the Prices page or with \
+                 the hours of {nodes} are unpriced. Set one on the Prices page or with \
                  --exchange-rate."
             ),
             Self::NotCovered { covered } => format!(
@@ -310,12 +312,17 @@ impl DataProblem {
                  time is not counted. Azure still bills a machine that is stopped but not \
                  deallocated."
             ),
+            Self::NoPriceWithoutGpus => format!(
+                "Nodes without accelerators are left out while they have no price: {names}. To \
+                 count their CPU and RAM, set one on the Prices page or in a price file."
+            ),
             Self::SpotAtAnyPrice { node_type } => format!(
                 "Spot capacity of {node_type}, {nodes}, is priced by a row that does not name a \
                  capacity_type. Add a row with capacity_type spot if its price differs."
             ),
             Self::UnmatchedPrice => format!(
-                "No GPU node matches {}. Check the spelling against the Prices page.",
+                "No node matches {}. Check the spelling against the Prices page, and that the \
+                 kind of price suits the nodes: some are only for those with GPUs, or without.",
                 listed("price row")
             ),
             Self::MisspeltLabel { meant } => format!("Nothing has {names}. Did you mean {meant}?"),

@@ -77,10 +77,12 @@ pub fn charges(resolved: &ResolvedQuery) -> Result<Charges, ReportError> {
     for (input, &part) in listed.iter().zip(of_lines) {
         lines.push(input.describe(resolved, &format, format.amount(part)));
     }
-    let idle_name = if resolved.query.share_idle {
+    let idle_name = if !resolved.query.share_idle {
+        "Idle"
+    } else if listed.iter().all(|input| input.node_period.has_gpus()) {
         "Shared idle, by allocated GPU-hours of the same model"
     } else {
-        "Idle"
+        "Shared idle, by allocated GPU-hours of the same model, or without GPUs by cost"
     };
     let extra_names = [counted(further_count, "further line"), idle_name.into()];
     let mut extras = Vec::new();
@@ -104,8 +106,10 @@ fn matching_charges<'a>(resolved: &ResolvedQuery<'a>) -> Result<MatchingCharges<
             }
             let Some(meter) = curve.meter(category) else { continue };
             let share = cost_model.allocation(&row).charged[category as usize];
-            for step in curve.steps.iter() {
-                let Some(span) = step.span.overlap(row_span) else { continue };
+            for (span, step) in curve.steps_in(row_span) {
+                if step.quote.is_err() && !node_period.has_gpus() {
+                    continue;
+                }
                 let figures = meter.read(share, span);
                 if found.listed.len() < LINES_MAX {
                     found.listed.push(ChargeInput {

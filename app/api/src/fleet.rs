@@ -253,7 +253,7 @@ pub fn fleet(resolved: &ResolvedQuery, request: &FleetRequest, now: Timestamp) -
     let cost_model = resolved.model;
     let period = &resolved.period;
     let mut matching: Vec<NodeAtMoment> = cost_model
-        .node_periods_in(Span::ALWAYS)
+        .gpu_node_periods_in(Span::ALWAYS)
         .filter_map(|(_, node_period, curve)| NodeAtMoment::new(resolved, node_period, curve))
         .collect();
     // Colours are chosen before the search, so that it does not change them.
@@ -363,7 +363,7 @@ fn describe_moment(
 
 fn uncounted_device_notes(cost_model: &CostModel, shown_at: Timestamp) -> Vec<String> {
     // Without any GPU node there is no moment, and these notes say why.
-    let has_no_gpus = cost_model.node_periods().is_empty();
+    let has_no_gpus = !cost_model.has_gpus();
     let problems = cost_model
         .cluster_flags()
         .iter()

@@ -59,7 +59,7 @@ pub fn overview(
         provenance: cost_model.provenance,
         is_snapshot: cost_model.is_snapshot(),
         has_nodes: !cost_model.facts().nodes.is_empty(),
-        has_gpus: !cost_model.node_periods().is_empty(),
+        has_gpus: cost_model.has_gpus(),
         labels: pod_keys.into_iter().map(Dimension::Label).chain(node_labels).collect(),
         opening: opening.to_string(),
         prices_revision: cost_model.prices().revision(),
@@ -67,7 +67,7 @@ pub fn overview(
 }
 
 fn node_label_keys(cost_model: &CostModel) -> Vec<Text> {
-    let node_periods = cost_model.node_periods().iter();
+    let node_periods = cost_model.gpu_node_periods();
     let keys: BTreeSet<&Text> =
         node_periods.flat_map(|period| period.node.meta.labels.keys()).collect();
     keys.into_iter().take(LABEL_KEYS_MAX).cloned().collect()

@@ -10,8 +10,8 @@ use slicebook_accounting::display::MoneyFormat;
 use slicebook_accounting::ledger::NodePeriod;
 use slicebook_accounting::note::DataProblem;
 use slicebook_accounting::price::{
-    CapacityType, MatchingPriceRows, Price, PriceColumn, PriceRow, PriceSelector, PriceSplit,
-    PriceStep, Pricer, SpotLabel, USD,
+    CapacityType, CostCurve, MatchingPriceRows, Price, PriceColumn, PriceRow, PriceSelector,
+    PriceSplit, PriceStep, Pricer, SpotLabel, USD,
 };
 use slicebook_model::gpu;
 use slicebook_model::text::Text;
@@ -31,7 +31,7 @@ pub struct PriceList {
     pub spot_labels: Vec<SpotLabel>,
     /// The resources and DRA drivers that are in no figure until a row names them.
     pub uncounted: Vec<UncountedResource>,
-    /// Those with unpriced hours first, then the most expensive.
+    /// Those with GPUs first. Of each kind, those that lack a price lead.
     pub types: Vec<NodeTypePrice>,
     pub rows: Vec<CustomPrice>,
     pub more_types: usize,
@@ -52,8 +52,9 @@ pub struct NodeTypePrice {
     pub region: Option<Text>,
     pub capacity_type: CapacityType,
     pub hardware: String,
+    pub has_gpus: bool,
     pub nodes: usize,
-    /// Its latest price for a node and for one GPU.
+    /// Its latest price for a node and for one GPU, which is a dash if it has none.
     pub hourly: Option<[String; 2]>,
     pub origin: String,
     pub source: String,
@@ -84,6 +85,8 @@ struct NodeGroup<'a> {
     nodes: BTreeSet<(&'a Text, &'a Text)>,
     /// What their GPUs came to in all of the data.
     gpu_figures: CostFigures,
+    /// The nodes that a new price for them should apply to.
+    default_selector: PriceSelector,
 }
 
 pub fn price_list(cost_model: &CostModel) -> PriceList {
@@ -126,36 +129,45 @@ fn uncounted(cost_model: &CostModel) -> Vec<UncountedResource> {
 
 fn custom_prices(cost_model: &CostModel, pricer: &Pricer) -> Vec<CustomPrice> {
     let rows = cost_model.prices().rows();
-    let observed = cost_model.observed_span().unwrap_or(Span::ALWAYS);
-    let mut nodes_by_row = vec![BTreeSet::new(); rows.len()];
-    for (_, node_period, _) in cost_model.node_periods_in(observed) {
-        let machine = &node_period.machine;
-        for index in pricer.matching(machine).indexes() {
-            nodes_by_row[index].insert((&machine.cluster, &machine.node));
-        }
-    }
-    let listed = rows.iter().zip(nodes_by_row).take(LISTED_MAX);
-    listed.map(|(row, nodes)| CustomPrice { cells: row.cells(), nodes: nodes.len() }).collect()
+    let nodes =
+        observed_nodes(cost_model).map(|(period, ..)| (&period.machine, period.supply.gpus));
+    let listed = rows.iter().zip(pricer.node_counts(nodes)).take(LISTED_MAX);
+    listed.map(|(row, nodes)| CustomPrice { cells: row.cells(), nodes }).collect()
 }
 
-/// Those with unpriced hours first, then the most expensive.
+/// The node periods that lie within the data, each with its curve and the span of that data.
+fn observed_nodes(cost_model: &CostModel) -> impl Iterator<Item = (&NodePeriod, &CostCurve, Span)> {
+    let of_gpus = cost_model.observed_span();
+    let of_all = cost_model.full_coverage().values().flatten().copied().reduce(Span::hull);
+    cost_model.node_periods_in(Span::ALWAYS).filter_map(move |(_, period, curve)| {
+        let observed = if period.has_gpus() { of_gpus } else { of_all }.unwrap_or(Span::ALWAYS);
+        period.span.overlap(observed)?;
+        Some((period, curve, observed))
+    })
+}
+
+/// The most important first.
 fn node_groups<'a>(cost_model: &'a CostModel, pricer: &Pricer) -> Vec<NodeGroup<'a>> {
-    let observed = cost_model.observed_span().unwrap_or(Span::ALWAYS);
+    let gpu_machines = cost_model.gpu_node_periods().map(|period| &period.machine);
+    let gpu_types = gpu_machines.filter_map(|machine| machine.instance_type.as_ref()).collect();
     let mut groups = BTreeMap::new();
-    for (_, node_period, curve) in cost_model.node_periods_in(observed) {
+    for (node_period, curve, observed) in observed_nodes(cost_model) {
         let NodePeriod { machine, supply, span, .. } = node_period;
         let at = if cost_model.is_snapshot() { span.start } else { span.end.min(observed.end) - 1 };
         let price = curve.step_at(at);
         // Nodes of one type are listed apart only while different rows price them.
-        let priced_by = pricer.matching(machine).price_row(at).map(|row| row.selector.clone());
-        let selector = default_selector(node_period);
-        let key = (machine.type_name(), machine.model_name(), supply.gpus, priced_by, selector);
+        let matching = pricer.matching(machine);
+        let priced_by = matching.price_row(supply.gpus, at).map(|row| row.selector.clone());
+        let selector = default_selector(node_period, &gpu_types);
+        let key =
+            (machine.type_name(), machine.model_name(), supply.gpus, priced_by, selector.clone());
         let group = groups.entry(key).or_insert(NodeGroup {
             node_period,
             at,
             price,
             nodes: BTreeSet::new(),
             gpu_figures: CostFigures::default(),
+            default_selector: selector,
         });
         if span.end > group.node_period.span.end {
             group.node_period = node_period;
@@ -169,20 +181,25 @@ fn node_groups<'a>(cost_model: &'a CostModel, pricer: &Pricer) -> Vec<NodeGroup<
         }
     }
     let mut groups: Vec<NodeGroup> = groups.into_values().collect();
-    groups.sort_by_key(|group| Reverse((group.gpu_figures.unpriced_time, group.gpu_figures.cost)));
+    groups.sort_by_key(|group| Reverse(group.importance()));
     groups
 }
 
 /// The nodes that a new price for this one should apply to: those of its instance type, else of
 /// its GPU model, else of its declared resource, else this node alone.
-fn default_selector(node_period: &NodePeriod) -> PriceSelector {
+///
+/// Some installers give all nodes one instance type, such as `k3s`. A node without GPUs is therefore
+/// not selected by one of `gpu_types`, or its price would replace that of the GPU nodes.
+fn default_selector(node_period: &NodePeriod, gpu_types: &BTreeSet<&Text>) -> PriceSelector {
     let machine = &node_period.machine;
     let same_market = PriceSelector {
         capacity_type: Some(machine.capacity_type),
         region: machine.region.clone(),
         ..PriceSelector::default()
     };
-    if let Some(instance_type) = &machine.instance_type {
+    if let Some(instance_type) = &machine.instance_type
+        && (node_period.has_gpus() || !gpu_types.contains(instance_type))
+    {
         return PriceSelector { instance_type: Some(instance_type.clone()), ..same_market };
     }
     if let Some(model) = machine.model_name()
@@ -201,16 +218,26 @@ fn default_selector(node_period: &NodePeriod) -> PriceSelector {
 }
 
 impl NodeGroup<'_> {
+    /// The most important is listed first.
+    fn importance(&self) -> impl Ord + use<> {
+        let CostFigures { unpriced_time, cost, .. } = self.gpu_figures;
+        let has_gpus = self.node_period.has_gpus();
+        let without_gpus = (!has_gpus).then_some((self.price.quote.is_err(), self.nodes.len()));
+        (has_gpus, unpriced_time, cost, without_gpus)
+    }
+
     fn describe(&self, pricer: &Pricer, currency: &str, money: &MoneyFormat) -> NodeTypePrice {
         let machine = &self.node_period.machine;
         let matching = pricer.matching(machine);
+        let has_gpus = self.node_period.has_gpus();
         let mut hourly = None;
         let mut suggested = None;
         let mut borrowed_from = None;
         match &self.price.quote {
             Ok(quote) => {
                 let per_gpu = money.scale.hourly(quote.rates[CostCategory::Gpu as usize]);
-                hourly = Some([money.brief_rate(quote.node_hourly), money.brief_rate(per_gpu)]);
+                let per_gpu = if has_gpus { money.brief_rate(per_gpu) } else { "–".into() };
+                hourly = Some([money.brief_rate(quote.node_hourly), per_gpu]);
                 suggested = Some((quote.node_hourly, currency));
             }
             Err(DataProblem::NoPrice { .. }) => {
@@ -226,7 +253,8 @@ impl NodeGroup<'_> {
 
         let mut form = self.row_to_edit(&matching);
         form.remove(&PriceColumn::Gpus);
-        let has_price = PriceColumn::PRICES.iter().any(|column| form.contains_key(column));
+        let mut price_columns = PriceColumn::PRICES.iter().chain(&PriceColumn::UNIT_RATES);
+        let has_price = price_columns.any(|column| form.contains_key(column));
         if !has_price && let Some((price, currency)) = suggested {
             form.insert(PriceColumn::NodeHourly, price.round_dp(6).normalize().to_string());
             form.insert(PriceColumn::Currency, currency.into());
@@ -237,6 +265,7 @@ impl NodeGroup<'_> {
             region: machine.region.clone(),
             capacity_type: machine.capacity_type,
             hardware: self.node_period.hardware_label(),
+            has_gpus,
             nodes: self.nodes.len(),
             hourly,
             origin,
@@ -252,12 +281,14 @@ impl NodeGroup<'_> {
     /// The cells of the row in force, or else the selector of a new one. That is no stronger than
     /// the rows there are, or it would override their dates and every file that is loaded later.
     fn row_to_edit(&self, matching: &MatchingPriceRows) -> BTreeMap<PriceColumn, String> {
-        if let Some(in_force) = matching.price_row(self.at).filter(|row| self.is_own_row(row)) {
+        let gpus = self.node_period.supply.gpus;
+        if let Some(in_force) = matching.price_row(gpus, self.at).filter(|row| self.is_own_row(row))
+        {
             return in_force.cells();
         }
-        let selector = match matching.price_rows().filter(|row| self.is_own_row(row)).last() {
+        let selector = match matching.price_rows(gpus).filter(|row| self.is_own_row(row)).last() {
             Some(weakest) => weakest.selector.clone(),
-            None => default_selector(self.node_period),
+            None => self.default_selector.clone(),
         };
         selector.cells().map(|(column, value)| (column, value.into())).collect()
     }
@@ -265,9 +296,9 @@ impl NodeGroup<'_> {
     /// A row for all nodes, or a discount on no price, is not this type's own: an amount that was
     /// saved there would price other nodes too.
     fn is_own_row(&self, row: &PriceRow) -> bool {
-        let PriceSelector { node, instance_type, gpu_model, resource, .. } = &row.selector;
+        let PriceSelector { gpu_model, resource, .. } = &row.selector;
         let names_hardware =
-            node.is_some() || instance_type.is_some() || gpu_model.is_some() || resource.is_some();
+            row.selector.names_nodes() || gpu_model.is_some() || resource.is_some();
         let is_discount = matches!(row.price, Some(Price::DiscountPercent(_)));
         names_hardware && (self.price.quote.is_ok() || !is_discount)
     }
@@ -283,6 +314,11 @@ impl NodeGroup<'_> {
             Err(DataProblem::BillTooLarge) => {
                 ("No price".into(), "All nodes together cost more than can be counted".into())
             }
+            Err(_) if !self.node_period.has_gpus() => (
+                "No price".into(),
+                "Nodes without accelerators have no list price, and are left out without one"
+                    .into(),
+            ),
             Err(_) => {
                 ("No price".into(), "No list price is built in for this type and region".into())
             }

@@ -207,7 +207,7 @@ impl<'a> ClusterReporter<'a> {
     /// those that need attention first.
     fn nodes(&self, observed_until: Timestamp) -> Vec<NodeSource> {
         let mut periods_by_node: BTreeMap<&str, Vec<&NodePeriod>> = BTreeMap::new();
-        for node_period in self.cost_model.node_periods() {
+        for node_period in self.cost_model.gpu_node_periods() {
             if node_period.machine.cluster == *self.name {
                 periods_by_node.entry(&node_period.machine.node).or_default().push(node_period);
             }

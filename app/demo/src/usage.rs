@@ -36,7 +36,8 @@ pub fn with_usage(cost_model: CostModel) -> CostModel {
     let traced = Span::new(now - TRACED_DAYS * DAY, now);
     let mut rollups = DailyRollups::default();
     let mut traces_by_node: BTreeMap<(Text, Text), Vec<Trace>> = BTreeMap::new();
-    for (index, node_period, _) in cost_model.node_periods_in(measured) {
+    let gpu_periods = cost_model.gpu_node_periods().enumerate();
+    for (index, node_period) in gpu_periods.filter(|(_, it)| it.span.overlap(measured).is_some()) {
         let machine = &node_period.machine;
         if !node_period.supply.selection.is_nvidia() || machine.node == UNCOLLECTED {
             continue;

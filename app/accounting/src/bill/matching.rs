@@ -21,7 +21,7 @@ const HOURLY_MAX: i128 = 10_i128.pow(9 + COST_DECIMALS + EXTRA_DECIMALS);
 pub(crate) struct BilledResource<'a> {
     pub name: &'a Text,
     pub currency: &'a Text,
-    /// Indexes into the ledger's node periods. Empty if it is no GPU node.
+    /// Indexes into the ledger's node periods. Empty if it is no node.
     pub node_periods: Vec<usize>,
     runs: Vec<LineRun>,
 }
@@ -86,6 +86,13 @@ impl<'a> BillMatching<'a> {
                 resources[index].node_periods.push(period_index);
             }
         }
+        for BilledResource { node_periods, .. } in &mut resources {
+            // Lines are spread by time alone, so a node without GPUs would take a GPU node's cost.
+            let has_gpus = |&index: &usize| ledger.node_periods[index].has_gpus();
+            if node_periods.iter().any(has_gpus) {
+                node_periods.retain(has_gpus);
+            }
+        }
         BillMatching { ledger, resources }
     }
 
@@ -125,7 +132,7 @@ impl<'a> BillMatching<'a> {
 
     fn open_end(&self, periods: &[&NodePeriod]) -> OpenEnd {
         let running = periods.iter().filter(|period| {
-            let last_covered = self.ledger.coverage[&period.machine.cluster].last();
+            let last_covered = self.ledger.full_coverage[&period.machine.cluster].last();
             last_covered.is_some_and(|covered| period.span.end >= covered.end)
                 && period.node.meta.removed_at().is_none()
         });

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use rust_decimal::Decimal;
-use slicebook_model::time::{HOUR, Span, Timestamp, Zone};
-use slicebook_model::units::CurrencyScale;
+use slicebook_model::time::{Span, Timestamp, Zone};
+use slicebook_model::units::{CurrencyScale, HourlyRate};
 
 use super::error::CostModelError;
 use crate::bill::BillMatching;
-use crate::ledger::{Ledger, NodePeriod};
+use crate::ledger::Ledger;
 use crate::note::DataProblem;
-use crate::price::{CostCurve, Pricer, USD};
+use crate::price::{CostCurve, NodeDescription, NodeSize, PriceHistory, Pricer, USD};
 use crate::settings::Settings;
 
 /// What the bills say that an hour of one node cost.
@@ -23,6 +23,13 @@ struct BilledCosts<'a> {
 
 impl BilledCosts<'_> {
     const NONE: Self = BilledCosts { hourly: &[], currency: USD };
+
+    /// Only the hours that overlap `span`.
+    fn during(self, span: Span) -> Self {
+        let first = self.hourly.partition_point(|(billed, _)| billed.end <= span.start);
+        let end = self.hourly.partition_point(|(billed, _)| billed.start < span.end);
+        BilledCosts { hourly: &self.hourly[first..end], ..self }
+    }
 
     fn at(&self, time: Timestamp) -> Option<Decimal> {
         let index = self.hourly.partition_point(|(span, _)| span.end <= time);
@@ -38,12 +45,14 @@ pub(super) fn checked(
 ) -> Result<Arc<[CostCurve]>, CostModelError> {
     check_bill_currencies(settings)?;
     let curves = unchecked(ledger, settings);
-    if total_cost(&curves) > CurrencyScale::of(settings.prices.currency()).total_max() {
+    let scale = CurrencyScale::of(settings.prices.currency());
+    if total_cost(&curves, scale) > scale.total_max() {
         // This is no error, since time alone can take a mistyped price past the limit, and the
         // pages must still open for it to be corrected.
-        let spans = ledger.node_periods.iter().map(|period| period.span);
-        return Ok(spans
-            .map(|span| CostCurve::new([(span, Err(DataProblem::BillTooLarge))]))
+        let history = Arc::new(PriceHistory::new([(Span::ALWAYS, Err(DataProblem::BillTooLarge))]));
+        let periods = ledger.node_periods.iter();
+        return Ok(periods
+            .map(|period| CostCurve::new(history.clone(), period.span, period.supply.gpus))
             .collect());
     }
     Ok(curves)
@@ -67,24 +76,39 @@ pub(super) fn unchecked(ledger: &Ledger, settings: &Settings) -> Arc<[CostCurve]
     }
     let pricer = Pricer::new(&settings.prices);
     let periods = ledger.node_periods.iter().zip(billed);
-    periods.map(|(period, billed)| curve(period, &pricer, billed, is_history)).collect()
+    let curves = periods.map(|(period, billed)| {
+        curve(&period.machine, period.size(), period.span, &pricer, billed, is_history)
+    });
+    curves.collect()
 }
 
-fn curve(period: &NodePeriod, pricer: &Pricer, billed: BilledCosts, is_history: bool) -> CostCurve {
-    let price_rows = pricer.matching(&period.machine);
-    let size = period.size();
+/// What a node costs in `span`. A snapshot keeps the price that its hour starts with.
+fn curve(
+    machine: &NodeDescription,
+    size: NodeSize,
+    span: Span,
+    pricer: &Pricer,
+    billed: BilledCosts,
+    is_history: bool,
+) -> CostCurve {
+    let billed = billed.during(span);
+    if is_history && billed.hourly.is_empty() {
+        return CostCurve::new(pricer.history(machine, size, span), span, size.gpus);
+    }
+    let price_rows = pricer.matching(machine);
     let mut changes: Vec<Timestamp> =
         billed.hourly.iter().flat_map(|(span, _)| [span.start, span.end]).collect();
     if is_history {
-        changes.extend(price_rows.price_changes());
+        changes.extend(price_rows.price_changes(size.gpus, span));
     }
-    CostCurve::new(period.span.cut(changes).into_iter().map(|span| {
-        let quote = match billed.at(span.start) {
-            Some(hourly) => price_rows.quote_from_bill(hourly, billed.currency, size, span.start),
-            None => price_rows.quote(size, span.start),
+    let history = PriceHistory::new(span.cut(changes).into_iter().map(|step| {
+        let quote = match billed.at(step.start) {
+            Some(hourly) => price_rows.quote_from_bill(hourly, billed.currency, size, step.start),
+            None => price_rows.quote(size, step.start),
         };
-        (span, quote)
-    }))
+        (step, quote)
+    }));
+    CostCurve::new(Arc::new(history), span, size.gpus)
 }
 
 fn check_bill_currencies(settings: &Settings) -> Result<(), CostModelError> {
@@ -104,14 +128,7 @@ fn check_bill_currencies(settings: &Settings) -> Result<(), CostModelError> {
 }
 
 /// Approximately what all nodes cost over all time.
-fn total_cost(curves: &[CostCurve]) -> f64 {
-    let mut total = 0.0;
-    for step in curves.iter().flat_map(|curve| &curve.steps) {
-        if let Ok(quote) = &step.quote
-            && let Ok(hourly) = f64::try_from(quote.node_hourly)
-        {
-            total += hourly * step.span.seconds() as f64 / HOUR as f64;
-        }
-    }
-    total
+fn total_cost(curves: &[CostCurve], scale: CurrencyScale) -> f64 {
+    let unit = f64::try_from(scale.hourly(HourlyRate(1))).unwrap_or_default();
+    curves.iter().map(CostCurve::approximate_total).sum::<f64>() * unit
 }

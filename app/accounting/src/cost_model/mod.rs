@@ -133,7 +133,7 @@ impl CostModel {
 
     /// Refuses a model whose total cost is too large to count, and which is therefore all unpriced.
     pub fn within_limit(self) -> Result<CostModel, CostModelError> {
-        let first_quote = self.curves.first().map(|curve| &curve.steps[0].quote);
+        let first_quote = self.curves.first().map(|curve| &curve.step_at(0).quote);
         if let Some(Err(DataProblem::BillTooLarge)) = first_quote {
             let currency = self.prices().currency().into();
             return Err(CostModelError::BillTooLarge(currency, self.scale().total_max()));
@@ -144,8 +144,8 @@ impl CostModel {
     /// Refuses a currency that only a price's sign brought in, if a node then lacks an exchange
     /// rate.
     pub fn check_implied_currency(&self) -> Result<(), PriceError> {
-        let mut steps = self.curves.iter().flat_map(|curve| &curve.steps);
-        if steps.any(|step| matches!(step.quote, Err(DataProblem::NoExchangeRate { .. }))) {
+        let mut origins = self.curves.iter().flat_map(|curve| curve.origins_in(Span::ALWAYS));
+        if origins.any(|(_, quote)| matches!(quote, Err(DataProblem::NoExchangeRate { .. }))) {
             return Err(PriceError::ImpliedCurrency(self.prices().currency().into()));
         }
         Ok(())
@@ -177,17 +177,19 @@ fn build_ledger(facts: &Facts, settings: &Settings) -> Arc<Ledger> {
     Arc::new(Ledger::build(facts, &pricer, &settings.ownership_changes()))
 }
 
-/// Only what price rows say of hardware, the spot labels and the rules' dates affect the ledger.
+/// Only what price rows say of hardware, the labels that prices ask about and the rules' dates
+/// affect the ledger.
 fn give_same_ledger(a: &Settings, b: &Settings) -> bool {
     hardware_rows(&a.prices).eq(hardware_rows(&b.prices))
         && a.prices.spot_labels() == b.prices.spot_labels()
+        && a.prices.node_label_keys() == b.prices.node_label_keys()
         && a.ownership_changes() == b.ownership_changes()
 }
 
 /// The rows that say what GPUs a node has, without their prices.
 fn hardware_rows(prices: &PriceSettings) -> impl Iterator<Item = PriceRow> {
     let rows = prices.rows().iter().filter(|row| row.affects_gpu_count());
-    rows.map(|row| PriceRow { price: None, currency: None, ..row.clone() })
+    rows.map(|row| PriceRow { price: None, unit_rates: None, currency: None, ..row.clone() })
 }
 
 /// What it was made from.
@@ -228,14 +230,11 @@ impl CostModel {
         self.unmatched_prices.get_or_init(|| {
             let pricer = Pricer::new(self.prices());
             let rows = self.prices().rows();
+            let nodes =
+                self.node_periods().iter().map(|period| (&period.machine, period.supply.gpus));
+            let counted = rows.iter().zip(pricer.node_counts(nodes));
             // A row that dismisses a resource is for nodes that may not be in the ledger.
-            let mut is_matched: Vec<bool> = rows.iter().map(PriceRow::is_dismissal).collect();
-            for same_node in self.node_periods().chunk_by(|a, b| a.machine == b.machine) {
-                for index in pricer.matching(&same_node[0].machine).indexes() {
-                    is_matched[index] = true;
-                }
-            }
-            let unmatched = rows.iter().zip(is_matched).filter(|(_, is_matched)| !is_matched);
+            let unmatched = counted.filter(|(row, nodes)| *nodes == 0 && !row.is_dismissal());
             unmatched.map(|(row, _)| row.selector.joined(" ").into()).collect()
         })
     }
@@ -243,7 +242,7 @@ impl CostModel {
 
 /// The interface to the [ledger](crate::ledger), and the only way for other crates to read it.
 impl CostModel {
-    /// In order of cluster, node name and time.
+    /// Of nodes with GPUs and without, in order of cluster, node name and time.
     #[inline]
     pub fn node_periods(&self) -> &[NodePeriod] {
         &self.ledger.node_periods
@@ -266,6 +265,24 @@ impl CostModel {
             .enumerate()
             .map(|(index, (period, curve))| (index, period, curve))
             .filter(move |(_, period, _)| period.span.overlap(window).is_some())
+    }
+
+    /// [`Self::node_periods_in`], of the nodes that have GPUs.
+    pub fn gpu_node_periods_in(
+        &self,
+        window: Span,
+    ) -> impl Iterator<Item = (usize, &NodePeriod, &CostCurve)> {
+        self.node_periods_in(window).filter(|(_, period, _)| period.has_gpus())
+    }
+
+    /// [`Self::node_periods`], of the nodes that have GPUs.
+    pub fn gpu_node_periods(&self) -> impl Iterator<Item = &NodePeriod> {
+        self.node_periods().iter().filter(|period| period.has_gpus())
+    }
+
+    /// Whether any node has a GPU at any time.
+    pub fn has_gpus(&self) -> bool {
+        self.gpu_node_periods().next().is_some()
     }
 
     /// The shares of its node that a row stands for.
@@ -321,6 +338,11 @@ impl CostModel {
     /// For each cluster that has GPUs, the periods that were observed.
     pub fn coverage(&self) -> &BTreeMap<Text, Vec<Span>> {
         &self.ledger.coverage
+    }
+
+    /// For each cluster, with GPUs or not, the periods that were observed.
+    pub fn full_coverage(&self) -> &BTreeMap<Text, Vec<Span>> {
+        &self.ledger.full_coverage
     }
 
     /// For each cluster, with GPUs or not, the periods that a watch observed.

@@ -66,7 +66,8 @@ pub fn dashboard(
         previous = groups.map(|groups| PeriodCosts::new(groups, &format.money));
     }
     let previous = previous.as_ref();
-    let is_outside_data = resolved.model.node_periods_in(resolved.period.window).next().is_none();
+    let is_outside_data = current.groups.is_empty()
+        && resolved.model.gpu_node_periods_in(resolved.period.window).next().is_none();
     // What has stopped has fallen to zero, as long as this period was observed at all.
     let has_stopped = !is_outside_data && previous.is_some_and(|costs| !costs.groups.is_empty());
 
@@ -108,6 +109,7 @@ fn basis(resolved: &ResolvedQuery, node_periods: &[usize]) -> Vec<String> {
         let origins = Vec::from_iter(price_origins).join(" · ");
         lines.push(format!("In {}: {origins}", model.prices().currency()));
     }
+    lines.push("Storage and network are not counted".into());
     lines
 }
 

@@ -12,7 +12,7 @@ use slicebook_model::units::Share;
 
 use super::allocation::{AllocationTable, HostShares};
 use super::claims::{self, ClaimIndex, ClaimUse};
-use super::epoch::{self, Epoch, PodHints};
+use super::epoch::{self, Epoch, NodeEpochs, PodHints};
 use super::namespaces::{self, NamespaceTimelines};
 use super::node::NodeLife;
 use super::node_period::{NodeAvailability, NodePeriod};
@@ -78,8 +78,8 @@ impl<'a> LedgerBuilder<'a> {
         (self.pod_versions, self.allocations)
     }
 
-    /// The balanced periods of a node, or none if it has no GPUs. What is left out of them is added
-    /// to `problems`.
+    /// The balanced periods of a node, in order of time. What is left out of them is added to
+    /// `problems`.
     pub fn node_periods(
         &mut self,
         node: &NodeLife<'a>,
@@ -87,20 +87,26 @@ impl<'a> LedgerBuilder<'a> {
         pricer: &Pricer,
         problems: &mut Vec<ProblemOccurrence>,
     ) -> Vec<NodePeriod> {
-        let epochs = self.epochs(node, &pods, pricer, problems);
-        let Some(first) = epochs.first() else { return Vec::new() };
+        let NodeEpochs { with_gpus, without_gpus } = self.epochs(node, &pods, pricer, problems);
+        if with_gpus.is_empty() && without_gpus.is_empty() {
+            return Vec::new();
+        }
         let intervals = self.pod_intervals(node, &pods);
         let mut fallback = GpuCount {
             gpus: Share::ONE,
             source: "the least that fits what it runs",
             confidence: CountConfidence::Capacity,
         };
-        if first.estimate.count.is_none() {
-            fallback.gpus = Share::from_gpus(self.fewest_gpus(&epochs, &intervals, fallback));
+        if with_gpus.first().is_some_and(|first| first.estimate.count.is_none()) {
+            fallback.gpus = Share::from_gpus(self.fewest_gpus(&with_gpus, &intervals, fallback));
         }
 
+        let mut empty_periods = epoch_merge::node_periods(&with_gpus, fallback);
+        empty_periods.extend(epoch_merge::node_periods(&without_gpus, GpuCount::NONE));
+        empty_periods.sort_by_key(|(period, _)| period.span.start);
+
         let mut periods = Vec::new();
-        for (mut period, evidence) in epoch_merge::node_periods(&epochs, fallback) {
+        for (mut period, evidence) in empty_periods {
             let requested = self.requested_rows(&mut period, evidence, &intervals);
             balance::balance(
                 &mut period,
@@ -127,7 +133,7 @@ impl<'a> LedgerBuilder<'a> {
         pods: &[PodLife],
         pricer: &Pricer,
         problems: &mut Vec<ProblemOccurrence>,
-    ) -> Vec<Epoch<'a>> {
+    ) -> NodeEpochs<'a> {
         let vendor = LazyCell::new(|| pods.iter().find_map(|life| self.vendor_of_pod(life)));
         let hints =
             PodHints { unknown_resources: self.unknown_resources(pods), vendor: &|| *vendor };
@@ -244,7 +250,7 @@ impl<'a> LedgerBuilder<'a> {
             .node
             .advertised_resources()
             .any(|name| period.supply.selection.rule(name).is_some());
-        let may_claim_gpus = !has_plugin || !evidence.devices.is_empty();
+        let may_claim_gpus = period.has_gpus() && (!has_plugin || !evidence.devices.is_empty());
 
         let mut rows = Vec::new();
         let mut unobserved = Vec::new();
@@ -257,7 +263,7 @@ impl<'a> LedgerBuilder<'a> {
             for &allocation in &demand.allocations {
                 rows.push(LedgerRow::new(span, pod_version, allocation));
             }
-            if demand.allocations.is_empty() {
+            if demand.allocations.is_empty() && period.has_gpus() {
                 period.pods_without_requests.push((span, pod_version));
             }
             self.report_pod_problems(period, interval, span, demand);
@@ -311,10 +317,13 @@ impl<'a> LedgerBuilder<'a> {
         for problem in &demand.problems {
             self.report(period, pod, problem.clone(), span);
         }
-        if interval.has_estimated_end
-            && span.end == interval.span.end
-            && (demand.has_devices || pod.has_claims())
-        {
+        // On a GPU node, a pod without GPUs costs too little for its end to be worth a note.
+        let end_matters = if period.has_gpus() {
+            demand.has_devices || pod.has_claims()
+        } else {
+            !demand.allocations.is_empty()
+        };
+        if interval.has_estimated_end && span.end == interval.span.end && end_matters {
             self.report(period, pod, DataProblem::EstimatedPodEnd, around(span.end));
         }
         if let Some(span) = interval.terminating_since.and_then(|since| part_since(span, since)) {

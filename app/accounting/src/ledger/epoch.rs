@@ -7,6 +7,7 @@ use std::sync::Arc;
 use slicebook_model::cluster::Node;
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
+use slicebook_model::units::Share;
 
 use super::node::NodeLife;
 use super::node_period::NodeAvailability;
@@ -29,6 +30,20 @@ pub(super) struct Epoch<'a> {
     pub estimate: GpuCountEstimate,
 }
 
+/// The epochs in which a node is billed. Only a dated price row gives one node both kinds.
+#[derive(Default)]
+pub(super) struct NodeEpochs<'a> {
+    pub with_gpus: Vec<Epoch<'a>>,
+    pub without_gpus: Vec<Epoch<'a>>,
+}
+
+/// What a node is billed for at some time.
+enum BilledFor {
+    Accelerators,
+    CpuAndRam,
+    Nothing,
+}
+
 /// What a node's pods suggest about its accelerators.
 pub(super) struct PodHints<'a> {
     /// The resources that they request and that the accelerator table lacks.
@@ -45,14 +60,14 @@ struct NodeVersion<'a> {
     machine: NodeDescription,
 }
 
-/// The epochs in which a node is billed for accelerators. What is left out is added to `problems`.
+/// The epochs in which a node is billed. What is left out is added to `problems`.
 pub(super) fn epochs<'a>(
     life: &NodeLife<'a>,
     pricer: &Pricer,
     is_snapshot: bool,
     hints: &PodHints,
     problems: &mut Vec<ProblemOccurrence>,
-) -> Vec<Epoch<'a>> {
+) -> NodeEpochs<'a> {
     // Resources from its whole life, since a stopped device plugin does not change the hardware.
     let mut resources = life.advertised();
     let mut only_requested: Vec<Text> = Vec::new();
@@ -72,19 +87,19 @@ pub(super) fn epochs<'a>(
     }
 
     let mut cutter = EpochCutter { life, is_snapshot, hints, only_requested, vendor, problems };
-    let mut epochs = Vec::new();
+    let mut epochs = NodeEpochs::default();
     for version in &versions {
         let price_rows = pricer.matching(&version.machine);
         let mut changes = Vec::new();
         if !is_snapshot {
-            changes.extend(price_rows.gpu_count_changes());
+            changes.extend(price_rows.gpu_count_changes(version.span));
             changes.extend(version.node.unready_since);
         }
         for span in version.span.cut(changes) {
-            epochs.extend(cutter.epoch(version, &price_rows, span));
+            cutter.add_epoch(version, &price_rows, span, &mut epochs);
         }
     }
-    reconcile_counts(&mut epochs);
+    reconcile_counts(&mut epochs.with_gpus);
     epochs
 }
 
@@ -103,8 +118,7 @@ fn versions<'a>(
     let mut versions = Vec::with_capacity(spans.len());
     for ((span, node), labelled) in spans.into_iter().zip(nodes).zip(labelled) {
         let meta = &labelled.unwrap_or(node).meta;
-        let machine =
-            NodeDescription::of(life.cluster, meta, resources.clone(), pricer.spot_labels());
+        let machine = pricer.describe(life.cluster, meta, resources.clone());
         versions.push(NodeVersion { span, node, machine });
     }
     versions
@@ -153,14 +167,14 @@ struct EpochCutter<'c, 'a> {
 }
 
 impl<'a> EpochCutter<'_, 'a> {
-    /// `None` if the node is not billed for accelerators in `span`.
-    fn epoch(
+    /// Adds none if the node is not billed in `span`.
+    fn add_epoch(
         &mut self,
         version: &NodeVersion<'a>,
         price_rows: &MatchingPriceRows,
         span: Span,
-    ) -> Option<Epoch<'a>> {
-        let node = version.node;
+        epochs: &mut NodeEpochs<'a>,
+    ) {
         let stated_gpus = price_rows.gpus(span.start);
         let has_count = stated_gpus.is_some();
         let declared = price_rows
@@ -169,10 +183,25 @@ impl<'a> EpochCutter<'_, 'a> {
         let selection = AcceleratorSelection::of_vendor(self.vendor)
             .dismissing(&version.machine.resources, |name| price_rows.dismisses(name, span.start))
             .declaring(&version.machine.resources, declared);
-        if !self.check_billed(node, &selection, has_count, span) {
-            return None;
+        match self.check_billed(version.node, &selection, has_count, span) {
+            BilledFor::Accelerators => {
+                epochs.with_gpus.push(self.epoch_with_gpus(version, selection, stated_gpus, span));
+            }
+            BilledFor::CpuAndRam => {
+                epochs.without_gpus.push(self.epoch_without_gpus(version, span))
+            }
+            BilledFor::Nothing => {}
         }
+    }
 
+    fn epoch_with_gpus(
+        &self,
+        version: &NodeVersion<'a>,
+        selection: AcceleratorSelection,
+        stated_gpus: Option<Share>,
+        span: Span,
+    ) -> Epoch<'a> {
+        let node = version.node;
         let mut machine = version.machine.clone();
         let evidence = evidence(self.life, version, selection);
         if evidence.selection.known_vendor() != self.vendor {
@@ -181,10 +210,22 @@ impl<'a> EpochCutter<'_, 'a> {
         }
         let estimate = GpuCountEstimate::of(&evidence, &machine, stated_gpus);
         let availability = self.availability(node, span.start);
-        Some(Epoch { span, node, evidence, machine, availability, estimate })
+        Epoch { span, node, evidence, machine, availability, estimate }
     }
 
-    /// Whether the node is billed for accelerators in `span`. Reports any that are left out.
+    fn epoch_without_gpus(&self, version: &NodeVersion<'a>, span: Span) -> Epoch<'a> {
+        let node = version.node;
+        Epoch {
+            span,
+            node,
+            evidence: NodeEvidence::new(node, AcceleratorSelection::default(), Vec::new()),
+            machine: NodeDescription { vendor: None, model: None, ..version.machine.clone() },
+            availability: self.availability(node, span.start),
+            estimate: GpuCountEstimate { count: Some(GpuCount::NONE), problems: Vec::new() },
+        }
+    }
+
+    /// What the node is billed for in `span`. Reports any accelerators that are left out.
     /// `has_count` says that a price row states the number of GPUs.
     fn check_billed(
         &mut self,
@@ -192,7 +233,7 @@ impl<'a> EpochCutter<'_, 'a> {
         selection: &AcceleratorSelection,
         has_count: bool,
         span: Span,
-    ) -> bool {
+    ) -> BilledFor {
         let mut report = |problem| {
             self.problems.push(ProblemOccurrence {
                 problem,
@@ -206,29 +247,30 @@ impl<'a> EpochCutter<'_, 'a> {
             if (self.hints.vendor)().is_some() || unknown.any(|name| selection.leaves_out(name)) {
                 report(DataProblem::VirtualNode);
             }
-            return false;
+            return BilledFor::Nothing;
         }
         for name in self.life.advertised_at(span.start).into_iter().chain(&self.only_requested) {
             if selection.leaves_out(name) {
                 report(selection.problem_of(name));
             }
         }
+        let time = if self.is_snapshot { Span::ALWAYS.end } else { span.start };
+        let is_stopped = node.is_stopped_at(time);
         if selection.vendor.is_none() && !has_count {
-            return false;
+            return if is_stopped { BilledFor::Nothing } else { BilledFor::CpuAndRam };
         }
         if node.lacks_resources && selection.vendor.is_some() && !selection.is_nvidia() {
             // Its pods' requests were dropped too, so all of it would seem idle.
             report(DataProblem::DroppedResources);
             if !has_count {
-                return false;
+                return BilledFor::Nothing;
             }
         }
-        let time = if self.is_snapshot { Span::ALWAYS.end } else { span.start };
-        if node.is_stopped_at(time) {
+        if is_stopped {
             report(DataProblem::StoppedNode);
-            return false;
+            return BilledFor::Nothing;
         }
-        true
+        BilledFor::Accelerators
     }
 
     fn availability(&self, node: &Node, time: Timestamp) -> NodeAvailability {

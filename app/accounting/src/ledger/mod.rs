@@ -73,7 +73,7 @@ pub use pending::PendingPod;
 pub use pod_version::PodVersion;
 pub use rows::LedgerRow;
 
-/// Every GPU node's periods and rows, with the tables that the rows refer to.
+/// Every node's periods and rows, with the tables that the rows refer to.
 pub(crate) struct Ledger {
     /// The hour that a run rate stands for. `None` for history.
     pub snapshot_hour: Option<Span>,
@@ -83,6 +83,8 @@ pub(crate) struct Ledger {
     pub allocations: AllocationTable,
     /// For each cluster that has GPUs, the periods that were observed.
     pub coverage: BTreeMap<Text, Vec<Span>>,
+    /// For each cluster, with GPUs or not, the periods that were observed.
+    pub full_coverage: BTreeMap<Text, Vec<Span>>,
     /// For each cluster, with GPUs or not, the periods that a watch observed.
     pub watched: BTreeMap<Text, Vec<Span>>,
     pub pending_pods: Vec<PendingPod>,
@@ -111,10 +113,12 @@ impl Ledger {
         }
         let (pod_versions, allocations) = builder.finish();
 
-        let mut coverage = observed_periods(facts, |_| true);
-        coverage.retain(|cluster, _| {
-            node_periods.binary_search_by_key(&cluster, |period| &period.machine.cluster).is_ok()
-        });
+        let full_coverage = observed_periods(facts, |_| true);
+        let gpu_periods = node_periods.iter().filter(|period| period.has_gpus());
+        let gpu_clusters: HashSet<&Text> =
+            gpu_periods.map(|period| &period.machine.cluster).collect();
+        let mut coverage = full_coverage.clone();
+        coverage.retain(|cluster, _| gpu_clusters.contains(cluster));
         problems.extend(periods_without_pods(facts, &coverage, &origins_with_pods));
         Ledger {
             snapshot_hour,
@@ -122,6 +126,7 @@ impl Ledger {
             pod_versions,
             allocations,
             coverage,
+            full_coverage,
             watched,
             pending_pods: pending::pending_pods(facts),
             problems,

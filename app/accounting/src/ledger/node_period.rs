@@ -26,6 +26,7 @@ pub struct NodePeriod {
     pub idle_runs: Vec<IdleRun>,
     pub problems: Vec<ProblemOccurrence>,
     /// The pod versions that requested nothing, and so have no rows, each with its time here.
+    /// Only findings need them, so a node without GPUs lists none.
     pub pods_without_requests: Vec<(Span, u32)>,
     pub(crate) rows: RowIndex,
 }
@@ -49,6 +50,12 @@ pub struct IdleRun {
 }
 
 impl NodePeriod {
+    /// If not, it has only CPU and RAM, and nothing that is about GPUs concerns it.
+    #[inline]
+    pub fn has_gpus(&self) -> bool {
+        self.supply.gpus > Share::ZERO
+    }
+
     /// What the node is paid for: its GPUs, all its CPU and all its RAM.
     #[inline]
     pub(crate) fn billed_shares(&self) -> Shares {
@@ -64,8 +71,16 @@ impl NodePeriod {
         }
     }
 
-    /// Such as "8 × H100-80GB-SXM".
+    /// Such as "8 × H100-80GB-SXM", or without GPUs "64 vCPU, 256 GiB".
     pub fn hardware_label(&self) -> String {
+        if !self.has_gpus() {
+            let NodeSize { cpus, memory_gib, .. } = self.size();
+            return format!(
+                "{} vCPU, {} GiB",
+                cpus.normalize(),
+                memory_gib.round_dp(1).normalize()
+            );
+        }
         let gpus = self.supply.gpus;
         match (self.machine.model_name(), self.machine.vendor.as_deref()) {
             (Some(model), _) => format!("{gpus} × {model}"),

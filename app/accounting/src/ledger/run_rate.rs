@@ -19,10 +19,12 @@ impl Ledger {
     /// A snapshot ledger for the hour after the end of the data.
     pub fn run_rate(&self) -> Ledger {
         let data_end = |covered: &Vec<Span>| covered.last().map_or(0, |span| span.end);
-        let latest = self.coverage.values().map(data_end).max().unwrap_or(0);
+        let latest_of_gpus = self.coverage.values().map(data_end).max();
+        let latest =
+            latest_of_gpus.or_else(|| self.full_coverage.values().map(data_end).max()).unwrap_or(0);
         let hour = Span::new(latest, latest + HOUR);
         let mut last_seconds: BTreeMap<&Text, Timestamp> = BTreeMap::new();
-        for (cluster, covered) in &self.coverage {
+        for (cluster, covered) in &self.full_coverage {
             let last_second = data_end(covered) - 1;
             if latest - last_second <= LAG_MAX {
                 last_seconds.insert(cluster, last_second);
@@ -38,18 +40,20 @@ impl Ledger {
                 node_periods.push(self.stretched(period, second, hour, &mut pod_versions));
             }
         }
+        let full_coverage: BTreeMap<Text, Vec<Span>> =
+            last_seconds.into_keys().map(|cluster| (cluster.clone(), vec![hour])).collect();
+        let mut coverage = full_coverage.clone();
+        coverage.retain(|cluster, _| self.coverage.contains_key(cluster));
         Ledger {
             snapshot_hour: Some(hour),
-            coverage: last_seconds
-                .into_keys()
-                .map(|cluster| (cluster.clone(), vec![hour]))
-                .collect(),
+            coverage,
+            full_coverage,
             watched: self.watched.clone(),
             node_periods,
             pod_versions,
             allocations: self.allocations.clone(),
             pending_pods: Vec::new(),
-            problems: self.devices_still_left_out(latest, hour),
+            problems: self.devices_still_left_out(latest_of_gpus.unwrap_or(0), hour),
             columns: ColumnCache::default(),
         }
     }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use slicebook_model::cluster::ObjectMeta;
 use slicebook_model::text::{Text, excerpt, named_enum};
 
+use super::node_label::is_valid_label;
+
 named_enum! {
     /// How a node is bought from its cloud.
     CapacityType { OnDemand = "on-demand", Spot = "spot" }
@@ -94,13 +96,7 @@ impl FromStr for SpotLabel {
         let (key, value) = typed.split_once('=').unwrap_or((typed, ANY_VALUE));
         let key = key.trim();
         let value = value.trim();
-        // Kubernetes allows a prefix of 253 characters, and a name and a value of 63.
-        let has_valid_length = (1..=253 + 1 + 63).contains(&key.len()) && value.len() <= 63;
-        let has_valid_characters = key
-            .chars()
-            .chain(value.chars())
-            .all(|character| character.is_ascii_alphanumeric() || "-_./".contains(character));
-        if !has_valid_length || !has_valid_characters {
+        if !is_valid_label(key, value) {
             return Err(format!(
                 "`{}` is not a node label. Write KEY=VALUE, or KEY for any value.",
                 excerpt(typed)

@@ -3,42 +3,27 @@
 //! A cost is share × (curve(end) − curve(start)). A pod that runs for a year is therefore one
 //! ledger row, and a change of prices replaces only the curves.
 
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
 use slicebook_model::time::{HOUR, Span, Timestamp};
 use slicebook_model::units::{CostCategory, CostFigures, HourlyRate, Share};
 
+use super::history::{PriceHistory, PriceStep};
 use super::quote::PriceQuote;
 use crate::note::DataProblem;
 
-/// A span in which a node has one price, or lacks one for one reason.
-pub struct PriceStep {
-    pub span: Span,
-    pub quote: Result<PriceQuote, DataProblem>,
-}
-
-/// The prices of one node period, and their running totals.
+/// The prices of one node period: its part of a history that alike nodes share. Cheap to clone.
+#[derive(Clone)]
 pub struct CostCurve {
-    /// Consecutive, and at least one.
-    pub steps: Vec<PriceStep>,
-    // A bill makes a step of every hour, so what a scan reads is kept apart, in compact arrays.
-    starts: Vec<u32>,
-    /// For each cost category, one for each step.
-    accruals: [Vec<Accrual>; 3],
-    origin_runs: Vec<OriginRun>,
-    has_unpriced: bool,
-}
-
-/// The cost of one category in one step.
-#[derive(Clone, Copy)]
-struct Accrual {
-    /// The sum of rate × seconds over all earlier steps.
-    before: u128,
-    rate: u64,
-}
-
-/// Consecutive steps whose prices have one origin, or that lack a price for the same reason.
-struct OriginRun {
     span: Span,
-    first_step: usize,
+    gpus: Share,
+    history: Arc<PriceHistory>,
+    /// The indexes of the history's steps that overlap `span`.
+    step_indexes: RangeInclusive<usize>,
+    /// By cost category, whether there is anything to report.
+    is_metered: [bool; 3],
+    has_unpriced: bool,
 }
 
 /// Turns a share that is allocated for a span into figures, for one node and category.
@@ -58,118 +43,85 @@ pub struct FlatCostMeter {
     category: CostCategory,
 }
 
-impl PriceStep {
-    /// `None` if there is no price.
-    #[inline]
-    pub fn rate(&self, category: CostCategory) -> Option<HourlyRate> {
-        self.quote.as_ref().ok().map(|quote| quote.rates[category as usize])
-    }
-
-    fn has_same_origin(&self, other: &PriceStep) -> bool {
-        match (&self.quote, &other.quote) {
-            (Ok(a), Ok(b)) => a.origin == b.origin && a.spot_at_any_price == b.spot_at_any_price,
-            (a, b) => a == b,
-        }
-    }
-}
-
 impl CostCurve {
-    /// From consecutive spans and their prices.
-    pub(crate) fn new(
-        quotes: impl IntoIterator<Item = (Span, Result<PriceQuote, DataProblem>)>,
-    ) -> CostCurve {
-        let mut steps: Vec<PriceStep> = Vec::new();
-        for (span, mut quote) in quotes {
-            if let Some(last) = steps.last_mut() {
-                if last.quote == quote {
-                    last.span.end = span.end;
-                    continue;
-                }
-                // The thousands of steps from one bill share one copy of their texts.
-                if let (Ok(last), Ok(quote)) = (&last.quote, &mut quote)
-                    && last.explanation == quote.explanation
-                {
-                    quote.origin = last.origin.clone();
-                    quote.explanation = last.explanation.clone();
-                }
-            }
-            steps.push(PriceStep { span, quote });
-        }
-        steps.shrink_to_fit();
-        CostCurve {
-            starts: steps.iter().map(|step| step.span.start as u32).collect(),
-            accruals: CostCategory::ALL.map(|category| accruals(&steps, category)),
-            origin_runs: origin_runs(&steps),
-            has_unpriced: steps.iter().any(|step| step.quote.is_err()),
-            steps,
-        }
-    }
-
-    #[inline]
-    fn step_index_at(&self, time: Timestamp) -> usize {
-        let time = time.max(0) as u32;
-        // Where the steps are a bill's hours, this guess saves the search.
-        let guess = match self.starts.get(1) {
-            Some(&second_start) => 1 + time.saturating_sub(second_start) as usize / HOUR as usize,
-            None => 0,
-        };
-        match self.starts.get(guess..guess + 2) {
-            Some(&[start, end]) if (start..end).contains(&time) => guess,
-            _ => self.starts.partition_point(|&start| start <= time).saturating_sub(1),
-        }
+    /// `history` covers at least `span`, in which the node has `gpus`.
+    pub(crate) fn new(history: Arc<PriceHistory>, span: Span, gpus: Share) -> CostCurve {
+        let is_metered = CostCategory::ALL.map(|category| match category {
+            // GPUs have hours to report even where they cost nothing.
+            CostCategory::Gpu => gpus > Share::ZERO,
+            _ => history.accrued_at(category, span.end) > history.accrued_at(category, span.start),
+        });
+        let has_unpriced = history.origins_in(span).any(|(_, quote)| quote.is_err());
+        let step_indexes = history.step_index_at(span.start)..=history.step_index_at(span.end - 1);
+        CostCurve { span, gpus, history, step_indexes, is_metered, has_unpriced }
     }
 
     /// The step at `time`, or else the nearest one.
     #[inline]
     pub fn step_at(&self, time: Timestamp) -> &PriceStep {
-        &self.steps[self.step_index_at(time)]
+        let index = self.history.step_index_at(time);
+        &self.history.steps[index.clamp(*self.step_indexes.start(), *self.step_indexes.end())]
     }
 
-    /// The parts of `window` whose prices have one origin, each with the first of those prices.
+    /// The steps in order of time, each with its part of `window`.
+    pub fn steps_in(&self, window: Span) -> impl DoubleEndedIterator<Item = (Span, &PriceStep)> {
+        let window = window.clamped(self.span);
+        let first = self.history.step_index_at(window.start);
+        let last = self.history.step_index_at(window.end);
+        let steps = self.history.steps[first..=last].iter();
+        steps.filter_map(move |step| Some((step.span.overlap(window)?, step)))
+    }
+
+    /// Whether the price never changes.
+    #[inline]
+    pub fn is_flat(&self) -> bool {
+        self.step_indexes.start() == self.step_indexes.end()
+    }
+
+    /// Whether the node lacks a price at any time.
+    pub fn has_unpriced(&self) -> bool {
+        self.has_unpriced
+    }
+
+    /// Whether the node has any GPU-hours or any cost. If not, it is in no row of any report.
+    pub fn is_counted(&self) -> bool {
+        self.is_metered.contains(&true)
+    }
+
+    /// The parts of `window` whose prices have one origin, each with one price of that origin.
     pub(crate) fn origins_in(
         &self,
         window: Span,
     ) -> impl Iterator<Item = (Span, &Result<PriceQuote, DataProblem>)> {
-        self.origin_runs.iter().filter_map(move |run| {
-            Some((run.span.overlap(window)?, &self.steps[run.first_step].quote))
-        })
+        self.history.origins_in(window.clamped(self.span))
     }
 
-    /// `None` for CPU or RAM that never costs anything. GPUs have hours to report even then.
+    /// `None` for CPU or RAM that never costs anything, and for the GPUs of a node that has none.
     #[inline]
     pub fn meter(&self, category: CostCategory) -> Option<CostMeter<'_>> {
-        let last = self.accruals[category as usize].last();
-        let has_cost = last.is_some_and(|last| last.before > 0 || last.rate > 0);
-        if !has_cost && category != CostCategory::Gpu {
+        if !self.is_metered[category as usize] {
             return None;
         }
-        let flat = match &self.steps[..] {
-            [only] => Some(FlatCostMeter { rate: only.rate(category), category }),
-            _ => None,
-        };
+        let flat = self.is_flat().then(|| {
+            let only = &self.history.steps[*self.step_indexes.start()];
+            FlatCostMeter { rate: only.rate(category), category }
+        });
         Some(CostMeter { curve: self, category, flat })
     }
-}
 
-fn accruals(steps: &[PriceStep], category: CostCategory) -> Vec<Accrual> {
-    let mut accruals = Vec::with_capacity(steps.len());
-    let mut before = 0;
-    for step in steps {
-        let rate = step.rate(category).unwrap_or_default().0;
-        accruals.push(Accrual { before, rate });
-        before += u128::from(rate) * step.span.seconds() as u128;
+    /// Approximately what the whole node costs, in the units of a [`HourlyRate`].
+    pub(crate) fn approximate_total(&self) -> f64 {
+        let [gpu, cpu, ram] =
+            CostCategory::ALL.map(|category| self.rise(category, self.span) as f64);
+        let gpus = self.gpus.0 as f64 / Share::ONE.0 as f64;
+        (gpus * gpu + cpu + ram) / HOUR as f64
     }
-    accruals
-}
 
-fn origin_runs(steps: &[PriceStep]) -> Vec<OriginRun> {
-    let mut runs = Vec::new();
-    let mut first_step = 0;
-    for run in steps.chunk_by(PriceStep::has_same_origin) {
-        runs.push(OriginRun { span: run[0].span.hull(run[run.len() - 1].span), first_step });
-        first_step += run.len();
+    /// The sum of rate × seconds in `span`.
+    #[inline]
+    fn rise(&self, category: CostCategory, span: Span) -> u128 {
+        self.history.accrued_at(category, span.end) - self.history.accrued_at(category, span.start)
     }
-    runs
 }
 
 impl FlatCostMeter {
@@ -193,23 +145,10 @@ impl CostMeter<'_> {
         if let Some(flat) = self.flat {
             return flat.read(gpu_time);
         }
-        let cost = self.cost_across_steps(share, span);
+        let cost = u128::from(share.0) * self.curve.rise(self.category, span);
         let unpriced_time =
             if self.curve.has_unpriced { self.unpriced_time(share, span) } else { 0 };
         for_category(self.category, CostFigures { gpu_time, cost, unpriced_time })
-    }
-
-    fn cost_across_steps(&self, share: Share, span: Span) -> u128 {
-        u128::from(share.0) * (self.accrued_at(span.end) - self.accrued_at(span.start))
-    }
-
-    /// The sum of rate × seconds before `time`.
-    #[inline]
-    fn accrued_at(&self, time: Timestamp) -> u128 {
-        let step = self.curve.step_index_at(time);
-        let accrual = self.curve.accruals[self.category as usize][step];
-        let seconds = time - Timestamp::from(self.curve.starts[step]);
-        accrual.before + u128::from(accrual.rate) * seconds as u128
     }
 
     fn unpriced_time(&self, share: Share, span: Span) -> u128 {

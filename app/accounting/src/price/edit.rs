@@ -1,6 +1,7 @@
 //! Changes to the price settings: how each is applied, and how the change log describes it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -170,7 +171,10 @@ impl PriceSettings {
             self.rows.drain(..).map(|row| (row.key(), row)).collect();
         for mut row in rows {
             row.currency = self.currency_of_new_row(&row)?;
-            by_key.entry(row.key()).and_modify(|older| older.update(row.clone())).or_insert(row);
+            match by_key.entry(row.key()) {
+                Entry::Occupied(mut older) => older.get_mut().update(row)?,
+                Entry::Vacant(place) => _ = place.insert(row),
+            }
         }
         self.rows = by_key.into_values().collect();
         Ok(())

@@ -8,9 +8,8 @@ use slicebook_model::time::Zone;
 
 use super::capacity_type::SpotLabel;
 use super::exchange_rate::{ExchangeRate, USD};
-use super::row::{
-    PriceCells, PriceColumn, PriceRow, PriceRowError, PriceSelector, RowKey, parse_currency_code,
-};
+use super::row::{PriceCells, PriceColumn, PriceRow, PriceRowError, RowKey, parse_currency_code};
+use super::selector::PriceSelector;
 use super::settings::PriceSettings;
 use super::split::PriceSplit;
 use crate::sheet::{self, NumberFormat, SheetStructureError};
@@ -19,6 +18,15 @@ named_enum! {
     /// A column whose line sets something for all prices.
     SettingColumn { ExchangeRate = "exchange_rate", Split = "split", SpotLabel = "spot_label" }
 }
+
+/// A download has these columns only if a row uses them.
+const RARE_COLUMNS: [PriceColumn; 5] = [
+    PriceColumn::NodePool,
+    PriceColumn::NodeLabel,
+    PriceColumn::VcpuHourly,
+    PriceColumn::GibHourly,
+    PriceColumn::To,
+];
 
 /// The contents of a price file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -187,13 +195,14 @@ impl PriceFile {
 /// nodes.
 fn total_line(rows: &[NumberedRow]) -> Option<u64> {
     let (last, above) = rows.split_last()?;
-    if last.row.selector != PriceSelector::default() || last.row.from.is_some() {
+    let is_dated = last.row.from.is_some() || last.row.to.is_some();
+    if last.row.selector != PriceSelector::default() || is_dated {
         return None;
     }
-    let (total_column, total) = last.row.price?.cell();
+    let (total_column, total) = last.row.amounts().next()?;
     let amounts: Vec<Decimal> = above
         .iter()
-        .filter_map(|numbered| Some(numbered.row.price?.cell()))
+        .flat_map(|numbered| numbered.row.amounts())
         .filter(|&(column, _)| column == total_column)
         .map(|(_, amount)| amount)
         .collect();
@@ -213,7 +222,8 @@ fn merge_repeated_rows(rows: Vec<NumberedRow>) -> Result<Vec<PriceRow>, PriceFil
         if disagree(&first.row, &numbered.row) {
             return Err(PriceFileError::Contradiction { line: numbered.line, earlier: first.line });
         }
-        first.row.update(numbered.row);
+        let line = numbered.line;
+        first.row.update(numbered.row).map_err(|error| PriceFileError::Row { line, error })?;
     }
     Ok(by_key.into_values().map(|numbered| numbered.row).collect())
 }
@@ -221,7 +231,11 @@ fn merge_repeated_rows(rows: Vec<NumberedRow>) -> Result<Vec<PriceRow>, PriceFil
 fn disagree(a: &PriceRow, b: &PriceRow) -> bool {
     let both_have_prices = a.price.is_some() && b.price.is_some();
     let both_have_gpus = a.gpus.is_some() && b.gpus.is_some();
+    let both_price_nodes_without_gpus =
+        a.prices_nodes_without_gpus() && b.prices_nodes_without_gpus();
     (both_have_prices && (a.price != b.price || a.currency != b.currency))
+        || (both_price_nodes_without_gpus && a.unit_rates != b.unit_rates)
+        || (a.has_amount() && b.has_amount() && a.currency != b.currency)
         || (both_have_gpus && a.gpus != b.gpus)
         || a.is_dismissal() != b.is_dismissal()
 }
@@ -231,7 +245,8 @@ pub fn write_price_file(prices: &PriceSettings) -> String {
     let lines = lines_to_write(prices);
     let mut header = column_names();
     header.retain(|name| {
-        PriceColumn::NAMES.contains(name) || lines.iter().any(|line| line.contains_key(name))
+        let is_usual = name.parse().is_ok_and(|column| !RARE_COLUMNS.contains(&column));
+        is_usual || lines.iter().any(|line| line.contains_key(name))
     });
 
     let mut records: Vec<Vec<String>> = vec![header.iter().map(|&name| name.into()).collect()];

@@ -1,5 +1,6 @@
 //! Describes a node by what prices and reports select on: instance type, region, model and so on.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use slicebook_model::cluster::ObjectMeta;
@@ -8,6 +9,7 @@ use slicebook_model::text::{Text, alphanumeric_lowercase};
 
 use super::capacity_type::{self, CapacityType, SpotLabel};
 use super::list::{self, InstanceType};
+use super::node_label::NodeLabel;
 
 const TYPE_LABELS: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
@@ -55,7 +57,7 @@ impl NodeGpuModel {
 }
 
 /// The properties of a node that price rows match, and that reports group by.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeDescription {
     pub cluster: Text,
     pub node: Text,
@@ -67,6 +69,8 @@ pub struct NodeDescription {
     pub model: Option<NodeGpuModel>,
     /// The extended resources and DRA drivers that it has at any time.
     pub resources: Arc<[Text]>,
+    /// Those of its labels whose keys some price row names.
+    pub priced_labels: Box<[NodeLabel]>,
 }
 
 impl NodeDescription {
@@ -82,7 +86,10 @@ impl NodeDescription {
         node: &ObjectMeta,
         resources: Arc<[Text]>,
         spot_labels: &[SpotLabel],
+        priced_label_keys: &BTreeSet<&str>,
     ) -> Self {
+        let priced_labels =
+            priced_label_keys.iter().filter_map(|key| Some(NodeLabel::new(key, node.label(key)?)));
         Self {
             cluster: cluster.into(),
             node: node.name.clone(),
@@ -93,7 +100,12 @@ impl NodeDescription {
             vendor: None,
             model: None,
             resources,
+            priced_labels: priced_labels.collect(),
         }
+    }
+
+    pub(super) fn has_label(&self, wanted: &NodeLabel) -> bool {
+        self.priced_labels.iter().any(|label| label.matches(wanted))
     }
 
     /// Its instance type in the built-in table of list prices.

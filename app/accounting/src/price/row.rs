@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
-use slicebook_model::gpu::{self, AcceleratorModel};
-use slicebook_model::text::{Text, alphanumeric_lowercase, excerpt, named_enum};
-use slicebook_model::time::{Timestamp, Zone};
+use slicebook_model::gpu;
+use slicebook_model::text::{Text, excerpt, named_enum};
+use slicebook_model::time::{Span, Timestamp, Zone};
 use slicebook_model::units::Share;
 
-use super::capacity_type::CapacityType;
-use super::machine::NodeDescription;
+use super::node_label::NotANodeLabel;
+use super::selector::PriceSelector;
+use super::unit_rates::UnitRates;
 use crate::sheet::{self, CellError, NumberFormat};
 
 /// Ten million an hour is enough for any node in any currency, and keeps rates within 64 bits.
@@ -20,6 +21,8 @@ named_enum! {
     /// A column of a price file.
     PriceColumn {
         Node = "node",
+        NodePool = "node_pool",
+        NodeLabel = "node_label",
         InstanceType = "instance_type",
         GpuModel = "gpu_model",
         Resource = "resource",
@@ -30,9 +33,12 @@ named_enum! {
         NodeMonthly = "node_monthly",
         GpuHourly = "gpu_hourly",
         DiscountPercent = "discount_percent",
+        VcpuHourly = "vcpu_hourly",
+        GibHourly = "gib_hourly",
         Currency = "currency",
         Gpus = "gpus",
         From = "from",
+        To = "to",
     }
 }
 
@@ -43,9 +49,11 @@ impl PriceColumn {
     /// The columns that can set a price. A row has at most one of them.
     pub const PRICES: [PriceColumn; 4] =
         [Self::NodeHourly, Self::NodeMonthly, Self::GpuHourly, Self::DiscountPercent];
+    /// The columns of [`UnitRates`].
+    pub const UNIT_RATES: [PriceColumn; 2] = [Self::VcpuHourly, Self::GibHourly];
 
     pub(super) fn is_number(self) -> bool {
-        self == PriceColumn::Gpus || PriceColumn::PRICES.contains(&self)
+        self == Self::Gpus || Self::PRICES.contains(&self) || Self::UNIT_RATES.contains(&self)
     }
 }
 
@@ -60,11 +68,18 @@ pub enum PriceRowError {
     TwoPrices(&'static str, &'static str),
     #[error(
         "the row sets nothing. Fill in node_hourly, node_monthly, gpu_hourly, discount_percent, \
-         gpus or resource."
+         vcpu_hourly, gib_hourly, gpus or resource."
     )]
     NothingSet,
-    #[error("`gpus` needs a node, an instance_type or a resource in the same row.")]
+    #[error(
+        "`gpus` needs a node, a node_pool, a node_label, an instance_type or a resource in the \
+         same row."
+    )]
     GpusOfNothing,
+    #[error("`to` must be after `from`. A row applies up to its `to`, and not on that day.")]
+    EndsBeforeStart,
+    #[error(transparent)]
+    NodeLabel(#[from] NotANodeLabel),
     #[error(
         "`{0}` is no extended resource or DRA driver. Write its whole name, such as \
          example.com/npu."
@@ -80,21 +95,11 @@ pub enum PriceRowError {
     NotACurrency(String),
     #[error("the price is marked {0}, but its currency is given as {1}. Make them agree.")]
     TwoCurrencies(Text, Text),
-}
-
-/// The nodes that a price row is for. The most specific field comes first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PriceSelector {
-    pub node: Option<Text>,
-    pub instance_type: Option<Text>,
-    pub gpu_model: Option<Text>,
-    /// An extended resource or a DRA driver. The row also makes it its nodes' accelerator.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource: Option<Text>,
-    pub capacity_type: Option<CapacityType>,
-    pub region: Option<Text>,
-    pub cluster: Option<Text>,
+    #[error(
+        "the row for those nodes is in {0}, and this would add an amount in {1}. Give its price \
+         and its unit rates one currency."
+    )]
+    RatesInOtherCurrency(Text, Text),
 }
 
 /// The ways in which a row can set a price.
@@ -108,24 +113,31 @@ pub enum Price {
     DiscountPercent(Decimal),
 }
 
-/// What the user says about some nodes from some time on: their price, their GPUs, or both.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What the user says about some nodes for some time: their price, their GPUs, or both.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PriceRow {
     pub selector: PriceSelector,
     /// `None` for all time.
     pub from: Option<Timestamp>,
+    /// The first second in which it no longer applies. `None` for no end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<Timestamp>,
     pub price: Option<Price>,
+    /// They price nodes without GPUs, and are added to a price per GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit_rates: Option<UnitRates>,
     /// Until the row joins the settings, this can be missing, or an ambiguous `$` or `¥`.
     pub currency: Option<Text>,
     /// The physical GPUs in each node. Zero dismisses the selector's resource.
     pub gpus: Option<Decimal>,
 }
 
-/// What makes two rows conflict: the same nodes from the same time, however they are spelled.
+/// What makes two rows conflict: the same nodes for the same time, however they are spelled.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RowKey {
     selector: Vec<(PriceColumn, String)>,
     from: Option<Timestamp>,
+    to: Option<Timestamp>,
 }
 
 impl Price {
@@ -143,113 +155,42 @@ impl Price {
     fn parse(
         column: PriceColumn,
         cell: &str,
-        mut format: NumberFormat,
+        format: NumberFormat,
     ) -> Result<(Price, Option<Text>), PriceRowError> {
-        // Nobody prices a month to a tenth of a cent, and who writes `7.300 €` groups with dots.
-        if column == PriceColumn::NodeMonthly || cell.ends_with('€') {
-            format.usual_mark = None;
-        }
-        if column == PriceColumn::DiscountPercent {
-            return Ok((Price::DiscountPercent(sheet::percent(cell, format)?).checked()?, None));
-        }
-        let (amount, currency) = sheet::money(cell, format)?;
+        let (amount, currency) = parse_amount(column, cell, format)?;
         let price = match column {
             PriceColumn::NodeMonthly => Price::NodeMonthly(amount),
             PriceColumn::GpuHourly => Price::GpuHourly(amount),
+            PriceColumn::DiscountPercent => Price::DiscountPercent(amount),
             _ => Price::NodeHourly(amount),
         };
-        Ok((price.checked()?, currency))
-    }
-
-    fn checked(self) -> Result<Price, PriceRowError> {
-        let (max, allowed) = match self {
-            Price::NodeHourly(_) | Price::GpuHourly(_) => (HOURLY_MAX, "from 0 to 10 million"),
-            Price::NodeMonthly(_) => (HOURLY_MAX * 100, "from 0 to a billion"),
-            Price::DiscountPercent(_) => (100, "from 0 to 100"),
-        };
-        let (column, value) = self.cell();
-        if value < Decimal::ZERO || value > max.into() {
-            return Err(PriceRowError::OutOfRange { column: column.name(), value, allowed });
-        }
-        Ok(self)
+        Ok((price, currency))
     }
 }
 
-impl PriceSelector {
-    fn from_cells(cells: &PriceCells) -> Result<PriceSelector, PriceRowError> {
-        let cell = |column| filled_cell(cells, column);
-        if let Some(model) = cell(PriceColumn::GpuModel) {
-            gpu::check_unambiguous(model)?;
-        }
-        Ok(PriceSelector {
-            node: cell(PriceColumn::Node).map(Text::from),
-            instance_type: cell(PriceColumn::InstanceType).map(Text::from),
-            gpu_model: cell(PriceColumn::GpuModel).map(Text::from),
-            resource: cell(PriceColumn::Resource).map(parse_resource_name).transpose()?,
-            capacity_type: cell(PriceColumn::CapacityType).map(parse_capacity_type).transpose()?,
-            region: cell(PriceColumn::Region).map(Text::from),
-            cluster: cell(PriceColumn::Cluster).map(Text::from),
-        })
+/// Reads the cell of a price or a unit rate, and any currency that is written in it.
+fn parse_amount(
+    column: PriceColumn,
+    cell: &str,
+    mut format: NumberFormat,
+) -> Result<(Decimal, Option<Text>), PriceRowError> {
+    // Nobody prices a month to a tenth of a cent, and who writes `7.300 €` groups with dots.
+    if column == PriceColumn::NodeMonthly || cell.ends_with('€') {
+        format.usual_mark = None;
     }
-
-    /// The fields that are set, the most specific first.
-    pub fn cells(&self) -> impl Iterator<Item = (PriceColumn, &str)> {
-        let fields = [
-            (PriceColumn::Node, self.node.as_deref()),
-            (PriceColumn::InstanceType, self.instance_type.as_deref()),
-            (PriceColumn::GpuModel, self.gpu_model.as_deref()),
-            (PriceColumn::Resource, self.resource.as_deref()),
-            (PriceColumn::CapacityType, self.capacity_type.map(CapacityType::name)),
-            (PriceColumn::Region, self.region.as_deref()),
-            (PriceColumn::Cluster, self.cluster.as_deref()),
-        ];
-        fields.into_iter().filter_map(|(column, value)| Some((column, value?)))
+    let (value, currency) = match column {
+        PriceColumn::DiscountPercent => (sheet::percent(cell, format)?, None),
+        _ => sheet::money(cell, format)?,
+    };
+    let (max, allowed) = match column {
+        PriceColumn::NodeMonthly => (HOURLY_MAX * 100, "from 0 to a billion"),
+        PriceColumn::DiscountPercent => (100, "from 0 to 100"),
+        _ => (HOURLY_MAX, "from 0 to 10 million"),
+    };
+    if value < Decimal::ZERO || value > max.into() {
+        return Err(PriceRowError::OutOfRange { column: column.name(), value, allowed });
     }
-
-    /// Such as "p5.48xlarge, spot".
-    pub fn describe(&self) -> String {
-        self.joined(", ")
-    }
-
-    /// Its values with a separator between them, or "all nodes".
-    pub(crate) fn joined(&self, separator: &str) -> String {
-        let values: Vec<&str> = self.cells().map(|(_, value)| value).collect();
-        if values.is_empty() { "all nodes".into() } else { values.join(separator) }
-    }
-
-    /// Of two rows that match, the heavier wins. Each field outweighs all later ones together.
-    pub fn weight(&self) -> u32 {
-        self.cells().map(|(column, _)| 1 << (PriceColumn::Cluster as u32 - column as u32)).sum()
-    }
-
-    /// The known models that its `gpu_model` covers.
-    pub(super) fn models(&self) -> Vec<&'static AcceleratorModel> {
-        let Some(typed) = &self.gpu_model else { return Vec::new() };
-        gpu::models_for_user_input(typed).unwrap_or_default()
-    }
-
-    /// `models` is the result of [`Self::models`], which is too slow to repeat for every node.
-    pub(super) fn matches(
-        &self,
-        machine: &NodeDescription,
-        models: &[&'static AcceleratorModel],
-    ) -> bool {
-        allows(&self.node, Some(&machine.node))
-            && allows(&self.instance_type, machine.instance_type.as_ref())
-            && allows(&self.region, machine.region.as_ref())
-            && allows(&self.cluster, Some(&machine.cluster))
-            && self.resource.as_ref().is_none_or(|wanted| machine.resource(wanted).is_some())
-            && self.capacity_type.is_none_or(|wanted| wanted == machine.capacity_type)
-            && self.gpu_model.as_ref().is_none_or(|typed| {
-                machine.model.as_ref().is_some_and(|model| model.is_named(typed, models))
-            })
-    }
-}
-
-/// Whether a selector's field is not set, or equals a node's value in any case.
-fn allows(wanted: &Option<Text>, actual: Option<&Text>) -> bool {
-    let Some(wanted) = wanted else { return true };
-    actual.is_some_and(|actual| actual.eq_ignore_ascii_case(wanted))
+    Ok((value, currency))
 }
 
 impl PriceRow {
@@ -263,9 +204,12 @@ impl PriceRow {
         format: NumberFormat,
     ) -> Result<PriceRow, PriceRowError> {
         let selector = PriceSelector::from_cells(cells)?;
-        let mut row = PriceRow { selector, from: None, price: None, currency: None, gpus: None };
+        let mut row = PriceRow { selector, ..PriceRow::default() };
         if let Some(cell) = filled_cell(cells, PriceColumn::From) {
             row.from = Some(sheet::timestamp(cell, format, &Zone::UTC)?);
+        }
+        if let Some(cell) = filled_cell(cells, PriceColumn::To) {
+            row.to = Some(sheet::timestamp(cell, format, &Zone::UTC)?);
         }
         if let Some(cell) = filled_cell(cells, PriceColumn::Currency) {
             row.currency = Some(parse_currency_code(cell)?);
@@ -273,6 +217,11 @@ impl PriceRow {
         for column in PriceColumn::PRICES {
             if let Some(cell) = filled_cell(cells, column) {
                 row.set_price(column, cell, format)?;
+            }
+        }
+        for column in PriceColumn::UNIT_RATES {
+            if let Some(cell) = filled_cell(cells, column) {
+                row.set_unit_rate(column, cell, format)?;
             }
         }
         if let Some(cell) = filled_cell(cells, PriceColumn::Gpus) {
@@ -293,6 +242,26 @@ impl PriceRow {
         }
         let (price, marked) = Price::parse(column, cell, format)?;
         self.price = Some(price);
+        self.take_currency(marked)
+    }
+
+    fn set_unit_rate(
+        &mut self,
+        column: PriceColumn,
+        cell: &str,
+        format: NumberFormat,
+    ) -> Result<(), PriceRowError> {
+        let (rate, marked) = parse_amount(column, cell, format)?;
+        let rates = self.unit_rates.get_or_insert_default();
+        match column {
+            PriceColumn::VcpuHourly => rates.vcpu_hourly = Some(rate),
+            _ => rates.gib_hourly = Some(rate),
+        }
+        self.take_currency(marked)
+    }
+
+    /// `marked` is the currency that is written beside an amount, if any is.
+    fn take_currency(&mut self, marked: Option<Text>) -> Result<(), PriceRowError> {
         match (marked, &self.currency) {
             (Some(marked), Some(named)) if !sheet::currency_can_mean(&marked, named) => {
                 return Err(PriceRowError::TwoCurrencies(marked, named.clone()));
@@ -304,26 +273,50 @@ impl PriceRow {
     }
 
     fn check(&self) -> Result<(), PriceRowError> {
-        let PriceSelector { node, instance_type, resource, .. } = &self.selector;
-        if self.price.is_none() && self.gpus.is_none() && resource.is_none() {
+        if !self.has_price() && !self.affects_gpu_count() {
             return Err(PriceRowError::NothingSet);
         }
+        if self.span().end <= self.span().start {
+            return Err(PriceRowError::EndsBeforeStart);
+        }
+        if self.has_named_node_price()
+            && let Some((price_column, _)) = self.price.map(Price::cell)
+            && let Some((rate_column, _)) = self.unit_rates.and_then(|rates| rates.cells().next())
+        {
+            return Err(PriceRowError::TwoPrices(price_column.name(), rate_column.name()));
+        }
         if self.is_dismissal() {
-            return if self.price.is_some() { Err(PriceRowError::PriceOfNoGpus) } else { Ok(()) };
+            return if self.has_price() { Err(PriceRowError::PriceOfNoGpus) } else { Ok(()) };
         }
         let Some(value) = self.gpus else { return Ok(()) };
         if value < Decimal::new(1, 2) || value > Share::GPUS_MAX.into() {
             let allowed = "from 0.01 to 4096";
             return Err(PriceRowError::OutOfRange { column: "gpus", value, allowed });
         }
-        if node.is_none() && instance_type.is_none() && resource.is_none() {
+        if !self.selector.names_nodes() && self.selector.resource.is_none() {
             return Err(PriceRowError::GpusOfNothing);
         }
         Ok(())
     }
 
-    pub(super) fn is_in_force(&self, time: Timestamp) -> bool {
-        self.from.is_none_or(|from| from <= time)
+    /// The time in which it applies. An end that it lacks is as far away as can be.
+    pub(super) fn span(&self) -> Span {
+        Span { start: self.from.unwrap_or(Timestamp::MIN), end: self.to.unwrap_or(Timestamp::MAX) }
+    }
+
+    fn has_price(&self) -> bool {
+        self.price.is_some() || self.unit_rates.is_some()
+    }
+
+    /// Whether it has a price for whole nodes, and names them. One that is for a whole region or
+    /// cluster is meant for its GPU nodes, which cost many times as much as the others.
+    pub(super) fn has_named_node_price(&self) -> bool {
+        matches!(self.price, Some(Price::NodeHourly(_) | Price::NodeMonthly(_)))
+            && self.selector.names_nodes()
+    }
+
+    pub(super) fn prices_nodes_without_gpus(&self) -> bool {
+        self.has_named_node_price() || self.unit_rates.is_some()
     }
 
     /// Whether it says that its resource is no accelerator.
@@ -335,16 +328,22 @@ impl PriceRow {
         self.gpus.is_some() || self.selector.resource.is_some()
     }
 
-    /// Whether its price is an amount of money, and so has a currency.
+    /// Whether it has an amount of money, and so a currency.
     pub(super) fn has_amount(&self) -> bool {
-        !matches!(self.price, None | Some(Price::DiscountPercent(_)))
+        self.unit_rates.is_some() || !matches!(self.price, None | Some(Price::DiscountPercent(_)))
+    }
+
+    /// Its price and its unit rates, each with its column.
+    pub(super) fn amounts(&self) -> impl Iterator<Item = (PriceColumn, Decimal)> {
+        let unit_rates = self.unit_rates.into_iter().flat_map(UnitRates::cells);
+        self.price.map(Price::cell).into_iter().chain(unit_rates)
     }
 
     /// The cells that read back as this row.
     pub fn cells(&self) -> BTreeMap<PriceColumn, String> {
         let mut cells: PriceCells =
             self.selector.cells().map(|(column, value)| (column, value.into())).collect();
-        if let Some((column, amount)) = self.price.map(Price::cell) {
+        for (column, amount) in self.amounts() {
             // A monthly price with three decimals could be read as thousands.
             let is_ambiguous = column == PriceColumn::NodeMonthly && amount.scale() == 3;
             cells.insert(column, format!("{amount}{}", if is_ambiguous { "0" } else { "" }));
@@ -358,6 +357,9 @@ impl PriceRow {
         if let Some(from) = self.from {
             cells.insert(PriceColumn::From, Zone::UTC.format_shortest(from));
         }
+        if let Some(to) = self.to {
+            cells.insert(PriceColumn::To, Zone::UTC.format_shortest(to));
+        }
         cells
     }
 
@@ -367,24 +369,43 @@ impl PriceRow {
             PriceColumn::GpuModel if !models.is_empty() => (column, models.clone()),
             _ => (column, value.to_lowercase()),
         });
-        RowKey { selector: selector.collect(), from: self.from }
+        RowKey { selector: selector.collect(), from: self.from, to: self.to }
     }
 
-    /// Takes over what `newer` sets, and keeps the rest.
-    pub(super) fn update(&mut self, newer: PriceRow) {
+    /// Takes over what `newer` sets, and keeps the rest. A row has one currency, so that fails if
+    /// an amount in another would stay.
+    pub(super) fn update(&mut self, newer: PriceRow) -> Result<(), PriceRowError> {
         if self.is_dismissal() || newer.is_dismissal() {
             *self = newer;
-            return;
+            return Ok(());
         }
+        // Unit rates and the price of a named node are two ways to price the same nodes.
+        let replaces_rates = self.prices_nodes_without_gpus() && newer.prices_nodes_without_gpus();
+        if newer.price.is_some() || (replaces_rates && self.has_named_node_price()) {
+            self.price = None;
+        }
+        if replaces_rates {
+            self.unit_rates = None;
+        }
+        if !self.has_amount() {
+            self.currency = None;
+        }
+        if newer.has_amount() {
+            if let (Some(kept), Some(added)) = (&self.currency, &newer.currency)
+                && kept != added
+            {
+                return Err(PriceRowError::RatesInOtherCurrency(kept.clone(), added.clone()));
+            }
+            self.currency = newer.currency.or(self.currency.take());
+        }
+        self.price = newer.price.or(self.price);
+        self.unit_rates = newer.unit_rates.or(self.unit_rates);
         self.gpus = newer.gpus.or(self.gpus);
-        if newer.price.is_some() {
-            self.price = newer.price;
-            self.currency = newer.currency;
-        }
+        Ok(())
     }
 }
 
-fn filled_cell(cells: &PriceCells, column: PriceColumn) -> Option<&str> {
+pub(super) fn filled_cell(cells: &PriceCells, column: PriceColumn) -> Option<&str> {
     cells.get(&column).map(|cell| cell.trim()).filter(|cell| !cell.is_empty())
 }
 
@@ -394,23 +415,4 @@ pub(super) fn parse_currency_code(text: &str) -> Result<Text, PriceRowError> {
         return Err(PriceRowError::NotACurrency(excerpt(text)));
     }
     Ok(text.to_uppercase().into())
-}
-
-/// A resource has a domain and a name, and a driver is a domain.
-fn parse_resource_name(text: &str) -> Result<Text, PriceRowError> {
-    let is_allowed =
-        |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
-    if !text.contains(['/', '.']) || !text.chars().all(is_allowed) {
-        return Err(PriceRowError::NotAResource(excerpt(text)));
-    }
-    Ok(text.into())
-}
-
-/// Reads a capacity type in any of its usual spellings.
-pub fn parse_capacity_type(text: &str) -> Result<CapacityType, PriceRowError> {
-    match alphanumeric_lowercase(text).as_str() {
-        "ondemand" => Ok(CapacityType::OnDemand),
-        "spot" | "preemptible" => Ok(CapacityType::Spot),
-        _ => Err(PriceRowError::UnknownCapacityType(excerpt(text))),
-    }
 }

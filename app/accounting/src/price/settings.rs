@@ -1,5 +1,7 @@
 //! Everything that the user has set about prices, and the limits that it must keep to.
 
+use std::collections::BTreeSet;
+
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use slicebook_model::text::{Text, short_hash};
@@ -7,6 +9,7 @@ use slicebook_model::time::Timestamp;
 
 use super::capacity_type::SpotLabel;
 use super::exchange_rate::{ExchangeRate, USD};
+use super::node_label::NodeLabel;
 use super::row::{PriceRow, PriceRowError};
 use super::split::PriceSplit;
 
@@ -94,6 +97,12 @@ impl PriceSettings {
 
     pub fn spot_labels(&self) -> &[SpotLabel] {
         &self.spot_labels
+    }
+
+    /// The keys of the node labels that rows select on.
+    pub fn node_label_keys(&self) -> BTreeSet<&str> {
+        let labels = self.rows.iter().filter_map(|row| row.selector.node_label.as_ref());
+        labels.map(NodeLabel::key).collect()
     }
 
     /// What one unit of `currency` is in the reporting currency at `time`, if that is known.

@@ -12,6 +12,8 @@ use slicebook_model::units::Share;
 use crate::sheet::{self, NumberFormat};
 
 const WEIGHTS_PREFIX: &str = "weights:";
+/// CPU and RAM stand 3 to 2, as in the usual split.
+const FRACTIONS_WITHOUT_GPUS: [Decimal; 3] = [Decimal::ZERO, decimal(6, 1), decimal(4, 1)];
 
 /// How a node's price is divided among GPU, CPU and RAM: `95/3/2` in percent, `weights:9/0.9/0.1`
 /// for each GPU, vCPU and GiB, or `aws` for those weights.
@@ -23,11 +25,18 @@ pub enum PriceSplit {
 }
 
 /// What a node has of each cost category.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeSize {
     pub gpus: Share,
     pub cpus: Decimal,
     pub memory_gib: Decimal,
+}
+
+impl NodeSize {
+    #[inline]
+    pub fn has_gpus(self) -> bool {
+        self.gpus > Share::ZERO
+    }
 }
 
 /// `digits` ÷ 10 to the power of `scale`.
@@ -40,11 +49,12 @@ impl PriceSplit {
     pub const USUAL: Self = Self::Percent([decimal(95, 0), decimal(3, 0), decimal(2, 0)]);
     /// The weights of AWS's split cost allocation data for accelerated instances.
     pub const AWS: Self = Self::Weights([decimal(9, 0), decimal(9, 1), decimal(1, 1)]);
-    pub(super) const ALL_GPU: Self =
-        Self::Percent([Decimal::ONE_HUNDRED, Decimal::ZERO, Decimal::ZERO]);
 
     /// The fractions of a node's price that are for its GPUs, CPU and RAM. They add up to one.
     pub(super) fn fractions(self, size: NodeSize) -> [Decimal; 3] {
+        if !size.has_gpus() {
+            return FRACTIONS_WITHOUT_GPUS;
+        }
         let amounts = match self {
             PriceSplit::Percent(percent) => percent,
             PriceSplit::Weights([gpu, cpu, ram]) => {

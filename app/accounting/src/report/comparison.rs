@@ -67,7 +67,9 @@ impl ResolvedQuery<'_> {
         let is_covered = if clusters.is_empty() {
             nearly_covers(&self.model.observed_periods(), window)
         } else {
-            clusters.iter().all(|&cluster| nearly_covers(&self.model.coverage()[cluster], window))
+            clusters
+                .iter()
+                .all(|&cluster| nearly_covers(&self.model.full_coverage()[cluster], window))
         };
         Ok(is_covered.then_some(earlier.groups))
     }

@@ -118,8 +118,12 @@ impl<'a> FlatRateSums<'a> {
                     grouped.add(group, bin, meter.read(time))?;
                 }
             }
-            if let (Some(pool), CostCategory::Gpu) = (node.pool, category) {
-                out.totals.sharing.add_allocated(pool, pod_key, slot_time);
+            if let Some(pool) = node.pool {
+                // In a pool, GPUs are metered wherever there are any.
+                let has_gpus = self.meters[CostCategory::Gpu as usize].is_some();
+                let figures = meter.read(slot_time);
+                let weight = if has_gpus { figures.gpu_time } else { figures.cost };
+                out.totals.sharing.add_allocated(pool, pod_key, weight);
             }
         }
         for (cells, &reason) in other_reasons.iter_mut().zip(&IdleReason::ALL[1..]) {

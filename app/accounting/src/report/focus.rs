@@ -22,7 +22,6 @@ use crate::ledger::NodePeriod;
 use crate::price::Pricer;
 
 const METHOD: &str = "slicebook-device-share-v1";
-const UNIT: &str = "GPU-Hours";
 
 /// Ten columns of amounts, six that name who is charged, and the rest about the node's charge.
 const HEADER: [&str; 41] = [
@@ -83,6 +82,12 @@ struct ChargePart {
     figures: CostFigures,
 }
 
+/// What a row has used: GPU-hours, or its part of the hours of a node without GPUs.
+struct Quantity {
+    billionths: u128,
+    unit: &'static str,
+}
+
 fn from_billionths(billionths: u128) -> Decimal {
     Decimal::from_i128_with_scale(billionths as i128, DECIMALS)
 }
@@ -102,7 +107,8 @@ impl ResolvedQuery<'_> {
         let mut filter_results = FilterResultCache::default();
         let mut row_count = 0;
         let mut csv = to_csv([HEADER]);
-        for (index, node_period, _) in self.model.node_periods_in(window) {
+        let node_periods = self.model.node_periods_in(window);
+        for (index, node_period, _) in node_periods.filter(|(_, _, curve)| curve.is_counted()) {
             let machine = &node_period.machine;
             for span in bins.iter().filter_map(|bin| bin.overlap(window)?.overlap(node_period.span))
             {
@@ -195,6 +201,10 @@ impl ResolvedQuery<'_> {
         let costs = round_costs(parts.iter().map(|part| part.figures.cost), self.model.scale());
         let hours = round_gpu_times(parts.iter().map(|part| part.figures.gpu_time));
         let weights = if costs.iter().any(|&cost| cost > 0) { &costs } else { &hours };
+        // A node without GPUs has nothing to split while it costs nothing.
+        if weights.iter().all(|&weight| weight == 0) && !node_period.has_gpus() {
+            return String::new();
+        }
         let scaled: Vec<u128> = weights.iter().map(|weight| weight * BILLION).collect();
         let ratios = round_parts_to(&scaled, weights.iter().sum::<u128>().max(1), BILLION);
         let node_list_cost =
@@ -202,7 +212,13 @@ impl ResolvedQuery<'_> {
         let charge_cells = self.charge_cells(node_period, span);
 
         to_csv(parts.iter().enumerate().filter(|(_, part)| part.passes).map(|(index, part)| {
-            let amounts = amount_cells(costs[index], hours[index], ratios[index], node_list_cost);
+            let quantity = if node_period.has_gpus() {
+                Quantity { billionths: hours[index], unit: "GPU-Hours" }
+            } else {
+                let billionths = ratios[index] * span.seconds() as u128 / HOUR as u128;
+                Quantity { billionths, unit: "Hours" }
+            };
+            let amounts = amount_cells(costs[index], quantity, ratios[index], node_list_cost);
             let names =
                 self.target_cells(part.target).map(|cell| as_spreadsheet_text(&cell).into_owned());
             amounts.into_iter().chain(names).chain(charge_cells.clone())
@@ -270,7 +286,7 @@ impl ResolvedQuery<'_> {
             host,
             "Compute",
             "Containers",
-            "Kubernetes GPU nodes",
+            if node_period.has_gpus() { "Kubernetes GPU nodes" } else { "Kubernetes nodes" },
             &id,
             &machine.node,
             "Node",
@@ -286,12 +302,12 @@ impl ResolvedQuery<'_> {
 /// `ratio` is the row's part of the node's charge.
 fn amount_cells(
     cost: u128,
-    hours: u128,
+    Quantity { billionths, unit }: Quantity,
     ratio: u128,
     node_list_cost: Option<Decimal>,
 ) -> [String; 10] {
     let cost = from_billionths(cost).to_string();
-    let hours = from_billionths(hours).to_string();
+    let hours = from_billionths(billionths).to_string();
     let ratio = from_billionths(ratio);
     let list_cost = match node_list_cost {
         Some(of_node) => format!("{:.9}", (of_node * ratio).round_dp(DECIMALS)),
@@ -299,8 +315,8 @@ fn amount_cells(
     };
     // Written by hand, so that the numbers keep their nine decimals.
     let element =
-        format!(r#""AllocatedRatio":{ratio},"UsageUnit":"{UNIT}","UsageQuantity":{hours}"#);
+        format!(r#""AllocatedRatio":{ratio},"UsageUnit":"{unit}","UsageQuantity":{hours}"#);
     let details = format!(r#"{{"Elements":[{{{element}}}]}}"#);
-    [&cost, &cost, &cost, &list_cost, &hours, UNIT, &hours, UNIT, METHOD, &details]
+    [&cost, &cost, &cost, &list_cost, &hours, unit, &hours, unit, METHOD, &details]
         .map(String::from)
 }

@@ -33,6 +33,7 @@ mod scan_worker;
 mod shared_idle;
 mod stepped_rate;
 mod table;
+mod unpriced_nodes;
 
 pub use dimension::{Dimension, IDLE, NONE, OTHER};
 pub use error::ReportError;

@@ -109,7 +109,9 @@ pub fn needs_idle(node: &NodeKeys, out: &mut ScanAccumulator) -> bool {
             .any(|reason| out.idle_contributes(node, reason) != [false; 3])
 }
 
-/// GPU allocations anywhere in a pool decide how its idle is shared, whatever the filter says.
-pub fn needs_category(node: &NodeKeys, category: CostCategory) -> bool {
-    node.may_pass[category as usize] || (category == CostCategory::Gpu && node.pool.is_some())
+/// Allocations anywhere in a pool decide how its idle is shared, whatever the filter says: those of
+/// GPUs, or where there are none those of CPU and RAM.
+pub fn needs_category(node: &NodeKeys, has_gpus: bool, category: CostCategory) -> bool {
+    let decides_sharing = category == CostCategory::Gpu || !has_gpus;
+    node.may_pass[category as usize] || (decides_sharing && node.pool.is_some())
 }

@@ -32,6 +32,7 @@ impl<'a> ResolvedQuery<'a> {
         for &index in node_periods {
             self.find_node_problems(index, &mut found);
         }
+        found.recorded.extend(self.unpriced_nodes_without_gpus());
         self.find_coverage_gaps(node_periods, &mut found);
         if self.is_unrestricted() {
             self.find_fleet_problems(&mut found);
@@ -56,12 +57,14 @@ impl<'a> ResolvedQuery<'a> {
         let machine = &node_period.machine;
         for (_, quote) in self.model.cost_curves()[index].origins_in(window) {
             match quote {
-                Err(problem) => found.recorded.push((problem, &machine.node)),
+                Err(problem) if node_period.has_gpus() => {
+                    found.recorded.push((problem, &machine.node))
+                }
                 Ok(quote) if quote.spot_at_any_price => {
                     let problem = DataProblem::SpotAtAnyPrice { node_type: machine.type_name() };
                     found.derived.push((problem, Cow::Borrowed(&machine.node)));
                 }
-                Ok(_) => {}
+                _ => {}
             }
         }
     }
@@ -77,7 +80,7 @@ impl<'a> ResolvedQuery<'a> {
                 clusters.extend(self.model.coverage().keys());
             }
         }
-        for (cluster, covered) in self.model.coverage() {
+        for (cluster, covered) in self.model.full_coverage() {
             if !clusters.contains(cluster) || nearly_covers(covered, self.expected_of(cluster)) {
                 continue;
             }
@@ -117,13 +120,14 @@ impl<'a> ResolvedQuery<'a> {
     fn has_lapsed(&self, node_period: &NodePeriod) -> bool {
         let end = node_period.span.end;
         end <= self.period.window.start
+            && node_period.has_gpus()
             && self.model.observed_until(&node_period.machine.cluster) == Some(end)
             && node_period.node.meta.removed_at().is_none()
     }
 
     /// The problems that only a caller without a scope may learn of.
     fn find_fleet_problems(&self, found: &mut FoundProblems<'a>) {
-        let has_no_gpus = self.model.node_periods().is_empty();
+        let has_no_gpus = !self.model.has_gpus();
         for occurrence in self.model.cluster_flags() {
             // Without any GPU node there is no period, and these say why.
             if has_no_gpus || occurrence.span.overlap(self.period.window).is_some() {

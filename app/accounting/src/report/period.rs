@@ -37,7 +37,11 @@ impl ReportPeriod {
                 is_month_to_date: false,
             });
         }
-        let observed = model.observed_span().unwrap_or(Span::new(now, now));
+        // Clusters without GPUs set the period only where there is no other, or they would change
+        // the figures of GPUs.
+        let of_any_cluster =
+            || model.full_coverage().values().flatten().copied().reduce(Span::hull);
+        let observed = model.observed_span().or_else(of_any_cluster).unwrap_or(Span::new(now, now));
         let window = if query.from.is_some() || query.to.is_some() {
             dated_window(query, &zone, observed)?
         } else {

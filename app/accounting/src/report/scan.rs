@@ -37,6 +37,15 @@ pub struct Scan<'a, 'q> {
     pub bins: &'q [Span],
     /// Values of the first dimension outside this list are grouped as [`OTHER`].
     pub kept_values: Option<&'q [&'q str]>,
+    pub nodes: CountedNodes,
+}
+
+/// The nodes that a scan counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CountedNodes {
+    All,
+    /// For a month that was closed before the others were counted.
+    WithGpus,
 }
 
 /// One combination of the grouped dimensions' values, with its figures.
@@ -86,6 +95,7 @@ impl<'a> ResolvedQuery<'a> {
             group_by,
             bins: &[],
             kept_values: None,
+            nodes: CountedNodes::All,
         }
     }
 
@@ -101,7 +111,7 @@ impl<'a> ResolvedQuery<'a> {
     ) -> Result<Vec<(&'a NodePeriod, &'a CostCurve)>, ReportError> {
         let keys = self.filter_keys()?;
         let mut matching = Vec::new();
-        for (index, node_period, curve) in self.model.node_periods_in(window) {
+        for (index, node_period, curve) in self.model.gpu_node_periods_in(window) {
             if keys.may_pass(index, CostCategory::Gpu) {
                 matching.push((node_period, curve));
             }
@@ -163,14 +173,17 @@ impl<'a> Scan<'a, '_> {
             keys,
             allocations: &model.ledger.allocations,
             bins: BinEdges::new(window, self.bins),
-            pools: if share_idle { shared_idle::pools(model, window) } else { Vec::new() },
+            pools: if share_idle { shared_idle::pools(model, window, keys) } else { Vec::new() },
             is_unrestricted: *self.scope == Scope::Everything,
         };
         let reads_rows = keys.distinguishes_rows() || share_idle;
+        let node_periods = model
+            .node_periods_in(window)
+            .filter(|(_, period, _)| period.has_gpus() || self.nodes == CountedNodes::All);
         if !reads_rows || model.ledger.pod_versions.len() < PARALLEL_FROM_PODS {
-            return plan.run(model.node_periods_in(window));
+            return plan.run(node_periods);
         }
-        let node_periods: Vec<_> = model.node_periods_in(window).collect();
+        let node_periods: Vec<_> = node_periods.collect();
         let per_thread = node_periods.len().div_ceil(rayon::current_num_threads()).max(1);
         node_periods
             .par_chunks(per_thread)

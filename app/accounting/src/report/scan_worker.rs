@@ -70,7 +70,11 @@ impl ScanWorker<'_> {
     ) -> Result<bool, ReportError> {
         let keys = self.node_keys(index);
         let meters = CostCategory::ALL.map(|category| {
-            if needs_category(&keys, category) { curve.meter(category) } else { None }
+            if needs_category(&keys, node_period.has_gpus(), category) {
+                curve.meter(category)
+            } else {
+                None
+            }
         });
         if meters.iter().all(Option::is_none) {
             return Ok(false);

@@ -1,4 +1,6 @@
 //! Spreads idle cost over the pods that were allocated the same GPU model in the same cluster.
+//!
+//! A cluster's nodes without GPUs are one more pool. Their idle goes by what pods cost there.
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
@@ -9,29 +11,50 @@ use super::error::ReportError;
 use super::grouped_figures::GroupedFigures;
 use super::row_keys::{RowKey, RowKeys};
 use crate::cost_model::CostModel;
+use crate::ledger::NodePeriod;
+use crate::price::CostCurve;
 
 /// Each kind of idle is paired with each recipient. This many pairs take a few seconds.
 const PAIRS_MAX: u64 = 50_000_000;
 
 /// By node period, its *pool*: a number for its cluster and GPU model.
 /// `None` if no pod was allocated that model there, so that nobody can be given its idle.
-pub fn pools(model: &CostModel, window: Span) -> Vec<Option<usize>> {
+pub fn pools(model: &CostModel, window: Span, keys: &RowKeys) -> Vec<Option<usize>> {
+    // A report on GPUs alone need not read the pods of the other nodes.
+    let needs_nodes_without_gpus = model.node_periods_in(window).any(|(index, period, _)| {
+        !period.has_gpus()
+            && CostCategory::HOST.into_iter().any(|category| keys.may_pass(index, category))
+    });
     let mut identities = IndexSet::<_, RandomState>::default();
     let mut has_allocation = Vec::new();
     let mut pools = vec![None; model.node_periods().len()];
-    for (index, node_period, _) in model.node_periods_in(window) {
+    for (index, node_period, curve) in model.node_periods_in(window) {
+        let has_gpus = node_period.has_gpus();
+        if !has_gpus && !needs_nodes_without_gpus {
+            continue;
+        }
         let machine = &node_period.machine;
-        let (pool, _) =
-            identities.insert_full((&machine.cluster, &machine.vendor, machine.model_name()));
+        let identity = (&machine.cluster, has_gpus, &machine.vendor, machine.model_name());
+        let (pool, _) = identities.insert_full(identity);
         has_allocation.resize(identities.len(), false);
         if !has_allocation[pool] {
-            has_allocation[pool] = node_period.rows_in(window).any(|(row, _)| {
-                model.allocation(row).charged[CostCategory::Gpu as usize] > Share::ZERO
-            });
+            has_allocation[pool] = has_recipient(model, node_period, curve, window);
         }
         pools[index] = Some(pool);
     }
     pools.into_iter().map(|pool| pool.filter(|&pool| has_allocation[pool])).collect()
+}
+
+/// Whether any pod of a node has a weight in its pool.
+fn has_recipient(model: &CostModel, period: &NodePeriod, curve: &CostCurve, window: Span) -> bool {
+    let share = |row, category| model.allocation(row).charged[category as usize];
+    if period.has_gpus() {
+        return period.rows_in(window).any(|(row, _)| share(row, CostCategory::Gpu) > Share::ZERO);
+    }
+    CostCategory::HOST.into_iter().any(|category| {
+        let Some(meter) = curve.meter(category) else { return false };
+        period.rows_in(window).any(|(row, span)| meter.read(share(row, category), span).cost > 0)
+    })
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,7 +68,8 @@ struct PoolKey {
 pub struct IdleSharing {
     /// Keyed by all but the pod dimensions.
     idle: GroupedFigures<PoolKey>,
-    /// GPU time before any filter, keyed by the pod dimensions alone.
+    /// GPU time, or in a pool without GPUs cost, before any filter. Keyed by the pod dimensions
+    /// alone.
     allocated: IndexMap<PoolKey, u128, RandomState>,
 }
 
@@ -69,15 +93,15 @@ impl IdleSharing {
         self.idle.add(group, bin, figures)
     }
 
-    pub fn add_allocated(&mut self, pool: usize, pod_key: RowKey, gpu_time: u128) {
-        if gpu_time > 0 {
-            *self.allocated.entry(PoolKey { pool, key: pod_key }).or_default() += gpu_time;
+    pub fn add_allocated(&mut self, pool: usize, pod_key: RowKey, weight: u128) {
+        if weight > 0 {
+            *self.allocated.entry(PoolKey { pool, key: pod_key }).or_default() += weight;
         }
     }
 
     pub fn join(mut self, other: IdleSharing) -> Result<IdleSharing, ReportError> {
-        for (PoolKey { pool, key }, gpu_time) in other.allocated {
-            self.add_allocated(pool, key, gpu_time);
+        for (PoolKey { pool, key }, weight) in other.allocated {
+            self.add_allocated(pool, key, weight);
         }
         Ok(IdleSharing { idle: self.idle.join(other.idle)?, ..self })
     }
@@ -119,16 +143,16 @@ impl IdleSharing {
     }
 }
 
-/// Divides 2⁶³ in proportion to one pool's GPU times.
+/// Divides 2⁶³ in proportion to one pool's weights.
 fn recipients(allocated: &[(PoolKey, u128)]) -> Vec<Recipient> {
-    let total: u128 = allocated.iter().map(|&(_, gpu_time)| gpu_time).sum();
+    let total: u128 = allocated.iter().map(|&(_, weight)| weight).sum();
     // Only the top 64 bits matter, and they leave room for the shift.
     let dropped_bits = 64_u32.saturating_sub(total.leading_zeros());
     let mut recipients = Vec::with_capacity(allocated.len());
     let mut sum = 0;
     let mut start = 0;
-    for &(PoolKey { key, .. }, gpu_time) in allocated {
-        sum += gpu_time;
+    for &(PoolKey { key, .. }, weight) in allocated {
+        sum += weight;
         let end = (((sum >> dropped_bits) << 63) / (total >> dropped_bits)) as u64;
         recipients.push(Recipient { pod_key: key, start, end });
         start = end;

@@ -1,7 +1,7 @@
 //! The scan's general path: each row is cut at the time bins and priced on its own.
 
 use slicebook_model::time::Span;
-use slicebook_model::units::{CostCategory, CostFigures, IdleReason, Share};
+use slicebook_model::units::{CostCategory, CostFigures, IdleReason, Share, Shares};
 
 use super::accumulator::{ScanAccumulator, ScanTotals};
 use super::bins::BinEdges;
@@ -46,9 +46,8 @@ impl<'a> SteppedRateSums<'a> {
             let Some(span) = row.span().overlap(window) else { continue };
             let allocation = allocations.of_row(row);
             if let Some(pool) = node.keys.pool {
-                let gpus = allocation.charged[CostCategory::Gpu as usize];
-                let gpu_time = CostFigures::time(gpus, span.seconds());
-                sharing.add_allocated(pool, keys.pod_version(row.pod_version), gpu_time);
+                let weight = weight_in_pool(node, allocation.charged, span);
+                sharing.add_allocated(pool, keys.pod_version(row.pod_version), weight);
             }
             let key = node.keys.key | keys.row(row, allocation);
             let passes = out.filter_results.of(keys, key);
@@ -74,6 +73,15 @@ impl<'a> SteppedRateSums<'a> {
         }
         Ok(contributes)
     }
+}
+
+/// What a row counts for when idle is shared: its GPU time, or on a node without GPUs its cost.
+fn weight_in_pool(node: &NodeScan, shares: Shares, span: Span) -> u128 {
+    if node.node_period.has_gpus() {
+        return CostFigures::time(shares[CostCategory::Gpu as usize], span.seconds());
+    }
+    let metered = node.meters.iter().zip(shares);
+    metered.filter_map(|(meter, share)| Some(meter.as_ref()?.read(share, span).cost)).sum()
 }
 
 impl NodeSums for SteppedRateSums<'_> {

@@ -27,6 +27,10 @@ pub struct MonthlyCharges {
     /// includes them.
     #[serde(default)]
     pub set_aside: Vec<(Text, i64)>,
+    /// It was closed before nodes without GPUs were counted, and they would have added to it. They
+    /// then stay out whenever it is computed again, so that nobody is refunded what they never paid.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_gpu_nodes: bool,
     /// The data that it was computed from. If there is less now, some has been removed.
     #[serde(default)]
     pub extent: DataExtent,
@@ -87,7 +91,7 @@ pub struct RoundedCharge {
 
 impl MonthlyCharges {
     /// Rises with each release that can give other figures for the same facts and prices.
-    pub const ACCOUNTING_VERSION: u32 = 2;
+    pub const ACCOUNTING_VERSION: u32 = 3;
 
     /// What all teams owe, with the adjustments, in minor units.
     pub fn total_due(&self) -> i64 {

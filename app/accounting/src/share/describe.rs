@@ -7,6 +7,7 @@ use slicebook_model::gpu::MigShape;
 use slicebook_model::units::Share;
 
 use super::evidence::NodeEvidence;
+use super::selection::AcceleratorSelection;
 use super::sharing_mode::{DeviceLayout, SharingMode};
 use super::supply::GpuSupply;
 use super::{dra, mig, plugin, resources};
@@ -16,6 +17,9 @@ use crate::price::NodeDescription;
 impl GpuSupply {
     /// The supply of a node that is billed for `gpus`.
     pub(crate) fn of(evidence: &NodeEvidence, machine: &NodeDescription, gpus: Share) -> GpuSupply {
+        if gpus == Share::ZERO {
+            return GpuSupply::none();
+        }
         let mut supply = GpuSupply::without_devices(evidence, machine, gpus);
         let mig_devices = mig::mixed_layout(evidence, supply.model, Some(supply.whole_gpu_count()));
         let is_mig_enabled_but_empty = evidence.nvidia_label("mig.strategy") == Some("mixed")
@@ -40,6 +44,27 @@ impl GpuSupply {
         supply
     }
 
+    /// The supply of a node without accelerators, on which no request is for a GPU.
+    fn none() -> GpuSupply {
+        GpuSupply {
+            gpus: Share::ZERO,
+            whole_gpu: Share::ZERO,
+            selection: AcceleratorSelection::default(),
+            model: None,
+            gpu_memory_mib: None,
+            profile: None,
+            scheme: None,
+            registry: None,
+            sharing: SharingMode::new(DeviceLayout::WholeGpus),
+            offers: BTreeMap::new(),
+            divisible_resources: BTreeMap::new(),
+            devices: Vec::new(),
+            allocatable: Share::ZERO,
+            unpartitioned: Share::ZERO,
+            problems: Vec::new(),
+        }
+    }
+
     fn without_devices(evidence: &NodeEvidence, machine: &NodeDescription, gpus: Share) -> Self {
         let model = machine.known_model();
         let layout =
@@ -50,16 +75,9 @@ impl GpuSupply {
             selection: evidence.selection.clone(),
             model,
             gpu_memory_mib: evidence.gpu_memory_mib(model),
-            profile: None,
-            scheme: None,
             registry: evidence.registry.clone(),
             sharing: SharingMode::new(layout),
-            offers: BTreeMap::new(),
-            divisible_resources: BTreeMap::new(),
-            devices: Vec::new(),
-            allocatable: Share::ZERO,
-            unpartitioned: Share::ZERO,
-            problems: Vec::new(),
+            ..GpuSupply::none()
         }
     }
 

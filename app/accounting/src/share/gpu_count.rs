@@ -47,6 +47,13 @@ pub(crate) struct GpuCountEstimate {
 }
 
 impl GpuCount {
+    /// Of a node without accelerators.
+    pub const NONE: GpuCount = GpuCount {
+        gpus: Share::ZERO,
+        source: "its lack of accelerators",
+        confidence: CountConfidence::Firm,
+    };
+
     /// The problem that another source says otherwise.
     pub fn disagreement(self, other: GpuCount) -> DataProblem {
         DataProblem::GpuCountsDisagree { counted: self.describe(), other: other.describe() }

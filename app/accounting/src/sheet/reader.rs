@@ -20,8 +20,8 @@ const TITLE_LINES_MAX: usize = 30;
 const REMARK_COLUMNS: [&str; 8] =
     ["note", "notes", "comment", "comments", "description", "remark", "remarks", "source"];
 const FREE_TEXT_COLUMNS: [&str; 3] = ["name", "workload", "team"];
-/// The one date column of the sheets that [`read`] is for.
-const DATE_COLUMN: &str = "from";
+/// The date columns of the sheets that [`read`] is for.
+const DATE_COLUMNS: [&str; 2] = ["from", "to"];
 
 /// Why a file cannot be read as rows under a header.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -70,7 +70,7 @@ pub fn read(
         lines.push((line, filled.map(|(index, &cell)| (index, cell.to_owned())).collect()));
         Ok::<(), SheetStructureError>(())
     })?;
-    let number_format = reader.number_format(is_number, |name| name == DATE_COLUMN)?;
+    let number_format = reader.number_format(is_number, |name| DATE_COLUMNS.contains(&name))?;
     Ok(ParsedSheet { lines, number_format })
 }
 

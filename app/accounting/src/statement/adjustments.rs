@@ -9,6 +9,7 @@ use slicebook_model::time::{Span, Timestamp};
 use super::charges::team_charges;
 use crate::cost_model::CostModel;
 use crate::display::MoneyFormat;
+use crate::report::scan::CountedNodes;
 use crate::report::{Query, ReportError, ResolvedQuery, Scope};
 use crate::settings::{DataExtent, MonthlyCharges};
 
@@ -28,7 +29,8 @@ pub fn changes_since_closing(
     let query = closed.query.parse()?;
     let resolved = ResolvedQuery::new(model, &Scope::Everything, &query, now)?;
     let window = resolved.period.window;
-    let today = team_charges(&resolved, window, &MoneyFormat::of(&closed.currency))?;
+    let nodes = if closed.only_gpu_nodes { CountedNodes::WithGpus } else { CountedNodes::All };
+    let today = team_charges(&resolved, window, nodes, &MoneyFormat::of(&closed.currency))?;
 
     let mut changes = TeamAmounts::new();
     let mut newly_unpriced_hours = 0;

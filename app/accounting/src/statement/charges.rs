@@ -8,7 +8,7 @@ use slicebook_model::time::Span;
 use slicebook_model::units::CostFigures;
 
 use crate::display::{MoneyFormat, RoundedFigures, idle_reason_text};
-use crate::report::scan::Scan;
+use crate::report::scan::{CountedNodes, Scan};
 use crate::report::{Dimension, IDLE, ReportError, ResolvedQuery};
 use crate::settings::{GpuModelCharge, TeamCharges};
 
@@ -47,9 +47,10 @@ struct ExactRows<'a> {
 pub fn team_charges(
     resolved: &ResolvedQuery,
     window: Span,
+    nodes: CountedNodes,
     money: &MoneyFormat,
 ) -> Result<Vec<TeamCharges>, ReportError> {
-    Ok(team_totals(resolved, window, money)?.into_iter().map(|team| team.charges).collect())
+    Ok(team_totals(resolved, window, nodes, money)?.into_iter().map(|team| team.charges).collect())
 }
 
 /// Each team's charges in the query's period with their rows, in order of name.
@@ -57,7 +58,7 @@ pub fn team_charges_with_rows(
     resolved: &ResolvedQuery,
     money: &MoneyFormat,
 ) -> Result<Vec<TeamCharges>, ReportError> {
-    let teams = team_totals(resolved, resolved.period.window, money)?;
+    let teams = team_totals(resolved, resolved.period.window, CountedNodes::All, money)?;
     let query = resolved.query;
     let mut dimensions = query.group_by.clone();
     dimensions.push(Dimension::IdleReason);
@@ -95,11 +96,12 @@ pub fn team_charges_with_rows(
 fn team_totals(
     resolved: &ResolvedQuery,
     window: Span,
+    nodes: CountedNodes,
     money: &MoneyFormat,
 ) -> Result<Vec<TeamTotals>, ReportError> {
     let team_dimension = resolved.query.group_by[0].clone();
     let dimensions = [team_dimension, Dimension::GpuModel, Dimension::IdleReason];
-    let scan = Scan { window, ..resolved.scan(&dimensions) };
+    let scan = Scan { window, nodes, ..resolved.scan(&dimensions) };
     let mut teams: BTreeMap<&str, ExactTotals> = BTreeMap::new();
     for group in scan.run()?.groups {
         let team = teams.entry(group.values[0]).or_default();

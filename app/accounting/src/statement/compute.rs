@@ -11,6 +11,7 @@ use super::month::month_name;
 use crate::display::MoneyFormat;
 use crate::note::DataProblem;
 use crate::report::notes::nearly_covers;
+use crate::report::scan::CountedNodes;
 use crate::report::{ReportError, ResolvedQuery};
 use crate::settings::{GpuModelCharge, MonthlyCharges, RoundedCharge, TeamCharges};
 
@@ -49,6 +50,7 @@ pub fn open_month(
         accounts: teams.into_values().collect(),
         accounting_version: MonthlyCharges::ACCOUNTING_VERSION,
         set_aside: Vec::new(),
+        only_gpu_nodes: false,
         extent: data_extent(model, period.window),
     })
 }
@@ -64,8 +66,9 @@ fn completeness_remarks(resolved: &ResolvedQuery) -> Vec<String> {
         );
         is_uncounted && occurrence.span.overlap(period.window).is_some()
     });
-    let has_gaps = model.node_periods_in(period.window).any(|(_, node_period, _)| {
-        !nearly_covers(&model.coverage()[&node_period.machine.cluster], period.expected_coverage)
+    let has_gaps = model.node_periods_in(period.window).any(|(_, node_period, curve)| {
+        let covered = &model.full_coverage()[&node_period.machine.cluster];
+        curve.is_counted() && !nearly_covers(covered, period.expected_coverage)
     });
 
     let mut remarks = Vec::new();
@@ -139,7 +142,8 @@ fn previous_period(
     if !nearly_covers(&model.observed_periods(), window) {
         return Ok(None);
     }
-    Ok(Some(PreviousPeriod { window, accounts: team_charges(resolved, window, money)? }))
+    let accounts = team_charges(resolved, window, CountedNodes::All, money)?;
+    Ok(Some(PreviousPeriod { window, accounts }))
 }
 
 fn add_changes(teams: &mut ChargesByTeam, previous: &[TeamCharges]) {

@@ -27,16 +27,16 @@ pub struct Reconciliation {
     pub month: Text,
     /// Those that have hours in this month.
     pub bills: Vec<LoadedBill>,
-    /// The amortised cost of the lines that match GPU nodes.
+    /// The amortised cost of the lines that match nodes.
     pub matched: DisplayNumber,
     /// What those hours were charged to. The two add up to `matched`.
     pub workloads: DisplayNumber,
     pub idle: DisplayNumber,
     /// `matched` less those two, which come from the ledger. It should be zero.
     pub difference: DisplayNumber,
-    /// Lines that match no GPU node, by instance.
+    /// Lines that match no node, by instance.
     pub unmatched_lines: UnmatchedCosts,
-    /// GPU nodes' hours without a line, at the price that they keep.
+    /// Nodes' hours without a line, at the price that they keep.
     pub unmatched_nodes: UnmatchedCosts,
 }
 
@@ -78,7 +78,7 @@ impl LoadedBill {
     }
 }
 
-/// Why a bill's cost matches no GPU node, in the order in which they are listed.
+/// Why a bill's cost matches no node, in the order in which they are listed.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum MismatchKind {
     NotAnInstance,
@@ -165,7 +165,7 @@ fn bill_side(model: &CostModel, month: Span, money: &MoneyFormat) -> BillSide {
             Some(converted_cost(prices, resource.currency, cost, span.seconds(), in_month))
         });
         let (kind, reason) = if resource.node_periods.is_empty() {
-            (MismatchKind::UnknownInstance, "No GPU node has this id")
+            (MismatchKind::UnknownInstance, "No node has this id")
         } else {
             (MismatchKind::OutsideNodeLife, "Outside its node's known life, or a net refund")
         };
@@ -251,6 +251,8 @@ fn list_unmatched_nodes(
     mut nodes: Vec<(&NodePeriod, CostFigures)>,
     money: &MoneyFormat,
 ) -> UnmatchedCosts {
+    // Hours that have neither a price nor GPUs are in no figure.
+    nodes.retain(|(_, figures)| !figures.is_zero());
     nodes.sort_by_key(|(_, figures)| Reverse((figures.cost, figures.gpu_time)));
     let mut listed = Vec::new();
     for &(node_period, figures) in nodes.iter().take(LISTED_MAX) {
@@ -259,7 +261,11 @@ fn list_unmatched_nodes(
             Some(_) => "have no line with a cost",
             None => "on a node without a provider id",
         };
-        let reason = format!("{} GPU-hours {reason}", amount.gpu_hours.shown);
+        let reason = if node_period.has_gpus() {
+            format!("{} GPU-hours {reason}", amount.gpu_hours.shown)
+        } else {
+            format!("Hours of CPU and RAM {reason}")
+        };
         listed.push((node_period.machine.node.clone(), reason, amount.cost));
     }
     let total = money.round(nodes.iter().map(|&(_, figures)| figures).sum());

@@ -3,6 +3,9 @@
 //! The earlier rules are gone, so at the first start a month is computed again by today's. If they
 //! count it as it was closed, any difference comes from people's changes, and is still carried.
 //! Otherwise the difference is set aside.
+//!
+//! Nodes without GPUs count since version 3. Where a stored price or bill already covers them, they
+//! stay out of a month that was closed before.
 
 use std::collections::BTreeMap;
 
@@ -17,12 +20,20 @@ use crate::display::MoneyFormat;
 use crate::ledger::NodePeriod;
 use crate::note::DataProblem;
 use crate::price::{CapacityType, Pricer};
+use crate::report::scan::CountedNodes;
 use crate::report::{Query, ReportError, ResolvedQuery, Scope};
 use crate::settings::{MonthlyCharges, TeamCharges};
 
 const REMARK: &str = "An upgrade has changed how this month is counted. The difference is not \
                       charged, nor is any change that was still to be settled then. Reopen the \
                       month to count it by today's rules.";
+
+const ONLY_GPU_NODES_REMARK: &str = "This month was closed before an upgrade that counts nodes \
+                                     without accelerators, so they are not charged. Reopen the \
+                                     month to count them.";
+
+/// The first accounting version that counts nodes without GPUs.
+const VERSION_OF_ALL_NODES: u32 = 3;
 
 /// The only labels by which accounting version 1 knew spot nodes.
 const SPOT_LABELS_OF_VERSION_1: [(&str, &str); 5] = [
@@ -57,8 +68,15 @@ pub fn upgraded_months(
             extent: data_extent(model, resolved.period.window),
             ..closed.clone()
         };
+        let leaves_out_nodes = closed.accounting_version < VERSION_OF_ALL_NODES
+            && charges_nodes_without_gpus(&resolved, &month)?;
+        month.only_gpu_nodes |= leaves_out_nodes;
         let Some(changes) = unsettled_changes(model, &month, now)? else { continue };
         let mut description = format!("Checked {} against this release's rules", month.name);
+        if leaves_out_nodes {
+            description += ", and left out its nodes without accelerators";
+            month.remarks.push(ONLY_GPU_NODES_REMARK.into());
+        }
         if !changes.is_empty() && is_counted_differently(&resolved, closed)? {
             let money = MoneyFormat::of(&month.currency);
             let amounts: Vec<String> = changes
@@ -74,20 +92,38 @@ pub fn upgraded_months(
     Ok(upgraded)
 }
 
+/// Whether counting nodes without GPUs changes what any team is charged for a month.
+fn charges_nodes_without_gpus(
+    resolved: &ResolvedQuery,
+    month: &MonthlyCharges,
+) -> Result<bool, ReportError> {
+    let money = MoneyFormat::of(&month.currency);
+    let charges = |nodes| team_charges(resolved, resolved.period.window, nodes, &money);
+    Ok(charges(CountedNodes::All)? != charges(CountedNodes::WithGpus)?)
+}
+
 fn is_counted_differently(
     resolved: &ResolvedQuery,
     closed: &MonthlyCharges,
 ) -> Result<bool, ReportError> {
     let model = resolved.model;
     let window = resolved.period.window;
-    let today = team_charges(resolved, window, &MoneyFormat::of(&closed.currency))?;
+    let today =
+        team_charges(resolved, window, CountedNodes::WithGpus, &MoneyFormat::of(&closed.currency))?;
+    if have_different_hours(&today, &closed.accounts) {
+        return Ok(true);
+    }
+    // GPU nodes have been priced by the same rules since version 2.
+    if closed.accounting_version > 1 {
+        return Ok(false);
+    }
     // Version 1 rounded every currency's rates equally finely.
-    if model.scale().is_coarse() || have_different_hours(&today, &closed.accounts) {
+    if model.scale().is_coarse() {
         return Ok(true);
     }
     let pricer = Pricer::new(model.prices());
-    let mut node_periods = model.node_periods_in(window);
-    Ok(node_periods.any(|(_, node_period, _)| may_cost_differently(node_period, &pricer, model)))
+    let mut node_periods = model.gpu_node_periods_in(window);
+    Ok(node_periods.any(|(_, node_period, _)| may_cost_differently(node_period, &pricer)))
 }
 
 /// Prices, bills and ownership rules change neither the total hours nor those allocated of each
@@ -118,7 +154,7 @@ fn allocated_hours_by_model(accounts: &[TeamCharges]) -> BTreeMap<&Text, f64> {
 }
 
 /// Whether today's rules can charge the same hours of a node at another price, or to other pods.
-fn may_cost_differently(node_period: &NodePeriod, pricer: &Pricer, model: &CostModel) -> bool {
+fn may_cost_differently(node_period: &NodePeriod, pricer: &Pricer) -> bool {
     let was_spot = SPOT_LABELS_OF_VERSION_1.iter().any(|&(key, spot)| {
         node_period.node.meta.label(key).is_some_and(|value| value.eq_ignore_ascii_case(spot))
     });
@@ -129,13 +165,12 @@ fn may_cost_differently(node_period: &NodePeriod, pricer: &Pricer, model: &CostM
     was_spot != is_spot
         || is_divided_differently
         || !node_period.supply.selection.is_nvidia()
-        || (has_new_model_name(node_period) && is_priced_by_model(node_period, pricer, model))
+        || (has_new_model_name(node_period) && is_priced_by_model(node_period, pricer))
 }
 
-fn is_priced_by_model(node_period: &NodePeriod, pricer: &Pricer, model: &CostModel) -> bool {
-    let rows = model.prices().rows();
+fn is_priced_by_model(node_period: &NodePeriod, pricer: &Pricer) -> bool {
     let matching = pricer.matching(&node_period.machine);
-    matching.indexes().any(|index| rows[index].selector.gpu_model.is_some())
+    matching.selectors().any(|selector| selector.gpu_model.is_some())
 }
 
 /// Whether version 1 may have called a node's GPU model something else.

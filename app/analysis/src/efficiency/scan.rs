@@ -111,7 +111,7 @@ impl<'a> EfficiencyScan<'a> {
     pub fn run(&self) -> EfficiencyTotals<'a> {
         let periods: Vec<PricedPeriod> = self
             .cost_model
-            .node_periods_in(self.window)
+            .gpu_node_periods_in(self.window)
             .map(|(index, period, curve)| PricedPeriod { index, period, curve })
             .collect();
         let nodes: Vec<&[PricedPeriod]> = periods.chunk_by(is_same_node).collect();
@@ -338,7 +338,7 @@ impl<'a> ScanTask<'_, 'a> {
         let hours = self.scan.timeline.hourly();
         let measured = allocation.measured.get_or_insert_default();
         // With one price, the buckets can be added up first and priced once.
-        let has_one_price = allocation.curve.steps.len() == 1;
+        let has_one_price = allocation.curve.is_flat();
 
         let mut activity = DeviceActivity::default();
         for (bucket, piece) in track.during(allocation.span) {

@@ -1,6 +1,6 @@
 //! What the GPUs in a finding cost, at today's prices.
 
-use std::ops::{AddAssign, Range};
+use std::ops::AddAssign;
 
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::ledger::NodePeriod;
@@ -49,12 +49,12 @@ impl AddAssign for PricedHours {
     }
 }
 
-/// The ledger indexes of a node's periods, or without a node those of its whole cluster.
+/// The ledger indexes of a node's periods with GPUs, or without a node those of its whole cluster.
 pub(super) fn period_indexes(
     cost_model: &CostModel,
     cluster: &Text,
     node: Option<&Text>,
-) -> Range<usize> {
+) -> Vec<usize> {
     let compare = |period: &NodePeriod| {
         let by_cluster = period.machine.cluster.cmp(cluster);
         match node {
@@ -65,12 +65,12 @@ pub(super) fn period_indexes(
     let periods = cost_model.node_periods();
     let start = periods.partition_point(|period| compare(period).is_lt());
     let end = periods.partition_point(|period| compare(period).is_le());
-    start..end
+    (start..end).filter(|&index| periods[index].has_gpus()).collect()
 }
 
 /// One GPU-hour at the price of the period that is nearest to `span`.
-fn nearest_price(cost_model: &CostModel, indexes: Range<usize>, span: Span) -> Option<CostFigures> {
-    let nearest = indexes.min_by_key(|&index| {
+fn nearest_price(cost_model: &CostModel, indexes: &[usize], span: Span) -> Option<CostFigures> {
+    let nearest = indexes.iter().copied().min_by_key(|&index| {
         let period = cost_model.node_periods()[index].span;
         (period.start - span.end).max(span.start - period.end)
     })?;
@@ -87,7 +87,7 @@ fn price_mix(
 ) -> PricedHours {
     let indexes = period_indexes(cost_model, cluster, node);
     let mut figures = CostFigures::default();
-    for index in indexes.clone() {
+    for &index in &indexes {
         if let Some(overlap) = cost_model.node_periods()[index].span.overlap(span)
             && let Some(meter) = cost_model.cost_curves()[index].meter(CostCategory::Gpu)
         {
@@ -96,7 +96,7 @@ fn price_mix(
     }
     // A finding can lie outside the known periods, as while a cluster is not reporting.
     if figures.is_zero() {
-        figures = nearest_price(cost_model, indexes, span).unwrap_or_default();
+        figures = nearest_price(cost_model, &indexes, span).unwrap_or_default();
     }
     let gpu_hour = CostFigures::GPU_HOUR as f64;
     PricedHours {

@@ -97,7 +97,7 @@ fn total_cost(costs: &[ClusterCost]) -> f64 {
 }
 
 fn observed_seconds(cost_model: &CostModel, cluster: &Text, span: Span) -> Seconds {
-    span.within(&cost_model.coverage()[cluster]).into_iter().map(Span::seconds).sum()
+    span.within(&cost_model.full_coverage()[cluster]).into_iter().map(Span::seconds).sum()
 }
 
 /// The cost per observed second in `week`.

@@ -25,25 +25,24 @@ static EMPTY_TRACE: LazyLock<Trace> = LazyLock::new(Trace::default);
 const DRIVER_UPGRADE_STATES: [&str; 3] =
     ["drain-required", "pod-restart-required", "validation-required"];
 
-/// All the periods that a node name has in the ledger.
-#[derive(Clone, Copy)]
+/// All the periods in which a node name has GPUs, in order of time.
 pub(super) struct NodeHistory<'a> {
-    /// The ledger index of the first period.
-    first_index: usize,
-    periods: &'a [NodePeriod],
+    periods: Vec<&'a NodePeriod>,
+    /// One for each of `periods`.
+    curves: Vec<&'a CostCurve>,
 }
 
 impl<'a> NodeHistory<'a> {
     /// In order of cluster and name.
     pub fn all(cost_model: &'a CostModel) -> Vec<NodeHistory<'a>> {
-        let nodes = cost_model.node_periods().chunk_by(|a, b| {
+        let priced_periods: Vec<_> = cost_model.gpu_node_periods_in(Span::ALWAYS).collect();
+        let nodes = priced_periods.chunk_by(|(_, a, _), (_, b, _)| {
             a.machine.node == b.machine.node && a.machine.cluster == b.machine.cluster
         });
         let mut histories = Vec::new();
-        let mut first_index = 0;
-        for periods in nodes {
-            histories.push(NodeHistory { first_index, periods });
-            first_index += periods.len();
+        for node in nodes {
+            let (periods, curves) = node.iter().map(|&(_, period, curve)| (period, curve)).unzip();
+            histories.push(NodeHistory { periods, curves });
         }
         histories
     }
@@ -132,11 +131,11 @@ struct NamedPods<'a> {
 pub(super) struct NodeContext<'a> {
     pub cost_model: &'a CostModel,
     /// The periods of every node that had this name, up to the window's end.
-    pub periods: &'a [NodePeriod],
+    pub periods: Vec<&'a NodePeriod>,
     /// The last of them.
     pub current: &'a NodePeriod,
     /// One for each of `periods`.
-    pub curves: &'a [CostCurve],
+    pub curves: Vec<&'a CostCurve>,
     /// For the rules, it ends where the cluster was last observed.
     pub window: Span,
     pub trace: &'a Trace,
@@ -159,23 +158,27 @@ impl<'a> NodeContext<'a> {
     ) -> Option<NodeContext<'a>> {
         // A dump's rows lie in its own hour, whatever the window.
         let ledger_window = cost_model.snapshot_hour().unwrap_or(window);
-        let count = history.periods.partition_point(|period| period.span.start < ledger_window.end);
-        let periods = &history.periods[..count];
-        let current = periods.last().filter(|period| period.span.end > ledger_window.start)?;
+        let trace = history.trace(cost_model);
+        let NodeHistory { mut periods, mut curves } = history;
+        let count = periods.partition_point(|period| period.span.start < ledger_window.end);
+        periods.truncate(count);
+        curves.truncate(count);
+        let first = periods.partition_point(|period| period.span.end <= ledger_window.start);
+        let in_window = periods[first..].to_vec();
+        let current = *periods.last().filter(|period| period.span.end > ledger_window.start)?;
         let mut node = NodeContext {
             cost_model,
             periods,
             current,
-            curves: &cost_model.cost_curves()[history.first_index..history.first_index + count],
+            curves,
             window,
-            trace: history.trace(cost_model),
+            trace,
             pods: IndexMap::default(),
             by_name: HashMap::default(),
             reservations: Vec::new(),
             collected_spans: Vec::new(),
         };
-        let first = periods.partition_point(|period| period.span.end <= ledger_window.start);
-        for period in &periods[first..] {
+        for period in in_window {
             node.add_pods(period, ledger_window);
         }
         node.index_by_name();
@@ -260,8 +263,8 @@ impl<'a> NodeContext<'a> {
     }
 
     /// The periods that end after `time`, the newest first.
-    pub fn periods_since(&self, time: Timestamp) -> impl Iterator<Item = &'a NodePeriod> + use<'a> {
-        self.periods.iter().rev().take_while(move |period| period.span.end > time)
+    pub fn periods_since(&self, time: Timestamp) -> impl Iterator<Item = &'a NodePeriod> {
+        self.periods.iter().copied().rev().take_while(move |period| period.span.end > time)
     }
 
     /// Whether a period is of the current node object, and not of an earlier one with its name.

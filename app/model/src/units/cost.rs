@@ -17,6 +17,11 @@ named_enum! {
     CostCategory { Gpu = "gpu", Cpu = "cpu", Ram = "ram" }
 }
 
+impl CostCategory {
+    /// Those that every node has, with GPUs or without.
+    pub const HOST: [CostCategory; 2] = [CostCategory::Cpu, CostCategory::Ram];
+}
+
 named_enum! {
     /// Why some capacity is not allocated to a pod, which tells who can fix it.
     IdleReason {

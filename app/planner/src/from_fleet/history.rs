@@ -83,11 +83,8 @@ fn count_replicas(nodes: &[PlannableNode], window: Span) -> u64 {
 fn cost_of(nodes: &[PlannableNode], window: Span) -> Decimal {
     let mut hourly_price_seconds = Decimal::ZERO;
     for node in nodes {
-        let Some(lifetime) = node.period.span.overlap(window) else { continue };
-        for step in &node.curve.steps {
-            if let Some(span) = step.span.overlap(lifetime)
-                && let Ok(quote) = &step.quote
-            {
+        for (span, step) in node.curve.steps_in(window) {
+            if let Ok(quote) = &step.quote {
                 hourly_price_seconds += quote.node_hourly * Decimal::from(span.seconds());
             }
         }

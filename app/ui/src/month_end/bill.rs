@@ -163,13 +163,13 @@ fn reconciliation(month: &Reconciliation) -> AnyView {
     }
     view! {
         <section class="card statement reconciled" aria-label="Billed and allocated">
-            {total(format!("Billed for GPU nodes in {}", month.month), &month.matched)}
+            {total(format!("Billed for nodes in {}", month.month), &month.matched)}
             {total("Allocated to workloads".into(), &month.workloads)}
             {total("Idle".into(), &month.idle)}
             {total("Difference".into(), &month.difference)}
         </section>
-        {unmatched("GPU nodes without lines, at their prices", "node", &month.unmatched_nodes)}
-        {unmatched("Lines that match no GPU node", "item", &month.unmatched_lines)}
+        {unmatched("Nodes without lines, at their prices", "node", &month.unmatched_nodes)}
+        {unmatched("Lines that match no node", "item", &month.unmatched_lines)}
     }
     .into_any()
 }

@@ -9,13 +9,15 @@ use super::editor::editor;
 use crate::parts::{Dialog, ErrorNotice};
 
 /// The columns that select the nodes that a price is for.
-pub const SELECTOR_COLUMNS: [PriceColumn; 7] = [
+pub const SELECTOR_COLUMNS: [PriceColumn; 9] = [
     PriceColumn::InstanceType,
     PriceColumn::GpuModel,
     PriceColumn::Region,
     PriceColumn::CapacityType,
     PriceColumn::Cluster,
     PriceColumn::Node,
+    PriceColumn::NodePool,
+    PriceColumn::NodeLabel,
     PriceColumn::Resource,
 ];
 
@@ -37,6 +39,8 @@ pub struct PriceDraft {
 pub fn column_title(column: PriceColumn) -> &'static str {
     match column {
         PriceColumn::Node => "Node",
+        PriceColumn::NodePool => "Node pool",
+        PriceColumn::NodeLabel => "Node label",
         PriceColumn::InstanceType => "Instance type",
         PriceColumn::GpuModel => "GPU model",
         PriceColumn::Resource => "Resource",
@@ -47,10 +51,17 @@ pub fn column_title(column: PriceColumn) -> &'static str {
         PriceColumn::NodeMonthly => "per node-month",
         PriceColumn::GpuHourly => "per GPU-hour",
         PriceColumn::DiscountPercent => "% off the list price",
+        PriceColumn::VcpuHourly => "Per vCPU-hour",
+        PriceColumn::GibHourly => "Per GiB-hour",
         PriceColumn::Currency => "Currency",
         PriceColumn::Gpus => "GPUs in a node",
         PriceColumn::From => "From",
+        PriceColumn::To => "Until",
     }
+}
+
+fn selector_hint(column: PriceColumn) -> &'static str {
+    if column == PriceColumn::NodeLabel { "any, or KEY=VALUE" } else { "any" }
 }
 
 /// A price row as it is being typed.
@@ -112,7 +123,7 @@ impl PriceFields {
     fn input(self, column: PriceColumn, placeholder: &'static str) -> impl IntoView {
         let cells = self.other_cells;
         view! {
-            <label class="field" class:whole-row=column == PriceColumn::Resource>
+            <label class="field">
                 {column_title(column)}
                 <input
                     name=column.name()
@@ -170,15 +181,22 @@ pub fn PriceDialog(
                     {fields.input(PriceColumn::Currency, "")}
                 </div>
                 <fieldset>
+                    <legend>"Rates for nodes without GPUs, or on top of a price per GPU-hour"</legend>
+                    <div class="fields">
+                        {PriceColumn::UNIT_RATES.map(|column| fields.input(column, "none"))}
+                    </div>
+                </fieldset>
+                <fieldset>
                     <legend>"For the nodes that match all of these"</legend>
                     <div class="fields">
-                        {SELECTOR_COLUMNS.map(|column| fields.input(column, "any"))}
+                        {SELECTOR_COLUMNS.map(|column| fields.input(column, selector_hint(column)))}
                     </div>
                 </fieldset>
                 <fieldset>
                     <legend>"Optional"</legend>
                     <div class="fields">
                         {fields.input(PriceColumn::From, "always, or 2026-11-01")}
+                        {fields.input(PriceColumn::To, "no end, or 2026-12-01")}
                         {fields.input(PriceColumn::Gpus, "as detected")}
                     </div>
                 </fieldset>

@@ -101,12 +101,15 @@ fn node_types(prices: &PriceList, draft: DraftSignal) -> AnyView {
     ];
     let rows = prices.types.iter().map(|node_type| node_type_row(node_type, draft));
     let footer = if prices.types.is_empty() {
-        "No GPU node is known yet. Prices can be set before there are any.".into()
+        "No node is known yet. Prices can be set before there are any.".into()
     } else if prices.more_types > 0 {
-        format!("{} are not listed.", counted(prices.more_types, "cheaper type"))
-    } else {
+        format!("{} are not listed.", counted(prices.more_types, "further type"))
+    } else if prices.types.iter().all(|node_type| node_type.has_gpus) {
         describe_split(prices.split)
+    } else {
+        format!("{} Without GPUs, 60% is CPU and 40% RAM.", describe_split(prices.split))
     };
+    let footer = format!("{footer} Storage and network are not counted.");
     table("Node types", headings, rows.collect_view().into_any(), footer)
 }
 
@@ -160,7 +163,7 @@ fn node_type_row(node_type: &NodeTypePrice, draft: DraftSignal) -> impl IntoView
             </td>
             <td class="number">
                 <button
-                    class=if is_priced { "" } else { "primary" }
+                    class=if is_priced || !node_type.has_gpus { "" } else { "primary" }
                     aria-label=format!("{action}: {name}")
                     on:click=move |_| draft.set(Some(start.clone()))
                 >
@@ -172,7 +175,7 @@ fn node_type_row(node_type: &NodeTypePrice, draft: DraftSignal) -> impl IntoView
 }
 
 fn custom_prices(prices: &PriceList, draft: DraftSignal) -> AnyView {
-    let headings = &[("For", ""), ("Price", ""), ("From", ""), ("Nodes", "number"), ("", "")];
+    let headings = &[("For", ""), ("Price", ""), ("When", ""), ("Nodes", "number"), ("", "")];
     let rows = prices.rows.iter().map(|price| custom_price_row(price, draft));
     let footer = if prices.rows.is_empty() {
         "None yet. Add one, or upload a CSV file with columns such as instance_type and \
@@ -210,7 +213,7 @@ fn custom_price_row(price: &CustomPrice, draft: DraftSignal) -> impl IntoView + 
         <tr>
             <th scope="row">{selector.clone()}</th>
             <td>{description}</td>
-            <td>{cells.get(&PriceColumn::From).cloned().unwrap_or("Always".into())}</td>
+            <td>{describe_dates(cells)}</td>
             <td class="number" class:warning=is_unmatched>{nodes}</td>
             <td class="number">
                 <button
@@ -235,16 +238,29 @@ fn describe_selector(cells: &PriceCells) -> String {
     if conditions.is_empty() { "Every node".into() } else { conditions.join(" · ") }
 }
 
+/// Such as "From 2026-11-01".
+fn describe_dates(cells: &PriceCells) -> String {
+    match (cells.get(&PriceColumn::From), cells.get(&PriceColumn::To)) {
+        (None, None) => "Always".into(),
+        (Some(from), None) => format!("From {from}"),
+        (None, Some(to)) => format!("Until {to}"),
+        (Some(from), Some(to)) => format!("From {from} until {to}"),
+    }
+}
+
 /// Such as "2.50 USD per GPU-hour, 8 GPUs in a node".
 fn describe_price(cells: &PriceCells) -> String {
     let currency = cells.get(&PriceColumn::Currency).map_or("", String::as_str);
     let mut parts = Vec::new();
-    for column in PriceColumn::PRICES.into_iter().chain([PriceColumn::Gpus]) {
+    let amounts = PriceColumn::PRICES.into_iter().chain(PriceColumn::UNIT_RATES);
+    for column in amounts.chain([PriceColumn::Gpus]) {
         let Some(amount) = cells.get(&column) else { continue };
         let unit = column_title(column);
         parts.push(match column {
             PriceColumn::DiscountPercent => format!("{amount}{unit}"),
             PriceColumn::Gpus => format!("{amount} {unit}"),
+            PriceColumn::VcpuHourly => format!("{amount} {currency} per vCPU-hour"),
+            PriceColumn::GibHourly => format!("{amount} {currency} per GiB-hour"),
             _ => format!("{amount} {currency} {unit}"),
         });
     }

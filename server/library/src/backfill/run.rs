@@ -53,12 +53,13 @@ impl Backfill {
         let stored_keys: BTreeSet<&str> =
             facts.label_keys().chain(facts.node_label_keys()).collect();
         let spot_keys = prices.spot_labels().iter().map(|label| label.key.as_str());
+        let priced_keys = spot_keys.chain(prices.node_label_keys());
         let given_keys = options.label.iter().map(|key| key.trim());
         let stored_resources: BTreeSet<&str> = facts.resource_names().collect();
         let priced_resources =
             prices.rows().iter().filter_map(|row| row.selector.resource.as_deref());
         let names = NameRestorer::new(
-            stored_keys.into_iter().chain(spot_keys).chain(given_keys),
+            stored_keys.into_iter().chain(priced_keys).chain(given_keys),
             priced_resources.chain(stored_resources),
         );
         Ok(Backfill {

@@ -113,7 +113,7 @@ fn summary(reconciliation: &Reconciliation) -> String {
         month, matched, workloads, idle, unmatched_lines, unmatched_nodes, ..
     } = reconciliation;
     format!(
-        "{month}: GPU nodes took {}, as {} for workloads and {} for idle.\n  \
+        "{month}: nodes took {}, as {} for workloads and {} for idle.\n  \
          Lines that no node took: {} ({}). Hours without a line: {} ({}).",
         matched.shown,
         workloads.shown,

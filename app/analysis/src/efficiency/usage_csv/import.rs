@@ -81,7 +81,7 @@ impl<'a> PodLocations<'a> {
         let facts = cost_model.facts();
         let names = series.keys().filter_map(|key| facts.symbols.get(&key.pod));
         let mut by_name: HashMap<_, Vec<_>> = names.map(|name| (name, Vec::new())).collect();
-        for period in cost_model.node_periods() {
+        for period in cost_model.gpu_node_periods() {
             let node = &period.machine;
             if cluster.is_some_and(|cluster| node.cluster != cluster) {
                 continue;

@@ -23,7 +23,7 @@ pub fn targets(cost_model: &CostModel, name: &str) -> Result<BTreeSet<AuditTarge
     let name = name.trim();
     let facts = cost_model.facts();
     let mut targets = BTreeSet::new();
-    for period in cost_model.node_periods() {
+    for period in cost_model.gpu_node_periods() {
         if period.machine.node == name {
             let cluster = period.machine.cluster.clone();
             targets.insert(AuditTarget { cluster, node: name.into(), device: None });

@@ -182,7 +182,7 @@ impl AuditTrail<'_> {
 
     fn add_advertisements(&mut self) {
         let mut details = Vec::new();
-        for period in self.node.periods {
+        for period in &self.node.periods {
             let is_observed = period.availability != NodeAvailability::Unobserved;
             if is_observed && period.span.overlap(self.node.window).is_some() {
                 details.push(Spanned { span: period.span, value: describe_advertised(period) });

@@ -27,7 +27,8 @@ impl<'a> FilterSubject<'a> {
         pod: Option<&'a FindingPod>,
     ) -> FilterSubject<'a> {
         let period = cluster.zip(node).and_then(|(cluster, node)| {
-            cost_model.node_periods()[period_indexes(cost_model, cluster, Some(node))].last()
+            let latest = period_indexes(cost_model, cluster, Some(node)).pop()?;
+            Some(&cost_model.node_periods()[latest])
         });
         FilterSubject { cluster, node, period, pod }
     }

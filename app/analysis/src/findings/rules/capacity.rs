@@ -117,7 +117,7 @@ pub fn capacity_flaps(node: &NodeContext) -> Option<Detection> {
     let history: Vec<(&NodePeriod, u64)> = recent
         .iter()
         .filter(|period| node.is_same_node(period))
-        .map(|period| (period, allocatable_devices(period)))
+        .map(|&period| (period, allocatable_devices(period)))
         .collect();
 
     let mut drop_times = Vec::new();

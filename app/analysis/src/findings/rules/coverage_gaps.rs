@@ -162,11 +162,9 @@ fn unpriced_span(node: &NodeContext) -> Option<Span> {
         let is_unpriced = node.curves.last()?.step_at(end).quote.is_err();
         return is_unpriced.then_some(Span::new(end, end));
     }
-    let newest_first = node.curves.iter().flat_map(|curve| &curve.steps).rev();
-    let unpriced_steps = newest_first
-        .skip_while(|step| step.span.start >= end)
-        .take_while(|step| step.quote.is_err());
-    let unpriced = Span::union(unpriced_steps.map(|step| step.span));
+    let newest_first = node.curves.iter().flat_map(|curve| curve.steps_in(Span::new(0, end))).rev();
+    let unpriced_steps = newest_first.take_while(|(_, step)| step.quote.is_err());
+    let unpriced = Span::union(unpriced_steps.map(|(span, _)| span));
     let observed_since = node.cost_model.coverage()[node.cluster()].first()?.start;
     unpriced.last()?.overlap(Span::new(observed_since, end))
 }
