@@ -509,3 +509,27 @@ fn prometheus_counts_every_accelerator_and_the_cards_that_an_exporter_omits() {
         );
     }
 }
+
+#[test]
+fn prometheus_gives_nodes_without_gpus_and_the_label_that_prices_them() {
+    let home = Home::new();
+    let end = now() - 2 * HOUR;
+    let period = Span::new(end - HOUR, end);
+    let always = Span::new(period.start - HOUR, period.end + HOUR);
+    let since = rfc3339(always.start);
+    let objects = [
+        node("n1").labels("example.com/rack=a1"),
+        pod("ray/head", "cpu=16 memory=64Gi").uid("head").bound(&since),
+    ];
+    let lives =
+        objects.map(|object| Life { object: object.created(&since), listed: always, ended: None });
+    let (_prometheus, url) = prometheus(&home, &lives, period, Span::new(0, 0));
+    home.write("racks.csv", "node_label,node_hourly\nexample.com/rack=a1,10");
+
+    let dates = format!("--from {} --to {}", rfc3339(period.start), rfc3339(period.end));
+    home.run(&format!(
+        r#"import --prometheus {url} --selector cluster="labelled" {dates} --prices racks.csv"#
+    ));
+    assert_eq!(home.report("")["total"]["cost"], 10.0);
+    assert_eq!(home.report("--filter namespace=ray")["total"]["cost"], 2.5);
+}

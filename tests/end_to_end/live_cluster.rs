@@ -253,6 +253,26 @@ fn a_live_cluster_is_billed_as_it_changes() {
 
 /// The test stands in for the kubelet, and writes each status as that does.
 #[test]
+fn the_watch_keeps_a_node_without_gpus_and_its_pods() {
+    let cluster = Kubernetes::start();
+    let home = Home::new();
+    home.write("plain.csv", "instance_type,node_hourly\nbox,10");
+    let server = home.serve(&format!("{KNOWS_TOKEN} --prices plain.csv"));
+    install_the_chart(&cluster);
+    let token = cluster.kubectl("create token slicebook-cluster --namespace costs");
+    let mut command = home.collector("cluster --interval 1", &server.url);
+    command.env("KUBECONFIG", home.write("kubeconfig", kubeconfig(&cluster.url, token.trim())));
+    let _collector = home.start(command);
+
+    cluster.create(new(node("n1").offers("pods=110")));
+    cluster.create(pod("head", "ray", "cpu=16 memory=64Gi"));
+    eventually(|| {
+        let report = server.ask("report?range=now&filter=label:team%3Dray");
+        if report["total"]["cost"] == 2.5 { Ok(()) } else { Err(report.to_string()) }
+    });
+}
+
+#[test]
 fn a_pod_is_charged_until_the_kubelet_ends_it_and_not_until_it_is_deleted() {
     let cluster = Kubernetes::start();
     let home = Home::new();

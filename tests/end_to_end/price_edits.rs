@@ -60,6 +60,22 @@ fn change_on_a_node_type_edits_the_row_that_is_in_force() {
 }
 
 #[test]
+fn the_form_prices_a_pool_without_gpus_by_unit_rates_until_a_date() {
+    let plain = node("n2").instance_type("plain").labels("agentpool=heads rack=a1");
+    let (_home, server) = database_with(&[listed_node(), plain], "");
+    let browser = Browser::open(&format!("{}?page=prices", server.url));
+    browser.sees("main", "64 vCPU, 256 GiB");
+    browser.sees("main", "Storage and network are not counted");
+    browser.click("Add a price");
+    browser.fill("[name=vcpu_hourly]", "0.25");
+    browser.fill("[name=node_pool]", "heads");
+    browser.fill("[name=node_label]", "rack=a1");
+    browser.fill("[name=to]", &format!("2026-11-02 06:00{ENTER}"));
+    browser.sees("[aria-label='Your prices']", "Until 2026-11-02T06:00:00Z");
+    assert_eq!(server.ask("report?filter=node%3Dn2")["total"]["cost"], 6.0 * 64.0 * 0.25);
+}
+
+#[test]
 fn a_list_price_that_is_saved_untouched_stays_a_list_price() {
     let (_home, server) = database_with(&[listed_node()], "");
     let browser = Browser::open(&format!("{}?page=prices", server.url));

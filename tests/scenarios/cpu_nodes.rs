@@ -31,6 +31,11 @@ fn ray() -> Vec<Object> {
     ]
 }
 
+/// Without earlier days, which a month would count as unobserved.
+fn ray_from_midnight() -> Vec<Object> {
+    ray().into_iter().map(|object| object.created("00:00")).collect()
+}
+
 fn unpriced_types(scenario: &Scenario, query: &str) -> Vec<String> {
     let notes = scenario.report(query).notes.into_iter();
     let unpriced = notes.filter(|note| note.problem == DataProblem::NoPriceWithoutGpus);
@@ -118,7 +123,7 @@ fn the_time_before_its_price_begins_is_left_out() {
 
     let charges: Charges = scenario.ask("charges?filter=pod = head");
     let lines: Vec<_> = charges.lines.iter().map(|line| (&*line.share, &*line.hours)).collect();
-    assert_eq!(lines, [("0.25", "6"); 2]);
+    assert_eq!(lines, [("1/4", "6"); 2]);
     assert_mentions(&charges.lines[0].rate_source, &["10 USD an hour", "60% of it is for its CPU"]);
     let focus = scenario.body("focus.csv?bin=hour").unwrap();
     assert_eq!(focus.lines().filter(|line| line.contains("ray/head")).count(), 6);
@@ -135,7 +140,7 @@ fn without_a_price_it_blocks_no_export_or_closing() {
 
 #[test]
 fn statements_and_focus_include_it() {
-    let scenario = day(&ray()).priced(BY_NODE);
+    let scenario = day(&ray_from_midnight()).priced(BY_NODE);
     assert_close(scenario.statement("month=2026-11").charged.cost.value, 24.0 * 32.4);
     let focus = scenario.body("focus.csv").unwrap();
     let head = focus.lines().find(|line| line.contains("ray/head")).unwrap();
@@ -145,7 +150,7 @@ fn statements_and_focus_include_it() {
 #[test]
 fn a_bill_prices_it_and_reconciles() {
     let bill = file(FOCUS, &[("00:00", "02:00", "i-2,Usage,Hours,20,20,")]);
-    let billed = day(&ray()).priced(ONLY_GPUS).billed(&bill);
+    let billed = day(&ray_from_midnight()).priced(ONLY_GPUS).billed(&bill);
     billed.costs("category&filter=node = n2", &[("cpu", 12.0), ("ram", 8.0)]);
     assert_eq!(billed.reconciled(), [20.0, 5.0, 15.0, 0.0, 537.6]);
     assert_eq!(billed.priced(BY_NODE).reconciled(), [20.0, 5.0, 15.0, 0.0, 757.6]);

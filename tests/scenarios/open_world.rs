@@ -52,7 +52,7 @@ fn one_price_row_makes_it_count() {
     priced(",")
         .hours("vendor", &[("nvidia", 1.0), ("example", 4.0)])
         .notes(&["no price for other"]);
-    priced(",0").hours("vendor", &[("nvidia", 1.0)]).has_no_notes();
+    priced(",0").hours("vendor", &[("nvidia", 1.0)]).only_lacks_a_price_for("other");
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_row_dismisses_even_a_known_resource() {
     snapshot(&[a100_node("n1", 1), laptop, gaudi, pod("a/one", "gpu.intel.com/i915=1").on("n2")])
         .priced("resource,gpu_hourly,gpus\n,1,\ngpu.intel.com/i915,,0\namd.com/gpu,,0")
         .hours("node,vendor", &[("n1 nvidia", 1.0), ("n3 intel", 8.0)])
-        .has_no_notes();
+        .only_lacks_a_price_for("box");
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn network_devices_and_their_labels_are_no_gpus() {
         pod("c/one", "nvidia.com/hostdev=1").on("storage"),
     ])
     .holds(&[("a", 1.0)])
-    .has_no_notes();
+    .only_lacks_a_price_for("box");
     // An admin chooses these names, so one that nothing knows is not taken for a GPU either.
     snapshot(&[a100_node("n1", 1), node("n2").offers("nvidia.com/rail0=8")])
         .holds(&[("__idle__", 1.0)])

@@ -1,10 +1,12 @@
 //! Which price row applies: by pool and label, between two dates, and among thousands of them.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use fastrand::Rng;
 use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file, write_price_file};
-use slicebook_model::time::{HOUR, rfc3339};
+use slicebook_model::time::{HOUR, Span, rfc3339};
 use slicebook_test_kit::*;
 
 use crate::scenario::*;
@@ -25,6 +27,7 @@ fn a_node_wins_over_its_pool_its_pool_over_a_label_and_a_label_over_its_type() {
         a100_node("n2", 1).labels("agentpool=reserved rack=a1"),
         a100_node("n3", 1).labels("rack=A1"),
         a100_node("n4", 1).labels("rack=b2 Rack=a1"),
+        pod("a/one", "gpu=1"),
     ];
     snapshot(&objects)
         .priced(
@@ -62,7 +65,7 @@ fn overlapping_rows_cost_what_checking_every_row_for_every_hour_gives() {
     let time = |hour: u32| rfc3339(second("00:00") + i64::from(hour) * HOUR);
     for seed in 0..100 {
         let mut random = Rng::with_seed(seed);
-        let mut rows = std::collections::BTreeMap::new();
+        let mut rows = BTreeMap::new();
         for _ in 0..random.usize(1..12) {
             let from = random.u32(0..24);
             // Two spellings of one type are equally specific.
@@ -76,7 +79,7 @@ fn overlapping_rows_cost_what_checking_every_row_for_every_hour_gives() {
         let mut expected = 0;
         for hour in 3..24 {
             let in_force = rows.iter().filter(|((from, to), _)| (*from..*to).contains(&hour));
-            let winner = in_force.min_by_key(|((from, to), _)| (std::cmp::Reverse(from), to));
+            let winner = in_force.min_by_key(|((from, to), _)| (Reverse(from), to));
             expected += winner.map_or(0, |(_, (_, price))| *price);
         }
         let scenario =
@@ -97,9 +100,10 @@ fn alike_nodes_share_a_year_of_hourly_prices_and_each_pays_for_its_own_hours() {
     let scenario = day(&objects).priced(&file);
     scenario.costs("node", &[("n1", 276.0), ("n2", 20.0 + 21.0 + 11.0)]);
 
-    let [first, last] = [0, scenario.cost_model.node_periods().len() - 1]
-        .map(|index| scenario.cost_model.cost_curves()[index].step_at(second("21:00")));
-    assert!(std::ptr::eq(first, last), "each node has a copy of the prices");
+    let hour = Span::new(second("21:00"), second("22:00"));
+    let curves = scenario.cost_model.node_periods_in(hour);
+    let steps: Vec<_> = curves.map(|(_, _, curve)| curve.step_at(hour.start)).collect();
+    assert!(std::ptr::eq(steps[0], steps[1]), "each node has a copy of the prices");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::error::Error;
 
 use serde::de::DeserializeOwned;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::note::DataProblem;
 use slicebook_accounting::price::{PriceEdit, PriceSettings, read_price_file};
 use slicebook_accounting::report::{CostReport, ReportTotals, Scope};
 use slicebook_api::answer;
@@ -188,6 +189,15 @@ impl Scenario {
     #[track_caller]
     pub fn notes(&self, parts: &[&str]) -> &Self {
         assert_mentions(&self.messages(), parts);
+        self
+    }
+
+    /// Checks that the only note is the one on unpriced nodes without GPUs, of this instance type.
+    #[track_caller]
+    pub fn only_lacks_a_price_for(&self, instance_type: &str) -> &Self {
+        let notes = self.report("").notes;
+        let found: Vec<_> = notes.into_iter().map(|note| (note.problem, note.subjects)).collect();
+        assert_eq!(found, [(DataProblem::NoPriceWithoutGpus, vec![instance_type.into()])]);
         self
     }
 

@@ -192,7 +192,9 @@ fn the_default_scheduler_gives_no_fraction() {
     snapshot(&[a100_node("n1", 8), asking("gpu=8"), stray.clone()])
         .holds(&[("a", 8.0)])
         .has_no_notes();
-    snapshot(&[a100_node("n2", 1), node("n1"), stray]).hours("node", &[("n2", 1.0)]).has_no_notes();
+    snapshot(&[a100_node("n2", 1), node("n1"), stray])
+        .hours("node", &[("n2", 1.0)])
+        .only_lacks_a_price_for("box");
 }
 
 #[test]
