@@ -71,7 +71,7 @@ fn the_form_prices_a_pool_without_gpus_by_unit_rates_until_a_date() {
     browser.fill("[name=node_pool]", "heads");
     browser.fill("[name=node_label]", "rack=a1");
     browser.fill("[name=to]", &format!("2026-11-02 06:00{ENTER}"));
-    browser.sees("[aria-label='Your prices']", "Until 2026-11-02T06:00:00Z");
+    browser.sees("[aria-label='Your prices']", "Ends 2026-11-02T06:00:00Z");
     assert_eq!(server.ask("report?filter=node%3Dn2")["total"]["cost"], 6.0 * 64.0 * 0.25);
 }
 

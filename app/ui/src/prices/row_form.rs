@@ -56,7 +56,7 @@ pub fn column_title(column: PriceColumn) -> &'static str {
         PriceColumn::Currency => "Currency",
         PriceColumn::Gpus => "GPUs in a node",
         PriceColumn::From => "From",
-        PriceColumn::To => "Until",
+        PriceColumn::To => "Ends",
     }
 }
 
@@ -181,7 +181,7 @@ pub fn PriceDialog(
                     {fields.input(PriceColumn::Currency, "")}
                 </div>
                 <fieldset>
-                    <legend>"Rates for nodes without GPUs, or on top of a price per GPU-hour"</legend>
+                    <legend>"For nodes without GPUs, or added to a price per GPU"</legend>
                     <div class="fields">
                         {PriceColumn::UNIT_RATES.map(|column| fields.input(column, "none"))}
                     </div>
@@ -195,8 +195,8 @@ pub fn PriceDialog(
                 <fieldset>
                     <legend>"Optional"</legend>
                     <div class="fields">
-                        {fields.input(PriceColumn::From, "always, or 2026-11-01")}
-                        {fields.input(PriceColumn::To, "no end, or 2026-12-01")}
+                        {fields.input(PriceColumn::From, "always, or a date")}
+                        {fields.input(PriceColumn::To, "never, or a date")}
                         {fields.input(PriceColumn::Gpus, "as detected")}
                     </div>
                 </fieldset>

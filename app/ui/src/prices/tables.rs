@@ -175,7 +175,7 @@ fn node_type_row(node_type: &NodeTypePrice, draft: DraftSignal) -> impl IntoView
 }
 
 fn custom_prices(prices: &PriceList, draft: DraftSignal) -> AnyView {
-    let headings = &[("For", ""), ("Price", ""), ("When", ""), ("Nodes", "number"), ("", "")];
+    let headings = &[("For", ""), ("Price", ""), ("From", ""), ("Nodes", "number"), ("", "")];
     let rows = prices.rows.iter().map(|price| custom_price_row(price, draft));
     let footer = if prices.rows.is_empty() {
         "None yet. Add one, or upload a CSV file with columns such as instance_type and \
@@ -203,6 +203,7 @@ fn custom_price_row(price: &CustomPrice, draft: DraftSignal) -> impl IntoView + 
     } else {
         thousands(price.nodes as u128)
     };
+    let end = cells.get(&PriceColumn::To).map(|to| format!("Ends {to}"));
     let start = PriceDraft {
         cells: cells.clone(),
         borrowed_from: None,
@@ -213,7 +214,10 @@ fn custom_price_row(price: &CustomPrice, draft: DraftSignal) -> impl IntoView + 
         <tr>
             <th scope="row">{selector.clone()}</th>
             <td>{description}</td>
-            <td>{describe_dates(cells)}</td>
+            <td>
+                {cells.get(&PriceColumn::From).cloned().unwrap_or("Always".into())}
+                {end.map(|end| view! { <small>{end}</small> })}
+            </td>
             <td class="number" class:warning=is_unmatched>{nodes}</td>
             <td class="number">
                 <button
@@ -236,16 +240,6 @@ fn describe_selector(cells: &PriceCells) -> String {
         }
     }
     if conditions.is_empty() { "Every node".into() } else { conditions.join(" · ") }
-}
-
-/// Such as "From 2026-11-01".
-fn describe_dates(cells: &PriceCells) -> String {
-    match (cells.get(&PriceColumn::From), cells.get(&PriceColumn::To)) {
-        (None, None) => "Always".into(),
-        (Some(from), None) => format!("From {from}"),
-        (None, Some(to)) => format!("Until {to}"),
-        (Some(from), Some(to)) => format!("From {from} until {to}"),
-    }
 }
 
 /// Such as "2.50 USD per GPU-hour, 8 GPUs in a node".
