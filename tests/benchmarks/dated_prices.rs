@@ -1,4 +1,4 @@
-//! Hourly spot prices for many alike nodes. Ten times the rows should take at most ten times as long.
+//! Hourly spot prices for many alike nodes. The time should grow no faster than the rows.
 
 use std::fmt::Write;
 use std::path::Path;

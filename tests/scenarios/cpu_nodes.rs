@@ -1,5 +1,6 @@
 //! Nodes without accelerators: what prices them, who pays for them, and what they leave unchanged.
 
+use serde_json::json;
 use slicebook_accounting::note::DataProblem;
 use slicebook_accounting::price::PriceColumn;
 use slicebook_accounting::report::Scope;
@@ -160,7 +161,7 @@ fn a_bill_prices_it_and_reconciles() {
 fn virtual_and_stopped_nodes_stay_out() {
     let stopped = plain_node("n4").tainted("node.cloudprovider.kubernetes.io/shutdown").set(
         "status conditions",
-        serde_json::json!([{"type": "Ready", "status": "False", "lastTransitionTime": at("00:00")}]),
+        json!([{"type": "Ready", "status": "False", "lastTransitionTime": at("00:00")}]),
     );
     let others = [plain_node("n3").labels("type=virtual-kubelet"), stopped];
     snapshot(&[&ray()[..], &others].concat())

@@ -121,7 +121,12 @@ fn the_new_columns_are_stored_and_downloaded() {
 
 #[test]
 fn a_row_without_them_is_stored_as_before_and_so_keeps_its_revision() {
-    let stored = r#"{"currency":null,"exchange_rates":[],"rows":[{"selector":{"node":null,"instance_type":"box","gpu_model":null,"capacity_type":null,"region":null,"cluster":null},"from":null,"price":{"gpu_hourly":"2.5"},"currency":"USD","gpus":null}],"split":"95/3/2"}"#;
+    let stored = concat!(
+        r#"{"currency":null,"exchange_rates":[],"rows":["#,
+        r#"{"selector":{"node":null,"instance_type":"box","gpu_model":null,"#,
+        r#""capacity_type":null,"region":null,"cluster":null},"from":null,"#,
+        r#""price":{"gpu_hourly":"2.5"},"currency":"USD","gpus":null}],"split":"95/3/2"}"#,
+    );
     let prices: PriceSettings = serde_json::from_str(stored).unwrap();
     assert_eq!(prices, prices_of("instance_type,gpu_hourly\nbox,2.5"));
     assert_eq!(serde_json::to_string(&prices).unwrap(), stored);

@@ -188,7 +188,7 @@ fn node_groups<'a>(cost_model: &'a CostModel, pricer: &Pricer) -> Vec<NodeGroup<
 /// The nodes that a new price for this one should apply to: those of its instance type, else of
 /// its GPU model, else of its declared resource, else this node alone.
 ///
-/// Some installers give all nodes one instance type, such as `k3s`. A node without GPUs is therefore
+/// Some installers give all nodes one instance type, such as `k3s`. A node without GPUs is thus
 /// not selected by one of `gpu_types`, or its price would replace that of the GPU nodes.
 fn default_selector(node_period: &NodePeriod, gpu_types: &BTreeSet<&Text>) -> PriceSelector {
     let machine = &node_period.machine;

@@ -90,7 +90,7 @@ impl<'a> RowSeries<'a> {
         let models = selector.models();
         let mut series = RowSeries {
             selector,
-            // Of `h100 80gb` and `h100 pcie`, the one that covers fewer models is the more specific.
+            // Of `h100 80gb` and `h100 pcie`, the one that covers fewer models is more specific.
             specificity: (Reverse(selector.weight()), models.len()),
             models,
             has_unit_rates: rows.iter().any(|indexed| indexed.row.unit_rates.is_some()),

@@ -28,7 +28,7 @@ pub struct MonthlyCharges {
     #[serde(default)]
     pub set_aside: Vec<(Text, i64)>,
     /// It was closed before nodes without GPUs were counted, and they would have added to it. They
-    /// then stay out whenever it is computed again, so that nobody is refunded what they never paid.
+    /// then stay out whenever it is computed again, or a team could be refunded what it never paid.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_gpu_nodes: bool,
     /// The data that it was computed from. If there is less now, some has been removed.
