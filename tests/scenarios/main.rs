@@ -1,6 +1,7 @@
 //! Scenario tests of accounting, analysis and planning, from kubectl's text to a response.
 
 mod bills;
+mod cpu_nodes;
 mod dimensions;
 mod dumps;
 mod efficiency;
@@ -27,6 +28,7 @@ mod plan_replay;
 mod plan_solver;
 mod plan_survey;
 mod price_files;
+mod price_rows;
 mod properties;
 mod requests;
 mod scenario;

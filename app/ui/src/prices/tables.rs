@@ -101,12 +101,15 @@ fn node_types(prices: &PriceList, draft: DraftSignal) -> AnyView {
     ];
     let rows = prices.types.iter().map(|node_type| node_type_row(node_type, draft));
     let footer = if prices.types.is_empty() {
-        "No GPU node is known yet. Prices can be set before there are any.".into()
+        "No node is known yet. Prices can be set before there are any.".into()
     } else if prices.more_types > 0 {
-        format!("{} are not listed.", counted(prices.more_types, "cheaper type"))
-    } else {
+        format!("{} are not listed.", counted(prices.more_types, "further type"))
+    } else if prices.types.iter().all(|node_type| node_type.has_gpus) {
         describe_split(prices.split)
+    } else {
+        format!("{} Without GPUs, 60% is CPU and 40% RAM.", describe_split(prices.split))
     };
+    let footer = format!("{footer} Storage and network are not counted.");
     table("Node types", headings, rows.collect_view().into_any(), footer)
 }
 
@@ -160,7 +163,7 @@ fn node_type_row(node_type: &NodeTypePrice, draft: DraftSignal) -> impl IntoView
             </td>
             <td class="number">
                 <button
-                    class=if is_priced { "" } else { "primary" }
+                    class=if is_priced || !node_type.has_gpus { "" } else { "primary" }
                     aria-label=format!("{action}: {name}")
                     on:click=move |_| draft.set(Some(start.clone()))
                 >
@@ -200,6 +203,7 @@ fn custom_price_row(price: &CustomPrice, draft: DraftSignal) -> impl IntoView + 
     } else {
         thousands(price.nodes as u128)
     };
+    let end = cells.get(&PriceColumn::To).map(|to| format!("Ends {to}"));
     let start = PriceDraft {
         cells: cells.clone(),
         borrowed_from: None,
@@ -210,7 +214,10 @@ fn custom_price_row(price: &CustomPrice, draft: DraftSignal) -> impl IntoView + 
         <tr>
             <th scope="row">{selector.clone()}</th>
             <td>{description}</td>
-            <td>{cells.get(&PriceColumn::From).cloned().unwrap_or("Always".into())}</td>
+            <td>
+                {cells.get(&PriceColumn::From).cloned().unwrap_or("Always".into())}
+                {end.map(|end| view! { <small>{end}</small> })}
+            </td>
             <td class="number" class:warning=is_unmatched>{nodes}</td>
             <td class="number">
                 <button
@@ -239,12 +246,15 @@ fn describe_selector(cells: &PriceCells) -> String {
 fn describe_price(cells: &PriceCells) -> String {
     let currency = cells.get(&PriceColumn::Currency).map_or("", String::as_str);
     let mut parts = Vec::new();
-    for column in PriceColumn::PRICES.into_iter().chain([PriceColumn::Gpus]) {
+    let amounts = PriceColumn::PRICES.into_iter().chain(PriceColumn::UNIT_RATES);
+    for column in amounts.chain([PriceColumn::Gpus]) {
         let Some(amount) = cells.get(&column) else { continue };
         let unit = column_title(column);
         parts.push(match column {
             PriceColumn::DiscountPercent => format!("{amount}{unit}"),
             PriceColumn::Gpus => format!("{amount} {unit}"),
+            PriceColumn::VcpuHourly => format!("{amount} {currency} per vCPU-hour"),
+            PriceColumn::GibHourly => format!("{amount} {currency} per GiB-hour"),
             _ => format!("{amount} {currency} {unit}"),
         });
     }
