@@ -37,9 +37,12 @@ server:
     # The lowest severity that is sent: low, medium or high.
     severity: medium
   # Retention in days: of raw samples, and of all usage including rollups and the audit trail.
-  # An empty keepUsageDays keeps usage forever. Cost history is never deleted.
+  # An empty keepUsageDays keeps usage forever, and an empty keepHistoryDays cost history.
   keepSamplesDays: 14
   keepUsageDays: ""
+  keepHistoryDays: ""
+  # Memory for cost history that has been read from the database. Empty is 160. Raise the request with it.
+  historyMemoryMegabytes: ""
   storage:
     size: 20Gi
     className: ""
@@ -52,7 +55,7 @@ server:
     # Allow large request bodies here: other clusters' collectors send up to 32 MiB, and a cloud bill can be far larger.
     annotations: {}
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 512Mi}
   nodeSelector: {}
   tolerations: []
 

@@ -54,10 +54,15 @@ fn the_command_counts_each_vendor_and_names_the_rest() {
             [["nvidia", "search"], 3.0, 6.0],
         ])
     );
-    assert_eq!(report["notes"].as_array().unwrap().len(), 2);
+    assert_eq!(report["notes"].as_array().unwrap().len(), 3);
     assert_mentions(
         &report["notes"].to_string(),
-        &["`example.com/npu,PRICE`", "`example.com/dongle,0`", "(other)"],
+        &[
+            "`example.com/npu,PRICE`",
+            "`example.com/dongle,0`",
+            "(other)",
+            "Nodes without accelerators",
+        ],
     );
 
     home.write(

@@ -122,6 +122,15 @@ fn damage_is_neither_restored_nor_backed_up() {
     let sealed = std::fs::read(home.path("good.db")).unwrap();
     // Once it has been opened it is like one of 0.1, and only its parts have checksums.
     home.run(&format!("import cluster.json --database sqlite://good.db {ONE_DAY}"));
+    // No restore reads what is made from the blocks, so damage there would do no harm.
+    for statement in [
+        "DELETE FROM heads",
+        "DELETE FROM segment_parts",
+        "VACUUM",
+        "PRAGMA wal_checkpoint(TRUNCATE)",
+    ] {
+        execute(&format!("sqlite://{}", home.path("good.db").display()), statement);
+    }
     let opened = std::fs::read(home.path("good.db")).unwrap();
     for damaged in [
         flipped(&sealed, &ZSTD_FRAME, 99),

@@ -34,6 +34,7 @@ mod released;
 mod revisions;
 mod routes;
 mod scripted_cluster;
+mod segments;
 mod server;
 mod several_servers;
 mod sign_in;

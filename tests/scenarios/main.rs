@@ -32,6 +32,8 @@ mod price_rows;
 mod properties;
 mod requests;
 mod scenario;
+mod seeded_history;
+mod segments;
 mod shares;
 mod sharing_schemes;
 mod time;

@@ -6,6 +6,7 @@ pub mod bill;
 pub mod cost_model;
 pub mod dashboard;
 pub mod display;
+pub mod history;
 pub mod ledger;
 pub mod note;
 pub mod price;

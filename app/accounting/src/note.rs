@@ -98,7 +98,7 @@ pub enum DataProblem {
 }
 
 /// A problem that one node, pod or cluster had for a time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProblemOccurrence {
     pub problem: DataProblem,
     /// The name of the node, pod or cluster.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::history::{LedgerSpans, NodeChoice};
 use slicebook_accounting::report::{Dimension, Query, ReportError, ReportPeriod};
 use slicebook_analysis::findings::Detection;
 use slicebook_analysis::findings::audit::{self, AuditEntry, AuditTarget};
@@ -60,8 +61,7 @@ impl TraceLookup {
         let Some(name) = device else {
             return Err(ReportError::parameter("device", "name the node or the device to audit."));
         };
-        let mut targets = audit::targets(cost_model, name)
-            .map_err(|cause| ReportError::parameter("device", &cause))?;
+
         let conditions = query.filter.conditions();
         if conditions.iter().any(|condition| condition.dimension != Dimension::Cluster) {
             return Err(ReportError::parameter(
@@ -69,7 +69,7 @@ impl TraceLookup {
                 "an audit shows everyone on the device, so only `cluster` can narrow it.",
             ));
         }
-        targets.retain(|target| query.filter.matches(|_| Some(&target.cluster)));
+
         let mut window = ReportPeriod::resolve(query, cost_model, now)?.window;
         if query.from.is_none() && query.range.is_none() {
             window.start = window.start.max(window.end - DAY);
@@ -80,14 +80,22 @@ impl TraceLookup {
                 "an audit covers at most 31 days. Give both ends of a shorter period.",
             ));
         }
+        let with_nodes =
+            cost_model.with_ledger(&NodeChoice::WithGpus, |_| LedgerSpans::of_nodes(window))?;
+        let mut targets = audit::targets(&with_nodes, name)
+            .map_err(|cause| ReportError::parameter("device", &cause))?;
+        targets.retain(|target| query.filter.matches(|_| Some(&target.cluster)));
         Ok(TraceLookup { targets, window })
     }
 
-    pub(crate) fn entries(&self, cost_model: &CostModel) -> Vec<AuditEntry> {
-        self.targets
+    pub(crate) fn entries(&self, cost_model: &CostModel) -> Result<Vec<AuditEntry>, ReportError> {
+        let nodes = NodeChoice::Named(self.targets.iter().map(|it| it.node.clone()).collect());
+        let with_rows = cost_model.with_rows(&nodes, self.window)?;
+        Ok(self
+            .targets
             .iter()
-            .flat_map(|target| audit::entries(cost_model, target, self.window))
-            .collect()
+            .flat_map(|target| audit::entries(&with_rows, target, self.window))
+            .collect())
     }
 }
 
@@ -101,7 +109,7 @@ pub fn audit(
         synthetic: cost_model.provenance == Provenance::Demo,
         from: rfc3339(lookup.window.start),
         to: rfc3339(lookup.window.end),
-        entries: lookup.entries(cost_model),
+        entries: lookup.entries(cost_model)?,
     })
 }
 

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::dashboard::{DashboardOptions, FigureFormat};
 use slicebook_accounting::display::DisplayAmount;
+use slicebook_accounting::history::NodeChoice;
 use slicebook_accounting::ledger::{LedgerRow, NodePeriod};
 use slicebook_accounting::price::PriceStep;
-use slicebook_accounting::report::{ReportError, ResolvedQuery};
+use slicebook_accounting::report::{Dimension, ReportError, ResolvedQuery};
 use slicebook_model::text::{Text, counted};
 use slicebook_model::time::{HOUR, Span};
 use slicebook_model::units::{CostCategory, CostFigures};
@@ -60,8 +61,11 @@ struct MatchingCharges<'a> {
 }
 
 pub fn charges(resolved: &ResolvedQuery) -> Result<Charges, ReportError> {
+    let groups = resolved.scan(&[Dimension::Node]).run()?.groups;
+    let nodes = NodeChoice::Named(groups.iter().map(|group| group.values[0].clone()).collect());
+    let with_rows = resolved.load_rows(&nodes)?;
+    let resolved = &resolved.on(&with_rows);
     let MatchingCharges { listed, further, further_count } = matching_charges(resolved)?;
-    let groups = resolved.scan(&[]).run()?.groups;
     let total: CostFigures = groups.iter().map(|group| group.series.total()).sum();
     let mut parts: Vec<CostFigures> = listed.iter().map(|input| input.figures).collect();
     parts.push(further);

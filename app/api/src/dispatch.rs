@@ -80,7 +80,7 @@ fn dispatch(
             ApiResponse::Csv(audit::audit(cost_model, request, now)?.to_csv())
         }
         ApiRequest::Fleet(request) => {
-            ApiResponse::Fleet(fleet::fleet(&resolve(&request.costs)?, request, now))
+            ApiResponse::Fleet(fleet::fleet(&resolve(&request.costs)?, request, now)?)
         }
         ApiRequest::Scenario(request) => ApiResponse::Scenario(
             scenario_from_fleet(&resolve(&request.costs)?, request.options)?.into(),
@@ -88,7 +88,7 @@ fn dispatch(
         ApiRequest::Sources(request) => {
             ApiResponse::Sources(sources::sources(cost_model, request, now)?)
         }
-        ApiRequest::Prices => ApiResponse::Prices(prices::price_list(cost_model)),
+        ApiRequest::Prices => ApiResponse::Prices(prices::price_list(cost_model)?),
         ApiRequest::PricesCsv => ApiResponse::Csv(write_price_file(cost_model.prices())),
         ApiRequest::Ownership => ApiResponse::Ownership(ownership::ownership(cost_model, now)),
         ApiRequest::Statements(request) => {

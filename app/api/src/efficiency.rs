@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::dashboard::ReportDates;
+use slicebook_accounting::history::NodeChoice;
 use slicebook_accounting::report::labels::only_gpus;
 use slicebook_accounting::report::{Filter, Query, RangePreset, ReportError, ResolvedQuery, Scope};
 use slicebook_analysis::efficiency::{self, Efficiency, EfficiencyOptions};
@@ -48,7 +49,15 @@ pub fn figures(
     now: Timestamp,
 ) -> Result<Efficiency, ReportError> {
     let query = gpu_query(cost_model, costs);
-    efficiency::efficiency(&ResolvedQuery::new(cost_model, scope, &query, now)?, options)
+    load_and_measure(&ResolvedQuery::new(cost_model, scope, &query, now)?, options)
+}
+
+fn load_and_measure(
+    resolved: &ResolvedQuery,
+    options: EfficiencyOptions,
+) -> Result<Efficiency, ReportError> {
+    let with_rows = resolved.load_rows(&NodeChoice::WithGpus)?;
+    efficiency::efficiency(&resolved.on(&with_rows), options)
 }
 
 pub fn page(
@@ -86,6 +95,6 @@ pub fn efficiency_document(
     let resolved_query = ResolvedQuery::new(cost_model, &scope, &costs, now)?;
     let period = &resolved_query.period;
     let when = format!("{} ({})", period.describe(period.window), period.zone.name());
-    let figures = efficiency::efficiency(&resolved_query, options)?;
+    let figures = load_and_measure(&resolved_query, options)?;
     Ok(render::efficiency(&figures, when, &request.costs.filter))
 }

@@ -20,6 +20,13 @@ pub enum AnswerError {
     Plan(#[from] PlanError),
 }
 
+impl AnswerError {
+    /// Whether the data could not be read, which is no fault of the request.
+    pub fn is_internal(&self) -> bool {
+        matches!(self, AnswerError::Report(ReportError::Segment(_)))
+    }
+}
+
 /// The JSON body of every error response.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {

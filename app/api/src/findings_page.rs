@@ -77,8 +77,8 @@ impl PageInputs<'_> {
         listing::findings(self.cost_model, self.tracker, query, options, self.now)
     }
 
-    fn timeline(&self, lookup: TraceLookup) -> AuditTimeline {
-        AuditTimeline { entries: lookup.entries(self.cost_model), window: lookup.window }
+    fn timeline(&self, lookup: TraceLookup) -> Result<AuditTimeline, ReportError> {
+        Ok(AuditTimeline { entries: lookup.entries(self.cost_model)?, window: lookup.window })
     }
 
     fn one_finding(&self, id: &Text) -> Result<String, ReportError> {
@@ -87,7 +87,7 @@ impl PageInputs<'_> {
         let finding = self.tracker.findings.iter().find(|finding| finding.id == *id);
         let detection = &finding.expect("it was just listed").detection;
         let lookup = TraceLookup::of_finding(self.cost_model, detection);
-        let timeline = lookup.map(|lookup| self.timeline(lookup));
+        let timeline = lookup.map(|lookup| self.timeline(lookup)).transpose()?;
         Ok(self.view.finding(&listed.findings[0], detection, timeline).0)
     }
 
@@ -106,7 +106,7 @@ impl PageInputs<'_> {
     fn audit(&self) -> String {
         let timeline = self.request.device.as_ref().map(|device| {
             TraceLookup::of_audit(self.cost_model, &self.request.costs, Some(device), self.now)
-                .map(|lookup| self.timeline(lookup))
+                .and_then(|lookup| self.timeline(lookup))
                 .map_err(|error| error.to_string())
         });
         let nodes: Vec<&str> =

@@ -11,11 +11,12 @@ use slicebook_accounting::dashboard::SortKey;
 use slicebook_accounting::display::{
     DisplayCost, MoneyFormat, Paint, Palette, fraction, idle_reason_text, percents,
 };
+use slicebook_accounting::history::{LedgerSpans, NodeChoice};
 use slicebook_accounting::ledger::{LedgerRow, NodeAvailability, NodePeriod};
 use slicebook_accounting::note::notes_for;
 use slicebook_accounting::price::{CapacityType, CostCurve, PriceStep};
 use slicebook_accounting::report::{
-    Dimension, IDLE, NONE, OTHER, ResolvedQuery, owner_dimension, shown_owners,
+    Dimension, IDLE, NONE, OTHER, ReportError, ResolvedQuery, owner_dimension, shown_owners,
 };
 use slicebook_model::text::{Text, alphanumeric_lowercase, counted, search_term};
 use slicebook_model::time::{HOUR, Span, Timestamp};
@@ -249,7 +250,20 @@ impl<'a> NodeAtMoment<'a> {
     }
 }
 
-pub fn fleet(resolved: &ResolvedQuery, request: &FleetRequest, now: Timestamp) -> FleetView {
+pub fn fleet(
+    resolved: &ResolvedQuery,
+    request: &FleetRequest,
+    now: Timestamp,
+) -> Result<FleetView, ReportError> {
+    let loaded = resolved.model.with_ledger(&NodeChoice::WithGpus, |cluster| {
+        let end =
+            resolved.model.observed_until(cluster).unwrap_or(0).min(resolved.period.window.end);
+        LedgerSpans::of_rows(Span::new(end - 1, end))
+    })?;
+    Ok(fleet_view(&resolved.on(&loaded), request, now))
+}
+
+fn fleet_view(resolved: &ResolvedQuery, request: &FleetRequest, now: Timestamp) -> FleetView {
     let cost_model = resolved.model;
     let period = &resolved.period;
     let mut matching: Vec<NodeAtMoment> = cost_model
@@ -258,7 +272,8 @@ pub fn fleet(resolved: &ResolvedQuery, request: &FleetRequest, now: Timestamp) -
         .collect();
     // Colours are chosen before the search, so that it does not change them.
     let owner = owner_dimension(cost_model);
-    let palette = Palette::new(&owner, ranked_owners(cost_model, &matching).into_iter());
+    let palette =
+        Palette::new(cost_model, &owner, ranked_owners(cost_model, &matching).into_iter());
 
     let search = search_term(request.search.as_deref());
     matching.retain(|node| {

@@ -58,7 +58,7 @@ pub fn overview(
     Ok(Overview {
         provenance: cost_model.provenance,
         is_snapshot: cost_model.is_snapshot(),
-        has_nodes: !cost_model.facts().nodes.is_empty(),
+        has_nodes: cost_model.has_nodes(),
         has_gpus: cost_model.has_gpus(),
         labels: pod_keys.into_iter().map(Dimension::Label).chain(node_labels).collect(),
         opening: opening.to_string(),
@@ -67,9 +67,8 @@ pub fn overview(
 }
 
 fn node_label_keys(cost_model: &CostModel) -> Vec<Text> {
-    let node_periods = cost_model.gpu_node_periods();
-    let keys: BTreeSet<&Text> =
-        node_periods.flat_map(|period| period.node.meta.labels.keys()).collect();
+    let of_gpu_nodes = cost_model.node_label_keys().filter(|&(_, has_gpus)| has_gpus);
+    let keys: BTreeSet<&Text> = of_gpu_nodes.map(|(key, _)| key).collect();
     keys.into_iter().take(LABEL_KEYS_MAX).cloned().collect()
 }
 

@@ -3,20 +3,22 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::cost_model::{CostModel, PricedNode};
 use slicebook_accounting::display::MoneyFormat;
-use slicebook_accounting::ledger::NodePeriod;
+
 use slicebook_accounting::note::DataProblem;
 use slicebook_accounting::price::{
-    CapacityType, CostCurve, MatchingPriceRows, Price, PriceColumn, PriceRow, PriceSelector,
-    PriceSplit, PriceStep, Pricer, SpotLabel, USD,
+    CapacityType, MatchingPriceRows, NodeDescription, NodeSize, Price, PriceColumn, PriceRow,
+    PriceSelector, PriceSplit, PriceStep, Pricer, SpotLabel, USD,
 };
+use slicebook_accounting::report::ReportError;
 use slicebook_model::gpu;
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
-use slicebook_model::units::{CostCategory, CostFigures};
+use slicebook_model::units::{CostCategory, CostFigures, Share};
 
 /// The page lists this many types and rows. The CSV has all the rows.
 const LISTED_MAX: usize = 500;
@@ -75,27 +77,31 @@ pub struct CustomPrice {
 }
 
 /// The nodes behind one [`NodeTypePrice`].
-struct NodeGroup<'a> {
+struct NodeGroup {
     /// The one that was observed last, which stands for them all.
-    node_period: &'a NodePeriod,
+    machine: NodeDescription,
+    size: NodeSize,
     /// The moment whose price is shown, and that price.
     at: Timestamp,
-    price: &'a PriceStep,
+    price: PriceStep,
     /// Clusters and names.
-    nodes: BTreeSet<(&'a Text, &'a Text)>,
+    nodes: BTreeSet<(Text, Text)>,
     /// What their GPUs came to in all of the data.
     gpu_figures: CostFigures,
     /// The nodes that a new price for them should apply to.
     default_selector: PriceSelector,
 }
 
-pub fn price_list(cost_model: &CostModel) -> PriceList {
+pub fn price_list(cost_model: &CostModel) -> Result<PriceList, ReportError> {
     let prices = cost_model.prices();
     let pricer = Pricer::new(prices);
     let money = MoneyFormat::of(prices.currency());
-    let groups = node_groups(cost_model, &pricer);
+    let mut survey = NodeSurvey::new(cost_model, &pricer);
+    cost_model.visit_priced_nodes(&mut |node| survey.add(&node))?;
+    let mut groups: Vec<NodeGroup> = survey.groups.into_values().collect();
+    groups.sort_by_key(|group| Reverse(group.importance()));
     let types = groups.iter().take(LISTED_MAX);
-    PriceList {
+    Ok(PriceList {
         revision: prices.revision(),
         currency: prices.currency().into(),
         exchange_rates: prices.exchange_rates().iter().map(ToString::to_string).collect(),
@@ -103,10 +109,10 @@ pub fn price_list(cost_model: &CostModel) -> PriceList {
         spot_labels: prices.spot_labels().to_vec(),
         uncounted: uncounted(cost_model),
         types: types.map(|group| group.describe(&pricer, prices.currency(), &money)).collect(),
-        rows: custom_prices(cost_model, &pricer),
+        rows: custom_prices(prices.rows(), &pricer, &survey.machines),
         more_types: groups.len().saturating_sub(LISTED_MAX),
         more_rows: prices.rows().len().saturating_sub(LISTED_MAX),
-    }
+    })
 }
 
 fn uncounted(cost_model: &CostModel) -> Vec<UncountedResource> {
@@ -127,62 +133,95 @@ fn uncounted(cost_model: &CostModel) -> Vec<UncountedResource> {
         .collect()
 }
 
-fn custom_prices(cost_model: &CostModel, pricer: &Pricer) -> Vec<CustomPrice> {
-    let rows = cost_model.prices().rows();
-    let nodes =
-        observed_nodes(cost_model).map(|(period, ..)| (&period.machine, period.supply.gpus));
-    let listed = rows.iter().zip(pricer.node_counts(nodes)).take(LISTED_MAX);
+fn custom_prices(
+    rows: &[PriceRow],
+    pricer: &Pricer,
+    machines: &HashSet<(NodeDescription, Share)>,
+) -> Vec<CustomPrice> {
+    let counts = pricer.node_counts(machines.iter().map(|(machine, gpus)| (machine, *gpus)));
+    let listed = rows.iter().zip(counts).take(LISTED_MAX);
     listed.map(|(row, nodes)| CustomPrice { cells: row.cells(), nodes }).collect()
 }
 
-/// The node periods that lie within the data, each with its curve and the span of that data.
-fn observed_nodes(cost_model: &CostModel) -> impl Iterator<Item = (&NodePeriod, &CostCurve, Span)> {
-    let of_gpus = cost_model.observed_span();
-    let of_all = cost_model.full_coverage().values().flatten().copied().reduce(Span::hull);
-    cost_model.node_periods_in(Span::ALWAYS).filter_map(move |(_, period, curve)| {
-        let observed = if period.has_gpus() { of_gpus } else { of_all }.unwrap_or(Span::ALWAYS);
-        period.span.overlap(observed)?;
-        Some((period, curve, observed))
-    })
+/// What nodes must have in common to be listed together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct GroupKey {
+    node_type: Text,
+    model: Option<Text>,
+    gpus: Share,
+    /// Nodes of one type are listed apart only while different rows price them.
+    priced_by: Option<PriceSelector>,
+    default_selector: PriceSelector,
 }
 
-/// The most important first.
-fn node_groups<'a>(cost_model: &'a CostModel, pricer: &Pricer) -> Vec<NodeGroup<'a>> {
-    let gpu_machines = cost_model.gpu_node_periods().map(|period| &period.machine);
-    let gpu_types = gpu_machines.filter_map(|machine| machine.instance_type.as_ref()).collect();
-    let mut groups = BTreeMap::new();
-    for (node_period, curve, observed) in observed_nodes(cost_model) {
-        let NodePeriod { machine, supply, span, .. } = node_period;
-        let at = if cost_model.is_snapshot() { span.start } else { span.end.min(observed.end) - 1 };
-        let price = curve.step_at(at);
-        // Nodes of one type are listed apart only while different rows price them.
-        let matching = pricer.matching(machine);
-        let priced_by = matching.price_row(supply.gpus, at).map(|row| row.selector.clone());
-        let selector = default_selector(node_period, &gpu_types);
-        let key =
-            (machine.type_name(), machine.model_name(), supply.gpus, priced_by, selector.clone());
-        let group = groups.entry(key).or_insert(NodeGroup {
-            node_period,
+/// Gathers the nodes that lie within the data.
+struct NodeSurvey<'a> {
+    pricer: &'a Pricer<'a>,
+    gpu_types: BTreeSet<&'a Text>,
+    is_snapshot: bool,
+    /// The span of the data of clusters with GPUs, and that of all clusters.
+    observed_with_gpus: Span,
+    observed: Span,
+    groups: BTreeMap<GroupKey, NodeGroup>,
+    machines: HashSet<(NodeDescription, Share)>,
+}
+
+impl<'a> NodeSurvey<'a> {
+    fn new(cost_model: &'a CostModel, pricer: &'a Pricer<'a>) -> NodeSurvey<'a> {
+        let with_gpus = cost_model.node_kinds().filter(|&(_, gpus)| gpus > Share::ZERO);
+        let gpu_types =
+            with_gpus.filter_map(|(machine, _)| machine.instance_type.as_ref()).collect();
+        let observed = cost_model.full_coverage().values().flatten().copied().reduce(Span::hull);
+        NodeSurvey {
+            pricer,
+            gpu_types,
+            is_snapshot: cost_model.is_snapshot(),
+            observed_with_gpus: cost_model.observed_span().unwrap_or(Span::ALWAYS),
+            observed: observed.unwrap_or(Span::ALWAYS),
+            groups: BTreeMap::new(),
+            machines: HashSet::default(),
+        }
+    }
+
+    fn add(&mut self, node: &PricedNode) {
+        let &PricedNode { machine, size, curve, .. } = node;
+        let observed = if size.has_gpus() { self.observed_with_gpus } else { self.observed };
+        let Some(span) = node.span.overlap(observed) else { return };
+        // The moment whose price is shown.
+        let at = if self.is_snapshot { span.start } else { span.end - 1 };
+        let selector = default_selector(node, &self.gpu_types);
+        let key = GroupKey {
+            node_type: machine.type_name(),
+            model: machine.model_name().map(Text::from),
+            gpus: size.gpus,
+            priced_by: self
+                .pricer
+                .matching(machine)
+                .price_row(size.gpus, at)
+                .map(|row| row.selector.clone()),
+            default_selector: selector.clone(),
+        };
+        let group = self.groups.entry(key).or_insert_with(|| NodeGroup {
+            machine: machine.clone(),
+            size,
             at,
-            price,
+            price: curve.step_at(at).clone(),
             nodes: BTreeSet::new(),
             gpu_figures: CostFigures::default(),
             default_selector: selector,
         });
-        if span.end > group.node_period.span.end {
-            group.node_period = node_period;
+        if at > group.at {
+            group.machine = machine.clone();
+            group.size = size;
             group.at = at;
-            group.price = price;
+            group.price = curve.step_at(at).clone();
         }
-        group.nodes.insert((&machine.cluster, &machine.node));
-        if let (Some(meter), Some(span)) = (curve.meter(CostCategory::Gpu), span.overlap(observed))
-        {
-            group.gpu_figures += meter.read(supply.gpus, span);
+        group.nodes.insert((machine.cluster.clone(), machine.node.clone()));
+        if let Some(meter) = curve.meter(CostCategory::Gpu) {
+            group.gpu_figures += meter.read(size.gpus, span);
         }
+        self.machines.insert((machine.clone(), size.gpus));
     }
-    let mut groups: Vec<NodeGroup> = groups.into_values().collect();
-    groups.sort_by_key(|group| Reverse(group.importance()));
-    groups
 }
 
 /// The nodes that a new price for this one should apply to: those of its instance type, else of
@@ -190,15 +229,15 @@ fn node_groups<'a>(cost_model: &'a CostModel, pricer: &Pricer) -> Vec<NodeGroup<
 ///
 /// Some installers give all nodes one instance type, such as `k3s`. A node without GPUs is thus
 /// not selected by one of `gpu_types`, or its price would replace that of the GPU nodes.
-fn default_selector(node_period: &NodePeriod, gpu_types: &BTreeSet<&Text>) -> PriceSelector {
-    let machine = &node_period.machine;
+fn default_selector(node: &PricedNode, gpu_types: &BTreeSet<&Text>) -> PriceSelector {
+    let machine = node.machine;
     let same_market = PriceSelector {
         capacity_type: Some(machine.capacity_type),
         region: machine.region.clone(),
         ..PriceSelector::default()
     };
     if let Some(instance_type) = &machine.instance_type
-        && (node_period.has_gpus() || !gpu_types.contains(instance_type))
+        && (node.size.has_gpus() || !gpu_types.contains(instance_type))
     {
         return PriceSelector { instance_type: Some(instance_type.clone()), ..same_market };
     }
@@ -207,7 +246,7 @@ fn default_selector(node_period: &NodePeriod, gpu_types: &BTreeSet<&Text>) -> Pr
     {
         return PriceSelector { gpu_model: Some(model.into()), ..same_market };
     }
-    if let Some(resource) = node_period.supply.selection.declared() {
+    if let Some(resource) = node.declared_resource {
         return PriceSelector { resource: Some(resource.clone()), ..PriceSelector::default() };
     }
     PriceSelector {
@@ -217,19 +256,19 @@ fn default_selector(node_period: &NodePeriod, gpu_types: &BTreeSet<&Text>) -> Pr
     }
 }
 
-impl NodeGroup<'_> {
+impl NodeGroup {
     /// The most important is listed first.
     fn importance(&self) -> impl Ord + use<> {
         let CostFigures { unpriced_time, cost, .. } = self.gpu_figures;
-        let has_gpus = self.node_period.has_gpus();
+        let has_gpus = self.size.has_gpus();
         let without_gpus = (!has_gpus).then_some((self.price.quote.is_err(), self.nodes.len()));
         (has_gpus, unpriced_time, cost, without_gpus)
     }
 
     fn describe(&self, pricer: &Pricer, currency: &str, money: &MoneyFormat) -> NodeTypePrice {
-        let machine = &self.node_period.machine;
+        let machine = &self.machine;
         let matching = pricer.matching(machine);
-        let has_gpus = self.node_period.has_gpus();
+        let has_gpus = self.size.has_gpus();
         let mut hourly = None;
         let mut suggested = None;
         let mut borrowed_from = None;
@@ -241,7 +280,7 @@ impl NodeGroup<'_> {
                 suggested = Some((quote.node_hourly, currency));
             }
             Err(DataProblem::NoPrice { .. }) => {
-                let gpus = self.node_period.supply.gpus;
+                let gpus = self.size.gpus;
                 if let Some((region, list)) = matching.nearest_region_price(gpus) {
                     suggested = Some((list.usd_hourly, USD));
                     borrowed_from =
@@ -264,7 +303,7 @@ impl NodeGroup<'_> {
             instance_type: machine.instance_type.clone(),
             region: machine.region.clone(),
             capacity_type: machine.capacity_type,
-            hardware: self.node_period.hardware_label(),
+            hardware: machine.hardware_label(self.size),
             has_gpus,
             nodes: self.nodes.len(),
             hourly,
@@ -281,7 +320,7 @@ impl NodeGroup<'_> {
     /// The cells of the row in force, or else the selector of a new one. That is no stronger than
     /// the rows there are, or it would override their dates and every file that is loaded later.
     fn row_to_edit(&self, matching: &MatchingPriceRows) -> BTreeMap<PriceColumn, String> {
-        let gpus = self.node_period.supply.gpus;
+        let gpus = self.size.gpus;
         if let Some(in_force) = matching.price_row(gpus, self.at).filter(|row| self.is_own_row(row))
         {
             return in_force.cells();
@@ -314,7 +353,7 @@ impl NodeGroup<'_> {
             Err(DataProblem::BillTooLarge) => {
                 ("No price".into(), "All nodes together cost more than can be counted".into())
             }
-            Err(_) if !self.node_period.has_gpus() => (
+            Err(_) if !self.size.has_gpus() => (
                 "No price".into(),
                 "Nodes without accelerators have no list price, and are left out without one"
                     .into(),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_accounting::cost_model::CostModel;
+use slicebook_accounting::history::{LedgerSpans, NodeChoice};
 use slicebook_accounting::ledger::NodePeriod;
 use slicebook_accounting::report::{Query, ReportError, ReportPeriod};
 use slicebook_model::accelerator::nvidia;
@@ -71,11 +72,19 @@ pub fn sources(
     request: &SourcesRequest,
     now: Timestamp,
 ) -> Result<DataSources, ReportError> {
+    let cost_model = &cost_model.with_ledger(&NodeChoice::WithGpus, |cluster| {
+        let end = cost_model.observed_until(cluster).unwrap_or(now);
+        let last_moment = Span::new(end - 1, Span::ALWAYS.end);
+        LedgerSpans {
+            nodes: Span::new(end.min(now) - COLLECTOR_HISTORY, last_moment.end),
+            rows: last_moment,
+        }
+    })?;
     let calendar = Query { tz: request.tz.clone(), ..Query::default() };
     let reporter =
         StatusReporter { period: ReportPeriod::resolve(&calendar, cost_model, now)?, now };
     let mut names: BTreeSet<&Text> =
-        cost_model.facts().coverage().map(|(cluster, ..)| cluster).collect();
+        cost_model.source_coverage().map(|(cluster, ..)| cluster).collect();
     names.extend(cost_model.collectors().iter().map(|collector| &collector.cluster));
 
     let limit = row_limit(request.rows, DEFAULT_NODES);
@@ -108,8 +117,7 @@ struct ClusterReporter<'a> {
 impl<'a> ClusterReporter<'a> {
     fn new(cost_model: &'a CostModel, reporter: &'a StatusReporter, name: &'a Text) -> Self {
         let coverage = cost_model
-            .facts()
-            .coverage()
+            .source_coverage()
             .filter(|&(cluster, ..)| cluster == name)
             .map(|(_, source, span)| (source, span))
             .collect();

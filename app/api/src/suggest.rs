@@ -6,7 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_accounting::dashboard::{DashboardOptions, FigureFormat};
 use slicebook_accounting::display::DisplayAmount;
-use slicebook_accounting::report::{ReportError, ResolvedQuery};
+use slicebook_accounting::report::scan::Scan;
+use slicebook_accounting::report::{
+    Dimension, Filter, FilterCondition, ReportError, ResolvedQuery, SCAN_CONDITIONS_MAX,
+    ValueMatcher,
+};
 use slicebook_model::text::{Text, search_term};
 use slicebook_model::units::CostFigures;
 
@@ -40,9 +44,11 @@ pub fn suggestions(
     };
     let search = search_term(request.search.as_deref());
     let mut found: Vec<(&str, CostFigures)> = Vec::new();
-    for group in resolved.scan(dimension).run()?.groups {
-        let value = group.values[0];
-        if search.is_empty() || value.to_lowercase().contains(&search) {
+    let filter = narrowed(&resolved.filter, &dimension[0], &search);
+    let groups = Scan { filter: &filter, ..resolved.scan(dimension) }.run()?.groups;
+    for group in &groups {
+        let value = group.values[0].as_str();
+        if value.contains(&search) || value.to_lowercase().contains(&search) {
             found.push((value, group.series.total()));
         }
     }
@@ -62,4 +68,19 @@ pub fn suggestions(
         amount: format.amount(format.money.round(figures)),
     });
     Ok(Suggestions { values: values.collect(), more })
+}
+
+/// There can be millions of pods, so the scan itself leaves out those that do not match. Kubernetes
+/// allows only lower case in their names.
+fn narrowed(filter: &Filter, dimension: &Dimension, search: &str) -> Filter {
+    let has_room = filter.conditions().len() < SCAN_CONDITIONS_MAX;
+    if *dimension != Dimension::Pod || search.is_empty() || !has_room {
+        return filter.clone();
+    }
+    let condition = FilterCondition {
+        dimension: Dimension::Pod,
+        negated: false,
+        matcher: ValueMatcher::containing(search),
+    };
+    Filter::all([filter.clone(), Filter::Condition(condition)])
 }

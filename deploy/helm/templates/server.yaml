@@ -64,6 +64,12 @@ spec:
             {{- with .Values.server.keepUsageDays }}
             - {name: SLICEBOOK_KEEP_USAGE, value: {{ quote . }}}
             {{- end }}
+            {{- with .Values.server.keepHistoryDays }}
+            - {name: SLICEBOOK_KEEP_HISTORY, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.server.historyMemoryMegabytes }}
+            - {name: SLICEBOOK_HISTORY_MEMORY, value: {{ quote . }}}
+            {{- end }}
             {{- with $publicUrl }}
             - {name: SLICEBOOK_PUBLIC_URL, value: {{ quote . }}}
             {{- end }}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use slicebook_model::delivery::Delivery;
 use slicebook_model::text::Text;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::metrics::ServerMetrics;
 use crate::store::{IngestOutcome, PreparedBatch, Retention, Store, with_database_timeout};
@@ -32,6 +32,8 @@ pub struct IngestQueue {
     /// By name. Only a cluster with a token, or one that the server watches, gets an entry.
     clusters: Arc<Mutex<HashMap<String, ClusterQueue>>>,
     metrics: Arc<ServerMetrics>,
+    /// Notified whenever a cluster's watch has delivered something new.
+    pub watch_deliveries: Arc<Notify>,
 }
 
 /// Where one cluster's deliveries wait.
@@ -83,6 +85,7 @@ impl IngestQueue {
             shared_uploads: Arc::new(Semaphore::new(SHARED_UPLOADS_MAX)),
             clusters: Arc::default(),
             metrics,
+            watch_deliveries: Arc::default(),
         }
     }
 
@@ -110,6 +113,9 @@ impl IngestQueue {
         };
         match &outcome {
             IngestOutcome::Accepted { is_new: true, .. } => {
+                if delivery.node.is_empty() {
+                    self.watch_deliveries.notify_one();
+                }
                 self.metrics.count_delivery("stored", delivery.sample_count)
             }
             IngestOutcome::Accepted { is_new: false, .. } => {

@@ -17,10 +17,17 @@ pub trait Loader {
     async fn with_measurements(&self, cost_model: CostModel, from: Timestamp) -> Result<CostModel>;
 
     /// `None` where findings are not tracked.
-    async fn findings(&self, cost_model: &CostModel) -> Result<Option<Arc<FindingTracker>>>;
+    async fn findings(&self, cost_model: &CostModel) -> Result<Option<Inspection>>;
 
     /// `None` where the costs come with all their traces.
     fn trace_store(&self) -> Option<&Store>;
+}
+
+/// Findings, with the part of the ledger that they are listed from.
+#[derive(Clone)]
+pub struct Inspection {
+    pub tracker: Arc<FindingTracker>,
+    pub ledger: Arc<CostModel>,
 }
 
 /// All that one request is answered from.
@@ -53,8 +60,11 @@ pub async fn load(
         let cost_model = CostModel::clone(&loaded.cost_model);
         loaded.cost_model = Arc::new(loader.with_measurements(cost_model, from).await?);
     }
-    if request.endpoint().needs_findings() {
-        loaded.findings = loader.findings(&loaded.cost_model).await?;
+    if request.endpoint().needs_findings()
+        && let Some(Inspection { tracker, ledger }) = loader.findings(&loaded.cost_model).await?
+    {
+        loaded.cost_model = Arc::new(loaded.cost_model.with_ledger_of(&ledger));
+        loaded.findings = Some(tracker);
     }
     if let Some(store) = loader.trace_store()
         && let Some(lookup) = request.needs_traces(loaded.dataset(), now)

@@ -1,7 +1,7 @@
 //! Upgrades the months that an older release closed, before anything else can change their cost.
 
 use anyhow::Result;
-use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::settings::MonthlyCharges;
 use slicebook_accounting::statement::upgraded_months;
 use tokio::task::block_in_place;
@@ -33,15 +33,4 @@ pub async fn upgrade_months(
         }
     }
     Ok(true)
-}
-
-/// For a command that is about to change facts or prices without a server.
-pub async fn before_changing(store: &Store) -> Result<()> {
-    let (based_on, settings) = store.load_settings().await?;
-    if settings.closed_months.iter().any(MonthlyCharges::has_older_accounting_version) {
-        let facts = store.load_facts().await?;
-        let cost_model = block_in_place(|| CostModel::open(facts, settings, Provenance::Database))?;
-        upgrade_months(store, &cost_model, &based_on).await?;
-    }
-    Ok(())
 }

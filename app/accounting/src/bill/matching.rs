@@ -10,7 +10,7 @@ use slicebook_model::time::{HOUR, Seconds, Span, Timestamp};
 
 use super::cloud_bill::{COST_DECIMALS, CloudBill, LineRun, cost_to_decimal};
 use super::instance;
-use crate::ledger::{Ledger, NodePeriod};
+use crate::ledger::Ledger;
 
 /// Hourly costs have this many more decimals than lines, so that dividing loses no cent.
 const EXTRA_DECIMALS: u32 = 4;
@@ -21,7 +21,7 @@ const HOURLY_MAX: i128 = 10_i128.pow(9 + COST_DECIMALS + EXTRA_DECIMALS);
 pub(crate) struct BilledResource<'a> {
     pub name: &'a Text,
     pub currency: &'a Text,
-    /// Indexes into the ledger's node periods. Empty if it is no node.
+    /// Indexes into [`BillMatching::nodes`]. Empty if it is no node.
     pub node_periods: Vec<usize>,
     runs: Vec<LineRun>,
 }
@@ -37,8 +37,37 @@ pub(crate) struct SpreadCosts {
 
 /// Every resource in some bills, with the node periods that it pays for.
 pub(crate) struct BillMatching<'a> {
-    ledger: &'a Ledger,
+    pub nodes: Vec<BilledNode<'a>>,
+    /// Only the lines that overlap it are spread.
+    window: Span,
     pub resources: Vec<BilledResource<'a>>,
+}
+
+/// A node, for some of its life.
+pub(crate) struct BilledNode<'a> {
+    pub provider_id: Option<&'a Text>,
+    pub span: Span,
+    pub has_gpus: bool,
+    /// It still exists where its cluster's data ends.
+    pub is_running: bool,
+}
+
+impl BilledNode<'_> {
+    /// One for each node period.
+    pub fn of_ledger(ledger: &Ledger) -> Vec<BilledNode<'_>> {
+        let mut nodes = Vec::with_capacity(ledger.node_periods.len());
+        for (period, provider_id) in ledger.node_periods.iter().zip(ledger.provider_ids()) {
+            let last_covered = ledger.full_coverage[&period.machine.cluster].last();
+            nodes.push(BilledNode {
+                provider_id,
+                span: period.span,
+                has_gpus: period.has_gpus(),
+                is_running: last_covered.is_some_and(|covered| period.span.end >= covered.end)
+                    && period.node.meta.removed_at().is_none(),
+            });
+        }
+        nodes
+    }
 }
 
 /// The start or the end of one line's cost.
@@ -51,19 +80,21 @@ struct CostChange {
     lines: i32,
 }
 
-/// The nodes of a resource that still run where the data ends.
-struct OpenEnd {
-    /// `Timestamp::MAX` if there are none.
-    data_end: Timestamp,
-    running_nodes: i64,
-}
-
 impl<'a> BillMatching<'a> {
-    pub fn new(ledger: &'a Ledger, bills: &'a [CloudBill]) -> BillMatching<'a> {
+    /// `nodes` must be complete for the time of every line that overlaps `window`.
+    pub fn new(
+        nodes: Vec<BilledNode<'a>>,
+        bills: &'a [CloudBill],
+        window: Span,
+    ) -> BillMatching<'a> {
         let mut runs_by_resource: BTreeMap<(&Text, &Text), Vec<LineRun>> = BTreeMap::new();
         for bill in bills {
             for (name, runs) in &bill.instances {
-                runs_by_resource.entry((name, &bill.currency)).or_default().extend(runs);
+                let mut runs =
+                    runs.iter().filter(|run| run.span().overlap(window).is_some()).peekable();
+                if runs.peek().is_some() {
+                    runs_by_resource.entry((name, &bill.currency)).or_default().extend(runs);
+                }
             }
         }
         let mut resources = Vec::new();
@@ -73,14 +104,8 @@ impl<'a> BillMatching<'a> {
             resources.push(BilledResource { name, currency, node_periods: Vec::new(), runs });
         }
 
-        // The provider id is set a little after a node is created, and is true for all its life.
-        let provider_ids: HashMap<_, &Text> = ledger
-            .node_periods
-            .iter()
-            .filter_map(|period| Some((node_identity(period), period.node.provider_id.as_ref()?)))
-            .collect();
-        for (period_index, period) in ledger.node_periods.iter().enumerate() {
-            let Some(provider_id) = provider_ids.get(&node_identity(period)) else { continue };
+        for (period_index, node) in nodes.iter().enumerate() {
+            let Some(provider_id) = node.provider_id else { continue };
             let names = instance::names_of_node(provider_id);
             if let Some(&index) = names.iter().find_map(|name| index_by_name.get(name)) {
                 resources[index].node_periods.push(period_index);
@@ -88,18 +113,19 @@ impl<'a> BillMatching<'a> {
         }
         for BilledResource { node_periods, .. } in &mut resources {
             // Lines are spread by time alone, so a node without GPUs would take a GPU node's cost.
-            let has_gpus = |&index: &usize| ledger.node_periods[index].has_gpus();
+            let has_gpus = |&index: &usize| nodes[index].has_gpus;
             if node_periods.iter().any(has_gpus) {
                 node_periods.retain(has_gpus);
             }
         }
-        BillMatching { ledger, resources }
+        BillMatching { nodes, window, resources }
     }
 
     pub fn spread(&self, resource: &BilledResource) -> SpreadCosts {
-        let periods: Vec<&NodePeriod> =
-            resource.node_periods.iter().map(|&index| &self.ledger.node_periods[index]).collect();
-        let open_end = self.open_end(&periods);
+        let periods: Vec<&BilledNode> =
+            resource.node_periods.iter().map(|&index| &self.nodes[index]).collect();
+        let running = running_spans(&periods);
+
         let mut costs = SpreadCosts::default();
         let mut changes = Vec::new();
         for &run in &resource.runs {
@@ -108,44 +134,34 @@ impl<'a> BillMatching<'a> {
                 costs.unmatched.push((run.span(), total));
                 continue;
             }
-            for line in run.lines() {
+            for line in run.lines().filter(|line| line.overlap(self.window).is_some()) {
                 // Where the data ends while a node runs, the rest of the line is for time to come.
-                let known = Span::new(line.start, line.end.min(open_end.data_end).max(line.start));
-                let seconds = i128::from(node_seconds(&periods, known));
-                let seconds_to_come = i128::from(open_end.running_nodes * (line.end - known.end));
+                let data_ends =
+                    running.iter().filter_map(|span| span.overlap(line)).map(|span| span.end);
+                let seconds_to_come =
+                    i128::from(data_ends.clone().map(|end| line.end - end).sum::<i64>());
+                let seconds = i128::from(node_seconds(&periods, line));
                 let matched =
                     (run.cost_each * seconds).checked_div(seconds + seconds_to_come).unwrap_or(0);
                 if matched != run.cost_each {
-                    let rest = if seconds == 0 { line } else { Span::new(known.end, line.end) };
+                    let rest = Span::new(data_ends.min().unwrap_or(line.start), line.end);
                     costs.unmatched.push((rest, cost_to_decimal(run.cost_each - matched)));
                 }
                 if matched != 0 {
                     let hourly = matched * i128::from(HOUR) * 10_i128.pow(EXTRA_DECIMALS) / seconds;
-                    changes.push(CostChange { time: known.start, hourly, lines: 1 });
-                    changes.push(CostChange { time: known.end, hourly: -hourly, lines: -1 });
+                    changes.push(CostChange { time: line.start, hourly, lines: 1 });
+                    changes.push(CostChange { time: line.end, hourly: -hourly, lines: -1 });
                 }
             }
         }
         costs.add_hourly_costs(changes, &periods);
         costs
     }
-
-    fn open_end(&self, periods: &[&NodePeriod]) -> OpenEnd {
-        let running = periods.iter().filter(|period| {
-            let last_covered = self.ledger.full_coverage[&period.machine.cluster].last();
-            last_covered.is_some_and(|covered| period.span.end >= covered.end)
-                && period.node.meta.removed_at().is_none()
-        });
-        OpenEnd {
-            data_end: running.clone().map(|period| period.span.end).max().unwrap_or(Timestamp::MAX),
-            running_nodes: running.count() as i64,
-        }
-    }
 }
 
 impl SpreadCosts {
     /// Adds up the lines that overlap.
-    fn add_hourly_costs(&mut self, mut changes: Vec<CostChange>, periods: &[&NodePeriod]) {
+    fn add_hourly_costs(&mut self, mut changes: Vec<CostChange>, periods: &[&BilledNode]) {
         changes.sort_unstable();
         let mut sum = 0;
         let mut lines = 0;
@@ -175,11 +191,15 @@ impl SpreadCosts {
     }
 }
 
-/// What the periods of one node have in common: its cluster, name and time of creation.
-fn node_identity(period: &NodePeriod) -> (&Text, &Text, Option<Timestamp>) {
-    (&period.machine.cluster, &period.machine.node, period.node.meta.created)
+/// The last span of each node that still runs. A node can be known for longer than its cluster's
+/// data goes, and then has several spans that reach the end of that.
+fn running_spans(periods: &[&BilledNode]) -> Vec<Span> {
+    let is_continued =
+        |span: &Span| periods.iter().any(|it| it.span.start == span.end && it.span.seconds() > 0);
+    let running = periods.iter().filter(|it| it.is_running).map(|it| it.span);
+    running.filter(|span| !is_continued(span)).collect()
 }
 
-fn node_seconds(periods: &[&NodePeriod], span: Span) -> Seconds {
+fn node_seconds(periods: &[&BilledNode], span: Span) -> Seconds {
     periods.iter().filter_map(|period| period.span.overlap(span)).map(Span::seconds).sum()
 }

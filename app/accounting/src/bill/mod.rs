@@ -10,9 +10,11 @@ mod instance;
 mod line;
 mod matching;
 mod reader;
+mod spans;
 
 pub use cloud_bill::{CloudBill, UnassignedCost};
 pub use columns::BillHeader;
 pub use error::BillError;
-pub(crate) use matching::BillMatching;
+pub(crate) use matching::{BillMatching, BilledNode};
 pub use reader::BillReader;
+pub(crate) use spans::BillSpans;

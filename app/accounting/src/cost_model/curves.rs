@@ -7,10 +7,12 @@ use slicebook_model::time::{Span, Timestamp, Zone};
 use slicebook_model::units::{CurrencyScale, HourlyRate};
 
 use super::error::CostModelError;
-use crate::bill::BillMatching;
+use crate::bill::{BillMatching, BillSpans, BilledNode};
 use crate::ledger::Ledger;
 use crate::note::DataProblem;
-use crate::price::{CostCurve, NodeDescription, NodeSize, PriceHistory, Pricer, USD};
+use crate::price::{
+    CostCurve, NodeDescription, NodeSize, PriceHistory, PriceSettings, Pricer, USD,
+};
 use crate::settings::Settings;
 
 /// What the bills say that an hour of one node cost.
@@ -46,22 +48,33 @@ pub(super) fn checked(
     check_bill_currencies(settings)?;
     let curves = unchecked(ledger, settings);
     let scale = CurrencyScale::of(settings.prices.currency());
-    if total_cost(&curves, scale) > scale.total_max() {
+    if in_currency(curves.iter().map(CostCurve::approximate_total).sum(), scale) > scale.total_max()
+    {
         // This is no error, since time alone can take a mistyped price past the limit, and the
         // pages must still open for it to be corrected.
-        let history = Arc::new(PriceHistory::new([(Span::ALWAYS, Err(DataProblem::BillTooLarge))]));
-        let periods = ledger.node_periods.iter();
-        return Ok(periods
-            .map(|period| CostCurve::new(history.clone(), period.span, period.supply.gpus))
-            .collect());
+        return Ok(too_large(ledger).into());
     }
     Ok(curves)
 }
 
 /// One curve for each node period, for settings that have already been checked.
 pub(super) fn unchecked(ledger: &Ledger, settings: &Settings) -> Arc<[CostCurve]> {
+    let is_billed = ledger.snapshot_hour.is_none() && !settings.bills.is_empty();
+    let nodes = if is_billed { BilledNode::of_ledger(ledger) } else { Vec::new() };
+    of_ledger(ledger, settings, nodes, Span::ALWAYS).into()
+}
+
+/// The same with the bills' lines in `window` alone. `nodes` begin with the ledger's node periods,
+/// unless no bill applies.
+pub(crate) fn of_ledger(
+    ledger: &Ledger,
+    settings: &Settings,
+    nodes: Vec<BilledNode>,
+    window: Span,
+) -> Vec<CostCurve> {
     let is_history = ledger.snapshot_hour.is_none();
-    let matching = BillMatching::new(ledger, if is_history { &settings.bills } else { &[] });
+    let bills = if nodes.is_empty() { &[] } else { &settings.bills[..] };
+    let matching = BillMatching::new(nodes, bills, window);
     let spreads: Vec<_> = matching
         .resources
         .iter()
@@ -70,7 +83,7 @@ pub(super) fn unchecked(ledger: &Ledger, settings: &Settings) -> Arc<[CostCurve]
         .collect();
     let mut billed = vec![BilledCosts::NONE; ledger.node_periods.len()];
     for (resource, hourly) in &spreads {
-        for &index in &resource.node_periods {
+        for &index in resource.node_periods.iter().filter(|&&it| it < ledger.node_periods.len()) {
             billed[index] = BilledCosts { hourly, currency: resource.currency };
         }
     }
@@ -111,7 +124,7 @@ fn curve(
     CostCurve::new(Arc::new(history), span, size.gpus)
 }
 
-fn check_bill_currencies(settings: &Settings) -> Result<(), CostModelError> {
+pub(super) fn check_bill_currencies(settings: &Settings) -> Result<(), CostModelError> {
     let reporting = settings.prices.currency();
     let to_convert = settings.bills.iter().filter(|bill| bill.currency != reporting);
     if let Some(foreign) = to_convert.clone().find(|bill| bill.currency != USD) {
@@ -127,8 +140,36 @@ fn check_bill_currencies(settings: &Settings) -> Result<(), CostModelError> {
     Ok(())
 }
 
-/// Approximately what all nodes cost over all time.
-fn total_cost(curves: &[CostCurve], scale: CurrencyScale) -> f64 {
-    let unit = f64::try_from(scale.hourly(HourlyRate(1))).unwrap_or_default();
-    curves.iter().map(CostCurve::approximate_total).sum::<f64>() * unit
+/// A sum of [`CostCurve::approximate_total`] in units of the currency.
+fn in_currency(approximate_total: f64, scale: CurrencyScale) -> f64 {
+    approximate_total * f64::try_from(scale.hourly(HourlyRate(1))).unwrap_or_default()
+}
+
+/// Whether a history may cost more than can be counted, at its price rows and its bills together.
+pub(crate) fn is_too_large(by_rows: f64, bills: &BillSpans, prices: &PriceSettings) -> bool {
+    let scale = CurrencyScale::of(prices.currency());
+    let mut total = in_currency(by_rows, scale);
+    for (bill, charges) in bills.charges() {
+        let rate =
+            prices.exchange_rate(&bill.currency, bill.time_in_month()).unwrap_or(Decimal::ONE);
+        total += charges * f64::try_from(rate).unwrap_or(1.0);
+    }
+    total > scale.total_max()
+}
+
+/// Curves without any price, for a history whose total cannot be counted.
+pub(crate) fn too_large(ledger: &Ledger) -> Vec<CostCurve> {
+    let history = Arc::new(PriceHistory::new([(Span::ALWAYS, Err(DataProblem::BillTooLarge))]));
+    let periods = ledger.node_periods.iter();
+    periods.map(|period| CostCurve::new(history.clone(), period.span, period.supply.gpus)).collect()
+}
+
+/// What a node costs where no bill says.
+pub(crate) fn by_price_rows(
+    machine: &NodeDescription,
+    size: NodeSize,
+    span: Span,
+    pricer: &Pricer,
+) -> CostCurve {
+    curve(machine, size, span, pricer, BilledCosts::NONE, true)
 }

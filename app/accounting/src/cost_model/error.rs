@@ -2,9 +2,13 @@
 
 use slicebook_model::text::Text;
 
+use crate::history::SegmentError;
+
 /// Why some settings cannot be applied to the facts.
 #[derive(Debug, thiserror::Error)]
 pub enum CostModelError {
+    #[error(transparent)]
+    Segment(#[from] SegmentError),
     /// The currency, and the limit.
     #[error(
         "at these prices all nodes together cost more than the limit of {1:e} {0}. \

@@ -1,8 +1,11 @@
 //! The cost model: facts, their ledger and their prices, which is all that a request is answered
 //! from.
 
-mod curves;
+pub(crate) mod curves;
 mod error;
+mod loading;
+mod outline;
+mod priced_nodes;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -18,14 +21,19 @@ use slicebook_model::units::CurrencyScale;
 use slicebook_model::usage::rollup::Measurements;
 use slicebook_model::usage::trace::Traces;
 
+use crate::history::History;
 use crate::ledger::{
     Allocation, Ledger, LedgerRow, NodePeriod, OwnerColumn, PendingPod, PodVersion,
 };
 use crate::note::{DataProblem, ProblemOccurrence};
-use crate::price::{CostCurve, NodeDescription, PriceError, PriceRow, PriceSettings, Pricer};
+use crate::price::{CostCurve, NodeDescription, PriceError, PriceSettings, Pricer};
 use crate::settings::Settings;
 use crate::share::{self, GpuGrant};
 pub use error::CostModelError;
+pub use loading::WorkloadRuns;
+pub use outline::NodeLife;
+use outline::Outline;
+pub use priced_nodes::PricedNode;
 
 /// Where the facts are from. Only a database keeps what people change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +47,10 @@ pub enum Provenance {
 /// Facts and settings, with the ledger and the cost curves that follow from them.
 ///
 /// It never changes. The `with_…` methods give a new one that shares whatever stays the same.
+///
+/// Files are in memory as a whole. A database's history is in segments: scans read those
+/// themselves, but node periods, rows and facts are there only as far as [`CostModel::with_ledger`]
+/// has loaded them.
 #[derive(Clone)]
 pub struct CostModel {
     pub provenance: Provenance,
@@ -47,6 +59,14 @@ pub struct CostModel {
     pub(crate) ledger: Arc<Ledger>,
     /// One for each node period.
     pub(crate) curves: Arc<[CostCurve]>,
+    /// `None` if the ledger is whole.
+    pub(crate) history: Option<Arc<History>>,
+    /// With a history, what is known of all of it.
+    outline: Option<Arc<Outline>>,
+    /// With a history, its owners in the order in which they first appear.
+    owner_names: Arc<[Text]>,
+    /// With a history, the span of each cluster that the ledger is for.
+    loaded: Arc<BTreeMap<Text, Span>>,
     pub(crate) collectors: Arc<[KnownCollector]>,
     pub(crate) measurements: Arc<Measurements>,
     pub(crate) traces: Arc<Traces>,
@@ -79,12 +99,25 @@ impl CostModel {
     ) -> Result<CostModel, CostModelError> {
         let settings = settings.into();
         let ledger = build_ledger(&facts, &settings);
+        let curves = curves::checked(&ledger, &settings)?;
         Ok(CostModel {
             provenance,
-            facts: Arc::new(facts),
-            curves: curves::checked(&ledger, &settings)?,
+            curves,
+            ..CostModel::unpriced(Arc::new(facts), ledger, settings)
+        })
+    }
+
+    fn unpriced(facts: Arc<Facts>, ledger: Arc<Ledger>, settings: Settings) -> CostModel {
+        CostModel {
+            provenance: Provenance::Database,
+            facts,
+            curves: Arc::default(),
             settings,
             ledger,
+            history: None,
+            outline: None,
+            owner_names: Arc::default(),
+            loaded: Arc::default(),
             collectors: Arc::default(),
             measurements: Arc::default(),
             traces: Arc::default(),
@@ -92,17 +125,21 @@ impl CostModel {
             owners: Arc::default(),
             unmatched_prices: Arc::default(),
             run_rate: OnceLock::new(),
-        })
+        }
     }
 
     /// The same facts under other settings. The ledger is built again only if it would differ.
     pub fn with_settings(&self, settings: Settings) -> Result<CostModel, CostModelError> {
+        if let Some(history) = &self.history {
+            curves::check_bill_currencies(&settings)?;
+            return Ok(self.with_history(history.with_settings(settings.clone())?, settings));
+        }
         let mut model = CostModel {
             unmatched_prices: Arc::default(),
             run_rate: OnceLock::new(),
             ..self.clone()
         };
-        let needs_new_ledger = !give_same_ledger(&settings, &self.settings);
+        let needs_new_ledger = settings.ledger_inputs() != self.settings.ledger_inputs();
         if needs_new_ledger {
             model.ledger = build_ledger(&self.facts, &settings);
             model.label_keys = Arc::default();
@@ -134,7 +171,8 @@ impl CostModel {
     /// Refuses a model whose total cost is too large to count, and which is therefore all unpriced.
     pub fn within_limit(self) -> Result<CostModel, CostModelError> {
         let first_quote = self.curves.first().map(|curve| &curve.step_at(0).quote);
-        if let Some(Err(DataProblem::BillTooLarge)) = first_quote {
+        let is_history_too_large = self.history.as_ref().is_some_and(|it| it.is_too_large);
+        if is_history_too_large || matches!(first_quote, Some(Err(DataProblem::BillTooLarge))) {
             let currency = self.prices().currency().into();
             return Err(CostModelError::BillTooLarge(currency, self.scale().total_max()));
         }
@@ -145,7 +183,9 @@ impl CostModel {
     /// rate.
     pub fn check_implied_currency(&self) -> Result<(), PriceError> {
         let mut origins = self.curves.iter().flat_map(|curve| curve.origins_in(Span::ALWAYS));
-        if origins.any(|(_, quote)| matches!(quote, Err(DataProblem::NoExchangeRate { .. }))) {
+        if self.parts().any(|(_, part)| part.prices().lacks_exchange_rate)
+            || origins.any(|(_, quote)| matches!(quote, Err(DataProblem::NoExchangeRate { .. })))
+        {
             return Err(PriceError::ImpliedCurrency(self.prices().currency().into()));
         }
         Ok(())
@@ -158,15 +198,18 @@ impl CostModel {
             return self;
         }
         self.run_rate.get_or_init(|| {
-            let ledger = Arc::new(self.ledger.run_rate());
+            let latest = self.with_heads();
+            let ledger = Arc::new(latest.ledger.run_rate(self.coverage()));
             Arc::new(CostModel {
                 curves: curves::unchecked(&ledger, &self.settings),
                 ledger,
+                history: None,
+                outline: None,
                 label_keys: Arc::new(label_keys().into()),
                 unmatched_prices: Arc::new(self.unmatched_prices().to_vec().into()),
                 owners: Arc::default(),
                 run_rate: OnceLock::new(),
-                ..self.clone()
+                ..latest
             })
         })
     }
@@ -175,21 +218,6 @@ impl CostModel {
 fn build_ledger(facts: &Facts, settings: &Settings) -> Arc<Ledger> {
     let pricer = Pricer::new(&settings.prices);
     Arc::new(Ledger::build(facts, &pricer, &settings.ownership_changes()))
-}
-
-/// Only what price rows say of hardware, the labels that prices ask about and the rules' dates
-/// affect the ledger.
-fn give_same_ledger(a: &Settings, b: &Settings) -> bool {
-    hardware_rows(&a.prices).eq(hardware_rows(&b.prices))
-        && a.prices.spot_labels() == b.prices.spot_labels()
-        && a.prices.node_label_keys() == b.prices.node_label_keys()
-        && a.ownership_changes() == b.ownership_changes()
-}
-
-/// The rows that say what GPUs a node has, without their prices.
-fn hardware_rows(prices: &PriceSettings) -> impl Iterator<Item = PriceRow> {
-    let rows = prices.rows().iter().filter(|row| row.affects_gpu_count());
-    rows.map(|row| PriceRow { price: None, unit_rates: None, currency: None, ..row.clone() })
 }
 
 /// What it was made from.
@@ -230,9 +258,7 @@ impl CostModel {
         self.unmatched_prices.get_or_init(|| {
             let pricer = Pricer::new(self.prices());
             let rows = self.prices().rows();
-            let nodes =
-                self.node_periods().iter().map(|period| (&period.machine, period.supply.gpus));
-            let counted = rows.iter().zip(pricer.node_counts(nodes));
+            let counted = rows.iter().zip(pricer.node_counts(self.node_kinds()));
             // A row that dismisses a resource is for nodes that may not be in the ledger.
             let unmatched = counted.filter(|(row, nodes)| *nodes == 0 && !row.is_dismissal());
             unmatched.map(|(row, _)| row.selector.joined(" ").into()).collect()
@@ -282,7 +308,8 @@ impl CostModel {
 
     /// Whether any node has a GPU at any time.
     pub fn has_gpus(&self) -> bool {
-        self.gpu_node_periods().next().is_some()
+        self.parts().any(|(_, part)| part.summary().has_gpus())
+            || self.gpu_node_periods().next().is_some()
     }
 
     /// The shares of its node that a row stands for.
@@ -322,7 +349,7 @@ impl CostModel {
 
     /// The problems that belong to no node period.
     pub fn cluster_flags(&self) -> &[ProblemOccurrence] {
-        &self.ledger.problems
+        self.outline.as_ref().map_or(&self.ledger.problems, |outline| &outline.problems)
     }
 
     /// Whether it gives a run rate from one moment, rather than costs over a history.
@@ -337,17 +364,17 @@ impl CostModel {
 
     /// For each cluster that has GPUs, the periods that were observed.
     pub fn coverage(&self) -> &BTreeMap<Text, Vec<Span>> {
-        &self.ledger.coverage
+        self.outline.as_ref().map_or(&self.ledger.coverage, |outline| &outline.coverage)
     }
 
     /// For each cluster, with GPUs or not, the periods that were observed.
     pub fn full_coverage(&self) -> &BTreeMap<Text, Vec<Span>> {
-        &self.ledger.full_coverage
+        self.outline.as_ref().map_or(&self.ledger.full_coverage, |outline| &outline.full_coverage)
     }
 
     /// For each cluster, with GPUs or not, the periods that a watch observed.
     pub fn watched(&self) -> &BTreeMap<Text, Vec<Span>> {
-        &self.ledger.watched
+        self.outline.as_ref().map_or(&self.ledger.watched, |outline| &outline.watched)
     }
 
     /// When a cluster was last observed, if it has GPUs.

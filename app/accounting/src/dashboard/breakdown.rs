@@ -66,7 +66,7 @@ struct PeriodFigures {
 }
 
 struct Group<'a> {
-    values: &'a [&'a str],
+    values: &'a [Text],
     /// By [`Period`].
     periods: [PeriodFigures; 2],
 }
@@ -82,7 +82,7 @@ impl Group<'_> {
 
     fn to_line(&self) -> LineFigures {
         LineFigures {
-            kind: LineKind::Group(self.values.iter().map(|&value| value.into()).collect()),
+            kind: LineKind::Group(self.values.to_vec()),
             current: self.rounded(Period::Current),
             previous: self.rounded(Period::Previous),
         }
@@ -180,9 +180,9 @@ fn sort_first(groups: &mut [Group], limit: usize, sort: Sort, format: &FigureFor
 /// Joins the scans' groups across idle reasons and periods, in order of name.
 fn merge_groups<'a>(
     dimension_count: usize,
-    periods: &[(Period, &'a PeriodCosts<'a>)],
+    periods: &[(Period, &'a PeriodCosts)],
 ) -> Vec<Group<'a>> {
-    let mut merged: IndexMap<&[&str], [PeriodFigures; 2], RandomState> = IndexMap::default();
+    let mut merged: IndexMap<&[Text], [PeriodFigures; 2], RandomState> = IndexMap::default();
     for &(period, costs) in periods {
         for group in &costs.groups {
             let values = &group.values[..dimension_count];

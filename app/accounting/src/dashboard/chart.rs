@@ -11,7 +11,9 @@ use slicebook_model::units::{CostFigures, IdleReason};
 use super::dates::chart_bin;
 use super::format::FigureFormat;
 use super::options::ChartMetric;
-use crate::display::{Chart, ChartColumn, ChartSeries, Completeness, Paint, Palette, fraction};
+use crate::display::{
+    COLOURS, Chart, ChartColumn, ChartSeries, Completeness, Paint, Palette, fraction,
+};
 use crate::report::notes::nearly_covers;
 use crate::report::scan::{Scan, ScanGroup};
 use crate::report::{Bin, Dimension, IDLE, NONE, ReportError, ReportPeriod, ResolvedQuery};
@@ -26,8 +28,8 @@ struct SeriesKey<'a> {
 }
 
 impl<'a> SeriesKey<'a> {
-    fn new(group: &ScanGroup<'a>, ranked: &[(&str, usize)], palette: &Palette) -> Self {
-        let value = group.values[0];
+    fn new(group: &'a ScanGroup, ranked: &[(&str, usize)], palette: &Palette) -> Self {
+        let value = group.values[0].as_str();
         let is_unobserved = value == IDLE && group.idle_reason() == Some(IdleReason::Unobserved);
         let paint =
             if is_unobserved { Paint::Idle(IdleReason::Unobserved) } else { palette.of(value) };
@@ -43,16 +45,26 @@ impl<'a> SeriesKey<'a> {
 /// Each series' figures by column.
 type SeriesFigures<'a> = BTreeMap<SeriesKey<'a>, Vec<CostFigures>>;
 
-/// The first dimension's values with their codes, the largest first.
-pub fn ranked_values<'a>(groups: &[ScanGroup<'a>], format: &FigureFormat) -> Vec<(&'a str, usize)> {
-    let mut totals: HashMap<(&str, usize), CostFigures> = HashMap::default();
+/// The first dimension's largest values with their codes, in that order.
+pub fn ranked_values<'a>(groups: &'a [ScanGroup], format: &FigureFormat) -> Vec<(&'a str, usize)> {
+    let mut totals: HashMap<&str, (usize, CostFigures)> = HashMap::default();
     for group in groups {
-        *totals.entry((group.values[0], group.code)).or_default() += group.series.total();
+        let (_, figures) =
+            totals.entry(&group.values[0]).or_insert((group.code, CostFigures::default()));
+        *figures += group.series.total();
     }
-    let mut ranked: Vec<_> =
-        totals.into_iter().map(|(value, figures)| (Reverse(format.rank(figures)), value)).collect();
+    let ranked = totals
+        .into_iter()
+        .map(|(value, (code, figures))| (Reverse(format.rank(figures)), value, code));
+    let mut ranked: Vec<_> = ranked.collect();
+    // Only the largest get colours, beside the three values that have their own.
+    let kept = ranked.len().min(COLOURS + 3);
+    if kept < ranked.len() {
+        ranked.select_nth_unstable(kept);
+        ranked.truncate(kept);
+    }
     ranked.sort_unstable();
-    ranked.into_iter().map(|(_, value)| value).collect()
+    ranked.into_iter().map(|(_, value, code)| (value, code)).collect()
 }
 
 /// A chart with a series for each value of `dimension` that the palette tells apart.
@@ -78,7 +90,7 @@ pub fn chart(
 
     let mut models = Vec::new();
     let mut columns: Vec<ChartColumn> = if format.is_run_rate {
-        models.extend(groups.iter().map(|group| group.values[1]).collect::<BTreeSet<_>>());
+        models.extend(groups.iter().map(|group| group.values[1].as_str()).collect::<BTreeSet<_>>());
         models.iter().map(|model| model_column(model)).collect()
     } else {
         let observed = resolved.model.observed_periods();
@@ -91,7 +103,7 @@ pub fn chart(
             .entry(SeriesKey::new(group, ranked, palette))
             .or_insert_with(|| vec![CostFigures::default(); columns.len()]);
         if format.is_run_rate {
-            let column = models.partition_point(|&model| model < group.values[1]);
+            let column = models.partition_point(|&model| model < group.values[1].as_str());
             by_column[column] += group.series.total();
         } else {
             for (column, figures) in group.series.bins() {

@@ -33,17 +33,17 @@ pub struct HeadlineFigure {
 }
 
 /// One period's groups and their totals, rounded so that the parts add up to the whole.
-pub(super) struct PeriodCosts<'a> {
+pub(super) struct PeriodCosts {
     /// Their last dimension is the idle reason.
-    pub groups: Vec<ScanGroup<'a>>,
+    pub groups: Vec<ScanGroup>,
     pub total: RoundedFigures,
     pub allocated: RoundedFigures,
     pub idle: RoundedFigures,
     idle_by_reason: Vec<RoundedFigures>,
 }
 
-impl<'a> PeriodCosts<'a> {
-    pub fn new(groups: Vec<ScanGroup<'a>>, money: &MoneyFormat) -> Self {
+impl PeriodCosts {
+    pub fn new(groups: Vec<ScanGroup>, money: &MoneyFormat) -> Self {
         let mut allocated = CostFigures::default();
         let mut by_reason = [CostFigures::default(); IdleReason::ALL.len()];
         for group in &groups {

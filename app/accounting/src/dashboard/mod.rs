@@ -7,8 +7,6 @@ mod format;
 mod headline;
 mod options;
 
-use std::collections::BTreeSet;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_model::text::counted;
@@ -22,7 +20,7 @@ pub use self::headline::{Headline, HeadlineFigure};
 pub use self::options::{ChartMetric, DashboardOptions, Sort, SortKey};
 use crate::display::{Chart, Palette};
 use crate::note::Note;
-use crate::report::scan::ScanResult;
+use crate::report::scan::{BasisDetail, Scan, ScanBasis, ScanResult};
 use crate::report::{Dimension, ReportError, ResolvedQuery};
 
 /// The content of the Report page, worded and rounded.
@@ -52,8 +50,8 @@ pub fn dashboard(
     let group_by = &resolved.query.group_by;
     let mut dimensions = group_by.clone();
     dimensions.push(Dimension::IdleReason);
-    let scan = resolved.scan(&dimensions);
-    let ScanResult { groups, node_periods } = scan.run()?;
+    let scan = Scan { detail: BasisDetail::Nodes, ..resolved.scan(&dimensions) };
+    let ScanResult { groups, basis } = scan.run()?;
     let total = groups.iter().map(|group| group.series.total()).sum();
     let format = FigureFormat::of(resolved, options, total);
     let current = PeriodCosts::new(groups, &format.money);
@@ -61,52 +59,43 @@ pub fn dashboard(
     let mut comparison = None;
     let mut previous = None;
     if let Some(window) = resolved.comparison_window()? {
-        let groups = resolved.comparison_groups(scan, &node_periods, window)?;
+        let groups = resolved.comparison_groups(scan, &basis, window)?;
         comparison = Some(Comparison { window, has_data: groups.is_some() });
         previous = groups.map(|groups| PeriodCosts::new(groups, &format.money));
     }
     let previous = previous.as_ref();
     let is_outside_data = current.groups.is_empty()
-        && resolved.model.gpu_node_periods_in(resolved.period.window).next().is_none();
+        && !resolved.model.node_lives(resolved.period.window).any(|node| node.has_gpus);
     // What has stopped has fallen to zero, as long as this period was observed at all.
     let has_stopped = !is_outside_data && previous.is_some_and(|costs| !costs.groups.is_empty());
 
     let ranked = chart::ranked_values(&current.groups, &format);
-    let palette = Palette::new(&dimensions[0], ranked.iter().copied());
+    let palette = Palette::new(resolved.model, &dimensions[0], ranked.iter().copied());
     Ok(Dashboard {
         dates: ReportDates::with_comparison(resolved, comparison),
         metric: format.metric,
         headline: current.headline(previous, &format),
         chart: chart::chart(resolved, &dimensions[0], &ranked, &palette, &format)?,
         breakdown: breakdown::breakdown(group_by.len(), &current, previous, &palette, &format),
-        notes: resolved.notes(&node_periods),
-        basis: basis(resolved, &node_periods),
+        notes: resolved.notes(&basis),
+        basis: describe_basis(resolved, &basis),
         is_empty: current.groups.is_empty() && !has_stopped,
         is_outside_data,
     })
 }
 
-fn basis(resolved: &ResolvedQuery, node_periods: &[usize]) -> Vec<String> {
+fn describe_basis(resolved: &ResolvedQuery, basis: &ScanBasis) -> Vec<String> {
     let model = resolved.model;
-    let mut clusters = BTreeSet::new();
-    let mut nodes = BTreeSet::new();
-    let mut price_origins: BTreeSet<&str> = BTreeSet::new();
-    for &index in node_periods {
-        let machine = &model.node_periods()[index].machine;
-        clusters.insert(&machine.cluster);
-        nodes.insert((&machine.cluster, &machine.node));
-        for (_, quote) in model.cost_curves()[index].origins_in(resolved.period.window) {
-            if let Ok(quote) = quote {
-                price_origins.insert(&quote.origin);
-            }
-        }
-    }
-    let mut lines = vec![
-        describe_data(resolved),
-        format!("{} in {}", counted(nodes.len(), "node"), counted(clusters.len(), "cluster")),
-    ];
-    if !price_origins.is_empty() {
-        let origins = Vec::from_iter(price_origins).join(" · ");
+    let clusters = counted(basis.clusters.len(), "cluster");
+    // Sums do not tell on which nodes a team's pods ran.
+    let extent = if resolved.filter.tests_only_nodes() {
+        format!("{} in {clusters}", counted(basis.node_count(), "node"))
+    } else {
+        format!("From {clusters}")
+    };
+    let mut lines = vec![describe_data(resolved), extent];
+    if !basis.price_origins.is_empty() {
+        let origins = Vec::from_iter(basis.price_origins.iter().cloned()).join(" · ");
         lines.push(format!("In {}: {origins}", model.prices().currency()));
     }
     lines.push("Storage and network are not counted".into());

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_model::units::IdleReason;
 
+use crate::cost_model::CostModel;
 use crate::report::{Dimension, IDLE, NONE, OTHER};
 
 /// How many colours there are for values.
@@ -31,14 +32,18 @@ pub struct Palette<'a> {
 impl<'a> Palette<'a> {
     /// From values with their codes, the largest first. A value takes the colour of its code, so
     /// that it looks the same in every view, unless a larger one has that colour.
-    pub fn new(dimension: &Dimension, ranked: impl Iterator<Item = (&'a str, usize)>) -> Self {
+    pub fn new(
+        model: &CostModel,
+        dimension: &Dimension,
+        ranked: impl Iterator<Item = (&'a str, usize)>,
+    ) -> Self {
         let needs_colour = ranked.filter(|(value, _)| reserved_paint(dimension, value).is_none());
         // Among pods the first code means no value, so their colours start at the second.
         let first_code = usize::from(dimension.describes_pods());
         let mut by_colour: [Option<&str>; COLOURS] = [None; COLOURS];
         let mut displaced = Vec::new();
         for (value, code) in needs_colour.take(COLOURS) {
-            let colour = (code + COLOURS - first_code) % COLOURS;
+            let colour = (model.colour_code(value, code) + COLOURS - first_code) % COLOURS;
             if *by_colour[colour].get_or_insert(value) != value {
                 displaced.push(value);
             }

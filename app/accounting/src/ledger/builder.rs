@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use slicebook_model::accelerator::{self, Classification};
-use slicebook_model::cluster::{BatchSource, CompactPod, Facts, PodDemand, PodEnding};
+use slicebook_model::cluster::{BatchSource, CompactPod, Facts, NodeId, PodDemand, PodEnding};
 use slicebook_model::text::Text;
 use slicebook_model::time::{Span, Timestamp};
 use slicebook_model::units::Share;
@@ -185,6 +185,10 @@ impl<'a> LedgerBuilder<'a> {
         let mut gpus = 1;
         for epoch in epochs {
             gpus = gpus.max(share::partitioned_gpus(&epoch.evidence, epoch.machine.known_model()));
+        }
+        let node = NodeId::new(&epochs[0].machine.cluster, &epochs[0].node.meta);
+        if let Some(&peak) = self.facts.peak_gpus.get(&node) {
+            return gpus.max(peak);
         }
         for (mut period, evidence) in epoch_merge::node_periods(epochs, one) {
             let rows = self.requested_rows(&mut period, evidence, intervals).rows;

@@ -23,7 +23,7 @@ pub(super) struct AllocatedClaim<'a> {
 }
 
 /// The claims of one pod.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct PodClaims<'a> {
     pub allocated: Vec<AllocatedClaim<'a>>,
     /// The pod names a claim whose allocation to it was never observed.

@@ -3,10 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use lasso::Key;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use slicebook_model::cluster::{Facts, Symbol};
-use slicebook_model::text::Text;
+use slicebook_model::text::{Text, TextList};
 
 use super::pod_version::PodVersion;
 
@@ -25,11 +29,13 @@ pub(crate) enum PodField {
 }
 
 /// One field of every pod version, as small codes.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct PodColumn {
     /// For each pod version, 0 for no value, or else one more than the value's index in `values`.
     pub codes: Vec<u32>,
-    pub values: Vec<Symbol>,
+    pub values: TextList,
     /// The [`packed_prefix`] of each value.
+    #[serde(skip)]
     prefixes: OnceLock<Vec<u64>>,
 }
 
@@ -49,8 +55,24 @@ impl OwnerColumn {
 }
 
 impl PodColumn {
-    pub fn new(codes: Vec<u32>, values: Vec<Symbol>) -> PodColumn {
+    pub fn new(codes: Vec<u32>, mut values: TextList) -> PodColumn {
+        values.shrink_to_fit();
         PodColumn { codes, values, prefixes: OnceLock::new() }
+    }
+
+    pub fn of_values<'a>(values: impl Iterator<Item = Option<&'a str>>) -> PodColumn {
+        let mut distinct = IndexSet::<&str, RandomState>::default();
+        let codes = values.map(|value| value.map_or(0, |it| distinct.insert_full(it).0 as u32 + 1));
+        PodColumn::new(codes.collect(), distinct.into_iter().collect())
+    }
+
+    pub fn value_of(&self, index: usize) -> Option<&str> {
+        Some(self.values.get((self.codes[index] as usize).checked_sub(1)?))
+    }
+
+    /// About the memory that it takes, once it has been searched.
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.codes[..]) + self.values.bytes() + size_of::<u64>() * self.values.len()
     }
 
     pub(super) fn build(facts: &Facts, pod_versions: &[PodVersion], field: PodField) -> PodColumn {
@@ -59,7 +81,7 @@ impl PodColumn {
             _ => Vec::new(),
         };
         let mut code_by_symbol = vec![0_u32; facts.symbols.count()];
-        let mut values = Vec::new();
+        let mut values = TextList::default();
         let mut codes = Vec::with_capacity(pod_versions.len());
         for &version in pod_versions {
             let Some(value) = field_value(facts, version, field, &namespace_labels) else {
@@ -68,7 +90,7 @@ impl PodColumn {
             };
             let code = &mut code_by_symbol[value.into_usize()];
             if *code == 0 {
-                values.push(value);
+                values.push(facts.text(value));
                 *code = values.len() as u32;
             }
             codes.push(*code);
@@ -76,19 +98,28 @@ impl PodColumn {
         PodColumn::new(codes, values)
     }
 
-    /// The codes of the values whose first eight bytes match `prefix`. After the first call this
-    /// reads no text.
-    pub fn codes_with_prefix(&self, facts: &Facts, prefix: &str) -> Vec<usize> {
-        let prefixes = self.prefixes.get_or_init(|| {
-            self.values.iter().map(|&value| packed_prefix(facts.text(value))).collect()
-        });
+    /// The codes of the values whose first eight bytes match `prefix`.
+    pub fn codes_with_prefix(&self, prefix: &str) -> Vec<usize> {
         let wanted = packed_prefix(prefix);
         let mask = !u64::MAX.unbounded_shl(8 * prefix.len().min(8) as u32);
+        self.codes_where(|packed| packed & mask == wanted)
+    }
+
+    /// The codes of these values, and of any others that begin with the same eight bytes.
+    pub fn codes_near(&self, values: &[&str]) -> Vec<usize> {
+        let wanted: HashSet<u64> = values.iter().map(|value| packed_prefix(value)).collect();
+        self.codes_where(|packed| wanted.contains(&packed))
+    }
+
+    /// After the first call this reads no text.
+    fn codes_where(&self, is_wanted: impl Fn(u64) -> bool + Sync) -> Vec<usize> {
+        let prefixes =
+            self.prefixes.get_or_init(|| self.values.iter().map(packed_prefix).collect());
         let tasks = prefixes.par_chunks(VALUES_PER_TASK).enumerate();
         tasks
             .flat_map_iter(|(task, prefixes)| {
                 let coded = (task * VALUES_PER_TASK + 1..).zip(prefixes);
-                let matching = coded.filter(|&(_, packed)| packed & mask == wanted);
+                let matching = coded.filter(|&(_, &packed)| is_wanted(packed));
                 matching.map(|(code, _)| code).collect::<Vec<usize>>()
             })
             .collect()

@@ -50,6 +50,7 @@ mod pod;
 mod pod_version;
 mod rows;
 mod run_rate;
+pub(crate) mod sealing;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -72,6 +73,9 @@ pub use node_period::{IdleRun, NodeAvailability, NodePeriod};
 pub use pending::PendingPod;
 pub use pod_version::PodVersion;
 pub use rows::LedgerRow;
+
+/// With what it points to, beside its rows and its node's labels.
+const NODE_PERIOD_BYTES: usize = size_of::<NodePeriod>() + 1200;
 
 /// Every node's periods and rows, with the tables that the rows refer to.
 pub(crate) struct Ledger {
@@ -132,6 +136,38 @@ impl Ledger {
             problems,
             columns: ColumnCache::default(),
         }
+    }
+
+    /// For each node period, its node's provider id. That is set a little after a node is created,
+    /// and is true for all its life.
+    pub fn provider_ids(&self) -> Vec<Option<&Text>> {
+        let nodes = self.node_periods.chunk_by(|a, b| {
+            (&a.machine.node, a.node.meta.created, &a.machine.cluster)
+                == (&b.machine.node, b.node.meta.created, &b.machine.cluster)
+        });
+        let mut ids = Vec::with_capacity(self.node_periods.len());
+        for periods in nodes {
+            let id = periods.iter().rev().find_map(|period| period.node.provider_id.as_ref());
+            ids.extend(periods.iter().map(|_| id));
+        }
+        ids
+    }
+
+    /// Frees all that refers to the facts' pods. Rows keep their numbers of pod versions.
+    pub fn forget_pods(&mut self) {
+        self.pod_versions = Vec::new();
+        self.pending_pods = Vec::new();
+        self.columns = ColumnCache::default();
+    }
+
+    /// About the memory that it takes, without its facts.
+    pub fn bytes(&self) -> usize {
+        let of_periods = self.node_periods.iter().map(|period| {
+            NODE_PERIOD_BYTES
+                + period.rows.len() * size_of::<LedgerRow>()
+                + size_of_val(&period.idle_runs[..])
+        });
+        of_periods.sum::<usize>() + size_of_val(&self.pod_versions[..])
     }
 
     /// Each pod version's value of a field.

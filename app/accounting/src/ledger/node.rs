@@ -84,7 +84,7 @@ struct IdentityCandidate {
 
 /// Prometheus knows no UID of a node, so its copies join those of the same name and creation time.
 /// Where it lacks that time too, they join the node of that name that was created last before them.
-fn copies_by_identity(facts: &Facts) -> BTreeMap<u128, Vec<NodeCopy<'_>>> {
+pub(super) fn copies_by_identity(facts: &Facts) -> BTreeMap<u128, Vec<NodeCopy<'_>>> {
     let mut creations: HashMap<NodeName, BTreeMap<Timestamp, IdentityCandidate>> =
         HashMap::default();
     for copy in &facts.nodes {

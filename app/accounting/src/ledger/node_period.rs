@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use slicebook_model::accelerator::nvidia;
-use slicebook_model::cluster::Node;
+use slicebook_model::cluster::{Node, NodeId};
 use slicebook_model::time::Span;
 use slicebook_model::units::{CostCategory, IdleReason, Share, Shares, steps_to_decimal};
 
@@ -13,6 +12,7 @@ use crate::price::{NodeDescription, NodeSize};
 use crate::share::GpuSupply;
 
 /// A node for a period in which its labels, devices and availability stayed the same.
+#[derive(Clone)]
 pub struct NodePeriod {
     pub span: Span,
     /// The Kubernetes object as it was at the start of the period.
@@ -42,6 +42,7 @@ pub enum NodeAvailability {
 }
 
 /// A share of a node that was idle for one reason throughout a span.
+#[derive(Clone)]
 pub struct IdleRun {
     pub span: Span,
     pub category: CostCategory,
@@ -54,6 +55,15 @@ impl NodePeriod {
     #[inline]
     pub fn has_gpus(&self) -> bool {
         self.supply.gpus > Share::ZERO
+    }
+
+    /// Whether its number of GPUs is only the least that fits what it ever ran.
+    pub(crate) fn has_unknown_gpu_count(&self) -> bool {
+        self.problems.iter().any(|occurrence| occurrence.problem == DataProblem::UnknownGpuCount)
+    }
+
+    pub(crate) fn node_id(&self) -> NodeId {
+        NodeId::new(&self.machine.cluster, &self.node.meta)
     }
 
     /// What the node is paid for: its GPUs, all its CPU and all its RAM.
@@ -73,20 +83,7 @@ impl NodePeriod {
 
     /// Such as "8 × H100-80GB-SXM", or without GPUs "64 vCPU, 256 GiB".
     pub fn hardware_label(&self) -> String {
-        if !self.has_gpus() {
-            let NodeSize { cpus, memory_gib, .. } = self.size();
-            return format!(
-                "{} vCPU, {} GiB",
-                cpus.normalize(),
-                memory_gib.round_dp(1).normalize()
-            );
-        }
-        let gpus = self.supply.gpus;
-        match (self.machine.model_name(), self.machine.vendor.as_deref()) {
-            (Some(model), _) => format!("{gpus} × {model}"),
-            (None, None | Some(nvidia::VENDOR)) => format!("{gpus} × GPU of unknown model"),
-            (None, Some(vendor)) => format!("{gpus} × {vendor} accelerator of unknown model"),
-        }
+        self.machine.hardware_label(self.size())
     }
 
     /// The rows that overlap `window`, each with that overlap. They are not in order of time.

@@ -29,7 +29,7 @@ pub(super) struct PodLife {
     /// It went while the watch was down, and ends when it was last seen.
     pub has_estimated_end: bool,
     /// Indexed by data source.
-    seen_by: [bool; BatchSource::ALL.len()],
+    pub seen_by: [bool; BatchSource::ALL.len()],
 }
 
 /// The pods of each of `nodes` in order of start, and problems for GPU pods whose node is missing.
@@ -78,7 +78,7 @@ pub(super) fn by_node(
     (pods_by_node, problems)
 }
 
-fn pod_at(facts: &Facts, index: u32) -> &CompactPod {
+pub(super) fn pod_at(facts: &Facts, index: u32) -> &CompactPod {
     &facts.pods[index as usize]
 }
 
@@ -191,7 +191,7 @@ struct MergedCopies {
 }
 
 /// `None` for a pod that had no allocation in the time that the facts cover.
-fn life(facts: &Facts, copies: &[u32]) -> Option<PodLife> {
+pub(super) fn life(facts: &Facts, copies: &[u32]) -> Option<PodLife> {
     let MergedCopies { seen, last_copy, versions, last_running } = match *copies {
         [only] => MergedCopies {
             seen: observed_span(facts, only),
@@ -223,7 +223,7 @@ fn life(facts: &Facts, copies: &[u32]) -> Option<PodLife> {
     Some(PodLife { span, last_copy, versions, has_estimated_end, seen_by })
 }
 
-fn observed_span(facts: &Facts, copy: u32) -> Span {
+pub(super) fn observed_span(facts: &Facts, copy: u32) -> Span {
     let pod = pod_at(facts, copy);
     pod.during().clamped(facts.covered(pod.origin))
 }
@@ -250,7 +250,7 @@ fn merge(facts: &Facts, copies: &[u32]) -> MergedCopies {
     merged
 }
 
-fn has_same_content(facts: &Facts, a: &CompactPod, b: &CompactPod) -> bool {
+pub(super) fn has_same_content(facts: &Facts, a: &CompactPod, b: &CompactPod) -> bool {
     facts.labels(a) == facts.labels(b) && a.demand == b.demand && a.workload == b.workload
 }
 

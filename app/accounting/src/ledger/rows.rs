@@ -34,7 +34,7 @@ impl LedgerRow {
 
 /// Rows, with the few long ones kept apart. A short row that overlaps a window cannot have started
 /// much before it, so those are found by binary search.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct RowIndex {
     /// The short rows and then the long ones, each in order of start.
     rows: Box<[LedgerRow]>,
@@ -56,6 +56,10 @@ impl RowIndex {
             block_starts: short.iter().step_by(ROWS_PER_BLOCK).map(|row| row.start).collect(),
             rows: rows.as_slice().into(),
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
     }
 
     /// Two slices, each in order of start, that contain every row in `window` and few others.

@@ -16,10 +16,11 @@ use crate::note::ProblemOccurrence;
 const LAG_MAX: Seconds = 15 * MINUTE;
 
 impl Ledger {
-    /// A snapshot ledger for the hour after the end of the data.
-    pub fn run_rate(&self) -> Ledger {
+    /// A snapshot ledger for the hour after the end of the data. `gpu_coverage` is that of the clusters
+    /// that ever had GPUs.
+    pub fn run_rate(&self, gpu_coverage: &BTreeMap<Text, Vec<Span>>) -> Ledger {
         let data_end = |covered: &Vec<Span>| covered.last().map_or(0, |span| span.end);
-        let latest_of_gpus = self.coverage.values().map(data_end).max();
+        let latest_of_gpus = gpu_coverage.values().map(data_end).max();
         let latest =
             latest_of_gpus.or_else(|| self.full_coverage.values().map(data_end).max()).unwrap_or(0);
         let hour = Span::new(latest, latest + HOUR);
@@ -43,7 +44,7 @@ impl Ledger {
         let full_coverage: BTreeMap<Text, Vec<Span>> =
             last_seconds.into_keys().map(|cluster| (cluster.clone(), vec![hour])).collect();
         let mut coverage = full_coverage.clone();
-        coverage.retain(|cluster, _| self.coverage.contains_key(cluster));
+        coverage.retain(|cluster, _| gpu_coverage.contains_key(cluster));
         Ledger {
             snapshot_hour: Some(hour),
             coverage,

@@ -102,10 +102,8 @@ impl CostCurve {
         if !self.is_metered[category as usize] {
             return None;
         }
-        let flat = self.is_flat().then(|| {
-            let only = &self.history.steps[*self.step_indexes.start()];
-            FlatCostMeter { rate: only.rate(category), category }
-        });
+        let flat =
+            self.is_flat().then(|| self.history.steps[*self.step_indexes.start()].meter(category));
         Some(CostMeter { curve: self, category, flat })
     }
 
@@ -117,10 +115,23 @@ impl CostCurve {
         (gpus * gpu + cpu + ram) / HOUR as f64
     }
 
+    /// About the memory that it takes, with its share of its history.
+    pub(crate) fn bytes(&self) -> usize {
+        let history_bytes = (self.history.steps.len() + 2) * 2 * size_of::<PriceStep>();
+        size_of::<CostCurve>() + history_bytes / Arc::strong_count(&self.history)
+    }
+
     /// The sum of rate × seconds in `span`.
     #[inline]
     fn rise(&self, category: CostCategory, span: Span) -> u128 {
         self.history.accrued_at(category, span.end) - self.history.accrued_at(category, span.start)
+    }
+}
+
+impl PriceStep {
+    #[inline(always)]
+    pub(crate) fn meter(&self, category: CostCategory) -> FlatCostMeter {
+        FlatCostMeter { rate: self.rate(category), category }
     }
 }
 

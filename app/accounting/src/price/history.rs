@@ -7,6 +7,7 @@ use super::quote::PriceQuote;
 use crate::note::DataProblem;
 
 /// A span in which a node has one price, or lacks one for one reason.
+#[derive(Clone)]
 pub struct PriceStep {
     /// It can reach beyond the life of any one node.
     pub(super) span: Span,

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use slicebook_model::accelerator::nvidia;
 use slicebook_model::cluster::ObjectMeta;
 use slicebook_model::gpu::{self, AcceleratorModel};
 use slicebook_model::text::{Text, alphanumeric_lowercase};
@@ -10,6 +12,7 @@ use slicebook_model::text::{Text, alphanumeric_lowercase};
 use super::capacity_type::{self, CapacityType, SpotLabel};
 use super::list::{self, InstanceType};
 use super::node_label::NodeLabel;
+use super::split::NodeSize;
 
 const TYPE_LABELS: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
@@ -27,13 +30,35 @@ const POOL_LABELS: [&str; 8] = [
 ];
 
 /// The model of a node's GPUs, which the table of models may not know.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "NamedGpuModel", into = "NamedGpuModel")]
 pub struct NodeGpuModel {
     /// The table's name for it, or else the node's.
     pub name: Text,
     pub known: Option<&'static AcceleratorModel>,
     /// The node's name for the part of a GPU that it has, such as `GRID-A100-10C`.
     pub vgpu_type: Option<Text>,
+}
+
+/// A [`NodeGpuModel`] as a segment's summary keeps it.
+#[derive(Serialize, Deserialize)]
+struct NamedGpuModel {
+    name: Text,
+    is_known: bool,
+    vgpu_type: Option<Text>,
+}
+
+impl From<NodeGpuModel> for NamedGpuModel {
+    fn from(NodeGpuModel { name, known, vgpu_type }: NodeGpuModel) -> NamedGpuModel {
+        NamedGpuModel { name, is_known: known.is_some(), vgpu_type }
+    }
+}
+
+impl From<NamedGpuModel> for NodeGpuModel {
+    fn from(NamedGpuModel { name, is_known, vgpu_type }: NamedGpuModel) -> NodeGpuModel {
+        let known = gpu::models().iter().find(|model| is_known && model.name == name);
+        NodeGpuModel { name, known, vgpu_type }
+    }
 }
 
 impl NodeGpuModel {
@@ -57,7 +82,7 @@ impl NodeGpuModel {
 }
 
 /// The properties of a node that price rows match, and that reports group by.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NodeDescription {
     pub cluster: Text,
     pub node: Text,
@@ -78,6 +103,23 @@ impl NodeDescription {
     pub fn label_keys() -> impl Iterator<Item = &'static str> {
         let keys = TYPE_LABELS.into_iter().chain(REGION_LABELS).chain(POOL_LABELS);
         keys.chain(capacity_type::label_keys())
+    }
+
+    /// Such as "8 × A100", or "64 vCPU, 256 GiB" for a node without GPUs.
+    pub fn hardware_label(&self, size: NodeSize) -> String {
+        let NodeSize { gpus, cpus, memory_gib } = size;
+        if !size.has_gpus() {
+            return format!(
+                "{} vCPU, {} GiB",
+                cpus.normalize(),
+                memory_gib.round_dp(1).normalize()
+            );
+        }
+        match (self.model_name(), self.vendor.as_deref()) {
+            (Some(model), _) => format!("{gpus} × {model}"),
+            (None, None | Some(nvidia::VENDOR)) => format!("{gpus} × GPU of unknown model"),
+            (None, Some(vendor)) => format!("{gpus} × {vendor} accelerator of unknown model"),
+        }
     }
 
     /// Leaves the vendor and the model empty, since they take more than labels to tell.

@@ -25,7 +25,7 @@ pub enum PriceSplit {
 }
 
 /// What a node has of each cost category.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NodeSize {
     pub gpus: Share,
     pub cpus: Decimal,

@@ -10,7 +10,7 @@ use super::error::ReportError;
 use super::notes::nearly_covers;
 use super::query::Query;
 use super::resolved_query::ResolvedQuery;
-use super::scan::{Scan, ScanGroup};
+use super::scan::{BasisDetail, Scan, ScanBasis, ScanGroup};
 use super::table::{ReportRow, ReportTotals};
 
 /// The CSV's columns after the dimensions.
@@ -46,24 +46,20 @@ impl ResolvedQuery<'_> {
         Ok(Some(self.period.comparison_window(observed.end)))
     }
 
-    /// Repeats `scan` for an earlier `window`. `node_periods` are those of the scan's own period.
+    /// Repeats `scan` for an earlier `window`. `basis` is that of the scan's own period.
     ///
     /// `None` unless all their clusters were observed then, or everything would seem to have grown.
-    pub fn comparison_groups<'s>(
+    pub fn comparison_groups(
         &self,
-        scan: Scan<'s, '_>,
-        node_periods: &[usize],
+        scan: Scan,
+        basis: &ScanBasis,
         window: Span,
-    ) -> Result<Option<Vec<ScanGroup<'s>>>, ReportError> {
+    ) -> Result<Option<Vec<ScanGroup>>, ReportError> {
         if window.seconds() == 0 {
             return Ok(None);
         }
-        let earlier = Scan { window, ..scan }.run()?;
-        let clusters: BTreeSet<&Text> = node_periods
-            .iter()
-            .chain(&earlier.node_periods)
-            .map(|&index| &self.model.node_periods()[index].machine.cluster)
-            .collect();
+        let earlier = Scan { window, detail: BasisDetail::Clusters, ..scan }.run()?;
+        let clusters: BTreeSet<&Text> = basis.clusters.union(&earlier.basis.clusters).collect();
         let is_covered = if clusters.is_empty() {
             nearly_covers(&self.model.observed_periods(), window)
         } else {
@@ -85,8 +81,8 @@ impl ResolvedQuery<'_> {
 
     fn comparison_csv(&self, previous_window: Span) -> Result<String, ReportError> {
         let scan = self.scan(&[]);
-        let node_periods = scan.run()?.node_periods;
-        let is_comparable = self.comparison_groups(scan, &node_periods, previous_window)?.is_some();
+        let basis = scan.run()?.basis;
+        let is_comparable = self.comparison_groups(scan, &basis, previous_window)?.is_some();
 
         let query = Query { bin: None, ..self.query.clone() };
         let mut groups: BTreeMap<Vec<Text>, ComparedTotals> = BTreeMap::new();

@@ -3,17 +3,19 @@
 use std::ops::BitOr;
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use rayon::prelude::*;
-use slicebook_model::cluster::Facts;
+
 use slicebook_model::text::Text;
 
 use super::dimension::{Dimension, IDLE, NONE, OTHER};
 use super::filter::{Filter, FilterCondition};
 use super::limits::ITEMS_PER_TASK;
 use crate::ledger::PodColumn;
+
+/// So few values are quicker to test than to search.
+const FEW_VALUES: usize = 64;
 
 /// A row's group and filter results as bits. Each dimension sets its own bits, so a whole key is
 /// the OR of one part for each dimension.
@@ -38,25 +40,24 @@ impl BitOr for RowKey {
 pub enum DimensionValues<'a> {
     Listed(Vec<&'a str>),
     /// [`NONE`], the column's values, then [`IDLE`].
-    OfPods(&'a Facts, Arc<PodColumn>),
+    OfPods(Arc<PodColumn>),
 }
 
-impl<'a> DimensionValues<'a> {
+impl DimensionValues<'_> {
     pub fn count(&self) -> usize {
         match self {
             DimensionValues::Listed(values) => values.len(),
-            DimensionValues::OfPods(_, column) => column.values.len() + 2,
+            DimensionValues::OfPods(column) => column.values.len() + 2,
         }
     }
 
-    pub fn get(&self, code: usize) -> &'a str {
+    pub fn get(&self, code: usize) -> &str {
         match self {
             _ if code == self.count() => OTHER,
             DimensionValues::Listed(values) => values[code],
             DimensionValues::OfPods(..) if code == 0 => NONE,
-            DimensionValues::OfPods(facts, column) => {
-                column.values.get(code - 1).map_or(IDLE, |&value| facts.text(value))
-            }
+            DimensionValues::OfPods(column) if code > column.values.len() => IDLE,
+            DimensionValues::OfPods(column) => column.values.get(code - 1),
         }
     }
 }
@@ -147,12 +148,18 @@ impl<F: Fn(&str) -> bool + Sync> Classifier<'_, F> {
     /// The code and class of each value that is not in the common class.
     fn exceptions(&self) -> Vec<(usize, ValueClass)> {
         let count = self.values.count();
-        if let DimensionValues::OfPods(facts, column) = self.values {
+        if self.conditions.is_empty() && self.kept_values.is_none() {
+            return Vec::new();
+        }
+        if count < FEW_VALUES {
+            return self.exceptions_among(0..count).collect();
+        }
+        if let DimensionValues::OfPods(column) = self.values {
             let none_and_idle = [0, count - 1];
-            if let Some(codes) = self.codes_of_named_values(facts, column) {
+            if let Some(codes) = self.codes_of_named_values(column) {
                 return self.exceptions_among(codes.into_iter().chain(none_and_idle)).collect();
             }
-            if let Some(mut codes) = self.codes_with_named_prefixes(facts, column) {
+            if let Some(mut codes) = self.codes_with_named_prefixes(column) {
                 codes.extend(none_and_idle);
                 return codes
                     .par_chunks(ITEMS_PER_TASK)
@@ -168,26 +175,16 @@ impl<F: Fn(&str) -> bool + Sync> Classifier<'_, F> {
     }
 
     /// `None` if any condition is a pattern.
-    fn codes_of_named_values(&self, facts: &Facts, column: &PodColumn) -> Option<Vec<usize>> {
+    fn codes_of_named_values(&self, column: &PodColumn) -> Option<Vec<usize>> {
         let mut named: Vec<&str> = self.kept_values.unwrap_or_default().to_vec();
         for compiled in &self.conditions {
             named.extend(compiled.condition.matcher.values()?.iter().map(Text::as_str));
         }
-        let symbols: HashSet<_> =
-            named.into_iter().filter_map(|value| facts.symbols.get(value)).collect();
-        let mut codes = Vec::new();
-        if !symbols.is_empty() {
-            for (code, symbol) in (1..).zip(&column.values) {
-                if symbols.contains(symbol) {
-                    codes.push(code);
-                }
-            }
-        }
-        Some(codes)
+        Some(column.codes_near(&named))
     }
 
     /// `None` unless prefixes of patterns are all that the query names.
-    fn codes_with_named_prefixes(&self, facts: &Facts, column: &PodColumn) -> Option<Vec<usize>> {
+    fn codes_with_named_prefixes(&self, column: &PodColumn) -> Option<Vec<usize>> {
         if self.kept_values.is_some() {
             return None;
         }
@@ -196,7 +193,7 @@ impl<F: Fn(&str) -> bool + Sync> Classifier<'_, F> {
             .iter()
             .map(|compiled| compiled.condition.matcher.literal_prefix())
             .collect::<Option<_>>()?;
-        Some(prefixes.iter().flat_map(|prefix| column.codes_with_prefix(facts, prefix)).collect())
+        Some(prefixes.iter().flat_map(|prefix| column.codes_with_prefix(prefix)).collect())
     }
 
     fn exceptions_among(

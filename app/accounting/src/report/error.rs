@@ -5,6 +5,7 @@ use slicebook_model::time::TimeError;
 
 use super::limits::{BINS_MAX, CELLS_MAX};
 use super::parse::FilterError;
+use crate::history::SegmentError;
 
 /// A mistake in a query, worded for the person who wrote it.
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +14,8 @@ pub enum ReportError {
     Filter(#[from] FilterError),
     #[error(transparent)]
     Time(#[from] TimeError),
+    #[error(transparent)]
+    Segment(#[from] SegmentError),
     #[error("{name}: {cause}")]
     Parameter { name: String, cause: String },
     #[error("{0}")]

@@ -6,8 +6,9 @@ use foldhash::HashSet;
 use memchr::memmem::Finder;
 use slicebook_model::gpu;
 use slicebook_model::text::Text;
+use slicebook_model::units::CostCategory;
 
-use super::dimension::{Dimension, NONE, is_word_character};
+use super::dimension::{Dimension, DimensionSource, NONE, is_word_character};
 use super::like::{escape, like, literals, unescape};
 use crate::price::NodeGpuModel;
 
@@ -110,6 +111,30 @@ impl Filter {
             Filter::Not(inner) => inner.evaluate(next_result).map(|result| !result),
             Filter::Condition(_) => next_result(),
         }
+    }
+
+    /// The same from a bit for each condition. Only those that are set in `known` are.
+    pub(super) fn evaluate_bits(&self, passed: u128, known: u128) -> Option<bool> {
+        let mut bits = (0..).map(|bit| 1_u128 << bit);
+        self.evaluate(&mut || {
+            let bit = bits.next()?;
+            (known & bit != 0).then_some(passed & bit != 0)
+        })
+    }
+
+    /// Whether it lets all of a node's cost of one category pass, or else none.
+    pub fn tests_only_nodes(&self) -> bool {
+        let mut sources = self.conditions().into_iter().map(|it| it.dimension.source());
+        sources.all(|source| matches!(source, DimensionSource::Node | DimensionSource::Category))
+    }
+
+    /// Whether anything of a category can pass.
+    pub(super) fn may_pass(&self, category: CostCategory) -> bool {
+        let mut results = self.conditions().into_iter().map(|condition| {
+            let is_of_category = condition.dimension == Dimension::Category;
+            is_of_category.then(|| condition.compile()(category.name()))
+        });
+        self.evaluate(&mut || results.next().flatten()) != Some(false)
     }
 
     /// Its text as a part of a larger filter.

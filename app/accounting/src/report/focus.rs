@@ -18,6 +18,7 @@ use super::resolved_query::ResolvedQuery;
 use super::row_keys::{FilterResultCache, RowKey, RowKeys};
 use super::table::{BILLION, DECIMALS, round_costs, round_gpu_times};
 use crate::cost_model::Provenance;
+use crate::history::NodeChoice;
 use crate::ledger::NodePeriod;
 use crate::price::Pricer;
 
@@ -100,6 +101,12 @@ impl ResolvedQuery<'_> {
     /// The report as a FOCUS file, by day unless the query names another bin.
     pub fn focus_csv(&self) -> Result<String, ReportError> {
         self.check_suits_focus()?;
+        let has_only_gpus = !CostCategory::HOST.into_iter().any(|it| self.filter.may_pass(it));
+        let nodes = if has_only_gpus { NodeChoice::WithGpus } else { NodeChoice::All };
+        self.on(&self.load_rows(&nodes)?).focus_csv_of_loaded()
+    }
+
+    fn focus_csv_of_loaded(&self) -> Result<String, ReportError> {
         let window = self.period.window;
         let keys = self.filter_keys()?;
         let bins = self.period.bins(self.query.bin.unwrap_or(Bin::Day))?;

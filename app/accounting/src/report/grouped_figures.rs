@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use indexmap::map::Entry;
 use slicebook_model::units::CostFigures;
 use smallvec::SmallVec;
 
@@ -25,6 +26,11 @@ impl BinnedFigures {
             .filter(|(_, figures)| !figures.is_zero())
     }
 
+    /// The same figures, `bins` later.
+    pub(super) fn shifted(self, bins: usize) -> BinnedFigures {
+        BinnedFigures { first_bin: self.first_bin + bins, ..self }
+    }
+
     pub fn total(&self) -> CostFigures {
         self.figures.iter().copied().sum()
     }
@@ -43,12 +49,25 @@ impl<K: Hash + Eq> GroupedFigures<K> {
             return Ok(other);
         }
         for (key, series) in other.groups {
-            let group = self.group_index(key);
-            for (bin, figures) in series.bins() {
-                self.add(group, bin, figures)?;
-            }
+            self.add_series(key, series)?;
         }
         Ok(self)
+    }
+
+    pub fn add_series(&mut self, key: K, series: BinnedFigures) -> Result<(), ReportError> {
+        match self.groups.entry(key) {
+            Entry::Vacant(vacant) => {
+                self.cells += series.figures.len();
+                vacant.insert(series);
+            }
+            Entry::Occupied(known) => {
+                let group = known.index();
+                for (bin, figures) in series.bins() {
+                    self.add(group, bin, figures)?;
+                }
+            }
+        }
+        if self.cells > CELLS_MAX { Err(ReportError::TooManyCells) } else { Ok(()) }
     }
 
     /// Finds or creates a group, and returns its index for [`GroupedFigures::add`].

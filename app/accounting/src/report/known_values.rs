@@ -60,7 +60,7 @@ fn all_values(model: &CostModel, dimension: &Dimension, now: Timestamp) -> Optio
     let query = Query::default();
     let resolved = ResolvedQuery::new(model, &Scope::Everything, &query, now).ok()?;
     let groups = resolved.scan(std::slice::from_ref(dimension)).run().ok()?.groups;
-    Some(groups.iter().map(|group| group.values[0].into()).collect())
+    Some(groups.iter().map(|group| group.values[0].clone()).collect())
 }
 
 /// A condition for each value or pattern that this one names, without any negation.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slicebook_model::cluster::Symbol;
 use slicebook_model::text::Text;
+use slicebook_model::time::Span;
 use slicebook_model::units::CostCategory;
 
 use super::dimension::Dimension;
@@ -14,7 +15,9 @@ use super::filter::Filter;
 use super::owner::{is_team_key, owners};
 use super::query::Query;
 use super::resolved_query::{ResolvedQuery, Scope};
+use super::scan::Scan;
 use crate::cost_model::CostModel;
+use crate::history::NodeChoice;
 use crate::ledger::OwnerColumn;
 
 /// The most label keys that a page offers.
@@ -49,7 +52,7 @@ pub fn shown_owners(model: &CostModel) -> &OwnerColumn {
     }
     model.owners[1].get_or_init(|| {
         let column = owner_dimension(model).pod_column(model);
-        let names = column.values.iter().map(|&value| model.facts().text(value).into()).collect();
+        let names = column.values.iter().map(Text::from).collect();
         Arc::new(OwnerColumn { names, column })
     })
 }
@@ -68,11 +71,61 @@ pub fn run_rate(model: &CostModel) -> &CostModel {
 
 /// The label keys of the GPU pods in scope and of their namespaces, the most used first.
 pub fn label_keys(model: &CostModel, scope: &Scope) -> Result<Vec<Text>, ReportError> {
-    let facts = model.facts();
     let query = Query { filter: only_gpus(), ..Query::default() };
+    let mut resolved = ResolvedQuery::new(model, scope, &query, 0)?;
+    let Some(history) = &model.history else { return Ok(ranked(rows_by_label_key(&resolved)?)) };
+    if *scope == Scope::Everything {
+        let mut rows_by_key: HashMap<&str, u64> = HashMap::default();
+        for (_, part) in history.parts(Span::ALWAYS) {
+            for (key, &rows) in part.summary().label_keys.iter().filter(|&(_, &rows)| rows > 0) {
+                *rows_by_key.entry(key).or_default() += rows;
+            }
+        }
+        return Ok(ranked(rows_by_key));
+    }
+    // Summaries know nothing of scopes, so the latest part that has anything in this one decides.
+    let mut spans: Vec<Span> =
+        history.parts(resolved.period.window).map(|(_, it)| it.span()).collect();
+    spans.sort_unstable_by_key(|span| Reverse(span.start));
+    for span in spans {
+        let window = span.clamped(resolved.period.window);
+        if !(Scan { window, ..resolved.scan(&[]) }).run()?.groups.is_empty() {
+            let with_rows = model.with_rows(&NodeChoice::WithGpus, window)?;
+            resolved.period.window = window;
+            return Ok(ranked(rows_by_label_key(&resolved.on(&with_rows))?));
+        }
+    }
+    Ok(Vec::new())
+}
+
+/// For each label key, the number of GPU rows in a span whose pod or namespace has it.
+pub(crate) fn gpu_rows_by_label_key(model: &CostModel, span: Span) -> HashMap<Text, u64> {
+    let query = Query { filter: only_gpus(), ..Query::default() };
+    let counted =
+        ResolvedQuery::new(model, &Scope::Everything, &query, 0).and_then(|mut resolved| {
+            resolved.period.window = span.clamped(resolved.period.window);
+            Ok(rows_by_label_key(&resolved)?
+                .into_iter()
+                .map(|(key, rows)| (key.into(), rows))
+                .collect())
+        });
+    counted.expect("its query is within every limit")
+}
+
+fn ranked(rows_by_key: HashMap<&str, u64>) -> Vec<Text> {
+    let mut ranked = Vec::from_iter(rows_by_key);
+    ranked.sort_unstable_by_key(|&(key, rows)| (Reverse(rows), key));
+    ranked.into_iter().take(LABEL_KEYS_MAX).map(|(key, _)| key.into()).collect()
+}
+
+fn rows_by_label_key<'a>(
+    resolved: &ResolvedQuery<'a>,
+) -> Result<HashMap<&'a str, u64>, ReportError> {
+    let model = resolved.model;
+    let facts = model.facts();
     let mut rows_by_pod_key: HashMap<Symbol, u64> = HashMap::default();
     let mut rows_by_namespace: HashMap<u32, u64> = HashMap::default();
-    ResolvedQuery::new(model, scope, &query, 0)?.visit_rows(|_, row, _, _| {
+    resolved.visit_rows(|_, row, _, _| {
         for &(key, _) in facts.labels(model.pod(row.pod_version)) {
             *rows_by_pod_key.entry(key).or_default() += 1;
         }
@@ -90,7 +143,5 @@ pub fn label_keys(model: &CostModel, scope: &Scope) -> Result<Vec<Text>, ReportE
             *rows_by_key.entry(key).or_default() += rows;
         }
     }
-    let mut ranked = Vec::from_iter(rows_by_key);
-    ranked.sort_unstable_by_key(|&(key, rows)| (Reverse(rows), key));
-    Ok(ranked.into_iter().take(LABEL_KEYS_MAX).map(|(key, _)| key.into()).collect())
+    Ok(rows_by_key)
 }

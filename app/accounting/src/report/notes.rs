@@ -8,8 +8,10 @@ use slicebook_model::text::{Text, closest_match};
 use slicebook_model::time::Span;
 use slicebook_model::units::CostCategory;
 
+use super::basis::ScanBasis;
 use super::dimension::Dimension;
 use super::resolved_query::{ResolvedQuery, Scope};
+use super::row_keys::RowKeys;
 use crate::ledger::NodePeriod;
 use crate::note::{self, DataProblem, Note};
 
@@ -26,14 +28,13 @@ struct FoundProblems<'a> {
 }
 
 impl<'a> ResolvedQuery<'a> {
-    /// The notes for figures to which the node periods with these indexes contribute.
-    pub fn notes(&self, node_periods: &[usize]) -> Vec<Note> {
+    /// The notes for the figures of a scan, which must have collected their problems.
+    pub fn notes(&self, basis: &ScanBasis) -> Vec<Note> {
         let mut found = FoundProblems::default();
-        for &index in node_periods {
-            self.find_node_problems(index, &mut found);
+        for (problem, subjects) in &basis.problems {
+            found.recorded.extend(subjects.iter().map(|subject| (problem, subject)));
         }
-        found.recorded.extend(self.unpriced_nodes_without_gpus());
-        self.find_coverage_gaps(node_periods, &mut found);
+        self.find_coverage_gaps(basis, &mut found);
         if self.is_unrestricted() {
             self.find_fleet_problems(&mut found);
         }
@@ -45,35 +46,8 @@ impl<'a> ResolvedQuery<'a> {
         *self.scope == Scope::Everything
     }
 
-    fn find_node_problems(&self, index: usize, found: &mut FoundProblems<'a>) {
-        let window = self.period.window;
-        let node_period = &self.model.node_periods()[index];
-        for occurrence in &node_period.problems {
-            let may_see = self.is_unrestricted() || !occurrence.problem.names_pods();
-            if may_see && occurrence.span.overlap(window).is_some() {
-                found.recorded.push((&occurrence.problem, &occurrence.subject));
-            }
-        }
-        let machine = &node_period.machine;
-        for (_, quote) in self.model.cost_curves()[index].origins_in(window) {
-            match quote {
-                Err(problem) if node_period.has_gpus() => {
-                    found.recorded.push((problem, &machine.node))
-                }
-                Ok(quote) if quote.spot_at_any_price => {
-                    let problem = DataProblem::SpotAtAnyPrice { node_type: machine.type_name() };
-                    found.derived.push((problem, Cow::Borrowed(&machine.node)));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn find_coverage_gaps(&self, node_periods: &[usize], found: &mut FoundProblems<'a>) {
-        let mut clusters: BTreeSet<&Text> = node_periods
-            .iter()
-            .map(|&index| &self.model.node_periods()[index].machine.cluster)
-            .collect();
+    fn find_coverage_gaps(&self, basis: &ScanBasis, found: &mut FoundProblems<'a>) {
+        let mut clusters: BTreeSet<&Text> = basis.clusters.iter().collect();
         if self.is_unrestricted() {
             clusters.extend(self.lapsed_clusters());
             if clusters.is_empty() {
@@ -107,14 +81,18 @@ impl<'a> ResolvedQuery<'a> {
 
     /// The clusters whose data ends before this period, while matching nodes were still running.
     fn lapsed_clusters(&self) -> Vec<&'a Text> {
-        let node_periods = self.model.node_periods();
-        let mut lapsed: Vec<usize> =
-            (0..node_periods.len()).filter(|&it| self.has_lapsed(&node_periods[it])).collect();
-        if !lapsed.is_empty() {
-            let Ok(keys) = self.filter_keys() else { return Vec::new() };
-            lapsed.retain(|&index| keys.may_pass(index, CostCategory::Gpu));
+        let mut clusters = Vec::new();
+        for model in self.model.latest_ledgers() {
+            let periods = model.node_periods().iter().enumerate();
+            let mut lapsed = periods.filter(|(_, period)| self.has_lapsed(period)).peekable();
+            if lapsed.peek().is_some()
+                && let Ok(keys) = RowKeys::new(model, &self.filter, &[])
+            {
+                let matching = lapsed.filter(|&(index, _)| keys.may_pass(index, CostCategory::Gpu));
+                clusters.extend(matching.map(|(_, period)| &period.machine.cluster));
+            }
         }
-        lapsed.into_iter().map(|index| &node_periods[index].machine.cluster).collect()
+        clusters
     }
 
     fn has_lapsed(&self, node_period: &NodePeriod) -> bool {
@@ -170,20 +148,18 @@ impl<'a> ResolvedQuery<'a> {
 
     /// For a label that nothing has, a very similar one: `label:team` for `label:Team`.
     fn intended_label(&self, dimension: &Dimension) -> Option<Dimension> {
-        let facts = self.model.facts();
-        if let Dimension::Label(key) = dimension
-            && facts.symbols.get(key).is_none()
-        {
-            return Some(Dimension::Label(closest_match(key, facts.label_keys())?.into()));
+        match dimension {
+            Dimension::Label(key) if !self.model.may_have_label_key(key) => {
+                let keys: BTreeSet<&str> = self.model.label_key_names().collect();
+                Some(Dimension::Label(closest_match(key, keys)?.into()))
+            }
+            Dimension::NodeLabel(key) if !self.model.node_label_keys().any(|(it, _)| it == key) => {
+                let keys: BTreeSet<&str> =
+                    self.model.node_label_keys().map(|(it, _)| it.as_str()).collect();
+                Some(Dimension::NodeLabel(closest_match(key, keys)?.into()))
+            }
+            _ => None,
         }
-        let Dimension::NodeLabel(key) = dimension else { return None };
-        let label_sets = self.model.node_periods().iter().map(|period| &period.node.meta.labels);
-        if label_sets.clone().any(|labels| labels.contains_key(key)) {
-            return None;
-        }
-        let keys: BTreeSet<&str> =
-            label_sets.flat_map(|labels| labels.keys().map(Text::as_str)).collect();
-        Some(Dimension::NodeLabel(closest_match(key, keys)?.into()))
     }
 }
 

@@ -93,7 +93,7 @@ pub fn check_rules(rules: &[OwnershipRule]) -> Result<(), String> {
 }
 
 /// Whether a label key is `team`, with any prefix and in any letter case.
-pub(super) fn is_team_key(key: &str) -> bool {
+pub(crate) fn is_team_key(key: &str) -> bool {
     key.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("team"))
 }
 
@@ -101,7 +101,7 @@ pub(super) fn is_team_key(key: &str) -> bool {
 /// fixed order: no pod's labels may change another pod's owner.
 pub fn default_ownership_rule(model: &CostModel) -> OwnershipRule {
     let others: BTreeSet<&str> =
-        model.facts().label_keys().filter(|&key| key != "team" && is_team_key(key)).collect();
+        model.label_key_names().filter(|&key| key != "team" && is_team_key(key)).collect();
     let keys = ["team"].into_iter().chain(others).take(FIRST_OF_MAX);
     OwnershipRule {
         first_of: keys.map(|key| format!("label:{key}").into()).collect(),
@@ -125,7 +125,7 @@ fn apply_rules(model: &CostModel, rules: &[OwnershipRule]) -> OwnerColumn {
     let rules: Vec<CompiledRule> =
         rules.iter().filter_map(|rule| CompiledRule::new(rule).ok()).collect();
     let mut codes = vec![NO_OWNER; model.ledger.pod_versions.len()];
-    let mut names = IndexSet::<&str, RandomState>::default();
+    let mut names = IndexSet::<Text, RandomState>::default();
     let mut remaining = rules.as_slice();
     while !remaining.is_empty() {
         let (batch, later) = remaining.split_at(batch_length(remaining));
@@ -133,8 +133,8 @@ fn apply_rules(model: &CostModel, rules: &[OwnershipRule]) -> OwnerColumn {
         remaining = later;
     }
     OwnerColumn {
-        names: names.into_iter().map(Text::from).collect(),
-        column: Arc::new(PodColumn::new(codes, Vec::new())),
+        column: Arc::new(PodColumn::new(codes, names.iter().map(Text::as_str).collect())),
+        names: names.into_iter().collect(),
     }
 }
 
@@ -152,16 +152,14 @@ fn batch_length(rules: &[CompiledRule]) -> usize {
 
 /// Gives each pod that has no owner yet the team of the first rule that names one. The ledger
 /// starts a new pod version at every rule's dates, so one row decides for a whole version.
-fn assign_owners<'a>(
-    model: &'a CostModel,
-    rules: &[CompiledRule<'a>],
+fn assign_owners(
+    model: &CostModel,
+    rules: &[CompiledRule],
     codes: &mut [u32],
-    names: &mut IndexSet<&'a str, RandomState>,
+    names: &mut IndexSet<Text, RandomState>,
 ) {
     let any_rule = Filter::Any(rules.iter().map(|rule| rule.filter.clone()).collect());
-    let keys =
-        RowKeys::with_owners(model, &any_rule, &[], None, |_| unreachable!("no rule tests owner"))
-            .expect("nothing is grouped");
+    let keys = RowKeys::of_table(model, &any_rule, &[], None).expect("nothing is grouped");
     let mut team_columns: Vec<Vec<Arc<PodColumn>>> = Vec::new();
     for rule in rules {
         team_columns.push(rule.first_of.iter().map(|it| it.pod_column(model)).collect());
@@ -179,9 +177,11 @@ fn assign_owners<'a>(
             let team = matching
                 .iter()
                 .filter(|&&rule| rules[rule].span.contains(span.start))
-                .find_map(|&rule| team_of(model, &rules[rule], &team_columns[rule], pod_version));
+                .find_map(|&rule| team_of(&rules[rule], &team_columns[rule], pod_version));
             if let Some(team) = team {
-                codes[pod_version] = names.insert_full(team).0 as u32 + 1;
+                let index =
+                    names.get_index_of(team).unwrap_or_else(|| names.insert_full(team.into()).0);
+                codes[pod_version] = index as u32 + 1;
             }
         }
     }
@@ -197,17 +197,12 @@ fn matching_rules(rules: &[CompiledRule], passed: u128) -> Vec<usize> {
 
 /// The team that a rule names, or else the pod's first value in the columns of its `first_of`.
 fn team_of<'a>(
-    model: &'a CostModel,
     rule: &CompiledRule<'a>,
-    columns: &[Arc<PodColumn>],
+    columns: &'a [Arc<PodColumn>],
     pod_version: usize,
 ) -> Option<&'a str> {
     if !rule.team.is_empty() {
         return Some(rule.team);
     }
-    columns.iter().find_map(|column| {
-        let index = (column.codes[pod_version] as usize).checked_sub(1)?;
-        let team = model.facts().text(column.values[index]);
-        (!team.is_empty()).then_some(team)
-    })
+    columns.iter().find_map(|column| column.value_of(pod_version).filter(|team| !team.is_empty()))
 }

@@ -8,6 +8,7 @@ use super::limits::SCAN_CONDITIONS_MAX;
 use super::period::ReportPeriod;
 use super::query::Query;
 use crate::cost_model::CostModel;
+use crate::history::NodeChoice;
 
 /// What a caller may see.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,5 +50,18 @@ impl<'a> ResolvedQuery<'a> {
         }
         let period = ReportPeriod::resolve(query, model, now)?;
         Ok(ResolvedQuery { model, scope, query, filter, period, now })
+    }
+
+    /// The model with the rows of the query's period loaded, for [`ResolvedQuery::on`].
+    pub fn load_rows(&self, nodes: &NodeChoice) -> Result<CostModel, ReportError> {
+        Ok(self.model.with_rows(nodes, self.period.window)?)
+    }
+
+    /// The same query of the same data, of which another part is loaded.
+    pub fn on<'b>(&self, model: &'b CostModel) -> ResolvedQuery<'b>
+    where
+        'a: 'b,
+    {
+        ResolvedQuery { model, filter: self.filter.clone(), period: self.period.clone(), ..*self }
     }
 }

@@ -8,16 +8,17 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
-use slicebook_model::text::Text;
+
 use slicebook_model::units::{CostCategory, IdleReason};
 
-use super::dimension::{Dimension, DimensionSource, IDLE, NONE};
+use super::dimension::{Dimension, DimensionSource, NONE};
 pub use super::dimension_keys::RowKey;
 use super::dimension_keys::{DimensionKeys, DimensionValues};
 use super::error::ReportError;
 use super::filter::Filter;
-use crate::cost_model::CostModel;
-use crate::ledger::{Allocation, LedgerRow, NodePeriod, OwnerColumn, PodColumn};
+
+use crate::ledger::{Allocation, Ledger, LedgerRow, NodePeriod, PodColumn};
+use crate::price::NodeDescription;
 
 /// The parts of a [`RowKey`] for one filter and grouping.
 pub struct RowKeys<'a> {
@@ -61,18 +62,37 @@ struct DimensionUse<'q> {
     kept_values: Option<&'q [&'q str]>,
 }
 
-/// Gives the pods' owners. It is passed in because owners are themselves found with keys.
-pub(super) type OwnerLookup = fn(&CostModel) -> &OwnerColumn;
+/// Something that can be scanned: a ledger, or a segment's sums. In those, node classes stand for
+/// node periods, and series for pod versions.
+pub(crate) trait DimensionTable: Sync {
+    fn node_count(&self) -> usize;
+
+    /// Each node period's value.
+    fn node_values(&self, dimension: &Dimension) -> Vec<Option<&str>>;
+
+    /// The MIG profile of each grant, and that of each node period's idle capacity.
+    fn profiles(&self) -> [Vec<Option<&str>>; 2];
+
+    /// Each pod version's value.
+    fn pod_column(&self, dimension: &Dimension) -> Arc<PodColumn>;
+}
+
+pub(crate) fn ledger_profiles(ledger: &Ledger) -> [Vec<Option<&str>>; 2] {
+    [
+        ledger.allocations.grants.iter().map(|grant| grant.profile.as_deref()).collect(),
+        ledger.node_periods.iter().map(|period| period.supply.profile.as_deref()).collect(),
+    ]
+}
 
 impl<'a> RowKeys<'a> {
-    pub(super) fn with_owners(
-        model: &'a CostModel,
+    /// With `kept_values`, the first dimension's other values are grouped as `__other__`.
+    pub(crate) fn of_table(
+        table: &'a dyn DimensionTable,
         filter: &'a Filter,
         group_by: &[Dimension],
         mut kept_values: Option<&[&str]>,
-        owners: OwnerLookup,
     ) -> Result<Self, ReportError> {
-        let node_period_count = model.node_periods().len();
+        let node_period_count = table.node_count();
         let mut keys = RowKeys {
             filter,
             axes: Vec::new(),
@@ -91,14 +111,14 @@ impl<'a> RowKeys<'a> {
         for dimension in group_by {
             // Only the first dimension has kept values.
             let kept_values = kept_values.take();
-            keys.add(model, DimensionUse { dimension, is_grouped: true, kept_values }, owners);
+            keys.add(table, DimensionUse { dimension, is_grouped: true, kept_values });
         }
         let filtered: IndexSet<&Dimension, RandomState> =
             filter.conditions().into_iter().map(|condition| &condition.dimension).collect();
         for dimension in filtered {
             if !group_by.contains(dimension) {
                 let usage = DimensionUse { dimension, is_grouped: false, kept_values: None };
-                keys.add(model, usage, owners);
+                keys.add(table, usage);
             }
         }
         if keys.group_bits() > u128::BITS {
@@ -111,24 +131,13 @@ impl<'a> RowKeys<'a> {
         self.axes.last().map_or(0, |axis| axis.shift + axis.bits)
     }
 
-    fn add(&mut self, model: &'a CostModel, usage: DimensionUse, owners: OwnerLookup) {
+    fn add(&mut self, table: &'a dyn DimensionTable, usage: DimensionUse) {
         match usage.dimension.source() {
-            DimensionSource::Pod => {
-                let column = usage.dimension.pod_column(model);
-                let values = DimensionValues::OfPods(model.facts(), column.clone());
-                self.add_pod_column(usage, column, values);
-            }
-            DimensionSource::Owner => {
-                let owners = owners(model);
-                let mut names = vec![NONE];
-                names.extend(owners.names.iter().map(Text::as_str));
-                names.push(IDLE);
-                self.add_pod_column(usage, owners.column.clone(), DimensionValues::Listed(names));
+            DimensionSource::Pod | DimensionSource::Owner => {
+                self.add_pod_column(usage, table.pod_column(usage.dimension));
             }
             DimensionSource::Node => {
-                let node_periods = model.node_periods().iter();
-                let values = node_periods.map(|period| node_value(period, usage.dimension));
-                let (keys, conditions) = self.keys_of(usage, values);
+                let (keys, conditions) = self.keys_of(usage, table.node_values(usage.dimension));
                 combine(&mut self.node_periods, keys);
                 self.node_conditions |= conditions;
             }
@@ -142,30 +151,23 @@ impl<'a> RowKeys<'a> {
                 let (keys, _) = self.keys_of(usage, values);
                 combine(self.reasons.iter_mut().chain([&mut self.not_idle]), keys);
             }
-            DimensionSource::MigProfile => self.add_mig_profiles(model, usage),
+            DimensionSource::MigProfile => self.add_mig_profiles(table, usage),
         }
     }
 
-    fn add_pod_column(
-        &mut self,
-        usage: DimensionUse,
-        column: Arc<PodColumn>,
-        values: DimensionValues<'a>,
-    ) {
+    fn add_pod_column(&mut self, usage: DimensionUse, column: Arc<PodColumn>) {
+        let values = DimensionValues::OfPods(column.clone());
         let idle_code = values.count() - 1;
         let dimension_keys = self.resolve(usage, values);
         self.idle_key = self.idle_key | dimension_keys.key(idle_code);
         self.pod_columns.push((column, dimension_keys));
     }
 
-    fn add_mig_profiles(&mut self, model: &'a CostModel, usage: DimensionUse) {
-        let grants = &model.ledger.allocations.grants;
-        let of_grants = grants.iter().map(|grant| grant.profile.as_deref());
-        let of_idle = model.node_periods().iter().map(|period| period.supply.profile.as_deref());
-        let (keys, _) = self.keys_of(usage, of_grants.chain(of_idle).chain([None]));
-
+    fn add_mig_profiles(&mut self, table: &'a dyn DimensionTable, usage: DimensionUse) {
+        let [of_grants, of_idle] = table.profiles();
         self.names_profiles = true;
-        self.grant_profiles.resize(grants.len(), RowKey::default());
+        self.grant_profiles.resize(of_grants.len(), RowKey::default());
+        let (keys, _) = self.keys_of(usage, of_grants.into_iter().chain(of_idle).chain([None]));
         let targets = self.grant_profiles.iter_mut().chain(&mut self.idle_profiles);
         combine(targets.chain([&mut self.no_profile]), keys);
     }
@@ -209,8 +211,14 @@ impl<'a> RowKeys<'a> {
     /// A row's key, without the parts of its node period and its category.
     #[inline]
     pub fn row(&self, row: &LedgerRow, allocation: &Allocation) -> RowKey {
-        let profile = allocation.grant.and_then(|grant| self.grant_profiles.get(grant as usize));
-        self.pod_version(row.pod_version) | *profile.unwrap_or(&self.no_profile) | self.not_idle
+        self.pod_version(row.pod_version) | self.allocated(allocation.grant)
+    }
+
+    /// The MIG profile and the idle reason of what is allocated with a grant, or without one.
+    #[inline]
+    pub(super) fn allocated(&self, grant: Option<u32>) -> RowKey {
+        let profile = grant.and_then(|grant| self.grant_profiles.get(grant as usize));
+        *profile.unwrap_or(&self.no_profile) | self.not_idle
     }
 
     /// Whether the query tells allocated from idle, or one row from another.
@@ -231,15 +239,16 @@ impl<'a> RowKeys<'a> {
 
     /// The filter's result when only the conditions in `known` are. `None` if the others matter.
     pub(super) fn evaluate(&self, passed: u128, known: u128) -> Option<bool> {
-        let mut bits = (0..).map(|bit| 1_u128 << bit);
-        self.filter.evaluate(&mut || {
-            let bit = bits.next()?;
-            (known & bit != 0).then_some(passed & bit != 0)
-        })
+        self.filter.evaluate_bits(passed, known)
+    }
+
+    /// For each grouped dimension, whether it describes pods.
+    pub(super) fn axes_of_pods(&self) -> impl Iterator<Item = bool> {
+        self.axes.iter().map(|axis| matches!(axis.values, DimensionValues::OfPods(_)))
     }
 
     /// A group's values, each with a code that is the same in every query of this cost model.
-    pub fn values(&self, group: u128) -> impl Iterator<Item = (&'a str, usize)> {
+    pub fn values(&self, group: u128) -> impl Iterator<Item = (&str, usize)> {
         self.axes.iter().map(move |axis| {
             let code = (group.unbounded_shr(axis.shift) & ((1 << axis.bits) - 1)) as usize;
             (axis.values.get(code), code)
@@ -284,7 +293,17 @@ impl FilterResultCache {
 
 /// A node's value of a dimension. `None` if it has none, or the dimension is not about nodes.
 pub fn node_value<'a>(node_period: &'a NodePeriod, dimension: &Dimension) -> Option<&'a str> {
-    let machine = &node_period.machine;
+    match dimension {
+        Dimension::NodeLabel(key) => node_period.node.meta.label(key),
+        other => machine_value(&node_period.machine, other),
+    }
+}
+
+/// The same, for all but a node's labels.
+pub(super) fn machine_value<'a>(
+    machine: &'a NodeDescription,
+    dimension: &Dimension,
+) -> Option<&'a str> {
     match dimension {
         Dimension::Cluster => Some(&machine.cluster),
         Dimension::Node => Some(&machine.node),
@@ -294,8 +313,8 @@ pub fn node_value<'a>(node_period: &'a NodePeriod, dimension: &Dimension) -> Opt
         Dimension::InstanceType => machine.instance_type.as_deref(),
         Dimension::Region => machine.region.as_deref(),
         Dimension::CapacityType => Some(machine.capacity_type.name()),
-        Dimension::NodeLabel(key) => node_period.node.meta.label(key),
-        Dimension::Owner
+        Dimension::NodeLabel(_)
+        | Dimension::Owner
         | Dimension::Namespace
         | Dimension::Workload
         | Dimension::Pod

@@ -1,43 +1,46 @@
-//! The single pass over the ledger that produces every cost figure.
+//! The single pass over the history that produces every cost figure.
+//!
+//! Each segment is scanned alone: from its sums where they can answer, and else from its rows.
 
 use rayon::prelude::*;
+use slicebook_model::text::Text;
 use slicebook_model::time::Span;
 use slicebook_model::units::{CostCategory, IdleReason, Share};
 
-use super::accumulator::ScanTotals;
-use super::bins::BinEdges;
+pub use super::basis::{BasisDetail, ScanBasis};
 use super::dimension::Dimension;
 pub use super::dimension::OTHER;
 use super::error::ReportError;
 use super::filter::Filter;
 use super::grouped_figures::BinnedFigures;
-use super::limits::ITEMS_PER_TASK;
-use super::owner::owners;
+pub use super::named_totals::GroupValues;
+use super::named_totals::{JoinedTotals, NamedTotals};
 use super::resolved_query::{ResolvedQuery, Scope};
 use super::row_keys::{FilterResultCache, RowKeys};
-use super::scan_worker::ScanPlan;
-use super::shared_idle;
+use super::rows_scan::ScannedRows;
 use crate::cost_model::CostModel;
+use crate::history::{History, Part};
 use crate::ledger::{LedgerRow, NodePeriod};
 use crate::price::CostCurve;
 
-/// With fewer pods, a scan is over before threads would have started.
-const PARALLEL_FROM_PODS: usize = 50_000;
+/// So many segments' totals wait to be joined at most, for each thread.
+const PARTS_PER_THREAD: usize = 8;
 
 /// The settings of one scan. [`ResolvedQuery::scan`] makes one, to be adjusted and then run.
 #[derive(Clone, Copy)]
-pub struct Scan<'a, 'q> {
+pub struct Scan<'a> {
     pub model: &'a CostModel,
     pub filter: &'a Filter,
     pub window: Span,
     pub share_idle: bool,
     pub scope: &'a Scope,
-    pub group_by: &'q [Dimension],
+    pub group_by: &'a [Dimension],
     /// Consecutive spans that cover the window, or none for one figure a group.
-    pub bins: &'q [Span],
+    pub bins: &'a [Span],
     /// Values of the first dimension outside this list are grouped as [`OTHER`].
-    pub kept_values: Option<&'q [&'q str]>,
+    pub kept_values: Option<&'a [&'a str]>,
     pub nodes: CountedNodes,
+    pub detail: BasisDetail,
 }
 
 /// The nodes that a scan counts.
@@ -49,43 +52,41 @@ pub enum CountedNodes {
 }
 
 /// One combination of the grouped dimensions' values, with its figures.
-pub struct ScanGroup<'a> {
-    pub values: Vec<&'a str>,
-    /// A number for the first value, which is the same in every query of this cost model.
+pub struct ScanGroup {
+    pub values: GroupValues,
+    /// A number for the first value, for [`CostModel::colour_code`].
     pub code: usize,
     pub series: BinnedFigures,
 }
 
-impl ScanGroup<'_> {
+impl ScanGroup {
     /// `None` for allocated capacity. The scan's last dimension must be `idle_reason`.
     pub fn idle_reason(&self) -> Option<IdleReason> {
-        let name = *self.values.last()?;
+        let name = self.values.last()?;
         IdleReason::ALL.into_iter().find(|reason| reason.name() == name)
     }
 }
 
 /// What a scan found.
-pub struct ScanResult<'a> {
-    pub groups: Vec<ScanGroup<'a>>,
-    /// The indexes of the node periods that contribute to the figures.
-    pub node_periods: Vec<usize>,
+pub struct ScanResult {
+    pub groups: Vec<ScanGroup>,
+    pub basis: ScanBasis,
 }
 
 impl<'a> RowKeys<'a> {
-    /// With `kept_values`, the first dimension's other values are grouped as [`OTHER`].
+    /// For the rows that are loaded in a model.
     pub fn new(
         model: &'a CostModel,
         filter: &'a Filter,
         group_by: &[Dimension],
-        kept_values: Option<&[&str]>,
     ) -> Result<Self, ReportError> {
-        RowKeys::with_owners(model, filter, group_by, kept_values, owners)
+        RowKeys::of_table(model, filter, group_by, None)
     }
 }
 
 impl<'a> ResolvedQuery<'a> {
     /// A scan of the whole period, grouped by these dimensions.
-    pub fn scan<'q>(&self, group_by: &'q [Dimension]) -> Scan<'_, 'q> {
+    pub fn scan<'q>(&'q self, group_by: &'q [Dimension]) -> Scan<'q> {
         Scan {
             model: self.model,
             scope: self.scope,
@@ -96,12 +97,13 @@ impl<'a> ResolvedQuery<'a> {
             bins: &[],
             kept_values: None,
             nodes: CountedNodes::All,
+            detail: BasisDetail::Clusters,
         }
     }
 
     /// Keys for its filter, without any grouping.
     pub(super) fn filter_keys(&self) -> Result<RowKeys<'_>, ReportError> {
-        RowKeys::new(self.model, &self.filter, &[], None)
+        RowKeys::new(self.model, &self.filter, &[])
     }
 
     /// The node periods in a window whose GPUs can pass the filter.
@@ -144,50 +146,85 @@ impl<'a> ResolvedQuery<'a> {
     }
 }
 
-impl<'a> Scan<'a, '_> {
-    pub fn run(self) -> Result<ScanResult<'a>, ReportError> {
-        let keys = RowKeys::new(self.model, self.filter, self.group_by, self.kept_values)?;
-        let ScanTotals { mut grouped, sharing, node_periods } = self.totals(&keys)?;
-        sharing.spread(&keys, &mut grouped)?;
+impl Scan<'_> {
+    pub fn run(self) -> Result<ScanResult, ReportError> {
+        let mut joined = JoinedTotals::default();
+        match &self.model.history {
+            Some(history) => self.add_history(history, &mut joined)?,
+            None => {
+                let totals = self.of_rows(ScannedRows::of_model(self.model), 0)?;
+                if totals.sharing.is_empty() {
+                    let groups = totals
+                        .groups
+                        .into_iter()
+                        .map(|(values, code, series)| ScanGroup { values, code, series });
+                    return Ok(ScanResult { groups: groups.collect(), basis: totals.basis });
+                }
+                joined.add(totals)?;
+            }
+        }
+        let JoinedTotals { mut grouped, codes, sharing, basis } = joined;
+        sharing.spread(self.filter, self.group_by, &mut grouped)?;
 
-        let non_empty: Vec<(u128, BinnedFigures)> = grouped
-            .groups
-            .into_iter()
-            .filter(|(_, series)| series.bins().next().is_some())
-            .collect();
-        let groups = non_empty
-            .into_par_iter()
-            .with_min_len(ITEMS_PER_TASK)
-            .map(|(group, series)| ScanGroup {
-                values: keys.values(group).map(|(value, _)| value).collect(),
-                code: keys.values(group).next().map_or(0, |(_, code)| code),
-                series,
-            })
-            .collect();
-        Ok(ScanResult { groups, node_periods })
+        let codes = codes.into_iter().chain(std::iter::repeat(0));
+        let mut groups = Vec::with_capacity(grouped.groups.len());
+        for ((values, series), code) in grouped.groups.into_iter().zip(codes) {
+            if series.bins().next().is_some() {
+                groups.push(ScanGroup { values, code, series });
+            }
+        }
+        Ok(ScanResult { groups, basis })
     }
 
-    fn totals(self, keys: &RowKeys) -> Result<ScanTotals, ReportError> {
-        let Scan { model, window, share_idle, .. } = self;
-        let plan = ScanPlan {
-            keys,
-            allocations: &model.ledger.allocations,
-            bins: BinEdges::new(window, self.bins),
-            pools: if share_idle { shared_idle::pools(model, window, keys) } else { Vec::new() },
-            is_unrestricted: *self.scope == Scope::Everything,
-        };
-        let reads_rows = keys.distinguishes_rows() || share_idle;
-        let node_periods = model
-            .node_periods_in(window)
-            .filter(|(_, period, _)| period.has_gpus() || self.nodes == CountedNodes::All);
-        if !reads_rows || model.ledger.pod_versions.len() < PARALLEL_FROM_PODS {
-            return plan.run(node_periods);
+    fn add_history(self, history: &History, joined: &mut JoinedTotals) -> Result<(), ReportError> {
+        let parts: Vec<(&Text, Part)> = history.parts(self.window).collect();
+        for chunk in parts.chunks(PARTS_PER_THREAD * rayon::current_num_threads()) {
+            let of_part = |&(cluster, part): &(&Text, Part)| self.of_part(history, cluster, part);
+            let totals: Result<Vec<NamedTotals>, ReportError> =
+                chunk.par_iter().map(of_part).collect();
+            for part in totals? {
+                joined.add(part)?;
+            }
         }
-        let node_periods: Vec<_> = node_periods.collect();
-        let per_thread = node_periods.len().div_ceil(rayon::current_num_threads()).max(1);
-        node_periods
-            .par_chunks(per_thread)
-            .map(|chunk| plan.run(chunk.iter().copied()))
-            .try_reduce(ScanTotals::default, ScanTotals::join)
+        Ok(())
+    }
+
+    fn of_part(
+        self,
+        history: &History,
+        cluster: &Text,
+        part: Part,
+    ) -> Result<NamedTotals, ReportError> {
+        let window = self.window.clamped(part.span());
+        let first_bin = self.bins.partition_point(|bin| bin.end <= window.start);
+        let end_bin = self.bins.partition_point(|bin| bin.start < window.end);
+        let scan = Scan { window, bins: &self.bins[first_bin..end_bin], ..self };
+        match part {
+            Part::Head(head) => scan.of_rows(ScannedRows::of_model(&head.model), first_bin),
+            Part::Sealed(segment) => match scan.of_sums(history, segment, first_bin)? {
+                Some(totals) => Ok(totals),
+                None => {
+                    let rows = history.rows(cluster, segment, &self.dimensions())?;
+                    let scanned =
+                        ScannedRows { table: &rows, ledger: &rows.ledger, curves: &rows.curves };
+                    scan.of_rows(scanned, first_bin)
+                }
+            },
+        }
+    }
+
+    /// Those that it groups or filters by.
+    pub(super) fn dimensions(&self) -> Vec<&Dimension> {
+        let mut dimensions = Vec::from_iter(self.group_by);
+        for condition in self.filter.conditions() {
+            if !dimensions.contains(&&condition.dimension) {
+                dimensions.push(&condition.dimension);
+            }
+        }
+        dimensions
+    }
+
+    pub(super) fn is_unrestricted(&self) -> bool {
+        *self.scope == Scope::Everything
     }
 }

@@ -9,6 +9,7 @@ use super::flat_rate::FlatRateSums;
 use super::node_scan::{NodeScan, needs_category, needs_idle};
 use super::prefilter::RowPrefilter;
 use super::row_keys::RowKeys;
+use super::shared_idle::Pools;
 use super::stepped_rate::SteppedRateSums;
 use crate::ledger::{AllocationTable, NodePeriod};
 use crate::price::CostCurve;
@@ -18,8 +19,7 @@ pub struct ScanPlan<'a> {
     pub keys: &'a RowKeys<'a>,
     pub allocations: &'a AllocationTable,
     pub bins: BinEdges,
-    /// By node period, the pool in which its idle is shared. Empty if idle is not shared.
-    pub pools: Vec<Option<usize>>,
+    pub pools: &'a Pools,
     /// Whether the caller may see everything.
     pub is_unrestricted: bool,
 }
@@ -107,7 +107,7 @@ impl ScanWorker<'_> {
             Some(previous) if previous.key.passed == key.passed => previous.may_pass,
             _ => CostCategory::ALL.map(|category| keys.may_pass(index, category)),
         };
-        let pool = self.plan.pools.get(index).copied().flatten();
+        let pool = self.plan.pools.of_node(index);
         let node = NodeKeys { key, idle_profile: keys.idle_profiles[index], pool, may_pass };
         self.previous_node = Some(node);
         node

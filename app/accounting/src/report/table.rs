@@ -16,7 +16,7 @@ use super::error::ReportError;
 use super::limits::ITEMS_PER_TASK;
 use super::query::Bin;
 use super::resolved_query::ResolvedQuery;
-use super::scan::{Scan, ScanGroup};
+use super::scan::{BasisDetail, Scan, ScanGroup};
 use crate::cost_model::Provenance;
 use crate::note::Note;
 
@@ -81,7 +81,7 @@ impl ReportTotals {
 struct ExactRow<'a> {
     bin: usize,
     figures: CostFigures,
-    group: &'a ScanGroup<'a>,
+    group: &'a ScanGroup,
 }
 
 impl ExactRow<'_> {
@@ -113,7 +113,9 @@ impl ResolvedQuery<'_> {
             Some(bin) => self.period.bins(bin)?,
             None => Vec::new(),
         };
-        let scanned = Scan { bins: &bins, ..self.scan(&self.query.group_by) }.run()?;
+        let scanned =
+            Scan { bins: &bins, detail: BasisDetail::Problems, ..self.scan(&self.query.group_by) }
+                .run()?;
         let mut exact = Vec::new();
         for group in &scanned.groups {
             exact.extend(group.series.bins().map(|(bin, figures)| ExactRow {
@@ -133,7 +135,7 @@ impl ResolvedQuery<'_> {
             .with_min_len(ITEMS_PER_TASK)
             .enumerate()
             .map(|(index, row)| ReportRow {
-                group: row.group.values.iter().map(|&value| value.into()).collect(),
+                group: row.group.values.to_vec(),
                 start: starts.get(row.bin).cloned(),
                 totals: ReportTotals::from_billionths(hours[index], costs[index], unpriced[index]),
             })
@@ -157,7 +159,7 @@ impl ResolvedQuery<'_> {
             bin: self.query.bin,
             rows,
             total,
-            notes: self.notes(&scanned.node_periods),
+            notes: self.notes(&scanned.basis),
         })
     }
 }

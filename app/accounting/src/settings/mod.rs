@@ -14,7 +14,7 @@ use slicebook_model::text::{Text, short_hash};
 use slicebook_model::time::Timestamp;
 
 use crate::bill::CloudBill;
-use crate::price::PriceSettings;
+use crate::price::{PriceRow, PriceSettings};
 pub use budget::{Budget, IdleTreatment};
 pub use finding_override::{FindingOverride, OverrideKind};
 pub use monthly_charges::{DataExtent, GpuModelCharge, MonthlyCharges, RoundedCharge, TeamCharges};
@@ -50,5 +50,19 @@ impl Settings {
     /// The times at which a pod's team can change, in order.
     pub(crate) fn ownership_changes(&self) -> Vec<Timestamp> {
         ownership::change_times(&self.ownership_rules)
+    }
+}
+
+impl Settings {
+    /// All of the settings that the ledger depends on.
+    pub(crate) fn ledger_inputs(&self) -> impl PartialEq + serde::Serialize + use<> {
+        // Of the rows that say what GPUs a node has, the prices do not matter.
+        let hardware_rows = self.prices.rows().iter().filter(|row| row.affects_gpu_count());
+        let hardware_rows: Vec<PriceRow> = hardware_rows
+            .map(|row| PriceRow { price: None, unit_rates: None, currency: None, ..row.clone() })
+            .collect();
+        let label_keys: Vec<Text> =
+            self.prices.node_label_keys().into_iter().map(Text::from).collect();
+        (hardware_rows, self.prices.spot_labels().to_vec(), label_keys, self.ownership_changes())
     }
 }

@@ -91,19 +91,8 @@ pub fn has_same_teams(closed: &MonthlyCharges, query: &Query) -> bool {
 
 /// How much data there is for a period. If that shrinks later, some has been removed.
 pub fn data_extent(model: &CostModel, window: Span) -> DataExtent {
-    let facts = model.facts();
-    let mut observed_by_cluster: BTreeMap<&Text, Vec<Span>> = BTreeMap::new();
-    for (cluster, _, covered) in facts.coverage() {
-        if let Some(span) = covered.overlap(window) {
-            observed_by_cluster.entry(cluster).or_default().push(span);
-        }
-    }
-    let nodes: HashSet<_> = facts
-        .nodes
-        .iter()
-        .filter(|node| facts.observed_span(node).overlap(window).is_some())
-        .map(|node| (facts.cluster(node.origin), &node.object.meta.name))
-        .collect();
-    let observed = observed_by_cluster.into_values().flat_map(Span::union);
+    let observed = model.full_coverage().values().flat_map(|covered| window.within(covered));
+    let nodes: HashSet<_> =
+        model.node_lives(window).map(|node| (node.cluster, node.name)).collect();
     DataExtent { observed_seconds: observed.map(|span| span.seconds()).sum(), nodes: nodes.len() }
 }

@@ -39,7 +39,7 @@ impl ExactTotals<'_> {
 #[derive(Default)]
 struct ExactRows<'a> {
     /// Each with its values of the dimensions after the team's.
-    allocated: Vec<(&'a [&'a str], CostFigures)>,
+    allocated: Vec<(&'a [Text], CostFigures)>,
     idle_by_title: BTreeMap<String, CostFigures>,
 }
 
@@ -67,7 +67,7 @@ pub fn team_charges_with_rows(
     let shares_idle = query.share_idle && query.group_by[0].describes_pods();
     let mut rows_by_team: BTreeMap<&str, ExactRows> = BTreeMap::new();
     for group in &groups {
-        let team = group.values[0];
+        let team = group.values[0].as_str();
         let rows = rows_by_team.entry(team).or_default();
         let figures = group.series.total();
         let Some(reason) = group.idle_reason() else {
@@ -103,14 +103,15 @@ fn team_totals(
     let dimensions = [team_dimension, Dimension::GpuModel, Dimension::IdleReason];
     let scan = Scan { window, nodes, ..resolved.scan(&dimensions) };
     let mut teams: BTreeMap<&str, ExactTotals> = BTreeMap::new();
-    for group in scan.run()?.groups {
-        let team = teams.entry(group.values[0]).or_default();
+    let groups = scan.run()?.groups;
+    for group in &groups {
+        let team = teams.entry(&group.values[0]).or_default();
         let figures = group.series.total();
         if group.idle_reason().is_some() {
             team.idle += figures;
         } else {
             team.allocated += figures;
-            *team.allocated_by_model.entry(group.values[1]).or_default() += figures;
+            *team.allocated_by_model.entry(&group.values[1]).or_default() += figures;
         }
     }
 
@@ -144,7 +145,7 @@ fn model_charge(model: &str, figures: CostFigures, money: &MoneyFormat) -> GpuMo
 
 impl TeamTotals {
     /// The most expensive first, and one row for all beyond the limit.
-    fn add_allocated_rows(&mut self, mut rows: Vec<(&[&str], CostFigures)>, money: &MoneyFormat) {
+    fn add_allocated_rows(&mut self, mut rows: Vec<(&[Text], CostFigures)>, money: &MoneyFormat) {
         rows.sort_unstable_by_key(|&(values, figures)| {
             (Reverse((figures.cost, figures.gpu_time)), values)
         });
@@ -156,8 +157,7 @@ impl TeamTotals {
         }
         let rounded = money.split(self.allocated, &exact);
         for ((values, _), part) in listed.iter().zip(&rounded) {
-            let values = values.iter().map(|&value| Text::from(value)).collect();
-            self.charges.rows.push((values, None, part.to_charge()));
+            self.charges.rows.push((values.to_vec(), None, part.to_charge()));
         }
         if let Some(rest) = rounded.get(listed.len()) {
             let title = counted(further.len(), "further row");

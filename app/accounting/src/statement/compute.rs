@@ -11,8 +11,8 @@ use super::month::month_name;
 use crate::display::MoneyFormat;
 use crate::note::DataProblem;
 use crate::report::notes::nearly_covers;
-use crate::report::scan::CountedNodes;
-use crate::report::{ReportError, ResolvedQuery};
+use crate::report::scan::{CountedNodes, Scan};
+use crate::report::{Filter, ReportError, ResolvedQuery};
 use crate::settings::{GpuModelCharge, MonthlyCharges, RoundedCharge, TeamCharges};
 
 type ChargesByTeam = BTreeMap<Text, TeamCharges>;
@@ -34,7 +34,7 @@ pub fn open_month(
         .into_iter()
         .map(|account| (account.team.clone(), account))
         .collect();
-    let mut remarks = completeness_remarks(resolved);
+    let mut remarks = completeness_remarks(resolved)?;
     add_adjustments(resolved, earlier, &mut teams, &mut remarks)?;
     let previous = previous_period(resolved, earlier, &money)?;
     if let Some(previous) = &previous {
@@ -55,7 +55,7 @@ pub fn open_month(
     })
 }
 
-fn completeness_remarks(resolved: &ResolvedQuery) -> Vec<String> {
+fn completeness_remarks(resolved: &ResolvedQuery) -> Result<Vec<String>, ReportError> {
     let ResolvedQuery { model, period, .. } = resolved;
     let has_uncounted_devices = model.cluster_flags().iter().any(|occurrence| {
         let is_uncounted = matches!(
@@ -66,10 +66,11 @@ fn completeness_remarks(resolved: &ResolvedQuery) -> Vec<String> {
         );
         is_uncounted && occurrence.span.overlap(period.window).is_some()
     });
-    let has_gaps = model.node_periods_in(period.window).any(|(_, node_period, curve)| {
-        let covered = &model.full_coverage()[&node_period.machine.cluster];
-        curve.is_counted() && !nearly_covers(covered, period.expected_coverage)
-    });
+    let everything = Scan { filter: &Filter::default(), share_idle: false, ..resolved.scan(&[]) };
+    let clusters = everything.run()?.basis.clusters;
+    let has_gaps = clusters
+        .iter()
+        .any(|it| !nearly_covers(&model.full_coverage()[it], period.expected_coverage));
 
     let mut remarks = Vec::new();
     if has_uncounted_devices {
@@ -83,7 +84,7 @@ fn completeness_remarks(resolved: &ResolvedQuery) -> Vec<String> {
             "Part of this month was not observed, so these figures may be incomplete.".into(),
         );
     }
-    remarks
+    Ok(remarks)
 }
 
 fn team_mut<'a>(teams: &'a mut ChargesByTeam, team: &Text) -> &'a mut TeamCharges {

@@ -15,6 +15,7 @@ use super::view::Subtotal;
 use crate::bill::{BillMatching, CloudBill};
 use crate::cost_model::CostModel;
 use crate::display::{DisplayNumber, MoneyFormat};
+use crate::history::NodeChoice;
 use crate::ledger::NodePeriod;
 use crate::price::PriceSettings;
 use crate::report::{Query, ReportError};
@@ -117,6 +118,7 @@ pub fn reconciliation(
     now: Timestamp,
 ) -> Result<Reconciliation, ReportError> {
     let (period, month) = calendar_month(model, query, now)?;
+    let model = &model.with_rows(&NodeChoice::All, month)?;
     let money = MoneyFormat::of(model.prices().currency());
     let bill_side = bill_side(model, month, &money);
     let ledger_side = ledger_side(model, month, &money);
@@ -148,13 +150,13 @@ pub fn reconciliation(
 
 fn bill_side(model: &CostModel, month: Span, money: &MoneyFormat) -> BillSide {
     let prices = model.prices();
-    let matching = BillMatching::new(&model.ledger, &model.settings().bills);
+    let matching = BillMatching::new(model.billed_nodes(month), &model.settings().bills, month);
     let mut matched = Decimal::ZERO;
     let mut unmatched = Vec::new();
     for resource in &matching.resources {
         let spread = matching.spread(resource);
         for &index in &resource.node_periods {
-            let Some(life) = model.node_periods()[index].span.overlap(month) else { continue };
+            let Some(life) = matching.nodes[index].span.overlap(month) else { continue };
             let costs = spread.hourly.iter().filter_map(|&(span, hourly)| {
                 Some(converted_cost(prices, resource.currency, hourly, HOUR, span.overlap(life)?))
             });

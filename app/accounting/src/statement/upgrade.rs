@@ -17,6 +17,7 @@ use super::adjustments::{data_extent, unsettled_changes};
 use super::charges::team_charges;
 use crate::cost_model::CostModel;
 use crate::display::MoneyFormat;
+use crate::history::NodeChoice;
 use crate::ledger::NodePeriod;
 use crate::note::DataProblem;
 use crate::price::{CapacityType, Pricer};
@@ -122,6 +123,7 @@ fn is_counted_differently(
         return Ok(true);
     }
     let pricer = Pricer::new(model.prices());
+    let model = resolved.load_rows(&NodeChoice::WithGpus)?;
     let mut node_periods = model.gpu_node_periods_in(window);
     Ok(node_periods.any(|(_, node_period, _)| may_cost_differently(node_period, &pricer)))
 }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slicebook_accounting::cost_model::Provenance;
 use slicebook_accounting::display::MoneyFormat;
+use slicebook_accounting::report::scan::{BasisDetail, Scan};
 use slicebook_accounting::report::{Dimension, ReportError, ResolvedQuery, Scope};
 use slicebook_model::text::Text;
 use slicebook_model::time::rfc3339;
@@ -93,7 +94,8 @@ pub fn efficiency(
         total.merge(sums);
     }
 
-    let costs = resolved.scan(&[Dimension::IdleReason]).run()?;
+    let costs =
+        Scan { detail: BasisDetail::Problems, ..resolved.scan(&[Dimension::IdleReason]) }.run()?;
     let mut idle = IdleByReason::default();
     for group in &costs.groups {
         if let Some(reason) = group.idle_reason() {
@@ -128,7 +130,7 @@ pub fn efficiency(
     let mut notes = Vec::new();
     notes.extend(missing_metrics_note(&total_row, &heatmap));
     notes.extend(scan.resolution_note());
-    notes.extend(resolved.notes(&costs.node_periods).into_iter().map(|note| note.message));
+    notes.extend(resolved.notes(&costs.basis).into_iter().map(|note| note.message));
 
     let currency = cost_model.prices().currency();
     Ok(Efficiency {

@@ -81,7 +81,7 @@ impl<'a> EfficiencyScan<'a> {
         Ok(EfficiencyScan {
             cost_model,
             scale: cost_model.scale(),
-            row_keys: RowKeys::new(cost_model, &resolved.filter, &resolved.query.group_by, None)?,
+            row_keys: RowKeys::new(cost_model, &resolved.filter, &resolved.query.group_by)?,
             window,
             measured,
             bucket_length,

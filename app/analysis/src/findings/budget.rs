@@ -82,7 +82,7 @@ fn cluster_costs(resolved: &ResolvedQuery, window: Span) -> Result<Vec<ClusterCo
     for group in scan.run().map_err(|error| error.to_string())?.groups {
         let figures = group.series.total();
         costs.push(ClusterCost {
-            cluster: group.values[0].into(),
+            cluster: group.values[0].clone(),
             is_unobserved: group.idle_reason() == Some(IdleReason::Unobserved),
             cost: resolved.model.scale().cost(figures),
             has_unpriced: figures.unpriced_time > 0,

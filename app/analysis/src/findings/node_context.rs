@@ -63,13 +63,6 @@ impl<'a> NodeHistory<'a> {
     }
 }
 
-/// When a cluster was last observed. For a dump, its own times say that better than the clock.
-pub(super) fn last_observed(cost_model: &CostModel, cluster: &Text) -> Option<Timestamp> {
-    let observed = cost_model.coverage().get(cluster)?.last()?;
-    let Some(hour) = cost_model.snapshot_hour() else { return Some(observed.end) };
-    Some(cost_model.facts().latest_activity().map_or(hour.start, |time| time.min(hour.start)))
-}
-
 /// Whether a node is ready, and neither being repartitioned nor having its driver upgraded.
 ///
 /// Otherwise its device plugin is down for a known reason, and its labels are stale.

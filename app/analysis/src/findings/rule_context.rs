@@ -11,8 +11,8 @@ use slicebook_model::usage::rollup::Rollup;
 use slicebook_model::usage::serving::{InferenceServer, ServingTraffic};
 use slicebook_model::usage::track::Track;
 
-use super::node_context::{NodeContext, NodeHistory, last_observed};
-use super::windows::TRACE_LOOK_BACK;
+use super::node_context::{NodeContext, NodeHistory};
+use super::windows::{TRACE_LOOK_BACK, last_observed};
 
 pub(super) type DeviceTrack = Track<DeviceAssignment, DeviceActivity>;
 pub(super) type ServerTrack = Track<InferenceServer, ServingTraffic>;

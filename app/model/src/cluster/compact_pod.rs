@@ -3,6 +3,8 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::meta::Labels;
 use super::origin::Origin;
 use super::pod::{HostAccess, Pod, ResourceRequests, StallReason, is_fraction_annotation};
@@ -14,7 +16,7 @@ use crate::time::{Span, Timestamp};
 pub const RESERVATION_NAMESPACES: [&str; 2] = ["kai-resource-reservation", "runai-reservation"];
 
 /// How one version of a pod says that it ended. A later variant outranks an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum PodEnding<Time = Timestamp> {
     Running,
     /// Asked to go at this time, but not seen to have gone.
@@ -59,7 +61,7 @@ impl PodEnding {
 }
 
 /// How well the time of a [`PodEnding`] is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EndPrecision {
     /// It finished, and nothing since it was bound has a timestamp.
     Untimed,
@@ -84,7 +86,7 @@ impl EndPrecision {
 }
 
 /// What a pod asks of a node. Millions of pods share a few of these.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PodDemand {
     pub requests: ResourceRequests,
     /// Only those that its scheduler acts on.

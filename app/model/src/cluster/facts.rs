@@ -3,6 +3,7 @@
 //! Which version counts is decided when the ledger is built, so neither order nor repetition
 //! matters here.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use super::compact_pod::{CompactPod, EndPrecision, PodDemand, PodEnding};
 use super::dra::{ResourceClaim, ResourceSlice};
 use super::inventory::GpuInventory;
 use super::meta::ObjectMeta;
-use super::node::Node;
+use super::node::{Node, NodeId};
 use super::object::ClusterObject;
 use super::origin::{Origin, OriginDetails, Origins};
 use super::pod::Pod;
@@ -90,11 +91,11 @@ pub struct Facts {
     /// The hour that a snapshot stands for. `None` for history.
     snapshot: Option<Span>,
     event_times: HashMap<Origin, EventTimes>,
-    origins: Origins,
-    /// Where each node was first seen, by UID.
-    node_origins: HashMap<Text, Origin>,
-    pod_labels: Chunks<(Symbol, Symbol)>,
-    pod_claims: Chunks<Symbol>,
+    pub(super) origins: Origins,
+    /// The index in `nodes` of the latest copy of each node, by UID.
+    latest_nodes: HashMap<Text, usize>,
+    pub(super) pod_labels: Chunks<(Symbol, Symbol)>,
+    pub(super) pod_claims: Chunks<Symbol>,
     pub symbols: Symbols,
     /// Indexed by [`CompactPod::demand`].
     pub demands: IndexSet<PodDemand, RandomState>,
@@ -106,6 +107,9 @@ pub struct Facts {
     /// Pods that want an accelerator and have no node.
     pub pending_pods: Vec<Observed<Arc<Pod>>>,
     pub inventories: Vec<Observed<GpuInventory>>,
+    /// For nodes whose GPUs nothing counts, the most that their pods have needed at once. It is
+    /// given where these facts are a part of a history, and so lack some of those pods.
+    pub peak_gpus: BTreeMap<NodeId, u64>,
 }
 
 impl Facts {
@@ -115,7 +119,7 @@ impl Facts {
             snapshot: None,
             event_times: HashMap::new(),
             origins: Origins::default(),
-            node_origins: HashMap::new(),
+            latest_nodes: HashMap::new(),
             pod_labels: Chunks::new(),
             pod_claims: Chunks::new(),
             symbols: Symbols::new(),
@@ -127,6 +131,7 @@ impl Facts {
             claims: Vec::new(),
             pending_pods: Vec::new(),
             inventories: Vec::new(),
+            peak_gpus: BTreeMap::new(),
         }
     }
 
@@ -191,23 +196,17 @@ impl Facts {
         match object {
             ClusterObject::Node(mut node) => {
                 node.lacks_resources = self.format(origin) == 1;
-                self.record_cluster_of_node(origin, &node.meta)?;
+                self.check_cluster_of_node(origin, &node.meta)?;
                 self.record_times(
                     origin,
                     [node.meta.created, node.meta.removed_at()],
                     node.heartbeat,
                 );
-                self.symbols.get_or_intern(&node.meta.name);
-                self.nodes.push(Observed { origin, during, object: Arc::new(node) });
+                self.add_node(Observed { origin, during, object: Arc::new(node) });
             }
             ClusterObject::Pod(pod) => self.add_pod(origin, during, pod),
-            ClusterObject::Namespace(meta) => {
-                for (key, value) in &meta.labels {
-                    self.symbols.get_or_intern(key);
-                    self.symbols.get_or_intern(value);
-                }
-                self.symbols.get_or_intern(&meta.name);
-                self.namespaces.push(Observed { origin, during, object: meta });
+            ClusterObject::Namespace(object) => {
+                self.add_namespace(Observed { origin, during, object })
             }
             ClusterObject::Slice(object) => self.slices.push(Observed { origin, during, object }),
             ClusterObject::Claim(object) => self.claims.push(Observed { origin, during, object }),
@@ -237,13 +236,36 @@ impl Facts {
         times.latest_activity = times.latest_activity.max(activity);
     }
 
-    fn record_cluster_of_node(
-        &mut self,
-        origin: Origin,
-        node: &ObjectMeta,
-    ) -> Result<(), FactsError> {
-        let first_origin = *self.node_origins.entry(node.uid.clone()).or_insert(origin);
-        let first = self.cluster(first_origin);
+    /// A node takes kilobytes, and a watch lists it again and again. So a copy shares the object of
+    /// the one before it, if it says the same.
+    pub(super) fn add_node(&mut self, mut copy: Observed<Arc<Node>>) {
+        let meta = &copy.object.meta;
+        self.symbols.get_or_intern(&meta.name);
+        if let Some(latest) = self.latest_nodes.insert(meta.uid.clone(), self.nodes.len()) {
+            let latest = &self.nodes[latest];
+            // Only a watch orders its copies by time, and so can do without their resource versions.
+            let is_watched = self.source(copy.origin) == BatchSource::Watch;
+            if latest.object == copy.object
+                || (is_watched && latest.object.says_the_same(&copy.object))
+            {
+                copy.object = latest.object.clone();
+            }
+        }
+        self.nodes.push(copy);
+    }
+
+    pub(super) fn add_namespace(&mut self, copy: Observed<ObjectMeta>) {
+        for (key, value) in &copy.object.labels {
+            self.symbols.get_or_intern(key);
+            self.symbols.get_or_intern(value);
+        }
+        self.symbols.get_or_intern(&copy.object.name);
+        self.namespaces.push(copy);
+    }
+
+    fn check_cluster_of_node(&self, origin: Origin, node: &ObjectMeta) -> Result<(), FactsError> {
+        let Some(&known) = self.latest_nodes.get(&node.uid) else { return Ok(()) };
+        let first = self.cluster(self.nodes[known].origin);
         let second = self.cluster(origin);
         if first != second && !node.uid.is_empty() {
             return Err(FactsError::NodeInTwoClusters {
@@ -256,6 +278,7 @@ impl Facts {
     }
 
     fn add_pod(&mut self, origin: Origin, during: Span, mut pod: Pod) {
+        self.origins.with_pods.insert(origin);
         let identity = self.identity(origin, &pod.meta);
         let bound = pod.scheduled.or(pod.meta.created);
         let ending = PodEnding::of(&pod, bound);
@@ -354,6 +377,11 @@ impl Facts {
         Span::new(start, end)
     }
 
+    /// Like [`Facts::covered`], but also for a watch that has not listed every object yet.
+    pub fn stated_period(&self, origin: Origin) -> Span {
+        self.origins.chain_period(origin).unwrap_or_else(|| self.covered(origin))
+    }
+
     /// The cluster, source and period of every origin.
     pub fn coverage(&self) -> impl Iterator<Item = (&Text, BatchSource, Span)> {
         self.origins
@@ -361,13 +389,18 @@ impl Facts {
             .map(|origin| (self.cluster(origin), self.source(origin), self.covered(origin)))
     }
 
+    pub fn origins(&self) -> impl Iterator<Item = Origin> + use<> {
+        self.origins.all()
+    }
+
     /// Only files can have been made without pods. Other sources would have seen any.
+    pub fn has_pod_data(&self, origin: Origin) -> bool {
+        self.source(origin) != BatchSource::Files || self.origins.with_pods.contains(&origin)
+    }
+
+    /// The origins for which [`Facts::has_pod_data`] holds.
     pub fn origins_with_pod_data(&self) -> HashSet<Origin> {
-        let mut with_pods: Vec<Origin> = self.pods.iter().map(|pod| pod.origin).collect();
-        with_pods.dedup();
-        let not_files =
-            self.origins.all().filter(|&origin| self.source(origin) != BatchSource::Files);
-        not_files.chain(with_pods).collect()
+        self.origins().filter(|&origin| self.has_pod_data(origin)).collect()
     }
 
     /// A pod's labels, as keys and values.
@@ -388,11 +421,6 @@ impl Facts {
         let namespace_keys =
             self.namespaces.iter().flat_map(|namespace| namespace.object.labels.keys());
         pod_keys.into_iter().map(|key| self.text(key)).chain(namespace_keys.map(Text::as_str))
-    }
-
-    /// Every label key of a node, with repeats.
-    pub fn node_label_keys(&self) -> impl Iterator<Item = &str> {
-        self.nodes.iter().flat_map(|node| node.object.meta.labels.keys()).map(Text::as_str)
     }
 
     /// Every extended resource that a node advertises, with repeats.

@@ -50,6 +50,13 @@ impl ObjectMeta {
         if self.deletion_pending { None } else { self.deleted }
     }
 
+    /// Whether two copies differ in nothing but their resource versions and their deletion.
+    pub fn says_the_same(&self, other: &ObjectMeta) -> bool {
+        (&self.uid, &self.namespace, &self.name, self.created)
+            == (&other.uid, &other.namespace, &other.name, other.created)
+            && (&self.labels, &self.annotations) == (&other.labels, &other.annotations)
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(Text::as_str)
     }

@@ -31,6 +31,20 @@ pub struct Node {
     pub lacks_resources: bool,
 }
 
+/// One node, in every source. Prometheus knows no UIDs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId {
+    cluster: Text,
+    name: Text,
+    created: Option<Timestamp>,
+}
+
+impl NodeId {
+    pub fn new(cluster: &Text, node: &ObjectMeta) -> NodeId {
+        NodeId { cluster: cluster.clone(), name: node.name.clone(), created: node.created }
+    }
+}
+
 /// A node's taint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,6 +55,29 @@ pub struct Taint {
 }
 
 impl Node {
+    /// Whether two copies differ in nothing but what a heartbeat changes.
+    pub fn says_the_same(&self, other: &Node) -> bool {
+        let Node {
+            meta,
+            provider_id,
+            cordoned,
+            unready_since,
+            capacity,
+            allocatable,
+            taints,
+            heartbeat: _,
+            lacks_resources,
+        } = self;
+        meta.says_the_same(&other.meta)
+            && (meta.deleted, meta.deletion_pending)
+                == (other.meta.deleted, other.meta.deletion_pending)
+            && (provider_id, cordoned, unready_since)
+                == (&other.provider_id, &other.cordoned, &other.unready_since)
+            && (capacity, allocatable, taints)
+                == (&other.capacity, &other.allocatable, &other.taints)
+            && *lacks_resources == other.lacks_resources
+    }
+
     /// The extended resources of which it has any.
     pub fn advertised_resources(&self) -> impl Iterator<Item = &Text> {
         self.capacity

@@ -1,22 +1,32 @@
 //! Tracks which source saw each cluster, and for what periods.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use super::batch::{BatchSource, WatchPosition};
 use crate::text::Text;
 use crate::time::Span;
 
 /// A handle for the cluster, source and period in which some objects were seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Origin(u32);
 
 /// What an [`Origin`] stands for.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct OriginDetails {
     pub cluster: Text,
     pub source: BatchSource,
     pub covered: Span,
     pub format: u32,
+}
+
+/// An origin in a form that other facts can take over.
+#[derive(Serialize, Deserialize)]
+pub(super) struct PortableOrigin {
+    /// For a watch, the period is that of its chain, even if that does not count yet.
+    pub details: OriginDetails,
+    pub position: Option<WatchPosition>,
+    pub has_pods: bool,
 }
 
 /// Consecutive batches of a watch. It has several origins if they arrived out of order.
@@ -35,6 +45,9 @@ pub(super) struct Origins {
     standalone: HashMap<OriginDetails, Origin>,
     /// By cluster and [`WatchPosition::run`].
     chains: HashMap<(Text, u64), Vec<WatchChain>>,
+    chain_periods: HashMap<Origin, Span>,
+    /// Those that listed any pod, whether or not these facts still have it.
+    pub with_pods: HashSet<Origin>,
 }
 
 fn new_origin(known: &mut Vec<OriginDetails>, details: OriginDetails) -> Origin {
@@ -50,6 +63,33 @@ impl Origins {
 
     pub fn all(&self) -> impl Iterator<Item = Origin> + use<> {
         (0..self.details.len() as u32).map(Origin)
+    }
+
+    /// The position of each origin that is a part of a watch.
+    pub fn watch_positions(&self) -> HashMap<Origin, WatchPosition> {
+        let mut chains = HashMap::default();
+        for chain in self.chains.values().flatten() {
+            for &origin in &chain.origins {
+                chains.insert(origin, chain.position);
+            }
+        }
+        chains
+    }
+
+    /// The period of an origin's batches, even if they are of a chain that does not count yet.
+    pub fn chain_period(&self, origin: Origin) -> Option<Span> {
+        self.chain_periods.get(&origin).copied()
+    }
+
+    pub fn add_portable(&mut self, portable: PortableOrigin) -> Origin {
+        let origin = match portable.position {
+            Some(position) => self.add_to_watch(portable.details, position),
+            None => self.add_standalone(portable.details),
+        };
+        if portable.has_pods {
+            self.with_pods.insert(origin);
+        }
+        origin
     }
 
     /// The origin of a batch that is not a part of a watch.
@@ -71,6 +111,7 @@ impl Origins {
             if chain.position.lists_everything { chain.period.end } else { chain.period.start };
         for origin in &chain.origins {
             self.details[origin.0 as usize].covered = Span::new(chain.period.start, end);
+            self.chain_periods.insert(*origin, chain.period);
         }
         let origin = chain.origins[0];
         chains.push(chain);

@@ -1,11 +1,13 @@
 //! Small helpers for text: the short string type, phrases for messages, and safe CSV output.
 
 mod csv_output;
+mod list;
 mod named_enums;
 mod phrases;
 
 pub use crate::named_enum;
 pub use csv_output::{as_spreadsheet_text, from_spreadsheet_text, to_csv};
+pub use list::TextList;
 pub use phrases::{
     abbreviated_list, closest_match, counted, did_you_mean, excerpt, printable, thousands,
 };

@@ -9,7 +9,19 @@ use rust_decimal::prelude::ToPrimitive;
 
 /// An amount of physical GPU or, for CPU and RAM, a fraction of one node. [`Share::ONE`] is one
 /// whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Share(pub u64);
 
 /// One share for each [`CostCategory`](super::CostCategory), in its order.

@@ -11,6 +11,7 @@ mod workloads;
 use std::sync::Arc;
 
 use slicebook_accounting::cost_model::Provenance;
+use slicebook_accounting::history::NodeChoice;
 use slicebook_accounting::report::labels::only_gpus;
 use slicebook_accounting::report::{Query, ReportError, ResolvedQuery};
 use slicebook_analysis::efficiency::{self, EfficiencyOptions, MeasuredNeeds};
@@ -41,8 +42,9 @@ pub fn scenario_from_fleet(
     query: &ResolvedQuery,
     options: DemandOptions,
 ) -> Result<Scenario, PlanError> {
-    let cost_model = query.model;
     let window = planning_window(query)?;
+    let cost_model = &query.load_rows(&NodeChoice::WithGpus).map_err(plan_error)?;
+    let query = &query.on(cost_model);
     let mut nodes = FleetNodes::find(query, window).map_err(plan_error)?;
     if nodes.by_home.is_empty() && nodes.left_out.is_empty() {
         return Err(PlanError("no GPU node passes the filter in this period.".into()));

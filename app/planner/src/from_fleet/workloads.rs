@@ -162,7 +162,8 @@ impl<'a> WorkloadCollector<'a> {
         let mut workload = unmeasured_workload(node, &key, devices);
         if let Some((team, code)) = owner {
             workload.team = Some(team.into());
-            workload.colour = Some(((code - 1) % COLOURS) as u8);
+            let code = node.cost_model.colour_code(team, code);
+            workload.colour = Some(((code + COLOURS - 1) % COLOURS) as u8);
         }
         let has_one_exclusive_device =
             pod_replicas == 1 && devices.whole_gpus == 0 && devices.size != DeviceSize::SHARED;

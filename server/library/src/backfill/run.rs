@@ -16,6 +16,7 @@ use super::nodes::refuse_several_clusters;
 use super::prometheus::{PrometheusClient, PrometheusOptions, TooLarge};
 use super::scrape_interval::ScrapeInterval;
 use super::series::{PrometheusSeries, scrape_times, without_target_label};
+use crate::cost_model_cache::{PriceOverrides, load_cost_model};
 use crate::store::{FactBlock, Store, UsageBlock};
 
 /// A chunk that is too large for Prometheus is halved, down to `CHUNK_MIN`.
@@ -49,13 +50,13 @@ impl Backfill {
         prices: &PriceSettings,
     ) -> Result<Backfill> {
         let prometheus = options.connect(url)?;
-        let facts = store.load_facts().await?;
-        let stored_keys: BTreeSet<&str> =
-            facts.label_keys().chain(facts.node_label_keys()).collect();
+        let stored = load_cost_model(store, &PriceOverrides::default()).await?;
+        let node_keys = stored.node_label_keys().map(|(key, _)| key.as_str());
+        let stored_keys: BTreeSet<&str> = stored.label_key_names().chain(node_keys).collect();
         let spot_keys = prices.spot_labels().iter().map(|label| label.key.as_str());
         let priced_keys = spot_keys.chain(prices.node_label_keys());
         let given_keys = options.label.iter().map(|key| key.trim());
-        let stored_resources: BTreeSet<&str> = facts.resource_names().collect();
+        let stored_resources = stored.resource_names();
         let priced_resources =
             prices.rows().iter().filter_map(|row| row.selector.resource.as_deref());
         let names = NameRestorer::new(

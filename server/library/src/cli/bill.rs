@@ -14,7 +14,7 @@ use slicebook_model::text::{counted, printable};
 
 use super::options::{DatabaseOptions, change_author};
 use crate::bill_file::BillFileReader;
-use crate::cost_model_cache::{Author, CostModelCache, PriceOverrides};
+use crate::cost_model_cache::{Author, CostModelCache, DEFAULT_CACHE_MEGABYTES, PriceOverrides};
 use crate::month_end;
 
 /// The options of `slicebook bill`.
@@ -55,7 +55,12 @@ impl BillCommand {
         let months: BTreeSet<String> =
             bills.iter().map(|bill| LoadedBill::of(bill).month).collect();
         let store = self.database.open().await?;
-        let cache = CostModelCache::from_database(store.clone(), PriceOverrides::default()).await?;
+        let cache = CostModelCache::from_database(
+            store.clone(),
+            PriceOverrides::default(),
+            DEFAULT_CACHE_MEGABYTES,
+        )
+        .await?;
         let author = Author { name: &change_author(), seen_revision: None };
         let description = cache
             .apply_month_end(author, |cost_model| month_end::load_bills(cost_model, bills))
@@ -82,7 +87,12 @@ impl BillCommand {
 
     async fn remove(&self, account: &str, period: &str) -> Result<()> {
         let store = self.database.open().await?;
-        let cache = CostModelCache::from_database(store.clone(), PriceOverrides::default()).await?;
+        let cache = CostModelCache::from_database(
+            store.clone(),
+            PriceOverrides::default(),
+            DEFAULT_CACHE_MEGABYTES,
+        )
+        .await?;
         let author = Author { name: &change_author(), seen_revision: None };
         let description = cache
             .apply_month_end(author, |cost_model| {

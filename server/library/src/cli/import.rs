@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use slicebook_accounting::cost_model::{CostModel, Provenance};
+use slicebook_accounting::history::NodeChoice;
 use slicebook_accounting::price::{PriceEdit, PriceSettings};
 use slicebook_accounting::settings::Settings;
 use slicebook_analysis::efficiency::usage_csv::ImportedUsage;
@@ -16,11 +17,10 @@ use super::input::InputOptions;
 use super::options::{DateOptions, change_author};
 use super::output::print_note;
 use crate::backfill::{self, Backfill, PrometheusOptions};
-use crate::cost_model_cache::{PriceOverrides, load_cost_model};
+use crate::cost_model_cache::{PriceOverrides, load_cost_model, upgrade_before_changing};
 use crate::store::{
     FactBlock, FactBlockBuilder, SettingsChange, SettingsUpdate, Store, UsageBlock, UsageImport,
 };
-use crate::upgrade;
 
 /// The options of `slicebook import`.
 #[derive(Args)]
@@ -88,6 +88,7 @@ impl ImportCommand {
             cost_model.check_implied_currency()?;
         }
         let usage = self.input.read_usage(&cost_model, &self.dates.zone()?)?;
+        drop(cost_model);
         store_import(store, &blocks, usage, &prices, |has_new_blocks| {
             let verb = if has_new_blocks { "Stored" } else { "Already stored:" };
             println!("{verb} {summary}, {}, in {location}", describe(covered));
@@ -101,7 +102,9 @@ impl ImportCommand {
         let overrides = self.input.price_overrides()?;
         let store = self.input.database.open().await?;
         let prices = ImportPrices::prepare(&store, &overrides).await?;
-        let cost_model = load_cost_model(&store, &overrides).await?;
+        let cost_model = load_cost_model(&store, &overrides)
+            .await?
+            .with_rows(&NodeChoice::WithGpus, Span::ALWAYS)?;
         let mut usage = self.input.read_usage(&cost_model, &self.dates.zone()?)?;
         let outside_period = Span::ALWAYS.minus(&[self.dates.span()?]);
         if let Some(usage) = &mut usage {
@@ -144,7 +147,7 @@ impl ImportCommand {
         );
         store.write(&[], Vec::new(), prices.change.as_ref()).await?;
         while store.coarsen_old_rollups().await? {}
-        store.close().await;
+        index_and_close(store).await?;
 
         let period = describe(period);
         let added = total_seconds(&backfill.stored_periods);
@@ -173,7 +176,7 @@ struct ImportPrices {
 
 impl ImportPrices {
     async fn prepare(store: &Store, overrides: &PriceOverrides) -> Result<ImportPrices> {
-        upgrade::before_changing(store).await?;
+        upgrade_before_changing(store).await?;
         let (based_on, stored) = store.load_settings().await?;
         let settings = overrides.apply_to_prices(stored.prices.clone())?;
         // Refuses prices that do not go with the other stored settings.
@@ -221,7 +224,7 @@ async fn store_import(
         println!("{description}, in place of what earlier sheets told of the same pods and times.");
         while store.coarsen_old_rollups().await? {}
     }
-    store.close().await;
+    index_and_close(store).await?;
     Ok(())
 }
 
@@ -279,4 +282,11 @@ fn total_seconds(spans: &[Span]) -> Seconds {
 
 fn describe(span: Span) -> String {
     format!("from {} to {}", rfc3339(span.start), rfc3339(span.end))
+}
+
+/// Seals what has been stored into segments now, so that the next report does not wait for that.
+async fn index_and_close(store: Store) -> Result<()> {
+    load_cost_model(&store, &PriceOverrides::default()).await?;
+    store.close().await;
+    Ok(())
 }

@@ -7,8 +7,8 @@ use slicebook_model::text::printable;
 use slicebook_model::time::rfc3339;
 
 use super::options::{DatabaseOptions, DateOptions, change_author};
+use crate::cost_model_cache::upgrade_before_changing;
 use crate::store::{Store, StoredPeriod};
-use crate::upgrade;
 
 /// The options of `slicebook imports`.
 #[derive(Args)]
@@ -66,7 +66,7 @@ async fn remove_only(store: &Store, matching: &[StoredPeriod]) -> Result<()> {
         "nothing was imported for exactly that cluster and period. `slicebook imports` lists what \
          was",
     )?;
-    upgrade::before_changing(store).await?;
+    upgrade_before_changing(store).await?;
     store.remove_import(import, &change_author()).await?;
     println!("Removed.");
     Ok(())

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use axum::Router;
 use clap::Args;
 use clap::builder::BoolishValueParser;
+use clap::builder::RangedU64ValueParser;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_api::auth::Role;
 use slicebook_collector::cluster::KubernetesApi;
@@ -24,7 +25,7 @@ use url::Url;
 use super::input::InputOptions;
 use super::options::DateOptions;
 use crate::access::{AccessControl, OidcOptions};
-use crate::cost_model_cache::CostModelCache;
+use crate::cost_model_cache::{CostModelCache, DEFAULT_CACHE_MEGABYTES};
 use crate::findings::{FindingsMonitor, WebhookOptions};
 use crate::http::{self, AppState, connections};
 use crate::ingest::IngestQueue;
@@ -84,6 +85,11 @@ pub struct ServeCommand {
         hide_env_values = true
     )]
     collector_tokens: Vec<String>,
+    /// Megabytes of cost history to keep in memory. The rest is read from the database when it is
+    /// asked for
+    #[arg(long, env = "SLICEBOOK_HISTORY_MEMORY", value_name = "MB", default_value_t = DEFAULT_CACHE_MEGABYTES)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(16..=1_000_000))]
+    history_memory: usize,
     #[command(flatten, next_help_heading = "Retention")]
     retention: Retention,
     #[command(flatten, next_help_heading = "Notifications of findings")]
@@ -143,6 +149,9 @@ impl ServeCommand {
 
         let ingest = has_database
             .then(|| IngestQueue::start(store.clone(), self.retention, metrics.clone()));
+        if let Some(ingest) = &ingest {
+            cache.start_maintenance(ingest.watch_deliveries.clone(), self.retention);
+        }
         let findings_monitor =
             has_database.then(|| FindingsMonitor::start(cache.clone(), store.clone(), webhooks));
         let watching = watch_cluster(watched, ingest.clone(), shutdown.clone());
@@ -238,8 +247,12 @@ impl ServeCommand {
         }
         let location = self.input.database.location()?;
         let store = Store::open(&location).await?;
-        let cache =
-            CostModelCache::from_database(store.clone(), self.input.price_overrides()?).await?;
+        let cache = CostModelCache::from_database(
+            store.clone(),
+            self.input.price_overrides()?,
+            self.history_memory,
+        )
+        .await?;
         Ok(ServedData { cache, store, scratch: None, description: location.to_string() })
     }
 

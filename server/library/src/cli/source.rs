@@ -11,7 +11,7 @@ use clap::Args;
 use serde::de::DeserializeOwned;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_accounting::report::Scope;
-use slicebook_analysis::findings::{FindingTracker, measured_from};
+use slicebook_analysis::findings::measured_from;
 use slicebook_api::{ApiRequest, Endpoint, ErrorBody, RequestUrl, answer};
 use slicebook_collector::http;
 use slicebook_model::time::Timestamp;
@@ -21,7 +21,7 @@ use super::input::InputOptions;
 use super::options::{DateOptions, set_parameter};
 use crate::cost_model_cache::load_cost_model;
 use crate::findings::evaluate_once;
-use crate::loading::{Loaded, Loader, load};
+use crate::loading::{Inspection, Loaded, Loader, load};
 use crate::store::{RollupReader, Store};
 
 const SERVER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -86,15 +86,21 @@ impl SourceOptions {
         }
         let request = ApiRequest::from(&url);
         // Freeing millions of pods one by one would only delay the exit.
-        let loaded = ManuallyDrop::new(self.load(&request).await?);
-        Ok(answer(loaded.dataset(), &Scope::Everything, &request, crate::now())?.into_body())
+        let (loaded, store) = self.load(&request).await?;
+        let loaded = ManuallyDrop::new(loaded);
+        let response = answer(loaded.dataset(), &Scope::Everything, &request, crate::now());
+        if let Some(store) = store {
+            store.close().await;
+        }
+        Ok(response?.into_body())
     }
 
-    async fn load(&self, request: &ApiRequest) -> Result<Loaded> {
+    /// Also returns the database, if the answer is still to read from one.
+    async fn load(&self, request: &ApiRequest) -> Result<(Loaded, Option<Store>)> {
         let covered = self.dates.span()?;
         if self.input.has_files() {
             let cost_model = self.input.cost_model_from_files(covered, &self.dates.zone()?)?;
-            return Ok(Arc::new(cost_model).into());
+            return Ok((Arc::new(cost_model).into(), None));
         }
         let location = self.input.database.location()?;
         let no_data = format!(
@@ -104,11 +110,10 @@ impl SourceOptions {
         );
         ensure!(!location.is_missing(), no_data);
         let store = Store::open(&location).await?;
-        ensure!(!store.imports().await?.is_empty(), no_data);
+        ensure!(store.has_history().await?, no_data);
         let cost_model = load_cost_model(&store, &self.input.price_overrides()?).await?;
         let loaded = load(&store, cost_model.into(), request, crate::now()).await?;
-        store.close().await;
-        Ok(loaded)
+        Ok((loaded, Some(store)))
     }
 
     fn fetch_from_server(&self, server: &str, url: &RequestUrl) -> Result<String> {
@@ -147,10 +152,10 @@ impl Loader for Store {
         Ok(cost_model.with_measurements(reader.measurements))
     }
 
-    async fn findings(&self, cost_model: &CostModel) -> Result<Option<Arc<FindingTracker>>> {
+    async fn findings(&self, cost_model: &CostModel) -> Result<Option<Inspection>> {
         let measured =
             self.with_measurements(cost_model.clone(), measured_from(cost_model)).await?;
-        Ok(Some(evaluate_once(self, measured).await?.into()))
+        Ok(Some(evaluate_once(self, measured).await?))
     }
 
     fn trace_store(&self) -> Option<&Store> {

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use slicebook_accounting::cost_model::{CostModel, Provenance};
-use slicebook_accounting::price::PriceSettings;
-use slicebook_accounting::settings::Settings;
+
 use slicebook_analysis::findings;
-use slicebook_model::cluster::Facts;
+
 use slicebook_model::time::Timestamp;
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
@@ -16,13 +15,16 @@ use tokio::task::{JoinHandle, block_in_place};
 use super::loader::ModelLoader;
 use super::price_overrides::PriceOverrides;
 use super::rollup_cache::RollupCache;
-use crate::store::{Revisions, Store, with_database_timeout};
+use crate::store::{Store, with_database_timeout};
 use crate::upgrade::upgrade_months;
 
 /// A request waits for a refresh only if the model is older than this.
 const STALE_AFTER: Duration = Duration::from_secs(10);
 /// The shortest pause between two refreshes.
 const PAUSE_MIN: Duration = Duration::from_millis(200);
+
+/// Late data can take minutes to work in. Meanwhile requests are answered as before it.
+const WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// A server's cost model. It is refreshed when someone asks or findings are due, and it changes
 /// only by following the database: an edit is stored first, and then read back.
@@ -44,29 +46,25 @@ struct RefreshSchedule {
 impl CostModelCache {
     /// For files or the demo. `store` is empty, and takes what people change meanwhile.
     pub async fn from_model(cost_model: CostModel, store: Store) -> Result<Arc<CostModelCache>> {
-        let loader = ModelLoader {
-            seen: store.revisions().await?,
-            store,
-            overrides: PriceOverrides::default(),
-            stored_settings: cost_model.settings().clone(),
-        };
+        let mut loader = ModelLoader::new(store, PriceOverrides::default(), 0);
+        loader.seen = loader.store.revisions().await?;
+        loader.stored_settings = cost_model.settings().clone();
         Ok(CostModelCache::new(cost_model, loader))
     }
 
     pub async fn from_database(
         store: Store,
         overrides: PriceOverrides,
+        cache_megabytes: usize,
     ) -> Result<Arc<CostModelCache>> {
-        let empty =
-            CostModel::open(Facts::history(), PriceSettings::default(), Provenance::Database)?;
-        let loader = ModelLoader {
-            store,
-            overrides,
-            seen: Revisions::default(),
-            stored_settings: Settings::default(),
-        };
-        let cache = CostModelCache::new(empty, loader);
-        cache.latest_model().await?;
+        let mut loader = ModelLoader::new(store, overrides, cache_megabytes);
+        // This has no time limit, since the first start after an upgrade indexes all history.
+        let cost_model = loader.open().await?;
+        let has_upgraded = upgrade_months(&loader.store, &cost_model, &loader.seen).await?;
+        let cache = CostModelCache::new(cost_model, loader);
+        if has_upgraded {
+            cache.latest_model().await?;
+        }
         Ok(cache)
     }
 
@@ -81,7 +79,7 @@ impl CostModelCache {
         })
     }
 
-    pub(super) fn current_model(&self) -> Arc<CostModel> {
+    pub fn current_model(&self) -> Arc<CostModel> {
         read(&self.cost_model)
     }
 
@@ -106,7 +104,7 @@ impl CostModelCache {
         {
             let refreshing = self.spawn_refresh();
             if schedule.last_finished.elapsed() > STALE_AFTER {
-                _ = refreshing.await;
+                _ = tokio::time::timeout(WAIT_MAX, refreshing).await;
             }
         }
         self.current_model()

@@ -4,7 +4,7 @@ use slicebook_accounting::price::{PriceEdit, PriceError, PriceSettings};
 use slicebook_accounting::settings::Settings;
 
 /// Price edits that last only as long as the process. They are never stored.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PriceOverrides(pub Vec<PriceEdit>);
 
 impl PriceOverrides {

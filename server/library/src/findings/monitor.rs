@@ -7,13 +7,14 @@ use anyhow::Result;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_analysis::findings;
 use slicebook_analysis::findings::FindingTracker;
-use slicebook_model::time::{MINUTE, Seconds};
+use slicebook_model::time::{MINUTE, Seconds, Timestamp};
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use super::traces::RecentTraces;
 use super::webhook::Webhooks;
 use crate::cost_model_cache::CostModelCache;
+use crate::loading::Inspection;
 use crate::store::{Store, StoredFindings, with_database_timeout};
 
 /// Between evaluations it pauses for this many times what one took, within the bounds below.
@@ -48,20 +49,33 @@ struct MonitorState {
 /// The result of running the rules once.
 #[derive(Clone)]
 struct Evaluation {
-    tracker: Arc<FindingTracker>,
+    inspection: Inspection,
     began: Instant,
     fresh_until: Instant,
 }
 
 /// Evaluates the rules once, for a command. It stores nothing and notifies nobody.
-pub async fn evaluate_once(store: &Store, cost_model: CostModel) -> Result<FindingTracker> {
+pub async fn evaluate_once(store: &Store, cost_model: CostModel) -> Result<Inspection> {
     let now = crate::now();
     let mut tracker = store.load_findings().await?.tracker;
     let cost_model = cost_model.with_collectors(store.collectors(now).await?);
     let cost_model =
         RecentTraces::default().refresh(store, cost_model, tracker.inspected_at).await?;
-    block_in_place(|| tracker.inspect(&cost_model, now));
-    Ok(tracker)
+    let cost_model = inspect(&mut tracker, &cost_model, now)?;
+    Ok(Inspection { tracker: tracker.into(), ledger: cost_model.into() })
+}
+
+/// Runs the rules, and returns the model with the ledger that they read.
+fn inspect(
+    tracker: &mut FindingTracker,
+    cost_model: &CostModel,
+    now: Timestamp,
+) -> Result<CostModel> {
+    block_in_place(|| {
+        let cost_model = tracker.load_ledger(cost_model)?;
+        tracker.inspect(&cost_model, now);
+        Ok(cost_model)
+    })
 }
 
 impl FindingsMonitor {
@@ -101,12 +115,12 @@ impl FindingsMonitor {
 
     /// Evaluates anew if the latest findings are stale, since their nodes might no longer agree
     /// with the model's, or if the settings have changed since.
-    pub async fn current_findings(self: &Arc<Self>) -> Result<Arc<FindingTracker>> {
+    pub async fn current_findings(self: &Arc<Self>) -> Result<Inspection> {
         if let Some(latest) = self.latest()
             && Instant::now() < latest.fresh_until
             && self.cache.settings_changed_at() < latest.began
         {
-            return Ok(latest.tracker);
+            return Ok(latest.inspection);
         }
         self.evaluate().await
     }
@@ -114,35 +128,42 @@ impl FindingsMonitor {
     /// A text that changes when a finding opens or resolves.
     pub fn version_tag(&self) -> String {
         let latest = self.latest();
-        let findings = latest.as_ref().map_or(&[][..], |latest| &latest.tracker.findings);
+        let findings =
+            latest.as_ref().map_or(&[][..], |latest| &latest.inspection.tracker.findings);
         let open = findings.iter().filter(|finding| finding.resolved.is_none()).count();
         format!("-{open}-{}", findings.len())
     }
 
     /// The result of an evaluation that began after this call. It runs as a task of its own, so
     /// that a cancelled request never leaves it half done.
-    async fn evaluate(self: &Arc<Self>) -> Result<Arc<FindingTracker>> {
+    async fn evaluate(self: &Arc<Self>) -> Result<Inspection> {
         tokio::spawn(self.clone().evaluate_after(Instant::now())).await?
     }
 
-    async fn evaluate_after(self: Arc<Self>, requested: Instant) -> Result<Arc<FindingTracker>> {
+    async fn evaluate_after(self: Arc<Self>, requested: Instant) -> Result<Inspection> {
         let mut state = self.state.lock().await;
         let began = Instant::now();
         if let Some(latest) = self.latest()
             && latest.began >= requested
         {
-            return Ok(latest.tracker);
+            return Ok(latest.inspection);
         }
         let cost_model = with_database_timeout(self.run_rules(&mut state)).await?;
-        let tracker = Arc::new(state.tracker.clone());
+        // Its traces and measurements would only be kept from being freed.
+        let ledger = self.cache.current_model().with_ledger_of(&cost_model);
+        let inspection =
+            Inspection { tracker: Arc::new(state.tracker.clone()), ledger: ledger.into() };
         let fresh_for = (began.elapsed() * FRESH_FACTOR).clamp(FRESH_MIN, FRESH_MAX);
-        let evaluation =
-            Evaluation { tracker: tracker.clone(), began, fresh_until: Instant::now() + fresh_for };
+        let evaluation = Evaluation {
+            inspection: inspection.clone(),
+            began,
+            fresh_until: Instant::now() + fresh_for,
+        };
         *self.latest.write().unwrap_or_else(PoisonError::into_inner) = Some(evaluation);
         if let Err(error) = with_database_timeout(self.save(&mut state, &cost_model)).await {
             tracing::error!("findings cannot be stored: {error:#}");
         }
-        Ok(tracker)
+        Ok(inspection)
     }
 
     /// Updates `state.tracker`, and returns the model that the rules saw.
@@ -160,7 +181,7 @@ impl FindingsMonitor {
         let cost_model = self.cache.with_measurements(cost_model, from).await?;
         let cost_model =
             state.traces.refresh(&self.store, cost_model, state.tracker.inspected_at).await?;
-        block_in_place(|| state.tracker.inspect(&cost_model, now));
+        let cost_model = inspect(&mut state.tracker, &cost_model, now)?;
         state.traces.forget_evaluated(&cost_model);
         Ok(cost_model)
     }

@@ -53,6 +53,9 @@ impl IntoResponse for HttpError {
 
 impl From<AnswerError> for HttpError {
     fn from(error: AnswerError) -> HttpError {
+        if error.is_internal() {
+            return internal_error(error);
+        }
         let status = match error {
             AnswerError::UnknownEndpoint(_) => StatusCode::NOT_FOUND,
             AnswerError::OutOfScope => StatusCode::FORBIDDEN,

@@ -13,7 +13,7 @@ use crate::access::AccessControl;
 use crate::cost_model_cache::CostModelCache;
 use crate::findings::FindingsMonitor;
 use crate::ingest::IngestQueue;
-use crate::loading::Loader;
+use crate::loading::{Inspection, Loader};
 use crate::metrics::ServerMetrics;
 use crate::store::Store;
 
@@ -38,7 +38,7 @@ impl AppState {
     /// The tracked findings, if the server has a database.
     pub(super) async fn tracked_findings(&self) -> Result<Option<Arc<FindingTracker>>> {
         match &self.findings_monitor {
-            Some(monitor) => Ok(Some(monitor.current_findings().await?)),
+            Some(monitor) => Ok(Some(monitor.current_findings().await?.tracker)),
             None => Ok(None),
         }
     }
@@ -52,8 +52,11 @@ impl Loader for AppState {
         self.cache.with_measurements(cost_model, from).await
     }
 
-    async fn findings(&self, _: &CostModel) -> Result<Option<Arc<FindingTracker>>> {
-        self.tracked_findings().await
+    async fn findings(&self, _: &CostModel) -> Result<Option<Inspection>> {
+        match &self.findings_monitor {
+            Some(monitor) => Ok(Some(monitor.current_findings().await?)),
+            None => Ok(None),
+        }
     }
 
     fn trace_store(&self) -> Option<&Store> {

@@ -8,7 +8,7 @@ use super::change_log::log_change;
 use super::partitions::{make_partitions, prevent_drops};
 use super::pool::Store;
 use super::table_copy::replace_tables;
-use super::{revocations, sessions};
+use super::{revocations, segments, sessions};
 
 /// A column that running servers watch. Raising it makes them drop what they have cached.
 struct CacheCounter {
@@ -72,6 +72,7 @@ impl Store {
         revocations::copy_from_change_log(&mut target).await?;
         revocations::reapply(&mut target, &revoked, author).await?;
         sessions::end_all(&mut target).await?;
+        segments::discard_all_heads(&mut target).await?;
         raise_cache_counters(&mut target, highest_counter + 1).await?;
         log_change(&mut target, author, "Restored a backup").await?;
         Ok(target.commit().await?)
@@ -83,7 +84,9 @@ impl Store {
             "SELECT name FROM sqlite_master \
              WHERE type = 'table' AND name <> '_sqlx_migrations' ORDER BY rowid",
         );
-        Ok(query.fetch_all(&self.pool).await?)
+        let mut names: Vec<String> = query.fetch_all(&self.pool).await?;
+        names.retain(|name| !segments::DERIVED_TABLES.contains(&name.as_str()));
+        Ok(names)
     }
 }
 

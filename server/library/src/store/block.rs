@@ -161,6 +161,17 @@ impl FactBlock {
         Ok(is_new)
     }
 
+    /// Lets reports show expired time again, if this block is of some. A server that is still told to
+    /// keep less lets it expire again.
+    pub(super) async fn lift_expiry(&self, connection: &mut AnyConnection) -> Result<()> {
+        sqlx::query("UPDATE clusters SET kept_since = 0, removals = removals + 1 WHERE name = $1 AND kept_since > $2")
+            .bind(self.cluster.as_str())
+            .bind(self.covered.start)
+            .execute(connection)
+            .await?;
+        Ok(())
+    }
+
     /// Stores it without raising its cluster's revision, and returns whether it was new.
     pub(super) async fn insert(
         &self,
@@ -296,8 +307,7 @@ impl FactBlockBuilder {
 
 sql_row! {
     /// A row of `blocks`.
-    pub(super) struct BlockRow {
-        pub revision: i64,
+    pub(super) struct BlockRow { pub revision: i64,
         pub format: i64,
         pub digest: String,
         pub body: Vec<u8>,

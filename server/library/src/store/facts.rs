@@ -3,49 +3,80 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use slicebook_model::cluster::Facts;
+use rayon::prelude::*;
+use slicebook_model::cluster::Batch;
+use slicebook_model::time::Timestamp;
 use sqlx::{Any, AnyConnection, Transaction};
 
 use super::block::{self, BlockRow, FactBlock};
 use super::change_log::log_change;
 use super::new_nodes::NewNodes;
 use super::pool::Store;
-use super::revisions::Revisions;
+use super::row::sql_row;
 use super::settings::SettingsChange;
 use super::usage::{UsageBlock, UsageImport};
 
-impl Store {
-    pub async fn load_facts(&self) -> Result<Facts> {
-        let mut latest = self.revisions().await?;
-        self.load_new_facts(Facts::history(), &Revisions::default(), &mut latest).await
-    }
+/// What is decoded at once. It grows to some tens of megabytes.
+const BYTES_PER_PAGE: i64 = 600_000;
+const BLOCKS_PER_PAGE: usize = 200;
 
-    /// Adds to `facts` everything that was stored after `seen`. Raises `latest` to the newest
-    /// block that it found, which may have been written since `latest` was read.
-    pub async fn load_new_facts(
-        &self,
-        facts: Facts,
-        seen: &Revisions,
-        latest: &mut Revisions,
-    ) -> Result<Facts> {
-        let mut rows = Vec::new();
-        for (cluster, revision) in &mut latest.facts {
-            let new_rows: Vec<BlockRow> = sqlx::query_as(
-                "SELECT revision, format, digest, body FROM blocks \
-                 WHERE cluster = $1 AND revision > $2 ORDER BY revision",
-            )
-            .bind(cluster)
-            .bind(seen.facts.get(cluster).copied().unwrap_or(0))
-            .fetch_all(&self.pool)
-            .await?;
-            if let Some(newest) = new_rows.last() {
-                *revision = newest.revision.max(*revision);
+sql_row! {
+    struct ListedBlock {
+        revision: i64,
+        starts: i64,
+        bytes: i64,
+    }
+}
+
+/// Consecutive blocks of one cluster.
+pub struct BlockPage {
+    rows: Vec<BlockRow>,
+    /// That of the last.
+    pub revision: i64,
+    /// When the period of the block after them begins, if there is one.
+    pub next_start: Option<Timestamp>,
+}
+
+impl BlockPage {
+    pub fn decode(&self) -> Result<Vec<Batch>> {
+        let batches: Result<_> = self.rows.par_iter().map(BlockRow::decode).collect();
+        batches.context("the database cannot be read")
+    }
+}
+
+impl Store {
+    /// The next few of a cluster's blocks after a revision. `None` if there are no more.
+    pub async fn next_blocks(&self, cluster: &str, after: i64) -> Result<Option<BlockPage>> {
+        let listed: Vec<ListedBlock> = sqlx::query_as(
+            "SELECT revision, starts, CAST(LENGTH(body) AS BIGINT) AS bytes FROM blocks \
+             WHERE cluster = $1 AND revision > $2 ORDER BY revision LIMIT $3",
+        )
+        .bind(cluster)
+        .bind(after)
+        .bind(BLOCKS_PER_PAGE as i64 + 1)
+        .fetch_all(&self.pool)
+        .await?;
+        let mut revision = None;
+        let mut bytes = 0;
+        for block in listed.iter().take(BLOCKS_PER_PAGE) {
+            if bytes < BYTES_PER_PAGE {
+                bytes += block.bytes;
+                revision = Some(block.revision);
             }
-            rows.extend(new_rows);
         }
-        tokio::task::spawn_blocking(move || add_rows(facts, rows))
-            .await?
-            .context("the database cannot be read")
+        let Some(revision) = revision else { return Ok(None) };
+        // Blocks that are merged meanwhile take the latest of their revisions, and so come later.
+        let rows = sqlx::query_as(
+            "SELECT revision, format, digest, body FROM blocks \
+             WHERE cluster = $1 AND revision > $2 AND revision <= $3 ORDER BY revision",
+        )
+        .bind(cluster)
+        .bind(after)
+        .bind(revision)
+        .fetch_all(&self.pool)
+        .await?;
+        let next_start = listed.iter().find(|block| block.revision > revision).map(|it| it.starts);
+        Ok(Some(BlockPage { rows, revision, next_start }))
     }
 
     /// Stores everything or nothing, and returns whether any block was new. If none was, `usage`
@@ -115,22 +146,6 @@ impl Store {
     }
 }
 
-/// Decodes on a second thread while this one adds the batches.
-fn add_rows(mut facts: Facts, rows: Vec<BlockRow>) -> Result<Facts> {
-    let (sender, batches) = std::sync::mpsc::sync_channel(2);
-    std::thread::spawn(move || {
-        for row in rows {
-            if sender.send(row.decode()).is_err() {
-                break;
-            }
-        }
-    });
-    for batch in batches {
-        facts.add_batch(batch?)?;
-    }
-    Ok(facts)
-}
-
 /// Returns whether any block was new.
 async fn write_blocks(
     blocks: &[FactBlock],
@@ -141,7 +156,10 @@ async fn write_blocks(
     let mut has_new_blocks = false;
     for block in blocks {
         block.check_nodes_are_unclaimed(connection, new_nodes).await?;
-        has_new_blocks |= block.append(connection, None).await?;
+        if block.append(connection, None).await? {
+            has_new_blocks = true;
+            block.lift_expiry(connection).await?;
+        }
     }
     Ok(has_new_blocks)
 }

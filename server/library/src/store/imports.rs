@@ -76,6 +76,12 @@ impl StoredPeriod {
 }
 
 impl Store {
+    /// Whether any source has covered any time.
+    pub async fn has_history(&self) -> Result<bool> {
+        let query = sqlx::query("SELECT 1 FROM blocks WHERE starts < ends LIMIT 1");
+        Ok(query.fetch_optional(&self.pool).await?.is_some())
+    }
+
     /// Each import of files, and each unbroken period of a watch or of Prometheus.
     pub async fn imports(&self) -> Result<Vec<StoredPeriod>> {
         let rows: Vec<PeriodRow> = sqlx::query_as(

@@ -17,6 +17,7 @@ pub fn for_sqlite() -> Migrator {
         ("rollups", include_str!("../../migrations/sqlite/0004_rollups.sql")),
         ("findings", include_str!("../../migrations/sqlite/0005_findings.sql")),
         ("revocations", include_str!("../../migrations/sqlite/0006_revocations.sql")),
+        ("segments", include_str!("../../migrations/sqlite/0007_segments.sql")),
     ])
 }
 
@@ -24,6 +25,7 @@ pub fn for_postgres() -> Migrator {
     in_order(&[
         ("tables", include_str!("../../migrations/postgres/0001_tables.sql")),
         ("revocations", include_str!("../../migrations/postgres/0002_revocations.sql")),
+        ("segments", include_str!("../../migrations/postgres/0003_segments.sql")),
     ])
 }
 

@@ -19,12 +19,6 @@ pub struct Revisions {
 }
 
 impl Revisions {
-    /// Whether facts were removed since `earlier`, so that a reader must load all of them again.
-    pub fn has_removals_since(&self, earlier: &Revisions) -> bool {
-        self.removals != earlier.removals
-            || earlier.facts.keys().any(|cluster| !self.facts.contains_key(cluster))
-    }
-
     /// One number that rises with every write.
     pub fn sum(&self) -> i64 {
         self.facts.values().chain(self.settings.values()).sum::<i64>() + self.removals

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slicebook_accounting::report::scan::Scan;
+use slicebook_accounting::report::scan::{GroupValues, Scan};
 use slicebook_accounting::report::{Dimension, NONE, ReportError, ResolvedQuery};
 use slicebook_model::cluster::Facts;
+use slicebook_model::text::Text;
 use slicebook_model::time::{Seconds, Span};
 use slicebook_model::units::{CostFigures, CurrencyScale};
 use slicebook_model::usage::serving::InferenceRuntime;
@@ -93,12 +94,9 @@ pub fn analyze<'a>(
 }
 
 /// Keyed by cluster, namespace, workload and GPU model.
-type CostByPool<'a> = HashMap<Vec<&'a str>, f64>;
+type CostByPool = HashMap<GroupValues, f64>;
 
-fn cost_by_pool<'a>(
-    resolved: &'a ResolvedQuery,
-    share_idle: bool,
-) -> Result<CostByPool<'a>, ReportError> {
+fn cost_by_pool(resolved: &ResolvedQuery, share_idle: bool) -> Result<CostByPool, ReportError> {
     let dimensions =
         [Dimension::Cluster, Dimension::Namespace, Dimension::Workload, Dimension::GpuModel];
     let scale = resolved.model.scale();
@@ -107,7 +105,7 @@ fn cost_by_pool<'a>(
 }
 
 /// The factor by which sharing idle cost raises each pool's cost.
-fn idle_factors<'a>(resolved: &'a ResolvedQuery) -> Result<CostByPool<'a>, ReportError> {
+fn idle_factors(resolved: &ResolvedQuery) -> Result<CostByPool, ReportError> {
     let allocated = cost_by_pool(resolved, false)?;
     let mut factors = CostByPool::default();
     for (pool, cost_with_idle) in cost_by_pool(resolved, true)? {
@@ -299,7 +297,7 @@ struct Pricing<'a> {
     facts: &'a Facts,
     scale: CurrencyScale,
     timeline: Timeline,
-    idle_factors: CostByPool<'a>,
+    idle_factors: CostByPool,
 }
 
 impl Pricing<'_> {
@@ -307,7 +305,7 @@ impl Pricing<'_> {
         let [cluster, namespace, workload] = member.workload().parts(self.facts);
         let gpu_model = member.node_period.machine.model_name().unwrap_or(NONE);
         let pool = [cluster, namespace, workload, gpu_model];
-        self.idle_factors.get(&pool[..]).copied().unwrap_or(1.0)
+        self.idle_factors.get(&pool.map(Text::from)[..]).copied().unwrap_or(1.0)
     }
 
     /// Adds what a member cost while the model was scraped to each column of the timeline.

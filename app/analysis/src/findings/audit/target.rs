@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use slicebook_accounting::cost_model::CostModel;
 use slicebook_model::cluster::PhysicalGpu;
 use slicebook_model::text::{Text, excerpt};
+use slicebook_model::time::Span;
 use slicebook_model::usage::DeviceId;
 
 /// What to audit: a node, or one of its physical GPUs or MIG instances.
@@ -23,9 +24,9 @@ pub fn targets(cost_model: &CostModel, name: &str) -> Result<BTreeSet<AuditTarge
     let name = name.trim();
     let facts = cost_model.facts();
     let mut targets = BTreeSet::new();
-    for period in cost_model.gpu_node_periods() {
-        if period.machine.node == name {
-            let cluster = period.machine.cluster.clone();
+    for node in cost_model.node_lives(Span::ALWAYS) {
+        if node.has_gpus && node.name == name {
+            let cluster = node.cluster.clone();
             targets.insert(AuditTarget { cluster, node: name.into(), device: None });
         }
     }

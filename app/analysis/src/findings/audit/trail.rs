@@ -14,8 +14,9 @@ use slicebook_model::usage::{DeviceId, GpuProcess, ProcessOwner, SourceCoverage,
 
 use super::entry::{AuditEntry, AuditEvent, AuditSource};
 use super::target::AuditTarget;
-use crate::findings::node_context::{NodeContext, NodeHistory, difference, last_observed};
+use crate::findings::node_context::{NodeContext, NodeHistory, difference};
 use crate::findings::rules::unallocated_use::unallocated_spans;
+use crate::findings::windows::last_observed;
 
 /// A target's entries in order of time. The cost model must have the node's trace for the window.
 pub fn entries(cost_model: &CostModel, target: &AuditTarget, window: Span) -> Vec<AuditEntry> {

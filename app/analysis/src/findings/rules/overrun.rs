@@ -1,16 +1,16 @@
 //! The rule `overrun`: a job has been running far longer than its workload's earlier runs took.
 
-use foldhash::{HashMap, HashSet};
-use slicebook_model::cluster::{CompactPod, Facts, PodEnding, Symbol};
-use slicebook_model::text::{Text, counted};
-use slicebook_model::time::{DAY, HOUR, Seconds, Span, Timestamp, format_duration};
+use foldhash::HashMap;
+use slicebook_model::text::counted;
+use slicebook_model::time::{HOUR, Seconds, Span, format_duration};
 
 use crate::findings::node_context::{NodeContext, NodePod};
 use crate::findings::rule_context::RuleContext;
+use crate::findings::windows::earliest_compared_run;
 use crate::tracker::{Detection, Rule};
 
 const EARLIER_RUNS_MIN: usize = 5;
-const EARLIER_RUNS_WITHIN: Seconds = 30 * DAY;
+
 /// No shorter run is an overrun.
 const RUN_TIME_MIN: Seconds = HOUR;
 
@@ -23,19 +23,7 @@ struct RunTimes {
 }
 
 impl RunTimes {
-    /// `finished` can have pods of other clusters, and several copies of one pod.
-    fn new(facts: &Facts, cluster: &Text, finished: &[&CompactPod]) -> Option<RunTimes> {
-        let mut seen_pods = HashSet::default();
-        let mut durations = Vec::new();
-        for pod in finished {
-            if facts.cluster(pod.origin) == cluster
-                && seen_pods.insert(pod.identity)
-                && let Some(start) = pod.bound()
-                && let Some(end) = pod.ending().time()
-            {
-                durations.push(end - start);
-            }
-        }
+    fn new(mut durations: Vec<Seconds>) -> Option<RunTimes> {
         let count = durations.len();
         if count < EARLIER_RUNS_MIN {
             return None;
@@ -54,62 +42,34 @@ impl RunTimes {
     }
 }
 
-/// A namespace and a workload's name.
-type Workload = (Symbol, Symbol);
-
-fn workload_of(pod: &CompactPod) -> Workload {
-    (pod.namespace, pod.workload)
-}
-
 pub fn overruns(context: &RuleContext) -> Vec<Detection> {
-    let mut long_jobs = Vec::new();
+    let since = earliest_compared_run(context.cost_model);
+    let mut runs_by_cluster = HashMap::default();
+    let mut run_times_by_workload = HashMap::default();
+    let mut detections = Vec::new();
     for node in context.live_nodes() {
-        for pod in node.current_gpu_pods() {
-            if !pod.demand.is_service && pod.span.seconds() >= RUN_TIME_MIN {
-                long_jobs.push((node, pod));
+        for job in node.current_gpu_pods() {
+            if job.demand.is_service || job.span.seconds() < RUN_TIME_MIN {
+                continue;
+            }
+            // They were read before the inspection began, which any error has stopped.
+            let read_runs = || context.cost_model.workload_runs(node.cluster(), since);
+            let Ok(runs) = runs_by_cluster.entry(node.cluster()).or_insert_with(read_runs) else {
+                continue;
+            };
+            let namespace = node.text(job.pod.namespace);
+            let workload = node.text(job.pod.workload);
+            let run_times = run_times_by_workload
+                .entry((node.cluster(), namespace, workload))
+                .or_insert_with(|| RunTimes::new(runs.durations(namespace, workload)));
+            if let Some(run_times) = run_times
+                && job.span.seconds() >= run_times.overrun_threshold()
+            {
+                detections.push(overrun(node, job, run_times));
             }
         }
     }
-    if long_jobs.is_empty() {
-        return Vec::new();
-    }
-    let facts = context.cost_model.facts();
-    let since = context.last_observed.values().min().map_or(0, |end| end - EARLIER_RUNS_WITHIN);
-    let finished =
-        finished_pods(facts, long_jobs.iter().map(|(_, job)| workload_of(job.pod)), since);
-
-    let mut run_times_cache = HashMap::default();
-    let mut detections = Vec::new();
-    for (node, job) in long_jobs {
-        let workload = workload_of(job.pod);
-        let run_times = run_times_cache
-            .entry((node.cluster(), workload))
-            .or_insert_with(|| RunTimes::new(facts, node.cluster(), &finished[&workload]));
-        if let Some(run_times) = run_times
-            && job.span.seconds() >= run_times.overrun_threshold()
-        {
-            detections.push(overrun(node, job, run_times));
-        }
-    }
     detections
-}
-
-/// For each of the workloads, its pods that have finished since a time.
-fn finished_pods(
-    facts: &Facts,
-    workloads: impl Iterator<Item = Workload>,
-    since: Timestamp,
-) -> HashMap<Workload, Vec<&CompactPod>> {
-    let mut finished: HashMap<_, _> = workloads.map(|workload| (workload, Vec::new())).collect();
-    for pod in facts.pods.iter() {
-        if let PodEnding::Finished(time) = pod.ending()
-            && time >= since
-            && let Some(pods) = finished.get_mut(&workload_of(pod))
-        {
-            pods.push(pod);
-        }
-    }
-    finished
 }
 
 fn overrun(node: &NodeContext, job: &NodePod, usual: &RunTimes) -> Detection {
