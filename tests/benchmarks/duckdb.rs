@@ -1,4 +1,4 @@
-//! Ten reports beside DuckDB. Its rows come from the generator and not from the engine, so equal answers check both.
+//! Fifteen reports beside DuckDB. Its rows come from the generator and not from the engine, so equal answers check both.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use slicebook_model::time::DAY;
 
-use crate::fleet::{CARD_HOURLY, cards};
+use crate::fleet::{GPU_HOURLY, share};
 use crate::program::Home;
 use crate::synthetic::{DAYS, Run, START};
 use crate::{Server, median};
@@ -33,6 +33,12 @@ def seconds(work):
     work()
     return time.perf_counter() - start
 for query in sys.argv[3:]:
+    if query.startswith("SELECT pod,"):
+        # Like Slicebook, it sorts a list of pods and writes it as JSON.
+        written = f"""COPY (SELECT [pod] AS "group", hours AS gpu_hours, cost, 0.0 AS unpriced_gpu_hours FROM ({query}) AS rows (pod, hours, cost)
+            ORDER BY cost DESC, pod) TO '/dev/null' (FORMAT json, USE_TMP_FILE false)"""
+        print(json.dumps([statistics.median(seconds(lambda: db.execute(written)) for _ in range(9)), db.execute(query).fetchall()]))
+        continue
     ways = [lambda: db.execute(query).fetchnumpy(), lambda: db.execute(f"CREATE OR REPLACE TEMP TABLE answer AS {query}")]
     print(json.dumps([min(statistics.median(seconds(way) for _ in range(9)) for way in ways), db.execute(query).fetchall()]))
 "#;
@@ -97,6 +103,41 @@ fn reports() -> Vec<[String; 3]> {
             "pod LIKE 'job-7-%'",
         ),
         shared,
+        plain(
+            "A week by namespace and day",
+            WEEK,
+            "group_by=namespace&bin=day",
+            "namespace, day",
+            "true",
+        ),
+        plain(
+            "A month of three apps, by team",
+            OCTOBER,
+            "filter=label:app+in+(job-1,job-2,job-3)&group_by=label:team",
+            "team",
+            "app IN ('job-1', 'job-2', 'job-3')",
+        ),
+        plain(
+            "90 days without one team, by app",
+            ALL,
+            "filter=label:team!%3Dteam-7&group_by=label:app",
+            "app",
+            "team <> 'team-7'",
+        ),
+        plain(
+            "A month by node and team",
+            OCTOBER,
+            "group_by=node,label:team",
+            "node, team",
+            "true",
+        ),
+        plain(
+            "A month of one namespace, by pod",
+            OCTOBER,
+            "filter=namespace%3Dns-7-1&group_by=pod",
+            "pod",
+            "namespace = 'ns-7-1'",
+        ),
     ]
 }
 
@@ -108,7 +149,7 @@ fn write_rows(file: File, runs: &[Run]) -> Result<()> {
             let seconds = span.end.min(START + (day + 1) * DAY) - span.start.max(START + day * DAY);
             let namespace = job.namespace();
             let pod = job.pod_name();
-            let hours = cards(run) * seconds as f64 / 3600.0;
+            let hours = share(run) * seconds as f64 / 3600.0;
             writeln!(
                 file,
                 "{day},node-{node},{namespace},team-{},job-{},{pod},{hours}",
@@ -150,7 +191,7 @@ pub fn compare(home: &Home, server: &Server, runs: &[Run]) -> Result<()> {
     let mut product = 1.0;
     write_rows(File::create(home.path("rows.csv"))?, runs)?;
     let mut python = Command::new("python3");
-    python.args(["-c", DUCKDB]).arg(home.path("rows.csv")).arg(CARD_HOURLY.to_string());
+    python.args(["-c", DUCKDB]).arg(home.path("rows.csv")).arg(GPU_HOURLY.to_string());
     let output = python.args(reports.iter().map(|[.., sql]| sql)).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     for ([name, request, _], line) in reports.iter().zip(String::from_utf8(output.stdout)?.lines())

@@ -11,14 +11,14 @@ use crate::prometheus::{Prometheus, series};
 use crate::synthetic::{self, DAYS, Run, START};
 use crate::{MONTH, PROGRAM, Server, crowd, duckdb, in_browser, measure, median, peak_megabytes};
 
-pub const CARD_HOURLY: f64 = 2.5;
+pub const GPU_HOURLY: f64 = 2.5;
 const PODS_PER_GPU: usize = 200;
 /// What running pods asked for, in GPU-hours.
 const ALLOCATION: &str = r#"sum by (namespace) (sum_over_time((sum by (namespace) (
     (kube_pod_container_resource_requests{resource="nvidia_com_gpu"} or kube_pod_container_resource_requests{resource="nvidia_com_mig_2g_10gb"} * 2 / 7)
     * on (namespace, pod) kube_pod_status_phase{phase="Running"}))[1w:1m])) / 60"#;
 
-pub fn cards(run: &Run) -> f64 {
+pub fn share(run: &Run) -> f64 {
     if run.is_on_a_slice() { 2.0 / 7.0 } else { 1.0 }
 }
 
@@ -36,7 +36,7 @@ fn served(home: &Home, runs: &[Run]) -> Result<(Server, [(&'static str, f64); 5]
         history.display(),
         rfc3339(START),
         rfc3339(START + DAYS * DAY),
-        home.write("card.csv", prices(CARD_HOURLY)).display()
+        home.write("gpus.csv", prices(GPU_HOURLY)).display()
     );
     std::fs::create_dir_all(home.path(".local/share/slicebook"))?;
     let (imported, megabytes) = measure(&Vec::from_iter(import.split(' ')))?;

@@ -4,6 +4,7 @@
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/browser.rs"]
 mod browser;
+mod churn;
 mod collecting;
 #[expect(dead_code, reason = "it is the tests' driver")]
 #[path = "../end_to_end/collector.rs"]
@@ -29,6 +30,7 @@ mod program;
 mod prometheus;
 mod synthetic;
 mod tenfold;
+mod years;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -45,10 +47,12 @@ const MONTH: &str = "from=2026-10-01&to=2026-11-01&filter=category%3Dgpu";
 fn main() -> Result<()> {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, &dyn Fn() -> Result<()>); 17] = [
+    let parts: [(&str, &dyn Fn() -> Result<()>); _] = [
         ("fleet", &fleet::run),
         ("postgres", &fleet::on_postgres),
         ("tenfold", &tenfold::run),
+        ("small-years", &|| years::SMALL.iter().try_for_each(years::run)),
+        ("large-year", &|| years::run(&years::LARGE)),
         ("allocation", &fleet::beside_prometheus),
         ("node-collector", &collecting::node_collector),
         ("ingest", &|| collecting::ingest(100, 4).map(drop)),
